@@ -1,0 +1,3 @@
+//! The node agent: finds containers, samples them and sends their stacks.
+
+pub mod target;

@@ -1,0 +1,25 @@
+//! What discovery tells the sampler: which cgroups to profile, and under which labels.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The inode of a cgroup v2 directory, which is how eBPF names a cgroup.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CgroupId(pub u64);
+
+/// A cgroup and all below it, except for deeper cgroups that are targets themselves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The cgroup v2 directory, as the agent reaches it.
+    pub directory: PathBuf,
+    /// The labels of its series, apart from `node` and `source`.
+    pub labels: BTreeMap<String, String>,
+    /// The containerd ID, or `None` for a part of the host.
+    pub container_id: Option<String>,
+    /// Set when the kernel is to drop its samples, even if an ancestor is profiled.
+    pub excluded: bool,
+}
+
+/// Every target on the node at one moment.
+pub type Targets = BTreeMap<CgroupId, Arc<Target>>;

@@ -1,0 +1,3 @@
+//! An always-on profiler for Kubernetes.
+
+fn main() {}

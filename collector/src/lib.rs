@@ -1,0 +1,1 @@
+//! The collector: stores stacks and answers queries.

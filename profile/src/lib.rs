@@ -1,0 +1,1 @@
+//! The profile model, its block encoding, file formats and reports.

@@ -1,0 +1,1 @@
+//! The pilotlight.v1 protocol.

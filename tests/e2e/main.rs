@@ -1,0 +1,1 @@
+//! End-to-end tests of the `pilotlight` binary, on the real kernel, containerd and Kubernetes.

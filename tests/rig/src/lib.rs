@@ -1,0 +1,1 @@
+//! Real containerd, Kubernetes and QEMU machines for tests and benchmarks.
