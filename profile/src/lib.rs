@@ -1,1 +1,24 @@
 //! The profile model, its block encoding, file formats and reports.
+
+mod block;
+mod call_tree;
+mod completeness;
+mod flame_graph;
+mod format;
+pub mod limits;
+mod profile;
+pub mod reasons;
+mod selector;
+mod series;
+mod stacks;
+pub mod text;
+pub mod time;
+
+pub use block::{Block, BlockError, Directory, SliceSummary};
+pub use completeness::{Completeness, Explanation, Shares};
+pub use flame_graph::FlameGraph;
+pub use format::{Format, UnknownFormat, write};
+pub use profile::Profile;
+pub use selector::{Selector, SelectorError};
+pub use series::{Labels, ProfileType, Sample, SampleLabels, Series, Slice};
+pub use stacks::{Frame, FrameId, FrameKind, StackCopier, StackId, Stacks};

@@ -1,1 +1,25 @@
 //! The pilotlight.v1 protocol.
+
+/// Pilotlight's messages, and with the `grpc` feature its services.
+#[expect(clippy::allow_attributes_without_reason, reason = "generated code")]
+#[cfg_attr(feature = "grpc", expect(unused_qualifications, reason = "generated code"))]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/pilotlight.v1.rs"));
+}
+
+/// The messages of a pprof file.
+pub mod pprof {
+    include!(concat!(env!("OUT_DIR"), "/pprof.rs"));
+}
+
+#[cfg(feature = "grpc")]
+pub mod client;
+
+/// The encoded `FileDescriptorSet`, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The most that the payload of one batch may weigh.
+pub const MAX_BATCH_BYTES: usize = 16 << 20;
+
+/// The most that a message to a collector may weigh: a batch and its envelope.
+pub const MAX_REQUEST_BYTES: usize = MAX_BATCH_BYTES + 1024;

@@ -1,0 +1,162 @@
+//! A block's header, which says where each compressed section lies.
+
+use std::ops::Range;
+
+use prost::Message;
+use prost::bytes::{Buf, BufMut};
+use zstd::zstd_safe::CParameter;
+
+use super::columns::LabelBudget;
+use super::{BlockError, SliceSummary, index, within};
+use crate::limits::MAX_INFLATED_BYTES;
+
+const MAGIC: &[u8; 4] = b"PLBK";
+/// Raised only for a change that older readers would misread. New sections and fields need none.
+pub(super) const VERSION: u16 = 1;
+/// The magic, the version and the number of sections.
+const PREFIX_BYTES: usize = 8;
+const ENTRY_BYTES: usize = 16;
+const CHECKSUM_BYTES: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Section {
+    Index = 1,
+    Stacks = 2,
+    Samples = 3,
+}
+
+#[derive(Debug)]
+struct Entry {
+    kind: u32,
+    stored: Range<usize>,
+    inflated_bytes: usize,
+    checksum: u32,
+}
+
+/// Where a block's sections lie, so that one can be fetched without the others.
+#[derive(Debug)]
+pub struct Directory {
+    entries: Vec<Entry>,
+    block_bytes: usize,
+}
+
+impl Directory {
+    /// Reads the directory from the first bytes of a block: 12, and 16 for each section.
+    pub fn parse(bytes: &[u8]) -> Result<Self, BlockError> {
+        const SHORT: BlockError = BlockError::Corrupt("it ends inside its directory");
+        let mut rest = bytes.strip_prefix(MAGIC).ok_or(BlockError::NotABlock)?;
+        let version = rest.try_get_u16_le().map_err(|_| SHORT)?;
+        if version > VERSION {
+            return Err(BlockError::NewerVersion(version));
+        }
+        let sections = usize::from(rest.try_get_u16_le().map_err(|_| SHORT)?);
+        let (header, mut rest) =
+            bytes.split_at_checked(PREFIX_BYTES + sections * ENTRY_BYTES).ok_or(SHORT)?;
+        if rest.try_get_u32_le().map_err(|_| SHORT)? != crc32fast::hash(header) {
+            return Err(BlockError::Corrupt("its directory fails its checksum"));
+        }
+        let mut end = header.len() + CHECKSUM_BYTES;
+        let entries = header[PREFIX_BYTES..]
+            .chunks_exact(ENTRY_BYTES)
+            .map(|mut entry| {
+                let (kind, start) = (entry.get_u32_le(), end);
+                end = end.saturating_add(entry.get_u32_le() as usize);
+                let inflated_bytes = entry.get_u32_le() as usize;
+                Entry { kind, stored: start..end, inflated_bytes, checksum: entry.get_u32_le() }
+            })
+            .collect();
+        let directory = Self { entries, block_bytes: end };
+        within(directory.inflated_bytes(), MAX_INFLATED_BYTES, "inflated bytes")?;
+        Ok(directory)
+    }
+
+    /// The size of all sections once inflated.
+    pub fn inflated_bytes(&self) -> usize {
+        self.entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.inflated_bytes))
+    }
+
+    /// Where the index lies in the block.
+    pub fn index_range(&self) -> Result<Range<usize>, BlockError> {
+        Ok(self.entry(Section::Index)?.stored.clone())
+    }
+
+    /// Decodes the bytes at [`Self::index_range`].
+    pub fn decode_index(&self, stored: &[u8]) -> Result<Vec<SliceSummary>, BlockError> {
+        index::decode(&self.entry(Section::Index)?.inflate(stored)?, &mut LabelBudget::default())
+    }
+
+    pub(super) fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    pub(super) fn read<M: Message + Default>(
+        &self,
+        section: Section,
+        block: &[u8],
+    ) -> Result<M, BlockError> {
+        let entry = self.entry(section)?;
+        entry.inflate(block.get(entry.stored.clone()).unwrap_or_default())
+    }
+
+    fn entry(&self, section: Section) -> Result<&Entry, BlockError> {
+        let found = self.entries.iter().find(|entry| entry.kind == section as u32);
+        found.ok_or(BlockError::Corrupt("a section is missing"))
+    }
+}
+
+impl Entry {
+    fn inflate<M: Message + Default>(&self, stored: &[u8]) -> Result<M, BlockError> {
+        if stored.len() != self.stored.len() || crc32fast::hash(stored) != self.checksum {
+            return Err(BlockError::Corrupt("a section fails its checksum"));
+        }
+        let inflated = zstd::bulk::decompress(stored, self.inflated_bytes)
+            .ok()
+            .filter(|inflated| inflated.len() == self.inflated_bytes)
+            .ok_or(BlockError::Corrupt("a section does not inflate to its stated size"))?;
+        M::decode(&*inflated).map_err(|_| BlockError::Corrupt("a section is not valid protobuf"))
+    }
+}
+
+/// Compresses sections, and puts the directory in front of them.
+pub(super) struct Writer {
+    compressor: zstd::bulk::Compressor<'static>,
+    entries: Vec<u8>,
+    body: Vec<u8>,
+    inflated_bytes: usize,
+}
+
+impl Writer {
+    pub(super) fn new() -> Result<Self, BlockError> {
+        // Level 1 with a 128 KiB window: agents do this on a small CPU and memory budget.
+        let mut compressor = zstd::bulk::Compressor::new(1).map_err(BlockError::Compress)?;
+        compressor.set_parameter(CParameter::WindowLog(17)).map_err(BlockError::Compress)?;
+        Ok(Self { compressor, entries: Vec::new(), body: Vec::new(), inflated_bytes: 0 })
+    }
+
+    pub(super) fn add(&mut self, section: Section, inflated: &[u8]) -> Result<(), BlockError> {
+        self.add_kind(section as u32, inflated)
+    }
+
+    pub(super) fn add_kind(&mut self, kind: u32, inflated: &[u8]) -> Result<(), BlockError> {
+        self.inflated_bytes += inflated.len();
+        within(self.inflated_bytes, MAX_INFLATED_BYTES, "inflated bytes")?;
+        let stored = self.compressor.compress(inflated).map_err(BlockError::Compress)?;
+        for field in [kind, stored.len() as u32, inflated.len() as u32, crc32fast::hash(&stored)] {
+            self.entries.put_u32_le(field);
+        }
+        self.body.extend_from_slice(&stored);
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Vec<u8> {
+        let header_bytes = PREFIX_BYTES + self.entries.len() + CHECKSUM_BYTES;
+        let mut block = Vec::with_capacity(header_bytes + self.body.len());
+        block.put_slice(MAGIC);
+        block.put_u16_le(VERSION);
+        block.put_u16_le((self.entries.len() / ENTRY_BYTES) as u16);
+        block.put_slice(&self.entries);
+        block.put_u32_le(crc32fast::hash(&block));
+        block.put_slice(&self.body);
+        block
+    }
+}

@@ -1,0 +1,147 @@
+//! The index section: series, and the times, totals and completeness of their slices.
+
+use std::collections::BTreeMap;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use jiff::Timestamp;
+use pilotlight_proto::v1;
+
+use super::columns::{
+    LabelBudget, at, decode_labels, decode_strings, decode_wide, encode_labels, encode_strings,
+    encode_wide, runs, same_length,
+};
+use super::{BlockError, SliceSummary, within};
+use crate::limits::MAX_SLICES;
+use crate::stacks::Strings;
+use crate::{Completeness, ProfileType, Series, Slice};
+
+const FAR_OFF: BlockError = BlockError::Corrupt("a time is outside the years 1678 to 2261");
+
+type Counts = BTreeMap<String, u64>;
+
+pub(super) fn encode(
+    slices: &[Slice],
+    budget: &mut LabelBudget,
+) -> Result<v1::IndexSection, BlockError> {
+    within(slices.len(), MAX_SLICES, "slices")?;
+    let nanos = |time: Timestamp| i64::try_from(time.as_nanosecond()).map_err(|_| FAR_OFF);
+    let mut strings = Strings::default();
+    let mut all_series = IndexSet::<&Series, RandomState>::default();
+    let mut section = v1::IndexSection::default();
+    let mut previous_start = 0;
+    for slice in slices {
+        charge_copy(&slice.series, budget)?;
+        let (start, end) = (nanos(slice.start)?, nanos(slice.end)?);
+        section.series.push(all_series.insert_full(&slice.series).0 as u32);
+        section.start_deltas.push(start.wrapping_sub(previous_start));
+        previous_start = start;
+        section.duration_nanos.push(end.max(start).abs_diff(start));
+        section.periods.push(slice.period);
+        let completeness = &slice.completeness;
+        section.accounted_nanos.push(completeness.accounted_nanos);
+        section.sampled_nanos.push(completeness.sampled_nanos);
+        section.samples.push(completeness.samples);
+        section.frames.push(completeness.frames);
+        for (column, counts) in [
+            (&mut section.lost, &completeness.lost),
+            (&mut section.cut, &completeness.cut),
+            (&mut section.unnamed, &completeness.unnamed),
+        ] {
+            let column = column.get_or_insert_default();
+            column.sizes.push(counts.len() as u32);
+            for (position, (reason, &count)) in counts.iter().enumerate() {
+                budget.charge(position, reason, "")?;
+                column.reasons.push(strings.intern(reason));
+                column.counts.push(count);
+            }
+        }
+    }
+    for series in &all_series {
+        budget.charge_all(&series.labels)?;
+        section.types.push(strings.intern(&series.profile_type.name));
+        section.units.push(strings.intern(&series.profile_type.unit));
+    }
+    section.labels = encode_labels(all_series.iter().map(|series| &series.labels), &mut strings);
+    section.totals = encode_wide(&slices.iter().map(Slice::total).collect::<Vec<_>>());
+    section.strings = encode_strings(&strings)?;
+    Ok(section)
+}
+
+pub(super) fn decode(
+    section: &v1::IndexSection,
+    budget: &mut LabelBudget,
+) -> Result<Vec<SliceSummary>, BlockError> {
+    let rows = section.series.len();
+    within(rows.max(section.types.len()), MAX_SLICES, "slices")?;
+    let strings = decode_strings(section.strings.as_ref())?;
+    let labels = decode_labels(section.labels.as_ref(), &strings, budget)?;
+    same_length(labels.len(), &[section.types.len(), section.units.len()])?;
+    let totals = decode_wide(section.totals.as_ref())?;
+    let mut counts = |column: &Option<v1::ReasonCounts>| match column {
+        Some(column) => decode_counts(column, &strings, budget),
+        None => Ok(vec![Counts::new(); rows]),
+    };
+    let (mut lost, mut cut, mut unnamed) =
+        (counts(&section.lost)?, counts(&section.cut)?, counts(&section.unnamed)?);
+    same_length(rows, &[totals.len(), lost.len(), cut.len(), unnamed.len()])?;
+    same_length(rows, &[section.start_deltas.len(), section.duration_nanos.len()])?;
+    same_length(rows, &[section.periods.len(), section.samples.len(), section.frames.len()])?;
+    same_length(rows, &[section.accounted_nanos.len(), section.sampled_nanos.len()])?;
+
+    let time = |nanos: i64| Timestamp::from_nanosecond(nanos.into()).map_err(|_| FAR_OFF);
+    let mut summaries = Vec::with_capacity(rows);
+    let mut start = 0i64;
+    for row in 0..rows {
+        let number = section.series[row];
+        let profile_type = ProfileType {
+            name: (*at(&strings, *at(&section.types, number)?)?).to_owned(),
+            unit: (*at(&strings, *at(&section.units, number)?)?).to_owned(),
+        };
+        let series = Series { profile_type, labels: at(&labels, number)?.clone() };
+        charge_copy(&series, budget)?;
+        start = start.wrapping_add(section.start_deltas[row]);
+        summaries.push(SliceSummary {
+            series,
+            start: time(start)?,
+            end: time(start.checked_add_unsigned(section.duration_nanos[row]).ok_or(FAR_OFF)?)?,
+            period: section.periods[row],
+            total: totals[row],
+            completeness: Completeness {
+                accounted_nanos: section.accounted_nanos[row],
+                sampled_nanos: section.sampled_nanos[row],
+                samples: section.samples[row],
+                frames: section.frames[row],
+                lost: std::mem::take(&mut lost[row]),
+                cut: std::mem::take(&mut cut[row]),
+                unnamed: std::mem::take(&mut unnamed[row]),
+            },
+        });
+    }
+    Ok(summaries)
+}
+
+/// Pays for the copy of its series that each slice owns.
+fn charge_copy(series: &Series, budget: &mut LabelBudget) -> Result<(), BlockError> {
+    budget.charge(1, &series.profile_type.name, &series.profile_type.unit)?;
+    budget.charge_all(&series.labels)
+}
+
+fn decode_counts(
+    column: &v1::ReasonCounts,
+    strings: &[&str],
+    budget: &mut LabelBudget,
+) -> Result<Vec<Counts>, BlockError> {
+    within(column.sizes.len(), MAX_SLICES, "slices")?;
+    let mut slices = Vec::new();
+    for pairs in runs(&column.sizes, &column.reasons, &column.counts)? {
+        let mut counts = Counts::new();
+        for (&reason, &count) in pairs {
+            let reason = *at(strings, reason)?;
+            budget.charge(counts.len(), reason, "")?;
+            counts.insert(reason.to_owned(), count);
+        }
+        slices.push(counts);
+    }
+    Ok(slices)
+}

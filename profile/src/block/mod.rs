@@ -1,0 +1,83 @@
+//! The one encoding of the spool, the wire and the store. `docs/storage.md` describes it.
+
+mod columns;
+mod directory;
+mod index;
+mod samples;
+mod tree;
+
+use jiff::Timestamp;
+use prost::Message;
+
+use self::columns::LabelBudget;
+pub use self::directory::Directory;
+use self::directory::Section;
+use crate::{Completeness, Series, Slice, Stacks};
+
+/// Slices, and the stacks that their samples refer to.
+#[derive(Clone, Debug, Default)]
+pub struct Block {
+    pub stacks: Stacks,
+    pub slices: Vec<Slice>,
+}
+
+/// What a block's index says of a slice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SliceSummary {
+    pub series: Series,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub period: u64,
+    pub completeness: Completeness,
+    /// The sum of its values.
+    pub total: u128,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BlockError {
+    #[error("this is not a Pilotlight block")]
+    NotABlock,
+    #[error(
+        "the block has format version {0} and this release reads up to {known} \
+         (upgrade Pilotlight, collectors first)",
+        known = directory::VERSION
+    )]
+    NewerVersion(u16),
+    #[error("the block is corrupt: {0}")]
+    Corrupt(&'static str),
+    #[error("the block is over the limit of {limit} {what}")]
+    Limit { what: &'static str, limit: usize },
+    #[error("cannot compress the block: {0}")]
+    Compress(std::io::Error),
+}
+
+impl Block {
+    /// Encodes all of `stacks`, used or not. The samples of a slice are sorted, and those with the
+    /// same stack and labels become one. A slice that ends before it starts gets no duration.
+    pub fn encode(&self) -> Result<Vec<u8>, BlockError> {
+        let mut budget = LabelBudget::default();
+        let mut writer = directory::Writer::new()?;
+        writer.add(Section::Index, &index::encode(&self.slices, &mut budget)?.encode_to_vec())?;
+        writer.add(Section::Stacks, &tree::encode(&self.stacks)?.encode_to_vec())?;
+        writer.add(Section::Samples, &samples::encode(self, &mut budget)?.encode_to_vec())?;
+        Ok(writer.finish())
+    }
+
+    /// Decodes bytes from anywhere: every checksum, index, total and limit is checked.
+    pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
+        let directory = Directory::parse(bytes)?;
+        if directory.block_bytes() != bytes.len() {
+            return Err(BlockError::Corrupt("its length is not what its directory says"));
+        }
+        let mut budget = LabelBudget::default();
+        let summaries = index::decode(&directory.read(Section::Index, bytes)?, &mut budget)?;
+        let (stacks, ids) = tree::decode(&directory.read(Section::Stacks, bytes)?)?;
+        let section = directory.read(Section::Samples, bytes)?;
+        Ok(Self { stacks, slices: samples::decode(&section, summaries, &ids, &mut budget)? })
+    }
+}
+
+fn within(amount: usize, limit: usize, what: &'static str) -> Result<(), BlockError> {
+    if amount <= limit { Ok(()) } else { Err(BlockError::Limit { what, limit }) }
+}

@@ -1,0 +1,129 @@
+//! The samples section: each slice's stacks, counts, values and labels.
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use pilotlight_proto::v1;
+
+use super::columns::{
+    DANGLING, LabelBudget, RAGGED, at, decode_labels, decode_strings, decode_wide, encode_labels,
+    encode_strings, encode_wide, runs, same_length,
+};
+use super::{Block, BlockError, SliceSummary, within};
+use crate::limits::MAX_ROWS;
+use crate::stacks::Strings;
+use crate::{Labels, Sample, SampleLabels, Slice, StackId};
+
+struct Row {
+    stack: u32,
+    labels: u32,
+    count: u64,
+    value: u128,
+}
+
+pub(super) fn encode(
+    block: &Block,
+    budget: &mut LabelBudget,
+) -> Result<v1::SamplesSection, BlockError> {
+    let mut section = v1::SamplesSection::default();
+    let mut label_sets = IndexSet::<&Labels, RandomState>::default();
+    let mut values = Vec::new();
+    for slice in &block.slices {
+        let rows = fold(slice, &mut label_sets);
+        if rows.last().is_some_and(|row| row.stack as usize > block.stacks.stack_count()) {
+            return Err(DANGLING);
+        }
+        let has_values = rows.iter().any(|row| row.value != implied(row.count, slice.period));
+        section.sizes.push(rows.len() as u32);
+        section.has_values.push(has_values);
+        let mut previous = 0;
+        for row in rows {
+            section.stack_deltas.push(row.stack - previous);
+            previous = row.stack;
+            section.counts.push(row.count);
+            section.labels.push(row.labels);
+            values.extend(has_values.then_some(row.value));
+        }
+    }
+    within(section.counts.len(), MAX_ROWS, "samples")?;
+    if label_sets.is_empty() {
+        section.labels.clear();
+    }
+    label_sets.iter().try_for_each(|labels| budget.charge_all(labels))?;
+    let mut strings = Strings::default();
+    section.label_sets = encode_labels(label_sets.into_iter(), &mut strings);
+    section.strings = encode_strings(&strings)?;
+    section.values = encode_wide(&values);
+    Ok(section)
+}
+
+/// One row for each stack and set of labels, in order of stack.
+fn fold<'a>(slice: &'a Slice, label_sets: &mut IndexSet<&'a Labels, RandomState>) -> Vec<Row> {
+    let to_row = |sample: &'a Sample| Row {
+        stack: sample.stack.0,
+        labels: sample.labels.get().map_or(0, |set| label_sets.insert_full(set).0 as u32 + 1),
+        count: sample.count,
+        value: sample.value,
+    };
+    let mut rows: Vec<Row> = slice.samples.iter().map(to_row).collect();
+    rows.sort_unstable_by_key(|row| (row.stack, row.labels));
+    rows.dedup_by(|row, kept| {
+        let same = (row.stack, row.labels) == (kept.stack, kept.labels);
+        if same {
+            kept.count = kept.count.saturating_add(row.count);
+            kept.value = kept.value.saturating_add(row.value);
+        }
+        same
+    });
+    rows
+}
+
+pub(super) fn decode(
+    section: &v1::SamplesSection,
+    summaries: Vec<SliceSummary>,
+    stacks: &[StackId],
+    budget: &mut LabelBudget,
+) -> Result<Vec<Slice>, BlockError> {
+    within(section.counts.len(), MAX_ROWS, "samples")?;
+    same_length(summaries.len(), &[section.sizes.len(), section.has_values.len()])?;
+    if !section.labels.is_empty() {
+        same_length(section.counts.len(), &[section.labels.len()])?;
+    }
+    let strings = decode_strings(section.strings.as_ref())?;
+    let mut label_sets = vec![SampleLabels::default()];
+    let stored_sets = decode_labels(section.label_sets.as_ref(), &strings, budget)?;
+    label_sets.extend(stored_sets.into_iter().map(SampleLabels::from));
+    let mut labels = section.labels.iter().copied();
+    let mut values = decode_wide(section.values.as_ref())?.into_iter();
+
+    let runs = runs(&section.sizes, &section.stack_deltas, &section.counts)?;
+    let mut slices = Vec::with_capacity(summaries.len());
+    for ((summary, rows), &has_values) in summaries.into_iter().zip(runs).zip(&section.has_values) {
+        let SliceSummary { series, start, end, period, completeness, total } = summary;
+        let mut samples = Vec::with_capacity(rows.size_hint().0);
+        let mut stack = 0u32;
+        for (&delta, &count) in rows {
+            stack = stack.checked_add(delta).ok_or(DANGLING)?;
+            samples.push(Sample {
+                stack: *at(stacks, stack)?,
+                count,
+                value: if has_values {
+                    values.next().ok_or(RAGGED)?
+                } else {
+                    implied(count, period)
+                },
+                labels: at(&label_sets, labels.next().unwrap_or(0))?.clone(),
+            });
+        }
+        let slice = Slice { series, start, end, period, completeness, samples };
+        if slice.total() != total {
+            return Err(BlockError::Corrupt("a slice's samples do not add up to its total"));
+        }
+        slices.push(slice);
+    }
+    same_length(0, &[values.len()])?;
+    Ok(slices)
+}
+
+fn implied(count: u64, period: u64) -> u128 {
+    u128::from(count) * u128::from(period)
+}

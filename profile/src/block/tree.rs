@@ -1,0 +1,95 @@
+//! The stacks section: strings, frames and the prefix tree.
+
+use pilotlight_proto::v1;
+
+use super::columns::{DANGLING, at, decode_strings, encode_strings, same_length};
+use super::{BlockError, within};
+use crate::limits::{MAX_DEPTH, MAX_ROWS};
+use crate::stacks::FrameRow;
+use crate::{FrameKind, StackId, Stacks};
+
+pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
+    within(stacks.frames.len().max(stacks.nodes.len()), MAX_ROWS, "frames or stacks")?;
+    check_depth(stacks)?;
+    let frames = || stacks.frames.iter();
+    Ok(v1::StacksSection {
+        strings: encode_strings(&stacks.strings)?,
+        function_deltas: deltas(frames().map(|frame| frame.function)),
+        modules: frames().map(|frame| frame.module).collect(),
+        build_ids: frames().map(|frame| frame.build_id).collect(),
+        files: frames().map(|frame| frame.file).collect(),
+        kinds: frames().map(|frame| frame.kind as u32).collect(),
+        addresses: frames().map(|frame| frame.address).collect(),
+        lines: frames().map(|frame| frame.line).collect(),
+        start_lines: frames().map(|frame| frame.start_line).collect(),
+        inlined: frames().map(|frame| frame.inlined).collect(),
+        parent_distances: stacks.nodes.iter().zip(1..).map(|(node, id)| id - node.0.0).collect(),
+        leaf_deltas: deltas(stacks.nodes.iter().map(|node| node.1.0)),
+    })
+}
+
+/// Also gives the ID of each stored stack, which is not its number if the writer repeated any.
+pub(super) fn decode(section: &v1::StacksSection) -> Result<(Stacks, Vec<StackId>), BlockError> {
+    let (frame_rows, stack_rows) = (section.function_deltas.len(), section.leaf_deltas.len());
+    within(frame_rows.max(stack_rows), MAX_ROWS, "frames or stacks")?;
+    same_length(frame_rows, &[section.modules.len(), section.build_ids.len()])?;
+    same_length(frame_rows, &[section.files.len(), section.kinds.len(), section.lines.len()])?;
+    same_length(frame_rows, &[section.addresses.len(), section.start_lines.len()])?;
+    same_length(frame_rows, &[section.inlined.len()])?;
+    same_length(stack_rows, &[section.parent_distances.len()])?;
+
+    let mut stacks = Stacks::default();
+    let strings = decode_strings(section.strings.as_ref())?;
+    let strings: Vec<u32> = strings.into_iter().map(|text| stacks.name(text)).collect();
+
+    stacks.frames.reserve(frame_rows);
+    let mut frames = Vec::with_capacity(frame_rows);
+    for (row, function) in sums(&section.function_deltas).enumerate() {
+        frames.push(stacks.frame_row(FrameRow {
+            function: *at(&strings, function)?,
+            module: *at(&strings, section.modules[row])?,
+            build_id: *at(&strings, section.build_ids[row])?,
+            file: *at(&strings, section.files[row])?,
+            kind: FrameKind::from_number(section.kinds[row]),
+            address: section.addresses[row],
+            line: section.lines[row],
+            start_line: section.start_lines[row],
+            inlined: section.inlined[row],
+        }));
+    }
+
+    stacks.nodes.reserve(stack_rows);
+    let mut ids = Vec::with_capacity(stack_rows + 1);
+    ids.push(StackId::ROOT);
+    for (&distance, leaf) in section.parent_distances.iter().zip(sums(&section.leaf_deltas)) {
+        let parent = *at(&ids, ids.len().checked_sub(distance as usize).ok_or(DANGLING)?)?;
+        ids.push(stacks.push(parent, *at(&frames, leaf)?));
+    }
+    check_depth(&stacks)?;
+    Ok((stacks, ids))
+}
+
+/// Also catches IDs that were made by another table.
+fn check_depth(stacks: &Stacks) -> Result<(), BlockError> {
+    let mut depths = Vec::with_capacity(stacks.nodes.len() + 1);
+    depths.push(0u16);
+    for (parent, leaf) in &stacks.nodes {
+        stacks.frames.get_index(leaf.0 as usize).ok_or(DANGLING)?;
+        let depth = at(&depths, parent.0)? + 1;
+        within(depth.into(), MAX_DEPTH, "frames in a stack")?;
+        depths.push(depth);
+    }
+    Ok(())
+}
+
+fn deltas(numbers: impl Iterator<Item = u32>) -> Vec<i64> {
+    let mut previous = 0;
+    numbers.map(i64::from).map(|n| n - std::mem::replace(&mut previous, n)).collect()
+}
+
+fn sums(deltas: &[i64]) -> impl Iterator<Item = i64> {
+    deltas.iter().scan(0i64, |sum, &delta| {
+        *sum = sum.wrapping_add(delta);
+        Some(*sum)
+    })
+}

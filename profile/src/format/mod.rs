@@ -1,0 +1,96 @@
+//! The files and reports that a profile can be written as.
+
+mod folded;
+mod json;
+mod pprof;
+mod svg;
+mod top;
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::Profile;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// A table of functions.
+    #[default]
+    Top,
+    /// A line for each stack.
+    Folded,
+    Json,
+    /// Gzipped protobuf, for `go tool pprof`.
+    Pprof,
+    /// A flame graph.
+    Svg,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a format (choose {names})", names = Format::ALL.map(Format::name).join(", "))]
+pub struct UnknownFormat(String);
+
+impl Format {
+    const ALL: [Self; 5] = [Self::Top, Self::Folded, Self::Json, Self::Pprof, Self::Svg];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Top => "top",
+            Self::Folded => "folded",
+            Self::Json => "json",
+            Self::Pprof => "pprof",
+            Self::Svg => "svg",
+        }
+    }
+
+    /// The extension to give a file.
+    pub fn extension(self) -> &'static str {
+        if self == Self::Top { "txt" } else { self.name() }
+    }
+
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Top | Self::Folded => "text/plain; charset=utf-8",
+            Self::Json => "application/json",
+            Self::Pprof => "application/octet-stream",
+            Self::Svg => "image/svg+xml",
+        }
+    }
+
+    /// The format that a file's extension stands for.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        if name.ends_with(".pb.gz") || name.ends_with(".pprof.gz") {
+            return Some(Self::Pprof);
+        }
+        match name.rsplit_once('.')?.1 {
+            "txt" => Some(Self::Top),
+            "collapsed" => Some(Self::Folded),
+            "prof" | "pb" => Some(Self::Pprof),
+            extension => extension.parse().ok(),
+        }
+    }
+}
+
+impl FromStr for Format {
+    type Err = UnknownFormat;
+
+    fn from_str(text: &str) -> Result<Self, UnknownFormat> {
+        let found = Self::ALL.into_iter().find(|f| f.name().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| UnknownFormat(text.to_owned()))
+    }
+}
+
+/// Writes a profile. The writer need not be buffered.
+pub fn write(profile: &Profile, format: Format, mut writer: impl Write) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, &mut writer as &mut dyn Write);
+    match format {
+        Format::Top => top::write(profile, &mut out),
+        Format::Folded => folded::write(profile, &mut out),
+        Format::Json => json::write(profile, &mut out),
+        Format::Pprof => pprof::write(profile, &mut out),
+        Format::Svg => svg::write(profile, &mut out),
+    }?;
+    out.flush()
+}

@@ -1,0 +1,96 @@
+//! A flame graph in one file, drawn by inferno.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+use super::{folded, top};
+use crate::call_tree::{CallTree, Node};
+use crate::text::printable;
+use crate::{Frame, FrameKind, Profile};
+
+/// A frame narrower than this part of the whole is not drawn.
+const NARROWEST: u128 = 10_000;
+
+pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let total = profile.total();
+    let (scale, count_name) = scale(total, &profile.profile_type().unit);
+    let mut tree = CallTree::by_name(profile, |sample| sample.value);
+    drop_narrow(&mut tree.nodes, total / NARROWEST);
+    let names: Vec<String> = tree.functions.iter().map(|frame| escape(frame.name())).collect();
+    let mut lines = Vec::new();
+    let Ok(()) = tree.try_for_each_stack::<Infallible>(|path, value| {
+        let path: Vec<&str> = path.iter().map(|&function| &*names[function]).collect();
+        lines.push(format!("{} {}", path.join(";"), value.saturating_add(scale / 2) / scale));
+        Ok(())
+    });
+    if lines.is_empty() {
+        let empty = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="60">"#;
+        return writeln!(out, r#"{empty}<text x="20" y="35">No samples</text></svg>"#);
+    }
+
+    let mut palette = PaletteMap::default();
+    for (frame, name) in tree.functions.iter().zip(&names) {
+        if let Some(colour) = colour(frame) {
+            palette.insert(name, colour);
+        }
+    }
+    let mut options = Options::default();
+    options.title = top::headline(profile);
+    options.subtitle = top::shares(profile);
+    options.count_name = count_name;
+    options.deterministic = true;
+    options.bgcolors = Some(BackgroundColor::Flat(Color::new(255, 255, 255)));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.palette_map = Some(&mut palette);
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
+}
+
+/// The divisor and unit that keep tooltips readable, and sums within inferno's 64 bits.
+fn scale(total: u128, unit: &str) -> (u128, String) {
+    const MAX_SUM: u128 = 1 << 52;
+    match unit {
+        "nanoseconds" if (1_000_000_000..MAX_SUM * 1_000_000).contains(&total) => {
+            // Rounding each stack to a millisecond is unseen from a second up.
+            (1_000_000, "ms".into())
+        }
+        _ if total < MAX_SUM => (1, printable(unit).into_owned()),
+        _ => {
+            let digits = (total / MAX_SUM).ilog10() + 1;
+            (10u128.pow(digits), format!("x 1e{digits} {}", printable(unit)))
+        }
+    }
+}
+
+/// Gives the weight of narrow nodes to their parents, so that memory follows what is drawn.
+fn drop_narrow(nodes: &mut Vec<Node>, narrowest: u128) {
+    nodes.retain(|node| node.depth == 0 || node.total >= narrowest);
+    let mut path: Vec<usize> = Vec::new();
+    for index in 0..nodes.len() {
+        let Node { depth, total, .. } = nodes[index];
+        nodes[index].own = total;
+        path.truncate(depth);
+        if let Some(&parent) = path.last() {
+            nodes[parent].own = nodes[parent].own.saturating_sub(total);
+        }
+        path.push(index);
+    }
+}
+
+/// inferno would read the end of `worker 2` as a count, and `# x` as a comment.
+fn escape(name: &str) -> String {
+    let name = folded::escape(name);
+    let numbered = name.rsplit_once(' ').is_some_and(|(_, end)| end.parse::<f64>().is_ok());
+    if numbered || name.starts_with("# ") { name.replace(' ', "\u{a0}") } else { name }
+}
+
+/// Frames that are not the program's own named code stand apart from the warm colours.
+fn colour(frame: &Frame<'_>) -> Option<Color> {
+    match frame.kind {
+        FrameKind::Process => Some(Color::new(176, 190, 197)),
+        FrameKind::Kernel => Some(Color::new(129, 184, 230)),
+        _ => frame.name().starts_with('[').then_some(Color::new(214, 214, 214)),
+    }
+}

@@ -1,0 +1,119 @@
+//! Prometheus-style selectors: `cpu{namespace="shop", pod=~"web-.*"}`.
+
+use std::str::FromStr;
+
+use promql_parser::label::{METRIC_NAME, MatchOp, Matcher};
+use promql_parser::parser::{self, Expr, VectorSelector};
+
+use crate::Series;
+use crate::text::printable;
+
+const MAX_BYTES: usize = 8192;
+const MAX_MATCHERS: usize = 64;
+const ONLY_A_SELECTOR: &str = "only a type and label matchers are allowed";
+
+/// A profile type, and conditions on labels. A label that a series lacks is empty.
+#[derive(Clone, Debug)]
+pub struct Selector {
+    type_name: String,
+    matchers: Vec<Matcher>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot read the selector `{selector}`: {cause} \
+     (write it like 'cpu{{namespace=\"shop\", pod=~\"web-.*\"}}', with its quotes)"
+)]
+pub struct SelectorError {
+    selector: String,
+    cause: String,
+}
+
+impl Selector {
+    pub fn type_name(&self) -> &str {
+        &self.type_name
+    }
+
+    /// Whether there is a condition on this label.
+    pub fn names(&self, label: &str) -> bool {
+        self.matchers.iter().any(|matcher| matcher.name == label)
+    }
+
+    pub fn matches(&self, series: &Series) -> bool {
+        let value = |name| series.labels.get(name).map_or("", String::as_str);
+        series.profile_type.name == self.type_name
+            && self.matchers.iter().all(|matcher| matcher.is_match(value(&matcher.name)))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_BYTES {
+            return Err(format!("it is over the limit of {MAX_BYTES} bytes"));
+        }
+        // The type is split off here because PromQL has keywords, and foreign types may be any word.
+        let (type_name, braces) = text.split_at(text.find('{').unwrap_or(text.len()));
+        let type_name = type_name.trim();
+        if !type_name.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c)) {
+            return Err(ONLY_A_SELECTOR.into());
+        }
+        let mut matchers = if braces.is_empty() { Vec::new() } else { parse_braces(braces)? };
+        let is_type = |m: &mut Matcher| m.name == METRIC_NAME && m.op == MatchOp::Equal;
+        let named: Vec<_> = matchers.extract_if(.., is_type).map(|m| m.value).collect();
+        if matchers.iter().any(|matcher| matcher.name == METRIC_NAME) {
+            return Err("a query reads one type, so __name__ takes only =".into());
+        }
+        let type_name = match (type_name, &*named) {
+            ("", []) => "cpu",
+            ("", [name]) => name,
+            (name, []) => name,
+            _ => return Err("it names the type twice".into()),
+        };
+        Ok(Self { type_name: type_name.to_owned(), matchers })
+    }
+}
+
+fn parse_braces(braces: &str) -> Result<Vec<Matcher>, String> {
+    check_flat(braces)?;
+    // PromQL wants one matcher that an empty label fails, and a name before the braces is one.
+    let name = if braces.contains(METRIC_NAME) { "" } else { "profile" };
+    match parser::parse(&format!("{name}{braces}"))? {
+        Expr::VectorSelector(VectorSelector { matchers, offset: None, at: None, .. })
+            if matchers.or_matchers.is_empty() =>
+        {
+            Ok(matchers.matchers)
+        }
+        _ => Err(ONLY_A_SELECTOR.into()),
+    }
+}
+
+/// Keeps expressions from the parser, which recurses on them, and bounds its regexes.
+fn check_flat(braces: &str) -> Result<(), String> {
+    let (mut quote, mut strings) = (None, 0);
+    let mut chars = braces.chars();
+    while let Some(c) = chars.next() {
+        match (quote, c) {
+            (Some('"' | '\''), '\\') => _ = chars.next(),
+            (Some(open), _) if c == open => quote = None,
+            (None, '"' | '\'' | '`') => (quote, strings) = (Some(c), strings + 1),
+            (None, '#') => return Err(ONLY_A_SELECTOR.into()),
+            (None, '}') if !chars.as_str().is_empty() => return Err(ONLY_A_SELECTOR.into()),
+            _ => {}
+        }
+    }
+    if strings > MAX_MATCHERS {
+        return Err(format!("it is over the limit of {MAX_MATCHERS} matchers"));
+    }
+    Ok(())
+}
+
+impl FromStr for Selector {
+    type Err = SelectorError;
+
+    /// With no type, it selects `cpu`.
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        let text = text.trim();
+        Self::parse(text).map_err(|cause| SelectorError {
+            selector: printable(&text[..text.floor_char_boundary(200)]).into_owned(),
+            cause: printable(&cause).into_owned(),
+        })
+    }
+}

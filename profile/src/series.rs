@@ -1,0 +1,91 @@
+//! Samples, and the series and intervals that they belong to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::{Completeness, StackId};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// What a profile measures, and in which unit.
+#[derive(Clone, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ProfileType {
+    pub name: String,
+    pub unit: String,
+}
+
+impl ProfileType {
+    pub fn cpu() -> Self {
+        Self::named("cpu")
+    }
+
+    /// The type with the unit that Pilotlight gives it, which is `count` for a foreign one.
+    pub fn named(name: &str) -> Self {
+        let unit = match name {
+            "cpu" | "offcpu" | "wall" | "lock" | "block" => "nanoseconds",
+            "alloc_space" | "inuse_space" => "bytes",
+            _ => "count",
+        };
+        Self { name: name.into(), unit: unit.into() }
+    }
+}
+
+/// One profile type of one thing that is profiled.
+#[derive(Clone, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Series {
+    pub profile_type: ProfileType,
+    pub labels: Labels,
+}
+
+/// The labels that a sample came with. One word, and cheap to clone.
+#[derive(Clone, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SampleLabels(Option<Arc<Labels>>);
+
+impl SampleLabels {
+    /// The labels, if there are any.
+    pub fn get(&self) -> Option<&Labels> {
+        self.0.as_deref()
+    }
+}
+
+impl From<Labels> for SampleLabels {
+    fn from(labels: Labels) -> Self {
+        Self((!labels.is_empty()).then(|| Arc::new(labels)))
+    }
+}
+
+/// A stack that was seen `count` times, worth `value` in all in the type's unit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub stack: StackId,
+    pub count: u64,
+    pub value: u128,
+    pub labels: SampleLabels,
+}
+
+impl Sample {
+    pub fn new(stack: StackId, count: u64, value: u128) -> Self {
+        Self { stack, count, value, labels: SampleLabels::default() }
+    }
+}
+
+/// One series in one interval. Its samples may repeat a stack, and there may be none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slice {
+    pub series: Series,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// The value of one sample, or 0 if they have none in common.
+    pub period: u64,
+    pub completeness: Completeness,
+    pub samples: Vec<Sample>,
+}
+
+impl Slice {
+    /// The sum of its values.
+    pub fn total(&self) -> u128 {
+        self.samples.iter().fold(0, |total, sample| total.saturating_add(sample.value))
+    }
+}

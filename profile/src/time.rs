@@ -1,0 +1,92 @@
+//! Durations and times as people type them.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+
+/// A bare number from here up is Unix seconds (March 1973), and below it seconds ago.
+const FIRST_UNIX_SECONDS: u64 = 100_000_000;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TimeError {
+    #[error("{0:?} is not a duration (write it like 30s, 15m, 1h30m or 7d)")]
+    Duration(String),
+    #[error(
+        "{0:?} is not a time (write a duration ago like 15m, `now`, \
+         RFC 3339 with its zone like 2026-01-31T09:00:00Z, or Unix seconds)"
+    )]
+    Time(String),
+    #[error("the range is backwards: from is {from:.0} and to is {to:.0} (swap them)")]
+    Backwards { from: Timestamp, to: Timestamp },
+}
+
+/// Reads `30s`, `15m`, `1h30m` or `7d`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, TimeError> {
+    let lower = text.trim().to_ascii_lowercase();
+    let duration = match lower.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => (lower.parse::<Span>())
+            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+            .and_then(Duration::try_from)
+            .ok(),
+    };
+    duration.ok_or_else(|| TimeError::Duration(text.to_owned()))
+}
+
+/// A duration ago, `now`, RFC 3339 or Unix seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Time {
+    Ago(Duration),
+    At(Timestamp),
+}
+
+impl FromStr for Time {
+    type Err = TimeError;
+
+    fn from_str(text: &str) -> Result<Self, TimeError> {
+        let lower = text.trim().to_ascii_lowercase();
+        if lower == "now" {
+            return Ok(Self::Ago(Duration::ZERO));
+        }
+        if let Ok(time) = text.trim().parse() {
+            return Ok(Self::At(time));
+        }
+        let invalid = || TimeError::Time(text.to_owned());
+        let ago = lower.strip_prefix("now-").or(lower.strip_suffix("ago")).unwrap_or(&lower);
+        let duration = parse_duration(ago).map_err(|_| invalid())?;
+        if lower.parse::<f64>().is_err() || duration.as_secs() < FIRST_UNIX_SECONDS {
+            return Ok(Self::Ago(duration));
+        }
+        let since_epoch = SignedDuration::try_from(duration).map_err(|_| invalid())?;
+        Timestamp::from_duration(since_epoch).map(Self::At).map_err(|_| invalid())
+    }
+}
+
+/// From one time up to, but not including, another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeRange {
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
+impl TimeRange {
+    /// Reads both ends. An empty `from` is 15 minutes ago, and an empty `to` is now.
+    pub fn parse(from: &str, to: &str, now: Timestamp) -> Result<Self, TimeError> {
+        let resolve =
+            |text: &str, default: &str| match if text.trim().is_empty() { default } else { text }
+                .parse()?
+            {
+                Time::At(time) => Ok(time),
+                Time::Ago(ago) => now.checked_sub(ago).map_err(|_| TimeError::Time(text.into())),
+            };
+        let (from, to) = (resolve(from, "15m")?, resolve(to, "now")?);
+        if from > to { Err(TimeError::Backwards { from, to }) } else { Ok(Self { from, to }) }
+    }
+
+    /// Whether the middle of an interval lies here. So of adjacent ranges, exactly one has it.
+    pub fn holds(&self, start: Timestamp, end: Timestamp) -> bool {
+        (self.from..self.to).contains(&(start + end.duration_since(start) / 2))
+    }
+}
