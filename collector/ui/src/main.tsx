@@ -1,3 +1,4 @@
 import { render } from "preact";
+import { App } from "./page/App";
 
-render(<h1>Pilotlight</h1>, document.body);
+render(<App />, document.body);

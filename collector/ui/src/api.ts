@@ -1,0 +1,76 @@
+/** The collector's HTTP API. Every request the page makes goes through `get`. */
+
+import type { FlameData } from "./flame/tree";
+
+export type Labels = Partial<Record<string, string>>;
+
+export interface Series {
+  type: string;
+  unit: string;
+  labels: Labels;
+  total: number;
+}
+
+/** Each share is from 0 to 1, or null when the source of the profile does not report it. */
+export interface Completeness {
+  sampled: number | null;
+  whole: number | null;
+  named: number | null;
+  reason: { name: string; cause: string; remedy: string } | null;
+}
+
+export interface Profile extends FlameData {
+  completeness: Completeness;
+  warnings: string[];
+}
+
+export interface Targets {
+  agents: { node: string; version: string; last_seen: string }[];
+  targets: { node: string; labels: Labels }[];
+}
+
+export interface Selection {
+  query: string;
+  from: string;
+  to: string;
+}
+
+export type Format = "svg" | "pprof" | "folded" | "top" | "json";
+
+/** The collector merges the smallest frames of a larger graph, which bounds each refresh. */
+const MAX_NODES = 50_000;
+const TIMEOUT_SECONDS = 60;
+
+function url(route: string, parameters: Record<string, string>): string {
+  return `api/v1/${route}?${new URLSearchParams(parameters).toString()}`;
+}
+
+async function get<T>(route: string, parameters: Record<string, string>, cancel: AbortSignal): Promise<T> {
+  const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
+  const response = await fetch(url(route, parameters), { signal: AbortSignal.any([cancel, timeout]) }).catch((cause: unknown) => {
+    const message = timeout.aborted
+      ? `The collector gave no answer in ${TIMEOUT_SECONDS} s. Try a shorter range or a single workload.`
+      : "Cannot reach the collector. Check that it is running, and any port-forward or proxy in front of it.";
+    throw new Error(message, { cause });
+  });
+  // A proxy in front of the collector answers its own errors in HTML.
+  const body = (await response.json().catch(() => null)) as (T & { error?: string }) | null;
+  if (response.ok && body) return body;
+  throw new Error(body?.error ?? `Expected JSON from the collector, but got HTTP ${response.status}. Check any proxy in front of it.`);
+}
+
+export async function fetchSeries({ query, from, to }: Selection, cancel: AbortSignal): Promise<Series[]> {
+  return (await get<{ series: Series[] }>("series", { query, from, to }, cancel)).series;
+}
+
+export function fetchProfile({ query, from, to }: Selection, cancel: AbortSignal): Promise<Profile> {
+  return get("flamegraph", { query, from, to, max_nodes: String(MAX_NODES) }, cancel);
+}
+
+export function fetchTargets(cancel: AbortSignal): Promise<Targets> {
+  return get("targets", {}, cancel);
+}
+
+export function downloadUrl({ query, from, to }: Selection, format: Format): string {
+  return url("profile", { query, from, to, format });
+}

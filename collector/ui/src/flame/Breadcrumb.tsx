@@ -1,0 +1,26 @@
+/** The way from the root to the zoomed frame. */
+
+import { type FlameNode, lineage } from "./tree";
+
+/** A long path shows the root and this many of its last frames. */
+const TAIL = 4;
+
+export function Breadcrumb({ focus, onZoom }: { focus: FlameNode; onZoom: (node: FlameNode) => void }) {
+  const path = lineage(focus);
+  const hidden = path.length > TAIL + 2 ? path.splice(1, path.length - TAIL - 1) : [];
+  const crumb = (node: FlameNode, text: string) => (
+    <li key={node.index}>
+      <button type="button" title={node.frame.name} aria-current={node === focus} onClick={() => onZoom(node)}>
+        <bdi dir="ltr">{text}</bdi>
+      </button>
+    </li>
+  );
+  const crumbs = path.map((node) => crumb(node, node.frame.name));
+  const lastHidden = hidden.at(-1);
+  if (lastHidden) crumbs.splice(1, 0, crumb(lastHidden, `${hidden.length} more`));
+  return (
+    <nav class="flame-breadcrumb" aria-label="Zoom">
+      <ol>{crumbs}</ol>
+    </nav>
+  );
+}

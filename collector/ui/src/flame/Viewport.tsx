@@ -1,0 +1,126 @@
+/** The scrolling canvas, with its pointer and keyboard. The canvas is only as tall as the view. */
+
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { extent, paint, ROW_HEIGHT } from "./paint";
+import { Tooltip } from "./Tooltip";
+import { contains, type Direction, findPath, type FlameNode, type Frame, nodeAt, pathId, rowCount, step, type Tree } from "./tree";
+import type { Measure } from "./units";
+
+interface Props {
+  tree: Tree;
+  measure: Measure;
+  focus: FlameNode;
+  matches: Set<Frame> | undefined;
+  onZoom: (node: FlameNode) => void;
+}
+
+const ARROWS: Record<string, Direction> = { ArrowUp: "caller", ArrowDown: "callee", ArrowLeft: "left", ArrowRight: "right" };
+
+export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
+  const scroller = useRef<HTMLDivElement>(null);
+  const canvas = useRef<HTMLCanvasElement>(null);
+  const [size, setSize] = useState({ width: 0, height: 0, ratio: 1 });
+  const [scrollTop, setScrollTop] = useState(0);
+  const [pointer, setPointer] = useState<{ x: number; y: number }>();
+  const [cursorId, setCursorId] = useState<string>();
+
+  const rows = useMemo(() => rowCount(tree, focus), [tree, focus]);
+  const cursor = useMemo(() => {
+    const node = cursorId === undefined ? undefined : findPath(tree, cursorId);
+    return node && (contains(focus, node) || contains(node, focus)) ? node : undefined;
+  }, [tree, focus, cursorId]);
+  const nodeUnder = ({ x, y }: { x: number; y: number }) =>
+    nodeAt(tree, focus, Math.floor((y + (scroller.current?.scrollTop ?? 0)) / ROW_HEIGHT), x / size.width);
+  const marked = cursor ?? (pointer && nodeUnder(pointer));
+
+  useLayoutEffect(() => {
+    const element = scroller.current;
+    if (!element) return undefined;
+    // A new object each time, so that a change of theme repaints too.
+    const update = () => {
+      setSize({ width: element.clientWidth, height: element.clientHeight, ratio: devicePixelRatio });
+    };
+    const observer = new ResizeObserver(update);
+    observer.observe(element);
+    const queries = ["(prefers-color-scheme: dark)", `(resolution: ${size.ratio}dppx)`].map((query) => matchMedia(query));
+    for (const query of queries) query.addEventListener("change", update);
+    return () => {
+      observer.disconnect();
+      for (const query of queries) query.removeEventListener("change", update);
+    };
+  }, [size.ratio]);
+
+  useLayoutEffect(() => {
+    const context = canvas.current?.getContext("2d");
+    if (context && size.width > 0 && size.height > 0) paint(context, { tree, focus, matches, marked, scrollTop }, size.ratio);
+  }, [tree, focus, matches, marked, scrollTop, size]);
+
+  // Keyed on the path and not the node, so that a refresh leaves the scroll position alone.
+  const focusId = pathId(focus);
+  useEffect(() => {
+    if (scroller.current) reveal(scroller.current, focus.row, scroller.current.clientHeight / 4);
+  }, [focusId, focus.row]);
+
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const direction = ARROWS[event.key];
+    if (direction) {
+      const next = step(tree, focus, cursor ?? focus, direction);
+      setCursorId(pathId(next));
+      if (scroller.current) reveal(scroller.current, next.row);
+    } else if (event.key === "Enter" && marked) onZoom(marked);
+    else if (event.key === "Backspace") onZoom(focus.parent ?? focus);
+    else return;
+    event.preventDefault();
+  };
+
+  const pixels = { width: Math.round(size.width * size.ratio), height: Math.round(size.height * size.ratio) };
+  const anchor = cursor
+    ? { x: extent(cursor, focus)[0] * size.width, y: (cursor.row + 0.5) * ROW_HEIGHT - scrollTop }
+    : pointer;
+  return (
+    <div class="flame-viewport">
+      <div
+        ref={scroller}
+        class="flame-scroller"
+        role="application"
+        aria-label="Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out, Escape shows all."
+        tabIndex={0}
+        onKeyDown={onKeyDown}
+        onBlur={() => setCursorId(undefined)}
+        onScroll={(event) => setScrollTop(event.currentTarget.scrollTop)}
+      >
+        <div style={{ height: `${Math.max(rows * ROW_HEIGHT, size.height)}px` }}>
+          <canvas
+            ref={canvas}
+            {...pixels}
+            class={marked ? "on-frame" : undefined}
+            style={{ width: `${pixels.width / size.ratio}px`, height: `${pixels.height / size.ratio}px` }}
+            onMouseMove={(event) => {
+              setPointer({ x: event.offsetX, y: event.offsetY });
+              setCursorId(undefined);
+            }}
+            onMouseLeave={() => setPointer(undefined)}
+            onClick={(event) => {
+              const node = nodeUnder({ x: event.offsetX, y: event.offsetY });
+              if (node) onZoom(node);
+            }}
+          />
+        </div>
+      </div>
+      <div aria-live={cursor ? "polite" : "off"}>
+        {marked && anchor && <Tooltip node={marked} measure={measure} anchor={anchor} bounds={size} />}
+      </div>
+    </div>
+  );
+}
+
+/** Scrolls a row that is out of view to the nearest edge, or to `offset` below the top. */
+function reveal(scroller: HTMLElement, row: number, offset?: number) {
+  const top = row * ROW_HEIGHT;
+  const lowest = scroller.clientHeight - ROW_HEIGHT;
+  if (top < scroller.scrollTop) scroller.scrollTop = top - (offset ?? 0);
+  else if (top >= scroller.scrollTop + scroller.clientHeight - (offset === undefined ? ROW_HEIGHT : 0)) {
+    scroller.scrollTop = top - (offset ?? lowest);
+  }
+}

@@ -1,0 +1,114 @@
+/** Draws the rows that are in view. All lengths here are device pixels, so that edges are sharp. */
+
+import { CATEGORIES, type Category, categoryOf } from "./category";
+import { type FlameNode, type Frame, type Tree, visibleRow } from "./tree";
+
+/** In CSS pixels. */
+export const ROW_HEIGHT = 21;
+
+export interface Scene {
+  tree: Tree;
+  focus: FlameNode;
+  matches: Set<Frame> | undefined;
+  marked: FlameNode | undefined;
+  /** In CSS pixels. */
+  scrollTop: number;
+}
+
+/** A node's left and right edges, as fractions of the width. */
+export function extent(node: FlameNode, focus: FlameNode): [number, number] {
+  if (node.row <= focus.row) return [0, 1];
+  const left = node.start - focus.start;
+  return [left / focus.total, (left + node.total) / focus.total];
+}
+
+export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: number): void {
+  const { tree, focus, matches, marked, scrollTop } = scene;
+  const { width, height } = context.canvas;
+  const style = getComputedStyle(context.canvas);
+  const colour = (name: string) => style.getPropertyValue(`--flame-${name}`);
+  const fills = new Map<Category, string | CanvasPattern>(CATEGORIES.map((name) => [name, colour(name)]));
+  for (const name of ["unnamed", "truncated"] as const) {
+    fills.set(name, hatch(context, colour(name), colour("hatch"), ratio));
+  }
+  const [ink, matchFill, matchInk] = [colour("ink"), colour("match"), colour("match-ink")];
+  const gap = Math.max(1, Math.round(ratio));
+  const padding = 5 * ratio;
+  const rowTop = (row: number) => Math.round((row * ROW_HEIGHT - scrollTop) * ratio);
+  const edges = (node: FlameNode) => {
+    const [left, right] = extent(node, focus);
+    return [Math.round(left * width), Math.round(right * width)] as const;
+  };
+
+  context.clearRect(0, 0, width, height);
+  context.font = `${12 * ratio}px ${style.fontFamily}`;
+  context.textBaseline = "middle";
+  for (let row = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT)); rowTop(row) < height; row++) {
+    const top = rowTop(row);
+    const tall = rowTop(row + 1) - top - gap;
+    // Many thin nodes share a pixel. The first one draws it, and the first match draws over that.
+    let drawnTo = 0;
+    let matchedTo = 0;
+    for (const node of visibleRow(tree, focus, row)) {
+      const [left, edge] = edges(node);
+      const right = Math.max(edge, left + 1);
+      const matched = matches?.has(node.frame) ?? false;
+      if (right <= (matched ? matchedTo : drawnTo)) continue;
+      drawnTo = right;
+      if (matched) matchedTo = right;
+
+      const faded = !matched && (matches !== undefined || row < focus.row);
+      const from = matched ? left : Math.max(left, matchedTo);
+      const wide = right - from > 3 * gap ? right - from - gap : right - from;
+      context.globalAlpha = matched ? 1 : faded ? 0.35 : shade(node.frame.name);
+      context.fillStyle = matched ? matchFill : (fills.get(categoryOf(node.frame)) ?? ink);
+      context.fillRect(from, top, wide, tall);
+      if (wide < 28 * ratio) continue;
+      context.globalAlpha = faded ? 0.7 : 1;
+      context.fillStyle = matched ? matchInk : ink;
+      context.fillText(fit(context, node.frame.name, wide - 1.5 * padding), left + padding, top + tall / 2 + ratio / 2);
+    }
+  }
+  context.globalAlpha = 1;
+  if (marked) {
+    const [left, right] = edges(marked);
+    const top = rowTop(marked.row);
+    context.strokeStyle = ink;
+    context.lineWidth = gap;
+    context.strokeRect(left + gap / 2, top + gap / 2, Math.max(right - left - 2 * gap, 1), rowTop(marked.row + 1) - top - 2 * gap);
+  }
+}
+
+/** Neighbours of one kind differ a little, and a function looks the same wherever it is. */
+function shade(name: string): number {
+  return 0.72 + 0.07 * ((name.length + (name.codePointAt(name.length >> 1) ?? 0)) % 5);
+}
+
+function fit(context: CanvasRenderingContext2D, name: string, room: number): string {
+  // A C++ name can run to kilobytes: measure no more of it than could fit.
+  let length = Math.min(name.length, Math.floor(room / 2));
+  for (;;) {
+    const text = length < name.length ? `${name.slice(0, length).replace(/[\ud800-\udbff]$/, "")}…` : name;
+    const { width } = context.measureText(text);
+    if (width <= room || length <= 1) return text;
+    length = Math.min(length - 1, Math.floor((length * room) / width));
+  }
+}
+
+/** Stripes mark the frames that are not real names, for readers who cannot tell the colours apart. */
+function hatch(context: CanvasRenderingContext2D, ground: string, stripe: string, ratio: number) {
+  const size = Math.round(8 * ratio);
+  const tile = new OffscreenCanvas(size, size);
+  const pen = tile.getContext("2d");
+  if (!pen) return ground;
+  pen.fillStyle = ground;
+  pen.fillRect(0, 0, size, size);
+  pen.strokeStyle = stripe;
+  pen.lineWidth = 2 * ratio;
+  for (const shift of [-size, 0, size]) {
+    pen.moveTo(shift - size, 2 * size);
+    pen.lineTo(shift + 2 * size, -size);
+  }
+  pen.stroke();
+  return context.createPattern(tile, "repeat") ?? ground;
+}

@@ -1,0 +1,59 @@
+/** Works out why a profile is empty. */
+
+import type { Targets } from "../api";
+import { describeTime } from "./range";
+
+export interface Explanation {
+  title: string;
+  text: string;
+  command?: string;
+}
+
+interface Situation {
+  /** The selector leaves out samples that the range does have. */
+  othersHaveSamples: boolean;
+  /** The collector's clock, if the range ends now. */
+  now: string | undefined;
+  collectorUrl: string;
+}
+
+/** Several missed reports. */
+const SILENT_MILLISECONDS = 60_000;
+
+const count = (n: number, noun: string) => `${n} ${noun}${n === 1 ? "" : "s"}`;
+
+export function explainEmpty({ agents, targets }: Targets, { othersHaveSamples, now, collectorUrl }: Situation): Explanation {
+  if (othersHaveSamples) {
+    return {
+      title: "Nothing matches this selector",
+      text: "This range has samples, but none that the selector matches. Check its labels, or widen the range: an idle container gives no samples.",
+    };
+  }
+  if (now === undefined) {
+    return { title: "No samples in this range", text: "Nothing was recorded then, or it is older than the collector keeps. Try another range." };
+  }
+  const latest = agents.toSorted((a, b) => Date.parse(b.last_seen) - Date.parse(a.last_seen))[0];
+  if (!latest) {
+    return {
+      title: "Waiting for an agent",
+      text: "No agent is connected to this collector. Start one on each node, with an address at which the node can reach the collector:",
+      command: `sudo pilotlight agent --collector ${collectorUrl}`,
+    };
+  }
+  if (Date.parse(now) - Date.parse(latest.last_seen) > SILENT_MILLISECONDS) {
+    return {
+      title: "The agents have gone quiet",
+      text: `The last to report was on ${latest.node}, at ${describeTime(latest.last_seen)}. Check that it is running and can reach the collector.`,
+    };
+  }
+  if (targets.length === 0) {
+    return {
+      title: "Waiting for a container",
+      text: `${count(agents.length, "agent")} connected, but found no running container. Start one, or give the agent --host to profile the host's own processes.`,
+    };
+  }
+  return {
+    title: "Waiting for the first samples",
+    text: `Profiling ${count(targets.length, "target")} with ${count(agents.length, "agent")}. Samples arrive within seconds of any of them using the CPU; an idle one gives none.`,
+  };
+}
