@@ -1,0 +1,155 @@
+//! The calls that discovery makes to containerd.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use containerd_client::events::{TaskCreate, TaskDelete};
+use containerd_client::services::v1::{
+    GetContainerRequest, ListNamespacesRequest, ListTasksRequest, SubscribeRequest,
+};
+use containerd_client::types::Envelope;
+use containerd_client::types::v1::Status as TaskStatus;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use prost::Message;
+use tonic::{Code, Request, Response, Status};
+
+use super::Error;
+use super::labels::Record;
+
+/// containerd asks every shim for its state when it lists tasks, which is slow on a busy node.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const CREATED: &str = "/tasks/create";
+const DELETED: &str = "/tasks/delete";
+
+/// A container's first process.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Task {
+    pub(super) namespace: String,
+    pub(super) container_id: String,
+    pub(super) pid: u32,
+}
+
+#[derive(Debug)]
+pub(super) enum Event {
+    Created(Task),
+    Deleted(Task),
+}
+
+pub(super) struct Containerd {
+    pub(super) socket: PathBuf,
+    client: containerd_client::Client,
+}
+
+impl Containerd {
+    pub(super) async fn connect(socket: &Path) -> Result<Self, Error> {
+        let path = socket.to_owned();
+        let peer = tokio::net::UnixStream::connect(socket).await.and_then(|s| s.peer_cred());
+        let peer = peer.map_err(|cause| Error::Socket { path: path.clone(), cause })?;
+        if !peer.pid().is_some_and(shares_pid_namespace) {
+            return Err(Error::PidNamespace { path });
+        }
+        let client = containerd_client::Client::from_path(socket).await;
+        let client = client.map_err(|e| Error::Containerd { path, cause: e.to_string() })?;
+        let containerd = Self { socket: socket.to_owned(), client };
+        let mut version = containerd.client.version();
+        within(GREETING_TIMEOUT, version.version(())).await.map_err(|e| containerd.failed(&e))?;
+        Ok(containerd)
+    }
+
+    /// Starts to receive events from every namespace. The stream ends when containerd does.
+    pub(super) fn subscribe(&self) -> BoxStream<'static, Result<Event, Status>> {
+        let filters = [CREATED, DELETED].map(|topic| format!("topic==\"{topic}\"")).into();
+        let mut events = self.client.events();
+        let mut response =
+            async move { events.subscribe(SubscribeRequest { filters }).await }.boxed();
+        // containerd answers only with the first event, so the call cannot be awaited here. One
+        // poll queues it on the connection, ahead of the listing that follows.
+        if let Some(early) = (&mut response).now_or_never() {
+            response = std::future::ready(early).boxed();
+        }
+        stream::once(response)
+            .map_ok(Response::into_inner)
+            .try_flatten()
+            .try_filter_map(|envelope| std::future::ready(Ok(decode(envelope))))
+            .boxed()
+    }
+
+    /// The tasks of all namespaces that have not stopped.
+    pub(super) async fn tasks(&self) -> Result<Vec<Task>, Error> {
+        let (mut namespaces, mut tasks) = (self.client.namespaces(), self.client.tasks());
+        let listed = within(CALL_TIMEOUT, namespaces.list(ListNamespacesRequest::default())).await;
+        let mut found = Vec::new();
+        for namespace in listed.map_err(|status| self.failed(&status))?.namespaces {
+            let request = request_in(&namespace.name, ListTasksRequest::default());
+            let listed = within(CALL_TIMEOUT, tasks.list(request)).await;
+            let listed = listed.map_err(|status| self.failed(&status))?.tasks.into_iter();
+            found.extend(listed.filter(|task| task.status() != TaskStatus::Stopped).map(|task| {
+                Task { namespace: namespace.name.clone(), container_id: task.id, pid: task.pid }
+            }));
+        }
+        Ok(found)
+    }
+
+    /// A task's container, or `None` if it has been deleted since.
+    pub(super) async fn record(&self, task: &Task) -> Result<Option<Record>, Error> {
+        let request = GetContainerRequest { id: task.container_id.clone() };
+        let mut containers = self.client.containers();
+        match within(CALL_TIMEOUT, containers.get(request_in(&task.namespace, request))).await {
+            Ok(response) => Ok(response.container.map(|container| Record {
+                namespace: task.namespace.clone(),
+                id: container.id,
+                image: container.image,
+                labels: container.labels.into_iter().collect(),
+            })),
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            Err(status) => Err(self.failed(&status)),
+        }
+    }
+
+    fn failed(&self, status: &Status) -> Error {
+        Error::Containerd { path: self.socket.clone(), cause: status.message().to_owned() }
+    }
+}
+
+/// Whether the PIDs that a process reports are the agent's too. The kernel gives 0 for a peer
+/// that the agent cannot see, and lists more PIDs for one in a deeper namespace.
+fn shares_pid_namespace(pid: i32) -> bool {
+    let depth = |pid| Some(procfs::process::Process::new(pid).ok()?.status().ok()?.nspid?.len());
+    let own = depth(rustix::process::getpid().as_raw_pid());
+    pid != 0 && depth(pid).zip(own).is_none_or(|(theirs, own)| theirs == own)
+}
+
+fn request_in<T>(namespace: &str, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    // containerd allows only ASCII in a namespace's name, and refuses a call that has none.
+    if let Ok(namespace) = namespace.parse() {
+        request.metadata_mut().insert("containerd-namespace", namespace);
+    }
+    request
+}
+
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Status> {
+    let late = |_| Status::deadline_exceeded(format!("no reply in {} s", limit.as_secs()));
+    Ok(tokio::time::timeout(limit, call).await.map_err(late)??.into_inner())
+}
+
+fn decode(envelope: Envelope) -> Option<Event> {
+    let payload = envelope.event?.value;
+    let task = |container_id, pid| Task { namespace: envelope.namespace, container_id, pid };
+    match envelope.topic.as_str() {
+        CREATED => {
+            let event = TaskCreate::decode(&*payload).ok()?;
+            Some(Event::Created(task(event.container_id, event.pid)))
+        }
+        DELETED => {
+            let event = TaskDelete::decode(&*payload).ok()?;
+            Some(Event::Deleted(task(event.container_id, event.pid)))
+        }
+        _ => None,
+    }
+}

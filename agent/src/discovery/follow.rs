@@ -1,0 +1,134 @@
+//! Keeps the inventory up to date, through containerd's restarts.
+
+use std::future::pending;
+use std::path::Path;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::Error;
+use super::containerd::{Containerd, Event};
+use super::inventory::Inventory;
+use crate::target::Targets;
+
+const HOST_SCAN: Duration = Duration::from_secs(10);
+const RECONNECT: Duration = Duration::from_millis(500);
+/// A shim gives up on an event that it cannot deliver, so a listing now and then mends the gaps.
+const RELIST: Duration = Duration::from_secs(300);
+
+/// The link to containerd.
+pub(super) struct Session {
+    containerd: Containerd,
+    /// `None` while containerd is away.
+    events: Option<BoxStream<'static, Result<Event, tonic::Status>>>,
+    next_listing: Instant,
+}
+
+enum Wake {
+    Event(Event),
+    Lost,
+    Listing,
+}
+
+impl Session {
+    /// Subscribes and then lists, so that no container falls between the two.
+    pub(super) async fn open(socket: &Path, inventory: &mut Inventory) -> Result<Self, Error> {
+        let containerd = Containerd::connect(socket).await?;
+        let events = Some(containerd.subscribe());
+        inventory.sync(&containerd).await?;
+        inventory.metrics.connected.set(1);
+        Ok(Self { containerd, events, next_listing: Instant::now() + RELIST })
+    }
+
+    /// Waits for something to do. Nothing is lost if this is cancelled.
+    async fn wait(&mut self) -> Wake {
+        tokio::select! {
+            event = when_some(self.events.as_mut().map(StreamExt::next)) => match event {
+                Some(Ok(event)) => Wake::Event(event),
+                Some(Err(_)) | None => Wake::Lost,
+            },
+            () = sleep_until(self.next_listing) => Wake::Listing,
+        }
+    }
+
+    async fn handle(&mut self, wake: Wake, inventory: &mut Inventory) {
+        let connected = match wake {
+            Wake::Event(Event::Created(task)) => {
+                inventory.add(&self.containerd, task).await.is_ok()
+            }
+            Wake::Event(Event::Deleted(task)) => {
+                inventory.remove(&task);
+                true
+            }
+            Wake::Lost => false,
+            Wake::Listing if self.events.is_some() => {
+                self.next_listing = Instant::now() + RELIST;
+                inventory.sync(&self.containerd).await.is_ok()
+            }
+            Wake::Listing => self.reconnect(inventory).await,
+        };
+        if !connected {
+            if self.events.take().is_some() {
+                tracing::warn!(
+                    socket = %self.containerd.socket.display(),
+                    "lost containerd: known containers are still profiled, and new ones will be \
+                     when it is back"
+                );
+            }
+            inventory.metrics.connected.set(0);
+            self.next_listing = Instant::now() + RECONNECT;
+        }
+    }
+
+    async fn reconnect(&mut self, inventory: &mut Inventory) -> bool {
+        match Self::open(&self.containerd.socket, inventory).await {
+            Ok(session) => {
+                *self = session;
+                inventory.metrics.reconnects.inc();
+                tracing::info!("containerd is back");
+                true
+            }
+            Err(error) => {
+                tracing::debug!(%error, "containerd is still away");
+                false
+            }
+        }
+    }
+}
+
+/// Publishes each change until nobody listens.
+pub(super) async fn follow(
+    mut session: Option<Session>,
+    mut inventory: Inventory,
+    sender: watch::Sender<Targets>,
+) {
+    let mut next_scan = Instant::now() + HOST_SCAN;
+    loop {
+        tokio::select! {
+            () = sender.closed() => return,
+            () = sleep_until(next_scan), if inventory.has_host() => {
+                inventory.scan_host();
+                next_scan = Instant::now() + HOST_SCAN;
+            }
+            wake = when_some(session.as_mut().map(Session::wait)) => {
+                if let Some(session) = &mut session {
+                    session.handle(wake, &mut inventory).await;
+                }
+            }
+        }
+        let targets = inventory.targets();
+        if *sender.borrow() != targets {
+            sender.send_replace(targets);
+        }
+    }
+}
+
+async fn when_some<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,158 @@
+//! Turns containerd's record of a container into the labels of its series.
+
+use std::collections::BTreeMap;
+
+use super::workload::workload;
+
+/// The most pod labels that a series takes. `app` and `app.kubernetes.io/*` go first.
+const MAX_POD_LABELS: usize = 40;
+const MAX_NAME_BYTES: usize = 128;
+const MAX_VALUE_BYTES: usize = 1024;
+
+/// Labels that controllers set anew for each pod or rollout.
+const VOLATILE: [&str; 11] = [
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-completion-index",
+    "batch.kubernetes.io/job-name",
+    "controller-revision-hash",
+    "controller-uid",
+    "job-name",
+    "pod-template-generation",
+    "pod-template-hash",
+    "rollouts-pod-template-hash",
+    "statefulset.kubernetes.io/pod-name",
+];
+
+/// What the kubelet, containerd and the pause image add to the pod's labels on its sandbox.
+const NOT_THE_PODS: [&str; 4] =
+    ["io.kubernetes.", "io.cri-containerd.", "io.containerd.", "org.opencontainers."];
+
+/// What containerd knows of a container.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Record {
+    /// The containerd namespace.
+    pub(super) namespace: String,
+    pub(super) id: String,
+    pub(super) image: String,
+    pub(super) labels: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub(super) fn is_sandbox(&self) -> bool {
+        self.label("io.cri-containerd.kind") == Some("sandbox")
+    }
+
+    pub(super) fn pod_uid(&self) -> Option<&str> {
+        self.label("io.kubernetes.pod.uid")
+    }
+
+    fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str)
+    }
+}
+
+/// The labels of a container's series. A pod's own labels are only on its sandbox.
+pub(super) fn series_labels(
+    container: &Record,
+    sandbox: Option<&Record>,
+) -> BTreeMap<String, String> {
+    let none = BTreeMap::new();
+    let pod_labels = sandbox.map_or(&none, |sandbox| &sandbox.labels);
+    let or = |name, otherwise| container.label(name).unwrap_or(otherwise);
+    let pod = or("io.kubernetes.pod.name", "");
+    let identity = [
+        ("namespace", or("io.kubernetes.pod.namespace", &container.namespace)),
+        ("workload", workload(pod, pod_labels)),
+        ("pod", pod),
+        ("container", or("io.kubernetes.container.name", &container.id)),
+        ("image", &container.image),
+    ];
+    let identity = identity.map(|(name, value)| (name.to_owned(), value));
+    // Of two names with one spelling the later wins here, so the first in order is given last.
+    identity
+        .into_iter()
+        .chain(kept_pod_labels(pod_labels).into_iter().rev())
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| (name, value[..value.floor_char_boundary(MAX_VALUE_BYTES)].to_owned()))
+        .collect()
+}
+
+fn kept_pod_labels(labels: &BTreeMap<String, String>) -> Vec<(String, &str)> {
+    let mut kept: Vec<_> = labels
+        .iter()
+        .filter(|(name, _)| !VOLATILE.contains(&name.as_str()))
+        .filter(|(name, _)| !NOT_THE_PODS.iter().any(|prefix| name.starts_with(prefix)))
+        .map(|(name, value)| (prometheus_name(name), value.as_str()))
+        .filter(|(name, value)| name.len() <= MAX_NAME_BYTES && !value.is_empty())
+        .collect();
+    kept.sort_by_key(|(name, _)| {
+        name != "label_app" && !name.starts_with("label_app_kubernetes_io_")
+    });
+    kept.truncate(MAX_POD_LABELS);
+    kept
+}
+
+fn prometheus_name(name: &str) -> String {
+    format!("label_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+        pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+    }
+
+    fn record(labels: &[(&str, &str)]) -> Record {
+        let (namespace, id, image) = ("k8s.io".into(), "c0ffee".into(), "shop/web:2".into());
+        Record { namespace, id, image, labels: map(labels) }
+    }
+
+    /// A pod's container takes its identity from its own labels and the rest from the sandbox.
+    #[test]
+    fn pod_labels_come_from_the_sandbox_without_the_volatile_ones() {
+        let container = record(&[
+            ("io.kubernetes.container.name", "server"),
+            ("io.kubernetes.pod.name", "web-7d4b9c8f6-x2x9z"),
+            ("io.kubernetes.pod.namespace", "shop"),
+            ("maintainer", "from the image"),
+        ]);
+        let sandbox = record(&[
+            ("app.kubernetes.io/part-of", "Shop"),
+            ("canary", ""),
+            ("io.cri-containerd.kind", "sandbox"),
+            ("io.kubernetes.pod.uid", "1-2"),
+            ("pod-template-hash", "7d4b9c8f6"),
+        ]);
+        let expected = map(&[
+            ("container", "server"),
+            ("image", "shop/web:2"),
+            ("label_app_kubernetes_io_part_of", "Shop"),
+            ("namespace", "shop"),
+            ("pod", "web-7d4b9c8f6-x2x9z"),
+            ("workload", "web"),
+        ]);
+        assert_eq!(series_labels(&container, Some(&sandbox)), expected);
+    }
+
+    /// Outside Kubernetes a container goes by containerd's namespace and ID.
+    #[test]
+    fn plain_container_is_named_by_containerd() {
+        let expected = [("container", "c0ffee"), ("image", "shop/web:2"), ("namespace", "k8s.io")];
+        assert_eq!(series_labels(&record(&[("a", "b")]), None), map(&expected));
+    }
+
+    /// A pod with too many or too long labels keeps its series, and the labels that name its app.
+    #[test]
+    fn labels_stay_within_the_limits() {
+        let mut sandbox = record(&[("app", &"é".repeat(MAX_VALUE_BYTES))]);
+        sandbox.labels.insert("a".repeat(MAX_NAME_BYTES), "long".into());
+        sandbox.labels.extend((0..200).map(|n| (format!("ab{n}"), "x".into())));
+        let labels = series_labels(&record(&[]), Some(&sandbox));
+        assert_eq!(labels.keys().filter(|name| name.starts_with("label_")).count(), MAX_POD_LABELS);
+        assert_eq!(labels["label_app"].len(), MAX_VALUE_BYTES);
+        assert!(labels.keys().all(|name| name.len() <= MAX_NAME_BYTES));
+    }
+}
