@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
+
 use super::workload::workload;
 
 /// The most pod labels that a series takes. `app` and `app.kubernetes.io/*` go first.
-const MAX_POD_LABELS: usize = 40;
-const MAX_NAME_BYTES: usize = 128;
-const MAX_VALUE_BYTES: usize = 1024;
+const MAX_POD_LABELS: usize = MAX_LABELS / 4;
 
 /// Labels that controllers set anew for each pod or rollout.
 const VOLATILE: [&str; 11] = [
@@ -74,7 +74,7 @@ pub(super) fn series_labels(
         .into_iter()
         .chain(kept_pod_labels(pod_labels).into_iter().rev())
         .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| (name, value[..value.floor_char_boundary(MAX_VALUE_BYTES)].to_owned()))
+        .map(|(name, value)| (name, value[..value.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()))
         .collect()
 }
 
@@ -84,7 +84,7 @@ fn kept_pod_labels(labels: &BTreeMap<String, String>) -> Vec<(String, &str)> {
         .filter(|(name, _)| !VOLATILE.contains(&name.as_str()))
         .filter(|(name, _)| !NOT_THE_PODS.iter().any(|prefix| name.starts_with(prefix)))
         .map(|(name, value)| (prometheus_name(name), value.as_str()))
-        .filter(|(name, value)| name.len() <= MAX_NAME_BYTES && !value.is_empty())
+        .filter(|(name, value)| name.len() <= MAX_LABEL_BYTES && !value.is_empty())
         .collect();
     kept.sort_by_key(|(name, _)| {
         name != "label_app" && !name.starts_with("label_app_kubernetes_io_")
@@ -147,12 +147,12 @@ mod tests {
     /// A pod with too many or too long labels keeps its series, and the labels that name its app.
     #[test]
     fn labels_stay_within_the_limits() {
-        let mut sandbox = record(&[("app", &"é".repeat(MAX_VALUE_BYTES))]);
-        sandbox.labels.insert("a".repeat(MAX_NAME_BYTES), "long".into());
+        let mut sandbox = record(&[("app", &"é".repeat(MAX_LABEL_BYTES))]);
+        sandbox.labels.insert("a".repeat(MAX_LABEL_BYTES), "long".into());
         sandbox.labels.extend((0..200).map(|n| (format!("ab{n}"), "x".into())));
         let labels = series_labels(&record(&[]), Some(&sandbox));
         assert_eq!(labels.keys().filter(|name| name.starts_with("label_")).count(), MAX_POD_LABELS);
-        assert_eq!(labels["label_app"].len(), MAX_VALUE_BYTES);
-        assert!(labels.keys().all(|name| name.len() <= MAX_NAME_BYTES));
+        assert_eq!(labels["label_app"].len(), MAX_LABEL_BYTES);
+        assert!(labels.keys().all(|name| name.len() <= MAX_LABEL_BYTES));
     }
 }
