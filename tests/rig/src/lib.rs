@@ -1,1 +1,22 @@
 //! Real containerd, Kubernetes and QEMU machines for tests and benchmarks.
+
+mod agent;
+mod cache;
+mod cgroup;
+mod container;
+mod containerd;
+pub mod kernel;
+mod process;
+mod tree;
+mod vm;
+mod wait;
+pub mod workloads;
+
+pub use agent::Agent;
+pub use cgroup::Cgroup;
+pub use container::{Container, ContainerSpec};
+pub use containerd::Containerd;
+pub use process::{output_of, signal};
+pub use vm::{Vm, VmOutput};
+pub use wait::{wait_for, wait_until};
+pub use workloads::Workload;

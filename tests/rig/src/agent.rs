@@ -1,0 +1,144 @@
+//! A `pilotlight agent` process.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::process::{pid_of, signal};
+use crate::{wait_for, wait_until};
+
+/// A running agent, killed when dropped. If a test is failing, its log is printed then.
+#[derive(Debug)]
+pub struct Agent {
+    command: Command,
+    process: Child,
+    metrics: SocketAddr,
+    directory: TempDir,
+}
+
+impl Agent {
+    /// The `node` label, unless the flags give another.
+    pub const NODE: &str = "node-1";
+
+    /// Starts an agent that sends every second, unless `flags` say otherwise, and waits until it
+    /// is ready.
+    pub fn start(
+        binary: impl AsRef<Path>,
+        socket: &Path,
+        collector: &str,
+        flags: &[&str],
+    ) -> Result<Self> {
+        Self::start_with(Command::new(binary.as_ref()), socket, collector, flags)
+    }
+
+    /// The same, from a command that runs the binary in some cgroup, namespace or environment.
+    pub fn start_with(
+        mut command: Command,
+        socket: &Path,
+        collector: &str,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let directory = TempDir::with_prefix("pilotlight-agent-")?;
+        let metrics = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        command.arg("agent").arg("--containerd-socket").arg(socket);
+        command.arg("--state-dir").arg(directory.path().join("state"));
+        command.args(["--collector", collector, "--metrics-listen", &metrics.to_string()]);
+        for default in [["--node", Self::NODE], ["--interval", "1s"]] {
+            if !flags.contains(&default[0]) {
+                command.args(default);
+            }
+        }
+        let log = File::create(directory.path().join("stderr"))?;
+        command.args(flags).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        let process = command.spawn().context("cannot start the agent")?;
+        let mut agent = Self { command, process, metrics, directory };
+        agent.wait_until_ready()?;
+        Ok(agent)
+    }
+
+    /// Starts an agent that has been stopped, with the same flags and state.
+    pub fn restart(&mut self) -> Result<()> {
+        ensure!(self.process.try_wait()?.is_some(), "the agent is still running");
+        self.process = self.command.spawn()?;
+        self.wait_until_ready()
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn terminate(&mut self) -> Result<ExitStatus> {
+        self.stop(Signal::TERM)
+    }
+
+    /// Sends SIGKILL and waits for the exit.
+    pub fn kill(&mut self) -> Result<()> {
+        self.stop(Signal::KILL).map(drop)
+    }
+
+    pub fn pid(&self) -> u32 {
+        pid_of(&self.process)
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.directory.path().join("state")
+    }
+
+    /// All that it has logged, through restarts.
+    pub fn stderr(&self) -> String {
+        let log = fs::read(self.directory.path().join("stderr")).unwrap_or_default();
+        String::from_utf8_lossy(&log).into_owned()
+    }
+
+    /// The text of `/metrics`.
+    pub fn metrics(&self) -> Result<String> {
+        self.get("/metrics")
+    }
+
+    /// The sum of a metric's series, or the value of the one given as `name{labels}`.
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        let text = self.metrics()?;
+        let series = text.lines().filter_map(|line| line.strip_prefix(name));
+        let values = series.filter(|rest| rest.starts_with([' ', '{']));
+        let values = values.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok());
+        values.reduce(|a, b| a + b).with_context(|| format!("no metric {name} in:\n{text}"))
+    }
+
+    fn stop(&mut self, how: Signal) -> Result<ExitStatus> {
+        if self.process.try_wait()?.is_none() {
+            signal(&self.process, how)?;
+        }
+        wait_for("the agent to exit", || Ok(self.process.try_wait()?))
+    }
+
+    fn wait_until_ready(&mut self) -> Result<()> {
+        wait_until("the agent to be ready", || match self.process.try_wait()? {
+            Some(status) => bail!("the agent ended ({status}): {}", self.stderr()),
+            None => Ok(self.get("/readyz").is_ok()),
+        })
+    }
+
+    fn get(&self, path: &str) -> Result<String> {
+        let mut stream = TcpStream::connect(self.metrics)?;
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        let (head, body) = response.split_once("\r\n\r\n").context("the reply is not HTTP")?;
+        ensure!(head.split(' ').nth(1) == Some("200"), "GET {path}: {response}");
+        Ok(body.to_owned())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        _ = self.kill();
+        if std::thread::panicking() {
+            eprintln!("the agent's log:\n{}", self.stderr());
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What the rigs build or download once, kept in the target directory.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// `target/rig`, found from the running test or xtask.
+pub(crate) fn root() -> Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    let mut ancestors = program.ancestors();
+    let profile = ancestors.find(|path| path.ends_with("release") || path.ends_with("debug"));
+    let profile =
+        profile.with_context(|| format!("{} is in no target directory", program.display()))?;
+    Ok(profile.with_file_name("rig"))
+}
+
+/// The directory `name` in the cache, filled by `fill` unless that was done for this `version`.
+/// Processes that want the same entry take turns.
+pub(crate) fn entry(
+    name: &str,
+    version: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let directory = root()?.join(name);
+    fs::create_dir_all(&directory)?;
+    let lock = File::open(&directory)?;
+    lock.lock()?;
+    let stamp = directory.join(".version");
+    if !fs::read_to_string(&stamp).is_ok_and(|built| built == version) {
+        fs::write(&stamp, "")?;
+        fill(&directory)?;
+        fs::write(&stamp, version)?;
+    }
+    Ok(directory)
+}

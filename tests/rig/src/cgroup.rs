@@ -1,0 +1,127 @@
+//! Cgroups of a test's own: to count what runs in them, and to end it all afterwards.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::wait_until;
+
+const MOUNTS: &str = "/sys/fs/cgroup";
+
+/// A cgroup v2 directory. One from [`Cgroup::create`] ends its processes and goes when dropped.
+#[derive(Debug)]
+pub struct Cgroup {
+    /// Its path below the hierarchy's root, with no leading slash.
+    name: PathBuf,
+    owned: bool,
+}
+
+impl Cgroup {
+    /// Makes a cgroup at the top of the hierarchy.
+    pub fn create() -> Result<Self> {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        let name = format!("pilotlight-rig-{}-{number}", std::process::id());
+        let cgroup = Self { name: name.into(), owned: true };
+        fs::create_dir_all(cgroup.directory()).context("cannot make a cgroup (run as root)")?;
+        Ok(cgroup)
+    }
+
+    /// Makes a cgroup below this one, which goes with it.
+    pub fn child(&self, path: &str) -> Result<Self> {
+        let child = self.below(path);
+        fs::create_dir_all(child.directory())?;
+        Ok(child)
+    }
+
+    /// Names a cgroup below this one, without making it.
+    pub(crate) fn below(&self, path: &str) -> Self {
+        Self { name: self.name.join(path), owned: false }
+    }
+
+    /// Its path below the hierarchy's root, with no leading slash.
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        let hybrid = Path::new(MOUNTS).join("unified");
+        if hybrid.exists() { hybrid } else { MOUNTS.into() }.join(&self.name)
+    }
+
+    /// A command whose process starts in this cgroup.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", r#"echo 0 >"$0" && exec "$@""#]);
+        command.arg(self.directory().join("cgroup.procs")).arg(program);
+        command
+    }
+
+    /// The CPU time of all that has run in or below it.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Ok(Duration::from_micros(self.field("cpu.stat", "usage_usec")?))
+    }
+
+    /// Whether no process is in or below it.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.field("cgroup.events", "populated")? == 0)
+    }
+
+    /// The processes directly in it.
+    pub fn pids(&self) -> Result<Vec<u32>> {
+        self.read("cgroup.procs")?.lines().map(|pid| Ok(pid.parse()?)).collect()
+    }
+
+    /// Stops or resumes every process in or below it.
+    pub fn freeze(&self, frozen: bool) -> Result<()> {
+        Ok(fs::write(self.directory().join("cgroup.freeze"), if frozen { "1" } else { "0" })?)
+    }
+
+    /// Kills every process in or below it, and waits until they have gone.
+    pub fn kill(&self) -> Result<()> {
+        fs::write(self.directory().join("cgroup.kill"), "1")?;
+        wait_until("a cgroup to empty", || self.is_empty())
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        let path = self.directory().join(file);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn field(&self, file: &str, name: &str) -> Result<u64> {
+        let text = self.read(file)?;
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("{file} has no {name}"))?.parse()?)
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        if !self.owned {
+            return;
+        }
+        if let Err(error) = self.kill() {
+            eprintln!("cannot empty the cgroup {}: {error:#}", self.name.display());
+        }
+        remove(&self.directory());
+        // On a hybrid host, runc makes the same path under each v1 controller.
+        for mount in fs::read_dir(MOUNTS).into_iter().flatten().flatten() {
+            remove(&mount.path().join(&self.name));
+        }
+    }
+}
+
+/// A cgroup's files cannot be deleted, and go with their directory.
+fn remove(directory: &Path) {
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            remove(&entry.path());
+        }
+    }
+    _ = fs::remove_dir(directory);
+}
