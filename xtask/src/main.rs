@@ -1,3 +1,72 @@
-//! Set-up, builds, tests and benchmarks.
+//! Set-up, builds, tests and benchmarks: `cargo xtask --help`.
 
-fn main() {}
+mod ebpf;
+mod install;
+mod lint;
+mod run;
+mod toolchain;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::Shell;
+
+/// Each task first installs what it needs and is missing, and says so.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build, and run `pilotlight up` as root
+    Up {
+        /// Flags for `pilotlight up`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run the tests, as root
+    Test {
+        /// Filters and flags for `cargo nextest run`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run the formatter's check, the linters and the check for stale eBPF objects
+    Lint,
+    /// Rebuild the eBPF objects that are checked in
+    Ebpf {
+        /// Change nothing, and fail if they are stale
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let task = Task::parse();
+    let done = shell().and_then(|sh| match task {
+        Task::Up { arguments } => run::up(&sh, &arguments),
+        Task::Test { arguments } => run::test(&sh, &arguments),
+        Task::Lint => lint::run(&sh),
+        Task::Ebpf { check } => ebpf::build(&sh, check),
+    });
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A shell at the root of the checkout, which finds the tools that xtask installs.
+fn shell() -> Result<Shell> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask has no parent")?);
+    sh.set_var("PATH", install::search_path(&sh)?);
+    Ok(sh)
+}
+
+/// Cargo's target directory, which holds this program as `release/xtask`.
+fn target_directory() -> Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    Ok(program.ancestors().nth(2).context("run xtask as `cargo xtask`")?.to_owned())
+}

@@ -1,0 +1,60 @@
+//! Installs the BPF toolchain, which only those who change or check the kernel programs need.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::install::{self, Need};
+
+/// The LLVM that the pinned Rust is built on: the linker has to read its bitcode.
+const LLVM: &str = "/usr/lib/llvm-22";
+pub(crate) const OBJCOPY: &str = "/usr/lib/llvm-22/bin/llvm-objcopy";
+const LINKER_VERSION: &str = "0.13.0";
+
+const LINKER_BUILD: &[Need] = &[
+    ("g++", &["build-essential"]),
+    ("/usr/lib/llvm-22/lib/libLLVMCore.a", &["llvm-22-dev"]),
+    ("/usr/lib/llvm-22/lib/libPolly.a", &["libpolly-22-dev"]),
+    ("/usr/include/zstd.h", &["libzstd-dev"]),
+];
+
+pub(crate) fn sysroot(sh: &Shell) -> Result<PathBuf> {
+    Ok(cmd!(sh, "rustc --print sysroot").read()?.into())
+}
+
+pub(crate) fn install(sh: &Shell) -> Result<()> {
+    install::packages(sh, &[&[(OBJCOPY, &["llvm-22"])]])?;
+    install_rust_source(sh)?;
+    let linker = cmd!(sh, "bpf-linker --version").ignore_stderr().read().unwrap_or_default();
+    if !linker.contains(LINKER_VERSION) {
+        install::packages(sh, &[LINKER_BUILD])?;
+        eprintln!("xtask: installing bpf-linker {LINKER_VERSION} with cargo, in about two minutes");
+        cmd!(sh, "cargo install --locked bpf-linker@{LINKER_VERSION}")
+            .args(["--no-default-features", "--features", "llvm-22"])
+            .env("LLVM_PREFIX", LLVM)
+            .env("PATH", format!("{LLVM}/bin:{}", sh.var("PATH")?))
+            .run()?;
+    }
+    Ok(())
+}
+
+/// There is no prebuilt `core` for BPF, so it is built from the standard library's source.
+fn install_rust_source(sh: &Shell) -> Result<()> {
+    let rustlib = sysroot(sh)?.join("lib/rustlib");
+    if rustlib.join("src/rust/library/core").exists() {
+        return Ok(());
+    }
+    eprintln!("xtask: installing rust-src");
+    if cmd!(sh, "rustup component add rust-src").run().is_ok() {
+        return Ok(());
+    }
+    ensure!(install::present(sh, "micromamba"), "cannot install rust-src (add it with rustup)");
+    let about = cmd!(sh, "rustc --version").read()?;
+    let package = format!("rust-src={}", about.split(' ').nth(1).unwrap_or_default());
+    let directory = install::directory("rust-src")?;
+    sh.remove_path(&directory)?;
+    install::conda(sh, &directory, &package).arg("--no-deps").run()?;
+    cmd!(sh, "cp -RL {directory}/lib/rustlib/src {rustlib}").run()?;
+    Ok(sh.remove_path(directory)?)
+}
