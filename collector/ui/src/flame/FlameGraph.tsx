@@ -6,7 +6,7 @@
 import { useEffect, useMemo, useRef } from "preact/hooks";
 import { Breadcrumb } from "./Breadcrumb";
 import { CATEGORY_NAMES, selfByCategory } from "./category";
-import { outermostMatches, searchFrames } from "./search";
+import { searchTree } from "./search";
 import { buildTree, findPath, type FlameData, type FlameNode, pathId } from "./tree";
 import { formatShare, formatValue } from "./units";
 import { Viewport } from "./Viewport";
@@ -28,12 +28,7 @@ export function FlameGraph({ data, zoom, search, onZoom, onSearch }: Props) {
   const zoomed = useMemo(() => findPath(tree, zoom), [tree, zoom]);
   const focus = zoomed ?? tree.root;
   const text = search.trim();
-  const found = useMemo(() => {
-    if (text === "") return undefined;
-    const result = searchFrames(tree.frames, text);
-    const nodes = outermostMatches(tree, result.frames);
-    return { ...result, nodes, total: nodes.reduce((sum, node) => sum + node.total, 0) };
-  }, [tree, text]);
+  const found = useMemo(() => (text === "" ? undefined : searchTree(tree, text)), [tree, text]);
 
   const zoomTo = (node: FlameNode) => onZoom(pathId(node));
 
@@ -86,7 +81,7 @@ export function FlameGraph({ data, zoom, search, onZoom, onSearch }: Props) {
         {found?.invalid && <p class="flame-note">Not a valid regular expression ({found.invalid}), so it is searched for as plain text.</p>}
         {!zoomed && <p class="flame-note">The frame you zoomed to is not in this profile, so the whole graph is shown.</p>}
       </div>
-      <Viewport tree={tree} measure={data} focus={focus} matches={found?.frames} onZoom={zoomTo} />
+      <Viewport tree={tree} measure={data} focus={focus} matches={found} onZoom={zoomTo} />
       <div class="flame-footer">
         <ul aria-label="Legend">
           {[...legend].map(([category, self]) => (

@@ -1,16 +1,17 @@
 /** The scrolling canvas, with its pointer and keyboard. The canvas is only as tall as the view. */
 
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { extent, paint, ROW_HEIGHT } from "./paint";
+import { paint, pixelAt, ROW_HEIGHT } from "./paint";
+import type { Matches } from "./search";
 import { Tooltip } from "./Tooltip";
-import { contains, type Direction, findPath, type FlameNode, type Frame, nodeAt, pathId, rowCount, step, type Tree } from "./tree";
+import { contains, type Direction, findPath, type FlameNode, nodeAt, pathId, rowCount, step, type Tree } from "./tree";
 import type { Measure } from "./units";
 
 interface Props {
   tree: Tree;
   measure: Measure;
   focus: FlameNode;
-  matches: Set<Frame> | undefined;
+  matches: Matches | undefined;
   onZoom: (node: FlameNode) => void;
 }
 
@@ -52,8 +53,8 @@ export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
 
   useLayoutEffect(() => {
     const context = canvas.current?.getContext("2d");
-    if (context && size.width > 0 && size.height > 0) paint(context, { tree, focus, matches, marked, scrollTop }, size.ratio);
-  }, [tree, focus, matches, marked, scrollTop, size]);
+    if (context && size.width > 0 && size.height > 0) paint(context, { tree, focus, matches, scrollTop }, size.ratio);
+  }, [tree, focus, matches, scrollTop, size]);
 
   // Keyed on the path and not the node, so that a refresh leaves the scroll position alone.
   const focusId = pathId(focus);
@@ -75,9 +76,15 @@ export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
   };
 
   const pixels = { width: Math.round(size.width * size.ratio), height: Math.round(size.height * size.ratio) };
-  const anchor = cursor
-    ? { x: extent(cursor, focus)[0] * size.width, y: (cursor.row + 0.5) * ROW_HEIGHT - scrollTop }
-    : pointer;
+  const xAt = (value: number) => pixelAt(value, focus, pixels.width) / size.ratio;
+  const anchor = cursor ? { x: xAt(cursor.start), y: (cursor.row + 0.5) * ROW_HEIGHT - scrollTop } : pointer;
+  // An element of its own, so that moving the pointer repaints nothing.
+  const outline = marked && {
+    left: `${xAt(marked.start)}px`,
+    top: `${marked.row * ROW_HEIGHT}px`,
+    width: `${xAt(marked.start + marked.total) - xAt(marked.start)}px`,
+    height: `${ROW_HEIGHT - 1}px`,
+  };
   return (
     <div class="flame-viewport">
       <div
@@ -106,6 +113,7 @@ export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
               if (node) onZoom(node);
             }}
           />
+          {outline && <div class="flame-outline" style={outline} />}
         </div>
       </div>
       <div aria-live={cursor ? "polite" : "off"}>

@@ -1,7 +1,8 @@
 /** Draws the rows that are in view. All lengths here are device pixels, so that edges are sharp. */
 
 import { CATEGORIES, type Category, categoryOf } from "./category";
-import { type FlameNode, type Frame, type Tree, visibleRow } from "./tree";
+import type { Matches } from "./search";
+import { contains, type FlameNode, type Tree, visibleRow } from "./tree";
 
 /** In CSS pixels. */
 export const ROW_HEIGHT = 21;
@@ -9,21 +10,18 @@ export const ROW_HEIGHT = 21;
 export interface Scene {
   tree: Tree;
   focus: FlameNode;
-  matches: Set<Frame> | undefined;
-  marked: FlameNode | undefined;
+  matches: Matches | undefined;
   /** In CSS pixels. */
   scrollTop: number;
 }
 
-/** A node's left and right edges, as fractions of the width. */
-export function extent(node: FlameNode, focus: FlameNode): [number, number] {
-  if (node.row <= focus.row) return [0, 1];
-  const left = node.start - focus.start;
-  return [left / focus.total, (left + node.total) / focus.total];
+/** The pixel at which `value` lies. The callers of `focus` overhang it, and are cut to the width. */
+export function pixelAt(value: number, focus: FlameNode, width: number): number {
+  return Math.round(width * Math.min(1, Math.max(0, (value - focus.start) / focus.total)));
 }
 
 export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: number): void {
-  const { tree, focus, matches, marked, scrollTop } = scene;
+  const { tree, focus, matches, scrollTop } = scene;
   const { width, height } = context.canvas;
   const style = getComputedStyle(context.canvas);
   const colour = (name: string) => style.getPropertyValue(`--flame-${name}`);
@@ -35,10 +33,6 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
   const gap = Math.max(1, Math.round(ratio));
   const padding = 5 * ratio;
   const rowTop = (row: number) => Math.round((row * ROW_HEIGHT - scrollTop) * ratio);
-  const edges = (node: FlameNode) => {
-    const [left, right] = extent(node, focus);
-    return [Math.round(left * width), Math.round(right * width)] as const;
-  };
 
   context.clearRect(0, 0, width, height);
   context.font = `${12 * ratio}px ${style.fontFamily}`;
@@ -50,9 +44,9 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
     let drawnTo = 0;
     let matchedTo = 0;
     for (const node of visibleRow(tree, focus, row)) {
-      const [left, edge] = edges(node);
-      const right = Math.max(edge, left + 1);
-      const matched = matches?.has(node.frame) ?? false;
+      const left = pixelAt(node.start, focus, width);
+      const right = Math.max(pixelAt(node.start + node.total, focus, width), left + 1);
+      const matched = matches?.frames.has(node.frame) ?? false;
       if (right <= (matched ? matchedTo : drawnTo)) continue;
       drawnTo = right;
       if (matched) matchedTo = right;
@@ -70,12 +64,15 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
     }
   }
   context.globalAlpha = 1;
-  if (marked) {
-    const [left, right] = edges(marked);
-    const top = rowTop(marked.row);
-    context.strokeStyle = ink;
-    context.lineWidth = gap;
-    context.strokeRect(left + gap / 2, top + gap / 2, Math.max(right - left - 2 * gap, 1), rowTop(marked.row + 1) - top - 2 * gap);
+  // A strip along the bottom shows where scrolling would find more matches.
+  context.fillStyle = matchFill;
+  const stripStarts = new Set<number>();
+  for (const node of matches?.nodes ?? []) {
+    const left = pixelAt(node.start, focus, width);
+    // The costliest come first, so a later one that starts in the same pixel adds nothing.
+    if (rowTop(node.row) < height || !contains(focus, node) || stripStarts.has(left)) continue;
+    stripStarts.add(left);
+    context.fillRect(left, height - 4 * gap, Math.max(pixelAt(node.start + node.total, focus, width) - left, gap), 4 * gap);
   }
 }
 
@@ -84,7 +81,13 @@ function shade(name: string): number {
   return 0.72 + 0.07 * ((name.length + (name.codePointAt(name.length >> 1) ?? 0)) % 5);
 }
 
-function fit(context: CanvasRenderingContext2D, name: string, room: number): string {
+function fit(context: CanvasRenderingContext2D, whole: string, room: number): string {
+  const text = cut(context, whole, room);
+  // A Go or Java package's path says less than the function's name, so it goes first.
+  return text === whole ? text : cut(context, whole.replace(/^[\w.-][\w./-]*\//, ""), room);
+}
+
+function cut(context: CanvasRenderingContext2D, name: string, room: number): string {
   // A C++ name can run to kilobytes: measure no more of it than could fit.
   let length = Math.min(name.length, Math.floor(room / 2));
   for (;;) {

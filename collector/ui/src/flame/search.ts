@@ -2,7 +2,7 @@
 
 import type { FlameNode, Frame, Tree } from "./tree";
 
-export interface Search {
+interface Search {
   frames: Set<Frame>;
   /** Why the text was not used as a regular expression, if it is not a valid one. */
   invalid?: string;
@@ -12,7 +12,7 @@ export interface Search {
  * `text` is a regular expression, in either letter case. It is plain text if it is not a valid one,
  * or is a frame's whole name: whoever pastes `[unknown]` does not mean a character class.
  */
-export function searchFrames(frames: Frame[], text: string): Search {
+function searchFrames(frames: Frame[], text: string): Search {
   const lower = text.toLowerCase();
   const plain = () => new Set(frames.filter(({ name }) => name.toLowerCase().includes(lower)));
   if (frames.some(({ name }) => name === text)) return { frames: plain() };
@@ -25,8 +25,20 @@ export function searchFrames(frames: Frame[], text: string): Search {
   }
 }
 
-/** The matches with no match above them, costliest first. No sample is in two of them. */
-export function outermostMatches(tree: Tree, frames: Set<Frame>): FlameNode[] {
+export interface Matches extends Search {
+  /** The outermost matches, costliest first. */
+  nodes: FlameNode[];
+  total: number;
+}
+
+export function searchTree(tree: Tree, text: string): Matches {
+  const search = searchFrames(tree.frames, text);
+  const nodes = outermostMatches(tree, search.frames);
+  return { ...search, nodes, total: nodes.reduce((sum, node) => sum + node.total, 0) };
+}
+
+/** The matches with no match above them. No sample is in two of them. */
+function outermostMatches(tree: Tree, frames: Set<Frame>): FlameNode[] {
   const found = [];
   let node = tree.nodes[1];
   while (node) {

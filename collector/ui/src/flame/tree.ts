@@ -51,7 +51,9 @@ const mixA = (hash: number, value: number) => Math.imul(hash ^ (hash >>> 15) ^ v
 const mixB = (hash: number, value: number) => Math.imul((hash ^ (hash >>> 13)) + value, 0x297a2d39);
 
 function hashFrame(frame: Frame) {
-  const text = [frame.name, frame.kind, frame.module, frame.file].join("\0");
+  // A compiled function's lines can lie in many files, so its file may change with each refresh.
+  const file = frame.kind === "python" || frame.kind === "js" ? frame.file : "";
+  const text = [frame.name, frame.kind, frame.module, file].join("\0");
   let a = 1;
   let b = 2;
   for (let i = 0; i < text.length; i++) {

@@ -36,7 +36,7 @@ export function ContainerList({ root, error, view, selected, onPick }: Props) {
     >
       <bdi class="choice-name" dir="ltr">{name}</bdi> <span class="choice-total">{formatValue(total, "nanoseconds")}</span>{" "}
       {detail && <bdi class="choice-detail" dir="ltr">{detail}</bdi>}
-      <i class="choice-bar" style={{ scale: `${total / Math.max(1, root?.total ?? 0)} 1` }} />
+      <i class="choice-bar" style={{ "--share": `${(100 * total) / Math.max(1, root?.total ?? 0)}%` }} />
     </a>
   );
 
@@ -75,7 +75,7 @@ export function ContainerList({ root, error, view, selected, onPick }: Props) {
       <nav class="choices" aria-label="Containers">
         {root && link(root)}
         {root && list(root.query, groups, 0)}
-        {root && groups.length === 0 && <p>{root.children.length > 0 ? "No container matches the filter." : "Nothing used the CPU in this range."}</p>}
+        {root && groups.length === 0 && <p>{root.children.length > 0 ? "No container matches the filter." : "No samples in this range."}</p>}
         {error !== undefined ? <p title={error}>Cannot {root ? "refresh" : "load"} the list.</p> : !root && <p>Loading…</p>}
       </nav>
     </>

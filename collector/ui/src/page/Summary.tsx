@@ -6,9 +6,9 @@ import { describeRange } from "./range";
 import { REFRESH_SECONDS } from "./usePolled";
 
 const SHARES = [
-  ["sampled", "Samples kept", "The share of samples that reached the collector"],
+  ["sampled", "Sampled", "The share of the CPU time used that the samples stand for"],
   ["whole", "Whole stacks", "The share of stacks that go all the way to their first caller"],
-  ["named", "Frames named", "The share of frames whose function is known"],
+  ["named", "Named", "The share of frames whose function is known"],
 ] as const;
 
 /** A share below this is marked. */
@@ -46,7 +46,7 @@ export function Summary({ title, profile, live }: { title: string[]; profile: Pr
       </div>
       {completeness.reason && (
         <p class="notice" role="note">
-          <b>Incomplete:</b> <bdi>{completeness.reason.cause}</bdi> <b>To mend it:</b> <bdi>{completeness.reason.remedy}</bdi>
+          <b>Incomplete:</b> <bdi>{completeness.reason.cause}</bdi>. <b>Remedy:</b> <bdi>{completeness.reason.remedy}</bdi>.
         </p>
       )}
       {profile.warnings.map((warning) => <p key={warning} class="notice" role="note">{warning}</p>)}

@@ -2,9 +2,10 @@
 
 export const PRESETS = ["5m", "15m", "1h", "6h", "24h", "7d"];
 
-/** Whether the range moves with the clock: an end is `now` or a duration ago. */
+/** Whether the range moves with the clock: an end is neither a date nor Unix seconds. */
 export function isLive(from: string, to: string): boolean {
-  return [from, to].some((time) => /^(now|(\d+(\.\d+)?\s*[a-z]+\s*)+)$/i.test(time));
+  const isFixed = (time: string) => /^(\d{4}-\d\d-\d\d|\d{9})/.test(time);
+  return !isFixed(from) || !isFixed(to);
 }
 
 /** The value of a `datetime-local` input, which is in the browser's time zone. */

@@ -1,0 +1,36 @@
+import { execFileSync } from "node:child_process";
+import { defineConfig } from "@playwright/test";
+
+const baseURL = process.env.PILOTLIGHT_COLLECTOR;
+if (!baseURL) {
+  throw new Error("PILOTLIGHT_COLLECTOR is not set. tests/e2e/web.rs runs these tests, on a collector that holds the stacks they expect.");
+}
+
+export default defineConfig({
+  testDir: "e2e",
+  workers: 1,
+  forbidOnly: true,
+  reporter: "list",
+  timeout: 90_000,
+  expect: { timeout: 30_000 },
+  use: {
+    baseURL,
+    viewport: { width: 1280, height: 800 },
+    locale: "en-GB",
+    // Not UTC, so that a slip between local time and the API's shows.
+    timezoneId: "Asia/Kolkata",
+    screenshot: "only-on-failure",
+    launchOptions: {
+      executablePath: execFileSync("sh", ["-c", "command -v chromium || { echo 'chromium is not on PATH' >&2; exit 1; }"], { encoding: "utf8" }).trim(),
+      args: [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-domain-reliability",
+        "--disable-sync",
+        "--no-pings",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+      ],
+    },
+  },
+});
