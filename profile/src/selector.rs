@@ -30,6 +30,11 @@ pub struct SelectorError {
 }
 
 impl Selector {
+    /// Whether a selector could name a type of this name.
+    pub fn is_type_name(name: &str) -> bool {
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c))
+    }
+
     pub fn type_name(&self) -> &str {
         &self.type_name
     }
@@ -52,7 +57,7 @@ impl Selector {
         // The type is split off here because PromQL has keywords, and foreign types may be any word.
         let (type_name, braces) = text.split_at(text.find('{').unwrap_or(text.len()));
         let type_name = type_name.trim();
-        if !type_name.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c)) {
+        if !type_name.is_empty() && !Self::is_type_name(type_name) {
             return Err(ONLY_A_SELECTOR.into());
         }
         let mut matchers = if braces.is_empty() { Vec::new() } else { parse_braces(braces)? };

@@ -3,6 +3,7 @@
 mod agent;
 mod cache;
 mod cgroup;
+mod collector;
 mod container;
 mod containerd;
 pub mod kernel;
@@ -14,6 +15,7 @@ pub mod workloads;
 
 pub use agent::Agent;
 pub use cgroup::Cgroup;
+pub use collector::Collector;
 pub use container::{Container, ContainerSpec};
 pub use containerd::Containerd;
 pub use process::{output_of, signal};

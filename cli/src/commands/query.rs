@@ -1,0 +1,47 @@
+//! `pilotlight query`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::{Block, Profile, Selector};
+use pilotlight_proto::v1::MergeProfileRequest;
+
+use crate::flags::ClientFlags;
+use crate::output::{self, OutputFlags};
+use crate::runtime;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// A profile type and label matchers, like 'cpu{namespace="shop", pod=~"web-.*"}'
+    #[arg(default_value = "cpu")]
+    selector: String,
+    /// The start: a duration ago, now, RFC 3339 or Unix seconds
+    #[arg(long, env = "PILOTLIGHT_FROM", value_name = "TIME", default_value = "15m")]
+    from: String,
+    /// The end, written like --from
+    #[arg(long, env = "PILOTLIGHT_TO", value_name = "TIME", default_value = "now")]
+    to: String,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    // A slip is reported even with no collector. The collector reads the times by its own clock.
+    args.selector.parse::<Selector>()?;
+    TimeRange::parse(&args.from, &args.to, Timestamp::now())?;
+    let output = args.output.check()?;
+
+    let request = MergeProfileRequest { query: args.selector, from: args.from, to: args.to };
+    let answer = args.client.ask(async |mut client| client.merge_profile(request).await);
+    let answer = runtime::on_this_thread(answer)?;
+    let block = Block::decode(&answer.block).context("cannot read the collector's answer")?;
+    let slice = block.slices.first().context("the collector's answer holds no profile")?;
+    let profile = Profile::from_blocks(slice.series.profile_type.clone(), [&block]);
+    answer.warnings.iter().for_each(|warning| output::note(warning));
+    output.write(&profile)?;
+    Ok(ExitCode::SUCCESS)
+}

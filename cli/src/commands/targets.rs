@@ -1,0 +1,90 @@
+//! `pilotlight targets`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pilotlight_collector::{TargetView, TargetsView};
+use pilotlight_profile::text::{percent, printable, write_json};
+use pilotlight_proto::v1::ListTargetsRequest;
+
+use crate::flags::ClientFlags;
+use crate::{output, runtime};
+
+const LABELS: [&str; 5] = ["namespace", "workload", "pod", "container", "unit"];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// How to print the list
+    #[arg(long, env = "PILOTLIGHT_TARGETS_FORMAT", default_value = "table", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let answer =
+        args.client.ask(async |mut client| client.list_targets(ListTargetsRequest {}).await);
+    let view = TargetsView::from(runtime::on_this_thread(answer)?.agents);
+    if view.agents.is_empty() {
+        output::note(
+            "no agent has reported in the last two minutes \
+             (start one with `pilotlight agent`, and check its --collector)",
+        );
+    }
+    for agent in &view.agents {
+        // Targets are in order of node.
+        if view.targets.binary_search_by(|target| target.node.cmp(&agent.node)).is_err() {
+            output::note(&format!("the agent on {} has nothing to profile yet", agent.node));
+        }
+    }
+    output::to_stdout(|out| match args.format {
+        Format::Json => write_json(&mut *out, &view).and_then(|()| writeln!(out)),
+        Format::Table if view.targets.is_empty() => Ok(()),
+        Format::Table => write_table(&view.targets, out),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A row for each target, then each reason's cause and remedy, once.
+fn write_table(targets: &[TargetView], out: &mut dyn Write) -> io::Result<()> {
+    let in_use = |name: &&str| targets.iter().any(|target| target.labels.contains_key(*name));
+    let labels: Vec<&str> = LABELS.into_iter().filter(in_use).collect();
+    let heading = [&["node"], &*labels, &["sampled", "whole", "named", "reason"]].concat();
+    let mut rows = vec![heading.iter().map(|name| name.to_uppercase()).collect::<Vec<_>>()];
+    let mut reasons = BTreeMap::new();
+    for TargetView { node, labels: values, completeness: shares, .. } in targets {
+        let text = |text: Option<&String>| printable(text.map_or("-", |text| text)).into_owned();
+        let mut row = vec![text(Some(node))];
+        row.extend(labels.iter().map(|&name| text(values.get(name))));
+        row.extend([shares.sampled, shares.whole, shares.named].map(percent));
+        row.push(text(shares.reason.as_ref().map(|reason| &reason.name)));
+        rows.push(row);
+        reasons.extend(shares.reason.iter().map(|reason| (&reason.name, reason)));
+    }
+
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<usize> = (0..heading.len()).filter_map(width).collect();
+    let shares = labels.len() + 1..labels.len() + 4;
+    for row in &rows {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            if shares.contains(&column) {
+                format!("{cell:>width$}")
+            } else {
+                format!("{cell:width$}")
+            }
+        });
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    for (name, reason) in reasons {
+        writeln!(out, "\n{}: {}\n  remedy: {}", printable(name), reason.cause, reason.remedy)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Where results go: stdout, or the file that `-o` names.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use pilotlight_profile::text::printable;
+use pilotlight_profile::{Format, Profile};
+
+/// For commands that give a profile.
+#[derive(Debug, clap::Args)]
+pub(crate) struct OutputFlags {
+    /// top, folded, json, pprof or svg [default: by the extension of -o, else top]
+    #[arg(long, env = "PILOTLIGHT_FORMAT")]
+    format: Option<Format>,
+    /// Write to this file instead of stdout
+    #[arg(short, long, env = "PILOTLIGHT_OUTPUT", value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Output {
+    format: Format,
+    /// `None` for stdout.
+    pub(crate) path: Option<PathBuf>,
+}
+
+impl OutputFlags {
+    /// Finds what is wrong with the flags before the work is done. No file is touched yet.
+    pub(crate) fn check(self) -> Result<Output> {
+        let path = self.output.filter(|path| path.as_os_str() != "-");
+        if let Some(path) = &path {
+            let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+            if path.is_dir() {
+                bail!("{} is a directory (pass a file's name as -o)", path.display());
+            } else if let Some(parent) = parent.filter(|parent| !parent.is_dir()) {
+                bail!("there is no directory {} (create it, or change -o)", parent.display());
+            }
+        }
+        let format = match (self.format, &path) {
+            (Some(format), _) => format,
+            (None, Some(path)) if path.extension().is_some() => Format::of_path(path)
+                .with_context(|| {
+                    format!("the extension of {} names no format (pass --format)", path.display())
+                })?,
+            (None, _) => Format::default(),
+        };
+        if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
+            bail!("pprof is binary and stdout is a terminal (pass -o FILE, or pipe it)");
+        }
+        Ok(Output { format, path })
+    }
+}
+
+impl Output {
+    pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
+        let Some(path) = &self.path else {
+            return to_stdout(|out| pilotlight_profile::write(profile, self.format, out));
+        };
+        File::create(path)
+            .and_then(|file| pilotlight_profile::write(profile, self.format, file))
+            .map_err(|error| anyhow!("cannot write {}: {error} (change -o)", path.display()))
+    }
+}
+
+/// The reader has seen enough, as `head` does. That ends the command without a word.
+#[derive(Debug)]
+pub(crate) struct ClosedPipe;
+
+impl std::fmt::Display for ClosedPipe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("stdout was closed")
+    }
+}
+
+/// The one way to stdout.
+pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write(&mut out).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => anyhow!(ClosedPipe),
+        _ => anyhow!("cannot write the result: {error}"),
+    })
+}
+
+/// Tells the user something beside the result, on stderr.
+pub(crate) fn note(message: &str) {
+    _ = writeln!(io::stderr(), "note: {}", printable(message));
+}

@@ -1,0 +1,155 @@
+//! `/api/v1`. `docs/api.md` is its reference.
+
+use std::io::{self, Write};
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use pilotlight_profile::{FlameGraph, Format, Labels, Shares, UnknownFormat};
+use serde::{Deserialize, Serialize};
+
+use super::HttpError;
+use crate::query::{Querier, QueryError, Selection, TargetsView};
+
+const DEFAULT_NODES: usize = 16_384;
+const MAX_NODES: usize = 1_000_000;
+const MAX_FILE_BYTES: usize = 256 << 20;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Parameters {
+    query: String,
+    from: String,
+    to: String,
+    max_nodes: Option<usize>,
+    format: Option<String>,
+}
+
+type Request = Result<Query<Parameters>, QueryRejection>;
+
+impl Parameters {
+    fn selection(&self) -> Result<Selection, QueryError> {
+        Selection::parse(&self.query, &self.from, &self.to)
+    }
+}
+
+#[derive(Serialize)]
+struct SeriesList {
+    series: Vec<SeriesView>,
+}
+
+#[derive(Serialize)]
+struct SeriesView {
+    r#type: String,
+    unit: String,
+    labels: Labels,
+    total: u128,
+}
+
+pub(crate) async fn series(
+    State(querier): State<Querier>,
+    request: Request,
+) -> Result<Response, HttpError> {
+    let found = querier.series(&request?.selection()?).await?;
+    let series = found.into_iter().map(|stored| SeriesView {
+        r#type: stored.series.profile_type.name,
+        unit: stored.series.profile_type.unit,
+        labels: stored.series.labels,
+        total: stored.total,
+    });
+    Ok(Json(SeriesList { series: series.collect() }).into_response())
+}
+
+#[derive(Serialize)]
+struct FlameGraphView<'a> {
+    r#type: &'a str,
+    unit: &'a str,
+    total: u128,
+    from: String,
+    to: String,
+    #[serde(flatten)]
+    graph: FlameGraph,
+    completeness: Shares,
+    warnings: Vec<String>,
+}
+
+pub(crate) async fn flame_graph(
+    State(querier): State<Querier>,
+    request: Request,
+) -> Result<Response, HttpError> {
+    let parameters = request?;
+    let max_nodes = parameters.max_nodes.unwrap_or(DEFAULT_NODES);
+    if !(1..=MAX_NODES).contains(&max_nodes) {
+        let message = format!("max_nodes must be from 1 to {MAX_NODES}");
+        return Err(HttpError(StatusCode::BAD_REQUEST, message));
+    }
+    let selection = parameters.selection()?;
+    let response = querier.merge(&selection).await?.render(move |profile, warnings| {
+        let view = FlameGraphView {
+            r#type: &profile.profile_type().name,
+            unit: &profile.profile_type().unit,
+            total: profile.total(),
+            from: selection.range.from.to_string(),
+            to: selection.range.to.to_string(),
+            graph: FlameGraph::new(&profile, max_nodes),
+            completeness: profile.completeness().shares(),
+            warnings,
+        };
+        Ok(Json(view).into_response())
+    });
+    Ok(response.await?)
+}
+
+pub(crate) async fn profile(
+    State(querier): State<Querier>,
+    request: Request,
+) -> Result<Response, HttpError> {
+    let parameters = request?;
+    let format = parameters.format.as_deref().map_or(Ok(Format::default()), str::parse);
+    let format =
+        format.map_err(|e: UnknownFormat| HttpError(StatusCode::BAD_REQUEST, e.to_string()))?;
+    let response =
+        querier.merge(&parameters.selection()?).await?.render(move |profile, warnings| {
+            let mut file = CappedFile(Vec::new());
+            pilotlight_profile::write(&profile, format, &mut file)
+                .map_err(|error| QueryError::TooLarge(error.to_string()))?;
+            // As an attachment, an SVG's script never runs in the collector's origin.
+            let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());
+            let headers = [
+                (header::CONTENT_TYPE, format.media_type().to_owned()),
+                (header::CONTENT_DISPOSITION, disposition),
+            ];
+            let ascii =
+                |warning: &String| warning.escape_default().to_string().replace("\\\"", "\"");
+            let warnings = warnings.iter().map(|warning| ("pilotlight-warning", ascii(warning)));
+            Ok((headers, AppendHeaders(warnings), file.0).into_response())
+        });
+    Ok(response.await?)
+}
+
+pub(crate) async fn targets(State(querier): State<Querier>) -> Result<Response, HttpError> {
+    Ok(Json(TargetsView::from(querier.agents().await?)).into_response())
+}
+
+pub(crate) async fn wrong_method() -> HttpError {
+    HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route takes only GET".into())
+}
+
+/// Text formats repeat every caller, so they can be far larger than the profile.
+struct CappedFile(Vec<u8>);
+
+impl Write for CappedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_FILE_BYTES {
+            let mebibytes = MAX_FILE_BYTES >> 20;
+            return Err(io::Error::other(format!("the file is over the limit of {mebibytes} MiB")));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Decides whether a payload can be stored, and makes a block of plain stacks.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::{
+    Block, BlockError, Completeness, ProfileType, Sample, Selector, Series, Slice, Stacks,
+};
+use pilotlight_proto::v1::PlainProfile;
+use pilotlight_proto::v1::batch::Payload;
+
+use crate::store::{Contents, MAX_SLICE_TOTAL};
+
+/// How far ahead of the collector's clock a sender's may be.
+const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
+
+/// Why a batch will never be stored.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Refusal {
+    #[error("the batch has no payload that this collector knows (send a block or plain stacks)")]
+    NoPayload,
+    #[error(transparent)]
+    Block(#[from] BlockError),
+    #[error("its time, {0:.0}, is over a day ahead of the collector's (set the sender's clock)")]
+    Future(Timestamp),
+    #[error("its time, {0:.0}, is older than --retention (raise that, or set the sender's clock)")]
+    Expired(Timestamp),
+    #[error("it ends before it starts")]
+    Backwards,
+    #[error("its total is over the limit of 2^72 for one series in one interval")]
+    TooLarge,
+    #[error("{0:?} cannot be a type or unit (use letters, digits and _-.:/)")]
+    TypeName(String),
+    #[error(
+        "{0:?} cannot be a label's name (use ASCII letters, digits and _, with no digit first)"
+    )]
+    LabelName(String),
+    #[error("a stack has no value in {0} (give each stack a value, or the profile a period)")]
+    NoValue(String),
+}
+
+pub(super) fn admit(
+    payload: Option<Payload>,
+    now: Timestamp,
+    retention: Duration,
+) -> Result<Contents, Refusal> {
+    let (bytes, block) = match payload.ok_or(Refusal::NoPayload)? {
+        Payload::Block(bytes) => {
+            let block = Block::decode(&bytes)?;
+            (bytes, block)
+        }
+        Payload::Plain(plain) => {
+            let block = from_plain(plain, now)?;
+            (block.encode()?.into(), block)
+        }
+    };
+    let oldest = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
+    for slice in &block.slices {
+        let ProfileType { name, unit } = &slice.series.profile_type;
+        if let Some(bad) = [name, unit].into_iter().find(|name| !Selector::is_type_name(name)) {
+            return Err(Refusal::TypeName(bad.clone()));
+        }
+        if slice.end > now + MAX_AHEAD {
+            return Err(Refusal::Future(slice.end));
+        }
+        if slice.start + slice.end.duration_since(slice.start) / 2 < oldest {
+            return Err(Refusal::Expired(slice.start));
+        }
+        if slice.total() > MAX_SLICE_TOTAL {
+            return Err(Refusal::TooLarge);
+        }
+    }
+    Ok(Contents::new(bytes, &block.slices))
+}
+
+fn from_plain(plain: PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
+    let mut profile_type =
+        ProfileType::named(if plain.r#type.is_empty() { "samples" } else { &plain.r#type });
+    if !plain.unit.is_empty() {
+        profile_type.unit = plain.unit;
+    }
+    let period = plain.period.max(u64::from(profile_type.unit == "count"));
+
+    let mut labels = plain.labels;
+    labels.retain(|_, value| !value.is_empty());
+    if let Some(name) = labels.keys().find(|name| !is_label_name(name)) {
+        return Err(Refusal::LabelName(name.chars().take(100).collect()));
+    }
+    labels.entry("source".into()).or_insert_with(|| "push".into());
+
+    let time = |nanos: i64| Timestamp::from_nanosecond(nanos.into()).ok().filter(|_| nanos != 0);
+    let end = time(plain.end_unix_nanos).unwrap_or(now);
+    let start = time(plain.start_unix_nanos).unwrap_or(end);
+    if start > end {
+        return Err(Refusal::Backwards);
+    }
+
+    let mut stacks = Stacks::default();
+    let mut samples = Vec::with_capacity(plain.stacks.len());
+    for stack in &plain.stacks {
+        let value = match (stack.value, stack.count, period) {
+            (0, 1.., 0) => return Err(Refusal::NoValue(profile_type.unit)),
+            (0, count, period) => u128::from(count) * u128::from(period),
+            (value, ..) => value.into(),
+        };
+        let id = stacks.named(stack.frames.iter().map(String::as_str));
+        samples.push(Sample::new(id, stack.count, value));
+    }
+    let (series, completeness) = (Series { profile_type, labels }, Completeness::default());
+    Ok(Block { stacks, slices: vec![Slice { series, start, end, period, completeness, samples }] })
+}
+
+/// Whether a selector could name it.
+fn is_label_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}

@@ -1,0 +1,112 @@
+//! An agent's stream: its batches, in order, and its targets.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_profile::text::printable;
+use pilotlight_proto::v1::ack::Outcome;
+use pilotlight_proto::v1::agent_message::Kind;
+use pilotlight_proto::v1::agent_service_server::AgentService;
+use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, TargetList, collector_message};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Ingest;
+
+/// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
+const MAX_SILENCE: Duration = Duration::from_secs(120);
+const MAX_NAME_BYTES: usize = 253;
+
+type Replies = mpsc::Sender<Result<CollectorMessage, Status>>;
+
+#[tonic::async_trait]
+impl AgentService for Ingest {
+    type AttachStream = ReceiverStream<Result<CollectorMessage, Status>>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<AgentMessage>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let mut messages = request.into_inner();
+        let hello = match self.next(&mut messages).await? {
+            Some(AgentMessage { kind: Some(Kind::Hello(hello)) }) => check(hello)?,
+            _ => return Err(Status::invalid_argument("the first message must be a Hello")),
+        };
+        let (replies, receiver) = mpsc::channel(4);
+        let ingest = self.clone();
+        tokio::spawn(async move {
+            ingest.metrics.agent_streams.inc();
+            tracing::debug!(node = hello.node, "an agent attached");
+            if let Err(status) = ingest.follow(&hello, messages, &replies).await {
+                tracing::debug!(node = hello.node, "an agent's stream ended: {}", status.message());
+                _ = replies.try_send(Err(status));
+            }
+            ingest.metrics.agent_streams.dec();
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+}
+
+impl Ingest {
+    /// Settles each batch before it reads the next. Were a later one to pass one that failed, the
+    /// mark would pass it too, and it would be lost as a duplicate.
+    async fn follow(
+        &self,
+        hello: &Hello,
+        mut messages: Streaming<AgentMessage>,
+        replies: &Replies,
+    ) -> Result<(), Status> {
+        self.note(hello, None).await;
+        let mut refusing = false;
+        while let Some(message) = self.next(&mut messages).await? {
+            match message.kind {
+                Some(Kind::Batch(batch)) => {
+                    let ack = self.settle(batch).await?;
+                    let refused = ack.outcome() == Outcome::Refused;
+                    if refused && !refusing {
+                        tracing::warn!(node = hello.node, "refused a batch: {}", ack.message);
+                    }
+                    refusing = refused;
+                    let reply = CollectorMessage { kind: Some(collector_message::Kind::Ack(ack)) };
+                    if replies.send_timeout(Ok(reply), MAX_SILENCE).await.is_err() {
+                        break;
+                    }
+                }
+                Some(Kind::Targets(targets)) => self.note(hello, Some(&targets)).await,
+                Some(Kind::Heartbeat(_)) => self.note(hello, None).await,
+                Some(Kind::Hello(_)) | None => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn next(
+        &self,
+        messages: &mut Streaming<AgentMessage>,
+    ) -> Result<Option<AgentMessage>, Status> {
+        let message = tokio::time::timeout(MAX_SILENCE, messages.message());
+        match self.shutdown.run_until_cancelled(message).await {
+            Some(Ok(message)) => message,
+            Some(Err(_)) => Err(Status::deadline_exceeded("the agent was silent for two minutes")),
+            None => Err(Status::unavailable("the collector is shutting down")),
+        }
+    }
+
+    /// A failure here is no reason to stop taking batches, and the next report mends it.
+    async fn note(&self, hello: &Hello, targets: Option<&TargetList>) {
+        if let Err(error) = self.store.catalog.saw_agent(hello, targets, Timestamp::now()).await {
+            tracing::debug!(node = hello.node, "cannot note the agent's targets: {error}");
+        }
+    }
+}
+
+fn check(hello: Hello) -> Result<Hello, Status> {
+    let fits = |text: &str| text.len() <= MAX_NAME_BYTES && printable(text) == text;
+    if hello.node.is_empty() || !fits(&hello.node) || !fits(&hello.version) {
+        return Err(Status::invalid_argument(format!(
+            "a node's name must be 1 to {MAX_NAME_BYTES} bytes of printable text (change --node)"
+        )));
+    }
+    Ok(hello)
+}

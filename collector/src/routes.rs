@@ -1,0 +1,63 @@
+//! Every HTTP route and gRPC service, in one place.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{HeaderValue, header};
+use axum::routing::get;
+use pilotlight_proto::v1::agent_service_server::AgentServiceServer;
+use pilotlight_proto::v1::ingest_service_server::IngestServiceServer;
+use pilotlight_proto::v1::query_service_server::QueryServiceServer;
+use pilotlight_proto::{DESCRIPTORS, MAX_REQUEST_BYTES};
+use prometheus_client::registry::Registry;
+use tonic::service::Routes;
+use tower_http::compression::{CompressionLayer, CompressionLevel};
+use tower_http::set_header::SetResponseHeaderLayer;
+
+use crate::http::{api, probes, ui};
+use crate::ingest::Ingest;
+use crate::query::Querier;
+
+const CONTENT_SECURITY_POLICY: &str =
+    "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'";
+
+pub(crate) fn all(ingest: Ingest, querier: Querier, registry: Registry) -> Router {
+    // Of two routers that are merged only one may have a fallback, and tonic brings its own.
+    grpc(ingest, querier.clone()).reset_fallback().merge(http(querier, registry))
+}
+
+fn grpc(ingest: Ingest, querier: Querier) -> Router {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Routes::new(
+        AgentServiceServer::new(ingest.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
+    )
+    .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
+    .add_service(QueryServiceServer::new(querier))
+    .add_service(tonic_health::server::health_reporter().1)
+    .add_service(reflection().build_v1().expect("protoc wrote the descriptors"))
+    .add_service(reflection().build_v1alpha().expect("protoc wrote the descriptors"))
+    .into_axum_router()
+}
+
+fn http(querier: Querier, registry: Registry) -> Router {
+    let set =
+        |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
+    Router::new()
+        .route("/healthz", get(probes::health))
+        .route("/readyz", get(probes::readiness))
+        .route("/metrics", get(probes::metrics).with_state(Arc::new(registry)))
+        .route("/api/v1/series", get(api::series))
+        .route("/api/v1/flamegraph", get(api::flame_graph))
+        .route("/api/v1/profile", get(api::profile))
+        .route("/api/v1/targets", get(api::targets))
+        .method_not_allowed_fallback(api::wrong_method)
+        .fallback(ui::file)
+        .with_state(querier)
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
+        .layer(set(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY))
+        .layer(set(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+}

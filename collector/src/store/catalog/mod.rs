@@ -1,0 +1,112 @@
+//! The SQL catalog. Every statement is one that both SQLite and PostgreSQL take.
+
+mod agents;
+mod commit;
+mod segments;
+mod series;
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use sqlx::any::AnyPoolOptions;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AnyPool, SqlSafeStr};
+use url::Url;
+
+pub(super) use self::commit::SliceRow;
+use self::series::SeriesId;
+pub(crate) use self::series::{BlockRange, StoredSeries};
+use super::StoreError;
+
+const MIGRATIONS: [(i64, &str, &str); 1] =
+    [(1, "segments", include_str!("../../../migrations/1_segments.sql"))];
+const READERS: u32 = 4;
+
+#[derive(Debug)]
+pub(crate) struct Catalog {
+    /// One connection, so that writers queue here and not on SQLite's lock.
+    writer: AnyPool,
+    readers: AnyPool,
+}
+
+impl Catalog {
+    /// Opens or creates the SQLite file at an absolute path, and brings its tables up to date.
+    pub(super) async fn open(path: &Path) -> Result<Self, StoreError> {
+        sqlx::any::install_default_drivers();
+        let file = Url::from_file_path(path).expect("the path is absolute");
+        let url = format!("sqlite://{}?mode=rwc", file.path());
+        let writer = pool(1).connect(&url).await?;
+        let migrations = MIGRATIONS.map(|(version, name, sql)| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        let migrated = Migrator::with_migrations(migrations.into()).run(&writer).await;
+        migrated.map_err(|error| match error {
+            MigrateError::VersionMissing(version) => StoreError::NewerCatalog(version),
+            error => StoreError::Catalog(error.into()),
+        })?;
+        Ok(Self { writer, readers: pool(READERS).connect(&url).await? })
+    }
+
+    pub(crate) async fn ping(&self) -> Result<(), StoreError> {
+        sqlx::query("SELECT id FROM segments LIMIT 1").fetch_optional(&self.readers).await?;
+        Ok(())
+    }
+
+    pub(crate) async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+}
+
+fn pool(connections: u32) -> AnyPoolOptions {
+    // Under WAL, anything less than FULL can lose a committed transaction with the power.
+    const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+                           PRAGMA journal_size_limit = 8388608";
+    // Connections stay open, since a full disk may have no room to open one.
+    AnyPoolOptions::new()
+        .max_connections(connections)
+        .idle_timeout(None)
+        .max_lifetime(None)
+        .test_before_acquire(false)
+        .after_connect(|connection, _| {
+            Box::pin(async move { sqlx::raw_sql(PRAGMAS).execute(connection).await.map(drop) })
+        })
+}
+
+/// A time as the catalog keeps it, clamped to the years 1678 to 2261.
+pub(super) fn nanos(time: Timestamp) -> i64 {
+    time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64
+}
+
+/// Numbers for an `IN (…)`. SQLite and PostgreSQL have no array parameter in common.
+fn list(numbers: impl IntoIterator<Item = i64>) -> String {
+    numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No `kill -9` would show that commits are not synced, so the setting itself is checked.
+    #[tokio::test]
+    async fn commits_are_synced() {
+        let directory = tempfile::tempdir().unwrap();
+        let catalog = Catalog::open(&directory.path().join("a b?#%.db")).await.unwrap();
+        let query = sqlx::query_scalar("PRAGMA synchronous");
+        let level: i64 = query.fetch_one(&catalog.writer).await.unwrap();
+        assert_eq!(level, 2, "2 is FULL");
+        assert!(directory.path().join("a b?#%.db").exists());
+    }
+
+    /// A catalog with a migration that this release lacks is left alone.
+    #[tokio::test]
+    async fn newer_catalog_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("catalog.db");
+        let catalog = Catalog::open(&path).await.unwrap();
+        let bump = "UPDATE _sqlx_migrations SET version = 99 WHERE version = 1";
+        sqlx::query(bump).execute(&catalog.writer).await.unwrap();
+        catalog.close().await;
+        assert!(matches!(Catalog::open(&path).await, Err(StoreError::NewerCatalog(99))));
+    }
+}

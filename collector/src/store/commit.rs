@@ -1,0 +1,132 @@
+//! Group commit: batches that arrive together share one segment and one transaction.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pilotlight_profile::Slice;
+use pilotlight_proto::v1::ack::Outcome;
+use tokio::sync::{mpsc, oneshot};
+
+use super::catalog::SliceRow;
+use super::segments::SegmentId;
+use super::{Store, StoreError};
+
+/// The catalog sums totals as two 64-bit halves. This is 150,000 years of CPU time.
+pub(crate) const MAX_SLICE_TOTAL: u128 = 1 << 72;
+/// Batches that may wait for a commit. Senders wait beyond it.
+const QUEUE_LENGTH: usize = 256;
+const MAX_GROUP_BYTES: usize = 32 << 20;
+
+/// A batch's place in its sender's spool.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    pub(crate) spool: u128,
+    pub(crate) sequence: i64,
+}
+
+/// A valid block, and what the catalog keeps of it.
+#[derive(Debug)]
+pub(crate) struct Contents {
+    pub(super) block: Bytes,
+    pub(super) slices: Vec<SliceRow>,
+}
+
+impl Contents {
+    pub(crate) fn new(block: Bytes, slices: &[Slice]) -> Self {
+        Self { block, slices: slices.iter().map(SliceRow::new).collect() }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    /// `None` if the sender does not number its batches.
+    pub(crate) position: Option<Position>,
+    /// `None` if the batch is refused, which still advances the mark.
+    pub(crate) contents: Option<Contents>,
+}
+
+type Reply = oneshot::Sender<Result<Outcome, String>>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct CommitQueue(mpsc::Sender<(Entry, Reply)>);
+
+impl CommitQueue {
+    /// Returns once the outcome is durable. After an error, the batch can be sent again.
+    pub(crate) async fn commit(&self, entry: Entry) -> Result<Outcome, String> {
+        const STOPPED: &str = "the collector is shutting down";
+        let (reply, outcome) = oneshot::channel();
+        self.0.send((entry, reply)).await.map_err(|_| STOPPED)?;
+        outcome.await.map_err(|_| STOPPED)?
+    }
+}
+
+/// A queue, and the loop that commits from it for as long as it is polled.
+pub(crate) fn commit_queue(store: Arc<Store>) -> (CommitQueue, impl Future<Output = ()>) {
+    let (sender, mut receiver) = mpsc::channel::<(Entry, Reply)>(QUEUE_LENGTH);
+    let committer = async move {
+        let mut failing = false;
+        while let Some(first) = receiver.recv().await {
+            let (entries, replies) = gather(first, &mut receiver);
+            let started = Instant::now();
+            let outcomes = store.commit(&entries).await;
+            store.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
+            match (&outcomes, failing) {
+                (Err(error), false) => tracing::error!("cannot store batches: {error}"),
+                (Ok(_), true) => tracing::info!("storing batches again"),
+                _ => {}
+            }
+            failing = outcomes.is_err();
+            for (index, reply) in replies.into_iter().enumerate() {
+                _ = reply.send(match &outcomes {
+                    Ok(outcomes) => Ok(outcomes[index]),
+                    Err(error) => Err(format!("the collector cannot store batches: {error}")),
+                });
+            }
+        }
+        std::future::pending().await
+    };
+    (CommitQueue(sender), committer)
+}
+
+/// Takes what has queued up during the commit before, without waiting for more.
+fn gather(
+    first: (Entry, Reply),
+    receiver: &mut mpsc::Receiver<(Entry, Reply)>,
+) -> (Vec<Entry>, Vec<Reply>) {
+    let size = |entry: &Entry| entry.contents.as_ref().map_or(0, |contents| contents.block.len());
+    let mut bytes = size(&first.0);
+    let mut group = vec![first];
+    while group.len() < QUEUE_LENGTH
+        && bytes < MAX_GROUP_BYTES
+        && let Ok(queued) = receiver.try_recv()
+    {
+        bytes += size(&queued.0);
+        group.push(queued);
+    }
+    group.into_iter().unzip()
+}
+
+impl Store {
+    /// The segment comes first, so the catalog never lists bytes that are not on disk.
+    async fn commit(&self, entries: &[Entry]) -> Result<Vec<Outcome>, StoreError> {
+        let _committing = self.committing.lock().await;
+        let segment = SegmentId::new();
+        let blocks =
+            entries.iter().filter_map(|entry| Some(entry.contents.as_ref()?.block.clone()));
+        let blocks: Vec<Bytes> = blocks.collect();
+        let written = !blocks.is_empty();
+        if written {
+            self.segments.write(segment, blocks).await?;
+        }
+        let outcomes = self.catalog.commit(segment, entries, Timestamp::now()).await;
+        // An error does not prove that the transaction failed, so ask. If this fails too, the
+        // sweep for orphans gets the segment.
+        if written && self.catalog.has_segment(segment).await.is_ok_and(|listed| !listed) {
+            _ = self.segments.delete(segment).await;
+        }
+        self.grown.notify_one();
+        outcomes
+    }
+}

@@ -1,0 +1,100 @@
+//! Immutable segments in an object store, and the SQL catalog that indexes them.
+
+mod catalog;
+mod commit;
+mod retention;
+mod segments;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tokio::sync::{Mutex, Notify};
+
+use self::catalog::Catalog;
+pub(crate) use self::catalog::{BlockRange, StoredSeries};
+pub(crate) use self::commit::{
+    CommitQueue, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
+};
+pub(crate) use self::retention::Retention;
+use self::segments::Segments;
+use crate::metrics::Metrics;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    #[error("cannot use {}: {cause} (pass a directory that you can write to as --data-dir)", path.display())]
+    Directory { path: PathBuf, cause: io::Error },
+    #[error("another collector is using {} (stop it, or pass another --data-dir)", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "the catalog has version {0}, which a newer Pilotlight wrote \
+         (upgrade, or pass another --data-dir)"
+    )]
+    NewerCatalog(i64),
+    #[error(
+        "{} has segments but no catalog (restore catalog.db from a backup, or pass another --data-dir)",
+        .0.display()
+    )]
+    NoCatalog(PathBuf),
+    #[error("the catalog failed: {0} (check that the disk under --data-dir works and has room)")]
+    Catalog(sqlx::Error),
+    #[error(
+        "the object store failed: {0} (check that the disk under --data-dir works and has room)"
+    )]
+    Objects(object_store::Error),
+}
+
+// Not `#[from]`, which would have each cause printed twice.
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Catalog(error)
+    }
+}
+
+impl From<object_store::Error> for StoreError {
+    fn from(error: object_store::Error) -> Self {
+        Self::Objects(error)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub(crate) catalog: Catalog,
+    pub(crate) segments: Segments,
+    /// Held from a segment's first byte until the catalog lists it, as till then it looks orphaned.
+    committing: Mutex<()>,
+    /// Signalled by each commit, so that retention keeps up with a burst.
+    grown: Notify,
+    metrics: Metrics,
+    _lock: File,
+}
+
+impl Store {
+    pub(crate) async fn open(directory: &Path, metrics: Metrics) -> Result<Self, StoreError> {
+        let unusable = |cause| StoreError::Directory { path: directory.to_owned(), cause };
+        let objects = directory.join("objects");
+        fs::create_dir_all(&objects).map_err(unusable)?;
+        let lock = File::create(directory.join("lock")).map_err(unusable)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::InUse(directory.to_owned()),
+            TryLockError::Error(cause) => unusable(cause),
+        })?;
+        let catalog = directory.canonicalize().map_err(unusable)?.join("catalog.db");
+        // To a new catalog every segment is an orphan, and would be deleted.
+        if !catalog.exists() && fs::read_dir(&objects).map_err(unusable)?.next().is_some() {
+            return Err(StoreError::NoCatalog(directory.to_owned()));
+        }
+        segments::remove_partial_writes(&objects).map_err(unusable)?;
+        let catalog = Catalog::open(&catalog).await?;
+        File::open(directory).and_then(|directory| directory.sync_all()).map_err(unusable)?;
+        Ok(Self {
+            catalog,
+            segments: Segments::in_directory(&objects)?,
+            committing: Mutex::default(),
+            grown: Notify::new(),
+            metrics,
+            _lock: lock,
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! A `pilotlight collector` process on a loopback port.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{output_of, signal, wait_for};
+
+/// A running collector, killed when dropped. If a test is failing, its log is printed then.
+#[derive(Debug)]
+pub struct Collector {
+    binary: PathBuf,
+    flags: Vec<String>,
+    address: SocketAddr,
+    process: Option<Child>,
+    directory: TempDir,
+}
+
+impl Collector {
+    /// Starts one on a free port with an empty store, and waits until it listens.
+    pub fn start(binary: impl AsRef<Path>) -> Result<Self> {
+        Self::start_with(binary, &[])
+    }
+
+    /// The same, with more flags. They may include `--data-dir`.
+    pub fn start_with(binary: impl AsRef<Path>, flags: &[&str]) -> Result<Self> {
+        let mut collector = Self {
+            binary: binary.as_ref().to_owned(),
+            flags: Vec::new(),
+            address: ([127, 0, 0, 1], 0).into(),
+            process: None,
+            directory: TempDir::with_prefix("pilotlight-collector-")?,
+        };
+        collector.restart_with(flags)?;
+        Ok(collector)
+    }
+
+    /// Starts a collector that has been stopped, on the same port and data directory.
+    pub fn restart(&mut self) -> Result<()> {
+        ensure!(self.process.is_none(), "the collector is still running");
+        let logged = self.stderr().len();
+        let log = File::options().create(true).append(true).open(self.log_path())?;
+        let mut command = Command::new(&self.binary);
+        command.args(["collector", "--listen", &self.address.to_string()]).args(&self.flags);
+        command.env("PILOTLIGHT_DATA_DIR", self.data_dir());
+        let process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn();
+        self.process = Some(process.context("cannot start the collector")?);
+        self.address = wait_for("the collector to listen", || {
+            if let Some(status) = self.process.as_mut().map(Child::try_wait).transpose()?.flatten()
+            {
+                self.process = None;
+                bail!("the collector ended ({status}): {}", self.stderr());
+            }
+            let log = self.stderr();
+            let rest = log[logged..].split_once("listening on http://").map(|(_, rest)| rest);
+            Ok(rest.and_then(|rest| rest.split_once(' ')?.0.parse().ok()))
+        })?;
+        Ok(())
+    }
+
+    /// The same, with other flags.
+    pub fn restart_with(&mut self, flags: &[&str]) -> Result<()> {
+        self.flags = flags.iter().map(ToString::to_string).collect();
+        self.restart()
+    }
+
+    /// Sends SIGKILL and waits for the exit.
+    pub fn kill(&mut self) -> Result<()> {
+        self.stop(Signal::KILL).map(drop)
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn terminate(&mut self) -> Result<ExitStatus> {
+        self.stop(Signal::TERM)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// What to pass as `--collector`.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Where the store is, unless the flags say otherwise.
+    pub fn data_dir(&self) -> PathBuf {
+        self.directory.path().join("data")
+    }
+
+    /// All that it has logged, through restarts.
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.log_path()).unwrap_or_default()
+    }
+
+    /// The binary with these arguments, set to talk to this collector.
+    pub fn client(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args(arguments).args(["--collector", &self.url()]);
+        command
+    }
+
+    /// What `query --format json` prints for the last 15 minutes.
+    pub fn query(&self, selector: &str) -> Result<Value> {
+        self.query_between(selector, "15m", "now")
+    }
+
+    pub fn query_between(&self, selector: &str, from: &str, to: &str) -> Result<Value> {
+        self.json(&["query", selector, "--from", from, "--to", to, "--format", "json"])
+    }
+
+    /// The total of [`Self::query`].
+    pub fn total(&self, selector: &str) -> Result<u64> {
+        self.query(selector)?["total"].as_u64().context("the answer has no total")
+    }
+
+    /// What `targets --format json` prints: `agents` and `targets`.
+    pub fn targets(&self) -> Result<Value> {
+        self.json(&["targets", "--format", "json"])
+    }
+
+    /// The status and body of an HTTP GET.
+    pub fn get(&self, path: &str) -> Result<(u16, String)> {
+        let mut stream = TcpStream::connect(self.address)?;
+        stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response)?;
+        let (head, body) = response.split_once("\r\n\r\n").context("the reply is not HTTP")?;
+        Ok((head.split(' ').nth(1).context("the reply has no status")?.parse()?, body.to_owned()))
+    }
+
+    /// The value of the series given as `name` or `name{labels}`.
+    pub fn metric(&self, series: &str) -> Result<f64> {
+        let (_, text) = self.get("/metrics")?;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("no metric {series} in:\n{text}"))?.parse()?)
+    }
+
+    fn json(&self, arguments: &[&str]) -> Result<Value> {
+        Ok(serde_json::from_str(&output_of(&mut self.client(arguments))?)?)
+    }
+
+    fn stop(&mut self, how: Signal) -> Result<ExitStatus> {
+        let mut process = self.process.take().context("the collector is not running")?;
+        signal(&process, how)?;
+        Ok(process.wait()?)
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.directory.path().join("stderr")
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        _ = self.kill();
+        if std::thread::panicking() {
+            eprintln!("the collector's log:\n{}", self.stderr());
+        }
+    }
+}
