@@ -2,3 +2,4 @@
 
 pub mod discovery;
 pub mod target;
+pub mod uplink;

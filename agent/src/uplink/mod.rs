@@ -1,0 +1,121 @@
+//! Gets blocks to the collector exactly once: each goes to a spool on disk, and leaves it when the
+//! collector has acknowledged it.
+
+mod metrics;
+mod record;
+mod spool;
+mod stream;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pilotlight_profile::{Completeness, Labels};
+pub use pilotlight_proto::client::Collector;
+use pilotlight_proto::v1;
+use prometheus_client::registry::Registry;
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use self::metrics::Metrics;
+use self::spool::Spool;
+use self::stream::Sender;
+
+/// How long [`Uplink::close`] goes on sending.
+const FLUSH_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub collector: Collector,
+    pub node: String,
+    /// The spool is its `spool` directory.
+    pub state_dir: PathBuf,
+    /// Past this, the oldest batches are dropped.
+    pub spool_bytes: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot use {}: {cause} (pass a directory that you can write to as --state-dir)", path.display())]
+    Directory { path: PathBuf, cause: io::Error },
+    #[error("another agent is using {} (stop it, or pass another --state-dir)", .0.display())]
+    InUse(PathBuf),
+}
+
+/// One line of `pilotlight targets`.
+#[derive(Clone, Debug, Default)]
+pub struct TargetReport {
+    pub labels: Labels,
+    pub container_id: Option<String>,
+    /// Over the last few minutes.
+    pub completeness: Completeness,
+}
+
+#[derive(Debug)]
+struct Shared {
+    /// Shared so that a block is on disk when `send` returns, whatever the stream is waiting for.
+    spool: Mutex<Spool>,
+    spooled: Notify,
+    closing: CancellationToken,
+}
+
+/// Dropping it stops the sending at once. What is spooled stays for the next start.
+#[derive(Debug)]
+pub struct Uplink {
+    shared: Arc<Shared>,
+    targets: watch::Sender<Vec<v1::Target>>,
+    sender: JoinHandle<()>,
+}
+
+impl Uplink {
+    /// Takes the spool and starts to send what is in it. Call it within a tokio runtime.
+    pub fn start(config: Config, registry: &mut Registry) -> Result<Self, Error> {
+        let metrics = Metrics::register(registry);
+        let spool =
+            Spool::open(config.state_dir.join("spool"), config.spool_bytes, metrics.clone())?;
+        let shared = Arc::new(Shared {
+            spool: Mutex::new(spool),
+            spooled: Notify::new(),
+            closing: CancellationToken::new(),
+        });
+        let (targets, reported) = watch::channel(Vec::new());
+        let sender = Sender::new(config.collector, config.node, shared.clone(), reported, metrics);
+        Ok(Self { shared, targets, sender: tokio::spawn(sender.run()) })
+    }
+
+    /// Spools a block. It never waits for the collector, and what it cannot keep it counts.
+    pub async fn send(&self, encoded_block: Vec<u8>) {
+        self.shared.spool.lock().await.push(encoded_block.into());
+        self.shared.spooled.notify_one();
+    }
+
+    /// Replaces the list of targets. Only the latest list is sent, and only if it differs.
+    pub fn report(&self, targets: impl IntoIterator<Item = TargetReport>) {
+        let message = |target: TargetReport| v1::Target {
+            labels: target.labels,
+            container_id: target.container_id.unwrap_or_default(),
+            completeness: Some(target.completeness.into()),
+        };
+        let targets: Vec<_> = targets.into_iter().map(message).collect();
+        self.targets.send_if_modified(|known| std::mem::replace(known, targets) != *known);
+    }
+
+    /// Sends what it can in a few seconds. The rest stays spooled.
+    pub async fn close(mut self) {
+        self.shared.closing.cancel();
+        if tokio::time::timeout(FLUSH_TIME, &mut self.sender).await.is_err() {
+            self.sender.abort();
+            _ = (&mut self.sender).await;
+        }
+        self.shared.spool.lock().await.log_remainder();
+    }
+}
+
+impl Drop for Uplink {
+    fn drop(&mut self) {
+        self.sender.abort();
+    }
+}
