@@ -1,0 +1,112 @@
+//! The agent beside its peers: all of them on one load, at once, over one window.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use pilotlight_rig::{Agent, Collector, Containerd, output_of};
+use xshell::Shell;
+
+use super::load::Load;
+use super::meter::{BpfStats, Meter, watch, watch_for};
+use super::peers::{Kind, Peer};
+use super::report::{self, Measured, Row, Stacks};
+use super::slowdown;
+
+/// The time that the agent gets to build its tables before the window opens.
+const COLD_START: Duration = Duration::from_secs(20);
+
+pub(super) fn run(sh: &Shell, binary: &Path, loads: &[Load], seconds: u64) -> Result<()> {
+    report::print(&report::machine()?)?;
+    for &load in if loads.is_empty() { &Load::ALL } else { loads } {
+        report::print(&measure(sh, binary, load, Duration::from_secs(seconds))?.markdown())?;
+    }
+    report::print(&slowdown::measure(binary, seconds)?)
+}
+
+/// Starts an agent with the product's own interval, and follows its memory meanwhile.
+pub(super) fn start_agent(
+    binary: &Path,
+    meter: &mut Meter,
+    node: &Containerd,
+    collector: &Collector,
+) -> Result<Agent> {
+    let (command, socket, url) = (meter.cgroup.command(binary), node.socket(), collector.url());
+    std::thread::scope(|scope| {
+        let agent = scope.spawn(|| Agent::start_with(command, &socket, &url, &["--interval", "10s"]));
+        watch(&mut [meter], |_| Ok(agent.is_finished()))?;
+        agent.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// Counts all that the collector holds.
+pub(super) fn stacks(binary: &Path, collector: &Collector) -> Result<Stacks> {
+    let mut query = Command::new(binary);
+    query.args(["query", "cpu", "--from", "1d", "--format", "folded"]);
+    let folded = output_of(query.args(["--collector", &collector.url()]))?;
+    Stacks::count(&folded).context("the agent sent no samples")
+}
+
+fn measure(sh: &Shell, binary: &Path, load: Load, window: Duration) -> Result<Measured> {
+    eprintln!("xtask: starting the load `{}`", load.name());
+    let (node, collector) = (Containerd::start()?, Collector::start(binary)?);
+    let containers = load.start(sh, &node)?;
+    let profiled = node.containers_cgroup()?;
+    let _stats = BpfStats::enable()?;
+
+    let cold_start = COLD_START.min(window);
+    eprintln!("xtask: starting the agent, and giving it {} s", cold_start.as_secs());
+    let mut meter = Meter::new()?;
+    let mut agent = start_agent(binary, &mut meter, &node, &collector)?;
+    watch_for(&mut [&mut meter], cold_start)?;
+    let agent_start = meter.lap()?;
+
+    eprintln!("xtask: starting the peers");
+    let kinds = [Kind::Floor, Kind::Bcc, Kind::PerfFramePointers, Kind::PerfDwarf];
+    let [floor, bcc, perf, dwarf] = kinds.map(|kind| Peer::start(kind, &profiled, &containers));
+    let mut peers = [floor?, bcc?, perf?, dwarf?];
+
+    eprintln!("xtask: measuring for {} s", window.as_secs());
+    let mut meters: Vec<_> = peers.iter_mut().map(|peer| &mut peer.meter).collect();
+    let starts = meters.iter_mut().map(|meter| meter.lap()).collect::<Result<Vec<_>>>()?;
+    meter.lap()?;
+    meters.push(&mut meter);
+    let before = profiled.cpu_time()?;
+    watch_for(&mut meters, window)?;
+    let profiled_time = profiled.cpu_time()? - before;
+    // Programs can be read only while they are loaded.
+    meters.iter_mut().try_for_each(|meter| meter.footprint().map(drop))?;
+    let agent_window = meter.lap()?;
+    for container in &containers {
+        let (id, output) = (container.id(), container.output()?);
+        ensure!(!container.cgroup().is_empty()?, "the container {id} ended early: {output}");
+    }
+
+    // bcc names its frames on its way out, from processes that must still be there.
+    profiled.freeze(true)?;
+    peers.iter().try_for_each(Peer::interrupt)?;
+    let mut meters = peers.each_mut().map(|peer| &mut peer.meter);
+    watch(&mut meters, |meters| Ok(meters.iter().all(|m| m.cgroup.is_empty().unwrap_or(true))))?;
+    let mut rows = Vec::new();
+    for (peer, start) in peers.iter_mut().zip(starts) {
+        peer.check_profile()?;
+        rows.push(Row { start, window: peer.meter.lap()? });
+    }
+    let script = peers[3].perf_script()?;
+    ensure!(agent.terminate()?.success(), "the agent failed: {}", agent.stderr());
+
+    Ok(Measured {
+        load,
+        window,
+        cold_start,
+        profiled: profiled_time,
+        agent: Row { start: agent_start, window: agent_window },
+        floor: rows[0],
+        bcc: rows[1],
+        perf: rows[2],
+        dwarf: rows[3],
+        script,
+        stacks: stacks(binary, &collector)?,
+    })
+}

@@ -1,0 +1,104 @@
+//! What the profilers are pointed at. Each load keeps every core busy until its node is dropped.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use pilotlight_rig::workloads::compile_c;
+use pilotlight_rig::{Container, Containerd, Workload};
+use xshell::{Shell, cmd};
+
+use crate::toolchain;
+
+const A_DAY: &str = "86400";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Load {
+    /// The native workloads: C, C++, Rust, musl, Go and the deep recursion
+    Steady,
+    /// 100 containers and 1,000 processes, with half of the samples on new stacks
+    Containers,
+    /// rustc and gcc, compiling in a loop
+    Builds,
+}
+
+impl Load {
+    pub(super) const ALL: [Self; 3] = [Self::Steady, Self::Containers, Self::Builds];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Steady => "steady",
+            Self::Containers => "containers",
+            Self::Builds => "builds",
+        }
+    }
+
+    pub(super) fn start<'a>(self, sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
+        match self {
+            Self::Steady => steady(node),
+            Self::Containers => containers(node),
+            Self::Builds => builds(sh, node),
+        }
+    }
+}
+
+/// How many copies of a load that fills `cores` it takes to fill this machine.
+fn copies(cores: usize) -> Result<usize> {
+    Ok(std::thread::available_parallelism()?.get().div_ceil(cores))
+}
+
+fn steady(node: &Containerd) -> Result<Vec<Container<'_>>> {
+    use Workload::{C, Cpp, Deep, Go, Musl, Rust};
+    let workloads = [C, Cpp, Rust, Musl, Go, Deep];
+    let programs = workloads.into_iter().map(Workload::build).collect::<Result<Vec<_>>>()?;
+    let all = programs.iter().cycle().take(programs.len() * copies(programs.len())?);
+    all.enumerate().map(|(n, path)| node.container(&format!("c{n}")).run(path, &[A_DAY])).collect()
+}
+
+fn containers(node: &Containerd) -> Result<Vec<Container<'_>>> {
+    let program = compile_c("paths", "paths.c", &["-O2", "-fomit-frame-pointer"])?;
+    // Each is held still until the last has started, which would otherwise take minutes.
+    let start = |n| {
+        let spec = node.container(&format!("c{n}")).in_pod("bench", &format!("pod-{n}"), "paths");
+        let container = spec.run(&program, &["10", A_DAY])?;
+        container.cgroup().freeze(true)?;
+        Ok(container)
+    };
+    let started = (0..100).map(start).collect::<Result<Vec<_>>>()?;
+    started.iter().try_for_each(|container| container.cgroup().freeze(false))?;
+    Ok(started)
+}
+
+/// Compiles two of this project's dependencies, with the host's compilers mounted in containers.
+fn builds<'a>(sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
+    const RUSTC: &str = r#"while "$0/bin/rustc" --edition=2021 --crate-type=lib -O --cap-lints=allow \
+        --cfg='feature="std"' --out-dir=/tmp "$1/src/lib.rs"; do :; done"#;
+    const GCC: &str = r#"while :; do for file in "$1"/zstd/lib/*compress/*.c; do
+        gcc -O2 -c -o /tmp/out.o "$file" || exit; done; done"#;
+
+    let sysroot = toolchain::sysroot(sh)?.canonicalize()?;
+    let [rust, c] = crate_sources(sh, ["regex-syntax", "zstd-sys"])?;
+    let mut started = Vec::new();
+    for n in 0..copies(2)? {
+        for (name, script, source) in [("rustc", RUSTC, &rust), ("gcc", GCC, &c)] {
+            let system = ["/usr", "/lib", "/lib64"].map(Path::new).into_iter();
+            let mounts = system.filter(|path| path.exists()).chain([&*sysroot, source]);
+            let spec = mounts.fold(node.container(&format!("{name}{n}")), |s, path| s.mount(path));
+            let paths = [&sysroot, source].map(|path| path.to_string_lossy());
+            started.push(spec.run("sh", &["-c", script, &paths[0], &paths[1]])?);
+        }
+    }
+    Ok(started)
+}
+
+fn crate_sources(sh: &Shell, names: [&str; 2]) -> Result<[PathBuf; 2]> {
+    let host = cmd!(sh, "rustc --print host-tuple").read()?;
+    let metadata = cmd!(sh, "cargo metadata --format-version 1 --filter-platform {host}").read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let [first, second] = names.map(|name| {
+        let mut packages = metadata["packages"].as_array().into_iter().flatten();
+        let manifest = packages.find(|p| p["name"] == name).map(|p| &p["manifest_path"]);
+        let source = manifest.and_then(|path| Path::new(path.as_str()?).parent());
+        source.map(Path::to_owned).with_context(|| format!("{name} is no longer a dependency"))
+    });
+    Ok([first?, second?])
+}

@@ -1,0 +1,85 @@
+//! Benchmarks. Each prints Markdown to stdout and its progress to stderr.
+
+mod agent;
+mod churn;
+mod load;
+mod meter;
+mod peers;
+mod report;
+mod slowdown;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::Shell;
+
+use self::load::Load;
+use crate::{install, run};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    bench: Bench,
+    /// Measure this `pilotlight` binary, and build none
+    #[arg(long, global = true, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Bench {
+    /// The agent's CPU time and memory beside bcc's and perf's, and the workload's slowdown
+    Agent {
+        /// The loads to run [default: all]
+        #[arg(long, value_delimiter = ',')]
+        load: Vec<Load>,
+        /// The length of each load's window
+        #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(5..=3600))]
+        seconds: u64,
+    },
+    /// The agent's memory and descriptors while distinct binaries run and are deleted
+    Churn {
+        /// How many binaries to run
+        #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(10..=999_999))]
+        binaries: u32,
+    },
+}
+
+pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
+    install::packages(sh, &[install::BUILD, install::CONTAINERS])?;
+    if matches!(arguments.bench, Bench::Agent { .. }) {
+        install::packages(sh, &[peers::PACKAGES])?;
+        install::tool(sh, &install::GO)?;
+    }
+    let binary = match &arguments.binary {
+        Some(binary) => std::path::absolute(binary)?,
+        None => run::build(sh)?,
+    };
+    anyhow::ensure!(binary.is_file(), "{} is not a file (check --binary)", binary.display());
+
+    // The rigs take `PATH` from their own process, so the measuring is done by a second xtask,
+    // which is root and has the installed tools on it.
+    const INNER: &str = "PILOTLIGHT_XTASK_BINARY";
+    if sh.var_os(INNER).is_none() {
+        sh.set_var(INNER, &binary);
+        let mut words = vec![std::env::current_exe()?.into_os_string(), "bench".into()];
+        words.extend(arguments.bench.words().into_iter().map(Into::into));
+        words.extend(["--binary".into(), binary.into()]);
+        return run::run_as_root(sh, words.iter());
+    }
+    match arguments.bench {
+        Bench::Agent { load, seconds } => agent::run(sh, &binary, &load, seconds),
+        Bench::Churn { binaries } => churn::run(&binary, binaries),
+    }
+}
+
+impl Bench {
+    fn words(&self) -> Vec<String> {
+        match self {
+            Self::Agent { load, seconds } => ["agent".to_owned(), format!("--seconds={seconds}")]
+                .into_iter()
+                .chain(load.iter().map(|load| format!("--load={}", load.name())))
+                .collect(),
+            Self::Churn { binaries } => vec!["churn".to_owned(), format!("--binaries={binaries}")],
+        }
+    }
+}
