@@ -1,5 +1,6 @@
 //! Set-up, builds, tests and benchmarks: `cargo xtask --help`.
 
+mod bench;
 mod ebpf;
 mod install;
 mod lint;
@@ -38,6 +39,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Measure what Pilotlight costs, as root
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Task::Test { arguments } => run::test(&sh, &arguments),
         Task::Lint => lint::run(&sh),
         Task::Ebpf { check } => ebpf::build(&sh, check),
+        Task::Bench(arguments) => bench::run(&sh, arguments),
     });
     match done {
         Ok(()) => ExitCode::SUCCESS,

@@ -51,11 +51,11 @@ pub(crate) fn run_as_root<'a>(sh: &Shell, words: impl Iterator<Item = &'a OsStri
     let mut command = install::as_root(sh)?;
     if !install::is_root() {
         eprintln!("xtask: eBPF and containerd need root, so running through sudo");
-        // One shell does both, as sudo may have forgotten the password by the end. Go would
-        // otherwise leave root's files in the user's cache.
+        // One shell does both, as sudo may have forgotten the password by the end. Go, npm and
+        // Chromium would otherwise leave root's files in the user's home.
         let script = r#"trap 'chown -hR --from=0 "$SUDO_UID:$SUDO_GID" "$0" collector/ui' EXIT
             trap 'exit 130' INT
-            GOCACHE="$0/go-cache" "$@""#;
+            XDG_CACHE_HOME="$0/home" XDG_CONFIG_HOME="$0/home" npm_config_cache="$0/home" "$@""#;
         command = command.args(["sh", "-c", script]).arg(target_directory()?);
     }
     let status = Command::from(command.args(words)).status()?;

@@ -1,7 +1,6 @@
 //! The agent beside its peers: all of them on one load, at once, over one window.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -34,17 +33,17 @@ pub(super) fn start_agent(
 ) -> Result<Agent> {
     let (command, socket, url) = (meter.cgroup.command(binary), node.socket(), collector.url());
     std::thread::scope(|scope| {
-        let agent = scope.spawn(|| Agent::start_with(command, &socket, &url, &["--interval", "10s"]));
+        let agent =
+            scope.spawn(|| Agent::start_with(command, &socket, &url, &["--interval", "10s"]));
         watch(&mut [meter], |_| Ok(agent.is_finished()))?;
         agent.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
 /// Counts all that the collector holds.
-pub(super) fn stacks(binary: &Path, collector: &Collector) -> Result<Stacks> {
-    let mut query = Command::new(binary);
-    query.args(["query", "cpu", "--from", "1d", "--format", "folded"]);
-    let folded = output_of(query.args(["--collector", &collector.url()]))?;
+pub(super) fn stacks(collector: &Collector) -> Result<Stacks> {
+    let query = ["query", "cpu", "--from", "1d", "--format", "folded"];
+    let folded = output_of(&mut collector.client(&query))?;
     Stacks::count(&folded).context("the agent sent no samples")
 }
 
@@ -107,6 +106,6 @@ fn measure(sh: &Shell, binary: &Path, load: Load, window: Duration) -> Result<Me
         perf: rows[2],
         dwarf: rows[3],
         script,
-        stacks: stacks(binary, &collector)?,
+        stacks: stacks(&collector)?,
     })
 }

@@ -59,7 +59,7 @@ pub(super) fn run(binary: &Path, binaries: u32) -> Result<()> {
         print_row(&format!("{binaries}, {} s later", step * SETTLING_STEP.as_secs()), &mut meter)?;
     }
     ensure!(agent.terminate()?.success(), "the agent failed: {}", agent.stderr());
-    report::print(&format!("\n{}", stacks(binary, &collector)?.sentence()))
+    report::print(&format!("\n{}", stacks(&collector)?.sentence()))
 }
 
 /// A copy with a build ID of its own, and its own name for its hottest function.

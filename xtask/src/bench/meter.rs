@@ -137,7 +137,8 @@ impl Meter {
 
     fn read_rss(&mut self) -> Result<()> {
         let status = |pid| fs::read_to_string(format!("/proc/{pid}/status")).ok();
-        let each = self.cgroup.pids()?.into_iter().filter_map(|pid| field(&status(pid)?, "RssAnon"));
+        let each =
+            self.cgroup.pids()?.into_iter().filter_map(|pid| field(&status(pid)?, "RssAnon"));
         self.now.anonymous_bytes = each.sum::<u64>() * 1024;
         if self.now.total() > self.peak.total() {
             self.peak = self.now;

@@ -155,10 +155,15 @@ impl Measured {
         ];
         if self.load != Load::Containers {
             let ratio = agent.cpu().div_duration_f64(self.dwarf_with_script().window.cpu());
-            targets.push(("CPU, times that of perf with DWARF and `perf script`", 1.0 / 3.0, ratio));
+            targets.push((
+                "CPU, times that of perf with DWARF and `perf script`",
+                1.0 / 3.0,
+                ratio,
+            ));
         }
         if self.load == Load::Steady {
-            let [ours, bcc] = [agent, self.bcc.window].map(|c| c.micros_a_sample().unwrap_or(f64::NAN));
+            let [ours, bcc] =
+                [agent, self.bcc.window].map(|c| c.micros_a_sample().unwrap_or(f64::NAN));
             targets.push(("eBPF time a sample, times bcc's", 2.0, ours / bcc));
         }
         targets
