@@ -1,0 +1,130 @@
+//! The keys and values of the maps, and the constants that the agent sets when it loads the programs.
+
+use bytemuck::{Pod, Zeroable};
+
+/// How many of a process's mappings the kernel holds. The agent keeps those that samples hit.
+pub const MAX_MAPPINGS: usize = 48;
+/// The deepest cgroup, or ancestor process, that the filter looks for.
+pub const MAX_FILTER_DEPTH: u32 = 32;
+/// The slot of the `unwind` program in `STAGES`.
+pub const UNWIND_STAGE: u32 = 0;
+/// The slot of the `count` program in `STAGES`.
+pub const COUNT_STAGE: u32 = 1;
+/// `inum` of the first PID namespace, which is the same on every kernel.
+pub const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
+/// `BPF_F_MMAPABLE | BPF_F_INNER_MAP`: the agent reads tables in place, and each has its own size.
+pub const TABLE_FLAGS: u32 = 1 << 10 | 1 << 12;
+
+/// Byte offsets of fields in the running kernel, from its BTF. rustc emits no CO-RE relocations.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct KernelLayout {
+    pub task_comm: u32,
+    pub task_group_leader: u32,
+    pub task_mm: u32,
+    pub task_real_parent: u32,
+    pub task_self_exec_id: u32,
+    pub task_start_time: u32,
+    pub task_thread_pid: u32,
+    pub mm_start_code: u32,
+    pub mm_start_stack: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+}
+
+/// A set of perf events and what they sample. It reaches the program as the events' cookie.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Stream {
+    pub id: u32,
+    /// Sample this process and its descendants, as cgroup 0. If 0, sample the stream's cgroups.
+    pub root_pid: u32,
+}
+
+/// The key of `TARGETS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Pod, Zeroable)]
+pub struct TargetKey {
+    pub stream: u64,
+    pub cgroup: u64,
+}
+
+/// The value of `TARGETS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct TargetState {
+    /// If not 0, samples are dropped although an ancestor may be a target.
+    pub excluded: u64,
+    /// Samples lost to a full ring buffer since the target was added.
+    pub ring_full: u64,
+    /// Stacks that found the count map full. They are sent again each time, so none is lost.
+    pub counts_full: u64,
+}
+
+/// The key of `COUNTS_EVEN` and `COUNTS_ODD`. The value is how often the stack was seen again.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Pod, Zeroable)]
+pub struct CountKey {
+    pub target: TargetKey,
+    /// Covers the process name, the frames and how the walk ended. Frames are offsets in files, so
+    /// a thousand runs of one compiler share their stacks.
+    pub hash: [u64; 2],
+}
+
+/// One generation of a process, and the key of `PROCESSES`. PID reuse and exec both change it, so
+/// mappings that are out of date are never found.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Pod, Zeroable)]
+pub struct ProcessKey {
+    pub start_nanos: u64,
+    pub exec_id: u32,
+    /// In the agent's PID namespace; 0 if the process is outside it.
+    pub pid: u32,
+}
+
+/// A distinct executable file, and the key of `TABLES`.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+pub struct FileId(pub u32);
+
+impl FileId {
+    /// Code that no file backs, such as a JIT's.
+    pub const ANONYMOUS: Self = Self(0);
+    /// The largest ID that fits in a frame.
+    pub const MAX: Self = Self((1 << 28) - 1);
+}
+
+/// A range of code in a process.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u32,
+    pub file: FileId,
+}
+
+impl Mapping {
+    #[inline(always)]
+    pub fn contains(&self, address: u64) -> bool {
+        self.start <= address && address < self.end
+    }
+
+    /// Where `address` is in the file.
+    #[inline(always)]
+    pub fn offset_of(&self, address: u64) -> u32 {
+        (address.wrapping_sub(self.start) as u32).wrapping_add(self.file_offset)
+    }
+}
+
+/// The value of `PROCESSES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Mappings {
+    /// Until then (`CLOCK_MONOTONIC`), an address in none of the mappings cuts the stack. The agent
+    /// sets it when copies of this process's stack keep leading nowhere.
+    pub no_copies_until_nanos: u64,
+    /// The first empty one ends the list.
+    pub list: [Mapping; MAX_MAPPINGS],
+}

@@ -1,0 +1,82 @@
+//! The kernel programs. A tick runs `sample`, then `unwind` as often as it takes, then `count`.
+//!
+//! They load on Linux 5.15: stages are joined by tail calls, maps are preallocated, and everything
+//! is inlined, because that kernel cannot mix calls with tail calls on arm64.
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "`core` offers this target no atomic add")]
+#![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
+
+mod count;
+mod filter;
+mod maps;
+mod registers;
+mod scratch;
+mod task;
+mod walk;
+
+use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid};
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, UNWIND_STAGE};
+use pilotlight_agent_ebpf::record::End;
+
+use crate::scratch::Scratch;
+
+/// Drops the tick unless a stream wants it, and takes the kernel's frames and the user's registers.
+#[perf_event]
+fn sample(ctx: PerfEventContext) {
+    // SAFETY: the context is the program's own.
+    let stream = bytemuck::cast(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
+    let Some(target) = filter::target_of_current(stream) else { return };
+    let is_idle = bpf_get_current_pid_tgid() == 0;
+    let (false, Some(scratch)) = (is_idle, Scratch::of_this_cpu()) else { return };
+    scratch.begin(target);
+    let stage = match walk::begin(&ctx, scratch) {
+        Ok(()) => UNWIND_STAGE,
+        Err(end) => finish(scratch, end),
+    };
+    go_to(&ctx, stage);
+}
+
+/// Walks the next few user frames.
+#[perf_event]
+fn unwind(ctx: PerfEventContext) {
+    let Some(scratch) = Scratch::of_this_cpu() else { return };
+    let stage = match walk::resume(scratch) {
+        Ok(()) => UNWIND_STAGE,
+        Err(end) => finish(scratch, end),
+    };
+    go_to(&ctx, stage);
+}
+
+/// Counts the stack, and sends it to the agent if it is new.
+#[perf_event]
+fn count(ctx: PerfEventContext) {
+    if let Some(scratch) = Scratch::of_this_cpu() {
+        count::count(&ctx, scratch);
+    }
+}
+
+#[inline(always)]
+fn finish(scratch: &mut Scratch, end: End) -> u32 {
+    scratch.header.end = end as u32;
+    COUNT_STAGE
+}
+
+#[inline(always)]
+fn go_to(ctx: &PerfEventContext, stage: u32) {
+    // SAFETY: nothing on this program's stack is needed afterwards.
+    unsafe { maps::STAGES.tail_call(ctx, stage) };
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // The verifier refuses a program in which this can be reached.
+    loop {}
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

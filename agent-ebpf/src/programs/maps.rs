@@ -1,0 +1,51 @@
+//! The maps and constants. The agent sets the sizes that are 1 here, from the number of CPUs.
+
+use aya_ebpf::Global;
+use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LruHashMap, ProgramArray, RingBuf};
+use aya_ebpf::macros::btf_map;
+use pilotlight_agent_ebpf::maps::{
+    CountKey, FileId, KernelLayout, Mappings, ProcessKey, TABLE_FLAGS, TargetKey, TargetState,
+};
+use pilotlight_agent_ebpf::record::Header;
+
+use crate::scratch::Scratch;
+
+#[unsafe(no_mangle)]
+// SAFETY: the layout is made of integers.
+pub static KERNEL_LAYOUT: Global<KernelLayout> = Global::new(unsafe { core::mem::zeroed() });
+
+/// The inode number of the agent's PID namespace.
+#[unsafe(no_mangle)]
+pub static PID_NAMESPACE: Global<u32> = Global::new(0);
+
+#[btf_map]
+pub static STAGES: ProgramArray<2> = ProgramArray::new();
+
+#[btf_map]
+pub static TARGETS: HashMap<TargetKey, TargetState, 1> = HashMap::new();
+
+/// The number of the current interval. Its lowest bit picks the count map, so that the agent drains
+/// one while the other fills.
+#[btf_map]
+pub static EPOCH: Array<u32, 1> = Array::new();
+
+#[btf_map]
+pub static COUNTS_EVEN: HashMap<CountKey, u64, 1> = HashMap::new();
+
+#[btf_map]
+pub static COUNTS_ODD: HashMap<CountKey, u64, 1> = HashMap::new();
+
+/// A process that is pushed out costs one copied stack, after which the agent puts it back.
+#[btf_map]
+pub static PROCESSES: LruHashMap<ProcessKey, Mappings, 1> = LruHashMap::new();
+
+#[btf_map]
+pub static TABLES: HashOfMaps<FileId, Array<u64, 1, { TABLE_FLAGS as usize }>, 1> =
+    HashOfMaps::new();
+
+/// Indexed by CPU: a per-CPU map's values cannot be this large.
+#[btf_map]
+pub static SCRATCH: Array<Scratch, 1> = Array::new();
+
+#[btf_map]
+pub static RECORDS: RingBuf<Header, 4096> = RingBuf::new();

@@ -1,0 +1,65 @@
+//! Where each architecture keeps the registers in `pt_regs`.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
+use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
+use pilotlight_agent_ebpf::unwind::{Arch, Registers};
+
+pub use self::arch::ARCH;
+
+#[cfg(bpf_target_arch = "x86_64")]
+mod arch {
+    use super::{Arch, Registers};
+
+    pub const ARCH: Arch = Arch::X86_64;
+    pub const WORDS: usize = 21;
+    pub const PC: usize = 16;
+    const USER_CODE_SEGMENT_32: u16 = 0x23;
+
+    #[inline(always)]
+    pub fn decode(words: &[u64; WORDS]) -> Option<Registers> {
+        let registers =
+            Registers { pc: words[PC], sp: words[19], fp: words[4], lr: 0, returned: 0 };
+        (words[17] as u16 != USER_CODE_SEGMENT_32).then_some(registers)
+    }
+}
+
+#[cfg(bpf_target_arch = "aarch64")]
+mod arch {
+    use super::{Arch, Registers};
+
+    pub const ARCH: Arch = Arch::Arm64;
+    pub const WORDS: usize = 34;
+    pub const PC: usize = 32;
+    const PSTATE_32_BIT: u64 = 0x10;
+
+    #[inline(always)]
+    pub fn decode(words: &[u64; WORDS]) -> Option<Registers> {
+        let (pc, sp, fp, lr) = (words[PC], words[31], words[29], words[30]);
+        (words[33] & PSTATE_32_BIT == 0).then_some(Registers { pc, sp, fp, lr, returned: 0 })
+    }
+}
+
+#[repr(C)]
+pub struct SavedRegisters([u64; arch::WORDS]);
+
+impl SavedRegisters {
+    /// The registers with which the task last left user space: for this tick, or for a system call.
+    /// `None` for a 32-bit process.
+    #[inline(always)]
+    pub fn of_user_code(&mut self) -> Option<Registers> {
+        // SAFETY: the helper checks the source, and the size is the destination's.
+        unsafe {
+            let source = bpf_task_pt_regs(bpf_get_current_task_btf()) as *const _;
+            bpf_probe_read_kernel(self.0.as_mut_ptr().cast(), size_of::<Self>() as u32, source);
+        }
+        arch::decode(&self.0)
+    }
+}
+
+/// Whether the tick interrupted the kernel, which has the upper half of the address space.
+#[inline(always)]
+pub fn interrupted_kernel(ctx: &PerfEventContext) -> bool {
+    // SAFETY: a perf event's context starts with the interrupted registers.
+    unsafe { ctx.as_ptr().cast::<i64>().add(arch::PC).read_volatile() < 0 }
+}

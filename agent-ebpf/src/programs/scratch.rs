@@ -1,0 +1,83 @@
+//! The sample in the making, which one stage hands to the next.
+
+use aya_ebpf::helpers::bpf_get_smp_processor_id;
+use pilotlight_agent_ebpf::maps::{Mapping, TargetKey};
+use pilotlight_agent_ebpf::record::{
+    Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame,
+};
+use pilotlight_agent_ebpf::unwind::Registers;
+
+use crate::maps::{EPOCH, SCRATCH};
+use crate::registers::SavedRegisters;
+
+pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
+
+#[repr(C)]
+pub struct Scratch {
+    pub saved_registers: SavedRegisters,
+    /// The mapping of the last frame, which is most often that of the next.
+    pub mapping: Mapping,
+    /// The record starts here.
+    pub header: Header,
+    /// The frames, and right after the last one the copy of the stack.
+    pub words: [u64; MAX_FRAMES + MAX_COPY_BYTES / 8],
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn of_this_cpu() -> Option<&'static mut Self> {
+        // SAFETY: the kernel runs one perf event program at a time on a CPU, and this slot is that
+        // CPU's alone.
+        unsafe { SCRATCH.get_ptr_mut(bpf_get_smp_processor_id())?.as_mut() }
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, target: TargetKey) {
+        self.mapping.end = 0;
+        self.header.key.target = target;
+        self.header.key.hash = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344];
+        self.header.epoch = EPOCH.get(0).copied().unwrap_or(0);
+        self.header.kernel_frames = 0;
+        self.header.frames = 0;
+    }
+
+    /// Stores each word by itself. The compiler would join those that are zero into a `memset` call.
+    #[inline(always)]
+    pub fn set_registers(&mut self, Registers { pc, sp, fp, lr, returned }: Registers) {
+        let to = &mut self.header.registers;
+        (to.pc, to.sp, to.fp, to.lr) = (pc, sp, fp, lr);
+        // SAFETY: a reference is valid for writes.
+        unsafe { core::ptr::write_volatile(&raw mut to.returned, returned) };
+    }
+
+    /// Adds a word to the hash: two unrelated multiply-and-shift lanes, as BPF has no wide multiply.
+    #[inline(always)]
+    pub fn mix(&mut self, word: u64) {
+        let [left, right] = self.header.key.hash;
+        let left = (left ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let right = right.wrapping_add(word).wrapping_mul(0xd6e8_feb8_6659_fd93);
+        self.header.key.hash = [left ^ left >> 32, right ^ right >> 29];
+    }
+
+    /// The number of frames, in a form whose bound the verifier can see.
+    #[inline(always)]
+    pub fn frames(&self) -> usize {
+        usize::from(reload(&self.header.frames)).min(MAX_FRAMES)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, frame: RawFrame) {
+        let index = self.frames();
+        self.words[index] = frame.0;
+        self.header.frames = index as u16 + 1;
+        self.mix(frame.0);
+    }
+}
+
+/// Reads a value again from the map. The verifier knows nothing of map contents, so paths that
+/// differ only in how they came by the value become one, and are checked once.
+#[inline(always)]
+pub fn reload<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(value) }
+}

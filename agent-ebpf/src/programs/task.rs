@@ -1,0 +1,108 @@
+//! Reads the kernel's `task_struct`, at the offsets that the agent found in BTF.
+
+use core::mem::offset_of;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task};
+use pilotlight_agent_ebpf::maps::{INITIAL_PID_NAMESPACE, KernelLayout, ProcessKey};
+
+use crate::maps::{KERNEL_LAYOUT, PID_NAMESPACE};
+
+/// How many PID namespaces deep the agent may run.
+const MAX_AGENT_LEVELS: u64 = 4;
+/// `struct upid` is a number and then a pointer to its namespace.
+const UPID_BYTES: u64 = 16;
+
+/// One field of the layout. Loading all of it for each would fill the BPF stack.
+macro_rules! offset {
+    ($field:ident) => {{
+        let field = (&raw const KERNEL_LAYOUT).wrapping_byte_add(offset_of!(KernelLayout, $field));
+        // SAFETY: a `Global` is laid out as its value, and every field is a `u32`.
+        u64::from(unsafe { field.cast::<u32>().read_volatile() })
+    }};
+}
+
+#[derive(Clone, Copy)]
+pub struct Task(u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no pointers.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(read(self.0, offset!(task_group_leader)))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(read(self.0, offset!(task_real_parent)))
+    }
+
+    #[inline(always)]
+    pub fn name(self) -> [u64; 2] {
+        [read(self.0, offset!(task_comm)), read(self.0, offset!(task_comm) + 8)]
+    }
+
+    /// The task's ID in the agent's PID namespace, or 0 if it has none there.
+    ///
+    /// `bpf_get_ns_current_pid_tgid` would fail for a task in a namespace below the agent's.
+    #[inline(always)]
+    pub fn id(self) -> u32 {
+        let pid: u64 = read(self.0, offset!(task_thread_pid));
+        let deepest: u32 = read(pid, offset!(pid_level));
+        for level in 0..MAX_AGENT_LEVELS {
+            if level > deepest.into() {
+                break;
+            }
+            let upid = offset!(pid_numbers) + level * UPID_BYTES;
+            let namespace: u64 = read(pid, upid + 8);
+            if read::<u32>(namespace, offset!(pid_namespace_inum)) == PID_NAMESPACE.load() {
+                return read(pid, upid);
+            }
+        }
+        0
+    }
+
+    /// The current process, given its leader.
+    #[inline(always)]
+    pub fn process(leader: Self) -> ProcessKey {
+        let pid = if PID_NAMESPACE.load() == INITIAL_PID_NAMESPACE {
+            (bpf_get_current_pid_tgid() >> 32) as u32
+        } else {
+            leader.id()
+        };
+        ProcessKey {
+            start_nanos: read(leader.0, offset!(task_start_time)),
+            exec_id: read::<u64>(leader.0, offset!(task_self_exec_id)) as u32,
+            pid,
+        }
+    }
+
+    /// False for a kernel thread, in an exit once memory is gone, and in an exec until the new
+    /// program is loaded. The saved user registers mean nothing then.
+    #[inline(always)]
+    pub fn has_program(self) -> bool {
+        let mm: u64 = read(self.0, offset!(task_mm));
+        mm != 0 && read::<u64>(mm, offset!(mm_start_code)) != 0
+    }
+
+    /// The top of the main thread's stack.
+    #[inline(always)]
+    pub fn main_stack_top(self) -> u64 {
+        read(read(self.0, offset!(task_mm)), offset!(mm_start_stack))
+    }
+}
+
+/// The value at `base + offset`, or zeros if it cannot be read.
+#[inline(always)]
+fn read<T: bytemuck::Pod>(base: u64, offset: u64) -> T {
+    let mut value = T::zeroed();
+    let source = base.wrapping_add(offset) as *const _;
+    // SAFETY: the helper checks the source, and any bits are a valid `T`.
+    unsafe { bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, source) };
+    value
+}

@@ -1,0 +1,99 @@
+//! Walks the current task's stack into the scratch record.
+
+use aya_ebpf::helpers::{bpf_get_stack, bpf_ktime_get_ns, bpf_probe_read_user};
+use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
+use pilotlight_agent_ebpf::maps::{FileId, Mappings};
+use pilotlight_agent_ebpf::record::{End, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::unwind::{Rule, step, table};
+
+use crate::maps::{PROCESSES, TABLES};
+use crate::registers::{ARCH, interrupted_kernel};
+use crate::scratch::{Scratch, reload};
+use crate::task::Task;
+
+/// A chain may have 32 tail calls, and one of them leads to `count`.
+const FRAMES_IN_A_STAGE: usize = MAX_USER_FRAMES.div_ceil(30);
+
+/// Takes the process, the kernel's frames and the registers at which the user's begin.
+#[inline(always)]
+pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
+    let task = Task::current();
+    let leader = task.leader();
+    let name = leader.name();
+    scratch.header.process = Task::process(leader);
+    scratch.header.name = bytemuck::cast(name);
+    scratch.mix(name[0]);
+    scratch.mix(name[1]);
+
+    if interrupted_kernel(ctx) {
+        take_kernel_frames(ctx, scratch);
+        if !task.has_program() {
+            return Err(End::Whole);
+        }
+    }
+    let registers = scratch.saved_registers.of_user_code().ok_or(End::ForeignCode)?;
+    scratch.set_registers(registers);
+    match (scratch.header.registers.pc, scratch.header.process.pid) {
+        // An io_uring worker belongs to a process and never runs its code.
+        (0, _) => Err(End::Whole),
+        (_, 0) => Err(End::HiddenProcess),
+        _ => Ok(()),
+    }
+}
+
+#[inline(always)]
+fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
+    let (words, room) = (scratch.words.as_mut_ptr().cast(), MAX_KERNEL_FRAMES as u32 * 8);
+    // SAFETY: `words` has room for that many bytes.
+    let bytes = unsafe { bpf_get_stack(ctx.as_ptr(), words, room, 0) };
+    scratch.header.frames = (bytes.max(0) >> 3) as u16;
+    scratch.header.kernel_frames = scratch.header.frames;
+    for index in 0..MAX_KERNEL_FRAMES {
+        if index >= reload(&scratch.header.frames).into() {
+            break;
+        }
+        scratch.mix(scratch.words[index]);
+    }
+}
+
+/// Walks on for one stage. `Ok` means that there is more.
+#[inline(always)]
+pub fn resume(scratch: &mut Scratch) -> Result<(), End> {
+    // SAFETY: an update replaces the whole entry, which stays readable until the program ends.
+    let mappings = unsafe { PROCESSES.get(&scratch.header.process) }.ok_or(End::Pending)?;
+    for _ in 0..FRAMES_IN_A_STAGE {
+        let user_frames = reload(&scratch.header.frames).wrapping_sub(scratch.header.kernel_frames);
+        if usize::from(user_frames) >= MAX_USER_FRAMES {
+            return Err(End::TooDeep);
+        }
+        let rule = find_rule(scratch, mappings)?;
+        let at = &scratch.header.registers;
+        scratch.push(RawFrame::user(&scratch.mapping, at.frame_address(rule)));
+        // SAFETY: the helper checks the address.
+        let read = |address: u64| unsafe { bpf_probe_read_user(address as *const u64) }.ok();
+        scratch.set_registers(step(ARCH, rule, &scratch.header.registers, read)?);
+    }
+    Ok(())
+}
+
+/// The rule for the current frame, if the agent has supplied its mapping and table.
+#[inline(always)]
+fn find_rule(scratch: &mut Scratch, mappings: &Mappings) -> Result<Rule, End> {
+    let address = scratch.header.registers.lookup_address();
+    if !scratch.mapping.contains(address) {
+        let mut listed = mappings.list.iter().take_while(|mapping| mapping.end != 0);
+        let Some(mapping) = listed.find(|mapping| mapping.contains(address)) else {
+            // SAFETY: the helper takes no pointers.
+            let futile = unsafe { bpf_ktime_get_ns() } < mappings.no_copies_until_nanos;
+            return Err(if futile { End::UnknownCode } else { End::Pending });
+        };
+        scratch.mapping = reload(mapping);
+    }
+    let mapping = reload(&scratch.mapping);
+    if mapping.file == FileId::ANONYMOUS {
+        return Ok(Rule::FramePointer);
+    }
+    // SAFETY: the kernel frees a removed table only after running programs have ended.
+    let words = unsafe { TABLES.get(&mapping.file) }.ok_or(End::Pending)?;
+    table::find(mapping.offset_of(address), |index| words.get(index).copied()).ok_or(End::NoRule)
+}

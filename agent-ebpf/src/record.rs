@@ -1,0 +1,103 @@
+//! What the kernel sends through the ring buffer: a [`Header`], the frames from the leaf up (the
+//! kernel's first) and, if the agent has to finish the walk, a copy of the stack.
+
+use bytemuck::{Contiguous, Pod, Zeroable};
+
+use crate::maps::{CountKey, FileId, Mapping, ProcessKey};
+use crate::unwind::Registers;
+
+/// The kernel's own limit, `kernel.perf_event_max_stack`.
+pub const MAX_KERNEL_FRAMES: usize = 127;
+/// A deeper stack keeps its leaf end and is marked as cut.
+pub const MAX_USER_FRAMES: usize = 512;
+/// A stack is copied in pieces of this size, so that a page that is not present costs only itself.
+pub const COPY_PAGE_BYTES: usize = 4096;
+/// The most that is copied of one stack.
+pub const MAX_COPY_BYTES: usize = 16 * COPY_PAGE_BYTES;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub key: CountKey,
+    pub process: ProcessKey,
+    /// The process name, padded with zeros.
+    pub name: [u8; 16],
+    /// Where the walk stopped.
+    pub registers: Registers,
+    /// `CLOCK_MONOTONIC`. Like `thread` and the copy, only set for [`End::Pending`].
+    pub time_nanos: u64,
+    pub copy_address: u64,
+    pub thread: u32,
+    /// The interval that the sample belongs to.
+    pub epoch: u32,
+    pub kernel_frames: u16,
+    /// The kernel's and the user's together.
+    pub frames: u16,
+    /// An [`End`].
+    pub end: u32,
+}
+
+/// Why a walk ended.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Contiguous)]
+pub enum End {
+    /// It reached the outermost frame.
+    Whole,
+    /// The kernel lacks a mapping or a table, and sent a copy of the stack.
+    Pending,
+    /// As `Pending`, but there was no room for a copy.
+    NotReady,
+    TooDeep,
+    /// Nothing says how to find the caller.
+    NoRule,
+    /// The rule pointed at memory that cannot be read, or at no caller.
+    BadStack,
+    /// A return address is in no executable mapping.
+    UnknownCode,
+    /// A mapped file could not be opened.
+    UnreadableFile,
+    /// The process is a 32-bit one.
+    ForeignCode,
+    /// The process is outside the agent's PID namespace.
+    HiddenProcess,
+}
+
+/// A frame in one word: the top four bits are its type.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Pod, Zeroable)]
+pub struct RawFrame(pub u64);
+
+/// A [`RawFrame`], decoded. In user code a caller's position is inside its call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    Anonymous { address: u64 },
+    File { file: FileId, offset: u32 },
+    Kernel { address: u64 },
+}
+
+impl RawFrame {
+    const TYPE_SHIFT: u32 = 60;
+    const FILE: u64 = 0x1;
+    /// Kernel addresses come with this type.
+    const KERNEL: u64 = 0xf;
+
+    #[inline(always)]
+    pub fn user(mapping: &Mapping, address: u64) -> Self {
+        if mapping.file == FileId::ANONYMOUS {
+            return Self(address);
+        }
+        let place = u64::from(mapping.file.0) << 32 | u64::from(mapping.offset_of(address));
+        Self(Self::FILE << Self::TYPE_SHIFT | place)
+    }
+
+    pub fn location(self) -> Location {
+        match self.0 >> Self::TYPE_SHIFT {
+            Self::KERNEL => Location::Kernel { address: self.0 },
+            Self::FILE => Location::File {
+                file: FileId((self.0 >> 32) as u32 & FileId::MAX.0),
+                offset: self.0 as u32,
+            },
+            _ => Location::Anonymous { address: self.0 },
+        }
+    }
+}

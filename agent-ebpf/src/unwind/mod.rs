@@ -1,0 +1,11 @@
+//! The unwinder: find the [`Rule`] for an address in a [`table`], then [`step`] to the caller.
+//!
+//! Both are pure functions over a reader of words, so the same code runs in the kernel, on copied
+//! stacks in the agent, and in tests for either architecture.
+
+mod rule;
+mod step;
+pub mod table;
+
+pub use rule::{Base, Rule, Saved};
+pub use step::{Arch, Registers, step};

@@ -1,0 +1,146 @@
+//! One step of a walk: from a frame's registers to its caller's.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Base, Rule, Saved};
+use crate::record::End;
+
+/// A frame pointer further than this from the stack pointer is some other value.
+const MAX_GUESSED_FRAME_BYTES: u64 = 8 << 20;
+/// Pointer authentication signs arm64 return addresses in the bits above these.
+const ARM64_ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arch {
+    X86_64,
+    Arm64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// arm64's link register, or 0 once a call has overwritten it.
+    pub lr: u64,
+    /// 1 if `pc` is a return address, 0 if the code was interrupted there.
+    pub returned: u64,
+}
+
+impl Registers {
+    /// A return address points after the call, so look up the byte before it.
+    #[inline(always)]
+    pub fn lookup_address(&self) -> u64 {
+        self.pc.wrapping_sub(self.returned)
+    }
+
+    /// The address that names this frame. Nothing calls a signal trampoline: it is returned to.
+    #[inline(always)]
+    pub fn frame_address(&self, rule: Rule) -> u64 {
+        if matches!(rule, Rule::Signal) { self.pc } else { self.lookup_address() }
+    }
+}
+
+/// The caller's registers, or why there are none. `read` gives the word at an address of the stack.
+#[inline(always)]
+pub fn step(
+    arch: Arch,
+    rule: Rule,
+    at: &Registers,
+    read: impl Fn(u64) -> Option<u64>,
+) -> Result<Registers, End> {
+    let read = |base: u64, bytes: i64| read(base.wrapping_add_signed(bytes)).ok_or(End::BadStack);
+    let value_of = |base: Base| if matches!(base, Base::Sp) { at.sp } else { at.fp };
+    let (cfa, fp, pc) = match rule {
+        Rule::Unknown => return Err(End::NoRule),
+        Rule::Outermost => return Err(End::Whole),
+        Rule::Signal => {
+            // The offsets of the registers in the kernel's `rt_sigframe`.
+            let (fp, sp, pc, lr) = match arch {
+                Arch::X86_64 => (120, 160, 168, 0),
+                Arch::Arm64 => (544, 560, 568, read(at.sp, 552)?),
+            };
+            let (fp, sp, pc) = (read(at.sp, fp)?, read(at.sp, sp)?, read(at.sp, pc)?);
+            return Ok(Registers { pc, sp, fp, lr, returned: 0 });
+        }
+        Rule::FramePointer => {
+            if at.fp.wrapping_sub(at.sp) > MAX_GUESSED_FRAME_BYTES || at.fp & 7 != 0 {
+                return Err(End::NoRule);
+            }
+            (at.fp.wrapping_add(16), Saved(-2), Saved(-1))
+        }
+        Rule::Plt { push_end } => {
+            let pushed = if at.pc & 15 >= u64::from(push_end) { 8 } else { 0 };
+            (at.sp.wrapping_add(8 + pushed), Saved::NOT, Saved(-1))
+        }
+        Rule::Frame { base, offset_bytes, fp, pc } => {
+            (value_of(base).wrapping_add_signed(offset_bytes.into()), fp, pc)
+        }
+        Rule::Realigned { base, slot_bytes, add_words, fp } => {
+            let cfa = read(value_of(base), slot_bytes.into())?;
+            let cfa = cfa.wrapping_add_signed(i64::from(add_words) * 8);
+            // In this form the frame pointer is saved where it points.
+            let under_fp = Saved((at.fp.wrapping_sub(cfa).cast_signed() >> 3) as i16);
+            (cfa, if matches!(base, Base::Fp) { under_fp } else { fp }, Saved(-1))
+        }
+    };
+
+    let fp = if fp == Saved::NOT { at.fp } else { read(cfa, i64::from(fp.0) * 8)? };
+    let pc = if pc == Saved::NOT { at.lr } else { read(cfa, i64::from(pc.0) * 8)? };
+    let pc = if matches!(arch, Arch::Arm64) { pc & ARM64_ADDRESS_MASK } else { pc };
+    if pc == 0 || (pc == at.pc && cfa == at.sp) {
+        return Err(End::BadStack);
+    }
+    Ok(Registers { pc, sp: cfa, fp, lr: 0, returned: 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AT: Registers = Registers { pc: 0x4005, sp: 0x1000, fp: 0x1020, lr: 0, returned: 0 };
+
+    fn memory(words: &[(u64, u64)]) -> impl Fn(u64) -> Option<u64> {
+        move |address| words.iter().find(|word| word.0 == address).map(|word| word.1)
+    }
+
+    /// A PLT entry has one more word on the stack once it has pushed its index.
+    #[test]
+    fn plt_entry_counts_its_push() {
+        let stack = [(0x1000, 0xaaa), (0x1008, 0xbbb)];
+        let rule = Rule::Plt { push_end: 11 };
+        assert_eq!(step(Arch::X86_64, rule, &AT, memory(&stack)).unwrap().pc, 0xaaa);
+        let pushed = Registers { pc: 0x400b, ..AT };
+        assert_eq!(step(Arch::X86_64, rule, &pushed, memory(&stack)).unwrap().pc, 0xbbb);
+    }
+
+    /// A register that does not point into the stack is not followed as a frame pointer.
+    #[test]
+    fn unbelievable_frame_pointer_cuts_the_stack() {
+        for fp in [0, 0xff8, 0x1021, 0x7000_0000] {
+            let step = step(Arch::X86_64, Rule::FramePointer, &Registers { fp, ..AT }, |_| Some(1));
+            assert_eq!(step, Err(End::NoRule));
+        }
+    }
+
+    /// An arm64 leaf returns through the link register, without its signature, and only once.
+    #[test]
+    fn link_register_serves_the_leaf_alone() {
+        let rule = Rule::Frame { base: Base::Sp, offset_bytes: 0, fp: Saved::NOT, pc: Saved::NOT };
+        let leaf = Registers { lr: 0x003a_0000_0000_5000, ..AT };
+        let caller = step(Arch::Arm64, rule, &leaf, |_| None).unwrap();
+        assert_eq!((caller.pc, caller.sp, caller.lookup_address()), (0x5000, 0x1000, 0x4fff));
+        assert_eq!(step(Arch::Arm64, rule, &caller, |_| None), Err(End::BadStack));
+    }
+
+    /// An arm64 signal frame gives back the interrupted registers, the link register too.
+    #[test]
+    fn arm64_signal_frame_restores_the_interrupted_code() {
+        // `siginfo` and the head of `ucontext` take 304 bytes, and the fault address one word.
+        let x = |register: u64| 0x1000 + 304 + 8 + 8 * register;
+        let stack = [(x(29), 0x2010), (x(30), 0x6000), (x(31), 0x2000), (x(32), 0x7000)];
+        let interrupted = Registers { pc: 0x7000, sp: 0x2000, fp: 0x2010, lr: 0x6000, returned: 0 };
+        assert_eq!(step(Arch::Arm64, Rule::Signal, &AT, memory(&stack)), Ok(interrupted));
+    }
+}
