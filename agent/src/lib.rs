@@ -1,5 +1,25 @@
 //! The node agent: finds containers, samples them and sends their stacks.
+//!
+//! [`discovery`] says what to profile, `sampler` counts stacks in the kernel, `unwind` gives the
+//! kernel what it needs to walk them, `symbols` names them and [`uplink`] sends them. [`Agent`] joins
+//! these for good, and [`record`] for one local profile.
 
+mod coverage;
+mod daemon;
 pub mod discovery;
+pub mod doctor;
+mod elf;
+mod files;
+mod metrics;
+pub mod reader;
+pub mod record;
+mod sampler;
+mod status;
+mod symbols;
 pub mod target;
+mod unwind;
 pub mod uplink;
+
+pub use daemon::{Agent, Config, Error};
+pub use sampler::{Error as SamplerError, MAX_FREQUENCY};
+pub use status::StatusServer;

@@ -1,9 +1,11 @@
 //! An always-on profiler for Kubernetes.
 
+mod agent_flags;
 mod commands;
 mod flags;
 mod logging;
 mod output;
+mod recorded_command;
 mod runtime;
 
 use std::io::{self, Write};
@@ -24,18 +26,33 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Profile this machine and its containers, and serve the web page: all in one process
+    Up(commands::up::Args),
+    /// Profile a node's containers, and send their stacks to a collector
+    Agent(commands::agent::Args),
     /// Store profiles, and serve the web page and the API
     Collector(commands::collector::Args),
     /// Print or save a merged profile
     Query(commands::query::Args),
     /// List what is being profiled, and how completely
     Targets(commands::targets::Args),
+    /// Take one profile of a process, a container or a command, with no collector
+    Record(commands::record::Args),
+    /// Check this node, and say how to mend what is missing
+    Doctor(commands::doctor::Args),
+    #[command(subcommand, hide = true)]
+    Internal(commands::internal::Args),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.logging.install();
     let result = match cli.command {
+        Command::Up(args) => commands::up::run(args),
+        Command::Agent(args) => commands::agent::run(args),
+        Command::Record(args) => commands::record::run(args),
+        Command::Doctor(args) => commands::doctor::run(args),
+        Command::Internal(args) => commands::internal::run(args),
         Command::Collector(args) => commands::collector::run(args),
         Command::Query(args) => commands::query::run(args),
         Command::Targets(args) => commands::targets::run(args),

@@ -1,5 +1,10 @@
 //! A file for each subcommand, with its `Args` and its `run`.
 
+pub(crate) mod agent;
 pub(crate) mod collector;
+pub(crate) mod doctor;
+pub(crate) mod internal;
 pub(crate) mod query;
+pub(crate) mod record;
 pub(crate) mod targets;
+pub(crate) mod up;

@@ -1,0 +1,134 @@
+//! How completely each target has been profiled lately, for `pilotlight targets` and `/metrics`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use pilotlight_profile::{Completeness, Labels};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::symbols::Named;
+use crate::target::{CgroupId, Targets};
+use crate::uplink::TargetReport;
+
+/// The shares cover this many minutes, and the one that has begun.
+const MINUTES: usize = 4;
+/// The labels that tell targets apart in metrics. The others would only add series.
+const IDENTIFYING: [&str; 4] = ["namespace", "pod", "container", "unit"];
+
+type MetricLabels = Vec<(&'static str, String)>;
+type Share = Family<MetricLabels, Gauge<f64, AtomicU64>>;
+
+#[derive(Debug)]
+pub(crate) struct Coverage {
+    /// The newest first.
+    minutes: VecDeque<(Instant, BTreeMap<CgroupId, Completeness>)>,
+    samples: Counter,
+    /// Lost samples, cut stacks and unnamed frames.
+    by_reason: [Family<MetricLabels, Counter>; 3],
+    /// Sampled, whole and named.
+    shares: [Share; 3],
+    main_reason: Family<MetricLabels, Gauge>,
+}
+
+impl Coverage {
+    pub(crate) fn register(registry: &mut Registry) -> Self {
+        fn add<M: prometheus_client::registry::Metric + Clone + Default>(
+            registry: &mut Registry,
+            (name, help): (&str, &str),
+        ) -> M {
+            let metric = M::default();
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let by_reason = [
+            ("lost_samples", "Samples taken but not kept"),
+            ("cut_stacks", "Samples whose stack is not whole"),
+            ("unnamed_frames", "Frames with no name, summed over samples"),
+        ];
+        let shares = [
+            ("target_sampled_ratio", "Share of the cgroup's recent CPU time that was sampled"),
+            ("target_whole_ratio", "Share of a target's recent stacks that are whole"),
+            ("target_named_ratio", "Share of a target's recent frames that are named"),
+        ];
+        Self {
+            minutes: VecDeque::new(),
+            samples: add(registry, ("samples", "Samples kept")),
+            by_reason: by_reason.map(|metric| add(registry, metric)),
+            shares: shares.map(|metric| add(registry, metric)),
+            main_reason: add(
+                registry,
+                ("target_incomplete", "The main reason for what a target lacks"),
+            ),
+        }
+    }
+
+    pub(crate) fn add(&mut self, named: &Named) {
+        if self.minutes.front().is_none_or(|(began, _)| began.elapsed() > Duration::from_secs(60)) {
+            self.minutes.truncate(MINUTES);
+            self.minutes.push_front((Instant::now(), BTreeMap::new()));
+        }
+        for (&cgroup, slice) in named.cgroups.iter().zip(&named.block.slices) {
+            let Completeness { samples, lost, cut, unnamed, .. } = &slice.completeness;
+            *self.minutes[0].1.entry(cgroup).or_default() += &slice.completeness;
+            self.samples.inc_by(*samples);
+            for (family, counts) in self.by_reason.iter().zip([lost, cut, unnamed]) {
+                for (reason, &count) in counts {
+                    family.get_or_create(&vec![("reason", reason.clone())]).inc_by(count);
+                }
+            }
+        }
+    }
+
+    /// The report on `targets`, each with the `common` labels added. It also renews their metrics.
+    pub(crate) fn report(&self, targets: &Targets, common: &Labels) -> Vec<TargetReport> {
+        self.shares.iter().for_each(Family::clear);
+        self.main_reason.clear();
+        let profiled = targets.iter().filter(|(_, target)| !target.excluded);
+        let reports = profiled.map(|(cgroup, target)| {
+            let mut completeness = Completeness::default();
+            self.minutes
+                .iter()
+                .filter_map(|(_, all)| all.get(cgroup))
+                .for_each(|it| completeness += it);
+            self.export(&target.labels, &completeness);
+            let labels = target.labels.clone().into_iter().chain(common.clone()).collect();
+            TargetReport { labels, container_id: target.container_id.clone(), completeness }
+        });
+        reports.collect()
+    }
+
+    fn export(&self, labels: &Labels, completeness: &Completeness) {
+        let present =
+            IDENTIFYING.into_iter().filter_map(|name| Some((name, labels.get(name)?.clone())));
+        let mut labels: MetricLabels = present.collect();
+        let shares = [completeness.sampled(), completeness.whole(), completeness.named()];
+        for (family, share) in self.shares.iter().zip(shares) {
+            share.map(|share| family.get_or_create(&labels).set(share));
+        }
+        if let Some(reason) = completeness.main_reason() {
+            labels.push(("reason", reason.name));
+            self.main_reason.get_or_create(&labels).set(1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A label with quotes, backslashes and line breaks stays one value on one line.
+    #[test]
+    fn labels_stay_text_in_metrics() {
+        let mut registry = Registry::default();
+        let coverage = Coverage::register(&mut registry);
+        let labels = Labels::from([("unit".into(), "a\\x2d\"}\nb".into())]);
+        coverage.export(&labels, &Completeness { samples: 4, ..Completeness::default() });
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        assert!(text.contains(r#"target_whole_ratio{unit="a\\x2d\"}\nb"} 1.0"#), "{text}");
+    }
+}

@@ -1,0 +1,168 @@
+//! The agent that is always on: targets go to the sampler, and its blocks to the uplink.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use pilotlight_profile::Labels;
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::coverage::Coverage;
+use crate::discovery;
+use crate::metrics::Metrics;
+use crate::reader::Launcher;
+use crate::sampler::{self, Sampler, privileges};
+use crate::symbols::{Debuginfod, Named};
+use crate::target::Targets;
+use crate::uplink::{self, Uplink};
+
+/// How long stacks may wait for their tables at shutdown. Kubernetes allows 30 s for all of it.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The agent is not ready once an interval is this late.
+const MAX_LATENESS: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    pub discovery: discovery::Config,
+    pub uplink: uplink::Config,
+    pub launcher: Launcher,
+    /// Samples a second on each CPU.
+    pub frequency: u32,
+    pub interval: Duration,
+    /// For the unwind tables in the kernel.
+    pub table_budget_bytes: u64,
+    /// For symbol tables, DWARF and cached names.
+    pub symbol_budget_bytes: u64,
+    /// As in `DEBUGINFOD_URLS`. Empty for none.
+    pub debuginfod_urls: String,
+}
+
+impl Config {
+    pub fn new(discovery: discovery::Config, uplink: uplink::Config, launcher: Launcher) -> Self {
+        Self {
+            discovery,
+            uplink,
+            launcher,
+            frequency: 99,
+            interval: Duration::from_secs(10),
+            table_budget_bytes: 128 << 20,
+            symbol_budget_bytes: 64 << 20,
+            debuginfod_urls: String::new(),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Discovery(#[from] discovery::Error),
+    #[error(transparent)]
+    Sampler(#[from] sampler::Error),
+    #[error(transparent)]
+    Uplink(#[from] uplink::Error),
+    #[error("cannot listen on {address}: {cause} (pass another address as --metrics-listen)")]
+    Listen { address: SocketAddr, cause: io::Error },
+}
+
+/// An agent that is sampling.
+#[derive(Debug)]
+pub struct Agent {
+    targets: watch::Receiver<Targets>,
+    sampler: Sampler,
+    uplink: Uplink,
+    coverage: Coverage,
+    labels: Labels,
+    interval: Duration,
+    overdue_at: watch::Sender<Instant>,
+    metrics: Metrics,
+}
+
+impl Agent {
+    /// Fails if this process may not sample, which is the first thing to tell someone who is not root.
+    pub fn check_privileges() -> Result<(), Error> {
+        Ok(privileges::require_essential()?)
+    }
+
+    pub async fn start(config: Config, registry: &mut Registry) -> Result<Self, Error> {
+        Self::check_privileges()?;
+        let registry = registry.sub_registry_with_prefix("pilotlight_agent");
+        let metrics = Metrics::register(registry);
+        let mut targets = discovery::start(config.discovery, registry).await?;
+        let cache: PathBuf = config.uplink.state_dir.join("debuginfod");
+        let labels = Labels::from([
+            ("node".into(), config.uplink.node.clone()),
+            ("source".into(), "ebpf".into()),
+        ]);
+        let uplink = Uplink::start(config.uplink, registry)?;
+        let sampling = sampler::Config {
+            frequency: config.frequency,
+            interval: config.interval,
+            root_pid: None,
+            labels: labels.clone(),
+            table_budget_bytes: config.table_budget_bytes,
+            symbol_budget_bytes: Some(config.symbol_budget_bytes),
+            patience: PATIENCE,
+            debuginfod: Debuginfod::new(&config.debuginfod_urls, cache),
+            launcher: config.launcher,
+        };
+        let first = targets.borrow_and_update().clone();
+        let count = first.values().filter(|target| !target.excluded).count();
+        let sampler = Sampler::start(sampling, first, metrics.clone()).await?;
+        tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
+        let (coverage, interval) = (Coverage::register(registry), config.interval);
+        let overdue_at = watch::Sender::new(Instant::now() + interval + MAX_LATENESS);
+        Ok(Self { targets, sampler, uplink, coverage, labels, interval, overdue_at, metrics })
+    }
+
+    /// Runs until `shutdown`, and then spools and sends what it has sampled.
+    pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), Error> {
+        self.report();
+        let mut stopping = false;
+        loop {
+            tokio::select! {
+                () = shutdown.cancelled(), if !stopping => {
+                    stopping = true;
+                    self.sampler.stop();
+                }
+                Ok(()) = self.targets.changed(), if !stopping => {
+                    self.sampler.set_targets(self.targets.borrow_and_update().clone());
+                }
+                named = self.sampler.next() => match named {
+                    Some(named) => self.send(named).await,
+                    None => break,
+                },
+            }
+        }
+        self.uplink.close().await;
+        Ok(self.sampler.outcome().await?)
+    }
+
+    pub(crate) fn overdue_at(&self) -> watch::Receiver<Instant> {
+        self.overdue_at.subscribe()
+    }
+
+    async fn send(&mut self, named: Named) {
+        self.overdue_at.send_replace(Instant::now() + self.interval + MAX_LATENESS);
+        self.coverage.add(&named);
+        self.report();
+        if named.block.slices.is_empty() {
+            return;
+        }
+        match named.block.encode() {
+            Ok(block) => self.uplink.send(block).await,
+            Err(error) => {
+                self.metrics.blocks_refused.inc();
+                tracing::warn!("an interval is dropped: {error} (shorten --interval)");
+            }
+        }
+    }
+
+    fn report(&self) {
+        self.uplink.report(self.coverage.report(&self.targets.borrow(), &self.labels));
+    }
+}

@@ -1,0 +1,115 @@
+//! Checks a node by trying what the agent does, and says how to mend what is missing.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::reader::Launcher;
+use crate::record::{Recording, Subject};
+use crate::sampler::{btf, privileges};
+use crate::{discovery, symbols};
+
+/// The trial spins for this much of its own CPU time, at a rate that gives about 200 samples.
+const TRIAL: Duration = Duration::from_millis(200);
+const TRIAL_FREQUENCY: u32 = 999;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Good,
+    /// The agent runs, and its profiles lack something.
+    Poor,
+    /// The agent cannot run.
+    Bad,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub subject: &'static str,
+    pub verdict: Verdict,
+    /// What was found and, unless it is good, the remedy.
+    pub detail: String,
+}
+
+impl Finding {
+    fn of(subject: &'static str, otherwise: Verdict, found: Result<String, impl Display>) -> Self {
+        match found {
+            Ok(detail) => Self { subject, verdict: Verdict::Good, detail },
+            Err(error) => Self { subject, verdict: otherwise, detail: error.to_string() },
+        }
+    }
+}
+
+pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Finding> {
+    let system = rustix::system::uname();
+    let (release, machine) =
+        (system.release().to_string_lossy(), system.machine().to_string_lossy());
+    let btf = btf::running_kernel().map(|_| format!("Linux {release} on {machine}, with BTF"));
+    let mut findings = vec![Finding::of("kernel", Verdict::Bad, btf)];
+    findings.extend(capabilities());
+    if findings.iter().all(|finding| finding.verdict != Verdict::Bad) {
+        findings.push(Finding::of("sampling", Verdict::Bad, trial(launcher).await));
+    }
+    let visible = symbols::check_kernel_addresses().map(|()| "kernel frames can be named".into());
+    findings.push(Finding::of("kernel symbols", Verdict::Poor, visible));
+
+    let hierarchy = discovery::find_hierarchy(&config.cgroup_root);
+    let has_hierarchy = hierarchy.is_ok();
+    findings.push(Finding::of(
+        "cgroups",
+        Verdict::Bad,
+        hierarchy.map(|at| format!("v2 at {}", at.display())),
+    ));
+    if has_hierarchy {
+        // `up` and `record` do without containerd, unless they are told where it is.
+        let otherwise =
+            if config.containerd_socket.is_some() { Verdict::Bad } else { Verdict::Poor };
+        findings.push(Finding::of("containerd", otherwise, containerd(config).await));
+    }
+    findings
+}
+
+fn capabilities() -> Vec<Finding> {
+    let subject = "capabilities";
+    let missing = privileges::missing().into_iter().map(|need| {
+        let verdict = if need.essential { Verdict::Bad } else { Verdict::Poor };
+        Finding { subject, verdict, detail: need.to_string() }
+    });
+    match missing.collect::<Vec<_>>() {
+        none if none.is_empty() => {
+            vec![Finding { subject, verdict: Verdict::Good, detail: "all are held".into() }]
+        }
+        some => some,
+    }
+}
+
+/// Profiles this process for a moment, which tries the programs, the events and the readers.
+async fn trial(launcher: Launcher) -> Result<String, String> {
+    let subject = Subject::process(std::process::id());
+    let recording =
+        Recording::start(&subject, TRIAL_FREQUENCY, ("", PathBuf::new()), launcher).await;
+    let spin = async {
+        let cpu_time = || {
+            Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
+        };
+        let (began, until) = (Instant::now(), cpu_time().unwrap_or_default() + TRIAL);
+        while cpu_time().is_ok_and(|used| used < until) && began.elapsed() < 50 * TRIAL {}
+    };
+    let recorded = recording.map_err(|error| error.to_string())?.until(spin).await;
+    let (profile, ()) = recorded.map_err(|error| error.to_string())?;
+    let completeness = profile.completeness();
+    let (samples, whole) = (completeness.samples, completeness.whole().unwrap_or(0.0));
+    let found = format!("a trial took {samples} samples, {:.0}% of them whole", 100.0 * whole);
+    match completeness.main_reason() {
+        _ if whole >= 0.5 => Ok(found),
+        Some(reason) => Err(format!("{found}: {} ({})", reason.cause, reason.remedy)),
+        None => Err(format!("{found} (the kernel's cpu-clock does not tick; is this a sandbox?)")),
+    }
+}
+
+async fn containerd(config: &discovery::Config) -> Result<String, discovery::Error> {
+    let socket = discovery::find_socket(config.containerd_socket.as_deref())?;
+    let targets = discovery::snapshot(config).await?;
+    let running =
+        targets.values().filter(|target| target.container_id.is_some() && !target.excluded);
+    Ok(format!("at {}; containers running: {}", socket.display(), running.count()))
+}

@@ -1,0 +1,170 @@
+//! Reads executable files. They come from containers, so this runs only in the reader processes.
+
+pub(crate) mod go;
+
+use std::fs::File;
+use std::ops::Range;
+
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, UnwindSection as _};
+use memmap2::Mmap;
+use object::read::elf::{ElfFile64, ProgramHeader as _};
+use object::{LittleEndian as LE, Object as _, ObjectSection as _, ObjectSymbol as _, elf};
+use pilotlight_agent_ebpf::unwind::Arch;
+
+pub(crate) type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("it cannot be mapped: {0}")]
+    Map(#[from] std::io::Error),
+    #[error("it is not a 64-bit ELF file: {0}")]
+    Format(#[from] object::Error),
+    #[error("it is for neither x86-64 nor arm64")]
+    Architecture,
+}
+
+#[expect(unsafe_code, reason = "the agent's system-call edge")]
+pub(crate) fn map(file: &File) -> Result<Mmap, Error> {
+    // SAFETY: the owner can change or truncate the file under us. That is why this runs in a
+    // process of its own, whose answers are checked and whose death costs one file's names.
+    Ok(unsafe { Mmap::map(file) }?)
+}
+
+/// A loadable segment, as far as the file holds it: a large `.bss` adds nothing.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Segment {
+    pub(crate) address: u64,
+    pub(crate) offset: u64,
+    pub(crate) bytes: u64,
+    pub(crate) executable: bool,
+    pub(crate) writable: bool,
+}
+
+impl Segment {
+    pub(crate) fn addresses(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.bytes)
+    }
+}
+
+pub(crate) struct Elf<'a> {
+    pub(crate) file: ElfFile64<'a, LE>,
+    pub(crate) arch: Arch,
+    /// In file order.
+    pub(crate) segments: Vec<Segment>,
+}
+
+/// A file's `.eh_frame`, and the index of it if there is one.
+pub(crate) struct CallFrames<'a> {
+    pub(crate) section: EhFrame<Slice<'a>>,
+    pub(crate) bases: BaseAddresses,
+    index: Option<gimli::ParsedEhFrameHdr<Slice<'a>>>,
+}
+
+impl<'a> Elf<'a> {
+    pub(crate) fn parse(data: &'a [u8]) -> Result<Self, Error> {
+        let file = ElfFile64::<LE>::parse(data)?;
+        let arch = match file.architecture() {
+            object::Architecture::X86_64 => Arch::X86_64,
+            object::Architecture::Aarch64 => Arch::Arm64,
+            _ => return Err(Error::Architecture),
+        };
+        let loadable = file.elf_program_headers().iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
+        let mut segments: Vec<_> = loadable
+            .map(|header| Segment {
+                address: header.p_vaddr(LE),
+                offset: header.p_offset(LE),
+                bytes: header
+                    .p_filesz(LE)
+                    .min((data.len() as u64).saturating_sub(header.p_offset(LE))),
+                executable: header.p_flags(LE) & elf::PF_X != 0,
+                writable: header.p_flags(LE) & elf::PF_W != 0,
+            })
+            .collect();
+        segments.sort_by_key(|segment| segment.offset);
+        Ok(Self { file, arch, segments })
+    }
+
+    /// The address of the code at a file offset.
+    pub(crate) fn address_of(&self, offset: u64) -> Option<u64> {
+        let mut code = self.segments.iter().filter(|segment| segment.executable);
+        let segment =
+            code.find(|it| offset.checked_sub(it.offset).is_some_and(|at| at < it.bytes))?;
+        segment.address.checked_add(offset - segment.offset)
+    }
+
+    /// The file's bytes from `address` to the end of its segment.
+    pub(crate) fn bytes_from(&self, address: u64) -> Option<&'a [u8]> {
+        let segment = self.segments.iter().find(|it| it.addresses().contains(&address))?;
+        let bytes = &self.file.data()[segment.offset as usize..][..segment.bytes as usize];
+        bytes.get((address - segment.address) as usize..)
+    }
+
+    /// A section's address and bytes, as they are in the file.
+    pub(crate) fn section(&self, name: &str) -> Option<(u64, &'a [u8])> {
+        let section = self.file.section_by_name(name)?;
+        Some((section.address(), section.data().ok().filter(|data| !data.is_empty())?))
+    }
+
+    /// The addresses that hold instructions, in order.
+    pub(crate) fn code(&self) -> Vec<Range<u64>> {
+        let text = self.file.sections().filter(|it| it.kind() == object::SectionKind::Text);
+        let mut code: Vec<_> =
+            text.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
+        if code.is_empty() {
+            code =
+                self.segments.iter().filter(|it| it.executable).map(Segment::addresses).collect();
+        }
+        code.sort_by_key(|range| range.start);
+        code
+    }
+
+    /// The addresses at which symbols say that a function is entered, in order.
+    pub(crate) fn function_entries(&self) -> Vec<u64> {
+        let symbols = self.file.symbols().chain(self.file.dynamic_symbols());
+        let mut entries: Vec<u64> = symbols
+            .filter(|symbol| symbol.kind() == object::SymbolKind::Text && symbol.is_definition())
+            // The cold part of a function is jumped to with its frame already built.
+            .filter(|symbol| !symbol.name().is_ok_and(|name| name.contains(".cold")))
+            .map(|symbol| symbol.address())
+            .collect();
+        entries.sort_unstable();
+        entries
+    }
+
+    /// In hexadecimal.
+    pub(crate) fn build_id(&self) -> Option<String> {
+        let id = self.file.build_id().ok()?.filter(|id| (2..=64).contains(&id.len()))?;
+        Some(id.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    pub(crate) fn call_frames(&self) -> Option<CallFrames<'a>> {
+        let mut bases = BaseAddresses::default();
+        let mut headers = self.file.elf_program_headers().iter();
+        let index = headers.find(|it| it.p_type(LE) == elf::PT_GNU_EH_FRAME).and_then(|header| {
+            bases.eh_frame_hdr.section = Some(header.p_vaddr(LE));
+            bases.eh_frame_hdr.data = Some(header.p_vaddr(LE));
+            let bytes = self.bytes_from(header.p_vaddr(LE))?;
+            EhFrameHdr::new(bytes, gimli::LittleEndian).parse(&bases, 8).ok()
+        });
+        // A file stripped of its section headers still has the index, which points at the frames.
+        let (address, bytes) = self.section(".eh_frame").or_else(|| {
+            let address = index.as_ref()?.eh_frame_ptr().direct().ok()?;
+            Some((address, self.bytes_from(address)?))
+        })?;
+        let mut section = EhFrame::new(bytes, gimli::LittleEndian);
+        if self.arch == Arch::Arm64 {
+            section.set_vendor(gimli::Vendor::AArch64);
+        }
+        Some(CallFrames { section, bases: bases.set_eh_frame(address), index })
+    }
+}
+
+impl CallFrames<'_> {
+    /// Where the function that holds `address` starts, which stripping does not hide.
+    pub(crate) fn function_start(&self, address: u64) -> Option<u64> {
+        let table = self.index.as_ref()?.table()?;
+        let entry =
+            table.fde_for_address(&self.section, &self.bases, address, EhFrame::cie_from_offset);
+        entry.ok().map(|entry| entry.initial_address())
+    }
+}

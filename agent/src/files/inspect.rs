@@ -1,0 +1,226 @@
+//! Worker threads that list a process's mappings and open its files. Either can block for as long
+//! as a container's file system or memory lock likes, so the sampler's thread does neither.
+
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufRead as _, BufReader, Write as _};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::fs::FileExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+
+use super::identity::{self, CodeFile, Identities};
+use crate::sampler::{Error, Event, MAX_TARGETS, Mailbox, monotonic_nanos, spawn};
+use crate::target::CgroupId;
+use crate::unwind::{CodeRange, Generation};
+
+const THREADS: usize = 4;
+/// How much of a process's list of mappings is read.
+const MAX_LISTING_BYTES: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Inspection {
+    pub(crate) generation: Generation,
+    pub(crate) cgroup: CgroupId,
+    pub(crate) cgroup_directory: Option<PathBuf>,
+    /// The thread that was sampled. The main thread may have exited and left nothing in /proc.
+    pub(crate) thread: u32,
+    /// Processes that are likely to have the same root directory.
+    pub(crate) relatives: [u32; 2],
+    pub(crate) list: bool,
+    pub(crate) files: Vec<Wanted>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Wanted {
+    pub(crate) range: CodeRange,
+    /// A time at which the file was mapped.
+    pub(crate) seen_nanos: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Inspected {
+    pub(crate) generation: Generation,
+    pub(crate) cgroup: CgroupId,
+    /// When the listing was done, and what it held.
+    pub(crate) listing: Option<(u64, Vec<CodeRange>)>,
+    /// In the order in which they were asked for.
+    pub(crate) files: Vec<Option<Arc<CodeFile>>>,
+}
+
+pub(crate) struct Inspectors(SyncSender<Inspection>);
+
+impl Inspectors {
+    pub(crate) fn start(mailbox: &Mailbox) -> Result<Self, Error> {
+        let (sender, queue) = mpsc::sync_channel(2 * MAX_TARGETS as usize);
+        let shared = Arc::new((Mutex::new(queue), Identities::default(), copy_vdso().ok()));
+        for _ in 0..THREADS {
+            let (shared, mailbox) = (Arc::clone(&shared), mailbox.clone());
+            spawn("inspector", move || {
+                let (queue, identities, vdso) = &*shared;
+                while let Some(job) = next(queue) {
+                    let visit = Visit {
+                        job: &job,
+                        identities,
+                        vdso: vdso.as_ref(),
+                        root: OnceCell::new(),
+                        listing: OnceCell::new(),
+                    };
+                    mailbox.post(Event::Inspected(visit.run()));
+                }
+            })?;
+        }
+        Ok(Self(sender))
+    }
+
+    /// The queue has room for one inspection of every cgroup, and no cgroup has two.
+    pub(crate) fn ask(&self, inspection: Inspection) {
+        let _ = self.0.try_send(inspection);
+    }
+}
+
+fn next(queue: &Mutex<Receiver<Inspection>>) -> Option<Inspection> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok()
+}
+
+struct Visit<'a> {
+    job: &'a Inspection,
+    identities: &'a Identities,
+    vdso: Option<&'a OwnedFd>,
+    root: OnceCell<Option<Arc<OwnedFd>>>,
+    listing: OnceCell<Vec<CodeRange>>,
+}
+
+impl Visit<'_> {
+    fn run(self) -> Inspected {
+        let Inspection { generation, cgroup, list, ref files, .. } = *self.job;
+        let listing = list.then(|| self.listing().to_vec()).map(|it| (monotonic_nanos(), it));
+        Inspected {
+            generation,
+            cgroup,
+            listing,
+            files: files.iter().map(|it| self.open(it)).collect(),
+        }
+    }
+
+    fn open(&self, wanted: &Wanted) -> Option<Arc<CodeFile>> {
+        let range = &wanted.range;
+        if range.is_vdso() {
+            return self.identities.identify(self.vdso?, &range.path, || None).ok();
+        }
+        let located = self.by_mapping(range).or_else(|| self.by_path(wanted)).or_else(|| {
+            // The mapping may have been split since perf reported it.
+            let is_part = |it: &&CodeRange| {
+                it.inode == range.inode && it.start < range.end && range.start < it.end
+            };
+            self.by_mapping(self.listing().iter().find(is_part)?)
+        });
+        let path = range.path.as_os_str().as_bytes();
+        let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let file = located.ok_or(io::ErrorKind::NotFound.into());
+        let file = file.and_then(|it| self.identities.identify(&it, path, || self.root().cloned()));
+        file.inspect_err(|error| tracing::debug!("cannot open {path:?}: {error}")).ok()
+    }
+
+    /// The mapped file itself, even if it has been deleted or replaced.
+    fn by_mapping(&self, range: &CodeRange) -> Option<OwnedFd> {
+        let link = format!("/proc/{}/map_files/{:x}-{:x}", self.job.thread, range.start, range.end);
+        locate(&link)
+            .filter(|it| identity::status(it).is_ok_and(|it| same_inode(it.stx_ino, range)))
+    }
+
+    /// For a process that has exited: the file at its path, if that has been there all along.
+    fn by_path(&self, wanted: &Wanted) -> Option<OwnedFd> {
+        let located = super::locate_in(self.root()?, &wanted.range.path).ok()?;
+        let status = identity::status(&located).ok()?;
+        let changed =
+            Duration::new(status.stx_ctime.tv_sec.try_into().ok()?, status.stx_ctime.tv_nsec);
+        let age = Duration::from_nanos(monotonic_nanos().saturating_sub(wanted.seen_nanos));
+        let is_older = SystemTime::UNIX_EPOCH.checked_add(changed)? <= SystemTime::now() - age;
+        (is_older && same_inode(status.stx_ino, &wanted.range)).then_some(located)
+    }
+
+    fn root(&self) -> Option<&Arc<OwnedFd>> {
+        let of = |pid: u32| locate(&format!("/proc/{pid}/root"));
+        let of_neighbour = || {
+            let pids = File::open(self.job.cgroup_directory.as_ref()?.join("cgroup.procs")).ok()?;
+            BufReader::new(pids).lines().take(4).find_map(|pid| of(pid.ok()?.parse().ok()?))
+        };
+        let find = || of(self.job.thread).or_else(|| self.job.relatives.into_iter().find_map(of));
+        self.root.get_or_init(|| find().or_else(of_neighbour).map(Arc::new)).as_ref()
+    }
+
+    fn listing(&self) -> &[CodeRange] {
+        self.listing.get_or_init(|| list(&self.job.thread.to_string()).unwrap_or_default())
+    }
+}
+
+/// Devices are not compared: on overlayfs and btrfs, mappings and `stat` report different ones.
+/// overlayfs may also keep a layer's number in the high bits of an inode's.
+fn same_inode(number: u64, range: &CodeRange) -> bool {
+    number as u32 == range.inode as u32
+}
+
+fn locate(link: &str) -> Option<OwnedFd> {
+    rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+fn list(process: &str) -> io::Result<Vec<CodeRange>> {
+    let maps = io::Read::take(File::open(format!("/proc/{process}/maps"))?, MAX_LISTING_BYTES);
+    let lines = BufReader::new(maps).split(b'\n');
+    lines.filter_map(|line| line.map(|line| parse_executable(&line)).transpose()).collect()
+}
+
+/// One line of `/proc/PID/maps`. Paths are bytes, and need not be UTF-8.
+fn parse_executable(line: &[u8]) -> Option<CodeRange> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let (range, permissions) = (text()?.split_once('-')?, text()?);
+    let (offset, _device, inode) =
+        (text().filter(|_| permissions.contains('x'))?, text()?, text()?);
+    let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
+    Some(CodeRange {
+        start: hex(range.0)?,
+        end: hex(range.1)?,
+        file_offset: hex(offset)?,
+        inode: inode.parse().ok()?,
+        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+    })
+}
+
+/// Every 64-bit process has the same vDSO, so the agent's own serves them all, as a file.
+fn copy_vdso() -> io::Result<OwnedFd> {
+    let range =
+        list("self")?.into_iter().find(CodeRange::is_vdso).ok_or(io::ErrorKind::NotFound)?;
+    let mut image = vec![0; (range.end - range.start) as usize];
+    File::open("/proc/self/mem")?.read_exact_at(&mut image, range.start)?;
+    let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
+    file.write_all(&image)?;
+    Ok(file.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Paths keep their spaces and odd bytes, and only executable mappings are listed.
+    #[test]
+    fn maps_lines_are_parsed() {
+        let line = b"7f10-7f20 r-xp 00028000 fe:00 1234      /a b/\xff (deleted)";
+        let path = OsStr::from_bytes(b"/a b/\xff (deleted)").into();
+        let range =
+            CodeRange { start: 0x7f10, end: 0x7f20, file_offset: 0x28000, inode: 1234, path };
+        assert_eq!(parse_executable(line), Some(range));
+        assert_eq!(
+            parse_executable(b"7f10-7f20 rwxp 00000000 00:00 0 ").unwrap().path,
+            Path::new("")
+        );
+        assert_eq!(parse_executable(b"7f10-7f20 rw-p 00000000 00:00 0 [heap]"), None);
+    }
+}

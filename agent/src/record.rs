@@ -1,0 +1,206 @@
+//! One local profile, with no collector: of a process tree or of a container.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pilotlight_profile::{Labels, Profile, ProfileType};
+
+use crate::metrics::Metrics;
+use crate::reader::Launcher;
+use crate::sampler::{self, Sampler};
+use crate::symbols::Debuginfod;
+use crate::target::{CgroupId, Target, Targets};
+use crate::unwind::MAX_WAIT;
+
+/// Names are looked up this often, so that files need not stay open for a long recording.
+const INTERVAL: Duration = Duration::from_secs(10);
+const TABLE_BUDGET_BYTES: u64 = 1 << 30;
+/// How many names an error lists.
+const MAX_SUGGESTIONS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Sampler(#[from] sampler::Error),
+    #[error("no container is called {name:?} ({hint})")]
+    NoContainer { name: String, hint: String },
+    #[error("several containers are called {name:?}: {matches} (pass one of these, or an ID)")]
+    SeveralContainers { name: String, matches: String },
+}
+
+/// What to record.
+#[derive(Debug)]
+pub struct Subject {
+    root_pid: Option<u32>,
+    cgroup: CgroupId,
+    target: Arc<Target>,
+}
+
+impl Subject {
+    /// A process, with the descendants that it has and will have.
+    pub fn process(pid: u32) -> Self {
+        let (directory, labels) = (PathBuf::new(), BTreeMap::new());
+        let target = Arc::new(Target { directory, labels, container_id: None, excluded: false });
+        Self { root_pid: Some(pid), cgroup: CgroupId(0), target }
+    }
+
+    /// The container called `CONTAINER`, `POD`, `POD/CONTAINER` or `NAMESPACE/POD/CONTAINER`, or else
+    /// the one whose ID starts with `name`.
+    pub fn container(name: &str, targets: &Targets) -> Result<Self, Error> {
+        let name = name.trim();
+        let containers =
+            || targets.iter().filter(|(_, it)| it.container_id.is_some() && !it.excluded);
+        let is_called = |target: &Target| {
+            let full = full_name(target);
+            full == name
+                || full.ends_with(&format!("/{name}"))
+                || target.labels.get("pod").is_some_and(|it| it == name)
+        };
+        let has_id = |target: &Target| {
+            !name.is_empty() && target.container_id.iter().any(|id| id.starts_with(name))
+        };
+        let mut found: Vec<_> = containers().filter(|(_, it)| is_called(it)).collect();
+        if found.is_empty() {
+            found = containers().filter(|(_, it)| has_id(it)).collect();
+        }
+        let list = |all: Vec<(&CgroupId, &Arc<Target>)>| {
+            let mut names: Vec<_> = all.iter().map(|(_, target)| full_name(target)).collect();
+            names.sort_by_key(|it| (!it.to_lowercase().contains(&name.to_lowercase()), it.clone()));
+            let more = if names.len() > MAX_SUGGESTIONS { ", …" } else { "" };
+            format!("{}{more}", names[..names.len().min(MAX_SUGGESTIONS)].join(", "))
+        };
+        match found[..] {
+            [(&cgroup, target)] => Ok(Self { root_pid: None, cgroup, target: Arc::clone(target) }),
+            [] if containers().next().is_none() => {
+                Err(Error::NoContainer { name: name.into(), hint: "none is running".into() })
+            }
+            [] => {
+                let hint = format!("these are running: {}", list(containers().collect()));
+                Err(Error::NoContainer { name: name.into(), hint })
+            }
+            _ => Err(Error::SeveralContainers { name: name.into(), matches: list(found) }),
+        }
+    }
+
+    /// Whether the process, or the last process of the container, has exited.
+    pub fn has_exited(&self) -> bool {
+        match self.root_pid {
+            Some(pid) => {
+                let stat =
+                    procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.stat());
+                !stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
+            }
+            None => {
+                let events = std::fs::read_to_string(self.target.directory.join("cgroup.events"));
+                !events.is_ok_and(|events| events.contains("populated 1"))
+            }
+        }
+    }
+}
+
+fn full_name(target: &Target) -> String {
+    let parts =
+        ["namespace", "pod", "container"].into_iter().filter_map(|it| target.labels.get(it));
+    parts.map(String::as_str).collect::<Vec<_>>().join("/")
+}
+
+/// A recording that has begun.
+#[derive(Debug)]
+pub struct Recording(Sampler);
+
+impl Recording {
+    /// `debuginfod` is the servers, as in `DEBUGINFOD_URLS`, and a directory to cache their files in.
+    pub async fn start(
+        subject: &Subject,
+        frequency: u32,
+        debuginfod: (&str, PathBuf),
+        launcher: Launcher,
+    ) -> Result<Self, Error> {
+        let config = sampler::Config {
+            frequency,
+            interval: INTERVAL,
+            root_pid: subject.root_pid,
+            labels: Labels::new(),
+            table_budget_bytes: TABLE_BUDGET_BYTES,
+            symbol_budget_bytes: None,
+            patience: MAX_WAIT,
+            debuginfod: Debuginfod::new(debuginfod.0, debuginfod.1),
+            launcher,
+        };
+        let targets = Targets::from([(subject.cgroup, Arc::clone(&subject.target))]);
+        Ok(Self(Sampler::start(config, targets, Metrics::default()).await?))
+    }
+
+    /// Samples until `end`, and returns the profile with what `end` gave.
+    pub async fn until<T>(mut self, end: impl Future<Output = T>) -> Result<(Profile, T), Error> {
+        let mut profile = Profile::new(ProfileType::cpu());
+        let (mut end, mut ended) = (std::pin::pin!(end), None);
+        loop {
+            tokio::select! {
+                output = &mut end, if ended.is_none() => {
+                    ended = Some(output);
+                    self.0.stop();
+                }
+                named = self.0.next() => match named {
+                    Some(named) => profile.merge(&named.block, |_| true),
+                    None => break,
+                },
+            }
+        }
+        self.0.outcome().await?;
+        Ok((profile, ended.ok_or(sampler::Error::Stopped)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn find(name: &str) -> Result<u64, String> {
+        let containers = [
+            ("shop", "web-1", "app", "ab12"),
+            ("shop", "web-2", "app", "ab34"),
+            ("ops", "db-0", "ab", "ff"),
+        ];
+        let targets =
+            containers.into_iter().zip(1..).map(|((namespace, pod, container, id), cgroup)| {
+                let labels = [("namespace", namespace), ("pod", pod), ("container", container)];
+                let labels = labels.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+                let target = Target {
+                    directory: PathBuf::new(),
+                    labels,
+                    container_id: Some(id.into()),
+                    excluded: false,
+                };
+                (CgroupId(cgroup), Arc::new(target))
+            });
+        Subject::container(name, &targets.collect())
+            .map(|it| it.cgroup.0)
+            .map_err(|it| it.to_string())
+    }
+
+    /// A container is found by each of its names, and a name goes before the start of an ID.
+    #[test]
+    fn container_is_found_by_name_or_id() {
+        for (name, cgroup) in
+            [("web-1", 1), ("web-2/app", 2), (" shop/web-2/app ", 2), ("ab1", 1), ("ab", 3)]
+        {
+            assert_eq!(find(name), Ok(cgroup), "{name}");
+        }
+    }
+
+    /// A name that fits several containers or none is refused with those that could be meant.
+    #[test]
+    fn unclear_name_lists_the_choices() {
+        assert!(find("app").unwrap_err().contains("shop/web-1/app, shop/web-2/app ("));
+        assert!(
+            find("WEB")
+                .unwrap_err()
+                .contains("running: shop/web-1/app, shop/web-2/app, ops/db-0/ab")
+        );
+        assert!(find("").is_err());
+    }
+}

@@ -1,0 +1,97 @@
+//! The perf events on each online CPU: one that ticks, and one that reports changes to processes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use pilotlight_agent_ebpf::maps::Stream;
+
+use super::sys::{self, PerfBuffer};
+use super::{Error, changes};
+
+/// Holds the changes of about 300 process starts. The agent is woken when it is a quarter full.
+const CHANGE_BUFFER_BYTES: usize = 256 << 10;
+
+pub(super) fn online() -> Result<Vec<u32>, Error> {
+    aya::util::online_cpus().map_err(|(_, error)| Error::system("list the online CPUs")(error))
+}
+
+#[derive(Debug)]
+pub(super) struct Cpus {
+    stream: Stream,
+    period_nanos: u64,
+    open: BTreeMap<u32, Cpu>,
+}
+
+#[derive(Debug)]
+struct Cpu {
+    /// The program runs for as long as this is open.
+    link: Option<OwnedFd>,
+    clock: OwnedFd,
+    changes: OwnedFd,
+    buffer: PerfBuffer,
+}
+
+impl Cpus {
+    pub(super) fn new(stream: Stream, period_nanos: u64) -> Self {
+        Self { stream, period_nanos, open: BTreeMap::new() }
+    }
+
+    /// Opens events on the CPUs that have come online, and says whether there were any.
+    pub(super) fn follow_hotplug(&mut self, program: BorrowedFd<'_>) -> Result<bool, Error> {
+        let online = online()?;
+        // An event stays silent after its CPU has been offline, however briefly.
+        self.open.retain(|number, cpu| online.contains(number) && cpu.is_ticking());
+        let before = self.open.len();
+        for cpu in online {
+            if self.open.contains_key(&cpu) {
+                continue;
+            }
+            match Cpu::open(cpu, program, self.stream, self.period_nanos) {
+                Ok(events) => drop(self.open.insert(cpu, events)),
+                Err(gone) if gone.raw_os_error() == Some(libc::ENODEV) => {}
+                Err(cause) => return Err(Error::PerfEvent { cpu, cause }),
+            }
+        }
+        Ok(self.open.len() > before)
+    }
+
+    pub(super) fn change_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.open.values().map(|cpu| cpu.changes.as_fd())
+    }
+
+    /// Appends the waiting records of every CPU, for [`changes::parse`].
+    pub(super) fn drain_changes(&mut self, out: &mut Vec<u8>) {
+        self.open.values_mut().for_each(|cpu| cpu.buffer.drain_into(out));
+    }
+
+    pub(super) fn stop_ticks(&mut self) {
+        self.open.values_mut().for_each(|cpu| cpu.link = None);
+    }
+}
+
+impl Cpu {
+    fn open(cpu: u32, program: BorrowedFd<'_>, stream: Stream, period: u64) -> io::Result<Self> {
+        let bytes = CHANGE_BUFFER_BYTES.max(rustix::param::page_size());
+        let changes = sys::open_event(changes::attributes(bytes as u32 / 4), cpu)?;
+        let buffer = PerfBuffer::map(&changes, bytes)?;
+
+        // The software clock, because virtual machines often have no cycle counter.
+        let mut attr = perf_event_attr::default();
+        attr.config = perf::PERF_COUNT_SW_CPU_CLOCK.into();
+        attr.sample_period = period;
+        attr.set_exclude_idle(1);
+        let clock = sys::open_event(attr, cpu)?;
+        let link = sys::link(program, &clock, bytemuck::cast(stream))?;
+        Ok(Self { link: Some(link), clock, changes, buffer })
+    }
+
+    fn is_ticking(&self) -> bool {
+        let nanos = || {
+            let mut bytes = [0; 8];
+            rustix::io::read(&self.clock, &mut bytes).map(|_| bytes)
+        };
+        nanos() != nanos()
+    }
+}

@@ -1,0 +1,248 @@
+//! The sampler's thread: it empties the kernel's buffers, and closes each interval.
+
+use std::os::fd::AsFd as _;
+use std::sync::mpsc::{SyncSender, TrySendError};
+use std::time::Duration;
+
+use foldhash::HashSet;
+use jiff::Timestamp;
+use pilotlight_agent_ebpf::maps::Stream;
+use pilotlight_agent_ebpf::record::{End, Location};
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::clock::{interval_start, monotonic_nanos};
+use super::cpus::Cpus;
+use super::kernel::Kernel;
+use super::mailbox::Inbox;
+use super::targets::Filter;
+use super::{Config, Error, Event, Interval, Mailbox, Record, Tally, changes, trim_heap};
+use crate::files::Inspectors;
+use crate::metrics::Metrics;
+use crate::target::Targets;
+use crate::unwind::{Change, MAX_WAIT, Processes, Tables};
+
+/// The stream that runs for as long as the sampler does.
+const CONTINUOUS: u32 = 0;
+/// The longest sleep. It bounds how long the kernel keeps a mapping that another has replaced.
+const MAX_SLEEP: Duration = Duration::from_millis(250);
+
+enum Timed {
+    Change(Change),
+    Copy(Record),
+}
+
+pub(super) struct EventLoop {
+    config: Config,
+    cpus: Cpus,
+    kernel: Kernel,
+    filter: Filter,
+    processes: Processes,
+    inbox: Inbox,
+    /// Changes that came too late for the last pass to be sure of their order.
+    timeline: Vec<(u64, Timed)>,
+    epoch: u32,
+    tally: Tally,
+    /// The tally of the epoch that is being closed.
+    closing: Option<Tally>,
+    /// When the current interval began, by both clocks.
+    began: (Timestamp, u64),
+    /// An interval for which the namer had no room yet.
+    held_back: Option<Interval>,
+    intervals: SyncSender<Interval>,
+    metrics: Metrics,
+}
+
+impl EventLoop {
+    pub(super) fn new(
+        config: Config,
+        targets: &Targets,
+        mailbox: Mailbox,
+        inbox: Inbox,
+        intervals: SyncSender<Interval>,
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
+        let (kernel, inputs) = Kernel::load(nanos(config.interval) / config.period_nanos())?;
+        let inspectors = Inspectors::start(&mailbox)?;
+        let (budget, launcher) = (config.table_budget_bytes as usize, config.launcher.clone());
+        let tables = Tables::start(inputs.tables, budget, launcher, mailbox, metrics.clone())?;
+        let mut filter = Filter::new(CONTINUOUS, inputs.targets, metrics.clone());
+        filter.set(targets);
+        let stream = Stream { id: CONTINUOUS, root_pid: config.root_pid.unwrap_or(0) };
+        let mut cpus = Cpus::new(stream, config.period_nanos());
+        cpus.follow_hotplug(kernel.program.as_fd())?;
+        Ok(Self {
+            config,
+            cpus,
+            kernel,
+            filter,
+            processes: Processes::new(inputs.processes, tables, inspectors, metrics.clone()),
+            inbox,
+            timeline: Vec::new(),
+            epoch: 0,
+            tally: Tally::default(),
+            closing: None,
+            began: (Timestamp::now(), monotonic_nanos()),
+            held_back: None,
+            intervals,
+            metrics,
+        })
+    }
+
+    pub(super) fn run(mut self) -> Result<(), Error> {
+        let length = nanos(self.config.interval);
+        let mut due = self.began.1 + length;
+        while !self.pass(due)? {
+            if let Some(interval) = self.held_back.take() {
+                self.hand_over(interval)?;
+            }
+            let Some(late) = monotonic_nanos().checked_sub(due) else { continue };
+            due += (late / length + 1) * length;
+            if self.held_back.is_none() {
+                let interval = self.close_interval()?;
+                self.hand_over(interval)?;
+                self.tidy()?;
+            }
+        }
+        self.finish()
+    }
+
+    /// Stops the ticks, gives the parked walks a while to end, and hands over what is left.
+    fn finish(mut self) -> Result<(), Error> {
+        self.cpus.stop_ticks();
+        let stopped = (Timestamp::now(), monotonic_nanos());
+        let usage = self.filter.take_usage();
+        self.processes.tables.wait_for_programs()?;
+        let deadline = stopped.1 + nanos(self.config.patience);
+        self.pass(0)?;
+        while self.processes.is_waiting() && monotonic_nanos() < deadline {
+            self.pass(deadline)?;
+        }
+        self.advance(u64::MAX);
+        let mut last = self.close_interval()?;
+        (last.end, last.usage) = (stopped.0.max(last.start), usage);
+        for interval in self.held_back.take().into_iter().chain([last]) {
+            self.intervals.send(interval).map_err(|_| Error::Stopped)?;
+        }
+        Ok(())
+    }
+
+    /// Sleeps until there is work or it is `due`, then does the work. True if told to stop.
+    fn pass(&mut self, due: u64) -> Result<bool, Error> {
+        self.sleep(Duration::from_nanos(due.saturating_sub(monotonic_nanos())).min(MAX_SLEEP))?;
+        // An answer is taken after the changes from before it, which may have outdated it.
+        let events = self.inbox.take();
+        self.read_kernel();
+        let mut stop = false;
+        for event in events {
+            match event {
+                Event::Targets(targets) => self.filter.set(&targets),
+                Event::Inspected(answer) => self.processes.take_inspection(answer),
+                Event::Built(file, table) => self.processes.tables.take_built(file, table),
+                Event::Stop => stop = true,
+            }
+        }
+        self.advance(monotonic_nanos().saturating_sub(nanos(MAX_WAIT)));
+        Ok(stop)
+    }
+
+    fn sleep(&self, time: Duration) -> Result<(), Error> {
+        let fds = [self.inbox.as_fd(), self.kernel.records.as_fd()].into_iter();
+        let fds = fds.chain(self.cpus.change_descriptors());
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let timeout = Timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
+        match rustix::event::poll(&mut fds, Some(&timeout)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(Error::system("wait for samples")(error)),
+        }
+    }
+
+    /// Takes the stacks and the changes to processes, and plays them in the order of their times.
+    fn read_kernel(&mut self) {
+        // Every CPU's changes up to this time are in its buffer before any buffer is read.
+        let mut settled = monotonic_nanos();
+        while let Some(bytes) = self.kernel.records.next() {
+            let Some(record) = Record::parse(&bytes) else { continue };
+            if record.end == End::Pending {
+                self.metrics.stack_copies.inc();
+                settled = settled.max(record.header.time_nanos);
+                self.timeline.push((record.header.time_nanos, Timed::Copy(record)));
+            } else {
+                self.metrics.new_stacks.inc();
+                let closing = self.closing.as_mut().filter(|_| record.header.epoch != self.epoch);
+                closing.unwrap_or(&mut self.tally).add_counted(&record);
+            }
+        }
+        let mut bytes = Vec::new();
+        self.cpus.drain_changes(&mut bytes);
+        self.timeline.extend(changes::parse(&bytes).map(|(time, it)| (time, Timed::Change(it))));
+        self.timeline.sort_by_key(|&(time, _)| time);
+        let count = self.timeline.partition_point(|&(time, _)| time <= settled);
+        for (time, item) in self.timeline.drain(..count) {
+            match item {
+                Timed::Change(change) => self.processes.apply(change, time),
+                Timed::Copy(record) => self.processes.accept(record),
+            }
+        }
+        if let Some(log) = &mut self.kernel.log {
+            log.flush();
+        }
+    }
+
+    fn advance(&mut self, deadline_nanos: u64) {
+        self.processes.advance(deadline_nanos, |cgroup| self.filter.directory(cgroup));
+        self.processes.finished.drain(..).for_each(|record| self.tally.add(&record));
+    }
+
+    /// Switches the kernel to the other count map, and drains this one once nothing can add to it.
+    fn close_interval(&mut self) -> Result<Interval, Error> {
+        let closed = self.epoch;
+        self.epoch = closed.wrapping_add(1);
+        self.kernel.begin_epoch(self.epoch)?;
+        let now = (Timestamp::now(), monotonic_nanos());
+        let began = std::mem::replace(&mut self.began, now);
+        let usage = self.filter.take_usage();
+
+        self.closing = Some(std::mem::take(&mut self.tally));
+        self.processes.tables.wait_for_programs()?;
+        self.read_kernel();
+        let mut tally = self.closing.take().unwrap_or_default();
+        self.kernel
+            .drain_counts(closed)?
+            .iter()
+            .for_each(|(key, count)| tally.add_count(key, *count));
+        self.advance(0);
+
+        let files = tally.locations().filter_map(|location| match location {
+            Location::File { file, .. } => Some(file),
+            Location::Anonymous { .. } | Location::Kernel { .. } => None,
+        });
+        let files = files.collect::<HashSet<_>>().into_iter();
+        let files = files.filter_map(|file| self.processes.tables.mark_used(file)).collect();
+        let start = interval_start(began.0, now.0, now.1 - began.1);
+        Ok(Interval { start, end: now.0, tally, usage, files })
+    }
+
+    fn hand_over(&mut self, interval: Interval) -> Result<(), Error> {
+        match self.intervals.try_send(interval) {
+            Ok(()) => {}
+            Err(TrySendError::Full(interval)) => self.held_back = Some(interval),
+            Err(TrySendError::Disconnected(_)) => return Err(Error::Stopped),
+        }
+        Ok(())
+    }
+
+    fn tidy(&mut self) -> Result<(), Error> {
+        let now = monotonic_nanos();
+        if self.cpus.follow_hotplug(self.kernel.program.as_fd())? {
+            // What ran on a CPU before its events were opened went unreported.
+            self.processes.apply(Change::Lost, now);
+        }
+        self.processes.sweep(now);
+        trim_heap();
+        Ok(())
+    }
+}
+
+fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}

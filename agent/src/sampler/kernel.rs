@@ -1,0 +1,139 @@
+//! Loads the eBPF programs, and holds their maps.
+
+use std::os::fd::AsFd as _;
+use std::os::unix::fs::MetadataExt as _;
+
+use aya::maps::{Array, HashMap, Map, MapData, MapError, ProgramArray, RingBuf};
+use aya::programs::{PerfEvent, ProgramFd};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, CountKey, TargetKey, TargetState, UNWIND_STAGE};
+
+use super::sys::Plain;
+use super::{Error, btf, privileges};
+use crate::files::MAX_FILES;
+use crate::unwind::{ProcessMap, TableMap};
+
+/// The most cgroups that can be profiled or excluded.
+pub(crate) const MAX_TARGETS: u32 = 4096;
+/// Past this many distinct stacks in an interval, a stack is sent each time that it is seen.
+const MAX_COUNTS: u64 = 1 << 17;
+
+pub(super) type TargetMap = HashMap<MapData, Plain<TargetKey>, Plain<TargetState>>;
+
+/// The loaded programs, with the maps through which samples come.
+pub(super) struct Kernel {
+    pub(super) program: ProgramFd,
+    pub(super) records: RingBuf<MapData>,
+    pub(super) log: Option<EbpfLogger<&'static dyn log::Log>>,
+    epoch: Array<MapData, u32>,
+    counts: [HashMap<MapData, Plain<CountKey>, u64>; 2],
+    /// The kernel empties a program array when its last descriptor is closed.
+    _stages: ProgramArray<MapData>,
+    _programs: Ebpf,
+}
+
+/// The maps through which the agent tells the programs what to sample and how to unwind it.
+pub(super) struct Inputs {
+    pub(super) targets: TargetMap,
+    pub(super) processes: ProcessMap,
+    /// Two handles on one map, for two threads.
+    pub(super) tables: [TableMap; 2],
+}
+
+impl Kernel {
+    /// Loads the programs, with maps for `ticks` samples on each CPU in an interval.
+    pub(super) fn load(ticks: u64) -> Result<(Self, Inputs), Error> {
+        privileges::require_essential()?;
+        let layout = Plain(btf::running_kernel()?);
+        privileges::missing().iter().for_each(|need| tracing::warn!("{need}"));
+        let pid_namespace = std::fs::metadata("/proc/self/ns/pid")
+            .map_err(Error::system("read /proc/self/ns/pid"))?
+            .ino() as u32;
+        let slots = aya::util::nr_cpus()
+            .map_err(|(_, error)| Error::system("count the possible CPUs")(error))?;
+        let cpus = super::cpus::online()?.len() as u32;
+        let counts = (u64::from(cpus) * ticks).clamp(1024, MAX_COUNTS) as u32;
+        let logging = tracing::enabled!(target: "pilotlight_ebpf", tracing::Level::DEBUG);
+
+        let mut programs = EbpfLoader::new()
+            .btf(None)
+            .override_global("KERNEL_LAYOUT", &layout, true)
+            .override_global("PID_NAMESPACE", &pid_namespace, true)
+            .override_global("AYA_LOG_LEVEL", &if logging { u8::MAX } else { 0 }, true)
+            .map_max_entries("TARGETS", MAX_TARGETS)
+            .map_max_entries("COUNTS_EVEN", counts)
+            .map_max_entries("COUNTS_ODD", counts)
+            .map_max_entries("PROCESSES", (cpus * 256).clamp(2048, 8192))
+            .map_max_entries("TABLES", 2 * MAX_FILES as u32)
+            .map_max_entries("SCRATCH", slots as u32)
+            .map_max_entries("RECORDS", (cpus << 19).clamp(2 << 20, 32 << 20).next_power_of_two())
+            .load(pilotlight_agent_ebpf::object())
+            .map_err(Error::load)?;
+
+        let program = load_program(&mut programs, "sample")?;
+        let later = [
+            (UNWIND_STAGE, load_program(&mut programs, "unwind")?),
+            (COUNT_STAGE, load_program(&mut programs, "count")?),
+        ];
+        let mut stages: ProgramArray<MapData> = take(&mut programs, "STAGES")?;
+        for (slot, stage) in later {
+            stages.set(slot, &stage, 0).map_err(Error::load)?;
+        }
+        let inputs = Inputs {
+            targets: take(&mut programs, "TARGETS")?,
+            processes: take(&mut programs, "PROCESSES")?,
+            tables: take_tables(&mut programs)?,
+        };
+        let log = logging.then(|| EbpfLogger::init(&mut programs)).transpose();
+        let kernel = Self {
+            program,
+            records: take(&mut programs, "RECORDS")?,
+            log: log.map_err(Error::load)?,
+            epoch: take(&mut programs, "EPOCH")?,
+            counts: [take(&mut programs, "COUNTS_EVEN")?, take(&mut programs, "COUNTS_ODD")?],
+            _stages: stages,
+            _programs: programs,
+        };
+        Ok((kernel, inputs))
+    }
+
+    /// Makes the samples from now on part of interval `epoch`.
+    pub(super) fn begin_epoch(&mut self, epoch: u32) -> Result<(), Error> {
+        self.epoch.set(0, epoch, 0).map_err(Error::system("start a new interval"))
+    }
+
+    /// Empties the counts of `epoch`, to which no program may still be adding.
+    pub(super) fn drain_counts(&mut self, epoch: u32) -> Result<Vec<(CountKey, u64)>, Error> {
+        let counts = &mut self.counts[epoch as usize & 1];
+        let failed = Error::system("drain the counts");
+        let drained: Vec<_> = counts.iter().collect::<Result<_, MapError>>().map_err(&failed)?;
+        drained.iter().try_for_each(|(key, _)| counts.remove(key)).map_err(&failed)?;
+        Ok(drained.into_iter().map(|(key, count)| (key.0, count)).collect())
+    }
+}
+
+fn load_program(programs: &mut Ebpf, name: &str) -> Result<ProgramFd, Error> {
+    let program = programs.program_mut(name).ok_or_else(|| missing(name))?;
+    let program: &mut PerfEvent = program.try_into().map_err(Error::load)?;
+    program.load().map_err(Error::load)?;
+    program.fd().map_err(Error::load)?.try_clone().map_err(Error::load)
+}
+
+fn take<M: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) -> Result<M, Error> {
+    programs.take_map(name).ok_or_else(|| missing(name))?.try_into().map_err(Error::load)
+}
+
+fn take_tables(programs: &mut Ebpf) -> Result<[TableMap; 2], Error> {
+    let Some(Map::HashOfMaps(map)) = programs.take_map("TABLES") else {
+        return Err(missing("TABLES"));
+    };
+    let twin = map.fd().as_fd().try_clone_to_owned().map_err(Error::load)?;
+    let twin = MapData::from_fd(twin).map_err(Error::load)?;
+    let typed = |map: MapData| Map::HashOfMaps(map).try_into().map_err(Error::load);
+    Ok([typed(map)?, typed(twin)?])
+}
+
+fn missing(name: &str) -> Error {
+    Error::Load(format!("the object has no {name}"))
+}

@@ -1,0 +1,63 @@
+//! How other threads reach the sampler's, which sleeps in `poll`.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+
+use pilotlight_agent_ebpf::maps::FileId;
+use rustix::event::EventfdFlags;
+
+use super::Error;
+use crate::files::Inspected;
+use crate::target::Targets;
+use crate::unwind::Table;
+
+/// The sampler empties the mailbox each time that it is woken, so a sender hardly ever waits.
+const CAPACITY: usize = 1024;
+
+pub(crate) enum Event {
+    Targets(Targets),
+    Inspected(Inspected),
+    Built(FileId, Option<Table>),
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Mailbox {
+    sender: SyncSender<Event>,
+    bell: Arc<OwnedFd>,
+}
+
+pub(super) struct Inbox {
+    receiver: Receiver<Event>,
+    bell: Arc<OwnedFd>,
+}
+
+pub(super) fn open() -> Result<(Mailbox, Inbox), Error> {
+    let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+    let bell = Arc::new(bell.map_err(Error::system("create an eventfd"))?);
+    let (sender, receiver) = mpsc::sync_channel(CAPACITY);
+    Ok((Mailbox { sender, bell: Arc::clone(&bell) }, Inbox { receiver, bell }))
+}
+
+impl Mailbox {
+    /// Does nothing once the sampler has ended.
+    pub(crate) fn post(&self, event: Event) {
+        if self.sender.send(event).is_ok() {
+            let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        }
+    }
+}
+
+impl Inbox {
+    pub(super) fn take(&self) -> Vec<Event> {
+        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        self.receiver.try_iter().collect()
+    }
+}
+
+impl AsFd for Inbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}

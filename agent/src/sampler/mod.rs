@@ -1,0 +1,160 @@
+//! Samples the targets' stacks in the kernel, and hands over a block for each interval.
+
+pub(crate) mod btf;
+mod changes;
+mod clock;
+mod cpus;
+mod error;
+mod event_loop;
+mod kernel;
+mod mailbox;
+pub(crate) mod privileges;
+mod records;
+mod sys;
+mod tally;
+mod targets;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_profile::Labels;
+use rustix::process::{Resource, Rlimit};
+use tokio::sync::{mpsc as channel, oneshot};
+
+pub(crate) use self::clock::monotonic_nanos;
+pub use self::error::Error;
+use self::event_loop::EventLoop;
+pub(crate) use self::kernel::MAX_TARGETS;
+pub(crate) use self::mailbox::{Event, Mailbox};
+pub(crate) use self::records::Record;
+pub(crate) use self::sys::{Plain, keep_heap_small, trim_heap};
+pub(crate) use self::tally::{Step, Tally};
+use crate::files::CodeFile;
+use crate::metrics::Metrics;
+use crate::reader::Launcher;
+use crate::symbols::{Debuginfod, Named, Namer};
+use crate::target::{CgroupId, Targets};
+
+/// The highest sampling rate, in samples a second on each CPU.
+pub const MAX_FREQUENCY: u32 = 999;
+/// How many intervals may wait for their names. The current one grows longer while they do.
+const MAX_UNNAMED_INTERVALS: usize = 2;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(crate) frequency: u32,
+    pub(crate) interval: Duration,
+    /// Sample this process and its descendants, as the target with cgroup ID 0.
+    pub(crate) root_pid: Option<u32>,
+    /// Added to every series.
+    pub(crate) labels: Labels,
+    pub(crate) table_budget_bytes: u64,
+    /// With none, frames get every detail that can be had, however long that takes.
+    pub(crate) symbol_budget_bytes: Option<u64>,
+    /// How long stacks may wait for their tables once sampling has stopped.
+    pub(crate) patience: Duration,
+    pub(crate) debuginfod: Option<Debuginfod>,
+    pub(crate) launcher: Launcher,
+}
+
+impl Config {
+    pub(crate) fn period_nanos(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency.clamp(1, MAX_FREQUENCY))
+    }
+}
+
+/// An interval before it has names.
+#[derive(Debug)]
+pub(crate) struct Interval {
+    pub(crate) start: Timestamp,
+    pub(crate) end: Timestamp,
+    pub(crate) tally: Tally,
+    pub(crate) usage: BTreeMap<CgroupId, targets::Usage>,
+    /// The files that its frames are in, kept open until they are named.
+    pub(crate) files: Vec<Arc<CodeFile>>,
+}
+
+/// The handle on a running sampler. Dropping it stops the sampling.
+#[derive(Debug)]
+pub(crate) struct Sampler {
+    mailbox: Mailbox,
+    named: channel::Receiver<Named>,
+    outcome: oneshot::Receiver<Result<(), Error>>,
+}
+
+impl Sampler {
+    /// Returns once `targets` are being sampled.
+    pub(crate) async fn start(
+        config: Config,
+        targets: Targets,
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
+        keep_heap_small();
+        // Every open file takes up to three descriptors.
+        let files = rustix::process::getrlimit(Resource::Nofile);
+        let _ = rustix::process::setrlimit(
+            Resource::Nofile,
+            Rlimit { current: files.maximum, ..files },
+        );
+
+        let (intervals, unnamed) = mpsc::sync_channel::<Interval>(MAX_UNNAMED_INTERVALS);
+        let (named_sender, named) = channel::channel(1);
+        let (mailbox, inbox) = mailbox::open()?;
+        let (started_sender, started) = oneshot::channel();
+        let (outcome_sender, outcome) = oneshot::channel();
+        let (our_config, our_metrics, our_mailbox) =
+            (config.clone(), metrics.clone(), mailbox.clone());
+        spawn("sampler", move || {
+            let events =
+                EventLoop::new(our_config, &targets, our_mailbox, inbox, intervals, our_metrics);
+            let outcome = events.and_then(|events| {
+                trim_heap();
+                let _ = started_sender.send(());
+                events.run()
+            });
+            let _ = outcome_sender.send(outcome);
+        })?;
+        let mut sampler = Self { mailbox, named, outcome };
+        if started.await.is_err() {
+            return Err(sampler.outcome().await.err().unwrap_or(Error::Stopped));
+        }
+
+        let mut namer = Namer::new(&config, metrics)?;
+        spawn("namer", move || {
+            let _ = unnamed.iter().try_for_each(|it| named_sender.blocking_send(namer.name(it)));
+        })?;
+        Ok(sampler)
+    }
+
+    pub(crate) fn set_targets(&self, targets: Targets) {
+        self.mailbox.post(Event::Targets(targets));
+    }
+
+    /// Ends the sampling. [`Self::next`] still gives what was sampled until now.
+    pub(crate) fn stop(&self) {
+        self.mailbox.post(Event::Stop);
+    }
+
+    /// The next interval, or `None` after the last. Then [`Self::outcome`] says why it was the last.
+    pub(crate) async fn next(&mut self) -> Option<Named> {
+        self.named.recv().await
+    }
+
+    pub(crate) async fn outcome(&mut self) -> Result<(), Error> {
+        (&mut self.outcome).await.unwrap_or(Err(Error::Stopped))
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Starts a named thread, which ends when its channel is closed.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    thread.map(drop).map_err(Error::system("start a thread"))
+}

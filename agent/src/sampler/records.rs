@@ -1,0 +1,26 @@
+//! Parses the records that the eBPF programs send.
+
+use bytemuck::Contiguous as _;
+use pilotlight_agent_ebpf::record::{End, Header, RawFrame};
+
+/// A stack as the kernel sent it.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) header: Header,
+    /// From the leaf up.
+    pub(crate) frames: Vec<RawFrame>,
+    pub(crate) end: End,
+    /// The stack from `header.copy_address` on, while `end` is [`End::Pending`].
+    pub(crate) copy: Box<[u64]>,
+}
+
+impl Record {
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+        let (header, words) = bytes.split_at_checked(size_of::<Header>())?;
+        let header: Header = bytemuck::pod_read_unaligned(header);
+        let words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
+        let (frames, copy) = words.split_at_checked(header.frames.into())?;
+        let end = End::from_integer(header.end)?;
+        Some(Self { header, frames: bytemuck::cast_slice(frames).to_vec(), end, copy: copy.into() })
+    }
+}

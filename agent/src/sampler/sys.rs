@@ -1,0 +1,108 @@
+//! The system calls that aya does not wrap: perf events of our own, and links with a cookie.
+#![expect(unsafe_code, reason = "the agent's system-call edge")]
+
+use std::io;
+use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
+
+/// Lets aya move any plain value in and out of maps.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plain<T>(pub(crate) T);
+
+// SAFETY: both traits promise a type with no padding for which any bits are valid.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// Opens a software event that covers every process on `cpu`.
+pub(super) fn open_event(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
+    attr.type_ = perf::PERF_TYPE_SOFTWARE;
+    attr.size = perf::PERF_ATTR_SIZE_VER5;
+    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: `attr` is valid and at least as large as its `size` says.
+    let fd = unsafe {
+        perf_event_open_sys::perf_event_open(&raw mut attr, -1, cpu.cast_signed(), -1, flags)
+    };
+    owned(fd.into())
+}
+
+/// Runs `program` on every tick of `event`, with `cookie`, until the link is closed.
+pub(super) fn link(program: BorrowedFd<'_>, event: &OwnedFd, cookie: u64) -> io::Result<OwnedFd> {
+    const BPF_LINK_CREATE: libc::c_int = 28;
+    const BPF_PERF_EVENT: u32 = 41;
+    #[repr(C)]
+    struct Attr {
+        program: i32,
+        event: i32,
+        attach_type: u32,
+        flags: u32,
+        cookie: u64,
+    }
+    let (program, event) = (program.as_raw_fd(), event.as_raw_fd());
+    let attr = Attr { program, event, attach_type: BPF_PERF_EVENT, flags: 0, cookie };
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
+    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attr, size_of::<Attr>()) })
+}
+
+fn owned(fd: libc::c_long) -> io::Result<OwnedFd> {
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the kernel has just given us this descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// The buffer into which the kernel writes a perf event's records.
+#[derive(Debug)]
+pub(super) struct PerfBuffer(MmapRaw);
+
+impl PerfBuffer {
+    /// `bytes` is a power of two, and at least a page.
+    pub(super) fn map(event: &OwnedFd, bytes: usize) -> io::Result<Self> {
+        MmapOptions::new().len(rustix::param::page_size() + bytes).map_raw(event).map(Self)
+    }
+
+    /// Appends all whole records to `out`, and frees their room.
+    pub(super) fn drain_into(&mut self, out: &mut Vec<u8>) {
+        let control = self.0.as_mut_ptr().cast::<perf_event_mmap_page>();
+        // SAFETY: the first page is the control page, and both sides use these fields atomically.
+        let (head, tail) = unsafe {
+            let head = AtomicU64::from_ptr(&raw mut (*control).data_head);
+            (head, AtomicU64::from_ptr(&raw mut (*control).data_tail))
+        };
+        let page = rustix::param::page_size();
+        let size = self.0.len() - page;
+        let (mut from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        while from < to {
+            let start = from as usize % size;
+            let len = ((to - from) as usize).min(size - start);
+            // SAFETY: the range is mapped, and the kernel leaves it alone until the tail moves.
+            out.extend(unsafe {
+                std::slice::from_raw_parts(self.0.as_ptr().add(page + start), len)
+            });
+            from += len as u64;
+        }
+        tail.store(to, Ordering::Release);
+    }
+}
+
+/// Makes glibc hand large freed blocks back at once, and share two arenas between our threads.
+pub(crate) fn keep_heap_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these calls take no pointers, and lock the allocator themselves.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+    }
+}
+
+/// Returns the free pages in the middle of the heap to the kernel.
+pub(crate) fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointers, and locks the allocator itself.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

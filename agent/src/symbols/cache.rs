@@ -1,0 +1,235 @@
+//! The names of the offsets that have been sampled, for each distinct file, under a budget.
+
+use std::fs::File;
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::{Arc, Weak};
+
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexSet;
+use pilotlight_agent_ebpf::maps::FileId;
+use pilotlight_profile::{Frame, FrameKind};
+
+use super::debuginfod::Downloader;
+use crate::files::CodeFile;
+use crate::reader::{Detail, Position, Reader};
+
+/// So that one answer stays well under the limit on a message.
+const OFFSETS_IN_A_REQUEST: usize = 256;
+const NO_DWARF: Detail = Detail { file_bytes: 0, total_bytes: 0 };
+
+pub(super) struct Cache {
+    reader: Reader,
+    downloader: Option<Downloader>,
+    /// With no budget, DWARF is always read and downloads are waited for.
+    budget_bytes: Option<u64>,
+    files: HashMap<FileId, FileNames>,
+}
+
+pub(super) struct FileNames {
+    file: Weak<CodeFile>,
+    module: String,
+    build_id: String,
+    detail: Detail,
+    download: Download,
+    known: Known,
+}
+
+enum Download {
+    NotAsked,
+    Asked(Receiver<File>),
+    Over(Option<File>),
+}
+
+#[derive(Default)]
+struct Known {
+    strings: IndexSet<Box<str>, RandomState>,
+    by_offset: HashMap<u32, Entry>,
+    bytes: usize,
+}
+
+enum Entry {
+    Named(Box<[Line]>),
+    Unnamed { address: u64 },
+}
+
+struct Line {
+    function: u32,
+    file: u32,
+    line: u32,
+    start_line: u32,
+    is_go: bool,
+}
+
+/// What is at an offset.
+pub(super) enum Found<I> {
+    /// The function, then each call inlined in it.
+    Named(I),
+    Unnamed {
+        address: u64,
+    },
+    Unreadable,
+}
+
+impl Cache {
+    pub(super) fn new(
+        reader: Reader,
+        downloader: Option<Downloader>,
+        budget_bytes: Option<u64>,
+    ) -> Self {
+        Self { reader, downloader, budget_bytes, files: HashMap::default() }
+    }
+
+    pub(super) fn get(&self, file: FileId) -> Option<&FileNames> {
+        self.files.get(&file)
+    }
+
+    /// Looks up those of `offsets` that are new.
+    pub(super) fn learn(&mut self, file: &Arc<CodeFile>, offsets: &HashSet<u32>) {
+        let budget = self.budget_bytes.unwrap_or(u64::MAX);
+        let names = self.files.entry(file.id).or_insert_with(|| FileNames {
+            file: Arc::downgrade(file),
+            module: file.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            build_id: String::new(),
+            // Parsed DWARF takes about twice its size.
+            detail: Detail { file_bytes: budget / 8, total_bytes: budget / 4 },
+            download: Download::NotAsked,
+            known: Known::default(),
+        });
+        let wait = self.budget_bytes.is_none();
+        names.take_download(wait, file.id, &mut self.reader);
+        names.learn(file, offsets, &mut self.reader, self.downloader.as_ref());
+        if names.take_download(wait, file.id, &mut self.reader) {
+            names.learn(file, offsets, &mut self.reader, None);
+        }
+    }
+
+    /// Forgets the files that were closed, and gets back under the budget. Returns the bytes held.
+    pub(super) fn evict(&mut self) -> u64 {
+        for (file, _) in self.files.extract_if(|_, names| names.file.strong_count() == 0) {
+            self.reader.forget(file);
+        }
+        let bytes = self.files.values().map(|names| names.known.bytes as u64).sum();
+        let Some(budget) = self.budget_bytes else { return bytes };
+        self.reader.end_if_over(budget - budget / 4);
+        if bytes <= budget / 4 {
+            return bytes;
+        }
+        // What is still hot is looked up again in one interval, which costs less than keeping an order.
+        self.files.values_mut().for_each(|names| names.known = Known::default());
+        0
+    }
+}
+
+impl FileNames {
+    fn learn(
+        &mut self,
+        file: &CodeFile,
+        offsets: &HashSet<u32>,
+        reader: &mut Reader,
+        downloader: Option<&Downloader>,
+    ) {
+        let mut new: Vec<u32> =
+            offsets.iter().copied().filter(|it| !self.known.by_offset.contains_key(it)).collect();
+        new.sort_unstable();
+        for offsets in new.chunks(OFFSETS_IN_A_REQUEST) {
+            let downloaded =
+                if let Download::Over(file) = &self.download { file.as_ref() } else { None };
+            let mut answer = reader.names(file, downloaded, self.detail, offsets);
+            if answer.is_err() && self.detail.file_bytes > 0 {
+                // DWARF is what a reader most often dies of.
+                self.detail = NO_DWARF;
+                answer = reader.names(file, downloaded, self.detail, offsets);
+            }
+            let names = match answer {
+                Ok(names) => names,
+                Err(error) => {
+                    return tracing::debug!("cannot name frames in {:?}: {error}", file.path);
+                }
+            };
+            if let (Download::NotAsked, Some(downloader), Some(build_id), true) =
+                (&self.download, downloader, &names.build_id, names.lacks_debug_info)
+            {
+                self.download = Download::Asked(downloader.ask(build_id));
+            }
+            self.build_id = names.build_id.unwrap_or_default();
+            offsets
+                .iter()
+                .zip(names.positions)
+                .for_each(|(&offset, it)| self.known.insert(offset, it));
+        }
+    }
+
+    /// If a debug file has arrived, forgets what was named without it and returns true.
+    fn take_download(&mut self, wait: bool, file: FileId, reader: &mut Reader) -> bool {
+        let Download::Asked(answer) = &self.download else { return false };
+        let downloaded =
+            match if wait { answer.recv().map_err(Into::into) } else { answer.try_recv() } {
+                Err(TryRecvError::Empty) => return false,
+                answer => answer.ok(),
+            };
+        let arrived = downloaded.is_some();
+        self.download = Download::Over(downloaded);
+        if arrived {
+            self.known = Known::default();
+            reader.forget(file);
+        }
+        arrived
+    }
+
+    /// A frame of this file with nothing else known.
+    pub(super) fn blank_frame(&self) -> Frame<'_> {
+        let (module, build_id) = (&self.module, &self.build_id);
+        Frame { module, build_id, kind: FrameKind::Native, ..Frame::default() }
+    }
+
+    pub(super) fn find(&self, offset: u32) -> Found<impl Iterator<Item = Frame<'_>>> {
+        let text = |index: u32| &*self.known.strings[index as usize];
+        match self.known.by_offset.get(&offset) {
+            None => Found::Unreadable,
+            Some(&Entry::Unnamed { address }) => Found::Unnamed { address },
+            Some(Entry::Named(lines)) => {
+                Found::Named(lines.iter().enumerate().map(move |(depth, it)| Frame {
+                    function: text(it.function),
+                    file: text(it.file),
+                    line: it.line,
+                    start_line: it.start_line,
+                    inlined: depth > 0,
+                    kind: if it.is_go { FrameKind::Go } else { FrameKind::Native },
+                    ..self.blank_frame()
+                }))
+            }
+        }
+    }
+}
+
+impl Known {
+    /// About what a hash table and the allocator add to each item.
+    const OVERHEAD_BYTES: usize = 56;
+
+    fn insert(&mut self, offset: u32, position: Position) {
+        let entry = match position {
+            Position::Unnamed { address } => Entry::Unnamed { address },
+            Position::Named(symbols) => {
+                self.bytes += symbols.len() * size_of::<Line>();
+                let lines = symbols.into_iter().map(|it| Line {
+                    function: self.intern(it.function),
+                    file: self.intern(it.file),
+                    line: it.line,
+                    start_line: it.start_line,
+                    is_go: it.is_go,
+                });
+                Entry::Named(lines.collect())
+            }
+        };
+        self.bytes += Self::OVERHEAD_BYTES;
+        self.by_offset.insert(offset, entry);
+    }
+
+    fn intern(&mut self, text: String) -> u32 {
+        let bytes = text.len() + Self::OVERHEAD_BYTES;
+        let (index, is_new) = self.strings.insert_full(text.into());
+        self.bytes += if is_new { bytes } else { 0 };
+        index as u32
+    }
+}

@@ -1,0 +1,156 @@
+//! Names offsets in one file, inside a reader process.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use blazesym::symbolize::source::{self, Source};
+use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use memmap2::Mmap;
+use object::{Object as _, ObjectSection as _};
+
+use super::debug_file;
+use crate::elf::{self, CallFrames, Elf, go};
+use crate::files::path_of;
+use crate::reader::{Names, Position, Symbol};
+
+/// Longer names, which only templates and generics make, are cut with `…`.
+const MAX_NAME_BYTES: usize = 2048;
+/// Calls inlined deeper than this at one address count as part of their caller.
+const MAX_INLINED: usize = 64;
+/// With any of these, blazesym would look for another file by path, outside the container.
+const LINKS: [&str; 3] = [".gnu_debuglink", ".gnu_debugaltlink", ".debug_sup"];
+
+pub(crate) struct FileSymbols {
+    bytes: Mmap,
+    build_id: Option<String>,
+    go: Option<go::Place>,
+    lacks_debug_info: bool,
+    /// The debug file if there is one, and the file itself.
+    tables: Vec<SymbolTable>,
+    symbolizer: Symbolizer,
+}
+
+struct SymbolTable {
+    file: File,
+    /// The size of its DWARF, if that is to be used.
+    dwarf_bytes: Option<u64>,
+}
+
+impl FileSymbols {
+    /// `place` is the root of the file's container and its path there. DWARF is used if it is no
+    /// larger than `dwarf_bytes`.
+    pub(crate) fn open(
+        file: File,
+        place: Option<(&OwnedFd, &Path)>,
+        downloaded: Option<File>,
+        dwarf_bytes: u64,
+    ) -> Result<Self, elf::Error> {
+        let bytes = elf::map(&file)?;
+        let elf = Elf::parse(&bytes)?;
+        let go = go::Place::find(&elf);
+        let is_stripped = elf.section(".debug_info").is_none() && go.is_none();
+        let debug = is_stripped.then(|| debug_file::find(&elf, place, downloaded)).flatten();
+        let (build_id, lacks_debug_info) = (elf.build_id(), is_stripped && debug.is_none());
+
+        // Go's own table has its lines, and its DWARF would be read for a few C functions only.
+        let dwarf_bytes = if go.is_some() { 0 } else { dwarf_bytes };
+        let tables = debug.into_iter().chain([file]).map(|file| {
+            let dwarf_bytes = usable_dwarf_bytes(&file).filter(|&bytes| bytes <= dwarf_bytes);
+            SymbolTable { file, dwarf_bytes }
+        });
+        let tables = tables.collect();
+        let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
+        Ok(Self { bytes, build_id, go, lacks_debug_info, tables, symbolizer })
+    }
+
+    pub(crate) fn dwarf_bytes(&self) -> u64 {
+        self.tables.iter().filter_map(|table| table.dwarf_bytes).sum()
+    }
+
+    pub(crate) fn names(&self, offsets: &[u32]) -> Result<Names, elf::Error> {
+        let elf = Elf::parse(&self.bytes)?;
+        let (go, frames) = (self.go.and_then(|place| place.table(&elf)), elf.call_frames());
+        let positions = offsets.iter().map(|&offset| {
+            let Some(address) = elf.address_of(offset.into()) else {
+                return Position::Unnamed { address: offset.into() };
+            };
+            let symbols = go.and_then(|table| go_symbols(&table, address));
+            symbols.or_else(|| self.native_symbols(address, frames.as_ref())).map_or_else(
+                || {
+                    let start = frames.as_ref().and_then(|frames| frames.function_start(address));
+                    Position::Unnamed { address: start.unwrap_or(address) }
+                },
+                Position::Named,
+            )
+        });
+        let (build_id, lacks_debug_info) = (self.build_id.clone(), self.lacks_debug_info);
+        Ok(Names { build_id, lacks_debug_info, positions: positions.collect() })
+    }
+
+    fn native_symbols(&self, address: u64, frames: Option<&CallFrames<'_>>) -> Option<Vec<Symbol>> {
+        let function_at = |address: u64| frames.and_then(|frames| frames.function_start(address));
+        // A label with no size reaches to the next symbol, perhaps across functions that lost theirs.
+        let is_certain = |found: &Sym<'_>| {
+            !found.name.is_empty()
+                && (found.size.is_some() || function_at(found.addr) == function_at(address))
+        };
+        let found = self.tables.iter().find_map(|table| {
+            let look_up = |debug_syms: bool| {
+                let source = source::Elf { debug_syms, ..source::Elf::new(path_of(&table.file)) };
+                self.symbolizer
+                    .symbolize_single(&Source::Elf(source), Input::VirtOffset(address))
+                    .ok()
+            };
+            let found = table.dwarf_bytes.and_then(|_| look_up(true)).or_else(|| look_up(false));
+            found?.into_sym().filter(is_certain)
+        })?;
+        let inlined = found.inlined.iter().filter(|call| !call.name.is_empty()).take(MAX_INLINED);
+        let inlined = inlined.map(|call| native(&call.name, call.code_info.as_ref()));
+        Some([native(&found.name, found.code_info.as_deref())].into_iter().chain(inlined).collect())
+    }
+}
+
+fn go_symbols(table: &go::Table<'_>, address: u64) -> Option<Vec<Symbol>> {
+    let function = table.function_at(address)?;
+    let text = |bytes: &[u8]| bounded(&String::from_utf8_lossy(bytes));
+    let symbols =
+        function.frames(address)?.into_iter().rev().take(MAX_INLINED).map(|frame| Symbol {
+            function: text(frame.name),
+            file: text(frame.file),
+            line: frame.line,
+            start_line: frame.start_line,
+            is_go: true,
+        });
+    Some(symbols.collect())
+}
+
+fn native(name: &str, code: Option<&CodeInfo<'_>>) -> Symbol {
+    // A symbol table may give a versioned name, such as `memcpy@@GLIBC_2.14`.
+    let name = name.split_once('@').map_or(name, |(name, _)| name);
+    Symbol {
+        function: bounded(name),
+        file: code.map(|code| bounded(&code.to_path().to_string_lossy())).unwrap_or_default(),
+        line: code.and_then(|code| code.line).unwrap_or(0),
+        start_line: 0,
+        is_go: false,
+    }
+}
+
+fn bounded(text: &str) -> String {
+    match text.floor_char_boundary(MAX_NAME_BYTES) {
+        end if end < text.len() => format!("{}…", &text[..end]),
+        _ => text.to_owned(),
+    }
+}
+
+/// The uncompressed size of a file's DWARF, if it has any that stands by itself.
+fn usable_dwarf_bytes(file: &File) -> Option<u64> {
+    let bytes = elf::map(file).ok()?;
+    let elf = Elf::parse(&bytes).ok()?;
+    elf.section(".debug_info").filter(|_| LINKS.iter().all(|link| elf.section(link).is_none()))?;
+    let dwarf =
+        elf.file.sections().filter(|it| it.name().is_ok_and(|name| name.starts_with(".debug_")));
+    let mut sizes = dwarf.map(|section| section.compressed_file_range().ok());
+    sizes.try_fold(0_u64, |sum, range| sum.checked_add(range?.uncompressed_size))
+}

@@ -1,0 +1,13 @@
+//! Gives an interval's raw frames their names, and makes a block of it.
+
+mod cache;
+mod debug_file;
+mod debuginfod;
+mod file;
+mod kernel;
+mod namer;
+
+pub(crate) use debuginfod::Debuginfod;
+pub(crate) use file::FileSymbols;
+pub(crate) use kernel::check_kernel_addresses;
+pub(crate) use namer::{Named, Namer};

@@ -1,0 +1,237 @@
+//! Turns an interval of raw stacks into a block, and counts how complete each target's part is.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+use pilotlight_agent_ebpf::maps::FileId;
+use pilotlight_agent_ebpf::record::{End, Location};
+use pilotlight_profile::reasons::{self, Reason};
+use pilotlight_profile::{
+    Block, Completeness, Frame, FrameId, FrameKind, Labels, ProfileType, Sample, Series, Slice,
+    StackId, Stacks,
+};
+
+use super::cache::{Cache, Found};
+use super::kernel::KernelSymbols;
+use crate::metrics::Metrics;
+use crate::reader::Reader;
+use crate::sampler::{Config, Error, Interval, Step, Tally};
+use crate::target::CgroupId;
+
+/// Why a frame has no name. It indexes [`UNNAMED`].
+#[derive(Clone, Copy)]
+enum Unnamed {
+    NoSymbols,
+    Jit,
+    UnreadableFile,
+    KernelHidden,
+}
+
+const UNNAMED: [&Reason; 4] =
+    [&reasons::NO_SYMBOLS, &reasons::JIT_CODE, &reasons::UNREADABLE_FILE, &reasons::KERNEL_HIDDEN];
+
+/// An interval with names.
+#[derive(Debug)]
+pub(crate) struct Named {
+    pub(crate) block: Block,
+    /// The target of each of the block's slices.
+    pub(crate) cgroups: Vec<CgroupId>,
+}
+
+pub(crate) struct Namer {
+    cache: Cache,
+    kernel: KernelSymbols,
+    labels: Labels,
+    period_nanos: u64,
+    metrics: Metrics,
+}
+
+/// A node of the raw tree in the block, with the frames from the root down to it.
+#[derive(Clone, Copy)]
+struct Placed {
+    stack: StackId,
+    frames: u16,
+    unnamed: [u16; UNNAMED.len()],
+}
+
+impl Namer {
+    pub(crate) fn new(config: &Config, metrics: Metrics) -> Result<Self, Error> {
+        let budget = config.symbol_budget_bytes;
+        // The budget is kept between intervals. This limit stops one file from running away.
+        let limit = budget.map(|bytes| bytes.saturating_mul(2).saturating_add(64 << 20));
+        let reader = Reader::new(config.launcher.clone(), limit, metrics.clone());
+        let downloader = config.debuginfod.clone().map(super::Debuginfod::start).transpose()?;
+        Ok(Self {
+            cache: Cache::new(reader, downloader, budget),
+            kernel: KernelSymbols::default(),
+            labels: config.labels.clone(),
+            period_nanos: config.period_nanos(),
+            metrics,
+        })
+    }
+
+    pub(crate) fn name(&mut self, interval: Interval) -> Named {
+        self.learn(&interval);
+        let mut stacks = Stacks::default();
+        let placed = self.place(&interval.tally, &mut stacks);
+        let mut parts: BTreeMap<CgroupId, (Vec<Sample>, Completeness)> = BTreeMap::new();
+        for counted in &interval.tally.stacks {
+            let (samples, completeness) = parts.entry(CgroupId(counted.target.cgroup)).or_default();
+            let (leaf, count) = (placed[counted.leaf as usize], counted.count);
+            samples.push(Sample::new(leaf.stack, count, u128::from(count * self.period_nanos)));
+            completeness.samples += count;
+            completeness.frames += count * u64::from(leaf.frames);
+            if let Some(reason) = cut_reason(counted.end) {
+                add(&mut completeness.cut, reason, count);
+            }
+            for (reason, frames) in UNNAMED.into_iter().zip(leaf.unnamed) {
+                add(&mut completeness.unnamed, reason, count * u64::from(frames));
+            }
+        }
+
+        let mut named = Named { block: Block { stacks, slices: Vec::new() }, cgroups: Vec::new() };
+        for (cgroup, usage) in interval.usage {
+            let (samples, mut completeness) = parts.remove(&cgroup).unwrap_or_default();
+            add(&mut completeness.lost, &reasons::RING_FULL, usage.ring_full);
+            completeness.sampled_nanos = completeness.samples * self.period_nanos;
+            let taken_nanos = completeness.sampled_nanos + usage.ring_full * self.period_nanos;
+            completeness.accounted_nanos = usage.accounted_nanos.unwrap_or(taken_nanos);
+            if usage.target.excluded || completeness == Completeness::default() {
+                continue;
+            }
+            let labels =
+                usage.target.labels.clone().into_iter().chain(self.labels.clone()).collect();
+            let series = Series { profile_type: ProfileType::cpu(), labels };
+            let (start, end, period) = (interval.start, interval.end, self.period_nanos);
+            named.block.slices.push(Slice { series, start, end, period, completeness, samples });
+            named.cgroups.push(cgroup);
+        }
+        drop(interval.files);
+        self.metrics.name_bytes.set(self.cache.evict() as i64);
+        named
+    }
+
+    fn learn(&mut self, interval: &Interval) {
+        let (mut offsets, mut kernel) = (HashMap::<FileId, HashSet<u32>>::default(), Vec::new());
+        for location in interval.tally.locations() {
+            match location {
+                Location::File { file, offset } => {
+                    drop(offsets.entry(file).or_default().insert(offset))
+                }
+                Location::Kernel { address } => kernel.push(address),
+                Location::Anonymous { .. } => {}
+            }
+        }
+        self.kernel.prepare(&kernel);
+        for file in &interval.files {
+            if let Some(offsets) = offsets.get(&file.id) {
+                self.cache.learn(file, offsets);
+            }
+        }
+    }
+
+    /// Puts each node of the raw tree in `stacks`. A parent always comes before its children.
+    fn place(&self, tally: &Tally, stacks: &mut Stacks) -> Vec<Placed> {
+        let mut frames: Vec<FrameId> = Vec::new();
+        let mut known: HashMap<Step, (Range<usize>, Option<Unnamed>)> = HashMap::default();
+        let mut placed: Vec<Placed> = Vec::with_capacity(tally.nodes.len());
+        for node in &tally.nodes {
+            let (range, unnamed) = known.entry(node.step).or_insert_with(|| {
+                let start = frames.len();
+                let unnamed =
+                    self.frames_of(node.step, tally, |frame| frames.push(stacks.frame(frame)));
+                (start..frames.len(), unnamed)
+            });
+            let root = Placed { stack: StackId::ROOT, frames: 0, unnamed: [0; UNNAMED.len()] };
+            let mut place = node.parent.map_or(root, |parent| placed[parent as usize]);
+            place.stack = frames[range.clone()]
+                .iter()
+                .fold(place.stack, |parent, &it| stacks.push(parent, it));
+            place.frames += u16::from(matches!(node.step, Step::Frame(_)));
+            if let Some(reason) = *unnamed {
+                place.unnamed[reason as usize] += 1;
+            }
+            placed.push(place);
+        }
+        placed
+    }
+
+    /// Calls `emit` with the frames that `step` stands for, outermost first.
+    fn frames_of(
+        &self,
+        step: Step,
+        tally: &Tally,
+        mut emit: impl FnMut(&Frame<'_>),
+    ) -> Option<Unnamed> {
+        let mut plain =
+            |function: &str, module: &str, kind: FrameKind, unnamed: Option<Unnamed>| {
+                emit(&Frame { function, module, kind, ..Frame::default() });
+                unnamed
+            };
+        let (file, offset) = match step {
+            Step::Cut => return plain("[truncated]", "", FrameKind::Unknown, None),
+            Step::Process(index) => {
+                let name = tally.names[index as usize].split(|&byte| byte == 0).next();
+                let name = name.filter(|name| !name.is_empty()).unwrap_or(b"[unknown]");
+                return plain(&String::from_utf8_lossy(name), "", FrameKind::Process, None);
+            }
+            Step::Frame(frame) => match frame.location() {
+                Location::File { file, offset } => (file, offset),
+                Location::Anonymous { .. } => {
+                    return plain("[unknown]", "", FrameKind::Unknown, Some(Unnamed::Jit));
+                }
+                Location::Kernel { address } => {
+                    return match self.kernel.name(address) {
+                        Some((function, module)) => {
+                            plain(function, module, FrameKind::Kernel, None)
+                        }
+                        None => plain(
+                            "[kernel]",
+                            "kernel",
+                            FrameKind::Kernel,
+                            Some(Unnamed::KernelHidden),
+                        ),
+                    };
+                }
+            },
+        };
+        let Some(names) = self.cache.get(file) else {
+            return plain("[unknown]", "", FrameKind::Native, Some(Unnamed::UnreadableFile));
+        };
+        let (address, reason) = match names.find(offset) {
+            Found::Named(frames) => {
+                frames.for_each(|frame| emit(&frame));
+                return None;
+            }
+            Found::Unnamed { address } => (address, Unnamed::NoSymbols),
+            Found::Unreadable => (offset.into(), Unnamed::UnreadableFile),
+        };
+        let blank = names.blank_frame();
+        let function = &format!("[{}+{address:#x}]", blank.module.trim_matches(['[', ']']));
+        emit(&Frame { function, address, ..blank });
+        Some(reason)
+    }
+}
+
+fn cut_reason(end: End) -> Option<&'static Reason> {
+    Some(match end {
+        End::Whole => return None,
+        End::Pending | End::NotReady => &reasons::NOT_READY,
+        End::TooDeep => &reasons::TOO_DEEP,
+        End::NoRule => &reasons::NO_UNWIND_INFO,
+        End::BadStack => &reasons::UNREADABLE_STACK,
+        End::UnknownCode => &reasons::UNKNOWN_CODE,
+        End::UnreadableFile => &reasons::UNREADABLE_FILE,
+        End::ForeignCode => &reasons::FOREIGN_CODE,
+        End::HiddenProcess => &reasons::HIDDEN_PROCESS,
+    })
+}
+
+fn add(counts: &mut BTreeMap<String, u64>, reason: &Reason, count: u64) {
+    match counts.get_mut(reason.name) {
+        Some(sum) => *sum += count,
+        None if count > 0 => drop(counts.insert(reason.name.to_owned(), count)),
+        None => {}
+    }
+}

@@ -1,0 +1,203 @@
+//! The executable mappings of one process.
+
+use std::cell::Cell;
+use std::os::unix::ffi::OsStrExt as _;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use pilotlight_agent_ebpf::maps::FileId;
+
+/// The kernel's own default limit on all mappings is 65,530. Adjacent anonymous ones count as one here.
+const MAX_REGIONS: usize = 16_384;
+
+/// An executable mapping, as perf or /proc reports it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CodeRange {
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) file_offset: u64,
+    /// 0 if no file backs it.
+    pub(crate) inode: u64,
+    /// In the process's own view, and perhaps no longer true.
+    pub(crate) path: PathBuf,
+}
+
+impl CodeRange {
+    pub(crate) fn is_vdso(&self) -> bool {
+        self.inode == 0 && self.path.as_os_str() == "[vdso]"
+    }
+
+    /// JITs keep code in plain anonymous memory, or in shared memory that has an inode.
+    fn is_anonymous(&self) -> bool {
+        let path = self.path.as_os_str().as_bytes();
+        let shared = [&b"/dev/zero"[..], b"/anon_hugepage", b"/SYSV"];
+        (self.inode == 0 && !self.is_vdso()) || shared.iter().any(|name| path.starts_with(name))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Identity {
+    NotAsked,
+    Known(FileId),
+    Unreadable,
+}
+
+/// One mapping of a file. Forked processes share it, and so what is learnt of it.
+#[derive(Debug)]
+pub(super) struct MappedFile {
+    pub(super) range: CodeRange,
+    /// When it was mapped or, if that was not seen, listed.
+    pub(super) seen_nanos: u64,
+    pub(super) identity: Cell<Identity>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Region {
+    pub(super) start: u64,
+    pub(super) end: u64,
+    /// A sample from before this ran other code at these addresses.
+    pub(super) since_nanos: u64,
+    pub(super) file: Option<Rc<MappedFile>>,
+}
+
+/// Regions in address order. perf does not report unmapping, so one stays until another replaces it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct AddressSpace(Rc<Vec<Region>>);
+
+impl AddressSpace {
+    pub(super) fn files(&self) -> impl Iterator<Item = (&Region, &Rc<MappedFile>)> {
+        self.0.iter().filter_map(|region| Some((region, region.file.as_ref()?)))
+    }
+
+    pub(super) fn find(&self, address: u64) -> Option<&Region> {
+        self.0.get(self.0.partition_point(|it| it.end <= address)).filter(|it| it.start <= address)
+    }
+
+    /// Adds a mapping that was made at `nanos`, over what was there. False if there is no room.
+    pub(super) fn map(&mut self, range: CodeRange, nanos: u64) -> bool {
+        self.covers_as_anonymous(&range) || self.insert(Region::new(range, nanos, nanos))
+    }
+
+    /// Adds the mappings that were listed at `nanos`, except where perf has reported a later one.
+    pub(super) fn merge_listing(&mut self, ranges: Vec<CodeRange>, nanos: u64) -> bool {
+        ranges.into_iter().all(|range| {
+            let known = &self.0[self.overlapping(range.start, range.end)];
+            let is_old = known.iter().any(|it| it.since_nanos > nanos);
+            is_old || self.covers_as_anonymous(&range) || self.insert(Region::new(range, 0, nanos))
+        })
+    }
+
+    /// A file is never taken for one that was there before: its inode number may have been reused.
+    fn covers_as_anonymous(&self, range: &CodeRange) -> bool {
+        let covers = |it: &Region| it.file.is_none() && it.end >= range.end;
+        range.is_anonymous() && self.find(range.start).is_some_and(covers)
+    }
+
+    fn overlapping(&self, start: u64, end: u64) -> std::ops::Range<usize> {
+        self.0.partition_point(|it| it.end <= start)..self.0.partition_point(|it| it.start < end)
+    }
+
+    fn insert(&mut self, mut new: Region) -> bool {
+        if self.0.len() >= MAX_REGIONS || new.start >= new.end {
+            return false;
+        }
+        let mut replaced = self.overlapping(new.start, new.end);
+        let old = &self.0[replaced.clone()];
+        let before = old
+            .first()
+            .filter(|it| it.start < new.start)
+            .map(|it| Region { end: new.start, ..it.clone() });
+        let after = old
+            .last()
+            .filter(|it| it.end > new.end)
+            .map(|it| Region { start: new.end, ..it.clone() });
+        let regions = Rc::make_mut(&mut self.0);
+        let at = replaced.start + usize::from(before.is_some());
+        regions.splice(replaced, before.into_iter().chain([new.clone()]).chain(after));
+
+        // Anonymous neighbours become one region, holes and all, since a JIT makes thousands.
+        if new.file.is_none() {
+            let is_anonymous =
+                |index: usize| regions.get(index).is_some_and(|it| it.file.is_none());
+            let first = at - usize::from(at > 0 && is_anonymous(at - 1));
+            replaced = first..at + 1 + usize::from(is_anonymous(at + 1));
+            (new.start, new.end) = (regions[replaced.start].start, regions[replaced.end - 1].end);
+            regions.splice(replaced, [Region { since_nanos: 0, ..new }]);
+        }
+        true
+    }
+}
+
+impl Region {
+    fn new(range: CodeRange, since_nanos: u64, seen_nanos: u64) -> Self {
+        let (start, end, identity) = (range.start, range.end, Cell::new(Identity::NotAsked));
+        let file =
+            (!range.is_anonymous()).then(|| Rc::new(MappedFile { range, seen_nanos, identity }));
+        Self { start, end, since_nanos, file }
+    }
+
+    /// Where the region starts in its file. Code past 4 GiB has no table and no names.
+    pub(super) fn file_offset(&self) -> Option<u32> {
+        let range = &self.file.as_ref()?.range;
+        let offset = range.file_offset.checked_add(self.start - range.start)?;
+        u32::try_from(offset.checked_add(self.end - self.start)?).ok().map(|_| offset as u32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn range(start: u64, end: u64, inode: u64) -> CodeRange {
+        CodeRange { start, end, file_offset: 0, inode, path: "/lib/x".into() }
+    }
+
+    fn inode_at(space: &AddressSpace, address: u64) -> Option<u64> {
+        Some(space.find(address)?.file.as_ref().map_or(0, |file| file.range.inode))
+    }
+
+    /// A mapping in the middle of another leaves both ends, with their offsets.
+    #[test]
+    fn later_mapping_splits_an_earlier_one() {
+        let mut space = AddressSpace::default();
+        space.map(range(0x1000, 0x9000, 1), 1);
+        space.map(range(0x3000, 0x4000, 2), 2);
+        let inodes = [0xfff, 0x1000, 0x3000, 0x4000, 0x9000].map(|at| inode_at(&space, at));
+        assert_eq!(inodes, [None, Some(1), Some(2), Some(1), None]);
+        assert_eq!(space.find(0x4000).unwrap().file_offset(), Some(0x3000));
+    }
+
+    /// A JIT's many small mappings take one region, and a library mapped among them is still found.
+    #[test]
+    fn anonymous_mappings_merge() {
+        let mut space = AddressSpace::default();
+        for page in (1..100_000).rev() {
+            assert!(space.map(range(page * 0x2000, page * 0x2000 + 0x1000, 0), 1));
+        }
+        assert_eq!(space.0.len(), 1);
+        space.map(range(0x5000, 0x6000, 7), 2);
+        assert_eq!(
+            [0x4000, 0x5000, 0x6000].map(|at| inode_at(&space, at)),
+            [Some(0), Some(7), Some(0)]
+        );
+    }
+
+    /// A listing that was read before a library was replaced does not bring the old one back.
+    #[test]
+    fn listing_yields_to_later_changes() {
+        let mut space = AddressSpace::default();
+        space.map(range(0x1000, 0x2000, 2), 20);
+        space.merge_listing(vec![range(0x1000, 0x2000, 1), range(0x5000, 0x6000, 3)], 10);
+        assert_eq!([0x1000, 0x5000].map(|at| inode_at(&space, at)), [Some(2), Some(3)]);
+    }
+
+    /// A child's mappings do not change its parent's.
+    #[test]
+    fn fork_copies_on_write() {
+        let mut parent = AddressSpace::default();
+        parent.map(range(0x1000, 0x2000, 1), 1);
+        let mut child = parent.clone();
+        child.map(range(0x1000, 0x2000, 2), 2);
+        assert_eq!([&parent, &child].map(|space| inode_at(space, 0x1000)), [Some(1), Some(2)]);
+    }
+}

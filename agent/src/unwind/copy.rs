@@ -1,0 +1,78 @@
+//! Finishes a walk on a copy of the stack, with the same step as the kernel's.
+
+use std::rc::Rc;
+
+use pilotlight_agent_ebpf::maps::{FileId, Mapping};
+use pilotlight_agent_ebpf::record::{End, MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::unwind::{Arch, Rule, step};
+
+use super::Tables;
+use super::address_space::{AddressSpace, Identity, MappedFile, Region};
+use crate::sampler::Record;
+
+const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
+
+/// Why a walk cannot go on for now. It keeps its progress in the record.
+#[derive(Debug)]
+pub(super) enum Need {
+    /// The address is in no known mapping.
+    Listing,
+    File(Rc<MappedFile>),
+    Table(FileId),
+}
+
+/// Walks `record` to its end, and adds the mappings that it passes through to `hit`.
+pub(super) fn walk(
+    record: &mut Record,
+    space: &AddressSpace,
+    tables: &Tables,
+    hit: &mut Vec<Mapping>,
+) -> Result<End, Need> {
+    let header = &mut record.header;
+    while record.frames.len().saturating_sub(header.kernel_frames.into()) < MAX_USER_FRAMES {
+        let address = header.registers.lookup_address();
+        let region = space.find(address).ok_or(Need::Listing)?;
+        if region.since_nanos > header.time_nanos {
+            return Ok(End::UnknownCode);
+        }
+        let mapping = match mapping(region, tables) {
+            Ok(mapping) => mapping,
+            Err(None) => return Ok(End::UnreadableFile),
+            Err(Some(need)) => return Err(need),
+        };
+        let rule = match mapping.file {
+            FileId::ANONYMOUS => Rule::FramePointer,
+            file => tables.table(file).ok_or(Need::Table(file))?.rule(mapping.offset_of(address)),
+        };
+        if !hit.contains(&mapping) {
+            hit.push(mapping);
+        }
+        record.frames.push(RawFrame::user(&mapping, header.registers.frame_address(rule)));
+        let read = |address: u64| {
+            let offset = address.checked_sub(header.copy_address).filter(|it| it % 8 == 0)?;
+            record.copy.get((offset / 8) as usize).copied()
+        };
+        match step(ARCH, rule, &header.registers, read) {
+            Ok(caller) => header.registers = caller,
+            // The rest of the stack is past the copy. The kernel will reach it from now on.
+            Err(End::BadStack) => return Ok(End::NotReady),
+            Err(end) => return Ok(end),
+        }
+    }
+    Ok(End::TooDeep)
+}
+
+/// A region as the kernel takes it. The error is `None` if its file cannot be read.
+pub(super) fn mapping(region: &Region, tables: &Tables) -> Result<Mapping, Option<Need>> {
+    let Region { start, end, .. } = *region;
+    let Some(mapped) = &region.file else {
+        return Ok(Mapping { start, end, file_offset: 0, file: FileId::ANONYMOUS });
+    };
+    match (mapped.identity.get(), region.file_offset()) {
+        (Identity::Unreadable, _) | (_, None) => Err(None),
+        (Identity::Known(file), Some(file_offset)) if tables.knows(file) => {
+            Ok(Mapping { start, end, file_offset, file })
+        }
+        _ => Err(Some(Need::File(Rc::clone(mapped)))),
+    }
+}

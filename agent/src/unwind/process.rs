@@ -1,0 +1,104 @@
+//! What the agent knows of one generation of a process, and what it has told the kernel of it.
+
+use std::rc::Rc;
+
+use bytemuck::Zeroable as _;
+use pilotlight_agent_ebpf::maps::{FileId, MAX_MAPPINGS, Mapping, Mappings, ProcessKey};
+
+use super::address_space::{AddressSpace, MappedFile};
+use super::{ProcessMap, Tables, copy};
+use crate::sampler::{Plain, Record};
+
+const SECOND_NANOS: u64 = 1_000_000_000;
+/// A process's mappings are listed again at most this often. perf reports nearly every change.
+const RELIST_NANOS: u64 = 10 * SECOND_NANOS;
+/// After this many copies in a second that end in unknown code, the rest of the second has none.
+const MAX_FUTILE_COPIES: u32 = 4;
+
+#[derive(Debug, Default)]
+pub(super) struct Process {
+    pub(super) pid: u32,
+    pub(super) parent: u32,
+    pub(super) since_nanos: u64,
+    pub(super) ended_nanos: Option<u64>,
+    pub(super) space: AddressSpace,
+    pub(super) listed_nanos: Option<u64>,
+    /// Walks that wait for a listing, a file or a table.
+    pub(super) parked: Vec<Record>,
+    /// The files that an inspection under way will answer for.
+    pub(super) asked: Vec<Rc<MappedFile>>,
+    /// Known from its first sample on.
+    pub(super) key: Option<ProcessKey>,
+    /// What the kernel has, the most recently hit first.
+    installed: Vec<Mapping>,
+    /// When the current second of futile copies began, and how many it has had.
+    futile: (u64, u32),
+}
+
+impl Process {
+    pub(super) fn new(pid: u32, parent: u32, since_nanos: u64, space: AddressSpace) -> Self {
+        Self { pid, parent, since_nanos, space, ..Self::default() }
+    }
+
+    /// Whether a listing could tell more about a sample taken at `nanos`.
+    pub(super) fn may_list(&self, nanos: u64) -> bool {
+        self.listed_nanos.is_none_or(|listed| nanos > listed + RELIST_NANOS)
+    }
+
+    pub(super) fn note_futile_copy(&mut self, nanos: u64) {
+        let (since, count) = self.futile;
+        self.futile = if nanos > since + SECOND_NANOS { (nanos, 1) } else { (since, count + 1) };
+    }
+
+    /// Gives the kernel the mappings in `hit`, then those it had, then any other that has a table.
+    pub(super) fn install(&mut self, mut hit: Vec<Mapping>, tables: &Tables, map: &mut ProcessMap) {
+        let ready = self.space.files().filter_map(|(region, _)| copy::mapping(region, tables).ok());
+        let usable = |it: &Mapping| it.file == FileId::ANONYMOUS || tables.table(it.file).is_some();
+        for mapping in self.installed.drain(..).chain(ready).filter(usable) {
+            let overlaps = |it: &Mapping| it.start < mapping.end && mapping.start < it.end;
+            if hit.len() < MAX_MAPPINGS && !hit.iter().any(overlaps) {
+                hit.push(mapping);
+            }
+        }
+        hit.truncate(MAX_MAPPINGS);
+        self.installed = hit;
+        self.write(map);
+    }
+
+    /// Takes from the kernel the mappings that no longer say what is at their addresses.
+    pub(super) fn withdraw_stale(&mut self, tables: &Tables, map: &mut ProcessMap) {
+        let before = self.installed.len();
+        self.installed.retain(|old| {
+            let now = self.space.find(old.start).and_then(|it| copy::mapping(it, tables).ok());
+            now.is_some_and(|now| {
+                now.file == old.file
+                    && now.end >= old.end
+                    && (now.file == FileId::ANONYMOUS
+                        || now.offset_of(old.start) == old.file_offset)
+            })
+        });
+        if self.installed.len() < before {
+            self.write(map);
+        }
+    }
+
+    pub(super) fn withdraw_all(&mut self, map: &mut ProcessMap) {
+        self.installed.clear();
+        if let Some(key) = self.key {
+            // The kernel may have pushed it out already.
+            let _ = map.remove(&Plain(key));
+        }
+    }
+
+    fn write(&self, map: &mut ProcessMap) {
+        let Some(key) = self.key.filter(|_| self.ended_nanos.is_none()) else { return };
+        let mut value = Mappings::zeroed();
+        value.list[..self.installed.len()].copy_from_slice(&self.installed);
+        if self.futile.1 >= MAX_FUTILE_COPIES {
+            value.no_copies_until_nanos = self.futile.0 + SECOND_NANOS;
+        }
+        if let Err(error) = map.insert(Plain(key), Plain(value), 0) {
+            tracing::debug!("cannot give the kernel the mappings of process {}: {error}", self.pid);
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! Follows every process, and sees each copied stack through to its end.
+//!
+//! A walk that needs a listing, a file or a table is parked, the need goes to a worker thread, and
+//! the walk is tried again when an answer comes. Nothing here waits for a container's file system.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use aya::maps::{HashMap as KernelMap, MapData};
+use foldhash::{HashMap, HashSet};
+use pilotlight_agent_ebpf::maps::{FileId, Mappings, ProcessKey};
+use pilotlight_agent_ebpf::record::End;
+
+use super::address_space::{AddressSpace, Identity, MappedFile};
+use super::copy::{self, Need};
+use super::process::Process;
+use super::{CodeRange, Tables};
+use crate::files::{Inspected, Inspection, Inspectors, Wanted};
+use crate::metrics::Metrics;
+use crate::sampler::{Plain, Record};
+use crate::target::CgroupId;
+
+/// How long a walk may be parked. It is then counted as far as it got.
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
+/// The copies that may be parked: seconds of samples, while the tables of a large program are built.
+const MAX_PARKED_BYTES: usize = 32 << 20;
+/// Past this, a process is followed only once it has been sampled.
+const MAX_FOLLOWED: usize = 32_768;
+/// How many more files an inspection opens than were asked for, since the process may soon be gone.
+const OPENED_AHEAD: usize = 24;
+
+pub(crate) type ProcessMap = KernelMap<MapData, Plain<ProcessKey>, Plain<Mappings>>;
+
+/// A process between two execs.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub(crate) struct Generation(u64);
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    Fork {
+        pid: u32,
+        parent: u32,
+    },
+    Exec {
+        pid: u32,
+    },
+    Map {
+        pid: u32,
+        range: CodeRange,
+    },
+    Exit {
+        pid: u32,
+    },
+    /// Some changes were not reported.
+    Lost,
+}
+
+pub(crate) struct Processes {
+    pub(crate) tables: Tables,
+    /// Walks that have ended, for the caller to take.
+    pub(crate) finished: Vec<Record>,
+    all: HashMap<Generation, Process>,
+    current: HashMap<u32, Generation>,
+    ended: Vec<Generation>,
+    next: u64,
+    waiting: HashSet<Generation>,
+    parked_bytes: usize,
+    /// A cgroup has one inspection at a time, so a hung volume holds up no other container.
+    inspected: HashSet<CgroupId>,
+    inspectors: Inspectors,
+    map: ProcessMap,
+    metrics: Metrics,
+}
+
+impl Processes {
+    pub(crate) fn new(
+        map: ProcessMap,
+        tables: Tables,
+        inspectors: Inspectors,
+        metrics: Metrics,
+    ) -> Self {
+        Self {
+            tables,
+            finished: Vec::new(),
+            all: HashMap::default(),
+            current: HashMap::default(),
+            ended: Vec::new(),
+            next: 0,
+            waiting: HashSet::default(),
+            parked_bytes: 0,
+            inspected: HashSet::default(),
+            inspectors,
+            map,
+            metrics,
+        }
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub(crate) fn apply(&mut self, change: Change, nanos: u64) {
+        match change {
+            Change::Fork { pid, parent } if self.all.len() < MAX_FOLLOWED => {
+                let space = self.live(parent).map(|it| it.space.clone()).unwrap_or_default();
+                self.begin(Process::new(pid, parent, nanos, space));
+            }
+            Change::Exec { pid } if self.all.len() < MAX_FOLLOWED => {
+                let parent = self.live(pid).map_or(0, |it| it.parent);
+                self.begin(Process::new(pid, parent, nanos, AddressSpace::default()));
+            }
+            Change::Fork { pid, .. } | Change::Exec { pid } | Change::Exit { pid } => {
+                self.end(pid, nanos)
+            }
+            Change::Map { pid, range } => {
+                let Some(process) = self.current.get(&pid).and_then(|it| self.all.get_mut(it))
+                else {
+                    return;
+                };
+                if !process.space.map(range, nanos) {
+                    self.metrics.mappings_refused.inc();
+                }
+                process.withdraw_stale(&self.tables, &mut self.map);
+            }
+            Change::Lost => {
+                self.metrics.changes_lost.inc();
+                self.current
+                    .keys()
+                    .copied()
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|pid| self.end(pid, nanos));
+            }
+        }
+    }
+
+    /// Takes a stack that the kernel could not finish.
+    pub(crate) fn accept(&mut self, mut record: Record) {
+        let (key, nanos) = (record.header.process, record.header.time_nanos);
+        let known = self.current.get(&key.pid).and_then(|&it| Some((it, self.all.get(&it)?)));
+        let generation = match known {
+            // The sample is of a process that had this PID a moment ago.
+            Some((_, process)) if process.since_nanos > nanos => {
+                record.end = End::UnknownCode;
+                return self.finished.push(record);
+            }
+            Some((generation, process)) if process.key.is_none_or(|it| it == key) => generation,
+            _ => self.begin(Process::new(key.pid, 0, nanos, AddressSpace::default())),
+        };
+        if let Some(process) = self.all.get_mut(&generation) {
+            process.key = Some(key);
+            self.parked_bytes += size_of_val(&*record.copy);
+            process.parked.push(record);
+            self.waiting.insert(generation);
+        }
+    }
+
+    pub(crate) fn take_inspection(&mut self, answer: Inspected) {
+        self.inspected.remove(&answer.cgroup);
+        let Some(process) = self.all.get_mut(&answer.generation) else { return };
+        if let Some((nanos, ranges)) = answer.listing {
+            process.listed_nanos = Some(nanos);
+            // After an exec, the listing is of another program.
+            if process.ended_nanos.is_none_or(|ended| ended > nanos) {
+                if !process.space.merge_listing(ranges, nanos) {
+                    self.metrics.mappings_refused.inc();
+                }
+                process.withdraw_stale(&self.tables, &mut self.map);
+            }
+        }
+        for (mapped, file) in process.asked.drain(..).zip(answer.files) {
+            let file = file.and_then(|file| self.tables.adopt(file));
+            mapped.identity.set(file.map_or(Identity::Unreadable, Identity::Known));
+        }
+    }
+
+    /// Goes on with every parked walk. Those from before `deadline_nanos` end where they are.
+    pub(crate) fn advance<'a>(
+        &mut self,
+        deadline_nanos: u64,
+        directory: impl Fn(CgroupId) -> Option<&'a Path>,
+    ) {
+        for generation in std::mem::take(&mut self.waiting) {
+            let Some(process) = self.all.get_mut(&generation) else { continue };
+            let (mut hit, mut wanted, mut asking, mut list) = (Vec::new(), Vec::new(), None, false);
+            let finished_before = self.finished.len();
+            for mut record in std::mem::take(&mut process.parked) {
+                let header = record.header;
+                let gives_up =
+                    header.time_nanos < deadline_nanos || self.parked_bytes > MAX_PARKED_BYTES;
+                record.end = match copy::walk(&mut record, &process.space, &self.tables, &mut hit) {
+                    Ok(end) => end,
+                    Err(Need::Listing) if !process.may_list(header.time_nanos) => End::UnknownCode,
+                    Err(need) => {
+                        match need {
+                            Need::Table(file) => self.tables.build(file),
+                            Need::Listing => (asking, list) = (Some(header), true),
+                            Need::File(file) => {
+                                asking = Some(header);
+                                wanted.push(file);
+                            }
+                        }
+                        if !gives_up {
+                            process.parked.push(record);
+                            continue;
+                        }
+                        End::NotReady
+                    }
+                };
+                if matches!(record.end, End::UnknownCode | End::UnreadableFile) {
+                    process.note_futile_copy(header.time_nanos);
+                }
+                self.parked_bytes -= size_of_val(&*std::mem::take(&mut record.copy));
+                self.finished.push(record);
+            }
+            if !hit.is_empty() || self.finished.len() > finished_before {
+                process.install(hit, &self.tables, &mut self.map);
+            }
+            if !process.parked.is_empty() {
+                self.waiting.insert(generation);
+            }
+            let Some(header) = asking.filter(|_| process.asked.is_empty()) else { continue };
+            let cgroup = CgroupId(header.key.target.cgroup);
+            if self.inspected.insert(cgroup) {
+                process.asked = files_to_open(wanted, &process.space);
+                self.inspectors.ask(Inspection {
+                    generation,
+                    cgroup,
+                    cgroup_directory: directory(cgroup).map(Path::to_owned),
+                    thread: header.thread,
+                    relatives: [process.pid, process.parent],
+                    list,
+                    files: process
+                        .asked
+                        .iter()
+                        .map(|it| Wanted { range: it.range.clone(), seen_nanos: it.seen_nanos })
+                        .collect(),
+                });
+            }
+        }
+        self.forget_ended();
+    }
+
+    /// Ends the processes whose exit was not seen, and evicts the files that are no longer needed.
+    pub(crate) fn sweep(&mut self, nanos: u64) {
+        let is_gone = |pid: u32| {
+            let pid = rustix::process::Pid::from_raw(pid.cast_signed());
+            pid.is_none_or(|pid| {
+                rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
+            })
+        };
+        let sampled = self.all.values().filter(|it| it.key.is_some() && it.ended_nanos.is_none());
+        let gone: Vec<u32> = sampled.map(|it| it.pid).filter(|&pid| is_gone(pid)).collect();
+        gone.into_iter().for_each(|pid| self.end(pid, nanos));
+        self.forget_ended();
+
+        let mut mapped: HashSet<FileId> = HashSet::default();
+        for (_, file) in self.all.values().flat_map(|process| process.space.files()) {
+            match file.identity.get() {
+                Identity::Known(id) => drop(mapped.insert(id)),
+                // What failed once, for want of a descriptor say, is tried again.
+                _ => file.identity.set(Identity::NotAsked),
+            }
+        }
+        self.tables.evict(&mapped);
+        self.metrics.processes.set(self.all.len() as i64);
+    }
+
+    fn live(&self, pid: u32) -> Option<&Process> {
+        self.all.get(self.current.get(&pid)?)
+    }
+
+    fn begin(&mut self, process: Process) -> Generation {
+        self.end(process.pid, process.since_nanos);
+        self.next += 1;
+        let generation = Generation(self.next);
+        self.current.insert(process.pid, generation);
+        self.all.insert(generation, process);
+        generation
+    }
+
+    fn end(&mut self, pid: u32, nanos: u64) {
+        if let Some(generation) = self.current.remove(&pid)
+            && let Some(process) = self.all.get_mut(&generation)
+        {
+            process.ended_nanos = Some(nanos);
+            process.withdraw_all(&mut self.map);
+            self.ended.push(generation);
+        }
+    }
+
+    /// A process that has ended is kept for as long as one of its walks is parked.
+    fn forget_ended(&mut self) {
+        for generation in self.ended.extract_if(.., |it| !self.waiting.contains(it)) {
+            self.all.remove(&generation);
+        }
+    }
+}
+
+/// The wanted files once each, and then some others that have not been opened yet.
+fn files_to_open(wanted: Vec<Rc<MappedFile>>, space: &AddressSpace) -> Vec<Rc<MappedFile>> {
+    let others =
+        space.files().map(|(_, file)| file).filter(|it| it.identity.get() == Identity::NotAsked);
+    let mut seen = HashSet::default();
+    let all = wanted.into_iter().chain(others.take(OPENED_AHEAD).cloned());
+    all.filter(|file| seen.insert(Rc::as_ptr(file))).collect()
+}

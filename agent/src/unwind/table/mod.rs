@@ -1,0 +1,111 @@
+//! Builds a file's unwind table: from `.eh_frame`, from Go's own table, and for code that has
+//! neither, from its instructions.
+
+mod eh_frame;
+mod gaps;
+mod go;
+mod rows;
+mod x86;
+
+use std::ops::Range;
+
+use gimli::{CieOrFde, EhFrame, EhFrameOffset, UnwindContext, UnwindSection as _};
+use pilotlight_agent_ebpf::unwind::Rule;
+
+use self::gaps::Gaps;
+use self::rows::Rows;
+use crate::elf::{self, CallFrames, Elf};
+
+/// The largest table, in bytes. Chromium's takes 15 MiB.
+pub(crate) const MAX_TABLE_BYTES: usize = 64 << 20;
+
+/// A function, and what describes it.
+struct Span {
+    start: u64,
+    bytes: u32,
+    source: Source,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    EhFrame { offset: u32 },
+    Go { index: u32 },
+}
+
+/// A table with one rule for all of a file.
+pub(crate) fn uniform(rule: Rule) -> Vec<u64> {
+    vec![0, 0, rule.pack()]
+}
+
+/// The table of `elf`, or `None` if it would be over the limits.
+pub(crate) fn build(elf: &Elf<'_>) -> Option<Vec<u64>> {
+    let frames = elf.call_frames();
+    let go = elf::go::Place::find(elf).and_then(|place| place.table(elf));
+    let mut spans = frames.as_ref().map(eh_frame_spans).unwrap_or_default();
+    // C code that Go's linker listed has no stack offsets.
+    let go_functions = go.iter().flat_map(elf::go::Table::functions);
+    spans.extend(go_functions.filter(|(_, it)| it.stack_offsets().next().is_some()).filter_map(
+        |(index, function)| {
+            let bytes = function.end.checked_sub(function.entry)?.try_into().ok()?;
+            Some(Span { start: function.entry, bytes, source: Source::Go { index } })
+        },
+    ));
+    spans.sort_unstable_by_key(|span| span.start);
+
+    let mut rows = Rows::default();
+    let mut gaps = Gaps::new(elf);
+    let mut context = UnwindContext::new();
+    for segment in elf.segments.iter().filter(|segment| segment.executable) {
+        let Range { start: mut covered, end } = segment.addresses();
+        rows.enter(segment);
+        let first = spans.partition_point(|span| span.start < covered);
+        for span in spans[first..].iter().take_while(|span| span.start < end) {
+            if span.start < covered {
+                continue;
+            }
+            gaps.fill(covered..span.start, &mut rows);
+            rows.push(span.start, Rule::Unknown);
+            covered = span.start.saturating_add(span.bytes.into()).min(end);
+            let push = |address: u64, rule: Rule| {
+                if address < covered {
+                    rows.push(address, rule);
+                }
+            };
+            match (span.source, &frames, &go) {
+                (Source::EhFrame { offset }, Some(frames), _) => {
+                    eh_frame::rules(
+                        elf.arch,
+                        frames,
+                        EhFrameOffset(offset as usize),
+                        &mut context,
+                        push,
+                    );
+                }
+                (Source::Go { index }, _, Some(go)) => {
+                    go::rules(elf.arch, &go.function(index)?, push)
+                }
+                _ => {}
+            }
+        }
+        gaps.fill(covered..end, &mut rows);
+        rows.push(end, Rule::Unknown);
+    }
+    drop(spans);
+    rows.finish()
+}
+
+fn eh_frame_spans(frames: &CallFrames<'_>) -> Vec<Span> {
+    let mut spans = Vec::new();
+    let mut entries = frames.section.entries(&frames.bases);
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+            && let (Ok(bytes @ 1..), Ok(offset)) =
+                (entry.len().try_into(), entry.offset().try_into())
+        {
+            let source = Source::EhFrame { offset };
+            spans.push(Span { start: entry.initial_address(), bytes, source });
+        }
+    }
+    spans
+}

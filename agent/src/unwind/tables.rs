@@ -1,0 +1,269 @@
+//! The files that samples have hit, with their unwind tables, under a budget.
+
+use std::collections::hash_map::Entry;
+use std::os::fd::AsFd as _;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use aya::maps::{Array, HashOfMaps, IterableMap as _, MapData};
+use foldhash::{HashMap, HashSet};
+use memmap2::{MmapMut, MmapOptions};
+use pilotlight_agent_ebpf::maps::{FileId, TABLE_FLAGS};
+use pilotlight_agent_ebpf::unwind::{Rule, table};
+
+use super::table::uniform;
+use crate::files::{CodeFile, Condition, MAX_FILES};
+use crate::metrics::Metrics;
+use crate::reader::{Launcher, Reader};
+use crate::sampler::{Error, Event, Mailbox, Plain, spawn};
+
+/// A table that no process maps is kept this long, for the next run of the same program.
+const KEEP_UNMAPPED: Duration = Duration::from_secs(600);
+/// What the reader may allocate while it builds one table.
+const READER_BYTES: u64 = 512 << 20;
+
+pub(crate) type TableMap = HashOfMaps<MapData, Plain<FileId>, Array<MapData, u64>>;
+
+/// An unwind table in a BPF array, which the agent reads through a mapping of the same memory.
+pub(crate) struct Table {
+    array: Array<MapData, u64>,
+    memory: MmapMut,
+}
+
+impl Table {
+    /// A table of `bytes` that `fill` writes.
+    #[expect(unsafe_code, reason = "the agent's system-call edge")]
+    fn create(
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]) -> std::io::Result<()>,
+    ) -> std::io::Result<Self> {
+        let array =
+            Array::create((bytes / 8) as u32, TABLE_FLAGS).map_err(std::io::Error::other)?;
+        // SAFETY: the array is new, and the kernel programs only ever read it.
+        let mut memory =
+            unsafe { MmapOptions::new().len(bytes).map_mut(&array.map().fd().as_fd()) }?;
+        fill(&mut memory)?;
+        Ok(Self { array, memory })
+    }
+
+    fn uniform(rule: Rule) -> std::io::Result<Self> {
+        let words = uniform(rule);
+        Self::create(size_of_val(&*words), |mut out| {
+            std::io::Write::write_all(&mut out, bytemuck::cast_slice(&words))
+        })
+    }
+
+    pub(super) fn rule(&self, offset: u32) -> Rule {
+        let words: &[u64] = bytemuck::cast_slice(&self.memory);
+        table::find(offset, |index| words.get(index as usize).copied()).unwrap_or(Rule::Unknown)
+    }
+
+    /// What the kernel charges: whole pages, and one for the array's header.
+    fn charged_bytes(&self) -> usize {
+        let page = rustix::param::page_size();
+        self.memory.len().next_multiple_of(page) + page
+    }
+}
+
+enum State {
+    NotBuilt,
+    Building,
+    Ready(Arc<Table>),
+}
+
+struct Held {
+    file: Arc<CodeFile>,
+    state: State,
+    used_at: Instant,
+    used_sweep: u64,
+}
+
+/// A change to the kernel's map of tables. Each waits for a grace period, so they have a thread.
+enum Update {
+    Add(FileId, Weak<Table>),
+    Remove(FileId),
+}
+
+pub(crate) struct Tables {
+    held: HashMap<FileId, Held>,
+    bytes: usize,
+    budget_bytes: usize,
+    sweeps: u64,
+    builder: SyncSender<Arc<CodeFile>>,
+    publisher: SyncSender<Update>,
+    /// A second handle on the map, and the empty table that [`Self::wait_for_programs`] puts in it.
+    barrier: (TableMap, Arc<Table>),
+    metrics: Metrics,
+}
+
+impl Tables {
+    pub(crate) fn start(
+        [map, twin]: [TableMap; 2],
+        budget_bytes: usize,
+        launcher: Launcher,
+        mailbox: Mailbox,
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
+        let empty =
+            Table::uniform(Rule::Unknown).map_err(Error::system("create an unwind table"))?;
+        let barrier = (twin, Arc::new(empty));
+
+        let (builder, files) = mpsc::sync_channel(MAX_FILES);
+        let (publisher, updates) = mpsc::sync_channel(4 * MAX_FILES);
+        let reader = Reader::new(launcher, Some(READER_BYTES), metrics.clone());
+        spawn("tables", move || build(reader, &files, &mailbox))?;
+        spawn("publisher", move || publish(map, &updates))?;
+        let held = HashMap::default();
+        Ok(Self { held, bytes: 0, budget_bytes, sweeps: 0, builder, publisher, barrier, metrics })
+    }
+
+    /// Returns once no program is running that started before the call. The kernel promises that of
+    /// every update of a map of maps.
+    pub(crate) fn wait_for_programs(&mut self) -> Result<(), Error> {
+        let (map, empty) = &mut self.barrier;
+        map.insert(Plain(FileId::ANONYMOUS), &empty.array, 0)
+            .map_err(Error::system("end an interval"))
+    }
+
+    pub(super) fn knows(&self, file: FileId) -> bool {
+        self.held.contains_key(&file)
+    }
+
+    pub(super) fn table(&self, file: FileId) -> Option<&Table> {
+        match &self.held.get(&file)?.state {
+            State::Ready(table) => Some(table),
+            State::NotBuilt | State::Building => None,
+        }
+    }
+
+    /// Keeps `file`, unless too many are open.
+    pub(super) fn adopt(&mut self, file: Arc<CodeFile>) -> Option<FileId> {
+        let (id, is_full) = (file.id, self.held.len() >= MAX_FILES);
+        match self.held.entry(id) {
+            Entry::Occupied(mut held) => held.get_mut().used_sweep = self.sweeps,
+            Entry::Vacant(_) if is_full => return None,
+            Entry::Vacant(place) => {
+                let (used_at, used_sweep) = (Instant::now(), self.sweeps);
+                place.insert(Held { file, state: State::NotBuilt, used_at, used_sweep });
+            }
+        }
+        Some(id)
+    }
+
+    /// Notes that a sample hit `file`, and lends it for naming.
+    pub(crate) fn mark_used(&mut self, file: FileId) -> Option<Arc<CodeFile>> {
+        let held = self.held.get_mut(&file)?;
+        (held.used_at, held.used_sweep) = (Instant::now(), self.sweeps);
+        Some(Arc::clone(&held.file))
+    }
+
+    pub(super) fn build(&mut self, file: FileId) {
+        if let Some(held) =
+            self.held.get_mut(&file).filter(|it| matches!(it.state, State::NotBuilt))
+            && self.builder.try_send(Arc::clone(&held.file)).is_ok()
+        {
+            held.state = State::Building;
+        }
+    }
+
+    /// Takes a table from the builder. `None` means that not even an empty one could be made.
+    pub(crate) fn take_built(&mut self, file: FileId, table: Option<Table>) {
+        let needed = table.as_ref().map_or(0, Table::charged_bytes);
+        self.evict_until(|tables| tables.bytes + needed <= tables.budget_bytes);
+        let fits = self.bytes + needed <= self.budget_bytes;
+        if !fits && self.metrics.tables_refused.inc() == 0 {
+            tracing::warn!(
+                "some stacks are cut: the unwind tables are over budget (raise --table-budget)"
+            );
+        }
+        let table = table.filter(|_| fits).map_or_else(|| Arc::clone(&self.barrier.1), Arc::new);
+        if let Some(held) = self.held.get_mut(&file) {
+            self.bytes += table.charged_bytes();
+            // If the queue is full the kernel goes on sending copies, which is slower but right.
+            let _ = self.publisher.try_send(Update::Add(file, Arc::downgrade(&table)));
+            (held.state, held.used_sweep) = (State::Ready(table), self.sweeps);
+            self.metrics.tables_built.inc();
+        }
+    }
+
+    /// Ends an interval: lets go of the files that nothing is likely to need again.
+    pub(super) fn evict(&mut self, mapped: &HashSet<FileId>) {
+        let is_spent = |held: &Held| match held.state {
+            State::Ready(_) => {
+                held.used_at.elapsed() > KEEP_UNMAPPED
+                    || held.file.condition() == Condition::Deleted
+            }
+            State::NotBuilt | State::Building => true,
+        };
+        let idle = self.idle().filter(|held| !mapped.contains(&held.file.id) && is_spent(held));
+        let mut spent: Vec<FileId> = idle.map(|held| held.file.id).collect();
+        // Processes that have the same content from an intact file identify it again.
+        let changed = self.held.values().filter(|held| held.file.condition() == Condition::Changed);
+        spent.extend(changed.map(|held| held.file.id));
+        // A table that was refused gets another try now and then.
+        let refused = |held: &&Held| matches!(&held.state, State::Ready(it) if Arc::ptr_eq(it, &self.barrier.1));
+        if self.sweeps.is_multiple_of(64) {
+            spent.extend(self.held.values().filter(refused).map(|held| held.file.id));
+        }
+        spent.into_iter().for_each(|file| self.remove(file));
+        self.evict_until(|tables| tables.held.len() <= MAX_FILES * 3 / 4);
+        self.sweeps += 1;
+        self.metrics.files.set(self.held.len() as i64);
+        self.metrics.table_bytes.set(self.bytes as i64);
+    }
+
+    /// The files that no sample has hit in this interval or the last.
+    fn idle(&self) -> impl Iterator<Item = &Held> {
+        let is_idle = |held: &&Held| held.used_sweep + 1 < self.sweeps;
+        self.held.values().filter(is_idle).filter(|held| !matches!(held.state, State::Building))
+    }
+
+    fn evict_until(&mut self, is_enough: impl Fn(&Self) -> bool) {
+        if is_enough(self) {
+            return;
+        }
+        let mut idle: Vec<_> = self.idle().map(|held| (held.used_at, held.file.id)).collect();
+        idle.sort_unstable();
+        for (_, file) in idle {
+            self.remove(file);
+            if is_enough(self) {
+                return;
+            }
+        }
+    }
+
+    fn remove(&mut self, file: FileId) {
+        if let Some(Held { state: State::Ready(table), .. }) = self.held.remove(&file) {
+            self.bytes -= table.charged_bytes();
+            // This must not be dropped, or the table would stay in the kernel for good.
+            let _ = self.publisher.send(Update::Remove(file));
+        }
+    }
+}
+
+fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox) {
+    for file in files {
+        let table =
+            reader.table(&file, |bytes, from| Table::create(bytes, |out| from.read_exact(out)));
+        let table = table.or_else(|error| {
+            tracing::debug!("{:?} has no unwind table: {error}", file.path);
+            Table::uniform(Rule::FramePointer)
+        });
+        mailbox.post(Event::Built(file.id, table.ok()));
+    }
+}
+
+fn publish(mut map: TableMap, updates: &Receiver<Update>) {
+    for update in updates {
+        let done = match update {
+            Update::Add(file, table) => {
+                table.upgrade().map(|it| map.insert(Plain(file), &it.array, 0))
+            }
+            Update::Remove(file) => Some(map.remove(&Plain(file))),
+        };
+        if let Some(Err(error)) = done {
+            tracing::debug!("cannot update the kernel's unwind tables: {error}");
+        }
+    }
+}

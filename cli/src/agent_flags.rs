@@ -1,0 +1,123 @@
+//! The flags of the commands that sample: `agent`, `up`, `record` and `doctor`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pilotlight_agent::{Config, MAX_FREQUENCY, discovery, uplink};
+
+use crate::commands::internal;
+use crate::flags::{address, positive_duration, size};
+
+/// Where a node keeps its containers.
+#[derive(Debug, clap::Args)]
+pub(crate) struct NodeFlags {
+    /// containerd's socket [default: where stock containerd, k3s, k0s or MicroK8s has it]
+    #[arg(long, env = "PILOTLIGHT_CONTAINERD_SOCKET", value_name = "PATH")]
+    containerd_socket: Option<PathBuf>,
+    /// Where the node's cgroups are mounted
+    #[arg(
+        long,
+        env = "PILOTLIGHT_CGROUP_ROOT",
+        value_name = "DIR",
+        default_value = "/sys/fs/cgroup"
+    )]
+    cgroup_root: PathBuf,
+}
+
+impl NodeFlags {
+    pub(crate) fn config(self) -> discovery::Config {
+        let mut config = discovery::Config::default();
+        (config.containerd_socket, config.cgroup_root) = (self.containerd_socket, self.cgroup_root);
+        config
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SamplingFlags {
+    /// Samples a second on each CPU, up to 999
+    #[arg(long, env = "PILOTLIGHT_FREQUENCY", value_name = "HZ", default_value_t = 99, value_parser = frequency)]
+    pub(crate) frequency: u32,
+    /// debuginfod servers to ask for the symbols of stripped files, with spaces between them
+    #[arg(
+        long,
+        env = "DEBUGINFOD_URLS",
+        value_name = "URLS",
+        default_value = "",
+        hide_default_value = true,
+        hide_env_values = true
+    )]
+    pub(crate) debuginfod_urls: String,
+}
+
+/// For commands that run an agent.
+#[derive(Debug, clap::Args)]
+pub(crate) struct AgentFlags {
+    /// The node's name in labels [default: the host name]
+    #[arg(long, env = "PILOTLIGHT_NODE", value_name = "NAME", value_parser = node_name)]
+    node: Option<String>,
+    #[command(flatten)]
+    places: NodeFlags,
+    /// Also profile what runs outside containers
+    #[arg(long, env = "PILOTLIGHT_HOST", value_parser = clap::builder::BoolishValueParser::new())]
+    host: bool,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    /// How often to send a batch, from 1s to 5m
+    #[arg(long, env = "PILOTLIGHT_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = interval)]
+    interval: Duration,
+    /// Where to keep batches until the collector has them
+    #[arg(
+        long,
+        env = "PILOTLIGHT_STATE_DIR",
+        value_name = "DIR",
+        default_value = "/var/lib/pilotlight/agent"
+    )]
+    state_dir: PathBuf,
+    /// The most disk for batches that wait; the oldest make room
+    #[arg(long, env = "PILOTLIGHT_SPOOL_SIZE", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    spool_size: u64,
+    /// The most memory for unwind tables
+    #[arg(long, env = "PILOTLIGHT_TABLE_BUDGET", value_name = "SIZE", default_value = "128MiB", value_parser = size)]
+    table_budget: u64,
+    /// The most memory for symbols; a file's DWARF is used if it is under an eighth of this
+    #[arg(long, env = "PILOTLIGHT_SYMBOL_BUDGET", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
+    symbol_budget: u64,
+    /// Where to serve the agent's /metrics, /healthz and /readyz
+    #[arg(long, env = "PILOTLIGHT_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub(crate) metrics_listen: Option<SocketAddr>,
+}
+
+impl AgentFlags {
+    pub(crate) fn config(self, collector: uplink::Collector) -> Config {
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let (node, state_dir) = (self.node.unwrap_or_else(host_name), self.state_dir);
+        let uplink = uplink::Config { collector, node, state_dir, spool_bytes: self.spool_size };
+        let mut config = Config::new(self.places.config(), uplink, internal::reader_launcher());
+        config.discovery.host = self.host;
+        (config.frequency, config.interval) = (self.sampling.frequency, self.interval);
+        (config.table_budget_bytes, config.symbol_budget_bytes) =
+            (self.table_budget, self.symbol_budget);
+        config.debuginfod_urls = self.sampling.debuginfod_urls;
+        config
+    }
+}
+
+/// Reads `99` or `99Hz`.
+fn frequency(text: &str) -> Result<u32, String> {
+    let hertz = text.trim().to_lowercase().trim_end_matches("hz").trim_end().parse().ok();
+    let hertz = hertz.filter(|hertz| (1..=MAX_FREQUENCY).contains(hertz));
+    hertz.ok_or_else(|| format!("write a whole number from 1 to {MAX_FREQUENCY}"))
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(300);
+    let interval = Some(positive_duration(text)?).filter(|it| allowed.contains(it));
+    interval.ok_or_else(|| "it must be from 1s to 5m".into())
+}
+
+/// Kubernetes allows a node's name 253 bytes.
+fn node_name(text: &str) -> Result<String, String> {
+    let name = Some(text.trim()).filter(|name| (1..=253).contains(&name.len()));
+    name.map(str::to_owned).ok_or_else(|| "it must have from 1 to 253 bytes".into())
+}

@@ -1,0 +1,34 @@
+//! `pilotlight doctor`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pilotlight_agent::doctor::{self, Finding, Verdict};
+use pilotlight_profile::text::printable;
+
+use crate::agent_flags::NodeFlags;
+use crate::output::to_stdout;
+use crate::runtime;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let (config, launcher) = (args.node.config(), super::internal::reader_launcher());
+    let findings = runtime::on_this_thread(async { Ok(doctor::examine(&config, launcher).await) })?;
+    to_stdout(|out| {
+        findings.iter().try_for_each(|Finding { subject, verdict, detail }| {
+            let mark = match verdict {
+                Verdict::Good => "ok",
+                Verdict::Poor => "warn",
+                Verdict::Bad => "FAIL",
+            };
+            writeln!(out, "{mark:<4}  {subject:<14}  {}", printable(detail))
+        })
+    })?;
+    let can_run = findings.iter().all(|finding| finding.verdict != Verdict::Bad);
+    Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,29 @@
+//! `pilotlight internal`: the processes that Pilotlight starts for itself. Not a public interface.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pilotlight_agent::reader::{self, Launcher};
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Args {
+    /// Read executable files for an agent
+    Read,
+    /// Run the command of `record`
+    Run {
+        #[arg(required = true, last = true)]
+        command: Vec<OsString>,
+    },
+}
+
+pub(crate) fn reader_launcher() -> Launcher {
+    Launcher(vec!["internal".into(), "read".into()])
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    match args {
+        Args::Read => Ok(reader::serve().map(|()| ExitCode::SUCCESS)?),
+        Args::Run { command } => crate::recorded_command::supervise(&command),
+    }
+}

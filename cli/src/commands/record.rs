@@ -1,0 +1,147 @@
+//! `pilotlight record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use pilotlight_agent::record::{Recording, Subject};
+use pilotlight_agent::{Agent, discovery};
+use pilotlight_profile::Profile;
+use pilotlight_profile::text::percent;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::agent_flags::{NodeFlags, SamplingFlags};
+use crate::flags::positive_duration;
+use crate::output::{OutputFlags, note};
+use crate::recorded_command::RecordedCommand;
+use crate::runtime;
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(30);
+const EXIT_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").required(true))]
+pub(crate) struct Args {
+    /// Record this process and its descendants
+    #[arg(short, long, env = "PILOTLIGHT_PID", group = "subject", value_parser = clap::value_parser!(u32).range(1..1 << 31))]
+    pid: Option<u32>,
+    /// Record this container: its name, POD, POD/NAME, NAMESPACE/POD/NAME or the start of its ID
+    #[arg(short, long, env = "PILOTLIGHT_CONTAINER", group = "subject", value_name = "NAME")]
+    container: Option<String>,
+    /// Run and record this command and its children, and exit with its code
+    #[arg(last = true, group = "subject")]
+    command: Vec<OsString>,
+    /// How long to record; a command is then sent SIGTERM [default: 30s, or all of a command]
+    #[arg(short, long, env = "PILOTLIGHT_DURATION", value_parser = positive_duration)]
+    duration: Option<Duration>,
+    /// What to sample
+    #[arg(short, long, env = "PILOTLIGHT_EVENT", default_value = "cpu", ignore_case = true)]
+    event: Event,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+    #[command(flatten)]
+    node: NodeFlags,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Event {
+    Cpu,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let Args { pid, container, command, duration, event: Event::Cpu, sampling, output, node } =
+        args;
+    let output = output.check()?;
+    Agent::check_privileges()?;
+    let (profile, code) = runtime::on_this_thread(async {
+        let shutdown = runtime::shutdown_token()?;
+        let subject = match (pid, container) {
+            (Some(pid), _) => process(pid)?,
+            (_, Some(name)) => {
+                Subject::container(&name, &discovery::snapshot(&node.config()).await?)?
+            }
+            (None, None) => {
+                let command = RecordedCommand::prepare(&command, output.path.is_none())?;
+                return record_command(command, duration, &sampling, &shutdown).await;
+            }
+        };
+        let duration = duration.unwrap_or(DEFAULT_DURATION);
+        let recording = start(&subject, &sampling).await?;
+        note(&format!("recording for {duration:?}; Ctrl-C ends it early"));
+        let exited = async {
+            while !subject.has_exited() {
+                sleep(EXIT_POLL).await;
+            }
+            note("it has exited");
+        };
+        let end = tokio::time::timeout(duration, shutdown.run_until_cancelled(exited));
+        Ok((recording.until(end).await?.0, 0))
+    })?;
+    // A command that could not be run leaves nothing to write over an earlier profile.
+    if profile.total() > 0 || !matches!(code, 126 | 127) {
+        summarize(&profile);
+        output.write(&profile)?;
+    }
+    Ok(code.into())
+}
+
+fn process(pid: u32) -> Result<Subject> {
+    let subject = Subject::process(pid);
+    if subject.has_exited() {
+        bail!(
+            "there is no process {pid} (pass its ID as `ps` shows it here, outside its container)"
+        );
+    }
+    Ok(subject)
+}
+
+async fn record_command(
+    mut command: RecordedCommand,
+    duration: Option<Duration>,
+    sampling: &SamplingFlags,
+    shutdown: &CancellationToken,
+) -> Result<(Profile, u8)> {
+    let recording = start(&Subject::process(command.pid()), sampling).await?;
+    let end = async {
+        let stopped = tokio::select! {
+            code = command.run() => return code,
+            () = shutdown.cancelled() => false,
+            () = sleep(duration.unwrap_or(Duration::MAX)) => true,
+        };
+        command.terminate();
+        // To end as it was asked to, when the time is up, is no failure.
+        command.run().await.map(|code| if stopped && code == 128 + 15 { 0 } else { code })
+    };
+    let (profile, code) = recording.until(end).await?;
+    Ok((profile, code?))
+}
+
+async fn start(subject: &Subject, sampling: &SamplingFlags) -> Result<Recording> {
+    let home = || std::env::home_dir().unwrap_or_default().join(".cache");
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
+    let debuginfod = (&*sampling.debuginfod_urls, cache.join("pilotlight/debuginfod"));
+    let launcher = super::internal::reader_launcher();
+    Ok(Recording::start(subject, sampling.frequency, debuginfod, launcher).await?)
+}
+
+fn summarize(profile: &Profile) {
+    let completeness = profile.completeness();
+    if completeness.samples == 0 {
+        return note(
+            "no samples: it used too little CPU (record for longer, or raise --frequency)",
+        );
+    }
+    let (whole, named) = (percent(completeness.whole()), percent(completeness.named()));
+    note(&format!(
+        "{} samples; {whole} of stacks whole, {named} of frames named",
+        completeness.samples
+    ));
+    if let Some(reason) = completeness.main_reason() {
+        note(&format!("{} ({})", reason.cause, reason.remedy));
+    }
+}
