@@ -162,3 +162,45 @@ impl From<Completeness> for v1::Completeness {
         Self { accounted_nanos, sampled_nanos, samples, frames, lost, cut, unnamed }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ten_seconds(samples: u64) -> Completeness {
+        Completeness {
+            accounted_nanos: 10_000_000_000,
+            sampled_nanos: samples * 10_000_000,
+            samples,
+            frames: samples * 10,
+            ..Completeness::default()
+        }
+    }
+
+    /// An idle container has no shares, rather than 0% or 100%.
+    #[test]
+    fn too_little_says_nothing() {
+        let idle = Completeness { accounted_nanos: 3_000_000, ..Completeness::default() };
+        assert_eq!(idle.shares(), Shares { sampled: None, whole: None, named: None, reason: None });
+    }
+
+    /// Reasons compete by share, not by count, and one from a newer agent keeps its name.
+    #[test]
+    fn main_reason_has_the_largest_share() {
+        let mut sum = ten_seconds(1000);
+        sum.unnamed.insert("many_frames".into(), 500);
+        sum += &Completeness { cut: [("from_the_future".into(), 100)].into(), ..ten_seconds(1000) };
+        assert_eq!((sum.sampled(), sum.whole(), sum.named()), (Some(1.0), Some(0.95), Some(0.975)));
+        assert_eq!(sum.main_reason().unwrap().name, "from_the_future");
+    }
+
+    /// Missing CPU time is put down to counted losses first, and to chance if it is small.
+    #[test]
+    fn missing_time_gets_a_reason() {
+        let reason = |completeness: Completeness| completeness.main_reason().map(|r| r.name);
+        let lost = [(reasons::RING_FULL.name.into(), 400)].into();
+        assert_eq!(reason(Completeness { lost, ..ten_seconds(600) }).unwrap(), "ring_full");
+        assert_eq!(reason(ten_seconds(600)).unwrap(), "not_sampled");
+        assert_eq!(reason(ten_seconds(950)), None);
+    }
+}

@@ -128,3 +128,64 @@ fn widest(nodes: &[Node], parents: &[usize], max_nodes: usize) -> Vec<bool> {
     }
     kept
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::examples::{any_block, profile, seeded, slice};
+    use crate::{Block, ProfileType, Sample, StackId};
+
+    fn outline(graph: &FlameGraph) -> Vec<(usize, &str)> {
+        let names = graph.nodes.frame.iter().map(|&frame| &*graph.frames[frame].name);
+        graph.nodes.depth.iter().copied().zip(names).collect()
+    }
+
+    /// The narrowest nodes become one `[other]`, in its place among its siblings.
+    #[test]
+    fn narrow_nodes_are_folded() {
+        let counts: [(&[&str], u64); 4] =
+            [(&["m", "a"], 9), (&["m", "b"], 1), (&["m", "c"], 1), (&["m", "Z"], 8)];
+        let graph = FlameGraph::new(&profile(&counts), 4);
+        assert_eq!(outline(&graph), [(0, "m"), (1, "Z"), (1, OTHER), (1, "a")]);
+    }
+
+    /// Lines of one function are one node, but Python's `<module>` of two files are two.
+    #[test]
+    fn nodes_are_functions() {
+        let mut block = Block::default();
+        let mut samples = Vec::new();
+        for (function, kind) in [("f", FrameKind::Native), ("<module>", FrameKind::Python)] {
+            for (file, line) in [("a", 1), ("a", 2), ("b", 3)] {
+                let frame =
+                    block.stacks.frame(&Frame { function, kind, file, line, ..Frame::default() });
+                samples.push(Sample::new(block.stacks.push(StackId::ROOT, frame), 1, 1));
+            }
+        }
+        block.slices.push(slice(samples));
+        let graph = FlameGraph::new(&Profile::from_blocks(ProfileType::cpu(), [&block]), 100);
+        assert_eq!(outline(&graph), [(0, "<module>"), (0, "<module>"), (0, "f")]);
+        assert_eq!(graph.nodes.total, [2, 1, 3]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// However hard it is pruned, each node is its own value plus its children, in order.
+        #[test]
+        fn pruning_keeps_totals(block in any_block(), max_nodes in 1..40usize) {
+            let profile = Profile::from_blocks(ProfileType::cpu(), [&block]);
+            let graph = FlameGraph::new(&profile, max_nodes);
+            let (outline, Columns { depth, total, own, .. }) = (outline(&graph), &graph.nodes);
+            prop_assert!(depth.len() <= max_nodes);
+            prop_assert_eq!(own.iter().sum::<u128>(), profile.total());
+            for node in 0..depth.len() {
+                let below = (node + 1..depth.len()).take_while(|&n| depth[n] > depth[node]);
+                let children = below.filter(|&n| depth[n] == depth[node] + 1);
+                prop_assert!(children.clone().map(|n| outline[n].1).is_sorted());
+                prop_assert_eq!(total[node], own[node] + children.map(|n| total[n]).sum::<u128>());
+            }
+        }
+    }
+}

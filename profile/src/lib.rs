@@ -3,6 +3,8 @@
 mod block;
 mod call_tree;
 mod completeness;
+#[cfg(test)]
+mod examples;
 mod flame_graph;
 mod format;
 pub mod limits;

@@ -79,8 +79,9 @@ impl Selector {
 fn parse_braces(braces: &str) -> Result<Vec<Matcher>, String> {
     check_flat(braces)?;
     // PromQL wants one matcher that an empty label fails, and a name before the braces is one.
-    let name = if braces.contains(METRIC_NAME) { "" } else { "profile" };
-    match parser::parse(&format!("{name}{braces}"))? {
+    let parsed = parser::parse(braces)
+        .or_else(|cause| parser::parse(&format!("profile{braces}")).map_err(|_| cause));
+    match parsed? {
         Expr::VectorSelector(VectorSelector { matchers, offset: None, at: None, .. })
             if matchers.or_matchers.is_empty() =>
         {
@@ -120,5 +121,52 @@ impl FromStr for Selector {
             selector: printable(&text[..text.floor_char_boundary(200)]).into_owned(),
             cause: printable(&cause).into_owned(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ProfileType;
+
+    /// The four operators work as in Prometheus, and the type may be left out.
+    #[test]
+    fn selectors_match_as_in_prometheus() {
+        let labels = [("pod".into(), "web-1".into()), ("note".into(), "a\"}#\\é".into())].into();
+        let series = Series { profile_type: ProfileType::cpu(), labels };
+        let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&series);
+        for text in [
+            "",
+            "{}",
+            " cpu { pod = 'web-1', }\r\n",
+            r#"{pod=~"web-.*", absent=""}"#,
+            r#"cpu{pod!="x", pod!~"web"}"#,
+            r#"{__name__="cpu"}"#,
+            r#"cpu{note="a\"}#\\é"}"#,
+            r#"cpu{pod!="__name__"}"#,
+        ] {
+            assert!(matches(text), "{text}");
+        }
+        for text in ["wall", "offset", r#"cpu{pod=~"web"}"#, r#"cpu{absent!=""}"#] {
+            assert!(!matches(text), "{text}");
+        }
+    }
+
+    /// What is not a plain selector is refused, however deeply it nests.
+    #[test]
+    fn expressions_are_refused() {
+        let nested = format!("cpu{{}}+{}1", "-(".repeat(4000));
+        for text in [
+            "cpu{pod=web}",
+            "cpu{",
+            "sum(cpu)",
+            "cpu{}[5m]",
+            r#"cpu{pod=~"("}"#,
+            r#"cpu{a="1" or b="2"}"#,
+            r#"cpu{__name__="wall"}"#,
+            &nested,
+        ] {
+            assert!(text.parse::<Selector>().is_err(), "{text}");
+        }
     }
 }

@@ -90,3 +90,44 @@ impl TimeRange {
         (self.from..self.to).contains(&(start + end.duration_since(start) / 2))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: i64 = 1_700_000_000;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// Each way of writing a time is read, whatever its spacing and case.
+    #[test]
+    fn times_are_read_as_people_type_them() {
+        let from = |text| TimeRange::parse(text, "", at(NOW)).map(|r| NOW - r.from.as_second());
+        let quarter_hours =
+            ["", "15m", " 15M ", "900", "15 min", "now-15m", "15m ago", "1699999100"];
+        for text in quarter_hours.into_iter().chain(["2023-11-14t22:58:20+01:00"]) {
+            assert_eq!(from(text).unwrap(), 900, "{text:?}");
+        }
+        assert_eq!(
+            [from("Now"), from("1h30m"), from("7d")].map(Result::unwrap),
+            [0, 5400, 604_800]
+        );
+        for text in
+            ["soon", "-5", "nan", "1e99", "2023-11-14", "2023-11-14T10:00:00", "1699999100000"]
+        {
+            assert!(matches!(from(text), Err(TimeError::Time(_))), "{text:?}");
+        }
+        assert!(matches!(from("1800000000"), Err(TimeError::Backwards { .. })));
+    }
+
+    /// Wherever two ranges meet, an interval is in exactly one.
+    #[test]
+    fn adjacent_ranges_share_nothing() {
+        for cut in 5..25 {
+            let ranges = [(0, cut), (cut, 30)].map(|(a, b)| TimeRange { from: at(a), to: at(b) });
+            assert_eq!(ranges.iter().filter(|range| range.holds(at(10), at(20))).count(), 1);
+        }
+    }
+}

@@ -1,8 +1,14 @@
 //! The pilotlight.v1 protocol.
 
 /// Pilotlight's messages, and with the `grpc` feature its services.
-#[expect(clippy::allow_attributes_without_reason, reason = "generated code")]
-#[cfg_attr(feature = "grpc", expect(unused_qualifications, reason = "generated code"))]
+#[cfg_attr(
+    feature = "grpc",
+    expect(
+        unused_qualifications,
+        clippy::allow_attributes_without_reason,
+        reason = "generated code"
+    )
+)]
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/pilotlight.v1.rs"));
 }

@@ -1,4 +1,10 @@
 //! End-to-end tests of the `pilotlight` binary, on the real kernel, containerd and Kubernetes.
 
+mod batches;
+mod collector_errors;
+mod delivery;
 mod discovery;
+mod http_api;
+mod querying;
 mod rig;
+mod storage;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::{
-    Block, BlockError, Completeness, ProfileType, Sample, Selector, Series, Slice, Stacks,
+    Block, BlockError, Completeness, Directory, ProfileType, Sample, Selector, Series, Slice,
+    Stacks,
 };
 use pilotlight_proto::v1::PlainProfile;
 use pilotlight_proto::v1::batch::Payload;
@@ -13,6 +14,8 @@ use crate::store::{Contents, MAX_SLICE_TOTAL};
 
 /// How far ahead of the collector's clock a sender's may be.
 const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
+/// Lower than a block's own limit, as a few bytes from any sender can inflate to this.
+const MAX_INFLATED_BYTES: usize = 32 << 20;
 
 /// Why a batch will never be stored.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +49,10 @@ pub(super) fn admit(
 ) -> Result<Contents, Refusal> {
     let (bytes, block) = match payload.ok_or(Refusal::NoPayload)? {
         Payload::Block(bytes) => {
+            if Directory::parse(&bytes)?.inflated_bytes() > MAX_INFLATED_BYTES {
+                let what = "inflated bytes in a batch";
+                return Err(BlockError::Limit { what, limit: MAX_INFLATED_BYTES }.into());
+            }
             let block = Block::decode(&bytes)?;
             (bytes, block)
         }

@@ -82,7 +82,7 @@ impl Store {
         })?;
         let catalog = directory.canonicalize().map_err(unusable)?.join("catalog.db");
         // To a new catalog every segment is an orphan, and would be deleted.
-        if !catalog.exists() && fs::read_dir(&objects).map_err(unusable)?.next().is_some() {
+        if !catalog.exists() && segments::any_in(&objects) {
             return Err(StoreError::NoCatalog(directory.to_owned()));
         }
         segments::remove_partial_writes(&objects).map_err(unusable)?;

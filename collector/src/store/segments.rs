@@ -70,6 +70,10 @@ impl Segments {
     }
 }
 
+pub(super) fn any_in(directory: &std::path::Path) -> bool {
+    fs::read_dir(directory.join(PREFIX)).is_ok_and(|mut entries| entries.next().is_some())
+}
+
 /// A local write is staged as `NAME#N`, which no listing shows and a crash leaves behind.
 pub(super) fn remove_partial_writes(directory: &std::path::Path) -> io::Result<()> {
     let entries = match fs::read_dir(directory.join(PREFIX)) {

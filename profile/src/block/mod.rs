@@ -4,6 +4,8 @@ mod columns;
 mod directory;
 mod index;
 mod samples;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use jiff::Timestamp;

@@ -4,6 +4,8 @@ mod folded;
 mod json;
 mod pprof;
 mod svg;
+#[cfg(test)]
+mod tests;
 mod top;
 
 use std::io::{self, BufWriter, Write};

@@ -21,9 +21,13 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     drop_narrow(&mut tree.nodes, total / NARROWEST);
     let names: Vec<String> = tree.functions.iter().map(|frame| escape(frame.name())).collect();
     let mut lines = Vec::new();
+    // What rounding takes from one stack goes to the next, so a long tail keeps its width.
+    let mut carry = scale / 2;
     let Ok(()) = tree.try_for_each_stack::<Infallible>(|path, value| {
         let path: Vec<&str> = path.iter().map(|&function| &*names[function]).collect();
-        lines.push(format!("{} {}", path.join(";"), value.saturating_add(scale / 2) / scale));
+        let value = value.saturating_add(carry);
+        carry = value % scale;
+        lines.push(format!("{} {}", path.join(";"), value / scale));
         Ok(())
     });
     if lines.is_empty() {
@@ -33,9 +37,7 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 
     let mut palette = PaletteMap::default();
     for (frame, name) in tree.functions.iter().zip(&names) {
-        if let Some(colour) = colour(frame) {
-            palette.insert(name, colour);
-        }
+        palette.insert(name, colour(frame));
     }
     let mut options = Options::default();
     options.title = top::headline(profile);
@@ -53,7 +55,7 @@ fn scale(total: u128, unit: &str) -> (u128, String) {
     const MAX_SUM: u128 = 1 << 52;
     match unit {
         "nanoseconds" if (1_000_000_000..MAX_SUM * 1_000_000).contains(&total) => {
-            // Rounding each stack to a millisecond is unseen from a second up.
+            // From a second up, a millisecond is about a pixel at most.
             (1_000_000, "ms".into())
         }
         _ if total < MAX_SUM => (1, printable(unit).into_owned()),
@@ -86,11 +88,13 @@ fn escape(name: &str) -> String {
     if numbered || name.starts_with("# ") { name.replace(' ', "\u{a0}") } else { name }
 }
 
-/// Frames that are not the program's own named code stand apart from the warm colours.
-fn colour(frame: &Frame<'_>) -> Option<Color> {
+/// The program's own named code gets warm colours, light enough to read black text on.
+fn colour(frame: &Frame<'_>) -> Color {
+    let [a, b, ..] = crc32fast::hash(frame.name().as_bytes()).to_le_bytes();
     match frame.kind {
-        FrameKind::Process => Some(Color::new(176, 190, 197)),
-        FrameKind::Kernel => Some(Color::new(129, 184, 230)),
-        _ => frame.name().starts_with('[').then_some(Color::new(214, 214, 214)),
+        FrameKind::Process => Color::new(176, 190, 197),
+        FrameKind::Kernel => Color::new(120 + a / 8, 175 + a / 8, 235),
+        _ if frame.name().starts_with('[') => Color::new(214, 214, 214),
+        _ => Color::new(240 + b / 16, 145 + a / 3, 80 + b / 6),
     }
 }

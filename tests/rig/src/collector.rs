@@ -82,6 +82,11 @@ impl Collector {
         self.stop(Signal::TERM)
     }
 
+    /// `None` while it is stopped.
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(Child::id)
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -104,7 +109,7 @@ impl Collector {
     /// The binary with these arguments, set to talk to this collector.
     pub fn client(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
-        command.args(arguments).args(["--collector", &self.url()]);
+        command.args(arguments).env("PILOTLIGHT_COLLECTOR", self.url());
         command
     }
 

@@ -1,0 +1,70 @@
+//! Batches with known totals, for the tests of the collector and its clients.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice, Stacks};
+use pilotlight_proto::client::{self, Connection};
+use pilotlight_proto::v1::batch::Payload;
+use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
+use pilotlight_proto::v1::{Ack, Batch};
+use pilotlight_rig::Collector;
+use tokio::runtime::Builder;
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
+pub(crate) const PERIOD: u64 = 10_000_000;
+
+/// Ten seconds of CPU samples that have just ended. Stacks are written `root;leaf`.
+pub(crate) fn block(labels: &[(&str, &str)], counts: &[(&str, u64)]) -> Block {
+    block_ending(Timestamp::now(), labels, counts)
+}
+
+pub(crate) fn block_ending(
+    end: Timestamp,
+    labels: &[(&str, &str)],
+    counts: &[(&str, u64)],
+) -> Block {
+    let mut stacks = Stacks::default();
+    let sample = |&(stack, count): &(&str, u64)| {
+        Sample::new(stacks.named(stack.split(';')), count, (count * PERIOD).into())
+    };
+    let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let slice = Slice {
+        series: Series { profile_type: ProfileType::cpu(), labels },
+        start: end - Duration::from_secs(10),
+        end,
+        period: PERIOD,
+        completeness: Completeness::default(),
+        samples: counts.iter().map(sample).collect(),
+    };
+    Block { stacks, slices: vec![slice] }
+}
+
+/// One sample under each of many names that do not compress: about 10 bytes each, encoded.
+pub(crate) fn wide_block(end: Timestamp, labels: &[(&str, &str)], names: u64) -> Block {
+    let name =
+        |n: u64| format!("{:x}", (n + 1).wrapping_pow(7).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let names: Vec<String> = (0..names).map(name).collect();
+    block_ending(end, labels, &names.iter().map(|name| (&**name, 1)).collect::<Vec<_>>())
+}
+
+pub(crate) fn batch(block: &Block) -> Batch {
+    Batch { payload: Some(Payload::Block(block.encode().unwrap().into())), ..Batch::default() }
+}
+
+/// Makes one gRPC call.
+pub(crate) fn call<T>(collector: &Collector, call: impl AsyncFnOnce(Connection) -> T) -> T {
+    let address: client::Collector = collector.url().parse().unwrap();
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { call(address.connect().await.unwrap()).await })
+}
+
+pub(crate) fn push(collector: &Collector, batch: Batch) -> tonic::Result<Ack> {
+    let pushed =
+        call(collector, async |channel| IngestServiceClient::new(channel).push(batch).await);
+    pushed.map(tonic::Response::into_inner)
+}
+
+pub(crate) fn store(collector: &Collector, block: &Block) {
+    push(collector, batch(block)).unwrap();
+}

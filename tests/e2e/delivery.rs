@@ -1,0 +1,189 @@
+//! The real uplink and a real collector: nothing is lost or counted twice.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use pilotlight_agent::uplink::{Config, TargetReport, Uplink};
+use pilotlight_profile::Completeness;
+use pilotlight_rig::{Collector, output_of, wait_for, wait_until};
+use prometheus_client::registry::Registry;
+use tempfile::tempdir;
+use tokio::runtime::Runtime;
+
+use crate::batches::{BINARY, block};
+
+/// An uplink that runs in the background.
+struct Node {
+    uplink: Uplink,
+    registry: Registry,
+    runtime: Runtime,
+}
+
+impl Node {
+    fn start(collector: &Collector, state_dir: &Path) -> Self {
+        let (runtime, mut registry) = (Runtime::new().unwrap(), Registry::default());
+        let config = Config {
+            collector: collector.url().parse().unwrap(),
+            node: "node-1".into(),
+            state_dir: state_dir.to_owned(),
+            spool_bytes: 64 << 20,
+        };
+        let uplink = runtime.block_on(async { Uplink::start(config, &mut registry) }).unwrap();
+        Self { uplink, registry, runtime }
+    }
+
+    /// Each batch has a stack of its own, so that a loss and a double cannot cancel out.
+    fn send(&self, sent: &mut BTreeMap<String, u64>) {
+        let (stack, count) = (format!("main;batch_{}", sent.len()), sent.len() as u64 + 1);
+        self.send_bytes(block(&[], &[(&stack, count)]).encode().unwrap());
+        sent.insert(stack, count);
+    }
+
+    fn send_bytes(&self, bytes: Vec<u8>) {
+        self.runtime.block_on(self.uplink.send(bytes));
+    }
+
+    fn metric(&self, name: &str) -> u64 {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).unwrap();
+        let prefix = format!("pilotlight_uplink_{name} ");
+        text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
+    }
+
+    fn drain(&self) {
+        wait_until("the spool to empty", || Ok(self.metric("spool_batches") == 0)).unwrap();
+    }
+
+    fn close(self) {
+        self.runtime.block_on(self.uplink.close());
+    }
+}
+
+fn stored(collector: &Collector) -> BTreeMap<String, u64> {
+    let folded = output_of(&mut collector.client(&["query", "--format", "folded"])).unwrap();
+    let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+    lines.map(|(stack, count)| (stack.to_owned(), count.parse().unwrap())).collect()
+}
+
+/// The collector is killed again and again while three agents have batches on their way.
+#[test]
+fn kill_in_mid_stream_loses_and_doubles_nothing() {
+    let mut collector = Collector::start(BINARY).unwrap();
+    let states = [(); 3].map(|()| tempdir().unwrap());
+    let nodes = states.each_ref().map(|state| Node::start(&collector, state.path()));
+    let mut sent = BTreeMap::new();
+    let waiting = || nodes.iter().map(|node| node.metric("spool_batches")).sum::<u64>();
+    let mut kills_in_mid_stream = 0;
+    collector.kill().unwrap();
+    for round in 0..12 {
+        for node in &nodes {
+            (node.metric("spool_batches")..200).for_each(|_| node.send(&mut sent));
+        }
+        let before = waiting();
+        collector.restart().unwrap();
+        // A finer wait than the rig's, or the spools would empty before the kill.
+        let started = Instant::now();
+        while waiting() + 20 + round > before {
+            assert!(started.elapsed() < Duration::from_secs(120), "nothing was acknowledged");
+            sleep(Duration::from_millis(1));
+        }
+        collector.kill().unwrap();
+        kills_in_mid_stream += u32::from(waiting() > 0);
+    }
+    assert!(kills_in_mid_stream > 6);
+    collector.restart().unwrap();
+    nodes.iter().for_each(Node::drain);
+    assert_eq!(stored(&collector), sent);
+}
+
+/// A minute's batches wait on disk, and arrive by themselves when the collector is back.
+#[test]
+fn outage_of_a_minute_loses_and_doubles_nothing() {
+    let (mut collector, state) = (Collector::start(BINARY).unwrap(), tempdir().unwrap());
+    let (node, mut sent) = (Node::start(&collector, state.path()), BTreeMap::new());
+    node.send(&mut sent);
+    node.drain();
+    collector.kill().unwrap();
+    for _ in 0..60 {
+        node.send(&mut sent);
+        sleep(Duration::from_secs(1));
+    }
+    assert_eq!((node.metric("spool_batches"), node.metric("connected")), (60, 0));
+    collector.restart().unwrap();
+    node.drain();
+    assert_eq!(stored(&collector), sent);
+}
+
+/// What one run spooled the next one sends, and a spool restored from a copy counts once.
+#[test]
+fn restarted_uplink_resumes_and_repeats_count_once() {
+    let (mut collector, state) = (Collector::start(BINARY).unwrap(), tempdir().unwrap());
+    assert!(collector.terminate().unwrap().success());
+    let (node, mut sent) = (Node::start(&collector, state.path()), BTreeMap::new());
+    (0..5).for_each(|_| node.send(&mut sent));
+    node.close();
+    let files = fs::read_dir(state.path().join("spool")).unwrap().map(|file| file.unwrap().path());
+    let copy: Vec<_> = files.map(|path| (fs::read(&path).unwrap(), path)).collect();
+
+    collector.restart().unwrap();
+    for _ in 0..2 {
+        copy.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+        let node = Node::start(&collector, state.path());
+        node.drain();
+        // No wait here: closing must flush.
+        node.send(&mut sent);
+        node.close();
+        assert_eq!(stored(&collector), sent);
+    }
+    let duplicates = r#"pilotlight_collector_batches_total{outcome="duplicate"}"#;
+    assert_eq!(collector.metric(duplicates).unwrap(), 5.0);
+}
+
+/// A batch that can never be stored is counted at both ends, and those behind it go through.
+#[test]
+fn refused_batch_does_not_block_the_spool() {
+    let (collector, state) = (Collector::start(BINARY).unwrap(), tempdir().unwrap());
+    let (node, mut sent) = (Node::start(&collector, state.path()), BTreeMap::new());
+    node.send_bytes(b"not a block".to_vec());
+    node.send(&mut sent);
+    node.drain();
+    assert_eq!(stored(&collector), sent);
+    assert_eq!(node.metric(r#"dropped_batches_total{reason="refused"}"#), 1);
+    let refused = r#"pilotlight_collector_batches_total{outcome="refused"}"#;
+    assert_eq!(collector.metric(refused).unwrap(), 1.0);
+}
+
+/// `targets` shows what an agent reports, with the shares and the main reason's remedy.
+#[test]
+fn reported_targets_are_listed() {
+    let (collector, state) = (Collector::start(BINARY).unwrap(), tempdir().unwrap());
+    let node = Node::start(&collector, state.path());
+    let target = |container: &str, completeness| TargetReport {
+        labels: [("container".into(), container.into())].into(),
+        container_id: Some("c0ffee".into()),
+        completeness,
+    };
+    let lossy = Completeness {
+        accounted_nanos: 10_000_000_000,
+        sampled_nanos: 8_000_000_000,
+        samples: 800,
+        frames: 8000,
+        lost: [("ring_full".into(), 200)].into(),
+        ..Completeness::default()
+    };
+    node.uplink.report([target("web", lossy), target("idle\x1b", Completeness::default())]);
+    let listed = || Ok(collector.targets()?["targets"].get(1).cloned());
+    let web = wait_for("the targets", listed).unwrap();
+    assert_eq!((&web["node"], &web["container_id"]), (&"node-1".into(), &"c0ffee".into()));
+    assert_eq!(web["completeness"]["sampled"], 0.8);
+    let table = output_of(&mut collector.client(&["targets"])).unwrap();
+    let rows = r"NODE    CONTAINER   SAMPLED  WHOLE  NAMED  REASON
+node-1  idle\u{1b}        -      -      -  -
+node-1  web           80.0%   100%   100%  ring_full
+";
+    assert!(table.starts_with(rows), "{table}");
+    assert!(table.contains(pilotlight_profile::reasons::RING_FULL.remedy), "{table}");
+}

@@ -1,0 +1,168 @@
+//! The store: duplicates, refusals, retention, and what crashes and bad disks leave behind.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_proto::v1::Batch;
+use pilotlight_proto::v1::ack::Outcome;
+use pilotlight_rig::{Collector, wait_until};
+use tonic::Code;
+
+use crate::batches::{BINARY, PERIOD, batch, block, block_ending, push, store, wide_block};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn segments(collector: &Collector) -> Vec<PathBuf> {
+    let files = fs::read_dir(collector.data_dir().join("objects/segments")).unwrap();
+    let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+fn numbered(sequence: u64, batch: Batch) -> Batch {
+    Batch { spool_id: vec![7; 16].into(), sequence, ..batch }
+}
+
+/// A mark survives a crash, and a refusal advances it as a stored batch does.
+#[test]
+fn settled_numbers_are_duplicates() {
+    let mut collector = Collector::start(BINARY).unwrap();
+    let good = batch(&block(&[], &[("f", 1)]));
+    push(&collector, numbered(1, good.clone())).unwrap();
+    let refusal = push(&collector, numbered(2, Batch::default())).unwrap_err();
+    assert_eq!(refusal.code(), Code::InvalidArgument);
+    collector.kill().unwrap();
+    collector.restart().unwrap();
+    let outcomes =
+        [1, 2, 3].map(|n| push(&collector, numbered(n, good.clone())).unwrap().outcome());
+    assert_eq!(outcomes, [Outcome::Duplicate, Outcome::Duplicate, Outcome::Stored]);
+    assert_eq!((collector.total("cpu").unwrap(), segments(&collector).len()), (2 * PERIOD, 2));
+}
+
+/// A batch from a wrong clock is refused with its time, and leaves retention alone.
+#[test]
+fn far_off_times_are_refused() {
+    let collector = Collector::start(BINARY).unwrap();
+    for (end, part) in
+        [(Timestamp::UNIX_EPOCH, "--retention"), (Timestamp::now() + 48 * HOUR, "ahead")]
+    {
+        let refusal = push(&collector, batch(&block_ending(end, &[], &[("f", 1)]))).unwrap_err();
+        assert!(refusal.message().contains(part), "{refusal}");
+    }
+}
+
+/// A small batch that would inflate past the limit is refused by that limit's name.
+#[test]
+fn batch_that_inflates_too_far_is_refused() {
+    let collector = Collector::start(BINARY).unwrap();
+    let names: Vec<String> = (0..2100).map(|n| format!("{n:016000}")).collect();
+    let swollen = batch(&block(&[], &names.iter().map(|name| (&**name, 1)).collect::<Vec<_>>()));
+    assert!(push(&collector, swollen).unwrap_err().message().contains("inflated bytes in a batch"));
+}
+
+/// Segments older than `--retention` go, with their series.
+#[test]
+fn old_segments_are_deleted() {
+    let mut collector = Collector::start(BINARY).unwrap();
+    store(&collector, &block_ending(Timestamp::now() - 2 * HOUR, &[("pod", "old")], &[("f", 1)]));
+    store(&collector, &block(&[("pod", "new")], &[("f", 2)]));
+    collector.terminate().unwrap();
+    collector.restart_with(&["--retention", "1h"]).unwrap();
+    wait_until("the old segment to go", || Ok(segments(&collector).len() == 1)).unwrap();
+    assert_eq!(collector.query_between("cpu", "1d", "now").unwrap()["total"], 2 * PERIOD);
+    assert!(!collector.get("/api/v1/series?from=1d").unwrap().1.contains("old"));
+}
+
+/// Past `--max-size`, the oldest data makes room for the newest.
+#[test]
+fn store_stays_below_its_size() {
+    let collector = Collector::start_with(BINARY, &["--max-size", "1MB"]).unwrap();
+    for pod in 0..12 {
+        store(&collector, &wide_block(Timestamp::now(), &[("pod", &pod.to_string())], 20_000));
+    }
+    let size = |path: &PathBuf| fs::metadata(path).map_or(0, |file| file.len());
+    let bytes = || segments(&collector).iter().map(size).sum::<u64>();
+    wait_until("the store to shrink", || Ok(bytes() <= 1_000_000)).unwrap();
+    assert_eq!(collector.total(r#"cpu{pod="0"}"#).unwrap(), 0);
+    assert_eq!(collector.total(r#"cpu{pod=~"10|11"}"#).unwrap(), 40_000 * PERIOD);
+}
+
+/// A segment that never reached the catalog, and one that was half written, are both removed.
+#[test]
+fn orphans_are_reclaimed() {
+    let mut collector = Collector::start(BINARY).unwrap();
+    store(&collector, &block(&[], &[("f", 1)]));
+    collector.kill().unwrap();
+    let listed = segments(&collector);
+    for name in ["00000000000000aa", "00000000000000bb#1"] {
+        fs::copy(&listed[0], listed[0].with_file_name(name)).unwrap();
+    }
+    collector.restart().unwrap();
+    wait_until("the orphans to go", || Ok(segments(&collector) == listed)).unwrap();
+    assert_eq!(collector.total("cpu").unwrap(), PERIOD);
+}
+
+/// Segments are not taken for orphans, and deleted, because their catalog has gone missing.
+#[test]
+fn lost_catalog_stops_the_start() {
+    let mut collector = Collector::start(BINARY).unwrap();
+    store(&collector, &block(&[], &[("f", 1)]));
+    collector.terminate().unwrap();
+    fs::remove_file(collector.data_dir().join("catalog.db")).unwrap();
+    assert!(collector.restart().unwrap_err().to_string().contains("no catalog"));
+    assert_eq!(segments(&collector).len(), 1);
+}
+
+/// A corrupt block is named and the rest is served. Queries that do not need it never read it.
+#[test]
+fn corrupt_block_is_named_and_left_out() {
+    let collector = Collector::start(BINARY).unwrap();
+    store(&collector, &block(&[("pod", "a")], &[("f", 1)]));
+    let damaged = segments(&collector).remove(0);
+    store(&collector, &block(&[("pod", "b")], &[("f", 2)]));
+    let mut bytes = fs::read(&damaged).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&damaged, bytes).unwrap();
+    let notes = |selector| {
+        assert_eq!(collector.total(selector).unwrap(), 2 * PERIOD);
+        String::from_utf8(collector.client(&["query", selector]).output().unwrap().stderr).unwrap()
+    };
+    assert!(notes("cpu").contains(damaged.file_name().unwrap().to_str().unwrap()));
+    assert_eq!(notes(r#"cpu{pod="b"}"#), "");
+}
+
+/// On a full disk a batch fails in a way that has it sent again, and queries still work.
+#[test]
+fn full_disk_refuses_writes_and_answers_queries() {
+    let directory = tempfile::tempdir().unwrap();
+    let (script, disk) = (directory.path().join("on-tmpfs"), directory.path().join("disk"));
+    let disk = disk.to_str().unwrap();
+    fs::create_dir(disk).unwrap();
+    let inner = format!(r#"mount -t tmpfs -o size=4m none "{disk}" && exec "$0" "$@""#);
+    fs::write(&script, format!("#!/bin/sh\nexec unshare -rm sh -c '{inner}' '{BINARY}' \"$@\"\n"))
+        .unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let collector = Collector::start_with(&script, &["--data-dir", disk]).unwrap();
+    let one = batch(&block(&[], &[("f", 1)]));
+    push(&collector, numbered(1, one.clone())).unwrap();
+
+    let filler = format!("/proc/{}/root{disk}/filler", collector.pid().unwrap());
+    fs::write(&filler, vec![1; 4 << 20]).unwrap_err();
+    let failure = push(&collector, numbered(2, one.clone())).unwrap_err();
+    assert!(failure.code() == Code::Unavailable && failure.message().contains("room"), "{failure}");
+    assert_eq!(collector.total("cpu").unwrap(), PERIOD);
+
+    // With room for the segment alone, it is the catalog's transaction that fails.
+    let file = fs::File::options().write(true).open(&filler).unwrap();
+    file.set_len(file.metadata().unwrap().len() - 4096).unwrap();
+    let failure = push(&collector, numbered(2, one.clone())).unwrap_err();
+    assert!(failure.message().contains("catalog"), "{failure}");
+    assert_eq!(collector.total("cpu").unwrap(), PERIOD);
+
+    file.set_len(0).unwrap();
+    assert_eq!(push(&collector, numbered(2, one)).unwrap().outcome(), Outcome::Stored);
+    assert_eq!(collector.total("cpu").unwrap(), 2 * PERIOD);
+}
