@@ -8,3 +8,4 @@ mod http_api;
 mod querying;
 mod rig;
 mod storage;
+mod web;

@@ -8,7 +8,7 @@ import { test } from "./ui";
 const WEB_1 = 'cpu{namespace="shop", pod="web-1", container="app"}';
 const DEEP = 'cpu{unit="deep.service"}';
 const ODD_CONTAINER = String.raw`</script>"it's"\{}`;
-const ODD_FRAMES = ["</script><img src=x onerror=alert(1)>", `"double" 'single' &amp;`, "<module>", "\u202eשלום עולם"];
+const ODD_FRAMES = ["</script><img src=x onerror=alert(1)>", `"double" 'single' &lt`, "<module>", "\u202eשלום עולם"];
 
 test("the first page shows everything, with containers ranked by CPU", async ({ ui }) => {
   await ui.open();

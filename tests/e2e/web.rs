@@ -1,0 +1,101 @@
+//! The web page, in Chromium, on a real collector.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::{
+    Block, Completeness, Frame, FrameKind, ProfileType, Sample, Series, Slice, StackId, reasons,
+};
+use pilotlight_proto::client;
+use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
+use pilotlight_proto::v1::{Batch, ack, batch};
+use pilotlight_rig::Collector;
+
+const SECOND: u64 = 1_000_000_000;
+const SAMPLES_PER_SECOND: u64 = 100;
+
+/// The tests in collector/ui/e2e read the values of [`known_stacks`] off the page.
+#[tokio::test]
+async fn page_shows_what_the_collector_was_sent() -> Result<()> {
+    let ui = Path::new(env!("CARGO_MANIFEST_DIR")).join("../collector/ui");
+    if !ui.join("node_modules/@playwright/test").exists() {
+        run(Command::new("npm").args(["ci", "--include=dev"]).current_dir(&ui))?;
+    }
+
+    let collector = Collector::start(env!("CARGO_BIN_EXE_pilotlight"))?;
+    let connection = collector.url().parse::<client::Collector>()?.connect().await?;
+    let payload = Some(batch::Payload::Block(known_stacks().encode()?.into()));
+    let batch = Batch { payload, ..Batch::default() };
+    let ack = IngestServiceClient::new(connection).push(batch).await?.into_inner();
+    assert_eq!(ack.outcome(), ack::Outcome::Stored, "{}", ack.message);
+
+    run(Command::new("npm")
+        .args(["run", "e2e"])
+        .env("PILOTLIGHT_COLLECTOR", collector.url())
+        .current_dir(&ui))
+}
+
+/// 90 s of CPU time a minute ago, and 15 s more half an hour ago.
+fn known_stacks() -> Block {
+    let pod =
+        |name| [("namespace", "shop"), ("workload", "web"), ("pod", name), ("container", "app")];
+    let deep = format!("deep;{}bottom", "descend;".repeat(9_998));
+    let mut block = Block::default();
+    add(&mut block, 30, &pod("web-1"), &[("web;main;migrate", 15)]);
+    let parsing = [("web;main;parse", 9), ("web;main;parse;parse", 27), ("web;main;render", 9)];
+    add(&mut block, 1, &pod("web-1"), &parsing);
+    add(&mut block, 1, &[("unit", "deep.service")], &[(&deep, 4)]);
+    add(&mut block, 1, &[], &[("sshd;main", 2)]);
+    let odd = "odd;</script><img src=x onerror=alert(1)>;\"double\" 'single' &lt;<module>;\u{202e}שלום עולם";
+    add(&mut block, 1, &[("container", r#"</script>"it's"\{}"#)], &[(odd, 9)]);
+
+    let cut = [("web;main;render", 27), ("web;[truncated];[libz.so+0x1a2b]", 3)];
+    add(&mut block, 1, &pod("web-2"), &cut).completeness = Completeness {
+        accounted_nanos: 40 * SECOND,
+        sampled_nanos: 30 * SECOND,
+        samples: 30 * SAMPLES_PER_SECOND,
+        lost: [(reasons::RING_FULL.name.into(), 10 * SAMPLES_PER_SECOND)].into(),
+        ..Completeness::default()
+    };
+    block
+}
+
+/// Adds one series' folded stacks, each with its seconds of CPU time.
+fn add<'a>(
+    block: &'a mut Block,
+    minutes_ago: i64,
+    labels: &[(&str, &str)],
+    stacks: &[(&str, u64)],
+) -> &'a mut Slice {
+    let samples = stacks.iter().map(|&(folded, seconds)| {
+        let stack = folded.split(';').fold(StackId::ROOT, |callers, function| {
+            let kind =
+                if callers == StackId::ROOT { FrameKind::Process } else { FrameKind::Native };
+            let frame = block.stacks.frame(&Frame { function, kind, ..Frame::default() });
+            block.stacks.push(callers, frame)
+        });
+        Sample::new(stack, seconds * SAMPLES_PER_SECOND, (seconds * SECOND).into())
+    });
+    let labels = labels.iter().chain(&[("node", "node-1"), ("source", "ebpf")]);
+    let labels = labels.map(|&(name, value)| (name.into(), value.into())).collect();
+    let end = Timestamp::now() - SignedDuration::from_mins(minutes_ago);
+    let slice = Slice {
+        series: Series { profile_type: ProfileType::cpu(), labels },
+        start: end - SignedDuration::from_secs(10),
+        end,
+        period: SECOND / SAMPLES_PER_SECOND,
+        completeness: Completeness::default(),
+        samples: samples.collect(),
+    };
+    let index = block.slices.len();
+    block.slices.push(slice);
+    &mut block.slices[index]
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
