@@ -62,6 +62,13 @@ test("a container, a range and a zoom are each a step that Back undoes", async (
   await expect(ui.figure("CPU time")).toHaveText("1.5 min");
 });
 
+test("a selector can be pasted with its shell quotes", async ({ ui }) => {
+  await ui.open();
+  await ui.selector.fill(` 'cpu{pod=~"web-[2-9]"}' `);
+  await ui.selector.press("Enter");
+  await expect(ui.figure("CPU time")).toHaveText("30 s");
+});
+
 test("a custom range is read in the browser's time zone", async ({ ui, page }) => {
   const kolkata = (minutesAgo: number) => new Date(Date.now() + (330 - minutesAgo) * 60_000).toISOString().slice(0, 16);
   await ui.open();

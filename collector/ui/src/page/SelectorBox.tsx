@@ -11,7 +11,8 @@ export function SelectorBox({ query, onSubmit }: { query: string; onSubmit: (que
       class="selector"
       onSubmit={(event) => {
         event.preventDefault();
-        const next = draft.trim() || EVERYTHING;
+        // A selector copied from a command line comes with the shell's quotes.
+        const next = draft.trim().replace(/^'(.*)'$/, "$1") || EVERYTHING;
         setDraft(next);
         if (next !== query) onSubmit(next);
       }}
