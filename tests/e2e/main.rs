@@ -2,6 +2,7 @@
 
 mod batches;
 mod collector_errors;
+mod containers;
 mod delivery;
 mod discovery;
 mod http_api;
