@@ -74,6 +74,10 @@ fn measure(sh: &Shell, binary: &Path, load: Load, window: Duration) -> Result<Me
     let before = profiled.cpu_time()?;
     watch_for(&mut meters, window)?;
     let profiled_time = profiled.cpu_time()? - before;
+    let cores = u32::try_from(std::thread::available_parallelism()?.get())?;
+    if profiled_time < (window * cores).mul_f64(0.9) {
+        eprintln!("xtask: the load got under 90% of the cores, so shares will read too high");
+    }
     // Programs can be read only while they are loaded.
     meters.iter_mut().try_for_each(|meter| meter.footprint().map(drop))?;
     let agent_window = meter.lap()?;
