@@ -4,39 +4,13 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use pilotlight_profile::limits::MAX_INFLATED_BYTES;
+use clap::builder::BoolishValueParser;
+use pilotlight_collector::TlsFiles;
 use pilotlight_profile::time::parse_duration;
-use pilotlight_proto::client::{Collector, Connection};
-use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 
-/// For commands that talk to a collector.
-#[derive(Debug, clap::Args)]
-pub(crate) struct ClientFlags {
-    /// The collector to talk to
-    #[arg(
-        long,
-        env = "PILOTLIGHT_COLLECTOR",
-        value_name = "URL",
-        default_value = "http://127.0.0.1:4040"
-    )]
-    pub(crate) collector: Collector,
-}
-
-impl ClientFlags {
-    /// Connects, makes one call, and words any failure.
-    pub(crate) async fn ask<T>(
-        &self,
-        call: impl AsyncFnOnce(QueryServiceClient<Connection>) -> tonic::Result<tonic::Response<T>>,
-    ) -> Result<T> {
-        let client = QueryServiceClient::new(self.collector.connect().await?)
-            .max_decoding_message_size(2 * MAX_INFLATED_BYTES);
-        let response =
-            call(client).await.map_err(|status| anyhow!(self.collector.explain(&status)));
-        Ok(response?.into_inner())
-    }
-}
+pub(crate) use crate::client_flags::ClientFlags;
 
 /// For commands that run a collector.
 #[derive(Debug, clap::Args)]
@@ -54,6 +28,22 @@ pub(crate) struct CollectorFlags {
     /// The most disk to use; the oldest profiles make room
     #[arg(long, env = "PILOTLIGHT_MAX_SIZE", value_name = "SIZE", default_value = "10GiB", value_parser = size)]
     max_size: u64,
+    /// A directory with files named agent, push, read and capture, each with a token a line
+    #[arg(long, env = "PILOTLIGHT_TOKEN_DIR", value_name = "DIR")]
+    token_dir: Option<PathBuf>,
+    /// Allow listening beyond loopback with no tokens
+    #[arg(long, env = "PILOTLIGHT_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+    /// Host names to answer HTTP for, beside localhost and IP addresses, with commas between them
+    /// [default: none for plain HTTP on loopback, else any]
+    #[arg(long, env = "PILOTLIGHT_ALLOW_HOST", value_name = "NAMES", value_delimiter = ',', value_parser = host_name)]
+    allow_host: Vec<String>,
+    /// Serve TLS with this PEM certificate, followed by its chain
+    #[arg(long, env = "PILOTLIGHT_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, env = "PILOTLIGHT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
 impl CollectorFlags {
@@ -65,9 +55,25 @@ impl CollectorFlags {
                 .context("there is no home directory to keep profiles in (pass --data-dir)")?
                 .join(".local/share/pilotlight/collector"),
         };
-        let Self { listen, retention, max_size: max_bytes, .. } = self;
-        Ok(pilotlight_collector::Config { listen, data_dir, retention, max_bytes })
+        let tls = self.tls_cert.zip(self.tls_key);
+        Ok(pilotlight_collector::Config {
+            listen: self.listen,
+            data_dir,
+            retention: self.retention,
+            max_bytes: self.max_size,
+            token_dir: self.token_dir,
+            insecure: self.insecure,
+            allowed_hosts: self.allow_host,
+            tls: tls.map(|(certificate, key)| TlsFiles { certificate, key }),
+        })
     }
+}
+
+fn host_name(text: &str) -> Result<String, String> {
+    let name = text.trim().trim_end_matches('.').to_ascii_lowercase();
+    let fits = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    let name = Some(name).filter(|name| !name.is_empty() && name.chars().all(fits));
+    name.ok_or_else(|| "write a name with no scheme or port, like profiles.example.com".into())
 }
 
 /// Reads `HOST:PORT`, or `:PORT` for every interface.

@@ -1,11 +1,13 @@
 //! Logs, which go to stderr.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::log_limit::LogLimit;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Logging")]
@@ -55,6 +57,14 @@ impl LogFlags {
             LogFormat::Text => layer.with_target(false).with_ansi(colour).boxed(),
             LogFormat::Json => layer.json().flatten_event(true).boxed(),
         };
-        tracing_subscriber::registry().with(filter).with(layer).init();
+        tracing_subscriber::registry().with(filter).with(LogLimit::default()).with(layer).init();
+    }
+
+    /// Writes the error that ends the process.
+    pub(crate) fn fatal(&self, message: &str) {
+        match self.log_format {
+            LogFormat::Json if self.log_level != LevelFilter::OFF => tracing::error!("{message}"),
+            _ => _ = writeln!(io::stderr(), "error: {message}"),
+        }
     }
 }

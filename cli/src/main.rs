@@ -1,17 +1,19 @@
 //! An always-on profiler for Kubernetes.
 
 mod agent_flags;
+mod client_flags;
+mod cluster;
 mod commands;
 mod flags;
+mod log_limit;
 mod logging;
 mod output;
 mod recorded_command;
 mod runtime;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use pilotlight_profile::text::printable;
 
 /// An always-on profiler for Kubernetes.
@@ -36,6 +38,8 @@ enum Command {
     Query(commands::query::Args),
     /// List what is being profiled, and how completely
     Targets(commands::targets::Args),
+    /// Serve a distant collector's web page on this machine, and print its URL
+    Ui(commands::ui::Args),
     /// Take one profile of a process, a container or a command, with no collector
     Record(commands::record::Args),
     /// Check this node, and say how to mend what is missing
@@ -45,7 +49,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let mut command = Cli::command();
+    if cluster::is_kubectl_plugin() {
+        command = command.bin_name("kubectl pilotlight");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     cli.logging.install();
     let result = match cli.command {
         Command::Up(args) => commands::up::run(args),
@@ -56,12 +64,13 @@ fn main() -> ExitCode {
         Command::Collector(args) => commands::collector::run(args),
         Command::Query(args) => commands::query::run(args),
         Command::Targets(args) => commands::targets::run(args),
+        Command::Ui(args) => commands::ui::run(args),
     };
-    result.unwrap_or_else(|error| report(&error))
+    result.unwrap_or_else(|error| report(&error, &cli.logging))
 }
 
 /// Prints one line and no backtrace, whatever `RUST_BACKTRACE` says.
-fn report(error: &anyhow::Error) -> ExitCode {
+fn report(error: &anyhow::Error, logging: &logging::LogFlags) -> ExitCode {
     if error.is::<output::ClosedPipe>() {
         return ExitCode::SUCCESS;
     }
@@ -72,6 +81,6 @@ fn report(error: &anyhow::Error) -> ExitCode {
             message = format!("{message}: {cause}");
         }
     }
-    _ = writeln!(io::stderr(), "error: {}", printable(&message));
+    logging.fatal(&printable(&message));
     ExitCode::FAILURE
 }

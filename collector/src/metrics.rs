@@ -1,4 +1,4 @@
-//! What `/metrics` serves. No label takes its values from a request.
+//! What `/metrics` serves. It needs no token, so no label takes its values from a request.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -6,18 +6,30 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::access::Denial;
+
+type Label = [(&'static str, &'static str); 1];
 /// Counters that differ in one label.
-type Counters = Family<[(&'static str, &'static str); 1], Counter>;
+type Counters = Family<Label, Counter>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Metrics {
     batches: Counters,
     deleted_segments: Counters,
+    denied_requests: Counters,
+    queries: Counters,
+    reload_failing: Family<Label, Gauge>,
+    request_seconds: Family<Label, Histogram>,
+    tokens: Family<Label, Gauge>,
     pub(crate) agent_streams: Gauge,
     pub(crate) commit_seconds: Histogram,
-    pub(crate) store_bytes: Gauge,
+    pub(crate) failed_handshakes: Counter,
+    pub(crate) pending_batches: Gauge,
     pub(crate) query_seconds: Histogram,
+    pub(crate) retention_failures: Counter,
+    pub(crate) store_bytes: Gauge,
     pub(crate) unreadable_blocks: Counter,
+    pub(crate) waiting_queries: Gauge,
 }
 
 impl Metrics {
@@ -26,31 +38,28 @@ impl Metrics {
             registry.register(format!("pilotlight_collector_{name}"), help, metric.clone());
             metric
         }
-        let seconds = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
-        let r = registry;
+        fn new<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            add(registry, M::default(), name, help)
+        }
+        let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
+        let (r, by_route) = (registry, Family::new_with_constructor(seconds));
         let metrics = Self {
-            batches: add(r, Counters::default(), "batches", "Batches received, by outcome"),
-            deleted_segments: add(
-                r,
-                Counters::default(),
-                "deleted_segments",
-                "Segments deleted, by reason",
-            ),
-            agent_streams: add(r, Gauge::default(), "agent_streams", "Agents attached now"),
-            commit_seconds: add(
-                r,
-                seconds(),
-                "commit_seconds",
-                "Time to make a group of batches durable",
-            ),
-            store_bytes: add(r, Gauge::default(), "store_bytes", "What counts towards --max-size"),
+            batches: new(r, "batches", "Batches received, by outcome"),
+            deleted_segments: new(r, "deleted_segments", "Segments deleted, by reason"),
+            denied_requests: new(r, "denied_requests", "Requests turned away, by reason"),
+            queries: new(r, "queries", "Merges asked for, by outcome"),
+            reload_failing: new(r, "reload_failing", "1 while changed files cannot be used"),
+            request_seconds: add(r, by_route, "request_seconds", "Time to begin an answer"),
+            tokens: new(r, "tokens", "Tokens in force, by role"),
+            agent_streams: new(r, "agent_streams", "Agents attached now"),
+            commit_seconds: add(r, seconds(), "commit_seconds", "Time to make a group durable"),
+            failed_handshakes: new(r, "failed_handshakes", "Connections that TLS turned away"),
+            pending_batches: new(r, "pending_batches", "Batches received but not yet settled"),
             query_seconds: add(r, seconds(), "query_seconds", "Time to merge a profile"),
-            unreadable_blocks: add(
-                r,
-                Counter::default(),
-                "unreadable_blocks",
-                "Blocks that queries had to leave out",
-            ),
+            retention_failures: new(r, "retention_failures", "Failures to delete old data"),
+            store_bytes: new(r, "store_bytes", "What counts towards --max-size"),
+            unreadable_blocks: new(r, "unreadable_blocks", "Blocks that queries had to leave out"),
+            waiting_queries: new(r, "waiting_queries", "Queries that wait for their turn"),
         };
         // An alert on a rate needs the 0 before the first event.
         for outcome in ["stored", "duplicate", "refused", "failed"] {
@@ -58,6 +67,12 @@ impl Metrics {
         }
         for reason in ["age", "size", "orphan"] {
             metrics.deleted_segments(reason);
+        }
+        for reason in Denial::REASONS {
+            metrics.denied_requests(reason);
+        }
+        for outcome in ["merged", "busy", "too_large", "failed"] {
+            metrics.queries(outcome);
         }
         metrics
     }
@@ -68,5 +83,41 @@ impl Metrics {
 
     pub(crate) fn deleted_segments(&self, reason: &'static str) -> Counter {
         self.deleted_segments.get_or_create(&[("reason", reason)]).clone()
+    }
+
+    pub(crate) fn denied_requests(&self, reason: &'static str) -> Counter {
+        self.denied_requests.get_or_create(&[("reason", reason)]).clone()
+    }
+
+    pub(crate) fn queries(&self, outcome: &'static str) -> Counter {
+        self.queries.get_or_create(&[("outcome", outcome)]).clone()
+    }
+
+    pub(crate) fn reload_failing(&self, files: &'static str) -> Gauge {
+        self.reload_failing.get_or_create(&[("files", files)]).clone()
+    }
+
+    pub(crate) fn request_seconds(&self, route: &'static str) -> Histogram {
+        self.request_seconds.get_or_create(&[("route", route)]).clone()
+    }
+
+    pub(crate) fn tokens(&self, role: &'static str) -> Gauge {
+        self.tokens.get_or_create(&[("role", role)]).clone()
+    }
+}
+
+/// Adds one to a gauge while it lives, so that a cancelled request is taken off too.
+pub(crate) struct Held<'a>(&'a Gauge);
+
+impl<'a> Held<'a> {
+    pub(crate) fn new(gauge: &'a Gauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
     }
 }

@@ -1,10 +1,11 @@
-//! Every HTTP route and gRPC service, in one place.
+//! Every HTTP route and gRPC service, in one place. None can be reached until `access::policy`
+//! says who may call it.
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderName, HeaderValue, header};
 use axum::routing::get;
+use axum::{Router, middleware};
 use pilotlight_proto::v1::agent_service_server::AgentServiceServer;
 use pilotlight_proto::v1::ingest_service_server::IngestServiceServer;
 use pilotlight_proto::v1::query_service_server::QueryServiceServer;
@@ -14,16 +15,35 @@ use tonic::service::Routes;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
 
-use crate::http::{api, probes, ui};
+use crate::access::Gate;
+use crate::http::{api, probes, session, ui};
 use crate::ingest::Ingest;
 use crate::query::Querier;
 
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'";
 
-pub(crate) fn all(ingest: Ingest, querier: Querier, registry: Registry) -> Router {
+pub(crate) fn all(ingest: Ingest, querier: Querier, registry: Registry, gate: Gate) -> Router {
     // Of two routers that are merged only one may have a fallback, and tonic brings its own.
-    grpc(ingest, querier.clone()).reset_fallback().merge(http(querier, registry))
+    guarded(
+        grpc(ingest, querier.clone()).reset_fallback().merge(http(querier, registry, &gate)),
+        gate,
+    )
+}
+
+/// Puts the gate before every route, and on every answer the headers that confine a browser.
+pub(crate) fn guarded(router: Router, gate: Gate) -> Router {
+    let set = |name, value| {
+        let (name, value) = (HeaderName::from_static(name), HeaderValue::from_static(value));
+        SetResponseHeaderLayer::overriding(name, value)
+    };
+    let no_store = HeaderValue::from_static("no-store");
+    router
+        .layer(middleware::from_fn_with_state(gate, Gate::guard))
+        .layer(set("content-security-policy", CONTENT_SECURITY_POLICY))
+        .layer(set("cross-origin-resource-policy", "same-origin"))
+        .layer(set("x-content-type-options", "nosniff"))
+        .layer(SetResponseHeaderLayer::if_not_present(header::CACHE_CONTROL, no_store))
 }
 
 fn grpc(ingest: Ingest, querier: Querier) -> Router {
@@ -43,9 +63,7 @@ fn grpc(ingest: Ingest, querier: Querier) -> Router {
     .into_axum_router()
 }
 
-fn http(querier: Querier, registry: Registry) -> Router {
-    let set =
-        |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
+fn http(querier: Querier, registry: Registry, gate: &Gate) -> Router {
     Router::new()
         .route("/healthz", get(probes::health))
         .route("/readyz", get(probes::readiness))
@@ -54,10 +72,8 @@ fn http(querier: Querier, registry: Registry) -> Router {
         .route("/api/v1/flamegraph", get(api::flame_graph))
         .route("/api/v1/profile", get(api::profile))
         .route("/api/v1/targets", get(api::targets))
-        .method_not_allowed_fallback(api::wrong_method)
+        .route(session::PATH, session::route(gate))
         .fallback(ui::file)
         .with_state(querier)
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
-        .layer(set(header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY))
-        .layer(set(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
 }

@@ -29,7 +29,8 @@ export default defineConfig({
         "--disable-sync",
         "--no-pings",
         "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        // rebound.test stands for a site that has pointed its name at loopback.
+        "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
       ],
     },
   },

@@ -8,7 +8,7 @@ use pilotlight_rig::Collector;
 use crate::batches::{BINARY, store, wide_block};
 
 #[track_caller]
-fn assert_fails_with(command: &mut Command, parts: &[&str]) {
+pub(crate) fn assert_fails_with(command: &mut Command, parts: &[&str]) {
     let output = command.env("RUST_BACKTRACE", "1").output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");

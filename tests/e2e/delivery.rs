@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use pilotlight_agent::uplink::{Config, TargetReport, Uplink};
 use pilotlight_profile::Completeness;
+use pilotlight_proto::client;
 use pilotlight_rig::{Collector, output_of, wait_for, wait_until};
 use prometheus_client::registry::Registry;
 use tempfile::tempdir;
@@ -16,7 +18,7 @@ use tokio::runtime::Runtime;
 use crate::batches::{BINARY, block};
 
 /// An uplink that runs in the background.
-struct Node {
+pub(crate) struct Node {
     uplink: Uplink,
     registry: Registry,
     runtime: Runtime,
@@ -24,9 +26,13 @@ struct Node {
 
 impl Node {
     fn start(collector: &Collector, state_dir: &Path) -> Self {
+        Self::start_for(collector.url().parse().unwrap(), state_dir)
+    }
+
+    pub(crate) fn start_for(collector: client::Collector, state_dir: &Path) -> Self {
         let (runtime, mut registry) = (Runtime::new().unwrap(), Registry::default());
         let config = Config {
-            collector: collector.url().parse().unwrap(),
+            collector,
             node: "node-1".into(),
             state_dir: state_dir.to_owned(),
             spool_bytes: 64 << 20,
@@ -36,7 +42,7 @@ impl Node {
     }
 
     /// Each batch has a stack of its own, so that a loss and a double cannot cancel out.
-    fn send(&self, sent: &mut BTreeMap<String, u64>) {
+    pub(crate) fn send(&self, sent: &mut BTreeMap<String, u64>) {
         let (stack, count) = (format!("main;batch_{}", sent.len()), sent.len() as u64 + 1);
         self.send_bytes(block(&[], &[(&stack, count)]).encode().unwrap());
         sent.insert(stack, count);
@@ -46,14 +52,14 @@ impl Node {
         self.runtime.block_on(self.uplink.send(bytes));
     }
 
-    fn metric(&self, name: &str) -> u64 {
+    pub(crate) fn metric(&self, name: &str) -> u64 {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).unwrap();
-        let prefix = format!("pilotlight_uplink_{name} ");
+        let prefix = format!("uplink_{name} ");
         text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
     }
 
-    fn drain(&self) {
+    pub(crate) fn drain(&self) {
         wait_until("the spool to empty", || Ok(self.metric("spool_batches") == 0)).unwrap();
     }
 
@@ -63,7 +69,12 @@ impl Node {
 }
 
 fn stored(collector: &Collector) -> BTreeMap<String, u64> {
-    let folded = output_of(&mut collector.client(&["query", "--format", "folded"])).unwrap();
+    counts(&mut collector.client(&["query"]))
+}
+
+/// What a `query` command finds, by stack.
+pub(crate) fn counts(query: &mut Command) -> BTreeMap<String, u64> {
+    let folded = output_of(query.args(["--format", "folded"])).unwrap();
     let lines = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
     lines.map(|(stack, count)| (stack.to_owned(), count.parse().unwrap())).collect()
 }

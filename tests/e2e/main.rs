@@ -1,5 +1,6 @@
 //! End-to-end tests of the `pilotlight` binary, on the real kernel, containerd and Kubernetes.
 
+mod access;
 mod batches;
 mod collector_errors;
 mod containers;

@@ -13,6 +13,9 @@ use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use pilotlight_proto::v1::{Batch, ack, batch};
 use pilotlight_rig::Collector;
 
+use crate::access::secrets::{Secrets, token};
+use crate::access::ui::Ui;
+
 const SECOND: u64 = 1_000_000_000;
 const SAMPLES_PER_SECOND: u64 = 100;
 
@@ -25,15 +28,25 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
     }
 
     let collector = Collector::start(env!("CARGO_BIN_EXE_pilotlight"))?;
-    let connection = collector.url().parse::<client::Collector>()?.connect().await?;
-    let payload = Some(batch::Payload::Block(known_stacks().encode()?.into()));
-    let batch = Batch { payload, ..Batch::default() };
-    let ack = IngestServiceClient::new(connection).push(batch).await?.into_inner();
-    assert_eq!(ack.outcome(), ack::Outcome::Stored, "{}", ack.message);
+    let secrets = Secrets::for_each_role();
+    let guarded = secrets.collector(&[]);
+    for collector in [&collector, &guarded] {
+        let address = collector.url().parse::<client::Collector>()?;
+        let connection = address.with_token_file(secrets.path("push").into()).connect().await?;
+        let payload = Some(batch::Payload::Block(known_stacks().encode()?.into()));
+        let batch = Batch { payload, ..Batch::default() };
+        let ack = IngestServiceClient::new(connection).push(batch).await?.into_inner();
+        assert_eq!(ack.outcome(), ack::Outcome::Stored, "{}", ack.message);
+    }
+    let relay = Ui::start(&mut guarded.client(&["ui", "--token-file", &secrets.path("read")]));
 
     run(Command::new("npm")
         .args(["run", "e2e"])
         .env("PILOTLIGHT_COLLECTOR", collector.url())
+        .env("GUARDED_COLLECTOR", guarded.url())
+        .env("READ_TOKEN", token("read"))
+        .env("AGENT_TOKEN", token("agent"))
+        .env("UI_LINK", &relay.url)
         .current_dir(&ui))
 }
 

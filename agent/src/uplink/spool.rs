@@ -101,6 +101,7 @@ impl Spool {
         }
         self.disk_failing = written.is_err();
         let place = if self.disk_failing {
+            self.metrics.spool_write_failures.inc();
             _ = fs::remove_file(self.path(sequence));
             Place::Memory(record)
         } else {

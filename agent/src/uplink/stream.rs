@@ -33,7 +33,8 @@ pub(super) struct Sender {
     targets: watch::Receiver<Vec<Target>>,
     metrics: Metrics,
     backoff: Duration,
-    in_outage: bool,
+    /// Why the last try failed, until the collector is back.
+    outage: Option<String>,
 }
 
 struct Stream {
@@ -50,7 +51,7 @@ impl Sender {
         targets: watch::Receiver<Vec<Target>>,
         metrics: Metrics,
     ) -> Self {
-        Self { collector, node, shared, targets, metrics, backoff: FIRST_BACKOFF, in_outage: false }
+        Self { collector, node, shared, targets, metrics, backoff: FIRST_BACKOFF, outage: None }
     }
 
     /// Ends after `closing`, once the spool is empty or one more try has failed.
@@ -60,9 +61,12 @@ impl Sender {
             let ended = self.attach_and_send().await;
             self.metrics.connected.set(0);
             let Err(cause) = ended else { return };
-            if !std::mem::replace(&mut self.in_outage, true) {
-                tracing::warn!("{}; profiles are spooled until it is back", printable(&cause));
+            self.metrics.failures.inc();
+            // A collector that comes back and refuses the token is news.
+            if self.outage.as_ref() != Some(&cause) {
+                tracing::warn!("{}; profiles are spooled meanwhile", printable(&cause));
             }
+            self.outage = Some(cause);
             if last_try {
                 return;
             }
@@ -91,10 +95,11 @@ impl Sender {
 
             let oldest = self.shared.spool.lock().await.oldest();
             if let Some((key, batch)) = oldest {
-                let sequence = batch.sequence;
+                let (sequence, sent_at) = (batch.sequence, Instant::now());
                 stream.send(Kind::Batch(batch)).await?;
                 let ack = timeout(ANSWER_TIMEOUT, stream.ack_of(sequence)).await;
                 let ack = ack.map_err(|_| silent(&self.collector))??;
+                self.metrics.ack_seconds.observe(sent_at.elapsed().as_secs_f64());
                 let refusal = (ack.outcome() == Outcome::Refused).then(|| printable(&ack.message));
                 self.shared.spool.lock().await.settle(key, refusal.as_deref());
                 self.recovered();
@@ -117,7 +122,7 @@ impl Sender {
     /// An open stream is not enough: a collector with a full disk opens one and stores nothing.
     fn recovered(&mut self) {
         self.backoff = FIRST_BACKOFF;
-        if std::mem::take(&mut self.in_outage) {
+        if self.outage.take().is_some() {
             tracing::info!("the collector at {} is back", self.collector);
         }
     }

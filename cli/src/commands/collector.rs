@@ -20,7 +20,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let shutdown = runtime::shutdown_token()?;
         let data_dir = config.data_dir.clone();
         let collector = Collector::bind(config).await?;
-        tracing::info!("listening on http://{} with data in {data_dir:?}", collector.address());
+        let (scheme, address) = (collector.scheme(), collector.address());
+        tracing::info!("listening on {scheme}://{address} with data in {data_dir:?}");
         collector.serve(shutdown).await?;
         Ok(ExitCode::SUCCESS)
     })

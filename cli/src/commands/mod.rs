@@ -7,4 +7,5 @@ pub(crate) mod internal;
 pub(crate) mod query;
 pub(crate) mod record;
 pub(crate) mod targets;
+pub(crate) mod ui;
 pub(crate) mod up;

@@ -8,7 +8,7 @@ use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{Block, Profile, Selector};
 use pilotlight_proto::v1::MergeProfileRequest;
 
-use crate::flags::ClientFlags;
+use crate::client_flags::UserFlags;
 use crate::output::{self, OutputFlags};
 use crate::runtime;
 
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
-    client: ClientFlags,
+    client: UserFlags,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {

@@ -9,7 +9,7 @@ use pilotlight_collector::{TargetView, TargetsView};
 use pilotlight_profile::text::{percent, printable, write_json};
 use pilotlight_proto::v1::ListTargetsRequest;
 
-use crate::flags::ClientFlags;
+use crate::client_flags::UserFlags;
 use crate::{output, runtime};
 
 const LABELS: [&str; 5] = ["namespace", "workload", "pod", "container", "unit"];
@@ -20,7 +20,7 @@ pub(crate) struct Args {
     #[arg(long, env = "PILOTLIGHT_TARGETS_FORMAT", default_value = "table", ignore_case = true)]
     format: Format,
     #[command(flatten)]
-    client: ClientFlags,
+    client: UserFlags,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

@@ -26,9 +26,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
         let mut collector = Collector::bind(collector_config).await?;
-        let url = format!("http://{}", reachable(collector.address()));
+        let url = format!("{}://{}", collector.scheme(), reachable(collector.address()));
         let metrics_listen = args.agent.metrics_listen;
-        let mut config = args.agent.config(url.parse()?);
+        let mut config = args.agent.config(collector.for_own_agent());
         (config.discovery.host, config.discovery.host_without_containerd) = (true, true);
         let agent = super::agent::start(config, metrics_listen, collector.registry_mut()).await?;
         tracing::info!("open {url} for the flame graphs; Ctrl-C stops");

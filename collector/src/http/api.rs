@@ -133,10 +133,6 @@ pub(crate) async fn targets(State(querier): State<Querier>) -> Result<Response, 
     Ok(Json(TargetsView::from(querier.agents().await?)).into_response())
 }
 
-pub(crate) async fn wrong_method() -> HttpError {
-    HttpError(StatusCode::METHOD_NOT_ALLOWED, "this route takes only GET".into())
-}
-
 /// Text formats repeat every caller, so they can be far larger than the profile.
 struct CappedFile(Vec<u8>);
 

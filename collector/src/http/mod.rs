@@ -2,6 +2,7 @@
 
 pub(crate) mod api;
 pub(crate) mod probes;
+pub(crate) mod session;
 pub(crate) mod ui;
 
 use axum::Json;
@@ -13,7 +14,7 @@ use crate::query::QueryError;
 
 /// Is sent as `{"error": "message"}`.
 #[derive(Debug)]
-pub(crate) struct HttpError(StatusCode, String);
+pub(crate) struct HttpError(pub(crate) StatusCode, pub(crate) String);
 
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use crate::metrics::Metrics;
+use crate::metrics::{Held, Metrics};
 use crate::store::{CommitQueue, Entry, Position, Store};
 
 /// Batches that are inflated at one time, which bounds the memory that this takes.
@@ -44,6 +44,7 @@ impl Ingest {
 
     /// An error leaves the batch unsettled.
     async fn settle(&self, batch: Batch) -> Result<Ack, Status> {
+        let _pending = Held::new(&self.metrics.pending_batches);
         let settled = self.admit_and_commit(batch).await;
         let outcome = match settled.as_ref().map(Ack::outcome) {
             Ok(Outcome::Stored) => "stored",

@@ -13,6 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Ingest;
+use crate::access::Pass;
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
@@ -28,6 +29,7 @@ impl AgentService for Ingest {
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
+        let pass = request.extensions().get::<Pass>().cloned();
         let mut messages = request.into_inner();
         let hello = match self.next(&mut messages).await? {
             Some(AgentMessage { kind: Some(Kind::Hello(hello)) }) => check(hello)?,
@@ -38,7 +40,7 @@ impl AgentService for Ingest {
         tokio::spawn(async move {
             ingest.metrics.agent_streams.inc();
             tracing::debug!(node = hello.node, "an agent attached");
-            if let Err(status) = ingest.follow(&hello, messages, &replies).await {
+            if let Err(status) = ingest.follow(&hello, pass, messages, &replies).await {
                 tracing::debug!(node = hello.node, "an agent's stream ended: {}", status.message());
                 _ = replies.try_send(Err(status));
             }
@@ -54,12 +56,14 @@ impl Ingest {
     async fn follow(
         &self,
         hello: &Hello,
+        pass: Option<Pass>,
         mut messages: Streaming<AgentMessage>,
         replies: &Replies,
     ) -> Result<(), Status> {
         self.note(hello, None).await;
         let mut refusing = false;
         while let Some(message) = self.next(&mut messages).await? {
+            pass.as_ref().map_or(Ok(()), Pass::renew)?;
             match message.kind {
                 Some(Kind::Batch(batch)) => {
                     let ack = self.settle(batch).await?;

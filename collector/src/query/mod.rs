@@ -17,7 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::plan::Plan;
 pub use self::targets::{AgentView, TargetView, TargetsView};
-use crate::metrics::Metrics;
+use crate::metrics::{Held, Metrics};
 use crate::store::{BlockRange, Store, StoreError, StoredSeries};
 
 const CONCURRENT_QUERIES: usize = 4;
@@ -105,8 +105,28 @@ impl Querier {
     }
 
     pub(crate) async fn merge(&self, selection: &Selection) -> Result<Merged, QueryError> {
+        let merged = async { self.merge_in(self.place().await?, selection).await }.await;
+        let outcome = match &merged {
+            Ok(_) => "merged",
+            Err(QueryError::Busy) => "busy",
+            Err(QueryError::TooLarge(_)) => "too_large",
+            Err(_) => "failed",
+        };
+        self.metrics.queries(outcome).inc();
+        merged
+    }
+
+    async fn place(&self) -> Result<OwnedSemaphorePermit, QueryError> {
+        let _waiting = Held::new(&self.metrics.waiting_queries);
         let place = tokio::time::timeout(MAX_WAIT, self.places.clone().acquire_owned()).await;
-        let permit = place.ok().and_then(Result::ok).ok_or(QueryError::Busy)?;
+        place.ok().and_then(Result::ok).ok_or(QueryError::Busy)
+    }
+
+    async fn merge_in(
+        &self,
+        permit: OwnedSemaphorePermit,
+        selection: &Selection,
+    ) -> Result<Merged, QueryError> {
         let started = Instant::now();
         let range = selection.range;
         let Plan { profile_type, series, mut warnings } =

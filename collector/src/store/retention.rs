@@ -40,6 +40,7 @@ impl Store {
                 tracing::warn!("cannot delete old data: {error}");
             }
             failing = result.is_err();
+            self.metrics.retention_failures.inc_by(failing.into());
             tokio::time::sleep(pause).await;
             _ = tokio::time::timeout(MAX_PAUSE - pause, self.grown.notified()).await;
         }

@@ -1,4 +1,4 @@
-/** The collector's HTTP API. Every request the page makes goes through `get`. */
+/** The collector's HTTP API. Every request the page makes goes through `send`. */
 
 import type { FlameData } from "./flame/tree";
 
@@ -35,24 +35,39 @@ export interface Selection {
   to: string;
 }
 
+export interface Session {
+  login_required: boolean;
+  logged_in: boolean;
+}
+
 export type Format = "svg" | "pprof" | "folded" | "top" | "json";
 
 /** The collector merges the smallest frames of a larger graph, which bounds each refresh. */
 const MAX_NODES = 50_000;
 const TIMEOUT_SECONDS = 60;
+const SESSION = "api/v1/session";
 
 function url(route: string, parameters: Record<string, string>): string {
   return `api/v1/${route}?${new URLSearchParams(parameters).toString()}`;
 }
 
-async function get<T>(route: string, parameters: Record<string, string>, cancel: AbortSignal): Promise<T> {
+/** Fires `denied` when the collector wants a login. */
+export const access = new EventTarget();
+
+function get<T>(route: string, parameters: Record<string, string>, cancel: AbortSignal): Promise<T> {
+  return send(url(route, parameters), { signal: cancel });
+}
+
+async function send<T>(address: string, request: RequestInit): Promise<T> {
   const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
-  const response = await fetch(url(route, parameters), { signal: AbortSignal.any([cancel, timeout]) }).catch((cause: unknown) => {
+  const signal = request.signal ? AbortSignal.any([request.signal, timeout]) : timeout;
+  const response = await fetch(address, { ...request, signal }).catch((cause: unknown) => {
     const message = timeout.aborted
       ? `The collector gave no answer in ${TIMEOUT_SECONDS} s. Try a shorter range or a single workload.`
       : "Cannot reach the collector. Check that it is running, and any port-forward or proxy in front of it.";
     throw new Error(message, { cause });
   });
+  if (response.status === 401) access.dispatchEvent(new Event("denied"));
   // A proxy in front of the collector answers its own errors in HTML.
   const body = (await response.json().catch(() => null)) as (T & { error?: string }) | null;
   if (response.ok && body) return body;
@@ -69,6 +84,18 @@ export function fetchProfile({ query, from, to }: Selection, cancel: AbortSignal
 
 export function fetchTargets(cancel: AbortSignal): Promise<Targets> {
   return get("targets", {}, cancel);
+}
+
+export function fetchSession(): Promise<Session> {
+  return send(SESSION, {});
+}
+
+export function logIn(token: string): Promise<Session> {
+  return send(SESSION, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify({ token }) });
+}
+
+export function logOut(): Promise<Session> {
+  return send(SESSION, { method: "DELETE" });
 }
 
 export function downloadUrl({ query, from, to }: Selection, format: Format): string {

@@ -1,4 +1,4 @@
 import { render } from "preact";
-import { App } from "./page/App";
+import { Gate } from "./page/Gate";
 
-render(<App />, document.body);
+render(<Gate />, document.body);

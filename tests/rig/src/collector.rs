@@ -60,8 +60,9 @@ impl Collector {
                 bail!("the collector ended ({status}): {}", self.stderr());
             }
             let log = self.stderr();
-            let rest = log[logged..].split_once("listening on http://").map(|(_, rest)| rest);
-            Ok(rest.and_then(|rest| rest.split_once(' ')?.0.parse().ok()))
+            let rest =
+                log[logged..].split_once("listening on ").and_then(|it| it.1.split_once("://"));
+            Ok(rest.and_then(|(_, rest)| rest.split_once(' ')?.0.parse().ok()))
         })?;
         Ok(())
     }
@@ -93,7 +94,8 @@ impl Collector {
 
     /// What to pass as `--collector`.
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        let tls = self.flags.iter().any(|flag| flag == "--tls-cert");
+        format!("{}://{}", if tls { "https" } else { "http" }, self.address)
     }
 
     /// Where the store is, unless the flags say otherwise.

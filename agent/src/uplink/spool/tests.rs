@@ -1,9 +1,15 @@
+use prometheus_client::registry::Registry;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
 
 fn open(directory: &TempDir, pages: u64) -> Spool {
-    Spool::open(directory.path().to_owned(), pages * PAGE_BYTES, Metrics::default()).unwrap()
+    Spool::open(
+        directory.path().to_owned(),
+        pages * PAGE_BYTES,
+        Metrics::register(&mut Registry::default()),
+    )
+    .unwrap()
 }
 
 fn drain(spool: &mut Spool) -> Vec<Batch> {
@@ -96,6 +102,10 @@ fn oversized_batch_is_dropped() {
 fn second_owner_is_refused() {
     let directory = tempdir().unwrap();
     let _first = open(&directory, 10);
-    let second = Spool::open(directory.path().to_owned(), PAGE_BYTES, Metrics::default());
+    let second = Spool::open(
+        directory.path().to_owned(),
+        PAGE_BYTES,
+        Metrics::register(&mut Registry::default()),
+    );
     assert!(matches!(second, Err(Error::InUse(_))));
 }

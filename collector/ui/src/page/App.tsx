@@ -17,7 +17,7 @@ import { usePolled } from "./usePolled";
 import { useView } from "./useView";
 import "./page.css";
 
-export function App() {
+export function App({ onLogOut }: { onLogOut: (() => void) | undefined }) {
   const [view, navigate] = useView();
   const [listOpen, setListOpen] = useState(false);
   const { query, from, to } = view;
@@ -59,6 +59,7 @@ export function App() {
         <SelectorBox query={query} onSubmit={pick} />
         <RangePicker from={from} to={to} resolved={profile} onPick={navigate} />
         <Downloads selection={profile?.total ? profile : undefined} />
+        {onLogOut && <button type="button" class="button" onClick={onLogOut}>Log out</button>}
       </header>
       <aside class={listOpen ? "open" : undefined}>
         <ContainerList root={choices.data} error={choices.error} view={view} selected={selected} onPick={pick} />
@@ -80,6 +81,7 @@ export function App() {
         )}
         {profile?.total === 0 && (
           <Empty
+            needsToken={onLogOut !== undefined}
             othersHaveSamples={shownQuery !== EVERYTHING && (choices.data?.total ?? 0) > 0}
             now={to === "now" ? profile.to : undefined}
             onShowEverything={() => pick(EVERYTHING)}

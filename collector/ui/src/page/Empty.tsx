@@ -5,12 +5,13 @@ import { usePolled } from "./usePolled";
 import { explainEmpty } from "./waiting";
 
 interface Props {
+  needsToken: boolean;
   othersHaveSamples: boolean;
   now: string | undefined;
   onShowEverything: () => void;
 }
 
-export function Empty({ othersHaveSamples, now, onShowEverything }: Props) {
+export function Empty({ needsToken, othersHaveSamples, now, onShowEverything }: Props) {
   const targets = usePolled(fetchTargets, now !== undefined);
   const collectorUrl = new URL(".", location.href).href.replace(/\/$/, "");
   const { title, text, command } = targets.data
@@ -20,7 +21,7 @@ export function Empty({ othersHaveSamples, now, onShowEverything }: Props) {
     <div class="state" role="status">
       <h2>{title}</h2>
       <p>{text}</p>
-      {command && <code>{command}</code>}
+      {command && <code>{command}{needsToken && " --token-file FILE"}</code>}
       {othersHaveSamples && <button type="button" class="button" onClick={onShowEverything}>Show everything</button>}
     </div>
   );

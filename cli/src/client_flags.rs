@@ -1,0 +1,108 @@
+//! The flags of the commands that talk to a collector.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+use pilotlight_profile::limits::MAX_INFLATED_BYTES;
+use pilotlight_proto::client::{Collector, Connection};
+use pilotlight_proto::v1::query_service_client::QueryServiceClient;
+
+use crate::cluster::{self, Cluster, ClusterFlags};
+
+const DEFAULT_URL: &str = "http://127.0.0.1:4040";
+
+#[derive(Debug, Args)]
+struct Flags {
+    /// The collector to talk to [default: http://127.0.0.1:4040; under kubectl, the cluster's]
+    #[arg(long, env = "PILOTLIGHT_COLLECTOR", value_name = "URL")]
+    collector: Option<Collector>,
+    /// A file whose first token is shown to the collector
+    #[arg(long, env = "PILOTLIGHT_TOKEN_FILE", value_name = "FILE", hide_env_values = true)]
+    token_file: Option<PathBuf>,
+    /// The PEM certificate of the CA to trust for https [default: the system's]
+    #[arg(long, env = "PILOTLIGHT_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl Flags {
+    fn by_url(&self) -> Collector {
+        let default = || DEFAULT_URL.parse().expect("the default is a URL");
+        self.add_files(self.collector.clone().unwrap_or_else(default))
+    }
+
+    fn add_files(&self, collector: Collector) -> Collector {
+        let collector = self.token_file.iter().cloned().fold(collector, Collector::with_token_file);
+        self.tls_ca.iter().cloned().fold(collector, Collector::with_ca_file)
+    }
+}
+
+/// For an agent: three flags that come out as one value.
+#[derive(Debug)]
+pub(crate) struct ClientFlags {
+    pub(crate) collector: Collector,
+}
+
+impl FromArgMatches for ClientFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self { collector: Flags::from_arg_matches(matches)?.by_url() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+impl Args for ClientFlags {
+    fn augment_args(command: Command) -> Command {
+        Flags::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Flags::augment_args_for_update(command)
+    }
+}
+
+/// For a person, who may also reach the collector through Kubernetes.
+#[derive(Debug, Args)]
+pub(crate) struct UserFlags {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl UserFlags {
+    pub(crate) async fn collector(&self) -> Result<Collector> {
+        let Self { flags, cluster } = self;
+        match (&flags.collector, cluster.is_given()) {
+            (Some(url), true) => bail!(
+                "both {url} and a cluster are named (leave out --collector and \
+                 PILOTLIGHT_COLLECTOR, or --collector-namespace, --kubeconfig and --context)"
+            ),
+            (None, given) if given || cluster::is_kubectl_plugin() => {}
+            _ => return Ok(flags.by_url()),
+        }
+        let cluster = Cluster::find(cluster).await?;
+        let mut collector = flags.add_files(cluster.collector()?);
+        if flags.token_file.is_none() {
+            collector = cluster.add_token(collector).await?;
+        }
+        if flags.tls_ca.is_none() {
+            collector = cluster.add_ca(collector).await?;
+        }
+        Ok(collector)
+    }
+
+    /// Connects, makes one call, and words any failure.
+    pub(crate) async fn ask<T>(
+        &self,
+        call: impl AsyncFnOnce(QueryServiceClient<Connection>) -> tonic::Result<tonic::Response<T>>,
+    ) -> Result<T> {
+        let collector = self.collector().await?;
+        let client = QueryServiceClient::new(collector.connect().await?)
+            .max_decoding_message_size(2 * MAX_INFLATED_BYTES);
+        let response = call(client).await.map_err(|status| anyhow!(collector.explain(&status)));
+        Ok(response?.into_inner())
+    }
+}

@@ -1,0 +1,51 @@
+//! `pilotlight ui`.
+
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use pilotlight_collector::{Error, Relay};
+use pilotlight_proto::v1::ListTargetsRequest;
+use pilotlight_proto::v1::query_service_client::QueryServiceClient;
+use tonic::Code;
+
+use crate::client_flags::UserFlags;
+use crate::{output, runtime};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The port to serve on, at 127.0.0.1 [default: a free one]
+    #[arg(long, env = "PILOTLIGHT_UI_PORT", default_value_t = 0, hide_default_value = true)]
+    port: u16,
+    #[command(flatten)]
+    client: UserFlags,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    runtime::on_this_thread(async {
+        let collector = args.client.collector().await?;
+        let connection = collector.connect().await?;
+        // A fault is easier to read here than in a browser.
+        let client = QueryServiceClient::new(connection.clone());
+        match client.max_decoding_message_size(64 << 20).list_targets(ListTargetsRequest {}).await {
+            Ok(_) => {}
+            Err(status) if status.code() == Code::Unauthenticated && !collector.has_token() => {
+                output::note("the page will ask for a token with the role `read`");
+            }
+            Err(status) => bail!(collector.explain(&status)),
+        }
+        let name = collector.to_string();
+        let relay =
+            match Relay::bind((Ipv4Addr::LOCALHOST, args.port).into(), collector, connection) {
+                Err(Error::Listen { address, cause }) => {
+                    bail!("cannot listen on {address}: {cause} (pass another --port, or none)")
+                }
+                relay => relay?,
+            };
+        let shutdown = runtime::shutdown_token()?;
+        output::note(&format!("open this URL for the flame graphs of {name}; Ctrl-C stops"));
+        output::to_stdout(|out| writeln!(out, "{}", relay.url()))?;
+        relay.serve(shutdown).await;
+        Ok(ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,125 @@
+//! Every request passes here first.
+
+use std::time::Instant;
+
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tonic::Status;
+
+use super::policy::{self, PAGE, Rule};
+use super::{Credential, Denial, Hosts, Keys, Need, browser, cookie};
+use crate::http::HttpError;
+use crate::listener::Peer;
+use crate::metrics::Metrics;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Gate {
+    /// `None` if nobody is asked for a token.
+    pub(crate) keys: Option<Keys>,
+    pub(crate) hosts: Hosts,
+    pub(crate) metrics: Metrics,
+}
+
+/// What a request was let in with, for a stream that may outlive its token.
+#[derive(Clone)]
+pub(crate) struct Pass {
+    keys: Keys,
+    credential: Credential,
+    need: Need,
+}
+
+impl Pass {
+    pub(crate) fn renew(&self) -> Result<(), Denial> {
+        self.keys.check(&self.credential, self.need)
+    }
+}
+
+impl Gate {
+    pub(crate) async fn guard(State(gate): State<Self>, request: Request, next: Next) -> Response {
+        let (mut request, body) = request.into_parts();
+        let rule = match policy::rule(&request.method, request.uri.path()) {
+            Ok(rule) => rule,
+            Err(methods) => return unlisted(&request, &methods),
+        };
+        match gate.admit(&request, rule) {
+            Ok(Some(pass)) => _ = request.extensions.insert(pass),
+            Ok(None) => {}
+            Err(denial) => {
+                gate.record(&request, rule.path, denial);
+                return if is_grpc(&request) {
+                    Status::from(denial).into_http()
+                } else {
+                    denial.into_response()
+                };
+            }
+        }
+        let started = Instant::now();
+        let response = next.run(Request::from_parts(request, body)).await;
+        if rule.need != Need::Nothing {
+            gate.metrics.request_seconds(rule.path).observe(started.elapsed().as_secs_f64());
+        }
+        response
+    }
+
+    fn admit(&self, request: &Parts, rule: Rule) -> Result<Option<Pass>, Denial> {
+        if rule.is_rpc {
+            browser::check_no_page(request)?;
+        } else {
+            self.hosts.check(request)?;
+            // Anyone may link to the page, which holds no data.
+            if rule.path != PAGE {
+                browser::check_origin(request)?;
+            }
+        }
+        self.identify(request, rule.need)
+    }
+
+    /// `None` if the request needs no credential.
+    pub(crate) fn identify(&self, request: &Parts, need: Need) -> Result<Option<Pass>, Denial> {
+        let Some(keys) = self.keys.clone().filter(|_| need != Need::Nothing) else {
+            return Ok(None);
+        };
+        let credential = bearer(request).or_else(|| cookie::session(request));
+        let pass = Pass { keys, credential: credential.ok_or(Denial::NoToken)?, need };
+        pass.renew().map(|()| Some(pass))
+    }
+
+    /// Nothing that the request wrote goes into the log: it could be a token in the wrong place.
+    pub(crate) fn record(&self, request: &Parts, route: &'static str, denial: Denial) {
+        self.metrics.denied_requests(denial.reason()).inc();
+        let peer = request.extensions.get::<ConnectInfo<Peer>>();
+        let peer = peer.map(|ConnectInfo(Peer(peer))| tracing::field::display(peer.ip()));
+        match denial {
+            Denial::SessionOver => tracing::debug!(peer, route, "denied a request: {denial}"),
+            _ => tracing::warn!(peer, route, "denied a request: {denial}"),
+        }
+    }
+}
+
+/// Another scheme is for a proxy in front, and is passed over.
+fn bearer(request: &Parts) -> Option<Credential> {
+    let value = String::from_utf8_lossy(request.headers.get(header::AUTHORIZATION)?.as_bytes());
+    let (scheme, token) = value.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| Credential::token(token.trim()))
+}
+
+fn is_grpc(request: &Parts) -> bool {
+    let media_type = request.headers.get(header::CONTENT_TYPE);
+    media_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+fn unlisted(request: &Parts, methods: &[&str]) -> Response {
+    let message = format!("there is no route {} {}", request.method, request.uri.path());
+    match methods.join(", ") {
+        _ if is_grpc(request) => Status::unimplemented(message).into_http(),
+        none if none.is_empty() => HttpError(StatusCode::NOT_FOUND, message).into_response(),
+        methods => {
+            let message = format!("this route takes only {methods}");
+            ([(header::ALLOW, methods)], HttpError(StatusCode::METHOD_NOT_ALLOWED, message))
+                .into_response()
+        }
+    }
+}

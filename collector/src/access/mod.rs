@@ -1,0 +1,18 @@
+//! Who may do what. `docs/access.md` is its reference.
+
+mod browser;
+pub(crate) mod cookie;
+mod denial;
+mod gate;
+mod keyring;
+mod keys;
+mod policy;
+
+pub(crate) use self::browser::Hosts;
+pub(crate) use self::denial::Denial;
+pub(crate) use self::gate::{Gate, Pass};
+pub(crate) use self::keyring::Credential;
+pub use self::keys::AccessError;
+pub(crate) use self::keys::Keys;
+pub use self::policy::routes;
+pub(crate) use self::policy::{Need, Role};

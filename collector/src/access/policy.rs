@@ -1,0 +1,100 @@
+//! The roles, and who may call each route. What is not listed here, nobody can call.
+
+use axum::http::Method;
+
+use crate::http::{session, ui};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Agent,
+    Push,
+    Read,
+    Capture,
+}
+
+impl Role {
+    pub(super) const ALL: [Self; 4] = [Self::Agent, Self::Push, Self::Read, Self::Capture];
+
+    /// Also the name of its file.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Push => "push",
+            Self::Read => "read",
+            Self::Capture => "capture",
+        }
+    }
+
+    pub(super) fn meets(self, need: Need) -> bool {
+        match need {
+            Need::Nothing | Need::AnyToken => true,
+            // Whoever takes captures has to see their results.
+            Need::Role(Self::Read) => matches!(self, Self::Read | Self::Capture),
+            Need::Role(role) => self == role,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    Nothing,
+    AnyToken,
+    Role(Role),
+}
+
+const READ: Need = Need::Role(Role::Read);
+
+/// Stands for each file of the web page.
+pub(super) const PAGE: &str = "/";
+
+const HTTP: &[(&str, &str, Need)] = &[
+    ("GET", PAGE, Need::Nothing),
+    ("GET", "/healthz", Need::Nothing),
+    ("GET", "/readyz", Need::Nothing),
+    ("GET", "/metrics", Need::Nothing),
+    ("GET", session::PATH, Need::Nothing),
+    ("POST", session::PATH, Need::Nothing),
+    ("DELETE", session::PATH, Need::Nothing),
+    ("GET", "/api/v1/series", READ),
+    ("GET", "/api/v1/flamegraph", READ),
+    ("GET", "/api/v1/profile", READ),
+    ("GET", "/api/v1/targets", READ),
+];
+
+const RPCS: &[(&str, Need)] = &[
+    ("/pilotlight.v1.AgentService/Attach", Need::Role(Role::Agent)),
+    ("/pilotlight.v1.IngestService/Push", Need::Role(Role::Push)),
+    ("/pilotlight.v1.QueryService/MergeProfile", READ),
+    ("/pilotlight.v1.QueryService/ListTargets", READ),
+    ("/grpc.health.v1.Health/Check", Need::AnyToken),
+    ("/grpc.health.v1.Health/Watch", Need::AnyToken),
+    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Need::AnyToken),
+    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Need::AnyToken),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rule {
+    method: &'static str,
+    pub(super) path: &'static str,
+    pub(super) need: Need,
+    pub(super) is_rpc: bool,
+}
+
+fn rules() -> impl Iterator<Item = Rule> {
+    let http = HTTP.iter().map(|&(method, path, need)| Rule { method, path, need, is_rpc: false });
+    http.chain(RPCS.iter().map(|&(path, need)| Rule { method: "POST", path, need, is_rpc: true }))
+}
+
+/// The method and path of every HTTP route and RPC that can be reached. `/` is the web page.
+pub fn routes() -> impl Iterator<Item = (&'static str, &'static str)> {
+    rules().map(|rule| (rule.method, rule.path))
+}
+
+/// The rule for a request, or else the methods that its path does take.
+pub(super) fn rule(method: &Method, path: &str) -> Result<Rule, Vec<&'static str>> {
+    let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+    let path = if ui::has(path) { PAGE } else { path };
+    let of_path = || rules().filter(|rule| rule.path == path);
+    let found = of_path().find(|rule| rule.method == method);
+    found.ok_or_else(|| of_path().map(|rule| rule.method).collect())
+}

@@ -1,0 +1,157 @@
+//! Accepts connections: plain, TLS, and from an agent in the same process.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use axum::extract::connect_info::Connected;
+use axum::serve::{self, IncomingStream};
+use pilotlight_proto::client::{self, Stream, Tunnel};
+use tokio::io::{AsyncWriteExt, DuplexStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Error;
+use crate::metrics::Metrics;
+use crate::tls::Tls;
+
+/// Handshakes under way. Past it, connections wait in the kernel's queue.
+const MAX_HANDSHAKES: usize = 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const PIPE_BYTES: usize = 64 << 10;
+/// The first byte that a TLS client sends.
+const HANDSHAKE_RECORD: u8 = 22;
+
+type Accepted = (Box<dyn Stream>, SocketAddr);
+
+#[derive(Debug)]
+pub(crate) struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    tls: Option<Tls>,
+    handshakes: JoinSet<Option<Accepted>>,
+    pipes: (mpsc::Sender<DuplexStream>, mpsc::Receiver<DuplexStream>),
+    metrics: Metrics,
+}
+
+/// The other end of a request's connection.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer(pub(crate) SocketAddr);
+
+impl Connected<IncomingStream<'_, Listener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
+        Self(*stream.remote_addr())
+    }
+}
+
+impl Listener {
+    pub(crate) fn bind(
+        address: SocketAddr,
+        tls: Option<Tls>,
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
+        let (socket, address) =
+            listen(address).map_err(|cause| Error::Listen { address, cause })?;
+        let (handshakes, pipes) = (JoinSet::new(), mpsc::channel(1));
+        Ok(Self { socket, address, tls, handshakes, pipes, metrics })
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// A client whose connections are pipes in memory.
+    pub(crate) fn in_process(&self) -> client::Collector {
+        let pipes = self.pipes.0.clone();
+        let tunnel = Tunnel::new(self.address.to_string(), move || {
+            let (pipes, (ours, theirs)) = (pipes.clone(), tokio::io::duplex(PIPE_BYTES));
+            async move {
+                pipes
+                    .send(ours)
+                    .await
+                    .map_err(|_| io::Error::other("the collector has stopped"))?;
+                Ok(Box::new(theirs) as Box<dyn Stream>)
+            }
+        });
+        "localhost".parse::<client::Collector>().expect("it is a host name").through(tunnel)
+    }
+}
+
+impl serve::Listener for Listener {
+    type Io = Box<dyn Stream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> Accepted {
+        loop {
+            let has_room = self.handshakes.len() < MAX_HANDSHAKES;
+            tokio::select! {
+                (stream, peer) = serve::Listener::accept(&mut self.socket), if has_room => {
+                    _ = stream.set_nodelay(true);
+                    let Some(tls) = &self.tls else { return (Box::new(stream), peer) };
+                    self.handshakes.spawn(greet(tls.acceptor(), stream, peer, self.metrics.clone()));
+                }
+                Some(done) = self.handshakes.join_next() => {
+                    if let Ok(Some(accepted)) = done {
+                        return accepted;
+                    }
+                }
+                Some(pipe) = self.pipes.1.recv() => return (Box::new(pipe), self.address),
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        Ok(self.address)
+    }
+}
+
+async fn greet(
+    acceptor: TlsAcceptor,
+    stream: TcpStream,
+    peer: SocketAddr,
+    metrics: Metrics,
+) -> Option<Accepted> {
+    let greeted = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(acceptor, stream)).await;
+    match greeted.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+        Ok(stream) => Some((stream?, peer)),
+        Err(error) => {
+            metrics.failed_handshakes.inc();
+            tracing::warn!(peer = %peer.ip(), "a TLS handshake failed: {error}");
+            None
+        }
+    }
+}
+
+/// `None` if the peer left without a word, as a TCP probe does.
+async fn handshake(
+    acceptor: TlsAcceptor,
+    mut stream: TcpStream,
+) -> io::Result<Option<Box<dyn Stream>>> {
+    const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: application/json\r\n\r\n\
+        {\"error\":\"this collector serves TLS (write its URL with https://)\"}\n";
+    let mut first = [0];
+    match (stream.peek(&mut first).await, first) {
+        (Ok(0) | Err(_), _) => Ok(None),
+        (_, [HANDSHAKE_RECORD]) => Ok(Some(Box::new(acceptor.accept(stream).await?))),
+        _ => {
+            stream.write_all(USE_HTTPS).await?;
+            stream.shutdown().await?;
+            // Closing with the request unread would reset the connection, and lose the answer.
+            _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+            Err(io::Error::other("the client does not speak TLS (give it an https:// URL)"))
+        }
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    // Connections inherit this, so those of nodes that vanish are closed in the end.
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    let listener = socket.listen(1024)?;
+    let address = listener.local_addr()?;
+    Ok((listener, address))
+}

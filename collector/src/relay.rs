@@ -1,0 +1,83 @@
+//! Serves a distant collector's page and HTTP API on a port of this machine.
+//!
+//! A bare port-forward would show a browser the wrong certificate, would need the token pasted, and
+//! would open a collector without tokens to any site that points its name at loopback.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, Version, header};
+use axum::response::Response;
+use pilotlight_proto::client::{self, Connection};
+use pilotlight_proto::credentials::Token;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use crate::access::{Gate, Hosts, Keys, Role};
+use crate::http::{HttpError, session};
+use crate::listener::{Listener, Peer};
+use crate::metrics::Metrics;
+use crate::{Error, routes};
+
+#[derive(Debug)]
+pub struct Relay {
+    listener: Listener,
+    router: Router,
+    token: Option<Token>,
+}
+
+impl Relay {
+    /// If `collector` has a token, that stays in this process, and a browser logs in with one that
+    /// only this relay takes. If not, logins go through to the collector.
+    pub fn bind(
+        address: SocketAddr,
+        collector: client::Collector,
+        connection: Connection,
+    ) -> Result<Self, Error> {
+        let metrics = Metrics::register(&mut Registry::default());
+        let listener = Listener::bind(address, None, metrics.clone())?;
+        let keys = collector.has_token().then(Keys::default);
+        let token = keys.as_ref().map(|keys| keys.mint(Role::Read));
+        let gate = Gate { keys, hosts: Hosts::LocalAnd(Arc::default()), metrics };
+        let mut router = Router::new().fallback(forward).with_state((collector, connection));
+        if token.is_some() {
+            router = router.route(session::PATH, session::route(&gate));
+        }
+        Ok(Self { listener, router: routes::guarded(router, gate), token })
+    }
+
+    /// The page's address. Its fragment logs a browser in.
+    pub fn url(&self) -> String {
+        let login = self.token.as_ref().map(|token| format!("#token={}", token.reveal()));
+        format!("http://{}/{}", self.listener.address(), login.unwrap_or_default())
+    }
+
+    pub async fn serve(self, shutdown: CancellationToken) {
+        let service = self.router.into_make_service_with_connect_info::<Peer>();
+        shutdown.run_until_cancelled(axum::serve(self.listener, service).into_future()).await;
+    }
+}
+
+/// The connection opens again by itself after it breaks, as when the collector's pod is replaced.
+async fn forward(
+    State((collector, connection)): State<(client::Collector, Connection)>,
+    mut request: Request,
+) -> Result<Response, HttpError> {
+    *request.version_mut() = Version::HTTP_2;
+    request.headers_mut().remove(header::HOST);
+    if collector.has_token() {
+        request.headers_mut().remove(header::COOKIE);
+    }
+    let failed = |message| HttpError(StatusCode::BAD_GATEWAY, message);
+    let response = connection.oneshot(request.map(tonic::body::Body::new)).await;
+    let response = response.map_err(|error| failed(collector.explain_failure(&error)))?;
+    // A 401 would bring up the login form, which cannot help.
+    if collector.has_token() && response.status() == StatusCode::UNAUTHORIZED {
+        return Err(failed("the collector no longer takes the token (run `ui` again)".into()));
+    }
+    Ok(response.map(Body::new))
+}

@@ -1,0 +1,42 @@
+/** Shows the login form or the page, as the collector requires. */
+
+import { useEffect, useState } from "preact/hooks";
+import { access, fetchSession, logIn, logOut, type Session } from "../api";
+import { App } from "./App";
+import { Login } from "./Login";
+
+const OPEN: Session = { login_required: false, logged_in: false };
+const LOGGED_OUT: Session = { login_required: true, logged_in: false };
+
+/** `pilotlight ui` prints a URL with `#token=…`. It must not stay in the address bar, to be shared with a view. */
+function takeToken(): string | undefined {
+  const token = /^#token=(.+)$/.exec(location.hash)?.[1];
+  if (token !== undefined) history.replaceState(history.state, "", location.pathname + location.search);
+  return token;
+}
+
+export function Gate() {
+  const [session, setSession] = useState<Session>();
+
+  useEffect(() => {
+    const controller = new AbortController();
+    const { signal } = controller;
+    const start = () => {
+      const token = takeToken();
+      const asked = token === undefined ? fetchSession() : logIn(token).catch(fetchSession);
+      // If the collector cannot be reached, the page says so best.
+      void asked.catch(() => OPEN).then(setSession);
+    };
+    start();
+    addEventListener("hashchange", start, { signal });
+    access.addEventListener("denied", () => setSession(LOGGED_OUT), { signal });
+    return () => controller.abort();
+  }, []);
+
+  if (!session) return null;
+  if (session.login_required && !session.logged_in) return <Login onDone={setSession} />;
+  const leave = () => {
+    logOut().then(setSession, () => alert("You are still logged in, because the collector did not answer. Try again."));
+  };
+  return <App onLogOut={session.logged_in ? leave : undefined} />;
+}

@@ -1,0 +1,44 @@
+/** Trades a token for a cookie. The page keeps no copy of the token. */
+
+import { useEffect, useRef, useState } from "preact/hooks";
+import { fetchSession, logIn, type Session } from "../api";
+import logo from "../logo.svg";
+
+export function Login({ onDone }: { onDone: (session: Session) => void }) {
+  const input = useRef<HTMLInputElement>(null);
+  const [error, setError] = useState<string>();
+  const [busy, setBusy] = useState(false);
+  useEffect(() => {
+    document.title = "Log in · Pilotlight";
+    input.current?.focus();
+  }, []);
+
+  const submit = async () => {
+    setBusy(true);
+    try {
+      await logIn(input.current?.value ?? "");
+      const session = await fetchSession();
+      if (session.login_required && !session.logged_in) throw new Error("the browser did not keep the cookie (allow cookies for this site)");
+      onDone(session);
+    } catch (cause) {
+      setError(cause instanceof Error ? cause.message : String(cause));
+      input.current?.select();
+    }
+    setBusy(false);
+  };
+
+  return (
+    <main class="login">
+      <form onSubmit={(event) => { event.preventDefault(); void submit(); }}>
+        <h1><img src={logo} alt="" width={24} height={24} /> Log in to Pilotlight</h1>
+        <label>Token <input ref={input} type="password" autocomplete="current-password" required /></label>
+        {error !== undefined && <p class="notice failed" role="alert"><b>Not logged in:</b> {error}</p>}
+        <button type="submit" class="button" disabled={busy}>Log in</button>
+        <p class="hint">
+          Ask whoever runs this collector for a token with the role <code>read</code>. On Kubernetes, <code>kubectl pilotlight ui</code> prints
+          a link that logs you in.
+        </p>
+      </form>
+    </main>
+  );
+}
