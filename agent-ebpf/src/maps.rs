@@ -26,6 +26,8 @@ pub struct KernelLayout {
     pub task_self_exec_id: u32,
     pub task_start_time: u32,
     pub task_thread_pid: u32,
+    /// The register that points at thread-local storage.
+    pub task_thread_pointer: u32,
     pub mm_start_code: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,

@@ -12,8 +12,11 @@ pub const MAX_KERNEL_FRAMES: usize = 127;
 pub const MAX_USER_FRAMES: usize = 512;
 /// A stack is copied in pieces of this size, so that a page that is not present costs only itself.
 pub const COPY_PAGE_BYTES: usize = 4096;
-/// The most that is copied of one stack.
-pub const MAX_COPY_BYTES: usize = 16 * COPY_PAGE_BYTES;
+/// The most that is copied from the leaf end of a stack.
+pub const LEAF_COPY_BYTES: usize = 16 * COPY_PAGE_BYTES;
+/// Of a longer stack the root end follows. What lies between is often one huge frame, as in `rustc`.
+pub const ROOT_COPY_BYTES: usize = 8 * COPY_PAGE_BYTES;
+pub const MAX_COPY_BYTES: usize = LEAF_COPY_BYTES + ROOT_COPY_BYTES;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -26,7 +29,9 @@ pub struct Header {
     pub registers: Registers,
     /// `CLOCK_MONOTONIC`. Like `thread` and the copy, only set for [`End::Pending`].
     pub time_nanos: u64,
-    pub copy_address: u64,
+    /// Where the two ends of the copy were read.
+    pub leaf_address: u64,
+    pub root_address: u64,
     pub thread: u32,
     /// The interval that the sample belongs to.
     pub epoch: u32,

@@ -9,7 +9,9 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_ringbuf_output, bpf_ringbuf_query};
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use pilotlight_agent_ebpf::record::{COPY_PAGE_BYTES, End, Header, MAX_COPY_BYTES};
+use pilotlight_agent_ebpf::record::{
+    COPY_PAGE_BYTES, End, Header, LEAF_COPY_BYTES, MAX_COPY_BYTES, ROOT_COPY_BYTES,
+};
 
 use crate::maps::{COUNTS_EVEN, COUNTS_ODD, RECORDS, TARGETS};
 use crate::scratch::Scratch;
@@ -17,6 +19,9 @@ use crate::task::Task;
 
 /// An x86-64 function may keep saved registers this far below the stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
+const PAGE_START: u64 = !(COPY_PAGE_BYTES as u64 - 1);
+/// A stack that seems longer is a coroutine's, whose root end is not known.
+const MAX_STACK_BYTES: u64 = 64 << 20;
 
 #[inline(always)]
 pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
@@ -61,10 +66,16 @@ const EXISTS: i32 = -17;
 #[inline(always)]
 fn send_with_copy(scratch: &mut Scratch) -> bool {
     let task = Task::current();
-    let start = scratch.header.registers.sp.wrapping_sub(RED_ZONE_BYTES);
-    let start = start & !(COPY_PAGE_BYTES as u64 - 1);
-    let used_bytes = task.main_stack_top().wrapping_sub(start);
-    scratch.header.copy_address = start;
+    let sp = scratch.header.registers.sp;
+    let start = sp.wrapping_sub(RED_ZONE_BYTES) & PAGE_START;
+    let used_bytes = task.stack_bytes_above(sp).saturating_add(sp.wrapping_sub(start));
+    let root_offset = (used_bytes.saturating_add(COPY_PAGE_BYTES as u64) & PAGE_START)
+        .saturating_sub(ROOT_COPY_BYTES as u64);
+    let skipped = root_offset.saturating_sub(LEAF_COPY_BYTES as u64);
+    let used_bytes =
+        if used_bytes > MAX_STACK_BYTES { LEAF_COPY_BYTES as u64 - 1 } else { used_bytes };
+    scratch.header.leaf_address = start;
+    scratch.header.root_address = start.wrapping_add(LEAF_COPY_BYTES as u64).wrapping_add(skipped);
     scratch.header.thread = task.id();
     // SAFETY: the helper takes no pointers.
     scratch.header.time_nanos = unsafe { bpf_ktime_get_ns() };
@@ -75,7 +86,8 @@ fn send_with_copy(scratch: &mut Scratch) -> bool {
             break;
         }
         let page = scratch.words.as_mut_ptr().wrapping_add(scratch.frames() + offset / 8);
-        let source = start.wrapping_add(offset as u64) as *const _;
+        let from = if offset < LEAF_COPY_BYTES { start } else { start.wrapping_add(skipped) };
+        let source = from.wrapping_add(offset as u64) as *const _;
         // SAFETY: `words` has room for a whole copy after the frames. A page that is not present,
         // such as part of a large buffer, is left as zeros.
         if unsafe { bpf_probe_read_user(page.cast(), COPY_PAGE_BYTES as u32, source) } == 0 {

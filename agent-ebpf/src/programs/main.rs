@@ -12,7 +12,9 @@ mod count;
 mod filter;
 mod maps;
 mod registers;
+mod rules;
 mod scratch;
+mod stack;
 mod task;
 mod walk;
 

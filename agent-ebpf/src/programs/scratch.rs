@@ -9,12 +9,16 @@ use pilotlight_agent_ebpf::unwind::Registers;
 
 use crate::maps::{EPOCH, SCRATCH};
 use crate::registers::SavedRegisters;
+use crate::rules::RecentRules;
+use crate::stack::StackWindow;
 
 pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
 
 #[repr(C)]
 pub struct Scratch {
+    pub rules: RecentRules,
     pub saved_registers: SavedRegisters,
+    pub stack: StackWindow,
     /// The mapping of the last frame, which is most often that of the next.
     pub mapping: Mapping,
     /// The record starts here.
@@ -33,6 +37,7 @@ impl Scratch {
 
     #[inline(always)]
     pub fn begin(&mut self, target: TargetKey) {
+        self.stack.clear();
         self.mapping.end = 0;
         self.header.key.target = target;
         self.header.key.hash = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344];

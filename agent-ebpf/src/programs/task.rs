@@ -90,10 +90,13 @@ impl Task {
         mm != 0 && read::<u64>(mm, offset!(mm_start_code)) != 0
     }
 
-    /// The top of the main thread's stack.
+    /// At most how much stack is above `address`. The main thread's ends where the kernel began it,
+    /// and libc keeps any other thread's own data right above its stack.
     #[inline(always)]
-    pub fn main_stack_top(self) -> u64 {
-        read(read(self.0, offset!(task_mm)), offset!(mm_start_stack))
+    pub fn stack_bytes_above(self, address: u64) -> u64 {
+        let main_top: u64 = read(read(self.0, offset!(task_mm)), offset!(mm_start_stack));
+        let thread_data: u64 = read(self.0, offset!(task_thread_pointer));
+        main_top.wrapping_sub(address).min(thread_data.wrapping_sub(address))
     }
 }
 

@@ -1,12 +1,12 @@
 //! Walks the current task's stack into the scratch record.
 
-use aya_ebpf::helpers::{bpf_get_stack, bpf_ktime_get_ns, bpf_probe_read_user};
+use aya_ebpf::helpers::{bpf_get_stack, bpf_ktime_get_ns};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
-use pilotlight_agent_ebpf::maps::{FileId, Mappings};
+use pilotlight_agent_ebpf::maps::{FileId, Mapping, ProcessKey};
 use pilotlight_agent_ebpf::record::{End, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame};
-use pilotlight_agent_ebpf::unwind::{Rule, step, table};
+use pilotlight_agent_ebpf::unwind::{Rule, step};
 
-use crate::maps::{PROCESSES, TABLES};
+use crate::maps::PROCESSES;
 use crate::registers::{ARCH, interrupted_kernel};
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
@@ -59,41 +59,46 @@ fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
 /// Walks on for one stage. `Ok` means that there is more.
 #[inline(always)]
 pub fn resume(scratch: &mut Scratch) -> Result<(), End> {
-    // SAFETY: an update replaces the whole entry, which stays readable until the program ends.
-    let mappings = unsafe { PROCESSES.get(&scratch.header.process) }.ok_or(End::Pending)?;
     for _ in 0..FRAMES_IN_A_STAGE {
         let user_frames = reload(&scratch.header.frames).wrapping_sub(scratch.header.kernel_frames);
         if usize::from(user_frames) >= MAX_USER_FRAMES {
             return Err(End::TooDeep);
         }
-        let rule = find_rule(scratch, mappings)?;
+        let rule = find_rule(scratch)?;
         let at = &scratch.header.registers;
         scratch.push(RawFrame::user(&scratch.mapping, at.frame_address(rule)));
-        // SAFETY: the helper checks the address.
-        let read = |address: u64| unsafe { bpf_probe_read_user(address as *const u64) }.ok();
-        scratch.set_registers(step(ARCH, rule, &scratch.header.registers, read)?);
+        let read = |address: u64| scratch.stack.read(address);
+        let caller = step(ARCH, rule, &scratch.header.registers, read)?;
+        scratch.set_registers(caller);
     }
     Ok(())
 }
 
 /// The rule for the current frame, if the agent has supplied its mapping and table.
 #[inline(always)]
-fn find_rule(scratch: &mut Scratch, mappings: &Mappings) -> Result<Rule, End> {
+fn find_rule(scratch: &mut Scratch) -> Result<Rule, End> {
     let address = scratch.header.registers.lookup_address();
     if !scratch.mapping.contains(address) {
-        let mut listed = mappings.list.iter().take_while(|mapping| mapping.end != 0);
-        let Some(mapping) = listed.find(|mapping| mapping.contains(address)) else {
-            // SAFETY: the helper takes no pointers.
-            let futile = unsafe { bpf_ktime_get_ns() } < mappings.no_copies_until_nanos;
-            return Err(if futile { End::UnknownCode } else { End::Pending });
-        };
-        scratch.mapping = reload(mapping);
+        scratch.mapping = find_mapping(&scratch.header.process, address)?;
     }
     let mapping = reload(&scratch.mapping);
     if mapping.file == FileId::ANONYMOUS {
         return Ok(Rule::FramePointer);
     }
-    // SAFETY: the kernel frees a removed table only after running programs have ended.
-    let words = unsafe { TABLES.get(&mapping.file) }.ok_or(End::Pending)?;
-    table::find(mapping.offset_of(address), |index| words.get(index).copied()).ok_or(End::NoRule)
+    scratch.rules.find(&mapping, address, scratch.header.epoch).map(Rule::unpack)
+}
+
+#[inline(always)]
+fn find_mapping(process: &ProcessKey, address: u64) -> Result<Mapping, End> {
+    // SAFETY: an update replaces the whole entry, which stays readable until the program ends.
+    let mappings = unsafe { PROCESSES.get(process) }.ok_or(End::Pending)?;
+    let mut listed = mappings.list.iter().take_while(|mapping| mapping.end != 0);
+    match listed.find(|mapping| mapping.contains(address)) {
+        Some(mapping) => Ok(reload(mapping)),
+        // SAFETY: the helper takes no pointers.
+        None if unsafe { bpf_ktime_get_ns() } < mappings.no_copies_until_nanos => {
+            Err(End::UnknownCode)
+        }
+        None => Err(End::Pending),
+    }
 }

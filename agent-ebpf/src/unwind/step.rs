@@ -48,9 +48,10 @@ pub fn step(
     arch: Arch,
     rule: Rule,
     at: &Registers,
-    read: impl Fn(u64) -> Option<u64>,
+    mut read: impl FnMut(u64) -> Option<u64>,
 ) -> Result<Registers, End> {
-    let read = |base: u64, bytes: i64| read(base.wrapping_add_signed(bytes)).ok_or(End::BadStack);
+    let mut read =
+        |base: u64, bytes: i64| read(base.wrapping_add_signed(bytes)).ok_or(End::BadStack);
     let value_of = |base: Base| if matches!(base, Base::Sp) { at.sp } else { at.fp };
     let (cfa, fp, pc) = match rule {
         Rule::Unknown => return Err(End::NoRule),

@@ -6,13 +6,11 @@
 //! |---|---|
 //! | word 0 | the first page, and the number of pages |
 //! | word 1 | where the pages start, in half-words |
-//! | rules | each distinct packed [`Rule`]; the first applies outside the pages |
+//! | rules | each distinct packed [`Rule`](super::Rule); the first applies outside the pages |
 //! | pages | for each KiB of code and one more, where its rows start, in half-words |
 //! | rows | a half-word each: a rule's number, over the offset in the page where it takes effect |
 //!
 //! A rule holds until the next row, even across pages, and one row precedes the first page's.
-
-use super::Rule;
 
 /// Small pages keep a search within one or two cache lines.
 pub const PAGE_BITS: u32 = 10;
@@ -21,9 +19,9 @@ pub const HEADER_WORDS: u32 = 2;
 /// A row has 22 bits for the number of its rule.
 pub const MAX_RULES: usize = 1 << (32 - PAGE_BITS);
 
-/// The rule for `offset`, or `None` if the table is malformed. `word` reads the table.
+/// The packed rule for `offset`, or `None` if the table is malformed. `word` reads the table.
 #[inline(always)]
-pub fn find(offset: u32, word: impl Fn(u32) -> Option<u64>) -> Option<Rule> {
+pub fn find(offset: u32, word: impl Fn(u32) -> Option<u64>) -> Option<u64> {
     let half = |index: u32| word(index >> 1).map(|word| (word >> ((index & 1) * 32)) as u32);
     let pages = word(0)?;
     let page = (offset >> PAGE_BITS).wrapping_sub(pages as u32);
@@ -45,5 +43,5 @@ pub fn find(offset: u32, word: impl Fn(u32) -> Option<u64>) -> Option<Rule> {
         }
         rule = half(low.wrapping_sub(1))? >> PAGE_BITS;
     }
-    word(HEADER_WORDS + rule).map(Rule::unpack)
+    word(HEADER_WORDS + rule)
 }

@@ -9,6 +9,8 @@ use super::Error;
 
 pub(super) const PATH: &str = "/sys/kernel/btf/vmlinux";
 
+/// On arm64 it is the first field of `uw`.
+const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "fsbase" };
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
@@ -35,6 +37,8 @@ fn kernel_layout(bytes: &[u8]) -> Result<KernelLayout, String> {
         task_self_exec_id: offset("task_struct", "self_exec_id")?,
         task_start_time: offset("task_struct", "start_time")?,
         task_thread_pid: offset("task_struct", "thread_pid")?,
+        task_thread_pointer: offset("task_struct", "thread")?
+            + offset("thread_struct", THREAD_POINTER)?,
         mm_start_code: offset("mm_struct", "start_code")?,
         mm_start_stack: offset("mm_struct", "start_stack")?,
         pid_level: offset("pid", "level")?,

@@ -10,7 +10,7 @@ pub(crate) struct Record {
     /// From the leaf up.
     pub(crate) frames: Vec<RawFrame>,
     pub(crate) end: End,
-    /// The stack from `header.copy_address` on, while `end` is [`End::Pending`].
+    /// The two ends of the stack, while `end` is [`End::Pending`].
     pub(crate) copy: Box<[u64]>,
 }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
-use pilotlight_agent_ebpf::record::{End, MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::record::{End, LEAF_COPY_BYTES, MAX_USER_FRAMES, RawFrame};
 use pilotlight_agent_ebpf::unwind::{Arch, Rule, step};
 
 use super::Tables;
@@ -49,12 +49,16 @@ pub(super) fn walk(
         }
         record.frames.push(RawFrame::user(&mapping, header.registers.frame_address(rule)));
         let read = |address: u64| {
-            let offset = address.checked_sub(header.copy_address).filter(|it| it % 8 == 0)?;
-            record.copy.get((offset / 8) as usize).copied()
+            let (leaf, root) = record.copy.split_at(record.copy.len().min(LEAF_COPY_BYTES / 8));
+            let word = |part: &[u64], start: u64| {
+                let offset = address.checked_sub(start).filter(|it| it % 8 == 0)?;
+                part.get((offset / 8) as usize).copied()
+            };
+            word(leaf, header.leaf_address).or_else(|| word(root, header.root_address))
         };
         match step(ARCH, rule, &header.registers, read) {
             Ok(caller) => header.registers = caller,
-            // The rest of the stack is past the copy. The kernel will reach it from now on.
+            // The rest of the stack is not in the copy. The kernel will reach it from now on.
             Err(End::BadStack) => return Ok(End::NotReady),
             Err(end) => return Ok(end),
         }

@@ -56,7 +56,8 @@ impl Table {
 
     pub(super) fn rule(&self, offset: u32) -> Rule {
         let words: &[u64] = bytemuck::cast_slice(&self.memory);
-        table::find(offset, |index| words.get(index as usize).copied()).unwrap_or(Rule::Unknown)
+        table::find(offset, |index| words.get(index as usize).copied())
+            .map_or(Rule::Unknown, Rule::unpack)
     }
 
     /// What the kernel charges: whole pages, and one for the array's header.
