@@ -9,9 +9,9 @@ use crate::record::{Recording, Subject};
 use crate::sampler::{btf, privileges};
 use crate::{discovery, symbols};
 
-/// The trial spins for this much of its own CPU time, at a rate that gives about 200 samples.
-const TRIAL: Duration = Duration::from_millis(200);
-const TRIAL_FREQUENCY: u32 = 999;
+/// The trial spins for this much of its own CPU time, at a rate that gives about 100 samples.
+const TRIAL: Duration = Duration::from_millis(500);
+const TRIAL_FREQUENCY: u32 = 199;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

@@ -8,6 +8,8 @@ mod error;
 mod event_loop;
 mod kernel;
 mod mailbox;
+#[cfg(test)]
+mod oldest_kernel;
 pub(crate) mod privileges;
 mod records;
 mod sys;

@@ -117,7 +117,7 @@ impl Namer {
         for location in interval.tally.locations() {
             match location {
                 Location::File { file, offset } => {
-                    drop(offsets.entry(file).or_default().insert(offset))
+                    _ = offsets.entry(file).or_default().insert(offset)
                 }
                 Location::Kernel { address } => kernel.push(address),
                 Location::Anonymous { .. } => {}

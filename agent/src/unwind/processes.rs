@@ -258,7 +258,7 @@ impl Processes {
         let mut mapped: HashSet<FileId> = HashSet::default();
         for (_, file) in self.all.values().flat_map(|process| process.space.files()) {
             match file.identity.get() {
-                Identity::Known(id) => drop(mapped.insert(id)),
+                Identity::Known(id) => _ = mapped.insert(id),
                 // What failed once, for want of a descriptor say, is tried again.
                 _ => file.identity.set(Identity::NotAsked),
             }

@@ -5,6 +5,8 @@ mod eh_frame;
 mod gaps;
 mod go;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod x86;
 
 use std::ops::Range;

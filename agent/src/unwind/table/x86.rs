@@ -22,6 +22,9 @@ struct State {
     outermost: bool,
 }
 
+/// How many calls in one function may turn out never to return.
+const MAX_RETRACES: usize = 8;
+
 const ON_ENTRY: State = State { rsp: Some(8), rbp: None, saved_rbp: None, outermost: false };
 
 /// The rules for `code`, which is at `start`. Symbols say that functions start at `entries`.
@@ -74,8 +77,11 @@ struct Trace {
     at_switch: Option<State>,
     /// It returns, calls or joins known code with the stack as the ABI has it.
     confirmed: bool,
-    calls: bool,
     contradicted: bool,
+    /// The address of each call that was taken to return, and `rsp` there.
+    calls: Vec<(u64, Option<i32>)>,
+    /// A call that would explain the contradiction, if it never returns.
+    suspect_call: Option<u64>,
 }
 
 impl Piece<'_> {
@@ -94,7 +100,8 @@ impl Piece<'_> {
                     self.keep(case, true);
                 } else {
                     let trace = self.trace(at, ON_ENTRY);
-                    let believable = trace.confirmed || (self.at_switch.is_none() && !trace.calls);
+                    let believable =
+                        trace.confirmed || (self.at_switch.is_none() && trace.calls.is_empty());
                     self.keep(trace, believable);
                 }
             }
@@ -115,6 +122,17 @@ impl Piece<'_> {
     }
 
     fn trace(&self, from: u64, state: State) -> Trace {
+        let mut never_return = Vec::new();
+        loop {
+            let trace = self.trace_once(from, state, &never_return);
+            match trace.suspect_call.filter(|_| never_return.len() < MAX_RETRACES) {
+                Some(call) => never_return.push(call),
+                None => return trace,
+            }
+        }
+    }
+
+    fn trace_once(&self, from: u64, state: State, never_return: &[u64]) -> Trace {
         let mut trace = Trace::default();
         let mut info = InstructionInfoFactory::new();
         let mut queue = VecDeque::from([(from, state)]);
@@ -131,10 +149,18 @@ impl Piece<'_> {
             let after = effect(&instruction, state, &mut info);
             let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
             match instruction.flow_control() {
-                FlowControl::Return => {
-                    trace.confirmed |= state.rsp == ON_ENTRY.rsp;
-                    trace.contradicted |= state.rsp.is_some_and(|rsp| rsp != 8) || state.outermost;
+                FlowControl::Return if state.outermost || state.rsp.is_some_and(|rsp| rsp != 8) => {
+                    // A path that runs on from a call to `abort` into the next function returns
+                    // with the stack as it was at that call.
+                    let same_depth = trace.calls.iter().filter(|call| call.1 == state.rsp);
+                    trace.suspect_call =
+                        same_depth.map(|call| call.0).filter(|&call| call < at).max();
+                    trace.contradicted = true;
+                    if trace.suspect_call.is_some() && never_return.len() < MAX_RETRACES {
+                        break;
+                    }
                 }
+                FlowControl::Return => trace.confirmed |= state.rsp.is_some(),
                 FlowControl::UnconditionalBranch => queue.push_front((target, after)),
                 FlowControl::ConditionalBranch => {
                     queue.push_front((target, after));
@@ -148,9 +174,11 @@ impl Piece<'_> {
                 FlowControl::Call | FlowControl::IndirectCall
                     if instruction.mnemonic() == Mnemonic::Call =>
                 {
-                    trace.calls = true;
                     trace.confirmed |= state.rsp.is_some_and(|rsp| rsp % 16 == 0);
-                    queue.push_back((next, after));
+                    if !never_return.contains(&at) {
+                        trace.calls.push((at, state.rsp));
+                        queue.push_back((next, after));
+                    }
                 }
                 _ if matches!(instruction.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) => {}
                 _ => queue.push_front((next, after)),
