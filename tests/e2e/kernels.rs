@@ -1,0 +1,50 @@
+//! Linux 6.1 with cgroup v2 alone, under QEMU: the sampler's tests, and what changes a whole machine.
+
+use pilotlight_rig::{Vm, VmOutput};
+
+use crate::recorded::{BINARY, Recorded, spinner};
+
+fn run_script(vm: Vm, script: &str) -> VmOutput {
+    let program = spinner("a");
+    let arguments = ["-ec", script, BINARY, program.to_str().unwrap()];
+    let ran = vm.file(BINARY).file(&program).run("sh", &arguments).unwrap();
+    assert_eq!(ran.code, 0, "{}\n{}", ran.output, ran.console);
+    ran
+}
+
+/// Every test of `sampler` passes on the oldest kernel that Debian has.
+#[test]
+fn sampler_works_on_linux_6_1() {
+    crate::sampler::build_workloads();
+    let tests = std::env::current_exe().unwrap();
+    let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
+    let ran = vm.run(&tests, &["sampler::", "--test-threads=1"]).unwrap();
+    assert_eq!(ran.code, 0, "{}\n{}", ran.output, ran.console);
+    assert!(ran.output.contains("sampler::c_is_whole_through_libc ... ok"), "{}", ran.output);
+}
+
+/// A CPU that is offline at the start is sampled once it is online, and again after it returns.
+#[test]
+fn hotplugged_cpu_is_sampled() {
+    let script = r#"
+        cp "$1" /tmp/late; cp "$1" /tmp/returned; cpu=/sys/devices/system/cpu/cpu1/online
+        "$0" record --format folded -- sh -ec "
+            echo 1 >$cpu; sleep 11; taskset 2 /tmp/late spin 1
+            echo 0 >$cpu; echo 1 >$cpu; sleep 11; taskset 2 /tmp/returned spin 1" 2>/dev/null"#;
+    let recorded =
+        Recorded::parse(&run_script(Vm::default().kernel_argument("maxcpus=1"), script).output);
+    recorded.of_process("late").assert_mostly(0.8, ";main;spin_a;");
+    recorded.of_process("returned").assert_mostly(0.8, ";main;spin_a;");
+}
+
+/// A kernel that hides its addresses gives user stacks, a generic kernel frame and one warning.
+#[test]
+fn hardened_kernel_keeps_user_stacks() {
+    let script = r#"
+        echo 2 >/proc/sys/kernel/kptr_restrict
+        "$0" record --format folded -- "$1" system-call 1 2>/tmp/log
+        echo "warnings $(grep -c 'kallsyms hides' /tmp/log)""#;
+    let recorded = Recorded::parse(&run_script(Vm::default(), script).output);
+    recorded.with(";in_system_call;").assert_mostly(0.8, ";[kernel];");
+    assert_eq!(recorded.of_process("warnings").total(), 1);
+}

@@ -1,0 +1,192 @@
+//! The agent at its limits: memory stays bounded, and whatever is lost is counted and explained.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use pilotlight_rig::workloads::{build, compile_c};
+use pilotlight_rig::{Agent, Cgroup, Collector, Container, Containerd, Workload};
+use pilotlight_rig::{output_of, wait_for, wait_until};
+use rustix::process::{Pid, Signal};
+
+use crate::recorded::{BINARY, Recorded, spinner, with_record_arguments};
+
+const FASTEST: [&str; 2] = ["--frequency", "999"];
+
+struct Cluster {
+    node: Containerd,
+    collector: Collector,
+}
+
+impl Cluster {
+    fn start() -> Self {
+        Self { node: Containerd::start().unwrap(), collector: Collector::start(BINARY).unwrap() }
+    }
+
+    fn agent(&self, flags: &[&str]) -> Agent {
+        Agent::start(BINARY, &self.node.socket(), &self.collector.url(), flags).unwrap()
+    }
+
+    /// Two processes, half of whose samples are on paths never seen before.
+    fn run_paths(&self) -> Container<'_> {
+        let program = compile_c("paths", "paths.c", &["-O2", "-fomit-frame-pointer"]).unwrap();
+        self.node.container("paths").run(program, &["2", "600"]).unwrap()
+    }
+
+    fn print(&self, arguments: &[&str]) -> String {
+        output_of(&mut self.collector.client(arguments)).unwrap()
+    }
+
+    fn stacks(&self) -> Recorded {
+        Recorded::parse(&self.print(&["query", "cpu", "--format", "folded"]))
+    }
+
+    /// The row of `targets` for a container, once it gives `reason`, and the whole output.
+    fn wait_for_reason(&self, container: &str, reason: &str) -> (Vec<String>, String) {
+        wait_for(&format!("`targets` to give {reason}"), || {
+            let table = self.print(&["targets"]);
+            let row = table.lines().find(|it| it.contains(container) && it.ends_with(reason));
+            let row = row.map(|it| it.split_whitespace().map(str::to_owned).collect());
+            Ok(row.map(|row| (row, table)))
+        })
+        .unwrap()
+    }
+}
+
+fn metric(agent: &Agent, name: &str) -> f64 {
+    agent.metric(&format!("pilotlight_agent_{name}")).unwrap_or(0.0)
+}
+
+fn wait_for_metric(agent: &Agent, name: &str, least: f64) {
+    wait_until(&format!("{name} to reach {least}"), || Ok(metric(agent, name) >= least)).unwrap();
+}
+
+/// Among thousands of paths that are each seen once, the hot one has its half and nothing is lost.
+#[test]
+fn hot_path_stands_out_among_new_ones() {
+    let cluster = Cluster::start();
+    let mut agent = cluster.agent(&FASTEST);
+    let _container = cluster.run_paths();
+    wait_for_metric(&agent, "new_stacks_total", 10_000.0);
+    assert_eq!(metric(&agent, "lost_samples_total"), 0.0);
+    agent.terminate().unwrap();
+    let stacks = cluster.stacks();
+    let hot = stacks.with(";step_0;step_c;step_b;step_a;step_9;step_8;step_7;step_6;");
+    assert!((hot.total() as f64 / stacks.total() as f64 - 0.5).abs() < 0.05, "{stacks:?}");
+}
+
+/// While the agent is stalled, the count map and the ring fill. Kept and lost samples still add up.
+#[test]
+fn full_maps_are_counted() {
+    let cluster = Cluster::start();
+    let agent = cluster.agent(&FASTEST);
+    let container = cluster.run_paths();
+    wait_for_metric(&agent, "samples_total", 500.0);
+    let pid = Pid::from_raw(agent.pid().cast_signed()).unwrap();
+    rustix::process::kill_process(pid, Signal::STOP).unwrap();
+    let cpus = std::thread::available_parallelism().unwrap().get() as u32;
+    let enough = container.cpu_time().unwrap() + Duration::from_secs(6) * cpus.max(4);
+    wait_until("the ring to fill", || Ok(container.cpu_time()? > enough)).unwrap();
+    container.cgroup().freeze(true).unwrap();
+    rustix::process::kill_process(pid, Signal::CONT).unwrap();
+
+    let (_, table) = cluster.wait_for_reason("paths", "ring_full");
+    assert!(table.contains("remedy: give the agent more CPU"), "{table}");
+    let lost = metric(&agent, r#"lost_samples_total{reason="ring_full"}"#);
+    let ticks = container.cpu_time().unwrap().as_secs_f64() * 999.0;
+    let share = (metric(&agent, "samples_total") + lost) / ticks;
+    assert!(lost > 1000.0 && (share - 1.0).abs() < 0.05, "{lost} lost, {share} accounted for");
+    assert!(metric(&agent, "counts_full_total") > 0.0);
+}
+
+/// `targets` and `/metrics` say how complete each container is, and what to do about the rest.
+#[test]
+fn completeness_names_the_main_reason() {
+    let cluster = Cluster::start();
+    let stripped = compile_c("stripped", "deep.c", &["-O1", "-s"]).unwrap();
+    cluster.node.container("bare").run(stripped, &["600"]).unwrap();
+    cluster.node.container("full").run(Workload::Go.build().unwrap(), &["600"]).unwrap();
+    let agent = cluster.agent(&FASTEST);
+    wait_for_metric(&agent, "samples_total", 8000.0);
+
+    let (row, table) = cluster.wait_for_reason("bare", "no_symbols");
+    let percent = |back: usize| row[row.len() - back].trim_end_matches('%').parse::<f64>().unwrap();
+    assert!(percent(4) > 90.0 && percent(3) > 99.0 && percent(2) < 5.0, "{table}");
+    assert!(table.contains("remedy: keep its symbol table"), "{table}");
+    assert_eq!(
+        metric(
+            &agent,
+            r#"target_incomplete{namespace="default",container="bare",reason="no_symbols"}"#
+        ),
+        1.0
+    );
+    for (share, least) in [("sampled", 0.9), ("whole", 0.99), ("named", 0.99)] {
+        let found = metric(
+            &agent,
+            &format!(r#"target_{share}_ratio{{namespace="default",container="full"}}"#),
+        );
+        assert!(found > least, "{share} is {found}");
+    }
+}
+
+/// With no room for a program's table, its stacks are marked as cut, and the flag is named.
+#[test]
+fn table_budget_holds() {
+    let cluster = Cluster::start();
+    let program = build("large", &["gcc"], &["deep.c", "many_rows.c"], &["-O1"]).unwrap();
+    cluster.node.container("tight").run(program, &["600"]).unwrap();
+    let agent = cluster.agent(&["--table-budget", "1MiB"]);
+    let (_, table) = cluster.wait_for_reason("tight", "no_unwind_info");
+    assert!(table.contains("--table-budget") && agent.stderr().contains("--table-budget"));
+    assert!(metric(&agent, "table_bytes") <= 1_048_576.0);
+    assert_eq!(cluster.stacks().with(";leaf;").whole().total(), 0);
+}
+
+/// Once a hundred distinct programs have run and been deleted, their files and tables are let go.
+#[test]
+fn deleted_programs_leave_nothing_behind() {
+    let cluster = Cluster::start();
+    let program = spinner("a");
+    let container = cluster.node.container("ci").file(&program).run("sleep", &["600"]).unwrap();
+    let agent = cluster.agent(&FASTEST);
+    let held = |what: &str| fs::read_dir(format!("/proc/{}/{what}", agent.pid())).unwrap().count();
+    let before = [held("fd"), held("map_files")];
+    let script = r#"for n in $(seq 100); do
+        cp "$0" /tmp/app$n; echo $n >>/tmp/app$n; /tmp/app$n spin 0.02; rm /tmp/app$n; done"#;
+    output_of(container.exec("sh").args(["-ec", script]).arg(&program)).unwrap();
+    wait_for_metric(&agent, "tables_built_total", 90.0);
+    wait_until("the files to be closed", || {
+        let level = held("fd") < before[0] + 25 && held("map_files") < before[1] + 15;
+        Ok(level && metric(&agent, "files") < 10.0)
+    })
+    .unwrap();
+    cluster.stacks().filter(|it| it.starts_with(";app")).assert_mostly(0.8, ";main;spin_a;");
+}
+
+/// The binary, in a cgroup that may use `bytes` of memory.
+fn with_memory_limit(cgroup: &Cgroup, bytes: u64) -> Command {
+    let version_1 = Path::new("/sys/fs/cgroup/memory");
+    let (directory, file) = match version_1.exists() {
+        true => (version_1.join(cgroup.name()), "memory.limit_in_bytes"),
+        false => (cgroup.directory(), "memory.max"),
+    };
+    fs::create_dir_all(&directory).unwrap();
+    fs::write(directory.join(file), bytes.to_string()).unwrap();
+    let mut command = cgroup.command("sh");
+    command.args(["-ec", r#"echo 0 >"$0/cgroup.procs"; exec "$@""#]).arg(directory).arg(BINARY);
+    command
+}
+
+/// A program with a gibibyte of DWARF is walked and named within 256 MiB.
+#[test]
+fn huge_program_fits_in_little_memory() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = r#"truncate -s 1G padding; objcopy --add-section .debug_info=padding "$0" app"#;
+    let mut pad = Command::new("sh");
+    output_of(pad.args(["-ec", script]).arg(spinner("a")).current_dir(&directory)).unwrap();
+    let cgroup = Cgroup::create().unwrap();
+    let mut command = with_record_arguments(with_memory_limit(&cgroup, 256 << 20));
+    command.arg("--").arg(directory.path().join("app")).args(["spin", "1"]);
+    Recorded::of(&mut command).assert_mostly(0.9, ";main;spin_a;");
+}

@@ -1,0 +1,213 @@
+//! Where names come from, and files that try to mislead or to hurt.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use pilotlight_rig::workloads::compile_c;
+use pilotlight_rig::{output_of, wait_until};
+use tempfile::TempDir;
+
+use crate::recorded::{
+    Recorded, Running, cases, library, record, record_script, recorder, spinner,
+};
+
+const INLINED: &str = ";main;inlining;inlined;";
+
+fn with_dwarf() -> PathBuf {
+    compile_c("cases_g", "cases.c", &["-O2", "-g", "-pthread", "-Wl,--build-id"]).unwrap()
+}
+
+/// A directory with a stripped `app` and its `app.debug`, after `script` has run there.
+fn split_debug(script: &str) -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let prepare =
+        format!(r#"objcopy --only-keep-debug "$0" app.debug; strip -o app "$0"; {script}"#);
+    output_of(Command::new("sh").args(["-ec", &prepare]).arg(with_dwarf()).current_dir(&directory))
+        .unwrap();
+    directory
+}
+
+/// DWARF gives inlined calls, files and lines.
+#[test]
+fn dwarf_gives_inlined_calls_and_lines() {
+    let directory = tempfile::tempdir().unwrap();
+    let profile = directory.path().join("cpu.pprof");
+    let mut command = Command::new(crate::recorded::BINARY);
+    output_of(
+        command
+            .args(["record", "-o"])
+            .arg(&profile)
+            .arg("--")
+            .arg(with_dwarf())
+            .args(["inlining", "1"]),
+    )
+    .unwrap();
+    let top = output_of(
+        Command::new("go")
+            .args(["tool", "pprof", "-symbolize=none", "-top", "-lines"])
+            .arg(profile),
+    )
+    .unwrap();
+    let source =
+        std::fs::read_to_string(pilotlight_rig::workloads::sources().join("cases.c")).unwrap();
+    let line = source.lines().position(|line| line.contains("void inlined(")).unwrap() + 1;
+    let hottest = top.lines().skip_while(|line| !line.contains("flat%")).nth(1).unwrap();
+    assert!(
+        hottest.contains(" inlined ") && hottest.ends_with(&format!("cases.c:{line} (inline)")),
+        "{top}"
+    );
+}
+
+/// A stripped program has no names, and its samples stay together by function.
+#[test]
+fn stripped_program_shows_module_and_offset() {
+    let directory = split_debug("");
+    let symbols = output_of(Command::new("nm").arg(with_dwarf())).unwrap();
+    let address = symbols.lines().find_map(|line| line.strip_suffix(" T inlining")).unwrap();
+    let frame = format!(";[app+0x{}];", address.trim_start_matches('0'));
+    record(directory.path().join("app"), &["inlining", "1"]).assert_mostly(0.9, &frame);
+}
+
+/// A debug link is followed, and a file of that name from another build is not believed.
+#[test]
+fn debug_link_is_followed_and_checked() {
+    let directory = split_debug("objcopy --add-gnu-debuglink=app.debug app");
+    let app = directory.path().join("app");
+    record(&app, &["inlining", "1"]).assert_mostly(0.9, INLINED);
+    std::fs::copy(spinner("a"), directory.path().join("app.debug")).unwrap();
+    record(&app, &["inlining", "1"]).assert_mostly(0.9, ";[app+0x");
+}
+
+/// The build-id directory is the container's own.
+#[test]
+fn build_id_directory_is_searched_in_the_container() {
+    let directory = split_debug(
+        r#"id=$(readelf -n app | sed -n 's/.*Build ID: //p'); at=debug/.build-id/$(echo $id | cut -c1-2)
+        mkdir -p $at; mv app.debug $at/$(echo $id | cut -c3-).debug"#,
+    );
+    let script =
+        r#"mkdir -p /usr/lib/debug; mount --bind debug /usr/lib/debug; exec ./app inlining 600"#;
+    let mut container = Command::new("unshare");
+    container.args(["-m", "sh", "-ec", script]).current_dir(&directory);
+    Running::start(&mut container).record().assert_mostly(0.9, INLINED);
+}
+
+/// A FIFO where the debug file should be holds nothing up.
+#[test]
+fn fifo_as_debug_file_is_passed_over() {
+    let directory =
+        split_debug("objcopy --add-gnu-debuglink=app.debug app; rm app.debug; mkfifo app.debug");
+    record(directory.path().join("app"), &["inlining", "1"]).assert_mostly(0.9, ";[app+0x");
+}
+
+/// MiniDebugInfo, the compressed symbol table inside Fedora's and RHEL's programs, gives names.
+#[test]
+fn mini_debug_info_gives_names() {
+    let directory = split_debug(
+        "strip -g app.debug; xz app.debug; objcopy --add-section .gnu_debugdata=app.debug.xz app",
+    );
+    record(directory.path().join("app"), &["inlining", "1"]).assert_mostly(0.9, ";main;inlining;");
+}
+
+/// Debian's debuginfod server supplies names, and once it is gone the cache does.
+#[test]
+fn debuginfod_is_asked_and_cached() {
+    let directory = split_debug("mkdir served; mv app.debug served");
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut server = Command::new("debuginfod");
+    server
+        .args(["-d", ":memory:", "-p", &port.to_string(), "-F"])
+        .arg(directory.path().join("served"));
+    // This version listens on every address, so it and its clients get a network of their own.
+    let mut isolated = Command::new("unshare");
+    isolated
+        .args(["-n", "sh", "-ec", r#"ip link set lo up; exec "$@""#, "sh", "debuginfod"])
+        .args(server.get_args());
+    let server = Running(
+        isolated
+            .env_remove("DEBUGINFOD_URLS")
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    let (url, network) =
+        (format!("http://127.0.0.1:{port}"), format!("--net=/proc/{}/ns/net", server.0.id()));
+    let beside_server = |program: &str| {
+        let mut command = Command::new("nsenter");
+        command.args([&network, program]);
+        command
+    };
+    let app = directory.path().join("app");
+    wait_until("the server to index the file", || {
+        let mut find = beside_server("debuginfod-find");
+        let cache = tempfile::tempdir()?;
+        find.arg("debuginfo")
+            .arg(&app)
+            .env("DEBUGINFOD_URLS", &url)
+            .env("DEBUGINFOD_CACHE_PATH", cache.path());
+        Ok(output_of(&mut find).is_ok())
+    })
+    .unwrap();
+
+    let record_app = |mut command: Command| {
+        command.env("DEBUGINFOD_URLS", format!(" {url}/ ")).env("XDG_CACHE_HOME", directory.path());
+        Recorded::of(command.arg("--").arg(&app).args(["inlining", "1"]))
+            .assert_mostly(0.9, INLINED);
+    };
+    record_app(crate::recorded::with_record_arguments(beside_server(crate::recorded::BINARY)));
+    drop(server);
+    record_app(recorder());
+}
+
+/// A function that lost its symbol is not named after the exported label before it.
+#[test]
+fn sparse_symbols_give_no_neighbour() {
+    let recorded = record(cases(), &["libraries", "1", library("hidden", true).to_str().unwrap()]);
+    recorded.with(";enter;").assert_mostly(0.95, ";enter;[libhidden.so+0x");
+    assert_eq!(recorded.with("neighbour").total(), 0);
+}
+
+/// Code in a segment after a large `.bss` is found through the right segment.
+#[test]
+fn code_after_a_large_bss_is_named() {
+    let far = compile_c("far", "far.c", &["-O2", "-no-pie", "-Wl,--section-start=.far=0x20000000"]);
+    record(far.unwrap(), &["1"]).assert_mostly(0.9, ";main;far_away;");
+}
+
+/// Two programs at one path, with one inode number, in two overlay mounts, each keep their names.
+#[test]
+fn overlay_mounts_do_not_merge_files() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = r#"cd "$1"; shift; mkdir layers root
+        for program; do
+            unshare -m sh -ec 'mount -t tmpfs none layers; mkdir layers/a layers/b; cp "$0" layers/a/app
+                mount -t overlay none -o lowerdir=layers/a:layers/b root; root/app spin 1' "$program" &
+        done; wait"#;
+    let recorded = record_script(&[], script, &[directory.path(), &spinner("a"), &spinner("b")])
+        .of_process("app");
+    recorded.assert_mostly(0.4, ";main;spin_a;");
+    recorded.assert_mostly(0.4, ";main;spin_b;");
+}
+
+/// A library that is overwritten in place before it is named does not lend its successor's names.
+#[test]
+fn overwritten_library_is_unnamed_not_misnamed() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = r#"cp "$3" "$1/lib.so"; "$2" libraries 1 "$1/lib.so"; cat "$4" >"$1/lib.so""#;
+    let paths = [directory.path(), &cases(), &library("first", false), &library("other", false)];
+    let recorded = record_script(&[], script, &paths).with(";in_libraries;");
+    recorded.assert_mostly(0.7, ";[lib.so+0x");
+    assert_eq!(recorded.with(";other;").total(), 0);
+}
+
+/// The real `rustc`, with its millions of unwind rows, is 95% whole from a cold start.
+#[test]
+fn rustc_is_whole() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut command = Command::new(crate::recorded::BINARY);
+    command.args(["record", "--format", "folded", "--", env!("CARGO"), "build", "--release"]);
+    command.args(["--offline", "--package", "regex-syntax", "--target-dir"]).arg(directory.path());
+    Recorded::of(&mut command).of_process("rustc").assert_mostly(0.95, ";");
+}
