@@ -98,7 +98,8 @@ fn open_collector_stays_on_loopback() {
             collector(":4040").args(flags).stderr(File::create(&path).unwrap()).spawn().unwrap();
         let log = || fs::read_to_string(&path).unwrap();
         let started = wait_until("the collector", || Ok(log().contains("listening on")));
-        process.kill().and_then(|()| process.wait()).unwrap();
+        process.kill().unwrap();
+        process.wait().unwrap();
         assert!(started.is_ok() && log().contains("anyone who can reach") == warns, "{}", log());
     }
 }

@@ -46,7 +46,8 @@ fn own_agent_gets_in() {
     let mut workload = host.command(Workload::C.build().unwrap()).arg("600").spawn().unwrap();
     let found = || counts(query().args(["--token-file", &secrets.path("read")]));
     wait_until("its stacks", || Ok(found().keys().any(|stack| stack.contains(";main;")))).unwrap();
-    workload.kill().and_then(|()| workload.wait()).unwrap();
+    workload.kill().unwrap();
+    workload.wait().unwrap();
     assert_fails_with(&mut query(), &["needs a token"]);
     signal(&up, Signal::TERM).unwrap();
     assert!(up.wait().unwrap().success());
