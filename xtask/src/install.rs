@@ -30,7 +30,21 @@ pub(crate) const TESTS: &[Need] = &[
     ("cpio", &["cpio"]),
     ("xz", &["xz-utils"]),
     ("chromium", &["chromium", "chromium-browser"]),
+    ("debuginfod", &["debuginfod"]),
+    ("objcopy", &["binutils"]),
+    ("/usr/aarch64-linux-gnu/lib/libc.so.6", &["libc6-arm64-cross"]),
 ];
+
+/// With [`CONTAINERS`] and [`DOWNLOADS`], what a cluster needs besides the programs that the rig
+/// installs.
+pub(crate) const KUBERNETES: &[Need] = &[
+    ("/usr/lib/cni/bridge", &["containernetworking-plugins"]),
+    ("ip", &["iproute2"]),
+    ("iptables", &["iptables"]),
+];
+
+pub(crate) const CERTIFICATES: Need = ("/etc/ssl/certs/ca-certificates.crt", &["ca-certificates"]);
+pub(crate) const DOWNLOADS: &[Need] = &[("curl", &["curl"]), CERTIFICATES];
 
 /// A tool of which distributions often have too old a release.
 #[derive(Debug)]
@@ -145,8 +159,7 @@ pub(crate) fn tool(sh: &Shell, tool: &Tool) -> Result<()> {
     if present(sh, "micromamba") {
         return Ok(conda(sh, &directory, conda_package).run()?);
     }
-    let certificates: Need = ("/etc/ssl/certs/ca-certificates.crt", &["ca-certificates"]);
-    packages(sh, &[&[("curl", &["curl"]), certificates]])?;
+    packages(sh, &[DOWNLOADS])?;
     let url = releases[usize::from(cfg!(target_arch = "aarch64"))];
     let archive = sh.create_dir(&directory)?.join("release.tar.gz");
     cmd!(sh, "curl --fail --silent --show-error --location --output {archive} {url}").run()?;

@@ -1,6 +1,7 @@
 //! Set-up, builds, tests and benchmarks: `cargo xtask --help`.
 
 mod bench;
+mod cluster;
 mod ebpf;
 mod install;
 mod lint;
@@ -31,7 +32,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Run the formatter's check, the linters and the check for stale eBPF objects
+    /// Run the formatter's check, the linters and the checks for stale generated files
     Lint,
     /// Rebuild the eBPF objects that are checked in
     Ebpf {
@@ -39,6 +40,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Run a single-node Kubernetes until Enter is pressed, as root
+    Cluster,
     /// Measure what Pilotlight costs, as root
     Bench(bench::Arguments),
 }
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Task::Test { arguments } => run::test(&sh, &arguments),
         Task::Lint => lint::run(&sh),
         Task::Ebpf { check } => ebpf::build(&sh, check),
+        Task::Cluster => cluster::run(&sh),
         Task::Bench(arguments) => bench::run(&sh, arguments),
     });
     match done {

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use pilotlight_rig::kubernetes;
 use xshell::{Shell, cmd};
 
-use crate::{install, target_directory};
+use crate::install::{self, BUILD, CONTAINERS, DOWNLOADS, KUBERNETES, TESTS};
+use crate::target_directory;
 
 /// Builds the `pilotlight` binary, and returns its path.
 pub(crate) fn build(sh: &Shell) -> Result<PathBuf> {
-    install::packages(sh, &[install::BUILD])?;
+    install::packages(sh, &[BUILD])?;
     install::tool(sh, &install::NODE)?;
     // The whole workspace, so that dependencies get the features that the tests build them with.
     cmd!(sh, "cargo build --locked --release --workspace --bin pilotlight").run()?;
@@ -30,7 +32,8 @@ pub(crate) fn up(sh: &Shell, arguments: &[OsString]) -> Result<()> {
 }
 
 pub(crate) fn test(sh: &Shell, arguments: &[OsString]) -> Result<()> {
-    install::packages(sh, &[install::BUILD, install::CONTAINERS, install::TESTS])?;
+    install::packages(sh, &[BUILD, CONTAINERS, DOWNLOADS, KUBERNETES, TESTS])?;
+    kubernetes::tools()?;
     install::tool(sh, &install::NODE)?;
     install::tool(sh, &install::GO)?;
     install::nextest(sh)?;

@@ -122,7 +122,8 @@ impl Agent {
         })
     }
 
-    fn get(&self, path: &str) -> Result<String> {
+    /// The body of an HTTP GET. Any status but 200 is an error that quotes the reply.
+    pub fn get(&self, path: &str) -> Result<String> {
         let mut stream = TcpStream::connect(self.metrics)?;
         stream.set_read_timeout(Some(Duration::from_secs(30)))?;
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;

@@ -105,7 +105,9 @@ impl Drop for Cgroup {
         if !self.owned {
             return;
         }
-        if let Err(error) = self.kill() {
+        if self.directory().exists()
+            && let Err(error) = self.kill()
+        {
             eprintln!("cannot empty the cgroup {}: {error:#}", self.name.display());
         }
         remove(&self.directory());

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use crate::container::ContainerSpec;
 use crate::process::signal;
 use crate::tree::Tree;
-use crate::{Cgroup, output_of, wait_until};
+use crate::{Cgroup, image, output_of, wait_until};
 
 /// Holds the node's namespaces open. Shims write to `/run/containerd` whatever they are told, so
 /// the node has its own `/run`. If the test dies, its end of the pipe closes and all is killed.
@@ -153,24 +153,8 @@ impl Containerd {
         let staging = TempDir::new_in(self.directory())?;
         let tree = Tree::create(staging.path().join("tree"))?;
         files.iter().try_for_each(|file| tree.add(file))?;
-        let run = |program, arguments: &[&str]| {
-            output_of(Command::new(program).args(arguments).current_dir(&staging))
-        };
-        run("tar", &["-cf", "layer.tar", "-C", "tree", "."])?;
-        let sum = run("sha256sum", &["layer.tar"])?;
-        let digest = sum.split(' ').next().context("sha256sum printed nothing")?;
-        let config = json!({
-            "os": "linux",
-            "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-            "config": {"Env": ["PATH=/usr/bin:/bin"]},
-            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
-        });
-        let manifest =
-            json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
-        fs::write(staging.path().join("config.json"), config.to_string())?;
-        fs::write(staging.path().join("manifest.json"), manifest.to_string())?;
-        run("tar", &["-cf", "image.tar", "manifest.json", "config.json", "layer.tar"])?;
         let archive = staging.path().join("image.tar");
+        image::write(name, tree.root(), json!({"Env": ["PATH=/usr/bin:/bin"]}), &archive)?;
         output_of(self.ctr(namespace).args(["images", "import"]).arg(archive))?;
 
         let mut images = self.images.borrow_mut();

@@ -10,11 +10,16 @@ use anyhow::{Context, Result};
 use crate::output_of;
 
 #[derive(Debug)]
-pub(crate) struct Tree {
+pub struct Tree {
     root: PathBuf,
 }
 
 impl Tree {
+    /// A tree in `root` with no busybox.
+    pub fn bare(root: PathBuf) -> Self {
+        Self { root }
+    }
+
     pub(crate) fn create(root: PathBuf) -> Result<Self> {
         for directory in ["bin", "dev", "etc", "proc", "run", "sys", "tmp"] {
             fs::create_dir_all(root.join(directory))?;
@@ -28,16 +33,20 @@ impl Tree {
         Ok(tree)
     }
 
-    pub(crate) fn root(&self) -> &Path {
+    pub fn root(&self) -> &Path {
         &self.root
     }
 
     /// Adds a file with its shared libraries, or a directory with all in it, at the same path.
-    pub(crate) fn add(&self, path: &Path) -> Result<()> {
+    pub fn add(&self, path: &Path) -> Result<()> {
         if path.is_dir() {
             return fs::read_dir(path)?.try_for_each(|entry| self.add(&entry?.path()));
         }
         self.copy(path)?;
+        self.add_libraries_of(path)
+    }
+
+    pub fn add_libraries_of(&self, path: &Path) -> Result<()> {
         // ldd fails on a file that needs no libraries.
         let listing = output_of(Command::new("ldd").arg(path)).unwrap_or_default();
         let libraries = listing.lines().filter_map(|line| {

@@ -1,0 +1,140 @@
+//! A real single-node Kubernetes of a test's own, which `tests/kubernetes/cluster.sh` runs.
+
+mod tools;
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempDir};
+
+pub use self::tools::{KUBERNETES_VERSION, tools};
+use crate::{Cgroup, Tree, image, output_of};
+
+/// A cluster with its own network, files and cgroups, so that several can run at once. Dropping it
+/// removes it. If a test is failing, its pods and their logs are printed first.
+#[derive(Debug)]
+pub struct Kubernetes {
+    script: Child,
+    cgroup: Cgroup,
+    directory: TempDir,
+}
+
+impl Kubernetes {
+    pub const NODE: &str = "node1";
+
+    pub fn start() -> Result<Self> {
+        let (tools, cgroup) = (tools()?, Cgroup::create()?);
+        let directory = TempDir::with_prefix("pilotlight-cluster-")?;
+        let log = directory.path().join("stderr");
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("kubernetes/cluster.sh");
+        let mut script = Command::new(script);
+        script.arg(directory.path()).arg(tools).arg(cgroup.name()).stderr(File::create(&log)?);
+        // Out of the test's process group, it lives to clean up after a test that is killed.
+        script.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut script = script.spawn()?;
+        let ready = script.stdout.take().and_then(|out| BufReader::new(out).lines().next());
+
+        let cluster = Self { script, cgroup, directory };
+        ensure!(ready.is_some(), "the cluster did not start: {}", fs::read_to_string(log)?);
+        cluster.add_image("localhost/pause:1", &[], &["/bin/sleep", "2147483647"])?;
+        Ok(cluster)
+    }
+
+    /// Holds `node-exec`, which runs its arguments as [`command`](Self::command) does, and `logs`.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// A command on the node, with an administrator's kubeconfig and no other environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(self.directory().join("node-exec"));
+        command.arg(program);
+        command
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        output_of(self.command("kubectl").args(arguments))
+    }
+
+    pub fn helm(&self, arguments: &[&str]) -> Result<String> {
+        output_of(self.command("helm").args(arguments))
+    }
+
+    /// What `kubectl get` prints as JSON.
+    pub fn get(&self, arguments: &[&str]) -> Result<Value> {
+        Ok(serde_json::from_str(&self.kubectl(&[&["get", "-o", "json"], arguments].concat())?)?)
+    }
+
+    /// Applies YAML or JSON.
+    pub fn apply(&self, manifest: &str) -> Result<()> {
+        let file = NamedTempFile::new_in(self.directory())?;
+        fs::write(&file, manifest)?;
+        output_of(self.command("kubectl").args(["apply", "-f"]).arg(file.path())).map(drop)
+    }
+
+    /// Puts a program on the `PATH` of [`command`](Self::command), where kubectl finds plugins.
+    pub fn add_program(&self, program: &Path) -> Result<()> {
+        let bin = self.directory().join("bin");
+        fs::create_dir_all(&bin)?;
+        Ok(symlink(program, bin.join(program.file_name().context("the program has no name")?))?)
+    }
+
+    /// Gives the node an image of busybox and `files`, at the paths that they have on the host.
+    pub fn add_image(&self, name: &str, files: &[PathBuf], entrypoint: &[&str]) -> Result<()> {
+        let staging = TempDir::new_in(self.directory())?;
+        let tree = Tree::create(staging.path().join("tree"))?;
+        files.iter().try_for_each(|file| tree.add(file))?;
+        let archive = staging.path().join("image.tar");
+        let settings = json!({"Entrypoint": entrypoint, "Env": ["PATH=/usr/bin:/bin"]});
+        image::write(name, tree.root(), settings, &archive)?;
+        self.import(&archive)
+    }
+
+    /// Gives the node the image in an archive.
+    pub fn import(&self, archive: &Path) -> Result<()> {
+        let mut import = self.command("ctr");
+        output_of(import.args(["--namespace", "k8s.io", "images", "import"]).arg(archive)).map(drop)
+    }
+
+    /// Adds a volume for one claim with no storage class, as the cluster has no provisioner.
+    pub fn add_volume(&self, name: &str) -> Result<()> {
+        let path = format!("/var/lib/volumes/{name}");
+        output_of(self.command("mkdir").args(["-p", &path]))?;
+        let here = json!({"key": "kubernetes.io/hostname", "operator": "Exists"});
+        let volume = json!({
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
+            "spec": {
+                "capacity": {"storage": "100Gi"},
+                "accessModes": ["ReadWriteOnce"],
+                "local": {"path": path},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+            },
+        });
+        self.apply(&volume.to_string())
+    }
+
+    /// Makes the API server stop answering, or go on.
+    pub fn freeze_api_server(&self, frozen: bool) -> Result<()> {
+        self.cgroup.below("daemons/kube-apiserver").freeze(frozen)
+    }
+}
+
+impl Drop for Kubernetes {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            _ = self.freeze_api_server(false);
+            let report =
+                "kubectl get pods,events -A --request-timeout 10s; tail -n 20 /var/log/pods/*/*/*";
+            _ = self.command("sh").args(["-c", report]).status();
+        }
+        // Waiting closes the script's standard input, which is its cue.
+        _ = self.script.wait();
+    }
+}
