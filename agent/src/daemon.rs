@@ -5,14 +5,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use pilotlight_profile::Labels;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::coverage::Coverage;
-use crate::discovery;
-use crate::metrics::Metrics;
+use crate::discovery::{self, Discovery};
+use crate::health::Health;
+use crate::metrics::{Metrics, Timings};
 use crate::reader::Launcher;
 use crate::sampler::{self, Sampler, privileges};
 use crate::symbols::{Debuginfod, Named};
@@ -21,8 +23,6 @@ use crate::uplink::{self, Uplink};
 
 /// How long stacks may wait for their tables at shutdown. Kubernetes allows 30 s for all of it.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// The agent is not ready once an interval is this late.
-const MAX_LATENESS: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -77,9 +77,9 @@ pub struct Agent {
     uplink: Uplink,
     coverage: Coverage,
     labels: Labels,
-    interval: Duration,
-    overdue_at: watch::Sender<Instant>,
+    health: watch::Sender<Health>,
     metrics: Metrics,
+    timings: Timings,
 }
 
 impl Agent {
@@ -90,14 +90,16 @@ impl Agent {
 
     pub async fn start(config: Config, registry: &mut Registry) -> Result<Self, Error> {
         Self::check_privileges()?;
-        let registry = registry.sub_registry_with_prefix("pilotlight_agent");
-        let metrics = Metrics::register(registry);
-        let mut targets = discovery::start(config.discovery, registry).await?;
         let cache: PathBuf = config.uplink.state_dir.join("debuginfod");
         let labels = Labels::from([
             ("node".into(), config.uplink.node.clone()),
             ("source".into(), "ebpf".into()),
         ]);
+        let registry = registry.sub_registry_with_prefix("pilotlight_agent");
+        let (metrics, timings) = (Metrics::register(registry), Timings::register(registry));
+        let coverage = Coverage::register(registry);
+        let Discovery { mut targets, containerd_connected } =
+            discovery::start(config.discovery, registry).await?;
         let uplink = Uplink::start(config.uplink, registry)?;
         let sampling = sampler::Config {
             frequency: config.frequency,
@@ -114,9 +116,8 @@ impl Agent {
         let count = first.values().filter(|target| !target.excluded).count();
         let sampler = Sampler::start(sampling, first, metrics.clone()).await?;
         tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
-        let (coverage, interval) = (Coverage::register(registry), config.interval);
-        let overdue_at = watch::Sender::new(Instant::now() + interval + MAX_LATENESS);
-        Ok(Self { targets, sampler, uplink, coverage, labels, interval, overdue_at, metrics })
+        let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
+        Ok(Self { targets, sampler, uplink, coverage, labels, health, metrics, timings })
     }
 
     /// Runs until `shutdown`, and then spools and sends what it has sampled.
@@ -127,6 +128,7 @@ impl Agent {
             tokio::select! {
                 () = shutdown.cancelled(), if !stopping => {
                     stopping = true;
+                    self.health.send_modify(Health::stop);
                     self.sampler.stop();
                 }
                 Ok(()) = self.targets.changed(), if !stopping => {
@@ -142,17 +144,18 @@ impl Agent {
         Ok(self.sampler.outcome().await?)
     }
 
-    pub(crate) fn overdue_at(&self) -> watch::Receiver<Instant> {
-        self.overdue_at.subscribe()
+    pub(crate) fn health(&self) -> watch::Receiver<Health> {
+        self.health.subscribe()
     }
 
     async fn send(&mut self, named: Named) {
-        self.overdue_at.send_replace(Instant::now() + self.interval + MAX_LATENESS);
+        self.health.send_modify(|health| health.add(&named.block.slices));
+        self.timings.last_interval.set(Timestamp::now().as_second());
         self.coverage.add(&named);
         self.report();
-        if named.block.slices.is_empty() {
-            return;
-        }
+        let Some(slice) = named.block.slices.first() else { return };
+        self.timings.naming.observe(Timestamp::now().duration_since(slice.end).as_secs_f64());
+        let began = Instant::now();
         match named.block.encode() {
             Ok(block) => self.uplink.send(block).await,
             Err(error) => {
@@ -160,6 +163,7 @@ impl Agent {
                 tracing::warn!("an interval is dropped: {error} (shorten --interval)");
             }
         }
+        self.timings.spooling.observe(began.elapsed().as_secs_f64());
     }
 
     fn report(&self) {

@@ -10,6 +10,7 @@ pub mod discovery;
 pub mod doctor;
 mod elf;
 mod files;
+mod health;
 mod metrics;
 pub mod reader;
 pub mod record;

@@ -2,6 +2,7 @@
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 macro_rules! metrics {
@@ -36,4 +37,30 @@ metrics! {
     files: Gauge = "Distinct executable files held open",
     table_bytes: Gauge = "Memory of the unwind tables",
     name_bytes: Gauge = "Memory of the cached names",
+}
+
+/// How long the steps after the end of an interval take.
+#[derive(Clone, Debug)]
+pub(crate) struct Timings {
+    pub(crate) naming: Histogram,
+    pub(crate) spooling: Histogram,
+    pub(crate) last_interval: Gauge,
+}
+
+impl Timings {
+    pub(crate) fn register(registry: &mut Registry) -> Self {
+        let [naming, spooling] = [
+            ("naming_seconds", "Time from the end of an interval until its frames are named"),
+            ("spooling_seconds", "Time to encode an interval and write it to the spool"),
+        ]
+        .map(|(name, help)| {
+            let histogram = Histogram::new(exponential_buckets(0.001, 4.0, 9));
+            registry.register(name, help, histogram.clone());
+            histogram
+        });
+        let last_interval = Gauge::default();
+        let help = "When the sampler last finished an interval";
+        registry.register("last_interval_timestamp_seconds", help, last_interval.clone());
+        Self { naming, spooling, last_interval }
+    }
 }

@@ -11,6 +11,7 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
+use crate::health::Health;
 use crate::{Agent, Error};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -26,10 +27,13 @@ impl StatusServer {
 
     /// Serves in a spawned task, for as long as the runtime lives.
     pub fn serve(self, agent: &Agent, registry: Registry) {
-        let (registry, overdue_at) = (Arc::new(registry), agent.overdue_at());
-        let ready = async move || match Instant::now() < *overdue_at.borrow() {
-            true => (StatusCode::OK, "ok\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "no samples have come for too long\n"),
+        let (registry, health) = (Arc::new(registry), agent.health());
+        let probe = |fault: fn(&Health, Instant) -> Option<&'static str>| {
+            let health = health.clone();
+            get(async move || match fault(&health.borrow(), Instant::now()) {
+                None => (StatusCode::OK, "ok\n".to_owned()),
+                Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")),
+            })
         };
         let metrics = async move || {
             let mut text = String::new();
@@ -38,8 +42,8 @@ impl StatusServer {
             encoded.map(|()| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
         };
         let routes = Router::new()
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(ready))
+            .route("/healthz", probe(Health::why_stuck))
+            .route("/readyz", probe(Health::why_not_ready))
             .route("/metrics", get(metrics));
         tokio::spawn(axum::serve(self.0, routes).into_future());
     }

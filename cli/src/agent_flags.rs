@@ -50,6 +50,41 @@ pub(crate) struct SamplingFlags {
     pub(crate) debuginfod_urls: String,
 }
 
+/// Which containers to profile, and what to know of their pods.
+#[derive(Debug, clap::Args)]
+struct PodFlags {
+    /// Follow changes to the labels and annotations of this node's pods, through the API server
+    #[arg(long, env = "PILOTLIGHT_WATCH_PODS", value_parser = clap::builder::BoolishValueParser::new())]
+    watch_pods: bool,
+    /// Profile only these namespaces, like shop,team-* [default: all]
+    #[arg(long, env = "PILOTLIGHT_NAMESPACES", value_name = "NAMES", value_parser = namespaces)]
+    namespaces: Vec<Patterns>,
+    /// Leave out these namespaces
+    #[arg(long, env = "PILOTLIGHT_EXCLUDE_NAMESPACES", value_name = "NAMES", value_parser = namespaces)]
+    exclude_namespaces: Vec<Patterns>,
+    /// Profile only pods whose labels match, like 'app in (web,db),tier!=batch'
+    #[arg(long, env = "PILOTLIGHT_POD_SELECTOR", value_name = "SELECTOR")]
+    pod_selector: Option<discovery::LabelSelector>,
+    /// Keep these pod labels off the series, like build-id,ci.example.com/*
+    #[arg(long, env = "PILOTLIGHT_DROP_POD_LABELS", value_name = "NAMES", value_parser = patterns)]
+    drop_pod_labels: Vec<Patterns>,
+}
+
+/// One use of a flag. The alias keeps clap from taking it for one value of several.
+type Patterns = Vec<String>;
+
+impl PodFlags {
+    fn apply(self, node: &str, config: &mut discovery::Config) {
+        config.watch_pods_on = self.watch_pods.then(|| node.to_owned());
+        config.drop_pod_labels = self.drop_pod_labels.concat();
+        config.choice = discovery::Choice {
+            namespaces: self.namespaces.concat(),
+            exclude_namespaces: self.exclude_namespaces.concat(),
+            selector: self.pod_selector.unwrap_or_default(),
+        };
+    }
+}
+
 /// For commands that run an agent.
 #[derive(Debug, clap::Args)]
 pub(crate) struct AgentFlags {
@@ -61,6 +96,8 @@ pub(crate) struct AgentFlags {
     /// Also profile what runs outside containers
     #[arg(long, env = "PILOTLIGHT_HOST", value_parser = clap::builder::BoolishValueParser::new())]
     host: bool,
+    #[command(flatten)]
+    pods: PodFlags,
     #[command(flatten)]
     sampling: SamplingFlags,
     /// How often to send a batch, from 1s to 5m
@@ -92,15 +129,36 @@ impl AgentFlags {
     pub(crate) fn config(self, collector: uplink::Collector) -> Config {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let (node, state_dir) = (self.node.unwrap_or_else(host_name), self.state_dir);
+        let mut discovery = self.places.config();
+        discovery.host = self.host;
+        self.pods.apply(&node, &mut discovery);
         let uplink = uplink::Config { collector, node, state_dir, spool_bytes: self.spool_size };
-        let mut config = Config::new(self.places.config(), uplink, internal::reader_launcher());
-        config.discovery.host = self.host;
+        let mut config = Config::new(discovery, uplink, internal::reader_launcher());
         (config.frequency, config.interval) = (self.sampling.frequency, self.interval);
         (config.table_budget_bytes, config.symbol_budget_bytes) =
             (self.table_budget, self.symbol_budget);
         config.debuginfod_urls = self.sampling.debuginfod_urls;
         config
     }
+}
+
+/// Reads names with commas or spaces between them. A name may end in `*`.
+fn patterns(text: &str) -> Result<Patterns, String> {
+    let names = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty());
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    let checked =
+        names.map(|name| match name.strip_suffix('*').unwrap_or(name).chars().all(allowed) {
+            true => Ok(name.to_owned()),
+            false => {
+                Err(format!("{name:?} is not a name (write names, or the start of one and *)"))
+            }
+        });
+    checked.collect()
+}
+
+/// Kubernetes has no capitals in a namespace's name, and `Shop` can only mean `shop`.
+fn namespaces(text: &str) -> Result<Patterns, String> {
+    patterns(&text.to_lowercase())
 }
 
 /// Reads `99` or `99Hz`.
@@ -120,4 +178,17 @@ fn interval(text: &str) -> Result<Duration, String> {
 fn node_name(text: &str) -> Result<String, String> {
     let name = Some(text.trim()).filter(|name| (1..=253).contains(&name.len()));
     name.map(str::to_owned).ok_or_else(|| "it must have from 1 to 253 bytes".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A list of namespaces is read however it is spaced, and a regular expression is refused.
+    #[test]
+    fn namespaces_are_names_or_their_starts() {
+        assert_eq!(namespaces(" Shop, team-*\r\nops,").unwrap(), ["shop", "team-*", "ops"]);
+        assert!(namespaces("").unwrap().is_empty());
+        assert!(["*-system", "a|b", "[a]"].iter().all(|text| namespaces(text).is_err()));
+    }
 }

@@ -23,7 +23,7 @@ struct Following {
 impl Following {
     fn start(config: Config) -> Self {
         let (runtime, mut registry) = (Runtime::new().unwrap(), Registry::default());
-        let targets = runtime.block_on(discovery::start(config, &mut registry)).unwrap();
+        let targets = runtime.block_on(discovery::start(config, &mut registry)).unwrap().targets;
         Self { targets, registry, _runtime: runtime }
     }
 

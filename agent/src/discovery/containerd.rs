@@ -1,5 +1,6 @@
 //! The calls that discovery makes to containerd.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,14 +15,15 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Code, Request, Response, Status};
 
-use super::Error;
-use super::labels::Record;
+use super::{Error, Pod};
 
 /// containerd asks every shim for its state when it lists tasks, which is slow on a busy node.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const CREATED: &str = "/tasks/create";
 const DELETED: &str = "/tasks/delete";
+/// The extension of a sandbox in which the CRI plugin keeps the kubelet's request, as JSON.
+const SANDBOX_METADATA: &str = "io.cri-containerd.sandbox.metadata";
 
 /// A container's first process.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,37 @@ pub(super) struct Task {
     pub(super) namespace: String,
     pub(super) container_id: String,
     pub(super) pid: u32,
+}
+
+/// What containerd knows of a container.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Record {
+    /// The containerd namespace.
+    pub(super) namespace: String,
+    pub(super) id: String,
+    pub(super) image: String,
+    pub(super) labels: BTreeMap<String, String>,
+    /// On a sandbox, its pod's.
+    pub(super) annotations: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub(super) fn is_sandbox(&self) -> bool {
+        self.label("io.cri-containerd.kind") == Some("sandbox")
+    }
+
+    pub(super) fn pod_uid(&self) -> Option<&str> {
+        self.label("io.kubernetes.pod.uid")
+    }
+
+    pub(super) fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str)
+    }
+
+    /// The pod of a sandbox, which is the only container that has the pod's own labels.
+    pub(super) fn into_pod(self) -> Pod {
+        Pod::from_sandbox(self.labels, self.annotations)
+    }
 }
 
 #[derive(Debug)]
@@ -99,6 +132,9 @@ impl Containerd {
         match within(CALL_TIMEOUT, containers.get(request_in(&task.namespace, request))).await {
             Ok(response) => Ok(response.container.map(|container| Record {
                 namespace: task.namespace.clone(),
+                annotations: (container.extensions.get(SANDBOX_METADATA))
+                    .and_then(|metadata| annotations_in(&metadata.value))
+                    .unwrap_or_default(),
                 id: container.id,
                 image: container.image,
                 labels: container.labels.into_iter().collect(),
@@ -119,6 +155,11 @@ fn shares_pid_namespace(pid: i32) -> bool {
     let depth = |pid| Some(procfs::process::Process::new(pid).ok()?.status().ok()?.nspid?.len());
     let own = depth(rustix::process::getpid().as_raw_pid());
     pid != 0 && depth(pid).zip(own).is_none_or(|(theirs, own)| theirs == own)
+}
+
+fn annotations_in(sandbox_metadata: &[u8]) -> Option<BTreeMap<String, String>> {
+    let mut metadata: serde_json::Value = serde_json::from_slice(sandbox_metadata).ok()?;
+    serde_json::from_value(metadata.pointer_mut("/Metadata/Config/annotations")?.take()).ok()
 }
 
 fn request_in<T>(namespace: &str, message: T) -> Request<T> {

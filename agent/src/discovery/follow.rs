@@ -9,9 +9,9 @@ use futures_util::stream::BoxStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::Error;
 use super::containerd::{Containerd, Event};
 use super::inventory::Inventory;
+use super::{Error, Pods};
 use crate::target::Targets;
 
 const HOST_SCAN: Duration = Duration::from_secs(10);
@@ -103,6 +103,7 @@ impl Session {
 pub(super) async fn follow(
     mut session: Option<Session>,
     mut inventory: Inventory,
+    mut pods: Option<watch::Receiver<Pods>>,
     sender: watch::Sender<Targets>,
 ) {
     let mut next_scan = Instant::now() + HOST_SCAN;
@@ -113,7 +114,14 @@ pub(super) async fn follow(
                 inventory.scan_host();
                 next_scan = Instant::now() + HOST_SCAN;
             }
+            Ok(()) = when_some(pods.as_mut().map(watch::Receiver::changed)) => {
+                pods.iter().for_each(|pods| inventory.set_pods(pods.borrow().clone()));
+            }
             wake = when_some(session.as_mut().map(Session::wait)) => {
+                // A container's workload is fixed when it is added, so its owner has to be in first.
+                for pods in pods.iter_mut().filter(|pods| pods.has_changed().unwrap_or(false)) {
+                    inventory.set_pods(pods.borrow_and_update().clone());
+                }
                 if let Some(session) = &mut session {
                     session.handle(wake, &mut inventory).await;
                 }

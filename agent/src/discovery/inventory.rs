@@ -4,68 +4,71 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
-
 use super::cgroup::{self, Hierarchy};
-use super::containerd::{Containerd, Task};
-use super::labels::{Record, series_labels};
+use super::containerd::{Containerd, Record, Task};
 use super::layout::{Layout, classify};
-use super::{Error, host};
-use crate::target::{CgroupId, Target, Targets};
-
-#[derive(Debug, Default)]
-pub(super) struct Metrics {
-    pub(super) connected: Gauge,
-    pub(super) reconnects: Counter,
-    unknown_layout: Counter,
-    shared_cgroup: Counter,
-    missed: Counter,
-}
-
-impl Metrics {
-    pub(super) fn register(&self, registry: &mut Registry) {
-        let connected = self.connected.clone();
-        registry.register("connected", "1 while containerd's events are followed", connected);
-        for (name, help, counter) in [
-            ("reconnects", "Times that containerd was found again", &self.reconnects),
-            ("unknown_layout", "Containers in a cgroup not named after them", &self.unknown_layout),
-            ("shared_cgroup", "Containers left out for having no own cgroup", &self.shared_cgroup),
-            ("missed", "Containers gone before their cgroup was found", &self.missed),
-        ] {
-            registry.register(name, help, counter.clone());
-        }
-    }
-}
+use super::metrics::Metrics;
+use super::subject::Subject;
+use super::{Config, Error, Pod, Pods, host};
+use crate::target::{CgroupId, Targets};
 
 #[derive(Debug)]
 struct Container {
-    /// Kept for a pod's sandbox, whose labels the pod's containers take.
-    sandbox: Option<Record>,
-    target: Option<(CgroupId, Arc<Target>)>,
+    pod_uid: Option<String>,
+    /// The latest that is known of its pod, which outlasts the pod's deletion from the API server.
+    pod: Arc<Pod>,
+    cgroup: Option<(CgroupId, PathBuf)>,
+    /// `None` for a sandbox, and for a container with no cgroup.
+    subject: Option<Subject>,
 }
 
 #[derive(Debug)]
 pub(super) struct Inventory {
+    config: Config,
     hierarchy: Hierarchy,
     /// By task, so that a late event about a restarted container cannot touch its new run.
     containers: BTreeMap<Task, Container>,
+    pods: Pods,
     /// `None` unless the host is profiled.
     host: Option<Targets>,
     pub(super) metrics: Metrics,
 }
 
 impl Inventory {
-    pub(super) fn new(hierarchy: Hierarchy, host: bool) -> Self {
-        let (containers, metrics) = Default::default();
-        Self { hierarchy, containers, host: host.then(Targets::new), metrics }
+    pub(super) fn new(config: Config, hierarchy: Hierarchy) -> Self {
+        let (containers, pods, metrics) = Default::default();
+        let host = config.host.then(Targets::new);
+        Self { config, hierarchy, containers, pods, host, metrics }
     }
 
     pub(super) fn targets(&self) -> Targets {
         let mut targets = self.host.clone().unwrap_or_default();
-        targets.extend(self.containers.values().filter_map(|container| container.target.clone()));
+        let mut left_out = 0;
+        for (task, container) in &self.containers {
+            let Some((id, directory)) = &container.cgroup else { continue };
+            let target = match &container.subject {
+                Some(subject) => Arc::clone(&subject.target),
+                None => host::excluded(directory.clone(), Some(task.container_id.clone())),
+            };
+            left_out += i64::from(container.subject.is_some() && target.excluded);
+            targets.insert(*id, target);
+        }
+        let subjects = self.containers.values().filter(|it| it.subject.is_some()).count();
+        self.metrics.profiled.set(subjects as i64 - left_out);
+        self.metrics.left_out.set(left_out);
         targets
+    }
+
+    /// Takes the API server's word on the pods that it lists.
+    pub(super) fn set_pods(&mut self, pods: Pods) {
+        for container in self.containers.values_mut() {
+            let pod = container.pod_uid.as_ref().and_then(|uid| pods.get(uid));
+            if let Some(pod) = pod.filter(|pod| **pod != container.pod) {
+                container.pod = Arc::clone(pod);
+                container.subject.iter_mut().for_each(|it| it.update(pod, &self.config));
+            }
+        }
+        self.pods = pods;
     }
 
     pub(super) fn has_host(&self) -> bool {
@@ -74,7 +77,7 @@ impl Inventory {
 
     pub(super) fn scan_host(&mut self) {
         if let Some(host) = &mut self.host {
-            let known = self.containers.values().filter_map(|container| container.target.as_ref());
+            let known = self.containers.values().filter_map(|container| container.cgroup.as_ref());
             let known: BTreeSet<_> = known.map(|(id, _)| *id).collect();
             *host = host::scan(&self.hierarchy.mount, |id| known.contains(&id));
         }
@@ -85,10 +88,10 @@ impl Inventory {
         let tasks: BTreeSet<_> = containerd.tasks().await?.into_iter().collect();
         // A listing also leaves out a task whose shim is slow to answer, so ask the kernel too.
         self.containers.retain(|task, container| {
-            let alive = |(id, target): &(CgroupId, Arc<Target>)| {
-                cgroup::id_of(&target.directory) == Some(*id) && cgroup::path_of(task.pid).is_some()
+            let alive = |(id, directory): &(CgroupId, PathBuf)| {
+                cgroup::id_of(directory) == Some(*id) && cgroup::path_of(task.pid).is_some()
             };
-            tasks.contains(task) || container.target.as_ref().is_some_and(alive)
+            tasks.contains(task) || container.cgroup.as_ref().is_some_and(alive)
         });
         let mut new = Vec::new();
         for task in tasks.into_iter().filter(|task| !self.containers.contains_key(task)) {
@@ -116,30 +119,29 @@ impl Inventory {
     }
 
     fn insert(&mut self, task: Task, record: Record) {
-        let container_id = Some(task.container_id.clone());
+        let pod_uid = record.pod_uid().map(str::to_owned);
+        let listed = pod_uid.as_ref().and_then(|uid| self.pods.get(uid)).cloned();
         let container = if record.is_sandbox() {
+            let pod = listed.unwrap_or_else(|| Arc::new(record.into_pod()));
             let cgroup = self.has_host().then(|| self.locate(&task)).flatten();
-            let target =
-                cgroup.map(|(id, directory)| (id, host::excluded(directory, container_id)));
-            Container { sandbox: Some(record), target }
+            Container { pod_uid, pod, cgroup, subject: None }
         } else {
-            let labels = series_labels(&record, self.sandbox_of(&record));
-            let target = self.locate(&task).map(|(id, directory)| {
-                (id, Arc::new(Target { directory, labels, container_id, excluded: false }))
-            });
-            Container { sandbox: None, target }
+            let pod = listed.or_else(|| self.pod_of_sandbox(pod_uid.as_deref()?));
+            let (pod, cgroup) = (pod.unwrap_or_default(), self.locate(&task));
+            let subject = (cgroup.as_ref())
+                .map(|(_, directory)| Subject::new(directory.clone(), &record, &pod, &self.config));
+            Container { pod_uid, pod, cgroup, subject }
         };
         // A scan may have taken the container's systemd scope for a unit of the host.
-        if let (Some(host), Some((id, _))) = (&mut self.host, &container.target) {
+        if let (Some(host), Some((id, _))) = (&mut self.host, &container.cgroup) {
             host.remove(id);
         }
         self.containers.insert(task, container);
     }
 
-    fn sandbox_of(&self, container: &Record) -> Option<&Record> {
-        let uid = container.pod_uid()?;
-        let mut sandboxes = self.containers.values().filter_map(|other| other.sandbox.as_ref());
-        sandboxes.find(|sandbox| sandbox.pod_uid() == Some(uid))
+    fn pod_of_sandbox(&self, uid: &str) -> Option<Arc<Pod>> {
+        let mut of_pod = self.containers.values().filter(|it| it.pod_uid.as_deref() == Some(uid));
+        of_pod.find(|it| it.subject.is_none()).map(|sandbox| Arc::clone(&sandbox.pod))
     }
 
     /// The cgroup that holds all of a container and nothing else.

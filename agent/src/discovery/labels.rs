@@ -1,10 +1,12 @@
-//! Turns containerd's record of a container into the labels of its series.
+//! Turns a container's record and its pod into the labels of its series.
 
 use std::collections::BTreeMap;
 
 use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
 
+use super::containerd::Record;
 use super::workload::workload;
+use super::{Pod, choice};
 
 /// The most pod labels that a series takes. `app` and `app.kubernetes.io/*` go first.
 const MAX_POD_LABELS: usize = MAX_LABELS / 4;
@@ -24,73 +26,43 @@ const VOLATILE: [&str; 11] = [
     "statefulset.kubernetes.io/pod-name",
 ];
 
-/// What the kubelet, containerd and the pause image add to the pod's labels on its sandbox.
-const NOT_THE_PODS: [&str; 4] =
-    ["io.kubernetes.", "io.cri-containerd.", "io.containerd.", "org.opencontainers."];
-
-/// What containerd knows of a container.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Record {
-    /// The containerd namespace.
-    pub(super) namespace: String,
-    pub(super) id: String,
-    pub(super) image: String,
-    pub(super) labels: BTreeMap<String, String>,
-}
-
-impl Record {
-    pub(super) fn is_sandbox(&self) -> bool {
-        self.label("io.cri-containerd.kind") == Some("sandbox")
-    }
-
-    pub(super) fn pod_uid(&self) -> Option<&str> {
-        self.label("io.kubernetes.pod.uid")
-    }
-
-    fn label(&self, name: &str) -> Option<&str> {
-        self.labels.get(name).map(String::as_str)
-    }
-}
-
-/// The labels of a container's series. A pod's own labels are only on its sandbox.
-pub(super) fn series_labels(
-    container: &Record,
-    sandbox: Option<&Record>,
-) -> BTreeMap<String, String> {
-    let none = BTreeMap::new();
-    let pod_labels = sandbox.map_or(&none, |sandbox| &sandbox.labels);
+/// The labels that say which container a series is of.
+pub(super) fn identity(container: &Record, pod: &Pod) -> BTreeMap<String, String> {
     let or = |name, otherwise| container.label(name).unwrap_or(otherwise);
-    let pod = or("io.kubernetes.pod.name", "");
+    let pod_name = or("io.kubernetes.pod.name", "");
     let identity = [
         ("namespace", or("io.kubernetes.pod.namespace", &container.namespace)),
-        ("workload", workload(pod, pod_labels)),
-        ("pod", pod),
+        ("workload", workload(pod_name, pod)),
+        ("pod", pod_name),
         ("container", or("io.kubernetes.container.name", &container.id)),
         ("image", &container.image),
     ];
-    let identity = identity.map(|(name, value)| (name.to_owned(), value));
-    // Of two names with one spelling the later wins here, so the first in order is given last.
-    identity
-        .into_iter()
-        .chain(kept_pod_labels(pod_labels).into_iter().rev())
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| (name, value[..value.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()))
-        .collect()
+    let present = identity.into_iter().filter(|(_, value)| !value.is_empty());
+    present.map(|(name, value)| (name.to_owned(), cut(value))).collect()
 }
 
-fn kept_pod_labels(labels: &BTreeMap<String, String>) -> Vec<(String, &str)> {
+/// A pod's labels as its series have them, without those that match a pattern in `dropped`.
+pub(super) fn of_pod(
+    labels: &BTreeMap<String, String>,
+    dropped: &[String],
+) -> BTreeMap<String, String> {
     let mut kept: Vec<_> = labels
         .iter()
         .filter(|(name, _)| !VOLATILE.contains(&name.as_str()))
-        .filter(|(name, _)| !NOT_THE_PODS.iter().any(|prefix| name.starts_with(prefix)))
-        .map(|(name, value)| (prometheus_name(name), value.as_str()))
+        .filter(|(name, _)| !dropped.iter().any(|pattern| choice::matches(pattern, name)))
+        .map(|(name, value)| (prometheus_name(name), cut(value)))
         .filter(|(name, value)| name.len() <= MAX_LABEL_BYTES && !value.is_empty())
         .collect();
     kept.sort_by_key(|(name, _)| {
         name != "label_app" && !name.starts_with("label_app_kubernetes_io_")
     });
     kept.truncate(MAX_POD_LABELS);
-    kept
+    // Of two names with one spelling the later wins here, so the first in order is given last.
+    kept.into_iter().rev().collect()
+}
+
+fn cut(value: &str) -> String {
+    value[..value.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
 }
 
 fn prometheus_name(name: &str) -> String {
@@ -107,7 +79,20 @@ mod tests {
 
     fn record(labels: &[(&str, &str)]) -> Record {
         let (namespace, id, image) = ("k8s.io".into(), "c0ffee".into(), "shop/web:2".into());
-        Record { namespace, id, image, labels: map(labels) }
+        Record { namespace, id, image, labels: map(labels), ..Record::default() }
+    }
+
+    fn series_labels(container: &Record, sandbox: Option<&Record>) -> BTreeMap<String, String> {
+        let pod = sandbox.cloned().map(Record::into_pod).unwrap_or_default();
+        identity(container, &pod).into_iter().chain(of_pod(&pod.labels, &[])).collect()
+    }
+
+    /// Labels are dropped by their name in Kubernetes, or by its start.
+    #[test]
+    fn chosen_labels_are_dropped() {
+        let labels = map(&[("app", "a"), ("build", "1"), ("builder", "b"), ("ci.io/run", "2")]);
+        let kept = of_pod(&labels, &["build".into(), "ci.io/*".into()]);
+        assert_eq!(kept, map(&[("label_app", "a"), ("label_builder", "b")]));
     }
 
     /// A pod's container takes its identity from its own labels and the rest from the sandbox.

@@ -1,25 +1,37 @@
-//! Finds what to profile: containerd's containers and, on request, the host's services.
+//! Finds what to profile: containerd's containers, with what the API server knows of their pods,
+//! and on request the host's services.
 
+mod api_server;
 mod cgroup;
+mod choice;
 mod containerd;
 mod follow;
 mod host;
 mod inventory;
 mod labels;
 mod layout;
+mod metrics;
+mod pod;
+mod selector;
 mod socket;
+mod subject;
 mod workload;
 
 use std::io;
 use std::path::PathBuf;
 
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
+pub use self::api_server::{Pods, watch_pods};
 use self::cgroup::Hierarchy;
 pub use self::cgroup::find_hierarchy;
+pub use self::choice::Choice;
 use self::containerd::Containerd;
 use self::inventory::Inventory;
+pub use self::pod::{Owner, Pod, Port};
+pub use self::selector::{LabelSelector, SelectorError};
 pub use self::socket::find_socket;
 use crate::target::Targets;
 
@@ -34,6 +46,11 @@ pub struct Config {
     pub host: bool,
     /// Profile the host, rather than fail, if no socket is given and none is found.
     pub host_without_containerd: bool,
+    /// The node whose pods to watch. With `None`, the API server is not contacted.
+    pub watch_pods_on: Option<String>,
+    pub choice: Choice,
+    /// Pod labels that series do not take: names, or the start of one and `*`.
+    pub drop_pod_labels: Vec<String>,
 }
 
 impl Default for Config {
@@ -43,6 +60,9 @@ impl Default for Config {
             cgroup_root: "/sys/fs/cgroup".into(),
             host: false,
             host_without_containerd: false,
+            watch_pods_on: None,
+            choice: Choice::default(),
+            drop_pod_labels: Vec::new(),
         }
     }
 }
@@ -81,26 +101,43 @@ pub enum Error {
         mount.display()
     )]
     OutsideHierarchy { mount: PathBuf },
+    #[error(
+        "cannot watch pods without credentials for the API server: {0} (in a pod, mount the \
+         service account's token; elsewhere, set KUBECONFIG; or leave out --watch-pods)"
+    )]
+    Credentials(String),
 }
 
-/// Lists the node's targets, then follows them in a spawned task until the receiver is dropped.
+/// Discovery at work. It ends when `targets` is dropped.
+#[derive(Debug)]
+pub struct Discovery {
+    pub targets: watch::Receiver<Targets>,
+    /// `None` if there is no containerd to follow.
+    pub(crate) containerd_connected: Option<Gauge>,
+}
+
+/// Lists the node's targets, then follows them in a spawned task.
 ///
 /// A container is listed from when its task is created, which is before it runs, until its task is
 /// deleted. The receiver has to keep a target's labels for the samples that it has yet to drain.
-pub async fn start(
-    config: Config,
-    registry: &mut Registry,
-) -> Result<watch::Receiver<Targets>, Error> {
+pub async fn start(config: Config, registry: &mut Registry) -> Result<Discovery, Error> {
     let (mut inventory, socket) = prepare(&config)?;
-    inventory.metrics.register(registry.sub_registry_with_prefix("discovery"));
+    let registry = registry.sub_registry_with_prefix("discovery");
+    inventory.metrics.register(registry);
+    let pods = match &config.watch_pods_on {
+        Some(node) => Some(watch_pods(node, registry).await?),
+        None => None,
+    };
+    pods.iter().for_each(|pods| inventory.set_pods(pods.borrow().clone()));
     let session = match socket {
         Some(socket) => Some(follow::Session::open(&socket, &mut inventory).await?),
         None => None,
     };
     inventory.scan_host();
-    let (sender, receiver) = watch::channel(inventory.targets());
-    tokio::spawn(follow::follow(session, inventory, sender));
-    Ok(receiver)
+    let containerd_connected = session.is_some().then(|| inventory.metrics.connected.clone());
+    let (sender, targets) = watch::channel(inventory.targets());
+    tokio::spawn(follow::follow(session, inventory, pods, sender));
+    Ok(Discovery { targets, containerd_connected })
 }
 
 /// Lists the node's targets once.
@@ -125,5 +162,6 @@ fn prepare(config: &Config) -> Result<(Inventory, Option<PathBuf>), Error> {
         found => Some(found?),
     };
     let hierarchy = Hierarchy::open(&config.cgroup_root)?;
-    Ok((Inventory::new(hierarchy, config.host || socket.is_none()), socket))
+    let config = Config { host: config.host || socket.is_none(), ..config.clone() };
+    Ok((Inventory::new(config, hierarchy), socket))
 }

@@ -1,6 +1,6 @@
-//! Names a pod's workload from the pod's name and the labels that its controller gave it.
+//! Names a pod's workload from its owner or else, to the same effect, from its name and labels.
 
-use std::collections::BTreeMap;
+use super::{Owner, Pod};
 
 /// A generated name is its controller's prefix, cut to this length, and five random characters.
 const MAX_PREFIX: usize = 58;
@@ -10,13 +10,17 @@ const RANDOM_SUFFIX: usize = 5;
 /// 2017 to 2160, and leaves out dates such as 20250131.
 const SCHEDULED_MINUTES: std::ops::Range<u64> = 25_000_000..100_000_000;
 
-/// The Deployment, StatefulSet, DaemonSet, Job or CronJob of a pod, or else the pod itself.
-pub(super) fn workload<'a>(pod: &'a str, labels: &'a BTreeMap<String, String>) -> &'a str {
-    let label = |name: &str| labels.get(name).map(String::as_str);
-    let owner = if let Some(job) = label("batch.kubernetes.io/job-name").or(label("job-name")) {
-        let cron_job = numbered(job).filter(|(_, number)| SCHEDULED_MINUTES.contains(number));
-        Some(cron_job.map_or(job, |(name, _)| name))
-    } else if let Some(hash) = label("pod-template-hash").or(label("rollouts-pod-template-hash")) {
+/// The Deployment, StatefulSet, DaemonSet, Job, CronJob or other controller of the pod that is
+/// called `pod`, or else the pod itself.
+pub(super) fn workload<'a>(pod: &'a str, known: &'a Pod) -> &'a str {
+    let label = |name: &str| known.labels.get(name).map(String::as_str);
+    let hash = label("pod-template-hash").or(label("rollouts-pod-template-hash"));
+    // A static pod is owned by its node.
+    let owner = if let Some(owner) = known.owner.as_ref().filter(|owner| owner.kind != "Node") {
+        Some(above(owner, hash))
+    } else if let Some(job) = label("batch.kubernetes.io/job-name").or(label("job-name")) {
+        Some(cron_job_of(job).unwrap_or(job))
+    } else if let Some(hash) = hash {
         generated_from(pod, &format!("-{hash}-"))
     } else if label("statefulset.kubernetes.io/pod-name").is_some() {
         numbered(pod).map(|(name, _)| name)
@@ -29,6 +33,21 @@ pub(super) fn workload<'a>(pod: &'a str, labels: &'a BTreeMap<String, String>) -
         None
     };
     owner.filter(|owner| !owner.is_empty()).unwrap_or(pod)
+}
+
+/// The controller above a pod's owner. Its name is in the owner's, which saves the right to read
+/// ReplicaSets and Jobs.
+fn above<'a>(owner: &'a Owner, hash: Option<&str>) -> &'a str {
+    let controller = match owner.kind.as_str() {
+        "ReplicaSet" => hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')),
+        "Job" => cron_job_of(&owner.name),
+        _ => None,
+    };
+    controller.unwrap_or(&owner.name)
+}
+
+fn cron_job_of(job: &str) -> Option<&str> {
+    numbered(job).filter(|(_, number)| SCHEDULED_MINUTES.contains(number)).map(|(name, _)| name)
 }
 
 fn numbered(name: &str) -> Option<(&str, u64)> {
@@ -51,7 +70,26 @@ mod tests {
 
     fn of(pod: &str, labels: &[(&str, &str)]) -> String {
         let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        workload(pod, &labels).to_owned()
+        workload(pod, &Pod { labels, ..Pod::default() }).to_owned()
+    }
+
+    /// An owner names the workload in full, whatever the pod is called.
+    #[test]
+    fn owner_names_the_workload() {
+        let long = "a".repeat(70);
+        for (kind, name, expected) in [
+            ("ReplicaSet", format!("{long}-7d4b9c8f6").as_str(), long.as_str()),
+            ("ReplicaSet", "by-hand", "by-hand"),
+            ("StatefulSet", "db-2", "db-2"),
+            ("Job", "backup-29345678", "backup"),
+            ("Job", "migrate-42", "migrate-42"),
+            ("Cluster", "postgres", "postgres"),
+            ("Node", "node-1", "pod"),
+        ] {
+            let labels = [("pod-template-hash".into(), "7d4b9c8f6".into())].into();
+            let owner = Some(Owner { kind: kind.into(), name: name.into() });
+            assert_eq!(workload("pod", &Pod { labels, owner, ..Pod::default() }), expected);
+        }
     }
 
     /// Each built-in controller's pods get the controller's name.

@@ -1,0 +1,101 @@
+//! Watches this node's pods. Profiling never waits on it, except briefly at the start.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1 as api;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+
+use super::{Error, Pod};
+
+/// How long the start waits for the first list, so that a pod that has opted out is never sampled.
+const FIRST_LIST: Duration = Duration::from_secs(5);
+/// The server ends each watch after this long. It bounds how long a dead connection goes unnoticed.
+const WATCH_SECONDS: u32 = 120;
+
+/// The node's pods by UID. While the API server is away they stay as they were last seen.
+pub type Pods = BTreeMap<String, Arc<Pod>>;
+
+#[derive(Clone, Debug, Default)]
+struct Metrics {
+    pods: Gauge,
+    errors: Counter,
+}
+
+/// Follows the pods of `node` in a spawned task, until the receiver is dropped. The credentials are
+/// the kubeconfig's or, in a pod, the service account's.
+pub async fn watch_pods(
+    node: &str,
+    registry: &mut Registry,
+) -> Result<watch::Receiver<Pods>, Error> {
+    let config = kube::Config::infer().await.map_err(|e| Error::Credentials(e.to_string()))?;
+    let client = kube::Client::try_from(config).map_err(|e| Error::Credentials(e.to_string()))?;
+    let metrics = Metrics::default();
+    registry.register("watched_pods", "Pods known from the API server", metrics.pods.clone());
+    registry.register("watch_errors", "Failed calls to the API server", metrics.errors.clone());
+
+    let (sender, mut receiver) = watch::channel(Pods::new());
+    tokio::spawn(follow(kube::Api::all(client), node.to_owned(), sender, metrics));
+    if tokio::time::timeout(FIRST_LIST, receiver.changed()).await.is_err() {
+        tracing::warn!(
+            "the API server has not listed this node's pods: until it does, each has the labels \
+             and annotations that it started with"
+        );
+    }
+    Ok(receiver)
+}
+
+async fn follow(
+    api: kube::Api<api::Pod>,
+    node: String,
+    pods: watch::Sender<Pods>,
+    metrics: Metrics,
+) {
+    let escaped = node.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    // Any version will do for the list: the server's cache then answers it, and not etcd.
+    let config = watcher::Config::default().any_semantic().timeout(WATCH_SECONDS);
+    let config = config.fields(&format!("spec.nodeName={escaped}"));
+    let events = watcher::watcher(api, config).default_backoff();
+    let mut events = std::pin::pin!(events.take_until(pods.closed()));
+    let mut listed = Pods::new();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(pod)) => {
+                let (uid, pod) = Pod::from_api(pod);
+                listed.insert(uid, Arc::new(pod));
+            }
+            Ok(Event::InitDone) => {
+                if listed.is_empty() {
+                    tracing::warn!("the API server has no pod on node {node:?} (check --node)");
+                }
+                pods.send_replace(std::mem::take(&mut listed));
+            }
+            Ok(Event::Apply(pod)) => {
+                let (uid, pod) = Pod::from_api(pod);
+                let pod = Arc::new(pod);
+                pods.send_if_modified(|pods| pods.insert(uid, Arc::clone(&pod)) != Some(pod));
+            }
+            Ok(Event::Delete(pod)) => {
+                pods.send_if_modified(|pods| pods.remove(&Pod::from_api(pod).0).is_some());
+            }
+            // The version to resume from has aged out, and a new list follows.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+            Err(error) => {
+                metrics.errors.inc();
+                tracing::warn!(
+                    "cannot watch pods, so changes to their labels and annotations wait: {error} \
+                     (the agent needs to reach the API server, and to list and watch pods)"
+                );
+            }
+        }
+        metrics.pods.set(pods.borrow().len() as i64);
+    }
+}

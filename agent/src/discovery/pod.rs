@@ -1,0 +1,139 @@
+//! What is known of a pod, from the API server or else from its sandbox in containerd.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1 as api;
+
+/// Annotations under other prefixes are not kept: some hold a whole manifest.
+const OUR_PREFIX: &str = "pilotlight.dev/";
+const PROFILE: &str = "pilotlight.dev/profile";
+/// On the API server's copy of a static pod, the UID by which the kubelet knows it.
+const MIRROR_OF: &str = "kubernetes.io/config.mirror";
+/// What the kubelet, containerd and the pause image add to the pod's labels on its sandbox.
+const NOT_THE_PODS: [&str; 4] =
+    ["io.kubernetes.", "io.cri-containerd.", "io.containerd.", "org.opencontainers."];
+
+/// containerd knows only the labels and annotations, as they were when the pod started.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pod {
+    pub labels: BTreeMap<String, String>,
+    /// Those under `pilotlight.dev/`.
+    pub annotations: BTreeMap<String, String>,
+    /// Its controller.
+    pub owner: Option<Owner>,
+    pub ip: Option<IpAddr>,
+    /// The TCP ports that its containers declare.
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub container: String,
+    pub name: Option<String>,
+    pub number: u16,
+}
+
+impl Pod {
+    pub(super) fn from_sandbox(
+        mut labels: BTreeMap<String, String>,
+        mut annotations: BTreeMap<String, String>,
+    ) -> Self {
+        labels.retain(|name, _| !NOT_THE_PODS.iter().any(|prefix| name.starts_with(prefix)));
+        annotations.retain(|name, _| name.starts_with(OUR_PREFIX));
+        Self { labels, annotations, ..Self::default() }
+    }
+
+    /// The pod, and the UID that its containers carry.
+    pub(super) fn from_api(pod: api::Pod) -> (String, Self) {
+        let api::Pod { metadata, spec, status } = pod;
+        let (spec, mut annotations) =
+            (spec.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let uid = annotations.remove(MIRROR_OF).or(metadata.uid).unwrap_or_default();
+        let mut owners = metadata.owner_references.into_iter().flatten();
+        let owner = owners.find(|owner| owner.controller == Some(true));
+        let containers =
+            spec.containers.into_iter().chain(spec.init_containers.unwrap_or_default());
+        let pod = Self {
+            owner: owner.map(|owner| Owner { kind: owner.kind, name: owner.name }),
+            ip: status.and_then(|status| status.pod_ip?.parse().ok()),
+            ports: containers.flat_map(tcp_ports).collect(),
+            ..Self::from_sandbox(metadata.labels.unwrap_or_default(), annotations)
+        };
+        (uid, pod)
+    }
+
+    /// Whether it asks not to be profiled. Any usual spelling of "no" does.
+    pub(super) fn opts_out(&self) -> bool {
+        self.annotations.get(PROFILE).is_some_and(|value| {
+            let value = value.trim().trim_matches(['"', '\'']).to_lowercase();
+            ["false", "no", "off", "0", "disabled"].contains(&value.as_str())
+        })
+    }
+}
+
+fn tcp_ports(container: api::Container) -> impl Iterator<Item = Port> {
+    let ports = container.ports.into_iter().flatten();
+    ports.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP")).filter_map(
+        move |port| {
+            let number = port.container_port.try_into().ok()?;
+            Some(Port { container: container.name.clone(), name: port.name, number })
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A pod keeps its controller, address and TCP ports, and only Pilotlight's annotations.
+    #[test]
+    fn owner_and_ports_are_taken_from_the_api() {
+        let owner = |kind, controller| json!({"apiVersion": "v1", "kind": kind, "name": "db", "uid": "2", "controller": controller});
+        let ports = json!([
+            {"containerPort": 53, "protocol": "UDP"}, {"containerPort": 6060, "name": "pprof"},
+        ]);
+        let pod = json!({
+            "metadata": {
+                "uid": "1",
+                "annotations": {"other": "x", PROFILE: "true"},
+                "ownerReferences": [owner("ConfigMap", false), owner("StatefulSet", true)],
+            },
+            "spec": {"containers": [{"name": "server", "ports": ports}]},
+            "status": {"podIP": "10.0.0.7"},
+        });
+        let (uid, pod) = Pod::from_api(serde_json::from_value(pod).unwrap());
+        assert_eq!(uid, "1");
+        assert_eq!(pod.owner, Some(Owner { kind: "StatefulSet".into(), name: "db".into() }));
+        assert_eq!(pod.ip, Some([10, 0, 0, 7].into()));
+        let pprof = Port { container: "server".into(), name: Some("pprof".into()), number: 6060 };
+        assert_eq!(pod.ports, [pprof]);
+        assert_eq!(pod.annotations.into_keys().collect::<Vec<_>>(), [PROFILE]);
+    }
+
+    /// A static pod goes by the kubelet's UID for it, which is not its mirror's.
+    #[test]
+    fn mirror_pod_has_its_containers_uid() {
+        let mirror = json!({"metadata": {"uid": "mirror", "annotations": {MIRROR_OF: "static"}}});
+        assert_eq!(Pod::from_api(serde_json::from_value(mirror).unwrap()).0, "static");
+    }
+
+    /// Letter case, spaces and stray quotes do not undo an opt-out.
+    #[test]
+    fn opt_out_is_read_as_people_write_it() {
+        let opts_out = |value: &str| {
+            Pod::from_sandbox([].into(), [(PROFILE.into(), value.into())].into()).opts_out()
+        };
+        assert!(["false", "False", " FALSE\r\n", "\"false\"", "no", "0"].into_iter().all(opts_out));
+        assert!(!["true", ""].into_iter().any(opts_out));
+    }
+}

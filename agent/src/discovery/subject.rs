@@ -1,0 +1,84 @@
+//! One container's target, kept in step with its pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::containerd::Record;
+use super::{Config, Pod, labels};
+use crate::target::Target;
+
+/// How many different sets of pod labels a container may have. Each set is another series, and
+/// some operators keep a counter or a time in a label.
+const MAX_LABEL_SETS: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Subject {
+    pub(super) target: Arc<Target>,
+    /// The labels that are fixed for the container's life.
+    identity: BTreeMap<String, String>,
+    /// Hashes of the sets of pod labels that it has had.
+    label_sets: BTreeSet<u64>,
+}
+
+impl Subject {
+    pub(super) fn new(directory: PathBuf, record: &Record, pod: &Pod, config: &Config) -> Self {
+        let container_id = Some(record.id.clone());
+        let target = Target { directory, labels: BTreeMap::new(), container_id, excluded: true };
+        let (target, identity) = (Arc::new(target), labels::identity(record, pod));
+        let mut subject = Self { target, identity, label_sets: BTreeSet::new() };
+        subject.update(pod, config);
+        subject
+    }
+
+    /// Takes the pod's labels and annotations as they are now.
+    pub(super) fn update(&mut self, pod: &Pod, config: &Config) {
+        let mut labels = labels::of_pod(&pod.labels, &config.drop_pod_labels);
+        let set = foldhash::fast::FixedState::default().hash_one(&labels);
+        if self.label_sets.len() < MAX_LABEL_SETS {
+            self.label_sets.insert(set);
+        } else if !self.label_sets.contains(&set) {
+            labels.retain(|name, value| self.target.labels.get(name) == Some(value));
+        }
+        labels.extend(self.identity.clone());
+        let namespace = self.identity.get("namespace").map_or("", String::as_str);
+        let excluded = !config.choice.takes(namespace, pod);
+        if (&labels, excluded) != (&self.target.labels, self.target.excluded) {
+            self.target = Arc::new(Target { labels, excluded, ..Target::clone(&self.target) });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The distinct series of a container whose pod's `state` label takes these values in turn.
+    fn series(states: impl Iterator<Item = u32>) -> BTreeSet<BTreeMap<String, String>> {
+        let (config, mut pod) = (Config::default(), Pod::default());
+        pod.labels.insert("app".into(), "web".into());
+        let mut subject = Subject::new(PathBuf::new(), &Record::default(), &pod, &config);
+        let after_each = states.map(|state| {
+            pod.labels.insert("state".into(), state.to_string());
+            subject.update(&pod, &config);
+            subject.target.labels.clone()
+        });
+        after_each.collect()
+    }
+
+    /// A label that never stops changing is dropped, and the steady ones stay.
+    #[test]
+    fn counter_in_a_label_does_not_multiply_series() {
+        let series = series(0..1000);
+        assert_eq!(series.len(), MAX_LABEL_SETS);
+        assert!(series.iter().all(|labels| labels["label_app"] == "web"));
+    }
+
+    /// A label that goes back and forth, as a leader's does, is followed for good.
+    #[test]
+    fn label_with_few_values_is_always_followed() {
+        let series = series((0..1000).map(|n| n % 2));
+        assert_eq!(series.iter().map(|it| it["label_state"].as_str()).collect::<String>(), "01");
+    }
+}
