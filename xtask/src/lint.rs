@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, install};
+use crate::{ebpf, install, manifest};
 
 /// Runs every check, so that one run shows all that is wrong.
 pub(crate) fn run(sh: &Shell) -> Result<()> {
@@ -25,6 +25,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         shellcheck(sh),
         cmd!(sh, "npm --prefix collector/ui run lint").run().map_err(Into::into),
         cmd!(sh, "npm --prefix collector/ui run typecheck").run().map_err(Into::into),
+        manifest::build(sh, true),
         ebpf::build(sh, true),
         ebpf::clippy(sh),
         clippy.args(["--keep-going", "--", "--deny", "warnings"]).run().map_err(Into::into),

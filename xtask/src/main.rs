@@ -2,9 +2,11 @@
 
 mod bench;
 mod cluster;
+mod dist;
 mod ebpf;
 mod install;
 mod lint;
+mod manifest;
 mod run;
 mod toolchain;
 
@@ -40,6 +42,14 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Render the Helm chart as deploy/pilotlight.yaml
+    Manifest {
+        /// Change nothing, and fail if it is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Make the release tarball and the container image
+    Dist(dist::Arguments),
     /// Run a single-node Kubernetes until Enter is pressed, as root
     Cluster,
     /// Measure what Pilotlight costs, as root
@@ -53,6 +63,8 @@ fn main() -> ExitCode {
         Task::Test { arguments } => run::test(&sh, &arguments),
         Task::Lint => lint::run(&sh),
         Task::Ebpf { check } => ebpf::build(&sh, check),
+        Task::Manifest { check } => manifest::build(&sh, check),
+        Task::Dist(arguments) => dist::run(&sh, arguments),
         Task::Cluster => cluster::run(&sh),
         Task::Bench(arguments) => bench::run(&sh, arguments),
     });

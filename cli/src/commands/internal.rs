@@ -1,5 +1,7 @@
 //! `pilotlight internal`: the processes that Pilotlight starts for itself. Not a public interface.
 
+mod tokens;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -15,6 +17,8 @@ pub(crate) enum Args {
         #[arg(required = true, last = true)]
         command: Vec<OsString>,
     },
+    /// Fill in the Secret that holds a cluster's tokens
+    Tokens { secret: String },
 }
 
 pub(crate) fn reader_launcher() -> Launcher {
@@ -25,5 +29,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     match args {
         Args::Read => Ok(reader::serve().map(|()| ExitCode::SUCCESS)?),
         Args::Run { command } => crate::recorded_command::supervise(&command),
+        Args::Tokens { secret } => {
+            crate::runtime::on_this_thread(tokens::fill(&secret)).map(|()| ExitCode::SUCCESS)
+        }
     }
 }

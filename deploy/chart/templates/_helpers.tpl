@@ -1,0 +1,83 @@
+{{/* Short enough for a StatefulSet's revision label with "-collector" and a hash after it. */}}
+{{- define "pilotlight.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-pilotlight" .Release.Name) (contains "pilotlight" .Release.Name) | replace "." "-" -}}
+{{- if gt (len $name) 42 -}}
+{{- printf "%s-%s" (trunc 35 $name) (sha256sum $name | trunc 6) -}}
+{{- else -}}
+{{- $name -}}
+{{- end -}}
+{{- end -}}
+
+{{/* These three take the root and a component's name, as a list. */}}
+{{- define "pilotlight.selector" -}}
+app.kubernetes.io/name: pilotlight
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{- define "pilotlight.metadata" -}}
+name: {{ include "pilotlight.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "pilotlight.selector" . | nindent 2 }}
+{{- end -}}
+
+{{- define "pilotlight.podMetadata" -}}
+{{- $values := get (first .).Values (last .) -}}
+labels:
+  {{- merge (include "pilotlight.selector" . | fromYaml) $values.podLabels | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{/* What all pods have. It takes the root, and the values that say where the pod runs. */}}
+{{- define "pilotlight.podSpec" -}}
+{{- /* A Service called "pilotlight" would set variables that read as flags. */ -}}
+enableServiceLinks: false
+{{- with (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $field, $value := pick (last .) "affinity" "nodeSelector" "priorityClassName" "tolerations" }}
+{{- if $value }}
+{{ dict $field $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "pilotlight.image" -}}
+{{- $image := .Values.image -}}
+{{- $version := ternary (printf "@%s" $image.digest) (printf ":%s" (toString ($image.tag | default .Chart.AppVersion))) (not (empty $image.digest)) -}}
+image: {{ print $image.repository $version | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- end -}}
+
+{{- define "pilotlight.unprivileged" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "pilotlight.tokenSecret" -}}
+{{- .Values.tokens.existingSecret | default (printf "%s-tokens" (include "pilotlight.name" .)) -}}
+{{- end -}}
+
+{{- define "pilotlight.collectorHost" -}}
+{{ include "pilotlight.name" . }}-collector.{{ .Release.Namespace }}.svc
+{{- end -}}
+
+{{- define "pilotlight.scheme" -}}
+{{ if .Values.collector.tls.secretName }}https{{ else }}http{{ end }}
+{{- end -}}
+
+{{- define "pilotlight.anyAddress" -}}
+{{ if .Values.ipv6 }}[::]{{ else }}0.0.0.0{{ end }}
+{{- end -}}

@@ -1,0 +1,131 @@
+{{- $collector := .Values.collector }}
+{{- $name := printf "%s-collector" (include "pilotlight.name" .) }}
+{{- $tls := $collector.tls.secretName }}
+{{- $scheme := include "pilotlight.scheme" . | upper -}}
+# A StatefulSet, so that two collectors never have the volume at once.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "pilotlight.metadata" (list . "collector") | nindent 2 }}
+spec:
+  replicas: 1
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel # lets an upgrade replace a pod that is not ready
+  selector:
+    matchLabels:
+      {{- include "pilotlight.selector" (list . "collector") | nindent 6 }}
+  template:
+    metadata:
+      {{- include "pilotlight.podMetadata" (list . "collector") | nindent 6 }}
+    spec:
+      {{- include "pilotlight.podSpec" (list . $collector) | nindent 6 }}
+      automountServiceAccountToken: false
+      securityContext:
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+      containers:
+        - name: collector
+          {{- include "pilotlight.image" . | nindent 10 }}
+          args:
+            - collector
+            - --listen={{ include "pilotlight.anyAddress" . }}:4040
+            - --data-dir=/var/lib/pilotlight/collector
+            - --token-dir=/etc/pilotlight/tokens
+            {{- if $tls }}
+            - --tls-cert=/etc/pilotlight/tls/tls.crt
+            - --tls-key=/etc/pilotlight/tls/tls.key
+            {{- end }}
+            - --log-format={{ .Values.logFormat }}
+            - --retention={{ $collector.retention }}
+            - --max-size={{ $collector.maxSize }}
+            {{- range $collector.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with $collector.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 4040}
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 2
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 5
+            timeoutSeconds: 4
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml $collector.resources | nindent 12 }}
+          securityContext:
+            {{- include "pilotlight.unprivileged" . | nindent 12 }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/pilotlight}
+            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
+            - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
+            {{- if $tls }}
+            - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: data
+          {{- if $collector.persistence.enabled }}
+          persistentVolumeClaim: {claimName: {{ $collector.persistence.existingClaim | default $name | quote }}}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        - name: tmp
+          emptyDir: {sizeLimit: 1Gi}
+        - name: tokens
+          secret:
+            secretName: {{ include "pilotlight.tokenSecret" . | quote }}
+            defaultMode: 288 # 0440
+            {{- if not .Values.tokens.existingSecret }}
+            # Naming the keys holds the pod back until the Job has made them.
+            items:
+              {{- range list "agent" "push" "read" "capture" }}
+              - {key: {{ . }}, path: {{ . }}}
+              {{- end }}
+            {{- end }}
+        {{- if $tls }}
+        - name: tls
+          secret: {secretName: {{ quote $tls }}, defaultMode: 288}
+        {{- end }}
+---
+{{- $annotations := dict "pilotlight.dev/token-secret" (include "pilotlight.tokenSecret" .) }}
+{{- if $tls }}
+{{- $annotations = merge $annotations (dict "pilotlight.dev/tls-secret" $tls "pilotlight.dev/tls-server-name" (include "pilotlight.collectorHost" .)) }}
+{{- end }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "pilotlight.metadata" (list . "collector") | nindent 2 }}
+  annotations:
+    {{- merge $annotations $collector.service.annotations | toYaml | nindent 4 }}
+spec:
+  type: {{ $collector.service.type }}
+  selector:
+    {{- include "pilotlight.selector" (list . "collector") | nindent 4 }}
+  ports:
+    # HTTP/1.1 and gRPC share the port, so a service mesh must not take it for either.
+    - {name: http, port: {{ $collector.service.port }}, targetPort: http, appProtocol: tcp}
+{{- if and $collector.persistence.enabled (not $collector.persistence.existingClaim) }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- include "pilotlight.metadata" (list . "collector") | nindent 2 }}
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with $collector.persistence.storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests: {storage: {{ $collector.persistence.size }}}
+{{- end }}

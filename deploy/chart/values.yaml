@@ -1,0 +1,127 @@
+image:
+  # Where you pushed the image that `cargo xtask dist` made. The default is the name in its archive,
+  # which works on nodes that have imported it.
+  repository: localhost/pilotlight
+  # Empty for the chart's version.
+  tag: ""
+  # Such as sha256:…. It goes before the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# text or json.
+logFormat: text
+
+# Listen on IPv6 too. A cluster whose pods have IPv6 addresses first needs this.
+ipv6: false
+
+tokens:
+  # A Secret of your own, with the keys agent, push, read and capture, of which only agent is needed.
+  # If this is empty, a Job makes the tokens in the cluster, once.
+  existingSecret: ""
+
+agent:
+  # The node's path. k3s and RKE2 have /run/k3s/containerd/containerd.sock.
+  containerdSocket: /run/containerd/containerd.sock
+  # Samples a second on each CPU.
+  frequency: 99
+  # How often a batch is sent.
+  interval: 10s
+  # Also profile the kubelet, containerd and all else outside containers, by `unit`.
+  host: false
+  # Profile only these namespaces. A name may end in *. Empty for all.
+  namespaces: []
+  excludeNamespaces: []
+  # Profile only the pods that match, as for `kubectl -l`.
+  podSelector: ""
+  # Pod labels to keep off the series. A name may end in *.
+  dropPodLabels: []
+  # Follow changes to pods' labels and annotations. Without it the agent has no Kubernetes
+  # credentials, and a pod keeps those that it started with.
+  watchPods: true
+  spool:
+    # The node's directory under which each release keeps the batches that wait for the collector.
+    hostPath: /var/lib/pilotlight
+    size: 256MiB
+
+  # Add SYS_ADMIN, for nodes where kernel.perf_event_paranoid is above 2 and refuses PERFMON.
+  sysAdmin: false
+  # Every capability and no confinement, in place of the short list.
+  privileged: false
+  # RuntimeDefault, or Unconfined for a runtime whose profile refuses bpf or perf_event_open.
+  seccompProfile: RuntimeDefault
+  # Where SELinux enforces, a type that may use containerd's socket and read other containers.
+  seLinuxOptions: {}
+
+  # The memory limit is above the sum of the default budgets: tables, symbols and both readers.
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {cpu: 1, memory: 1Gi}
+  # Every node, tainted or not.
+  tolerations:
+    - operator: Exists
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  priorityClassName: ""
+  # How many agents an upgrade replaces at once.
+  maxUnavailable: 10%
+  podLabels: {}
+  podAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+
+collector:
+  retention: 30d
+  # The oldest profiles make room past this. Keep it under the volume's size.
+  maxSize: 8GiB
+  persistence:
+    # Without it, profiles last only as long as the collector's pod.
+    enabled: true
+    size: 10Gi
+    # Empty for the cluster's default.
+    storageClass: ""
+    existingClaim: ""
+  tls:
+    # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes. The certificate has to name
+    # the Service, as pilotlight-collector.NAMESPACE.svc.
+    secretName: ""
+  service:
+    type: ClusterIP
+    port: 4040
+    annotations: {}
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  tolerations: []
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  # The Secret with the host's certificate. Without TLS, tokens cross the network in the clear.
+  tlsSecretName: ""
+  annotations: {}
+
+networkPolicy:
+  # Lets only the agents reach the collector, and nothing reach the agents.
+  enabled: false
+  # Others that may reach the collector, such as an ingress controller, as NetworkPolicy peers.
+  clients: []
+  # Those that may reach the agents' and the collector's ports to read /metrics.
+  scrapers: []
+
+podMonitor:
+  # Needs the Prometheus Operator.
+  enabled: false
+  interval: 30s
+  labels: {}

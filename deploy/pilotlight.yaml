@@ -1,0 +1,371 @@
+# Made from deploy/chart by `cargo xtask manifest`. It needs Kubernetes 1.30 or later.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: pilotlight
+  labels:
+    pod-security.kubernetes.io/enforce: privileged # for the agent
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pilotlight-agent
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: agent
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pilotlight-tokens
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: tokens
+---
+# The Job fills this in. No manifest holds its data, so none can leak or overwrite it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: pilotlight-tokens
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: tokens
+type: Opaque
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: pilotlight-collector
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: collector
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 10Gi}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "pilotlight:pilotlight-agent"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: agent
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "pilotlight:pilotlight-agent"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "pilotlight:pilotlight-agent"}
+subjects:
+  - {kind: ServiceAccount, name: pilotlight-agent, namespace: "pilotlight"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pilotlight-tokens
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: tokens
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [pilotlight-tokens], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pilotlight-tokens
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: tokens
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pilotlight-tokens}
+subjects:
+  - {kind: ServiceAccount, name: pilotlight-tokens, namespace: "pilotlight"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: pilotlight-collector
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: collector
+  annotations:
+    pilotlight.dev/token-secret: pilotlight-tokens
+spec:
+  type: ClusterIP
+  selector:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: collector
+  ports:
+    # HTTP/1.1 and gRPC share the port, so a service mesh must not take it for either.
+    - {name: http, port: 4040, targetPort: http, appProtocol: tcp}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: pilotlight-agent
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: pilotlight
+      app.kubernetes.io/instance: "pilotlight"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: pilotlight
+        app.kubernetes.io/name: pilotlight
+    spec:
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - operator: Exists
+      serviceAccountName: pilotlight-agent
+      automountServiceAccountToken: true
+      hostPID: true # to see the processes that it samples
+      containers:
+        - name: agent
+          image: "localhost/pilotlight:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - agent
+            - --collector=http://pilotlight-collector.pilotlight.svc:4040
+            - --token-file=/etc/pilotlight/tokens/agent
+            - --state-dir=/var/lib/pilotlight/agent
+            - --metrics-listen=0.0.0.0:4041
+            - --log-format=text
+            - --frequency=99
+            - --interval=10s
+            - --spool-size=256MiB
+            - --watch-pods
+          env:
+            - name: PILOTLIGHT_NODE
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # Not flags, so that `pilotlight doctor` and `record` have them under `kubectl exec`.
+            - {name: PILOTLIGHT_CONTAINERD_SOCKET, value: "/host/containerd/containerd.sock"}
+            - {name: PILOTLIGHT_CGROUP_ROOT, value: /host/cgroup}
+          ports:
+            - {name: metrics, containerPort: 4041}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 4
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              cpu: 1
+              memory: 1Gi
+            requests:
+              cpu: 20m
+              memory: 128Mi
+          securityContext:
+            runAsUser: 0 # containerd's socket is root's
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              add:
+                - BPF # load the eBPF programs
+                - PERFMON # sample every CPU
+                - SYS_PTRACE # see which files other processes have mapped
+                - CHECKPOINT_RESTORE # open programs that were deleted or replaced
+                - DAC_READ_SEARCH # read the programs of other users
+                - SYSLOG # name kernel frames
+            seccompProfile: {type: RuntimeDefault}
+            appArmorProfile: {type: Unconfined} # the default profile hides other processes
+          volumeMounts:
+            # The socket's directory, because containerd makes a new socket when it restarts. With
+            # propagation, the agent does not keep other containers' file systems mounted.
+            - {name: containerd, mountPath: /host/containerd, readOnly: true, mountPropagation: HostToContainer}
+            - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
+            - {name: spool, mountPath: /var/lib/pilotlight/agent}
+            - {name: token, mountPath: /etc/pilotlight/tokens, readOnly: true}
+      volumes:
+        - name: containerd
+          hostPath: {path: "/run/containerd", type: Directory}
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: spool
+          hostPath:
+            path: "/var/lib/pilotlight/pilotlight.pilotlight"
+            type: DirectoryOrCreate
+        - name: token
+          secret:
+            secretName: "pilotlight-tokens"
+            items: [{key: agent, path: agent}]
+---
+# A StatefulSet, so that two collectors never have the volume at once.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: pilotlight-collector
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: collector
+spec:
+  replicas: 1
+  serviceName: pilotlight-collector
+  podManagementPolicy: Parallel # lets an upgrade replace a pod that is not ready
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: pilotlight
+      app.kubernetes.io/instance: "pilotlight"
+      app.kubernetes.io/component: collector
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: collector
+        app.kubernetes.io/instance: pilotlight
+        app.kubernetes.io/name: pilotlight
+    spec:
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      automountServiceAccountToken: false
+      securityContext:
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+      containers:
+        - name: collector
+          image: "localhost/pilotlight:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - collector
+            - --listen=0.0.0.0:4040
+            - --data-dir=/var/lib/pilotlight/collector
+            - --token-dir=/etc/pilotlight/tokens
+            - --log-format=text
+            - --retention=30d
+            - --max-size=8GiB
+          ports:
+            - {name: http, containerPort: 4040}
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: HTTP}
+            periodSeconds: 2
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /readyz, port: http, scheme: HTTP}
+            periodSeconds: 5
+            timeoutSeconds: 4
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: HTTP}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 100m
+              memory: 256Mi
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/pilotlight}
+            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
+            - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: "pilotlight-collector"}
+        - name: tmp
+          emptyDir: {sizeLimit: 1Gi}
+        - name: tokens
+          secret:
+            secretName: "pilotlight-tokens"
+            defaultMode: 288 # 0440
+            # Naming the keys holds the pod back until the Job has made them.
+            items:
+              - {key: agent, path: agent}
+              - {key: push, path: push}
+              - {key: read, path: read}
+              - {key: capture, path: capture}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: pilotlight-tokens-bc183c
+  labels:
+    app.kubernetes.io/component: tokens
+    app.kubernetes.io/instance: pilotlight
+    app.kubernetes.io/name: pilotlight
+  namespace: pilotlight
+spec:
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: pilotlight
+        app.kubernetes.io/instance: "pilotlight"
+        app.kubernetes.io/component: tokens
+    spec:
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      serviceAccountName: pilotlight-tokens
+      restartPolicy: OnFailure
+      containers:
+        - name: tokens
+          image: "localhost/pilotlight:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [internal, tokens, pilotlight-tokens]
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {cpu: 500m, memory: 128Mi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}

@@ -1,0 +1,60 @@
+//! Gathers the licences of the crates in the binary, most of which ask to travel with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+/// A list of the crates with their terms, and then each distinct text once.
+pub(super) fn third_party(sh: &Shell) -> Result<String> {
+    let host = cmd!(sh, "rustc --print host-tuple").read()?;
+    let metadata = cmd!(sh, "cargo metadata --locked --format-version 1 --filter-platform {host}");
+    let metadata: Value = serde_json::from_str(&metadata.read()?)?;
+    let linked = linked(&metadata).context("cargo metadata does not list pilotlight")?;
+
+    let mut report = String::from("The pilotlight binary includes these crates.\n\n");
+    let mut users_by_text = BTreeMap::<String, BTreeSet<&str>>::new();
+    for package in items(&metadata["packages"]) {
+        let field = |name: &str| package[name].as_str().unwrap_or_default();
+        if !linked.contains(field("id")) || package["source"].is_null() {
+            continue;
+        }
+        let [name, version, terms, source] =
+            ["name", "version", "license", "repository"].map(field);
+        writeln!(report, "{name} {version}: {terms} {source}")?;
+        for file in sh.read_dir(Path::new(field("manifest_path")).with_file_name(""))? {
+            let called = file.file_name().unwrap_or_default().to_string_lossy().to_uppercase();
+            if ["LICEN", "COPYING", "NOTICE"].iter().any(|it| called.starts_with(it))
+                && let Ok(text) = sh.read_file(file)
+            {
+                users_by_text.entry(text.trim().to_owned()).or_default().insert(name);
+            }
+        }
+    }
+    for (text, users) in users_by_text {
+        write!(report, "\n==== {} ====\n\n{text}\n", Vec::from_iter(users).join(", "))?;
+    }
+    Ok(report)
+}
+
+/// The IDs of the packages that `pilotlight` depends on, without those for its build and tests.
+fn linked(metadata: &Value) -> Option<BTreeSet<&str>> {
+    let binary = items(&metadata["packages"]).find(|package| package["name"] == "pilotlight")?;
+    let (mut found, mut pending) = (BTreeSet::new(), vec![binary["id"].as_str()?]);
+    while let Some(id) = pending.pop() {
+        if found.insert(id) {
+            let node = items(&metadata["resolve"]["nodes"]).find(|node| node["id"] == id)?;
+            let is_normal = |it: &&Value| items(&it["dep_kinds"]).any(|it| it["kind"].is_null());
+            pending
+                .extend(items(&node["deps"]).filter(is_normal).filter_map(|it| it["pkg"].as_str()));
+        }
+    }
+    Some(found)
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
