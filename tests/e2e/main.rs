@@ -2,16 +2,19 @@
 
 mod access;
 mod batches;
+mod choosing;
 mod collector_errors;
 mod containers;
 mod delivery;
 mod discovery;
 mod http_api;
 mod kernels;
+mod kubernetes;
 mod limits;
 mod querying;
 mod record;
 mod recorded;
+mod release;
 mod rig;
 mod sampler;
 mod storage;

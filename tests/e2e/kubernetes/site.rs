@@ -1,0 +1,141 @@
+//! A cluster with Pilotlight in it, as its operator sees it.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use pilotlight_rig::{Kubernetes, Workload, output_of, wait_until};
+use serde_json::Value;
+
+use crate::release::Release;
+
+const AGENT: &str = "--selector=app.kubernetes.io/component=agent";
+/// One sample's value at 99 Hz.
+const PERIOD_NANOS: u64 = 1_000_000_000 / 99;
+
+pub(super) struct Site {
+    pub(super) cluster: Kubernetes,
+    release: Release,
+}
+
+impl Site {
+    /// A cluster that has the images and `kubectl pilotlight`, and nothing installed.
+    pub(super) fn start() -> Self {
+        let (cluster, release) = std::thread::scope(|scope| {
+            let release = scope.spawn(Release::make);
+            (Kubernetes::start().unwrap(), release.join().unwrap())
+        });
+        cluster.import(&release.image).unwrap();
+        cluster.add_program(&release.unpacked.join("kubectl-pilotlight")).unwrap();
+        let split = [Workload::C.build().unwrap()];
+        let entrypoint = [split[0].to_str().unwrap(), "3600"];
+        cluster.add_image("localhost/split:1", &split, &entrypoint).unwrap();
+        cluster.add_volume("profiles").unwrap();
+        Self { cluster, release }
+    }
+
+    /// Runs kubectl with these words, in Pilotlight's namespace unless they name another.
+    pub(super) fn kubectl(&self, words: &str) -> String {
+        self.run(&format!("kubectl -n pilotlight {words}"))
+    }
+
+    /// Runs a command on the node, in the unpacked release.
+    pub(super) fn run(&self, words: &str) -> String {
+        let mut words = words.split_whitespace();
+        let mut command = self.cluster.command(words.next().unwrap());
+        output_of(command.args(words).current_dir(&self.release.unpacked)).unwrap()
+    }
+
+    pub(super) fn wait_until_ready(&self) {
+        for part in ["daemonset/pilotlight-agent", "statefulset/pilotlight-collector"] {
+            self.kubectl(&format!("rollout status --timeout 120s {part}"));
+        }
+    }
+
+    pub(super) fn query(&self, matchers: &str, format: &str) -> String {
+        self.run(&format!("kubectl pilotlight query cpu{{{matchers}}} --format {format}"))
+    }
+
+    pub(super) fn samples(&self, matchers: &str) -> u64 {
+        let profile: Value = serde_json::from_str(&self.query(matchers, "json")).unwrap();
+        profile["total"].as_u64().unwrap() / PERIOD_NANOS
+    }
+
+    pub(super) fn wait_for_samples(&self, matchers: &str, least: u64) {
+        wait_until(&format!("samples of {matchers}"), || Ok(self.samples(matchers) >= least))
+            .unwrap();
+    }
+
+    /// The labels of each target.
+    pub(super) fn targets(&self) -> Vec<Value> {
+        let listed = self.run("kubectl pilotlight targets --format json");
+        let listed: Value = serde_json::from_str(&listed).unwrap();
+        listed["targets"].as_array().unwrap().iter().map(|it| it["labels"].clone()).collect()
+    }
+
+    pub(super) fn tokens(&self) -> Value {
+        let secret = self.cluster.get(&["-n", "pilotlight", "secret", "pilotlight-tokens"]);
+        secret.unwrap()["data"].take()
+    }
+
+    pub(super) fn agent(&self) -> AgentPod<'_> {
+        let status =
+            &self.cluster.get(&["-n", "pilotlight", "pods", AGENT]).unwrap()["items"][0]["status"];
+        let id = status["containerStatuses"][0]["containerID"].as_str().unwrap();
+        AgentPod {
+            site: self,
+            ip: status["podIP"].as_str().unwrap().to_owned(),
+            container_id: id.trim_start_matches("containerd://").to_owned(),
+        }
+    }
+
+    pub(super) fn delete_agent(&self) {
+        self.kubectl(&format!("delete pods {AGENT}"));
+        self.kubectl(&format!("wait --for=create --timeout 120s pods {AGENT}"));
+        self.kubectl(&format!("wait --for=condition=Ready --timeout 120s pods {AGENT}"));
+    }
+}
+
+/// The agent's pod, reached without the API server.
+pub(super) struct AgentPod<'a> {
+    site: &'a Site,
+    ip: String,
+    pub(super) container_id: String,
+}
+
+impl AgentPod<'_> {
+    /// `None` while the agent does not answer.
+    pub(super) fn get(&self, path: &str) -> Option<String> {
+        let url = format!("http://{}:4041{path}", self.ip);
+        output_of(self.site.cluster.command("curl").args(["-fsS", "-m", "20", &url])).ok()
+    }
+
+    pub(super) fn metric(&self, name: &str) -> Option<u64> {
+        let (text, start) = (self.get("/metrics")?, format!("pilotlight_agent_{name} "));
+        text.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
+    }
+
+    pub(super) fn wait_for(&self, metric: &str, holds: impl Fn(u64) -> bool) {
+        wait_until(metric, || Ok(self.metric(metric).is_some_and(&holds))).unwrap();
+    }
+
+    /// Waits until all that was sampled before now is in the spool, or has left it.
+    pub(super) fn wait_for_intervals(&self) {
+        let last = "last_interval_timestamp_seconds";
+        let now = jiff::Timestamp::now().as_second().unsigned_abs();
+        self.wait_for(last, |time| time > now + 2);
+    }
+
+    /// The IDs of the eBPF programs that it has open.
+    pub(super) fn programs(&self) -> BTreeSet<u32> {
+        let tasks = self.site.run("ctr -n k8s.io tasks list");
+        let task = tasks.lines().find(|line| line.starts_with(&self.container_id)).unwrap();
+        let pid = task.split_whitespace().nth(1).unwrap();
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
+        let about: String =
+            descriptors.filter_map(|it| fs::read_to_string(it.path()).ok()).collect();
+        about
+            .lines()
+            .filter_map(|line| line.strip_prefix("prog_id:")?.trim().parse().ok())
+            .collect()
+    }
+}
