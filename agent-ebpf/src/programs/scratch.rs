@@ -21,6 +21,8 @@ pub struct Scratch {
     pub stack: StackWindow,
     /// The mapping of the last frame, which is most often that of the next.
     pub mapping: Mapping,
+    /// The packed rule of the frame being walked.
+    pub rule: u64,
     /// The record starts here.
     pub header: Header,
     /// The frames, and right after the last one the copy of the stack.

@@ -64,9 +64,12 @@ pub fn resume(scratch: &mut Scratch) -> Result<(), End> {
         if usize::from(user_frames) >= MAX_USER_FRAMES {
             return Err(End::TooDeep);
         }
-        let rule = find_rule(scratch)?;
-        let at = &scratch.header.registers;
-        scratch.push(RawFrame::user(&scratch.mapping, at.frame_address(rule)));
+        scratch.rule = find_rule(scratch)?;
+        let address = scratch.header.registers.frame_address(reload(&scratch.rule));
+        scratch.push(RawFrame::user(&scratch.mapping, address));
+        // Unpacked right where it is matched. Otherwise the compiler leaves pointers in the fields
+        // that a variant lacks, and an older verifier cannot see that they are never used.
+        let rule = Rule::unpack(reload(&scratch.rule));
         let read = |address: u64| scratch.stack.read(address);
         let caller = step(ARCH, rule, &scratch.header.registers, read)?;
         scratch.set_registers(caller);
@@ -74,18 +77,18 @@ pub fn resume(scratch: &mut Scratch) -> Result<(), End> {
     Ok(())
 }
 
-/// The rule for the current frame, if the agent has supplied its mapping and table.
+/// The packed rule for the current frame, if the agent has supplied its mapping and table.
 #[inline(always)]
-fn find_rule(scratch: &mut Scratch) -> Result<Rule, End> {
+fn find_rule(scratch: &mut Scratch) -> Result<u64, End> {
     let address = scratch.header.registers.lookup_address();
     if !scratch.mapping.contains(address) {
         scratch.mapping = find_mapping(&scratch.header.process, address)?;
     }
     let mapping = reload(&scratch.mapping);
     if mapping.file == FileId::ANONYMOUS {
-        return Ok(Rule::FramePointer);
+        return Ok(Rule::FramePointer.pack());
     }
-    scratch.rules.find(&mapping, address, scratch.header.epoch).map(Rule::unpack)
+    scratch.rules.find(&mapping, address, scratch.header.epoch)
 }
 
 #[inline(always)]

@@ -47,9 +47,11 @@ impl Rule {
     pub const MAX_OFFSET_BYTES: i32 = (1 << 23) - 1;
 
     /// The rule as a table holds it: a byte for the variant, 24 bits of offset and two 16-bit fields.
+    #[inline(always)]
     pub fn pack(self) -> u64 {
+        const UNKNOWN: u8 = 0;
         let (variant, offset, low, high): (u8, i32, i16, i16) = match self {
-            Self::Unknown => (0, 0, 0, 0),
+            Self::Unknown => (UNKNOWN, 0, 0, 0),
             Self::Outermost => (1, 0, 0, 0),
             Self::FramePointer => (2, 0, 0, 0),
             Self::Signal => (3, 0, 0, 0),
@@ -62,7 +64,7 @@ impl Rule {
             }
         };
         if offset.unsigned_abs() > Self::MAX_OFFSET_BYTES.unsigned_abs() {
-            return Self::Unknown.pack();
+            return UNKNOWN.into();
         }
         u64::from(variant)
             | u64::from((offset << 8).cast_unsigned())

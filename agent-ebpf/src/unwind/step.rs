@@ -37,8 +37,8 @@ impl Registers {
 
     /// The address that names this frame. Nothing calls a signal trampoline: it is returned to.
     #[inline(always)]
-    pub fn frame_address(&self, rule: Rule) -> u64 {
-        if matches!(rule, Rule::Signal) { self.pc } else { self.lookup_address() }
+    pub fn frame_address(&self, packed_rule: u64) -> u64 {
+        if packed_rule == Rule::Signal.pack() { self.pc } else { self.lookup_address() }
     }
 }
 

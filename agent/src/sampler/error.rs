@@ -45,11 +45,11 @@ impl Error {
     }
 
     pub(super) fn load<E: std::error::Error>(error: E) -> Self {
-        // A verifier log runs to megabytes, and its last lines hold the reason.
+        // A verifier log runs to megabytes, and its last lines hold the reason and some statistics.
         let text = with_causes(&error);
         tracing::debug!("{text}");
         let lines: Vec<&str> = text.lines().collect();
-        Self::Load(lines[lines.len().saturating_sub(4)..].join("; "))
+        Self::Load(lines[lines.len().saturating_sub(6)..].join("; "))
     }
 }
 

@@ -113,7 +113,7 @@ impl Kernel {
     }
 }
 
-fn load_program(programs: &mut Ebpf, name: &str) -> Result<ProgramFd, Error> {
+pub(super) fn load_program(programs: &mut Ebpf, name: &str) -> Result<ProgramFd, Error> {
     let program = programs.program_mut(name).ok_or_else(|| missing(name))?;
     let program: &mut PerfEvent = program.try_into().map_err(Error::load)?;
     program.load().map_err(Error::load)?;

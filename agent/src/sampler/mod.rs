@@ -9,7 +9,7 @@ mod event_loop;
 mod kernel;
 mod mailbox;
 #[cfg(test)]
-mod oldest_kernel;
+mod portability;
 pub(crate) mod privileges;
 mod records;
 mod sys;

@@ -47,7 +47,7 @@ pub(super) fn walk(
         if !hit.contains(&mapping) {
             hit.push(mapping);
         }
-        record.frames.push(RawFrame::user(&mapping, header.registers.frame_address(rule)));
+        record.frames.push(RawFrame::user(&mapping, header.registers.frame_address(rule.pack())));
         let read = |address: u64| {
             let (leaf, root) = record.copy.split_at(record.copy.len().min(LEAF_COPY_BYTES / 8));
             let word = |part: &[u64], start: u64| {

@@ -1,4 +1,4 @@
-//! Checks both objects against what Linux 5.15 offers, since no test can boot it.
+//! Checks the objects for the systems that no test can boot: Linux 5.15, and arm64.
 
 use aya_obj::Object;
 use aya_obj::generated::bpf_func_id::{self as id};
@@ -43,11 +43,12 @@ const MAP_KINDS: &[kind] = &[
 /// `RDONLY_PROG`, `MMAPABLE` and `INNER_MAP`. Until 6.1 a perf event program needs preallocated maps.
 const MAP_FLAGS: u32 = 1 << 7 | 1 << 10 | 1 << 12;
 
+fn path(architecture: &str) -> String {
+    format!("{}/../agent-ebpf/objects/{architecture}.o", env!("CARGO_MANIFEST_DIR"))
+}
+
 fn objects() -> [Object; 2] {
-    ["x86_64", "aarch64"].map(|name| {
-        let path = format!("{}/../agent-ebpf/objects/{name}.o", env!("CARGO_MANIFEST_DIR"));
-        Object::parse(&std::fs::read(path).unwrap()).unwrap()
-    })
+    ["x86_64", "aarch64"].map(|name| Object::parse(&std::fs::read(path(name)).unwrap()).unwrap())
 }
 
 /// Every call is to a helper that 5.15 has, and no instruction is a later one.
@@ -90,5 +91,14 @@ fn maps_fit_linux_5_15() {
                 assert_eq!(map.map_flags() & !MAP_FLAGS, 0, "{name}");
             }
         }
+    }
+}
+
+/// arm64's unwinder and counter pass this kernel's verifier. Only `sample` reads the CPU's registers.
+#[test]
+fn arm64_stages_pass_the_verifier() {
+    let mut programs = aya::EbpfLoader::new().btf(None).load_file(path("aarch64")).unwrap();
+    for name in ["unwind", "count"] {
+        super::kernel::load_program(&mut programs, name).unwrap();
     }
 }
