@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use pilotlight_agent::discovery::{self, Choice, Config};
 use pilotlight_rig::{Agent, Collector, Containerd, Workload, wait_until};
-use tokio::runtime::Runtime;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
 
@@ -33,20 +31,24 @@ fn left_out_containers_are_dropped_in_the_kernel() {
     assert_eq!(collector.total(r#"cpu{namespace!="team-a"}"#).unwrap(), 0);
 }
 
-/// With `--host`, a container that is left out is excluded, and does not fall to the host.
+/// With `--host`, a container that is left out does not fall to the host that it runs on.
 #[test]
 fn left_out_container_does_not_count_as_the_host() {
-    let node = Containerd::start().unwrap();
-    let container = node.container("hidden").namespace("lab").run("sleep", &["600"]).unwrap();
-    let config = Config {
-        containerd_socket: Some(node.socket()),
-        host: true,
-        choice: Choice { exclude_namespaces: vec!["lab".into()], ..Choice::default() },
-        ..Config::default()
-    };
-    let targets = Runtime::new().unwrap().block_on(discovery::snapshot(&config)).unwrap();
-    let directory = container.cgroup().directory();
-    assert!(targets.values().find(|target| target.directory == directory).unwrap().excluded);
+    let (node, collector) = (Containerd::start().unwrap(), Collector::start(BINARY).unwrap());
+    let [hidden, shown] = [Workload::C, Workload::Deep].map(|it| it.build().unwrap());
+    node.container("hidden").namespace("lab").run(hidden, &["600"]).unwrap();
+    let mut service = node.command(shown).arg("600").spawn().unwrap();
+    // To the agent, the node's cgroup is then the whole host.
+    let root = node.containers_cgroup().unwrap().directory().with_file_name("");
+    let flags = ["--host", "--exclude-namespaces", "lab", "--cgroup-root", root.to_str().unwrap()];
+    let _agent =
+        Agent::start_with(node.command(BINARY), &node.socket(), &collector.url(), &flags).unwrap();
+
+    let second = 1_000_000_000;
+    wait_until("samples", || Ok(collector.total(r#"cpu{unit="host"}"#)? > second)).unwrap();
+    let all = collector.query("cpu").unwrap().to_string();
+    assert!(all.contains("recurse") && !all.contains(Workload::C.name()), "{all}");
+    service.kill().and_then(|()| service.wait()).unwrap();
 }
 
 /// An agent that would miss new containers says so on `/readyz`, until containerd is back.

@@ -90,6 +90,7 @@ async fn follow(
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
             Err(error) => {
                 metrics.errors.inc();
+                let error = reason(error);
                 tracing::warn!(
                     "cannot watch pods, so changes to their labels and annotations wait: {error} \
                      (the agent needs to reach the API server, and to list and watch pods)"
@@ -97,5 +98,15 @@ async fn follow(
             }
         }
         metrics.pods.set(pods.borrow().len() as i64);
+    }
+}
+
+/// kube's own text for a refusal has the whole reply in it.
+fn reason(error: watcher::Error) -> String {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status))
+        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+        | watcher::Error::WatchError(status) => status.message,
+        other => other.to_string(),
     }
 }

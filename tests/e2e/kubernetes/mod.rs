@@ -15,13 +15,15 @@ const LEFT_OUT: [&str; 3] = ["opted-out", "experiment", "batch"];
 const VALUES: &str = "--set agent.interval=1s --set agent.podSelector=tier!=batch \
     --set agent.excludeNamespaces={pilotlight,secret-*} --set agent.dropPodLabels={build}";
 
+type Step = fn(&Site);
+
 /// The chart profiles the chosen pods, loses nothing through restarts, an upgrade and an outage, and
 /// leaves nothing in the kernel. The steps share one cluster, which is slow to start.
 #[test]
 fn chart_profiles_pods_from_install_to_uninstall() {
     let began = Instant::now();
     let site = Site::start();
-    let steps: [(&str, fn(&Site)); 8] = [
+    let steps: [(&str, Step); 8] = [
         ("install", install),
         ("flame graph", flame_graph_is_found_by_labels),
         ("pod changes", changes_to_a_pod_are_followed),
@@ -56,7 +58,7 @@ fn flame_graph_is_found_by_labels(site: &Site) {
     assert!(site.query(WEB, "svg").contains("heavy"));
 
     let agent = site.agent();
-    // The three in the shop, the agent and the collector.
+    // The three busy ones, the agent and the collector.
     agent.wait_for("discovery_left_out_containers", |count| count == 5);
     agent.wait_for_intervals();
     assert_left_out(site);
@@ -126,6 +128,7 @@ fn restarts_and_an_upgrade_lose_nothing(site: &Site) {
     site.kubectl(
         "create secret generic tls --from-file=ca.crt --from-file=tls.crt --from-file=tls.key",
     );
+    // `kubectl scale` has taken the number of replicas from Helm.
     let upgrade = "helm upgrade pilotlight deploy/chart -n pilotlight --force-conflicts";
     site.run(&format!("{upgrade} {VALUES} --set collector.tls.secretName=tls"));
     site.wait_until_ready();

@@ -1,4 +1,4 @@
-//! Gathers the licences of the crates in the binary, most of which ask to travel with it.
+//! Gathers the licences of the libraries in the binary, most of which ask to travel with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use crate::target_directory;
+
 /// A list of the crates with their terms, and then each distinct text once.
 pub(super) fn third_party(sh: &Shell) -> Result<String> {
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
@@ -15,7 +17,7 @@ pub(super) fn third_party(sh: &Shell) -> Result<String> {
     let metadata: Value = serde_json::from_str(&metadata.read()?)?;
     let linked = linked(&metadata).context("cargo metadata does not list pilotlight")?;
 
-    let mut report = String::from("The pilotlight binary includes these crates.\n\n");
+    let mut report = String::from("The pilotlight binary includes these crates, and Preact.\n\n");
     let mut users_by_text = BTreeMap::<String, BTreeSet<&str>>::new();
     for package in items(&metadata["packages"]) {
         let field = |name: &str| package[name].as_str().unwrap_or_default();
@@ -34,10 +36,20 @@ pub(super) fn third_party(sh: &Shell) -> Result<String> {
             }
         }
     }
+    users_by_text.entry(preact(sh)?).or_default().insert("Preact");
     for (text, users) in users_by_text {
         write!(report, "\n==== {} ====\n\n{text}\n", Vec::from_iter(users).join(", "))?;
     }
     Ok(report)
+}
+
+/// The licence of the web page's one library, which the collector's build has installed.
+fn preact(sh: &Shell) -> Result<String> {
+    let builds = sh.read_dir(target_directory()?.join("release/build"))?.into_iter();
+    let places = builds.map(|build| build.join("out/ui-source")).chain(["collector/ui".into()]);
+    let mut texts = places.map(|place| sh.read_file(place.join("node_modules/preact/LICENSE")));
+    let text = texts.find_map(Result::ok);
+    Ok(text.context("cannot find Preact's licence (run `npm ci` in collector/ui)")?.trim().into())
 }
 
 /// The IDs of the packages that `pilotlight` depends on, without those for its build and tests.

@@ -81,13 +81,13 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The binary, the libraries that it loads and the public CAs. There is no shell.
+/// The binary, the libraries that it loads and the machine's CAs. There is no shell.
 fn fill_image(sh: &Shell, binary: &Path, root: &Path) -> Result<()> {
     sh.copy_file(binary, sh.create_dir(root.join("usr/bin"))?.join("pilotlight"))?;
     let tree = Tree::bare(root.to_owned());
     tree.add_libraries_of(binary)?;
     tree.add(Path::new(CERTIFICATES.0))?;
-    for package in ["libc6", "libgcc-s1", "ca-certificates"] {
+    for package in ["libc6", "libgcc-s1", "liblzma5", "ca-certificates"] {
         let terms = Path::new("/usr/share/doc").join(package).join("copyright");
         // Only Debian and its kin have them there.
         if terms.exists() {
