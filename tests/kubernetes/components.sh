@@ -76,7 +76,8 @@ END
   daemon kubelet --config "$state/kubelet.yaml" --kubeconfig "$state/kubelet.conf" --node-ip "$NODE_IP"
 
   # The zeros keep kube-proxy from changing machine-wide conntrack settings.
-  daemon kube-proxy --kubeconfig "$state/super-admin.conf" --proxy-mode iptables --cluster-cidr "$POD_CIDR" \
+  daemon kube-proxy --kubeconfig "$state/super-admin.conf" \
+    --proxy-mode iptables --cluster-cidr "$POD_CIDR" \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 \
     --oom-score-adj 0
 

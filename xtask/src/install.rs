@@ -41,6 +41,7 @@ pub(crate) const KUBERNETES: &[Need] = &[
     ("/usr/lib/cni/bridge", &["containernetworking-plugins"]),
     ("ip", &["iproute2"]),
     ("iptables", &["iptables"]),
+    ("openssl", &["openssl"]),
 ];
 
 pub(crate) const CERTIFICATES: Need = ("/etc/ssl/certs/ca-certificates.crt", &["ca-certificates"]);
