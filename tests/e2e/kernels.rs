@@ -2,7 +2,7 @@
 
 use pilotlight_rig::{Vm, VmOutput};
 
-use crate::recorded::{BINARY, Recorded, spinner};
+use crate::recorded::{BINARY, EMULATED, Recorded, spinner};
 
 fn run_script(vm: Vm, script: &str) -> VmOutput {
     let program = spinner("a");
@@ -18,7 +18,12 @@ fn sampler_works_on_linux_6_1() {
     crate::sampler::build_workloads();
     let tests = std::env::current_exe().unwrap();
     let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
-    let ran = vm.run(&tests, &["sampler::", "--test-threads=1"]).unwrap();
+    let ran = vm
+        .run(
+            "env",
+            &[&format!("{EMULATED}=1"), tests.to_str().unwrap(), "sampler::", "--test-threads=1"],
+        )
+        .unwrap();
     assert_eq!(ran.code, 0, "{}\n{}", ran.output, ran.console);
     assert!(ran.output.contains("sampler::c_is_whole_through_libc ... ok"), "{}", ran.output);
 }

@@ -8,8 +8,17 @@ use pilotlight_rig::wait_until;
 use pilotlight_rig::workloads::compile_c;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
-/// Five times the usual rate, so that a test needs few seconds.
-pub const FREQUENCY: u32 = 499;
+/// Set in a virtual machine, where a tick costs ten times as much.
+pub const EMULATED: &str = "PILOTLIGHT_TEST_EMULATED";
+
+pub fn is_emulated() -> bool {
+    std::env::var_os(EMULATED).is_some()
+}
+
+/// Above the usual rate, so that a test needs few seconds.
+pub fn frequency() -> u32 {
+    if is_emulated() { 199 } else { 499 }
+}
 
 /// `cases.c`, whose spinning function is called `spin`.
 pub fn cases() -> PathBuf {
@@ -38,13 +47,14 @@ pub fn recorder() -> Command {
 
 /// The same, from a command whose last argument so far is the binary.
 pub fn with_record_arguments(mut command: Command) -> Command {
-    command.args(["record", "--format", "folded", "--frequency", &FREQUENCY.to_string()]);
+    command.args(["record", "--format", "folded", "--frequency", &frequency().to_string()]);
     command.env_remove("DEBUGINFOD_URLS");
     command
 }
 
+/// Records a program, from when it has been loaded.
 pub fn record(program: impl AsRef<OsStr>, arguments: &[&str]) -> Recorded {
-    Recorded::of(recorder().arg("--").arg(program).args(arguments))
+    Recorded::of(recorder().arg("--").arg(program).args(arguments)).once_loaded()
 }
 
 /// Records a shell script, which gets `paths` as `$1` and on.
@@ -115,6 +125,16 @@ impl Recorded {
 
     pub fn of_process(&self, name: &str) -> Self {
         self.filter(|stack| stack.starts_with(&format!(";{name};")))
+    }
+
+    /// Without the recorder's own parent process, and the whole stacks of exec and the dynamic
+    /// loader. Under emulation, these take a good part of a second.
+    pub fn once_loaded(&self) -> Self {
+        let is_loading = |stack: &str| {
+            let outermost = stack.split(';').nth(2).unwrap_or_default();
+            outermost.starts_with("[ld-linux") || stack.contains(";bprm_execve;")
+        };
+        self.filter(|stack| !stack.starts_with(";pilotlight;") && !is_loading(stack))
     }
 
     pub fn whole(&self) -> Self {

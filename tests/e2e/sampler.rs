@@ -8,8 +8,8 @@ use pilotlight_rig::Workload;
 use pilotlight_rig::workloads::build;
 
 use crate::recorded::{
-    BINARY, FREQUENCY, Recorded, Running, cases, library, record, record_script, spinner,
-    with_record_arguments,
+    BINARY, Recorded, Running, cases, frequency, is_emulated, library, record, record_script,
+    spinner, with_record_arguments,
 };
 
 const SPLITS: [Workload; 7] = [
@@ -152,7 +152,7 @@ fn realigned_frame_is_walked() {
 /// Even before its tables are ready, a stack is whole across a frame of a mebibyte.
 #[test]
 fn huge_frame_is_crossed_from_the_first_sample() {
-    let recorded = record(cases(), &["huge-frame", "0.2"]).with(";huge_frame;spin;");
+    let recorded = record(cases(), &["huge-frame", "0.3"]).with(";huge_frame;spin;");
     recorded.assert_mostly(0.99, ";main;huge_frame;spin;");
 }
 
@@ -160,7 +160,7 @@ fn huge_frame_is_crossed_from_the_first_sample() {
 #[test]
 fn thread_outlives_the_main_one() {
     for program in [cases(), musl_cases()] {
-        record(program, &["thread", "1"]).assert_mostly(0.9, ";in_thread;spin;");
+        record(program, &["thread", "2"]).assert_mostly(0.9, ";in_thread;spin;");
     }
 }
 
@@ -178,7 +178,7 @@ fn later_library_gets_its_own_names() {
 /// Code in one of a thousand anonymous mappings is walked by its frame pointer, and marked unknown.
 #[test]
 fn generated_code_is_walked_by_frame_pointers() {
-    record(cases(), &["generated", "1"]).assert_mostly(0.8, ";main;in_generated_code;[unknown];");
+    record(cases(), &["generated", "2"]).assert_mostly(0.8, ";main;in_generated_code;[unknown];");
 }
 
 /// Processes that live 50 ms are whole and named, and their CPU time is all there.
@@ -191,11 +191,11 @@ fn short_lived_processes_are_whole() {
         recorder.args(["record", "--format", "folded", "--"]).arg(cases()).args(arguments),
     );
     let children = recorded.of_process("spinner_a");
-    // Under emulation, loading a program takes a good part of its 50 ms.
     children.assert_mostly(0.9, ";");
-    children
-        .filter(|it| !it.contains("exec") && !it.contains("exit"))
-        .assert_mostly(0.7, ";main;spin_a;");
+    // Under emulation, starting and ending a program take a good part of its 50 ms.
+    let running = children.once_loaded().filter(|it| !it.contains("exit"));
+    let named = if is_emulated() { running } else { children };
+    named.assert_mostly(0.9, ";main;spin_a;");
     let used: f64 =
         recorded.stderr.lines().find_map(|it| it.strip_prefix("used ")).unwrap().parse().unwrap();
     let sampled = recorded.total() as f64 / 99.0;
@@ -216,8 +216,8 @@ fn reused_pid_has_no_old_names() {
         let recorded = Recorded::of(
             command.args(["--", "sh", "-ec", script, "sh"]).args([spinner("a"), spinner("b")]),
         );
-        recorded.of_process("spinner_a").assert_mostly(0.8, ";main;spin_a;");
-        recorded.of_process("spinner_b").assert_mostly(0.8, ";main;spin_b;");
+        recorded.of_process("spinner_a").once_loaded().assert_mostly(0.8, ";main;spin_a;");
+        recorded.of_process("spinner_b").once_loaded().assert_mostly(0.8, ";main;spin_b;");
         assert_eq!(recorded.of_process("spinner_b").with("spin_a").total(), 0);
     }
 }
@@ -231,7 +231,7 @@ fn nested_pid_namespaces_are_translated() {
     let mut command = with_record_arguments(unshare);
     let recorded =
         Recorded::of(command.args(["--", "unshare", "-pf"]).arg(spinner("a")).args(["spin", "1"]));
-    recorded.of_process("spinner_a").assert_mostly(0.9, ";main;spin_a;");
+    recorded.of_process("spinner_a").once_loaded().assert_mostly(0.9, ";main;spin_a;");
     assert_eq!(recorded.of_process("spinner_b").total(), 0);
 }
 
@@ -258,13 +258,13 @@ fn container_path_is_opened_in_the_container() {
     std::fs::copy(spinner("b"), directory.path().join("app")).unwrap();
     let script = r#"mount -t tmpfs none "$1"; cp "$2" "$1/app"; exec "$1/app" spin 1"#;
     let recorded = record_script(&["unshare", "-m"], script, &[directory.path(), &spinner("a")]);
-    recorded.of_process("app").assert_mostly(0.9, ";main;spin_a;");
+    recorded.of_process("app").once_loaded().assert_mostly(0.9, ";main;spin_a;");
 }
 
 /// No sample is lost where one interval ends and the next begins.
 #[test]
 fn samples_add_up_across_intervals() {
     let recorded = record(cases(), &["spin", "11"]).of_process("cases");
-    let seconds = recorded.total() as f64 / f64::from(FREQUENCY);
+    let seconds = recorded.total() as f64 / f64::from(frequency());
     assert!((seconds / 11.0 - 1.0).abs() < 0.05, "{seconds} s\n{recorded:?}");
 }

@@ -36,7 +36,12 @@ pub(super) fn rules(
 ) -> BTreeMap<u64, Rule> {
     let end = start + code.len() as u64;
     let sweep = Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter();
-    let called = sweep.filter(Instruction::is_call_near).map(|call| call.near_branch_target());
+    // Code whose address is taken is a callback, which nothing else marks as a function.
+    let called = sweep.filter_map(|it| match it.mnemonic() {
+        Mnemonic::Call if it.is_call_near() => Some(it.near_branch_target()),
+        Mnemonic::Lea if it.is_ip_rel_memory_operand() => Some(it.ip_rel_memory_address()),
+        _ => None,
+    });
     let mut entries: Vec<u64> =
         called.chain(entries.iter().copied()).chain(program_entry).collect();
     entries.retain(|at| (start..end).contains(at));
