@@ -43,7 +43,8 @@ fn stripped_musl() -> PathBuf {
 fn assert_split(workload: Workload, outer: &str, heavy: &str) {
     let recorded = record(workload.build().unwrap(), &["5"]).of_process(workload.name());
     recorded.assert_mostly(0.99, ";");
-    recorded.assert_mostly(0.95, outer);
+    // Go's scheduler has stacks of its own.
+    recorded.assert_mostly(if is_emulated() { 0.7 } else { 0.95 }, outer);
     let share = recorded.with(heavy).total() as f64 / recorded.with(outer).total() as f64;
     assert!((0.70..=0.80).contains(&share), "heavy has {share}\n{recorded:?}");
 }

@@ -184,6 +184,8 @@ impl Processes {
         for generation in std::mem::take(&mut self.waiting) {
             let Some(process) = self.all.get_mut(&generation) else { continue };
             let (mut hit, mut wanted, mut asking, mut list) = (Vec::new(), Vec::new(), None, false);
+            let has_unopened = (process.space.files().take(OPENED_AHEAD))
+                .any(|(_, file)| file.identity.get() == Identity::NotAsked);
             let finished_before = self.finished.len();
             for mut record in std::mem::take(&mut process.parked) {
                 let header = record.header;
@@ -194,7 +196,11 @@ impl Processes {
                     Err(Need::Listing) if !process.may_list(header.time_nanos) => End::UnknownCode,
                     Err(need) => {
                         match need {
-                            Need::Table(file) => self.tables.build(file),
+                            Need::Table(file) => {
+                                self.tables.build(file);
+                                // The process may be gone before this walk reaches its other files.
+                                asking = asking.or(has_unopened.then_some(header));
+                            }
                             Need::Listing => (asking, list) = (Some(header), true),
                             Need::File(file) => {
                                 asking = Some(header);
