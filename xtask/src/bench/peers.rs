@@ -23,13 +23,14 @@ pub(super) const PACKAGES: &[Need] = &[
 
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// bcc filters by a pinned map of cgroup IDs. The pin goes with this mount namespace.
+/// bcc filters by a pinned map of cgroup IDs. The pin goes with this mount namespace. Only SIGINT
+/// ends bcc, and a shell's background job would hand that on as ignored.
 const BCC: &str = r#"set -e
 mount -t bpf bpf /sys/fs/bpf
 map=/sys/fs/bpf/cgroups
 bpftool map create $map type hash key 8 value 8 entries 1024 name cgroupset
 for id; do bpftool map update pinned $map key $id value $id; done
-exec profile-bpfcc --frequency 99 --folded --cgroupmap $map"#;
+exec env --default-signal=INT profile-bpfcc --frequency 99 --folded --cgroupmap $map"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
