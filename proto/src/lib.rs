@@ -1,19 +1,14 @@
 //! The pilotlight.v1 protocol.
 
 /// Pilotlight's messages, and with the `grpc` feature its services.
-#[cfg_attr(
-    feature = "grpc",
-    expect(
-        unused_qualifications,
-        clippy::allow_attributes_without_reason,
-        reason = "generated code"
-    )
-)]
+#[expect(clippy::allow_attributes, clippy::allow_attributes_without_reason, reason = "generated")]
+#[cfg_attr(feature = "grpc", expect(unused_qualifications, reason = "generated"))]
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/pilotlight.v1.rs"));
 }
 
 /// The messages of a pprof file.
+#[expect(clippy::allow_attributes, clippy::allow_attributes_without_reason, reason = "generated")]
 pub mod pprof {
     include!(concat!(env!("OUT_DIR"), "/pprof.rs"));
 }

@@ -1,4 +1,5 @@
 //! End-to-end tests of the `pilotlight` binary, on the real kernel, containerd and Kubernetes.
+#![expect(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
 mod access;
 mod batches;

@@ -13,9 +13,8 @@ use crate::unwind::{Change, CodeRange};
 /// An event that counts nothing, and wakes its reader when `wakeup_bytes` of records wait.
 pub(super) fn attributes(wakeup_bytes: u32) -> perf_event_attr {
     let mut attr = perf_event_attr::default();
-    attr.config = perf::PERF_COUNT_SW_DUMMY.into();
+    (attr.config, attr.clockid) = (perf::PERF_COUNT_SW_DUMMY.into(), libc::CLOCK_MONOTONIC);
     attr.sample_type = perf::PERF_SAMPLE_TIME.into();
-    attr.clockid = libc::CLOCK_MONOTONIC;
     attr.wakeup_watermark = wakeup_bytes;
     attr.set_watermark(1);
     attr.set_use_clockid(1);

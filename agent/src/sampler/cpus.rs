@@ -79,8 +79,7 @@ impl Cpu {
 
         // The software clock, because virtual machines often have no cycle counter.
         let mut attr = perf_event_attr::default();
-        attr.config = perf::PERF_COUNT_SW_CPU_CLOCK.into();
-        attr.sample_period = period;
+        (attr.config, attr.sample_period) = (perf::PERF_COUNT_SW_CPU_CLOCK.into(), period);
         attr.set_exclude_idle(1);
         let clock = sys::open_event(attr, cpu)?;
         let link = sys::link(program, &clock, bytemuck::cast(stream))?;

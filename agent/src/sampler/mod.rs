@@ -125,7 +125,7 @@ impl Sampler {
 
         let mut namer = Namer::new(&config, metrics)?;
         spawn("namer", move || {
-            let _ = unnamed.iter().try_for_each(|it| named_sender.blocking_send(namer.name(it)));
+            unnamed.iter().all(|it| named_sender.blocking_send(namer.name(it)).is_ok());
         })?;
         Ok(sampler)
     }
