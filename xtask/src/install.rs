@@ -31,6 +31,7 @@ pub(crate) const TESTS: &[Need] = &[
     ("xz", &["xz-utils"]),
     ("chromium", &["chromium", "chromium-browser"]),
     ("debuginfod", &["debuginfod"]),
+    ("nginx", &["nginx-light", "nginx"]),
     ("objcopy", &["binutils"]),
     ("/usr/aarch64-linux-gnu/lib/libc.so.6", &["libc6-arm64-cross"]),
 ];
