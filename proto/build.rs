@@ -3,8 +3,10 @@
 use std::env;
 use std::path::PathBuf;
 
-const FILES: [&str; 5] = [
+const FILES: [&str; 7] = [
     "pilotlight/v1/block.proto",
+    "pilotlight/v1/capture.proto",
+    "pilotlight/v1/control.proto",
     "pilotlight/v1/ingest.proto",
     "pilotlight/v1/model.proto",
     "pilotlight/v1/query.proto",

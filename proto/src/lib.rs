@@ -26,3 +26,6 @@ pub const MAX_BATCH_BYTES: usize = 16 << 20;
 
 /// The most that a message to a collector may weigh: a batch and its envelope.
 pub const MAX_REQUEST_BYTES: usize = MAX_BATCH_BYTES + 1024;
+
+/// The most that one target's result in a capture may weigh: its profiles and its original files.
+pub const MAX_DELIVERY_BYTES: usize = 48 << 20;
