@@ -13,6 +13,7 @@ pub mod pprof {
     include!(concat!(env!("OUT_DIR"), "/pprof.rs"));
 }
 
+pub mod capture;
 #[cfg(feature = "grpc")]
 pub mod client;
 #[cfg(feature = "grpc")]
