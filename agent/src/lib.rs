@@ -14,6 +14,7 @@ mod health;
 mod metrics;
 pub mod reader;
 pub mod record;
+mod runtimes;
 mod sampler;
 mod status;
 mod symbols;
