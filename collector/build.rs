@@ -1,4 +1,5 @@
-//! Builds the web page into `$OUT_DIR/ui`, working on a copy so that the source tree stays clean.
+//! Builds the web page into `$OUT_DIR/ui` and the code of HTML reports into `$OUT_DIR/report`,
+//! working on a copy so that the source tree stays clean.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -40,7 +41,11 @@ fn build() -> io::Result<()> {
         run(Command::new("npm").args(["ci", "--omit=dev", "--no-audit", "--no-fund"]), &work)?;
         fs::write(installed, lock)?;
     }
-    run(Command::new("npm").args(["run", "build", "--", "--outDir"]).arg(out_dir.join("ui")), &work)
+    for (mode, directory) in [("production", "ui"), ("report", "report")] {
+        let build = ["run", "build", "--", "--mode", mode, "--outDir"];
+        run(Command::new("npm").args(build).arg(out_dir.join(directory)), &work)?;
+    }
+    Ok(())
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {

@@ -5,13 +5,14 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
+use pilotlight_collector::report;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::{Format, Profile};
 
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
 pub(crate) struct OutputFlags {
-    /// top, folded, json, pprof or svg [default: by the extension of -o, else top]
+    /// top, folded, perf, json, pprof, svg or html [default: by the extension of -o, else top]
     #[arg(long, env = "PILOTLIGHT_FORMAT")]
     format: Option<Format>,
     /// Write to this file instead of stdout
@@ -56,10 +57,10 @@ impl OutputFlags {
 impl Output {
     pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
         let Some(path) = &self.path else {
-            return to_stdout(|out| pilotlight_profile::write(profile, self.format, out));
+            return to_stdout(|out| report::write(profile, self.format, out));
         };
         File::create(path)
-            .and_then(|file| pilotlight_profile::write(profile, self.format, file))
+            .and_then(|file| report::write(profile, self.format, file))
             .map_err(|error| anyhow!("cannot write {}: {error} (change -o)", path.display()))
     }
 }

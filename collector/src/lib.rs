@@ -8,6 +8,7 @@ mod metrics;
 mod query;
 mod relay;
 mod reload;
+pub mod report;
 mod routes;
 mod store;
 mod tls;

@@ -19,7 +19,7 @@ pub mod time;
 pub use block::{Block, BlockError, Directory, SliceSummary};
 pub use completeness::{Completeness, Explanation, Shares};
 pub use flame_graph::FlameGraph;
-pub use format::{Format, UnknownFormat, write};
+pub use format::{Format, Page, UnknownFormat, write};
 pub use profile::Profile;
 pub use selector::{Selector, SelectorError};
 pub use series::{Labels, ProfileType, Sample, SampleLabels, Series, Slice};

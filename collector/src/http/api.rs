@@ -113,9 +113,9 @@ pub(crate) async fn profile(
     let response =
         querier.merge(&parameters.selection()?).await?.render(move |profile, warnings| {
             let mut file = CappedFile(Vec::new());
-            pilotlight_profile::write(&profile, format, &mut file)
+            crate::report::write(&profile, format, &mut file)
                 .map_err(|error| QueryError::TooLarge(error.to_string()))?;
-            // As an attachment, an SVG's script never runs in the collector's origin.
+            // As an attachment, a report's script never runs in the collector's origin.
             let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());
             let headers = [
                 (header::CONTENT_TYPE, format.media_type().to_owned()),

@@ -40,7 +40,7 @@ export interface Session {
   logged_in: boolean;
 }
 
-export type Format = "svg" | "pprof" | "folded" | "top" | "json";
+export type Format = "html" | "svg" | "pprof" | "folded" | "perf" | "top" | "json";
 
 /** The collector merges the smallest frames of a larger graph, which bounds each refresh. */
 const MAX_NODES = 50_000;

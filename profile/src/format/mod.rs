@@ -1,6 +1,7 @@
 //! The files and reports that a profile can be written as.
 
 mod folded;
+mod html;
 mod json;
 mod pprof;
 mod svg;
@@ -27,6 +28,22 @@ pub enum Format {
     Pprof,
     /// A flame graph.
     Svg,
+    /// Folded stacks as bcc writes them, with `-` between user and kernel frames.
+    Perf,
+    /// The web page's flame graph, in one file.
+    Html,
+}
+
+/// What goes around a flame graph. The collector's `report::PAGE` has the script and the style.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Page<'a> {
+    /// In place of one that says what was measured, and when.
+    pub title: Option<&'a str>,
+    /// What the reader of an HTML report should know about the profile.
+    pub notes: &'a [String],
+    /// The code that draws an HTML report.
+    pub script: &'a str,
+    pub style: &'a str,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +51,8 @@ pub enum Format {
 pub struct UnknownFormat(String);
 
 impl Format {
-    const ALL: [Self; 5] = [Self::Top, Self::Folded, Self::Json, Self::Pprof, Self::Svg];
+    const ALL: [Self; 7] =
+        [Self::Top, Self::Folded, Self::Perf, Self::Json, Self::Pprof, Self::Svg, Self::Html];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -43,6 +61,8 @@ impl Format {
             Self::Json => "json",
             Self::Pprof => "pprof",
             Self::Svg => "svg",
+            Self::Perf => "perf",
+            Self::Html => "html",
         }
     }
 
@@ -53,10 +73,11 @@ impl Format {
 
     pub fn media_type(self) -> &'static str {
         match self {
-            Self::Top | Self::Folded => "text/plain; charset=utf-8",
+            Self::Top | Self::Folded | Self::Perf => "text/plain; charset=utf-8",
             Self::Json => "application/json",
             Self::Pprof => "application/octet-stream",
             Self::Svg => "image/svg+xml",
+            Self::Html => "text/html; charset=utf-8",
         }
     }
 
@@ -69,6 +90,7 @@ impl Format {
         match name.rsplit_once('.')?.1 {
             "txt" => Some(Self::Top),
             "collapsed" => Some(Self::Folded),
+            "htm" => Some(Self::Html),
             "prof" | "pb" => Some(Self::Pprof),
             extension => extension.parse().ok(),
         }
@@ -85,14 +107,21 @@ impl FromStr for Format {
 }
 
 /// Writes a profile. The writer need not be buffered.
-pub fn write(profile: &Profile, format: Format, mut writer: impl Write) -> io::Result<()> {
+pub fn write(
+    profile: &Profile,
+    format: Format,
+    page: &Page<'_>,
+    mut writer: impl Write,
+) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, &mut writer as &mut dyn Write);
     match format {
         Format::Top => top::write(profile, &mut out),
         Format::Folded => folded::write(profile, &mut out),
         Format::Json => json::write(profile, &mut out),
         Format::Pprof => pprof::write(profile, &mut out),
-        Format::Svg => svg::write(profile, &mut out),
+        Format::Svg => svg::write(profile, page.title, &mut out),
+        Format::Perf => folded::write_delimited(profile, &mut out),
+        Format::Html => html::write(profile, page, &mut out),
     }?;
     out.flush()
 }

@@ -14,7 +14,11 @@ use crate::{Frame, FrameKind, Profile};
 /// A frame narrower than this part of the whole is not drawn.
 const NARROWEST: u128 = 10_000;
 
-pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn write(
+    profile: &Profile,
+    title: Option<&str>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let total = profile.total();
     let (scale, count_name) = scale(total, &profile.profile_type().unit);
     let mut tree = CallTree::by_name(profile, |sample| sample.value);
@@ -40,7 +44,7 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         palette.insert(name, colour(frame));
     }
     let mut options = Options::default();
-    options.title = top::headline(profile);
+    options.title = title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
     options.subtitle = top::shares(profile);
     options.count_name = count_name;
     options.deterministic = true;

@@ -6,11 +6,11 @@ use prost::Message;
 use super::*;
 use crate::examples::{self, profile};
 use crate::limits::MAX_DEPTH;
-use crate::{Block, Frame, ProfileType, Sample, StackId};
+use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId};
 
 fn bytes(profile: &Profile, format: Format) -> Vec<u8> {
     let mut out = Vec::new();
-    write(profile, format, &mut out).unwrap();
+    write(profile, format, &Page::default(), &mut out).unwrap();
     out
 }
 
@@ -40,12 +40,52 @@ fn folded_survives_separators_in_names() {
     assert_eq!(text(&profile, Format::Folded), "[unknown] 1\na:b;c\\nd 9 2\nx;[unknown] 3\n");
 }
 
+/// The `-` goes by a frame's kind, not its name, and a stack with one side only has none.
+#[test]
+fn perf_marks_the_way_into_the_kernel() {
+    use FrameKind::{Kernel, Native, Process};
+    let mut block = Block::default();
+    let stacks: [&[_]; 3] = [
+        &[("web", Process), ("main", Native), ("memcpy", Native)],
+        &[("web", Process), ("main", Native), ("memcpy", Kernel), ("fault", Kernel)],
+        &[("worker", Process), ("kthread", Kernel)],
+    ];
+    let samples = stacks.map(|frames| {
+        let stack = frames.iter().fold(StackId::ROOT, |callers, &(function, kind)| {
+            let frame = block.stacks.frame(&Frame { function, kind, ..Frame::default() });
+            block.stacks.push(callers, frame)
+        });
+        Sample::new(stack, 2, 20)
+    });
+    block.slices.push(examples::slice(samples.into()));
+    assert_eq!(
+        text(&Profile::from_blocks(ProfileType::cpu(), [&block]), Format::Perf),
+        "web;main;memcpy 2\nweb;main;-;memcpy;fault 2\nworker;kthread 2\n"
+    );
+}
+
+/// Markup in a name, a title or a note never reaches the page as markup, and reads back exactly.
+#[test]
+fn html_keeps_markup_as_text() {
+    let odd = "</title></script><!--<b>&lt;";
+    let page = Page { title: Some(odd), notes: &[odd.into()], ..Page::default() };
+    let mut out = Vec::new();
+    write(&profile(&[(&[odd], 1)]), Format::Html, &page, &mut out).unwrap();
+    let html = String::from_utf8(out).unwrap();
+    assert!(html.contains("<title>&lt;/title>&lt;/script>&lt;!--&lt;b>&amp;lt;</title>"), "{html}");
+    let json = html.split_once(r#"id="profile">"#).unwrap().1.split_once('<').unwrap().0;
+    let data: serde_json::Value = serde_json::from_str(json).unwrap();
+    assert_eq!([&data["title"], &data["warnings"][0], &data["frames"][0]["name"]], [odd; 3]);
+}
+
 /// No text format carries an escape sequence, and JSON still gives back the exact name.
 #[test]
 fn control_characters_are_never_written() {
     let name = "\u{1b}[2J\u{9b}\u{7f}\r\u{202e}\0";
     let profile = profile(&[(&[name], 1)]);
-    for format in [Format::Top, Format::Folded, Format::Json, Format::Svg] {
+    for format in
+        [Format::Top, Format::Folded, Format::Perf, Format::Json, Format::Svg, Format::Html]
+    {
         assert!(
             !text(&profile, format)
                 .contains(['\u{1b}', '\u{9b}', '\u{7f}', '\r', '\u{202e}', '\0'])
@@ -80,7 +120,10 @@ fn svg_keeps_a_long_tail() {
 fn empty_and_deepest_profiles_are_written() {
     for profile in [profile(&[]), profile(&[(&vec!["f"; MAX_DEPTH], 1)])] {
         for format in Format::ALL {
-            assert!(!bytes(&profile, format).is_empty() || format == Format::Folded);
+            assert!(
+                !bytes(&profile, format).is_empty()
+                    || matches!(format, Format::Folded | Format::Perf)
+            );
         }
     }
 }
@@ -94,7 +137,10 @@ fn huge_totals_are_not_wrapped() {
     assert!(text(&profile, Format::Json).contains(&format!("\"total\":{}", 1u128 << 90)));
     assert!(text(&profile, Format::Svg).contains("100.00%"));
     assert!(
-        write(&profile, Format::Pprof, io::sink()).unwrap_err().to_string().contains("64 bits")
+        write(&profile, Format::Pprof, &Page::default(), io::sink())
+            .unwrap_err()
+            .to_string()
+            .contains("64 bits")
     );
 }
 

@@ -3,9 +3,11 @@
 import { downloadUrl, type Format, type Selection } from "../api";
 
 const FORMATS: [Format, string, string][] = [
+  ["html", "HTML", "this graph, to open offline"],
   ["svg", "SVG", "a flame graph to share"],
   ["pprof", "pprof", "for go tool pprof"],
   ["folded", "Folded", "one stack a line"],
+  ["perf", "Perf", "folded, as bcc writes it"],
   ["top", "Top", "a table of functions"],
   ["json", "JSON", "for scripts"],
 ];

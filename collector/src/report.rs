@@ -1,0 +1,74 @@
+//! Writes a profile in any format. HTML holds the web page's own flame graph, which is built here.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_profile::{Format, Page, Profile};
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{Capture, CaptureTarget};
+
+/// Set its `title` and `notes` for a report that has them.
+pub const PAGE: Page<'static> = Page {
+    title: None,
+    notes: &[],
+    script: include_str!(concat!(env!("OUT_DIR"), "/report/report.js")),
+    style: include_str!(concat!(env!("OUT_DIR"), "/report/report.css")),
+};
+
+/// Writes a report whose title says what was measured, and when.
+pub fn write(profile: &Profile, format: Format, writer: impl Write) -> io::Result<()> {
+    pilotlight_profile::write(profile, format, &PAGE, writer)
+}
+
+/// `(30) seconds [cpu] POD IMAGE TIMESTAMP`, for one target of a capture or for all, merged.
+pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> String {
+    let covered = target.map_or(&*capture.targets, std::slice::from_ref);
+    let covered: Vec<_> = covered.iter().filter(|target| has_profile(target, event)).collect();
+    let seconds = covered.iter().map(|target| seconds(capture, target)).fold(0.0, f64::max);
+    let pod = match target {
+        Some(target) if target.pod.is_empty() => &target.container,
+        Some(target) => &target.pod,
+        None => "merged",
+    };
+    let images: BTreeSet<_> = covered.iter().map(|target| &target.image).collect();
+    let image = match images.first() {
+        Some(&image) if images.len() == 1 => image.clone(),
+        _ => format!("{} images", images.len()),
+    };
+    format!("({seconds}) seconds [{event}] {pod} {image} {}", timestamp(capture))
+}
+
+/// What was asked for, unless the sampling was cut short.
+fn seconds(capture: &Capture, target: &CaptureTarget) -> f64 {
+    let asked = Duration::from_nanos(capture.duration_nanos).as_secs_f64();
+    let sampled = target.ended_unix_nanos.saturating_sub(target.started_unix_nanos) as f64;
+    let is_cut = target.state() == State::Partial && sampled > 0.0;
+    if is_cut { asked.min((sampled / 1e8).round() / 10.0) } else { asked }
+}
+
+/// When a capture was asked for, in UTC, as its titles and file names have it.
+pub fn timestamp(capture: &Capture) -> String {
+    let created = Timestamp::from_nanosecond(capture.created_unix_nanos.into()).unwrap_or_default();
+    created.strftime("%Y-%m-%d_%H-%M-%S").to_string()
+}
+
+pub fn has_profile(target: &CaptureTarget, event: &str) -> bool {
+    target.results.iter().any(|result| result.event == event && result.error.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing in the bundle would end the element that it is put in.
+    #[test]
+    fn bundle_can_be_inlined() {
+        let bundle = [PAGE.script, PAGE.style].concat().to_ascii_lowercase();
+        assert!(bundle.contains("flame-viewport") && bundle.contains("preact"));
+        for markup in ["</script", "</style", "<!--"] {
+            assert!(!bundle.contains(markup), "{markup}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A flame graph in one page that needs no network.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{Page, top};
+use crate::text::{printable, write_json};
+use crate::{FlameGraph, Profile, Shares};
+
+/// The smallest frames of a larger graph are merged.
+const MAX_NODES: usize = 200_000;
+/// The page may run and style itself, and load nothing.
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'";
+
+/// The HTTP API's flame graph, with a title.
+#[derive(Serialize)]
+struct Data<'a> {
+    title: &'a str,
+    r#type: &'a str,
+    unit: &'a str,
+    total: u128,
+    from: String,
+    to: String,
+    #[serde(flatten)]
+    graph: FlameGraph,
+    completeness: Shares,
+    warnings: &'a [String],
+}
+
+pub(super) fn write(profile: &Profile, page: &Page<'_>, out: &mut impl Write) -> io::Result<()> {
+    let title = page.title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
+    let (from, to) = profile.span().unwrap_or_default();
+    let data = Data {
+        title: &title,
+        r#type: &profile.profile_type().name,
+        unit: &profile.profile_type().unit,
+        total: profile.total(),
+        from: from.to_string(),
+        to: to.to_string(),
+        graph: FlameGraph::new(profile, MAX_NODES),
+        completeness: profile.completeness().shares(),
+        warnings: page.notes,
+    };
+    let title = title.replace('&', "&amp;").replace('<', "&lt;");
+    let Page { script, style, .. } = page;
+    write!(
+        out,
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>{style}</style>
+</head>
+<body>
+<noscript>This report needs JavaScript. If a server forbids that, save the file and open it.</noscript>
+<script type="application/json" id="profile">"#
+    )?;
+    write_json(InScript(&mut *out), &data)?;
+    writeln!(out, "</script>\n<script>{script}</script>\n</body>\n</html>")
+}
+
+/// Only a `<` can end a script element or begin a comment in it. JSON has them only in strings.
+struct InScript<W>(W);
+
+impl<W: Write> Write for InScript<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for (index, part) in bytes.split(|&byte| byte == b'<').enumerate() {
+            self.0.write_all(if index == 0 { b"" } else { br"\u003c" })?;
+            self.0.write_all(part)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
