@@ -6,6 +6,10 @@ use bytemuck::{Pod, Zeroable};
 pub const MAX_MAPPINGS: usize = 48;
 /// The deepest cgroup, or ancestor process, that the filter looks for.
 pub const MAX_FILTER_DEPTH: u32 = 32;
+/// The stream that runs for as long as the agent does. Those of captures count up from it.
+pub const CONTINUOUS: u32 = 0;
+/// How many streams of captures may be open at once.
+pub const MAX_STREAMS: u32 = 8;
 /// The slot of the `unwind` program in `STAGES`.
 pub const UNWIND_STAGE: u32 = 0;
 /// The slot of the `count` program in `STAGES`.
@@ -19,9 +23,11 @@ pub const TABLE_FLAGS: u32 = 1 << 10 | 1 << 12;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct KernelLayout {
+    pub task_cgroups: u32,
     pub task_comm: u32,
     pub task_group_leader: u32,
     pub task_mm: u32,
+    pub task_on_cpu: u32,
     pub task_real_parent: u32,
     pub task_self_exec_id: u32,
     pub task_start_time: u32,
@@ -33,15 +39,32 @@ pub struct KernelLayout {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inum: u32,
+    pub css_set_cgroup: u32,
+    pub cgroup_parent: u32,
+    pub cgroup_node: u32,
+    pub kernfs_node_id: u32,
 }
 
 /// A set of perf events and what they sample. It reaches the program as the events' cookie.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Stream {
-    pub id: u32,
+    pub id: u16,
+    /// 1 if the event is a thread's leaving its CPU, and 0 if it is a tick.
+    pub is_wait: u8,
+    /// 1 to leave out the process `root_pid` itself.
+    pub skips_root: u8,
     /// Sample this process and its descendants, as cgroup 0. If 0, sample the stream's cgroups.
     pub root_pid: u32,
+}
+
+/// A thread's time away from its CPU. It is the value in `WAITS`, under the address of its task.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Wait {
+    pub key: CountKey,
+    /// `CLOCK_MONOTONIC`.
+    pub since_nanos: u64,
 }
 
 /// The key of `TARGETS`.
@@ -62,9 +85,12 @@ pub struct TargetState {
     pub ring_full: u64,
     /// Stacks that found the count map full. They are sent again each time, so none is lost.
     pub counts_full: u64,
+    /// Waits that were not timed, for want of room for one more stack or thread.
+    pub waits_lost: u64,
 }
 
-/// The key of `COUNTS_EVEN` and `COUNTS_ODD`. The value is how often the stack was seen again.
+/// The key of the count maps. The value is how often a tick saw the stack again or, for the stack
+/// of a wait, the nanoseconds spent in it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Pod, Zeroable)]
 pub struct CountKey {

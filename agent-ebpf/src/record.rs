@@ -29,7 +29,8 @@ pub struct Header {
     pub registers: Registers,
     /// `CLOCK_MONOTONIC`. Like `thread` and the copy, only set for [`End::Pending`].
     pub time_nanos: u64,
-    /// Where the two ends of the copy were read.
+    /// Where the two ends of the copy were read. For a thread that was found asleep, the part of
+    /// its stack that the agent is to read.
     pub leaf_address: u64,
     pub root_address: u64,
     pub thread: u32,
@@ -39,12 +40,14 @@ pub struct Header {
     /// The kernel's and the user's together.
     pub frames: u16,
     /// An [`End`].
-    pub end: u32,
+    pub end: u16,
+    /// 1 if the thread waits at this stack, and 0 if a tick found it running there.
+    pub is_wait: u16,
 }
 
 /// Why a walk ended.
-#[repr(u32)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Contiguous)]
+#[repr(u16)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Contiguous)]
 pub enum End {
     /// It reached the outermost frame.
     Whole,
@@ -65,6 +68,8 @@ pub enum End {
     ForeignCode,
     /// The process is outside the agent's PID namespace.
     HiddenProcess,
+    /// The agent had no room for its frames.
+    NoRoom,
 }
 
 /// A frame in one word: the top four bits are its type.

@@ -104,7 +104,7 @@ impl Agent {
         let sampling = sampler::Config {
             frequency: config.frequency,
             interval: config.interval,
-            root_pid: None,
+            tree: None,
             labels: labels.clone(),
             table_budget_bytes: config.table_budget_bytes,
             symbol_budget_bytes: Some(config.symbol_budget_bytes),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::reader::Launcher;
-use crate::record::{Recording, Subject};
+use crate::record::{Recording, Sampled, Subject};
 use crate::sampler::{btf, privileges};
 use crate::{discovery, symbols};
 
@@ -86,7 +86,8 @@ fn capabilities() -> Vec<Finding> {
 async fn trial(launcher: Launcher) -> Result<String, String> {
     let subject = Subject::process(std::process::id());
     let recording =
-        Recording::start(&subject, TRIAL_FREQUENCY, ("", PathBuf::new()), launcher).await;
+        Recording::start(&subject, (Sampled::Cpu, TRIAL_FREQUENCY), ("", PathBuf::new()), launcher)
+            .await;
     let spin = async {
         let cpu_time = || {
             Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pilotlight_profile::{Labels, Profile, ProfileType};
+use pilotlight_profile::{Labels, Profile};
 
 use crate::metrics::Metrics;
 use crate::reader::Launcher;
-use crate::sampler::{self, Sampler};
+pub use crate::sampler::Sampled;
+use crate::sampler::{self, ProcessTree, Sampler, Stream};
 use crate::symbols::Debuginfod;
 use crate::target::{CgroupId, Target, Targets};
 use crate::unwind::MAX_WAIT;
@@ -34,7 +35,7 @@ pub enum Error {
 /// What to record.
 #[derive(Debug)]
 pub struct Subject {
-    root_pid: Option<u32>,
+    tree: Option<ProcessTree>,
     cgroup: CgroupId,
     target: Arc<Target>,
 }
@@ -42,9 +43,18 @@ pub struct Subject {
 impl Subject {
     /// A process, with the descendants that it has and will have.
     pub fn process(pid: u32) -> Self {
+        Self::tree(ProcessTree { root_pid: pid, with_root: true })
+    }
+
+    /// The same without the process itself.
+    pub fn descendants(pid: u32) -> Self {
+        Self::tree(ProcessTree { root_pid: pid, with_root: false })
+    }
+
+    fn tree(tree: ProcessTree) -> Self {
         let (directory, labels) = (PathBuf::new(), BTreeMap::new());
         let target = Arc::new(Target { directory, labels, container_id: None, excluded: false });
-        Self { root_pid: Some(pid), cgroup: CgroupId(0), target }
+        Self { tree: Some(tree), cgroup: CgroupId(0), target }
     }
 
     /// The container called `CONTAINER`, `POD`, `POD/CONTAINER` or `NAMESPACE/POD/CONTAINER`, or else
@@ -73,7 +83,7 @@ impl Subject {
             format!("{}{more}", names[..names.len().min(MAX_SUGGESTIONS)].join(", "))
         };
         match found[..] {
-            [(&cgroup, target)] => Ok(Self { root_pid: None, cgroup, target: Arc::clone(target) }),
+            [(&cgroup, target)] => Ok(Self { tree: None, cgroup, target: Arc::clone(target) }),
             [] if containers().next().is_none() => {
                 Err(Error::NoContainer { name: name.into(), hint: "none is running".into() })
             }
@@ -87,8 +97,8 @@ impl Subject {
 
     /// Whether the process, or the last process of the container, has exited.
     pub fn has_exited(&self) -> bool {
-        match self.root_pid {
-            Some(pid) => {
+        match self.tree {
+            Some(ProcessTree { root_pid: pid, .. }) => {
                 let stat =
                     procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.stat());
                 !stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
@@ -109,20 +119,25 @@ fn full_name(target: &Target) -> String {
 
 /// A recording that has begun.
 #[derive(Debug)]
-pub struct Recording(Sampler);
+pub struct Recording {
+    sampler: Sampler,
+    what: Sampled,
+    /// CPU time needs none: it is named interval by interval, so that a recording may be of any length.
+    stream: Option<Stream>,
+}
 
 impl Recording {
     /// `debuginfod` is the servers, as in `DEBUGINFOD_URLS`, and a directory to cache their files in.
     pub async fn start(
         subject: &Subject,
-        frequency: u32,
+        (what, frequency): (Sampled, u32),
         debuginfod: (&str, PathBuf),
         launcher: Launcher,
     ) -> Result<Self, Error> {
         let config = sampler::Config {
             frequency,
             interval: INTERVAL,
-            root_pid: subject.root_pid,
+            tree: subject.tree,
             labels: Labels::new(),
             table_budget_bytes: TABLE_BUDGET_BYTES,
             symbol_budget_bytes: None,
@@ -131,26 +146,35 @@ impl Recording {
             launcher,
         };
         let targets = Targets::from([(subject.cgroup, Arc::clone(&subject.target))]);
-        Ok(Self(Sampler::start(config, targets, Metrics::default()).await?))
+        let continuous = if what == Sampled::Cpu { targets.clone() } else { Targets::new() };
+        let sampler = Sampler::start(config, continuous, Metrics::default()).await?;
+        let stream = match what {
+            Sampled::Cpu => None,
+            _ => Some(sampler.streams().open(what, frequency, targets).await?),
+        };
+        Ok(Self { sampler, what, stream })
     }
 
     /// Samples until `end`, and returns the profile with what `end` gave.
     pub async fn until<T>(mut self, end: impl Future<Output = T>) -> Result<(Profile, T), Error> {
-        let mut profile = Profile::new(ProfileType::cpu());
+        let mut profile = Profile::new(self.what.profile_type());
         let (mut end, mut ended) = (std::pin::pin!(end), None);
         loop {
             tokio::select! {
                 output = &mut end, if ended.is_none() => {
                     ended = Some(output);
-                    self.0.stop();
+                    self.sampler.stop();
                 }
-                named = self.0.next() => match named {
+                named = self.sampler.next() => match named {
                     Some(named) => profile.merge(&named.block, |_| true),
                     None => break,
                 },
             }
         }
-        self.0.outcome().await?;
+        self.sampler.outcome().await?;
+        if let Some(stream) = self.stream.take() {
+            stream.finish().await?.values().for_each(|block| profile.merge(block, |_| true));
+        }
         Ok((profile, ended.ok_or(sampler::Error::Stopped)?))
     }
 }

@@ -16,6 +16,13 @@ pub const RING_FULL: Reason = Reason {
     remedy: "give the agent more CPU, or lower --frequency",
 };
 
+/// Lost or cut.
+pub const TOO_MANY_STACKS: Reason = Reason {
+    name: "too_many_stacks",
+    cause: "there were more distinct stacks or waiting threads than the agent has room for",
+    remedy: "capture fewer containers or for less time, or lower --frequency or --interval",
+};
+
 /// Cut.
 pub const NOT_READY: Reason = Reason {
     name: "not_ready",
@@ -102,6 +109,7 @@ pub const NOT_SAMPLED: Reason = Reason {
 
 const ALL: &[Reason] = &[
     RING_FULL,
+    TOO_MANY_STACKS,
     NOT_READY,
     TOO_DEEP,
     NO_UNWIND_INFO,

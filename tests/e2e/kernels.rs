@@ -12,16 +12,24 @@ fn run_script(vm: Vm, script: &str) -> VmOutput {
     ran
 }
 
-/// Every test of `sampler` passes on the oldest kernel that Debian has.
+/// Every test of `sampler` and `waits` passes on the oldest kernel that Debian has.
 #[test]
 fn sampler_works_on_linux_6_1() {
     crate::sampler::build_workloads();
+    crate::waits::with_frame_pointers();
     let tests = std::env::current_exe().unwrap();
     let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
     let ran = vm
         .run(
             "env",
-            &[&format!("{EMULATED}=1"), tests.to_str().unwrap(), "sampler::", "--test-threads=1"],
+            &[
+                &format!("{EMULATED}=1"),
+                tests.to_str().unwrap(),
+                "sampler::",
+                "waits::",
+                "waits::",
+                "--test-threads=1",
+            ],
         )
         .unwrap();
     assert_eq!(ran.code, 0, "{}\n{}", ran.output, ran.console);

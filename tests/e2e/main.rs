@@ -20,4 +20,5 @@ mod rig;
 mod sampler;
 mod storage;
 mod symbols;
+mod waits;
 mod web;

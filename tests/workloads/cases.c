@@ -84,6 +84,34 @@ KEEP void *in_thread(void *unused) {
     exit(unused != NULL);
 }
 
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t held;
+KEEP void nap(double time) {
+    struct timespec t = {time, (time - (long)time) * 1e9};
+    nanosleep(&t, NULL);
+    sink++;
+}
+KEEP void *holder(void *unused) {
+    pthread_mutex_lock(&mutex);
+    pthread_barrier_wait(&held);
+    nap(seconds);
+    pthread_mutex_unlock(&mutex);
+    return unused;
+}
+KEEP void sleeps(void) { nap(3 * seconds), sink++; }
+KEEP void contends(void) { pthread_mutex_lock(&mutex), pthread_mutex_unlock(&mutex), sink++; }
+
+// Sleeps for three times SECONDS, waits for a lock for as long as SECONDS, and spins for as long.
+KEEP void waiting(void) {
+    pthread_t thread;
+    sleeps();
+    pthread_barrier_init(&held, NULL, 2);
+    pthread_create(&thread, NULL, holder, NULL);
+    pthread_barrier_wait(&held);
+    contends();
+    SPIN(seconds);
+}
+
 // Each library is unloaded before the next, which the loader then puts at the same address.
 KEEP void in_libraries(char **paths) {
     SPIN(0.2);
@@ -136,6 +164,7 @@ int main(int argc, char **argv) {
     CASE("signal") interrupted();
     CASE("realigned") realigned(argc);
     CASE("huge-frame") huge_frame();
+    CASE("waiting") waiting();
     CASE("libraries") in_libraries(argv + 3);
     CASE("generated") in_generated_code();
     CASE("repeat") repeat(atoi(argv[2]), argv + 3);

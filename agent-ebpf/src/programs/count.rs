@@ -1,21 +1,23 @@
 //! Counts a finished stack, and sends the agent those that it has not seen in this interval.
 
-use core::intrinsics::{AtomicOrdering, atomic_xadd};
-
 use aya_ebpf::bindings::{
-    BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
+    BPF_ANY, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
+    BPF_RB_RING_SIZE,
 };
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_ringbuf_output, bpf_ringbuf_query};
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
+use pilotlight_agent_ebpf::maps::CONTINUOUS;
 use pilotlight_agent_ebpf::record::{
     COPY_PAGE_BYTES, End, Header, LEAF_COPY_BYTES, MAX_COPY_BYTES, ROOT_COPY_BYTES,
 };
 
-use crate::maps::{COUNTS_EVEN, COUNTS_ODD, RECORDS, TARGETS};
-use crate::scratch::Scratch;
+use crate::counters::{self, Trouble};
+use crate::maps::{COUNTS_EVEN, COUNTS_ODD, Counts, RECORDS, STREAM_COUNTS};
+use crate::scratch::{Scratch, reload};
 use crate::task::Task;
+use crate::waits;
 
 /// An x86-64 function may keep saved registers this far below the stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
@@ -25,41 +27,63 @@ const MAX_STACK_BYTES: u64 = 64 << 20;
 
 #[inline(always)]
 pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
-    if scratch.header.end == End::Pending as u32 {
+    let Some(counts) = counts_of(&scratch.header) else { return };
+    if scratch.header.end == End::Pending as u16 {
         // Copies are large, so they leave half of the ring to the stacks that are finished.
-        if ring_is_under(2) && send_with_copy(scratch) {
+        if ring_eighths() < 4 && send_with_copy(scratch) {
+            if reload(&scratch.header.is_wait) != 0 {
+                remember(&scratch.header, counts);
+            }
             return;
         }
-        scratch.header.end = End::NotReady as u32;
+        scratch.header.end = End::NotReady as u16;
     }
-    scratch.mix(scratch.header.end.into());
+    scratch.mix(u64::from(scratch.header.end) << 1 | u64::from(scratch.header.is_wait));
     let header = &scratch.header;
-    let counts = if header.epoch & 1 == 0 { &COUNTS_EVEN } else { &COUNTS_ODD };
-    if let Some(count) = counts.get_ptr_mut(&header.key) {
-        return increment(count);
+    match counts.get_ptr_mut(header.key) {
+        Some(count) if header.is_wait == 0 => return counters::add(count, 1),
+        Some(_) => return waits::begin(Task::current(), &header.key, BPF_ANY),
+        None => {}
     }
 
-    if header.end != End::Whole as u32 {
+    if header.end != End::Whole as u16 {
         let (pid, pc, end) = (header.process.pid, header.registers.pc, header.end);
         debug!(ctx, target: "pilotlight_ebpf", "the stack of process {} is cut at {:x} (end {})", pid, pc, end);
     }
     // The record stands for this sample, so two CPUs that both see a stack first lose nothing.
     // The agent empties the ring several times a second, and is woken only if that is too slow.
-    let wakeup = if ring_is_under(8) { BPF_RB_NO_WAKEUP } else { BPF_RB_FORCE_WAKEUP };
-    let sent = send(scratch, 0, wakeup);
-    if sent && matches!(counts.insert(&header.key, &0, BPF_NOEXIST.into()), Ok(()) | Err(EXISTS)) {
-        return;
-    }
-    if let Some(target) = TARGETS.get_ptr_mut(&header.key.target) {
-        // SAFETY: the pointer is to a map value.
-        increment(unsafe {
-            if sent { &raw mut (*target).counts_full } else { &raw mut (*target).ring_full }
-        });
+    let eighths = ring_eighths();
+    let wakeup = if eighths == 0 { BPF_RB_NO_WAKEUP } else { BPF_RB_FORCE_WAKEUP };
+    // The last quarter of the ring is kept for the continuous stream.
+    let may_send = eighths < 6 || header.key.target.stream == CONTINUOUS.into();
+    if may_send && send(scratch, 0, wakeup) {
+        remember(header, counts);
+    } else {
+        counters::report(&header.key.target, Trouble::RingFull);
     }
 }
 
-/// `-EEXIST`.
-const EXISTS: i32 = -17;
+#[inline(always)]
+fn counts_of(header: &Header) -> Option<&'static Counts> {
+    match header.key.target.stream as u32 {
+        CONTINUOUS if header.epoch & 1 == 0 => Some(&COUNTS_EVEN),
+        CONTINUOUS => Some(&COUNTS_ODD),
+        // SAFETY: the kernel frees a removed map only after running programs have ended.
+        stream => unsafe { STREAM_COUNTS.get(&stream) },
+    }
+}
+
+/// Marks a stack as sent, so that the kernel can count it from now on.
+#[inline(always)]
+fn remember(header: &Header, counts: &Counts) {
+    let has_room = waits::is_present(counts.insert(header.key, 0, BPF_NOEXIST.into()));
+    match (has_room, reload(&header.is_wait) != 0) {
+        (true, false) => {}
+        (true, true) => waits::begin(Task::current(), &header.key, BPF_ANY),
+        (false, false) => counters::report(&header.key.target, Trouble::CountsFull),
+        (false, true) => counters::report(&header.key.target, Trouble::WaitLost),
+    }
+}
 
 /// Sends the frames so far with the stack from where the walk stopped, and wakes the agent, which
 /// has to open the process's files before it exits.
@@ -79,6 +103,9 @@ fn send_with_copy(scratch: &mut Scratch) -> bool {
     scratch.header.thread = task.id();
     // SAFETY: the helper takes no pointers.
     scratch.header.time_nanos = unsafe { bpf_ktime_get_ns() };
+    // The rest of the stack is not known yet, so a wait at it is timed under a key of its own.
+    scratch.mix(task.0);
+    scratch.mix(scratch.header.time_nanos);
 
     let mut copied = 0;
     for offset in (0..MAX_COPY_BYTES).step_by(COPY_PAGE_BYTES) {
@@ -105,21 +132,15 @@ fn send(scratch: &Scratch, copy_bytes: usize, wakeup: u32) -> bool {
     unsafe { bpf_ringbuf_output(ring(), record, bytes as u64, wakeup.into()) == 0 }
 }
 
-/// Whether less than one part in `parts` of the ring is in use.
+/// How many whole eighths of the ring are in use.
 #[inline(always)]
-fn ring_is_under(parts: u64) -> bool {
+fn ring_eighths() -> u64 {
     // SAFETY: the pointer is to a ring buffer map.
     let query = |what: u32| unsafe { bpf_ringbuf_query(ring(), what.into()) };
-    query(BPF_RB_AVAIL_DATA) * parts < query(BPF_RB_RING_SIZE)
+    (8 * query(BPF_RB_AVAIL_DATA)).checked_div(query(BPF_RB_RING_SIZE)).unwrap_or(8)
 }
 
 #[inline(always)]
 fn ring() -> *mut core::ffi::c_void {
     (&raw const RECORDS).cast_mut().cast()
-}
-
-#[inline(always)]
-fn increment(counter: *mut u64) {
-    // SAFETY: map values are aligned, and stay valid while the program runs.
-    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
 }

@@ -1,4 +1,4 @@
-//! Decides whether a stream wants the current task.
+//! Decides whether a stream wants a task.
 
 use aya_ebpf::helpers::{bpf_get_current_ancestor_cgroup_id, bpf_get_current_cgroup_id};
 use pilotlight_agent_ebpf::maps::{MAX_FILTER_DEPTH, Stream, TargetKey};
@@ -8,23 +8,45 @@ use crate::task::Task;
 
 #[inline(always)]
 pub fn target_of_current(stream: Stream) -> Option<TargetKey> {
-    let id = u64::from(stream.id);
     let cgroup = match stream.root_pid {
-        0 => nearest_target(id)?,
-        root => descends_from(root).then_some(0)?,
+        0 => nearest_target_of_current(stream)?,
+        _ => is_in_tree(stream, Task::current()).then_some(0)?,
     };
-    let key = TargetKey { stream: id, cgroup };
+    unless_excluded(key(stream, cgroup))
+}
+
+/// The same for any task. It is slower, as no helper gives another task's cgroups.
+#[inline(always)]
+pub fn target_of(stream: Stream, task: Task) -> Option<TargetKey> {
+    let cgroup = match stream.root_pid {
+        0 => nearest_target(stream, task)?,
+        _ => is_in_tree(stream, task).then_some(0)?,
+    };
+    unless_excluded(key(stream, cgroup))
+}
+
+#[inline(always)]
+fn key(stream: Stream, cgroup: u64) -> TargetKey {
+    TargetKey { stream: stream.id.into(), cgroup }
+}
+
+#[inline(always)]
+fn is_target(stream: Stream, cgroup: u64) -> bool {
+    TARGETS.get_ptr(key(stream, cgroup)).is_some()
+}
+
+#[inline(always)]
+fn unless_excluded(key: TargetKey) -> Option<TargetKey> {
     // SAFETY: the value is read at once, and any bits are valid.
     (unsafe { TARGETS.get(key) }?.excluded == 0).then_some(key)
 }
 
 /// The current cgroup if it is a target, or else its deepest ancestor that is one.
 #[inline(always)]
-fn nearest_target(stream: u64) -> Option<u64> {
-    let is_target = |cgroup: u64| TARGETS.get_ptr(TargetKey { stream, cgroup }).is_some();
+fn nearest_target_of_current(stream: Stream) -> Option<u64> {
     // SAFETY: the helper takes no pointers.
     let own = unsafe { bpf_get_current_cgroup_id() };
-    if is_target(own) {
+    if is_target(stream, own) {
         return Some(own);
     }
     let mut nearest = 0;
@@ -34,7 +56,7 @@ fn nearest_target(stream: u64) -> Option<u64> {
         if ancestor == own || ancestor == 0 {
             break;
         }
-        if is_target(ancestor) {
+        if is_target(stream, ancestor) {
             nearest = ancestor;
         }
     }
@@ -42,13 +64,25 @@ fn nearest_target(stream: u64) -> Option<u64> {
 }
 
 #[inline(always)]
-fn descends_from(root_pid: u32) -> bool {
-    let mut task = Task::current();
+fn nearest_target(stream: Stream, task: Task) -> Option<u64> {
+    let mut cgroup = task.cgroup();
     for _ in 0..MAX_FILTER_DEPTH {
+        match cgroup.id() {
+            0 => break,
+            id if is_target(stream, id) => return Some(id),
+            _ => cgroup = cgroup.parent(),
+        }
+    }
+    None
+}
+
+#[inline(always)]
+fn is_in_tree(stream: Stream, mut task: Task) -> bool {
+    for depth in 0..MAX_FILTER_DEPTH {
         task = task.leader();
         match task.id() {
             0 => return false,
-            pid if pid == root_pid => return true,
+            pid if pid == stream.root_pid => return depth >= stream.skips_root.into(),
             _ => task = task.parent(),
         }
     }

@@ -1,4 +1,5 @@
 //! The kernel programs. A tick runs `sample`, then `unwind` as often as it takes, then `count`.
+//! So does a thread's leaving its CPU, in an off-CPU capture; `resumed` and `sleepers` serve those.
 //!
 //! They load on Linux 5.15: stages are joined by tail calls, maps are preallocated, and everything
 //! is inlined, because that kernel cannot mix calls with tail calls on arm64.
@@ -9,32 +10,41 @@
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
 mod count;
+mod counters;
 mod filter;
 mod maps;
 mod registers;
 mod rules;
 mod scratch;
+mod sleepers;
 mod stack;
 mod task;
+mod waits;
 mod walk;
 
+use aya_ebpf::EbpfContext as _;
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid};
-use aya_ebpf::macros::perf_event;
-use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
-use pilotlight_agent_ebpf::maps::{COUNT_STAGE, UNWIND_STAGE};
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Stream, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::End;
 
 use crate::scratch::Scratch;
+use crate::task::Task;
 
 /// Drops the tick unless a stream wants it, and takes the kernel's frames and the user's registers.
 #[perf_event]
 fn sample(ctx: PerfEventContext) {
     // SAFETY: the context is the program's own.
-    let stream = bytemuck::cast(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
+    let stream: Stream = bytemuck::cast(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
     let Some(target) = filter::target_of_current(stream) else { return };
+    // A thread that is exiting will not come back, and another may get the address of its task.
+    if stream.is_wait != 0 && !Task::current().has_program() {
+        return;
+    }
     let is_idle = bpf_get_current_pid_tgid() == 0;
     let (false, Some(scratch)) = (is_idle, Scratch::of_this_cpu()) else { return };
-    scratch.begin(target);
+    scratch.begin(target, stream.is_wait);
     let stage = match walk::begin(&ctx, scratch) {
         Ok(()) => UNWIND_STAGE,
         Err(end) => finish(scratch, end),
@@ -61,9 +71,24 @@ fn count(ctx: PerfEventContext) {
     }
 }
 
+/// Ends the waits of the thread that `sched_switch` is about to run.
+#[raw_tracepoint(tracepoint = "sched_switch")]
+fn resumed(ctx: RawTracePointContext) {
+    waits::end(ctx.arg(2));
+}
+
+/// Runs for every thread when a stream opens, and begins the waits of those that are asleep already.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn sleepers(ctx: *mut core::ffi::c_void) -> i32 {
+    // SAFETY: this is the context of a task iterator.
+    sleepers::visit(unsafe { &*ctx.cast() });
+    0
+}
+
 #[inline(always)]
 fn finish(scratch: &mut Scratch, end: End) -> u32 {
-    scratch.header.end = end as u32;
+    scratch.header.end = end as u16;
     COUNT_STAGE
 }
 

@@ -4,11 +4,15 @@ use aya_ebpf::Global;
 use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LruHashMap, ProgramArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use pilotlight_agent_ebpf::maps::{
-    CountKey, FileId, KernelLayout, Mappings, ProcessKey, TABLE_FLAGS, TargetKey, TargetState,
+    CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, Stream, TABLE_FLAGS,
+    TargetKey, TargetState, Wait,
 };
 use pilotlight_agent_ebpf::record::Header;
 
 use crate::scratch::Scratch;
+use crate::sleepers::Sleeper;
+
+pub type Counts = HashMap<CountKey, u64, 1>;
 
 #[unsafe(no_mangle)]
 // SAFETY: the layout is made of integers.
@@ -30,10 +34,26 @@ pub static TARGETS: HashMap<TargetKey, TargetState, 1> = HashMap::new();
 pub static EPOCH: Array<u32, 1> = Array::new();
 
 #[btf_map]
-pub static COUNTS_EVEN: HashMap<CountKey, u64, 1> = HashMap::new();
+pub static COUNTS_EVEN: Counts = HashMap::new();
 
 #[btf_map]
-pub static COUNTS_ODD: HashMap<CountKey, u64, 1> = HashMap::new();
+pub static COUNTS_ODD: Counts = HashMap::new();
+
+/// A capture's stream has maps of its own, which take memory only while it is open.
+#[btf_map]
+pub static STREAM_COUNTS: HashOfMaps<u32, Counts, { MAX_STREAMS as usize }> = HashOfMaps::new();
+
+#[btf_map]
+pub static WAITS: HashOfMaps<u32, HashMap<u64, Wait, 1>, { MAX_STREAMS as usize }> =
+    HashOfMaps::new();
+
+/// The stream for which `sleepers` is being run.
+#[btf_map]
+pub static SLEEPERS_STREAM: Array<Stream, 1> = Array::new();
+
+/// `sleepers` can be interrupted by a tick, so it cannot use its CPU's scratch.
+#[btf_map]
+pub static SLEEPER: Array<Sleeper, 1> = Array::new();
 
 /// A process that is pushed out costs one copied stack, after which the agent puts it back.
 #[btf_map]

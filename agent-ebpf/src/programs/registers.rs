@@ -1,7 +1,8 @@
 //! Where each architecture keeps the registers in `pt_regs`.
 
+use aya_ebpf::bindings::task_struct;
+use aya_ebpf::helpers::bpf_task_pt_regs;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
-use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
 use pilotlight_agent_ebpf::unwind::{Arch, Registers};
 
@@ -47,10 +48,10 @@ impl SavedRegisters {
     /// The registers with which the task last left user space: for this tick, or for a system call.
     /// `None` for a 32-bit process.
     #[inline(always)]
-    pub fn of_user_code(&mut self) -> Option<Registers> {
+    pub fn of_user_code(&mut self, task: *mut task_struct) -> Option<Registers> {
         // SAFETY: the helper checks the source, and the size is the destination's.
         unsafe {
-            let source = bpf_task_pt_regs(bpf_get_current_task_btf()) as *const _;
+            let source = bpf_task_pt_regs(task) as *const _;
             bpf_probe_read_kernel(self.0.as_mut_ptr().cast(), size_of::<Self>() as u32, source);
         }
         arch::decode(&self.0)

@@ -38,7 +38,7 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn begin(&mut self, target: TargetKey) {
+    pub fn begin(&mut self, target: TargetKey, is_wait: u8) {
         self.stack.clear();
         self.mapping.end = 0;
         self.header.key.target = target;
@@ -46,6 +46,7 @@ impl Scratch {
         self.header.epoch = EPOCH.get(0).copied().unwrap_or(0);
         self.header.kernel_frames = 0;
         self.header.frames = 0;
+        self.header.is_wait = is_wait.into();
     }
 
     /// Stores each word by itself. The compiler would join those that are zero into a `memset` call.

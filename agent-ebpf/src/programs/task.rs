@@ -23,7 +23,7 @@ macro_rules! offset {
 }
 
 #[derive(Clone, Copy)]
-pub struct Task(u64);
+pub struct Task(pub u64);
 
 impl Task {
     #[inline(always)]
@@ -69,17 +69,34 @@ impl Task {
 
     /// The current process, given its leader.
     #[inline(always)]
-    pub fn process(leader: Self) -> ProcessKey {
+    pub fn current_process(leader: Self) -> ProcessKey {
         let pid = if PID_NAMESPACE.load() == INITIAL_PID_NAMESPACE {
             (bpf_get_current_pid_tgid() >> 32) as u32
         } else {
             leader.id()
         };
+        leader.process(pid)
+    }
+
+    /// The process that this task leads, whose ID is `pid`.
+    #[inline(always)]
+    pub fn process(self, pid: u32) -> ProcessKey {
         ProcessKey {
-            start_nanos: read(leader.0, offset!(task_start_time)),
-            exec_id: read::<u64>(leader.0, offset!(task_self_exec_id)) as u32,
+            start_nanos: read(self.0, offset!(task_start_time)),
+            exec_id: read::<u64>(self.0, offset!(task_self_exec_id)) as u32,
             pid,
         }
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        read::<u8>(self.0, offset!(task_on_cpu)) != 0
+    }
+
+    /// Its cgroup in the v2 hierarchy.
+    #[inline(always)]
+    pub fn cgroup(self) -> Cgroup {
+        Cgroup(read(read(self.0, offset!(task_cgroups)), offset!(css_set_cgroup)))
     }
 
     /// False for a kernel thread, in an exit once memory is gone, and in an exec until the new
@@ -97,6 +114,22 @@ impl Task {
         let main_top: u64 = read(read(self.0, offset!(task_mm)), offset!(mm_start_stack));
         let thread_data: u64 = read(self.0, offset!(task_thread_pointer));
         main_top.wrapping_sub(address).min(thread_data.wrapping_sub(address))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Cgroup(u64);
+
+impl Cgroup {
+    /// 0 above the root.
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        read(read(self.0, offset!(cgroup_node)), offset!(kernfs_node_id))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(read(self.0, offset!(cgroup_parent)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Walks the current task's stack into the scratch record.
 
-use aya_ebpf::helpers::{bpf_get_stack, bpf_ktime_get_ns};
+use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
 use pilotlight_agent_ebpf::maps::{FileId, Mapping, ProcessKey};
 use pilotlight_agent_ebpf::record::{End, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame};
@@ -20,7 +20,7 @@ pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
     let task = Task::current();
     let leader = task.leader();
     let name = leader.name();
-    scratch.header.process = Task::process(leader);
+    scratch.header.process = Task::current_process(leader);
     scratch.header.name = bytemuck::cast(name);
     scratch.mix(name[0]);
     scratch.mix(name[1]);
@@ -31,7 +31,9 @@ pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
             return Err(End::Whole);
         }
     }
-    let registers = scratch.saved_registers.of_user_code().ok_or(End::ForeignCode)?;
+    // SAFETY: the helper takes no pointers.
+    let registers = scratch.saved_registers.of_user_code(unsafe { bpf_get_current_task_btf() });
+    let registers = registers.ok_or(End::ForeignCode)?;
     scratch.set_registers(registers);
     match (scratch.header.registers.pc, scratch.header.process.pid) {
         // An io_uring worker belongs to a process and never runs its code.

@@ -30,9 +30,11 @@ fn kernel_layout(bytes: &[u8]) -> Result<KernelLayout, String> {
             .ok_or_else(|| format!("{name}.{field}"))
     };
     Ok(KernelLayout {
+        task_cgroups: offset("task_struct", "cgroups")?,
         task_comm: offset("task_struct", "comm")?,
         task_group_leader: offset("task_struct", "group_leader")?,
         task_mm: offset("task_struct", "mm")?,
+        task_on_cpu: offset("task_struct", "on_cpu")?,
         task_real_parent: offset("task_struct", "real_parent")?,
         task_self_exec_id: offset("task_struct", "self_exec_id")?,
         task_start_time: offset("task_struct", "start_time")?,
@@ -44,6 +46,11 @@ fn kernel_layout(bytes: &[u8]) -> Result<KernelLayout, String> {
         pid_level: offset("pid", "level")?,
         pid_numbers: offset("pid", "numbers")?,
         pid_namespace_inum: offset("pid_namespace", "ns")? + offset("ns_common", "inum")?,
+        css_set_cgroup: offset("css_set", "dfl_cgrp")?,
+        // `self` is a cgroup's first field, so its parent's address is the parent cgroup's.
+        cgroup_parent: offset("cgroup_subsys_state", "parent")?,
+        cgroup_node: offset("cgroup", "kn")?,
+        kernfs_node_id: offset("kernfs_node", "id")?,
     })
 }
 

@@ -17,6 +17,21 @@ pub(super) fn online() -> Result<Vec<u32>, Error> {
     aya::util::online_cpus().map_err(|(_, error)| Error::system("list the online CPUs")(error))
 }
 
+/// The event that makes `stream` take a sample on `cpu`.
+pub(super) fn open_trigger(cpu: u32, stream: Stream, period_nanos: u64) -> io::Result<OwnedFd> {
+    let mut attr = perf_event_attr::default();
+    if stream.is_wait == 0 {
+        // The software clock, because virtual machines often have no cycle counter.
+        (attr.config, attr.sample_period) = (perf::PERF_COUNT_SW_CPU_CLOCK.into(), period_nanos);
+    } else {
+        // The scheduler counts this right after `sched_switch`. Unlike that tracepoint, it can run
+        // the same programs as a tick.
+        (attr.config, attr.sample_period) = (perf::PERF_COUNT_SW_CONTEXT_SWITCHES.into(), 1);
+    }
+    attr.set_exclude_idle(1);
+    sys::open_event(attr, cpu)
+}
+
 #[derive(Debug)]
 pub(super) struct Cpus {
     stream: Stream,
@@ -77,11 +92,7 @@ impl Cpu {
         let changes = sys::open_event(changes::attributes(bytes as u32 / 4), cpu)?;
         let buffer = PerfBuffer::map(&changes, bytes)?;
 
-        // The software clock, because virtual machines often have no cycle counter.
-        let mut attr = perf_event_attr::default();
-        (attr.config, attr.sample_period) = (perf::PERF_COUNT_SW_CPU_CLOCK.into(), period);
-        attr.set_exclude_idle(1);
-        let clock = sys::open_event(attr, cpu)?;
+        let clock = open_trigger(cpu, stream, period)?;
         let link = sys::link(program, &clock, bytemuck::cast(stream))?;
         Ok(Self { link: Some(link), clock, changes, buffer })
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::btf;
+use super::{MAX_STREAMS, btf};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -33,6 +33,11 @@ pub enum Error {
          2, this takes CAP_SYS_ADMIN; a seccomp profile must allow perf_event_open)"
     )]
     PerfEvent { cpu: u32, cause: io::Error },
+    #[error(
+        "the node is at its limit of {MAX_STREAMS} eBPF events captured at once (try again when a \
+         capture is over)"
+    )]
+    TooManyStreams,
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: String },
     #[error("sampling stopped unexpectedly (please report this, with the log above)")]

@@ -4,25 +4,26 @@ use std::os::fd::AsFd as _;
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
-use foldhash::HashSet;
 use jiff::Timestamp;
-use pilotlight_agent_ebpf::maps::Stream;
-use pilotlight_agent_ebpf::record::{End, Location};
+use pilotlight_agent_ebpf::maps::CONTINUOUS;
+use pilotlight_agent_ebpf::record::{End, Header};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::clock::{interval_start, monotonic_nanos};
 use super::cpus::Cpus;
 use super::kernel::Kernel;
 use super::mailbox::Inbox;
+use super::streams::Captures;
 use super::targets::Filter;
-use super::{Config, Error, Event, Interval, Mailbox, Record, Tally, changes, trim_heap};
+use super::{
+    Config, Error, Event, Interval, Mailbox, Record, Sampled, Tally, changes, period_nanos,
+    trim_heap,
+};
 use crate::files::Inspectors;
 use crate::metrics::Metrics;
 use crate::target::Targets;
 use crate::unwind::{Change, MAX_WAIT, Processes, Tables};
 
-/// The stream that runs for as long as the sampler does.
-const CONTINUOUS: u32 = 0;
 /// The longest sleep. It bounds how long the kernel keeps a mapping that another has replaced.
 const MAX_SLEEP: Duration = Duration::from_millis(250);
 
@@ -36,6 +37,7 @@ pub(super) struct EventLoop {
     cpus: Cpus,
     kernel: Kernel,
     filter: Filter,
+    captures: Captures,
     processes: Processes,
     inbox: Inbox,
     /// Changes that came too late for the last pass to be sure of their order.
@@ -61,20 +63,22 @@ impl EventLoop {
         intervals: SyncSender<Interval>,
         metrics: Metrics,
     ) -> Result<Self, Error> {
-        let (kernel, inputs) = Kernel::load(nanos(config.interval) / config.period_nanos())?;
+        let period = period_nanos(config.frequency);
+        let (kernel, inputs) = Kernel::load(nanos(config.interval) / period)?;
+        let captures = Captures::new(inputs.hooks, mailbox.clone(), metrics.clone());
         let inspectors = Inspectors::start(&mailbox)?;
         let (budget, launcher) = (config.table_budget_bytes as usize, config.launcher.clone());
         let tables = Tables::start(inputs.tables, budget, launcher, mailbox, metrics.clone())?;
         let mut filter = Filter::new(CONTINUOUS, inputs.targets, metrics.clone());
         filter.set(targets);
-        let stream = Stream { id: CONTINUOUS, root_pid: config.root_pid.unwrap_or(0) };
-        let mut cpus = Cpus::new(stream, config.period_nanos());
+        let mut cpus = Cpus::new(config.cookie(CONTINUOUS), period);
         cpus.follow_hotplug(kernel.program.as_fd())?;
         Ok(Self {
             config,
             cpus,
             kernel,
             filter,
+            captures,
             processes: Processes::new(inputs.processes, tables, inspectors, metrics.clone()),
             inbox,
             timeline: Vec::new(),
@@ -95,6 +99,7 @@ impl EventLoop {
             if let Some(interval) = self.held_back.take() {
                 self.hand_over(interval)?;
             }
+            self.hand_over_captures()?;
             let Some(late) = monotonic_nanos().checked_sub(due) else { continue };
             due += (late / length + 1) * length;
             if self.held_back.is_none() {
@@ -109,6 +114,7 @@ impl EventLoop {
     /// Stops the ticks, gives the parked walks a while to end, and hands over what is left.
     fn finish(mut self) -> Result<(), Error> {
         self.cpus.stop_ticks();
+        self.captures.close_all();
         let stopped = (Timestamp::now(), monotonic_nanos());
         let usage = self.filter.take_usage();
         self.processes.tables.wait_for_programs()?;
@@ -117,10 +123,12 @@ impl EventLoop {
         while self.processes.is_waiting() && monotonic_nanos() < deadline {
             self.pass(deadline)?;
         }
-        self.advance(u64::MAX);
+        self.advance(|_| true);
+        self.captures.conclude(|_| true, &mut self.processes.tables);
         let mut last = self.close_interval()?;
         (last.end, last.usage) = (stopped.0.max(last.start), usage);
-        for interval in self.held_back.take().into_iter().chain([last]) {
+        for interval in self.captures.concluded.drain(..).chain(self.held_back.take()).chain([last])
+        {
             self.intervals.send(interval).map_err(|_| Error::Stopped)?;
         }
         Ok(())
@@ -138,10 +146,19 @@ impl EventLoop {
                 Event::Targets(targets) => self.filter.set(&targets),
                 Event::Inspected(answer) => self.processes.take_inspection(answer),
                 Event::Built(file, table) => self.processes.tables.take_built(file, table),
+                Event::Open(opening) => {
+                    self.captures.open(opening, &self.config, self.kernel.program.as_fd());
+                }
+                Event::Close(stream) => self.captures.close(stream),
+                Event::Sleeper(record) => match self.captures.check_sleeper(*record) {
+                    record if record.end == End::Pending => self.processes.accept(record),
+                    record => self.captures.add(&record),
+                },
                 Event::Stop => stop = true,
             }
         }
-        self.advance(monotonic_nanos().saturating_sub(nanos(MAX_WAIT)));
+        let deadline = monotonic_nanos().saturating_sub(nanos(MAX_WAIT));
+        self.advance(|header| header.time_nanos < deadline);
         Ok(stop)
     }
 
@@ -166,6 +183,8 @@ impl EventLoop {
                 self.metrics.stack_copies.inc();
                 settled = settled.max(record.header.time_nanos);
                 self.timeline.push((record.header.time_nanos, Timed::Copy(record)));
+            } else if record.stream() != CONTINUOUS {
+                self.captures.add_counted(&record);
             } else {
                 self.metrics.new_stacks.inc();
                 let closing = self.closing.as_mut().filter(|_| record.header.epoch != self.epoch);
@@ -188,9 +207,39 @@ impl EventLoop {
         }
     }
 
-    fn advance(&mut self, deadline_nanos: u64) {
-        self.processes.advance(deadline_nanos, |cgroup| self.filter.directory(cgroup));
-        self.processes.finished.drain(..).for_each(|record| self.tally.add(&record));
+    fn advance(&mut self, is_overdue: impl Fn(&Header) -> bool) {
+        self.processes.advance(is_overdue, |cgroup| self.filter.directory(cgroup));
+        for record in self.processes.finished.drain(..) {
+            match record.stream() {
+                CONTINUOUS => self.tally.add(&record),
+                _ => self.captures.add(&record),
+            }
+        }
+    }
+
+    /// Gives the namer each capture that is closed, once its walks have ended or had their time.
+    fn hand_over_captures(&mut self) -> Result<(), Error> {
+        self.captures.forget_abandoned();
+        let closed = self.captures.closed();
+        if !closed.is_empty() {
+            self.read_kernel();
+            let deadline = monotonic_nanos().saturating_sub(nanos(self.config.patience));
+            let overdue: Vec<_> =
+                closed.iter().filter(|it| it.1 < deadline).map(|it| it.0).collect();
+            self.advance(|header| overdue.contains(&(header.key.target.stream as u32)));
+            let parked = self.processes.parked_streams();
+            self.captures.conclude(|stream| !parked.contains(&stream), &mut self.processes.tables);
+        }
+        while let Some(interval) = self.captures.concluded.pop() {
+            match self.intervals.try_send(interval) {
+                Ok(()) => {}
+                Err(TrySendError::Full(interval)) => {
+                    return Ok(self.captures.concluded.push(interval));
+                }
+                Err(TrySendError::Disconnected(_)) => return Err(Error::Stopped),
+            }
+        }
+        Ok(())
     }
 
     /// Switches the kernel to the other count map, and drains this one once nothing can add to it.
@@ -210,16 +259,20 @@ impl EventLoop {
             .drain_counts(closed)?
             .iter()
             .for_each(|(key, count)| tally.add_count(key, *count));
-        self.advance(0);
+        self.advance(|_| false);
 
-        let files = tally.locations().filter_map(|location| match location {
-            Location::File { file, .. } => Some(file),
-            Location::Anonymous { .. } | Location::Kernel { .. } => None,
-        });
-        let files = files.collect::<HashSet<_>>().into_iter();
-        let files = files.filter_map(|file| self.processes.tables.mark_used(file)).collect();
-        let start = interval_start(began.0, now.0, now.1 - began.1);
-        Ok(Interval { start, end: now.0, tally, usage, files })
+        let tables = &mut self.processes.tables;
+        self.captures.keep_files(tables);
+        Ok(Interval {
+            sampled: Sampled::Cpu,
+            period_nanos: period_nanos(self.config.frequency),
+            reply: None,
+            start: interval_start(began.0, now.0, now.1 - began.1),
+            end: now.0,
+            files: tally.files().into_iter().filter_map(|file| tables.mark_used(file)).collect(),
+            tally,
+            usage,
+        })
     }
 
     fn hand_over(&mut self, interval: Interval) -> Result<(), Error> {

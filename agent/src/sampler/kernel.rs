@@ -3,12 +3,13 @@
 use std::os::fd::AsFd as _;
 use std::os::unix::fs::MetadataExt as _;
 
-use aya::maps::{Array, HashMap, Map, MapData, MapError, ProgramArray, RingBuf};
+use aya::maps::{Array, HashMap, IterableMap as _, Map, MapData, MapError, ProgramArray, RingBuf};
 use aya::programs::{PerfEvent, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, CountKey, TargetKey, TargetState, UNWIND_STAGE};
 
+use super::streams::Hooks;
 use super::sys::Plain;
 use super::{Error, btf, privileges};
 use crate::files::MAX_FILES;
@@ -17,9 +18,10 @@ use crate::unwind::{ProcessMap, TableMap};
 /// The most cgroups that can be profiled or excluded.
 pub(crate) const MAX_TARGETS: u32 = 4096;
 /// Past this many distinct stacks in an interval, a stack is sent each time that it is seen.
-const MAX_COUNTS: u64 = 1 << 17;
+pub(super) const MAX_COUNTS: u64 = 1 << 17;
 
 pub(super) type TargetMap = HashMap<MapData, Plain<TargetKey>, Plain<TargetState>>;
+pub(super) type CountMap = HashMap<MapData, Plain<CountKey>, u64>;
 
 /// The loaded programs, with the maps through which samples come.
 pub(super) struct Kernel {
@@ -27,10 +29,9 @@ pub(super) struct Kernel {
     pub(super) records: RingBuf<MapData>,
     pub(super) log: Option<EbpfLogger<&'static dyn log::Log>>,
     epoch: Array<MapData, u32>,
-    counts: [HashMap<MapData, Plain<CountKey>, u64>; 2],
+    counts: [CountMap; 2],
     /// The kernel empties a program array when its last descriptor is closed.
     _stages: ProgramArray<MapData>,
-    _programs: Ebpf,
 }
 
 /// The maps through which the agent tells the programs what to sample and how to unwind it.
@@ -39,6 +40,7 @@ pub(super) struct Inputs {
     pub(super) processes: ProcessMap,
     /// Two handles on one map, for two threads.
     pub(super) tables: [TableMap; 2],
+    pub(super) hooks: Hooks,
 }
 
 impl Kernel {
@@ -80,11 +82,6 @@ impl Kernel {
         for (slot, stage) in later {
             stages.set(slot, &stage, 0).map_err(Error::load)?;
         }
-        let inputs = Inputs {
-            targets: take(&mut programs, "TARGETS")?,
-            processes: take(&mut programs, "PROCESSES")?,
-            tables: take_tables(&mut programs)?,
-        };
         let log = logging.then(|| EbpfLogger::init(&mut programs)).transpose();
         let kernel = Self {
             program,
@@ -93,7 +90,13 @@ impl Kernel {
             epoch: take(&mut programs, "EPOCH")?,
             counts: [take(&mut programs, "COUNTS_EVEN")?, take(&mut programs, "COUNTS_ODD")?],
             _stages: stages,
-            _programs: programs,
+        };
+        let targets: TargetMap = take(&mut programs, "TARGETS")?;
+        let inputs = Inputs {
+            targets: another_handle(&targets)?,
+            processes: take(&mut programs, "PROCESSES")?,
+            tables: take_tables(&mut programs)?,
+            hooks: Hooks::new(programs, targets)?,
         };
         Ok((kernel, inputs))
     }
@@ -120,20 +123,31 @@ pub(super) fn load_program(programs: &mut Ebpf, name: &str) -> Result<ProgramFd,
     program.fd().map_err(Error::load)?.try_clone().map_err(Error::load)
 }
 
-fn take<M: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) -> Result<M, Error> {
+pub(super) fn take<M: TryFrom<Map, Error = MapError>>(
+    programs: &mut Ebpf,
+    name: &str,
+) -> Result<M, Error> {
     programs.take_map(name).ok_or_else(|| missing(name))?.try_into().map_err(Error::load)
+}
+
+pub(super) fn another_handle(targets: &TargetMap) -> Result<TargetMap, Error> {
+    Map::HashMap(duplicate(targets.map())?).try_into().map_err(Error::load)
+}
+
+fn duplicate(map: &MapData) -> Result<MapData, Error> {
+    let fd = map.fd().as_fd().try_clone_to_owned().map_err(Error::load)?;
+    MapData::from_fd(fd).map_err(Error::load)
 }
 
 fn take_tables(programs: &mut Ebpf) -> Result<[TableMap; 2], Error> {
     let Some(Map::HashOfMaps(map)) = programs.take_map("TABLES") else {
         return Err(missing("TABLES"));
     };
-    let twin = map.fd().as_fd().try_clone_to_owned().map_err(Error::load)?;
-    let twin = MapData::from_fd(twin).map_err(Error::load)?;
+    let twin = duplicate(&map)?;
     let typed = |map: MapData| Map::HashOfMaps(map).try_into().map_err(Error::load);
     Ok([typed(map)?, typed(twin)?])
 }
 
-fn missing(name: &str) -> Error {
+pub(super) fn missing(name: &str) -> Error {
     Error::Load(format!("the object has no {name}"))
 }

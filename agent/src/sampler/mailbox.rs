@@ -7,7 +7,8 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use pilotlight_agent_ebpf::maps::FileId;
 use rustix::event::EventfdFlags;
 
-use super::Error;
+use super::streams::Opening;
+use super::{Error, Record};
 use crate::files::Inspected;
 use crate::target::Targets;
 use crate::unwind::Table;
@@ -19,6 +20,10 @@ pub(crate) enum Event {
     Targets(Targets),
     Inspected(Inspected),
     Built(FileId, Option<Table>),
+    Open(Opening),
+    Close(u32),
+    /// A thread that was found asleep, now with a copy of its stack.
+    Sleeper(Box<Record>),
     Stop,
 }
 

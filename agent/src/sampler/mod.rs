@@ -12,6 +12,7 @@ mod mailbox;
 mod portability;
 pub(crate) mod privileges;
 mod records;
+mod streams;
 mod sys;
 mod tally;
 mod targets;
@@ -21,6 +22,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pilotlight_agent_ebpf::maps;
 use pilotlight_profile::Labels;
 use rustix::process::{Resource, Rlimit};
 use tokio::sync::{mpsc as channel, oneshot};
@@ -31,6 +33,8 @@ use self::event_loop::EventLoop;
 pub(crate) use self::kernel::MAX_TARGETS;
 pub(crate) use self::mailbox::{Event, Mailbox};
 pub(crate) use self::records::Record;
+pub use self::streams::Sampled;
+pub(crate) use self::streams::{MAX_STREAMS, Stream, Streams};
 pub(crate) use self::sys::{Plain, keep_heap_small, trim_heap};
 pub(crate) use self::tally::{Step, Tally};
 use crate::files::CodeFile;
@@ -48,8 +52,8 @@ const MAX_UNNAMED_INTERVALS: usize = 2;
 pub(crate) struct Config {
     pub(crate) frequency: u32,
     pub(crate) interval: Duration,
-    /// Sample this process and its descendants, as the target with cgroup ID 0.
-    pub(crate) root_pid: Option<u32>,
+    /// Sampled as the target with cgroup ID 0, by any stream that has that target.
+    pub(crate) tree: Option<ProcessTree>,
     /// Added to every series.
     pub(crate) labels: Labels,
     pub(crate) table_budget_bytes: u64,
@@ -61,15 +65,33 @@ pub(crate) struct Config {
     pub(crate) launcher: Launcher,
 }
 
+/// A process's descendants, present and future.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ProcessTree {
+    pub(crate) root_pid: u32,
+    pub(crate) with_root: bool,
+}
+
 impl Config {
-    pub(crate) fn period_nanos(&self) -> u64 {
-        1_000_000_000 / u64::from(self.frequency.clamp(1, MAX_FREQUENCY))
+    /// What the kernel is told of the ticks of stream `id`.
+    fn cookie(&self, id: u32) -> maps::Stream {
+        let tree = self.tree.unwrap_or(ProcessTree { root_pid: 0, with_root: true });
+        let (root_pid, skips_root) = (tree.root_pid, u8::from(!tree.with_root));
+        maps::Stream { id: id as u16, is_wait: 0, skips_root, root_pid }
     }
 }
 
-/// An interval before it has names.
+fn period_nanos(frequency: u32) -> u64 {
+    1_000_000_000 / u64::from(frequency.clamp(1, MAX_FREQUENCY))
+}
+
+/// An interval, or all of a capture, before it has names.
 #[derive(Debug)]
 pub(crate) struct Interval {
+    pub(crate) sampled: Sampled,
+    pub(crate) period_nanos: u64,
+    /// Where a capture goes once it is named.
+    pub(crate) reply: Option<oneshot::Sender<Named>>,
     pub(crate) start: Timestamp,
     pub(crate) end: Timestamp,
     pub(crate) tally: Tally,
@@ -125,13 +147,20 @@ impl Sampler {
 
         let mut namer = Namer::new(&config, metrics)?;
         spawn("namer", move || {
-            unnamed.iter().all(|it| named_sender.blocking_send(namer.name(it)).is_ok());
+            let _ = unnamed.iter().try_for_each(|interval| match namer.name(interval) {
+                (named, Some(reply)) => reply.send(named).or(Ok(())),
+                (named, None) => named_sender.blocking_send(named),
+            });
         })?;
         Ok(sampler)
     }
 
     pub(crate) fn set_targets(&self, targets: Targets) {
         self.mailbox.post(Event::Targets(targets));
+    }
+
+    pub(crate) fn streams(&self) -> Streams {
+        Streams::new(self.mailbox.clone())
     }
 
     /// Ends the sampling. [`Self::next`] still gives what was sampled until now.

@@ -4,7 +4,7 @@ use aya_obj::Object;
 use aya_obj::generated::bpf_func_id::{self as id};
 use aya_obj::generated::bpf_map_type::{self as kind};
 
-/// The helpers that 5.15 gives to perf event programs, of those that a profiler could want.
+/// The helpers that 5.15 gives to tracing programs, of those that a profiler could want.
 const HELPERS: &[id] = &[
     id::BPF_FUNC_map_lookup_elem,
     id::BPF_FUNC_map_update_elem,
@@ -25,6 +25,8 @@ const HELPERS: &[id] = &[
     id::BPF_FUNC_ringbuf_discard,
     id::BPF_FUNC_ringbuf_query,
     id::BPF_FUNC_get_current_task_btf,
+    id::BPF_FUNC_get_task_stack,
+    id::BPF_FUNC_seq_write,
     // Tracing programs have had these three since 5.15 itself.
     id::BPF_FUNC_get_current_ancestor_cgroup_id,
     id::BPF_FUNC_get_attach_cookie,
@@ -55,7 +57,7 @@ fn objects() -> [Object; 2] {
 #[test]
 fn programs_fit_linux_5_15() {
     for object in objects() {
-        assert_eq!(object.programs.len(), 3);
+        assert_eq!(object.programs.len(), 5);
         let mut calls = 0;
         for program in object.programs.values() {
             let function = &object.functions[&program.function_key()];

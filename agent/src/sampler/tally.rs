@@ -1,12 +1,14 @@
-//! The samples of one interval before they have names: a prefix tree of raw frames, and counts.
+//! The samples of one interval or capture before they have names: a prefix tree of raw frames, and counts.
 
-use foldhash::HashMap;
+use bytemuck::Zeroable as _;
 use foldhash::fast::RandomState;
-use indexmap::IndexSet;
-use pilotlight_agent_ebpf::maps::{CountKey, TargetKey};
-use pilotlight_agent_ebpf::record::{End, Location, RawFrame};
+use foldhash::{HashMap, HashSet};
+use indexmap::{IndexMap, IndexSet};
+use pilotlight_agent_ebpf::maps::{CountKey, FileId, TargetKey};
+use pilotlight_agent_ebpf::record::{End, Header, Location, RawFrame};
 
 use super::Record;
+use super::kernel::MAX_COUNTS;
 
 /// About 32 MiB. Stacks past this lose their frames and keep their count.
 const MAX_NODES: usize = 1 << 20;
@@ -28,19 +30,21 @@ pub(crate) struct Node {
     pub(crate) step: Step,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Counted {
+/// A stack that was seen.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub(crate) struct Seen {
     pub(crate) target: TargetKey,
     pub(crate) leaf: u32,
     pub(crate) end: End,
-    pub(crate) count: u64,
+    pub(crate) is_wait: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) names: IndexSet<[u8; 16], RandomState>,
     pub(crate) nodes: IndexSet<Node, RandomState>,
-    pub(crate) stacks: Vec<Counted>,
+    /// The ticks at each stack, or the nanoseconds waited there.
+    pub(crate) stacks: IndexMap<Seen, u64, RandomState>,
     /// The stacks that the kernel counts, as indexes into `stacks`.
     by_key: HashMap<CountKey, usize>,
 }
@@ -48,29 +52,47 @@ pub(crate) struct Tally {
 impl Tally {
     /// Adds a stack that the kernel finished. It counts further sightings itself.
     pub(super) fn add_counted(&mut self, record: &Record) {
-        match self.by_key.get(&record.header.key) {
-            Some(&index) => self.stacks[index].count += 1,
-            None => {
-                self.by_key.insert(record.header.key, self.stacks.len());
-                self.add(record);
-            }
-        }
+        let index = match self.by_key.get(&record.header.key) {
+            Some(&index) => index,
+            None => self.place_keyed(record),
+        };
+        self.stacks[index] += u64::from(record.header.is_wait == 0);
     }
 
-    /// Adds the further sightings of a stack.
-    pub(super) fn add_count(&mut self, key: &CountKey, count: u64) {
-        // The kernel counts a stack only once its record is in the ring.
-        if let Some(&index) = self.by_key.get(key) {
-            self.stacks[index].count += count;
-        }
-    }
-
-    /// Adds one sample.
+    /// Adds a stack that the agent finished: one tick, or a wait that the kernel times.
     pub(super) fn add(&mut self, record: &Record) {
+        if record.header.is_wait != 0 {
+            self.place_keyed(record);
+        } else {
+            let index = self.place(&record.header, &record.frames, record.end);
+            self.stacks[index] += 1;
+        }
+    }
+
+    /// Adds what the kernel counted for a stack.
+    pub(super) fn add_count(&mut self, key: &CountKey, amount: u64) {
+        // The kernel counts a stack only once its record is on its way. Only that of a thread
+        // found asleep can fail to arrive.
+        let index = self.by_key.get(key).copied().unwrap_or_else(|| {
+            self.place(&Header { key: *key, is_wait: 1, ..Header::zeroed() }, &[], End::NotReady)
+        });
+        self.stacks[index] += amount;
+    }
+
+    fn place_keyed(&mut self, record: &Record) -> usize {
+        let index = self.place(&record.header, &record.frames, record.end);
+        // The kernel's map filled up long before this many, so it counts none of the later ones.
+        if self.by_key.len() < 2 * MAX_COUNTS as usize {
+            self.by_key.insert(record.header.key, index);
+        }
+        index
+    }
+
+    /// The index of a stack in `stacks`.
+    fn place(&mut self, header: &Header, frames: &[RawFrame], end: End) -> usize {
         let has_room = self.nodes.len() < MAX_NODES;
-        let (frames, end) =
-            if has_room { (&record.frames[..], record.end) } else { (&[][..], End::NotReady) };
-        let name = self.names.insert_full(record.header.name).0 as u32;
+        let (frames, end) = if has_room { (frames, end) } else { (&[][..], End::NoRoom) };
+        let name = self.names.insert_full(header.name).0 as u32;
         let mut leaf = self.node(None, Step::Process(name));
         if end != End::Whole {
             leaf = self.node(Some(leaf), Step::Cut);
@@ -80,7 +102,11 @@ impl Tally {
             let returned = index > 0 && matches!(frame.location(), Location::Kernel { .. });
             leaf = self.node(Some(leaf), Step::Frame(RawFrame(frame.0 - u64::from(returned))));
         }
-        self.stacks.push(Counted { target: record.header.key.target, leaf, end, count: 1 });
+        let seen = Seen { target: header.key.target, leaf, end, is_wait: header.is_wait != 0 };
+        let entry = self.stacks.entry(seen);
+        let index = entry.index();
+        entry.or_default();
+        index
     }
 
     fn node(&mut self, parent: Option<u32>, step: Step) -> u32 {
@@ -93,5 +119,14 @@ impl Tally {
             Step::Frame(frame) => Some(frame.location()),
             Step::Process(_) | Step::Cut => None,
         })
+    }
+
+    /// The files that its frames are in.
+    pub(super) fn files(&self) -> HashSet<FileId> {
+        let files = self.locations().filter_map(|location| match location {
+            Location::File { file, .. } => Some(file),
+            Location::Anonymous { .. } | Location::Kernel { .. } => None,
+        });
+        files.collect()
     }
 }

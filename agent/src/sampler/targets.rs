@@ -23,6 +23,7 @@ pub(crate) struct Usage {
     /// `None` if the cgroup is gone, or the target is not a cgroup.
     pub(crate) accounted_nanos: Option<u64>,
     pub(crate) ring_full: u64,
+    pub(crate) waits_lost: u64,
 }
 
 #[derive(Debug)]
@@ -99,10 +100,18 @@ impl Filter {
             let accounted_nanos = before.zip(watched.used_nanos).map(|(a, b)| b.saturating_sub(a));
             let ring_full = std::mem::take(&mut watched.unreported_ring_full);
             let target = Arc::clone(&watched.target);
-            usage.insert(cgroup, Usage { target, accounted_nanos, ring_full });
+            // Only a capture has waits, and its usage is taken once.
+            let waits_lost = watched.state.waits_lost;
+            usage.insert(cgroup, Usage { target, accounted_nanos, ring_full, waits_lost });
         }
         subtract_nested(&mut usage);
         usage
+    }
+}
+
+impl Drop for Filter {
+    fn drop(&mut self) {
+        self.set(&Targets::new());
     }
 }
 
@@ -159,7 +168,7 @@ mod tests {
             let (directory, labels) = (directory.into(), BTreeMap::new());
             let target =
                 Arc::new(Target { directory, labels, container_id: None, excluded: false });
-            Usage { target, accounted_nanos: Some(nanos), ring_full: 0 }
+            Usage { target, accounted_nanos: Some(nanos), ring_full: 0, waits_lost: 0 }
         };
         let mut all = BTreeMap::from([
             (CgroupId(1), usage("/cg", 100)),

@@ -8,15 +8,15 @@ use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_agent_ebpf::record::{End, Location};
 use pilotlight_profile::reasons::{self, Reason};
 use pilotlight_profile::{
-    Block, Completeness, Frame, FrameId, FrameKind, Labels, ProfileType, Sample, Series, Slice,
-    StackId, Stacks,
+    Block, Completeness, Frame, FrameId, FrameKind, Labels, Sample, Series, Slice, StackId, Stacks,
 };
+use tokio::sync::oneshot;
 
 use super::cache::{Cache, Found};
 use super::kernel::KernelSymbols;
 use crate::metrics::Metrics;
 use crate::reader::Reader;
-use crate::sampler::{Config, Error, Interval, Step, Tally};
+use crate::sampler::{Config, Error, Interval, Sampled, Step, Tally};
 use crate::target::CgroupId;
 
 /// Why a frame has no name. It indexes [`UNNAMED`].
@@ -43,7 +43,6 @@ pub(crate) struct Namer {
     cache: Cache,
     kernel: KernelSymbols,
     labels: Labels,
-    period_nanos: u64,
     metrics: Metrics,
 }
 
@@ -66,23 +65,31 @@ impl Namer {
             cache: Cache::new(reader, downloader, budget),
             kernel: KernelSymbols::default(),
             labels: config.labels.clone(),
-            period_nanos: config.period_nanos(),
             metrics,
         })
     }
 
-    pub(crate) fn name(&mut self, interval: Interval) -> Named {
+    /// Returns the interval with names and, if it is a capture, where it goes.
+    pub(crate) fn name(&mut self, interval: Interval) -> (Named, Option<oneshot::Sender<Named>>) {
         self.learn(&interval);
         let mut stacks = Stacks::default();
         let placed = self.place(&interval.tally, &mut stacks);
         let mut parts: BTreeMap<CgroupId, (Vec<Sample>, Completeness)> = BTreeMap::new();
-        for counted in &interval.tally.stacks {
-            let (samples, completeness) = parts.entry(CgroupId(counted.target.cgroup)).or_default();
-            let (leaf, count) = (placed[counted.leaf as usize], counted.count);
-            samples.push(Sample::new(leaf.stack, count, u128::from(count * self.period_nanos)));
+        let period = interval.period_nanos;
+        for (seen, &amount) in interval.tally.stacks.iter().filter(|(_, amount)| **amount > 0) {
+            let (samples, completeness) = parts.entry(CgroupId(seen.target.cgroup)).or_default();
+            // A wait counts as the ticks that would have fallen in it, so shares go by time.
+            let (count, nanos) = if seen.is_wait {
+                (amount.div_ceil(period), amount)
+            } else {
+                (amount, amount * period)
+            };
+            let leaf = placed[seen.leaf as usize];
+            samples.push(Sample::new(leaf.stack, count, nanos.into()));
+            completeness.sampled_nanos += if seen.is_wait { 0 } else { nanos };
             completeness.samples += count;
             completeness.frames += count * u64::from(leaf.frames);
-            if let Some(reason) = cut_reason(counted.end) {
+            if let Some(reason) = cut_reason(seen.end) {
                 add(&mut completeness.cut, reason, count);
             }
             for (reason, frames) in UNNAMED.into_iter().zip(leaf.unnamed) {
@@ -94,22 +101,26 @@ impl Namer {
         for (cgroup, usage) in interval.usage {
             let (samples, mut completeness) = parts.remove(&cgroup).unwrap_or_default();
             add(&mut completeness.lost, &reasons::RING_FULL, usage.ring_full);
-            completeness.sampled_nanos = completeness.samples * self.period_nanos;
-            let taken_nanos = completeness.sampled_nanos + usage.ring_full * self.period_nanos;
-            completeness.accounted_nanos = usage.accounted_nanos.unwrap_or(taken_nanos);
-            if usage.target.excluded || completeness == Completeness::default() {
+            add(&mut completeness.lost, &reasons::TOO_MANY_STACKS, usage.waits_lost);
+            if interval.sampled != Sampled::OffCpu {
+                let taken_nanos = completeness.sampled_nanos + usage.ring_full * period;
+                completeness.accounted_nanos = usage.accounted_nanos.unwrap_or(taken_nanos);
+            }
+            let is_empty = completeness == Completeness::default();
+            if usage.target.excluded || (is_empty && interval.reply.is_none()) {
                 continue;
             }
             let labels =
                 usage.target.labels.clone().into_iter().chain(self.labels.clone()).collect();
-            let series = Series { profile_type: ProfileType::cpu(), labels };
-            let (start, end, period) = (interval.start, interval.end, self.period_nanos);
+            let series = Series { profile_type: interval.sampled.profile_type(), labels };
+            let (start, end) = (interval.start, interval.end);
+            let period = if interval.sampled == Sampled::Cpu { period } else { 0 };
             named.block.slices.push(Slice { series, start, end, period, completeness, samples });
             named.cgroups.push(cgroup);
         }
         drop(interval.files);
         self.metrics.name_bytes.set(self.cache.evict() as i64);
-        named
+        (named, interval.reply)
     }
 
     fn learn(&mut self, interval: &Interval) {
@@ -225,6 +236,7 @@ fn cut_reason(end: End) -> Option<&'static Reason> {
         End::UnreadableFile => &reasons::UNREADABLE_FILE,
         End::ForeignCode => &reasons::FOREIGN_CODE,
         End::HiddenProcess => &reasons::HIDDEN_PROCESS,
+        End::NoRoom => &reasons::TOO_MANY_STACKS,
     })
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use aya::maps::{HashMap as KernelMap, MapData};
 use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::{FileId, Mappings, ProcessKey};
-use pilotlight_agent_ebpf::record::End;
+use pilotlight_agent_ebpf::record::{End, Header};
 
 use super::address_space::{AddressSpace, Identity, MappedFile};
 use super::copy::{self, Need};
@@ -100,6 +100,12 @@ impl Processes {
         !self.waiting.is_empty()
     }
 
+    /// The streams that have a walk parked.
+    pub(crate) fn parked_streams(&self) -> HashSet<u32> {
+        let waiting = self.waiting.iter().filter_map(|generation| self.all.get(generation));
+        waiting.flat_map(|process| &process.parked).map(Record::stream).collect()
+    }
+
     pub(crate) fn apply(&mut self, change: Change, nanos: u64) {
         match change {
             Change::Fork { pid, parent } if self.all.len() < MAX_FOLLOWED => {
@@ -175,10 +181,10 @@ impl Processes {
         }
     }
 
-    /// Goes on with every parked walk. Those from before `deadline_nanos` end where they are.
+    /// Goes on with every parked walk. Those that are overdue end where they are.
     pub(crate) fn advance<'a>(
         &mut self,
-        deadline_nanos: u64,
+        is_overdue: impl Fn(&Header) -> bool,
         directory: impl Fn(CgroupId) -> Option<&'a Path>,
     ) {
         for generation in std::mem::take(&mut self.waiting) {
@@ -189,8 +195,7 @@ impl Processes {
             let finished_before = self.finished.len();
             for mut record in std::mem::take(&mut process.parked) {
                 let header = record.header;
-                let gives_up =
-                    header.time_nanos < deadline_nanos || self.parked_bytes > MAX_PARKED_BYTES;
+                let gives_up = is_overdue(&header) || self.parked_bytes > MAX_PARKED_BYTES;
                 record.end = match copy::walk(&mut record, &process.space, &self.tables, &mut hit) {
                     Ok(end) => end,
                     Err(Need::Listing) if !process.may_list(header.time_nanos) => End::UnknownCode,

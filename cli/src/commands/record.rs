@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use pilotlight_agent::record::{Recording, Subject};
+use pilotlight_agent::record::{Recording, Sampled, Subject};
 use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::percent;
@@ -50,12 +50,21 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Event {
+    /// Where threads run
     Cpu,
+    /// Where they wait, and for how long
+    Offcpu,
+    /// Both
+    Wall,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let Args { pid, container, command, duration, event: Event::Cpu, sampling, output, node } =
-        args;
+    let Args { pid, container, command, duration, event, sampling, output, node } = args;
+    let what = match event {
+        Event::Cpu => Sampled::Cpu,
+        Event::Offcpu => Sampled::OffCpu,
+        Event::Wall => Sampled::Wall,
+    };
     let output = output.check()?;
     Agent::check_privileges()?;
     let (profile, code) = runtime::on_this_thread(async {
@@ -67,11 +76,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             }
             (None, None) => {
                 let command = RecordedCommand::prepare(&command, output.path.is_none())?;
-                return record_command(command, duration, &sampling, &shutdown).await;
+                return record_command(command, duration, what, &sampling, &shutdown).await;
             }
         };
         let duration = duration.unwrap_or(DEFAULT_DURATION);
-        let recording = start(&subject, &sampling).await?;
+        let recording = start(&subject, what, &sampling).await?;
         note(&format!("recording for {duration:?}; Ctrl-C ends it early"));
         let exited = async {
             while !subject.has_exited() {
@@ -103,10 +112,11 @@ fn process(pid: u32) -> Result<Subject> {
 async fn record_command(
     mut command: RecordedCommand,
     duration: Option<Duration>,
+    what: Sampled,
     sampling: &SamplingFlags,
     shutdown: &CancellationToken,
 ) -> Result<(Profile, u8)> {
-    let recording = start(&Subject::process(command.pid()), sampling).await?;
+    let recording = start(&Subject::descendants(command.pid()), what, sampling).await?;
     let end = async {
         let stopped = tokio::select! {
             code = command.run() => return code,
@@ -121,12 +131,12 @@ async fn record_command(
     Ok((profile, code?))
 }
 
-async fn start(subject: &Subject, sampling: &SamplingFlags) -> Result<Recording> {
+async fn start(subject: &Subject, what: Sampled, sampling: &SamplingFlags) -> Result<Recording> {
     let home = || std::env::home_dir().unwrap_or_default().join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
     let debuginfod = (&*sampling.debuginfod_urls, cache.join("pilotlight/debuginfod"));
     let launcher = super::internal::reader_launcher();
-    Ok(Recording::start(subject, sampling.frequency, debuginfod, launcher).await?)
+    Ok(Recording::start(subject, (what, sampling.frequency), debuginfod, launcher).await?)
 }
 
 fn summarize(profile: &Profile) {

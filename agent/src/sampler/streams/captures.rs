@@ -1,0 +1,200 @@
+//! The streams that are open, on the sampler's thread: from a request to an interval for the namer.
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_STREAMS};
+use pilotlight_agent_ebpf::record::End;
+use tokio::sync::oneshot;
+
+use super::hooks::Attached;
+use super::sleepers::StackReader;
+use super::{Hooks, Opening, Sampled};
+use crate::files::CodeFile;
+use crate::metrics::Metrics;
+use crate::sampler::clock::interval_start;
+use crate::sampler::targets::{Filter, Usage};
+use crate::sampler::{
+    Config, Error, Interval, Mailbox, Record, Tally, monotonic_nanos, period_nanos,
+};
+use crate::symbols::Named;
+use crate::target::{CgroupId, Targets};
+use crate::unwind::Tables;
+
+pub(in crate::sampler) struct Captures {
+    /// Those that wait for the namer.
+    pub(in crate::sampler) concluded: Vec<Interval>,
+    all: BTreeMap<u32, Capture>,
+    hooks: Hooks,
+    stack_reader: Option<StackReader>,
+    mailbox: Mailbox,
+    metrics: Metrics,
+}
+
+struct Capture {
+    sampled: Sampled,
+    period_nanos: u64,
+    /// By both clocks.
+    began: (Timestamp, u64),
+    sampling: Option<(Attached, Filter)>,
+    closed: Option<Closed>,
+    tally: Tally,
+    files: BTreeMap<FileId, Arc<CodeFile>>,
+    reply: oneshot::Sender<Named>,
+}
+
+struct Closed {
+    at: (Timestamp, u64),
+    usage: BTreeMap<CgroupId, Usage>,
+    counts: Vec<(CountKey, u64)>,
+}
+
+impl Captures {
+    pub(in crate::sampler) fn new(hooks: Hooks, mailbox: Mailbox, metrics: Metrics) -> Self {
+        let (concluded, all) = Default::default();
+        Self { concluded, all, hooks, stack_reader: None, mailbox, metrics }
+    }
+
+    pub(in crate::sampler) fn open(
+        &mut self,
+        opening: Opening,
+        config: &Config,
+        sample: BorrowedFd<'_>,
+    ) {
+        let Opening { what, frequency, targets, opened, reply } = opening;
+        self.forget_abandoned();
+        let Some(id) = (1..=MAX_STREAMS).find(|id| !self.all.contains_key(id)) else {
+            return drop(opened.send(Err(Error::TooManyStreams)));
+        };
+        let period_nanos = period_nanos(frequency);
+        let stream = (config.cookie(id), what);
+        let attached = self.hooks.attach(sample, stream, period_nanos);
+        let began = (Timestamp::now(), monotonic_nanos());
+        let outcome = attached.and_then(|attached| {
+            let sampling = Some((attached, self.begin(id, what, &targets, config)?));
+            let (tally, files) = Default::default();
+            let capture = Capture {
+                sampled: what,
+                period_nanos,
+                began,
+                sampling,
+                closed: None,
+                tally,
+                files,
+                reply,
+            };
+            self.all.insert(id, capture);
+            Ok(id)
+        });
+        let _ = opened.send(outcome.inspect_err(|_| self.hooks.release(id)));
+    }
+
+    /// Lets the targets through the filter, which starts the sampling on every CPU at once.
+    fn begin(
+        &mut self,
+        id: u32,
+        what: Sampled,
+        targets: &Targets,
+        config: &Config,
+    ) -> Result<Filter, Error> {
+        let mut filter = Filter::new(id, self.hooks.target_map()?, self.metrics.clone());
+        filter.set(targets);
+        if what != Sampled::Cpu {
+            let started = || StackReader::start(self.mailbox.clone());
+            let reader = self.stack_reader.take().map_or_else(started, Ok)?;
+            self.stack_reader.insert(reader).read(self.hooks.find_sleepers(config.cookie(id))?);
+        }
+        Ok(filter)
+    }
+
+    pub(in crate::sampler) fn close(&mut self, id: u32) {
+        let Some(capture) = self.all.get_mut(&id) else { return };
+        let Some((attached, mut filter)) = capture.sampling.take() else { return };
+        let (at, usage) = ((Timestamp::now(), monotonic_nanos()), filter.take_usage());
+        drop(filter);
+        capture.closed = Some(Closed { at, usage, counts: self.hooks.detach(attached, at.1) });
+    }
+
+    pub(in crate::sampler) fn close_all(&mut self) {
+        (1..=MAX_STREAMS).for_each(|id| self.close(id));
+    }
+
+    pub(in crate::sampler) fn forget_abandoned(&mut self) {
+        for (id, _) in self.all.extract_if(.., |_, capture| capture.reply.is_closed()) {
+            self.hooks.release(id);
+        }
+    }
+
+    /// The streams that have been closed, each with the time.
+    pub(in crate::sampler) fn closed(&self) -> Vec<(u32, u64)> {
+        self.all.iter().filter_map(|(&id, it)| Some((id, it.closed.as_ref()?.at.1))).collect()
+    }
+
+    /// Adds a stack that the kernel finished.
+    pub(in crate::sampler) fn add_counted(&mut self, record: &Record) {
+        if let Some(capture) = self.all.get_mut(&record.stream()) {
+            capture.tally.add_counted(record);
+        }
+    }
+
+    /// Adds a stack that the agent finished, unless it is of an earlier stream with the same ID.
+    pub(in crate::sampler) fn add(&mut self, record: &Record) {
+        let capture = self.all.get_mut(&record.stream());
+        if let Some(capture) = capture.filter(|it| it.began.1 <= record.header.time_nanos) {
+            capture.tally.add(record);
+        }
+    }
+
+    /// Cuts the stack of a thread that may have run before the stack was read.
+    pub(in crate::sampler) fn check_sleeper(&self, mut record: Record) -> Record {
+        let sampling = self.all.get(&record.stream()).and_then(|it| it.sampling.as_ref());
+        let is_unchanged = sampling.is_some_and(|it| it.0.still_sleeps(&record.header.key));
+        if record.end == End::Pending && !is_unchanged {
+            record.end = End::NotReady;
+        }
+        record
+    }
+
+    /// Holds the files that the captures' frames are in, which are named only at the end.
+    pub(in crate::sampler) fn keep_files(&mut self, tables: &mut Tables) {
+        self.all.values_mut().for_each(|capture| capture.keep_files(tables));
+    }
+
+    /// Moves the closed streams that have no walk left to `concluded`.
+    pub(in crate::sampler) fn conclude(
+        &mut self,
+        is_walked: impl Fn(u32) -> bool,
+        tables: &mut Tables,
+    ) {
+        for (_, mut capture) in
+            self.all.extract_if(.., |&id, it| it.closed.is_some() && is_walked(id))
+        {
+            capture.keep_files(tables);
+            let Capture { sampled, period_nanos, began, closed, mut tally, files, reply, .. } =
+                capture;
+            let Some(Closed { at, usage, counts }) = closed else { continue };
+            counts.iter().for_each(|(key, amount)| tally.add_count(key, *amount));
+            let start = interval_start(began.0, at.0, at.1 - began.1);
+            let (reply, files) = (Some(reply), files.into_values().collect());
+            self.concluded.push(Interval {
+                sampled,
+                period_nanos,
+                reply,
+                start,
+                end: at.0,
+                tally,
+                usage,
+                files,
+            });
+        }
+    }
+}
+
+impl Capture {
+    fn keep_files(&mut self, tables: &mut Tables) {
+        let used = self.tally.files().into_iter().filter_map(|file| tables.mark_used(file));
+        self.files.extend(used.map(|file| (file.id, file)));
+    }
+}

@@ -1,0 +1,156 @@
+//! What a capture's stream has in the kernel: its events, its maps, and the scheduler's hook.
+
+use std::io::Read as _;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::rc::{Rc, Weak};
+
+use aya::maps::{Array, HashMap, HashOfMaps, MapData};
+use aya::programs::raw_trace_point::RawTracePointLink;
+use aya::programs::{Iter, RawTracePoint};
+use aya::{Btf, Ebpf};
+use pilotlight_agent_ebpf::maps::{CountKey, Stream, Wait};
+
+use super::Sampled;
+use crate::sampler::kernel::{self, CountMap, MAX_COUNTS, TargetMap, take};
+use crate::sampler::{Error, Plain, Record, cpus, sys, trim_heap};
+
+/// The threads of one stream that can be waiting at once.
+const MAX_WAITS: u32 = 32_768;
+
+type WaitMap = HashMap<MapData, u64, Plain<Wait>>;
+
+pub(in crate::sampler) struct Hooks {
+    /// The programs for waits are loaded when they are first needed.
+    programs: Ebpf,
+    targets: TargetMap,
+    counts: HashOfMaps<MapData, u32, CountMap>,
+    waits: HashOfMaps<MapData, u32, WaitMap>,
+    sleepers_stream: Array<MapData, Plain<Stream>>,
+    /// It runs at every context switch, so it is attached only while some stream times waits.
+    resumed: Weak<RawTracePointLink>,
+}
+
+/// One stream's part.
+pub(super) struct Attached {
+    id: u32,
+    /// Each link keeps its event open.
+    links: Vec<OwnedFd>,
+    counts: CountMap,
+    waits: Option<(WaitMap, Rc<RawTracePointLink>)>,
+}
+
+impl Hooks {
+    pub(in crate::sampler) fn new(mut programs: Ebpf, targets: TargetMap) -> Result<Self, Error> {
+        Ok(Self {
+            counts: take(&mut programs, "STREAM_COUNTS")?,
+            waits: take(&mut programs, "WAITS")?,
+            sleepers_stream: take(&mut programs, "SLEEPERS_STREAM")?,
+            programs,
+            targets,
+            resumed: Weak::new(),
+        })
+    }
+
+    pub(super) fn target_map(&self) -> Result<TargetMap, Error> {
+        kernel::another_handle(&self.targets)
+    }
+
+    /// Makes `sample` run for `stream`. After an error, the caller still has to [`Self::release`].
+    pub(super) fn attach(
+        &mut self,
+        sample: BorrowedFd<'_>,
+        (stream, what): (Stream, Sampled),
+        period_nanos: u64,
+    ) -> Result<Attached, Error> {
+        let failed = Error::system("make a capture's maps");
+        let (id, online) = (u32::from(stream.id), cpus::online()?);
+        let room = (online.len() as u64 * 8192).clamp(32_768, MAX_COUNTS) as u32;
+        let counts = CountMap::create(room, 0).map_err(&failed)?;
+        self.counts.insert(id, &counts, 0).map_err(&failed)?;
+        let mut attached = Attached { id, links: Vec::new(), counts, waits: None };
+        let mut kinds = Vec::from_iter((what != Sampled::OffCpu).then_some(stream));
+        if what != Sampled::Cpu {
+            let waits = WaitMap::create(MAX_WAITS, 0).map_err(&failed)?;
+            self.waits.insert(id, &waits, 0).map_err(&failed)?;
+            attached.waits = Some((waits, self.hook_scheduler()?));
+            kinds.push(Stream { is_wait: 1, ..stream });
+        }
+        for cpu in online {
+            for &kind in &kinds {
+                let event = cpus::open_trigger(cpu, kind, period_nanos);
+                let link = event.and_then(|it| sys::link(sample, &it, bytemuck::cast(kind)));
+                attached.links.push(link.map_err(|cause| Error::PerfEvent { cpu, cause })?);
+            }
+        }
+        Ok(attached)
+    }
+
+    fn hook_scheduler(&mut self) -> Result<Rc<RawTracePointLink>, Error> {
+        if let Some(link) = self.resumed.upgrade() {
+            return Ok(link);
+        }
+        let sleepers = self.program::<Iter>("sleepers")?;
+        if sleepers.fd().is_err() {
+            sleepers
+                .load("task", &Btf::from_sys_fs().map_err(Error::load)?)
+                .map_err(Error::load)?;
+            trim_heap();
+        }
+        let resumed = self.program::<RawTracePoint>("resumed")?;
+        if resumed.fd().is_err() {
+            resumed.load().map_err(Error::load)?;
+        }
+        let link = resumed.attach("sched_switch").and_then(|id| resumed.take_link(id));
+        let link = Rc::new(link.map_err(Error::system("follow the scheduler"))?);
+        self.resumed = Rc::downgrade(&link);
+        Ok(link)
+    }
+
+    /// Begins the waits of the stream's threads that are asleep, and lists them without their stacks.
+    pub(super) fn find_sleepers(&mut self, stream: Stream) -> Result<Vec<Record>, Error> {
+        const ACTION: &str = "list the threads that are asleep";
+        self.sleepers_stream.set(0, Plain(stream), 0).map_err(Error::system(ACTION))?;
+        let sleepers = self.program::<Iter>("sleepers")?;
+        let link = sleepers.attach().and_then(|id| sleepers.take_link(id));
+        let mut file =
+            link.map_err(Error::system(ACTION))?.into_file().map_err(Error::system(ACTION))?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map_err(Error::system(ACTION))?;
+        Ok(Record::parse_run(&bytes))
+    }
+
+    /// Takes a stream's maps from the programs, and returns once none is still using them.
+    pub(super) fn release(&mut self, id: u32) {
+        // A map that is not there was never added.
+        let _ = self.waits.remove(&id);
+        let _ = self.counts.remove(&id);
+    }
+
+    /// Ends a stream, and returns what was counted. Waits that go on end at `now_nanos`.
+    pub(super) fn detach(&mut self, attached: Attached, now_nanos: u64) -> Vec<(CountKey, u64)> {
+        let Attached { id, links, counts, waits } = attached;
+        // The maps go first: that takes effect on every CPU at once.
+        self.release(id);
+        drop(links);
+        let unfinished = waits.iter().flat_map(|(waits, _)| waits.iter().flatten());
+        let unfinished = unfinished
+            .map(|(_, Plain(wait))| (wait.key, now_nanos.saturating_sub(wait.since_nanos)));
+        counts.iter().flatten().map(|(key, amount)| (key.0, amount)).chain(unfinished).collect()
+    }
+
+    fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, Error>
+    where
+        &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+    {
+        let program = self.programs.program_mut(name).ok_or_else(|| kernel::missing(name))?;
+        program.try_into().map_err(Error::load)
+    }
+}
+
+impl Attached {
+    /// Whether the thread that was found asleep under `key` has not run since.
+    pub(super) fn still_sleeps(&self, key: &CountKey) -> bool {
+        let wait = self.waits.as_ref().and_then(|(waits, _)| waits.get(&key.hash[0], 0).ok());
+        wait.is_some_and(|Plain(wait)| wait.key == *key)
+    }
+}

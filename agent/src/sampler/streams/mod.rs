@@ -1,0 +1,95 @@
+//! The streams of captures. Each has its own events, maps and tally, so it disturbs neither the
+//! continuous stream nor another. All share the unwind tables and the names.
+
+mod captures;
+mod hooks;
+mod sleepers;
+
+use std::collections::BTreeMap;
+
+use pilotlight_agent_ebpf::maps;
+use pilotlight_profile::{Block, ProfileType, StackCopier, Stacks};
+use tokio::sync::oneshot;
+
+pub(super) use self::captures::Captures;
+pub(super) use self::hooks::Hooks;
+use super::{Error, Event, Mailbox};
+use crate::symbols::Named;
+use crate::target::{CgroupId, Targets};
+
+/// How many may be open at once.
+pub(crate) const MAX_STREAMS: usize = maps::MAX_STREAMS as usize;
+
+/// Which part of its threads' time a profile is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sampled {
+    Cpu,
+    /// Asleep, blocked or waiting for a CPU.
+    OffCpu,
+    /// Both.
+    Wall,
+}
+
+impl Sampled {
+    pub fn profile_type(self) -> ProfileType {
+        ProfileType::named(match self {
+            Self::Cpu => "cpu",
+            Self::OffCpu => "offcpu",
+            Self::Wall => "wall",
+        })
+    }
+}
+
+/// A request to the sampler's thread.
+pub(crate) struct Opening {
+    what: Sampled,
+    frequency: u32,
+    targets: Targets,
+    opened: oneshot::Sender<Result<u32, Error>>,
+    reply: oneshot::Sender<Named>,
+}
+
+/// Opens streams on a running sampler.
+#[derive(Clone, Debug)]
+pub(crate) struct Streams(Mailbox);
+
+impl Streams {
+    pub(super) fn new(mailbox: Mailbox) -> Self {
+        Self(mailbox)
+    }
+
+    /// Returns once `targets` are being sampled.
+    pub(crate) async fn open(
+        &self,
+        what: Sampled,
+        frequency: u32,
+        targets: Targets,
+    ) -> Result<Stream, Error> {
+        let ((opened, id), (reply, named)) = (oneshot::channel(), oneshot::channel());
+        self.0.post(Event::Open(Opening { what, frequency, targets, opened, reply }));
+        Ok(Stream { id: id.await.map_err(|_| Error::Stopped)??, mailbox: self.0.clone(), named })
+    }
+}
+
+/// An open stream. Dropping it abandons what it has sampled.
+#[derive(Debug)]
+pub(crate) struct Stream {
+    id: u32,
+    mailbox: Mailbox,
+    named: oneshot::Receiver<Named>,
+}
+
+impl Stream {
+    /// Ends the sampling, and gives a block of one slice for each target.
+    pub(crate) async fn finish(self) -> Result<BTreeMap<CgroupId, Block>, Error> {
+        self.mailbox.post(Event::Close(self.id));
+        let Named { block, cgroups } = self.named.await.map_err(|_| Error::Stopped)?;
+        let blocks = block.slices.into_iter().map(|mut slice| {
+            let (mut stacks, mut copier) = (Stacks::default(), StackCopier::new(&block.stacks));
+            slice.samples.iter_mut().for_each(|it| it.stack = copier.copy(it.stack, &mut stacks));
+            Block { stacks, slices: vec![slice] }
+        });
+        Ok(cgroups.into_iter().zip(blocks).collect())
+    }
+}
