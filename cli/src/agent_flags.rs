@@ -162,7 +162,7 @@ fn namespaces(text: &str) -> Result<Patterns, String> {
 }
 
 /// Reads `99` or `99Hz`.
-fn frequency(text: &str) -> Result<u32, String> {
+pub(crate) fn frequency(text: &str) -> Result<u32, String> {
     let hertz = text.trim().to_lowercase().trim_end_matches("hz").trim_end().parse().ok();
     let hertz = hertz.filter(|hertz| (1..=MAX_FREQUENCY).contains(hertz));
     hertz.ok_or_else(|| format!("write a whole number from 1 to {MAX_FREQUENCY}"))

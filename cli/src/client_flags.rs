@@ -8,7 +8,7 @@ use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_proto::client::{Collector, Connection};
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 
-use crate::cluster::{self, Cluster, ClusterFlags};
+use crate::cluster::{self, Cluster, ClusterFlags, Role};
 
 const DEFAULT_URL: &str = "http://127.0.0.1:4040";
 
@@ -74,6 +74,11 @@ pub(crate) struct UserFlags {
 
 impl UserFlags {
     pub(crate) async fn collector(&self) -> Result<Collector> {
+        self.collector_for(Role::Read).await
+    }
+
+    /// `role` picks the token, where that comes from the cluster's Secret.
+    pub(crate) async fn collector_for(&self, role: Role) -> Result<Collector> {
         let Self { flags, cluster } = self;
         match (&flags.collector, cluster.is_given()) {
             (Some(url), true) => bail!(
@@ -86,12 +91,17 @@ impl UserFlags {
         let cluster = Cluster::find(cluster).await?;
         let mut collector = flags.add_files(cluster.collector()?);
         if flags.token_file.is_none() {
-            collector = cluster.add_token(collector).await?;
+            collector = cluster.add_token(collector, role).await?;
         }
         if flags.tls_ca.is_none() {
             collector = cluster.add_ca(collector).await?;
         }
         Ok(collector)
+    }
+
+    /// The command that serves the page of the same cluster's collector.
+    pub(crate) fn ui_command(&self) -> String {
+        format!("{} ui{}", cluster::program(), self.cluster.spelled())
     }
 
     /// Connects, makes one call, and words any failure.

@@ -1,6 +1,7 @@
 //! An always-on profiler for Kubernetes.
 
 mod agent_flags;
+mod capture;
 mod client_flags;
 mod cluster;
 mod commands;
@@ -36,6 +37,8 @@ enum Command {
     Collector(commands::collector::Args),
     /// Print or save a merged profile
     Query(commands::query::Args),
+    /// Profile chosen pods in depth, all at once, and save a report for each
+    Capture(Box<commands::capture::Args>),
     /// List what is being profiled, and how completely
     Targets(commands::targets::Args),
     /// Serve a distant collector's web page on this machine, and print its URL
@@ -51,7 +54,7 @@ enum Command {
 fn main() -> ExitCode {
     let mut command = Cli::command();
     if cluster::is_kubectl_plugin() {
-        command = command.bin_name("kubectl pilotlight");
+        command = command.bin_name(cluster::program());
     }
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     cli.logging.install();
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Command::Internal(args) => commands::internal::run(args),
         Command::Collector(args) => commands::collector::run(args),
         Command::Query(args) => commands::query::run(args),
+        Command::Capture(args) => commands::capture::run(*args),
         Command::Targets(args) => commands::targets::run(args),
         Command::Ui(args) => commands::ui::run(args),
     };

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -82,6 +83,29 @@ pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) ->
         io::ErrorKind::BrokenPipe => anyhow!(ClosedPipe),
         _ => anyhow!("cannot write the result: {error}"),
     })
+}
+
+/// Rows of equal length, in columns. Those in `numbers` are aligned to the right.
+pub(crate) fn write_table(
+    rows: &[Vec<String>],
+    numbers: Range<usize>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let width =
+        |column: usize| rows.iter().map(|row| printable(&row[column]).chars().count()).max();
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
+    for row in rows {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            let cell = printable(cell);
+            if numbers.contains(&column) {
+                format!("{cell:>width$}")
+            } else {
+                format!("{cell:width$}")
+            }
+        });
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+    }
+    Ok(())
 }
 
 /// Tells the user something beside the result, on stderr.

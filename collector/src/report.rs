@@ -27,7 +27,7 @@ pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> 
     let covered = target.map_or(&*capture.targets, std::slice::from_ref);
     let covered: Vec<_> = covered.iter().filter(|target| has_profile(target, event)).collect();
     let seconds = covered.iter().map(|target| seconds(capture, target)).fold(0.0, f64::max);
-    let pod = match target {
+    let pod: &str = match target {
         Some(target) if target.pod.is_empty() => &target.container,
         Some(target) => &target.pod,
         None => "merged",

@@ -8,6 +8,11 @@ if (!baseURL) {
 
 export default defineConfig({
   testDir: "e2e",
+  projects: [
+    { name: "page", testIgnore: "capture.spec.ts", outputDir: "test-results/page" },
+    // tests/e2e/reports/files.rs runs this one, on captures of real containers.
+    { name: "capture", testMatch: "capture.spec.ts", outputDir: "test-results/capture" },
+  ],
   workers: 1,
   forbidOnly: true,
   reporter: "list",

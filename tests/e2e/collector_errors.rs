@@ -62,7 +62,7 @@ fn unreachable_collector_is_named() {
 fn closed_pipe_is_a_quiet_exit() {
     let collector = Collector::start(BINARY).unwrap();
     store(&collector, &wide_block(Timestamp::now(), &[], 9000));
-    for format in ["top", "folded", "json", "pprof", "svg"] {
+    for format in ["top", "folded", "json", "pprof", "svg", "perf", "html"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut query = collector.client(&["query", "--format", format]);

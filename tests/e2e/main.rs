@@ -16,6 +16,7 @@ mod querying;
 mod record;
 mod recorded;
 mod release;
+mod reports;
 mod rig;
 mod sampler;
 mod storage;

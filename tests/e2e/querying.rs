@@ -79,7 +79,12 @@ fn empty_answer_has_a_hint() {
 fn extension_picks_the_format() {
     let (collector, directory) = (Collector::start(BINARY).unwrap(), tempfile::tempdir().unwrap());
     store(&collector, &block(&[], &[("web;main", 200)]));
-    for (name, part) in [("a.svg", "main (2,000 ms, 100.00%)"), ("a.folded", "web;main 200\n")] {
+    for (name, part) in [
+        ("a.svg", "main (2,000 ms, 100.00%)"),
+        ("a.folded", "web;main 200\n"),
+        ("a.perf", "web;main 200\n"),
+        ("a.html", "<title>cpu: 2.00s in 200 samples"),
+    ] {
         let path = directory.path().join(name);
         assert_eq!(output_of(collector.client(&["query", "-o"]).arg(&path)).unwrap(), "");
         assert!(fs::read_to_string(path).unwrap().contains(part));

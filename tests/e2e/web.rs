@@ -22,11 +22,6 @@ const SAMPLES_PER_SECOND: u64 = 100;
 /// The tests in collector/ui/e2e read the values of [`known_stacks`] off the page.
 #[tokio::test]
 async fn page_shows_what_the_collector_was_sent() -> Result<()> {
-    let ui = Path::new(env!("CARGO_MANIFEST_DIR")).join("../collector/ui");
-    if !ui.join("node_modules/@playwright/test").exists() {
-        run(Command::new("npm").args(["ci", "--include=dev"]).current_dir(&ui))?;
-    }
-
     let collector = Collector::start(env!("CARGO_BIN_EXE_pilotlight"))?;
     let secrets = Secrets::for_each_role();
     let guarded = secrets.collector(&[]);
@@ -40,14 +35,23 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
     }
     let relay = Ui::start(&mut guarded.client(&["ui", "--token-file", &secrets.path("read")]));
 
-    run(Command::new("npm")
-        .args(["run", "e2e"])
+    run(playwright("page")?
         .env("PILOTLIGHT_COLLECTOR", collector.url())
         .env("GUARDED_COLLECTOR", guarded.url())
         .env("READ_TOKEN", token("read"))
         .env("AGENT_TOKEN", token("agent"))
-        .env("UI_LINK", &relay.url)
-        .current_dir(&ui))
+        .env("UI_LINK", &relay.url))
+}
+
+/// The command that runs one project of collector/ui/playwright.config.ts.
+pub(crate) fn playwright(project: &str) -> Result<Command> {
+    let ui = Path::new(env!("CARGO_MANIFEST_DIR")).join("../collector/ui");
+    if !ui.join("node_modules/@playwright/test").exists() {
+        run(Command::new("npm").args(["ci", "--include=dev"]).current_dir(&ui))?;
+    }
+    let mut npm = Command::new("npm");
+    npm.args(["run", "e2e", "--", "--project", project]).current_dir(ui);
+    Ok(npm)
 }
 
 /// 90 s of CPU time a minute ago, and 15 s more half an hour ago.

@@ -32,6 +32,8 @@ pub(crate) const TESTS: &[Need] = &[
     ("chromium", &["chromium", "chromium-browser"]),
     ("debuginfod", &["debuginfod"]),
     ("nginx", &["nginx-light", "nginx"]),
+    ("profile-bpfcc", &["bpfcc-tools"]),
+    ("script", &["bsdutils"]),
     ("objcopy", &["binutils"]),
     ("/usr/aarch64-linux-gnu/lib/libc.so.6", &["libc6-arm64-cross"]),
 ];

@@ -24,6 +24,18 @@ pub(crate) fn is_kubectl_plugin() -> bool {
     Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-pilotlight")
 }
 
+/// What the user typed to run this.
+pub(crate) fn program() -> &'static str {
+    if is_kubectl_plugin() { "kubectl pilotlight" } else { "pilotlight" }
+}
+
+/// What a command's token has to allow.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    Read,
+    Capture,
+}
+
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Through Kubernetes, in place of --collector")]
 pub(crate) struct ClusterFlags {
@@ -41,6 +53,19 @@ pub(crate) struct ClusterFlags {
 impl ClusterFlags {
     pub(crate) fn is_given(&self) -> bool {
         self.collector_namespace.is_some() || self.kubeconfig.is_some() || self.context.is_some()
+    }
+
+    /// These flags as a shell would take them, each after a space.
+    pub(crate) fn spelled(&self) -> String {
+        let flags = [
+            ("collector-namespace", self.collector_namespace.clone()),
+            ("kubeconfig", self.kubeconfig.as_ref().map(|path| path.display().to_string())),
+            ("context", self.context.clone()),
+        ];
+        let spell = |(flag, value): (_, Option<String>)| {
+            Some(format!(" --{flag} '{}'", value?.replace('\'', r"'\''")))
+        };
+        flags.into_iter().filter_map(spell).collect()
     }
 }
 
@@ -78,18 +103,22 @@ impl Cluster {
         Ok(url.parse::<Collector>()?.through(tunnel))
     }
 
-    /// Adds the least token that can read, if the user may see it.
-    pub(crate) async fn add_token(&self, collector: Collector) -> Result<Collector> {
+    /// Adds the least token that has the role, if the user may see it.
+    pub(crate) async fn add_token(&self, collector: Collector, role: Role) -> Result<Collector> {
         let Some(secret) = self.secret(TOKEN_SECRET, "token").await? else { return Ok(collector) };
         let name = secret.name_any();
-        for key in ["read", "capture"] {
+        let keys: &[_] = match role {
+            Role::Read => &["read", "capture"],
+            Role::Capture => &["capture"],
+        };
+        for key in keys {
             match Token::first_in(value(&secret, key)) {
                 Ok(token) => return Ok(collector.with_token(token)),
                 Err(FormatError::NoToken) => {}
                 Err(error) => bail!("cannot use `{key}` in the Secret {name}: {error}"),
             }
         }
-        output::note(&format!("the Secret {name} has no token under `read` or `capture`"));
+        output::note(&format!("the Secret {name} has no token under `{}`", keys.join("` or `")));
         Ok(collector)
     }
 

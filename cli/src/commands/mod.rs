@@ -1,6 +1,7 @@
 //! A file for each subcommand, with its `Args` and its `run`.
 
 pub(crate) mod agent;
+pub(crate) mod capture;
 pub(crate) mod collector;
 pub(crate) mod doctor;
 pub(crate) mod internal;

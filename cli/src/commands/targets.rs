@@ -61,7 +61,7 @@ fn write_table(targets: &[TargetView], out: &mut dyn Write) -> io::Result<()> {
     let mut rows = vec![heading.iter().map(|name| name.to_uppercase()).collect::<Vec<_>>()];
     let mut reasons = BTreeMap::new();
     for TargetView { node, labels: values, completeness: shares, .. } in targets {
-        let text = |text: Option<&String>| printable(text.map_or("-", |text| text)).into_owned();
+        let text = |text: Option<&String>| text.map_or("-", |text| text).to_owned();
         let mut row = vec![text(Some(node))];
         row.extend(labels.iter().map(|&name| text(values.get(name))));
         row.extend([shares.sampled, shares.whole, shares.named].map(percent));
@@ -70,19 +70,7 @@ fn write_table(targets: &[TargetView], out: &mut dyn Write) -> io::Result<()> {
         reasons.extend(shares.reason.iter().map(|reason| (&reason.name, reason)));
     }
 
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<usize> = (0..heading.len()).filter_map(width).collect();
-    let shares = labels.len() + 1..labels.len() + 4;
-    for row in &rows {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-            if shares.contains(&column) {
-                format!("{cell:>width$}")
-            } else {
-                format!("{cell:width$}")
-            }
-        });
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
-    }
+    output::write_table(&rows, labels.len() + 1..labels.len() + 4, out)?;
     for (name, reason) in reasons {
         writeln!(out, "\n{}: {}\n  remedy: {}", printable(name), reason.cause, reason.remedy)?;
     }

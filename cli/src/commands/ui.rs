@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use pilotlight_collector::{Error, Relay};
 use pilotlight_proto::v1::ListTargetsRequest;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
+use reqwest::Url;
 use tonic::Code;
 
 use crate::client_flags::UserFlags;
@@ -17,6 +18,9 @@ pub(crate) struct Args {
     /// The port to serve on, at 127.0.0.1 [default: a free one]
     #[arg(long, env = "PILOTLIGHT_UI_PORT", default_value_t = 0, hide_default_value = true)]
     port: u16,
+    /// Link to this capture
+    #[arg(long, env = "PILOTLIGHT_UI_CAPTURE", value_name = "ID", value_parser = super::capture::id)]
+    capture: Option<String>,
     #[command(flatten)]
     client: UserFlags,
 }
@@ -44,7 +48,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             };
         let shutdown = runtime::shutdown_token()?;
         output::note(&format!("open this URL for the flame graphs of {name}; Ctrl-C stops"));
-        output::to_stdout(|out| writeln!(out, "{}", relay.url()))?;
+        let mut url = Url::parse(&relay.url())?;
+        url.set_query(args.capture.map(|id| format!("capture={id}")).as_deref());
+        output::to_stdout(|out| writeln!(out, "{url}"))?;
         relay.serve(shutdown).await;
         Ok(ExitCode::SUCCESS)
     })

@@ -1,9 +1,10 @@
 /** The values here follow from the stacks in tests/e2e/web.rs. */
 
 import { readFile } from "node:fs/promises";
+import { pathToFileURL } from "node:url";
 import { gunzipSync } from "node:zlib";
 import { expect } from "@playwright/test";
-import { test } from "./ui";
+import { test, Ui } from "./ui";
 
 const WEB_1 = 'cpu{namespace="shop", pod="web-1", container="app"}';
 const DEEP = 'cpu{unit="deep.service"}';
@@ -138,6 +139,20 @@ test("hostile names stay text", async ({ ui, page }) => {
   await expect(page.locator("body script, main img, module")).toHaveCount(0);
 });
 
+test("hostile names stay text in a downloaded report", async ({ ui, page, context }, info) => {
+  await ui.open({ query: `cpu{container=${JSON.stringify(ODD_CONTAINER)}}` });
+  await page.getByRole("button", { name: "Download" }).click();
+  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: /^HTML/ }).click()]);
+  await file.saveAs(info.outputPath("report.html"));
+  const report = new Ui(await context.newPage());
+  await report.page.goto(pathToFileURL(info.outputPath("report.html")).href);
+  for (const [i, name] of ODD_FRAMES.entries()) {
+    await report.click(i + 2, 0.5);
+    await expect(report.tooltipName).toHaveText(name);
+  }
+  await expect(report.page.locator("img, module")).toHaveCount(0);
+});
+
 test("a refresh keeps the zoom, search and scroll of a stack 10,000 deep", async ({ ui, page }) => {
   await ui.open({ query: DEEP, search: "^bottom$" });
   await expect(ui.matched).toHaveText("100% of all · 4 s");
@@ -174,6 +189,7 @@ test("each download holds the profile on screen", async ({ ui, page }) => {
     return readFile(await file.path());
   };
   expect(String(await download(/^Folded/))).toContain("web;main;parse;parse 2700\n");
+  expect(String(await download(/^Perf/))).toContain("web;main;parse;parse 2700\n");
   expect(JSON.parse(String(await download(/^JSON/)))).toMatchObject({ total: 45e9 });
   expect(String(await download(/^Top/))).toContain("render");
   expect(String(await download(/^SVG/))).toContain("render");

@@ -3,7 +3,7 @@
 import { test as base, expect, type Page } from "@playwright/test";
 import { ROW_HEIGHT } from "../src/flame/paint";
 
-class Ui {
+export class Ui {
   constructor(readonly page: Page) {}
 
   get selector() { return this.page.getByRole("textbox", { name: "Selector" }); }

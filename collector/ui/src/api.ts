@@ -35,6 +35,38 @@ export interface Selection {
   to: string;
 }
 
+export interface CaptureTarget {
+  index: number;
+  node: string;
+  namespace: string;
+  pod: string;
+  container: string;
+  state: "pending" | "sampling" | "finishing" | "done" | "partial" | "failed";
+  cause: string;
+  message: string;
+  notes: string[];
+  /** An event with an `error` has no profile. */
+  results: { event: string; engine: string; error: string; samples: number }[];
+}
+
+export interface Capture {
+  state: "running" | "finished";
+  cancelled: boolean;
+  request: { events: string[]; requested_by: string; reason: string };
+  duration_nanos: number;
+  created: string;
+  counts: { total: number; done: number; partial: number; failed: number };
+  warnings: string[];
+  targets: CaptureTarget[];
+}
+
+/** `target` is an index, or "" for all of them, merged. */
+export interface CaptureSelection {
+  id: string;
+  target: string;
+  event: string;
+}
+
 export interface Session {
   login_required: boolean;
   logged_in: boolean;
@@ -86,6 +118,16 @@ export function fetchTargets(cancel: AbortSignal): Promise<Targets> {
   return get("targets", {}, cancel);
 }
 
+export function fetchCapture(id: string, cancel: AbortSignal): Promise<Capture> {
+  return get("capture", { id }, cancel);
+}
+
+const ofCapture = ({ id, target, event }: CaptureSelection) => ({ id, event, ...(target !== "" && { target }) });
+
+export function fetchCaptureProfile(selection: CaptureSelection, cancel: AbortSignal): Promise<Profile> {
+  return get("capture/flamegraph", { ...ofCapture(selection), max_nodes: String(MAX_NODES) }, cancel);
+}
+
 export function fetchSession(): Promise<Session> {
   return send(SESSION, {});
 }
@@ -100,4 +142,8 @@ export function logOut(): Promise<Session> {
 
 export function downloadUrl({ query, from, to }: Selection, format: Format): string {
   return url("profile", { query, from, to, format });
+}
+
+export function captureDownloadUrl(selection: CaptureSelection, format: Format): string {
+  return url("capture/profile", { ...ofCapture(selection), format });
 }

@@ -1,7 +1,7 @@
 /** The page: a container and a range on one side, their flame graph on the other. */
 
 import { useCallback, useEffect, useMemo, useState } from "preact/hooks";
-import { fetchProfile, fetchSeries } from "../api";
+import { downloadUrl, fetchProfile, fetchSeries } from "../api";
 import { FlameGraph } from "../flame/FlameGraph";
 import logo from "../logo.svg";
 import { ContainerList } from "./ContainerList";
@@ -58,7 +58,7 @@ export function App({ onLogOut }: { onLogOut: (() => void) | undefined }) {
         </button>
         <SelectorBox query={query} onSubmit={pick} />
         <RangePicker from={from} to={to} resolved={profile} onPick={navigate} />
-        <Downloads selection={profile?.total ? profile : undefined} />
+        <Downloads urlOf={profile?.total ? (format) => downloadUrl(profile, format) : undefined} />
         {onLogOut && <button type="button" class="button" onClick={onLogOut}>Log out</button>}
       </header>
       <aside class={listOpen ? "open" : undefined}>

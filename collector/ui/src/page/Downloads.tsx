@@ -1,6 +1,6 @@
 /** Links to the profile on screen, in each format. */
 
-import { downloadUrl, type Format, type Selection } from "../api";
+import type { Format } from "../api";
 
 const FORMATS: [Format, string, string][] = [
   ["html", "HTML", "this graph, to open offline"],
@@ -12,14 +12,14 @@ const FORMATS: [Format, string, string][] = [
   ["json", "JSON", "for scripts"],
 ];
 
-export function Downloads({ selection }: { selection: Selection | undefined }) {
+export function Downloads({ urlOf }: { urlOf: ((format: Format) => string) | undefined }) {
   return (
     <>
-      <button type="button" class="button" popovertarget="downloads" disabled={!selection}>Download</button>
+      <button type="button" class="button" popovertarget="downloads" disabled={!urlOf}>Download</button>
       <ul id="downloads" popover="auto">
-        {selection && FORMATS.map(([format, name, use]) => (
+        {urlOf && FORMATS.map(([format, name, use]) => (
           <li key={format}>
-            <a href={downloadUrl(selection, format)} download>{name} <span>{use}</span></a>
+            <a href={urlOf(format)} download>{name} <span>{use}</span></a>
           </li>
         ))}
       </ul>

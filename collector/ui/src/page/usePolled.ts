@@ -16,7 +16,7 @@ export interface Polled<T> {
 }
 
 /** A new `load` is a new request, and cancels the old one. */
-export function usePolled<T>(load: Load<T>, live: boolean): Polled<T> {
+export function usePolled<T>(load: Load<T>, live: boolean, seconds = REFRESH_SECONDS): Polled<T> {
   const [answer, setAnswer] = useState<{ load?: Load<T>; data?: T; error?: string }>({});
   const [attempt, setAttempt] = useState(0);
 
@@ -36,14 +36,14 @@ export function usePolled<T>(load: Load<T>, live: boolean): Polled<T> {
       );
       if (signal.aborted) return;
       setAnswer((old) => ({ load, data: old.load === load ? old.data : undefined, ...outcome }));
-      if (live) timer = window.setTimeout(refresh, REFRESH_SECONDS * 1000);
+      if (live) timer = window.setTimeout(refresh, seconds * 1000);
     };
     void run();
     return () => {
       controller.abort();
       clearTimeout(timer);
     };
-  }, [load, live, attempt]);
+  }, [load, live, seconds, attempt]);
 
   const loading = answer.load !== load;
   return { data: answer.data, error: loading ? undefined : answer.error, loading, retry: () => setAttempt(attempt + 1) };

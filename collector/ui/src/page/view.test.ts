@@ -3,7 +3,7 @@ import { isLive } from "./range";
 import { HOME, parseView, viewUrl } from "./view";
 
 test("a view survives its URL", () => {
-  const view = { query: 'cpu{pod=~"a&b+#%"}', from: "2025-01-01T00:00:00+02:00", to: "5m", zoom: "a-b", search: "</script>|שלום" };
+  const view = { ...HOME, query: 'cpu{pod=~"a&b+#%"}', from: "2025-01-01T00:00:00+02:00", to: "5m", zoom: "a-b", search: "</script>|שלום" };
   expect(parseView(new URL(viewUrl(view), "http://localhost/").search)).toEqual(view);
 });
 

@@ -6,9 +6,13 @@ import { EVERYTHING } from "./selector";
 export interface View extends Selection {
   zoom: string;
   search: string;
+  /** A capture's ID. With it, `target` and `event` pick the profile in place of the selection. */
+  capture: string;
+  target: string;
+  event: string;
 }
 
-export const HOME: View = { query: EVERYTHING, from: "15m", to: "now", zoom: "", search: "" };
+export const HOME: View = { query: EVERYTHING, from: "15m", to: "now", capture: "", target: "", event: "", zoom: "", search: "" };
 
 const FIELDS = Object.keys(HOME) as (keyof View)[];
 

@@ -1,0 +1,77 @@
+//! `pilotlight capture list`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use pilotlight_proto::v1::capture::State;
+use pilotlight_proto::v1::{Capture, ListCapturesRequest, TargetCounts};
+
+use crate::capture::remote::Remote;
+use crate::client_flags::UserFlags;
+use crate::output;
+
+const HEADING: [&str; 9] =
+    ["ID", "STARTED", "STATE", "EVENTS", "FOR", "TARGETS", "CHOSEN BY", "WHO", "WHY"];
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// How many to list
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_LIMIT", value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Only those older than this one
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_BEFORE", value_name = "ID", value_parser = super::id)]
+    before: Option<String>,
+    #[command(flatten)]
+    client: UserFlags,
+}
+
+pub(super) async fn run(Args { limit, before, client }: Args) -> Result<ExitCode> {
+    let remote = Remote::connect(client.collector().await?).await?;
+    let request = ListCapturesRequest { limit, before: before.unwrap_or_default() };
+    let answer = remote.once(async |mut client| client.list_captures(request).await);
+    let captures = answer.await?.into_inner().captures;
+    let Some(last) = captures.last() else {
+        output::note("there are no captures (take one with `capture`)");
+        return Ok(ExitCode::SUCCESS);
+    };
+    let rows = [HEADING.map(String::from).into()].into_iter().chain(captures.iter().map(row));
+    output::to_stdout(|out| output::write_table(&Vec::from_iter(rows), 0..0, out))?;
+    if captures.len() >= limit as usize {
+        output::note(&format!("for older ones, pass --before {}", last.id));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn row(capture: &Capture) -> Vec<String> {
+    let request = capture.request.clone().unwrap_or_default();
+    let state = match (capture.state(), capture.cancelled) {
+        (_, true) => "cancelled",
+        (State::Finished, _) => "finished",
+        _ => "running",
+    };
+    let TargetCounts { total, partial, failed, .. } = capture.counts.unwrap_or_default();
+    let troubled = [(partial, "partial"), (failed, "failed")].into_iter().filter(|it| it.0 > 0);
+    let troubled: String = troubled.map(|(count, what)| format!(", {count} {what}")).collect();
+    let flags = [
+        ("-n", request.namespace),
+        ("-l", request.selector),
+        ("--pod", request.pods.join(",")),
+        ("-c", request.container),
+        ("--node", request.nodes.join(",")),
+    ];
+    let flags = flags.iter().filter(|it| !it.1.is_empty()).map(|(flag, it)| format!("{flag} {it}"));
+    let created = Timestamp::from_nanosecond(capture.created_unix_nanos.into()).unwrap_or_default();
+    vec![
+        capture.id.clone(),
+        format!("{created:.0}"),
+        state.into(),
+        request.events.join(","),
+        format!("{:?}", Duration::from_nanos(capture.duration_nanos)),
+        format!("{total}{troubled}"),
+        Vec::from_iter(flags).join(" "),
+        request.requested_by,
+        request.reason,
+    ]
+}
