@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -11,6 +12,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::capture::Captures;
 use crate::coverage::Coverage;
 use crate::discovery::{self, Discovery};
 use crate::health::Health;
@@ -39,6 +41,8 @@ pub struct Config {
     pub symbol_budget_bytes: u64,
     /// As in `DEBUGINFOD_URLS`. Empty for none.
     pub debuginfod_urls: String,
+    /// async-profiler's library or directory, for captures of JVMs.
+    pub async_profiler: Option<PathBuf>,
 }
 
 impl Config {
@@ -52,6 +56,7 @@ impl Config {
             table_budget_bytes: 128 << 20,
             symbol_budget_bytes: 64 << 20,
             debuginfod_urls: String::new(),
+            async_profiler: None,
         }
     }
 }
@@ -75,6 +80,7 @@ pub struct Agent {
     targets: watch::Receiver<Targets>,
     sampler: Sampler,
     uplink: Uplink,
+    captures: Captures,
     coverage: Coverage,
     labels: Labels,
     health: watch::Sender<Health>,
@@ -98,9 +104,9 @@ impl Agent {
         let registry = registry.sub_registry_with_prefix("pilotlight_agent");
         let (metrics, timings) = (Metrics::register(registry), Timings::register(registry));
         let coverage = Coverage::register(registry);
-        let Discovery { mut targets, containerd_connected } =
+        let Discovery { mut targets, listing, containerd_connected } =
             discovery::start(config.discovery, registry).await?;
-        let uplink = Uplink::start(config.uplink, registry)?;
+        let uplink = Uplink::start(config.uplink.clone(), registry)?;
         let sampling = sampler::Config {
             frequency: config.frequency,
             interval: config.interval,
@@ -116,19 +122,25 @@ impl Agent {
         let count = first.values().filter(|target| !target.excluded).count();
         let sampler = Sampler::start(sampling, first, metrics.clone()).await?;
         tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
+        let captures =
+            Captures::start(&config.uplink, config.async_profiler, listing, sampler.streams());
         let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
-        Ok(Self { targets, sampler, uplink, coverage, labels, health, metrics, timings })
+        Ok(Self { targets, sampler, uplink, captures, coverage, labels, health, metrics, timings })
     }
 
     /// Runs until `shutdown`, and then spools and sends what it has sampled.
     pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), Error> {
         self.report();
-        let mut stopping = false;
+        let (mut stopping, mut stopped) = (false, false);
+        let mut stop_captures = pin!(self.captures.stop());
         loop {
             tokio::select! {
                 () = shutdown.cancelled(), if !stopping => {
                     stopping = true;
                     self.health.send_modify(Health::stop);
+                }
+                () = &mut stop_captures, if stopping && !stopped => {
+                    stopped = true;
                     self.sampler.stop();
                 }
                 Ok(()) = self.targets.changed(), if !stopping => {
@@ -140,7 +152,7 @@ impl Agent {
                 },
             }
         }
-        self.uplink.close().await;
+        tokio::join!(self.uplink.close(), self.captures.close());
         Ok(self.sampler.outcome().await?)
     }
 

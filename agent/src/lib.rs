@@ -4,6 +4,7 @@
 //! kernel what it needs to walk them, `symbols` names them and [`uplink`] sends them. [`Agent`] joins
 //! these for good, and [`record`] for one local profile.
 
+mod capture;
 mod coverage;
 mod daemon;
 pub mod discovery;

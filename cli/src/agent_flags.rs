@@ -120,6 +120,10 @@ pub(crate) struct AgentFlags {
     /// The most memory for symbols; a file's DWARF is used if it is under an eighth of this
     #[arg(long, env = "PILOTLIGHT_SYMBOL_BUDGET", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     symbol_budget: u64,
+    /// async-profiler's library, or its unpacked release, for captures of JVMs [default: use the
+    /// JDK's Flight Recorder]
+    #[arg(long, env = "PILOTLIGHT_ASYNC_PROFILER", value_name = "PATH")]
+    async_profiler: Option<PathBuf>,
     /// Where to serve the agent's /metrics, /healthz and /readyz
     #[arg(long, env = "PILOTLIGHT_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
     pub(crate) metrics_listen: Option<SocketAddr>,
@@ -138,6 +142,7 @@ impl AgentFlags {
         (config.table_budget_bytes, config.symbol_budget_bytes) =
             (self.table_budget, self.symbol_budget);
         config.debuginfod_urls = self.sampling.debuginfod_urls;
+        config.async_profiler = self.async_profiler;
         config
     }
 }

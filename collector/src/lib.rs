@@ -1,6 +1,7 @@
 //! The collector: stores stacks and answers queries.
 
 mod access;
+mod captures;
 mod http;
 mod ingest;
 mod listener;
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{AccessError, routes};
 use crate::access::{Gate, Hosts, Keys, Role};
+use crate::captures::Captures;
 use crate::ingest::Ingest;
 use crate::listener::{Listener, Peer};
 use crate::metrics::Metrics;
@@ -159,7 +161,9 @@ impl Collector {
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, retention.age, metrics.clone(), &shutdown);
         let keys = gate.keys.clone();
-        let router = routes::all(ingest, Querier::new(store.clone(), metrics), registry, gate);
+        let querier = Querier::new(store.clone(), metrics.clone());
+        let captures = Captures::new(store.clone(), querier.clone(), retention, metrics, &shutdown);
+        let router = routes::all(ingest, querier, captures.clone(), registry, gate);
         let server = axum::serve(listener, router.into_make_service_with_connect_info::<Peer>())
             .with_graceful_shutdown(shutdown.clone().cancelled_owned());
         let overdue = async {
@@ -170,6 +174,7 @@ impl Collector {
         let served = tokio::select! {
             served = server.into_future() => served,
             () = committer => Ok(()),
+            () = captures.dispatch() => Ok(()),
             () = store.keep_within(retention) => Ok(()),
             Some(()) = OptionFuture::from(keys.as_ref().map(Keys::follow)) => Ok(()),
             Some(()) = OptionFuture::from(tls.as_ref().map(Tls::follow)) => Ok(()),

@@ -15,6 +15,7 @@ type Counters = Family<Label, Counter>;
 #[derive(Clone, Debug)]
 pub(crate) struct Metrics {
     batches: Counters,
+    capture_targets: Counters,
     deleted_segments: Counters,
     denied_requests: Counters,
     queries: Counters,
@@ -22,6 +23,7 @@ pub(crate) struct Metrics {
     request_seconds: Family<Label, Histogram>,
     tokens: Family<Label, Gauge>,
     pub(crate) agent_streams: Gauge,
+    pub(crate) captures: Counter,
     pub(crate) commit_seconds: Histogram,
     pub(crate) failed_handshakes: Counter,
     pub(crate) pending_batches: Gauge,
@@ -45,6 +47,7 @@ impl Metrics {
         let (r, by_route) = (registry, Family::new_with_constructor(seconds));
         let metrics = Self {
             batches: new(r, "batches", "Batches received, by outcome"),
+            capture_targets: new(r, "capture_targets", "Targets of captures, by outcome"),
             deleted_segments: new(r, "deleted_segments", "Segments deleted, by reason"),
             denied_requests: new(r, "denied_requests", "Requests turned away, by reason"),
             queries: new(r, "queries", "Merges asked for, by outcome"),
@@ -52,6 +55,7 @@ impl Metrics {
             request_seconds: add(r, by_route, "request_seconds", "Time to begin an answer"),
             tokens: new(r, "tokens", "Tokens in force, by role"),
             agent_streams: new(r, "agent_streams", "Agents attached now"),
+            captures: new(r, "captures", "Captures started"),
             commit_seconds: add(r, seconds(), "commit_seconds", "Time to make a group durable"),
             failed_handshakes: new(r, "failed_handshakes", "Connections that TLS turned away"),
             pending_batches: new(r, "pending_batches", "Batches received but not yet settled"),
@@ -64,6 +68,9 @@ impl Metrics {
         // An alert on a rate needs the 0 before the first event.
         for outcome in ["stored", "duplicate", "refused", "failed"] {
             metrics.batches(outcome);
+        }
+        for outcome in ["done", "partial", "failed"] {
+            metrics.capture_targets(outcome);
         }
         for reason in ["age", "size", "orphan"] {
             metrics.deleted_segments(reason);
@@ -79,6 +86,10 @@ impl Metrics {
 
     pub(crate) fn batches(&self, outcome: &'static str) -> Counter {
         self.batches.get_or_create(&[("outcome", outcome)]).clone()
+    }
+
+    pub(crate) fn capture_targets(&self, outcome: &'static str) -> Counter {
+        self.capture_targets.get_or_create(&[("outcome", outcome)]).clone()
     }
 
     pub(crate) fn deleted_segments(&self, reason: &'static str) -> Counter {

@@ -4,31 +4,38 @@
 use std::sync::Arc;
 
 use axum::http::{HeaderName, HeaderValue, header};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Router, middleware};
 use pilotlight_proto::v1::agent_service_server::AgentServiceServer;
+use pilotlight_proto::v1::capture_service_server::CaptureServiceServer;
+use pilotlight_proto::v1::control_service_server::ControlServiceServer;
 use pilotlight_proto::v1::ingest_service_server::IngestServiceServer;
 use pilotlight_proto::v1::query_service_server::QueryServiceServer;
-use pilotlight_proto::{DESCRIPTORS, MAX_REQUEST_BYTES};
+use pilotlight_proto::{DESCRIPTORS, MAX_DELIVERY_BYTES, MAX_REQUEST_BYTES};
 use prometheus_client::registry::Registry;
 use tonic::service::Routes;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::access::Gate;
-use crate::http::{api, probes, session, ui};
+use crate::captures::Captures;
+use crate::http::{api, captures, probes, session, ui};
 use crate::ingest::Ingest;
 use crate::query::Querier;
 
 const CONTENT_SECURITY_POLICY: &str =
     "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'";
 
-pub(crate) fn all(ingest: Ingest, querier: Querier, registry: Registry, gate: Gate) -> Router {
+pub(crate) fn all(
+    ingest: Ingest,
+    querier: Querier,
+    captures: Captures,
+    registry: Registry,
+    gate: Gate,
+) -> Router {
     // Of two routers that are merged only one may have a fallback, and tonic brings its own.
-    guarded(
-        grpc(ingest, querier.clone()).reset_fallback().merge(http(querier, registry, &gate)),
-        gate,
-    )
+    let grpc = grpc(ingest, querier.clone(), captures.clone()).reset_fallback();
+    guarded(grpc.merge(http(querier, captures, registry, &gate)), gate)
 }
 
 /// Puts the gate before every route, and on every answer the headers that confine a browser.
@@ -46,7 +53,7 @@ pub(crate) fn guarded(router: Router, gate: Gate) -> Router {
         .layer(SetResponseHeaderLayer::if_not_present(header::CACHE_CONTROL, no_store))
 }
 
-fn grpc(ingest: Ingest, querier: Querier) -> Router {
+fn grpc(ingest: Ingest, querier: Querier, captures: Captures) -> Router {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -57,13 +64,25 @@ fn grpc(ingest: Ingest, querier: Querier) -> Router {
     )
     .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
     .add_service(QueryServiceServer::new(querier))
+    .add_service(CaptureServiceServer::new(captures.clone()))
+    .add_service(ControlServiceServer::new(captures).max_decoding_message_size(MAX_DELIVERY_BYTES))
     .add_service(tonic_health::server::health_reporter().1)
     .add_service(reflection().build_v1().expect("protoc wrote the descriptors"))
     .add_service(reflection().build_v1alpha().expect("protoc wrote the descriptors"))
     .into_axum_router()
 }
 
-fn http(querier: Querier, registry: Registry, gate: &Gate) -> Router {
+fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) -> Router {
+    // A compressor would hold a watch's lines back.
+    let watch = get(captures::watch).with_state(service.clone());
+    let of_captures = Router::new()
+        .route("/api/v1/captures", get(captures::list).post(captures::start))
+        .route("/api/v1/capture", get(captures::get))
+        .route("/api/v1/capture/cancel", post(captures::cancel))
+        .route("/api/v1/capture/flamegraph", get(captures::flame_graph))
+        .route("/api/v1/capture/profile", get(captures::profile))
+        .route("/api/v1/capture/original", get(captures::original))
+        .with_state(service);
     Router::new()
         .route("/healthz", get(probes::health))
         .route("/readyz", get(probes::readiness))
@@ -73,7 +92,9 @@ fn http(querier: Querier, registry: Registry, gate: &Gate) -> Router {
         .route("/api/v1/profile", get(api::profile))
         .route("/api/v1/targets", get(api::targets))
         .route(session::PATH, session::route(gate))
+        .merge(of_captures)
         .fallback(ui::file)
         .with_state(querier)
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
+        .route("/api/v1/capture/watch", watch)
 }

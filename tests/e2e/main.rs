@@ -3,6 +3,7 @@
 
 mod access;
 mod batches;
+mod capture_service;
 mod choosing;
 mod collector_errors;
 mod containers;

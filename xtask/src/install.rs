@@ -83,9 +83,25 @@ pub(crate) const GO: Tool = Tool {
     ],
 };
 
+/// Debian 12 has no package of it, so without micromamba it is built with [`GO`].
+pub(crate) fn grpcurl(sh: &Shell) -> Result<()> {
+    if present(sh, "grpcurl") {
+        return Ok(());
+    }
+    let directory = directory("grpcurl")?;
+    eprintln!("xtask: no grpcurl; installing one in {}", directory.display());
+    sh.remove_path(&directory)?;
+    if present(sh, "micromamba") {
+        return Ok(conda(sh, &directory, "grpcurl").run()?);
+    }
+    let install = cmd!(sh, "go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3");
+    Ok(install.env("GOBIN", directory.join("bin")).run()?)
+}
+
 /// `PATH` with the tools in front, and with the directories that a user's often lacks.
 pub(crate) fn search_path(sh: &Shell) -> Result<OsString> {
-    let tools = [directory(NODE.name)?.join("bin"), directory(GO.name)?.join("bin")];
+    let tools = [directory(NODE.name)?, directory(GO.name)?, directory("grpcurl")?];
+    let tools = tools.map(|tool| tool.join("bin"));
     let inherited = sh.var_os("PATH").unwrap_or_default();
     let system = ["/usr/sbin", "/sbin", "/snap/bin"].map(PathBuf::from);
     let all = tools.into_iter().chain(std::env::split_paths(&inherited)).chain(system);

@@ -36,6 +36,7 @@ pub(crate) fn test(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     kubernetes::tools()?;
     install::tool(sh, &install::NODE)?;
     install::tool(sh, &install::GO)?;
+    install::grpcurl(sh)?;
     install::nextest(sh)?;
     install::ui_dependencies(sh)?;
 

@@ -11,13 +11,26 @@ pub struct Choice {
     pub selector: LabelSelector,
 }
 
+/// Why a container is not profiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exclusion {
+    OptedOut,
+    /// The agent's flag of this name leaves it out.
+    Flag(&'static str),
+}
+
 impl Choice {
-    pub(super) fn takes(&self, namespace: &str, pod: &Pod) -> bool {
+    pub(super) fn exclusion(&self, namespace: &str, pod: &Pod) -> Option<Exclusion> {
         let listed = |patterns: &[String]| patterns.iter().any(|it| matches(it, namespace));
-        (self.namespaces.is_empty() || listed(&self.namespaces))
-            && !listed(&self.exclude_namespaces)
-            && self.selector.matches(&pod.labels)
-            && !pod.opts_out()
+        if !self.namespaces.is_empty() && !listed(&self.namespaces) {
+            Some(Exclusion::Flag("--namespaces"))
+        } else if listed(&self.exclude_namespaces) {
+            Some(Exclusion::Flag("--exclude-namespaces"))
+        } else if !self.selector.matches(&pod.labels) {
+            Some(Exclusion::Flag("--pod-selector"))
+        } else {
+            pod.opts_out().then_some(Exclusion::OptedOut)
+        }
     }
 }
 
@@ -40,11 +53,12 @@ mod tests {
         };
         let mut pod = Pod::default();
         let all = ["shop", "shop-2", "team-a", "team-secret", "other"];
-        assert_eq!(all.map(|it| choice.takes(it, &pod)), [true, false, true, false, false]);
+        let taken = all.map(|it| choice.exclusion(it, &pod).is_none());
+        assert_eq!(taken, [true, false, true, false, false]);
         pod.labels.insert("tier".into(), "batch".into());
-        assert!(!choice.takes("shop", &pod));
-        assert!(Choice::default().takes("shop", &pod));
+        assert_eq!(choice.exclusion("shop", &pod), Some(Exclusion::Flag("--pod-selector")));
+        assert_eq!(Choice::default().exclusion("shop", &pod), None);
         pod.annotations.insert("pilotlight.dev/profile".into(), "false".into());
-        assert!(!Choice::default().takes("shop", &pod));
+        assert_eq!(Choice::default().exclusion("shop", &pod), Some(Exclusion::OptedOut));
     }
 }

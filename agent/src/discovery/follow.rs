@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::containerd::{Containerd, Event};
 use super::inventory::Inventory;
-use super::{Error, Pods};
+use super::{Error, Listing, Pods};
 use crate::target::Targets;
 
 const HOST_SCAN: Duration = Duration::from_secs(10);
@@ -105,6 +105,7 @@ pub(super) async fn follow(
     mut inventory: Inventory,
     mut pods: Option<watch::Receiver<Pods>>,
     sender: watch::Sender<Targets>,
+    lister: watch::Sender<Listing>,
 ) {
     let mut next_scan = Instant::now() + HOST_SCAN;
     loop {
@@ -130,6 +131,10 @@ pub(super) async fn follow(
         let targets = inventory.targets();
         if *sender.borrow() != targets {
             sender.send_replace(targets);
+        }
+        let listing = inventory.listing();
+        if *lister.borrow() != listing {
+            lister.send_replace(listing);
         }
     }
 }

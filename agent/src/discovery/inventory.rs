@@ -9,7 +9,7 @@ use super::containerd::{Containerd, Record, Task};
 use super::layout::{Layout, classify};
 use super::metrics::Metrics;
 use super::subject::Subject;
-use super::{Config, Error, Pod, Pods, host};
+use super::{Config, Error, Listed, Listing, Pod, Pods, host};
 use crate::target::{CgroupId, Targets};
 
 #[derive(Debug)]
@@ -57,6 +57,20 @@ impl Inventory {
         self.metrics.profiled.set(subjects as i64 - left_out);
         self.metrics.left_out.set(left_out);
         targets
+    }
+
+    pub(super) fn listing(&self) -> Listing {
+        let listed = |container: &Container| {
+            let Subject { target, exclusion, .. } = container.subject.as_ref()?;
+            let (target, pod) = (Arc::clone(target), Arc::clone(&container.pod));
+            Some(Listed {
+                cgroup: container.cgroup.as_ref()?.0,
+                target,
+                pod,
+                exclusion: *exclusion,
+            })
+        };
+        self.containers.values().filter_map(listed).collect()
     }
 
     /// Takes the API server's word on the pods that it lists.

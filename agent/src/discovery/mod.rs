@@ -12,7 +12,6 @@ mod labels;
 mod layout;
 mod metrics;
 mod pod;
-mod selector;
 mod socket;
 mod subject;
 mod workload;
@@ -20,6 +19,7 @@ mod workload;
 use std::io;
 use std::path::PathBuf;
 
+pub use pilotlight_profile::LabelSelector;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
@@ -28,11 +28,12 @@ pub use self::api_server::{Pods, watch_pods};
 use self::cgroup::Hierarchy;
 pub use self::cgroup::find_hierarchy;
 pub use self::choice::Choice;
+pub(crate) use self::choice::Exclusion;
 use self::containerd::Containerd;
 use self::inventory::Inventory;
 pub use self::pod::{Owner, Pod, Port};
-pub use self::selector::{LabelSelector, SelectorError};
 pub use self::socket::find_socket;
+pub(crate) use self::subject::{Listed, Listing};
 use crate::target::Targets;
 
 /// Where to look, and for what.
@@ -112,6 +113,8 @@ pub enum Error {
 #[derive(Debug)]
 pub struct Discovery {
     pub targets: watch::Receiver<Targets>,
+    /// The containers among them, for captures to choose from.
+    pub(crate) listing: watch::Receiver<Listing>,
     /// `None` if there is no containerd to follow.
     pub(crate) containerd_connected: Option<Gauge>,
 }
@@ -136,8 +139,9 @@ pub async fn start(config: Config, registry: &mut Registry) -> Result<Discovery,
     inventory.scan_host();
     let containerd_connected = session.is_some().then(|| inventory.metrics.connected.clone());
     let (sender, targets) = watch::channel(inventory.targets());
-    tokio::spawn(follow::follow(session, inventory, pods, sender));
-    Ok(Discovery { targets, containerd_connected })
+    let (lister, listing) = watch::channel(inventory.listing());
+    tokio::spawn(follow::follow(session, inventory, pods, sender, lister));
+    Ok(Discovery { targets, listing, containerd_connected })
 }
 
 /// Lists the node's targets once.

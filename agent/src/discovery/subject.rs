@@ -6,16 +6,29 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::containerd::Record;
-use super::{Config, Pod, labels};
-use crate::target::Target;
+use super::{Config, Exclusion, Pod, labels};
+use crate::target::{CgroupId, Target};
 
 /// How many different sets of pod labels a container may have. Each set is another series, and
 /// some operators keep a counter or a time in a label.
 const MAX_LABEL_SETS: usize = 16;
 
+/// A container, with what a capture chooses it by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listed {
+    pub(crate) cgroup: CgroupId,
+    pub(crate) target: Arc<Target>,
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) exclusion: Option<Exclusion>,
+}
+
+/// Every container on the node at one moment, apart from sandboxes.
+pub(crate) type Listing = Vec<Listed>;
+
 #[derive(Debug)]
 pub(super) struct Subject {
     pub(super) target: Arc<Target>,
+    pub(super) exclusion: Option<Exclusion>,
     /// The labels that are fixed for the container's life.
     identity: BTreeMap<String, String>,
     /// Hashes of the sets of pod labels that it has had.
@@ -27,7 +40,7 @@ impl Subject {
         let container_id = Some(record.id.clone());
         let target = Target { directory, labels: BTreeMap::new(), container_id, excluded: true };
         let (target, identity) = (Arc::new(target), labels::identity(record, pod));
-        let mut subject = Self { target, identity, label_sets: BTreeSet::new() };
+        let mut subject = Self { target, exclusion: None, identity, label_sets: BTreeSet::new() };
         subject.update(pod, config);
         subject
     }
@@ -43,7 +56,8 @@ impl Subject {
         }
         labels.extend(self.identity.clone());
         let namespace = self.identity.get("namespace").map_or("", String::as_str);
-        let excluded = !config.choice.takes(namespace, pod);
+        self.exclusion = config.choice.exclusion(namespace, pod);
+        let excluded = self.exclusion.is_some();
         if (&labels, excluded) != (&self.target.labels, self.target.excluded) {
             self.target = Arc::new(Target { labels, excluded, ..Target::clone(&self.target) });
         }

@@ -43,6 +43,7 @@ pub(crate) enum Need {
 }
 
 const READ: Need = Need::Role(Role::Read);
+const CAPTURE: Need = Need::Role(Role::Capture);
 
 /// Stands for each file of the web page.
 pub(super) const PAGE: &str = "/";
@@ -59,6 +60,14 @@ const HTTP: &[(&str, &str, Need)] = &[
     ("GET", "/api/v1/flamegraph", READ),
     ("GET", "/api/v1/profile", READ),
     ("GET", "/api/v1/targets", READ),
+    ("POST", "/api/v1/captures", CAPTURE),
+    ("POST", "/api/v1/capture/cancel", CAPTURE),
+    ("GET", "/api/v1/captures", READ),
+    ("GET", "/api/v1/capture", READ),
+    ("GET", "/api/v1/capture/watch", READ),
+    ("GET", "/api/v1/capture/flamegraph", READ),
+    ("GET", "/api/v1/capture/profile", READ),
+    ("GET", "/api/v1/capture/original", READ),
 ];
 
 const RPCS: &[(&str, Need)] = &[
@@ -66,6 +75,15 @@ const RPCS: &[(&str, Need)] = &[
     ("/pilotlight.v1.IngestService/Push", Need::Role(Role::Push)),
     ("/pilotlight.v1.QueryService/MergeProfile", READ),
     ("/pilotlight.v1.QueryService/ListTargets", READ),
+    ("/pilotlight.v1.CaptureService/StartCapture", CAPTURE),
+    ("/pilotlight.v1.CaptureService/CancelCapture", CAPTURE),
+    ("/pilotlight.v1.CaptureService/WatchCapture", READ),
+    ("/pilotlight.v1.CaptureService/GetCapture", READ),
+    ("/pilotlight.v1.CaptureService/ListCaptures", READ),
+    ("/pilotlight.v1.CaptureService/GetCaptureProfile", READ),
+    ("/pilotlight.v1.CaptureService/GetCaptureOriginal", READ),
+    ("/pilotlight.v1.ControlService/TakeOrders", Need::Role(Role::Agent)),
+    ("/pilotlight.v1.ControlService/Deliver", Need::Role(Role::Agent)),
     ("/grpc.health.v1.Health/Check", Need::AnyToken),
     ("/grpc.health.v1.Health/Watch", Need::AnyToken),
     ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Need::AnyToken),

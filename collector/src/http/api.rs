@@ -7,11 +7,12 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
+use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{FlameGraph, Format, Labels, Shares, UnknownFormat};
 use serde::{Deserialize, Serialize};
 
 use super::HttpError;
-use crate::query::{Querier, QueryError, Selection, TargetsView};
+use crate::query::{Merged, Querier, QueryError, Selection, TargetsView};
 
 const DEFAULT_NODES: usize = 16_384;
 const MAX_NODES: usize = 1_000_000;
@@ -80,19 +81,31 @@ pub(crate) async fn flame_graph(
     request: Request,
 ) -> Result<Response, HttpError> {
     let parameters = request?;
-    let max_nodes = parameters.max_nodes.unwrap_or(DEFAULT_NODES);
+    let (max_nodes, selection) = (node_limit(parameters.max_nodes)?, parameters.selection()?);
+    as_flame_graph(querier.merge(&selection).await?, selection.range, max_nodes).await
+}
+
+pub(super) fn node_limit(asked: Option<usize>) -> Result<usize, HttpError> {
+    let max_nodes = asked.unwrap_or(DEFAULT_NODES);
     if !(1..=MAX_NODES).contains(&max_nodes) {
         let message = format!("max_nodes must be from 1 to {MAX_NODES}");
         return Err(HttpError(StatusCode::BAD_REQUEST, message));
     }
-    let selection = parameters.selection()?;
-    let response = querier.merge(&selection).await?.render(move |profile, warnings| {
+    Ok(max_nodes)
+}
+
+pub(super) async fn as_flame_graph(
+    merged: Merged,
+    range: TimeRange,
+    max_nodes: usize,
+) -> Result<Response, HttpError> {
+    let response = merged.render(move |profile, warnings| {
         let view = FlameGraphView {
             r#type: &profile.profile_type().name,
             unit: &profile.profile_type().unit,
             total: profile.total(),
-            from: selection.range.from.to_string(),
-            to: selection.range.to.to_string(),
+            from: range.from.to_string(),
+            to: range.to.to_string(),
             graph: FlameGraph::new(&profile, max_nodes),
             completeness: profile.completeness().shares(),
             warnings,
@@ -107,25 +120,30 @@ pub(crate) async fn profile(
     request: Request,
 ) -> Result<Response, HttpError> {
     let parameters = request?;
-    let format = parameters.format.as_deref().map_or(Ok(Format::default()), str::parse);
-    let format =
-        format.map_err(|e: UnknownFormat| HttpError(StatusCode::BAD_REQUEST, e.to_string()))?;
-    let response =
-        querier.merge(&parameters.selection()?).await?.render(move |profile, warnings| {
-            let mut file = CappedFile(Vec::new());
-            crate::report::write(&profile, format, &mut file)
-                .map_err(|error| QueryError::TooLarge(error.to_string()))?;
-            // As an attachment, a report's script never runs in the collector's origin.
-            let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());
-            let headers = [
-                (header::CONTENT_TYPE, format.media_type().to_owned()),
-                (header::CONTENT_DISPOSITION, disposition),
-            ];
-            let ascii =
-                |warning: &String| warning.escape_default().to_string().replace("\\\"", "\"");
-            let warnings = warnings.iter().map(|warning| ("pilotlight-warning", ascii(warning)));
-            Ok((headers, AppendHeaders(warnings), file.0).into_response())
-        });
+    let format = format_named(parameters.format.as_deref())?;
+    as_file(querier.merge(&parameters.selection()?).await?, format).await
+}
+
+pub(super) fn format_named(name: Option<&str>) -> Result<Format, HttpError> {
+    let format = name.map_or(Ok(Format::default()), str::parse);
+    format.map_err(|e: UnknownFormat| HttpError(StatusCode::BAD_REQUEST, e.to_string()))
+}
+
+pub(super) async fn as_file(merged: Merged, format: Format) -> Result<Response, HttpError> {
+    let response = merged.render(move |profile, warnings| {
+        let mut file = CappedFile(Vec::new());
+        crate::report::write(&profile, format, &mut file)
+            .map_err(|error| QueryError::TooLarge(error.to_string()))?;
+        // As an attachment, a report's script never runs in the collector's origin.
+        let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());
+        let headers = [
+            (header::CONTENT_TYPE, format.media_type().to_owned()),
+            (header::CONTENT_DISPOSITION, disposition),
+        ];
+        let ascii = |warning: &String| warning.escape_default().to_string().replace("\\\"", "\"");
+        let warnings = warnings.iter().map(|warning| ("pilotlight-warning", ascii(warning)));
+        Ok((headers, AppendHeaders(warnings), file.0).into_response())
+    });
     Ok(response.await?)
 }
 

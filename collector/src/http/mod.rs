@@ -1,14 +1,17 @@
 //! The HTTP side: the API, the probes and the web page.
 
 pub(crate) mod api;
+mod capture_view;
+pub(crate) mod captures;
 pub(crate) mod probes;
 pub(crate) mod session;
 pub(crate) mod ui;
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use tonic::{Code, Status};
 
 use crate::query::QueryError;
 
@@ -31,6 +34,26 @@ impl From<QueryError> for HttpError {
             QueryError::Store(_) | QueryError::Crashed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())
+    }
+}
+
+impl From<Status> for HttpError {
+    fn from(error: Status) -> Self {
+        let status = match error.code() {
+            Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::FailedPrecondition => StatusCode::CONFLICT,
+            Code::ResourceExhausted => StatusCode::UNPROCESSABLE_ENTITY,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error.message().to_owned())
+    }
+}
+
+impl From<JsonRejection> for HttpError {
+    fn from(rejection: JsonRejection) -> Self {
+        Self(StatusCode::BAD_REQUEST, rejection.body_text())
     }
 }
 

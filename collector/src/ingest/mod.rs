@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+pub(crate) use self::stream::{MAX_SILENCE, check_name};
 use crate::metrics::{Held, Metrics};
 use crate::store::{CommitQueue, Entry, Position, Store};
 

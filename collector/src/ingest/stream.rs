@@ -16,7 +16,7 @@ use super::Ingest;
 use crate::access::Pass;
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
-const MAX_SILENCE: Duration = Duration::from_secs(120);
+pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(120);
 const MAX_NAME_BYTES: usize = 253;
 
 type Replies = mpsc::Sender<Result<CollectorMessage, Status>>;
@@ -106,11 +106,18 @@ impl Ingest {
 }
 
 fn check(hello: Hello) -> Result<Hello, Status> {
-    let fits = |text: &str| text.len() <= MAX_NAME_BYTES && printable(text) == text;
-    if hello.node.is_empty() || !fits(&hello.node) || !fits(&hello.version) {
+    check_name(&hello.node)?;
+    if !hello.version.is_empty() {
+        check_name(&hello.version)?;
+    }
+    Ok(hello)
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Status> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || printable(name) != name {
         return Err(Status::invalid_argument(format!(
             "a node's name must be 1 to {MAX_NAME_BYTES} bytes of printable text (change --node)"
         )));
     }
-    Ok(hello)
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Selects series by labels and time, and merges their stacks.
 
+mod captured;
 mod grpc;
 mod plan;
 mod targets;
@@ -162,6 +163,14 @@ impl Querier {
     }
 }
 
+fn check_size(profile: &Profile) -> Result<(), QueryError> {
+    if profile.stacks().stack_count().max(profile.samples().len()) > MAX_STACKS {
+        let cause = format!("the profile is over the limit of {MAX_STACKS} stacks");
+        return Err(QueryError::TooLarge(cause));
+    }
+    Ok(())
+}
+
 /// A merge under way.
 struct Merge {
     profile: Profile,
@@ -179,10 +188,7 @@ impl Merge {
                 }),
                 Err(error) => self.unreadable.push((place, error.to_string())),
             }
-            if self.profile.stacks().stack_count().max(self.profile.samples().len()) > MAX_STACKS {
-                let cause = format!("the profile is over the limit of {MAX_STACKS} stacks");
-                return Err(QueryError::TooLarge(cause));
-            }
+            check_size(&self.profile)?;
         }
         Ok(self)
     }

@@ -2,20 +2,25 @@
 
 mod catalog;
 mod commit;
+mod results;
 mod retention;
 mod segments;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use object_store::local::LocalFileSystem;
 use tokio::sync::{Mutex, Notify};
 
 use self::catalog::Catalog;
-pub(crate) use self::catalog::{BlockRange, StoredSeries};
+pub(crate) use self::catalog::{BlockRange, StoredSeries, Work, nanos};
 pub(crate) use self::commit::{
     CommitQueue, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
 };
+use self::results::Results;
+pub(crate) use self::results::{CaptureId, TargetKey};
 pub(crate) use self::retention::Retention;
 use self::segments::Segments;
 use crate::metrics::Metrics;
@@ -62,6 +67,7 @@ impl From<object_store::Error> for StoreError {
 pub(crate) struct Store {
     pub(crate) catalog: Catalog,
     pub(crate) segments: Segments,
+    results: Results,
     /// Held from a segment's first byte until the catalog lists it, as till then it looks orphaned.
     committing: Mutex<()>,
     /// Signalled by each commit, so that retention keeps up with a burst.
@@ -85,16 +91,35 @@ impl Store {
         if !catalog.exists() && segments::any_in(&objects) {
             return Err(StoreError::NoCatalog(directory.to_owned()));
         }
-        segments::remove_partial_writes(&objects).map_err(unusable)?;
+        for prefix in [segments::PREFIX, results::PREFIX] {
+            remove_partial_writes(&objects.join(prefix)).map_err(unusable)?;
+        }
         let catalog = Catalog::open(&catalog).await?;
         File::open(directory).and_then(|directory| directory.sync_all()).map_err(unusable)?;
+        let objects = Arc::new(LocalFileSystem::new_with_prefix(&objects)?.with_fsync(true));
         Ok(Self {
             catalog,
-            segments: Segments::in_directory(&objects)?,
+            segments: Segments::new(objects.clone()),
+            results: Results::new(objects),
             committing: Mutex::default(),
             grown: Notify::new(),
             metrics,
             _lock: lock,
         })
     }
+}
+
+/// A local write is staged as `NAME#N`, which no listing shows and a crash leaves behind.
+fn remove_partial_writes(directory: &Path) -> io::Result<()> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        entries => entries?,
+    };
+    for entry in entries {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().contains(&b'#') {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
 }

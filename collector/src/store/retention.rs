@@ -15,11 +15,19 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// A spool's mark outlives any resend, even if retention is raised later.
 const MIN_MARK_AGE: Duration = Duration::from_secs(90 * 86_400);
+const MAX_CAPTURES: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retention {
     pub(crate) age: Duration,
     pub(crate) bytes: u64,
+}
+
+impl Retention {
+    /// The part of `bytes` that captures may take.
+    pub(crate) fn capture_bytes(self) -> u64 {
+        self.bytes / 4
+    }
 }
 
 impl Store {
@@ -49,7 +57,8 @@ impl Store {
     /// Deletes the oldest segments until the rest are young enough and small enough.
     async fn expire(&self, retention: Retention, now: Timestamp) -> Result<(), StoreError> {
         let cutoff = nanos(now.checked_sub(retention.age).unwrap_or(Timestamp::MIN));
-        let mut bytes = self.catalog.footprint_bytes().await?;
+        let captured = self.expire_captures(retention, cutoff).await?;
+        let mut bytes = captured + self.catalog.footprint_bytes().await?;
         loop {
             self.metrics.store_bytes.set(bytes as i64);
             let mut doomed = Vec::new();
@@ -71,6 +80,20 @@ impl Store {
             for (segment, reason) in doomed.iter().zip(reasons) {
                 self.segments.delete(segment.id).await?;
                 self.metrics.deleted_segments(reason).inc();
+            }
+        }
+    }
+
+    /// Deletes the oldest finished captures in the same way, and gives the size of the rest.
+    async fn expire_captures(&self, retention: Retention, cutoff: i64) -> Result<u64, StoreError> {
+        loop {
+            let (count, bytes) = self.catalog.capture_totals().await?;
+            let too_much = count > MAX_CAPTURES || bytes > retention.capture_bytes();
+            match self.catalog.oldest_finished_capture().await? {
+                Some((id, created)) if too_much || created < cutoff => {
+                    self.delete_capture(id).await?;
+                }
+                _ => return Ok(bytes),
             }
         }
     }

@@ -1,17 +1,17 @@
 //! Segments: objects that hold the blocks of one commit, end to end.
 
-use std::{fmt, fs, io};
+use std::sync::Arc;
+use std::{fmt, fs};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, future};
 use jiff::Timestamp;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
 use super::BlockRange;
 
-const PREFIX: &str = "segments";
+pub(super) const PREFIX: &str = "segments";
 
 /// Unix milliseconds, then 20 random bits.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,11 +39,11 @@ impl fmt::Display for SegmentId {
 }
 
 #[derive(Debug)]
-pub(crate) struct Segments(Box<dyn ObjectStore>);
+pub(crate) struct Segments(Arc<dyn ObjectStore>);
 
 impl Segments {
-    pub(super) fn in_directory(directory: &std::path::Path) -> Result<Self, Error> {
-        Ok(Self(Box::new(LocalFileSystem::new_with_prefix(directory)?.with_fsync(true))))
+    pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
+        Self(objects)
     }
 
     /// Returns once the segment is durable.
@@ -72,19 +72,4 @@ impl Segments {
 
 pub(super) fn any_in(directory: &std::path::Path) -> bool {
     fs::read_dir(directory.join(PREFIX)).is_ok_and(|mut entries| entries.next().is_some())
-}
-
-/// A local write is staged as `NAME#N`, which no listing shows and a crash leaves behind.
-pub(super) fn remove_partial_writes(directory: &std::path::Path) -> io::Result<()> {
-    let entries = match fs::read_dir(directory.join(PREFIX)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        entries => entries?,
-    };
-    for entry in entries {
-        let entry = entry?;
-        if entry.file_name().as_encoded_bytes().contains(&b'#') {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
 }

@@ -13,7 +13,7 @@ use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
 
 /// A request that goes straight to `url`, on a connection of its own.
-fn request(method: &str, url: &str) -> RequestBuilder {
+pub(crate) fn request(method: &str, url: &str) -> RequestBuilder {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();

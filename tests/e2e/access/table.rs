@@ -36,6 +36,14 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/flamegraph", READERS),
     ("GET", "/api/v1/profile", READERS),
     ("GET", "/api/v1/targets", READERS),
+    ("POST", "/api/v1/captures", &["capture"]),
+    ("POST", "/api/v1/capture/cancel", &["capture"]),
+    ("GET", "/api/v1/captures", READERS),
+    ("GET", "/api/v1/capture", READERS),
+    ("GET", "/api/v1/capture/watch", READERS),
+    ("GET", "/api/v1/capture/flamegraph", READERS),
+    ("GET", "/api/v1/capture/profile", READERS),
+    ("GET", "/api/v1/capture/original", READERS),
 ];
 
 const RPCS: &[(&str, &[&str])] = &[
@@ -43,11 +51,28 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.IngestService/Push", &["push"]),
     ("/pilotlight.v1.QueryService/MergeProfile", READERS),
     ("/pilotlight.v1.QueryService/ListTargets", READERS),
+    ("/pilotlight.v1.CaptureService/StartCapture", &["capture"]),
+    ("/pilotlight.v1.CaptureService/CancelCapture", &["capture"]),
+    ("/pilotlight.v1.CaptureService/WatchCapture", READERS),
+    ("/pilotlight.v1.CaptureService/GetCapture", READERS),
+    ("/pilotlight.v1.CaptureService/ListCaptures", READERS),
+    ("/pilotlight.v1.CaptureService/GetCaptureProfile", READERS),
+    ("/pilotlight.v1.CaptureService/GetCaptureOriginal", READERS),
+    ("/pilotlight.v1.ControlService/TakeOrders", &["agent"]),
+    ("/pilotlight.v1.ControlService/Deliver", &["agent"]),
     ("/grpc.health.v1.Health/Check", ANY_ROLE),
     ("/grpc.health.v1.Health/Watch", ANY_ROLE),
     ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", ANY_ROLE),
     ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", ANY_ROLE),
 ];
+
+/// What a route says to those whom it lets in. Most of those for captures get as far as to find
+/// that the request names no capture, pod or node.
+fn answer(method: &str, path: &str) -> (u16, Code) {
+    let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
+    let needs_more = path.to_lowercase().contains("capture") || path.ends_with("/TakeOrders");
+    if needs_more && !lists { (400, Code::InvalidArgument) } else { (200, Code::Ok) }
+}
 
 /// The table has exactly the routes that the gate lets through, and every RPC of the proto files.
 #[test]
@@ -80,11 +105,12 @@ fn each_route_answers_only_its_roles() {
     let collector = secrets.collector(&["--log-level", "trace"]);
     for &who in OPEN {
         let token = (who != "nobody").then(|| token(who));
-        let expected = |allowed: &[&str]| match (allowed.contains(&who), ROLES.contains(&who)) {
-            (true, _) => (200, Code::Ok),
-            (false, true) => (403, Code::PermissionDenied),
-            (false, false) => (401, Code::Unauthenticated),
-        };
+        let expected =
+            |answer, allowed: &[&str]| match (allowed.contains(&who), ROLES.contains(&who)) {
+                (true, _) => answer,
+                (false, true) => (403, Code::PermissionDenied),
+                (false, false) => (401, Code::Unauthenticated),
+            };
         for &(method, path, allowed) in HTTP {
             let mut request = request(method, &(collector.url() + path));
             if let Some(token) = &token {
@@ -93,11 +119,15 @@ fn each_route_answers_only_its_roles() {
             if method == "POST" {
                 request = request.json(&json!({"token": token.as_deref().unwrap_or_default()}));
             }
-            assert_eq!(status(request), expected(allowed).0, "{method} {path} as {who}");
+            assert_eq!(
+                status(request),
+                expected(answer(method, path), allowed).0,
+                "{method} {path} as {who}"
+            );
         }
         for &(path, allowed) in RPCS {
             let code = rpc(&collector, path, token.as_deref(), None);
-            assert_eq!(code, expected(allowed).1, "{path} as {who}");
+            assert_eq!(code, expected(answer("POST", path), allowed).1, "{path} as {who}");
         }
     }
     let stored = r#"pilotlight_collector_batches_total{outcome="stored"}"#;
@@ -119,7 +149,7 @@ fn each_route_refuses_another_origin() {
         assert_eq!(status(new().header("host", "site.example:4040")), 403, "{method} {path}");
     }
     for &(path, _) in RPCS {
-        assert_eq!(rpc(&collector, path, None, None), Code::Ok, "{path}");
+        assert_eq!(rpc(&collector, path, None, None), answer("POST", path).1, "{path}");
         assert_eq!(rpc(&collector, path, None, Some(origin)), Code::PermissionDenied, "{path}");
     }
 }

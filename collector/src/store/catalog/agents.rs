@@ -8,7 +8,7 @@ use super::{Catalog, nanos};
 use crate::store::StoreError;
 
 /// An agent is listed for this long after it last spoke, which it does every 30 seconds.
-const LISTED_FOR: SignedDuration = SignedDuration::from_secs(120);
+pub(super) const LISTED_FOR: SignedDuration = SignedDuration::from_secs(120);
 
 impl Catalog {
     /// Notes that the agent is there. With `None`, its targets stay as they are.
@@ -41,7 +41,7 @@ impl Catalog {
         let rows = select.bind(nanos(now - LISTED_FOR)).fetch_all(&self.readers).await?;
         let mut agents = Vec::with_capacity(rows.len());
         for (node, version, last_seen_unix_nanos, list) in rows {
-            let TargetList { targets } = Message::decode(&*list).map_err(sqlx::Error::decode)?;
+            let TargetList { targets } = super::decode(&list)?;
             agents.push(Agent { node, version, last_seen_unix_nanos, targets });
         }
         Ok(agents)
@@ -51,8 +51,11 @@ impl Catalog {
         &self,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let delete = sqlx::query("DELETE FROM agents WHERE last_seen < $1");
-        delete.bind(nanos(now - LISTED_FOR)).execute(&self.writer).await?;
+        for delete in
+            ["DELETE FROM agents WHERE last_seen < $1", "DELETE FROM nodes WHERE last_seen < $1"]
+        {
+            sqlx::query(delete).bind(nanos(now - LISTED_FOR)).execute(&self.writer).await?;
+        }
         Ok(())
     }
 }

@@ -1,7 +1,10 @@
 //! The SQL catalog. Every statement is one that both SQLite and PostgreSQL take.
 
 mod agents;
+mod capture_targets;
+mod captures;
 mod commit;
+mod nodes;
 mod segments;
 mod series;
 
@@ -13,13 +16,16 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyPool, SqlSafeStr};
 use url::Url;
 
+pub(crate) use self::capture_targets::Work;
 pub(super) use self::commit::SliceRow;
 use self::series::SeriesId;
 pub(crate) use self::series::{BlockRange, StoredSeries};
 use super::StoreError;
 
-const MIGRATIONS: [(i64, &str, &str); 1] =
-    [(1, "segments", include_str!("../../../migrations/1_segments.sql"))];
+const MIGRATIONS: [(i64, &str, &str); 2] = [
+    (1, "segments", include_str!("../../../migrations/1_segments.sql")),
+    (2, "captures", include_str!("../../../migrations/2_captures.sql")),
+];
 const READERS: u32 = 4;
 
 #[derive(Debug)]
@@ -74,8 +80,12 @@ fn pool(connections: u32) -> AnyPoolOptions {
 }
 
 /// A time as the catalog keeps it, clamped to the years 1678 to 2261.
-pub(super) fn nanos(time: Timestamp) -> i64 {
+pub(crate) fn nanos(time: Timestamp) -> i64 {
     time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64
+}
+
+fn decode<M: prost::Message + Default>(column: &[u8]) -> Result<M, sqlx::Error> {
+    M::decode(column).map_err(sqlx::Error::decode)
 }
 
 /// Numbers for an `IN (…)`. SQLite and PostgreSQL have no array parameter in common.
@@ -96,6 +106,22 @@ mod tests {
         let level: i64 = query.fetch_one(&catalog.writer).await.unwrap();
         assert_eq!(level, 2, "2 is FULL");
         assert!(directory.path().join("a b?#%.db").exists());
+    }
+
+    /// A catalog from before captures gets their tables, and keeps its rows.
+    #[tokio::test]
+    async fn older_catalog_is_brought_up_to_date() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("catalog.db");
+        let catalog = Catalog::open(&path).await.unwrap();
+        let undo = "DROP TABLE nodes; DROP TABLE captures; DROP TABLE capture_targets;
+                    DELETE FROM _sqlx_migrations WHERE version > 1;
+                    INSERT INTO segments VALUES (1, 4096, 0)";
+        sqlx::raw_sql(undo).execute(&catalog.writer).await.unwrap();
+        catalog.close().await;
+        let catalog = Catalog::open(&path).await.unwrap();
+        assert_eq!(catalog.footprint_bytes().await.unwrap(), 4096);
+        assert_eq!(catalog.capture_totals().await.unwrap(), (0, 0));
     }
 
     /// A catalog with a migration that this release lacks is left alone.

@@ -1,0 +1,53 @@
+//! The node's containers as captures see them: which there are, and which may be profiled.
+
+use pilotlight_proto::capture::Cause;
+use pilotlight_proto::v1::{Container, ContainerList, Fault};
+
+use crate::discovery::{Exclusion, Listed};
+
+/// What the agent's flags leave out stays unknown to the collector. A pod that has opted out is
+/// listed, so that a capture can say why it is missing.
+pub(super) fn for_collector(listing: &[Listed]) -> ContainerList {
+    let describe = |listed: &Listed| {
+        let label = |name: &str| listed.target.labels.get(name).cloned().unwrap_or_default();
+        Container {
+            id: listed.target.container_id.clone().unwrap_or_default(),
+            namespace: label("namespace"),
+            pod: label("pod"),
+            name: label("container"),
+            image: label("image"),
+            pod_labels: listed.pod.labels.clone(),
+            refusal: listed.exclusion.map(refusal),
+        }
+    };
+    let shown = listing.iter().filter(|it| !matches!(it.exclusion, Some(Exclusion::Flag(_))));
+    ContainerList { containers: shown.map(describe).collect() }
+}
+
+pub(super) fn refusal(exclusion: Exclusion) -> Fault {
+    match exclusion {
+        Exclusion::OptedOut => Cause::OptedOut.fault(
+            "the pod has opted out of profiling (remove its annotation pilotlight.dev/profile)",
+        ),
+        Exclusion::Flag(flag) => Cause::LeftOut
+            .fault(format!("the agent's {flag} leaves the pod out (change that flag)")),
+    }
+}
+
+/// The container with this ID, if it runs and may be profiled.
+pub(super) fn find(listing: &[Listed], id: &str) -> Result<Listed, Fault> {
+    let mut with_id = listing.iter().filter(|it| it.target.container_id.as_deref() == Some(id));
+    match with_id.find(|listed| is_running(listed)) {
+        Some(Listed { exclusion: Some(exclusion), .. }) => Err(refusal(*exclusion)),
+        Some(listed) => Ok(listed.clone()),
+        None => Err(Cause::ContainerGone.fault("the container stopped before the capture began")),
+    }
+}
+
+/// containerd lists a container that has exited until someone deletes its task.
+pub(super) fn is_running(listed: &Listed) -> bool {
+    match std::fs::read_to_string(listed.target.directory.join("cgroup.events")) {
+        Ok(events) => !events.lines().any(|line| line == "populated 0"),
+        Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
+    }
+}

@@ -1,0 +1,146 @@
+//! The calls to the collector, each made again until it succeeds.
+//!
+//! The uplink warns of a collector that is away, so these keep quiet about that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream;
+use pilotlight_profile::text::printable;
+use pilotlight_proto::client::Collector;
+use pilotlight_proto::v1::NodeReport;
+use pilotlight_proto::v1::control_service_client::ControlServiceClient;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Code;
+
+use super::orders::Runs;
+use super::{Node, containers};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+/// Well within the 30 s that a collector waits for results after a restart.
+const LAST_BACKOFF: Duration = Duration::from_secs(5);
+/// How often a collector that is too old for captures is asked again.
+const UPGRADE_POLL: Duration = Duration::from_secs(15);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+
+enum Break {
+    TooOld,
+    Other(String),
+}
+
+/// Runs for as long as it is polled. Captures go on while the stream is down.
+pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
+    let mut runs = Runs::new(node.clone());
+    let (mut backoff, mut told) = (FIRST_BACKOFF, false);
+    loop {
+        let opened = Instant::now();
+        let Err(cause) = follow(&node, &collector, &mut runs).await;
+        if opened.elapsed() > LAST_BACKOFF {
+            backoff = FIRST_BACKOFF;
+        }
+        match cause {
+            Break::TooOld => {
+                if !std::mem::replace(&mut told, true) {
+                    tracing::info!("the collector at {collector} has no captures (upgrade it)");
+                }
+                sleep(UPGRADE_POLL).await;
+            }
+            Break::Other(cause) => {
+                tracing::debug!("cannot take orders for captures: {}", printable(&cause));
+                back_off(&mut backoff).await;
+            }
+        }
+    }
+}
+
+async fn follow(
+    node: &Node,
+    collector: &Collector,
+    runs: &mut Runs,
+) -> Result<std::convert::Infallible, Break> {
+    let failed = |status: tonic::Status| match status.code() {
+        Code::Unimplemented => Break::TooOld,
+        _ => Break::Other(collector.explain(&status)),
+    };
+    let connection = collector.connect().await.map_err(|error| Break::Other(error.to_string()))?;
+    let (reports, outgoing) = mpsc::channel(1);
+    let receive = async {
+        let mut client = ControlServiceClient::new(connection);
+        let opened = timeout(ANSWER_TIMEOUT, client.take_orders(ReceiverStream::new(outgoing)));
+        let opened = opened.await.map_err(|_| Break::Other("no answer came".into()))?;
+        let mut incoming = opened.map_err(failed)?.into_inner();
+        while let Some(orders) = incoming.message().await.map_err(failed)? {
+            runs.reconcile(orders.orders);
+        }
+        Err(Break::Other("the collector ended the stream".into()))
+    };
+    tokio::select! {
+        ended = receive => ended,
+        never = report(node, reports) => never,
+    }
+}
+
+/// Sends all that there is to say, and then whatever changes. It never returns.
+async fn report<T>(node: &Node, reports: mpsc::Sender<NodeReport>) -> T {
+    let (mut listing, mut progress) = (node.listing.clone(), node.progress.subscribe());
+    let mut sent = None;
+    let mut heartbeat_at = Instant::now();
+    while let Ok(place) = reports.reserve().await {
+        let containers = containers::for_collector(&listing.borrow_and_update());
+        let mut report = NodeReport { node: node.name.clone(), ..NodeReport::default() };
+        report.progress = progress.borrow_and_update().values().cloned().collect();
+        // Only a report with no progress, or one with containers, keeps the node listed.
+        let due = Instant::now() >= heartbeat_at;
+        if sent.as_ref() != Some(&containers) || (due && !report.progress.is_empty()) {
+            report.containers = Some(sent.insert(containers).clone());
+        }
+        if due || report.containers.is_some() {
+            heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
+            place.send(report);
+        } else if !report.progress.is_empty() {
+            place.send(report);
+        }
+        tokio::select! {
+            Ok(()) = listing.changed() => {}
+            Ok(()) = progress.changed() => {}
+            () = tokio::time::sleep_until(heartbeat_at) => {}
+        }
+    }
+    // The stream has ended, and its other half tells why.
+    std::future::pending().await
+}
+
+/// Empties the outbox, for as long as it is polled.
+pub(super) async fn deliver(node: Arc<Node>, collector: Collector) {
+    let mut backoff = FIRST_BACKOFF;
+    loop {
+        let (key, delivery) = node.outbox.oldest().await;
+        let call = async {
+            let connection = collector.connect().await.map_err(|error| error.to_string())?;
+            let mut client = ControlServiceClient::new(connection);
+            client.deliver(stream::iter([delivery])).await.map_err(|it| collector.explain(&it))
+        };
+        match timeout(ANSWER_TIMEOUT, call).await.unwrap_or_else(|_| Err("no answer came".into())) {
+            Ok(_) => {
+                node.outbox.remove(key).await;
+                backoff = FIRST_BACKOFF;
+            }
+            Err(cause) => {
+                if backoff == FIRST_BACKOFF {
+                    tracing::warn!("a capture's result is kept for later: {}", printable(&cause));
+                }
+                back_off(&mut backoff).await;
+            }
+        }
+    }
+}
+
+/// The jitter keeps a cluster's agents from all coming back at once.
+async fn back_off(backoff: &mut Duration) {
+    let pause = backoff.mul_f64(rand::random_range(0.5..1.0));
+    *backoff = (*backoff * 2).min(LAST_BACKOFF);
+    sleep(pause).await;
+}

@@ -1,0 +1,114 @@
+//! Takes captures on the collector's orders.
+//!
+//! `link` brings the orders, and `orders` starts and stops a `run` for each. A run's every `target`
+//! follows a `plan`, through `ebpf` or a JVM's engine, and leaves its result in the `outbox`.
+
+mod containers;
+mod ebpf;
+mod link;
+mod orders;
+mod outbox;
+mod plan;
+mod run;
+mod target;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pilotlight_proto::v1::Progress;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::outbox::Outbox;
+use crate::discovery::Listing;
+use crate::runtimes::jvm::Jvms;
+use crate::sampler::Streams;
+use crate::uplink;
+
+/// Captures that run at once on a node.
+const MAX_CAPTURES: u32 = 4;
+/// At shutdown, how long captures get to hand over what they have, and then to deliver it.
+const STOP_TIME: Duration = Duration::from_secs(8);
+const FLUSH_TIME: Duration = Duration::from_secs(3);
+
+/// One target of one capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    capture: u64,
+    index: u32,
+}
+
+impl Key {
+    fn capture_id(self) -> String {
+        format!("{:016x}", self.capture)
+    }
+}
+
+/// What all captures on this node share.
+struct Node {
+    name: String,
+    listing: watch::Receiver<Listing>,
+    streams: Streams,
+    jvms: Jvms,
+    /// A running capture holds one.
+    places: Semaphore,
+    /// Of the targets that have begun and have no result yet.
+    progress: watch::Sender<BTreeMap<Key, Progress>>,
+    outbox: Outbox,
+    stopping: CancellationToken,
+}
+
+/// Dropping it leaves the collector at once. Results that it lacks stay for the next start.
+pub(crate) struct Captures {
+    node: Arc<Node>,
+    _tasks: JoinSet<()>,
+}
+
+impl Captures {
+    /// Call it within a tokio runtime, with the state directory locked.
+    pub(crate) fn start(
+        config: &uplink::Config,
+        async_profiler: Option<PathBuf>,
+        listing: watch::Receiver<Listing>,
+        streams: Streams,
+    ) -> Self {
+        let node = Arc::new(Node {
+            name: config.node.clone(),
+            listing,
+            streams,
+            jvms: Jvms::new(async_profiler),
+            places: Semaphore::new(MAX_CAPTURES as usize),
+            progress: watch::Sender::default(),
+            outbox: Outbox::open(config.state_dir.join("captures")),
+            stopping: CancellationToken::new(),
+        });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(link::take_orders(node.clone(), config.collector.clone()));
+        tasks.spawn(link::deliver(node.clone(), config.collector.clone()));
+        Self { node, _tasks: tasks }
+    }
+
+    /// Once polled, ends the running captures. The sampler has to run until this is over.
+    pub(crate) fn stop(&self) -> impl Future<Output = ()> + use<> {
+        let node = self.node.clone();
+        async move {
+            node.stopping.cancel();
+            _ = timeout(STOP_TIME, node.places.acquire_many(MAX_CAPTURES)).await;
+        }
+    }
+
+    /// Delivers what it can in a few seconds.
+    pub(crate) async fn close(self) {
+        _ = timeout(FLUSH_TIME, self.node.outbox.emptied()).await;
+    }
+}
+
+impl std::fmt::Debug for Captures {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Captures").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,40 @@
+//! Keeps the running captures in line with the collector's orders, by their IDs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pilotlight_proto::v1::Order;
+use tokio_util::sync::CancellationToken;
+
+use super::{Key, Node, run};
+
+pub(super) struct Runs {
+    node: Arc<Node>,
+    /// A capture stays here after its end until it is no longer ordered, so that it runs once.
+    known: BTreeMap<u64, CancellationToken>,
+}
+
+impl Runs {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        Self { node, known: BTreeMap::new() }
+    }
+
+    pub(super) fn reconcile(&mut self, orders: Vec<Order>) {
+        let mut unordered = std::mem::take(&mut self.known);
+        for mut order in orders {
+            let Ok(capture) = u64::from_str_radix(&order.capture_id, 16) else { continue };
+            let running = unordered.remove(&capture);
+            let cancel = running.clone().unwrap_or_default();
+            if order.cancelled {
+                cancel.cancel();
+            }
+            if running.is_none() {
+                // The agent before this one may have left their results.
+                order.targets.retain(|it| !self.node.outbox.has(Key { capture, index: it.index }));
+                tokio::spawn(run::run(self.node.clone(), capture, order, cancel.clone()));
+            }
+            self.known.insert(capture, cancel);
+        }
+        unordered.values().for_each(CancellationToken::cancel);
+    }
+}

@@ -1,0 +1,186 @@
+//! Picks a capture's targets from the nodes' containers, or says what is near.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pilotlight_profile::text::printable;
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{CaptureTarget, Container, ContainerList};
+use tonic::{Result, Status};
+
+use super::request::{MAX_TARGETS, Request};
+
+const MAX_NAMED: usize = 5;
+
+/// A container and its node.
+type Candidate<'a> = (&'a str, &'a Container);
+
+/// One of the ways in which a request narrows the containers down.
+#[derive(Clone, Copy, PartialEq)]
+enum Filter {
+    Namespace,
+    Node,
+    Pod,
+    Selector,
+    Container,
+}
+
+const FILTERS: [Filter; 5] =
+    [Filter::Namespace, Filter::Node, Filter::Pod, Filter::Selector, Filter::Container];
+
+impl Filter {
+    fn passes(self, request: &Request, (node, container): Candidate<'_>) -> bool {
+        let fields = &request.fields;
+        let is = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
+        let among = |all: &[String], name: &str| all.is_empty() || all.iter().any(|it| it == name);
+        match self {
+            Self::Namespace => is(&fields.namespace, &container.namespace),
+            Self::Node => among(&fields.nodes, node),
+            Self::Pod => among(&fields.pods, &container.pod),
+            Self::Selector => request.selector.matches(&container.pod_labels),
+            Self::Container => is(&fields.container, &container.name),
+        }
+    }
+
+    /// Its name, and what the request has for it.
+    fn asked(self, request: &Request) -> (&'static str, String) {
+        let fields = &request.fields;
+        match self {
+            Self::Namespace => ("namespace", fields.namespace.clone()),
+            Self::Node => ("node", some_of(&fields.nodes)),
+            Self::Pod => ("pod", some_of(&fields.pods)),
+            Self::Selector => ("selector", fields.selector.clone()),
+            Self::Container => ("container", fields.container.clone()),
+        }
+    }
+
+    /// What a request could have for it, to get this container.
+    fn offered(self, (node, container): Candidate<'_>) -> Vec<String> {
+        match self {
+            Self::Namespace => vec![container.namespace.clone()],
+            Self::Node => vec![node.to_owned()],
+            Self::Pod => vec![container.pod.clone()],
+            Self::Selector => {
+                container.pod_labels.iter().map(|(k, v)| format!("{k}={v}")).collect()
+            }
+            Self::Container => vec![container.name.clone()],
+        }
+    }
+}
+
+/// The targets in order, and warnings. `others` are the nodes whose agents take no captures.
+pub(super) fn targets(
+    request: &Request,
+    nodes: &BTreeMap<String, ContainerList>,
+    others: &[String],
+) -> Result<(Vec<CaptureTarget>, Vec<String>)> {
+    let all = nodes.iter().flat_map(|(node, list)| list.containers.iter().map(|it| (&**node, it)));
+    let all: Vec<_> = all.collect();
+    let mut chosen = all.clone();
+    chosen.retain(|&it| FILTERS.iter().all(|filter| filter.passes(request, it)));
+
+    let mut warnings = Vec::new();
+    let wanted_nodes = &request.fields.nodes;
+    let others = others.iter().filter(|it| wanted_nodes.is_empty() || wanted_nodes.contains(it));
+    let others: Vec<_> = others.collect();
+    if !others.is_empty() {
+        let others = some_of(&others);
+        warnings.push(format!("no captures are taken on {others} (upgrade the agent there)"));
+    }
+    if chosen.is_empty() {
+        warnings.insert(0, no_match(request, &all));
+        return Err(Status::not_found(printable(&warnings.join("; "))));
+    }
+    if chosen.len() > MAX_TARGETS {
+        return Err(Status::invalid_argument(format!(
+            "{} containers match, and the limit is {MAX_TARGETS} (choose fewer)",
+            chosen.len()
+        )));
+    }
+    for (filter, names) in [(Filter::Pod, &request.fields.pods), (Filter::Node, wanted_nodes)] {
+        let found: BTreeSet<_> = chosen.iter().flat_map(|&it| filter.offered(it)).collect();
+        let missing: Vec<_> = names.iter().filter(|name| !found.contains(*name)).collect();
+        if !missing.is_empty() {
+            let (kind, missing) = (filter.asked(request).0, some_of(&missing));
+            warnings.push(format!("no running container matches for the {kind} {missing}"));
+        }
+    }
+    chosen.sort_by_key(|&(node, it)| (&it.namespace, &it.pod, &it.name, node));
+    Ok((chosen.into_iter().zip(0..).map(|(it, index)| target(index, it)).collect(), warnings))
+}
+
+fn target(index: u32, (node, container): Candidate<'_>) -> CaptureTarget {
+    let Container { id, namespace, pod, name, image, refusal, .. } = container.clone();
+    let state = if refusal.is_some() { State::Failed } else { State::Pending };
+    let refusal = refusal.unwrap_or_default();
+    CaptureTarget {
+        index,
+        node: node.to_owned(),
+        namespace,
+        pod,
+        container: name,
+        image,
+        container_id: id,
+        state: state.into(),
+        cause: refusal.cause,
+        message: refusal.message,
+        ..CaptureTarget::default()
+    }
+}
+
+/// Names the first filter that leaves nothing, and what it could have been.
+fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
+    let mut left = all.to_vec();
+    let mut asked = Vec::new();
+    for filter in FILTERS {
+        let (kind, wanted) = filter.asked(request);
+        if wanted.is_empty() || left.is_empty() {
+            continue;
+        }
+        asked.push(format!("{kind} {wanted}"));
+        if left.iter().any(|&it| filter.passes(request, it)) {
+            left.retain(|&it| filter.passes(request, it));
+            continue;
+        }
+        let offered: BTreeSet<_> = left.iter().flat_map(|&it| filter.offered(it)).collect();
+        let scored = offered.into_iter().filter(|it| !it.is_empty());
+        let mut near: Vec<_> = scored.map(|it| (likeness(&wanted, &it), it)).collect();
+        near.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let near: Vec<_> = near.into_iter().map(|(_, name)| name).collect();
+
+        let mut message = format!("no running container matches {}", asked.join(" and "));
+        if !near.is_empty() {
+            message += &format!(" (nearest: {})", some_of(&near));
+        }
+        let elsewhere = namespaces_with_a_match(request, all);
+        if filter != Filter::Namespace && !elsewhere.is_empty() {
+            message += &format!("; there is a match in the namespace {}", some_of(&elsewhere));
+        }
+        return message;
+    }
+    "no agent reports any container (check with `pilotlight targets` that agents are running)"
+        .into()
+}
+
+fn namespaces_with_a_match<'a>(request: &Request, all: &[Candidate<'a>]) -> Vec<&'a str> {
+    let rest = || FILTERS.into_iter().filter(|filter| *filter != Filter::Namespace);
+    let matches = all.iter().filter(|&&it| rest().all(|filter| filter.passes(request, it)));
+    matches.map(|(_, it)| it.namespace.as_str()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Favours a common start, as a pod's name has with its workload's. Long texts cost no more.
+fn likeness(wanted: &str, offered: &str) -> f64 {
+    let start = |text: &str| text.chars().take(64).collect::<String>().to_lowercase();
+    strsim::jaro_winkler(&start(wanted), &start(offered))
+}
+
+/// The first few, and how many more there are.
+fn some_of(names: &[impl AsRef<str>]) -> String {
+    let named: Vec<_> = names.iter().take(MAX_NAMED).map(AsRef::as_ref).collect();
+    match names.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,114 @@
+//! An agent's control stream: its containers and progress come in, and its orders go out.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_proto::v1::control_service_server::ControlService;
+use pilotlight_proto::v1::{Delivery, NodeReport, Orders, Receipt};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Result, Status, Streaming};
+
+use super::dispatch::orders_for;
+use super::{Captures, shutting_down};
+use crate::access::Pass;
+use crate::ingest::{MAX_SILENCE, check_name};
+
+/// How long a delivery may hold one of the few places while it comes in.
+const MAX_DELIVERY_TIME: Duration = Duration::from_secs(30);
+
+#[tonic::async_trait]
+impl ControlService for Captures {
+    type TakeOrdersStream = ReceiverStream<Result<Orders>>;
+
+    async fn take_orders(
+        &self,
+        request: Request<Streaming<NodeReport>>,
+    ) -> Result<Response<Self::TakeOrdersStream>> {
+        let pass = request.extensions().get::<Pass>().cloned();
+        let mut reports = request.into_inner();
+        let first = next(&mut reports, MAX_SILENCE).await?.unwrap_or_default();
+        check_name(&first.node)?;
+        let node = first.node.clone();
+        self.note(&node, first).await?;
+        let (orders, receiver) = mpsc::channel(2);
+        let captures = self.clone();
+        tokio::spawn(async move {
+            let ended = tokio::select! {
+                ended = captures.take_reports(&node, reports, pass.as_ref()) => ended,
+                ended = captures.send_orders(&node, &orders, pass.as_ref()) => ended,
+                () = captures.shutdown.cancelled() => Err(shutting_down()),
+            };
+            if let Err(status) = ended {
+                tracing::debug!(node, "an agent's control stream ended: {}", status.message());
+                _ = orders.try_send(Err(status));
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    async fn deliver(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Receipt>> {
+        let permit = self.deliveries.clone().acquire_owned().await;
+        if let Some(delivery) = next(&mut request.into_inner(), MAX_DELIVERY_TIME).await? {
+            // Apart from the request, so that an agent that hangs up cannot cut it off half-way.
+            let captures = self.clone();
+            let settled = tokio::spawn(async move { (captures.settle(delivery).await, permit).0 });
+            settled.await.map_err(|error| Status::internal(error.to_string()))??;
+        }
+        Ok(Response::new(Receipt {}))
+    }
+}
+
+impl Captures {
+    async fn take_reports(
+        &self,
+        node: &str,
+        mut reports: Streaming<NodeReport>,
+        pass: Option<&Pass>,
+    ) -> Result<()> {
+        while let Some(report) = next(&mut reports, MAX_SILENCE).await? {
+            pass.map_or(Ok(()), Pass::renew)?;
+            self.note(node, report).await?;
+        }
+        Ok(())
+    }
+
+    /// A failure ends the stream, and the agent then reports everything again.
+    async fn note(&self, node: &str, report: NodeReport) -> Result<()> {
+        let NodeReport { containers, progress, .. } = report;
+        if containers.is_some() || progress.is_empty() {
+            self.store.catalog.saw_node(node, containers.as_ref(), Timestamp::now()).await?;
+        }
+        if !progress.is_empty() {
+            self.store.catalog.note_progress(node, &progress).await?;
+            self.changed.send_replace(());
+        }
+        Ok(())
+    }
+
+    async fn send_orders(
+        &self,
+        node: &str,
+        sender: &mpsc::Sender<Result<Orders>>,
+        pass: Option<&Pass>,
+    ) -> Result<()> {
+        let mut work = self.work.subscribe();
+        let mut sent = None;
+        while let Ok(place) = sender.reserve().await {
+            let as_of = |work: &Option<Vec<_>>, now| Some(orders_for(node, work.as_ref()?, now));
+            // At a fixed time, so that age alone is no change.
+            let is_news = |work: &Option<Vec<_>>| as_of(work, Timestamp::UNIX_EPOCH) != sent;
+            let Ok(work) = work.wait_for(is_news).await else { break };
+            pass.map_or(Ok(()), Pass::renew)?;
+            sent = as_of(&work, Timestamp::UNIX_EPOCH);
+            place.send(Ok(Orders { orders: as_of(&work, Timestamp::now()).unwrap_or_default() }));
+        }
+        Ok(())
+    }
+}
+
+async fn next<T>(messages: &mut Streaming<T>, limit: Duration) -> Result<Option<T>> {
+    let late = |_| Status::deadline_exceeded(format!("no message came in {} s", limit.as_secs()));
+    timeout(limit, messages.message()).await.map_err(late)?
+}

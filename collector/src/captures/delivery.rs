@@ -1,0 +1,177 @@
+//! Checks what an agent delivers for a target, and makes the target's final state of it.
+
+use bytes::Bytes;
+use pilotlight_profile::text::printable;
+use pilotlight_profile::{Block, ProfileType};
+use pilotlight_proto::capture::{Cause, Event};
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{
+    CaptureTarget, DeliveredFile, DeliveredProfile, Delivery, EventResult, Fault, OriginalFile,
+};
+use tonic::{Result, Status};
+
+use super::Captures;
+use crate::store::{CaptureId, TargetKey};
+
+const MAX_MESSAGE_CHARS: usize = 600;
+/// Of notes, of profiles and of original files.
+const MAX_ITEMS: usize = 8;
+
+impl Captures {
+    /// A delivery that nothing waits for is dropped: it is a repeat, or its capture is deleted.
+    pub(super) async fn settle(&self, delivery: Delivery) -> Result<()> {
+        let Some(capture) = CaptureId::parse(&delivery.capture_id) else { return Ok(()) };
+        let (key, node) = (TargetKey { capture, index: delivery.target }, delivery.node.clone());
+        let checked = tokio::task::spawn_blocking(move || Checked::new(delivery)).await;
+        let checked = checked.map_err(|error| Status::internal(error.to_string()))?;
+        let fill = |target: &mut CaptureTarget, room| checked.fill(target, room);
+        let budget = self.retention.capture_bytes();
+        if let Some(target) = self.store.settle_target(key, &node, budget, fill).await? {
+            self.count(&target);
+            self.changed.send_replace(());
+        }
+        Ok(())
+    }
+}
+
+/// A delivery within the limits, whose blocks can all be read.
+struct Checked {
+    fault: Option<Fault>,
+    notes: Vec<String>,
+    started: i64,
+    ended: i64,
+    results: Vec<(EventResult, Bytes)>,
+    originals: Vec<DeliveredFile>,
+}
+
+impl Checked {
+    fn new(delivery: Delivery) -> Self {
+        let is_file = |DeliveredFile { extension, data }: &DeliveredFile| {
+            let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+            (1..=16).contains(&extension.len()) && extension.bytes().all(plain) && !data.is_empty()
+        };
+        let tidy_fault = |it: Fault| Fault { cause: tidy(&it.cause), message: tidy(&it.message) };
+        Self {
+            fault: delivery.fault.map(tidy_fault),
+            notes: delivery.notes.iter().take(MAX_ITEMS).map(|note| tidy(note)).collect(),
+            started: delivery.started_unix_nanos,
+            ended: delivery.ended_unix_nanos,
+            results: delivery.profiles.into_iter().take(MAX_ITEMS).map(check).collect(),
+            originals: delivery.originals.into_iter().filter(is_file).take(MAX_ITEMS).collect(),
+        }
+    }
+
+    /// Gives the pieces to store, which take at most `room` bytes.
+    fn fill(mut self, target: &mut CaptureTarget, room: u64) -> Vec<Bytes> {
+        const REMEDY: &str = "captures may take a quarter of the collector's --max-size";
+        let blocks: u64 = self.results.iter().map(|(_, block)| block.len() as u64).sum();
+        let originals: u64 = self.originals.iter().map(|file| file.data.len() as u64).sum();
+        if blocks > room {
+            self.fault = Some(Cause::TooLarge.fault(format!("there is no room for it ({REMEDY})")));
+            (self.results, self.originals) = Default::default();
+        } else if blocks + originals > room {
+            self.notes.push(format!("there was no room for its original file ({REMEDY})"));
+            self.originals.clear();
+        }
+        let failed = || self.results.iter().map(|(it, _)| it).filter(|it| !it.error.is_empty());
+        let none = failed().count() == self.results.len();
+        let fault = self.fault.or_else(|| {
+            let message = match failed().next() {
+                Some(first) if self.results.len() == 1 => first.error.clone(),
+                Some(first) => format!("no {} profile: {}", first.event, first.error),
+                None if none => "the agent delivered no profile (see its log)".into(),
+                None => return None,
+            };
+            Some(Cause::EngineFailed.fault(message))
+        });
+        target.set_state(match &fault {
+            None => State::Done,
+            Some(_) if none => State::Failed,
+            Some(_) => State::Partial,
+        });
+        Fault { cause: target.cause, message: target.message } = fault.unwrap_or_default();
+        (target.notes, target.ended_unix_nanos) = (self.notes, self.ended);
+        if self.started != 0 {
+            target.started_unix_nanos = self.started;
+        }
+        let mut pieces;
+        (target.results, pieces) = self.results.into_iter().unzip::<_, _, _, Vec<_>>();
+        for DeliveredFile { extension, data } in self.originals {
+            target.originals.push(OriginalFile { extension, size_bytes: data.len() as u64 });
+            pieces.push(data);
+        }
+        pieces
+    }
+}
+
+fn check(profile: DeliveredProfile) -> (EventResult, Bytes) {
+    let (event, engine) = (tidy(&profile.event), tidy(&profile.engine));
+    match samples_in(&profile) {
+        Ok(samples) => {
+            (EventResult { event, engine, samples, error: String::new() }, profile.block)
+        }
+        Err(error) => {
+            (EventResult { event, engine, samples: 0, error: tidy(&error) }, Bytes::new())
+        }
+    }
+}
+
+fn samples_in(profile: &DeliveredProfile) -> Result<u64, String> {
+    if !profile.error.is_empty() {
+        return Err(profile.error.clone());
+    }
+    let event = Event::named(&profile.event).ok_or("the collector does not know this event")?;
+    let block = Block::decode(&profile.block).map_err(|error| error.to_string())?;
+    let wanted = ProfileType::named(event.profile_type());
+    if block.slices.iter().any(|slice| slice.series.profile_type != wanted) {
+        return Err(format!("the profile is not of the type {} (please report this)", wanted.name));
+    }
+    let samples = block.slices.iter().flat_map(|slice| &slice.samples);
+    Ok(samples.fold(0, |sum, sample| sum.saturating_add(sample.count)))
+}
+
+/// Engines quote what programs in containers say.
+fn tidy(text: &str) -> String {
+    let start: String = text.chars().take(MAX_MESSAGE_CHARS).collect();
+    printable(&start).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn profile(event: &str, block: &[u8]) -> DeliveredProfile {
+        DeliveredProfile { event: event.into(), block: block.to_vec().into(), ..Default::default() }
+    }
+
+    fn settle(profiles: Vec<DeliveredProfile>, room: u64) -> CaptureTarget {
+        let originals = vec![DeliveredFile { extension: "jfr".into(), data: vec![0; 5000].into() }];
+        let mut target = CaptureTarget::default();
+        Checked::new(Delivery { profiles, originals, ..Delivery::default() })
+            .fill(&mut target, room);
+        target
+    }
+
+    /// A target is done with all of its profiles, partial with some and failed with none.
+    #[test]
+    fn state_follows_from_the_profiles() {
+        let (good, bad) =
+            (profile("cpu", &Block::default().encode().unwrap()), profile("lock", b"x"));
+        assert_eq!(settle(vec![good.clone()], 9000).state(), State::Done);
+        let some = settle(vec![good, bad.clone()], 9000);
+        assert_eq!((some.state(), &*some.cause), (State::Partial, "engine_failed"));
+        assert_eq!(some.message, "no lock profile: this is not a Pilotlight block");
+        assert_eq!(settle(vec![bad], 9000).state(), State::Failed);
+        assert_eq!(settle(vec![], 9000).state(), State::Failed);
+    }
+
+    /// Where room is short the original file goes first, with a note, and then the profile.
+    #[test]
+    fn original_gives_way_to_the_profile() {
+        let good = || vec![profile("cpu", &Block::default().encode().unwrap())];
+        let tight = settle(good(), 4000);
+        assert_eq!((tight.state(), tight.originals.len(), tight.notes.len()), (State::Done, 0, 1));
+        let full = settle(good(), 1);
+        assert_eq!((full.state(), &*full.cause), (State::Failed, "too_large"));
+    }
+}

@@ -1,0 +1,66 @@
+//! Reads the running captures for all of the agents' streams at once, and keeps the deadlines.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_proto::v1::Order;
+
+use super::{Captures, GRACE};
+use crate::store::{StoreError, Work, nanos};
+
+const POLL: Duration = Duration::from_secs(1);
+
+impl Captures {
+    /// Runs for as long as it is polled.
+    pub(crate) async fn dispatch(&self) {
+        let mut changed = self.changed.subscribe();
+        // Agents could not deliver while the collector was away, which is not their fault.
+        let extended = self.store.catalog.extend_deadlines(nanos(Timestamp::now() + GRACE)).await;
+        let mut outcome = extended.map(|()| Duration::ZERO);
+        let mut failing = false;
+        loop {
+            if let (Err(error), false) = (&outcome, failing) {
+                tracing::warn!("cannot follow the captures: {error}");
+            }
+            failing = outcome.is_err();
+            _ = tokio::time::timeout(outcome.unwrap_or(POLL), changed.changed()).await;
+            outcome = self.publish_work().await;
+        }
+    }
+
+    /// Says when to look again.
+    async fn publish_work(&self) -> Result<Duration, StoreError> {
+        let (work, now) = (self.store.catalog.work().await?, nanos(Timestamp::now()));
+        let (overdue, work): (Vec<_>, Vec<_>) =
+            work.into_iter().partition(|it| it.capture.deadline_unix_nanos <= now);
+        let waits = work.iter().map(|it| it.capture.deadline_unix_nanos.abs_diff(now));
+        let pause = waits.map(Duration::from_nanos).fold(POLL, Duration::min);
+        let work = Some(work);
+        self.work.send_if_modified(|known| std::mem::replace(known, work) != *known);
+        for Work { id, .. } in overdue {
+            let targets = self.store.catalog.fail_overdue(id).await?;
+            self.metrics.capture_targets("failed").inc_by(targets);
+            self.changed.send_replace(());
+            tracing::warn!(%id, targets, "a capture's deadline has passed (check its agents)");
+        }
+        Ok(pause)
+    }
+}
+
+/// A node's part of the work, as of `now`.
+pub(super) fn orders_for(node: &str, work: &[Work], now: Timestamp) -> Vec<Order> {
+    let order = |Work { capture, targets, .. }: &Work| {
+        let (targets, request) = (targets.get(node)?, capture.request.as_ref()?);
+        Some(Order {
+            capture_id: capture.id.clone(),
+            events: request.events.clone(),
+            engine: request.engine.clone(),
+            frequency: request.frequency,
+            duration_nanos: capture.duration_nanos,
+            age_nanos: (nanos(now) - capture.created_unix_nanos).try_into().unwrap_or(0),
+            cancelled: capture.cancelled,
+            targets: targets.clone(),
+        })
+    };
+    work.iter().filter_map(order).collect()
+}

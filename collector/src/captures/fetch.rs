@@ -1,0 +1,112 @@
+//! Serves the profiles and original files of a capture.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pilotlight_profile::ProfileType;
+use pilotlight_profile::time::TimeRange;
+use pilotlight_proto::capture::Event;
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{
+    Capture, CaptureTarget, GetCaptureOriginalRequest, GetCaptureProfileRequest,
+};
+use tonic::{Result, Status};
+
+use super::{Captures, parse_id};
+use crate::query::Merged;
+use crate::store::TargetKey;
+
+const MAX_WARNINGS: usize = 5;
+
+impl Captures {
+    /// The merged profile, and when its targets were sampled.
+    pub(crate) async fn profile(
+        &self,
+        request: GetCaptureProfileRequest,
+    ) -> Result<(Merged, TimeRange)> {
+        let (id, capture) = (parse_id(&request.id)?, self.get(&request.id).await?);
+        let event = event_of(&capture, &request.event)?;
+        let targets = match request.target {
+            Some(index) => std::slice::from_ref(target_of(&capture, index)?),
+            None => &capture.targets,
+        };
+        let (mut parts, mut warnings, mut times) = (Vec::new(), Vec::new(), Vec::new());
+        for target in targets {
+            match place_of(event, target) {
+                Ok(piece) => {
+                    parts.push((TargetKey { capture: id, index: target.index }, piece));
+                    times.extend([target.started_unix_nanos, target.ended_unix_nanos]);
+                    if target.state() == State::Partial {
+                        warnings.push(format!("{} is partial: {}", name(target), target.message));
+                    }
+                }
+                Err(why) => {
+                    warnings.push(format!("{} has no {event} profile: {why}", name(target)))
+                }
+            }
+        }
+        if warnings.len() > MAX_WARNINGS {
+            let more = warnings.split_off(MAX_WARNINGS).len();
+            warnings.push(format!("{more} more targets are partial or have no profile"));
+        }
+        if parts.is_empty() {
+            return Err(Status::failed_precondition(warnings.join("; ")));
+        }
+        let times = times.into_iter().filter_map(|at| Timestamp::from_nanosecond(at.into()).ok());
+        let (from, to) = (times.clone().min().unwrap_or_default(), times.max().unwrap_or_default());
+        let profile_type = ProfileType::named(event.profile_type());
+        Ok((
+            self.querier.merge_captured(profile_type, parts, warnings).await?,
+            TimeRange { from, to },
+        ))
+    }
+
+    /// The file's extension and contents.
+    pub(crate) async fn original(
+        &self,
+        request: GetCaptureOriginalRequest,
+    ) -> Result<(String, Bytes)> {
+        let capture = self.get(&request.id).await?;
+        let target = target_of(&capture, request.target)?;
+        let missing = || {
+            let (name, number) = (name(target), request.original);
+            Status::not_found(format!("{name} has no original file {number} (see its originals)"))
+        };
+        let file = target.originals.get(request.original as usize).ok_or_else(missing)?;
+        let key = TargetKey { capture: parse_id(&request.id)?, index: target.index };
+        let piece = target.results.len() + request.original as usize;
+        Ok((file.extension.clone(), self.store.read_piece(key, piece).await?.ok_or_else(missing)?))
+    }
+}
+
+fn event_of(capture: &Capture, asked: &str) -> Result<Event> {
+    let events = capture.request.as_ref().map_or(&[][..], |request| &request.events);
+    let asked = asked.trim();
+    let found = events.iter().find(|name| asked.is_empty() || name.eq_ignore_ascii_case(asked));
+    found.and_then(|name| Event::named(name)).ok_or_else(|| {
+        Status::not_found(format!("the capture has no such event (it has {})", events.join(", ")))
+    })
+}
+
+fn target_of(capture: &Capture, index: u32) -> Result<&CaptureTarget> {
+    capture.targets.get(index as usize).ok_or_else(|| {
+        let last = capture.targets.len().saturating_sub(1);
+        Status::not_found(format!("the capture has no target {index} (they are from 0 to {last})"))
+    })
+}
+
+/// The place of an event's profile among a target's results, or why it has none.
+fn place_of(event: Event, target: &CaptureTarget) -> Result<usize, &str> {
+    match target.results.iter().enumerate().find(|(_, result)| result.event == event.name()) {
+        Some((place, result)) if result.error.is_empty() => Ok(place),
+        Some((_, result)) => Err(&result.error),
+        None if target.state().is_settled() => Err(&target.message),
+        None => Err("it is still being captured"),
+    }
+}
+
+fn name(target: &CaptureTarget) -> String {
+    match target.pod.as_str() {
+        "" => target.container.clone(),
+        pod => format!("{pod}/{}", target.container),
+    }
+}

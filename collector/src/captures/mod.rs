@@ -1,0 +1,172 @@
+//! Captures on demand. The catalog holds all of their state, so they outlast the collector.
+//!
+//! `request` checks what is asked for and `choose` fixes the targets. `dispatch` turns rows into
+//! orders, which `control` sends to agents. `delivery` takes their results, and `fetch` serves them.
+
+mod choose;
+mod control;
+mod delivery;
+mod dispatch;
+mod fetch;
+mod grpc;
+mod request;
+mod watch;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{Capture, CaptureTarget, ListCapturesRequest, StartCaptureRequest};
+use tokio::sync::Semaphore;
+use tokio::sync::watch::Sender;
+use tokio_util::sync::CancellationToken;
+use tonic::{Result, Status};
+
+use self::request::Request;
+use crate::metrics::Metrics;
+use crate::query::Querier;
+use crate::store::{CaptureId, Retention, Store, StoreError, Work, nanos};
+
+/// How long an agent has to deliver, after the sampling should have ended.
+const GRACE: SignedDuration = SignedDuration::from_secs(30);
+const MAX_RUNNING: i64 = 64;
+const DEFAULT_LISTED: u32 = 50;
+const MAX_LISTED: u32 = 200;
+const MAX_WATCHES: usize = 256;
+/// Results that are read and checked at one time, which bounds the memory that this takes.
+const CONCURRENT_DELIVERIES: usize = 2;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Captures {
+    store: Arc<Store>,
+    querier: Querier,
+    retention: Retention,
+    /// Signalled after each write to a capture. It only saves the wait for the next poll.
+    changed: Sender<()>,
+    /// `None` until the catalog has been read.
+    work: Sender<Option<Vec<Work>>>,
+    watches: Arc<Semaphore>,
+    deliveries: Arc<Semaphore>,
+    metrics: Metrics,
+    shutdown: CancellationToken,
+}
+
+impl Captures {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        querier: Querier,
+        retention: Retention,
+        metrics: Metrics,
+        shutdown: &CancellationToken,
+    ) -> Self {
+        Self {
+            store,
+            querier,
+            retention,
+            changed: Sender::new(()),
+            work: Sender::new(None),
+            watches: Arc::new(Semaphore::new(MAX_WATCHES)),
+            deliveries: Arc::new(Semaphore::new(CONCURRENT_DELIVERIES)),
+            metrics,
+            shutdown: shutdown.clone(),
+        }
+    }
+
+    pub(crate) async fn start(
+        &self,
+        asked: StartCaptureRequest,
+        peer: Option<IpAddr>,
+    ) -> Result<Capture> {
+        let request = Request::check(asked).map_err(Status::invalid_argument)?;
+        let (catalog, now) = (&self.store.catalog, Timestamp::now());
+        let (nodes, others) =
+            tokio::try_join!(catalog.nodes(now), catalog.nodes_without_captures(now))?;
+        let (targets, warnings) = choose::targets(&request, &nodes, &others)?;
+        let capture = Capture {
+            duration_nanos: request.duration.as_nanos() as u64,
+            requested_from: peer.map(|peer| peer.to_canonical().to_string()).unwrap_or_default(),
+            created_unix_nanos: nanos(now),
+            deadline_unix_nanos: nanos(now + request.duration + GRACE),
+            request: Some(request.fields),
+            targets,
+            warnings,
+            ..Capture::default()
+        };
+        let added = catalog.add_capture(CaptureId::new(now), capture, MAX_RUNNING).await?;
+        let capture = added.ok_or_else(|| {
+            Status::unavailable(format!(
+                "the collector is at its limit of {MAX_RUNNING} captures at once \
+                 (wait for one to end, or cancel one)"
+            ))
+        })?;
+        self.changed.send_replace(());
+        self.metrics.captures.inc();
+        capture.targets.iter().for_each(|target| self.count(target));
+        let asked = capture.request.as_ref();
+        tracing::info!(
+            id = capture.id,
+            peer = capture.requested_from,
+            by = asked.map(|asked| &asked.requested_by),
+            reason = asked.map(|asked| &asked.reason),
+            targets = capture.targets.len(),
+            "started a capture"
+        );
+        Ok(capture)
+    }
+
+    pub(crate) async fn get(&self, id: &str) -> Result<Capture> {
+        let id = parse_id(id)?;
+        self.store.catalog.capture(id).await?.ok_or_else(|| {
+            Status::not_found(format!(
+                "there is no capture {id} (list the captures; old ones are deleted)"
+            ))
+        })
+    }
+
+    pub(crate) async fn list(&self, request: ListCapturesRequest) -> Result<Vec<Capture>> {
+        let limit = match request.limit {
+            0 => DEFAULT_LISTED,
+            limit @ ..=MAX_LISTED => limit,
+            _ => {
+                let message = format!("limit must be from 1 to {MAX_LISTED} (page with `before`)");
+                return Err(Status::invalid_argument(message));
+            }
+        };
+        let before = (!request.before.is_empty()).then(|| parse_id(&request.before)).transpose()?;
+        Ok(self.store.catalog.captures(before, limit).await?)
+    }
+
+    pub(crate) async fn cancel(&self, id: &str) -> Result<Capture> {
+        let deadline = nanos(Timestamp::now() + GRACE);
+        self.store.catalog.cancel_capture(parse_id(id)?, deadline).await?;
+        self.changed.send_replace(());
+        self.get(id).await
+    }
+
+    fn count(&self, target: &CaptureTarget) {
+        let outcome = match target.state() {
+            State::Done => "done",
+            State::Partial => "partial",
+            State::Failed => "failed",
+            _ => return,
+        };
+        self.metrics.capture_targets(outcome).inc();
+    }
+}
+
+fn parse_id(text: &str) -> Result<CaptureId> {
+    CaptureId::parse(text).ok_or_else(|| {
+        Status::invalid_argument("a capture's id is 16 hexadecimal digits (list the captures)")
+    })
+}
+
+fn shutting_down() -> Status {
+    Status::unavailable("the collector is shutting down")
+}
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        Self::internal(error.to_string())
+    }
+}

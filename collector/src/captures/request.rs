@@ -1,0 +1,176 @@
+//! Checks a request for a capture against the limits, and fills in its defaults.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use pilotlight_profile::LabelSelector;
+use pilotlight_profile::text::printable;
+use pilotlight_profile::time::parse_duration;
+use pilotlight_proto::capture::{Engine, Event};
+use pilotlight_proto::v1::StartCaptureRequest;
+
+pub(super) const MAX_TARGETS: usize = 500;
+const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
+const MAX_FREQUENCY: u32 = 999;
+const MAX_NAME_BYTES: usize = 253;
+const MAX_TEXT_BYTES: usize = 2048;
+/// In all of a request, so that a page of captures fits in a gRPC message.
+const MAX_POD_AND_NODE_BYTES: usize = 12 << 10;
+
+#[derive(Debug)]
+pub(super) struct Request {
+    /// Tidied, and with its defaults.
+    pub(super) fields: StartCaptureRequest,
+    pub(super) selector: LabelSelector,
+    pub(super) duration: Duration,
+}
+
+impl Request {
+    pub(super) fn check(asked: StartCaptureRequest) -> Result<Self, String> {
+        let engine = word(&asked.engine, "auto");
+        let engine = Engine::named(&engine).ok_or_else(|| {
+            let known = Engine::ALL.map(Engine::name).join(", ");
+            format!("{engine:?} is not an engine (use one of {known})")
+        })?;
+        let fields = StartCaptureRequest {
+            namespace: text("namespace", &asked.namespace, MAX_NAME_BYTES)?,
+            selector: text(
+                "selector",
+                &asked.selector.replace(['\r', '\n', '\t'], " "),
+                MAX_TEXT_BYTES,
+            )?,
+            pods: names("pod", &asked.pods)?,
+            container: text("container", &asked.container, MAX_NAME_BYTES)?,
+            nodes: names("node", &asked.nodes)?,
+            events: events(&asked.events, engine)?,
+            duration: word(&asked.duration, "30s"),
+            frequency: asked.frequency,
+            engine: engine.name().into(),
+            requested_by: text("requested_by", &asked.requested_by, MAX_NAME_BYTES)?,
+            reason: text("reason", &asked.reason, MAX_TEXT_BYTES)?,
+        };
+        let selector = fields.selector.parse::<LabelSelector>().map_err(|e| e.to_string())?;
+        let StartCaptureRequest { namespace, pods, container, nodes, .. } = &fields;
+        if namespace.is_empty()
+            && selector.is_empty()
+            && pods.is_empty()
+            && container.is_empty()
+            && nodes.is_empty()
+        {
+            return Err("the request does not say what to capture \
+                        (give a namespace, a selector, a pod, a container or a node)"
+                .into());
+        }
+        if pods.iter().chain(nodes).map(String::len).sum::<usize>() > MAX_POD_AND_NODE_BYTES {
+            let limit = MAX_POD_AND_NODE_BYTES >> 10;
+            return Err(format!(
+                "the pods and nodes are over {limit} KiB of names (use a selector)"
+            ));
+        }
+        let duration = parse_duration(&fields.duration).map_err(|error| error.to_string())?;
+        if !DURATIONS.contains(&duration) {
+            return Err(format!("the duration must be from 1s to 10m, not {}", fields.duration));
+        }
+        if fields.frequency > MAX_FREQUENCY {
+            return Err(format!(
+                "the frequency must be from 1 to {MAX_FREQUENCY} samples a second"
+            ));
+        }
+        Ok(Self { fields, selector, duration })
+    }
+}
+
+fn word(text: &str, default: &str) -> String {
+    let word: String = text.trim().chars().take(64).collect();
+    if word.is_empty() { default.into() } else { word.to_lowercase() }
+}
+
+fn text(field: &str, text: &str, max_bytes: usize) -> Result<String, String> {
+    let text = printable(text.trim());
+    if text.len() > max_bytes {
+        return Err(format!("the {field} is over the limit of {max_bytes} bytes"));
+    }
+    Ok(text.into_owned())
+}
+
+/// An empty name is most likely an unset variable, and must not widen the capture.
+fn names(field: &str, names: &[String]) -> Result<Vec<String>, String> {
+    let checked = names.iter().map(|name| match text(field, name, MAX_NAME_BYTES)? {
+        name if name.is_empty() => Err(format!("a {field}'s name is empty (leave it out)")),
+        name => Ok(name),
+    });
+    let mut names = checked.collect::<Result<Vec<_>, _>>()?;
+    names.sort_unstable();
+    names.dedup();
+    Ok(names)
+}
+
+fn events(asked: &[String], engine: Engine) -> Result<Vec<String>, String> {
+    let mut events = Vec::new();
+    for name in asked.iter().map(|name| word(name, "")) {
+        let event = Event::named(&name).ok_or_else(|| {
+            format!("{name:?} is not an event (use {})", Event::ALL.map(Event::name).join(", "))
+        })?;
+        let possible = match engine {
+            Engine::Auto => true,
+            Engine::Ebpf => !event.needs_jvm(),
+            Engine::AsyncProfiler | Engine::Jfr => event != Event::OffCpu,
+        };
+        if !possible {
+            let engine = engine.name();
+            return Err(format!("the engine {engine} cannot record {event} (use the engine auto)"));
+        }
+        if !events.contains(&name) {
+            events.push(name);
+        }
+    }
+    Ok(if events.is_empty() { vec![Event::Cpu.to_string()] } else { events })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(change: impl FnOnce(&mut StartCaptureRequest)) -> Result<Request, String> {
+        let mut asked = StartCaptureRequest { namespace: "shop".into(), ..Default::default() };
+        change(&mut asked);
+        Request::check(asked)
+    }
+
+    /// Spacing, letter case and repeats make no difference, and control characters are spelled out.
+    #[test]
+    fn request_is_tidied() {
+        let request = check(|asked| {
+            asked.events = vec![" Wall\r\n".into(), "cpu".into(), "wall".into()];
+            (asked.engine, asked.reason) = ("eBPF ".into(), "slow\u{1b}[2J".into());
+            asked.selector = "app=web,\r\n tier\n".into();
+        });
+        let Request { fields, duration, .. } = request.unwrap();
+        assert_eq!(fields.events, ["wall", "cpu"]);
+        assert_eq!((&*fields.engine, &*fields.reason), ("ebpf", "slow\\u{1b}[2J"));
+        assert_eq!(duration, Duration::from_secs(30));
+    }
+
+    /// Each limit and each mistake has its own message.
+    #[test]
+    fn mistakes_are_named() {
+        type Change = fn(&mut StartCaptureRequest);
+        let cases: [(Change, &str); 11] = [
+            (|it| it.duration = "601".into(), "from 1s to 10m"),
+            (|it| it.duration = "0.5".into(), "from 1s to 10m"),
+            (|it| it.duration = "long".into(), "not a duration"),
+            (|it| it.frequency = 1000, "from 1 to 999"),
+            (|it| it.events = vec!["heap".into()], "not an event"),
+            (|it| it.engine = "perf".into(), "not an engine"),
+            (|it| (it.engine, it.events) = ("ebpf".into(), vec!["lock".into()]), "cannot record"),
+            (|it| it.selector = "app: web".into(), "not a condition"),
+            (|it| (it.namespace, it.selector) = (" ".into(), ",".into()), "what to capture"),
+            (|it| it.pods = vec![String::new()], "name is empty"),
+            (|it| it.reason = "x".repeat(3000), "over the limit"),
+        ];
+        for (change, expected) in cases {
+            let message = check(change).unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Follows one capture for a client.
+
+use std::time::Duration;
+
+use pilotlight_proto::v1::Capture;
+use pilotlight_proto::v1::capture::State;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Result, Status};
+
+use super::{Captures, MAX_WATCHES, shutting_down};
+use crate::access::Pass;
+
+/// Changes that come closer together than this are sent as one.
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// A client that takes nothing for this long loses its place.
+const MAX_STALL: Duration = Duration::from_secs(60);
+
+impl Captures {
+    /// The capture now and after each change, until it is finished.
+    pub(crate) async fn watch(
+        &self,
+        id: &str,
+        pass: Option<Pass>,
+    ) -> Result<ReceiverStream<Result<Capture>>> {
+        let place = self.watches.clone().try_acquire_owned().map_err(|_| {
+            let limit = format!("the collector is at its limit of {MAX_WATCHES} watches at once");
+            Status::unavailable(format!("{limit} (try again, or poll the capture)"))
+        })?;
+        let (captures, first) = (self.clone(), self.get(id).await?);
+        let (sender, receiver) = mpsc::channel(2);
+        tokio::spawn(async move {
+            let _place = place;
+            let ended = tokio::select! {
+                ended = captures.follow(first, pass, &sender) => ended,
+                () = sender.closed() => Ok(()),
+                () = captures.shutdown.cancelled() => Err(shutting_down()),
+            };
+            if let Err(status) = ended {
+                _ = sender.send_timeout(Err(status), MAX_PAUSE).await;
+            }
+        });
+        Ok(ReceiverStream::new(receiver))
+    }
+
+    async fn follow(
+        &self,
+        mut capture: Capture,
+        pass: Option<Pass>,
+        sender: &mpsc::Sender<Result<Capture>>,
+    ) -> Result<()> {
+        let mut changed = self.changed.subscribe();
+        // It may have changed since it was read.
+        changed.mark_changed();
+        loop {
+            let sent = sender.send_timeout(Ok(capture.clone()), MAX_STALL).await;
+            sent.map_err(|_| Status::unavailable("the watch was not read (open it again)"))?;
+            if capture.state() == State::Finished {
+                return Ok(());
+            }
+            capture = loop {
+                sleep(MIN_PAUSE).await;
+                _ = timeout(MAX_PAUSE, changed.changed()).await;
+                pass.as_ref().map_or(Ok(()), Pass::renew)?;
+                let latest = self.get(&capture.id).await?;
+                if latest != capture {
+                    break latest;
+                }
+            };
+        }
+    }
+}

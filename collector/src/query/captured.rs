@@ -1,0 +1,37 @@
+//! Merges the profiles of a capture's targets.
+
+use pilotlight_profile::{Block, Profile, ProfileType};
+
+use super::{Merged, Querier, QueryError, check_size};
+use crate::store::TargetKey;
+
+impl Querier {
+    /// Each part is a target and the place of the wanted profile among its results.
+    pub(crate) async fn merge_captured(
+        &self,
+        profile_type: ProfileType,
+        parts: Vec<(TargetKey, usize)>,
+        mut warnings: Vec<String>,
+    ) -> Result<Merged, QueryError> {
+        let permit = self.place().await?;
+        let mut profile = Profile::new(profile_type);
+        let mut unreadable = 0;
+        for (key, piece) in parts {
+            let bytes = self.store.read_piece(key, piece).await?;
+            let merge = move || {
+                let block = bytes.and_then(|bytes| Block::decode(&bytes).ok());
+                block.iter().for_each(|block| profile.merge(block, |_| true));
+                (profile, block.is_some())
+            };
+            let merged;
+            (profile, merged) = tokio::task::spawn_blocking(merge).await?;
+            unreadable += u64::from(!merged);
+            check_size(&profile)?;
+        }
+        if unreadable > 0 {
+            self.metrics.unreadable_blocks.inc_by(unreadable);
+            warnings.push(format!("left out profiles that are missing or corrupt: {unreadable}"));
+        }
+        Ok(Merged { profile, warnings, _permit: permit })
+    }
+}

@@ -1,0 +1,202 @@
+//! Captures: adding, reading, cancelling and taking them out.
+
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{Capture, TargetCounts, capture};
+use prost::Message;
+use sqlx::AssertSqlSafe;
+
+use super::{Catalog, decode, list};
+use crate::store::{CaptureId, StoreError};
+
+/// What a row takes beside its protobuf message, with its index entries.
+const ROW_BYTES: usize = 256;
+
+/// `id, created, deadline, cancelled, fixed`.
+pub(super) type Row = (i64, i64, i64, i64, Vec<u8>);
+
+pub(super) fn from_row((id, created, deadline, cancelled, fixed): Row) -> sqlx::Result<Capture> {
+    Ok(Capture {
+        id: CaptureId(id).to_string(),
+        created_unix_nanos: created,
+        deadline_unix_nanos: deadline,
+        cancelled: cancelled != 0,
+        ..decode(&fixed)?
+    })
+}
+
+/// Fills in what follows from how many targets are in each state.
+fn count(capture: &mut Capture, states: impl Iterator<Item = (i32, u32)>) {
+    let mut counts = TargetCounts::default();
+    for (state, number) in states {
+        counts.total += number;
+        match State::try_from(state) {
+            Ok(State::Done) => counts.done += number,
+            Ok(State::Partial) => counts.partial += number,
+            Ok(State::Failed) => counts.failed += number,
+            _ => {}
+        }
+    }
+    let finished = counts.done + counts.partial + counts.failed == counts.total;
+    capture.set_state(if finished { capture::State::Finished } else { capture::State::Running });
+    capture.counts = Some(counts);
+}
+
+impl Catalog {
+    /// Gives the capture as [`Self::capture`] would, or `None` if `max_running` others are running.
+    pub(crate) async fn add_capture(
+        &self,
+        id: CaptureId,
+        mut capture: Capture,
+        max_running: i64,
+    ) -> Result<Option<Capture>, StoreError> {
+        let mut transaction = self.writer.begin().await?;
+        let running = "SELECT COUNT(DISTINCT capture_id) FROM capture_targets WHERE state < 4";
+        if sqlx::query_scalar::<_, i64>(running).fetch_one(&mut *transaction).await? >= max_running
+        {
+            return Ok(None);
+        }
+        let footprint = capture.encoded_len() + ROW_BYTES * (1 + capture.targets.len());
+        let targets = std::mem::take(&mut capture.targets);
+        sqlx::query(
+            "INSERT INTO captures (id, created, deadline, cancelled, footprint_bytes, fixed)
+             VALUES ($1, $2, $3, 0, $4, $5)",
+        )
+        .bind(id.0)
+        .bind(capture.created_unix_nanos)
+        .bind(capture.deadline_unix_nanos)
+        .bind(footprint as i64)
+        .bind(capture.encode_to_vec())
+        .execute(&mut *transaction)
+        .await?;
+        for target in &targets {
+            sqlx::query(
+                "INSERT INTO capture_targets
+                   (capture_id, position, node, container_id, state, overdue, started, detail, pieces)
+                 VALUES ($1, $2, $3, $4, $5, 0, 0, $6, '[]')",
+            )
+            .bind(id.0)
+            .bind(i64::from(target.index))
+            .bind(&target.node)
+            .bind(&target.container_id)
+            .bind(i64::from(target.state))
+            .bind(target.encode_to_vec())
+            .execute(&mut *transaction)
+            .await?;
+        }
+        transaction.commit().await?;
+        count(&mut capture, targets.iter().map(|target| (target.state, 1)));
+        Ok(Some(Capture { id: id.to_string(), targets, ..capture }))
+    }
+
+    pub(crate) async fn capture(&self, id: CaptureId) -> Result<Option<Capture>, StoreError> {
+        // In this order, a capture that is deleted meanwhile is not seen without its targets.
+        let targets = self.capture_targets(id).await?;
+        let select = sqlx::query_as(
+            "SELECT id, created, deadline, cancelled, fixed FROM captures WHERE id = $1",
+        );
+        let Some(row) = select.bind(id.0).fetch_optional(&self.readers).await? else {
+            return Ok(None);
+        };
+        let mut capture = from_row(row)?;
+        count(&mut capture, targets.iter().map(|target| (target.state, 1)));
+        Ok(Some(Capture { targets, ..capture }))
+    }
+
+    /// Newest first, and without their targets.
+    pub(crate) async fn captures(
+        &self,
+        before: Option<CaptureId>,
+        limit: u32,
+    ) -> Result<Vec<Capture>, StoreError> {
+        let select = sqlx::query_as::<_, Row>(
+            "SELECT id, created, deadline, cancelled, fixed FROM captures WHERE id < $1
+             ORDER BY id DESC LIMIT $2",
+        );
+        let select = select.bind(before.map_or(i64::MAX, |id| id.0)).bind(i64::from(limit));
+        let rows = select.fetch_all(&self.readers).await?;
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "SELECT capture_id, state, COUNT(*) FROM capture_targets WHERE capture_id IN ({})
+             GROUP BY capture_id, state",
+            list(rows.iter().map(|row| row.0))
+        );
+        let select = sqlx::query_as(AssertSqlSafe(sql)).persistent(false);
+        let states: Vec<(i64, i64, i64)> = select.fetch_all(&self.readers).await?;
+        let with_counts = |row: Row| {
+            let (id, mut capture) = (row.0, from_row(row)?);
+            let own = states.iter().filter(|(capture, ..)| *capture == id);
+            count(&mut capture, own.map(|&(_, state, number)| (state as i32, number as u32)));
+            Ok(capture)
+        };
+        rows.into_iter().map(with_counts).collect()
+    }
+
+    /// Marks a running capture as cancelled, and brings its deadline forward to `deadline`.
+    pub(crate) async fn cancel_capture(
+        &self,
+        id: CaptureId,
+        deadline: i64,
+    ) -> Result<(), StoreError> {
+        let update = sqlx::query(
+            "UPDATE captures
+             SET cancelled = 1, deadline = CASE WHEN deadline < $2 THEN deadline ELSE $2 END
+             WHERE id = $1 AND id IN (SELECT capture_id FROM capture_targets WHERE state < 4)",
+        );
+        update.bind(id.0).bind(deadline).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// Gives every running capture at least until `deadline`.
+    pub(crate) async fn extend_deadlines(&self, deadline: i64) -> Result<(), StoreError> {
+        let update = sqlx::query(
+            "UPDATE captures SET deadline = $1
+             WHERE deadline < $1 AND id IN (SELECT capture_id FROM capture_targets WHERE state < 4)",
+        );
+        update.bind(deadline).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// How many captures there are, and their size.
+    pub(in crate::store) async fn capture_totals(&self) -> Result<(u64, u64), StoreError> {
+        let select = sqlx::query_as::<_, (i64, i64)>(
+            "SELECT COUNT(*), CAST(COALESCE(SUM(footprint_bytes), 0) AS BIGINT) FROM captures",
+        );
+        let (count, bytes) = select.fetch_one(&self.readers).await?;
+        Ok((count as u64, bytes as u64))
+    }
+
+    /// The size of this capture and of those that are running, for which no others can make room.
+    pub(in crate::store) async fn pinned_bytes(&self, id: CaptureId) -> Result<u64, StoreError> {
+        let select = sqlx::query_scalar::<_, i64>(
+            "SELECT CAST(COALESCE(SUM(footprint_bytes), 0) AS BIGINT) FROM captures
+             WHERE id = $1 OR id IN (SELECT capture_id FROM capture_targets WHERE state < 4)",
+        );
+        Ok(select.bind(id.0).fetch_one(&self.readers).await? as u64)
+    }
+
+    /// Its ID, and when it was created.
+    pub(in crate::store) async fn oldest_finished_capture(
+        &self,
+    ) -> Result<Option<(CaptureId, i64)>, StoreError> {
+        let select = sqlx::query_as::<_, (i64, i64)>(
+            "SELECT id, created FROM captures
+             WHERE id NOT IN (SELECT capture_id FROM capture_targets WHERE state < 4)
+             ORDER BY id LIMIT 1",
+        );
+        let row = select.fetch_optional(&self.readers).await?;
+        Ok(row.map(|(id, created)| (CaptureId(id), created)))
+    }
+
+    pub(in crate::store) async fn delete_capture(&self, id: CaptureId) -> Result<(), StoreError> {
+        let mut transaction = self.writer.begin().await?;
+        for delete in [
+            "DELETE FROM capture_targets WHERE capture_id = $1",
+            "DELETE FROM captures WHERE id = $1",
+        ] {
+            sqlx::query(delete).bind(id.0).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}

@@ -1,0 +1,120 @@
+//! The results of captures: an object for each target, with its blocks and original files end to end.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutPayload};
+use pilotlight_proto::v1::CaptureTarget;
+use prost::Message;
+use tokio::sync::Mutex;
+
+use super::{Store, StoreError};
+
+pub(super) const PREFIX: &str = "captures";
+const PAGE_BYTES: u64 = 4096;
+
+/// Unix milliseconds, then 20 random bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CaptureId(pub(super) i64);
+
+impl CaptureId {
+    pub(crate) fn new(now: Timestamp) -> Self {
+        Self(now.as_millisecond() << 20 | i64::from(rand::random::<u32>() >> 12))
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let text = Some(text.trim()).filter(|text| text.len() == 16)?;
+        i64::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for CaptureId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TargetKey {
+    pub(crate) capture: CaptureId,
+    pub(crate) index: u32,
+}
+
+impl TargetKey {
+    fn path(self) -> Path {
+        Path::from(format!("{PREFIX}/{}-{}", self.capture, self.index))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Results {
+    objects: Arc<dyn ObjectStore>,
+    /// Held from reading a target's row until its object agrees with it again.
+    changing: Mutex<()>,
+}
+
+impl Results {
+    pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
+        Self { objects, changing: Mutex::default() }
+    }
+}
+
+impl Store {
+    /// Stores a target's result durably, unless it has one or is not this node's. `fill` gets the
+    /// target and the bytes that are left of `budget`, and gives the pieces of its object.
+    pub(crate) async fn settle_target(
+        &self,
+        key: TargetKey,
+        node: &str,
+        budget: u64,
+        fill: impl FnOnce(&mut CaptureTarget, u64) -> Vec<Bytes>,
+    ) -> Result<Option<CaptureTarget>, StoreError> {
+        let _changing = self.results.changing.lock().await;
+        let Some(mut target) = self.catalog.awaited_target(key, node).await? else {
+            return Ok(None);
+        };
+        // A page is for rounding up, and the rest for the row to grow by.
+        let taken = self.catalog.pinned_bytes(key.capture).await? + 4 * PAGE_BYTES;
+        let bare = target.encoded_len();
+        let pieces = fill(&mut target, budget.saturating_sub(taken));
+        let sizes: Vec<_> = pieces.iter().map(|piece| piece.len() as u64).collect();
+        let bytes = sizes.iter().sum::<u64>().next_multiple_of(PAGE_BYTES);
+        if bytes > 0 {
+            self.results.objects.put(&key.path(), PutPayload::from_iter(pieces)).await?;
+        }
+        let added = bytes + target.encoded_len().saturating_sub(bare) as u64;
+        self.catalog.settle_target(key, &target, &sizes, added).await?;
+        self.grown.notify_one();
+        Ok(Some(target))
+    }
+
+    /// One of a target's results, or after those one of its originals. `None` if there is no such.
+    pub(crate) async fn read_piece(
+        &self,
+        key: TargetKey,
+        piece: usize,
+    ) -> Result<Option<Bytes>, StoreError> {
+        let sizes = self.catalog.pieces(key).await?;
+        let Some(size) = sizes.get(piece).filter(|size| **size > 0) else { return Ok(None) };
+        let start = sizes[..piece].iter().sum();
+        match self.results.objects.get_range(&key.path(), start..start + size).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            read => Ok(Some(read?)),
+        }
+    }
+
+    /// Objects go first: after a crash in between, the capture is still the oldest and goes again.
+    pub(super) async fn delete_capture(&self, capture: CaptureId) -> Result<(), StoreError> {
+        let _changing = self.results.changing.lock().await;
+        for CaptureTarget { index, .. } in self.catalog.capture_targets(capture).await? {
+            match self.results.objects.delete(&TargetKey { capture, index }.path()).await {
+                Err(Error::NotFound { .. }) => {}
+                deleted => deleted?,
+            }
+        }
+        self.catalog.delete_capture(capture).await
+    }
+}
