@@ -2,11 +2,13 @@
 
 mod block;
 mod call_tree;
+pub mod collapsed;
 mod completeness;
 #[cfg(test)]
 mod examples;
 mod flame_graph;
 mod format;
+pub mod jfr;
 mod label_selector;
 pub mod limits;
 mod profile;

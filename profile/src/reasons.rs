@@ -38,6 +38,13 @@ pub const TOO_DEEP: Reason = Reason {
 };
 
 /// Cut.
+pub const JVM_TOO_DEEP: Reason = Reason {
+    name: "jvm_too_deep",
+    cause: "the stack is deeper than the JVM's recorder keeps, and its outer frames are left out",
+    remedy: "use async-profiler, or start the JVM with -XX:FlightRecorderOptions=stackdepth=2048",
+};
+
+/// Cut.
 pub const NO_UNWIND_INFO: Reason = Reason {
     name: "no_unwind_info",
     cause: "some code has neither unwind tables nor frame pointers, or its table is over budget",
@@ -112,6 +119,7 @@ const ALL: &[Reason] = &[
     TOO_MANY_STACKS,
     NOT_READY,
     TOO_DEEP,
+    JVM_TOO_DEEP,
     NO_UNWIND_INFO,
     UNREADABLE_STACK,
     UNKNOWN_CODE,
