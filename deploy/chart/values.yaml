@@ -44,6 +44,13 @@ agent:
     # The node's directory under which each release keeps the batches that wait for the collector.
     hostPath: /var/lib/pilotlight
     size: 256MiB
+  # Captures of JVMs. Nothing is done to a JVM until one is asked for.
+  java:
+    # async-profiler's library in the image. If this is empty, or the image has none, the JDK's own
+    # Flight Recorder is used.
+    asyncProfiler: /usr/lib/pilotlight/libasyncProfiler.so
+    # Add SETUID and SETGID, without which only a JVM that runs as root can be attached to.
+    otherUsers: true
 
   # Add SYS_ADMIN, for nodes where kernel.perf_event_paranoid is above 2 and refuses PERFMON.
   sysAdmin: false

@@ -10,6 +10,7 @@ mod containers;
 mod delivery;
 mod discovery;
 mod http_api;
+mod jvm;
 mod kernels;
 mod kubernetes;
 mod limits;

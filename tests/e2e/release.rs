@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_rig::{Cgroup, Containerd, Workload, output_of, signal, wait_until};
+use pilotlight_rig::{Cgroup, Containerd, Workload, java, output_of, signal, wait_until};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -24,7 +24,8 @@ impl Release {
         let directory = TempDir::with_prefix("pilotlight-release-").unwrap();
         let out = directory.path();
         let mut xtask = Command::new(Path::new(BINARY).with_file_name("xtask"));
-        output_of(xtask.args(["dist", "--binary", BINARY, "--out-dir"]).arg(out)).unwrap();
+        xtask.args(["dist", "--binary", BINARY, "--out-dir"]).arg(out);
+        output_of(xtask.arg("--async-profiler").arg(java::async_profiler().unwrap())).unwrap();
         let name =
             format!("pilotlight-{}-{}-linux", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
         let unpack = r#"sha256sum --check SHA256SUMS && tar -xzf "$0.tar.gz""#;
@@ -41,7 +42,10 @@ fn tarball_runs_up() {
     let release = Release::make();
     let licences = fs::read_to_string(release.unpacked.join("THIRD-PARTY")).unwrap();
     assert!(licences.contains("\ninferno ") && !licences.contains("\nproptest "));
-    for file in ["LICENSE-APACHE", "LICENSE-MIT", "NOTICE", "kubectl-pilotlight"] {
+    assert!(licences.contains("==== async-profiler ===="));
+    for file in
+        ["LICENSE-APACHE", "LICENSE-MIT", "NOTICE", "kubectl-pilotlight", "libasyncProfiler.so"]
+    {
         assert!(release.unpacked.join(file).is_file(), "{file}");
     }
 

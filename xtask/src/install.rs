@@ -35,6 +35,8 @@ pub(crate) const TESTS: &[Need] = &[
     ("profile-bpfcc", &["bpfcc-tools"]),
     ("script", &["bsdutils"]),
     ("objcopy", &["binutils"]),
+    ("pip3", &["python3-pip"]),
+    ("unzip", &["unzip"]),
     ("/usr/aarch64-linux-gnu/lib/libc.so.6", &["libc6-arm64-cross"]),
 ];
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use pilotlight_rig::kubernetes;
+use pilotlight_rig::{java, kubernetes};
 use xshell::{Shell, cmd};
 
 use crate::install::{self, BUILD, CONTAINERS, DOWNLOADS, KUBERNETES, TESTS};
@@ -34,6 +34,8 @@ pub(crate) fn up(sh: &Shell, arguments: &[OsString]) -> Result<()> {
 pub(crate) fn test(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     install::packages(sh, &[BUILD, CONTAINERS, DOWNLOADS, KUBERNETES, TESTS])?;
     kubernetes::tools()?;
+    java::JDKS.into_iter().try_for_each(|release| java::jdk(release).map(drop))?;
+    java::async_profiler()?;
     install::tool(sh, &install::NODE)?;
     install::tool(sh, &install::GO)?;
     install::grpcurl(sh)?;

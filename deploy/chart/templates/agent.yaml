@@ -1,4 +1,5 @@
 {{- $agent := .Values.agent }}
+{{- $java := $agent.java | default dict }}
 {{- $tls := .Values.collector.tls.secretName }}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $pod := include "pilotlight.podMetadata" (list . "agent") | fromYaml }}
@@ -46,7 +47,7 @@ spec:
             {{- if $agent.host }}
             - --host
             {{- end }}
-            {{- range $flag, $value := dict "namespaces" (join "," $agent.namespaces) "exclude-namespaces" (join "," $agent.excludeNamespaces) "pod-selector" $agent.podSelector "drop-pod-labels" (join "," $agent.dropPodLabels) }}
+            {{- range $flag, $value := dict "namespaces" (join "," $agent.namespaces) "exclude-namespaces" (join "," $agent.excludeNamespaces) "pod-selector" $agent.podSelector "drop-pod-labels" (join "," $agent.dropPodLabels) "async-profiler" $java.asyncProfiler }}
             {{- if $value }}
             - {{ printf "--%s=%s" $flag $value | quote }}
             {{- end }}
@@ -99,6 +100,10 @@ spec:
                 - CHECKPOINT_RESTORE # open programs that were deleted or replaced
                 - DAC_READ_SEARCH # read the programs of other users
                 - SYSLOG # name kernel frames
+                {{- if $java.otherUsers }}
+                - SETUID # attach to a JVM as its own user,
+                - SETGID # and in its own group
+                {{- end }}
                 {{- if $agent.sysAdmin }}
                 - SYS_ADMIN # sample where kernel.perf_event_paranoid is above 2
                 {{- end }}

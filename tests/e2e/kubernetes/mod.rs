@@ -1,5 +1,6 @@
 //! The release on a real Kubernetes, from `helm install` to `helm uninstall`.
 
+mod java;
 mod site;
 
 use std::collections::BTreeSet;
@@ -23,7 +24,7 @@ type Step = fn(&Site);
 fn chart_profiles_pods_from_install_to_uninstall() {
     let began = Instant::now();
     let site = Site::start();
-    let steps: [(&str, Step); 8] = [
+    let steps: [(&str, Step); 9] = [
         ("install", install),
         ("flame graph", flame_graph_is_found_by_labels),
         ("pod changes", changes_to_a_pod_are_followed),
@@ -32,6 +33,7 @@ fn chart_profiles_pods_from_install_to_uninstall() {
         ("outage", profiling_goes_on_without_the_api_server),
         ("uninstall", uninstall_leaves_no_program),
         ("plain manifest", plain_manifest_works_with_tokens_of_its_own),
+        ("java", java::one_command_captures_three_pods),
     ];
     for (name, step) in steps {
         eprintln!("{:.0?}: {name}", began.elapsed());

@@ -7,6 +7,7 @@ mod collector;
 mod container;
 mod containerd;
 pub mod image;
+pub mod java;
 pub mod kernel;
 pub mod kubernetes;
 mod process;

@@ -47,13 +47,7 @@ impl Tree {
     }
 
     pub fn add_libraries_of(&self, path: &Path) -> Result<()> {
-        // ldd fails on a file that needs no libraries.
-        let listing = output_of(Command::new("ldd").arg(path)).unwrap_or_default();
-        let libraries = listing.lines().filter_map(|line| {
-            let (path, _address) = line[line.find('/')?..].rsplit_once(" (0x")?;
-            Some(Path::new(path))
-        });
-        libraries.into_iter().try_for_each(|library| self.copy(library))
+        libraries_of(path).iter().try_for_each(|library| self.copy(library))
     }
 
     fn copy(&self, path: &Path) -> Result<()> {
@@ -67,4 +61,15 @@ impl Tree {
         }
         Ok(())
     }
+}
+
+/// The shared libraries that a file loads.
+pub(crate) fn libraries_of(path: &Path) -> Vec<PathBuf> {
+    // ldd fails on a file that needs no libraries.
+    let listing = output_of(Command::new("ldd").arg(path)).unwrap_or_default();
+    let libraries = listing.lines().filter_map(|line| {
+        let (path, _address) = line[line.find('/')?..].rsplit_once(" (0x")?;
+        Some(path.into())
+    });
+    libraries.collect()
 }

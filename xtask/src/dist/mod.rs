@@ -1,5 +1,6 @@
 //! Makes a release: a tarball and a container image, with no registry.
 
+mod async_profiler;
 mod licences;
 
 use std::os::unix::fs::symlink;
@@ -11,6 +12,7 @@ use pilotlight_rig::image::{self, REPRODUCIBLE_TAR};
 use serde_json::json;
 use xshell::{Shell, cmd};
 
+use self::async_profiler::AsyncProfiler;
 use crate::install::{self, CERTIFICATES};
 use crate::{run, target_directory};
 
@@ -22,6 +24,9 @@ pub(crate) struct Arguments {
     /// Pack this `pilotlight` instead of building one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// Add async-profiler: its unpacked release, or its library
+    #[arg(long, value_name = "PATH")]
+    async_profiler: Option<PathBuf>,
     /// Where to put the release [default: target/dist]
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
@@ -29,6 +34,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     install::packages(sh, &[&[CERTIFICATES]])?;
+    let async_profiler = arguments.async_profiler.map(|it| AsyncProfiler::find(&it)).transpose()?;
     let binary =
         arguments.binary.map_or_else(|| run::build(sh), |it| Ok(std::path::absolute(it)?))?;
     let version = cmd!(sh, "{binary} --version").ignore_stderr().read().unwrap_or_default();
@@ -45,7 +51,11 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     let (tarball, archive) = (format!("{name}.tar.gz"), format!("{name}.image.tar"));
     let unpacked = sh.create_dir(staging.path().join(&name))?;
     let root = sh.create_dir(staging.path().join("rootfs"))?;
-    let third_party = licences::third_party(sh)?;
+    let mut third_party = licences::third_party(sh)?;
+    match async_profiler {
+        Some(it) => third_party += &it.add(sh, &unpacked, &root)?,
+        None => eprintln!("xtask: no --async-profiler, so Java captures will use Flight Recorder"),
+    }
     for directory in [unpacked.clone(), sh.create_dir(root.join("usr/share/doc/pilotlight"))?] {
         OWN_LICENCES.iter().try_for_each(|file| sh.copy_file(file, &directory))?;
         sh.write_file(directory.join("THIRD-PARTY"), &third_party)?;

@@ -89,9 +89,24 @@ impl Kubernetes {
     /// Gives the node an image of busybox and `files`, at the paths that they have on the host.
     pub fn add_image(&self, name: &str, files: &[PathBuf], entrypoint: &[&str]) -> Result<()> {
         let staging = TempDir::new_in(self.directory())?;
-        let tree = Tree::create(staging.path().join("tree"))?;
+        self.add_tree(name, &Tree::create(staging.path().join("tree"))?, files, entrypoint)
+    }
+
+    /// The same with no busybox, and so with no shell and no tar.
+    pub fn add_bare_image(&self, name: &str, files: &[PathBuf]) -> Result<()> {
+        let staging = TempDir::new_in(self.directory())?;
+        self.add_tree(name, &Tree::bare(staging.path().join("tree")), files, &[])
+    }
+
+    fn add_tree(
+        &self,
+        name: &str,
+        tree: &Tree,
+        files: &[PathBuf],
+        entrypoint: &[&str],
+    ) -> Result<()> {
         files.iter().try_for_each(|file| tree.add(file))?;
-        let archive = staging.path().join("image.tar");
+        let archive = tree.root().with_file_name("image.tar");
         let settings = json!({"Entrypoint": entrypoint, "Env": ["PATH=/usr/bin:/bin"]});
         image::write(name, tree.root(), settings, &archive)?;
         self.import(&archive)

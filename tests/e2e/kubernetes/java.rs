@@ -1,0 +1,85 @@
+//! Captures of Java pods, by an agent with the chart's default capabilities.
+
+use std::fs;
+
+use pilotlight_rig::{java, wait_until};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::site::Site;
+use crate::jvm::site::assert_hot;
+
+const PODS: [&str; 3] = ["orders-0", "orders-1", "orders-2"];
+
+/// The pods are not root, have a read-only root, and have no shell. Each engine finds the hot
+/// method of each of its events in all three.
+pub(super) fn one_command_captures_three_pods(site: &Site) {
+    site.kubectl("-n secret-lab delete deployments --all --wait=false");
+    let jdks = [17, 21, if java::newer_async_profiler().is_some() { 25 } else { 17 }];
+    let files = jdks.map(|jdk| java::image_files(&java::jdk(jdk).unwrap()).unwrap()).concat();
+    site.cluster.add_bare_image("localhost/orders:1", &files).unwrap();
+    PODS.iter()
+        .zip(jdks)
+        .for_each(|(name, jdk)| site.cluster.apply(&pod(name, jdk).to_string()).unwrap());
+    site.kubectl("-n shop wait --for=condition=Ready --timeout 120s pods -l app=orders");
+    for pod in PODS {
+        let ready = || Ok(site.kubectl(&format!("-n shop logs {pod}")).contains("ready"));
+        wait_until("the JVM to start", ready).unwrap();
+    }
+    let listed = || site.targets().iter().filter(|it| it["label_app"] == "orders").count();
+    wait_until("the pods to be targets", || Ok(listed() == 3)).unwrap();
+
+    // One JVM has one timer, so these go apart.
+    for (engine, events) in [
+        ("async-profiler", "cpu,alloc,lock"),
+        ("async-profiler", "wall"),
+        ("async-profiler", "itimer"),
+        ("jfr", "cpu,alloc,lock"),
+    ] {
+        let out = TempDir::new().unwrap();
+        site.run(&format!(
+            "kubectl pilotlight capture -n shop -l app=orders --duration 3s --engine {engine} \
+             --event {events} --format json --name {{pod}}_{{event}} --out-dir {}",
+            out.path().display()
+        ));
+        for (pod, event) in PODS.iter().flat_map(|pod| events.split(',').map(move |it| (pod, it))) {
+            eprint!("{engine}, {pod}, ");
+            let profile = fs::read(out.path().join(format!("{pod}_{event}.json"))).unwrap();
+            assert_hot(&serde_json::from_slice(&profile).unwrap(), event);
+        }
+    }
+    let pods = site.cluster.get(&["-n", "shop", "pods", "-l", "app=orders"]).unwrap();
+    for pod in pods["items"].as_array().unwrap() {
+        assert_eq!(pod["status"]["phase"], "Running");
+    }
+}
+
+/// The JDK is mounted from the node, which saves packing and importing it.
+fn pod(name: &str, jdk: u32) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {"name": name, "namespace": "shop", "labels": {"app": "orders"}},
+        "spec": {
+            "restartPolicy": "Never",
+            "securityContext": {
+                "runAsUser": 1000, "runAsGroup": 3000, "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [{
+                "name": "server", "image": "localhost/orders:1",
+                "command": ["/jdk/bin/java", "-Xmx64m", "-cp", java::classes().unwrap(), "Hot"],
+                "securityContext": {
+                    "readOnlyRootFilesystem": true, "allowPrivilegeEscalation": false,
+                    "capabilities": {"drop": ["ALL"]},
+                },
+                "volumeMounts": [
+                    {"name": "jdk", "mountPath": "/jdk", "readOnly": true},
+                    {"name": "tmp", "mountPath": "/tmp"},
+                ],
+            }],
+            "volumes": [
+                {"name": "jdk", "hostPath": {"path": java::jdk(jdk).unwrap()}},
+                {"name": "tmp", "emptyDir": {}},
+            ],
+        },
+    })
+}
