@@ -172,6 +172,7 @@ spec:
             - --interval=10s
             - --spool-size=256MiB
             - --watch-pods
+            - "--async-profiler=/usr/lib/pilotlight/libasyncProfiler.so"
           env:
             - name: PILOTLIGHT_NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -214,6 +215,8 @@ spec:
                 - CHECKPOINT_RESTORE # open programs that were deleted or replaced
                 - DAC_READ_SEARCH # read the programs of other users
                 - SYSLOG # name kernel frames
+                - SETUID # attach to a JVM as its own user,
+                - SETGID # and in its own group
             seccompProfile: {type: RuntimeDefault}
             appArmorProfile: {type: Unconfined} # the default profile hides other processes
           volumeMounts:
