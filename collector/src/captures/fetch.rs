@@ -60,6 +60,13 @@ impl Captures {
         ))
     }
 
+    /// What heads a report of that profile.
+    pub(crate) async fn title(&self, request: &GetCaptureProfileRequest) -> Result<String> {
+        let capture = self.get(&request.id).await?;
+        let target = request.target.map(|index| target_of(&capture, index)).transpose()?;
+        Ok(crate::report::title(&capture, target, event_of(&capture, &request.event)?.name()))
+    }
+
     /// The file's extension and contents.
     pub(crate) async fn original(
         &self,

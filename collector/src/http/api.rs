@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{FlameGraph, Format, Labels, Shares, UnknownFormat};
+use pilotlight_profile::{FlameGraph, Format, Labels, Page, Shares, UnknownFormat};
 use serde::{Deserialize, Serialize};
 
 use super::HttpError;
@@ -121,7 +121,7 @@ pub(crate) async fn profile(
 ) -> Result<Response, HttpError> {
     let parameters = request?;
     let format = format_named(parameters.format.as_deref())?;
-    as_file(querier.merge(&parameters.selection()?).await?, format).await
+    as_file(querier.merge(&parameters.selection()?).await?, format, None).await
 }
 
 pub(super) fn format_named(name: Option<&str>) -> Result<Format, HttpError> {
@@ -129,10 +129,15 @@ pub(super) fn format_named(name: Option<&str>) -> Result<Format, HttpError> {
     format.map_err(|e: UnknownFormat| HttpError(StatusCode::BAD_REQUEST, e.to_string()))
 }
 
-pub(super) async fn as_file(merged: Merged, format: Format) -> Result<Response, HttpError> {
+pub(super) async fn as_file(
+    merged: Merged,
+    format: Format,
+    title: Option<String>,
+) -> Result<Response, HttpError> {
     let response = merged.render(move |profile, warnings| {
         let mut file = CappedFile(Vec::new());
-        crate::report::write(&profile, format, &mut file)
+        let page = Page { title: title.as_deref(), notes: &warnings, ..crate::report::PAGE };
+        pilotlight_profile::write(&profile, format, &page, &mut file)
             .map_err(|error| QueryError::TooLarge(error.to_string()))?;
         // As an attachment, a report's script never runs in the collector's origin.
         let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());

@@ -92,7 +92,9 @@ pub(crate) async fn flame_graph(State(captures): State<Captures>, request: Reque
 pub(crate) async fn profile(State(captures): State<Captures>, request: Request) -> Answer {
     let Query(parameters) = request?;
     let format = api::format_named(parameters.format.as_deref())?;
-    api::as_file(captures.profile(parameters.profile()).await?.0, format).await
+    let request = parameters.profile();
+    let title = captures.title(&request).await?;
+    api::as_file(captures.profile(request).await?.0, format, Some(title)).await
 }
 
 pub(crate) async fn original(State(captures): State<Captures>, request: Request) -> Answer {
