@@ -19,7 +19,7 @@ fn assert_seconds(recorded: &Recorded, path: &str, seconds: f64) {
     assert!((found / seconds - 1.0).abs() < 0.1, "{found} s in {path}\n{recorded:?}");
 }
 
-/// A sleep of 3 s and a wait of 1 s for a lock each have their time, and running has none.
+/// A sleep of 3 s and a wait of 1 s for a lock each have their time, and all time is in the scheduler.
 #[test]
 fn sleep_and_lock_are_told_apart() {
     let recorded =
@@ -27,7 +27,7 @@ fn sleep_and_lock_are_told_apart() {
     assert_seconds(&recorded, ";main;waiting;sleeps;nap;", 3.0);
     assert_seconds(&recorded, ";main;waiting;contends;", 1.0);
     assert_seconds(&recorded.with(";contends;"), "futex_wait", 1.0);
-    assert!(recorded.with(";spin;").total() < 500_000_000, "{recorded:?}");
+    recorded.assert_mostly(0.99, "schedule");
     // The recorder's own parent process waits all along, and is left out.
     assert!(recorded.of_process("pilotlight").total() < 500_000_000, "{recorded:?}");
 }
