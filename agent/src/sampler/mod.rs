@@ -147,9 +147,10 @@ impl Sampler {
 
         let mut namer = Namer::new(&config, metrics)?;
         spawn("namer", move || {
-            let _ = unnamed.iter().try_for_each(|interval| match namer.name(interval) {
-                (named, Some(reply)) => reply.send(named).or(Ok(())),
-                (named, None) => named_sender.blocking_send(named),
+            unnamed.iter().all(|interval| match namer.name(interval) {
+                // Whoever asked for a capture may have gone.
+                (named, Some(reply)) => reply.send(named).is_ok() || !named_sender.is_closed(),
+                (named, None) => named_sender.blocking_send(named).is_ok(),
             });
         })?;
         Ok(sampler)
