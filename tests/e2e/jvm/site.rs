@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 pub(super) const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
 /// In every JVM's arguments.
 pub(super) const SECRET: &str = "correct-horse";
-pub(super) const TMPFS: &str = "--mount=type=tmpfs,src=tmpfs,dst=/tmp,options=mode=1777";
+pub(super) const TMPFS: &str = "--mount=type=tmpfs,src=tmpfs,dst=/tmp,options=rw";
 
 /// A container that can run `Hot` on that JDK, alone in a pod called `name`.
 pub(super) fn pod<'a>(node: &'a Containerd, name: &str, jdk: u32) -> ContainerSpec<'a> {
@@ -47,6 +48,8 @@ impl Jvm<'_> {
             Ok(self.0.output()?.contains("ready"))
         })
         .unwrap();
+        // The image's /tmp is root's alone, and runc gives a tmpfs the same mode. It may be read-only.
+        _ = fs::set_permissions(self.proc("root/tmp"), fs::Permissions::from_mode(0o1777));
     }
 
     pub(super) fn pid(&self) -> String {

@@ -97,7 +97,10 @@ impl<'a> AsyncProfiler<'a> {
     pub(super) fn stop(&self) -> Result<(), Error> {
         // With a file named, it prints nothing in the application's log. It fails only if it has
         // stopped by itself, which leaves a whole file too.
-        self.attached.load(&self.library, "stop,jfr,file=/dev/null,loglevel=none").map(drop)
+        self.attached
+            .finishing()
+            .load(&self.library, "stop,jfr,file=/dev/null,loglevel=none")
+            .map(drop)
     }
 }
 

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::Error;
 use super::error::quoted;
 use super::process::{Jvm, Ready};
 use super::scratch::Tmp;
+use super::{Error, FINISH_TIME, START_TIME};
 use crate::files::path_of;
 
 const LISTEN_TIME: Duration = Duration::from_secs(6);
-const REPLY_TIME: Duration = Duration::from_secs(12);
 const MAX_REPLY_BYTES: usize = 64 << 10;
 
 /// A JVM that is listening.
@@ -24,6 +23,8 @@ pub(super) struct Attached<'a> {
     pub(super) tmp: &'a Tmp,
     /// Such as 8 or 21.
     pub(super) jdk: u32,
+    /// For each reply. Flight Recorder's first takes a second of CPU, which a small pod gets slowly.
+    patience: Duration,
 }
 
 impl<'a> Attached<'a> {
@@ -33,7 +34,7 @@ impl<'a> Attached<'a> {
         tmp: &'a Tmp,
         ready: Result<Ready<'_>, Error>,
     ) -> Result<Self, Error> {
-        let attached = Self { jvm, tmp, jdk: 0 };
+        let attached = Self { jvm, tmp, jdk: 0, patience: START_TIME };
         let stream = match attached.connect()? {
             Some(stream) => stream,
             None => attached.ask_to_listen(ready?)?,
@@ -45,6 +46,11 @@ impl<'a> Attached<'a> {
         let unknown = || std::io::Error::other(format!("it says {}", quoted(&reply)));
         let jdk = jdk.ok_or_else(|| Error::Io("learn the JVM's version", unknown()))?;
         Ok(Self { jdk, ..attached })
+    }
+
+    /// Leaves time to read what a JVM has written, if it does not answer the request to stop.
+    pub(super) fn finishing(self) -> Self {
+        Self { patience: FINISH_TIME / 2, ..self }
     }
 
     /// Runs a diagnostic command. Most of them report a failure only in what they print.
@@ -70,7 +76,7 @@ impl<'a> Attached<'a> {
 
     /// The reply, without its first line: a status that newer JDKs leave at 0 whatever happens.
     fn exchange(&self, mut stream: UnixStream, words: [&str; 4]) -> Result<String, Error> {
-        let deadline = Instant::now() + REPLY_TIME;
+        let deadline = Instant::now() + self.patience;
         // The request is far smaller than a socket's buffer.
         let request = format!("1\0{}\0", words.join("\0"));
         let sent =

@@ -109,7 +109,7 @@ impl<'a> FlightRecorder<'a> {
         self.files();
         // A chunk that begins at the stop belongs to other recordings.
         self.repository = None;
-        self.attached.jcmd(&format!("JFR.stop {NAME}")).map(drop)
+        self.attached.finishing().jcmd(&format!("JFR.stop {NAME}")).map(drop)
     }
 
     /// There is none before the first recording. Returns the recorder's whole configuration.

@@ -31,7 +31,7 @@ const MAX_THREADS: usize = 256;
 /// The size at which a recording is ended.
 const MAX_RECORDING_BYTES: u64 = 32 << 20;
 const SEARCH_TIME: Duration = Duration::from_secs(3);
-const START_TIME: Duration = Duration::from_secs(20);
+const START_TIME: Duration = Duration::from_secs(25);
 const FINISH_TIME: Duration = Duration::from_secs(20);
 /// How long past its duration a recording runs if the agent is not there to stop it.
 const GRACE: Duration = Duration::from_secs(3);
@@ -48,8 +48,7 @@ pub(crate) struct Request {
 /// What is known once the sampling has begun.
 #[derive(Clone, Debug)]
 pub(crate) struct Started {
-    pub(crate) engine: Engine,
-    /// The events that this engine does not have, each with the reason. Another may take them.
+    /// The events that the engine does not have, each with the reason. Another may take them.
     pub(crate) missing: Vec<(Event, String)>,
 }
 

@@ -123,7 +123,7 @@ pub(super) fn run(
     }
     let engine = recorder.engine();
     let missing = plan.measures.iter().filter_map(|(event, it)| Some((*event, it.clone().err()?)));
-    announce(Started { engine, missing: missing.collect() });
+    announce(Started { missing: missing.collect() });
 
     let mut partial = wait(&jvm, &mut recorder, request.duration, stop);
     if partial != Some(Partial::JvmGone) && recorder.stop().is_err() {
