@@ -72,7 +72,7 @@ public class Hot {
         repeat(50, () -> hold(QUIET, 5));
         repeat(5, Hot::contendLong);
         repeat(5, Hot::contendBriefly);
-        for (int i = 0; i < 3; i++) repeat(0, Hot::doze);
+        for (int i = 0; i < 8; i++) repeat(0, Hot::doze);
         System.out.println("ready");
     }
 }

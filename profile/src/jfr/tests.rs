@@ -1,4 +1,4 @@
-//! The fixtures are recordings of `tests/workloads/Hot.java`, after [`samples_only`].
+//! The fixtures are recordings of a program like `tests/workloads/Hot.java`, after [`samples_only`].
 
 use std::collections::BTreeMap;
 use std::io::Read as _;
@@ -55,7 +55,7 @@ fn batched_wall_samples_count_in_full() {
     let samples = block.slices[0].samples.iter();
     let dozing: Vec<_> =
         samples.filter(|it| frames(it.stack).any(|frame| frame.function == "Hot.doze")).collect();
-    // Three threads, for two seconds.
+    // Three threads dozed, for two seconds.
     let seconds = dozing.iter().map(|it| it.value).sum::<u128>() as f64 / 1e9;
     assert!((5.4..6.6).contains(&seconds), "{seconds}");
     let kinds: Vec<_> = frames(dozing[0].stack).map(|frame| frame.kind).collect();
