@@ -234,7 +234,8 @@ impl EventLoop {
             match self.intervals.try_send(interval) {
                 Ok(()) => {}
                 Err(TrySendError::Full(interval)) => {
-                    return Ok(self.captures.concluded.push(interval));
+                    self.captures.concluded.push(interval);
+                    break;
                 }
                 Err(TrySendError::Disconnected(_)) => return Err(Error::Stopped),
             }
