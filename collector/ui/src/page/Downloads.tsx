@@ -7,7 +7,7 @@ const FORMATS: [Format, string, string][] = [
   ["svg", "SVG", "a flame graph to share"],
   ["pprof", "pprof", "for go tool pprof"],
   ["folded", "Folded", "one stack a line"],
-  ["perf", "Perf", "folded, as bcc writes it"],
+  ["perf", "Perf", "stacks as bcc writes them"],
   ["top", "Top", "a table of functions"],
   ["json", "JSON", "for scripts"],
 ];
