@@ -5,7 +5,7 @@ import { pathToFileURL } from "node:url";
 import { test as bare, expect } from "@playwright/test";
 import { test, Ui } from "./ui";
 
-const { REPORT = "", CAPTURE_LINK = "", FAILED_LINK = "", RUNNING_ID = "" } = process.env;
+const { REPORT = "", CAPTURE_LINK = "", FAILED_UI_LINK = "", RUNNING_ID = "" } = process.env;
 
 async function expectHeavyToLead(ui: Ui) {
   await ui.search.fill("^heavy$");
@@ -64,12 +64,12 @@ test("the link shows each target's state and flame graph", async ({ ui, page }, 
   await expect(page.getByRole("status")).toContainText(/No lock profile.*JVM/);
 });
 
-test("a failed or unknown capture says why", async ({ ui, page }, info) => {
-  await page.goto(FAILED_LINK);
+bare("the link of `ui --capture` logs in, and a failed or unknown capture says why", async ({ page }, info) => {
+  await page.goto(FAILED_UI_LINK);
   await expect(page.getByRole("link", { name: "web-1 / app failed" })).toBeVisible();
   await expect(page.getByRole("status")).toContainText(/No alloc profile.*JVM/);
   await page.screenshot({ path: info.outputPath("failed.png") });
-  await ui.open({ capture: "0123456789abcdef" });
+  await page.goto(new URL("?capture=0123456789abcdef", FAILED_UI_LINK).href);
   await expect(page.getByRole("alert")).toContainText("0123456789abcdef");
 });
 

@@ -6,6 +6,7 @@ use std::process::Command;
 use jiff::Timestamp;
 
 use super::{BINARY, Running, Shop, read, samples};
+use crate::access::ui::Ui;
 
 /// Each container gets a file in each format, the merged one adds them up, and `get` repeats it.
 #[test]
@@ -36,7 +37,10 @@ fn every_container_gets_its_files_and_one_is_merged() {
     assert!(read(ran.path(&name("web-1", "html"))).contains(&title));
 
     let flags = ["get", ran.id(), "--format", "perf", "--name", "{container}", "--out-dir", "a/b"];
-    let again = shop.capture(&flags).finish().expect(0, &["the same name"]);
+    let again =
+        Running::start(shop.command(&flags).args(["--web-url", "https://ingress/profiles"]));
+    let again = again.finish().expect(0, &["the same name"]);
+    assert_eq!(again.link(), format!("https://ingress/profiles/?capture={}", ran.id()));
     let names = ["app_web-1", "app_web-2", "merged", "sidecar"].map(|it| format!("a/b/{it}.perf"));
     assert_eq!(again.files(), names);
     assert_eq!(read(again.path(&names[0])), folded[1]);
@@ -80,8 +84,13 @@ fn report_and_link_open_in_a_browser() {
     running.wait_to_say(": sampling");
     let mut browser = crate::web::playwright("capture").unwrap();
     browser.env("PILOTLIGHT_COLLECTOR", shop.collector.url());
+    let token = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&token, "any-token-makes-ui-ask-for-a-login").unwrap();
+    let ui = Ui::start(
+        shop.collector.client(&["ui", "--capture", failed.id(), "--token-file"]).arg(token.path()),
+    );
     browser.env("REPORT", ran.path("web-1-app-cpu.html")).env("CAPTURE_LINK", ran.link());
-    browser.env("FAILED_LINK", failed.link()).env("RUNNING_ID", running.id());
+    browser.env("FAILED_UI_LINK", &ui.url).env("RUNNING_ID", running.id());
     assert!(browser.status().unwrap().success());
 }
 

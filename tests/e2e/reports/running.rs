@@ -51,10 +51,14 @@ fn command_rides_out_a_collector_restart() {
     }
 }
 
-/// On a terminal each container has a bar that fills, and then a line that stays.
+/// On a terminal each container has a bar that fills, as far as they fit, and a line that stays.
 #[test]
 fn terminal_shows_a_bar_for_each_container() {
     let shop = Shop::start();
+    for pod in (10..25).map(|number| format!("worker-{number}")) {
+        shop.node.container(&pod).in_pod("shop", &pod, "app").run("sleep", &["600"]).unwrap();
+    }
+    shop.wait_for_containers(18);
     let mut script = Command::new("script");
     script.args([
         "--quiet",
@@ -70,5 +74,9 @@ fn terminal_shows_a_bar_for_each_container() {
         assert!(screen.contains(&format!("{name:18}  [==========")), "{screen}");
         assert!(screen.contains(&format!("{name}: done")), "{screen}");
     }
+    assert!(
+        screen.contains("and 2 more") && screen.contains("shop/worker-24/app: done"),
+        "{screen}"
+    );
     assert!(!screen.contains(": sampling"), "{screen}");
 }
