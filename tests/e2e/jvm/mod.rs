@@ -25,9 +25,12 @@ fn each_engine_finds_the_hot_methods() {
     let site = Site::start(&node, 1);
     jvm.wait_until_ready();
 
+    // Only releases after 2.9 have a second timer.
+    let with_wall =
+        if java::newer_async_profiler().is_some() { &["wall", "cpu"][..] } else { &["wall"] };
     for (asked, engine, events) in [
-        ("auto", AP, &["cpu", "alloc", "lock", "wall", "itimer"][..]),
-        (AP, AP, &["cpu"]),
+        ("auto", AP, &["cpu", "alloc", "lock", "itimer"][..]),
+        (AP, AP, with_wall),
         ("jfr", "jfr", &["cpu", "alloc", "lock"]),
     ] {
         let capture = site.ask(&[], asked, events, 3);

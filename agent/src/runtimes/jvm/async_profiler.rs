@@ -161,17 +161,10 @@ fn plan(request: &Request, version: Version, cpu_timer: &str) -> (String, Plan) 
     let wants = |event| request.events.contains(&event);
     let timer = wants(Event::Cpu).then_some(cpu_timer).or(wants(Event::Itimer).then_some("itimer"));
     let period = |default| 1_000_000_000 / u64::from(request.frequency.unwrap_or(default).max(1));
-    let (cpu, mut wall) = (period(CPU_FREQUENCY), period(WALL_FREQUENCY));
+    let (cpu, wall) = (period(CPU_FREQUENCY), period(WALL_FREQUENCY));
     let (mut options, mut plan) = (Vec::new(), Plan::default());
-    match (timer, wants(Event::Wall)) {
-        (Some(_), true) if version < TWO_TIMERS => {
-            wall = cpu;
-            options.push(format!("event=wall,interval={wall}"));
-            plan = plan.noting(
-                "async-profiler 2 runs one timer at a time, so CPU time was taken from the wall \
-                 samples of runnable threads, and includes their wait for a CPU",
-            );
-        }
+    let has_wall = timer.is_none() || version >= TWO_TIMERS;
+    match (timer, wants(Event::Wall) && has_wall) {
         (Some(timer), both) => {
             options.push(format!("event={timer},interval={cpu}"));
             options.extend(both.then(|| format!("wall={wall}")));
@@ -186,7 +179,10 @@ fn plan(request: &Request, version: Version, cpu_timer: &str) -> (String, Plan) 
     options.extend(wants(Event::Lock).then(|| "lock=100us".into()));
     let measure = |event| match event {
         Event::Cpu | Event::Itimer => Ok(Measure::Cpu { period_nanos: cpu }),
-        Event::Wall => Ok(Measure::Wall { period_nanos: wall }),
+        Event::Wall if has_wall => Ok(Measure::Wall { period_nanos: wall }),
+        Event::Wall => {
+            Err("async-profiler 2 has one timer (ask for wall without cpu or itimer)".into())
+        }
         Event::Alloc => Ok(Measure::Alloc),
         Event::Lock => Ok(Measure::Lock),
         Event::OffCpu => Err(format!("async-profiler has no {event} event")),
@@ -203,7 +199,7 @@ mod tests {
 
     use super::*;
 
-    /// Where a release has one timer, `wall` stands in for `cpu`, and a note says so.
+    /// Where a release has one timer, `cpu` gets it, and `wall` is left to another engine.
     #[test]
     fn timers_depend_on_the_release() {
         let events = vec![Event::Cpu, Event::Wall, Event::Lock];
@@ -216,7 +212,7 @@ mod tests {
         let (new, plan_of_new) = plan(&request, (4, 5), "cpu");
         assert_eq!(new, "event=cpu,interval=10000000,wall=10000000,lock=100us");
         let (old, plan_of_old) = plan(&request, (2, 9), "cpu");
-        assert_eq!(old, "event=wall,interval=10000000,lock=100us");
-        assert_eq!((plan_of_new.notes.len(), plan_of_old.notes.len()), (0, 1));
+        assert_eq!(old, "event=cpu,interval=10000000,lock=100us");
+        assert!(plan_of_new.measures[1].1.is_ok() && plan_of_old.measures[1].1.is_err());
     }
 }
