@@ -42,8 +42,8 @@ fn both_recorders_are_read() {
         let blocks = [CPU, Measure::Alloc, Measure::Lock].map(|it| read(&bytes, it, None).unwrap());
         assert_eq!(blocks.each_ref().map(count), counts);
         assert_eq!(blocks.each_ref().map(top), ["Hot.burn", "Hot.allocateMuch", "Hot.contendLong"]);
-        let classes = blocks[1].slices[0].samples.iter().filter_map(|it| it.labels.get());
-        assert!(classes.into_iter().any(|labels| labels["class"] == "byte[]"));
+        let mut classes = blocks[1].slices[0].samples.iter().filter_map(|it| it.labels.get());
+        assert!(classes.any(|labels| labels["class"] == "byte[]"));
     }
 }
 
