@@ -43,8 +43,11 @@ pub static COUNTS_ODD: Counts = HashMap::new();
 #[btf_map]
 pub static STREAM_COUNTS: HashOfMaps<u32, Counts, { MAX_STREAMS as usize }> = HashOfMaps::new();
 
+/// Until Linux 6.2, a map made without BTF does not match a template whose value is a struct.
+pub type WaitWords = [u64; size_of::<Wait>() / 8];
+
 #[btf_map]
-pub static WAITS: HashOfMaps<u32, HashMap<u64, Wait, 1>, { MAX_STREAMS as usize }> =
+pub static WAITS: HashOfMaps<u32, HashMap<u64, WaitWords, 1>, { MAX_STREAMS as usize }> =
     HashOfMaps::new();
 
 /// The stream for which `sleepers` is being run.

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::bpf_ktime_get_ns;
 use pilotlight_agent_ebpf::maps::{CountKey, MAX_STREAMS, Wait};
 
 use crate::counters::{self, Trouble};
-use crate::maps::{STREAM_COUNTS, WAITS};
+use crate::maps::{STREAM_COUNTS, WAITS, WaitWords};
 use crate::task::Task;
 
 /// Begins a wait at a stack that is in its stream's count map. `flags` are those of a map update.
@@ -14,7 +14,7 @@ pub fn begin(task: Task, key: &CountKey, flags: u32) {
     let Some(waits) = (unsafe { WAITS.get(&(key.target.stream as u32)) }) else { return };
     // SAFETY: the helper takes no pointers.
     let wait = Wait { key: *key, since_nanos: unsafe { bpf_ktime_get_ns() } };
-    if !is_present(waits.insert(task.0, wait, flags.into())) {
+    if !is_present(waits.insert(task.0, bytemuck::cast::<_, WaitWords>(wait), flags.into())) {
         counters::report(&key.target, Trouble::WaitLost);
     }
 }
@@ -36,10 +36,10 @@ pub fn end(task: u64) {
         let Some(wait) = (unsafe { waits.get(task) }) else { continue };
         // SAFETY: as in `begin`.
         let counts = unsafe { STREAM_COUNTS.get(&stream) };
-        let key = wait.key;
+        let Wait { key, since_nanos } = bytemuck::cast(*wait);
         if let Some(nanos) = counts.and_then(|counts| counts.get_ptr_mut(key)) {
             // SAFETY: the helper takes no pointers.
-            counters::add(nanos, unsafe { bpf_ktime_get_ns() }.saturating_sub(wait.since_nanos));
+            counters::add(nanos, unsafe { bpf_ktime_get_ns() }.saturating_sub(since_nanos));
         }
         let _ = waits.remove(task);
     }
