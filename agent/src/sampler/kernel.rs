@@ -11,7 +11,7 @@ use pilotlight_agent_ebpf::maps::{COUNT_STAGE, CountKey, TargetKey, TargetState,
 
 use super::streams::Hooks;
 use super::sys::Plain;
-use super::{Error, btf, privileges};
+use super::{Error, btf, privileges, sys};
 use crate::files::MAX_FILES;
 use crate::unwind::{ProcessMap, TableMap};
 
@@ -108,11 +108,7 @@ impl Kernel {
 
     /// Empties the counts of `epoch`, to which no program may still be adding.
     pub(super) fn drain_counts(&mut self, epoch: u32) -> Result<Vec<(CountKey, u64)>, Error> {
-        let counts = &mut self.counts[epoch as usize & 1];
-        let failed = Error::system("drain the counts");
-        let drained: Vec<_> = counts.iter().collect::<Result<_, MapError>>().map_err(&failed)?;
-        drained.iter().try_for_each(|(key, _)| counts.remove(key)).map_err(&failed)?;
-        Ok(drained.into_iter().map(|(key, count)| (key.0, count)).collect())
+        sys::drain(&self.counts[epoch as usize & 1]).map_err(Error::system("drain the counts"))
     }
 }
 

@@ -1,10 +1,11 @@
-//! The system calls that aya does not wrap: perf events of our own, and links with a cookie.
+//! The system calls that aya does not wrap: perf events, links with a cookie, and batches.
 #![expect(unsafe_code, reason = "the agent's system-call edge")]
 
 use std::io;
-use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use aya::maps::{HashMap, IterableMap as _, MapData};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
 
@@ -44,6 +45,42 @@ pub(super) fn link(program: BorrowedFd<'_>, event: &OwnedFd, cookie: u64) -> io:
     let attr = Attr { program, event, attach_type: BPF_PERF_EVENT, flags: 0, cookie };
     // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
     owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attr, size_of::<Attr>()) })
+}
+
+/// Empties a hash map in one call, where aya would take three for each entry.
+pub(super) fn drain<K: bytemuck::Pod, V: bytemuck::Pod + aya::Pod>(
+    map: &HashMap<MapData, Plain<K>, V>,
+) -> io::Result<Vec<(K, V)>> {
+    const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_int = 25;
+    #[repr(C)]
+    struct Attr {
+        from: u64,
+        next: u64,
+        keys: u64,
+        values: u64,
+        count: u32,
+        map: i32,
+    }
+    let room = map.map().info().map_err(io::Error::other)?.max_entries();
+    let mut keys: Vec<K> = vec![K::zeroed(); room as usize];
+    let (mut values, mut next): (Vec<V>, u32) = (vec![V::zeroed(); room as usize], 0);
+    let mut attr = Attr {
+        from: 0,
+        next: &raw mut next as u64,
+        keys: keys.as_mut_ptr() as u64,
+        values: values.as_mut_ptr() as u64,
+        count: room,
+        map: map.map().fd().as_fd().as_raw_fd(),
+    };
+    let command = BPF_MAP_LOOKUP_AND_DELETE_BATCH;
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and each buffer has `room` items
+    // of the size that aya has checked.
+    let failed = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of::<Attr>()) };
+    match io::Error::last_os_error() {
+        // `ENOENT` says that the end of the map was reached.
+        error if failed != 0 && error.raw_os_error() != Some(libc::ENOENT) => Err(error),
+        _ => Ok(keys.into_iter().zip(values).take(attr.count as usize).collect()),
+    }
 }
 
 fn owned(fd: libc::c_long) -> io::Result<OwnedFd> {

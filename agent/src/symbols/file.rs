@@ -1,5 +1,7 @@
 //! Names offsets in one file, inside a reader process.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -29,6 +31,9 @@ pub(crate) struct FileSymbols {
     /// The debug file if there is one, and the file itself.
     tables: Vec<SymbolTable>,
     symbolizer: Symbolizer,
+    /// Where each function that has been named starts, with its end and name. Without DWARF that is
+    /// the answer for all of it, and demangling is most of the cost of a name.
+    functions: RefCell<BTreeMap<u64, (u64, String)>>,
 }
 
 struct SymbolTable {
@@ -61,7 +66,15 @@ impl FileSymbols {
         });
         let tables = tables.collect();
         let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
-        Ok(Self { bytes, build_id, go, lacks_debug_info, tables, symbolizer })
+        Ok(Self {
+            bytes,
+            build_id,
+            go,
+            lacks_debug_info,
+            tables,
+            symbolizer,
+            functions: RefCell::default(),
+        })
     }
 
     pub(crate) fn dwarf_bytes(&self) -> u64 {
@@ -89,6 +102,11 @@ impl FileSymbols {
     }
 
     fn native_symbols(&self, address: u64, frames: Option<&CallFrames<'_>>) -> Option<Vec<Symbol>> {
+        let mut functions = self.functions.borrow_mut();
+        let known = functions.range(..=address).next_back().filter(|(_, it)| address < it.0);
+        if let Some((_, (_, name))) = known {
+            return Some(vec![native(name, None)]);
+        }
         let function_at = |address: u64| frames.and_then(|frames| frames.function_start(address));
         // A label with no size reaches to the next symbol, perhaps across functions that lost theirs.
         let is_certain = |found: &Sym<'_>| {
@@ -105,6 +123,10 @@ impl FileSymbols {
             let found = table.dwarf_bytes.and_then(|_| look_up(true)).or_else(|| look_up(false));
             found?.into_sym().filter(is_certain)
         })?;
+        if let (Some(size), 0) = (found.size, self.dwarf_bytes()) {
+            let end = found.addr.saturating_add(size as u64);
+            functions.insert(found.addr, (end, found.name.to_string()));
+        }
         let inlined = found.inlined.iter().filter(|call| !call.name.is_empty()).take(MAX_INLINED);
         let inlined = inlined.map(|call| native(&call.name, call.code_info.as_ref()));
         Some([native(&found.name, found.code_info.as_deref())].into_iter().chain(inlined).collect())
