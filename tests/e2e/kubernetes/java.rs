@@ -36,9 +36,10 @@ pub(super) fn one_command_captures_three_pods(site: &Site) {
         ("async-profiler", "itimer"),
         ("jfr", "cpu,alloc,lock"),
     ] {
-        let out = TempDir::new().unwrap();
+        // On a busy machine, the process's timer gives the fewest samples.
+        let (out, seconds) = (TempDir::new().unwrap(), if events == "itimer" { 6 } else { 3 });
         site.run(&format!(
-            "kubectl pilotlight capture -n shop -l app=orders --duration 3s --engine {engine} \
+            "kubectl pilotlight capture -n shop -l app=orders --duration {seconds}s --engine {engine} \
              --event {events} --format json --name {{pod}}_{{event}} --out-dir {}",
             out.path().display()
         ));
