@@ -2,7 +2,6 @@
 
 mod block;
 mod call_tree;
-pub mod collapsed;
 mod completeness;
 #[cfg(test)]
 mod examples;
