@@ -1,5 +1,7 @@
 //! Linux 6.1 with cgroup v2 alone, under QEMU: the sampler's tests, and what changes a whole machine.
 
+use std::time::Duration;
+
 use pilotlight_rig::{Vm, VmOutput};
 
 use crate::recorded::{BINARY, EMULATED, Recorded, spinner};
@@ -19,6 +21,7 @@ fn sampler_works_on_linux_6_1() {
     crate::waits::with_frame_pointers();
     let tests = std::env::current_exe().unwrap();
     let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
+    let vm = vm.timeout(Duration::from_secs(870));
     let ran = vm
         .run(
             "env",

@@ -127,7 +127,7 @@ fn vdso_is_walked() {
 /// A sample in a PLT entry finds its caller, and the entry is not named after a neighbour.
 #[test]
 fn plt_entry_is_walked() {
-    record(cases(), &["plt", "2"])
+    record(cases(), &["plt", if is_emulated() { "8" } else { "3" }])
         .with(";[cases+0x")
         .assert_mostly(0.99, ";main;through_plt;[cases+0x");
 }
