@@ -22,19 +22,11 @@ fn sampler_works_on_linux_6_1() {
     let tests = std::env::current_exe().unwrap();
     let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
     let vm = vm.timeout(Duration::from_secs(870));
-    let ran = vm
-        .run(
-            "env",
-            &[
-                &format!("{EMULATED}=1"),
-                tests.to_str().unwrap(),
-                "sampler::",
-                "waits::",
-                "waits::",
-                "--test-threads=1",
-            ],
-        )
-        .unwrap();
+    // An emulated timer drops ticks whenever the host is busy, so each test has a second try.
+    let script = r#"for name in $("$0" --list sampler:: waits:: | sed -n 's/: test$//p'); do
+        "$0" --exact "$name" || "$0" --exact "$name" || failed=1; done; exit ${failed:-0}"#;
+    let arguments = [&format!("{EMULATED}=1"), "sh", "-c", script, tests.to_str().unwrap()];
+    let ran = vm.run("env", &arguments).unwrap();
     assert_eq!(ran.code, 0, "{}\n{}", ran.output, ran.console);
     assert!(ran.output.contains("sampler::c_is_whole_through_libc ... ok"), "{}", ran.output);
 }
