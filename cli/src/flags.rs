@@ -4,13 +4,14 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::TlsFiles;
+use pilotlight_collector::{Backends, Config, TlsFiles};
 use pilotlight_profile::time::parse_duration;
 
 pub(crate) use crate::client_flags::ClientFlags;
+use crate::store_flags::StoreFlags;
 
 /// For commands that run a collector.
 #[derive(Debug, clap::Args)]
@@ -18,10 +19,8 @@ pub(crate) struct CollectorFlags {
     /// Where to serve the web page, HTTP and gRPC
     #[arg(long, env = "PILOTLIGHT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:4040", value_parser = address)]
     listen: SocketAddr,
-    /// Where to keep profiles [default: /var/lib/pilotlight/collector for root, else
-    /// ~/.local/share/pilotlight/collector]
-    #[arg(long, env = "PILOTLIGHT_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    store: StoreFlags,
     /// How long to keep profiles
     #[arg(long, env = "PILOTLIGHT_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = positive_duration)]
     retention: Duration,
@@ -47,16 +46,10 @@ pub(crate) struct CollectorFlags {
 }
 
 impl CollectorFlags {
-    pub(crate) fn config(self) -> Result<pilotlight_collector::Config> {
-        let data_dir = match self.data_dir {
-            Some(directory) => directory,
-            None if rustix::process::geteuid().is_root() => "/var/lib/pilotlight/collector".into(),
-            None => std::env::home_dir()
-                .context("there is no home directory to keep profiles in (pass --data-dir)")?
-                .join(".local/share/pilotlight/collector"),
-        };
+    pub(crate) fn config(self) -> Result<(Config, Backends)> {
+        let (data_dir, backends) = self.store.resolve()?;
         let tls = self.tls_cert.zip(self.tls_key);
-        Ok(pilotlight_collector::Config {
+        let config = Config {
             listen: self.listen,
             data_dir,
             retention: self.retention,
@@ -65,7 +58,8 @@ impl CollectorFlags {
             insecure: self.insecure,
             allowed_hosts: self.allow_host,
             tls: tls.map(|(certificate, key)| TlsFiles { certificate, key }),
-        })
+        };
+        Ok((config, backends))
     }
 }
 

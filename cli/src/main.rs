@@ -11,6 +11,7 @@ mod logging;
 mod output;
 mod recorded_command;
 mod runtime;
+mod store_flags;
 
 use std::process::ExitCode;
 

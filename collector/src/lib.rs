@@ -34,7 +34,7 @@ use crate::metrics::Metrics;
 use crate::query::Querier;
 pub use crate::query::{AgentView, TargetView, TargetsView};
 pub use crate::relay::Relay;
-pub use crate::store::StoreError;
+pub use crate::store::{Backends, StoreError};
 use crate::store::{Retention, Store};
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
@@ -100,6 +100,11 @@ pub struct Collector {
 impl Collector {
     /// Takes the port and the data directory. From now on, connections wait to be served.
     pub async fn bind(config: Config) -> Result<Self, Error> {
+        Self::bind_with(config, &Backends::default()).await
+    }
+
+    /// The same, with the objects or the catalog somewhere other than the data directory.
+    pub async fn bind_with(config: Config, backends: &Backends) -> Result<Self, Error> {
         let on_loopback = config.listen.ip().to_canonical().is_loopback();
         if !on_loopback && config.token_dir.is_none() && !config.insecure {
             return Err(Error::Exposed(config.listen));
@@ -109,7 +114,7 @@ impl Collector {
         let tls = config.tls.map(|files| Tls::load(files, metrics.clone())).transpose()?;
         let keys = config.token_dir.map(|dir| Keys::load(dir, metrics.clone())).transpose()?;
         let listener = Listener::bind(config.listen, tls.clone(), metrics.clone())?;
-        let store = Arc::new(Store::open(&config.data_dir, metrics.clone()).await?);
+        let store = Arc::new(Store::open_with(&config.data_dir, backends, metrics.clone()).await?);
         match (on_loopback, &keys, &tls) {
             (false, None, _) => tracing::warn!(
                 "anyone who can reach {} can read and write profiles (pass --token-dir)",

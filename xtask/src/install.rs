@@ -32,6 +32,7 @@ pub(crate) const TESTS: &[Need] = &[
     ("chromium", &["chromium", "chromium-browser"]),
     ("debuginfod", &["debuginfod"]),
     ("nginx", &["nginx-light", "nginx"]),
+    ("pg_ctlcluster", &["postgresql"]),
     ("profile-bpfcc", &["bpfcc-tools"]),
     ("script", &["bsdutils"]),
     ("objcopy", &["binutils"]),

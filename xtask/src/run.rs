@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use pilotlight_rig::{java, kubernetes};
+use pilotlight_rig::{S3, java, kubernetes};
 use xshell::{Shell, cmd};
 
 use crate::install::{self, BUILD, CONTAINERS, DOWNLOADS, KUBERNETES, TESTS};
@@ -40,6 +40,7 @@ pub(crate) fn test(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     install::tool(sh, &install::GO)?;
     install::grpcurl(sh)?;
     install::nextest(sh)?;
+    S3::install(&install::search_path(sh)?)?;
     install::ui_dependencies(sh)?;
 
     let nextest = ["cargo", "nextest", "run", "--locked", "--release", "--workspace"];

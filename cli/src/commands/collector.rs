@@ -15,13 +15,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let config = args.collector.config()?;
+    let (config, backends) = args.collector.config()?;
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
-        let data_dir = config.data_dir.clone();
-        let collector = Collector::bind(config).await?;
+        let place = backends.object_store().map_or_else(|| config.data_dir.clone(), Into::into);
+        let collector = Collector::bind_with(config, &backends).await?;
         let (scheme, address) = (collector.scheme(), collector.address());
-        tracing::info!("listening on {scheme}://{address} with data in {data_dir:?}");
+        tracing::info!("listening on {scheme}://{address} with data in {place:?}");
         collector.serve(shutdown).await?;
         Ok(ExitCode::SUCCESS)
     })

@@ -22,10 +22,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     Agent::check_privileges()?;
-    let collector_config = args.collector.config()?;
+    let (collector_config, backends) = args.collector.config()?;
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
-        let mut collector = Collector::bind(collector_config).await?;
+        let mut collector = Collector::bind_with(collector_config, &backends).await?;
         let url = format!("{}://{}", collector.scheme(), reachable(collector.address()));
         let metrics_listen = args.agent.metrics_listen;
         let mut config = args.agent.config(collector.for_own_agent());

@@ -1,19 +1,24 @@
 //! Immutable segments in an object store, and the SQL catalog that indexes them.
 
+mod backends;
 mod catalog;
 mod commit;
+mod identity;
+mod objects;
+mod open;
 mod results;
 mod retention;
 mod segments;
 
-use std::fs::{self, File, TryLockError};
+use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use object_store::local::LocalFileSystem;
+use object_store::ObjectStore;
 use tokio::sync::{Mutex, Notify};
 
+pub use self::backends::Backends;
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{BlockRange, StoredSeries, Work, nanos};
 pub(crate) use self::commit::{
@@ -24,6 +29,9 @@ pub(crate) use self::results::{CaptureId, TargetKey};
 pub(crate) use self::retention::Retention;
 use self::segments::Segments;
 use crate::metrics::Metrics;
+
+/// The folders of the object store that hold data.
+const PREFIXES: &[&str] = &[segments::PREFIX, results::PREFIX];
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -42,12 +50,36 @@ pub enum StoreError {
         .0.display()
     )]
     NoCatalog(PathBuf),
-    #[error("the catalog failed: {0} (check that the disk under --data-dir works and has room)")]
+    #[error(
+        "the catalog failed: {0} \
+         (check that its PostgreSQL server, or the disk under --data-dir, works and has room)"
+    )]
     Catalog(sqlx::Error),
     #[error(
-        "the object store failed: {0} (check that the disk under --data-dir works and has room)"
+        "the object store failed: {0} \
+         (check that its bucket, or the disk under --data-dir, works and has room)"
     )]
     Objects(object_store::Error),
+    #[error("--{flag} {problem}")]
+    #[non_exhaustive]
+    Flag { flag: &'static str, problem: &'static str },
+    #[error("cannot use {place}: {cause} ({remedy})")]
+    #[non_exhaustive]
+    Unreachable { place: String, cause: String, remedy: &'static str },
+    #[error(
+        "{0} holds the profiles of another catalog, which this one would delete \
+         (pass or restore the catalog that they were stored with, or pass an empty --object-store)"
+    )]
+    OtherCatalog(String),
+    #[error(
+        "the catalog's profiles are not in {0} (pass the --object-store that they were stored in, \
+         copy all of it there, or start with an empty catalog)"
+    )]
+    OtherObjects(String),
+    #[error("there is no store in {} (pass the collector's --data-dir or --catalog)", .0.display())]
+    NoStore(PathBuf),
+    #[error("the catalog is empty, or older than this release (start a collector on it first)")]
+    OlderCatalog,
 }
 
 // Not `#[from]`, which would have each cause printed twice.
@@ -66,6 +98,9 @@ impl From<object_store::Error> for StoreError {
 #[derive(Debug)]
 pub(crate) struct Store {
     pub(crate) catalog: Catalog,
+    pub(crate) objects: Arc<dyn ObjectStore>,
+    /// Whether the data directory's lock proves that no other collector shares the store.
+    pub(crate) sole: bool,
     pub(crate) segments: Segments,
     results: Results,
     /// Held from a segment's first byte until the catalog lists it, as till then it looks orphaned.
@@ -73,53 +108,27 @@ pub(crate) struct Store {
     /// Signalled by each commit, so that retention keeps up with a burst.
     grown: Notify,
     metrics: Metrics,
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl Store {
-    pub(crate) async fn open(directory: &Path, metrics: Metrics) -> Result<Self, StoreError> {
-        let unusable = |cause| StoreError::Directory { path: directory.to_owned(), cause };
-        let objects = directory.join("objects");
-        fs::create_dir_all(&objects).map_err(unusable)?;
-        let lock = File::create(directory.join("lock")).map_err(unusable)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse(directory.to_owned()),
-            TryLockError::Error(cause) => unusable(cause),
-        })?;
-        let catalog = directory.canonicalize().map_err(unusable)?.join("catalog.db");
-        // To a new catalog every segment is an orphan, and would be deleted.
-        if !catalog.exists() && segments::any_in(&objects) {
-            return Err(StoreError::NoCatalog(directory.to_owned()));
-        }
-        for prefix in [segments::PREFIX, results::PREFIX] {
-            remove_partial_writes(&objects.join(prefix)).map_err(unusable)?;
-        }
-        let catalog = Catalog::open(&catalog).await?;
-        File::open(directory).and_then(|directory| directory.sync_all()).map_err(unusable)?;
-        let objects = Arc::new(LocalFileSystem::new_with_prefix(&objects)?.with_fsync(true));
-        Ok(Self {
+    fn new(
+        catalog: Catalog,
+        objects: Arc<dyn ObjectStore>,
+        sole: bool,
+        metrics: Metrics,
+        lock: Option<File>,
+    ) -> Self {
+        Self {
             catalog,
             segments: Segments::new(objects.clone()),
-            results: Results::new(objects),
+            results: Results::new(objects.clone()),
+            objects,
+            sole,
             committing: Mutex::default(),
             grown: Notify::new(),
             metrics,
             _lock: lock,
-        })
-    }
-}
-
-/// A local write is staged as `NAME#N`, which no listing shows and a crash leaves behind.
-fn remove_partial_writes(directory: &Path) -> io::Result<()> {
-    let entries = match fs::read_dir(directory) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        entries => entries?,
-    };
-    for entry in entries {
-        let entry = entry?;
-        if entry.file_name().as_encoded_bytes().contains(&b'#') {
-            fs::remove_file(entry.path())?;
         }
     }
-    Ok(())
 }

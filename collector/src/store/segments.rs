@@ -1,7 +1,7 @@
 //! Segments: objects that hold the blocks of one commit, end to end.
 
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, fs};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, future};
@@ -68,8 +68,4 @@ impl Segments {
         let objects = self.0.list(Some(&Path::from(PREFIX)));
         objects.try_filter_map(|object| future::ok(SegmentId::of_path(&object.location)))
     }
-}
-
-pub(super) fn any_in(directory: &std::path::Path) -> bool {
-    fs::read_dir(directory.join(PREFIX)).is_ok_and(|mut entries| entries.next().is_some())
 }

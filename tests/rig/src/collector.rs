@@ -12,13 +12,14 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{output_of, signal, wait_for};
+use crate::{Postgres, S3, output_of, signal, wait_for};
 
 /// A running collector, killed when dropped. If a test is failing, its log is printed then.
 #[derive(Debug)]
 pub struct Collector {
     binary: PathBuf,
     flags: Vec<String>,
+    environment: Vec<(String, String)>,
     address: SocketAddr,
     process: Option<Child>,
     directory: TempDir,
@@ -32,9 +33,32 @@ impl Collector {
 
     /// The same, with more flags. They may include `--data-dir`.
     pub fn start_with(binary: impl AsRef<Path>, flags: &[&str]) -> Result<Self> {
+        Self::start_in(binary, flags, Vec::new())
+    }
+
+    /// Starts one of any number that share a store.
+    pub fn start_shared(
+        binary: impl AsRef<Path>,
+        postgres: &Postgres,
+        s3: &S3,
+        flags: &[&str],
+    ) -> Result<Self> {
+        let mut environment = s3.environment();
+        environment.push(("PILOTLIGHT_OBJECT_STORE".into(), s3.url()));
+        environment.push(("PILOTLIGHT_CATALOG".into(), postgres.url()));
+        Self::start_in(binary, flags, environment)
+    }
+
+    /// Starts one with more variables in its environment, which [`Self::client`] has too.
+    pub fn start_in(
+        binary: impl AsRef<Path>,
+        flags: &[&str],
+        environment: Vec<(String, String)>,
+    ) -> Result<Self> {
         let mut collector = Self {
             binary: binary.as_ref().to_owned(),
             flags: Vec::new(),
+            environment,
             address: ([127, 0, 0, 1], 0).into(),
             process: None,
             directory: TempDir::with_prefix("pilotlight-collector-")?,
@@ -50,7 +74,7 @@ impl Collector {
         let log = File::options().create(true).append(true).open(self.log_path())?;
         let mut command = Command::new(&self.binary);
         command.args(["collector", "--listen", &self.address.to_string()]).args(&self.flags);
-        command.env("PILOTLIGHT_DATA_DIR", self.data_dir());
+        command.env("PILOTLIGHT_DATA_DIR", self.data_dir()).envs(self.environment.clone());
         let process = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn();
         self.process = Some(process.context("cannot start the collector")?);
         self.address = wait_for("the collector to listen", || {
@@ -112,6 +136,7 @@ impl Collector {
     pub fn client(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(arguments).env("PILOTLIGHT_COLLECTOR", self.url());
+        command.envs(self.environment.clone());
         command
     }
 

@@ -1,4 +1,4 @@
-//! Real containerd, Kubernetes and QEMU machines for tests and benchmarks.
+//! Real containerd, Kubernetes, PostgreSQL, S3 and QEMU machines for tests and benchmarks.
 
 mod agent;
 mod cache;
@@ -10,7 +10,10 @@ pub mod image;
 pub mod java;
 pub mod kernel;
 pub mod kubernetes;
+mod postgres;
 mod process;
+mod s3;
+mod server;
 mod tree;
 mod vm;
 mod wait;
@@ -22,7 +25,9 @@ pub use collector::Collector;
 pub use container::{Container, ContainerSpec};
 pub use containerd::Containerd;
 pub use kubernetes::Kubernetes;
+pub use postgres::Postgres;
 pub use process::{output_of, signal};
+pub use s3::S3;
 pub use tree::Tree;
 pub use vm::{Vm, VmOutput};
 pub use wait::{wait_for, wait_until};

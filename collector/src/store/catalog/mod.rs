@@ -4,55 +4,37 @@ mod agents;
 mod capture_targets;
 mod captures;
 mod commit;
+mod connect;
+mod identity;
 mod nodes;
 mod segments;
 mod series;
 
-use std::path::Path;
-
 use jiff::Timestamp;
-use sqlx::any::AnyPoolOptions;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, SqlSafeStr};
-use url::Url;
+use sqlx::AnyPool;
 
 pub(crate) use self::capture_targets::Work;
 pub(super) use self::commit::SliceRow;
+pub(super) use self::connect::Access;
 use self::series::SeriesId;
 pub(crate) use self::series::{BlockRange, StoredSeries};
 use super::StoreError;
 
-const MIGRATIONS: [(i64, &str, &str); 2] = [
+const MIGRATIONS: &[(i64, &str, &str)] = &[
     (1, "segments", include_str!("../../../migrations/1_segments.sql")),
     (2, "captures", include_str!("../../../migrations/2_captures.sql")),
+    (5, "identity", include_str!("../../../migrations/5_identity.sql")),
 ];
-const READERS: u32 = 4;
 
 #[derive(Debug)]
 pub(crate) struct Catalog {
-    /// One connection, so that writers queue here and not on SQLite's lock.
+    /// For SQLite one connection, so that writers queue here and not on its lock.
     writer: AnyPool,
     readers: AnyPool,
+    is_postgres: bool,
 }
 
 impl Catalog {
-    /// Opens or creates the SQLite file at an absolute path, and brings its tables up to date.
-    pub(super) async fn open(path: &Path) -> Result<Self, StoreError> {
-        sqlx::any::install_default_drivers();
-        let file = Url::from_file_path(path).expect("the path is absolute");
-        let url = format!("sqlite://{}?mode=rwc", file.path());
-        let writer = pool(1).connect(&url).await?;
-        let migrations = MIGRATIONS.map(|(version, name, sql)| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        let migrated = Migrator::with_migrations(migrations.into()).run(&writer).await;
-        migrated.map_err(|error| match error {
-            MigrateError::VersionMissing(version) => StoreError::NewerCatalog(version),
-            error => StoreError::Catalog(error.into()),
-        })?;
-        Ok(Self { writer, readers: pool(READERS).connect(&url).await? })
-    }
-
     pub(crate) async fn ping(&self) -> Result<(), StoreError> {
         sqlx::query("SELECT id FROM segments LIMIT 1").fetch_optional(&self.readers).await?;
         Ok(())
@@ -62,21 +44,6 @@ impl Catalog {
         self.readers.close().await;
         self.writer.close().await;
     }
-}
-
-fn pool(connections: u32) -> AnyPoolOptions {
-    // Under WAL, anything less than FULL can lose a committed transaction with the power.
-    const PRAGMAS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
-                           PRAGMA journal_size_limit = 8388608";
-    // Connections stay open, since a full disk may have no room to open one.
-    AnyPoolOptions::new()
-        .max_connections(connections)
-        .idle_timeout(None)
-        .max_lifetime(None)
-        .test_before_acquire(false)
-        .after_connect(|connection, _| {
-            Box::pin(async move { sqlx::raw_sql(PRAGMAS).execute(connection).await.map(drop) })
-        })
 }
 
 /// A time as the catalog keeps it, clamped to the years 1678 to 2261.
@@ -115,7 +82,7 @@ mod tests {
         let path = directory.path().join("catalog.db");
         let catalog = Catalog::open(&path).await.unwrap();
         let undo = "DROP TABLE nodes; DROP TABLE captures; DROP TABLE capture_targets;
-                    DELETE FROM _sqlx_migrations WHERE version > 1;
+                    DELETE FROM _sqlx_migrations WHERE version = 2;
                     INSERT INTO segments VALUES (1, 4096, 0)";
         sqlx::raw_sql(undo).execute(&catalog.writer).await.unwrap();
         catalog.close().await;

@@ -1,0 +1,95 @@
+//! Pairs a catalog with its objects. To any other catalog they are orphans, and would be deleted.
+
+use futures_util::TryStreamExt;
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
+
+use super::{PREFIXES, Store, StoreError};
+
+pub(super) const MARKER: &str = "store-id";
+
+impl Store {
+    /// Pairs two parts that are new or are from before there were IDs, and checks any others.
+    ///
+    /// A collector writes the marker, then notes that in the catalog, then stores data. Reading in
+    /// the opposite order makes it safe for many to start at once.
+    pub(super) async fn pair(&self, place: &str) -> Result<(), StoreError> {
+        let has_objects = has_objects(&*self.objects).await?;
+        let has_rows = self.catalog.lists_objects().await?;
+        self.catalog.propose_identity().await?;
+        let (id, paired) = self.catalog.identity().await?;
+        if self.marker().await?.is_none() {
+            if paired || (has_rows && !has_objects && !self.sole) {
+                return Err(StoreError::OtherObjects(place.to_owned()));
+            }
+            if has_objects && !has_rows && !self.sole {
+                return Err(StoreError::OtherCatalog(place.to_owned()));
+            }
+            let (path, line) = (Path::from(MARKER), format!("{id}\n"));
+            match self.objects.put_opts(&path, line.into(), PutMode::Create.into()).await {
+                Ok(_) | Err(Error::AlreadyExists { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.check_pair(place).await?;
+        if !paired {
+            self.catalog.note_paired().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_pair(&self, place: &str) -> Result<(), StoreError> {
+        let (id, _) = self.catalog.identity().await?;
+        match self.marker().await? {
+            Some(marker) if marker.trim_ascii() == id.as_bytes() => Ok(()),
+            Some(_) => Err(StoreError::OtherCatalog(place.to_owned())),
+            None => Err(StoreError::OtherObjects(place.to_owned())),
+        }
+    }
+
+    async fn marker(&self) -> Result<Option<bytes::Bytes>, Error> {
+        match self.objects.get(&Path::from(MARKER)).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(found?.bytes().await?)),
+        }
+    }
+}
+
+pub(super) async fn has_objects(objects: &dyn ObjectStore) -> Result<bool, Error> {
+    for prefix in PREFIXES {
+        if objects.list(Some(&Path::from(*prefix))).try_next().await?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::try_join_all;
+    use pilotlight_rig::{Postgres, S3};
+
+    use super::*;
+    use crate::metrics::Metrics;
+    use crate::store::Backends;
+
+    /// Collectors that start at once share one store, and neither part is taken with another's.
+    #[tokio::test]
+    async fn parts_are_paired_once() {
+        let (postgres, s3) = (Postgres::start().unwrap(), S3::start().unwrap());
+        let (backends, directory) = (Backends::of(&postgres, &s3), tempfile::tempdir().unwrap());
+        let metrics = Metrics::register(&mut Default::default());
+        let open = async |backends: &Backends| {
+            Store::open_with(directory.path(), backends, metrics.clone()).await
+        };
+        let stores = try_join_all([&backends; 5].map(&open)).await.unwrap();
+        assert!(stores.iter().all(|store| !store.sole));
+        Store::inspect(directory.path(), &backends, metrics.clone()).await.unwrap();
+
+        let new_catalog = Backends { catalog: None, ..backends.clone() };
+        assert!(matches!(open(&new_catalog).await, Err(StoreError::OtherCatalog(_))));
+        let objects = Some(format!("{}-other", s3.url()).parse().unwrap());
+        let new_prefix = Backends { objects, ..backends };
+        assert!(matches!(open(&new_prefix).await, Err(StoreError::OtherObjects(_))));
+    }
+}

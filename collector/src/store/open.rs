@@ -1,0 +1,153 @@
+//! Opening a store, wherever its two parts are.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::backends::without_secrets;
+use super::catalog::{Access, Catalog};
+use super::identity::{MARKER, has_objects};
+use super::{Backends, PREFIXES, Store, StoreError, objects};
+use crate::metrics::Metrics;
+
+/// In a directory that others share, a partial write this old is no longer under way.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+impl Store {
+    /// A store that is all in one directory.
+    #[cfg(test)]
+    pub(crate) async fn open(directory: &Path, metrics: Metrics) -> Result<Self, StoreError> {
+        Self::open_with(directory, &Backends::default(), metrics).await
+    }
+
+    /// Creates the store or brings it up to date. With PostgreSQL, `directory` is not used.
+    pub(crate) async fn open_with(
+        directory: &Path,
+        backends: &Backends,
+        metrics: Metrics,
+    ) -> Result<Self, StoreError> {
+        let opened = Self::open_for(Access::Migrate, directory, backends, metrics).await;
+        opened.map_err(|error| explained(error, backends))
+    }
+
+    /// Opens a store that a collector may be using, with no lock, migration or repair.
+    pub(crate) async fn inspect(
+        directory: &Path,
+        backends: &Backends,
+        metrics: Metrics,
+    ) -> Result<Self, StoreError> {
+        let opened = Self::open_for(Access::Inspect, directory, backends, metrics).await;
+        opened.map_err(|error| explained(error, backends))
+    }
+
+    async fn open_for(
+        access: Access,
+        directory: &Path,
+        backends: &Backends,
+        metrics: Metrics,
+    ) -> Result<Self, StoreError> {
+        let unusable = |cause| StoreError::Directory { path: directory.to_owned(), cause };
+        let (writing, file) = (access == Access::Migrate, directory.join("catalog.db"));
+        let lock = match (&backends.catalog, writing) {
+            (None, true) => Some(lock(directory)?),
+            (None, false) if !file.try_exists().map_err(unusable)? => {
+                return Err(StoreError::NoStore(directory.to_owned()));
+            }
+            _ => None,
+        };
+        let sole = writing && backends.objects.is_none();
+        let (objects, local) = match &backends.objects {
+            Some(url) if url.scheme() != "file" => {
+                (objects::in_bucket(url, &backends.settings)?, None)
+            }
+            url => {
+                let named = url.as_ref().and_then(|url| url.to_file_path().ok());
+                let local = named.unwrap_or_else(|| directory.join("objects"));
+                if sole {
+                    fs::create_dir_all(&local).map_err(unusable)?;
+                } else if writing {
+                    fs::create_dir_all(&local).map_err(|cause| local_failure(&local, cause))?;
+                }
+                (objects::in_directory(&local)?, Some(local))
+            }
+        };
+        if sole && !file.exists() {
+            if has_objects(&*objects).await? {
+                return Err(StoreError::NoCatalog(directory.to_owned()));
+            }
+            _ = fs::remove_file(directory.join("objects").join(MARKER));
+        }
+        let catalog = match &backends.catalog {
+            Some(url) => Catalog::postgres(url, access).await?,
+            None => {
+                let file = directory.canonicalize().map_err(unusable)?.join("catalog.db");
+                let catalog = Catalog::sqlite(&file, access).await?;
+                File::open(directory).and_then(|it| it.sync_all()).map_err(unusable)?;
+                catalog
+            }
+        };
+        let store = Self::new(catalog, objects, sole, metrics, lock);
+        let place = match backends.object_store() {
+            Some(url) => url.to_owned(),
+            None => directory.join("objects").display().to_string(),
+        };
+        if !writing {
+            return store.check_pair(&place).await.map(|()| store);
+        }
+        if let Some(local) = local {
+            let age = if sole { Duration::ZERO } else { ABANDONED_AFTER };
+            for prefix in PREFIXES {
+                let removed = objects::remove_partial_writes(&local.join(prefix), age);
+                removed.map_err(|cause| local_failure(&local, cause))?;
+            }
+        }
+        store.pair(&place).await?;
+        Ok(store)
+    }
+}
+
+fn lock(directory: &Path) -> Result<File, StoreError> {
+    let unusable = |cause| StoreError::Directory { path: directory.to_owned(), cause };
+    fs::create_dir_all(directory).map_err(unusable)?;
+    let lock = File::create(directory.join("lock")).map_err(unusable)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse(PathBuf::from(directory)),
+        TryLockError::Error(cause) => unusable(cause),
+    })?;
+    Ok(lock)
+}
+
+fn local_failure(directory: &Path, cause: io::Error) -> StoreError {
+    let source = format!("{}: {cause}", directory.display()).into();
+    StoreError::Objects(object_store::Error::Generic { store: "directory", source })
+}
+
+/// At the start, a server that fails has most likely been given wrongly.
+fn explained(error: StoreError, backends: &Backends) -> StoreError {
+    match (error, &backends.catalog, &backends.objects) {
+        (StoreError::Catalog(cause), Some(url), _) => StoreError::Unreachable {
+            place: without_secrets(url),
+            cause: cause.to_string(),
+            remedy: "check that PostgreSQL runs, that the database exists, and that the user and \
+                     password in --catalog may create tables in it",
+        },
+        (StoreError::Objects(cause), _, Some(url)) => StoreError::Unreachable {
+            place: url.to_string(),
+            cause: cause.to_string().split_whitespace().collect::<Vec<_>>().join(" "),
+            remedy: match url.scheme() {
+                "s3" => {
+                    "check that the bucket exists, and AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, \
+                     AWS_REGION and AWS_ENDPOINT; an http:// endpoint needs AWS_ALLOW_HTTP=true"
+                }
+                "gs" => "check that the bucket exists, and GOOGLE_SERVICE_ACCOUNT",
+                "az" => {
+                    "check that the container exists, and AZURE_STORAGE_ACCOUNT_NAME and \
+                     AZURE_STORAGE_ACCOUNT_KEY"
+                }
+                _ => "pass a directory that you can write to as --object-store",
+            },
+        },
+        (error, ..) => error,
+    }
+}

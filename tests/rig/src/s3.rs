@@ -1,0 +1,94 @@
+//! MinIO, with an empty bucket on a loopback port.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use rustix::process::Signal;
+
+use crate::server::Server;
+use crate::{cache, output_of};
+
+const CONDA_PACKAGE: &str = "minio-server=2025.01.20.14.49.07";
+const GO_MODULE: &str = "github.com/minio/minio@RELEASE.2025-01-20T14-49-07Z";
+const BUCKET: &str = "profiles";
+const KEY_ID: &str = "rig-key";
+
+/// A running server, killed when dropped.
+#[derive(Debug)]
+pub struct S3(Server);
+
+impl S3 {
+    pub const SECRET_KEY: &str = "rig-bucket-secret";
+
+    /// Installs MinIO in the cache: from conda-forge where there is `micromamba`, else with Go.
+    pub fn install(search_path: &OsStr) -> Result<PathBuf> {
+        let directory = cache::entry("minio", CONDA_PACKAGE, |directory| {
+            let prefix = directory.join("prefix");
+            eprintln!("installing MinIO in {}", prefix.display());
+            _ = fs::remove_dir_all(&prefix);
+            if output_of(Command::new("micromamba").arg("--version")).is_err() {
+                let mut go = Command::new("go");
+                go.args(["install", GO_MODULE])
+                    .env("PATH", search_path)
+                    .env("GOBIN", prefix.join("bin"));
+                return output_of(&mut go).map(drop);
+            }
+            let mut create = Command::new("micromamba");
+            create.args(["create", "--quiet", "--yes", "--override-channels", "-c", "conda-forge"]);
+            output_of(create.arg("--prefix").arg(prefix).arg(CONDA_PACKAGE)).map(drop)
+        })?;
+        Ok(directory.join("prefix/bin/minio"))
+    }
+
+    pub fn start() -> Result<Self> {
+        let mut s3 = Self(Server::new("minio", Signal::KILL)?);
+        fs::create_dir_all(s3.0.path().join("data").join(BUCKET))?;
+        s3.restart()?;
+        Ok(s3)
+    }
+
+    /// What to pass as `--object-store`.
+    pub fn url(&self) -> String {
+        format!("s3://{BUCKET}/store")
+    }
+
+    /// The endpoint and the credentials, without which a client would look for a cloud's.
+    pub fn environment(&self) -> Vec<(String, String)> {
+        let endpoint = format!("http://127.0.0.1:{}", self.0.port);
+        let variables = [
+            ("AWS_ENDPOINT", &*endpoint),
+            ("AWS_ALLOW_HTTP", "true"),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", KEY_ID),
+            ("AWS_SECRET_ACCESS_KEY", Self::SECRET_KEY),
+        ];
+        variables.map(|(name, value)| (name.into(), value.into())).into()
+    }
+
+    /// Sends SIGKILL and waits for the exit.
+    pub fn stop(&mut self) -> Result<()> {
+        self.0.stop()
+    }
+
+    /// Starts a server that has been stopped, on the same port and with the same data.
+    pub fn restart(&mut self) -> Result<()> {
+        let address = format!("127.0.0.1:{}", self.0.port);
+        let mut command =
+            Command::new(Self::install(&std::env::var_os("PATH").unwrap_or_default())?);
+        command.args(["server", "--quiet", "--certs-dir", "certs", "--address", &address, "data"]);
+        command.current_dir(self.0.path()).env("HOME", self.0.path());
+        command.envs([("MINIO_ROOT_USER", KEY_ID), ("MINIO_ROOT_PASSWORD", Self::SECRET_KEY)]);
+        command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
+        let health = || {
+            let (mut stream, mut reply) = (TcpStream::connect(&address)?, String::new());
+            stream.write_all(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
+            stream.read_to_string(&mut reply).map(|_| reply)
+        };
+        self.0.run(&mut command, || health().is_ok_and(|reply| reply.contains(" 200 OK")))
+    }
+}
