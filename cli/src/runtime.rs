@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,9 @@ pub(crate) fn on_this_thread<T>(work: impl Future<Output = Result<T>>) -> Result
 
 /// Runs with a worker thread for each CPU.
 pub(crate) fn on_all_cpus<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // Each agent has two connections to a collector, and the usual soft limit is 1,024.
+    let files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     block_on(Builder::new_multi_thread(), work)
 }
 

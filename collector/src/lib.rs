@@ -179,6 +179,7 @@ impl Collector {
         let served = tokio::select! {
             served = server.into_future() => served,
             () = committer => Ok(()),
+            () = store.catalog.follow_agents() => Ok(()),
             () = captures.dispatch() => Ok(()),
             () = store.keep_within(retention) => Ok(()),
             Some(()) = OptionFuture::from(keys.as_ref().map(Keys::follow)) => Ok(()),

@@ -20,7 +20,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use crate::access::Gate;
 use crate::captures::Captures;
 use crate::http::{api, captures, probes, session, ui};
-use crate::ingest::Ingest;
+use crate::ingest::{Inflow, Ingest};
 use crate::query::Querier;
 
 const CONTENT_SECURITY_POLICY: &str =
@@ -54,22 +54,24 @@ pub(crate) fn guarded(router: Router, gate: Gate) -> Router {
 }
 
 fn grpc(ingest: Ingest, querier: Querier, captures: Captures) -> Router {
+    let inflow = middleware::from_fn_with_state(ingest.inflow(), Inflow::read);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    Routes::new(
-        AgentServiceServer::new(ingest.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
-    )
-    .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
-    .add_service(QueryServiceServer::new(querier))
-    .add_service(CaptureServiceServer::new(captures.clone()))
-    .add_service(ControlServiceServer::new(captures).max_decoding_message_size(MAX_DELIVERY_BYTES))
-    .add_service(tonic_health::server::health_reporter().1)
-    .add_service(reflection().build_v1().expect("protoc wrote the descriptors"))
-    .add_service(reflection().build_v1alpha().expect("protoc wrote the descriptors"))
-    .into_axum_router()
+    Routes::new(AgentServiceServer::new(ingest.clone()))
+        .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(QueryServiceServer::new(querier))
+        .add_service(CaptureServiceServer::new(captures.clone()))
+        .add_service(
+            ControlServiceServer::new(captures).max_decoding_message_size(MAX_DELIVERY_BYTES),
+        )
+        .add_service(tonic_health::server::health_reporter().1)
+        .add_service(reflection().build_v1().expect("protoc wrote the descriptors"))
+        .add_service(reflection().build_v1alpha().expect("protoc wrote the descriptors"))
+        .into_axum_router()
+        .layer(inflow)
 }
 
 fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) -> Router {

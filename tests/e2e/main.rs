@@ -21,6 +21,7 @@ mod release;
 mod reports;
 mod rig;
 mod sampler;
+mod scaling;
 mod storage;
 mod symbols;
 mod waits;

@@ -114,7 +114,11 @@ fn is_grpc(request: &Parts) -> bool {
 fn unlisted(request: &Parts, methods: &[&str]) -> Response {
     let message = format!("there is no route {} {}", request.method, request.uri.path());
     match methods.join(", ") {
-        _ if is_grpc(request) => Status::unimplemented(message).into_http(),
+        _ if is_grpc(request) => {
+            let known = concat!("Pilotlight ", env!("CARGO_PKG_VERSION"), ", with pilotlight.v1");
+            let remedy = "upgrade collectors before their clients";
+            Status::unimplemented(format!("{message}: this is {known} ({remedy})")).into_http()
+        }
         none if none.is_empty() => HttpError(StatusCode::NOT_FOUND, message).into_response(),
         methods => {
             let message = format!("this route takes only {methods}");

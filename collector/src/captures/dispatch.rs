@@ -14,17 +14,22 @@ impl Captures {
     /// Runs for as long as it is polled.
     pub(crate) async fn dispatch(&self) {
         let mut changed = self.changed.subscribe();
-        // Agents could not deliver while the collector was away, which is not their fault.
-        let extended = self.store.catalog.extend_deadlines(nanos(Timestamp::now() + GRACE)).await;
-        let mut outcome = extended.map(|()| Duration::ZERO);
-        let mut failing = false;
+        let (mut away, mut failing) = (true, false);
         loop {
+            let outcome = async {
+                // Agents could not deliver while the collector or its catalog was away.
+                if std::mem::take(&mut away) {
+                    self.store.catalog.extend_deadlines(nanos(Timestamp::now() + GRACE)).await?;
+                }
+                self.publish_work().await
+            };
+            let outcome = outcome.await;
             if let (Err(error), false) = (&outcome, failing) {
                 tracing::warn!("cannot follow the captures: {error}");
             }
-            failing = outcome.is_err();
+            (away, failing) =
+                (outcome.as_ref().is_err_and(StoreError::is_outage), outcome.is_err());
             _ = tokio::time::timeout(outcome.unwrap_or(POLL), changed.changed()).await;
-            outcome = self.publish_work().await;
         }
     }
 

@@ -167,6 +167,7 @@ fn shutting_down() -> Status {
 
 impl From<StoreError> for Status {
     fn from(error: StoreError) -> Self {
-        Self::internal(error.to_string())
+        let code = if error.is_outage() { tonic::Code::Unavailable } else { tonic::Code::Internal };
+        Self::new(code, error.to_string())
     }
 }

@@ -18,7 +18,7 @@ pub(crate) async fn health() -> &'static str {
 /// A collector whose disk is full is still ready, since it answers queries.
 pub(crate) async fn readiness(State(querier): State<Querier>) -> Result<&'static str, HttpError> {
     let answer = querier.ping().await;
-    answer.map(|()| "ok\n").map_err(|e| HttpError(StatusCode::SERVICE_UNAVAILABLE, e.to_string()))
+    answer.map(|()| "ok\n").map_err(|e| HttpError(StatusCode::SERVICE_UNAVAILABLE, e))
 }
 
 pub(crate) async fn metrics(State(registry): State<Arc<Registry>>) -> impl IntoResponse {

@@ -1,6 +1,7 @@
 //! Takes batches, and acknowledges each once its outcome is durable.
 
 mod admit;
+mod inflow;
 mod stream;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+pub(crate) use self::inflow::Inflow;
 pub(crate) use self::stream::{MAX_SILENCE, check_name};
 use crate::metrics::{Held, Metrics};
 use crate::store::{CommitQueue, Entry, Position, Store};
@@ -41,6 +43,11 @@ impl Ingest {
     ) -> Self {
         let decoders = Arc::new(Semaphore::new(CONCURRENT_DECODES));
         Self { store, queue, decoders, retention, metrics, shutdown: shutdown.clone() }
+    }
+
+    /// What has to read requests before these services get them.
+    pub(crate) fn inflow(&self) -> Inflow {
+        Inflow::new(self.metrics.overloads.clone())
     }
 
     /// An error leaves the batch unsettled.

@@ -8,11 +8,12 @@ use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_server::AgentService;
 use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, TargetList, collector_message};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Ingest;
+use super::inflow::{Diverted, Frame, Frames};
 use crate::access::Pass;
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
@@ -30,9 +31,9 @@ impl AgentService for Ingest {
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
         let pass = request.extensions().get::<Pass>().cloned();
-        let mut messages = request.into_inner();
+        let mut messages = Diverted::take(&request)?;
         let hello = match self.next(&mut messages).await? {
-            Some(AgentMessage { kind: Some(Kind::Hello(hello)) }) => check(hello)?,
+            Some((AgentMessage { kind: Some(Kind::Hello(hello)) }, _)) => check(hello)?,
             _ => return Err(Status::invalid_argument("the first message must be a Hello")),
         };
         let (replies, receiver) = mpsc::channel(4);
@@ -57,16 +58,17 @@ impl Ingest {
         &self,
         hello: &Hello,
         pass: Option<Pass>,
-        mut messages: Streaming<AgentMessage>,
+        mut messages: Frames,
         replies: &Replies,
     ) -> Result<(), Status> {
-        self.note(hello, None).await;
+        self.note(hello, None);
         let mut refusing = false;
-        while let Some(message) = self.next(&mut messages).await? {
+        while let Some((message, room)) = self.next(&mut messages).await? {
             pass.as_ref().map_or(Ok(()), Pass::renew)?;
             match message.kind {
                 Some(Kind::Batch(batch)) => {
                     let ack = self.settle(batch).await?;
+                    drop(room);
                     let refused = ack.outcome() == Outcome::Refused;
                     if refused && !refusing {
                         tracing::warn!(node = hello.node, "refused a batch: {}", ack.message);
@@ -77,8 +79,8 @@ impl Ingest {
                         break;
                     }
                 }
-                Some(Kind::Targets(targets)) => self.note(hello, Some(&targets)).await,
-                Some(Kind::Heartbeat(_)) => self.note(hello, None).await,
+                Some(Kind::Targets(targets)) => self.note(hello, Some(&targets)),
+                Some(Kind::Heartbeat(_)) => self.note(hello, None),
                 Some(Kind::Hello(_)) | None => {}
             }
         }
@@ -87,21 +89,16 @@ impl Ingest {
 
     async fn next(
         &self,
-        messages: &mut Streaming<AgentMessage>,
-    ) -> Result<Option<AgentMessage>, Status> {
-        let message = tokio::time::timeout(MAX_SILENCE, messages.message());
-        match self.shutdown.run_until_cancelled(message).await {
-            Some(Ok(message)) => message,
-            Some(Err(_)) => Err(Status::deadline_exceeded("the agent was silent for two minutes")),
+        messages: &mut Frames,
+    ) -> Result<Option<(AgentMessage, OwnedSemaphorePermit)>, Status> {
+        match self.shutdown.run_until_cancelled(messages.next()).await {
+            Some(frame) => frame?.map(Frame::decode).transpose(),
             None => Err(Status::unavailable("the collector is shutting down")),
         }
     }
 
-    /// A failure here is no reason to stop taking batches, and the next report mends it.
-    async fn note(&self, hello: &Hello, targets: Option<&TargetList>) {
-        if let Err(error) = self.store.catalog.saw_agent(hello, targets, Timestamp::now()).await {
-            tracing::debug!(node = hello.node, "cannot note the agent's targets: {error}");
-        }
+    fn note(&self, hello: &Hello, targets: Option<&TargetList>) {
+        self.store.catalog.saw_agent(hello, targets, Timestamp::now());
     }
 }
 

@@ -88,8 +88,8 @@ impl Querier {
         Self { store, places: Arc::new(Semaphore::new(CONCURRENT_QUERIES)), metrics }
     }
 
-    pub(crate) async fn ping(&self) -> Result<(), QueryError> {
-        Ok(self.store.catalog.ping().await?)
+    pub(crate) async fn ping(&self) -> Result<(), String> {
+        self.store.readiness().await
     }
 
     pub(crate) async fn agents(&self) -> Result<Vec<Agent>, QueryError> {

@@ -1,5 +1,7 @@
 //! Pairs a catalog with its objects. To any other catalog they are orphans, and would be deleted.
 
+use std::time::Duration;
+
 use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
@@ -7,6 +9,8 @@ use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 use super::{PREFIXES, Store, StoreError};
 
 pub(super) const MARKER: &str = "store-id";
+/// Within the time that the chart gives a readiness probe.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Store {
     /// Pairs two parts that are new or are from before there were IDs, and checks any others.
@@ -47,10 +51,33 @@ impl Store {
         }
     }
 
+    /// Says which part does not answer. Anyone may ask, so why is only logged.
+    pub(crate) async fn readiness(&self) -> Result<(), String> {
+        let head = async { Ok(self.objects.head(&Path::from(MARKER)).await.map(drop)?) };
+        tokio::try_join!(probe("catalog", self.catalog.ping()), probe("object store", head))
+            .map(drop)
+    }
+
     async fn marker(&self) -> Result<Option<bytes::Bytes>, Error> {
         match self.objects.get(&Path::from(MARKER)).await {
             Err(Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?.bytes().await?)),
+        }
+    }
+}
+
+async fn probe(
+    part: &str,
+    answer: impl Future<Output = Result<(), StoreError>>,
+) -> Result<(), String> {
+    match tokio::time::timeout(PROBE_TIMEOUT, answer).await {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) => {
+            tracing::warn!("{error}");
+            Err(format!("the {part} fails (see the collector's log)"))
+        }
+        Err(_) => {
+            Err(format!("the {part} does not answer (check that it runs and can be reached)"))
         }
     }
 }

@@ -82,6 +82,19 @@ pub enum StoreError {
     OlderCatalog,
 }
 
+impl StoreError {
+    /// Whether PostgreSQL is away, or on its way down or up.
+    pub(crate) fn is_outage(&self) -> bool {
+        match self {
+            Self::Catalog(sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut) => true,
+            Self::Catalog(sqlx::Error::Database(error)) => {
+                error.code().is_some_and(|code| code.starts_with("57P"))
+            }
+            _ => false,
+        }
+    }
+}
+
 // Not `#[from]`, which would have each cause printed twice.
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {

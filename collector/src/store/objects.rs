@@ -30,7 +30,8 @@ pub(super) fn in_directory(directory: &std::path::Path) -> Result<Arc<dyn Object
 
 /// Each try of a request has the client's default of 5 s to connect and 30 s in all.
 pub(super) fn in_bucket(url: &Url, settings: &[(String, String)]) -> Result<Arc<dyn ObjectStore>> {
-    _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
+    let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
     let (bucket, prefix) = (&url[..url::Position::BeforePath], Path::from_url_path(url.path())?);
     // The builders have the same methods, but no trait.
     macro_rules! client {

@@ -52,7 +52,7 @@ impl TargetKey {
 #[derive(Debug)]
 pub(super) struct Results {
     objects: Arc<dyn ObjectStore>,
-    /// Held from reading a target's row until its object agrees with it again.
+    /// Held from counting the room for a result until the catalog has counted the result.
     changing: Mutex<()>,
 }
 
@@ -82,13 +82,16 @@ impl Store {
         let pieces = fill(&mut target, budget.saturating_sub(taken));
         let sizes: Vec<_> = pieces.iter().map(|piece| piece.len() as u64).collect();
         let bytes = sizes.iter().sum::<u64>().next_multiple_of(PAGE_BYTES);
-        if bytes > 0 {
-            self.results.objects.put(&key.path(), PutPayload::from_iter(pieces)).await?;
-        }
+        let write = async {
+            if bytes > 0 {
+                self.results.objects.put(&key.path(), PutPayload::from_iter(pieces)).await?;
+            }
+            Ok(())
+        };
         let added = bytes + target.encoded_len().saturating_sub(bare) as u64;
-        self.catalog.settle_target(key, &target, &sizes, added).await?;
+        let settled = self.catalog.settle_target(key, &target, &sizes, added, write).await?;
         self.grown.notify_one();
-        Ok(Some(target))
+        Ok(settled.then_some(target))
     }
 
     /// One of a target's results, or after those one of its originals. `None` if there is no such.
@@ -109,6 +112,10 @@ impl Store {
     /// Objects go first: after a crash in between, the capture is still the oldest and goes again.
     pub(super) async fn delete_capture(&self, capture: CaptureId) -> Result<(), StoreError> {
         let _changing = self.results.changing.lock().await;
+        // A full disk may refuse this, and only other collectors could race with the deletion.
+        if !self.sole {
+            self.catalog.close_targets(capture).await?;
+        }
         for CaptureTarget { index, .. } in self.catalog.capture_targets(capture).await? {
             match self.results.objects.delete(&TargetKey { capture, index }.path()).await {
                 Err(Error::NotFound { .. }) => {}

@@ -2,6 +2,7 @@
 
 mod failures;
 mod running;
+mod shared;
 mod stored;
 
 use std::time::Duration;

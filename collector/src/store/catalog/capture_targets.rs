@@ -59,7 +59,11 @@ impl Catalog {
             let select = sqlx::query_as::<_, Row>(
                 "SELECT id, created, deadline, cancelled, fixed FROM captures WHERE id = $1",
             );
-            let capture = from_row(select.bind(id.0).fetch_one(&self.readers).await?)?;
+            // It may have finished and been deleted meanwhile.
+            let Some(row) = select.bind(id.0).fetch_optional(&self.readers).await? else {
+                continue;
+            };
+            let capture = from_row(row)?;
             let mut targets = BTreeMap::<_, Vec<_>>::new();
             for (_, position, node, container_id, state) in rows.iter().cloned() {
                 let begun = state != State::Pending as i64;
@@ -77,8 +81,11 @@ impl Catalog {
         node: &str,
         progress: &[Progress],
     ) -> Result<(), StoreError> {
-        let mut transaction = self.writer.begin().await?;
-        for step in progress.iter().filter(|step| !step.state().is_settled()) {
+        let mut transaction = self.begin().await?;
+        let mut steps: Vec<_> = progress.iter().filter(|step| !step.state().is_settled()).collect();
+        // The order in which other statements lock these rows.
+        steps.sort_by_key(|step| (&step.capture_id, step.target));
+        for step in steps {
             let Some(id) = CaptureId::parse(&step.capture_id) else { continue };
             sqlx::query(
                 "UPDATE capture_targets SET state = $1, started = $2
@@ -121,14 +128,24 @@ impl Catalog {
         Ok(Some(CaptureTarget { started_unix_nanos: started, ..decode(&detail)? }))
     }
 
+    /// Takes no more late results for a capture. It waits for one that is being stored.
+    pub(in crate::store) async fn close_targets(&self, id: CaptureId) -> Result<(), StoreError> {
+        let update = "UPDATE capture_targets SET overdue = 0 WHERE capture_id = $1 AND overdue = 1";
+        sqlx::query(update).bind(id.0).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// False if another collector has settled or deleted the target. `write` runs only otherwise,
+    /// and while the row is locked, so the row describes the object that it writes.
     pub(in crate::store) async fn settle_target(
         &self,
         key: TargetKey,
         target: &CaptureTarget,
         pieces: &[u64],
         added_bytes: u64,
-    ) -> Result<(), StoreError> {
-        let mut transaction = self.writer.begin().await?;
+        write: impl Future<Output = Result<(), StoreError>>,
+    ) -> Result<bool, StoreError> {
+        let mut transaction = self.begin().await?;
         let updated = sqlx::query(
             "UPDATE capture_targets SET state = $1, overdue = 0, started = $2, detail = $3, pieces = $4
              WHERE capture_id = $5 AND position = $6 AND (state < 4 OR overdue = 1)",
@@ -141,12 +158,17 @@ impl Catalog {
         .bind(i64::from(key.index))
         .execute(&mut *transaction)
         .await?;
+        if updated.rows_affected() == 0 {
+            return Ok(false);
+        }
+        write.await?;
         sqlx::query("UPDATE captures SET footprint_bytes = footprint_bytes + $1 WHERE id = $2")
-            .bind((added_bytes * updated.rows_affected()) as i64)
+            .bind(added_bytes as i64)
             .bind(key.capture.0)
             .execute(&mut *transaction)
             .await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        Ok(true)
     }
 
     pub(in crate::store) async fn pieces(&self, key: TargetKey) -> Result<Vec<u64>, StoreError> {

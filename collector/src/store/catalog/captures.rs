@@ -49,7 +49,9 @@ impl Catalog {
         mut capture: Capture,
         max_running: i64,
     ) -> Result<Option<Capture>, StoreError> {
-        let mut transaction = self.writer.begin().await?;
+        let mut transaction = self.begin().await?;
+        // Locking the one row makes collectors count in turn.
+        sqlx::query("UPDATE store_identity SET paired = paired").execute(&mut *transaction).await?;
         let running = "SELECT COUNT(DISTINCT capture_id) FROM capture_targets WHERE state < 4";
         if sqlx::query_scalar::<_, i64>(running).fetch_one(&mut *transaction).await? >= max_running
         {
@@ -190,7 +192,7 @@ impl Catalog {
     }
 
     pub(in crate::store) async fn delete_capture(&self, id: CaptureId) -> Result<(), StoreError> {
-        let mut transaction = self.writer.begin().await?;
+        let mut transaction = self.begin().await?;
         for delete in [
             "DELETE FROM capture_targets WHERE capture_id = $1",
             "DELETE FROM captures WHERE id = $1",

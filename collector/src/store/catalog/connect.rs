@@ -9,6 +9,7 @@ use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{Any, AnyConnection, Connection, SqlSafeStr, Transaction};
 use url::Url;
 
+use super::agents::Reports;
 use super::{Catalog, MIGRATIONS};
 use crate::store::StoreError;
 
@@ -59,7 +60,12 @@ impl Catalog {
         };
         let writer = options(1).connect(&url).await?;
         prepare(&mut *writer.acquire().await?, access).await?;
-        Ok(Self { writer, readers: options(READERS).connect(&url).await?, is_postgres: false })
+        Ok(Self {
+            writer,
+            readers: options(READERS).connect(&url).await?,
+            is_postgres: false,
+            reports: Reports::default(),
+        })
     }
 
     pub(in crate::store) async fn postgres(url: &Url, access: Access) -> Result<Self, StoreError> {
@@ -75,7 +81,12 @@ impl Catalog {
             pool(connections, set_up).acquire_timeout(CONNECT_TIMEOUT).connect_lazy(url.as_str())
         };
         let writer = connect(POSTGRES_WRITERS, POSTGRES_WRITER)?;
-        Ok(Self { writer, readers: connect(READERS, POSTGRES_READER)?, is_postgres: true })
+        Ok(Self {
+            writer,
+            readers: connect(READERS, POSTGRES_READER)?,
+            is_postgres: true,
+            reports: Reports::default(),
+        })
     }
 
     /// A transaction whose reads all see the moment of the first.

@@ -32,6 +32,7 @@ pub(crate) struct Catalog {
     writer: AnyPool,
     readers: AnyPool,
     is_postgres: bool,
+    reports: agents::Reports,
 }
 
 impl Catalog {
@@ -41,6 +42,7 @@ impl Catalog {
     }
 
     pub(crate) async fn close(&self) {
+        self.write_reports().await;
         self.readers.close().await;
         self.writer.close().await;
     }

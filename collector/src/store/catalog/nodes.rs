@@ -18,6 +18,7 @@ impl Catalog {
         containers: Option<&ContainerList>,
         now: Timestamp,
     ) -> Result<(), StoreError> {
+        let _writing = self.reports.writing.lock().await;
         sqlx::query(
             "INSERT INTO nodes (node, last_seen, containers) VALUES ($1, $2, $3)
              ON CONFLICT (node) DO UPDATE SET last_seen = $2,
@@ -48,10 +49,13 @@ impl Catalog {
         &self,
         now: Timestamp,
     ) -> Result<Vec<String>, StoreError> {
+        self.write_reports().await;
         let select = sqlx::query_scalar(
             "SELECT node FROM agents WHERE last_seen >= $1
-             AND node NOT IN (SELECT node FROM nodes WHERE last_seen >= $1) ORDER BY node",
+             AND node NOT IN (SELECT node FROM nodes WHERE last_seen >= $1)",
         );
-        Ok(select.bind(nanos(now - LISTED_FOR)).fetch_all(&self.readers).await?)
+        let mut nodes = select.bind(nanos(now - LISTED_FOR)).fetch_all(&self.readers).await?;
+        nodes.sort_unstable();
+        Ok(nodes)
     }
 }

@@ -1,0 +1,153 @@
+//! Reads senders' gRPC messages within one budget of memory, and turns them away past it.
+//!
+//! Making them wait would bound nothing, as HTTP/2 buffers a megabyte for each. tonic's own reader
+//! cannot be used: it takes a whole message before anyone can refuse it, and each stream keeps the
+//! buffer of its largest.
+
+use std::sync::{Arc, Mutex};
+
+use axum::body::{Body, BodyDataStream};
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use bytes::{Buf, Bytes};
+use futures_util::TryStreamExt;
+use pilotlight_proto::{MAX_BATCH_BYTES, MAX_REQUEST_BYTES};
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tonic::{Result, Status};
+
+use super::MAX_SILENCE;
+
+/// Of all the messages that are coming in, or wait for their commit.
+const MAX_WAITING_BYTES: usize = 128 << 20;
+/// A flag for compression, and the message's length.
+const PREFIX_BYTES: usize = 5;
+const ATTACH: &str = "/pilotlight.v1.AgentService/Attach";
+const PUSH: &str = "/pilotlight.v1.IngestService/Push";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Inflow {
+    room: Arc<Semaphore>,
+    turned_away: Counter,
+}
+
+/// An agent's stream, on its way past tonic in the request's extensions.
+#[derive(Clone)]
+pub(super) struct Diverted(Arc<Mutex<Option<Frames>>>);
+
+pub(super) struct Frames {
+    inflow: Inflow,
+    body: BodyDataStream,
+    /// What has come of the next messages.
+    rest: Bytes,
+}
+
+/// A message with its prefix. It counts against the budget until `room` is dropped.
+pub(super) struct Frame {
+    bytes: Bytes,
+    room: OwnedSemaphorePermit,
+}
+
+impl Inflow {
+    pub(crate) fn new(turned_away: Counter) -> Self {
+        Self { room: Arc::new(Semaphore::new(MAX_WAITING_BYTES)), turned_away }
+    }
+
+    /// The middleware in front of the gRPC services.
+    pub(crate) async fn read(State(inflow): State<Self>, request: Request, next: Next) -> Response {
+        let path = request.uri().path();
+        if path != ATTACH && path != PUSH {
+            return next.run(request).await;
+        }
+        // An agent waits for this answer, so it need not send a batch to be told.
+        if inflow.room.available_permits() < MAX_WAITING_BYTES / 8 {
+            return inflow.overloaded().into_http();
+        }
+        let (mut head, body) = request.into_parts();
+        let mut frames = Frames { inflow, body: body.into_data_stream(), rest: Bytes::new() };
+        if head.uri.path() == ATTACH {
+            head.extensions.insert(Diverted(Arc::new(Mutex::new(Some(frames)))));
+            return next.run(Request::from_parts(head, Body::empty())).await;
+        }
+        match frames.next().await {
+            Ok(frame) => {
+                let (bytes, _room) = frame.map(|frame| (frame.bytes, frame.room)).unzip();
+                next.run(Request::from_parts(head, bytes.unwrap_or_default().into())).await
+            }
+            Err(status) => status.into_http(),
+        }
+    }
+
+    fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.room.clone().try_acquire_many_owned(bytes as u32).map_err(|_| self.overloaded())
+    }
+
+    fn overloaded(&self) -> Status {
+        self.turned_away.inc();
+        let message = format!(
+            "the collector is at its limit of {} MiB of batches that wait to be stored \
+             (if this lasts, give it more CPU or a faster disk, or add collectors)",
+            MAX_WAITING_BYTES >> 20
+        );
+        tracing::warn!("{message}");
+        Status::unavailable(message)
+    }
+}
+
+impl Diverted {
+    pub(super) fn take<T>(request: &tonic::Request<T>) -> Result<Frames> {
+        let frames = request.extensions().get::<Self>().and_then(|it| it.0.lock().ok()?.take());
+        frames.ok_or_else(|| Status::internal("the stream was not diverted (please report this)"))
+    }
+}
+
+impl Frames {
+    /// `None` once the sender has ended the stream.
+    pub(super) async fn next(&mut self) -> Result<Option<Frame>> {
+        let silent = |_| Status::deadline_exceeded("the sender was silent for two minutes");
+        tokio::time::timeout(MAX_SILENCE, self.read()).await.map_err(silent)?
+    }
+
+    async fn read(&mut self) -> Result<Option<Frame>> {
+        let (mut bytes, mut room) = (Vec::new(), self.inflow.take(0)?);
+        let mut length = PREFIX_BYTES;
+        while bytes.len() < length {
+            if self.rest.is_empty() {
+                let chunk = self.body.try_next().await;
+                self.rest = match chunk.map_err(|error| Status::from_error(error.into_inner()))? {
+                    Some(chunk) => chunk,
+                    None if bytes.is_empty() => return Ok(None),
+                    None => return Err(Status::internal("the stream ended inside a message")),
+                };
+            }
+            let piece = self.rest.split_to(self.rest.len().min(length - bytes.len()));
+            // As the bytes come, so that a slow sender holds no room for what it has yet to send.
+            room.merge(self.inflow.take(piece.len())?);
+            bytes.extend_from_slice(&piece);
+            if length == PREFIX_BYTES && bytes.len() == PREFIX_BYTES {
+                length += message_length(&bytes)?;
+                bytes.reserve_exact(length - PREFIX_BYTES);
+            }
+        }
+        Ok(Some(Frame { bytes: bytes.into(), room }))
+    }
+}
+
+impl Frame {
+    pub(super) fn decode<M: prost::Message + Default>(self) -> Result<(M, OwnedSemaphorePermit)> {
+        let message = M::decode(self.bytes.slice(PREFIX_BYTES..));
+        Ok((message.map_err(|error| Status::internal(error.to_string()))?, self.room))
+    }
+}
+
+fn message_length(mut prefix: &[u8]) -> Result<usize> {
+    match (prefix.get_u8(), prefix.get_u32() as usize) {
+        (0, length @ ..=MAX_REQUEST_BYTES) => Ok(length),
+        (0, length) => Err(Status::out_of_range(format!(
+            "a message of {length} bytes is too large: the limit for a batch is {} MiB (split it)",
+            MAX_BATCH_BYTES >> 20
+        ))),
+        _ => Err(Status::unimplemented("messages cannot be compressed (turn that off)")),
+    }
+}
