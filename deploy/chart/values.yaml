@@ -83,6 +83,19 @@ collector:
   retention: 30d
   # The oldest profiles make room past this. Keep it under the volume's size.
   maxSize: 8GiB
+  # More than one needs both objectStore and catalog. See docs/scaling.md.
+  replicas: 1
+  objectStore:
+    # Keep the profiles in s3://BUCKET/PREFIX, gs://… or az://…, not on the volume.
+    url: ""
+    # A Secret whose keys are the client's variables, such as AWS_ACCESS_KEY_ID.
+    secretName: ""
+  catalog:
+    # A Secret, and its key, that holds a postgres:// URL. With it, collectors have no volume.
+    secretName: ""
+    key: url
+  # An account of yours, for a cloud that gives pods access to a bucket by their account.
+  serviceAccountName: ""
   persistence:
     # Without it, profiles last only as long as the collector's pod.
     enabled: true

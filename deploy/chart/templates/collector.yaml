@@ -1,6 +1,19 @@
 {{- $collector := .Values.collector }}
 {{- $name := printf "%s-collector" (include "pilotlight.name" .) }}
 {{- $tls := $collector.tls.secretName }}
+{{- /* With --reuse-values, an older release's values lack these. */}}
+{{- $replicas := dig "replicas" 1 $collector | int }}
+{{- $objects := $collector.objectStore | default dict }}
+{{- $catalog := $collector.catalog | default dict }}
+{{- if and $catalog.secretName (not $objects.url) }}
+{{- fail "collector.catalog needs a bucket that all collectors share (set collector.objectStore.url)" }}
+{{- end }}
+{{- if and (gt $replicas 1) (not $catalog.secretName) }}
+{{- fail "more than one collector needs a shared store (set collector.catalog.secretName and collector.objectStore.url)" }}
+{{- end }}
+{{- if and $objects.url (not $catalog.secretName) (not $collector.persistence.enabled) }}
+{{- fail "the bucket's catalog would go with the pod (set collector.catalog.secretName, or collector.persistence.enabled)" }}
+{{- end }}
 {{- $scheme := include "pilotlight.scheme" . | upper -}}
 # A StatefulSet, so that two collectors never have the volume at once.
 apiVersion: apps/v1
@@ -8,7 +21,7 @@ kind: StatefulSet
 metadata:
   {{- include "pilotlight.metadata" (list . "collector") | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ $replicas }}
   serviceName: {{ $name }}
   podManagementPolicy: Parallel # lets an upgrade replace a pod that is not ready
   selector:
@@ -19,6 +32,9 @@ spec:
       {{- include "pilotlight.podMetadata" (list . "collector") | nindent 6 }}
     spec:
       {{- include "pilotlight.podSpec" (list . $collector) | nindent 6 }}
+      {{- with $collector.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       automountServiceAccountToken: false
       securityContext:
         fsGroup: 65532
@@ -30,6 +46,9 @@ spec:
             - collector
             - --listen={{ include "pilotlight.anyAddress" . }}:4040
             - --data-dir=/var/lib/pilotlight/collector
+            {{- with $objects.url }}
+            - {{ print "--object-store=" . | quote }}
+            {{- end }}
             - --token-dir=/etc/pilotlight/tokens
             {{- if $tls }}
             - --tls-cert=/etc/pilotlight/tls/tls.crt
@@ -41,9 +60,20 @@ spec:
             {{- range $collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with $collector.extraEnv }}
+          {{- if or $catalog.secretName $collector.extraEnv }}
           env:
+            {{- with $catalog.secretName }}
+            - name: PILOTLIGHT_CATALOG
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: {{ $catalog.key | default "url" | quote }}}
+            {{- end }}
+            {{- with $collector.extraEnv }}
             {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+          {{- with $objects.secretName }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
           {{- end }}
           ports:
             - {name: http, containerPort: 4040}
@@ -65,19 +95,23 @@ spec:
           securityContext:
             {{- include "pilotlight.unprivileged" . | nindent 12 }}
           volumeMounts:
+            {{- if not $catalog.secretName }}
             - {name: data, mountPath: /var/lib/pilotlight}
+            {{- end }}
             - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
             - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
             {{- end }}
       volumes:
+        {{- if not $catalog.secretName }}
         - name: data
           {{- if $collector.persistence.enabled }}
           persistentVolumeClaim: {claimName: {{ $collector.persistence.existingClaim | default $name | quote }}}
           {{- else }}
           emptyDir: {}
           {{- end }}
+        {{- end }}
         - name: tmp
           emptyDir: {sizeLimit: 1Gi}
         - name: tokens
@@ -113,7 +147,7 @@ spec:
   ports:
     # HTTP/1.1 and gRPC share the port, so a service mesh must not take it for either.
     - {name: http, port: {{ $collector.service.port }}, targetPort: http, appProtocol: tcp}
-{{- if and $collector.persistence.enabled (not $collector.persistence.existingClaim) }}
+{{- if and $collector.persistence.enabled (not $collector.persistence.existingClaim) (not $catalog.secretName) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
