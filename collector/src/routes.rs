@@ -19,12 +19,11 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::access::Gate;
 use crate::captures::Captures;
-use crate::http::{api, captures, probes, session, ui};
+use crate::http::{analysis, api, captures, probes, session, ui};
 use crate::ingest::{Inflow, Ingest};
 use crate::query::Querier;
 
-const CONTENT_SECURITY_POLICY: &str =
-    "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'; form-action 'none'";
 
 pub(crate) fn all(
     ingest: Ingest,
@@ -77,6 +76,10 @@ fn grpc(ingest: Ingest, querier: Querier, captures: Captures) -> Router {
 fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) -> Router {
     // A compressor would hold a watch's lines back.
     let watch = get(captures::watch).with_state(service.clone());
+    let of_analysis = Router::new()
+        .route("/api/v1/flamegraph", get(analysis::flame_graph))
+        .route("/api/v1/functions", get(analysis::functions))
+        .with_state(analysis::Sources::new(querier.clone(), service.clone()));
     let of_captures = Router::new()
         .route("/api/v1/captures", get(captures::list).post(captures::start))
         .route("/api/v1/capture", get(captures::get))
@@ -90,10 +93,10 @@ fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) ->
         .route("/readyz", get(probes::readiness))
         .route("/metrics", get(probes::metrics).with_state(Arc::new(registry)))
         .route("/api/v1/series", get(api::series))
-        .route("/api/v1/flamegraph", get(api::flame_graph))
         .route("/api/v1/profile", get(api::profile))
         .route("/api/v1/targets", get(api::targets))
         .route(session::PATH, session::route(gate))
+        .merge(of_analysis)
         .merge(of_captures)
         .fallback(ui::file)
         .with_state(querier)

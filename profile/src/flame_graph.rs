@@ -1,16 +1,45 @@
 //! A call tree in columns, pruned to a size that a browser can draw.
 
-use std::cmp::Reverse;
-
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use crate::call_tree::{CallTree, Node};
-use crate::{Frame, FrameKind, Profile};
+use crate::analysis::bars::{Bar, identity};
+use crate::analysis::{Analysis, Framing, Lens};
+use crate::time::TimeRange;
+use crate::{Frame, FrameKind, Profile, Shares};
 
 /// Stands for the children that were pruned.
 const OTHER: &str = "[other]";
+
+/// What the HTTP API, and an HTML report, say about a profile beside its graph or table.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    r#type: String,
+    unit: String,
+    pub total: u128,
+    from: String,
+    to: String,
+    completeness: Shares,
+    warnings: Vec<String>,
+}
+
+impl Summary {
+    /// Without a range, it has the time that the profile's own samples span.
+    pub fn new(profile: &Profile, range: Option<TimeRange>, warnings: Vec<String>) -> Self {
+        let (from, to) = range.map(|it| (it.from, it.to)).or(profile.span()).unwrap_or_default();
+        Self {
+            r#type: profile.profile_type().name.clone(),
+            unit: profile.profile_type().unit.clone(),
+            total: profile.total(),
+            from: from.to_string(),
+            to: to.to_string(),
+            completeness: profile.completeness().shares(),
+            warnings,
+        }
+    }
+}
 
 /// The `frames` and `nodes` of the HTTP API's flame graph.
 #[derive(Debug, Serialize)]
@@ -35,98 +64,73 @@ struct Columns {
     total: Vec<u128>,
     #[serde(rename = "self")]
     own: Vec<u128>,
+    #[serde(skip_serializing_if = "all_unknown")]
+    line: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base_total: Option<Vec<u128>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base_self: Option<Vec<u128>>,
+}
+
+fn all_unknown(lines: &[u32]) -> bool {
+    lines.iter().all(|&line| line == 0)
 }
 
 impl FlameGraph {
     /// Keeps the widest nodes, at most `max_nodes` (and at least one) with the `[other]` nodes
     /// that take the place of the rest.
     pub fn new(profile: &Profile, max_nodes: usize) -> Self {
-        let CallTree { mut functions, nodes } = CallTree::new(profile, identity, |s| s.value);
-        let other = functions.len();
-        functions.push(Frame { function: OTHER, ..Frame::default() });
-        let parents = parents(&nodes);
-        let kept = widest(&nodes, &parents, max_nodes);
-        let mut pruned = vec![0u128; nodes.len() + 1];
-        for (index, node) in nodes.iter().enumerate().filter(|&(index, _)| !kept[index]) {
-            pruned[parents[index]] = pruned[parents[index]].saturating_add(node.total);
-        }
+        Analysis::new(profile, None, &Lens::default()).flame_graph(&Framing::new(max_nodes))
+    }
 
-        let mut used = IndexSet::<usize, RandomState>::default();
-        let mut columns = Columns::default();
-        let mut emit = |node: Node| {
-            columns.depth.push(node.depth);
-            columns.frame.push(used.insert_full(node.function).0);
-            columns.total.push(node.total);
-            columns.own.push(node.own);
+    pub(crate) fn from_bars<'a>(
+        bars: &[Bar],
+        frame_of: impl Fn(u32) -> Frame<'a>,
+        has_base: bool,
+    ) -> Self {
+        let other = Frame { function: OTHER, ..Frame::default() };
+        let frame_of = |function: Option<u32>| function.map_or(other, &frame_of);
+        let order = pre_order(bars, |bar| frame_of(bar.function));
+        let ordered = || order.iter().map(|&(index, _)| &bars[index]);
+        let mut used = IndexSet::<Option<u32>, RandomState>::default();
+        let nodes = Columns {
+            depth: order.iter().map(|&(_, depth)| depth).collect(),
+            frame: ordered().map(|bar| used.insert_full(bar.function).0).collect(),
+            total: ordered().map(|bar| bar.total.new).collect(),
+            own: ordered().map(|bar| bar.own.new).collect(),
+            line: ordered().map(|bar| bar.line).collect(),
+            base_total: has_base.then(|| ordered().map(|bar| bar.total.base).collect()),
+            base_self: has_base.then(|| ordered().map(|bar| bar.own.base).collect()),
         };
-        // For each depth on the current path, the weight of an `[other]` that is still to come.
-        let mut owed = vec![pruned[nodes.len()]];
-        let mut settle = |owed: &mut Vec<u128>, from_depth: usize, next: Option<Node>| {
-            for (depth, total) in owed.iter_mut().enumerate().skip(from_depth).rev() {
-                if *total > 0 {
-                    emit(Node { depth, function: other, own: *total, total: *total });
-                }
-                *total = 0;
-            }
-            next.into_iter().for_each(&mut emit);
-        };
-        for (index, &node) in nodes.iter().enumerate().filter(|&(index, _)| kept[index]) {
-            let sorts_first = functions[node.function].name() <= OTHER;
-            settle(&mut owed, node.depth + usize::from(sorts_first), Some(node));
-            owed.truncate(node.depth + 1);
-            owed.push(pruned[index]);
-        }
-        settle(&mut owed, 0, None);
-
-        let frames = used.into_iter().map(|index| &functions[index]).map(|frame| Function {
+        let frames = used.into_iter().map(frame_of).map(|frame| Function {
             name: frame.name().to_owned(),
             kind: frame.kind,
             module: frame.module.to_owned(),
             file: frame.file.to_owned(),
         });
-        Self { frames: frames.collect(), nodes: columns }
+        Self { frames: frames.collect(), nodes }
     }
 }
 
-/// Lines of one compiled function can lie in many files, but scripts reuse names in every file.
-fn identity<'a>(frame: &Frame<'a>) -> (&'a str, &'a str, FrameKind, &'a str) {
-    let scripted = matches!(frame.kind, FrameKind::Python | FrameKind::Js);
-    (frame.name(), frame.module, frame.kind, if scripted { frame.file } else { "" })
-}
-
-/// The index of each node's parent, with `nodes.len()` for the root.
-fn parents(nodes: &[Node]) -> Vec<usize> {
-    let mut path = vec![nodes.len()];
-    let parent_of = |(index, node): (usize, &Node)| {
-        path.truncate(node.depth + 1);
-        path.push(index);
-        path[node.depth]
-    };
-    nodes.iter().enumerate().map(parent_of).collect()
-}
-
-/// Which nodes to keep. A parent is never narrower than its child, so they form a tree.
-fn widest(nodes: &[Node], parents: &[usize], max_nodes: usize) -> Vec<bool> {
-    let mut kept = vec![nodes.len() <= max_nodes; nodes.len()];
-    if nodes.len() <= max_nodes {
-        return kept;
+/// The index and depth of each bar but the root.
+fn pre_order<'a>(bars: &[Bar], frame_of: impl Fn(&Bar) -> Frame<'a>) -> Vec<(usize, usize)> {
+    let mut by_parent: Vec<(u32, usize)> =
+        bars.iter().map(|bar| bar.parent).zip(0..).skip(1).collect();
+    by_parent.sort_unstable();
+    let mut children = vec![&[][..]; bars.len()];
+    for siblings in by_parent.chunk_by_mut(|a, b| a.0 == b.0) {
+        siblings.sort_unstable_by_key(|&(_, index)| identity(&frame_of(&bars[index])));
+        let parent = siblings[0].0 as usize;
+        children[parent] = &*siblings;
     }
-    let mut missing_children = vec![0usize; nodes.len() + 1];
-    parents.iter().for_each(|&parent| missing_children[parent] += 1);
-    let mut order: Vec<usize> = (0..nodes.len()).collect();
-    order.sort_unstable_by_key(|&index| (Reverse(nodes[index].total), index));
-    let mut size = 1;
-    for index in order {
-        missing_children[parents[index]] -= 1;
-        // It brings an `[other]` if it has children, and takes its parent's if it is the last.
-        size += usize::from(missing_children[index] > 0);
-        size += usize::from(missing_children[parents[index]] > 0);
-        if size > max_nodes {
-            break;
-        }
-        kept[index] = true;
+    let below =
+        |index: usize, depth: usize| children[index].iter().rev().map(move |it| (it.1, depth));
+    let (mut order, mut pending) = (Vec::with_capacity(bars.len()), Vec::from_iter(below(0, 0)));
+    while let Some((index, depth)) = pending.pop() {
+        order.push((index, depth));
+        pending.extend(below(index, depth + 1));
     }
-    kept
+    order
 }
 
 #[cfg(test)]
@@ -136,6 +140,19 @@ mod tests {
     use super::*;
     use crate::examples::{any_block, profile, seeded, slice};
     use crate::{Block, ProfileType, Sample, StackId};
+
+    impl FlameGraph {
+        /// The path and value of each node that has a value of its own.
+        pub(crate) fn stacks(&self) -> Vec<(String, u128)> {
+            let (mut path, mut stacks) = (Vec::new(), Vec::new());
+            for ((depth, name), &own) in outline(self).into_iter().zip(&self.nodes.own) {
+                path.truncate(depth);
+                path.push(name);
+                stacks.extend((own > 0).then(|| (path.join(";"), own)));
+            }
+            stacks
+        }
+    }
 
     fn outline(graph: &FlameGraph) -> Vec<(usize, &str)> {
         let names = graph.nodes.frame.iter().map(|&frame| &*graph.frames[frame].name);

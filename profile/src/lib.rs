@@ -1,5 +1,6 @@
 //! The profile model, its block encoding, file formats and reports.
 
+pub mod analysis;
 mod block;
 mod call_tree;
 mod completeness;
@@ -20,7 +21,7 @@ pub mod time;
 
 pub use block::{Block, BlockError, Directory, SliceSummary};
 pub use completeness::{Completeness, Explanation, Shares};
-pub use flame_graph::FlameGraph;
+pub use flame_graph::{FlameGraph, Summary};
 pub use format::{Format, Page, UnknownFormat, write};
 pub use label_selector::{LabelSelector, LabelSelectorError};
 pub use profile::Profile;

@@ -58,6 +58,7 @@ const HTTP: &[(&str, &str, Need)] = &[
     ("DELETE", session::PATH, Need::Nothing),
     ("GET", "/api/v1/series", READ),
     ("GET", "/api/v1/flamegraph", READ),
+    ("GET", "/api/v1/functions", READ),
     ("GET", "/api/v1/profile", READ),
     ("GET", "/api/v1/targets", READ),
     ("POST", "/api/v1/captures", CAPTURE),

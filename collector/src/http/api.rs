@@ -7,15 +7,12 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{FlameGraph, Format, Labels, Page, Shares, UnknownFormat};
+use pilotlight_profile::{Format, Labels, Page, UnknownFormat};
 use serde::{Deserialize, Serialize};
 
 use super::HttpError;
 use crate::query::{Merged, Querier, QueryError, Selection, TargetsView};
 
-const DEFAULT_NODES: usize = 16_384;
-const MAX_NODES: usize = 1_000_000;
 const MAX_FILE_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Default, Deserialize)]
@@ -24,7 +21,6 @@ pub(crate) struct Parameters {
     query: String,
     from: String,
     to: String,
-    max_nodes: Option<usize>,
     format: Option<String>,
 }
 
@@ -61,58 +57,6 @@ pub(crate) async fn series(
         total: stored.total,
     });
     Ok(Json(SeriesList { series: series.collect() }).into_response())
-}
-
-#[derive(Serialize)]
-struct FlameGraphView<'a> {
-    r#type: &'a str,
-    unit: &'a str,
-    total: u128,
-    from: String,
-    to: String,
-    #[serde(flatten)]
-    graph: FlameGraph,
-    completeness: Shares,
-    warnings: Vec<String>,
-}
-
-pub(crate) async fn flame_graph(
-    State(querier): State<Querier>,
-    request: Request,
-) -> Result<Response, HttpError> {
-    let parameters = request?;
-    let (max_nodes, selection) = (node_limit(parameters.max_nodes)?, parameters.selection()?);
-    as_flame_graph(querier.merge(&selection).await?, selection.range, max_nodes).await
-}
-
-pub(super) fn node_limit(asked: Option<usize>) -> Result<usize, HttpError> {
-    let max_nodes = asked.unwrap_or(DEFAULT_NODES);
-    if !(1..=MAX_NODES).contains(&max_nodes) {
-        let message = format!("max_nodes must be from 1 to {MAX_NODES}");
-        return Err(HttpError(StatusCode::BAD_REQUEST, message));
-    }
-    Ok(max_nodes)
-}
-
-pub(super) async fn as_flame_graph(
-    merged: Merged,
-    range: TimeRange,
-    max_nodes: usize,
-) -> Result<Response, HttpError> {
-    let response = merged.render(move |profile, warnings| {
-        let view = FlameGraphView {
-            r#type: &profile.profile_type().name,
-            unit: &profile.profile_type().unit,
-            total: profile.total(),
-            from: range.from.to_string(),
-            to: range.to.to_string(),
-            graph: FlameGraph::new(&profile, max_nodes),
-            completeness: profile.completeness().shares(),
-            warnings,
-        };
-        Ok(Json(view).into_response())
-    });
-    Ok(response.await?)
 }
 
 pub(crate) async fn profile(

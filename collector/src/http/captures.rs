@@ -16,7 +16,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::capture_view::{self, RequestView};
-use super::{HttpError, api};
+use super::question::{Question, Shape};
+use super::{HttpError, analysis, api};
 use crate::access::Pass;
 use crate::captures::Captures;
 use crate::listener::Peer;
@@ -29,7 +30,6 @@ pub(crate) struct Parameters {
     event: String,
     original: u32,
     format: Option<String>,
-    max_nodes: Option<usize>,
     limit: u32,
     before: String,
 }
@@ -82,11 +82,13 @@ pub(crate) async fn watch(
     Ok((headers, Body::from_stream(lines)).into_response())
 }
 
-pub(crate) async fn flame_graph(State(captures): State<Captures>, request: Request) -> Answer {
-    let Query(parameters) = request?;
-    let max_nodes = api::node_limit(parameters.max_nodes)?;
-    let (merged, range) = captures.profile(parameters.profile()).await?;
-    api::as_flame_graph(merged, range, max_nodes).await
+pub(crate) async fn flame_graph(
+    State(captures): State<Captures>,
+    question: Question,
+    request: Request,
+) -> Answer {
+    let merged = captures.profile(request?.0.profile()).await?;
+    analysis::answer(merged, None, question, Shape::FlameGraph).await
 }
 
 pub(crate) async fn profile(State(captures): State<Captures>, request: Request) -> Answer {

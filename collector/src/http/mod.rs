@@ -1,9 +1,11 @@
 //! The HTTP side: the API, the probes and the web page.
 
+pub(crate) mod analysis;
 pub(crate) mod api;
 mod capture_view;
 pub(crate) mod captures;
 pub(crate) mod probes;
+mod question;
 pub(crate) mod session;
 pub(crate) mod ui;
 
@@ -18,6 +20,23 @@ use crate::query::QueryError;
 /// Is sent as `{"error": "message"}`.
 #[derive(Debug)]
 pub(crate) struct HttpError(pub(crate) StatusCode, pub(crate) String);
+
+impl HttpError {
+    fn bad_request(message: String) -> Self {
+        Self(StatusCode::BAD_REQUEST, message)
+    }
+}
+
+/// A parameter that counts something.
+fn bounded(
+    name: &str,
+    asked: Option<usize>,
+    default: usize,
+    max: usize,
+) -> Result<usize, HttpError> {
+    let count = Some(asked.unwrap_or(default)).filter(|count| (1..=max).contains(count));
+    count.ok_or_else(|| HttpError::bad_request(format!("{name} must be from 1 to {max}")))
+}
 
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {

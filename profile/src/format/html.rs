@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Page, top};
 use crate::text::{printable, write_json};
-use crate::{FlameGraph, Profile, Shares};
+use crate::{FlameGraph, Profile, Summary};
 
 /// The smallest frames of a larger graph are merged.
 const MAX_NODES: usize = 200_000;
@@ -17,31 +17,16 @@ const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 
 #[derive(Serialize)]
 struct Data<'a> {
     title: &'a str,
-    r#type: &'a str,
-    unit: &'a str,
-    total: u128,
-    from: String,
-    to: String,
+    #[serde(flatten)]
+    summary: Summary,
     #[serde(flatten)]
     graph: FlameGraph,
-    completeness: Shares,
-    warnings: &'a [String],
 }
 
 pub(super) fn write(profile: &Profile, page: &Page<'_>, out: &mut impl Write) -> io::Result<()> {
     let title = page.title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
-    let (from, to) = profile.span().unwrap_or_default();
-    let data = Data {
-        title: &title,
-        r#type: &profile.profile_type().name,
-        unit: &profile.profile_type().unit,
-        total: profile.total(),
-        from: from.to_string(),
-        to: to.to_string(),
-        graph: FlameGraph::new(profile, MAX_NODES),
-        completeness: profile.completeness().shares(),
-        warnings: page.notes,
-    };
+    let summary = Summary::new(profile, None, page.notes.to_vec());
+    let data = Data { title: &title, summary, graph: FlameGraph::new(profile, MAX_NODES) };
     let title = title.replace('&', "&amp;").replace('<', "&lt;");
     let Page { script, style, .. } = page;
     write!(

@@ -34,6 +34,7 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("DELETE", "/api/v1/session", OPEN),
     ("GET", "/api/v1/series", READERS),
     ("GET", "/api/v1/flamegraph", READERS),
+    ("GET", "/api/v1/functions", READERS),
     ("GET", "/api/v1/profile", READERS),
     ("GET", "/api/v1/targets", READERS),
     ("POST", "/api/v1/captures", &["capture"]),

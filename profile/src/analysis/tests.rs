@@ -1,0 +1,134 @@
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::ProfileType;
+use crate::examples::{PERIOD, any_block, profile, seeded};
+
+const UNIT: u128 = PERIOD as u128;
+
+fn example() -> Profile {
+    profile(&[
+        (&["web", "main", "parse"], 1),
+        (&["web", "main", "parse", "parse", "alloc"], 4),
+        (&["web", "main", "render", "alloc"], 2),
+        (&["db"], 3),
+    ])
+}
+
+fn stacks(graph: &FlameGraph) -> Vec<String> {
+    graph.stacks().into_iter().map(|(path, own)| format!("{path} {}", own / UNIT)).collect()
+}
+
+fn seen(lens: &Lens, framing: &Framing) -> Vec<String> {
+    stacks(&Analysis::new(&example(), None, lens).flame_graph(framing))
+}
+
+fn of(function: &str, invert: bool) -> Framing {
+    Framing { function: Some(function.into()), invert, ..Framing::new(100) }
+}
+
+/// Hidden and folded frames give their cost to their callers, and a focus drops other stacks.
+#[test]
+fn lenses_change_the_stacks() {
+    let all = Framing::new(100);
+    let hide = ["parse", "db", "web"].map(String::from).to_vec();
+    assert_eq!(
+        seen(&Lens { hide, ..Lens::default() }, &all),
+        ["[hidden] 3", "main 1", "main;alloc 4", "main;render;alloc 2"]
+    );
+    let lens = Lens { focus: vec!["parse".into()], fold_recursion: true, ..Lens::default() };
+    assert_eq!(seen(&lens, &all), ["web;main;parse 1", "web;main;parse;alloc 4"]);
+}
+
+/// A function's callers and callees each add up to its total, with recursion counted once.
+#[test]
+fn callers_and_callees_count_recursion_once() {
+    let plain = Lens::default();
+    assert_eq!(seen(&plain, &of("parse", true)), ["parse;main;web 5"]);
+    assert_eq!(seen(&plain, &of("parse", false)), ["parse 1", "parse;parse;alloc 4"]);
+    assert_eq!(
+        seen(&plain, &of("alloc", true)),
+        ["alloc;parse;parse;main;web 4", "alloc;render;main;web 2"]
+    );
+}
+
+/// A stack counts once however many of its frames match, and the table's limit hides none of it.
+#[test]
+fn search_counts_each_stack_once() {
+    let profile = example();
+    let mut analysis = Analysis::new(&profile, None, &Lens::default());
+    for (text, samples, count, regex) in
+        [("^PARSE$", 5, 1, true), ("parse|alloc", 7, 2, true), ("parse(", 0, 0, false)]
+    {
+        let table = analysis.functions(&Ranking { search: Some(text.into()), ..Ranking::new(1) });
+        let matched = table.matched.unwrap();
+        assert_eq!((matched.total / UNIT, table.count, matched.regex), (samples, count, regex));
+    }
+    let table = analysis.functions(&Ranking { order: Order::Total, ..Ranking::new(4) });
+    let rows: Vec<_> =
+        table.functions.iter().map(|it| (&*it.name, it.own / UNIT, it.total / UNIT)).collect();
+    assert_eq!(rows, [("main", 0, 7), ("web", 0, 7), ("alloc", 6, 6), ("parse", 1, 5)]);
+}
+
+/// A function that only the base has is in the graph, and ranks by the size of its change.
+#[test]
+fn vanished_functions_are_compared() {
+    let base = profile(&[(&["m", "old"], 12), (&["m", "same"], 8)]);
+    let new = profile(&[(&["m", "fresh"], 5), (&["m", "same"], 5)]);
+    let mut analysis = Analysis::new(&new, Some(&base), &Lens::default());
+    let table = analysis.functions(&Ranking { base_scale: 0.5, ..Ranking::new(3) });
+    let rows: Vec<_> = (table.functions.iter())
+        .map(|it| (&*it.name, it.total / UNIT, it.base_total.unwrap() / UNIT))
+        .collect();
+    assert_eq!(rows, [("old", 0, 12), ("fresh", 5, 0), ("same", 5, 8)]);
+    let graph = serde_json::to_value(analysis.flame_graph(&Framing::new(9))).unwrap();
+    assert_eq!(graph["nodes"]["base_total"], serde_json::json!([20, 0, 12, 8].map(|n| n * PERIOD)));
+}
+
+/// The ID is the one that `flame/tree.test.ts` has for `web;main;render`.
+#[test]
+fn zoom_spends_the_nodes_on_its_path() {
+    let zoomed =
+        |id: &str| seen(&Lens::default(), &Framing { zoom: Some(id.into()), ..Framing::new(1) });
+    assert_eq!(
+        zoomed("1s4hpsa-1ota2pt"),
+        ["[other] 3", "web;main;[other] 5", "web;main;render;alloc 2"]
+    );
+    assert_eq!(zoomed("not-there"), ["[other] 10"]);
+}
+
+/// No question needs a call stack of its own that is as deep as the profile's.
+#[test]
+fn depth_is_no_limit() {
+    let deep = profile(&[(&vec!["descend"; 30_000], 2)]);
+    let mut analysis = Analysis::new(&deep, Some(&deep), &Lens::default());
+    assert_eq!(analysis.functions(&Ranking::new(9)).functions[0].total, 2 * UNIT);
+    let graph = analysis.flame_graph(&Framing { invert: true, ..Framing::new(30_000) });
+    assert_eq!(graph.stacks()[0].0.split(';').count(), 30_000);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    /// Upright or inverted, a graph that is not pruned has exactly the profile's stacks.
+    #[test]
+    fn graphs_have_every_stack(block in any_block(), invert: bool) {
+        let profile = Profile::from_blocks(ProfileType::cpu(), [&block]);
+        let (mut expected, mut found) = (BTreeMap::new(), BTreeMap::new());
+        for sample in profile.samples() {
+            let frames = profile.stacks().walk(sample.stack);
+            let mut names: Vec<_> = frames.map(|id| profile.stacks().get(id).name()).collect();
+            if !invert {
+                names.reverse();
+            }
+            *expected.entry(names.join(";")).or_insert(0) += sample.value;
+        }
+        let mut analysis = Analysis::new(&profile, None, &Lens::default());
+        for (path, own) in analysis.flame_graph(&Framing { invert, ..Framing::new(999) }).stacks() {
+            *found.entry(path).or_insert(0) += own;
+        }
+        prop_assert_eq!(found, expected);
+    }
+}
