@@ -6,6 +6,7 @@ mod client_flags;
 mod cluster;
 mod commands;
 mod flags;
+mod input;
 mod log_limit;
 mod logging;
 mod output;
@@ -46,6 +47,10 @@ enum Command {
     Ui(commands::ui::Args),
     /// Take one profile of a process, a container or a command, with no collector
     Record(commands::record::Args),
+    /// Store profile files: pprof, folded stacks, `perf script` text or JFR
+    Import(commands::import::Args),
+    /// Turn one profile file into another format, with no collector
+    Convert(commands::convert::Args),
     /// Check this node, and say how to mend what is missing
     Doctor(commands::doctor::Args),
     #[command(subcommand, hide = true)]
@@ -69,6 +74,8 @@ fn main() -> ExitCode {
         Command::Query(args) => commands::query::run(args),
         Command::Capture(args) => commands::capture::run(*args),
         Command::Targets(args) => commands::targets::run(args),
+        Command::Import(args) => commands::import::run(args),
+        Command::Convert(args) => commands::convert::run(args),
         Command::Ui(args) => commands::ui::run(args),
     };
     result.unwrap_or_else(|error| report(&error, &cli.logging))

@@ -13,7 +13,7 @@ use pilotlight_profile::{Format, Profile};
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
 pub(crate) struct OutputFlags {
-    /// top, folded, perf, json, pprof, svg or html [default: by the extension of -o, else top]
+    /// top, folded, perf, json, pprof, svg, html or pdf [default: by the extension of -o, else top]
     #[arg(long, env = "PILOTLIGHT_FORMAT")]
     format: Option<Format>,
     /// Write to this file instead of stdout
@@ -23,7 +23,7 @@ pub(crate) struct OutputFlags {
 
 #[derive(Debug)]
 pub(crate) struct Output {
-    format: Format,
+    pub(crate) format: Format,
     /// `None` for stdout.
     pub(crate) path: Option<PathBuf>,
 }
@@ -48,8 +48,14 @@ impl OutputFlags {
                 })?,
             (None, _) => Format::default(),
         };
-        if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
-            bail!("pprof is binary and stdout is a terminal (pass -o FILE, or pipe it)");
+        if matches!(format, Format::Pprof | Format::Pdf)
+            && path.is_none()
+            && io::stdout().is_terminal()
+        {
+            bail!(
+                "{} is binary and stdout is a terminal (pass -o FILE, or pipe it)",
+                format.name()
+            );
         }
         Ok(Output { format, path })
     }
@@ -57,11 +63,16 @@ impl OutputFlags {
 
 impl Output {
     pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
-        let Some(path) = &self.path else {
-            return to_stdout(|out| report::write(profile, self.format, out));
-        };
+        self.write_with(|out| report::write(profile, self.format, out))
+    }
+
+    pub(crate) fn write_with(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let Some(path) = &self.path else { return to_stdout(write) };
         File::create(path)
-            .and_then(|file| report::write(profile, self.format, file))
+            .and_then(|mut file| write(&mut file))
             .map_err(|error| anyhow!("cannot write {}: {error} (change -o)", path.display()))
     }
 }

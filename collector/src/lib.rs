@@ -3,6 +3,7 @@
 mod access;
 mod captures;
 mod http;
+pub mod import;
 mod ingest;
 mod listener;
 mod metrics;

@@ -4,6 +4,7 @@ pub mod analysis;
 mod block;
 mod call_tree;
 mod completeness;
+mod counters;
 #[cfg(test)]
 mod examples;
 mod flame_graph;
@@ -12,6 +13,7 @@ pub mod jfr;
 mod label_selector;
 pub mod limits;
 mod profile;
+pub mod read;
 pub mod reasons;
 mod selector;
 mod series;
@@ -21,8 +23,9 @@ pub mod time;
 
 pub use block::{Block, BlockError, Directory, SliceSummary};
 pub use completeness::{Completeness, Explanation, Shares};
+pub use counters::Counters;
 pub use flame_graph::{FlameGraph, Summary};
-pub use format::{Format, Page, UnknownFormat, write};
+pub use format::{Format, Page, UnknownFormat, write, write_pprof};
 pub use label_selector::{LabelSelector, LabelSelectorError};
 pub use profile::Profile;
 pub use selector::{Selector, SelectorError};

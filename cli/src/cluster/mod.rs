@@ -34,6 +34,7 @@ pub(crate) fn program() -> &'static str {
 pub(crate) enum Role {
     Read,
     Capture,
+    Push,
 }
 
 #[derive(Debug, clap::Args)]
@@ -109,6 +110,7 @@ impl Cluster {
         let name = secret.name_any();
         let keys: &[_] = match role {
             Role::Read => &["read", "capture"],
+            Role::Push => &["push"],
             Role::Capture => &["capture"],
         };
         for key in keys {

@@ -3,7 +3,9 @@
 pub(crate) mod agent;
 pub(crate) mod capture;
 pub(crate) mod collector;
+pub(crate) mod convert;
 pub(crate) mod doctor;
+pub(crate) mod import;
 pub(crate) mod internal;
 pub(crate) mod query;
 pub(crate) mod record;

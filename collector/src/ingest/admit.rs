@@ -118,7 +118,7 @@ fn from_plain(plain: PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
 }
 
 /// Whether a selector could name it.
-fn is_label_name(name: &str) -> bool {
+pub(crate) fn is_label_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+pub(crate) use self::admit::is_label_name;
 pub(crate) use self::inflow::Inflow;
 pub(crate) use self::stream::{MAX_SILENCE, check_name};
 use crate::metrics::{Held, Metrics};

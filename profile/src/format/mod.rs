@@ -3,6 +3,7 @@
 mod folded;
 mod html;
 mod json;
+mod pdf;
 mod pprof;
 mod svg;
 #[cfg(test)]
@@ -13,7 +14,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::str::FromStr;
 
-use crate::Profile;
+use crate::{Block, Profile};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -32,6 +33,8 @@ pub enum Format {
     Perf,
     /// The web page's flame graph, in one file.
     Html,
+    /// A call graph.
+    Pdf,
 }
 
 /// What goes around a flame graph. The collector's `report::PAGE` has the script and the style.
@@ -51,8 +54,16 @@ pub struct Page<'a> {
 pub struct UnknownFormat(String);
 
 impl Format {
-    const ALL: [Self; 7] =
-        [Self::Top, Self::Folded, Self::Perf, Self::Json, Self::Pprof, Self::Svg, Self::Html];
+    const ALL: [Self; 8] = [
+        Self::Top,
+        Self::Folded,
+        Self::Perf,
+        Self::Json,
+        Self::Pprof,
+        Self::Svg,
+        Self::Html,
+        Self::Pdf,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -63,6 +74,7 @@ impl Format {
             Self::Svg => "svg",
             Self::Perf => "perf",
             Self::Html => "html",
+            Self::Pdf => "pdf",
         }
     }
 
@@ -76,6 +88,7 @@ impl Format {
             Self::Top | Self::Folded | Self::Perf => "text/plain; charset=utf-8",
             Self::Json => "application/json",
             Self::Pprof => "application/octet-stream",
+            Self::Pdf => "application/pdf",
             Self::Svg => "image/svg+xml",
             Self::Html => "text/html; charset=utf-8",
         }
@@ -120,8 +133,16 @@ pub fn write(
         Format::Json => json::write(profile, &mut out),
         Format::Pprof => pprof::write(profile, &mut out),
         Format::Svg => svg::write(profile, page.title, &mut out),
+        Format::Pdf => pdf::write(profile, page.title, &mut out),
         Format::Perf => folded::write_delimited(profile, &mut out),
         Format::Html => html::write(profile, page, &mut out),
     }?;
+    out.flush()
+}
+
+/// Writes gzipped pprof with a sample type for each slice. Viewers show `main_slice` first.
+pub fn write_pprof(block: &Block, main_slice: usize, mut writer: impl Write) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, &mut writer as &mut dyn Write);
+    pprof::write_slices(block, main_slice, &mut out)?;
     out.flush()
 }

@@ -6,34 +6,78 @@ use std::io::{self, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::fast::RandomState;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
+use jiff::Timestamp;
 use pilotlight_proto::pprof;
 use prost::Message;
 
 use crate::stacks::Strings;
 use crate::text::printable;
-use crate::{FrameId, Profile, Sample, Stacks};
+use crate::{Block, FrameId, Profile, ProfileType, Sample, SampleLabels, StackId, Stacks};
 
 pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let (measured, counted) = (profile.profile_type(), &ProfileType::named("samples"));
+    let with_counts = measured.name != counted.name;
+    let types = with_counts.then_some(counted).into_iter().chain([measured]).collect();
+    let rows = profile.samples().map(|Sample { stack, count, value, labels }| {
+        ((stack, labels), with_counts.then_some(count.into()).into_iter().chain([value]).collect())
+    });
+    let (period, span) = (Some((measured, profile.period())), profile.span());
+    write_rows(profile.stacks(), &Head { types, main: Some(measured), period, span }, rows, out)
+}
+
+pub(super) fn write_slices(block: &Block, main: usize, out: &mut impl Write) -> io::Result<()> {
+    let mut rows = IndexMap::<_, Vec<u128>, RandomState>::default();
+    for (column, slice) in block.slices.iter().enumerate() {
+        for sample in &slice.samples {
+            let row = rows.entry((sample.stack, sample.labels.clone()));
+            let row = row.or_insert_with(|| vec![0; block.slices.len()]);
+            row[column] = row[column].saturating_add(sample.value);
+        }
+    }
+    let (slices, main) = (|| block.slices.iter(), block.slices.get(main));
+    let periodic = main.into_iter().chain(slices()).find(|slice| slice.period > 0);
+    let head = Head {
+        types: slices().map(|slice| &slice.series.profile_type).collect(),
+        main: main.map(|slice| &slice.series.profile_type),
+        period: periodic.map(|slice| (&slice.series.profile_type, slice.period)),
+        span: main.map(|slice| (slice.start, slice.end)),
+    };
+    write_rows(&block.stacks, &head, rows.into_iter(), out)
+}
+
+/// What a file says of all its samples.
+struct Head<'a> {
+    types: Vec<&'a ProfileType>,
+    main: Option<&'a ProfileType>,
+    period: Option<(&'a ProfileType, u64)>,
+    span: Option<(Timestamp, Timestamp)>,
+}
+
+/// A row has a value for each type.
+fn write_rows(
+    stacks: &Stacks,
+    head: &Head<'_>,
+    rows: impl Iterator<Item = ((StackId, SampleLabels), Vec<u128>)>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::fast());
-    let mut tables = Tables::new(profile.stacks());
-    let profile_type = profile.profile_type();
-    let measured = tables.value_type(&profile_type.name, &profile_type.unit);
-    let with_counts = profile_type.name != "samples";
+    let mut tables = Tables::new(stacks);
     // Protobuf messages merge when joined, so the samples need not all be in memory at once.
     let mut part = pprof::Profile::default();
-    for sample in profile.samples() {
-        part.sample.push(tables.sample(&sample, with_counts)?);
+    for ((stack, labels), values) in rows {
+        part.sample.push(tables.sample(stack, &labels, values)?);
         if part.sample.len() == 1024 {
             gzip.write_all(&std::mem::take(&mut part).encode_to_vec())?;
         }
     }
-    part.sample_type.extend(with_counts.then(|| tables.value_type("samples", "count")));
-    part.sample_type.push(measured);
-    part.default_sample_type = measured.r#type;
-    part.period_type = Some(measured);
-    part.period = signed(profile.period().into())?;
-    if let Some((start, end)) = profile.span() {
+    part.sample_type = head.types.iter().map(|it| tables.value_type(it)).collect();
+    part.default_sample_type = head.main.map_or(0, |main| tables.string(&main.name));
+    if let Some((period_type, period)) = head.period {
+        part.period_type = Some(tables.value_type(period_type));
+        part.period = signed(period.into())?;
+    }
+    if let Some((start, end)) = head.span {
         part.time_nanos = i64::try_from(start.as_nanosecond()).unwrap_or(0);
         part.duration_nanos = i64::try_from(end.duration_since(start).as_nanos()).unwrap_or(0);
     }
@@ -76,27 +120,32 @@ impl<'a> Tables<'a> {
         self.strings.intern(&printable(text)).into()
     }
 
-    fn value_type(&mut self, name: &str, unit: &str) -> pprof::ValueType {
+    fn value_type(&mut self, ProfileType { name, unit }: &ProfileType) -> pprof::ValueType {
         pprof::ValueType { r#type: self.string(name), unit: self.string(unit) }
     }
 
-    fn sample(&mut self, sample: &Sample, with_count: bool) -> io::Result<pprof::Sample> {
+    fn sample(
+        &mut self,
+        stack: StackId,
+        labels: &SampleLabels,
+        values: Vec<u128>,
+    ) -> io::Result<pprof::Sample> {
         let stacks = self.stacks;
-        let frames: Vec<FrameId> = stacks.walk(sample.stack).collect();
+        let frames: Vec<FrameId> = stacks.walk(stack).collect();
         let location_id = frames
             .split_inclusive(|&frame| !stacks.get(frame).inlined)
             .map(|frames| self.location(frames))
             .collect();
-        let values = with_count.then_some(sample.count.into()).into_iter().chain([sample.value]);
-        let label = sample.labels.get().into_iter().flatten().map(|(key, value)| pprof::Label {
-            key: self.string(key),
-            str: self.string(value),
-            ..pprof::Label::default()
+        let label = labels.get().into_iter().flatten().map(|(key, value)| {
+            // pprof takes the size of an allocation only as a number.
+            let size = value.parse().ok().filter(|&size| key == "bytes" && size > 0);
+            let str = if size.is_some() { 0 } else { self.string(value) };
+            pprof::Label { key: self.string(key), str, num: size.unwrap_or(0), num_unit: 0 }
         });
         let label = label.collect();
         Ok(pprof::Sample {
             location_id,
-            value: values.map(signed).collect::<Result<_, _>>()?,
+            value: values.into_iter().map(signed).collect::<Result<_, _>>()?,
             label,
         })
     }

@@ -38,24 +38,29 @@ struct Row<'a> {
 
 fn rows(profile: &Profile) -> Vec<Row<'_>> {
     let tree = CallTree::by_name(profile, |sample| sample.value);
+    let rows = tree.functions.iter().zip(values(&tree)).filter(|&(_, (_, total))| total > 0);
     let mut rows: Vec<_> =
-        tree.functions.iter().map(|frame| Row { name: frame.name(), own: 0, total: 0 }).collect();
-    // A recursive function's total counts only its outermost call.
-    let mut calls_on_path = vec![0u32; rows.len()];
+        rows.map(|(frame, (own, total))| Row { name: frame.name(), own, total }).collect();
+    rows.sort_unstable_by_key(|row| (Reverse(row.own), Reverse(row.total), row.name));
+    rows
+}
+
+/// Each function's own value and its total, which counts only the outermost of recursive calls.
+pub(super) fn values(tree: &CallTree<'_>) -> Vec<(u128, u128)> {
+    let mut values = vec![(0u128, 0u128); tree.functions.len()];
+    let mut calls_on_path = vec![0u32; values.len()];
     let mut path: Vec<usize> = Vec::new();
     for node in &tree.nodes {
         path.drain(node.depth..).for_each(|function| calls_on_path[function] -= 1);
-        let row = &mut rows[node.function];
-        row.own = row.own.saturating_add(node.own);
+        let (own, total) = &mut values[node.function];
+        *own = own.saturating_add(node.own);
         if calls_on_path[node.function] == 0 {
-            row.total = row.total.saturating_add(node.total);
+            *total = total.saturating_add(node.total);
         }
         calls_on_path[node.function] += 1;
         path.push(node.function);
     }
-    rows.retain(|row| row.total > 0);
-    rows.sort_unstable_by_key(|row| (Reverse(row.own), Reverse(row.total), row.name));
-    rows
+    values
 }
 
 /// What was measured, how much of it, and when.
@@ -91,7 +96,7 @@ pub(super) fn shares(profile: &Profile) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
-fn quantity(value: u128, unit: &str) -> String {
+pub(super) fn quantity(value: u128, unit: &str) -> String {
     const KIB: u128 = 1024;
     const SECOND: u128 = 1_000_000_000;
     let scales: &[(u128, &str)] = match unit {

@@ -8,11 +8,13 @@ mod cursor;
 mod frames;
 mod metadata;
 mod samples;
+mod settings;
 #[cfg(test)]
 mod tests;
 
 use self::chunk::{Chunk, Header};
 pub use self::samples::{Measure, read};
+pub(crate) use self::settings::Settings;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JfrError {

@@ -12,8 +12,8 @@ use crate::{
     Block, Completeness, Labels, ProfileType, Sample, SampleLabels, Series, Slice, StackId,
 };
 
-const EXECUTION: &str = "jdk.ExecutionSample";
-const WALL_CLOCK: &str = "profiler.WallClockSample";
+pub(super) const EXECUTION: &str = "jdk.ExecutionSample";
+pub(super) const WALL_CLOCK: &str = "profiler.WallClockSample";
 const ALLOCATION: &str = "jdk.ObjectAllocationSample";
 const IN_NEW_TLAB: &str = "jdk.ObjectAllocationInNewTLAB";
 const OUTSIDE_TLAB: &str = "jdk.ObjectAllocationOutsideTLAB";

@@ -1,0 +1,37 @@
+//! `pilotlight convert`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pilotlight_profile::{Format, write_pprof};
+
+use crate::input::InputFlags;
+use crate::output::{self, OutputFlags};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// pprof, folded stacks, `perf script` text or JFR, gzipped or not; - is stdin
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let output = args.output.check()?;
+    let contents = args.input.read(&args.file)?;
+    let names = contents.type_names();
+    if output.format == Format::Pprof && names.len() > 1 {
+        output.write_with(|out| write_pprof(&contents.block, contents.main_slice, out))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if names.iter().filter(|&name| name != "samples").count() > 1 {
+        let (shown, names) = (&names[contents.main_slice], names.join(", "));
+        output::note(&format!("this is {shown}; --sample-type chooses among {names}"));
+    }
+    output.write(&contents.into_profile())?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,63 @@
+//! The profile files that `convert` and `import` read.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use pilotlight_profile::read::{self, Contents, Limits};
+
+use crate::output;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct InputFlags {
+    /// Take only this sample type. For folded stacks, what their numbers measure
+    #[arg(long, env = "PILOTLIGHT_SAMPLE_TYPE", value_name = "NAME")]
+    pub(crate) sample_type: Option<String>,
+    /// Samples a second, for folded stacks with --sample-type cpu
+    #[arg(long, env = "PILOTLIGHT_FREQUENCY", value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
+    frequency: u64,
+}
+
+/// What to call a file in a message.
+pub(crate) fn name_of(path: &Path) -> String {
+    if path == "-" { "stdin".into() } else { path.display().to_string() }
+}
+
+impl InputFlags {
+    /// Reads a file, or stdin for `-`, and tells the user what was skipped.
+    pub(crate) fn read(&self, path: &Path) -> Result<Contents> {
+        let name = name_of(path);
+        let contents = bytes_of(path).and_then(|bytes| {
+            let mut contents = read::any(&bytes, Limits::FILE)?;
+            if let Some(wanted) = &self.sample_type {
+                contents.keep_only(wanted.trim(), 1_000_000_000 / self.frequency)?;
+            }
+            Ok(contents)
+        });
+        let contents = contents.map_err(|error| anyhow!("cannot read {name}: {error}"))?;
+        contents.notes.iter().for_each(|note| output::note(&format!("{name}: {note}")));
+        Ok(contents)
+    }
+}
+
+fn bytes_of(path: &Path) -> Result<Vec<u8>> {
+    let most = Limits::FILE.bytes as u64;
+    let source: Box<dyn Read> = if path != "-" {
+        let file = File::open(path).map_err(|error| anyhow!("{error} (check the path)"))?;
+        let metadata = file.metadata().context("it cannot be examined")?;
+        ensure!(!metadata.is_dir(), "it is a directory (name the files in it)");
+        ensure!(
+            metadata.len() <= most,
+            "it is over the limit of {most} bytes (take a smaller one)"
+        );
+        Box::new(file)
+    } else if io::stdin().is_terminal() {
+        bail!("it is a terminal (name a file, or pipe one in)");
+    } else {
+        Box::new(io::stdin())
+    };
+    let mut bytes = Vec::new();
+    source.take(most + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,86 @@
+//! Makes the batch that stores a file.
+
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::read::{self, Contents};
+use pilotlight_profile::{Block, BlockError, Labels, Selector};
+use pilotlight_proto::MAX_BATCH_BYTES;
+use pilotlight_proto::v1::Batch;
+use pilotlight_proto::v1::batch::Payload;
+use xxhash_rust::xxh3::Xxh3;
+
+/// A slice is found by its middle, which for a profile that ends now must be in a query's default
+/// 15 minutes.
+const MAX_SPAN_UNTIL_NOW: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Import {
+    /// Its spool ID comes from the content, the labels and the time that was asked for, so the
+    /// collector knows a second copy as a duplicate.
+    pub batch: Batch,
+    pub types: Vec<String>,
+    /// What finds its main type.
+    pub selector: String,
+    pub start: Timestamp,
+    pub end: Timestamp,
+}
+
+impl Import {
+    /// With no `end`, the profile ends now, and is the same import whenever it comes.
+    pub fn new(
+        contents: Contents,
+        mut labels: Labels,
+        end: Option<Timestamp>,
+    ) -> Result<Self, BlockError> {
+        let Contents { mut block, main_slice, .. } = contents;
+        labels.entry("source".into()).or_insert_with(|| "import".into());
+        name_for_store(&mut block, &labels);
+        let mut identity = Xxh3::new();
+        identity.update(&block.encode()?);
+        identity.update(&end.map_or(0, Timestamp::as_nanosecond).to_le_bytes());
+
+        let main = &block.slices[main_slice];
+        let matchers = labels.iter().map(|(name, value)| format!("{name}={value:?}"));
+        let matchers = matchers.collect::<Vec<_>>().join(", ");
+        let selector = format!("{}{{{matchers}}}", main.series.profile_type.name);
+        let span = main.end.duration_since(main.start);
+        let span = if end.is_some() { span } else { span.min(MAX_SPAN_UNTIL_NOW) };
+        // A level needs some time to stand for.
+        let span = span.max(SignedDuration::from_secs(1));
+        let end = end.unwrap_or_else(Timestamp::now);
+        let start = end.checked_sub(span).unwrap_or(end);
+        for slice in &mut block.slices {
+            (slice.start, slice.end) = (start, end);
+        }
+        let bytes = block.encode()?;
+        if bytes.len() > MAX_BATCH_BYTES {
+            let what = "bytes in a batch (take one --sample-type, or a smaller profile)";
+            return Err(BlockError::Limit { what, limit: MAX_BATCH_BYTES });
+        }
+        let batch = Batch {
+            spool_id: identity.digest128().to_be_bytes().to_vec().into(),
+            sequence: 1,
+            payload: Some(Payload::Block(bytes.into())),
+        };
+        let types = block.slices.into_iter().map(|slice| slice.series.profile_type.name).collect();
+        Ok(Self { batch, types, selector, start, end })
+    }
+
+    /// Whether a selector could name a label of this name.
+    pub fn is_label_name(name: &str) -> bool {
+        crate::ingest::is_label_name(name)
+    }
+}
+
+/// Gives every slice the labels, and a type that a selector can name.
+pub(crate) fn name_for_store(block: &mut Block, labels: &Labels) {
+    for slice in &mut block.slices {
+        read::adopt(slice);
+        let profile_type = &mut slice.series.profile_type;
+        for name in [&mut profile_type.name, &mut profile_type.unit] {
+            *name =
+                name.replace(|c: char| !Selector::is_type_name(c.encode_utf8(&mut [0; 4])), "_");
+        }
+        slice.series.labels = labels.clone();
+    }
+}

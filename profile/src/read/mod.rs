@@ -1,0 +1,128 @@
+//! Reads the files that other profilers write. The bytes may come from anywhere, so the time and
+//! the memory that they take are bounded.
+
+mod contents;
+mod folded;
+mod names;
+mod perf_script;
+mod pprof;
+mod recording;
+#[cfg(test)]
+mod tests;
+mod text;
+mod wire;
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use flate2::read::MultiGzDecoder;
+
+pub use self::contents::{Contents, Kind};
+pub use self::names::adopt;
+use crate::jfr::JfrError;
+use crate::limits::{MAX_DEPTH, MAX_ROWS};
+use crate::{Block, Labels, ProfileType, Sample, Series, Slice};
+
+/// Sample types in one file.
+const MAX_TYPES: usize = 64;
+
+/// How much one input may hold.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Bytes, before and after inflating.
+    pub bytes: usize,
+    /// Rows in each table: strings, functions, frames, stacks and values.
+    pub rows: usize,
+}
+
+impl Limits {
+    /// For a file that a user names.
+    pub const FILE: Self = Self { bytes: 1 << 30, rows: MAX_ROWS };
+    /// For what a daemon gets from the network.
+    pub const NETWORK: Self = Self { bytes: 64 << 20, rows: 2 << 20 };
+
+    fn check_rows(self, rows: usize, what: &'static str) -> Result<()> {
+        within(rows, self.rows, what)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReadError {
+    #[error("it is empty (check the command that wrote it)")]
+    Empty,
+    #[error("it is not pprof, folded stacks, `perf script` text or JFR ({0})")]
+    Unknown(&'static str),
+    #[error("it cannot be inflated: {0} (is it cut short?)")]
+    Gzip(std::io::Error),
+    #[error("it is not valid pprof: {0} (is it cut short, or another kind of file?)")]
+    Pprof(&'static str),
+    #[error("it has negative values, as a difference does (read the two profiles instead)")]
+    Negative,
+    #[error("it has no sample type {wanted:?} (choose among {names})")]
+    NoSuchType { wanted: String, names: String },
+    #[error(transparent)]
+    Jfr(#[from] JfrError),
+    #[error("it is over the limit of {limit} {what} (take a smaller profile)")]
+    Limit { what: &'static str, limit: usize },
+}
+
+type Result<T> = std::result::Result<T, ReadError>;
+
+/// Reads pprof, gzipped or not, into a slice for each sample type, named as [`adopt`] does.
+pub fn pprof(bytes: &[u8]) -> Result<Block> {
+    let mut block = pprof::read(&inflate(bytes, Limits::NETWORK)?, Limits::NETWORK)?.block;
+    block.slices.iter_mut().for_each(adopt);
+    Ok(block)
+}
+
+/// Reads a file of any [`Kind`], gzipped or not.
+pub fn any(bytes: &[u8], limits: Limits) -> Result<Contents> {
+    let bytes = inflate(bytes, limits)?;
+    match &*bytes {
+        [] => Err(ReadError::Empty),
+        [b'F', b'L', b'R', 0, ..] => recording::read(&bytes),
+        _ if bytes.starts_with(b"PERFILE2") => {
+            Err(ReadError::Unknown("it is perf's own data: pass what `perf script` prints of it"))
+        }
+        // The first string of every pprof file is empty, so its length is a zero byte.
+        _ if encoding_rs::Encoding::for_bom(&bytes).is_none() && bytes.contains(&0) => {
+            pprof::read(&bytes, limits).map_err(|error| match error {
+                ReadError::Pprof(_) if !wire::starts_like_pprof(&bytes) => ReadError::Unknown(
+                    "it is binary: unpack an archive first, and save text as UTF-8",
+                ),
+                error => error,
+            })
+        }
+        _ => text::read(&bytes, limits),
+    }
+}
+
+/// The bytes themselves, unless they are gzipped.
+pub fn inflate(bytes: &[u8], limits: Limits) -> Result<Cow<'_, [u8]>> {
+    within(bytes.len(), limits.bytes, "bytes")?;
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return Ok(bytes.into());
+    }
+    let mut inflated = Vec::new();
+    let mut decoder = MultiGzDecoder::new(bytes).take(limits.bytes as u64);
+    decoder.read_to_end(&mut inflated).map_err(ReadError::Gzip)?;
+    let more = decoder.into_inner().read(&mut [0]).map_err(ReadError::Gzip)?;
+    within(inflated.len() + more, limits.bytes, "bytes once inflated")?;
+    Ok(inflated.into())
+}
+
+fn within(amount: usize, limit: usize, what: &'static str) -> Result<()> {
+    if amount <= limit { Ok(()) } else { Err(ReadError::Limit { what, limit }) }
+}
+
+fn check_depth(depth: usize) -> Result<()> {
+    within(depth, MAX_DEPTH, "frames in a stack")
+}
+
+fn timeless(profile_type: ProfileType, period: u64, samples: Vec<Sample>) -> Slice {
+    let (start, end, completeness) = Default::default();
+    let series = Series { profile_type, labels: Labels::new() };
+    Slice { series, start, end, period, completeness, samples }
+}

@@ -1,0 +1,52 @@
+//! Other tools' names for Pilotlight's types, and what a frame's names say of it.
+
+use crate::{FrameKind, ProfileType, Slice};
+
+/// Gives a slice Pilotlight's name and unit for what it measures. Foreign types stay as they are.
+pub fn adopt(slice: &mut Slice) {
+    let ProfileType { name, unit } = &slice.series.profile_type;
+    let ours = ProfileType::named(our_name(name));
+    let scale = match (unit.as_str(), ours.unit.as_str()) {
+        (theirs, ours) if theirs == ours => 1,
+        ("microseconds", "nanoseconds") => 1000,
+        ("milliseconds", "nanoseconds") => 1_000_000,
+        ("seconds", "nanoseconds") => 1_000_000_000,
+        _ => return,
+    };
+    slice.series.profile_type = ours;
+    slice.period = slice.period.saturating_mul(scale);
+    for sample in &mut slice.samples {
+        sample.value = sample.value.saturating_mul(scale.into());
+    }
+}
+
+pub(super) fn our_name(theirs: &str) -> &str {
+    match theirs {
+        "delay" => "block",
+        "goroutine" => "goroutines",
+        name => name,
+    }
+}
+
+/// The name of a frame of which only the place is known.
+pub(super) fn unnamed(module: &str, offset: u64) -> String {
+    let tail = &module[module.ceil_char_boundary(module.len().saturating_sub(255))..];
+    match tail.rsplit('/').next().unwrap_or_default().trim_matches(['[', ']']) {
+        "" | "unknown" => crate::stacks::UNKNOWN.into(),
+        name => format!("[{name}+{offset:#x}]"),
+    }
+}
+
+pub(super) fn kind_of(module: &str, file: &str) -> FrameKind {
+    let ends = |endings: &[&str]| endings.iter().any(|ending| file.ends_with(ending));
+    match module {
+        _ if module.starts_with("[kernel") || module.ends_with(".ko") => FrameKind::Kernel,
+        _ if ends(&[".go"]) => FrameKind::Go,
+        _ if ends(&[".py"]) => FrameKind::Python,
+        _ if ends(&[".js", ".mjs", ".cjs", ".ts"]) => FrameKind::Js,
+        _ if ends(&[".java", ".kt", ".scala"]) => FrameKind::Jvm,
+        "" | "[unknown]" => FrameKind::Unknown,
+        _ if module.ends_with(".map") => FrameKind::Unknown,
+        _ => FrameKind::Native,
+    }
+}

@@ -1,0 +1,173 @@
+//! What `perf script` prints: a line for each sample, and under it the frames from the leaf up.
+//!
+//! inferno's collapser keeps one event of a file, rewrites names, and drops modules.
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::names::{kind_of, unnamed};
+use super::text::{Skipped, lines};
+use super::{Limits, MAX_TYPES, Result, check_depth, timeless, within};
+use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
+
+/// `command pid[/tid] [[cpu]] seconds: [period] [event:] [anything]`
+struct Header<'a> {
+    command: &'a str,
+    period: Option<u64>,
+    event: &'a str,
+    rest: &'a str,
+}
+
+pub(super) fn starts_sample(line: &str) -> bool {
+    Header::parse(line).is_some()
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (word, rest.trim_start())
+}
+
+fn last_word(text: &str) -> (&str, &str) {
+    let (rest, word) = text.rsplit_once(char::is_whitespace).unwrap_or(("", text));
+    (rest.trim_end(), word)
+}
+
+impl<'a> Header<'a> {
+    /// A command's name can hold anything, so the fields are found from the time outwards.
+    fn parse(line: &'a str) -> Option<Self> {
+        let mut after = line;
+        let before = loop {
+            let (word, rest) = first_word(after);
+            let before = &line[..line.len() - after.len()];
+            after = rest;
+            match word.strip_suffix(':').and_then(|time| time.split_once('.')) {
+                Some((whole, part)) if is_number(whole) && is_number(part) => break before,
+                _ if rest.is_empty() => return None,
+                _ => {}
+            }
+        };
+        let (mut command, mut ids) = last_word(before.trim_end());
+        if ids.starts_with('[') {
+            (command, ids) = last_word(command);
+        }
+        if !ids.split('/').all(|id| is_number(id.trim_start_matches('-'))) {
+            return None;
+        }
+        let period = first_word(after).0.parse().ok();
+        if period.is_some() {
+            after = first_word(after).1;
+        }
+        let (word, rest) = first_word(after);
+        let (event, rest) = word.strip_suffix(':').map_or(("", after), |event| (event, rest));
+        Some(Self { command, period, event, rest })
+    }
+
+    /// The clocks' periods are nanoseconds. Other events are counted under their own names.
+    fn type_name(&self) -> &'a str {
+        match (self.event.split([':', '/']).next(), self.period) {
+            (Some("cpu-clock" | "task-clock"), Some(_)) => "cpu",
+            (Some("cpu-clock" | "task-clock" | ""), _) => "samples",
+            _ => &self.event[..self.event.floor_char_boundary(256)],
+        }
+    }
+
+    /// With no call graph, the sampled place ends the line.
+    fn own_frame(&self) -> Option<Frame<'a>> {
+        let is_address = |word: &str| word.len() >= 12 && u64::from_str_radix(word, 16).is_ok();
+        let mut rest = self.rest;
+        while self.event.contains(':') && !rest.is_empty() && !is_address(first_word(rest).0) {
+            rest = first_word(rest).1;
+        }
+        frame(rest).or_else(|| frame(self.rest)).filter(|frame| frame.address != 0)
+    }
+}
+
+/// `address function[+0xoffset] (module)`
+fn frame(line: &str) -> Option<Frame<'_>> {
+    let (address, rest) = first_word(line);
+    let address = u64::from_str_radix(address, 16).ok();
+    let bare = rest.strip_suffix(" (deleted))").or(rest.strip_suffix(')'));
+    let parts = bare.and_then(|bare| {
+        let opens = |&(at, _): &(usize, &str)| at == 0 || bare[..at].ends_with(char::is_whitespace);
+        let (at, _) = bare.rmatch_indices('(').find(opens)?;
+        Some((bare[..at].trim_end(), &bare[at + 1..]))
+    });
+    let (function, module) = parts.or(address.map(|_| (rest, "")))?;
+    let function = match function.rsplit_once("+0x") {
+        Some((name, offset)) if u64::from_str_radix(offset, 16).is_ok() => name,
+        _ => function,
+    };
+    let inlined = module == "inlined";
+    let module = if inlined { "" } else { module };
+    let (address, kind) = (address.unwrap_or(0), kind_of(module, ""));
+    Some(Frame { function, module, kind, address, inlined, ..Frame::default() })
+}
+
+/// Count and value by stack.
+type Sums = IndexMap<StackId, (u64, u128), RandomState>;
+
+#[derive(Default)]
+struct Reader<'a> {
+    stacks: Stacks,
+    types: IndexMap<&'a str, Sums, RandomState>,
+    header: Option<Header<'a>>,
+    frames: Vec<Frame<'a>>,
+}
+
+pub(super) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -> Result<Block> {
+    let mut reader = Reader::default();
+    // Only the next header ends a sample, so that blank lines mean nothing.
+    for (line, number) in lines(text).filter(|line| !line.0.is_empty()) {
+        if let Some(header) = Header::parse(line) {
+            reader.end_sample(limits)?;
+            reader.header = Some(header);
+        } else if let Some(frame) = frame(line).filter(|_| reader.header.is_some()) {
+            reader.frames.push(frame);
+            check_depth(reader.frames.len() + 1)?;
+        } else if let Some(frame) = reader.frames.last_mut()
+            && let Some((file, digits)) = first_word(line).0.rsplit_once(':')
+            && let Ok(source_line) = digits.parse()
+        {
+            // What `-F +srcline` adds under a frame.
+            (frame.file, frame.line) = (file, source_line);
+        } else {
+            skipped.add(number);
+        }
+    }
+    reader.end_sample(limits)?;
+    let slice = |(name, sums): (&str, Sums)| {
+        let sample = |(stack, (count, value))| Sample::new(stack, count, value);
+        timeless(ProfileType::named(name), 0, sums.into_iter().map(sample).collect())
+    };
+    Ok(Block { stacks: reader.stacks, slices: reader.types.into_iter().map(slice).collect() })
+}
+
+impl Reader<'_> {
+    fn end_sample(&mut self, limits: Limits) -> Result<()> {
+        let Some(header) = self.header.take() else { return Ok(()) };
+        if self.frames.is_empty() {
+            self.frames.extend(header.own_frame());
+        }
+        let root = Frame { function: header.command, kind: FrameKind::Process, ..Frame::default() };
+        let mut stack = StackId::ROOT;
+        for frame in [root].into_iter().chain(self.frames.drain(..).rev()) {
+            let frame = if ["", "[unknown]"].contains(&frame.function) {
+                let function = &unnamed(frame.module, frame.address);
+                self.stacks.frame(&Frame { function, ..frame })
+            } else {
+                self.stacks.frame(&frame)
+            };
+            stack = self.stacks.push(stack, frame);
+        }
+        let sums = self.types.entry(header.type_name()).or_default();
+        let (count, value) = sums.entry(stack).or_default();
+        (*count, *value) = (*count + 1, *value + u128::from(header.period.unwrap_or(1)));
+        within(self.types.len(), MAX_TYPES, "events")?;
+        limits.check_rows(self.types.values().map(Sums::len).sum(), "values")?;
+        limits.check_rows(self.stacks.stack_count(), "stacks")
+    }
+}

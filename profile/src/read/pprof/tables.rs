@@ -1,0 +1,158 @@
+//! What the samples of a pprof file refer to: strings, mappings, functions and locations.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use pilotlight_proto::pprof::{Function, Line, Location, Mapping, ValueType};
+
+use crate::limits::MAX_NAME_BYTES;
+use crate::read::names::{kind_of, unnamed};
+use crate::read::wire::{self, Value};
+use crate::read::{Limits, MAX_TYPES, ReadError, Result, within};
+use crate::stacks::FrameRow;
+use crate::{FrameId, Stacks};
+
+const NO_STRING: ReadError = ReadError::Pprof("a string's index is out of range");
+
+/// All of a file but its samples and locations.
+#[derive(Default)]
+pub(super) struct Tables<'a> {
+    pub(super) types: Vec<ValueType>,
+    pub(super) default_type: i64,
+    pub(super) period_type: ValueType,
+    pub(super) period: i64,
+    pub(super) time_nanos: i64,
+    pub(super) duration_nanos: i64,
+    strings: Vec<&'a [u8]>,
+    mappings: HashMap<u64, Mapping>,
+    functions: HashMap<u64, Function>,
+}
+
+impl<'a> Tables<'a> {
+    pub(super) fn read(bytes: &'a [u8], limits: Limits) -> Result<Self> {
+        let mut tables = Self::default();
+        wire::for_each_field(bytes, |tag, value| {
+            match (tag, value) {
+                (wire::SAMPLE_TYPE, Value::Bytes(bytes)) => tables.types.push(wire::decode(bytes)?),
+                (wire::STRING, Value::Bytes(bytes)) => tables.strings.push(bytes),
+                (wire::MAPPING, Value::Bytes(bytes)) => {
+                    let mapping: Mapping = wire::decode(bytes)?;
+                    tables.mappings.insert(mapping.id, mapping);
+                }
+                (wire::FUNCTION, Value::Bytes(bytes)) => {
+                    let function: Function = wire::decode(bytes)?;
+                    tables.functions.insert(function.id, function);
+                }
+                (wire::PERIOD_TYPE, Value::Bytes(it)) => tables.period_type = wire::decode(it)?,
+                (wire::PERIOD, Value::Number(number)) => tables.period = number,
+                (wire::TIME, Value::Number(number)) => tables.time_nanos = number,
+                (wire::DURATION, Value::Number(number)) => tables.duration_nanos = number,
+                (wire::DEFAULT_TYPE, Value::Number(number)) => tables.default_type = number,
+                _ => return Ok(()),
+            }
+            within(tables.types.len(), MAX_TYPES, "sample types")?;
+            limits.check_rows(tables.strings.len(), "strings")?;
+            limits.check_rows(tables.functions.len() + tables.mappings.len(), "functions")
+        })?;
+        if tables.types.is_empty() {
+            return Err(ReadError::Pprof("it has no sample type"));
+        }
+        Ok(tables)
+    }
+
+    /// The string, cut to `most` bytes.
+    pub(super) fn text(&self, index: i64, most: usize) -> Result<Cow<'a, str>> {
+        let bytes = usize::try_from(index).ok().and_then(|index| self.strings.get(index));
+        let bytes = *bytes.ok_or(NO_STRING)?;
+        let mut text = String::from_utf8_lossy(&bytes[..bytes.len().min(most)]);
+        if text.len() > most {
+            text = text[..text.floor_char_boundary(most)].to_owned().into();
+        }
+        Ok(text)
+    }
+}
+
+/// The frames of each location, from the outermost to the last that was inlined.
+#[derive(Default)]
+pub(super) struct Locations {
+    frames: Vec<FrameId>,
+    ranges: HashMap<u64, Range<usize>>,
+}
+
+impl Locations {
+    pub(super) fn read(
+        bytes: &[u8],
+        tables: &Tables<'_>,
+        stacks: &mut Stacks,
+        limits: Limits,
+    ) -> Result<Self> {
+        let mut locations = Self::default();
+        let mut framer = Framer { tables, stacks, interned: vec![None; tables.strings.len()] };
+        wire::for_each(bytes, wire::LOCATION, |location: &Location| {
+            let (start, bare) = (locations.frames.len(), [Line::default()]);
+            let lines = if location.line.is_empty() { &bare[..] } else { &location.line };
+            for (depth, line) in lines.iter().rev().enumerate() {
+                locations.frames.push(framer.frame(location, line, depth > 0)?);
+            }
+            locations.ranges.insert(location.id, start..locations.frames.len());
+            limits.check_rows(locations.frames.len(), "frames")
+        })?;
+        Ok(locations)
+    }
+
+    pub(super) fn frames(&self, id: u64) -> Result<&[FrameId]> {
+        match self.ranges.get(&id) {
+            Some(range) => Ok(&self.frames[range.clone()]),
+            None => Err(ReadError::Pprof("a sample names a location that is not there")),
+        }
+    }
+}
+
+struct Framer<'a> {
+    tables: &'a Tables<'a>,
+    stacks: &'a mut Stacks,
+    /// So that a long string is hashed once, however many frames name it.
+    interned: Vec<Option<u32>>,
+}
+
+impl Framer<'_> {
+    fn string(&mut self, index: i64) -> Result<u32> {
+        let slot = usize::try_from(index).ok().and_then(|index| self.interned.get_mut(index));
+        Ok(match slot.ok_or(NO_STRING)? {
+            Some(id) => *id,
+            slot => *slot.insert(self.stacks.name(&self.tables.text(index, MAX_NAME_BYTES)?)),
+        })
+    }
+
+    fn frame(&mut self, location: &Location, line: &Line, inlined: bool) -> Result<FrameId> {
+        let mapping = self.tables.mappings.get(&location.mapping_id).copied().unwrap_or_default();
+        let function = match self.tables.functions.get(&line.function_id) {
+            Some(function) => *function,
+            None if line.function_id == 0 => Function::default(),
+            None => return Err(ReadError::Pprof("a location names a function that is not there")),
+        };
+        let (module, file) = (self.string(mapping.filename)?, self.string(function.filename)?);
+        let name = match (self.string(function.name)?, self.string(function.system_name)?) {
+            (0, 0) => {
+                let offset = location.address.wrapping_sub(mapping.memory_start);
+                let offset = offset.wrapping_add(mapping.file_offset);
+                let name = unnamed(self.stacks.strings.get(module), offset);
+                self.stacks.name(&name)
+            }
+            (0, name) | (name, _) => name,
+        };
+        let row = FrameRow {
+            function: name,
+            module,
+            build_id: self.string(mapping.build_id)?,
+            file,
+            kind: kind_of(self.stacks.strings.get(module), self.stacks.strings.get(file)),
+            address: location.address,
+            line: line.line.try_into().unwrap_or(0),
+            start_line: function.start_line.try_into().unwrap_or(0),
+            inlined,
+        };
+        Ok(self.stacks.frame_row(row))
+    }
+}
