@@ -53,9 +53,9 @@ async fn attach(
 /// offer, and afterwards every batch is stored once. `PILOTLIGHT_TEST_AGENTS` can raise their number.
 #[test]
 fn overload_pushes_back_on_agents() {
-    const BATCH_BYTES: usize = 800_000;
     let agents: usize =
         std::env::var("PILOTLIGHT_TEST_AGENTS").map_or(1000, |it| it.parse().unwrap());
+    let batch_bytes = (500 << 20) / agents;
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let (postgres, directory) = (Postgres::start().unwrap(), tempfile::tempdir().unwrap());
@@ -69,7 +69,7 @@ fn overload_pushes_back_on_agents() {
     wait_until("the lock", || Ok(!postgres.sql(locks)?.is_empty())).unwrap();
 
     let (address, batch): (client::Collector, _) =
-        (collector.url().parse().unwrap(), padded(BATCH_BYTES));
+        (collector.url().parse().unwrap(), padded(batch_bytes));
     let (refusal, mut refusals) = tokio::sync::mpsc::unbounded_channel();
     let unstuck = tokio::sync::Semaphore::new(0);
     let agent = async |node: usize| {
@@ -88,7 +88,7 @@ fn overload_pushes_back_on_agents() {
         }
     };
     let unstick = async {
-        for _ in 0..agents - (128 << 20) / BATCH_BYTES {
+        for _ in 0..agents - (128 << 20) / batch_bytes {
             let status = refusals.recv().await.unwrap();
             assert_eq!(status.code(), Code::Unavailable, "{status}");
             assert!(status.message().contains("limit of 128 MiB of batches"), "{status}");
@@ -105,7 +105,7 @@ fn overload_pushes_back_on_agents() {
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     let peak_bytes = peak.unwrap().trim().parse::<usize>().unwrap() << 10;
     eprintln!("{agents} agents: a peak RSS of {} MiB", peak_bytes >> 20);
-    assert!(peak_bytes < (400 << 20) + agents * 100_000);
+    assert!(peak_bytes < (250 << 20) + agents * 100_000);
     assert_eq!(collector.metric("pilotlight_collector_agent_streams").unwrap(), agents as f64);
     let series: serde_json::Value =
         serde_json::from_str(&collector.get("/api/v1/series").unwrap().1).unwrap();

@@ -90,15 +90,16 @@ fn builds<'a>(sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
     Ok(started)
 }
 
-fn crate_sources(sh: &Shell, names: [&str; 2]) -> Result<[PathBuf; 2]> {
+pub(super) fn crate_sources<const N: usize>(sh: &Shell, names: [&str; N]) -> Result<[PathBuf; N]> {
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
     let metadata = cmd!(sh, "cargo metadata --format-version 1 --filter-platform {host}").read()?;
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    let [first, second] = names.map(|name| {
+    let sources = names.map(|name| {
         let mut packages = metadata["packages"].as_array().into_iter().flatten();
         let manifest = packages.find(|p| p["name"] == name).map(|p| &p["manifest_path"]);
         let source = manifest.and_then(|path| Path::new(path.as_str()?).parent());
         source.map(Path::to_owned).with_context(|| format!("{name} is no longer a dependency"))
     });
-    Ok([first?, second?])
+    let sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
+    Ok(sources.try_into().expect("there is one for each name"))
 }

@@ -7,6 +7,7 @@ mod meter;
 mod peers;
 mod report;
 mod slowdown;
+mod store;
 
 use std::path::PathBuf;
 
@@ -42,6 +43,18 @@ enum Bench {
         #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(10..=999_999))]
         binaries: u32,
     },
+    /// One collector's ingest, disk and queries, on stacks from real programs
+    Store {
+        /// The share of 1,000 nodes, 200 workloads and 200,000 stacks to run with
+        #[arg(long, default_value_t = 1.0)]
+        scale: f64,
+        /// How long the ingest part sends for
+        #[arg(long, default_value_t = 300)]
+        seconds: u64,
+        /// The parts to run [default: all]
+        #[arg(long, value_delimiter = ',', value_parser = ["ingest", "disk", "query", "overview", "merge"])]
+        part: Vec<String>,
+    },
 }
 
 pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
@@ -60,6 +73,9 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     // which is root and has the installed tools on it.
     const INNER: &str = "PILOTLIGHT_XTASK_BINARY";
     if sh.var_os(INNER).is_none() {
+        if matches!(arguments.bench, Bench::Store { .. }) {
+            store::prepare(sh)?;
+        }
         sh.set_var(INNER, &binary);
         let mut words = vec![std::env::current_exe()?.into_os_string(), "bench".into()];
         words.extend(arguments.bench.words().into_iter().map(Into::into));
@@ -69,6 +85,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     match arguments.bench {
         Bench::Agent { load, seconds } => agent::run(sh, &binary, &load, seconds),
         Bench::Churn { binaries } => churn::run(&binary, binaries),
+        bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
     }
 }
 
@@ -80,6 +97,12 @@ impl Bench {
                 .chain(load.iter().map(|load| format!("--load={}", load.name())))
                 .collect(),
             Self::Churn { binaries } => vec!["churn".to_owned(), format!("--binaries={binaries}")],
+            Self::Store { scale, seconds, part } => {
+                ["store".to_owned(), format!("--scale={scale}"), format!("--seconds={seconds}")]
+                    .into_iter()
+                    .chain(part.iter().map(|part| format!("--part={part}")))
+                    .collect()
+            }
         }
     }
 }

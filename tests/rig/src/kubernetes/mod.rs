@@ -52,6 +52,11 @@ impl Kubernetes {
         self.directory.path()
     }
 
+    /// The process from which all of the cluster's daemons descend.
+    pub fn pid(&self) -> u32 {
+        self.script.id()
+    }
+
     /// A command on the node, with an administrator's kubeconfig and no other environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(self.directory().join("node-exec"));

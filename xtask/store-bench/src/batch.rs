@@ -1,0 +1,129 @@
+//! Makes blocks of drawn samples, and gives an encoded one new labels and times at little cost.
+
+use anyhow::Result;
+use bytes::{BufMut, Bytes};
+use foldhash::HashMap;
+use jiff::Timestamp;
+use pilotlight_profile::{
+    Block, Completeness, Directory, Frame, FrameId, Labels, ProfileType, Sample, Series, Slice,
+    StackId, Stacks,
+};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use crate::fleet::Fleet;
+use crate::program::Node;
+
+/// Of 99 Hz.
+pub(crate) const PERIOD: u64 = 10_101_010;
+
+/// Whose a slice is, and its start and end in Unix seconds.
+pub(crate) type Place = (Labels, i64, i64);
+
+/// A slice for each workload and number of samples, with no labels or times yet.
+pub(crate) fn draw(fleet: &Fleet, seed: usize, slices: &[(usize, usize)]) -> Block {
+    let (mut random, mut block) = (SmallRng::seed_from_u64(seed as u64), Block::default());
+    let mut builds = HashMap::<usize, Build>::default();
+    for &(workload, samples) in slices {
+        let build = builds.entry(workload).or_default();
+        let sample = |(stack, count)| {
+            let stack = build.copy(fleet, workload, stack, &mut block.stacks);
+            Sample::new(stack, count, u128::from(count * PERIOD))
+        };
+        let drawn = fleet.workload(workload).1.draw(samples, &mut random);
+        let samples = drawn.into_iter().map(sample).collect();
+        block.slices.push(slice(Place::default(), samples));
+    }
+    block
+}
+
+pub(crate) fn slice((labels, start, end): Place, samples: Vec<Sample>) -> Slice {
+    let count: u64 = samples.iter().map(|sample| sample.count).sum();
+    let at = |second| Timestamp::from_second(second).expect("it is near the present");
+    let completeness = Completeness {
+        accounted_nanos: count * PERIOD,
+        sampled_nanos: count * PERIOD,
+        samples: count,
+        frames: count * 30,
+        ..Completeness::default()
+    };
+    let series = Series { profile_type: ProfileType::cpu(), labels };
+    Slice { series, start: at(start), end: at(end), period: PERIOD, completeness, samples }
+}
+
+/// A workload's own build of a program. It shares names with other workloads, but no frames
+/// except the kernel's.
+#[derive(Default)]
+struct Build {
+    id: String,
+    frames: HashMap<FrameId, FrameId>,
+    stacks: HashMap<Node, StackId>,
+    path: Vec<(Node, FrameId)>,
+}
+
+impl Build {
+    fn copy(&mut self, fleet: &Fleet, workload: usize, stack: Node, into: &mut Stacks) -> StackId {
+        if self.id.is_empty() {
+            self.id = format!("{:040x}", (workload as u128 + 1).wrapping_mul(u128::MAX / 1009));
+        }
+        let (program, mut copy) = (fleet.workload(workload).0, StackId::ROOT);
+        for (node, frame) in program.path(stack) {
+            if let Some(known) = self.stacks.get(&node) {
+                copy = *known;
+                break;
+            }
+            self.path.push((node, frame));
+        }
+        while let Some((node, frame)) = self.path.pop() {
+            let frame = self.frames.entry(frame).or_insert_with(|| {
+                let frame = program.recording.get(frame);
+                let in_kernel = frame.module.contains("kernel");
+                into.frame(&if in_kernel { frame } else { Frame { build_id: &self.id, ..frame } })
+            });
+            copy = into.push(copy, *frame);
+            self.stacks.insert(node, copy);
+        }
+        copy
+    }
+}
+
+/// An encoded block, whose index can be replaced.
+pub(crate) struct Encoded {
+    pub(crate) bytes: Vec<u8>,
+    /// The samples of each slice.
+    pub(crate) counts: Vec<u64>,
+    /// Distinct stacks, summed over the slices.
+    pub(crate) rows: usize,
+    /// Stacks with their prefixes.
+    pub(crate) nodes: usize,
+}
+
+impl Encoded {
+    pub(crate) fn new(block: &Block) -> Result<Self> {
+        Ok(Self {
+            bytes: block.encode()?,
+            counts: block.slices.iter().map(|slice| slice.completeness.samples).collect(),
+            rows: block.slices.iter().map(|slice| slice.samples.len()).sum(),
+            nodes: block.stacks.stack_count(),
+        })
+    }
+
+    /// Takes the index from a block with the same totals and no stacks. The index is the first
+    /// section, and `docs/storage.md` gives the header.
+    pub(crate) fn placed(&self, places: impl IntoIterator<Item = Place>) -> Result<Bytes> {
+        const INDEX_ENTRY_END: usize = 8 + 16;
+        const CHECKSUM_BYTES: usize = 4;
+        let total = |count: u64| vec![Sample::new(StackId::ROOT, count, (count * PERIOD).into())];
+        let slices = places.into_iter().zip(&self.counts).map(|(at, n)| slice(at, total(*n)));
+        let donor = Block { stacks: Stacks::default(), slices: slices.collect() }.encode()?;
+        let new = Directory::parse(&donor)?.index_range()?;
+        let old = Directory::parse(&self.bytes)?.index_range()?;
+        let mut block = Vec::with_capacity(self.bytes.len() + new.len());
+        block.put_slice(&donor[..INDEX_ENTRY_END]);
+        block.put_slice(&self.bytes[INDEX_ENTRY_END..old.start - CHECKSUM_BYTES]);
+        block.put_u32_le(crc32fast::hash(&block));
+        block.put_slice(&donor[new]);
+        block.put_slice(&self.bytes[old.end..]);
+        Ok(block.into())
+    }
+}

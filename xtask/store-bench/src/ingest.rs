@@ -1,0 +1,174 @@
+//! Every node sends a batch every ten seconds, on a stream of its own, as an agent does.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use pilotlight_profile::Labels;
+use pilotlight_proto::client;
+use pilotlight_proto::v1::ack::Outcome;
+use pilotlight_proto::v1::agent_message::Kind;
+use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
+use pilotlight_proto::v1::batch::Payload;
+use pilotlight_proto::v1::{AgentMessage, Batch, Hello, Target, TargetList, collector_message};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::batch::{self, Encoded};
+use crate::fleet::{BATCH_SAMPLES, CONTAINERS, Fleet, INTERVAL_SECONDS, Replica};
+use crate::subject::{self, Site, Subject};
+use crate::{in_parallel, mebibytes, quantile};
+
+/// So many nodes run the same 30 workloads, and share a pool of batches.
+const ALIKE: usize = 50;
+/// Each is sent once in 20 s, by another node each time.
+const POOL: usize = 100;
+const INTERVAL: Duration = Duration::from_secs(INTERVAL_SECONDS as u64);
+
+fn replicas(fleet: &Fleet, node: usize) -> impl Iterator<Item = Replica> {
+    (0..CONTAINERS).map(move |container| {
+        let slot = node / ALIKE * CONTAINERS + container;
+        let number = slot / fleet.workloads * ALIKE + node % ALIKE;
+        Replica { workload: slot % fleet.workloads, number, node }
+    })
+}
+
+/// What a node's containers do in ten seconds.
+pub(crate) fn node_batch(fleet: &Fleet, node: usize, seed: usize) -> Result<Encoded> {
+    let share = |(index, replica): (usize, Replica)| {
+        (replica.workload, (BATCH_SAMPLES + index) / CONTAINERS)
+    };
+    let slices: Vec<_> = replicas(fleet, node).enumerate().map(share).collect();
+    Encoded::new(&batch::draw(fleet, seed, &slices))
+}
+
+pub(crate) fn labels(fleet: &Fleet, node: usize, second: i64) -> Vec<Labels> {
+    replicas(fleet, node).map(|replica| replica.labels(replica.pod(second))).collect()
+}
+
+pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
+    eprintln!("store-bench: encoding a pool of batches");
+    let size = fleet.nodes.div_ceil(ALIKE) * POOL;
+    let pool = in_parallel(size, |index| node_batch(fleet, index / POOL * ALIKE, index))?;
+    let subject = site.start("ingest")?;
+    eprintln!("store-bench: sending for {seconds} s");
+    let address: client::Collector = subject.collector.url().parse()?;
+    let own_cpu = || subject::cpu_in("/proc/self".into()).unwrap_or_default().1;
+    let (start, own_before, mut threads) = (Instant::now(), own_cpu(), BTreeMap::new());
+    let end = start + Duration::from_secs(seconds);
+    let (mut waits, worst_lag) = std::thread::scope(|scope| {
+        let sending = scope.spawn(|| {
+            let nodes = (0..fleet.nodes).map(|node| send(&address, fleet, &pool, node, start..end));
+            subject::runtime()?.block_on(try_join_all(nodes))
+        });
+        let mut worst_lag = None::<f64>;
+        while !sending.is_finished() {
+            std::thread::sleep(Duration::from_millis(500));
+            subject.note_threads(&mut threads)?;
+            if let Ok(lag) = subject.gauge("compaction_lag_seconds") {
+                worst_lag = Some(worst_lag.unwrap_or(0.0).max(lag));
+            }
+        }
+        anyhow::Ok((sending.join().expect("sending does not panic")?.concat(), worst_lag))
+    })?;
+    let (elapsed, all_cpu) = (start.elapsed().max(end - start), subject.cpu()?);
+    let cores = |cpu: Duration| format!("{:.2} cores", cpu.div_duration_f64(elapsed));
+    let mut by_name = BTreeMap::<_, Duration>::new();
+    for (name, cpu) in threads.values() {
+        *by_name.entry(name.trim_end_matches(|c: char| !c.is_alphabetic())).or_default() += *cpu;
+    }
+    let compacting = by_name.iter().filter(|(name, _)| name.starts_with("compact"));
+    let compacting: Duration = compacting.map(|(_, cpu)| *cpu).sum();
+    let by_name: Vec<_> =
+        by_name.iter().map(|(name, cpu)| format!("`{name}` {}", cores(*cpu))).collect();
+    let mean = |of: fn(&Encoded) -> usize| pool.iter().map(of).sum::<usize>() / pool.len();
+    let figure = |value: Option<f64>| value.map_or("not reported".into(), |it| format!("{it:.0}"));
+    let due = (fleet.nodes as u64 * seconds).div_ceil(INTERVAL.as_secs());
+
+    println!("\n## Ingest, for {seconds} s\n\n| | |\n|---|---|");
+    println!(
+        "| a batch | {CONTAINERS} containers, {BATCH_SAMPLES} samples, {} distinct stacks, {} with \
+         prefixes, {} bytes |",
+        mean(|it| it.rows),
+        mean(|it| it.nodes),
+        mean(|it| it.bytes.len())
+    );
+    let rate = waits.len() as f64 / elapsed.as_secs_f64();
+    println!("| batches stored | {} of {due} that were due: {rate:.1} a second |", waits.len());
+    let [median, high, worst] = [0.5, 0.99, 1.0].map(|share| quantile(&mut waits, share));
+    println!(
+        "| from due to acknowledged | median {median:.0?}, p99 {high:.0?}, worst {worst:.0?} |"
+    );
+    println!("| CPU, all but compaction | {} |", cores(all_cpu.saturating_sub(compacting)));
+    println!("| CPU, compaction | {} |", cores(compacting));
+    println!("| CPU by thread | {} |", by_name.join(", "));
+    println!("| CPU of the load | {} |", cores(own_cpu() - own_before));
+    println!("| peak RSS | {} |", mebibytes(subject.peak_rss_bytes()?));
+    println!(
+        "| compaction at the end | backlog {}, lag {} s (at worst {} s) |",
+        figure(subject.gauge("compaction_backlog").ok()),
+        figure(subject.gauge("compaction_lag_seconds").ok()),
+        figure(worst_lag)
+    );
+    check_total(&subject, waits.len())
+}
+
+/// Gives the time that each batch took from when it was due. Those that are late at the end are
+/// not sent.
+async fn send(
+    address: &client::Collector,
+    fleet: &Fleet,
+    pool: &[Encoded],
+    node: usize,
+    run: std::ops::Range<Instant>,
+) -> Result<Vec<Duration>> {
+    // Nodes that are alike take turns with the others.
+    let turn = node % ALIKE * fleet.nodes.div_ceil(ALIKE) + node / ALIKE;
+    let mut due = run.start + INTERVAL.mul_f64((turn % fleet.nodes) as f64 / fleet.nodes as f64);
+    sleep_until(due).await;
+    let (outgoing, messages) = mpsc::channel(2);
+    let say = async |kind| outgoing.send(AgentMessage { kind: Some(kind) }).await;
+    say(Kind::Hello(Hello { node: format!("node-{node}"), version: "bench".into() })).await?;
+    let mut client = AgentServiceClient::new(address.connect().await?);
+    let mut incoming = client.attach(ReceiverStream::new(messages)).await?.into_inner();
+    let (spool_id, mut waits) = (rand::random::<[u8; 16]>(), Vec::new());
+    while due.max(Instant::now()) < run.end {
+        sleep_until(due).await;
+        let second = (Timestamp::now() - due.elapsed()).as_second();
+        let labels = labels(fleet, node, second);
+        let target = |labels: &Labels| Target {
+            container_id: format!("{:0>64}", labels["pod"]),
+            labels: labels.clone(),
+            completeness: Some(Default::default()),
+        };
+        say(Kind::Targets(TargetList { targets: labels.iter().map(target).collect() })).await?;
+        let drawn = &pool[node / ALIKE * POOL + (node % ALIKE + waits.len() * (ALIKE + 1)) % POOL];
+        let block =
+            drawn.placed(labels.into_iter().map(|it| (it, second - INTERVAL_SECONDS, second)))?;
+        let (spool_id, sequence) = (spool_id.to_vec().into(), waits.len() as u64 + 1);
+        say(Kind::Batch(Batch { spool_id, sequence, payload: Some(Payload::Block(block)) }))
+            .await?;
+        match incoming.message().await?.context("the collector ended a stream")?.kind {
+            Some(collector_message::Kind::Ack(ack)) if ack.outcome() == Outcome::Stored => {}
+            other => bail!("a batch was not stored: {other:?}"),
+        }
+        waits.push(due.elapsed());
+        due += INTERVAL;
+    }
+    Ok(waits)
+}
+
+fn check_total(subject: &Subject, batches: usize) -> Result<()> {
+    let parameters = [("query", "cpu"), ("from", "2h")];
+    let answer: serde_json::Value =
+        serde_json::from_slice(&subject.ask("series", &parameters)?.body)?;
+    let series = answer["series"].as_array().context("the answer has no series")?;
+    let stored: u64 = series.iter().filter_map(|series| series["total"].as_u64()).sum();
+    let sent = (batches * BATCH_SAMPLES) as u64 * batch::PERIOD;
+    ensure!(stored == sent, "{sent} ns were sent, but {stored} are stored");
+    println!("| series | {}, whose totals equal what was sent |", series.len());
+    Ok(())
+}

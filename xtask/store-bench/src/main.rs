@@ -1,0 +1,103 @@
+//! Loads a `pilotlight collector` process and measures it from outside. `docs/development.md` gives
+//! the method. Markdown goes to stdout, and progress to stderr.
+#![expect(clippy::print_stdout, reason = "the report is the program's output")]
+
+mod batch;
+mod disk;
+mod fleet;
+mod history;
+mod ingest;
+mod merge;
+mod program;
+mod queries;
+mod subject;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::fleet::Fleet;
+
+/// `cargo xtask bench store` makes the recordings, and runs this.
+#[derive(Debug, Parser)]
+struct Arguments {
+    /// The `pilotlight` binary to measure
+    #[arg(long)]
+    binary: PathBuf,
+    /// The directory that holds the recordings
+    #[arg(long)]
+    recordings: PathBuf,
+    /// The share of 1,000 nodes, 200 workloads and 200,000 stacks to run with
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// How long the ingest part sends for
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(10..=3600))]
+    seconds: u64,
+    /// The parts to run [default: all]
+    #[arg(long, value_delimiter = ',')]
+    part: Vec<Part>,
+    /// Leave each part's store in a new directory under this one
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Ingest,
+    Disk,
+    Query,
+    Overview,
+    Merge,
+}
+
+fn main() -> Result<()> {
+    let Arguments { binary, recordings, scale, seconds, part: parts, keep } = Arguments::parse();
+    ensure!((0.01..=2.0).contains(&scale), "--scale must be from 0.01 to 2");
+    // Each node has a connection.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+
+    let fleet = Fleet::new(&recordings, scale)?;
+    println!("# The store at scale {scale}\n");
+    fleet.describe();
+    let site = subject::Site { binary, keep };
+    for part in Part::value_variants().iter().filter(|it| parts.is_empty() || parts.contains(it)) {
+        let started = Instant::now();
+        match part {
+            Part::Ingest => ingest::run(&site, &fleet, seconds),
+            Part::Disk => disk::run(&site, &fleet),
+            Part::Query => queries::one_workload(&site, &fleet),
+            Part::Overview => queries::overview(&site, &fleet),
+            Part::Merge => merge::run(&site, &fleet),
+        }?;
+        eprintln!("store-bench: {part:?} took {:.0?}", started.elapsed());
+    }
+    Ok(())
+}
+
+/// Does `work` for each number below `count`, on all cores.
+fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let share = count.div_ceil(std::thread::available_parallelism()?.get()).max(1);
+    std::thread::scope(|scope| {
+        let work = &work;
+        let start = |first: usize| {
+            scope.spawn(move || (first..count.min(first + share)).map(work).collect::<Vec<_>>())
+        };
+        let threads: Vec<_> = (0..count).step_by(share).map(start).collect();
+        threads.into_iter().flat_map(|it| it.join().expect("the work does not panic")).collect()
+    })
+}
+
+/// The value that `share` of the values do not exceed.
+fn quantile(values: &mut [std::time::Duration], share: f64) -> std::time::Duration {
+    values.sort_unstable();
+    let rank = (values.len() as f64 * share).ceil() as usize;
+    values.get(rank.saturating_sub(1)).copied().unwrap_or_default()
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}

@@ -1,0 +1,179 @@
+//! The collector that is measured, and what can be seen of it from outside.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use pilotlight_proto::client;
+use pilotlight_proto::v1::Batch;
+use pilotlight_proto::v1::batch::Payload;
+use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
+use pilotlight_rig::{Collector, output_of};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+
+/// The longest that compaction may take to catch up.
+const PATIENCE: Duration = Duration::from_secs(1800);
+
+pub(crate) struct Site {
+    pub(crate) binary: PathBuf,
+    pub(crate) keep: Option<PathBuf>,
+}
+
+pub(crate) struct Subject {
+    pub(crate) collector: Collector,
+    directory: TempDir,
+}
+
+/// A query's answer, and the time from connecting until its last byte.
+pub(crate) struct Answer {
+    pub(crate) time: Duration,
+    pub(crate) body: Vec<u8>,
+}
+
+pub(crate) fn runtime() -> Result<Runtime> {
+    Ok(Builder::new_current_thread().enable_all().build()?)
+}
+
+impl Site {
+    /// A collector with an empty store, from which retention takes nothing.
+    pub(crate) fn start(&self, part: &str) -> Result<Subject> {
+        // Not in the temporary directory, which may be in memory.
+        let beside = std::env::current_exe()?.with_file_name("");
+        let parent = self.keep.as_ref().unwrap_or(&beside);
+        fs::create_dir_all(parent)?;
+        let mut directory = TempDir::with_prefix_in(format!("store-{part}-"), parent)?;
+        directory.disable_cleanup(self.keep.is_some());
+        let data_dir = format!("--data-dir={}", directory.path().display());
+        let flags = [&data_dir, "--retention=40d", "--max-size=1TB"];
+        Ok(Subject { collector: Collector::start_with(&self.binary, &flags)?, directory })
+    }
+}
+
+impl Subject {
+    pub(crate) fn push(&self, block: Bytes) -> Result<()> {
+        let address: client::Collector = self.collector.url().parse()?;
+        let batch = Batch { payload: Some(Payload::Block(block)), ..Batch::default() };
+        runtime()?.block_on(async {
+            IngestServiceClient::new(address.connect().await?).push(batch).await?;
+            Ok(())
+        })
+    }
+
+    /// `name` is what follows `pilotlight_collector_`.
+    pub(crate) fn gauge(&self, name: &str) -> Result<f64> {
+        self.collector.metric(&format!("pilotlight_collector_{name}"))
+    }
+
+    /// Waits until compaction has nothing to do, and says how long that took.
+    pub(crate) fn settle(&self) -> Result<Duration> {
+        // The gauge may be from before the last batch.
+        const IDLE_FOR: Duration = Duration::from_secs(4);
+        let (started, mut busy_at) = (Instant::now(), Instant::now());
+        while busy_at.elapsed() < IDLE_FOR {
+            ensure!(
+                started.elapsed() < PATIENCE,
+                "compaction never ended: {}",
+                self.collector.stderr()
+            );
+            if self.gauge("compaction_backlog")? > 0.0 {
+                busy_at = Instant::now();
+            }
+            std::thread::sleep(Duration::from_millis(250));
+        }
+        Ok(busy_at - started)
+    }
+
+    pub(crate) fn restart(&mut self) -> Result<()> {
+        self.collector.terminate()?;
+        self.collector.restart()
+    }
+
+    /// Asks as a browser does, which takes gzip.
+    pub(crate) fn ask(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Answer> {
+        let query =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
+        let request =
+            format!("GET /api/v1/{route}?{query} HTTP/1.0\r\nAccept-Encoding: gzip\r\n\r\n");
+        let (started, mut reply) = (Instant::now(), Vec::new());
+        let mut stream = TcpStream::connect(self.collector.address())?;
+        stream.write_all(request.as_bytes())?;
+        stream.read_to_end(&mut reply)?;
+        let time = started.elapsed();
+        let end = reply.windows(4).position(|it| it == b"\r\n\r\n").context("no HTTP reply")?;
+        let (head, mut body) = (String::from_utf8_lossy(&reply[..end]), reply[end + 4..].to_vec());
+        if head.contains("content-encoding: gzip") {
+            body.clear();
+            flate2::read::GzDecoder::new(&reply[end + 4..]).read_to_end(&mut body)?;
+        }
+        let ok = head.starts_with("HTTP/1.0 200");
+        ensure!(ok, "{route}?{query} failed: {}", String::from_utf8_lossy(&body));
+        Ok(Answer { time, body })
+    }
+
+    /// The bytes and the samples of each tier, by `store verify`.
+    pub(crate) fn tiers(&self) -> Result<BTreeMap<String, (u64, u64)>> {
+        let mut verify = self.collector.client(&["store", "verify", "--format", "json"]);
+        let report = output_of(verify.arg("--data-dir").arg(self.directory.path()))?;
+        let report: Value = serde_json::from_str(&report)?;
+        let tier = |it: &Value| {
+            Some((
+                it["name"].as_str()?.to_owned(),
+                (it["bytes"].as_u64()?, it["samples"].as_u64()?),
+            ))
+        };
+        let tiers = report["tiers"].as_array().and_then(|all| all.iter().map(tier).collect());
+        tiers.with_context(|| format!("cannot read {report}"))
+    }
+
+    /// The size of the catalog's pages that are in use, with the collector stopped.
+    pub(crate) fn catalog_bytes(mut self) -> Result<u64> {
+        self.collector.terminate()?;
+        let mut file = fs::File::open(self.directory.path().join("catalog.db"))?;
+        let mut header = [0; 40];
+        file.read_exact(&mut header)?;
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte));
+        let (page_bytes, free_pages) = (number(&header[16..18]), number(&header[36..40]));
+        Ok(file.metadata()?.len() - page_bytes * free_pages)
+    }
+
+    pub(crate) fn peak_rss_bytes(&self) -> Result<u64> {
+        let status = fs::read_to_string(self.process()?.join("status"))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(line.context("the collector has no VmHWM")?.trim().parse::<u64>()? << 10)
+    }
+
+    /// The CPU time of the whole process, threads that have ended included.
+    pub(crate) fn cpu(&self) -> Result<Duration> {
+        Ok(cpu_in(self.process()?).context("the collector has ended")?.1)
+    }
+
+    /// Notes each live thread's name and CPU time, by its ID.
+    pub(crate) fn note_threads(
+        &self,
+        threads: &mut BTreeMap<PathBuf, (String, Duration)>,
+    ) -> Result<()> {
+        let tasks = fs::read_dir(self.process()?.join("task"))?.flatten();
+        threads.extend(tasks.filter_map(|task| Some((task.path(), cpu_in(task.path())?))));
+        Ok(())
+    }
+
+    fn process(&self) -> Result<PathBuf> {
+        Ok(format!("/proc/{}", self.collector.pid().context("the collector is stopped")?).into())
+    }
+}
+
+/// The name and the CPU time in a directory of `/proc`.
+pub(crate) fn cpu_in(directory: PathBuf) -> Option<(String, Duration)> {
+    let stat = fs::read_to_string(directory.join("stat")).ok()?;
+    let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+    let ticks = fields.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok());
+    let millis = ticks.sum::<Option<u64>>()? * 1000 / rustix::param::clock_ticks_per_second();
+    Some((name.to_owned(), Duration::from_millis(millis)))
+}
