@@ -3,13 +3,15 @@
 use std::env;
 use std::path::PathBuf;
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 9] = [
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
     "pilotlight/v1/control.proto",
+    "pilotlight/v1/go.proto",
     "pilotlight/v1/ingest.proto",
     "pilotlight/v1/model.proto",
     "pilotlight/v1/query.proto",
+    "pilotlight/v1/rounds.proto",
     "pprof/pprof.proto",
 ];
 

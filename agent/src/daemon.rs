@@ -19,6 +19,7 @@ use crate::health::Health;
 use crate::metrics::{Metrics, Timings};
 use crate::reader::Launcher;
 use crate::sampler::{self, Sampler, privileges};
+use crate::scrape::{self, Fetcher, Scraper};
 use crate::symbols::{Debuginfod, Named};
 use crate::target::Targets;
 use crate::uplink::{self, Uplink};
@@ -43,6 +44,7 @@ pub struct Config {
     pub debuginfod_urls: String,
     /// async-profiler's library or directory, for captures of JVMs.
     pub async_profiler: Option<PathBuf>,
+    pub go: scrape::Config,
 }
 
 impl Config {
@@ -57,6 +59,7 @@ impl Config {
             symbol_budget_bytes: 64 << 20,
             debuginfod_urls: String::new(),
             async_profiler: None,
+            go: scrape::Config::default(),
         }
     }
 }
@@ -81,6 +84,7 @@ pub struct Agent {
     sampler: Sampler,
     uplink: Uplink,
     captures: Captures,
+    scraper: Scraper,
     coverage: Coverage,
     labels: Labels,
     health: watch::Sender<Health>,
@@ -122,10 +126,23 @@ impl Agent {
         let count = first.values().filter(|target| !target.excluded).count();
         let sampler = Sampler::start(sampling, first, metrics.clone()).await?;
         tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
+        let go = Fetcher::start(config.go, config.uplink.node.clone(), listing.clone());
+        let scraper = Scraper::start(go.clone(), registry);
         let captures =
-            Captures::start(&config.uplink, config.async_profiler, listing, sampler.streams());
+            Captures::start(&config.uplink, config.async_profiler, listing, sampler.streams(), go);
         let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
-        Ok(Self { targets, sampler, uplink, captures, coverage, labels, health, metrics, timings })
+        Ok(Self {
+            targets,
+            sampler,
+            uplink,
+            captures,
+            scraper,
+            coverage,
+            labels,
+            health,
+            metrics,
+            timings,
+        })
     }
 
     /// Runs until `shutdown`, and then spools and sends what it has sampled.
@@ -146,6 +163,7 @@ impl Agent {
                 Ok(()) = self.targets.changed(), if !stopping => {
                     self.sampler.set_targets(self.targets.borrow_and_update().clone());
                 }
+                Some(block) = self.scraper.next() => self.uplink.send(block).await,
                 named = self.sampler.next() => match named {
                     Some(named) => self.send(named).await,
                     None => break,
@@ -179,6 +197,7 @@ impl Agent {
     }
 
     fn report(&self) {
-        self.uplink.report(self.coverage.report(&self.targets.borrow(), &self.labels));
+        let sampled = self.coverage.report(&self.targets.borrow(), &self.labels);
+        self.uplink.report(sampled.into_iter().chain(self.scraper.report()));
     }
 }

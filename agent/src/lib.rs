@@ -2,7 +2,8 @@
 //!
 //! [`discovery`] says what to profile, `sampler` counts stacks in the kernel, `unwind` gives the
 //! kernel what it needs to walk them, `symbols` names them and [`uplink`] sends them. [`Agent`] joins
-//! these for good, and [`record`] for one local profile.
+//! these for good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go
+//! programs take themselves.
 
 mod capture;
 mod coverage;
@@ -17,6 +18,7 @@ pub mod reader;
 pub mod record;
 mod runtimes;
 mod sampler;
+pub mod scrape;
 mod status;
 mod symbols;
 pub mod target;

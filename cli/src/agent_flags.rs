@@ -8,6 +8,7 @@ use pilotlight_agent::{Config, MAX_FREQUENCY, discovery, uplink};
 
 use crate::commands::internal;
 use crate::flags::{address, positive_duration, size};
+use crate::go_flags::GoFlags;
 
 /// Where a node keeps its containers.
 #[derive(Debug, clap::Args)]
@@ -124,6 +125,8 @@ pub(crate) struct AgentFlags {
     /// JDK's Flight Recorder]
     #[arg(long, env = "PILOTLIGHT_ASYNC_PROFILER", value_name = "PATH")]
     async_profiler: Option<PathBuf>,
+    #[command(flatten)]
+    go: GoFlags,
     /// Where to serve the agent's /metrics, /healthz and /readyz
     #[arg(long, env = "PILOTLIGHT_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
     pub(crate) metrics_listen: Option<SocketAddr>,
@@ -143,6 +146,7 @@ impl AgentFlags {
             (self.table_budget, self.symbol_budget);
         config.debuginfod_urls = self.sampling.debuginfod_urls;
         config.async_profiler = self.async_profiler;
+        config.go = self.go.config(config.discovery.watch_pods_on.is_some());
         config
     }
 }
@@ -173,7 +177,7 @@ pub(crate) fn frequency(text: &str) -> Result<u32, String> {
     hertz.ok_or_else(|| format!("write a whole number from 1 to {MAX_FREQUENCY}"))
 }
 
-fn interval(text: &str) -> Result<Duration, String> {
+pub(crate) fn interval(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(300);
     let interval = Some(positive_duration(text)?).filter(|it| allowed.contains(it));
     interval.ok_or_else(|| "it must be from 1s to 5m".into())

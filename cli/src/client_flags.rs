@@ -99,6 +99,11 @@ impl UserFlags {
         Ok(collector)
     }
 
+    /// The Kubernetes API itself.
+    pub(crate) async fn kubernetes(&self) -> Result<kube::Client> {
+        self.cluster.client().await
+    }
+
     /// The command that serves the page of the same cluster's collector.
     pub(crate) fn ui_command(&self) -> String {
         format!("{} ui{}", cluster::program(), self.cluster.spelled())

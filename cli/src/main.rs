@@ -6,6 +6,7 @@ mod client_flags;
 mod cluster;
 mod commands;
 mod flags;
+mod go_flags;
 mod input;
 mod log_limit;
 mod logging;

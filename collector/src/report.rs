@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_profile::{Format, Page, Profile};
+use pilotlight_proto::go;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Capture, CaptureTarget};
 
@@ -27,6 +28,12 @@ pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> 
     let covered = target.map_or(&*capture.targets, std::slice::from_ref);
     let covered: Vec<_> = covered.iter().filter(|target| has_profile(target, event)).collect();
     let seconds = covered.iter().map(|target| seconds(capture, target)).fold(0.0, f64::max);
+    if go::is_go(capture) {
+        let time = if event == "cpu" { format!("({seconds}) seconds ") } else { String::new() };
+        let what =
+            target.map_or("merged".into(), |it| format!("{} {}", instance(it), it.container));
+        return format!("{time}[{event}] {what} {}", timestamp(capture));
+    }
     let pod: &str = match target {
         Some(target) if target.pod.is_empty() => &target.container,
         Some(target) => &target.pod,
@@ -38,6 +45,11 @@ pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> 
         _ => format!("{} images", images.len()),
     };
     format!("({seconds}) seconds [{event}] {pod} {image} {}", timestamp(capture))
+}
+
+/// What tells the replicas of a Go program apart: a pod's name, or a component's node.
+pub fn instance(target: &CaptureTarget) -> &str {
+    if target.pod.is_empty() { &target.node } else { &target.pod }
 }
 
 /// What was asked for, unless the sampling was cut short.

@@ -9,8 +9,11 @@ use axum::{Router, middleware};
 use pilotlight_proto::v1::agent_service_server::AgentServiceServer;
 use pilotlight_proto::v1::capture_service_server::CaptureServiceServer;
 use pilotlight_proto::v1::control_service_server::ControlServiceServer;
+use pilotlight_proto::v1::endpoint_service_server::EndpointServiceServer;
+use pilotlight_proto::v1::go_capture_service_server::GoCaptureServiceServer;
 use pilotlight_proto::v1::ingest_service_server::IngestServiceServer;
 use pilotlight_proto::v1::query_service_server::QueryServiceServer;
+use pilotlight_proto::v1::rounds_service_server::RoundsServiceServer;
 use pilotlight_proto::{DESCRIPTORS, MAX_DELIVERY_BYTES, MAX_REQUEST_BYTES};
 use prometheus_client::registry::Registry;
 use tonic::service::Routes;
@@ -63,6 +66,9 @@ fn grpc(ingest: Ingest, querier: Querier, captures: Captures) -> Router {
         .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(QueryServiceServer::new(querier))
         .add_service(CaptureServiceServer::new(captures.clone()))
+        .add_service(GoCaptureServiceServer::new(captures.clone()))
+        .add_service(RoundsServiceServer::new(captures.clone()))
+        .add_service(EndpointServiceServer::new(captures.clone()))
         .add_service(
             ControlServiceServer::new(captures).max_decoding_message_size(MAX_DELIVERY_BYTES),
         )

@@ -51,6 +51,24 @@ agent:
     asyncProfiler: /usr/lib/pilotlight/libasyncProfiler.so
     # Add SETUID and SETGID, without which only a JVM that runs as root can be attached to.
     otherUsers: true
+  # Go's own profiles, from /debug/pprof.
+  go:
+    # What `capture --component` may ask: any of kube-apiserver, kube-scheduler,
+    # kube-controller-manager, etcd and kubelet. The kubelet's profiles take the right nodes/proxy,
+    # with which the agent's token could also run commands in every container of the cluster.
+    components: []
+    # With components, put the agents on their nodes' network, where they find them and take the
+    # port 4041. Without it there is only kube-apiserver, through its Service.
+    hostNetwork: true
+    # Ports that are not the usual ones, such as {kube-apiserver: 443}.
+    ports: {}
+    # A Secret with tls.crt and tls.key for etcd's client port. They also open all of etcd's data.
+    etcdSecretName: ""
+    scrape:
+      # The pods whose annotations ask for it. It needs watchPods.
+      pods: true
+      components: false
+      interval: 60s
 
   # Add SYS_ADMIN, for nodes where kernel.perf_event_paranoid is above 2 and refuses PERFMON.
   sysAdmin: false

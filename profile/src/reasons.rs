@@ -107,6 +107,90 @@ pub const KERNEL_HIDDEN: Reason = Reason {
     remedy: "give the agent CAP_SYSLOG, and set kernel.kptr_restrict to 0 or 1",
 };
 
+/// Of a Go profile that could not be fetched.
+pub const UNREACHABLE: Reason = Reason {
+    name: "unreachable",
+    cause: "the Go program could not be reached, or did not answer",
+    remedy: "check its port and any NetworkPolicy; a component may need --component-port, and etcd --etcd-cert",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const PROFILING_OFF: Reason = Reason {
+    name: "profiling_off",
+    cause: "profiling is switched off",
+    remedy: "start a component with --profiling=true, a kubelet with enableProfilingHandler or etcd with --enable-pprof; a pod has to serve net/http/pprof on that port",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const FORBIDDEN: Reason = Reason {
+    name: "forbidden",
+    cause: "access to the profiles is forbidden",
+    remedy: "grant get on /debug/pprof/*, or for a kubelet on nodes/proxy, as the chart does for its agent.go.components; pods are shown no credentials",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const UNAUTHORIZED: Reason = Reason {
+    name: "unauthorized",
+    cause: "the credentials were not accepted",
+    remedy: "a component has to check tokens with the API server; pods are shown no credentials",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const CPU_PROFILE_RUNNING: Reason = Reason {
+    name: "cpu_profile_running",
+    cause: "a CPU profile is already running, and Go allows one at a time",
+    remedy: "wait for it to end, or stop whatever else takes CPU profiles there",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const REDIRECTED: Reason = Reason {
+    name: "redirected",
+    cause: "the answer is a redirect, which is never followed",
+    remedy: "serve /debug/pprof on that port itself",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const UNTRUSTED: Reason = Reason {
+    name: "untrusted",
+    cause: "the server is not known to be that component, so nothing was sent to it",
+    remedy: "run it on the host or as a static pod in kube-system, or give it a certificate from the cluster's CA",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const NO_CREDENTIALS: Reason = Reason {
+    name: "no_credentials",
+    cause: "the agent cannot use its credentials",
+    remedy: "mount the service account's token, and for etcd a client certificate and its key",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const NOT_A_PROFILE: Reason = Reason {
+    name: "not_a_profile",
+    cause: "the answer is not the Go profile that was asked for",
+    remedy: "check that the port serves net/http/pprof",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const TOO_LARGE: Reason = Reason {
+    name: "too_large",
+    cause: "the profile is over the limit for one that is fetched",
+    remedy: "fetch it by hand and import it",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const UNDECLARED_PORT: Reason = Reason {
+    name: "undeclared_port",
+    cause: "the port to scrape is not one that the pod declares",
+    remedy: "add it to the container's ports, and name it in the annotation pilotlight.dev/port",
+};
+
+/// Of a Go profile that could not be fetched.
+pub const BAD_ANNOTATION: Reason = Reason {
+    name: "bad_annotation",
+    cause: "the annotation pilotlight.dev/scrape cannot be read",
+    remedy: "write true, or some of cpu, heap, mutex, block and goroutine",
+};
+
 /// Never counted by an agent: it stands for CPU time that no sample and no loss explains.
 pub const NOT_SAMPLED: Reason = Reason {
     name: "not_sampled",
@@ -129,6 +213,18 @@ const ALL: &[Reason] = &[
     NO_SYMBOLS,
     JIT_CODE,
     KERNEL_HIDDEN,
+    UNREACHABLE,
+    PROFILING_OFF,
+    FORBIDDEN,
+    UNAUTHORIZED,
+    CPU_PROFILE_RUNNING,
+    REDIRECTED,
+    UNTRUSTED,
+    NO_CREDENTIALS,
+    NOT_A_PROFILE,
+    TOO_LARGE,
+    UNDECLARED_PORT,
+    BAD_ANNOTATION,
     NOT_SAMPLED,
 ];
 

@@ -18,6 +18,7 @@ pub mod capture;
 pub mod client;
 #[cfg(feature = "grpc")]
 pub mod credentials;
+pub mod go;
 
 /// The encoded `FileDescriptorSet`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use futures_util::stream;
 use pilotlight_profile::text::printable;
-use pilotlight_proto::client::Collector;
+use pilotlight_proto::client::{Collector, Connection};
 use pilotlight_proto::v1::NodeReport;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
+use pilotlight_proto::v1::endpoint_service_client::EndpointServiceClient;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -68,7 +69,7 @@ async fn follow(
     let connection = collector.connect().await.map_err(|error| Break::Other(error.to_string()))?;
     let (reports, outgoing) = mpsc::channel(1);
     let receive = async {
-        let mut client = ControlServiceClient::new(connection);
+        let mut client = ControlServiceClient::new(connection.clone());
         let opened = timeout(ANSWER_TIMEOUT, client.take_orders(ReceiverStream::new(outgoing)));
         let opened = opened.await.map_err(|_| Break::Other("no answer came".into()))?;
         let mut incoming = opened.map_err(failed)?.into_inner();
@@ -80,6 +81,30 @@ async fn follow(
     tokio::select! {
         ended = receive => ended,
         never = report(node, reports) => never,
+        status = report_endpoints(node, connection.clone()) => Err(failed(status)),
+    }
+}
+
+/// Sends them now and after each change, until that fails.
+async fn report_endpoints(node: &Node, connection: Connection) -> tonic::Status {
+    let mut client = EndpointServiceClient::new(connection);
+    let (mut listing, mut instances) = (node.listing.clone(), node.go.instances.clone());
+    let (mut sent, mut heartbeat_at) = (None, Instant::now());
+    loop {
+        let list = node.go.for_collector();
+        if sent.as_ref() != Some(&list) || Instant::now() >= heartbeat_at {
+            match client.report_endpoints(sent.insert(list).clone()).await {
+                Ok(_) => heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL,
+                // Its upgrade will break the connection.
+                Err(old) if old.code() == Code::Unimplemented => std::future::pending().await,
+                Err(status) => return status,
+            }
+        }
+        tokio::select! {
+            Ok(()) = listing.changed() => {}
+            Ok(()) = instances.changed() => {}
+            () = tokio::time::sleep_until(heartbeat_at) => {}
+        }
     }
 }
 

@@ -2,9 +2,11 @@
 //!
 //! `link` brings the orders, and `orders` starts and stops a `run` for each. A run's every `target`
 //! follows a `plan`, through `ebpf` or a JVM's engine, and leaves its result in the `outbox`.
+//! An order for Go's own profiles is run by `go`.
 
 mod containers;
 mod ebpf;
+mod go;
 mod link;
 mod orders;
 mod outbox;
@@ -27,6 +29,7 @@ use self::outbox::Outbox;
 use crate::discovery::Listing;
 use crate::runtimes::jvm::Jvms;
 use crate::sampler::Streams;
+use crate::scrape::Fetcher;
 use crate::uplink;
 
 /// Captures that run at once on a node.
@@ -54,6 +57,7 @@ struct Node {
     listing: watch::Receiver<Listing>,
     streams: Streams,
     jvms: Jvms,
+    go: Arc<Fetcher>,
     /// A running capture holds one.
     places: Semaphore,
     /// Of the targets that have begun and have no result yet.
@@ -75,12 +79,14 @@ impl Captures {
         async_profiler: Option<PathBuf>,
         listing: watch::Receiver<Listing>,
         streams: Streams,
+        go: Arc<Fetcher>,
     ) -> Self {
         let node = Arc::new(Node {
             name: config.node.clone(),
             listing,
             streams,
             jvms: Jvms::new(async_profiler),
+            go,
             places: Semaphore::new(MAX_CAPTURES as usize),
             progress: watch::Sender::default(),
             outbox: Outbox::open(config.state_dir.join("captures")),

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use pilotlight_proto::go::ENGINE;
 use pilotlight_proto::v1::Order;
 use tokio_util::sync::CancellationToken;
 
-use super::{Key, Node, run};
+use super::{Key, Node, go, run};
 
 pub(super) struct Runs {
     node: Arc<Node>,
@@ -31,7 +32,11 @@ impl Runs {
             if running.is_none() {
                 // The agent before this one may have left their results.
                 order.targets.retain(|it| !self.node.outbox.has(Key { capture, index: it.index }));
-                tokio::spawn(run::run(self.node.clone(), capture, order, cancel.clone()));
+                let (node, cancel) = (self.node.clone(), cancel.clone());
+                match order.engine.as_str() {
+                    ENGINE => tokio::spawn(go::run(node, capture, order, cancel)),
+                    _ => tokio::spawn(run::run(node, capture, order, cancel)),
+                };
             }
             self.known.insert(capture, cancel);
         }

@@ -37,13 +37,19 @@ pub(super) struct Run<'a> {
 
 impl Terms {
     fn of(order: &Order) -> Result<Self, Fault> {
-        if order.cancelled {
-            return Err(Cause::Cancelled.fault("the capture was cancelled before it began"));
-        }
+        let timing = Self::timing(order)?;
         let events = order.events.iter().map(|name| Event::named(name)).collect::<Option<_>>();
         let (events, engine) = events.zip(Engine::named(&order.engine)).ok_or_else(|| {
             Cause::EngineFailed.fault("the agent does not know this event or engine (upgrade it)")
         })?;
+        Ok(Self { events, engine, ..timing })
+    }
+
+    /// All but the events and the engine.
+    pub(super) fn timing(order: &Order) -> Result<Self, Fault> {
+        if order.cancelled {
+            return Err(Cause::Cancelled.fault("the capture was cancelled before it began"));
+        }
         let [mut duration, age] = [order.duration_nanos, order.age_nanos].map(Duration::from_nanos);
         let mut late = None;
         if age > MAX_DELAY {
@@ -55,7 +61,18 @@ impl Terms {
             late = Some(fault);
         }
         let frequency = (order.frequency > 0).then_some(order.frequency);
-        Ok(Self { events, engine, frequency, duration, late })
+        Ok(Self { events: Vec::new(), engine: Engine::Auto, frequency, duration, late })
+    }
+
+    pub(super) fn admit(self, node: &Node, has_place: bool) -> Result<Self, Fault> {
+        if node.stopping.is_cancelled() {
+            return Err(Cause::AgentStopped.fault("the agent was stopping (capture again)"));
+        }
+        has_place.then_some(self).ok_or_else(|| {
+            Cause::NodeBusy.fault(format!(
+                "the node is at its limit of {MAX_CAPTURES} captures at once (wait, or cancel one)"
+            ))
+        })
     }
 }
 
@@ -63,21 +80,12 @@ impl Terms {
 pub(super) async fn run(node: Arc<Node>, capture: u64, order: Order, cancel: CancellationToken) {
     let node = &*node;
     let place = node.places.try_acquire();
-    let terms = Terms::of(&order).and_then(|terms| match &place {
-        _ if node.stopping.is_cancelled() => {
-            Err(Cause::AgentStopped.fault("the agent was stopping (capture again)"))
-        }
-        Ok(_) => Ok(terms),
-        Err(_) => Err(Cause::NodeBusy.fault(format!(
-            "the node is at its limit of {MAX_CAPTURES} captures at once (wait, or cancel one)"
-        ))),
-    });
+    let terms = Terms::of(&order).and_then(|terms| terms.admit(node, place.is_ok()));
     let mut targets = Vec::new();
     for ordered in &order.targets {
         let key = Key { capture, index: ordered.index };
         let found = match &terms {
-            _ if ordered.begun => Err(Cause::AgentStopped
-                .fault("the agent was restarted during the capture, and lost it (capture again)")),
+            _ if ordered.begun => Err(lost_in_restart()),
             Err(fault) => Err(fault.clone()),
             Ok(_) => containers::find(&node.listing.borrow(), &ordered.container_id),
         };
@@ -112,7 +120,12 @@ async fn plan(node: &Node, terms: &Terms, listed: &Listed) -> Plan {
     Plan::new(&terms.events, terms.engine, has_jvm)
 }
 
-async fn hand_in(node: &Node, key: Key, delivery: Delivery) {
+pub(super) fn lost_in_restart() -> Fault {
+    Cause::AgentStopped
+        .fault("the agent was restarted during the capture, and lost it (capture again)")
+}
+
+pub(super) async fn hand_in(node: &Node, key: Key, delivery: Delivery) {
     let (capture_id, name) = (key.capture_id(), node.name.clone());
     node.outbox.put(key, Delivery { capture_id, target: key.index, node: name, ..delivery }).await;
     node.progress.send_if_modified(|progress| {

@@ -264,6 +264,6 @@ impl Capture<'_> {
     }
 }
 
-fn now() -> i64 {
+pub(super) fn now() -> i64 {
     Timestamp::now().as_nanosecond() as i64
 }

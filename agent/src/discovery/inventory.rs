@@ -68,6 +68,7 @@ impl Inventory {
                 target,
                 pod,
                 exclusion: *exclusion,
+                is_static: container.pod_uid.as_deref().is_some_and(is_static_uid),
             })
         };
         self.containers.values().filter_map(listed).collect()
@@ -191,6 +192,12 @@ impl Inventory {
         }
         Some((id?, directory))
     }
+}
+
+/// The kubelet hashes a static pod's manifest for its UID, and the API server gives every other
+/// pod one with dashes. Unlike a label or an annotation, neither is the choice of the pod's author.
+fn is_static_uid(uid: &str) -> bool {
+    uid.len() == 32 && uid.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 fn parent_of(pid: u32) -> Option<u32> {

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1 as api;
 
 /// Annotations under other prefixes are not kept: some hold a whole manifest.
-const OUR_PREFIX: &str = "pilotlight.dev/";
+const KEPT_PREFIXES: [&str; 2] = ["pilotlight.dev/", "profiles.grafana.com/"];
 const PROFILE: &str = "pilotlight.dev/profile";
 /// On the API server's copy of a static pod, the UID by which the kubelet knows it.
 const MIRROR_OF: &str = "kubernetes.io/config.mirror";
@@ -19,7 +19,7 @@ const NOT_THE_PODS: [&str; 4] =
 #[non_exhaustive]
 pub struct Pod {
     pub labels: BTreeMap<String, String>,
-    /// Those under `pilotlight.dev/`.
+    /// Those under `pilotlight.dev/` and `profiles.grafana.com/`.
     pub annotations: BTreeMap<String, String>,
     /// Its controller.
     pub owner: Option<Owner>,
@@ -47,7 +47,7 @@ impl Pod {
         mut annotations: BTreeMap<String, String>,
     ) -> Self {
         labels.retain(|name, _| !NOT_THE_PODS.iter().any(|prefix| name.starts_with(prefix)));
-        annotations.retain(|name, _| name.starts_with(OUR_PREFIX));
+        annotations.retain(|name, _| KEPT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
         Self { labels, annotations, ..Self::default() }
     }
 
@@ -71,7 +71,7 @@ impl Pod {
     }
 
     /// Whether it asks not to be profiled. Any usual spelling of "no" does.
-    pub(super) fn opts_out(&self) -> bool {
+    pub fn opts_out(&self) -> bool {
         self.annotations.get(PROFILE).is_some_and(|value| {
             let value = value.trim().trim_matches(['"', '\'']).to_lowercase();
             ["false", "no", "off", "0", "disabled"].contains(&value.as_str())

@@ -20,6 +20,8 @@ pub(crate) struct Listed {
     pub(crate) target: Arc<Target>,
     pub(crate) pod: Arc<Pod>,
     pub(crate) exclusion: Option<Exclusion>,
+    /// Its pod comes from a file on the node, and not from the API server.
+    pub(crate) is_static: bool,
 }
 
 /// Every container on the node at one moment, apart from sandboxes.

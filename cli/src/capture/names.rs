@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 
 use pilotlight_collector::report;
+use pilotlight_proto::go::{self, GoEvent};
 use pilotlight_proto::v1::{Capture, CaptureTarget};
 
 /// Stands for the pod, the container and so on in the merged file's name.
@@ -12,6 +13,9 @@ pub(crate) const MERGED: &str = "merged";
 const MAX_VALUE_BYTES: usize = 100;
 /// File systems take 255. The rest is for a number and an extension.
 const MAX_STEM_BYTES: usize = 230;
+/// With these two, a Go capture's longest name still fits.
+const MAX_NAME_BYTES: usize = 68;
+const MAX_TAG_BYTES: usize = 40;
 const MAX_EXTENSION_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,12 +83,15 @@ pub(crate) struct Subject<'a> {
     /// `None` for all of them, merged.
     pub(crate) target: Option<&'a CaptureTarget>,
     pub(crate) event: String,
+    /// Which of a heap profile's types is drawn.
+    pub(crate) sample_type: Option<&'static str>,
     pub(crate) extension: &'a str,
 }
 
 /// A name for each subject, and whether any had to be added to.
 pub(crate) fn assign(
     template: Option<&Template>,
+    tag: Option<&str>,
     capture: &Capture,
     subjects: &[Subject<'_>],
 ) -> (Vec<String>, bool) {
@@ -100,12 +107,19 @@ pub(crate) fn assign(
             };
             return parts.iter().map(part).collect();
         }
+        if go::is_go(capture) {
+            return go_stem(capture, subject);
+        }
         let siblings = subject.target.and_then(|it| containers.get(&(&it.namespace, &it.pod)));
         let container = (siblings > Some(&1)).then_some(Field::Container);
         let fields = [Some(Field::Pod), container, Some(Field::Event), Some(Field::Timestamp)];
         Vec::from_iter(fields.into_iter().flatten().map(value)).join("_")
     };
-    let mut stems: Vec<String> = subjects.iter().map(stem).collect();
+    let with_ends = |subject: &Subject<'_>| {
+        let ends = subject.sample_type.into_iter().chain(tag);
+        ends.fold(stem(subject), |stem: String, end| format!("{stem}_{end}"))
+    };
+    let mut stems: Vec<String> = subjects.iter().map(with_ends).collect();
     let mut changed = false;
 
     for field in [Field::Pod, Field::Container, Field::Namespace, Field::Node, Field::Event] {
@@ -132,6 +146,29 @@ pub(crate) fn assign(
         name
     });
     (names.collect(), changed)
+}
+
+/// `INSTANCE_COMPONENT_CPUProfile_TIMESTAMP`, after Kubernetes' own scale tests.
+fn go_stem(capture: &Capture, subject: &Subject<'_>) -> String {
+    let kind = match GoEvent::named(&subject.event) {
+        Ok(GoEvent::Cpu) => "CPUProfile",
+        Ok(GoEvent::Heap) => "MemoryProfile",
+        Ok(GoEvent::Mutex) => "MutexProfile",
+        Ok(GoEvent::Block) => "BlockProfile",
+        Ok(GoEvent::Goroutine) => "GoroutineProfile",
+        _ => &subject.event,
+    };
+    let instance = subject.target.map_or(MERGED, report::instance);
+    let program = subject.target.or(capture.targets.first()).map_or("", |it| &it.container);
+    let [instance, program] = [instance, program].map(|it| component(it, MAX_NAME_BYTES));
+    format!("{instance}_{program}_{kind}_{}", report::timestamp(capture))
+}
+
+/// The value of `--tag`.
+pub(crate) fn tag(text: &str) -> Result<String, String> {
+    let is_tag = |tag: &&str| (1..=MAX_TAG_BYTES).contains(&tag.len()) && tag.chars().all(is_safe);
+    let tag = Some(text.trim()).filter(is_tag).map(str::to_owned);
+    tag.ok_or_else(|| format!("write up to {MAX_TAG_BYTES} letters, digits and . _ -"))
 }
 
 fn value(field: Field, capture: &Capture, subject: &Subject<'_>) -> String {
@@ -187,10 +224,15 @@ mod tests {
             ..Capture::default()
         };
         let subjects = capture.targets.iter().map(Some).chain([None]).flat_map(|target| {
-            events.iter().map(move |&it| Subject { target, event: it.into(), extension: "svg" })
+            events.iter().map(move |&it| Subject {
+                target,
+                event: it.into(),
+                sample_type: None,
+                extension: "svg",
+            })
         });
         let template = template.map(|text| text.parse().unwrap());
-        assign(template.as_ref(), &capture, &Vec::from_iter(subjects)).0
+        assign(template.as_ref(), None, &capture, &Vec::from_iter(subjects)).0
     }
 
     /// A container is named only where its pod has several, or where there is no pod.

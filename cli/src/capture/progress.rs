@@ -120,7 +120,7 @@ fn restyle(bar: &ProgressBar, capture: &Capture, target: &CaptureTarget) {
 pub(crate) fn name(target: &CaptureTarget) -> String {
     let CaptureTarget { node, namespace, pod, container, .. } = target;
     let owner = if pod.is_empty() { node.clone() } else { format!("{namespace}/{pod}") };
-    printable(&format!("{owner}/{container}")).into_owned()
+    printable(format!("{owner}/{container}").trim_start_matches('/')).into_owned()
 }
 
 fn describe(target: &CaptureTarget) -> Vec<String> {

@@ -21,18 +21,26 @@ pub(crate) type Client = CaptureServiceClient<Connection>;
 #[derive(Debug)]
 pub(crate) struct Remote {
     collector: Collector,
+    connection: Connection,
     client: Client,
 }
 
 /// The collector did not come back in time.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Gone(String);
+pub(crate) struct Gone(pub(crate) String);
 
 impl Remote {
     pub(crate) async fn connect(collector: Collector) -> Result<Self> {
-        let client = Client::new(collector.connect().await?);
-        Ok(Self { collector, client: client.max_decoding_message_size(2 * MAX_INFLATED_BYTES) })
+        let connection = collector.connect().await?;
+        let client = Client::new(connection.clone());
+        let client = client.max_decoding_message_size(2 * MAX_INFLATED_BYTES);
+        Ok(Self { collector, connection, client })
+    }
+
+    /// For the collector's other services.
+    pub(crate) fn connection(&self) -> Connection {
+        self.connection.clone()
     }
 
     pub(crate) fn collector(&self) -> &Collector {

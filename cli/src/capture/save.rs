@@ -5,29 +5,32 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use pilotlight_collector::report;
-use pilotlight_profile::{Block, Format, Page, Profile};
+use pilotlight_profile::{Format, Page, Profile};
+use pilotlight_proto::go::{self, GoEvent};
 use pilotlight_proto::v1::{Capture, CaptureTarget};
 use pilotlight_proto::v1::{GetCaptureOriginalRequest, GetCaptureProfileRequest};
 use tempfile::NamedTempFile;
 
 use super::names::{self, Subject, Template};
-use super::remote::{Gone, PATIENCE, Remote};
+use super::remote::Gone;
+use super::source::Source;
 use crate::output::note;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Files")]
 pub(crate) struct FileFlags {
-    /// Any of html, svg, perf, folded, pprof, json and top, with commas between them
-    #[arg(
-        long,
-        env = "PILOTLIGHT_CAPTURE_FORMAT",
-        value_name = "FORMATS",
-        value_delimiter = ',',
-        default_value = "html"
-    )]
+    /// Any of html, svg, pdf, perf, folded, pprof, json and top, with commas between them
+    /// [default: html; for Go's own profiles, pprof,pdf]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_FORMAT", value_name = "FORMATS", value_delimiter = ',')]
     format: Vec<Format>,
+    /// What to draw of a heap: any of alloc_space, alloc_objects, inuse_space and inuse_objects
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_SAMPLE_TYPE", value_name = "TYPES", value_delimiter = ',', default_value = "alloc_space", value_parser = sample_type)]
+    sample_type: Vec<&'static str>,
+    /// A word for the end of each file's name, such as before_upgrade
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_TAG", value_name = "WORD", value_parser = names::tag)]
+    tag: Option<String>,
     /// Where to write the files; it is created if need be
     #[arg(long, env = "PILOTLIGHT_CAPTURE_OUT_DIR", value_name = "DIR", default_value = ".")]
     out_dir: PathBuf,
@@ -68,11 +71,12 @@ impl FileFlags {
     /// Fails as a whole only if the collector has gone.
     pub(crate) async fn save<'a>(
         &self,
-        remote: &Remote,
+        source: Source<'_>,
         capture: &'a Capture,
     ) -> Result<Vec<Saved<'a>>> {
         let (subjects, contents): (Vec<_>, Vec<_>) = self.plan(capture).into_iter().unzip();
-        let (names, changed) = names::assign(self.name.as_ref(), capture, &subjects);
+        let (names, changed) =
+            names::assign(self.name.as_ref(), self.tag.as_deref(), capture, &subjects);
         if changed {
             note("some files would have had the same name, so what tells them apart is added");
         }
@@ -80,7 +84,7 @@ impl FileFlags {
         for ((subject, content), name) in subjects.iter().zip(contents).zip(names) {
             let path = match content {
                 Content::Report(format) => {
-                    let profile = fetch_profile(remote, capture, subject, &mut fetched).await;
+                    let profile = fetch_profile(source, capture, subject, &mut fetched).await;
                     profile.and_then(|Fetched { profile, notes, .. }| {
                         let title = report::title(capture, subject.target, &subject.event);
                         let page = Page { title: Some(&title), notes, ..report::PAGE };
@@ -93,7 +97,7 @@ impl FileFlags {
                     let target = subject.target.map_or(0, |target| target.index);
                     let id = capture.id.clone();
                     let request = GetCaptureOriginalRequest { id, target, original };
-                    let bytes = fetch_original(remote, request).await;
+                    let bytes = source.original(request).await;
                     bytes.and_then(|bytes| self.write(&name, |file| file.write_all(&bytes)))
                 }
             };
@@ -107,31 +111,57 @@ impl FileFlags {
 
     /// Each target's files, and then the merged ones.
     fn plan<'a>(&self, capture: &'a Capture) -> Vec<(Subject<'a>, Content)> {
-        let mut formats = self.format.clone();
+        let is_go = go::is_go(capture);
+        let mut formats = match (&*self.format, is_go) {
+            ([], false) => vec![Format::Html],
+            ([], true) => vec![Format::Pprof, Format::Pdf],
+            (given, _) => given.into(),
+        };
         formats.sort_by_key(|format| format.name());
         formats.dedup();
         let events = capture.request.as_ref().map_or(&[][..], |request| &request.events);
+        // The sum of different Go programs would mean nothing.
+        let is_alike = capture.targets.windows(2).all(|two| two[0].container == two[1].container);
+        let merged = (!is_go || (is_alike && capture.targets.len() > 1)).then_some(None);
         let mut files = Vec::new();
-        for target in capture.targets.iter().map(Some).chain([None]) {
+        for target in capture.targets.iter().map(Some).chain(merged) {
             let covered = target.map_or(&*capture.targets, std::slice::from_ref);
             let sampled = |event: &&String| covered.iter().any(|it| report::has_profile(it, event));
             let events: Vec<_> = events.iter().filter(sampled).map(String::as_str).collect();
             for &event in &events {
-                files.extend(formats.iter().map(|&format| {
-                    let subject =
-                        Subject { target, event: event.into(), extension: format.extension() };
-                    (subject, Content::Report(format))
-                }));
+                let subject = |format: Format, sample_type| Subject {
+                    target,
+                    event: event.into(),
+                    sample_type,
+                    extension: format.extension(),
+                };
+                let original = target.filter(|_| is_go).and_then(|it| original_of(it, event));
+                let wanted = self.originals || formats.contains(&Format::Pprof);
+                let original = original.filter(|_| wanted).map(Content::Original);
+                files.extend(original.map(|it| (subject(Format::Pprof, None), it)));
+                let drawn = formats.iter().filter(|&&it| it != Format::Pprof || original.is_none());
+                for sample_type in self.sample_types(event) {
+                    let report = |&format| (subject(format, sample_type), Content::Report(format));
+                    files.extend(drawn.clone().map(report));
+                }
             }
-            let originals =
-                target.filter(|_| self.originals).into_iter().flat_map(|it| &it.originals);
+            let originals = target.filter(|_| self.originals && !is_go);
+            let originals = originals.into_iter().flat_map(|it| &it.originals);
             files.extend(originals.zip(0..).map(|(original, index)| {
-                let subject =
-                    Subject { target, event: events.join("-"), extension: &original.extension };
+                let (event, extension) = (events.join("-"), &original.extension);
+                let subject = Subject { target, event, sample_type: None, extension };
                 (subject, Content::Original(index))
             }));
         }
         files
+    }
+
+    fn sample_types(&self, event: &str) -> Vec<Option<&'static str>> {
+        if event != GoEvent::Heap.name() {
+            return vec![None];
+        }
+        let all = GoEvent::Heap.profile_types().iter().copied();
+        all.filter(|name| self.sample_type.contains(name)).map(Some).collect()
     }
 
     /// A file appears whole or not at all, and a link in its place is replaced, not followed.
@@ -168,35 +198,30 @@ struct Fetched {
 
 /// Asks the collector only if `last` is another profile, since each is written in several formats.
 async fn fetch_profile<'a>(
-    remote: &Remote,
+    source: Source<'_>,
     capture: &Capture,
     subject: &Subject<'_>,
     last: &'a mut Option<Fetched>,
 ) -> Result<&'a Fetched> {
-    let (id, event) = (capture.id.clone(), subject.event.clone());
+    let (id, event) = (capture.id.clone(), subject.sample_type.unwrap_or(&subject.event).into());
     let request = GetCaptureProfileRequest { id, target: subject.target.map(|it| it.index), event };
     if let Some(fetched) = last.take().filter(|last| last.request == request) {
         return Ok(last.insert(fetched));
     }
-    let answer = remote
-        .insist(PATIENCE, async |mut client| client.get_capture_profile(request.clone()).await);
-    let answer = answer.await?.into_inner();
-    let block = Block::decode(&answer.block).context("cannot read the collector's answer")?;
-    let slice = block.slices.first().context("the collector's answer holds no profile")?;
-    let profile = Profile::from_blocks(slice.series.profile_type.clone(), [&block]);
-    let mut notes = answer.warnings;
+    let (profile, mut notes) = source.profile(&request).await?;
     notes.extend(subject.target.iter().flat_map(|target| &target.notes).cloned());
     Ok(last.insert(Fetched { request, profile, notes }))
 }
 
-async fn fetch_original(remote: &Remote, request: GetCaptureOriginalRequest) -> Result<Vec<u8>> {
-    let file = remote.insist(PATIENCE, async |mut client| {
-        let mut pieces = client.get_capture_original(request.clone()).await?.into_inner();
-        let mut bytes = Vec::new();
-        while let Some(piece) = pieces.message().await? {
-            bytes.extend_from_slice(&piece.data);
-        }
-        Ok(bytes)
-    });
-    file.await
+/// Which of a Go target's originals is that event's. A collector short of room keeps none.
+fn original_of(target: &CaptureTarget, event: &str) -> Option<u32> {
+    let profiles = target.results.iter().filter(|result| result.error.is_empty());
+    let has_all = profiles.clone().count() == target.originals.len();
+    profiles.zip(0..).find(|(result, _)| has_all && result.event == event).map(|(_, place)| place)
+}
+
+fn sample_type(text: &str) -> Result<&'static str, String> {
+    let types = GoEvent::Heap.profile_types();
+    let found = types.iter().find(|name| name.eq_ignore_ascii_case(text.trim()));
+    found.copied().ok_or_else(|| format!("choose from {}", types.join(", ")))
 }

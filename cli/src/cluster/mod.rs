@@ -2,6 +2,7 @@
 
 mod api;
 mod forward;
+pub(crate) mod proxies;
 mod service;
 
 use std::path::{Path, PathBuf};
@@ -56,6 +57,10 @@ impl ClusterFlags {
         self.collector_namespace.is_some() || self.kubeconfig.is_some() || self.context.is_some()
     }
 
+    pub(crate) async fn client(&self) -> Result<Client> {
+        api::client(self.kubeconfig.as_deref(), self.context.clone()).await
+    }
+
     /// These flags as a shell would take them, each after a space.
     pub(crate) fn spelled(&self) -> String {
         let flags = [
@@ -89,7 +94,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) async fn find(flags: &ClusterFlags) -> Result<Self> {
-        let client = api::client(flags.kubeconfig.as_deref(), flags.context.clone()).await?;
+        let client = flags.client().await?;
         let service = service::find(&client, flags.collector_namespace.as_deref()).await?;
         Ok(Self { client, service })
     }

@@ -3,18 +3,24 @@
 mod deliver;
 mod list;
 mod request;
+mod rounds;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, ensure};
 use pilotlight_proto::v1::capture::State;
+use pilotlight_proto::v1::go_capture_service_client::GoCaptureServiceClient;
 use pilotlight_proto::v1::{Capture, CaptureRef};
+use tokio_util::sync::CancellationToken;
 
 use self::deliver::{Delivery, DeliveryFlags};
-use self::request::RequestFlags;
+use self::request::{Asked, RequestFlags};
+use self::rounds::RoundFlags;
+use crate::capture::direct::Direct;
 use crate::capture::follow;
 use crate::capture::progress::Progress;
-use crate::capture::remote::{Gone, Remote};
+use crate::capture::remote::{Client, Gone, Remote};
+use crate::capture::source::Source;
 use crate::client_flags::UserFlags;
 use crate::cluster::{self, Role};
 use crate::output::note;
@@ -34,6 +40,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     request: RequestFlags,
     #[command(flatten)]
+    rounds: RoundFlags,
+    #[command(flatten)]
     delivery: DeliveryFlags,
 }
 
@@ -43,6 +51,13 @@ enum Command {
     List(list::Args),
     /// Save a capture's files, after waiting for it if it is running
     Get {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        delivery: Box<DeliveryFlags>,
+    },
+    /// End the rounds that --detach began, and save the files of all of them
+    Gather {
         #[command(flatten)]
         which: Which,
         #[command(flatten)]
@@ -71,43 +86,102 @@ pub(crate) fn id(text: &str) -> Result<String, String> {
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     runtime::on_this_thread(async {
         match args.command {
-            None => take(args.request, args.delivery.prepare()?, &args.client).await,
+            None => {
+                take(args.request, args.rounds, args.delivery, &args.client).await.map(Into::into)
+            }
             Some(Command::List(args)) => list::run(args).await,
             Some(Command::Get { which, delivery }) => get(which, delivery.prepare()?).await,
+            Some(Command::Gather { which, delivery }) => {
+                rounds::gather(which, delivery.prepare()?).await.map(Into::into)
+            }
             Some(Command::Cancel(which)) => cancel(which).await,
         }
     })
 }
 
-async fn take(flags: RequestFlags, mut delivery: Delivery, client: &UserFlags) -> Result<ExitCode> {
-    let request = flags.request()?;
-    let remote = Remote::connect(client.collector_for(Role::Capture).await?).await?;
+/// Gives the exit code.
+async fn take(
+    flags: RequestFlags,
+    rounds: RoundFlags,
+    delivery: DeliveryFlags,
+    client: &UserFlags,
+) -> Result<u8> {
+    rounds.check(flags.duration())?;
+    ensure!(
+        !(rounds.detach && flags.via_apiserver),
+        "--detach needs a collector (leave out --via-apiserver, or run this in the background)"
+    );
+    let (asked, service) = flags.request(client).await?;
+    let connect = async || Remote::connect(client.collector_for(Role::Capture).await?).await;
+    if rounds.detach {
+        return rounds.detach(&connect().await?, asked).await;
+    }
+    let mut delivery = delivery.prepare()?;
+    if let (Asked::GoCapture(request), true) = (&asked, flags.via_apiserver) {
+        let (api, interrupt) = (client.kubernetes().await?, runtime::shutdown_token()?);
+        let round = async || {
+            let begin = |capture: &Capture| note(&request::describe(capture));
+            let taken = Direct::take(&api, request, service.clone(), begin);
+            let Some(taken) = interrupt.run_until_cancelled(taken).await.transpose()? else {
+                return Ok(INTERRUPTED);
+            };
+            Progress::new().show(&taken.capture);
+            delivery.deliver(Source::Direct(&taken), &taken.capture, client).await
+        };
+        return rounds.repeat(&interrupt, round).await;
+    }
+    let remote = connect().await?;
     // From here on there may be a capture to cancel.
     let interrupt = runtime::shutdown_token()?;
-    let start = remote.once(async |mut client| client.start_capture(request).await);
-    let capture = start.await?.into_inner();
-    let id = capture.id.clone();
-    note(&format!("capture {id}: {}; Ctrl-C cancels", request::describe(&capture)));
+    // A signal is the usual end of rounds, and so does not cut their files short.
+    let stop_saving =
+        if rounds.every.is_some() { CancellationToken::new() } else { interrupt.clone() };
+    let round = async || {
+        let capture = start(&remote, asked.clone()).await?;
+        see_through(&remote, capture, &mut delivery, client, [&interrupt, &stop_saving]).await
+    };
+    rounds.repeat(&interrupt, round).await
+}
 
+async fn start(remote: &Remote, asked: Asked) -> Result<Capture> {
+    let call = async |mut client: Client| match asked {
+        Asked::Capture(request) => client.start_capture(request).await,
+        Asked::GoCapture(request) => {
+            GoCaptureServiceClient::new(remote.connection()).start_go_capture(request).await
+        }
+    };
+    Ok(remote.once(call).await?.into_inner())
+}
+
+async fn see_through(
+    remote: &Remote,
+    capture: Capture,
+    delivery: &mut Delivery,
+    client: &UserFlags,
+    [interrupt, stop_saving]: [&CancellationToken; 2],
+) -> Result<u8> {
+    let (id, source) = (capture.id.clone(), Source::Collector(remote));
+    note(&format!("capture {id}: {}; Ctrl-C cancels", request::describe(&capture)));
     let result = async {
         let progress = Progress::new();
-        let watch = follow::until_finished(&remote, capture, &progress);
+        let watch = follow::until_finished(remote, capture, &progress);
         if let Some(capture) = interrupt.run_until_cancelled(watch).await {
             let capture = capture?;
-            let delivered = delivery.deliver(&remote, &capture, client);
-            return interrupt.run_until_cancelled(delivered).await.unwrap_or(Ok(INTERRUPTED));
+            let delivered = delivery.deliver(source, &capture, client);
+            return stop_saving.run_until_cancelled(delivered).await.unwrap_or(Ok(INTERRUPTED));
         }
         progress.note("cancelling, and saving what was sampled; Ctrl-C again leaves at once");
-        let capture = follow::cancel(&remote, &id).await?;
-        let capture = follow::until_finished(&remote, capture, &progress).await?;
+        let capture = follow::cancel(remote, &id).await?;
+        let capture = follow::until_finished(remote, capture, &progress).await?;
         delivery.skip_upload();
-        delivery.deliver(&remote, &capture, client).await.map(|_| INTERRUPTED)
+        delivery.deliver(source, &capture, client).await.map(|_| INTERRUPTED)
     };
-    result.await.map(ExitCode::from).map_err(|error| match error.downcast::<Gone>() {
-        Ok(gone) => {
-            anyhow!("{gone}; later, `{} capture get {id}` saves the files", cluster::program())
+    result.await.map_err(|mut error| {
+        if let Some(Gone(message)) = error.downcast_mut() {
+            let program = cluster::program();
+            *message += &format!("; later, `{program} capture get {id}` saves the files");
         }
-        Err(error) => error,
+        error
     })
 }
 
@@ -116,7 +190,7 @@ async fn get(Which { id, client }: Which, mut delivery: Delivery) -> Result<Exit
     let capture = fetch(&remote, &id).await?;
     note(&format!("capture {id}: {}", request::describe(&capture)));
     let capture = follow::until_finished(&remote, capture, &Progress::new()).await?;
-    Ok(delivery.deliver(&remote, &capture, &client).await?.into())
+    Ok(delivery.deliver(Source::Collector(&remote), &capture, &client).await?.into())
 }
 
 async fn cancel(Which { id, client }: Which) -> Result<ExitCode> {

@@ -56,7 +56,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 /// A row for each target, then each reason's cause and remedy, once.
 fn write_table(targets: &[TargetView], out: &mut dyn Write) -> io::Result<()> {
     let in_use = |name: &&str| targets.iter().any(|target| target.labels.contains_key(*name));
-    let labels: Vec<&str> = LABELS.into_iter().filter(in_use).collect();
+    let mut labels: Vec<&str> = LABELS.into_iter().filter(in_use).collect();
+    // A container that is also scraped has two rows.
+    let is_scraped = |it: &TargetView| it.labels.get("source").is_some_and(|it| it == "scrape");
+    labels.extend(targets.iter().any(is_scraped).then_some("source"));
     let heading = [&["node"], &*labels, &["sampled", "whole", "named", "reason"]].concat();
     let mut rows = vec![heading.iter().map(|name| name.to_uppercase()).collect::<Vec<_>>()];
     let mut reasons = BTreeMap::new();

@@ -67,17 +67,25 @@ impl Filter {
     }
 }
 
+fn candidates(nodes: &BTreeMap<String, ContainerList>) -> impl Iterator<Item = Candidate<'_>> {
+    nodes.iter().flat_map(|(node, list)| list.containers.iter().map(|it| (&**node, it)))
+}
+
+pub(super) fn matching<'a>(
+    request: &Request,
+    nodes: &'a BTreeMap<String, ContainerList>,
+) -> Vec<Candidate<'a>> {
+    let passes = |&it: &Candidate<'_>| FILTERS.iter().all(|filter| filter.passes(request, it));
+    candidates(nodes).filter(passes).collect()
+}
+
 /// The targets in order, and warnings. `others` are the nodes whose agents take no captures.
 pub(super) fn targets(
     request: &Request,
     nodes: &BTreeMap<String, ContainerList>,
     others: &[String],
 ) -> Result<(Vec<CaptureTarget>, Vec<String>)> {
-    let all = nodes.iter().flat_map(|(node, list)| list.containers.iter().map(|it| (&**node, it)));
-    let all: Vec<_> = all.collect();
-    let mut chosen = all.clone();
-    chosen.retain(|&it| FILTERS.iter().all(|filter| filter.passes(request, it)));
-
+    let mut chosen = matching(request, nodes);
     let mut warnings = Vec::new();
     let wanted_nodes = &request.fields.nodes;
     let others = others.iter().filter(|it| wanted_nodes.is_empty() || wanted_nodes.contains(it));
@@ -87,7 +95,7 @@ pub(super) fn targets(
         warnings.push(format!("no captures are taken on {others} (upgrade the agent there)"));
     }
     if chosen.is_empty() {
-        warnings.insert(0, no_match(request, &all));
+        warnings.insert(0, no_match(request, &Vec::from_iter(candidates(nodes))));
         return Err(Status::not_found(printable(&warnings.join("; "))));
     }
     if chosen.len() > MAX_TARGETS {
@@ -174,7 +182,7 @@ fn likeness(wanted: &str, offered: &str) -> f64 {
 }
 
 /// The first few, and how many more there are.
-fn some_of(names: &[impl AsRef<str>]) -> String {
+pub(super) fn some_of(names: &[impl AsRef<str>]) -> String {
     let named: Vec<_> = names.iter().take(MAX_NAMED).map(AsRef::as_ref).collect();
     match names.len() - named.len() {
         0 => named.join(", "),

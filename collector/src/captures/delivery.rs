@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::{Block, ProfileType};
-use pilotlight_proto::capture::{Cause, Event};
+use pilotlight_proto::capture::Cause;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{
     CaptureTarget, DeliveredFile, DeliveredProfile, Delivery, EventResult, Fault, OriginalFile,
@@ -11,6 +11,7 @@ use pilotlight_proto::v1::{
 use tonic::{Result, Status};
 
 use super::Captures;
+use super::request::profile_types;
 use crate::store::{CaptureId, TargetKey};
 
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -120,13 +121,15 @@ fn samples_in(profile: &DeliveredProfile) -> Result<u64, String> {
     if !profile.error.is_empty() {
         return Err(profile.error.clone());
     }
-    let event = Event::named(&profile.event).ok_or("the collector does not know this event")?;
+    let types = profile_types(&profile.event).into_iter().map(ProfileType::named);
+    let types: Vec<_> = types.collect();
+    let wanted = types.first().ok_or("the collector does not know this event")?;
     let block = Block::decode(&profile.block).map_err(|error| error.to_string())?;
-    let wanted = ProfileType::named(event.profile_type());
-    if block.slices.iter().any(|slice| slice.series.profile_type != wanted) {
+    if block.slices.iter().any(|slice| !types.contains(&slice.series.profile_type)) {
         return Err(format!("the profile is not of the type {} (please report this)", wanted.name));
     }
-    let samples = block.slices.iter().flat_map(|slice| &slice.samples);
+    let slices = block.slices.iter().filter(|slice| slice.series.profile_type == *wanted);
+    let samples = slices.flat_map(|slice| &slice.samples);
     Ok(samples.fold(0, |sum, sample| sum.saturating_add(sample.count)))
 }
 

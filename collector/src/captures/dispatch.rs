@@ -13,6 +13,10 @@ const POLL: Duration = Duration::from_secs(1);
 impl Captures {
     /// Runs for as long as it is polled.
     pub(crate) async fn dispatch(&self) {
+        tokio::join!(self.follow_work(), self.repeat());
+    }
+
+    async fn follow_work(&self) {
         let mut changed = self.changed.subscribe();
         let (mut away, mut failing) = (true, false);
         loop {

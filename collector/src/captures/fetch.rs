@@ -4,13 +4,13 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use pilotlight_profile::ProfileType;
 use pilotlight_profile::time::TimeRange;
-use pilotlight_proto::capture::Event;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{
     Capture, CaptureTarget, GetCaptureOriginalRequest, GetCaptureProfileRequest,
 };
 use tonic::{Result, Status};
 
+use super::request::profile_types;
 use super::{Captures, parse_id};
 use crate::query::Merged;
 use crate::store::TargetKey;
@@ -24,7 +24,7 @@ impl Captures {
         request: GetCaptureProfileRequest,
     ) -> Result<(Merged, TimeRange)> {
         let (id, capture) = (parse_id(&request.id)?, self.get(&request.id).await?);
-        let event = event_of(&capture, &request.event)?;
+        let (event, profile_type) = event_of(&capture, &request.event)?;
         let targets = match request.target {
             Some(index) => std::slice::from_ref(target_of(&capture, index)?),
             None => &capture.targets,
@@ -53,9 +53,8 @@ impl Captures {
         }
         let times = times.into_iter().filter_map(|at| Timestamp::from_nanosecond(at.into()).ok());
         let (from, to) = (times.clone().min().unwrap_or_default(), times.max().unwrap_or_default());
-        let profile_type = ProfileType::named(event.profile_type());
         Ok((
-            self.querier.merge_captured(profile_type, parts, warnings).await?,
+            self.querier.merge_captured(ProfileType::named(profile_type), parts, warnings).await?,
             TimeRange { from, to },
         ))
     }
@@ -64,7 +63,7 @@ impl Captures {
     pub(crate) async fn title(&self, request: &GetCaptureProfileRequest) -> Result<String> {
         let capture = self.get(&request.id).await?;
         let target = request.target.map(|index| target_of(&capture, index)).transpose()?;
-        Ok(crate::report::title(&capture, target, event_of(&capture, &request.event)?.name()))
+        Ok(crate::report::title(&capture, target, event_of(&capture, &request.event)?.0))
     }
 
     /// The file's extension and contents.
@@ -85,11 +84,17 @@ impl Captures {
     }
 }
 
-fn event_of(capture: &Capture, asked: &str) -> Result<Event> {
+/// The event and the profile type. One of several types, such as `inuse_space`, names its event.
+fn event_of<'a>(capture: &'a Capture, asked: &str) -> Result<(&'a str, &'static str)> {
     let events = capture.request.as_ref().map_or(&[][..], |request| &request.events);
     let asked = asked.trim();
-    let found = events.iter().find(|name| asked.is_empty() || name.eq_ignore_ascii_case(asked));
-    found.and_then(|name| Event::named(name)).ok_or_else(|| {
+    let found = events.iter().find_map(|event| {
+        let types = profile_types(event);
+        let by_event = asked.is_empty() || event.eq_ignore_ascii_case(asked);
+        let by_type = |name: &str| types.len() > 1 && name.eq_ignore_ascii_case(asked);
+        Some((event.as_str(), *types.iter().find(|name| by_event || by_type(name))?))
+    });
+    found.ok_or_else(|| {
         Status::not_found(format!("the capture has no such event (it has {})", events.join(", ")))
     })
 }
@@ -102,8 +107,8 @@ fn target_of(capture: &Capture, index: u32) -> Result<&CaptureTarget> {
 }
 
 /// The place of an event's profile among a target's results, or why it has none.
-fn place_of(event: Event, target: &CaptureTarget) -> Result<usize, &str> {
-    match target.results.iter().enumerate().find(|(_, result)| result.event == event.name()) {
+fn place_of<'a>(event: &str, target: &'a CaptureTarget) -> Result<usize, &'a str> {
+    match target.results.iter().enumerate().find(|(_, result)| result.event == event) {
         Some((place, result)) if result.error.is_empty() => Ok(place),
         Some((_, result)) => Err(&result.error),
         None if target.state().is_settled() => Err(&target.message),

@@ -1,18 +1,27 @@
 //! Captures over gRPC.
 
+use std::net::IpAddr;
+
 use axum::extract::ConnectInfo;
 use futures_util::stream::{self, BoxStream, StreamExt};
+use jiff::Timestamp;
 use pilotlight_proto::v1::capture_service_server::CaptureService;
+use pilotlight_proto::v1::endpoint_service_server::EndpointService;
+use pilotlight_proto::v1::go_capture_service_server::GoCaptureService;
+use pilotlight_proto::v1::rounds_service_server::RoundsService;
 use pilotlight_proto::v1::{
-    Capture, CaptureRef, FilePiece, GetCaptureOriginalRequest, GetCaptureProfileRequest,
-    GetCaptureProfileResponse, ListCapturesRequest, ListCapturesResponse, StartCaptureRequest,
+    Capture, CaptureRef, EndpointList, FilePiece, GetCaptureOriginalRequest,
+    GetCaptureProfileRequest, GetCaptureProfileResponse, ListCapturesRequest, ListCapturesResponse,
+    Receipt, RoundList, StartCaptureRequest, StartGoCaptureRequest, StartRoundsRequest,
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
-use super::Captures;
+use super::{Captures, request};
+use crate::ingest::check_name;
 use crate::listener::Peer;
 use crate::query::QueryError;
+use crate::store::CaptureId;
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -25,8 +34,7 @@ impl CaptureService for Captures {
         &self,
         request: Request<StartCaptureRequest>,
     ) -> Result<Response<Capture>> {
-        let peer = request.extensions().get::<ConnectInfo<Peer>>();
-        let peer = peer.map(|ConnectInfo(Peer(peer))| peer.ip());
+        let peer = peer_of(&request);
         self.start(request.into_inner(), peer).await.map(Response::new)
     }
 
@@ -76,4 +84,45 @@ impl CaptureService for Captures {
         });
         Ok(Response::new(stream::iter(pieces).boxed()))
     }
+}
+
+#[tonic::async_trait]
+impl GoCaptureService for Captures {
+    async fn start_go_capture(
+        &self,
+        request: Request<StartGoCaptureRequest>,
+    ) -> Result<Response<Capture>> {
+        let peer = peer_of(&request);
+        let checked = request::Request::check_go(request.into_inner());
+        let id = CaptureId::new(Timestamp::now());
+        self.begin(id, checked.map_err(Status::invalid_argument)?, peer).await.map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl EndpointService for Captures {
+    async fn report_endpoints(&self, request: Request<EndpointList>) -> Result<Response<Receipt>> {
+        check_name(&request.get_ref().node)?;
+        self.store.catalog.saw_endpoints(request.get_ref(), Timestamp::now()).await?;
+        Ok(Response::new(Receipt {}))
+    }
+}
+
+#[tonic::async_trait]
+impl RoundsService for Captures {
+    async fn start_rounds(
+        &self,
+        request: Request<StartRoundsRequest>,
+    ) -> Result<Response<Capture>> {
+        let peer = peer_of(&request);
+        self.start_repeating(request.into_inner(), peer).await.map(Response::new)
+    }
+
+    async fn stop_rounds(&self, request: Request<CaptureRef>) -> Result<Response<RoundList>> {
+        self.stop_repeating(&request.get_ref().id).await.map(Response::new)
+    }
+}
+
+fn peer_of<T>(request: &Request<T>) -> Option<IpAddr> {
+    request.extensions().get::<ConnectInfo<Peer>>().map(|ConnectInfo(Peer(peer))| peer.ip())
 }

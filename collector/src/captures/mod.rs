@@ -2,14 +2,17 @@
 //!
 //! `request` checks what is asked for and `choose` fixes the targets. `dispatch` turns rows into
 //! orders, which `control` sends to agents. `delivery` takes their results, and `fetch` serves them.
+//! `go` fixes the targets of a Go capture, and `rounds` repeats a capture.
 
 mod choose;
 mod control;
 mod delivery;
 mod dispatch;
 mod fetch;
+mod go;
 mod grpc;
 mod request;
+mod rounds;
 mod watch;
 
 use std::net::IpAddr;
@@ -23,7 +26,7 @@ use tokio::sync::watch::Sender;
 use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
-use self::request::Request;
+use self::request::{Go, Request};
 use crate::metrics::Metrics;
 use crate::query::Querier;
 use crate::store::{CaptureId, Retention, Store, StoreError, Work, nanos};
@@ -79,10 +82,27 @@ impl Captures {
         peer: Option<IpAddr>,
     ) -> Result<Capture> {
         let request = Request::check(asked).map_err(Status::invalid_argument)?;
+        self.begin(CaptureId::new(Timestamp::now()), request, peer).await
+    }
+
+    async fn begin(
+        &self,
+        id: CaptureId,
+        request: Request,
+        peer: Option<IpAddr>,
+    ) -> Result<Capture> {
         let (catalog, now) = (&self.store.catalog, Timestamp::now());
         let (nodes, others) =
             tokio::try_join!(catalog.nodes(now), catalog.nodes_without_captures(now))?;
-        let (targets, warnings) = choose::targets(&request, &nodes, &others)?;
+        let (targets, warnings) = match &request.go {
+            None => choose::targets(&request, &nodes, &others)?,
+            Some(Go::Components(wanted)) => {
+                go::components(wanted, &request.fields.nodes, &catalog.endpoints(now).await?)?
+            }
+            Some(Go::Port(port)) => {
+                go::pods(&request, port, nodes, others, &catalog.endpoints(now).await?)?
+            }
+        };
         let capture = Capture {
             duration_nanos: request.duration.as_nanos() as u64,
             requested_from: peer.map(|peer| peer.to_canonical().to_string()).unwrap_or_default(),
@@ -93,7 +113,7 @@ impl Captures {
             warnings,
             ..Capture::default()
         };
-        let added = catalog.add_capture(CaptureId::new(now), capture, MAX_RUNNING).await?;
+        let added = catalog.add_capture(id, capture, MAX_RUNNING).await?;
         let capture = added.ok_or_else(|| {
             Status::unavailable(format!(
                 "the collector is at its limit of {MAX_RUNNING} captures at once \
@@ -139,6 +159,7 @@ impl Captures {
 
     pub(crate) async fn cancel(&self, id: &str) -> Result<Capture> {
         let deadline = nanos(Timestamp::now() + GRACE);
+        self.store.catalog.stop_schedule(parse_id(id)?).await?;
         self.store.catalog.cancel_capture(parse_id(id)?, deadline).await?;
         self.changed.send_replace(());
         self.get(id).await

@@ -7,7 +7,8 @@ use pilotlight_profile::LabelSelector;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::parse_duration;
 use pilotlight_proto::capture::{Engine, Event};
-use pilotlight_proto::v1::StartCaptureRequest;
+use pilotlight_proto::go::{self, Component, GoEvent};
+use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
 
 pub(super) const MAX_TARGETS: usize = 500;
 const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
@@ -23,9 +24,49 @@ pub(super) struct Request {
     pub(super) fields: StartCaptureRequest,
     pub(super) selector: LabelSelector,
     pub(super) duration: Duration,
+    pub(super) go: Option<Go>,
+}
+
+/// Where a Go capture fetches from.
+#[derive(Debug)]
+pub(super) enum Go {
+    Components(Vec<Component>),
+    Port(String),
 }
 
 impl Request {
+    /// The components are kept as the request's container, which is what their targets call them.
+    pub(super) fn check_go(asked: StartGoCaptureRequest) -> Result<Self, String> {
+        let StartGoCaptureRequest { capture, components, port } = asked;
+        let (mut capture, port) = (capture.unwrap_or_default(), word(&port, ""));
+        let engine = word(&std::mem::take(&mut capture.engine), "auto");
+        if capture.frequency != 0 || !["auto", go::ENGINE].contains(&&*engine) {
+            return Err("Go takes its own profiles (leave out the engine and the frequency)".into());
+        }
+        let events = distinct(&std::mem::take(&mut capture.events), GoEvent::named)?;
+        let components = distinct(&components, Component::named)?;
+        let StartCaptureRequest { namespace, selector, pods, container, .. } = &capture;
+        let chooses_pods =
+            !pods.is_empty() || [namespace, selector, container].iter().any(|it| !it.is_empty());
+        let go = match (components.is_empty(), port.is_empty()) {
+            (true, true) => return Err("a Go capture needs a component or a pod's port".into()),
+            (true, false) => Go::Port(port),
+            (false, true) if !chooses_pods => {
+                capture.container = Vec::from_iter(components.iter().map(|it| it.name())).join(",");
+                Go::Components(components)
+            }
+            (false, _) => {
+                return Err("components are chosen only by node (capture pods apart)".into());
+            }
+        };
+        let mut request = Self { go: Some(go), ..Self::check(capture)? };
+        request.fields.engine = go::ENGINE.into();
+        if !events.is_empty() {
+            request.fields.events = events.iter().map(GoEvent::to_string).collect();
+        }
+        Ok(request)
+    }
+
     pub(super) fn check(asked: StartCaptureRequest) -> Result<Self, String> {
         let engine = word(&asked.engine, "auto");
         let engine = Engine::named(&engine).ok_or_else(|| {
@@ -76,7 +117,29 @@ impl Request {
                 "the frequency must be from 1 to {MAX_FREQUENCY} samples a second"
             ));
         }
-        Ok(Self { fields, selector, duration })
+        Ok(Self { fields, selector, duration, go: None })
+    }
+}
+
+fn distinct<T: PartialEq>(
+    names: &[String],
+    named: fn(&str) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    let mut found = Vec::new();
+    for name in names {
+        let it = named(name)?;
+        if !found.contains(&it) {
+            found.push(it);
+        }
+    }
+    Ok(found)
+}
+
+/// The types that an event's profiles may have. `cpu` is the same for Go as for the others.
+pub(super) fn profile_types(event: &str) -> Vec<&'static str> {
+    match GoEvent::named(event) {
+        Ok(event) => event.profile_types().into(),
+        Err(_) => Event::named(event).map(Event::profile_type).into_iter().collect(),
     }
 }
 

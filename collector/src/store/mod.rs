@@ -21,6 +21,7 @@ use tokio::sync::{Mutex, Notify};
 pub use self::backends::Backends;
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{BlockRange, StoredSeries, Work, nanos};
+pub(crate) use self::catalog::{Schedule, StoredRound};
 pub(crate) use self::commit::{
     CommitQueue, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
 };

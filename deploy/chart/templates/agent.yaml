@@ -1,5 +1,8 @@
 {{- $agent := .Values.agent }}
 {{- $java := $agent.java | default dict }}
+{{- $go := $agent.go | default dict }}
+{{- $scrape := $go.scrape | default dict }}
+{{- $etcd := and (has "etcd" ($go.components | default list)) $go.etcdSecretName }}
 {{- $tls := .Values.collector.tls.secretName }}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $pod := include "pilotlight.podMetadata" (list . "agent") | fromYaml }}
@@ -23,8 +26,12 @@ spec:
     spec:
       {{- include "pilotlight.podSpec" (list . $agent) | nindent 6 }}
       serviceAccountName: {{ include "pilotlight.name" . }}-agent
-      automountServiceAccountToken: {{ $agent.watchPods }}
+      automountServiceAccountToken: {{ or $agent.watchPods (not (empty $go.components)) }}
       hostPID: true # to see the processes that it samples
+      {{- if and $go.components (dig "hostNetwork" true $go) }}
+      hostNetwork: true # to reach the components that listen on the node's loopback
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
         - name: agent
           {{- include "pilotlight.image" . | nindent 10 }}
@@ -47,10 +54,26 @@ spec:
             {{- if $agent.host }}
             - --host
             {{- end }}
-            {{- range $flag, $value := dict "namespaces" (join "," $agent.namespaces) "exclude-namespaces" (join "," $agent.excludeNamespaces) "pod-selector" $agent.podSelector "drop-pod-labels" (join "," $agent.dropPodLabels) "async-profiler" $java.asyncProfiler }}
+            {{- range $flag, $value := dict "namespaces" (join "," $agent.namespaces) "exclude-namespaces" (join "," $agent.excludeNamespaces) "pod-selector" $agent.podSelector "drop-pod-labels" (join "," $agent.dropPodLabels) "async-profiler" $java.asyncProfiler "components" (join "," $go.components) }}
             {{- if $value }}
             - {{ printf "--%s=%s" $flag $value | quote }}
             {{- end }}
+            {{- end }}
+            {{- range $component, $port := $go.ports }}
+            - --component-port={{ $component }}={{ $port }}
+            {{- end }}
+            {{- if $etcd }}
+            - --etcd-cert=/etc/pilotlight/etcd/tls.crt
+            - --etcd-key=/etc/pilotlight/etcd/tls.key
+            {{- end }}
+            {{- if not (dig "pods" true $scrape) }}
+            - --scrape-pods=false
+            {{- end }}
+            {{- if ne ($scrape.interval | default "60s") "60s" }}
+            - --scrape-interval={{ $scrape.interval }}
+            {{- end }}
+            {{- if $scrape.components }}
+            - --scrape-components
             {{- end }}
             {{- range $agent.extraArgs }}
             - {{ quote . }}
@@ -126,7 +149,16 @@ spec:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
             {{- end }}
+            {{- if $etcd }}
+            - {name: etcd, mountPath: /etc/pilotlight/etcd, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $etcd }}
+        - name: etcd
+          secret:
+            secretName: {{ quote $etcd }}
+            items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
+        {{- end }}
         - name: containerd
           hostPath: {path: {{ dir $agent.containerdSocket | quote }}, type: Directory}
         - name: cgroup

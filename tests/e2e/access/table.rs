@@ -59,6 +59,10 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.CaptureService/ListCaptures", READERS),
     ("/pilotlight.v1.CaptureService/GetCaptureProfile", READERS),
     ("/pilotlight.v1.CaptureService/GetCaptureOriginal", READERS),
+    ("/pilotlight.v1.GoCaptureService/StartGoCapture", &["capture"]),
+    ("/pilotlight.v1.RoundsService/StartRounds", &["capture"]),
+    ("/pilotlight.v1.RoundsService/StopRounds", &["capture"]),
+    ("/pilotlight.v1.EndpointService/ReportEndpoints", &["agent"]),
     ("/pilotlight.v1.ControlService/TakeOrders", &["agent"]),
     ("/pilotlight.v1.ControlService/Deliver", &["agent"]),
     ("/grpc.health.v1.Health/Check", ANY_ROLE),
@@ -71,7 +75,8 @@ const RPCS: &[(&str, &[&str])] = &[
 /// that the request names no capture, pod or node.
 fn answer(method: &str, path: &str) -> (u16, Code) {
     let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
-    let needs_more = path.to_lowercase().contains("capture") || path.ends_with("/TakeOrders");
+    let needs_more = path.to_lowercase().contains("capture")
+        || ["/TakeOrders", "Rounds", "/ReportEndpoints"].iter().any(|end| path.ends_with(end));
     if needs_more && !lists { (400, Code::InvalidArgument) } else { (200, Code::Ok) }
 }
 

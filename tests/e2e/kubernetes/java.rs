@@ -1,6 +1,8 @@
 //! Captures of Java pods, by an agent with the chart's default capabilities.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use pilotlight_rig::{java, wait_until};
 use serde_json::{Value, json};
@@ -53,6 +55,25 @@ pub(super) fn one_command_captures_three_pods(site: &Site) {
     for pod in pods["items"].as_array().unwrap() {
         assert_eq!(pod["status"]["phase"], "Running");
     }
+    deleted_pod_gives_a_partial_profile(site);
+}
+
+fn deleted_pod_gives_a_partial_profile(site: &Site) {
+    let out = TempDir::new().unwrap();
+    let mut capture = site.cluster.command("kubectl");
+    capture.args(["pilotlight", "capture", "--pod", PODS[0], "-d", "10m", "--format", "json"]);
+    capture.args(["--name", "{pod}"]).current_dir(&out).stderr(Stdio::piped());
+    let mut capture = capture.spawn().unwrap();
+    let mut lines = BufReader::new(capture.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.ends_with(": sampling")));
+    // The time in which it has something to sample.
+    site.agent().wait_for_intervals();
+    site.kubectl(&format!("-n shop delete pod {} --wait=false", PODS[0]));
+    let said = Vec::from_iter(lines).join("\n");
+    assert!(capture.wait().unwrap().success(), "{said}");
+    assert!(said.contains("0 done, 1 partial") && said.contains("pod was deleted"), "{said}");
+    let profile = fs::read(out.path().join(format!("{}.json", PODS[0]))).unwrap();
+    assert_hot(&serde_json::from_slice(&profile).unwrap(), "cpu");
 }
 
 /// The JDK is mounted from the node, which saves packing and importing it.

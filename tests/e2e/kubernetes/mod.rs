@@ -1,5 +1,6 @@
 //! The release on a real Kubernetes, from `helm install` to `helm uninstall`.
 
+mod go;
 mod java;
 mod site;
 
@@ -24,11 +25,12 @@ type Step = fn(&Site);
 fn chart_profiles_pods_from_install_to_uninstall() {
     let began = Instant::now();
     let site = Site::start();
-    let steps: [(&str, Step); 9] = [
+    let steps: [(&str, Step); 10] = [
         ("install", install),
         ("flame graph", flame_graph_is_found_by_labels),
         ("pod changes", changes_to_a_pod_are_followed),
         ("workloads", workloads_are_named_after_their_controllers),
+        ("go", go::captures_and_scrapes),
         ("restarts", restarts_and_an_upgrade_lose_nothing),
         ("outage", profiling_goes_on_without_the_api_server),
         ("uninstall", uninstall_leaves_no_program),
@@ -44,7 +46,8 @@ fn chart_profiles_pods_from_install_to_uninstall() {
 fn install(site: &Site) {
     site.cluster.apply(SHOP).unwrap();
     let install = "helm install pilotlight deploy/chart -n pilotlight --create-namespace";
-    site.run(&format!("{install} --wait --timeout 120s {VALUES}"));
+    go::add_etcd_secret(site);
+    site.run(&format!("{install} --wait --timeout 120s {VALUES} {}", go::values()));
     site.wait_until_ready();
 }
 

@@ -12,6 +12,7 @@ use reqwest::Url;
 use crate::capture::names;
 use crate::capture::remote::Remote;
 use crate::capture::save::{FileFlags, Saved};
+use crate::capture::source::Source;
 use crate::capture::upload::Uploader;
 use crate::capture::upload_flags::UploadFlags;
 use crate::client_flags::UserFlags;
@@ -61,14 +62,14 @@ impl Delivery {
     /// Returns the exit code.
     pub(super) async fn deliver(
         &mut self,
-        remote: &Remote,
+        source: Source<'_>,
         capture: &Capture,
         client: &UserFlags,
     ) -> Result<u8> {
         capture.warnings.iter().for_each(|warning| note(warning));
         // `None` is the merged files.
         let mut failed = BTreeSet::new();
-        for Saved { target, name, path } in self.files.save(remote, capture).await? {
+        for Saved { target, name, path } in self.files.save(source, capture).await? {
             let outcome = match (path, &mut self.uploader) {
                 (Err(error), _) => Err(format!("cannot save {name}: {error:#}")),
                 (Ok(path), None) => Ok(print(&path.to_string_lossy())?),
@@ -95,7 +96,9 @@ impl Delivery {
         let count = |state| states.clone().filter(|&it| it == state).count();
         let [done, partial, failed] = [State::Done, State::Partial, State::Failed].map(count);
         say(&format!("{done} done, {partial} partial, {failed} failed"));
-        self.link(remote, &capture.id, client)?;
+        if let Source::Collector(remote) = source {
+            self.link(remote, &capture.id, client)?;
+        }
         Ok(exit_code(failed, merged_failed))
     }
 
@@ -118,7 +121,7 @@ impl Delivery {
     }
 }
 
-fn exit_code(failed_targets: usize, merged_failed: bool) -> u8 {
+pub(super) fn exit_code(failed_targets: usize, merged_failed: bool) -> u8 {
     failed_targets.clamp(merged_failed.into(), MAX_CODE) as u8
 }
 
@@ -129,7 +132,7 @@ fn common_container(capture: &Capture) -> &str {
 }
 
 /// A reader of stdout that leaves stops neither the uploads nor the exit code.
-fn print(line: &str) -> Result<()> {
+pub(super) fn print(line: &str) -> Result<()> {
     match output::to_stdout(|out| writeln!(out, "{}", printable(line))) {
         Err(error) if error.is::<ClosedPipe>() => Ok(()),
         written => written,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use pilotlight_proto::go;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::{Capture, ListCapturesRequest, TargetCounts};
 
@@ -54,11 +55,13 @@ fn row(capture: &Capture) -> Vec<String> {
     let TargetCounts { total, partial, failed, .. } = capture.counts.unwrap_or_default();
     let troubled = [(partial, "partial"), (failed, "failed")].into_iter().filter(|it| it.0 > 0);
     let troubled: String = troubled.map(|(count, what)| format!(", {count} {what}")).collect();
+    let is_of_components = go::is_go(capture)
+        && request.container.split(',').all(|name| go::Component::named(name).is_ok());
     let flags = [
         ("-n", request.namespace),
         ("-l", request.selector),
         ("--pod", request.pods.join(",")),
-        ("-c", request.container),
+        (if is_of_components { "--component" } else { "-c" }, request.container),
         ("--node", request.nodes.join(",")),
     ];
     let flags = flags.iter().filter(|it| !it.1.is_empty()).map(|(flag, it)| format!("{flag} {it}"));

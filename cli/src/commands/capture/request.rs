@@ -1,11 +1,16 @@
 //! The flags that say what to capture.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::SignedDuration;
-use pilotlight_proto::v1::{Capture, StartCaptureRequest};
+use pilotlight_proto::go::{self, Component, GoEvent};
+pub(super) use pilotlight_proto::v1::start_rounds_request::Request as Asked;
+use pilotlight_proto::v1::{Capture, StartCaptureRequest, StartGoCaptureRequest};
 
+use crate::client_flags::UserFlags;
+use crate::cluster::proxies::{self, Route};
 use crate::flags::positive_duration;
 
 #[derive(Debug, clap::Args)]
@@ -27,7 +32,22 @@ pub(super) struct RequestFlags {
     #[arg(long, env = "PILOTLIGHT_CAPTURE_NODE", value_name = "NAMES", value_delimiter = ',', value_parser = filled)]
     node: Vec<String>,
 
-    /// Any of cpu, offcpu and wall, and for Java alloc, lock and itimer, with commas between them
+    /// In place of pods, any of kube-apiserver, kube-scheduler, kube-controller-manager, kubelet
+    /// and etcd
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_COMPONENT", value_name = "NAMES", value_delimiter = ',', value_parser = Component::named, help_heading = GO, conflicts_with_all = ["namespace", "selector", "pod", "container", "service", "port"])]
+    component: Vec<Component>,
+    /// Fetch from /debug/pprof on this port, by the name or number that the pods declare
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_PORT", value_parser = filled, help_heading = GO)]
+    port: Option<String>,
+    /// The pods behind this Service, which is looked up with your kubeconfig
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_SERVICE", value_name = "NAME", value_parser = filled, help_heading = GO, requires = "port")]
+    service: Option<String>,
+    /// Fetch through the API server with your kubeconfig, with no agent and no collector
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_VIA_APISERVER", value_parser = clap::builder::BoolishValueParser::new(), help_heading = GO)]
+    pub(super) via_apiserver: bool,
+
+    /// Any of cpu, offcpu and wall; for Java also alloc, lock and itimer; from Go cpu, heap, mutex,
+    /// block and goroutine
     #[arg(short, long, env = "PILOTLIGHT_CAPTURE_EVENT", value_name = "EVENTS", value_delimiter = ',', default_value = "cpu", value_parser = filled, help_heading = SAMPLING)]
     event: Vec<String>,
     /// How long to sample, from 1s to 10m
@@ -47,6 +67,7 @@ pub(super) struct RequestFlags {
     requested_by: Option<String>,
 }
 
+const GO: &str = "Go's own profiles";
 const SAMPLING: &str = "Sampling";
 
 /// `-l "$UNSET"` must not widen a capture to every pod.
@@ -56,26 +77,70 @@ fn filled(text: &str) -> Result<String, String> {
 }
 
 impl RequestFlags {
-    pub(super) fn request(self) -> Result<StartCaptureRequest> {
-        let Self { namespace, selector, pod: pods, container, node: nodes, .. } = self;
-        let named = [&namespace, &selector, &container].iter().any(|flag| flag.is_some());
+    fn is_go(&self) -> bool {
+        !self.component.is_empty() || self.port.is_some()
+    }
+
+    /// Of Go's profiles only that of the CPU takes time.
+    pub(super) fn duration(&self) -> Duration {
+        let has_cpu = self.event.iter().any(|name| GoEvent::named(name) == Ok(GoEvent::Cpu));
+        if self.is_go() && !has_cpu { Duration::from_secs(1) } else { self.duration }
+    }
+
+    /// With it comes the way to a Service that chooses no pods, which only the API server knows.
+    pub(super) async fn request(&self, client: &UserFlags) -> Result<(Asked, Option<Route>)> {
+        let named = [&self.namespace, &self.selector, &self.container, &self.service];
         ensure!(
-            named || !pods.is_empty() || !nodes.is_empty(),
-            "nothing is chosen (pass -n, -l, --pod, -c or --node; `targets` lists what there is)"
+            named.iter().any(|flag| flag.is_some())
+                || !(self.pod.is_empty() && self.node.is_empty() && self.component.is_empty()),
+            "nothing is chosen (pass -n, -l, --pod, -c, --node, --service or --component; \
+             `targets` lists what there is)"
         );
-        Ok(StartCaptureRequest {
-            namespace: namespace.unwrap_or_default(),
-            selector: selector.unwrap_or_default(),
-            pods,
-            container: container.unwrap_or_default(),
-            nodes,
-            events: self.event,
-            duration: format!("{:#}", SignedDuration::try_from(self.duration)?),
+        let mut capture = StartCaptureRequest {
+            namespace: self.namespace.clone().unwrap_or_default(),
+            selector: self.selector.clone().unwrap_or_default(),
+            pods: self.pod.clone(),
+            container: self.container.clone().unwrap_or_default(),
+            nodes: self.node.clone(),
+            events: self.event.clone(),
+            duration: format!("{:#}", SignedDuration::try_from(self.duration())?),
             frequency: self.frequency.unwrap_or_default(),
-            engine: self.engine,
-            requested_by: self.requested_by.unwrap_or_else(whoami),
-            reason: self.reason.unwrap_or_default(),
-        })
+            engine: self.engine.clone(),
+            requested_by: self.requested_by.clone().unwrap_or_else(whoami),
+            reason: self.reason.clone().unwrap_or_default(),
+        };
+        let events = self.event.iter().map(|name| GoEvent::named(name));
+        if !self.is_go() {
+            ensure!(
+                !self.via_apiserver && events.flatten().all(|event| event == GoEvent::Cpu),
+                "Go's own profiles need --component, or the pods' pprof port as --port"
+            );
+            return Ok((Asked::Capture(capture), None));
+        }
+        ensure!(
+            self.frequency.is_none()
+                && ["auto", go::ENGINE].contains(&&*self.engine.to_lowercase()),
+            "Go takes its own profiles (leave out --engine and --frequency)"
+        );
+        let events = events.collect::<Result<BTreeSet<_>, _>>().map_err(anyhow::Error::msg)?;
+        capture.events = events.iter().map(GoEvent::to_string).collect();
+        let (mut port, mut route) = (self.port.clone().unwrap_or_default().to_lowercase(), None);
+        if let Some(service) = &self.service {
+            let (api, namespace) = (client.kubernetes().await?, self.namespace.as_deref());
+            let behind = proxies::behind(&api, namespace, service, &port).await?;
+            ensure!(
+                self.via_apiserver || !behind.selector.is_empty(),
+                "the Service {service} has no selector (pass --via-apiserver, or choose pods)"
+            );
+            route = behind.selector.is_empty().then_some(behind.route);
+            let selectors = [behind.selector].into_iter().chain(self.selector.clone());
+            capture.selector = Vec::from_iter(selectors).join(",");
+            (capture.namespace, port) = (behind.namespace, behind.port);
+        }
+        let components = BTreeSet::from_iter(&self.component);
+        let components = components.into_iter().map(Component::to_string).collect();
+        let request = StartGoCaptureRequest { capture: Some(capture), components, port };
+        Ok((Asked::GoCapture(request), route))
     }
 }
 
@@ -89,5 +154,10 @@ fn whoami() -> String {
 pub(super) fn describe(capture: &Capture) -> String {
     let events = capture.request.as_ref().map(|it| it.events.join(", ")).unwrap_or_default();
     let (duration, count) = (Duration::from_nanos(capture.duration_nanos), capture.targets.len());
-    format!("{events} for {duration:?} in {count} container{}", if count == 1 { "" } else { "s" })
+    let plural = if count == 1 { "" } else { "s" };
+    match (go::is_go(capture), events.contains("cpu")) {
+        (false, _) => format!("{events} for {duration:?} in {count} container{plural}"),
+        (true, true) => format!("{events} for {duration:?} from {count} Go program{plural}"),
+        (true, false) => format!("{events} from {count} Go program{plural}"),
+    }
 }

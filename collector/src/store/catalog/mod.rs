@@ -5,8 +5,10 @@ mod capture_targets;
 mod captures;
 mod commit;
 mod connect;
+mod endpoints;
 mod identity;
 mod nodes;
+mod rounds;
 mod segments;
 mod series;
 
@@ -16,6 +18,7 @@ use sqlx::AnyPool;
 pub(crate) use self::capture_targets::Work;
 pub(super) use self::commit::SliceRow;
 pub(super) use self::connect::Access;
+pub(crate) use self::rounds::{Schedule, StoredRound};
 use self::series::SeriesId;
 pub(crate) use self::series::{BlockRange, StoredSeries};
 use super::StoreError;
@@ -23,6 +26,7 @@ use super::StoreError;
 const MIGRATIONS: &[(i64, &str, &str)] = &[
     (1, "segments", include_str!("../../../migrations/1_segments.sql")),
     (2, "captures", include_str!("../../../migrations/2_captures.sql")),
+    (4, "rounds", include_str!("../../../migrations/4_rounds.sql")),
     (5, "identity", include_str!("../../../migrations/5_identity.sql")),
 ];
 

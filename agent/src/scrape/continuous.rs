@@ -1,0 +1,188 @@
+//! Keeps a task running for each program that is to be scraped, and reports how each is doing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::reasons::Reason;
+use pilotlight_profile::{Completeness, Labels};
+use pilotlight_proto::go::GoEvent;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::endpoint::ports_of;
+use super::processes::{Instance, Owner};
+use super::{Endpoint, Failure, Fetcher, annotations, program};
+use crate::discovery::{Exclusion, Listed};
+use crate::target::CgroupId;
+use crate::uplink::TargetReport;
+
+/// Twice what a kubelet runs by default.
+const MAX_PROGRAMS: usize = 256;
+/// Profiles that are on their way at one time, apart from those of the CPU.
+const MAX_FETCHES: usize = 8;
+/// A program that is first scraped later than this after its start is counted only from then.
+const NEWBORN: SignedDuration = SignedDuration::from_secs(120);
+
+/// One run of a program. Its counters start again with the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Life {
+    Process(u32),
+    Container(CgroupId),
+}
+
+/// What to scrape of one program.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Job {
+    pub(super) labels: Labels,
+    container_id: Option<String>,
+    pub(super) endpoints: Result<BTreeMap<GoEvent, Endpoint>, Failure>,
+}
+
+/// What the programs' tasks share.
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) fetcher: Arc<Fetcher>,
+    pub(super) fetches: Semaphore,
+    pub(super) blocks: mpsc::Sender<Vec<u8>>,
+    reports: watch::Sender<BTreeMap<Life, TargetReport>>,
+    scrapes: Family<[(&'static str, &'static str); 1], Counter>,
+}
+
+/// Dropping it ends the scraping.
+#[derive(Debug)]
+pub(crate) struct Scraper {
+    shared: Arc<Shared>,
+    blocks: mpsc::Receiver<Vec<u8>>,
+    _task: JoinSet<()>,
+}
+
+impl Scraper {
+    pub(crate) fn start(fetcher: Arc<Fetcher>, registry: &mut Registry) -> Self {
+        let (sender, blocks) = mpsc::channel(1);
+        let shared = Arc::new(Shared {
+            fetcher,
+            fetches: Semaphore::new(MAX_FETCHES),
+            blocks: sender,
+            reports: watch::Sender::default(),
+            scrapes: Family::default(),
+        });
+        let help = "Scrapes of Go programs, by `ok` or the reason for failing";
+        registry.register("scrapes", help, shared.scrapes.clone());
+        let mut task = JoinSet::new();
+        task.spawn(follow(shared.clone()));
+        Self { shared, blocks, _task: task }
+    }
+
+    /// An encoded block for the spool.
+    pub(crate) async fn next(&mut self) -> Option<Vec<u8>> {
+        self.blocks.recv().await
+    }
+
+    pub(crate) fn report(&self) -> Vec<TargetReport> {
+        self.shared.reports.borrow().values().cloned().collect()
+    }
+}
+
+impl Shared {
+    /// `targets` shows the last scrape's failure as the reason for all that is lost.
+    pub(super) fn note(&self, life: Life, job: &Job, failure: Option<Reason>) {
+        let reason = failure.map(|reason| reason.name);
+        self.scrapes.get_or_create(&[("outcome", reason.unwrap_or("ok"))]).inc();
+        let lost = reason.map(|reason| (reason.to_owned(), 1)).into_iter().collect();
+        let report = TargetReport {
+            labels: job.labels.clone(),
+            container_id: job.container_id.clone(),
+            completeness: Completeness { lost, ..Completeness::default() },
+        };
+        self.reports.send_modify(|reports| _ = reports.insert(life, report));
+    }
+}
+
+async fn follow(shared: Arc<Shared>) {
+    let fetcher = &*shared.fetcher;
+    let (mut listing, mut instances) = (fetcher.listing.clone(), fetcher.instances.clone());
+    // `None` for what was there before the agent, and may have been counted by the one before.
+    let mut births: BTreeMap<_, _> = lives(fetcher).into_iter().map(|life| (life, None)).collect();
+    let mut running = BTreeMap::<Life, (watch::Sender<Job>, AbortHandle)>::new();
+    let mut tasks = JoinSet::new();
+    loop {
+        let (now, jobs) = (Timestamp::now(), jobs(fetcher));
+        let birth = |life| (life, births.get(&life).copied().unwrap_or(Some(now)));
+        births = lives(fetcher).into_iter().map(birth).collect();
+        running.extract_if(.., |life, _| !jobs.contains_key(life)).for_each(|it| it.1.1.abort());
+        shared.reports.send_modify(|reports| reports.retain(|life, _| jobs.contains_key(life)));
+        for (life, job) in jobs {
+            if let Some((sender, _)) = running.get(&life) {
+                sender.send_replace(job);
+            } else if running.len() < MAX_PROGRAMS {
+                let born = births.get_mut(&life).and_then(Option::take);
+                let born = born.filter(|&born| now.duration_since(born) < NEWBORN);
+                let (sender, job) = watch::channel(job);
+                let task = tasks.spawn(program::scrape(shared.clone(), life, job, born));
+                running.insert(life, (sender, task));
+            } else {
+                tracing::warn!("over {MAX_PROGRAMS} programs ask to be scraped, so some are not");
+                break;
+            }
+        }
+        tokio::select! {
+            Ok(()) = listing.changed() => {}
+            Ok(()) = instances.changed() => {}
+            Some(_) = tasks.join_next() => {}
+            else => return,
+        }
+    }
+}
+
+fn lives(fetcher: &Fetcher) -> BTreeSet<Life> {
+    let (listing, instances) = (fetcher.listing.borrow(), fetcher.instances.borrow());
+    let processes = instances.iter().map(|it| Life::Process(it.pid));
+    listing.iter().map(|it| Life::Container(it.cgroup)).chain(processes).collect()
+}
+
+fn jobs(fetcher: &Fetcher) -> BTreeMap<Life, Job> {
+    let (listing, instances) = (fetcher.listing.borrow(), fetcher.instances.borrow());
+    let pods = listing.iter().filter(|it| fetcher.config.scrape_pods && it.exclusion.is_none());
+    let pods = pods.filter_map(|it| Some((Life::Container(it.cgroup), of_pod(it)?)));
+    let components = instances.iter().filter(|_| fetcher.config.scrape_components);
+    let components =
+        components.filter_map(|it| Some((Life::Process(it.pid), of_component(it, &listing)?)));
+    let mut jobs: BTreeMap<_, _> = pods.chain(components).collect();
+    for Job { labels, .. } in jobs.values_mut() {
+        labels.extend([("node".into(), fetcher.node.clone()), ("source".into(), "scrape".into())]);
+    }
+    jobs
+}
+
+fn of_pod(listed: &Listed) -> Option<Job> {
+    // Its address comes a moment after its containers.
+    listed.pod.ip?;
+    let endpoints = annotations::wanted(&listed.pod).and_then(|wanted| {
+        let own =
+            wanted.into_iter().filter(|(_, (port, _))| ports_of(listed).any(|it| it == *port));
+        own.map(|(event, (port, tls))| Ok((event, Endpoint::of_pod(listed, port, tls)?))).collect()
+    });
+    let (labels, container_id) = (listed.target.labels.clone(), listed.target.container_id.clone());
+    (endpoints != Ok(BTreeMap::new())).then_some(Job { labels, container_id, endpoints })
+}
+
+/// One that is no pod is named as kubeadm's would be.
+fn of_component(instance: &Instance, listing: &[Listed]) -> Option<Job> {
+    let name = instance.component.to_string();
+    let (mut labels, container_id) = match Owner::of(instance.pid, listing) {
+        Owner::Container(Listed { exclusion: Some(Exclusion::OptedOut), .. }) => return None,
+        Owner::Container(it) => (it.target.labels.clone(), it.target.container_id.clone()),
+        _ => (
+            [("namespace".into(), "kube-system".into()), ("workload".into(), name.clone())].into(),
+            None,
+        ),
+    };
+    labels.insert("component".into(), name);
+    let endpoint = |event| (event, Endpoint::Component(instance.clone()));
+    let endpoints = Ok(annotations::usual_events().map(endpoint).collect());
+    Some(Job { labels, container_id, endpoints })
+}

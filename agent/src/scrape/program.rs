@@ -1,0 +1,130 @@
+//! Scrapes one program again and again, and makes slices of what it gives.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use pilotlight_profile::{Block, Counters, Labels, SampleLabels};
+use pilotlight_proto::go::GoEvent;
+use tokio::sync::watch;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::continuous::{Job, Life, Shared};
+use super::{Endpoint, Failure};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+type Span = (Timestamp, Timestamp);
+
+/// What is remembered of one of a program's profiles.
+struct Memory {
+    endpoint: Endpoint,
+    counters: Counters,
+    /// Since when the next difference counts. `None` until there is something to subtract.
+    counted: Option<Timestamp>,
+}
+
+impl Memory {
+    /// A level stands for all of `span`, which ends as the scrape begins.
+    fn slices_of(
+        &mut self,
+        event: GoEvent,
+        mut block: Block,
+        labels: &Labels,
+        span: Span,
+    ) -> Block {
+        if event == GoEvent::Heap {
+            // Go's only label there is the object's size, which would multiply the samples.
+            let samples = block.slices.iter_mut().flat_map(|slice| &mut slice.samples);
+            samples.for_each(|sample| sample.labels = SampleLabels::default());
+        }
+        let (mut block, counted) = (self.counters.difference(block), self.counted.replace(span.1));
+        block.slices.retain_mut(|slice| {
+            let name = slice.series.profile_type.name.as_str();
+            let is_level = name.starts_with("inuse_") || event == GoEvent::Goroutine;
+            (slice.start, slice.end) = match counted {
+                _ if event == GoEvent::Cpu => (span.1, Timestamp::now()),
+                _ if is_level => span,
+                Some(since) => (since, span.1),
+                None => return false,
+            };
+            slice.series.labels.clone_from(labels);
+            is_level || !slice.samples.is_empty()
+        });
+        block
+    }
+}
+
+/// `born` is when it started, if nothing that it has done since then has been counted.
+pub(super) async fn scrape(
+    shared: Arc<Shared>,
+    life: Life,
+    job: watch::Receiver<Job>,
+    mut born: Option<Timestamp>,
+) {
+    let interval = shared.fetcher.config.interval;
+    // The first is soon, and yet a node's programs do not all come at once.
+    let first = interval.min(10 * SECOND).mul_f64(rand::random_range(0.5..1.0));
+    let mut ticks = interval_at(Instant::now() + first, interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let (mut memories, mut told) = (BTreeMap::<GoEvent, Memory>::new(), None);
+    let mut last_tick = born.unwrap_or_else(Timestamp::now);
+    loop {
+        ticks.tick().await;
+        let (job, now, born) = (job.borrow().clone(), Timestamp::now(), born.take());
+        let endpoints = job.endpoints.clone().unwrap_or_default();
+        let mut earlier = std::mem::take(&mut memories);
+        let all = endpoints.into_iter().map(|(event, endpoint)| {
+            let memory = earlier.remove(&event).filter(|it| it.endpoint == endpoint);
+            let memory =
+                memory.unwrap_or(Memory { endpoint, counters: Counters::default(), counted: born });
+            take(&shared, event, memory, &job.labels, (last_tick, now))
+        });
+        let mut failure = job.endpoints.clone().err();
+        for (event, memory, outcome) in join_all(all).await {
+            memories.extend(memory.map(|memory| (event, memory)));
+            failure = failure.or(outcome.err());
+        }
+        let reason = failure.as_ref().map(|failure| failure.reason);
+        if let Some(failure) = failure.filter(|_| reason != told) {
+            let name = ["pod", "component"].iter().find_map(|name| job.labels.get(*name));
+            tracing::warn!(program = name, "cannot scrape: {failure}");
+        }
+        shared.note(life, &job, reason);
+        (last_tick, told) = (now, reason);
+    }
+}
+
+/// The memory is lost with a profile that cannot be read, and the next one starts it again.
+async fn take(
+    shared: &Shared,
+    event: GoEvent,
+    mut memory: Memory,
+    labels: &Labels,
+    span: Span,
+) -> (GoEvent, Option<Memory>, Result<(), Failure>) {
+    let fetcher = &shared.fetcher;
+    let _place = if event == GoEvent::Cpu { None } else { shared.fetches.acquire().await.ok() };
+    let duration = fetcher.config.interval.saturating_sub(SECOND);
+    let file = match fetcher.fetch(&memory.endpoint, event, duration).await {
+        Ok(file) => file,
+        Err(failure) => return (event, Some(memory), Err(failure)),
+    };
+    let labels = labels.clone();
+    let parsed = fetcher.parse(event, file, move |block| {
+        let block = memory.slices_of(event, block, &labels, span);
+        let encoded = (!block.slices.is_empty()).then(|| block.encode());
+        Ok((memory, encoded.transpose().map_err(Failure::unreadable)?))
+    });
+    match parsed.await {
+        Ok((memory, block)) => {
+            if let Some(block) = block {
+                _ = shared.blocks.send(block).await;
+            }
+            (event, Some(memory), Ok(()))
+        }
+        Err(failure) => (event, None, Err(failure)),
+    }
+}

@@ -1,0 +1,156 @@
+//! Repeats a capture with no client present. Each round is a capture like any other.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_profile::text::printable;
+use pilotlight_proto::v1::start_rounds_request::Request as Asked;
+use pilotlight_proto::v1::{Capture, Round, RoundList, StartRoundsRequest};
+use tokio::time::{Instant, sleep};
+use tonic::{Result, Status};
+
+use super::request::Request;
+use super::{Captures, parse_id};
+use crate::store::{CaptureId, Schedule, StoreError, StoredRound, nanos};
+
+const SECOND: i64 = 1_000_000_000;
+const DAY: u64 = 86_400 * SECOND as u64;
+const MAX_ROUNDS: u64 = 2000;
+const MAX_SCHEDULES: i64 = 16;
+const MAX_ERROR_CHARS: usize = 600;
+/// A round that has no capture after this long never will.
+const STARTING: i64 = 10 * SECOND;
+const POLL: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+
+fn check(asked: &StartRoundsRequest) -> Result<Request> {
+    let request = match asked.request.clone() {
+        Some(Asked::Capture(capture)) => Request::check(capture),
+        Some(Asked::GoCapture(capture)) => Request::check_go(capture),
+        None => Err("the request does not say which capture to repeat".into()),
+    };
+    request.map_err(Status::invalid_argument)
+}
+
+impl Captures {
+    pub(super) async fn start_repeating(
+        &self,
+        asked: StartRoundsRequest,
+        peer: Option<IpAddr>,
+    ) -> Result<Capture> {
+        let request = check(&asked)?;
+        let (every, lasts) = (asked.every_nanos, asked.for_nanos);
+        let lasts = if lasts == 0 { DAY } else { lasts };
+        let refuse = |why: &str| Err(Status::invalid_argument(why));
+        if Duration::from_nanos(every) < request.duration {
+            return refuse("a round is longer than the time between two (shorten the duration)");
+        } else if every.max(lasts) > 7 * DAY {
+            return refuse("rounds may go on for up to 7 days");
+        } else if asked.for_nanos.div_ceil(every) > MAX_ROUNDS {
+            return refuse(&format!("that is over {MAX_ROUNDS} rounds (take them less often)"));
+        }
+        let lasts = lasts.min(every.saturating_mul(MAX_ROUNDS));
+        let (catalog, now) = (&self.store.catalog, Timestamp::now());
+        if catalog.running_schedules(nanos(now)).await? >= MAX_SCHEDULES {
+            return Err(Status::unavailable(format!(
+                "the collector is at its limit of {MAX_SCHEDULES} repeated captures (gather one)"
+            )));
+        }
+        let id = CaptureId::new(now);
+        let first = self.begin(id, request, peer).await?;
+        let started = first.created_unix_nanos;
+        let schedule = Schedule { id, due: started + every as i64, request: asked };
+        catalog.add_schedule(&schedule, started + lasts as i64).await?;
+        Ok(first)
+    }
+
+    pub(super) async fn stop_repeating(&self, id: &str) -> Result<RoundList> {
+        let (catalog, key) = (&self.store.catalog, parse_id(id)?);
+        catalog.stop_schedule(key).await?;
+        let (later, now) = (catalog.rounds(key).await?, nanos(Timestamp::now()));
+        let first = match self.get(id).await {
+            Ok(Capture { id: capture_id, created_unix_nanos, .. }) => {
+                Round { created_unix_nanos, capture_id, error: String::new() }
+            }
+            Err(status) if later.is_empty() || status.code() != tonic::Code::NotFound => {
+                return Err(status);
+            }
+            Err(_) => Round { error: GONE.into(), ..Round::default() },
+        };
+        let later = later.into_iter().map(|round| describe(round, now));
+        Ok(RoundList { rounds: [first].into_iter().chain(later).collect() })
+    }
+
+    /// Starts the rounds that are due, for as long as it is polled.
+    pub(super) async fn repeat(&self) {
+        let (mut failing, mut next_sweep) = (false, Instant::now());
+        loop {
+            let mut outcome = self.start_due_rounds().await;
+            if outcome.is_ok() && Instant::now() >= next_sweep {
+                next_sweep += SWEEP_INTERVAL;
+                outcome = self.sweep().await;
+            }
+            if let (Err(error), false) = (&outcome, failing) {
+                tracing::warn!("cannot repeat captures: {error}");
+            }
+            failing = outcome.is_err();
+            sleep(POLL).await;
+        }
+    }
+
+    async fn start_due_rounds(&self) -> Result<(), StoreError> {
+        let catalog = &self.store.catalog;
+        for schedule in catalog.due_schedules(nanos(Timestamp::now())).await? {
+            let now = Timestamp::now();
+            let (id, now) = (CaptureId::new(now), nanos(now));
+            let next = next_due(schedule.due, schedule.request.every_nanos as i64, now);
+            if !catalog.claim_round(&schedule, id, now, next).await? {
+                continue;
+            }
+            let begun = async { self.begin(id, check(&schedule.request)?, None).await };
+            if let Err(status) = begun.await {
+                let error: String = status.message().chars().take(MAX_ERROR_CHARS).collect();
+                tracing::warn!(id = %schedule.id, "a round failed: {}", printable(&error));
+                catalog.fail_round(schedule.id, now, &printable(&error)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn sweep(&self) -> Result<(), StoreError> {
+        let now = Timestamp::now();
+        let before = now.checked_sub(self.retention.age).unwrap_or(Timestamp::MIN);
+        self.store.catalog.forget_schedules(nanos(before)).await?;
+        self.store.catalog.forget_endpoints(now).await
+    }
+}
+
+const GONE: &str = "its capture was deleted to make room, or lost in a restart \
+                    (captures may take a quarter of the collector's --max-size)";
+
+fn describe(stored: StoredRound, now: i64) -> Round {
+    let StoredRound { created, capture, has_capture, mut error } = stored;
+    if !has_capture && error.is_empty() && now - created > STARTING {
+        error = GONE.into();
+    }
+    let capture_id = if has_capture { capture.to_string() } else { String::new() };
+    Round { created_unix_nanos: created, capture_id, error }
+}
+
+/// Rounds that were missed are left out. Two never share a second, by which their files are named.
+fn next_due(due: i64, every: i64, now: i64) -> i64 {
+    (due + every * (1 + (now - due) / every)).max(now + SECOND)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A late round does not shift the later ones, and an outage is not made up for.
+    #[test]
+    fn rounds_keep_their_beat() {
+        let next = |now: i64| next_due(300 * SECOND, 300 * SECOND, now * SECOND) / SECOND;
+        assert_eq!([300, 340, 1000].map(next), [600, 600, 1200]);
+    }
+}
