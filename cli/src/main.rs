@@ -54,6 +54,9 @@ enum Command {
     Convert(commands::convert::Args),
     /// Check this node, and say how to mend what is missing
     Doctor(commands::doctor::Args),
+    /// Check a collector's store
+    #[command(subcommand)]
+    Store(commands::store::Args),
     #[command(subcommand, hide = true)]
     Internal(commands::internal::Args),
 }
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Command::Collector(args) => commands::collector::run(args),
         Command::Query(args) => commands::query::run(args),
         Command::Capture(args) => commands::capture::run(*args),
+        Command::Store(args) => commands::store::run(args),
         Command::Targets(args) => commands::targets::run(args),
         Command::Import(args) => commands::import::run(args),
         Command::Convert(args) => commands::convert::run(args),

@@ -35,7 +35,7 @@ use crate::metrics::Metrics;
 use crate::query::Querier;
 pub use crate::query::{AgentView, TargetView, TargetsView};
 pub use crate::relay::Relay;
-pub use crate::store::{Backends, StoreError};
+pub use crate::store::{Backends, StoreError, TierSize, Verification, verify};
 use crate::store::{Retention, Store};
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
@@ -183,6 +183,8 @@ impl Collector {
             () = store.catalog.follow_agents() => Ok(()),
             () = captures.dispatch() => Ok(()),
             () = store.keep_within(retention) => Ok(()),
+            () = store.keep_compacted() => Ok(()),
+            () = store.take_out_garbage() => Ok(()),
             Some(()) = OptionFuture::from(keys.as_ref().map(Keys::follow)) => Ok(()),
             Some(()) = OptionFuture::from(tls.as_ref().map(Tls::follow)) => Ok(()),
             () = overdue => Ok(()),

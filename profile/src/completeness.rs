@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use pilotlight_proto::v1;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::reasons;
 
@@ -16,7 +16,8 @@ const MIN_EXPLAINED_SHARE: f64 = 0.005;
 const ACCOUNTING_TOLERANCE: f64 = 0.05;
 
 /// Counters that add up over time and over series. The maps are keyed by [`reasons`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+// Compacted blocks hold these fields by position.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Completeness {
     /// CPU time that the cgroup accounts for.
     pub accounted_nanos: u64,

@@ -3,6 +3,9 @@
 pub mod analysis;
 mod block;
 mod call_tree;
+/// The inside of the collector's store. It is public for the collector alone, and may change.
+#[doc(hidden)]
+pub mod compact;
 mod completeness;
 mod counters;
 #[cfg(test)]
@@ -18,6 +21,7 @@ pub mod reasons;
 mod selector;
 mod series;
 mod stacks;
+mod table;
 pub mod text;
 pub mod time;
 

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use crate::stacks::UNKNOWN;
+use crate::table::Table;
 use crate::{
     Block, Completeness, Labels, ProfileType, Sample, SampleLabels, Series, Slice, StackCopier,
     StackId, Stacks,
@@ -17,8 +17,11 @@ use crate::{
 pub struct Profile {
     profile_type: ProfileType,
     stacks: Stacks,
-    /// Count and value. No stack is empty.
-    sums: IndexMap<(StackId, SampleLabels), (u64, u128), RandomState>,
+    /// No stack is empty.
+    keys: Table<(StackId, SampleLabels)>,
+    /// One for each key.
+    counts: Vec<u64>,
+    values: Vec<u128>,
     /// So that equal labels from many blocks are kept once.
     label_sets: HashSet<SampleLabels, RandomState>,
     span: Option<(Timestamp, Timestamp)>,
@@ -31,7 +34,9 @@ impl Profile {
         Self {
             profile_type,
             stacks: Stacks::default(),
-            sums: IndexMap::default(),
+            keys: Table::default(),
+            counts: Vec::new(),
+            values: Vec::new(),
             label_sets: HashSet::default(),
             span: None,
             period: None,
@@ -58,22 +63,91 @@ impl Profile {
             if slice.series.profile_type != self.profile_type || !wanted(slice) {
                 continue;
             }
-            let (start, end) = self.span.unwrap_or((slice.start, slice.end));
-            self.span = Some((start.min(slice.start), end.max(slice.end)));
-            let agreed = self.period.is_none_or(|period| period == slice.period);
-            self.period = Some(if agreed { slice.period } else { 0 });
-            self.completeness += &slice.completeness;
+            self.cover(slice.start, slice.end, slice.period, &slice.completeness);
             for sample in slice.samples.iter().filter(|s| s.count > 0 || s.value > 0) {
                 let stack = match sample.stack {
                     StackId::ROOT => self.stacks.named([UNKNOWN]),
                     stack => copier.copy(stack, &mut self.stacks),
                 };
-                let labels = self.share(&sample.labels);
-                let (count, value) = self.sums.entry((stack, labels)).or_default();
-                *count = count.saturating_add(sample.count);
-                *value = value.saturating_add(sample.value);
+                self.add(stack, sample);
             }
         }
+    }
+
+    /// Adds samples of `stacks` that are distinct, and of which none is empty.
+    pub(crate) fn merge_distinct(
+        &mut self,
+        stacks: Stacks,
+        samples: impl Iterator<Item = Sample>,
+        sample_count: usize,
+    ) {
+        // Taking the table whole hashes nothing, but every report then passes over all of it.
+        if self.keys.is_empty() && sample_count * 64 >= stacks.stack_count() {
+            self.stacks = stacks;
+            self.keys.reserve(sample_count);
+            self.counts.reserve(sample_count);
+            self.values.reserve(sample_count);
+            for Sample { stack, count, value, labels } in samples {
+                self.keys.append((stack, labels));
+                self.counts.push(count);
+                self.values.push(value);
+            }
+            return;
+        }
+        let mut copier = StackCopier::new(&stacks);
+        for sample in samples {
+            let stack = copier.copy(sample.stack, &mut self.stacks);
+            self.add(stack, &sample);
+        }
+    }
+
+    /// Takes in all that is known of a slice but its samples.
+    pub(crate) fn cover(
+        &mut self,
+        start: Timestamp,
+        end: Timestamp,
+        period: u64,
+        completeness: &Completeness,
+    ) {
+        let (first, last) = self.span.unwrap_or((start, end));
+        self.span = Some((first.min(start), last.max(end)));
+        let agreed = self.period.is_none_or(|known| known == period);
+        self.period = Some(if agreed { period } else { 0 });
+        self.completeness += completeness;
+    }
+
+    /// Each sample's remainder is carried to the next, so that the total is right.
+    pub(crate) fn divide(&mut self, divisor: u128) {
+        let carrying = || {
+            let mut carried = divisor / 2;
+            move |number: u128| {
+                let sum = number.saturating_add(carried);
+                carried = sum % divisor;
+                sum / divisor
+            }
+        };
+        let (mut count_over, mut value_over) = (carrying(), carrying());
+        let keys = std::mem::take(&mut self.keys);
+        let sums =
+            std::mem::take(&mut self.counts).into_iter().zip(std::mem::take(&mut self.values));
+        for (key, (count, value)) in keys.iter().zip(sums) {
+            let (count, value) = (count_over(count.into()) as u64, value_over(value));
+            if count > 0 || value > 0 {
+                self.keys.append(key.clone());
+                self.counts.push(count);
+                self.values.push(value);
+            }
+        }
+    }
+
+    /// `stack` is the sample's, in this profile's table.
+    fn add(&mut self, stack: StackId, sample: &Sample) {
+        let labels = self.share(&sample.labels);
+        let index = self.keys.intern((stack, labels)) as usize;
+        self.counts.resize(self.keys.len(), 0);
+        self.values.resize(self.keys.len(), 0);
+        self.counts[index] = self.counts[index].saturating_add(sample.count);
+        self.values[index] = self.values[index].saturating_add(sample.value);
     }
 
     fn share(&mut self, labels: &SampleLabels) -> SampleLabels {
@@ -90,6 +164,7 @@ impl Profile {
         &self.profile_type
     }
 
+    /// Some of these may have no samples.
     pub fn stacks(&self) -> &Stacks {
         &self.stacks
     }
@@ -100,7 +175,8 @@ impl Profile {
 
     /// One sample for each stack and set of labels.
     pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample> {
-        self.sums.iter().map(|((stack, labels), &(count, value))| Sample {
+        let sums = self.counts.iter().zip(&self.values);
+        self.keys.iter().zip(sums).map(|((stack, labels), (&count, &value))| Sample {
             stack: *stack,
             count,
             value,
@@ -110,7 +186,7 @@ impl Profile {
 
     /// The sum of all values.
     pub fn total(&self) -> u128 {
-        self.sums.values().fold(0, |total, &(_, value)| total.saturating_add(value))
+        self.values.iter().fold(0, |total, &value| total.saturating_add(value))
     }
 
     /// From the first slice's start to the last one's end.

@@ -50,6 +50,22 @@ impl Selector {
             && self.matchers.iter().all(|matcher| matcher.is_match(value(&matcher.name)))
     }
 
+    /// The labels on which there is a condition.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.matchers.iter().map(|matcher| &*matcher.name)
+    }
+
+    /// Whether the conditions on one label let it have this value.
+    pub fn allows(&self, label: &str, value: &str) -> bool {
+        self.matchers.iter().all(|matcher| matcher.name != label || matcher.is_match(value))
+    }
+
+    /// The labels that must have one value, which is not empty, with that value.
+    pub fn required(&self) -> impl Iterator<Item = (&str, &str)> {
+        let equal = self.matchers.iter().filter(|m| m.op == MatchOp::Equal && !m.value.is_empty());
+        equal.map(|matcher| (&*matcher.name, &*matcher.value))
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
             return Err(format!("it is over the limit of {MAX_BYTES} bytes"));

@@ -30,6 +30,11 @@ impl ProfileType {
         };
         Self { name: name.into(), unit: unit.into() }
     }
+
+    /// Whether its values say how much there was, and so are averaged over time, not added up.
+    pub fn is_level(&self) -> bool {
+        self.name.starts_with("inuse_") || self.name == "goroutines"
+    }
 }
 
 /// One profile type of one thing that is profiled.

@@ -1,10 +1,10 @@
 //! Interned strings, frames and stacks.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
 use serde::Serialize;
 
 use crate::limits::MAX_NAME_BYTES;
+pub(crate) use crate::table::Strings;
+use crate::table::Table;
 
 /// What stands for a function, or a whole stack, about which nothing is known.
 pub(crate) const UNKNOWN: &str = "[unknown]";
@@ -70,29 +70,6 @@ impl StackId {
     pub const ROOT: Self = Self(0);
 }
 
-/// Numbers strings from 1, with 0 for the empty one.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Strings(IndexSet<Box<str>, RandomState>);
-
-impl Strings {
-    pub(crate) fn intern(&mut self, text: &str) -> u32 {
-        if text.is_empty() {
-            return 0;
-        }
-        let index = self.0.get_index_of(text).unwrap_or_else(|| self.0.insert_full(text.into()).0);
-        index as u32 + 1
-    }
-
-    pub(crate) fn get(&self, id: u32) -> &str {
-        id.checked_sub(1).map_or("", |index| &self.0[index as usize])
-    }
-
-    /// Every string but the empty one, in order.
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.0.iter().map(|text| &**text)
-    }
-}
-
 /// A [`Frame`] with its strings interned.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub(crate) struct FrameRow {
@@ -112,9 +89,9 @@ pub(crate) struct FrameRow {
 #[derive(Clone, Debug, Default)]
 pub struct Stacks {
     pub(crate) strings: Strings,
-    pub(crate) frames: IndexSet<FrameRow, RandomState>,
+    pub(crate) frames: Table<FrameRow>,
     /// Entry n is stack n + 1: its callers and its leaf.
-    pub(crate) nodes: IndexSet<(StackId, FrameId), RandomState>,
+    pub(crate) nodes: Table<(StackId, FrameId)>,
 }
 
 impl Stacks {
@@ -136,7 +113,7 @@ impl Stacks {
 
     /// Interns the stack in which `parent` calls `frame`.
     pub fn push(&mut self, parent: StackId, frame: FrameId) -> StackId {
-        StackId(self.nodes.insert_full((parent, frame)).0 as u32 + 1)
+        StackId(self.nodes.intern((parent, frame)) + 1)
     }
 
     /// Interns a stack of which only the function names are known, from root to leaf.
@@ -182,7 +159,11 @@ impl Stacks {
     }
 
     pub(crate) fn frame_row(&mut self, row: FrameRow) -> FrameId {
-        FrameId(self.frames.insert_full(row).0 as u32)
+        FrameId(self.frames.intern(row))
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.strings.memory_bytes() + self.frames.memory_bytes() + self.nodes.memory_bytes()
     }
 
     fn split(&self, stack: StackId) -> Option<(StackId, FrameId)> {
@@ -190,13 +171,13 @@ impl Stacks {
     }
 }
 
-/// Copies stacks from one table into one other, visiting each frame and prefix once.
+/// Copies stacks from one table into one other, visiting each string, frame and prefix once.
 #[derive(Debug)]
 pub struct StackCopier<'a> {
     from: &'a Stacks,
-    frames: Vec<Option<FrameId>>,
-    /// `ROOT` for what is not copied yet.
-    stacks: Vec<StackId>,
+    strings: Copies,
+    frames: Copies,
+    stacks: Copies,
     path: Vec<(StackId, FrameId)>,
 }
 
@@ -204,27 +185,68 @@ impl<'a> StackCopier<'a> {
     pub fn new(from: &'a Stacks) -> Self {
         Self {
             from,
-            frames: vec![None; from.frames.len()],
-            stacks: vec![StackId::ROOT; from.nodes.len() + 1],
+            strings: Copies::new(from.strings.iter().len() + 1),
+            frames: Copies::new(from.frames.len()),
+            stacks: Copies::new(from.nodes.len() + 1),
             path: Vec::new(),
         }
     }
 
     /// The same stack in `into`, which must be the same table on every call.
     pub fn copy(&mut self, mut stack: StackId, into: &mut Stacks) -> StackId {
-        while self.stacks[stack.0 as usize] == StackId::ROOT
+        while self.stacks.get(stack.0).is_none()
             && let Some((parent, leaf)) = self.from.split(stack)
         {
             self.path.push((stack, leaf));
             stack = parent;
         }
-        let mut copy = self.stacks[stack.0 as usize];
+        let mut copy = self.stacks.get(stack.0).map_or(StackId::ROOT, StackId);
         while let Some((stack, leaf)) = self.path.pop() {
-            let frame = self.frames[leaf.0 as usize]
-                .get_or_insert_with(|| into.frame(&self.from.get(leaf)));
-            copy = into.push(copy, *frame);
-            self.stacks[stack.0 as usize] = copy;
+            let frame = self.frames.get(leaf.0).unwrap_or_else(|| self.copy_frame(leaf, into));
+            copy = into.push(copy, FrameId(frame));
+            self.stacks.set(stack.0, copy.0);
         }
+        copy
+    }
+
+    /// Makes ready for another table to copy into, in time that grows only with what was copied.
+    pub(crate) fn reset(&mut self) {
+        for copies in [&mut self.strings, &mut self.frames, &mut self.stacks] {
+            copies.made.drain(..).for_each(|original| copies.numbers[original as usize] = 0);
+        }
+    }
+
+    fn copy_frame(&mut self, id: FrameId, into: &mut Stacks) -> u32 {
+        let mut row = self.from.frames[id.0 as usize];
+        for string in [&mut row.function, &mut row.module, &mut row.build_id, &mut row.file] {
+            *string = self.strings.get(*string).unwrap_or_else(|| {
+                self.strings.set(*string, into.strings.intern(self.from.strings.get(*string)))
+            });
+        }
+        self.frames.set(id.0, into.frame_row(row).0)
+    }
+}
+
+/// The number of each row's copy.
+#[derive(Debug)]
+struct Copies {
+    /// One more than the number, and 0 for a row that is not copied yet.
+    numbers: Vec<u32>,
+    made: Vec<u32>,
+}
+
+impl Copies {
+    fn new(rows: usize) -> Self {
+        Self { numbers: vec![0; rows], made: Vec::new() }
+    }
+
+    fn get(&self, original: u32) -> Option<u32> {
+        self.numbers[original as usize].checked_sub(1)
+    }
+
+    fn set(&mut self, original: u32, copy: u32) -> u32 {
+        self.numbers[original as usize] = copy + 1;
+        self.made.push(original);
         copy
     }
 }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_rig::{Collector, wait_until};
+use serde_json::Value;
 use tonic::Code;
 
 use crate::batches::{BINARY, PERIOD, batch, block, block_ending, push, store, wide_block};
@@ -16,8 +17,12 @@ use crate::batches::{BINARY, PERIOD, batch, block, block_ending, push, store, wi
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn segments(collector: &Collector) -> Vec<PathBuf> {
-    let files = fs::read_dir(collector.data_dir().join("objects/segments")).unwrap();
-    let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    objects(collector, "segments")
+}
+
+fn objects(collector: &Collector, folder: &str) -> Vec<PathBuf> {
+    let files = fs::read_dir(collector.data_dir().join("objects").join(folder));
+    let mut paths: Vec<_> = files.into_iter().flatten().map(|file| file.unwrap().path()).collect();
     paths.sort();
     paths
 }
@@ -39,7 +44,8 @@ fn settled_numbers_are_duplicates() {
     let outcomes =
         [1, 2, 3].map(|n| push(&collector, numbered(n, good.clone())).unwrap().outcome());
     assert_eq!(outcomes, [Outcome::Duplicate, Outcome::Duplicate, Outcome::Stored]);
-    assert_eq!((collector.total("cpu").unwrap(), segments(&collector).len()), (2 * PERIOD, 2));
+    assert_eq!(collector.total("cpu").unwrap(), 2 * PERIOD);
+    assert!(segments(&collector).len() <= 2, "a duplicate's segment is not kept");
 }
 
 /// A batch from a wrong clock is refused with its time, and leaves retention alone.
@@ -63,16 +69,17 @@ fn batch_that_inflates_too_far_is_refused() {
     assert!(push(&collector, swollen).unwrap_err().message().contains("inflated bytes in a batch"));
 }
 
-/// Segments older than `--retention` go, with their series.
+/// Data older than `--retention` goes, with its series.
 #[test]
-fn old_segments_are_deleted() {
+fn old_data_is_deleted() {
     let mut collector = Collector::start(BINARY).unwrap();
-    store(&collector, &block_ending(Timestamp::now() - 2 * HOUR, &[("pod", "old")], &[("f", 1)]));
-    store(&collector, &block(&[("pod", "new")], &[("f", 2)]));
+    let old = block_ending(Timestamp::now() - 2 * HOUR, &[("workload", "old")], &[("f", 1)]);
+    store(&collector, &old);
+    store(&collector, &block(&[("workload", "new")], &[("f", 2)]));
     collector.terminate().unwrap();
     collector.restart_with(&["--retention", "1h"]).unwrap();
-    wait_until("the old segment to go", || Ok(segments(&collector).len() == 1)).unwrap();
-    assert_eq!(collector.query_between("cpu", "1d", "now").unwrap()["total"], 2 * PERIOD);
+    let total = || collector.query_between("cpu", "1d", "now").map(|it| it["total"].clone());
+    wait_until("the old data to go", || Ok(total()? == 2 * PERIOD)).unwrap();
     assert!(!collector.get("/api/v1/series?from=1d").unwrap().1.contains("old"));
 }
 
@@ -80,29 +87,51 @@ fn old_segments_are_deleted() {
 #[test]
 fn store_stays_below_its_size() {
     let collector = Collector::start_with(BINARY, &["--max-size", "1MB"]).unwrap();
-    for pod in 0..12 {
-        store(&collector, &wide_block(Timestamp::now(), &[("pod", &pod.to_string())], 20_000));
+    for name in (0..12).map(|number| number.to_string()) {
+        store(&collector, &wide_block(Timestamp::now(), &[("workload", &name)], 20_000));
     }
     let size = |path: &PathBuf| fs::metadata(path).map_or(0, |file| file.len());
-    let bytes = || segments(&collector).iter().map(size).sum::<u64>();
-    wait_until("the store to shrink", || Ok(bytes() <= 1_000_000)).unwrap();
-    assert_eq!(collector.total(r#"cpu{pod="0"}"#).unwrap(), 0);
-    assert_eq!(collector.total(r#"cpu{pod=~"10|11"}"#).unwrap(), 40_000 * PERIOD);
+    let all = || [segments(&collector), objects(&collector, "blocks")].concat();
+    wait_until("the store to shrink", || Ok(all().iter().map(size).sum::<u64>() <= 1_000_000))
+        .unwrap();
+    assert_eq!(collector.total(r#"cpu{workload="0"}"#).unwrap(), 0);
+    assert_eq!(collector.total(r#"cpu{workload=~"10|11"}"#).unwrap(), 40_000 * PERIOD);
 }
 
-/// A segment that never reached the catalog, and one that was half written, are both removed.
+/// Objects that never reached the catalog, and those that were half written, are removed.
 #[test]
 fn orphans_are_reclaimed() {
     let mut collector = Collector::start(BINARY).unwrap();
     store(&collector, &block(&[], &[("f", 1)]));
     collector.kill().unwrap();
-    let listed = segments(&collector);
-    for name in ["00000000000000aa", "00000000000000bb#1"] {
-        fs::copy(&listed[0], listed[0].with_file_name(name)).unwrap();
+    let mut orphans = Vec::new();
+    for folder in ["segments", "blocks"].map(|name| collector.data_dir().join("objects").join(name))
+    {
+        fs::create_dir_all(&folder).unwrap();
+        orphans.extend(["00000000000000aa", "00000000000000bb#1"].map(|name| folder.join(name)));
     }
+    orphans.iter().for_each(|orphan| fs::write(orphan, "left behind").unwrap());
     collector.restart().unwrap();
-    wait_until("the orphans to go", || Ok(segments(&collector) == listed)).unwrap();
+    wait_until("the orphans to go", || Ok(!orphans.iter().any(|it| it.exists()))).unwrap();
     assert_eq!(collector.total("cpu").unwrap(), PERIOD);
+}
+
+/// Late data is compacted by itself, and `store verify` passes until an object is damaged.
+#[test]
+fn verify_reads_a_running_collectors_store() {
+    let collector = Collector::start(BINARY).unwrap();
+    store(&collector, &block_ending(Timestamp::now() - 100 * HOUR, &[], &[("f", 3)]));
+    let directory = collector.data_dir();
+    let verify = || {
+        let arguments = ["store", "verify", "--format", "json", "--data-dir"];
+        let output = collector.client(&arguments).arg(&directory).output().unwrap();
+        (output.status.success(), serde_json::from_slice::<Value>(&output.stdout).unwrap())
+    };
+    wait_until("the hourly tier", || Ok(verify().1["tiers"][3]["samples"] == 3)).unwrap();
+    assert!(verify().0);
+    objects(&collector, "blocks").iter().for_each(|path| _ = fs::write(path, "damaged"));
+    let (passed, report) = verify();
+    assert_eq!((passed, report["problems"].as_array().unwrap().len()), (false, 2), "{report}");
 }
 
 /// Segments are not taken for orphans, and deleted, because their catalog has gone missing.

@@ -9,6 +9,7 @@ pub(crate) mod import;
 pub(crate) mod internal;
 pub(crate) mod query;
 pub(crate) mod record;
+pub(crate) mod store;
 pub(crate) mod targets;
 pub(crate) mod ui;
 pub(crate) mod up;

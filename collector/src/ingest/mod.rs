@@ -19,7 +19,7 @@ pub(crate) use self::admit::is_label_name;
 pub(crate) use self::inflow::Inflow;
 pub(crate) use self::stream::{MAX_SILENCE, check_name};
 use crate::metrics::{Held, Metrics};
-use crate::store::{CommitQueue, Entry, Position, Store};
+use crate::store::{CommitQueue, Entry, MAX_ACTIVE_SERIES, Position, Store};
 
 /// Batches that are inflated at one time, which bounds the memory that this takes.
 const CONCURRENT_DECODES: usize = 2;
@@ -76,7 +76,15 @@ impl Ingest {
         let refusal = admitted.as_ref().err().map(ToString::to_string);
         let entry = Entry { position, contents: admitted.ok() };
         let outcome = self.queue.commit(entry).await.map_err(Status::unavailable)?;
-        let message = refusal.filter(|_| outcome == Outcome::Refused).unwrap_or_default();
+        let message = match outcome {
+            Outcome::Refused => refusal.unwrap_or_else(|| {
+                format!(
+                    "it has a new series, and the store is at its limit of {MAX_ACTIVE_SERIES} \
+                     active series (look for a label that has a new value in each profile)"
+                )
+            }),
+            _ => String::new(),
+        };
         Ok(Ack { sequence, outcome: outcome.into(), message })
     }
 }

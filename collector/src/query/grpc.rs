@@ -38,8 +38,8 @@ impl QueryService for Querier {
 impl Querier {
     async fn why_empty(&self, selection: &Selection) -> Result<String, QueryError> {
         let Selection { selector, range } = selection;
-        let all = self.store.catalog.series(*range, |_| true).await?;
-        let mut types: Vec<&str> = all.iter().map(|s| &*s.series.profile_type.name).collect();
+        let all = self.profile_types(*range).await?;
+        let mut types: Vec<&str> = all.iter().map(|profile_type| &*profile_type.name).collect();
         types.dedup();
         let why = if all.is_empty() {
             "the collector has no data in that range \
@@ -48,7 +48,7 @@ impl Querier {
         } else if !types.contains(&selector.type_name()) {
             types.truncate(20);
             format!("no series has the type {} (try {})", selector.type_name(), types.join(", "))
-        } else if all.iter().any(|stored| selector.matches(&stored.series)) {
+        } else if !self.known_series(Some(selector), *range).await?.is_empty() {
             "the series that match were idle (widen --from)".to_owned()
         } else {
             "no series has those labels (`pilotlight targets` lists what is profiled)".to_owned()

@@ -1,33 +1,41 @@
 //! Selects series by labels and time, and merges their stacks.
 
 mod captured;
+mod costliest;
+mod fetch;
 mod grpc;
+mod merge;
 mod plan;
+mod scope;
 mod targets;
+mod timelines;
+mod totals;
+mod unreadable;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use jiff::Timestamp;
+use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::time::{TimeError, TimeRange};
-use pilotlight_profile::{Block, Profile, Selector, SelectorError, Series};
+use pilotlight_profile::{Profile, ProfileType, Selector, SelectorError, Series};
 use pilotlight_proto::v1::Agent;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+pub(crate) use self::costliest::{Costliest, FunctionCost};
 use self::plan::Plan;
+pub(crate) use self::plan::StoredSeries;
+use self::scope::{Needs, Scope, in_nanos};
 pub use self::targets::{AgentView, TargetView, TargetsView};
+pub(crate) use self::timelines::{Timeline, Timelines};
 use crate::metrics::{Held, Metrics};
-use crate::store::{BlockRange, Store, StoreError, StoredSeries};
+use crate::store::{MAX_READ_TIME, Store, StoreError};
 
 const CONCURRENT_QUERIES: usize = 4;
 const MAX_WAIT: Duration = Duration::from_secs(30);
-/// Stacks, with their prefixes, in one merged profile. This bounds a query's memory.
+/// Stacks in one merged profile, or twice as many with their prefixes. This bounds a query's memory.
 const MAX_STACKS: usize = 4_000_000;
-/// Blocks are read and merged about this much at a time.
-const STEP_BYTES: usize = 1 << 20;
-const MAX_NAMED_BLOCKS: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum QueryError {
@@ -40,9 +48,25 @@ pub(crate) enum QueryError {
     #[error("the collector is at its limit of {CONCURRENT_QUERIES} queries at once (try again)")]
     Busy,
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(StoreError),
     #[error("the query failed inside the collector: {0} (please report this)")]
     Crashed(#[from] tokio::task::JoinError),
+}
+
+impl From<StoreError> for QueryError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::TooManyRows(_) => Self::TooLarge(error.to_string()),
+            error => Self::Store(error),
+        }
+    }
+}
+
+/// A series that the catalog knows, and when it first had data.
+#[derive(Debug)]
+pub(crate) struct KnownSeries {
+    pub(crate) series: Series,
+    pub(crate) first: Timestamp,
 }
 
 #[derive(Debug)]
@@ -96,17 +120,56 @@ impl Querier {
         Ok(self.store.catalog.agents(Timestamp::now()).await?)
     }
 
-    /// Every series that matches, whatever its source. No stacks are read.
+    /// Every series that matches, whatever its source, in order. No stacks are read.
     pub(crate) async fn series(
         &self,
         selection: &Selection,
     ) -> Result<Vec<StoredSeries>, QueryError> {
-        let Selection { selector, range } = selection;
-        Ok(self.store.catalog.series(*range, |series| selector.matches(series)).await?)
+        let work = async {
+            let needs = Needs { series: true, ..Needs::default() };
+            Ok(Scope::read(&self.store, selection, needs).await?.totals(&self.store).await.0)
+        };
+        Ok(self.in_turn(work).await?.0)
+    }
+
+    /// From the catalog alone, so a series may be listed for five minutes past its last data, and
+    /// through any gap in it.
+    pub(crate) async fn known_series(
+        &self,
+        selector: Option<&Selector>,
+        range: TimeRange,
+    ) -> Result<Vec<KnownSeries>, QueryError> {
+        let mut view = self.store.catalog.view().await?;
+        let partitions: Vec<_> = view.partitions(selector).await?.iter().map(|p| p.id).collect();
+        let mut rows = view.series(&partitions, selector, in_nanos(range)).await?;
+        rows.sort_unstable_by(|a, b| a.series.cmp(&b.series));
+        let known = rows
+            .into_iter()
+            .map(|row| KnownSeries { series: row.series, first: timestamp(row.first_time) });
+        Ok(known.collect())
+    }
+
+    /// The types of the [known series](Self::known_series), in order.
+    pub(crate) async fn profile_types(
+        &self,
+        range: TimeRange,
+    ) -> Result<Vec<ProfileType>, QueryError> {
+        let mut types = self.store.catalog.view().await?.types(in_nanos(range)).await?;
+        types.sort_unstable();
+        Ok(types)
     }
 
     pub(crate) async fn merge(&self, selection: &Selection) -> Result<Merged, QueryError> {
-        let merged = async { self.merge_in(self.place().await?, selection).await }.await;
+        let work = async {
+            let started = Instant::now();
+            let (scope, mut warnings) = self.planned_scope(selection, Needs::default()).await?;
+            let mut sum = merge::merge(&self.store, Arc::new(scope)).await?;
+            sum.coverage.average_profile(&mut sum.profile);
+            warnings.extend(sum.unreadable.into_warnings(&self.metrics));
+            self.metrics.query_seconds.observe(started.elapsed().as_secs_f64());
+            Ok((sum.profile, warnings))
+        };
+        let merged = self.in_turn(work).await;
         let outcome = match &merged {
             Ok(_) => "merged",
             Err(QueryError::Busy) => "busy",
@@ -114,7 +177,43 @@ impl Querier {
             Err(_) => "failed",
         };
         self.metrics.queries(outcome).inc();
-        merged
+        merged.map(|((profile, warnings), _permit)| Merged { profile, warnings, _permit })
+    }
+
+    /// The scope with only the series that may be added up, and what was left out.
+    async fn planned_scope(
+        &self,
+        selection: &Selection,
+        needs: Needs,
+    ) -> Result<(Scope, Vec<String>), QueryError> {
+        let mut scope = Scope::read(&self.store, selection, needs).await?;
+        if !scope.is_mixed {
+            return Ok((scope, Vec::new()));
+        }
+        let (series, unreadable) = scope.totals(&self.store).await;
+        let counted: HashSet<_> = series.iter().map(|stored| stored.member).collect();
+        let Plan { profile_type, series, warnings } = Plan::new(&selection.selector, series);
+        let kept: HashSet<_> = series.iter().map(|stored| stored.member).collect();
+        // What could not be counted is kept, so that the query goes on to name it.
+        let units: Vec<_> =
+            scope.members.iter().map(|it| it.profile_type == profile_type).collect();
+        let in_doubt = |member| unreadable.any() && !counted.contains(&member);
+        scope.keep(|member| kept.contains(&member) || units[member] && in_doubt(member));
+        scope.profile_type = profile_type;
+        Ok((scope, warnings))
+    }
+
+    /// Does the work in one of the places for queries, which it goes on to hold.
+    async fn in_turn<T>(
+        &self,
+        work: impl Future<Output = Result<T, QueryError>>,
+    ) -> Result<(T, OwnedSemaphorePermit), QueryError> {
+        let permit = self.place().await?;
+        let done = tokio::time::timeout(MAX_READ_TIME, work).await.map_err(|_| {
+            let seconds = MAX_READ_TIME.as_secs();
+            QueryError::TooLarge(format!("the query is over the limit of {seconds} seconds"))
+        });
+        Ok((done??, permit))
     }
 
     async fn place(&self) -> Result<OwnedSemaphorePermit, QueryError> {
@@ -122,82 +221,12 @@ impl Querier {
         let place = tokio::time::timeout(MAX_WAIT, self.places.clone().acquire_owned()).await;
         place.ok().and_then(Result::ok).ok_or(QueryError::Busy)
     }
-
-    async fn merge_in(
-        &self,
-        permit: OwnedSemaphorePermit,
-        selection: &Selection,
-    ) -> Result<Merged, QueryError> {
-        let started = Instant::now();
-        let range = selection.range;
-        let Plan { profile_type, series, mut warnings } =
-            Plan::new(&selection.selector, self.series(selection).await?);
-        let ids: Vec<_> = series.iter().map(|stored| stored.id).collect();
-        let mut blocks = self.store.catalog.blocks(&ids, range).await?.into_iter().peekable();
-        let mut merge = Merge {
-            profile: Profile::new(profile_type),
-            wanted: series.into_iter().map(|stored| stored.series).collect(),
-            range,
-            unreadable: Vec::new(),
-        };
-        // Between steps, a query whose client has left is dropped.
-        while blocks.peek().is_some() {
-            let (mut step, mut step_bytes) = (Vec::new(), 0);
-            while step_bytes < STEP_BYTES
-                && let Some(block) = blocks.next()
-            {
-                step_bytes += block.length as usize;
-                match self.store.segments.read(block).await {
-                    Ok(bytes) => step.push((block, bytes)),
-                    // Retention has taken it since the query began.
-                    Err(_) if !self.store.catalog.has_segment(block.segment).await? => {}
-                    Err(error) => merge.unreadable.push((block, error.to_string())),
-                }
-            }
-            merge = tokio::task::spawn_blocking(move || merge.add(step)).await??;
-        }
-        self.metrics.unreadable_blocks.inc_by(merge.unreadable.len() as u64);
-        warnings.extend(merge.warnings());
-        self.metrics.query_seconds.observe(started.elapsed().as_secs_f64());
-        Ok(Merged { profile: merge.profile, warnings, _permit: permit })
-    }
 }
 
 fn check_size(profile: &Profile) -> Result<(), QueryError> {
-    if profile.stacks().stack_count().max(profile.samples().len()) > MAX_STACKS {
+    if (profile.stacks().stack_count() / 2).max(profile.samples().len()) > MAX_STACKS {
         let cause = format!("the profile is over the limit of {MAX_STACKS} stacks");
         return Err(QueryError::TooLarge(cause));
     }
     Ok(())
-}
-
-/// A merge under way.
-struct Merge {
-    profile: Profile,
-    wanted: HashSet<Series>,
-    range: TimeRange,
-    unreadable: Vec<(BlockRange, String)>,
-}
-
-impl Merge {
-    fn add(mut self, blocks: Vec<(BlockRange, Bytes)>) -> Result<Self, QueryError> {
-        for (place, bytes) in blocks {
-            match Block::decode(&bytes) {
-                Ok(block) => self.profile.merge(&block, |slice| {
-                    self.range.holds(slice.start, slice.end) && self.wanted.contains(&slice.series)
-                }),
-                Err(error) => self.unreadable.push((place, error.to_string())),
-            }
-            check_size(&self.profile)?;
-        }
-        Ok(self)
-    }
-
-    fn warnings(&self) -> impl Iterator<Item = String> {
-        let named = self.unreadable.iter().take(MAX_NAMED_BLOCKS).map(|(block, cause)| {
-            format!("left out the block at byte {} of {}: {cause}", block.offset, block.segment)
-        });
-        let more = self.unreadable.len().saturating_sub(MAX_NAMED_BLOCKS);
-        named.chain((more > 0).then(|| format!("left out {more} more unreadable blocks")))
-    }
 }

@@ -4,11 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pilotlight_profile::{ProfileType, Selector, Series};
 
-use crate::store::StoredSeries;
-
 /// The best source comes first.
 const SOURCES: [&str; 4] = ["ebpf", "scrape", "push", "import"];
 const MAX_NAMED_WORKLOADS: usize = 5;
+
+/// A series, or a partition, that has slices in some range.
+#[derive(Clone, Debug)]
+pub(crate) struct StoredSeries {
+    /// Its number in the query's scope.
+    pub(super) member: usize,
+    pub(crate) series: Series,
+    /// The sum of a flow, or the average of a level.
+    pub(crate) total: u128,
+}
 
 #[derive(Debug)]
 pub(super) struct Plan {

@@ -1,7 +1,7 @@
 //! Group commit: batches that arrive together share one segment and one transaction.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -9,15 +9,19 @@ use pilotlight_profile::Slice;
 use pilotlight_proto::v1::ack::Outcome;
 use tokio::sync::{mpsc, oneshot};
 
-use super::catalog::SliceRow;
-use super::segments::SegmentId;
-use super::{Store, StoreError};
+use super::catalog::{Roster, SliceRow};
+use super::{ObjectId, Store, StoreError};
 
 /// The catalog sums totals as two 64-bit halves. This is 150,000 years of CPU time.
 pub(crate) const MAX_SLICE_TOTAL: u128 = 1 << 72;
 /// Batches that may wait for a commit. Senders wait beyond it.
 const QUEUE_LENGTH: usize = 256;
-const MAX_GROUP_BYTES: usize = 32 << 20;
+const MAX_GROUP_BYTES: usize = 8 << 20;
+/// Each commit is an object and two syncs. After a burst, they are spaced out so that groups grow.
+const COMMIT_SPACING: Duration = Duration::from_millis(50);
+const BURST: Duration = Duration::from_secs(10);
+/// Series that have had data in the last 15 minutes. A batch that would add more is refused.
+pub(crate) const MAX_ACTIVE_SERIES: u64 = 1_000_000;
 
 /// A batch's place in its sender's spool.
 #[derive(Clone, Copy, Debug)]
@@ -66,11 +70,18 @@ impl CommitQueue {
 pub(crate) fn commit_queue(store: Arc<Store>) -> (CommitQueue, impl Future<Output = ()>) {
     let (sender, mut receiver) = mpsc::channel::<(Entry, Reply)>(QUEUE_LENGTH);
     let committer = async move {
-        let mut failing = false;
+        let (mut failing, mut roster) = (false, Roster::new(MAX_ACTIVE_SERIES));
+        let mut paid_until = Instant::now();
         while let Some(first) = receiver.recv().await {
+            paid_until = paid_until.max(Instant::now()) + COMMIT_SPACING;
+            let wait = paid_until.duration_since(Instant::now()).saturating_sub(BURST);
+            if !wait.is_zero() && receiver.len() < QUEUE_LENGTH / 8 {
+                tokio::time::sleep(wait.min(COMMIT_SPACING)).await;
+            }
+            paid_until = paid_until.min(Instant::now() + BURST);
             let (entries, replies) = gather(first, &mut receiver);
             let started = Instant::now();
-            let outcomes = store.commit(&entries).await;
+            let outcomes = store.commit(&entries, &mut roster, Timestamp::now()).await;
             store.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
             match (&outcomes, failing) {
                 (Err(error), false) => tracing::error!("cannot store batches: {error}"),
@@ -110,23 +121,25 @@ fn gather(
 
 impl Store {
     /// The segment comes first, so the catalog never lists bytes that are not on disk.
-    async fn commit(&self, entries: &[Entry]) -> Result<Vec<Outcome>, StoreError> {
-        let _committing = self.committing.lock().await;
-        let segment = SegmentId::new();
+    pub(super) async fn commit(
+        &self,
+        entries: &[Entry],
+        roster: &mut Roster,
+        now: Timestamp,
+    ) -> Result<Vec<Outcome>, StoreError> {
+        let segment = ObjectId::segment(ObjectId::new_number());
         let blocks =
             entries.iter().filter_map(|entry| Some(entry.contents.as_ref()?.block.clone()));
         let blocks: Vec<Bytes> = blocks.collect();
         let written = !blocks.is_empty();
         if written {
-            self.segments.write(segment, blocks).await?;
+            self.write(segment, blocks).await?;
         }
-        let outcomes = self.catalog.commit(segment, entries, Timestamp::now()).await;
-        // An error does not prove that the transaction failed, so ask. If this fails too, the
-        // sweep for orphans gets the segment.
-        if written && self.catalog.has_segment(segment).await.is_ok_and(|listed| !listed) {
-            _ = self.segments.delete(segment).await;
+        let outcomes = self.catalog.commit(segment, entries, roster, now).await;
+        if written && !matches!(outcomes, Ok((_, true))) {
+            self.discard_unlisted(vec![segment], outcomes.is_err()).await;
         }
         self.grown.notify_one();
-        outcomes
+        Ok(outcomes?.0)
     }
 }

@@ -3,36 +3,49 @@
 mod backends;
 mod catalog;
 mod commit;
+mod compaction;
+mod dictionary;
+mod garbage;
 mod identity;
+mod immutable;
 mod objects;
 mod open;
 mod results;
 mod retention;
-mod segments;
+#[cfg(test)]
+mod tests;
+mod verify;
 
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use object_store::ObjectStore;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Notify;
 
 pub use self::backends::Backends;
 use self::catalog::Catalog;
-pub(crate) use self::catalog::{BlockRange, StoredSeries, Work, nanos};
+pub(crate) use self::catalog::{
+    DictionaryRow, ListedBlock, PARTITION_LABELS, RawSlice, SeriesRow, Work, address, nanos,
+};
 pub(crate) use self::catalog::{Schedule, StoredRound};
 pub(crate) use self::commit::{
-    CommitQueue, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
+    CommitQueue, Contents, Entry, MAX_ACTIVE_SERIES, MAX_SLICE_TOTAL, Position, commit_queue,
 };
+pub(crate) use self::dictionary::DictionaryParts;
+use self::garbage::Readers;
+pub(crate) use self::garbage::{MAX_READ_TIME, Reading};
+pub(crate) use self::immutable::{BlockRange, ObjectId, ReadError};
 use self::results::Results;
 pub(crate) use self::results::{CaptureId, TargetKey};
 pub(crate) use self::retention::Retention;
-use self::segments::Segments;
+pub use self::verify::{TierSize, Verification, verify};
 use crate::metrics::Metrics;
 
 /// The folders of the object store that hold data.
-const PREFIXES: &[&str] = &[segments::PREFIX, results::PREFIX];
+const PREFIXES: &[&str] = &[immutable::SEGMENTS, immutable::BLOCKS, results::PREFIX];
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -81,6 +94,12 @@ pub enum StoreError {
     NoStore(PathBuf),
     #[error("the catalog is empty, or older than this release (start a collector on it first)")]
     OlderCatalog,
+    #[error("a write took over 15 minutes, and was given up (check the store and the clock)")]
+    Stalled,
+    #[error("{0} (please report this)")]
+    Compaction(String),
+    #[error("the query is over the limit of {0} series, blocks or uncompacted slices")]
+    TooManyRows(usize),
 }
 
 impl StoreError {
@@ -115,10 +134,9 @@ pub(crate) struct Store {
     pub(crate) objects: Arc<dyn ObjectStore>,
     /// Whether the data directory's lock proves that no other collector shares the store.
     pub(crate) sole: bool,
-    pub(crate) segments: Segments,
     results: Results,
-    /// Held from a segment's first byte until the catalog lists it, as till then it looks orphaned.
-    committing: Mutex<()>,
+    opened: Timestamp,
+    readers: Readers,
     /// Signalled by each commit, so that retention keeps up with a burst.
     grown: Notify,
     metrics: Metrics,
@@ -135,11 +153,11 @@ impl Store {
     ) -> Self {
         Self {
             catalog,
-            segments: Segments::new(objects.clone()),
             results: Results::new(objects.clone()),
             objects,
             sole,
-            committing: Mutex::default(),
+            opened: Timestamp::now(),
+            readers: Readers::default(),
             grown: Notify::new(),
             metrics,
             _lock: lock,

@@ -103,6 +103,7 @@ impl Store {
             }
         }
         store.pair(&place).await?;
+        store.catalog.partition_series(store.opened).await?;
         Ok(store)
     }
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutPayload};
+use pilotlight_profile::{Block, BlockError};
 use pilotlight_proto::v1::CaptureTarget;
 use prost::Message;
 use tokio::sync::Mutex;
@@ -107,6 +108,30 @@ impl Store {
             Err(Error::NotFound { .. }) => Ok(None),
             read => Ok(Some(read?)),
         }
+    }
+
+    /// Reads every piece of every result, and gives their size and what is wrong with them.
+    pub(super) async fn verify_results(&self) -> Result<(u64, Vec<String>), StoreError> {
+        let (mut bytes, mut problems) = (0, Vec::new());
+        for key in self.catalog.stored_targets().await? {
+            let sizes = self.catalog.pieces(key).await?;
+            for (piece, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
+                bytes += size;
+                let cause = match self.read_piece(key, piece).await {
+                    Ok(Some(read)) if read.len() as u64 == size => match Block::decode(&read) {
+                        // An original file has no checksum.
+                        Ok(_) | Err(BlockError::NotABlock) => continue,
+                        Err(error) => error.to_string(),
+                    },
+                    Ok(_) if self.catalog.pieces(key).await?.is_empty() => break,
+                    Ok(_) => "it is missing or too short".to_owned(),
+                    Err(error) => error.to_string(),
+                };
+                problems.push(format!("{}: {cause}", key.path()));
+                break;
+            }
+        }
+        Ok((bytes, problems))
     }
 
     /// Objects go first: after a crash in between, the capture is still the oldest and goes again.

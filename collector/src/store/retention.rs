@@ -1,12 +1,10 @@
-//! Keeps the store within its age and size, and reclaims what a crash left behind.
+//! Keeps the store within its age and size.
 
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
-use super::catalog::nanos;
+use super::catalog::{Change, nanos};
 use super::{Store, StoreError};
 
 /// Retention runs after commits, but no more often than this.
@@ -35,6 +33,7 @@ impl Store {
     pub(crate) async fn keep_within(&self, retention: Retention) {
         let mut next_sweep = Instant::now();
         let mut failing = false;
+        let mut alone_since = self.sole.then_some(self.opened);
         loop {
             let started = Instant::now();
             let mut result = self.expire(retention, Timestamp::now()).await;
@@ -42,7 +41,8 @@ impl Store {
             let pause = (started.elapsed() * 100).clamp(MIN_PAUSE, MAX_PAUSE);
             if started >= next_sweep {
                 next_sweep = started + SWEEP_INTERVAL;
-                result = result.and(self.sweep(retention, Timestamp::now()).await);
+                let swept = self.sweep(retention, alone_since.take(), Timestamp::now()).await;
+                result = result.and(swept);
             }
             if let (Err(error), false) = (&result, failing) {
                 tracing::warn!("cannot delete old data: {error}");
@@ -54,32 +54,37 @@ impl Store {
         }
     }
 
-    /// Deletes the oldest segments until the rest are young enough and small enough.
-    async fn expire(&self, retention: Retention, now: Timestamp) -> Result<(), StoreError> {
+    /// Unlists the oldest blocks and segments until the rest are young enough and small enough.
+    pub(super) async fn expire(
+        &self,
+        retention: Retention,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
         let cutoff = nanos(now.checked_sub(retention.age).unwrap_or(Timestamp::MIN));
         let captured = self.expire_captures(retention, cutoff).await?;
-        let mut bytes = captured + self.catalog.footprint_bytes().await?;
         loop {
+            let mut bytes = captured + self.catalog.footprint_bytes().await?;
             self.metrics.store_bytes.set(bytes as i64);
-            let mut doomed = Vec::new();
-            let mut reasons = Vec::new();
-            for segment in self.catalog.oldest_segments().await? {
-                let too_old = segment.last_time < cutoff;
+            let (mut change, mut reasons) = (Change::default(), Vec::new());
+            for oldest in self.catalog.oldest().await? {
+                let too_old = oldest.last_time < cutoff;
                 if !too_old && bytes <= retention.bytes {
                     break;
                 }
-                bytes = bytes.saturating_sub(segment.footprint_bytes);
+                // A dictionary goes with its last block, so one that stayed open would never go.
+                change.close_dictionaries |= !too_old;
+                bytes = bytes.saturating_sub(oldest.bytes);
                 reasons.push(if too_old { "age" } else { "size" });
-                doomed.push(segment);
+                match oldest.block {
+                    Some(block) => change.old_blocks.push(block),
+                    None => change.old_segments.push(oldest.object),
+                }
             }
-            if doomed.is_empty() {
+            if reasons.is_empty() {
                 return Ok(());
             }
-            // Rows go first: a crash in between leaves an orphan, not a hole.
-            self.catalog.delete_segments(&doomed).await?;
-            for (segment, reason) in doomed.iter().zip(reasons) {
-                self.segments.delete(segment.id).await?;
-                self.metrics.deleted_segments(reason).inc();
+            if self.catalog.apply(&change, now).await? {
+                reasons.into_iter().for_each(|why| _ = self.metrics.deleted_segments(why).inc());
             }
         }
     }
@@ -98,16 +103,15 @@ impl Store {
         }
     }
 
-    /// Deletes segments that the catalog does not list, and forgets senders that are long gone.
-    async fn sweep(&self, retention: Retention, now: Timestamp) -> Result<(), StoreError> {
-        let mut objects = pin!(self.segments.list().try_chunks(500).map_err(|error| error.1));
-        while let Some(ids) = objects.try_next().await? {
-            let _committing = self.committing.lock().await;
-            for orphan in self.catalog.unlisted(ids).await? {
-                self.segments.delete(orphan).await?;
-                self.metrics.deleted_segments("orphan").inc();
-            }
-        }
+    /// Deletes orphans, and forgets series and senders that are long gone.
+    pub(super) async fn sweep(
+        &self,
+        retention: Retention,
+        alone_since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
+        self.delete_orphans(alone_since, now).await?;
+        self.catalog.forget_series(now).await?;
         let before = now.checked_sub(retention.age.max(MIN_MARK_AGE)).unwrap_or(Timestamp::MIN);
         self.catalog.forget_spools(before).await?;
         self.catalog.forget_silent_agents(now).await

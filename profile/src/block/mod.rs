@@ -74,9 +74,10 @@ impl Block {
         }
         let mut budget = LabelBudget::default();
         let summaries = index::decode(&directory.read(Section::Index, bytes)?, &mut budget)?;
-        let (stacks, ids) = tree::decode(&directory.read(Section::Stacks, bytes)?)?;
+        let stacks = tree::decode(&directory.read(Section::Stacks, bytes)?)?;
         let section = directory.read(Section::Samples, bytes)?;
-        Ok(Self { stacks, slices: samples::decode(&section, summaries, &ids, &mut budget)? })
+        let slices = samples::decode(&section, summaries, stacks.stack_count(), &mut budget)?;
+        Ok(Self { stacks, slices })
     }
 }
 

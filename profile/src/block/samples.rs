@@ -80,7 +80,7 @@ fn fold<'a>(slice: &'a Slice, label_sets: &mut IndexSet<&'a Labels, RandomState>
 pub(super) fn decode(
     section: &v1::SamplesSection,
     summaries: Vec<SliceSummary>,
-    stacks: &[StackId],
+    stack_count: usize,
     budget: &mut LabelBudget,
 ) -> Result<Vec<Slice>, BlockError> {
     within(section.counts.len(), MAX_ROWS, "samples")?;
@@ -102,9 +102,10 @@ pub(super) fn decode(
         let mut samples = Vec::with_capacity(rows.size_hint().0);
         let mut stack = 0u32;
         for (&delta, &count) in rows {
-            stack = stack.checked_add(delta).ok_or(DANGLING)?;
+            let next = stack.checked_add(delta).filter(|&next| next as usize <= stack_count);
+            stack = next.ok_or(DANGLING)?;
             samples.push(Sample {
-                stack: *at(stacks, stack)?,
+                stack: StackId(stack),
                 count,
                 value: if has_values {
                     values.next().ok_or(RAGGED)?

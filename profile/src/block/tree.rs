@@ -4,9 +4,9 @@ use pilotlight_proto::v1;
 
 use super::columns::{DANGLING, at, decode_strings, encode_strings, same_length};
 use super::{BlockError, within};
-use crate::limits::{MAX_DEPTH, MAX_ROWS};
+use crate::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_ROWS};
 use crate::stacks::FrameRow;
-use crate::{FrameKind, StackId, Stacks};
+use crate::{FrameId, FrameKind, StackId, Stacks};
 
 pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
     within(stacks.frames.len().max(stacks.nodes.len()), MAX_ROWS, "frames or stacks")?;
@@ -28,8 +28,8 @@ pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
     })
 }
 
-/// Also gives the ID of each stored stack, which is not its number if the writer repeated any.
-pub(super) fn decode(section: &v1::StacksSection) -> Result<(Stacks, Vec<StackId>), BlockError> {
+/// Nothing is hashed, so what the writer repeated stays repeated until it is merged.
+pub(super) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> {
     let (frame_rows, stack_rows) = (section.function_deltas.len(), section.leaf_deltas.len());
     within(frame_rows.max(stack_rows), MAX_ROWS, "frames or stacks")?;
     same_length(frame_rows, &[section.modules.len(), section.build_ids.len()])?;
@@ -40,33 +40,36 @@ pub(super) fn decode(section: &v1::StacksSection) -> Result<(Stacks, Vec<StackId
 
     let mut stacks = Stacks::default();
     let strings = decode_strings(section.strings.as_ref())?;
-    let strings: Vec<u32> = strings.into_iter().map(|text| stacks.name(text)).collect();
+    for text in &strings[1..] {
+        stacks.strings.append(&text[..text.floor_char_boundary(MAX_NAME_BYTES)]);
+    }
+    let string = |id: i64| at(&strings, id).map(|_| id as u32);
 
     stacks.frames.reserve(frame_rows);
-    let mut frames = Vec::with_capacity(frame_rows);
     for (row, function) in sums(&section.function_deltas).enumerate() {
-        frames.push(stacks.frame_row(FrameRow {
-            function: *at(&strings, function)?,
-            module: *at(&strings, section.modules[row])?,
-            build_id: *at(&strings, section.build_ids[row])?,
-            file: *at(&strings, section.files[row])?,
+        stacks.frames.append(FrameRow {
+            function: string(function)?,
+            module: string(section.modules[row].into())?,
+            build_id: string(section.build_ids[row].into())?,
+            file: string(section.files[row].into())?,
             kind: FrameKind::from_number(section.kinds[row]),
             address: section.addresses[row],
             line: section.lines[row],
             start_line: section.start_lines[row],
             inlined: section.inlined[row],
-        }));
+        });
     }
 
     stacks.nodes.reserve(stack_rows);
-    let mut ids = Vec::with_capacity(stack_rows + 1);
-    ids.push(StackId::ROOT);
-    for (&distance, leaf) in section.parent_distances.iter().zip(sums(&section.leaf_deltas)) {
-        let parent = *at(&ids, ids.len().checked_sub(distance as usize).ok_or(DANGLING)?)?;
-        ids.push(stacks.push(parent, *at(&frames, leaf)?));
+    let nodes = section.parent_distances.iter().zip(sums(&section.leaf_deltas));
+    for (id, (&distance, leaf)) in (1u32..).zip(nodes) {
+        let (Some(parent), Ok(leaf)) = (id.checked_sub(distance), u32::try_from(leaf)) else {
+            return Err(DANGLING);
+        };
+        stacks.nodes.append((StackId(parent), FrameId(leaf)));
     }
     check_depth(&stacks)?;
-    Ok((stacks, ids))
+    Ok(stacks)
 }
 
 /// Also catches IDs that were made by another table.
@@ -74,7 +77,7 @@ fn check_depth(stacks: &Stacks) -> Result<(), BlockError> {
     let mut depths = Vec::with_capacity(stacks.nodes.len() + 1);
     depths.push(0u16);
     for (parent, leaf) in &stacks.nodes {
-        stacks.frames.get_index(leaf.0 as usize).ok_or(DANGLING)?;
+        at(&stacks.frames, leaf.0)?;
         let depth = at(&depths, parent.0)? + 1;
         within(depth.into(), MAX_DEPTH, "frames in a stack")?;
         depths.push(depth);

@@ -1,40 +1,40 @@
 //! The transaction that settles a group of batches.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
-use pilotlight_profile::Slice;
+use pilotlight_profile::{ProfileType, Slice};
 use pilotlight_proto::v1::ack::Outcome;
 use sqlx::AnyConnection;
 
-use super::{BlockRange, Catalog, SeriesId, nanos};
-use crate::store::segments::SegmentId;
-use crate::store::{Entry, Position, StoreError};
+use super::roster::{id_of, json};
+use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, Roster, nanos, run};
+use crate::store::compaction::split_time;
+use crate::store::garbage::check_not_orphaned;
+use crate::store::{BlockRange, Entry, ObjectId, Position, StoreError};
 
-/// A file takes whole pages of this size.
-const PAGE_BYTES: u64 = 4096;
 /// What a row of `slices` takes with its two indexes, a little over.
 const ROW_BYTES: u64 = 128;
 
 /// What the catalog keeps of a slice.
 #[derive(Debug)]
 pub(crate) struct SliceRow {
-    series: SeriesId,
-    type_name: String,
-    unit: String,
-    labels: String,
-    middle: i64,
+    pub(super) series: i64,
+    pub(super) profile_type: ProfileType,
+    pub(super) labels: String,
+    pub(super) middle: i64,
     duration: i64,
     total: u128,
 }
 
 impl SliceRow {
     pub(crate) fn new(slice: &Slice) -> Self {
-        let profile_type = slice.series.profile_type.clone();
-        let labels = serde_json::to_string(&slice.series.labels).expect("labels are strings");
+        let (profile_type, labels) =
+            (slice.series.profile_type.clone(), json(&slice.series.labels));
         let duration = nanos(slice.end).saturating_sub(nanos(slice.start));
         Self {
-            series: SeriesId::new(&profile_type, &labels),
-            type_name: profile_type.name,
-            unit: profile_type.unit,
+            series: id_of(&profile_type, &labels),
+            profile_type,
             labels,
             middle: nanos(slice.start) + duration / 2,
             duration,
@@ -44,50 +44,56 @@ impl SliceRow {
 }
 
 impl Catalog {
-    /// Advances each spool's mark and lists the blocks that won. The blocks of all `entries`, in
-    /// order, are already in `segment`.
+    /// Advances each spool's mark and lists the blocks that won, and says whether there were any.
+    /// The blocks of all `entries`, in order, are already in `segment`.
     pub(in crate::store) async fn commit(
         &self,
-        segment: SegmentId,
+        segment: ObjectId,
         entries: &[Entry],
+        roster: &mut Roster,
         now: Timestamp,
-    ) -> Result<Vec<Outcome>, StoreError> {
-        let mut transaction = self.writer.begin().await?;
+    ) -> Result<(Vec<Outcome>, bool), StoreError> {
+        let mut transaction = self.begin().await?;
         let mut outcomes = Vec::with_capacity(entries.len());
-        let (mut offset, mut rows, mut last_time) = (0, 0, None);
+        let (mut offset, mut slices, mut admitted) = (0, Vec::new(), HashSet::new());
         for Entry { position, contents } in entries {
-            let is_new = match position {
-                Some(position) => advance_mark(&mut transaction, *position, now).await?,
-                None => true,
-            };
-            outcomes.push(match (is_new, contents) {
-                (false, _) => Outcome::Duplicate,
-                (true, None) => Outcome::Refused,
-                (true, Some(_)) => Outcome::Stored,
-            });
-            let Some(contents) = contents else { continue };
-            let block = BlockRange { segment, offset, length: contents.block.len() as u64 };
-            offset += block.length;
-            if is_new {
-                for slice in &contents.slices {
-                    insert_slice(&mut transaction, slice, block).await?;
-                    rows += 1;
-                    last_time = last_time.max(Some(slice.middle));
-                }
+            let length = contents.as_ref().map_or(0, |contents| contents.block.len() as u64);
+            let block = BlockRange { object: segment, offset, length };
+            offset += length;
+            if let Some(position) = position
+                && !advance_mark(&mut transaction, *position, now).await?
+            {
+                outcomes.push(Outcome::Duplicate);
+            } else if let Some(contents) = contents
+                && roster.admit(&mut transaction, &contents.slices, &mut admitted, now).await?
+            {
+                slices.extend(contents.slices.iter().map(|slice| (slice, block)));
+                outcomes.push(Outcome::Stored);
+            } else {
+                outcomes.push(Outcome::Refused);
             }
         }
-        if let Some(last_time) = last_time {
+        let rows = slices.iter().map(|&(slice, _)| slice).collect();
+        let written = roster.write(&mut transaction, rows, now).await?;
+        for slices in slices.chunks(IDS_PER_STATEMENT) {
+            run(&mut transaction, insert_slices(slices)).await?;
+        }
+        if let Some(last_time) = slices.iter().map(|(slice, _)| slice.middle).max() {
             sqlx::query(
-                "INSERT INTO segments (id, footprint_bytes, last_time) VALUES ($1, $2, $3)",
+                "INSERT INTO segments (id, footprint_bytes, last_time, due_at)
+                 VALUES ($1, $2, $3, $4)",
             )
-            .bind(segment.0)
-            .bind((offset.next_multiple_of(PAGE_BYTES) + rows * ROW_BYTES) as i64)
+            .bind(segment.number)
+            .bind((offset.next_multiple_of(PAGE_BYTES) + slices.len() as u64 * ROW_BYTES) as i64)
             .bind(last_time)
+            .bind(split_time(last_time, nanos(now)))
             .execute(&mut *transaction)
             .await?;
+            check_not_orphaned(segment)?;
         }
         transaction.commit().await?;
-        Ok(outcomes)
+        roster.trust(written);
+        Ok((outcomes, !slices.is_empty()))
     }
 
     pub(in crate::store) async fn forget_spools(
@@ -117,39 +123,16 @@ async fn advance_mark(
     Ok(upsert.execute(connection).await?.rows_affected() > 0)
 }
 
-async fn insert_slice(
-    connection: &mut AnyConnection,
-    slice: &SliceRow,
-    block: BlockRange,
-) -> sqlx::Result<()> {
-    sqlx::query(
-        "INSERT INTO series (id, type, unit, labels, first_time, last_time)
-         VALUES ($1, $2, $3, $4, $5, $5)
-         ON CONFLICT (id) DO UPDATE SET
-           first_time = CASE WHEN $5 < series.first_time THEN $5 ELSE series.first_time END,
-           last_time = CASE WHEN $5 > series.last_time THEN $5 ELSE series.last_time END",
-    )
-    .bind(slice.series.0)
-    .bind(&slice.type_name)
-    .bind(&slice.unit)
-    .bind(&slice.labels)
-    .bind(slice.middle)
-    .execute(&mut *connection)
-    .await?;
-    sqlx::query(
+fn insert_slices(slices: &[(&SliceRow, BlockRange)]) -> String {
+    let row = |(slice, block): &(&SliceRow, BlockRange)| {
+        let SliceRow { series, middle, duration, total, .. } = slice;
+        let BlockRange { object: ObjectId { number, .. }, offset, length } = block;
+        let (high, low) = (total >> 32, *total as u32);
+        format!("({series},{middle},{duration},{number},{offset},{length},{high},{low})")
+    };
+    format!(
         "INSERT INTO slices (series_id, middle, duration, segment_id, block_offset, block_length,
-                             total_high, total_low)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+                             total_high, total_low) VALUES {}",
+        slices.iter().map(row).collect::<Vec<_>>().join(",")
     )
-    .bind(slice.series.0)
-    .bind(slice.middle)
-    .bind(slice.duration)
-    .bind(block.segment.0)
-    .bind(block.offset as i64)
-    .bind(block.length as i64)
-    .bind((slice.total >> 32) as i64)
-    .bind(i64::from(slice.total as u32))
-    .execute(connection)
-    .await?;
-    Ok(())
 }

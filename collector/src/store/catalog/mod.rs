@@ -3,32 +3,44 @@
 mod agents;
 mod capture_targets;
 mod captures;
+mod change;
+mod claims;
 mod commit;
 mod connect;
 mod endpoints;
 mod identity;
 mod nodes;
+mod roster;
 mod rounds;
-mod segments;
-mod series;
+mod rows;
+mod upkeep;
+mod view;
 
-use jiff::Timestamp;
-use sqlx::AnyPool;
+pub(crate) use pilotlight_profile::compact::nanos;
+use sqlx::{AnyConnection, AnyPool, AssertSqlSafe};
 
 pub(crate) use self::capture_targets::Work;
+pub(super) use self::change::{Change, NewBlock};
+pub(super) use self::claims::SegmentRow;
 pub(super) use self::commit::SliceRow;
 pub(super) use self::connect::Access;
+pub(super) use self::roster::Roster;
+pub(crate) use self::roster::{PARTITION_LABELS, address};
 pub(crate) use self::rounds::{Schedule, StoredRound};
-use self::series::SeriesId;
-pub(crate) use self::series::{BlockRange, StoredSeries};
+pub(crate) use self::rows::{BlockRow, DictionaryRow};
+pub(crate) use self::view::{ListedBlock, RawSlice, SeriesRow};
 use super::StoreError;
 
 const MIGRATIONS: &[(i64, &str, &str)] = &[
     (1, "segments", include_str!("../../../migrations/1_segments.sql")),
     (2, "captures", include_str!("../../../migrations/2_captures.sql")),
+    (3, "blocks", include_str!("../../../migrations/3_blocks.sql")),
     (4, "rounds", include_str!("../../../migrations/4_rounds.sql")),
     (5, "identity", include_str!("../../../migrations/5_identity.sql")),
 ];
+const IDS_PER_STATEMENT: usize = 500;
+/// A file takes whole pages of this size.
+const PAGE_BYTES: u64 = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Catalog {
@@ -52,9 +64,10 @@ impl Catalog {
     }
 }
 
-/// A time as the catalog keeps it, clamped to the years 1678 to 2261.
-pub(crate) fn nanos(time: Timestamp) -> i64 {
-    time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64
+/// Runs a statement that holds only numbers and fixed words, and gives the rows that it changed.
+async fn run(connection: &mut AnyConnection, sql: String) -> sqlx::Result<u64> {
+    let statement = sqlx::query(AssertSqlSafe(sql)).persistent(false);
+    Ok(statement.execute(connection).await?.rows_affected())
 }
 
 fn decode<M: prost::Message + Default>(column: &[u8]) -> Result<M, sqlx::Error> {
@@ -89,7 +102,7 @@ mod tests {
         let catalog = Catalog::open(&path).await.unwrap();
         let undo = "DROP TABLE nodes; DROP TABLE captures; DROP TABLE capture_targets;
                     DELETE FROM _sqlx_migrations WHERE version = 2;
-                    INSERT INTO segments VALUES (1, 4096, 0)";
+                    INSERT INTO segments (id, footprint_bytes, last_time) VALUES (1, 4096, 0)";
         sqlx::raw_sql(undo).execute(&catalog.writer).await.unwrap();
         catalog.close().await;
         let catalog = Catalog::open(&path).await.unwrap();

@@ -1,0 +1,176 @@
+//! What compaction has to do, and which collector does it.
+
+use std::collections::BTreeMap;
+
+use sqlx::AssertSqlSafe;
+
+use super::{BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, list, run};
+use crate::store::{BlockRange, ObjectId, StoreError};
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::store) struct SegmentRow {
+    pub(in crate::store) id: ObjectId,
+    pub(in crate::store) bytes: u64,
+    pub(in crate::store) due_at: i64,
+}
+
+impl Catalog {
+    /// The first segments that no collector is splitting.
+    pub(in crate::store) async fn unclaimed_segments(
+        &self,
+        now: i64,
+    ) -> Result<Vec<SegmentRow>, StoreError> {
+        let select = sqlx::query_as::<_, (i64, i64, i64)>(
+            "SELECT id, footprint_bytes, due_at FROM segments WHERE claimed_until <= $1
+             ORDER BY id LIMIT 1000",
+        );
+        let row = |(id, bytes, due_at): (i64, i64, i64)| SegmentRow {
+            id: ObjectId::segment(id),
+            bytes: bytes as u64,
+            due_at,
+        };
+        Ok(select.bind(now).fetch_all(&self.readers).await?.into_iter().map(row).collect())
+    }
+
+    /// Gives the blocks of those segments that no other collector got first.
+    pub(in crate::store) async fn claim_segments(
+        &self,
+        ids: &[ObjectId],
+        now: i64,
+        until: i64,
+    ) -> Result<Vec<BlockRange>, StoreError> {
+        let ids = list(ids.iter().map(|id| id.number));
+        let claim = format!(
+            "UPDATE segments SET claimed_until = {until}
+             WHERE id IN ({ids}) AND claimed_until <= {now} RETURNING id"
+        );
+        let claim = sqlx::query_scalar::<_, i64>(AssertSqlSafe(claim)).persistent(false);
+        let claimed = claim.fetch_all(&self.writer).await?;
+        if claimed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let select = format!(
+            "SELECT DISTINCT segment_id, block_offset, block_length FROM slices
+             WHERE segment_id IN ({}) ORDER BY segment_id, block_offset",
+            list(claimed)
+        );
+        let select = sqlx::query_as::<_, (i64, i64, i64)>(AssertSqlSafe(select)).persistent(false);
+        let block = |(id, offset, length): (i64, i64, i64)| BlockRange {
+            object: ObjectId::segment(id),
+            offset: offset as u64,
+            length: length as u64,
+        };
+        Ok(select.fetch_all(&self.readers).await?.into_iter().map(block).collect())
+    }
+
+    /// With 0, this gives the claims up.
+    pub(in crate::store) async fn hold_segments(
+        &self,
+        ids: &[ObjectId],
+        until: i64,
+    ) -> Result<(), StoreError> {
+        let update = format!("UPDATE segments SET claimed_until = {until}");
+        self.update_each([(update, ids.iter().map(|id| id.number).collect())].into()).await
+    }
+
+    /// The partition that has waited longest, unless another collector gets it first.
+    pub(in crate::store) async fn claim_partition(
+        &self,
+        now: i64,
+        until: i64,
+    ) -> Result<Option<i64>, StoreError> {
+        let select = "SELECT partition_id FROM blocks WHERE due_at <= $1 ORDER BY due_at LIMIT 1";
+        loop {
+            let select = sqlx::query_scalar::<_, i64>(select).bind(now);
+            let Some(partition) = select.fetch_optional(&self.readers).await? else {
+                return Ok(None);
+            };
+            let claim = "UPDATE blocks SET due_at = $1 WHERE partition_id = $2 AND due_at <= $3";
+            let claim = sqlx::query(claim).bind(until).bind(partition).bind(now);
+            if claim.execute(&self.writer).await?.rows_affected() > 0 {
+                return Ok(Some(partition));
+            }
+        }
+    }
+
+    pub(in crate::store) async fn blocks_of(
+        &self,
+        partition: i64,
+    ) -> Result<Vec<BlockRow>, StoreError> {
+        let sql = format!("SELECT {} FROM blocks WHERE partition_id = $1", BlockRow::COLUMNS);
+        Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(partition).fetch_all(&self.readers).await?)
+    }
+
+    pub(in crate::store) async fn dictionaries_of(
+        &self,
+        partition: i64,
+    ) -> Result<Vec<DictionaryRow>, StoreError> {
+        let columns = DictionaryRow::COLUMNS;
+        let sql = format!("SELECT {columns} FROM dictionaries WHERE partition_id = $1");
+        Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(partition).fetch_all(&self.readers).await?)
+    }
+
+    /// `None` if the block is gone.
+    pub(in crate::store) async fn outline(&self, id: i64) -> Result<Option<Vec<u8>>, StoreError> {
+        let select = sqlx::query_scalar("SELECT outline FROM blocks WHERE id = $1").bind(id);
+        Ok(select.fetch_optional(&self.readers).await?)
+    }
+
+    /// Takes pairs of a block and the time at which it is next due.
+    pub(in crate::store) async fn schedule(
+        &self,
+        times: Vec<(i64, i64)>,
+    ) -> Result<(), StoreError> {
+        let mut updates = BTreeMap::<_, Vec<_>>::new();
+        for (block, time) in times {
+            updates.entry(format!("UPDATE blocks SET due_at = {time}")).or_default().push(block);
+        }
+        self.update_each(updates).await
+    }
+
+    pub(in crate::store) async fn rest_blocks(
+        &self,
+        blocks: Vec<i64>,
+        until: i64,
+    ) -> Result<(), StoreError> {
+        self.update_each([(format!("UPDATE blocks SET rests_until = {until}"), blocks)].into())
+            .await
+    }
+
+    pub(in crate::store) async fn close_dictionary(&self, id: i64) -> Result<(), StoreError> {
+        self.update_each([("UPDATE dictionaries SET open_until = 0".into(), vec![id])].into()).await
+    }
+
+    /// How many segments and partitions have work to come soon, and since when any has been due.
+    pub(in crate::store) async fn backlog(&self, now: i64) -> Result<(i64, i64), StoreError> {
+        let select = sqlx::query_as(
+            "SELECT (SELECT COUNT(*) FROM segments WHERE claimed_until < $2)
+                  + (SELECT COUNT(*) FROM (
+                       SELECT partition_id FROM blocks WHERE due_at <= $1
+                       UNION SELECT partition_id FROM blocks
+                       WHERE dictionary_id = 0 AND rests_until < $2) AS waiting),
+                    COALESCE((SELECT MIN(due_at) FROM (
+                       SELECT MIN(due_at) AS due_at FROM blocks
+                       UNION ALL SELECT due_at FROM segments
+                       WHERE claimed_until <= $1 AND due_at > 0) AS times), $1)",
+        );
+        // What could not be read is put off by more than this.
+        let soon = now + 5 * 60 * 1_000_000_000;
+        Ok(select.bind(now).bind(soon).fetch_one(&self.readers).await?)
+    }
+
+    /// Runs each statement on the rows with its IDs, in one transaction.
+    async fn update_each(&self, updates: BTreeMap<String, Vec<i64>>) -> Result<(), StoreError> {
+        if updates.values().all(Vec::is_empty) {
+            return Ok(());
+        }
+        let mut transaction = self.begin().await?;
+        for (update, ids) in updates {
+            for ids in ids.chunks(IDS_PER_STATEMENT) {
+                let sql = format!("{update} WHERE id IN ({})", list(ids.iter().copied()));
+                run(&mut transaction, sql).await?;
+            }
+        }
+        Ok(transaction.commit().await?)
+    }
+}

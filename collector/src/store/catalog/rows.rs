@@ -1,0 +1,85 @@
+//! Blocks and dictionaries as the catalog lists them.
+
+use pilotlight_profile::compact::Tier;
+use sqlx::any::AnyRow;
+use sqlx::{FromRow, Row};
+
+use crate::store::{BlockRange, ObjectId};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockRow {
+    pub(crate) id: i64,
+    pub(crate) partition: i64,
+    /// `None` if it has one of its own.
+    pub(crate) dictionary: Option<i64>,
+    pub(crate) tier: Tier,
+    pub(crate) first_time: i64,
+    pub(crate) last_time: i64,
+    pub(crate) place: BlockRange,
+    pub(crate) rests_until: i64,
+    pub(crate) due_at: i64,
+}
+
+impl BlockRow {
+    pub(super) const COLUMNS: &str = "id, partition_id, dictionary_id, tier, first_time, \
+        last_time, object_id, block_offset, block_length, rests_until, due_at";
+    pub(super) const WIDTH: usize = 11;
+}
+
+impl FromRow<'_, AnyRow> for BlockRow {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        let column = |index: usize| row.try_get::<i64, _>(index);
+        let tier = Tier::ALL.get(column(3)? as usize);
+        Ok(Self {
+            id: column(0)?,
+            partition: column(1)?,
+            dictionary: Some(column(2)?).filter(|&id| id != 0),
+            tier: *tier.ok_or_else(|| sqlx::Error::Decode("a block's tier is unknown".into()))?,
+            first_time: column(4)?,
+            last_time: column(5)?,
+            place: BlockRange {
+                object: ObjectId::compacted(column(6)?),
+                offset: column(7)? as u64,
+                length: column(8)? as u64,
+            },
+            rests_until: column(9)?,
+            due_at: column(10)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DictionaryRow {
+    pub(crate) id: i64,
+    pub(crate) partition: i64,
+    pub(crate) open_until: i64,
+    pub(crate) base: BlockRange,
+    pub(crate) tail: Option<BlockRange>,
+}
+
+impl DictionaryRow {
+    pub(super) const COLUMNS: &str =
+        "id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes";
+
+    pub(crate) fn parts(&self) -> Vec<BlockRange> {
+        [Some(self.base), self.tail].into_iter().flatten().collect()
+    }
+}
+
+impl FromRow<'_, AnyRow> for DictionaryRow {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        let column = |index: usize| row.try_get::<i64, _>(index);
+        let part = |number, bytes: i64| BlockRange {
+            object: ObjectId::compacted(number),
+            offset: 0,
+            length: bytes as u64,
+        };
+        Ok(Self {
+            id: column(0)?,
+            partition: column(1)?,
+            open_until: column(2)?,
+            base: part(column(3)?, column(4)?),
+            tail: Some(part(column(5)?, column(6)?)).filter(|tail| tail.length > 0),
+        })
+    }
+}

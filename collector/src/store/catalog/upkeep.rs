@@ -1,0 +1,118 @@
+//! What is oldest, what it all weighs, and which objects may go.
+
+use jiff::Timestamp;
+use sqlx::AssertSqlSafe;
+
+use super::{BlockRow, Catalog, list, nanos, run};
+use crate::store::{CaptureId, ObjectId, StoreError, TargetKey};
+
+/// As many as one short transaction can unlist.
+const OLDEST: usize = 100;
+
+/// A block, or else a segment.
+#[derive(Debug)]
+pub(in crate::store) struct Oldest {
+    pub(in crate::store) block: Option<BlockRow>,
+    pub(in crate::store) object: ObjectId,
+    /// About what deleting it frees.
+    pub(in crate::store) bytes: u64,
+    pub(in crate::store) last_time: i64,
+}
+
+impl Catalog {
+    pub(in crate::store) async fn footprint_bytes(&self) -> Result<u64, StoreError> {
+        let sum = "SELECT CAST((SELECT COALESCE(SUM(footprint_bytes), 0) FROM segments)
+                             + (SELECT COALESCE(SUM(footprint_bytes), 0) FROM objects) AS BIGINT)";
+        Ok(sqlx::query_scalar::<_, i64>(sum).fetch_one(&self.readers).await? as u64)
+    }
+
+    /// Oldest first.
+    pub(in crate::store) async fn oldest(&self) -> Result<Vec<Oldest>, StoreError> {
+        let order = format!("ORDER BY last_time LIMIT {OLDEST}");
+        let segments = format!("SELECT id, footprint_bytes, last_time FROM segments {order}");
+        let segments = sqlx::query_as::<_, (i64, i64, i64)>(AssertSqlSafe(segments));
+        let segments = segments.fetch_all(&self.readers).await?;
+        let share = "(SELECT footprint_bytes / users FROM objects WHERE objects.id = object_id)";
+        let blocks =
+            format!("SELECT {}, COALESCE({share}, 0) FROM blocks {order}", BlockRow::COLUMNS);
+        let mut oldest = Vec::new();
+        for row in sqlx::query(AssertSqlSafe(blocks)).fetch_all(&self.readers).await? {
+            let block: BlockRow = sqlx::FromRow::from_row(&row)?;
+            let bytes = sqlx::Row::try_get::<i64, _>(&row, BlockRow::WIDTH)? as u64;
+            let (object, last_time) = (block.place.object, block.last_time);
+            oldest.push(Oldest { block: Some(block), object, bytes, last_time });
+        }
+        oldest.extend(segments.into_iter().map(|(id, bytes, last_time)| Oldest {
+            block: None,
+            object: ObjectId::segment(id),
+            bytes: bytes as u64,
+            last_time,
+        }));
+        oldest.sort_by_key(|oldest| oldest.last_time);
+        oldest.truncate(OLDEST);
+        Ok(oldest)
+    }
+
+    /// Those of `ids` that have no row.
+    pub(in crate::store) async fn unlisted(
+        &self,
+        mut ids: Vec<ObjectId>,
+    ) -> Result<Vec<ObjectId>, StoreError> {
+        if ids.is_empty() {
+            return Ok(ids);
+        }
+        // One statement, so that an object on its way from one table to another is seen.
+        let numbers = list(ids.iter().map(|id| id.number));
+        let sql = format!(
+            "SELECT id, '' FROM segments WHERE id IN ({numbers})
+             UNION ALL SELECT id, '' FROM objects WHERE id IN ({numbers})
+             UNION ALL SELECT CAST(0 AS BIGINT), path FROM garbage WHERE path IN ({})",
+            paths(&ids)
+        );
+        let select = sqlx::query_as::<_, (i64, String)>(AssertSqlSafe(sql)).persistent(false);
+        for (number, path) in select.fetch_all(&self.writer).await? {
+            let number = ObjectId::parse(&path).map_or(number, |id| id.number);
+            ids.retain(|id| id.number != number);
+        }
+        Ok(ids)
+    }
+
+    /// Whether a new query could find it.
+    pub(in crate::store) async fn is_in_use(&self, id: ObjectId) -> Result<bool, StoreError> {
+        let sql =
+            "SELECT id FROM segments WHERE id = $1 UNION ALL SELECT id FROM objects WHERE id = $1";
+        Ok(sqlx::query(sql).bind(id.number).fetch_optional(&self.readers).await?.is_some())
+    }
+
+    /// Each target of a capture that has an object.
+    pub(in crate::store) async fn stored_targets(&self) -> Result<Vec<TargetKey>, StoreError> {
+        let sql = "SELECT capture_id, position FROM capture_targets WHERE pieces <> '[]'";
+        let key =
+            |(id, index): (i64, i64)| TargetKey { capture: CaptureId(id), index: index as u32 };
+        Ok(sqlx::query_as(sql).fetch_all(&self.readers).await?.into_iter().map(key).collect())
+    }
+
+    /// Some of the objects that were unlisted before a time.
+    pub(in crate::store) async fn garbage(
+        &self,
+        before: Timestamp,
+    ) -> Result<Vec<ObjectId>, StoreError> {
+        let select = sqlx::query_scalar("SELECT path FROM garbage WHERE since < $1 LIMIT 2000");
+        let paths: Vec<String> = select.bind(nanos(before)).fetch_all(&self.readers).await?;
+        Ok(paths.iter().filter_map(|path| ObjectId::parse(path)).collect())
+    }
+
+    pub(in crate::store) async fn forget_garbage(
+        &self,
+        ids: &[ObjectId],
+    ) -> Result<(), StoreError> {
+        let sql = format!("DELETE FROM garbage WHERE path IN ({})", paths(ids));
+        run(&mut *self.writer.acquire().await?, sql).await?;
+        Ok(())
+    }
+}
+
+/// For an `IN (…)`. A path is a fixed word and hex digits.
+fn paths(ids: &[ObjectId]) -> String {
+    ids.iter().map(|id| format!("'{id}'")).collect::<Vec<_>>().join(",")
+}

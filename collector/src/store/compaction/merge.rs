@@ -1,0 +1,180 @@
+//! The job that rewrites some blocks of one partition against its dictionary.
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use pilotlight_profile::BlockError;
+use pilotlight_profile::compact::{Compacted, Dictionary, Extent, Merger, Outline};
+
+use super::{CLAIM, CONCURRENT_REQUESTS, SECOND, Worker, describe, new_id, plan};
+use crate::store::catalog::{BlockRow, Change, DictionaryRow};
+use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
+
+/// A dictionary is read whole, and never loses a stack. So it is closed at this age or size.
+const OPEN_FOR: i64 = 7 * 86_400 * SECOND;
+const FULL_MEMORY_BYTES: usize = 96 << 20;
+
+/// How to store a dictionary that has grown.
+struct Growth {
+    /// Whether `bytes` are all of it, or else all that follows its base.
+    is_base: bool,
+    bytes: Vec<u8>,
+}
+
+impl Store {
+    /// False if no partition is due.
+    pub(in crate::store) async fn merge_blocks(
+        &self,
+        worker: &Worker,
+        now: i64,
+    ) -> Result<bool, StoreError> {
+        let Some(partition) = self.catalog.claim_partition(now, now + CLAIM).await? else {
+            return Ok(false);
+        };
+        let reading = self.begin_reading();
+        let mut blocks = self.catalog.blocks_of(partition).await?;
+        if let Some(inputs) = plan::blocks_to_merge(&blocks, now) {
+            self.merge(worker, partition, inputs, now).await?;
+            blocks = self.catalog.blocks_of(partition).await?;
+        }
+        drop(reading);
+        // With more to do, the partition goes to the back of the queue.
+        let next = plan::blocks_to_merge(&blocks, now).map(|inputs| inputs[0].id);
+        let due = |block: &BlockRow| {
+            let time = if next == Some(block.id) { now } else { plan::due_time(block, now) };
+            (time != block.due_at).then_some((block.id, time))
+        };
+        self.catalog.schedule(blocks.iter().filter_map(due).collect()).await?;
+        Ok(true)
+    }
+
+    async fn merge(
+        &self,
+        worker: &Worker,
+        partition: i64,
+        inputs: Vec<BlockRow>,
+        now: i64,
+    ) -> Result<(), StoreError> {
+        let dictionaries = self.catalog.dictionaries_of(partition).await?.into_iter();
+        let shared = inputs[0].dictionary;
+        let old = dictionaries
+            .filter(|row| shared.map_or(row.open_until > now, |id| id == row.id))
+            .max_by_key(|row| row.open_until);
+        let (dictionary, base) = match (old, shared) {
+            (None, None) => Default::default(),
+            // Retention has taken the blocks, or else they are of no use.
+            (None, Some(_)) => return self.catalog.rest_blocks(ids(&inputs), now + CLAIM).await,
+            (Some(row), _) => {
+                let parts = self.fetch_dictionary(row.parts()).await;
+                match worker.run(move || parts?.decode()).await? {
+                    Ok(decoded) => decoded,
+                    Err(cause) => {
+                        let until = self.put_off(inputs[0].place, &cause, now);
+                        if shared.is_none() && cause.is_lasting() {
+                            return self.catalog.close_dictionary(row.id).await;
+                        }
+                        return self.catalog.rest_blocks(ids(&inputs), until).await;
+                    }
+                }
+            }
+        };
+        let read = dictionary.extent();
+
+        let mut merger = Merger::new(dictionary, now);
+        let reads: Vec<_> = inputs.iter().map(|block| self.read(block.place)).collect();
+        let mut reads = stream::iter(reads).buffered(CONCURRENT_REQUESTS);
+        for &block in &inputs {
+            let bytes = reads.next().await;
+            let (Some(bytes), Some(outline)) = (bytes, self.catalog.outline(block.id).await?)
+            else {
+                return Ok(());
+            };
+            let add = move || {
+                merger.add(block.tier, &Outline::decode(&outline)?, &bytes?)?;
+                Ok::<_, ReadError>(merger)
+            };
+            merger = match worker.run(add).await? {
+                Ok(merger) => merger,
+                Err(cause) => {
+                    let until = self.put_off(block.place, &cause, now);
+                    return self.catalog.rest_blocks(vec![block.id], until).await;
+                }
+            };
+        }
+        drop(reads);
+
+        let finish = move || {
+            let (blocks, dictionary) = merger.finish()?;
+            let is_full = dictionary.memory_bytes() > FULL_MEMORY_BYTES;
+            let has_grown = old.is_none() || dictionary.extent() != read;
+            let growth = has_grown.then(|| growth(&dictionary, old, base)).transpose()?;
+            Ok::<_, BlockError>((blocks, growth, is_full))
+        };
+        let finished = worker.run(finish).await?;
+        let (blocks, growth, is_full) =
+            finished.map_err(|e| StoreError::Compaction(e.to_string()))?;
+
+        let mut objects = Vec::new();
+        let new = store_dictionary(old, growth, partition, now, &mut objects);
+        let new = DictionaryRow { open_until: if is_full { 0 } else { new.open_until }, ..new };
+        let mut change = Change { old_blocks: inputs, ..Change::default() };
+        change.dictionary = shared.is_none().then_some((old, new));
+        add_blocks(&mut change, blocks, &new, now, &mut objects);
+        self.publish(objects, &change, now).await.map(drop)
+    }
+}
+
+type Objects = Vec<(ObjectId, Vec<Bytes>)>;
+
+fn ids(blocks: &[BlockRow]) -> Vec<i64> {
+    blocks.iter().map(|block| block.id).collect()
+}
+
+/// The base is rewritten only when the tail has grown to a fair part of it.
+fn growth(
+    dictionary: &Dictionary,
+    old: Option<DictionaryRow>,
+    base: Extent,
+) -> Result<Growth, BlockError> {
+    let is_base = old.is_none_or(|row| row.tail.is_some_and(|t| t.length > row.base.length / 4));
+    let bytes = dictionary.encode(if is_base { Extent::default() } else { base })?;
+    Ok(Growth { is_base, bytes })
+}
+
+fn store_dictionary(
+    old: Option<DictionaryRow>,
+    growth: Option<Growth>,
+    partition: i64,
+    now: i64,
+    objects: &mut Objects,
+) -> DictionaryRow {
+    let object = ObjectId::compacted(ObjectId::new_number());
+    let length = growth.as_ref().map_or(0, |growth| growth.bytes.len() as u64);
+    let part = BlockRange { object, offset: 0, length };
+    let (id, open_until) = (new_id(), now + OPEN_FOR);
+    let row = old.unwrap_or(DictionaryRow { id, partition, open_until, base: part, tail: None });
+    let Some(Growth { is_base, bytes }) = growth else { return row };
+    objects.push((object, vec![bytes.into()]));
+    if is_base {
+        DictionaryRow { base: part, tail: None, ..row }
+    } else {
+        DictionaryRow { tail: Some(part), ..row }
+    }
+}
+
+/// Each gets an object of its own, since each is rewritten or deleted in its own time.
+fn add_blocks(
+    change: &mut Change,
+    blocks: Vec<Compacted>,
+    dictionary: &DictionaryRow,
+    now: i64,
+    objects: &mut Objects,
+) {
+    // Counting up keeps the many blocks of a late batch from drawing the same number.
+    for (block, number) in blocks.into_iter().zip(ObjectId::new_number()..) {
+        let (owner, object) =
+            ((dictionary.partition, Some(dictionary.id)), ObjectId::compacted(number));
+        let (block, bytes) = describe(block, owner, (object, 0), now);
+        change.new_blocks.push(block);
+        objects.push((object, vec![bytes]));
+    }
+}

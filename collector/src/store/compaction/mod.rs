@@ -1,0 +1,125 @@
+//! Turns segments into a few blocks for each workload, coarser as they age.
+//!
+//! Segments are split by partition into blocks that each have their own dictionary. Those are
+//! folded into the dictionary that the partition shares. From then on, merging adds up integers.
+
+mod merge;
+mod plan;
+mod split;
+mod worker;
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use pilotlight_profile::compact::{Compacted, nanos, timestamp};
+
+pub(super) use self::plan::split_time;
+pub(super) use self::worker::Worker;
+use super::catalog::{BlockRow, Change, NewBlock};
+use super::{BlockRange, ObjectId, ReadError, Store, StoreError};
+
+const SECOND: i64 = 1_000_000_000;
+/// How long other collectors leave claimed work alone.
+const CLAIM: i64 = 60 * SECOND;
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+const FAILURE_PAUSE: Duration = Duration::from_secs(5);
+/// Merges get about this long before segments have their turn again.
+const MERGE_TURN: Duration = Duration::from_secs(2);
+const CONCURRENT_REQUESTS: usize = 8;
+
+impl Store {
+    /// Runs for as long as it is polled.
+    pub(crate) async fn keep_compacted(&self) {
+        let (worker, mut failing) = (Worker::start(), false);
+        loop {
+            let turn = self.take_turn(&worker).await;
+            match (&turn, failing) {
+                (Err(error), false) => tracing::warn!("cannot compact: {error}"),
+                (Ok(_), true) => tracing::info!("compacting again"),
+                _ => {}
+            }
+            failing = turn.is_err();
+            self.metrics.compaction_failures.inc_by(failing.into());
+            match turn {
+                Ok(true) => {}
+                Ok(false) => tokio::time::sleep(IDLE_PAUSE).await,
+                Err(_) => tokio::time::sleep(FAILURE_PAUSE).await,
+            }
+        }
+    }
+
+    /// False if nothing was due.
+    async fn take_turn(&self, worker: &Worker) -> Result<bool, StoreError> {
+        let now = || nanos(Timestamp::now());
+        let (backlog, due_since) = self.catalog.backlog(now()).await?;
+        self.metrics.compaction_backlog.set(backlog);
+        self.metrics.compaction_lag_seconds.set(now().saturating_sub(due_since).max(0) / SECOND);
+        // Merging goes on even while splitting fails.
+        let (split, mut merged) = (self.split_segments(worker, now()).await, false);
+        let started = Instant::now();
+        while started.elapsed() < MERGE_TURN && self.merge_blocks(worker, now()).await? {
+            merged = true;
+        }
+        Ok(split? || merged)
+    }
+
+    /// Writes the objects, and then makes the change that lists them.
+    async fn publish(
+        &self,
+        objects: Vec<(ObjectId, Vec<Bytes>)>,
+        change: &Change,
+        now: i64,
+    ) -> Result<bool, StoreError> {
+        let ids = objects.iter().map(|(id, _)| *id).collect();
+        let writes: Vec<_> = objects.into_iter().map(|(id, bytes)| self.write(id, bytes)).collect();
+        let written = stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS);
+        if let Err(error) = written.try_collect::<()>().await {
+            self.discard_unlisted(ids, false).await;
+            return Err(error.into());
+        }
+        let applied = self.catalog.apply(change, timestamp(now)).await;
+        if !matches!(applied, Ok(true)) {
+            self.discard_unlisted(ids, applied.is_err()).await;
+        }
+        applied
+    }
+
+    /// Until when to leave alone what could not be read. It stays listed, and queries name it.
+    fn put_off(&self, what: impl std::fmt::Display, cause: &ReadError, now: i64) -> i64 {
+        tracing::warn!("cannot compact {what}, which is kept as it is: {cause}");
+        self.metrics.compaction_failures.inc();
+        now + if cause.is_lasting() { 3600 * SECOND } else { 2 * CLAIM }
+    }
+}
+
+/// The catalog's row for a block at `offset` in `object`, and its bytes.
+fn describe(
+    Compacted { tier, bytes, outline, costliest }: Compacted,
+    (partition, dictionary): (i64, Option<i64>),
+    (object, offset): (ObjectId, u64),
+    now: i64,
+) -> (NewBlock, Bytes) {
+    let first_time = outline.buckets.first().map_or(now, |bucket| bucket.first);
+    let last_time = outline.buckets.last().map_or(now, |bucket| bucket.first + bucket.width);
+    let rests_until = if dictionary.is_none() { plan::fold_time(last_time, now) } else { 0 };
+    let row = BlockRow {
+        id: new_id(),
+        partition,
+        dictionary,
+        tier,
+        first_time,
+        last_time,
+        place: BlockRange { object, offset, length: bytes.len() as u64 },
+        rests_until,
+        // A merge goes on to schedule its blocks. This is for when it does not get that far.
+        due_at: if dictionary.is_none() { rests_until } else { now + CLAIM },
+    };
+    (NewBlock { row, outline: outline.encode(), costliest }, bytes.into())
+}
+
+/// For a row. It is never 0.
+fn new_id() -> i64 {
+    rand::random_range(1..i64::MAX)
+}

@@ -1,0 +1,115 @@
+//! Deletes objects that the catalog no longer lists, once nothing can be reading them.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+
+use super::immutable::{BLOCKS, SEGMENTS};
+use super::{ObjectId, Store, StoreError};
+
+/// A query is given up after this long.
+pub(crate) const MAX_READ_TIME: Duration = Duration::from_secs(120);
+/// Other collectors' queries cannot be seen, only outlasted. The margin is for their clocks.
+const SHARED_GRACE: Duration = Duration::from_secs(300);
+/// An object is listed within this time of being named, or never.
+const MAX_WRITE_TIME: Duration = Duration::from_secs(15 * 60);
+/// So one that is older than this, and not listed, is an orphan.
+const ORPHAN_AGE: Duration = Duration::from_secs(3600);
+const PAUSE: Duration = Duration::from_secs(1);
+const CONCURRENT_DELETES: usize = 16;
+
+/// The readers in this process. The lock guards a swap, and is never held across a wait.
+#[derive(Debug, Default)]
+pub(super) struct Readers(Mutex<Arc<RwLock<()>>>);
+
+/// While it lives, no object is deleted that the catalog listed after it was made.
+#[derive(Debug)]
+pub(crate) struct Reading {
+    _guard: OwnedRwLockReadGuard<()>,
+}
+
+impl Readers {
+    /// Waits for those that have begun, and holds up none that begin later.
+    async fn outlast(&self) {
+        let earlier = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        drop(earlier.write().await);
+    }
+}
+
+impl Store {
+    pub(crate) fn begin_reading(&self) -> Reading {
+        let current = self.readers.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let guard = current.clone().try_read_owned();
+        Reading { _guard: guard.expect("only a lock that was swapped out gets a writer") }
+    }
+
+    /// Runs for as long as it is polled.
+    pub(crate) async fn take_out_garbage(&self) {
+        let mut failing = false;
+        loop {
+            let result = self.delete_garbage(Timestamp::now()).await;
+            if let (Err(error), false) = (&result, failing) {
+                tracing::warn!("cannot delete objects that are no longer needed: {error}");
+            }
+            failing = result.is_err();
+            self.metrics.retention_failures.inc_by(failing.into());
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    pub(super) async fn delete_garbage(&self, now: Timestamp) -> Result<(), StoreError> {
+        let before = if self.sole { Timestamp::MAX } else { now - SHARED_GRACE };
+        loop {
+            let garbage = self.catalog.garbage(before).await?;
+            if garbage.is_empty() {
+                return Ok(());
+            }
+            self.readers.outlast().await;
+            let deletes: Vec<_> = garbage.iter().map(|&id| self.delete(id)).collect();
+            stream::iter(deletes).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
+            self.catalog.forget_garbage(&garbage).await?;
+        }
+    }
+
+    /// Deletes what a crash left behind. `alone_since` is a time before which no object can still
+    /// be on its way into the catalog.
+    pub(super) async fn delete_orphans(
+        &self,
+        alone_since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
+        let before = alone_since.unwrap_or(now - ORPHAN_AGE);
+        for folder in [SEGMENTS, BLOCKS] {
+            let mut objects = pin!(self.list(folder).try_chunks(500).map_err(|error| error.1));
+            while let Some(mut ids) = objects.try_next().await? {
+                ids.retain(|id| id.created() < before);
+                for orphan in self.catalog.unlisted(ids).await? {
+                    self.delete(orphan).await?;
+                    self.metrics.deleted_segments("orphan").inc();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes those of some new objects that their transaction did not list. After an error a
+    /// server may yet carry the transaction out, so then the objects are left to become orphans.
+    pub(super) async fn discard_unlisted(&self, ids: Vec<ObjectId>, failed: bool) {
+        if (self.sole || !failed)
+            && let Ok(unlisted) = self.catalog.unlisted(ids).await
+        {
+            for id in unlisted {
+                _ = self.delete(id).await;
+            }
+        }
+    }
+}
+
+/// Must pass just before the transaction that lists a new object commits.
+pub(super) fn check_not_orphaned(id: ObjectId) -> Result<(), StoreError> {
+    if Timestamp::now() > id.created() + MAX_WRITE_TIME { Err(StoreError::Stalled) } else { Ok(()) }
+}

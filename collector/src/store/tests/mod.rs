@@ -1,0 +1,129 @@
+//! The store as a whole, on a clock that the tests set.
+
+mod faults;
+mod fixtures;
+mod model;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use pilotlight_profile::compact::{nanos, timestamp};
+use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice};
+use pilotlight_proto::v1::ack::Outcome;
+use prometheus_client::registry::Registry;
+
+use super::catalog::Roster;
+use super::compaction::Worker;
+use super::{Backends, Contents, Entry, MAX_ACTIVE_SERIES, Position, Store};
+use crate::metrics::Metrics;
+use crate::query::{Querier, Selection};
+
+const SECOND: i64 = 1_000_000_000;
+const MINUTE: i64 = 60 * SECOND;
+const HOUR: i64 = 60 * MINUTE;
+const DAY: i64 = 24 * HOUR;
+/// A midnight.
+const START: i64 = 20_000 * DAY;
+const PERIOD: u64 = 10;
+
+/// Values by stack, written `root;leaf`.
+type Folded = BTreeMap<String, u128>;
+
+/// One slice, as it is sent.
+#[derive(Clone, Debug)]
+struct Sent {
+    series: Series,
+    start: i64,
+    end: i64,
+    counts: Vec<(String, u64)>,
+}
+
+impl Sent {
+    fn new(name: &str, labels: &[(&str, &str)], end: i64, counts: &[(&str, u64)]) -> Self {
+        let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let series = Series { profile_type: ProfileType::named(name), labels };
+        let counts = counts.iter().map(|&(stack, count)| (stack.into(), count)).collect();
+        Self { series, start: end - 10 * SECOND, end, counts }
+    }
+}
+
+struct Site {
+    store: Arc<Store>,
+    querier: Querier,
+    worker: Worker,
+    roster: Roster,
+    now: i64,
+}
+
+impl Site {
+    async fn open(directory: &Path, backends: &Backends) -> Self {
+        let metrics = Metrics::register(&mut Registry::default());
+        let store = Arc::new(Store::open_with(directory, backends, metrics.clone()).await.unwrap());
+        let (querier, roster) =
+            (Querier::new(store.clone(), metrics), Roster::new(MAX_ACTIVE_SERIES));
+        Self { store, querier, worker: Worker::start(), roster, now: START }
+    }
+
+    async fn send(&mut self, position: Option<Position>, slices: &[Sent]) -> Outcome {
+        let mut block = Block::default();
+        for Sent { series, start, end, counts } in slices {
+            let sample = |(stack, count): &(String, u64)| {
+                Sample::new(block.stacks.named(stack.split(';')), *count, (count * PERIOD).into())
+            };
+            let samples = counts.iter().map(sample).collect();
+            let (series, start, end) = (series.clone(), timestamp(*start), timestamp(*end));
+            let completeness = Completeness { samples: 1, ..Completeness::default() };
+            block.slices.push(Slice { series, start, end, period: PERIOD, completeness, samples });
+        }
+        let contents = Some(Contents::new(block.encode().unwrap().into(), &block.slices));
+        let entries = [Entry { position, contents }];
+        self.store.commit(&entries, &mut self.roster, timestamp(self.now)).await.unwrap()[0]
+    }
+
+    /// Does all that is due, and all that then comes due within a few minutes.
+    async fn compact(&mut self) {
+        for _ in 0..3 {
+            self.now += 61 * SECOND;
+            while self.store.split_segments(&self.worker, self.now).await.unwrap() {}
+            while self.store.merge_blocks(&self.worker, self.now).await.unwrap() {}
+        }
+    }
+
+    async fn query(&self, selection: &Selection) -> (Folded, Vec<String>) {
+        let merged = self.querier.merge(selection).await.unwrap();
+        let rendered = merged.render(|profile, warnings| {
+            let mut folded = Folded::new();
+            for sample in profile.samples() {
+                let frames = profile.stacks().walk(sample.stack);
+                let mut names: Vec<_> =
+                    frames.map(|id| profile.stacks().get(id).function).collect();
+                names.reverse();
+                *folded.entry(names.join(";")).or_default() += sample.value;
+            }
+            Ok((folded, warnings))
+        });
+        rendered.await.unwrap()
+    }
+
+    /// Over all time, with no warning.
+    async fn total(&self, selector: &str) -> u128 {
+        let (folded, warnings) = self.query(&select(selector, 0, nanos(Timestamp::MAX))).await;
+        assert_eq!(warnings, [""; 0]);
+        folded.values().sum()
+    }
+
+    /// The bytes in each tier that has any, in a store with no problem.
+    async fn tiers(&self) -> BTreeMap<&'static str, u64> {
+        let report = self.store.verify().await.unwrap();
+        assert_eq!(report.problems, [""; 0]);
+        report.tiers.iter().filter(|it| it.bytes > 0).map(|it| (it.name, it.bytes)).collect()
+    }
+}
+
+fn select(selector: &str, from: i64, to: i64) -> Selection {
+    let range = TimeRange { from: timestamp(from), to: timestamp(to) };
+    Selection { selector: selector.parse().unwrap(), range }
+}

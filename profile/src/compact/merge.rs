@@ -1,0 +1,149 @@
+//! The later steps of compaction: from a workload's blocks to fewer and coarser ones.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::run::{self, Row};
+use super::section::{self, MALFORMED};
+use super::writer::Writer;
+use super::{Compacted, Dictionary, Entry, Index, Outline, Run};
+use crate::BlockError;
+
+const SECOND: i64 = 1_000_000_000;
+const MINUTE: i64 = 60 * SECOND;
+const HOUR: i64 = 60 * MINUTE;
+const DAY: i64 = 24 * HOUR;
+
+/// How finely a block tells time. The catalog holds the numbers. All times are Unix nanoseconds.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// Slices as they were sent, in blocks of ten minutes.
+    Recent = 0,
+    /// Minutes, in blocks of an hour.
+    Minutes = 1,
+    /// Hours, in blocks of a day.
+    Hours = 2,
+}
+
+impl Tier {
+    pub const ALL: [Self; 3] = [Self::Recent, Self::Minutes, Self::Hours];
+
+    /// The tier in which data from `time` belongs.
+    pub fn at(time: i64, now: i64) -> Self {
+        let reached = Self::ALL.into_iter().rfind(|tier| tier.begins(time) <= now);
+        reached.unwrap_or(Self::Recent)
+    }
+
+    /// When data from `time` is due in this tier: once the whole of its block is old enough.
+    pub fn begins(self, time: i64) -> i64 {
+        self.window(time).end.saturating_add([2 * MINUTE, HOUR, 2 * DAY][self as usize])
+    }
+
+    /// The times that share a block with `time`.
+    pub fn window(self, time: i64) -> Range<i64> {
+        let length = [10 * MINUTE, HOUR, DAY][self as usize];
+        let start = time.saturating_sub(time.rem_euclid(length));
+        start..start.saturating_add(length)
+    }
+
+    pub fn resolution(self) -> i64 {
+        [10 * SECOND, MINUTE, HOUR][self as usize]
+    }
+
+    pub(super) fn bucket(self, time: i64) -> i64 {
+        time.div_euclid(self.resolution())
+    }
+}
+
+/// Rewrites blocks of one partition against one dictionary.
+#[derive(Debug)]
+pub struct Merger {
+    dictionary: Dictionary,
+    now: i64,
+    /// Each with its tier, and where its run starts.
+    slices: Vec<(Tier, Entry, usize)>,
+    runs: Vec<u8>,
+}
+
+impl Merger {
+    pub fn new(dictionary: Dictionary, now: i64) -> Self {
+        Self { dictionary, now, slices: Vec::new(), runs: Vec::new() }
+    }
+
+    /// Takes a whole block, which shares this dictionary or has its own.
+    pub fn add(&mut self, tier: Tier, outline: &Outline, block: &[u8]) -> Result<(), BlockError> {
+        let mut new_keys = None;
+        if let Some(place) = outline.dictionary {
+            let mut own = Dictionary::default();
+            own.extend(place.within(block)?)?;
+            new_keys = Some(self.dictionary.absorb(&own));
+        }
+        let mut rows = Vec::new();
+        for chunk in Index::decode(outline.index.within(block)?)?.0 {
+            let inflated = section::inflate(chunk.place.within(block)?)?;
+            let mut rest = &inflated[..];
+            for mut entry in chunk.entries {
+                let (bytes, start) = (rest.split_off(..entry.run_bytes), self.runs.len());
+                let bytes = bytes.ok_or(MALFORMED)?;
+                if let Some(keys) = &new_keys {
+                    let run = Run::decode(bytes)?;
+                    rows.clear();
+                    run.for_each(keys.len(), |row| {
+                        rows.push(Row { key: keys[row.key as usize], ..row });
+                    })?;
+                    run::fold(&mut rows);
+                    self.runs.extend(run::encode(&run.header, rows.iter().copied()));
+                } else {
+                    self.runs.extend_from_slice(bytes);
+                }
+                entry.run_bytes = self.runs.len() - start;
+                // A clock that is behind must not claim a resolution that the data has lost.
+                self.slices.push((Tier::at(entry.time, self.now).max(tier), entry, start));
+            }
+        }
+        Ok(())
+    }
+
+    /// A block for each window that has slices, and the dictionary as it has grown.
+    pub fn finish(self) -> Result<(Vec<Compacted>, Dictionary), BlockError> {
+        let Self { dictionary, mut slices, runs, .. } = self;
+        let run_of = |(_, entry, start): &(Tier, Entry, usize)| &runs[*start..][..entry.run_bytes];
+        let bucket_of = |(tier, entry, _): &(Tier, Entry, usize)| (*tier, tier.bucket(entry.time));
+        slices.sort_by_key(|slice| (bucket_of(slice), slice.1.series));
+
+        let (mut writers, mut rows) = (BTreeMap::<_, Writer>::new(), Vec::new());
+        for bucket in slices.chunk_by(|a, b| bucket_of(a) == bucket_of(b)) {
+            let (tier, times) = (bucket[0].0, bucket.iter().map(|slice| slice.1.time));
+            let writer = writers.entry((tier, tier.window(bucket[0].1.time).start)).or_default();
+            if tier == Tier::Recent {
+                bucket.iter().for_each(|slice| writer.push(slice.1.clone(), run_of(slice)));
+                continue;
+            }
+            // One time for all, so that no range cuts a bucket. A lone import keeps its own.
+            let (first, last) = times.fold((i64::MAX, i64::MIN), |(a, b), t| (a.min(t), b.max(t)));
+            for series in bucket.chunk_by(|a, b| a.1.series == b.1.series) {
+                let mut entry = Entry { time: first.midpoint(last), ..series[0].1.clone() };
+                if let [only] = series {
+                    writer.push(entry, run_of(only));
+                    continue;
+                }
+                for (_, other, _) in &series[1..] {
+                    entry.value = entry.value.saturating_add(other.value);
+                    entry.coverage.add(&other.coverage);
+                }
+                let mut header = None;
+                rows.clear();
+                for slice in series {
+                    let run = Run::decode(run_of(slice))?;
+                    run.header.add_to(&mut header);
+                    run.for_each(dictionary.keys.len(), |row| rows.push(row))?;
+                }
+                run::fold(&mut rows);
+                writer.push(entry, &run::encode(&header.ok_or(MALFORMED)?, rows.iter().copied()));
+            }
+        }
+        drop((slices, runs));
+        let finish = |((tier, _), writer): (_, Writer)| writer.finish(tier, &dictionary, false);
+        Ok((writers.into_iter().map(finish).collect::<Result<_, _>>()?, dictionary))
+    }
+}

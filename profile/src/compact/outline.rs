@@ -1,0 +1,149 @@
+//! What a compacted block holds and where, and which of its sections answer a question.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::section::{self, MALFORMED};
+use super::{Coverage, Run};
+use crate::BlockError;
+
+/// Where a section lies, from the start of its block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Place {
+    /// The section, out of the whole block.
+    pub fn within(self, block: &[u8]) -> Result<&[u8], BlockError> {
+        let rest = block.get(self.offset as usize..);
+        let section = rest.and_then(|rest| rest.get(..self.length as usize));
+        section.ok_or(BlockError::Corrupt("it is shorter than the catalog says"))
+    }
+}
+
+/// The part of a block that the catalog keeps, so that a query fetches only what it adds up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outline {
+    /// Every key in the block is below this.
+    pub keys: usize,
+    /// The sum of its counts.
+    pub samples: u64,
+    /// Only in a block that does not share its workload's dictionary yet.
+    pub dictionary: Option<Place>,
+    /// An [`Index`].
+    pub index: Place,
+    /// [`BucketFunctions`](super::BucketFunctions).
+    pub functions: Place,
+    /// The run of all its samples. Totals are left out where they would save a query little.
+    pub total: Option<Place>,
+    /// In order of time.
+    pub buckets: Vec<Bucket>,
+}
+
+/// All series in one step of the block's resolution.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bucket {
+    /// The time of its first slice, in Unix nanoseconds.
+    pub first: i64,
+    /// From then to the time of its last.
+    pub width: i64,
+    pub value: u128,
+    pub coverage: Coverage,
+    /// The run of all its samples.
+    pub total: Option<Place>,
+}
+
+impl Bucket {
+    pub fn time(&self) -> i64 {
+        self.first + self.width / 2
+    }
+
+    pub fn overlaps(&self, range: &Range<i64>) -> bool {
+        self.first < range.end && self.first + self.width >= range.start
+    }
+
+    pub fn lies_in(&self, range: &Range<i64>) -> bool {
+        self.first >= range.start && self.first + self.width < range.end
+    }
+}
+
+impl Outline {
+    pub fn encode(&self) -> Vec<u8> {
+        section::encode(self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
+        section::decode(bytes)
+    }
+
+    /// The fewest totals that add up to all series in the range, each with its time, and none
+    /// across a multiple of `step`. `None` if the slices themselves must be read.
+    pub fn totals(&self, range: &Range<i64>, step: Option<i64>) -> Option<Vec<(i64, Place)>> {
+        let (first, last) = (self.buckets.first()?, self.buckets.last()?);
+        let one_step = |step| first.first.div_euclid(step) == last.first.div_euclid(step);
+        if let Some(total) = self.total
+            && first.lies_in(range)
+            && last.lies_in(range)
+            && step.is_none_or(one_step)
+        {
+            return Some(vec![(first.time(), total)]);
+        }
+        let buckets = self.buckets.iter().filter(|bucket| bucket.overlaps(range));
+        buckets.map(|b| b.total.filter(|_| b.lies_in(range)).map(|run| (b.time(), run))).collect()
+    }
+}
+
+/// A block's slices, in order of series. Timelines by any label need no more than this.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Index(pub Vec<Chunk>);
+
+impl Index {
+    pub fn decode(stored: &[u8]) -> Result<Self, BlockError> {
+        section::decode(&section::inflate(stored)?)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter().flat_map(|chunk| &chunk.entries)
+    }
+}
+
+/// Slices whose runs lie end to end in one section.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Chunk {
+    pub place: Place,
+    pub entries: Vec<Entry>,
+}
+
+impl Chunk {
+    /// Calls `visit` with the run of each entry that is `wanted`.
+    pub fn for_each_run(
+        &self,
+        stored: &[u8],
+        wanted: &[bool],
+        mut visit: impl FnMut(&Entry, &Run<'_>) -> Result<(), BlockError>,
+    ) -> Result<(), BlockError> {
+        let inflated = section::inflate(stored)?;
+        let mut rest = &inflated[..];
+        for (entry, &wanted) in self.entries.iter().zip(wanted) {
+            let bytes = rest.split_off(..entry.run_bytes).ok_or(MALFORMED)?;
+            if wanted {
+                visit(entry, &Run::decode(bytes)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One slice.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub series: i64,
+    /// It counts in the ranges that hold this, in Unix nanoseconds.
+    pub time: i64,
+    pub value: u128,
+    pub coverage: Coverage,
+    pub(super) run_bytes: usize,
+}

@@ -1,0 +1,61 @@
+//! A section is one zstd frame with its size and checksum, which can be fetched alone.
+
+use serde::{Deserialize, Serialize};
+use zstd::zstd_safe::{CParameter, get_frame_content_size};
+
+use super::{Place, VERSION};
+use crate::BlockError;
+
+/// Far above what compaction writes. It keeps a damaged size from being allocated.
+const MAX_INFLATED_BYTES: u64 = 1 << 30;
+pub(super) const MALFORMED: BlockError = BlockError::Corrupt("a section is malformed");
+
+/// Sections, end to end.
+pub(super) struct Sections {
+    compressor: zstd::bulk::Compressor<'static>,
+    pub(super) bytes: Vec<u8>,
+}
+
+impl Sections {
+    pub(super) fn new() -> Result<Self, BlockError> {
+        // Varints gain from entropy coding alone, which the higher levels do no better.
+        let mut compressor = zstd::bulk::Compressor::new(1).map_err(BlockError::Compress)?;
+        compressor.set_parameter(CParameter::ChecksumFlag(true)).map_err(BlockError::Compress)?;
+        Ok(Self { compressor, bytes: Vec::new() })
+    }
+
+    pub(super) fn add(&mut self, inflated: &[u8]) -> Result<Place, BlockError> {
+        if inflated.len() as u64 > MAX_INFLATED_BYTES {
+            let limit = MAX_INFLATED_BYTES as usize;
+            return Err(BlockError::Limit { what: "inflated bytes in a section", limit });
+        }
+        let stored = self.compressor.compress(inflated).map_err(BlockError::Compress)?;
+        let place = Place { offset: self.bytes.len() as u64, length: stored.len() as u64 };
+        self.bytes.extend_from_slice(&stored);
+        Ok(place)
+    }
+}
+
+/// The section's contents, once they have passed its checksum.
+pub fn inflate(stored: &[u8]) -> Result<Vec<u8>, BlockError> {
+    let size = get_frame_content_size(stored).ok().flatten();
+    size.filter(|&size| size <= MAX_INFLATED_BYTES)
+        .and_then(|size| zstd::bulk::decompress(stored, size as usize).ok())
+        .ok_or(BlockError::Corrupt("a section fails its checksum"))
+}
+
+pub(super) fn put(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(value, bytes).expect("a vector grows, and every sequence has a length")
+}
+
+/// The format's version, then the value.
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    put(value, vec![VERSION])
+}
+
+pub(super) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, BlockError> {
+    match bytes.split_first().ok_or(MALFORMED)? {
+        (&version, _) if version > VERSION => Err(BlockError::NewerVersion(version.into())),
+        (_, rest) => postcard::from_bytes(rest).map_err(|_| MALFORMED),
+    }
+}

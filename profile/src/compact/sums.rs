@@ -1,0 +1,112 @@
+//! Adds up runs that share a dictionary, for compaction and for queries.
+
+use super::run::{self, Header, Row};
+use super::{Dictionary, Run, timestamp};
+use crate::{Block, BlockError, FrameId, Profile, Sample, Slice, Stacks};
+
+/// A count and a value for each key.
+#[derive(Debug)]
+pub struct Sums {
+    header: Option<Header>,
+    counts: Vec<u64>,
+    values: Vec<u128>,
+}
+
+impl Sums {
+    pub fn new(keys: usize) -> Self {
+        Self { header: None, counts: vec![0; keys], values: vec![0; keys] }
+    }
+
+    pub fn add(&mut self, run: &Run<'_>) -> Result<(), BlockError> {
+        run.header.add_to(&mut self.header);
+        run.for_each(self.counts.len(), |Row { key, count, value }| {
+            let key = key as usize;
+            self.counts[key] = self.counts[key].saturating_add(count);
+            self.values[key] = self.values[key].saturating_add(value);
+        })
+    }
+
+    /// Adds the samples to a profile, with the stacks that their keys stand for.
+    pub fn merge_into(
+        self,
+        profile: &mut Profile,
+        mut dictionary: Dictionary,
+    ) -> Result<(), BlockError> {
+        let Some(Header { start, end, period, completeness }) = &self.header else { return Ok(()) };
+        if self.counts.len() > dictionary.keys.len() {
+            return Err(BlockError::Corrupt("its dictionary is older than it is"));
+        }
+        profile.cover(timestamp(*start), timestamp(*end), *period, completeness);
+        let stacks = std::mem::take(&mut dictionary.stacks);
+        let samples = self.rows().map(|Row { key, count, value }| {
+            let (stack, labels) = dictionary.keys[key as usize];
+            Sample { stack, count, value, labels: dictionary.labels(labels) }
+        });
+        profile.merge_distinct(stacks, samples, self.rows().count());
+        Ok(())
+    }
+
+    pub(super) fn rows(&self) -> impl Iterator<Item = Row> + Clone {
+        let rows = (0..).zip(self.counts.iter().zip(&self.values));
+        rows.map(|(key, (&count, &value))| Row { key, count, value })
+            .filter(|row| row.count > 0 || row.value > 0)
+    }
+
+    /// As one run, if any was added.
+    pub(super) fn encode(&self) -> Option<Vec<u8>> {
+        Some(run::encode(self.header.as_ref()?, self.rows()))
+    }
+}
+
+/// Which keys' stacks end in one function, and which pass through it.
+#[derive(Debug)]
+pub struct FunctionFilter(Vec<[bool; 2]>);
+
+impl FunctionFilter {
+    pub fn new(dictionary: &Dictionary, name: &str) -> Self {
+        let by_stack = by_stack(&dictionary.stacks, name);
+        Self(dictionary.keys.iter().map(|(stack, _)| by_stack[stack.0 as usize]).collect())
+    }
+
+    pub fn matches_any(&self) -> bool {
+        self.0.iter().any(|&[_, passes]| passes)
+    }
+
+    /// The function's self and total value in a run.
+    pub fn cost(&self, run: &Run<'_>) -> Result<[u128; 2], BlockError> {
+        let mut costs = [0; 2];
+        run.for_each(self.0.len(), |row| add(&mut costs, self.0[row.key as usize], row.value))?;
+        Ok(costs)
+    }
+
+    /// The same for each slice of a block that is not compacted.
+    pub fn costs_by_slice(block: &Block, name: &str) -> Vec<[u128; 2]> {
+        let by_stack = by_stack(&block.stacks, name);
+        let cost = |slice: &Slice| {
+            let mut costs = [0; 2];
+            slice
+                .samples
+                .iter()
+                .for_each(|s| add(&mut costs, by_stack[s.stack.0 as usize], s.value));
+            costs
+        };
+        block.slices.iter().map(cost).collect()
+    }
+}
+
+fn by_stack(stacks: &Stacks, name: &str) -> Vec<[bool; 2]> {
+    let frames = (0..stacks.frames.len() as u32).map(|id| stacks.get(FrameId(id)));
+    let named: Vec<bool> = frames.map(|frame| frame.name() == name).collect();
+    let mut by_stack = vec![[false; 2]];
+    for (parent, leaf) in &stacks.nodes {
+        let ends = named[leaf.0 as usize];
+        by_stack.push([ends, ends || by_stack[parent.0 as usize][1]]);
+    }
+    by_stack
+}
+
+fn add(costs: &mut [u128; 2], counts_in: [bool; 2], value: u128) {
+    for (cost, counts) in costs.iter_mut().zip(counts_in) {
+        *cost = cost.saturating_add(if counts { value } else { 0 });
+    }
+}
