@@ -23,7 +23,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use crate::access::Gate;
 use crate::captures::Captures;
 use crate::http::{analysis, api, captures, probes, session, ui};
-use crate::ingest::{Inflow, Ingest};
+use crate::ingest::{Inflow, Ingest, pyroscope};
 use crate::query::Querier;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'; form-action 'none'";
@@ -35,9 +35,11 @@ pub(crate) fn all(
     registry: Registry,
     gate: Gate,
 ) -> Router {
+    let inflow = ingest.inflow();
+    let pushes = pyroscope::routes(ingest.clone(), inflow.clone());
     // Of two routers that are merged only one may have a fallback, and tonic brings its own.
-    let grpc = grpc(ingest, querier.clone(), captures.clone()).reset_fallback();
-    guarded(grpc.merge(http(querier, captures, registry, &gate)), gate)
+    let grpc = grpc(ingest, inflow, querier.clone(), captures.clone()).reset_fallback();
+    guarded(grpc.merge(pushes).merge(http(querier, captures, registry, &gate)), gate)
 }
 
 /// Puts the gate before every route, and on every answer the headers that confine a browser.
@@ -55,8 +57,8 @@ pub(crate) fn guarded(router: Router, gate: Gate) -> Router {
         .layer(SetResponseHeaderLayer::if_not_present(header::CACHE_CONTROL, no_store))
 }
 
-fn grpc(ingest: Ingest, querier: Querier, captures: Captures) -> Router {
-    let inflow = middleware::from_fn_with_state(ingest.inflow(), Inflow::read);
+fn grpc(ingest: Ingest, inflow: Inflow, querier: Querier, captures: Captures) -> Router {
+    let inflow = middleware::from_fn_with_state(inflow, Inflow::read);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)

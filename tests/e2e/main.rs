@@ -9,6 +9,7 @@ mod collector_errors;
 mod containers;
 mod delivery;
 mod discovery;
+mod files;
 mod go;
 mod http_api;
 mod jvm;

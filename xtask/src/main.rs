@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod install;
 mod lint;
 mod manifest;
@@ -17,6 +18,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use xshell::Shell;
+
+/// Names a directory of other tools' profiles, which is not in the repository.
+const CORPUS_VARIABLE: &str = "PILOTLIGHT_CORPUS";
 
 /// Each task first installs what it needs and is missing, and says so.
 #[derive(Debug, Parser)]
@@ -52,6 +56,8 @@ enum Task {
     Dist(dist::Arguments),
     /// Run a single-node Kubernetes until Enter is pressed, as root
     Cluster,
+    /// Fuzz the parsers
+    Fuzz(fuzz::Arguments),
     /// Measure what Pilotlight costs, as root
     Bench(bench::Arguments),
 }
@@ -66,6 +72,7 @@ fn main() -> ExitCode {
         Task::Manifest { check } => manifest::build(&sh, check),
         Task::Dist(arguments) => dist::run(&sh, arguments),
         Task::Cluster => cluster::run(&sh),
+        Task::Fuzz(arguments) => fuzz::run(&sh, arguments),
         Task::Bench(arguments) => bench::run(&sh, arguments),
     });
     match done {

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use pilotlight_rig::{S3, java, kubernetes};
+use pilotlight_rig::{S3, java, kubernetes, pyroscope};
 use xshell::{Shell, cmd};
 
 use crate::install::{self, BUILD, CONTAINERS, DOWNLOADS, KUBERNETES, TESTS};
-use crate::target_directory;
+use crate::{CORPUS_VARIABLE, target_directory};
 
 /// Builds the `pilotlight` binary, and returns its path.
 pub(crate) fn build(sh: &Shell) -> Result<PathBuf> {
@@ -41,6 +41,8 @@ pub(crate) fn test(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     install::grpcurl(sh)?;
     install::nextest(sh)?;
     S3::install(&install::search_path(sh)?)?;
+    pyroscope::python()?;
+    pyroscope::node(&install::search_path(sh)?)?;
     install::ui_dependencies(sh)?;
 
     let nextest = ["cargo", "nextest", "run", "--locked", "--release", "--workspace"];
@@ -49,8 +51,14 @@ pub(crate) fn test(sh: &Shell, arguments: &[OsString]) -> Result<()> {
         cmd!(sh, "npm --prefix collector/ui test").run()?;
         cmd!(sh, "cargo test --locked --release --workspace --doc").run()?;
     }
-    run_as_root(sh, nextest.map(OsString::from).iter().chain(arguments))
-        .context("the tests did not pass")
+    // The tests of the corpus are marked as ignored, so that they are listed as skipped without it.
+    let mut words = nextest.map(OsString::from).to_vec();
+    if sh.var_os(CORPUS_VARIABLE).is_some() {
+        words.push("--run-ignored=all".into());
+    } else {
+        eprintln!("xtask: skipping the tests of the corpus, as {CORPUS_VARIABLE} is not set");
+    }
+    run_as_root(sh, words.iter().chain(arguments)).context("the tests did not pass")
 }
 
 /// Runs a command line as root, and gives the user the files that it leaves in the checkout.

@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use tonic::Status;
 
 use super::policy::{self, PAGE, Rule};
@@ -82,7 +83,9 @@ impl Gate {
         let Some(keys) = self.keys.clone().filter(|_| need != Need::Nothing) else {
             return Ok(None);
         };
-        let credential = bearer(request).or_else(|| cookie::session(request));
+        let credential =
+            bearer(request).or_else(|| basic(request).filter(|_| need == policy::PUSH));
+        let credential = credential.or_else(|| cookie::session(request));
         let pass = Pass { keys, credential: credential.ok_or(Denial::NoToken)?, need };
         pass.renew().map(|()| Some(pass))
     }
@@ -104,6 +107,17 @@ fn bearer(request: &Parts) -> Option<Credential> {
     let value = String::from_utf8_lossy(request.headers.get(header::AUTHORIZATION)?.as_bytes());
     let (scheme, token) = value.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| Credential::token(token.trim()))
+}
+
+/// Some of Pyroscope's SDKs can send nothing else. The password is the token.
+fn basic(request: &Parts) -> Option<Credential> {
+    let (scheme, login) =
+        request.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let login = BASE64_STANDARD
+        .decode(login.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some(Credential::token(str::from_utf8(&login).ok()?.split_once(':')?.1.trim()))
 }
 
 fn is_grpc(request: &Parts) -> bool {

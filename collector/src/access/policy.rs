@@ -43,6 +43,7 @@ pub(crate) enum Need {
 }
 
 const READ: Need = Need::Role(Role::Read);
+pub(super) const PUSH: Need = Need::Role(Role::Push);
 const CAPTURE: Need = Need::Role(Role::Capture);
 
 /// Stands for each file of the web page.
@@ -61,6 +62,9 @@ const HTTP: &[(&str, &str, Need)] = &[
     ("GET", "/api/v1/functions", READ),
     ("GET", "/api/v1/profile", READ),
     ("GET", "/api/v1/targets", READ),
+    ("POST", "/ingest", PUSH),
+    ("POST", "/pyroscope/ingest", PUSH),
+    ("POST", "/push.v1.PusherService/Push", PUSH),
     ("POST", "/api/v1/captures", CAPTURE),
     ("POST", "/api/v1/capture/cancel", CAPTURE),
     ("GET", "/api/v1/captures", READ),
@@ -73,7 +77,7 @@ const HTTP: &[(&str, &str, Need)] = &[
 
 const RPCS: &[(&str, Need)] = &[
     ("/pilotlight.v1.AgentService/Attach", Need::Role(Role::Agent)),
-    ("/pilotlight.v1.IngestService/Push", Need::Role(Role::Push)),
+    ("/pilotlight.v1.IngestService/Push", PUSH),
     ("/pilotlight.v1.QueryService/MergeProfile", READ),
     ("/pilotlight.v1.QueryService/ListTargets", READ),
     ("/pilotlight.v1.CaptureService/StartCapture", CAPTURE),

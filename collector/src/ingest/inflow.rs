@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::Response;
 use bytes::{Buf, Bytes};
@@ -18,6 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Result, Status};
 
 use super::MAX_SILENCE;
+use crate::http::HttpError;
 
 /// Of all the messages that are coming in, or wait for their commit.
 const MAX_WAITING_BYTES: usize = 128 << 20;
@@ -77,6 +79,32 @@ impl Inflow {
             }
             Err(status) => status.into_http(),
         }
+    }
+
+    /// A plain HTTP body. It counts against the budget until the permit is dropped.
+    pub(super) async fn whole(
+        &self,
+        body: Body,
+    ) -> Result<(Bytes, OwnedSemaphorePermit), HttpError> {
+        let read = async {
+            let (mut chunks, mut bytes, mut room) =
+                (body.into_data_stream(), Vec::new(), self.take(0)?);
+            let broken = |error| {
+                HttpError(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
+            };
+            while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
+                if bytes.len() + chunk.len() > MAX_BATCH_BYTES {
+                    let limit = MAX_BATCH_BYTES >> 20;
+                    let message = format!("the body is over the limit of {limit} MiB (gzip it)");
+                    return Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, message));
+                }
+                room.merge(self.take(chunk.len())?);
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok((bytes.into(), room))
+        };
+        let slow = |_| HttpError(StatusCode::REQUEST_TIMEOUT, "the body took two minutes".into());
+        tokio::time::timeout(MAX_SILENCE, read).await.map_err(slow)?
     }
 
     fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {

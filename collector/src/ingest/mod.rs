@@ -2,6 +2,7 @@
 
 mod admit;
 mod inflow;
+pub(crate) mod pyroscope;
 mod stream;
 
 use std::sync::Arc;
@@ -23,6 +24,9 @@ use crate::store::{CommitQueue, Entry, MAX_ACTIVE_SERIES, Position, Store};
 
 /// Batches that are inflated at one time, which bounds the memory that this takes.
 const CONCURRENT_DECODES: usize = 2;
+/// The sequence of a batch that has its spool to itself, as an import has. Its refusal leaves no
+/// mark, so that it can come again once the cause is mended.
+pub(crate) const ONLY_BATCH: u64 = i64::MAX as u64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ingest {
@@ -74,6 +78,7 @@ impl Ingest {
         });
         let admitted = admitted.await.map_err(|error| Status::internal(error.to_string()))?;
         let refusal = admitted.as_ref().err().map(ToString::to_string);
+        let position = position.filter(|_| refusal.is_none() || sequence != ONLY_BATCH);
         let entry = Entry { position, contents: admitted.ok() };
         let outcome = self.queue.commit(entry).await.map_err(Status::unavailable)?;
         let message = match outcome {

@@ -37,6 +37,9 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/functions", READERS),
     ("GET", "/api/v1/profile", READERS),
     ("GET", "/api/v1/targets", READERS),
+    ("POST", "/ingest", &["push"]),
+    ("POST", "/pyroscope/ingest", &["push"]),
+    ("POST", "/push.v1.PusherService/Push", &["push"]),
     ("POST", "/api/v1/captures", &["capture"]),
     ("POST", "/api/v1/capture/cancel", &["capture"]),
     ("GET", "/api/v1/captures", READERS),
@@ -74,6 +77,9 @@ const RPCS: &[(&str, &[&str])] = &[
 /// What a route says to those whom it lets in. Most of those for captures get as far as to find
 /// that the request names no capture, pod or node.
 fn answer(method: &str, path: &str) -> (u16, Code) {
+    if path.ends_with("/ingest") || path.starts_with("/push.v1") {
+        return (if path.ends_with("/ingest") { 400 } else { 415 }, Code::InvalidArgument);
+    }
     let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
     let needs_more = path.to_lowercase().contains("capture")
         || ["/TakeOrders", "Rounds", "/ReportEndpoints"].iter().any(|end| path.ends_with(end));

@@ -12,6 +12,7 @@ pub mod kernel;
 pub mod kubernetes;
 mod postgres;
 mod process;
+pub mod pyroscope;
 mod s3;
 mod server;
 mod tree;

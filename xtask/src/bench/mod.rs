@@ -2,6 +2,7 @@
 
 mod agent;
 mod churn;
+mod convert;
 mod load;
 mod meter;
 mod peers;
@@ -36,6 +37,12 @@ enum Bench {
         /// The length of each load's window
         #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(5..=3600))]
         seconds: u64,
+    },
+    /// `convert --format top` beside `go tool pprof -top`
+    Convert {
+        /// A pprof file [default: the largest under $PILOTLIGHT_CORPUS/pprof]
+        #[arg(long)]
+        file: Option<PathBuf>,
     },
     /// The agent's memory and descriptors while distinct binaries run and are deleted
     Churn {
@@ -72,7 +79,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     // The rigs take `PATH` from their own process, so the measuring is done by a second xtask,
     // which is root and has the installed tools on it.
     const INNER: &str = "PILOTLIGHT_XTASK_BINARY";
-    if sh.var_os(INNER).is_none() {
+    if sh.var_os(INNER).is_none() && !matches!(arguments.bench, Bench::Convert { .. }) {
         if matches!(arguments.bench, Bench::Store { .. }) {
             store::prepare(sh)?;
         }
@@ -84,6 +91,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     }
     match arguments.bench {
         Bench::Agent { load, seconds } => agent::run(sh, &binary, &load, seconds),
+        Bench::Convert { file } => convert::run(sh, &binary, file.as_deref()),
         Bench::Churn { binaries } => churn::run(&binary, binaries),
         bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
     }
@@ -96,6 +104,7 @@ impl Bench {
                 .into_iter()
                 .chain(load.iter().map(|load| format!("--load={}", load.name())))
                 .collect(),
+            Self::Convert { .. } => unreachable!("it needs no root"),
             Self::Churn { binaries } => vec!["churn".to_owned(), format!("--binaries={binaries}")],
             Self::Store { scale, seconds, part } => {
                 ["store".to_owned(), format!("--scale={scale}"), format!("--seconds={seconds}")]

@@ -27,7 +27,15 @@ pub(super) fn third_party(sh: &Shell) -> Result<String> {
         let [name, version, terms, source] =
             ["name", "version", "license", "repository"].map(field);
         writeln!(report, "{name} {version}: {terms} {source}")?;
-        for file in sh.read_dir(Path::new(field("manifest_path")).with_file_name(""))? {
+        let root = Path::new(field("manifest_path")).with_file_name("");
+        let mut files = sh.read_dir(&root)?;
+        if name == "dejavu" {
+            // The fonts have terms of their own.
+            for fonts in sh.read_dir(root.join("assets"))? {
+                files.push(fonts.join("LICENSE"));
+            }
+        }
+        for file in files {
             let called = file.file_name().unwrap_or_default().to_string_lossy().to_uppercase();
             if ["LICEN", "COPYING", "NOTICE"].iter().any(|it| called.starts_with(it))
                 && let Ok(text) = sh.read_file(file)

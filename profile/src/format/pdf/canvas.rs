@@ -22,7 +22,10 @@ pub(super) struct Card {
 pub(super) struct Stroke {
     pub(super) share: f64,
     pub(super) dotted: bool,
-    /// Whether its head is at the start of its path.
+    /// The cards at its ends.
+    pub(super) upper: usize,
+    pub(super) lower: usize,
+    /// Whether its head is at the upper one.
     pub(super) upward: bool,
 }
 
@@ -31,6 +34,8 @@ pub(super) struct Stroke {
 pub(super) struct Canvas {
     pub(super) cards: Vec<Card>,
     pub(super) strokes: Vec<Stroke>,
+    /// The middle and the size of each card.
+    places: Vec<(Point, Point)>,
     arrows: String,
     boxes: String,
     /// Left, top, right and bottom.
@@ -62,6 +67,26 @@ impl Canvas {
         )
     }
 
+    /// Where an arrow passes, from the top down. It crosses each row of boxes straight and bends only
+    /// between rows, so that it goes behind none. Both ends are straight for the length of a head.
+    fn route(&self, upper: (Point, Point), between: &[Point], lower: (Point, Point)) -> Vec<Point> {
+        let half_row = |y: f64| {
+            let row = self.places.iter().filter(|place| (place.0.y - y).abs() < 12.0);
+            row.map(|place| place.1.y / 2.0).fold(0.0, f64::max)
+        };
+        let end = |(middle, size): (Point, Point), towards: Option<&Point>, down: f64| {
+            let aside = towards.map_or(0.0, |point| point.x - middle.x);
+            let x = middle.x + 0.45 * size.x * (aside / size.x).tanh();
+            [size.y / 2.0, half_row(middle.y) + 12.0].map(|y| Point::new(x, middle.y + down * y))
+        };
+        let mut points = end(upper, between.first(), 1.0).to_vec();
+        for &Point { x, y } in between {
+            points.extend([Point::new(x, y - half_row(y)), Point::new(x, y + half_row(y))]);
+        }
+        points.extend(end(lower, between.last(), -1.0).into_iter().rev());
+        points
+    }
+
     fn cover(&mut self, Point { x, y }: Point) {
         let [left, top, right, bottom] = self.bounds.unwrap_or([x, y, x, y]);
         self.bounds = Some([left.min(x), top.min(y), right.max(x), bottom.max(y)]);
@@ -87,6 +112,7 @@ impl RenderBackend for Canvas {
             let y = corner.y + 5.0 + card.font * (0.95 + 1.2 * f64::from(row));
             self.boxes += &text(Point::new(corner.x + size.x / 2.0, y), line, card.font, "middle");
         }
+        self.places.push((corner.add(size.scale(0.5)), size));
         self.cover(corner);
         self.cover(corner.add(size));
     }
@@ -94,12 +120,16 @@ impl RenderBackend for Canvas {
     /// Only arrows have text in the layout.
     fn draw_text(&mut self, middle: Point, label: &str, _: &StyleAttr) {
         if !label.is_empty() {
+            let width = text_width(label, 9.0);
+            let (x, y) = (middle.x - width / 2.0, middle.y - 5.5);
+            self.boxes +=
+                &format!("<rect x='{x}' y='{y}' width='{width}' height='11' fill='#fff'/>");
             self.boxes += &text(middle.add(Point::new(0.0, 3.0)), label, 9.0, "middle");
-            self.cover(middle.add(Point::new(text_width(label, 9.0) / 2.0, 0.0)));
+            self.cover(middle.add(Point::new(width / 2.0, 0.0)));
         }
     }
 
-    /// The first pair is a point and the way out of it; each other is the way into a point, and it.
+    /// Between its ends, the second of each pair is a place that the layout has kept free.
     fn draw_arrow(
         &mut self,
         path: &[(Point, Point)],
@@ -109,34 +139,38 @@ impl RenderBackend for Canvas {
         properties: Option<String>,
         _: &str,
     ) {
-        let (Some(stroke), [first, .., last]) = (named(&self.strokes, properties), path) else {
+        let (Some(stroke), [_, between @ .., _]) = (named(&self.strokes, properties), path) else {
             return;
         };
-        let (colour, width) = (ink(stroke.share), 0.8 + 5.0 * stroke.share);
-        let (tip, from) = if stroke.upward { *first } else { (last.1, last.0) };
-        let back = from.sub(tip).scale((7.0 + width) / from.sub(tip).length().max(0.1));
-        let (base, side) = (tip.add(back), Point::new(-back.y, back.x).scale(0.42));
-        let mut path = path.to_vec();
-        match &mut path[..] {
-            [first, ..] if stroke.upward => first.0 = base,
-            [.., last] => last.1 = base,
-            [] => {}
+        let (Some(upper), Some(lower)) =
+            (self.places.get(stroke.upper), self.places.get(stroke.lower))
+        else {
+            return;
+        };
+        let between: Vec<Point> = between.iter().map(|pair| pair.1).collect();
+        let mut points = self.route(*upper, &between, *lower);
+        if stroke.upward {
+            points.reverse();
         }
-        let xy = |point: Point| format!("{:.1} {:.1}", point.x, point.y);
-        let mut curve = format!("M{} C{}", xy(path[0].0), xy(path[0].1));
-        for (index, &(control, point)) in path[1..].iter().enumerate() {
-            curve +=
-                &format!("{}{} {}", if index == 0 { " " } else { "S" }, xy(control), xy(point));
+        let (colour, width) = (ink(stroke.share), 0.8 + 5.0 * stroke.share);
+        let Some(tip) = points.pop() else { return };
+        let length = (6.0 + width) * if stroke.upward { 1.0 } else { -1.0 };
+        let mut curve = format!("M{} {}", points[0].x, points[0].y);
+        for (from, to) in points.iter().zip(&points[1..]) {
+            let middle = from.y.midpoint(to.y);
+            curve += &format!("C{} {middle} {1} {middle} {1} {2}", from.x, to.x, to.y);
         }
         let dashes = if stroke.dotted { "3 3" } else { "none" };
         self.arrows += &format!(
-            "<path d='{curve}' fill='none' stroke='{colour}' stroke-width='{width}' \
-             stroke-dasharray='{dashes}'/><path d='M{} L{} L{}Z' fill='{colour}'/>",
-            xy(tip),
-            xy(base.add(side)),
-            xy(base.sub(side)),
+            "<path d='{curve}V{base}' fill='none' stroke='{colour}' stroke-width='{width}' \
+             stroke-dasharray='{dashes}'/><path d='M{} {} l{side} {length} H{}Z' fill='{colour}'/>",
+            tip.x,
+            tip.y,
+            tip.x - length * 0.5,
+            base = tip.y + length,
+            side = length * 0.5,
         );
-        path[1..].iter().for_each(|&(_, point)| self.cover(point));
+        points.into_iter().for_each(|point| self.cover(point));
     }
 
     fn draw_line(&mut self, _: Point, _: Point, _: &StyleAttr, _: Option<String>) {}

@@ -37,7 +37,7 @@ pub(super) fn draw(graph: &Graph<'_>, unit: &str, amount: impl Fn(u128) -> Strin
         let size = Point::new(width + 12.0, lines.len() as f64 * font * 1.2 + 10.0);
         let (shape, look) = (ShapeKind::new_box(""), StyleAttr::simple());
         let mut element = Element::create(shape, look, TopToBottom, size);
-        element.pos = Position::new(Point::zero(), size, Point::zero(), Point::new(14.0, 20.0));
+        element.pos = Position::new(Point::zero(), size, Point::zero(), Point::new(14.0, 44.0));
         element.properties = Some(canvas.cards.len().to_string());
         canvas.cards.push(Card { lines, font, share: share(node.total) });
         handles.push(layout.add_node(element));
@@ -47,7 +47,13 @@ pub(super) fn draw(graph: &Graph<'_>, unit: &str, amount: impl Fn(u128) -> Strin
         // It leaves room for a square of this size for each character.
         arrow.look.font_size = 6;
         arrow.properties = Some(canvas.strokes.len().to_string());
-        canvas.strokes.push(Stroke { share: share(edge.weight), dotted: edge.indirect, upward });
+        canvas.strokes.push(Stroke {
+            share: share(edge.weight),
+            dotted: edge.indirect,
+            upper: edge.caller,
+            lower: edge.callee,
+            upward,
+        });
         layout.add_edge(arrow, handles[edge.caller], handles[edge.callee]);
     }
     if !handles.is_empty() {
@@ -80,7 +86,7 @@ fn downwards(graph: &Graph<'_>) -> Vec<(Edge, bool)> {
 /// A function's name in a few short lines, broken after punctuation where there is some.
 fn name_lines(node: &Node<'_>) -> Vec<String> {
     let mut name = node.frame.name();
-    if node.frame.kind == FrameKind::Go {
+    if node.frame.kind == FrameKind::Go || node.frame.file.ends_with(".s") {
         // The package's name does without its import path.
         let path = name.split(['(', '[']).next().unwrap_or_default();
         name = &name[path.rfind('/').map_or(0, |slash| slash + 1)..];

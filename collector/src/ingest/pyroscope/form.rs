@@ -1,0 +1,184 @@
+//! `POST /ingest`: the profile is the body or a field of a form, and the query says what it is.
+
+use std::collections::BTreeMap;
+
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Query, Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use bytes::Bytes;
+use jiff::Timestamp;
+use pilotlight_profile::read::{self, Kind, Limits};
+use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::{Block, Counters, Labels};
+use serde::Deserialize;
+
+use super::upload::Upload;
+use super::{Door, HttpError, invalid, unreadable};
+
+const MAX_CONFIG_BYTES: usize = 64 << 10;
+/// What older clients put at the end of the application's name, and our types for them.
+const SUFFIXES: [(&str, &str); 10] = [
+    ("cpu", "cpu"),
+    ("itimer", "cpu"),
+    ("wall", "wall"),
+    ("alloc_space", "alloc_space"),
+    ("alloc_objects", "alloc_objects"),
+    ("inuse_space", "inuse_space"),
+    ("inuse_objects", "inuse_objects"),
+    ("goroutines", "goroutines"),
+    ("mutex_duration", "lock"),
+    ("block_duration", "block"),
+];
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Parameters {
+    name: String,
+    from: String,
+    until: String,
+    format: String,
+    units: String,
+    sample_rate: String,
+}
+
+#[derive(Debug, Default)]
+struct Fields {
+    profile: Bytes,
+    /// The reading before, of counters that run since the program's start.
+    previous: Bytes,
+    config: BTreeMap<String, TypeConfig>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct TypeConfig {
+    display_name: String,
+    cumulative: bool,
+}
+
+pub(super) async fn ingest(
+    State(door): State<Door>,
+    parameters: Result<Query<Parameters>, QueryRejection>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(), HttpError> {
+    let (body, _room) = door.inflow.whole(body).await?;
+    let Query(parameters) = parameters?;
+    let fields = fields(&headers, body).await?;
+    door.store(move || block(&parameters, &fields, Timestamp::now())).await
+}
+
+async fn fields(headers: &HeaderMap, body: Bytes) -> Result<Fields, HttpError> {
+    let media_type = headers.get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
+    if !media_type.is_some_and(|it| it.starts_with(b"multipart/")) {
+        return Ok(Fields { profile: body, ..Fields::default() });
+    }
+    let broken = |why: String| invalid(format!("cannot read the form: {why}"));
+    let mut request = Request::new(Body::from(body));
+    *request.headers_mut() = headers.clone();
+    DefaultBodyLimit::disable().apply(&mut request);
+    let mut form =
+        Multipart::from_request(request, &()).await.map_err(|it| broken(it.body_text()))?;
+    let mut fields = Fields::default();
+    while let Some(field) = form.next_field().await.map_err(|it| broken(it.body_text()))? {
+        let name = field.name().unwrap_or_default().to_owned();
+        let bytes = field.bytes().await.map_err(|it| broken(it.body_text()))?;
+        match name.as_str() {
+            "profile" | "jfr" => fields.profile = bytes,
+            "prev_profile" => fields.previous = bytes,
+            "sample_type_config" if bytes.len() > MAX_CONFIG_BYTES => {
+                return Err(broken(format!("{name} is over {MAX_CONFIG_BYTES} bytes")));
+            }
+            "sample_type_config" => {
+                let config = serde_json::from_slice(&bytes);
+                fields.config = config.map_err(|error| broken(format!("{name}: {error}")))?;
+            }
+            _ => {}
+        }
+    }
+    Ok(fields)
+}
+
+fn block(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result<Block, HttpError> {
+    let (labels, suffix_type) = labels(&parameters.name)?;
+    let (from, until) = (time(&parameters.from, now)?, time(&parameters.until, now)?);
+    if let format @ ("trie" | "tree" | "lines" | "speedscope") = parameters.format.as_str() {
+        let message = format!("format={format} is not read (send pprof, jfr or folded)");
+        return Err(HttpError(StatusCode::UNPROCESSABLE_ENTITY, message));
+    }
+    let mut contents = read::any(&fields.profile, Limits::NETWORK).map_err(unreadable)?;
+    if contents.kind == Kind::Folded {
+        let name = suffix_type.unwrap_or(match parameters.units.as_str() {
+            "objects" => "alloc_objects",
+            "bytes" => "alloc_space",
+            "goroutines" => "goroutines",
+            "lock_nanoseconds" => "lock",
+            "lock_samples" => "contentions",
+            _ => "cpu",
+        });
+        let period = 1_000_000_000 / rate(&parameters.sample_rate)?;
+        // Time is pushed as a count of samples, whichever clock took them.
+        let counted = if name == "wall" { "cpu" } else { name };
+        contents.keep_only(counted, period).map_err(unreadable)?;
+        contents.block.slices[0].series.profile_type.name = name.into();
+    }
+    let mut block = contents.block;
+    if !fields.previous.is_empty() {
+        let mut counters = Counters::default();
+        counters.difference(read::pprof(&fields.previous).map_err(unreadable)?);
+        block.slices.iter_mut().for_each(read::adopt);
+        block = counters.difference(block);
+    }
+    let configs = || fields.config.values();
+    let is_mutex = configs().any(|config| config.display_name.starts_with("mutex"));
+    let is_cumulative = fields.previous.is_empty() && configs().any(|config| config.cumulative);
+    Upload { labels, is_mutex, is_cumulative, from, until }.apply(&mut block, now);
+    Ok(block)
+}
+
+/// Reads `application[.type][{name=value,…}]`.
+fn labels(name: &str) -> Result<(Labels, Option<&'static str>), HttpError> {
+    let bad = || invalid("name must be like shop.web or shop.web{region=eu,tier=front}");
+    let (application, pairs) = match name.trim().split_once('{') {
+        Some((application, rest)) => (application.trim(), rest.strip_suffix('}').ok_or_else(bad)?),
+        None => (name.trim(), ""),
+    };
+    let typed = application.rsplit_once('.').and_then(|(stem, suffix)| {
+        SUFFIXES.iter().find(|known| known.0 == suffix).map(|known| (stem, Some(known.1)))
+    });
+    let (application, suffix_type) = typed.unwrap_or((application, None));
+    if application.is_empty() {
+        return Err(bad());
+    }
+    let mut labels = Labels::from([("service_name".into(), application.into())]);
+    for pair in pairs.split(',').filter(|pair| !pair.trim().is_empty()) {
+        let (name, value) = pair.split_once('=').ok_or_else(bad)?;
+        labels.insert(name.trim().into(), value.trim().into());
+    }
+    Ok((labels, suffix_type))
+}
+
+fn rate(text: &str) -> Result<u64, HttpError> {
+    let hertz = if text.is_empty() { Some(100) } else { text.trim().parse().ok() };
+    let hertz = hertz.filter(|hertz| (1..=1_000_000_000).contains(hertz));
+    hertz.ok_or_else(|| invalid("sampleRate must be a whole number of samples a second, like 100"))
+}
+
+/// A number's length tells its unit. 0 is no time.
+fn time(text: &str, now: Timestamp) -> Result<Option<Timestamp>, HttpError> {
+    let nanos_in_unit = match text.len() {
+        13 => 1_000_000,
+        16 => 1000,
+        19 => 1,
+        _ => 1_000_000_000,
+    };
+    let time = match text.parse::<u64>() {
+        _ if text.is_empty() || text == "0" => return Ok(None),
+        Ok(number) => Timestamp::from_nanosecond(i128::from(number) * nanos_in_unit).ok(),
+        Err(_) => TimeRange::parse(text, text, now).ok().map(|range| range.to),
+    };
+    let time = time.filter(|time| i64::try_from(time.as_nanosecond()).is_ok());
+    time.map(Some).ok_or_else(|| invalid("from and until must be Unix times, like 1767225600"))
+}

@@ -1,0 +1,132 @@
+//! `push.v1.PusherService/Push`, over Connect and over gRPC.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use http_body_util::BodyExt;
+use jiff::Timestamp;
+use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
+use pilotlight_profile::read::{self, Limits};
+use pilotlight_profile::{Block, Labels, StackCopier};
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use tonic::{Code, Status};
+
+use super::upload::Upload;
+use super::{Door, HttpError, TOO_LARGE, invalid, unreadable};
+
+const MAX_PROFILES: usize = 256;
+/// Each type of each profile has its own copy of them.
+const MAX_SERIES_LABEL_BYTES: usize = 4 * MAX_LABEL_BYTES;
+/// What precedes a gRPC message: a flag for compression, and its length. This one is empty.
+const EMPTY_FRAME: &[u8] = &[0; 5];
+
+pub(super) async fn push(State(door): State<Door>, headers: HeaderMap, body: Body) -> Response {
+    let media_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let is_grpc = media_type.starts_with(b"application/grpc");
+    let stored = async {
+        let (body, _room) = door.inflow.whole(body).await?;
+        if !is_grpc && !media_type.starts_with(b"application/proto") {
+            let message = "send protobuf, as application/proto or application/grpc".into();
+            return Err(HttpError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+        }
+        let message = body.slice(if is_grpc { EMPTY_FRAME.len().min(body.len()) } else { 0 }..);
+        door.store(move || block(&message, Timestamp::now())).await
+    };
+    match stored.await {
+        Ok(()) if is_grpc => {
+            let ok = (HeaderName::from_static("grpc-status"), HeaderValue::from_static("0"));
+            let trailers = std::future::ready(Some(Ok(HeaderMap::from_iter([ok]))));
+            let body = Body::new(Body::from(EMPTY_FRAME).with_trailers(trailers));
+            ([(CONTENT_TYPE, "application/grpc")], body).into_response()
+        }
+        Ok(()) => [(CONTENT_TYPE, "application/proto")].into_response(),
+        Err(HttpError(status, message)) => {
+            // Clients try again after `resource_exhausted`, which is no use for what is too large.
+            let (code, name) = match status {
+                StatusCode::SERVICE_UNAVAILABLE => (Code::Unavailable, "unavailable"),
+                _ if status.is_server_error() => (Code::Internal, "internal"),
+                _ => (Code::InvalidArgument, "invalid_argument"),
+            };
+            if is_grpc {
+                return Status::new(code, message).into_http();
+            }
+            (status, Json(serde_json::json!({ "code": name, "message": message }))).into_response()
+        }
+    }
+}
+
+/// A request has series (1). Each has labels (1), of a name (1) and a value (2), and samples (2),
+/// of which each holds a pprof file (1). All of them share the limits of one profile.
+fn block(message: &[u8], now: Timestamp) -> Result<Block, HttpError> {
+    let mut limits = Limits::NETWORK;
+    let message = read::inflate(message, limits).map_err(unreadable)?;
+    let (mut all, mut profiles) = (Block::default(), 0);
+    for series in repeated(&message, 1, MAX_PROFILES, "series")? {
+        let labels = labels(series)?;
+        let is_mutex = labels.get("__name__").is_some_and(|name| name == "mutex");
+        let wants_difference = labels.get("__delta__").map(|value| value != "false");
+        let mut upload = Upload { labels, is_mutex, ..Upload::default() };
+        for sample in repeated(series, 2, MAX_PROFILES, "profiles")? {
+            profiles += 1;
+            within(profiles, MAX_PROFILES, "profiles")?;
+            let file = read::inflate(single(sample, 1)?, limits).map_err(unreadable)?;
+            let mut block = read::any(&file, limits).map_err(unreadable)?.block;
+            let values: usize = block.slices.iter().map(|slice| slice.samples.len()).sum();
+            limits.bytes -= file.len();
+            limits.rows = limits.rows.saturating_sub(values.max(block.stacks.stack_count()));
+
+            // A difference has a length, and a plain reading of Go's counters has none.
+            let is_reading = block.slices.iter().all(|slice| slice.start == slice.end);
+            upload.is_cumulative = wants_difference.unwrap_or(is_reading);
+            upload.apply(&mut block, now);
+            let mut copier = StackCopier::new(&block.stacks);
+            for sample in block.slices.iter_mut().flat_map(|slice| &mut slice.samples) {
+                sample.stack = copier.copy(sample.stack, &mut all.stacks);
+            }
+            all.slices.append(&mut block.slices);
+        }
+    }
+    Ok(all)
+}
+
+fn labels(series: &[u8]) -> Result<Labels, HttpError> {
+    let pairs = repeated(series, 1, MAX_LABELS, "labels on a series")?;
+    within(pairs.iter().map(|pair| pair.len()).sum(), MAX_SERIES_LABEL_BYTES, "bytes of labels")?;
+    let text = |pair, tag| single(pair, tag).map(|it| String::from_utf8_lossy(it).into_owned());
+    pairs.into_iter().map(|pair| Ok((text(pair, 1)?, text(pair, 2)?))).collect()
+}
+
+fn within(amount: usize, limit: usize, what: &'static str) -> Result<(), HttpError> {
+    let message = || format!("the request is over the limit of {limit} {what} (split it)");
+    if amount <= limit { Ok(()) } else { Err(HttpError(TOO_LARGE, message())) }
+}
+
+fn single(message: &[u8], tag: u32) -> Result<&[u8], HttpError> {
+    Ok(repeated(message, tag, 1, "values in a field")?.pop().unwrap_or_default())
+}
+
+/// The bytes of a field's values. Generated code would allocate for them all before any limit.
+fn repeated<'a>(
+    mut rest: &'a [u8],
+    wanted: u32,
+    limit: usize,
+    what: &'static str,
+) -> Result<Vec<&'a [u8]>, HttpError> {
+    let broken = || invalid("the body is not a PushRequest in protobuf");
+    let mut values = Vec::new();
+    while !rest.is_empty() {
+        let (tag, wire_type) = decode_key(&mut rest).map_err(|_| broken())?;
+        if (tag, wire_type) == (wanted, WireType::LengthDelimited) {
+            let length = decode_varint(&mut rest).map_err(|_| broken())?;
+            values.push(rest.split_off(..length as usize).ok_or_else(broken)?);
+            within(values.len(), limit, what)?;
+        } else {
+            skip_field(wire_type, tag, &mut rest, DecodeContext::default())
+                .map_err(|_| broken())?;
+        }
+    }
+    Ok(values)
+}

@@ -1,0 +1,76 @@
+//! Gives a pushed profile Pilotlight's labels, types and times.
+
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::{Block, Labels, Slice};
+
+use crate::import::name_for_store;
+
+/// What a profile that gives no length stands for: the SDKs' usual time between pushes.
+const USUAL_SPAN: SignedDuration = SignedDuration::from_secs(15);
+/// Their labels, and ours that each fills unless it is given too.
+const ALIASES: [(&str, &str); 5] = [
+    ("service_name", "workload"),
+    ("k8s_namespace_name", "namespace"),
+    ("k8s_pod_name", "pod"),
+    ("k8s_container_name", "container"),
+    ("k8s_node_name", "node"),
+];
+
+/// What a request says of a profile.
+#[derive(Debug, Default)]
+pub(super) struct Upload {
+    pub(super) labels: Labels,
+    /// Go's mutex profile has the types of its block profile.
+    pub(super) is_mutex: bool,
+    /// Whether counters run since the program's start, with no reading to subtract.
+    pub(super) is_cumulative: bool,
+    /// In place of the profile's own.
+    pub(super) from: Option<Timestamp>,
+    pub(super) until: Option<Timestamp>,
+}
+
+impl Upload {
+    pub(super) fn apply(&self, block: &mut Block, now: Timestamp) {
+        name_for_store(block, &self.series_labels());
+        let name = |slice: &Slice| slice.series.profile_type.name.clone();
+        // These say how many samples the other types have.
+        let is_count = |name: String| ["samples", "sample", "contentions"].contains(&name.as_str());
+        if !block.slices.iter().map(name).all(is_count) {
+            block.slices.retain(|slice| !is_count(name(slice)));
+        }
+        if self.is_cumulative {
+            block
+                .slices
+                .retain(|slice| !name(slice).starts_with("alloc_") && name(slice) != "block");
+        }
+        for slice in &mut block.slices {
+            if self.is_mutex && name(slice) == "block" {
+                slice.series.profile_type.name = "lock".into();
+            }
+            let own = |time: Timestamp| Some(time).filter(|&time| time != Timestamp::UNIX_EPOCH);
+            let end = self.until.or(own(slice.end)).unwrap_or(now);
+            let start = self.from.or(own(slice.start)).filter(|&start| start < end);
+            slice.start = start.or(end.checked_sub(USUAL_SPAN).ok()).unwrap_or(end);
+            slice.end = end;
+        }
+    }
+
+    fn series_labels(&self) -> Labels {
+        let public = |(name, value): &(&String, &String)| {
+            !name.is_empty() && !name.starts_with("__") && !value.is_empty()
+        };
+        let spelled = |(name, value): (&String, &String)| {
+            let lead = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
+            let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            (format!("{lead}{name}"), value.clone())
+        };
+        let mut labels: Labels = self.labels.iter().filter(public).map(spelled).collect();
+        for (theirs, ours) in ALIASES {
+            if let Some(value) = labels.get(theirs).cloned() {
+                labels.entry(ours.into()).or_insert(value);
+            }
+        }
+        labels.insert("source".into(), "push".into());
+        labels
+    }
+}

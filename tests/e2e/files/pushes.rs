@@ -1,0 +1,128 @@
+//! The forms that Pyroscope's protocols take, and bad input in them.
+
+use std::io::Write;
+
+use pilotlight_proto::pprof;
+use pilotlight_rig::Collector;
+use prost::Message;
+use prost::encoding::bytes::encode;
+use tonic::client::Grpc;
+use tonic_prost::ProstCodec;
+
+use super::{BINARY, convert};
+use crate::batches::call;
+
+fn post(collector: &Collector, path: &str, media_type: &str, body: Vec<u8>) -> (u16, String) {
+    _ = rustls::crypto::ring::default_provider().install_default();
+    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    let request = client.post(collector.url() + path).header("content-type", media_type);
+    let response = request.body(body).send().unwrap();
+    (response.status().as_u16(), response.text().unwrap())
+}
+
+fn pprof_of(sample_type: &str, folded: &str) -> Vec<u8> {
+    convert(&["--format=pprof", "--sample-type", sample_type], folded)
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct PushRequest {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    series: Vec<Vec<u8>>,
+}
+
+fn series(labels: &[(&str, &str)], profile: Vec<u8>) -> Vec<u8> {
+    let message = |fields: Vec<(u32, Vec<u8>)>| {
+        let mut bytes = Vec::new();
+        fields.iter().for_each(|(tag, value)| encode(*tag, value, &mut bytes));
+        bytes
+    };
+    let pairs = labels.iter().map(|&(a, b)| (1, message(vec![(1, a.into()), (2, b.into())])));
+    message(pairs.chain([(2, message(vec![(1, profile)]))]).collect())
+}
+
+/// Folded stacks count samples at their rate, and a form's counters are differenced.
+#[test]
+fn ingest_takes_folded_stacks_and_forms() {
+    let collector = Collector::start(BINARY).unwrap();
+    let now = jiff::Timestamp::now().as_millisecond();
+    let path =
+        format!("/pyroscope/ingest?name=web.cpu{{k8s.pod.name=a}}&sampleRate=50&until={now}");
+    assert_eq!(post(&collector, &path, "text/plain", "main;work 3\n".into()).0, 200);
+    assert_eq!(collector.total(r#"cpu{workload="web", pod="a"}"#).unwrap(), 60_000_000);
+
+    let mut form = Vec::new();
+    for (name, value) in [
+        ("profile", pprof_of("block", "main;wait 12")),
+        ("prev_profile", pprof_of("block", "main;wait 5")),
+        ("sample_type_config", r#"{"delay":{"display-name":"mutex_duration"}}"#.into()),
+    ] {
+        write!(form, "--edge\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n").unwrap();
+        form.extend(value.into_iter().chain(*b"\r\n"));
+    }
+    form.extend(b"--edge--\r\n");
+    let answer = post(&collector, "/ingest?name=web", "multipart/form-data; boundary=edge", form);
+    assert_eq!((answer.0, collector.total("lock").unwrap()), (200, 7), "{answer:?}");
+}
+
+/// A gRPC request's series are stored together or not at all, and raw counters are left out.
+#[test]
+fn pusher_speaks_grpc() {
+    let collector = Collector::start(BINARY).unwrap();
+    let push = |series| {
+        call(&collector, async |connection| {
+            let (mut grpc, request) = (Grpc::new(connection), PushRequest { series });
+            grpc.ready().await.unwrap();
+            let path = "/push.v1.PusherService/Push".parse().unwrap();
+            let answer =
+                grpc.unary(tonic::Request::new(request), path, ProstCodec::<_, ()>::default());
+            answer.await.map(drop).map_err(|status| status.code())
+        })
+    };
+    let heap = |name, delta| {
+        series(&[("service_name", name), ("__delta__", delta)], pprof_of("alloc_space", "main 8"))
+    };
+    let bad = series(&[], b"no profile".into());
+    assert_eq!(push(vec![heap("a", "false"), bad]), Err(tonic::Code::InvalidArgument));
+    assert_eq!(push(vec![heap("a", "false"), heap("b", "false"), heap("c", "true")]), Ok(()));
+    assert_eq!(collector.total("alloc_space").unwrap(), 16);
+    assert_eq!(collector.total(r#"alloc_space{workload="b"}"#).unwrap(), 8);
+}
+
+/// A gigabyte of gzipped zeros, IDs that lead nowhere and far-off times each get their own status.
+#[test]
+fn bad_pushes_are_refused_with_a_reason() {
+    let collector = Collector::start(BINARY).unwrap();
+    let ingest =
+        |query: &str, body| post(&collector, &format!("/ingest?{query}"), "text/plain", body);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    gzip.write_all(&vec![0; 1 << 20]).unwrap();
+    let bomb = gzip.finish().unwrap().repeat(1024);
+    assert_eq!(ingest("name=a", bomb.clone()).0, 413);
+    let answer = post(&collector, "/push.v1.PusherService/Push", "application/proto", bomb);
+    assert!(answer.0 == 413 && answer.1.contains("once inflated"), "{answer:?}");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", collector.pid().unwrap()));
+    let status = status.unwrap();
+    let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+    assert!(peak.parse::<u64>().unwrap() < 256 << 10, "{peak} KiB");
+
+    let profile = |location, unit| pprof::Profile {
+        sample_type: vec![pprof::ValueType { r#type: 0, unit }],
+        sample: vec![pprof::Sample { location_id: vec![location], value: vec![1], label: vec![] }],
+        location: vec![pprof::Location { id: 1, ..Default::default() }],
+        string_table: vec![vec![]],
+        ..Default::default()
+    };
+    for (query, profile, expected) in [
+        ("name=a&from=0&until=0", profile(1, 0), 200),
+        ("name=a", profile(2, 0), 400),
+        ("name=a", profile(1, 9), 400),
+        ("name=a{b", profile(1, 0), 400),
+        ("name=a&until=soon", profile(1, 0), 400),
+        ("name=a&until=4000000000", profile(1, 0), 422),
+        ("name=a&format=trie", profile(1, 0), 422),
+    ] {
+        let answer = ingest(query, profile.encode_to_vec());
+        assert_eq!(answer.0, expected, "{query}: {answer:?}");
+    }
+    assert_eq!(collector.total("samples").unwrap(), 1);
+}
