@@ -17,6 +17,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<Contents> {
         let Block { stacks, slices } = jfr::read(bytes, measure, None)?;
         let mut copier = StackCopier::new(&stacks);
         for mut slice in slices {
+            // Imports are told apart by their blocks, so the order may not be left to chance.
+            slice.samples.sort_by(|a, b| (a.stack, &a.labels).cmp(&(b.stack, &b.labels)));
             for sample in &mut slice.samples {
                 sample.stack = copier.copy(sample.stack, &mut block.stacks);
             }

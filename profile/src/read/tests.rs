@@ -5,7 +5,9 @@ use pilotlight_proto::pprof::{Profile as Stored, Sample as Row};
 use proptest::prelude::*;
 use prost::Message;
 
-use super::*;
+use super::{
+    Block, Contents, Labels, Limits, MAX_DEPTH, ProfileType, Sample, Slice, any, inflate, pprof,
+};
 use crate::examples::{self, Sums, add, any_block, seeded};
 use crate::{Format, Frame, FrameKind, Page, Profile, StackId, write, write_pprof};
 
@@ -138,12 +140,14 @@ fn what_expands_is_refused() {
     assert!(refusal(labelled).contains("bytes of labels"));
 }
 
-/// A recording gives a slice for each thing that it measured.
+/// A recording gives a slice for each thing that it measured, and the same block each time.
 #[test]
 fn recordings_give_all_their_types() {
     let bytes = include_bytes!("../../fixtures/jdk-25.jfr.gz");
     let contents = any(bytes, Limits::FILE).unwrap();
     assert_eq!(contents.type_names(), ["cpu", "alloc_space", "lock"]);
+    let again = any(bytes, Limits::FILE).unwrap();
+    assert!(again.block.encode().unwrap() == contents.block.encode().unwrap());
     let raw = inflate(bytes, Limits::FILE).unwrap();
     let alone = crate::jfr::read(&raw, crate::jfr::Measure::Lock, None).unwrap();
     let lock = |block| Profile::from_blocks(ProfileType::named("lock"), [block]);
@@ -152,7 +156,7 @@ fn recordings_give_all_their_types() {
 
 /// Blocks of what pprof can hold: a type for each slice, and a plain frame under inlined ones.
 fn pprof_block() -> impl Strategy<Value = Block> {
-    let call = (0..3usize, 0..50u32, any::<bool>());
+    let call = (0..3usize, 0..50u32, prop::bool::ANY);
     let sample = (prop::collection::vec(call, 1..6), 0..3usize, 1..1u64 << 40);
     let slices = prop::collection::vec(prop::collection::vec(sample, 0..6), 1..4);
     slices.prop_map(|slices| {

@@ -18,6 +18,7 @@ use super::upload::Upload;
 use super::{Door, HttpError, TOO_LARGE, invalid, unreadable};
 
 const MAX_PROFILES: usize = 256;
+const MAX_SLICES: usize = 4 * MAX_PROFILES;
 /// Each type of each profile has its own copy of them.
 const MAX_SERIES_LABEL_BYTES: usize = 4 * MAX_LABEL_BYTES;
 /// What precedes a gRPC message: a flag for compression, and its length. This one is empty.
@@ -87,6 +88,7 @@ fn block(message: &[u8], now: Timestamp) -> Result<Block, HttpError> {
                 sample.stack = copier.copy(sample.stack, &mut all.stacks);
             }
             all.slices.append(&mut block.slices);
+            within(all.slices.len(), MAX_SLICES, "sample types in all profiles")?;
         }
     }
     Ok(all)
