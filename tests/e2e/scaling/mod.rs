@@ -1,6 +1,8 @@
 //! Many collectors on real PostgreSQL and S3, and many agents on one collector.
 
+mod crashes;
 mod overload;
+mod senders;
 
 use std::fs;
 use std::process::Command;
