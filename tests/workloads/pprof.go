@@ -2,8 +2,9 @@
 //
 //	pprof ADDRESS [CERTIFICATE KEY]
 //
-// It prints each request with its Authorization header, and at SIGTERM the bytes that it has
-// allocated. A request for /answer/STATUS makes that its answer to all others from then on.
+// It prints each request with its Authorization header. At SIGTERM it prints the bytes that churn
+// has allocated, and ends after one more scrape of its heap, so that all of them can be counted.
+// A request for /answer/STATUS makes that its answer to all others from then on.
 package main
 
 import (
@@ -24,7 +25,7 @@ const piece, perSecond = 1 << 20, 32
 
 var held [64][]byte
 var garbage []byte
-var answer atomic.Int32
+var answer, scrapes atomic.Int32
 
 //go:noinline
 func hold() {
@@ -46,6 +47,9 @@ func serve(w http.ResponseWriter, r *http.Request) {
 	switch status := int(answer.Load()); status {
 	case 0:
 		http.DefaultServeMux.ServeHTTP(w, r)
+		if r.URL.Path == "/debug/pprof/heap" {
+			scrapes.Add(1)
+		}
 	case http.StatusOK:
 		for _, err := w.Write(held[0]); err == nil; _, err = w.Write(held[0]) {
 		}
@@ -81,6 +85,10 @@ func main() {
 		select {
 		case <-stop:
 			fmt.Println("allocated", pieces*piece)
+			for seen := scrapes.Load(); scrapes.Load() == seen; {
+				time.Sleep(10 * time.Millisecond)
+			}
+			time.Sleep(200 * time.Millisecond)
 			return
 		case <-time.After(100 * time.Millisecond):
 		}

@@ -37,13 +37,20 @@ pub(super) fn captures_and_scrapes(site: &Site) {
     let allocated = with_pod(site, one_command_captures_the_control_plane)
         + with_pod(site, pods_are_captured_with_and_without_an_agent);
     site.agent().wait_for("uplink_spool_batches", |waiting| waiting == 0);
-    let total = |name: &str| {
+    let total = |name: &str, function: &str| -> f64 {
         let profile = site.run(&format!("kubectl pilotlight query {name}{SCRAPED} --format json"));
-        serde_json::from_str::<Value>(&profile).unwrap()["total"].as_f64().unwrap()
+        let profile: Value = serde_json::from_str(&profile).unwrap();
+        let stacks = profile["stacks"].as_array().unwrap().iter();
+        let own = stacks.filter(|it| it["frames"].as_array().unwrap().contains(&function.into()));
+        own.map(|stack| stack["value"].as_f64().unwrap()).sum()
     };
-    for (name, expected) in [("alloc_space", allocated), ("inuse_space", 64.0 * MIB)] {
-        let found = total(name);
-        eprintln!("{name}: {:.1} MiB, of {:.1}", found / MIB, expected / MIB);
+    for (name, function, expected) in [
+        ("alloc_space", "main.churn", allocated),
+        ("alloc_space", "main.hold", 2.0 * 64.0 * MIB),
+        ("inuse_space", "main.hold", 64.0 * MIB),
+    ] {
+        let found = total(name, function);
+        eprintln!("{name} of {function}: {:.1} MiB, of {:.1}", found / MIB, expected / MIB);
         assert!((0.9..=1.1).contains(&(found / expected)), "{name} is {found}, not {expected}");
     }
 }
@@ -92,9 +99,21 @@ fn one_command_captures_the_control_plane(site: &Site) {
     let words = format!("--component {COMPONENTS} -e cpu,heap -d 4s --format pprof,pdf,json");
     let out = std::thread::scope(|scope| {
         let capturing = scope.spawn(|| capture(site, &words));
-        for _ in (0..5).take_while(|_| !capturing.is_finished()) {
+        // Pods that fit no node are work for the controllers and the scheduler too.
+        let pod = json!({
+            "metadata": {"labels": {"app": "load"}},
+            "spec": {"nodeSelector": {"no": "such"}, "containers": [{"name": "a", "image": "a"}]},
+        });
+        let load = json!({
+            "apiVersion": "v1", "kind": "ReplicationController",
+            "metadata": {"name": "load", "namespace": "default"},
+            "spec": {"replicas": 60, "template": pod},
+        });
+        site.cluster.apply(&load.to_string()).unwrap();
+        for _ in (0..8).take_while(|_| !capturing.is_finished()) {
             site.kubectl("get all,events,clusterroles --all-namespaces");
         }
+        site.kubectl("-n default delete replicationcontroller load --wait=false");
         capturing.join().unwrap()
     });
     let ends = ["CPUProfile_TIME.json", "CPUProfile_TIME.pdf", "CPUProfile_TIME.pprof"];
