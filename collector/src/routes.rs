@@ -22,8 +22,8 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::access::Gate;
 use crate::captures::Captures;
-use crate::http::{analysis, api, captures, probes, session, ui};
 use crate::ingest::{Inflow, Ingest, pyroscope};
+use crate::http::{analysis, api, captures, files, overview, probes, session, trends, ui};
 use crate::query::Querier;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'; form-action 'none'";
@@ -88,6 +88,11 @@ fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) ->
         .route("/api/v1/flamegraph", get(analysis::flame_graph))
         .route("/api/v1/functions", get(analysis::functions))
         .with_state(analysis::Sources::new(querier.clone(), service.clone()));
+    let of_files = Router::new()
+        .route("/api/v1/file/flamegraph", post(files::flame_graph))
+        .route("/api/v1/file/functions", post(files::functions))
+        .route("/api/v1/file/profile", post(files::profile))
+        .with_state(files::Readers::default());
     let of_captures = Router::new()
         .route("/api/v1/captures", get(captures::list).post(captures::start))
         .route("/api/v1/capture", get(captures::get))
@@ -102,9 +107,14 @@ fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) ->
         .route("/metrics", get(probes::metrics).with_state(Arc::new(registry)))
         .route("/api/v1/series", get(api::series))
         .route("/api/v1/profile", get(api::profile))
+        .route("/api/v1/timeline", get(trends::timeline))
+        .route("/api/v1/overview", get(overview::get))
+        .route("/api/v1/labels", get(trends::labels))
+        .route("/api/v1/rollouts", get(trends::rollouts))
         .route("/api/v1/targets", get(api::targets))
         .route(session::PATH, session::route(gate))
         .merge(of_analysis)
+        .merge(of_files)
         .merge(of_captures)
         .fallback(ui::file)
         .with_state(querier)

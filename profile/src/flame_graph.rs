@@ -14,11 +14,10 @@ const OTHER: &str = "[other]";
 
 /// What the HTTP API, and an HTML report, say about a profile beside its graph or table.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Summary {
     r#type: String,
     unit: String,
-    pub total: u128,
+    total: u128,
     from: String,
     to: String,
     completeness: Shares,
@@ -26,13 +25,18 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Without a range, it has the time that the profile's own samples span.
-    pub fn new(profile: &Profile, range: Option<TimeRange>, warnings: Vec<String>) -> Self {
+    /// `total` is that of the stacks shown. Without a range, it has the time that the samples span.
+    pub fn new(
+        profile: &Profile,
+        total: u128,
+        range: Option<TimeRange>,
+        warnings: Vec<String>,
+    ) -> Self {
         let (from, to) = range.map(|it| (it.from, it.to)).or(profile.span()).unwrap_or_default();
         Self {
             r#type: profile.profile_type().name.clone(),
             unit: profile.profile_type().unit.clone(),
-            total: profile.total(),
+            total,
             from: from.to_string(),
             to: to.to_string(),
             completeness: profile.completeness().shares(),
@@ -88,21 +92,24 @@ impl FlameGraph {
         frame_of: impl Fn(u32) -> Frame<'a>,
         has_base: bool,
     ) -> Self {
+        let mut functions = IndexSet::<Option<u32>, RandomState>::default();
+        let function_of: Vec<_> =
+            bars.iter().map(|bar| functions.insert_full(bar.function).0).collect();
         let other = Frame { function: OTHER, ..Frame::default() };
-        let frame_of = |function: Option<u32>| function.map_or(other, &frame_of);
-        let order = pre_order(bars, |bar| frame_of(bar.function));
+        let frames: Vec<_> = functions.iter().map(|it| it.map_or(other, &frame_of)).collect();
+        let order = pre_order(bars, |bar| &frames[function_of[bar]]);
         let ordered = || order.iter().map(|&(index, _)| &bars[index]);
-        let mut used = IndexSet::<Option<u32>, RandomState>::default();
+        let mut used = IndexSet::<usize, RandomState>::default();
         let nodes = Columns {
             depth: order.iter().map(|&(_, depth)| depth).collect(),
-            frame: ordered().map(|bar| used.insert_full(bar.function).0).collect(),
+            frame: order.iter().map(|&(bar, _)| used.insert_full(function_of[bar]).0).collect(),
             total: ordered().map(|bar| bar.total.new).collect(),
             own: ordered().map(|bar| bar.own.new).collect(),
             line: ordered().map(|bar| bar.line).collect(),
             base_total: has_base.then(|| ordered().map(|bar| bar.total.base).collect()),
             base_self: has_base.then(|| ordered().map(|bar| bar.own.base).collect()),
         };
-        let frames = used.into_iter().map(frame_of).map(|frame| Function {
+        let frames = used.into_iter().map(|index| &frames[index]).map(|frame| Function {
             name: frame.name().to_owned(),
             kind: frame.kind,
             module: frame.module.to_owned(),
@@ -113,13 +120,13 @@ impl FlameGraph {
 }
 
 /// The index and depth of each bar but the root.
-fn pre_order<'a>(bars: &[Bar], frame_of: impl Fn(&Bar) -> Frame<'a>) -> Vec<(usize, usize)> {
+fn pre_order<'a>(bars: &[Bar], frame_of: impl Fn(usize) -> &'a Frame<'a>) -> Vec<(usize, usize)> {
     let mut by_parent: Vec<(u32, usize)> =
         bars.iter().map(|bar| bar.parent).zip(0..).skip(1).collect();
     by_parent.sort_unstable();
     let mut children = vec![&[][..]; bars.len()];
     for siblings in by_parent.chunk_by_mut(|a, b| a.0 == b.0) {
-        siblings.sort_unstable_by_key(|&(_, index)| identity(&frame_of(&bars[index])));
+        siblings.sort_unstable_by_key(|&(_, index)| identity(frame_of(index)));
         let parent = siblings[0].0 as usize;
         children[parent] = &*siblings;
     }

@@ -54,22 +54,37 @@ pub(crate) fn playwright(project: &str) -> Result<Command> {
     Ok(npm)
 }
 
-/// 90 s of CPU time a minute ago, and 15 s more half an hour ago.
+/// 90 s of CPU time a minute ago, 15 s more of an older image 25 minutes ago, and a `wall` profile
+/// with more nodes than a graph is sent with.
 fn known_stacks() -> Block {
-    let pod =
-        |name| [("namespace", "shop"), ("workload", "web"), ("pod", name), ("container", "app")];
+    let pod = |name, image| {
+        [
+            ("namespace", "shop"),
+            ("workload", "web"),
+            ("pod", name),
+            ("container", "app"),
+            ("image", image),
+        ]
+    };
     let deep = format!("deep;{}bottom", "descend;".repeat(9_998));
     let mut block = Block::default();
-    add(&mut block, 30, &pod("web-1"), &[("web;main;migrate", 15)]);
+    add(&mut block, 25, &pod("web-1", "web:1"), &[("web;main;migrate", 15)]);
     let parsing = [("web;main;parse", 9), ("web;main;parse;parse", 27), ("web;main;render", 9)];
-    add(&mut block, 1, &pod("web-1"), &parsing);
+    add(&mut block, 1, &pod("web-1", "web:2"), &parsing);
     add(&mut block, 1, &[("unit", "deep.service")], &[(&deep, 4)]);
     add(&mut block, 1, &[], &[("sshd;main", 2)]);
     let odd = "odd;</script><img src=x onerror=alert(1)>;\"double\" 'single' &lt;<module>;\u{202e}שלום עולם";
     add(&mut block, 1, &[("container", r#"</script>"it's"\{}"#)], &[(odd, 9)]);
 
+    let leaves = |group, count, seconds| {
+        (0..count).map(move |n| (format!("wide;{group};{group}{n}"), seconds))
+    };
+    let wide: Vec<_> = leaves("big", 17_000, 2).chain(leaves("small", 2000, 1)).collect();
+    let wide: Vec<_> = wide.iter().map(|(stack, seconds)| (&**stack, *seconds)).collect();
+    add(&mut block, 1, &[], &wide).series.profile_type = ProfileType::named("wall");
+
     let cut = [("web;main;render", 27), ("web;[truncated];[libz.so+0x1a2b]", 3)];
-    add(&mut block, 1, &pod("web-2"), &cut).completeness = Completeness {
+    add(&mut block, 1, &pod("web-2", "web:2"), &cut).completeness = Completeness {
         accounted_nanos: 40 * SECOND,
         sampled_nanos: 30 * SECOND,
         samples: 30 * SAMPLES_PER_SECOND,
@@ -90,7 +105,9 @@ fn add<'a>(
         let stack = folded.split(';').fold(StackId::ROOT, |callers, function| {
             let kind =
                 if callers == StackId::ROOT { FrameKind::Process } else { FrameKind::Native };
-            let frame = block.stacks.frame(&Frame { function, kind, ..Frame::default() });
+            let (file, line) = if function == "parse" { ("src/parse.c", 42) } else { ("", 0) };
+            let frame =
+                block.stacks.frame(&Frame { function, kind, file, line, ..Frame::default() });
             block.stacks.push(callers, frame)
         });
         Sample::new(stack, seconds * SAMPLES_PER_SECOND, (seconds * SECOND).into())

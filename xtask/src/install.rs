@@ -25,11 +25,14 @@ pub(crate) const CONTAINERS: &[Need] = &[
     ("musl-gcc", &["musl-tools"]),
 ];
 
+pub(crate) const CHROMIUM: Need = ("chromium", &["chromium", "chromium-browser"]);
+
 pub(crate) const TESTS: &[Need] = &[
     ("qemu-system-x86_64", &["qemu-system-x86"]),
     ("cpio", &["cpio"]),
     ("xz", &["xz-utils"]),
-    ("chromium", &["chromium", "chromium-browser"]),
+    CHROMIUM,
+    ("pdftotext", &["poppler-utils"]),
     ("debuginfod", &["debuginfod"]),
     ("nginx", &["nginx-light", "nginx"]),
     ("pg_ctlcluster", &["postgresql"]),

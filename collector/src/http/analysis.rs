@@ -102,8 +102,8 @@ impl Sources {
         };
         let _turn = self.comparing.lock().await;
         let (merged, range) = self.merge(base).await?;
-        let base = merged
-            .render(move |profile, warnings| Ok(Subject { profile, range: Some(range), warnings }));
+        let base =
+            merged.render(move |profile, warnings| Ok(Subject::merged(profile, range, warnings)));
         let base = base.await?;
         answer(self.merge(source).await?, Some(base), question, shape).await
     }
@@ -116,7 +116,7 @@ pub(super) async fn answer(
     shape: Shape,
 ) -> Result<Response, HttpError> {
     let response = merged.render(move |profile, warnings| {
-        let new = Subject { profile, range: Some(range), warnings };
+        let new = Subject::merged(profile, range, warnings);
         Ok(question.answer(shape, &new, base.as_ref()))
     });
     Ok(response.await?)

@@ -7,7 +7,7 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use pilotlight_profile::{Format, Labels, Page, UnknownFormat};
+use pilotlight_profile::{Format, Labels, Page, Profile, UnknownFormat};
 use serde::{Deserialize, Serialize};
 
 use super::HttpError;
@@ -78,22 +78,30 @@ pub(super) async fn as_file(
     format: Format,
     title: Option<String>,
 ) -> Result<Response, HttpError> {
-    let response = merged.render(move |profile, warnings| {
-        let mut file = CappedFile(Vec::new());
-        let page = Page { title: title.as_deref(), notes: &warnings, ..crate::report::PAGE };
-        pilotlight_profile::write(&profile, format, &page, &mut file)
-            .map_err(|error| QueryError::TooLarge(error.to_string()))?;
-        // As an attachment, a report's script never runs in the collector's origin.
-        let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());
-        let headers = [
-            (header::CONTENT_TYPE, format.media_type().to_owned()),
-            (header::CONTENT_DISPOSITION, disposition),
-        ];
-        let ascii = |warning: &String| warning.escape_default().to_string().replace("\\\"", "\"");
-        let warnings = warnings.iter().map(|warning| ("pilotlight-warning", ascii(warning)));
-        Ok((headers, AppendHeaders(warnings), file.0).into_response())
-    });
-    Ok(response.await?)
+    let render =
+        move |profile, warnings: Vec<_>| attachment(&profile, format, title.as_deref(), &warnings);
+    Ok(merged.render(render).await?)
+}
+
+pub(super) fn attachment(
+    profile: &Profile,
+    format: Format,
+    title: Option<&str>,
+    warnings: &[String],
+) -> Result<Response, QueryError> {
+    let mut file = CappedFile(Vec::new());
+    let page = Page { title, notes: warnings, ..crate::report::PAGE };
+    pilotlight_profile::write(profile, format, &page, &mut file)
+        .map_err(|error| QueryError::TooLarge(error.to_string()))?;
+    // As an attachment, a report's script never runs in the collector's origin.
+    let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());
+    let headers = [
+        (header::CONTENT_TYPE, format.media_type().to_owned()),
+        (header::CONTENT_DISPOSITION, disposition),
+    ];
+    let ascii = |warning: &String| warning.escape_default().to_string().replace("\\\"", "\"");
+    let warnings = warnings.iter().map(|warning| ("pilotlight-warning", ascii(warning)));
+    Ok((headers, AppendHeaders(warnings), file.0).into_response())
 }
 
 pub(crate) async fn targets(State(querier): State<Querier>) -> Result<Response, HttpError> {

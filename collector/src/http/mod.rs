@@ -4,9 +4,12 @@ pub(crate) mod analysis;
 pub(crate) mod api;
 mod capture_view;
 pub(crate) mod captures;
+pub(crate) mod files;
+pub(crate) mod overview;
 pub(crate) mod probes;
 mod question;
 pub(crate) mod session;
+pub(crate) mod trends;
 pub(crate) mod ui;
 
 use axum::Json;

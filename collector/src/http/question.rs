@@ -18,8 +18,6 @@ const DEFAULT_ROWS: usize = 100;
 const MAX_ROWS: usize = 100_000;
 /// Of `hide` and `focus` together.
 const MAX_LENS_NAMES: usize = 64;
-/// Types whose value is an average over the range, and not a sum.
-const LEVELS: [&str; 3] = ["inuse_space", "inuse_objects", "goroutines"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -63,14 +61,18 @@ pub(super) struct Subject {
     pub(super) profile: Profile,
     pub(super) range: Option<TimeRange>,
     pub(super) warnings: Vec<String>,
+    /// Of a file: all those that it holds.
+    pub(super) types: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Answer<T> {
+struct Answer<'a, T> {
     #[serde(flatten)]
     summary: Summary,
     #[serde(skip_serializing_if = "Option::is_none")]
     base: Option<Base>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    types: &'a [String],
     #[serde(flatten)]
     body: T,
 }
@@ -141,13 +143,14 @@ impl Question {
             self.ranking.base_scale = scale;
             Base { summary: base.summary(analysis.base_total()), scale }
         });
+        let types = &new.types;
         match shape {
             Shape::FlameGraph => {
-                Json(Answer { summary, base, body: analysis.flame_graph(&self.framing) })
+                Json(Answer { summary, base, types, body: analysis.flame_graph(&self.framing) })
                     .into_response()
             }
             Shape::Functions => {
-                Json(Answer { summary, base, body: analysis.functions(&self.ranking) })
+                Json(Answer { summary, base, types, body: analysis.functions(&self.ranking) })
                     .into_response()
             }
         }
@@ -155,15 +158,17 @@ impl Question {
 }
 
 impl Subject {
+    pub(super) fn merged(profile: Profile, range: TimeRange, warnings: Vec<String>) -> Self {
+        Self { profile, range: Some(range), warnings, types: Vec::new() }
+    }
+
     fn summary(&self, total: u128) -> Summary {
-        let mut summary = Summary::new(&self.profile, self.range, self.warnings.clone());
-        summary.total = total;
-        summary
+        Summary::new(&self.profile, total, self.range, self.warnings.clone())
     }
 
     /// How much time its values add up over, or 0 if they do not.
     fn seconds_summed(&self) -> f64 {
-        let is_flow = !LEVELS.contains(&&*self.profile.profile_type().name);
+        let is_flow = !self.profile.profile_type().is_level();
         let range = self.range.filter(|_| is_flow);
         range.map_or(0.0, |range| range.to.duration_since(range.from).as_secs_f64())
     }

@@ -25,25 +25,22 @@ async function logIn(page: Page, token: string) {
 test.describe("with tokens", () => {
   test.use({ baseURL: GUARDED });
 
-  test("one login opens the view that was asked for, until logging out", async ({ ui, page }, info) => {
+  test("one login opens the view that was asked for, until logging out", async ({ ui, page }) => {
     await ui.open({ query: 'cpu{pod="web-1"}' });
     await expect(page.getByLabel("Token")).toBeFocused();
     await logIn(page, "wrong");
     await expect(page.getByRole("alert")).toContainText("not known");
     await logIn(page, variable("AGENT_TOKEN"));
     await expect(page.getByRole("alert")).toContainText("another role");
-    await page.screenshot({ path: info.outputPath("login.png") });
+    await ui.expectAccessible();
 
     await logIn(page, ` ${READ_TOKEN} `);
     await expect(ui.figure("CPU time")).toHaveText("45 s");
     await page.reload();
     await expect(ui.figure("CPU time")).toHaveText("45 s");
-    await page.screenshot({ path: info.outputPath("logged-in.png") });
     expect(await page.evaluate(() => [document.cookie, localStorage.length, sessionStorage.length])).toEqual(["", 0, 0]);
 
-    await page.getByRole("button", { name: "Download" }).click();
-    const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: "Folded" }).click()]);
-    expect(await download.failure()).toBeNull();
+    expect(await (await ui.download("Folded")).failure()).toBeNull();
 
     await page.getByRole("button", { name: "Log out" }).click();
     await expect(page.getByLabel("Token")).toBeVisible();
@@ -52,10 +49,12 @@ test.describe("with tokens", () => {
   });
 
   test("a session that ends brings the form back", async ({ ui, page, context }) => {
-    await ui.open();
+    await page.clock.install();
+    await ui.open({ query: "cpu" });
     await logIn(page, READ_TOKEN);
     await expect(ui.figure("CPU time")).toHaveText("1.5 min");
     await context.clearCookies();
+    await page.clock.fastForward(10_000);
     await expect(page.getByLabel("Token")).toBeVisible();
   });
 });
@@ -65,7 +64,7 @@ test.describe("through `pilotlight ui`", () => {
 
   test("the link logs in, and leaves no token in the address bar", async ({ ui, page }) => {
     await page.goto(UI_LINK);
-    await expect(ui.figure("CPU time")).toHaveText("1.5 min");
+    await expect(ui.figure("Cores")).toHaveText("0.100");
     expect(page.url()).not.toContain("token");
   });
 });
@@ -73,7 +72,7 @@ test.describe("through `pilotlight ui`", () => {
 test("a page on another port of loopback can link to the collector, and do nothing else", async ({ page }) => {
   await page.goto(GUARDED);
   await logIn(page, READ_TOKEN);
-  await expect(page.getByRole("application")).toBeVisible();
+  await expect(page.getByRole("table", { name: "Workloads" })).toBeVisible();
   const server = createServer((_, response) => {
     response.setHeader("Content-Type", "text/html").end(`<a href="${GUARDED}">profile</a>`);
   });
@@ -96,7 +95,7 @@ test("a page on another port of loopback can link to the collector, and do nothi
       expect(await denied()).toBe(before + 3);
     }
     await page.getByRole("link").click();
-    await expect(page.getByRole("application")).toBeVisible();
+    await expect(page.getByRole("table", { name: "Workloads" })).toBeVisible();
   } finally {
     server.close();
   }

@@ -26,7 +26,7 @@ bare("a report zooms and searches from the disk, with no network", async ({ page
   await page.goto(url);
   const title = /^\(3\) seconds \[cpu\] web-1 localhost\/web:1 \d{4}-\d\d-\d\d_\d\d-\d\d-\d\d$/;
   await expect(page).toHaveTitle(title);
-  await expect(page.getByRole("heading")).toHaveText(title);
+  await expect(ui.title).toHaveText(title);
   await ui.click(1, 0.5);
   await expect(ui.crumbs).toHaveText(["all", "split_c"]);
   await expectHeavyToLead(ui);
@@ -34,7 +34,7 @@ bare("a report zooms and searches from the disk, with no network", async ({ page
   expect(seen).toEqual([url]);
 });
 
-test("the link shows each target's state and flame graph", async ({ ui, page }, info) => {
+test("the link shows each target's state and flame graph", async ({ ui, page }) => {
   await page.goto(CAPTURE_LINK);
   const targets = page.getByRole("navigation", { name: "Targets" }).getByRole("link");
   await expect(targets).toHaveText([
@@ -44,40 +44,76 @@ test("the link shows each target's state and flame graph", async ({ ui, page }, 
     /^web-2 \/ sidecar partial 0 samples/,
   ]);
   await expect(page.getByText('<img src=x> "slow"')).toBeVisible();
-  await expect(page.getByRole("heading")).toHaveText("All targets / cpu");
-  await page.screenshot({ path: info.outputPath("merged.png") });
+  await expect(ui.title).toHaveText("All targets / cpu");
+  await ui.expectAccessible();
 
   await targets.nth(1).click();
-  await expect(page.getByRole("heading")).toHaveText("web-1 / app / cpu");
+  await expect(ui.title).toHaveText("web-1 / app / cpu");
   await expectHeavyToLead(ui);
   await page.reload();
   await expect(ui.crumbs.last()).toHaveText("heavy");
 
-  await page.getByRole("button", { name: "Download" }).click();
-  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: /^HTML/ }).click()]);
+  const file = await ui.download("HTML");
   expect(await readFile(await file.path(), "utf8")).toContain("<title>(3) seconds [cpu] web-1 localhost/web:1 ");
   await page.keyboard.press("Escape");
 
   await page.getByRole("button", { name: "wall", exact: true }).click();
-  await expect(page.getByRole("heading")).toHaveText("web-1 / app / wall");
+  await expect(ui.title).toHaveText("web-1 / app / wall");
   await page.getByRole("button", { name: "lock", exact: true }).click();
-  await expect(page.getByRole("status")).toContainText(/No lock profile.*JVM/);
+  await expect(page.locator(".state")).toContainText(/No lock profile.*JVM/);
 });
 
 bare("the link of `ui --capture` logs in, and a failed or unknown capture says why", async ({ page }, info) => {
   await page.goto(FAILED_UI_LINK);
   await expect(page.getByRole("link", { name: "web-1 / app failed" })).toBeVisible();
-  await expect(page.getByRole("status")).toContainText(/No alloc profile.*JVM/);
+  await expect(page.locator(".state")).toContainText(/No alloc profile.*JVM/);
   await page.screenshot({ path: info.outputPath("failed.png") });
   await page.goto(new URL("?capture=0123456789abcdef", FAILED_UI_LINK).href);
   await expect(page.getByRole("alert")).toContainText("0123456789abcdef");
 });
 
-test("a running capture's page follows it to the end", async ({ ui, page, request }) => {
+test("a running capture's page follows it to the end", async ({ ui, page }) => {
   await ui.open({ capture: RUNNING_ID });
   await expect(page.getByRole("link", { name: "web-2 / app sampling" })).toBeVisible();
-  await expect(page.getByRole("heading")).toHaveText("No cpu profile yet");
-  await expect(await request.post(`api/v1/capture/cancel?id=${RUNNING_ID}`)).toBeOK();
+  await expect(page.getByRole("heading", { level: 2 })).toHaveText("No cpu profile yet");
+  await ui.button("Stop now").click();
   await expect(page.getByRole("link", { name: "web-2 / app partial" })).toBeVisible();
   await expectHeavyToLead(ui);
+});
+
+test("the overview leads to the busy function, and marks the captures", async ({ ui, page }) => {
+  await page.clock.install();
+  await ui.open();
+  const workload = page.getByRole("table", { name: "Workloads" }).getByRole("link", { name: /^web/ }).first();
+  await expect(async () => {
+    await page.clock.fastForward(10_000);
+    await expect(workload).toBeVisible({ timeout: 1000 });
+  }).toPass();
+  await workload.click();
+  await expectHeavyToLead(ui);
+  await page.getByRole("link", { name: /^Capture of app=web/ }).press("Enter");
+  await expect(page.getByText('<img src=x> "slow"')).toBeVisible();
+});
+
+test("a target can be captured from the page, and the result compared with another capture", async ({ ui, page }) => {
+  await ui.open({ page: "targets" });
+  await ui.expectRows("Agents", [/^node-1 \| reporting \| .* \| 3$/]);
+  await ui.expectAccessible();
+  await page.getByRole("searchbox", { name: "Filter targets" }).fill("web-1");
+  await ui.expectRows("Containers", [/^web-1 \/ app shop \| node-1 /]);
+  await page.getByRole("link", { name: "Capture", exact: true }).click();
+  await page.getByLabel("Length").selectOption("5s");
+  await page.getByLabel("Reason").fill("from the page");
+  await expect.poll(() => ui.rows("Captures")).toContainEqual(expect.stringMatching(/^app=web \| partial \| cpu, wall, lock \| 3 s \| 3 of 3 /));
+  await ui.expectAccessible();
+  await ui.button("Start capture").click();
+  await expect(page.getByRole("link", { name: "web-1 / app sampling" })).toBeVisible();
+  await expect(page.getByRole("link", { name: "All targets 1 1 done" })).toBeVisible();
+  await expectHeavyToLead(ui);
+
+  await page.getByRole("main").getByRole("link", { name: "Compare" }).click();
+  await page.getByRole("region", { name: "Base" }).getByLabel("Source").selectOption(new URL(CAPTURE_LINK).searchParams.get("capture"));
+  await expect(page).toHaveURL(/base_capture=/);
+  await ui.search.fill("^heavy$");
+  await expect(ui.matched).toHaveText(/^[5-8]\d\.\d% → [5-8]\d\.\d%$/);
 });

@@ -1,7 +1,10 @@
 /** The page as a reader sees it. Every test also fails on a script error, a policy violation or a foreign request. */
 
+import AxeBuilder from "@axe-core/playwright";
 import { test as base, expect, type Page } from "@playwright/test";
 import { ROW_HEIGHT } from "../src/flame/paint";
+
+export const WEB_1 = 'cpu{namespace="shop", pod="web-1", container="app"}';
 
 export class Ui {
   constructor(readonly page: Page) {}
@@ -9,9 +12,10 @@ export class Ui {
   get selector() { return this.page.getByRole("textbox", { name: "Selector" }); }
   get search() { return this.page.getByRole("searchbox", { name: "Search frames" }); }
   get matched() { return this.page.getByRole("status", { name: "Matched" }); }
-  get choices() { return this.page.getByRole("navigation", { name: "Containers" }).getByRole("link"); }
-  get crumbs() { return this.page.getByRole("navigation", { name: "Zoom" }).getByRole("button"); }
-  get graph() { return this.page.getByRole("application"); }
+  get crumbs() { return this.page.getByRole("navigation", { name: "Zoom", exact: true }).getByRole("button"); }
+  get graph() { return this.page.getByRole("application", { name: "Flame graph" }); }
+  get timeline() { return this.page.getByRole("application", { name: /^Timeline/ }); }
+  get title() { return this.page.getByRole("heading", { level: 1 }); }
   get tooltipName() { return this.page.getByRole("tooltip").locator("bdi").first(); }
   /** Total, then self: CPU time, cores and share of each. */
   get tooltipValues() { return this.page.getByRole("tooltip").locator("tbody td"); }
@@ -20,13 +24,49 @@ export class Ui {
     await this.page.goto(`./?${new URLSearchParams(view).toString()}`);
   }
 
-  figure(name: string) {
-    return this.page.locator("dl > div").filter({ hasText: name }).locator("dd");
+  button(name: string) {
+    return this.page.getByRole("button", { name, exact: true });
   }
 
-  /** Points at the graph: row 0 is "all", and `fraction` is of its width. */
-  async hover(row: number, fraction: number) {
-    const canvas = this.page.locator("canvas");
+  /** The text of each row's cells, with `|` between them. */
+  rows(table: string) {
+    return this.page.getByRole("table", { name: table, exact: true }).locator("tbody tr").evaluateAll(
+      (rows: HTMLTableRowElement[]) => rows.map(({ cells }) => [...cells].map(({ textContent }) => textContent.trim()).filter(Boolean).join(" | ")),
+    );
+  }
+
+  async expectRows(table: string, rows: (string | RegExp)[]) {
+    const expected = rows.map((row) => (typeof row === "string" ? row : expect.stringMatching(row)));
+    await expect.poll(() => this.rows(table)).toEqual(expected);
+  }
+
+  async download(format: string) {
+    const entry = this.page.locator(".downloads > *").filter({ hasText: new RegExp(`^${format}`) });
+    if (!(await entry.isVisible())) await this.button("Download").click();
+    const [file] = await Promise.all([this.page.waitForEvent("download"), entry.click()]);
+    return file;
+  }
+
+  /** Fails on whatever axe calls serious or critical, in either theme. */
+  async expectAccessible() {
+    await expect(this.page.locator('.loading, [aria-busy="true"]')).toHaveCount(0);
+    for (const colorScheme of ["dark", "light"] as const) {
+      await this.page.emulateMedia({ colorScheme });
+      await expect(this.page.locator("html")).toHaveAttribute("data-theme", colorScheme);
+      const axe = new AxeBuilder({ page: this.page }).setLegacyMode();
+      const { violations } = await (colorScheme === "dark" ? axe.withRules("color-contrast") : axe).analyze();
+      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+      expect(serious.flatMap(({ id, nodes }) => nodes.map(({ html, failureSummary }) => `${id}: ${html} ${failureSummary ?? ""}`))).toEqual([]);
+    }
+  }
+
+  figure(name: string) {
+    return this.page.locator(".summary dl > div").filter({ hasText: name }).locator("dd");
+  }
+
+  /** Points at a graph: row 0 is "all", and `fraction` is of its width. */
+  async hover(row: number, fraction: number, graph = 0) {
+    const canvas = this.page.locator("canvas").nth(graph);
     await expect(canvas).toBeVisible();
     const width = await canvas.evaluate((element) => element.clientWidth);
     await canvas.hover({ position: { x: fraction * width, y: (row + 0.5) * ROW_HEIGHT } });

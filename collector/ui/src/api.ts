@@ -1,96 +1,23 @@
-/** The collector's HTTP API. Every request the page makes goes through `send`. */
+/** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
-import type { FlameData } from "./flame/tree";
+import type { Capture, CaptureRequest, Functions, Known, Overview, Profile, Rollout, Session, Targets, Timelines } from "./model";
 
-export type Labels = Partial<Record<string, string>>;
+/** A list is a parameter that repeats. What is empty is left out. */
+export type Parameters = Partial<Record<string, string | string[]>>;
 
-export interface Series {
-  type: string;
-  unit: string;
-  labels: Labels;
-  total: number;
-}
-
-/** Each share is from 0 to 1, or null when the source of the profile does not report it. */
-export interface Completeness {
-  sampled: number | null;
-  whole: number | null;
-  named: number | null;
-  reason: { name: string; cause: string; remedy: string } | null;
-}
-
-export interface Profile extends FlameData {
-  completeness: Completeness;
-  warnings: string[];
-}
-
-export interface Targets {
-  agents: { node: string; version: string; last_seen: string }[];
-  targets: { node: string; labels: Labels }[];
-}
-
-export interface Selection {
-  query: string;
-  from: string;
-  to: string;
-}
-
-export interface CaptureTarget {
-  index: number;
-  node: string;
-  namespace: string;
-  pod: string;
-  container: string;
-  state: "pending" | "sampling" | "finishing" | "done" | "partial" | "failed";
-  cause: string;
-  message: string;
-  notes: string[];
-  /** An event with an `error` has no profile. */
-  results: { event: string; engine: string; error: string; samples: number }[];
-}
-
-export interface Capture {
-  state: "running" | "finished";
-  cancelled: boolean;
-  request: { events: string[]; requested_by: string; reason: string };
-  duration_nanos: number;
-  created: string;
-  counts: { total: number; done: number; partial: number; failed: number };
-  warnings: string[];
-  targets: CaptureTarget[];
-}
-
-/** `target` is an index, or "" for all of them, merged. */
-export interface CaptureSelection {
-  id: string;
-  target: string;
-  event: string;
-}
-
-export interface Session {
-  login_required: boolean;
-  logged_in: boolean;
-}
-
-export type Format = "html" | "svg" | "pprof" | "folded" | "perf" | "top" | "json";
-
-/** The collector merges the smallest frames of a larger graph, which bounds each refresh. */
-const MAX_NODES = 50_000;
 const TIMEOUT_SECONDS = 60;
 const SESSION = "api/v1/session";
 
-function url(route: string, parameters: Record<string, string>): string {
-  return `api/v1/${route}?${new URLSearchParams(parameters).toString()}`;
+export function url(route: string, parameters: Parameters): string {
+  const pairs = Object.entries(parameters).flatMap(([name, value]) => [value ?? []].flat().filter(Boolean).map((one) => [name, one]));
+  return `api/v1/${route}?${new URLSearchParams(pairs).toString()}`;
 }
 
 /** Fires `denied` when the collector wants a login. */
 export const access = new EventTarget();
 
-function get<T>(route: string, parameters: Record<string, string>, cancel: AbortSignal): Promise<T> {
-  return send(url(route, parameters), { signal: cancel });
-}
-
-async function send<T>(address: string, request: RequestInit): Promise<T> {
+/** The answer, if it is a success. */
+async function ask(address: string, request: RequestInit): Promise<Response> {
   const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
   const signal = request.signal ? AbortSignal.any([request.signal, timeout]) : timeout;
   const response = await fetch(address, { ...request, signal }).catch((cause: unknown) => {
@@ -100,50 +27,57 @@ async function send<T>(address: string, request: RequestInit): Promise<T> {
     throw new Error(message, { cause });
   });
   if (response.status === 401) access.dispatchEvent(new Event("denied"));
-  // A proxy in front of the collector answers its own errors in HTML.
-  const body = (await response.json().catch(() => null)) as (T & { error?: string }) | null;
-  if (response.ok && body) return body;
-  throw new Error(body?.error ?? `Expected JSON from the collector, but got HTTP ${response.status}. Check any proxy in front of it.`);
+  if (response.ok) return response;
+  const body = (await response.json().catch(() => null)) as { error?: string } | null;
+  throw new Error(body?.error ?? notJson(response));
 }
 
-export async function fetchSeries({ query, from, to }: Selection, cancel: AbortSignal): Promise<Series[]> {
-  return (await get<{ series: Series[] }>("series", { query, from, to }, cancel)).series;
+/** A proxy in front of the collector answers its own errors in HTML. */
+const notJson = ({ status }: Response) => `Expected JSON from the collector, but got HTTP ${status}. Check any proxy in front of it.`;
+
+async function send<T>(address: string, request: RequestInit): Promise<T> {
+  const response = await ask(address, request);
+  return response.json().catch((cause: unknown) => { throw new Error(notJson(response), { cause }); }) as Promise<T>;
 }
 
-export function fetchProfile({ query, from, to }: Selection, cancel: AbortSignal): Promise<Profile> {
-  return get("flamegraph", { query, from, to, max_nodes: String(MAX_NODES) }, cancel);
+const json = (body: object) => ({ method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+const get = <T>(route: string) => (parameters: Parameters, signal: AbortSignal) => send<T>(url(route, parameters), { signal });
+
+/** The last file that was opened. The collector keeps none, so it goes with each request that has the parameter `file`. */
+export const opened: { file?: File } = {};
+
+/** The collector's limit. A browser reports a refusal in mid-upload as a broken connection. */
+const MAX_FILE_MEBIBYTES = 64;
+
+const analyse = <T>(route: string) => async ({ file, ...parameters }: Parameters, signal: AbortSignal) => {
+  if (!file) return get<T>(route)(parameters, signal);
+  if ((opened.file?.size ?? 0) > MAX_FILE_MEBIBYTES * 2 ** 20) {
+    throw new Error(`The file is over the limit of ${MAX_FILE_MEBIBYTES} MiB. Make a smaller one of it with pilotlight convert.`);
+  }
+  return send<T>(url(`file/${route}`, parameters), { method: "POST", body: opened.file, signal });
+};
+
+export const fetchProfile = analyse<Profile>("flamegraph");
+export const fetchFunctions = analyse<Functions>("functions");
+export const fetchTimelines = get<Timelines>("timeline");
+export const fetchOverview = get<Overview>("overview");
+export const fetchKnown = get<Known>("labels");
+export const fetchRollouts = get<{ rollouts: Rollout[] }>("rollouts");
+export const fetchCaptures = get<{ captures: Capture[] }>("captures");
+export const fetchCapture = get<Capture>("capture");
+export const fetchTargets = (signal: AbortSignal) => get<Targets>("targets")({}, signal);
+
+export const startCapture = (request: Partial<CaptureRequest>) => send<Capture>("api/v1/captures", json(request));
+export const cancelCapture = (id: string) => send<Capture>(url("capture/cancel", { id }), { method: "POST" });
+
+export const fetchSession = () => send<Session>(SESSION, {});
+export const logIn = (token: string) => send<Session>(SESSION, json({ token }));
+export const logOut = () => send<Session>(SESSION, { method: "DELETE" });
+
+/** The file that was opened, in another format. */
+export async function convertFile(parameters: Parameters): Promise<Blob> {
+  return (await ask(url("file/profile", parameters), { method: "POST", body: opened.file })).blob();
 }
 
-export function fetchTargets(cancel: AbortSignal): Promise<Targets> {
-  return get("targets", {}, cancel);
-}
-
-export function fetchCapture(id: string, cancel: AbortSignal): Promise<Capture> {
-  return get("capture", { id }, cancel);
-}
-
-const ofCapture = ({ id, target, event }: CaptureSelection) => ({ id, event, ...(target !== "" && { target }) });
-
-export function fetchCaptureProfile(selection: CaptureSelection, cancel: AbortSignal): Promise<Profile> {
-  return get("capture/flamegraph", { ...ofCapture(selection), max_nodes: String(MAX_NODES) }, cancel);
-}
-
-export function fetchSession(): Promise<Session> {
-  return send(SESSION, {});
-}
-
-export function logIn(token: string): Promise<Session> {
-  return send(SESSION, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify({ token }) });
-}
-
-export function logOut(): Promise<Session> {
-  return send(SESSION, { method: "DELETE" });
-}
-
-export function downloadUrl({ query, from, to }: Selection, format: Format): string {
-  return url("profile", { query, from, to, format });
-}
-
-export function captureDownloadUrl(selection: CaptureSelection, format: Format): string {
-  return url("capture/profile", { ...ofCapture(selection), format });
-}
+export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));

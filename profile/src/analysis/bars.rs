@@ -144,8 +144,7 @@ impl Growth<'_, '_> {
             member = next;
         }
         let Analysis { tree, functions, .. } = &*self.analysis;
-        let frame = functions.frame(tree.frame(heaviest.1));
-        let line = if frame.file == functions.get(function).file { frame.line } else { 0 };
+        let line = functions.line(tree.frame(heaviest.1), function);
         let own = self.candidates[first_child..].iter().fold(total, |own, it| own.less(it.total));
         (Bar { parent, function: Some(function), line, total, own }, first_child)
     }
@@ -159,10 +158,11 @@ impl Growth<'_, '_> {
 
     /// Chooses among the candidates from `first` on, and their descendants.
     fn keep_widest(&mut self, mut first: usize, all: Pair, max_nodes: usize) {
-        // Shares, so that a small base has as much say as a large profile.
-        let share = |value: u128, all: u128| value as f64 / all.max(1) as f64;
-        let width =
-            |total: Pair| (share(total.new, all.new) + share(total.base, all.base)).to_bits();
+        // A small base has as much say as a large profile. Narrow numbers are quicker to convert.
+        let float =
+            |value: u128| u64::try_from(value).map_or_else(|_| value as f64, |it| it as f64);
+        let scale = float(all.new.max(1)) / float(all.base.max(1));
+        let width = |total: Pair| (float(total.new) + scale * float(total.base)).to_bits();
         let mut queue = BinaryHeap::new();
         let mut size = 1;
         while self.steps < MAX_STEPS {

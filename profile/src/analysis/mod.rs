@@ -72,7 +72,7 @@ impl Pair {
 /// A profile, with or without a base, seen through a [`Lens`].
 #[derive(Debug)]
 pub struct Analysis<'a> {
-    tree: Tree,
+    tree: Tree<'a>,
     functions: Functions<'a>,
     total: Pair,
     has_base: bool,

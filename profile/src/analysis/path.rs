@@ -41,7 +41,8 @@ pub(super) fn find(
 ) -> Option<Vec<u32>> {
     let wanted = Hash::parse(id)?;
     let of_frame = analysis.functions.of_each_frame();
-    let hashes: Vec<Hash> = analysis.functions.iter().map(Hash::of).collect();
+    let hashes: Vec<Hash> =
+        (0..analysis.functions.count()).map(|it| Hash::of(&analysis.functions.get(it))).collect();
     let tree = &analysis.tree;
     let mut pending: Vec<_> = top_row.iter().map(|it| (it.node, 0, Hash::default())).collect();
     let mut path = Vec::new();

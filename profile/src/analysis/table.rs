@@ -134,7 +134,7 @@ pub(super) fn rank(analysis: &mut Analysis<'_>, ranking: &Ranking) -> FunctionTa
     FunctionTable { functions: rows.collect(), count, matched }
 }
 
-fn costs(tree: &Tree, row_of_frame: &[usize], rows: usize) -> Vec<Cost> {
+fn costs(tree: &Tree<'_>, row_of_frame: &[usize], rows: usize) -> Vec<Cost> {
     let mut costs = vec![Cost::default(); rows];
     // A recursive function's total counts only its outermost call.
     let mut calls_on_path = vec![0u32; rows];

@@ -1,23 +1,16 @@
 //! The prefix tree of a profile's stacks, with totals and links to children. Nothing is hashed, so
 //! siblings may be of one function. A base's nodes follow the profile's, under the same root.
 
+use std::borrow::Cow;
+
 use super::functions::Functions;
 use super::{Lens, Pair};
-use crate::Profile;
+use crate::{FrameId, Profile, StackId};
 
 /// Also ends a list of siblings.
 pub(super) const ROOT: u32 = 0;
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Node {
-    /// Lower than the node's own number.
-    parent: u32,
-    frame: u32,
-    first_child: u32,
-    next_sibling: u32,
-}
-
-/// A value for each node. Nearly every profile fits the narrow form, at half the memory.
+/// A value for each node. Nearly every profile fits the narrow form, which is quicker.
 #[derive(Debug)]
 enum Values {
     Narrow(Vec<u64>),
@@ -25,6 +18,7 @@ enum Values {
 }
 
 impl Values {
+    #[inline]
     fn get(&self, node: usize) -> u128 {
         match self {
             Self::Narrow(values) => values[node].into(),
@@ -32,10 +26,17 @@ impl Values {
         }
     }
 
+    #[inline]
     fn add(&mut self, node: usize, value: u128) {
-        match self {
-            Self::Narrow(values) => values[node] += value as u64,
-            Self::Wide(values) => values[node] = values[node].saturating_add(value),
+        let sum = self.get(node).saturating_add(value);
+        match (&mut *self, u64::try_from(sum)) {
+            (Self::Narrow(values), Ok(sum)) => values[node] = sum,
+            (Self::Wide(values), _) => values[node] = sum,
+            (Self::Narrow(values), Err(_)) => {
+                let mut wide: Vec<u128> = values.iter().map(|&value| value.into()).collect();
+                wide[node] = sum;
+                *self = Self::Wide(wide);
+            }
         }
     }
 
@@ -48,34 +49,39 @@ impl Values {
 }
 
 #[derive(Debug)]
-pub(super) struct Tree {
-    nodes: Vec<Node>,
+pub(super) struct Tree<'a> {
+    /// Entry n is node n + 1: its parent, which has a lower number, and its frame. They are the
+    /// profile's own, unless a lens or a base changes them.
+    edges: Cow<'a, [(StackId, FrameId)]>,
+    /// Each node's first child and next sibling.
+    links: Vec<[u32; 2]>,
     /// Each node's own value, until `link` makes that its total.
     values: Values,
     first_of_base: u32,
 }
 
-impl Tree {
+impl<'a> Tree<'a> {
     pub(super) fn new(
-        profile: &Profile,
+        profile: &'a Profile,
         base: Option<&Profile>,
         lens: &Lens,
         functions: &mut Functions<'_>,
     ) -> Self {
-        let sides = || [profile].into_iter().chain(base);
-        let size = 1 + sides().map(|side| side.stacks().stack_count()).sum::<usize>();
-        let values = match u64::try_from(sides().map(Profile::total).fold(0, u128::saturating_add))
-        {
-            Ok(_) => Values::Narrow(vec![0; size]),
-            Err(_) => Values::Wide(vec![0; size]),
-        };
-        let first_of_base = profile.stacks().stack_count() as u32 + 1;
-        let mut tree = Self { nodes: Vec::with_capacity(size), values, first_of_base };
-        tree.nodes.push(Node::default());
-        tree.append(profile, 0);
+        let mut edges = Cow::Borrowed(&profile.stacks().nodes[..]);
+        let (own_nodes, own_frames) = (edges.len() as u32, profile.stacks().frames.len() as u32);
         if let Some(base) = base {
-            tree.append(base, profile.stacks().frames.len() as u32);
+            edges.to_mut().extend(base.stacks().nodes.iter().map(|(parent, frame)| {
+                let parent = if parent.0 == ROOT { ROOT } else { parent.0 + own_nodes };
+                (StackId(parent), FrameId(frame.0 + own_frames))
+            }));
         }
+        let size = edges.len() + 1;
+        let mut values = Values::Narrow(vec![0; size]);
+        for (side, shift) in [(profile, 0)].into_iter().chain(base.map(|it| (it, own_nodes))) {
+            side.samples().for_each(|it| values.add((it.stack.0 + shift) as usize, it.value));
+        }
+        let mut tree =
+            Self { edges, links: vec![[ROOT; 2]; size], values, first_of_base: own_nodes + 1 };
         for name in &lens.focus {
             tree.focus(&functions.named(std::slice::from_ref(name)));
         }
@@ -86,24 +92,12 @@ impl Tree {
         tree
     }
 
-    fn append(&mut self, profile: &Profile, first_frame: u32) {
-        let shift = self.nodes.len() as u32 - 1;
-        self.nodes.extend(profile.stacks().nodes.iter().map(|(parent, frame)| Node {
-            parent: if parent.0 == ROOT { ROOT } else { parent.0 + shift },
-            frame: frame.0 + first_frame,
-            ..Node::default()
-        }));
-        for sample in profile.samples() {
-            self.values.add((sample.stack.0 + shift) as usize, sample.value);
-        }
-    }
-
     fn focus(&mut self, wanted_frames: &[bool]) {
-        let mut passes = vec![false; self.nodes.len()];
-        for (index, node) in self.nodes.iter().enumerate().skip(1) {
-            passes[index] = passes[node.parent as usize] || wanted_frames[node.frame as usize];
-            if !passes[index] {
-                self.values.take(index);
+        let mut passes = vec![false; self.links.len()];
+        for (node, (parent, frame)) in (1..).zip(self.edges.iter()) {
+            passes[node] = passes[parent.0 as usize] || wanted_frames[frame.0 as usize];
+            if !passes[node] {
+                self.values.take(node);
             }
         }
     }
@@ -111,21 +105,21 @@ impl Tree {
     /// Hands the value and children of each hidden or recursive frame to its caller.
     fn skip_frames(&mut self, lens: &Lens, functions: &mut Functions<'_>) {
         let hidden = functions.named(&lens.hide);
-        let mut heirs = vec![ROOT; self.nodes.len()];
-        for index in 1..self.nodes.len() {
-            let Node { parent, frame, .. } = self.nodes[index];
-            let caller = heirs[parent as usize];
-            self.nodes[index].parent = caller;
+        let (edges, mut heirs) = (self.edges.to_mut(), vec![ROOT; self.links.len()]);
+        for node in 1..heirs.len() {
+            let (parent, FrameId(frame)) = edges[node - 1];
+            let caller = heirs[parent.0 as usize];
+            edges[node - 1].0 = StackId(caller);
             let recurses = lens.fold_recursion
                 && caller != ROOT
-                && functions.of(self.frame(caller)) == functions.of(frame);
+                && functions.of(edges[caller as usize - 1].1.0) == functions.of(frame);
             if !recurses && !hidden[frame as usize] {
-                heirs[index] = index as u32;
+                heirs[node] = node as u32;
             } else if caller == ROOT {
-                self.nodes[index].frame = functions.hidden_frame();
+                edges[node - 1].1 = FrameId(functions.hidden_frame());
             } else {
-                heirs[index] = caller;
-                let own = self.values.take(index);
+                heirs[node] = caller;
+                let own = self.values.take(node);
                 self.values.add(caller as usize, own);
             }
         }
@@ -133,30 +127,29 @@ impl Tree {
 
     /// Children come after their parents, so one pass from the end sums and links them.
     fn link(&mut self) {
-        for index in (1..self.nodes.len()).rev() {
-            let total = self.values.get(index);
+        for (index, (parent, _)) in self.edges.iter().enumerate().rev() {
+            let (node, parent) = (index + 1, parent.0 as usize);
+            let total = self.values.get(node);
             if total > 0 {
-                let parent = self.nodes[index].parent as usize;
                 self.values.add(parent, total);
-                self.nodes[index].next_sibling =
-                    std::mem::replace(&mut self.nodes[parent].first_child, index as u32);
+                self.links[node][1] = std::mem::replace(&mut self.links[parent][0], node as u32);
             }
         }
     }
 
     pub(super) fn parent(&self, node: u32) -> u32 {
-        self.nodes[node as usize].parent
+        self.edges[node as usize - 1].0.0
     }
 
     pub(super) fn frame(&self, node: u32) -> u32 {
-        self.nodes[node as usize].frame
+        self.edges[node as usize - 1].1.0
     }
 
     /// Those with a total above 0.
     pub(super) fn children(&self, node: u32) -> impl Iterator<Item = u32> {
         let some = |node: u32| (node != ROOT).then_some(node);
-        let first = some(self.nodes[node as usize].first_child);
-        std::iter::successors(first, move |&child| some(self.nodes[child as usize].next_sibling))
+        let first = some(self.links[node as usize][0]);
+        std::iter::successors(first, move |&child| some(self.links[child as usize][1]))
     }
 
     pub(super) fn total(&self, node: u32) -> Pair {
@@ -171,12 +164,12 @@ impl Tree {
 
     /// Every node but the root that has a total above 0.
     pub(super) fn used(&self) -> impl Iterator<Item = u32> {
-        (1..self.nodes.len() as u32).filter(|&node| self.values.get(node as usize) > 0)
+        (1..self.links.len() as u32).filter(|&node| self.values.get(node as usize) > 0)
     }
 
     /// The nodes of the wanted frames that have no such node above them. No stack is in two.
     pub(super) fn outermost(&self, wanted_frames: &[bool]) -> Vec<u32> {
-        let mut inside = vec![false; self.nodes.len()];
+        let mut inside = vec![false; self.links.len()];
         let is_outermost = |&node: &u32| {
             let above = inside[self.parent(node) as usize];
             let wanted = wanted_frames[self.frame(node) as usize];

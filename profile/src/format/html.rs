@@ -25,7 +25,7 @@ struct Data<'a> {
 
 pub(super) fn write(profile: &Profile, page: &Page<'_>, out: &mut impl Write) -> io::Result<()> {
     let title = page.title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
-    let summary = Summary::new(profile, None, page.notes.to_vec());
+    let summary = Summary::new(profile, profile.total(), None, page.notes.to_vec());
     let data = Data { title: &title, summary, graph: FlameGraph::new(profile, MAX_NODES) };
     let title = title.replace('&', "&amp;").replace('<', "&lt;");
     let Page { script, style, .. } = page;

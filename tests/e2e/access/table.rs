@@ -36,6 +36,13 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/flamegraph", READERS),
     ("GET", "/api/v1/functions", READERS),
     ("GET", "/api/v1/profile", READERS),
+    ("GET", "/api/v1/timeline", READERS),
+    ("GET", "/api/v1/overview", READERS),
+    ("GET", "/api/v1/labels", READERS),
+    ("GET", "/api/v1/rollouts", READERS),
+    ("POST", "/api/v1/file/flamegraph", READERS),
+    ("POST", "/api/v1/file/functions", READERS),
+    ("POST", "/api/v1/file/profile", READERS),
     ("GET", "/api/v1/targets", READERS),
     ("POST", "/ingest", &["push"]),
     ("POST", "/pyroscope/ingest", &["push"]),
@@ -82,6 +89,7 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     }
     let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
     let needs_more = path.to_lowercase().contains("capture")
+        || path.contains("/file/")
         || ["/TakeOrders", "Rounds", "/ReportEndpoints"].iter().any(|end| path.ends_with(end));
     if needs_more && !lists { (400, Code::InvalidArgument) } else { (200, Code::Ok) }
 }

@@ -9,6 +9,7 @@ mod peers;
 mod report;
 mod slowdown;
 mod store;
+mod ui;
 
 use std::path::PathBuf;
 
@@ -62,6 +63,8 @@ enum Bench {
         #[arg(long, value_delimiter = ',', value_parser = ["ingest", "disk", "query", "overview", "merge"])]
         part: Vec<String>,
     },
+    /// The web page's first paint and zoom on very large profiles, and the size of its files
+    Ui,
 }
 
 pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
@@ -75,6 +78,10 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
         None => run::build(sh)?,
     };
     anyhow::ensure!(binary.is_file(), "{} is not a file (check --binary)", binary.display());
+
+    if matches!(arguments.bench, Bench::Ui) {
+        return ui::run(sh, &binary);
+    }
 
     // The rigs take `PATH` from their own process, so the measuring is done by a second xtask,
     // which is root and has the installed tools on it.
@@ -94,6 +101,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
         Bench::Convert { file } => convert::run(sh, &binary, file.as_deref()),
         Bench::Churn { binaries } => churn::run(&binary, binaries),
         bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
+        Bench::Ui => unreachable!("it needs no root, and has run"),
     }
 }
 
@@ -112,6 +120,7 @@ impl Bench {
                     .chain(part.iter().map(|part| format!("--part={part}")))
                     .collect()
             }
+            Self::Ui => vec!["ui".to_owned()],
         }
     }
 }

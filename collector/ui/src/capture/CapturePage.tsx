@@ -1,92 +1,96 @@
-/** One capture: its targets and their states on one side, a flame graph on the other. */
+/** One capture: its targets and their progress on one side, their profile on the other. */
 
-import { useCallback, useEffect, useState } from "preact/hooks";
-import { captureDownloadUrl, fetchCapture, fetchCaptureProfile } from "../api";
-import { FlameGraph } from "../flame/FlameGraph";
+import { useEffect, useState } from "preact/hooks";
+import { cancelCapture, fetchCapture, messageOf, url } from "../api";
 import { formatValue } from "../flame/units";
-import logo from "../logo.svg";
+import type { Capture } from "../model";
+import { Choice } from "../page/Choice";
 import { Downloads } from "../page/Downloads";
-import { Summary } from "../page/Summary";
-import { usePolled } from "../page/usePolled";
-import { useView } from "../page/useView";
+import { Link } from "../page/Link";
+import { Progress } from "../page/Progress";
+import { fixedRange } from "../page/range";
+import { selectorOf } from "../page/selector";
+import { Heading, Summary } from "../page/Summary";
+import { useLoaded } from "../page/usePolled";
+import { navigate, useView } from "../page/useView";
+import { pageOf } from "../page/view";
+import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
+import { useProfile } from "../profile/useProfile";
 import { TargetList } from "./TargetList";
 import { hasProfile, nameOf, whyNoProfile } from "./targets";
 import "./capture.css";
 
 const RUNNING_REFRESH_SECONDS = 1;
+const HOUR = 3_600_000;
+/** A Go heap is several profiles, which are asked for by these names. */
+const HEAP_TYPES = ["alloc_space", "alloc_objects", "inuse_space", "inuse_objects"];
 
-export function CapturePage({ onLogOut }: { onLogOut: (() => void) | undefined }) {
-  const [view, navigate] = useView();
+export function CapturePage() {
+  const view = useView();
   const id = view.capture;
   const [running, setRunning] = useState(true);
-  const loadCapture = useCallback((cancel: AbortSignal) => fetchCapture(id, cancel), [id]);
-  const { data: capture, error, retry } = usePolled(loadCapture, running, RUNNING_REFRESH_SECONDS);
-  const finished = capture ? capture.state === "finished" : error !== undefined;
+  const [refusal, setRefusal] = useState<string>();
+  const loaded = useLoaded({ id }, fetchCapture, running, RUNNING_REFRESH_SECONDS);
+  const capture = loaded.data;
+  const finished = capture ? capture.state === "finished" : loaded.error !== undefined;
   useEffect(() => setRunning(!finished), [finished]);
 
-  const events = capture?.request.events ?? [];
-  const event = events.find((name) => name === view.event) ?? events[0] ?? "";
+  const events = capture?.request.events.flatMap((name) => (name === "heap" ? HEAP_TYPES : name)) ?? [];
+  const wanted = view.event === "heap" ? HEAP_TYPES[0] : view.event;
+  const event = events.find((name) => name === wanted) ?? events[0] ?? "";
+  const recorded = HEAP_TYPES.includes(event) ? "heap" : event;
   const picked = capture?.targets.find(({ index }) => String(index) === view.target);
   const target = picked ? view.target : "";
   const covered = picked ? [picked] : capture?.targets ?? [];
-  // The merged graph grows as results come in.
-  const results = covered.filter((it) => hasProfile(it, event)).length;
-  const name = picked ? nameOf(picked) : "All targets";
-  const loadProfile = useCallback(
-    async (cancel: AbortSignal) => results === 0 ? undefined : { ...(await fetchCaptureProfile({ id, target, event }, cancel)), title: [name, event] },
-    [id, target, event, name, results],
-  );
-  const graph = usePolled(loadProfile, false);
-  const profile = results > 0 ? graph.data : undefined;
+  const results = covered.filter((it) => hasProfile(it, recorded)).length;
+  // The merged graph grows as results come in, so their number is part of the request.
+  const graph = useProfile(results > 0 ? { capture: id, target, event, results: String(results) } : undefined, view, false);
+  const shown = results > 0 ? graph.data : undefined;
+  const titleOf = (index: unknown, of: unknown) => [capture?.targets.filter((it) => String(it.index) === index).map(nameOf)[0] ?? "All targets", String(of)];
 
-  const tabTitle = `${name} / capture ${id} · Pilotlight`;
-  useEffect(() => { document.title = tabTitle; }, [tabTitle]);
-  const failure = error ?? graph.error;
-  const retryButton = <button type="button" class="button" onClick={() => { retry(); graph.retry(); }}>Try again</button>;
+  /** With the hour of continuous profiles before it. */
+  const comparison = ({ created, request }: Capture) => {
+    const { from, to } = fixedRange(Date.parse(created) - HOUR, Date.parse(created));
+    const labels = { namespace: picked?.namespace ?? request.namespace, pod: picked?.pod, container: picked?.container ?? request.container };
+    const query = selectorOf(Object.fromEntries(Object.entries(labels).filter(([, value]) => value)), shown?.profile.type);
+    return pageOf(view, "compare", { capture: id, target, event, query, base_from: from, base_to: to });
+  };
+  const actions = capture && (
+    <>
+      {events.length > 1 && <Choice label="Event" value={event} options={events.map((it) => [it, it])} onPick={(next) => navigate({ event: next, zoom: "" })} />}
+      {!finished && <button type="button" class="button" onClick={() => void cancelCapture(id).catch((cause: unknown) => setRefusal(messageOf(cause)))}>Stop now</button>}
+      {shown && <Link class="button" to={comparison(capture)}>Compare</Link>}
+      <Downloads urlOf={shown && ((format) => url("capture/profile", { id, target, event, format }))}>
+        {picked?.originals.map(({ extension, size_bytes }, i) => (
+          <a key={i} href={url("capture/original", { id, target, original: String(i) })} download>
+            .{extension} <span>as it was recorded, {formatValue(size_bytes, "bytes")}</span>
+          </a>
+        ))}
+      </Downloads>
+    </>
+  );
 
   return (
-    <>
-      <header>
-        <a class="brand" href="./"><img src={logo} alt="" width={20} height={20} /> Pilotlight</a>
-        <p class="capture-name">
-          <b>Capture</b> <bdi>{id}</bdi>
-          {capture && ` · ${formatValue(capture.duration_nanos, "nanoseconds")} · ${capture.cancelled ? "cancelled" : capture.state}`}
-        </p>
-        {events.length > 1 && (
-          <div class="ranges" role="group" aria-label="Event">
-            {events.map((it) => (
-              <button key={it} type="button" aria-pressed={it === event} onClick={() => navigate({ event: it, zoom: "" })}>{it}</button>
-            ))}
-          </div>
-        )}
-        <Downloads urlOf={profile && ((format) => captureDownloadUrl({ id, target, event }, format))} />
-        {onLogOut && <button type="button" class="button" onClick={onLogOut}>Log out</button>}
-      </header>
-      <aside class="open">
-        {capture && <TargetList capture={capture} event={event} view={{ ...view, target }} onPick={(next) => navigate({ target: next, zoom: "" })} />}
-      </aside>
+    <div class="capture">
+      {capture && <TargetList capture={capture} event={recorded} view={{ ...view, target }} />}
       <main aria-busy={graph.loading}>
-        {profile && <Summary title={profile.title} profile={profile} live={false} />}
+        <Progress of={loaded} what="this capture" />
+        {shown
+          ? <Summary title={titleOf(shown.asked.target, shown.asked.event)} profile={shown.profile}>{actions}</Summary>
+          : capture && <Heading title={titleOf(target, event)} actions={actions} />}
         {(picked?.notes ?? capture?.warnings)?.map((note) => <p key={note} class="notice" role="note">{note}</p>)}
-        {failure !== undefined && <p class="notice failed" role="alert"><b>Cannot load the capture:</b> {failure} {retryButton}</p>}
-        {profile && profile.total > 0 && (
-          <FlameGraph
-            key={profile.title.join()}
-            data={profile}
-            zoom={view.zoom}
-            search={view.search}
-            onZoom={(zoom) => navigate({ zoom })}
-            onSearch={(search) => navigate({ search }, "replace")}
-          />
-        )}
-        {profile?.total === 0 && <div class="state" role="status"><h2>No samples</h2><p>Nothing of this kind happened during the capture.</p></div>}
+        {refusal !== undefined && <p class="notice failed" role="alert"><b>Not stopped:</b> {refusal}</p>}
+        {results > 0 && <Progress of={graph} what="its profile" />}
+        {shown && (hasStacks(shown)
+          ? <ProfilePanel key={[shown.asked.target, shown.asked.event].join()} loaded={shown} />
+          : <div class="state" role="status"><h2>No samples</h2><p>Nothing of this kind happened during the capture.</p></div>)}
         {capture && results === 0 && (
           <div class="state" role="status">
             <h2>No {event} profile{!finished && " yet"}</h2>
-            {whyNoProfile(covered, event).map((reason) => <p key={reason}>{reason}</p>)}
+            {whyNoProfile(covered, recorded).map((reason) => <p key={reason}>{reason}</p>)}
           </div>
         )}
       </main>
-    </>
+    </div>
   );
 }

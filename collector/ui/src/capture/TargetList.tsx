@@ -1,49 +1,44 @@
 /** Who asked for a capture and why, and its targets to pick from. */
 
-import type { Capture } from "../api";
+import { formatValue } from "../flame/units";
+import type { Capture, CaptureTarget } from "../model";
+import { Link } from "../page/Link";
 import { describeTime } from "../page/range";
-import { type View, viewUrl } from "../page/view";
-import { detailOf, nameOf } from "./targets";
+import type { View } from "../page/view";
+import { detailOf, nameOf, stateOf } from "./targets";
 
-interface Props {
-  capture: Capture;
-  event: string;
-  view: View;
-  onPick: (target: string) => void;
-}
-
-export function TargetList({ capture, event, view, onPick }: Props) {
+export function TargetList({ capture, event, view }: { capture: Capture; event: string; view: View }) {
   const { requested_by, reason } = capture.request;
-  const link = (target: string, name: string, state: string, detail: string) => (
-    <a
-      href={viewUrl({ ...view, target, zoom: "" })}
-      aria-current={target === view.target}
-      title={`${name}\n${detail}`}
-      onClick={(click) => {
-        if (click.ctrlKey || click.metaKey || click.shiftKey) return;
-        click.preventDefault();
-        onPick(target);
-      }}
-    >
-      <bdi class="choice-name" dir="ltr">{name}</bdi> <span class="choice-total" data-state={state}>{state}</span>{" "}
+  const progressOf = ({ state, started }: CaptureTarget) => {
+    const sampled = ((Date.now() - Date.parse(started ?? capture.created)) * 1e6) / capture.duration_nanos;
+    return ({ pending: 0, sampling: Math.min(1, Math.max(0, sampled)), finishing: 1 } as Partial<Record<string, number>>)[state];
+  };
+  const link = (target: string, name: string, state: string, detail: string, progress?: number) => (
+    <Link to={{ ...view, target, zoom: "" }} aria-current={target === view.target} title={`${name}\n${detail}`}>
+      <bdi class="choice-name" dir="ltr">{name}</bdi> <span class="status" data-state={state}>{state}</span>{" "}
       <bdi class="choice-detail" dir="ltr">{detail}</bdi>
-    </a>
+      {progress !== undefined && <progress value={progress} aria-hidden />}
+    </Link>
   );
   const { total, done, partial, failed } = capture.counts;
   return (
-    <>
+    <aside>
       <div class="capture-about">
+        <p><b>Capture</b> <span class="status" data-state={stateOf(capture)}>{stateOf(capture)}</span></p>
         {reason && <p><bdi>{reason}</bdi></p>}
-        <p>{describeTime(capture.created)}{requested_by && <>, by <bdi>{requested_by}</bdi></>}</p>
+        <p class="muted">
+          {formatValue(capture.duration_nanos, "nanoseconds")} from {describeTime(capture.created)}{requested_by && <>, by <bdi>{requested_by}</bdi></>}
+        </p>
+        <p class="muted">{capture.id}</p>
       </div>
       <nav class="choices" aria-label="Targets">
         {link("", "All targets", String(total), `${done} done, ${partial} partial, ${failed} failed`)}
         <ul>
           {capture.targets.map((target) => (
-            <li key={target.index}>{link(String(target.index), nameOf(target), target.state, detailOf(target, event))}</li>
+            <li key={target.index}>{link(String(target.index), nameOf(target), target.state, detailOf(target, event), progressOf(target))}</li>
           ))}
         </ul>
       </nav>
-    </>
+    </aside>
   );
 }

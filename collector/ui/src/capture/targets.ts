@@ -1,6 +1,6 @@
 /** A capture's targets in words. */
 
-import type { CaptureTarget } from "../api";
+import type { Capture, CaptureRequest, CaptureTarget } from "../model";
 
 const MAX_REASONS = 5;
 
@@ -10,8 +10,8 @@ export function hasProfile(target: CaptureTarget, event: string): boolean {
   return resultOf(target, event)?.error === "";
 }
 
-export function nameOf({ pod, container }: CaptureTarget): string {
-  return pod ? `${pod} / ${container}` : container;
+export function nameOf({ node, pod, container }: CaptureTarget): string {
+  return [pod || node, container].filter(Boolean).join(" / ");
 }
 
 export function detailOf(target: CaptureTarget, event: string): string {
@@ -25,3 +25,12 @@ export function whyNoProfile(targets: CaptureTarget[], event: string): string[] 
   const reason = (target: CaptureTarget) => resultOf(target, event)?.error ?? (target.message || "It is still being captured.");
   return [...new Set(targets.map(reason))].slice(0, MAX_REASONS);
 }
+
+/** What a capture was asked to find, in a few words. */
+export function describeTargets({ namespace, selector, pods, container, nodes }: CaptureRequest): string {
+  const few = (names: string[]) => (names.length > 1 ? `${names[0] ?? ""} and ${names.length - 1} more` : names.join(", "));
+  return [namespace, selector, few(pods), container, nodes.length > 0 && `on ${few(nodes)}`].filter(Boolean).join(" / ") || "the control plane";
+}
+
+export const stateOf = ({ state, cancelled, counts }: Capture) =>
+  state === "running" ? state : cancelled ? "cancelled" : counts.done === counts.total ? "done" : counts.failed === counts.total ? "failed" : "partial";

@@ -1,11 +1,12 @@
 /** The way from the root to the zoomed frame. */
 
+import { shortName } from "./category";
 import { type FlameNode, lineage } from "./tree";
 
 /** A long path shows the root and this many of its last frames. */
 const TAIL = 4;
 
-export function Breadcrumb({ focus, onZoom }: { focus: FlameNode; onZoom: (node: FlameNode) => void }) {
+export function Breadcrumb({ focus, label, onZoom }: { focus: FlameNode; label: string; onZoom: (node: FlameNode) => void }) {
   const path = lineage(focus);
   const hidden = path.length > TAIL + 2 ? path.splice(1, path.length - TAIL - 1) : [];
   const crumb = (node: FlameNode, text: string) => (
@@ -15,11 +16,11 @@ export function Breadcrumb({ focus, onZoom }: { focus: FlameNode; onZoom: (node:
       </button>
     </li>
   );
-  const crumbs = path.map((node) => crumb(node, node.frame.name));
+  const crumbs = path.map((node) => crumb(node, shortName(node.frame.name)));
   const lastHidden = hidden.at(-1);
   if (lastHidden) crumbs.splice(1, 0, crumb(lastHidden, `${hidden.length} more`));
   return (
-    <nav class="flame-breadcrumb" aria-label="Zoom">
+    <nav class="flame-breadcrumb" aria-label={label}>
       <ol>{crumbs}</ol>
     </nav>
   );

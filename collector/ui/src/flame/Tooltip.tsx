@@ -2,12 +2,17 @@
 
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { type Category, CATEGORY_NAMES, categoryOf } from "./category";
+import { compare } from "./change";
+import { Swatch } from "./Swatch";
 import type { FlameNode } from "./tree";
 import { coresOf, formatCores, formatShare, formatValue, type Measure } from "./units";
+import type { FrameAction } from "./Viewport";
 
 interface Props {
   node: FlameNode;
+  swatch: string;
   measure: Measure;
+  actions: FrameAction[];
   anchor: { x: number; y: number };
   bounds: { width: number; height: number };
 }
@@ -15,12 +20,12 @@ interface Props {
 const NOTES: Partial<Record<Category, string>> = {
   unnamed: "No symbol was found for this code.",
   truncated: "These stacks were cut, so their outer callers are not known.",
-  pruned: "Frames too small to show. Pick a single container or a shorter range to see them.",
+  pruned: "Frames too small to show here. They count in every total.",
 };
 
 const CLEARANCE = 16;
 
-export function Tooltip({ node, measure, anchor, bounds }: Props) {
+export function Tooltip({ node, swatch, measure, actions, anchor, bounds }: Props) {
   const box = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
     if (!box.current) return;
@@ -34,38 +39,38 @@ export function Tooltip({ node, measure, anchor, bounds }: Props) {
   const { name, module, file } = node.frame;
   const category = categoryOf(node.frame);
   const isCpu = coresOf(0, measure) !== undefined;
-  const row = (title: string, value: number) => (
-    <tr>
-      <th scope="row">{title}</th>
-      <td>{formatValue(value, measure.unit)}</td>
-      {isCpu && <td>{formatCores(coresOf(value, measure) ?? 0)}</td>}
-      <td>{formatShare(value, measure.total)}</td>
-    </tr>
+  const heads = measure.base ? ["Base", "New", "Change"] : [isCpu ? "CPU time" : measure.type, ...(isCpu ? ["Cores"] : []), "Share"];
+  const cells = (value: number, base: number) => {
+    if (measure.base) {
+      const { before, after, change } = compare(value, base, measure);
+      return [before, after, change];
+    }
+    return [formatValue(value, measure.unit), ...(isCpu ? [formatCores(coresOf(value, measure) ?? 0)] : []), formatShare(value, measure.total)];
+  };
+  const row = (title: string, value: number, base: number) => (
+    <tr><th scope="row">{title}</th>{cells(value, base).map((cell, i) => <td key={i}>{cell}</td>)}</tr>
   );
+  const place = file && node.line > 0 ? `${file}:${node.line}` : file;
   return (
     <div ref={box} class="flame-tooltip" role="tooltip">
       <bdi class="flame-tooltip-name" dir="ltr">{name}</bdi>
       {node.parent && (
         <p>
-          <i class="flame-swatch" data-category={category} /> {CATEGORY_NAMES[category]}
-          {[module, file].map((text) => text && <> · <bdi>{text}</bdi></>)}
+          <Swatch name={swatch} /> {CATEGORY_NAMES[category]}
+          {[module, place].map((text) => text && <> · <bdi>{text}</bdi></>)}
         </p>
       )}
       {NOTES[category] && <p>{NOTES[category]}</p>}
       <table>
-        <thead>
-          <tr>
-            <td />
-            <th scope="col">{isCpu ? "CPU time" : measure.type}</th>
-            {isCpu && <th scope="col">Cores</th>}
-            <th scope="col">Share</th>
-          </tr>
-        </thead>
+        <thead><tr><td />{heads.map((head) => <th key={head} scope="col">{head}</th>)}</tr></thead>
         <tbody>
-          {row("Total", node.total)}
-          {row("Self", node.self)}
+          {row("Total", node.total, node.baseTotal)}
+          {row("Self", node.self, node.baseSelf)}
         </tbody>
       </table>
+      {node.parent && category !== "pruned" && actions.length > 0 && (
+        <p class="flame-tooltip-keys">{actions.map(({ key, name: action }) => <span key={key}><kbd>{key}</kbd> {action}</span>)}</p>
+      )}
     </div>
   );
 }

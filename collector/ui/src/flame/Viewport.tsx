@@ -2,22 +2,35 @@
 
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { paint, pixelAt, ROW_HEIGHT } from "./paint";
+import type { Palette } from "./palette";
 import type { Matches } from "./search";
 import { Tooltip } from "./Tooltip";
-import { contains, type Direction, findPath, type FlameNode, nodeAt, pathId, rowCount, step, type Tree } from "./tree";
+import { contains, type Direction, findPath, type FlameNode, nodeAt, OTHER, pathId, rowCount, step, type Tree } from "./tree";
 import type { Measure } from "./units";
+import { useKeys } from "./useKeys";
+
+/** Something to do with a function, by a button or by a key while pointing at its frame. */
+export interface FrameAction {
+  name: string;
+  key: string;
+  help: string;
+  run: (name: string) => void;
+}
 
 interface Props {
   tree: Tree;
   measure: Measure;
   focus: FlameNode;
+  palette: Palette;
   matches: Matches | undefined;
+  label: string;
+  actions: FrameAction[];
   onZoom: (node: FlameNode) => void;
 }
 
 const ARROWS: Record<string, Direction> = { ArrowUp: "caller", ArrowDown: "callee", ArrowLeft: "left", ArrowRight: "right" };
 
-export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
+export function Viewport({ tree, measure, focus, palette, matches, label, actions, onZoom }: Props) {
   const scroller = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const [size, setSize] = useState({ width: 0, height: 0, ratio: 1 });
@@ -43,24 +56,32 @@ export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
     };
     const observer = new ResizeObserver(update);
     observer.observe(element);
-    const queries = ["(prefers-color-scheme: dark)", `(resolution: ${size.ratio}dppx)`].map((query) => matchMedia(query));
-    for (const query of queries) query.addEventListener("change", update);
+    const theme = new MutationObserver(update);
+    theme.observe(document.documentElement, { attributeFilter: ["data-theme"] });
+    const resolution = matchMedia(`(resolution: ${size.ratio}dppx)`);
+    resolution.addEventListener("change", update);
+    update();
     return () => {
       observer.disconnect();
-      for (const query of queries) query.removeEventListener("change", update);
+      theme.disconnect();
+      resolution.removeEventListener("change", update);
     };
   }, [size.ratio]);
 
   useLayoutEffect(() => {
     const context = canvas.current?.getContext("2d");
-    if (context && size.width > 0 && size.height > 0) paint(context, { tree, focus, matches, scrollTop }, size.ratio);
-  }, [tree, focus, matches, scrollTop, size]);
+    if (context && size.width > 0 && size.height > 0) paint(context, { tree, focus, palette, matches, scrollTop }, size.ratio);
+  }, [tree, focus, palette, matches, scrollTop, size]);
 
   // Keyed on the path and not the node, so that a refresh leaves the scroll position alone.
   const focusId = pathId(focus);
   useEffect(() => {
     if (scroller.current) reveal(scroller.current, focus.row, scroller.current.clientHeight / 4);
   }, [focusId, focus.row]);
+
+  useKeys((key) => {
+    if (marked?.parent && marked.frame.name !== OTHER) actions.find((action) => action.key === key)?.run(marked.frame.name);
+  });
 
   const onKeyDown = (event: KeyboardEvent) => {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
@@ -82,7 +103,7 @@ export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
   const outline = marked && {
     left: `${xAt(marked.start)}px`,
     top: `${marked.row * ROW_HEIGHT}px`,
-    width: `${xAt(marked.start + marked.total) - xAt(marked.start)}px`,
+    width: `${xAt(marked.start + marked.width) - xAt(marked.start)}px`,
     height: `${ROW_HEIGHT - 1}px`,
   };
   return (
@@ -91,7 +112,7 @@ export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
         ref={scroller}
         class="flame-scroller"
         role="application"
-        aria-label="Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out, Escape shows all."
+        aria-label={`${label}. Arrow keys move, Enter zooms in, Backspace zooms out, Escape shows all.`}
         tabIndex={0}
         onKeyDown={onKeyDown}
         onBlur={() => setCursorId(undefined)}
@@ -117,7 +138,7 @@ export function Viewport({ tree, measure, focus, matches, onZoom }: Props) {
         </div>
       </div>
       <div aria-live={cursor ? "polite" : "off"}>
-        {marked && anchor && <Tooltip node={marked} measure={measure} anchor={anchor} bounds={size} />}
+        {marked && anchor && <Tooltip node={marked} swatch={palette.swatchOf(marked)} measure={measure} actions={actions} anchor={anchor} bounds={size} />}
       </div>
     </div>
   );

@@ -1,6 +1,6 @@
-/** Sorts frames into the groups that share a colour. flame.css has a `--flame-*` for each. */
+/** Sorts frames into the groups that share a colour. theme.css has a `--flame-*` for each. */
 
-import type { Frame, Tree } from "./tree";
+import { type Frame, OTHER } from "./tree";
 
 export const CATEGORY_NAMES = {
   process: "Process",
@@ -23,17 +23,24 @@ export const CATEGORIES = Object.keys(CATEGORY_NAMES) as Category[];
 export function categoryOf({ name, kind }: Frame): Category {
   if (kind === "process") return kind;
   if (name === "[truncated]") return "truncated";
-  if (name === "[other]") return "pruned";
+  if (name === OTHER) return "pruned";
   if (name.startsWith("[")) return "unnamed";
   return kind in CATEGORY_NAMES ? kind : "unknown";
 }
 
-/** The self value of each category that the graph has, in the legend's order. */
-export function selfByCategory(tree: Tree): Map<Category, number> {
-  const sums = new Map<Category, number>();
-  for (const node of tree.nodes) {
-    const category = categoryOf(node.frame);
-    sums.set(category, (sums.get(category) ?? 0) + node.self);
+/** A Go or Java program is one file, so its packages stand for modules. */
+export function moduleOf({ name, kind, module, file }: Frame): string {
+  const lastOf = (path?: string | null) => path?.split("/").at(-1) ?? "";
+  switch (kind) {
+    case "go": return /^(github\.com\/[^/]+\/[^/.]+|[\w-]+(\.[\w-]+)+\/[\w-]+|[\w-]+)/.exec(name)?.[0] ?? "";
+    case "jvm": return name.split(/[./]/).slice(0, -2).slice(0, 2).join(".");
+    case "python": case "js": return /(?:-packages|node_modules)\/([^/]+)/.exec(file ?? "")?.[1] ?? lastOf(file);
+    case "kernel": return "kernel";
+    default: return lastOf(module);
   }
-  return new Map([...sums].sort(([a], [b]) => CATEGORIES.indexOf(a) - CATEGORIES.indexOf(b)));
+}
+
+/** A Go or Java package's path says less than the function's name, so it is the first to go. */
+export function shortName(name: string): string {
+  return name.replace(/^[\w.-][\w./-]*\/(?=[^/]*\.)/, "");
 }

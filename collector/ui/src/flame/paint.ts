@@ -1,15 +1,17 @@
 /** Draws the rows that are in view. All lengths here are device pixels, so that edges are sharp. */
 
-import { CATEGORIES, type Category, categoryOf } from "./category";
+import { shortName } from "./category";
+import { HATCHED, type Palette } from "./palette";
 import type { Matches } from "./search";
 import { contains, type FlameNode, type Tree, visibleRow } from "./tree";
 
 /** In CSS pixels. */
-export const ROW_HEIGHT = 21;
+export const ROW_HEIGHT = 20;
 
 export interface Scene {
   tree: Tree;
   focus: FlameNode;
+  palette: Palette;
   matches: Matches | undefined;
   /** In CSS pixels. */
   scrollTop: number;
@@ -17,25 +19,27 @@ export interface Scene {
 
 /** The pixel at which `value` lies. The callers of `focus` overhang it, and are cut to the width. */
 export function pixelAt(value: number, focus: FlameNode, width: number): number {
-  return Math.round(width * Math.min(1, Math.max(0, (value - focus.start) / focus.total)));
+  return Math.round(width * Math.min(1, Math.max(0, (value - focus.start) / focus.width)));
 }
 
 export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: number): void {
-  const { tree, focus, matches, scrollTop } = scene;
+  const { tree, focus, palette, matches, scrollTop } = scene;
   const { width, height } = context.canvas;
   const style = getComputedStyle(context.canvas);
   const colour = (name: string) => style.getPropertyValue(`--flame-${name}`);
-  const fills = new Map<Category, string | CanvasPattern>(CATEGORIES.map((name) => [name, colour(name)]));
-  for (const name of ["unnamed", "truncated"] as const) {
-    fills.set(name, hatch(context, colour(name), colour("hatch"), ratio));
-  }
+  const fills = new Map<string, string | CanvasPattern>();
+  const fillOf = (swatch: string) => {
+    const fill = fills.get(swatch) ?? (HATCHED.has(swatch) ? hatch(context, colour(swatch), colour("hatch"), ratio) : colour(swatch));
+    fills.set(swatch, fill);
+    return fill;
+  };
   const [ink, matchFill, matchInk] = [colour("ink"), colour("match"), colour("match-ink")];
   const gap = Math.max(1, Math.round(ratio));
   const padding = 5 * ratio;
   const rowTop = (row: number) => Math.round((row * ROW_HEIGHT - scrollTop) * ratio);
 
   context.clearRect(0, 0, width, height);
-  context.font = `${12 * ratio}px ${style.fontFamily}`;
+  context.font = `${11.5 * ratio}px ${style.fontFamily}`;
   context.textBaseline = "middle";
   for (let row = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT)); rowTop(row) < height; row++) {
     const top = rowTop(row);
@@ -45,7 +49,7 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
     let matchedTo = 0;
     for (const node of visibleRow(tree, focus, row)) {
       const left = pixelAt(node.start, focus, width);
-      const right = Math.max(pixelAt(node.start + node.total, focus, width), left + 1);
+      const right = Math.max(pixelAt(node.start + node.width, focus, width), left + 1);
       const matched = matches?.frames.has(node.frame) ?? false;
       if (right <= (matched ? matchedTo : drawnTo)) continue;
       drawnTo = right;
@@ -54,10 +58,10 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
       const faded = !matched && (matches !== undefined || row < focus.row);
       const from = matched ? left : Math.max(left, matchedTo);
       const wide = right - from > 3 * gap ? right - from - gap : right - from;
-      context.globalAlpha = matched ? 1 : faded ? 0.35 : shade(node.frame.name);
-      context.fillStyle = matched ? matchFill : (fills.get(categoryOf(node.frame)) ?? ink);
+      context.globalAlpha = matched ? 1 : faded ? 0.4 : palette.shaded ? shade(node.frame.name) : 1;
+      context.fillStyle = matched ? matchFill : fillOf(palette.swatchOf(node));
       context.fillRect(from, top, wide, tall);
-      if (wide < 28 * ratio) continue;
+      if (wide < 38 * ratio) continue;
       context.globalAlpha = faded ? 0.7 : 1;
       context.fillStyle = matched ? matchInk : ink;
       context.fillText(fit(context, node.frame.name, wide - 1.5 * padding), left + padding, top + tall / 2 + ratio / 2);
@@ -72,19 +76,18 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
     // The costliest come first, so a later one that starts in the same pixel adds nothing.
     if (rowTop(node.row) < height || !contains(focus, node) || stripStarts.has(left)) continue;
     stripStarts.add(left);
-    context.fillRect(left, height - 4 * gap, Math.max(pixelAt(node.start + node.total, focus, width) - left, gap), 4 * gap);
+    context.fillRect(left, height - 4 * gap, Math.max(pixelAt(node.start + node.width, focus, width) - left, gap), 4 * gap);
   }
 }
 
 /** Neighbours of one kind differ a little, and a function looks the same wherever it is. */
 function shade(name: string): number {
-  return 0.72 + 0.07 * ((name.length + (name.codePointAt(name.length >> 1) ?? 0)) % 5);
+  return 0.76 + 0.06 * ((name.length + (name.codePointAt(name.length >> 1) ?? 0)) % 5);
 }
 
 function fit(context: CanvasRenderingContext2D, whole: string, room: number): string {
   const text = cut(context, whole, room);
-  // A Go or Java package's path says less than the function's name, so it goes first.
-  return text === whole ? text : cut(context, whole.replace(/^[\w.-][\w./-]*\//, ""), room);
+  return text === whole ? text : cut(context, shortName(whole), room);
 }
 
 function cut(context: CanvasRenderingContext2D, name: string, room: number): string {

@@ -32,7 +32,14 @@ export interface Matches extends Search {
 }
 
 export function searchTree(tree: Tree, text: string): Matches {
-  const search = searchFrames(tree.frames, text);
+  return matchesOf(tree, searchFrames(tree.frames, text));
+}
+
+export function findFunction(tree: Tree, name: string): Matches {
+  return matchesOf(tree, { frames: new Set(tree.frames.filter((frame) => frame.name === name)) });
+}
+
+function matchesOf(tree: Tree, search: Search): Matches {
   const nodes = outermostMatches(tree, search.frames);
   return { ...search, nodes, total: nodes.reduce((sum, node) => sum + node.total, 0) };
 }
@@ -46,5 +53,5 @@ function outermostMatches(tree: Tree, frames: Set<Frame>): FlameNode[] {
     if (matches) found.push(node);
     node = tree.nodes[matches ? node.end : node.index + 1];
   }
-  return found.sort((a, b) => b.total - a.total);
+  return found.sort((a, b) => b.width - a.width);
 }

@@ -1,5 +1,5 @@
 import { assert, expect, test } from "vitest";
-import { categoryOf } from "./category";
+import { categoryOf, moduleOf } from "./category";
 import { searchTree } from "./search";
 import { buildTree, findPath, type FlameNode, lineage, nodeAt, pathId, rowCount, step, type Tree } from "./tree";
 
@@ -8,8 +8,7 @@ type Row = [depth: number, name: string, total: number];
 function treeOf(rows: Row[]): Tree {
   const indexes = new Map([...new Set(rows.map((row) => row[1]))].map((name, i) => [name, i]));
   return buildTree({
-    total: rows.reduce((sum, [depth, , total]) => sum + (depth === 0 ? total : 0), 0),
-    frames: [...indexes.keys()].map((name) => ({ name, kind: "native" })),
+    frames: [...indexes.keys()].map((name) => ({ name, kind: "unknown" })),
     nodes: {
       depth: rows.map((row) => row[0]),
       frame: rows.map((row) => indexes.get(row[1]) ?? -1),
@@ -61,6 +60,11 @@ test("a zoom finds its path again in a profile that has changed", () => {
   expect(findPath(later, "not an id")).toBeUndefined();
 });
 
+test("a path has the ID that links hold and the collector looks for", () => {
+  const path = treeOf([[0, "web", 1], [1, "main", 1], [2, "render", 1]]);
+  expect(pathId(at(path, "web;main;render"))).toBe("1s4hpsa-1ota2pt");
+});
+
 test("arrow keys follow the costliest callee and stay inside the zoom", () => {
   const parse = at(tree, "api;parse");
   expect(step(tree, tree.root, at(tree, "api"), "callee")).toBe(parse);
@@ -97,4 +101,14 @@ test("an invalid regular expression is searched for as text, and says why", () =
 test("frames that are not real names have their own categories", () => {
   const names = ["main", "[truncated]", "[libz.so+0x1a]", "[other]"];
   expect(names.map((name) => categoryOf({ name, kind: "go" }))).toEqual(["go", "truncated", "unnamed", "pruned"]);
+});
+
+test.each([
+  ["go", "k8s.io/apiserver/pkg/server.(*Handler).ServeHTTP", "k8s.io/apiserver"],
+  ["go", "github.com/google/cel-go/cel.Eval[go.shape.a/b]", "github.com/google/cel-go"],
+  ["go", "net/http.(*conn).serve", "net"],
+  ["jvm", "java/util/HashMap.get", "java.util"],
+  ["native", "malloc", "libc.so.6"],
+] as const)("a %s frame %s is of the module %s", (kind, name, module) => {
+  expect(moduleOf({ name, kind, module: "/lib/libc.so.6" })).toBe(module);
 });

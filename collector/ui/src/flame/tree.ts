@@ -16,9 +16,11 @@ export interface FlameData {
   total: number;
   from: string;
   to: string;
+  /** What it is compared with. `scale` brings the base's values to the profile's footing. */
+  base?: { total: number; from: string; to: string; scale: number };
   frames: Frame[];
   /** Columns of the nodes in pre-order. Depth 0 is a stack's first frame. */
-  nodes: { depth: number[]; frame: number[]; total: number[]; self: number[] };
+  nodes: { depth: number[]; frame: number[]; total: number[]; self: number[]; line?: number[]; base_total?: number[]; base_self?: number[] };
 }
 
 export interface FlameNode {
@@ -27,8 +29,14 @@ export interface FlameNode {
   readonly row: number;
   /** The left edge, in the profile's unit. */
   readonly start: number;
+  /** The total, and in a comparison the base's too, so that what vanished has room. */
+  readonly width: number;
   readonly total: number;
   readonly self: number;
+  readonly baseTotal: number;
+  readonly baseSelf: number;
+  /** The line with the most samples, or 0. */
+  readonly line: number;
   /** The subtree is `nodes[index..end]`. */
   readonly index: number;
   end: number;
@@ -47,6 +55,10 @@ export interface Tree {
   frames: Frame[];
 }
 
+/** Stands for the frames that the collector merged. */
+export const OTHER = "[other]";
+
+// The collector finds a zoom by the same hash, in profile/src/analysis/path.rs.
 const mixA = (hash: number, value: number) => Math.imul(hash ^ (hash >>> 15) ^ value, 0x2c1b3c6d);
 const mixB = (hash: number, value: number) => Math.imul((hash ^ (hash >>> 13)) + value, 0x297a2d39);
 
@@ -63,16 +75,22 @@ function hashFrame(frame: Frame) {
   return { frame, a, b };
 }
 
-export function buildTree(data: Pick<FlameData, "total" | "frames" | "nodes">): Tree {
-  const { depth, frame, total, self } = data.nodes;
+export function buildTree(data: Pick<FlameData, "base" | "frames" | "nodes">): Tree {
+  const { depth, frame, total, self, line = [], base_total = [], base_self = [] } = data.nodes;
+  const scale = data.base?.scale ?? 0;
+  const sum = (column: number[]) => column.reduce((all, value, i) => (depth[i] === 0 ? all + value : all), 0);
   const hashed = data.frames.map(hashFrame);
   const root: FlameNode = {
     frame: { name: "all", kind: "process" },
     parent: undefined,
     row: 0,
     start: 0,
-    total: data.total,
+    width: sum(total) + scale * sum(base_total),
+    total: sum(total),
     self: 0,
+    baseTotal: sum(base_total),
+    baseSelf: 0,
+    line: 0,
     index: 0,
     end: depth.length + 1,
     hashA: 0,
@@ -86,7 +104,7 @@ export function buildTree(data: Pick<FlameData, "total" | "frames" | "nodes">): 
     let start = last.start;
     while (parent.row > parentRow && parent.parent) {
       parent.end = nodes.length;
-      start = parent.start + parent.total;
+      start = parent.start + parent.width;
       parent = parent.parent;
     }
     const own = hashed[frame[i] ?? -1];
@@ -96,8 +114,12 @@ export function buildTree(data: Pick<FlameData, "total" | "frames" | "nodes">): 
       parent,
       row: parentRow + 1,
       start,
+      width: (total[i] ?? 0) + scale * (base_total[i] ?? 0),
       total: total[i] ?? 0,
       self: self[i] ?? 0,
+      baseTotal: base_total[i] ?? 0,
+      baseSelf: base_self[i] ?? 0,
+      line: line[i] ?? 0,
       index: nodes.length,
       end: root.end,
       hashA: mixA(parent.hashA, own.a),
@@ -135,6 +157,12 @@ export function contains(outer: FlameNode, inner: FlameNode): boolean {
   return outer.index <= inner.index && inner.index < outer.end;
 }
 
+/** Whether the collector merged any frames under `node`. */
+export function isPruned(tree: Tree, node: FlameNode): boolean {
+  const other = tree.frames.find(({ name }) => name === OTHER);
+  return other !== undefined && tree.nodes.slice(node.index, node.end).some(({ frame }) => frame === other);
+}
+
 /** What a row shows when zoomed to `focus`: its one ancestor there, or its descendants. */
 export function visibleRow(tree: Tree, focus: FlameNode, row: number): FlameNode[] {
   const nodes = tree.rows[row] ?? [];
@@ -164,8 +192,8 @@ export function rowCount(tree: Tree, focus: FlameNode): number {
 export function nodeAt(tree: Tree, focus: FlameNode, row: number, fraction: number): FlameNode | undefined {
   const nodes = visibleRow(tree, focus, row);
   if (row <= focus.row) return nodes[0];
-  const at = focus.start + fraction * focus.total;
-  return nodes.find((node) => node.start <= at && at < node.start + node.total);
+  const at = focus.start + fraction * focus.width;
+  return nodes.find((node) => node.start <= at && at < node.start + node.width);
 }
 
 export type Direction = "caller" | "callee" | "left" | "right";
@@ -175,7 +203,7 @@ export function step(tree: Tree, focus: FlameNode, from: FlameNode, direction: D
   if (direction === "caller") return from.parent ?? from;
   if (direction === "callee") {
     const callees = visibleRow(tree, contains(from, focus) ? focus : from, from.row + 1);
-    return callees.reduce((best, node) => (node.total > best.total ? node : best), callees[0] ?? from);
+    return callees.reduce((best, node) => (node.width > best.width ? node : best), callees[0] ?? from);
   }
   const row = visibleRow(tree, focus, from.row);
   return row[row.indexOf(from) + (direction === "left" ? -1 : 1)] ?? from;

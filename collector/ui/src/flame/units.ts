@@ -37,7 +37,8 @@ export function formatCores(cores: number): string {
   return cores.toFixed(cores < 1 ? 3 : cores < 100 ? 2 : 0);
 }
 
-export type Measure = Pick<FlameData, "type" | "unit" | "total" | "from" | "to">;
+/** `absolute` is for a comparison, which is otherwise of shares. */
+export type Measure = Pick<FlameData, "type" | "unit" | "total" | "from" | "to" | "base"> & { absolute?: boolean };
 
 /** The cores that `value` kept busy on average over the profile's range, if it is CPU time. */
 export function coresOf(value: number, { type, unit, from, to }: Measure): number | undefined {

@@ -1,28 +1,37 @@
-/** Links to the profile on screen, in each format. */
+/** The profile on screen, in each format. */
 
-import type { Format } from "../api";
+import type { ComponentChildren } from "preact";
+import { Popover } from "./Popover";
 
-const FORMATS: [Format, string, string][] = [
-  ["html", "HTML", "this graph, to open offline"],
+const FORMATS = [
+  ["html", "HTML", "a flame graph to open offline"],
   ["svg", "SVG", "a flame graph to share"],
+  ["pdf", "PDF", "a call graph"],
   ["pprof", "pprof", "for go tool pprof"],
   ["folded", "Folded", "one stack a line"],
   ["perf", "Perf", "stacks as bcc writes them"],
   ["top", "Top", "a table of functions"],
   ["json", "JSON", "for scripts"],
-];
+] as const;
 
-export function Downloads({ urlOf }: { urlOf: ((format: Format) => string) | undefined }) {
+interface Props {
+  urlOf?: (format: string) => string;
+  /** For a profile that has no URL. */
+  onPick?: (format: string) => void;
+  children?: ComponentChildren;
+}
+
+export function Downloads({ urlOf, onPick, children }: Props) {
   return (
-    <>
-      <button type="button" class="button" popovertarget="downloads" disabled={!urlOf}>Download</button>
-      <ul id="downloads" popover="auto">
-        {urlOf && FORMATS.map(([format, name, use]) => (
-          <li key={format}>
-            <a href={urlOf(format)} download>{name} <span>{use}</span></a>
-          </li>
-        ))}
-      </ul>
-    </>
+    <Popover label="Download" button={{ class: "button", disabled: !urlOf && !onPick }}>
+      {() => (
+        <div class="menu downloads">
+          {FORMATS.map(([format, name, use]) => urlOf
+            ? <a key={format} href={urlOf(format)} download>{name} <span>{use}</span></a>
+            : <button key={format} type="button" onClick={() => onPick?.(format)}>{name} <span>{use}</span></button>)}
+          {children}
+        </div>
+      )}
+    </Popover>
   );
 }

@@ -1,11 +1,10 @@
 /** Shows the login form or the page, as the collector requires. */
 
 import { useEffect, useState } from "preact/hooks";
-import { access, fetchSession, logIn, logOut, type Session } from "../api";
-import { CapturePage } from "../capture/CapturePage";
+import { access, fetchSession, logIn, logOut } from "../api";
+import type { Session } from "../model";
 import { App } from "./App";
 import { Login } from "./Login";
-import { parseView } from "./view";
 
 const OPEN: Session = { login_required: false, logged_in: false };
 const LOGGED_OUT: Session = { login_required: true, logged_in: false };
@@ -40,6 +39,5 @@ export function Gate() {
   const leave = () => {
     logOut().then(setSession, () => alert("You are still logged in, because the collector did not answer. Try again."));
   };
-  const Page = parseView(location.search).capture === "" ? App : CapturePage;
-  return <Page onLogOut={session.logged_in ? leave : undefined} />;
+  return <App onLogOut={session.logged_in ? leave : undefined} />;
 }

@@ -1,8 +1,9 @@
 /** Trades a token for a cookie. The page keeps no copy of the token. */
 
 import { useEffect, useRef, useState } from "preact/hooks";
-import { fetchSession, logIn, type Session } from "../api";
+import { fetchSession, logIn } from "../api";
 import logo from "../logo.svg";
+import type { Session } from "../model";
 
 export function Login({ onDone }: { onDone: (session: Session) => void }) {
   const input = useRef<HTMLInputElement>(null);
@@ -33,7 +34,7 @@ export function Login({ onDone }: { onDone: (session: Session) => void }) {
         <h1><img src={logo} alt="" width={24} height={24} /> Log in to Pilotlight</h1>
         <label>Token <input ref={input} type="password" autocomplete="current-password" required /></label>
         {error !== undefined && <p class="notice failed" role="alert"><b>Not logged in:</b> {error}</p>}
-        <button type="submit" class="button" disabled={busy}>Log in</button>
+        <button type="submit" class="button primary" disabled={busy}>Log in</button>
         <p class="hint">
           Ask whoever runs this collector for a token with the role <code>read</code>. On Kubernetes, <code>kubectl pilotlight ui</code> prints
           a link that logs you in.

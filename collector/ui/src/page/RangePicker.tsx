@@ -1,25 +1,32 @@
 /** Preset ranges, and a form for any other. */
 
-import { useRef, useState } from "preact/hooks";
-import { fromLocalInput, PRESETS, toLocalInput } from "./range";
+import { useState } from "preact/hooks";
+import { Choice } from "./Choice";
+import { Popover } from "./Popover";
+import { fromLocalInput, millisecondsOf, PRESETS, type Range, toLocalInput } from "./range";
 
-interface Range {
-  from: string;
-  to: string;
-}
-
-interface Props extends Range {
-  /** The times that the range on screen stands for, where the form starts from. */
-  resolved: Range | undefined;
+interface Props {
+  range: Range;
   onPick: (range: Range) => void;
 }
 
-export function RangePicker({ from, to, resolved, onPick }: Props) {
-  const form = useRef<HTMLFormElement>(null);
-  const [draft, setDraft] = useState({ from: "", to: "" });
-  const preset = to === "now" && PRESETS.includes(from) ? from : undefined;
-  const backwards = draft.from !== "" && draft.to !== "" && new Date(draft.from) >= new Date(draft.to);
+export function RangePicker({ range, onPick }: Props) {
+  const preset = range.to === "now" && PRESETS.includes(range.from) ? range.from : "";
+  return (
+    <Choice label="Time range" value={preset} options={PRESETS.map((ago) => [ago, ago])} onPick={(from) => onPick({ from, to: "now" })}>
+      <Popover label="Custom" button={{ "aria-pressed": !preset }}>
+        {(close) => <CustomRange range={range} onPick={(picked) => { close(); onPick(picked); }} />}
+      </Popover>
+    </Choice>
+  );
+}
 
+function CustomRange({ range, onPick }: Props) {
+  const [draft, setDraft] = useState(() => {
+    const [from = "", to = ""] = millisecondsOf(range).map((time) => toLocalInput(new Date(time || Date.now())));
+    return { from, to };
+  });
+  const backwards = draft.from !== "" && draft.to !== "" && new Date(draft.from) >= new Date(draft.to);
   const field = (label: string, end: keyof Range) => (
     <label>
       {label}
@@ -33,42 +40,18 @@ export function RangePicker({ from, to, resolved, onPick }: Props) {
       />
     </label>
   );
-
   return (
-    <div class="ranges" role="group" aria-label="Time range">
-      {PRESETS.map((ago) => (
-        <button key={ago} type="button" title={`The last ${ago}`} aria-pressed={ago === preset} onClick={() => onPick({ from: ago, to: "now" })}>
-          {ago}
-        </button>
-      ))}
-      <button
-        type="button"
-        popovertarget="custom-range"
-        aria-pressed={!preset}
-        onClick={() => {
-          setDraft({
-            from: toLocalInput(new Date(resolved?.from ?? Date.now() - 3_600_000)),
-            to: toLocalInput(new Date(resolved?.to ?? Date.now())),
-          });
-        }}
-      >
-        Custom
-      </button>
-      <form
-        ref={form}
-        id="custom-range"
-        popover="auto"
-        onSubmit={(event) => {
-          event.preventDefault();
-          form.current?.hidePopover();
-          onPick({ from: fromLocalInput(draft.from), to: fromLocalInput(draft.to) });
-        }}
-      >
-        {field("From", "from")}
-        {field("To", "to")}
-        {backwards ? <p role="alert">The start must be before the end.</p> : <p>Times are in {Intl.DateTimeFormat().resolvedOptions().timeZone}.</p>}
-        <button type="submit" class="button" disabled={backwards}>Apply</button>
-      </form>
-    </div>
+    <form
+      class="fields"
+      onSubmit={(event) => {
+        event.preventDefault();
+        onPick({ from: fromLocalInput(draft.from), to: fromLocalInput(draft.to) });
+      }}
+    >
+      {field("From", "from")}
+      {field("To", "to")}
+      {backwards ? <p role="alert">The start must be before the end.</p> : <p>Times are in {Intl.DateTimeFormat().resolvedOptions().timeZone}.</p>}
+      <button type="submit" class="button primary" disabled={backwards}>Apply</button>
+    </form>
   );
 }

@@ -1,5 +1,10 @@
 /** Time ranges, as the API spells them and as people read them. */
 
+export interface Range {
+  from: string;
+  to: string;
+}
+
 export const PRESETS = ["5m", "15m", "1h", "6h", "24h", "7d"];
 
 /** Whether the range moves with the clock: an end is neither a date nor Unix seconds. */
@@ -8,13 +13,48 @@ export function isLive(from: string, to: string): boolean {
   return !isFixed(from) || !isFixed(to);
 }
 
+const SECONDS: Record<string, number> = { "": 1, s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
+
+/** In milliseconds, by the browser's clock. */
+function resolve(time: string, now: number): number {
+  if (/^\d{4}-/.test(time)) return Date.parse(time);
+  if (/^\d{9}/.test(time)) return Number(time) * 1000;
+  const parts = [...time.toLowerCase().matchAll(/([\d.]+)\s*([smhdw]?)/g)];
+  return now - 1000 * parts.reduce((sum, [, count, unit]) => sum + Number(count) * (SECONDS[unit ?? ""] ?? 1), 0);
+}
+
+/** To the second. */
+export function fixedRange(from: number, to: number): Range {
+  const write = (time: number) => new Date(Math.round(time / 1000) * 1000 || 0).toISOString().replace(".000Z", "Z");
+  return { from: write(from), to: write(to) };
+}
+
+export function millisecondsOf({ from, to }: Range, now = Date.now()): [from: number, to: number] {
+  return [resolve(from, now), resolve(to, now)];
+}
+
+/** The range of the same length that ends where this one starts, and moves with the clock if it does. */
+export function periodBefore(range: Range): Range {
+  const [, count, unit] = /^(\d+)([smhd])$/.exec(range.from) ?? [];
+  if (unit && range.to === "now") return { from: `${2 * Number(count)}${unit}`, to: range.from };
+  const [from, to] = millisecondsOf(range);
+  return fixedRange(2 * from - to, from);
+}
+
+/** Three times as long, around the same middle, but not into the future. */
+export function widen(range: Range): Range {
+  const [from, to] = millisecondsOf(range);
+  const end = Math.min(2 * to - from, Math.max(to, Date.now()));
+  return fixedRange(end - 3 * (to - from), end);
+}
+
 /** The value of a `datetime-local` input, which is in the browser's time zone. */
 export function toLocalInput(time: Date): string {
   return new Date(time.getTime() - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 }
 
 export function fromLocalInput(value: string): string {
-  return new Date(value).toISOString().replace(".000Z", "Z");
+  return fixedRange(Date.parse(value), 0).from;
 }
 
 const CLOCK = new Intl.DateTimeFormat(undefined, {

@@ -1,12 +1,59 @@
-/** Writes Prometheus-style selectors. */
+/** Reads and writes Prometheus-style selectors. */
+
+import type { Labels } from "../model";
 
 export const EVERYTHING = "cpu";
 
 /** An empty value matches the series that lack the label. */
-export type Matcher = [label: string, operator: "=" | "!=", value: string];
+export type Matcher = [label: string, operator: string, value: string];
 
-export function selector(matchers: Matcher[]): string {
+export interface Selector {
+  type: string;
+  matchers: Matcher[];
+}
+
+export function writeSelector({ type, matchers }: Selector): string {
   // Every escape that JSON writes is also one of Prometheus's.
-  const terms = matchers.map(([label, operator, value]) => `${label}${operator}${JSON.stringify(value)}`);
-  return `${EVERYTHING}{${terms.join(", ")}}`;
+  const name = (label: string) => (/^[a-z_]\w*$/i.test(label) ? label : JSON.stringify(label));
+  const terms = matchers.map(([label, operator, value]) => `${name(label)}${operator}${JSON.stringify(value)}`);
+  return terms.length === 0 ? type : `${type}{${terms.join(", ")}}`;
+}
+
+const MATCHER = /\s*(\w+|"(?:[^"\\]|\\.)*")\s*(=~|!~|!=|=)\s*("(?:[^"\\]|\\.)*"|'[^'\\]*'|`[^`]*`)\s*(?:,\s*|$)/gy;
+
+/** The collector has the last word: a selector that is not understood here is still sent as it is. */
+export function parseSelector(query: string): Selector | undefined {
+  const [whole, type = "", inside = ""] = /^([^{}\s]*)\s*(?:\{(.*)\})?$/s.exec(query.trim()) ?? [];
+  const found = [...inside.matchAll(MATCHER)];
+  if (whole === undefined || found.map(([text]) => text).join("").trim() !== inside.trim()) return undefined;
+  const unquote = (text = "") => (text.startsWith('"') ? (JSON.parse(text) as string) : text.replace(/^['`](.*).$/s, "$1"));
+  try {
+    return { type: type || EVERYTHING, matchers: found.map(([, label, operator = "", value]) => [unquote(label), operator, unquote(value)]) };
+  } catch {
+    return undefined;
+  }
+}
+
+/** An `=` takes the place of every matcher on its label. */
+export function withMatcher(query: string, matcher: Matcher): string {
+  const { type, matchers } = parseSelector(query) ?? { type: EVERYTHING, matchers: [] };
+  return writeSelector({ type, matchers: [...matchers.filter(([label]) => matcher[1] !== "=" || label !== matcher[0]), matcher] });
+}
+
+export function selectorOf(labels: Labels, type = EVERYTHING): string {
+  return writeSelector({ type, matchers: Object.entries(labels).map(([label, value]) => [label, "=", value ?? ""]) });
+}
+
+/** The labels that a selector fixes. */
+export function fixedLabels(query: string): Labels {
+  const equal = parseSelector(query)?.matchers.filter(([, operator]) => operator === "=") ?? [];
+  return Object.fromEntries(equal.map(([label, , value]) => [label, value]));
+}
+
+/** What to call a selector's profile. */
+export function titleOf(query: string): string[] {
+  const matchers = parseSelector(query)?.matchers;
+  if (!matchers) return [query];
+  const parts = matchers.filter(([, , value]) => value !== "").map(([label, operator, value]) => (operator === "=" ? value : label + operator + value));
+  return parts.length > 0 ? parts : [matchers.length > 0 ? query : "Everything"];
 }

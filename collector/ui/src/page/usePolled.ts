@@ -1,6 +1,6 @@
 /** Loads something, and loads it again every few seconds while it is live. */
 
-import { useEffect, useState } from "preact/hooks";
+import { useCallback, useEffect, useLayoutEffect, useState } from "preact/hooks";
 
 export const REFRESH_SECONDS = 10;
 
@@ -15,12 +15,29 @@ export interface Polled<T> {
   retry: () => void;
 }
 
+/** The latest `value`, once it has stopped changing. */
+export function useSettled<T>(value: T, milliseconds = 150): T {
+  const [settled, setSettled] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => setSettled(value), milliseconds);
+    return () => clearTimeout(timer);
+  }, [value, milliseconds]);
+  return settled;
+}
+
+/** Loads what `key` stands for. The key is JSON, so an equal one is the same request. `undefined` loads nothing. */
+export function useLoaded<K, T>(key: K | undefined, load: (key: K, cancel: AbortSignal) => Promise<T>, live = false, seconds?: number) {
+  const text = JSON.stringify(key ?? null);
+  const request = useCallback(async (cancel: AbortSignal) => (text === "null" ? undefined : load(JSON.parse(text) as K, cancel)), [text, load]);
+  return usePolled(request, live, seconds);
+}
+
 /** A new `load` is a new request, and cancels the old one. */
 export function usePolled<T>(load: Load<T>, live: boolean, seconds = REFRESH_SECONDS): Polled<T> {
   const [answer, setAnswer] = useState<{ load?: Load<T>; data?: T; error?: string }>({});
   const [attempt, setAttempt] = useState(0);
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     const controller = new AbortController();
     const { signal } = controller;
     let timer: number | undefined;

@@ -1,31 +1,31 @@
 /** Keeps the view and the browser's history in step. */
 
-import { useCallback, useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { parseView, type View, viewUrl } from "./view";
 
+let current = parseView(location.search);
+const readers = new Set<(view: View) => void>();
+
+function show(view: View) {
+  current = view;
+  for (const reader of readers) reader(view);
+}
+
+addEventListener("popstate", () => show(parseView(location.search)));
+
 /** `replace` is for changes, such as each letter of a search, that Back should not stop at. */
-export type Navigate = (change: Partial<View>, how?: "push" | "replace") => void;
+export function navigate(change: Partial<View>, how: "push" | "replace" = "push"): void {
+  const next = { ...current, ...change };
+  if (viewUrl(next) === viewUrl(current)) return;
+  history[`${how}State`](null, "", viewUrl(next));
+  show(next);
+}
 
-export function useView(): [View, Navigate] {
-  const [view, setView] = useState(() => parseView(location.search));
-  const latest = useRef(view);
-
-  useEffect(() => {
-    const onPopState = () => {
-      latest.current = parseView(location.search);
-      setView(latest.current);
-    };
-    addEventListener("popstate", onPopState);
-    return () => removeEventListener("popstate", onPopState);
+export function useView(): View {
+  const [, setView] = useState(current);
+  useLayoutEffect(() => {
+    readers.add(setView);
+    return () => { readers.delete(setView); };
   }, []);
-
-  const navigate = useCallback<Navigate>((change, how = "push") => {
-    const next = { ...latest.current, ...change };
-    if (viewUrl(next) === viewUrl(latest.current)) return;
-    latest.current = next;
-    setView(next);
-    history[`${how}State`](null, "", viewUrl(next));
-  }, []);
-
-  return [view, navigate];
+  return current;
 }

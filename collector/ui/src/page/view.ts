@@ -1,34 +1,50 @@
-/** What the page shows, and how that is written in its URL. */
+/** What the page shows, and how that is written in its URL. docs/web.md lists the fields. */
 
-import type { Selection } from "../api";
 import { EVERYTHING } from "./selector";
 
-export interface View extends Selection {
-  zoom: string;
-  search: string;
-  /** A capture's ID. With it, `target` and `event` pick the profile in place of the selection. */
-  capture: string;
-  target: string;
-  event: string;
-}
+const PAGES = ["overview", "explore", "compare", "captures", "capture", "targets", "file"];
 
-export const HOME: View = { query: EVERYTHING, from: "15m", to: "now", capture: "", target: "", event: "", zoom: "", search: "" };
+export const HOME = {
+  page: "overview",
+  query: EVERYTHING, from: "15m", to: "now",
+  capture: "", target: "", event: "", type: "",
+  base_query: "", base_from: "", base_to: "", base_capture: "", base_target: "", compare: "share",
+  split: "", filter: "", view: "both", sort: "self", colour: "language",
+  invert: "", fold: "", focus: [] as string[], hide: [] as string[],
+  function: "", zoom: "", search: "",
+};
+
+export type View = typeof HOME;
 
 const FIELDS = Object.keys(HOME) as (keyof View)[];
+
+/** The page of a URL that names none. */
+function impliedPage(parameters: URLSearchParams): string {
+  if (parameters.get("capture")?.trim()) return "capture";
+  return FIELDS.some((field) => field !== "page" && parameters.get(field)?.trim()) ? "explore" : "overview";
+}
 
 export function parseView(queryString: string): View {
   const parameters = new URLSearchParams(queryString);
   const view = { ...HOME };
   for (const field of FIELDS) {
-    const value = parameters.get(field)?.trim();
-    if (value) view[field] = value;
+    if (field === "focus" || field === "hide") view[field] = parameters.getAll(field).filter(Boolean);
+    else if (field === "function") view[field] = parameters.get(field) ?? "";
+    else if (parameters.get(field)?.trim()) view[field] = parameters.get(field)?.trim() ?? "";
   }
-  return view;
+  const named = parameters.get("page") ?? "";
+  return { ...view, page: PAGES.includes(named) ? named : impliedPage(parameters) };
 }
 
 /** A relative URL that leaves out the defaults. */
 export function viewUrl(view: View): string {
-  const changed = FIELDS.filter((field) => view[field] !== HOME[field]);
-  if (changed.length === 0) return "./";
-  return `?${new URLSearchParams(changed.map((field) => [field, view[field]])).toString()}`;
+  const changed = FIELDS.filter((field) => field !== "page" && view[field] !== HOME[field]);
+  const pairs = changed.flatMap((field) => [view[field]].flat().map((value) => [field, value]));
+  if (view.page !== impliedPage(new URLSearchParams(pairs))) pairs.unshift(["page", view.page]);
+  return pairs.length === 0 ? "./" : `?${new URLSearchParams(pairs).toString()}`;
+}
+
+/** A fresh view of a page, on the same range. */
+export function pageOf({ from, to }: View, page: string, more: Partial<View> = {}): View {
+  return { ...HOME, from, to, page, ...more };
 }

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { explainEmpty } from "./waiting";
 
-const situation = { othersHaveSamples: false, now: "2025-01-01T12:00:00Z", collectorUrl: "http://localhost:4040" };
+const situation = { othersHaveSamples: false, now: "2025-01-01T12:00:00Z" };
 const seen = (time: string) => [{ node: "n1", version: "1", last_seen: `2025-01-01T${time}Z` }];
-const targets = [{ node: "n1", labels: {} }];
+const targets = [{ node: "n1", labels: {}, container_id: "", completeness: { sampled: null, whole: null, named: null, reason: null } }];
 
 test.each([
   ["Waiting for an agent", { agents: [], targets: [] }, {}],

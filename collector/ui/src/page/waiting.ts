@@ -1,12 +1,13 @@
 /** Works out why a profile is empty. */
 
-import type { Targets } from "../api";
+import type { Targets } from "../model";
 import { describeTime } from "./range";
 
 export interface Explanation {
   title: string;
   text: string;
-  command?: string;
+  /** Whether the remedy is to start an agent. */
+  needsAgent?: boolean;
 }
 
 interface Situation {
@@ -14,15 +15,16 @@ interface Situation {
   othersHaveSamples: boolean;
   /** The collector's clock, if the range ends now. */
   now: string | undefined;
-  collectorUrl: string;
 }
 
 /** Several missed reports. */
 const SILENT_MILLISECONDS = 60_000;
 
+export const isSilent = (lastSeen: string, now: string) => Date.parse(now) - Date.parse(lastSeen) > SILENT_MILLISECONDS;
+
 const count = (n: number, noun: string) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 
-export function explainEmpty({ agents, targets }: Targets, { othersHaveSamples, now, collectorUrl }: Situation): Explanation {
+export function explainEmpty({ agents, targets }: Targets, { othersHaveSamples, now }: Situation): Explanation {
   if (othersHaveSamples) {
     return {
       title: "Nothing matches this selector",
@@ -37,10 +39,10 @@ export function explainEmpty({ agents, targets }: Targets, { othersHaveSamples, 
     return {
       title: "Waiting for an agent",
       text: "No agent is connected to this collector. Start one on each node, with an address at which the node can reach the collector:",
-      command: `sudo pilotlight agent --collector ${collectorUrl}`,
+      needsAgent: true,
     };
   }
-  if (Date.parse(now) - Date.parse(latest.last_seen) > SILENT_MILLISECONDS) {
+  if (isSilent(latest.last_seen, now)) {
     return {
       title: "The agents have gone quiet",
       text: `The last to report was on ${latest.node}, at ${describeTime(latest.last_seen)}. Check that it is running and can reach the collector.`,

@@ -1,27 +1,43 @@
 /** An HTML report: the flame graph of the profile that its file holds. A server may sandbox it, so it leaves the URL alone. */
 
 import { render } from "preact";
-import { useState } from "preact/hooks";
-import type { Profile } from "../api";
-import { FlameGraph } from "../flame/FlameGraph";
+import { useMemo, useState } from "preact/hooks";
+import { FlameGraph, Legend } from "../flame/FlameGraph";
+import { byLanguage } from "../flame/palette";
+import { searchTree } from "../flame/search";
+import { SearchBox } from "../flame/SearchBox";
+import { setTheme } from "../flame/theme";
+import { buildTree, isPruned } from "../flame/tree";
+import type { Profile } from "../model";
 import { Summary } from "../page/Summary";
+import "../flame/theme.css";
 import "../page/page.css";
-import "./report.css";
 
-type Titled = Profile & { title: string };
+const profile = JSON.parse(document.getElementById("profile")?.textContent ?? "") as Profile & { title: string };
+const tree = buildTree(profile);
+const [palette, pruned] = [byLanguage(tree), isPruned(tree, tree.root)];
 
-function Report({ profile }: { profile: Titled }) {
+function Graph() {
   const [zoom, setZoom] = useState("");
   const [search, setSearch] = useState("");
+  const text = search.trim();
+  const matches = useMemo(() => (text === "" ? undefined : searchTree(tree, text)), [text]);
   return (
-    <main>
-      <Summary title={[profile.title]} profile={profile} live={false} />
-      {profile.total > 0
-        ? <FlameGraph data={profile} zoom={zoom} search={search} onZoom={setZoom} onSearch={setSearch} />
-        : <div class="state" role="status"><h2>No samples</h2></div>}
-    </main>
+    <>
+      <div class="toolbar">
+        <SearchBox search={search} matches={matches} exact={pruned ? undefined : matches} measure={profile} zoom={zoom} onSearch={setSearch} onZoom={setZoom} />
+      </div>
+      <FlameGraph tree={tree} measure={profile} palette={palette} matches={matches} zoom={zoom} onZoom={setZoom} />
+      <Legend palette={palette} total={profile.total} />
+    </>
   );
 }
 
-const profile = JSON.parse(document.getElementById("profile")?.textContent ?? "") as Titled;
-render(<Report profile={profile} />, document.body);
+setTheme(null);
+render(
+  <main>
+    <Summary title={[profile.title]} profile={profile} />
+    {profile.total > 0 ? <Graph /> : <div class="state" role="status"><h2>No samples</h2></div>}
+  </main>,
+  document.body,
+);

@@ -1,0 +1,80 @@
+/** Completes a filter: pick a label and then a value, or type any part of either. */
+
+import { useId, useRef, useState } from "preact/hooks";
+import type { Known } from "../model";
+import { filtered } from "../page/FilterBox";
+import type { Matcher } from "../page/selector";
+
+const FIRST = ["namespace", "workload", "pod", "container", "image", "node", "unit", "source"];
+const MAX_OPTIONS = 100;
+
+/** The usual ones first. */
+export function labelNames(known: Known | undefined): string[] {
+  const names = Object.keys(known?.labels ?? {});
+  return [...FIRST.filter((name) => names.includes(name)), ...names.filter((name) => !FIRST.includes(name))];
+}
+
+export function FilterPicker({ known, onPick }: { known: Known | undefined; onPick: (matcher: Matcher) => void }) {
+  const id = useId();
+  const input = useRef<HTMLInputElement>(null);
+  const [{ label, text, active }, setState] = useState({ label: "", text: "", active: 0 });
+  const [operator, setOperator] = useState("=");
+
+  const valuesOf = (name: string) => (known?.labels[name] ?? []).map((value) => ({ name, value }));
+  const all = label ? valuesOf(label) : text ? labelNames(known).flatMap(valuesOf) : labelNames(known).map((name) => ({ name, value: "" }));
+  const found = filtered(all, operator === "=~" ? "" : text, ({ name, value }) => (label ? value : `${name} ${value}`)).slice(0, MAX_OPTIONS);
+  // The collector lists only so many values, so what is typed is offered too.
+  const typed = label && text && !found.some(({ value }) => value === text) ? [{ name: label, value: text }] : [];
+  const options = operator === "=~" ? [...typed, ...found] : [...found, ...typed];
+
+  const pick = ({ name, value }: { name: string; value: string }) => {
+    if (value) onPick([name, operator, value]);
+    else setState({ label: name, text: "", active: 0 });
+    input.current?.focus();
+  };
+  const onKeyDown = (event: KeyboardEvent) => {
+    const [move, option] = [{ ArrowUp: -1, ArrowDown: 1 }[event.key], options[active]];
+    if (move) {
+      const next = (active + move + options.length) % Math.max(1, options.length);
+      setState({ label, text, active: next });
+      document.getElementById(`${id}-${next}`)?.scrollIntoView({ block: "nearest" });
+    } else if (event.key === "Enter" && option) pick(option);
+    else if (event.key === "Backspace" && text === "") setState({ label: "", text, active: 0 });
+    else return;
+    event.preventDefault();
+  };
+
+  return (
+    <div class="picker">
+      <div>
+        {label && <bdi>{label}</bdi>}
+        {label && (
+          <select aria-label="Operator" value={operator} onChange={(event) => setOperator(event.currentTarget.value)}>
+            <option value="=">is</option><option value="!=">is not</option><option value="=~">matches</option>
+          </select>
+        )}
+        <input
+          ref={input}
+          role="combobox"
+          aria-label="Label or value"
+          aria-expanded
+          aria-controls={id}
+          aria-activedescendant={options[active] && `${id}-${active}`}
+          placeholder={label ? "Value" : "A label, or any value"}
+          spellcheck={false}
+          value={text}
+          onInput={(event) => setState({ label, text: event.currentTarget.value, active: 0 })}
+          onKeyDown={onKeyDown}
+        />
+      </div>
+      <ul id={id} class="menu" role="listbox" aria-label="Completions">
+        {options.map((option, i) => (
+          <li key={i} id={`${id}-${i}`} role="option" aria-selected={i === active} onClick={() => pick(option)}>
+            <bdi>{option.value || option.name}</bdi> <span>{option.value ? !label && option.name : known?.labels[option.name]?.length}</span>
+          </li>
+        ))}
+      </ul>
+      {options.length === 0 && <p class="nothing">{known ? "Nothing like that in this range." : "Loading…"}</p>}
+    </div>
+  );
+}

@@ -1,0 +1,36 @@
+/** The selected function: where it is, what can be done with it, and its cost over time. */
+
+import { fetchTimelines } from "../api";
+import type { FrameAction } from "../flame/Viewport";
+import type { FunctionRow } from "../model";
+import { useLoaded } from "../page/usePolled";
+import { navigate } from "../page/useView";
+import { Timeline } from "../timeline/Timeline";
+import type { Loaded } from "./useProfile";
+
+interface Props {
+  name: string;
+  row: FunctionRow | undefined;
+  loaded: Loaded;
+  actions: FrameAction[];
+}
+
+export function FunctionCard({ name, row, loaded: { pinned, profile }, actions }: Props) {
+  const { query, from, to } = pinned;
+  const { data, error } = useLoaded(query && !profile.base ? { query, from, to, function: name } : undefined, fetchTimelines);
+  const [self, total] = ["self", "total"].map((value) => data?.lines.find(({ labels }) => labels.value === value)?.points ?? []);
+  const bands = [{ name: "Self", points: self ?? [] }, { name: "Callees", points: total?.map((point, i) => point - (self?.[i] ?? 0)) ?? [] }];
+  const place = [row?.module, row?.file].filter(Boolean).join(" · ");
+  return (
+    <section class="function-card" aria-label="Selected function">
+      <h2><bdi dir="ltr">{name}</bdi></h2>
+      {place && <p class="muted"><bdi>{place}</bdi></p>}
+      <div class="actions">
+        {actions.map((action) => <button key={action.name} type="button" class="button" title={action.help} onClick={() => action.run(name)}>{action.name}</button>)}
+        <button type="button" class="quiet" onClick={() => navigate({ function: "" })}>Close</button>
+      </div>
+      {data && <Timeline label="The function's cost over time" axes={data} bands={bands} height={64} onBrush={navigate} />}
+      {error !== undefined && <p class="notice failed" role="alert">{error}</p>}
+    </section>
+  );
+}

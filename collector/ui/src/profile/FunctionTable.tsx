@@ -1,0 +1,81 @@
+/** Functions by cost, or by change. The collector sorts them, since the page has only the first. */
+
+import { shortName } from "../flame/category";
+import { compare } from "../flame/change";
+import type { Palette } from "../flame/palette";
+import { Swatch } from "../flame/Swatch";
+import { formatShare, formatValue } from "../flame/units";
+import type { FunctionRow, Functions } from "../model";
+import { More } from "../page/FilterBox";
+import { navigate, useView } from "../page/useView";
+
+interface Props {
+  table: Functions;
+  palette: Palette;
+  absolute: boolean;
+  selected: string;
+  /** The function that the graph is zoomed to. */
+  marked: string | undefined;
+  onMore: () => void;
+}
+
+export function FunctionTable({ table, palette, absolute, selected, marked, onMore }: Props) {
+  const view = useView();
+  const measure = { ...table, absolute };
+  const changeOf = (row: FunctionRow, key: "self" | "total") => compare(row[key], row[`base_${key}`] ?? 0, measure);
+  const sorted = view.sort === "total" ? "total" : "self";
+  const largest = (key: "self" | "total") => table.functions.reduce((most, row) => Math.max(most, Math.abs(changeOf(row, key).size)), 1);
+  const scales = { self: largest("self"), total: largest("total") };
+
+  const head = (sort: string, name: string) => (
+    <th scope="col" class={sort === "name" ? undefined : "number"} aria-sort={view.sort === sort ? (sort === "name" ? "ascending" : "descending") : undefined}>
+      <button type="button" onClick={() => navigate({ sort })}>{name}</button>
+    </th>
+  );
+  const cell = (row: FunctionRow, key: "self" | "total") => {
+    const { change, size } = changeOf(row, key);
+    const style = { "--share": `${(100 * Math.abs(size)) / scales[key]}%` };
+    return table.base
+      ? <td class={`number bar ${size > 0 ? "up" : size < 0 ? "down" : ""}`} style={style}>{change}</td>
+      : <td class="number bar" style={style}><span class="muted">{formatValue(row[key], table.unit)}</span> <span class="share">{formatShare(row[key], table.total)}</span></td>;
+  };
+  return (
+    <div class="scrolls">
+      <table class="list functions" aria-label="Functions">
+        <thead>
+          <tr>
+            {head("name", "Function")}
+            {view.view === "table" && <th scope="col" class="wide-only">Where</th>}
+            {table.base && <><th scope="col" class="number side">Base {sorted}</th><th scope="col" class="number side">New {sorted}</th></>}
+            {head("self", table.base ? "Δ self" : "Self")}
+            {head("total", table.base ? "Δ total" : "Total")}
+          </tr>
+        </thead>
+        <tbody>
+          {table.functions.map((row) => {
+            const { name } = row;
+            const tag = row.total === 0 ? "gone" : row.base_total === 0 && "new";
+            const pick = () => navigate({ function: name === view.function ? "" : name });
+            return (
+              <tr key={name} class={name === selected ? "selected" : name === marked ? "marked" : undefined} onClick={pick}>
+                <th scope="row">
+                  <button type="button" class="name" title={name} aria-pressed={name === selected}>
+                    {!table.base && <Swatch name={palette.swatchOf({ frame: row, total: row.total, width: row.total })} />}
+                    <bdi dir="ltr">{view.view === "table" ? name : shortName(name)}</bdi>
+                    {tag && <> <span class={`tag ${tag === "new" ? "up" : "down"}`}>{tag}</span></>}
+                  </button>
+                </th>
+                {view.view === "table" && <td class="muted wide-only"><bdi>{[row.module, row.file].filter(Boolean).join(" · ")}</bdi></td>}
+                {table.base && <><td class="number side muted">{changeOf(row, sorted).before}</td><td class="number side">{changeOf(row, sorted).after}</td></>}
+                {cell(row, "self")}
+                {cell(row, "total")}
+              </tr>
+            );
+          })}
+        </tbody>
+      </table>
+      {table.count === 0 && <p class="nothing">No function matches.</p>}
+      <More left={table.count - table.functions.length} onMore={onMore} />
+    </div>
+  );
+}

@@ -1,0 +1,31 @@
+/** The switches that change how stacks are drawn, and the functions that are hidden or in focus. */
+
+import { shortName } from "../flame/category";
+import { useKeys } from "../flame/useKeys";
+import { Chip } from "../page/Chip";
+import { Choice } from "../page/Choice";
+import { navigate, useView } from "../page/useView";
+
+const SWITCHES = [
+  { field: "invert", key: "i", name: "Invert", help: "Start from the functions that were running, with their callers under them" },
+  { field: "fold", key: "r", name: "Fold recursion", help: "Draw a function that calls itself once" },
+] as const;
+
+export function Lenses({ colours }: { colours: boolean }) {
+  const view = useView();
+  const flip = (field: "invert" | "fold") => navigate({ [field]: view[field] ? "" : "1", zoom: "" });
+  useKeys((pressed) => {
+    for (const { field, key } of SWITCHES) if (key === pressed) flip(field);
+  });
+  return (
+    <>
+      {(["focus", "hide"] as const).flatMap((field) => view[field].map((name) => (
+        <Chip key={field + name} name={field} value={shortName(name)} onRemove={() => navigate({ [field]: view[field].filter((it) => it !== name), zoom: "" })} />
+      )))}
+      {SWITCHES.map(({ field, name, help }) => (
+        <button key={field} type="button" class="button" title={help} aria-pressed={view[field] !== ""} onClick={() => flip(field)}>{name}</button>
+      ))}
+      {colours && <Choice label="Colour by" value={view.colour} options={[["language", "Language"], ["module", "Module"]]} onPick={(colour) => navigate({ colour })} />}
+    </>
+  );
+}

@@ -1,0 +1,121 @@
+/** Agents, what they profile, and how completely. */
+
+import { useState } from "preact/hooks";
+import { fetchTargets } from "../api";
+import { formatShare } from "../flame/units";
+import type { Target, Targets } from "../model";
+import { Explained } from "../page/Empty";
+import { FilterBox, filtered, More } from "../page/FilterBox";
+import { Link } from "../page/Link";
+import { Progress } from "../page/Progress";
+import { describeTime } from "../page/range";
+import { selectorOf } from "../page/selector";
+import { Figure, Heading, poorShares, SHARES } from "../page/Summary";
+import { usePolled } from "../page/usePolled";
+import { useView } from "../page/useView";
+import { pageOf } from "../page/view";
+import { explainEmpty, isSilent } from "../page/waiting";
+import "./targets.css";
+
+const ROWS = 100;
+const AGENT_ROWS = 8;
+
+const isPoor = ({ completeness }: Target) => poorShares(completeness).length > 0;
+
+export function TargetsPage({ needsToken }: { needsToken: boolean }) {
+  const loaded = usePolled(fetchTargets, true);
+  const { data } = loaded;
+  const poor = data?.targets.filter(isPoor).length ?? 0;
+  const waiting = data?.targets.length === 0 && explainEmpty(data, { othersHaveSamples: false, now: new Date().toISOString() });
+  return (
+    <main>
+      <Heading title={["Targets"]}>
+        {data && (
+          <dl>
+            <Figure name="Agents" value={String(data.agents.length)} />
+            <Figure name="Targets" value={String(data.targets.length)} />
+            <Figure name="Incomplete" value={String(poor)} poor={poor > 0} />
+          </dl>
+        )}
+      </Heading>
+      <Progress of={loaded} what="the targets" />
+      {data && data.agents.length > 0 && <Agents {...data} />}
+      {data && !waiting && <Containers {...data} />}
+      {waiting && <Explained explanation={waiting} needsToken={needsToken} />}
+    </main>
+  );
+}
+
+function Agents({ agents, targets }: Targets) {
+  const [limit, setLimit] = useState(AGENT_ROWS);
+  const silent = ({ last_seen }: Targets["agents"][0]) => isSilent(last_seen, new Date().toISOString());
+  return (
+    <section>
+      <div class="section-head"><h2>Agents</h2></div>
+      <table class="list agents" aria-label="Agents">
+        <thead>
+          <tr><th scope="col">Node</th><th scope="col">State</th><th scope="col" class="wide-only">Version</th><th scope="col" class="wide-only">Last heard from</th><th scope="col" class="number">Targets</th></tr>
+        </thead>
+        <tbody>
+          {agents.toSorted((a, b) => Number(silent(b)) - Number(silent(a))).slice(0, limit).map((agent) => (
+            <tr key={agent.node}>
+              <th scope="row"><bdi>{agent.node}</bdi></th>
+              <td><span class="status" data-state={silent(agent) ? "failed" : "done"}>{silent(agent) ? "silent" : "reporting"}</span></td>
+              <td class="muted wide-only"><bdi>{agent.version}</bdi></td>
+              <td class="muted wide-only">{describeTime(agent.last_seen)}</td>
+              <td class="number">{targets.filter(({ node }) => node === agent.node).length}</td>
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      <More left={agents.length - limit} onMore={() => setLimit(limit + ROWS)} />
+    </section>
+  );
+}
+
+function Containers({ targets }: Targets) {
+  const view = useView();
+  const [limit, setLimit] = useState(ROWS);
+  const found = filtered(targets, view.filter, ({ node, labels }) => [node, ...Object.values(labels)].join(" "));
+  return (
+    <section>
+      <div class="section-head"><h2>Containers</h2><FilterBox label="Filter targets" /></div>
+      <table class="list targets" aria-label="Containers">
+        <thead>
+          <tr>
+            <th scope="col">Target</th>
+            <th scope="col" class="short wide-only">Node</th>
+            {SHARES.map(([key, name, help]) => <th key={key} scope="col" class="number" title={help}>{name.split(" ")[0]}</th>)}
+            <th scope="col" class="why wide-only">What is missing</th>
+            <td class="number wide-only" />
+          </tr>
+        </thead>
+        <tbody>
+          {found.toSorted((a, b) => Number(isPoor(b)) - Number(isPoor(a))).slice(0, limit).map(({ node, labels, container_id, completeness }) => {
+            const { namespace, pod, container, unit } = labels;
+            const query = selectorOf(pod ? { namespace, pod, container } : container ? { node, container } : { node, unit });
+            const { reason } = completeness;
+            return (
+              <tr key={query + container_id}>
+                <th scope="row">
+                  <Link class="name" title={labels.image} to={pageOf(view, "explore", { query })}>
+                    <bdi>{[pod, container, unit].filter(Boolean).join(" / ")}</bdi> <bdi class="muted">{namespace}</bdi>
+                  </Link>
+                </th>
+                <td class="muted wide-only"><bdi>{node}</bdi></td>
+                {SHARES.map(([key]) => {
+                  const share = completeness[key];
+                  return <td key={key} class={`number ${share === null ? "muted" : poorShares(completeness).includes(key) ? "poor" : ""}`}>{share === null ? "–" : formatShare(share, 1)}</td>;
+                })}
+                <td class="why wide-only">{reason && <details><summary>{reason.cause}</summary><b>Remedy:</b> {reason.remedy}</details>}</td>
+                <td class="number wide-only">{container_id && <Link class="row-action" to={pageOf(view, "captures", { query })}>Capture</Link>}</td>
+              </tr>
+            );
+          })}
+        </tbody>
+      </table>
+      {found.length === 0 && <p class="nothing">No target matches the filter.</p>}
+      <More left={found.length - limit} onMore={() => setLimit(limit + 4 * ROWS)} />
+    </section>
+  );
+}

@@ -1,0 +1,144 @@
+/** Stacked values over time. A drag, or Shift with the arrow keys, selects a range. */
+
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { Link } from "../page/Link";
+import { describeRange, fixedRange, type Range } from "../page/range";
+import type { View } from "../page/view";
+import { areaUnder, type Axes, ceilingOf, formatRate, rateOf, ticksOf } from "./rates";
+import "./timeline.css";
+
+export interface Band {
+  name: string;
+  points: number[];
+  /** Where its name leads. */
+  link?: View;
+  /** Stands for all the others. */
+  rest?: boolean;
+}
+
+export interface Mark {
+  kind: "rollout" | "capture";
+  time: string;
+  text: string;
+  link: View;
+}
+
+interface Props {
+  label: string;
+  axes: Axes;
+  /** From the bottom up. */
+  bands: Band[];
+  marks?: Mark[];
+  height: number;
+  onBrush: (range: Range) => void;
+  /** Goes at the end of the legend. */
+  children?: ComponentChildren;
+}
+
+/** How many bands have a colour of their own. */
+export const COLOURS = 7;
+const PIXELS_A_TICK = 90;
+
+const colourOf = (band: Band, index: number) => `var(--series-${band.rest ? COLOURS : index})`;
+
+export function Timeline({ label, axes, bands, marks = [], height, onBrush, children }: Props) {
+  const plot = useRef<HTMLDivElement>(null);
+  const [width, setWidth] = useState(0);
+  /** The point under the pointer or keys, and the one where a selection began. */
+  const [cursor, setCursor] = useState<{ at: number; anchor?: number }>();
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(() => setWidth(plot.current?.clientWidth ?? 0));
+    if (plot.current) observer.observe(plot.current);
+    return () => observer.disconnect();
+  }, []);
+
+  const [from, to, start] = [Date.parse(axes.from), Date.parse(axes.to), Date.parse(axes.start)];
+  const [step, rate] = [axes.step_seconds * 1000, rateOf(axes)];
+  const last = Math.max(0, Math.ceil((to - start) / step) - 1);
+  const { ceiling, areas } = useMemo(() => {
+    let sums: number[] = [];
+    const tops = bands.map(({ points }) => (sums = points.map((point, i) => point * rate + (sums[i] ?? 0))));
+    const top = ceilingOf(Math.max(0, ...sums));
+    const heights = tops.map((row) => row.map((sum) => sum / top));
+    return { ceiling: top, areas: heights.map((row, i) => areaUnder(row, heights[i - 1])) };
+  }, [bands, rate]);
+
+  const fractionOf = (time: number) => Math.min(1, Math.max(0, (time - from) / (to - from)));
+  const percentOf = (time: number) => `${100 * fractionOf(time)}%`;
+  const pointAt = ({ clientX }: PointerEvent) => {
+    const time = from + ((clientX - (plot.current?.getBoundingClientRect().left ?? 0)) / width) * (to - from);
+    return Math.min(last, Math.max(0, Math.floor((time - start) / step)));
+  };
+  const ends = cursor && [Math.min(cursor.at, cursor.anchor ?? last), Math.max(cursor.at, cursor.anchor ?? 0) + 1].map((point) => start + point * step);
+  const [left = 0, right = 0] = ends ?? [];
+  const picked = fixedRange(left, right);
+  const brush = () => { setCursor(undefined); onBrush(picked); };
+  const onKeyDown = (event: KeyboardEvent) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (move && !event.altKey) {
+      const at = cursor ? Math.min(last, Math.max(0, cursor.at + move)) : last;
+      setCursor({ at, anchor: event.shiftKey ? cursor?.anchor ?? cursor?.at ?? at : undefined });
+    } else if (event.key === "Enter" && cursor) brush();
+    else if (event.key === "Escape" && cursor) setCursor(undefined);
+    else return;
+    event.preventDefault();
+  };
+  const swatch = (band: Band, i: number) => <i class="flame-swatch" style={{ background: colourOf(band, i) }} />;
+
+  return (
+    <div class="timeline">
+      <div class="timeline-chart" style={{ "--height": `${height}px` }}>
+        <div
+          ref={plot}
+          class="timeline-plot"
+          role="application"
+          aria-label={`${label}. Arrow keys move, with Shift they select, and Enter zooms in.`}
+          tabIndex={0}
+          onKeyDown={onKeyDown}
+          onBlur={() => setCursor(undefined)}
+          onPointerDown={(event) => {
+            event.currentTarget.setPointerCapture(event.pointerId);
+            setCursor({ at: pointAt(event), anchor: pointAt(event) });
+          }}
+          onPointerMove={(event) => setCursor({ at: pointAt(event), anchor: event.buttons ? cursor?.anchor : undefined })}
+          onPointerUp={() => (cursor?.anchor !== undefined && cursor.anchor !== cursor.at ? brush() : setCursor(cursor && { at: cursor.at }))}
+          onPointerLeave={() => setCursor(undefined)}
+        >
+          <svg viewBox={`${(from - start) / step} 0 ${(to - from) / step} 1`} preserveAspectRatio="none" aria-hidden>
+            {bands.map((band, i) => <path key={i} d={areas[i]} style={{ fill: colourOf(band, i) }} />)}
+          </svg>
+          <span class="timeline-ceiling">{formatRate(ceiling, axes).replace(/\.?0+ cores/, (end) => (ceiling < 100 ? " cores" : end))}</span>
+          {cursor && <div class="timeline-brush" style={{ left: percentOf(left), width: `${100 * (fractionOf(right) - fractionOf(left))}%` }} />}
+        </div>
+        {marks.map(({ kind, time, text, link }) => (
+          <Link key={time + text} class={`timeline-mark ${kind}`} to={link} title={text} aria-label={text} style={{ left: percentOf(Date.parse(time)) }} />
+        ))}
+        <div aria-live="polite">
+          {cursor && (
+            <div class="timeline-tip" role="tooltip" style={fractionOf(left) < 0.5 ? { left: percentOf(right) } : { right: `${100 - 100 * fractionOf(left)}%` }}>
+              <p class="muted">{describeRange(picked.from, picked.to)}</p>
+              {cursor.anchor === undefined && bands.map((band, i) => (
+                <p key={i}>{swatch(band, i)} <bdi>{band.name}</bdi> <b>{formatRate((band.points[cursor.at] ?? 0) * rate, axes)}</b></p>
+              ))}
+            </div>
+          )}
+        </div>
+      </div>
+      <div class="timeline-ticks" aria-hidden>
+        {ticksOf(from, to, width / PIXELS_A_TICK).map(([time, text]) => <span key={time} style={{ left: percentOf(time) }}>{text}</span>)}
+      </div>
+      {(bands.length > 1 || marks.length > 0 || children) && (
+        <div class="timeline-footer">
+          <ul aria-label="Series">
+            {bands.map((band, i) => (
+              <li key={i}>{swatch(band, i)} {band.link ? <Link to={band.link}><bdi>{band.name}</bdi></Link> : <bdi>{band.name}</bdi>}</li>
+            ))}
+          </ul>
+          {[...new Set(marks.map(({ kind }) => kind))].map((kind) => <span key={kind} class="timeline-key"><i class={`timeline-mark ${kind}`} /> {kind}</span>)}
+          {children}
+        </div>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,53 @@
+/** Turns a timeline's points into what people read off an axis. */
+
+import { formatCores, formatValue } from "../flame/units";
+import type { Timelines } from "../model";
+
+export type Axes = Omit<Timelines, "lines" | "rest">;
+
+/** Their points are averages already. */
+const LEVELS = ["inuse_space", "inuse_objects", "goroutines"];
+
+const isCores = ({ type, unit }: Axes) => type === "cpu" && unit === "nanoseconds";
+
+/** What a point is multiplied by to give cores, a level, or an amount each second. */
+export function rateOf(axes: Axes): number {
+  return LEVELS.includes(axes.type) ? 1 : 1 / axes.step_seconds / (isCores(axes) ? 1e9 : 1);
+}
+
+export function formatRate(rate: number, axes: Axes): string {
+  if (isCores(axes)) return `${formatCores(rate)} cores`;
+  const amount = axes.unit === "count" && rate < 100 ? String(Number(rate.toPrecision(2))) : formatValue(rate, axes.unit);
+  return LEVELS.includes(axes.type) ? amount : `${amount}/s`;
+}
+
+/** The first round number that is not below `most`. */
+export function ceilingOf(most: number): number {
+  if (most <= 0) return 1;
+  const power = 10 ** Math.floor(Math.log10(most));
+  return power * ([1, 1.5, 2, 3, 4, 5, 6, 8].find((factor) => factor * power >= most) ?? 10);
+}
+
+const TICK_SECONDS = [1, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400, 172_800, 604_800];
+
+/** At most about `count` round times of the browser's zone, with their labels. */
+export function ticksOf(from: number, to: number, count: number): [time: number, label: string][] {
+  const least = (to - from) / 1000 / Math.max(1, count);
+  const step = 1000 * (TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 604_800) * 604_800);
+  const offset = new Date(from).getTimezoneOffset() * 60_000;
+  const clock = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", second: step < 60_000 ? "2-digit" : undefined, hourCycle: "h23" });
+  const calendar = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+  const ticks: [number, string][] = [];
+  for (let time = Math.ceil((from - offset) / step) * step + offset; time < to; time += step) {
+    ticks.push([time, (step >= 86_400_000 || (time - offset) % 86_400_000 === 0 ? calendar : clock).format(time)]);
+  }
+  return ticks;
+}
+
+/** An SVG path around the area under `heights`, each from 0 to 1, in a box that is 1 high and 1 wide for each. */
+export function areaUnder(heights: number[], floor: number[] = []): string {
+  const y = (height = 0) => (1 - height).toFixed(4);
+  const top = heights.map((height, i) => `V${y(height)}H${i + 1}`);
+  const bottom = heights.map((_, i) => `V${y(floor[i])}H${i}`).reverse();
+  return `M0 1${top.join("")}${bottom.join("")}Z`;
+}
