@@ -42,7 +42,7 @@ fn every_file_gives_its_expected_values() {
                 serde_json::from_slice::<Value>(&run(&words, file).0).unwrap()
             });
             let mut profiles: Vec<Value> = converted.collect();
-            let stored_type = profiles[0]["type"].as_str().unwrap();
+            let stored_type = profiles[0]["type"].as_str().unwrap().to_owned();
             profiles.push(collector.query(&format!("{stored_type}{{file={name:?}}}")).unwrap());
             for (way, profile) in profiles.iter().enumerate() {
                 check(profile, &values, &format!("{name}, {sample_type}, way {way}"));
