@@ -22,8 +22,8 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::access::Gate;
 use crate::captures::Captures;
-use crate::ingest::{Inflow, Ingest, pyroscope};
 use crate::http::{analysis, api, captures, files, overview, probes, session, trends, ui};
+use crate::ingest::{Inflow, Ingest, pyroscope};
 use crate::query::Querier;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'; form-action 'none'";

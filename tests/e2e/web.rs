@@ -2,15 +2,19 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::{
     Block, Completeness, Frame, FrameKind, ProfileType, Sample, Series, Slice, StackId, reasons,
 };
 use pilotlight_proto::client;
+use pilotlight_proto::v1::agent_message::Kind;
+use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
-use pilotlight_proto::v1::{Batch, ack, batch};
+use pilotlight_proto::v1::{AgentMessage, Batch, Heartbeat, Hello, Target, TargetList, ack, batch};
 use pilotlight_rig::Collector;
 
 use crate::access::secrets::{Secrets, token};
@@ -18,9 +22,11 @@ use crate::access::ui::Ui;
 
 const SECOND: u64 = 1_000_000_000;
 const SAMPLES_PER_SECOND: u64 = 100;
+const ODD_CONTAINER: &str = r#"</script>"it's"\{}"#;
+const ODD_IMAGE: &str = "<module>\u{202e}שלום";
 
 /// The tests in collector/ui/e2e read the values of [`known_stacks`] off the page.
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn page_shows_what_the_collector_was_sent() -> Result<()> {
     let collector = Collector::start(env!("CARGO_BIN_EXE_pilotlight"))?;
     let secrets = Secrets::for_each_role();
@@ -33,6 +39,17 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
         let ack = IngestServiceClient::new(connection).push(batch).await?.into_inner();
         assert_eq!(ack.outcome(), ack::Outcome::Stored, "{}", ack.message);
     }
+    let address = guarded.url().parse::<client::Collector>()?;
+    let connection = address.with_token_file(secrets.path("agent").into()).connect().await?;
+    let hello = Hello { node: "node-1".into(), version: "0.1.0".into() };
+    let heartbeats = stream::repeat(Kind::Heartbeat(Heartbeat {})).then(|kind| async {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        kind
+    });
+    let kinds =
+        stream::iter([Kind::Hello(hello), Kind::Targets(known_targets())]).chain(heartbeats);
+    let messages = kinds.map(|kind| AgentMessage { kind: Some(kind) });
+    let _attached = AgentServiceClient::new(connection).attach(messages).await?;
     let relay = Ui::start(&mut guarded.client(&["ui", "--token-file", &secrets.path("read")]));
 
     run(playwright("page")?
@@ -54,8 +71,36 @@ pub(crate) fn playwright(project: &str) -> Result<Command> {
     Ok(npm)
 }
 
-/// 90 s of CPU time a minute ago, 15 s more of an older image 25 minutes ago, and a `wall` profile
-/// with more nodes than a graph is sent with.
+/// A container that loses samples, one with a hostile name, and a component that cannot be scraped.
+fn known_targets() -> TargetList {
+    let target = |labels: &[(&str, &str)], id: &str, completeness: Completeness| Target {
+        labels: labels.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        container_id: id.into(),
+        completeness: Some(completeness.into()),
+    };
+    let web = [("namespace", "shop"), ("workload", "web"), ("pod", "web-2"), ("container", "app")];
+    let etcd = [("namespace", "kube-system"), ("component", "etcd"), ("source", "scrape")];
+    let lost = [(reasons::UNREACHABLE.name.into(), 1)].into();
+    let targets = vec![
+        target(&web, "c1", quarter_lost()),
+        target(&[("container", ODD_CONTAINER)], "c2", Completeness::default()),
+        target(&etcd, "", Completeness { lost, ..Completeness::default() }),
+    ];
+    TargetList { targets }
+}
+
+fn quarter_lost() -> Completeness {
+    Completeness {
+        accounted_nanos: 40 * SECOND,
+        sampled_nanos: 30 * SECOND,
+        samples: 30 * SAMPLES_PER_SECOND,
+        lost: [(reasons::RING_FULL.name.into(), 10 * SAMPLES_PER_SECOND)].into(),
+        ..Completeness::default()
+    }
+}
+
+/// 90 s of CPU time a minute ago, 15 s more of an older image 25 minutes ago, 1 s that is 90 minutes
+/// old, and a `wall` profile with more nodes than a graph is sent with.
 fn known_stacks() -> Block {
     let pod = |name, image| {
         [
@@ -73,8 +118,9 @@ fn known_stacks() -> Block {
     add(&mut block, 1, &pod("web-1", "web:2"), &parsing);
     add(&mut block, 1, &[("unit", "deep.service")], &[(&deep, 4)]);
     add(&mut block, 1, &[], &[("sshd;main", 2)]);
+    add(&mut block, 90, &[], &[("sshd;main", 1)]);
     let odd = "odd;</script><img src=x onerror=alert(1)>;\"double\" 'single' &lt;<module>;\u{202e}שלום עולם";
-    add(&mut block, 1, &[("container", r#"</script>"it's"\{}"#)], &[(odd, 9)]);
+    add(&mut block, 1, &[("container", ODD_CONTAINER), ("image", ODD_IMAGE)], &[(odd, 9)]);
 
     let leaves = |group, count, seconds| {
         (0..count).map(move |n| (format!("wide;{group};{group}{n}"), seconds))
@@ -84,13 +130,7 @@ fn known_stacks() -> Block {
     add(&mut block, 1, &[], &wide).series.profile_type = ProfileType::named("wall");
 
     let cut = [("web;main;render", 27), ("web;[truncated];[libz.so+0x1a2b]", 3)];
-    add(&mut block, 1, &pod("web-2", "web:2"), &cut).completeness = Completeness {
-        accounted_nanos: 40 * SECOND,
-        sampled_nanos: 30 * SECOND,
-        samples: 30 * SAMPLES_PER_SECOND,
-        lost: [(reasons::RING_FULL.name.into(), 10 * SAMPLES_PER_SECOND)].into(),
-        ..Completeness::default()
-    };
+    add(&mut block, 1, &pod("web-2", "web:2"), &cut).completeness = quarter_lost();
     block
 }
 
@@ -105,9 +145,16 @@ fn add<'a>(
         let stack = folded.split(';').fold(StackId::ROOT, |callers, function| {
             let kind =
                 if callers == StackId::ROOT { FrameKind::Process } else { FrameKind::Native };
-            let (file, line) = if function == "parse" { ("src/parse.c", 42) } else { ("", 0) };
-            let frame =
-                block.stacks.frame(&Frame { function, kind, file, line, ..Frame::default() });
+            let (module, file, line) =
+                if function == "parse" { ("libparse.so", "src/parse.c", 42) } else { ("", "", 0) };
+            let frame = block.stacks.frame(&Frame {
+                function,
+                kind,
+                module,
+                file,
+                line,
+                ..Frame::default()
+            });
             block.stacks.push(callers, frame)
         });
         Sample::new(stack, seconds * SAMPLES_PER_SECOND, (seconds * SECOND).into())

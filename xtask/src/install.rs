@@ -40,7 +40,6 @@ pub(crate) const TESTS: &[Need] = &[
     ("script", &["bsdutils"]),
     ("objcopy", &["binutils"]),
     ("pip3", &["python3-pip"]),
-    ("pdftotext", &["poppler-utils"]),
     ("unzip", &["unzip"]),
     ("/usr/aarch64-linux-gnu/lib/libc.so.6", &["libc6-arm64-cross"]),
 ];

@@ -53,6 +53,7 @@ impl From<QueryError> for HttpError {
             QueryError::Selector(_) | QueryError::Time(_) => StatusCode::BAD_REQUEST,
             QueryError::TooLarge(_) => StatusCode::UNPROCESSABLE_ENTITY,
             QueryError::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            QueryError::Store(ref cause) if cause.is_outage() => StatusCode::SERVICE_UNAVAILABLE,
             QueryError::Store(_) | QueryError::Crashed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())

@@ -7,8 +7,9 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
-use pilotlight_profile::Labels;
+use jiff::Timestamp;
 use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::{Labels, ProfileType};
 use serde::{Deserialize, Serialize};
 
 use super::trends::{TimelineView, default_step};
@@ -35,6 +36,8 @@ struct Overview {
     total_before: u128,
     /// For each line, its total in the period before.
     before: Vec<u128>,
+    /// Recording had begun when that period did. Otherwise everything would seem to have grown.
+    before_is_whole: bool,
     functions: Vec<FunctionView>,
 }
 
@@ -58,10 +61,12 @@ pub(crate) async fn get(
     let length = range.to.duration_since(range.from);
     let earlier =
         TimeRange { from: range.from.checked_sub(length).unwrap_or(range.from), to: range.from };
-    let (now, earlier, costliest) = tokio::try_join!(
+    let until_then = TimeRange { from: Timestamp::UNIX_EPOCH.min(earlier.from), to: earlier.from };
+    let (now, earlier, costliest, older_types) = tokio::try_join!(
         by_workload(&querier, range, default_step(range)),
         by_workload(&querier, earlier, length.unsigned_abs()),
         querier.costliest_functions(&selection, limit),
+        querier.profile_types(until_then),
     )?;
 
     let sum = |it: &Timelines| it.lines.iter().map(|line| line.total).fold(0, u128::saturating_add);
@@ -76,6 +81,7 @@ pub(crate) async fn get(
         total: sum(&now),
         total_before: sum(&earlier),
         before: before.take(MAX_WORKLOADS).collect(),
+        before_is_whole: older_types.contains(&ProfileType::cpu()),
         functions: functions.collect(),
         workloads: TimelineView::new(now, range, MAX_WORKLOADS),
     };

@@ -63,6 +63,7 @@ impl From<QueryError> for Status {
             QueryError::Selector(_) | QueryError::Time(_) => Code::InvalidArgument,
             QueryError::TooLarge(_) => Code::ResourceExhausted,
             QueryError::Busy => Code::Unavailable,
+            QueryError::Store(ref cause) if cause.is_outage() => Code::Unavailable,
             QueryError::Store(_) | QueryError::Crashed(_) => Code::Internal,
         };
         Self::new(code, error.to_string())

@@ -4,13 +4,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { expect, type Page } from "@playwright/test";
-import { test } from "./ui";
-
-function variable(name: string): string {
-  const value = process.env[name];
-  if (!value) throw new Error(`${name} is not set. tests/e2e/web.rs runs these tests.`);
-  return value;
-}
+import { test, variable } from "./ui";
 
 const OPEN = variable("PILOTLIGHT_COLLECTOR");
 const GUARDED = variable("GUARDED_COLLECTOR");

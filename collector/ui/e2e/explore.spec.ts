@@ -25,6 +25,12 @@ test("the overview ranks workloads and functions, and leads to both", async ({ u
   await expect(ui.tooltipName).toHaveText("main");
 });
 
+test("the overview gives no change against a period that was recorded only in part", async ({ ui, page }) => {
+  await ui.open({ page: "overview", from: "1h", filter: "shop" });
+  await expect(page.getByRole("note")).toContainText("Recording began in the period before");
+  await ui.expectRows("Workloads", ["web shop | 0.025 | 85.7% | – | Capture"]);
+});
+
 test("a filter, a range and a zoom are each a step that Back undoes", async ({ ui, page }) => {
   await ui.open({ query: "cpu" });
   await ui.button("+ Filter").click();

@@ -5,9 +5,9 @@ import { readFile } from "node:fs/promises";
 import { pathToFileURL } from "node:url";
 import { gunzipSync } from "node:zlib";
 import { expect, type Page } from "@playwright/test";
-import { test, Ui, WEB_1 } from "./ui";
+import { ODD_CONTAINER, test, Ui, WEB_1 } from "./ui";
 
-const ODD_CONTAINER = String.raw`</script>"it's"\{}`;
+const ODD_IMAGE = "<module>\u202eשלום";
 const ODD_FRAMES = ["</script><img src=x onerror=alert(1)>", `"double" 'single' &lt`, "<module>", "\u202eשלום עולם"];
 
 const contentsOf = async (ui: Ui, format: string) => readFile(await (await ui.download(format)).path());
@@ -31,15 +31,25 @@ async function drop(page: Page, name: string, text: string) {
 }
 
 test("hostile names stay text in the graph, tooltips and tables", async ({ ui, page }) => {
+  const drawn = new Set<string>();
+  await page.exposeFunction("drew", (text: string) => drawn.add(text));
+  await page.addInitScript(() => { CanvasRenderingContext2D.prototype.fillText = Reflect.get(window, "drew") as () => void; });
   await ui.open();
   await page.getByRole("table", { name: "Workloads" }).getByRole("link", { name: ODD_CONTAINER }).click();
   await expect(ui.selector).toHaveValue(String.raw`cpu{container="</script>\"it's\"\\{}"}`);
   await expect(ui.title).toHaveText(ODD_CONTAINER);
   await expectOddFrames(ui);
   await expect.poll(async () => (await ui.rows("Functions")).map((row) => row.split(" | ")[0]).sort()).toEqual(["odd", ...ODD_FRAMES].sort());
+  await expect.poll(() => [...drawn]).toEqual(expect.arrayContaining(ODD_FRAMES));
   await ui.click(2, 0.5);
   await ui.button("Hide").click();
   await expect.poll(() => ui.rows("Functions")).toHaveLength(ODD_FRAMES.length);
+
+  await page.getByLabel("Split by").selectOption("image");
+  await page.getByRole("list", { name: "Series" }).getByRole("link", { name: ODD_IMAGE }).click();
+  await expect(ui.title).toHaveText(`${ODD_CONTAINER} / ${ODD_IMAGE}`);
+  await expect(ui.figure("CPU time")).toHaveText("9 s");
+  await expect(page.locator("module")).toHaveCount(0);
 });
 
 test("hostile names stay text in HTML, SVG and PDF", async ({ ui, context }, info) => {

@@ -80,6 +80,13 @@ test("an incomplete profile says how much is missing, why, and what to do", asyn
   ]);
 });
 
+test("colours by module have a legend of their own", async ({ ui, page }) => {
+  await ui.open({ query: WEB_1 });
+  await ui.button("Module").click();
+  await expect(page.getByRole("list", { name: "Legend" }).getByRole("listitem")).toHaveText(["libparse.so 80.0%", "Others 20.0%"]);
+  expect((await ui.pixel(3, 0.5)).slice(0, 3)).not.toEqual((await ui.pixel(3, 0.9)).slice(0, 3));
+});
+
 test("a pruned graph keeps exact shares, and a zoom fetches the detail", async ({ ui, page }) => {
   await ui.open({ query: "wall", search: String.raw`^small\d+$` });
   await expect(ui.matched).toHaveText("5.6% of all · 33.3 min");

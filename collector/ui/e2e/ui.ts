@@ -6,6 +6,14 @@ import { ROW_HEIGHT } from "../src/flame/paint";
 
 export const WEB_1 = 'cpu{namespace="shop", pod="web-1", container="app"}';
 
+export const ODD_CONTAINER = String.raw`</script>"it's"\{}`;
+
+export function variable(name: string): string {
+  const value = process.env[name];
+  if (!value) throw new Error(`${name} is not set. tests/e2e/web.rs runs these tests.`);
+  return value;
+}
+
 export class Ui {
   constructor(readonly page: Page) {}
 

@@ -66,6 +66,7 @@ export interface Overview extends Timelines {
   total: number;
   total_before: number;
   before: number[];
+  before_is_whole: boolean;
   functions: { name: string; self: number; labels: Labels }[];
 }
 

@@ -56,7 +56,10 @@ fn totals_survive_kills_and_outages() {
         progress();
         if kill == kills / 3 {
             postgres.stop().unwrap();
-            all_are(&collectors, 503, "catalog");
+            std::thread::scope(|scope| {
+                scope.spawn(|| assert_eq!(collectors[0].get("/api/v1/flamegraph").unwrap().0, 503));
+                all_are(&collectors, 503, "catalog");
+            });
             postgres.restart().unwrap();
             all_are(&collectors, 200, "ok");
         } else if kill == kills * 2 / 3 {

@@ -1,6 +1,6 @@
 /** Takes a profile file, from a button or from a drop anywhere on the page. */
 
-import { useCallback, useEffect, useRef, useState } from "preact/hooks";
+import { useCallback, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { opened } from "../api";
 import { navigate } from "../page/useView";
 import { HOME } from "../page/view";
@@ -19,7 +19,7 @@ export function useOpenedFile(): [string, (file: File) => void] {
 export function OpenFile({ onOpen }: { onOpen: (file: File) => void }) {
   const input = useRef<HTMLInputElement>(null);
   const [dragging, setDragging] = useState(false);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const controller = new AbortController();
     const on = (type: "dragover" | "dragleave" | "drop", handle: (event: DragEvent) => void) => {
       addEventListener(type, (event) => {

@@ -1,11 +1,11 @@
 /** Keys that work anywhere on the page, except while typing. */
 
-import { useEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 
 export function useKeys(onKey: (key: string, event: KeyboardEvent) => void): void {
   const latest = useRef(onKey);
   latest.current = onKey;
-  useEffect(() => {
+  useLayoutEffect(() => {
     const onKeyDown = (event: KeyboardEvent) => {
       const { target, key } = event;
       const typing = target instanceof HTMLSelectElement || (target instanceof HTMLInputElement && (key !== "Escape" || target.value !== ""));

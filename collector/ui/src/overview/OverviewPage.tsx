@@ -50,7 +50,8 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
 }
 
 function Usage({ data, live }: { data: Overview; live: boolean }) {
-  const { total, total_before: before } = data;
+  const { total } = data;
+  const before = data.before_is_whole ? data.total_before : 0;
   const usage = useMemo(() => data.lines.map((line, i) => ({ ...line, ...workloadOf(line.labels), before: data.before[i] ?? 0 })), [data]);
   const view = useView();
   const [limit, setLimit] = useState(ROWS);
@@ -74,6 +75,11 @@ function Usage({ data, live }: { data: Overview; live: boolean }) {
           <Figure name="Workloads" value={String(usage.length)} />
         </dl>
       </Heading>
+      {!data.before_is_whole && (
+        <p class="notice slight" role="note">
+          {data.total_before === 0 ? "Recording began in this range, so averages over it read low." : "Recording began in the period before."} A shorter range can show what changed.
+        </p>
+      )}
       <Timeline label="Cores by workload" axes={data} bands={bands} marks={marks} height={128} onBrush={navigate} />
       <div class="overview">
         <section>
@@ -100,7 +106,7 @@ function Usage({ data, live }: { data: Overview; live: boolean }) {
                     <td class="number">{formatCores(row.total / nanoseconds)}</td>
                     <td class="number muted wide-only">{formatShare(row.total, total)}</td>
                     <td class="number">
-                      {before === 0 ? <span class="muted" title="The period before has no samples">–</span> : (
+                      {before === 0 ? <span class="muted" title="The period before was not recorded in full">–</span> : (
                         <Link class={notable ? (row.total > row.before ? "up" : "down") : "muted"} title="See what changed" to={pageOf(view, "compare", { query, compare: "absolute" })}>
                           {describeChange(row.total, row.before)}
                         </Link>

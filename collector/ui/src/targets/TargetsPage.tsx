@@ -20,7 +20,15 @@ import "./targets.css";
 const ROWS = 100;
 const AGENT_ROWS = 8;
 
-const isPoor = ({ completeness }: Target) => poorShares(completeness).length > 0;
+const isScraped = ({ labels }: Target) => labels.source === "scrape";
+/** A scrape has no shares, only the reason that it failed. */
+const isPoor = (target: Target) => (isScraped(target) ? target.completeness.reason !== null : poorShares(target.completeness).length > 0);
+
+function queryOf(target: Target): string {
+  const { node, labels: { namespace, pod, container, unit, component } } = target;
+  const which = pod ? { namespace, pod, container } : container ? { node, container } : component ? { node, component } : { node, unit };
+  return selectorOf(which, isScraped(target) ? "inuse_space" : undefined);
+}
 
 export function TargetsPage({ needsToken }: { needsToken: boolean }) {
   const loaded = usePolled(fetchTargets, true);
@@ -91,24 +99,27 @@ function Containers({ targets }: Targets) {
           </tr>
         </thead>
         <tbody>
-          {found.toSorted((a, b) => Number(isPoor(b)) - Number(isPoor(a))).slice(0, limit).map(({ node, labels, container_id, completeness }) => {
-            const { namespace, pod, container, unit } = labels;
-            const query = selectorOf(pod ? { namespace, pod, container } : container ? { node, container } : { node, unit });
+          {found.toSorted((a, b) => Number(isPoor(b)) - Number(isPoor(a))).slice(0, limit).map((target) => {
+            const { node, labels, container_id, completeness } = target;
+            const { namespace, pod, container, unit, component } = labels;
+            const query = queryOf(target);
             const { reason } = completeness;
             return (
               <tr key={query + container_id}>
                 <th scope="row">
                   <Link class="name" title={labels.image} to={pageOf(view, "explore", { query })}>
-                    <bdi>{[pod, container, unit].filter(Boolean).join(" / ")}</bdi> <bdi class="muted">{namespace}</bdi>
+                    <bdi>{[pod, container, unit].filter(Boolean).join(" / ") || component}</bdi> <bdi class="muted">{namespace}</bdi>
                   </Link>
                 </th>
                 <td class="muted wide-only"><bdi>{node}</bdi></td>
-                {SHARES.map(([key]) => {
+                {isScraped(target) ? (
+                  <td class="number" colSpan={SHARES.length}><span class="status" data-state={reason ? "failed" : "done"}>{reason ? "scrape failed" : "scraped"}</span></td>
+                ) : SHARES.map(([key]) => {
                   const share = completeness[key];
                   return <td key={key} class={`number ${share === null ? "muted" : poorShares(completeness).includes(key) ? "poor" : ""}`}>{share === null ? "–" : formatShare(share, 1)}</td>;
                 })}
                 <td class="why wide-only">{reason && <details><summary>{reason.cause}</summary><b>Remedy:</b> {reason.remedy}</details>}</td>
-                <td class="number wide-only">{container_id && <Link class="row-action" to={pageOf(view, "captures", { query })}>Capture</Link>}</td>
+                <td class="number wide-only">{container_id && !isScraped(target) && <Link class="row-action" to={pageOf(view, "captures", { query })}>Capture</Link>}</td>
               </tr>
             );
           })}
