@@ -1,7 +1,8 @@
 //! Generates the messages, and with the `grpc` feature the services, by running `protoc`.
 
-use std::env;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::{env, io};
 
 const FILES: [&str; 9] = [
     "pilotlight/v1/block.proto",
@@ -14,10 +15,12 @@ const FILES: [&str; 9] = [
     "pilotlight/v1/rounds.proto",
     "pprof/pprof.proto",
 ];
+const QUERIER: &str = "querier/querier.proto";
 
 fn main() {
     println!("cargo::rerun-if-changed=pilotlight");
     println!("cargo::rerun-if-changed=pprof");
+    println!("cargo::rerun-if-changed=querier");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
     let generated = tonic_prost_build::configure()
@@ -29,8 +32,37 @@ fn main() {
         .bytes(".pilotlight")
         .file_descriptor_set_path(out_dir.join("descriptors.bin"))
         .compile_protos(&FILES, &["."]);
-    if let Err(error) = generated {
+    if let Err(error) = generated.and_then(|()| querier()) {
         let error = error.to_string().replace('\n', " ");
         println!("cargo::error=cannot run protoc (Debian's protobuf-compiler has it): {error}");
     }
+}
+
+/// These are not served over gRPC, so they stay out of the descriptors. Connect also has them in JSON.
+fn querier() -> io::Result<()> {
+    const NUMBER: &str = r#"deserialize_with = "crate::json::number""#;
+    const QUOTED: &str = r#"serialize_with = "crate::json::quoted""#;
+    let serde = r#"#[derive(serde::Deserialize, serde::Serialize)]
+        #[serde(default, rename_all = "camelCase")]"#;
+    let mut builder = tonic_prost_build::configure()
+        .build_client(false)
+        .build_server(false)
+        .emit_rerun_if_changed(false)
+        .message_attribute(".", serde);
+    let mut add = |field: &str, how: &str| {
+        builder = builder.clone().field_attribute(field, format!("#[serde({how})]"));
+    };
+    ["start", "end", "max_nodes", "step", "limit"].iter().for_each(|field| add(field, NUMBER));
+    ["total", "max_self", "timestamp"].iter().for_each(|field| add(field, QUOTED));
+    add("values", r#"serialize_with = "crate::json::each_quoted""#);
+    add("flamegraph", r#"skip_serializing_if = "Option::is_none""#);
+    add("ID", r#"rename = "ID""#);
+    add("profile_typeID", r#"rename = "profileTypeID""#);
+    // A request may also name a field as the file does.
+    let file = std::fs::read_to_string(QUERIER)?;
+    let fields = file.lines().filter_map(|line| line.split_once(" = ")?.0.rsplit(' ').next());
+    for field in BTreeSet::from_iter(fields.filter(|field| field.contains('_'))) {
+        add(field, &format!("alias = {field:?}"));
+    }
+    builder.compile_protos(&[QUERIER], &["."])
 }

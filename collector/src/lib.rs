@@ -2,6 +2,7 @@
 
 mod access;
 mod captures;
+mod grafana;
 mod http;
 pub mod import;
 mod ingest;

@@ -22,6 +22,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::access::Gate;
 use crate::captures::Captures;
+use crate::grafana;
 use crate::http::{analysis, api, captures, files, overview, probes, session, trends, ui};
 use crate::ingest::{Inflow, Ingest, pyroscope};
 use crate::query::Querier;
@@ -112,10 +113,12 @@ fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) ->
         .route("/api/v1/labels", get(trends::labels))
         .route("/api/v1/rollouts", get(trends::rollouts))
         .route("/api/v1/targets", get(api::targets))
+        .route("/api/v1/openapi.json", get(api::description))
         .route(session::PATH, session::route(gate))
         .merge(of_analysis)
         .merge(of_files)
         .merge(of_captures)
+        .merge(grafana::routes())
         .fallback(ui::file)
         .with_state(querier)
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))

@@ -9,9 +9,12 @@ if (!baseURL) {
 export default defineConfig({
   testDir: "e2e",
   projects: [
-    { name: "page", testIgnore: ["capture.spec.ts", "bench.spec.ts"], outputDir: "test-results/page" },
+    { name: "page", testIgnore: ["capture.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
     // tests/e2e/reports/files.rs runs this one, on captures of real containers.
     { name: "capture", testMatch: "capture.spec.ts", outputDir: "test-results/capture" },
+    // tests/e2e/clients.rs runs these two, which open no browser.
+    { name: "grafana", testMatch: "grafana.spec.ts", outputDir: "test-results/grafana" },
+    { name: "openapi", testMatch: "openapi.spec.ts", outputDir: "test-results/openapi" },
     // `cargo xtask bench ui` runs this one.
     { name: "bench", testMatch: "bench.spec.ts", outputDir: "test-results/bench", timeout: 600_000 },
   ],

@@ -52,6 +52,18 @@ pub struct FlameGraph {
     nodes: Columns,
 }
 
+/// One bar of a [`FlameGraph`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct FlameNode<'a> {
+    /// From 0, where there can be several.
+    pub depth: usize,
+    pub name: &'a str,
+    pub total: u128,
+    /// Without its children.
+    pub own: u128,
+}
+
 #[derive(Debug, Serialize)]
 struct Function {
     name: String,
@@ -85,6 +97,17 @@ impl FlameGraph {
     /// that take the place of the rest.
     pub fn new(profile: &Profile, max_nodes: usize) -> Self {
         Analysis::new(profile, None, &Lens::default()).flame_graph(&Framing::new(max_nodes))
+    }
+
+    /// In pre-order, siblings by name.
+    pub fn nodes(&self) -> impl Iterator<Item = FlameNode<'_>> {
+        let Columns { depth, frame, total, own, .. } = &self.nodes;
+        (0..depth.len()).map(|node| FlameNode {
+            depth: depth[node],
+            name: &self.frames[frame[node]].name,
+            total: total[node],
+            own: own[node],
+        })
     }
 
     pub(crate) fn from_bars<'a>(
@@ -162,8 +185,7 @@ mod tests {
     }
 
     fn outline(graph: &FlameGraph) -> Vec<(usize, &str)> {
-        let names = graph.nodes.frame.iter().map(|&frame| &*graph.frames[frame].name);
-        graph.nodes.depth.iter().copied().zip(names).collect()
+        graph.nodes().map(|node| (node.depth, node.name)).collect()
     }
 
     /// The narrowest nodes become one `[other]`, in its place among its siblings.

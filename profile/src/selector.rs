@@ -19,14 +19,27 @@ pub struct Selector {
     matchers: Vec<Matcher>,
 }
 
+/// The braces of a selector alone, for protocols that give the type apart. Here `__name__` is a
+/// label like any other.
+#[derive(Clone, Debug, Default)]
+pub struct Matchers(Vec<Matcher>);
+
 #[derive(Debug, thiserror::Error)]
 #[error(
     "cannot read the selector `{selector}`: {cause} \
-     (write it like 'cpu{{namespace=\"shop\", pod=~\"web-.*\"}}', with its quotes)"
+     (write it like '{example_type}{{namespace=\"shop\", pod=~\"web-.*\"}}', with its quotes)"
 )]
 pub struct SelectorError {
     selector: String,
     cause: String,
+    example_type: &'static str,
+}
+
+impl SelectorError {
+    fn new(text: &str, cause: &str, example_type: &'static str) -> Self {
+        let selector = printable(&text[..text.floor_char_boundary(200)]).into_owned();
+        Self { selector, cause: printable(cause).into_owned(), example_type }
+    }
 }
 
 impl Selector {
@@ -57,7 +70,7 @@ impl Selector {
 
     /// Whether the conditions on one label let it have this value.
     pub fn allows(&self, label: &str, value: &str) -> bool {
-        self.matchers.iter().all(|matcher| matcher.name != label || matcher.is_match(value))
+        allow(&self.matchers, label, value)
     }
 
     /// The labels that must have one value, which is not empty, with that value.
@@ -67,9 +80,7 @@ impl Selector {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        if text.len() > MAX_BYTES {
-            return Err(format!("it is over the limit of {MAX_BYTES} bytes"));
-        }
+        check_length(text)?;
         // The type is split off here because PromQL has keywords, and foreign types may be any word.
         let (type_name, braces) = text.split_at(text.find('{').unwrap_or(text.len()));
         let type_name = type_name.trim();
@@ -90,6 +101,13 @@ impl Selector {
         };
         Ok(Self { type_name: type_name.to_owned(), matchers })
     }
+}
+
+fn check_length(text: &str) -> Result<(), String> {
+    if text.len() > MAX_BYTES {
+        return Err(format!("it is over the limit of {MAX_BYTES} bytes"));
+    }
+    Ok(())
 }
 
 fn parse_braces(braces: &str) -> Result<Vec<Matcher>, String> {
@@ -133,11 +151,41 @@ impl FromStr for Selector {
     /// With no type, it selects `cpu`.
     fn from_str(text: &str) -> Result<Self, SelectorError> {
         let text = text.trim();
-        Self::parse(text).map_err(|cause| SelectorError {
-            selector: printable(&text[..text.floor_char_boundary(200)]).into_owned(),
-            cause: printable(&cause).into_owned(),
-        })
+        Self::parse(text).map_err(|cause| SelectorError::new(text, &cause, "cpu"))
     }
+}
+
+impl Matchers {
+    /// Whether the conditions on one label let it have this value.
+    pub fn allows(&self, label: &str, value: &str) -> bool {
+        allow(&self.0, label, value)
+    }
+
+    /// Selects a type. Each condition moves to the label that `rename` gives, or else is dropped.
+    pub fn select(&self, type_name: &str, rename: impl Fn(&str) -> Option<&str>) -> Selector {
+        let moved = |it: &Matcher| Some(Matcher { name: rename(&it.name)?.into(), ..it.clone() });
+        Selector {
+            type_name: type_name.into(),
+            matchers: self.0.iter().filter_map(moved).collect(),
+        }
+    }
+}
+
+impl FromStr for Matchers {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        let parsed = match text.trim() {
+            "" => Ok(Vec::new()),
+            text if text.starts_with('{') => check_length(text).and_then(|()| parse_braces(text)),
+            _ => Err("only label matchers in braces are allowed".into()),
+        };
+        parsed.map(Self).map_err(|cause| SelectorError::new(text.trim(), &cause, ""))
+    }
+}
+
+fn allow(matchers: &[Matcher], label: &str, value: &str) -> bool {
+    matchers.iter().all(|matcher| matcher.name != label || matcher.is_match(value))
 }
 
 #[cfg(test)]

@@ -13,12 +13,19 @@ pub mod pprof {
     include!(concat!(env!("OUT_DIR"), "/pprof.rs"));
 }
 
+/// The messages of Pyroscope's query API that Grafana uses.
+#[expect(clippy::allow_attributes, clippy::allow_attributes_without_reason, reason = "generated")]
+pub mod querier {
+    include!(concat!(env!("OUT_DIR"), "/querier.v1.rs"));
+}
+
 pub mod capture;
 #[cfg(feature = "grpc")]
 pub mod client;
 #[cfg(feature = "grpc")]
 pub mod credentials;
 pub mod go;
+mod json;
 
 /// The encoded `FileDescriptorSet`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -5,6 +5,7 @@ mod access;
 mod batches;
 mod capture_service;
 mod choosing;
+mod clients;
 mod collector_errors;
 mod containers;
 mod delivery;

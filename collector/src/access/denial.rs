@@ -47,13 +47,21 @@ impl Denial {
     }
 }
 
+impl From<Denial> for HttpError {
+    fn from(denial: Denial) -> Self {
+        let status = if denial.is_unauthenticated() {
+            StatusCode::UNAUTHORIZED
+        } else {
+            StatusCode::FORBIDDEN
+        };
+        Self(status, denial.to_string())
+    }
+}
+
 impl IntoResponse for Denial {
     fn into_response(self) -> Response {
-        if !self.is_unauthenticated() {
-            return HttpError(StatusCode::FORBIDDEN, self.to_string()).into_response();
-        }
         let challenge = [(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))];
-        (challenge, HttpError(StatusCode::UNAUTHORIZED, self.to_string())).into_response()
+        (self.is_unauthenticated().then_some(challenge), HttpError::from(self)).into_response()
     }
 }
 

@@ -1,10 +1,11 @@
 //! Every request passes here first.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use axum::body::{Body, to_bytes};
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,8 +14,12 @@ use tonic::Status;
 use super::policy::{self, PAGE, Rule};
 use super::{Credential, Denial, Hosts, Keys, Need, browser, cookie};
 use crate::http::HttpError;
+use crate::http::connect::{self, ConnectError};
 use crate::listener::Peer;
 use crate::metrics::Metrics;
+
+const MAX_DRAINED_BYTES: usize = 64 << 10;
+const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Gate {
@@ -43,15 +48,21 @@ impl Gate {
         let (mut request, body) = request.into_parts();
         let rule = match policy::rule(&request.method, request.uri.path()) {
             Ok(rule) => rule,
-            Err(methods) => return unlisted(&request, &methods),
+            Err(methods) => {
+                drain(&request, body).await;
+                return unlisted(&request, &methods);
+            }
         };
         match gate.admit(&request, rule) {
             Ok(Some(pass)) => _ = request.extensions.insert(pass),
             Ok(None) => {}
             Err(denial) => {
                 gate.record(&request, rule.path, denial);
+                drain(&request, body).await;
                 return if is_grpc(&request) {
                     Status::from(denial).into_http()
+                } else if connect::serves(rule.path) {
+                    ConnectError(denial.into()).into_response()
                 } else {
                     denial.into_response()
                 };
@@ -83,8 +94,8 @@ impl Gate {
         let Some(keys) = self.keys.clone().filter(|_| need != Need::Nothing) else {
             return Ok(None);
         };
-        let credential =
-            bearer(request).or_else(|| basic(request).filter(|_| need == policy::PUSH));
+        let takes_basic = need == policy::PUSH || connect::serves(request.uri.path());
+        let credential = bearer(request).or_else(|| basic(request).filter(|_| takes_basic));
         let credential = credential.or_else(|| cookie::session(request));
         let pass = Pass { keys, credential: credential.ok_or(Denial::NoToken)?, need };
         pass.renew().map(|()| Some(pass))
@@ -109,7 +120,8 @@ fn bearer(request: &Parts) -> Option<Credential> {
     scheme.eq_ignore_ascii_case("bearer").then(|| Credential::token(token.trim()))
 }
 
-/// Some of Pyroscope's SDKs can send nothing else. The password is the token.
+/// Some of Pyroscope's SDKs can send nothing else, and Grafana's settings offer it first. The
+/// password is the token.
 fn basic(request: &Parts) -> Option<Credential> {
     let (scheme, login) =
         request.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -125,6 +137,14 @@ fn is_grpc(request: &Parts) -> bool {
     media_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
+/// An unread body closes an HTTP/1 connection, and its client then reports a broken pipe in place
+/// of the refusal.
+async fn drain(request: &Parts, body: Body) {
+    if request.version < Version::HTTP_2 {
+        _ = tokio::time::timeout(MAX_DRAIN_TIME, to_bytes(body, MAX_DRAINED_BYTES)).await;
+    }
+}
+
 fn unlisted(request: &Parts, methods: &[&str]) -> Response {
     let message = format!("there is no route {} {}", request.method, request.uri.path());
     match methods.join(", ") {
@@ -132,6 +152,10 @@ fn unlisted(request: &Parts, methods: &[&str]) -> Response {
             let known = concat!("Pilotlight ", env!("CARGO_PKG_VERSION"), ", with pilotlight.v1");
             let remedy = "upgrade collectors before their clients";
             Status::unimplemented(format!("{message}: this is {known} ({remedy})")).into_http()
+        }
+        none if none.is_empty() && connect::serves(request.uri.path()) => {
+            let message = format!("Pilotlight does not serve {}", request.uri.path());
+            ConnectError(HttpError(StatusCode::NOT_IMPLEMENTED, message)).into_response()
         }
         none if none.is_empty() => HttpError(StatusCode::NOT_FOUND, message).into_response(),
         methods => {

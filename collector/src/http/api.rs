@@ -1,4 +1,4 @@
-//! `/api/v1`. `docs/api.md` is its reference.
+//! `/api/v1`. `openapi.json` is its reference.
 
 use std::io::{self, Write};
 
@@ -106,6 +106,11 @@ pub(super) fn attachment(
 
 pub(crate) async fn targets(State(querier): State<Querier>) -> Result<Response, HttpError> {
     Ok(Json(TargetsView::from(querier.agents().await?)).into_response())
+}
+
+/// Written by hand. `ui/e2e/clients/openapi.spec.ts` holds it to what the routes take and give.
+pub(crate) async fn description() -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], include_str!("../../openapi.json"))
 }
 
 /// Text formats repeat every caller, so they can be far larger than the profile.

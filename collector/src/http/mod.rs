@@ -4,6 +4,7 @@ pub(crate) mod analysis;
 pub(crate) mod api;
 mod capture_view;
 pub(crate) mod captures;
+pub(crate) mod connect;
 pub(crate) mod files;
 pub(crate) mod overview;
 pub(crate) mod probes;
@@ -25,7 +26,7 @@ use crate::query::QueryError;
 pub(crate) struct HttpError(pub(crate) StatusCode, pub(crate) String);
 
 impl HttpError {
-    fn bad_request(message: String) -> Self {
+    pub(crate) fn bad_request(message: String) -> Self {
         Self(StatusCode::BAD_REQUEST, message)
     }
 }

@@ -29,6 +29,7 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/healthz", OPEN),
     ("GET", "/readyz", OPEN),
     ("GET", "/metrics", OPEN),
+    ("GET", "/api/v1/openapi.json", OPEN),
     ("GET", "/api/v1/session", OPEN),
     ("POST", "/api/v1/session", READERS),
     ("DELETE", "/api/v1/session", OPEN),
@@ -44,6 +45,11 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("POST", "/api/v1/file/functions", READERS),
     ("POST", "/api/v1/file/profile", READERS),
     ("GET", "/api/v1/targets", READERS),
+    ("POST", "/querier.v1.QuerierService/ProfileTypes", READERS),
+    ("POST", "/querier.v1.QuerierService/LabelNames", READERS),
+    ("POST", "/querier.v1.QuerierService/LabelValues", READERS),
+    ("POST", "/querier.v1.QuerierService/SelectMergeStacktraces", READERS),
+    ("POST", "/querier.v1.QuerierService/SelectSeries", READERS),
     ("POST", "/ingest", &["push"]),
     ("POST", "/pyroscope/ingest", &["push"]),
     ("POST", "/push.v1.PusherService/Push", &["push"]),
@@ -90,6 +96,8 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
     let needs_more = path.to_lowercase().contains("capture")
         || path.contains("/file/")
+        || path.contains("QuerierService/Select")
+        || path.ends_with("/LabelValues")
         || ["/TakeOrders", "Rounds", "/ReportEndpoints"].iter().any(|end| path.ends_with(end));
     if needs_more && !lists { (400, Code::InvalidArgument) } else { (200, Code::Ok) }
 }

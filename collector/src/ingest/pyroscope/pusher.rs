@@ -1,6 +1,5 @@
 //! `push.v1.PusherService/Push`, over Connect and over gRPC.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
@@ -12,10 +11,11 @@ use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
 use pilotlight_profile::read::{self, Limits};
 use pilotlight_profile::{Block, Labels, StackCopier};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::upload::Upload;
 use super::{Door, HttpError, TOO_LARGE, invalid, unreadable};
+use crate::http::connect::{ConnectError, Encoding};
 
 const MAX_PROFILES: usize = 256;
 const MAX_SLICES: usize = 4 * MAX_PROFILES;
@@ -29,7 +29,7 @@ pub(super) async fn push(State(door): State<Door>, headers: HeaderMap, body: Bod
     let is_grpc = media_type.starts_with(b"application/grpc");
     let stored = async {
         let (body, _room) = door.inflow.whole(body).await?;
-        if !is_grpc && !media_type.starts_with(b"application/proto") {
+        if !is_grpc && Encoding::of(&headers) != Some(Encoding::Protobuf) {
             let message = "send protobuf, as application/proto or application/grpc".into();
             return Err(HttpError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
@@ -43,19 +43,9 @@ pub(super) async fn push(State(door): State<Door>, headers: HeaderMap, body: Bod
             let body = Body::new(Body::from(EMPTY_FRAME).with_trailers(trailers));
             ([(CONTENT_TYPE, "application/grpc")], body).into_response()
         }
-        Ok(()) => [(CONTENT_TYPE, "application/proto")].into_response(),
-        Err(HttpError(status, message)) => {
-            // Clients try again after `resource_exhausted`, which is no use for what is too large.
-            let (code, name) = match status {
-                StatusCode::SERVICE_UNAVAILABLE => (Code::Unavailable, "unavailable"),
-                _ if status.is_server_error() => (Code::Internal, "internal"),
-                _ => (Code::InvalidArgument, "invalid_argument"),
-            };
-            if is_grpc {
-                return Status::new(code, message).into_http();
-            }
-            (status, Json(serde_json::json!({ "code": name, "message": message }))).into_response()
-        }
+        Ok(()) => [(CONTENT_TYPE, Encoding::Protobuf.media_type())].into_response(),
+        Err(error) if is_grpc => Status::from(ConnectError(error)).into_http(),
+        Err(error) => ConnectError(error).into_response(),
     }
 }
 

@@ -1,0 +1,43 @@
+//! The part of Pyroscope's query API that Grafana's data source calls. `docs/grafana.md` is its
+//! reference.
+
+mod flame_graph;
+mod labels;
+mod request;
+mod series;
+mod types;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::routing::{MethodRouter, post};
+use prost::Message;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::http::HttpError;
+use crate::http::connect::{self, ConnectError};
+use crate::query::Querier;
+
+type Result<T> = std::result::Result<T, HttpError>;
+
+pub(crate) fn routes() -> Router<Querier> {
+    Router::new()
+        .route("/querier.v1.QuerierService/ProfileTypes", rpc(types::list))
+        .route("/querier.v1.QuerierService/LabelNames", rpc(labels::names))
+        .route("/querier.v1.QuerierService/LabelValues", rpc(labels::values))
+        .route("/querier.v1.QuerierService/SelectMergeStacktraces", rpc(flame_graph::select))
+        .route("/querier.v1.QuerierService/SelectSeries", rpc(series::select))
+}
+
+fn rpc<Q, A, F>(call: fn(Querier, Q) -> F) -> MethodRouter<Querier>
+where
+    Q: Message + Default + DeserializeOwned + 'static,
+    A: Message + Serialize + 'static,
+    F: Future<Output = Result<A>> + Send + 'static,
+{
+    post(move |State(querier): State<Querier>, headers: HeaderMap, body: Body| async move {
+        connect::unary(headers, body, |request| call(querier, request)).await.map_err(ConnectError)
+    })
+}

@@ -1,0 +1,158 @@
+/** Holds the served OpenAPI document to what the collector takes and gives. */
+
+import { expect, test } from "@playwright/test";
+import { Validator } from "@seriousme/openapi-schema-validator";
+import { Description, type Call, type Document, type Query, type Route } from "./description";
+import { COLLECTOR, END, GUARDED, START, setting, token } from "./setting";
+
+const CAPTURE = setting("CAPTURE");
+const seconds = (millis: number) => String(millis / 1000);
+const RANGE = { from: seconds(START), to: seconds(END) };
+const FILE = `web;main;parse;parse 3\nweb;main;render 5\nweb;idle 4\n`;
+const START_CAPTURE = { namespace: "shop", pods: ["web-1"], duration: "10m" };
+
+/** For each parameter, a value that changes the answer to one of a route's `queries`. */
+const VALUES: Query = {
+  query: '{pod="db-0"}', from: seconds(START + 30_000), to: seconds(START + 20_000),
+  capture: CAPTURE, target: "1", event: "offcpu", original: "1", before: CAPTURE,
+  base_query: '{pod="web-1"}', base_from: seconds(START + 40_000), base_to: seconds(START + 50_000),
+  base_capture: CAPTURE, base_target: "1", base_event: "offcpu", compare: "absolute",
+  focus: ["main", "parse"], hide: ["main", "render"], fold: "true", max_nodes: "1", invert: "true", function: "parse",
+  // The path to `parse`, under `web` and `main`.
+  zoom: "exqv6q-9cb4rz",
+  sort: "name", limit: "1", search: "^r", step: "30s", by: "pod", format: "json",
+};
+
+/** Queries that a route answers, of those that it has the parameters for. */
+function queries(names: string[]): Query[] {
+  const all: Query[] = [
+    {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE }, { base_query: "cpu", search: "parse" }, { from: "4h" },
+  ];
+  const always = { ...(names.includes("from") && RANGE), ...(names.includes("id") && { id: CAPTURE }) };
+  return all.filter((query) => Object.keys(query).every((name) => names.includes(name))).map((query) => ({ ...always, ...query }));
+}
+
+function body({ operationId, requestBody }: Route): Call["body"] {
+  const json: Record<string, object> = { startCapture: START_CAPTURE, logIn: { token: token("read") } };
+  return json[operationId] ?? (requestBody && FILE);
+}
+
+let api: Description;
+
+function route(id: string): Route {
+  const found = api.routes.find(({ operationId }) => operationId === id);
+  if (!found) throw new Error(`there is no operation ${id}`);
+  return found;
+}
+
+const parameters = (route: Route) => (route.parameters ?? []).map((parameter) => api.resolve(parameter));
+const ask = (route: Route, query: Query, more: Call = {}) => api.call(COLLECTOR, route, { query, body: body(route), ...more });
+
+async function answer(route: Route, query: Query) {
+  const { status, text, what } = await ask(route, query);
+  if (status !== 200) throw new Error(what);
+  return text;
+}
+
+test.beforeAll(async () => {
+  api = new Description((await (await fetch(`${COLLECTOR}/api/v1/openapi.json`)).json()) as Document);
+});
+
+test("it is OpenAPI 3.1, and has exactly the collector's own routes", async () => {
+  const validator = new Validator();
+  expect(await validator.validate({ ...structuredClone(api.document) })).toEqual({ valid: true });
+  expect(validator.version).toBe("3.1");
+  // The rest are the page, gRPC and Pyroscope's protocols.
+  const served = (JSON.parse(setting("ROUTES")) as string[]).filter((route) => !/ \/$|\/ingest$|\.v1(alpha)?\./.test(route));
+  expect(api.routes.map(({ method, path }) => `${method} ${path}`).sort()).toEqual(served.sort());
+});
+
+test("each parameter is read, and the answers have the described fields and no others", async () => {
+  // So that there are two captures to list, and one answer is an error.
+  await answer(route("startCapture"), {});
+  await ask(route("getCapture"), {});
+  const unread = [];
+  for (const each of api.routes) {
+    const all = queries(parameters(each).map(({ name }) => name));
+    const plain = await Promise.all(all.map((query) => answer(each, query)));
+    for (const { name } of parameters(each).filter(({ name }) => name !== "id" && name !== "type")) {
+      const changes = async () => {
+        for (const [index, query] of all.entries()) {
+          if ((await answer(each, { ...query, [name]: VALUES[name] ?? [] })) !== plain[index]) return true;
+        }
+        return false;
+      };
+      if (!(await changes())) unread.push(`${name} of ${each.path}`);
+    }
+  }
+  expect(unread, "parameters that changed no answer").toEqual([]);
+  expect([...api.unseen.values()], "fields that no answer had").toEqual([]);
+});
+
+test("parameters have the described defaults, choices and bounds", async () => {
+  const wrong: string[] = [];
+  for (const each of api.routes.filter((route) => route.parameters)) {
+    const [query = {}] = queries(parameters(each).map(({ name }) => name));
+    const plain = await answer(each, query);
+    for (const { name, required, schema } of parameters(each)) {
+      const { enum: choices = [], minimum, maximum, maxItems } = schema;
+      const check = async (value: string | number | string[], expected: number) => {
+        const { status, what } = await ask(each, { ...query, [name]: Array.isArray(value) ? value : String(value) });
+        if (status !== expected) wrong.push(what);
+      };
+      if (schema.default !== undefined && !(name in query)) {
+        if ((await answer(each, { ...query, [name]: String(schema.default) })) !== plain) wrong.push(`the default ${name} of ${each.path}`);
+      }
+      for (const good of [...choices, minimum, maximum]) if (good !== undefined) await check(good, 200);
+      for (const bad of [minimum === undefined ? minimum : minimum - 1, maximum && maximum + 1]) if (bad !== undefined) await check(bad, 400);
+      if (choices.length > 0 || schema.type === "boolean" || name === "type") await check("other", 400);
+      if (name === "type") await check("samples", 200);
+      if (maxItems) await check(Array<string>(maxItems).fill("main"), 200);
+      if (maxItems) await check(Array<string>(maxItems + 1).fill("main"), 400);
+      if (required) await check([], 400);
+    }
+  }
+  expect(wrong).toEqual([]);
+});
+
+test("each route needs the described role", async () => {
+  for (const each of api.routes) {
+    const role = (each.security ?? api.document.security)[0]?.token?.[0];
+    const status = async (headers: Record<string, string>) => (await api.call(GUARDED, each, { body: body(each), headers })).status;
+    const as = (role: string) => status({ authorization: `Bearer ${token(role)}` });
+    const found = role ? [await status({}), await as(role === "read" ? "push" : "read"), [401, 403].includes(await as(role))] : [await status({})];
+    expect(found, each.operationId).toEqual(role ? [401, 403, false] : [200]);
+    expect(await status({ origin: "http://127.0.0.1:1" }), each.operationId).toBe(403);
+  }
+});
+
+test("errors are described", async () => {
+  const start = route("startCapture");
+  const { id } = JSON.parse(await answer(start, {})) as { id: string };
+  const misspelt = { pod: "web-1" };
+  for (const [operation, query, more, status] of [
+    ["getTimeline", { query: "cpu{" }, {}, 400],
+    ["getFileFunctions", {}, { body: "" }, 400],
+    ["startCapture", {}, { body: misspelt }, 400],
+    ["logIn", {}, { body: {} }, 400],
+    ["startCapture", {}, { body: { namespace: "none" } }, 404],
+    ["getCapture", { id: "0000000000000001" }, {}, 404],
+    ["getCaptureOriginal", { id }, {}, 404],
+    ["getFlameGraph", { capture: id }, {}, 409],
+  ] as [string, Query, Call, number][]) {
+    const { status: found, what } = await ask(route(operation), query, more);
+    expect(found, what).toBe(status);
+  }
+  const schema = start.requestBody?.content["application/json"]?.schema ?? {};
+  expect([START_CAPTURE, misspelt].map((request) => api.problems(schema, request) === null)).toEqual([true, false]);
+});
+
+test("a field that is not described is noticed, at any depth", async () => {
+  const graph = route("getFlameGraph");
+  const text = await answer(graph, { ...RANGE, base_query: "cpu" });
+  const schema = graph.responses[200]?.content["application/json"]?.schema ?? {};
+  for (const beside of ["frames", "kind", "depth", "scale", "remedy"]) {
+    const more: unknown = JSON.parse(text.replace(`"${beside}":`, '"new":0,$&'));
+    expect(api.problems(schema, more), beside).not.toBeNull();
+  }
+});

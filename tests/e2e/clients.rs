@@ -1,0 +1,162 @@
+//! Other people's clients, from Node, on a real collector: Connect's, and a JSON Schema validator.
+
+use std::process::Command;
+
+use anyhow::Result;
+use futures_util::stream;
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::{Completeness, Frame, ProfileType, Sample, StackId, reasons};
+use pilotlight_proto::v1::agent_message::Kind;
+use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
+use pilotlight_proto::v1::control_service_client::ControlServiceClient;
+use pilotlight_proto::v1::{
+    AgentMessage, Container, ContainerList, DeliveredFile, DeliveredProfile, Delivery, Hello,
+    NodeReport, Target, TargetList,
+};
+use pilotlight_rig::Collector;
+use serde_json::{Value, json};
+
+use crate::access::request;
+use crate::access::secrets::{ROLES, Secrets, token};
+use crate::batches::{BINARY, block, block_ending, call, store};
+use crate::web::{playwright, run};
+
+/// `grafana.spec.ts` asks what Grafana's data source does, and checks the values of [`store_known`].
+#[test]
+fn connect_client_reads_known_stacks() -> Result<()> {
+    run_project("grafana", |_, _| {})
+}
+
+/// `openapi.spec.ts` holds the served document to the routes, their parameters and their answers.
+#[test]
+fn openapi_document_is_true() -> Result<()> {
+    run_project("openapi", |collector, project| {
+        attach_agent(collector);
+        let routes = pilotlight_collector::routes().map(|(method, path)| [method, path].join(" "));
+        project.env("ROUTES", Value::from_iter(routes).to_string());
+        project.env("CAPTURE", finished_capture(collector));
+    })
+}
+
+fn run_project(name: &str, prepare: impl FnOnce(&Collector, &mut Command)) -> Result<()> {
+    let (collector, secrets) = (Collector::start(BINARY)?, Secrets::for_each_role());
+    let guarded = secrets.collector(&[]);
+    let start = Timestamp::from_second((Timestamp::now().as_second() / 60 - 10) * 60)?;
+    store_known(&collector, start);
+    let mut project = playwright(name)?;
+    project
+        .env("PILOTLIGHT_COLLECTOR", collector.url())
+        .env("GUARDED_COLLECTOR", guarded.url())
+        .env("START_MILLIS", start.as_millisecond().to_string())
+        .envs(ROLES.map(|role| (format!("{}_TOKEN", role.to_uppercase()), token(role))));
+    prepare(&collector, &mut project);
+    run(&mut project)
+}
+
+/// A minute in slices of ten seconds, and another three hours before it. 100 samples are a second.
+fn store_known(collector: &Collector, start: Timestamp) {
+    let pod = |namespace, workload, pod, image| {
+        let labels = [("namespace", namespace), ("workload", workload), ("pod", pod)];
+        [&labels[..], &[("image", image)]].concat()
+    };
+    let [web_1, web_2] =
+        [pod("shop", "web", "web-1", "web:1"), pod("shop", "web", "web-2", "web:2")];
+    let (db, host) = (pod("data", "db", "db-0", "db:1"), [("unit", "sshd.service")]);
+    let slice = |index: i64, labels: &[_], counts: &[_]| {
+        block_ending(start + SignedDuration::from_secs(10 * (index + 1)), labels, counts)
+    };
+    let serving = [
+        ("web;main", 200),
+        ("web;main;parse", 500),
+        ("web;main;parse;parse", 100),
+        ("web;main;render", 200),
+    ];
+    for index in 0..6 {
+        store(collector, &slice(index, &web_1, &serving));
+        store(collector, &slice(index, &db, &[("db;scan;</script>\"<module>\" שלום", 250)]));
+        store(collector, &slice(index - 3 * 360, &[("workload", "old")], &[("old", 2000)]));
+    }
+    for index in [2, 5] {
+        store(collector, &slice(index, &web_2, &[("web;main;render", 500)]));
+    }
+    let mut cut = slice(0, &host, &[("sshd", 10)]);
+    let frame = Frame { function: "main", file: "sshd.c", line: 7, ..Frame::default() };
+    let frame = cut.stacks.frame(&frame);
+    cut.slices[0].samples[0].stack = cut.stacks.push(StackId::ROOT, frame);
+    cut.slices[0].completeness = lossy();
+    store(collector, &cut);
+
+    for (index, labels, name, unit, value) in [
+        (0, &web_1, "inuse_space", "bytes", 1000),
+        (4, &web_1, "inuse_space", "bytes", 3000),
+        (0, &web_1, "offcpu", "nanoseconds", 1 << 63),
+        (0, &web_1, "cycles:u", "count", (1 << 53) + 1),
+        (0, &web_1, "wall", "nanoseconds", 5),
+        (0, &db, "wall", "count", 7),
+    ] {
+        let mut other = slice(index, labels, &[("main", 1)]);
+        let only = &mut other.slices[0];
+        only.series.profile_type = ProfileType { name: name.into(), unit: unit.into() };
+        (only.period, only.samples[0]) = (0, Sample::new(only.samples[0].stack, 1, value));
+        store(collector, &other);
+    }
+}
+
+fn lossy() -> Completeness {
+    let lost = [(reasons::RING_FULL.name.into(), 10)].into();
+    Completeness { samples: 10, frames: 10, lost, ..Completeness::default() }
+}
+
+/// The test stands in for the agent of `node-1`, which has two containers.
+fn attach_agent(collector: &Collector) {
+    let target = Target { completeness: Some(lossy().into()), ..Target::default() };
+    let hello = Kind::Hello(Hello { node: "node-1".into(), version: "0.1.0".into() });
+    let messages = [hello, Kind::Targets(TargetList { targets: vec![target] })];
+    let messages = stream::iter(messages.map(|kind| AgentMessage { kind: Some(kind) }));
+    let container = |pod: &str| Container {
+        id: pod.into(),
+        namespace: "shop".into(),
+        pod: pod.into(),
+        ..Container::default()
+    };
+    let containers = Some(ContainerList { containers: ["web-1", "web-2"].map(container).into() });
+    let report = NodeReport { node: "node-1".into(), containers, progress: Vec::new() };
+    call(collector, async |to| {
+        AgentServiceClient::new(to.clone()).attach(messages).await?.into_inner().message().await?;
+        ControlServiceClient::new(to).take_orders(stream::iter([report])).await.map(drop)
+    })
+    .unwrap();
+}
+
+/// The ID of a capture in which each target, event and original file differs from the others.
+fn finished_capture(collector: &Collector) -> String {
+    let start = request("POST", &format!("{}/api/v1/captures", collector.url()));
+    let started = start.json(&json!({"namespace": "shop", "events": ["cpu", "offcpu"]})).send();
+    let id = started.unwrap().json::<Value>().unwrap()["id"].as_str().unwrap().to_owned();
+    for target in 0..2 {
+        let profile = |event: &str| {
+            let stacks = [("web;main;parse;parse", 1 + u64::from(target)), ("web;main;render", 5)];
+            let mut block = block(&[], &stacks);
+            block.slices[0].series.profile_type = ProfileType::named(event);
+            let block = block.encode().unwrap().into();
+            DeliveredProfile { event: event.into(), block, ..DeliveredProfile::default() }
+        };
+        let file = |name| DeliveredFile {
+            extension: "jfr".into(),
+            data: format!("{name} {target}").into(),
+        };
+        let now = Timestamp::now().as_nanosecond() as i64;
+        let delivery = stream::iter([Delivery {
+            capture_id: id.clone(),
+            target,
+            node: "node-1".into(),
+            started_unix_nanos: now - 1,
+            ended_unix_nanos: now,
+            profiles: ["cpu", "offcpu"].map(profile).into(),
+            originals: ["first", "second"].map(file).into(),
+            ..Delivery::default()
+        }]);
+        call(collector, async |to| ControlServiceClient::new(to).deliver(delivery).await).unwrap();
+    }
+    id
+}
