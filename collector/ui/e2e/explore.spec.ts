@@ -87,6 +87,7 @@ test("a comparison shows what came and what went, by share and in cores", async 
     "main | 0% | 0% | 0 | 0",
     "web | 0% | 0% | 0 | 0",
   ]);
+  await expect(page.locator(".timeline-ceiling")).toHaveText(["5 cores", "5 cores"]);
   await ui.hover(3, 0.4);
   await expect(ui.tooltipName).toHaveText("migrate");
   expect(await ui.pixel(3, 0.6)).toEqual([0xf0, 0x8f, 0x2b, 255]);

@@ -100,6 +100,7 @@ test("a JVM's recording opens with each of its types", async ({ ui, page }) => {
   await ui.open();
   await page.locator("input[type=file]").setInputFiles("../../profile/fixtures/jdk-25.jfr.gz");
   await expect(ui.title).toHaveText("jdk-25.jfr.gz / cpu");
+  await expect(ui.button("Module")).toHaveAttribute("aria-pressed", "true");
   await ui.button("alloc_space").click();
   await expect(ui.figure("Total")).toHaveText(/^[\d.]+ [KMG]iB$/);
   await expect.poll(() => ui.rows("Functions")).toContainEqual(expect.stringMatching(/^Hot\./));

@@ -109,6 +109,7 @@ test("the table sorts, and leads to a function's frames, history, callers and ca
   await expect.poll(() => ui.pixel(3, 0.5)).toEqual([0x8a, 0x2f, 0xc9, 255]);
 
   const card = page.getByRole("region", { name: "Selected function" });
+  await expect(card).toContainText("Self 80.0% 36 s · total 80.0% 36 s");
   await expect(async () => {
     await card.getByRole("application").press("ArrowLeft");
     await expect(card.getByRole("tooltip")).toContainText("Self 3.60 cores", { timeout: 20 });

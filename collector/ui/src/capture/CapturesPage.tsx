@@ -36,13 +36,13 @@ export function CapturesPage() {
         <table class="list captures" aria-label="Captures">
           <thead>
             <tr>
-              <th scope="col">Of</th>
+              <th scope="col">Capture of</th>
               <th scope="col" class="state-column">State</th>
               <th scope="col" class="events wide-only">Events</th>
               <th scope="col" class="number wide-only">Length</th>
               <th scope="col" class="number wide-only">Targets</th>
               <th scope="col" class="when">Started</th>
-              <th scope="col" class="wide-only">Why, and for whom</th>
+              <th scope="col" class="wide-only">Reason</th>
             </tr>
           </thead>
           <tbody>

@@ -10,9 +10,12 @@ export function hasProfile(target: CaptureTarget, event: string): boolean {
   return resultOf(target, event)?.error === "";
 }
 
-export function nameOf({ node, pod, container }: CaptureTarget): string {
-  return [pod || node, container].filter(Boolean).join(" / ");
+/** A container that its pod is named after goes without saying. */
+export function podAndContainer(pod = "", container = ""): string {
+  return pod.startsWith(`${container}-`) ? pod : [pod, container].filter(Boolean).join(" / ");
 }
+
+export const nameOf = ({ node, pod, container }: CaptureTarget) => podAndContainer(pod || node, container);
 
 export function detailOf(target: CaptureTarget, event: string): string {
   const result = resultOf(target, event);

@@ -12,7 +12,8 @@ import { navigate, useView } from "../page/useView";
 import type { View } from "../page/view";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { useProfile } from "../profile/useProfile";
-import { Side, type Source } from "./Side";
+import { rateOf } from "../timeline/rates";
+import { Side, type Source, useTimelines } from "./Side";
 import "./compare.css";
 
 /** With nothing said about it, the base is the period before. With only a selector, it has the same range. */
@@ -36,6 +37,8 @@ export function ComparePage() {
   const live = [base, now].some(({ capture, from, to }) => !capture && isLive(from, to));
   const graph = useProfile({ ...asked(now), ...asBase(asked(base)), event: view.event, compare: view.compare }, view, live);
   const captures = useLoaded({}, fetchCaptures).data?.captures ?? [];
+  const timelines = [useTimelines(base), useTimelines(now)];
+  const reach = Math.max(0, ...timelines.flatMap((side) => side?.lines[0]?.points.map((point) => point * rateOf(side)) ?? []));
   const loaded = graph.data;
   const profile = loaded?.profile;
   const empty = profile?.base && [profile.base.total === 0 && "Base", profile.total === 0 && "New"].filter(Boolean);
@@ -57,8 +60,8 @@ export function ComparePage() {
         {overall && <dl><Figure name="Change in all" value={overall.change} /></dl>}
       </Heading>
       <div class="sides">
-        <Side name="Base" source={base} event={view.event} measured={profile?.base} captures={captures} onChange={setBase} />
-        <Side name="New" source={now} event={view.event} measured={profile} captures={captures} onChange={(next) => navigate({ ...next, zoom: "" })} />
+        <Side name="Base" source={base} event={view.event} measured={profile?.base} timelines={timelines[0]} reach={reach} captures={captures} onChange={setBase} />
+        <Side name="New" source={now} event={view.event} measured={profile} timelines={timelines[1]} reach={reach} captures={captures} onChange={(next) => navigate({ ...next, zoom: "" })} />
       </div>
       <Progress of={graph} what="this comparison" />
       {profile?.base && (caveatsOf(profile) === caveatsOf(profile.base)

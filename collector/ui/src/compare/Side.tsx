@@ -5,7 +5,7 @@ import { fetchKnown, fetchTimelines, url } from "../api";
 import { describeTargets } from "../capture/targets";
 import { QueryBar } from "../explore/QueryBar";
 import { coresOf, formatCores, formatValue } from "../flame/units";
-import type { Capture, Measured, Selection } from "../model";
+import type { Capture, Measured, Selection, Timelines } from "../model";
 import { Downloads } from "../page/Downloads";
 import { describeRange, describeTime, isLive } from "../page/range";
 import { RangePicker } from "../page/RangePicker";
@@ -18,20 +18,26 @@ export interface Source extends Selection {
   target: string;
 }
 
+export function useTimelines({ query, from, to, capture }: Source): Timelines | undefined {
+  return useLoaded(capture ? undefined : { query, from, to }, fetchTimelines, isLive(from, to)).data;
+}
+
 interface Props {
   name: string;
   source: Source;
   event: string;
   measured: Measured | undefined;
+  timelines: Timelines | undefined;
+  /** The highest rate of either side. */
+  reach: number;
   captures: Capture[];
   onChange: (source: Source) => void;
 }
 
-export function Side({ name, source, event, measured, captures, onChange }: Props) {
+export function Side({ name, source, event, measured, timelines, reach, captures, onChange }: Props) {
   const { query, from, to, capture, target } = source;
   const [selection, live] = [capture ? undefined : { query, from, to }, isLive(from, to)];
   const known = useLoaded(selection, fetchKnown, live).data;
-  const timelines = useLoaded(selection, fetchTimelines, live).data;
   const bands = useMemo(() => timelines?.lines.map(({ points }) => ({ name: timelines.type, points })) ?? [], [timelines]);
   const change = (part: Partial<Source>) => onChange({ ...source, ...part });
   const cores = measured && coresOf(measured.total, measured);
@@ -42,7 +48,7 @@ export function Side({ name, source, event, measured, captures, onChange }: Prop
       <div class="toolbar">
         <h2>{name}</h2>
         <select aria-label="Source" value={capture} onChange={({ currentTarget }) => change({ capture: currentTarget.value, target: "" })}>
-          <option value="">Continuous</option>
+          <option value="">Continuous profile</option>
           {capture && !captures.some(({ id }) => id === capture) && <option value={capture}>Capture {capture}</option>}
           {captures.map(({ id, created, request }) => <option key={id} value={id}>Capture of {describeTargets(request)}, {describeTime(created)}</option>)}
         </select>
@@ -50,7 +56,7 @@ export function Side({ name, source, event, measured, captures, onChange }: Prop
         {!capture && <RangePicker range={source} onPick={change} />}
       </div>
       {!capture && <QueryBar query={query} known={known} onChange={(next) => change({ query: next })} />}
-      {!capture && timelines && <Timeline label={`${name} timeline`} axes={timelines} bands={bands} height={40} onBrush={change} />}
+      {!capture && timelines && <Timeline label={`${name} timeline`} axes={timelines} bands={bands} height={40} reach={reach} onBrush={change} />}
       {measured && (
         <p class="side-total">
           <span class="muted">{describeRange(measured.from, measured.to)}</span>

@@ -39,6 +39,7 @@ export function FlameGraph({ tree, measure, palette, matches, zoom, awaited = fa
       <div class="flame-bar">
         {title && <h2>{title}</h2>}
         {(!title || focus.parent) && <Breadcrumb focus={focus} label={title ? `Zoom of ${title}` : "Zoom"} onZoom={zoomTo} />}
+        {!title && !focus.parent && <span class="flame-hint">Click a frame to zoom in</span>}
         {focus.parent && actions.map(({ name, help, run }) => (
           <button key={name} type="button" title={help} onClick={() => run(focus.frame.name)}>{name}</button>
         ))}

@@ -44,3 +44,19 @@ export function moduleOf({ name, kind, module, file }: Frame): string {
 export function shortName(name: string): string {
   return name.replace(/^[\w.-][\w./-]*\/(?=[^/]*\.)/, "");
 }
+
+/** A package, class or namespace, unless what follows is only a closure's number or a compiler's suffix. */
+const QUALIFIER = /^(?:\(\*?\w+(?:\[[^\]]*\])?\)|[\w$]+)(?:\.|::)(?=[a-z_(])(?!(?:func|gowrap|deferwrap)\d|(?:isra|part|cold|constprop|llvm)\b|h[\da-f]{16})/i;
+const MAX_QUALIFIERS = 12;
+
+/** A name, and then ever shorter ones that still end with the function's own. */
+export function* shorterNames({ name, kind }: Frame): Generator<string> {
+  yield name;
+  if (kind === "process") return;
+  let short = shortName(name);
+  if (short !== name) yield short;
+  for (let dropped = 0; dropped < MAX_QUALIFIERS && QUALIFIER.test(short); dropped++) {
+    short = short.replace(QUALIFIER, "");
+    yield short;
+  }
+}

@@ -1,9 +1,9 @@
 /** Draws the rows that are in view. All lengths here are device pixels, so that edges are sharp. */
 
-import { shortName } from "./category";
+import { shorterNames } from "./category";
 import { HATCHED, type Palette } from "./palette";
 import type { Matches } from "./search";
-import { contains, type FlameNode, type Tree, visibleRow } from "./tree";
+import { contains, type FlameNode, type Frame, type Tree, visibleRow } from "./tree";
 
 /** In CSS pixels. */
 export const ROW_HEIGHT = 20;
@@ -58,13 +58,14 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
       const faded = !matched && (matches !== undefined || row < focus.row);
       const from = matched ? left : Math.max(left, matchedTo);
       const wide = right - from > 3 * gap ? right - from - gap : right - from;
-      context.globalAlpha = matched ? 1 : faded ? 0.4 : palette.shaded ? shade(node.frame.name) : 1;
+      // A sliver is a few samples, whose colour should not shout over the frames that matter.
+      context.globalAlpha = matched ? 1 : faded ? 0.4 : wide <= 3 * gap ? 0.55 : palette.shaded ? shade(node.frame.name) : 1;
       context.fillStyle = matched ? matchFill : fillOf(palette.swatchOf(node));
       context.fillRect(from, top, wide, tall);
       if (wide < 38 * ratio) continue;
       context.globalAlpha = faded ? 0.7 : 1;
       context.fillStyle = matched ? matchInk : ink;
-      context.fillText(fit(context, node.frame.name, wide - 1.5 * padding), left + padding, top + tall / 2 + ratio / 2);
+      context.fillText(fit(context, node.frame, wide - 1.5 * padding), left + padding, top + tall / 2 + ratio / 2);
     }
   }
   context.globalAlpha = 1;
@@ -85,9 +86,13 @@ function shade(name: string): number {
   return 0.76 + 0.06 * ((name.length + (name.codePointAt(name.length >> 1) ?? 0)) % 5);
 }
 
-function fit(context: CanvasRenderingContext2D, whole: string, room: number): string {
-  const text = cut(context, whole, room);
-  return text === whole ? text : cut(context, shortName(whole), room);
+function fit(context: CanvasRenderingContext2D, frame: Frame, room: number): string {
+  let text = "";
+  for (const name of shorterNames(frame)) {
+    text = cut(context, name, room);
+    if (text === name) break;
+  }
+  return text;
 }
 
 function cut(context: CanvasRenderingContext2D, name: string, room: number): string {

@@ -52,6 +52,14 @@ export function byModule(tree: Tree): Palette {
   return { swatchOf: ({ frame }) => swatchOf(frame), shaded: true, legend };
 }
 
+/** A program in one language that has packages would be all one colour by language. */
+export function tellingColours(tree: Tree): "language" | "module" {
+  const sums = selfBy(tree, categoryOf);
+  const sum = (categories: string[]) => categories.reduce((all, it) => all + (sums.get(it) ?? 0), 0);
+  const packaged = ["go", "jvm", "python", "js"];
+  return packaged.some((it) => sum([it]) > 0.9 * sum([...packaged, "native", "unnamed", "unknown"])) ? "module" : "language";
+}
+
 /** Orange and blue, which every common kind of colour blindness tells apart. */
 export const BY_CHANGE: Palette = {
   swatchOf: ({ total, width }) => {

@@ -40,6 +40,9 @@ export function formatCores(cores: number): string {
 /** `absolute` is for a comparison, which is otherwise of shares. */
 export type Measure = Pick<FlameData, "type" | "unit" | "total" | "from" | "to" | "base"> & { absolute?: boolean };
 
+/** A level's values are averages over time, where the others' are sums. */
+export const isLevel = ({ type }: { type: string }) => ["inuse_space", "inuse_objects", "goroutines"].includes(type);
+
 /** The cores that `value` kept busy on average over the profile's range, if it is CPU time. */
 export function coresOf(value: number, { type, unit, from, to }: Measure): number | undefined {
   const nanoseconds = (Date.parse(to) - Date.parse(from)) * 1e6;

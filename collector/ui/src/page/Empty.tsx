@@ -16,14 +16,14 @@ export function Empty({ shown, needsToken }: { shown: Selection; needsToken: boo
   const { data, error } = useLoaded(shown, load);
   if (!data) return <div class="state" role="status"><h2>No samples</h2><p>{error ?? "Finding out why…"}</p></div>;
   const types = data.known.types.map(({ type }) => type);
-  const others = types.filter((type) => type !== shown.query);
+  const others = types.filter((type) => type !== shown.query).sort((a, b) => Number(b === EVERYTHING) - Number(a === EVERYTHING));
   const othersHaveSamples = shown.query !== EVERYTHING && others.length > 0;
   const explanation = explainEmpty(data.targets, { othersHaveSamples, now: view.to === "now" ? shown.to : undefined });
   return (
     <Explained explanation={explanation} needsToken={needsToken}>
       <div class="actions">
         {others.slice(0, 6).map((type) => (
-          <Link key={type} class="button" to={pageOf(view, "explore", { query: type })}>Show {type === EVERYTHING ? "everything" : type}</Link>
+          <Link key={type} class={type === EVERYTHING ? "button primary" : "button"} to={pageOf(view, "explore", { query: type })}>Show {type === EVERYTHING ? "everything" : type}</Link>
         ))}
       </div>
     </Explained>

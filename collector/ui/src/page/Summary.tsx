@@ -2,7 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
-import { coresOf, formatCores, formatShare, formatValue } from "../flame/units";
+import { coresOf, formatCores, formatShare, formatValue, isLevel } from "../flame/units";
 import type { Completeness, Measured } from "../model";
 import { describeRange } from "./range";
 import { REFRESH_SECONDS } from "./usePolled";
@@ -35,7 +35,7 @@ export function Summary({ title, profile, live = false, children }: Props) {
       <Heading title={title} range={profile} live={live} actions={children}>
         {total > 0 && (
           <dl>
-            <Figure name={cores === undefined ? "Total" : "CPU time"} value={formatValue(total, unit)} help="The total of the profile" />
+            <Figure name={isLevel(profile) ? "Average" : cores === undefined ? "Total" : "CPU time"} value={formatValue(total, unit)} help={isLevel(profile) ? "The average while there was data" : "The total of the profile"} />
             {cores !== undefined && <Figure name="Cores" value={formatCores(cores)} help="The average over the whole range" />}
             {SHARES.map(([key, name, help]) => {
               const share = completeness[key];

@@ -1,6 +1,7 @@
 /** The selected function: where it is, what can be done with it, and its cost over time. */
 
 import { fetchTimelines } from "../api";
+import { formatShare, formatValue } from "../flame/units";
 import type { FrameAction } from "../flame/Viewport";
 import type { FunctionRow } from "../model";
 import { useLoaded } from "../page/usePolled";
@@ -21,10 +22,12 @@ export function FunctionCard({ name, row, loaded: { pinned, profile }, actions }
   const [self, total] = ["self", "total"].map((value) => data?.lines.find(({ labels }) => labels.value === value)?.points ?? []);
   const bands = [{ name: "Self", points: self ?? [] }, { name: "Callees", points: total?.map((point, i) => point - (self?.[i] ?? 0)) ?? [] }];
   const place = [row?.module, row?.file].filter(Boolean).join(" · ");
+  const cost = (value: number) => <><b>{formatShare(value, profile.total)}</b> <span class="muted">{formatValue(value, profile.unit)}</span></>;
   return (
     <section class="function-card" aria-label="Selected function">
       <h2><bdi dir="ltr">{name}</bdi></h2>
       {place && <p class="muted"><bdi>{place}</bdi></p>}
+      {row && !profile.base && <p>Self {cost(row.self)} · total {cost(row.total)}</p>}
       <div class="actions">
         {actions.map((action) => <button key={action.name} type="button" class="button" title={action.help} onClick={() => action.run(name)}>{action.name}</button>)}
         <button type="button" class="quiet" onClick={() => navigate({ function: "" })}>Close</button>

@@ -11,7 +11,7 @@ const SWITCHES = [
   { field: "fold", key: "r", name: "Fold recursion", help: "Draw a function that calls itself once" },
 ] as const;
 
-export function Lenses({ colours }: { colours: boolean }) {
+export function Lenses({ colours }: { colours: string | undefined }) {
   const view = useView();
   const flip = (field: "invert" | "fold") => navigate({ [field]: view[field] ? "" : "1", zoom: "" });
   useKeys((pressed) => {
@@ -25,7 +25,7 @@ export function Lenses({ colours }: { colours: boolean }) {
       {SWITCHES.map(({ field, name, help }) => (
         <button key={field} type="button" class="button" title={help} aria-pressed={view[field] !== ""} onClick={() => flip(field)}>{name}</button>
       ))}
-      {colours && <Choice label="Colour by" value={view.colour} options={[["language", "Language"], ["module", "Module"]]} onPick={(colour) => navigate({ colour })} />}
+      {colours && <Choice label="Colour by" value={colours} options={[["language", "Language"], ["module", "Module"]]} onPick={(colour) => navigate({ colour })} />}
     </>
   );
 }

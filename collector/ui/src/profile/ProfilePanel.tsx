@@ -3,7 +3,7 @@
 import { useMemo, useState } from "preact/hooks";
 import { fetchFunctions, type Parameters } from "../api";
 import { FlameGraph, Legend } from "../flame/FlameGraph";
-import { BY_CHANGE, byLanguage, byModule } from "../flame/palette";
+import { BY_CHANGE, byLanguage, byModule, tellingColours } from "../flame/palette";
 import { findFunction, searchTree } from "../flame/search";
 import { SearchBox } from "../flame/SearchBox";
 import { findPath, isPruned } from "../flame/tree";
@@ -42,7 +42,9 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
   const text = view.search.trim();
   const table = useLoaded({ ...pinned, invert: "", sort: view.sort, search: useSettled(text), limit: String(limit) }, loadTable);
 
-  const colouring = profile.base ? "change" : view.colour;
+  // Chosen once, so that a refresh does not change it.
+  const [usualColours] = useState(() => tellingColours(loaded.tree));
+  const colouring = profile.base ? "change" : view.colour || usualColours;
   const palette = useMemo(() => (colouring === "change" ? BY_CHANGE : (colouring === "module" ? byModule : byLanguage)(loaded.tree)), [loaded.tree, colouring]);
   const matches = useMemo(() => (text === "" ? undefined : searchTree(tree, text)), [tree, text]);
   const picked = useMemo(() => (view.function === "" ? undefined : findFunction(tree, view.function)), [tree, view.function]);
@@ -69,7 +71,7 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
           onSearch={(search) => navigate({ search, function: shown === "callers" ? view.function : "" }, "replace")}
           onZoom={onZoom}
         />
-        <Lenses colours={!profile.base} />
+        <Lenses colours={profile.base ? undefined : colouring} />
       </div>
       <div class="panes">
         {shown !== "graph" && (
@@ -85,7 +87,7 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
                 onMore={() => setLimit(limit + 4 * ROWS)}
               />
             )}
-            {selected !== "" && <FunctionCard name={selected} row={table.data?.functions.find(({ name }) => name === selected)} loaded={loaded} actions={actions} />}
+            {selected !== "" && <FunctionCard name={selected} row={table.data?.functions.find(({ name }) => name === selected)} loaded={loaded} actions={actions.filter(({ key }) => key !== "c" || shown !== "callers")} />}
           </div>
         )}
         {shown !== "table" && (

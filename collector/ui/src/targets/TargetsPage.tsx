@@ -2,6 +2,7 @@
 
 import { useState } from "preact/hooks";
 import { fetchTargets } from "../api";
+import { podAndContainer } from "../capture/targets";
 import { formatShare } from "../flame/units";
 import type { Target, Targets } from "../model";
 import { Explained } from "../page/Empty";
@@ -108,7 +109,7 @@ function Containers({ targets }: Targets) {
               <tr key={query + container_id}>
                 <th scope="row">
                   <Link class="name" title={labels.image} to={pageOf(view, "explore", { query })}>
-                    <bdi>{[pod, container, unit].filter(Boolean).join(" / ") || component}</bdi> <bdi class="muted">{namespace}</bdi>
+                    <bdi>{podAndContainer(pod, container) || (unit ?? component)}</bdi> <bdi class="muted">{namespace}</bdi>
                   </Link>
                 </th>
                 <td class="muted wide-only"><bdi>{node}</bdi></td>
@@ -118,7 +119,7 @@ function Containers({ targets }: Targets) {
                   const share = completeness[key];
                   return <td key={key} class={`number ${share === null ? "muted" : poorShares(completeness).includes(key) ? "poor" : ""}`}>{share === null ? "–" : formatShare(share, 1)}</td>;
                 })}
-                <td class="why wide-only">{reason && <details><summary>{reason.cause}</summary><b>Remedy:</b> {reason.remedy}</details>}</td>
+                <td class="why">{reason && <details><summary>{reason.cause}</summary><b>Remedy:</b> {reason.remedy}</details>}</td>
                 <td class="number wide-only">{container_id && !isScraped(target) && <Link class="row-action" to={pageOf(view, "captures", { query })}>Capture</Link>}</td>
               </tr>
             );

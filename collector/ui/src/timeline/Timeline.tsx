@@ -31,6 +31,8 @@ interface Props {
   bands: Band[];
   marks?: Mark[];
   height: number;
+  /** The axis reaches at least this rate, so that two timelines can share a scale. */
+  reach?: number;
   onBrush: (range: Range) => void;
   /** Goes at the end of the legend. */
   children?: ComponentChildren;
@@ -42,7 +44,7 @@ const PIXELS_A_TICK = 90;
 
 const colourOf = (band: Band, index: number) => `var(--series-${band.rest ? COLOURS : index})`;
 
-export function Timeline({ label, axes, bands, marks = [], height, onBrush, children }: Props) {
+export function Timeline({ label, axes, bands, marks = [], height, reach = 0, onBrush, children }: Props) {
   const plot = useRef<HTMLDivElement>(null);
   const [width, setWidth] = useState(0);
   /** The point under the pointer or keys, and the one where a selection began. */
@@ -59,10 +61,10 @@ export function Timeline({ label, axes, bands, marks = [], height, onBrush, chil
   const { ceiling, areas } = useMemo(() => {
     let sums: number[] = [];
     const tops = bands.map(({ points }) => (sums = points.map((point, i) => point * rate + (sums[i] ?? 0))));
-    const top = ceilingOf(Math.max(0, ...sums));
+    const top = ceilingOf(Math.max(reach, ...sums), axes.unit);
     const heights = tops.map((row) => row.map((sum) => sum / top));
     return { ceiling: top, areas: heights.map((row, i) => areaUnder(row, heights[i - 1])) };
-  }, [bands, rate]);
+  }, [bands, rate, reach, axes.unit]);
 
   const fractionOf = (time: number) => Math.min(1, Math.max(0, (time - from) / (to - from)));
   const percentOf = (time: number) => `${100 * fractionOf(time)}%`;

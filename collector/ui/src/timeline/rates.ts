@@ -1,29 +1,27 @@
 /** Turns a timeline's points into what people read off an axis. */
 
-import { formatCores, formatValue } from "../flame/units";
+import { formatCores, formatValue, isLevel } from "../flame/units";
 import type { Timelines } from "../model";
 
 export type Axes = Omit<Timelines, "lines" | "rest">;
-
-/** Their points are averages already. */
-const LEVELS = ["inuse_space", "inuse_objects", "goroutines"];
 
 const isCores = ({ type, unit }: Axes) => type === "cpu" && unit === "nanoseconds";
 
 /** What a point is multiplied by to give cores, a level, or an amount each second. */
 export function rateOf(axes: Axes): number {
-  return LEVELS.includes(axes.type) ? 1 : 1 / axes.step_seconds / (isCores(axes) ? 1e9 : 1);
+  return isLevel(axes) ? 1 : 1 / axes.step_seconds / (isCores(axes) ? 1e9 : 1);
 }
 
 export function formatRate(rate: number, axes: Axes): string {
   if (isCores(axes)) return `${formatCores(rate)} cores`;
   const amount = axes.unit === "count" && rate < 100 ? String(Number(rate.toPrecision(2))) : formatValue(rate, axes.unit);
-  return LEVELS.includes(axes.type) ? amount : `${amount}/s`;
+  return isLevel(axes) ? amount : `${amount}/s`;
 }
 
 /** The first round number that is not below `most`. */
-export function ceilingOf(most: number): number {
+export function ceilingOf(most: number, unit?: string): number {
   if (most <= 0) return 1;
+  if (unit === "bytes" && most >= 1024) return 1024 * ceilingOf(most / 1024, unit);
   const power = 10 ** Math.floor(Math.log10(most));
   return power * ([1, 1.5, 2, 3, 4, 5, 6, 8].find((factor) => factor * power >= most) ?? 10);
 }
