@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Backends, Config, TlsFiles};
+use pilotlight_collector::{Collector, Config, TlsFiles};
 use pilotlight_profile::time::parse_duration;
 
 pub(crate) use crate::client_flags::ClientFlags;
@@ -24,6 +24,9 @@ pub(crate) struct CollectorFlags {
     /// How long to keep profiles
     #[arg(long, env = "PILOTLIGHT_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = positive_duration)]
     retention: Duration,
+    /// How long to keep captures [default: --retention]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_RETENTION", value_name = "DURATION", value_parser = positive_duration)]
+    capture_retention: Option<Duration>,
     /// The most disk to use; the oldest profiles make room
     #[arg(long, env = "PILOTLIGHT_MAX_SIZE", value_name = "SIZE", default_value = "10GiB", value_parser = size)]
     max_size: u64,
@@ -46,8 +49,10 @@ pub(crate) struct CollectorFlags {
 }
 
 impl CollectorFlags {
-    pub(crate) fn config(self) -> Result<(Config, Backends)> {
+    /// The collector, and where it keeps its objects.
+    pub(crate) async fn bind(self) -> Result<(Collector, PathBuf)> {
         let (data_dir, backends) = self.store.resolve()?;
+        let place = backends.object_store().map_or_else(|| data_dir.clone(), Into::into);
         let tls = self.tls_cert.zip(self.tls_key);
         let config = Config {
             listen: self.listen,
@@ -59,7 +64,9 @@ impl CollectorFlags {
             allowed_hosts: self.allow_host,
             tls: tls.map(|(certificate, key)| TlsFiles { certificate, key }),
         };
-        Ok((config, backends))
+        let mut collector = Collector::bind_with(config, &backends).await?;
+        collector.keep_captures_for(self.capture_retention.unwrap_or(self.retention));
+        Ok((collector, place))
     }
 }
 

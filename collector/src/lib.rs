@@ -133,8 +133,13 @@ impl Collector {
             names => Hosts::LocalAnd(names.into()),
         };
         let gate = Gate { keys, hosts, metrics: metrics.clone() };
-        let retention = Retention { age: config.retention, bytes: config.max_bytes };
+        let retention = Retention::new(config.retention, config.max_bytes);
         Ok(Self { listener, gate, tls, store, retention, metrics, registry })
+    }
+
+    /// Keeps captures for this long, in place of [`Config::retention`].
+    pub fn keep_captures_for(&mut self, age: Duration) {
+        self.retention.capture_age = age;
     }
 
     /// Where it listens, which tells the port if 0 was asked for.

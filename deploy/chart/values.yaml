@@ -99,6 +99,8 @@ agent:
 
 collector:
   retention: 30d
+  # How long captures are kept, if not for as long.
+  captureRetention: ""
   # The oldest profiles make room past this. Keep it under the volume's size.
   maxSize: 8GiB
   # More than one needs both objectStore and catalog. See docs/scaling.md.

@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use pilotlight_collector::Collector;
 
 use crate::flags::CollectorFlags;
 use crate::runtime;
@@ -15,11 +14,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let (config, backends) = args.collector.config()?;
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
-        let place = backends.object_store().map_or_else(|| config.data_dir.clone(), Into::into);
-        let collector = Collector::bind_with(config, &backends).await?;
+        let (collector, place) = args.collector.bind().await?;
         let (scheme, address) = (collector.scheme(), collector.address());
         tracing::info!("listening on {scheme}://{address} with data in {place:?}");
         collector.serve(shutdown).await?;

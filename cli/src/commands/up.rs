@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pilotlight_agent::Agent;
-use pilotlight_collector::Collector;
 use tokio_util::sync::CancellationToken;
 
 use crate::agent_flags::AgentFlags;
@@ -22,10 +21,9 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     Agent::check_privileges()?;
-    let (collector_config, backends) = args.collector.config()?;
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
-        let mut collector = Collector::bind_with(collector_config, &backends).await?;
+        let (mut collector, _) = args.collector.bind().await?;
         let url = format!("{}://{}", collector.scheme(), reachable(collector.address()));
         let metrics_listen = args.agent.metrics_listen;
         let mut config = args.agent.config(collector.for_own_agent());

@@ -120,7 +120,7 @@ impl Captures {
 
     async fn sweep(&self) -> Result<(), StoreError> {
         let now = Timestamp::now();
-        let before = now.checked_sub(self.retention.age).unwrap_or(Timestamp::MIN);
+        let before = now.checked_sub(self.retention.capture_age).unwrap_or(Timestamp::MIN);
         self.store.catalog.forget_schedules(nanos(before)).await?;
         self.store.catalog.forget_endpoints(now).await
     }

@@ -18,10 +18,15 @@ const MAX_CAPTURES: u64 = 10_000;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retention {
     pub(crate) age: Duration,
+    pub(crate) capture_age: Duration,
     pub(crate) bytes: u64,
 }
 
 impl Retention {
+    pub(crate) const fn new(age: Duration, bytes: u64) -> Self {
+        Self { age, capture_age: age, bytes }
+    }
+
     /// The part of `bytes` that captures may take.
     pub(crate) fn capture_bytes(self) -> u64 {
         self.bytes / 4
@@ -60,8 +65,9 @@ impl Store {
         retention: Retention,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let cutoff = nanos(now.checked_sub(retention.age).unwrap_or(Timestamp::MIN));
-        let captured = self.expire_captures(retention, cutoff).await?;
+        let ago = |age: Duration| nanos(now.checked_sub(age).unwrap_or(Timestamp::MIN));
+        let cutoff = ago(retention.age);
+        let captured = self.expire_captures(retention, ago(retention.capture_age)).await?;
         loop {
             let mut bytes = captured + self.catalog.footprint_bytes().await?;
             self.metrics.store_bytes.set(bytes as i64);

@@ -56,6 +56,9 @@ spec:
             {{- end }}
             - --log-format={{ .Values.logFormat }}
             - --retention={{ $collector.retention }}
+            {{- with $collector.captureRetention }}
+            - --capture-retention={{ . }}
+            {{- end }}
             - --max-size={{ $collector.maxSize }}
             {{- range $collector.extraArgs }}
             - {{ quote . }}

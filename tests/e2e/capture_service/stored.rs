@@ -68,7 +68,7 @@ fn result_and_original_are_stored_once_and_apart() {
     assert!(collector.get(&path).unwrap().1.as_bytes() == original);
 }
 
-/// Captures stay within a quarter of `--max-size` and within `--retention`, and their files go too.
+/// Captures stay within a quarter of `--max-size` and within their age, and their files go too.
 #[test]
 fn oldest_captures_make_room() {
     let mut collector = collector(&["--max-size", "1MB"]);
@@ -90,9 +90,13 @@ fn oldest_captures_make_room() {
     assert_eq!(http(&collector, &format!("capture?id={}", ids[0]), None).0, 404);
 
     let running = start(&collector);
-    collector.kill().and_then(|()| collector.restart_with(&["--retention", "0.001"])).unwrap();
-    wait_until("the rest to go", || Ok(listed(&collector, "") == [&*running.0])).unwrap();
-    assert_eq!(collector.data_dir().join("objects/captures").read_dir().unwrap().count(), 0);
+    for flag in ["--capture-retention", "--retention"] {
+        deliver(&collector, &start(&collector), "node-1", 1, &[0; 10]);
+        collector.kill().and_then(|()| collector.restart_with(&[flag, "0.001"])).unwrap();
+        wait_until("the rest to go", || Ok(listed(&collector, "") == [&*running.0])).unwrap();
+        assert_eq!(collector.data_dir().join("objects/captures").read_dir().unwrap().count(), 0);
+        collector.kill().and_then(|()| collector.restart_with(&[])).unwrap();
+    }
 }
 
 /// A wrong request, or one over a limit, gets a message and starts nothing.

@@ -107,7 +107,7 @@ async fn active_series_are_limited() {
 #[tokio::test]
 async fn size_limit_frees_dictionaries_too() {
     let (mut site, _directory) = site().await;
-    let retention = Retention { age: Duration::MAX, bytes: 200_000 };
+    let retention = Retention::new(Duration::MAX, 200_000);
     for round in 1..40u64 {
         let name = |n: u64| format!("{:x}", (round << 20 | n).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let [mut sent] = work("a", site.now, 1);

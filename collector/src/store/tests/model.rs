@@ -13,7 +13,7 @@ use super::*;
 use crate::store::Retention;
 use crate::store::immutable::{BLOCKS, SEGMENTS};
 
-const RETENTION: Retention = Retention { age: Duration::from_secs(6 * 86_400), bytes: u64::MAX };
+const RETENTION: Retention = Retention::new(Duration::from_secs(6 * 86_400), u64::MAX);
 const SELECTORS: [&str; 7] = [
     "cpu",
     r#"cpu{workload="web"}"#,
