@@ -5,6 +5,7 @@
 
 pub mod maps;
 pub mod record;
+pub mod runtimes;
 pub mod unwind;
 
 /// The compiled programs for this machine's architecture.

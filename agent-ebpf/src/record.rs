@@ -37,7 +37,7 @@ pub struct Header {
     /// The interval that the sample belongs to.
     pub epoch: u32,
     pub kernel_frames: u16,
-    /// The kernel's and the user's together.
+    /// The words that the kernel's and the user's take together.
     pub frames: u16,
     /// An [`End`].
     pub end: u16,

@@ -34,6 +34,8 @@ metrics! {
     reader_failures: Counter = "Reader processes that crashed, ran out of memory or timed out",
     blocks_refused: Counter = "Intervals dropped for being past the limits of a block",
     processes: Gauge = "Processes whose mappings are followed",
+    runtimes: Gauge = "Processes whose Python, Java or JavaScript frames are walked",
+    runtime_name_bytes: Gauge = "Memory of the functions and perf maps read from processes",
     files: Gauge = "Distinct executable files held open",
     table_bytes: Gauge = "Memory of the unwind tables",
     name_bytes: Gauge = "Memory of the cached names",

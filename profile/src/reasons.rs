@@ -97,7 +97,21 @@ pub const NO_SYMBOLS: Reason = Reason {
 pub const JIT_CODE: Reason = Reason {
     name: "jit_code",
     cause: "the code was compiled at run time, and no file has its names",
-    remedy: "use the runtime's own profiler for these frames",
+    remedy: "have the JIT write a perf map, or use its own profiler for these frames",
+};
+
+/// Unnamed.
+pub const UNSUPPORTED_RUNTIME: Reason = Reason {
+    name: "unsupported_runtime",
+    cause: "this version or build of Python, Java or Node is not supported, so only its native frames are shown",
+    remedy: "run a version that the manual lists, or upgrade Pilotlight",
+};
+
+/// Unnamed.
+pub const UNREADABLE_RUNTIME: Reason = Reason {
+    name: "unreadable_runtime",
+    cause: "a Python, Java or JavaScript function could not be read from its process",
+    remedy: "this is usual as a process starts or exits; if it lasts, run `pilotlight doctor`",
 };
 
 /// Unnamed.
@@ -212,6 +226,8 @@ const ALL: &[Reason] = &[
     UNREADABLE_FILE,
     NO_SYMBOLS,
     JIT_CODE,
+    UNSUPPORTED_RUNTIME,
+    UNREADABLE_RUNTIME,
     KERNEL_HIDDEN,
     UNREACHABLE,
     PROFILING_OFF,

@@ -8,6 +8,7 @@ mod fuzz;
 mod install;
 mod lint;
 mod manifest;
+mod python_layouts;
 mod run;
 mod toolchain;
 
@@ -52,6 +53,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Rewrite the agent's table of CPython's structs, from each version's headers
+    PythonLayouts,
     /// Make the release tarball and the container image
     Dist(dist::Arguments),
     /// Run a single-node Kubernetes until Enter is pressed, as root
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(&sh),
         Task::Ebpf { check } => ebpf::build(&sh, check),
         Task::Manifest { check } => manifest::build(&sh, check),
+        Task::PythonLayouts => python_layouts::write(&sh),
         Task::Dist(arguments) => dist::run(&sh, arguments),
         Task::Cluster => cluster::run(&sh),
         Task::Fuzz(arguments) => fuzz::run(&sh, arguments),

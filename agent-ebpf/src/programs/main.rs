@@ -1,11 +1,12 @@
 //! The kernel programs. A tick runs `sample`, then `unwind` as often as it takes, then `count`.
 //! So does a thread's leaving its CPU, in an off-CPU capture; `resumed` and `sleepers` serve those.
+//! In a process with a language runtime, that runtime's stage takes turns with `unwind`.
 //!
 //! They load on Linux 5.15: stages are joined by tail calls, maps are preallocated, and everything
 //! is inlined, because that kernel cannot mix calls with tail calls on arm64.
 #![no_std]
 #![no_main]
-#![feature(core_intrinsics)]
+#![feature(core_intrinsics, stmt_expr_attributes)]
 #![expect(internal_features, reason = "`core` offers this target no atomic add")]
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
@@ -15,6 +16,7 @@ mod filter;
 mod maps;
 mod registers;
 mod rules;
+mod runtimes;
 mod scratch;
 mod sleepers;
 mod stack;
@@ -26,11 +28,14 @@ use aya_ebpf::EbpfContext as _;
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid};
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
-use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Stream, UNWIND_STAGE};
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Stream};
 use pilotlight_agent_ebpf::record::End;
 
 use crate::scratch::Scratch;
 use crate::task::Task;
+
+/// A chain may have 32 tail calls, and one of them leads to `count`.
+const MAX_STAGES: u32 = 31;
 
 /// Drops the tick unless a stream wants it, and takes the kernel's frames and the user's registers.
 #[perf_event]
@@ -45,22 +50,27 @@ fn sample(ctx: PerfEventContext) {
     let is_idle = bpf_get_current_pid_tgid() == 0;
     let (false, Some(scratch)) = (is_idle, Scratch::of_this_cpu()) else { return };
     scratch.begin(target, stream.is_wait);
-    let stage = match walk::begin(&ctx, scratch) {
-        Ok(()) => UNWIND_STAGE,
-        Err(end) => finish(scratch, end),
-    };
-    go_to(&ctx, stage);
+    let next = walk::begin(&ctx, scratch).map(|()| runtimes::begin(scratch));
+    go_on(&ctx, scratch, next);
 }
 
-/// Walks the next few user frames.
-#[perf_event]
-fn unwind(ctx: PerfEventContext) {
-    let Some(scratch) = Scratch::of_this_cpu() else { return };
-    let stage = match walk::resume(scratch) {
-        Ok(()) => UNWIND_STAGE,
-        Err(end) => finish(scratch, end),
-    };
-    go_to(&ctx, stage);
+/// Each walks the next few user frames.
+macro_rules! stages {
+    ($($name:ident => $walk:path,)*) => {$(
+        #[perf_event]
+        fn $name(ctx: PerfEventContext) {
+            let Some(scratch) = Scratch::of_this_cpu() else { return };
+            let next = $walk(scratch);
+            go_on(&ctx, scratch, next);
+        }
+    )*};
+}
+
+stages! {
+    unwind => walk::resume,
+    python => runtimes::python,
+    hotspot => runtimes::hotspot,
+    v8 => runtimes::v8,
 }
 
 /// Counts the stack, and sends it to the agent if it is new.
@@ -86,14 +96,15 @@ fn sleepers(ctx: *mut core::ffi::c_void) -> i32 {
     0
 }
 
+/// Goes to the next stage of the walk or, at its end, to `count`.
 #[inline(always)]
-fn finish(scratch: &mut Scratch, end: End) -> u32 {
-    scratch.header.end = end as u16;
-    COUNT_STAGE
-}
-
-#[inline(always)]
-fn go_to(ctx: &PerfEventContext, stage: u32) {
+fn go_on(ctx: &PerfEventContext, scratch: &mut Scratch, next: Result<u32, End>) {
+    scratch.stages += 1;
+    let next = if next.is_ok() && scratch.stages > MAX_STAGES { Err(End::TooDeep) } else { next };
+    let stage = next.unwrap_or_else(|end| {
+        scratch.header.end = end as u16;
+        COUNT_STAGE
+    });
     // SAFETY: nothing on this program's stack is needed afterwards.
     unsafe { maps::STAGES.tail_call(ctx, stage) };
 }

@@ -8,6 +8,7 @@ use pilotlight_agent_ebpf::maps::{
     TargetKey, TargetState, Wait,
 };
 use pilotlight_agent_ebpf::record::Header;
+use pilotlight_agent_ebpf::runtimes::Runtime;
 
 use crate::scratch::Scratch;
 use crate::sleepers::Sleeper;
@@ -23,7 +24,7 @@ pub static KERNEL_LAYOUT: Global<KernelLayout> = Global::new(unsafe { core::mem:
 pub static PID_NAMESPACE: Global<u32> = Global::new(0);
 
 #[btf_map]
-pub static STAGES: ProgramArray<2> = ProgramArray::new();
+pub static STAGES: ProgramArray<8> = ProgramArray::new();
 
 #[btf_map]
 pub static TARGETS: HashMap<TargetKey, TargetState, 1> = HashMap::new();
@@ -61,6 +62,9 @@ pub static SLEEPER: Array<Sleeper, 1> = Array::new();
 /// A process that is pushed out costs one copied stack, after which the agent puts it back.
 #[btf_map]
 pub static PROCESSES: LruHashMap<ProcessKey, Mappings, 1> = LruHashMap::new();
+
+#[btf_map]
+pub static RUNTIMES: HashMap<ProcessKey, Runtime, 1> = HashMap::new();
 
 #[btf_map]
 pub static TABLES: HashOfMaps<FileId, Array<u64, 1, { TABLE_FLAGS as usize }>, 1> =

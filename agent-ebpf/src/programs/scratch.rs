@@ -5,6 +5,7 @@ use pilotlight_agent_ebpf::maps::{Mapping, TargetKey};
 use pilotlight_agent_ebpf::record::{
     Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame,
 };
+use pilotlight_agent_ebpf::runtimes::{Claim, Reference, python};
 use pilotlight_agent_ebpf::unwind::Registers;
 
 use crate::maps::{EPOCH, SCRATCH};
@@ -12,7 +13,8 @@ use crate::registers::SavedRegisters;
 use crate::rules::RecentRules;
 use crate::stack::StackWindow;
 
-pub const MAX_FRAMES: usize = MAX_KERNEL_FRAMES + MAX_USER_FRAMES;
+/// A runtime's frame takes three.
+const MAX_FRAME_WORDS: usize = MAX_KERNEL_FRAMES + 3 * (python::MAX_FRAMES + 1) + MAX_USER_FRAMES;
 
 #[repr(C)]
 pub struct Scratch {
@@ -23,10 +25,16 @@ pub struct Scratch {
     pub mapping: Mapping,
     /// The packed rule of the frame being walked.
     pub rule: u64,
+    pub claim: Claim,
+    /// What a loop hands to its next round. See [`reload`].
+    pub carried: u64,
+    /// The frames of the native stack that have been walked, and the stages that have run.
+    pub depth: u32,
+    pub stages: u32,
     /// The record starts here.
     pub header: Header,
     /// The frames, and right after the last one the copy of the stack.
-    pub words: [u64; MAX_FRAMES + MAX_COPY_BYTES / 8],
+    pub words: [u64; MAX_FRAME_WORDS + MAX_COPY_BYTES / 8],
 }
 
 impl Scratch {
@@ -41,6 +49,8 @@ impl Scratch {
     pub fn begin(&mut self, target: TargetKey, is_wait: u8) {
         self.stack.clear();
         self.mapping.end = 0;
+        self.claim.stage = 0;
+        (self.depth, self.stages) = (0, 0);
         self.header.key.target = target;
         self.header.key.hash = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344];
         self.header.epoch = EPOCH.get(0).copied().unwrap_or(0);
@@ -67,10 +77,10 @@ impl Scratch {
         self.header.key.hash = [left ^ left >> 32, right ^ right >> 29];
     }
 
-    /// The number of frames, in a form whose bound the verifier can see.
+    /// The words that the frames take, in a form whose bound the verifier can see.
     #[inline(always)]
     pub fn frames(&self) -> usize {
-        usize::from(reload(&self.header.frames)).min(MAX_FRAMES)
+        usize::from(reload(&self.header.frames)).min(MAX_FRAME_WORDS)
     }
 
     #[inline(always)]
@@ -79,6 +89,18 @@ impl Scratch {
         self.words[index] = frame.0;
         self.header.frames = index as u16 + 1;
         self.mix(frame.0);
+    }
+
+    #[inline(always)]
+    pub fn push_reference(&mut self, Reference { address, position, check }: Reference) {
+        let index = self.frames();
+        self.header.frames = index as u16 + 3;
+        let first = address & !Reference::TAG_MASK | Reference::TAG;
+        (self.words[index], self.words[index + 1], self.words[index + 2]) =
+            (first, position, check);
+        self.mix(first);
+        self.mix(position);
+        self.mix(check);
     }
 }
 

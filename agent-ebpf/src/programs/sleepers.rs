@@ -8,6 +8,7 @@ use aya_ebpf::bindings::{BPF_NOEXIST, task_struct};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
 use pilotlight_agent_ebpf::record::{End, Header, MAX_KERNEL_FRAMES};
+use pilotlight_agent_ebpf::runtimes::Reference;
 
 use crate::counters::{self, Trouble};
 use crate::maps::{SLEEPER, SLEEPERS_STREAM, STREAM_COUNTS, WAITS};
@@ -29,7 +30,8 @@ pub struct Sleeper {
     task: u64,
     saved_registers: SavedRegisters,
     header: Header,
-    frames: [u64; MAX_KERNEL_FRAMES],
+    /// The kernel's, and then the thread pointer.
+    frames: [u64; MAX_KERNEL_FRAMES + 1],
 }
 
 #[inline(always)]
@@ -67,13 +69,15 @@ pub fn visit(visit: &Visit) -> Option<()> {
         }
     };
     header.end = end as u16;
-    let (frames, room) = (sleeper.frames.as_mut_ptr().cast(), size_of_val(&sleeper.frames) as u32);
+    let (frames, room) = (sleeper.frames.as_mut_ptr().cast(), 8 * MAX_KERNEL_FRAMES as u32);
     // SAFETY: `frames` has room for that many bytes.
-    header.frames = (unsafe { bpf_get_task_stack(pointer, frames, room, 0) }.max(0) >> 3) as u16;
-    header.kernel_frames = header.frames;
+    let taken = unsafe { bpf_get_task_stack(pointer, frames, room, 0) };
+    header.kernel_frames = (taken.max(0) >> 3) as u16;
+    header.frames = header.kernel_frames + 1;
+    let last = usize::from(reload(&header.kernel_frames)).min(MAX_KERNEL_FRAMES);
+    sleeper.frames[last] = task.thread_pointer() & !Reference::TAG_MASK | Reference::THREAD_TAG;
 
-    let bytes =
-        size_of::<Header>() + 8 * usize::from(reload(&header.frames)).min(MAX_KERNEL_FRAMES);
+    let bytes = size_of::<Header>() + 8 * (last + 1);
     // SAFETY: the header is followed by that many frames. If the output is full, the kernel visits
     // this task again, so nothing has been changed yet.
     if unsafe { bpf_seq_write((*visit.meta).cast(), (&raw const *header).cast(), bytes as u32) }

@@ -112,8 +112,12 @@ impl Task {
     #[inline(always)]
     pub fn stack_bytes_above(self, address: u64) -> u64 {
         let main_top: u64 = read(read(self.0, offset!(task_mm)), offset!(mm_start_stack));
-        let thread_data: u64 = read(self.0, offset!(task_thread_pointer));
-        main_top.wrapping_sub(address).min(thread_data.wrapping_sub(address))
+        main_top.wrapping_sub(address).min(self.thread_pointer().wrapping_sub(address))
+    }
+
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        read(self.0, offset!(task_thread_pointer))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
-use pilotlight_agent_ebpf::maps::{FileId, Mapping, ProcessKey};
+use pilotlight_agent_ebpf::maps::{FileId, Mapping, ProcessKey, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{End, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame};
 use pilotlight_agent_ebpf::unwind::{Rule, step};
 
@@ -11,8 +11,8 @@ use crate::registers::{ARCH, interrupted_kernel};
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 
-/// A chain may have 32 tail calls, and one of them leads to `count`.
-const FRAMES_IN_A_STAGE: usize = MAX_USER_FRAMES.div_ceil(30);
+/// So that the deepest stack leaves a stage for a runtime, and one to see that it is too deep.
+const FRAMES_IN_A_STAGE: usize = MAX_USER_FRAMES.div_ceil(crate::MAX_STAGES as usize - 2);
 
 /// Takes the process, the kernel's frames and the registers at which the user's begin.
 #[inline(always)]
@@ -58,14 +58,14 @@ fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
     }
 }
 
-/// Walks on for one stage. `Ok` means that there is more.
+/// Walks on for one stage. `Ok` means that there is more, and gives the stage for it.
 #[inline(always)]
-pub fn resume(scratch: &mut Scratch) -> Result<(), End> {
+pub fn resume(scratch: &mut Scratch) -> Result<u32, End> {
     for _ in 0..FRAMES_IN_A_STAGE {
-        let user_frames = reload(&scratch.header.frames).wrapping_sub(scratch.header.kernel_frames);
-        if usize::from(user_frames) >= MAX_USER_FRAMES {
-            return Err(End::TooDeep);
+        if enter_frame(scratch)? {
+            return Ok(scratch.claim.stage);
         }
+        scratch.depth += 1;
         scratch.rule = find_rule(scratch)?;
         let address = scratch.header.registers.frame_address(reload(&scratch.rule));
         scratch.push(RawFrame::user(&scratch.mapping, address));
@@ -76,16 +76,26 @@ pub fn resume(scratch: &mut Scratch) -> Result<(), End> {
         let caller = step(ARCH, rule, &scratch.header.registers, read)?;
         scratch.set_registers(caller);
     }
-    Ok(())
+    Ok(UNWIND_STAGE)
 }
 
-/// The packed rule for the current frame, if the agent has supplied its mapping and table.
+/// Finds the mapping of the current frame, and says whether the process's runtime claims it.
 #[inline(always)]
-fn find_rule(scratch: &mut Scratch) -> Result<u64, End> {
+pub fn enter_frame(scratch: &mut Scratch) -> Result<bool, End> {
+    if reload(&scratch.depth) as usize >= MAX_USER_FRAMES {
+        return Err(End::TooDeep);
+    }
     let address = scratch.header.registers.lookup_address();
     if !scratch.mapping.contains(address) {
         scratch.mapping = find_mapping(&scratch.header.process, address)?;
     }
+    Ok(scratch.claim.covers(&reload(&scratch.mapping), address))
+}
+
+/// The packed rule for the current frame, if the agent has supplied its table.
+#[inline(always)]
+fn find_rule(scratch: &mut Scratch) -> Result<u64, End> {
+    let address = reload(&scratch.header.registers).lookup_address();
     let mapping = reload(&scratch.mapping);
     if mapping.file == FileId::ANONYMOUS {
         return Ok(Rule::FramePointer.pack());

@@ -1,15 +1,17 @@
 //! Reads executable files. They come from containers, so this runs only in the reader processes.
 
+mod exports;
 pub(crate) mod go;
 
 use std::fs::File;
 use std::ops::Range;
 
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, UnwindSection as _};
+use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, UnwindSection as _};
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader as _};
 use object::{LittleEndian as LE, Object as _, ObjectSection as _, ObjectSymbol as _, elf};
 use pilotlight_agent_ebpf::unwind::Arch;
+use serde::{Deserialize, Serialize};
 
 pub(crate) type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
 
@@ -31,7 +33,7 @@ pub(crate) fn map(file: &File) -> Result<Mmap, Error> {
 }
 
 /// A loadable segment, as far as the file holds it: a large `.bss` adds nothing.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Segment {
     pub(crate) address: u64,
     pub(crate) offset: u64,
@@ -90,6 +92,25 @@ impl<'a> Elf<'a> {
         let segment =
             code.find(|it| offset.checked_sub(it.offset).is_some_and(|at| at < it.bytes))?;
         segment.address.checked_add(offset - segment.offset)
+    }
+
+    /// The file offsets of some code.
+    pub(crate) fn offsets_of(&self, code: Range<u64>) -> Option<Range<u32>> {
+        let segment = self.segments.iter().find(|it| it.addresses().contains(&code.start))?;
+        let offset =
+            |address: u64| (address.checked_sub(segment.address)? + segment.offset).try_into().ok();
+        Some(offset(code.start)?..offset(code.end.min(segment.addresses().end))?)
+    }
+
+    /// The longest stretch between two functions of `.eh_frame`.
+    pub(crate) fn largest_undescribed_code(&self) -> Option<Range<u64>> {
+        let mut functions: Vec<_> = self.call_frames()?.functions().map(|(_, it)| it).collect();
+        functions.sort_unstable_by_key(|function| function.start);
+        let gaps = functions.windows(2).map(|pair| pair[0].end..pair[1].start);
+        let code = self.code();
+        let in_code =
+            |gap: &Range<u64>| code.iter().any(|it| it.contains(&gap.start.midpoint(gap.end)));
+        gaps.filter(|gap| !gap.is_empty() && in_code(gap)).max_by_key(|gap| gap.end - gap.start)
     }
 
     /// The file's bytes from `address` to the end of its segment.
@@ -160,11 +181,21 @@ impl<'a> Elf<'a> {
 }
 
 impl CallFrames<'_> {
-    /// Where the function that holds `address` starts, which stripping does not hide.
-    pub(crate) fn function_start(&self, address: u64) -> Option<u64> {
+    /// Each function's addresses, with the offset of its entry.
+    pub(crate) fn functions(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let mut entries = self.section.entries(&self.bases);
+        std::iter::from_fn(move || entries.next().ok()?).filter_map(|entry| {
+            let CieOrFde::Fde(partial) = entry else { return None };
+            let entry = partial.parse(EhFrame::cie_from_offset).ok()?;
+            Some((entry.offset(), entry.initial_address()..entry.end_address()))
+        })
+    }
+
+    /// The bounds of the function that holds `address`, which stripping does not hide.
+    pub(crate) fn function(&self, address: u64) -> Option<Range<u64>> {
         let table = self.index.as_ref()?.table()?;
         let entry =
             table.fde_for_address(&self.section, &self.bases, address, EhFrame::cie_from_offset);
-        entry.ok().map(|entry| entry.initial_address())
+        entry.ok().map(|entry| entry.initial_address()..entry.end_address())
     }
 }

@@ -25,6 +25,7 @@ pub(crate) use self::protocol::{Detail, Names, Position, Symbol};
 pub use self::server::serve;
 use crate::files::{CodeFile, Condition};
 use crate::metrics::Metrics;
+use crate::runtimes::Binary;
 use crate::unwind::table::MAX_TABLE_BYTES;
 
 /// How long one answer may take.
@@ -59,17 +60,18 @@ impl Reader {
         Self { launcher, memory_limit, running: None, metrics }
     }
 
-    /// Builds a file's unwind table. `take` is given its size, and reads that many bytes.
+    /// Builds a file's unwind table. `take` is given its size and the runtime in the file, and reads
+    /// that many bytes.
     pub(crate) fn table<T>(
         &mut self,
         file: &CodeFile,
-        take: impl FnOnce(usize, &mut dyn Read) -> io::Result<T>,
+        take: impl FnOnce(usize, Option<Binary>, &mut dyn Read) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.ask(file, &Request::Table, &[], |bytes: usize, socket| {
+        self.ask(file, &Request::Table, &[], |(bytes, runtime): (usize, _), socket| {
             if bytes > MAX_TABLE_BYTES || !bytes.is_multiple_of(8) {
                 return Err(io::Error::other("the reader sent a table of a wrong size"));
             }
-            take(bytes, socket)
+            take(bytes, runtime, socket)
         })
     }
 

@@ -12,6 +12,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::protocol::{self, Answer, Names, Request};
 use crate::elf::{self, Elf};
+use crate::runtimes::Binary;
 use crate::sampler::{keep_heap_small, trim_heap};
 use crate::symbols::FileSymbols;
 use crate::unwind::table;
@@ -31,11 +32,11 @@ pub fn serve() -> io::Result<()> {
         let mut next_fd = || fds.next().ok_or("a descriptor is missing".to_owned());
         match request {
             Request::Table => {
-                let words = next_fd().and_then(build_table);
-                let bytes = words.as_deref().map(bytemuck::cast_slice::<u64, u8>);
-                protocol::send(&socket, &bytes.map(<[u8]>::len), &[])?;
-                socket.write_all(bytes.unwrap_or_default())?;
-                drop(words);
+                let built = next_fd().and_then(build_table);
+                let answer =
+                    built.as_ref().map(|(words, runtime)| (size_of_val(&**words), runtime));
+                protocol::send(&socket, &answer, &[])?;
+                socket.write_all(bytemuck::cast_slice(&built.unwrap_or_default().0))?;
                 trim_heap();
             }
             Request::Names { file, path, has_root, detail, offsets } => {
@@ -61,10 +62,10 @@ pub fn serve() -> io::Result<()> {
     }
 }
 
-fn build_table(file: OwnedFd) -> Answer<Vec<u64>> {
+fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Option<Binary>)> {
     let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
     let elf = Elf::parse(&bytes).map_err(|error| error.to_string())?;
-    table::build(&elf).ok_or_else(|| "its table would be too large".to_owned())
+    Ok((table::build(&elf).ok_or("its table would be too large")?, Binary::of(&elf)))
 }
 
 /// Keeps only the right to read files, and makes this the first process to go if memory runs out.

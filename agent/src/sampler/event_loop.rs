@@ -16,16 +16,19 @@ use super::mailbox::Inbox;
 use super::streams::Captures;
 use super::targets::Filter;
 use super::{
-    Config, Error, Event, Interval, Mailbox, Record, Sampled, Tally, changes, period_nanos,
+    Call, Config, Error, Event, Interval, Mailbox, Record, Sampled, Tally, changes, period_nanos,
     trim_heap,
 };
 use crate::files::Inspectors;
 use crate::metrics::Metrics;
+use crate::runtimes::{Job, Runtimes};
 use crate::target::Targets;
 use crate::unwind::{Change, MAX_WAIT, Processes, Tables};
 
 /// The longest sleep. It bounds how long the kernel keeps a mapping that another has replaced.
 const MAX_SLEEP: Duration = Duration::from_millis(250);
+/// The same, while a process that may soon exit has names to be read from its memory.
+const HURRIED_SLEEP: Duration = Duration::from_millis(25);
 
 enum Timed {
     Change(Change),
@@ -67,6 +70,7 @@ impl EventLoop {
         let (kernel, inputs) = Kernel::load(nanos(config.interval) / period)?;
         let captures = Captures::new(inputs.hooks, mailbox.clone(), metrics.clone());
         let inspectors = Inspectors::start(&mailbox)?;
+        let runtimes = Runtimes::new(inputs.runtimes, mailbox.clone(), metrics.clone());
         let (budget, launcher) = (config.table_budget_bytes as usize, config.launcher.clone());
         let tables = Tables::start(inputs.tables, budget, launcher, mailbox, metrics.clone())?;
         let mut filter = Filter::new(CONTINUOUS, inputs.targets, metrics.clone());
@@ -79,7 +83,13 @@ impl EventLoop {
             kernel,
             filter,
             captures,
-            processes: Processes::new(inputs.processes, tables, inspectors, metrics.clone()),
+            processes: Processes::new(
+                inputs.processes,
+                tables,
+                runtimes,
+                inspectors,
+                metrics.clone(),
+            ),
             inbox,
             timeline: Vec::new(),
             epoch: 0,
@@ -136,7 +146,9 @@ impl EventLoop {
 
     /// Sleeps until there is work or it is `due`, then does the work. True if told to stop.
     fn pass(&mut self, due: u64) -> Result<bool, Error> {
-        self.sleep(Duration::from_nanos(due.saturating_sub(monotonic_nanos())).min(MAX_SLEEP))?;
+        let longest =
+            if self.processes.runtimes.is_in_a_hurry() { HURRIED_SLEEP } else { MAX_SLEEP };
+        self.sleep(Duration::from_nanos(due.saturating_sub(monotonic_nanos())).min(longest))?;
         // An answer is taken after the changes from before it, which may have outdated it.
         let events = self.inbox.take();
         self.read_kernel();
@@ -146,6 +158,7 @@ impl EventLoop {
                 Event::Targets(targets) => self.filter.set(&targets),
                 Event::Inspected(answer) => self.processes.take_inspection(answer),
                 Event::Built(file, table) => self.processes.tables.take_built(file, table),
+                Event::Read(job) => self.take_read(*job),
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
                 }
@@ -160,6 +173,17 @@ impl EventLoop {
         let deadline = monotonic_nanos().saturating_sub(nanos(MAX_WAIT));
         self.advance(|header| header.time_nanos < deadline);
         Ok(stop)
+    }
+
+    fn take_read(&mut self, job: Job) {
+        let load =
+            |unwinder| self.kernel.load_unwinder(&mut self.captures.hooks.programs, unwinder);
+        for mut sleeper in self.processes.runtimes.take(job, load) {
+            if !self.captures.still_sleeps(&sleeper) {
+                sleeper.frames.retain(|call| !matches!(call, Call::Reference(_)));
+            }
+            self.processes.finished.push(sleeper);
+        }
     }
 
     fn sleep(&self, time: Duration) -> Result<(), Error> {
@@ -183,7 +207,10 @@ impl EventLoop {
                 self.metrics.stack_copies.inc();
                 settled = settled.max(record.header.time_nanos);
                 self.timeline.push((record.header.time_nanos, Timed::Copy(record)));
-            } else if record.stream() != CONTINUOUS {
+                continue;
+            }
+            let Some(record) = self.processes.runtimes.resolve(record) else { continue };
+            if record.stream() != CONTINUOUS {
                 self.captures.add_counted(&record);
             } else {
                 self.metrics.new_stacks.inc();
@@ -209,12 +236,14 @@ impl EventLoop {
 
     fn advance(&mut self, is_overdue: impl Fn(&Header) -> bool) {
         self.processes.advance(is_overdue, |cgroup| self.filter.directory(cgroup));
-        for record in self.processes.finished.drain(..) {
+        let Processes { finished, runtimes, .. } = &mut self.processes;
+        for record in finished.drain(..).filter_map(|record| runtimes.resolve(record)) {
             match record.stream() {
                 CONTINUOUS => self.tally.add(&record),
                 _ => self.captures.add(&record),
             }
         }
+        runtimes.dispatch();
     }
 
     /// Gives the namer each capture that is closed, once its walks have ended or had their time.

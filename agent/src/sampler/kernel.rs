@@ -8,11 +8,13 @@ use aya::programs::{PerfEvent, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, CountKey, TargetKey, TargetState, UNWIND_STAGE};
+use pilotlight_agent_ebpf::runtimes::Unwinder;
 
 use super::streams::Hooks;
 use super::sys::Plain;
 use super::{Error, btf, privileges, sys};
 use crate::files::MAX_FILES;
+use crate::runtimes::RuntimeMap;
 use crate::unwind::{ProcessMap, TableMap};
 
 /// The most cgroups that can be profiled or excluded.
@@ -31,13 +33,16 @@ pub(super) struct Kernel {
     epoch: Array<MapData, u32>,
     counts: [CountMap; 2],
     /// The kernel empties a program array when its last descriptor is closed.
-    _stages: ProgramArray<MapData>,
+    stages: ProgramArray<MapData>,
+    /// Those that have been tried, and whether the kernel took them.
+    unwinders: foldhash::HashMap<Unwinder, bool>,
 }
 
 /// The maps through which the agent tells the programs what to sample and how to unwind it.
 pub(super) struct Inputs {
     pub(super) targets: TargetMap,
     pub(super) processes: ProcessMap,
+    pub(super) runtimes: RuntimeMap,
     /// Two handles on one map, for two threads.
     pub(super) tables: [TableMap; 2],
     pub(super) hooks: Hooks,
@@ -67,6 +72,7 @@ impl Kernel {
             .map_max_entries("COUNTS_EVEN", counts)
             .map_max_entries("COUNTS_ODD", counts)
             .map_max_entries("PROCESSES", (cpus * 256).clamp(2048, 8192))
+            .map_max_entries("RUNTIMES", (cpus * 128).clamp(1024, 8192))
             .map_max_entries("TABLES", 2 * MAX_FILES as u32)
             .map_max_entries("SCRATCH", slots as u32)
             .map_max_entries("RECORDS", (cpus << 19).clamp(2 << 20, 32 << 20).next_power_of_two())
@@ -89,16 +95,30 @@ impl Kernel {
             log: log.map_err(Error::load)?,
             epoch: take(&mut programs, "EPOCH")?,
             counts: [take(&mut programs, "COUNTS_EVEN")?, take(&mut programs, "COUNTS_ODD")?],
-            _stages: stages,
+            stages,
+            unwinders: Default::default(),
         };
         let targets: TargetMap = take(&mut programs, "TARGETS")?;
         let inputs = Inputs {
             targets: another_handle(&targets)?,
             processes: take(&mut programs, "PROCESSES")?,
+            runtimes: take(&mut programs, "RUNTIMES")?,
             tables: take_tables(&mut programs)?,
             hooks: Hooks::new(programs, targets)?,
         };
         Ok((kernel, inputs))
+    }
+
+    /// Loads a runtime's stage when it is first needed, and says whether it can be used.
+    pub(super) fn load_unwinder(&mut self, programs: &mut Ebpf, unwinder: Unwinder) -> bool {
+        *self.unwinders.entry(unwinder).or_insert_with(|| {
+            let name = unwinder.program();
+            let set = |stage| self.stages.set(unwinder as u32, &stage, 0).map_err(Error::load);
+            let loaded = load_program(programs, name).and_then(set);
+            loaded
+                .inspect_err(|error| tracing::warn!("{name} shows only native frames: {error}"))
+                .is_ok()
+        })
     }
 
     /// Makes the samples from now on part of interval `epoch`.

@@ -10,6 +10,7 @@ use rustix::event::EventfdFlags;
 use super::streams::Opening;
 use super::{Error, Record};
 use crate::files::Inspected;
+use crate::runtimes::Job;
 use crate::target::Targets;
 use crate::unwind::Table;
 
@@ -20,6 +21,8 @@ pub(crate) enum Event {
     Targets(Targets),
     Inspected(Inspected),
     Built(FileId, Option<Table>),
+    /// What was read of a process that has a runtime.
+    Read(Box<Job>),
     Open(Opening),
     Close(u32),
     /// A thread that was found asleep, now with a copy of its stack.

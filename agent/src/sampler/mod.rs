@@ -32,7 +32,7 @@ pub use self::error::Error;
 use self::event_loop::EventLoop;
 pub(crate) use self::kernel::MAX_TARGETS;
 pub(crate) use self::mailbox::{Event, Mailbox};
-pub(crate) use self::records::Record;
+pub(crate) use self::records::{Call, Record};
 pub use self::streams::Sampled;
 pub(crate) use self::streams::{MAX_STREAMS, Stream, Streams};
 pub(crate) use self::sys::{Plain, keep_heap_small, trim_heap};

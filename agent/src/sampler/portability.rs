@@ -57,7 +57,7 @@ fn objects() -> [Object; 2] {
 #[test]
 fn programs_fit_linux_5_15() {
     for object in objects() {
-        assert_eq!(object.programs.len(), 5);
+        assert_eq!(object.programs.len(), 8);
         let mut calls = 0;
         for program in object.programs.values() {
             let function = &object.functions[&program.function_key()];
@@ -96,11 +96,11 @@ fn maps_fit_linux_5_15() {
     }
 }
 
-/// arm64's unwinder and counter pass this kernel's verifier. Only `sample` reads the CPU's registers.
+/// arm64's unwinders and counter pass this kernel's verifier. Only `sample` reads the CPU's registers.
 #[test]
 fn arm64_stages_pass_the_verifier() {
     let mut programs = aya::EbpfLoader::new().btf(None).load_file(path("aarch64")).unwrap();
-    for name in ["unwind", "count"] {
+    for name in ["unwind", "count", "python", "hotspot", "v8"] {
         super::kernel::load_program(&mut programs, name).unwrap();
     }
 }

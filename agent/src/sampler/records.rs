@@ -2,16 +2,34 @@
 
 use bytemuck::Contiguous as _;
 use pilotlight_agent_ebpf::record::{End, Header, RawFrame};
+use pilotlight_agent_ebpf::runtimes::Reference;
+
+use crate::runtimes::Slot;
+use crate::symbols::Unnamed;
+
+/// One frame of a record. The kernel sends the first two kinds, and `runtimes` makes the others.
+#[derive(Debug)]
+pub(crate) enum Call {
+    Native(RawFrame),
+    Reference(Reference),
+    /// Of a runtime's own code, which is left out unless it has a name.
+    IfNamed(RawFrame),
+    /// It stands for functions whose names cannot be had.
+    Opaque(RawFrame, Unnamed),
+    Late(Slot),
+}
 
 /// A stack as the kernel sent it.
 #[derive(Debug)]
 pub(crate) struct Record {
     pub(crate) header: Header,
     /// From the leaf up.
-    pub(crate) frames: Vec<RawFrame>,
+    pub(crate) frames: Vec<Call>,
     pub(crate) end: End,
     /// The two ends of the stack, while `end` is [`End::Pending`].
     pub(crate) copy: Box<[u64]>,
+    /// Of a thread that was found asleep.
+    pub(crate) thread_pointer: Option<u64>,
 }
 
 impl Record {
@@ -23,9 +41,21 @@ impl Record {
         let (header, words) = bytes.split_at_checked(size_of::<Header>())?;
         let header: Header = bytemuck::pod_read_unaligned(header);
         let words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
-        let (frames, copy) = words.split_at_checked(header.frames.into())?;
+        let (mut words, copy) = words.split_at_checked(header.frames.into())?;
+        let (mut frames, mut thread_pointer) = (Vec::with_capacity(words.len()), None);
+        while let Some(&word) = words.split_off_first() {
+            let address = word & !Reference::TAG_MASK;
+            match word & Reference::TAG_MASK {
+                Reference::TAG => {
+                    let (&position, &check) = (words.split_off_first()?, words.split_off_first()?);
+                    frames.push(Call::Reference(Reference { address, position, check }));
+                }
+                Reference::THREAD_TAG => thread_pointer = Some(address),
+                _ => frames.push(Call::Native(RawFrame(word))),
+            }
+        }
         let end = End::from_integer(header.end)?;
-        Some(Self { header, frames: bytemuck::cast_slice(frames).to_vec(), end, copy: copy.into() })
+        Some(Self { header, frames, end, copy: copy.into(), thread_pointer })
     }
 
     /// Parses records that have no copy, and lie end to end.

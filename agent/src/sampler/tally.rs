@@ -7,8 +7,10 @@ use indexmap::{IndexMap, IndexSet};
 use pilotlight_agent_ebpf::maps::{CountKey, FileId, TargetKey};
 use pilotlight_agent_ebpf::record::{End, Header, Location, RawFrame};
 
-use super::Record;
 use super::kernel::MAX_COUNTS;
+use super::{Call, Record};
+use crate::runtimes::Slot;
+use crate::symbols::Unnamed;
 
 /// About 32 MiB. Stacks past this lose their frames and keep their count.
 const MAX_NODES: usize = 1 << 20;
@@ -21,6 +23,10 @@ pub(crate) enum Step {
     /// Stands for the callers that are missing.
     Cut,
     Frame(RawFrame),
+    /// These three are as in [`Call`]. The last is an index into [`Tally::slots`].
+    IfNamed(RawFrame),
+    Opaque(RawFrame, Unnamed),
+    Late(u32),
 }
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
@@ -43,6 +49,7 @@ pub(crate) struct Seen {
 pub(crate) struct Tally {
     pub(crate) names: IndexSet<[u8; 16], RandomState>,
     pub(crate) nodes: IndexSet<Node, RandomState>,
+    pub(crate) slots: IndexSet<Slot, RandomState>,
     /// The ticks at each stack, or the nanoseconds waited there.
     pub(crate) stacks: IndexMap<Seen, u64, RandomState>,
     /// The stacks that the kernel counts, as indexes into `stacks`.
@@ -89,7 +96,7 @@ impl Tally {
     }
 
     /// The index of a stack in `stacks`.
-    fn place(&mut self, header: &Header, frames: &[RawFrame], end: End) -> usize {
+    fn place(&mut self, header: &Header, frames: &[Call], end: End) -> usize {
         let has_room = self.nodes.len() < MAX_NODES;
         let (frames, end) = if has_room { (frames, end) } else { (&[][..], End::NoRoom) };
         let name = self.names.insert_full(header.name).0 as u32;
@@ -97,10 +104,19 @@ impl Tally {
         if end != End::Whole {
             leaf = self.node(Some(leaf), Step::Cut);
         }
-        for (index, &frame) in frames.iter().enumerate().rev() {
-            // All but the first of the kernel's frames point after a call.
-            let returned = index > 0 && matches!(frame.location(), Location::Kernel { .. });
-            leaf = self.node(Some(leaf), Step::Frame(RawFrame(frame.0 - u64::from(returned))));
+        for (index, call) in frames.iter().enumerate().rev() {
+            let step = match *call {
+                Call::Native(frame) => {
+                    // All but the first of the kernel's frames point after a call.
+                    let returned = index > 0 && matches!(frame.location(), Location::Kernel { .. });
+                    Step::Frame(RawFrame(frame.0 - u64::from(returned)))
+                }
+                Call::Reference(_) => Step::Opaque(RawFrame(0), Unnamed::UnreadableRuntime),
+                Call::IfNamed(frame) => Step::IfNamed(frame),
+                Call::Opaque(frame, reason) => Step::Opaque(frame, reason),
+                Call::Late(ref slot) => Step::Late(self.slots.insert_full(slot.clone()).0 as u32),
+            };
+            leaf = self.node(Some(leaf), step);
         }
         let seen = Seen { target: header.key.target, leaf, end, is_wait: header.is_wait != 0 };
         let entry = self.stacks.entry(seen);
@@ -116,8 +132,10 @@ impl Tally {
     /// Where the frame of each node is.
     pub(crate) fn locations(&self) -> impl Iterator<Item = Location> {
         self.nodes.iter().filter_map(|node| match node.step {
-            Step::Frame(frame) => Some(frame.location()),
-            Step::Process(_) | Step::Cut => None,
+            Step::Frame(frame) | Step::IfNamed(frame) | Step::Opaque(frame, _) => {
+                Some(frame.location())
+            }
+            Step::Process(_) | Step::Cut | Step::Late(_) => None,
         })
     }
 

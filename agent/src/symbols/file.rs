@@ -17,7 +17,7 @@ use crate::files::path_of;
 use crate::reader::{Names, Position, Symbol};
 
 /// Longer names, which only templates and generics make, are cut with `…`.
-const MAX_NAME_BYTES: usize = 2048;
+pub(crate) const MAX_NAME_BYTES: usize = 2048;
 /// Calls inlined deeper than this at one address count as part of their caller.
 const MAX_INLINED: usize = 64;
 /// With any of these, blazesym would look for another file by path, outside the container.
@@ -91,7 +91,9 @@ impl FileSymbols {
             let symbols = go.and_then(|table| go_symbols(&table, address));
             symbols.or_else(|| self.native_symbols(address, frames.as_ref())).map_or_else(
                 || {
-                    let start = frames.as_ref().and_then(|frames| frames.function_start(address));
+                    let start = frames
+                        .as_ref()
+                        .and_then(|frames| frames.function(address).map(|it| it.start));
                     Position::Unnamed { address: start.unwrap_or(address) }
                 },
                 Position::Named,
@@ -107,7 +109,8 @@ impl FileSymbols {
         if let Some((_, (_, name))) = known {
             return Some(vec![native(name, None)]);
         }
-        let function_at = |address: u64| frames.and_then(|frames| frames.function_start(address));
+        let function_at =
+            |address: u64| frames.and_then(|frames| frames.function(address).map(|it| it.start));
         // A label with no size reaches to the next symbol, perhaps across functions that lost theirs.
         let is_certain = |found: &Sym<'_>| {
             !found.name.is_empty()
@@ -159,7 +162,7 @@ fn native(name: &str, code: Option<&CodeInfo<'_>>) -> Symbol {
     }
 }
 
-fn bounded(text: &str) -> String {
+pub(crate) fn bounded(text: &str) -> String {
     match text.floor_char_boundary(MAX_NAME_BYTES) {
         end if end < text.len() => format!("{}…", &text[..end]),
         _ => text.to_owned(),

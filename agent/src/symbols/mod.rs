@@ -8,6 +8,6 @@ mod kernel;
 mod namer;
 
 pub(crate) use debuginfod::Debuginfod;
-pub(crate) use file::FileSymbols;
+pub(crate) use file::{FileSymbols, MAX_NAME_BYTES, bounded};
 pub(crate) use kernel::check_kernel_addresses;
-pub(crate) use namer::{Named, Namer};
+pub(crate) use namer::{Named, Namer, Unnamed};

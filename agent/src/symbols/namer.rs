@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::FileId;
-use pilotlight_agent_ebpf::record::{End, Location};
+use pilotlight_agent_ebpf::record::{End, Location, RawFrame};
 use pilotlight_profile::reasons::{self, Reason};
 use pilotlight_profile::{
     Block, Completeness, Frame, FrameId, FrameKind, Labels, Sample, Series, Slice, StackId, Stacks,
@@ -20,16 +21,26 @@ use crate::sampler::{Config, Error, Interval, Sampled, Step, Tally};
 use crate::target::CgroupId;
 
 /// Why a frame has no name. It indexes [`UNNAMED`].
-#[derive(Clone, Copy)]
-enum Unnamed {
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub(crate) enum Unnamed {
     NoSymbols,
     Jit,
     UnreadableFile,
     KernelHidden,
+    UnsupportedRuntime,
+    UnreadableRuntime,
 }
 
-const UNNAMED: [&Reason; 4] =
-    [&reasons::NO_SYMBOLS, &reasons::JIT_CODE, &reasons::UNREADABLE_FILE, &reasons::KERNEL_HIDDEN];
+const UNNAMED: [&Reason; 6] = [
+    &reasons::NO_SYMBOLS,
+    &reasons::JIT_CODE,
+    &reasons::UNREADABLE_FILE,
+    &reasons::KERNEL_HIDDEN,
+    &reasons::UNSUPPORTED_RUNTIME,
+    &reasons::UNREADABLE_RUNTIME,
+];
+/// How long an interval waits for the names that are still being read from processes.
+const RUNTIME_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An interval with names.
 #[derive(Debug)]
@@ -140,6 +151,12 @@ impl Namer {
                 self.cache.learn(file, offsets);
             }
         }
+        let deadline = Instant::now() + RUNTIME_PATIENCE;
+        for slot in &interval.tally.slots {
+            while !slot.is_filled() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
     }
 
     /// Puts each node of the raw tree in `stacks`. A parent always comes before its children.
@@ -159,7 +176,9 @@ impl Namer {
             place.stack = frames[range.clone()]
                 .iter()
                 .fold(place.stack, |parent, &it| stacks.push(parent, it));
-            place.frames += u16::from(matches!(node.step, Step::Frame(_)));
+            place.frames += u16::from(
+                !matches!(node.step, Step::Process(_) | Step::Cut) && !Range::is_empty(range),
+            );
             if let Some(reason) = *unnamed {
                 place.unnamed[reason as usize] += 1;
             }
@@ -175,40 +194,53 @@ impl Namer {
         tally: &Tally,
         mut emit: impl FnMut(&Frame<'_>),
     ) -> Option<Unnamed> {
-        let mut plain =
-            |function: &str, module: &str, kind: FrameKind, unnamed: Option<Unnamed>| {
-                emit(&Frame { function, module, kind, ..Frame::default() });
-                unnamed
-            };
-        let (file, offset) = match step {
-            Step::Cut => return plain("[truncated]", "", FrameKind::Unknown, None),
+        match step {
+            Step::Cut => emit(&plain("[truncated]", "", FrameKind::Unknown)),
             Step::Process(index) => {
                 let name = tally.names[index as usize].split(|&byte| byte == 0).next();
                 let name = name.filter(|name| !name.is_empty()).unwrap_or(b"[unknown]");
-                return plain(&String::from_utf8_lossy(name), "", FrameKind::Process, None);
+                emit(&plain(&String::from_utf8_lossy(name), "", FrameKind::Process));
             }
-            Step::Frame(frame) => match frame.location() {
-                Location::File { file, offset } => (file, offset),
-                Location::Anonymous { .. } => {
-                    return plain("[unknown]", "", FrameKind::Unknown, Some(Unnamed::Jit));
+            Step::Frame(frame) => return self.native_frames(frame, emit),
+            Step::IfNamed(frame) => {
+                if self.native_frames(frame, |_| {}).is_none() {
+                    self.native_frames(frame, emit);
                 }
-                Location::Kernel { address } => {
-                    return match self.kernel.name(address) {
-                        Some((function, module)) => {
-                            plain(function, module, FrameKind::Kernel, None)
-                        }
-                        None => plain(
-                            "[kernel]",
-                            "kernel",
-                            FrameKind::Kernel,
-                            Some(Unnamed::KernelHidden),
-                        ),
-                    };
+            }
+            Step::Opaque(frame, reason) => {
+                self.native_frames(frame, emit);
+                return Some(reason);
+            }
+            Step::Late(index) => match tally.slots[index as usize].frames() {
+                Ok(frames) => frames.for_each(|frame| emit(&frame)),
+                Err(reason) => {
+                    emit(&plain("[unknown]", "", FrameKind::Unknown));
+                    return Some(reason);
                 }
             },
+        }
+        None
+    }
+
+    fn native_frames(&self, frame: RawFrame, mut emit: impl FnMut(&Frame<'_>)) -> Option<Unnamed> {
+        let mut only = |frame: Frame<'_>, unnamed: Option<Unnamed>| {
+            emit(&frame);
+            unnamed
+        };
+        let (file, offset) = match frame.location() {
+            Location::File { file, offset } => (file, offset),
+            Location::Anonymous { .. } => {
+                return only(plain("[unknown]", "", FrameKind::Unknown), Some(Unnamed::Jit));
+            }
+            Location::Kernel { address } => {
+                let found = self.kernel.name(address);
+                let (function, module) = found.unwrap_or(("[kernel]", "kernel"));
+                let unnamed = found.is_none().then_some(Unnamed::KernelHidden);
+                return only(plain(function, module, FrameKind::Kernel), unnamed);
+            }
         };
         let Some(names) = self.cache.get(file) else {
-            return plain("[unknown]", "", FrameKind::Native, Some(Unnamed::UnreadableFile));
+            return only(plain("[unknown]", "", FrameKind::Native), Some(Unnamed::UnreadableFile));
         };
         let (address, reason) = match names.find(offset) {
             Found::Named(frames) => {
@@ -223,6 +255,10 @@ impl Namer {
         emit(&Frame { function, address, ..blank });
         Some(reason)
     }
+}
+
+fn plain<'a>(function: &'a str, module: &'a str, kind: FrameKind) -> Frame<'a> {
+    Frame { function, module, kind, ..Frame::default() }
 }
 
 fn cut_reason(end: End) -> Option<&'static Reason> {

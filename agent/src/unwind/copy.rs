@@ -8,7 +8,8 @@ use pilotlight_agent_ebpf::unwind::{Arch, Rule, step};
 
 use super::Tables;
 use super::address_space::{AddressSpace, Identity, MappedFile, Region};
-use crate::sampler::Record;
+use crate::runtimes::Binary;
+use crate::sampler::{Call, Record};
 
 const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
@@ -29,7 +30,8 @@ pub(super) fn walk(
     hit: &mut Vec<Mapping>,
 ) -> Result<End, Need> {
     let header = &mut record.header;
-    while record.frames.len().saturating_sub(header.kernel_frames.into()) < MAX_USER_FRAMES {
+    let native = record.frames.iter().filter(|call| matches!(call, Call::Native(_))).count();
+    for _ in native.saturating_sub(header.kernel_frames.into())..MAX_USER_FRAMES {
         let address = header.registers.lookup_address();
         let region = space.find(address).ok_or(Need::Listing)?;
         if region.since_nanos > header.time_nanos {
@@ -41,13 +43,14 @@ pub(super) fn walk(
             Err(Some(need)) => return Err(need),
         };
         let rule = match mapping.file {
-            FileId::ANONYMOUS => Rule::FramePointer,
+            FileId::ANONYMOUS => look_for_jit(space, tables, hit).map(|()| Rule::FramePointer)?,
             file => tables.table(file).ok_or(Need::Table(file))?.rule(mapping.offset_of(address)),
         };
         if !hit.contains(&mapping) {
             hit.push(mapping);
         }
-        record.frames.push(RawFrame::user(&mapping, header.registers.frame_address(rule.pack())));
+        let frame = RawFrame::user(&mapping, header.registers.frame_address(rule.pack()));
+        record.frames.push(Call::Native(frame));
         let read = |address: u64| {
             let (leaf, root) = record.copy.split_at(record.copy.len().min(LEAF_COPY_BYTES / 8));
             let word = |part: &[u64], start: u64| {
@@ -64,6 +67,20 @@ pub(super) fn walk(
         }
     }
     Ok(End::TooDeep)
+}
+
+/// Adds to `hit` the file that may have made a process's anonymous code.
+fn look_for_jit(space: &AddressSpace, tables: &Tables, hit: &mut Vec<Mapping>) -> Result<(), Need> {
+    let found = space.files().find(|(_, file)| Binary::is_worth_a_look(&file.range.path));
+    match found.map(|(region, _)| mapping(region, tables)) {
+        Some(Ok(mapping)) if !hit.contains(&mapping) => {
+            tables.table(mapping.file).ok_or(Need::Table(mapping.file))?;
+            hit.push(mapping);
+        }
+        Some(Err(Some(need))) => return Err(need),
+        _ => {}
+    }
+    Ok(())
 }
 
 /// A region as the kernel takes it. The error is `None` if its file cannot be read.

@@ -18,6 +18,7 @@ use super::process::Process;
 use super::{CodeRange, Tables};
 use crate::files::{Inspected, Inspection, Inspectors, Wanted};
 use crate::metrics::Metrics;
+use crate::runtimes::Runtimes;
 use crate::sampler::{Plain, Record};
 use crate::target::CgroupId;
 
@@ -58,6 +59,7 @@ pub(crate) enum Change {
 
 pub(crate) struct Processes {
     pub(crate) tables: Tables,
+    pub(crate) runtimes: Runtimes,
     /// Walks that have ended, for the caller to take.
     pub(crate) finished: Vec<Record>,
     all: HashMap<Generation, Process>,
@@ -77,11 +79,13 @@ impl Processes {
     pub(crate) fn new(
         map: ProcessMap,
         tables: Tables,
+        runtimes: Runtimes,
         inspectors: Inspectors,
         metrics: Metrics,
     ) -> Self {
         Self {
             tables,
+            runtimes,
             finished: Vec::new(),
             all: HashMap::default(),
             current: HashMap::default(),
@@ -97,7 +101,7 @@ impl Processes {
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.waiting.is_empty() || self.runtimes.is_waiting()
     }
 
     /// The streams that have a walk parked.
@@ -193,6 +197,7 @@ impl Processes {
             let has_unopened = (process.space.files().take(OPENED_AHEAD))
                 .any(|(_, file)| file.identity.get() == Identity::NotAsked);
             let finished_before = self.finished.len();
+            let latest = process.parked.last().map(|record| record.header);
             for mut record in std::mem::take(&mut process.parked) {
                 let header = record.header;
                 let gives_up = is_overdue(&header) || self.parked_bytes > MAX_PARKED_BYTES;
@@ -224,6 +229,12 @@ impl Processes {
                 }
                 self.parked_bytes -= size_of_val(&*std::mem::take(&mut record.copy));
                 self.finished.push(record);
+            }
+            let runtime = hit
+                .iter()
+                .find_map(|it| Some((self.tables.table(it.file)?.runtime.as_ref()?, *it)));
+            if let Some(((binary, mapping), sample)) = runtime.zip(latest) {
+                self.runtimes.notice(&sample, binary, mapping, process.ended_nanos.is_some());
             }
             if !hit.is_empty() || self.finished.len() > finished_before {
                 process.install(hit, &self.tables, &mut self.map);
@@ -275,6 +286,7 @@ impl Processes {
             }
         }
         self.tables.evict(&mapped);
+        self.runtimes.sweep();
         self.metrics.processes.set(self.all.len() as i64);
     }
 
@@ -297,6 +309,7 @@ impl Processes {
         {
             process.ended_nanos = Some(nanos);
             process.withdraw_all(&mut self.map);
+            process.key.into_iter().for_each(|key| self.runtimes.end(key));
             self.ended.push(generation);
         }
     }

@@ -16,6 +16,7 @@ use super::table::uniform;
 use crate::files::{CodeFile, Condition, MAX_FILES};
 use crate::metrics::Metrics;
 use crate::reader::{Launcher, Reader};
+use crate::runtimes::Binary;
 use crate::sampler::{Error, Event, Mailbox, Plain, spawn};
 
 /// A table that no process maps is kept this long, for the next run of the same program.
@@ -29,6 +30,8 @@ pub(crate) type TableMap = HashOfMaps<MapData, Plain<FileId>, Array<MapData, u64
 pub(crate) struct Table {
     array: Array<MapData, u64>,
     memory: MmapMut,
+    /// The language runtime that is in its file.
+    pub(super) runtime: Option<Arc<Binary>>,
 }
 
 impl Table {
@@ -44,7 +47,7 @@ impl Table {
         let mut memory =
             unsafe { MmapOptions::new().len(bytes).map_mut(&array.map().fd().as_fd()) }?;
         fill(&mut memory)?;
-        Ok(Self { array, memory })
+        Ok(Self { array, memory, runtime: None })
     }
 
     fn uniform(rule: Rule) -> std::io::Result<Self> {
@@ -245,8 +248,10 @@ impl Tables {
 
 fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox) {
     for file in files {
-        let table =
-            reader.table(&file, |bytes, from| Table::create(bytes, |out| from.read_exact(out)));
+        let table = reader.table(&file, |bytes, runtime, from| {
+            let table = Table::create(bytes, |out| from.read_exact(out))?;
+            Ok(Table { runtime: runtime.map(Arc::new), ..table })
+        });
         let table = table.or_else(|error| {
             tracing::debug!("{:?} has no unwind table: {error}", file.path);
             Table::uniform(Rule::FramePointer)

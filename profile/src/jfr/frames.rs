@@ -112,7 +112,7 @@ const TRUNCATED: &str = "[truncated]";
 
 /// A class as Java source spells it. Lambdas and other hidden classes lose their numbers and
 /// addresses, which differ from one JVM to the next and would keep their profiles from merging.
-pub(super) fn class_name(stored: &str) -> String {
+pub fn class_name(stored: &str) -> String {
     let element = stored.trim_start_matches('[');
     let dimensions = stored.len() - element.len();
     let element = match element {

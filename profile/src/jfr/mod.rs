@@ -13,6 +13,7 @@ mod settings;
 mod tests;
 
 use self::chunk::{Chunk, Header};
+pub use self::frames::class_name;
 pub use self::samples::{Measure, read};
 pub(crate) use self::settings::Settings;
 

@@ -4,6 +4,7 @@ mod agent;
 mod cache;
 mod cgroup;
 mod collector;
+pub mod conda;
 mod container;
 mod containerd;
 pub mod image;

@@ -27,7 +27,7 @@ pub(in crate::sampler) struct Captures {
     /// Those that wait for the namer.
     pub(in crate::sampler) concluded: Vec<Interval>,
     all: BTreeMap<u32, Capture>,
-    hooks: Hooks,
+    pub(in crate::sampler) hooks: Hooks,
     stack_reader: Option<StackReader>,
     mailbox: Mailbox,
     metrics: Metrics,
@@ -149,12 +149,16 @@ impl Captures {
 
     /// Cuts the stack of a thread that may have run before the stack was read.
     pub(in crate::sampler) fn check_sleeper(&self, mut record: Record) -> Record {
-        let sampling = self.all.get(&record.stream()).and_then(|it| it.sampling.as_ref());
-        let is_unchanged = sampling.is_some_and(|it| it.0.still_sleeps(&record.header.key));
-        if record.end == End::Pending && !is_unchanged {
-            record.end = End::NotReady;
+        if record.end == End::Pending && !self.still_sleeps(&record) {
+            (record.end, record.thread_pointer) = (End::NotReady, None);
         }
         record
+    }
+
+    /// Whether a thread that was found asleep has not run since.
+    pub(in crate::sampler) fn still_sleeps(&self, record: &Record) -> bool {
+        let sampling = self.all.get(&record.stream()).and_then(|it| it.sampling.as_ref());
+        sampling.is_some_and(|it| it.0.still_sleeps(&record.header.key))
     }
 
     /// Holds the files that the captures' frames are in, which are named only at the end.

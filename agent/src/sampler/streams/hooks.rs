@@ -20,8 +20,8 @@ const MAX_WAITS: u32 = 32_768;
 type WaitMap = HashMap<MapData, u64, Plain<Wait>>;
 
 pub(in crate::sampler) struct Hooks {
-    /// The programs for waits are loaded when they are first needed.
-    programs: Ebpf,
+    /// The programs for waits and for runtimes are loaded when they are first needed.
+    pub(in crate::sampler) programs: Ebpf,
     targets: TargetMap,
     counts: HashOfMaps<MapData, u32, CountMap>,
     waits: HashOfMaps<MapData, u32, WaitMap>,
@@ -135,7 +135,9 @@ impl Hooks {
         let unfinished = waits.iter().flat_map(|(waits, _)| waits.iter().flatten());
         let unfinished = unfinished
             .map(|(_, Plain(wait))| (wait.key, now_nanos.saturating_sub(wait.since_nanos)));
-        counts.iter().flatten().map(|(key, amount)| (key.0, amount)).chain(unfinished).collect()
+        let counted = sys::drain(&counts)
+            .inspect_err(|error| tracing::warn!("cannot read a capture's counts: {error}"));
+        counted.into_iter().flatten().chain(unfinished).collect()
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, Error>

@@ -11,7 +11,7 @@ mod x86;
 
 use std::ops::Range;
 
-use gimli::{CieOrFde, EhFrame, EhFrameOffset, UnwindContext, UnwindSection as _};
+use gimli::{EhFrameOffset, UnwindContext};
 use pilotlight_agent_ebpf::unwind::Rule;
 
 use self::gaps::Gaps;
@@ -97,17 +97,9 @@ pub(crate) fn build(elf: &Elf<'_>) -> Option<Vec<u64>> {
 }
 
 fn eh_frame_spans(frames: &CallFrames<'_>) -> Vec<Span> {
-    let mut spans = Vec::new();
-    let mut entries = frames.section.entries(&frames.bases);
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
-            && let (Ok(bytes @ 1..), Ok(offset)) =
-                (entry.len().try_into(), entry.offset().try_into())
-        {
-            let source = Source::EhFrame { offset };
-            spans.push(Span { start: entry.initial_address(), bytes, source });
-        }
-    }
-    spans
+    let span = |(offset, Range { start, end }): (usize, Range<u64>)| {
+        let bytes = end.checked_sub(start)?.try_into().ok().filter(|&bytes| bytes > 0)?;
+        Some(Span { start, bytes, source: Source::EhFrame { offset: offset.try_into().ok()? } })
+    };
+    frames.functions().filter_map(span).collect()
 }

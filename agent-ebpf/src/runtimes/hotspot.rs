@@ -1,0 +1,210 @@
+//! HotSpot's frames are on the native stack. Interpreted ones have frame pointers. The size of a
+//! compiled one is in the header of its code, which the code cache's map of segments leads to.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Reference, field};
+use crate::record::End;
+use crate::unwind::{Arch, Base, Registers, Rule, Saved, step};
+
+/// Each goes back up to 254 segments, of 64 bytes or more.
+const MAX_HOPS: usize = 24;
+const FREE_SEGMENT: u8 = 0xff;
+/// Where an interpreted frame has these, in bytes below its frame pointer.
+const CALLERS_SP: u64 = 8;
+const METHOD: u64 = 24;
+/// The position of an interpreted frame, whose address is that of a `Method`.
+pub const INTERPRETED: u64 = 1 << 33;
+/// In the position of any other, beside its offset in the code, if that is a return address.
+pub const RETURNED: u64 = 1 << 32;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Heap {
+    pub start: u64,
+    pub bytes: u64,
+    pub segment_map: u64,
+}
+
+/// Those after `is_compact` are offsets of fields.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    pub heaps: [Heap; 3],
+    pub interpreter_start: u64,
+    pub interpreter_bytes: u64,
+    pub segment_shift: u32,
+    pub block_header_bytes: u32,
+    /// 1 from JDK 23, whose code headers have small offsets in place of addresses.
+    pub is_compact: u32,
+    pub blob_code: u32,
+    pub blob_frame_words: u32,
+    pub blob_frame_complete: u32,
+    pub nmethod_compile_id: u32,
+    pub nmethod_verified_entry: u32,
+    pub method_constant: u32,
+    pub constant_name_index: u32,
+    pub constant_pool: u32,
+    pub pool_class: u32,
+    pub class_name: u32,
+    pub symbol_hash: u32,
+}
+
+impl Settings {
+    /// The frame at `at`, unless it is half built, and its caller's registers.
+    #[inline(always)]
+    pub fn step(
+        &self,
+        arch: Arch,
+        at: &Registers,
+        read: impl Fn(u64) -> u64 + Copy,
+    ) -> (Option<Reference>, Result<Registers, End>) {
+        let walk = |rule: Rule| step(arch, rule, at, |address| Some(read(address)));
+        if at.pc.wrapping_sub(self.interpreter_start) < self.interpreter_bytes {
+            let slot = |below: u64| at.fp.wrapping_sub(below);
+            // A compiled caller's frame is measured from before its arguments were laid out anew.
+            let caller =
+                walk(Rule::FramePointer).map(|it| Registers { sp: read(slot(CALLERS_SP)), ..it });
+            if caller.is_err() || slot(METHOD) < at.sp {
+                return (None, caller);
+            }
+            let method = read(slot(METHOD));
+            let check = self.check(method, read);
+            return (Some(Reference { address: method, position: INTERPRETED, check }), caller);
+        }
+        let Some(blob) = self.find_blob(at.pc, read) else { return (None, Err(End::UnknownCode)) };
+        let code = self.code_start(blob, read);
+        let position = u64::from(at.pc.wrapping_sub(code) as u32) | at.returned << 32;
+        let check = u64::from(field(read, blob, self.nmethod_compile_id) as u32);
+        (
+            Some(Reference { address: blob, position, check }),
+            walk(self.rule(arch, at, blob, code, read)),
+        )
+    }
+
+    /// Classes are unloaded, and their memory is used again. Each symbol has a random hash.
+    #[inline(always)]
+    pub fn check(&self, method: u64, read: impl Fn(u64) -> u64 + Copy) -> u64 {
+        let constant = field(read, method, self.method_constant);
+        let class = field(read, field(read, constant, self.constant_pool), self.pool_class);
+        let hash = field(read, field(read, class, self.class_name), self.symbol_hash);
+        (hash << 16 | field(read, constant, self.constant_name_index) & 0xffff) << 32 ^ class
+    }
+
+    #[inline(always)]
+    fn code_start(&self, blob: u64, read: impl Fn(u64) -> u64 + Copy) -> u64 {
+        let word = field(read, blob, self.blob_code);
+        if self.is_compact == 0 { word } else { blob.wrapping_add((word as u32).into()) }
+    }
+
+    #[inline(always)]
+    fn heap_of(&self, address: u64) -> Option<&Heap> {
+        self.heaps.iter().find(|heap| address.wrapping_sub(heap.start) < heap.bytes)
+    }
+
+    /// A segment's byte in the map says how far to go back towards the start of its block.
+    #[inline(always)]
+    fn find_blob(&self, address: u64, read: impl Fn(u64) -> u64 + Copy) -> Option<u64> {
+        let Heap { start, segment_map, .. } = *self.heap_of(address)?;
+        let mut segment = address.wrapping_sub(start).wrapping_shr(self.segment_shift);
+        for _ in 0..MAX_HOPS {
+            let entry = segment_map.wrapping_add(segment);
+            match (read(entry & !7) >> (8 * (entry & 7))) as u8 {
+                0 => {
+                    let block = start.wrapping_add(segment.wrapping_shl(self.segment_shift));
+                    return Some(block.wrapping_add(self.block_header_bytes.into()));
+                }
+                FREE_SEGMENT => break,
+                hop => segment = segment.wrapping_sub(hop.into()),
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn rule(
+        &self,
+        arch: Arch,
+        at: &Registers,
+        blob: u64,
+        code: u64,
+        read: impl Fn(u64) -> u64 + Copy,
+    ) -> Rule {
+        let bytes = (field(read, blob, self.blob_frame_words) as i32).wrapping_mul(8);
+        if at.returned != 0 {
+            return if bytes > 0 { frame(bytes, Saved(-2)) } else { Rule::FramePointer };
+        }
+        let complete = field(read, blob, self.blob_frame_complete) as i16;
+        if bytes <= 0 || complete <= 0 {
+            // A stub either has a frame pointer, or has left its return address where the call put it.
+            let top = if matches!(arch, Arch::X86_64) { read(at.sp) } else { at.lr };
+            let is_bare = at.fp != at.sp && self.heap_of(top).is_some();
+            return if is_bare { on_entry(arch) } else { Rule::FramePointer };
+        }
+        let offset = at.pc.wrapping_sub(code);
+        let is_in_prologue = offset < complete as u64;
+        if is_in_prologue {
+            let entry = field(read, blob, self.nmethod_verified_entry);
+            let entry =
+                if self.is_compact == 0 { entry.wrapping_sub(code) } else { entry & 0xffff };
+            if offset <= entry {
+                return on_entry(arch);
+            }
+        }
+        match arch {
+            Arch::X86_64 => x86_rule(read(at.pc.wrapping_sub(1)), is_in_prologue, bytes),
+            Arch::Arm64 if is_in_prologue => Rule::Unknown,
+            Arch::Arm64 => frame(bytes, Saved(-2)),
+        }
+    }
+}
+
+#[inline(always)]
+fn frame(offset_bytes: i32, fp: Saved) -> Rule {
+    Rule::Frame { base: Base::Sp, offset_bytes, fp, pc: Saved(-1) }
+}
+
+#[inline(always)]
+fn on_entry(arch: Arch) -> Rule {
+    match arch {
+        Arch::X86_64 => frame(8, Saved::NOT),
+        Arch::Arm64 => {
+            Rule::Frame { base: Base::Sp, offset_bytes: 0, fp: Saved::NOT, pc: Saved::NOT }
+        }
+    }
+}
+
+/// How much of a compiled frame there is. `code` starts a byte before the next instruction.
+#[inline(always)]
+fn x86_rule(code: u64, is_in_prologue: bool, bytes: i32) -> Rule {
+    const PUSH_RBP: u8 = 0x55;
+    const POP_RBP: u8 = 0x5d;
+    const RET: u8 = 0xc3;
+    let (before, first, three) = (code as u8, (code >> 8) as u8, (code >> 8) as u32 & 0xff_ffff);
+    let offset_bytes = if is_in_prologue {
+        match three {
+            // `push rbp`, or the probe of the stack that comes before it.
+            _ if first == PUSH_RBP || three == 0x24_8489 => 8,
+            // `sub rsp, N`, which may stand in for the push.
+            0xec_8348 | 0xec_8148 if before != PUSH_RBP => 8,
+            // The same, or `mov rbp, rsp`.
+            0xec_8348 | 0xec_8148 | 0xec_8b48 if before == PUSH_RBP => return frame(16, Saved(-2)),
+            // `mov [rsp + N], rbp`.
+            0x6c_8948 | 0xac_8948 => return frame(bytes, Saved::NOT),
+            _ => bytes,
+        }
+    } else {
+        match three {
+            _ if first == POP_RBP => 16,
+            // What polls for a safepoint between `pop rbp` and `ret`: from JDK 16 `cmp rsp` and
+            // `ja`, and before that `mov r10` and `test`.
+            0xa7_3b49 | 0x67_3b49 => 8,
+            _ if three as u16 == 0x870f && (code >> 56) as u8 == RET => 8,
+            0x97_8b4d if before == POP_RBP => 8,
+            0x02_8541 if (code >> 32) as u8 == RET => 8,
+            _ if first == RET => 8,
+            _ => bytes,
+        }
+    };
+    frame(offset_bytes, if offset_bytes == 8 { Saved::NOT } else { Saved(-2) })
+}

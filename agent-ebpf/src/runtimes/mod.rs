@@ -1,0 +1,122 @@
+//! The unwinders of language runtimes. Each is a pure function of some settings, which the agent
+//! works out for one process, and a reader of that process's words, which gives 0 where it fails.
+//!
+//! They name nothing. For each frame they give a [`Reference`], which the agent looks up.
+
+pub mod hotspot;
+pub mod python;
+pub mod v8;
+
+use bytemuck::{Contiguous, Pod, Zeroable};
+
+use crate::maps::{FileId, Mapping};
+
+/// A runtime's program, by its slot in `STAGES`.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Contiguous)]
+#[non_exhaustive]
+pub enum Unwinder {
+    Python = 2,
+    HotSpot,
+    V8,
+}
+
+impl Unwinder {
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::HotSpot => "hotspot",
+            Self::V8 => "v8",
+        }
+    }
+}
+
+/// The value of `RUNTIMES`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[non_exhaustive]
+pub struct Runtime {
+    /// The stage that runs before the native walk, or 0.
+    pub first_stage: u64,
+    pub claim: Claim,
+    settings: [u64; 20],
+}
+
+impl Runtime {
+    /// One that keeps its frames apart from the native stack, as an interpreter does.
+    pub fn beside_the_stack(unwinder: Unwinder, settings: impl Pod) -> Self {
+        Self { first_stage: unwinder as u64, ..Self::with(settings) }
+    }
+
+    /// One whose frames are on the native stack: those of anonymous code, and of a part of a file.
+    pub fn on_the_stack(
+        unwinder: Unwinder,
+        settings: impl Pod,
+        (file, offsets): (FileId, core::ops::Range<u32>),
+    ) -> Self {
+        let bytes = offsets.end.saturating_sub(offsets.start);
+        let claim = Claim { stage: unwinder as u32, file, offset: offsets.start, bytes };
+        Self { claim, ..Self::with(settings) }
+    }
+
+    fn with<T: Pod>(settings: T) -> Self {
+        let mut runtime = Self::zeroed();
+        let room: &mut [u8] = bytemuck::cast_slice_mut(&mut runtime.settings);
+        room[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&settings));
+        runtime
+    }
+
+    /// `T` is made of whole words.
+    #[inline(always)]
+    pub fn settings<T: Pod>(&self) -> Option<&T> {
+        let words = self.settings.get(..size_of::<T>() / 8)?;
+        bytemuck::try_cast_slice(words).ok()?.first()
+    }
+}
+
+/// The code whose frames a runtime's stage walks.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[non_exhaustive]
+pub struct Claim {
+    /// 0 if there is none.
+    pub stage: u32,
+    file: FileId,
+    offset: u32,
+    bytes: u32,
+}
+
+impl Claim {
+    #[inline(always)]
+    pub fn covers(&self, mapping: &Mapping, address: u64) -> bool {
+        let in_part = || mapping.offset_of(address).wrapping_sub(self.offset) < self.bytes;
+        self.stage != 0
+            && (mapping.file == FileId::ANONYMOUS || mapping.file == self.file && in_part())
+    }
+}
+
+/// A frame of a runtime. In a record it takes three words, the first with [`Self::TAG`].
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub struct Reference {
+    /// Of what describes the function.
+    pub address: u64,
+    /// Where in the function the frame is.
+    pub position: u64,
+    /// Tells the function from any other that has had, or will have, its address.
+    pub check: u64,
+}
+
+impl Reference {
+    pub const TAG: u64 = 0x2 << 60;
+    /// On one word that follows the frames of a thread found asleep: its thread pointer.
+    pub const THREAD_TAG: u64 = 0x3 << 60;
+    pub const TAG_MASK: u64 = 0xf << 60;
+    /// Stands for callers past the limit.
+    pub const CUT: Self = Self { address: 0, position: 0, check: 0 };
+}
+
+/// The word at `offset` from `base`.
+#[inline(always)]
+fn field(read: impl Fn(u64) -> u64, base: u64, offset: u32) -> u64 {
+    read(base.wrapping_add(offset.into()))
+}

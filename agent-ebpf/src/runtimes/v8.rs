@@ -1,0 +1,80 @@
+//! V8's frames are on the native stack, and all have frame pointers. That of a JavaScript function
+//! holds the function. Any other holds a number that says what it is for.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Reference, field};
+use crate::record::End;
+use crate::unwind::{Arch, Registers, Rule, step};
+
+/// Where a frame has these, in bytes below its frame pointer.
+const CONTEXT_OR_TYPE: u64 = 8;
+const FUNCTION: u64 = 16;
+/// No two of V8's built-in routines are further apart.
+const BUILTINS_BYTES: u64 = 4 << 20;
+/// A position is an address in compiled code, or 0, under a hash of the instructions there.
+pub const ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+/// Offsets of fields from a pointer to their object, which has its lowest bit set.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    pub function_shared: u32,
+    pub shared_script: u32,
+    pub shared_literal_id: u32,
+    pub script_id: u32,
+}
+
+impl Settings {
+    /// The function whose frame `at` is in, if it is one's, and its caller's registers.
+    #[inline(always)]
+    pub fn step(
+        &self,
+        arch: Arch,
+        at: &Registers,
+        is_builtin: bool,
+        read: impl Fn(u64) -> u64 + Copy,
+    ) -> (Option<Reference>, Result<Registers, End>) {
+        let caller = step(arch, Rule::FramePointer, at, |address| Some(read(address)));
+        let slot = |below: u64| at.fp.wrapping_sub(below);
+        if caller.is_err() || slot(FUNCTION) < at.sp || read(slot(CONTEXT_OR_TYPE)) & 1 == 0 {
+            return (None, caller);
+        }
+        let shared = field(read, read(slot(FUNCTION)), self.function_shared);
+        let address = match (is_builtin, at.returned) {
+            (false, _) => at.lookup_address(),
+            (true, 0) => caller_of_builtin(arch, at, read),
+            (true, _) => 0,
+        };
+        let position = if address == 0 { 0 } else { position(address, read) };
+        (Some(Reference { address: shared, position, check: self.check(shared, read) }), caller)
+    }
+
+    /// Scripts are numbered, and so are the functions in each. The garbage collector changes neither.
+    #[inline(always)]
+    pub fn check(&self, shared: u64, read: impl Fn(u64) -> u64 + Copy) -> u64 {
+        let script = field(read, field(read, shared, self.shared_script), self.script_id);
+        script ^ u64::from(field(read, shared, self.shared_literal_id) as u32)
+    }
+}
+
+/// Code that is thrown away makes room for other code, of the same function too.
+#[inline(always)]
+pub fn position(address: u64, read: impl Fn(u64) -> u64) -> u64 {
+    address & ADDRESS_MASK | read(address).wrapping_mul(0x9e37_79b9_7f4a_7c15) & !ADDRESS_MASK
+}
+
+/// Where compiled code called a built-in routine that has no frame, or 0.
+#[inline(always)]
+fn caller_of_builtin(arch: Arch, at: &Registers, read: impl Fn(u64) -> u64) -> u64 {
+    let returns_to = if matches!(arch, Arch::X86_64) { read(at.sp) } else { at.lr };
+    let before = read(returns_to.wrapping_sub(8));
+    // `call OFFSET`, or `call r10`.
+    let follows_call = (before >> 24) as u8 == 0xe8 || before >> 40 == 0xd2_ff41;
+    let is_call = follows_call || matches!(arch, Arch::Arm64);
+    if is_call && returns_to.abs_diff(at.pc) > BUILTINS_BYTES {
+        returns_to.wrapping_sub(1)
+    } else {
+        0
+    }
+}

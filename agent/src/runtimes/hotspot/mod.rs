@@ -1,0 +1,185 @@
+//! HotSpot: finds its code cache, and names the methods that its frames refer to.
+
+mod scopes;
+mod structs;
+
+use std::sync::Arc;
+
+use pilotlight_agent_ebpf::maps::FileId;
+use pilotlight_agent_ebpf::runtimes::hotspot::{Heap, INTERPRETED, RETURNED, Settings};
+use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
+use pilotlight_profile::{FrameKind, jfr};
+
+use self::scopes::Scopes;
+pub(super) use self::structs::Binary;
+use self::structs::Structs;
+use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
+use crate::symbols::MAX_NAME_BYTES;
+
+const OLDEST: u32 = 11;
+
+struct HotSpot {
+    settings: Settings,
+    scopes: Scopes,
+    blob_name: u32,
+    nmethod_method: u32,
+    pool_header_bytes: u32,
+    symbol_length: u32,
+    symbol_body: u32,
+}
+
+impl Binary {
+    pub(super) fn attach(
+        &self,
+        bias: u64,
+        file: FileId,
+        memory: &Memory,
+    ) -> Result<Attached, Refusal> {
+        let structs = Structs::read(self, bias, memory).ok_or(Refusal::NotYet)?;
+        let release =
+            structs.value("Abstract_VM_Version::_vm_major_version").filter(|&it| it >= OLDEST);
+        let mut hotspot =
+            release.and_then(|it| HotSpot::new(&structs, it)).ok_or(Refusal::Unsupported)?;
+        find_code(&structs, memory, &mut hotspot.settings).ok_or(Refusal::NotYet)?;
+        Ok(Attached {
+            unwinder: Unwinder::HotSpot,
+            settings: kernel::Runtime::on_the_stack(
+                Unwinder::HotSpot,
+                hotspot.settings,
+                (file, 0..0),
+            ),
+            runtime: Box::new(hotspot),
+        })
+    }
+}
+
+/// The interpreter is generated once the code cache is there, and neither moves.
+fn find_code(structs: &Structs<'_>, memory: &Memory, settings: &mut Settings) -> Option<()> {
+    let interpreter = structs.value("AbstractInterpreter::_code")?;
+    settings.interpreter_start =
+        memory.get(interpreter, structs.offset("StubQueue::_stub_buffer")?)?;
+    settings.interpreter_bytes =
+        memory.get::<u32>(interpreter, structs.offset("StubQueue::_buffer_limit")?)?.into();
+
+    let list = structs.value("CodeCache::_heaps")?;
+    let length = structs.any(["GrowableArrayBase::_len", "GenericGrowableArray::_len"])?;
+    let items = memory.get(list, structs.offset("GrowableArray<int>::_data")?)?;
+    for (index, found) in (0..memory.get::<u32>(list, length)?).zip(&mut settings.heaps) {
+        let heap = memory.get(items, 8 * index)?;
+        let bound =
+            |space, bound| memory.get::<u64>(heap, structs.offset(space)? + structs.offset(bound)?);
+        let start = bound("CodeHeap::_memory", "VirtualSpace::_low_boundary")?;
+        let bytes =
+            bound("CodeHeap::_memory", "VirtualSpace::_high_boundary")?.checked_sub(start)?;
+        *found = Heap {
+            start,
+            bytes,
+            segment_map: bound("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?,
+        };
+        settings.segment_shift =
+            memory.get(heap, structs.offset("CodeHeap::_log2_segment_size")?)?;
+    }
+    Some(())
+}
+
+impl HotSpot {
+    /// `None` if a field that it needs is not described.
+    fn new(structs: &Structs<'_>, release: u32) -> Option<Self> {
+        let at = |field| structs.offset(field);
+        let settings = Settings {
+            block_header_bytes: structs.size("HeapBlock")?,
+            is_compact: at("CodeBlob::_code_begin").is_none().into(),
+            blob_code: structs.any(["CodeBlob::_code_begin", "CodeBlob::_code_offset"])?,
+            blob_frame_words: at("CodeBlob::_frame_size")?,
+            blob_frame_complete: at("CodeBlob::_frame_complete_offset")?,
+            nmethod_compile_id: at("nmethod::_compile_id")?,
+            nmethod_verified_entry: structs
+                .any(["nmethod::_verified_entry_point", "nmethod::_verified_entry_offset"])?,
+            method_constant: at("Method::_constMethod")?,
+            constant_name_index: at("ConstMethod::_name_index")?,
+            constant_pool: at("ConstMethod::_constants")?,
+            pool_class: at("ConstantPool::_pool_holder")?,
+            class_name: at("Klass::_name")?,
+            // Where it shares a field with the count of references, it is the upper half.
+            symbol_hash: at("Symbol::_identity_hash")
+                .or_else(|| Some(at("Symbol::_hash_and_refcount")? + 2))?,
+            ..bytemuck::Zeroable::zeroed()
+        };
+        Some(Self {
+            settings,
+            scopes: Scopes::new(structs, release)?,
+            blob_name: at("CodeBlob::_name")?,
+            nmethod_method: structs.any(["CompiledMethod::_method", "nmethod::_method"])?,
+            pool_header_bytes: structs.size("ConstantPool")?,
+            symbol_length: at("Symbol::_length")?,
+            symbol_body: at("Symbol::_body")?,
+        })
+    }
+
+    /// As a capture names it, so that the two can be compared.
+    fn read(&self, method: u64, memory: &Memory) -> Option<Function> {
+        let Settings {
+            method_constant,
+            constant_name_index,
+            constant_pool,
+            pool_class,
+            class_name,
+            ..
+        } = self.settings;
+        let constant = memory.get(method, method_constant)?;
+        let (pool, index) = (
+            memory.get(constant, constant_pool)?,
+            memory.get::<u16>(constant, constant_name_index)?,
+        );
+        let name =
+            self.symbol(memory.get(pool, self.pool_header_bytes + 8 * u32::from(index))?, memory)?;
+        let class = self.symbol(memory.get(memory.get(pool, pool_class)?, class_name)?, memory)?;
+        Some(Function::new(FrameKind::Jvm, &format!("{}.{name}", jfr::class_name(&class)), ""))
+    }
+
+    fn symbol(&self, symbol: u64, memory: &Memory) -> Option<String> {
+        let length =
+            usize::from(memory.get::<u16>(symbol, self.symbol_length)?).min(MAX_NAME_BYTES);
+        let bytes = memory.bytes(symbol, self.symbol_body, length)?;
+        // No name is empty or has a zero in it, as what a stray pointer leads to mostly does.
+        (length > 0 && !bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+impl Runtime for HotSpot {
+    fn name(
+        &self,
+        reference: Reference,
+        memory: &Memory,
+        known: &mut Functions,
+    ) -> Option<Vec<Line>> {
+        let Reference { address, position, check } = reference;
+        if position == INTERPRETED {
+            let read = || {
+                (self.settings.check(address, memory.words()) == check)
+                    .then(|| self.read(address, memory))?
+            };
+            return Some(vec![known.get_or_read([address, check], read)?.into()]);
+        }
+        // No two compilations have one ID. Of a stub, this is some other word that stays as it is.
+        if u64::from(memory.get::<u32>(address, self.settings.nmethod_compile_id)?) != check {
+            return None;
+        }
+        let is_return = position & RETURNED != 0;
+        let name = memory.c_string(memory.get(address, self.blob_name)?, 100)?;
+        if !name.ends_with("nmethod") {
+            // A stub that calls something is only a way into it.
+            let stub = || Arc::new(Function::new(FrameKind::Native, &name, "")).into();
+            return Some(Vec::from_iter((!is_return).then(stub)));
+        }
+        let outermost = memory.get(address, self.nmethod_method)?;
+        let methods = self.scopes.methods(address, position as u32, is_return, memory);
+        let methods =
+            methods.filter(|it| it.first() == Some(&outermost)).unwrap_or_else(|| vec![outermost]);
+        let line = |method| {
+            let key = [method, self.settings.check(method, memory.words())];
+            known.get_or_read(key, || self.read(method, memory)).map(Line::from)
+        };
+        methods.into_iter().map(line).collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! Which methods are inlined at a place in compiled code.
+//!
+//! A compiled method has a sorted list of places, at least its calls and safepoints. Each leads to a
+//! chain of scopes, and each scope has an index into the method's table of metadata.
+
+use super::structs::Structs;
+use crate::runtimes::{MAX_INLINED, Memory};
+
+/// A place is its offset in the code, its scope, and two more numbers.
+const PLACE_BYTES: u32 = 16;
+
+/// Offsets of the fields of an `nmethod` that say where its tables are.
+pub(super) struct Scopes {
+    places_start: u32,
+    places_end: u32,
+    tables: Tables,
+    /// From JDK 20, no byte of a packed number is 0.
+    excluded: u32,
+}
+
+enum Tables {
+    /// After the code, until JDK 22.
+    Inside { scopes: u32, metadata: u32 },
+    /// The places and scopes are in a block of their own. So is the metadata from JDK 25.
+    Apart { block: u32, metadata: Metadata },
+}
+
+enum Metadata {
+    Inside { data: u32, offset: u32 },
+    Apart { block: u32, offset: u32 },
+}
+
+impl Scopes {
+    pub(super) fn new(structs: &Structs<'_>, release: u32) -> Option<Self> {
+        let at = |field| structs.offset(field);
+        let (places_end, tables) = match at("nmethod::_immutable_data") {
+            None => {
+                let (scopes, metadata) =
+                    (at("CompiledMethod::_scopes_data_begin")?, at("nmethod::_metadata_offset")?);
+                (at("nmethod::_dependencies_offset")?, Tables::Inside { scopes, metadata })
+            }
+            Some(block) => {
+                let metadata = match at("CodeBlob::_mutable_data") {
+                    Some(block) => {
+                        Metadata::Apart { block, offset: at("CodeBlob::_relocation_size")? }
+                    }
+                    None => Metadata::Inside {
+                        data: at("CodeBlob::_data_offset")?,
+                        offset: at("nmethod::_metadata_offset")?,
+                    },
+                };
+                (at("nmethod::_scopes_data_offset")?, Tables::Apart { block, metadata })
+            }
+        };
+        let places_start = at("nmethod::_scopes_pcs_offset")?;
+        (structs.size("PcDesc")? == PLACE_BYTES).then_some(Self {
+            places_start,
+            places_end,
+            tables,
+            excluded: (release >= 20).into(),
+        })
+    }
+
+    /// The addresses of the methods at `offset`, outermost first. A call has a place of its own. Any
+    /// other instruction is taken to be in the scope of the next place, as HotSpot itself takes it.
+    pub(super) fn methods(
+        &self,
+        nmethod: u64,
+        offset: u32,
+        is_return: bool,
+        memory: &Memory,
+    ) -> Option<Vec<u64>> {
+        let number = |field: u32| memory.get::<u32>(nmethod, field);
+        let pointer = |field: u32| memory.get::<u64>(nmethod, field);
+        let past = |base: u64, field: u32| base.checked_add(number(field)?.into());
+        let (base, scopes, metadata) = match self.tables {
+            Tables::Inside { scopes, metadata } => {
+                (nmethod, pointer(scopes)?, past(nmethod, metadata)?)
+            }
+            Tables::Apart { block, ref metadata } => {
+                let metadata = match *metadata {
+                    Metadata::Apart { block, offset } => past(pointer(block)?, offset)?,
+                    Metadata::Inside { data, offset } => past(nmethod, data)?
+                        .checked_add(memory.get::<u16>(nmethod, offset)?.into())?,
+                };
+                (pointer(block)?, past(pointer(block)?, self.places_end)?, metadata)
+            }
+        };
+        let places = past(base, self.places_start)?;
+        let count = number(self.places_end)?.checked_sub(number(self.places_start)?)? / PLACE_BYTES;
+        let place = |index: u32| memory.get::<[i32; 2]>(places, index * PLACE_BYTES);
+        let (mut low, mut high) = (0, count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if place(middle)?[0] < offset.cast_signed() { low = middle + 1 } else { high = middle }
+        }
+        let is_usable =
+            |it: &[i32; 2]| low < count && (!is_return || it[0] == offset.cast_signed());
+        let (mut scope, mut methods) =
+            (place(low).filter(is_usable)?[1].cast_unsigned(), Vec::new());
+        while scope != 0 && methods.len() < MAX_INLINED {
+            let mut bytes = (0..).map_while(|at| memory.get::<u8>(scopes, scope.checked_add(at)?));
+            let (caller, index) = (self.unpack(&mut bytes)?, self.unpack(&mut bytes)?);
+            methods.insert(0, memory.get(metadata, index.checked_sub(1)?.checked_mul(8)?)?);
+            scope = caller;
+        }
+        (scope == 0).then_some(methods)
+    }
+
+    /// HotSpot's UNSIGNED5: up to five bytes, each worth 64 times the last. A low one ends the number.
+    fn unpack(&self, bytes: &mut impl Iterator<Item = u8>) -> Option<u32> {
+        let mut sum = 0u32;
+        for index in 0..5 {
+            let byte = bytes.next()?;
+            sum = sum.wrapping_add(u32::from(byte).checked_sub(self.excluded)? << (6 * index));
+            if byte < 192 {
+                break;
+            }
+        }
+        Some(sum)
+    }
+}

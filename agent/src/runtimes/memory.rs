@@ -1,0 +1,68 @@
+//! Reads another process's memory, a page at a time.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::os::unix::fs::FileExt as _;
+
+use bytemuck::Pod;
+use foldhash::HashMap;
+
+const PAGE_BYTES: usize = 4096;
+const MAX_PAGES: usize = 256;
+/// The most that one call reads.
+const MAX_BYTES: usize = 4 << 20;
+
+/// It keeps the pages that it has read, so it is for one short piece of work.
+pub(super) struct Memory<'a> {
+    /// `/proc/PID/mem`. It stays with the program that it was opened on, and never waits for a
+    /// process's own handler of page faults.
+    file: Option<&'a File>,
+    pages: RefCell<HashMap<u64, Option<Box<[u8]>>>>,
+}
+
+impl<'a> Memory<'a> {
+    pub(super) fn new(file: Option<&'a File>) -> Self {
+        Self { file, pages: RefCell::default() }
+    }
+
+    pub(super) fn get<T: Pod>(&self, base: u64, offset: u32) -> Option<T> {
+        let mut value = T::zeroed();
+        self.fill(base.wrapping_add(offset.into()), bytemuck::bytes_of_mut(&mut value))?;
+        Some(value)
+    }
+
+    /// The word at an address or 0, as the kernel's unwinders read.
+    pub(super) fn words(&self) -> impl Fn(u64) -> u64 + Copy {
+        |address| self.get(address, 0).unwrap_or(0)
+    }
+
+    pub(super) fn bytes(&self, base: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; Some(length).filter(|&it| it <= MAX_BYTES)?];
+        self.fill(base.wrapping_add(offset.into()), &mut bytes).map(|()| bytes)
+    }
+
+    /// Up to `limit` bytes of a string that ends in a zero.
+    pub(super) fn c_string(&self, address: u64, limit: u32) -> Option<String> {
+        let bytes = (0..limit).map(|offset| self.get::<u8>(address, offset));
+        let bytes: Option<Vec<u8>> = bytes.take_while(|&byte| byte != Some(0)).collect();
+        Some(String::from_utf8_lossy(&bytes?).into_owned())
+    }
+
+    fn fill(&self, mut address: u64, mut out: &mut [u8]) -> Option<()> {
+        let mut pages = self.pages.borrow_mut();
+        while !out.is_empty() {
+            if pages.len() >= MAX_PAGES {
+                pages.clear();
+            }
+            let within = address as usize % PAGE_BYTES;
+            let page = pages.entry(address - within as u64).or_insert_with_key(|&start| {
+                let mut page = vec![0; PAGE_BYTES].into_boxed_slice();
+                self.file?.read_exact_at(&mut page, start).ok().map(|()| page)
+            });
+            let part = out.split_off_mut(..out.len().min(PAGE_BYTES - within))?;
+            part.copy_from_slice(&page.as_ref()?[within..][..part.len()]);
+            address = address.checked_add(part.len() as u64)?;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,65 @@
+//! The names of one frame, which a worker fills in while its stacks are already being counted.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use pilotlight_profile::Frame;
+
+use super::Line;
+use crate::symbols::Unnamed;
+
+/// Equal only to its clones.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot(Arc<OnceLock<Result<Box<[Line]>, Unnamed>>>);
+
+/// The other end. Dropping it says that the frame has no name.
+#[derive(Debug)]
+pub(super) struct Promise(Slot, Unnamed);
+
+impl Slot {
+    /// `lack` is the reason to give if no name is found.
+    pub(super) fn new(lack: Unnamed) -> (Self, Promise) {
+        let slot = Self(Arc::default());
+        (slot.clone(), Promise(slot, lack))
+    }
+
+    pub(crate) fn is_filled(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.0.get().is_some_and(Result::is_err)
+    }
+
+    /// Outermost first. A frame that is only the runtime's own book-keeping has none.
+    pub(crate) fn frames(&self) -> Result<impl Iterator<Item = Frame<'_>>, Unnamed> {
+        let lines = self.0.get().ok_or(Unnamed::UnreadableRuntime)?.as_ref().map_err(|it| *it)?;
+        Ok(lines.iter().enumerate().map(|(index, line)| line.frame(index > 0)))
+    }
+}
+
+impl Promise {
+    pub(super) fn keep(self, lines: Vec<Line>) {
+        _ = self.0.0.set(Ok(lines.into()));
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        _ = self.0.0.set(Err(self.1));
+    }
+}
+
+impl PartialEq for Slot {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Slot {}
+
+impl Hash for Slot {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}

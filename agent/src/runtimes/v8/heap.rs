@@ -1,0 +1,101 @@
+//! Reads objects in V8's heap. A pointer to one is its address plus 1, or plus 3 if it is weak.
+
+use super::binary::Layout;
+use crate::runtimes::Memory;
+use crate::symbols::MAX_NAME_BYTES;
+
+/// An object begins with a pointer to its map, which has its type here.
+const MAP_TYPE: u32 = 12;
+const FIRST_TYPE_AFTER_STRINGS: u32 = 128;
+const STRING_LENGTH: u32 = 12;
+/// Where the contents of a string or an array begin.
+const CONTENTS: u32 = 16;
+/// How many strings one may be made of.
+const MAX_PIECES: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Heap<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) memory: &'a Memory<'a>,
+}
+
+impl Heap<'_> {
+    pub(super) fn field(self, object: u64, offset: u32) -> Option<u64> {
+        self.memory.get(address(object)?, offset)
+    }
+
+    pub(super) fn element(self, array: u64, index: u32) -> Option<u64> {
+        self.field(
+            array,
+            CONTENTS + 8 * Some(index).filter(|&it| it < self.length(array).unwrap_or(0))?,
+        )
+    }
+
+    /// The contents of an array of bytes.
+    pub(super) fn bytes(self, array: u64) -> Option<Vec<u8>> {
+        self.memory.bytes(address(array)?, CONTENTS, self.length(array)? as usize)
+    }
+
+    pub(super) fn has_type(self, object: u64, wanted: u32) -> bool {
+        self.type_of(object) == Some(wanted)
+    }
+
+    /// The start of a string, or `None` if the object is something else.
+    pub(super) fn string(self, object: u64) -> Option<String> {
+        // Each is a string, and how much to skip and at most to take of it.
+        let (mut pieces, mut units) = (vec![(object, 0u32, u32::MAX)], Vec::<u16>::new());
+        for _ in 0..MAX_PIECES {
+            let Some((piece, skip, most)) = pieces.pop() else {
+                return Some(String::from_utf16_lossy(&units));
+            };
+            let kind = self.type_of(piece).filter(|&it| it < FIRST_TYPE_AFTER_STRINGS)?;
+            let length = self
+                .memory
+                .get::<u32>(address(piece)?, STRING_LENGTH)?
+                .saturating_sub(skip)
+                .min(most);
+            let (first, second) =
+                (|| self.field(piece, CONTENTS), || self.field(piece, CONTENTS + 8));
+            let characters = match kind & 7 {
+                0 => address(piece)? + u64::from(CONTENTS),
+                // Held outside the heap.
+                2 => second()?,
+                // Two strings joined, a slice of one, and a forwarder to one.
+                1 => {
+                    pieces.extend([(second()?, 0, u32::MAX), (first()?, skip, most)]);
+                    continue;
+                }
+                3 => {
+                    pieces.push((first()?, (second()? >> 32) as u32, length));
+                    continue;
+                }
+                _ => {
+                    pieces.push((first()?, skip, most));
+                    continue;
+                }
+            };
+            let width = if kind & 8 == 0 { 2 } else { 1 };
+            let length = (length as usize).min((MAX_NAME_BYTES + 1).saturating_sub(units.len()));
+            let bytes =
+                self.memory.bytes(characters, skip.checked_mul(width as u32)?, length * width)?;
+            units.extend(
+                bytes
+                    .chunks(width)
+                    .map(|unit| unit.iter().rfold(0, |sum, &byte| sum << 8 | u16::from(byte))),
+            );
+        }
+        None
+    }
+
+    fn type_of(self, object: u64) -> Option<u32> {
+        self.memory.get::<u16>(address(self.field(object, 0)?)?, MAP_TYPE).map(u32::from)
+    }
+
+    fn length(self, array: u64) -> Option<u32> {
+        Some((self.field(array, 8)? >> 32) as u32).filter(|&length| length < 1 << 24)
+    }
+}
+
+fn address(pointer: u64) -> Option<u64> {
+    (pointer & 5 == 1 && pointer >> 56 == 0).then_some(pointer & !3)
+}

@@ -1,0 +1,117 @@
+//! The threads that read processes' memory and perf maps. A process can stall either.
+
+use std::fs::File;
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
+use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
+
+use super::perf_map::PerfMap;
+use super::slot::Promise;
+use super::{Attached, Binary, Functions, Memory, Refusal, Runtime};
+use crate::sampler::{Call, Error, Event, MAX_TARGETS, Mailbox, Record, spawn};
+use crate::target::CgroupId;
+
+const THREADS: usize = 4;
+/// A job reads no further function once its process's take this much.
+const MAX_FUNCTION_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub(super) enum Question {
+    Reference(Reference),
+    /// In code that no file backs.
+    Address(u64),
+}
+
+/// All that has been read of one process. It goes to a worker with each job, and comes back.
+#[derive(Default)]
+pub(super) struct Knowledge {
+    memory: Option<File>,
+    runtime: Option<Box<dyn Runtime>>,
+    functions: Functions,
+    perf_map: Option<PerfMap>,
+}
+
+impl Knowledge {
+    pub(super) fn bytes(&self) -> usize {
+        self.functions.bytes + self.perf_map.as_ref().map_or(0, PerfMap::bytes)
+    }
+
+    /// Frees what can be read again.
+    pub(super) fn shrink(&mut self) {
+        (self.functions, self.perf_map) = Default::default();
+    }
+}
+
+pub(crate) struct Job {
+    pub(super) process: ProcessKey,
+    /// One that was sampled. The main thread may have exited and left nothing in /proc.
+    pub(super) thread: u32,
+    pub(super) cgroup: CgroupId,
+    pub(super) knowledge: Knowledge,
+    pub(super) attach_to: Option<(Arc<Binary>, Mapping)>,
+    pub(super) questions: Vec<(Question, Promise)>,
+    /// Stacks of threads that were found asleep, which get their runtime's frames.
+    pub(super) asleep: Vec<Record>,
+    pub(super) attachment: Option<Result<(Unwinder, kernel::Runtime), Refusal>>,
+    pub(super) lacks_perf_map: bool,
+}
+
+/// Starts the threads. The queue has room for one job of every cgroup, and no cgroup has two.
+pub(super) fn start(mailbox: &Mailbox) -> Result<SyncSender<Box<Job>>, Error> {
+    let (sender, queue) = mpsc::sync_channel::<Box<Job>>(2 * MAX_TARGETS as usize);
+    let queue = Arc::new(Mutex::new(queue));
+    for _ in 0..THREADS {
+        let (queue, mailbox) = (Arc::clone(&queue), mailbox.clone());
+        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        spawn("runtimes", move || {
+            while let Some(mut job) = next() {
+                job.run();
+                mailbox.post(Event::Read(job));
+            }
+        })?;
+    }
+    Ok(sender)
+}
+
+impl Job {
+    fn run(&mut self) {
+        let Knowledge { memory, runtime, functions, perf_map } = &mut self.knowledge;
+        if memory.is_none() && self.attach_to.is_some() {
+            let open = |id: u32| File::open(format!("/proc/{id}/mem")).ok();
+            *memory = [self.thread, self.process.pid].into_iter().find_map(open);
+        }
+        let memory = Memory::new(memory.as_ref());
+        self.attachment = self.attach_to.take().map(|(binary, mapping)| {
+            let Attached { unwinder, settings, runtime: found } =
+                binary.attach(&mapping, &memory)?;
+            *runtime = Some(found);
+            Ok((unwinder, settings))
+        });
+        if self.questions.iter().any(|(question, _)| matches!(question, Question::Address(_))) {
+            *perf_map = PerfMap::read(perf_map.take(), self.process);
+            self.lacks_perf_map = perf_map.is_none();
+        }
+        for (question, promise) in self.questions.drain(..) {
+            let lines = match question {
+                _ if functions.bytes > MAX_FUNCTION_BYTES => None,
+                Question::Address(address) => perf_map.as_ref().and_then(|it| it.name(address)),
+                Question::Reference(reference) => {
+                    runtime.as_ref().and_then(|it| it.name(reference, &memory, functions))
+                }
+            };
+            if let Some(lines) = lines {
+                promise.keep(lines);
+            }
+        }
+        for record in &mut self.asleep {
+            let Some((runtime, thread)) = runtime.as_ref().zip(record.thread_pointer.take()) else {
+                continue;
+            };
+            let at = record.frames.len().min(record.header.kernel_frames.into());
+            let frames = runtime.frames_of(thread, &memory).into_iter().map(Call::Reference);
+            record.frames.splice(at..at, frames);
+        }
+    }
+}
