@@ -8,31 +8,15 @@ use pilotlight_rig::{Agent, Cgroup, Collector, Container, Containerd, Workload};
 use pilotlight_rig::{output_of, wait_for, wait_until};
 use serde_json::Value;
 
+use crate::cluster::Cluster;
+
 const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
 /// Fast enough to shorten a test, where the total does not matter at the usual 99 Hz.
 const FAST: [&str; 2] = ["--frequency", "499"];
 /// An interval that no test outlasts, so that only a shutdown sends anything.
 const NEVER: [&str; 2] = ["--interval", "5m"];
 
-/// A node, and a collector for its agent.
-struct Cluster {
-    node: Containerd,
-    collector: Collector,
-}
-
 impl Cluster {
-    fn start() -> Self {
-        Self { node: Containerd::start().unwrap(), collector: Collector::start(BINARY).unwrap() }
-    }
-
-    fn agent(&self, flags: &[&str]) -> Agent {
-        self.agent_with(Command::new(BINARY), flags)
-    }
-
-    fn agent_with(&self, command: Command, flags: &[&str]) -> Agent {
-        Agent::start_with(command, &self.node.socket(), &self.collector.url(), flags).unwrap()
-    }
-
     fn query(&self, matchers: &str) -> Profile {
         Profile(self.collector.query(&format!("cpu{{{matchers}}}")).unwrap())
     }

@@ -10,47 +10,16 @@ use pilotlight_rig::{Agent, Cgroup, Collector, Container, Containerd, Workload};
 use pilotlight_rig::{output_of, wait_for, wait_until};
 use rustix::process::{Pid, Signal};
 
+use crate::cluster::Cluster;
 use crate::recorded::{BINARY, Recorded, spinner, with_record_arguments};
 
 const FASTEST: [&str; 2] = ["--frequency", "999"];
 
-struct Cluster {
-    node: Containerd,
-    collector: Collector,
-}
-
 impl Cluster {
-    fn start() -> Self {
-        Self { node: Containerd::start().unwrap(), collector: Collector::start(BINARY).unwrap() }
-    }
-
-    fn agent(&self, flags: &[&str]) -> Agent {
-        Agent::start(BINARY, &self.node.socket(), &self.collector.url(), flags).unwrap()
-    }
-
     /// Two processes, half of whose samples are on paths never seen before.
     fn run_paths(&self) -> Container<'_> {
         let program = compile_c("paths", "paths.c", &["-O2", "-fomit-frame-pointer"]).unwrap();
         self.node.container("paths").run(program, &["2", "600"]).unwrap()
-    }
-
-    fn print(&self, arguments: &[&str]) -> String {
-        output_of(&mut self.collector.client(arguments)).unwrap()
-    }
-
-    fn stacks(&self) -> Recorded {
-        Recorded::parse(&self.print(&["query", "cpu", "--format", "folded"]))
-    }
-
-    /// The row of `targets` for a container, once it gives `reason`, and the whole output.
-    fn wait_for_reason(&self, container: &str, reason: &str) -> (Vec<String>, String) {
-        wait_for(&format!("`targets` to give {reason}"), || {
-            let table = self.print(&["targets"]);
-            let row = table.lines().find(|it| it.contains(container) && it.ends_with(reason));
-            let row = row.map(|it| it.split_whitespace().map(str::to_owned).collect());
-            Ok(row.map(|row| (row, table)))
-        })
-        .unwrap()
     }
 }
 

@@ -15,6 +15,7 @@ mod slot;
 mod v8;
 mod worker;
 
+use std::ops::Range;
 use std::path::Path;
 
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
@@ -84,6 +85,11 @@ impl Binary {
             .or_else(|| v8::Binary::of(elf).map(Kind::V8))?;
         let code = elf.segments.iter().copied().filter(|it| it.executable).take(16).collect();
         Some(Self { kind, code })
+    }
+
+    /// Whether some code that has no unwind table is a runtime's, and is known to have frame pointers.
+    pub(crate) fn keeps_frame_pointers(elf: &Elf<'_>, code: &Range<u64>) -> bool {
+        v8::Binary::are_builtins(elf, code)
     }
 
     /// Whether a file should be looked at although no stack reaches it. One that is cut in a JIT's

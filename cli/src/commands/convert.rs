@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use pilotlight_profile::read::Kind;
 use pilotlight_profile::{Format, write_pprof};
 
 use crate::input::InputFlags;
@@ -24,7 +25,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let output = args.output.check()?;
     let contents = args.input.read(&args.file)?;
     let names = contents.type_names();
-    if output.format == Format::Pprof && names.len() > 1 {
+    if output.format == Format::Pprof && (contents.kind == Kind::Pprof || names.len() > 1) {
         output.write_with(|out| write_pprof(&contents.block, contents.main_slice, out))?;
         return Ok(ExitCode::SUCCESS);
     }

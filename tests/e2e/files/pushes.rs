@@ -13,7 +13,8 @@ use super::{BINARY, convert};
 use crate::batches::call;
 
 fn post(collector: &Collector, path: &str, media_type: &str, body: Vec<u8>) -> (u16, String) {
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
     let request = client.post(collector.url() + path).header("content-type", media_type);
     let response = request.body(body).send().unwrap();

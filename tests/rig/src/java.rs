@@ -77,11 +77,23 @@ pub fn newer_async_profiler() -> Option<PathBuf> {
 
 /// The directory that holds the classes of `Hot`.
 pub fn classes() -> Result<PathBuf> {
-    let source = workloads::sources().join("Hot.java");
+    classes_of("Hot")
+}
+
+/// The same for any program in `tests/workloads`. They run on JDK 11 and later.
+pub fn classes_of(name: &str) -> Result<PathBuf> {
+    let source = workloads::sources().join(name).with_extension("java");
     let javac = jdk(JDKS[0])?.join("bin/javac");
-    cache::entry("workloads/hot", &fs::read_to_string(&source)?, |directory| {
-        output_of(Command::new(javac).arg("-d").arg(directory).arg(&source)).map(drop)
-    })
+    cache::entry(
+        &format!("workloads/{}", name.to_lowercase()),
+        &fs::read_to_string(&source)?,
+        |directory| {
+            output_of(
+                Command::new(javac).args(["--release", "11", "-d"]).arg(directory).arg(&source),
+            )
+            .map(drop)
+        },
+    )
 }
 
 /// What an image needs to run `Hot` on a JDK that is mounted in it, and to load async-profiler.

@@ -4,24 +4,30 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum as _;
 use pilotlight_rig::{Agent, Collector, Containerd, output_of};
 use xshell::Shell;
 
-use super::load::Load;
+use super::load::{self, Load, Native};
 use super::meter::{BpfStats, Meter, watch, watch_for};
 use super::peers::{Kind, Peer};
 use super::report::{self, Measured, Row, Stacks};
-use super::slowdown;
+use super::{applications, slowdown};
 
 /// The time that the agent gets to build its tables before the window opens.
 const COLD_START: Duration = Duration::from_secs(20);
 
 pub(super) fn run(sh: &Shell, binary: &Path, loads: &[Load], seconds: u64) -> Result<()> {
     report::print(&report::machine()?)?;
-    for &load in if loads.is_empty() { &Load::ALL } else { loads } {
-        report::print(&measure(sh, binary, load, Duration::from_secs(seconds))?.markdown())?;
+    let window = Duration::from_secs(seconds);
+    for load in if loads.is_empty() { Load::value_variants() } else { loads } {
+        eprintln!("xtask: starting the load `{}`", load.name());
+        report::print(&match load.kind() {
+            load::Kind::Native(load) => measure(sh, binary, load, window)?.markdown(),
+            load::Kind::Application(it) => applications::measure(sh, binary, it, window)?,
+        })?;
     }
-    report::print(&slowdown::measure(binary, seconds)?)
+    if loads.is_empty() { report::print(&slowdown::measure(binary, seconds)?) } else { Ok(()) }
 }
 
 /// Starts an agent with the product's own interval, and follows its memory meanwhile.
@@ -47,8 +53,7 @@ pub(super) fn stacks(collector: &Collector) -> Result<Stacks> {
     Stacks::count(&folded).context("the agent sent no samples")
 }
 
-fn measure(sh: &Shell, binary: &Path, load: Load, window: Duration) -> Result<Measured> {
-    eprintln!("xtask: starting the load `{}`", load.name());
+fn measure(sh: &Shell, binary: &Path, load: Native, window: Duration) -> Result<Measured> {
     let (node, collector) = (Containerd::start()?, Collector::start(binary)?);
     let containers = load.start(sh, &node)?;
     let profiled = node.containers_cgroup()?;

@@ -19,19 +19,53 @@ pub(super) enum Load {
     Containers,
     /// rustc and gcc, compiling in a loop
     Builds,
+    /// A Flask app under gunicorn, beside py-spy
+    Python,
+    /// javac on its own sources, beside async-profiler
+    Java,
+    /// TypeScript's checker on the web page, beside --cpu-prof
+    Node,
+}
+
+pub(super) enum Kind {
+    /// Measured beside bcc and perf.
+    Native(Native),
+    /// Measured beside its runtime's own profiler.
+    Application(Application),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Application {
+    Python,
+    Java,
+    Node,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Native {
+    Steady,
+    Containers,
+    Builds,
 }
 
 impl Load {
-    pub(super) const ALL: [Self; 3] = [Self::Steady, Self::Containers, Self::Builds];
-
-    pub(super) fn name(self) -> &'static str {
+    pub(super) fn kind(self) -> Kind {
         match self {
-            Self::Steady => "steady",
-            Self::Containers => "containers",
-            Self::Builds => "builds",
+            Self::Steady => Kind::Native(Native::Steady),
+            Self::Containers => Kind::Native(Native::Containers),
+            Self::Builds => Kind::Native(Native::Builds),
+            Self::Python => Kind::Application(Application::Python),
+            Self::Java => Kind::Application(Application::Java),
+            Self::Node => Kind::Application(Application::Node),
         }
     }
 
+    pub(super) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Native {
     pub(super) fn start<'a>(self, sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
         match self {
             Self::Steady => steady(node),

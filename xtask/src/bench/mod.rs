@@ -1,8 +1,10 @@
 //! Benchmarks. Each prints Markdown to stdout and its progress to stderr.
 
 mod agent;
+mod applications;
 mod churn;
 mod convert;
+mod hottest;
 mod load;
 mod meter;
 mod peers;

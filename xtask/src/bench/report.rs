@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::load::Load;
+use super::load::Native;
 use super::meter::{Cost, Footprint};
 
 /// One profiler's cost, before the window and in it.
@@ -63,7 +63,7 @@ impl Stacks {
 
 #[derive(Debug)]
 pub(super) struct Measured {
-    pub(super) load: Load,
+    pub(super) load: Native,
     pub(super) window: Duration,
     pub(super) cold_start: Duration,
     /// The containers' CPU time in the window.
@@ -82,7 +82,7 @@ impl Measured {
     pub(super) fn markdown(&self) -> String {
         let floor = self.floor.window;
         let lines = [
-            format!("### {}\n", self.load.name()),
+            format!("### {:?}\n", self.load),
             format!(
                 "The containers used {:.1} CPU seconds in a window of {} s.\n",
                 self.profiled.as_secs_f64(),
@@ -144,16 +144,16 @@ impl Measured {
     /// Each target's name, its limit and the agent's figure.
     fn targets(&self) -> Vec<(&'static str, f64, f64)> {
         let (percent, mebibytes) = match self.load {
-            Load::Steady => (0.3, 40.0),
-            Load::Containers => (0.5, 80.0),
-            Load::Builds => (1.5, 120.0),
+            Native::Steady => (0.3, 40.0),
+            Native::Containers => (0.5, 80.0),
+            Native::Builds => (1.5, 120.0),
         };
         let agent = self.agent.window;
         let mut targets = vec![
             ("CPU, % of that profiled", percent, self.share(agent.cpu())),
             ("peak RSS + maps, MiB", mebibytes, mib(self.agent.peak().total())),
         ];
-        if self.load != Load::Containers {
+        if self.load != Native::Containers {
             let ratio = agent.cpu().div_duration_f64(self.dwarf_with_script().window.cpu());
             targets.push((
                 "CPU, times that of perf with DWARF and `perf script`",
@@ -161,7 +161,7 @@ impl Measured {
                 ratio,
             ));
         }
-        if self.load == Load::Steady {
+        if self.load == Native::Steady {
             let [ours, bcc] =
                 [agent, self.bcc.window].map(|c| c.micros_a_sample().unwrap_or(f64::NAN));
             targets.push(("eBPF time a sample, times bcc's", 2.0, ours / bcc));

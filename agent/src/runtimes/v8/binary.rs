@@ -47,13 +47,16 @@ impl Binary {
     pub(in crate::runtimes) fn of(elf: &Elf<'_>) -> Option<Self> {
         elf.export("v8dbg_SmiTag")?;
         let builtins = || {
-            let gap = elf
-                .largest_undescribed_code()
-                .filter(|it| it.end - it.start >= MIN_BUILTINS_BYTES)?;
+            let gap = elf.largest_undescribed_code().filter(|it| Self::are_builtins(elf, it))?;
             elf.offsets_of(gap)
         };
         let (layout, builtins) = Layout::of(elf).zip(builtins()).unzip();
         Some(Self { layout, builtins: builtins.unwrap_or_default() })
+    }
+
+    /// `code` has no unwind table.
+    pub(in crate::runtimes) fn are_builtins(elf: &Elf<'_>, code: &Range<u64>) -> bool {
+        code.end - code.start >= MIN_BUILTINS_BYTES && elf.export("v8dbg_SmiTag").is_some()
     }
 }
 

@@ -50,6 +50,9 @@ impl<'e, 'a> Gaps<'e, 'a> {
         if gap.is_empty() || is_small {
             return rows.push(gap.start, on_entry(arch));
         }
+        if crate::runtimes::Binary::keeps_frame_pointers(self.elf, &gap) {
+            return rows.push(gap.start, Rule::FramePointer);
+        }
         rows.push(gap.start, Rule::Unknown);
         let first = self.code.partition_point(|code| code.end <= gap.start);
         for index in first..self.code.partition_point(|code| code.start < gap.end) {

@@ -1,0 +1,134 @@
+//! CPython: conda-forge's builds, which are static, and the distribution's, which is stripped too.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use pilotlight_rig::workloads::{compile_c, sources};
+use pilotlight_rig::{conda, output_of, wait_until};
+
+use super::{Site, assert_in_order, record, versions};
+use crate::recorded::{Recorded, Running, recorder};
+
+const PACKAGES: [&str; 8] = [
+    "python=3.9",
+    "python=3.10",
+    "python=3.11",
+    "python=3.12",
+    "python=3.13",
+    "python-freethreading=3.14",
+    "python=3.15",
+    "python=3.14",
+];
+
+fn python(package: &str) -> PathBuf {
+    conda::prefix(package).unwrap().join("bin/python3")
+}
+
+/// `cases.py`, with the extension built for that Python.
+fn cases(python: &Path) -> Command {
+    let ask = ["-c", "import sysconfig; print(sysconfig.get_path('include'), end='')"];
+    let headers = format!("-I{}", output_of(Command::new(python).args(ask)).unwrap().trim());
+    let extension =
+        compile_c("extension.so", "extension.c", &["-O2", "-shared", "-fPIC", &headers]).unwrap();
+    let mut command = Command::new(python);
+    command.arg(sources().join("cases.py")).env("PYTHONPATH", extension.parent().unwrap());
+    command
+}
+
+/// The workload's own functions are named in a container, in each version and kind of build.
+#[test]
+fn split_is_named() {
+    let (site, script) = (Site::start(), sources().join("split.py"));
+    let arguments = [script.to_str().unwrap(), "600"];
+    for package in versions(&PACKAGES) {
+        let (id, prefix) = (package.replace('=', "-"), conda::prefix(package).unwrap());
+        site.assert_split(site.run(&id, &[&prefix], &python(package), &arguments), str::to_owned);
+    }
+    site.assert_split(
+        site.run("system", &[], Path::new("/usr/bin/python3"), &arguments),
+        str::to_owned,
+    );
+
+    // A program that embeds the shared library, as the official images' `python` does.
+    let prefix = conda::prefix(PACKAGES[0]).unwrap();
+    let library = prefix.join("lib/libpython3.9.so");
+    let flags = [library.to_str().unwrap(), &format!("-Wl,-rpath,{}/lib", prefix.display())];
+    let embedder = compile_c("embedder", "embedder.c", &flags).unwrap();
+    let home = PathBuf::from(format!("PYTHONHOME={}", prefix.display()));
+    let arguments = [&[embedder.to_str().unwrap()], &arguments[..]].concat();
+    let mounts = [&prefix, embedder.parent().unwrap()];
+    site.assert_split(site.run("shared", &mounts, &home, &arguments), str::to_owned);
+}
+
+/// Generators, coroutines, threads, children, C and new code all have their place, file and line.
+#[test]
+fn every_kind_of_frame_is_in_order() {
+    let source = std::fs::read_to_string(sources().join("cases.py")).unwrap();
+    let line_of = |text: &str| source.lines().position(|line| line.trim() == text).unwrap() + 1;
+    for package in versions(&PACKAGES) {
+        eprintln!("{package}");
+        let recorded = record(&cases(&python(package)), |frame| match frame.function {
+            "main" | "generator"
+                if frame.file.ends_with("/cases.py") && !package.contains("free") =>
+            {
+                format!("{}:{};{0}", frame.function, frame.line)
+            }
+            name => name.to_owned(),
+        });
+        for parts in [
+            &[";generator;", ";spin;"][..],
+            &[";coroutine;", ";awaited;spin;"],
+            &[";in_thread;", ";spin;"],
+            &[";main;in_child;", ";spin;"],
+            &[";main;résumé;", ";名前;spin;"],
+            &[";call_back;", ";called_back;spin;"],
+            &[";main;in_kernel;", ";read_zeros;", "read;", ";read_zero;"],
+            &[";main;first;", ";replaced;made_first;spin;"],
+            &[";main;other;", ";replaced;made_other;spin;"],
+        ] {
+            assert_in_order(&recorded, parts);
+        }
+        assert_eq!(recorded.with(";other;replaced;made_first;").total(), 0);
+        recorded.with(";called_back;").assert_mostly(0.9, ";call_back;");
+        let deep = recorded.with(&";deep".repeat(500));
+        assert!(deep.total() >= 20 && deep.whole().total() == 0, "{deep:?}");
+        if !package.contains("free") {
+            assert_in_order(&recorded, &[&format!(";main:{};", line_of("résumé()")), ";résumé;"]);
+            assert_in_order(
+                &recorded,
+                &[&format!(";generator:{};", line_of("yield spin()")), ";spin;"],
+            );
+        }
+    }
+}
+
+/// Python, C, libc and the kernel are one stack off the CPU, in a thread that never wakes too.
+#[test]
+fn waits_are_one_stack() {
+    for (package, mode) in
+        versions(&PACKAGES).into_iter().zip(["asleep", "naps"].into_iter().cycle())
+    {
+        let running = Running(cases(&python(package)).arg(mode).spawn().unwrap());
+        let pid = running.0.id().to_string();
+        let waits_in = || std::fs::read_to_string(format!("/proc/{pid}/stack"));
+        wait_until("Python to sleep", || Ok(waits_in()?.contains("nanosleep"))).unwrap();
+        let recorded = Recorded::of(recorder().args(["-e", "offcpu", "-d", "3", "--pid", &pid]));
+        assert_in_order(
+            &recorded,
+            &[";<module>;waits;", ";nap;", "nanosleep;", ";do_syscall_64;", "schedule;"],
+        );
+        recorded.assert_mostly(0.7, ";<module>;waits;");
+    }
+}
+
+/// An older version keeps its native frames, and `targets` says why it has no others.
+#[test]
+fn unsupported_version_is_reported() {
+    let (site, prefix) = (Site::start(), conda::prefix("python=3.8").unwrap());
+    let script = sources().join("split.py");
+    let container =
+        site.run("old", &[&prefix], &python("python=3.8"), &[script.to_str().unwrap(), "600"]);
+    let (_, table) = site.cluster.wait_for_reason("old", "unsupported_runtime");
+    assert!(table.contains("only its native frames"), "{table}");
+    site.stacks(&container, "1h").assert_mostly(0.8, ";_PyEval_EvalFrameDefault;");
+}

@@ -1,0 +1,174 @@
+//! The agent on real Python, Java and Node programs: what it costs, and whether it finds the same hot
+//! functions as the runtime's own profiler. That profiler watches one of two equal containers.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use pilotlight_rig::workloads::sources;
+use pilotlight_rig::{Collector, Container, Containerd, conda, java};
+use xshell::{Shell, cmd};
+
+use super::agent::{stacks, start_agent};
+use super::hottest::Hottest;
+use super::load::Application;
+use super::meter::{BpfStats, Cost, Meter, watch, watch_for};
+use super::report::mib;
+use crate::install;
+
+/// For the agent's tables, and for the JITs to do most of their compiling.
+const WARM_UP: Duration = Duration::from_secs(20);
+const MAX_PERCENT: f64 = 0.7;
+
+/// A shell script and its arguments, whose containers see `mounts`. It writes in `/out`.
+struct Program {
+    script: &'static str,
+    arguments: Vec<PathBuf>,
+    mounts: Vec<PathBuf>,
+    /// The script's `$PEER` in the container that the other profiler watches.
+    peer_flags: String,
+}
+
+fn program(sh: &Shell, application: Application) -> Result<Program> {
+    let cache = sh.create_dir(install::directory("applications")?)?;
+    Ok(match application {
+        Application::Python => {
+            let (prefix, packages) = (conda::prefix("python=3.12")?, cache.join("python"));
+            if !packages.exists() {
+                cmd!(sh, "{prefix}/bin/python -m pip install --quiet --target {packages} flask gunicorn py-spy").run()?;
+            }
+            let script = r#"export PYTHONPATH="$2:$3"
+                for client in 1 2; do timeout "$0" "$1" "$3/shop.py" /tmp/shop & done
+                exec "$1" -m gunicorn --workers 2 --bind unix:/tmp/shop shop:app"#;
+            let arguments = vec![prefix.join("bin/python"), packages, sources()];
+            Program { script, arguments, mounts: vec![prefix, cache], peer_flags: String::new() }
+        }
+        Application::Java => {
+            let (home, tree, library) =
+                (java::jdk(21)?, cache.join("java"), java::async_profiler()?);
+            cmd!(sh, "unzip -qn {home}/lib/src.zip jdk.compiler/* -d {tree}").quiet().run()?;
+            let script = r#"cd /tmp; exec "$1" $PEER "$3/Compile.java" "$0" -nowarn -Xlint:none \
+                --patch-module jdk.compiler="$2" $(find "$2/com" -name '*.java')"#;
+            let peer_flags = format!(
+                "-agentpath:{}=start,event=itimer,interval=10ms,collapsed,file=/out/profile",
+                library.display()
+            );
+            let arguments = vec![home.join("bin/java"), tree.join("jdk.compiler"), sources()];
+            Program {
+                script,
+                arguments,
+                mounts: vec![home, cache, library.with_file_name("")],
+                peer_flags,
+            }
+        }
+        Application::Node => {
+            install::ui_dependencies(sh)?;
+            let (prefix, project) =
+                (conda::prefix("nodejs=24")?, sh.current_dir().join("collector/ui"));
+            let script = r#"exec "$1" $PEER "$3/tsc.js" "$0" "$2""#;
+            let peer_flags =
+                "--cpu-prof --cpu-prof-interval=10000 --cpu-prof-dir=/out --cpu-prof-name=profile"
+                    .into();
+            let arguments = vec![prefix.join("bin/node"), project.clone(), sources()];
+            Program { script, arguments, mounts: vec![prefix, project], peer_flags }
+        }
+    })
+}
+
+impl Program {
+    fn start<'a>(
+        &self,
+        node: &'a Containerd,
+        id: &str,
+        out: &Path,
+        seconds: u64,
+    ) -> Result<Container<'a>> {
+        let spec = node.container(id).file("/bin/true").mount(Path::new("/usr")).mount(&sources());
+        let spec = self.mounts.iter().fold(spec, |spec, path| spec.mount(path));
+        let spec = spec
+            .flag("--mount=type=tmpfs,dst=/tmp")
+            .flag(format!("--mount=type=bind,src={},dst=/out,options=rbind", out.display()))
+            .flag(format!("--env=PEER={}", if id == "watched" { &self.peer_flags } else { "" }));
+        let mut words = vec!["-c".to_owned(), self.script.into(), seconds.to_string()];
+        words.extend(self.arguments.iter().map(|path| path.display().to_string()));
+        spec.run("sh", &words.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+}
+
+pub(super) fn measure(
+    sh: &Shell,
+    binary: &Path,
+    application: Application,
+    window: Duration,
+) -> Result<String> {
+    let (program, out) = (program(sh, application)?, sh.create_temp_dir()?);
+    let (node, collector, _stats) =
+        (Containerd::start()?, Collector::start(binary)?, BpfStats::enable()?);
+    let (mut meter, mut peer) = (Meter::new()?, Meter::new()?);
+    let mut agent = start_agent(binary, &mut meter, &node, &collector)?;
+    let seconds = (WARM_UP + window).as_secs() + 2;
+    let watched = program.start(&node, "watched", out.path(), seconds)?;
+    let plain = program.start(&node, "plain", out.path(), seconds)?;
+    watch_for(&mut [&mut meter], WARM_UP)?;
+
+    let profile = out.path().join("profile");
+    let mut spy = None;
+    if application == Application::Python {
+        let members = fs::read_to_string(watched.cgroup().directory().join("cgroup.procs"))?;
+        let master =
+            members.lines().next().with_context(|| watched.output().unwrap_or_default())?;
+        let mut command = peer.cgroup.command(program.arguments[1].join("bin/py-spy"));
+        command.args(["record", "--rate=99", "--subprocesses", "--format=raw", "--pid", master]);
+        command.arg(format!("--duration={}", window.as_secs())).arg("--output").arg(&profile);
+        spy = Some(command.stdout(std::process::Stdio::null()).spawn()?);
+    }
+    let (start, profiled) = (meter.lap()?, node.containers_cgroup()?);
+    let (before, watched_before) = (profiled.cpu_time()?, watched.cpu_time()?);
+    watch_for(&mut [&mut meter, &mut peer], window)?;
+    meter.footprint()?;
+    let (cost, spy_cost) = (meter.lap()?, peer.lap()?);
+    let (profiled, watched_time) =
+        (profiled.cpu_time()? - before, watched.cpu_time()? - watched_before);
+    ensure!(!plain.cgroup().is_empty()?, "the program ended early: {}", plain.output()?);
+    match &mut spy {
+        Some(spy) => ensure!(spy.wait()?.success(), "py-spy failed"),
+        None => watch(&mut [], |_| watched.cgroup().is_empty())?,
+    }
+    ensure!(agent.terminate()?.success(), "the agent failed: {}", agent.stderr());
+
+    let theirs =
+        fs::read_to_string(&profile).with_context(|| watched.output().unwrap_or_default())?;
+    let (name, theirs, mebibytes) = match application {
+        Application::Python => ("py-spy", Hottest::of_py_spy(&theirs), 60.0),
+        Application::Java => ("async-profiler", Hottest::of_async_profiler(&theirs), 100.0),
+        Application::Node => ("`--cpu-prof`", Hottest::of_cpu_profile(&theirs)?, 100.0),
+    };
+    let ours = [
+        Hottest::of_container(&collector, "watched")?,
+        Hottest::of_container(&collector, "plain")?,
+    ];
+    let figures = |cost: Cost, of: Duration| {
+        (100.0 * cost.cpu().div_duration_f64(of), mib(cost.peak.total()))
+    };
+    let (percent, peak) = figures(cost, profiled);
+    let peak = peak.max(mib(start.peak.total()));
+    let verdict = if percent <= MAX_PERCENT && peak <= mebibytes { "pass" } else { "miss" };
+    let mut text = format!(
+        "### {application:?}\n\nThe containers used {:.1} CPU seconds in a window of {} s. The agent took {percent:.3}% of \
+         that ({:.3} s in its processes, {:.1} µs a sample in eBPF) and {peak:.1} MiB, against {MAX_PERCENT}% and \
+         {mebibytes} MiB: {verdict}. {}\n\n",
+        profiled.as_secs_f64(),
+        window.as_secs(),
+        cost.process.as_secs_f64(),
+        cost.micros_a_sample().unwrap_or(f64::NAN),
+        stacks(&collector)?.sentence(),
+    );
+    if spy.is_some() {
+        let (percent, peak) = figures(spy_cost, watched_time);
+        text += &format!(
+            "py-spy took {percent:.2}% of the CPU of the one container that it watched, and {peak:.1} MiB.\n\n"
+        );
+    }
+    Ok(text + &theirs.beside(name, &ours))
+}
