@@ -116,7 +116,7 @@ impl Collector {
         let tls = config.tls.map(|files| Tls::load(files, metrics.clone())).transpose()?;
         let keys = config.token_dir.map(|dir| Keys::load(dir, metrics.clone())).transpose()?;
         let listener = Listener::bind(config.listen, tls.clone(), metrics.clone())?;
-        let store = Arc::new(Store::open_with(&config.data_dir, backends, metrics.clone()).await?);
+        let store = Arc::new(Store::open(&config.data_dir, backends, metrics.clone()).await?);
         match (on_loopback, &keys, &tls) {
             (false, None, _) => tracing::warn!(
                 "anyone who can reach {} can read and write profiles (pass --token-dir)",

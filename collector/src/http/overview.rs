@@ -72,7 +72,7 @@ pub(crate) async fn get(
     let sum = |it: &Timelines| it.lines.iter().map(|line| line.total).fold(0, u128::saturating_add);
     let totals: BTreeMap<_, _> = earlier.lines.iter().map(|it| (&it.labels, it.total)).collect();
     let before = now.lines.iter().map(|line| totals.get(&line.labels).copied().unwrap_or(0));
-    let functions = costliest.functions.into_iter().map(|function| {
+    let functions = costliest.into_iter().map(|function| {
         let main = function.workloads.into_iter().max_by_key(|&(_, own)| own);
         let labels = main.map(|(labels, _)| labels).unwrap_or_default();
         FunctionView { name: function.name, own: function.self_value, labels }

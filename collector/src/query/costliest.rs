@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use pilotlight_profile::compact::{
-    Address, BucketFunctions, Costliest as List, Coverage, Outline, inflate,
+    Address, BucketFunctions, Costliest, Coverage, Outline, inflate,
 };
 use pilotlight_profile::{BlockError, Labels, Sample, Stacks};
 use tokio::task::spawn_blocking;
@@ -19,15 +19,8 @@ use super::{Querier, QueryError, Selection};
 use crate::store::{BlockRange, ListedBlock, ReadError, address};
 
 /// Batches that are not compacted yet are decoded up to this size. Beyond it the cluster is so
-/// busy that they are only its last seconds, and they are left out of the total too.
+/// busy that they are only its last seconds.
 const MAX_RAW_BYTES: u64 = 4 << 20;
-
-#[derive(Debug)]
-pub(crate) struct Costliest {
-    /// Of all functions, listed or not.
-    pub(crate) total: u128,
-    pub(crate) functions: Vec<FunctionCost>,
-}
 
 #[derive(Debug)]
 pub(crate) struct FunctionCost {
@@ -39,7 +32,6 @@ pub(crate) struct FunctionCost {
 
 #[derive(Default)]
 struct Tally {
-    total: u128,
     coverage: Coverage,
     /// By function, then by member.
     functions: HashMap<String, HashMap<Option<usize>, u128>>,
@@ -58,7 +50,6 @@ impl Tally {
     fn add_sample(&mut self, stacks: &Stacks, sample: &Sample, member: Option<usize>) {
         let name = stacks.walk(sample.stack).next().map_or("", |leaf| stacks.get(leaf).function);
         self.add(if name.is_empty() { "[unknown]" } else { name }, member, sample.value);
-        self.total = self.total.saturating_add(sample.value);
     }
 
     /// `by_bucket` is needed where the range cuts through the block.
@@ -72,20 +63,19 @@ impl Tally {
         let wanted =
             |number: usize| buckets.get(number).is_some_and(|it| scope.range.contains(&it.time()));
         let inflated = inflate(by_bucket.unwrap_or(&block.costliest))?;
-        let List(costs) = match by_bucket {
+        let Costliest(costs) = match by_bucket {
             Some(_) => BucketFunctions::decode(&inflated)?.sum(wanted)?,
-            None => List::decode(&inflated)?,
+            None => Costliest::decode(&inflated)?,
         };
         let member = scope.whole(block.row.partition);
         costs.into_iter().for_each(|(name, value)| self.add(name, member, value));
         for (_, bucket) in buckets.iter().enumerate().filter(|&(number, _)| wanted(number)) {
-            self.total = self.total.saturating_add(bucket.value);
             self.coverage.add(&bucket.coverage);
         }
         Ok(())
     }
 
-    fn finish(mut self, scope: &Scope, limit: usize) -> Costliest {
+    fn finish(mut self, scope: &Scope, limit: usize) -> Vec<FunctionCost> {
         let sum =
             |members: &HashMap<_, u128>| members.values().fold(0u128, |a, &b| a.saturating_add(b));
         let ranked =
@@ -100,7 +90,7 @@ impl Tally {
             workloads.sort_by_key(|(labels, value)| (Reverse(*value), labels.clone()));
             FunctionCost { name, self_value: self.coverage.average(sum), workloads }
         });
-        Costliest { functions: functions.collect(), total: self.coverage.average(self.total) }
+        functions.collect()
     }
 }
 
@@ -111,7 +101,7 @@ impl Querier {
         &self,
         selection: &Selection,
         limit: usize,
-    ) -> Result<Costliest, QueryError> {
+    ) -> Result<Vec<FunctionCost>, QueryError> {
         let work = async {
             let needs = Needs { costliest: true, ..Needs::default() };
             let (mut scope, _) = self.planned_scope(selection, needs).await?;

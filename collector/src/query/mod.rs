@@ -23,7 +23,6 @@ use pilotlight_profile::{Profile, ProfileType, Selector, SelectorError, Series};
 use pilotlight_proto::v1::Agent;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub(crate) use self::costliest::{Costliest, FunctionCost};
 use self::plan::Plan;
 pub(crate) use self::plan::StoredSeries;
 use self::scope::{Needs, Scope, in_nanos};

@@ -107,7 +107,7 @@ mod tests {
         let (backends, directory) = (Backends::of(&postgres, &s3), tempfile::tempdir().unwrap());
         let metrics = Metrics::register(&mut Default::default());
         let open = async |backends: &Backends| {
-            Store::open_with(directory.path(), backends, metrics.clone()).await
+            Store::open(directory.path(), backends, metrics.clone()).await
         };
         let stores = try_join_all([&backends; 5].map(&open)).await.unwrap();
         assert!(stores.iter().all(|store| !store.sole));

@@ -15,14 +15,8 @@ use crate::metrics::Metrics;
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 impl Store {
-    /// A store that is all in one directory.
-    #[cfg(test)]
-    pub(crate) async fn open(directory: &Path, metrics: Metrics) -> Result<Self, StoreError> {
-        Self::open_with(directory, &Backends::default(), metrics).await
-    }
-
     /// Creates the store or brings it up to date. With PostgreSQL, `directory` is not used.
-    pub(crate) async fn open_with(
+    pub(crate) async fn open(
         directory: &Path,
         backends: &Backends,
         metrics: Metrics,

@@ -4,6 +4,7 @@ use gimli::{
     AArch64, CfaRule, Encoding, EvaluationResult, FrameDescriptionEntry, Register, RegisterRule,
     UnwindExpression, UnwindTableRow, Value, X86_64,
 };
+use gimli::{CieOrFde, EhFrame, UnwindSection as _};
 use pilotlight_agent_ebpf::record::End;
 use pilotlight_agent_ebpf::unwind::{Arch, Base, Registers, Saved, step, table};
 

@@ -61,7 +61,7 @@ struct Site {
 impl Site {
     async fn open(directory: &Path, backends: &Backends) -> Self {
         let metrics = Metrics::register(&mut Registry::default());
-        let store = Arc::new(Store::open_with(directory, backends, metrics.clone()).await.unwrap());
+        let store = Arc::new(Store::open(directory, backends, metrics.clone()).await.unwrap());
         let (querier, roster) =
             (Querier::new(store.clone(), metrics), Roster::new(MAX_ACTIVE_SERIES));
         Self { store, querier, worker: Worker::start(), roster, now: START }
