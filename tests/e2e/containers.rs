@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use pilotlight_rig::workloads::compile_c;
-use pilotlight_rig::{Agent, Cgroup, Collector, Container, Containerd, Workload};
+use pilotlight_rig::{Cgroup, Collector, Container, Containerd, Workload};
 use pilotlight_rig::{output_of, wait_for, wait_until};
 use serde_json::Value;
 

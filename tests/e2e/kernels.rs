@@ -14,7 +14,13 @@ fn run_script(vm: Vm, script: &str) -> VmOutput {
     ran
 }
 
-/// Every test of `sampler` and `waits` passes on the oldest kernel that Debian has.
+/// One test for each thing that is asked of the kernel. The others differ only in their tables.
+const KERNEL_TESTS: &str = "c_is_whole_through_libc deeper_recursion system_call_joins vdso signal_frame \
+    thread_outlives later_library nested_pid_namespaces runtime_unwinders \
+    sleep_and_lock thread_that_never_wakes";
+
+/// Those tests pass on the oldest kernel that Debian has. With `PILOTLIGHT_TEST_ALL_VERSIONS`, all
+/// of `sampler` and `waits` do.
 #[test]
 fn sampler_works_on_linux_6_1() {
     crate::sampler::build_workloads();
@@ -23,11 +29,14 @@ fn sampler_works_on_linux_6_1() {
     let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
     let vm = vm.timeout(Duration::from_secs(870));
     // An emulated timer drops ticks whenever the host is busy, so each test has a second try.
-    let script = r#"for name in $("$0" --list sampler:: waits:: | sed -n 's/: test$//p'); do
+    let script = r#"for name in $("$0" --list $1 | sed -n 's/: test$//p'); do
         "$0" --exact "$name" || "$0" --exact "$name" || failed=1; done; exit ${failed:-0}"#;
-    let arguments = [&format!("{EMULATED}=1"), "sh", "-c", script, tests.to_str().unwrap()];
+    let every = std::env::var_os("PILOTLIGHT_TEST_ALL_VERSIONS").is_some();
+    let chosen = if every { "sampler:: waits::" } else { KERNEL_TESTS };
+    let arguments = [&format!("{EMULATED}=1"), "sh", "-c", script, tests.to_str().unwrap(), chosen];
     let ran = vm.run("env", &arguments).unwrap();
     assert_eq!(ran.code, 0, "{}\n{}", ran.output, ran.console);
+    eprintln!("{}", ran.output);
     assert!(ran.output.contains("sampler::c_is_whole_through_libc ... ok"), "{}", ran.output);
 }
 

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use pilotlight_rig::workloads::{build, compile_c};
-use pilotlight_rig::{Agent, Cgroup, Collector, Container, Containerd, Workload};
-use pilotlight_rig::{output_of, wait_for, wait_until};
+use pilotlight_rig::{Agent, Cgroup, Container, Workload};
+use pilotlight_rig::{output_of, wait_until};
 use rustix::process::{Pid, Signal};
 
 use crate::cluster::Cluster;

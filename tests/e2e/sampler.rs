@@ -269,3 +269,17 @@ fn samples_add_up_across_intervals() {
     let seconds = recorded.total() as f64 / f64::from(frequency());
     assert!((seconds / 11.0 - 1.0).abs() < 0.05, "{seconds} s\n{recorded:?}");
 }
+
+/// The runtimes' stages are loaded only for a process that needs them, and this kernel takes each.
+#[test]
+fn runtime_unwinders_pass_the_verifier() {
+    #[cfg(target_arch = "aarch64")]
+    let object = aya::include_bytes_aligned!("../../agent-ebpf/objects/aarch64.o");
+    #[cfg(not(target_arch = "aarch64"))]
+    let object = aya::include_bytes_aligned!("../../agent-ebpf/objects/x86_64.o");
+    let mut programs = aya::EbpfLoader::new().btf(None).load(object).unwrap();
+    for name in ["python", "hotspot", "v8"] {
+        let program = programs.program_mut(name).unwrap();
+        <&mut aya::programs::PerfEvent>::try_from(program).unwrap().load().unwrap();
+    }
+}

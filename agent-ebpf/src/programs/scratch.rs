@@ -96,11 +96,11 @@ impl Scratch {
         let index = self.frames();
         self.header.frames = index as u16 + 3;
         let first = address & !Reference::TAG_MASK | Reference::TAG;
-        (self.words[index], self.words[index + 1], self.words[index + 2]) =
-            (first, position, check);
-        self.mix(first);
-        self.mix(position);
-        self.mix(check);
+        for (at, word) in [(index, first), (index + 1, position), (index + 2, check)] {
+            // SAFETY: a reference is valid for writes. This keeps zeros from becoming a `memset` call.
+            unsafe { core::ptr::write_volatile(&raw mut self.words[at], word) };
+            self.mix(word);
+        }
     }
 }
 

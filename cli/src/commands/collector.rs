@@ -14,6 +14,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    keep_freed_memory();
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
         let (collector, place) = args.collector.bind().await?;
@@ -22,4 +23,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         collector.serve(shutdown).await?;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+/// Each batch is decoded into some megabytes, which glibc would map and unmap every time. It stops
+/// that for blocks up to the size of the largest that has been freed.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
 }

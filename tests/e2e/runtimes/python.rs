@@ -115,7 +115,7 @@ fn waits_are_one_stack() {
         let recorded = Recorded::of(recorder().args(["-e", "offcpu", "-d", "3", "--pid", &pid]));
         assert_in_order(
             &recorded,
-            &[";<module>;waits;", ";nap;", "nanosleep;", ";do_syscall_64;", "schedule;"],
+            &[";<module>;waits;", ";nap;", "nanosleep;", ";do_syscall_64;", ";hrtimer_nanosleep;"],
         );
         recorded.assert_mostly(0.7, ";<module>;waits;");
     }

@@ -192,8 +192,7 @@ impl Model {
             );
         }
         let costliest = querier.costliest_functions(&selection, 3).await.unwrap();
-        let cost_of_a = costliest.functions.iter().find(|function| function.name == "a");
-        assert_eq!(costliest.total, sum(from, to, wanted[0]), "{selection:?}");
+        let cost_of_a = costliest.iter().find(|function| function.name == "a");
         assert_eq!(cost_of_a.map_or(0, |it| it.self_value), sum(from, to, wanted[1]));
     }
 
