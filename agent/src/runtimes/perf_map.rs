@@ -95,8 +95,11 @@ fn open(process: ProcessKey) -> Option<File> {
     let located = locate_in(root, Path::new(&format!("/tmp/perf-{inner_pid}.map"))).ok()?;
     let file = open_regular(&located).ok()?;
     let age = Duration::from_nanos(monotonic_nanos().saturating_sub(process.start_nanos));
-    let unchanged_for = file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
-    (unchanged_for <= age + CLOCK_SLACK).then_some(file)
+    let about = file.metadata().ok()?;
+    let unchanged_for = about.modified().ok()?.elapsed().unwrap_or_default();
+    // A link must not get a process the lines of a file that it could not read itself.
+    let is_readable = about.uid() == status.fuid || about.mode() & 0o004 != 0;
+    (is_readable && unchanged_for <= age + CLOCK_SLACK).then_some(file)
 }
 
 /// New code takes the place of all that it overlaps.
