@@ -62,7 +62,7 @@ pub const UNREADABLE_STACK: Reason = Reason {
 pub const UNKNOWN_CODE: Reason = Reason {
     name: "unknown_code",
     cause: "a return address is in no mapped code, as happens under a JIT that keeps no frame pointers",
-    remedy: "turn on the JIT's frame pointers (-XX:+PreserveFramePointer); run `pilotlight doctor` if there is no JIT",
+    remedy: "turn on the JIT's frame pointers; run `pilotlight doctor` if there is no JIT",
 };
 
 /// Cut.
