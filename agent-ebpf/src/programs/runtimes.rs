@@ -16,7 +16,7 @@ use crate::task::Task;
 use crate::walk;
 
 /// Each change between a runtime's frames and native ones costs a stage, so these do more in one.
-const FRAMES_IN_A_STAGE: usize = 40;
+const FRAMES_IN_A_STAGE: usize = 28;
 
 /// Notes which code the process's runtime claims, if it has one, and gives the first stage.
 #[inline(always)]
@@ -54,11 +54,17 @@ pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
 #[inline(always)]
 pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &hotspot::Settings = settings(scratch)?;
+    let carried = &raw mut scratch.carried;
+    // SAFETY: the field is in a map's value, and nothing else uses it in this stage.
+    let settle = |word| unsafe {
+        carried.write_volatile(word);
+        carried.read_volatile()
+    };
     walk_claimed(
         scratch,
         Unwinder::HotSpot,
         #[inline(always)]
-        |at, _| settings.step(ARCH, at, read),
+        |at, _| settings.step(ARCH, at, read, settle),
     )
 }
 

@@ -8,8 +8,7 @@ use crate::record::End;
 use crate::unwind::{Arch, Base, Registers, Rule, Saved, step};
 
 /// Each goes back up to 254 segments, of 64 bytes or more.
-const MAX_HOPS: usize = 24;
-const FREE_SEGMENT: u8 = 0xff;
+const MAX_HOPS: usize = 16;
 /// Where an interpreted frame has these, in bytes below its frame pointer.
 const CALLERS_SP: u64 = 8;
 const METHOD: u64 = 24;
@@ -52,12 +51,15 @@ pub struct Settings {
 
 impl Settings {
     /// The frame at `at`, unless it is half built, and its caller's registers.
+    ///
+    /// `settle` returns its argument, in a way that makes a verifier forget how that was found.
     #[inline(always)]
     pub fn step(
         &self,
         arch: Arch,
         at: &Registers,
         read: impl Fn(u64) -> u64 + Copy,
+        settle: impl Fn(u64) -> u64,
     ) -> (Option<Reference>, Result<Registers, End>) {
         let walk = |rule: Rule| step(arch, rule, at, |address| Some(read(address)));
         if at.pc.wrapping_sub(self.interpreter_start) < self.interpreter_bytes {
@@ -72,14 +74,21 @@ impl Settings {
             let check = self.check(method, read);
             return (Some(Reference { address: method, position: INTERPRETED, check }), caller);
         }
-        let Some(blob) = self.find_blob(at.pc, read) else { return (None, Err(End::UnknownCode)) };
-        let code = self.code_start(blob, read);
-        let position = u64::from(at.pc.wrapping_sub(code) as u32) | at.returned << 32;
+        let blob @ 1.. = settle(self.find_blob(at.pc, read, &settle).unwrap_or(0)) else {
+            return (None, Err(End::UnknownCode));
+        };
+        let rule = settle(self.rule(arch, at, blob, read).pack());
+        let caller = match Rule::unpack(rule) {
+            Rule::Frame { offset_bytes, fp, pc, .. } => {
+                walk(Rule::Frame { base: Base::Sp, offset_bytes, fp, pc })
+            }
+            Rule::FramePointer => walk(Rule::FramePointer),
+            _ => Err(End::NoRule),
+        };
+        let offset = at.pc.wrapping_sub(self.code_start(blob, read));
+        let position = u64::from(offset as u32) | at.returned << 32;
         let check = u64::from(field(read, blob, self.nmethod_compile_id) as u32);
-        (
-            Some(Reference { address: blob, position, check }),
-            walk(self.rule(arch, at, blob, code, read)),
-        )
+        (Some(Reference { address: blob, position, check }), caller)
     }
 
     /// Classes are unloaded, and their memory is used again. Each symbol has a random hash.
@@ -97,26 +106,33 @@ impl Settings {
         if self.is_compact == 0 { word } else { blob.wrapping_add((word as u32).into()) }
     }
 
+    /// The start of the heap that holds `address` and its map of segments, or zeros.
     #[inline(always)]
-    fn heap_of(&self, address: u64) -> Option<&Heap> {
-        self.heaps.iter().find(|heap| address.wrapping_sub(heap.start) < heap.bytes)
+    fn heap_of(&self, address: u64) -> (u64, u64) {
+        let heap = self.heaps.iter().find(|heap| address.wrapping_sub(heap.start) < heap.bytes);
+        heap.map_or((0, 0), |heap| (heap.start, heap.segment_map))
     }
 
     /// A segment's byte in the map says how far to go back towards the start of its block.
     #[inline(always)]
-    fn find_blob(&self, address: u64, read: impl Fn(u64) -> u64 + Copy) -> Option<u64> {
-        let Heap { start, segment_map, .. } = *self.heap_of(address)?;
-        let mut segment = address.wrapping_sub(start).wrapping_shr(self.segment_shift);
+    fn find_blob(
+        &self,
+        address: u64,
+        read: impl Fn(u64) -> u64 + Copy,
+        settle: impl Fn(u64) -> u64,
+    ) -> Option<u64> {
+        let (start, map) = self.heap_of(address);
+        let (start, map) = (settle(start), settle(map));
+        let mut entry =
+            map.wrapping_add(address.wrapping_sub(start).wrapping_shr(self.segment_shift));
         for _ in 0..MAX_HOPS {
-            let entry = segment_map.wrapping_add(segment);
-            match (read(entry & !7) >> (8 * (entry & 7))) as u8 {
-                0 => {
-                    let block = start.wrapping_add(segment.wrapping_shl(self.segment_shift));
-                    return Some(block.wrapping_add(self.block_header_bytes.into()));
-                }
-                FREE_SEGMENT => break,
-                hop => segment = segment.wrapping_sub(hop.into()),
+            let hop = (read(entry & !7) >> (8 * (entry & 7))) as u8;
+            if hop == 0 {
+                let block = entry.wrapping_sub(map).wrapping_shl(self.segment_shift);
+                let blob = start.wrapping_add(block).wrapping_add(self.block_header_bytes.into());
+                return (start != 0).then_some(blob);
             }
+            entry = settle(entry.wrapping_sub(hop.into()));
         }
         None
     }
@@ -127,7 +143,6 @@ impl Settings {
         arch: Arch,
         at: &Registers,
         blob: u64,
-        code: u64,
         read: impl Fn(u64) -> u64 + Copy,
     ) -> Rule {
         let bytes = (field(read, blob, self.blob_frame_words) as i32).wrapping_mul(8);
@@ -138,9 +153,10 @@ impl Settings {
         if bytes <= 0 || complete <= 0 {
             // A stub either has a frame pointer, or has left its return address where the call put it.
             let top = if matches!(arch, Arch::X86_64) { read(at.sp) } else { at.lr };
-            let is_bare = at.fp != at.sp && self.heap_of(top).is_some();
+            let is_bare = at.fp != at.sp && self.heap_of(top).0 != 0;
             return if is_bare { on_entry(arch) } else { Rule::FramePointer };
         }
+        let code = self.code_start(blob, read);
         let offset = at.pc.wrapping_sub(code);
         let is_in_prologue = offset < complete as u64;
         if is_in_prologue {

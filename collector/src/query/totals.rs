@@ -54,7 +54,7 @@ impl Scope {
         }
 
         let read = async |block: &ListedBlock| {
-            Ok::<_, ReadError>(index(store, block, &Outline::decode(&block.outline)?).await?)
+            index(store, block, &Outline::decode(&block.outline)?).await
         };
         let mut indexes = in_order(apart.iter().map(|block| read(block)).collect());
         for ListedBlock { row, .. } in &apart {
