@@ -7,7 +7,7 @@ use super::fetch::{in_order, index};
 use super::plan::StoredSeries;
 use super::scope::Scope;
 use super::unreadable::Unreadable;
-use crate::store::{ListedBlock, ReadError, Store};
+use crate::store::{ListedBlock, Store};
 
 /// A flow's sum, or a level's weighted sum with the time that it is spread over.
 #[derive(Clone, Debug, Default)]

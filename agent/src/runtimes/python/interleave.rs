@@ -74,8 +74,8 @@ impl Binary {
             from = at + 1;
         }
         // Where the native walk was cut, the Python frames beyond are still right.
-        let is_beyond = runs.len() > 0;
-        if !is_cut && !(is_beyond && from > 0 && is_direct(from, natives.len())) {
+        let only_leads_on = runs.len() > 0 && from > 0 && is_direct(from, natives.len());
+        if !is_cut && !only_leads_on {
             record.frames.extend(natives[from..].iter().map(native));
         }
         record.frames.extend(runs.flatten().map(Call::Reference));
