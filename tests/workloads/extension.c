@@ -8,10 +8,9 @@
 
 static PyObject *read_zeros(PyObject *module, PyObject *none) {
     static char buffer[1 << 20];
-    int zeros = open("/dev/zero", O_RDONLY);
-    long bytes = read(zeros, buffer, sizeof buffer);
-    close(zeros);
-    return PyLong_FromLong(bytes);
+    static int zeros;
+    if (!zeros) zeros = open("/dev/zero", O_RDONLY);
+    return PyLong_FromLong(read(zeros, buffer, sizeof buffer));
 }
 
 static PyObject *nap(PyObject *module, PyObject *millis) {

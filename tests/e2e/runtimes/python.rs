@@ -82,7 +82,7 @@ fn every_kind_of_frame_is_in_order() {
             &[";main;in_child;", ";spin;"],
             &[";main;résumé;", ";名前;spin;"],
             &[";call_back;", ";called_back;spin;"],
-            &[";main;in_kernel;", ";read_zeros;", "read;", ";read_zero;"],
+            &[";main;in_kernel;", ";read_zeros;", "read;", ";do_syscall_64;"],
             &[";main;first;", ";replaced;made_first;spin;"],
             &[";main;other;", ";replaced;made_other;spin;"],
         ] {
