@@ -120,6 +120,8 @@ pub(super) fn measure(
             members.lines().next().with_context(|| watched.output().unwrap_or_default())?;
         let mut command = peer.cgroup.command(program.arguments[1].join("bin/py-spy"));
         command.args(["record", "--rate=99", "--subprocesses", "--format=raw", "--pid", master]);
+        // Stopping a process to read it wakes its idle threads, which would then count as running.
+        command.args(["--nonblocking", "--gil"]);
         command.arg(format!("--duration={}", window.as_secs())).arg("--output").arg(&profile);
         spy = Some(command.stdout(std::process::Stdio::null()).spawn()?);
     }

@@ -1,5 +1,5 @@
 //! Ranks a program's own functions as several profilers saw them. A sample counts for its innermost
-//! Python, Java or JavaScript function.
+//! Python, Java or JavaScript function that has a source.
 
 use std::collections::HashMap;
 
@@ -49,14 +49,17 @@ impl Hottest {
 
     pub(super) fn of_cpu_profile(text: &str) -> Result<Self> {
         let profile: Value = serde_json::from_str(text)?;
-        let nodes = profile["nodes"].as_array().context("the profile has no nodes")?.iter();
-        let own = nodes.filter_map(|it| {
-            Some((it["callFrame"]["functionName"].as_str()?, it["hitCount"].as_u64()?))
-        });
-        // Such as `(garbage collector)`.
-        Ok(Self::rank(
-            own.filter(|it| !it.0.starts_with('(')).map(|(name, count)| (name.to_owned(), count)),
-        ))
+        let nodes = profile["nodes"].as_array().context("the profile has no nodes")?;
+        // A node comes after its caller.
+        let mut callers = HashMap::<u64, Option<&str>>::new();
+        Ok(Self::rank(nodes.iter().filter_map(|node| {
+            let (frame, caller) = (&node["callFrame"], callers.remove(&node["id"].as_u64()?));
+            let name =
+                if frame["url"] == "" { caller.flatten() } else { frame["functionName"].as_str() };
+            let children = node["children"].as_array().into_iter().flatten();
+            callers.extend(children.filter_map(Value::as_u64).map(|child| (child, name)));
+            Some((name?.to_owned(), node["hitCount"].as_u64()?))
+        })))
     }
 
     pub(super) fn of_container(collector: &Collector, id: &str) -> Result<Self> {
@@ -74,9 +77,8 @@ impl Hottest {
             let frame = &graph["frames"][frame as usize];
             let name = frame["name"].as_str();
             innermost.push(match frame["kind"].as_str() {
-                // py-spy has no qualified names.
-                Some("python") => name?.rsplit('.').next(),
-                Some("jvm" | "js") => name,
+                Some("python" | "jvm") => name,
+                Some("js") if frame["file"] != "" => name,
                 // V8's profiler keeps collections apart from the function that set them off.
                 _ if name?.contains("Heap::CollectGarbage(") => None,
                 _ => innermost.last().copied().flatten(),
