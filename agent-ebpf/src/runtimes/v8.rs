@@ -42,7 +42,8 @@ impl Settings {
         }
         let shared = field(read, read(slot(FUNCTION)), self.function_shared);
         let address = match (is_builtin, at.returned) {
-            (false, _) => at.lookup_address(),
+            // A tick, like a call, belongs to the instruction that has just run.
+            (false, _) => at.pc.wrapping_sub(1),
             (true, 0) => caller_of_builtin(arch, at, read),
             (true, _) => 0,
         };

@@ -19,8 +19,10 @@ use crate::symbols::Unnamed;
 use crate::target::CgroupId;
 
 const MAX_PROCESSES: usize = 8192;
-/// Distinct frames in this interval and the last, over all processes. Each takes about 150 bytes.
+/// Distinct frames, over all processes. Each takes about 150 bytes.
 const MAX_SLOTS: usize = 1 << 18;
+/// How many intervals a frame is kept unused, while less than half of that room is taken.
+const IDLE_INTERVALS: u8 = 12;
 /// Functions and perf maps, over all processes.
 const MAX_KNOWN_BYTES: usize = 32 << 20;
 const SECOND_NANOS: u64 = 1_000_000_000;
@@ -57,8 +59,8 @@ struct Followed {
     /// Empty while a worker has it.
     knowledge: Knowledge,
     known_bytes: usize,
-    /// Each with whether it was used in this interval.
-    slots: HashMap<Question, (Slot, bool)>,
+    /// Each with the intervals that have ended since it was used.
+    slots: HashMap<Question, (Slot, u8)>,
     questions: Vec<(Question, Promise)>,
     asleep: Vec<Record>,
     was_sampled: bool,
@@ -165,13 +167,13 @@ impl Runtimes {
                 }
             };
             *call = match process.slots.get_mut(&question) {
-                Some((slot, is_used)) => {
-                    *is_used = true;
+                Some((slot, idle)) => {
+                    *idle = 0;
                     Call::Late(slot.clone())
                 }
                 None if is_worth_asking && self.slots < MAX_SLOTS => {
                     let (slot, promise) = Slot::new(lack);
-                    process.slots.insert(question, (slot.clone(), true));
+                    process.slots.insert(question, (slot.clone(), 0));
                     process.questions.push((question, promise));
                     self.slots += 1;
                     self.waiting.insert(key);
@@ -248,9 +250,11 @@ impl Runtimes {
     /// Ends an interval. A perf map may since have given an address to other code, and what could
     /// not be read gets another try.
     pub(crate) fn sweep(&mut self) {
+        let most_idle = if self.slots < MAX_SLOTS / 2 { IDLE_INTERVALS } else { 1 };
         self.all.retain(|_, process| {
-            process.slots.retain(|question, (slot, is_used)| {
-                std::mem::take(is_used)
+            process.slots.retain(|question, (slot, idle)| {
+                *idle += 1;
+                *idle <= most_idle
                     && matches!(question, Question::Reference(_))
                     && !slot.has_failed()
             });

@@ -73,4 +73,19 @@ impl Functions {
         self.by_key.insert(key, Arc::clone(&function));
         Some(function)
     }
+
+    /// The same under a second key, which is quicker to come by than the first.
+    pub(super) fn get_or_find(
+        &mut self,
+        key: [u64; 2],
+        find: impl FnOnce(&mut Self) -> Option<Arc<Function>>,
+    ) -> Option<Arc<Function>> {
+        if let Some(known) = self.by_key.get(&key) {
+            return Some(Arc::clone(known));
+        }
+        let function = find(self)?;
+        self.bytes += 2 * size_of::<([u64; 2], Arc<Function>)>();
+        self.by_key.insert(key, Arc::clone(&function));
+        Some(function)
+    }
 }

@@ -1,4 +1,4 @@
-//! Reads another process's memory, a page at a time.
+//! Reads another process's memory, in small pages.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -7,8 +7,9 @@ use std::os::unix::fs::FileExt as _;
 use bytemuck::Pod;
 use foldhash::HashMap;
 
-const PAGE_BYTES: usize = 4096;
-const MAX_PAGES: usize = 256;
+/// Most reads are of a few scattered words, and a whole page costs more to copy than to ask for.
+const PAGE_BYTES: usize = 1024;
+const MAX_PAGES: usize = 96;
 /// The most that one call reads.
 const MAX_BYTES: usize = 4 << 20;
 

@@ -177,8 +177,12 @@ impl Runtime for HotSpot {
         let methods =
             methods.filter(|it| it.first() == Some(&outermost)).unwrap_or_else(|| vec![outermost]);
         let line = |method| {
-            let key = [method, self.settings.check(method, memory.words())];
-            known.get_or_read(key, || self.read(method, memory)).map(Line::from)
+            let find = |known: &mut Functions| {
+                let key = [method, self.settings.check(method, memory.words())];
+                known.get_or_read(key, || self.read(method, memory))
+            };
+            // Compiled code keeps its methods loaded.
+            known.get_or_find([method, check], find).map(Line::from)
         };
         methods.into_iter().map(line).collect()
     }
