@@ -1,12 +1,14 @@
 //! What the agent knows of one generation of a process, and what it has told the kernel of it.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytemuck::Zeroable as _;
 use pilotlight_agent_ebpf::maps::{FileId, MAX_MAPPINGS, Mapping, Mappings, ProcessKey};
 
 use super::address_space::{AddressSpace, MappedFile};
 use super::{ProcessMap, Tables, copy};
+use crate::runtimes::Binary;
 use crate::sampler::{Plain, Record};
 
 const SECOND_NANOS: u64 = 1_000_000_000;
@@ -63,6 +65,13 @@ impl Process {
         hit.truncate(MAX_MAPPINGS);
         self.installed = hit;
         self.write(map);
+    }
+
+    /// The runtime among the mappings that the kernel has, whether or not a copy passed through it.
+    /// Of several, it is always the same.
+    pub(super) fn runtime<'t>(&self, tables: &'t Tables) -> Option<(&'t Arc<Binary>, Mapping)> {
+        let with_runtime = |it: &Mapping| Some((tables.table(it.file)?.runtime.as_ref()?, *it));
+        self.installed.iter().filter_map(with_runtime).min_by_key(|(_, it)| it.file)
     }
 
     /// Takes from the kernel the mappings that no longer say what is at their addresses.

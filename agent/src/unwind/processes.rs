@@ -230,14 +230,12 @@ impl Processes {
                 self.parked_bytes -= size_of_val(&*std::mem::take(&mut record.copy));
                 self.finished.push(record);
             }
-            let runtime = hit
-                .iter()
-                .find_map(|it| Some((self.tables.table(it.file)?.runtime.as_ref()?, *it)));
-            if let Some(((binary, mapping), sample)) = runtime.zip(latest) {
-                self.runtimes.notice(&sample, binary, mapping, process.ended_nanos.is_some());
-            }
             if !hit.is_empty() || self.finished.len() > finished_before {
                 process.install(hit, &self.tables, &mut self.map);
+                if let Some(((binary, mapping), sample)) = process.runtime(&self.tables).zip(latest)
+                {
+                    self.runtimes.notice(&sample, binary, mapping, process.ended_nanos.is_some());
+                }
             }
             if !process.parked.is_empty() {
                 self.waiting.insert(generation);
