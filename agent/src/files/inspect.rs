@@ -9,18 +9,17 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
 use super::identity::{self, CodeFile, Identities};
-use crate::sampler::{Error, Event, MAX_TARGETS, Mailbox, monotonic_nanos, spawn};
+use crate::sampler::{Error, Event, Mailbox, monotonic_nanos};
 use crate::target::CgroupId;
 use crate::unwind::{CodeRange, Generation};
 
-const THREADS: usize = 4;
 /// How much of a process's list of mappings is read.
 const MAX_LISTING_BYTES: u64 = 64 << 20;
 
@@ -58,35 +57,20 @@ pub(crate) struct Inspectors(SyncSender<Inspection>);
 
 impl Inspectors {
     pub(crate) fn start(mailbox: &Mailbox) -> Result<Self, Error> {
-        let (sender, queue) = mpsc::sync_channel(2 * MAX_TARGETS as usize);
-        let shared = Arc::new((Mutex::new(queue), Identities::default(), copy_vdso().ok()));
-        for _ in 0..THREADS {
-            let (shared, mailbox) = (Arc::clone(&shared), mailbox.clone());
-            spawn("inspector", move || {
-                let (queue, identities, vdso) = &*shared;
-                while let Some(job) = next(queue) {
-                    let visit = Visit {
-                        job: &job,
-                        identities,
-                        vdso: vdso.as_ref(),
-                        root: OnceCell::new(),
-                        listing: OnceCell::new(),
-                    };
-                    mailbox.post(Event::Inspected(visit.run()));
-                }
-            })?;
-        }
-        Ok(Self(sender))
+        let (identities, vdso) = (Identities::default(), copy_vdso().ok());
+        let inspect = move |job: Inspection| {
+            let (root, listing) = (OnceCell::new(), OnceCell::new());
+            let visit =
+                Visit { job: &job, identities: &identities, vdso: vdso.as_ref(), root, listing };
+            Event::Inspected(visit.run())
+        };
+        mailbox.start_workers("inspector", inspect).map(Self)
     }
 
     /// The queue has room for one inspection of every cgroup, and no cgroup has two.
     pub(crate) fn ask(&self, inspection: Inspection) {
         let _ = self.0.try_send(inspection);
     }
-}
-
-fn next(queue: &Mutex<Receiver<Inspection>>) -> Option<Inspection> {
-    queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok()
 }
 
 struct Visit<'a> {

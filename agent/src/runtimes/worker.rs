@@ -1,8 +1,8 @@
 //! The threads that read processes' memory and perf maps. A process can stall either.
 
 use std::fs::File;
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
 
 use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
@@ -10,10 +10,9 @@ use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
 use super::perf_map::PerfMap;
 use super::slot::Promise;
 use super::{Attached, Binary, Functions, Memory, Refusal, Runtime};
-use crate::sampler::{Call, Error, Event, MAX_TARGETS, Mailbox, Record, spawn};
+use crate::sampler::{Call, Error, Event, Mailbox, Record};
 use crate::target::CgroupId;
 
-const THREADS: usize = 4;
 /// A job reads no further function once its process's take this much.
 const MAX_FUNCTION_BYTES: usize = 32 << 20;
 
@@ -60,19 +59,10 @@ pub(crate) struct Job {
 
 /// Starts the threads. The queue has room for one job of every cgroup, and no cgroup has two.
 pub(super) fn start(mailbox: &Mailbox) -> Result<SyncSender<Box<Job>>, Error> {
-    let (sender, queue) = mpsc::sync_channel::<Box<Job>>(2 * MAX_TARGETS as usize);
-    let queue = Arc::new(Mutex::new(queue));
-    for _ in 0..THREADS {
-        let (queue, mailbox) = (Arc::clone(&queue), mailbox.clone());
-        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
-        spawn("runtimes", move || {
-            while let Some(mut job) = next() {
-                job.run();
-                mailbox.post(Event::Read(job));
-            }
-        })?;
-    }
-    Ok(sender)
+    mailbox.start_workers("runtimes", |mut job: Box<Job>| {
+        job.run();
+        Event::Read(job)
+    })
 }
 
 impl Job {

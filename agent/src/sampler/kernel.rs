@@ -18,7 +18,7 @@ use crate::runtimes::RuntimeMap;
 use crate::unwind::{ProcessMap, TableMap};
 
 /// The most cgroups that can be profiled or excluded.
-pub(crate) const MAX_TARGETS: u32 = 4096;
+pub(super) const MAX_TARGETS: u32 = 4096;
 /// Past this many distinct stacks in an interval, a stack is sent each time that it is seen.
 pub(super) const MAX_COUNTS: u64 = 1 << 17;
 

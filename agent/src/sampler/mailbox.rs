@@ -1,14 +1,15 @@
 //! How other threads reach the sampler's, which sleeps in `poll`.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use pilotlight_agent_ebpf::maps::FileId;
 use rustix::event::EventfdFlags;
 
+use super::kernel::MAX_TARGETS;
 use super::streams::Opening;
-use super::{Error, Record};
+use super::{Error, Record, spawn};
 use crate::files::Inspected;
 use crate::runtimes::Job;
 use crate::target::Targets;
@@ -16,6 +17,8 @@ use crate::unwind::Table;
 
 /// The sampler empties the mailbox each time that it is woken, so a sender hardly ever waits.
 const CAPACITY: usize = 1024;
+/// The threads for each kind of job that a container can stall.
+const WORKERS: usize = 4;
 
 pub(crate) enum Event {
     Targets(Targets),
@@ -54,6 +57,27 @@ impl Mailbox {
         if self.sender.send(event).is_ok() {
             let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
         }
+    }
+
+    /// Starts threads that post what `work` makes of each job. Their queue has room for one job of
+    /// every cgroup.
+    pub(crate) fn start_workers<J: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl Fn(J) -> Event + Send + Sync + 'static,
+    ) -> Result<SyncSender<J>, Error> {
+        let (sender, queue) = mpsc::sync_channel::<J>(2 * MAX_TARGETS as usize);
+        let (queue, work) = (Arc::new(Mutex::new(queue)), Arc::new(work));
+        for _ in 0..WORKERS {
+            let (queue, work, mailbox) = (Arc::clone(&queue), Arc::clone(&work), self.clone());
+            let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+            spawn(name, move || {
+                while let Some(job) = next() {
+                    mailbox.post(work(job));
+                }
+            })?;
+        }
+        Ok(sender)
     }
 }
 

@@ -30,7 +30,6 @@ use tokio::sync::{mpsc as channel, oneshot};
 pub(crate) use self::clock::monotonic_nanos;
 pub use self::error::Error;
 use self::event_loop::EventLoop;
-pub(crate) use self::kernel::MAX_TARGETS;
 pub(crate) use self::mailbox::{Event, Mailbox};
 pub(crate) use self::records::{Call, Record};
 pub use self::streams::Sampled;
