@@ -10,6 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::metrics::register;
 use crate::symbols::Named;
 use crate::target::{CgroupId, Targets};
 use crate::uplink::TargetReport;
@@ -36,14 +37,6 @@ pub(crate) struct Coverage {
 
 impl Coverage {
     pub(crate) fn register(registry: &mut Registry) -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone + Default>(
-            registry: &mut Registry,
-            (name, help): (&str, &str),
-        ) -> M {
-            let metric = M::default();
-            registry.register(name, help, metric.clone());
-            metric
-        }
         let by_reason = [
             ("lost_samples", "Samples taken but not kept"),
             ("cut_stacks", "Samples whose stack is not whole"),
@@ -56,12 +49,13 @@ impl Coverage {
         ];
         Self {
             minutes: VecDeque::new(),
-            samples: add(registry, ("samples", "Samples kept")),
-            by_reason: by_reason.map(|metric| add(registry, metric)),
-            shares: shares.map(|metric| add(registry, metric)),
-            main_reason: add(
+            samples: register(registry, "samples", "Samples kept"),
+            by_reason: by_reason.map(|(name, help)| register(registry, name, help)),
+            shares: shares.map(|(name, help)| register(registry, name, help)),
+            main_reason: register(
                 registry,
-                ("target_incomplete", "The main reason for what a target lacks"),
+                "target_incomplete",
+                "The main reason for what a target lacks",
             ),
         }
     }

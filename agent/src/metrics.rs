@@ -3,7 +3,24 @@
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
+
+pub(crate) fn register<M: Metric + Clone + Default>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// A histogram of times from a millisecond to a minute.
+pub(crate) fn register_seconds(registry: &mut Registry, name: &str, help: &str) -> Histogram {
+    let histogram = Histogram::new(exponential_buckets(0.001, 4.0, 9));
+    registry.register(name, help, histogram.clone());
+    histogram
+}
 
 macro_rules! metrics {
     ($($name:ident: $kind:ty = $help:literal,)*) => {
@@ -14,9 +31,7 @@ macro_rules! metrics {
 
         impl Metrics {
             pub(crate) fn register(registry: &mut Registry) -> Self {
-                let metrics = Self::default();
-                $(registry.register(stringify!($name), $help, metrics.$name.clone());)*
-                metrics
+                Self { $($name: register(registry, stringify!($name), $help),)* }
             }
         }
     };
@@ -55,14 +70,9 @@ impl Timings {
             ("naming_seconds", "Time from the end of an interval until its frames are named"),
             ("spooling_seconds", "Time to encode an interval and write it to the spool"),
         ]
-        .map(|(name, help)| {
-            let histogram = Histogram::new(exponential_buckets(0.001, 4.0, 9));
-            registry.register(name, help, histogram.clone());
-            histogram
-        });
-        let last_interval = Gauge::default();
+        .map(|(name, help)| register_seconds(registry, name, help));
         let help = "When the sampler last finished an interval";
-        registry.register("last_interval_timestamp_seconds", help, last_interval.clone());
+        let last_interval = register(registry, "last_interval_timestamp_seconds", help);
         Self { naming, spooling, last_interval }
     }
 }

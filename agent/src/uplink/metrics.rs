@@ -3,8 +3,10 @@
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::metrics::{register, register_seconds};
 
 /// Why a batch will never be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,23 +47,24 @@ pub(super) struct Metrics {
 
 impl Metrics {
     pub(super) fn register(registry: &mut Registry) -> Self {
-        fn new<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-            let metric = M::default();
-            registry.register(name, help, metric.clone());
-            metric
-        }
         let r = registry.sub_registry_with_prefix("uplink");
-        let ack_seconds = Histogram::new(exponential_buckets(0.001, 4.0, 9));
-        r.register("ack_seconds", "Time from sending a batch to its answer", ack_seconds.clone());
         let metrics = Self {
-            connected: new(r, "connected", "1 while the stream is open"),
-            failures: new(r, "failures", "Streams that broke, or could not be opened"),
-            sent: new(r, "sent_batches", "Batches that the collector has"),
-            ack_seconds,
-            spool_batches: new(r, "spool_batches", "Batches waiting"),
-            spool_bytes: new(r, "spool_bytes", "Disk that they take"),
-            spool_write_failures: new(r, "spool_write_failures", "Batches the disk did not take"),
-            dropped: new(r, "dropped_batches", "Batches lost, by reason"),
+            ack_seconds: register_seconds(
+                r,
+                "ack_seconds",
+                "Time from sending a batch to its answer",
+            ),
+            connected: register(r, "connected", "1 while the stream is open"),
+            failures: register(r, "failures", "Streams that broke, or could not be opened"),
+            sent: register(r, "sent_batches", "Batches that the collector has"),
+            spool_batches: register(r, "spool_batches", "Batches waiting"),
+            spool_bytes: register(r, "spool_bytes", "Disk that they take"),
+            spool_write_failures: register(
+                r,
+                "spool_write_failures",
+                "Batches the disk did not take",
+            ),
+            dropped: register(r, "dropped_batches", "Batches lost, by reason"),
         };
         // An alert on a rate needs the 0 before the first event.
         for loss in Loss::ALL {
