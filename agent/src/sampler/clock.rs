@@ -9,12 +9,26 @@ pub(crate) fn monotonic_nanos() -> u64 {
     now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
 }
 
-/// The start of an interval that lasted `nanos` and ended at `end`, after one that ended at `last`.
+/// A time by both clocks.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub(super) wall: Timestamp,
+    pub(super) nanos: u64,
+}
+
+impl Moment {
+    pub(super) fn now() -> Self {
+        Self { wall: Timestamp::now(), nanos: monotonic_nanos() }
+    }
+}
+
+/// The start of the interval between two moments, by the wall clock.
 ///
 /// Intervals meet exactly while the clocks agree. If the wall clock was set, or the machine slept,
 /// the interval keeps its true length and takes its place from the wall clock as it is now.
-pub(super) fn interval_start(last: Timestamp, end: Timestamp, nanos: u64) -> Timestamp {
+pub(super) fn interval_start(began: Moment, ended: Moment) -> Timestamp {
     const TOLERANCE: SignedDuration = SignedDuration::from_millis(100);
+    let (last, end, nanos) = (began.wall, ended.wall, ended.nanos - began.nanos);
     let start = end.checked_sub(SignedDuration::from_nanos(nanos.cast_signed())).unwrap_or(end);
     if last <= end && start.duration_since(last).abs() < TOLERANCE { last } else { start }
 }
@@ -27,9 +41,9 @@ mod tests {
     #[test]
     fn interval_keeps_its_length_when_the_clock_jumps() {
         let at = |millis: i64| Timestamp::from_millisecond(1_800_000_000_000 + millis).unwrap();
-        let ten_seconds = 10_000_000_000;
-        assert_eq!(interval_start(at(0), at(10_001), ten_seconds), at(0));
-        assert_eq!(interval_start(at(0), at(3_610_000), ten_seconds), at(3_600_000));
-        assert_eq!(interval_start(at(0), at(-3_590_000), ten_seconds), at(-3_600_000));
+        let began = Moment { wall: at(0), nanos: 0 };
+        let start =
+            |millis| interval_start(began, Moment { wall: at(millis), nanos: 10_000_000_000 });
+        assert_eq!([10_001, 3_610_000, -3_590_000].map(start), [0, 3_600_000, -3_600_000].map(at));
     }
 }

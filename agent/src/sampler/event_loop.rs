@@ -4,12 +4,11 @@ use std::os::fd::AsFd as _;
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use pilotlight_agent_ebpf::maps::CONTINUOUS;
 use pilotlight_agent_ebpf::record::{End, Header};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::clock::{interval_start, monotonic_nanos};
+use super::clock::{Moment, interval_start, monotonic_nanos};
 use super::cpus::Cpus;
 use super::kernel::Kernel;
 use super::mailbox::Inbox;
@@ -49,8 +48,8 @@ pub(super) struct EventLoop {
     tally: Tally,
     /// The tally of the epoch that is being closed.
     closing: Option<Tally>,
-    /// When the current interval began, by both clocks.
-    began: (Timestamp, u64),
+    /// When the current interval began.
+    began: Moment,
     /// An interval for which the namer had no room yet.
     held_back: Option<Interval>,
     intervals: SyncSender<Interval>,
@@ -95,7 +94,7 @@ impl EventLoop {
             epoch: 0,
             tally: Tally::default(),
             closing: None,
-            began: (Timestamp::now(), monotonic_nanos()),
+            began: Moment::now(),
             held_back: None,
             intervals,
             metrics,
@@ -104,7 +103,7 @@ impl EventLoop {
 
     pub(super) fn run(mut self) -> Result<(), Error> {
         let length = nanos(self.config.interval);
-        let mut due = self.began.1 + length;
+        let mut due = self.began.nanos + length;
         while !self.pass(due)? {
             if let Some(interval) = self.held_back.take() {
                 self.hand_over(interval)?;
@@ -125,10 +124,10 @@ impl EventLoop {
     fn finish(mut self) -> Result<(), Error> {
         self.cpus.stop_ticks();
         self.captures.close_all();
-        let stopped = (Timestamp::now(), monotonic_nanos());
+        let stopped = Moment::now();
         let usage = self.filter.take_usage();
         self.processes.tables.wait_for_programs()?;
-        let deadline = stopped.1 + nanos(self.config.patience);
+        let deadline = stopped.nanos + nanos(self.config.patience);
         self.pass(0)?;
         while self.processes.is_waiting() && monotonic_nanos() < deadline {
             self.pass(deadline)?;
@@ -136,7 +135,7 @@ impl EventLoop {
         self.advance(|_| true);
         self.captures.conclude(|_| true, &mut self.processes.tables);
         let mut last = self.close_interval()?;
-        (last.end, last.usage) = (stopped.0.max(last.start), usage);
+        (last.end, last.usage) = (stopped.wall.max(last.start), usage);
         for interval in self.captures.concluded.drain(..).chain(self.held_back.take()).chain([last])
         {
             self.intervals.send(interval).map_err(|_| Error::Stopped)?;
@@ -277,7 +276,7 @@ impl EventLoop {
         let closed = self.epoch;
         self.epoch = closed.wrapping_add(1);
         self.kernel.begin_epoch(self.epoch)?;
-        let now = (Timestamp::now(), monotonic_nanos());
+        let now = Moment::now();
         let began = std::mem::replace(&mut self.began, now);
         let usage = self.filter.take_usage();
 
@@ -297,8 +296,8 @@ impl EventLoop {
             sampled: Sampled::Cpu,
             period_nanos: period_nanos(self.config.frequency),
             reply: None,
-            start: interval_start(began.0, now.0, now.1 - began.1),
-            end: now.0,
+            start: interval_start(began, now),
+            end: now.wall,
             files: tally.files().into_iter().filter_map(|file| tables.mark_used(file)).collect(),
             tally,
             usage,

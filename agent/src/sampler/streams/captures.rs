@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_STREAMS};
 use pilotlight_agent_ebpf::record::End;
 use tokio::sync::oneshot;
@@ -14,11 +13,9 @@ use super::sleepers::StackReader;
 use super::{Hooks, Opening, Sampled};
 use crate::files::CodeFile;
 use crate::metrics::Metrics;
-use crate::sampler::clock::interval_start;
+use crate::sampler::clock::{Moment, interval_start};
 use crate::sampler::targets::{Filter, Usage};
-use crate::sampler::{
-    Config, Error, Interval, Mailbox, Record, Tally, monotonic_nanos, period_nanos,
-};
+use crate::sampler::{Config, Error, Interval, Mailbox, Record, Tally, period_nanos};
 use crate::symbols::Named;
 use crate::target::{CgroupId, Targets};
 use crate::unwind::Tables;
@@ -36,8 +33,7 @@ pub(in crate::sampler) struct Captures {
 struct Capture {
     sampled: Sampled,
     period_nanos: u64,
-    /// By both clocks.
-    began: (Timestamp, u64),
+    began: Moment,
     sampling: Option<(Attached, Filter)>,
     closed: Option<Closed>,
     tally: Tally,
@@ -46,7 +42,7 @@ struct Capture {
 }
 
 struct Closed {
-    at: (Timestamp, u64),
+    at: Moment,
     usage: BTreeMap<CgroupId, Usage>,
     counts: Vec<(CountKey, u64)>,
 }
@@ -71,7 +67,7 @@ impl Captures {
         let period_nanos = period_nanos(frequency);
         let stream = (config.cookie(id), what);
         let attached = self.hooks.attach(sample, stream, period_nanos);
-        let began = (Timestamp::now(), monotonic_nanos());
+        let began = Moment::now();
         let outcome = attached.and_then(|attached| {
             let sampling = Some((attached, self.begin(id, what, &targets, config)?));
             let (tally, files) = Default::default();
@@ -112,9 +108,9 @@ impl Captures {
     pub(in crate::sampler) fn close(&mut self, id: u32) {
         let Some(capture) = self.all.get_mut(&id) else { return };
         let Some((attached, mut filter)) = capture.sampling.take() else { return };
-        let (at, usage) = ((Timestamp::now(), monotonic_nanos()), filter.take_usage());
+        let (at, usage) = (Moment::now(), filter.take_usage());
         drop(filter);
-        capture.closed = Some(Closed { at, usage, counts: self.hooks.detach(attached, at.1) });
+        capture.closed = Some(Closed { at, usage, counts: self.hooks.detach(attached, at.nanos) });
     }
 
     pub(in crate::sampler) fn close_all(&mut self) {
@@ -129,7 +125,7 @@ impl Captures {
 
     /// The streams that have been closed, each with the time.
     pub(in crate::sampler) fn closed(&self) -> Vec<(u32, u64)> {
-        self.all.iter().filter_map(|(&id, it)| Some((id, it.closed.as_ref()?.at.1))).collect()
+        self.all.iter().filter_map(|(&id, it)| Some((id, it.closed.as_ref()?.at.nanos))).collect()
     }
 
     /// Adds a stack that the kernel finished.
@@ -142,7 +138,7 @@ impl Captures {
     /// Adds a stack that the agent finished, unless it is of an earlier stream with the same ID.
     pub(in crate::sampler) fn add(&mut self, record: &Record) {
         let capture = self.all.get_mut(&record.stream());
-        if let Some(capture) = capture.filter(|it| it.began.1 <= record.header.time_nanos) {
+        if let Some(capture) = capture.filter(|it| it.began.nanos <= record.header.time_nanos) {
             capture.tally.add(record);
         }
     }
@@ -180,14 +176,14 @@ impl Captures {
                 capture;
             let Some(Closed { at, usage, counts }) = closed else { continue };
             counts.iter().for_each(|(key, amount)| tally.add_count(key, *amount));
-            let start = interval_start(began.0, at.0, at.1 - began.1);
+            let start = interval_start(began, at);
             let (reply, files) = (Some(reply), files.into_values().collect());
             self.concluded.push(Interval {
                 sampled,
                 period_nanos,
                 reply,
                 start,
-                end: at.0,
+                end: at.wall,
                 tally,
                 usage,
                 files,
