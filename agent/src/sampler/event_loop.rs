@@ -76,19 +76,15 @@ impl EventLoop {
         filter.set(targets);
         let mut cpus = Cpus::new(config.cookie(CONTINUOUS), period);
         cpus.follow_hotplug(kernel.program.as_fd())?;
+        let processes =
+            Processes::new(inputs.processes, tables, runtimes, inspectors, metrics.clone());
         Ok(Self {
             config,
             cpus,
             kernel,
             filter,
             captures,
-            processes: Processes::new(
-                inputs.processes,
-                tables,
-                runtimes,
-                inspectors,
-                metrics.clone(),
-            ),
+            processes,
             inbox,
             timeline: Vec::new(),
             epoch: 0,
@@ -106,14 +102,14 @@ impl EventLoop {
         let mut due = self.began.nanos + length;
         while !self.pass(due)? {
             if let Some(interval) = self.held_back.take() {
-                self.hand_over(interval)?;
+                self.held_back = self.hand_over(interval)?;
             }
             self.hand_over_captures()?;
             let Some(late) = monotonic_nanos().checked_sub(due) else { continue };
             due += (late / length + 1) * length;
             if self.held_back.is_none() {
                 let interval = self.close_interval()?;
-                self.hand_over(interval)?;
+                self.held_back = self.hand_over(interval)?;
                 self.tidy()?;
             }
         }
@@ -259,13 +255,9 @@ impl EventLoop {
             self.captures.conclude(|stream| !parked.contains(&stream), &mut self.processes.tables);
         }
         while let Some(interval) = self.captures.concluded.pop() {
-            match self.intervals.try_send(interval) {
-                Ok(()) => {}
-                Err(TrySendError::Full(interval)) => {
-                    self.captures.concluded.push(interval);
-                    break;
-                }
-                Err(TrySendError::Disconnected(_)) => return Err(Error::Stopped),
+            if let Some(refused) = self.hand_over(interval)? {
+                self.captures.concluded.push(refused);
+                break;
             }
         }
         Ok(())
@@ -284,10 +276,9 @@ impl EventLoop {
         self.processes.tables.wait_for_programs()?;
         self.read_kernel();
         let mut tally = self.closing.take().unwrap_or_default();
-        self.kernel
-            .drain_counts(closed)?
-            .iter()
-            .for_each(|(key, count)| tally.add_count(key, *count));
+        for (key, count) in self.kernel.drain_counts(closed)? {
+            tally.add_count(&key, count);
+        }
         self.advance(|_| false);
 
         let tables = &mut self.processes.tables;
@@ -304,13 +295,13 @@ impl EventLoop {
         })
     }
 
-    fn hand_over(&mut self, interval: Interval) -> Result<(), Error> {
+    /// Gives the namer an interval, or returns it if the namer has no room.
+    fn hand_over(&self, interval: Interval) -> Result<Option<Interval>, Error> {
         match self.intervals.try_send(interval) {
-            Ok(()) => {}
-            Err(TrySendError::Full(interval)) => self.held_back = Some(interval),
-            Err(TrySendError::Disconnected(_)) => return Err(Error::Stopped),
+            Ok(()) => Ok(None),
+            Err(TrySendError::Full(interval)) => Ok(Some(interval)),
+            Err(TrySendError::Disconnected(_)) => Err(Error::Stopped),
         }
-        Ok(())
     }
 
     fn tidy(&mut self) -> Result<(), Error> {
