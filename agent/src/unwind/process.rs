@@ -4,10 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytemuck::Zeroable as _;
+use foldhash::HashSet;
 use pilotlight_agent_ebpf::maps::{FileId, MAX_MAPPINGS, Mapping, Mappings, ProcessKey};
 
-use super::address_space::{AddressSpace, MappedFile};
+use super::address_space::{AddressSpace, Identity, MappedFile};
 use super::{ProcessMap, Tables, copy};
+use crate::files::Wanted;
 use crate::runtimes::Binary;
 use crate::sampler::{Plain, Record};
 
@@ -16,6 +18,8 @@ const SECOND_NANOS: u64 = 1_000_000_000;
 const RELIST_NANOS: u64 = 10 * SECOND_NANOS;
 /// After this many copies in a second that end in unknown code, the rest of the second has none.
 const MAX_FUTILE_COPIES: u32 = 4;
+/// How many more files an inspection opens than were asked for, since the process may soon be gone.
+const OPENED_AHEAD: usize = 24;
 
 #[derive(Debug, Default)]
 pub(super) struct Process {
@@ -45,6 +49,22 @@ impl Process {
     /// Whether a listing could tell more about a sample taken at `nanos`.
     pub(super) fn may_list(&self, nanos: u64) -> bool {
         self.listed_nanos.is_none_or(|listed| nanos > listed + RELIST_NANOS)
+    }
+
+    pub(super) fn has_unopened_files(&self) -> bool {
+        let mut first = self.space.files().take(OPENED_AHEAD);
+        first.any(|(_, file)| file.identity.get() == Identity::NotAsked)
+    }
+
+    /// What an inspection is to open: the `needed` files once each, and some that may soon be.
+    pub(super) fn ask_for(&mut self, needed: Vec<Rc<MappedFile>>) -> Vec<Wanted> {
+        let files = self.space.files().map(|(_, file)| file);
+        let others = files.filter(|it| it.identity.get() == Identity::NotAsked);
+        let mut seen = HashSet::default();
+        let all = needed.into_iter().chain(others.take(OPENED_AHEAD).cloned());
+        self.asked = all.filter(|file| seen.insert(Rc::as_ptr(file))).collect();
+        let asked = self.asked.iter();
+        asked.map(|it| Wanted { range: it.range.clone(), seen_nanos: it.seen_nanos }).collect()
     }
 
     pub(super) fn note_futile_copy(&mut self, nanos: u64) {

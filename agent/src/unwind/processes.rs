@@ -4,7 +4,6 @@
 //! the walk is tried again when an answer comes. Nothing here waits for a container's file system.
 
 use std::path::Path;
-use std::rc::Rc;
 use std::time::Duration;
 
 use aya::maps::{HashMap as KernelMap, MapData};
@@ -12,11 +11,11 @@ use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::{FileId, Mappings, ProcessKey};
 use pilotlight_agent_ebpf::record::{End, Header};
 
-use super::address_space::{AddressSpace, Identity, MappedFile};
+use super::address_space::{AddressSpace, Identity};
 use super::copy::{self, Need};
 use super::process::Process;
 use super::{CodeRange, Tables};
-use crate::files::{Inspected, Inspection, Inspectors, Wanted};
+use crate::files::{Inspected, Inspection, Inspectors};
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
 use crate::sampler::{Plain, Record};
@@ -28,8 +27,6 @@ pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_PARKED_BYTES: usize = 32 << 20;
 /// Past this, a process is followed only once it has been sampled.
 const MAX_FOLLOWED: usize = 32_768;
-/// How many more files an inspection opens than were asked for, since the process may soon be gone.
-const OPENED_AHEAD: usize = 24;
 
 pub(crate) type ProcessMap = KernelMap<MapData, Plain<ProcessKey>, Plain<Mappings>>;
 
@@ -135,12 +132,8 @@ impl Processes {
             }
             Change::Lost => {
                 self.metrics.changes_lost.inc();
-                self.current
-                    .keys()
-                    .copied()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|pid| self.end(pid, nanos));
+                let pids: Vec<u32> = self.current.keys().copied().collect();
+                pids.into_iter().for_each(|pid| self.end(pid, nanos));
             }
         }
     }
@@ -194,8 +187,7 @@ impl Processes {
         for generation in std::mem::take(&mut self.waiting) {
             let Some(process) = self.all.get_mut(&generation) else { continue };
             let (mut hit, mut wanted, mut asking, mut list) = (Vec::new(), Vec::new(), None, false);
-            let has_unopened = (process.space.files().take(OPENED_AHEAD))
-                .any(|(_, file)| file.identity.get() == Identity::NotAsked);
+            let has_unopened = process.has_unopened_files();
             let finished_before = self.finished.len();
             let latest = process.parked.last().map(|record| record.header);
             for mut record in std::mem::take(&mut process.parked) {
@@ -243,7 +235,6 @@ impl Processes {
             let Some(header) = asking.filter(|_| process.asked.is_empty()) else { continue };
             let cgroup = CgroupId(header.key.target.cgroup);
             if self.inspected.insert(cgroup) {
-                process.asked = files_to_open(wanted, &process.space);
                 self.inspectors.ask(Inspection {
                     generation,
                     cgroup,
@@ -251,11 +242,7 @@ impl Processes {
                     thread: header.thread,
                     relatives: [process.pid, process.parent],
                     list,
-                    files: process
-                        .asked
-                        .iter()
-                        .map(|it| Wanted { range: it.range.clone(), seen_nanos: it.seen_nanos })
-                        .collect(),
+                    files: process.ask_for(wanted),
                 });
             }
         }
@@ -318,13 +305,4 @@ impl Processes {
             self.all.remove(&generation);
         }
     }
-}
-
-/// The wanted files once each, and then some others that have not been opened yet.
-fn files_to_open(wanted: Vec<Rc<MappedFile>>, space: &AddressSpace) -> Vec<Rc<MappedFile>> {
-    let others =
-        space.files().map(|(_, file)| file).filter(|it| it.identity.get() == Identity::NotAsked);
-    let mut seen = HashSet::default();
-    let all = wanted.into_iter().chain(others.take(OPENED_AHEAD).cloned());
-    all.filter(|file| seen.insert(Rc::as_ptr(file))).collect()
 }
