@@ -89,15 +89,13 @@ impl FileSymbols {
                 return Position::Unnamed { address: offset.into() };
             };
             let symbols = go.and_then(|table| go_symbols(&table, address));
-            symbols.or_else(|| self.native_symbols(address, frames.as_ref())).map_or_else(
-                || {
-                    let start = frames
-                        .as_ref()
-                        .and_then(|frames| frames.function(address).map(|it| it.start));
+            match symbols.or_else(|| self.native_symbols(address, frames.as_ref())) {
+                Some(symbols) => Position::Named(symbols),
+                None => {
+                    let start = function_start(frames.as_ref(), address);
                     Position::Unnamed { address: start.unwrap_or(address) }
-                },
-                Position::Named,
-            )
+                }
+            }
         });
         let (build_id, lacks_debug_info) = (self.build_id.clone(), self.lacks_debug_info);
         Ok(Names { build_id, lacks_debug_info, positions: positions.collect() })
@@ -109,8 +107,7 @@ impl FileSymbols {
         if let Some((_, (_, name))) = known {
             return Some(vec![native(name, None)]);
         }
-        let function_at =
-            |address: u64| frames.and_then(|frames| frames.function(address).map(|it| it.start));
+        let function_at = |address: u64| function_start(frames, address);
         // A label with no size reaches to the next symbol, perhaps across functions that lost theirs.
         let is_certain = |found: &Sym<'_>| {
             !found.name.is_empty()
@@ -134,6 +131,10 @@ impl FileSymbols {
         let inlined = inlined.map(|call| native(&call.name, call.code_info.as_ref()));
         Some([native(&found.name, found.code_info.as_deref())].into_iter().chain(inlined).collect())
     }
+}
+
+fn function_start(frames: Option<&CallFrames<'_>>, address: u64) -> Option<u64> {
+    frames?.function(address).map(|function| function.start)
 }
 
 fn go_symbols(table: &go::Table<'_>, address: u64) -> Option<Vec<Symbol>> {
