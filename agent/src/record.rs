@@ -103,10 +103,7 @@ impl Subject {
                     procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.stat());
                 !stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
             }
-            None => {
-                let events = std::fs::read_to_string(self.target.directory.join("cgroup.events"));
-                !events.is_ok_and(|events| events.contains("populated 1"))
-            }
+            None => !self.target.is_populated(),
         }
     }
 }

@@ -21,5 +21,15 @@ pub struct Target {
     pub excluded: bool,
 }
 
+impl Target {
+    /// Whether the cgroup is there and has a process. One that cannot be read is taken to have.
+    pub(crate) fn is_populated(&self) -> bool {
+        match std::fs::read_to_string(self.directory.join("cgroup.events")) {
+            Ok(events) => !events.lines().any(|line| line == "populated 0"),
+            Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
+        }
+    }
+}
+
 /// Every target on the node at one moment.
 pub type Targets = BTreeMap<CgroupId, Arc<Target>>;

@@ -46,8 +46,5 @@ pub(super) fn find(listing: &[Listed], id: &str) -> Result<Listed, Fault> {
 
 /// containerd lists a container that has exited until someone deletes its task.
 pub(super) fn is_running(listed: &Listed) -> bool {
-    match std::fs::read_to_string(listed.target.directory.join("cgroup.events")) {
-        Ok(events) => !events.lines().any(|line| line == "populated 0"),
-        Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
-    }
+    listed.target.is_populated()
 }
