@@ -12,9 +12,9 @@ use hyper::body::Incoming;
 use hyper::{Request, Response, header};
 use hyper_util::rt::TokioIo;
 use pilotlight_profile::reasons;
+use pilotlight_proto::client::Stream;
 use pilotlight_proto::credentials::Token;
 use pilotlight_proto::go::{Component, GoEvent};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::client::TlsStream;
@@ -23,9 +23,6 @@ use super::processes::{self, Instance, Owner};
 use super::{Endpoint, Failure, Fetcher, receive, tls};
 
 const API_SERVER_NAME: &str = "kubernetes.default.svc";
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 type Connection = (Box<dyn Stream>, Option<Token>);
 
