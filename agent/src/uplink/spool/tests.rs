@@ -1,15 +1,17 @@
+//! The spool through restarts, damage and a lack of room.
+
 use prometheus_client::registry::Registry;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
 
+fn try_open(directory: &TempDir, pages: u64) -> Result<Spool, Error> {
+    let metrics = Metrics::register(&mut Registry::default());
+    Spool::open(directory.path().to_owned(), pages * PAGE_BYTES, metrics)
+}
+
 fn open(directory: &TempDir, pages: u64) -> Spool {
-    Spool::open(
-        directory.path().to_owned(),
-        pages * PAGE_BYTES,
-        Metrics::register(&mut Registry::default()),
-    )
-    .unwrap()
+    try_open(directory, pages).unwrap()
 }
 
 fn drain(spool: &mut Spool) -> Vec<Batch> {
@@ -102,10 +104,5 @@ fn oversized_batch_is_dropped() {
 fn second_owner_is_refused() {
     let directory = tempdir().unwrap();
     let _first = open(&directory, 10);
-    let second = Spool::open(
-        directory.path().to_owned(),
-        PAGE_BYTES,
-        Metrics::register(&mut Registry::default()),
-    );
-    assert!(matches!(second, Err(Error::InUse(_))));
+    assert!(matches!(try_open(&directory, 10), Err(Error::InUse(_))));
 }
