@@ -53,6 +53,17 @@ pub(crate) fn add<'a>(sums: &mut Sums<'a>, stacks: &'a Stacks, sample: &Sample) 
     *sum = (sum.0 + sample.count, sum.1 + sample.value);
 }
 
+/// All that a block means, whatever its IDs and the order of its samples.
+pub(crate) fn meaning(block: &Block) -> Vec<(Slice, Sums<'_>)> {
+    let mut slices = Vec::new();
+    for slice in &block.slices {
+        let mut sums = Sums::new();
+        slice.samples.iter().for_each(|sample| add(&mut sums, &block.stacks, sample));
+        slices.push((Slice { samples: Vec::new(), ..slice.clone() }, sums));
+    }
+    slices
+}
+
 fn any_name() -> impl Strategy<Value = &'static str> {
     prop::sample::select(&["", "Main", "a", "b", "é;\n", "zed"][..])
 }

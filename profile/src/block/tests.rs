@@ -2,20 +2,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
-use crate::examples::{self, PERIOD, Sums, add, any_block, seeded};
+use crate::examples::{self, PERIOD, Sums, add, any_block, meaning, seeded};
 use crate::limits::{MAX_DEPTH, MAX_INFLATED_BYTES, MAX_LABELS, MAX_NAME_BYTES};
 use crate::{Frame, FrameKind, Labels, Profile, ProfileType, Sample, StackId};
-
-/// All that a block means, whatever its IDs and the order of its samples.
-fn meaning(block: &Block) -> Vec<(Slice, Sums<'_>)> {
-    let mut slices = Vec::new();
-    for slice in &block.slices {
-        let mut sums = Sums::new();
-        slice.samples.iter().for_each(|sample| add(&mut sums, &block.stacks, sample));
-        slices.push((Slice { samples: Vec::new(), ..slice.clone() }, sums));
-    }
-    slices
-}
 
 fn sections(block: &Block) -> Vec<(u32, Vec<u8>)> {
     let budget = &mut LabelBudget::default();

@@ -5,10 +5,8 @@ use pilotlight_proto::pprof::{Profile as Stored, Sample as Row};
 use proptest::prelude::*;
 use prost::Message;
 
-use super::{
-    Block, Contents, Labels, Limits, MAX_DEPTH, ProfileType, Sample, Slice, any, inflate, pprof,
-};
-use crate::examples::{self, Sums, add, any_block, seeded};
+use super::{Block, Contents, Labels, Limits, MAX_DEPTH, ProfileType, Sample, any, inflate, pprof};
+use crate::examples::{self, any_block, meaning, seeded};
 use crate::{Format, Frame, FrameKind, Page, Profile, StackId, write, write_pprof};
 
 const SMALL: Limits = Limits { bytes: 1 << 20, rows: 1000 };
@@ -189,15 +187,6 @@ fn pprof_block() -> impl Strategy<Value = Block> {
         }
         block
     })
-}
-
-fn meaning(block: &Block) -> Vec<(Slice, Sums<'_>)> {
-    let of_slice = |slice: &Slice| {
-        let mut sums = Sums::new();
-        slice.samples.iter().for_each(|sample| add(&mut sums, &block.stacks, sample));
-        (Slice { samples: Vec::new(), ..slice.clone() }, sums)
-    };
-    block.slices.iter().map(of_slice).collect()
 }
 
 proptest! {
