@@ -1,7 +1,5 @@
 //! The tokens in force at one moment, and what a credential proves against them.
 
-use std::fmt;
-
 use jiff::Timestamp;
 use pilotlight_proto::credentials::Token;
 use ring::digest::{Digest, SHA256, digest};
@@ -93,12 +91,6 @@ impl Keyring {
             (Credential::Token(_), _) => Err(Denial::UnknownToken),
             (Credential::Session { .. }, _) => Err(Denial::SessionOver),
         }
-    }
-}
-
-impl fmt::Debug for Keyring {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Keyring(..)")
     }
 }
 
