@@ -15,6 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Ingest;
 use super::inflow::{Diverted, Frame, Frames};
 use crate::access::Pass;
+use crate::metrics::Held;
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
 pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(120);
@@ -39,13 +40,12 @@ impl AgentService for Ingest {
         let (replies, receiver) = mpsc::channel(4);
         let ingest = self.clone();
         tokio::spawn(async move {
-            ingest.metrics.agent_streams.inc();
+            let _attached = Held::new(&ingest.metrics.agent_streams);
             tracing::debug!(node = hello.node, "an agent attached");
             if let Err(status) = ingest.follow(&hello, pass, messages, &replies).await {
                 tracing::debug!(node = hello.node, "an agent's stream ended: {}", status.message());
                 _ = replies.try_send(Err(status));
             }
-            ingest.metrics.agent_streams.dec();
         });
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
