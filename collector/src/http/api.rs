@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use pilotlight_profile::{Format, Labels, Page, Profile, UnknownFormat};
 use serde::{Deserialize, Serialize};
@@ -70,7 +70,7 @@ pub(crate) async fn profile(
 
 pub(super) fn format_named(name: Option<&str>) -> Result<Format, HttpError> {
     let format = name.map_or(Ok(Format::default()), str::parse);
-    format.map_err(|e: UnknownFormat| HttpError(StatusCode::BAD_REQUEST, e.to_string()))
+    format.map_err(|e: UnknownFormat| HttpError::bad_request(e.to_string()))
 }
 
 pub(super) async fn as_file(

@@ -3,8 +3,8 @@
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{DefaultBodyLimit, State};
+use axum::http::header;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,7 @@ async fn log_in(
         let message = format!(
             r#"send {{"token": "…"}} as application/json, in at most {MAX_BODY_BYTES} bytes"#
         );
-        return HttpError(StatusCode::BAD_REQUEST, message).into_response();
+        return HttpError::bad_request(message).into_response();
     };
     let Some(keys) = &gate.keys else { return session(&gate, false).into_response() };
     let token = token.trim();

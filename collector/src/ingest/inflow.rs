@@ -89,9 +89,7 @@ impl Inflow {
         let read = async {
             let (mut chunks, mut bytes, mut room) =
                 (body.into_data_stream(), Vec::new(), self.take(0)?);
-            let broken = |error| {
-                HttpError(StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
-            };
+            let broken = |error| HttpError::bad_request(format!("cannot read the body: {error}"));
             while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
                 if bytes.len() + chunk.len() > MAX_BATCH_BYTES {
                     let limit = MAX_BATCH_BYTES >> 20;

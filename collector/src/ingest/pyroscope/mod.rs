@@ -58,7 +58,7 @@ impl Door {
 const TOO_LARGE: StatusCode = StatusCode::PAYLOAD_TOO_LARGE;
 
 fn invalid(message: impl Into<String>) -> HttpError {
-    HttpError(StatusCode::BAD_REQUEST, message.into())
+    HttpError::bad_request(message.into())
 }
 
 fn unreadable(error: ReadError) -> HttpError {
