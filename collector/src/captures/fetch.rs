@@ -1,8 +1,8 @@
 //! Serves the profiles and original files of a capture.
 
 use bytes::Bytes;
-use jiff::Timestamp;
 use pilotlight_profile::ProfileType;
+use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{
@@ -51,7 +51,7 @@ impl Captures {
         if parts.is_empty() {
             return Err(Status::failed_precondition(warnings.join("; ")));
         }
-        let times = times.into_iter().filter_map(|at| Timestamp::from_nanosecond(at.into()).ok());
+        let times = times.into_iter().map(timestamp);
         let (from, to) = (times.clone().min().unwrap_or_default(), times.max().unwrap_or_default());
         Ok((
             self.querier.merge_captured(ProfileType::named(profile_type), parts, warnings).await?,

@@ -1,6 +1,6 @@
 //! A capture and its request in JSON.
 
-use jiff::Timestamp;
+use pilotlight_profile::compact::timestamp;
 use pilotlight_proto::v1::{Capture, CaptureTarget, StartCaptureRequest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -100,6 +100,5 @@ fn state_name(in_protobuf: &str) -> String {
 }
 
 fn time(unix_nanos: i64) -> Option<String> {
-    let time = Timestamp::from_nanosecond(unix_nanos.into()).ok();
-    time.filter(|_| unix_nanos != 0).map(|time| time.to_string())
+    (unix_nanos != 0).then(|| timestamp(unix_nanos).to_string())
 }

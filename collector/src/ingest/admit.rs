@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::{
     Block, BlockError, Completeness, Directory, ProfileType, Sample, Selector, Series, Slice,
     Stacks,
@@ -95,7 +96,7 @@ fn from_plain(plain: PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
     }
     labels.entry("source".into()).or_insert_with(|| "push".into());
 
-    let time = |nanos: i64| Timestamp::from_nanosecond(nanos.into()).ok().filter(|_| nanos != 0);
+    let time = |nanos: i64| (nanos != 0).then(|| timestamp(nanos));
     let end = time(plain.end_unix_nanos).unwrap_or(now);
     let start = time(plain.start_unix_nanos).unwrap_or(end);
     if start > end {

@@ -1,6 +1,6 @@
 //! Agents and their targets, as the HTTP API and `targets --format json` give them.
 
-use jiff::Timestamp;
+use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::{Completeness, Labels, Shares};
 use pilotlight_proto::v1::Agent;
 use serde::Serialize;
@@ -43,8 +43,7 @@ impl From<Vec<Agent>> for TargetsView {
                 container_id: target.container_id,
                 completeness: Completeness::from(target.completeness.unwrap_or_default()).shares(),
             }));
-            let last_seen = Timestamp::from_nanosecond(last_seen_unix_nanos.into());
-            let last_seen = format!("{:.0}", last_seen.unwrap_or_default());
+            let last_seen = format!("{:.0}", timestamp(last_seen_unix_nanos));
             view.agents.push(AgentView { node, version, last_seen });
         }
         view
