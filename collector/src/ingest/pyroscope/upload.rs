@@ -32,16 +32,13 @@ pub(super) struct Upload {
 impl Upload {
     pub(super) fn apply(&self, block: &mut Block, now: Timestamp) {
         name_for_store(block, &self.series_labels());
-        let name = |slice: &Slice| slice.series.profile_type.name.clone();
         // These say how many samples the other types have.
-        let is_count = |name: String| ["samples", "sample", "contentions"].contains(&name.as_str());
-        if !block.slices.iter().map(name).all(is_count) {
-            block.slices.retain(|slice| !is_count(name(slice)));
+        let is_count = |slice: &Slice| matches!(name(slice), "samples" | "sample" | "contentions");
+        if !block.slices.iter().all(is_count) {
+            block.slices.retain(|slice| !is_count(slice));
         }
         if self.is_cumulative {
-            block
-                .slices
-                .retain(|slice| !name(slice).starts_with("alloc_") && name(slice) != "block");
+            block.slices.retain(|it| !name(it).starts_with("alloc_") && name(it) != "block");
         }
         for slice in &mut block.slices {
             if self.is_mutex && name(slice) == "block" {
@@ -73,4 +70,8 @@ impl Upload {
         labels.insert("source".into(), "push".into());
         labels
     }
+}
+
+fn name(slice: &Slice) -> &str {
+    &slice.series.profile_type.name
 }
