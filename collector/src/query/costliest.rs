@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use pilotlight_profile::compact::{
-    Address, BucketFunctions, Costliest, Coverage, Outline, inflate,
-};
+use pilotlight_profile::compact::{BucketFunctions, Costliest, Coverage, Outline, inflate};
 use pilotlight_profile::{BlockError, Labels, Sample, Stacks};
 use tokio::task::spawn_blocking;
 
@@ -124,9 +122,9 @@ impl Querier {
             let raw: Vec<(BlockRange, _)> = raw.into_iter().zip(reads).collect();
             let add = move || {
                 let mut tally = Tally { coverage: rest.coverage, ..Tally::default() };
-                rest.profile
-                    .samples()
-                    .for_each(|it| tally.add_sample(rest.profile.stacks(), &it, None));
+                for sample in rest.profile.samples() {
+                    tally.add_sample(rest.profile.stacks(), &sample, None);
+                }
                 for (block, edge) in listed.iter().zip(edges) {
                     let added =
                         edge.and_then(|it| Ok(tally.add_block(&scope, block, it.as_deref())?));
@@ -168,11 +166,8 @@ fn add_raw(
     let decoded = bytes.and_then(|bytes| unreadable.check(place, scope.decode_raw(&bytes)));
     let Some((block, times)) = decoded else { return };
     for (slice, time) in block.slices.iter().zip(times) {
-        let Address { partition, .. } = address(&slice.series);
-        slice
-            .samples
-            .iter()
-            .for_each(|it| tally.add_sample(&block.stacks, it, scope.whole(partition)));
+        let member = scope.whole(address(&slice.series).partition);
+        slice.samples.iter().for_each(|it| tally.add_sample(&block.stacks, it, member));
         tally.coverage.add(&time);
     }
 }
