@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-use super::chunk::{Chunk, Event, Header, Value};
+use super::chunk::{Chunk, Event, Header};
 use super::frames::{Tracer, class_name};
 use super::{Result, within};
 use crate::limits::MAX_LABEL_BYTES;
@@ -155,7 +155,7 @@ impl Sums {
         if event.is_structure() {
             return Ok(None);
         }
-        let fields: Value = event.value();
+        let fields = event.value();
         let number = |name| chunk.number(fields, &[name]);
         let state = || chunk.text(fields, &["state", "name"]);
         let ticks = |count: u64, period: u64| {

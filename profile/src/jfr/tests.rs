@@ -5,7 +5,6 @@ use std::io::Read as _;
 
 use proptest::prelude::*;
 
-use super::frames::class_name;
 use super::*;
 use crate::{Block, FrameKind};
 

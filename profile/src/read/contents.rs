@@ -1,7 +1,7 @@
 //! What was read from a file, and the choice among its sample types.
 
 use super::{ReadError, Result, adopt};
-use crate::{Block, Profile, ProfileType, Selector, Slice};
+use crate::{Block, Profile, ProfileType, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -58,7 +58,7 @@ impl Contents {
             })
         });
         let missing = || ReadError::NoSuchType { wanted: wanted.into(), names: names.join(", ") };
-        let mut slice: Slice = self.block.slices.swap_remove(found.ok_or_else(missing)?);
+        let mut slice = self.block.slices.swap_remove(found.ok_or_else(missing)?);
         if is_lock {
             slice.series.profile_type.name = "lock".into();
         }

@@ -1,7 +1,6 @@
 //! What the readers of text share: lines, and the report of those that were skipped.
 
 use super::{Contents, Kind, Limits, ReadError, Result, folded, perf_script};
-use crate::Block;
 
 /// Lines in which to look for a sample of `perf script`, past its warnings.
 const FIRST_LINES: usize = 100;
@@ -14,7 +13,7 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
     }
     let (mut skipped, mut notes) = (Skipped::default(), Vec::new());
     let mut first = lines(&text).filter(|line| !line.0.is_empty()).take(FIRST_LINES);
-    let (kind, block): (_, Block) = if first.any(|line| perf_script::starts_sample(line.0)) {
+    let (kind, block) = if first.any(|line| perf_script::starts_sample(line.0)) {
         (Kind::PerfScript, perf_script::read(&text, limits, &mut skipped)?)
     } else {
         (Kind::Folded, folded::read(&text, limits, &mut skipped, &mut notes)?)

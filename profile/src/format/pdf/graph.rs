@@ -15,6 +15,7 @@ const MAX_EDGES: usize = 110;
 const NODE_PARTS: u128 = 200;
 const EDGE_PARTS: u128 = 1000;
 
+#[derive(Clone, Copy)]
 pub(super) struct Node<'a> {
     pub(super) frame: Frame<'a>,
     pub(super) own: u128,
@@ -67,7 +68,7 @@ impl<'a> Graph<'a> {
         edges.extend(others.into_iter().filter(heavy));
         edges.truncate(MAX_EDGES);
         edges.sort_by_key(|edge| Reverse(edge.weight));
-        let nodes = chosen.iter().map(|&function| Node { ..all[function] }).collect();
+        let nodes = chosen.iter().map(|&function| all[function]).collect();
         Self { nodes, edges, total, functions }
     }
 }
