@@ -1,4 +1,4 @@
-//! A profile as a tree of functions, which every report but pprof is drawn from.
+//! A profile as a tree of functions, which every format but pprof and HTML is drawn from.
 
 use std::hash::Hash;
 

@@ -1,3 +1,5 @@
+//! Lenses, framings and tables, on profiles small enough to add up by hand.
+
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;

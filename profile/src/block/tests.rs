@@ -1,3 +1,5 @@
+//! Blocks keep their meaning, and refuse damage and whatever is over a limit.
+
 use proptest::prelude::*;
 use proptest::sample::Index;
 

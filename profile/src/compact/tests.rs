@@ -1,3 +1,5 @@
+//! Compaction keeps every sample, and damage to its blocks is noticed.
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 

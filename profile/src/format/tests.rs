@@ -1,3 +1,5 @@
+//! Each format, on odd names and on the smallest and largest profiles.
+
 use std::io::Read;
 
 use pilotlight_proto::pprof;

@@ -1,3 +1,5 @@
+//! Files as other tools and people write them, whole and broken.
+
 use std::io::Write;
 
 use pilotlight_proto::pprof::{Function, Label, Line, Location, ValueType};

@@ -1,3 +1,5 @@
+//! Requests against a small cluster: what each picks, and what it is told.
+
 use pilotlight_proto::capture::Cause;
 use pilotlight_proto::v1::StartCaptureRequest;
 

@@ -40,12 +40,12 @@ pub(in crate::store) enum Access {
 }
 
 impl Catalog {
-    /// Opens or creates the SQLite file at an absolute path, and brings its tables up to date.
     #[cfg(test)]
     pub(in crate::store) async fn open(path: &Path) -> Result<Self, StoreError> {
         Self::sqlite(path, Access::Migrate).await
     }
 
+    /// `path` must be absolute.
     pub(in crate::store) async fn sqlite(path: &Path, access: Access) -> Result<Self, StoreError> {
         sqlx::any::install_default_drivers();
         let file = Url::from_file_path(path).expect("the path is absolute");
