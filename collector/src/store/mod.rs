@@ -103,12 +103,16 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// Whether PostgreSQL is away, or on its way down or up.
+    /// Whether PostgreSQL or the bucket is away, or on its way down or up.
     pub(crate) fn is_outage(&self) -> bool {
         match self {
             Self::Catalog(sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut) => true,
             Self::Catalog(sqlx::Error::Database(error)) => {
                 error.code().is_some_and(|code| code.starts_with("57P"))
+            }
+            // No answer and a 5xx both come as this. A missing object or a denial does not.
+            Self::Objects(object_store::Error::Generic { store, .. }) => {
+                matches!(*store, "S3" | "GCS" | "MicrosoftAzure")
             }
             _ => false,
         }
