@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::tree::libraries_of;
-use crate::{cache, output_of, workloads};
+use crate::{cache, conda, output_of, workloads};
 
 /// The JDKs that tests use.
 pub const JDKS: [u32; 3] = [17, 21, 25];
@@ -33,16 +33,11 @@ fn architecture(arm: &'static str) -> &'static str {
 
 /// A JDK's home. It comes from conda-forge where there is `micromamba`, and else from Adoptium.
 pub fn jdk(release: u32) -> Result<PathBuf> {
-    let directory = cache::entry(&format!("jdk-{release}"), "1", |directory| {
-        let prefix = directory.join("prefix");
-        eprintln!("installing JDK {release} in {}", prefix.display());
-        _ = fs::remove_dir_all(&prefix);
-        if output_of(Command::new("micromamba").arg("--version")).is_ok() {
-            let mut create = Command::new("micromamba");
-            create.args(["create", "--quiet", "--yes", "--override-channels", "-c", "conda-forge"]);
+    let name = format!("jdk-{release}");
+    let prefix = conda::install(&name, "1", &name, |prefix| {
+        if conda::has_micromamba() {
             // Its dependencies are for drawing.
-            create.args(["--no-deps", &format!("openjdk={release}"), "--prefix"]).arg(&prefix);
-            return output_of(&mut create).map(drop);
+            return conda::create(prefix, &["--no-deps", &format!("openjdk={release}")]);
         }
         let (home, arch) = (prefix.join("lib/jvm"), architecture("aarch64"));
         let url = format!(
@@ -53,7 +48,7 @@ pub fn jdk(release: u32) -> Result<PathBuf> {
         fs::create_dir_all(&home)?;
         output_of(Command::new("bash").args(["-c", script, &url]).current_dir(home)).map(drop)
     })?;
-    Ok(directory.join("prefix/lib/jvm"))
+    Ok(prefix.join("lib/jvm"))
 }
 
 /// async-profiler's library: release 2.9, unless [`newer_async_profiler`] gives another.

@@ -11,7 +11,7 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use crate::server::Server;
-use crate::{cache, output_of};
+use crate::{conda, output_of};
 
 const CONDA_PACKAGE: &str = "minio-server=2025.01.20.14.49.07";
 const GO_MODULE: &str = "github.com/minio/minio@RELEASE.2025-01-20T14-49-07Z";
@@ -27,22 +27,15 @@ impl S3 {
 
     /// Installs MinIO in the cache: from conda-forge where there is `micromamba`, else with Go.
     pub fn install(search_path: &OsStr) -> Result<PathBuf> {
-        let directory = cache::entry("minio", CONDA_PACKAGE, |directory| {
-            let prefix = directory.join("prefix");
-            eprintln!("installing MinIO in {}", prefix.display());
-            _ = fs::remove_dir_all(&prefix);
-            if output_of(Command::new("micromamba").arg("--version")).is_err() {
-                let mut go = Command::new("go");
-                go.args(["install", GO_MODULE])
-                    .env("PATH", search_path)
-                    .env("GOBIN", prefix.join("bin"));
-                return output_of(&mut go).map(drop);
+        let prefix = conda::install("minio", CONDA_PACKAGE, "MinIO", |prefix| {
+            if conda::has_micromamba() {
+                return conda::create(prefix, &[CONDA_PACKAGE]);
             }
-            let mut create = Command::new("micromamba");
-            create.args(["create", "--quiet", "--yes", "--override-channels", "-c", "conda-forge"]);
-            output_of(create.arg("--prefix").arg(prefix).arg(CONDA_PACKAGE)).map(drop)
+            let mut go = Command::new("go");
+            go.env("PATH", search_path).env("GOBIN", prefix.join("bin"));
+            output_of(go.args(["install", GO_MODULE])).map(drop)
         })?;
-        Ok(directory.join("prefix/bin/minio"))
+        Ok(prefix.join("bin/minio"))
     }
 
     pub fn start() -> Result<Self> {

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::{cache, output_of};
+use crate::{conda, output_of};
 
 pub const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
@@ -17,27 +17,26 @@ const HELM: &str = "4.2.0";
 /// and else from their makers' releases.
 pub fn tools() -> Result<PathBuf> {
     let versions = [KUBERNETES_VERSION, ETCD, COREDNS, HELM].join(" ");
-    let directory = cache::entry("kubernetes", &versions, |directory| {
-        let prefix = directory.join("prefix");
-        eprintln!("installing Kubernetes and Helm in {}", prefix.display());
-        _ = fs::remove_dir_all(&prefix);
-        match output_of(Command::new("micromamba").arg("--version")) {
-            Ok(_) => from_conda_forge(&prefix),
-            Err(_) => from_releases(&prefix.join("bin")),
+    let prefix = conda::install("kubernetes", &versions, "Kubernetes and Helm", |prefix| {
+        if conda::has_micromamba() {
+            from_conda_forge(prefix)
+        } else {
+            from_releases(&prefix.join("bin"))
         }
     })?;
-    Ok(directory.join("prefix/bin"))
+    Ok(prefix.join("bin"))
 }
 
 fn from_conda_forge(prefix: &Path) -> Result<()> {
-    let mut create = Command::new("micromamba");
-    create.args(["create", "--quiet", "--yes", "--override-channels", "-c", "conda-forge"]);
-    create.arg("--prefix").arg(prefix);
-    for part in ["server", "node", "client"] {
-        create.arg(format!("kubernetes-{part}={KUBERNETES_VERSION}"));
-    }
-    let others = [("etcd", ETCD), ("coredns", COREDNS), ("kubernetes-helm", HELM)];
-    output_of(create.args(others.map(|(name, version)| format!("{name}={version}")))).map(drop)
+    let packages = [
+        format!("kubernetes-server={KUBERNETES_VERSION}"),
+        format!("kubernetes-node={KUBERNETES_VERSION}"),
+        format!("kubernetes-client={KUBERNETES_VERSION}"),
+        format!("etcd={ETCD}"),
+        format!("coredns={COREDNS}"),
+        format!("kubernetes-helm={HELM}"),
+    ];
+    conda::create(prefix, &packages.each_ref().map(String::as_str))
 }
 
 fn from_releases(bin: &Path) -> Result<()> {
