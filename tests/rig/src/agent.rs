@@ -1,18 +1,16 @@
 //! A `pilotlight agent` process.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::process::{pid_of, signal};
-use crate::{wait_for, wait_until};
+use crate::{http, wait_for, wait_until};
 
 /// A running agent, killed when dropped. If a test is failing, its log is printed then.
 #[derive(Debug)]
@@ -124,14 +122,9 @@ impl Agent {
 
     /// The body of an HTTP GET. Any status but 200 is an error that quotes the reply.
     pub fn get(&self, path: &str) -> Result<String> {
-        let mut stream = TcpStream::connect(self.metrics)?;
-        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response)?;
-        let (head, body) = response.split_once("\r\n\r\n").context("the reply is not HTTP")?;
-        ensure!(head.split(' ').nth(1) == Some("200"), "GET {path}: {response}");
-        Ok(body.to_owned())
+        let (status, body) = http::get(self.metrics, path)?;
+        ensure!(status == 200, "GET {path}: {status} {body}");
+        Ok(body)
     }
 }
 

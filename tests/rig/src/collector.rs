@@ -1,18 +1,16 @@
 //! A `pilotlight collector` process on a loopback port.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Postgres, S3, output_of, signal, wait_for};
+use crate::{Postgres, S3, http, output_of, signal, wait_for};
 
 /// A running collector, killed when dropped. If a test is failing, its log is printed then.
 #[derive(Debug)]
@@ -161,13 +159,7 @@ impl Collector {
 
     /// The status and body of an HTTP GET.
     pub fn get(&self, path: &str) -> Result<(u16, String)> {
-        let mut stream = TcpStream::connect(self.address)?;
-        stream.set_read_timeout(Some(Duration::from_secs(60)))?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response)?;
-        let (head, body) = response.split_once("\r\n\r\n").context("the reply is not HTTP")?;
-        Ok((head.split(' ').nth(1).context("the reply has no status")?.parse()?, body.to_owned()))
+        http::get(self.address, path)
     }
 
     /// The value of the series given as `name` or `name{labels}`.

@@ -7,6 +7,7 @@ mod collector;
 pub mod conda;
 mod container;
 mod containerd;
+mod http;
 pub mod image;
 pub mod java;
 pub mod kernel;

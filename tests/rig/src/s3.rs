@@ -2,8 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -11,7 +10,7 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use crate::server::Server;
-use crate::{conda, output_of};
+use crate::{conda, http, output_of};
 
 const CONDA_PACKAGE: &str = "minio-server=2025.01.20.14.49.07";
 const GO_MODULE: &str = "github.com/minio/minio@RELEASE.2025-01-20T14-49-07Z";
@@ -70,18 +69,15 @@ impl S3 {
 
     /// Starts a server that has been stopped, on the same port and with the same data.
     pub fn restart(&mut self) -> Result<()> {
-        let address = format!("127.0.0.1:{}", self.0.port);
+        let address = SocketAddr::from(([127, 0, 0, 1], self.0.port));
         let mut command =
             Command::new(Self::install(&std::env::var_os("PATH").unwrap_or_default())?);
-        command.args(["server", "--quiet", "--certs-dir", "certs", "--address", &address, "data"]);
+        command.args(["server", "--quiet", "--certs-dir", "certs"]);
+        command.args(["--address", &address.to_string(), "data"]);
         command.current_dir(self.0.path()).env("HOME", self.0.path());
         command.envs([("MINIO_ROOT_USER", KEY_ID), ("MINIO_ROOT_PASSWORD", Self::SECRET_KEY)]);
         command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
-        let health = || {
-            let (mut stream, mut reply) = (TcpStream::connect(&address)?, String::new());
-            stream.write_all(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
-            stream.read_to_string(&mut reply).map(|_| reply)
-        };
-        self.0.run(&mut command, || health().is_ok_and(|reply| reply.contains(" 200 OK")))
+        let ready = || http::get(address, "/minio/health/cluster").is_ok_and(|it| it.0 == 200);
+        self.0.run(&mut command, ready)
     }
 }
