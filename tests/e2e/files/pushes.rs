@@ -101,10 +101,8 @@ fn bad_pushes_are_refused_with_a_reason() {
     assert_eq!(ingest("name=a", bomb.clone()).0, 413);
     let answer = post(&collector, "/push.v1.PusherService/Push", "application/proto", bomb);
     assert!(answer.0 == 413 && answer.1.contains("once inflated"), "{answer:?}");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", collector.pid().unwrap()));
-    let status = status.unwrap();
-    let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
-    assert!(peak.parse::<u64>().unwrap() < 256 << 10, "{peak} KiB");
+    let peak_bytes = collector.peak_rss_bytes().unwrap();
+    assert!(peak_bytes < 256 << 20, "{peak_bytes} bytes");
 
     let profile = |location, unit| pprof::Profile {
         sample_type: vec![pprof::ValueType { r#type: 0, unit }],

@@ -1,6 +1,5 @@
 //! More than a collector can take: too many agents, too large a message, too new a version.
 
-use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
@@ -101,11 +100,9 @@ fn overload_pushes_back_on_agents() {
     let _streams =
         runtime.block_on(async { tokio::join!(join_all((0..agents).map(agent)), unstick) });
 
-    let status = fs::read_to_string(format!("/proc/{}/status", collector.pid().unwrap())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let peak_bytes = peak.unwrap().trim().parse::<usize>().unwrap() << 10;
+    let peak_bytes = collector.peak_rss_bytes().unwrap();
     eprintln!("{agents} agents: a peak RSS of {} MiB", peak_bytes >> 20);
-    assert!(peak_bytes < (250 << 20) + agents * 100_000);
+    assert!(peak_bytes < (250 << 20) + agents as u64 * 100_000);
     assert_eq!(collector.metric("pilotlight_collector_agent_streams").unwrap(), agents as f64);
     let series: serde_json::Value =
         serde_json::from_str(&collector.get("/api/v1/series").unwrap().1).unwrap();

@@ -110,6 +110,14 @@ impl Collector {
         self.process.as_ref().map(Child::id)
     }
 
+    /// The most memory that this run of it has had resident.
+    pub fn peak_rss_bytes(&self) -> Result<u64> {
+        let pid = self.pid().context("the collector is not running")?;
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(peak.context("the collector has no VmHWM")?.trim().parse::<u64>()? << 10)
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
     }

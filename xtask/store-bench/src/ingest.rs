@@ -106,7 +106,7 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
     println!("| CPU, compaction | {} |", cores(compacting));
     println!("| CPU by thread | {} |", by_name.join(", "));
     println!("| CPU of the load | {} |", cores(own_cpu() - own_before));
-    println!("| peak RSS | {} |", mebibytes(subject.peak_rss_bytes()?));
+    println!("| peak RSS | {} |", mebibytes(subject.collector.peak_rss_bytes()?));
     println!(
         "| compaction at the end | backlog {}, lag {} s (at worst {} s) |",
         figure(subject.gauge("compaction_backlog").ok()),

@@ -41,7 +41,7 @@ pub(crate) fn one_workload(site: &Site, fleet: &Fleet) -> Result<()> {
     }
     detail.load(&subject, detailed)?;
     eprintln!("store-bench: waiting for compaction");
-    let (settled, peak) = (subject.settle()?, mebibytes(subject.peak_rss_bytes()?));
+    let (settled, peak) = (subject.settle()?, mebibytes(subject.collector.peak_rss_bytes()?));
 
     let workload = format!("cpu{{workload=\"{}\"}}", workload_name(LARGE));
     let pod = format!("cpu{{pod=\"{}\"}}", lasting_pod(LARGE));
@@ -116,7 +116,7 @@ fn time(
                 subject.ask(route, &[("query", selector), ("from", &from), ("to", &to)])?;
             check(&answer.body)?;
             times.push(answer.time);
-            (peak, size) = (peak.max(subject.peak_rss_bytes()?), answer.body.len());
+            (peak, size) = (peak.max(subject.collector.peak_rss_bytes()?), answer.body.len());
         }
         for share in [0.5, 0.95] {
             cells += &format!(" {:.0} ms |", quantile(&mut times, share).as_secs_f64() * 1000.0);

@@ -143,12 +143,6 @@ impl Subject {
         Ok(file.metadata()?.len() - page_bytes * free_pages)
     }
 
-    pub(crate) fn peak_rss_bytes(&self) -> Result<u64> {
-        let status = fs::read_to_string(self.process()?.join("status"))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(line.context("the collector has no VmHWM")?.trim().parse::<u64>()? << 10)
-    }
-
     /// The CPU time of the whole process, threads that have ended included.
     pub(crate) fn cpu(&self) -> Result<Duration> {
         Ok(cpu_in(self.process()?).context("the collector has ended")?.1)
