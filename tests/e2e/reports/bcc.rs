@@ -1,7 +1,6 @@
 //! Beside the tool whose files `--format perf,svg` replaces.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -18,18 +17,18 @@ fn perf_and_svg_agree_with_bcc() {
     let shop = Shop::on(Containerd::start().unwrap());
     let container = shop.node.container("app").in_pod("shop", "web-1", "app");
     let container = container.run(program, &[]).unwrap();
-    let freeze = |it| fs::write(container.cgroup().directory().join("cgroup.freeze"), it).unwrap();
+    let freeze = |frozen| container.cgroup().freeze(frozen).unwrap();
     shop.wait_for_containers(1);
-    freeze("1");
+    freeze(true);
 
     let bcc = start_bcc(container.cgroup().pids().unwrap()[0]);
     let flags = ["-c", "app", "-d", "200", "--format", "perf,svg", "--name", "{container}"];
     let mut ours = shop.capture(&flags);
     ours.wait_to_say(": sampling");
     let enough = container.cpu_time().unwrap() + Duration::from_secs(5);
-    freeze("0");
+    freeze(false);
     wait_until("the program to run", || Ok(container.cpu_time()? >= enough)).unwrap();
-    freeze("1");
+    freeze(true);
     [&bcc, &ours].iter().for_each(|it| signal(&it.process, Signal::INT).unwrap());
     let (theirs, ours) = (bcc.finish().expect(0, &[]).stdout, ours.finish().expect(130, &[]));
     let (perf, svg) = (read(ours.path("app.perf")), read(ours.path("app.svg")));
@@ -57,11 +56,7 @@ fn perf_and_svg_agree_with_bcc() {
 fn start_bcc(pid: u32) -> Running {
     let mut command = Command::new("profile-bpfcc");
     command.args(["-dF", "99", "-f", "-p", &pid.to_string()]).env_remove("DEBUGINFOD_URLS");
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let own_headers = [&format!("/lib/modules/{release}/build"), "/sys/kernel/kheaders.tar.xz"];
-    if !own_headers.iter().any(|path| Path::new(path).exists()) {
-        command.env("BCC_KERNEL_SOURCE", kernel::headers().unwrap());
-    }
+    kernel::give_headers_to(&mut command).unwrap();
     let mut bcc = Running::start(&mut command);
     wait_until("bcc to open its perf events", || {
         anyhow::ensure!(bcc.process.try_wait()?.is_none(), bcc.printed("stderr"));

@@ -39,6 +39,16 @@ pub fn headers() -> Result<PathBuf> {
     Ok(directory.join("tree"))
 }
 
+/// Points bcc at [`headers`], unless the running kernel has its own.
+pub fn give_headers_to(bcc: &mut Command) -> Result<()> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let own = [&format!("/lib/modules/{release}/build"), "/sys/kernel/kheaders.tar.xz"];
+    if !own.iter().any(|path| Path::new(path).exists()) {
+        bcc.env("BCC_KERNEL_SOURCE", headers()?);
+    }
+    Ok(())
+}
+
 /// The newest package of the first pattern that matches any.
 fn newest(patterns: &[&str]) -> Result<String> {
     for pattern in patterns {

@@ -122,11 +122,7 @@ fn bcc(meter: &Meter, containers: &[Container<'_>]) -> Result<Command> {
         let id = container.cgroup().directory().metadata()?.ino();
         command.arg(id.to_ne_bytes().map(|byte| byte.to_string()).join(" "));
     }
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let own_headers = [&format!("/lib/modules/{release}/build"), "/sys/kernel/kheaders.tar.xz"];
-    if !own_headers.iter().any(|path| Path::new(path).exists()) {
-        command.env("BCC_KERNEL_SOURCE", kernel::headers()?);
-    }
+    kernel::give_headers_to(&mut command)?;
     Ok(command)
 }
 
