@@ -9,6 +9,7 @@ use pilotlight_rig::{output_of, wait_for, wait_until};
 use serde_json::Value;
 
 use crate::cluster::Cluster;
+use crate::collector_errors::assert_fails_with;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
 /// Fast enough to shorten a test, where the total does not matter at the usual 99 Hz.
@@ -222,10 +223,7 @@ fn wrong_socket_gives_one_message() {
     let socket = directory.path().join("missing.sock");
     let mut agent = Command::new(BINARY);
     agent.args(["agent", "--node", "n", "--containerd-socket"]).arg(&socket);
-    let output = agent.arg("--state-dir").arg(socket.with_file_name("state")).output().unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
-    for part in [socket.to_str().unwrap(), "No such file", "--containerd-socket"] {
-        assert!(message.contains(part), "{message}");
-    }
+    agent.arg("--state-dir").arg(socket.with_file_name("state"));
+    let parts = [socket.to_str().unwrap(), "No such file", "--containerd-socket"];
+    assert_fails_with(&mut agent, &parts);
 }

@@ -7,19 +7,11 @@ use std::process::{Command, Output, Stdio};
 use pilotlight_rig::{Containerd, output_of, signal, wait_until};
 use rustix::process::Signal;
 
+use crate::collector_errors::assert_fails_with;
 use crate::recorded::{BINARY, Recorded, Running, cases, record_script, recorder, spinner};
 
 fn run(arguments: &[&str]) -> Output {
     Command::new(BINARY).args(arguments).output().unwrap()
-}
-
-/// Fails unless the command fails with one line that holds each of `parts`.
-#[track_caller]
-fn assert_one_message(command: &mut Command, parts: &[&str]) {
-    let output = command.output().unwrap();
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), stderr.lines().count()), (Some(1), 1), "{stderr}");
-    assert!(parts.iter().all(|part| stderr.contains(part)), "{stderr}");
 }
 
 /// The binary, run with `directory` hidden.
@@ -82,17 +74,17 @@ fn container_is_recorded_by_name() {
         command
     };
     Recorded::of(&mut by_name("web-0")).assert_mostly(0.9, ";main;spin_a;");
-    assert_one_message(&mut by_name("wbe"), &["no container is called \"wbe\"", "shop/web-0/app"]);
+    assert_fails_with(&mut by_name("wbe"), &["no container is called \"wbe\"", "shop/web-0/app"]);
 }
 
 /// Each way of not being able to start gives one message, with its cause and remedy.
 #[test]
 fn failure_to_start_is_one_message() {
-    assert_one_message(
+    assert_fails_with(
         recorder().args(["--pid", "2147483647"]),
         &["there is no process 2147483647"],
     );
-    assert_one_message(
+    assert_fails_with(
         without("/sys/kernel/btf").args(["record", "--", "true"]),
         &["cannot read /sys/kernel/btf/vmlinux", "CONFIG_DEBUG_INFO_BTF"],
     );
@@ -105,7 +97,7 @@ fn failure_to_start_is_one_message() {
     )
     .unwrap();
     for arguments in [&["up"][..], &["agent"], &["record", "--", "true"]] {
-        assert_one_message(
+        assert_fails_with(
             Command::new(&copy).args(arguments).uid(65534).gid(65534),
             &["CAP_BPF", "run as root"],
         );
