@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pilotlight_rig::{Agent, Collector, Containerd, Workload, wait_until};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
+use crate::batches::BINARY;
 
 /// The kernel sends the agent no stack of a busy container that is left out.
 #[test]

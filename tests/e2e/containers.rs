@@ -8,10 +8,10 @@ use pilotlight_rig::{Cgroup, Collector, Container, Containerd, Workload};
 use pilotlight_rig::{output_of, wait_for, wait_until};
 use serde_json::Value;
 
+use crate::batches::BINARY;
 use crate::cluster::Cluster;
 use crate::collector_errors::assert_fails_with;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
 /// Fast enough to shorten a test, where the total does not matter at the usual 99 Hz.
 const FAST: [&str; 2] = ["--frequency", "499"];
 /// An interval that no test outlasts, so that only a shutdown sends anything.

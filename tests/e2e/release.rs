@@ -9,7 +9,7 @@ use pilotlight_rig::{Cgroup, Containerd, Workload, java, output_of, signal, wait
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
+use crate::batches::BINARY;
 
 /// The binary under test, packed and unpacked again.
 pub(crate) struct Release {

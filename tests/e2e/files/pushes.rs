@@ -10,14 +10,12 @@ use tonic::client::Grpc;
 use tonic_prost::ProstCodec;
 
 use super::{BINARY, convert};
+use crate::access::request;
 use crate::batches::call;
 
 fn post(collector: &Collector, path: &str, media_type: &str, body: Vec<u8>) -> (u16, String) {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-    let request = client.post(collector.url() + path).header("content-type", media_type);
-    let response = request.body(body).send().unwrap();
+    let post = request("POST", &format!("{}{path}", collector.url()));
+    let response = post.header("content-type", media_type).body(body).send().unwrap();
     (response.status().as_u16(), response.text().unwrap())
 }
 

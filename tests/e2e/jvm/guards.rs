@@ -8,7 +8,8 @@ use pilotlight_rig::{Containerd, java, output_of};
 use tempfile::TempDir;
 
 use super::AP;
-use super::site::{BINARY, Jvm, Site, TMPFS, pod, run_hot};
+use super::site::{Jvm, Site, TMPFS, pod, run_hot};
+use crate::batches::BINARY;
 
 /// Where async-profiler cannot or must not be started, Flight Recorder stands in and a note says why.
 #[test]

@@ -11,7 +11,9 @@ use pilotlight_rig::{
 };
 use serde_json::{Value, json};
 
-pub(super) const BINARY: &str = env!("CARGO_BIN_EXE_pilotlight");
+use crate::access::request;
+use crate::batches::BINARY;
+
 /// In every JVM's arguments.
 pub(super) const SECRET: &str = "correct-horse";
 pub(super) const TMPFS: &str = "--mount=type=tmpfs,src=tmpfs,dst=/tmp,options=rw";
@@ -132,13 +134,11 @@ impl Site {
         seconds: u32,
     ) -> Capture<'_> {
         let duration = format!("{seconds}s");
-        let request = json!({
+        let body = json!({
             "namespace": "shop", "pods": pods, "engine": engine, "events": events, "duration": duration,
         });
-        let mut curl = Command::new("curl");
-        curl.args(["-sS", "--noproxy", "*", "--json", &request.to_string()]);
-        let reply =
-            output_of(curl.arg(format!("{}/api/v1/captures", self.collector.url()))).unwrap();
+        let start = request("POST", &format!("{}/api/v1/captures", self.collector.url()));
+        let reply = start.json(&body).send().unwrap().text().unwrap();
         let id =
             serde_json::from_str::<Value>(&reply).unwrap()["id"].as_str().expect(&reply).into();
         Capture { collector: &self.collector, id }
