@@ -62,10 +62,11 @@ pub fn record_script(wrapper: &[&str], script: &str, paths: &[&Path]) -> Recorde
     Recorded::of(recorder().arg("--").args(wrapper).args(["sh", "-ec", script, "sh"]).args(paths))
 }
 
-/// A process that was running before the recorder, and is ended when dropped.
+/// A process that is ended when dropped.
 pub struct Running(pub Child);
 
 impl Running {
+    /// Returns once it has used some CPU time.
     pub fn start(command: &mut Command) -> Self {
         let running = Self(command.stdin(Stdio::null()).spawn().unwrap());
         let has_run = || {

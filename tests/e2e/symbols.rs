@@ -115,23 +115,12 @@ fn mini_debug_info_gives_names() {
 fn debuginfod_is_asked_and_cached() {
     let directory = split_debug("mkdir served; mv app.debug served");
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let mut server = Command::new("debuginfod");
-    server
-        .args(["-d", ":memory:", "-p", &port.to_string(), "-F"])
-        .arg(directory.path().join("served"));
     // This version listens on every address, so it and its clients get a network of their own.
-    let mut isolated = Command::new("unshare");
-    isolated
-        .args(["-n", "sh", "-ec", r#"ip link set lo up; exec "$@""#, "sh", "debuginfod"])
-        .args(server.get_args());
-    let server = Running(
-        isolated
-            .env_remove("DEBUGINFOD_URLS")
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
-    );
+    let mut server = Command::new("unshare");
+    server.args(["-n", "sh", "-ec", r#"ip link set lo up; exec "$@""#, "sh", "debuginfod"]);
+    server.args(["-d", ":memory:", "-p", &port.to_string(), "-F"]);
+    server.arg(directory.path().join("served")).env_remove("DEBUGINFOD_URLS");
+    let server = Running(server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     let (url, network) =
         (format!("http://127.0.0.1:{port}"), format!("--net=/proc/{}/ns/net", server.0.id()));
     let beside_server = |program: &str| {

@@ -1,26 +1,27 @@
 //! `pilotlight ui`, which serves a distant collector's page on this machine.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use pilotlight_rig::wait_until;
 use serde_json::json;
 
 use super::secrets::{Secrets, token};
 use super::{request, status};
+use crate::recorded::Running;
 
 /// Killed when dropped.
 pub(crate) struct Ui {
-    process: Child,
+    _process: Running,
     /// As printed.
     pub(crate) url: String,
 }
 
 impl Ui {
     pub(crate) fn start(command: &mut Command) -> Self {
-        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(process.stdout.take().unwrap()).lines().next();
-        Self { process, url: line.expect("`ui` printed no URL").unwrap() }
+        let mut process = Running(command.stdout(Stdio::piped()).spawn().unwrap());
+        let line = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
+        Self { _process: process, url: line.expect("`ui` printed no URL").unwrap() }
     }
 
     fn api(&self, route: &str) -> String {
@@ -31,12 +32,6 @@ impl Ui {
         let answer = request("POST", &self.api("session")).json(&json!({"token": token})).send();
         let set = answer.unwrap().headers().get("set-cookie")?.clone();
         set.to_str().unwrap().split(';').next().map(str::to_owned)
-    }
-}
-
-impl Drop for Ui {
-    fn drop(&mut self) {
-        _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
 

@@ -5,13 +5,14 @@ mod trust;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 
 use anyhow::Result;
 use pilotlight_rig::{Agent, Collector, Containerd, output_of, wait_for, wait_until, workloads};
 use tempfile::TempDir;
 
 use crate::batches::BINARY;
+use crate::recorded::Running;
 
 const TOKEN: &str = "the-agents-token";
 
@@ -30,7 +31,7 @@ struct Site {
 
 /// A process of the host, which ends with its node.
 struct Server {
-    process: Child,
+    _process: Running,
     log: PathBuf,
     port: u16,
 }
@@ -65,7 +66,7 @@ impl Site {
         let log = self.directory.path().join(format!("{name}.log"));
         let mut command = self.node.command(program);
         let process = command.args(arguments).stdout(File::create(&log).unwrap()).spawn().unwrap();
-        Server { process, port: port_in(|| Ok(fs::read_to_string(&log)?)), log }
+        Server { _process: Running(process), port: port_in(|| Ok(fs::read_to_string(&log)?)), log }
     }
 
     /// Starts an agent for these components and ports, and waits until a capture would find them.
@@ -141,11 +142,5 @@ impl Server {
     /// 0 is for the real profiles.
     fn answer(&self, status: u16) {
         output_of(&mut self.curl(&format!("/answer/{status}"))).unwrap();
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
