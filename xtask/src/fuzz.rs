@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{CORPUS_VARIABLE, install, target_directory};
+use crate::{CORPUS_VARIABLE, install, target_directory, toolchain};
 
 const TARGETS: [&str; 5] = ["pprof", "folded", "perf_script", "jfr", "block"];
 /// The parsers have no `unsafe`, so they need no sanitizer, and so no nightly compiler.
@@ -28,7 +28,7 @@ pub(crate) fn run(sh: &Shell, Arguments { targets, seconds }: Arguments) -> Resu
     let directory = target_directory()?.join("fuzz");
     // The versions that the product is built with. Naming the host keeps the flags off build scripts.
     sh.copy_file("Cargo.lock", "fuzz/Cargo.lock")?;
-    let host = cmd!(sh, "rustc --print host-tuple").read()?;
+    let host = toolchain::host(sh)?;
     let build = cmd!(sh, "cargo build --manifest-path fuzz/Cargo.toml --target {host}");
     build.arg("--target-dir").arg(&directory).env("RUSTFLAGS", FLAGS).run()?;
 

@@ -1,4 +1,4 @@
-//! Installs the BPF toolchain, which only those who change or check the kernel programs need.
+//! Asks rustc and Cargo about the build, and installs what the kernel programs need beyond them.
 
 use std::path::PathBuf;
 
@@ -21,6 +21,17 @@ const LINKER_BUILD: &[Need] = &[
 
 pub(crate) fn sysroot(sh: &Shell) -> Result<PathBuf> {
     Ok(cmd!(sh, "rustc --print sysroot").read()?.into())
+}
+
+pub(crate) fn host(sh: &Shell) -> Result<String> {
+    Ok(cmd!(sh, "rustc --print host-tuple").read()?)
+}
+
+/// The packages that a build for this machine has, as `cargo metadata` gives them.
+pub(crate) fn metadata(sh: &Shell) -> Result<serde_json::Value> {
+    let host = host(sh)?;
+    let metadata = cmd!(sh, "cargo metadata --locked --format-version 1 --filter-platform {host}");
+    Ok(serde_json::from_str(&metadata.read()?)?)
 }
 
 pub(crate) fn install(sh: &Shell) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use pilotlight_rig::workloads::compile_c;
 use pilotlight_rig::{Container, Containerd, Workload};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use crate::toolchain;
 
@@ -125,9 +125,7 @@ fn builds<'a>(sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
 }
 
 pub(super) fn crate_sources<const N: usize>(sh: &Shell, names: [&str; N]) -> Result<[PathBuf; N]> {
-    let host = cmd!(sh, "rustc --print host-tuple").read()?;
-    let metadata = cmd!(sh, "cargo metadata --format-version 1 --filter-platform {host}").read()?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let metadata = toolchain::metadata(sh)?;
     let sources = names.map(|name| {
         let mut packages = metadata["packages"].as_array().into_iter().flatten();
         let manifest = packages.find(|p| p["name"] == name).map(|p| &p["manifest_path"]);

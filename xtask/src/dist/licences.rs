@@ -6,15 +6,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-use crate::target_directory;
+use crate::{target_directory, toolchain};
 
 /// A list of the crates with their terms, and then each distinct text once.
 pub(super) fn third_party(sh: &Shell) -> Result<String> {
-    let host = cmd!(sh, "rustc --print host-tuple").read()?;
-    let metadata = cmd!(sh, "cargo metadata --locked --format-version 1 --filter-platform {host}");
-    let metadata: Value = serde_json::from_str(&metadata.read()?)?;
+    let metadata = toolchain::metadata(sh)?;
     let linked = linked(&metadata).context("cargo metadata does not list pilotlight")?;
 
     let mut report = String::from("The pilotlight binary includes these crates, and Preact.\n\n");
