@@ -210,7 +210,7 @@ pub(crate) fn ui_dependencies(sh: &Shell) -> Result<()> {
     let _ui = sh.push_dir("collector/ui");
     let (lock, stamp) = (sh.read_file("package-lock.json")?, "node_modules/.installed-lock");
     if !sh.read_file(stamp).is_ok_and(|installed| installed == lock) {
-        cmd!(sh, "npm ci --include=dev --no-audit --no-fund").run()?;
+        cmd!(sh, "npm ci --include=dev --no-audit --no-fund").ignore_stdout().run()?;
         sh.write_file(stamp, lock)?;
     }
     Ok(())

@@ -16,6 +16,7 @@ const DEPTH: usize = 10_000;
 pub(super) fn run(sh: &Shell, binary: &Path) -> Result<()> {
     install::packages(sh, &[&[install::CHROMIUM]])?;
     install::tool(sh, &install::NODE)?;
+    install::ui_dependencies(sh)?;
     let (collector, directory) = (Collector::start(binary)?, tempfile::tempdir()?);
     for (name, folded) in [("wide", wide()?), ("deep", deep())] {
         let file = directory.path().join(format!("{name}.folded"));
@@ -26,9 +27,6 @@ pub(super) fn run(sh: &Shell, binary: &Path) -> Result<()> {
 
     let output = directory.path().join("figures.md");
     let _in_ui = sh.push_dir("collector/ui");
-    if !sh.path_exists("node_modules/@playwright/test") {
-        cmd!(sh, "npm ci --include=dev").ignore_stdout().run()?;
-    }
     let playwright = cmd!(sh, "npm run e2e -- --project bench").ignore_status();
     let playwright = playwright.env("PILOTLIGHT_COLLECTOR", collector.url());
     eprintln!("{}", playwright.env("BENCH_OUTPUT", &output).read()?);
