@@ -115,11 +115,11 @@ pub(super) fn measure(
     let profile = out.path().join("profile");
     let mut spy = None;
     if application == Application::Python {
-        let members = fs::read_to_string(watched.cgroup().directory().join("cgroup.procs"))?;
-        let master =
-            members.lines().next().with_context(|| watched.output().unwrap_or_default())?;
+        let pids = watched.cgroup().pids()?;
+        let master = pids.first().with_context(|| watched.output().unwrap_or_default())?;
         let mut command = peer.cgroup.command(program.arguments[1].join("bin/py-spy"));
-        command.args(["record", "--rate=99", "--subprocesses", "--format=raw", "--pid", master]);
+        command.args(["record", "--rate=99", "--subprocesses", "--format=raw"]);
+        command.args(["--pid", &master.to_string()]);
         // Stopping a process to read it wakes its idle threads, which would then count as running.
         command.args(["--nonblocking", "--gil"]);
         command.arg(format!("--duration={}", window.as_secs())).arg("--output").arg(&profile);

@@ -1,12 +1,12 @@
 //! `convert --format top` beside `go tool pprof -top`, on one file.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
+use super::report;
 use crate::{CORPUS_VARIABLE, install};
 
 const RUNS: usize = 9;
@@ -17,13 +17,12 @@ pub(super) fn run(sh: &Shell, binary: &Path, file: Option<&Path>) -> Result<()> 
     let ours = median(&cmd!(sh, "{binary} convert {file} --format top"))?;
     let theirs = median(&cmd!(sh, "go tool pprof -top -symbolize=none {file}"))?;
     let (name, bytes) = (file.file_name().unwrap_or_default().display(), file.metadata()?.len());
-    Ok(writeln!(
-        std::io::stdout(),
+    report::print(&format!(
         "{name}, {bytes} bytes; the median of {RUNS} runs.\n\n\
          | command | seconds |\n|---|---|\n\
          | `pilotlight convert --format top` | {ours:.3} |\n\
          | `go tool pprof -top` | {theirs:.3} |"
-    )?)
+    ))
 }
 
 fn largest(sh: &Shell) -> Result<PathBuf> {

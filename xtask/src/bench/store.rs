@@ -91,7 +91,7 @@ fn rustc(sh: &Shell, binary: &Path, out: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The JDK's compiler. `record` cannot name compiled Java code, so Flight Recorder is used.
+/// The JDK's compiler, as Flight Recorder sees it.
 fn jvm(_: &Shell, _: &Path, out: &Path) -> Result<()> {
     let sources =
         ["Compile.java", "Hot.java", "Split.java"].map(|it| workloads::sources().join(it));

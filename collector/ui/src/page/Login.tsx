@@ -1,7 +1,7 @@
 /** Trades a token for a cookie. The page keeps no copy of the token. */
 
 import { useEffect, useRef, useState } from "preact/hooks";
-import { fetchSession, logIn } from "../api";
+import { fetchSession, logIn, messageOf } from "../api";
 import logo from "../logo.svg";
 import type { Session } from "../model";
 
@@ -22,7 +22,7 @@ export function Login({ onDone }: { onDone: (session: Session) => void }) {
       if (session.login_required && !session.logged_in) throw new Error("the browser did not keep the cookie (allow cookies for this site)");
       onDone(session);
     } catch (cause) {
-      setError(cause instanceof Error ? cause.message : String(cause));
+      setError(messageOf(cause));
       input.current?.select();
     }
     setBusy(false);
