@@ -4,17 +4,21 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{env, io};
 
-const FILES: [&str; 9] = [
+const FILES: [&str; 11] = [
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
     "pilotlight/v1/control.proto",
     "pilotlight/v1/go.proto",
     "pilotlight/v1/ingest.proto",
+    "pilotlight/v1/insight.proto",
     "pilotlight/v1/model.proto",
     "pilotlight/v1/query.proto",
     "pilotlight/v1/rounds.proto",
+    "pilotlight/v1/rules.proto",
     "pprof/pprof.proto",
 ];
+/// The messages that the HTTP API and the command line also give as JSON.
+const IN_JSON: [&str; 5] = ["ListRolloutsResponse", "Rollout", "Judgement", "Evidence", "Change"];
 const QUERIER: &str = "querier/querier.proto";
 
 fn main() {
@@ -23,7 +27,12 @@ fn main() {
     println!("cargo::rerun-if-changed=querier");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
-    let generated = tonic_prost_build::configure()
+    let generated = IN_JSON
+        .iter()
+        .fold(tonic_prost_build::configure(), |builder, name| {
+            builder
+                .message_attribute(format!(".pilotlight.v1.{name}"), "#[derive(serde::Serialize)]")
+        })
         .build_client(grpc)
         .build_server(grpc)
         .build_transport(false)

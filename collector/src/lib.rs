@@ -6,6 +6,7 @@ mod grafana;
 mod http;
 pub mod import;
 mod ingest;
+mod insights;
 mod listener;
 mod metrics;
 mod query;
@@ -31,6 +32,8 @@ pub use crate::access::{AccessError, routes};
 use crate::access::{Gate, Hosts, Keys, Role};
 use crate::captures::Captures;
 use crate::ingest::Ingest;
+use crate::insights::{Gauges, Insights};
+pub use crate::insights::{Webhook, WebhookError};
 use crate::listener::{Listener, Peer};
 use crate::metrics::Metrics;
 use crate::query::Querier;
@@ -97,6 +100,7 @@ pub struct Collector {
     retention: Retention,
     metrics: Metrics,
     registry: Registry,
+    webhook: Option<Webhook>,
 }
 
 impl Collector {
@@ -134,12 +138,17 @@ impl Collector {
         };
         let gate = Gate { keys, hosts, metrics: metrics.clone() };
         let retention = Retention::new(config.retention, config.max_bytes);
-        Ok(Self { listener, gate, tls, store, retention, metrics, registry })
+        Ok(Self { listener, gate, tls, store, retention, metrics, registry, webhook: None })
     }
 
     /// Keeps captures for this long, in place of [`Config::retention`].
     pub fn keep_captures_for(&mut self, age: Duration) {
         self.retention.capture_age = age;
+    }
+
+    /// Posts each rollout that is judged a regression.
+    pub fn announce_to(&mut self, webhook: Webhook) {
+        self.webhook = Some(webhook);
     }
 
     /// Where it listens, which tells the port if 0 was asked for.
@@ -168,14 +177,17 @@ impl Collector {
 
     /// Serves until `shutdown` is cancelled, then lets running requests finish.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { listener, gate, tls, store, retention, metrics, registry } = self;
+        let Self { listener, gate, tls, store, retention, metrics, mut registry, webhook } = self;
         let address = listener.address();
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, retention.age, metrics.clone(), &shutdown);
         let keys = gate.keys.clone();
         let querier = Querier::new(store.clone(), metrics.clone());
+        let gauges = Gauges::register(&mut registry);
+        let insights = Insights::new(store.clone(), querier.clone(), gauges, metrics.clone());
         let captures = Captures::new(store.clone(), querier.clone(), retention, metrics, &shutdown);
-        let router = routes::all(ingest, querier, captures.clone(), registry, gate);
+        let router =
+            routes::all(ingest, querier, captures.clone(), insights.clone(), registry, gate);
         let server = axum::serve(listener, router.into_make_service_with_connect_info::<Peer>())
             .with_graceful_shutdown(shutdown.clone().cancelled_owned());
         let overdue = async {
@@ -188,6 +200,7 @@ impl Collector {
             () = committer => Ok(()),
             () = store.catalog.follow_agents() => Ok(()),
             () = captures.dispatch() => Ok(()),
+            () = insights.follow(retention.age, webhook.as_ref()) => Ok(()),
             () = store.keep_within(retention) => Ok(()),
             () = store.keep_compacted() => Ok(()),
             () = store.take_out_garbage() => Ok(()),

@@ -36,6 +36,7 @@ pub(crate) struct Metrics {
     pub(crate) store_bytes: Gauge,
     pub(crate) unreadable_blocks: Counter,
     pub(crate) waiting_queries: Gauge,
+    pub(crate) webhook_failures: Counter,
 }
 
 impl Metrics {
@@ -72,6 +73,7 @@ impl Metrics {
             store_bytes: new(r, "store_bytes", "What counts towards --max-size"),
             unreadable_blocks: new(r, "unreadable_blocks", "Blocks that queries had to leave out"),
             waiting_queries: new(r, "waiting_queries", "Queries that wait for their turn"),
+            webhook_failures: new(r, "webhook_failures", "Posts that the webhook did not take"),
         };
         // An alert on a rate needs the 0 before the first event.
         for outcome in ["stored", "duplicate", "refused", "failed"] {

@@ -12,8 +12,10 @@ use pilotlight_proto::v1::control_service_server::ControlServiceServer;
 use pilotlight_proto::v1::endpoint_service_server::EndpointServiceServer;
 use pilotlight_proto::v1::go_capture_service_server::GoCaptureServiceServer;
 use pilotlight_proto::v1::ingest_service_server::IngestServiceServer;
+use pilotlight_proto::v1::insight_service_server::InsightServiceServer;
 use pilotlight_proto::v1::query_service_server::QueryServiceServer;
 use pilotlight_proto::v1::rounds_service_server::RoundsServiceServer;
+use pilotlight_proto::v1::rule_service_server::RuleServiceServer;
 use pilotlight_proto::{DESCRIPTORS, MAX_DELIVERY_BYTES, MAX_REQUEST_BYTES};
 use prometheus_client::registry::Registry;
 use tonic::service::Routes;
@@ -25,6 +27,7 @@ use crate::captures::Captures;
 use crate::grafana;
 use crate::http::{analysis, api, captures, files, overview, probes, session, trends, ui};
 use crate::ingest::{Inflow, Ingest, pyroscope};
+use crate::insights::Insights;
 use crate::query::Querier;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'; form-action 'none'";
@@ -33,14 +36,16 @@ pub(crate) fn all(
     ingest: Ingest,
     querier: Querier,
     captures: Captures,
+    insights: Insights,
     registry: Registry,
     gate: Gate,
 ) -> Router {
     let inflow = ingest.inflow();
     let pushes = pyroscope::routes(ingest.clone(), inflow.clone());
     // Of two routers that are merged only one may have a fallback, and tonic brings its own.
-    let grpc = grpc(ingest, inflow, querier.clone(), captures.clone()).reset_fallback();
-    guarded(grpc.merge(pushes).merge(http(querier, captures, registry, &gate)), gate)
+    let grpc =
+        grpc(ingest, inflow, querier.clone(), captures.clone(), insights.clone()).reset_fallback();
+    guarded(grpc.merge(pushes).merge(http(querier, captures, insights, registry, &gate)), gate)
 }
 
 /// Puts the gate before every route, and on every answer the headers that confine a browser.
@@ -58,7 +63,13 @@ pub(crate) fn guarded(router: Router, gate: Gate) -> Router {
         .layer(SetResponseHeaderLayer::if_not_present(header::CACHE_CONTROL, no_store))
 }
 
-fn grpc(ingest: Ingest, inflow: Inflow, querier: Querier, captures: Captures) -> Router {
+fn grpc(
+    ingest: Ingest,
+    inflow: Inflow,
+    querier: Querier,
+    captures: Captures,
+    insights: Insights,
+) -> Router {
     let inflow = middleware::from_fn_with_state(inflow, Inflow::read);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -68,6 +79,8 @@ fn grpc(ingest: Ingest, inflow: Inflow, querier: Querier, captures: Captures) ->
     Routes::new(AgentServiceServer::new(ingest.clone()))
         .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(QueryServiceServer::new(querier))
+        .add_service(InsightServiceServer::new(insights))
+        .add_service(RuleServiceServer::new(captures.clone()))
         .add_service(CaptureServiceServer::new(captures.clone()))
         .add_service(GoCaptureServiceServer::new(captures.clone()))
         .add_service(RoundsServiceServer::new(captures.clone()))
@@ -82,9 +95,17 @@ fn grpc(ingest: Ingest, inflow: Inflow, querier: Querier, captures: Captures) ->
         .layer(inflow)
 }
 
-fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) -> Router {
+fn http(
+    querier: Querier,
+    service: Captures,
+    insights: Insights,
+    registry: Registry,
+    gate: &Gate,
+) -> Router {
     // A compressor would hold a watch's lines back.
     let watch = get(captures::watch).with_state(service.clone());
+    let (for_all, for_readers) = (Arc::new(registry), insights.gauges.for_readers.clone());
+    let registries = probes::Registries { for_all, for_readers, gate: gate.clone() };
     let of_analysis = Router::new()
         .route("/api/v1/flamegraph", get(analysis::flame_graph))
         .route("/api/v1/functions", get(analysis::functions))
@@ -105,13 +126,14 @@ fn http(querier: Querier, service: Captures, registry: Registry, gate: &Gate) ->
     Router::new()
         .route("/healthz", get(probes::health))
         .route("/readyz", get(probes::readiness))
-        .route("/metrics", get(probes::metrics).with_state(Arc::new(registry)))
+        .route("/metrics", get(probes::metrics).with_state(registries))
         .route("/api/v1/series", get(api::series))
         .route("/api/v1/profile", get(api::profile))
         .route("/api/v1/timeline", get(trends::timeline))
         .route("/api/v1/overview", get(overview::get))
         .route("/api/v1/labels", get(trends::labels))
         .route("/api/v1/rollouts", get(trends::rollouts))
+        .route("/api/v1/regressions", get(trends::regressions).with_state(insights))
         .route("/api/v1/targets", get(api::targets))
         .route("/api/v1/openapi.json", get(api::description))
         .route(session::PATH, session::route(gate))

@@ -45,6 +45,15 @@ impl Summary {
     }
 }
 
+/// The same for a base.
+#[derive(Debug, Serialize)]
+pub struct BaseSummary {
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// What its values are multiplied by, to be compared.
+    pub scale: f64,
+}
+
 /// The `frames` and `nodes` of the HTTP API's flame graph.
 #[derive(Debug, Serialize)]
 pub struct FlameGraph {

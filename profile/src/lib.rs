@@ -8,6 +8,7 @@ mod call_tree;
 pub mod compact;
 mod completeness;
 mod counters;
+pub mod diff;
 #[cfg(test)]
 mod examples;
 mod flame_graph;
@@ -28,8 +29,8 @@ pub mod time;
 pub use block::{Block, BlockError, Directory, SliceSummary};
 pub use completeness::{Completeness, Explanation, Shares};
 pub use counters::Counters;
-pub use flame_graph::{FlameGraph, FlameNode, Summary};
-pub use format::{Format, Page, UnknownFormat, write, write_pprof};
+pub use flame_graph::{BaseSummary, FlameGraph, FlameNode, Summary};
+pub use format::{Format, Page, UnknownFormat, write, write_difference, write_pprof};
 pub use label_selector::{LabelSelector, LabelSelectorError};
 pub use profile::Profile;
 pub use selector::{Matchers, Selector, SelectorError};

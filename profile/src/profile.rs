@@ -201,10 +201,14 @@ impl Profile {
 
     /// A block of one slice without labels, from which [`Self::from_blocks`] gives this profile.
     pub fn into_block(self) -> Block {
-        let (start, end) = self.span.unwrap_or_default();
-        let (samples, period) = (self.samples().collect(), self.period());
-        let series = Series { profile_type: self.profile_type, labels: Labels::new() };
-        let slice = Slice { series, start, end, period, completeness: self.completeness, samples };
-        Block { stacks: self.stacks, slices: vec![slice] }
+        let slices = vec![self.slice_of(self.samples().collect())];
+        Block { stacks: self.stacks, slices }
+    }
+
+    /// A slice with all that is known of this profile, but these samples.
+    pub(crate) fn slice_of(&self, samples: Vec<Sample>) -> Slice {
+        let ((start, end), period) = (self.span.unwrap_or_default(), self.period());
+        let series = Series { profile_type: self.profile_type.clone(), labels: Labels::new() };
+        Slice { series, start, end, period, completeness: self.completeness.clone(), samples }
     }
 }

@@ -125,3 +125,11 @@ impl State {
         self >= Self::Done
     }
 }
+
+/// The `requested_by` of a capture that holds the last profiles before an OOM kill.
+pub const OOM_KILL: &str = "oom-kill";
+
+/// A capture's ID: Unix milliseconds, then 20 of the random bits.
+pub fn id(unix_millis: i64, random: u32) -> i64 {
+    unix_millis << 20 | i64::from(random >> 12)
+}

@@ -116,7 +116,7 @@ pub(super) fn targets(
     Ok((chosen.into_iter().zip(0..).map(|(it, index)| target(index, it)).collect(), warnings))
 }
 
-fn target(index: u32, (node, container): Candidate<'_>) -> CaptureTarget {
+pub(super) fn target(index: u32, (node, container): Candidate<'_>) -> CaptureTarget {
     let Container { id, namespace, pod, name, image, refusal, .. } = container.clone();
     let state = if refusal.is_some() { State::Failed } else { State::Pending };
     let refusal = refusal.unwrap_or_default();

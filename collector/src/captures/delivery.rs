@@ -22,6 +22,9 @@ impl Captures {
     /// A delivery that nothing waits for is dropped: it is a repeat, or its capture is deleted.
     pub(super) async fn settle(&self, delivery: Delivery) -> Result<()> {
         let Some(capture) = CaptureId::parse(&delivery.capture_id) else { return Ok(()) };
+        if let Some(container) = &delivery.killed {
+            self.note_kill(capture, container, &delivery).await?;
+        }
         let (key, node) = (TargetKey { capture, index: delivery.target }, delivery.node.clone());
         let checked = tokio::task::spawn_blocking(move || Checked::new(delivery)).await;
         let checked = checked.map_err(|error| Status::internal(error.to_string()))?;

@@ -123,6 +123,6 @@ impl RoundsService for Captures {
     }
 }
 
-fn peer_of<T>(request: &Request<T>) -> Option<IpAddr> {
+pub(super) fn peer_of<T>(request: &Request<T>) -> Option<IpAddr> {
     request.extensions().get::<ConnectInfo<Peer>>().map(|ConnectInfo(Peer(peer))| peer.ip())
 }

@@ -2,7 +2,8 @@
 //!
 //! `request` checks what is asked for and `choose` fixes the targets. `dispatch` turns rows into
 //! orders, which `control` sends to agents. `delivery` takes their results, and `fetch` serves them.
-//! `go` fixes the targets of a Go capture, and `rounds` repeats a capture.
+//! `go` fixes the targets of a Go capture, and `rounds` repeats a capture. `unasked` has those
+//! that begin on a node.
 
 mod choose;
 mod control;
@@ -13,6 +14,7 @@ mod go;
 mod grpc;
 mod request;
 mod rounds;
+mod unasked;
 mod watch;
 
 use std::net::IpAddr;

@@ -91,8 +91,12 @@ pub(super) fn attachment(
 ) -> Result<Response, QueryError> {
     let mut file = CappedFile(Vec::new());
     let page = Page { title, notes: warnings, ..crate::report::PAGE };
-    pilotlight_profile::write(profile, format, &page, &mut file)
-        .map_err(|error| QueryError::TooLarge(error.to_string()))?;
+    pilotlight_profile::write(profile, format, &page, &mut file).map_err(|error| {
+        match error.kind() {
+            io::ErrorKind::InvalidInput => QueryError::Unfit(error.to_string()),
+            _ => QueryError::TooLarge(error.to_string()),
+        }
+    })?;
     // As an attachment, a report's script never runs in the collector's origin.
     let disposition = format!("attachment; filename=\"profile.{}\"", format.extension());
     let headers = [

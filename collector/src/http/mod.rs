@@ -51,7 +51,9 @@ impl IntoResponse for HttpError {
 impl From<QueryError> for HttpError {
     fn from(error: QueryError) -> Self {
         let status = match error {
-            QueryError::Selector(_) | QueryError::Time(_) => StatusCode::BAD_REQUEST,
+            QueryError::Selector(_) | QueryError::Time(_) | QueryError::Unfit(_) => {
+                StatusCode::BAD_REQUEST
+            }
             QueryError::TooLarge(_) => StatusCode::UNPROCESSABLE_ENTITY,
             QueryError::Busy => StatusCode::SERVICE_UNAVAILABLE,
             QueryError::Store(ref cause) if cause.is_outage() => StatusCode::SERVICE_UNAVAILABLE,

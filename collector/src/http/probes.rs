@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::registry::Registry;
 
 use super::HttpError;
+use crate::access::{Gate, Need, Role};
 use crate::query::Querier;
 
 pub(crate) async fn health() -> &'static str {
@@ -21,10 +23,21 @@ pub(crate) async fn readiness(State(querier): State<Querier>) -> Result<&'static
     answer.map(|()| "ok\n").map_err(|e| HttpError(StatusCode::SERVICE_UNAVAILABLE, e))
 }
 
-pub(crate) async fn metrics(State(registry): State<Arc<Registry>>) -> impl IntoResponse {
+#[derive(Clone, Debug)]
+pub(crate) struct Registries {
+    pub(crate) for_all: Arc<Registry>,
+    pub(crate) for_readers: Arc<Registry>,
+    pub(crate) gate: Gate,
+}
+
+pub(crate) async fn metrics(State(from): State<Registries>, request: Parts) -> impl IntoResponse {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let mut text = String::new();
-    match encode(&mut text, &registry) {
+    let encoded = match from.gate.identify(&request, Need::Role(Role::Read)) {
+        Ok(_) => encode_registry(&mut text, &from.for_readers),
+        Err(_) => Ok(()),
+    };
+    match encoded.and_then(|()| encode(&mut text, &from.for_all)) {
         Ok(()) => Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text)),
         Err(error) => Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     }

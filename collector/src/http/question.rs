@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use pilotlight_profile::analysis::{Analysis, Framing, Lens, Order, Ranking};
 use pilotlight_profile::limits::MAX_NAME_BYTES;
 use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{Profile, Summary};
+use pilotlight_profile::{BaseSummary, Profile, Summary};
 use serde::{Deserialize, Serialize};
 
 use super::{HttpError, bounded};
@@ -70,18 +70,11 @@ struct Answer<'a, T> {
     #[serde(flatten)]
     summary: Summary,
     #[serde(skip_serializing_if = "Option::is_none")]
-    base: Option<Base>,
+    base: Option<BaseSummary>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     types: &'a [String],
     #[serde(flatten)]
     body: T,
-}
-
-#[derive(Serialize)]
-struct Base {
-    #[serde(flatten)]
-    summary: Summary,
-    scale: f64,
 }
 
 impl<S: Sync> FromRequestParts<S> for Question {
@@ -141,7 +134,7 @@ impl Question {
             };
             let scale = if ours > 0.0 && theirs > 0.0 { ours / theirs } else { 1.0 };
             self.ranking.base_scale = scale;
-            Base { summary: base.summary(analysis.base_total()), scale }
+            BaseSummary { summary: base.summary(analysis.base_total()), scale }
         });
         let types = &new.types;
         match shape {

@@ -7,13 +7,14 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
-use jiff::Timestamp;
+use pilotlight_profile::Labels;
+use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::time::{TimeRange, parse_duration};
-use pilotlight_profile::{Labels, Series};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{HttpError, bounded};
+use crate::insights::{Insights, image_changes};
 use crate::query::{Querier, QueryError, Selection, Timelines};
 
 const DEFAULT_POINTS: u32 = 180;
@@ -141,40 +142,18 @@ pub(crate) async fn labels(State(querier): State<Querier>, request: Request) -> 
 pub(crate) async fn rollouts(State(querier): State<Querier>, request: Request) -> Answer {
     let Selection { selector, range } = request?.selection()?;
     let known = querier.known_series(Some(&selector), range).await?;
-    let mut found = rollouts_in(known.iter().map(|known| (&known.series, known.first)));
-    found.retain(|(time, _)| (range.from..range.to).contains(time));
-    let latest = &found[found.len().saturating_sub(MAX_ROLLOUTS)..];
-    let views = latest.iter().map(|(time, [namespace, workload, container, previous, image])| {
-        json!({"time": time.to_string(), "namespace": namespace, "workload": workload,
-            "container": container, "previous_image": previous, "image": image})
+    let mut found = image_changes(&known);
+    found.retain(|change| (range.from..range.to).contains(&timestamp(change.time)));
+    let views = found[found.len().saturating_sub(MAX_ROLLOUTS)..].iter().map(|change| {
+        let [namespace, workload, container] = change.place;
+        json!({"time": timestamp(change.time).to_string(), "namespace": namespace,
+            "workload": workload, "container": container,
+            "previous_image": change.previous.image, "image": change.image})
     });
     Ok(Json(json!({"rollouts": Vec::from_iter(views)})).into_response())
 }
 
-/// Each time that a workload's container first ran another image, oldest first: its namespace,
-/// workload and container, the image before and the new one.
-fn rollouts_in<'a>(
-    series: impl Iterator<Item = (&'a Series, Timestamp)>,
-) -> Vec<(Timestamp, [&'a str; 5])> {
-    let mut firsts = BTreeMap::<[&str; 3], BTreeMap<&str, Timestamp>>::new();
-    for (series, first) in series {
-        let [namespace, workload, container, image] =
-            ["namespace", "workload", "container", "image"]
-                .map(|name| series.labels.get(name).map_or("", String::as_str));
-        if !workload.is_empty() && !image.is_empty() {
-            let images = firsts.entry([namespace, workload, container]).or_default();
-            let earliest = images.entry(image).or_insert(first);
-            *earliest = first.min(*earliest);
-        }
-    }
-    let mut found = Vec::new();
-    for ([namespace, workload, container], images) in firsts {
-        let mut images = Vec::from_iter(images);
-        images.sort_by_key(|&(_, first)| first);
-        for pair in images.windows(2).filter(|pair| pair[0].1 < pair[1].1) {
-            found.push((pair[1].1, [namespace, workload, container, pair[0].0, pair[1].0]));
-        }
-    }
-    found.sort_unstable();
-    found
+pub(crate) async fn regressions(State(insights): State<Insights>, request: Request) -> Answer {
+    let Query(asked) = request?;
+    Ok(Json(insights.list(&asked.from, &asked.to).await?).into_response())
 }

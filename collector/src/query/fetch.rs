@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use pilotlight_profile::compact::{
-    Address, Chunk, Coverage, Entry, Index, Outline, Run, inflate, nanos, weigh,
+    Address, Chunk, Coverage, Entry, Index, Outline, Place, Run, inflate, nanos, weigh,
 };
 use pilotlight_profile::{Block, BlockError};
 
@@ -41,10 +41,17 @@ impl Runs {
         for (time, stored) in &self.totals {
             visit(*time, &Run::decode(&inflate(stored)?)?)?;
         }
-        for (chunk, wanted, stored) in &self.chunks {
-            chunk.for_each_run(stored, wanted, |entry, run| visit(entry.time, run))?;
-        }
-        Ok(())
+        self.for_each_entry(|entry, run| visit(entry.time, run))
+    }
+
+    /// Calls `visit` with each run that is one slice, which is all of [`Scope::runs_apart`].
+    pub(super) fn for_each_entry(
+        &self,
+        mut visit: impl FnMut(&Entry, &Run<'_>) -> Result<(), BlockError>,
+    ) -> Result<(), BlockError> {
+        let mut chunks = self.chunks.iter();
+        chunks
+            .try_for_each(|(chunk, wanted, stored)| chunk.for_each_run(stored, wanted, &mut visit))
     }
 }
 
@@ -85,8 +92,26 @@ impl Scope {
         block: &ListedBlock,
         step: Option<i64>,
     ) -> Result<Runs, ReadError> {
+        self.read_runs(store, block, |outline| outline.totals(&self.range, step)).await
+    }
+
+    /// A run for each slice, and no totals.
+    pub(super) async fn runs_apart(
+        &self,
+        store: &Store,
+        block: &ListedBlock,
+    ) -> Result<Runs, ReadError> {
+        self.read_runs(store, block, |_| None).await
+    }
+
+    async fn read_runs(
+        &self,
+        store: &Store,
+        block: &ListedBlock,
+        totals: impl FnOnce(&Outline) -> Option<Vec<(i64, Place)>>,
+    ) -> Result<Runs, ReadError> {
         let (outline, partition) = (Outline::decode(&block.outline)?, block.row.partition);
-        let totals = outline.totals(&self.range, step);
+        let totals = totals(&outline);
         let mut runs = Runs::default();
         let mut chunks = Vec::new();
         if totals.is_none() || self.whole(partition).is_none() {

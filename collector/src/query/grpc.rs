@@ -36,7 +36,7 @@ impl QueryService for Querier {
 }
 
 impl Querier {
-    async fn why_empty(&self, selection: &Selection) -> Result<String, QueryError> {
+    pub(crate) async fn why_empty(&self, selection: &Selection) -> Result<String, QueryError> {
         let Selection { selector, range } = selection;
         let all = self.profile_types(*range).await?;
         let mut types: Vec<&str> = all.iter().map(|profile_type| &*profile_type.name).collect();
@@ -60,7 +60,9 @@ impl Querier {
 impl From<QueryError> for Status {
     fn from(error: QueryError) -> Self {
         let code = match error {
-            QueryError::Selector(_) | QueryError::Time(_) => Code::InvalidArgument,
+            QueryError::Selector(_) | QueryError::Time(_) | QueryError::Unfit(_) => {
+                Code::InvalidArgument
+            }
             QueryError::TooLarge(_) => Code::ResourceExhausted,
             QueryError::Busy => Code::Unavailable,
             QueryError::Store(ref cause) if cause.is_outage() => Code::Unavailable,

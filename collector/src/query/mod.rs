@@ -7,6 +7,7 @@ mod grpc;
 mod merge;
 mod plan;
 mod scope;
+mod split;
 mod targets;
 mod timelines;
 mod totals;
@@ -17,19 +18,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::time::{TimeError, TimeRange};
-use pilotlight_profile::{Profile, ProfileType, Selector, SelectorError, Series};
+use pilotlight_profile::{Profile, ProfileType, Selector, SelectorError};
 use pilotlight_proto::v1::Agent;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::plan::Plan;
 pub(crate) use self::plan::StoredSeries;
 use self::scope::{Needs, Scope, in_nanos};
+pub(crate) use self::split::WarmUp;
 pub use self::targets::{AgentView, TargetView, TargetsView};
 pub(crate) use self::timelines::{Timeline, Timelines};
 use crate::metrics::{Held, Metrics};
-use crate::store::{MAX_READ_TIME, Store, StoreError};
+use crate::store::{MAX_READ_TIME, SeriesRow, Store, StoreError};
 
 const CONCURRENT_QUERIES: usize = 4;
 const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -44,6 +45,8 @@ pub(crate) enum QueryError {
     Time(#[from] TimeError),
     #[error("{0} (select fewer series or a shorter range)")]
     TooLarge(String),
+    #[error("{0}")]
+    Unfit(String),
     #[error("the collector is at its limit of {CONCURRENT_QUERIES} queries at once (try again)")]
     Busy,
     #[error(transparent)]
@@ -59,13 +62,6 @@ impl From<StoreError> for QueryError {
             error => Self::Store(error),
         }
     }
-}
-
-/// A series that the catalog knows, and when it first had data.
-#[derive(Debug)]
-pub(crate) struct KnownSeries {
-    pub(crate) series: Series,
-    pub(crate) first: Timestamp,
 }
 
 #[derive(Debug)]
@@ -125,8 +121,11 @@ impl Querier {
         selection: &Selection,
     ) -> Result<Vec<StoredSeries>, QueryError> {
         let work = async {
-            let needs = Needs { series: true, ..Needs::default() };
-            Ok(Scope::read(&self.store, selection, needs).await?.totals(&self.store).await.0)
+            Ok(Scope::read(&self.store, selection, Needs::SERIES)
+                .await?
+                .totals(&self.store)
+                .await
+                .0)
         };
         Ok(self.in_turn(work).await?.0)
     }
@@ -137,15 +136,12 @@ impl Querier {
         &self,
         selector: Option<&Selector>,
         range: TimeRange,
-    ) -> Result<Vec<KnownSeries>, QueryError> {
+    ) -> Result<Vec<SeriesRow>, QueryError> {
         let mut view = self.store.catalog.view().await?;
         let partitions: Vec<_> = view.partitions(selector).await?.iter().map(|p| p.id).collect();
         let mut rows = view.series(&partitions, selector, in_nanos(range)).await?;
         rows.sort_unstable_by(|a, b| a.series.cmp(&b.series));
-        let known = rows
-            .into_iter()
-            .map(|row| KnownSeries { series: row.series, first: timestamp(row.first_time) });
-        Ok(known.collect())
+        Ok(rows)
     }
 
     /// The types of the [known series](Self::known_series), in order.

@@ -20,12 +20,18 @@ pub(super) struct Needs {
     pub(super) costliest: bool,
 }
 
+impl Needs {
+    pub(super) const SERIES: Self = Self { series: true, costliest: false };
+}
+
 #[derive(Debug)]
 pub(super) struct Scope {
     pub(super) profile_type: ProfileType,
     pub(super) range: Range<i64>,
     /// Each is a series, or a whole partition with the labels that make it.
     pub(super) members: Vec<Series>,
+    /// When each member that is a series first had data.
+    pub(super) births: Vec<i64>,
     whole: HashMap<i64, usize>,
     single: HashMap<i64, usize>,
     /// The partition of each member.
@@ -70,6 +76,7 @@ impl Scope {
             profile_type: ProfileType::named(selector.type_name()),
             whole: whole.iter().map(|row| row.id).zip(0..).collect(),
             single: single.iter().map(|row| row.id).zip(whole.len()..).collect(),
+            births: whole.iter().chain(&single).map(|row| row.first_time).collect(),
             members: whole.into_iter().chain(single).map(|row| row.series).collect(),
             partitions,
             is_mixed,

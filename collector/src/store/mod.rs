@@ -30,7 +30,7 @@ use self::catalog::Catalog;
 pub(crate) use self::catalog::{
     DictionaryRow, ListedBlock, PARTITION_LABELS, RawSlice, SeriesRow, Work, address, nanos,
 };
-pub(crate) use self::catalog::{Schedule, StoredRound};
+pub(crate) use self::catalog::{RolloutRow, Schedule, StoredRound};
 pub(crate) use self::commit::{
     CommitQueue, Contents, Entry, MAX_ACTIVE_SERIES, MAX_SLICE_TOTAL, Position, commit_queue,
 };

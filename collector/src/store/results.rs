@@ -12,18 +12,18 @@ use pilotlight_proto::v1::CaptureTarget;
 use prost::Message;
 use tokio::sync::Mutex;
 
+use super::catalog::PAGE_BYTES;
 use super::{Store, StoreError};
 
 pub(super) const PREFIX: &str = "captures";
-const PAGE_BYTES: u64 = 4096;
 
-/// Unix milliseconds, then 20 random bits.
+/// In order of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CaptureId(pub(super) i64);
 
 impl CaptureId {
     pub(crate) fn new(now: Timestamp) -> Self {
-        Self(now.as_millisecond() << 20 | i64::from(rand::random::<u32>() >> 12))
+        Self(pilotlight_proto::capture::id(now.as_millisecond(), rand::random()))
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

@@ -109,7 +109,7 @@ impl Store {
         }
     }
 
-    /// Deletes orphans, and forgets series and senders that are long gone.
+    /// Deletes orphans, and forgets series, rollouts and senders that are long gone.
     pub(super) async fn sweep(
         &self,
         retention: Retention,
@@ -118,6 +118,8 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.delete_orphans(alone_since, now).await?;
         self.catalog.forget_series(now).await?;
+        let horizon = now.checked_sub(retention.age).unwrap_or(Timestamp::MIN);
+        self.catalog.forget_rollouts(nanos(horizon)).await?;
         let before = now.checked_sub(retention.age.max(MIN_MARK_AGE)).unwrap_or(Timestamp::MIN);
         self.catalog.forget_spools(before).await?;
         self.catalog.forget_silent_agents(now).await

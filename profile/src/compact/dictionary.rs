@@ -5,10 +5,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::run::{Header, Row};
 use super::section::{self, MALFORMED, Sections};
+use super::{Run, timestamp};
 use crate::stacks::{FrameRow, UNKNOWN};
 use crate::table::Table;
-use crate::{BlockError, FrameId, FrameKind, Labels, SampleLabels, StackCopier, StackId, Stacks};
+use crate::{
+    BlockError, FrameId, FrameKind, Labels, Sample, SampleLabels, Series, Slice, StackCopier,
+    StackId, Stacks,
+};
 
 #[derive(Debug, Default)]
 pub struct Dictionary {
@@ -59,6 +64,22 @@ impl Dictionary {
             label_sets: self.label_sets.len(),
             keys: self.keys.len(),
         }
+    }
+
+    pub fn stacks(&self) -> &Stacks {
+        &self.stacks
+    }
+
+    /// A run's samples, whose stacks are [these](Self::stacks), as a slice of the series.
+    pub fn slice(&self, run: &Run<'_>, series: Series) -> Result<Slice, BlockError> {
+        let (Header { start, end, period, completeness }, mut samples) =
+            (run.header.clone(), Vec::new());
+        run.for_each(self.keys.len(), |Row { key, count, value }| {
+            let (stack, labels) = self.keys[key as usize];
+            samples.push(Sample { stack, count, value, labels: self.labels(labels) });
+        })?;
+        let (start, end) = (timestamp(start), timestamp(end));
+        Ok(Slice { series, start, end, period, completeness, samples })
     }
 
     pub fn key_count(&self) -> usize {

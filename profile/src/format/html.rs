@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::{Page, top};
+use crate::analysis::{Analysis, Framing, Lens};
 use crate::text::{printable, write_json};
-use crate::{FlameGraph, Profile, Summary};
+use crate::{BaseSummary, FlameGraph, Profile, Summary};
 
 /// The smallest frames of a larger graph are merged.
 const MAX_NODES: usize = 200_000;
@@ -19,14 +20,27 @@ struct Data<'a> {
     title: &'a str,
     #[serde(flatten)]
     summary: Summary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base: Option<BaseSummary>,
     #[serde(flatten)]
     graph: FlameGraph,
 }
 
-pub(super) fn write(profile: &Profile, page: &Page<'_>, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn write(
+    profile: &Profile,
+    base: Option<&Profile>,
+    page: &Page<'_>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let title = page.title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
     let summary = Summary::new(profile, profile.total(), None, page.notes.to_vec());
-    let data = Data { title: &title, summary, graph: FlameGraph::new(profile, MAX_NODES) };
+    let graph =
+        Analysis::new(profile, base, &Lens::default()).flame_graph(&Framing::new(MAX_NODES));
+    let base = base.map(|base| BaseSummary {
+        summary: Summary::new(base, base.total(), None, Vec::new()),
+        scale: profile.total().max(1) as f64 / base.total().max(1) as f64,
+    });
+    let data = Data { title: &title, summary, base, graph };
     let title = title.replace('&', "&amp;").replace('<', "&lt;");
     let Page { script, style, .. } = page;
     write!(

@@ -4,6 +4,7 @@ mod folded;
 mod html;
 mod json;
 mod pdf;
+mod pgo;
 mod pprof;
 mod svg;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::str::FromStr;
 
+pub(crate) use self::top::quantity;
 use crate::{Block, Profile};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub enum Format {
     Html,
     /// A call graph.
     Pdf,
+    /// pprof with only Go's frames, for `go build -pgo`.
+    Pgo,
 }
 
 /// What goes around a flame graph. The collector's `report::PAGE` has the script and the style.
@@ -54,7 +58,7 @@ pub struct Page<'a> {
 pub struct UnknownFormat(String);
 
 impl Format {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Top,
         Self::Folded,
         Self::Perf,
@@ -63,6 +67,7 @@ impl Format {
         Self::Svg,
         Self::Html,
         Self::Pdf,
+        Self::Pgo,
     ];
 
     pub fn name(self) -> &'static str {
@@ -75,6 +80,7 @@ impl Format {
             Self::Perf => "perf",
             Self::Html => "html",
             Self::Pdf => "pdf",
+            Self::Pgo => "pgo",
         }
     }
 
@@ -87,7 +93,7 @@ impl Format {
         match self {
             Self::Top | Self::Folded | Self::Perf => "text/plain; charset=utf-8",
             Self::Json => "application/json",
-            Self::Pprof => "application/octet-stream",
+            Self::Pprof | Self::Pgo => "application/octet-stream",
             Self::Pdf => "application/pdf",
             Self::Svg => "image/svg+xml",
             Self::Html => "text/html; charset=utf-8",
@@ -135,7 +141,25 @@ pub fn write(
         Format::Svg => svg::write(profile, page.title, &mut out),
         Format::Pdf => pdf::write(profile, page.title, &mut out),
         Format::Perf => folded::write_delimited(profile, &mut out),
-        Format::Html => html::write(profile, page, &mut out),
+        Format::Html => html::write(profile, None, page, &mut out),
+        Format::Pgo => pgo::write(profile, &mut out),
+    }?;
+    out.flush()
+}
+
+/// Writes a flame graph of `profile` that is coloured by how each share differs from the base's: as
+/// HTML, or for any other format as SVG.
+pub fn write_difference(
+    base: &Profile,
+    profile: &Profile,
+    format: Format,
+    page: &Page<'_>,
+    mut writer: impl Write,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, &mut writer as &mut dyn Write);
+    match format {
+        Format::Html => html::write(profile, Some(base), page, &mut out),
+        _ => svg::write_difference(base, profile, page.title, &mut out),
     }?;
     out.flush()
 }

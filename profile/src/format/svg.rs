@@ -1,5 +1,6 @@
 //! A flame graph in one file, drawn by inferno.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io::{self, Write};
 
@@ -19,38 +20,78 @@ pub(super) fn write(
     title: Option<&str>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let total = profile.total();
-    let (scale, count_name) = scale(total, &profile.profile_type().unit);
+    let (scale, _) = scale(profile.total(), &profile.profile_type().unit);
+    let (tree, names) = drawn(profile);
+    let mut palette = PaletteMap::default();
+    for (frame, name) in tree.functions.iter().zip(&names) {
+        palette.insert(name, colour(frame));
+    }
+    let stacks = stacks(&tree, &names, scale).into_iter();
+    let lines = stacks.map(|(stack, value)| format!("{stack} {value}")).collect();
+    draw(profile, title, lines, Some(&mut palette), out)
+}
+
+/// Frames are as wide as in `profile`, and red where their own share has grown.
+pub(super) fn write_difference(
+    base: &Profile,
+    profile: &Profile,
+    title: Option<&str>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let mut values = BTreeMap::<String, [u128; 2]>::new();
+    let (scale, _) = scale(profile.total(), &profile.profile_type().unit);
+    for (column, side) in [base, profile].into_iter().enumerate() {
+        let (tree, names) = drawn(side);
+        let factor = profile.total() as f64 / side.total().max(1) as f64 / scale as f64;
+        for (stack, value) in stacks(&tree, &names, 1) {
+            values.entry(stack).or_default()[column] += (value as f64 * factor).round() as u128;
+        }
+    }
+    let lines = values.into_iter().map(|(stack, [base, new])| format!("{stack} {base} {new}"));
+    draw(profile, title, lines.collect(), None, out)
+}
+
+/// The tree without what is too narrow to draw, and its functions' names.
+fn drawn(profile: &Profile) -> (CallTree<'_>, Vec<String>) {
     let mut tree = CallTree::by_name(profile, |sample| sample.value);
-    drop_narrow(&mut tree.nodes, total / NARROWEST);
-    let names: Vec<String> = tree.functions.iter().map(|frame| escape(frame.name())).collect();
-    let mut lines = Vec::new();
+    drop_narrow(&mut tree.nodes, profile.total() / NARROWEST);
+    let names = tree.functions.iter().map(|frame| escape(frame.name())).collect();
+    (tree, names)
+}
+
+fn stacks(tree: &CallTree<'_>, names: &[String], scale: u128) -> Vec<(String, u128)> {
+    let mut stacks = Vec::new();
     // What rounding takes from one stack goes to the next, so a long tail keeps its width.
     let mut carry = scale / 2;
     let Ok(()) = tree.try_for_each_stack::<Infallible>(|path, value| {
         let path: Vec<&str> = path.iter().map(|&function| &*names[function]).collect();
         let value = value.saturating_add(carry);
         carry = value % scale;
-        lines.push(format!("{} {}", path.join(";"), value / scale));
+        stacks.push((path.join(";"), value / scale));
         Ok(())
     });
-    if lines.is_empty() {
+    stacks
+}
+
+fn draw(
+    profile: &Profile,
+    title: Option<&str>,
+    lines: Vec<String>,
+    palette: Option<&mut PaletteMap>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    if profile.total() == 0 {
         let empty = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="60">"#;
         return writeln!(out, r#"{empty}<text x="20" y="35">No samples</text></svg>"#);
-    }
-
-    let mut palette = PaletteMap::default();
-    for (frame, name) in tree.functions.iter().zip(&names) {
-        palette.insert(name, colour(frame));
     }
     let mut options = Options::default();
     options.title = title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
     options.subtitle = top::shares(profile);
-    options.count_name = count_name;
+    options.count_name = scale(profile.total(), &profile.profile_type().unit).1;
     options.deterministic = true;
     options.bgcolors = Some(BackgroundColor::Flat(Color::new(255, 255, 255)));
     options.text_truncate_direction = TextTruncateDirection::Right;
-    options.palette_map = Some(&mut palette);
+    options.palette_map = palette;
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
 }
 

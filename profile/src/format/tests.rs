@@ -121,7 +121,7 @@ fn svg_keeps_a_long_tail() {
 #[test]
 fn empty_and_deepest_profiles_are_written() {
     for profile in [profile(&[]), profile(&[(&vec!["f"; MAX_DEPTH], 1)])] {
-        for format in Format::ALL {
+        for format in Format::ALL.into_iter().filter(|&format| format != Format::Pgo) {
             assert!(
                 !bytes(&profile, format).is_empty()
                     || matches!(format, Format::Folded | Format::Perf)

@@ -96,7 +96,7 @@ pub(super) fn shares(profile: &Profile) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
-pub(super) fn quantity(value: u128, unit: &str) -> String {
+pub(crate) fn quantity(value: u128, unit: &str) -> String {
     const KIB: u128 = 1024;
     const SECOND: u128 = 1_000_000_000;
     let scales: &[(u128, &str)] = match unit {

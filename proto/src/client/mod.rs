@@ -22,6 +22,12 @@ const TUNNEL_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// Names the cryptography for the TLS clients that take the process's default. Call it before one.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
+pub fn use_ring() {
+    _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 /// What generated clients are built on.
 pub type Connection = InterceptedService<Channel, Bearer>;
 

@@ -10,6 +10,7 @@ mod connect;
 mod endpoints;
 mod identity;
 mod nodes;
+mod rollouts;
 mod roster;
 mod rounds;
 mod rows;
@@ -24,6 +25,7 @@ pub(super) use self::change::{Change, NewBlock};
 pub(super) use self::claims::SegmentRow;
 pub(super) use self::commit::SliceRow;
 pub(super) use self::connect::Access;
+pub(crate) use self::rollouts::RolloutRow;
 pub(super) use self::roster::Roster;
 pub(crate) use self::roster::{PARTITION_LABELS, address};
 pub(crate) use self::rounds::{Schedule, StoredRound};
@@ -37,10 +39,11 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (3, "blocks", include_str!("../../../migrations/3_blocks.sql")),
     (4, "rounds", include_str!("../../../migrations/4_rounds.sql")),
     (5, "identity", include_str!("../../../migrations/5_identity.sql")),
+    (6, "rollouts", include_str!("../../../migrations/6_rollouts.sql")),
 ];
 const IDS_PER_STATEMENT: usize = 500;
 /// A file takes whole pages of this size.
-const PAGE_BYTES: u64 = 4096;
+pub(super) const PAGE_BYTES: u64 = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Catalog {

@@ -14,7 +14,7 @@ use crate::store::StoreError;
 /// With the type and unit, these make a partition.
 pub(crate) const PARTITION_LABELS: [&str; 3] = ["namespace", "source", "workload"];
 /// A row that was written is trusted for this long, and says that its series lasts this much longer.
-const TRUSTED_FOR: SignedDuration = SignedDuration::from_mins(5);
+pub(super) const TRUSTED_FOR: SignedDuration = SignedDuration::from_mins(5);
 const ACTIVE_FOR: SignedDuration = SignedDuration::from_mins(15);
 /// Far longer than any collector trusts a row.
 const KEPT_FOR: SignedDuration = SignedDuration::from_mins(30);

@@ -7,7 +7,7 @@ use pilotlight_profile::{ProfileType, Selector, Series};
 use sqlx::any::AnyRow;
 use sqlx::{Any, AssertSqlSafe, FromRow, Row, Transaction};
 
-use super::roster::json;
+use super::roster::{TRUSTED_FOR, json};
 use super::{BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, list};
 use crate::store::{BlockRange, ObjectId, StoreError};
 
@@ -23,6 +23,16 @@ pub(crate) struct SeriesRow {
     pub(crate) partition: i64,
     pub(crate) series: Series,
     pub(crate) first_time: i64,
+    /// Up to five minutes after its last data.
+    pub(crate) last_time: i64,
+}
+
+impl SeriesRow {
+    /// Whether its data was over two minutes old when the row was written.
+    pub(crate) fn is_late(&self, touched_at: i64) -> bool {
+        let (ahead, delay) = (TRUSTED_FOR.as_nanos() as i64, 120_000_000_000);
+        self.last_time - ahead < touched_at - delay
+    }
 }
 
 /// A block, with its two large columns. `costliest` is empty unless it was asked for.
@@ -59,7 +69,8 @@ impl View {
         &mut self,
         selector: Option<&Selector>,
     ) -> Result<Vec<SeriesRow>, StoreError> {
-        let mut sql = "SELECT id, id, type, unit, labels, touched_at FROM partitions".to_owned();
+        let mut sql =
+            "SELECT id, id, type, unit, labels, touched_at, touched_at FROM partitions".to_owned();
         let Some(selector) = selector else {
             return self.rows(sql, &[], |row| series_row(row).map(Some)).await;
         };
@@ -84,7 +95,7 @@ impl View {
         let mut texts = Vec::new();
         let likes = selector.map(|it| likes(it, false, &mut texts)).unwrap_or_default();
         let sql = format!(
-            "SELECT id, partition_id, type, unit, labels, first_time FROM series
+            "SELECT id, partition_id, type, unit, labels, first_time, last_time FROM series
              WHERE last_time >= {start} AND first_time < {end}{likes}"
         );
         self.rows_in(&sql, partitions, &texts, |row| {
@@ -92,6 +103,26 @@ impl View {
             Ok(selector.is_none_or(|selector| selector.matches(&row.series)).then_some(row))
         })
         .await
+    }
+
+    /// When a series' row was last written. One with data is written every five minutes.
+    pub(crate) async fn last_touch(&mut self) -> Result<i64, StoreError> {
+        let select = sqlx::query_scalar("SELECT COALESCE(MAX(touched_at), 0) FROM series");
+        Ok(select.fetch_one(&mut *self.0).await?)
+    }
+
+    /// The series of two types whose rows were written since then, each with that time.
+    pub(crate) async fn touched_series(
+        &mut self,
+        types: [&str; 2],
+        since: i64,
+    ) -> Result<Vec<(SeriesRow, i64)>, StoreError> {
+        let sql = format!(
+            "SELECT id, partition_id, type, unit, labels, first_time, last_time, touched_at
+             FROM series WHERE touched_at > {since} AND type IN ($1, $2)"
+        );
+        let read = |row: &AnyRow| Ok(Some((series_row(row)?, row.try_get(7)?)));
+        self.rows(sql, &types.map(String::from), read).await
     }
 
     pub(crate) async fn blocks(
@@ -213,6 +244,7 @@ fn series_row(row: &AnyRow) -> sqlx::Result<SeriesRow> {
         partition: row.try_get(1)?,
         series: Series { profile_type, labels },
         first_time: row.try_get(5)?,
+        last_time: row.try_get(6)?,
     })
 }
 

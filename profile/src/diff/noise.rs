@@ -1,0 +1,170 @@
+//! Holds each function's change against the noise that pods and intervals show.
+//!
+//! Shares are compared as angles, `2 asin √share`, where sampling alone has a variance of
+//! `1 / samples` whatever the share.
+
+use std::f64::consts::SQRT_2;
+
+use super::Standard;
+use super::forest::{Forest, Margins, Part, Weights};
+
+/// What the noise of all functions together is worth in the estimate for one, in degrees of freedom.
+const POOLED_FREEDOM: f64 = 30.0;
+/// One comparison in twenty is further up than this many standard errors.
+const ONE_IN_TWENTY: f64 = 1.645;
+
+/// One part of one function, in the stacks that are still kept.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Test {
+    pub(super) part: Part,
+    /// Of the kept stacks, in the base and in the new side.
+    pub(super) shares: [f64; 2],
+    /// The chance that noise moves this one so far.
+    pub(super) chance: f64,
+    /// How much of the difference between the sides it explains: the G statistic.
+    pub(super) explained: f64,
+    /// How far noise moves its share in one comparison of twenty.
+    pub(super) noise: f64,
+}
+
+impl Test {
+    pub(super) fn growth(&self) -> f64 {
+        self.shares[1] - self.shares[0]
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Tests {
+    pub(super) all: Vec<Test>,
+    /// The share of each side that the kept stacks have.
+    pub(super) kept: [f64; 2],
+}
+
+fn angle(share: f64) -> f64 {
+    2.0 * share.clamp(0.0, 1.0).sqrt().asin()
+}
+
+/// How the groups of one kind, pods or intervals, differ within each side.
+struct Spread {
+    /// For each test, the squared deviations of the groups, weighted by their samples.
+    squares: Vec<f64>,
+    freedom: f64,
+    /// What a unit of variance between groups adds to `squares`.
+    scale: f64,
+    /// What it adds to the variance of the difference between the sides.
+    reach: f64,
+}
+
+impl Spread {
+    fn new(
+        forest: &Forest<'_>,
+        kept: &[bool],
+        tested: &[(usize, [f64; 2])],
+        groups: fn(&Margins) -> &[Weights],
+    ) -> Self {
+        let mut spread =
+            Self { squares: vec![0.0; tested.len()], freedom: 0.0, scale: 0.0, reach: 0.0 };
+        for (number, side) in forest.sides.iter().enumerate() {
+            let mut sizes = Vec::new();
+            for group in groups(side) {
+                let (amounts, size) = forest.amounts(group, kept);
+                if size > 0.0 {
+                    sizes.push(size);
+                    for (square, &(index, shares)) in spread.squares.iter_mut().zip(tested) {
+                        let off = angle(amounts[index] / size) - angle(shares[number]);
+                        *square += size * off * off;
+                    }
+                }
+            }
+            let all: f64 = sizes.iter().sum();
+            let concentration: f64 = sizes.iter().map(|size| (size / all).powi(2)).sum();
+            spread.freedom += sizes.len() as f64 - 1.0;
+            spread.scale += all * (1.0 - concentration);
+            spread.reach += concentration;
+        }
+        spread
+    }
+
+    /// The variance between groups beyond that of sampling, which chance can make negative.
+    fn excess(&self, test: usize) -> f64 {
+        if self.freedom > 0.0 { (self.squares[test] - self.freedom) / self.scale } else { 0.0 }
+    }
+}
+
+/// Tests every part that is large enough to have moved by the standard's least change.
+pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> Option<Tests> {
+    let [(base, base_size), (new, new_size)] =
+        forest.sides.each_ref().map(|side| forest.amounts(&side.all, kept));
+    let sizes =
+        Some([base_size, new_size]).filter(|sizes| sizes.iter().all(|&size| size >= 1.0))?;
+    let whole = forest.sides.each_ref().map(|side| side.samples);
+    let is_tested = |&index: &usize| {
+        let part = Part::at(index);
+        let is_repeat =
+            !part.is_own && [&base, &new].iter().all(|it| (it[index] - it[index + 1]).abs() < 1e-6);
+        let share = (base[index] / whole[0]).max(new[index] / whole[1]);
+        share * 100.0 >= standard.least_points
+            && !is_repeat
+            && !forest.functions[part.function].is_passed_over
+    };
+    let shares = |index: usize| (index, [base[index] / sizes[0], new[index] / sizes[1]]);
+    let tested: Vec<_> = (0..base.len()).filter(is_tested).map(shares).collect();
+    let pods = Spread::new(forest, kept, &tested, |side| &side.pods);
+    let intervals = Spread::new(forest, kept, &tested, |side| &side.intervals);
+
+    // Runs differ by about the same part of each share, and that is this much of an angle.
+    let mean = |[base, new]: [f64; 2]| (base * sizes[0] + new * sizes[1]) / (sizes[0] + sizes[1]);
+    let leverage = |shares| (mean(shares) * (1.0 - mean(shares))).max(0.0);
+    let usual = if pods.freedom > 0.0 {
+        let excess: f64 = (0..tested.len()).map(|test| pods.excess(test)).sum();
+        let leverage: f64 = tested.iter().map(|&(_, shares)| leverage(shares)).sum();
+        (excess / leverage.max(f64::MIN_POSITIVE)).max(0.0)
+    } else {
+        standard.assumed_noise.powi(2)
+    };
+
+    let all = tested.iter().enumerate().map(|(test, &(index, shares))| {
+        let between_pods = pods.excess(test).max(usual * leverage(shares)) * pods.reach;
+        let between = between_pods.max(intervals.excess(test) * intervals.reach);
+        let variance = 1.0 / sizes[0] + 1.0 / sizes[1] + between;
+        // Only what is between groups is an estimate.
+        let freedom = (POOLED_FREEDOM + pods.freedom) * (variance / between.max(1e-12)).powi(2);
+        let errors = (angle(shares[1]) - angle(shares[0])).abs() / variance.sqrt();
+        let divergence = |side: usize| sizes[side] * divergence(shares[side], mean(shares));
+        Test {
+            part: Part::at(index),
+            shares,
+            chance: chance(errors, freedom),
+            explained: 2.0 * (divergence(0) + divergence(1)),
+            noise: ONE_IN_TWENTY * (variance * leverage(shares)).sqrt(),
+        }
+    });
+    Some(Tests { all: all.collect(), kept: [sizes[0] / whole[0], sizes[1] / whole[1]] })
+}
+
+/// Kullback and Leibler's, of one share from another.
+fn divergence(share: f64, from: f64) -> f64 {
+    let term = |p: f64, q: f64| if p > 0.0 && q > 0.0 { p * (p / q).ln() } else { 0.0 };
+    term(share, from) + term(1.0 - share, 1.0 - from)
+}
+
+/// Both tails of Student's t, by Wallace's approximation.
+fn chance(t: f64, freedom: f64) -> f64 {
+    let normal = (freedom * (t * t / freedom).ln_1p()).sqrt();
+    libm::erfc(normal * (8.0 * freedom + 1.0) / (8.0 * freedom + 3.0) / SQRT_2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The approximation gives the chances in a table of Student's t to within a tenth.
+    #[test]
+    fn chances_agree_with_tables() {
+        for (t, freedom, expected) in
+            [(2.042, 30.0, 0.05), (3.646, 30.0, 0.001), (3.891, 1e9, 1e-4)]
+        {
+            assert!((chance(t, freedom) / expected - 1.0).abs() < 0.1, "{}", chance(t, freedom));
+        }
+    }
+}

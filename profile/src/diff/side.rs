@@ -1,0 +1,194 @@
+//! One side of a comparison: samples, kept apart by pod and by interval.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use foldhash::fast::RandomState;
+use jiff::Timestamp;
+
+use super::Evidence;
+use crate::{
+    Block, Completeness, Labels, Profile, ProfileType, Sample, Series, Slice, StackCopier, StackId,
+    Stacks,
+};
+
+/// Go and async-profiler both sample once in this many bytes, unless they are told otherwise.
+const BYTES_A_SAMPLE: u64 = 512 << 10;
+/// For times that come with no counts.
+const NANOS_A_SAMPLE: u64 = 10_000_000;
+
+/// A pod, a run or a group of pods, in one part of the time. Only equality of the numbers matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cell {
+    pub pod: u32,
+    pub interval: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Sums {
+    pub(super) stacks: HashMap<StackId, (u64, u128), RandomState>,
+    start: Timestamp,
+    end: Timestamp,
+    /// How long its pods ran, summed.
+    nanos: u64,
+    period: u64,
+}
+
+#[derive(Debug)]
+pub struct Side {
+    profile_type: ProfileType,
+    pub(super) stacks: Stacks,
+    pub(super) cells: BTreeMap<Cell, Sums>,
+}
+
+/// Adds slices whose stacks are all in one table.
+#[derive(Debug)]
+pub struct SideAdder<'a> {
+    side: &'a mut Side,
+    copier: StackCopier<'a>,
+}
+
+impl SideAdder<'_> {
+    pub fn add(&mut self, cell: Cell, slice: &Slice) {
+        let nanos = slice.end.duration_since(slice.start).as_nanos();
+        self.add_lasting(cell, slice, nanos.try_into().unwrap_or(0));
+    }
+
+    fn add_lasting(&mut self, cell: Cell, slice: &Slice, nanos: u64) {
+        let &Slice { start, end, period, .. } = slice;
+        let empty = || Sums { stacks: HashMap::default(), start, end, nanos: 0, period };
+        let sums = self.side.cells.entry(cell).or_insert_with(empty);
+        (sums.start, sums.end) = (sums.start.min(start), sums.end.max(end));
+        (sums.nanos, sums.period) = (sums.nanos.saturating_add(nanos), sums.period.max(period));
+        for sample in slice.samples.iter().filter(|sample| sample.value > 0) {
+            let stack = self.copier.copy(sample.stack, &mut self.side.stacks);
+            let (count, value) = sums.stacks.entry(stack).or_default();
+            (*count, *value) =
+                (count.saturating_add(sample.count), value.saturating_add(sample.value));
+        }
+    }
+}
+
+impl Side {
+    pub fn new(profile_type: ProfileType) -> Self {
+        Self { profile_type, stacks: Stacks::default(), cells: BTreeMap::new() }
+    }
+
+    pub fn adder<'a>(&'a mut self, stacks: &'a Stacks) -> SideAdder<'a> {
+        SideAdder { side: self, copier: StackCopier::new(stacks) }
+    }
+
+    /// Adds a file, or a target of a capture, as a pod of its own.
+    pub fn add_run(&mut self, profile: Profile) {
+        let cell = Cell { pod: self.cells.len() as u32, interval: 0 };
+        let block = profile.into_block();
+        block.slices.iter().for_each(|slice| self.adder(&block.stacks).add(cell, slice));
+    }
+
+    pub fn profile_type(&self) -> &ProfileType {
+        &self.profile_type
+    }
+
+    /// The rows that it holds, which bound its memory.
+    pub fn rows(&self) -> usize {
+        let samples = self.cells.values().map(|sums| sums.stacks.len());
+        samples.sum::<usize>().max(self.stacks.nodes.len() / 2)
+    }
+
+    /// A slice for each cell, and at least one.
+    pub fn to_block(&self) -> Block {
+        let series = |labels| Series { profile_type: self.profile_type.clone(), labels };
+        let slice = |(cell, sums): (&Cell, &Sums)| {
+            let numbers = [
+                ("pod", cell.pod.into()),
+                ("interval", cell.interval.into()),
+                ("nanos", sums.nanos),
+            ];
+            let samples = sums.stacks.iter().map(|(&stack, sum)| Sample::new(stack, sum.0, sum.1));
+            Slice {
+                series: series(Labels::from(numbers.map(|it| (it.0.into(), it.1.to_string())))),
+                start: sums.start,
+                end: sums.end,
+                period: sums.period,
+                completeness: Completeness::default(),
+                samples: samples.collect(),
+            }
+        };
+        if self.cells.is_empty() {
+            return Profile::new(self.profile_type.clone()).into_block();
+        }
+        Block { stacks: self.stacks.clone(), slices: self.cells.iter().map(slice).collect() }
+    }
+
+    /// Undoes [`Self::to_block`].
+    pub fn from_block(block: &Block) -> Option<Self> {
+        let mut side = Self::new(block.slices.first()?.series.profile_type.clone());
+        let mut adder = side.adder(&block.stacks);
+        for slice in &block.slices {
+            let number = |name| slice.series.labels.get(name).and_then(|it| it.parse().ok());
+            let [pod, interval, nanos]: [u64; 3] =
+                ["pod", "interval", "nanos"].map(|name| number(name).unwrap_or(0));
+            adder.add_lasting(Cell { pod: pod as u32, interval: interval as u32 }, slice, nanos);
+        }
+        Some(side)
+    }
+
+    /// All of it, added up.
+    pub fn to_profile(&self) -> Profile {
+        Profile::from_blocks(self.profile_type.clone(), [&self.to_block()])
+    }
+
+    fn sums(&self) -> impl Iterator<Item = (f64, f64)> {
+        let sums = self.cells.values().flat_map(|sums| sums.stacks.values());
+        sums.map(|&(count, value)| (count as f64, value as f64))
+    }
+
+    fn total(&self) -> f64 {
+        self.sums().map(|(_, value)| value).sum()
+    }
+
+    /// What one independent observation is worth. Where samples differ, the heavy ones set it.
+    pub(super) fn sample_value(&self) -> f64 {
+        let period = self.cells.values().map(|sums| sums.period).max().filter(|&it| it > 0);
+        let uncounted = match &*self.profile_type.unit {
+            // The counts of an allocation profile are estimates of objects, not samples.
+            "bytes" => return period.unwrap_or(BYTES_A_SAMPLE) as f64,
+            "nanoseconds" => period.unwrap_or(NANOS_A_SAMPLE) as f64,
+            _ => 1.0,
+        };
+        let each = |count: f64, value: f64| if count > 0.0 { value / count } else { uncounted };
+        let weighted: f64 = self.sums().map(|(count, value)| value * each(count, value)).sum();
+        (weighted / self.total().max(1.0)).max(1.0)
+    }
+
+    fn span(&self) -> Option<(Timestamp, Timestamp)> {
+        let timed = || self.cells.values().filter(|sums| sums.end != Timestamp::UNIX_EPOCH);
+        timed().map(|sums| sums.start).min().zip(timed().map(|sums| sums.end).max())
+    }
+
+    /// How long its pods ran, summed, if that is known for all of them.
+    pub(super) fn pod_seconds(&self) -> Option<f64> {
+        let seconds = |sums: &Sums| (sums.nanos > 0).then(|| sums.nanos as f64 / 1e9);
+        self.cells.values().map(seconds).sum()
+    }
+
+    /// The value a second of all the pods that ran at one time.
+    pub(super) fn rate(&self) -> Option<f64> {
+        let (seconds, (start, end)) = (self.pod_seconds()?, self.span()?);
+        let seconds = seconds.min(end.duration_since(start).as_secs_f64());
+        (seconds > 0.0).then(|| self.total() / seconds)
+    }
+
+    pub(super) fn evidence(&self) -> Evidence {
+        let used = || self.cells.iter().filter(|(_, sums)| !sums.stacks.is_empty());
+        let distinct = |of: fn(&Cell) -> u32| BTreeSet::from_iter(used().map(|it| of(it.0))).len();
+        let times = self.span().map(|(start, end)| (format!("{start:.0}"), format!("{end:.0}")));
+        let (from, to) = times.unwrap_or_default();
+        Evidence {
+            pods: distinct(|cell| cell.pod) as u32,
+            intervals: distinct(|cell| cell.interval) as u32,
+            samples: (self.total() / self.sample_value()).round() as u64,
+            from,
+            to,
+        }
+    }
+}

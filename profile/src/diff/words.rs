@@ -1,0 +1,75 @@
+//! A judgement in words and in rows, for terminals, Markdown and webhooks alike.
+
+use super::{Change, Evidence, Judgement};
+use crate::format::quantity;
+
+/// A table shows this many callers.
+const CALLERS: usize = 3;
+
+/// Such as `regression: parse +2.1 points (+0.35 cores)`.
+pub fn describe(judgement: &Judgement) -> String {
+    let verdict = judgement.verdict.replace('_', " ");
+    let Some(first) = judgement.changes.first() else { return verdict };
+    let size = size(first).map(|size| format!(" ({size})")).unwrap_or_default();
+    format!("{verdict}: {} {:+.1} points{size}", first.function, first.points)
+}
+
+/// How much data it rests on.
+pub fn extent(judgement: &Judgement) -> String {
+    let side = |side: &Option<Evidence>| {
+        let Evidence { pods, samples, .. } = side.clone().unwrap_or_default();
+        format!("{samples} samples in {pods} run{}", if pods == 1 { "" } else { "s" })
+    };
+    let noise = match judgement.noise_points {
+        0.0 => String::new(),
+        points => format!("; noise up to {points:.1} points"),
+    };
+    format!(
+        "{}: {} against {}{noise}",
+        judgement.r#type,
+        side(&judgement.new),
+        side(&judgement.base)
+    )
+}
+
+/// Of [`rows`]. All but the last two columns are numbers.
+pub fn heading(judgement: &Judgement) -> Vec<&'static str> {
+    let size = has_sizes(judgement).then_some("size");
+    let rest = ["base", "new", "confidence", "function", "called from"];
+    ["points"].into_iter().chain(size).chain(rest).collect()
+}
+
+/// One for each change.
+pub fn rows(judgement: &Judgement) -> Vec<Vec<String>> {
+    let row = |change: &Change| {
+        let callers = &change.path[..change.path.len().saturating_sub(1)];
+        let callers: Vec<_> = callers.iter().rev().take(CALLERS).map(String::as_str).collect();
+        let callees = if change.part == "total" { " and its callees" } else { "" };
+        let mut row = vec![format!("{:+.1}", change.points)];
+        row.extend(has_sizes(judgement).then(|| size(change).unwrap_or_default()));
+        row.extend([
+            format!("{:.1}%", change.base_percent),
+            format!("{:.1}%", change.new_percent),
+            format!("{:.2}%", (100.0 * change.confidence).min(99.99)),
+            format!("{}{callees}", change.function),
+            callers.join(" ← "),
+        ]);
+        row
+    };
+    judgement.changes.iter().map(row).collect()
+}
+
+fn has_sizes(judgement: &Judgement) -> bool {
+    judgement.changes.iter().any(|change| size(change).is_some())
+}
+
+fn size(change: &Change) -> Option<String> {
+    let cores = change
+        .cores
+        .map(|cores| format!("{cores:+.*} cores", if cores.abs() < 0.1 { 3 } else { 2 }));
+    cores.or_else(|| {
+        let bytes = change.bytes_per_second?;
+        let sign = if bytes < 0.0 { '-' } else { '+' };
+        Some(format!("{sign}{}/s", quantity(bytes.abs() as u128, "bytes")))
+    })
+}
