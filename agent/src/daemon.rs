@@ -10,19 +10,22 @@ use jiff::Timestamp;
 use pilotlight_profile::Labels;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::capture::Captures;
+use crate::capture::{Captures, Interval};
 use crate::coverage::Coverage;
 use crate::discovery::{self, Discovery};
 use crate::health::Health;
 use crate::metrics::{Metrics, Timings};
 use crate::reader::Launcher;
+use crate::rules::{self, Rules, Watcher};
 use crate::sampler::{self, Sampler, privileges};
 use crate::scrape::{self, Fetcher, Scraper};
 use crate::symbols::{Debuginfod, Named};
 use crate::target::Targets;
 use crate::uplink::{self, Uplink};
+use crate::usage::Cgroups;
 
 /// How long stacks may wait for their tables at shutdown. Kubernetes allows 30 s for all of it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -45,6 +48,8 @@ pub struct Config {
     /// async-profiler's library or directory, for captures of JVMs.
     pub async_profiler: Option<PathBuf>,
     pub go: scrape::Config,
+    /// A file of capture rules.
+    pub rules: Option<PathBuf>,
 }
 
 impl Config {
@@ -60,6 +65,7 @@ impl Config {
             debuginfod_urls: String::new(),
             async_profiler: None,
             go: scrape::Config::default(),
+            rules: None,
         }
     }
 }
@@ -73,6 +79,8 @@ pub enum Error {
     Sampler(#[from] sampler::Error),
     #[error(transparent)]
     Uplink(#[from] uplink::Error),
+    #[error(transparent)]
+    Rules(#[from] rules::Error),
     #[error("cannot listen on {address}: {cause} (pass another address as --metrics-listen)")]
     Listen { address: SocketAddr, cause: io::Error },
 }
@@ -85,6 +93,7 @@ pub struct Agent {
     uplink: Uplink,
     captures: Captures,
     scraper: Scraper,
+    rules: JoinSet<()>,
     coverage: Coverage,
     labels: Labels,
     health: watch::Sender<Health>,
@@ -99,7 +108,9 @@ impl Agent {
     }
 
     pub async fn start(config: Config, registry: &mut Registry) -> Result<Self, Error> {
+        let wanted = config.rules.as_deref().map(Rules::read).transpose()?.unwrap_or_default();
         Self::check_privileges()?;
+        let cgroups = Cgroups(config.discovery.cgroup_root.clone());
         let cache: PathBuf = config.uplink.state_dir.join("debuginfod");
         let labels = Labels::from([
             ("node".into(), config.uplink.node.clone()),
@@ -108,7 +119,7 @@ impl Agent {
         let registry = registry.sub_registry_with_prefix("pilotlight_agent");
         let (metrics, timings) = (Metrics::register(registry), Timings::register(registry));
         let coverage = Coverage::register(registry);
-        let Discovery { mut targets, listing, containerd_connected } =
+        let Discovery { mut targets, listing, kills, containerd_connected } =
             discovery::start(config.discovery, registry).await?;
         let uplink = Uplink::start(config.uplink.clone(), registry)?;
         let sampling = sampler::Config {
@@ -128,8 +139,12 @@ impl Agent {
         tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
         let go = Fetcher::start(config.go, config.uplink.node.clone(), listing.clone());
         let scraper = Scraper::start(go.clone(), registry);
-        let captures =
+        let mut rules = JoinSet::new();
+        let watcher = Watcher::new(&config.uplink, cgroups.clone(), registry);
+        rules.spawn(watcher.run(wanted, listing.clone()));
+        let mut captures =
             Captures::start(&config.uplink, config.async_profiler, listing, sampler.streams(), go);
+        captures.follow_kills(kills, cgroups);
         let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
         Ok(Self {
             targets,
@@ -137,6 +152,7 @@ impl Agent {
             uplink,
             captures,
             scraper,
+            rules,
             coverage,
             labels,
             health,
@@ -154,6 +170,7 @@ impl Agent {
             tokio::select! {
                 () = shutdown.cancelled(), if !stopping => {
                     stopping = true;
+                    self.rules.abort_all();
                     self.health.send_modify(Health::stop);
                 }
                 () = &mut stop_captures, if stopping && !stopped => {
@@ -183,11 +200,21 @@ impl Agent {
         self.timings.last_interval.set(Timestamp::now().as_second());
         self.coverage.add(&named);
         self.report();
-        let Some(slice) = named.block.slices.first() else { return };
-        self.timings.naming.observe(Timestamp::now().duration_since(slice.end).as_secs_f64());
+        let Some(end) = named.block.slices.first().map(|slice| slice.end) else {
+            let (block, cgroups) = Default::default();
+            return self.captures.remember(Interval { end: Timestamp::now(), block, cgroups });
+        };
+        self.timings.naming.observe(Timestamp::now().duration_since(end).as_secs_f64());
         let began = Instant::now();
         match named.block.encode() {
-            Ok(block) => self.uplink.send(block).await,
+            Ok(block) => {
+                self.captures.remember(Interval {
+                    end,
+                    block: block.clone(),
+                    cgroups: named.cgroups,
+                });
+                self.uplink.send(block).await;
+            }
             Err(error) => {
                 self.metrics.blocks_refused.inc();
                 tracing::warn!("an interval is dropped: {error} (shorten --interval)");

@@ -8,20 +8,20 @@ use crate::discovery::{Exclusion, Listed};
 /// What the agent's flags leave out stays unknown to the collector. A pod that has opted out is
 /// listed, so that a capture can say why it is missing.
 pub(super) fn for_collector(listing: &[Listed]) -> ContainerList {
-    let describe = |listed: &Listed| {
-        let label = |name: &str| listed.target.labels.get(name).cloned().unwrap_or_default();
-        Container {
-            id: listed.target.container_id.clone().unwrap_or_default(),
-            namespace: label("namespace"),
-            pod: label("pod"),
-            name: label("container"),
-            image: label("image"),
-            pod_labels: listed.pod.labels.clone(),
-            refusal: listed.exclusion.map(refusal),
-        }
-    };
     let shown = listing.iter().filter(|it| !matches!(it.exclusion, Some(Exclusion::Flag(_))));
     ContainerList { containers: shown.map(describe).collect() }
+}
+
+pub(super) fn describe(listed: &Listed) -> Container {
+    Container {
+        id: listed.target.container_id.clone().unwrap_or_default(),
+        namespace: listed.label("namespace").into(),
+        pod: listed.label("pod").into(),
+        name: listed.label("container").into(),
+        image: listed.label("image").into(),
+        pod_labels: listed.pod.labels.clone(),
+        refusal: listed.exclusion.map(refusal),
+    }
 }
 
 pub(super) fn refusal(exclusion: Exclusion) -> Fault {

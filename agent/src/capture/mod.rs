@@ -2,11 +2,14 @@
 //!
 //! `link` brings the orders, and `orders` starts and stops a `run` for each. A run's every `target`
 //! follows a `plan`, through `ebpf` or a JVM's engine, and leaves its result in the `outbox`.
-//! An order for Go's own profiles is run by `go`.
+//! An order for Go's own profiles is run by `go`. `kills` needs no order: it hands in the last
+//! profiles before an OOM kill, with what `heaps` holds.
 
 mod containers;
 mod ebpf;
 mod go;
+mod heaps;
+mod kills;
 mod link;
 mod orders;
 mod outbox;
@@ -20,17 +23,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pilotlight_proto::v1::Progress;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::kills::Interval;
 use self::outbox::Outbox;
-use crate::discovery::Listing;
+use crate::discovery::{Kill, Listing};
 use crate::runtimes::jvm::Jvms;
 use crate::sampler::Streams;
 use crate::scrape::Fetcher;
 use crate::uplink;
+use crate::usage::Cgroups;
 
 /// Captures that run at once on a node.
 const MAX_CAPTURES: u32 = 4;
@@ -63,13 +68,15 @@ struct Node {
     /// Of the targets that have begun and have no result yet.
     progress: watch::Sender<BTreeMap<Key, Progress>>,
     outbox: Outbox,
+    /// The latest of the continuous profile.
+    intervals: watch::Sender<kills::Intervals>,
     stopping: CancellationToken,
 }
 
 /// Dropping it leaves the collector at once. Results that it lacks stay for the next start.
 pub(crate) struct Captures {
     node: Arc<Node>,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl Captures {
@@ -90,12 +97,22 @@ impl Captures {
             places: Semaphore::new(MAX_CAPTURES as usize),
             progress: watch::Sender::default(),
             outbox: Outbox::open(config.state_dir.join("captures")),
+            intervals: watch::Sender::default(),
             stopping: CancellationToken::new(),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn(link::take_orders(node.clone(), config.collector.clone()));
         tasks.spawn(link::deliver(node.clone(), config.collector.clone()));
-        Self { node, _tasks: tasks }
+        Self { node, tasks }
+    }
+
+    /// From now on, each of these leaves a capture.
+    pub(crate) fn follow_kills(&mut self, kills: mpsc::Receiver<Kill>, cgroups: Cgroups) {
+        self.tasks.spawn(kills::keep_last(self.node.clone(), cgroups, kills));
+    }
+
+    pub(crate) fn remember(&self, interval: Interval) {
+        self.node.intervals.send_modify(|intervals| kills::remember(intervals, interval));
     }
 
     /// Once polled, ends the running captures. The sampler has to run until this is over.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use containerd_client::events::{TaskCreate, TaskDelete};
+use containerd_client::events::{TaskCreate, TaskDelete, TaskOom};
 use containerd_client::services::v1::{
     GetContainerRequest, ListNamespacesRequest, ListTasksRequest, SubscribeRequest,
 };
@@ -12,6 +12,7 @@ use containerd_client::types::Envelope;
 use containerd_client::types::v1::Status as TaskStatus;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use prost::Message;
 use tonic::{Code, Request, Response, Status};
 
@@ -22,6 +23,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const CREATED: &str = "/tasks/create";
 const DELETED: &str = "/tasks/delete";
+const KILLED: &str = "/tasks/oom";
 /// The extension of a sandbox in which the CRI plugin keeps the kubelet's request, as JSON.
 const SANDBOX_METADATA: &str = "io.cri-containerd.sandbox.metadata";
 
@@ -64,10 +66,18 @@ impl Record {
     }
 }
 
+/// The kernel has killed a process of a container for want of memory.
+#[derive(Debug)]
+pub(crate) struct Kill {
+    pub(crate) container_id: String,
+    pub(crate) time: Timestamp,
+}
+
 #[derive(Debug)]
 pub(super) enum Event {
     Created(Task),
     Deleted(Task),
+    Killed(Kill),
 }
 
 pub(super) struct Containerd {
@@ -93,7 +103,7 @@ impl Containerd {
 
     /// Starts to receive events from every namespace. The stream ends when containerd does.
     pub(super) fn subscribe(&self) -> BoxStream<'static, Result<Event, Status>> {
-        let filters = [CREATED, DELETED].map(|topic| format!("topic==\"{topic}\"")).into();
+        let filters = [CREATED, DELETED, KILLED].map(|topic| format!("topic==\"{topic}\"")).into();
         let mut events = self.client.events();
         let mut response =
             async move { events.subscribe(SubscribeRequest { filters }).await }.boxed();
@@ -190,6 +200,10 @@ fn decode(envelope: Envelope) -> Option<Event> {
         DELETED => {
             let event = TaskDelete::decode(&*payload).ok()?;
             Some(Event::Deleted(task(event.container_id, event.pid)))
+        }
+        KILLED => {
+            let TaskOom { container_id } = TaskOom::decode(&*payload).ok()?;
+            Some(Event::Killed(Kill { container_id, time: Timestamp::now() }))
         }
         _ => None,
     }

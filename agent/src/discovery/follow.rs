@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::containerd::{Containerd, Event};
+use super::containerd::{Containerd, Event, Kill};
 use super::inventory::Inventory;
 use super::{Error, Listing, Pods};
 use crate::target::Targets;
@@ -54,13 +54,17 @@ impl Session {
         }
     }
 
-    async fn handle(&mut self, wake: Wake, inventory: &mut Inventory) {
+    async fn handle(&mut self, wake: Wake, inventory: &mut Inventory, kills: &mpsc::Sender<Kill>) {
         let connected = match wake {
             Wake::Event(Event::Created(task)) => {
                 inventory.add(&self.containerd, task).await.is_ok()
             }
             Wake::Event(Event::Deleted(task)) => {
                 inventory.remove(&task);
+                true
+            }
+            Wake::Event(Event::Killed(kill)) => {
+                _ = kills.try_send(kill);
                 true
             }
             Wake::Lost => false,
@@ -106,6 +110,7 @@ pub(super) async fn follow(
     mut pods: Option<watch::Receiver<Pods>>,
     sender: watch::Sender<Targets>,
     lister: watch::Sender<Listing>,
+    kills: mpsc::Sender<Kill>,
 ) {
     let mut next_scan = Instant::now() + HOST_SCAN;
     loop {
@@ -124,7 +129,7 @@ pub(super) async fn follow(
                     inventory.set_pods(pods.borrow_and_update().clone());
                 }
                 if let Some(session) = &mut session {
-                    session.handle(wake, &mut inventory).await;
+                    session.handle(wake, &mut inventory, &kills).await;
                 }
             }
         }

@@ -22,7 +22,7 @@ use std::path::PathBuf;
 pub use pilotlight_profile::LabelSelector;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 pub use self::api_server::{Pods, watch_pods};
 use self::cgroup::Hierarchy;
@@ -30,11 +30,14 @@ pub use self::cgroup::find_hierarchy;
 pub use self::choice::Choice;
 pub(crate) use self::choice::Exclusion;
 use self::containerd::Containerd;
+pub(crate) use self::containerd::Kill;
 use self::inventory::Inventory;
 pub use self::pod::{Owner, Pod, Port};
 pub use self::socket::find_socket;
 pub(crate) use self::subject::{Listed, Listing};
 use crate::target::Targets;
+
+const MAX_UNREAD_KILLS: usize = 64;
 
 /// Where to look, and for what.
 #[derive(Clone, Debug)]
@@ -115,6 +118,7 @@ pub struct Discovery {
     pub targets: watch::Receiver<Targets>,
     /// The containers among them, for captures to choose from.
     pub(crate) listing: watch::Receiver<Listing>,
+    pub(crate) kills: mpsc::Receiver<Kill>,
     /// `None` if there is no containerd to follow.
     pub(crate) containerd_connected: Option<Gauge>,
 }
@@ -140,8 +144,9 @@ pub async fn start(config: Config, registry: &mut Registry) -> Result<Discovery,
     let containerd_connected = session.is_some().then(|| inventory.metrics.connected.clone());
     let (sender, targets) = watch::channel(inventory.targets());
     let (lister, listing) = watch::channel(inventory.listing());
-    tokio::spawn(follow::follow(session, inventory, pods, sender, lister));
-    Ok(Discovery { targets, listing, containerd_connected })
+    let (killer, kills) = mpsc::channel(MAX_UNREAD_KILLS);
+    tokio::spawn(follow::follow(session, inventory, pods, sender, lister, killer));
+    Ok(Discovery { targets, listing, kills, containerd_connected })
 }
 
 /// Lists the node's targets once.

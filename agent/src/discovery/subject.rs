@@ -24,6 +24,13 @@ pub(crate) struct Listed {
     pub(crate) is_static: bool,
 }
 
+impl Listed {
+    /// Empty if its series have no such label.
+    pub(crate) fn label(&self, name: &str) -> &str {
+        self.target.labels.get(name).map_or("", String::as_str)
+    }
+}
+
 /// Every container on the node at one moment, apart from sandboxes.
 pub(crate) type Listing = Vec<Listed>;
 

@@ -158,6 +158,14 @@ fn jobs(fetcher: &Fetcher) -> BTreeMap<Life, Job> {
     jobs
 }
 
+impl Fetcher {
+    /// Where the container's heap is scraped, if it is.
+    pub(crate) fn scraped_heap(&self, listed: &Listed) -> Option<Endpoint> {
+        let is_scraped = self.config.scrape_pods && listed.exclusion.is_none();
+        is_scraped.then(|| of_pod(listed))??.endpoints.ok()?.remove(&GoEvent::Heap)
+    }
+}
+
 fn of_pod(listed: &Listed) -> Option<Job> {
     // Its address comes a moment after its containers.
     listed.pod.ip?;

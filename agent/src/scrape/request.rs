@@ -109,8 +109,7 @@ impl Fetcher {
         let place = match Owner::of(pid, &self.listing.borrow()) {
             owner if owner.is_trusted() => return Ok(()),
             Owner::Container(listed) => {
-                let label = |name| listed.target.labels.get(name).map_or("", String::as_str);
-                format!("{}/{}/{}", label("namespace"), label("pod"), label("container"))
+                ["namespace", "pod", "container"].map(|name| listed.label(name)).join("/")
             }
             _ => "a container that containerd does not list, or has gone".into(),
         };

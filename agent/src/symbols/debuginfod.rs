@@ -41,11 +41,7 @@ impl Debuginfod {
             .map_err(Error::system("use the debuginfod cache"))?;
         let (sender, requests) = mpsc::sync_channel::<(String, SyncSender<File>)>(MAX_FILES);
         spawn("debuginfod", move || {
-            #[expect(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, but needs no CMake"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            pilotlight_proto::client::use_ring();
             let client =
                 Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(READ_TIMEOUT).build();
             let client = match client {

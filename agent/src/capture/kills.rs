@@ -1,0 +1,153 @@
+//! Keeps the last profiles of a container in which the kernel has killed for want of memory.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::{Block, Profile, ProfileType};
+use pilotlight_proto::capture::{self, Engine, Event};
+use pilotlight_proto::go::{self, GoEvent};
+use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Delivery};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::Instant;
+
+use super::heaps::{Heap, Heaps};
+use super::run::hand_in;
+use super::{Key, Node, containers};
+use crate::discovery::{Kill, Listed};
+use crate::scrape::Failure;
+use crate::target::CgroupId;
+use crate::usage::Cgroups;
+
+/// How much of the CPU profile before a kill is kept.
+const LAST: SignedDuration = SignedDuration::from_secs(30);
+/// The news of a kill can come after that of the container's end.
+const REMEMBERED: Duration = Duration::from_secs(60);
+/// A container that is killed again sooner, or a node with more kills, gets no more captures.
+const LEAST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_IN_AN_HOUR: usize = 30;
+
+/// What the sampler has counted, until `end`.
+#[derive(Debug)]
+pub(crate) struct Interval {
+    pub(crate) end: Timestamp,
+    /// Encoded, with a slice for each of `cgroups`.
+    pub(crate) block: Vec<u8>,
+    pub(crate) cgroups: Vec<CgroupId>,
+}
+
+/// Oldest first.
+pub(super) type Intervals = VecDeque<Arc<Interval>>;
+
+/// Keeps what a kill in the newest interval would need.
+pub(super) fn remember(intervals: &mut Intervals, newest: Interval) {
+    let start = intervals.back().map_or(newest.end, |before| before.end);
+    intervals.retain(|it| it.end > start - LAST);
+    intervals.push_back(Arc::new(newest));
+}
+
+pub(super) async fn keep_last(node: Arc<Node>, cgroups: Cgroups, mut kills: mpsc::Receiver<Kill>) {
+    let (mut listing, mut heaps) = (node.listing.clone(), Heaps::new(node.go.clone(), cgroups));
+    listing.mark_changed();
+    // By container ID, each with the time of its end.
+    let mut known = BTreeMap::<String, (Listed, Option<Instant>)>::new();
+    let (mut kept, mut tasks) = (Vec::<(Instant, [String; 3])>::new(), JoinSet::new());
+    loop {
+        tokio::select! {
+            biased;
+            Ok(()) = listing.changed() => {
+                let listing = listing.borrow_and_update();
+                known.retain(|_, (_, ended)| ended.get_or_insert_with(Instant::now).elapsed() < REMEMBERED);
+                let entry = |it: &Listed| Some((it.target.container_id.clone()?, (it.clone(), None)));
+                known.extend(listing.iter().filter_map(entry));
+                heaps.follow(&listing);
+                heaps.latest.retain(|&cgroup, _| known.values().any(|it| it.0.cgroup == cgroup));
+            }
+            Some(Kill { container_id, time }) = kills.recv() => {
+                let Some((listed, _)) = known.get(&container_id) else { continue };
+                let name = ["namespace", "pod", "container"].map(|it| listed.label(it).to_owned());
+                kept.retain(|(time, _)| time.elapsed() < Duration::from_secs(3600));
+                let is_repeat = kept.iter().any(|it| it.1 == name && it.0.elapsed() < LEAST_PAUSE);
+                if listed.exclusion.is_none() && !is_repeat && kept.len() < MAX_IN_AN_HOUR {
+                    kept.push((Instant::now(), name));
+                    let heap = heaps.latest.get(&listed.cgroup).cloned();
+                    tasks.spawn(keep(node.clone(), listed.clone(), time, heap));
+                }
+            }
+            Some(_) = tasks.join_next() => {}
+            () = heaps.step() => {}
+        }
+    }
+}
+
+async fn keep(node: Arc<Node>, listed: Listed, time: Timestamp, heap: Option<Heap>) {
+    let mut delivery = Delivery {
+        killed: Some(containers::describe(&listed)),
+        started_unix_nanos: (time - LAST).as_nanosecond() as i64,
+        ended_unix_nanos: time.as_nanosecond() as i64,
+        ..Delivery::default()
+    };
+    match heap {
+        Some(heap) => add_heap(&node, heap, time, &mut delivery).await,
+        None => delivery.notes.push(
+            "there is no heap profile (one is kept of a Go pod that has the annotation \
+             pilotlight.dev/scrape and a memory limit)"
+                .into(),
+        ),
+    }
+    let intervals = intervals_until(&node, node.intervals.subscribe(), time).await;
+    let cpu = spawn_blocking(move || cpu_of(&intervals, listed.cgroup)).await;
+    let cpu = cpu.unwrap_or_else(|error| Err(error.to_string()));
+    delivery.profiles.push(profile(Event::Cpu.name(), Engine::Ebpf.name(), cpu));
+    let key = Key { capture: capture::id(time.as_millisecond(), rand::random()) as u64, index: 0 };
+    tracing::info!(id = key.capture_id(), "keeping the last profiles before an OOM kill");
+    hand_in(&node, key, delivery).await;
+}
+
+async fn add_heap(
+    node: &Node,
+    Heap { file, time, share }: Heap,
+    killed: Timestamp,
+    delivery: &mut Delivery,
+) {
+    let encode = |block: Block| block.encode().map_err(Failure::unreadable);
+    let block =
+        node.go.parse(GoEvent::Heap, file.clone(), encode).await.map_err(|it| it.to_string());
+    delivery.profiles.push(profile(GoEvent::Heap.name(), go::ENGINE, block));
+    delivery.originals.push(DeliveredFile { extension: "pprof".into(), data: file });
+    let (seconds, percent) = (killed.duration_since(time).as_secs().max(0), 100.0 * share);
+    delivery
+        .notes
+        .push(format!("the heap is of {seconds} s before the kill, at {percent:.0}% of the limit"));
+}
+
+/// Waits for the interval that has the kill in it.
+async fn intervals_until(
+    node: &Node,
+    mut all: watch::Receiver<Intervals>,
+    time: Timestamp,
+) -> Intervals {
+    tokio::select! {
+        _ = all.wait_for(|all| all.back().is_some_and(|newest| newest.end >= time)) => {}
+        () = node.stopping.cancelled() => {}
+    }
+    all.borrow().iter().filter(|it| it.end > time - LAST).cloned().collect()
+}
+
+fn cpu_of(intervals: &Intervals, cgroup: CgroupId) -> Result<Vec<u8>, String> {
+    let mut profile = Profile::new(ProfileType::cpu());
+    for interval in intervals.iter().filter(|interval| interval.cgroups.contains(&cgroup)) {
+        let block = Block::decode(&interval.block).map_err(|error| error.to_string())?;
+        let mut cgroups = interval.cgroups.iter();
+        profile.merge(&block, |_| cgroups.next() == Some(&cgroup));
+    }
+    profile.into_block().encode().map_err(|error| error.to_string())
+}
+
+fn profile(event: &str, engine: &str, block: Result<Vec<u8>, String>) -> DeliveredProfile {
+    let (error, block) =
+        (block.as_ref().err().cloned().unwrap_or_default(), block.unwrap_or_default());
+    DeliveredProfile { event: event.into(), engine: engine.into(), error, block: block.into() }
+}

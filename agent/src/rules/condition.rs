@@ -1,0 +1,93 @@
+//! A rule's `when`, and whether a container's counters meet it.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::usage::Cpu;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Measure {
+    /// Of the periods in which it ran, the share in which it was held back.
+    Throttling,
+    /// Against its limit.
+    CpuShare,
+    Cores,
+    /// Its working set, against its limit.
+    Memory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Condition {
+    pub(super) measure: Measure,
+    pub(super) above: f64,
+}
+
+impl Measure {
+    /// Between two readings. `None` where there is no limit to measure against.
+    pub(super) fn of_cpu(self, before: &Cpu, after: &Cpu, elapsed: Duration) -> Option<f64> {
+        let grown = |of: fn(&Cpu) -> u64| of(after).saturating_sub(of(before)) as f64;
+        let cores = grown(|it| it.used_micros) / elapsed.as_micros().max(1) as f64;
+        match self {
+            Self::Throttling => {
+                Some(grown(|it| it.throttled_periods) / grown(|it| it.periods).max(1.0))
+            }
+            Self::CpuShare => after.limit_cores.map(|limit| cores / limit),
+            Self::Cores => Some(cores),
+            Self::Memory => None,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Throttling => "throttling",
+            Self::CpuShare | Self::Cores => "cpu",
+            Self::Memory => "memory",
+        }
+    }
+
+    pub(super) fn spelled(self, level: f64) -> String {
+        let percent = (level * 1000.0).round() / 10.0;
+        match self {
+            Self::Throttling => format!("{percent}% of periods"),
+            Self::CpuShare | Self::Memory => format!("{percent}% of the limit"),
+            Self::Cores => format!("{} cores", (level * 1000.0).round() / 1000.0),
+        }
+    }
+}
+
+impl FromStr for Condition {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let unknown = || {
+            format!(
+                "{text:?} is not a condition \
+                 (write throttling > 25%, cpu > 90%, cpu > 1.5 cores, cpu > 500m or memory > 90%)"
+            )
+        };
+        let plain: String = text.to_lowercase().split_whitespace().collect();
+        let (name, level) = plain.split_once('>').ok_or_else(unknown)?;
+        let (number, unit) =
+            level.split_at(level.trim_end_matches(|c: char| !c.is_ascii_digit()).len());
+        let (measure, scale) = match (name, unit) {
+            ("throttling", "%") => (Measure::Throttling, 100.0),
+            ("cpu", "%") => (Measure::CpuShare, 100.0),
+            ("cpu", "core" | "cores") => (Measure::Cores, 1.0),
+            ("cpu", "m") => (Measure::Cores, 1000.0),
+            ("memory", "%") => (Measure::Memory, 100.0),
+            _ => return Err(unknown()),
+        };
+        let above = number.parse::<f64>().ok().filter(|&it| it >= 0.0).ok_or_else(unknown)? / scale;
+        if measure != Measure::Cores && above >= 1.0 {
+            return Err(format!("{name} never stays above 100% (choose a lower level)"));
+        }
+        Ok(Self { measure, above })
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is above {}", self.measure.name(), self.measure.spelled(self.above))
+    }
+}

@@ -1,0 +1,56 @@
+//! When each rule has fired, so that cool-downs and the budget outlast the agent.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::file::COOLDOWN;
+
+const HOUR: u64 = 3600;
+
+/// A rule, a namespace, a pod and a container, by name: a restarted container is the same one.
+pub(super) type Subject = [String; 4];
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    firings: Vec<Firing>,
+}
+
+/// Times are Unix seconds.
+#[derive(Debug, Serialize, Deserialize)]
+struct Firing {
+    subject: Subject,
+    time: u64,
+    cool_at: u64,
+}
+
+impl Ledger {
+    /// One that cannot be read is empty.
+    pub(super) async fn load(path: &Path) -> Self {
+        serde_json::from_slice(&tokio::fs::read(path).await.unwrap_or_default()).unwrap_or_default()
+    }
+
+    pub(super) async fn save(&self, path: &Path) -> io::Result<()> {
+        let part = path.with_extension("part");
+        tokio::fs::write(&part, serde_json::to_vec(self)?).await?;
+        tokio::fs::rename(&part, path).await
+    }
+
+    /// A cool-down that has been shortened since counts as it is now.
+    pub(super) fn is_cooling(&self, subject: &Subject, cooldown: Duration, now: u64) -> bool {
+        let mut own = self.firings.iter().filter(|it| it.subject == *subject);
+        own.any(|it| now.abs_diff(it.time) < cooldown.as_secs())
+    }
+
+    pub(super) fn fired_this_hour(&self, now: u64) -> usize {
+        self.firings.iter().filter(|it| now.abs_diff(it.time) < HOUR).count()
+    }
+
+    pub(super) fn add(&mut self, subject: Subject, cooldown: Duration, now: u64) {
+        let is_due = |it: &Firing| now < it.cool_at.max(it.time.saturating_add(HOUR));
+        self.firings.retain(|it| is_due(it) && now.abs_diff(it.time) < *COOLDOWN.end());
+        self.firings.push(Firing { subject, time: now, cool_at: now + cooldown.as_secs() });
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads what a container uses, and its limits, from its cgroup's own files.
+//!
+//! On a hybrid host the controllers are v1's, and runtimes give a container the same path in each.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// v1 has no word for "no limit", only a number near 2^63.
+const UNLIMITED: u64 = 1 << 62;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Cpu {
+    pub(crate) used_micros: u64,
+    /// Of the scheduler's periods, those in which it ran and those in which it was held back.
+    pub(crate) periods: u64,
+    pub(crate) throttled_periods: u64,
+    pub(crate) limit_cores: Option<f64>,
+}
+
+/// Where the node's cgroups are mounted.
+#[derive(Clone, Debug)]
+pub(crate) struct Cgroups(pub(crate) PathBuf);
+
+impl Cgroups {
+    /// `directory` is the container's in v2, which counts CPU time even with no controller.
+    pub(crate) fn cpu(&self, directory: &Path) -> Option<Cpu> {
+        let stat = read(directory, "cpu.stat")?;
+        let used_micros = field(&stat, "usage_usec")?;
+        let (stat, limit) = match self.v1(directory, "cpu") {
+            Some(v1) => {
+                let limit = read(&v1, "cpu.cfs_quota_us").zip(read(&v1, "cpu.cfs_period_us"));
+                (read(&v1, "cpu.stat")?, limit.map(|(quota, period)| format!("{quota} {period}")))
+            }
+            None => (stat, read(directory, "cpu.max")),
+        };
+        Some(Cpu {
+            used_micros,
+            periods: field(&stat, "nr_periods").unwrap_or(0),
+            throttled_periods: field(&stat, "nr_throttled").unwrap_or(0),
+            limit_cores: limit.and_then(|limit| cores(&limit)),
+        })
+    }
+
+    /// Its working set as a share of its limit, if it has one. As for the kubelet, that leaves out
+    /// the page cache which the kernel would take back first.
+    pub(crate) fn memory_share(&self, directory: &Path) -> Option<f64> {
+        let v1 = self.v1(directory, "memory");
+        let [limit, used, cache] = match v1 {
+            Some(_) => ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"],
+            None => ["memory.max", "memory.current", "inactive_file"],
+        };
+        let directory = v1.as_deref().unwrap_or(directory);
+        let number = |name| read(directory, name)?.trim().parse::<u64>().ok();
+        let limit = number(limit).filter(|limit| (1..UNLIMITED).contains(limit))?;
+        let cache = field(&read(directory, "memory.stat")?, cache)?;
+        Some(number(used)?.saturating_sub(cache) as f64 / limit as f64)
+    }
+
+    fn v1(&self, directory: &Path, controller: &str) -> Option<PathBuf> {
+        let path = directory.strip_prefix(self.0.join("unified")).ok()?;
+        Some(self.0.join(controller).join(path)).filter(|v1| v1.is_dir())
+    }
+}
+
+fn read(directory: &Path, name: &str) -> Option<String> {
+    fs::read_to_string(directory.join(name)).ok()
+}
+
+fn field(stat: &str, name: &str) -> Option<u64> {
+    stat.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+}
+
+/// Of a quota and its period. No limit is `max` or `-1`.
+fn cores(limit: &str) -> Option<f64> {
+    let mut numbers = limit.split_whitespace().map(|number| number.parse::<u64>().ok());
+    Some(numbers.next()?? as f64 / numbers.next()?? as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn usage(directory: &str, files: &[(&str, &str)]) -> (Option<Cpu>, Option<f64>) {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
+            fs::write(root.path().join(path), text).unwrap();
+        }
+        let (cgroups, directory) = (Cgroups(root.path().into()), root.path().join(directory));
+        (cgroups.cpu(&directory), cgroups.memory_share(&directory))
+    }
+
+    /// The same container reads the same under v1's controllers and under v2's.
+    #[test]
+    fn both_versions_agree() {
+        let cpu = Cpu { used_micros: 7, periods: 10, throttled_periods: 4, limit_cores: Some(0.5) };
+        let v2 = [
+            ("a/cpu.stat", "usage_usec 7\nnr_periods 10\nnr_throttled 4\n"),
+            ("a/cpu.max", "50000 100000\n"),
+            ("a/memory.max", "1000\n"),
+            ("a/memory.current", "900\n"),
+            ("a/memory.stat", "active_file 1\ninactive_file 150\n"),
+        ];
+        let v1 = [
+            ("unified/a/cpu.stat", "usage_usec 7\n"),
+            ("cpu/a/cpu.stat", "nr_periods 10\nnr_throttled 4\n"),
+            ("cpu/a/cpu.cfs_quota_us", "50000\n"),
+            ("cpu/a/cpu.cfs_period_us", "100000\n"),
+            ("memory/a/memory.limit_in_bytes", "1000\n"),
+            ("memory/a/memory.usage_in_bytes", "900\n"),
+            ("memory/a/memory.stat", "inactive_file 1\ntotal_inactive_file 150\n"),
+        ];
+        assert_eq!([usage("a", &v2), usage("unified/a", &v1)], [(Some(cpu), Some(0.75)); 2]);
+
+        let no_limit = (Some(Cpu { limit_cores: None, ..cpu }), None);
+        let free = [("a/cpu.max", "max 100000\n"), ("a/memory.max", "max\n")];
+        assert_eq!(usage("a", &[&v2[..], &free].concat()), no_limit);
+        let free = [(v1[2].0, "-1\n"), (v1[4].0, "9223372036854771712\n")];
+        assert_eq!(usage("unified/a", &[&v1[..], &free].concat()), no_limit);
+    }
+}
