@@ -127,6 +127,9 @@ pub(crate) struct AgentFlags {
     async_profiler: Option<PathBuf>,
     #[command(flatten)]
     go: GoFlags,
+    /// A YAML file that says when to take captures unasked
+    #[arg(long, env = "PILOTLIGHT_RULES", value_name = "FILE")]
+    rules: Option<PathBuf>,
     /// Where to serve the agent's /metrics, /healthz and /readyz
     #[arg(long, env = "PILOTLIGHT_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
     pub(crate) metrics_listen: Option<SocketAddr>,
@@ -145,7 +148,7 @@ impl AgentFlags {
         (config.table_budget_bytes, config.symbol_budget_bytes) =
             (self.table_budget, self.symbol_budget);
         config.debuginfod_urls = self.sampling.debuginfod_urls;
-        config.async_profiler = self.async_profiler;
+        (config.async_profiler, config.rules) = (self.async_profiler, self.rules);
         config.go = self.go.config(config.discovery.watch_pods_on.is_some());
         config
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Collector, Config, TlsFiles};
+use pilotlight_collector::{Collector, Config, TlsFiles, Webhook};
 use pilotlight_profile::time::parse_duration;
 
 pub(crate) use crate::client_flags::ClientFlags;
@@ -46,11 +46,19 @@ pub(crate) struct CollectorFlags {
     /// The certificate's PEM private key
     #[arg(long, env = "PILOTLIGHT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Post each rollout's regression to this URL, as JSON
+    #[arg(long, env = "PILOTLIGHT_REGRESSION_WEBHOOK", value_name = "URL", hide_env_values = true)]
+    regression_webhook: Option<String>,
+    /// Where people open the web page, for the links in those posts
+    #[arg(long, env = "PILOTLIGHT_WEB_URL", value_name = "URL")]
+    web_url: Option<String>,
 }
 
 impl CollectorFlags {
     /// The collector, and where it keeps its objects.
     pub(crate) async fn bind(self) -> Result<(Collector, PathBuf)> {
+        let webhook = self.regression_webhook.filter(|url| !url.trim().is_empty());
+        let webhook = webhook.map(|url| Webhook::new(&url, self.web_url.as_deref())).transpose()?;
         let (data_dir, backends) = self.store.resolve()?;
         let place = backends.object_store().map_or_else(|| data_dir.clone(), Into::into);
         let tls = self.tls_cert.zip(self.tls_key);
@@ -66,6 +74,7 @@ impl CollectorFlags {
         };
         let mut collector = Collector::bind_with(config, &backends).await?;
         collector.keep_captures_for(self.capture_retention.unwrap_or(self.retention));
+        webhook.into_iter().for_each(|webhook| collector.announce_to(webhook));
         Ok((collector, place))
     }
 }

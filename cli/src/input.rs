@@ -1,4 +1,4 @@
-//! The profile files that `convert` and `import` read.
+//! The profiles that commands read: files, and the collector's answers.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use pilotlight_profile::read::{self, Contents, Limits};
+use pilotlight_profile::{Block, Profile};
 
 use crate::output;
 
@@ -39,6 +40,13 @@ impl InputFlags {
         contents.notes.iter().for_each(|note| output::note(&format!("{name}: {note}")));
         Ok(contents)
     }
+}
+
+/// Of an encoded block with one slice.
+pub(crate) fn of_answer(block: &[u8]) -> Result<Profile> {
+    let block = Block::decode(block).context("cannot read the collector's answer")?;
+    let slice = block.slices.first().context("the collector's answer holds no profile")?;
+    Ok(Profile::from_blocks(slice.series.profile_type.clone(), [&block]))
 }
 
 fn bytes_of(path: &Path) -> Result<Vec<u8>> {

@@ -8,6 +8,7 @@ mod commands;
 mod flags;
 mod go_flags;
 mod input;
+mod judgement;
 mod log_limit;
 mod logging;
 mod output;
@@ -40,6 +41,10 @@ enum Command {
     Collector(commands::collector::Args),
     /// Print or save a merged profile
     Query(commands::query::Args),
+    /// List rollouts, and the functions that each made slower
+    Regressions(commands::regressions::Args),
+    /// Judge what has changed between two files, queries or captures, and gate on it
+    Diff(commands::diff::Args),
     /// Profile chosen pods in depth, all at once, and save a report for each
     Capture(Box<commands::capture::Args>),
     /// List what is being profiled, and how completely
@@ -54,6 +59,9 @@ enum Command {
     Convert(commands::convert::Args),
     /// Check this node, and say how to mend what is missing
     Doctor(commands::doctor::Args),
+    /// Check a file of capture rules
+    #[command(subcommand)]
+    Rules(commands::rules::Args),
     /// Check a collector's store
     #[command(subcommand)]
     Store(commands::store::Args),
@@ -77,6 +85,9 @@ fn main() -> ExitCode {
         Command::Collector(args) => commands::collector::run(args),
         Command::Query(args) => commands::query::run(args),
         Command::Capture(args) => commands::capture::run(*args),
+        Command::Regressions(args) => commands::regressions::run(args),
+        Command::Diff(args) => commands::diff::run(args),
+        Command::Rules(args) => commands::rules::run(args),
         Command::Store(args) => commands::store::run(args),
         Command::Targets(args) => commands::targets::run(args),
         Command::Import(args) => commands::import::run(args),

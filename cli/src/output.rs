@@ -7,13 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use pilotlight_collector::report;
-use pilotlight_profile::text::printable;
+use pilotlight_profile::text::{printable, write_json};
 use pilotlight_profile::{Format, Profile};
 
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
 pub(crate) struct OutputFlags {
-    /// top, folded, perf, json, pprof, svg, html or pdf [default: by the extension of -o, else top]
+    /// top, folded, perf, json, pprof, svg, html, pdf or pgo [default: by the extension of -o, else top]
     #[arg(long, env = "PILOTLIGHT_FORMAT")]
     format: Option<Format>,
     /// Write to this file instead of stdout
@@ -21,9 +21,21 @@ pub(crate) struct OutputFlags {
     output: Option<PathBuf>,
 }
 
+/// For commands that give a list or a report.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum ListFormat {
+    Table,
+    Json,
+}
+
 #[derive(Debug)]
 pub(crate) struct Output {
     pub(crate) format: Format,
+    pub(crate) to: Destination,
+}
+
+#[derive(Debug)]
+pub(crate) struct Destination {
     /// `None` for stdout.
     pub(crate) path: Option<PathBuf>,
 }
@@ -31,7 +43,43 @@ pub(crate) struct Output {
 impl OutputFlags {
     /// Finds what is wrong with the flags before the work is done. No file is touched yet.
     pub(crate) fn check(self) -> Result<Output> {
-        let path = self.output.filter(|path| path.as_os_str() != "-");
+        let to = Destination::check(self.output)?;
+        let format = match (self.format, &to.path) {
+            (Some(format), _) => format,
+            (None, Some(path)) if path.extension().is_some() => Format::of_path(path)
+                .with_context(|| {
+                    format!("the extension of {} names no format (pass --format)", path.display())
+                })?,
+            (None, _) => Format::default(),
+        };
+        if matches!(format, Format::Pprof | Format::Pdf | Format::Pgo)
+            && to.path.is_none()
+            && io::stdout().is_terminal()
+        {
+            bail!(
+                "{} is binary and stdout is a terminal (pass -o FILE, or pipe it)",
+                format.name()
+            );
+        }
+        Ok(Output { format, to })
+    }
+}
+
+impl Output {
+    pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
+        if self.format != Format::Pgo {
+            return self.to.write_with(|out| report::write(profile, self.format, out));
+        }
+        // This format can refuse a profile, and that must not cost the user the file that was there.
+        let mut bytes = Vec::new();
+        report::write(profile, self.format, &mut bytes)?;
+        self.to.write_with(|out| out.write_all(&bytes))
+    }
+}
+
+impl Destination {
+    pub(crate) fn check(path: Option<PathBuf>) -> Result<Self> {
+        let path = path.filter(|path| path.as_os_str() != "-");
         if let Some(path) = &path {
             let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
             if path.is_dir() {
@@ -40,30 +88,7 @@ impl OutputFlags {
                 bail!("there is no directory {} (create it, or change -o)", parent.display());
             }
         }
-        let format = match (self.format, &path) {
-            (Some(format), _) => format,
-            (None, Some(path)) if path.extension().is_some() => Format::of_path(path)
-                .with_context(|| {
-                    format!("the extension of {} names no format (pass --format)", path.display())
-                })?,
-            (None, _) => Format::default(),
-        };
-        if matches!(format, Format::Pprof | Format::Pdf)
-            && path.is_none()
-            && io::stdout().is_terminal()
-        {
-            bail!(
-                "{} is binary and stdout is a terminal (pass -o FILE, or pipe it)",
-                format.name()
-            );
-        }
-        Ok(Output { format, path })
-    }
-}
-
-impl Output {
-    pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
-        self.write_with(|out| report::write(profile, self.format, out))
+        Ok(Self { path })
     }
 
     pub(crate) fn write_with(
@@ -94,6 +119,13 @@ pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) ->
         io::ErrorKind::BrokenPipe => anyhow!(ClosedPipe),
         _ => anyhow!("cannot write the result: {error}"),
     })
+}
+
+pub(crate) fn write_json_line(
+    value: &impl serde::Serialize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    write_json(&mut *out, value).and_then(|()| writeln!(out))
 }
 
 /// Rows of equal length, in columns. Those in `numbers` are aligned to the right.

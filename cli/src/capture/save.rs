@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use pilotlight_collector::report;
 use pilotlight_profile::{Format, Page, Profile};
+use pilotlight_proto::capture::OOM_KILL;
 use pilotlight_proto::go::{self, GoEvent};
 use pilotlight_proto::v1::{Capture, CaptureTarget};
 use pilotlight_proto::v1::{GetCaptureOriginalRequest, GetCaptureProfileRequest};
@@ -26,7 +27,8 @@ pub(crate) struct FileFlags {
     #[arg(long, env = "PILOTLIGHT_CAPTURE_FORMAT", value_name = "FORMATS", value_delimiter = ',')]
     format: Vec<Format>,
     /// What to draw of a heap: any of alloc_space, alloc_objects, inuse_space and inuse_objects
-    #[arg(long, env = "PILOTLIGHT_CAPTURE_SAMPLE_TYPE", value_name = "TYPES", value_delimiter = ',', default_value = "alloc_space", value_parser = sample_type)]
+    /// [default: alloc_space; before an OOM kill, inuse_space]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_SAMPLE_TYPE", value_name = "TYPES", value_delimiter = ',', value_parser = sample_type)]
     sample_type: Vec<&'static str>,
     /// A word for the end of each file's name, such as before_upgrade
     #[arg(long, env = "PILOTLIGHT_CAPTURE_TAG", value_name = "WORD", value_parser = names::tag)]
@@ -140,7 +142,7 @@ impl FileFlags {
                 let original = original.filter(|_| wanted).map(Content::Original);
                 files.extend(original.map(|it| (subject(Format::Pprof, None), it)));
                 let drawn = formats.iter().filter(|&&it| it != Format::Pprof || original.is_none());
-                for sample_type in self.sample_types(event) {
+                for sample_type in self.sample_types(capture, event) {
                     let report = |&format| (subject(format, sample_type), Content::Report(format));
                     files.extend(drawn.clone().map(report));
                 }
@@ -156,9 +158,12 @@ impl FileFlags {
         files
     }
 
-    fn sample_types(&self, event: &str) -> Vec<Option<&'static str>> {
+    fn sample_types(&self, capture: &Capture, event: &str) -> Vec<Option<&'static str>> {
         if event != GoEvent::Heap.name() {
             return vec![None];
+        } else if self.sample_type.is_empty() {
+            let is_kill = capture.request.as_ref().is_some_and(|it| it.requested_by == OOM_KILL);
+            return vec![Some(if is_kill { "inuse_space" } else { "alloc_space" })];
         }
         let all = GoEvent::Heap.profile_types().iter().copied();
         all.filter(|name| self.sample_type.contains(name)).map(Some).collect()

@@ -1,12 +1,13 @@
 //! Where a finished capture's profiles and original files are.
 
-use anyhow::{Context, Result};
-use pilotlight_profile::{Block, Profile};
+use anyhow::Result;
+use pilotlight_profile::Profile;
 use pilotlight_proto::go::GoEvent;
 use pilotlight_proto::v1::{GetCaptureOriginalRequest, GetCaptureProfileRequest};
 
 use super::direct::Direct;
 use super::remote::{PATIENCE, Remote};
+use crate::input;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Source<'a> {
@@ -16,7 +17,7 @@ pub(crate) enum Source<'a> {
 
 impl Source<'_> {
     /// The profile, and which targets are partial or left out of it.
-    pub(super) async fn profile(
+    pub(crate) async fn profile(
         self,
         request: &GetCaptureProfileRequest,
     ) -> Result<(Profile, Vec<String>)> {
@@ -31,9 +32,7 @@ impl Source<'_> {
         let answer = remote
             .insist(PATIENCE, async |mut client| client.get_capture_profile(request.clone()).await);
         let answer = answer.await?.into_inner();
-        let block = Block::decode(&answer.block).context("cannot read the collector's answer")?;
-        let slice = block.slices.first().context("the collector's answer holds no profile")?;
-        Ok((Profile::from_blocks(slice.series.profile_type.clone(), [&block]), answer.warnings))
+        Ok((input::of_answer(&answer.block)?, answer.warnings))
     }
 
     pub(super) async fn original(self, request: GetCaptureOriginalRequest) -> Result<Vec<u8>> {

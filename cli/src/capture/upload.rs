@@ -54,8 +54,7 @@ impl Uploader {
         authorities: Option<Vec<Certificate>>,
     ) -> Result<Self> {
         // It fails only if there is one already.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        pilotlight_proto::client::use_ring();
         let client = Client::builder()
             .user_agent(concat!("pilotlight/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)

@@ -26,8 +26,7 @@ pub(super) enum Error {
 
 pub(super) async fn client(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Client> {
     // It fails only if there is one already.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    pilotlight_proto::client::use_ring();
     let remedy = "check --kubeconfig and --context, or pass the collector's URL as --collector";
     let unusable = |cause: String| {
         // After its first line, a YAML error quotes the file, which holds credentials.

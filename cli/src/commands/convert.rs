@@ -26,7 +26,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let contents = args.input.read(&args.file)?;
     let names = contents.type_names();
     if output.format == Format::Pprof && (contents.kind == Kind::Pprof || names.len() > 1) {
-        output.write_with(|out| write_pprof(&contents.block, contents.main_slice, out))?;
+        output.to.write_with(|out| write_pprof(&contents.block, contents.main_slice, out))?;
         return Ok(ExitCode::SUCCESS);
     }
     if names.iter().filter(|&name| name != "samples").count() > 1 {

@@ -2,15 +2,15 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
+use pilotlight_profile::Selector;
 use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{Block, Profile, Selector};
 use pilotlight_proto::v1::MergeProfileRequest;
 
 use crate::client_flags::UserFlags;
 use crate::output::{self, OutputFlags};
-use crate::runtime;
+use crate::{input, runtime};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -38,9 +38,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let request = MergeProfileRequest { query: args.selector, from: args.from, to: args.to };
     let answer = args.client.ask(async |mut client| client.merge_profile(request).await);
     let answer = runtime::on_this_thread(answer)?;
-    let block = Block::decode(&answer.block).context("cannot read the collector's answer")?;
-    let slice = block.slices.first().context("the collector's answer holds no profile")?;
-    let profile = Profile::from_blocks(slice.series.profile_type.clone(), [&block]);
+    let profile = input::of_answer(&answer.block)?;
     answer.warnings.iter().for_each(|warning| output::note(warning));
     output.write(&profile)?;
     Ok(ExitCode::SUCCESS)

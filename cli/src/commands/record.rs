@@ -75,7 +75,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                 Subject::container(&name, &discovery::snapshot(&node.config()).await?)?
             }
             (None, None) => {
-                let command = RecordedCommand::prepare(&command, output.path.is_none())?;
+                let command = RecordedCommand::prepare(&command, output.to.path.is_none())?;
                 return record_command(command, duration, what, &sampling, &shutdown).await;
             }
         };

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use pilotlight_collector::Verification;
-use pilotlight_profile::text::{printable, write_json};
+use pilotlight_profile::text::printable;
 
+use crate::output::{self, ListFormat};
+use crate::runtime;
 use crate::store_flags::StoreFlags;
-use crate::{output, runtime};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Args {
@@ -18,16 +19,10 @@ pub(crate) enum Args {
     Verify {
         /// How to print the result
         #[arg(long, env = "PILOTLIGHT_STORE_FORMAT", default_value = "table", ignore_case = true)]
-        format: Format,
+        format: ListFormat,
         #[command(flatten)]
         store: StoreFlags,
     },
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(crate) enum Format {
-    Table,
-    Json,
 }
 
 pub(crate) fn run(Args::Verify { format, store }: Args) -> Result<ExitCode> {
@@ -35,8 +30,8 @@ pub(crate) fn run(Args::Verify { format, store }: Args) -> Result<ExitCode> {
     let verify = async { Ok(pilotlight_collector::verify(&data_dir, &backends).await?) };
     let report = runtime::on_all_cpus(verify)?;
     output::to_stdout(|out| match format {
-        Format::Json => write_json(&mut *out, &report).and_then(|()| writeln!(out)),
-        Format::Table => write_table(&report, out),
+        ListFormat::Json => output::write_json_line(&report, out),
+        ListFormat::Table => write_table(&report, out),
     })?;
     if let count @ 1.. = report.problems.len() {
         bail!(

@@ -6,11 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pilotlight_collector::{TargetView, TargetsView};
-use pilotlight_profile::text::{percent, printable, write_json};
+use pilotlight_profile::text::{percent, printable};
 use pilotlight_proto::v1::ListTargetsRequest;
 
 use crate::client_flags::UserFlags;
-use crate::{output, runtime};
+use crate::output::{self, ListFormat};
+use crate::runtime;
 
 const LABELS: [&str; 5] = ["namespace", "workload", "pod", "container", "unit"];
 
@@ -18,15 +19,9 @@ const LABELS: [&str; 5] = ["namespace", "workload", "pod", "container", "unit"];
 pub(crate) struct Args {
     /// How to print the list
     #[arg(long, env = "PILOTLIGHT_TARGETS_FORMAT", default_value = "table", ignore_case = true)]
-    format: Format,
+    format: ListFormat,
     #[command(flatten)]
     client: UserFlags,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
@@ -46,9 +41,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         }
     }
     output::to_stdout(|out| match args.format {
-        Format::Json => write_json(&mut *out, &view).and_then(|()| writeln!(out)),
-        Format::Table if view.targets.is_empty() => Ok(()),
-        Format::Table => write_table(&view.targets, out),
+        ListFormat::Json => output::write_json_line(&view, out),
+        ListFormat::Table if view.targets.is_empty() => Ok(()),
+        ListFormat::Table => write_table(&view.targets, out),
     })?;
     Ok(ExitCode::SUCCESS)
 }
