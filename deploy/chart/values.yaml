@@ -44,6 +44,9 @@ agent:
     # The node's directory under which each release keeps the batches that wait for the collector.
     hostPath: /var/lib/pilotlight
     size: 256MiB
+  # The text of a file that says when to take captures unasked: --set-file agent.rules=rules.yaml.
+  # See docs/rules.md.
+  rules: ""
   # Captures of JVMs. Nothing is done to a JVM until one is asked for.
   java:
     # async-profiler's library in the image. If this is empty, or the image has none, the JDK's own
@@ -114,6 +117,12 @@ collector:
     # A Secret, and its key, that holds a postgres:// URL. With it, collectors have no volume.
     secretName: ""
     key: url
+  regressionWebhook:
+    # A Secret, and its key, that holds a URL to which each rollout's regression is posted.
+    secretName: ""
+    key: url
+  # Where people open the web page, for the links in those posts. Empty for the ingress's host.
+  webUrl: ""
   # An account of yours, for a cloud that gives pods access to a bucket by their account.
   serviceAccountName: ""
   persistence:

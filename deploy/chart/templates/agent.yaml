@@ -6,6 +6,10 @@
 {{- $tls := .Values.collector.tls.secretName }}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $pod := include "pilotlight.podMetadata" (list . "agent") | fromYaml }}
+{{- with $agent.rules }}
+{{- /* Agents read the file when they start, so a change has to replace them. */}}
+{{- $pod = merge $pod (dict "annotations" (dict "pilotlight.dev/rules-checksum" (sha256sum .))) }}
+{{- end }}
 {{- if not $hasAppArmorField }}
 {{- $pod = merge $pod (dict "annotations" (dict "container.apparmor.security.beta.kubernetes.io/agent" "unconfined")) }}
 {{- end -}}
@@ -50,6 +54,9 @@ spec:
             - --spool-size={{ $agent.spool.size }}
             {{- if $agent.watchPods }}
             - --watch-pods
+            {{- end }}
+            {{- if $agent.rules }}
+            - --rules=/etc/pilotlight/rules/rules.yaml
             {{- end }}
             {{- if $agent.host }}
             - --host
@@ -152,7 +159,14 @@ spec:
             {{- if $etcd }}
             - {name: etcd, mountPath: /etc/pilotlight/etcd, readOnly: true}
             {{- end }}
+            {{- if $agent.rules }}
+            - {name: rules, mountPath: /etc/pilotlight/rules, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $agent.rules }}
+        - name: rules
+          configMap: {name: {{ include "pilotlight.name" . }}-rules}
+        {{- end }}
         {{- if $etcd }}
         - name: etcd
           secret:

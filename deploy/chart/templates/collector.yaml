@@ -5,6 +5,8 @@
 {{- $replicas := dig "replicas" 1 $collector | int }}
 {{- $objects := $collector.objectStore | default dict }}
 {{- $catalog := $collector.catalog | default dict }}
+{{- $webhook := $collector.regressionWebhook | default dict }}
+{{- $ingressUrl := and .Values.ingress.enabled .Values.ingress.host (printf "http%s://%s/" (ternary "s" "" (not (empty .Values.ingress.tlsSecretName))) .Values.ingress.host) }}
 {{- if and $catalog.secretName (not $objects.url) }}
 {{- fail "collector.catalog needs a bucket that all collectors share (set collector.objectStore.url)" }}
 {{- end }}
@@ -60,15 +62,20 @@ spec:
             - --capture-retention={{ . }}
             {{- end }}
             - --max-size={{ $collector.maxSize }}
+            {{- with and $webhook.secretName ($collector.webUrl | default $ingressUrl) }}
+            - {{ print "--web-url=" . | quote }}
+            {{- end }}
             {{- range $collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- if or $catalog.secretName $collector.extraEnv }}
+          {{- if or $catalog.secretName $webhook.secretName $collector.extraEnv }}
           env:
-            {{- with $catalog.secretName }}
-            - name: PILOTLIGHT_CATALOG
+            {{- range $name, $secret := dict "CATALOG" $catalog "REGRESSION_WEBHOOK" $webhook }}
+            {{- with $secret.secretName }}
+            - name: PILOTLIGHT_{{ $name }}
               valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: {{ $catalog.key | default "url" | quote }}}
+                secretKeyRef: {name: {{ quote . }}, key: {{ $secret.key | default "url" | quote }}}
+            {{- end }}
             {{- end }}
             {{- with $collector.extraEnv }}
             {{- toYaml . | nindent 12 }}

@@ -1,0 +1,8 @@
+{{- with .Values.agent.rules }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "pilotlight.metadata" (list $ "rules") | nindent 2 }}
+data:
+  rules.yaml: {{ toJson . }}
+{{- end }}
