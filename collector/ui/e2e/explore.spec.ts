@@ -31,6 +31,13 @@ test("the overview gives no change against a period that was recorded only in pa
   await ui.expectRows("Workloads", ["web shop | 0.025 | 85.7% | – | Capture"]);
 });
 
+test("a regression on the overview leads to its comparison", async ({ ui, page }) => {
+  await ui.open();
+  await expect.poll(async () => (await ui.rows("Regressions")).at(-1)).toMatch(/^price \| pay till \| pay:2 \| .* \| \+10.0 pt \| \+0.300 cores \| 99.99%$/);
+  await page.getByRole("link", { name: "price" }).click();
+  await expect.poll(async () => (await ui.rows("Functions")).find((row) => row.startsWith("price"))).toContain("+10.0 pt");
+});
+
 test("a filter, a range and a zoom are each a step that Back undoes", async ({ ui, page }) => {
   await ui.open({ query: "cpu" });
   await ui.button("+ Filter").click();

@@ -1,6 +1,6 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
-import type { Capture, CaptureRequest, Functions, Known, Overview, Profile, Rollout, Session, Targets, Timelines } from "./model";
+import type { Capture, CaptureRequest, Functions, JudgedRollout, Known, Overview, Profile, Rollout, Session, Targets, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -64,6 +64,7 @@ export const fetchTimelines = get<Timelines>("timeline");
 export const fetchOverview = get<Overview>("overview");
 export const fetchKnown = get<Known>("labels");
 export const fetchRollouts = get<{ rollouts: Rollout[] }>("rollouts");
+export const fetchRegressions = get<{ rollouts: JudgedRollout[] }>("regressions");
 export const fetchCaptures = get<{ captures: Capture[] }>("captures");
 export const fetchCapture = get<Capture>("capture");
 export const fetchTargets = (signal: AbortSignal) => get<Targets>("targets")({}, signal);

@@ -136,6 +136,22 @@ export interface Capture {
   targets: CaptureTarget[];
 }
 
+export interface ShareChange {
+  function: string;
+  points: number;
+  cores: number | null;
+  bytes_per_second: number | null;
+  confidence: number;
+  /** Outermost first, and last the function. */
+  path: string[];
+}
+
+export interface JudgedRollout extends Rollout {
+  /** The query string of its comparison. */
+  link: string;
+  judgement: { verdict: string; type: string; changes: ShareChange[] };
+}
+
 export interface Session {
   login_required: boolean;
   logged_in: boolean;

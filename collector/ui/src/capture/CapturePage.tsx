@@ -17,7 +17,7 @@ import { pageOf } from "../page/view";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { useProfile } from "../profile/useProfile";
 import { TargetList } from "./TargetList";
-import { hasProfile, nameOf, whyNoProfile } from "./targets";
+import { hasProfile, isKill, nameOf, whyNoProfile } from "./targets";
 import "./capture.css";
 
 const RUNNING_REFRESH_SECONDS = 1;
@@ -36,7 +36,8 @@ export function CapturePage() {
   useEffect(() => setRunning(!finished), [finished]);
 
   const events = capture?.request.events.flatMap((name) => (name === "heap" ? HEAP_TYPES : name)) ?? [];
-  const wanted = view.event === "heap" ? HEAP_TYPES[0] : view.event;
+  const usualHeap = capture && isKill(capture.request) ? "inuse_space" : HEAP_TYPES[0];
+  const wanted = (view.event || capture?.request.events[0]) === "heap" ? usualHeap : view.event;
   const event = events.find((name) => name === wanted) ?? events[0] ?? "";
   const recorded = HEAP_TYPES.includes(event) ? "heap" : event;
   const picked = capture?.targets.find(({ index }) => String(index) === view.target);

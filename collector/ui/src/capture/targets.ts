@@ -35,5 +35,8 @@ export function describeTargets({ namespace, selector, pods, container, nodes }:
   return [namespace, selector, few(pods), container, nodes.length > 0 && `on ${few(nodes)}`].filter(Boolean).join(" / ") || "the control plane";
 }
 
+/** Whether it holds the last profiles before an OOM kill. */
+export const isKill = ({ requested_by }: CaptureRequest) => requested_by === "oom-kill";
+
 export const stateOf = ({ state, cancelled, counts }: Capture) =>
   state === "running" ? state : cancelled ? "cancelled" : counts.done === counts.total ? "done" : counts.failed === counts.total ? "failed" : "partial";

@@ -19,6 +19,7 @@ import { loadMarks } from "../timeline/marks";
 import { Sparkline } from "../timeline/Sparkline";
 import { type Band, COLOURS, Timeline } from "../timeline/Timeline";
 import { CostliestFunctions } from "./CostliestFunctions";
+import { Regressions } from "./Regressions";
 import { workloadOf } from "./workloads";
 import "./overview.css";
 
@@ -81,6 +82,7 @@ function Usage({ data, live }: { data: Overview; live: boolean }) {
         </p>
       )}
       <Timeline label="Cores by workload" axes={data} bands={bands} marks={marks} height={128} onBrush={navigate} />
+      <Regressions />
       <div class="overview">
         <section>
           <div class="section-head"><h2>Workloads</h2><FilterBox label="Filter workloads" /></div>

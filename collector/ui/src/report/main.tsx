@@ -3,7 +3,7 @@
 import { render } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { FlameGraph, Legend } from "../flame/FlameGraph";
-import { byLanguage } from "../flame/palette";
+import { BY_CHANGE, byLanguage } from "../flame/palette";
 import { searchTree } from "../flame/search";
 import { SearchBox } from "../flame/SearchBox";
 import { setTheme } from "../flame/theme";
@@ -15,7 +15,7 @@ import "../page/page.css";
 
 const profile = JSON.parse(document.getElementById("profile")?.textContent ?? "") as Profile & { title: string };
 const tree = buildTree(profile);
-const [palette, pruned] = [byLanguage(tree), isPruned(tree, tree.root)];
+const [palette, pruned] = [profile.base ? BY_CHANGE : byLanguage(tree), isPruned(tree, tree.root)];
 
 function Graph() {
   const [zoom, setZoom] = useState("");

@@ -17,8 +17,10 @@ export interface Band {
   rest?: boolean;
 }
 
+const MARK_NAMES = { rollout: "rollout", capture: "capture", kill: "OOM kill" };
+
 export interface Mark {
-  kind: "rollout" | "capture";
+  kind: keyof typeof MARK_NAMES;
   time: string;
   text: string;
   link: View;
@@ -137,7 +139,7 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
               <li key={i}>{swatch(band, i)} {band.link ? <Link to={band.link}><bdi>{band.name}</bdi></Link> : <bdi>{band.name}</bdi>}</li>
             ))}
           </ul>
-          {[...new Set(marks.map(({ kind }) => kind))].map((kind) => <span key={kind} class="timeline-key"><i class={`timeline-mark ${kind}`} /> {kind}</span>)}
+          {[...new Set(marks.map(({ kind }) => kind))].map((kind) => <span key={kind} class="timeline-key"><i class={`timeline-mark ${kind}`} /> {MARK_NAMES[kind]}</span>)}
           {children}
         </div>
       )}

@@ -1,7 +1,7 @@
-/** The rollouts and captures of a selection, to mark on its timeline. */
+/** The rollouts, captures and OOM kills of a selection, to mark on its timeline. */
 
 import { fetchCaptures, fetchRollouts } from "../api";
-import { describeTargets } from "../capture/targets";
+import { describeTargets, isKill } from "../capture/targets";
 import type { Capture, Selection } from "../model";
 import { describeTime } from "../page/range";
 import { fixedLabels, parseSelector, selectorOf } from "../page/selector";
@@ -25,8 +25,11 @@ export async function loadMarks({ query, from, to }: Selection, cancel: AbortSig
     Date.parse(created) >= Date.parse(from) && Date.parse(created) < Date.parse(to)
     && (!namespace || !wanted.namespace || namespace === wanted.namespace)
     && (pods.length === 0 || pods.some((pod) => pod.startsWith(wanted.pod ?? wanted.workload ?? "")));
-  const ofCaptures = captures.filter(isRelevant).slice(0, MAX_MARKS).map(({ id, created, request }): Mark => (
-    { kind: "capture", time: created, link: { ...HOME, page: "capture", capture: id }, text: `Capture of ${describeTargets(request)} at ${describeTime(created)}` }
-  ));
+  const ofCaptures = captures.filter(isRelevant).slice(0, MAX_MARKS).map(({ id, created, request }): Mark => ({
+    kind: isKill(request) ? "kill" : "capture",
+    time: created,
+    link: { ...HOME, page: "capture", capture: id },
+    text: `${isKill(request) ? "OOM kill in" : "Capture of"} ${describeTargets(request)} at ${describeTime(created)}`,
+  }));
   return [...ofRollouts, ...ofCaptures];
 }

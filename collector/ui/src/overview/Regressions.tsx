@@ -1,0 +1,71 @@
+/** The week's rollouts that made a function slower, whatever range the page shows. */
+
+import { useState } from "preact/hooks";
+import { fetchRegressions } from "../api";
+import { shortName } from "../flame/category";
+import { formatCores, formatValue } from "../flame/units";
+import type { JudgedRollout, ShareChange } from "../model";
+import { More } from "../page/FilterBox";
+import { Link } from "../page/Link";
+import { describeTime } from "../page/range";
+import { useLoaded } from "../page/usePolled";
+import { parseView } from "../page/view";
+
+const ROWS = 5;
+const REFRESH_SECONDS = 30;
+
+function sizeOf({ cores, bytes_per_second: bytes }: ShareChange): string {
+  if (cores !== null) return `+${formatCores(cores)} cores`;
+  return bytes === null ? "–" : `+${formatValue(bytes, "bytes")}/s`;
+}
+
+function tally(rollouts: JudgedRollout[]): string {
+  const all = new Set(rollouts.map(({ time, namespace, workload, container }) => [time, namespace, workload, container].join())).size;
+  const unknown = rollouts.filter(({ judgement }) => judgement.type === "cpu" && judgement.verdict === "too_little_data").length;
+  return `in the last 7 days, of ${all} rollout${all === 1 ? "" : "s"}${unknown > 0 ? `; ${unknown} with too little data` : ""}`;
+}
+
+export function Regressions() {
+  const [limit, setLimit] = useState(ROWS);
+  const rollouts = useLoaded({ from: "7d" }, fetchRegressions, true, REFRESH_SECONDS).data?.rollouts ?? [];
+  const slower = rollouts.filter(({ judgement }) => judgement.verdict === "regression");
+  if (rollouts.length === 0) return null;
+  return (
+    <section class="regressions">
+      <div class="section-head"><h2>{slower.length > 0 ? "Regressions" : "No regressions"}</h2><span class="muted">{tally(rollouts)}</span></div>
+      {slower.length > 0 && (
+        <table class="list" aria-label="Regressions">
+          <thead>
+            <tr>
+              <th scope="col">Function</th><th scope="col">Workload</th><th scope="col" class="wide-only">Image</th><th scope="col" class="when wide-only">Rolled out</th>
+              <th scope="col" class="number">Share</th><th scope="col" class="number size">Cost</th><th scope="col" class="number size wide-only">Confidence</th>
+            </tr>
+          </thead>
+          <tbody>{slower.slice(0, limit).map((rollout) => <Row key={rollout.link} rollout={rollout} />)}</tbody>
+        </table>
+      )}
+      <More left={slower.length - limit} onMore={() => setLimit(limit + 4 * ROWS)} />
+    </section>
+  );
+}
+
+function Row({ rollout: { time, namespace, workload, image, previous_image, link, judgement } }: { rollout: JudgedRollout }) {
+  const [change, ...others] = judgement.changes.filter(({ points }) => points > 0);
+  if (!change) return null;
+  const remark = [judgement.type !== "cpu" && judgement.type, others.length > 0 && `and ${others.length} more`].filter(Boolean).join(", ");
+  return (
+    <tr>
+      <th scope="row">
+        <Link class="name" title={change.path.join(" → ")} to={{ ...parseView(link), function: change.function }}>
+          <bdi dir="ltr">{shortName(change.function)}</bdi> <bdi class="muted">{remark}</bdi>
+        </Link>
+      </th>
+      <td><bdi>{workload}</bdi> <bdi class="muted">{namespace}</bdi></td>
+      <td class="wide-only" title={`${image}, after ${previous_image}`}><bdi>{image.split("/").at(-1)}</bdi></td>
+      <td class="muted wide-only">{describeTime(time)}</td>
+      <td class="number up">+{change.points.toFixed(1)} pt</td>
+      <td class="number size">{sizeOf(change)}</td>
+      <td class="number size muted wide-only">{Math.min(99.99, 100 * change.confidence).toFixed(2)}%</td>
+    </tr>
+  );
+}
