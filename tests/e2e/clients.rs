@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use crate::access::request;
 use crate::access::secrets::{ROLES, Secrets, token};
 use crate::batches::{BINARY, block, block_ending, call, store};
+use crate::regressions::{SLOWER, USUAL, judged, rollout};
 use crate::web::{playwright, run};
 
 /// `grafana.spec.ts` asks what Grafana's data source does, and checks the values of [`store_known`].
@@ -32,6 +33,9 @@ fn connect_client_reads_known_stacks() -> Result<()> {
 fn openapi_document_is_true() -> Result<()> {
     run_project("openapi", |collector, project| {
         attach_agent(collector);
+        let time = Timestamp::now() - SignedDuration::from_mins(150);
+        store(collector, &rollout("pay", time, "cpu", [USUAL, SLOWER]));
+        judged(collector, 2);
         let routes = pilotlight_collector::routes().map(|(method, path)| [method, path].join(" "));
         project.env("ROUTES", Value::from_iter(routes).to_string());
         project.env("CAPTURE", finished_capture(collector));

@@ -21,6 +21,7 @@ mod limits;
 mod querying;
 mod record;
 mod recorded;
+mod regressions;
 mod release;
 mod reports;
 mod rig;

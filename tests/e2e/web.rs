@@ -14,11 +14,13 @@ use pilotlight_proto::client;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
-use pilotlight_proto::v1::{AgentMessage, Batch, Heartbeat, Hello, Target, TargetList, ack, batch};
+use pilotlight_proto::v1::{AgentMessage, Heartbeat, Hello, Target, TargetList, ack};
 use pilotlight_rig::Collector;
 
 use crate::access::secrets::{Secrets, token};
 use crate::access::ui::Ui;
+use crate::batches::batch;
+use crate::regressions::{SLOWER, USUAL, rollout};
 
 const SECOND: u64 = 1_000_000_000;
 const SAMPLES_PER_SECOND: u64 = 100;
@@ -34,10 +36,14 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
     for collector in [&collector, &guarded] {
         let address = collector.url().parse::<client::Collector>()?;
         let connection = address.with_token_file(secrets.path("push").into()).connect().await?;
-        let payload = Some(batch::Payload::Block(known_stacks().encode()?.into()));
-        let batch = Batch { payload, ..Batch::default() };
-        let ack = IngestServiceClient::new(connection).push(batch).await?.into_inner();
-        assert_eq!(ack.outcome(), ack::Outcome::Stored, "{}", ack.message);
+        let days_ago = Timestamp::now() - SignedDuration::from_hours(72);
+        for block in [known_stacks(), rollout("pay", days_ago, "cpu", [USUAL, SLOWER])] {
+            let ack = IngestServiceClient::new(connection.clone())
+                .push(batch(&block))
+                .await?
+                .into_inner();
+            assert_eq!(ack.outcome(), ack::Outcome::Stored, "{}", ack.message);
+        }
     }
     let address = guarded.url().parse::<client::Collector>()?;
     let connection = address.with_token_file(secrets.path("agent").into()).connect().await?;

@@ -194,7 +194,10 @@ pub(crate) fn tool(sh: &Shell, tool: &Tool) -> Result<()> {
 }
 
 pub(crate) fn conda<'a>(sh: &'a Shell, directory: &std::path::Path, package: &str) -> Cmd<'a> {
-    cmd!(sh, "micromamba create --quiet --yes --prefix {directory} -c conda-forge {package}")
+    cmd!(
+        sh,
+        "micromamba create --quiet --yes --prefix {directory} --override-channels -c conda-forge {package}"
+    )
 }
 
 pub(crate) fn nextest(sh: &Shell) -> Result<()> {

@@ -3,6 +3,7 @@
 mod go;
 mod java;
 mod site;
+mod unasked;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -25,12 +26,13 @@ type Step = fn(&Site);
 fn chart_profiles_pods_from_install_to_uninstall() {
     let began = Instant::now();
     let site = Site::start();
-    let steps: [(&str, Step); 10] = [
+    let steps: [(&str, Step); 11] = [
         ("install", install),
         ("flame graph", flame_graph_is_found_by_labels),
         ("pod changes", changes_to_a_pod_are_followed),
         ("workloads", workloads_are_named_after_their_controllers),
         ("go", go::captures_and_scrapes),
+        ("unasked", unasked::regression_and_captures),
         ("restarts", restarts_and_an_upgrade_lose_nothing),
         ("outage", profiling_goes_on_without_the_api_server),
         ("uninstall", uninstall_leaves_no_program),
@@ -47,7 +49,11 @@ fn install(site: &Site) {
     site.cluster.apply(SHOP).unwrap();
     let install = "helm install pilotlight deploy/chart -n pilotlight --create-namespace";
     go::add_etcd_secret(site);
-    site.run(&format!("{install} --wait --timeout 120s {VALUES} {}", go::values()));
+    site.run(&format!(
+        "{install} --wait --timeout 120s {VALUES} {} {}",
+        go::values(),
+        unasked::values(site)
+    ));
     site.wait_until_ready();
 }
 

@@ -22,15 +22,15 @@ const WARM_UP: Duration = Duration::from_secs(20);
 const MAX_PERCENT: f64 = 0.7;
 
 /// A shell script and its arguments, whose containers see `mounts`. It writes in `/out`.
-struct Program {
-    script: &'static str,
-    arguments: Vec<PathBuf>,
-    mounts: Vec<PathBuf>,
+pub(super) struct Program {
+    pub(super) script: &'static str,
+    pub(super) arguments: Vec<PathBuf>,
+    pub(super) mounts: Vec<PathBuf>,
     /// The script's `$PEER` in the container that the other profiler watches.
-    peer_flags: String,
+    pub(super) peer_flags: String,
 }
 
-fn program(sh: &Shell, application: Application) -> Result<Program> {
+pub(super) fn program(sh: &Shell, application: Application) -> Result<Program> {
     let cache = sh.create_dir(install::directory("applications")?)?;
     Ok(match application {
         Application::Python => {
@@ -77,7 +77,7 @@ fn program(sh: &Shell, application: Application) -> Result<Program> {
 }
 
 impl Program {
-    fn start<'a>(
+    pub(super) fn start<'a>(
         &self,
         node: &'a Containerd,
         id: &str,

@@ -8,6 +8,7 @@ mod hottest;
 mod load;
 mod meter;
 mod peers;
+mod regressions;
 mod report;
 mod slowdown;
 mod store;
@@ -65,6 +66,15 @@ enum Bench {
         #[arg(long, value_delimiter = ',', value_parser = ["ingest", "disk", "query", "overview", "merge"])]
         part: Vec<String>,
     },
+    /// How many seeded rollouts are judged rightly, from separate runs of real programs
+    Regressions {
+        /// Chooses the runs of each side, and the functions that are made slower
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        /// How many change nothing, and how many more have a regression
+        #[arg(long, default_value_t = 200)]
+        rollouts: u32,
+    },
     /// The web page's first paint and zoom on very large profiles, and the size of its files
     Ui,
 }
@@ -89,8 +99,10 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     // which is root and has the installed tools on it.
     const INNER: &str = "PILOTLIGHT_XTASK_BINARY";
     if sh.var_os(INNER).is_none() && !matches!(arguments.bench, Bench::Convert { .. }) {
-        if matches!(arguments.bench, Bench::Store { .. }) {
-            store::prepare(sh)?;
+        match arguments.bench {
+            Bench::Store { .. } => store::prepare(sh)?,
+            Bench::Regressions { .. } => regressions::prepare(sh)?,
+            _ => {}
         }
         sh.set_var(INNER, &binary);
         let mut words = vec![std::env::current_exe()?.into_os_string(), "bench".into()];
@@ -103,6 +115,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
         Bench::Convert { file } => convert::run(sh, &binary, file.as_deref()),
         Bench::Churn { binaries } => churn::run(&binary, binaries),
         bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
+        bench @ Bench::Regressions { .. } => regressions::run(sh, &binary, &bench.words()[1..]),
         Bench::Ui => unreachable!("it needs no root, and has run"),
     }
 }
@@ -121,6 +134,13 @@ impl Bench {
                     .into_iter()
                     .chain(part.iter().map(|part| format!("--part={part}")))
                     .collect()
+            }
+            Self::Regressions { seed, rollouts } => {
+                vec![
+                    "regressions".to_owned(),
+                    format!("--seed={seed}"),
+                    format!("--rollouts={rollouts}"),
+                ]
             }
             Self::Ui => vec!["ui".to_owned()],
         }

@@ -1,0 +1,113 @@
+//! What is found and captured with nobody asking: a slower rollout, a throttled pod and a leak.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use pilotlight_rig::wait_for;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::site::Site;
+use crate::regressions::service;
+
+const RULES: &str = "rules:\r\n- {name: throttled, selector: app=starved, when: throttling > 50%, for: 5s, duration: 2s}\r\n";
+
+/// The chart's value for the rules.
+pub(super) fn values(site: &Site) -> String {
+    let path = site.cluster.directory().join("rules.yaml");
+    fs::write(&path, RULES).unwrap();
+    format!("--set-file agent.rules={}", path.display())
+}
+
+/// The captures are taken while the first image gathers its samples.
+pub(super) fn regression_and_captures(site: &Site) {
+    for (name, is_slower) in [("localhost/pay:1", false), ("localhost/pay:2", true)] {
+        let program = service(is_slower);
+        site.cluster
+            .add_image(name, std::slice::from_ref(&program), &[program.to_str().unwrap()])
+            .unwrap();
+    }
+    let pod = |app: &str, argument: &str, limits: Value| {
+        let resources = json!({"limits": limits, "requests": {"cpu": "10m"}});
+        let ports = json!([{"containerPort": 6060}]);
+        let container = json!({"name": "server", "image": "localhost/pay:1", "args": [argument], "resources": resources, "ports": ports});
+        json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": app, "namespace": "shop", "labels": {"app": app, "step": "unasked"}},
+            "spec": {"containers": [container], "terminationGracePeriodSeconds": 1},
+        })
+    };
+    let mut leaky = pod("leaky", "leak", json!({"memory": "128Mi"}));
+    leaky["metadata"]["annotations"] = json!({"pilotlight.dev/scrape": "heap"});
+    leaky["spec"]["restartPolicy"] = "Never".into();
+    let pay = pod("pay", "3600", json!({"cpu": "300m"}));
+    let template = json!({"metadata": {"labels": pay["metadata"]["labels"]}, "spec": pay["spec"]});
+    let pay = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": pay["metadata"],
+        "spec": {"replicas": 3, "selector": {"matchLabels": {"app": "pay"}}, "template": template},
+    });
+    let items = [leaky, pod("starved", "3600", json!({"cpu": "100m"})), pay];
+    site.cluster
+        .apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
+        .unwrap();
+
+    let (why, top) = capture_by(site, "rule throttled", "cpu");
+    assert!(
+        why.contains("throttling is above 50% of periods for 5s, now at")
+            && top.contains("main.mix"),
+        "{why}\n{top}"
+    );
+    let (_, top) = capture_by(site, "oom-kill", "inuse_space");
+    assert!(top.contains("main.remember"), "{top}");
+    site.wait_for_samples(r#"workload="pay""#, 3000);
+    slower_image_is_reported(site);
+
+    // It has been throttled all this time.
+    let captures = site.run("kubectl pilotlight capture list");
+    assert_eq!(
+        ["rule throttled", "oom-kill"].map(|who| captures.matches(who).count()),
+        [1, 1],
+        "{captures}"
+    );
+    site.kubectl("-n shop delete deployments,pods -l step=unasked");
+}
+
+/// Its row in the list, and its report whose name holds `part`.
+fn capture_by(site: &Site, who: &str, part: &str) -> (String, String) {
+    let row = wait_for(&format!("a capture by {who}"), || {
+        let list = site.run("kubectl pilotlight capture list");
+        Ok(list.lines().find(|row| row.contains(who) && row.contains("finished")).map(String::from))
+    });
+    let (row, out) = (row.unwrap(), TempDir::new().unwrap());
+    site.run(&format!(
+        "kubectl pilotlight capture get {} --format top --out-dir {}",
+        &row[..16],
+        out.path().display()
+    ));
+    let mut files = fs::read_dir(out.path()).unwrap().flatten();
+    let file = files.find(|file| file.file_name().to_str().unwrap().contains(part)).unwrap();
+    (row, fs::read_to_string(file.path()).unwrap())
+}
+
+fn slower_image_is_reported(site: &Site) {
+    site.kubectl("-n shop set image deployment/pay server=localhost/pay:2");
+    let began = Instant::now();
+    let rollout = loop {
+        let list = site.run("kubectl pilotlight regressions --format json");
+        let rollout = serde_json::from_str::<Value>(&list).unwrap()["rollouts"][0].take();
+        if rollout["judgement"]["verdict"] == "regression" {
+            break rollout;
+        }
+        assert!(began.elapsed() < Duration::from_secs(180), "{list}");
+        std::thread::sleep(Duration::from_secs(2));
+    };
+    eprintln!(
+        "reported after {:.0?}:\n{}",
+        began.elapsed(),
+        site.run("kubectl pilotlight regressions")
+    );
+    assert_eq!(
+        (&rollout["image"], &rollout["judgement"]["changes"][0]["function"]),
+        (&"localhost/pay:2".into(), &"main.price".into())
+    );
+}
