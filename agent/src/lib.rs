@@ -5,6 +5,7 @@
 //! these for good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go
 //! programs take themselves, and [`rules`] ask for captures when a container's `usage` is high.
 
+mod backoff;
 mod capture;
 mod coverage;
 mod daemon;

@@ -18,6 +18,7 @@ use tonic::Code;
 
 use super::orders::Runs;
 use super::{Node, containers};
+use crate::backoff::Backoff;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// Well within the 30 s that a collector waits for results after a restart.
@@ -35,12 +36,12 @@ enum Break {
 /// Runs for as long as it is polled. Captures go on while the stream is down.
 pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
     let mut runs = Runs::new(node.clone());
-    let (mut backoff, mut told) = (FIRST_BACKOFF, false);
+    let (mut backoff, mut told) = (Backoff::new(FIRST_BACKOFF, LAST_BACKOFF), false);
     loop {
         let opened = Instant::now();
         let Err(cause) = follow(&node, &collector, &mut runs).await;
         if opened.elapsed() > LAST_BACKOFF {
-            backoff = FIRST_BACKOFF;
+            backoff.reset();
         }
         match cause {
             Break::TooOld => {
@@ -51,7 +52,7 @@ pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
             }
             Break::Other(cause) => {
                 tracing::debug!("cannot take orders for captures: {}", printable(&cause));
-                back_off(&mut backoff).await;
+                sleep(backoff.pause()).await;
             }
         }
     }
@@ -140,7 +141,7 @@ async fn report<T>(node: &Node, reports: mpsc::Sender<NodeReport>) -> T {
 
 /// Empties the outbox, for as long as it is polled.
 pub(super) async fn deliver(node: Arc<Node>, collector: Collector) {
-    let mut backoff = FIRST_BACKOFF;
+    let mut backoff = Backoff::new(FIRST_BACKOFF, LAST_BACKOFF);
     loop {
         let (key, delivery) = node.outbox.oldest().await;
         let call = async {
@@ -151,21 +152,14 @@ pub(super) async fn deliver(node: Arc<Node>, collector: Collector) {
         match timeout(ANSWER_TIMEOUT, call).await.unwrap_or_else(|_| Err("no answer came".into())) {
             Ok(_) => {
                 node.outbox.remove(key).await;
-                backoff = FIRST_BACKOFF;
+                backoff.reset();
             }
             Err(cause) => {
-                if backoff == FIRST_BACKOFF {
+                if !backoff.has_paused() {
                     tracing::warn!("a capture's result is kept for later: {}", printable(&cause));
                 }
-                back_off(&mut backoff).await;
+                sleep(backoff.pause()).await;
             }
         }
     }
-}
-
-/// The jitter keeps a cluster's agents from all coming back at once.
-async fn back_off(backoff: &mut Duration) {
-    let pause = backoff.mul_f64(rand::random_range(0.5..1.0));
-    *backoff = (*backoff * 2).min(LAST_BACKOFF);
-    sleep(pause).await;
 }

@@ -32,6 +32,7 @@ pub(crate) use self::choice::Exclusion;
 use self::containerd::Containerd;
 pub(crate) use self::containerd::Kill;
 use self::inventory::Inventory;
+pub(crate) use self::pod::NO;
 pub use self::pod::{Owner, Pod, Port};
 pub use self::socket::find_socket;
 pub(crate) use self::subject::{Listed, Listing};

@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1 as api;
 /// Annotations under other prefixes are not kept: some hold a whole manifest.
 const KEPT_PREFIXES: [&str; 2] = ["pilotlight.dev/", "profiles.grafana.com/"];
 const PROFILE: &str = "pilotlight.dev/profile";
+/// The ways in which an annotation may say so, in lower case.
+pub(crate) const NO: [&str; 5] = ["false", "no", "off", "0", "disabled"];
 /// On the API server's copy of a static pod, the UID by which the kubelet knows it.
 const MIRROR_OF: &str = "kubernetes.io/config.mirror";
 /// What the kubelet, containerd and the pause image add to the pod's labels on its sandbox.
@@ -74,7 +76,7 @@ impl Pod {
     pub fn opts_out(&self) -> bool {
         self.annotations.get(PROFILE).is_some_and(|value| {
             let value = value.trim().trim_matches(['"', '\'']).to_lowercase();
-            ["false", "no", "off", "0", "disabled"].contains(&value.as_str())
+            NO.contains(&value.as_str())
         })
     }
 }

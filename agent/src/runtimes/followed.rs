@@ -261,7 +261,8 @@ impl Runtimes {
             process.slots.shrink_to(2 * process.slots.len());
             let is_alive =
                 !process.has_ended && (process.binary.is_some() || process.known_bytes > 0);
-            std::mem::take(&mut process.was_sampled) && !process.has_ended || is_alive
+            let is_running = std::mem::take(&mut process.was_sampled) && !process.has_ended;
+            is_running || is_alive || !process.asleep.is_empty()
         });
         self.slots = self.all.values().map(|process| process.slots.len()).sum();
         self.known_bytes = self.all.values().map(|process| process.known_bytes).sum();

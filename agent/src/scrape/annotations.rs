@@ -6,7 +6,7 @@ use pilotlight_profile::reasons;
 use pilotlight_proto::go::GoEvent;
 
 use super::Failure;
-use crate::discovery::{Pod, Port};
+use crate::discovery::{NO, Pod, Port};
 
 /// Each has its name in Grafana's annotations. Its `cpu` is left to eBPF.
 const USUAL: [(GoEvent, &str); 4] = [
@@ -16,7 +16,6 @@ const USUAL: [(GoEvent, &str); 4] = [
     (GoEvent::Block, "block"),
 ];
 const YES: [&str; 4] = ["true", "yes", "on", "1"];
-const NO: [&str; 5] = ["false", "no", "off", "0", "disabled"];
 
 pub(super) fn usual_events() -> impl Iterator<Item = GoEvent> {
     USUAL.into_iter().map(|(event, _)| event)

@@ -18,6 +18,7 @@ use tonic::Streaming;
 
 use super::Shared;
 use super::metrics::Metrics;
+use crate::backoff::Backoff;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LAST_BACKOFF: Duration = Duration::from_secs(15);
@@ -32,7 +33,7 @@ pub(super) struct Sender {
     shared: Arc<Shared>,
     targets: watch::Receiver<Vec<Target>>,
     metrics: Metrics,
-    backoff: Duration,
+    backoff: Backoff,
     /// Why the last try failed, until the collector is back.
     outage: Option<String>,
 }
@@ -51,7 +52,8 @@ impl Sender {
         targets: watch::Receiver<Vec<Target>>,
         metrics: Metrics,
     ) -> Self {
-        Self { collector, node, shared, targets, metrics, backoff: FIRST_BACKOFF, outage: None }
+        let backoff = Backoff::new(FIRST_BACKOFF, LAST_BACKOFF);
+        Self { collector, node, shared, targets, metrics, backoff, outage: None }
     }
 
     /// Ends after `closing`, once the spool is empty or one more try has failed.
@@ -70,10 +72,7 @@ impl Sender {
             if last_try {
                 return;
             }
-            // The jitter keeps a cluster's agents from all coming back at once.
-            let pause = self.backoff.mul_f64(rand::random_range(0.5..1.0));
-            self.backoff = (self.backoff * 2).min(LAST_BACKOFF);
-            self.shared.closing.run_until_cancelled(sleep(pause)).await;
+            self.shared.closing.run_until_cancelled(sleep(self.backoff.pause())).await;
         }
     }
 
@@ -121,7 +120,7 @@ impl Sender {
 
     /// An open stream is not enough: a collector with a full disk opens one and stores nothing.
     fn recovered(&mut self) {
-        self.backoff = FIRST_BACKOFF;
+        self.backoff.reset();
         if self.outage.take().is_some() {
             tracing::info!("the collector at {} is back", self.collector);
         }
