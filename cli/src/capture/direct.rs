@@ -1,6 +1,7 @@
 //! Takes a Go capture through the API server, with no agent and no collector.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -23,7 +24,7 @@ use crate::cluster::proxies::{self, Route};
 
 /// As a collector has them.
 const MAX_TARGETS: usize = 500;
-const MAX_DURATION: Duration = Duration::from_secs(600);
+const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
 
 /// Each target's files, in the order of its profiles.
 type Files = Vec<(GoEvent, Vec<u8>)>;
@@ -45,7 +46,7 @@ impl Direct {
     ) -> Result<Self> {
         let asked = request.capture.clone().unwrap_or_default();
         let duration = parse_duration(&asked.duration)?;
-        ensure!(duration <= MAX_DURATION, "the duration must be from 1s to 10m");
+        ensure!(DURATIONS.contains(&duration), "the duration must be from 1s to 10m");
         let events = asked.events.iter().map(|name| GoEvent::named(name).map_err(|it| anyhow!(it)));
         let events = events.collect::<Result<Vec<_>>>()?;
         let mut routes = match service {

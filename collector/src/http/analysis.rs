@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::response::Response;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::GetCaptureProfileRequest;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::HttpError;
 use super::question::{Question, Shape, Subject};
+use super::{Answer, HttpError};
 use crate::captures::Captures;
 use crate::query::{Merged, Querier, Selection};
 
@@ -90,12 +89,7 @@ impl Sources {
         })
     }
 
-    async fn ask(
-        &self,
-        asked: &Parameters,
-        question: Question,
-        shape: Shape,
-    ) -> Result<Response, HttpError> {
+    async fn ask(&self, asked: &Parameters, question: Question, shape: Shape) -> Answer {
         let (source, base) = (asked.source()?, asked.base()?);
         let Some(base) = base else {
             return answer(self.merge(source).await?, None, question, shape).await;
@@ -114,7 +108,7 @@ pub(super) async fn answer(
     base: Option<Subject>,
     question: Question,
     shape: Shape,
-) -> Result<Response, HttpError> {
+) -> Answer {
     let response = merged.render(move |profile, warnings| {
         let new = Subject::merged(profile, range, warnings);
         Ok(question.answer(shape, &new, base.as_ref()))
@@ -126,7 +120,7 @@ pub(crate) async fn flame_graph(
     State(sources): State<Sources>,
     question: Question,
     request: Request,
-) -> Result<Response, HttpError> {
+) -> Answer {
     sources.ask(&request?.0, question, Shape::FlameGraph).await
 }
 
@@ -134,6 +128,6 @@ pub(crate) async fn functions(
     State(sources): State<Sources>,
     question: Question,
     request: Request,
-) -> Result<Response, HttpError> {
+) -> Answer {
     sources.ask(&request?.0, question, Shape::Functions).await
 }

@@ -10,7 +10,7 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use pilotlight_profile::{Format, Labels, Page, Profile, UnknownFormat};
 use serde::{Deserialize, Serialize};
 
-use super::HttpError;
+use super::{Answer, HttpError};
 use crate::query::{Merged, Querier, QueryError, Selection, TargetsView};
 
 const MAX_FILE_BYTES: usize = 256 << 20;
@@ -45,10 +45,7 @@ struct SeriesView {
     total: u128,
 }
 
-pub(crate) async fn series(
-    State(querier): State<Querier>,
-    request: Request,
-) -> Result<Response, HttpError> {
+pub(crate) async fn series(State(querier): State<Querier>, request: Request) -> Answer {
     let found = querier.series(&request?.selection()?).await?;
     let series = found.into_iter().map(|stored| SeriesView {
         r#type: stored.series.profile_type.name,
@@ -59,10 +56,7 @@ pub(crate) async fn series(
     Ok(Json(SeriesList { series: series.collect() }).into_response())
 }
 
-pub(crate) async fn profile(
-    State(querier): State<Querier>,
-    request: Request,
-) -> Result<Response, HttpError> {
+pub(crate) async fn profile(State(querier): State<Querier>, request: Request) -> Answer {
     let parameters = request?;
     let format = format_named(parameters.format.as_deref())?;
     as_file(querier.merge(&parameters.selection()?).await?, format, None).await
@@ -73,11 +67,7 @@ pub(super) fn format_named(name: Option<&str>) -> Result<Format, HttpError> {
     format.map_err(|e: UnknownFormat| HttpError::bad_request(e.to_string()))
 }
 
-pub(super) async fn as_file(
-    merged: Merged,
-    format: Format,
-    title: Option<String>,
-) -> Result<Response, HttpError> {
+pub(super) async fn as_file(merged: Merged, format: Format, title: Option<String>) -> Answer {
     let render =
         move |profile, warnings: Vec<_>| attachment(&profile, format, title.as_deref(), &warnings);
     Ok(merged.render(render).await?)
@@ -108,7 +98,7 @@ pub(super) fn attachment(
     Ok((headers, AppendHeaders(warnings), file.0).into_response())
 }
 
-pub(crate) async fn targets(State(querier): State<Querier>) -> Result<Response, HttpError> {
+pub(crate) async fn targets(State(querier): State<Querier>) -> Answer {
     Ok(Json(TargetsView::from(querier.agents().await?)).into_response())
 }
 

@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{ConnectInfo, Query, State};
 use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use futures_util::StreamExt;
 use pilotlight_proto::v1::{
@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::capture_view::{self, RequestView};
 use super::question::{Question, Shape};
-use super::{HttpError, analysis, api};
+use super::{Answer, analysis, api};
 use crate::access::Pass;
 use crate::captures::Captures;
 use crate::listener::Peer;
@@ -35,7 +35,6 @@ pub(crate) struct Parameters {
 }
 
 type Request = Result<Query<Parameters>, QueryRejection>;
-type Answer = Result<Response, HttpError>;
 
 impl Parameters {
     fn profile(self) -> GetCaptureProfileRequest {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tonic::{Code, Status};
 
-use super::HttpError;
+use super::{Answer, HttpError};
 use crate::query::QueryError;
 
 const SERVICES: [&str; 2] = ["/push.v1.PusherService/", "/querier.v1.QuerierService/"];
@@ -99,7 +99,7 @@ pub(crate) async fn unary<Q, A, F>(
     headers: HeaderMap,
     body: Body,
     call: impl FnOnce(Q) -> F,
-) -> Result<Response, HttpError>
+) -> Answer
 where
     Q: Message + Default + DeserializeOwned,
     A: Message + Serialize + 'static,

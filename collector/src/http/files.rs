@@ -7,14 +7,13 @@ use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::response::Response;
 use pilotlight_profile::Profile;
 use pilotlight_profile::read::{self, Contents, Limits};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::question::{Question, Shape, Subject};
-use super::{HttpError, api};
+use super::{Answer, HttpError, api};
 use crate::query::QueryError;
 
 const CONCURRENT_FILES: usize = 2;
@@ -38,7 +37,6 @@ pub(crate) struct Parameters {
 }
 
 type Request = Result<Query<Parameters>, QueryRejection>;
-type Answer = Result<Response, HttpError>;
 
 impl Readers {
     async fn answer(

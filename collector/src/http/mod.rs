@@ -21,6 +21,8 @@ use tonic::{Code, Status};
 
 use crate::query::QueryError;
 
+type Answer = Result<Response, HttpError>;
+
 /// Is sent as `{"error": "message"}`.
 #[derive(Debug)]
 pub(crate) struct HttpError(pub(crate) StatusCode, pub(crate) String);

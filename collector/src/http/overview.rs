@@ -6,14 +6,14 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use jiff::Timestamp;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{Labels, ProfileType};
 use serde::{Deserialize, Serialize};
 
 use super::trends::{TimelineView, default_step};
-use super::{HttpError, bounded};
+use super::{Answer, bounded};
 use crate::query::{Querier, QueryError, Selection, Timelines};
 
 const DEFAULT_FUNCTIONS: usize = 20;
@@ -53,7 +53,7 @@ struct FunctionView {
 pub(crate) async fn get(
     State(querier): State<Querier>,
     request: Result<Query<Parameters>, QueryRejection>,
-) -> Result<Response, HttpError> {
+) -> Answer {
     let Query(Parameters { from, to, limit }) = request?;
     let limit = bounded("limit", limit, DEFAULT_FUNCTIONS, MAX_FUNCTIONS)?;
     let selection = Selection::parse("cpu", &from, &to)?;

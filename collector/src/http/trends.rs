@@ -6,14 +6,14 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use pilotlight_profile::Labels;
 use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::time::{TimeRange, parse_duration};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{HttpError, bounded};
+use super::{Answer, HttpError, bounded};
 use crate::insights::{Insights, image_changes};
 use crate::query::{Querier, QueryError, Selection, Timelines};
 
@@ -38,7 +38,6 @@ pub(crate) struct Parameters {
 }
 
 type Request = Result<Query<Parameters>, QueryRejection>;
-type Answer = Result<Response, HttpError>;
 
 impl Parameters {
     fn selection(&self) -> Result<Selection, QueryError> {

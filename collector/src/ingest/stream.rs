@@ -104,8 +104,9 @@ impl Ingest {
 
 fn check(hello: Hello) -> Result<Hello, Status> {
     check_name(&hello.node)?;
-    if !hello.version.is_empty() {
-        check_name(&hello.version)?;
+    if !hello.version.is_empty() && check_name(&hello.version).is_err() {
+        let message = format!("a version must be up to {MAX_NAME_BYTES} bytes of printable text");
+        return Err(Status::invalid_argument(message));
     }
     Ok(hello)
 }

@@ -121,6 +121,8 @@ impl Querier {
             let (scope, mut warnings) = self.planned_scope(selection, Needs::SERIES).await?;
             let grid = Grid::of(&scope, &self.store, warm_up).await;
             let (side, unreadable) = split(&self.store, Arc::new((scope, grid))).await?;
+            // A verdict on part of the data would be acted on, warning or not.
+            unreadable.require_lasting()?;
             warnings.extend(unreadable.into_warnings(&self.metrics));
             Ok((side, warnings))
         };

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
-use pilotlight_profile::diff::{self, Judgement, Standard, Verdict};
+use pilotlight_profile::diff::{self, Judgement, Verdict};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 

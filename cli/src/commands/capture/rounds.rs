@@ -103,6 +103,7 @@ impl RoundFlags {
         let (id, program) = (&capture.id, cluster::program());
         let what = request::describe(&capture);
         note(&format!("{what}; `{program} capture gather {id}` ends it and saves the files"));
+        note("the flags for files and uploads count only there");
         deliver::print(id).map(|()| 0)
     }
 }
