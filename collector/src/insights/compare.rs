@@ -89,12 +89,17 @@ async fn weigh(
     let since = row.began..now.clamp(row.began, row.began + LONGEST);
     let old = querier.span(&select(0, since.clone())?).await?;
     let (method, [before, after]) = choose(row, old, querier.span(&select(1, since)?).await?);
-    let (before, after) = (select(0, before)?, select(1, after)?);
+    let is_side_by_side = before == after;
+    let (mut before, after) = (select(0, before)?, select(1, after)?);
 
     (rollout.method, rollout.link) = (method.into(), link(&queries, [before.range, after.range]));
 
-    let (base, mut notes) = querier.split(&before, WarmUp::LeftOut).await?;
     let (new, warnings) = querier.split(&after, WarmUp::LeftOut).await?;
+    // The old pods leave out the new ones' start-up too, so that the intervals line up.
+    if let Some((from, to)) = new.span().filter(|(from, to)| is_side_by_side && from < to) {
+        before.range = TimeRange { from, to };
+    }
+    let (base, mut notes) = querier.split(&before, WarmUp::LeftOut).await?;
     let judge = move || diff::judge(&base, &new, &Standard::ROLLOUT);
     let mut judgement = tokio::task::spawn_blocking(judge).await?;
     notes.extend(warnings);

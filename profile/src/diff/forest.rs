@@ -69,6 +69,8 @@ pub(super) struct Forest<'a> {
     pub(super) nodes: Vec<Node>,
     /// The base, then the new side.
     pub(super) sides: [Margins; 2],
+    /// Whether each interval is the same time on both sides.
+    pub(super) is_side_by_side: bool,
 }
 
 impl<'a> Forest<'a> {
@@ -77,6 +79,7 @@ impl<'a> Forest<'a> {
         names.insert("".into(), UNKNOWN.into());
         // Edge n leads to node n + 1.
         let mut edges = IndexSet::<(usize, usize), RandomState>::default();
+        let is_side_by_side = sides[0].is_beside(sides[1]);
         let sides = sides.map(|side| {
             let functions = functions_of(side, &mut names);
             let mut nodes = vec![ROOT];
@@ -96,6 +99,7 @@ impl<'a> Forest<'a> {
             functions: names.into_values().map(function).collect(),
             nodes: [(ROOT, ROOT)].into_iter().chain(edges).map(node).collect(),
             sides,
+            is_side_by_side,
         };
         forest.find_outermost();
         forest.find_owners();

@@ -19,6 +19,7 @@ pub use pilotlight_proto::v1::{Change, Evidence, Judgement};
 
 use self::causes::Search;
 use self::forest::Forest;
+pub use self::names::lasting as lasting_name;
 pub use self::side::{Cell, Side, SideAdder};
 pub use self::words::{describe, extent, heading, rows};
 use crate::ProfileType;

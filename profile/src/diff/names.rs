@@ -34,7 +34,8 @@ const VOLATILE: [&str; 14] = [
 static PATTERN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(&VOLATILE.join("|")).expect("the patterns are valid"));
 
-pub(super) fn lasting(name: &str) -> Cow<'_, str> {
+/// What two builds' names for one function have in common.
+pub fn lasting(name: &str) -> Cow<'_, str> {
     PATTERN.replace_all(name, |found: &regex::Captures<'_>| {
         found.iter().skip(1).flatten().next().map_or("", |kept| kept.as_str()).to_owned()
     })

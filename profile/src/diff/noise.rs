@@ -8,8 +8,9 @@ use std::f64::consts::SQRT_2;
 use super::Standard;
 use super::forest::{Forest, Margins, Part, Weights};
 
-/// What the noise of all functions together is worth in the estimate for one, in degrees of freedom.
-const POOLED_FREEDOM: f64 = 30.0;
+/// What the noise of all functions together is worth in the estimate for one: a degree of freedom
+/// for each test, within these bounds.
+const POOLED_FREEDOM: [f64; 2] = [30.0, 100.0];
 /// One comparison in twenty is further up than this many standard errors.
 const ONE_IN_TWENTY: f64 = 1.645;
 
@@ -55,31 +56,34 @@ struct Spread {
     reach: f64,
 }
 
+/// For each group of a side, its samples and those of each test.
+type Groups = Vec<(f64, Vec<f64>)>;
+
 impl Spread {
-    fn new(
-        forest: &Forest<'_>,
-        kept: &[bool],
-        tested: &[(usize, [f64; 2])],
-        groups: fn(&Margins) -> &[Weights],
-    ) -> Self {
+    /// Where the sides' groups are `paired`, what a pair has in common is no noise.
+    fn new(sides: [Groups; 2], tested: &[(usize, [f64; 2])], paired: bool) -> Self {
         let mut spread =
             Self { squares: vec![0.0; tested.len()], freedom: 0.0, scale: 0.0, reach: 0.0 };
-        for (number, side) in forest.sides.iter().enumerate() {
-            let mut sizes = Vec::new();
-            for group in groups(side) {
-                let (amounts, size) = forest.amounts(group, kept);
-                if size > 0.0 {
-                    sizes.push(size);
-                    for (square, &(index, shares)) in spread.squares.iter_mut().zip(tested) {
-                        let off = angle(amounts[index] / size) - angle(shares[number]);
-                        *square += size * off * off;
-                    }
+        let level = |group: usize, test: usize| {
+            let ([base, new], shares) = (sides.each_ref().map(|side| &side[group]), tested[test].1);
+            let usual = base.0 * shares[0] + new.0 * shares[1];
+            (base.1[test] + new.1[test]) / usual.max(f64::MIN_POSITIVE)
+        };
+        for (number, side) in sides.iter().enumerate() {
+            let used = || side.iter().enumerate().filter(|(_, group)| group.0 > 0.0);
+            for (group, (size, amounts)) in used() {
+                for (test, square) in spread.squares.iter_mut().enumerate() {
+                    let level = if paired { level(group, test) } else { 1.0 };
+                    let off = angle(amounts[test] / size) - angle(tested[test].1[number] * level);
+                    *square += size * off * off;
                 }
             }
-            let all: f64 = sizes.iter().sum();
-            let concentration: f64 = sizes.iter().map(|size| (size / all).powi(2)).sum();
-            spread.freedom += sizes.len() as f64 - 1.0;
-            spread.scale += all * (1.0 - concentration);
+            let all: f64 = side.iter().map(|group| group.0).sum();
+            let concentration: f64 = side.iter().map(|group| (group.0 / all).powi(2)).sum();
+            // The levels take up half of the freedom.
+            let free = if paired { 0.5 } else { 1.0 };
+            spread.freedom += free * (used().count() as f64 - 1.0);
+            spread.scale += free * all * (1.0 - concentration);
             spread.reach += concentration;
         }
         spread
@@ -109,26 +113,37 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> O
     };
     let shares = |index: usize| (index, [base[index] / sizes[0], new[index] / sizes[1]]);
     let tested: Vec<_> = (0..base.len()).filter(is_tested).map(shares).collect();
-    let pods = Spread::new(forest, kept, &tested, |side| &side.pods);
-    let intervals = Spread::new(forest, kept, &tested, |side| &side.intervals);
+    let spread = |groups: fn(&Margins) -> &[Weights], paired| {
+        let group = |weights| {
+            let (amounts, size) = forest.amounts(weights, kept);
+            (size, tested.iter().map(|&(index, _)| amounts[index]).collect())
+        };
+        let sides = forest.sides.each_ref().map(|side| groups(side).iter().map(group).collect());
+        Spread::new(sides, &tested, paired)
+    };
+    let pods = spread(|side| &side.pods, false);
+    let intervals = spread(|side| &side.intervals, forest.is_side_by_side);
 
     // Runs differ by about the same part of each share, and that is this much of an angle.
     let mean = |[base, new]: [f64; 2]| (base * sizes[0] + new * sizes[1]) / (sizes[0] + sizes[1]);
     let leverage = |shares| (mean(shares) * (1.0 - mean(shares))).max(0.0);
-    let usual = if pods.freedom > 0.0 {
-        let excess: f64 = (0..tested.len()).map(|test| pods.excess(test)).sum();
-        let leverage: f64 = tested.iter().map(|&(_, shares)| leverage(shares)).sum();
-        (excess / leverage.max(f64::MIN_POSITIVE)).max(0.0)
-    } else {
-        standard.assumed_noise.powi(2)
-    };
+    // Whole calls and functions' own code do not differ alike, so each has a pool.
+    let usual = [false, true].map(|is_own| {
+        if pods.freedom == 0.0 {
+            return standard.assumed_noise.powi(2);
+        }
+        let pool = tested.iter().enumerate().filter(|(_, it)| Part::at(it.0).is_own == is_own);
+        typical(pool.map(|(test, it)| pods.excess(test) / leverage(it.1).max(1e-9)).collect())
+    });
+    let pooled_freedom = (tested.len() as f64).clamp(POOLED_FREEDOM[0], POOLED_FREEDOM[1]);
 
     let all = tested.iter().enumerate().map(|(test, &(index, shares))| {
+        let usual = usual[usize::from(Part::at(index).is_own)];
         let between_pods = pods.excess(test).max(usual * leverage(shares)) * pods.reach;
         let between = between_pods.max(intervals.excess(test) * intervals.reach);
         let variance = 1.0 / sizes[0] + 1.0 / sizes[1] + between;
         // Only what is between groups is an estimate.
-        let freedom = (POOLED_FREEDOM + pods.freedom) * (variance / between.max(1e-12)).powi(2);
+        let freedom = (pooled_freedom + pods.freedom) * (variance / between.max(1e-12)).powi(2);
         let errors = (angle(shares[1]) - angle(shares[0])).abs() / variance.sqrt();
         let divergence = |side: usize| sizes[side] * divergence(shares[side], mean(shares));
         Test {
@@ -140,6 +155,13 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> O
         }
     });
     Some(Tests { all: all.collect(), kept: [sizes[0] / whole[0], sizes[1] / whole[1]] })
+}
+
+/// The mean that the estimates would have without a few wild ones. With the four degrees of freedom
+/// of three pods a side, three in five estimates of a variance fall below it.
+fn typical(mut variances: Vec<f64>) -> f64 {
+    variances.sort_by(f64::total_cmp);
+    variances.get(variances.len() * 3 / 5).map_or(0.0, |variance| variance.max(0.0))
 }
 
 /// Kullback and Leibler's, of one share from another.

@@ -160,9 +160,25 @@ impl Side {
         (weighted / self.total().max(1.0)).max(1.0)
     }
 
-    fn span(&self) -> Option<(Timestamp, Timestamp)> {
+    /// From its first slice's start to its last one's end, if they have times.
+    pub fn span(&self) -> Option<(Timestamp, Timestamp)> {
         let timed = || self.cells.values().filter(|sums| sums.end != Timestamp::UNIX_EPOCH);
         timed().map(|sums| sums.start).min().zip(timed().map(|sums| sums.end).max())
+    }
+
+    /// Whether both have several intervals, and each overlaps the other's of that number.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|side| {
+            let mut spans = BTreeMap::new();
+            for (cell, &Sums { start, end, .. }) in &side.cells {
+                let span = spans.entry(cell.interval).or_insert((start, end));
+                *span = (span.0.min(start), span.1.max(end));
+            }
+            spans
+        });
+        ours.len() > 1
+            && ours.keys().eq(theirs.keys())
+            && ours.values().zip(theirs.values()).all(|(a, b)| a.0 < b.1 && b.0 < a.1)
     }
 
     /// How long its pods ran, summed, if that is known for all of them.

@@ -1,3 +1,5 @@
+use jiff::SignedDuration;
+
 use super::*;
 use crate::examples::block;
 
@@ -25,13 +27,20 @@ fn renamed(counts: Counts, from: &str, to: &str) -> Counts {
     counts.into_iter().map(|(stack, count)| (stack.replace(from, to), count)).collect()
 }
 
-/// Each is ten seconds of one cell.
+/// Each is ten seconds of one cell, all at one time.
 fn cells(cells: impl IntoIterator<Item = (Cell, Counts)>) -> Side {
+    cells_later_by(SignedDuration::ZERO, cells)
+}
+
+fn cells_later_by(delay: SignedDuration, cells: impl IntoIterator<Item = (Cell, Counts)>) -> Side {
     let mut side = Side::new(ProfileType::cpu());
     for (cell, counts) in cells {
         let stacks: Vec<Vec<_>> = counts.iter().map(|it| it.0.split(';').collect()).collect();
-        let block = block(&Vec::from_iter(stacks.iter().zip(&counts).map(|(a, b)| (&**a, b.1))));
-        side.adder(&block.stacks).add(cell, &block.slices[0]);
+        let mut block =
+            block(&Vec::from_iter(stacks.iter().zip(&counts).map(|(a, b)| (&**a, b.1))));
+        let slice = &mut block.slices[0];
+        (slice.start, slice.end) = (slice.start + delay, slice.end + delay);
+        side.adder(&block.stacks).add(cell, slice);
     }
     side
 }
@@ -127,8 +136,35 @@ fn noise_comes_from_pods_and_intervals() {
     let (base, new) = (uneven([0.8, 1.0, 1.2]), uneven([1.0, 1.2, 1.4]));
     assert_eq!(rollout_to(shop(&[("parse", 1.2)])).changes.len(), 1);
     assert!(judge(&pods(base.clone()), &pods(new.clone()), &Standard::ROLLOUT).changes.is_empty());
-    let in_time = |all| cells((0..).map(|interval| Cell { pod: 0, interval }).zip(all));
-    assert!(judge(&in_time(base), &in_time(new), &Standard::asked(None, false)).changes.is_empty());
+    let (before, after) = (in_time(0, base), in_time(1, new));
+    assert!(judge(&before, &after, &Standard::asked(None, false)).changes.is_empty());
+}
+
+fn in_time(hour: i64, intervals: [Counts; 3]) -> Side {
+    let numbered = (0..).map(|interval| Cell { pod: 0, interval }).zip(intervals);
+    cells_later_by(SignedDuration::from_hours(hour), numbered)
+}
+
+/// Side by side, a burst that both sides have hides nothing. What only one has is still noise.
+#[test]
+fn shared_bursts_are_no_noise() {
+    let bursts = |factors: [f64; 3]| factors.map(|factor| shop(&[("parse", factor)]));
+    let against = |hour, factors| {
+        let (base, new) = (in_time(0, bursts([0.2, 2.0, 0.2])), in_time(hour, bursts(factors)));
+        said(&judge(&base, &new, &Standard::asked(None, false)))
+    };
+    assert_eq!(against(0, [0.26, 2.6, 0.26]), "regression +self:web;main;handle;parse");
+    assert_eq!(against(1, [0.26, 2.6, 0.26]), "too_little_data");
+    assert_eq!(against(0, [2.6, 0.26, 0.26]), "too_little_data");
+}
+
+/// One function that differs wildly between pods does not hide a change in another.
+#[test]
+fn wild_function_hides_no_other() {
+    let side =
+        |parse| pods([0.3, 1.0, 1.7].map(|it| shop(&[("collect", it * 0.2), ("parse", parse)])));
+    let judgement = judge(&side(1.0), &side(1.3), &Standard::ROLLOUT);
+    assert_eq!(said(&judgement), "regression +self:web;main;handle;parse");
 }
 
 /// A few samples show neither a change nor that there is none.

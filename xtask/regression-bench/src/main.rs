@@ -24,6 +24,9 @@ struct Arguments {
     /// Of each kind
     #[arg(long)]
     rollouts: usize,
+    /// The new side runs after the base, and not beside it
+    #[arg(long)]
+    before_and_after: bool,
 }
 
 /// How many rollouts there were, and how many were reported, or reported rightly.
@@ -34,22 +37,26 @@ struct Score {
 }
 
 fn main() -> Result<()> {
-    let Arguments { recordings, seed, rollouts } = Arguments::parse();
+    let Arguments { recordings, seed, rollouts, before_and_after } = Arguments::parse();
     let programs = Program::all_in(&recordings)?;
     let (mut random, mut scores) =
         (Xoshiro256PlusPlus::seed_from_u64(seed), BTreeMap::<_, Score>::new());
     for (number, program) in programs.iter().cycle().take(rollouts).enumerate() {
         let score = scores.entry(&*program.name).or_default();
         let doubles = (number / programs.len()) % 4 == 3;
-        let harmless = program.judge(&Plan { doubles, slower: None }, &mut random);
+        let harmless =
+            program.judge(&Plan { before_and_after, doubles, slower: None }, &mut random);
         let is_reported = Verdict::of(&harmless) == Some(Verdict::Regression);
         count(&mut score.harmless, is_reported);
         explain(is_reported, &program.name, "no change", &harmless);
 
         let function = program.pick_function(&mut random);
-        let slower = program.judge(&Plan { doubles: false, slower: Some(function) }, &mut random);
+        let plan = Plan { before_and_after, doubles: false, slower: Some(function) };
+        let slower = program.judge(&plan, &mut random);
         let is_right = Verdict::of(&slower) == Some(Verdict::Regression)
-            && slower.changes.first().is_some_and(|first| first.function == function);
+            && slower.changes.first().is_some_and(|first| {
+                diff::lasting_name(&first.function) == diff::lasting_name(function)
+            });
         count(&mut score.slower, is_right);
         explain(!is_right, &program.name, function, &slower);
     }

@@ -34,6 +34,7 @@ pub(crate) struct Program {
 
 #[derive(Debug)]
 pub(crate) struct Plan<'a> {
+    pub(crate) before_and_after: bool,
     /// The base has had half of the traffic: each of its samples is kept with a chance of a half.
     pub(crate) doubles: bool,
     /// Its own code costs as much more as makes its share grow by two points.
@@ -91,20 +92,24 @@ impl Program {
         let mut runs = Vec::from_iter(&self.runs);
         runs.shuffle(random);
         let kept = if plan.doubles { 0.5 } else { 1.0 };
-        let base = self.side(&runs[..PODS], |_| kept, random);
+        let base = self.side(&runs[..PODS], Timestamp::UNIX_EPOCH, |_| kept, random);
         let factor = |function: &str| match self.shares.get(function) {
             Some(share) if plan.slower == Some(function) => {
                 1.0 + POINTS / share / (1.0 - share - POINTS)
             }
             _ => 1.0,
         };
-        diff::judge(&base, &self.side(&runs[PODS..2 * PODS], factor, random), &Standard::ROLLOUT)
+        let began =
+            Timestamp::UNIX_EPOCH + SignedDuration::from_hours(plan.before_and_after.into());
+        let new = self.side(&runs[PODS..2 * PODS], began, factor, random);
+        diff::judge(&base, &new, &Standard::ROLLOUT)
     }
 
     /// Each sample stands for `factor` of its function, on average.
     fn side(
         &self,
         runs: &[&Vec<Interval>],
+        began: Timestamp,
         factor: impl Fn(&str) -> f64,
         random: &mut impl Rng,
     ) -> Side {
@@ -118,7 +123,7 @@ impl Program {
                     let count = count * factor as u64 + more as u64;
                     Sample::new(*stack, count, (count * PERIOD_NANOS).into())
                 };
-                let start = Timestamp::UNIX_EPOCH + INTERVAL * interval as i32;
+                let start = began + INTERVAL * interval as i32;
                 let slice = Slice {
                     series: Series { profile_type: ProfileType::cpu(), labels: Labels::new() },
                     start,

@@ -74,6 +74,9 @@ enum Bench {
         /// How many change nothing, and how many more have a regression
         #[arg(long, default_value_t = 200)]
         rollouts: u32,
+        /// Judge the new side as if it ran after the base, and not beside it
+        #[arg(long)]
+        before_and_after: bool,
     },
     /// The web page's first paint and zoom on very large profiles, and the size of its files
     Ui,
@@ -135,12 +138,10 @@ impl Bench {
                     .chain(part.iter().map(|part| format!("--part={part}")))
                     .collect()
             }
-            Self::Regressions { seed, rollouts } => {
-                vec![
-                    "regressions".to_owned(),
-                    format!("--seed={seed}"),
-                    format!("--rollouts={rollouts}"),
-                ]
+            Self::Regressions { seed, rollouts, before_and_after } => {
+                let sizes = [format!("--seed={seed}"), format!("--rollouts={rollouts}")];
+                let method = before_and_after.then(|| "--before-and-after".to_owned());
+                ["regressions".to_owned()].into_iter().chain(sizes).chain(method).collect()
             }
             Self::Ui => vec!["ui".to_owned()],
         }
