@@ -40,9 +40,11 @@ pub(crate) fn install(sh: &Shell) -> Result<()> {
     let linker = cmd!(sh, "bpf-linker --version").ignore_stderr().read().unwrap_or_default();
     if !linker.contains(LINKER_VERSION) {
         install::packages(sh, &[LINKER_BUILD])?;
-        eprintln!("xtask: installing bpf-linker {LINKER_VERSION} with cargo, in about two minutes");
+        eprintln!("xtask: installing bpf-linker {LINKER_VERSION} with cargo, in about a minute");
         cmd!(sh, "cargo install --locked bpf-linker@{LINKER_VERSION}")
             .args(["--no-default-features", "--features", "llvm-22"])
+            // Its time is spent in LLVM, which is built already.
+            .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
             .env("LLVM_PREFIX", LLVM)
             .env("PATH", format!("{LLVM}/bin:{}", sh.var("PATH")?))
             .run()?;
