@@ -77,8 +77,11 @@ impl Filter {
                 continue;
             }
             let (target, used_nanos) = (Arc::clone(target), used_nanos(&target.directory));
+            // One that had gone may have lost samples that are yet to be reported.
+            let unreported_ring_full =
+                self.watched.get(&cgroup).map_or(0, |gone| gone.unreported_ring_full);
             let watched =
-                Watched { target, used_nanos, state, unreported_ring_full: 0, gone_at: None };
+                Watched { target, used_nanos, state, unreported_ring_full, gone_at: None };
             self.watched.insert(cgroup, watched);
         }
     }
