@@ -3,6 +3,7 @@
 //! Shares are compared as angles, `2 asin √share`, where sampling alone has a variance of
 //! `1 / samples` whatever the share.
 
+use std::collections::BTreeMap;
 use std::f64::consts::SQRT_2;
 
 use super::Standard;
@@ -127,18 +128,25 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> O
     // Runs differ by about the same part of each share, and that is this much of an angle.
     let mean = |[base, new]: [f64; 2]| (base * sizes[0] + new * sizes[1]) / (sizes[0] + sizes[1]);
     let leverage = |shares| (mean(shares) * (1.0 - mean(shares))).max(0.0);
-    // Whole calls and functions' own code do not differ alike, so each has a pool.
-    let usual = [false, true].map(|is_own| {
+    // Whole calls and functions' own code do not differ alike, so each has a pool. Much smaller
+    // functions are left out of it: their estimates are rough, and one deep stack gives many.
+    let pool_of = |&(index, shares): &(usize, [f64; 2])| {
+        (Part::at(index).is_own, leverage(shares).max(1e-9).log2().floor() as i32)
+    };
+    let usual_in = |(is_own, size): (bool, i32)| {
         if pods.freedom == 0.0 {
             return standard.assumed_noise.powi(2);
         }
-        let pool = tested.iter().enumerate().filter(|(_, it)| Part::at(it.0).is_own == is_own);
-        typical(pool.map(|(test, it)| pods.excess(test) / leverage(it.1).max(1e-9)).collect())
-    });
+        let pools = tested.iter().map(pool_of).enumerate();
+        let peers = pools.filter(|(_, pool)| pool.0 == is_own && pool.1 >= size - 1);
+        let relative = |test: usize| pods.excess(test) / leverage(tested[test].1).max(1e-9);
+        typical(peers.map(|(test, _)| relative(test)).collect())
+    };
+    let mut usual = BTreeMap::new();
     let pooled_freedom = (tested.len() as f64).clamp(POOLED_FREEDOM[0], POOLED_FREEDOM[1]);
 
     let all = tested.iter().enumerate().map(|(test, &(index, shares))| {
-        let usual = usual[usize::from(Part::at(index).is_own)];
+        let usual = *usual.entry(pool_of(&(index, shares))).or_insert_with_key(|&it| usual_in(it));
         let between_pods = pods.excess(test).max(usual * leverage(shares)) * pods.reach;
         let between = between_pods.max(intervals.excess(test) * intervals.reach);
         let variance = 1.0 / sizes[0] + 1.0 / sizes[1] + between;

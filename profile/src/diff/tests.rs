@@ -167,6 +167,21 @@ fn wild_function_hides_no_other() {
     assert_eq!(said(&judgement), "regression +self:web;main;handle;parse");
 }
 
+/// Nor does a small, deep stack, though its frames outnumber all other functions.
+#[test]
+fn small_deep_stack_hides_no_other() {
+    let timer: String = (0..20).map(|depth| format!(";timer{depth}")).collect();
+    let side = |query| {
+        let pod = |ticks| {
+            let leaves = ["wake", "sleep"].map(|leaf| (format!("web{timer};{leaf}"), ticks));
+            [shop(&[("query", query)]), leaves.into()].concat()
+        };
+        pods([50, 100, 150].map(pod))
+    };
+    let judgement = judge(&side(1.0), &side(1.4), &Standard::ROLLOUT);
+    assert_eq!(said(&judgement), "regression +total:web;main;handle;query");
+}
+
 /// A few samples show neither a change nor that there is none.
 #[test]
 fn too_little_data_is_said() {
