@@ -43,6 +43,8 @@ interface Props {
 /** How many bands have a colour of their own. */
 export const COLOURS = 7;
 const PIXELS_A_TICK = 90;
+/** A label that the right edge would cut is left out. */
+const PIXELS_A_LETTER = 8;
 
 const colourOf = (band: Band, index: number) => `var(--series-${band.rest ? COLOURS : index})`;
 
@@ -130,7 +132,9 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
         </div>
       </div>
       <div class="timeline-ticks" aria-hidden>
-        {ticksOf(from, to, width / PIXELS_A_TICK).map(([time, text]) => <span key={time} style={{ left: percentOf(time) }}>{text}</span>)}
+        {ticksOf(from, to, width / PIXELS_A_TICK)
+          .filter(([time, text]) => (1 - fractionOf(time)) * width > text.length * PIXELS_A_LETTER)
+          .map(([time, text]) => <span key={time} style={{ left: percentOf(time) }}>{text}</span>)}
       </div>
       {(bands.length > 1 || marks.length > 0 || children) && (
         <div class="timeline-footer">
