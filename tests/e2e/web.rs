@@ -36,8 +36,9 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
     for collector in [&collector, &guarded] {
         let address = collector.url().parse::<client::Collector>()?;
         let connection = address.with_token_file(secrets.path("push").into()).connect().await?;
-        let days_ago = Timestamp::now() - SignedDuration::from_hours(72);
-        for block in [known_stacks(), rollout("pay", days_ago, "cpu", [USUAL, SLOWER])] {
+        // Before every range that the tests look at, and in the period before the last hour.
+        let earlier = Timestamp::now() - SignedDuration::from_mins(100);
+        for block in [known_stacks(), rollout("pay", earlier, "cpu", [USUAL, SLOWER])] {
             let ack = IngestServiceClient::new(connection.clone())
                 .push(batch(&block))
                 .await?

@@ -94,7 +94,7 @@ fn slower_image_is_reported(site: &Site) {
     let began = Instant::now();
     let rollout = loop {
         let list = site.run("kubectl pilotlight regressions --format json");
-        let rollout = serde_json::from_str::<Value>(&list).unwrap()["rollouts"][0].take();
+        let rollout = serde_json::from_str::<Value>(&list).unwrap()["rollouts"][0].clone();
         if rollout["judgement"]["verdict"] == "regression" {
             break rollout;
         }

@@ -150,8 +150,9 @@ impl Drop for Kubernetes {
     fn drop(&mut self) {
         if std::thread::panicking() {
             _ = self.freeze_api_server(false);
-            let report =
-                "kubectl get pods,events -A --request-timeout 10s; tail -n 20 /var/log/pods/*/*/*";
+            let report = "kubectl get pods -A --request-timeout 10s; \
+                kubectl events -A --types Warning --request-timeout 10s | tail -n 20; \
+                tail -n 20 /var/log/pods/*/*/*";
             _ = self.command("sh").args(["-c", report]).status();
         }
         // Waiting closes the script's standard input, which is its cue.
