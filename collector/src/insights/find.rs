@@ -1,17 +1,17 @@
 //! Lists the rollouts that the newest series show.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use jiff::Timestamp;
 use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::{ProfileType, diff};
 use pilotlight_proto::v1::Rollout;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::images::{ImageChange, image_changes, place_of};
 use super::{MINUTE, SECOND, compare};
-use crate::store::{RolloutRow, Store, StoreError, nanos};
+use crate::store::{RolloutRow, SeriesRow, Store, StoreError, nanos};
 
 const TYPES: [&str; 2] = ["cpu", "alloc_space"];
 /// Images that were first seen within this time of each other both ran before the agent did.
@@ -25,6 +25,9 @@ pub(super) struct Finder {
     mark: Option<i64>,
     /// The rows of the last look, each with that time.
     seen: HashSet<(i64, i64)>,
+    /// Until when each image is known to run. One more pod of it is no cause to read a workload's
+    /// whole past.
+    running: HashMap<u64, i64>,
 }
 
 impl Finder {
@@ -39,7 +42,10 @@ impl Finder {
         // For each partition with news, the times for which data came late.
         let mut news = BTreeMap::<i64, Vec<Range<i64>>>::new();
         for (row, touch) in touched.iter().filter(|it| !self.seen.contains(&(it.0.id, it.1))) {
-            let (is_new, is_late) = (row.first_time > touch - 10 * MINUTE, row.is_late(*touch));
+            let goes_on =
+                self.running.get(&image_of(row)).is_some_and(|&end| row.first_time <= end);
+            let is_new = row.first_time > touch - 10 * MINUTE && !goes_on;
+            let is_late = row.is_late(*touch);
             if place_of(&row.series).is_some() && (is_new || is_late || self.mark.is_none()) {
                 let late =
                     (is_late && self.mark.is_some()).then_some(row.first_time..row.last_time);
@@ -66,8 +72,19 @@ impl Finder {
         }
         self.mark = touched.iter().map(|it| it.1.min(now)).max().max(self.mark).or(Some(since));
         self.seen = touched.iter().map(|(row, touch)| (row.id, *touch)).collect();
+        for (row, _) in &touched {
+            let end = self.running.entry(image_of(row)).or_default();
+            *end = row.last_time.max(*end);
+        }
+        self.running.retain(|_, end| *end > now - OVERLAP);
         Ok(())
     }
+}
+
+/// Stands for a series' image, in its container and partition.
+fn image_of(row: &SeriesRow) -> u64 {
+    let (place, image) = place_of(&row.series).unwrap_or_default();
+    xxh3_64_with_seed([place[2], image].join("\0").as_bytes(), row.partition.cast_unsigned())
 }
 
 fn row_of(profile_type: &ProfileType, change: &ImageChange<'_>, now: i64) -> RolloutRow {
