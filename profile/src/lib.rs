@@ -25,6 +25,7 @@ mod stacks;
 mod table;
 pub mod text;
 pub mod time;
+mod varint;
 
 pub use block::{Block, BlockError, Directory, SliceSummary};
 pub use completeness::{Completeness, Explanation, Shares};

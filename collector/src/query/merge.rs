@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use pilotlight_profile::Profile;
 use pilotlight_profile::compact::{Coverage, Dictionary, Outline, Sums};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 
 use super::fetch::in_order;
 use super::scope::Scope;
@@ -84,23 +84,17 @@ async fn add_group(
         let parts = scope.dictionary(store, blocks[0]).await;
         spawn_blocking(move || parts?.decode()).await
     };
-    let sums = async {
-        let outlines = blocks.iter().filter_map(|block| Outline::decode(&block.outline).ok());
-        let mut sums = Sums::new(outlines.map(|outline| outline.keys).max().unwrap_or(0));
-        let mut group = Group::default();
-        let mut fetched = in_order(blocks.iter().map(|it| scope.runs(store, it, None)).collect());
-        for block in blocks {
-            let (Some(runs), place) = (fetched.next().await, block.row.place) else { break };
-            let Some(runs) = group.unreadable.check(place, runs) else { continue };
-            group.coverage.add(&runs.coverage);
-            let added;
-            let add = move || (runs.for_each(|_, run| sums.add(run)), sums);
-            (added, sums) = spawn_blocking(add).await?;
-            group.unreadable.check(place, added);
-        }
-        Ok((sums, group))
+    let outlines = blocks.iter().filter_map(|block| Outline::decode(&block.outline).ok());
+    let keys = outlines.map(|outline| outline.keys).max().unwrap_or(0);
+    // Two threads add up every other block.
+    let half = |first| {
+        add_blocks(store, scope, blocks[first..].iter().step_by(2).copied().collect(), keys)
     };
-    let (dictionary, (sums, mut group)) = tokio::try_join!(dictionary, sums)?;
+    let (dictionary, (mut sums, mut group), (more, other)) =
+        tokio::try_join!(dictionary, half(0), half(1))?;
+    group.coverage.add(&other.coverage);
+    group.unreadable.append(other.unreadable);
+    let sums = spawn_blocking(move || (sums.absorb(&more), sums).1).await?;
     match dictionary {
         Ok((dictionary, _)) => group.sums = Some((sums, dictionary)),
         Err(cause) => {
@@ -109,4 +103,24 @@ async fn add_group(
         }
     }
     Ok(group)
+}
+
+async fn add_blocks(
+    store: &Store,
+    scope: &Scope,
+    blocks: Vec<&ListedBlock>,
+    keys: usize,
+) -> Result<(Sums, Group), JoinError> {
+    let (mut sums, mut group) = (Sums::new(keys), Group::default());
+    let mut fetched = in_order(blocks.iter().map(|it| scope.runs(store, it, None)).collect());
+    for block in &blocks {
+        let (Some(runs), place) = (fetched.next().await, block.row.place) else { break };
+        let Some(runs) = group.unreadable.check(place, runs) else { continue };
+        group.coverage.add(&runs.coverage);
+        let added;
+        let add = move || (runs.for_each(|_, run| sums.add(run)), sums);
+        (added, sums) = spawn_blocking(add).await?;
+        group.unreadable.check(place, added);
+    }
+    Ok((sums, group))
 }

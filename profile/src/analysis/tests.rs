@@ -134,3 +134,11 @@ proptest! {
         prop_assert_eq!(found, expected);
     }
 }
+
+/// Values that each fit in 64 bits may have a sum that does not.
+#[test]
+fn wide_total_is_exact() {
+    let most = u64::MAX / PERIOD;
+    let wide = profile(&[(&["main", "a"], most), (&["main", "b"], most)]);
+    assert_eq!(Analysis::new(&wide, None, &Lens::default()).total(), 2 * u128::from(most) * UNIT);
+}

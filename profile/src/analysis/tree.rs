@@ -18,6 +18,14 @@ enum Values {
 }
 
 impl Values {
+    /// No node will have more than `total`.
+    fn new(nodes: usize, total: u128) -> Self {
+        match u64::try_from(total) {
+            Ok(_) => Self::Narrow(vec![0; nodes]),
+            Err(_) => Self::Wide(vec![0; nodes]),
+        }
+    }
+
     #[inline]
     fn get(&self, node: usize) -> u128 {
         match self {
@@ -28,15 +36,9 @@ impl Values {
 
     #[inline]
     fn add(&mut self, node: usize, value: u128) {
-        let sum = self.get(node).saturating_add(value);
-        match (&mut *self, u64::try_from(sum)) {
-            (Self::Narrow(values), Ok(sum)) => values[node] = sum,
-            (Self::Wide(values), _) => values[node] = sum,
-            (Self::Narrow(values), Err(_)) => {
-                let mut wide: Vec<u128> = values.iter().map(|&value| value.into()).collect();
-                wide[node] = sum;
-                *self = Self::Wide(wide);
-            }
+        match self {
+            Self::Narrow(values) => values[node] += value as u64,
+            Self::Wide(values) => values[node] = values[node].saturating_add(value),
         }
     }
 
@@ -76,7 +78,8 @@ impl<'a> Tree<'a> {
             }));
         }
         let size = edges.len() + 1;
-        let mut values = Values::Narrow(vec![0; size]);
+        let total = profile.total().saturating_add(base.map_or(0, Profile::total));
+        let mut values = Values::new(size, total);
         for (side, shift) in [(profile, 0)].into_iter().chain(base.map(|it| (it, own_nodes))) {
             side.samples().for_each(|it| values.add((it.stack.0 + shift) as usize, it.value));
         }

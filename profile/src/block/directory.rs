@@ -17,6 +17,7 @@ pub(super) const VERSION: u16 = 1;
 const PREFIX_BYTES: usize = 8;
 const ENTRY_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = 4;
+pub(super) const NOT_PROTOBUF: BlockError = BlockError::Corrupt("a section is not valid protobuf");
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Section {
@@ -82,18 +83,15 @@ impl Directory {
 
     /// Decodes the bytes at [`Self::index_range`].
     pub fn decode_index(&self, stored: &[u8]) -> Result<Vec<SliceSummary>, BlockError> {
-        index::decode(&self.entry(Section::Index)?.inflate(stored)?, &mut LabelBudget::default())
+        let section = parse(&self.entry(Section::Index)?.inflate(stored)?)?;
+        index::decode(&section, &mut LabelBudget::default())
     }
 
     pub(super) fn block_bytes(&self) -> usize {
         self.block_bytes
     }
 
-    pub(super) fn read<M: Message + Default>(
-        &self,
-        section: Section,
-        block: &[u8],
-    ) -> Result<M, BlockError> {
+    pub(super) fn read(&self, section: Section, block: &[u8]) -> Result<Vec<u8>, BlockError> {
         let entry = self.entry(section)?;
         entry.inflate(block.get(entry.stored.clone()).unwrap_or_default())
     }
@@ -105,16 +103,19 @@ impl Directory {
 }
 
 impl Entry {
-    fn inflate<M: Message + Default>(&self, stored: &[u8]) -> Result<M, BlockError> {
+    fn inflate(&self, stored: &[u8]) -> Result<Vec<u8>, BlockError> {
         if stored.len() != self.stored.len() || crc32fast::hash(stored) != self.checksum {
             return Err(BlockError::Corrupt("a section fails its checksum"));
         }
-        let inflated = zstd::bulk::decompress(stored, self.inflated_bytes)
+        zstd::bulk::decompress(stored, self.inflated_bytes)
             .ok()
             .filter(|inflated| inflated.len() == self.inflated_bytes)
-            .ok_or(BlockError::Corrupt("a section does not inflate to its stated size"))?;
-        M::decode(&*inflated).map_err(|_| BlockError::Corrupt("a section is not valid protobuf"))
+            .ok_or(BlockError::Corrupt("a section does not inflate to its stated size"))
     }
+}
+
+pub(super) fn parse<M: Message + Default>(inflated: &[u8]) -> Result<M, BlockError> {
+    M::decode(inflated).map_err(|_| NOT_PROTOBUF)
 }
 
 /// Compresses sections, and puts the directory in front of them.

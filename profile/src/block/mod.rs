@@ -13,7 +13,7 @@ use prost::Message;
 
 use self::columns::LabelBudget;
 pub use self::directory::Directory;
-use self::directory::Section;
+use self::directory::{NOT_PROTOBUF, Section, parse};
 use crate::{Completeness, Series, Slice, Stacks};
 
 /// Slices, and the stacks that their samples refer to.
@@ -73,9 +73,10 @@ impl Block {
             return Err(BlockError::Corrupt("its length is not what its directory says"));
         }
         let mut budget = LabelBudget::default();
-        let summaries = index::decode(&directory.read(Section::Index, bytes)?, &mut budget)?;
-        let stacks = tree::decode(&directory.read(Section::Stacks, bytes)?)?;
-        let section = directory.read(Section::Samples, bytes)?;
+        let read = |section| directory.read(section, bytes);
+        let summaries = index::decode(&parse(&read(Section::Index)?)?, &mut budget)?;
+        let stacks = tree::decode(&tree::parse(&read(Section::Stacks)?).ok_or(NOT_PROTOBUF)?)?;
+        let section = parse(&read(Section::Samples)?)?;
         let slices = samples::decode(&section, summaries, stacks.stack_count(), &mut budget)?;
         Ok(Self { stacks, slices })
     }

@@ -1,11 +1,15 @@
 //! The stacks section: strings, frames and the prefix tree.
 
 use pilotlight_proto::v1;
+use prost::Message;
+use prost::encoding::WireType::LengthDelimited;
+use prost::encoding::{DecodeContext, decode_key};
 
 use super::columns::{DANGLING, at, decode_strings, encode_strings, same_length};
 use super::{BlockError, within};
 use crate::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_ROWS};
 use crate::stacks::FrameRow;
+use crate::varint::take_packed;
 use crate::{FrameId, FrameKind, StackId, Stacks};
 
 pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
@@ -26,6 +30,30 @@ pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
         parent_distances: stacks.nodes.iter().zip(1..).map(|(node, id)| id - node.0.0).collect(),
         leaf_deltas: deltas(stacks.nodes.iter().map(|node| node.1.0)),
     })
+}
+
+/// Gives what [`Message::decode`] would, sooner: these columns are most of a batch.
+pub(super) fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
+    let (mut section, rest) = (v1::StacksSection::default(), &mut bytes);
+    let narrow = |number: u64| number as u32;
+    let signed = |number: u64| (number >> 1).cast_signed() ^ -(number & 1).cast_signed();
+    while !rest.is_empty() {
+        match decode_key(rest).ok()? {
+            (2, LengthDelimited) => take_packed(rest, &mut section.function_deltas, signed),
+            (3, LengthDelimited) => take_packed(rest, &mut section.modules, narrow),
+            (4, LengthDelimited) => take_packed(rest, &mut section.build_ids, narrow),
+            (5, LengthDelimited) => take_packed(rest, &mut section.files, narrow),
+            (6, LengthDelimited) => take_packed(rest, &mut section.kinds, narrow),
+            (7, LengthDelimited) => take_packed(rest, &mut section.addresses, |number| number),
+            (8, LengthDelimited) => take_packed(rest, &mut section.lines, narrow),
+            (9, LengthDelimited) => take_packed(rest, &mut section.start_lines, narrow),
+            (10, LengthDelimited) => take_packed(rest, &mut section.inlined, |number| number != 0),
+            (11, LengthDelimited) => take_packed(rest, &mut section.parent_distances, narrow),
+            (12, LengthDelimited) => take_packed(rest, &mut section.leaf_deltas, signed),
+            (tag, kind) => section.merge_field(tag, kind, rest, DecodeContext::default()).ok(),
+        }?;
+    }
+    Some(section)
 }
 
 /// Nothing is hashed, so what the writer repeated stays repeated until it is merged.

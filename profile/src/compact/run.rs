@@ -3,11 +3,11 @@
 //! A row is varints: twice the gap since the key before, plus one if a count other than 1 follows;
 //! then, unless every value is count times period, the value's low and high 64 bits.
 
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::encode_varint;
 use serde::{Deserialize, Serialize};
 
 use super::section::{self, MALFORMED};
-use crate::{BlockError, Completeness};
+use crate::{BlockError, Completeness, varint};
 
 /// All that is known of some samples but their stacks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,15 +61,15 @@ impl<'a> Run<'a> {
     ) -> Result<(), BlockError> {
         let (mut rest, mut next_key) = (self.rows, 0u64);
         while !rest.is_empty() {
-            let first = varint(&mut rest)?;
+            let first = number(&mut rest)?;
             let key = next_key + (first >> 1);
             if key >= keys as u64 {
                 return Err(BlockError::Corrupt("a sample's stack is not in its dictionary"));
             }
             next_key = key + 1;
-            let count = if first & 1 == 0 { 1 } else { varint(&mut rest)? };
+            let count = if first & 1 == 0 { 1 } else { number(&mut rest)? };
             let value = if self.has_values {
-                u128::from(varint(&mut rest)?) | u128::from(varint(&mut rest)?) << 64
+                u128::from(number(&mut rest)?) | u128::from(number(&mut rest)?) << 64
             } else {
                 u128::from(count) * u128::from(self.header.period)
             };
@@ -80,8 +80,9 @@ impl<'a> Run<'a> {
 }
 
 #[inline]
-fn varint(bytes: &mut &[u8]) -> Result<u64, BlockError> {
-    decode_varint(bytes).map_err(|_| MALFORMED)
+fn number(bytes: &mut &[u8]) -> Result<u64, BlockError> {
+    let Some(number) = varint::take(bytes) else { return Err(MALFORMED) };
+    Ok(number)
 }
 
 /// `rows` are in order of key, with no key twice.

@@ -8,22 +8,51 @@ use crate::{Block, BlockError, FrameId, Profile, Sample, Slice, Stacks};
 #[derive(Debug)]
 pub struct Sums {
     header: Option<Header>,
+    /// That of the first run.
+    period: u64,
+    /// The samples that are each worth `period`, which in a CPU profile are all.
     counts: Vec<u64>,
-    values: Vec<u128>,
+    /// The count and the value of the rest. It is empty until there are any.
+    others: Vec<(u64, u128)>,
 }
 
 impl Sums {
     pub fn new(keys: usize) -> Self {
-        Self { header: None, counts: vec![0; keys], values: vec![0; keys] }
+        Self { header: None, period: 0, counts: vec![0; keys], others: Vec::new() }
     }
 
     pub fn add(&mut self, run: &Run<'_>) -> Result<(), BlockError> {
-        run.header.add_to(&mut self.header);
-        run.for_each(self.counts.len(), |Row { key, count, value }| {
-            let key = key as usize;
-            self.counts[key] = self.counts[key].saturating_add(count);
-            self.values[key] = self.values[key].saturating_add(value);
-        })
+        self.cover(&run.header);
+        run.for_each(self.counts.len(), |row| self.add_row(row))
+    }
+
+    /// Adds sums that have as many keys. Panics if they have more.
+    pub fn absorb(&mut self, other: &Self) {
+        other.header.iter().for_each(|header| self.cover(header));
+        other.rows().for_each(|row| self.add_row(row));
+    }
+
+    fn cover(&mut self, header: &Header) {
+        if self.header.is_none() {
+            self.period = header.period;
+        }
+        header.add_to(&mut self.header);
+    }
+
+    #[inline]
+    fn add_row(&mut self, Row { key, count, value }: Row) {
+        let sum = &mut self.counts[key as usize];
+        match sum.checked_add(count) {
+            Some(more) if value == u128::from(count) * u128::from(self.period) => *sum = more,
+            _ => self.add_other(key as usize, count, value),
+        }
+    }
+
+    #[cold]
+    fn add_other(&mut self, key: usize, count: u64, value: u128) {
+        self.others.resize(self.counts.len(), (0, 0));
+        let sum = &mut self.others[key];
+        *sum = (sum.0.saturating_add(count), sum.1.saturating_add(value));
     }
 
     /// Adds the samples to a profile, with the stacks that their keys stand for.
@@ -47,9 +76,12 @@ impl Sums {
     }
 
     pub(super) fn rows(&self) -> impl Iterator<Item = Row> + Clone {
-        let rows = (0..).zip(self.counts.iter().zip(&self.values));
-        rows.map(|(key, (&count, &value))| Row { key, count, value })
-            .filter(|row| row.count > 0 || row.value > 0)
+        let row = |(key, &count): (u32, &u64)| {
+            let others = self.others.get(key as usize).copied().unwrap_or_default();
+            let value = (u128::from(count) * u128::from(self.period)).saturating_add(others.1);
+            Row { key, count: count.saturating_add(others.0), value }
+        };
+        (0..).zip(&self.counts).map(row).filter(|row| row.count > 0 || row.value > 0)
     }
 
     /// As one run, if any was added.

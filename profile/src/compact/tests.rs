@@ -49,15 +49,17 @@ proptest! {
         blocks.extend(more);
         let (blocks, dictionary) = merged(&blocks, stored, i64::MAX);
 
-        let mut sums = Sums::new(dictionary.key_count());
+        let mut halves = [(); 2].map(|()| Sums::new(dictionary.key_count()));
         for Compacted { bytes, outline, tier, .. } in &blocks {
             prop_assert_eq!(*tier, Tier::Hours);
             check(outline, bytes, dictionary.key_count()).unwrap();
             for chunk in Index::decode(outline.index.within(bytes).unwrap()).unwrap().0 {
                 let (stored, all) = (chunk.place.within(bytes).unwrap(), vec![true; chunk.entries.len()]);
-                chunk.for_each_run(stored, &all, |_, run| sums.add(run)).unwrap();
+                chunk.for_each_run(stored, &all, |it, run| halves[it.series as usize % 2].add(run)).unwrap();
             }
         }
+        let [mut sums, other] = halves;
+        sums.absorb(&other);
         let mut profile = Profile::new(ProfileType::cpu());
         sums.merge_into(&mut profile, dictionary).unwrap();
         let expected = Profile::from_blocks(ProfileType::cpu(), first.iter().chain(&second));
