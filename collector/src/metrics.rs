@@ -16,6 +16,7 @@ type Counters = Family<Label, Counter>;
 pub(crate) struct Metrics {
     batches: Counters,
     capture_targets: Counters,
+    compacted_samples: Counters,
     deleted_segments: Counters,
     denied_requests: Counters,
     queries: Counters,
@@ -53,6 +54,7 @@ impl Metrics {
         let metrics = Self {
             batches: new(r, "batches", "Batches received, by outcome"),
             capture_targets: new(r, "capture_targets", "Targets of captures, by outcome"),
+            compacted_samples: new(r, "compacted_samples", "Samples compacted, by their stack"),
             deleted_segments: new(r, "deleted_segments", "Segments and blocks deleted, by reason"),
             denied_requests: new(r, "denied_requests", "Requests turned away, by reason"),
             queries: new(r, "queries", "Merges asked for, by outcome"),
@@ -82,6 +84,9 @@ impl Metrics {
         for outcome in ["done", "partial", "failed"] {
             metrics.capture_targets(outcome);
         }
+        for stack in ["known", "new"] {
+            metrics.compacted_samples(stack);
+        }
         for reason in ["age", "size", "orphan"] {
             metrics.deleted_segments(reason);
         }
@@ -100,6 +105,10 @@ impl Metrics {
 
     pub(crate) fn capture_targets(&self, outcome: &'static str) -> Counter {
         self.capture_targets.get_or_create(&[("outcome", outcome)]).clone()
+    }
+
+    pub(crate) fn compacted_samples(&self, stack: &'static str) -> Counter {
+        self.compacted_samples.get_or_create(&[("stack", stack)]).clone()
     }
 
     pub(crate) fn deleted_segments(&self, reason: &'static str) -> Counter {

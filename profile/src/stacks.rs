@@ -162,6 +162,11 @@ impl Stacks {
         FrameId(self.frames.intern(row))
     }
 
+    /// The string that names the function in which a stack ends.
+    pub(crate) fn leaf_function(&self, stack: StackId) -> u32 {
+        self.split(stack).map_or(0, |(_, leaf)| self.frames[leaf.0 as usize].function)
+    }
+
     pub(crate) fn memory_bytes(&self) -> usize {
         self.strings.memory_bytes() + self.frames.memory_bytes() + self.nodes.memory_bytes()
     }

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::functions::Leaves;
 use super::run::{Header, Row};
 use super::section::{self, MALFORMED, Sections};
 use super::{Run, timestamp};
@@ -200,14 +201,9 @@ impl Dictionary {
         set.unwrap_or_default()
     }
 
-    /// The string that names the function in which a key's stack ends.
-    pub(super) fn leaf_function(&self, key: usize) -> u32 {
-        let (_, leaf) = self.stacks.nodes[self.keys[key].0.0 as usize - 1];
-        self.stacks.frames[leaf.0 as usize].function
-    }
-
-    pub(super) fn function_name(&self, string: u32) -> &str {
-        if string == 0 { UNKNOWN } else { self.stacks.strings.get(string) }
+    pub(super) fn leaves(&self) -> Leaves<'_> {
+        let by_key = self.keys.iter().map(|(stack, _)| self.stacks.leaf_function(*stack)).collect();
+        Leaves { names: &self.stacks.strings, by_key }
     }
 }
 

@@ -4,30 +4,35 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::Dictionary;
 use super::section::{self, MALFORMED, Sections};
 use crate::BlockError;
-use crate::table::Table;
+use crate::stacks::UNKNOWN;
+use crate::table::{Strings, Table};
 
 /// How many functions each list keeps.
 const KEPT: usize = 50;
 
+/// The function in which each key's stack ends.
+pub(super) struct Leaves<'a> {
+    pub(super) names: &'a Strings,
+    pub(super) by_key: Vec<u32>,
+}
+
 /// Self values by function, while a block is written.
 pub(super) struct Tally<'a> {
-    dictionary: &'a Dictionary,
+    leaves: &'a Leaves<'a>,
     /// By the number of the function's name.
     values: Vec<u128>,
     seen: Vec<u32>,
 }
 
 impl<'a> Tally<'a> {
-    pub(super) fn new(dictionary: &'a Dictionary) -> Self {
-        let names = dictionary.stacks.strings.iter().len() + 1;
-        Self { dictionary, values: vec![0; names], seen: Vec::new() }
+    pub(super) fn new(leaves: &'a Leaves<'a>) -> Self {
+        Self { leaves, values: vec![0; leaves.names.iter().len() + 1], seen: Vec::new() }
     }
 
     pub(super) fn add(&mut self, key: u32, value: u128) {
-        let name = self.dictionary.leaf_function(key as usize);
+        let name = self.leaves.by_key[key as usize];
         let sum = &mut self.values[name as usize];
         if *sum == 0 && value > 0 {
             self.seen.push(name);
@@ -43,7 +48,9 @@ impl<'a> Tally<'a> {
             costs.select_nth_unstable(KEPT);
             costs.truncate(KEPT);
         }
-        let named = |(Reverse(value), name)| (self.dictionary.function_name(name), value);
+        let named = |(Reverse(value), name)| {
+            (if name == 0 { UNKNOWN } else { self.leaves.names.get(name) }, value)
+        };
         costs.into_iter().map(named).collect()
     }
 }

@@ -109,20 +109,20 @@ impl Merger {
         let Self { dictionary, mut slices, runs, .. } = self;
         let run_of = |(_, entry, start): &(Tier, Entry, usize)| &runs[*start..][..entry.run_bytes];
         let bucket_of = |(tier, entry, _): &(Tier, Entry, usize)| (*tier, tier.bucket(entry.time));
-        slices.sort_by_key(|slice| (bucket_of(slice), slice.1.series));
+        slices.sort_by_key(|slice| (bucket_of(slice), slice.1.series, slice.1.time));
 
         let (mut writers, mut rows) = (BTreeMap::<_, Writer>::new(), Vec::new());
         for bucket in slices.chunk_by(|a, b| bucket_of(a) == bucket_of(b)) {
             let (tier, times) = (bucket[0].0, bucket.iter().map(|slice| slice.1.time));
             let writer = writers.entry((tier, tier.window(bucket[0].1.time).start)).or_default();
-            if tier == Tier::Recent {
-                bucket.iter().for_each(|slice| writer.push(slice.1.clone(), run_of(slice)));
-                continue;
-            }
             // One time for all, so that no range cuts a bucket. A lone import keeps its own.
             let (first, last) = times.fold((i64::MAX, i64::MIN), |(a, b), t| (a.min(t), b.max(t)));
-            for series in bucket.chunk_by(|a, b| a.1.series == b.1.series) {
-                let mut entry = Entry { time: first.midpoint(last), ..series[0].1.clone() };
+            // Recent slices keep theirs, and only the parts of one that was split are joined.
+            let time =
+                |it: &Entry| if tier == Tier::Recent { it.time } else { first.midpoint(last) };
+            let place = |it: &Entry| (it.series, time(it));
+            for series in bucket.chunk_by(|a, b| place(&a.1) == place(&b.1)) {
+                let mut entry = Entry { time: time(&series[0].1), ..series[0].1.clone() };
                 if let [only] = series {
                     writer.push(entry, run_of(only));
                     continue;
@@ -143,7 +143,9 @@ impl Merger {
             }
         }
         drop((slices, runs));
-        let finish = |((tier, _), writer): (_, Writer)| writer.finish(tier, &dictionary, false);
-        Ok((writers.into_iter().map(finish).collect::<Result<_, _>>()?, dictionary))
+        let leaves = dictionary.leaves();
+        let finish = |((tier, _), writer): (_, Writer)| writer.finish(tier, &leaves, None);
+        let blocks = writers.into_iter().map(finish).collect::<Result<_, _>>()?;
+        Ok((blocks, dictionary))
     }
 }

@@ -7,6 +7,7 @@
 mod check;
 mod dictionary;
 mod functions;
+mod known;
 mod level;
 mod merge;
 mod outline;
@@ -21,6 +22,7 @@ mod writer;
 pub use check::check;
 pub use dictionary::{Dictionary, Extent};
 pub use functions::{BucketFunctions, Costliest};
+pub use known::KnownStacks;
 pub use level::{Coverage, weigh};
 pub use merge::{Merger, Tier};
 pub use outline::{Bucket, Chunk, Entry, Index, Outline, Place};

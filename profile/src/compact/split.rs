@@ -1,11 +1,19 @@
-//! The first step of compaction: from nodes' blocks to a block for each workload.
+//! The first step of compaction: from nodes' blocks to blocks for each workload.
+//!
+//! Samples whose stacks the workload's dictionary is known to have go to a block that shares it.
+//! The others go to a block with a dictionary of its own, so a slice may be in both.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::functions::Leaves;
+use super::known::Fingerprints;
 use super::run::{self, Header, Row};
 use super::writer::Writer;
-use super::{Compacted, Dictionary, Entry, Tier, nanos, weigh};
-use crate::{Block, BlockError, Series, StackCopier};
+use super::{Compacted, Coverage, Dictionary, Entry, KnownStacks, Tier, nanos, weigh};
+use crate::table::Strings;
+use crate::{Block, BlockError, Series, Slice, StackCopier, StackId, Stacks};
 
 /// Where the catalog files a series.
 #[derive(Clone, Copy, Debug)]
@@ -18,50 +26,113 @@ pub struct Address {
 struct Partition {
     dictionary: Dictionary,
     writer: Writer,
+    shared: Option<Shared>,
+}
+
+/// The block that shares the partition's dictionary.
+#[derive(Debug)]
+struct Shared {
+    known: Arc<KnownStacks>,
+    writer: Writer,
+    names: Strings,
+    /// For each key that the block has, the name of the function in which it ends.
+    leaves: Vec<u32>,
+}
+
+impl Shared {
+    fn new(known: Arc<KnownStacks>) -> Self {
+        let leaves = vec![0; known.key_count()];
+        Self { known, writer: Writer::default(), names: Strings::default(), leaves }
+    }
+
+    fn name_leaf(&mut self, key: u32, stacks: &Stacks, stack: StackId) {
+        if self.leaves[key as usize] == 0 {
+            let name = stacks.strings.get(stacks.leaf_function(stack));
+            self.leaves[key as usize] = self.names.intern(name);
+        }
+    }
 }
 
 impl Partition {
     fn memory_bytes(&self) -> usize {
-        self.dictionary.memory_bytes() + self.writer.memory_bytes()
+        let shared = self.shared.as_ref().map_or(0, |shared| {
+            shared.writer.memory_bytes() + shared.names.memory_bytes() + shared.leaves.len() * 4
+        });
+        self.dictionary.memory_bytes() + self.writer.memory_bytes() + shared
+    }
+
+    fn finish(self) -> Result<Vec<Compacted>, BlockError> {
+        let Self { dictionary, writer, shared } = self;
+        let mut blocks = Vec::new();
+        if !writer.is_empty() {
+            blocks.push(writer.finish(Tier::Recent, &dictionary.leaves(), Some(&dictionary))?);
+        }
+        if let Some(Shared { writer, names, leaves, .. }) = shared
+            && !writer.is_empty()
+        {
+            let leaves = Leaves { names: &names, by_key: leaves };
+            blocks.push(writer.finish(Tier::Recent, &leaves, None)?);
+        }
+        Ok(blocks)
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Splitter {
+    known: BTreeMap<i64, Arc<KnownStacks>>,
     partitions: BTreeMap<i64, Partition>,
     memory_bytes: usize,
 }
 
 impl Splitter {
-    /// Each partition gets its own copy of the stacks that it uses, so a small block can take
+    /// Takes what is known of each partition's dictionary.
+    pub fn new(known: BTreeMap<i64, Arc<KnownStacks>>) -> Self {
+        Self { known, ..Self::default() }
+    }
+
+    /// Each partition gets its own copy of the new stacks that it uses, so a small block can take
     /// much memory. Past `max_bytes` this fails, and the splitter is of no further use.
     pub fn add(
         &mut self,
-        block: Block,
+        Block { stacks, slices }: Block,
         address: impl Fn(&Series) -> Address,
         max_bytes: usize,
     ) -> Result<(), BlockError> {
-        let mut slices: Vec<_> =
-            block.slices.into_iter().map(|slice| (address(&slice.series), slice)).collect();
+        let mut slices: Vec<_> = slices.into_iter().map(|it| (address(&it.series), it)).collect();
         slices.sort_by_key(|(address, _)| address.partition);
-        let (mut copier, mut rows) = (StackCopier::new(&block.stacks), Vec::new());
+        let fingerprints = LazyCell::new(|| Fingerprints::new(&stacks));
+        let (mut copier, mut new, mut old) = (StackCopier::new(&stacks), Vec::new(), Vec::new());
         for slices in slices.chunk_by_mut(|a, b| a.0.partition == b.0.partition) {
-            let partition = self.partitions.entry(slices[0].0.partition).or_default();
+            let id = slices[0].0.partition;
+            let partition = self.partitions.entry(id).or_default();
             self.memory_bytes -= partition.memory_bytes();
+            if let Some(known) = self.known.remove(&id) {
+                partition.shared = Some(Shared::new(known));
+            }
             for (Address { series, .. }, slice) in slices {
                 let coverage = weigh(slice);
-                rows.clear();
                 for sample in slice.samples.iter().filter(|s| s.count > 0 || s.value > 0) {
-                    let key = partition.dictionary.key(&mut copier, sample.stack, &sample.labels);
-                    rows.push(Row { key, count: sample.count, value: sample.value });
+                    let row = |key| Row { key, count: sample.count, value: sample.value };
+                    if let Some(shared) = &mut partition.shared
+                        && let Some(key) = shared.known.key(&fingerprints, sample)
+                    {
+                        shared.name_leaf(key, &stacks, sample.stack);
+                        old.push(row(key));
+                    } else {
+                        let dictionary = &mut partition.dictionary;
+                        new.push(row(dictionary.key(&mut copier, sample.stack, &sample.labels)));
+                    }
                 }
-                run::fold(&mut rows);
-                let (start, end, value) = (nanos(slice.start), nanos(slice.end), slice.total());
-                let completeness = std::mem::take(&mut slice.completeness);
-                let header = Header { start, end, period: slice.period, completeness };
-                let time = start + end.saturating_sub(start) / 2;
-                let entry = Entry { series: *series, time, value, coverage, run_bytes: 0 };
-                partition.writer.push(entry, &run::encode(&header, rows.iter().copied()));
+                // A slice with no samples is kept too, for its times and completeness.
+                if !new.is_empty() || partition.shared.is_none() {
+                    push(&mut partition.writer, *series, slice, &coverage, &mut new);
+                    if old.is_empty() {
+                        continue;
+                    }
+                }
+                if let Some(shared) = &mut partition.shared {
+                    push(&mut shared.writer, *series, slice, &coverage, &mut old);
+                }
             }
             copier.reset();
             self.memory_bytes += partition.memory_bytes();
@@ -76,10 +147,31 @@ impl Splitter {
         self.memory_bytes
     }
 
-    /// A block for each partition, with a dictionary of its own.
-    pub fn finish(self) -> impl Iterator<Item = Result<(i64, Compacted), BlockError>> {
-        self.partitions.into_iter().map(|(id, Partition { dictionary, writer })| {
-            Ok((id, writer.finish(Tier::Recent, &dictionary, true)?))
-        })
+    /// Each partition's blocks. One whose outline has no dictionary shares the known one.
+    pub fn finish(self) -> Result<Vec<(i64, Compacted)>, BlockError> {
+        let mut blocks = Vec::new();
+        for (id, partition) in self.partitions {
+            blocks.extend(partition.finish()?.into_iter().map(|block| (id, block)));
+        }
+        Ok(blocks)
     }
+}
+
+/// Empties `rows`, and takes the slice's completeness, which must count once.
+fn push(
+    writer: &mut Writer,
+    series: i64,
+    slice: &mut Slice,
+    coverage: &Coverage,
+    rows: &mut Vec<Row>,
+) {
+    run::fold(rows);
+    let (start, end) = (nanos(slice.start), nanos(slice.end));
+    let completeness = std::mem::take(&mut slice.completeness);
+    let header = Header { start, end, period: slice.period, completeness };
+    let time = start + end.saturating_sub(start) / 2;
+    let value = rows.iter().fold(0u128, |sum, row| sum.saturating_add(row.value));
+    let entry = Entry { series, time, value, coverage: coverage.clone(), run_bytes: 0 };
+    writer.push(entry, &run::encode(&header, rows.iter().copied()));
+    rows.clear();
 }

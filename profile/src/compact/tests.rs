@@ -1,14 +1,25 @@
 //! Compaction keeps every sample, and damage to its blocks is noticed.
 
+use std::sync::Arc;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
 use crate::examples::{self, any_block, seeded};
-use crate::{Block, BlockError, Profile, ProfileType};
+use crate::{Block, BlockError, Frame, FrameKind, Profile, ProfileType, StackId};
 
 fn split(blocks: &[Block]) -> Vec<Compacted> {
-    let mut splitter = Splitter::default();
+    split_with(Splitter::default(), blocks)
+}
+
+/// Both partitions share the dictionary.
+fn split_knowing(dictionary: &Dictionary, blocks: &[Block]) -> Vec<Compacted> {
+    let known = Arc::new(KnownStacks::new(dictionary));
+    split_with(Splitter::new([(0, known.clone()), (1, known)].into()), blocks)
+}
+
+fn split_with(mut splitter: Splitter, blocks: &[Block]) -> Vec<Compacted> {
     for block in blocks {
         let address = |series: &crate::Series| Address {
             partition: series.labels.len() as i64 % 2,
@@ -16,7 +27,7 @@ fn split(blocks: &[Block]) -> Vec<Compacted> {
         };
         splitter.add(block.clone(), address, usize::MAX).unwrap();
     }
-    splitter.finish().map(|block| block.unwrap().1).collect()
+    splitter.finish().unwrap().into_iter().map(|(_, block)| block).collect()
 }
 
 fn merged(blocks: &[Compacted], dictionary: Dictionary, now: i64) -> (Vec<Compacted>, Dictionary) {
@@ -42,7 +53,8 @@ proptest! {
     fn compaction_loses_nothing(first in vec(any_block(), 1..3), second in vec(any_block(), 1..3)) {
         let (mut blocks, dictionary) = merged(&split(&first), Dictionary::default(), 0);
         let (base, extent) = (dictionary.encode(Extent::default()).unwrap(), dictionary.extent());
-        let (more, dictionary) = merged(&split(&second), dictionary, 0);
+        let second = [&first[..1], &second].concat();
+        let (more, dictionary) = merged(&split_knowing(&dictionary, &second), dictionary, 0);
         let mut stored = Dictionary::default();
         stored.extend(&base).unwrap();
         stored.extend(&dictionary.encode(extent).unwrap()).unwrap();
@@ -66,6 +78,57 @@ proptest! {
         prop_assert_eq!(sums_of(&profile), sums_of(&expected));
         prop_assert_eq!(profile.span(), expected.span());
         prop_assert_eq!(&profile.completeness().lost, &expected.completeness().lost);
+    }
+}
+
+/// Only new stacks are copied, and the two parts of a slice are one again after a merge.
+#[test]
+fn known_stacks_need_no_dictionary() {
+    let first = examples::block(&[(&["main", "a"], 1)]);
+    let (_, dictionary) = merged(&split(&[first]), Dictionary::default(), 0);
+    let mut second = examples::block(&[(&["b", "a"], 2), (&["main"], 4), (&["main", "a"], 8)]);
+    second.slices[0].completeness.samples = 14;
+    let parts = split_knowing(&dictionary, &[second.clone()]);
+    let shapes = parts.iter().map(|it| (it.outline.dictionary.is_some(), it.outline.samples));
+    assert_eq!(Vec::from_iter(shapes), [(true, 6), (false, 8)]);
+    let costliest = inflate(&parts[1].costliest).unwrap();
+    assert_eq!(Costliest::decode(&costliest).unwrap().0[0].0, "a");
+
+    let (blocks, dictionary) = merged(&parts, dictionary, 0);
+    let Compacted { bytes, outline, .. } = &blocks[0];
+    let index = Index::decode(outline.index.within(bytes).unwrap()).unwrap();
+    assert_eq!(Vec::from_iter(index.entries().map(|it| it.value)), [second.slices[0].total()]);
+    let runs = inflate(index.0[0].place.within(bytes).unwrap()).unwrap();
+    let slice = dictionary.slice(&Run::decode(&runs).unwrap(), second.slices[0].series.clone());
+    assert_eq!(slice.unwrap().completeness, second.slices[0].completeness);
+}
+
+/// A stack is new if any field of any of its frames is.
+#[test]
+fn known_stack_is_the_same_in_every_field() {
+    let block = |root: Frame<'_>| {
+        let mut block = examples::block(&[(&["f"], 1)]);
+        let frames = [root, Frame::default()].map(|frame| block.stacks.frame(&frame));
+        let stack = frames.into_iter().fold(StackId::ROOT, |to, it| block.stacks.push(to, it));
+        block.slices[0].samples[0].stack = stack;
+        [block]
+    };
+    let same = Frame { function: "f", ..Frame::default() };
+    let (_, dictionary) = merged(&split(&block(same)), Dictionary::default(), 0);
+    let is_new = |root| split_knowing(&dictionary, &block(root))[0].outline.dictionary.is_some();
+    assert!(!is_new(same));
+    for other in [
+        Frame { function: "", module: "f", ..same },
+        Frame { module: "f", ..same },
+        Frame { build_id: "f", ..same },
+        Frame { file: "f", ..same },
+        Frame { kind: FrameKind::Process, ..same },
+        Frame { address: 1, ..same },
+        Frame { line: 1, ..same },
+        Frame { start_line: 1, ..same },
+        Frame { inlined: true, ..same },
+    ] {
+        assert!(is_new(other), "{other:?}");
     }
 }
 

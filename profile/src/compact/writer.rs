@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::functions::Tally;
+use super::functions::{Leaves, Tally};
 use super::run::Row;
 use super::section::{self, Sections};
 use super::{
@@ -44,22 +44,26 @@ impl Writer {
         self.entries.capacity() * size_of::<(Entry, usize)>() + self.runs.capacity()
     }
 
-    /// With `alone`, the dictionary goes into the block.
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// A dictionary that is the block's `own` goes into it.
     pub(super) fn finish(
         mut self,
         tier: Tier,
-        dictionary: &Dictionary,
-        alone: bool,
+        leaves: &Leaves<'_>,
+        own: Option<&Dictionary>,
     ) -> Result<Compacted, BlockError> {
         let mut sections = Sections::new()?;
-        let own_dictionary = alone.then(|| dictionary.encode(Extent::default())).transpose()?;
+        let own_dictionary = own.map(|own| own.encode(Extent::default())).transpose()?;
         let own_dictionary = own_dictionary.map(|bytes| {
             sections.bytes = bytes;
             Place { offset: 0, length: sections.bytes.len() as u64 }
         });
         self.entries.sort_by_key(|(entry, _)| (entry.series, entry.time));
 
-        let (keys, mut tally) = (dictionary.keys.len(), Tally::new(dictionary));
+        let (keys, mut tally) = (leaves.by_key.len(), Tally::new(leaves));
         let (mut whole, mut functions) = (Sums::new(keys), Vec::new());
         let (mut buckets, mut totals) = (Vec::new(), Vec::new());
         for slices in self.by_bucket(tier).into_values() {

@@ -89,7 +89,7 @@ impl Build {
 
 /// An encoded block, whose index can be replaced.
 pub(crate) struct Encoded {
-    pub(crate) bytes: Vec<u8>,
+    pub(crate) bytes: Box<[u8]>,
     /// The samples of each slice.
     pub(crate) counts: Vec<u64>,
     /// Distinct stacks, summed over the slices.
@@ -101,7 +101,7 @@ pub(crate) struct Encoded {
 impl Encoded {
     pub(crate) fn new(block: &Block) -> Result<Self> {
         Ok(Self {
-            bytes: block.encode()?,
+            bytes: block.encode()?.into(),
             counts: block.slices.iter().map(|slice| slice.completeness.samples).collect(),
             rows: block.slices.iter().map(|slice| slice.samples.len()).sum(),
             nodes: block.stacks.stack_count(),

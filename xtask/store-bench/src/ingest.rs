@@ -22,10 +22,8 @@ use crate::fleet::{BATCH_SAMPLES, CONTAINERS, Fleet, INTERVAL_SECONDS, Replica};
 use crate::subject::{self, Site, Subject};
 use crate::{in_parallel, mebibytes, quantile};
 
-/// So many nodes run the same 30 workloads, and share a pool of batches.
+/// So many nodes run the same 30 workloads.
 const ALIKE: usize = 50;
-/// Each is sent once in 20 s, by another node each time.
-const POOL: usize = 100;
 const INTERVAL: Duration = Duration::from_secs(INTERVAL_SECONDS as u64);
 
 fn replicas(fleet: &Fleet, node: usize) -> impl Iterator<Item = Replica> {
@@ -50,9 +48,9 @@ pub(crate) fn labels(fleet: &Fleet, node: usize, second: i64) -> Vec<Labels> {
 }
 
 pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
-    eprintln!("store-bench: encoding a pool of batches");
-    let size = fleet.nodes.div_ceil(ALIKE) * POOL;
-    let pool = in_parallel(size, |index| node_batch(fleet, index / POOL * ALIKE, index))?;
+    eprintln!("store-bench: encoding the batches");
+    let size = fleet.nodes * seconds.div_ceil(INTERVAL.as_secs()) as usize;
+    let pool = in_parallel(size, |index| node_batch(fleet, index % fleet.nodes, index))?;
     let subject = site.start("ingest")?;
     eprintln!("store-bench: sending for {seconds} s");
     let address: client::Collector = subject.collector.url().parse()?;
@@ -113,6 +111,9 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
         figure(subject.gauge("compaction_lag_seconds").ok()),
         figure(worst_lag)
     );
+    let samples = |stack| subject.gauge(&format!("compacted_samples_total{{stack=\"{stack}\"}}"));
+    let (known, new) = (samples("known")?, samples("new")?);
+    println!("| samples whose stack was new to compaction | {:.1}% |", 100.0 * new / (known + new));
     check_total(&subject, waits.len())
 }
 
@@ -145,7 +146,7 @@ async fn send(
             completeness: Some(Default::default()),
         };
         say(Kind::Targets(TargetList { targets: labels.iter().map(target).collect() })).await?;
-        let drawn = &pool[node / ALIKE * POOL + (node % ALIKE + waits.len() * (ALIKE + 1)) % POOL];
+        let drawn = &pool[waits.len() * fleet.nodes + node];
         let block =
             drawn.placed(labels.into_iter().map(|it| (it, second - INTERVAL_SECONDS, second)))?;
         let (spool_id, sequence) = (spool_id.to_vec().into(), waits.len() as u64 + 1);

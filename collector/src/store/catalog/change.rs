@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+use super::connect::Lock;
 use super::{BlockRow, Catalog, DictionaryRow, PAGE_BYTES, list, nanos, run};
 use crate::store::garbage::check_not_orphaned;
 use crate::store::{ObjectId, StoreError};
@@ -46,16 +47,24 @@ impl Catalog {
         let dictionaries: BTreeSet<i64> = used.chain(old.map(|old| old.id)).collect();
 
         // Locking these first keeps one that is gaining a block from being deleted as unused.
-        let open_until = if change.close_dictionaries { "0" } else { "open_until" };
-        let lock = format!("UPDATE dictionaries SET open_until = {open_until}");
+        let (locked, lock) = if change.old_blocks.is_empty() {
+            (&change.new_blocks.iter().filter_map(|it| it.row.dictionary).collect(), Lock::Shared)
+        } else {
+            (&dictionaries, Lock::Exclusive)
+        };
+        if !self.lock_dictionaries(connection, locked, lock).await? {
+            transaction.rollback().await?;
+            return Ok(false);
+        }
+        if change.close_dictionaries && !locked.is_empty() {
+            let ids = list(locked.iter().copied());
+            run(connection, format!("UPDATE dictionaries SET open_until = 0 WHERE id IN ({ids})"))
+                .await?;
+        }
         let blocks = change.old_blocks.iter().map(|block| block.id).collect();
         let segments: Vec<_> = change.old_segments.iter().map(|id| id.number).collect();
-        for (statement, ids) in [
-            (&*lock, Vec::from_iter(dictionaries.iter().copied())),
-            ("DELETE FROM blocks", blocks),
-            ("DELETE FROM segments", segments.clone()),
-        ] {
-            let sql = format!("{statement} WHERE id IN ({})", list(ids.iter().copied()));
+        for (table, ids) in [("blocks", &blocks), ("segments", &segments)] {
+            let sql = format!("DELETE FROM {table} WHERE id IN ({})", list(ids.iter().copied()));
             if !ids.is_empty() && run(connection, sql).await? != ids.len() as u64 {
                 transaction.rollback().await?;
                 return Ok(false);
@@ -94,6 +103,23 @@ impl Catalog {
         }
         transaction.commit().await?;
         Ok(true)
+    }
+
+    /// False if one has gone. Taking them in order rules out a deadlock.
+    async fn lock_dictionaries(
+        &self,
+        connection: &mut AnyConnection,
+        ids: &BTreeSet<i64>,
+        lock: Lock,
+    ) -> sqlx::Result<bool> {
+        if ids.is_empty() {
+            return Ok(true);
+        }
+        let (listed, clause) = (list(ids.iter().copied()), self.lock_clause(lock));
+        let sql =
+            format!("SELECT id FROM dictionaries WHERE id IN ({listed}) ORDER BY id {clause}");
+        let select = sqlx::query(AssertSqlSafe(sql)).persistent(false);
+        Ok(select.fetch_all(connection).await?.len() == ids.len())
     }
 }
 

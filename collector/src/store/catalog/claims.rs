@@ -1,6 +1,6 @@
 //! What compaction has to do, and which collector does it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::AssertSqlSafe;
 
@@ -110,6 +110,14 @@ impl Catalog {
         Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(partition).fetch_all(&self.readers).await?)
     }
 
+    pub(in crate::store) async fn open_dictionaries(
+        &self,
+        now: i64,
+    ) -> Result<BTreeSet<i64>, StoreError> {
+        let select = sqlx::query_scalar("SELECT id FROM dictionaries WHERE open_until > $1");
+        Ok(select.bind(now).fetch_all(&self.readers).await?.into_iter().collect())
+    }
+
     /// `None` if the block is gone.
     pub(in crate::store) async fn outline(&self, id: i64) -> Result<Option<Vec<u8>>, StoreError> {
         let select = sqlx::query_scalar("SELECT outline FROM blocks WHERE id = $1").bind(id);
@@ -145,10 +153,8 @@ impl Catalog {
     pub(in crate::store) async fn backlog(&self, now: i64) -> Result<(i64, i64), StoreError> {
         let select = sqlx::query_as(
             "SELECT (SELECT COUNT(*) FROM segments WHERE claimed_until < $2)
-                  + (SELECT COUNT(*) FROM (
-                       SELECT partition_id FROM blocks WHERE due_at <= $1
-                       UNION SELECT partition_id FROM blocks
-                       WHERE dictionary_id = 0 AND rests_until < $2) AS waiting),
+                  + (SELECT COUNT(DISTINCT partition_id) FROM blocks
+                     WHERE due_at < $2 AND (due_at <= $1 OR rests_until BETWEEN 1 AND $2)),
                     COALESCE((SELECT MIN(due_at) FROM (
                        SELECT MIN(due_at) AS due_at FROM blocks
                        UNION ALL SELECT due_at FROM segments

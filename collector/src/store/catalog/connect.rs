@@ -39,6 +39,12 @@ pub(in crate::store) enum Access {
     Inspect,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Lock {
+    Shared,
+    Exclusive,
+}
+
 impl Catalog {
     #[cfg(test)]
     pub(in crate::store) async fn open(path: &Path) -> Result<Self, StoreError> {
@@ -103,6 +109,15 @@ impl Catalog {
     pub(crate) async fn begin(&self) -> Result<Transaction<'static, Any>, StoreError> {
         let begin = if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" };
         Ok(self.writer.begin_with(begin).await?)
+    }
+
+    /// Ends a `SELECT` that locks its rows. A transaction in SQLite holds them all already.
+    pub(super) fn lock_clause(&self, lock: Lock) -> &'static str {
+        match (self.is_postgres, lock) {
+            (false, _) => "",
+            (true, Lock::Shared) => "FOR SHARE",
+            (true, Lock::Exclusive) => "FOR UPDATE",
+        }
     }
 }
 

@@ -1,10 +1,13 @@
 //! The job that rewrites some blocks of one partition against its dictionary.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use pilotlight_profile::BlockError;
-use pilotlight_profile::compact::{Compacted, Dictionary, Extent, Merger, Outline};
+use pilotlight_profile::compact::{Compacted, Dictionary, Extent, KnownStacks, Merger, Outline};
 
+use super::memory::Remembered;
 use super::{CLAIM, CONCURRENT_REQUESTS, SECOND, Worker, describe, new_id, plan};
 use crate::store::catalog::{BlockRow, Change, DictionaryRow};
 use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
@@ -55,22 +58,25 @@ impl Store {
         now: i64,
     ) -> Result<(), StoreError> {
         let dictionaries = self.catalog.dictionaries_of(partition).await?.into_iter();
-        let shared = inputs[0].dictionary;
+        let shared = inputs.iter().find_map(|block| block.dictionary);
+        let sharing = inputs.iter().filter(|it| it.dictionary.is_some()).map(|it| it.id).collect();
         let old = dictionaries
             .filter(|row| shared.map_or(row.open_until > now, |id| id == row.id))
             .max_by_key(|row| row.open_until);
         let (dictionary, base) = match (old, shared) {
             (None, None) => Default::default(),
             // Retention has taken the blocks, or else they are of no use.
-            (None, Some(_)) => return self.catalog.rest_blocks(ids(&inputs), now + CLAIM).await,
+            (None, Some(_)) => return self.catalog.rest_blocks(sharing, now + 2 * CLAIM).await,
             (Some(row), _) => {
                 let parts = self.fetch_dictionary(row.parts()).await;
                 match worker.run(move || parts?.decode()).await? {
                     Ok(decoded) => decoded,
                     Err(cause) => {
                         let until = self.put_off(inputs[0].place, &cause, now);
-                        if shared.is_none() && cause.is_lasting() {
-                            return self.catalog.close_dictionary(row.id).await;
+                        if cause.is_lasting() {
+                            // The other inputs go on to a new dictionary.
+                            self.catalog.close_dictionary(row.id).await?;
+                            return self.catalog.rest_blocks(sharing, until).await;
                         }
                         return self.catalog.rest_blocks(ids(&inputs), until).await;
                     }
@@ -102,24 +108,34 @@ impl Store {
         }
         drop(reads);
 
+        // Blocks that only grow coarser say nothing of whether more samples will come.
+        let is_live = inputs.iter().any(|block| block.rests_until > 0);
         let finish = move || {
             let (blocks, dictionary) = merger.finish()?;
             let is_full = dictionary.memory_bytes() > FULL_MEMORY_BYTES;
             let has_grown = old.is_none() || dictionary.extent() != read;
             let growth = has_grown.then(|| growth(&dictionary, old, base)).transpose()?;
-            Ok::<_, BlockError>((blocks, growth, is_full))
+            let known = is_live.then(|| KnownStacks::new(&dictionary));
+            Ok::<_, BlockError>((blocks, growth, is_full, known))
         };
         let finished = worker.run(finish).await?;
-        let (blocks, growth, is_full) =
+        let (blocks, growth, is_full, known) =
             finished.map_err(|e| StoreError::Compaction(e.to_string()))?;
 
         let mut objects = Vec::new();
         let new = store_dictionary(old, growth, partition, now, &mut objects);
         let new = DictionaryRow { open_until: if is_full { 0 } else { new.open_until }, ..new };
+        let adds = inputs.iter().any(|block| block.dictionary.is_none());
         let mut change = Change { old_blocks: inputs, ..Change::default() };
-        change.dictionary = shared.is_none().then_some((old, new));
+        change.dictionary = adds.then_some((old, new));
         add_blocks(&mut change, blocks, &new, now, &mut objects);
-        self.publish(objects, &change, now).await.map(drop)
+        if self.publish(objects, &change, now).await?
+            && let Some(stacks) = known.filter(|_| new.open_until > now)
+        {
+            let known = Remembered { dictionary: new.id, stacks: Arc::new(stacks), since: now };
+            worker.with_memory(move |memory| memory.learn(partition, known)).await?;
+        }
+        Ok(())
     }
 }
 

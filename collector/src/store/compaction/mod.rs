@@ -1,8 +1,9 @@
 //! Turns segments into a few blocks for each workload, coarser as they age.
 //!
-//! Segments are split by partition into blocks that each have their own dictionary. Those are
-//! folded into the dictionary that the partition shares. From then on, merging adds up integers.
+//! Segments are split by partition. New stacks go to blocks that each have their own dictionary,
+//! and are folded into the one that the partition shares. From then on, merging adds up integers.
 
+mod memory;
 mod merge;
 mod plan;
 mod split;
@@ -39,6 +40,10 @@ impl Store {
                 (Err(error), false) => tracing::warn!("cannot compact: {error}"),
                 (Ok(_), true) => tracing::info!("compacting again"),
                 _ => {}
+            }
+            if let Err(StoreError::Catalog(_)) = turn {
+                // It may come back as a replica that lacks a dictionary's latest stacks.
+                _ = worker.with_memory(std::mem::take).await;
             }
             failing = turn.is_err();
             self.metrics.compaction_failures.inc_by(failing.into());
@@ -103,7 +108,6 @@ fn describe(
 ) -> (NewBlock, Bytes) {
     let first_time = outline.buckets.first().map_or(now, |bucket| bucket.first);
     let last_time = outline.buckets.last().map_or(now, |bucket| bucket.first + bucket.width);
-    let rests_until = if dictionary.is_none() { plan::fold_time(last_time, now) } else { 0 };
     let row = BlockRow {
         id: new_id(),
         partition,
@@ -112,9 +116,9 @@ fn describe(
         first_time,
         last_time,
         place: BlockRange { object, offset, length: bytes.len() as u64 },
-        rests_until,
+        rests_until: 0,
         // A merge goes on to schedule its blocks. This is for when it does not get that far.
-        due_at: if dictionary.is_none() { rests_until } else { now + CLAIM },
+        due_at: now + CLAIM,
     };
     (NewBlock { row, outline: outline.encode(), costliest }, bytes.into())
 }

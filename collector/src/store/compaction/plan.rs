@@ -8,9 +8,11 @@ use super::SECOND;
 use crate::store::catalog::{BlockRow, SegmentRow};
 
 /// Stored bytes that one job reads, unless a single input is larger. They bound its memory.
-const SPLIT_BYTES: u64 = 32 << 20;
+const SPLIT_BYTES: u64 = 128 << 20;
 const FOLD_BYTES: u64 = 16 << 20;
 const MERGE_BYTES: u64 = 48 << 20;
+/// So much is split before it is due, since queries are slow to read it.
+const PRESSING_BYTES: u64 = 64 << 20;
 const MAX_INPUTS: usize = 1000;
 /// A larger block is not rewritten only to add a little to it.
 const SMALL_BYTES: u64 = 256 << 10;
@@ -20,7 +22,7 @@ pub(in crate::store) fn split_time(last_time: i64, now: i64) -> i64 {
     now + if is_late(last_time, now) { 0 } else { 10 * SECOND }
 }
 
-/// When a block that is split off now should join its partition's dictionary.
+/// When a block that is split off now should be joined with the others of its partition.
 pub(super) fn fold_time(last_time: i64, now: i64) -> i64 {
     now + if is_late(last_time, now) { 5 * SECOND } else { 60 * SECOND }
 }
@@ -33,25 +35,27 @@ fn is_late(time: i64, now: i64) -> bool {
 /// The first of the segments, if they are due or enough.
 pub(super) fn segments_to_split(mut segments: Vec<SegmentRow>, now: i64) -> Vec<SegmentRow> {
     let bytes: u64 = segments.iter().map(|segment| segment.bytes).sum();
-    if bytes < SPLIT_BYTES && segments.iter().all(|segment| segment.due_at > now) {
+    if bytes < PRESSING_BYTES && segments.iter().all(|segment| segment.due_at > now) {
         return Vec::new();
     }
     keep_within(&mut segments, SPLIT_BYTES, |segment| segment.bytes);
     segments
 }
 
-/// Blocks of a partition to rewrite together. They share a dictionary, or each has its own.
+/// Blocks of a partition to rewrite together. Those with no dictionary of their own share one.
 pub(super) fn blocks_to_merge(blocks: &[BlockRow], now: i64) -> Option<Vec<BlockRow>> {
     // A rest that ends later than any new block's is that of a block that could not be read.
-    let is_new = |b: &BlockRow| b.dictionary.is_none() && b.rests_until <= fold_time(now, now);
+    let is_new = |b: &BlockRow| (1..=fold_time(now, now)).contains(&b.rests_until);
     let mut new: Vec<_> = blocks.iter().copied().filter(is_new).collect();
     if new.iter().any(|block| block.rests_until <= now) {
         new.sort_by_key(|block| block.rests_until);
+        let shared = new.iter().find_map(|block| block.dictionary);
+        new.retain(|block| block.dictionary.is_none() || block.dictionary == shared);
         keep_within(&mut new, FOLD_BYTES, |block| block.place.length);
         return Some(new);
     }
     let mut groups = BTreeMap::<_, Vec<BlockRow>>::new();
-    for block in blocks.iter().filter(|b| b.dictionary.is_some() && b.rests_until <= now) {
+    for block in blocks.iter().filter(|b| b.rests_until == 0) {
         let tier = Tier::at(block.first_time, now).max(block.tier);
         if tier.begins(block.first_time) <= now {
             let window = tier.window(block.first_time).start;
@@ -133,6 +137,19 @@ mod tests {
         assert_eq!(chosen(&blocks, 12), [1, 2]);
         assert_eq!(chosen(&blocks[2..], 119), [0; 0]);
         assert_eq!(chosen(&blocks, 120), [1, 2, 15]);
+    }
+
+    /// New blocks are joined when the first is due, but never those of two dictionaries.
+    #[test]
+    fn new_blocks_are_joined() {
+        let new = |id, dictionary| BlockRow {
+            dictionary,
+            rests_until: 2 * MINUTE + id,
+            ..block(id, Tier::Recent, 1, 100)
+        };
+        let blocks = [new(0, None), new(1, Some(7)), new(2, Some(8)), new(3, None)];
+        assert_eq!(chosen(&blocks, 1), [0; 0]);
+        assert_eq!(chosen(&blocks, 2), [0, 1, 3]);
     }
 
     /// A trickle of late data is merged with itself, and does not have a large block rewritten.

@@ -1,4 +1,4 @@
-//! The job that turns segments into one object, with a block for each partition.
+//! The job that turns segments into one object, with blocks for each partition.
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -45,7 +45,10 @@ impl Store {
     ) -> Result<(), StoreError> {
         let reads: Vec<_> = segments.iter().map(|blocks| self.read_blocks(blocks)).collect();
         let mut reads = stream::iter(reads).buffered(CONCURRENT_REQUESTS);
-        let (mut splitter, mut taken) = (Splitter::default(), 0);
+        let open = self.catalog.open_dictionaries(now).await?;
+        let known = worker.with_memory(move |memory| memory.recall(&open, now)).await?;
+        let stacks = known.iter().map(|(&partition, it)| (partition, it.stacks.clone()));
+        let (mut splitter, mut taken) = (Splitter::new(stacks.collect()), 0);
         while splitter.memory_bytes() < ENOUGH_BYTES
             && let Some(read) = reads.next().await
         {
@@ -62,14 +65,20 @@ impl Store {
         if taken == 0 {
             return Ok(());
         }
-        let blocks = worker.run(move || splitter.finish().collect::<Result<Vec<_>, _>>()).await?;
+        let blocks = worker.run(move || splitter.finish()).await?;
         let blocks = blocks.map_err(|error| StoreError::Compaction(error.to_string()))?;
 
         let object = ObjectId::compacted(ObjectId::new_number());
         let mut change = Change { old_segments: left[..taken].to_vec(), ..Change::default() };
         let (mut pieces, mut offset) = (Vec::new(), 0);
         for (partition, block) in blocks {
-            let (block, bytes) = describe(block, (partition, None), (object, offset), now);
+            let shared = known.get(&partition).filter(|_| block.outline.dictionary.is_none());
+            let stack = if shared.is_some() { "known" } else { "new" };
+            self.metrics.compacted_samples(stack).inc_by(block.outline.samples);
+            let owner = (partition, shared.map(|it| it.dictionary));
+            let (mut block, bytes) = describe(block, owner, (object, offset), now);
+            block.row.rests_until = plan::fold_time(block.row.last_time, now);
+            block.row.due_at = block.row.rests_until;
             offset += bytes.len() as u64;
             change.new_blocks.push(block);
             pieces.push(bytes);

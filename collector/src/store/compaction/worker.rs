@@ -4,9 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::memory::Memory;
 use crate::store::StoreError;
 
-type Job = Box<dyn FnOnce() + Send>;
+type Job = Box<dyn FnOnce(&mut Memory) + Send>;
 
 #[derive(Debug)]
 pub(in crate::store) struct Worker(mpsc::Sender<Job>);
@@ -17,8 +18,9 @@ impl Worker {
         let (sender, mut jobs) = mpsc::channel::<Job>(1);
         // If there is no thread to be had, every job fails and says so.
         _ = std::thread::Builder::new().name("compaction".into()).spawn(move || {
+            let mut memory = Memory::default();
             while let Some(job) = jobs.blocking_recv() {
-                _ = catch_unwind(AssertUnwindSafe(job));
+                _ = catch_unwind(AssertUnwindSafe(|| job(&mut memory)));
             }
         });
         Self(sender)
@@ -28,8 +30,15 @@ impl Worker {
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.with_memory(move |_| job()).await
+    }
+
+    pub(super) async fn with_memory<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Memory) -> T + Send + 'static,
+    ) -> Result<T, StoreError> {
         let (reply, result) = oneshot::channel();
-        _ = self.0.send(Box::new(move || _ = reply.send(job()))).await;
+        _ = self.0.send(Box::new(move |memory| _ = reply.send(job(memory)))).await;
         result.await.map_err(|_| StoreError::Compaction("its thread failed".into()))
     }
 }

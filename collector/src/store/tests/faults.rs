@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::store::Retention;
+use crate::store::catalog::{Change, NewBlock};
 
 async fn site() -> (Site, TempDir) {
     let directory = tempfile::tempdir().unwrap();
@@ -69,6 +70,38 @@ async fn lost_dictionary_is_replaced() {
     assert_eq!(site.store.catalog.backlog(site.now).await.unwrap().0, 0);
     let (folded, warnings) = site.query(&select("cpu", START + HOUR, site.now)).await;
     assert_eq!((folded["main;f"], warnings.len()), (50, 0));
+}
+
+/// So does one that is busy, whose known stacks have gone on referring to the lost dictionary.
+#[tokio::test]
+async fn lost_dictionary_is_forgotten() {
+    let (mut site, directory) = site().await;
+    site.send(None, &work("a", START, 1)).await;
+    site.compact().await;
+    files(&site, &directory, "blocks").await.iter().for_each(|it| fs::remove_file(it).unwrap());
+    let mut answers = Vec::new();
+    for _ in 0..2 {
+        let (since, [mut sent]) = (site.now - MINUTE, work("a", site.now, 2));
+        sent.counts.push(("main;g".into(), 4));
+        site.send(None, &[sent]).await;
+        site.compact().await;
+        let (folded, warnings) = site.query(&select("cpu", since, site.now)).await;
+        answers.push((folded.values().sum::<u128>(), warnings.len()));
+    }
+    assert_eq!(answers, [(40, 1), (60, 0)]);
+}
+
+/// A block cannot come to share a dictionary that retention has just deleted.
+#[tokio::test]
+async fn block_needs_its_dictionary() {
+    let (mut site, _directory) = site().await;
+    site.send(None, &work("a", START, 1)).await;
+    site.compact().await;
+    let (catalog, now) = (&site.store.catalog, timestamp(site.now));
+    let row = catalog.oldest().await.unwrap()[0].block.unwrap();
+    site.store.expire(Retention::new(Duration::ZERO, 0), now).await.unwrap();
+    let new_blocks = vec![NewBlock { row, outline: Vec::new(), costliest: Vec::new() }];
+    assert!(!catalog.apply(&Change { new_blocks, ..Change::default() }, now).await.unwrap());
 }
 
 /// What compaction replaces stays until the queries that began before it have ended.
