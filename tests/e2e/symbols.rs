@@ -191,12 +191,17 @@ fn overwritten_library_is_unnamed_not_misnamed() {
     assert_eq!(recorded.with(";other;").total(), 0);
 }
 
-/// The real `rustc`, with its millions of unwind rows, is 95% whole from a cold start.
+/// The real `rustc`, with its millions of unwind rows, is whole. How many deep stacks are cut
+/// while those are first read is a matter of speed, so the bar is high only for a second build.
 #[test]
 fn rustc_is_whole() {
     let directory = tempfile::tempdir().unwrap();
+    let script = r#"cargo=$1 scratch=$2; ln -s "${cargo%/*}/rustc" "$scratch/again"
+        build() { "$cargo" build --release --offline -p regex-syntax --target-dir "$scratch/$1"; }
+        build first; RUSTC="$scratch/again" build second"#;
     let mut command = Command::new(crate::recorded::BINARY);
-    command.args(["record", "--format", "folded", "--", env!("CARGO"), "build", "--release"]);
-    command.args(["--offline", "--package", "regex-syntax", "--target-dir"]).arg(directory.path());
-    Recorded::of(&mut command).of_process("rustc").assert_mostly(0.95, ";");
+    command.args(["record", "--format", "folded", "--", "sh", "-ec", script, "sh", env!("CARGO")]);
+    let recorded = Recorded::of(command.arg(directory.path()));
+    recorded.of_process("rustc").assert_mostly(0.7, ";");
+    recorded.of_process("again").assert_mostly(0.98, ";");
 }
