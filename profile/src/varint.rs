@@ -29,11 +29,37 @@ pub(crate) fn take_packed<T>(
 ) -> Option<()> {
     let length = usize::try_from(take(bytes)?).ok()?;
     let mut packed = bytes.split_off(..length)?;
-    column.reserve(packed.iter().filter(|&&byte| byte < 0x80).count());
+    let count = packed.iter().filter(|&&byte| byte < 0x80).count();
+    if count == length {
+        column.extend(packed.iter().map(|&byte| convert(byte.into())));
+        return Some(());
+    }
+    column.reserve(count);
     while !packed.is_empty() {
-        column.push(convert(take(&mut packed)?));
+        // Lengths in a column vary at random, so a branch on each would often be mispredicted.
+        let word = packed.first_chunk().map_or(u64::MAX, |bytes| u64::from_le_bytes(*bytes));
+        let mut ends = !word & 0x8080_8080_8080_8080;
+        if ends == 0 {
+            column.push(convert(take(&mut packed)?));
+            continue;
+        }
+        let mut start = 0;
+        while ends != 0 {
+            column.push(convert(squeeze((word & (ends ^ (ends - 1))) >> start)));
+            start = ends.trailing_zeros() + 1;
+            ends &= ends - 1;
+        }
+        packed = &packed[start as usize / 8..];
     }
     Some(())
+}
+
+/// Puts the low seven bits of each byte side by side.
+#[inline]
+fn squeeze(word: u64) -> u64 {
+    let word = word & 0x007f_007f_007f_007f | (word & 0x7f00_7f00_7f00_7f00) >> 1;
+    let word = word & 0x0000_3fff_0000_3fff | (word & 0x3fff_0000_3fff_0000) >> 2;
+    word & 0x0fff_ffff | (word & 0x0fff_ffff_0000_0000) >> 4
 }
 
 #[cfg(test)]
@@ -53,6 +79,16 @@ mod tests {
             let bytes = [long, rest].concat();
             let mut ours = &bytes[..];
             prop_assert_eq!(take(&mut ours).map(|number| (number, ours)), take_long(&bytes));
+        }
+
+        /// A packed field gives its numbers, whatever their lengths.
+        #[test]
+        fn column_comes_back(sized in vec((any::<u64>(), 0..64u32), 0..40), least in 0..64u32) {
+            let numbers: Vec<_> = sized.iter().map(|(it, shift)| it >> least.max(*shift)).collect();
+            let (mut field, mut column) = (Vec::new(), Vec::new());
+            prost::encoding::uint64::encode_packed(1, &numbers, &mut field);
+            take_packed(&mut field.get(1..).unwrap_or(&[0]), &mut column, |it| it).unwrap();
+            prop_assert_eq!(column, numbers);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Every node sends a batch every ten seconds, on a stream of its own, as an agent does.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,8 +23,10 @@ use crate::fleet::{BATCH_SAMPLES, CONTAINERS, Fleet, INTERVAL_SECONDS, Replica};
 use crate::subject::{self, Site, Subject};
 use crate::{in_parallel, mebibytes, quantile};
 
-/// So many nodes run the same 30 workloads.
+/// So many nodes run the same 30 workloads, and share a pool of batches.
 const ALIKE: usize = 50;
+/// Each is sent once in 20 s, by another node each time.
+const POOL: usize = 100;
 const INTERVAL: Duration = Duration::from_secs(INTERVAL_SECONDS as u64);
 
 fn replicas(fleet: &Fleet, node: usize) -> impl Iterator<Item = Replica> {
@@ -48,20 +51,26 @@ pub(crate) fn labels(fleet: &Fleet, node: usize, second: i64) -> Vec<Labels> {
 }
 
 pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
-    eprintln!("store-bench: encoding the batches");
-    let size = fleet.nodes * seconds.div_ceil(INTERVAL.as_secs()) as usize;
-    let pool = in_parallel(size, |index| node_batch(fleet, index % fleet.nodes, index))?;
+    eprintln!("store-bench: encoding a pool of batches");
+    let size = fleet.nodes.div_ceil(ALIKE) * POOL;
+    let pool = in_parallel(size, |index| node_batch(fleet, index / POOL * ALIKE, index))?;
     let subject = site.start("ingest")?;
-    eprintln!("store-bench: sending for {seconds} s");
     let address: client::Collector = subject.collector.url().parse()?;
+    let send_all = |run: Range<Instant>| {
+        let nodes = (0..fleet.nodes).map(|node| send(&address, fleet, &pool, node, run.clone()));
+        anyhow::Ok(subject::runtime()?.block_on(try_join_all(nodes))?.concat())
+    };
+    println!("\n## Ingest\n\n| | |\n|---|---|");
+    let first = first_sight(&subject, send_all)?;
+    println!("| | |\n| **then, for {seconds} s** | |");
+    eprintln!("store-bench: sending for {seconds} s");
+    let (mut before, cpu_before) = (BTreeMap::new(), subject.cpu()?);
+    subject.note_threads(&mut before)?;
     let own_cpu = || subject::cpu_in("/proc/self".into()).unwrap_or_default().1;
     let (start, own_before, mut threads) = (Instant::now(), own_cpu(), BTreeMap::new());
     let end = start + Duration::from_secs(seconds);
     let (mut waits, worst_lag) = std::thread::scope(|scope| {
-        let sending = scope.spawn(|| {
-            let nodes = (0..fleet.nodes).map(|node| send(&address, fleet, &pool, node, start..end));
-            subject::runtime()?.block_on(try_join_all(nodes))
-        });
+        let sending = scope.spawn(|| send_all(start..end));
         let mut worst_lag = None::<f64>;
         while !sending.is_finished() {
             std::thread::sleep(Duration::from_millis(500));
@@ -70,13 +79,14 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
                 worst_lag = Some(worst_lag.unwrap_or(0.0).max(lag));
             }
         }
-        anyhow::Ok((sending.join().expect("sending does not panic")?.concat(), worst_lag))
+        anyhow::Ok((sending.join().expect("sending does not panic")?, worst_lag))
     })?;
-    let (elapsed, all_cpu) = (start.elapsed().max(end - start), subject.cpu()?);
+    let (elapsed, all_cpu) = (start.elapsed().max(end - start), subject.cpu()? - cpu_before);
     let cores = |cpu: Duration| format!("{:.2} cores", cpu.div_duration_f64(elapsed));
     let mut by_name = BTreeMap::<_, Duration>::new();
-    for (name, cpu) in threads.values() {
-        *by_name.entry(name.trim_end_matches(|c: char| !c.is_alphabetic())).or_default() += *cpu;
+    for (thread, (name, cpu)) in &threads {
+        let cpu = cpu.saturating_sub(before.get(thread).map_or(Duration::ZERO, |it| it.1));
+        *by_name.entry(name.trim_end_matches(|c: char| !c.is_alphabetic())).or_default() += cpu;
     }
     let compacting = by_name.iter().filter(|(name, _)| name.starts_with("compact"));
     let compacting: Duration = compacting.map(|(_, cpu)| *cpu).sum();
@@ -86,7 +96,6 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
     let figure = |value: Option<f64>| value.map_or("not reported".into(), |it| format!("{it:.0}"));
     let due = (fleet.nodes as u64 * seconds).div_ceil(INTERVAL.as_secs());
 
-    println!("\n## Ingest, for {seconds} s\n\n| | |\n|---|---|");
     println!(
         "| a batch | {CONTAINERS} containers, {BATCH_SAMPLES} samples, {} distinct stacks, {} with \
          prefixes, {} bytes |",
@@ -111,10 +120,25 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
         figure(subject.gauge("compaction_lag_seconds").ok()),
         figure(worst_lag)
     );
-    let samples = |stack| subject.gauge(&format!("compacted_samples_total{{stack=\"{stack}\"}}"));
-    let (known, new) = (samples("known")?, samples("new")?);
-    println!("| samples whose stack was new to compaction | {:.1}% |", 100.0 * new / (known + new));
-    check_total(&subject, waits.len())
+    check_total(&subject, first + waits.len())
+}
+
+/// Sends each batch of the pool to the empty store, whose every stack is new. Gives how many.
+fn first_sight(
+    subject: &Subject,
+    send_all: impl Fn(Range<Instant>) -> Result<Vec<Duration>>,
+) -> Result<usize> {
+    eprintln!("store-bench: sending each batch once, and waiting for compaction");
+    let start = Instant::now();
+    let batches = send_all(start..start + INTERVAL * (POOL / ALIKE) as u32)?.len();
+    let (settled, mut threads) = (subject.settle()?, BTreeMap::new());
+    subject.note_threads(&mut threads)?;
+    let compacting = threads.values().filter(|(name, _)| name.starts_with("compact"));
+    let each = compacting.map(|(_, cpu)| *cpu).sum::<Duration>() / batches.max(1) as u32;
+    println!("| **the first {batches} batches** | |");
+    println!("| compaction | {each:.1?} of CPU a batch, and done {settled:.0?} after the last |");
+    println!("| peak RSS | {} |", mebibytes(subject.collector.peak_rss_bytes()?));
+    Ok(batches)
 }
 
 /// Gives the time that each batch took from when it was due. Those that are late at the end are
@@ -124,7 +148,7 @@ async fn send(
     fleet: &Fleet,
     pool: &[Encoded],
     node: usize,
-    run: std::ops::Range<Instant>,
+    run: Range<Instant>,
 ) -> Result<Vec<Duration>> {
     // Nodes that are alike take turns with the others.
     let turn = node % ALIKE * fleet.nodes.div_ceil(ALIKE) + node / ALIKE;
@@ -146,7 +170,8 @@ async fn send(
             completeness: Some(Default::default()),
         };
         say(Kind::Targets(TargetList { targets: labels.iter().map(target).collect() })).await?;
-        let drawn = &pool[waits.len() * fleet.nodes + node];
+        let turn = node % ALIKE + waits.len() * ALIKE + waits.len() * ALIKE / POOL;
+        let drawn = &pool[node / ALIKE * POOL + turn % POOL];
         let block =
             drawn.placed(labels.into_iter().map(|it| (it, second - INTERVAL_SECONDS, second)))?;
         let (spool_id, sequence) = (spool_id.to_vec().into(), waits.len() as u64 + 1);

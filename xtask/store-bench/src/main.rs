@@ -33,8 +33,8 @@ struct Arguments {
     /// The share of 1,000 nodes, 200 workloads and 200,000 stacks to run with
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// How long the ingest part sends for. At full size, each minute takes 1.6 GB of memory
-    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(10..=600))]
+    /// How long the ingest part sends for
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(10..=3600))]
     seconds: u64,
     /// The parts to run [default: all]
     #[arg(long, value_delimiter = ',')]

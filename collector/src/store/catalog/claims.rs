@@ -118,10 +118,14 @@ impl Catalog {
         Ok(select.bind(now).fetch_all(&self.readers).await?.into_iter().collect())
     }
 
-    /// `None` if the block is gone.
-    pub(in crate::store) async fn outline(&self, id: i64) -> Result<Option<Vec<u8>>, StoreError> {
-        let select = sqlx::query_scalar("SELECT outline FROM blocks WHERE id = $1").bind(id);
-        Ok(select.fetch_optional(&self.readers).await?)
+    /// By block, for those that are not gone.
+    pub(in crate::store) async fn outlines(
+        &self,
+        blocks: Vec<i64>,
+    ) -> Result<BTreeMap<i64, Vec<u8>>, StoreError> {
+        let sql = format!("SELECT id, outline FROM blocks WHERE id IN ({})", list(blocks));
+        let select = sqlx::query_as(AssertSqlSafe(sql)).persistent(false);
+        Ok(select.fetch_all(&self.readers).await?.into_iter().collect())
     }
 
     /// Takes pairs of a block and the time at which it is next due.

@@ -86,12 +86,12 @@ impl Store {
         let read = dictionary.extent();
 
         let mut merger = Merger::new(dictionary, now);
+        let mut outlines = self.catalog.outlines(ids(&inputs)).await?;
         let reads: Vec<_> = inputs.iter().map(|block| self.read(block.place)).collect();
         let mut reads = stream::iter(reads).buffered(CONCURRENT_REQUESTS);
         for &block in &inputs {
             let bytes = reads.next().await;
-            let (Some(bytes), Some(outline)) = (bytes, self.catalog.outline(block.id).await?)
-            else {
+            let (Some(bytes), Some(outline)) = (bytes, outlines.remove(&block.id)) else {
                 return Ok(());
             };
             let add = move || {

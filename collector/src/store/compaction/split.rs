@@ -10,7 +10,7 @@ use crate::store::catalog::{Change, address};
 use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
 
 /// A job takes no further segment once it holds this much.
-const ENOUGH_BYTES: usize = 128 << 20;
+const ENOUGH_BYTES: usize = 96 << 20;
 /// A segment that takes it past this is left as it is.
 const MAX_BYTES: usize = 1 << 30;
 
