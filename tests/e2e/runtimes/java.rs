@@ -31,6 +31,8 @@ fn every_kind_of_frame_is_in_order() {
     for release in versions(&RELEASES) {
         eprintln!("JDK {release}");
         let mut java = Command::new(jdk(release).unwrap().join("bin/java"));
+        // HotSpot says what is inlined exactly only at a call, so `mix` must stay one.
+        java.args(["-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,Cases::mix"]);
         java.arg("-cp").arg(classes_of("Cases").unwrap()).arg("Cases");
         let recorded = record(&java, |frame| match frame.function {
             "Cases.small" if frame.inlined => "inlined Cases.small".to_owned(),
