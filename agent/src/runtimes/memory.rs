@@ -26,6 +26,11 @@ impl<'a> Memory<'a> {
         Self { file, pages: RefCell::default() }
     }
 
+    /// The same memory, with none of the pages that were read before.
+    pub(super) fn afresh(&self) -> Self {
+        Self::new(self.file)
+    }
+
     pub(super) fn get<T: Pod>(&self, base: u64, offset: u32) -> Option<T> {
         let mut value = T::zeroed();
         self.fill(base.wrapping_add(offset.into()), bytemuck::bytes_of_mut(&mut value))?;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use pilotlight_rig::java::{classes_of, jdk};
 
-use super::{Site, assert_in_order, record, versions};
+use super::{Site, assert_each_start_is_named, assert_in_order, record, versions};
 
 const RELEASES: [u32; 8] = [11, 17, 20, 21, 22, 23, 24, 25];
 
@@ -22,6 +22,20 @@ fn split_is_named() {
             &arguments,
         );
         site.assert_split(container, |name| format!("Split.{name}"));
+    }
+}
+
+/// A JVM that is first seen while it fills in its tables is not taken for an unsupported one.
+#[test]
+fn starting_jvm_is_named() {
+    let classes = classes_of("Split").unwrap();
+    for release in versions(&RELEASES) {
+        let arguments = ["-cp", classes.to_str().unwrap(), "Split", "0.5"];
+        assert_each_start_is_named(
+            &jdk(release).unwrap().join("bin/java"),
+            &arguments,
+            ";Split.outer;",
+        );
     }
 }
 

@@ -131,6 +131,26 @@ fn assert_in_order(recorded: &Recorded, parts: &[&str]) {
     );
 }
 
+/// Starts `program` many times under one agent, which from the second on looks at it while it is
+/// still being loaded. `function` is named in every run.
+#[track_caller]
+fn assert_each_start_is_named(program: &Path, arguments: &[&str], function: &str) {
+    const RUNS: usize = 12;
+    // A process is called after the link that it was started by.
+    let links = tempfile::tempdir().unwrap();
+    for run in 0..RUNS {
+        std::os::unix::fs::symlink(program, links.path().join(format!("run-{run:02}"))).unwrap();
+    }
+    let mut all = Command::new("sh");
+    all.args(["-c", r#"for link in "$0"/*; do "$link" "$@"; done"#]);
+    let recorded = record(all.arg(links.path()).args(arguments), |it| it.function.to_owned());
+    let named = |run| recorded.with(&format!("run-{run:02};")).with(function).total();
+    let named: Vec<_> = (0..RUNS).map(named).collect();
+    // The first runs may be over before the tables are built.
+    let first = named.iter().position(|&it| it > 0).unwrap_or(RUNS);
+    assert!(first < RUNS / 2 && !named[first..].contains(&0), "{program:?}: {named:?}");
+}
+
 /// A JIT's map is found in its container under its own PID there, and is read again as it grows.
 #[test]
 fn perf_map_names_any_jit() {

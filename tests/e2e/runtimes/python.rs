@@ -6,7 +6,7 @@ use std::process::Command;
 use pilotlight_rig::workloads::{compile_c, sources};
 use pilotlight_rig::{conda, output_of, wait_until};
 
-use super::{Site, assert_in_order, record, versions};
+use super::{Site, assert_each_start_is_named, assert_in_order, record, versions};
 use crate::recorded::{Recorded, Running, recorder};
 
 const PACKAGES: [&str; 8] = [
@@ -131,4 +131,12 @@ fn unsupported_version_is_reported() {
     let (_, table) = site.cluster.wait_for_reason("old", "unsupported_runtime");
     assert!(table.contains("only its native frames"), "{table}");
     site.stacks(&container, "1h").assert_mostly(0.8, ";_PyEval_EvalFrameDefault;");
+}
+
+/// The newest Python says where its fields are in its own memory, which is read while it starts.
+#[test]
+fn starting_python_is_named() {
+    let script = sources().join("split.py");
+    let arguments = [script.to_str().unwrap(), "0.3"];
+    assert_each_start_is_named(&python("python=3.14"), &arguments, ";outer;");
 }

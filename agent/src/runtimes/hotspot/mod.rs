@@ -17,6 +17,7 @@ use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
 use crate::symbols::MAX_NAME_BYTES;
 
 const OLDEST: u32 = 11;
+const INTERPRETER: &str = "AbstractInterpreter::_code";
 
 struct HotSpot {
     settings: Settings,
@@ -35,6 +36,11 @@ impl Binary {
         file: FileId,
         memory: &Memory,
     ) -> Result<Attached, Refusal> {
+        // A JVM fills in its tables as it starts. Only what is read after it has made its
+        // interpreter is sure to be whole.
+        let early = Structs::read(self, bias, memory).ok_or(Refusal::NotYet)?;
+        early.value::<u64>(INTERPRETER).filter(|&it| it != 0).ok_or(Refusal::NotYet)?;
+        let memory = &memory.afresh();
         let structs = Structs::read(self, bias, memory).ok_or(Refusal::NotYet)?;
         let release =
             structs.value("Abstract_VM_Version::_vm_major_version").filter(|&it| it >= OLDEST);
@@ -55,7 +61,7 @@ impl Binary {
 
 /// The interpreter is generated once the code cache is there, and neither moves.
 fn find_code(structs: &Structs<'_>, memory: &Memory, settings: &mut Settings) -> Option<()> {
-    let interpreter = structs.value("AbstractInterpreter::_code")?;
+    let interpreter = structs.value(INTERPRETER)?;
     settings.interpreter_start =
         memory.get(interpreter, structs.offset("StubQueue::_stub_buffer")?)?;
     settings.interpreter_bytes =

@@ -63,11 +63,9 @@ impl<'a> Structs<'a> {
                 word(entry, if word(entry, is_static) as u32 == 0 { offset } else { address });
             numbers.insert(format!("{type_name}::{}", text(entry, name)?), number);
         }
-        let fields = numbers.len();
         let [first, stride, name, size] = binary.types.map(variable);
         numbers.extend(entries(first, stride, name).map(|(entry, name)| (name, word(entry, size))));
-        // The library fills them in as it is loaded.
-        (fields > 0 && numbers.len() > fields).then_some(Self { numbers, memory })
+        Some(Self { numbers, memory })
     }
 
     pub(super) fn offset(&self, field: &str) -> Option<u32> {
