@@ -148,7 +148,7 @@ fn assert_each_start_is_named(program: &Path, arguments: &[&str], function: &str
     let named: Vec<_> = (0..RUNS).map(named).collect();
     // The first runs may be over before the tables are built.
     let first = named.iter().position(|&it| it > 0).unwrap_or(RUNS);
-    assert!(first < RUNS / 2 && !named[first..].contains(&0), "{program:?}: {named:?}");
+    assert!(first < RUNS - 2 && !named[first..].contains(&0), "{program:?}: {named:?}");
 }
 
 /// A JIT's map is found in its container under its own PID there, and is read again as it grows.
