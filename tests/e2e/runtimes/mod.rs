@@ -131,8 +131,8 @@ fn assert_in_order(recorded: &Recorded, parts: &[&str]) {
     );
 }
 
-/// Starts `program` many times under one agent, which from the second on looks at it while it is
-/// still being loaded. `function` is named in every run.
+/// Starts `program` many times under one agent. Once that has the program's tables, it looks at
+/// each run while it is still being loaded, and must name `function` in every one.
 #[track_caller]
 fn assert_each_start_is_named(program: &Path, arguments: &[&str], function: &str) {
     const RUNS: usize = 12;
