@@ -42,10 +42,11 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
   const shown = data && { query: EVERYTHING, from: data.from, to: data.to };
   return (
     <main aria-busy={loaded.loading}>
+      {!data && loaded.error !== undefined && <Regressions />}
       <Progress of={loaded} what="the overview" />
       {data && shown && (data.total > 0
         ? <Usage data={data} live={live && loaded.error === undefined} />
-        : <><Heading title={["Overview"]} range={shown} live={live} /><Empty shown={shown} needsToken={needsToken} /></>)}
+        : <><Heading title={["Overview"]} range={shown} live={live} /><Regressions /><Empty shown={shown} needsToken={needsToken} /></>)}
     </main>
   );
 }

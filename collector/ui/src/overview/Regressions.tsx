@@ -27,12 +27,20 @@ function tally(rollouts: JudgedRollout[]): string {
 
 export function Regressions() {
   const [limit, setLimit] = useState(ROWS);
-  const rollouts = useLoaded({ from: "7d" }, fetchRegressions, true, REFRESH_SECONDS).data?.rollouts ?? [];
+  const { data, error, retry } = useLoaded({ from: "7d" }, fetchRegressions, true, REFRESH_SECONDS);
+  const rollouts = data?.rollouts ?? [];
   const slower = rollouts.filter(({ judgement }) => judgement.verdict === "regression");
-  if (rollouts.length === 0) return null;
+  const failure = error !== undefined && (
+    <p class="notice failed" role="alert">
+      <b>{data ? "Regressions are not up to date:" : "Cannot show regressions:"}</b> <bdi>{error}</bdi>{" "}
+      <button type="button" class="button" onClick={retry}>Try again</button>
+    </p>
+  );
+  if (rollouts.length === 0) return failure || null;
   return (
     <section class="regressions">
       <div class="section-head"><h2>{slower.length > 0 ? "Regressions" : "No regressions"}</h2><span class="muted">{tally(rollouts)}</span></div>
+      {failure}
       {slower.length > 0 && (
         <table class="list" aria-label="Regressions">
           <thead>
