@@ -140,7 +140,20 @@ test("stacks can be inverted, folded, hidden and focused, and Back undoes each",
   await page.keyboard.press("h");
   await expectFrame(2, "main", "45 s", "36 s");
   await page.keyboard.press("i");
-  await expectFrame(2, "web", "36 s", "36 s");
+  await expectFrame(2, "web", "36 s", "0");
   await ui.button("Remove hide parse").click();
-  await expectFrame(1, "parse", "36 s", "0");
+  await expectFrame(1, "parse", "36 s", "36 s");
+});
+
+test("a focus or callers of a function that is missing say so, and lead back", async ({ ui, page }) => {
+  const missing = page.getByRole("heading", { name: "No stacks pass through nothing" });
+  await ui.open({ query: WEB_1, focus: "nothing" });
+  await expect(missing).toBeVisible();
+  await ui.button("Remove the focus").click();
+  await expect(ui.figure("CPU time")).toHaveText("45 s");
+
+  await ui.open({ query: WEB_1, view: "callers", function: "nothing" });
+  await expect(missing).toBeVisible();
+  await ui.button("Show the whole graph").click();
+  await expect(ui.graph).toBeVisible();
 });

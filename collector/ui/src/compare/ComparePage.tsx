@@ -42,6 +42,7 @@ export function ComparePage() {
   const loaded = graph.data;
   const profile = loaded?.profile;
   const empty = profile?.base && [profile.base.total === 0 && "Base", profile.total === 0 && "New"].filter(Boolean);
+  const whyEmpty = loaded?.asked.focus?.length ? "has no stacks that pass through the focus." : "has no samples. Pick another range or selector for it.";
   const overall = profile?.base && profile.absolute ? compare(profile.total, profile.base.total, profile) : undefined;
   // A base that follows the other side keeps doing so until it is changed itself.
   const setBase = (next: Source) => navigate({ ...asBase({ ...next, query: next.query === now.query ? "" : next.query }), zoom: "" });
@@ -67,7 +68,7 @@ export function ComparePage() {
       {profile?.base && (caveatsOf(profile) === caveatsOf(profile.base)
         ? <Caveats profile={profile} />
         : <><Caveats of="Base: " profile={profile.base} /><Caveats of="New: " profile={profile} /></>)}
-      {empty?.length === 1 && <p class="notice" role="note"><b>{empty[0]}</b> has no samples. Pick another range or selector for it.</p>}
+      {empty?.length === 1 && <p class="notice" role="note"><b>{empty[0]}</b> {whyEmpty}</p>}
       {loaded && (hasStacks(loaded)
         ? <ProfilePanel loaded={loaded} />
         : <div class="state" role="status"><h2>Nothing to compare</h2><p>Neither side has samples. Pick other ranges or selectors.</p></div>)}

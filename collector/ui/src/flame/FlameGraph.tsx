@@ -8,7 +8,7 @@ import { Breadcrumb } from "./Breadcrumb";
 import type { Palette } from "./palette";
 import type { Matches } from "./search";
 import { Swatch } from "./Swatch";
-import { findPath, type FlameNode, OTHER, pathId, type Tree } from "./tree";
+import { findPath, type FlameNode, OTHER, pathId, type SelfCost, type Tree } from "./tree";
 import { formatShare, type Measure } from "./units";
 import { useKeys } from "./useKeys";
 import { type FrameAction, Viewport } from "./Viewport";
@@ -25,10 +25,12 @@ interface Props {
   awaited?: boolean;
   title?: string;
   actions?: FrameAction[];
+  /** For a tree whose nodes do not hold their self values. */
+  selfOf?: (node: FlameNode) => SelfCost | undefined;
   onZoom: (zoom: string) => void;
 }
 
-export function FlameGraph({ tree, measure, palette, matches, zoom, awaited = false, title, actions = [], onZoom }: Props) {
+export function FlameGraph({ tree, measure, palette, matches, zoom, awaited = false, title, actions = [], selfOf, onZoom }: Props) {
   const zoomed = useMemo(() => findPath(tree, zoom), [tree, zoom]);
   const focus = zoomed ?? tree.root;
   // What `[other]` stands for is seen from its caller.
@@ -45,7 +47,7 @@ export function FlameGraph({ tree, measure, palette, matches, zoom, awaited = fa
         ))}
       </div>
       {!zoomed && !awaited && <p class="flame-note" role="status">The frame you zoomed to is not in this profile, so the whole graph is shown.</p>}
-      <Viewport tree={tree} measure={measure} focus={focus} palette={palette} matches={matches} label={title ?? "Flame graph"} actions={actions} onZoom={zoomTo} />
+      <Viewport tree={tree} measure={measure} focus={focus} palette={palette} matches={matches} label={title ?? "Flame graph"} actions={actions} selfOf={selfOf} onZoom={zoomTo} />
     </div>
   );
 }

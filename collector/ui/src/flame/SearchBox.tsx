@@ -30,7 +30,7 @@ export function SearchBox({ search, matches, exact, measure, zoom, onSearch, onZ
   const outcome = ({ total, base_total }: NonNullable<Props["exact"]>) => {
     if (base_total !== undefined && total + base_total > 0) {
       const { before, after } = compare(total, base_total, measure);
-      return <>{before} → <b>{after}</b></>;
+      return <>{before} → <b>{after}</b>{!exact && " among the frames shown"}</>;
     }
     if (total === 0) return exact ? "No match" : "No match among the frames shown";
     return <>{!exact && "At least "}<b>{formatShare(total, measure.total)}</b> of all · {formatValue(total, measure.unit)}</>;

@@ -4,12 +4,14 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { type Category, CATEGORY_NAMES, categoryOf } from "./category";
 import { compare } from "./change";
 import { Swatch } from "./Swatch";
-import type { FlameNode } from "./tree";
+import type { FlameNode, SelfCost } from "./tree";
 import { coresOf, formatCores, formatShare, formatValue, type Measure } from "./units";
 import type { FrameAction } from "./Viewport";
 
 interface Props {
   node: FlameNode;
+  /** The node's self value, if it is known. */
+  own: SelfCost | undefined;
   swatch: string;
   measure: Measure;
   actions: FrameAction[];
@@ -25,7 +27,7 @@ const NOTES: Partial<Record<Category, string>> = {
 
 const CLEARANCE = 16;
 
-export function Tooltip({ node, swatch, measure, actions, anchor, bounds }: Props) {
+export function Tooltip({ node, own, swatch, measure, actions, anchor, bounds }: Props) {
   const box = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
     if (!box.current) return;
@@ -65,7 +67,7 @@ export function Tooltip({ node, swatch, measure, actions, anchor, bounds }: Prop
         <thead><tr><td />{heads.map((head) => <th key={head} scope="col">{head}</th>)}</tr></thead>
         <tbody>
           {row("Total", node.total, node.baseTotal)}
-          {row("Self", node.self, node.baseSelf)}
+          {own && row("Self", own.self, own.baseSelf)}
         </tbody>
       </table>
       {node.parent && category !== "pruned" && actions.length > 0 && (

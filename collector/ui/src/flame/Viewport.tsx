@@ -5,7 +5,7 @@ import { paint, pixelAt, ROW_HEIGHT } from "./paint";
 import type { Palette } from "./palette";
 import type { Matches } from "./search";
 import { Tooltip } from "./Tooltip";
-import { contains, type Direction, findPath, type FlameNode, nodeAt, OTHER, pathId, rowCount, step, type Tree } from "./tree";
+import { contains, type Direction, findPath, type FlameNode, nodeAt, OTHER, pathId, rowCount, type SelfCost, step, type Tree } from "./tree";
 import type { Measure } from "./units";
 import { useKeys } from "./useKeys";
 
@@ -25,12 +25,14 @@ interface Props {
   matches: Matches | undefined;
   label: string;
   actions: FrameAction[];
+  /** For a tree whose nodes do not hold their self values. */
+  selfOf?: (node: FlameNode) => SelfCost | undefined;
   onZoom: (node: FlameNode) => void;
 }
 
 const ARROWS: Record<string, Direction> = { ArrowUp: "caller", ArrowDown: "callee", ArrowLeft: "left", ArrowRight: "right" };
 
-export function Viewport({ tree, measure, focus, palette, matches, label, actions, onZoom }: Props) {
+export function Viewport({ tree, measure, focus, palette, matches, label, actions, selfOf, onZoom }: Props) {
   const scroller = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const [size, setSize] = useState({ width: 0, height: 0, ratio: 1 });
@@ -138,7 +140,7 @@ export function Viewport({ tree, measure, focus, palette, matches, label, action
         </div>
       </div>
       <div aria-live={cursor ? "polite" : "off"}>
-        {marked && anchor && <Tooltip node={marked} swatch={palette.swatchOf(marked)} measure={measure} actions={actions} anchor={anchor} bounds={size} />}
+        {marked && anchor && <Tooltip node={marked} own={selfOf ? selfOf(marked) : marked} swatch={palette.swatchOf(marked)} measure={measure} actions={actions} anchor={anchor} bounds={size} />}
       </div>
     </div>
   );

@@ -19,6 +19,8 @@ export interface Scene {
 
 /** The pixel at which `value` lies. The callers of `focus` overhang it, and are cut to the width. */
 export function pixelAt(value: number, focus: FlameNode, width: number): number {
+  // The root of an empty tree has no width to divide by.
+  if (focus.width <= 0) return 0;
   return Math.round(width * Math.min(1, Math.max(0, (value - focus.start) / focus.width)));
 }
 
@@ -39,6 +41,7 @@ export function paint(context: CanvasRenderingContext2D, scene: Scene, ratio: nu
   const rowTop = (row: number) => Math.round((row * ROW_HEIGHT - scrollTop) * ratio);
 
   context.clearRect(0, 0, width, height);
+  if (focus.width <= 0) return;
   context.font = `${11.5 * ratio}px ${style.fontFamily}`;
   context.textBaseline = "middle";
   for (let row = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT)); rowTop(row) < height; row++) {
@@ -95,13 +98,15 @@ function fit(context: CanvasRenderingContext2D, frame: Frame, room: number): str
   return text;
 }
 
-function cut(context: CanvasRenderingContext2D, name: string, room: number): string {
+/** As much of `name` as fits in `room`, with an ellipsis for the rest. */
+export function cut(context: { measureText: (text: string) => { width: number } }, name: string, room: number): string {
   // A C++ name can run to kilobytes: measure no more of it than could fit.
   let length = Math.min(name.length, Math.floor(room / 2));
   for (;;) {
     const text = length < name.length ? `${name.slice(0, length).replace(/[\ud800-\udbff]$/, "")}…` : name;
     const { width } = context.measureText(text);
-    if (width <= room || length <= 1) return text;
+    // Written so that a length that is not a number ends the loop too.
+    if (width <= room || !(length > 1)) return text;
     length = Math.min(length - 1, Math.floor((length * room) / width));
   }
 }

@@ -29,6 +29,8 @@ export interface Matches extends Search {
   /** The outermost matches, costliest first. */
   nodes: FlameNode[];
   total: number;
+  /** Only in a comparison whose base has samples. */
+  base_total?: number;
 }
 
 export function searchTree(tree: Tree, text: string): Matches {
@@ -41,7 +43,8 @@ export function findFunction(tree: Tree, name: string): Matches {
 
 function matchesOf(tree: Tree, search: Search): Matches {
   const nodes = outermostMatches(tree, search.frames);
-  return { ...search, nodes, total: nodes.reduce((sum, node) => sum + node.total, 0) };
+  const sum = (key: "total" | "baseTotal") => nodes.reduce((all, node) => all + node[key], 0);
+  return { ...search, nodes, total: sum("total"), base_total: tree.root.baseTotal > 0 ? sum("baseTotal") : undefined };
 }
 
 /** The matches with no match above them. No sample is in two of them. */

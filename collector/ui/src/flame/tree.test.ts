@@ -1,7 +1,7 @@
 import { assert, expect, test } from "vitest";
 import { categoryOf, moduleOf } from "./category";
 import { searchTree } from "./search";
-import { buildTree, findPath, type FlameNode, lineage, nodeAt, pathId, rowCount, step, type Tree } from "./tree";
+import { buildTree, findPath, type FlameNode, lineage, nodeAt, pathId, rowCount, selfOfFunction, step, type Tree, withSelfOnTop } from "./tree";
 
 type Row = [depth: number, name: string, total: number];
 
@@ -92,6 +92,29 @@ test.each([
   ["the root is not a frame", "all", 0],
 ])("search: %s", (_, text, total) => {
   expect(searchTree(tree, text).total).toBe(total);
+});
+
+test("a search in a comparison counts a function that vanished", () => {
+  const compared = buildTree({
+    base: { total: 10, from: "", to: "", scale: 1 },
+    frames: [{ name: "kept", kind: "go" }, { name: "gone", kind: "go" }],
+    nodes: { depth: [0, 0], frame: [0, 1], total: [10, 0], self: [10, 0], base_total: [8, 2], base_self: [8, 2] },
+  });
+  expect(searchTree(compared, "gone")).toMatchObject({ total: 0, base_total: 2 });
+  expect(searchTree(tree, "parse").base_total).toBeUndefined();
+});
+
+test("in an inverted graph the running function has the self value, and its callers none", () => {
+  const nodes = { depth: [0, 1, 0, 1], frame: [0, 1, 2, 1], total: [28, 28, 72, 72], self: [0, 28, 0, 72], base_total: [5, 5, 0, 0], base_self: [0, 5, 0, 0] };
+  expect(withSelfOnTop(nodes)).toMatchObject({ self: [28, 0, 72, 0], base_self: [5, 0, 0, 0] });
+});
+
+test("a function's self value takes in its recursive calls, and no namesake", () => {
+  const callees = buildTree({
+    frames: [{ name: "parse", kind: "native", module: "a.so" }, { name: "parse", kind: "native", module: "b.so" }],
+    nodes: { depth: [0, 1, 2], frame: [0, 0, 1], total: [40, 31, 4], self: [9, 27, 4] },
+  });
+  expect(selfOfFunction(callees, { name: "parse", kind: "native", module: "a.so" })).toEqual({ self: 36, baseSelf: 0 });
 });
 
 test("an invalid regular expression is searched for as text, and says why", () => {

@@ -45,6 +45,8 @@ export interface FlameNode {
   readonly hashB: number;
 }
 
+export type SelfCost = Pick<FlameNode, "self" | "baseSelf">;
+
 export interface Tree {
   /** Stands above every stack, in row 0. */
   root: FlameNode;
@@ -62,10 +64,14 @@ export const OTHER = "[other]";
 const mixA = (hash: number, value: number) => Math.imul(hash ^ (hash >>> 15) ^ value, 0x2c1b3c6d);
 const mixB = (hash: number, value: number) => Math.imul((hash ^ (hash >>> 13)) + value, 0x297a2d39);
 
-function hashFrame(frame: Frame) {
+function identityOf(frame: Frame): string {
   // A compiled function's lines can lie in many files, so its file may change with each refresh.
   const file = frame.kind === "python" || frame.kind === "js" ? frame.file : "";
-  const text = [frame.name, frame.kind, frame.module, file].join("\0");
+  return [frame.name, frame.kind, frame.module, file].join("\0");
+}
+
+function hashFrame(frame: Frame) {
+  const text = identityOf(frame);
   let a = 1;
   let b = 2;
   for (let i = 0; i < text.length; i++) {
@@ -129,6 +135,28 @@ export function buildTree(data: Pick<FlameData, "base" | "frames" | "nodes">): T
     (rows[last.row] ??= []).push(last);
   });
   return { root, nodes, rows, frames: data.frames };
+}
+
+/**
+ * Gives an inverted graph's self values to its top row, the functions that were running.
+ * The collector gives them to where each path ends, which there is the outermost caller.
+ */
+export function withSelfOnTop(nodes: FlameData["nodes"]): FlameData["nodes"] {
+  const onTop = (totals: number[]) => totals.map((total, i) => (nodes.depth[i] === 0 ? total : 0));
+  return { ...nodes, self: onTop(nodes.total), base_self: nodes.base_total && onTop(nodes.base_total) };
+}
+
+/** A function's self value over all its nodes, recursive calls included. `frame` may be of another tree. */
+export function selfOfFunction(tree: Tree, frame: Frame): SelfCost {
+  const identity = identityOf(frame);
+  const same = new Set(tree.frames.filter((other) => other.name === frame.name && identityOf(other) === identity));
+  const cost = { self: 0, baseSelf: 0 };
+  for (const node of tree.nodes) {
+    if (!same.has(node.frame)) continue;
+    cost.self += node.self;
+    cost.baseSelf += node.baseSelf;
+  }
+  return cost;
 }
 
 /**

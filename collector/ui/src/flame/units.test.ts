@@ -8,6 +8,7 @@ test.each([
   [3600e9 * 2_592_000, "nanoseconds", "2,592,000 h"],
   [1536, "bytes", "1.5 KiB"],
   [1234, "count", "1,234"],
+  [1, "samples", "1 sample"],
   [7, "constructor", "7 constructor"],
 ])("%d %s reads %s", (value, unit, text) => {
   expect(formatValue(value, unit)).toBe(text);

@@ -16,10 +16,14 @@ const rounded = (value: number) => (value < 100 ? THREE_DIGITS : WHOLE).format(v
 
 export function formatValue(value: number, unit: string): string {
   const scale = Object.hasOwn(SCALES, unit) ? SCALES[unit] : undefined;
+  if (unit === "samples" && value === 1) return count(value, "sample");
   if (!scale) return unit === "count" ? WHOLE.format(value) : `${WHOLE.format(value)} ${unit}`;
   const step = scale.findLast(([size]) => size <= value);
   return step ? `${rounded(value / step[0])} ${step[1]}` : "0";
 }
+
+/** A number of things, such as "1 sample" or "2 samples". */
+export const count = (n: number, noun: string) => `${n} ${noun}${n === 1 ? "" : "s"}`;
 
 /** Only nothing is 0%, and only everything is 100%. */
 export function formatShare(part: number, whole: number): string {

@@ -1,6 +1,7 @@
 /** The selected function: where it is, what can be done with it, and its cost over time. */
 
 import { fetchTimelines } from "../api";
+import { compare } from "../flame/change";
 import { formatShare, formatValue } from "../flame/units";
 import type { FrameAction } from "../flame/Viewport";
 import type { FunctionRow } from "../model";
@@ -23,11 +24,16 @@ export function FunctionCard({ name, row, loaded: { pinned, profile }, actions }
   const bands = [{ name: "Self", points: self ?? [] }, { name: "Callees", points: total?.map((point, i) => point - (self?.[i] ?? 0)) ?? [] }];
   const place = [row?.module, row?.file].filter(Boolean).join(" · ");
   const cost = (value: number) => <><b>{formatShare(value, profile.total)}</b> <span class="muted">{formatValue(value, profile.unit)}</span></>;
+  const moved = (value: number, base = 0) => {
+    const { before, after, change } = compare(value, base, profile);
+    return <>{before} → <b>{after}</b> <span class="muted">({change})</span></>;
+  };
   return (
     <section class="function-card" aria-label="Selected function">
       <h2><bdi dir="ltr">{name}</bdi></h2>
       {place && <p class="muted"><bdi>{place}</bdi></p>}
       {row && !profile.base && <p>Self {cost(row.self)} · total {cost(row.total)}</p>}
+      {row && profile.base && <p>Self {moved(row.self, row.base_self)} · total {moved(row.total, row.base_total)}</p>}
       <div class="actions">
         {actions.map((action) => <button key={action.name} type="button" class="button" title={action.help} onClick={() => action.run(name)}>{action.name}</button>)}
         <button type="button" class="quiet" onClick={() => navigate({ function: "" })}>Close</button>

@@ -1,5 +1,6 @@
 /** Functions by cost, or by change. The collector sorts them, since the page has only the first. */
 
+import { useEffect, useRef } from "preact/hooks";
 import { shortName } from "../flame/category";
 import { compare } from "../flame/change";
 import type { Palette } from "../flame/palette";
@@ -27,6 +28,15 @@ export function FunctionTable({ table, palette, absolute, selected, marked, onMo
   const largest = (key: "self" | "total") => table.functions.reduce((most, row) => Math.max(most, Math.abs(changeOf(row, key).size)), 1);
   const scales = { self: largest("self"), total: largest("total") };
 
+  // A link can select a function far down the table. Only the table scrolls to it, and not the page.
+  const scroller = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    const row = scroller.current?.querySelector("tr.selected")?.getBoundingClientRect();
+    if (!scroller.current || !row) return;
+    const box = scroller.current.getBoundingClientRect();
+    if (row.top < box.top || row.bottom > box.bottom) scroller.current.scrollTop += row.top - box.top - box.height / 2;
+  }, [selected]);
+
   const head = (sort: string, name: string) => (
     <th scope="col" class={sort === "name" ? undefined : "number"} aria-sort={view.sort === sort ? (sort === "name" ? "ascending" : "descending") : undefined}>
       <button type="button" onClick={() => navigate({ sort })}>{name}</button>
@@ -40,7 +50,7 @@ export function FunctionTable({ table, palette, absolute, selected, marked, onMo
       : <td class="number bar" style={style}><span class="muted">{formatValue(row[key], table.unit)}</span> <span class="share">{formatShare(row[key], table.total)}</span></td>;
   };
   return (
-    <div class="scrolls">
+    <div ref={scroller} class="scrolls">
       <table class="list functions" aria-label="Functions">
         <thead>
           <tr>

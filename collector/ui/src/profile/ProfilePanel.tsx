@@ -16,6 +16,7 @@ import type { View } from "../page/view";
 import { FunctionCard } from "./FunctionCard";
 import { FunctionTable } from "./FunctionTable";
 import { Lenses } from "./Lenses";
+import { NoStacks } from "./NoStacks";
 import { Sandwich } from "./Sandwich";
 import { type Loaded, useZoomed } from "./useProfile";
 import "./profile.css";
@@ -52,12 +53,17 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
   const zoomedName = useMemo(() => findPath(tree, view.zoom)?.frame.name, [tree, view.zoom]);
   // The collector takes what its dialect lacks, such as lookahead, as plain text, and then finds less than the graph shows.
   const counted = table.data?.search === text ? table.data.matched : undefined;
-  const trusted = counted && (counted.regex || counted.total >= (matches?.total ?? 0)) ? counted : undefined;
+  const foundAll = counted && counted.total >= (matches?.total ?? 0) && (counted.base_total ?? 0) >= (matches?.base_total ?? 0);
+  const trusted = counted?.regex || foundAll ? counted : undefined;
 
   const shown = VIEWS.find(([name]) => name === view.view)?.[0] ?? "both";
   const actions = actionsOn(view);
   const selected = view.function || (shown === "callers" ? table.data?.functions[0]?.name ?? "" : "");
   const onZoom = (zoom: string) => navigate({ zoom });
+  // Back skips the letters of a search, but stops before its first.
+  const onSearch = (search: string) => navigate({ search, function: shown === "callers" ? view.function : "" }, view.search === "" ? "push" : "replace");
+  const focused = [loaded.asked.focus ?? []].flat();
+  const isEmpty = loaded.tree.root.width === 0;
   return (
     <section class="profile" data-view={shown} data-compared={profile.base && ""} aria-label="Profile">
       <div class="toolbar">
@@ -68,13 +74,14 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
           exact={trusted ?? (pruned ? undefined : matches)}
           measure={profile}
           zoom={view.zoom}
-          onSearch={(search) => navigate({ search, function: shown === "callers" ? view.function : "" }, "replace")}
+          onSearch={onSearch}
           onZoom={onZoom}
         />
         <Lenses colours={profile.base ? undefined : colouring} />
       </div>
       <div class="panes">
-        {shown !== "graph" && (
+        {isEmpty && <NoStacks names={focused} wayBack="Remove the focus" onBack={() => navigate({ focus: [], zoom: "" })} />}
+        {!isEmpty && shown !== "graph" && (
           <div class="pane-table">
             <Progress of={table} what="the functions" />
             {table.data && (
@@ -90,7 +97,7 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
             {selected !== "" && <FunctionCard name={selected} row={table.data?.functions.find(({ name }) => name === selected)} loaded={loaded} actions={actions.filter(({ key }) => key !== "c" || shown !== "callers")} />}
           </div>
         )}
-        {shown !== "table" && (
+        {!isEmpty && shown !== "table" && (
           <div class="pane-graph" aria-busy={awaited}>
             {error !== undefined && <p class="notice failed" role="alert"><b>Cannot load the detail:</b> {error}</p>}
             {shown === "callers"

@@ -2,7 +2,7 @@
 
 import { useMemo } from "preact/hooks";
 import { fetchProfile, type Parameters } from "../api";
-import { buildTree, contains, findPath, isPruned, type Tree } from "../flame/tree";
+import { buildTree, contains, findPath, isPruned, type Tree, withSelfOnTop } from "../flame/tree";
 import type { Profile } from "../model";
 import { type Polled, useLoaded } from "../page/usePolled";
 import type { View } from "../page/view";
@@ -20,7 +20,8 @@ export async function loadProfile(asked: Parameters, cancel: AbortSignal): Promi
   const profile = { ...(await fetchProfile(asked, cancel)), absolute: asked.compare === "absolute" };
   const { from, to, base } = profile;
   const pinned = { ...asked, ...(asked.query && { from, to }), ...(asked.base_query && { base_from: base?.from, base_to: base?.to }) };
-  return { profile, tree: buildTree(profile), asked, pinned };
+  const nodes = asked.invert ? withSelfOnTop(profile.nodes) : profile.nodes;
+  return { profile, tree: buildTree({ ...profile, nodes }), asked, pinned };
 }
 
 /** `source` is a selection, a capture or a file, with or without a base. */

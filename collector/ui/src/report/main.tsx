@@ -37,7 +37,7 @@ setTheme(null);
 render(
   <main>
     <Summary title={[profile.title]} profile={profile} />
-    {profile.total > 0 ? <Graph /> : <div class="state" role="status"><h2>No samples</h2></div>}
+    {tree.root.width > 0 ? <Graph /> : <div class="state" role="status"><h2>No samples</h2></div>}
   </main>,
   document.body,
 );
