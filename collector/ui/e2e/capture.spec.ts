@@ -39,7 +39,7 @@ test("the link shows each target's state and flame graph", async ({ ui, page }) 
   const targets = page.getByRole("navigation", { name: "Targets" }).getByRole("link");
   await expect(targets).toHaveText([
     "All targets 3 0 done, 3 partial, 0 failed",
-    /^web-1 \/ app partial \d+ samples by ebpf · shop · node-1$/,
+    /^web-1 \/ app partial \d+ samples? by ebpf · shop · node-1$/,
     /^web-2 \/ app partial/,
     /^web-2 \/ sidecar partial 0 samples/,
   ]);

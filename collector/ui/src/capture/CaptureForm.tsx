@@ -42,7 +42,9 @@ export function CaptureForm({ query }: { query: string }) {
   const workload = chosen.workload ?? (fitting.length === 1 ? fitting[0]?.[0] : undefined) ?? "";
   const targets = workloads.find(([key]) => key === workload)?.[1].targets ?? [];
   const pods = [...new Set(targets.flatMap(({ labels }) => labels.pod ?? []))];
-  const pod = pods.find((name) => name === (chosen.pod ?? wanted.pod)) ?? "";
+  const pod = chosen.pod ?? (workload === "" ? undefined : wanted.pod) ?? "";
+  // A pod that has gone stays chosen, so that the capture does not widen to all of them unasked.
+  const podIsGone = pod !== "" && !pods.includes(pod);
 
   const start = async () => {
     setOutcome({ busy: true });
@@ -66,11 +68,12 @@ export function CaptureForm({ query }: { query: string }) {
           {workloads.map(([key, { name }]) => <option key={key} value={key}>{name}</option>)}
         </select>
       </label>
-      {pods.length > 1 && (
+      {(pods.length > 1 || podIsGone) && (
         <label>
           Pods
           <select value={pod} onChange={(event) => setChosen({ workload, pod: event.currentTarget.value })}>
             <option value="">All {pods.length}</option>
+            {podIsGone && <option value={pod}>{pod} (gone)</option>}
             {pods.map((name) => <option key={name} value={name}>{name}</option>)}
           </select>
         </label>
@@ -89,8 +92,9 @@ export function CaptureForm({ query }: { query: string }) {
         <select value={duration} onChange={(event) => setDuration(event.currentTarget.value)}>{DURATIONS.map((it) => <option key={it} value={it}>{it}</option>)}</select>
       </label>
       <label class="reason">Reason <input value={reason} placeholder="Optional" onInput={(event) => setReason(event.currentTarget.value)} /></label>
-      <button type="submit" class="button primary" disabled={outcome.busy === true || targets.length === 0 || events.length === 0}>Start capture</button>
+      <button type="submit" class="button primary" disabled={outcome.busy === true || targets.length === 0 || podIsGone || events.length === 0}>Start capture</button>
       {isGone && <p class="notice" role="note">No running container matches <bdi>{query}</bdi>. Only containers can be captured.</p>}
+      {podIsGone && <p class="notice" role="note"><bdi>{pod}</bdi> is no longer running. Choose another pod.</p>}
       {failure !== undefined && <p class="notice failed" role="alert"><b>Cannot start:</b> <bdi>{failure}</bdi></p>}
     </form>
   );

@@ -17,7 +17,7 @@ import { pageOf } from "../page/view";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { useProfile } from "../profile/useProfile";
 import { TargetList } from "./TargetList";
-import { hasProfile, isKill, nameOf, whyNoProfile } from "./targets";
+import { hasProfile, isKill, nameOf, notesOf, whyNoProfile } from "./targets";
 import "./capture.css";
 
 const RUNNING_REFRESH_SECONDS = 1;
@@ -79,7 +79,7 @@ export function CapturePage() {
         {shown
           ? <Summary title={titleOf(shown.asked.target, shown.asked.event)} profile={shown.profile}>{actions}</Summary>
           : capture && <Heading title={titleOf(target, event)} actions={actions} />}
-        {(picked?.notes ?? capture?.warnings)?.map((note) => <p key={note} class="notice" role="note">{note}</p>)}
+        {capture && notesOf(capture, picked).map((note) => <p key={note} class="notice" role="note">{note}</p>)}
         {refusal !== undefined && <p class="notice failed" role="alert"><b>Not stopped:</b> {refusal}</p>}
         {results > 0 && <Progress of={graph} what="its profile" />}
         {shown && (hasStacks(shown)

@@ -5,7 +5,7 @@ import type { Capture, CaptureTarget } from "../model";
 import { Link } from "../page/Link";
 import { describeTime } from "../page/range";
 import type { View } from "../page/view";
-import { detailOf, nameOf, stateOf } from "./targets";
+import { detailOf, isKill, nameOf, stateOf } from "./targets";
 
 export function TargetList({ capture, event, view }: { capture: Capture; event: string; view: View }) {
   const { requested_by, reason } = capture.request;
@@ -27,7 +27,7 @@ export function TargetList({ capture, event, view }: { capture: Capture; event: 
         <p><b>Capture</b> <span class="status" data-state={stateOf(capture)}>{stateOf(capture)}</span></p>
         {reason && <p><bdi>{reason}</bdi></p>}
         <p class="muted">
-          {formatValue(capture.duration_nanos, "nanoseconds")} from {describeTime(capture.created)}{requested_by && <>, by <bdi>{requested_by}</bdi></>}
+          {formatValue(capture.duration_nanos, "nanoseconds")} {isKill(capture.request) ? "before" : "from"} {describeTime(capture.created)}{requested_by && <>, by <bdi>{requested_by}</bdi></>}
         </p>
         <p class="muted">{capture.id}</p>
       </div>

@@ -1,5 +1,6 @@
 /** A capture's targets in words. */
 
+import { count } from "../flame/units";
 import type { Capture, CaptureRequest, CaptureTarget } from "../model";
 
 const MAX_REASONS = 5;
@@ -19,8 +20,17 @@ export const nameOf = ({ node, pod, container }: CaptureTarget) => podAndContain
 
 export function detailOf(target: CaptureTarget, event: string): string {
   const result = resultOf(target, event);
-  const outcome = result?.error === "" ? `${result.samples} samples by ${result.engine}` : target.cause.replaceAll("_", " ");
+  const outcome = result?.error === "" ? `${count(result.samples, "sample")} by ${result.engine}` : target.cause.replaceAll("_", " ");
   return [outcome, target.namespace, target.node].filter(Boolean).join(" · ");
+}
+
+/** The notes to show: the picked target's, or else the capture's and, if it is of one pod, that pod's. */
+export function notesOf({ warnings, targets }: Pick<Capture, "warnings" | "targets">, picked: CaptureTarget | undefined): string[] {
+  if (picked) return picked.notes;
+  const pods = new Set(targets.map(({ node, namespace, pod, container }) => [node, namespace, pod || container].join("/")));
+  if (pods.size > 1) return warnings;
+  const notes = targets.flatMap(({ container, notes: own }) => own.map((note) => (targets.length > 1 ? `${container}: ${note}` : note)));
+  return [...new Set([...warnings, ...notes])];
 }
 
 /** Each distinct reason, for targets that have no profile of the event. */
@@ -38,5 +48,10 @@ export function describeTargets({ namespace, selector, pods, container, nodes }:
 /** Whether it holds the last profiles before an OOM kill. */
 export const isKill = ({ requested_by }: CaptureRequest) => requested_by === "oom-kill";
 
-export const stateOf = ({ state, cancelled, counts }: Capture) =>
-  state === "running" ? state : cancelled ? "cancelled" : counts.done === counts.total ? "done" : counts.failed === counts.total ? "failed" : "partial";
+export function stateOf({ state, cancelled, counts, request }: Pick<Capture, "state" | "cancelled" | "counts" | "request">): string {
+  if (isKill(request)) return "OOM kill";
+  if (state === "running") return state;
+  if (cancelled) return "cancelled";
+  if (counts.done === counts.total) return "done";
+  return counts.failed === counts.total ? "failed" : "partial";
+}

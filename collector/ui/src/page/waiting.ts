@@ -1,5 +1,6 @@
 /** Works out why a profile is empty. */
 
+import { count } from "../flame/units";
 import type { Targets } from "../model";
 import { describeTime } from "./range";
 
@@ -22,13 +23,11 @@ const SILENT_MILLISECONDS = 60_000;
 
 export const isSilent = (lastSeen: string, now: string) => Date.parse(now) - Date.parse(lastSeen) > SILENT_MILLISECONDS;
 
-const count = (n: number, noun: string) => `${n} ${noun}${n === 1 ? "" : "s"}`;
-
 export function explainEmpty({ agents, targets }: Targets, { othersHaveSamples, now }: Situation): Explanation {
   if (othersHaveSamples) {
     return {
       title: "Nothing matches this selector",
-      text: "This range has samples, but none that the selector matches. Check its labels, or widen the range: an idle container gives no samples.",
+      text: "This range has samples, but none that the selector matches. What it selects may have been idle or not running then, so try a wider range. If that is empty too, check its labels.",
     };
   }
   if (now === undefined) {
