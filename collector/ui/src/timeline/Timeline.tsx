@@ -4,14 +4,15 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Link } from "../page/Link";
 import { describeRange, fixedRange, type Range } from "../page/range";
+import { navigate } from "../page/useView";
 import type { View } from "../page/view";
-import { areaUnder, type Axes, ceilingOf, formatRate, rateOf, ticksOf } from "./rates";
+import { areaUnder, type Axes, bandAt, ceilingOf, formatRate, rateOf, ticksOf } from "./rates";
 import "./timeline.css";
 
 export interface Band {
   name: string;
   points: number[];
-  /** Where its name leads. */
+  /** Where a click on it, or on its name, leads. */
   link?: View;
   /** Stands for all the others. */
   rest?: boolean;
@@ -80,6 +81,22 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
   const [left = 0, right = 0] = ends ?? [];
   const picked = fixedRange(left, right);
   const brush = () => { setCursor(undefined); onBrush(picked); };
+  const followBand = (event: PointerEvent) => {
+    const box = plot.current?.getBoundingClientRect();
+    // A finger has no other way to ask for the tooltip, so a tap leads nowhere.
+    if (!box || event.pointerType === "touch" || event.button !== 0) return;
+    const at = pointAt(event);
+    const values = bands.map(({ points }) => (points[at] ?? 0) * rate);
+    const link = bands[bandAt(values, (ceiling * (box.bottom - event.clientY)) / box.height)]?.link;
+    if (link) navigate(link);
+  };
+  const onPointerUp = (event: PointerEvent) => {
+    if (cursor?.anchor === undefined) return;
+    if (cursor.anchor === cursor.at) {
+      setCursor({ at: cursor.at });
+      followBand(event);
+    } else brush();
+  };
   const onKeyDown = (event: KeyboardEvent) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (move && !event.altKey) {
@@ -108,7 +125,7 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
             setCursor({ at: pointAt(event), anchor: pointAt(event) });
           }}
           onPointerMove={(event) => setCursor({ at: pointAt(event), anchor: event.buttons ? cursor?.anchor : undefined })}
-          onPointerUp={() => (cursor?.anchor !== undefined && cursor.anchor !== cursor.at ? brush() : setCursor(cursor && { at: cursor.at }))}
+          onPointerUp={onPointerUp}
           onPointerLeave={() => setCursor(undefined)}
         >
           <svg viewBox={`${(from - start) / step} 0 ${(to - from) / step} 1`} preserveAspectRatio="none" aria-hidden>

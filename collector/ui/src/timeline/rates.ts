@@ -49,3 +49,9 @@ export function areaUnder(heights: number[], floor: number[] = []): string {
   const bottom = heights.map((_, i) => `V${y(floor[i])}H${i}`).reverse();
   return `M0 1${top.join("")}${bottom.join("")}Z`;
 }
+
+/** The index of the band that covers `height`, where `values` are stacked from the bottom up. Above them all it is -1. */
+export function bandAt(values: number[], height: number): number {
+  let top = 0;
+  return values.findIndex((value) => (top += value) > Math.max(0, height));
+}
