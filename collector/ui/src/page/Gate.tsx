@@ -17,7 +17,7 @@ function takeToken(): string | undefined {
 }
 
 export function Gate() {
-  const [session, setSession] = useState<Session>();
+  const [session, setSession] = useState<Session & { ended?: boolean }>();
 
   useEffect(() => {
     const controller = new AbortController();
@@ -30,12 +30,12 @@ export function Gate() {
     };
     start();
     addEventListener("hashchange", start, { signal });
-    access.addEventListener("denied", () => setSession(LOGGED_OUT), { signal });
+    access.addEventListener("denied", () => setSession((old) => ({ ...LOGGED_OUT, ended: old?.ended ?? old?.logged_in })), { signal });
     return () => controller.abort();
   }, []);
 
   if (!session) return null;
-  if (session.login_required && !session.logged_in) return <Login onDone={setSession} />;
+  if (session.login_required && !session.logged_in) return <Login ended={session.ended ?? false} onDone={setSession} />;
   const leave = () => {
     logOut().then(setSession, () => alert("You are still logged in, because the collector did not answer. Try again."));
   };

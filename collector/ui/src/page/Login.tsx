@@ -5,7 +5,8 @@ import { fetchSession, logIn, messageOf } from "../api";
 import logo from "../logo.svg";
 import type { Session } from "../model";
 
-export function Login({ onDone }: { onDone: (session: Session) => void }) {
+/** `ended` is for a reader who was logged in until the collector refused a request. */
+export function Login({ ended, onDone }: { ended: boolean; onDone: (session: Session) => void }) {
   const input = useRef<HTMLInputElement>(null);
   const [error, setError] = useState<string>();
   const [busy, setBusy] = useState(false);
@@ -32,6 +33,7 @@ export function Login({ onDone }: { onDone: (session: Session) => void }) {
     <main class="login">
       <form onSubmit={(event) => { event.preventDefault(); void submit(); }}>
         <h1><img src={logo} alt="" width={24} height={24} /> Log in to Pilotlight</h1>
+        {ended && <p class="notice" role="note">Your login has ended: it expired, or its token was removed from the collector.</p>}
         <label>Token <input ref={input} type="password" autocomplete="current-password" required /></label>
         {error !== undefined && <p class="notice failed" role="alert"><b>Not logged in:</b> {error}</p>}
         <button type="submit" class="button primary" disabled={busy}>Log in</button>
