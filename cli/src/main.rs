@@ -53,7 +53,7 @@ enum Command {
     Ui(commands::ui::Args),
     /// Take one profile of a process, a container or a command, with no collector
     Record(commands::record::Args),
-    /// Store profile files: pprof, folded stacks, `perf script` text or JFR
+    /// Store profile files: pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks
     Import(commands::import::Args),
     /// Turn one profile file into another format, with no collector
     Convert(commands::convert::Args),

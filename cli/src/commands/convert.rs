@@ -12,7 +12,7 @@ use crate::output::{self, OutputFlags};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// pprof, folded stacks, `perf script` text or JFR, gzipped or not; - is stdin
+    /// pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not; - is stdin
     #[arg(default_value = "-")]
     file: PathBuf,
     #[command(flatten)]

@@ -21,7 +21,7 @@ use crate::{output, runtime};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// pprof, folded stacks, `perf script` text or JFR, gzipped or not; - is stdin
+    /// pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not; - is stdin
     #[arg(default_value = "-", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// A label to find the profiles by, like workload=web; may be repeated

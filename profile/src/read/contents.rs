@@ -10,7 +10,13 @@ pub enum Kind {
     Folded,
     PerfScript,
     Jfr,
+    /// What bcc's tools or bpftrace print.
+    StackDump,
+    CpuProfile,
+    Speedscope,
 }
+
+const ROUNDED: &str = "some counts have fractions, and are rounded to whole numbers";
 
 /// What a file holds.
 #[derive(Debug)]
@@ -24,17 +30,34 @@ pub struct Contents {
     pub main_slice: usize,
     /// What was skipped or assumed.
     pub notes: Vec<String>,
+    /// What rounding took from samples of folded stacks, by each sample's index.
+    pub(super) remainders: Vec<(usize, f64)>,
 }
 
 impl Contents {
+    pub(super) fn new(kind: Kind, block: Block) -> Self {
+        Self { kind, block, main_slice: 0, notes: Vec::new(), remainders: Vec::new() }
+    }
+
+    pub(super) fn set_remainders(&mut self, remainders: Vec<(usize, f64)>) {
+        self.notes.extend((!remainders.is_empty()).then(|| ROUNDED.into()));
+        self.remainders = remainders;
+    }
+
+    /// Whether the file has bare numbers, and does not say what they measure.
+    pub fn is_untyped(&self) -> bool {
+        matches!(self.kind, Kind::Folded | Kind::StackDump | Kind::Speedscope)
+            && self.type_names() == ["samples"]
+    }
+
     pub fn type_names(&self) -> Vec<String> {
         self.block.slices.iter().map(|slice| slice.series.profile_type.name.clone()).collect()
     }
 
-    /// Drops all sample types but one, named as in the file or as Pilotlight does. Folded stacks
-    /// have no type, and take this one: for `cpu` they count samples of `period_nanos`.
+    /// Drops all sample types but one, named as in the file or as Pilotlight does. Bare numbers
+    /// take this type: for `cpu` they count samples of `period_nanos`.
     pub fn keep_only(&mut self, wanted: &str, period_nanos: u64) -> Result<()> {
-        if self.kind == Kind::Folded && Selector::is_type_name(wanted) {
+        if self.is_untyped() && Selector::is_type_name(wanted) {
             let slice = &mut self.block.slices[0];
             slice.series.profile_type = ProfileType::named(&wanted.to_lowercase());
             let is_cpu = slice.series.profile_type == ProfileType::cpu();
@@ -45,7 +68,25 @@ impl Contents {
                     sample.count *= u64::from(is_cpu);
                 }
             }
+            if is_cpu {
+                for (index, remainder) in self.remainders.drain(..) {
+                    let nanos = (remainder * period_nanos as f64).round() as i128;
+                    let value = &mut slice.samples[index].value;
+                    *value = value.saturating_add_signed(nanos);
+                    slice.period = 0;
+                }
+                self.notes.retain(|note| note != ROUNDED);
+            }
             return Ok(());
+        }
+        // speedscope's files give a unit, and leave it to the user to say what was measured in it.
+        let named = ProfileType::named(&wanted.to_lowercase());
+        if self.kind == Kind::Speedscope && named.unit != "count" {
+            let mut types =
+                self.block.slices.iter_mut().map(|slice| &mut slice.series.profile_type);
+            if let Some(same_unit) = types.find(|own| own.unit == named.unit) {
+                *same_unit = named;
+            }
         }
         // Go's mutex profile has the types of its block profile, so only the user can tell.
         let is_lock = wanted.eq_ignore_ascii_case("lock");

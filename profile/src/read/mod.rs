@@ -2,11 +2,15 @@
 //! the memory that they take are bounded.
 
 mod contents;
+mod cpuprofile;
 mod folded;
+mod json;
 mod names;
 mod perf_script;
 mod pprof;
 mod recording;
+mod speedscope;
+mod stack_dump;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -52,12 +56,14 @@ impl Limits {
 pub enum ReadError {
     #[error("it is empty (check the command that wrote it)")]
     Empty,
-    #[error("it is not pprof, folded stacks, `perf script` text or JFR ({0})")]
+    #[error("it is not pprof, JFR, V8's or speedscope's JSON, or stacks as text ({0})")]
     Unknown(&'static str),
     #[error("it cannot be inflated: {0} (is it cut short?)")]
     Gzip(std::io::Error),
     #[error("it is not valid pprof: {0} (is it cut short, or another kind of file?)")]
     Pprof(&'static str),
+    #[error("it is not a valid JSON profile: {0} (is it cut short?)")]
+    Json(String),
     #[error("it has negative values, as a difference does (read the two profiles instead)")]
     Negative,
     #[error("it has no sample type {wanted:?} (choose among {names})")]

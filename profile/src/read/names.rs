@@ -23,6 +23,8 @@ pub fn adopt(slice: &mut Slice) {
 pub(super) fn our_name(theirs: &str) -> &str {
     match theirs {
         "delay" => "block",
+        "lock_time" => "lock",
+        "alloc_size" | "alloc_in_new_tlab_bytes" | "alloc_outside_tlab_bytes" => "alloc_space",
         "goroutine" => "goroutines",
         name => name,
     }

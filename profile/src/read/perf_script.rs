@@ -7,10 +7,15 @@ use indexmap::IndexMap;
 
 use super::names::{kind_of, unnamed};
 use super::text::{Skipped, lines};
-use super::{Limits, MAX_TYPES, Result, check_depth, timeless, within};
+use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, timeless, within};
 use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
 
-/// `command pid[/tid] [[cpu]] seconds: [period] [event:] [anything]`
+/// The letters that `-F +misc` prints, such as `U` for a sample of user code.
+const MISC_FLAGS: &str = "KUHGgMESp";
+/// How the kernel's bookkeeping starts, which `--show-mmap-events` and the like print.
+const RECORD: &str = "PERF_RECORD_";
+
+/// `command pid[/tid] [[cpu]] [misc] seconds: [period] [event:] [anything]`
 struct Header<'a> {
     command: &'a str,
     period: Option<u64>,
@@ -51,6 +56,9 @@ impl<'a> Header<'a> {
             }
         };
         let (mut command, mut ids) = last_word(before.trim_end());
+        if !ids.is_empty() && ids.chars().all(|flag| MISC_FLAGS.contains(flag)) {
+            (command, ids) = last_word(command);
+        }
         if ids.starts_with('[') {
             (command, ids) = last_word(command);
         }
@@ -66,12 +74,23 @@ impl<'a> Header<'a> {
         Some(Self { command, period, event, rest })
     }
 
+    fn is_bookkeeping(&self) -> bool {
+        (if self.event.is_empty() { self.rest } else { self.event }).starts_with(RECORD)
+    }
+
     /// The clocks' periods are nanoseconds. Other events are counted under their own names.
     fn type_name(&self) -> &'a str {
-        match (self.event.split([':', '/']).next(), self.period) {
+        // A hybrid CPU counts one event under each kind of core, as `cpu_atom/cycles/`.
+        let event = match self.event.split_once('/') {
+            Some(("cpu_core" | "cpu_atom" | "cpu_lowpower", rest)) => {
+                rest.rsplit_once('/').map_or(rest, |(event, _)| event)
+            }
+            _ => self.event,
+        };
+        match (event.split([':', '/']).next(), self.period) {
             (Some("cpu-clock" | "task-clock"), Some(_)) => "cpu",
             (Some("cpu-clock" | "task-clock" | ""), _) => "samples",
-            _ => &self.event[..self.event.floor_char_boundary(256)],
+            _ => &event[..event.floor_char_boundary(256)],
         }
     }
 
@@ -121,10 +140,12 @@ struct Reader<'a> {
 pub(super) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -> Result<Block> {
     let mut reader = Reader::default();
     // Only the next header ends a sample, so that blank lines mean nothing.
-    for (line, number) in lines(text).filter(|line| !line.0.is_empty()) {
+    for (line, number) in
+        lines(text).filter(|line| !line.0.is_empty() && !line.0.starts_with(RECORD))
+    {
         if let Some(header) = Header::parse(line) {
             reader.end_sample(limits)?;
-            reader.header = Some(header);
+            reader.header = (!header.is_bookkeeping()).then_some(header);
         } else if let Some(frame) = frame(line).filter(|_| reader.header.is_some()) {
             reader.frames.push(frame);
             check_depth(reader.frames.len() + 1)?;
@@ -139,6 +160,9 @@ pub(super) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -> Result<
         }
     }
     reader.end_sample(limits)?;
+    if reader.types.is_empty() {
+        return Err(ReadError::Unknown("it has perf's bookkeeping records, and no sample"));
+    }
     let slice = |(name, sums): (&str, Sums)| {
         let sample = |(stack, (count, value))| Sample::new(stack, count, value);
         timeless(ProfileType::named(name), 0, sums.into_iter().map(sample).collect())

@@ -36,5 +36,5 @@ pub(super) fn read(bytes: &[u8]) -> Result<Contents> {
     } else {
         block.slices.retain(|slice| !slice.samples.is_empty());
     }
-    Ok(Contents { kind: Kind::Jfr, block, main_slice: 0, notes })
+    Ok(Contents { notes, ..Contents::new(Kind::Jfr, block) })
 }

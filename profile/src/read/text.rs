@@ -1,9 +1,9 @@
 //! What the readers of text share: lines, and the report of those that were skipped.
 
-use super::{Contents, Kind, Limits, ReadError, Result, folded, perf_script};
+use super::{Contents, Kind, Limits, ReadError, Result, folded, json, perf_script, stack_dump};
 
-/// Lines in which to look for a sample of `perf script`, past its warnings.
-const FIRST_LINES: usize = 100;
+/// Lines in which to look for the mark of a format: past warnings, and past bcc's first stack.
+const FIRST_LINES: usize = 300;
 const MAX_LISTED: usize = 20;
 
 pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
@@ -11,18 +11,33 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
     if text.trim().is_empty() {
         return Err(ReadError::Empty);
     }
-    let (mut skipped, mut notes) = (Skipped::default(), Vec::new());
-    let mut first = lines(&text).filter(|line| !line.0.is_empty()).take(FIRST_LINES);
-    let (kind, block) = if first.any(|line| perf_script::starts_sample(line.0)) {
-        (Kind::PerfScript, perf_script::read(&text, limits, &mut skipped)?)
-    } else {
-        (Kind::Folded, folded::read(&text, limits, &mut skipped, &mut notes)?)
+    let mut skipped = Skipped::default();
+    let first =
+        || lines(&text).map(|line| line.0).filter(|line| !line.is_empty()).take(FIRST_LINES);
+    let ends_bcc_stack = |(line, next): (&str, &str)| {
+        stack_dump::bcc_process(line).is_some() && next.parse::<u64>().is_ok()
     };
-    notes.extend(skipped.note());
+    let opens_bpftrace_stack = |line: &str| {
+        stack_dump::bpftrace_entry(line)
+            .is_some_and(|(_, key)| key.is_empty() || key.ends_with(',') || key.contains("]:"))
+    };
+    let mut contents = if json::starts_object(&text) {
+        json::read(&text, limits)?
+    } else if first().any(perf_script::starts_sample) {
+        Contents::new(Kind::PerfScript, perf_script::read(&text, limits, &mut skipped)?)
+    } else if first().any(opens_bpftrace_stack) {
+        Contents::new(Kind::StackDump, stack_dump::read_bpftrace(&text, limits, &mut skipped)?)
+    } else if first().zip(first().skip(1)).any(ends_bcc_stack) {
+        Contents::new(Kind::StackDump, stack_dump::read_bcc(&text, limits, &mut skipped)?)
+    } else {
+        folded::read(&text, limits, &mut skipped)?
+    };
+    contents.notes.extend(skipped.note());
     if replaced {
-        notes.push("some bytes are not UTF-8, and were replaced (save the file as UTF-8)".into());
+        let note = "some bytes are not UTF-8, and were replaced (save the file as UTF-8)";
+        contents.notes.push(note.into());
     }
-    Ok(Contents { kind, block, main_slice: 0, notes })
+    Ok(contents)
 }
 
 /// Trimmed lines with their numbers, but for comments.

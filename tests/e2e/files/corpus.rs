@@ -97,7 +97,11 @@ fn check(profile: &Value, expected: &Value, case: &str) {
     }
     // By value, as equals may come in any order.
     for (place, entry) in top.as_array().into_iter().flatten().enumerate() {
-        let entry = (entry[0].as_str().unwrap().to_owned(), entry[1].as_u64().unwrap());
+        // The corpus keeps the mark of a Java method's tier, which is no part of its name here.
+        let entry = (
+            entry[0].as_str().unwrap().trim_end_matches("_[j]").to_owned(),
+            entry[1].as_u64().unwrap(),
+        );
         assert!(found.contains(&entry) && found[place].1 == entry.1, "{case}: {entry:?}");
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use pilotlight_proto::pprof::{Function, Line, Location, Mapping, ValueType};
 
+use super::prune::Pruning;
 use crate::limits::MAX_NAME_BYTES;
 use crate::read::names::{kind_of, unnamed};
 use crate::read::wire::{self, Value};
@@ -24,6 +25,8 @@ pub(super) struct Tables<'a> {
     pub(super) period: i64,
     pub(super) time_nanos: i64,
     pub(super) duration_nanos: i64,
+    pub(super) drop_frames: i64,
+    pub(super) keep_frames: i64,
     strings: Vec<&'a [u8]>,
     mappings: HashMap<u64, Mapping>,
     functions: HashMap<u64, Function>,
@@ -46,6 +49,8 @@ impl<'a> Tables<'a> {
                 }
                 (wire::PERIOD_TYPE, Value::Bytes(it)) => tables.period_type = wire::decode(it)?,
                 (wire::PERIOD, Value::Number(number)) => tables.period = number,
+                (wire::DROP_FRAMES, Value::Number(number)) => tables.drop_frames = number,
+                (wire::KEEP_FRAMES, Value::Number(number)) => tables.keep_frames = number,
                 (wire::TIME, Value::Number(number)) => tables.time_nanos = number,
                 (wire::DURATION, Value::Number(number)) => tables.duration_nanos = number,
                 (wire::DEFAULT_TYPE, Value::Number(number)) => tables.default_type = number,
@@ -76,7 +81,8 @@ impl<'a> Tables<'a> {
 /// The frames of each location, from the outermost to the last that was inlined.
 #[derive(Default)]
 pub(super) struct Locations {
-    frames: Vec<FrameId>,
+    /// Each with whether the file asks for it to be dropped.
+    frames: Vec<(FrameId, bool)>,
     ranges: HashMap<u64, Range<usize>>,
 }
 
@@ -88,12 +94,18 @@ impl Locations {
         limits: Limits,
     ) -> Result<Self> {
         let mut locations = Self::default();
+        let pruning = Pruning::of(tables)?;
+        // By name, so that a long one is matched once.
+        let mut verdicts = HashMap::<u32, bool>::default();
         let mut framer = Framer { tables, stacks, interned: vec![None; tables.strings.len()] };
         wire::for_each(bytes, wire::LOCATION, |location: &Location| {
             let (start, bare) = (locations.frames.len(), [Line::default()]);
             let lines = if location.line.is_empty() { &bare[..] } else { &location.line };
             for (depth, line) in lines.iter().rev().enumerate() {
-                locations.frames.push(framer.frame(location, line, depth > 0)?);
+                let row = framer.row(location, line, depth > 0)?;
+                let judge = || pruning.drops(framer.stacks.strings.get(row.function));
+                let is_dropped = *verdicts.entry(row.function).or_insert_with(judge);
+                locations.frames.push((framer.stacks.frame_row(row), is_dropped));
             }
             locations.ranges.insert(location.id, start..locations.frames.len());
             limits.check_rows(locations.frames.len(), "frames")
@@ -101,7 +113,7 @@ impl Locations {
         Ok(locations)
     }
 
-    pub(super) fn frames(&self, id: u64) -> Result<&[FrameId]> {
+    pub(super) fn frames(&self, id: u64) -> Result<&[(FrameId, bool)]> {
         match self.ranges.get(&id) {
             Some(range) => Ok(&self.frames[range.clone()]),
             None => Err(ReadError::Pprof("a sample names a location that is not there")),
@@ -125,13 +137,10 @@ impl Framer<'_> {
         })
     }
 
-    fn frame(&mut self, location: &Location, line: &Line, inlined: bool) -> Result<FrameId> {
+    fn row(&mut self, location: &Location, line: &Line, inlined: bool) -> Result<FrameRow> {
         let mapping = self.tables.mappings.get(&location.mapping_id).copied().unwrap_or_default();
-        let function = match self.tables.functions.get(&line.function_id) {
-            Some(function) => *function,
-            None if line.function_id == 0 => Function::default(),
-            None => return Err(ReadError::Pprof("a location names a function that is not there")),
-        };
+        // Older .NET SDKs name functions that they leave out.
+        let function = self.tables.functions.get(&line.function_id).copied().unwrap_or_default();
         let (module, file) = (self.string(mapping.filename)?, self.string(function.filename)?);
         let name = match (self.string(function.name)?, self.string(function.system_name)?) {
             (0, 0) => {
@@ -142,7 +151,7 @@ impl Framer<'_> {
             }
             (0, name) | (name, _) => name,
         };
-        let row = FrameRow {
+        Ok(FrameRow {
             function: name,
             module,
             build_id: self.string(mapping.build_id)?,
@@ -152,7 +161,6 @@ impl Framer<'_> {
             line: line.line.try_into().unwrap_or(0),
             start_line: function.start_line.try_into().unwrap_or(0),
             inlined,
-        };
-        Ok(self.stacks.frame_row(row))
+        })
     }
 }

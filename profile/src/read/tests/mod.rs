@@ -1,5 +1,7 @@
 //! Files as other tools and people write them, whole and broken.
 
+mod senders;
+
 use std::io::Write;
 
 use pilotlight_proto::pprof::{Function, Label, Line, Location, ValueType};
@@ -101,13 +103,13 @@ fn perf_script_keeps_periods_and_thread_names() {
     assert_eq!(profile.profile_type(), &ProfileType::cpu());
 }
 
-/// Mapping 0 is legal and Go's names become ours, but an ID or index that leads nowhere is refused.
+/// A mapping or function may be missing and Go's names become ours. Other loose ends are refused.
 #[test]
 fn pprof_references_are_checked() {
     let slice = &pprof(&changed(|_| {})).unwrap().slices[0];
     assert_eq!((&slice.series.profile_type, slice.total()), (&ProfileType::named("block"), 7000));
     assert!(refusal(changed(|it| it.sample[0].location_id = vec![9])).contains("a location that"));
-    assert!(refusal(changed(|it| it.function[0].id = 2)).contains("a function that"));
+    assert_eq!(stacks_in(changed(|it| it.function[0].id = 2)).0, ["[unknown]=7"]);
     assert!(refusal(changed(|it| it.function[0].name = 4)).contains("out of range"));
     assert!(refusal(changed(|it| it.sample[0].value.push(1))).contains("each type"));
     assert!(refusal(changed(|it| it.sample[0].value = vec![-1])).contains("negative"));
@@ -143,7 +145,7 @@ fn what_expands_is_refused() {
 /// A recording gives a slice for each thing that it measured, and the same block each time.
 #[test]
 fn recordings_give_all_their_types() {
-    let bytes = include_bytes!("../../fixtures/jdk-25.jfr.gz");
+    let bytes = include_bytes!("../../../fixtures/jdk-25.jfr.gz");
     let contents = any(bytes, Limits::FILE).unwrap();
     assert_eq!(contents.type_names(), ["cpu", "alloc_space", "lock"]);
     let again = any(bytes, Limits::FILE).unwrap();

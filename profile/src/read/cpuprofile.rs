@@ -1,0 +1,109 @@
+//! V8's `.cpuprofile`, which `node --cpu-prof` and Chrome's developer tools save.
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use super::json::invalid;
+use super::{Contents, Kind, Limits, Result, check_depth, timeless};
+use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
+
+/// Times are in microseconds, on a clock that starts anywhere.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct File {
+    /// The call tree, with its root first.
+    nodes: Vec<Node>,
+    start_time: f64,
+    end_time: f64,
+    /// The node that was running at each sample.
+    samples: Vec<u32>,
+    /// From the sample before to each.
+    time_deltas: Vec<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    id: u32,
+    call_frame: CallFrame,
+    #[serde(default)]
+    children: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CallFrame {
+    function_name: String,
+    #[serde(default)]
+    url: String,
+    /// Of the function's start, from 0. It is -1 for V8's own code.
+    line_number: Option<i64>,
+}
+
+pub(super) fn read(file: File, limits: Limits) -> Result<Contents> {
+    limits.check_rows(file.nodes.len(), "stacks")?;
+    limits.check_rows(file.samples.len(), "values")?;
+    if file.samples.len() != file.time_deltas.len() {
+        return Err(invalid("`samples` and `timeDeltas` differ in length"));
+    }
+    let mut stacks = Stacks::default();
+    let stack_of_node = intern_tree(&file.nodes, &mut stacks)?;
+
+    let mut time = file.start_time;
+    let mut times = Vec::with_capacity(file.samples.len());
+    for (&node, delta) in file.samples.iter().zip(&file.time_deltas) {
+        time += delta;
+        times.push((time, node));
+    }
+    // V8 can write samples out of order, with a negative delta.
+    times.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let ends = times.iter().skip(1).map(|next| next.0).chain([file.end_time]);
+    let mut sums = HashMap::<StackId, (u64, u128)>::default();
+    for (&(start, node), end) in times.iter().zip(ends) {
+        let stack = stack_of_node.get(&node).ok_or_else(|| invalid("a sample has no node"))?;
+        let (count, nanos) = sums.entry(*stack).or_default();
+        *count += 1;
+        *nanos += u128::from(((end - start) * 1000.0).round() as u64);
+    }
+
+    let sample = |(stack, (count, nanos))| Sample::new(stack, count, nanos);
+    let mut wall: Vec<Sample> = sums.into_iter().map(sample).collect();
+    wall.sort_by_key(|sample| sample.stack);
+    let is_idle =
+        |stack| stacks.walk(stack).next().is_some_and(|id| stacks.get(id).function == "(idle)");
+    let busy = wall.iter().filter(|sample| !is_idle(sample.stack)).cloned().collect();
+    let slices =
+        vec![timeless(ProfileType::cpu(), 0, busy), timeless(ProfileType::named("wall"), 0, wall)];
+    Ok(Contents::new(Kind::CpuProfile, Block { stacks, slices }))
+}
+
+fn intern_tree(nodes: &[Node], stacks: &mut Stacks) -> Result<HashMap<u32, StackId>> {
+    let root = nodes.first().ok_or_else(|| invalid("`nodes` is empty"))?;
+    let by_id: HashMap<u32, &Node> = nodes.iter().map(|node| (node.id, node)).collect();
+    let mut stack_of_node = HashMap::from_iter([(root.id, StackId::ROOT)]);
+    let mut callers = vec![(root, StackId::ROOT, 0)];
+    while let Some((caller, parent, depth)) = callers.pop() {
+        check_depth(depth)?;
+        for id in &caller.children {
+            let node = *by_id.get(id).ok_or_else(|| invalid("a child has no node"))?;
+            let CallFrame { function_name, url, line_number } = &node.call_frame;
+            let start_line = line_number.and_then(|line| u32::try_from(line).ok());
+            let start_line = start_line.map_or(0, |line| line.saturating_add(1));
+            let file = url.strip_prefix("file://").unwrap_or(url);
+            let function = &match (function_name.as_str(), file.rsplit('/').next()) {
+                ("", Some("") | None) => "(anonymous)".to_owned(),
+                ("", Some(script)) => format!("(anonymous {script}:{start_line})"),
+                (name, _) => name.to_owned(),
+            };
+            let kind = FrameKind::Js;
+            let frame =
+                stacks.frame(&Frame { function, file, kind, start_line, ..Frame::default() });
+            let stack = stacks.push(parent, frame);
+            if stack_of_node.insert(*id, stack).is_some() {
+                return Err(invalid("a node has two callers"));
+            }
+            callers.push((node, stack, depth + 1));
+        }
+    }
+    Ok(stack_of_node)
+}
