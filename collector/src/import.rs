@@ -8,7 +8,7 @@ use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::batch::Payload;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::ingest::ONLY_BATCH;
+use crate::store::Position;
 
 /// A slice is found by its middle, which for a profile that ends now must be in a query's default
 /// 15 minutes.
@@ -61,7 +61,7 @@ impl Import {
         }
         let batch = Batch {
             spool_id: identity.digest128().to_be_bytes().to_vec().into(),
-            sequence: ONLY_BATCH,
+            sequence: Position::IMPORT.cast_unsigned(),
             payload: Some(Payload::Block(bytes.into())),
         };
         let types = block.slices.into_iter().map(|slice| slice.series.profile_type.name).collect();

@@ -24,9 +24,6 @@ use crate::store::{CommitQueue, Entry, MAX_ACTIVE_SERIES, Position, Store};
 
 /// Batches that are inflated at one time, which bounds the memory that this takes.
 const CONCURRENT_DECODES: usize = 2;
-/// The sequence of a batch that has its spool to itself, as an import has. Its refusal leaves no
-/// mark, so that it can come again once the cause is mended.
-pub(crate) const ONLY_BATCH: u64 = i64::MAX as u64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ingest {
@@ -78,7 +75,7 @@ impl Ingest {
         });
         let admitted = admitted.await.map_err(|error| Status::internal(error.to_string()))?;
         let refusal = admitted.as_ref().err().map(ToString::to_string);
-        let position = position.filter(|_| refusal.is_none() || sequence != ONLY_BATCH);
+        let position = position.filter(|position| refusal.is_none() || !position.is_alone());
         let entry = Entry { position, contents: admitted.ok() };
         let outcome = self.queue.commit(entry).await.map_err(Status::unavailable)?;
         let message = match outcome {

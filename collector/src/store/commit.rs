@@ -30,6 +30,19 @@ pub(crate) struct Position {
     pub(crate) sequence: i64,
 }
 
+impl Position {
+    /// The sequence of an import, whose spool is a hash of its content.
+    pub(crate) const IMPORT: i64 = i64::MAX;
+    /// The same for a push from Pyroscope's SDKs and agents.
+    pub(crate) const PUSH: i64 = i64::MAX - 1;
+
+    /// Whether the batch has its spool to itself. Its refusal then leaves no mark, so that it can
+    /// come again once the cause is mended.
+    pub(crate) fn is_alone(self) -> bool {
+        matches!(self.sequence, Self::IMPORT | Self::PUSH)
+    }
+}
+
 /// A valid block, and what the catalog keeps of it.
 #[derive(Debug)]
 pub(crate) struct Contents {

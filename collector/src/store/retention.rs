@@ -13,6 +13,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// A spool's mark outlives any resend, even if retention is raised later.
 const MIN_MARK_AGE: Duration = Duration::from_secs(90 * 86_400);
+/// Each push has a mark of its own, so these last only as long as a sender goes on retrying.
+const PUSH_MARK_AGE: Duration = Duration::from_secs(3600);
 const MAX_CAPTURES: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug)]
@@ -121,7 +123,7 @@ impl Store {
         let horizon = now.checked_sub(retention.age).unwrap_or(Timestamp::MIN);
         self.catalog.forget_rollouts(nanos(horizon)).await?;
         let before = now.checked_sub(retention.age.max(MIN_MARK_AGE)).unwrap_or(Timestamp::MIN);
-        self.catalog.forget_spools(before).await?;
+        self.catalog.forget_spools(before, now - PUSH_MARK_AGE).await?;
         self.catalog.forget_silent_agents(now).await
     }
 }

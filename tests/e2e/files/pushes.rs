@@ -87,6 +87,55 @@ fn pusher_speaks_grpc() {
     assert_eq!(collector.total(r#"alloc_space{workload="b"}"#).unwrap(), 8);
 }
 
+/// A resend counts once, also after a restart. Another time, or none, makes a new profile.
+#[test]
+fn a_resent_push_counts_once() {
+    let mut collector = Collector::start(BINARY).unwrap();
+    let now = jiff::Timestamp::now().as_second();
+    let ingest = |collector: &Collector, query: &str| {
+        let answer = post(collector, &format!("/ingest?{query}"), "text/plain", "a;b 2.5".into());
+        assert_eq!(answer.0, 200, "{answer:?}");
+    };
+    let timed = |until: i64| format!("name=timed&from={}&until={until}", until - 10);
+    ingest(&collector, &timed(now));
+    ingest(&collector, &timed(now));
+    collector.kill().unwrap();
+    collector.restart().unwrap();
+    ingest(&collector, &timed(now));
+    assert_eq!(collector.total(r#"cpu{workload="timed"}"#).unwrap(), 25_000_000);
+    ingest(&collector, &timed(now - 10));
+    assert_eq!(collector.total(r#"cpu{workload="timed"}"#).unwrap(), 50_000_000);
+    ingest(&collector, "name=timeless");
+    ingest(&collector, "name=timeless");
+    assert_eq!(collector.total(r#"cpu{workload="timeless"}"#).unwrap(), 50_000_000);
+}
+
+/// Alloy's differences are stored once and in the past, with or without a mark and a duration.
+#[test]
+fn alloys_differences_are_stored() {
+    let collector = Collector::start(BINARY).unwrap();
+    let now = jiff::Timestamp::now().as_nanosecond().try_into().unwrap();
+    for (workload, duration_nanos) in [("godeltaprof", 0), ("fastdelta", 600_000_000_000)] {
+        let profile = pprof::Profile {
+            sample_type: vec![pprof::ValueType { r#type: 1, unit: 2 }],
+            sample: vec![pprof::Sample { location_id: vec![1], value: vec![8], label: vec![] }],
+            location: vec![pprof::Location { id: 1, ..Default::default() }],
+            string_table: ["", "alloc_space", "bytes"].map(Vec::from).into(),
+            time_nanos: now,
+            duration_nanos,
+            ..Default::default()
+        };
+        let labels = [("service_name", workload), ("__name__", "memory")];
+        let body = PushRequest { series: vec![series(&labels, profile.encode_to_vec())] };
+        for _ in 0..2 {
+            let path = "/push.v1.PusherService/Push";
+            assert_eq!(post(&collector, path, "application/proto", body.encode_to_vec()).0, 200);
+        }
+        let total = collector.total(&format!("alloc_space{{workload={workload:?}}}"));
+        assert_eq!(total.unwrap(), 8, "{workload}");
+    }
+}
+
 /// A gigabyte of gzipped zeros, IDs that lead nowhere and far-off times each get their own status.
 #[test]
 fn bad_pushes_are_refused_with_a_reason() {

@@ -1,6 +1,7 @@
 //! `POST /ingest`: the profile is the body or a field of a form, and the query says what it is.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
@@ -9,13 +10,14 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use bytes::Bytes;
 use jiff::Timestamp;
-use pilotlight_profile::read::{self, Kind, Limits};
+use pilotlight_profile::read::{self, Limits};
 use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{Block, Counters, Labels};
+use pilotlight_profile::{Counters, Labels};
 use serde::Deserialize;
+use xxhash_rust::xxh3::Xxh3;
 
-use super::upload::Upload;
-use super::{Door, HttpError, invalid, unreadable};
+use super::upload::{Upload, states_its_time};
+use super::{Door, HttpError, Push, invalid, unreadable};
 
 const MAX_CONFIG_BYTES: usize = 64 << 10;
 /// What older clients put at the end of the application's name, and our types for them.
@@ -32,7 +34,7 @@ const SUFFIXES: [(&str, &str); 10] = [
     ("block_duration", "block"),
 ];
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, Hash)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Parameters {
     name: String,
@@ -43,7 +45,7 @@ pub(super) struct Parameters {
     sample_rate: String,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Hash)]
 struct Fields {
     profile: Bytes,
     /// The reading before, of counters that run since the program's start.
@@ -51,7 +53,7 @@ struct Fields {
     config: BTreeMap<String, TypeConfig>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, Hash)]
 #[serde(default, rename_all = "kebab-case")]
 struct TypeConfig {
     display_name: String,
@@ -67,7 +69,7 @@ pub(super) async fn ingest(
     let (body, _room) = door.inflow.whole(body).await?;
     let Query(parameters) = parameters?;
     let fields = fields(&headers, body).await?;
-    door.store(move || block(&parameters, &fields, Timestamp::now())).await
+    door.store(move || read_push(&parameters, &fields, Timestamp::now())).await
 }
 
 async fn fields(headers: &HeaderMap, body: Bytes) -> Result<Fields, HttpError> {
@@ -101,7 +103,7 @@ async fn fields(headers: &HeaderMap, body: Bytes) -> Result<Fields, HttpError> {
     Ok(fields)
 }
 
-fn block(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result<Block, HttpError> {
+fn read_push(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result<Push, HttpError> {
     let (labels, suffix_type) = labels(&parameters.name)?;
     let (from, until) = (time(&parameters.from, now)?, time(&parameters.until, now)?);
     if let format @ ("trie" | "tree" | "lines" | "speedscope") = parameters.format.as_str() {
@@ -109,7 +111,7 @@ fn block(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result<Blo
         return Err(HttpError(StatusCode::UNPROCESSABLE_ENTITY, message));
     }
     let mut contents = read::any(&fields.profile, Limits::NETWORK).map_err(unreadable)?;
-    if contents.kind == Kind::Folded {
+    if contents.is_untyped() {
         let name = suffix_type.unwrap_or(match parameters.units.as_str() {
             "objects" => "alloc_objects",
             "bytes" => "alloc_space",
@@ -134,8 +136,15 @@ fn block(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result<Blo
     let configs = || fields.config.values();
     let is_mutex = configs().any(|config| config.display_name.starts_with("mutex"));
     let is_cumulative = fields.previous.is_empty() && configs().any(|config| config.cumulative);
-    Upload { labels, is_mutex, is_cumulative, from, until }.apply(&mut block, now);
-    Ok(block)
+    // Words such as `now` are a new time in each request.
+    let is_fixed = until.is_some() && parameters.until.parse::<u64>().is_ok();
+    let identity = (is_fixed || states_its_time(&block)).then(|| {
+        let mut hasher = Xxh3::new();
+        (parameters, fields).hash(&mut hasher);
+        hasher.digest128()
+    });
+    let left_out = Upload { labels, is_mutex, is_cumulative, from, until }.apply(&mut block, now);
+    Ok(Push { block, identity, left_out })
 }
 
 /// Reads `application[.type][{name=value,…}]`.

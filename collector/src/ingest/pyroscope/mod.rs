@@ -15,6 +15,18 @@ use pilotlight_proto::v1::batch::Payload;
 
 use super::{Inflow, Ingest};
 use crate::http::HttpError;
+use crate::store::Position;
+
+/// What was read from a request.
+#[derive(Default)]
+struct Push {
+    block: Block,
+    /// A hash of the request, by which a resend is known. A request that states no time has none,
+    /// as the same bytes may then be a new profile.
+    identity: Option<u128>,
+    /// The types of the counters that were left out.
+    left_out: Vec<String>,
+}
 
 #[derive(Clone)]
 struct Door {
@@ -34,19 +46,33 @@ impl Door {
     /// Returns once all of the block that `read` makes is on disk.
     async fn store(
         &self,
-        read: impl FnOnce() -> Result<Block, HttpError> + Send + 'static,
+        read: impl FnOnce() -> Result<Push, HttpError> + Send + 'static,
     ) -> Result<(), HttpError> {
         let permit = self.ingest.decoders.clone().acquire_owned().await;
+        let left_out_count = self.ingest.metrics.left_out_counters.clone();
         let encoded = tokio::task::spawn_blocking(move || {
-            let (_permit, block) = (permit, read()?);
+            let _permit = permit;
+            let Push { block, identity, left_out } = read()?;
+            if let Some(first) = left_out.first() {
+                left_out_count.inc_by(left_out.len() as u64);
+                tracing::warn!(
+                    "left {first:?} out of a push: it counts from the program's start \
+                     (push differences, or send prev_profile)"
+                );
+            }
             let too_large = |error: BlockError| HttpError(TOO_LARGE, error.to_string());
-            (!block.slices.is_empty()).then(|| block.encode().map_err(too_large)).transpose()
+            let encode = || block.encode().map(|bytes| (bytes, identity)).map_err(too_large);
+            (!block.slices.is_empty()).then(encode).transpose()
         });
         let crashed = |error| HttpError(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}"));
         let encoded = encoded.await.map_err(crashed)?;
         let encoded = encoded.inspect_err(|_| _ = self.ingest.metrics.batches("refused").inc());
-        let Some(bytes) = encoded? else { return Ok(()) };
-        let batch = Batch { payload: Some(Payload::Block(bytes.into())), ..Batch::default() };
+        let Some((bytes, identity)) = encoded? else { return Ok(()) };
+        let batch = Batch {
+            spool_id: identity.map(|hash| hash.to_be_bytes().to_vec()).unwrap_or_default().into(),
+            sequence: Position::PUSH.cast_unsigned(),
+            payload: Some(Payload::Block(bytes.into())),
+        };
         let ack = self.ingest.settle(batch).await?;
         match ack.outcome() {
             Outcome::Refused => Err(HttpError(StatusCode::UNPROCESSABLE_ENTITY, ack.message)),

@@ -9,12 +9,13 @@ use http_body_util::BodyExt;
 use jiff::Timestamp;
 use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
 use pilotlight_profile::read::{self, Limits};
-use pilotlight_profile::{Block, Labels, StackCopier};
+use pilotlight_profile::{Labels, StackCopier};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::upload::Upload;
-use super::{Door, HttpError, TOO_LARGE, invalid, unreadable};
+use super::upload::{Upload, states_its_time};
+use super::{Door, HttpError, Push, TOO_LARGE, invalid, unreadable};
 use crate::http::connect::{ConnectError, Encoding};
 
 const MAX_PROFILES: usize = 256;
@@ -34,7 +35,7 @@ pub(super) async fn push(State(door): State<Door>, headers: HeaderMap, body: Bod
             return Err(HttpError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
         let message = body.slice(if is_grpc { EMPTY_FRAME.len().min(body.len()) } else { 0 }..);
-        door.store(move || block(&message, Timestamp::now())).await
+        door.store(move || read_push(&message, Timestamp::now())).await
     };
     match stored.await {
         Ok(()) if is_grpc => {
@@ -51,14 +52,19 @@ pub(super) async fn push(State(door): State<Door>, headers: HeaderMap, body: Bod
 
 /// A request has series (1). Each has labels (1), of a name (1) and a value (2), and samples (2),
 /// of which each holds a pprof file (1). All of them share the limits of one profile.
-fn block(message: &[u8], now: Timestamp) -> Result<Block, HttpError> {
+fn read_push(message: &[u8], now: Timestamp) -> Result<Push, HttpError> {
     let mut limits = Limits::NETWORK;
     let message = read::inflate(message, limits).map_err(unreadable)?;
-    let (mut all, mut profiles) = (Block::default(), 0);
+    let mut push = Push { identity: Some(xxh3_128(&message)), ..Push::default() };
+    let mut profiles = 0;
     for series in repeated(&message, 1, MAX_PROFILES, "series")? {
         let labels = labels(series)?;
         let is_mutex = labels.get("__name__").is_some_and(|name| name == "mutex");
-        let wants_difference = labels.get("__delta__").map(|value| value != "false");
+        // Alloy sends these three only as differences, and leaves godeltaprof's unmarked.
+        let is_alloys = |name: &String| ["memory", "mutex", "block"].contains(&name.as_str());
+        let marked = labels.get("__delta__").map(|value| value != "false");
+        let wants_difference =
+            marked.or(labels.get("__name__").is_some_and(is_alloys).then_some(false));
         let mut upload = Upload { labels, is_mutex, ..Upload::default() };
         for sample in repeated(series, 2, MAX_PROFILES, "profiles")? {
             profiles += 1;
@@ -72,16 +78,17 @@ fn block(message: &[u8], now: Timestamp) -> Result<Block, HttpError> {
             // A difference has a length, and a plain reading of Go's counters has none.
             let is_reading = block.slices.iter().all(|slice| slice.start == slice.end);
             upload.is_cumulative = wants_difference.unwrap_or(is_reading);
-            upload.apply(&mut block, now);
+            push.identity = push.identity.filter(|_| states_its_time(&block));
+            push.left_out.extend(upload.apply(&mut block, now));
             let mut copier = StackCopier::new(&block.stacks);
             for sample in block.slices.iter_mut().flat_map(|slice| &mut slice.samples) {
-                sample.stack = copier.copy(sample.stack, &mut all.stacks);
+                sample.stack = copier.copy(sample.stack, &mut push.block.stacks);
             }
-            all.slices.append(&mut block.slices);
-            within(all.slices.len(), MAX_SLICES, "sample types in all profiles")?;
+            push.block.slices.append(&mut block.slices);
+            within(push.block.slices.len(), MAX_SLICES, "sample types in all profiles")?;
         }
     }
-    Ok(all)
+    Ok(push)
 }
 
 fn labels(series: &[u8]) -> Result<Labels, HttpError> {

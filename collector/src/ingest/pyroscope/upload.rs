@@ -30,19 +30,27 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn apply(&self, block: &mut Block, now: Timestamp) {
+    /// Returns the types that it left out.
+    pub(super) fn apply(&self, block: &mut Block, now: Timestamp) -> Vec<String> {
         name_for_store(block, &self.series_labels());
         // These say how many samples the other types have.
         let is_count = |slice: &Slice| matches!(name(slice), "samples" | "sample" | "contentions");
         if !block.slices.iter().all(is_count) {
             block.slices.retain(|slice| !is_count(slice));
         }
-        if self.is_cumulative {
-            block.slices.retain(|it| !name(it).starts_with("alloc_") && name(it) != "block");
-        }
+        let is_counter =
+            |slice: &Slice| name(slice).starts_with("alloc_") || name(slice) == "block";
+        let counters = block.slices.extract_if(.., |slice| self.is_cumulative && is_counter(slice));
+        let left_out = counters.map(|slice| slice.series.profile_type.name).collect();
         for slice in &mut block.slices {
             if self.is_mutex && name(slice) == "block" {
                 slice.series.profile_type.name = "lock".into();
+            }
+            // Alloy stamps a difference with its end, where pprof's time is usually the start.
+            // A profile cannot lie mostly after its arrival, which tells the two apart.
+            let length = slice.end.duration_since(slice.start);
+            if slice.start + length / 2 > now {
+                (slice.start, slice.end) = (slice.start - length, slice.start);
             }
             let own = |time: Timestamp| Some(time).filter(|&time| time != Timestamp::UNIX_EPOCH);
             let end = self.until.or(own(slice.end)).unwrap_or(now);
@@ -50,6 +58,7 @@ impl Upload {
             slice.start = start.or(end.checked_sub(USUAL_SPAN).ok()).unwrap_or(end);
             slice.end = end;
         }
+        left_out
     }
 
     fn series_labels(&self) -> Labels {
@@ -70,6 +79,11 @@ impl Upload {
         labels.insert("source".into(), "push".into());
         labels
     }
+}
+
+/// Whether the profile itself says when it was taken.
+pub(super) fn states_its_time(block: &Block) -> bool {
+    block.slices.iter().all(|slice| slice.end != Timestamp::UNIX_EPOCH)
 }
 
 fn name(slice: &Slice) -> &str {

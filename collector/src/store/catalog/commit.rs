@@ -70,6 +70,10 @@ impl Catalog {
                 slices.extend(contents.slices.iter().map(|slice| (slice, block)));
                 outcomes.push(Outcome::Stored);
             } else {
+                if let Some(position) = position.filter(|position| position.is_alone()) {
+                    let unmark = sqlx::query("DELETE FROM spools WHERE id = $1");
+                    unmark.bind(spool_key(position)).execute(&mut *transaction).await?;
+                }
                 outcomes.push(Outcome::Refused);
             }
         }
@@ -99,11 +103,19 @@ impl Catalog {
     pub(in crate::store) async fn forget_spools(
         &self,
         before: Timestamp,
+        pushes_before: Timestamp,
     ) -> Result<(), StoreError> {
-        let delete = sqlx::query("DELETE FROM spools WHERE updated_at < $1").bind(nanos(before));
+        let delete = sqlx::query(
+            "DELETE FROM spools WHERE updated_at < $1 OR (mark = $2 AND updated_at < $3)",
+        );
+        let delete = delete.bind(nanos(before)).bind(Position::PUSH).bind(nanos(pushes_before));
         delete.execute(&self.writer).await?;
         Ok(())
     }
+}
+
+fn spool_key(position: Position) -> String {
+    format!("{:032x}", position.spool)
 }
 
 /// False if the mark is already there or beyond.
@@ -117,7 +129,7 @@ async fn advance_mark(
          ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, updated_at = excluded.updated_at
          WHERE spools.mark < excluded.mark",
     )
-    .bind(format!("{:032x}", position.spool))
+    .bind(spool_key(position))
     .bind(position.sequence)
     .bind(nanos(now));
     Ok(upsert.execute(connection).await?.rows_affected() > 0)
