@@ -130,6 +130,26 @@ fn empty_and_deepest_profiles_are_written() {
     }
 }
 
+/// The Go compiler gets counts where there were only times, and never two programs as one.
+#[test]
+fn pgo_has_counts_and_one_program() {
+    let of_programs = |modules: &[&str]| {
+        let mut block = Block::default();
+        let samples = modules.iter().map(|module| {
+            let (function, kind) = ("main.main", FrameKind::Go);
+            let frame = Frame { function, module, kind, start_line: 3, ..Frame::default() };
+            let frame = block.stacks.frame(&frame);
+            Sample::new(block.stacks.push(StackId::ROOT, frame), 0, 5_000_000)
+        });
+        block.slices = vec![examples::slice(samples.collect())];
+        Profile::from_blocks(ProfileType::cpu(), [&block])
+    };
+    let written = bytes(&of_programs(&["/bin/web", "web"]), Format::Pgo);
+    assert_eq!(crate::read::pprof(&written).unwrap().slices[0].total(), 10_000);
+    let mixed = write(&of_programs(&["web", "db"]), Format::Pgo, &Page::default(), io::sink());
+    assert!(mixed.unwrap_err().to_string().contains(r#""db" and "web""#));
+}
+
 /// Totals past 64 bits are exact in JSON, drawn in SVG, and refused by name in pprof.
 #[test]
 fn huge_totals_are_not_wrapped() {
