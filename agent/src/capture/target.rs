@@ -230,8 +230,7 @@ impl Capture<'_> {
             missing.retain(|(event, _)| falls_back(*event, engine) && !self.stop.is_cancelled());
             let events: Vec<_> = missing.iter().map(|(event, _)| *event).collect();
             let mut harvest = self.with_ebpf(&events, WITH_OTHER_JVMS).await;
-            let note =
-                |(event, why)| format!("eBPF recorded {event}, which names no Java method: {why}");
+            let note = |(event, why)| format!("eBPF recorded {event} in place of the JVM: {why}");
             harvest.notes.extend(missing.into_iter().map(note));
             harvest
         };
