@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pilotlight_profile::{ProfileType, Selector, Series};
 
 /// The best source comes first.
-const SOURCES: [&str; 4] = ["ebpf", "scrape", "push", "import"];
+const SOURCES: [&str; 3] = ["ebpf", "scrape", "push"];
 const MAX_NAMED_WORKLOADS: usize = 5;
 
 /// A series, or a partition, that has slices in some range.
@@ -32,6 +32,7 @@ impl Plan {
         let mut plan = Self { profile_type, series, warnings: Vec::new() };
         plan.keep_one_unit();
         if !selector.names("source") {
+            plan.keep_imports_apart();
             plan.keep_one_source_per_workload();
         }
         plan
@@ -51,6 +52,19 @@ impl Plan {
             ));
         }
         self.profile_type.unit = unit;
+    }
+
+    /// A file was recorded at another time or place, so it is no part of what is running.
+    fn keep_imports_apart(&mut self) {
+        let is_import = |stored: &StoredSeries| label(&stored.series, "source") == "import";
+        let with_samples = || self.series.iter().filter(|stored| stored.total > 0);
+        if with_samples().any(is_import) && !with_samples().all(is_import) {
+            self.series.retain(|stored| !is_import(stored));
+            self.warnings.push(
+                r#"leaves imported files out of live data (select source="import" to see them)"#
+                    .into(),
+            );
+        }
     }
 
     /// The same CPU time can arrive from several sources, and must count once.

@@ -7,8 +7,8 @@ use super::text::{Skipped, lines};
 use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, timeless, within};
 use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
 
-/// What bcc's tools print before their stacks.
-const BCC_BANNERS: [&str; 4] = ["Sampling ", "Tracing ", "WARNING", "^C"];
+/// The first words of what bcc's tools print before their stacks.
+const BCC_BANNERS: [&str; 4] = ["Sampling", "Tracing", "WARNING:", "^C"];
 /// How the names of the kernel's outermost frames start.
 const KERNEL_ENTRIES: [&str; 7] = [
     "entry_SYSCALL",
@@ -50,7 +50,7 @@ pub(super) fn read_bcc(text: &str, limits: Limits, skipped: &mut Skipped) -> Res
                     skipped.add(number);
                 }
             }
-        } else if BCC_BANNERS.iter().any(|banner| line.starts_with(banner)) {
+        } else if line.split_whitespace().next().is_some_and(|word| BCC_BANNERS.contains(&word)) {
             let stated = BccMeasure::of_banner(line).unwrap_or(measure);
             if !samples.is_empty() && stated.profile_type() != measure.profile_type() {
                 return Err(ReadError::Unknown("it joins what two of bcc's tools printed"));
@@ -80,12 +80,14 @@ enum BccMeasure {
 
 impl BccMeasure {
     fn of_banner(line: &str) -> Option<Self> {
-        if line.starts_with("Tracing off-CPU time (us)") {
-            return Some(Self::OffCpuMicros);
+        match line.split_whitespace().take(4).collect::<Vec<_>>()[..] {
+            ["Tracing", "off-CPU", "time", "(us)"] => Some(Self::OffCpuMicros),
+            ["Sampling", "at", hertz, "Hertz"] => {
+                let period_nanos = 1_000_000_000_u64.checked_div(hertz.parse().ok()?)?;
+                Some(Self::Samples { period_nanos })
+            }
+            _ => None,
         }
-        let (hertz, _) = line.strip_prefix("Sampling at ")?.split_once("Hertz")?;
-        let period_nanos = 1_000_000_000_u64.checked_div(hertz.trim().parse().ok()?)?;
-        Some(Self::Samples { period_nanos })
     }
 
     fn profile_type(self) -> ProfileType {

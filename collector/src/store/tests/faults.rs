@@ -172,6 +172,7 @@ async fn level_is_an_average() {
 }
 
 /// Compacted data still counts once when two sources have it, with or without a workload label.
+/// Imports are found only by their source, or where nothing live is selected.
 #[tokio::test]
 async fn one_source_is_taken_for_each_workload() {
     let (mut site, _directory) = site().await;
@@ -188,6 +189,8 @@ async fn one_source_is_taken_for_each_workload() {
     }
     site.compact().await;
     let (folded, warnings) = site.query(&select("cpu", 0, site.now)).await;
-    assert_eq!((folded["f"], warnings.len()), (450, 2));
+    assert_eq!((folded["f"], warnings.len()), (130, 2));
+    assert_eq!(site.total(r#"cpu{source="import"}"#).await, 480);
+    assert_eq!(site.total(r#"cpu{container="y"}"#).await, 320);
     assert_eq!(site.total(r#"cpu{source="push"}"#).await, 60);
 }

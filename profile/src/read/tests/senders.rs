@@ -69,6 +69,7 @@ fn bcc_stacks_take_their_type_from_the_first_line() {
     assert_eq!(stacks_in(stack), (vec!["spin<main<my app=100".into()], vec![]));
     let profile = format!("Sampling at 50 Hertz of PID 42 by user + kernel stack.\n{stack}");
     assert_eq!(total_as(&profile, "cpu").1, 2_000_000_000);
+    assert_eq!(stacks_in(profile.replace(" at ", "\u{a0}at  ")), stacks_in(&profile));
     let offcputime = format!("Tracing off-CPU time (us) of all threads\n{stack}");
     assert_eq!(total_as(&offcputime, "offcpu").1, 100_000);
     assert!(refusal(profile + &offcputime).contains("two of bcc's tools"));
