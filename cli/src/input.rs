@@ -15,7 +15,7 @@ pub(crate) struct InputFlags {
     /// Take only this sample type. For folded stacks, what their numbers measure
     #[arg(long, env = "PILOTLIGHT_SAMPLE_TYPE", value_name = "NAME")]
     pub(crate) sample_type: Option<String>,
-    /// Samples a second, for folded stacks with --sample-type cpu
+    /// Samples a second, for --sample-type cpu of a file that states no rate
     #[arg(long, env = "PILOTLIGHT_FREQUENCY", value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
     frequency: u64,
 }

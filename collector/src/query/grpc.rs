@@ -51,7 +51,11 @@ impl Querier {
         } else if !self.known_series(Some(selector), *range).await?.is_empty() {
             "the series that match were idle (widen --from)".to_owned()
         } else {
-            "no series has those labels (`pilotlight targets` lists what is profiled)".to_owned()
+            format!(
+                "no series has those labels with the type {} \
+                 (try another type; `pilotlight targets` lists what is profiled)",
+                selector.type_name()
+            )
         };
         Ok(format!("no samples from {:.0} to {:.0}: {why}", range.from, range.to))
     }

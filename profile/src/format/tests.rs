@@ -35,6 +35,12 @@ cpu: 2.00s in 200 samples, from 2023-11-14T22:13:20Z to 2023-11-14T22:13:30Z
     assert_eq!(text(&profile, Format::Top), expected);
 }
 
+#[test]
+fn the_unit_is_chosen_after_rounding() {
+    let shown = [999, 999_994_000, 999_999_987].map(|nanos| top::quantity(nanos, "nanoseconds"));
+    assert_eq!(shown, ["999ns", "999.99ms", "1.00s"]);
+}
+
 /// Each stack stays one line with its own number of frames, and an empty one is not lost.
 #[test]
 fn folded_survives_separators_in_names() {

@@ -108,7 +108,11 @@ pub(crate) fn quantity(value: u128, unit: &str) -> String {
         }
         _ => &[],
     };
-    match scales.iter().find(|&&(scale, _)| value >= scale) {
+    // What would round to 1000.00ms is 1.00s.
+    let smaller = scales.iter().skip(1).map(|&(scale, _)| scale).chain([0]);
+    let fitting =
+        scales.iter().zip(smaller).find(|(unit, smaller)| value >= unit.0 - smaller / 200);
+    match fitting.map(|(unit, _)| unit) {
         None => value.to_string(),
         Some((1, suffix)) => format!("{value}{suffix}"),
         Some((scale, suffix)) => format!("{:.2}{suffix}", value as f64 / *scale as f64),

@@ -7,6 +7,10 @@ use super::text::{Skipped, lines};
 use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, timeless, within};
 use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
 
+pub(super) const EMPTY_BCC: ReadError =
+    ReadError::Unknown("it is from bcc, with no whole stack: idle, or cut short");
+pub(super) const EMPTY_BPFTRACE: ReadError =
+    ReadError::Unknown("it is from bpftrace, with no count: idle, or cut short");
 /// The first words of what bcc's tools print before their stacks.
 const BCC_BANNERS: [&str; 4] = ["Sampling", "Tracing", "WARNING:", "^C"];
 /// How the names of the kernel's outermost frames start.
@@ -25,6 +29,14 @@ pub(super) fn bcc_process(line: &str) -> Option<&str> {
     let rest = line.strip_prefix('-')?.strip_prefix(char::is_whitespace)?;
     let (name, pid) = rest.strip_suffix(')')?.rsplit_once('(')?;
     pid.parse::<i64>().is_ok().then(|| name.trim())
+}
+
+pub(super) fn is_bcc_banner(line: &str) -> bool {
+    BccMeasure::of_banner(line).is_some()
+}
+
+pub(super) fn is_bpftrace_banner(line: &str) -> bool {
+    line.starts_with("Attach") && line.trim_end_matches(['.', 's']).ends_with("probe")
 }
 
 /// The map's name and the start of the key, in a line that opens an entry of bpftrace's: `@name[`.
@@ -46,7 +58,7 @@ pub(super) fn read_bcc(text: &str, limits: Limits, skipped: &mut Skipped) -> Res
                     limits.check_rows(stacks.stack_count().max(samples.len()), "stacks")?;
                 }
                 Err(_) => {
-                    frames.clear();
+                    frames.drain(..).for_each(|(_, number)| skipped.add(number));
                     skipped.add(number);
                 }
             }
@@ -65,7 +77,7 @@ pub(super) fn read_bcc(text: &str, limits: Limits, skipped: &mut Skipped) -> Res
     }
     frames.iter().for_each(|&(_, number)| skipped.add(number));
     if samples.is_empty() {
-        return Err(ReadError::Unknown("it starts like bcc's stacks, but none has a count"));
+        return Err(EMPTY_BCC);
     }
     Ok(Block { stacks, slices: vec![timeless(measure.profile_type(), 0, samples)] })
 }
@@ -143,6 +155,12 @@ impl<'a> Key<'a> {
         check_depth(self.depth)
     }
 
+    /// Reports the lines of an entry that has no count.
+    fn skip(self, first_line: usize, skipped: &mut Skipped) {
+        skipped.add(first_line);
+        self.stacks.iter().flatten().for_each(|&(_, number)| skipped.add(number));
+    }
+
     /// The kernel's stack goes under the program's, whichever the key has first.
     fn intern(mut self, stacks: &mut Stacks) -> Result<StackId> {
         let is_kernel = |name: &str| KERNEL_ENTRIES.iter().any(|entry| name.starts_with(entry));
@@ -160,12 +178,12 @@ pub(super) fn read_bpftrace(text: &str, limits: Limits, skipped: &mut Skipped) -
     for (line, number) in lines(text).filter(|line| !line.0.is_empty()) {
         let opened = bpftrace_entry(line);
         if let Some((map, _)) = opened
-            && let Some((_, _, unended)) = open.replace((map, Key::default(), number))
+            && let Some((_, unended, first_line)) = open.replace((map, Key::default(), number))
         {
-            skipped.add(unended);
+            unended.skip(first_line, skipped);
         }
         let Some((map, mut key, first_line)) = open.take() else {
-            if !["Attach", "^C"].iter().any(|banner| line.starts_with(banner)) {
+            if !is_bpftrace_banner(line) && line != "^C" {
                 skipped.add(number);
             }
             continue;
@@ -173,6 +191,9 @@ pub(super) fn read_bpftrace(text: &str, limits: Limits, skipped: &mut Skipped) -
         let rest = opened.map_or(line, |(_, rest)| rest);
         if let Some((scalars, count)) = rest.rsplit_once("]:") {
             let Ok(count) = count.trim().parse() else {
+                if first_line < number {
+                    key.skip(first_line, skipped);
+                }
                 skipped.add(number);
                 continue;
             };
@@ -191,11 +212,11 @@ pub(super) fn read_bpftrace(text: &str, limits: Limits, skipped: &mut Skipped) -
         }
         open = Some((map, key, first_line));
     }
-    if let Some((_, _, unended)) = open {
-        skipped.add(unended);
+    if let Some((_, unended, first_line)) = open {
+        unended.skip(first_line, skipped);
     }
     if maps.is_empty() {
-        return Err(ReadError::Unknown("it starts like a map of bpftrace's, but has no counts"));
+        return Err(EMPTY_BPFTRACE);
     }
     let is_alone = maps.len() == 1;
     let slice = |(map, samples): (&str, Vec<Sample>)| {

@@ -30,8 +30,20 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
     } else if first().zip(first().skip(1)).any(ends_bcc_stack) {
         Contents::new(Kind::StackDump, stack_dump::read_bcc(&text, limits, &mut skipped)?)
     } else {
-        folded::read(&text, limits, &mut skipped)?
+        // Either tool can print folded stacks under its banner, so the banner alone decides last.
+        match folded::read(&text, limits, &mut skipped) {
+            Err(ReadError::Unknown(_)) if first().any(stack_dump::is_bcc_banner) => {
+                return Err(stack_dump::EMPTY_BCC);
+            }
+            Err(ReadError::Unknown(_)) if first().any(stack_dump::is_bpftrace_banner) => {
+                return Err(stack_dump::EMPTY_BPFTRACE);
+            }
+            contents => contents?,
+        }
     };
+    if contents.kind == Kind::StackDump && text.ends_with(|c: char| c.is_ascii_digit()) {
+        contents.notes.push("its last line has no end, so that count may be cut short".into());
+    }
     contents.notes.extend(skipped.note());
     if replaced {
         let note = "some bytes are not UTF-8, and were replaced (save the file as UTF-8)";

@@ -60,7 +60,9 @@ fn bpftrace_stacks_lose_their_offsets() {
         let stacks = stacks_in(format!("@x[{key}]: 2")).0;
         assert_eq!(stacks, ["vfs_read<entry_SYSCALL_64<read<main<app=2"]);
     }
-    assert!(stacks_in(format!("{text}@[\n  cut+1\n")).1[0].ends_with("line 7"));
+    assert!(stacks_in(format!("{text}@[\n  cut+1\n")).1[0].ends_with("lines 7, 8"));
+    assert!(stacks_in(&text[..text.len() - 2]).1[0].contains("cut short"));
+    assert!(refusal("Attaching 1 probe...\n^C\n").contains("from bpftrace"));
 }
 
 #[test]
@@ -70,6 +72,7 @@ fn bcc_stacks_take_their_type_from_the_first_line() {
     let profile = format!("Sampling at 50 Hertz of PID 42 by user + kernel stack.\n{stack}");
     assert_eq!(total_as(&profile, "cpu").1, 2_000_000_000);
     assert_eq!(stacks_in(profile.replace(" at ", "\u{a0}at  ")), stacks_in(&profile));
+    assert!(refusal(profile.lines().next().unwrap()).contains("from bcc"));
     let offcputime = format!("Tracing off-CPU time (us) of all threads\n{stack}");
     assert_eq!(total_as(&offcputime, "offcpu").1, 100_000);
     assert!(refusal(profile + &offcputime).contains("two of bcc's tools"));
