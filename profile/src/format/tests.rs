@@ -37,7 +37,7 @@ cpu: 2.00s in 200 samples, from 2023-11-14T22:13:20Z to 2023-11-14T22:13:30Z
 
 #[test]
 fn the_unit_is_chosen_after_rounding() {
-    let shown = [999, 999_994_000, 999_999_987].map(|nanos| top::quantity(nanos, "nanoseconds"));
+    let shown = [999, 999_994_000, 999_999_987].map(|nanos| quantity(nanos, "nanoseconds"));
     assert_eq!(shown, ["999ns", "999.99ms", "1.00s"]);
 }
 
