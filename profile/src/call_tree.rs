@@ -1,10 +1,11 @@
-//! A profile as a tree of functions, which every format but pprof and HTML is drawn from.
+//! A whole profile as a tree, for the formats that write every stack or draw it on the spot.
 
 use std::hash::Hash;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
+use crate::function::{Functions, Usage};
 use crate::{Frame, FrameId, Profile, Sample};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,31 +24,40 @@ pub(crate) struct Node {
 pub(crate) struct CallTree<'a> {
     /// One frame of each function.
     pub(crate) functions: Vec<Frame<'a>>,
+    /// What to call each.
+    pub(crate) labels: Vec<String>,
     /// In pre-order, siblings by name. None has a total of 0.
     pub(crate) nodes: Vec<Node>,
 }
 
 impl<'a> CallTree<'a> {
-    /// Frames with the same name are one function.
-    pub(crate) fn by_name(profile: &'a Profile, weight: impl Fn(&Sample) -> u128) -> Self {
-        Self::new(profile, Frame::name, weight)
+    /// Of the profile's functions, and their values.
+    pub(crate) fn of_functions(profile: &'a Profile) -> Self {
+        let functions = Functions::new(&Usage::of(profile), None);
+        let label = |frame: FrameId| functions.get(functions.of(frame.0)).label();
+        Self::new(profile, |frame| (label(frame), ()), |sample| sample.value)
     }
 
-    /// Frames with the same `identity` are one function, and siblings are in its order.
-    pub(crate) fn new<K: Hash + Ord>(
+    /// For a format that holds nothing of a frame but its name, and holds that exactly.
+    pub(crate) fn by_name(profile: &'a Profile, weight: impl Fn(&Sample) -> u128) -> Self {
+        Self::new(profile, |frame| (profile.stacks().get(frame).name(), ()), weight)
+    }
+
+    /// Frames with the same `identity`, which begins with a label, are joined. Siblings are in its order.
+    pub(crate) fn new<'l, K: Hash + Ord>(
         profile: &'a Profile,
-        identity: impl Fn(&Frame<'a>) -> K,
+        identity: impl Fn(FrameId) -> (&'l str, K),
         weight: impl Fn(&Sample) -> u128,
     ) -> Self {
         let stacks = profile.stacks();
-        let frames = || (0..stacks.frames.len()).map(|id| stacks.get(FrameId(id as u32)));
-        let mut functions = IndexMap::<K, Frame<'a>, RandomState>::default();
+        let frames = || (0..stacks.frames.len() as u32).map(FrameId);
+        let mut functions = IndexMap::<_, Frame<'a>, RandomState>::default();
         for frame in frames() {
-            functions.entry(identity(&frame)).or_insert(frame);
+            functions.entry(identity(frame)).or_insert(stacks.get(frame));
         }
         functions.sort_unstable_keys();
         let function_of: Vec<u32> =
-            frames().map(|f| functions.get_index_of(&identity(&f)).unwrap_or(0) as u32).collect();
+            frames().map(|f| functions.get_index_of(&identity(f)).unwrap_or(0) as u32).collect();
 
         // Edge n leads to node n + 1 from a lower one, and node 0 is the root.
         let mut edges = IndexSet::<(u32, u32), RandomState>::default();
@@ -90,7 +100,8 @@ impl<'a> CallTree<'a> {
             });
             path.push(children(node));
         }
-        Self { functions: functions.into_values().collect(), nodes }
+        let labels = functions.keys().map(|&(label, _)| label.to_owned()).collect();
+        Self { functions: functions.into_values().collect(), labels, nodes }
     }
 
     /// Calls `visit` with the functions, from root to leaf, and the weight of each distinct stack.

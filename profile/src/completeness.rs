@@ -50,6 +50,8 @@ pub struct Explanation {
     pub name: String,
     pub cause: &'static str,
     pub remedy: &'static str,
+    /// Those most at fault, where the stacks are at hand to tell.
+    pub files: Vec<String>,
 }
 
 impl Completeness {
@@ -85,7 +87,7 @@ impl Completeness {
             ("a newer agent gave a reason that this release does not know", "upgrade Pilotlight"),
             |reason| (reason.cause, reason.remedy),
         );
-        Some(Explanation { name: name.to_owned(), cause, remedy })
+        Some(Explanation { name: name.to_owned(), cause, remedy, files: Vec::new() })
     }
 
     pub fn shares(&self) -> Shares {

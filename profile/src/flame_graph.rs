@@ -4,60 +4,19 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use crate::analysis::bars::{Bar, identity};
+use crate::analysis::bars::Bar;
+use crate::analysis::path::Hash;
 use crate::analysis::{Analysis, Framing, Lens};
-use crate::time::TimeRange;
-use crate::{Frame, FrameKind, Profile, Shares};
+use crate::function::{Function, Functions};
+use crate::{FrameKind, Profile};
 
 /// Stands for the children that were pruned.
 const OTHER: &str = "[other]";
 
-/// What the HTTP API, and an HTML report, say about a profile beside its graph or table.
-#[derive(Debug, Serialize)]
-pub struct Summary {
-    r#type: String,
-    unit: String,
-    total: u128,
-    from: String,
-    to: String,
-    completeness: Shares,
-    warnings: Vec<String>,
-}
-
-impl Summary {
-    /// `total` is that of the stacks shown. Without a range, it has the time that the samples span.
-    pub fn new(
-        profile: &Profile,
-        total: u128,
-        range: Option<TimeRange>,
-        warnings: Vec<String>,
-    ) -> Self {
-        let (from, to) = range.map(|it| (it.from, it.to)).or(profile.span()).unwrap_or_default();
-        Self {
-            r#type: profile.profile_type().name.clone(),
-            unit: profile.profile_type().unit.clone(),
-            total,
-            from: from.to_string(),
-            to: to.to_string(),
-            completeness: profile.completeness().shares(),
-            warnings,
-        }
-    }
-}
-
-/// The same for a base.
-#[derive(Debug, Serialize)]
-pub struct BaseSummary {
-    #[serde(flatten)]
-    pub summary: Summary,
-    /// What its values are multiplied by, to be compared.
-    pub scale: f64,
-}
-
 /// The `frames` and `nodes` of the HTTP API's flame graph.
 #[derive(Debug, Serialize)]
 pub struct FlameGraph {
-    frames: Vec<Function>,
+    frames: Vec<FunctionView>,
     nodes: Columns,
 }
 
@@ -67,15 +26,20 @@ pub struct FlameGraph {
 pub struct FlameNode<'a> {
     /// From 0, where there can be several.
     pub depth: usize,
+    /// Its function's label.
     pub name: &'a str,
     pub total: u128,
     /// Without its children.
     pub own: u128,
+    /// The same in the base, or 0.
+    pub base_own: u128,
 }
 
 #[derive(Debug, Serialize)]
-struct Function {
+struct FunctionView {
     name: String,
+    label: String,
+    hash: Hash,
     kind: FrameKind,
     module: String,
     file: String,
@@ -110,26 +74,24 @@ impl FlameGraph {
 
     /// In pre-order, siblings by name.
     pub fn nodes(&self) -> impl Iterator<Item = FlameNode<'_>> {
-        let Columns { depth, frame, total, own, .. } = &self.nodes;
+        let Columns { depth, frame, total, own, base_self, .. } = &self.nodes;
         (0..depth.len()).map(|node| FlameNode {
             depth: depth[node],
-            name: &self.frames[frame[node]].name,
+            name: &self.frames[frame[node]].label,
             total: total[node],
             own: own[node],
+            base_own: base_self.as_ref().map_or(0, |column| column[node]),
         })
     }
 
-    pub(crate) fn from_bars<'a>(
-        bars: &[Bar],
-        frame_of: impl Fn(u32) -> Frame<'a>,
-        has_base: bool,
-    ) -> Self {
+    pub(crate) fn from_bars(bars: &[Bar], all: &Functions<'_>, has_base: bool) -> Self {
         let mut functions = IndexSet::<Option<u32>, RandomState>::default();
         let function_of: Vec<_> =
             bars.iter().map(|bar| functions.insert_full(bar.function).0).collect();
-        let other = Frame { function: OTHER, ..Frame::default() };
-        let frames: Vec<_> = functions.iter().map(|it| it.map_or(other, &frame_of)).collect();
-        let order = pre_order(bars, |bar| &frames[function_of[bar]]);
+        let other = Function::placeholder(OTHER);
+        let frames: Vec<_> =
+            functions.iter().map(|it| it.map_or(&other, |it| all.get(it))).collect();
+        let order = pre_order(bars, |bar| frames[function_of[bar]].label());
         let ordered = || order.iter().map(|&(index, _)| &bars[index]);
         let mut used = IndexSet::<usize, RandomState>::default();
         let nodes = Columns {
@@ -141,24 +103,26 @@ impl FlameGraph {
             base_total: has_base.then(|| ordered().map(|bar| bar.total.base).collect()),
             base_self: has_base.then(|| ordered().map(|bar| bar.own.base).collect()),
         };
-        let frames = used.into_iter().map(|index| &frames[index]).map(|frame| Function {
-            name: frame.name().to_owned(),
-            kind: frame.kind,
-            module: frame.module.to_owned(),
-            file: frame.file.to_owned(),
+        let frames = used.into_iter().map(|index| frames[index]).map(|function| FunctionView {
+            name: function.name.to_string(),
+            label: function.label().to_owned(),
+            hash: Hash::of(function),
+            kind: function.frame.kind,
+            module: function.frame.module.to_owned(),
+            file: function.frame.file.to_owned(),
         });
         Self { frames: frames.collect(), nodes }
     }
 }
 
 /// The index and depth of each bar but the root.
-fn pre_order<'a>(bars: &[Bar], frame_of: impl Fn(usize) -> &'a Frame<'a>) -> Vec<(usize, usize)> {
+fn pre_order<'a>(bars: &[Bar], label_of: impl Fn(usize) -> &'a str) -> Vec<(usize, usize)> {
     let mut by_parent: Vec<(u32, usize)> =
         bars.iter().map(|bar| bar.parent).zip(0..).skip(1).collect();
     by_parent.sort_unstable();
     let mut children = vec![&[][..]; bars.len()];
     for siblings in by_parent.chunk_by_mut(|a, b| a.0 == b.0) {
-        siblings.sort_unstable_by_key(|&(_, index)| identity(frame_of(index)));
+        siblings.sort_unstable_by_key(|&(_, index)| label_of(index));
         let parent = siblings[0].0 as usize;
         children[parent] = &*siblings;
     }
@@ -178,16 +142,23 @@ mod tests {
 
     use super::*;
     use crate::examples::{any_block, profile, seeded, slice};
-    use crate::{Block, ProfileType, Sample, StackId};
+    use crate::{Block, Frame, ProfileType, Sample, StackId};
 
     impl FlameGraph {
-        /// The path and value of each node that has a value of its own.
+        /// The path of each node that is wider than its children, and by how much.
         pub(crate) fn stacks(&self) -> Vec<(String, u128)> {
+            let Columns { depth, total, .. } = &self.nodes;
+            let (mut rest, mut above) = (total.clone(), Vec::<usize>::new());
+            for node in 0..depth.len() {
+                above.truncate(depth[node]);
+                above.last().into_iter().for_each(|&parent| rest[parent] -= total[node]);
+                above.push(node);
+            }
             let (mut path, mut stacks) = (Vec::new(), Vec::new());
-            for ((depth, name), &own) in outline(self).into_iter().zip(&self.nodes.own) {
+            for ((depth, name), rest) in outline(self).into_iter().zip(rest) {
                 path.truncate(depth);
                 path.push(name);
-                stacks.extend((own > 0).then(|| (path.join(";"), own)));
+                stacks.extend((rest > 0).then(|| (path.join(";"), rest)));
             }
             stacks
         }
@@ -220,7 +191,7 @@ mod tests {
         }
         block.slices.push(slice(samples));
         let graph = FlameGraph::new(&Profile::from_blocks(ProfileType::cpu(), [&block]), 100);
-        assert_eq!(outline(&graph), [(0, "<module>"), (0, "<module>"), (0, "f")]);
+        assert_eq!(outline(&graph), [(0, "<module> (a)"), (0, "<module> (b)"), (0, "f")]);
         assert_eq!(graph.nodes.total, [2, 1, 3]);
     }
 

@@ -1,6 +1,7 @@
 //! The merge of slices of one type.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use jiff::Timestamp;
@@ -8,8 +9,8 @@ use jiff::Timestamp;
 use crate::stacks::UNKNOWN;
 use crate::table::Table;
 use crate::{
-    Block, Completeness, Labels, ProfileType, Sample, SampleLabels, Series, Slice, StackCopier,
-    StackId, Stacks,
+    Block, Completeness, Fraction, Labels, ProfileType, Reading, Sample, SampleLabels, Series,
+    Slice, StackCopier, StackId, Stacks,
 };
 
 /// Samples of one type, summed by stack and labels.
@@ -24,9 +25,11 @@ pub struct Profile {
     values: Vec<u128>,
     /// So that equal labels from many blocks are kept once.
     label_sets: HashSet<SampleLabels, RandomState>,
+    label_bytes: usize,
     span: Option<(Timestamp, Timestamp)>,
     period: Option<u64>,
     completeness: Completeness,
+    reading: Option<Reading>,
 }
 
 impl Profile {
@@ -38,9 +41,11 @@ impl Profile {
             counts: Vec::new(),
             values: Vec::new(),
             label_sets: HashSet::default(),
+            label_bytes: 0,
             span: None,
             period: None,
             completeness: Completeness::default(),
+            reading: None,
         }
     }
 
@@ -88,13 +93,19 @@ impl Profile {
             self.counts.reserve(sample_count);
             self.values.reserve(sample_count);
             for Sample { stack, count, value, labels } in samples {
+                self.label_bytes += labels.memory_bytes();
                 self.keys.append((stack, labels));
                 self.counts.push(count);
                 self.values.push(value);
             }
-            return;
+        } else {
+            self.merge_samples(&stacks, samples);
         }
-        let mut copier = StackCopier::new(&stacks);
+    }
+
+    /// Adds samples of `stacks`, of which none is empty.
+    pub(crate) fn merge_samples(&mut self, stacks: &Stacks, samples: impl Iterator<Item = Sample>) {
+        let mut copier = StackCopier::new(stacks);
         for sample in samples {
             let stack = copier.copy(sample.stack, &mut self.stacks);
             self.add(stack, &sample);
@@ -116,17 +127,12 @@ impl Profile {
         self.completeness += completeness;
     }
 
-    /// Each sample's remainder is carried to the next, so that the total is right.
-    pub(crate) fn divide(&mut self, divisor: u128) {
-        let carrying = || {
-            let mut carried = divisor / 2;
-            move |number: u128| {
-                let sum = number.saturating_add(carried);
-                carried = sum % divisor;
-                sum / divisor
-            }
-        };
-        let (mut count_over, mut value_over) = (carrying(), carrying());
+    /// Samples that come to nothing are dropped, and the total stays right.
+    pub fn scale(&mut self, fraction: Fraction) {
+        if fraction == Fraction::ALL {
+            return;
+        }
+        let (mut count_over, mut value_over) = (fraction.carrying(), fraction.carrying());
         let keys = std::mem::take(&mut self.keys);
         let sums =
             std::mem::take(&mut self.counts).into_iter().zip(std::mem::take(&mut self.values));
@@ -151,11 +157,12 @@ impl Profile {
     }
 
     fn share(&mut self, labels: &SampleLabels) -> SampleLabels {
-        if labels.get().is_some() {
+        if !labels.is_empty() {
             if let Some(known) = self.label_sets.get(labels) {
                 return known.clone();
             }
             self.label_sets.insert(labels.clone());
+            self.label_bytes += labels.memory_bytes();
         }
         labels.clone()
     }
@@ -167,6 +174,24 @@ impl Profile {
     /// Some of these may have no samples.
     pub fn stacks(&self) -> &Stacks {
         &self.stacks
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let sums = self.counts.capacity() * size_of::<(u64, u128)>();
+        let labels = self.label_sets.capacity() * 2 * size_of::<SampleLabels>() + self.label_bytes;
+        self.stacks.memory_bytes() + self.keys.memory_bytes() + sums + labels
+    }
+
+    /// A bound on what an [`Analysis`](crate::analysis::Analysis) of it takes, without its bars.
+    pub fn analysis_bytes(&self) -> usize {
+        let Stacks { strings, frames, nodes } = &self.stacks;
+        64 * nodes.len() + 384 * frames.len() + 2 * strings.memory_bytes()
+    }
+
+    /// A bound on what it takes to write it in any format, or as a block.
+    pub fn writing_bytes(&self) -> usize {
+        let samples = 96 * self.keys.len() + 4 * self.label_bytes;
+        3 * self.analysis_bytes() + samples + (1 << 20)
     }
 
     pub fn completeness(&self) -> &Completeness {
@@ -192,6 +217,29 @@ impl Profile {
     /// From the first slice's start to the last one's end.
     pub(crate) fn span(&self) -> Option<(Timestamp, Timestamp)> {
         self.span.filter(|(start, end)| start < end || *start != Timestamp::UNIX_EPOCH)
+    }
+
+    /// What it was read from. Unless that was set, it is taken as recorded for all of its span.
+    pub fn reading(&self) -> Reading {
+        let of_span = || self.span().map(|(start, end)| Reading::of_span(start, end));
+        self.reading.clone().or_else(of_span).unwrap_or_default()
+    }
+
+    pub fn set_reading(&mut self, reading: Reading) {
+        self.reading = Some(reading);
+    }
+
+    /// A span as long as the recorded time, for a format whose readers divide by its length.
+    pub(crate) fn recorded_span(&self) -> Option<(Timestamp, Timestamp)> {
+        let (start, end) = self.span()?;
+        let Some(Reading { range: Some(range), recorded_seconds: Some(seconds), .. }) =
+            self.reading
+        else {
+            return Some((start, end));
+        };
+        let length = Duration::try_from_secs_f64(seconds).ok()?;
+        let start = start.min(range.to.checked_sub(length).ok()?).max(range.from);
+        Some((start, start.checked_add(length).ok()?))
     }
 
     /// The value of one sample, or 0 if they have none in common.

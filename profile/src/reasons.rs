@@ -16,6 +16,13 @@ pub const RING_FULL: Reason = Reason {
     remedy: "give the agent more CPU, or lower --frequency",
 };
 
+/// Lost.
+pub const SERIES_LIMIT: Reason = Reason {
+    name: "series_limit",
+    cause: "the collector refuses its new series, as its workload or source is at the limit of active series",
+    remedy: "look for a label that has a new value in each profile, or opt short-lived pods out",
+};
+
 /// Lost or cut.
 pub const TOO_MANY_STACKS: Reason = Reason {
     name: "too_many_stacks",
@@ -214,6 +221,7 @@ pub const NOT_SAMPLED: Reason = Reason {
 
 const ALL: &[Reason] = &[
     RING_FULL,
+    SERIES_LIMIT,
     TOO_MANY_STACKS,
     NOT_READY,
     TOO_DEEP,

@@ -16,6 +16,7 @@ const ONLY_A_SELECTOR: &str = "only a type and label matchers are allowed";
 #[derive(Clone, Debug)]
 pub struct Selector {
     type_name: String,
+    text: String,
     matchers: Vec<Matcher>,
 }
 
@@ -46,6 +47,11 @@ impl Selector {
     /// Whether a selector could name a type of this name.
     pub fn is_type_name(name: &str) -> bool {
         !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.:/".contains(c))
+    }
+
+    /// As it was typed, or empty if it was put together.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     pub fn type_name(&self) -> &str {
@@ -99,7 +105,7 @@ impl Selector {
             (name, []) => name,
             _ => return Err("it names the type twice".into()),
         };
-        Ok(Self { type_name: type_name.to_owned(), matchers })
+        Ok(Self { text: text.into(), type_name: type_name.to_owned(), matchers })
     }
 }
 
@@ -166,6 +172,7 @@ impl Matchers {
         let moved = |it: &Matcher| Some(Matcher { name: rename(&it.name)?.into(), ..it.clone() });
         Selector {
             type_name: type_name.into(),
+            text: String::new(),
             matchers: self.0.iter().filter_map(moved).collect(),
         }
     }

@@ -1,13 +1,17 @@
 //! Samples, and the series and intervals that they belong to.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::{Completeness, StackId};
+use crate::{Completeness, SampleLabels, StackId};
 
 pub type Labels = BTreeMap<String, String>;
+
+/// The first pair of [`Labels`] allocates a whole node.
+pub(crate) const MAP_BYTES: usize = 512;
+/// What each pair takes beside its text.
+pub(crate) const PAIR_BYTES: usize = 96;
 
 /// What a profile measures, and in which unit.
 #[derive(Clone, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +29,7 @@ impl ProfileType {
     pub fn named(name: &str) -> Self {
         let unit = match name {
             "cpu" | "offcpu" | "wall" | "lock" | "block" => "nanoseconds",
-            "alloc_space" | "inuse_space" => "bytes",
+            "alloc_space" | "inuse_space" | "malloc_space" => "bytes",
             _ => "count",
         };
         Self { name: name.into(), unit: unit.into() }
@@ -44,20 +48,11 @@ pub struct Series {
     pub labels: Labels,
 }
 
-/// The labels that a sample came with. One word, and cheap to clone.
-#[derive(Clone, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SampleLabels(Option<Arc<Labels>>);
-
-impl SampleLabels {
-    /// The labels, if there are any.
-    pub fn get(&self) -> Option<&Labels> {
-        self.0.as_deref()
-    }
-}
-
-impl From<Labels> for SampleLabels {
-    fn from(labels: Labels) -> Self {
-        Self((!labels.is_empty()).then(|| Arc::new(labels)))
+impl Series {
+    /// What it has on the heap.
+    pub fn memory_bytes(&self) -> usize {
+        let pairs = self.labels.iter().map(|(name, value)| name.len() + value.len() + PAIR_BYTES);
+        MAP_BYTES + PAIR_BYTES + pairs.sum::<usize>()
     }
 }
 

@@ -8,6 +8,8 @@ use crate::table::Table;
 
 /// What stands for a function, or a whole stack, about which nothing is known.
 pub(crate) const UNKNOWN: &str = "[unknown]";
+/// What stands for the callers that a cut stack lacks.
+pub(crate) const TRUNCATED: &str = "[truncated]";
 
 /// What kind of code a frame ran. The numbers are stored in blocks.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -162,12 +164,12 @@ impl Stacks {
         FrameId(self.frames.intern(row))
     }
 
-    /// The string that names the function in which a stack ends.
-    pub(crate) fn leaf_function(&self, stack: StackId) -> u32 {
-        self.split(stack).map_or(0, |(_, leaf)| self.frames[leaf.0 as usize].function)
+    /// The frame in which a stack ends. Nothing is known of the empty stack's.
+    pub fn leaf(&self, stack: StackId) -> Frame<'_> {
+        self.split(stack).map(|(_, leaf)| self.get(leaf)).unwrap_or_default()
     }
 
-    pub(crate) fn memory_bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.strings.memory_bytes() + self.frames.memory_bytes() + self.nodes.memory_bytes()
     }
 

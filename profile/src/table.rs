@@ -11,6 +11,8 @@ use hashbrown::HashTable;
 #[derive(Clone, Debug, Default)]
 struct Index {
     numbers: HashTable<u32>,
+    /// How many rows it has seen. Of those that are equal, it holds only the first.
+    seen: usize,
     hasher: RandomState,
 }
 
@@ -23,12 +25,13 @@ impl Index {
         rows: usize,
         row: impl Fn(usize) -> &'a T,
     ) -> Option<u32> {
-        let Self { numbers, hasher } = self;
+        let Self { numbers, seen, hasher } = self;
         let hash_of = |&number: &u32| hasher.hash_one(row(number as usize));
-        if numbers.len() < rows {
-            numbers.reserve(rows - numbers.len(), hash_of);
-            for number in numbers.len() as u32..rows as u32 {
-                numbers.insert_unique(hash_of(&number), number, hash_of);
+        if *seen < rows {
+            numbers.reserve(rows - *seen, hash_of);
+            for number in *seen as u32..rows as u32 {
+                let is_equal = |&other: &u32| row(other as usize) == row(number as usize);
+                numbers.entry(hash_of(&number), is_equal, hash_of).or_insert(number);
             }
         }
         let hash = hasher.hash_one(wanted);
@@ -36,6 +39,7 @@ impl Index {
         if found.is_none() {
             numbers.insert_unique(hash, rows as u32, hash_of);
         }
+        *seen = rows + usize::from(found.is_none());
         found
     }
 

@@ -5,6 +5,9 @@ use std::fmt;
 use crate::v1::Fault;
 use crate::v1::capture_target::State;
 
+/// As a request's namespace, it stands for all of them.
+pub const ALL_NAMESPACES: &str = "*";
+
 /// What a capture records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Event {

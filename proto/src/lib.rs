@@ -38,3 +38,6 @@ pub const MAX_REQUEST_BYTES: usize = MAX_BATCH_BYTES + 1024;
 
 /// The most that one target's result in a capture may weigh: its profiles and its original files.
 pub const MAX_DELIVERY_BYTES: usize = 48 << 20;
+
+/// The header in which a collector tells an agent its time, as it opens a stream.
+pub const TIME_HEADER: &str = "pilotlight-unix-nanos";

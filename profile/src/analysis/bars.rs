@@ -4,7 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-pub(crate) use super::functions::identity;
 use super::tree::ROOT;
 use super::{Analysis, Framing, Pair, path};
 
@@ -41,7 +40,7 @@ struct Candidate {
 }
 
 struct Growth<'g, 'a> {
-    analysis: &'g mut Analysis<'a>,
+    analysis: &'g Analysis<'a>,
     invert: bool,
     members: Vec<Member>,
     candidates: Vec<Candidate>,
@@ -53,7 +52,7 @@ struct Growth<'g, 'a> {
     steps: usize,
 }
 
-pub(super) fn grow(analysis: &mut Analysis<'_>, framing: &Framing) -> Vec<Bar> {
+pub(super) fn grow(analysis: &Analysis<'_>, framing: &Framing) -> Vec<Bar> {
     let members = first_members(analysis, framing);
     let zoom = framing.zoom.as_deref();
     let path = zoom.and_then(|id| path::find(analysis, &members, framing.invert, id));
@@ -81,7 +80,28 @@ pub(super) fn grow(analysis: &mut Analysis<'_>, framing: &Framing) -> Vec<Bar> {
         growth.keep(bar, open.len());
     }
     growth.keep_widest(open.start, total, framing.max_nodes);
-    growth.finish()
+    let mut bars = growth.finish();
+    if framing.invert {
+        put_self_on_top(analysis, framing, &mut bars);
+    }
+    bars
+}
+
+/// An inverted path ends at the outermost caller, but what was running is in the top row.
+fn put_self_on_top(analysis: &Analysis<'_>, framing: &Framing, bars: &mut [Bar]) {
+    let Analysis { tree, functions, .. } = analysis;
+    let mut own = vec![Pair::default(); functions.all().len()];
+    if framing.function.is_some() {
+        tree.used()
+            .for_each(|node| own[functions.of(tree.frame(node)) as usize].add(tree.own(node)));
+    }
+    for bar in &mut bars[1..] {
+        bar.own = match (bar.parent, &framing.function, bar.function) {
+            (0, None, _) => bar.total,
+            (0, Some(_), Some(function)) => own[function as usize],
+            _ => Pair::default(),
+        };
+    }
 }
 
 /// The nodes of the top row.
@@ -90,8 +110,8 @@ fn first_members(analysis: &Analysis<'_>, framing: &Framing) -> Vec<Member> {
     let whole = |node| Member { node, next: NONE, value: tree.total(node) };
     match &framing.function {
         Some(name) => {
-            let calls = tree.outermost(&functions.named(std::slice::from_ref(name)));
-            calls.into_iter().map(whole).collect()
+            let named = functions.named(std::slice::from_ref(name));
+            tree.outermost(&functions.frames_of(&named)).into_iter().map(whole).collect()
         }
         None if framing.invert => (tree.used())
             .map(|node| Member { node, next: NONE, value: tree.own(node) })
@@ -104,7 +124,7 @@ fn first_members(analysis: &Analysis<'_>, framing: &Framing) -> Vec<Member> {
 impl Growth<'_, '_> {
     /// Adds a member to the candidate for its function under `parent`.
     fn enlist(&mut self, member: usize, parent: u32) {
-        let Analysis { tree, functions, .. } = &mut *self.analysis;
+        let Analysis { tree, functions, .. } = self.analysis;
         let member_at = &mut self.members[member];
         let function = functions.of(tree.frame(member_at.node));
         if self.latest.len() <= function as usize {
@@ -143,7 +163,7 @@ impl Growth<'_, '_> {
             self.steps += 1;
             member = next;
         }
-        let Analysis { tree, functions, .. } = &*self.analysis;
+        let Analysis { tree, functions, .. } = self.analysis;
         let line = functions.line(tree.frame(heaviest.1), function);
         let own = self.candidates[first_child..].iter().fold(total, |own, it| own.less(it.total));
         (Bar { parent, function: Some(function), line, total, own }, first_child)

@@ -2,20 +2,19 @@
 //! stack, before anything is pruned, and nothing here recurses, so depth is no limit.
 
 pub(crate) mod bars;
-mod functions;
-mod path;
+pub(crate) mod path;
 mod search;
 mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-use self::functions::Functions;
 pub use self::table::{FunctionTable, Order, Ranking};
 use self::tree::Tree;
+use crate::function::{Functions, Usage};
 use crate::{FlameGraph, Profile};
 
-/// Changes to the stacks themselves. Functions are given by their whole names.
+/// Changes to the stacks themselves. Functions are given by their whole names or labels.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Lens {
@@ -79,10 +78,9 @@ pub struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    /// With a base, functions are matched by name alone: a new build may rename its module.
     pub fn new(profile: &'a Profile, base: Option<&'a Profile>, lens: &Lens) -> Self {
-        let mut functions = Functions::new(profile.stacks(), base.map(Profile::stacks));
-        let tree = Tree::new(profile, base, lens, &mut functions);
+        let functions = Functions::new(&Usage::of(profile), base.map(Usage::of).as_ref());
+        let tree = Tree::new(profile, base, lens, &functions);
         let mut total = Pair::default();
         tree.children(tree::ROOT).for_each(|node| total.add(tree.total(node)));
         Self { tree, functions, total, has_base: base.is_some() }
@@ -99,13 +97,13 @@ impl<'a> Analysis<'a> {
     }
 
     /// Keeps the widest nodes, and puts an `[other]` in the place of each node's other children.
-    pub fn flame_graph(&mut self, framing: &Framing) -> FlameGraph {
+    pub fn flame_graph(&self, framing: &Framing) -> FlameGraph {
         let bars = bars::grow(self, framing);
-        FlameGraph::from_bars(&bars, |function| self.functions.get(function), self.has_base)
+        FlameGraph::from_bars(&bars, &self.functions, self.has_base)
     }
 
     /// Each function's self and total value. A recursive one counts once in each stack.
-    pub fn functions(&mut self, ranking: &Ranking) -> FunctionTable {
+    pub fn functions(&self, ranking: &Ranking) -> FunctionTable {
         table::rank(self, ranking)
     }
 }

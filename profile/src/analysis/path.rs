@@ -1,14 +1,13 @@
 //! Finds a call path by its ID: a hash of its functions, which fits in a URL at any depth. The web
-//! page works out the same hash, in `flame/tree.ts`, and links hold it, so it cannot change.
+//! page mixes each function's hash in the same way, in `flame/tree.ts`. Links hold the result.
 
 use super::Analysis;
 use super::bars::{MAX_STEPS, Member};
-use super::functions::identity;
 use super::tree::ROOT;
-use crate::Frame;
+use crate::function::{Function, is_scripted};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Hash(u32, u32);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub(crate) struct Hash(u32, u32);
 
 impl Hash {
     /// Two numbers in base 36, with a hyphen between them.
@@ -24,31 +23,29 @@ impl Hash {
         )
     }
 
-    fn of(frame: &Frame<'_>) -> Self {
-        let (name, module, kind, file) = identity(frame);
-        let kind = format!("{kind:?}").to_lowercase();
-        let text = [name, &kind, module, file].join("\0");
+    pub(crate) fn of(Function { name, frame, .. }: &Function<'_>) -> Self {
+        let kind = format!("{:?}", frame.kind).to_lowercase();
+        let file = if is_scripted(frame) { frame.file } else { "" };
+        let text = [&**name, &kind, frame.module, file].join("\0");
         text.encode_utf16().fold(Self(1, 2), |hash, unit| hash.mix(Self(unit.into(), unit.into())))
     }
 }
 
 /// The functions of the path, from the top row down.
 pub(super) fn find(
-    analysis: &mut Analysis<'_>,
+    analysis: &Analysis<'_>,
     top_row: &[Member],
     invert: bool,
     id: &str,
 ) -> Option<Vec<u32>> {
     let wanted = Hash::parse(id)?;
-    let of_frame = analysis.functions.of_each_frame();
-    let hashes: Vec<Hash> =
-        (0..analysis.functions.count()).map(|it| Hash::of(&analysis.functions.get(it))).collect();
+    let hashes = Vec::from_iter(analysis.functions.all().iter().map(Hash::of));
     let tree = &analysis.tree;
     let mut pending: Vec<_> = top_row.iter().map(|it| (it.node, 0, Hash::default())).collect();
     let mut path = Vec::new();
     for _ in 0..MAX_STEPS {
         let (node, depth, above) = pending.pop()?;
-        let function = of_frame[tree.frame(node) as usize];
+        let function = analysis.functions.of(tree.frame(node));
         let hash = above.mix(hashes[function as usize]);
         path.truncate(depth);
         path.push(function);

@@ -1,12 +1,11 @@
-//! Functions by name, with what each costs itself and with its callees.
+//! Functions, with what each costs itself and with its callees.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::tree::{ROOT, Tree};
 use super::{Analysis, Pair, search};
-use crate::{Frame, FrameKind};
+use crate::FrameKind;
+use crate::function::Functions;
 
 /// What comes first in a table. With a base, a value is the size of its change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -41,7 +40,7 @@ impl Ranking {
 /// The `functions`, `count` and `matched` of the HTTP API's table.
 #[derive(Debug, Serialize)]
 pub struct FunctionTable {
-    pub(super) functions: Vec<Row>,
+    pub(crate) functions: Vec<Row>,
     /// Before the limit.
     pub(super) count: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,14 +48,15 @@ pub struct FunctionTable {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Row {
+pub(crate) struct Row {
     pub(super) name: String,
+    pub(crate) label: String,
     kind: FrameKind,
     module: String,
     file: String,
     #[serde(rename = "self")]
-    pub(super) own: u128,
-    pub(super) total: u128,
+    pub(crate) own: u128,
+    pub(crate) total: u128,
     #[serde(skip_serializing_if = "Option::is_none")]
     base_self: Option<u128>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,32 +78,23 @@ struct Cost {
     total: Pair,
 }
 
-pub(super) fn rank(analysis: &mut Analysis<'_>, ranking: &Ranking) -> FunctionTable {
+pub(super) fn rank(analysis: &Analysis<'_>, ranking: &Ranking) -> FunctionTable {
     let Analysis { tree, functions, has_base, .. } = analysis;
-    let mut frames = IndexMap::<&str, Frame<'_>, RandomState>::default();
-    let row_of_frame: Vec<usize> = (0..=functions.hidden_frame())
-        .map(|frame| {
-            let frame = functions.frame(frame);
-            let entry = frames.entry(frame.name());
-            let row = entry.index();
-            entry.or_insert(frame);
-            row
-        })
-        .collect();
-    let costs = costs(tree, &row_of_frame, frames.len());
+    let costs = costs(tree, functions);
     let mut rows: Vec<usize> =
         (0..costs.len()).filter(|&row| !costs[row].total.is_zero()).collect();
 
     let of_base = |value: Pair| has_base.then_some(value.base);
     let matched = ranking.search.as_deref().map(|text| {
-        let (found, regex) = search::matches(&frames.keys().copied().collect::<Vec<_>>(), text);
+        let (found, regex) = search::matches(functions, text);
         rows.retain(|&row| found[row]);
-        let found: Vec<bool> = row_of_frame.iter().map(|&row| found[row]).collect();
         let mut total = Pair::default();
-        tree.outermost(&found).into_iter().for_each(|node| total.add(tree.total(node)));
+        let calls = tree.outermost(&functions.frames_of(&found));
+        calls.into_iter().for_each(|node| total.add(tree.total(node)));
         Matched { total: total.new, base_total: of_base(total), regex }
     });
 
+    let all = functions.all();
     let size = |value: Pair| (value.new as f64 - value.base as f64 * ranking.base_scale).abs();
     let key = |row: usize| match ranking.order {
         Order::Own => (size(costs[row].own), size(costs[row].total)),
@@ -113,7 +104,7 @@ pub(super) fn rank(analysis: &mut Analysis<'_>, ranking: &Ranking) -> FunctionTa
     let order = |&a: &usize, &b: &usize| {
         let (of_a, of_b) = (key(a), key(b));
         let by_value = of_b.0.total_cmp(&of_a.0).then(of_b.1.total_cmp(&of_a.1));
-        by_value.then_with(|| frames[a].name().cmp(frames[b].name()))
+        by_value.then_with(|| all[a].label().cmp(all[b].label()))
     };
     let count = rows.len();
     if count > ranking.limit {
@@ -121,11 +112,12 @@ pub(super) fn rank(analysis: &mut Analysis<'_>, ranking: &Ranking) -> FunctionTa
         rows.truncate(ranking.limit);
     }
     rows.sort_unstable_by(order);
-    let rows = rows.into_iter().map(|row| (frames[row], costs[row])).map(|(frame, cost)| Row {
-        name: frame.name().to_owned(),
-        kind: frame.kind,
-        module: frame.module.to_owned(),
-        file: frame.file.to_owned(),
+    let rows = rows.into_iter().map(|row| (&all[row], costs[row])).map(|(function, cost)| Row {
+        name: function.name.to_string(),
+        label: function.label().to_owned(),
+        kind: function.frame.kind,
+        module: function.frame.module.to_owned(),
+        file: function.frame.file.to_owned(),
         own: cost.own.new,
         total: cost.total.new,
         base_self: of_base(cost.own),
@@ -134,7 +126,8 @@ pub(super) fn rank(analysis: &mut Analysis<'_>, ranking: &Ranking) -> FunctionTa
     FunctionTable { functions: rows.collect(), count, matched }
 }
 
-fn costs(tree: &Tree<'_>, row_of_frame: &[usize], rows: usize) -> Vec<Cost> {
+fn costs(tree: &Tree<'_>, functions: &Functions<'_>) -> Vec<Cost> {
+    let rows = functions.all().len();
     let mut costs = vec![Cost::default(); rows];
     // A recursive function's total counts only its outermost call.
     let mut calls_on_path = vec![0u32; rows];
@@ -142,7 +135,7 @@ fn costs(tree: &Tree<'_>, row_of_frame: &[usize], rows: usize) -> Vec<Cost> {
     let mut pending: Vec<_> = tree.children(ROOT).map(|node| (node, 0)).collect();
     while let Some((node, depth)) = pending.pop() {
         path.drain(depth..).for_each(|row| calls_on_path[row] -= 1);
-        let row = row_of_frame[tree.frame(node) as usize];
+        let row = functions.of(tree.frame(node)) as usize;
         costs[row].own.add(tree.own(node));
         if calls_on_path[row] == 0 {
             costs[row].total.add(tree.total(node));

@@ -60,7 +60,7 @@ fn callers_and_callees_count_recursion_once() {
 #[test]
 fn search_counts_each_stack_once() {
     let profile = example();
-    let mut analysis = Analysis::new(&profile, None, &Lens::default());
+    let analysis = Analysis::new(&profile, None, &Lens::default());
     for (text, samples, count, regex) in
         [("^PARSE$", 5, 1, true), ("parse|alloc", 7, 2, true), ("parse(", 0, 0, false)]
     {
@@ -79,7 +79,7 @@ fn search_counts_each_stack_once() {
 fn vanished_functions_are_compared() {
     let base = profile(&[(&["m", "old"], 12), (&["m", "same"], 8)]);
     let new = profile(&[(&["m", "fresh"], 5), (&["m", "same"], 5)]);
-    let mut analysis = Analysis::new(&new, Some(&base), &Lens::default());
+    let analysis = Analysis::new(&new, Some(&base), &Lens::default());
     let table = analysis.functions(&Ranking { base_scale: 0.5, ..Ranking::new(3) });
     let rows: Vec<_> = (table.functions.iter())
         .map(|it| (&*it.name, it.total / UNIT, it.base_total.unwrap() / UNIT))
@@ -105,7 +105,7 @@ fn zoom_spends_the_nodes_on_its_path() {
 #[test]
 fn depth_is_no_limit() {
     let deep = profile(&[(&vec!["descend"; 30_000], 2)]);
-    let mut analysis = Analysis::new(&deep, Some(&deep), &Lens::default());
+    let analysis = Analysis::new(&deep, Some(&deep), &Lens::default());
     assert_eq!(analysis.functions(&Ranking::new(9)).functions[0].total, 2 * UNIT);
     let graph = analysis.flame_graph(&Framing { invert: true, ..Framing::new(30_000) });
     assert_eq!(graph.stacks()[0].0.split(';').count(), 30_000);
@@ -118,16 +118,17 @@ proptest! {
     #[test]
     fn graphs_have_every_stack(block in any_block(), invert: bool) {
         let profile = Profile::from_blocks(ProfileType::cpu(), [&block]);
+        let functions = Functions::new(&Usage::of(&profile), None);
         let (mut expected, mut found) = (BTreeMap::new(), BTreeMap::new());
         for sample in profile.samples() {
             let frames = profile.stacks().walk(sample.stack);
-            let mut names: Vec<_> = frames.map(|id| profile.stacks().get(id).name()).collect();
+            let mut names: Vec<_> = frames.map(|id| functions.get(functions.of(id.0)).label()).collect();
             if !invert {
                 names.reverse();
             }
             *expected.entry(names.join(";")).or_insert(0) += sample.value;
         }
-        let mut analysis = Analysis::new(&profile, None, &Lens::default());
+        let analysis = Analysis::new(&profile, None, &Lens::default());
         for (path, own) in analysis.flame_graph(&Framing { invert, ..Framing::new(999) }).stacks() {
             *found.entry(path).or_insert(0) += own;
         }
@@ -141,4 +142,23 @@ fn wide_total_is_exact() {
     let most = u64::MAX / PERIOD;
     let wide = profile(&[(&["main", "a"], most), (&["main", "b"], most)]);
     assert_eq!(Analysis::new(&wide, None, &Lens::default()).total(), 2 * u128::from(most) * UNIT);
+}
+
+/// Inverted, and among its callers, a function has the self value that the table gives it.
+#[test]
+fn inverted_graph_has_self_on_top() {
+    let profile = example();
+    let analysis = Analysis::new(&profile, None, &Lens::default());
+    let own = |framing: Framing| {
+        let graph = analysis.flame_graph(&framing);
+        let nodes = graph.nodes().filter(|node| node.own > 0);
+        Vec::from_iter(
+            nodes.map(|node| format!("{} {} {}", node.depth, node.name, node.own / UNIT)),
+        )
+    };
+    assert_eq!(
+        own(Framing { invert: true, ..Framing::new(99) }),
+        ["0 alloc 6", "0 db 3", "0 parse 1"]
+    );
+    assert_eq!(own(of("parse", true)), ["0 parse 1"]);
 }

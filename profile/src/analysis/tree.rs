@@ -3,8 +3,8 @@
 
 use std::borrow::Cow;
 
-use super::functions::Functions;
 use super::{Lens, Pair};
+use crate::function::Functions;
 use crate::{FrameId, Profile, StackId};
 
 /// Also ends a list of siblings.
@@ -67,7 +67,7 @@ impl<'a> Tree<'a> {
         profile: &'a Profile,
         base: Option<&Profile>,
         lens: &Lens,
-        functions: &mut Functions<'_>,
+        functions: &Functions<'_>,
     ) -> Self {
         let mut edges = Cow::Borrowed(&profile.stacks().nodes[..]);
         let (own_nodes, own_frames) = (edges.len() as u32, profile.stacks().frames.len() as u32);
@@ -86,7 +86,7 @@ impl<'a> Tree<'a> {
         let mut tree =
             Self { edges, links: vec![[ROOT; 2]; size], values, first_of_base: own_nodes + 1 };
         for name in &lens.focus {
-            tree.focus(&functions.named(std::slice::from_ref(name)));
+            tree.focus(&functions.frames_of(&functions.named(std::slice::from_ref(name))));
         }
         if lens.fold_recursion || !lens.hide.is_empty() {
             tree.skip_frames(lens, functions);
@@ -106,8 +106,8 @@ impl<'a> Tree<'a> {
     }
 
     /// Hands the value and children of each hidden or recursive frame to its caller.
-    fn skip_frames(&mut self, lens: &Lens, functions: &mut Functions<'_>) {
-        let hidden = functions.named(&lens.hide);
+    fn skip_frames(&mut self, lens: &Lens, functions: &Functions<'_>) {
+        let hidden = functions.frames_of(&functions.named(&lens.hide));
         let (edges, mut heirs) = (self.edges.to_mut(), vec![ROOT; self.links.len()]);
         for node in 1..heirs.len() {
             let (parent, FrameId(frame)) = edges[node - 1];

@@ -1,11 +1,15 @@
 //! The kinds of column that sections share: strings, label sets and 128-bit numbers.
 
+use std::iter::Zip;
+use std::slice::Iter;
+
 use pilotlight_proto::v1;
 
 use super::{BlockError, within};
-use crate::Labels;
 use crate::limits::{MAX_LABEL_BYTES, MAX_LABEL_MEMORY_BYTES, MAX_LABELS, MAX_ROWS};
+use crate::series::{MAP_BYTES, PAIR_BYTES};
 use crate::stacks::Strings;
+use crate::{Labels, meter};
 
 pub(super) const RAGGED: BlockError = BlockError::Corrupt("its columns differ in length");
 pub(super) const DANGLING: BlockError = BlockError::Corrupt("an index is out of range");
@@ -27,6 +31,7 @@ pub(super) fn runs<'a, A, B>(
 ) -> Result<Vec<impl Iterator<Item = (&'a A, &'a B)> + Clone + use<'a, A, B>>, BlockError> {
     within(sizes.len(), MAX_ROWS, "rows in a table")?;
     same_length(sizes.iter().map(|&size| size as usize).sum(), &[first.len(), second.len()])?;
+    meter::charge(sizes.len() * size_of::<Zip<Iter<'_, A>, Iter<'_, B>>>())?;
     let mut runs = Vec::with_capacity(sizes.len());
     for &size in sizes {
         let first = first.split_off(..size as usize).ok_or(RAGGED)?;
@@ -45,6 +50,9 @@ pub(super) fn decode_strings(column: Option<&v1::Strings>) -> Result<Vec<&str>, 
     let mut strings = vec![""];
     let Some(column) = column else { return Ok(strings) };
     within(column.lengths.len(), MAX_ROWS, "strings")?;
+    // Each is listed here, and its caller may copy it.
+    meter::charge(column.lengths.len() * 2 * size_of::<&str>())?;
+    strings.reserve_exact(column.lengths.len());
     let mut rest = column.text.as_str();
     for &length in &column.lengths {
         let (text, after) = rest.split_at_checked(length as usize).ok_or(DANGLING)?;
@@ -69,40 +77,50 @@ pub(super) fn decode_wide(column: Option<&v1::WideColumn>) -> Result<Vec<u128>, 
     if !high.is_empty() {
         same_length(low.len(), &[high.len()])?;
     }
+    meter::charge(low.len() * size_of::<u128>())?;
     let high = high.iter().chain(std::iter::repeat(&0));
     Ok(low.iter().zip(high).map(|(&low, &high)| u128::from(high) << 64 | u128::from(low)).collect())
 }
 
+pub(super) fn pairs(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
+    labels.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+}
+
 pub(super) fn encode_labels<'a>(
-    sets: impl Iterator<Item = &'a Labels>,
+    sets: impl Iterator<Item = impl Iterator<Item = (&'a str, &'a str)>>,
     strings: &mut Strings,
 ) -> Option<v1::LabelSets> {
     let mut column = v1::LabelSets::default();
-    for labels in sets {
-        column.sizes.push(labels.len() as u32);
-        for (name, value) in labels {
+    for pairs in sets {
+        let start = column.names.len();
+        for (name, value) in pairs {
             column.names.push(strings.intern(name));
             column.values.push(strings.intern(value));
         }
+        column.sizes.push((column.names.len() - start) as u32);
     }
     Some(column)
 }
 
-pub(super) fn decode_labels(
+/// `make` turns the names and values of one set into what is kept of it.
+pub(super) fn decode_labels<'a, T>(
     column: Option<&v1::LabelSets>,
-    strings: &[&str],
+    strings: &[&'a str],
     budget: &mut LabelBudget,
-) -> Result<Vec<Labels>, BlockError> {
+    make: impl Fn(Vec<(&'a str, &'a str)>) -> Result<T, BlockError>,
+) -> Result<Vec<T>, BlockError> {
     let Some(column) = column else { return Ok(Vec::new()) };
-    let mut sets = Vec::new();
-    for pairs in runs(&column.sizes, &column.names, &column.values)? {
-        let mut labels = Labels::new();
-        for (&name, &value) in pairs {
+    let runs = runs(&column.sizes, &column.names, &column.values)?;
+    meter::charge(runs.len() * size_of::<T>())?;
+    let mut sets = Vec::with_capacity(runs.len());
+    for run in runs {
+        let mut pairs = Vec::new();
+        for (&name, &value) in run {
             let (name, value) = (*at(strings, name)?, *at(strings, value)?);
-            budget.charge(labels.len(), name, value)?;
-            labels.insert(name.to_owned(), value.to_owned());
+            budget.charge(pairs.len(), name, value)?;
+            pairs.push((name, value));
         }
-        sets.push(labels);
+        sets.push(make(pairs)?);
     }
     Ok(sets)
 }
@@ -122,15 +140,19 @@ impl LabelBudget {
         name: &str,
         value: &str,
     ) -> Result<(), BlockError> {
-        // A map's first pair allocates a whole node.
-        let overhead = if position == 0 { 512 } else { 96 };
+        let overhead = if position == 0 { MAP_BYTES } else { PAIR_BYTES };
         within(position + 1, MAX_LABELS, "labels on a series or sample")?;
         within(name.len().max(value.len()), MAX_LABEL_BYTES, "bytes in a label")?;
         self.spent_bytes += overhead + name.len() + value.len();
         within(self.spent_bytes, MAX_LABEL_MEMORY_BYTES, "bytes of labels in all")
     }
 
-    pub(super) fn charge_all(&mut self, labels: &Labels) -> Result<(), BlockError> {
-        labels.iter().enumerate().try_for_each(|(n, (name, value))| self.charge(n, name, value))
+    pub(super) fn charge_all<'a>(
+        &mut self,
+        pairs: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Result<(), BlockError> {
+        pairs
+            .enumerate()
+            .try_for_each(|(position, (name, value))| self.charge(position, name, value))
     }
 }

@@ -9,6 +9,7 @@ use zstd::zstd_safe::CParameter;
 use super::columns::LabelBudget;
 use super::{BlockError, SliceSummary, index, within};
 use crate::limits::MAX_INFLATED_BYTES;
+use crate::meter;
 
 const MAGIC: &[u8; 4] = b"PLBK";
 /// Raised only for a change that older readers would misread. New sections and fields need none.
@@ -17,6 +18,8 @@ pub(super) const VERSION: u16 = 1;
 const PREFIX_BYTES: usize = 8;
 const ENTRY_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = 4;
+/// An inflated byte, and the integer of 4 or 8 bytes that it becomes if it is a varint.
+const PARSED_BYTES_PER_BYTE: usize = 7;
 pub(super) const NOT_PROTOBUF: BlockError = BlockError::Corrupt("a section is not valid protobuf");
 
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +110,7 @@ impl Entry {
         if stored.len() != self.stored.len() || crc32fast::hash(stored) != self.checksum {
             return Err(BlockError::Corrupt("a section fails its checksum"));
         }
+        meter::charge(self.inflated_bytes * PARSED_BYTES_PER_BYTE)?;
         zstd::bulk::decompress(stored, self.inflated_bytes)
             .ok()
             .filter(|inflated| inflated.len() == self.inflated_bytes)

@@ -9,12 +9,13 @@ use pilotlight_proto::v1;
 
 use super::columns::{
     LabelBudget, at, decode_labels, decode_strings, decode_wide, encode_labels, encode_strings,
-    encode_wide, runs, same_length,
+    encode_wide, pairs, runs, same_length,
 };
 use super::{BlockError, SliceSummary, within};
 use crate::limits::MAX_SLICES;
+use crate::series::{MAP_BYTES, PAIR_BYTES};
 use crate::stacks::Strings;
-use crate::{Completeness, ProfileType, Series, Slice};
+use crate::{Completeness, Labels, ProfileType, Series, Slice, meter};
 
 const FAR_OFF: BlockError = BlockError::Corrupt("a time is outside the years 1678 to 2261");
 
@@ -58,11 +59,12 @@ pub(super) fn encode(
         }
     }
     for series in &all_series {
-        budget.charge_all(&series.labels)?;
+        budget.charge_all(pairs(&series.labels))?;
         section.types.push(strings.intern(&series.profile_type.name));
         section.units.push(strings.intern(&series.profile_type.unit));
     }
-    section.labels = encode_labels(all_series.iter().map(|series| &series.labels), &mut strings);
+    section.labels =
+        encode_labels(all_series.iter().map(|series| pairs(&series.labels)), &mut strings);
     section.totals = encode_wide(&slices.iter().map(Slice::total).collect::<Vec<_>>());
     section.strings = encode_strings(&strings)?;
     Ok(section)
@@ -74,8 +76,15 @@ pub(super) fn decode(
 ) -> Result<Vec<SliceSummary>, BlockError> {
     let rows = section.series.len();
     within(rows.max(section.types.len()), MAX_SLICES, "slices")?;
+    meter::charge(
+        rows * (size_of::<SliceSummary>() + size_of::<Slice>() + size_of::<[Counts; 4]>()),
+    )?;
     let strings = decode_strings(section.strings.as_ref())?;
-    let labels = decode_labels(section.labels.as_ref(), &strings, budget)?;
+    let labels = decode_labels(section.labels.as_ref(), &strings, budget, |pairs| {
+        let text_bytes: usize = pairs.iter().map(|(name, value)| name.len() + value.len()).sum();
+        meter::charge(MAP_BYTES + pairs.len() * PAIR_BYTES + text_bytes)?;
+        Ok(Labels::from_iter(pairs.into_iter().map(|(name, value)| (name.into(), value.into()))))
+    })?;
     same_length(labels.len(), &[section.types.len(), section.units.len()])?;
     let totals = decode_wide(section.totals.as_ref())?;
     let mut counts = |column: &Option<v1::ReasonCounts>| match column {
@@ -100,6 +109,7 @@ pub(super) fn decode(
         };
         let series = Series { profile_type, labels: at(&labels, number)?.clone() };
         charge_copy(&series, budget)?;
+        meter::charge(series.memory_bytes())?;
         start = start.wrapping_add(section.start_deltas[row]);
         summaries.push(SliceSummary {
             series,
@@ -124,7 +134,7 @@ pub(super) fn decode(
 /// Pays for the copy of its series that each slice owns.
 fn charge_copy(series: &Series, budget: &mut LabelBudget) -> Result<(), BlockError> {
     budget.charge(1, &series.profile_type.name, &series.profile_type.unit)?;
-    budget.charge_all(&series.labels)
+    budget.charge_all(pairs(&series.labels))
 }
 
 fn decode_counts(
@@ -139,6 +149,7 @@ fn decode_counts(
         for (&reason, &count) in pairs {
             let reason = *at(strings, reason)?;
             budget.charge(counts.len(), reason, "")?;
+            meter::charge(reason.len() + if counts.is_empty() { MAP_BYTES } else { PAIR_BYTES })?;
             counts.insert(reason.to_owned(), count);
         }
         slices.push(counts);

@@ -14,7 +14,8 @@ use prost::Message;
 use self::columns::LabelBudget;
 pub use self::directory::Directory;
 use self::directory::{NOT_PROTOBUF, Section, parse};
-use crate::{Completeness, Series, Slice, Stacks};
+use crate::meter::OverBudget;
+use crate::{Completeness, Sample, Series, Slice, Stacks};
 
 /// Slices, and the stacks that their samples refer to.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +51,8 @@ pub enum BlockError {
     Corrupt(&'static str),
     #[error("the block is over the limit of {limit} {what}")]
     Limit { what: &'static str, limit: usize },
+    #[error(transparent)]
+    OverBudget(#[from] OverBudget),
     #[error("cannot compress the block: {0}")]
     Compress(std::io::Error),
 }
@@ -79,6 +82,16 @@ impl Block {
         let section = parse(&read(Section::Samples)?)?;
         let slices = samples::decode(&section, summaries, stacks.stack_count(), &mut budget)?;
         Ok(Self { stacks, slices })
+    }
+
+    /// Labels that samples share are counted for each, so this may be well above the truth.
+    pub fn memory_bytes(&self) -> usize {
+        let of_sample = |sample: &Sample| size_of::<Sample>() + sample.labels.memory_bytes();
+        let of_slice = |slice: &Slice| {
+            let samples: usize = slice.samples.iter().map(of_sample).sum();
+            size_of::<Slice>() + slice.series.memory_bytes() + samples
+        };
+        self.stacks.memory_bytes() + self.slices.iter().map(of_slice).sum::<usize>()
     }
 }
 

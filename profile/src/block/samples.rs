@@ -11,7 +11,7 @@ use super::columns::{
 use super::{Block, BlockError, SliceSummary, within};
 use crate::limits::MAX_ROWS;
 use crate::stacks::Strings;
-use crate::{Labels, Sample, SampleLabels, Slice, StackId};
+use crate::{Sample, SampleLabels, Slice, StackId, meter};
 
 struct Row {
     stack: u32,
@@ -25,7 +25,7 @@ pub(super) fn encode(
     budget: &mut LabelBudget,
 ) -> Result<v1::SamplesSection, BlockError> {
     let mut section = v1::SamplesSection::default();
-    let mut label_sets = IndexSet::<&Labels, RandomState>::default();
+    let mut label_sets = IndexSet::<&SampleLabels, RandomState>::default();
     let mut values = Vec::new();
     for slice in &block.slices {
         let rows = fold(slice, &mut label_sets);
@@ -48,19 +48,26 @@ pub(super) fn encode(
     if label_sets.is_empty() {
         section.labels.clear();
     }
-    label_sets.iter().try_for_each(|labels| budget.charge_all(labels))?;
+    label_sets.iter().try_for_each(|labels| budget.charge_all(labels.iter()))?;
     let mut strings = Strings::default();
-    section.label_sets = encode_labels(label_sets.into_iter(), &mut strings);
+    section.label_sets =
+        encode_labels(label_sets.into_iter().map(SampleLabels::iter), &mut strings);
     section.strings = encode_strings(&strings)?;
     section.values = encode_wide(&values);
     Ok(section)
 }
 
 /// One row for each stack and set of labels, in order of stack.
-fn fold<'a>(slice: &'a Slice, label_sets: &mut IndexSet<&'a Labels, RandomState>) -> Vec<Row> {
+fn fold<'a>(
+    slice: &'a Slice,
+    label_sets: &mut IndexSet<&'a SampleLabels, RandomState>,
+) -> Vec<Row> {
     let to_row = |sample: &'a Sample| Row {
         stack: sample.stack.0,
-        labels: sample.labels.get().map_or(0, |set| label_sets.insert_full(set).0 as u32 + 1),
+        labels: match sample.labels.is_empty() {
+            true => 0,
+            false => label_sets.insert_full(&sample.labels).0 as u32 + 1,
+        },
         count: sample.count,
         value: sample.value,
     };
@@ -89,9 +96,12 @@ pub(super) fn decode(
         same_length(section.counts.len(), &[section.labels.len()])?;
     }
     let strings = decode_strings(section.strings.as_ref())?;
-    let mut label_sets = vec![SampleLabels::default()];
-    let stored_sets = decode_labels(section.label_sets.as_ref(), &strings, budget)?;
-    label_sets.extend(stored_sets.into_iter().map(SampleLabels::from));
+    let label_sets = decode_labels(section.label_sets.as_ref(), &strings, budget, |pairs| {
+        let labels = SampleLabels::of_pairs(pairs);
+        meter::charge(labels.memory_bytes())?;
+        Ok(labels)
+    })?;
+    meter::charge(section.counts.len() * size_of::<Sample>())?;
     let mut labels = section.labels.iter().copied();
     let mut values = decode_wide(section.values.as_ref())?.into_iter();
 
@@ -112,7 +122,10 @@ pub(super) fn decode(
                 } else {
                     implied(count, period)
                 },
-                labels: at(&label_sets, labels.next().unwrap_or(0))?.clone(),
+                labels: match labels.next().unwrap_or(0) {
+                    0 => SampleLabels::default(),
+                    number => at(&label_sets, number - 1)?.clone(),
+                },
             });
         }
         let slice = Slice { series, start, end, period, completeness, samples };

@@ -10,7 +10,10 @@ use super::{BlockError, within};
 use crate::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_ROWS};
 use crate::stacks::FrameRow;
 use crate::varint::take_packed;
-use crate::{FrameId, FrameKind, StackId, Stacks};
+use crate::{FrameId, FrameKind, StackId, Stacks, meter};
+
+/// A stack, and its depth while that is checked.
+const NODE_BYTES: usize = size_of::<(StackId, FrameId, u16)>();
 
 pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
     within(stacks.frames.len().max(stacks.nodes.len()), MAX_ROWS, "frames or stacks")?;
@@ -66,6 +69,7 @@ pub(super) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> 
     same_length(frame_rows, &[section.inlined.len()])?;
     same_length(stack_rows, &[section.parent_distances.len()])?;
 
+    meter::charge(frame_rows * size_of::<FrameRow>() + stack_rows * NODE_BYTES)?;
     let mut stacks = Stacks::default();
     let strings = decode_strings(section.strings.as_ref())?;
     for text in &strings[1..] {

@@ -26,7 +26,7 @@ pub fn check(outline: &Outline, block: &[u8], shared_keys: usize) -> Result<(), 
     for chunk in &index.0 {
         let all = vec![true; chunk.entries.len()];
         chunk.for_each_run(chunk.place.within(block)?, &all, |entry, run| {
-            agrees(run, entry.value)
+            agrees(&run, entry.value)
         })?;
     }
     outline.buckets.iter().try_for_each(|bucket| total_agrees(bucket.total, bucket.value))?;

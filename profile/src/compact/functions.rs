@@ -1,33 +1,43 @@
-//! The costliest functions of a block and of its buckets, by name, so that they need no stacks.
+//! The costliest functions of a block and of its buckets, so that they need no stacks. Each is
+//! an [encoded key](Key::encode).
 
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
 use super::section::{self, MALFORMED, Sections};
-use crate::BlockError;
-use crate::stacks::UNKNOWN;
+use crate::function::Key;
 use crate::table::{Strings, Table};
+use crate::{BlockError, Frame};
 
 /// How many functions each list keeps.
 const KEPT: usize = 50;
 
 /// The function in which each key's stack ends.
-pub(super) struct Leaves<'a> {
-    pub(super) names: &'a Strings,
+#[derive(Debug, Default)]
+pub(super) struct Leaves {
+    pub(super) names: Strings,
+    /// 0 for a key that is not known yet.
     pub(super) by_key: Vec<u32>,
+}
+
+impl Leaves {
+    /// The number of the frame's function.
+    pub(super) fn intern(&mut self, frame: &Frame<'_>) -> u32 {
+        self.names.intern(&Key::of(frame).encode())
+    }
 }
 
 /// Self values by function, while a block is written.
 pub(super) struct Tally<'a> {
-    leaves: &'a Leaves<'a>,
+    leaves: &'a Leaves,
     /// By the number of the function's name.
     values: Vec<u128>,
     seen: Vec<u32>,
 }
 
 impl<'a> Tally<'a> {
-    pub(super) fn new(leaves: &'a Leaves<'a>) -> Self {
+    pub(super) fn new(leaves: &'a Leaves) -> Self {
         Self { leaves, values: vec![0; leaves.names.iter().len() + 1], seen: Vec::new() }
     }
 
@@ -48,9 +58,7 @@ impl<'a> Tally<'a> {
             costs.select_nth_unstable(KEPT);
             costs.truncate(KEPT);
         }
-        let named = |(Reverse(value), name)| {
-            (if name == 0 { UNKNOWN } else { self.leaves.names.get(name) }, value)
-        };
+        let named = |(Reverse(value), name)| (self.leaves.names.get(name), value);
         costs.into_iter().map(named).collect()
     }
 }

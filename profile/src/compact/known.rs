@@ -41,7 +41,7 @@ impl KnownStacks {
 
     pub(super) fn key(&self, fingerprints: &Fingerprints, sample: &Sample) -> Option<u32> {
         let key = self.keys.get(&fingerprints.of(sample.stack)).copied();
-        key.filter(|_| sample.labels.get().is_none())
+        key.filter(|_| sample.labels.is_empty())
     }
 }
 

@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::run::{self, Row};
 use super::section::{self, MALFORMED};
 use super::writer::Writer;
-use super::{Compacted, Dictionary, Entry, Index, Outline, Run};
-use crate::BlockError;
+use super::{Compacted, Coverage, Dictionary, Entry, Index, Outline, Run};
+use crate::{BlockError, meter};
 
 const SECOND: i64 = 1_000_000_000;
 const MINUTE: i64 = 60 * SECOND;
@@ -46,11 +46,12 @@ impl Tier {
         start..start.saturating_add(length)
     }
 
-    pub fn resolution(self) -> i64 {
+    pub const fn resolution(self) -> i64 {
         [10 * SECOND, MINUTE, HOUR][self as usize]
     }
 
-    pub(super) fn bucket(self, time: i64) -> i64 {
+    /// The number of the step of its resolution that holds `time`.
+    pub fn bucket(self, time: i64) -> i64 {
         time.div_euclid(self.resolution())
     }
 }
@@ -76,6 +77,8 @@ impl Merger {
         if let Some(place) = outline.dictionary {
             let mut own = Dictionary::default();
             own.extend(place.within(block)?)?;
+            // Its copy, and the rows of a run while they are given their new keys.
+            meter::charge(2 * own.memory_bytes() + 2 * own.key_count() * size_of::<Row>())?;
             new_keys = Some(self.dictionary.absorb(&own));
         }
         let mut rows = Vec::new();
@@ -85,6 +88,10 @@ impl Merger {
             for mut entry in chunk.entries {
                 let (bytes, start) = (rest.split_off(..entry.run_bytes), self.runs.len());
                 let bytes = bytes.ok_or(MALFORMED)?;
+                if entry.coverage.is_empty() {
+                    let header = Run::decode(bytes)?.header;
+                    entry.coverage = Coverage::of(header.start, header.end);
+                }
                 if let Some(keys) = &new_keys {
                     let run = Run::decode(bytes)?;
                     rows.clear();
@@ -102,6 +109,17 @@ impl Merger {
             }
         }
         Ok(())
+    }
+
+    pub fn dictionary_bytes(&self) -> usize {
+        self.dictionary.memory_bytes()
+    }
+
+    /// A bound on what it takes, from now until it has finished and its dictionary is encoded.
+    pub fn peak_bytes(&self) -> usize {
+        let per_key = self.dictionary.key_count() * 3 * size_of::<Row>();
+        let per_slice = self.slices.len() * 6 * size_of::<(Tier, Entry, usize)>();
+        2 * self.dictionary.memory_bytes() + per_key + per_slice + 5 * self.runs.len()
     }
 
     /// A block for each window that has slices, and the dictionary as it has grown.
@@ -137,6 +155,9 @@ impl Merger {
                     let run = Run::decode(run_of(slice))?;
                     run.header.add_to(&mut header);
                     run.for_each(dictionary.keys.len(), |row| rows.push(row))?;
+                    if rows.len() > 2 * dictionary.keys.len() {
+                        run::fold(&mut rows);
+                    }
                 }
                 run::fold(&mut rows);
                 writer.push(entry, &run::encode(&header.ok_or(MALFORMED)?, rows.iter().copied()));

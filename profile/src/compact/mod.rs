@@ -5,12 +5,14 @@
 //! [`VERSION`], and the old shape must still be read.
 
 mod check;
+mod coverage;
 mod dictionary;
+mod filter;
 mod functions;
 mod known;
-mod level;
 mod merge;
 mod outline;
+mod prune;
 mod run;
 mod section;
 mod split;
@@ -20,16 +22,18 @@ mod tests;
 mod writer;
 
 pub use check::check;
+pub use coverage::{Coverage, weigh};
 pub use dictionary::{Dictionary, Extent};
+pub use filter::FunctionFilter;
 pub use functions::{BucketFunctions, Costliest};
 pub use known::KnownStacks;
-pub use level::{Coverage, weigh};
 pub use merge::{Merger, Tier};
 pub use outline::{Bucket, Chunk, Entry, Index, Outline, Place};
+pub use prune::Pruner;
 pub use run::Run;
 pub use section::inflate;
 pub use split::{Address, Splitter};
-pub use sums::{FunctionFilter, Sums};
+pub use sums::Sums;
 pub use writer::Compacted;
 
 const VERSION: u8 = 1;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::section::{self, MALFORMED};
 use super::{Coverage, Run};
-use crate::BlockError;
+use crate::{BlockError, meter};
 
 /// Where a section lies, from the start of its block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,22 +78,6 @@ impl Outline {
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
         section::decode(bytes)
     }
-
-    /// The fewest totals that add up to all series in the range, each with its time, and none
-    /// across a multiple of `step`. `None` if the slices themselves must be read.
-    pub fn totals(&self, range: &Range<i64>, step: Option<i64>) -> Option<Vec<(i64, Place)>> {
-        let (first, last) = (self.buckets.first()?, self.buckets.last()?);
-        let one_step = |step| first.first.div_euclid(step) == last.first.div_euclid(step);
-        if let Some(total) = self.total
-            && first.lies_in(range)
-            && last.lies_in(range)
-            && step.is_none_or(one_step)
-        {
-            return Some(vec![(first.time(), total)]);
-        }
-        let buckets = self.buckets.iter().filter(|bucket| bucket.overlaps(range));
-        buckets.map(|b| b.total.filter(|_| b.lies_in(range)).map(|run| (b.time(), run))).collect()
-    }
 }
 
 /// A block's slices, in order of series. Timelines by any label need no more than this.
@@ -102,7 +86,10 @@ pub struct Index(pub Vec<Chunk>);
 
 impl Index {
     pub fn decode(stored: &[u8]) -> Result<Self, BlockError> {
-        section::decode(&section::inflate(stored)?)
+        let inflated = section::inflate(stored)?;
+        // An entry of some 25 bytes becomes a struct and its coverage.
+        meter::charge(inflated.len() * 8)?;
+        section::decode(&inflated)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -123,14 +110,14 @@ impl Chunk {
         &self,
         stored: &[u8],
         wanted: &[bool],
-        mut visit: impl FnMut(&Entry, &Run<'_>) -> Result<(), BlockError>,
+        mut visit: impl FnMut(&Entry, Run<'_>) -> Result<(), BlockError>,
     ) -> Result<(), BlockError> {
         let inflated = section::inflate(stored)?;
         let mut rest = &inflated[..];
         for (entry, &wanted) in self.entries.iter().zip(wanted) {
             let bytes = rest.split_off(..entry.run_bytes).ok_or(MALFORMED)?;
             if wanted {
-                visit(entry, &Run::decode(bytes)?)?;
+                visit(entry, Run::decode(bytes)?)?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use prost::encoding::encode_varint;
 use serde::{Deserialize, Serialize};
 
 use super::section::{self, MALFORMED};
-use crate::{BlockError, Completeness, varint};
+use crate::{BlockError, Completeness, Fraction, varint};
 
 /// All that is known of some samples but their stacks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,13 +43,19 @@ pub struct Run<'a> {
     pub(super) header: Header,
     has_values: bool,
     rows: &'a [u8],
+    fraction: Fraction,
 }
 
 impl<'a> Run<'a> {
     pub fn decode(bytes: &'a [u8]) -> Result<Self, BlockError> {
         let ((header, has_values), rows) =
             postcard::take_from_bytes(bytes).map_err(|_| MALFORMED)?;
-        Ok(Self { header, has_values, rows })
+        Ok(Self { header, has_values, rows, fraction: Fraction::ALL })
+    }
+
+    /// The same run, of which only a part is to count.
+    pub fn scaled(self, fraction: Fraction) -> Self {
+        Self { fraction, ..self }
     }
 
     /// Every key that `visit` gets is below `keys`.
@@ -59,6 +65,17 @@ impl<'a> Run<'a> {
         keys: usize,
         mut visit: impl FnMut(Row),
     ) -> Result<(), BlockError> {
+        if self.fraction == Fraction::ALL {
+            return self.for_each_stored(keys, visit);
+        }
+        let (mut counts, mut values) = (self.fraction.carrying(), self.fraction.carrying());
+        self.for_each_stored(keys, |Row { key, count, value }| {
+            visit(Row { key, count: counts(count.into()) as u64, value: values(value) });
+        })
+    }
+
+    #[inline]
+    fn for_each_stored(&self, keys: usize, mut visit: impl FnMut(Row)) -> Result<(), BlockError> {
         let (mut rest, mut next_key) = (self.rows, 0u64);
         while !rest.is_empty() {
             let first = number(&mut rest)?;

@@ -1,10 +1,14 @@
 //! A section is one zstd frame with its size and checksum, which can be fetched alone.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use zstd::zstd_safe::{CParameter, get_frame_content_size};
 
 use super::{Place, VERSION};
-use crate::BlockError;
+use crate::{BlockError, meter};
 
 /// Far above what compaction writes. It keeps a damaged size from being allocated.
 const MAX_INFLATED_BYTES: u64 = 1 << 30;
@@ -38,10 +42,11 @@ impl Sections {
 
 /// The section's contents, once they have passed its checksum.
 pub fn inflate(stored: &[u8]) -> Result<Vec<u8>, BlockError> {
+    const FAILS: BlockError = BlockError::Corrupt("a section fails its checksum");
     let size = get_frame_content_size(stored).ok().flatten();
-    size.filter(|&size| size <= MAX_INFLATED_BYTES)
-        .and_then(|size| zstd::bulk::decompress(stored, size as usize).ok())
-        .ok_or(BlockError::Corrupt("a section fails its checksum"))
+    let size = size.filter(|&size| size <= MAX_INFLATED_BYTES).ok_or(FAILS)? as usize;
+    meter::charge(size)?;
+    zstd::bulk::decompress(stored, size).map_err(|_| FAILS)
 }
 
 pub(super) fn put(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
@@ -56,6 +61,39 @@ pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
 pub(super) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, BlockError> {
     match bytes.split_first().ok_or(MALFORMED)? {
         (&version, _) if version > VERSION => Err(BlockError::NewerVersion(version.into())),
-        (_, rest) => postcard::from_bytes(rest).map_err(|_| MALFORMED),
+        (_, rest) => {
+            let decoded = postcard::from_bytes(rest);
+            // postcard drops the cause of an error, and a want of memory is no sign of damage.
+            meter::charge(0)?;
+            decoded.map_err(|_| MALFORMED)
+        }
     }
+}
+
+/// Deserializes a vector, and charges for it before it is allocated.
+pub(super) fn column<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    struct Column<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Column<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a column")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut rows: A) -> Result<Vec<T>, A::Error> {
+            // postcard gives no length that is above the bytes that are left.
+            let length = rows.size_hint().ok_or_else(|| A::Error::custom("it is cut short"))?;
+            meter::charge(length * size_of::<T>()).map_err(A::Error::custom)?;
+            let mut column = Vec::with_capacity(length);
+            while let Some(row) = rows.next_element()? {
+                column.push(row);
+            }
+            Ok(column)
+        }
+    }
+
+    deserializer.deserialize_seq(Column(PhantomData))
 }

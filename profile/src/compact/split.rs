@@ -12,8 +12,10 @@ use super::known::Fingerprints;
 use super::run::{self, Header, Row};
 use super::writer::Writer;
 use super::{Compacted, Coverage, Dictionary, Entry, KnownStacks, Tier, nanos, weigh};
-use crate::table::Strings;
-use crate::{Block, BlockError, Series, Slice, StackCopier, StackId, Stacks};
+use crate::{Block, BlockError, Series, Slice, StackCopier, StackId, Stacks, meter};
+
+/// What even the smallest partition takes: its tables, its blocks and their rows for the catalog.
+const PARTITION_BYTES: usize = 2048;
 
 /// Where the catalog files a series.
 #[derive(Clone, Copy, Debug)]
@@ -34,21 +36,19 @@ struct Partition {
 struct Shared {
     known: Arc<KnownStacks>,
     writer: Writer,
-    names: Strings,
-    /// For each key that the block has, the name of the function in which it ends.
-    leaves: Vec<u32>,
+    /// Known for the keys that the block has.
+    leaves: Leaves,
 }
 
 impl Shared {
     fn new(known: Arc<KnownStacks>) -> Self {
-        let leaves = vec![0; known.key_count()];
-        Self { known, writer: Writer::default(), names: Strings::default(), leaves }
+        let leaves = Leaves { by_key: vec![0; known.key_count()], ..Leaves::default() };
+        Self { known, writer: Writer::default(), leaves }
     }
 
     fn name_leaf(&mut self, key: u32, stacks: &Stacks, stack: StackId) {
-        if self.leaves[key as usize] == 0 {
-            let name = stacks.strings.get(stacks.leaf_function(stack));
-            self.leaves[key as usize] = self.names.intern(name);
+        if self.leaves.by_key[key as usize] == 0 {
+            self.leaves.by_key[key as usize] = self.leaves.intern(&stacks.leaf(stack));
         }
     }
 }
@@ -56,7 +56,8 @@ impl Shared {
 impl Partition {
     fn memory_bytes(&self) -> usize {
         let shared = self.shared.as_ref().map_or(0, |shared| {
-            shared.writer.memory_bytes() + shared.names.memory_bytes() + shared.leaves.len() * 4
+            let Leaves { names, by_key } = &shared.leaves;
+            shared.writer.memory_bytes() + names.memory_bytes() + by_key.len() * 4
         });
         self.dictionary.memory_bytes() + self.writer.memory_bytes() + shared
     }
@@ -67,10 +68,9 @@ impl Partition {
         if !writer.is_empty() {
             blocks.push(writer.finish(Tier::Recent, &dictionary.leaves(), Some(&dictionary))?);
         }
-        if let Some(Shared { writer, names, leaves, .. }) = shared
+        if let Some(Shared { writer, leaves, .. }) = shared
             && !writer.is_empty()
         {
-            let leaves = Leaves { names: &names, by_key: leaves };
             blocks.push(writer.finish(Tier::Recent, &leaves, None)?);
         }
         Ok(blocks)
@@ -91,12 +91,11 @@ impl Splitter {
     }
 
     /// Each partition gets its own copy of the new stacks that it uses, so a small block can take
-    /// much memory. Past `max_bytes` this fails, and the splitter is of no further use.
+    /// much memory. If the meter refuses that, the splitter is of no further use.
     pub fn add(
         &mut self,
         Block { stacks, slices }: Block,
         address: impl Fn(&Series) -> Address,
-        max_bytes: usize,
     ) -> Result<(), BlockError> {
         let mut slices: Vec<_> = slices.into_iter().map(|it| (address(&it.series), it)).collect();
         slices.sort_by_key(|(address, _)| address.partition);
@@ -104,8 +103,11 @@ impl Splitter {
         let (mut copier, mut new, mut old) = (StackCopier::new(&stacks), Vec::new(), Vec::new());
         for slices in slices.chunk_by_mut(|a, b| a.0.partition == b.0.partition) {
             let id = slices[0].0.partition;
-            let partition = self.partitions.entry(id).or_default();
-            self.memory_bytes -= partition.memory_bytes();
+            let partition = self.partitions.entry(id).or_insert_with(|| {
+                self.memory_bytes += PARTITION_BYTES;
+                Partition::default()
+            });
+            let bytes_before = partition.memory_bytes();
             if let Some(known) = self.known.remove(&id) {
                 partition.shared = Some(Shared::new(known));
             }
@@ -135,10 +137,9 @@ impl Splitter {
                 }
             }
             copier.reset();
-            self.memory_bytes += partition.memory_bytes();
-            if self.memory_bytes > max_bytes {
-                return Err(BlockError::Limit { what: "bytes once split", limit: max_bytes });
-            }
+            let added_bytes = partition.memory_bytes() - bytes_before;
+            self.memory_bytes += added_bytes;
+            meter::charge(added_bytes)?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::run::{self, Header, Row};
 use super::{Dictionary, Run, timestamp};
-use crate::{Block, BlockError, FrameId, Profile, Sample, Slice, Stacks};
+use crate::{BlockError, Profile, Sample};
 
 /// A count and a value for each key.
 #[derive(Debug)]
@@ -21,15 +21,14 @@ impl Sums {
         Self { header: None, period: 0, counts: vec![0; keys], others: Vec::new() }
     }
 
+    /// The most that it takes, whatever is added.
+    pub fn memory_bytes(&self) -> usize {
+        self.counts.len() * (size_of::<u64>() + size_of::<(u64, u128)>())
+    }
+
     pub fn add(&mut self, run: &Run<'_>) -> Result<(), BlockError> {
         self.cover(&run.header);
         run.for_each(self.counts.len(), |row| self.add_row(row))
-    }
-
-    /// Adds sums that have as many keys. Panics if they have more.
-    pub fn absorb(&mut self, other: &Self) {
-        other.header.iter().for_each(|header| self.cover(header));
-        other.rows().for_each(|row| self.add_row(row));
     }
 
     fn cover(&mut self, header: &Header) {
@@ -71,7 +70,10 @@ impl Sums {
             let (stack, labels) = dictionary.keys[key as usize];
             Sample { stack, count, value, labels: dictionary.labels(labels) }
         });
-        profile.merge_distinct(stacks, samples, self.rows().count());
+        match dictionary.has_distinct_keys() {
+            true => profile.merge_distinct(stacks, samples, self.rows().count()),
+            false => profile.merge_samples(&stacks, samples),
+        }
         Ok(())
     }
 
@@ -87,58 +89,5 @@ impl Sums {
     /// As one run, if any was added.
     pub(super) fn encode(&self) -> Option<Vec<u8>> {
         Some(run::encode(self.header.as_ref()?, self.rows()))
-    }
-}
-
-/// Which keys' stacks end in one function, and which pass through it.
-#[derive(Debug)]
-pub struct FunctionFilter(Vec<[bool; 2]>);
-
-impl FunctionFilter {
-    pub fn new(dictionary: &Dictionary, name: &str) -> Self {
-        let by_stack = by_stack(&dictionary.stacks, name);
-        Self(dictionary.keys.iter().map(|(stack, _)| by_stack[stack.0 as usize]).collect())
-    }
-
-    pub fn matches_any(&self) -> bool {
-        self.0.iter().any(|&[_, passes]| passes)
-    }
-
-    /// The function's self and total value in a run.
-    pub fn cost(&self, run: &Run<'_>) -> Result<[u128; 2], BlockError> {
-        let mut costs = [0; 2];
-        run.for_each(self.0.len(), |row| add(&mut costs, self.0[row.key as usize], row.value))?;
-        Ok(costs)
-    }
-
-    /// The same for each slice of a block that is not compacted.
-    pub fn costs_by_slice(block: &Block, name: &str) -> Vec<[u128; 2]> {
-        let by_stack = by_stack(&block.stacks, name);
-        let cost = |slice: &Slice| {
-            let mut costs = [0; 2];
-            slice
-                .samples
-                .iter()
-                .for_each(|s| add(&mut costs, by_stack[s.stack.0 as usize], s.value));
-            costs
-        };
-        block.slices.iter().map(cost).collect()
-    }
-}
-
-fn by_stack(stacks: &Stacks, name: &str) -> Vec<[bool; 2]> {
-    let frames = (0..stacks.frames.len() as u32).map(|id| stacks.get(FrameId(id)));
-    let named: Vec<bool> = frames.map(|frame| frame.name() == name).collect();
-    let mut by_stack = vec![[false; 2]];
-    for (parent, leaf) in &stacks.nodes {
-        let ends = named[leaf.0 as usize];
-        by_stack.push([ends, ends || by_stack[parent.0 as usize][1]]);
-    }
-    by_stack
-}
-
-fn add(costs: &mut [u128; 2], counts_in: [bool; 2], value: u128) {
-    for (cost, counts) in costs.iter_mut().zip(counts_in) {
-        *cost = cost.saturating_add(if counts { value } else { 0 });
     }
 }

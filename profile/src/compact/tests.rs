@@ -25,7 +25,7 @@ fn split_with(mut splitter: Splitter, blocks: &[Block]) -> Vec<Compacted> {
             partition: series.labels.len() as i64 % 2,
             series: series.labels.len() as i64,
         };
-        splitter.add(block.clone(), address, usize::MAX).unwrap();
+        splitter.add(block.clone(), address).unwrap();
     }
     splitter.finish().unwrap().into_iter().map(|(_, block)| block).collect()
 }
@@ -37,6 +37,21 @@ fn merged(blocks: &[Compacted], dictionary: Dictionary, now: i64) -> (Vec<Compac
         merger.add(block.tier, &outline, &block.bytes).unwrap();
     }
     merger.finish().unwrap()
+}
+
+fn read_back(blocks: &[Compacted], dictionary: Dictionary) -> Profile {
+    let mut sums = Sums::new(dictionary.key_count());
+    for Compacted { bytes, outline, .. } in blocks {
+        check(outline, bytes, dictionary.key_count()).unwrap();
+        for chunk in Index::decode(outline.index.within(bytes).unwrap()).unwrap().0 {
+            let stored = chunk.place.within(bytes).unwrap();
+            let all = vec![true; chunk.entries.len()];
+            chunk.for_each_run(stored, &all, |_, run| sums.add(&run)).unwrap();
+        }
+    }
+    let mut profile = Profile::new(ProfileType::cpu());
+    sums.merge_into(&mut profile, dictionary).unwrap();
+    profile
 }
 
 fn sums_of(profile: &Profile) -> examples::Sums<'_> {
@@ -61,23 +76,29 @@ proptest! {
         blocks.extend(more);
         let (blocks, dictionary) = merged(&blocks, stored, i64::MAX);
 
-        let mut halves = [(); 2].map(|()| Sums::new(dictionary.key_count()));
-        for Compacted { bytes, outline, tier, .. } in &blocks {
-            prop_assert_eq!(*tier, Tier::Hours);
-            check(outline, bytes, dictionary.key_count()).unwrap();
-            for chunk in Index::decode(outline.index.within(bytes).unwrap()).unwrap().0 {
-                let (stored, all) = (chunk.place.within(bytes).unwrap(), vec![true; chunk.entries.len()]);
-                chunk.for_each_run(stored, &all, |it, run| halves[it.series as usize % 2].add(run)).unwrap();
-            }
-        }
-        let [mut sums, other] = halves;
-        sums.absorb(&other);
-        let mut profile = Profile::new(ProfileType::cpu());
-        sums.merge_into(&mut profile, dictionary).unwrap();
+        prop_assert!(blocks.iter().all(|block| block.tier == Tier::Hours));
+        let profile = read_back(&blocks, dictionary);
         let expected = Profile::from_blocks(ProfileType::cpu(), first.iter().chain(&second));
         prop_assert_eq!(sums_of(&profile), sums_of(&expected));
         prop_assert_eq!(profile.span(), expected.span());
         prop_assert_eq!(&profile.completeness().lost, &expected.completeness().lost);
+    }
+
+    /// The blocks that are kept read as before, and a stack that was pruned can come again.
+    #[test]
+    fn pruning_keeps_what_is_in_use(deleted in vec(any_block(), 1..3), kept in vec(any_block(), 1..3)) {
+        let (_, dictionary) = merged(&split(&deleted), Dictionary::default(), 0);
+        let (mut blocks, dictionary) = merged(&split_knowing(&dictionary, &kept), dictionary, 0);
+        let mut pruner = Pruner::new(dictionary);
+        blocks.iter().for_each(|block| pruner.keep(&block.outline, &block.bytes).unwrap());
+        let mut pruned = Dictionary::default();
+        pruned.extend(&pruner.finish().encode(Extent::default()).unwrap()).unwrap();
+        let (again, dictionary) = merged(&split_knowing(&pruned, &deleted), pruned, 0);
+        blocks.extend(again);
+
+        let profile = read_back(&blocks, dictionary);
+        let expected = Profile::from_blocks(ProfileType::cpu(), kept.iter().chain(&deleted));
+        prop_assert_eq!(sums_of(&profile), sums_of(&expected));
     }
 }
 
@@ -92,7 +113,7 @@ fn known_stacks_need_no_dictionary() {
     let shapes = parts.iter().map(|it| (it.outline.dictionary.is_some(), it.outline.samples));
     assert_eq!(Vec::from_iter(shapes), [(true, 6), (false, 8)]);
     let costliest = inflate(&parts[1].costliest).unwrap();
-    assert_eq!(Costliest::decode(&costliest).unwrap().0[0].0, "a");
+    assert_eq!(Costliest::decode(&costliest).unwrap().0[0].0, "a\0unknown");
 
     let (blocks, dictionary) = merged(&parts, dictionary, 0);
     let Compacted { bytes, outline, .. } = &blocks[0];
@@ -162,5 +183,7 @@ fn coverage_is_a_union() {
     for (start, end) in [(30, 40), (0, 10), (5, 20), (0, 10), (50, 50)] {
         coverage.add(&Coverage::of(start * 1_000_000_000, end * 1_000_000_000));
     }
+    coverage.join();
     assert_eq!(coverage.millis(), 30_001);
+    assert_eq!(coverage.millis_within(&(15_000_000_000..35_000_000_000)), 10_000);
 }

@@ -52,7 +52,7 @@ impl Writer {
     pub(super) fn finish(
         mut self,
         tier: Tier,
-        leaves: &Leaves<'_>,
+        leaves: &Leaves,
         own: Option<&Dictionary>,
     ) -> Result<Compacted, BlockError> {
         let mut sections = Sections::new()?;

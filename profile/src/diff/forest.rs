@@ -1,18 +1,17 @@
 //! The stacks of both sides in one tree of functions, and each function's weight in any part of them.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use foldhash::fast::RandomState;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
-use super::{Cell, Side, names};
-use crate::FrameId;
-use crate::stacks::UNKNOWN;
+use super::{Cell, Side};
+use crate::function::{Functions, Usage};
+use crate::stacks::{TRUNCATED, UNKNOWN};
 
 /// The node that is the empty stack, and its function.
 pub(super) const ROOT: usize = 0;
-const TRUNCATED: &str = "[truncated]";
 
 /// Nodes, each with a weight in samples.
 pub(super) type Weights = Vec<(u32, f64)>;
@@ -38,13 +37,11 @@ pub(super) struct Margins {
     pub(super) pods: Vec<Weights>,
     pub(super) intervals: Vec<Weights>,
     pub(super) samples: f64,
-    /// The value that a pod spends each second.
-    pub(super) pace: Option<f64>,
 }
 
 #[derive(Debug)]
 pub(super) struct Function<'a> {
-    /// As the new side spells it, unless that has several spellings.
+    /// Its label.
     pub(super) name: Cow<'a, str>,
     /// It is never a cause, and its own weight is its caller's.
     pub(super) is_passed_over: bool,
@@ -75,20 +72,24 @@ pub(super) struct Forest<'a> {
 
 impl<'a> Forest<'a> {
     pub(super) fn new(sides: [&'a Side; 2]) -> Self {
-        let mut names = IndexMap::<Cow<'a, str>, Cow<'a, str>, RandomState>::default();
-        names.insert("".into(), UNKNOWN.into());
+        let [base, new] = sides.map(|side| {
+            let values = side.cells.values().flat_map(|sums| &sums.stacks);
+            Usage::new(&side.stacks, values.map(|(&stack, &(_, value))| (stack, value)))
+        });
+        let functions = Functions::new(&new, Some(&base));
         // Edge n leads to node n + 1.
         let mut edges = IndexSet::<(usize, usize), RandomState>::default();
         let is_side_by_side = sides[0].is_beside(sides[1]);
-        let sides = sides.map(|side| {
-            let functions = functions_of(side, &mut names);
+        let first_frames = [sides[1].stacks.frames.len() as u32, 0];
+        let sides = [0, 1].map(|side| {
             let mut nodes = vec![ROOT];
-            for (parent, leaf) in &side.stacks.nodes {
-                let edge = (nodes[parent.0 as usize], functions[leaf.0 as usize]);
-                nodes.push(edges.insert_full(edge).0 + 1);
+            for (parent, leaf) in &sides[side].stacks.nodes {
+                let function = functions.of(first_frames[side] + leaf.0) as usize + 1;
+                nodes.push(edges.insert_full((nodes[parent.0 as usize], function)).0 + 1);
             }
-            margins(side, &nodes)
+            margins(sides[side], &nodes)
         });
+        let labels = functions.all().iter().map(|function| function.label().to_owned().into());
         let function = |name: Cow<'a, str>| Function {
             is_passed_over: name == TRUNCATED,
             name,
@@ -96,7 +97,7 @@ impl<'a> Forest<'a> {
         };
         let node = |(parent, function)| Node { parent, function, owner: ROOT, is_outermost: false };
         let mut forest = Self {
-            functions: names.into_values().map(function).collect(),
+            functions: [UNKNOWN.into()].into_iter().chain(labels).map(function).collect(),
             nodes: [(ROOT, ROOT)].into_iter().chain(edges).map(node).collect(),
             sides,
             is_side_by_side,
@@ -177,26 +178,6 @@ impl<'a> Forest<'a> {
     }
 }
 
-/// The function of each frame. `names` goes from lasting names to those that are shown.
-fn functions_of<'a>(
-    side: &'a Side,
-    names: &mut IndexMap<Cow<'a, str>, Cow<'a, str>, RandomState>,
-) -> Vec<usize> {
-    let mut known = HashMap::<&str, usize, RandomState>::default();
-    let mut spelled = IndexSet::<usize, RandomState>::default();
-    let function = |frame: usize| {
-        let name = side.stacks.get(FrameId(frame as u32)).name();
-        *known.entry(name).or_insert_with(|| {
-            let lasting = names::lasting(name);
-            let number = names.get_index_of(&lasting).unwrap_or(names.len());
-            let is_alone = spelled.insert(number) && !name.starts_with('[');
-            names.insert(lasting.clone(), if is_alone { name.into() } else { lasting });
-            number
-        })
-    };
-    (0..side.stacks.frames.len()).map(function).collect()
-}
-
 /// `nodes` has the node of each of the side's stacks.
 fn margins(side: &Side, nodes: &[usize]) -> Margins {
     let sample_value = side.sample_value();
@@ -213,6 +194,5 @@ fn margins(side: &Side, nodes: &[usize]) -> Margins {
     let pods = by(|cell| cell.pod);
     let all = pods.concat();
     let samples: f64 = all.iter().map(|(_, weight)| weight).sum();
-    let pace = side.pod_seconds().map(|seconds| samples * sample_value / seconds);
-    Margins { all, pods, intervals: by(|cell| cell.interval), samples, pace }
+    Margins { all, pods, intervals: by(|cell| cell.interval), samples }
 }

@@ -1,14 +1,16 @@
 //! Judges what has changed between two profiles. `docs/regressions.md` has the method.
 //!
-//! Each `side` is split by pod and interval. `forest` joins the two under `names` that survive a
-//! rebuild, and `relabel` finds the functions that were only renamed. `noise` tests every function,
+//! Each `side` is split by pod and interval. `forest` joins the two in one tree of functions,
+//! and `relabel` finds the functions that were only renamed. `noise` tests every function,
 //! `causes` picks the few that explain the rest, and `path` says where each enters.
+//! `cost` tells a slowdown from a speed-up of the rest, and `recheck` whether a verdict still holds.
 
 mod causes;
+mod cost;
 mod forest;
-mod names;
 mod noise;
 mod path;
+mod recheck;
 mod relabel;
 mod side;
 #[cfg(test)]
@@ -18,16 +20,20 @@ mod words;
 pub use pilotlight_proto::v1::{Change, Evidence, Judgement};
 
 use self::causes::Search;
+use self::cost::Scale;
 use self::forest::Forest;
-pub use self::names::lasting as lasting_name;
+use self::recheck::{Finding, recheck};
 pub use self::side::{Cell, Side, SideAdder};
-pub use self::words::{describe, extent, heading, rows};
+pub use self::words::{describe, extent, heading, image_names, rows};
 use crate::ProfileType;
+pub use crate::function::lasting as lasting_name;
 
 /// A side with fewer samples is not judged.
 const MIN_SAMPLES: u64 = 50;
 /// With no limit, data that is noisier than this cannot show that nothing has changed.
 const MAX_NOISE_POINTS: f64 = 5.0;
+const MAY_BE_TRAFFIC: &str = "the pods' load has changed too, and a profile cannot tell that from \
+                              a change in the code (compare their rates of requests)";
 
 /// How much evidence a change needs.
 #[derive(Clone, Copy, Debug)]
@@ -113,12 +119,52 @@ pub fn undecided(ProfileType { name, unit }: &ProfileType, why: &str) -> Judgeme
 
 /// The functions whose shares differ by more than noise explains, each cause once.
 pub fn judge(base: &Side, new: &Side, standard: &Standard) -> Judgement {
+    judge_against(base, new, standard, &[]).0
+}
+
+/// As [`judge`], for sides that were `earlier` judged on less data. A regression is withdrawn only
+/// on evidence: this gives `None` if the data neither bears it out nor refutes it, so that it stands.
+pub fn judge_again(
+    base: &Side,
+    new: &Side,
+    standard: &Standard,
+    earlier: &Judgement,
+) -> Option<Judgement> {
+    let was_regression = Verdict::of(earlier) == Some(Verdict::Regression);
+    let reported = if was_regression { &*earlier.changes } else { &[] };
+    let (judgement, is_decided) = judge_against(base, new, standard, reported);
+    (is_decided || !was_regression).then_some(judgement)
+}
+
+/// The judgement, and whether the data could decide about the changes that were `reported`.
+fn judge_against(
+    base: &Side,
+    new: &Side,
+    standard: &Standard,
+    reported: &[Change],
+) -> (Judgement, bool) {
     let evidence = [base.evidence(), new.evidence()];
     let too_few = format!("each side needs at least {MIN_SAMPLES} samples");
     let mut judgement = undecided(new.profile_type(), &too_few);
+    let mut is_decided = false;
     if evidence.iter().all(|side| side.samples >= MIN_SAMPLES) {
-        judgement.notes.clear();
-        weigh(base, new, standard, &mut judgement);
+        let mut forest = Forest::new([base, new]);
+        judgement.notes = Vec::from_iter(relabel::pass_over_renamed(&mut forest));
+        let search = Search::new(&forest, standard, Scale::candidates([base, new], standard));
+        judgement.changes = search.changes();
+        is_decided = true;
+        if !has_grown(&judgement) {
+            match recheck(&forest, &search, standard, reported) {
+                Finding::Confirmed(changes) => judgement.changes = changes,
+                Finding::Refuted => {}
+                Finding::Unknown => is_decided = false,
+            }
+        }
+        judgement.verdict = decide(&search, standard, &mut judgement).name().into();
+        add_sizes(&mut judgement.changes, new);
+        if judgement.changes.iter().any(|change| change.may_be_traffic) {
+            judgement.notes.push(MAY_BE_TRAFFIC.into());
+        }
         if evidence.iter().all(|side| side.pods == 1) {
             judgement.notes.push(
                 "each side is a single pod or run, so the noise between runs is unknown".into(),
@@ -126,53 +172,57 @@ pub fn judge(base: &Side, new: &Side, standard: &Standard) -> Judgement {
         }
     }
     [judgement.base, judgement.new] = evidence.map(Some);
-    judgement
+    (judgement, is_decided)
 }
 
-fn weigh(base: &Side, new: &Side, standard: &Standard, judgement: &mut Judgement) {
-    let mut forest = Forest::new([base, new]);
-    judgement.notes.extend(relabel::pass_over_renamed(&mut forest));
-    let mut search = Search::new(&forest, standard);
-    let mut changes = search.causes();
-    let growth = standard.limit_points.and_then(|limit| search.growth_over(limit));
-    judgement.noise_points = search.noise_points;
-    judgement.notes.append(&mut search.notes);
+fn has_grown(judgement: &Judgement) -> bool {
+    judgement.changes.iter().any(|change| change.points > 0.0)
+}
 
+/// It also fills in the noise, and the notes that explain the verdict.
+fn decide(search: &Search<'_>, standard: &Standard, judgement: &mut Judgement) -> Verdict {
+    judgement.noise_points = 100.0 * search.tests.iter().map(|test| test.noise).fold(0.0, f64::max);
+    let growth = standard.limit_points.and_then(|limit| search.growth_over(limit));
     let enough = standard.limit_points.unwrap_or(MAX_NOISE_POINTS).max(standard.least_points);
-    let has_grown = changes.iter().any(|change| change.points > 0.0);
-    let verdict = match (growth, standard.limit_points) {
+    let has_grown = has_grown(judgement);
+    let Judgement { changes, notes, noise_points, .. } = judgement;
+    match (growth, standard.limit_points) {
         (Some(growth), Some(limit)) if growth.confidence >= 1.0 - standard.false_alarms => {
             if changes.iter().all(|change| change.points <= limit) {
-                judgement.notes.push(format!("{} is the sum of other changes", growth.function));
-                changes.push(growth);
+                notes.push(format!("{} is the sum of other changes", growth.function));
+                changes.insert(0, growth);
             }
             Verdict::Regression
         }
         (Some(Change { function, points, .. }), _) => {
-            let note =
-                format!("{function} has grown by {points:.1} points, but noise could do that");
-            judgement.notes.push(note);
+            notes.push(format!(
+                "{function} has grown by {points:.1} points, but noise could do that"
+            ));
             Verdict::TooLittleData
         }
         (None, None) if has_grown => Verdict::Regression,
         (None, None) if !changes.is_empty() => Verdict::Improvement,
-        _ if judgement.noise_points > enough => {
-            judgement.notes.push(format!("noise could hide a change of {enough} points"));
+        _ if *noise_points > enough => {
+            notes.push(format!("noise could hide a change of {enough} points"));
             Verdict::TooLittleData
         }
-        _ if has_grown => Verdict::WithinLimit,
+        (None, Some(limit)) if has_grown => {
+            if changes.iter().any(|change| change.points > limit + 1e-9) {
+                notes.push("what a share gains from a speed-up elsewhere does not count".into());
+            }
+            Verdict::WithinLimit
+        }
         _ if !changes.is_empty() => Verdict::Improvement,
         _ => Verdict::Unchanged,
-    };
-    judgement.verdict = verdict.name().into();
+    }
+}
 
-    let order = |change: &Change| (change.points > 0.0, change.points.abs());
-    changes.sort_by(|a, b| order(b).partial_cmp(&order(a)).unwrap_or(std::cmp::Ordering::Equal));
-    let (measured, rate) = (new.profile_type(), new.rate());
-    for change in &mut changes {
+fn add_sizes(changes: &mut [Change], new: &Side) {
+    let measured = new.profile_type();
+    let rate = new.rate();
+    for change in changes {
         let size = rate.map(|rate| rate * change.points / 100.0);
         change.cores = size.filter(|_| *measured == ProfileType::cpu()).map(|nanos| nanos / 1e9);
         change.bytes_per_second = size.filter(|_| measured.name == "alloc_space");
     }
-    judgement.changes = changes;
 }

@@ -14,6 +14,10 @@ use super::forest::{Forest, Margins, Part, Weights};
 const POOLED_FREEDOM: [f64; 2] = [30.0, 100.0];
 /// One comparison in twenty is further up than this many standard errors.
 const ONE_IN_TWENTY: f64 = 1.645;
+/// A share that moves this far is not put down to bursts or to differences between pods. Whole calls
+/// come and go with a program's phases, so they must move further than a function's own code.
+const LARGE_CHANGE_OF_CALLS: f64 = 0.15;
+const LARGE_CHANGE_OF_OWN_CODE: f64 = 0.1;
 
 /// One part of one function, in the stacks that are still kept.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +25,8 @@ pub(super) struct Test {
     pub(super) part: Part,
     /// Of the kept stacks, in the base and in the new side.
     pub(super) shares: [f64; 2],
+    /// The share of each side that the kept stacks have.
+    pub(super) kept: [f64; 2],
     /// The chance that noise moves this one so far.
     pub(super) chance: f64,
     /// How much of the difference between the sides it explains: the G statistic.
@@ -33,13 +39,22 @@ impl Test {
     pub(super) fn growth(&self) -> f64 {
         self.shares[1] - self.shares[0]
     }
-}
 
-#[derive(Debug)]
-pub(super) struct Tests {
-    pub(super) all: Vec<Test>,
-    /// The share of each side that the kept stacks have.
-    pub(super) kept: [f64; 2],
+    /// Its shares of the whole sides.
+    pub(super) fn of_side(&self) -> [f64; 2] {
+        [0, 1].map(|side| self.shares[side] * self.kept[side])
+    }
+
+    /// How far its share of the whole side has grown.
+    pub(super) fn points(&self) -> f64 {
+        let [base, new] = self.of_side();
+        100.0 * (new - base)
+    }
+
+    /// The same, without what the stacks that were set aside did to it.
+    pub(super) fn points_among_kept(&self) -> f64 {
+        100.0 * self.growth() * self.kept[1]
+    }
 }
 
 fn angle(share: f64) -> f64 {
@@ -62,7 +77,7 @@ type Groups = Vec<(f64, Vec<f64>)>;
 
 impl Spread {
     /// Where the sides' groups are `paired`, what a pair has in common is no noise.
-    fn new(sides: [Groups; 2], tested: &[(usize, [f64; 2])], paired: bool) -> Self {
+    fn new(sides: &[Groups; 2], tested: &[(usize, [f64; 2])], paired: bool) -> Self {
         let mut spread =
             Self { squares: vec![0.0; tested.len()], freedom: 0.0, scale: 0.0, reach: 0.0 };
         let level = |group: usize, test: usize| {
@@ -97,11 +112,13 @@ impl Spread {
 }
 
 /// Tests every part that is large enough to have moved by the standard's least change.
-pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> Option<Tests> {
+pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> Vec<Test> {
     let [(base, base_size), (new, new_size)] =
         forest.sides.each_ref().map(|side| forest.amounts(&side.all, kept));
-    let sizes =
-        Some([base_size, new_size]).filter(|sizes| sizes.iter().all(|&size| size >= 1.0))?;
+    let sizes = [base_size, new_size];
+    if sizes.iter().any(|&size| size < 1.0) {
+        return Vec::new();
+    }
     let whole = forest.sides.each_ref().map(|side| side.samples);
     let is_tested = |&index: &usize| {
         let part = Part::at(index);
@@ -114,16 +131,16 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> O
     };
     let shares = |index: usize| (index, [base[index] / sizes[0], new[index] / sizes[1]]);
     let tested: Vec<_> = (0..base.len()).filter(is_tested).map(shares).collect();
-    let spread = |groups: fn(&Margins) -> &[Weights], paired| {
+    let grouped = |groups: fn(&Margins) -> &[Weights]| -> [Groups; 2] {
         let group = |weights| {
             let (amounts, size) = forest.amounts(weights, kept);
             (size, tested.iter().map(|&(index, _)| amounts[index]).collect())
         };
-        let sides = forest.sides.each_ref().map(|side| groups(side).iter().map(group).collect());
-        Spread::new(sides, &tested, paired)
+        forest.sides.each_ref().map(|side| groups(side).iter().map(group).collect())
     };
-    let pods = spread(|side| &side.pods, false);
-    let intervals = spread(|side| &side.intervals, forest.is_side_by_side);
+    let by_pod = grouped(|side| &side.pods);
+    let pods = Spread::new(&by_pod, &tested, false);
+    let intervals = Spread::new(&grouped(|side| &side.intervals), &tested, forest.is_side_by_side);
 
     // Runs differ by about the same part of each share, and that is this much of an angle.
     let mean = |[base, new]: [f64; 2]| (base * sizes[0] + new * sizes[1]) / (sizes[0] + sizes[1]);
@@ -149,6 +166,15 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> O
         let usual = *usual.entry(pool_of(&(index, shares))).or_insert_with_key(|&it| usual_in(it));
         let between_pods = pods.excess(test).max(usual * leverage(shares)) * pods.reach;
         let between = between_pods.max(intervals.excess(test) * intervals.reach);
+        let large =
+            if Part::at(index).is_own { LARGE_CHANGE_OF_OWN_CODE } else { LARGE_CHANGE_OF_CALLS };
+        let is_large = (shares[1] - shares[0]).abs() * sizes[1] / whole[1] >= large;
+        // A slowdown multiplies its function's bursts too, so it could hide in its own noise.
+        let between = if is_large && is_unmatched(&by_pod, test, shares, large / 2.0) {
+            0.0
+        } else {
+            between
+        };
         let variance = 1.0 / sizes[0] + 1.0 / sizes[1] + between;
         // Only what is between groups is an estimate.
         let freedom = (pooled_freedom + pods.freedom) * (variance / between.max(1e-12)).powi(2);
@@ -157,12 +183,24 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> O
         Test {
             part: Part::at(index),
             shares,
+            kept: [sizes[0] / whole[0], sizes[1] / whole[1]],
             chance: chance(errors, freedom),
             explained: 2.0 * (divergence(0) + divergence(1)),
             noise: ONE_IN_TWENTY * (variance * leverage(shares)).sqrt(),
         }
     });
-    Some(Tests { all: all.collect(), kept: [sizes[0] / whole[0], sizes[1] / whole[1]] })
+    all.collect()
+}
+
+/// Whether the side with the lower share has several pods, and none is within `margin` of the other's highest.
+fn is_unmatched(pods: &[Groups; 2], test: usize, shares: [f64; 2], margin: f64) -> bool {
+    let shares_of = |side: usize| {
+        let used = pods[side].iter().filter(|(size, _)| *size > 0.0);
+        used.map(|(size, amounts)| amounts[test] / size)
+    };
+    let low = usize::from(shares[0] > shares[1]);
+    let highest = |side| shares_of(side).fold(0.0, f64::max);
+    shares_of(low).count() > 1 && highest(1 - low) >= highest(low) + margin
 }
 
 /// The mean that the estimates would have without a few wild ones. With the four degrees of freedom

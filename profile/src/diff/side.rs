@@ -6,6 +6,7 @@ use foldhash::fast::RandomState;
 use jiff::Timestamp;
 
 use super::Evidence;
+use crate::compact::{self, Coverage};
 use crate::{
     Block, Completeness, Labels, Profile, ProfileType, Sample, Series, Slice, StackCopier, StackId,
     Stacks,
@@ -38,6 +39,8 @@ pub struct Side {
     profile_type: ProfileType,
     pub(super) stacks: Stacks,
     pub(super) cells: BTreeMap<Cell, Sums>,
+    /// When any of its pods ran.
+    covered: Coverage,
 }
 
 /// Adds slices whose stacks are all in one table.
@@ -49,6 +52,9 @@ pub struct SideAdder<'a> {
 
 impl SideAdder<'_> {
     pub fn add(&mut self, cell: Cell, slice: &Slice) {
+        self.side
+            .covered
+            .add(&Coverage::of(compact::nanos(slice.start), compact::nanos(slice.end)));
         let nanos = slice.end.duration_since(slice.start).as_nanos();
         self.add_lasting(cell, slice, nanos.try_into().unwrap_or(0));
     }
@@ -70,7 +76,12 @@ impl SideAdder<'_> {
 
 impl Side {
     pub fn new(profile_type: ProfileType) -> Self {
-        Self { profile_type, stacks: Stacks::default(), cells: BTreeMap::new() }
+        Self {
+            profile_type,
+            stacks: Stacks::default(),
+            cells: BTreeMap::new(),
+            covered: Coverage::default(),
+        }
     }
 
     pub fn adder<'a>(&'a mut self, stacks: &'a Stacks) -> SideAdder<'a> {
@@ -88,20 +99,25 @@ impl Side {
         &self.profile_type
     }
 
-    /// The rows that it holds, which bound its memory.
-    pub fn rows(&self) -> usize {
-        let samples = self.cells.values().map(|sums| sums.stacks.len());
-        samples.sum::<usize>().max(self.stacks.nodes.len() / 2)
+    pub fn is_empty(&self) -> bool {
+        self.cells.values().all(|sums| sums.stacks.is_empty())
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let rows: usize = self.cells.values().map(|sums| sums.stacks.capacity()).sum();
+        self.stacks.memory_bytes() + rows * size_of::<(StackId, (u64, u128))>()
     }
 
     /// A slice for each cell, and at least one.
     pub fn to_block(&self) -> Block {
         let series = |labels| Series { profile_type: self.profile_type.clone(), labels };
+        let millis = self.millis();
         let slice = |(cell, sums): (&Cell, &Sums)| {
             let numbers = [
                 ("pod", cell.pod.into()),
                 ("interval", cell.interval.into()),
                 ("nanos", sums.nanos),
+                ("side_millis", millis),
             ];
             let samples = sums.stacks.iter().map(|(&stack, sum)| Sample::new(stack, sum.0, sum.1));
             Slice {
@@ -125,8 +141,11 @@ impl Side {
         let mut adder = side.adder(&block.stacks);
         for slice in &block.slices {
             let number = |name| slice.series.labels.get(name).and_then(|it| it.parse().ok());
-            let [pod, interval, nanos]: [u64; 3] =
-                ["pod", "interval", "nanos"].map(|name| number(name).unwrap_or(0));
+            let [pod, interval, nanos, millis]: [u64; 4] =
+                ["pod", "interval", "nanos", "side_millis"].map(|name| number(name).unwrap_or(0));
+            // Only its length is known, and only that is used.
+            adder.side.covered =
+                Coverage::of(0, i64::try_from(millis).ok()?.checked_mul(1_000_000)?);
             adder.add_lasting(Cell { pod: pod as u32, interval: interval as u32 }, slice, nanos);
         }
         Some(side)
@@ -142,7 +161,7 @@ impl Side {
         sums.map(|&(count, value)| (count as f64, value as f64))
     }
 
-    fn total(&self) -> f64 {
+    pub(super) fn total(&self) -> f64 {
         self.sums().map(|(_, value)| value).sum()
     }
 
@@ -187,11 +206,16 @@ impl Side {
         self.cells.values().map(seconds).sum()
     }
 
-    /// The value a second of all the pods that ran at one time.
+    /// The value a second of all the pods that ran at one time. Gaps in their data do not count.
     pub(super) fn rate(&self) -> Option<f64> {
-        let (seconds, (start, end)) = (self.pod_seconds()?, self.span()?);
-        let seconds = seconds.min(end.duration_since(start).as_secs_f64());
-        (seconds > 0.0).then(|| self.total() / seconds)
+        let millis = self.span().map(|_| self.millis()).filter(|&millis| millis > 1)?;
+        Some(self.total() / self.pod_seconds()?.min(millis as f64 / 1000.0))
+    }
+
+    fn millis(&self) -> u64 {
+        let mut covered = self.covered.clone();
+        covered.join();
+        covered.millis()
     }
 
     pub(super) fn evidence(&self) -> Evidence {
@@ -206,5 +230,27 @@ impl Side {
             from,
             to,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::examples::block;
+
+    /// Two pods use a core each, before and after an hour with no data.
+    #[test]
+    fn gap_does_not_lower_the_rate() {
+        let Block { stacks, mut slices } = block(&[(&["main"], 1000)]);
+        let mut side = Side::new(ProfileType::cpu());
+        for _ in 0..2 {
+            (0..2).for_each(|pod| side.adder(&stacks).add(Cell { pod, interval: 0 }, &slices[0]));
+            slices[0].start += Duration::from_secs(3600);
+            slices[0].end += Duration::from_secs(3600);
+        }
+        assert_eq!(side.rate(), Some(2e9));
+        assert_eq!(Side::from_block(&side.to_block()).unwrap().rate(), Some(2e9));
     }
 }

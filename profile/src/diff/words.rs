@@ -1,17 +1,34 @@
 //! A judgement in words and in rows, for terminals, Markdown and webhooks alike.
 
+use pilotlight_proto::v1::Rollout;
+
 use super::{Change, Evidence, Judgement};
 use crate::format::quantity;
 
+const MAY_BE_TRAFFIC: &str = ", which may be traffic";
 /// A table shows this many callers.
 const CALLERS: usize = 3;
+/// `sha256:` and twelve digits, as `docker images` shows.
+const SHORT_DIGEST_BYTES: usize = 19;
 
 /// Such as `regression: parse +2.1 points (+0.35 cores)`.
 pub fn describe(judgement: &Judgement) -> String {
     let verdict = judgement.verdict.replace('_', " ");
     let Some(first) = judgement.changes.first() else { return verdict };
     let size = size(first).map(|size| format!(" ({size})")).unwrap_or_default();
-    format!("{verdict}: {} {:+.1} points{size}", first.function, first.points)
+    let doubt = if first.may_be_traffic { MAY_BE_TRAFFIC } else { "" };
+    format!("{verdict}: {} {:+.1} points{size}{doubt}", first.function, first.points)
+}
+
+/// The previous image and the new one. Two builds under one name get the starts of their digests.
+pub fn image_names(rollout: &Rollout) -> [String; 2] {
+    let Rollout { previous_image, previous_digest, image, digest, .. } = rollout;
+    [(previous_image, previous_digest), (image, digest)].map(|(name, digest)| {
+        if image != previous_image || digest.is_empty() {
+            return name.clone();
+        }
+        format!("{name}@{}", &digest[..digest.floor_char_boundary(SHORT_DIGEST_BYTES)])
+    })
 }
 
 /// How much data it rests on.
@@ -45,13 +62,14 @@ pub fn rows(judgement: &Judgement) -> Vec<Vec<String>> {
         let callers = &change.path[..change.path.len().saturating_sub(1)];
         let callers: Vec<_> = callers.iter().rev().take(CALLERS).map(String::as_str).collect();
         let callees = if change.part == "total" { " and its callees" } else { "" };
+        let doubt = if change.may_be_traffic { MAY_BE_TRAFFIC } else { "" };
         let mut row = vec![format!("{:+.1}", change.points)];
         row.extend(has_sizes(judgement).then(|| size(change).unwrap_or_default()));
         row.extend([
             format!("{:.1}%", change.base_percent),
             format!("{:.1}%", change.new_percent),
             format!("{:.2}%", (100.0 * change.confidence).min(99.99)),
-            format!("{}{callees}", change.function),
+            format!("{}{callees}{doubt}", change.function),
             callers.join(" ← "),
         ]);
         row

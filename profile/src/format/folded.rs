@@ -13,7 +13,11 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 /// As bcc's `profile -df` prints them: a frame `-` stands between user and kernel frames.
 pub(super) fn write_delimited(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     // libc and the kernel have functions of the same name.
-    let tree = CallTree::new(profile, |f| (f.name(), Side::of(f.kind)), weight(profile));
+    let identity = |frame| {
+        let frame = profile.stacks().get(frame);
+        (frame.name(), Side::of(frame.kind))
+    };
+    let tree = CallTree::new(profile, identity, weight(profile));
     let separator = |caller, callee| match (caller, callee) {
         (Side::User, Side::Kernel) => ";-;",
         _ => ";",

@@ -32,12 +32,12 @@ pub(super) fn write(
     page: &Page<'_>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let title = page.title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
-    let summary = Summary::new(profile, profile.total(), None, page.notes.to_vec());
+    let title = page.title.map_or_else(|| top::title(profile), |it| printable(it).into_owned());
+    let summary = Summary::new(profile, profile.total(), page.notes.to_vec());
     let graph =
         Analysis::new(profile, base, &Lens::default()).flame_graph(&Framing::new(MAX_NODES));
     let base = base.map(|base| BaseSummary {
-        summary: Summary::new(base, base.total(), None, Vec::new()),
+        summary: Summary::new(base, base.total(), Vec::new()),
         scale: profile.total().max(1) as f64 / base.total().max(1) as f64,
     });
     let data = Data { title: &title, summary, base, graph };

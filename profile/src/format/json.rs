@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::Profile;
 use crate::call_tree::CallTree;
 use crate::text::write_json;
+use crate::time::TimeRange;
 
 #[derive(Serialize)]
 struct Stack<'a> {
@@ -19,7 +20,19 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     write_json(&mut *out, &profile.profile_type().name)?;
     write!(out, ",\"unit\":")?;
     write_json(&mut *out, &profile.profile_type().unit)?;
-    write!(out, ",\"total\":{},\"stacks\":[", profile.total())?;
+    write!(out, ",\"total\":{}", profile.total())?;
+    let reading = profile.reading();
+    if let (Some(range), Some(seconds)) = (reading.range, reading.recorded_seconds) {
+        let TimeRange { from, to } = range;
+        write!(out, r#","from":"{from}","to":"{to}","recorded_seconds":{seconds}"#)?;
+    }
+    if let Some(rate) = reading.rate(profile.profile_type(), profile.total()) {
+        write!(out, r#","rate":{rate}"#)?;
+    }
+    if reading.is_partial {
+        write!(out, r#","partial":true"#)?;
+    }
+    write!(out, r#","stacks":["#)?;
     let tree = CallTree::by_name(profile, |sample| sample.value);
     let mut separator = "";
     tree.try_for_each_stack(|path, value| {

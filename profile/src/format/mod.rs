@@ -84,6 +84,11 @@ impl Format {
         }
     }
 
+    /// Whether it shows the labels of samples.
+    pub fn has_sample_labels(self) -> bool {
+        self == Self::Pprof
+    }
+
     /// The extension to give a file.
     pub fn extension(self) -> &'static str {
         if self == Self::Top { "txt" } else { self.name() }
@@ -157,6 +162,8 @@ pub fn write_difference(
     mut writer: impl Write,
 ) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, &mut writer as &mut dyn Write);
+    let both = format!("Shares of {}; against a base of {}", top::title(profile), top::title(base));
+    let page = &Page { title: Some(page.title.unwrap_or(&both)), ..*page };
     match format {
         Format::Html => html::write(profile, Some(base), page, &mut out),
         _ => svg::write_difference(base, profile, page.title, &mut out),

@@ -22,7 +22,7 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let rows = profile.samples().map(|Sample { stack, count, value, labels }| {
         ((stack, labels), with_counts.then_some(count.into()).into_iter().chain([value]).collect())
     });
-    let (period, span) = (Some((measured, profile.period())), profile.span());
+    let (period, span) = (Some((measured, profile.period())), profile.recorded_span());
     write_rows(profile.stacks(), &Head { types, main: Some(measured), period, span }, rows, out)
 }
 
@@ -136,7 +136,7 @@ impl<'a> Tables<'a> {
             .split_inclusive(|&frame| !stacks.get(frame).inlined)
             .map(|frames| self.location(frames))
             .collect();
-        let label = labels.get().into_iter().flatten().map(|(key, value)| {
+        let label = labels.iter().map(|(key, value)| {
             // pprof takes the size of an allocation only as a number.
             let size = value.parse().ok().filter(|&size| key == "bytes" && size > 0);
             let str = if size.is_some() { 0 } else { self.string(value) };

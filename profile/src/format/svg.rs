@@ -8,12 +8,15 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::{folded, top};
+use crate::analysis::{Analysis, Framing, Lens};
 use crate::call_tree::{CallTree, Node};
 use crate::text::printable;
 use crate::{Frame, FrameKind, Profile};
 
 /// A frame narrower than this part of the whole is not drawn.
 const NARROWEST: u128 = 10_000;
+/// The narrowest frames of a larger differential graph are merged.
+const MAX_DIFFERENCE_NODES: usize = 50_000;
 
 pub(super) fn write(
     profile: &Profile,
@@ -38,13 +41,18 @@ pub(super) fn write_difference(
     title: Option<&str>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let mut values = BTreeMap::<String, [u128; 2]>::new();
+    let graph = Analysis::new(profile, Some(base), &Lens::default());
+    let graph = graph.flame_graph(&Framing::new(MAX_DIFFERENCE_NODES));
     let (scale, _) = scale(profile.total(), &profile.profile_type().unit);
-    for (column, side) in [base, profile].into_iter().enumerate() {
-        let (tree, names) = drawn(side);
-        let factor = profile.total() as f64 / side.total().max(1) as f64 / scale as f64;
-        for (stack, value) in stacks(&tree, &names, 1) {
-            values.entry(stack).or_default()[column] += (value as f64 * factor).round() as u128;
+    let factors = [base, profile].map(|side| profile.total() as f64 / side.total().max(1) as f64);
+    let (mut path, mut values) = (Vec::new(), BTreeMap::new());
+    for node in graph.nodes() {
+        path.truncate(node.depth);
+        path.push(escape(node.name));
+        let own = [node.base_own, node.own];
+        if own != [0; 2] {
+            let scaled = |side: usize| (own[side] as f64 * factors[side] / scale as f64).round();
+            values.insert(path.join(";"), [0, 1].map(|side| scaled(side) as u128));
         }
     }
     let lines = values.into_iter().map(|(stack, [base, new])| format!("{stack} {base} {new}"));
@@ -53,9 +61,9 @@ pub(super) fn write_difference(
 
 /// The tree without what is too narrow to draw, and its functions' names.
 fn drawn(profile: &Profile) -> (CallTree<'_>, Vec<String>) {
-    let mut tree = CallTree::by_name(profile, |sample| sample.value);
+    let mut tree = CallTree::of_functions(profile);
     drop_narrow(&mut tree.nodes, profile.total() / NARROWEST);
-    let names = tree.functions.iter().map(|frame| escape(frame.name())).collect();
+    let names = tree.labels.iter().map(|label| escape(label)).collect();
     (tree, names)
 }
 
@@ -85,7 +93,7 @@ fn draw(
         return writeln!(out, r#"{empty}<text x="20" y="35">No samples</text></svg>"#);
     }
     let mut options = Options::default();
-    options.title = title.map_or_else(|| top::headline(profile), |it| printable(it).into_owned());
+    options.title = title.map_or_else(|| top::title(profile), |it| printable(it).into_owned());
     options.subtitle = top::shares(profile);
     options.count_name = scale(profile.total(), &profile.profile_type().unit).1;
     options.deterministic = true;

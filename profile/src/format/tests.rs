@@ -25,7 +25,7 @@ fn text(profile: &Profile, format: Format) -> String {
 fn top_counts_recursion_once() {
     let profile = profile(&[(&["main", "f", "g", "f"], 150), (&["main", "g"], 50)]);
     let expected = "\
-cpu: 2.00s in 200 samples, from 2023-11-14T22:13:20Z to 2023-11-14T22:13:30Z
+cpu: 2.00s in 200 samples, from 2023-11-14T22:13:20Z to 2023-11-14T22:13:30Z (0.200 cores over 10.00s recorded)
 
       SELF   SELF%      TOTAL  TOTAL%  FUNCTION
      1.50s  75.00%      1.50s  75.00%  f

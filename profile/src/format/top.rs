@@ -1,19 +1,22 @@
 //! A table of functions, by the value spent in each itself.
 
-use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use crate::Profile;
-use crate::call_tree::CallTree;
+use crate::analysis::{Analysis, Lens, Ranking};
 use crate::text::{percent, printable};
+use crate::time::TimeRange;
+use crate::{Profile, ProfileType, Reading};
 
 pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}", headline(profile))?;
     if let Some(shares) = shares(profile) {
         writeln!(out, "{shares}")?;
     }
-    if let Some(reason) = profile.completeness().main_reason() {
+    if let Some(reason) = profile.shares().reason {
         writeln!(out, "{}: {} ({})", printable(&reason.name), reason.cause, reason.remedy)?;
+        if !reason.files.is_empty() {
+            writeln!(out, "mostly in {}", printable(&reason.files.join(", ")))?;
+        }
     }
     let all = profile.total();
     if all == 0 {
@@ -24,43 +27,11 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         format!("{:>10} {:>6.2}%", quantity(value, unit), value as f64 * 100.0 / all as f64)
     };
     writeln!(out, "\n{:>10} {:>7} {:>10} {:>7}  FUNCTION", "SELF", "SELF%", "TOTAL", "TOTAL%")?;
-    for row in rows(profile) {
-        writeln!(out, "{} {}  {}", cells(row.own), cells(row.total), printable(row.name))?;
+    let table = Analysis::new(profile, None, &Lens::default()).functions(&Ranking::new(usize::MAX));
+    for row in table.functions {
+        writeln!(out, "{} {}  {}", cells(row.own), cells(row.total), printable(&row.label))?;
     }
     Ok(())
-}
-
-struct Row<'a> {
-    name: &'a str,
-    own: u128,
-    total: u128,
-}
-
-fn rows(profile: &Profile) -> Vec<Row<'_>> {
-    let tree = CallTree::by_name(profile, |sample| sample.value);
-    let rows = tree.functions.iter().zip(values(&tree)).filter(|&(_, (_, total))| total > 0);
-    let mut rows: Vec<_> =
-        rows.map(|(frame, (own, total))| Row { name: frame.name(), own, total }).collect();
-    rows.sort_unstable_by_key(|row| (Reverse(row.own), Reverse(row.total), row.name));
-    rows
-}
-
-/// Each function's own value and its total, which counts only the outermost of recursive calls.
-pub(super) fn values(tree: &CallTree<'_>) -> Vec<(u128, u128)> {
-    let mut values = vec![(0u128, 0u128); tree.functions.len()];
-    let mut calls_on_path = vec![0u32; values.len()];
-    let mut path: Vec<usize> = Vec::new();
-    for node in &tree.nodes {
-        path.drain(node.depth..).for_each(|function| calls_on_path[function] -= 1);
-        let (own, total) = &mut values[node.function];
-        *own = own.saturating_add(node.own);
-        if calls_on_path[node.function] == 0 {
-            *total = total.saturating_add(node.total);
-        }
-        calls_on_path[node.function] += 1;
-        path.push(node.function);
-    }
-    values
 }
 
 /// What was measured, how much of it, and when.
@@ -75,10 +46,39 @@ pub(super) fn headline(profile: &Profile) -> String {
     if samples > 0 && profile_type.unit != "count" {
         line += &format!(" in {samples} sample{}", if samples == 1 { "" } else { "s" });
     }
-    if let Some((start, end)) = profile.span() {
-        line += &format!(", from {start:.0} to {end:.0}");
+    let reading = profile.reading();
+    if let Some(TimeRange { from, to }) = reading.range {
+        line += &format!(", from {from:.0} to {to:.0}");
+    }
+    line.extend(pace(profile, &reading).map(|pace| format!(" ({pace})")));
+    if reading.skips_warm_up {
+        line += ", not counting warm-up";
+    }
+    if reading.is_partial {
+        line += ", without stored data that is damaged";
     }
     line
+}
+
+/// The headline, and which series were selected, for a report that may be passed on.
+pub(super) fn title(profile: &Profile) -> String {
+    let selector = profile.reading().selector;
+    let matchers =
+        selector.find('{').map(|start| format!(", of {}", printable(&selector[start..])));
+    headline(profile) + &matchers.unwrap_or_default()
+}
+
+/// Such as `0.250 cores over 180.00s recorded`.
+fn pace(profile: &Profile, reading: &Reading) -> Option<String> {
+    let ProfileType { name, unit } = profile.profile_type();
+    let rate = reading.rate(profile.profile_type(), profile.total())?;
+    let rate = match (&**name, &**unit) {
+        ("cpu", "nanoseconds") => format!("{:.3} cores", rate / 1e9),
+        (_, "nanoseconds" | "bytes") => format!("{}/s", quantity(rate.round() as u128, unit)),
+        _ => format!("{rate:.2}/s"),
+    };
+    let recorded = quantity((reading.recorded_seconds? * 1e9).round() as u128, "nanoseconds");
+    Some(format!("{rate} over {recorded} recorded"))
 }
 
 /// How complete the profile is, if its source says.

@@ -3,21 +3,22 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::ops::Range;
 
 use foldhash::HashMap;
 
 use super::cursor::{Cursor, Text};
 use super::metadata::{self, Class, Classes, Field, Layout};
-use super::{JfrError, Result, within};
+use super::{JfrError, Result, rows_within, within};
 use crate::limits::MAX_NAME_BYTES;
 
 const HEADER_BYTES: usize = 68;
 /// In the header: not 0 while the JDK may add to the chunk.
-const STATE_OFFSET: usize = 64;
+pub(super) const STATE_OFFSET: usize = 64;
 const METADATA: u64 = 0;
 const CHECKPOINT: u64 = 1;
 const MAX_CHUNKS: usize = 4096;
-const MAX_CONSTANTS: usize = 1 << 20;
+pub(super) const MAX_CONSTANTS: usize = 1 << 20;
 const MAX_NESTING: usize = 8;
 /// Types can be nested so that few bytes stand for any number of values. Real files take under 10.
 const STEPS_PER_BYTE: usize = 32;
@@ -102,8 +103,21 @@ impl Event {
 /// Where a value is. Two references to one constant give equal values.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub(super) struct Value {
-    class: u64,
+    pub(super) class: u64,
     offset: usize,
+}
+
+/// A string or a reference within a value.
+#[derive(Clone, Debug)]
+pub(super) enum Part {
+    Reference {
+        class: u64,
+        key: u64,
+    },
+    /// Where the characters of a UTF-8 or Latin-1 string are.
+    Bytes(Range<usize>),
+    /// The same for a string of UTF-16 units, each of which is a number.
+    Units(Range<usize>),
 }
 
 #[derive(Debug)]
@@ -126,12 +140,25 @@ impl<'a> Chunk<'a> {
         let steps_left = Cell::new(bytes.len().saturating_mul(STEPS_PER_BYTE));
         let mut chunk = Self { header, bytes, classes, constants: HashMap::default(), steps_left };
         let mut constants = HashMap::default();
-        for event in chunk.events() {
+        chunk.each_constant(|key, value| {
+            constants.insert((value.class, key), value.offset);
+            rows_within(constants.len(), MAX_CONSTANTS, "constants in a chunk", 96)
+        })?;
+        chunk.constants = constants;
+        Ok(chunk)
+    }
+
+    /// Calls `visit` with the key and value of each constant. A key may be defined more than once.
+    pub(super) fn each_constant(
+        &self,
+        mut visit: impl FnMut(u64, Value) -> Result<()>,
+    ) -> Result<()> {
+        for event in self.events() {
             let event = event?;
             if event.class != CHECKPOINT {
                 continue;
             }
-            let mut cursor = Cursor::new(&bytes[..event.end], event.body_offset);
+            let mut cursor = Cursor::new(&self.bytes[..event.end], event.body_offset);
             // Its time, duration, distance from the one before, and flags.
             (0..3).try_for_each(|_| cursor.number().map(drop))?;
             cursor.byte()?;
@@ -139,14 +166,17 @@ impl<'a> Chunk<'a> {
                 let class = cursor.number()?;
                 for _ in 0..cursor.number()? {
                     let key = cursor.number()?;
-                    constants.insert((class, key), cursor.offset);
-                    within(constants.len(), MAX_CONSTANTS, "constants in a chunk")?;
-                    chunk.skip(&mut cursor, class, 0)?;
+                    visit(key, Value { class, offset: cursor.offset })?;
+                    self.skip(&mut cursor, class, 0, &mut |_| {})?;
                 }
             }
         }
-        chunk.constants = constants;
-        Ok(chunk)
+        Ok(())
+    }
+
+    /// Calls `visit` with each string in a value, and each reference that it has to a constant.
+    pub(super) fn each_part(&self, value: Value, mut visit: impl FnMut(Part)) -> Result<()> {
+        self.skip(&mut Cursor::new(self.bytes, value.offset), value.class, 0, &mut visit)
     }
 
     pub(super) fn events(&self) -> impl Iterator<Item = Result<Event>> {
@@ -213,7 +243,7 @@ impl<'a> Chunk<'a> {
             for _ in 0..cursor.number()?.min(limit as u64) {
                 items.extend(self.item(field, &mut cursor)?);
                 if !field.pooled {
-                    self.skip(&mut cursor, field.class, 0)?;
+                    self.skip(&mut cursor, field.class, 0, &mut |_| {})?;
                 }
             }
         }
@@ -242,7 +272,7 @@ impl<'a> Chunk<'a> {
             if field.name == name {
                 return Ok(Some((field, cursor)));
             }
-            self.skip_field(&mut cursor, field, 0)?;
+            self.skip_field(&mut cursor, field, 0, &mut |_| {})?;
         }
         Ok(None)
     }
@@ -259,42 +289,50 @@ impl<'a> Chunk<'a> {
         Ok(offset.map(|offset| Value { class, offset }))
     }
 
-    fn skip(&self, cursor: &mut Cursor<'a>, class: u64, depth: usize) -> Result<()> {
+    fn skip(
+        &self,
+        cursor: &mut Cursor<'a>,
+        id: u64,
+        depth: usize,
+        visit: &mut impl FnMut(Part),
+    ) -> Result<()> {
         within(depth, MAX_NESTING, "levels in a value")?;
-        let class = self.class(class)?;
+        let class = self.class(id)?;
         match class.layout {
             Layout::Bytes(count) => cursor.take(count.into()).map(drop),
             Layout::Number => cursor.number().map(drop),
-            Layout::Text => self.stored_text(cursor).map(drop),
-            Layout::Fields => {
-                class.fields.iter().try_for_each(|field| self.skip_field(cursor, field, depth))
+            Layout::Text => {
+                let text = self.stored_text(cursor)?;
+                let last = |bytes: &[u8]| cursor.offset - bytes.len()..cursor.offset;
+                visit(match text {
+                    Text::Pooled(key) => Part::Reference { class: id, key },
+                    Text::Utf8(bytes) | Text::Latin1(bytes) => Part::Bytes(last(bytes)),
+                    Text::Units(bytes) => Part::Units(last(bytes)),
+                });
+                Ok(())
             }
+            Layout::Fields => class
+                .fields
+                .iter()
+                .try_for_each(|field| self.skip_field(cursor, field, depth, visit)),
         }
     }
 
-    fn skip_field(&self, cursor: &mut Cursor<'a>, field: &Field, depth: usize) -> Result<()> {
+    fn skip_field(
+        &self,
+        cursor: &mut Cursor<'a>,
+        field: &Field,
+        depth: usize,
+        visit: &mut impl FnMut(Part),
+    ) -> Result<()> {
         let count = if field.array { cursor.number()? } else { 1 };
         self.spend(usize::try_from(count).unwrap_or(usize::MAX).max(1))?;
         (0..count).try_for_each(|_| {
             if field.pooled {
-                cursor.number().map(drop)
+                cursor.number().map(|key| visit(Part::Reference { class: field.class, key }))
             } else {
-                self.skip(cursor, field.class, depth + 1)
+                self.skip(cursor, field.class, depth + 1, visit)
             }
         })
-    }
-}
-
-/// Marks a chunk as finished, and turns each run of unwanted bytes, which is an event but for its
-/// size, into zeros under a type that no recorder has. Readers step over those, and no offset moves.
-pub(super) fn blank(chunk: &mut [u8], unwanted: &[bool]) {
-    chunk[STATE_OFFSET] = 0;
-    let mut offset = 0;
-    for run in unwanted.chunk_by(PartialEq::eq) {
-        if let (true, [low, high, rest @ ..]) = (run[0], &mut chunk[offset..offset + run.len()]) {
-            (*low, *high) = (0xff, 0x7f);
-            rest.fill(0);
-        }
-        offset += run.len();
     }
 }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::chunk::{Chunk, Value};
-use super::{Result, within};
+use super::{Result, rows_within};
 use crate::limits::MAX_DEPTH;
 use crate::stacks::{FrameRow, UNKNOWN};
 use crate::{Frame, FrameId, FrameKind, StackId, Stacks};
@@ -60,9 +60,9 @@ impl Tracer {
             let frame = self.frame(chunk, frame)?;
             stack = self.stacks.push(stack, frame);
         }
-        within(self.stacks.stack_count(), MAX_STACKS, "stacks")?;
-        within(self.stacks.frames.len(), MAX_FRAMES, "frames")?;
-        within(self.traces.len().max(self.methods.len()), MAX_STACKS, "stacks")?;
+        rows_within(self.stacks.stack_count(), MAX_STACKS, "stacks", 96)?;
+        rows_within(self.stacks.frames.len(), MAX_FRAMES, "frames", 256)?;
+        rows_within(self.traces.len().max(self.methods.len()), MAX_STACKS, "stacks", 96)?;
         let trace = Trace { stack, depth: frames.len() as u64, truncated };
         self.traces.insert(stored, trace);
         Ok(trace)
@@ -101,7 +101,7 @@ impl Tracer {
             self.stacks.frame(&Frame { function: &function, module, kind, ..Frame::default() });
         if self.stacks.strings.iter().len() > known {
             self.names_bytes += function.len() + module.len();
-            within(self.names_bytes, MAX_NAMES_BYTES, "bytes of names")?;
+            rows_within(self.names_bytes, MAX_NAMES_BYTES, "bytes of names", 4)?;
         }
         self.methods.insert(method, id);
         Ok(id)

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::chunk::{Chunk, Event, Header};
 use super::frames::{Tracer, class_name};
-use super::{Result, within};
+use super::{Result, rows_within};
 use crate::limits::MAX_LABEL_BYTES;
 use crate::reasons::JVM_TOO_DEEP;
 use crate::{
@@ -19,8 +19,21 @@ const IN_NEW_TLAB: &str = "jdk.ObjectAllocationInNewTLAB";
 const OUTSIDE_TLAB: &str = "jdk.ObjectAllocationOutsideTLAB";
 const MONITOR: &str = "jdk.JavaMonitorEnter";
 const PARK: &str = "jdk.ThreadPark";
-pub(super) const EVENTS: [&str; 7] =
-    [EXECUTION, WALL_CLOCK, ALLOCATION, IN_NEW_TLAB, OUTSIDE_TLAB, MONITOR, PARK];
+const CPU_TIME: &str = "jdk.CPUTimeSample";
+pub(super) const LIVE_OBJECT: &str = "profiler.LiveObject";
+pub(super) const MALLOC: &str = "profiler.Malloc";
+pub(super) const EVENTS: [&str; 10] = [
+    CPU_TIME,
+    LIVE_OBJECT,
+    MALLOC,
+    EXECUTION,
+    WALL_CLOCK,
+    ALLOCATION,
+    IN_NEW_TLAB,
+    OUTSIDE_TLAB,
+    MONITOR,
+    PARK,
+];
 
 /// A thread that parks on anything else waits for work or for a result, and not for a lock.
 const LOCKS: [&str; 4] = [
@@ -39,6 +52,7 @@ const MAX_CLASS_BYTES: usize = MAX_LABEL_BYTES / 8;
 /// What to take from a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
+    /// The JDK's CPU-time samples state their own periods, and the slice then has none.
     Cpu {
         period_nanos: u64,
     },
@@ -49,6 +63,15 @@ pub enum Measure {
     Alloc,
     /// Each sample has the label `class`: what was waited for.
     Lock,
+    /// The objects that were still on the heap at the end, each with the label `class`. A sample
+    /// stands for the bytes between two samples, or for its own if they are more.
+    Live {
+        interval_bytes: u64,
+    },
+    /// Native allocations, weighed in the same way.
+    Malloc {
+        interval_bytes: u64,
+    },
 }
 
 /// A block of one slice without labels, from a file's finished chunks. `process` is a frame to put
@@ -63,10 +86,13 @@ pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result
         bytes = &bytes[header.size..];
     }
     let (name, period) = match measure {
+        Measure::Cpu { .. } if sums.has_cpu_time => ("cpu", 0),
         Measure::Cpu { period_nanos } => ("cpu", period_nanos),
         Measure::Wall { period_nanos } => ("wall", period_nanos),
         Measure::Alloc => ("alloc_space", 0),
         Measure::Lock => ("lock", 0),
+        Measure::Live { .. } => ("inuse_space", 0),
+        Measure::Malloc { .. } => ("malloc_space", 0),
     };
     let [start, end] =
         [start, end].map(|nanos| Timestamp::from_nanosecond(nanos.into()).unwrap_or_default());
@@ -91,6 +117,7 @@ struct Sums {
     classes: HashMap<String, SampleLabels>,
     threads_that_allocated: HashSet<u64>,
     completeness: Completeness,
+    has_cpu_time: bool,
 }
 
 /// What a chunk holds as a whole, which decides what its events mean.
@@ -100,6 +127,8 @@ struct Dialect {
     cpu_state: &'static str,
     /// Whether the JDK sampled allocations. If so, its TLAB events would count them twice.
     weighs_allocations: bool,
+    /// Whether the JDK sampled by CPU time. If so, its execution samples would count that twice.
+    has_cpu_time: bool,
 }
 
 struct Weight {
@@ -108,25 +137,41 @@ struct Weight {
     class: Option<String>,
 }
 
+pub(super) const THREAD_STATE: &str = "jdk.types.ThreadState";
 const NO_STATE: &str = "STATE_DEFAULT";
 
 impl Sums {
     fn new(measure: Measure, process: Option<&str>) -> Self {
         let (samples, classes, threads_that_allocated, completeness) = Default::default();
         let tracer = Tracer::new(process);
-        Self { measure, tracer, samples, classes, threads_that_allocated, completeness }
+        Self {
+            measure,
+            tracer,
+            samples,
+            classes,
+            threads_that_allocated,
+            completeness,
+            has_cpu_time: false,
+        }
     }
 
     fn add(&mut self, chunk: &Chunk<'_>) -> Result<()> {
         self.tracer.next_chunk();
-        let mut states = chunk.constants_of("jdk.types.ThreadState");
+        let mut states = chunk.constants_of(THREAD_STATE);
         let stateless =
             states.any(|state| chunk.text(state, &["name"]).is_ok_and(|it| it == NO_STATE));
-        let mut events = chunk.events().flatten();
+        let has = |name| chunk.events().flatten().any(|event| chunk.name_of(event.class) == name);
         let dialect = Dialect {
             cpu_state: if stateless { NO_STATE } else { "STATE_RUNNABLE" },
-            weighs_allocations: events.any(|event| chunk.name_of(event.class) == ALLOCATION),
+            weighs_allocations: self.measure == Measure::Alloc && has(ALLOCATION),
+            has_cpu_time: matches!(self.measure, Measure::Cpu { .. }) && has(CPU_TIME),
         };
+        self.has_cpu_time |= dialect.has_cpu_time;
+        // Recordings that were joined each end with a census of the heap, and the last one stands.
+        if matches!(self.measure, Measure::Live { .. }) && has(LIVE_OBJECT) {
+            self.samples.clear();
+            self.completeness = Completeness::default();
+        }
         for event in chunk.events() {
             let event = event?;
             let Some(weight) = self.weigh(chunk, dialect, event)? else { continue };
@@ -134,7 +179,7 @@ impl Sums {
             let labels = weight.class.map(|class| self.label(class)).unwrap_or_default();
             let (count, value) = self.samples.entry((trace.stack, labels)).or_default();
             (*count, *value) = (*count + weight.count, value.saturating_add(weight.value));
-            within(self.samples.len(), MAX_SAMPLES, "distinct samples")?;
+            rows_within(self.samples.len(), MAX_SAMPLES, "distinct samples", 256)?;
 
             let Completeness { samples, frames, cut, .. } = &mut self.completeness;
             *samples += weight.count;
@@ -166,14 +211,15 @@ impl Sums {
             Ok(Weight { count: 1, value, class: Some(class) })
         };
         let bytes = |bytes: u64| of_class("objectClass", positive(bytes).into()).map(Some);
-        let wait = |field| -> Result<Weight> {
-            let ticks = u128::from(positive(number("duration")?));
-            of_class(
-                field,
-                ticks * 1_000_000_000 / u128::from(chunk.header.ticks_per_second.max(1)),
-            )
+        let nanos = |name| -> Result<u128> {
+            let ticks = u128::from(positive(number(name)?));
+            Ok(ticks * 1_000_000_000 / u128::from(chunk.header.ticks_per_second.max(1)))
         };
+        let wait = |field| -> Result<Weight> { of_class(field, nanos("duration")?) };
+        let one = |value| Some(Weight { count: 1, value, class: None });
         Ok(match (self.measure, chunk.name_of(event.class)) {
+            (Measure::Cpu { .. }, CPU_TIME) => one(nanos("samplingPeriod")?),
+            (Measure::Cpu { .. }, _) if dialect.has_cpu_time => None,
             (Measure::Cpu { period_nanos }, EXECUTION) if state()? == dialect.cpu_state => {
                 ticks(1, period_nanos)
             }
@@ -192,6 +238,12 @@ impl Sums {
             (Measure::Alloc, _) if dialect.weighs_allocations => None,
             (Measure::Alloc, IN_NEW_TLAB) => bytes(number("tlabSize")?)?,
             (Measure::Alloc, OUTSIDE_TLAB) => bytes(number("allocationSize")?)?,
+            (Measure::Live { interval_bytes }, LIVE_OBJECT) => {
+                bytes(number("allocationSize")?.max(interval_bytes))?
+            }
+            (Measure::Malloc { interval_bytes }, MALLOC) => {
+                one(positive(number("size")?).max(interval_bytes).into())
+            }
             (Measure::Lock, MONITOR) => Some(wait("monitorClass")?),
             (Measure::Lock, PARK) => Some(wait("parkedClass")?).filter(|weight| {
                 weight.class.iter().any(|class| LOCKS.iter().any(|lock| class.starts_with(lock)))

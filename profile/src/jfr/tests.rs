@@ -41,8 +41,34 @@ fn both_recorders_are_read() {
         let blocks = [CPU, Measure::Alloc, Measure::Lock].map(|it| read(&bytes, it, None).unwrap());
         assert_eq!(blocks.each_ref().map(count), counts);
         assert_eq!(blocks.each_ref().map(top), ["Hot.burn", "Hot.allocateMuch", "Hot.contendLong"]);
-        let mut classes = blocks[1].slices[0].samples.iter().filter_map(|it| it.labels.get());
-        assert!(classes.any(|labels| labels["class"] == "byte[]"));
+        let mut labels = blocks[1].slices[0].samples.iter().flat_map(|it| it.labels.iter());
+        assert!(labels.any(|label| label == ("class", "byte[]")));
+    }
+}
+
+/// Each sample with its labels and frames, in an order that does not depend on hashes.
+fn described(file: &[u8], measure: Measure) -> Vec<String> {
+    let block = read(file, measure, None).unwrap();
+    let describe = |sample: &crate::Sample| {
+        let frames: Vec<_> =
+            block.stacks.walk(sample.stack).map(|id| block.stacks.get(id)).collect();
+        let labels = Vec::from_iter(sample.labels.iter());
+        format!("{} {} {labels:?} {frames:?}", sample.count, sample.value)
+    };
+    let mut samples: Vec<_> = block.slices[0].samples.iter().map(describe).collect();
+    samples.sort();
+    samples
+}
+
+/// Blanking the strings that no sample uses changes no profile.
+#[test]
+fn blanking_keeps_all_that_samples_use() {
+    for bytes in [JDK_25, ASYNC_PROFILER_4].map(unpack) {
+        let blanked = samples_only(bytes.clone()).unwrap();
+        assert!(blanked != bytes);
+        for measure in [CPU, WALL, Measure::Alloc, Measure::Lock] {
+            assert_eq!(described(&blanked, measure), described(&bytes, measure), "{measure:?}");
+        }
     }
 }
 

@@ -18,6 +18,10 @@ pub enum Kind {
 
 const ROUNDED: &str = "some counts have fractions, and are rounded to whole numbers";
 
+fn assumption(type_name: &str) -> String {
+    format!("it does not say how often {type_name} was sampled; 10ms is taken")
+}
+
 /// What a file holds.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -32,16 +36,49 @@ pub struct Contents {
     pub notes: Vec<String>,
     /// What rounding took from samples of folded stacks, by each sample's index.
     pub(super) remainders: Vec<(usize, f64)>,
+    /// The types whose samples were weighed by a period that the file does not state.
+    pub(super) assumed_periods: Vec<String>,
 }
 
 impl Contents {
     pub(super) fn new(kind: Kind, block: Block) -> Self {
-        Self { kind, block, main_slice: 0, notes: Vec::new(), remainders: Vec::new() }
+        Self {
+            kind,
+            block,
+            main_slice: 0,
+            notes: Vec::new(),
+            remainders: Vec::new(),
+            assumed_periods: Vec::new(),
+        }
     }
 
     pub(super) fn set_remainders(&mut self, remainders: Vec<(usize, f64)>) {
         self.notes.extend((!remainders.is_empty()).then(|| ROUNDED.into()));
         self.remainders = remainders;
+    }
+
+    pub(super) fn assume_period(&mut self, type_name: &str) {
+        self.assumed_periods.push(type_name.into());
+        self.notes.push(assumption(type_name));
+    }
+
+    /// Whether the file has samples of time, and does not say how often they were taken.
+    pub fn lacks_period(&self) -> bool {
+        !self.assumed_periods.is_empty()
+    }
+
+    /// Weighs those samples by this period. One that the file states stays.
+    pub fn set_period(&mut self, period_nanos: u64) {
+        for name in self.assumed_periods.drain(..) {
+            self.notes.retain(|note| *note != assumption(&name));
+            let slices = self.block.slices.iter_mut();
+            for slice in slices.filter(|slice| slice.series.profile_type.name == name) {
+                slice.period = period_nanos;
+                for sample in &mut slice.samples {
+                    sample.value = u128::from(sample.count) * u128::from(period_nanos);
+                }
+            }
+        }
     }
 
     /// Whether the file has bare numbers, and does not say what they measure.

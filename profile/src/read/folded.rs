@@ -1,8 +1,8 @@
 //! Folded stacks: `root;caller;leaf 42`.
 
 use super::text::{Skipped, lines};
-use super::{Contents, Kind, Limits, ReadError, Result, check_depth, timeless};
-use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
+use super::{Contents, Kind, Limits, ReadError, Result, stack_of, timeless};
+use crate::{Block, Frame, FrameKind, ProfileType, Sample, Stacks};
 
 /// Prose and code have lines that end in a number too. With more bad lines than this, and more
 /// than good ones, the file is something else.
@@ -32,17 +32,13 @@ pub(super) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -> Result<
             names = rest;
         }
         sentences += usize::from(is_sentence(names));
-        let mut stack = StackId::ROOT;
-        for (name, depth) in names.split(';').map(str::trim).filter(|it| !it.is_empty()).zip(1..) {
-            check_depth(depth)?;
-            let frame = stacks.frame(&frame_named(name));
-            stack = stacks.push(stack, frame);
-        }
+        let names = names.split(';').map(str::trim).filter(|name| !name.is_empty());
+        let stack = stack_of(&mut stacks, names.map(frame_named))?;
         if count.remainder != 0.0 {
             remainders.push((samples.len(), count.remainder));
         }
         samples.push(Sample::new(stack, count.nearest, count.nearest.into()));
-        limits.check_rows(stacks.stack_count().max(samples.len()), "stacks")?;
+        limits.check_stacks(&stacks, samples.len())?;
     }
     if samples.is_empty() || skipped.count > samples.len().max(FEW_LINES) {
         return Err(ReadError::Unknown("folded stacks have lines like `main;work 42`"));

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Contents, Limits, ReadError, Result, cpuprofile, speedscope, within};
+use crate::meter;
 
 /// Parsed JSON takes several times its size, so it gets this part of the limit on bytes.
 const PART_OF_LIMIT: usize = 4;
@@ -22,6 +23,8 @@ pub(super) fn starts_object(text: &str) -> bool {
 
 pub(super) fn read(text: &str, limits: Limits) -> Result<Contents> {
     within(text.len(), limits.bytes / PART_OF_LIMIT, "bytes of JSON")?;
+    // A number of one digit, with its comma, becomes 8 bytes in a vector that may be half empty.
+    meter::charge(text.len() * 8)?;
     match parse(text)? {
         Outline { nodes: Some(_), .. } => cpuprofile::read(parse(text)?, limits),
         Outline { profiles: Some(_), .. } => speedscope::read(parse(text)?, limits),

@@ -25,10 +25,18 @@ pub use self::contents::{Contents, Kind};
 pub use self::names::adopt;
 use crate::jfr::JfrError;
 use crate::limits::{MAX_DEPTH, MAX_ROWS};
-use crate::{Block, Labels, ProfileType, Sample, Series, Slice};
+use crate::meter::{self, OverBudget};
+use crate::{Block, Frame, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks};
 
 /// Sample types in one file.
 const MAX_TYPES: usize = 64;
+/// What a reader takes for each stack, and for each row of another table, in vectors that double.
+const STACK_BYTES: usize = 96;
+const ROW_BYTES: usize = 256;
+/// What it takes for each byte of a file: the names that it copies, and what it parses whole.
+const BYTES_PER_BYTE: usize = 4;
+/// A gzipped file is inflated in pieces of this size.
+const PIECE_BYTES: usize = 256 << 10;
 
 /// How much one input may hold.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +55,15 @@ impl Limits {
     pub const NETWORK: Self = Self { bytes: 64 << 20, rows: 2 << 20 };
 
     fn check_rows(self, rows: usize, what: &'static str) -> Result<()> {
-        within(rows, self.rows, what)
+        within(rows, self.rows, what)?;
+        let row_bytes = if what == "stacks" { STACK_BYTES } else { ROW_BYTES };
+        Ok(meter::charge_rows(what, rows, row_bytes)?)
+    }
+
+    /// For a reader of text, whose frames come with its stacks.
+    fn check_stacks(self, stacks: &Stacks, samples: usize) -> Result<()> {
+        self.check_rows(stacks.stack_count().max(samples), "stacks")?;
+        self.check_rows(stacks.frames.len(), "frames")
     }
 }
 
@@ -69,6 +85,8 @@ pub enum ReadError {
     #[error("it has no sample type {wanted:?} (choose among {names})")]
     NoSuchType { wanted: String, names: String },
     #[error(transparent)]
+    OverBudget(#[from] OverBudget),
+    #[error(transparent)]
     Jfr(#[from] JfrError),
     #[error("it is over the limit of {limit} {what} (take a smaller profile)")]
     Limit { what: &'static str, limit: usize },
@@ -86,6 +104,7 @@ pub fn pprof(bytes: &[u8]) -> Result<Block> {
 /// Reads a file of any [`Kind`], gzipped or not.
 pub fn any(bytes: &[u8], limits: Limits) -> Result<Contents> {
     let bytes = inflate(bytes, limits)?;
+    meter::charge(bytes.len() * BYTES_PER_BYTE)?;
     match &*bytes {
         [] => Err(ReadError::Empty),
         [b'F', b'L', b'R', 0, ..] => recording::read(&bytes),
@@ -113,7 +132,13 @@ pub fn inflate(bytes: &[u8], limits: Limits) -> Result<Cow<'_, [u8]>> {
     }
     let mut inflated = Vec::new();
     let mut decoder = MultiGzDecoder::new(bytes).take(limits.bytes as u64);
-    decoder.read_to_end(&mut inflated).map_err(ReadError::Gzip)?;
+    loop {
+        meter::charge(PIECE_BYTES)?;
+        let mut piece = decoder.by_ref().take(PIECE_BYTES as u64);
+        if piece.read_to_end(&mut inflated).map_err(ReadError::Gzip)? < PIECE_BYTES {
+            break;
+        }
+    }
     let more = decoder.into_inner().read(&mut [0]).map_err(ReadError::Gzip)?;
     within(inflated.len() + more, limits.bytes, "bytes once inflated")?;
     Ok(inflated.into())
@@ -125,6 +150,22 @@ fn within(amount: usize, limit: usize, what: &'static str) -> Result<()> {
 
 fn check_depth(depth: usize) -> Result<()> {
     within(depth, MAX_DEPTH, "frames in a stack")
+}
+
+/// Interns the stack of these frames, which start at its root. One that has no name is called by
+/// its place.
+fn stack_of<'a>(stacks: &mut Stacks, frames: impl Iterator<Item = Frame<'a>>) -> Result<StackId> {
+    let mut stack = StackId::ROOT;
+    for (frame, depth) in frames.zip(1..) {
+        check_depth(depth)?;
+        let frame = if frame.function.is_empty() {
+            stacks.frame(&Frame { function: &names::unnamed(frame.module, frame.address), ..frame })
+        } else {
+            stacks.frame(&frame)
+        };
+        stack = stacks.push(stack, frame);
+    }
+    Ok(stack)
 }
 
 fn timeless(profile_type: ProfileType, period: u64, samples: Vec<Sample>) -> Slice {

@@ -5,9 +5,9 @@
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::names::{kind_of, unnamed};
+use super::names::kind_of;
 use super::text::{Skipped, lines};
-use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, timeless, within};
+use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, stack_of, timeless, within};
 use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
 
 /// The letters that `-F +misc` prints, such as `U` for a sample of user code.
@@ -120,6 +120,7 @@ fn frame(line: &str) -> Option<Frame<'_>> {
         Some((name, offset)) if u64::from_str_radix(offset, 16).is_ok() => name,
         _ => function,
     };
+    let function = if function == "[unknown]" { "" } else { function };
     let inlined = module == "inlined";
     let module = if inlined { "" } else { module };
     let (address, kind) = (address.unwrap_or(0), kind_of(module, ""));
@@ -177,21 +178,13 @@ impl Reader<'_> {
             self.frames.extend(header.own_frame());
         }
         let root = Frame { function: header.command, kind: FrameKind::Process, ..Frame::default() };
-        let mut stack = StackId::ROOT;
-        for frame in [root].into_iter().chain(self.frames.drain(..).rev()) {
-            let frame = if ["", "[unknown]"].contains(&frame.function) {
-                let function = &unnamed(frame.module, frame.address);
-                self.stacks.frame(&Frame { function, ..frame })
-            } else {
-                self.stacks.frame(&frame)
-            };
-            stack = self.stacks.push(stack, frame);
-        }
+        let frames = [root].into_iter().chain(self.frames.drain(..).rev());
+        let stack = stack_of(&mut self.stacks, frames)?;
         let sums = self.types.entry(header.type_name()).or_default();
         let (count, value) = sums.entry(stack).or_default();
         (*count, *value) = (*count + 1, *value + u128::from(header.period.unwrap_or(1)));
         within(self.types.len(), MAX_TYPES, "events")?;
         limits.check_rows(self.types.values().map(Sums::len).sum(), "values")?;
-        limits.check_rows(self.stacks.stack_count(), "stacks")
+        limits.check_stacks(&self.stacks, 0)
     }
 }

@@ -1,6 +1,7 @@
 //! What the readers of text share: lines, and the report of those that were skipped.
 
-use super::{Contents, Kind, Limits, ReadError, Result, folded, json, perf_script, stack_dump};
+use super::stack_dump::{bcc, bpftrace};
+use super::{Contents, Kind, Limits, ReadError, Result, folded, json, perf_script};
 
 /// Lines in which to look for the mark of a format: past warnings, and past bcc's first stack.
 const FIRST_LINES: usize = 300;
@@ -14,11 +15,10 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
     let mut skipped = Skipped::default();
     let first =
         || lines(&text).map(|line| line.0).filter(|line| !line.is_empty()).take(FIRST_LINES);
-    let ends_bcc_stack = |(line, next): (&str, &str)| {
-        stack_dump::bcc_process(line).is_some() && next.parse::<u64>().is_ok()
-    };
+    let ends_bcc_stack =
+        |(line, next): (&str, &str)| bcc::process_in(line).is_some() && next.parse::<u64>().is_ok();
     let opens_bpftrace_stack = |line: &str| {
-        stack_dump::bpftrace_entry(line)
+        bpftrace::entry_in(line)
             .is_some_and(|(_, key)| key.is_empty() || key.ends_with(',') || key.contains("]:"))
     };
     let mut contents = if json::starts_object(&text) {
@@ -26,17 +26,17 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
     } else if first().any(perf_script::starts_sample) {
         Contents::new(Kind::PerfScript, perf_script::read(&text, limits, &mut skipped)?)
     } else if first().any(opens_bpftrace_stack) {
-        Contents::new(Kind::StackDump, stack_dump::read_bpftrace(&text, limits, &mut skipped)?)
+        Contents::new(Kind::StackDump, bpftrace::read(&text, limits, &mut skipped)?)
     } else if first().zip(first().skip(1)).any(ends_bcc_stack) {
-        Contents::new(Kind::StackDump, stack_dump::read_bcc(&text, limits, &mut skipped)?)
+        Contents::new(Kind::StackDump, bcc::read(&text, limits, &mut skipped)?)
     } else {
         // Either tool can print folded stacks under its banner, so the banner alone decides last.
         match folded::read(&text, limits, &mut skipped) {
-            Err(ReadError::Unknown(_)) if first().any(stack_dump::is_bcc_banner) => {
-                return Err(stack_dump::EMPTY_BCC);
+            Err(ReadError::Unknown(_)) if first().any(bcc::is_banner) => {
+                return Err(bcc::EMPTY);
             }
-            Err(ReadError::Unknown(_)) if first().any(stack_dump::is_bpftrace_banner) => {
-                return Err(stack_dump::EMPTY_BPFTRACE);
+            Err(ReadError::Unknown(_)) if first().any(bpftrace::is_banner) => {
+                return Err(bpftrace::EMPTY);
             }
             contents => contents?,
         }

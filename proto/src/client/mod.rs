@@ -21,6 +21,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TUNNEL_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
+/// A ping queues behind what is being sent, which is up to the collector's window of 1 MiB.
+const UPLOAD_KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_STREAM_AGE: Duration = Duration::from_secs(600);
 
 /// Names the cryptography for the TLS clients that take the process's default. Call it before one.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
@@ -39,6 +42,7 @@ pub struct Collector {
     /// PEM. Without it, the system's CAs are trusted.
     ca: Option<Source<String>>,
     tunnel: Option<Tunnel>,
+    max_stream_age: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -95,12 +99,30 @@ impl Collector {
         Self { tunnel: Some(tunnel), ..self }
     }
 
+    pub fn with_max_stream_age(self, max_stream_age: Duration) -> Self {
+        Self { max_stream_age, ..self }
+    }
+
+    /// After how long an agent connects anew, so that a load balancer can choose again.
+    pub fn max_stream_age(&self) -> Duration {
+        self.max_stream_age
+    }
+
     pub fn has_token(&self) -> bool {
         self.token.is_some()
     }
 
     /// Opens a connection, which notices by itself when the other end has gone silent.
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
+        self.connect_with(KEEPALIVE_TIMEOUT).await
+    }
+
+    /// The same for one large message, which may keep a slow link full for minutes.
+    pub async fn connect_to_upload(&self) -> Result<Connection, ConnectError> {
+        self.connect_with(UPLOAD_KEEPALIVE_TIMEOUT).await
+    }
+
+    async fn connect_with(&self, keepalive_timeout: Duration) -> Result<Connection, ConnectError> {
         let token = self.token.as_ref().map(|token| token.get("--token-file", Token::first_in));
         let bearer = token.transpose()?.map(|token| {
             let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.reveal()))
@@ -111,7 +133,7 @@ impl Collector {
         let endpoint = self
             .endpoint()?
             .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-            .keep_alive_timeout(KEEPALIVE_TIMEOUT);
+            .keep_alive_timeout(keepalive_timeout);
         let channel = match &self.tunnel {
             Some(tunnel) => tunnel.connect(endpoint.connect_timeout(TUNNEL_TIMEOUT)).await,
             None => endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await,
@@ -191,7 +213,7 @@ impl FromStr for Collector {
         if uri.port().is_none() && uri.authority().map(|a| a.as_str()) != uri.host() {
             return Err(AddressError("the port must be a number up to 65535".into()));
         }
-        Ok(Self { uri, token: None, ca: None, tunnel: None })
+        Ok(Self { uri, token: None, ca: None, tunnel: None, max_stream_age: DEFAULT_STREAM_AGE })
     }
 }
 

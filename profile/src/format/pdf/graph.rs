@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use crate::call_tree::CallTree;
-use crate::format::top::values;
 use crate::{Frame, Profile};
 
 /// At most 128, so that a set of nodes fits in a `u128`.
@@ -15,9 +14,10 @@ const MAX_EDGES: usize = 110;
 const NODE_PARTS: u128 = 200;
 const EDGE_PARTS: u128 = 1000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Node<'a> {
     pub(super) frame: Frame<'a>,
+    pub(super) label: String,
     pub(super) own: u128,
     pub(super) total: u128,
 }
@@ -42,9 +42,10 @@ pub(super) struct Graph<'a> {
 
 impl<'a> Graph<'a> {
     pub(super) fn new(profile: &'a Profile) -> Self {
-        let (tree, total) = (CallTree::by_name(profile, |sample| sample.value), profile.total());
-        let node = |(&frame, (own, total))| Node { frame, own, total };
-        let all: Vec<Node<'a>> = tree.functions.iter().zip(values(&tree)).map(node).collect();
+        let (tree, total) = (CallTree::of_functions(profile), profile.total());
+        let node = |((&frame, label), (own, total))| Node { frame, label, own, total };
+        let labelled = tree.functions.iter().zip(tree.labels.iter().cloned());
+        let all: Vec<Node<'a>> = labelled.zip(values(&tree)).map(node).collect();
         let functions = all.iter().filter(|node| node.total > 0).count();
 
         let mut chosen: Vec<usize> = (0..all.len()).filter(|&f| all[f].total > 0).collect();
@@ -68,9 +69,27 @@ impl<'a> Graph<'a> {
         edges.extend(others.into_iter().filter(heavy));
         edges.truncate(MAX_EDGES);
         edges.sort_by_key(|edge| Reverse(edge.weight));
-        let nodes = chosen.iter().map(|&function| all[function]).collect();
+        let nodes = chosen.iter().map(|&function| all[function].clone()).collect();
         Self { nodes, edges, total, functions }
     }
+}
+
+/// Each function's own value and its total, which counts only the outermost of recursive calls.
+fn values(tree: &CallTree<'_>) -> Vec<(u128, u128)> {
+    let mut values = vec![(0u128, 0u128); tree.functions.len()];
+    let mut calls_on_path = vec![0u32; values.len()];
+    let mut path: Vec<usize> = Vec::new();
+    for node in &tree.nodes {
+        path.drain(node.depth..).for_each(|function| calls_on_path[function] -= 1);
+        let (own, total) = &mut values[node.function];
+        *own = own.saturating_add(node.own);
+        if calls_on_path[node.function] == 0 {
+            *total = total.saturating_add(node.total);
+        }
+        calls_on_path[node.function] += 1;
+        path.push(node.function);
+    }
+    values
 }
 
 /// How much each function tells: its own value, and what joins or parts there. One that only hands

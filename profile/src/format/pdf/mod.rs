@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use svg2pdf::{ConversionOptions, PageOptions, usvg};
 
 use self::graph::Graph;
-use super::top::{headline, quantity, shares};
+use super::top::{self, quantity, shares};
 use crate::Profile;
 
 pub(super) fn write(
@@ -24,7 +24,7 @@ pub(super) fn write(
         format!("{} ({share:.1}%)", quantity(value, &profile.profile_type().unit))
     };
     let mut legend: Vec<String> = title.map(String::from).into_iter().collect();
-    legend.push(headline(profile));
+    legend.push(top::title(profile));
     legend.extend(shares(profile));
     legend.push(format!(
         "Showing {} of {} functions, which themselves account for {}",

@@ -85,7 +85,7 @@ fn downwards(graph: &Graph<'_>) -> Vec<(Edge, bool)> {
 
 /// A function's name in a few short lines, broken after punctuation where there is some.
 fn name_lines(node: &Node<'_>) -> Vec<String> {
-    let mut name = node.frame.name();
+    let mut name = &*node.label;
     if node.frame.kind == FrameKind::Go || node.frame.file.ends_with(".s") {
         // The package's name does without its import path.
         let path = name.split(['(', '[']).next().unwrap_or_default();

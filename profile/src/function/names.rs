@@ -1,12 +1,19 @@
-//! Takes out of a function's name what a compiler or a runtime numbers anew in each build.
+//! Takes out of a function's name what a runtime numbers anew in each run, or a compiler in each build.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// In each, the first group is what stays.
-const VOLATILE: [&str; 14] = [
+/// The JVM's hidden classes, and what frameworks generate. In each, the first group is what stays.
+const NUMBERED_BY_RUN: [&str; 3] = [
+    r"(\$\$Lambda|LambdaForm\$[A-Z]+)(?:\$\d+)?(?:[/.+](?:0x[[:xdigit:]]+|\d+\b))*",
+    r"(\$\$\w*(?:CGLIB|Guice)\w*\$\$|\$ByteBuddy\$|\$HibernateProxy\$)[[:alnum:]]+",
+    r"(\$Proxy|Generated\w+Accessor|jdk[./]proxy)\d+",
+];
+
+/// Within one build these tell functions apart, so only a comparison drops them.
+const NUMBERED_BY_BUILD: [&str; 11] = [
     // An unnamed frame's offset, and its library's version.
     r"^(\[[^\]]+?(?:\.so)?)(?:\.\d+)*\+0x[[:xdigit:]]+\b",
     // Rust's symbol hashes, crate hashes and closure numbers.
@@ -21,22 +28,34 @@ const VOLATILE: [&str; 14] = [
     r"(\$_|'lambda)\d+",
     // Go's closures and wrappers.
     r"(\.func|\.gowrap|\.deferwrap|-range)\d+(?:\.\d+)*",
-    // The JVM's hidden classes, and what frameworks generate.
-    r"(\$\$Lambda|LambdaForm\$[A-Z]+)(?:\$\d+)?(?:[/.+](?:0x[[:xdigit:]]+|\d+))*",
-    r"(\$\$\w*(?:CGLIB|Guice)\w*\$\$|\$ByteBuddy\$|\$HibernateProxy\$)[[:alnum:]]+",
-    r"(\$Proxy|Generated\w+Accessor|jdk[./]proxy|\$lambda-)\d+",
     // Lambdas and anonymous classes of Java, Kotlin and Scala.
-    r"(\$)\d+\b",
+    r"(\$lambda-|\$)\d+\b",
     // The hash in the name of a JavaScript bundle.
     r"(\(anonymous in .*?)[.-][[:xdigit:]]{8,}\b",
 ];
 
-static PATTERN: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&VOLATILE.join("|")).expect("the patterns are valid"));
+static BY_RUN: LazyLock<Regex> = LazyLock::new(|| any_of(&NUMBERED_BY_RUN));
+static BY_RUN_OR_BUILD: LazyLock<Regex> =
+    LazyLock::new(|| any_of(&[&NUMBERED_BY_RUN[..], &NUMBERED_BY_BUILD].concat()));
+
+fn any_of(patterns: &[&str]) -> Regex {
+    Regex::new(&patterns.join("|")).expect("the patterns are valid")
+}
+
+/// What two processes' names for one function have in common.
+pub(super) fn of_any_run(name: &str) -> Cow<'_, str> {
+    // Every profile's names pass through here, and few have anything to drop.
+    let may_match = name.contains('$') || name.contains("Accessor");
+    if may_match { drop_numbers(&BY_RUN, name) } else { name.into() }
+}
 
 /// What two builds' names for one function have in common.
 pub fn lasting(name: &str) -> Cow<'_, str> {
-    PATTERN.replace_all(name, |found: &regex::Captures<'_>| {
+    drop_numbers(&BY_RUN_OR_BUILD, name)
+}
+
+fn drop_numbers<'a>(pattern: &Regex, name: &'a str) -> Cow<'a, str> {
+    pattern.replace_all(name, |found: &regex::Captures<'_>| {
         found.iter().skip(1).flatten().next().map_or("", |kept| kept.as_str()).to_owned()
     })
 }

@@ -1,0 +1,93 @@
+//! The labels of one sample, packed, as a tracer may give each sample a set of its own.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Labels, meter};
+
+/// Follows each name and each value. UTF-8 has no such byte.
+const END: u8 = 0xff;
+/// An `Arc`'s two counts, and the allocator's header and rounding.
+const OVERHEAD_BYTES: usize = 40;
+
+/// The labels that a sample came with, in order of name. It is cheap to clone.
+#[derive(Clone, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SampleLabels(Option<Arc<[u8]>>);
+
+impl SampleLabels {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Each name with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut texts = self.packed().utf8_chunks().map(|chunk| chunk.valid());
+        std::iter::from_fn(move || texts.next().zip(texts.next()))
+    }
+
+    /// What it and all of its clones share.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |packed| OVERHEAD_BYTES + packed.len())
+    }
+
+    fn packed(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    /// Of two pairs with one name, the later counts.
+    pub(crate) fn of_pairs(mut pairs: Vec<(&str, &str)>) -> Self {
+        pairs.reverse();
+        pairs.sort_by_key(|&(name, _)| name);
+        pairs.dedup_by_key(|&mut (name, _)| name);
+        let texts = pairs.into_iter().flat_map(|(name, value)| [name, value]);
+        let packed = Vec::from_iter(texts.flat_map(|text| text.bytes().chain([END])));
+        Self((!packed.is_empty()).then(|| packed.into()))
+    }
+}
+
+impl From<Labels> for SampleLabels {
+    fn from(labels: Labels) -> Self {
+        Self::of_pairs(labels.iter().map(|(name, value)| (&**name, &**value)).collect())
+    }
+}
+
+impl fmt::Debug for SampleLabels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+/// As a sequence of pairs, which postcard writes just as it does a map.
+impl Serialize for SampleLabels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(Vec::from_iter(self.iter()))
+    }
+}
+
+impl<'de> Deserialize<'de> for SampleLabels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let labels = Self::of_pairs(Vec::deserialize(deserializer)?);
+        meter::charge(labels.memory_bytes()).map_err(D::Error::custom)?;
+        Ok(labels)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Empty texts, zero bytes and other scripts come back, and are stored as a map of them was.
+    #[test]
+    fn labels_keep_their_text_and_their_stored_form() {
+        let pairs = [("", "x"), ("a\0b", ""), ("ÿ", "名前"), ("z", "")];
+        let map = Labels::from(pairs.map(|(name, value)| (name.into(), value.into())));
+        let labels = SampleLabels::from(map.clone());
+        assert!(labels.iter().eq(map.iter().map(|(name, value)| (&**name, &**value))));
+        let stored = postcard::to_extend(&map, Vec::new()).unwrap();
+        assert_eq!(postcard::to_extend(&labels, Vec::new()).unwrap(), stored);
+        assert_eq!(postcard::from_bytes::<SampleLabels>(&stored).unwrap(), labels);
+    }
+}
