@@ -132,10 +132,19 @@ pub(crate) struct AgentFlags {
     rules: Option<PathBuf>,
     /// Where to serve the agent's /metrics, /healthz and /readyz
     #[arg(long, env = "PILOTLIGHT_METRICS_LISTEN", value_name = "ADDR", value_parser = address)]
-    pub(crate) metrics_listen: Option<SocketAddr>,
+    metrics_listen: Option<SocketAddr>,
+    /// A file of tokens, one a line, for the metrics that name pods and containers [default: serve
+    /// only sums]
+    #[arg(long, env = "PILOTLIGHT_METRICS_TOKEN_FILE", value_name = "FILE")]
+    metrics_token_file: Option<PathBuf>,
 }
 
 impl AgentFlags {
+    /// Where to serve the metrics, and the file of tokens for them.
+    pub(crate) fn status_server(&self) -> Option<(SocketAddr, Option<PathBuf>)> {
+        Some((self.metrics_listen?, self.metrics_token_file.clone()))
+    }
+
     pub(crate) fn config(self, collector: uplink::Collector) -> Config {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let (node, state_dir) = (self.node.unwrap_or_else(host_name), self.state_dir);

@@ -80,13 +80,14 @@ impl UserFlags {
     /// `role` picks the token, where that comes from the cluster's Secret.
     pub(crate) async fn collector_for(&self, role: Role) -> Result<Collector> {
         let Self { flags, cluster } = self;
-        match (&flags.collector, cluster.is_given()) {
-            (Some(url), true) => bail!(
+        if let Some(url) = flags.collector.as_ref().filter(|_| cluster.is_given()) {
+            bail!(
                 "both {url} and a cluster are named (leave out --collector and \
                  PILOTLIGHT_COLLECTOR, or --collector-namespace, --kubeconfig and --context)"
-            ),
-            (None, given) if given || cluster::is_kubectl_plugin() => {}
-            _ => return Ok(flags.by_url()),
+            );
+        }
+        if !self.goes_through_kubernetes() {
+            return Ok(flags.by_url());
         }
         let cluster = Cluster::find(cluster).await?;
         let mut collector = flags.add_files(cluster.collector()?);
@@ -97,6 +98,11 @@ impl UserFlags {
             collector = cluster.add_ca(collector).await?;
         }
         Ok(collector)
+    }
+
+    /// Whether the collector is reached with a kubeconfig, and not by its URL.
+    pub(crate) fn goes_through_kubernetes(&self) -> bool {
+        self.flags.collector.is_none() && (self.cluster.is_given() || cluster::is_kubectl_plugin())
     }
 
     /// The Kubernetes API itself.

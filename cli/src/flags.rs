@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Collector, Config, TlsFiles, Webhook};
+use pilotlight_collector::{Bounds, Collector, Config, MaxSize, TlsFiles, Webhook};
 use pilotlight_profile::time::parse_duration;
+use rustix::fs::Mode;
 
 pub(crate) use crate::client_flags::ClientFlags;
 use crate::store_flags::StoreFlags;
@@ -21,19 +22,21 @@ pub(crate) struct CollectorFlags {
     listen: SocketAddr,
     #[command(flatten)]
     store: StoreFlags,
-    /// How long to keep profiles
-    #[arg(long, env = "PILOTLIGHT_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = positive_duration)]
-    retention: Duration,
-    /// How long to keep captures [default: --retention]
-    #[arg(long, env = "PILOTLIGHT_CAPTURE_RETENTION", value_name = "DURATION", value_parser = positive_duration)]
+    /// How long to keep profiles. The store remembers it [default: as last given, or else 30d]
+    #[arg(long, env = "PILOTLIGHT_RETENTION", value_name = "DURATION", value_parser = retention)]
+    retention: Option<Duration>,
+    /// How long to keep captures. The store remembers it [default: as last given, or else
+    /// --retention]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_RETENTION", value_name = "DURATION", value_parser = retention)]
     capture_retention: Option<Duration>,
-    /// The most disk to use; the oldest profiles make room
-    #[arg(long, env = "PILOTLIGHT_MAX_SIZE", value_name = "SIZE", default_value = "10GiB", value_parser = size)]
-    max_size: u64,
+    /// The size past which the oldest profiles make room; auto follows the volume, and leaves a
+    /// bucket unbounded. The store remembers it [default: as last given, or else auto]
+    #[arg(long, env = "PILOTLIGHT_MAX_SIZE", value_name = "SIZE", value_parser = max_size)]
+    max_size: Option<MaxSize>,
     /// A directory with files named agent, push, read and capture, each with a token a line
     #[arg(long, env = "PILOTLIGHT_TOKEN_DIR", value_name = "DIR")]
     token_dir: Option<PathBuf>,
-    /// Allow listening beyond loopback with no tokens
+    /// With no tokens, allow listening beyond loopback, and let every local user into `up`
     #[arg(long, env = "PILOTLIGHT_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
     /// Host names to answer HTTP for, beside localhost and IP addresses, with commas between them
@@ -55,6 +58,11 @@ pub(crate) struct CollectorFlags {
 }
 
 impl CollectorFlags {
+    /// Whether neither flag says who gets in. A collector then listens only on loopback.
+    pub(crate) fn leaves_access_unsaid(&self) -> bool {
+        self.token_dir.is_none() && !self.insecure
+    }
+
     /// The collector, and where it keeps its objects.
     pub(crate) async fn bind(self) -> Result<(Collector, PathBuf)> {
         let webhook = self.regression_webhook.filter(|url| !url.trim().is_empty());
@@ -65,15 +73,19 @@ impl CollectorFlags {
         let config = Config {
             listen: self.listen,
             data_dir,
-            retention: self.retention,
-            max_bytes: self.max_size,
+            bounds: Bounds {
+                retention: self.retention,
+                capture_retention: self.capture_retention,
+                max_size: self.max_size,
+            },
             token_dir: self.token_dir,
             insecure: self.insecure,
             allowed_hosts: self.allow_host,
             tls: tls.map(|(certificate, key)| TlsFiles { certificate, key }),
         };
+        // The object store's client takes no mode for the files that it makes.
+        rustix::process::umask(Mode::RWXG | Mode::RWXO);
         let mut collector = Collector::bind_with(config, &backends).await?;
-        collector.keep_captures_for(self.capture_retention.unwrap_or(self.retention));
         webhook.into_iter().for_each(|webhook| collector.announce_to(webhook));
         Ok((collector, place))
     }
@@ -101,6 +113,27 @@ pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
         Ok(Duration::ZERO) => Err("it must be longer than 0".into()),
         parsed => parsed.map_err(|error| error.to_string()),
     }
+}
+
+/// Too short a time deletes data, so one that may be meant as days or months is refused.
+fn retention(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("give it a unit, like {text}d for days"));
+    }
+    if text.strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return Err(
+            "M may mean months or minutes (write days, like 180d, or 6m for minutes)".into()
+        );
+    }
+    positive_duration(text)
+}
+
+fn max_size(text: &str) -> Result<MaxSize, String> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(MaxSize::Auto);
+    }
+    size(text).map(MaxSize::Bytes).map_err(|advice| format!("{advice}, or auto"))
 }
 
 /// Reads `500MB`, `10GiB` or `10Gi`, from 1 MB up: less is surely a forgotten unit.

@@ -10,14 +10,16 @@ use pilotlight_profile::{Block, Profile};
 
 use crate::output;
 
+const DEFAULT_FREQUENCY: u64 = 99;
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct InputFlags {
     /// Take only this sample type. For folded stacks, what their numbers measure
     #[arg(long, env = "PILOTLIGHT_SAMPLE_TYPE", value_name = "NAME")]
     pub(crate) sample_type: Option<String>,
-    /// Samples a second, for --sample-type cpu of a file that states no rate
-    #[arg(long, env = "PILOTLIGHT_FREQUENCY", value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
-    frequency: u64,
+    /// Samples a second, for a file that states no rate [default: 99; for JFR, 100]
+    #[arg(long, env = "PILOTLIGHT_FREQUENCY", value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
+    frequency: Option<u64>,
 }
 
 /// What to call a file in a message.
@@ -31,8 +33,14 @@ impl InputFlags {
         let name = name_of(path);
         let contents = bytes_of(path).and_then(|bytes| {
             let mut contents = read::any(&bytes, Limits::FILE)?;
+            let period_nanos = 1_000_000_000 / self.frequency.unwrap_or(DEFAULT_FREQUENCY);
+            if self.frequency.is_some() && contents.lacks_period() {
+                contents.set_period(period_nanos);
+            } else if self.frequency.is_some() && !contents.is_untyped() {
+                contents.notes.push("it states its own values, so --frequency is not used".into());
+            }
             if let Some(wanted) = &self.sample_type {
-                contents.keep_only(wanted.trim(), 1_000_000_000 / self.frequency)?;
+                contents.keep_only(wanted.trim(), period_nanos)?;
             }
             Ok(contents)
         });

@@ -1,6 +1,7 @@
 //! An always-on profiler for Kubernetes.
 
 mod agent_flags;
+mod allocator;
 mod capture;
 mod client_flags;
 mod cluster;
@@ -62,7 +63,7 @@ enum Command {
     /// Check a file of capture rules
     #[command(subcommand)]
     Rules(commands::rules::Args),
-    /// Check a collector's store
+    /// Check a collector's store, or delete its orphans
     #[command(subcommand)]
     Store(commands::store::Args),
     #[command(subcommand, hide = true)]

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use pilotlight_collector::report;
 use pilotlight_profile::text::{printable, write_json};
-use pilotlight_profile::{Format, Profile};
+use pilotlight_profile::{Format, Page, Profile};
 
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
@@ -66,13 +66,25 @@ impl OutputFlags {
 }
 
 impl Output {
+    pub(crate) fn has_sample_labels(&self) -> bool {
+        self.format.has_sample_labels()
+    }
+
     pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
+        self.write_with_notes(profile, &[])
+    }
+
+    /// An HTML report holds the notes.
+    pub(crate) fn write_with_notes(&self, profile: &Profile, notes: &[String]) -> Result<()> {
+        let page = Page { notes, ..report::PAGE };
         if self.format != Format::Pgo {
-            return self.to.write_with(|out| report::write(profile, self.format, out));
+            return self
+                .to
+                .write_with(|out| pilotlight_profile::write(profile, self.format, &page, out));
         }
         // This format can refuse a profile, and that must not cost the user the file that was there.
         let mut bytes = Vec::new();
-        report::write(profile, self.format, &mut bytes)?;
+        pilotlight_profile::write(profile, self.format, &page, &mut bytes)?;
         self.to.write_with(|out| out.write_all(&bytes))
     }
 }

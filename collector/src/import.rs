@@ -8,11 +8,7 @@ use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::batch::Payload;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::store::Position;
-
-/// A slice is found by its middle, which for a profile that ends now must be in a query's default
-/// 15 minutes.
-const MAX_SPAN_UNTIL_NOW: SignedDuration = SignedDuration::from_mins(10);
+use crate::store::{Position, Source};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -42,17 +38,23 @@ impl Import {
         identity.update(&end.map_or(0, Timestamp::as_nanosecond).to_le_bytes());
 
         let main = &block.slices[main_slice];
-        let matchers = labels.iter().map(|(name, value)| format!("{name}={value:?}"));
+        // Where there are tokens, a source that is an agent's is stored as pushed.
+        let may_change = |name: &str| name == "source" && Source::of(&labels).is_agents();
+        let kept = labels.iter().filter(|(name, _)| !may_change(name));
+        let matchers = kept.map(|(name, value)| format!("{name}={value:?}"));
         let matchers = matchers.collect::<Vec<_>>().join(", ");
         let selector = format!("{}{{{matchers}}}", main.series.profile_type.name);
         let span = main.end.duration_since(main.start);
-        let span = if end.is_some() { span } else { span.min(MAX_SPAN_UNTIL_NOW) };
-        // A level needs some time to stand for.
-        let span = span.max(SignedDuration::from_secs(1));
         let end = end.unwrap_or_else(Timestamp::now);
         let start = end.checked_sub(span).unwrap_or(end);
         for slice in &mut block.slices {
-            (slice.start, slice.end) = (start, end);
+            // A level needs some time to stand for. A flow that gives none must not be given a rate.
+            let least = if slice.series.profile_type.is_level() {
+                SignedDuration::from_secs(1)
+            } else {
+                SignedDuration::ZERO
+            };
+            (slice.start, slice.end) = (start.min(end - least), end);
         }
         let bytes = block.encode()?;
         if bytes.len() > MAX_BATCH_BYTES {

@@ -7,13 +7,16 @@ mod http;
 pub mod import;
 mod ingest;
 mod insights;
+mod jobs;
 mod listener;
+mod memory;
 mod metrics;
 mod query;
 mod relay;
 mod reload;
 pub mod report;
 mod routes;
+mod server;
 mod store;
 mod tls;
 
@@ -23,38 +26,42 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use axum::Extension;
 use pilotlight_proto::client;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{AccessError, routes};
-use crate::access::{Gate, Hosts, Keys, Role};
+use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
 use crate::captures::Captures;
 use crate::ingest::Ingest;
 use crate::insights::{Gauges, Insights};
 pub use crate::insights::{Webhook, WebhookError};
-use crate::listener::{Listener, Peer};
+use crate::jobs::{Jobs, Stuck};
+use crate::listener::Listener;
 use crate::metrics::Metrics;
 use crate::query::Querier;
-pub use crate::query::{AgentView, TargetView, TargetsView};
+pub use crate::query::{AgentState, AgentView, TargetView, TargetsView};
 pub use crate::relay::Relay;
-pub use crate::store::{Backends, StoreError, TierSize, Verification, verify};
-use crate::store::{Retention, Store};
+pub use crate::store::{
+    Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
+};
+use crate::store::{Committer, Store};
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
 
 /// How long requests get to finish once the collector is told to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// Senders are waiting, and an agent gives up after a minute.
+const COMMIT_STUCK: Stuck = Stuck::AfterWorking(Duration::from_secs(45));
+/// Longer than any deadline, and than any one step of compaction.
+const JOB_STUCK: Stuck = Stuck::AfterWaiting(Duration::from_secs(600));
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: SocketAddr,
     pub data_dir: PathBuf,
-    /// How long data is kept.
-    pub retention: Duration,
-    /// The oldest data is deleted to keep the store below this.
-    pub max_bytes: u64,
+    pub bounds: Bounds,
     /// Holds a file of tokens for each role. Without it, nobody is asked for a token.
     pub token_dir: Option<PathBuf>,
     /// Whether it may listen beyond loopback with no tokens.
@@ -97,7 +104,6 @@ pub struct Collector {
     gate: Gate,
     tls: Option<Tls>,
     store: Arc<Store>,
-    retention: Retention,
     metrics: Metrics,
     registry: Registry,
     webhook: Option<Webhook>,
@@ -121,6 +127,7 @@ impl Collector {
         let keys = config.token_dir.map(|dir| Keys::load(dir, metrics.clone())).transpose()?;
         let listener = Listener::bind(config.listen, tls.clone(), metrics.clone())?;
         let store = Arc::new(Store::open(&config.data_dir, backends, metrics.clone()).await?);
+        store.adopt_bounds(config.bounds).await?;
         match (on_loopback, &keys, &tls) {
             (false, None, _) => tracing::warn!(
                 "anyone who can reach {} can read and write profiles (pass --token-dir)",
@@ -136,14 +143,13 @@ impl Collector {
             names if names.is_empty() && (!on_loopback || tls.is_some()) => Hosts::Any,
             names => Hosts::LocalAnd(names.into()),
         };
-        let gate = Gate { keys, hosts, metrics: metrics.clone() };
-        let retention = Retention::new(config.retention, config.max_bytes);
-        Ok(Self { listener, gate, tls, store, retention, metrics, registry, webhook: None })
+        let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
+        Ok(Self { listener, gate, tls, store, metrics, registry, webhook: None })
     }
 
-    /// Keeps captures for this long, in place of [`Config::retention`].
-    pub fn keep_captures_for(&mut self, age: Duration) {
-        self.retention.capture_age = age;
+    /// Refuses the connections of all but these users of this machine. It must listen on loopback.
+    pub fn admit_only(&mut self, user_ids: &[u32]) {
+        self.gate.users = Some(LocalUsers { user_ids: user_ids.into(), server: self.address() });
     }
 
     /// Posts each rollout that is judged a regression.
@@ -177,38 +183,62 @@ impl Collector {
 
     /// Serves until `shutdown` is cancelled, then lets running requests finish.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { listener, gate, tls, store, retention, metrics, mut registry, webhook } = self;
-        let address = listener.address();
+        let Self { listener, gate, tls, store, metrics, mut registry, webhook } = self;
         let (queue, committer) = store::commit_queue(store.clone());
-        let ingest = Ingest::new(store.clone(), queue, retention.age, metrics.clone(), &shutdown);
+        let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
         let keys = gate.keys.clone();
         let querier = Querier::new(store.clone(), metrics.clone());
         let gauges = Gauges::register(&mut registry);
         let insights = Insights::new(store.clone(), querier.clone(), gauges, metrics.clone());
-        let captures = Captures::new(store.clone(), querier.clone(), retention, metrics, &shutdown);
-        let router =
-            routes::all(ingest, querier, captures.clone(), insights.clone(), registry, gate);
-        let server = axum::serve(listener, router.into_make_service_with_connect_info::<Peer>())
-            .with_graceful_shutdown(shutdown.clone().cancelled_owned());
+        let captures = Captures::new(store.clone(), querier.clone(), metrics, &shutdown);
+
+        let mut jobs = Jobs::default();
+        jobs.spawn("commit", COMMIT_STUCK, committer, Committer::run);
+        jobs.spawn("agents", JOB_STUCK, store.clone(), |store| async move {
+            store.catalog.follow_agents().await;
+        });
+        jobs.spawn("captures", JOB_STUCK, captures.clone(), |captures| async move {
+            captures.dispatch().await;
+        });
+        jobs.spawn("rounds", JOB_STUCK, captures.clone(), |captures| async move {
+            captures.repeat().await;
+        });
+        let rollouts = (insights.clone(), Arc::new(webhook));
+        jobs.spawn("rollouts", JOB_STUCK, rollouts, |(insights, webhook)| async move {
+            insights.follow(Option::as_ref(&webhook)).await;
+        });
+        jobs.spawn("retention", JOB_STUCK, store.clone(), |store| async move {
+            store.keep_within_bounds().await;
+        });
+        jobs.spawn("compaction", JOB_STUCK, store.clone(), |store| async move {
+            store.keep_compacted().await;
+        });
+        jobs.spawn("garbage", JOB_STUCK, store.clone(), |store| async move {
+            store.take_out_garbage().await;
+        });
+        if let Some(keys) = keys {
+            jobs.spawn("tokens", JOB_STUCK, keys, |keys| async move { keys.follow().await });
+        }
+        if let Some(tls) = tls {
+            jobs.spawn("certificate", JOB_STUCK, tls, |tls| async move { tls.follow().await });
+        }
+
+        let router = routes::all(ingest, querier, captures, insights, registry, gate);
+        let router = router.layer(Extension(jobs.watch()));
         let overdue = async {
             shutdown.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;
         };
         // Whatever is cut short here was not acknowledged, and will be sent again.
-        let served = tokio::select! {
-            served = server.into_future() => served,
-            () = committer => Ok(()),
-            () = store.catalog.follow_agents() => Ok(()),
-            () = captures.dispatch() => Ok(()),
-            () = insights.follow(retention.age, webhook.as_ref()) => Ok(()),
-            () = store.keep_within(retention) => Ok(()),
-            () = store.keep_compacted() => Ok(()),
-            () = store.take_out_garbage() => Ok(()),
-            Some(()) = OptionFuture::from(keys.as_ref().map(Keys::follow)) => Ok(()),
-            Some(()) = OptionFuture::from(tls.as_ref().map(Tls::follow)) => Ok(()),
-            () = overdue => Ok(()),
+        tokio::select! {
+            () = server::serve(listener, router, server::DEADLINES, &shutdown) => {}
+            () = overdue => {}
+        }
+        let closing = async {
+            jobs.stop().await;
+            store.catalog.close().await;
         };
-        _ = tokio::time::timeout(SHUTDOWN_GRACE, store.catalog.close()).await;
-        served.map_err(|cause| Error::Listen { address, cause })
+        _ = tokio::time::timeout(SHUTDOWN_GRACE, closing).await;
+        Ok(())
     }
 }

@@ -19,9 +19,9 @@ use tower::ServiceExt;
 
 use crate::access::{Gate, Hosts, Keys, Role};
 use crate::http::{HttpError, session};
-use crate::listener::{Listener, Peer};
+use crate::listener::Listener;
 use crate::metrics::Metrics;
-use crate::{Error, routes};
+use crate::{Error, routes, server};
 
 #[derive(Debug)]
 pub struct Relay {
@@ -42,7 +42,7 @@ impl Relay {
         let listener = Listener::bind(address, None, metrics.clone())?;
         let keys = collector.has_token().then(Keys::default);
         let token = keys.as_ref().map(|keys| keys.mint(Role::Read));
-        let gate = Gate { keys, hosts: Hosts::LocalAnd(Arc::default()), metrics };
+        let gate = Gate { keys, hosts: Hosts::LocalAnd(Arc::default()), users: None, metrics };
         let mut router = Router::new().fallback(forward).with_state((collector, connection));
         if token.is_some() {
             router = router.route(session::PATH, session::route(&gate));
@@ -57,8 +57,8 @@ impl Relay {
     }
 
     pub async fn serve(self, shutdown: CancellationToken) {
-        let service = self.router.into_make_service_with_connect_info::<Peer>();
-        shutdown.run_until_cancelled(axum::serve(self.listener, service).into_future()).await;
+        let serving = server::serve(self.listener, self.router, server::DEADLINES, &shutdown);
+        shutdown.run_until_cancelled(serving).await;
     }
 }
 

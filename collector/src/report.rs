@@ -1,11 +1,11 @@
-//! Writes a profile in any format. HTML holds the web page's own flame graph, which is built here.
+//! What goes around a report: its title, and for HTML the web page's own flame graph,
+//! which is built here.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pilotlight_profile::{Format, Page, Profile};
+use pilotlight_profile::Page;
 use pilotlight_proto::go;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Capture, CaptureTarget};
@@ -17,11 +17,6 @@ pub const PAGE: Page<'static> = Page {
     script: include_str!(concat!(env!("OUT_DIR"), "/report/report.js")),
     style: include_str!(concat!(env!("OUT_DIR"), "/report/report.css")),
 };
-
-/// Writes a report whose title says what was measured, and when.
-pub fn write(profile: &Profile, format: Format, writer: impl Write) -> io::Result<()> {
-    pilotlight_profile::write(profile, format, &PAGE, writer)
-}
 
 /// `(30) seconds [cpu] POD IMAGE TIMESTAMP`, for one target of a capture or for all, merged.
 pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> String {

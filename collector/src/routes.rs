@@ -23,9 +23,9 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::access::Gate;
-use crate::captures::Captures;
+use crate::captures::{Captures, Inbox};
 use crate::grafana;
-use crate::http::{analysis, api, captures, files, overview, probes, session, trends, ui};
+use crate::http::{analysis, api, budget, captures, files, overview, probes, session, trends, ui};
 use crate::ingest::{Inflow, Ingest, pyroscope};
 use crate::insights::Insights;
 use crate::query::Querier;
@@ -71,6 +71,8 @@ fn grpc(
     insights: Insights,
 ) -> Router {
     let inflow = middleware::from_fn_with_state(inflow, Inflow::read);
+    let within_budget = middleware::from_fn_with_state(querier.clone(), budget::guard);
+    let inbox = Inbox(querier.transfers().clone());
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -93,6 +95,8 @@ fn grpc(
         .add_service(reflection().build_v1alpha().expect("protoc wrote the descriptors"))
         .into_axum_router()
         .layer(inflow)
+        .layer(middleware::from_fn_with_state(inbox, Inbox::admit))
+        .layer(within_budget)
 }
 
 fn http(
@@ -109,12 +113,12 @@ fn http(
     let of_analysis = Router::new()
         .route("/api/v1/flamegraph", get(analysis::flame_graph))
         .route("/api/v1/functions", get(analysis::functions))
+        .route("/api/v1/profile", get(analysis::profile))
         .with_state(analysis::Sources::new(querier.clone(), service.clone()));
     let of_files = Router::new()
         .route("/api/v1/file/flamegraph", post(files::flame_graph))
         .route("/api/v1/file/functions", post(files::functions))
-        .route("/api/v1/file/profile", post(files::profile))
-        .with_state(files::Readers::default());
+        .route("/api/v1/file/profile", post(files::profile));
     let of_captures = Router::new()
         .route("/api/v1/captures", get(captures::list).post(captures::start))
         .route("/api/v1/capture", get(captures::get))
@@ -128,7 +132,6 @@ fn http(
         .route("/readyz", get(probes::readiness))
         .route("/metrics", get(probes::metrics).with_state(registries))
         .route("/api/v1/series", get(api::series))
-        .route("/api/v1/profile", get(api::profile))
         .route("/api/v1/timeline", get(trends::timeline))
         .route("/api/v1/overview", get(overview::get))
         .route("/api/v1/labels", get(trends::labels))
@@ -142,7 +145,8 @@ fn http(
         .merge(of_captures)
         .merge(grafana::routes())
         .fallback(ui::file)
-        .with_state(querier)
+        .with_state(querier.clone())
+        .layer(middleware::from_fn_with_state(querier, budget::guard))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .route("/api/v1/capture/watch", watch)
 }

@@ -43,6 +43,14 @@ const FIELDS: [(&str, Field); 7] = [
 #[derive(Clone, Debug)]
 pub(crate) struct Template(Vec<(String, Option<Field>)>);
 
+impl Template {
+    /// Whether a target's file gets another name than the merged one.
+    pub(crate) fn names_target(&self) -> bool {
+        let mut fields = self.0.iter().filter_map(|(_, field)| *field);
+        fields.any(|field| !matches!(field, Field::Event | Field::Timestamp | Field::Id))
+    }
+}
+
 impl FromStr for Template {
     type Err = String;
 

@@ -128,7 +128,12 @@ impl FileFlags {
         let mut files = Vec::new();
         for target in capture.targets.iter().map(Some).chain(merged) {
             let covered = target.map_or(&*capture.targets, std::slice::from_ref);
-            let sampled = |event: &&String| covered.iter().any(|it| report::has_profile(it, event));
+            // The merged file of one profile is a copy, and gives way where it would take its name.
+            let collides = self.name.as_ref().is_some_and(|name| !name.names_target());
+            let least = if target.is_none() && collides { 2 } else { 1 };
+            let sampled = |event: &&String| {
+                covered.iter().filter(|target| report::has_profile(target, event)).count() >= least
+            };
             let events: Vec<_> = events.iter().filter(sampled).map(String::as_str).collect();
             for &event in &events {
                 let subject = |format: Format, sample_type| Subject {

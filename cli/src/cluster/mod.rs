@@ -18,6 +18,8 @@ use crate::output;
 const TOKEN_SECRET: &str = "pilotlight.dev/token-secret";
 const TLS_SECRET: &str = "pilotlight.dev/tls-secret";
 const TLS_SERVER_NAME: &str = "pilotlight.dev/tls-server-name";
+/// Holds the chart's own CAs, as PEM.
+pub(crate) const CA_ANNOTATION: &str = "pilotlight.dev/ca";
 
 /// kubectl runs its plugins by the names of their files.
 pub(crate) fn is_kubectl_plugin() -> bool {
@@ -92,6 +94,14 @@ pub(crate) struct Cluster {
     service: Service,
 }
 
+/// What came of looking for the Secret that an annotation of the Service names.
+enum Lookup {
+    Found(Box<Secret>),
+    NotNamed,
+    /// Which Secret it is, and why it was not read.
+    OutOfReach(String),
+}
+
 impl Cluster {
     pub(crate) async fn find(flags: &ClusterFlags) -> Result<Self> {
         let client = flags.client().await?;
@@ -111,7 +121,14 @@ impl Cluster {
 
     /// Adds the least token that has the role, if the user may see it.
     pub(crate) async fn add_token(&self, collector: Collector, role: Role) -> Result<Collector> {
-        let Some(secret) = self.secret(TOKEN_SECRET, "token").await? else { return Ok(collector) };
+        let secret = match self.secret(TOKEN_SECRET).await? {
+            Lookup::Found(secret) => secret,
+            Lookup::NotNamed => return Ok(collector),
+            Lookup::OutOfReach(place) => {
+                output::note(&format!("the token is in {place}"));
+                return Ok(collector);
+            }
+        };
         let name = secret.name_any();
         let keys: &[_] = match role {
             Role::Read => &["read", "capture"],
@@ -131,7 +148,21 @@ impl Cluster {
 
     /// Adds the CA, if the user may see it. A certificate from a public CA comes with none.
     pub(crate) async fn add_ca(&self, collector: Collector) -> Result<Collector> {
-        let Some(secret) = self.secret(TLS_SECRET, "CA").await? else { return Ok(collector) };
+        let published = self.service.annotations().get(CA_ANNOTATION);
+        let secret = match (self.secret(TLS_SECRET).await?, published) {
+            (Lookup::Found(secret), _) => secret,
+            (Lookup::NotNamed, _) => return Ok(collector),
+            (Lookup::OutOfReach(_), Some(ca)) => {
+                return collector.with_ca(ca.as_bytes()).with_context(|| {
+                    let service = service::name(&self.service);
+                    format!("cannot use {CA_ANNOTATION} of the Service {service}")
+                });
+            }
+            (Lookup::OutOfReach(place), None) => {
+                output::note(&format!("the CA is in {place}"));
+                return Ok(collector);
+            }
+        };
         match value(&secret, "ca.crt") {
             [] => Ok(collector),
             ca => collector
@@ -140,18 +171,17 @@ impl Cluster {
         }
     }
 
-    async fn secret(&self, annotation: &str, what: &str) -> Result<Option<Secret>> {
-        let Some(name) = self.annotation(annotation)? else { return Ok(None) };
+    async fn secret(&self, annotation: &str) -> Result<Lookup> {
+        let Some(name) = self.annotation(annotation)? else { return Ok(Lookup::NotNamed) };
         let namespace = self.service.namespace().unwrap_or_default();
         let secrets = Api::<Secret>::namespaced(self.client.clone(), &namespace);
         let cause = match api::call(secrets.get(name)).await {
-            Ok(secret) => return Ok(Some(secret)),
+            Ok(secret) => return Ok(Lookup::Found(Box::new(secret))),
             Err(api::Error::Forbidden(_)) => "you may not read",
             Err(api::Error::NotFound(_)) => "does not exist",
             Err(error) => return Err(error.into()),
         };
-        output::note(&format!("the {what} is in the Secret {namespace}/{name}, which {cause}"));
-        Ok(None)
+        Ok(Lookup::OutOfReach(format!("the Secret {namespace}/{name}, which {cause}")))
     }
 
     fn annotation(&self, key: &str) -> Result<Option<&str>> {
@@ -166,6 +196,7 @@ impl Cluster {
     }
 }
 
-fn value<'a>(secret: &'a Secret, key: &str) -> &'a [u8] {
+/// Empty if the Secret lacks the key.
+pub(crate) fn value<'a>(secret: &'a Secret, key: &str) -> &'a [u8] {
     secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[], |value| &value.0)
 }

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use pilotlight_agent::discovery;
-use pilotlight_proto::capture::Cause;
+use pilotlight_proto::capture::{ALL_NAMESPACES, Cause};
 use pilotlight_proto::go::Component;
 use pilotlight_proto::v1::{CaptureTarget, Fault, StartCaptureRequest, StartGoCaptureRequest};
 
@@ -107,7 +107,7 @@ async fn nodes(client: &Client, chosen: &[String]) -> Result<Vec<String>> {
 
 async fn pods(client: &Client, asked: &StartCaptureRequest, port: &str) -> Result<Vec<Route>> {
     let api = match asked.namespace.as_str() {
-        "" => Api::<Pod>::all(client.clone()),
+        ALL_NAMESPACES => Api::<Pod>::all(client.clone()),
         name if is_name(name) => Api::namespaced(client.clone(), name),
         _ => bail!("{NOT_A_NAME}"),
     };
@@ -148,7 +148,7 @@ async fn pods(client: &Client, asked: &StartCaptureRequest, port: &str) -> Resul
         routes.push((target(&node, &namespace, &name, container), path));
     }
     match (routes.is_empty(), left_out) {
-        (true, 0) => bail!("no running pod matches (see `kubectl get pods`)"),
+        (true, 0) => bail!("no running pod matches (see `kubectl get pods`, and check -n)"),
         (true, _) => bail!("no pod that matches declares the port {port} (add it to its ports)"),
         (false, 0) => {}
         (false, _) => note(&format!("pods left out for not declaring the port {port}: {left_out}")),

@@ -1,14 +1,16 @@
 //! `pilotlight agent`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use pilotlight_agent::{Agent, Config, StatusServer};
 use prometheus_client::registry::Registry;
 
 use crate::agent_flags::AgentFlags;
-use crate::flags::ClientFlags;
+use crate::flags::{ClientFlags, positive_duration};
 use crate::runtime;
 
 #[derive(Debug, clap::Args)]
@@ -17,26 +19,36 @@ pub(crate) struct Args {
     client: ClientFlags,
     #[command(flatten)]
     agent: AgentFlags,
+    /// Connect anew within this time, so that a load balancer spreads agents over all collectors [default: 10m]
+    #[arg(long, env = "PILOTLIGHT_MAX_STREAM_AGE", value_name = "DURATION", value_parser = positive_duration)]
+    max_stream_age: Option<Duration>,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let metrics_listen = args.agent.metrics_listen;
-    let config = args.agent.config(args.client.collector);
+    let status_server = args.agent.status_server();
+    let collector = match args.max_stream_age {
+        Some(age) => args.client.collector.with_max_stream_age(age),
+        None => args.client.collector,
+    };
+    let config = args.agent.config(collector);
     runtime::on_this_thread(async {
         let shutdown = runtime::shutdown_token()?;
-        start(config, metrics_listen, &mut Registry::default()).await?.run(shutdown).await?;
+        start(config, status_server, &mut Registry::default()).await?.run(shutdown).await?;
         Ok(ExitCode::SUCCESS)
     })
 }
 
-/// Starts an agent whose metrics are served at `metrics_listen`, or else go into `shared`.
+/// Starts an agent whose metrics are served by `status_server`, or else go into `shared`.
 pub(crate) async fn start(
     config: Config,
-    metrics_listen: Option<SocketAddr>,
+    status_server: Option<(SocketAddr, Option<PathBuf>)>,
     shared: &mut Registry,
 ) -> Result<Agent> {
-    let Some(address) = metrics_listen else { return Ok(Agent::start(config, shared).await?) };
-    let (server, mut registry) = (StatusServer::bind(address).await?, Registry::default());
+    let Some((address, token_file)) = status_server else {
+        return Ok(Agent::start(config, shared).await?);
+    };
+    let (server, mut registry) =
+        (StatusServer::bind(address, token_file).await?, Registry::default());
     let agent = Agent::start(config, &mut registry).await?;
     server.serve(&agent, registry);
     Ok(agent)

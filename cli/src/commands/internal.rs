@@ -1,5 +1,6 @@
 //! `pilotlight internal`: the processes that Pilotlight starts for itself. Not a public interface.
 
+mod certificate;
 mod tokens;
 
 use std::ffi::OsString;
@@ -19,6 +20,8 @@ pub(crate) enum Args {
     },
     /// Fill in the Secret that holds a cluster's tokens
     Tokens { secret: String },
+    /// Make or renew the certificate of a cluster's collector
+    Certificate(certificate::Args),
 }
 
 pub(crate) fn reader_launcher() -> Launcher {
@@ -31,6 +34,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         Args::Run { command } => crate::recorded_command::supervise(&command),
         Args::Tokens { secret } => {
             crate::runtime::on_this_thread(tokens::fill(&secret)).map(|()| ExitCode::SUCCESS)
+        }
+        Args::Certificate(args) => {
+            crate::runtime::on_this_thread(certificate::renew(args)).map(|()| ExitCode::SUCCESS)
         }
     }
 }

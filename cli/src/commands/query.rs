@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pilotlight_profile::Selector;
 use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::{Reading, Selector};
 use pilotlight_proto::v1::MergeProfileRequest;
 
 use crate::client_flags::UserFlags;
@@ -35,11 +35,19 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     TimeRange::parse(&args.from, &args.to, Timestamp::now())?;
     let output = args.output.check()?;
 
-    let request = MergeProfileRequest { query: args.selector, from: args.from, to: args.to };
+    let request = MergeProfileRequest {
+        query: args.selector.clone(),
+        from: args.from,
+        to: args.to,
+        without_sample_labels: !output.has_sample_labels(),
+    };
     let answer = args.client.ask(async |mut client| client.merge_profile(request).await);
     let answer = runtime::on_this_thread(answer)?;
-    let profile = input::of_answer(&answer.block)?;
+    let mut profile = input::of_answer(&answer.block)?;
+    if let Some(reading) = answer.reading {
+        profile.set_reading(Reading::from_message(reading, args.selector));
+    }
     answer.warnings.iter().for_each(|warning| output::note(warning));
-    output.write(&profile)?;
+    output.write_with_notes(&profile, &answer.warnings)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -65,15 +65,19 @@ pub(crate) fn run(Args { from, to, format, client }: Args) -> Result<ExitCode> {
 fn write_table(rollouts: &[Rollout], out: &mut dyn Write) -> io::Result<()> {
     let judged = || rollouts.iter().filter_map(|it| Some((it, it.judgement.as_ref()?)));
     let mut rows = vec![HEADING.map(String::from).to_vec()];
-    for (Rollout { time, namespace, workload, container, image, settled, .. }, judged) in judged() {
+    for (rollout, judged) in judged() {
+        let Rollout { time, namespace, workload, container, settled, rolled_back_at, .. } = rollout;
+        let [_, image] = &diff::image_names(rollout);
+        let back = if rolled_back_at.is_empty() { "" } else { "; rolled back at " };
         let so_far = if *settled { "" } else { ", so far" };
-        let verdict = format!("{}{so_far}", diff::describe(judged));
+        let verdict = format!("{}{so_far}{back}{rolled_back_at}", diff::describe(judged));
         let row = [time, namespace, workload, container, image, &judged.r#type, &verdict];
         rows.push(row.map(String::clone).into());
     }
     output::write_table(&rows, 0..0, out)?;
     for (rollout, judged) in judged().filter(|it| Verdict::of(it.1) == Some(Verdict::Regression)) {
-        let Rollout { namespace, workload, image, previous_image, method, .. } = rollout;
+        let Rollout { namespace, workload, method, .. } = rollout;
+        let [previous_image, image] = diff::image_names(rollout);
         let method = method.replace('_', " ");
         let what = format!("{namespace}/{workload}: {image} against {previous_image}, {method}");
         writeln!(out, "\n{}\n{}", printable(&what), printable(&diff::extent(judged)))?;

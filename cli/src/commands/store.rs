@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use pilotlight_collector::Verification;
+use pilotlight_collector::{Orphans, Verification};
 use pilotlight_profile::text::printable;
 
 use crate::output::{self, ListFormat};
@@ -23,9 +23,42 @@ pub(crate) enum Args {
         #[command(flatten)]
         store: StoreFlags,
     },
+    /// Delete the objects that the catalog does not list, and that collectors keep because no
+    /// crash explains them. A newer copy of the catalog cannot find them afterwards
+    DeleteOrphans {
+        #[command(flatten)]
+        store: StoreFlags,
+    },
 }
 
-pub(crate) fn run(Args::Verify { format, store }: Args) -> Result<ExitCode> {
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    match args {
+        Args::Verify { format, store } => verify(format, store),
+        Args::DeleteOrphans { store } => delete_orphans(store),
+    }
+}
+
+fn delete_orphans(store: StoreFlags) -> Result<ExitCode> {
+    let (data_dir, backends) = store.resolve()?;
+    let delete = async { Ok(pilotlight_collector::delete_orphans(&data_dir, &backends).await?) };
+    let (deleted, left) = runtime::on_all_cpus(delete)?;
+    output::note(&format!("deleted {}", describe(deleted)));
+    if left.objects > 0 {
+        output::note(&format!(
+            "left {}, which a running collector may be about to list \
+             (run this again once a collector has run for an hour)",
+            describe(left)
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(orphans: Orphans) -> String {
+    let noun = if orphans.objects == 1 { "orphan" } else { "orphans" };
+    format!("{} {noun} of {}", orphans.objects, ByteSize(orphans.bytes))
+}
+
+fn verify(format: ListFormat, store: StoreFlags) -> Result<ExitCode> {
     let (data_dir, backends) = store.resolve()?;
     let verify = async { Ok(pilotlight_collector::verify(&data_dir, &backends).await?) };
     let report = runtime::on_all_cpus(verify)?;
@@ -33,13 +66,23 @@ pub(crate) fn run(Args::Verify { format, store }: Args) -> Result<ExitCode> {
         ListFormat::Json => output::write_json_line(&report, out),
         ListFormat::Table => write_table(&report, out),
     })?;
+    if report.orphans.objects > 0 {
+        output::note(&format!(
+            "the store has {}: objects that the catalog does not list (if it is an older copy, \
+             put back the newest, or run `pilotlight store delete-orphans`)",
+            describe(report.orphans)
+        ));
+    }
     if let count @ 1.. = report.problems.len() {
         bail!(
             "problems in the store: {count} (restore those objects from a backup; \
              until then, queries name them and serve the rest)"
         );
     }
-    output::note("the store is whole");
+    output::note(match report.orphans.objects {
+        0 => "the store is whole",
+        _ => "all that the catalog lists is whole",
+    });
     Ok(ExitCode::SUCCESS)
 }
 

@@ -21,14 +21,19 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     Agent::check_privileges()?;
+    crate::allocator::return_freed_memory();
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
+        let is_private = args.collector.leaves_access_unsaid();
         let (mut collector, _) = args.collector.bind().await?;
+        if is_private {
+            collector.admit_only(&owners());
+        }
         let url = format!("{}://{}", collector.scheme(), reachable(collector.address()));
-        let metrics_listen = args.agent.metrics_listen;
+        let status_server = args.agent.status_server();
         let mut config = args.agent.config(collector.for_own_agent());
         (config.discovery.host, config.discovery.host_without_containerd) = (true, true);
-        let agent = super::agent::start(config, metrics_listen, collector.registry_mut()).await?;
+        let agent = super::agent::start(config, status_server, collector.registry_mut()).await?;
         tracing::info!("open {url} for the flame graphs; Ctrl-C stops");
 
         // The collector outlives the agent, to take its last batch.
@@ -40,6 +45,12 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         tokio::try_join!(sampling, async { Ok(collector.serve(agent_done.clone()).await?) })?;
         Ok(ExitCode::SUCCESS)
     })
+}
+
+/// The IDs of root and of whoever started this process, through sudo or not.
+fn owners() -> Vec<u32> {
+    let before_sudo = std::env::var("SUDO_UID").ok().and_then(|id| id.parse().ok());
+    [0, rustix::process::getuid().as_raw()].into_iter().chain(before_sudo).collect()
 }
 
 /// Where to reach a server on this machine that listens on `address`.

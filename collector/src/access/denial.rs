@@ -24,14 +24,19 @@ pub(crate) enum Denial {
          (use localhost or its IP address, or pass the name as --allow-host)"
     )]
     ForeignHost,
+    #[error(
+        "only root and the user who started `pilotlight up` may use it \
+         (be one of them, or start it with --token-dir)"
+    )]
+    OtherUser,
 }
 
 impl Denial {
-    pub(crate) const REASONS: [&str; 6] =
-        ["no_token", "unknown_token", "session_over", "wrong_role", "origin", "host"];
+    pub(crate) const REASONS: [&str; 7] =
+        ["no_token", "unknown_token", "session_over", "wrong_role", "origin", "host", "user"];
 
     pub(super) fn reason(self) -> &'static str {
-        let [no_token, unknown_token, session_over, wrong_role, origin, host] = Self::REASONS;
+        let [no_token, unknown_token, session_over, wrong_role, origin, host, user] = Self::REASONS;
         match self {
             Self::NoToken => no_token,
             Self::UnknownToken => unknown_token,
@@ -39,6 +44,7 @@ impl Denial {
             Self::WrongRole(_) => wrong_role,
             Self::ForeignOrigin => origin,
             Self::ForeignHost => host,
+            Self::OtherUser => user,
         }
     }
 

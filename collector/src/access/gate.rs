@@ -1,5 +1,6 @@
 //! Every request passes here first.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, to_bytes};
@@ -12,7 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tonic::Status;
 
 use super::policy::{self, PAGE, Rule};
-use super::{Credential, Denial, Hosts, Keys, Need, browser, cookie};
+use super::{Credential, Denial, Hosts, Keys, LocalUsers, Need, browser, cookie};
 use crate::http::HttpError;
 use crate::http::connect::{self, ConnectError};
 use crate::listener::Peer;
@@ -26,6 +27,8 @@ pub(crate) struct Gate {
     /// `None` if nobody is asked for a token.
     pub(crate) keys: Option<Keys>,
     pub(crate) hosts: Hosts,
+    /// `None` if it does not matter who has made a connection.
+    pub(crate) users: Option<LocalUsers>,
     pub(crate) metrics: Metrics,
 }
 
@@ -53,7 +56,7 @@ impl Gate {
                 return unlisted(&request, &methods);
             }
         };
-        match gate.admit(&request, rule) {
+        match gate.admit(&request, rule).await {
             Ok(Some(pass)) => _ = request.extensions.insert(pass),
             Ok(None) => {}
             Err(denial) => {
@@ -76,7 +79,10 @@ impl Gate {
         response
     }
 
-    fn admit(&self, request: &Parts, rule: Rule) -> Result<Option<Pass>, Denial> {
+    async fn admit(&self, request: &Parts, rule: Rule) -> Result<Option<Pass>, Denial> {
+        if let Some(users) = &self.users {
+            users.check(peer(request).ok_or(Denial::OtherUser)?).await?;
+        }
         if rule.is_rpc {
             browser::check_no_page(request)?;
         } else {
@@ -104,13 +110,16 @@ impl Gate {
     /// Nothing that the request wrote goes into the log: it could be a token in the wrong place.
     pub(crate) fn record(&self, request: &Parts, route: &'static str, denial: Denial) {
         self.metrics.denied_requests(denial.reason()).inc();
-        let peer = request.extensions.get::<ConnectInfo<Peer>>();
-        let peer = peer.map(|ConnectInfo(Peer(peer))| tracing::field::display(peer.ip()));
+        let peer = peer(request).map(|peer| tracing::field::display(peer.ip()));
         match denial {
             Denial::SessionOver => tracing::debug!(peer, route, "denied a request: {denial}"),
             _ => tracing::warn!(peer, route, "denied a request: {denial}"),
         }
     }
+}
+
+fn peer(request: &Parts) -> Option<SocketAddr> {
+    request.extensions.get::<ConnectInfo<Peer>>().map(|ConnectInfo(Peer(peer))| *peer)
 }
 
 /// Another scheme is for a proxy in front, and is passed over.

@@ -62,7 +62,9 @@ impl Keys {
 
     /// Runs for as long as it is polled.
     pub(crate) async fn follow(&self) {
-        let Some(files) = &self.files else { return std::future::pending().await };
+        let Some(files) = &self.files else {
+            return crate::jobs::idle(std::future::pending()).await;
+        };
         let changed = |contents: &[Contents; 4]| {
             let mut keyring = self.keyring.borrow().clone();
             for error in files.fill(&mut keyring, contents) {

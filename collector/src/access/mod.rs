@@ -6,6 +6,7 @@ mod denial;
 mod gate;
 mod keyring;
 mod keys;
+mod local_user;
 mod policy;
 
 pub(crate) use self::browser::Hosts;
@@ -14,5 +15,6 @@ pub(crate) use self::gate::{Gate, Pass};
 pub(crate) use self::keyring::Credential;
 pub use self::keys::AccessError;
 pub(crate) use self::keys::Keys;
+pub(crate) use self::local_user::LocalUsers;
 pub use self::policy::routes;
-pub(crate) use self::policy::{Need, Role};
+pub(crate) use self::policy::{Need, Role, only_reads};

@@ -134,6 +134,11 @@ pub fn routes() -> impl Iterator<Item = (&'static str, &'static str)> {
     rules().map(|rule| (rule.method, rule.path))
 }
 
+/// Whether the route is one for the role that reads, and so changes nothing.
+pub(crate) fn only_reads(method: &Method, path: &str) -> bool {
+    rule(method, path).is_ok_and(|rule| rule.need == READ)
+}
+
 /// The rule for a request, or else the methods that its path does take.
 pub(super) fn rule(method: &Method, path: &str) -> Result<Rule, Vec<&'static str>> {
     let method = if method == Method::HEAD { "GET" } else { method.as_str() };

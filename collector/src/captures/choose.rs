@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pilotlight_profile::text::printable;
+use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{CaptureTarget, Container, ContainerList};
 use tonic::{Result, Status};
@@ -33,6 +34,7 @@ impl Filter {
         let is = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
         let among = |all: &[String], name: &str| all.is_empty() || all.iter().any(|it| it == name);
         match self {
+            Self::Namespace if fields.namespace == ALL_NAMESPACES => true,
             Self::Namespace => is(&fields.namespace, &container.namespace),
             Self::Node => among(&fields.nodes, node),
             Self::Pod => among(&fields.pods, &container.pod),
@@ -98,6 +100,9 @@ pub(super) fn targets(
         warnings.insert(0, no_match(request, &Vec::from_iter(candidates(nodes))));
         return Err(Status::not_found(printable(&warnings.join("; "))));
     }
+    if request.fields.namespace.is_empty() {
+        check_one_namespace(&chosen)?;
+    }
     if chosen.len() > MAX_TARGETS {
         return Err(Status::invalid_argument(format!(
             "{} containers match, and the limit is {MAX_TARGETS} (choose fewer)",
@@ -116,14 +121,32 @@ pub(super) fn targets(
     Ok((chosen.into_iter().zip(0..).map(|(it, index)| target(index, it)).collect(), warnings))
 }
 
+/// Labels and names repeat among namespaces, and a capture must not reach another team's by chance.
+fn check_one_namespace(chosen: &[Candidate<'_>]) -> Result<()> {
+    let namespaces = chosen.iter().map(|(_, container)| match container.namespace.as_str() {
+        "" => "none (outside Kubernetes)",
+        namespace => namespace,
+    });
+    let namespaces = Vec::from_iter(BTreeSet::from_iter(namespaces));
+    if namespaces.len() <= 1 {
+        return Ok(());
+    }
+    Err(Status::invalid_argument(printable(&format!(
+        "the matches are in several namespaces: {} (name one with -n, or all with -A; \
+         in the API, set `namespace` to one or to `{ALL_NAMESPACES}`)",
+        some_of(&namespaces)
+    ))))
+}
+
 pub(super) fn target(index: u32, (node, container): Candidate<'_>) -> CaptureTarget {
-    let Container { id, namespace, pod, name, image, refusal, .. } = container.clone();
+    let Container { id, namespace, pod, name, image, refusal, workload, .. } = container.clone();
     let state = if refusal.is_some() { State::Failed } else { State::Pending };
     let refusal = refusal.unwrap_or_default();
     CaptureTarget {
         index,
         node: node.to_owned(),
         namespace,
+        workload,
         pod,
         container: name,
         image,
@@ -165,7 +188,7 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
         }
         return message;
     }
-    "no agent reports any container (check with `pilotlight targets` that agents are running)"
+    "no agent reports any container (`pilotlight targets` lists the agents, and what they profile)"
         .into()
 }
 

@@ -1,22 +1,18 @@
 //! An agent's control stream: its containers and progress come in, and its orders go out.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use pilotlight_proto::v1::control_service_server::ControlService;
 use pilotlight_proto::v1::{Delivery, NodeReport, Orders, Receipt};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Result, Status, Streaming};
 
 use super::dispatch::orders_for;
+use super::inbox::Room;
 use super::{Captures, shutting_down};
 use crate::access::Pass;
-use crate::ingest::{MAX_SILENCE, check_name};
-
-/// How long a delivery may hold one of the few places while it comes in.
-const MAX_DELIVERY_TIME: Duration = Duration::from_secs(30);
+use crate::ingest::{HEARTBEAT_INTERVAL, MAX_SILENCE, check_name, with_time};
 
 #[tonic::async_trait]
 impl ControlService for Captures {
@@ -28,7 +24,7 @@ impl ControlService for Captures {
     ) -> Result<Response<Self::TakeOrdersStream>> {
         let pass = request.extensions().get::<Pass>().cloned();
         let mut reports = request.into_inner();
-        let first = next(&mut reports, MAX_SILENCE).await?.unwrap_or_default();
+        let first = next(&mut reports).await?.unwrap_or_default();
         check_name(&first.node)?;
         let node = first.node.clone();
         self.note(&node, first).await?;
@@ -45,15 +41,18 @@ impl ControlService for Captures {
                 _ = orders.try_send(Err(status));
             }
         });
-        Ok(Response::new(ReceiverStream::new(receiver)))
+        Ok(with_time(ReceiverStream::new(receiver)))
     }
 
     async fn deliver(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Receipt>> {
-        let permit = self.deliveries.clone().acquire_owned().await;
-        if let Some(delivery) = next(&mut request.into_inner(), MAX_DELIVERY_TIME).await? {
+        let room = request.extensions().get::<Room>().cloned();
+        // It may take as long as it needs. The server ends a body that stalls.
+        if let Some(delivery) = request.into_inner().message().await? {
+            let permit = self.deliveries.clone().acquire_owned().await;
             // Apart from the request, so that an agent that hangs up cannot cut it off half-way.
             let captures = self.clone();
-            let settled = tokio::spawn(async move { (captures.settle(delivery).await, permit).0 });
+            let settled =
+                tokio::spawn(async move { (captures.settle(delivery).await, permit, room).0 });
             settled.await.map_err(|error| Status::internal(error.to_string()))??;
         }
         Ok(Response::new(Receipt {}))
@@ -67,7 +66,7 @@ impl Captures {
         mut reports: Streaming<NodeReport>,
         pass: Option<&Pass>,
     ) -> Result<()> {
-        while let Some(report) = next(&mut reports, MAX_SILENCE).await? {
+        while let Some(report) = next(&mut reports).await? {
             pass.map_or(Ok(()), Pass::renew)?;
             self.note(node, report).await?;
         }
@@ -93,13 +92,20 @@ impl Captures {
         sender: &mpsc::Sender<Result<Orders>>,
         pass: Option<&Pass>,
     ) -> Result<()> {
+        // The agent may have heard of a newer capture from another collector, and would end it if
+        // these orders lacked it.
+        let opened = Instant::now();
+        self.changed.send_replace(());
+        _ = self.work_read_at.subscribe().wait_for(|&began| began >= opened).await;
         let mut work = self.work.subscribe();
         let mut sent = None;
         while let Ok(place) = sender.reserve().await {
             let as_of = |work: &Option<Vec<_>>, now| Some(orders_for(node, work.as_ref()?, now));
             // At a fixed time, so that age alone is no change.
             let is_news = |work: &Option<Vec<_>>| as_of(work, Timestamp::UNIX_EPOCH) != sent;
-            let Ok(work) = work.wait_for(is_news).await else { break };
+            // With no news, the same orders are a heartbeat.
+            _ = timeout(HEARTBEAT_INTERVAL, work.wait_for(is_news)).await;
+            let work = work.borrow();
             pass.map_or(Ok(()), Pass::renew)?;
             sent = as_of(&work, Timestamp::UNIX_EPOCH);
             place.send(Ok(Orders { orders: as_of(&work, Timestamp::now()).unwrap_or_default() }));
@@ -108,7 +114,7 @@ impl Captures {
     }
 }
 
-async fn next<T>(messages: &mut Streaming<T>, limit: Duration) -> Result<Option<T>> {
-    let late = |_| Status::deadline_exceeded(format!("no message came in {} s", limit.as_secs()));
-    timeout(limit, messages.message()).await.map_err(late)?
+async fn next(reports: &mut Streaming<NodeReport>) -> Result<Option<NodeReport>> {
+    let silent = |_| Status::deadline_exceeded("the agent was silent for two minutes");
+    timeout(MAX_SILENCE, reports.message()).await.map_err(silent)?
 }

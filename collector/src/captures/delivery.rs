@@ -12,6 +12,7 @@ use tonic::{Result, Status};
 
 use super::Captures;
 use super::request::profile_types;
+use crate::memory::{self, Shortage};
 use crate::store::{CaptureId, TargetKey};
 
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -26,15 +27,30 @@ impl Captures {
             self.note_kill(capture, container, &delivery).await?;
         }
         let (key, node) = (TargetKey { capture, index: delivery.target }, delivery.node.clone());
-        let checked = tokio::task::spawn_blocking(move || Checked::new(delivery)).await;
-        let checked = checked.map_err(|error| Status::internal(error.to_string()))?;
+        let checked = self.check(delivery).await?;
         let fill = |target: &mut CaptureTarget, room| checked.fill(target, room);
-        let budget = self.retention.capture_bytes();
+        let budget = self.store.retention().capture_bytes;
         if let Some(target) = self.store.settle_target(key, &node, budget, fill).await? {
             self.count(&target);
             self.changed.send_replace(());
         }
         Ok(())
+    }
+
+    async fn check(&self, delivery: Delivery) -> Result<Checked> {
+        let attempt = || {
+            let delivery = delivery.clone();
+            memory::blocking(move || Checked::new(delivery))
+        };
+        match self.store.memory.decoding.run(attempt).await {
+            Ok((checked, _)) => Ok(checked.map_err(|error| Status::internal(error.to_string()))?.0),
+            Err(busy @ Shortage::Busy) => Err(Status::unavailable(busy.to_string())),
+            Err(shortage) => {
+                let message = format!("its profile is too large: {shortage} (raise that limit)");
+                let fault = Some(Cause::TooLarge.fault(message));
+                Ok(Checked::new(Delivery { fault, profiles: Vec::new(), ..delivery }))
+            }
+        }
     }
 }
 

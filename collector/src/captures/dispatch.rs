@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_proto::v1::Order;
+use tokio::time::Instant;
 
 use super::{Captures, GRACE};
 use crate::store::{StoreError, Work, nanos};
@@ -13,10 +14,6 @@ const POLL: Duration = Duration::from_secs(1);
 impl Captures {
     /// Runs for as long as it is polled.
     pub(crate) async fn dispatch(&self) {
-        tokio::join!(self.follow_work(), self.repeat());
-    }
-
-    async fn follow_work(&self) {
         let mut changed = self.changed.subscribe();
         let (mut away, mut failing) = (true, false);
         loop {
@@ -39,6 +36,7 @@ impl Captures {
 
     /// Says when to look again.
     async fn publish_work(&self) -> Result<Duration, StoreError> {
+        let began = Instant::now();
         let (work, now) = (self.store.catalog.work().await?, nanos(Timestamp::now()));
         let (overdue, work): (Vec<_>, Vec<_>) =
             work.into_iter().partition(|it| it.capture.deadline_unix_nanos <= now);
@@ -46,6 +44,7 @@ impl Captures {
         let pause = waits.map(Duration::from_nanos).fold(POLL, Duration::min);
         let work = Some(work);
         self.work.send_if_modified(|known| std::mem::replace(known, work) != *known);
+        self.work_read_at.send_replace(began);
         for Work { id, .. } in overdue {
             let targets = self.store.catalog.fail_overdue(id).await?;
             self.metrics.capture_targets("failed").inc_by(targets);

@@ -1,9 +1,9 @@
 //! Serves the profiles and original files of a capture.
 
 use bytes::Bytes;
-use pilotlight_profile::ProfileType;
 use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::{ProfileType, Reading};
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{
     Capture, CaptureTarget, GetCaptureOriginalRequest, GetCaptureProfileRequest,
@@ -18,11 +18,8 @@ use crate::store::TargetKey;
 const MAX_WARNINGS: usize = 5;
 
 impl Captures {
-    /// The merged profile, and when its targets were sampled.
-    pub(crate) async fn profile(
-        &self,
-        request: GetCaptureProfileRequest,
-    ) -> Result<(Merged, TimeRange)> {
+    /// The merged profile, whose range is when its targets were sampled.
+    pub(crate) async fn profile(&self, request: GetCaptureProfileRequest) -> Result<Merged> {
         let (id, capture) = (parse_id(&request.id)?, self.get(&request.id).await?);
         let (event, profile_type) = event_of(&capture, &request.event)?;
         let targets = match request.target {
@@ -51,12 +48,14 @@ impl Captures {
         if parts.is_empty() {
             return Err(Status::failed_precondition(warnings.join("; ")));
         }
+        let pods = parts.len() as f64;
         let times = times.into_iter().map(timestamp);
         let (from, to) = (times.clone().min().unwrap_or_default(), times.max().unwrap_or_default());
-        Ok((
-            self.querier.merge_captured(ProfileType::named(profile_type), parts, warnings).await?,
-            TimeRange { from, to },
-        ))
+        let profile_type = ProfileType::named(profile_type);
+        let mut merged = self.querier.merge_captured(profile_type, parts, warnings).await?;
+        let range = Some(TimeRange { from, to });
+        merged.profile.set_reading(Reading { range, pods: Some(pods), ..merged.profile.reading() });
+        Ok(merged)
     }
 
     /// What heads a report of that profile.

@@ -68,6 +68,7 @@ fn instance(node: &str, endpoint: &Endpoint) -> CaptureTarget {
         namespace: namespace.into(),
         pod: pod.into(),
         container: endpoint.component.clone(),
+        workload: endpoint.component.clone(),
         container_id: endpoint.id.clone(),
         state: State::Pending.into(),
         ..CaptureTarget::default()
@@ -98,11 +99,11 @@ pub(super) fn pods(
     request: &Request,
     port: &str,
     mut nodes: BTreeMap<String, ContainerList>,
-    mut others: Vec<String>,
+    others: &[String],
     lists: &[EndpointList],
 ) -> Result<Chosen> {
     let able: BTreeSet<_> = lists.iter().map(|list| &list.node).collect();
-    others.extend(nodes.extract_if(.., |node, _| !able.contains(node)).map(|(node, _)| node));
+    nodes.retain(|node, _| able.contains(node));
     let mut ports = BTreeMap::<_, Vec<_>>::new();
     for endpoint in lists.iter().flat_map(|list| &list.endpoints) {
         ports.entry(&endpoint.container_id).or_default().push(endpoint);
@@ -127,7 +128,7 @@ pub(super) fn pods(
         };
     }
     if without.is_empty() && with.is_empty() {
-        return choose::targets(request, &nodes, &others);
+        return choose::targets(request, &nodes, others);
     } else if with.is_empty() {
         let remedy = match declared.is_empty() {
             true => {
@@ -138,7 +139,7 @@ pub(super) fn pods(
         let message = format!("no pod that matches declares the port {port} ({remedy})");
         return Err(Status::not_found(printable(&message)));
     }
-    let (targets, mut warnings) = choose::targets(request, &serving, &others)?;
+    let (targets, mut warnings) = choose::targets(request, &serving, others)?;
     let left_out: Vec<_> = without.difference(&with).map(|(_, pod)| pod).collect();
     if !left_out.is_empty() {
         let warning = format!("left out for not declaring the port {port}: {}", some_of(&left_out));

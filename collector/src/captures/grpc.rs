@@ -15,13 +15,12 @@ use pilotlight_proto::v1::{
     Receipt, RoundList, StartCaptureRequest, StartGoCaptureRequest, StartRoundsRequest,
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Result, Status};
+use tonic::{Request, Response, Result};
 
-use super::{Captures, request};
+use super::Captures;
 use crate::ingest::check_name;
 use crate::listener::Peer;
 use crate::query::QueryError;
-use crate::store::CaptureId;
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -54,7 +53,9 @@ impl CaptureService for Captures {
         &self,
         request: Request<ListCapturesRequest>,
     ) -> Result<Response<ListCapturesResponse>> {
-        Ok(Response::new(ListCapturesResponse { captures: self.list(request.into_inner()).await? }))
+        Ok(Response::new(ListCapturesResponse {
+            captures: self.list(request.into_inner(), None).await?,
+        }))
     }
 
     async fn cancel_capture(&self, request: Request<CaptureRef>) -> Result<Response<Capture>> {
@@ -65,7 +66,7 @@ impl CaptureService for Captures {
         &self,
         request: Request<GetCaptureProfileRequest>,
     ) -> Result<Response<GetCaptureProfileResponse>> {
-        let (merged, _) = self.profile(request.into_inner()).await?;
+        let merged = self.profile(request.into_inner()).await?;
         let response = merged.render(|profile, warnings| match profile.into_block().encode() {
             Ok(block) => Ok(GetCaptureProfileResponse { block: block.into(), warnings }),
             Err(error) => Err(QueryError::TooLarge(error.to_string())),
@@ -93,9 +94,7 @@ impl GoCaptureService for Captures {
         request: Request<StartGoCaptureRequest>,
     ) -> Result<Response<Capture>> {
         let peer = peer_of(&request);
-        let checked = request::Request::check_go(request.into_inner());
-        let id = CaptureId::new(Timestamp::now());
-        self.begin(id, checked.map_err(Status::invalid_argument)?, peer).await.map(Response::new)
+        self.start_go(request.into_inner(), peer).await.map(Response::new)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Captures on demand. The catalog holds all of their state, so they outlast the collector.
 //!
 //! `request` checks what is asked for and `choose` fixes the targets. `dispatch` turns rows into
-//! orders, which `control` sends to agents. `delivery` takes their results, and `fetch` serves them.
+//! orders, which `control` sends to agents. Their results come through `inbox` to `delivery`, and
+//! `fetch` serves them.
 //! `go` fixes the targets of a Go capture, and `rounds` repeats a capture. `unasked` has those
-//! that begin on a node.
+//! that begin on a node. `list` finds captures, and `series` ties them to the continuous profile.
 
 mod choose;
 mod control;
@@ -12,8 +13,11 @@ mod dispatch;
 mod fetch;
 mod go;
 mod grpc;
+mod inbox;
+mod list;
 mod request;
 mod rounds;
+mod series;
 mod unasked;
 mod watch;
 
@@ -22,35 +26,36 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_proto::v1::capture_target::State;
-use pilotlight_proto::v1::{Capture, CaptureTarget, ListCapturesRequest, StartCaptureRequest};
+use pilotlight_proto::v1::{Capture, CaptureTarget, StartCaptureRequest, StartGoCaptureRequest};
 use tokio::sync::Semaphore;
 use tokio::sync::watch::Sender;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
+pub(crate) use self::inbox::Inbox;
 use self::request::{Go, Request};
 use crate::metrics::Metrics;
 use crate::query::Querier;
-use crate::store::{CaptureId, Retention, Store, StoreError, Work, nanos};
+use crate::store::{CaptureId, Store, StoreError, Work, nanos};
 
 /// How long an agent has to deliver, after the sampling should have ended.
 const GRACE: SignedDuration = SignedDuration::from_secs(30);
 const MAX_RUNNING: i64 = 64;
-const DEFAULT_LISTED: u32 = 50;
-const MAX_LISTED: u32 = 200;
 const MAX_WATCHES: usize = 256;
-/// Results that are read and checked at one time, which bounds the memory that this takes.
+/// Results that are checked at one time, which bounds the memory that this takes.
 const CONCURRENT_DELIVERIES: usize = 2;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Captures {
     store: Arc<Store>,
     querier: Querier,
-    retention: Retention,
     /// Signalled after each write to a capture. It only saves the wait for the next poll.
     changed: Sender<()>,
     /// `None` until the catalog has been read.
     work: Sender<Option<Vec<Work>>>,
+    /// When the reading that gave `work` began.
+    work_read_at: Sender<Instant>,
     watches: Arc<Semaphore>,
     deliveries: Arc<Semaphore>,
     metrics: Metrics,
@@ -61,16 +66,15 @@ impl Captures {
     pub(crate) fn new(
         store: Arc<Store>,
         querier: Querier,
-        retention: Retention,
         metrics: Metrics,
         shutdown: &CancellationToken,
     ) -> Self {
         Self {
             store,
             querier,
-            retention,
             changed: Sender::new(()),
             work: Sender::new(None),
+            work_read_at: Sender::new(Instant::now()),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),
             deliveries: Arc::new(Semaphore::new(CONCURRENT_DELIVERIES)),
             metrics,
@@ -87,6 +91,15 @@ impl Captures {
         self.begin(CaptureId::new(Timestamp::now()), request, peer).await
     }
 
+    pub(crate) async fn start_go(
+        &self,
+        asked: StartGoCaptureRequest,
+        peer: Option<IpAddr>,
+    ) -> Result<Capture> {
+        let request = Request::check_go(asked).map_err(Status::invalid_argument)?;
+        self.begin(CaptureId::new(Timestamp::now()), request, peer).await
+    }
+
     async fn begin(
         &self,
         id: CaptureId,
@@ -94,15 +107,15 @@ impl Captures {
         peer: Option<IpAddr>,
     ) -> Result<Capture> {
         let (catalog, now) = (&self.store.catalog, Timestamp::now());
-        let (nodes, others) =
-            tokio::try_join!(catalog.nodes(now), catalog.nodes_without_captures(now))?;
+        let others = catalog.nodes_without_captures(request.go.is_some(), now);
+        let (nodes, others) = tokio::try_join!(catalog.nodes(now), others)?;
         let (targets, warnings) = match &request.go {
             None => choose::targets(&request, &nodes, &others)?,
             Some(Go::Components(wanted)) => {
                 go::components(wanted, &request.fields.nodes, &catalog.endpoints(now).await?)?
             }
             Some(Go::Port(port)) => {
-                go::pods(&request, port, nodes, others, &catalog.endpoints(now).await?)?
+                go::pods(&request, port, nodes, &others, &catalog.endpoints(now).await?)?
             }
         };
         let capture = Capture {
@@ -116,7 +129,7 @@ impl Captures {
             ..Capture::default()
         };
         let added = catalog.add_capture(id, capture, MAX_RUNNING).await?;
-        let capture = added.ok_or_else(|| {
+        let capture = added.map(series::with_selector).ok_or_else(|| {
             Status::unavailable(format!(
                 "the collector is at its limit of {MAX_RUNNING} captures at once \
                  (wait for one to end, or cancel one)"
@@ -139,24 +152,11 @@ impl Captures {
 
     pub(crate) async fn get(&self, id: &str) -> Result<Capture> {
         let id = parse_id(id)?;
-        self.store.catalog.capture(id).await?.ok_or_else(|| {
+        self.store.catalog.capture(id).await?.map(series::with_selector).ok_or_else(|| {
             Status::not_found(format!(
                 "there is no capture {id} (list the captures; old ones are deleted)"
             ))
         })
-    }
-
-    pub(crate) async fn list(&self, request: ListCapturesRequest) -> Result<Vec<Capture>> {
-        let limit = match request.limit {
-            0 => DEFAULT_LISTED,
-            limit @ ..=MAX_LISTED => limit,
-            _ => {
-                let message = format!("limit must be from 1 to {MAX_LISTED} (page with `before`)");
-                return Err(Status::invalid_argument(message));
-            }
-        };
-        let before = (!request.before.is_empty()).then(|| parse_id(&request.before)).transpose()?;
-        Ok(self.store.catalog.captures(before, limit).await?)
     }
 
     pub(crate) async fn cancel(&self, id: &str) -> Result<Capture> {

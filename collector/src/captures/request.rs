@@ -6,7 +6,7 @@ use std::time::Duration;
 use pilotlight_profile::LabelSelector;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::parse_duration;
-use pilotlight_proto::capture::{Engine, Event};
+use pilotlight_proto::capture::{ALL_NAMESPACES, Engine, Event};
 use pilotlight_proto::go::{self, Component, GoEvent};
 use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
 
@@ -92,7 +92,7 @@ impl Request {
         };
         let selector = fields.selector.parse::<LabelSelector>().map_err(|e| e.to_string())?;
         let StartCaptureRequest { namespace, pods, container, nodes, .. } = &fields;
-        if namespace.is_empty()
+        if (namespace.is_empty() || namespace == ALL_NAMESPACES)
             && selector.is_empty()
             && pods.is_empty()
             && container.is_empty()
@@ -218,7 +218,7 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         type Change = fn(&mut StartCaptureRequest);
-        let cases: [(Change, &str); 11] = [
+        let cases: [(Change, &str); 12] = [
             (|it| it.duration = "601".into(), "from 1s to 10m"),
             (|it| it.duration = "0.5".into(), "from 1s to 10m"),
             (|it| it.duration = "long".into(), "not a duration"),
@@ -228,6 +228,7 @@ mod tests {
             (|it| (it.engine, it.events) = ("ebpf".into(), vec!["lock".into()]), "cannot record"),
             (|it| it.selector = "app: web".into(), "not a condition"),
             (|it| (it.namespace, it.selector) = (" ".into(), ",".into()), "what to capture"),
+            (|it| it.namespace = "*".into(), "what to capture"),
             (|it| it.pods = vec![String::new()], "name is empty"),
             (|it| it.reason = "x".repeat(3000), "over the limit"),
         ];

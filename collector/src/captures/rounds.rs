@@ -83,7 +83,7 @@ impl Captures {
     }
 
     /// Starts the rounds that are due, for as long as it is polled.
-    pub(super) async fn repeat(&self) {
+    pub(crate) async fn repeat(&self) {
         let (mut failing, mut next_sweep) = (false, Instant::now());
         loop {
             let mut outcome = self.start_due_rounds().await;
@@ -120,9 +120,8 @@ impl Captures {
 
     async fn sweep(&self) -> Result<(), StoreError> {
         let now = Timestamp::now();
-        let before = now.checked_sub(self.retention.capture_age).unwrap_or(Timestamp::MIN);
-        self.store.catalog.forget_schedules(nanos(before)).await?;
-        self.store.catalog.forget_endpoints(now).await
+        let before = now.checked_sub(self.store.retention().capture_age).unwrap_or(Timestamp::MIN);
+        self.store.catalog.forget_schedules(nanos(before)).await
     }
 }
 

@@ -5,12 +5,13 @@ use std::time::Duration;
 use pilotlight_proto::v1::Capture;
 use pilotlight_proto::v1::capture::State;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Result, Status};
 
 use super::{Captures, MAX_WATCHES, shutting_down};
 use crate::access::Pass;
+use crate::ingest::HEARTBEAT_INTERVAL;
 
 /// Changes that come closer together than this are sent as one.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
@@ -19,7 +20,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 const MAX_STALL: Duration = Duration::from_secs(60);
 
 impl Captures {
-    /// The capture now and after each change, until it is finished.
+    /// The capture now and after each change, and again as a heartbeat, until it is finished.
     pub(crate) async fn watch(
         &self,
         id: &str,
@@ -60,12 +61,13 @@ impl Captures {
             if capture.state() == State::Finished {
                 return Ok(());
             }
+            let heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
             capture = loop {
                 sleep(MIN_PAUSE).await;
                 _ = timeout(MAX_PAUSE, changed.changed()).await;
                 pass.as_ref().map_or(Ok(()), Pass::renew)?;
                 let latest = self.get(&capture.id).await?;
-                if latest != capture {
+                if latest != capture || Instant::now() >= heartbeat_at {
                     break latest;
                 }
             };

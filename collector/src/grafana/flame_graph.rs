@@ -8,11 +8,13 @@ use pilotlight_proto::querier::{
 };
 
 use super::{Result, request, types};
+use crate::memory;
 use crate::query::{Querier, QueryError, Selection};
 
 const DEFAULT_NODES: usize = 16_384;
 /// Grafana numbers the names in 16 bits, and the root has one too.
 const MAX_NODES: usize = u16::MAX as usize;
+const BAR_BYTES: usize = 192;
 const ROOT: &str = "total";
 
 pub(super) async fn select(
@@ -32,6 +34,7 @@ pub(super) async fn select(
         nodes => usize::try_from(nodes).map_or(MAX_NODES, |nodes| nodes.min(MAX_NODES)),
     };
     let merged = querier.merge(&Selection { selector, range }).await?;
+    super::require_whole(&merged.profile.reading(), &merged.warnings)?;
     let (found, graph) = merged
         .render(move |profile, _| {
             Ok((profile.profile_type().clone(), levels(&profile, max_nodes)?))
@@ -62,6 +65,8 @@ fn levels(
     let total = i64::try_from(profile.total()).map_err(|_| {
         QueryError::TooLarge("the total is over the limit of Grafana's 64-bit numbers".into())
     })?;
+    let bars = max_nodes.min(profile.stacks().stack_count());
+    memory::keep(profile.analysis_bytes() + bars * BAR_BYTES)?;
     let graph = FlameGraph::new(profile, max_nodes);
     let outermost: u128 = graph.nodes().filter(|it| it.depth == 0).map(|it| it.total).sum();
     let bars = graph.nodes().map(|it| (it.depth + 1, it.name, it.total as i64, it.own as i64));

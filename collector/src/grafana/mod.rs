@@ -12,13 +12,14 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::routing::{MethodRouter, post};
+use pilotlight_profile::Reading;
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::http::HttpError;
 use crate::http::connect::{self, ConnectError};
-use crate::query::Querier;
+use crate::query::{Querier, QueryError};
 
 type Result<T> = std::result::Result<T, HttpError>;
 
@@ -40,4 +41,12 @@ where
     post(move |State(querier): State<Querier>, headers: HeaderMap, body: Body| async move {
         connect::unary(headers, body, |request| call(querier, request)).await.map_err(ConnectError)
     })
+}
+
+/// Grafana has no place for a warning, so a partial answer would pass for a whole one.
+fn require_whole(reading: &Reading, warnings: &[String]) -> Result<()> {
+    match reading.is_partial {
+        true => Err(QueryError::Damaged(warnings.join("; ")).into()),
+        false => Ok(()),
+    }
 }

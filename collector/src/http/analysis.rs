@@ -1,26 +1,21 @@
 //! Flame graphs and tables of functions, of a selection or a capture, alone or beside a base.
 
-use std::sync::Arc;
-
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use pilotlight_profile::time::TimeRange;
+use axum::response::Response;
+use pilotlight_profile::Empty;
 use pilotlight_proto::v1::GetCaptureProfileRequest;
 use serde::Deserialize;
-use tokio::sync::Mutex;
 
 use super::question::{Question, Shape, Subject};
-use super::{Answer, HttpError};
+use super::{Answer, HttpError, download};
 use crate::captures::Captures;
-use crate::query::{Merged, Querier, Selection};
+use crate::query::{Merged, Querier, QueryError, Selection, WarmUp};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sources {
     querier: Querier,
     captures: Captures,
-    /// A base gives up its place among the queries while the other profile is merged. Taking turns
-    /// keeps bases from piling up in memory.
-    comparing: Arc<Mutex<()>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -38,6 +33,8 @@ pub(crate) struct Parameters {
     base_capture: Option<String>,
     base_target: Option<u32>,
     base_event: Option<String>,
+    warm_up: WarmUp,
+    format: Option<String>,
 }
 
 type Request = Result<Query<Parameters>, QueryRejection>;
@@ -79,41 +76,57 @@ impl Parameters {
 
 impl Sources {
     pub(crate) fn new(querier: Querier, captures: Captures) -> Self {
-        Self { querier, captures, comparing: Arc::default() }
+        Self { querier, captures }
     }
 
-    async fn merge(&self, source: Source) -> Result<(Merged, TimeRange), HttpError> {
-        Ok(match source {
-            Source::Stored(selection) => (self.querier.merge(&selection).await?, selection.range),
-            Source::Captured(request) => self.captures.profile(request).await?,
-        })
+    /// Also says why it is empty, if it is.
+    async fn merge(
+        &self,
+        source: &Source,
+        as_side: Option<WarmUp>,
+        sample_labels: bool,
+    ) -> Result<(Merged, Option<Empty>), HttpError> {
+        let selection = match source {
+            Source::Captured(request) => {
+                return Ok((self.captures.profile(request.clone()).await?, None));
+            }
+            Source::Stored(selection) => selection,
+        };
+        let merged = match as_side {
+            Some(warm_up) => self.querier.merge_side(selection, warm_up, sample_labels).await?,
+            None if sample_labels => self.querier.merge_with_labels(selection).await?,
+            None => self.querier.merge(selection).await?,
+        };
+        let empty = self.querier.explain(selection, &merged).await?;
+        Ok((merged, empty))
+    }
+
+    /// Calls `render` with the profile and its base, where that holds up no other request.
+    pub(super) async fn render(
+        &self,
+        asked: &Parameters,
+        sample_labels: bool,
+        render: impl FnOnce(&Subject, Option<&Subject>) -> Result<Response, QueryError> + Send + 'static,
+    ) -> Answer {
+        let (source, base) = (asked.source()?, asked.base()?);
+        let as_side = (base.is_some() || asked.warm_up == WarmUp::LeftOut).then_some(asked.warm_up);
+        let mut base_subject = None;
+        if let Some(base) = base {
+            let (Merged { profile, warnings }, empty) = self.merge(&base, as_side, false).await?;
+            base_subject = Some(Subject { empty, ..Subject::new(profile, warnings) });
+        }
+        let (merged, empty) = self.merge(&source, as_side, sample_labels).await?;
+        let response = merged.render(move |profile, warnings| {
+            let new = Subject { empty, ..Subject::new(profile, warnings) };
+            base_subject.iter().try_for_each(|base| new.check_against(base))?;
+            render(&new, base_subject.as_ref())
+        });
+        Ok(response.await?)
     }
 
     async fn ask(&self, asked: &Parameters, question: Question, shape: Shape) -> Answer {
-        let (source, base) = (asked.source()?, asked.base()?);
-        let Some(base) = base else {
-            return answer(self.merge(source).await?, None, question, shape).await;
-        };
-        let _turn = self.comparing.lock().await;
-        let (merged, range) = self.merge(base).await?;
-        let base =
-            merged.render(move |profile, warnings| Ok(Subject::merged(profile, range, warnings)));
-        let base = base.await?;
-        answer(self.merge(source).await?, Some(base), question, shape).await
+        self.render(asked, false, move |new, base| question.answer(shape, new, base)).await
     }
-}
-
-pub(super) async fn answer(
-    (merged, range): (Merged, TimeRange),
-    base: Option<Subject>,
-    question: Question,
-    shape: Shape,
-) -> Answer {
-    let response = merged.render(move |profile, warnings| {
-        let new = Subject::merged(profile, range, warnings);
-        Ok(question.answer(shape, &new, base.as_ref()))
-    });
-    Ok(response.await?)
 }
 
 pub(crate) async fn flame_graph(
@@ -130,4 +143,13 @@ pub(crate) async fn functions(
     request: Request,
 ) -> Answer {
     sources.ask(&request?.0, question, Shape::Functions).await
+}
+
+/// As a file. With a base, that is a differential flame graph.
+pub(crate) async fn profile(State(sources): State<Sources>, request: Request) -> Answer {
+    let Query(asked) = request?;
+    let format = download::format_named(asked.format.as_deref())?;
+    let write =
+        move |new: &Subject, base: Option<&Subject>| download::attachment(new, base, format, None);
+    sources.render(&asked, format.has_sample_labels(), write).await
 }

@@ -20,11 +20,14 @@ pub(crate) struct RequestView {
     engine: String,
     requested_by: String,
     reason: String,
+    /// Makes it a Go capture, from this port of the pods.
+    #[serde(skip_serializing)]
+    pub(super) port: String,
 }
 
 /// Converts between two structs that have the fields of a request.
 macro_rules! same_fields {
-    ($from:ty => $to:ty) => {
+    ($from:ty => $to:ty $(, $lacking:ident)?) => {
         impl From<$from> for $to {
             fn from(it: $from) -> Self {
                 Self {
@@ -39,6 +42,7 @@ macro_rules! same_fields {
                     engine: it.engine,
                     requested_by: it.requested_by,
                     reason: it.reason,
+                    $($lacking: String::new(),)?
                 }
             }
         }
@@ -46,7 +50,7 @@ macro_rules! same_fields {
 }
 
 same_fields!(RequestView => StartCaptureRequest);
-same_fields!(StartCaptureRequest => RequestView);
+same_fields!(StartCaptureRequest => RequestView, port);
 
 pub(super) fn of(capture: Capture) -> Value {
     let (state, counts) = (capture.state(), capture.counts.unwrap_or_default());
@@ -65,6 +69,7 @@ pub(super) fn of(capture: Capture) -> Value {
             "partial": counts.partial,
             "failed": counts.failed,
         },
+        "selector": capture.selector,
         "warnings": capture.warnings,
         "targets": capture.targets.iter().map(target).collect::<Value>(),
     })
@@ -80,6 +85,7 @@ fn target(target: &CaptureTarget) -> Value {
         "index": target.index,
         "node": target.node,
         "namespace": target.namespace,
+        "workload": target.workload,
         "pod": target.pod,
         "container": target.container,
         "image": target.image,

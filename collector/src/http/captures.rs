@@ -10,17 +10,18 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use futures_util::StreamExt;
 use pilotlight_proto::v1::{
-    GetCaptureOriginalRequest, GetCaptureProfileRequest, ListCapturesRequest,
+    GetCaptureOriginalRequest, GetCaptureProfileRequest, ListCapturesRequest, StartGoCaptureRequest,
 };
 use serde::Deserialize;
 use serde_json::json;
 
 use super::capture_view::{self, RequestView};
-use super::question::{Question, Shape};
-use super::{Answer, analysis, api};
+use super::question::{Question, Shape, Subject};
+use super::{Answer, download};
 use crate::access::Pass;
 use crate::captures::Captures;
 use crate::listener::Peer;
+use crate::query::Selection;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -32,6 +33,9 @@ pub(crate) struct Parameters {
     format: Option<String>,
     limit: u32,
     before: String,
+    query: String,
+    from: String,
+    to: String,
 }
 
 type Request = Result<Query<Parameters>, QueryRejection>;
@@ -47,7 +51,16 @@ pub(crate) async fn start(
     ConnectInfo(Peer(peer)): ConnectInfo<Peer>,
     body: Result<Json<RequestView>, JsonRejection>,
 ) -> Answer {
-    let capture = captures.start(body?.0.into(), Some(peer.ip())).await?;
+    let Json(asked) = body?;
+    let port = asked.port.clone();
+    let peer = Some(peer.ip());
+    let capture = if port.is_empty() {
+        captures.start(asked.into(), peer).await?
+    } else {
+        let go =
+            StartGoCaptureRequest { capture: Some(asked.into()), port, components: Vec::new() };
+        captures.start_go(go, peer).await?
+    };
     Ok(Json(capture_view::of(capture)).into_response())
 }
 
@@ -60,8 +73,10 @@ pub(crate) async fn get(State(captures): State<Captures>, request: Request) -> A
 }
 
 pub(crate) async fn list(State(captures): State<Captures>, request: Request) -> Answer {
-    let Parameters { limit, before, .. } = request?.0;
-    let found = captures.list(ListCapturesRequest { limit, before }).await?;
+    let Parameters { limit, before, query, from, to, .. } = request?.0;
+    let selects = [&query, &from, &to].iter().any(|parameter| !parameter.is_empty());
+    let selection = selects.then(|| Selection::parse(&query, &from, &to)).transpose()?;
+    let found = captures.list(ListCapturesRequest { limit, before }, selection.as_ref()).await?;
     let views: Vec<_> = found.into_iter().map(capture_view::of).collect();
     Ok(Json(json!({ "captures": views })).into_response())
 }
@@ -87,15 +102,21 @@ pub(crate) async fn flame_graph(
     request: Request,
 ) -> Answer {
     let merged = captures.profile(request?.0.profile()).await?;
-    analysis::answer(merged, None, question, Shape::FlameGraph).await
+    let answer = move |profile, warnings| {
+        question.answer(Shape::FlameGraph, &Subject::new(profile, warnings), None)
+    };
+    Ok(merged.render(answer).await?)
 }
 
 pub(crate) async fn profile(State(captures): State<Captures>, request: Request) -> Answer {
     let Query(parameters) = request?;
-    let format = api::format_named(parameters.format.as_deref())?;
+    let format = download::format_named(parameters.format.as_deref())?;
     let request = parameters.profile();
     let title = captures.title(&request).await?;
-    api::as_file(captures.profile(request).await?.0, format, Some(title)).await
+    let file = move |profile, warnings| {
+        download::attachment(&Subject::new(profile, warnings), None, format, Some(&title))
+    };
+    Ok(captures.profile(request).await?.render(file).await?)
 }
 
 pub(crate) async fn original(State(captures): State<Captures>, request: Request) -> Answer {

@@ -1,7 +1,5 @@
 //! Unary calls in the Connect protocol: a bare message in a `POST`, and errors in JSON.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
@@ -14,12 +12,12 @@ use serde::de::DeserializeOwned;
 use tonic::{Code, Status};
 
 use super::{Answer, HttpError};
+use crate::memory;
 use crate::query::QueryError;
 
 const SERVICES: [&str; 2] = ["/push.v1.PusherService/", "/querier.v1.QuerierService/"];
 /// Of a request to [`unary`], before and after inflating.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
-const MAX_REQUEST_TIME: Duration = Duration::from_secs(60);
 
 /// Whether the path is under a service whose clients speak Connect.
 pub(crate) fn serves(path: &str) -> bool {
@@ -118,13 +116,14 @@ where
     let request = request
         .map_err(|cause| HttpError::bad_request(format!("cannot read the request: {cause}")))?;
     let answer = call(request).await?;
-    let response = tokio::task::spawn_blocking(move || encoding.respond(answer));
-    Ok(response.await.map_err(QueryError::from)?)
+    // JSON spells a number out, and its buffer doubles.
+    memory::keep(8 * answer.encoded_len()).map_err(QueryError::from)?;
+    let response = memory::blocking(move || encoding.respond(answer));
+    Ok(response.await.map_err(QueryError::from)?.0)
 }
 
 async fn whole(body: Body) -> Result<Vec<u8>, String> {
-    let bytes = tokio::time::timeout(MAX_REQUEST_TIME, to_bytes(body, MAX_REQUEST_BYTES)).await;
-    let bytes = bytes.map_err(|_| format!("it took over {} s", MAX_REQUEST_TIME.as_secs()))?;
+    let bytes = to_bytes(body, MAX_REQUEST_BYTES).await;
     let bytes = bytes
         .map_err(|_| format!("it is cut short, or over the limit of {MAX_REQUEST_BYTES} bytes"))?;
     let mut limits = Limits::NETWORK;

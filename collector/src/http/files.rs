@@ -1,33 +1,17 @@
 //! Answers about a profile file that comes with the request. Nothing is stored.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use axum::body::Body;
+use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
-use axum::http::StatusCode;
+use http_body_util::BodyExt;
 use pilotlight_profile::Profile;
 use pilotlight_profile::read::{self, Contents, Limits};
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 
 use super::question::{Question, Shape, Subject};
-use super::{Answer, HttpError, api};
+use super::{Answer, HttpError, download};
+use crate::memory;
 use crate::query::QueryError;
-
-const CONCURRENT_FILES: usize = 2;
-const MAX_UPLOAD_TIME: Duration = Duration::from_secs(60);
-
-/// Bounds the memory that files take.
-#[derive(Clone, Debug)]
-pub(crate) struct Readers(Arc<Semaphore>);
-
-impl Default for Readers {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(CONCURRENT_FILES)))
-    }
-}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -38,31 +22,19 @@ pub(crate) struct Parameters {
 
 type Request = Result<Query<Parameters>, QueryRejection>;
 
-impl Readers {
-    async fn answer(
-        self,
-        body: Body,
-        type_name: String,
-        render: impl FnOnce(Subject) -> Answer + Send + 'static,
-    ) -> Answer {
-        let place = self.0.acquire_owned().await.map_err(|_| QueryError::Busy)?;
-        let upload = axum::body::to_bytes(body, Limits::NETWORK.bytes);
-        let bytes = tokio::time::timeout(MAX_UPLOAD_TIME, upload).await.map_err(|_| {
-            let seconds = MAX_UPLOAD_TIME.as_secs();
-            let message = format!("the file took over {seconds} s to arrive (compress it)");
-            HttpError(StatusCode::REQUEST_TIMEOUT, message)
-        })?;
-        let bytes = bytes.map_err(|_| {
-            let mebibytes = Limits::NETWORK.bytes >> 20;
-            let message = format!(
-                "the file is cut short, or over the limit of {mebibytes} MiB \
-                 (`pilotlight convert` takes larger ones)"
-            );
-            HttpError(StatusCode::PAYLOAD_TOO_LARGE, message)
-        })?;
-        let work = move || (subject(&bytes, &type_name).and_then(render), place).0;
-        tokio::task::spawn_blocking(work).await.map_err(QueryError::from)?
-    }
+/// [`budget`](super::budget) has read the body, and held it to its limits.
+async fn answer(
+    body: Body,
+    type_name: String,
+    render: impl FnOnce(Subject) -> Answer + Send + 'static,
+) -> Answer {
+    let bytes = body.collect().await.map_err(|error| HttpError::bad_request(error.to_string()))?;
+    let bytes = bytes.to_bytes();
+    let read = memory::blocking(move || subject(&bytes, &type_name));
+    let (file, mut charge) = read.await.map_err(QueryError::from)?;
+    let file = file?;
+    charge.resize(file.profile.memory_bytes()).map_err(QueryError::from)?;
+    memory::blocking(move || render(file)).await.map_err(QueryError::from)?.0
 }
 
 fn subject(bytes: &[u8], type_name: &str) -> Result<Subject, HttpError> {
@@ -79,38 +51,24 @@ fn subject(bytes: &[u8], type_name: &str) -> Result<Subject, HttpError> {
             ))
         })?,
     };
+    let _merging = memory::charge(2 * block.memory_bytes()).map_err(QueryError::from)?;
     let profile = Profile::from_blocks(block.slices[wanted].series.profile_type.clone(), [&block]);
-    Ok(Subject { profile, range: None, warnings: notes, types })
+    Ok(Subject { types, ..Subject::new(profile, notes) })
 }
 
-pub(crate) async fn flame_graph(
-    State(readers): State<Readers>,
-    question: Question,
-    request: Request,
-    body: Body,
-) -> Answer {
-    let render = |file| Ok(question.answer(Shape::FlameGraph, &file, None));
-    readers.answer(body, request?.0.r#type, render).await
+pub(crate) async fn flame_graph(question: Question, request: Request, body: Body) -> Answer {
+    let render = |file| Ok(question.answer(Shape::FlameGraph, &file, None)?);
+    answer(body, request?.0.r#type, render).await
 }
 
-pub(crate) async fn functions(
-    State(readers): State<Readers>,
-    question: Question,
-    request: Request,
-    body: Body,
-) -> Answer {
-    let render = |file| Ok(question.answer(Shape::Functions, &file, None));
-    readers.answer(body, request?.0.r#type, render).await
+pub(crate) async fn functions(question: Question, request: Request, body: Body) -> Answer {
+    let render = |file| Ok(question.answer(Shape::Functions, &file, None)?);
+    answer(body, request?.0.r#type, render).await
 }
 
-pub(crate) async fn profile(
-    State(readers): State<Readers>,
-    request: Request,
-    body: Body,
-) -> Answer {
+pub(crate) async fn profile(request: Request, body: Body) -> Answer {
     let Query(Parameters { r#type, format }) = request?;
-    let format = api::format_named(format.as_deref())?;
-    let render =
-        move |file: Subject| Ok(api::attachment(&file.profile, format, None, &file.warnings)?);
-    readers.answer(body, r#type, render).await
+    let format = download::format_named(format.as_deref())?;
+    let render = move |file: Subject| Ok(download::attachment(&file, None, format, None)?);
+    answer(body, r#type, render).await
 }

@@ -2,11 +2,14 @@
 
 pub(crate) mod analysis;
 pub(crate) mod api;
+pub(crate) mod budget;
 mod capture_view;
 pub(crate) mod captures;
 pub(crate) mod connect;
+mod download;
 pub(crate) mod files;
 pub(crate) mod overview;
+mod packed_file;
 pub(crate) mod probes;
 mod question;
 pub(crate) mod session;
@@ -56,10 +59,12 @@ impl From<QueryError> for HttpError {
             QueryError::Selector(_) | QueryError::Time(_) | QueryError::Unfit(_) => {
                 StatusCode::BAD_REQUEST
             }
-            QueryError::TooLarge(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            QueryError::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            QueryError::TooLarge(_) | QueryError::OverBudget(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            QueryError::Busy(_) => StatusCode::SERVICE_UNAVAILABLE,
             QueryError::Store(ref cause) if cause.is_outage() => StatusCode::SERVICE_UNAVAILABLE,
-            QueryError::Store(_) | QueryError::Crashed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            QueryError::Store(_) | QueryError::Damaged(_) | QueryError::Crashed(_) => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
         };
         Self(status, error.to_string())
     }

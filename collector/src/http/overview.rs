@@ -1,20 +1,15 @@
 //! The first page's figures: the CPU time of each workload and of the costliest functions.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::IntoResponse;
-use jiff::Timestamp;
-use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{Labels, ProfileType};
+use pilotlight_profile::Labels;
 use serde::{Deserialize, Serialize};
 
 use super::trends::{TimelineView, default_step};
-use super::{Answer, bounded};
-use crate::query::{Querier, QueryError, Selection, Timelines};
+use super::{Answer, HttpError, bounded};
+use crate::query::{Overview, Querier, Selection, Trend};
 
 const DEFAULT_FUNCTIONS: usize = 20;
 const MAX_FUNCTIONS: usize = 1000;
@@ -23,29 +18,46 @@ const MAX_WORKLOADS: usize = 2000;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Parameters {
+    query: String,
     from: String,
     to: String,
     limit: Option<usize>,
 }
 
 #[derive(Serialize)]
-struct Overview {
+struct OverviewView {
     #[serde(flatten)]
-    workloads: TimelineView,
+    workloads: TimelineView<ChangeView>,
     total: u128,
+    rate: Option<f64>,
     total_before: u128,
+    #[serde(flatten)]
+    change: ChangeView,
     /// For each line, its total in the period before.
     before: Vec<u128>,
-    /// Recording had begun when that period did. Otherwise everything would seem to have grown.
     before_is_whole: bool,
     functions: Vec<FunctionView>,
 }
 
 #[derive(Serialize)]
+struct ChangeView {
+    rate_before: Option<f64>,
+    change: Option<f64>,
+}
+
+impl From<&Trend> for ChangeView {
+    fn from(trend: &Trend) -> Self {
+        Self { rate_before: trend.rate_before, change: trend.change() }
+    }
+}
+
+#[derive(Serialize)]
 struct FunctionView {
     name: String,
+    label: String,
     #[serde(rename = "self")]
     own: u128,
+    rate: Option<f64>,
     /// Where it costs most.
     labels: Labels,
 }
@@ -54,57 +66,35 @@ pub(crate) async fn get(
     State(querier): State<Querier>,
     request: Result<Query<Parameters>, QueryRejection>,
 ) -> Answer {
-    let Query(Parameters { from, to, limit }) = request?;
+    let Query(Parameters { query, from, to, limit }) = request?;
     let limit = bounded("limit", limit, DEFAULT_FUNCTIONS, MAX_FUNCTIONS)?;
-    let selection = Selection::parse("cpu", &from, &to)?;
-    let range = selection.range;
-    let length = range.to.duration_since(range.from);
-    let earlier =
-        TimeRange { from: range.from.checked_sub(length).unwrap_or(range.from), to: range.from };
-    let until_then = TimeRange { from: Timestamp::UNIX_EPOCH.min(earlier.from), to: earlier.from };
-    let (now, earlier, costliest, older_types) = tokio::try_join!(
-        by_workload(&querier, range, default_step(range)),
-        by_workload(&querier, earlier, length.unsigned_abs()),
-        querier.costliest_functions(&selection, limit),
-        querier.profile_types(until_then),
-    )?;
-
-    let sum = |it: &Timelines| it.lines.iter().map(|line| line.total).fold(0, u128::saturating_add);
-    let totals: BTreeMap<_, _> = earlier.lines.iter().map(|it| (&it.labels, it.total)).collect();
-    let before = now.lines.iter().map(|line| totals.get(&line.labels).copied().unwrap_or(0));
-    let functions = costliest.into_iter().map(|function| {
-        let main = function.workloads.into_iter().max_by_key(|&(_, own)| own);
-        let labels = main.map(|(labels, _)| labels).unwrap_or_default();
-        FunctionView { name: function.name, own: function.self_value, labels }
-    });
-    let overview = Overview {
-        total: sum(&now),
-        total_before: sum(&earlier),
-        before: before.take(MAX_WORKLOADS).collect(),
-        before_is_whole: older_types.contains(&ProfileType::cpu()),
-        functions: functions.collect(),
-        workloads: TimelineView::new(now, range, MAX_WORKLOADS),
-    };
-    Ok(Json(overview).into_response())
-}
-
-/// Outside Kubernetes, a container or a service is a workload of its own. Only those series are
-/// told apart by more than their namespace and workload, which the store answers fastest.
-async fn by_workload(
-    querier: &Querier,
-    range: TimeRange,
-    step: Duration,
-) -> Result<Timelines, QueryError> {
-    let select = |query: &str| query.parse().map(|selector| Selection { selector, range });
-    let by = ["namespace", "workload"].map(String::from);
-    let mut all = querier.timelines(&select("cpu")?, step, &by).await?;
-    if all.lines.iter().any(|line| !line.labels.contains_key("workload")) {
-        let by = ["namespace", "container", "unit"].map(String::from);
-        let loose = querier.timelines(&select(r#"cpu{workload=""}"#)?, all.step, &by).await?;
-        all.lines.retain(|line| line.labels.contains_key("workload"));
-        all.lines.extend(loose.lines);
+    let selection = Selection::parse(&query, &from, &to)?;
+    if selection.selector.type_name() != "cpu" {
+        let message = r#"the overview is of cpu (give a query like cpu{namespace="shop"})"#;
+        return Err(HttpError::bad_request(message.into()));
     }
-    all.lines.retain(|line| line.total > 0);
-    all.lines.sort_by_key(|line| std::cmp::Reverse(line.total));
-    Ok(all)
+    let overview =
+        querier.overview(&selection, default_step(selection.range), MAX_WORKLOADS, limit);
+    let Overview { workloads, all, trends, functions } = overview.await?;
+    let functions = functions.into_iter().map(|function| FunctionView {
+        name: function.name,
+        label: function.label,
+        own: function.self_value,
+        rate: function.rate,
+        labels: function.labels,
+    });
+    // Totals can be set side by side only if both periods were recorded for about as long.
+    let seconds = |total: u128, rate: Option<f64>| rate.map(|rate| total as f64 / rate);
+    let times = seconds(all.total_before, all.rate_before).zip(seconds(all.total, all.rate));
+    let view = OverviewView {
+        workloads: TimelineView::new(workloads, |line| ChangeView::from(&trends[line])),
+        total: all.total,
+        rate: all.rate,
+        total_before: all.total_before,
+        change: ChangeView::from(&all),
+        before: trends.iter().map(|trend| trend.total_before).collect(),
+        before_is_whole: times.is_some_and(|(before, now)| (before / now - 1.0).abs() < 0.05),
+        functions: functions.collect(),
+    };
+    Ok(Json(view).into_response())
 }

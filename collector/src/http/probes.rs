@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -11,16 +12,26 @@ use prometheus_client::registry::Registry;
 
 use super::HttpError;
 use crate::access::{Gate, Need, Role};
+use crate::jobs::Health;
 use crate::query::Querier;
 
-pub(crate) async fn health() -> &'static str {
-    "ok\n"
+type Verdict = Result<&'static str, HttpError>;
+
+pub(crate) async fn health(Extension(jobs): Extension<Health>) -> Verdict {
+    jobs.check().map(|()| "ok\n").map_err(unavailable)
 }
 
 /// A collector whose disk is full is still ready, since it answers queries.
-pub(crate) async fn readiness(State(querier): State<Querier>) -> Result<&'static str, HttpError> {
-    let answer = querier.ping().await;
-    answer.map(|()| "ok\n").map_err(|e| HttpError(StatusCode::SERVICE_UNAVAILABLE, e))
+pub(crate) async fn readiness(
+    State(querier): State<Querier>,
+    Extension(jobs): Extension<Health>,
+) -> Verdict {
+    jobs.check().map_err(unavailable)?;
+    querier.ping().await.map(|()| "ok\n").map_err(unavailable)
+}
+
+fn unavailable(cause: String) -> HttpError {
+    HttpError(StatusCode::SERVICE_UNAVAILABLE, cause)
 }
 
 #[derive(Clone, Debug)]

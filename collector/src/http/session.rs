@@ -10,16 +10,20 @@ use axum::routing::{MethodRouter, get};
 use serde::{Deserialize, Serialize};
 
 use super::HttpError;
-use crate::access::{Credential, Gate, Need, Role, cookie};
+use crate::access::{Credential, Denial, Gate, Need, Role, cookie};
 
 pub(crate) const PATH: &str = "/api/v1/session";
 const MAX_BODY_BYTES: usize = 4096;
 const READ: Need = Need::Role(Role::Read);
+const CAPTURE: Need = Need::Role(Role::Capture);
 
 #[derive(Serialize)]
 struct Session {
     login_required: bool,
     logged_in: bool,
+    /// The browser has a login that has expired, or whose token has been removed.
+    login_ended: bool,
+    can_capture: bool,
 }
 
 #[derive(Deserialize)]
@@ -32,12 +36,17 @@ pub(crate) fn route<S>(gate: &Gate) -> MethodRouter<S> {
     methods.layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(gate.clone())
 }
 
-fn session(gate: &Gate, logged_in: bool) -> Json<Session> {
-    Json(Session { login_required: gate.keys.is_some(), logged_in })
+/// `meets` says whether the browser's token is good for a need.
+fn session(gate: &Gate, meets: impl Fn(Need) -> bool) -> Json<Session> {
+    let login_required = gate.keys.is_some();
+    let can_capture = !login_required || meets(CAPTURE);
+    Json(Session { login_required, logged_in: meets(READ), login_ended: false, can_capture })
 }
 
 async fn show(State(gate): State<Gate>, request: Parts) -> Json<Session> {
-    session(&gate, matches!(gate.identify(&request, READ), Ok(Some(_))))
+    let Json(session) = session(&gate, |need| matches!(gate.identify(&request, need), Ok(Some(_))));
+    let login_ended = matches!(gate.identify(&request, READ), Err(Denial::SessionOver));
+    Json(Session { login_ended, ..session })
 }
 
 async fn log_in(
@@ -52,15 +61,17 @@ async fn log_in(
         );
         return HttpError::bad_request(message).into_response();
     };
-    let Some(keys) = &gate.keys else { return session(&gate, false).into_response() };
+    let Some(keys) = &gate.keys else { return session(&gate, |_| false).into_response() };
     let token = token.trim();
-    if let Err(denial) = keys.check(&Credential::token(token), READ) {
+    let credential = Credential::token(token);
+    if let Err(denial) = keys.check(&credential, READ) {
         gate.record(&request, PATH, denial);
         return denial.into_response();
     }
-    ([(header::SET_COOKIE, cookie::begin(&request, token))], session(&gate, true)).into_response()
+    let session = session(&gate, |need| keys.check(&credential, need).is_ok());
+    ([(header::SET_COOKIE, cookie::begin(&request, token))], session).into_response()
 }
 
 async fn log_out(State(gate): State<Gate>, request: Parts) -> impl IntoResponse {
-    ([(header::SET_COOKIE, cookie::end(&request))], session(&gate, false))
+    ([(header::SET_COOKIE, cookie::end(&request))], session(&gate, |_| false))
 }

@@ -1,21 +1,23 @@
 //! What the store knows without merging a profile: values over time, labels and rollouts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::IntoResponse;
-use pilotlight_profile::Labels;
 use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::time::{TimeRange, parse_duration};
+use pilotlight_profile::{Reading, Series};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::question::AskedLens;
 use super::{Answer, HttpError, bounded};
-use crate::insights::{Insights, image_changes};
-use crate::query::{Querier, QueryError, Selection, Timelines};
+use crate::insights::{Insights, image_changes, latest_activity};
+use crate::memory;
+use crate::query::{FirstValues, Querier, QueryError, Selection, Timeline, Timelines};
 
 const DEFAULT_POINTS: u32 = 180;
 const DEFAULT_LINES: usize = 10;
@@ -45,53 +47,49 @@ impl Parameters {
     }
 }
 
+/// Each line also has the fields of a `T`.
 #[derive(Serialize)]
-pub(super) struct TimelineView {
+pub(super) struct TimelineView<T> {
     r#type: String,
     unit: String,
-    from: String,
-    to: String,
+    from: Option<String>,
+    to: Option<String>,
+    asked_from: Option<String>,
+    asked_to: Option<String>,
+    recorded_seconds: Option<f64>,
     start: String,
     step_seconds: f64,
-    lines: Vec<Line>,
+    lines: Vec<LineView<T>>,
     /// The sum of the lines past the limit.
-    rest: Option<Line>,
+    rest: Option<Timeline>,
     warnings: Vec<String>,
 }
 
-#[derive(Default, Serialize)]
-struct Line {
-    labels: Labels,
-    total: u128,
-    points: Vec<u128>,
+#[derive(Serialize)]
+struct LineView<T> {
+    #[serde(flatten)]
+    line: Timeline,
+    #[serde(flatten)]
+    more: T,
 }
 
-impl Line {
-    fn plus(mut self, other: Self) -> Self {
-        self.total = self.total.saturating_add(other.total);
-        for (ours, theirs) in self.points.iter_mut().zip(other.points) {
-            *ours = ours.saturating_add(theirs);
-        }
-        self
-    }
-}
-
-impl TimelineView {
-    pub(super) fn new(found: Timelines, range: TimeRange, limit: usize) -> Self {
-        let mut lines = (found.lines.into_iter()).map(|line| Line {
-            labels: line.labels,
-            total: line.total,
-            points: line.points,
-        });
+impl<T> TimelineView<T> {
+    /// `more` takes the number of a line.
+    pub(super) fn new(found: Timelines, more: impl Fn(usize) -> T) -> Self {
+        let Reading { range, asked, recorded_seconds, .. } = found.reading;
+        let view = |(number, line)| LineView { line, more: more(number) };
         Self {
             r#type: found.profile_type.name,
             unit: found.profile_type.unit,
-            from: range.from.to_string(),
-            to: range.to.to_string(),
+            from: range.map(|range| range.from.to_string()),
+            to: range.map(|range| range.to.to_string()),
+            asked_from: asked.map(|range| range.from.to_string()),
+            asked_to: asked.map(|range| range.to.to_string()),
+            recorded_seconds,
             start: found.from.to_string(),
             step_seconds: found.step.as_secs_f64(),
-            lines: lines.by_ref().take(limit).collect(),
-            rest: lines.reduce(Line::plus).map(|rest| Line { labels: Labels::new(), ..rest }),
+            lines: found.lines.into_iter().enumerate().map(view).collect(),
+            rest: found.rest,
             warnings: found.warnings,
         }
     }
@@ -101,7 +99,11 @@ pub(super) fn default_step(range: TimeRange) -> Duration {
     range.to.duration_since(range.from).unsigned_abs() / DEFAULT_POINTS
 }
 
-pub(crate) async fn timeline(State(querier): State<Querier>, request: Request) -> Answer {
+pub(crate) async fn timeline(
+    State(querier): State<Querier>,
+    AskedLens(lens): AskedLens,
+    request: Request,
+) -> Answer {
     let Query(asked) = request?;
     let (selection, limit) =
         (asked.selection()?, bounded("limit", asked.limit, DEFAULT_LINES, MAX_LINES)?);
@@ -110,29 +112,32 @@ pub(crate) async fn timeline(State(querier): State<Querier>, request: Request) -
         "" => default_step(range),
         step => parse_duration(step).map_err(QueryError::from)?,
     };
-    let by: Vec<_> =
-        asked.by.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
+    let by: Vec<_> = asked.by.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
     let found = match (&*asked.function, &*by) {
-        ("", by) => querier.timelines(&selection, step, by).await?,
-        (function, []) => querier.function_timeline(&selection, step, function).await?,
+        ("", by) => querier.timelines(&selection, step, by, limit).await?,
+        (function, []) => querier.function_timeline(&selection, step, function, lens).await?,
         _ => return Err(HttpError::bad_request("give by or function, not both".into())),
     };
-    Ok(Json(TimelineView::new(found, range, limit)).into_response())
+    Ok(Json(TimelineView::new(found, |_| ())).into_response())
 }
 
 pub(crate) async fn labels(State(querier): State<Querier>, request: Request) -> Answer {
     let Query(asked) = request?;
     let limit = bounded("limit", asked.limit, DEFAULT_VALUES, MAX_VALUES)?;
     let Selection { selector, range } = asked.selection()?;
-    let known = querier.known_series(Some(&selector), range).await?;
-    let mut labels = BTreeMap::<&str, BTreeSet<&str>>::new();
-    for (name, value) in known.iter().flat_map(|known| &known.series.labels) {
-        let values = labels.entry(name).or_default();
-        values.insert(value);
-        if values.len() > limit {
-            values.pop_last();
+    let mut labels = BTreeMap::<String, FirstValues>::new();
+    let note = |series: Series| {
+        for (name, value) in series.labels {
+            if !labels.contains_key(&name) {
+                memory::keep(3 * name.len() + size_of::<[String; 32]>())?;
+            }
+            labels.entry(name).or_insert_with(|| FirstValues::new(limit)).insert(value)?;
         }
-    }
+        Ok(())
+    };
+    querier.for_each_known_series(&selector, range, note).await?;
+    let labels = labels.into_iter().map(|(name, values)| (name, values.into_vec()));
+    let labels = BTreeMap::from_iter(labels);
     let types = querier.profile_types(range).await?;
     let types: Vec<_> = types.iter().map(|it| json!({"type": it.name, "unit": it.unit})).collect();
     Ok(Json(json!({"types": types, "labels": labels})).into_response())
@@ -140,14 +145,16 @@ pub(crate) async fn labels(State(querier): State<Querier>, request: Request) -> 
 
 pub(crate) async fn rollouts(State(querier): State<Querier>, request: Request) -> Answer {
     let Selection { selector, range } = request?.selection()?;
-    let known = querier.known_series(Some(&selector), range).await?;
-    let mut found = image_changes(&known);
+    let known = querier.known_series(&selector, range).await?;
+    let activity = latest_activity(&querier, &known, range.to).await?;
+    let mut found = image_changes(&known, &activity);
     found.retain(|change| (range.from..range.to).contains(&timestamp(change.time)));
     let views = found[found.len().saturating_sub(MAX_ROLLOUTS)..].iter().map(|change| {
         let [namespace, workload, container] = change.place;
         json!({"time": timestamp(change.time).to_string(), "namespace": namespace,
             "workload": workload, "container": container,
-            "previous_image": change.previous.image, "image": change.image})
+            "previous_image": change.previous_image.name, "image": change.image.name,
+            "previous_digest": change.previous_image.digest, "digest": change.image.digest})
     });
     Ok(Json(json!({"rollouts": Vec::from_iter(views)})).into_response())
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::compact::timestamp;
 use pilotlight_profile::{
@@ -11,12 +12,22 @@ use pilotlight_profile::{
 use pilotlight_proto::v1::PlainProfile;
 use pilotlight_proto::v1::batch::Payload;
 
-use crate::store::{Contents, MAX_SLICE_TOTAL};
+use crate::memory::{self, Shortage};
+use crate::store::{MAX_SLICE_TOTAL, Source};
 
 /// How far ahead of the collector's clock a sender's may be.
 const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
 /// Lower than a block's own limit, as a few bytes from any sender can inflate to this.
 const MAX_INFLATED_BYTES: usize = 32 << 20;
+
+/// Decides which `source` a batch may name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sender {
+    /// An agent, or anyone where there are no tokens.
+    Trusted,
+    /// It came with a `push` token, so what it calls an agent's is stored as pushed.
+    Pusher,
+}
 
 /// Why a batch will never be stored.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +40,8 @@ pub(super) enum Refusal {
     Future(Timestamp),
     #[error("its time, {0:.0}, is older than --retention (raise that, or set the sender's clock)")]
     Expired(Timestamp),
+    #[error("the batch is too large: {0} (split it, or raise that limit)")]
+    Memory(Shortage),
     #[error("it ends before it starts")]
     Backwards,
     #[error("its total is over the limit of 2^72 for one series in one interval")]
@@ -43,23 +56,24 @@ pub(super) enum Refusal {
     NoValue(String),
 }
 
+/// The block, encoded and decoded.
 pub(super) fn admit(
-    payload: Option<Payload>,
+    payload: Option<&Payload>,
+    sender: Sender,
     now: Timestamp,
     retention: Duration,
-) -> Result<Contents, Refusal> {
-    let (bytes, block) = match payload.ok_or(Refusal::NoPayload)? {
+) -> Result<(Bytes, Block), Refusal> {
+    let (mut bytes, mut block) = match payload.ok_or(Refusal::NoPayload)? {
         Payload::Block(bytes) => {
-            if Directory::parse(&bytes)?.inflated_bytes() > MAX_INFLATED_BYTES {
+            if Directory::parse(bytes)?.inflated_bytes() > MAX_INFLATED_BYTES {
                 let what = "inflated bytes in a batch";
                 return Err(BlockError::Limit { what, limit: MAX_INFLATED_BYTES }.into());
             }
-            let block = Block::decode(&bytes)?;
-            (bytes, block)
+            (bytes.clone(), Block::decode(bytes)?)
         }
         Payload::Plain(plain) => {
             let block = from_plain(plain, now)?;
-            (block.encode()?.into(), block)
+            (encode(&block)?, block)
         }
     };
     let oldest = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
@@ -78,18 +92,33 @@ pub(super) fn admit(
             return Err(Refusal::TooLarge);
         }
     }
-    Ok(Contents::new(bytes, &block.slices))
+    if sender == Sender::Pusher && relabel_as_pushed(&mut block) {
+        bytes = encode(&block)?;
+    }
+    Ok((bytes, block))
 }
 
-fn from_plain(plain: PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
+pub(super) fn encode(block: &Block) -> Result<Bytes, BlockError> {
+    let _columns = memory::charge(2 * block.memory_bytes())?;
+    Ok(block.encode()?.into())
+}
+
+/// False if no slice claims to be an agent's.
+fn relabel_as_pushed(block: &mut Block) -> bool {
+    let labels = block.slices.iter_mut().map(|slice| &mut slice.series.labels);
+    let claimed = labels.filter(|labels| Source::of(labels).is_agents());
+    claimed.map(|labels| labels.insert("source".into(), Source::Push.name().into())).count() > 0
+}
+
+fn from_plain(plain: &PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
     let mut profile_type =
         ProfileType::named(if plain.r#type.is_empty() { "samples" } else { &plain.r#type });
     if !plain.unit.is_empty() {
-        profile_type.unit = plain.unit;
+        profile_type.unit.clone_from(&plain.unit);
     }
     let period = plain.period.max(u64::from(profile_type.unit == "count"));
 
-    let mut labels = plain.labels;
+    let mut labels = plain.labels.clone();
     labels.retain(|_, value| !value.is_empty());
     if let Some(name) = labels.keys().find(|name| !is_label_name(name)) {
         return Err(Refusal::LabelName(name.chars().take(100).collect()));
@@ -104,6 +133,8 @@ fn from_plain(plain: PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
     }
 
     let mut stacks = Stacks::default();
+    let mut held =
+        memory::charge(plain.stacks.len() * size_of::<Sample>()).map_err(BlockError::from)?;
     let mut samples = Vec::with_capacity(plain.stacks.len());
     for stack in &plain.stacks {
         let value = match (stack.value, stack.count, period) {
@@ -113,7 +144,10 @@ fn from_plain(plain: PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
         };
         let id = stacks.named(stack.frames.iter().map(String::as_str));
         samples.push(Sample::new(id, stack.count, value));
+        let bytes = samples.capacity() * size_of::<Sample>() + 2 * stacks.memory_bytes();
+        held.resize(bytes).map_err(BlockError::from)?;
     }
+    held.keep();
     let (series, completeness) = (Series { profile_type, labels }, Completeness::default());
     Ok(Block { stacks, slices: vec![Slice { series, start, end, period, completeness, samples }] })
 }

@@ -1,4 +1,4 @@
-//! Reads senders' gRPC messages within one budget of memory, and turns them away past it.
+//! Reads senders' gRPC messages within their share of memory, and turns them away past it.
 //!
 //! Making them wait would bound nothing, as HTTP/2 buffers a megabyte for each. tonic's own reader
 //! cannot be used: it takes a whole message before anyone can refuse it, and each stream keeps the
@@ -15,14 +15,18 @@ use bytes::{Buf, Bytes};
 use futures_util::TryStreamExt;
 use pilotlight_proto::{MAX_BATCH_BYTES, MAX_REQUEST_BYTES};
 use prometheus_client::metrics::counter::Counter;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Result, Status};
 
 use super::MAX_SILENCE;
 use crate::http::HttpError;
+use crate::memory::Budget;
 
-/// Of all the messages that are coming in, or wait for their commit.
-const MAX_WAITING_BYTES: usize = 128 << 20;
+/// What a field that is a string or a message takes once decoded, beside its text.
+const FIELD_BYTES: usize = 64;
+/// A message, its batch, its profile, a stack and a frame.
+const MAX_NESTING: usize = 4;
 /// A flag for compression, and the message's length.
 const PREFIX_BYTES: usize = 5;
 const ATTACH: &str = "/pilotlight.v1.AgentService/Attach";
@@ -30,7 +34,16 @@ const PUSH: &str = "/pilotlight.v1.IngestService/Push";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Inflow {
+    agents: Share,
+    /// Apart, so that pushers cannot turn agents away.
+    pushes: Share,
+}
+
+/// For all of some senders' messages that are coming in, or wait for their commit.
+#[derive(Clone, Debug)]
+struct Share {
     room: Arc<Semaphore>,
+    capacity: usize,
     turned_away: Counter,
 }
 
@@ -39,7 +52,7 @@ pub(crate) struct Inflow {
 pub(super) struct Diverted(Arc<Mutex<Option<Frames>>>);
 
 pub(super) struct Frames {
-    inflow: Inflow,
+    share: Share,
     body: BodyDataStream,
     /// What has come of the next messages.
     rest: Bytes,
@@ -52,22 +65,28 @@ pub(super) struct Frame {
 }
 
 impl Inflow {
-    pub(crate) fn new(turned_away: Counter) -> Self {
-        Self { room: Arc::new(Semaphore::new(MAX_WAITING_BYTES)), turned_away }
+    pub(crate) fn new(budget: &Budget, turned_away: Counter) -> Self {
+        let share = |capacity| Share {
+            room: Arc::new(Semaphore::new(capacity)),
+            capacity,
+            turned_away: turned_away.clone(),
+        };
+        Self { agents: share(budget.agents_bytes), pushes: share(budget.pushes_bytes) }
     }
 
     /// The middleware in front of the gRPC services.
     pub(crate) async fn read(State(inflow): State<Self>, request: Request, next: Next) -> Response {
-        let path = request.uri().path();
-        if path != ATTACH && path != PUSH {
-            return next.run(request).await;
-        }
+        let share = match request.uri().path() {
+            ATTACH => inflow.agents,
+            PUSH => inflow.pushes,
+            _ => return next.run(request).await,
+        };
         // An agent waits for this answer, so it need not send a batch to be told.
-        if inflow.room.available_permits() < MAX_WAITING_BYTES / 8 {
-            return inflow.overloaded().into_http();
+        if share.room.available_permits() < share.capacity / 8 {
+            return share.overloaded().into_http();
         }
         let (mut head, body) = request.into_parts();
-        let mut frames = Frames { inflow, body: body.into_data_stream(), rest: Bytes::new() };
+        let mut frames = Frames { share, body: body.into_data_stream(), rest: Bytes::new() };
         if head.uri.path() == ATTACH {
             head.extensions.insert(Diverted(Arc::new(Mutex::new(Some(frames)))));
             return next.run(Request::from_parts(head, Body::empty())).await;
@@ -88,15 +107,16 @@ impl Inflow {
     ) -> Result<(Bytes, OwnedSemaphorePermit), HttpError> {
         let read = async {
             let (mut chunks, mut bytes, mut room) =
-                (body.into_data_stream(), Vec::new(), self.take(0)?);
+                (body.into_data_stream(), Vec::new(), self.pushes.take(0)?);
             let broken = |error| HttpError::bad_request(format!("cannot read the body: {error}"));
             while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
                 if bytes.len() + chunk.len() > MAX_BATCH_BYTES {
                     let limit = MAX_BATCH_BYTES >> 20;
-                    let message = format!("the body is over the limit of {limit} MiB (gzip it)");
+                    let message =
+                        format!("the body is over the limit of {limit} MiB (push less at a time)");
                     return Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, message));
                 }
-                room.merge(self.take(chunk.len())?);
+                room.merge(self.pushes.take(chunk.len())?);
                 bytes.extend_from_slice(&chunk);
             }
             Ok((bytes.into(), room))
@@ -104,7 +124,9 @@ impl Inflow {
         let slow = |_| HttpError(StatusCode::REQUEST_TIMEOUT, "the body took two minutes".into());
         tokio::time::timeout(MAX_SILENCE, read).await.map_err(slow)?
     }
+}
 
+impl Share {
     fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
         self.room.clone().try_acquire_many_owned(bytes as u32).map_err(|_| self.overloaded())
     }
@@ -113,8 +135,8 @@ impl Inflow {
         self.turned_away.inc();
         let message = format!(
             "the collector is at its limit of {} MiB of batches that wait to be stored \
-             (if this lasts, give it more CPU or a faster disk, or add collectors)",
-            MAX_WAITING_BYTES >> 20
+             (if this lasts, give it more CPU, more memory or a faster disk, or add collectors)",
+            self.capacity >> 20
         );
         tracing::warn!("{message}");
         Status::unavailable(message)
@@ -136,7 +158,7 @@ impl Frames {
     }
 
     async fn read(&mut self) -> Result<Option<Frame>> {
-        let (mut bytes, mut room) = (Vec::new(), self.inflow.take(0)?);
+        let (mut bytes, mut room) = (Vec::new(), self.share.take(0)?);
         let mut length = PREFIX_BYTES;
         while bytes.len() < length {
             if self.rest.is_empty() {
@@ -149,13 +171,22 @@ impl Frames {
             }
             let piece = self.rest.split_to(self.rest.len().min(length - bytes.len()));
             // As the bytes come, so that a slow sender holds no room for what it has yet to send.
-            room.merge(self.inflow.take(piece.len())?);
+            room.merge(self.share.take(piece.len())?);
             bytes.extend_from_slice(&piece);
             if length == PREFIX_BYTES && bytes.len() == PREFIX_BYTES {
                 length += message_length(&bytes)?;
                 bytes.reserve_exact(length - PREFIX_BYTES);
             }
         }
+        let decoded_bytes = count_fields(&bytes[PREFIX_BYTES..], MAX_NESTING) * FIELD_BYTES;
+        if bytes.len() + decoded_bytes > self.share.capacity {
+            return Err(Status::out_of_range(format!(
+                "a message is too large: once decoded, it is over the {} MiB that the collector's \
+                 memory limit leaves for it (split it, or send a block)",
+                self.share.capacity >> 20
+            )));
+        }
+        room.merge(self.share.take(decoded_bytes)?);
         Ok(Some(Frame { bytes: bytes.into(), room }))
     }
 }
@@ -165,6 +196,22 @@ impl Frame {
         let message = M::decode(self.bytes.slice(PREFIX_BYTES..));
         Ok((message.map_err(|error| Status::internal(error.to_string()))?, self.room))
     }
+}
+
+/// The fields with a length, each of which may decode to far more than its two bytes. Without the
+/// schema, any that reads as a message is taken for one.
+fn count_fields(mut message: &[u8], nesting: usize) -> usize {
+    let mut count = 0;
+    while let Ok((tag, wire_type)) = decode_key(&mut message) {
+        if wire_type == WireType::LengthDelimited {
+            let length = decode_varint(&mut message).unwrap_or(u64::MAX) as usize;
+            let Some(field) = message.split_off(..length) else { break };
+            count += 1 + if nesting > 1 { count_fields(field, nesting - 1) } else { 0 };
+        } else if skip_field(wire_type, tag, &mut message, DecodeContext::default()).is_err() {
+            break;
+        }
+    }
+    count
 }
 
 fn message_length(mut prefix: &[u8]) -> Result<usize> {

@@ -2,35 +2,44 @@
 
 mod admit;
 mod inflow;
+mod prepare;
 pub(crate) mod pyroscope;
+mod readings;
+mod refused_targets;
 mod stream;
+mod turns;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use jiff::Timestamp;
+use pilotlight_profile::Labels;
 use pilotlight_proto::v1::ack::Outcome;
+use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_server::IngestService;
 use pilotlight_proto::v1::{Ack, Batch};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+use self::admit::Sender;
 pub(crate) use self::admit::is_label_name;
 pub(crate) use self::inflow::Inflow;
-pub(crate) use self::stream::{MAX_SILENCE, check_name};
+use self::readings::Readings;
+pub(crate) use self::stream::{HEARTBEAT_INTERVAL, MAX_SILENCE, check_name, with_time};
+use self::turns::Turns;
+use crate::access::Pass;
 use crate::metrics::{Held, Metrics};
-use crate::store::{CommitQueue, Entry, MAX_ACTIVE_SERIES, Position, Store};
+use crate::store::{CommitQueue, Committed, Entry, Position, Store};
 
-/// Batches that are inflated at one time, which bounds the memory that this takes.
-const CONCURRENT_DECODES: usize = 2;
+/// A batch's answer, and the labels of each of its slices that was refused at a limit of series.
+struct Settled {
+    ack: Ack,
+    left_out: Vec<Labels>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ingest {
     store: Arc<Store>,
     queue: CommitQueue,
-    decoders: Arc<Semaphore>,
-    retention: Duration,
+    turns: Turns,
     metrics: Metrics,
     shutdown: CancellationToken,
 }
@@ -39,24 +48,27 @@ impl Ingest {
     pub(crate) fn new(
         store: Arc<Store>,
         queue: CommitQueue,
-        retention: Duration,
         metrics: Metrics,
         shutdown: &CancellationToken,
     ) -> Self {
-        let decoders = Arc::new(Semaphore::new(CONCURRENT_DECODES));
-        Self { store, queue, decoders, retention, metrics, shutdown: shutdown.clone() }
+        Self { store, queue, turns: Turns::new(), metrics, shutdown: shutdown.clone() }
     }
 
     /// What has to read requests before these services get them.
     pub(crate) fn inflow(&self) -> Inflow {
-        Inflow::new(self.metrics.overloads.clone())
+        Inflow::new(&self.store.memory, self.metrics.overloads.clone())
     }
 
     /// An error leaves the batch unsettled.
-    async fn settle(&self, batch: Batch) -> Result<Ack, Status> {
+    async fn settle(
+        &self,
+        batch: Batch,
+        sender: Sender,
+        readings: Readings,
+    ) -> Result<Settled, Status> {
         let _pending = Held::new(&self.metrics.pending_batches);
-        let settled = self.admit_and_commit(batch).await;
-        let outcome = match settled.as_ref().map(Ack::outcome) {
+        let settled = self.admit_and_commit(batch, sender, readings).await;
+        let outcome = match settled.as_ref().map(|settled| settled.ack.outcome()) {
             Ok(Outcome::Stored) => "stored",
             Ok(Outcome::Duplicate) => "duplicate",
             Ok(_) => "refused",
@@ -66,28 +78,51 @@ impl Ingest {
         settled
     }
 
-    async fn admit_and_commit(&self, batch: Batch) -> Result<Ack, Status> {
-        let (position, sequence, retention) = (position(&batch)?, batch.sequence, self.retention);
-        let permit = self.decoders.clone().acquire_owned().await;
-        let admitted = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            admit::admit(batch.payload, Timestamp::now(), retention)
-        });
-        let admitted = admitted.await.map_err(|error| Status::internal(error.to_string()))?;
-        let refusal = admitted.as_ref().err().map(ToString::to_string);
-        let position = position.filter(|position| refusal.is_none() || !position.is_alone());
-        let entry = Entry { position, contents: admitted.ok() };
-        let outcome = self.queue.commit(entry).await.map_err(Status::unavailable)?;
-        let message = match outcome {
-            Outcome::Refused => refusal.unwrap_or_else(|| {
-                format!(
-                    "it has a new series, and the store is at its limit of {MAX_ACTIVE_SERIES} \
-                     active series (look for a label that has a new value in each profile)"
-                )
-            }),
-            _ => String::new(),
+    async fn admit_and_commit(
+        &self,
+        batch: Batch,
+        sender: Sender,
+        readings: Readings,
+    ) -> Result<Settled, Status> {
+        let position = position(&batch)?;
+        let (prepared, _turn, _memory) = self.prepare(batch.payload, sender, readings).await?;
+        let mut message = prepared.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        let mut contents = prepared.ok();
+        let mut refusals = Vec::new();
+        let mut left_out = Vec::new();
+        // Each round takes at least one slice out.
+        let outcome = loop {
+            let position = position.filter(|position| contents.is_some() || !position.is_alone());
+            let sent = contents.as_ref().map(|it| (it.block.clone(), it.readings.clone()));
+            let entry = Entry { position, contents: contents.take(), refusals: refusals.clone() };
+            let excess = match self.queue.commit(entry).await.map_err(Status::unavailable)? {
+                Committed::Settled(outcome) => break outcome,
+                Committed::OverLimit(excess) => excess,
+            };
+            let cause = excess.values().next().map(ToString::to_string).unwrap_or_default();
+            // A file is stored whole or not at all, so that it can be imported again.
+            let is_import = position.is_some_and(|position| position.sequence == Position::IMPORT);
+            if let Some((block, readings)) = sent.filter(|_| !is_import) {
+                let (rest, taken_out) = self.without(block, &readings, excess).await?;
+                contents = rest;
+                refusals.extend(taken_out.rows);
+                left_out.extend(taken_out.labels);
+            }
+            message = match contents {
+                Some(_) => format!("left out {} slices of new series, as {cause}", left_out.len()),
+                None => format!("it has a new series, and {cause}"),
+            };
         };
-        Ok(Ack { sequence, outcome: outcome.into(), message })
+        if outcome == Outcome::Duplicate {
+            (message, left_out) = Default::default();
+        }
+        if let Some(labels) = left_out.first() {
+            self.metrics.refused_slices.inc_by(left_out.len() as u64);
+            let workload = labels.get("workload");
+            tracing::warn!(workload, "refused new series at a limit of active series");
+        }
+        let ack = Ack { sequence: batch.sequence, outcome: outcome.into(), message };
+        Ok(Settled { ack, left_out })
     }
 }
 
@@ -108,7 +143,14 @@ fn position(batch: &Batch) -> Result<Option<Position>, Status> {
 #[tonic::async_trait]
 impl IngestService for Ingest {
     async fn push(&self, request: Request<Batch>) -> Result<Response<Ack>, Status> {
-        let ack = self.settle(request.into_inner()).await?;
+        let has_token = request.extensions().get::<Pass>().is_some();
+        let sender = if has_token { Sender::Pusher } else { Sender::Trusted };
+        let batch = request.into_inner();
+        let readings = match batch.payload {
+            Some(Payload::Plain(_)) => Readings::LevelsWithoutLength,
+            _ => Readings::None,
+        };
+        let ack = self.settle(batch, sender, readings).await?.ack;
         match ack.outcome() {
             Outcome::Refused => Err(Status::invalid_argument(ack.message)),
             _ => Ok(Response::new(ack)),

@@ -2,30 +2,37 @@
 
 use std::time::Duration;
 
+use futures_util::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
 use pilotlight_profile::text::printable;
+use pilotlight_proto::TIME_HEADER;
 use pilotlight_proto::v1::ack::Outcome;
+use pilotlight_proto::v1::agent::State;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_server::AgentService;
-use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, TargetList, collector_message};
+use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, collector_message};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Ingest;
 use super::inflow::{Diverted, Frame, Frames};
+use super::refused_targets::RefusedTargets;
+use super::{Ingest, Readings, Sender, Settled};
 use crate::access::Pass;
 use crate::metrics::Held;
+use crate::store::{Presence, nanos};
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
 pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(120);
+/// Proxies cut a response that has been quiet for a minute, so none of our streams is.
+pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(25);
 const MAX_NAME_BYTES: usize = 253;
 
 type Replies = mpsc::Sender<Result<CollectorMessage, Status>>;
 
 #[tonic::async_trait]
 impl AgentService for Ingest {
-    type AttachStream = ReceiverStream<Result<CollectorMessage, Status>>;
+    type AttachStream = BoxStream<'static, Result<CollectorMessage, Status>>;
 
     async fn attach(
         &self,
@@ -47,7 +54,7 @@ impl AgentService for Ingest {
                 _ = replies.try_send(Err(status));
             }
         });
-        Ok(Response::new(ReceiverStream::new(receiver)))
+        Ok(with_time(with_heartbeats(receiver)))
     }
 }
 
@@ -61,28 +68,55 @@ impl Ingest {
         mut messages: Frames,
         replies: &Replies,
     ) -> Result<(), Status> {
-        self.note(hello, None);
+        let catalog = &self.store.catalog;
+        let mut presence = Presence {
+            node: hello.node.clone(),
+            version: hello.version.clone(),
+            last_seen: Timestamp::now(),
+            state: State::Running,
+            clock_skew_seconds: None,
+        };
+        catalog.saw_agent(&presence, None);
         let mut refusing = false;
-        while let Some((message, room)) = self.next(&mut messages).await? {
+        let mut refused_targets = RefusedTargets::default();
+        while presence.state == State::Running {
+            let next = self.next(&mut messages).await;
+            let Ok(Some((message, room))) = next else {
+                if !self.shutdown.is_cancelled() {
+                    catalog.saw_agent(&Presence { state: State::Silent, ..presence }, None);
+                }
+                return next.map(drop);
+            };
             pass.as_ref().map_or(Ok(()), Pass::renew)?;
+            presence.last_seen = Timestamp::now();
+            let mut targets = None;
             match message.kind {
                 Some(Kind::Batch(batch)) => {
-                    let ack = self.settle(batch).await?;
+                    let Settled { ack, left_out } =
+                        self.settle(batch, Sender::Trusted, Readings::None).await?;
+                    refused_targets.note(left_out);
                     drop(room);
                     let refused = ack.outcome() == Outcome::Refused;
                     if refused && !refusing {
                         tracing::warn!(node = hello.node, "refused a batch: {}", ack.message);
                     }
                     refusing = refused;
-                    let reply = CollectorMessage { kind: Some(collector_message::Kind::Ack(ack)) };
+                    let reply = CollectorMessage {
+                        kind: Some(collector_message::Kind::Ack(ack)),
+                        unix_nanos: nanos(Timestamp::now()),
+                    };
                     if replies.send_timeout(Ok(reply), MAX_SILENCE).await.is_err() {
                         break;
                     }
+                    // Heartbeats keep the agent listed, with fewer writes.
+                    continue;
                 }
-                Some(Kind::Targets(targets)) => self.note(hello, Some(&targets)),
-                Some(Kind::Heartbeat(_)) => self.note(hello, None),
-                Some(Kind::Hello(_)) | None => {}
+                Some(Kind::Targets(list)) => refused_targets.mark(targets.insert(list)),
+                Some(Kind::ClockSkew(skew)) => presence.clock_skew_seconds = Some(skew.seconds),
+                Some(Kind::Goodbye(_)) => presence.state = State::Stopped,
+                Some(Kind::Heartbeat(_) | Kind::Hello(_)) | None => {}
             }
+            catalog.saw_agent(&presence, targets.as_ref());
         }
         Ok(())
     }
@@ -96,10 +130,27 @@ impl Ingest {
             None => Err(Status::unavailable("the collector is shutting down")),
         }
     }
+}
 
-    fn note(&self, hello: &Hello, targets: Option<&TargetList>) {
-        self.store.catalog.saw_agent(hello, targets, Timestamp::now());
-    }
+/// A message of no kind is a heartbeat.
+fn with_heartbeats(
+    replies: mpsc::Receiver<Result<CollectorMessage, Status>>,
+) -> BoxStream<'static, Result<CollectorMessage, Status>> {
+    let messages = stream::unfold(replies, |mut replies| async move {
+        let message = match timeout(HEARTBEAT_INTERVAL, replies.recv()).await {
+            Ok(reply) => reply?,
+            Err(_) => Ok(CollectorMessage { kind: None, unix_nanos: nanos(Timestamp::now()) }),
+        };
+        Some((message, replies))
+    });
+    messages.boxed()
+}
+
+/// The response that opens one of an agent's streams, and by which it learns the collector's time.
+pub(crate) fn with_time<T>(stream: T) -> Response<T> {
+    let mut response = Response::new(stream);
+    response.metadata_mut().insert(TIME_HEADER, nanos(Timestamp::now()).into());
+    response
 }
 
 fn check(hello: Hello) -> Result<Hello, Status> {

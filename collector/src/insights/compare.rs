@@ -3,55 +3,84 @@
 use std::ops::Range;
 
 use pilotlight_profile::ProfileType;
-use pilotlight_profile::compact::timestamp;
-use pilotlight_profile::diff::{self, Standard};
+use pilotlight_profile::compact::{nanos, timestamp};
+use pilotlight_profile::diff::{self, Standard, Verdict};
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::{Judgement, Rollout};
 use url::form_urlencoded::Serializer;
 
+use super::lives::Place;
+use super::reconcile::images_of;
 use super::{MINUTE, SECOND};
+use crate::memory;
 use crate::query::{Querier, QueryError, Selection, WarmUp};
 use crate::store::RolloutRow;
 
 pub(super) const FIRST_LOOK: i64 = MINUTE;
 /// The new image is judged on this much of its life.
-const LONGEST: i64 = 60 * MINUTE;
-const LEAST_BEFORE: i64 = 15 * MINUTE;
+pub(super) const LONGEST: i64 = 60 * MINUTE;
+pub(super) const LEAST_BEFORE: i64 = 15 * MINUTE;
 /// How long data may still come after the rollout was found, or after the end of its time.
 const STRAGGLERS: i64 = 2 * MINUTE;
+/// The most that is left out of a resumed series, as [`WarmUp::LeftOut`] does of a new one.
+const WARM_UP: i64 = 5 * MINUTE;
 
 /// All the time that can count for it.
 pub(super) fn window(row: &RolloutRow) -> Range<i64> {
-    row.previous_end - LONGEST..row.began + LONGEST
+    row.previous_end - LONGEST..(row.began + LONGEST).min(row.superseded.unwrap_or(i64::MAX))
 }
 
 /// `None` once it is settled. Each look is another chance of a false alarm, so they grow rarer.
 pub(super) fn next_look(row: &RolloutRow, now: i64) -> Option<i64> {
-    let last = (row.began + LONGEST).max(row.found) + STRAGGLERS;
+    let last = window(row).end.max(row.found) + STRAGGLERS;
     let pause = ((now - row.began.max(row.found)) / 3).max(20 * SECOND);
     (now < last).then(|| last.min(now + pause))
 }
 
 /// The method, and the ranges of the base and of the new side. `old` and `new` are the times for
-/// which each image has data since the rollout began.
+/// which each image has data, from the rollout until either was rolled out again.
 fn choose(row: &RolloutRow, old: Range<i64>, new: Range<i64>) -> (&'static str, [Range<i64>; 2]) {
-    let (end, both_end) = (new.end.max(row.began + 1), old.end.min(new.end));
-    let (length, overlap) = (end - row.began, both_end - row.began);
+    let end = new.end.max(row.began + 1);
+    let both_end = old.end.min(new.end);
+    let length = end - row.began;
+    let overlap = both_end - row.began;
+    let warmed = |length: i64| row.began + if row.is_resumed { WARM_UP.min(length / 3) } else { 0 };
     if overlap >= FIRST_LOOK * 3 / 4 && overlap >= length / 2 {
-        return ("side_by_side", [row.began..both_end, row.began..both_end]);
+        return ("side_by_side", [warmed(overlap)..both_end, warmed(overlap)..both_end]);
     }
-    ("before_and_after", [row.previous_end - length.max(LEAST_BEFORE)..row.began, row.began..end])
+    let before = row.previous_end - length.max(LEAST_BEFORE)..row.began;
+    ("before_and_after", [before, warmed(length)..end])
 }
 
-fn selector(rollout: &Rollout, type_name: &str, image: &str) -> String {
-    let Rollout { namespace, workload, container, .. } = rollout;
+pub(super) fn selector(type_name: &str, place: Place<'_>, more: &[(&str, &str)]) -> String {
+    let labels = ["namespace", "workload", "container"].into_iter().zip(place);
     // Every escape that JSON writes is also one of Prometheus's.
-    let [namespace, workload, container, image] =
-        [&**namespace, workload, container, image].map(serde_json::Value::from);
-    format!(
-        "{type_name}{{namespace={namespace}, workload={workload}, container={container}, \
-         image={image}}}"
-    )
+    let matcher =
+        |(name, value): (&str, &str)| format!("{name}={}", serde_json::Value::from(value));
+    let matchers = Vec::from_iter(labels.chain(more.iter().copied()).map(matcher));
+    format!("{type_name}{{{}}}", matchers.join(", "))
+}
+
+/// Of the base and of the new side.
+fn selectors(rollout: &Rollout, type_name: &str) -> [String; 2] {
+    let place = [&*rollout.namespace, &rollout.workload, &rollout.container];
+    images_of(rollout).map(|image| {
+        let mut labels = vec![("image", image.name)];
+        if !image.digest.is_empty() || rollout.image == rollout.previous_image {
+            labels.push(("image_digest", image.digest));
+        }
+        selector(type_name, place, &labels)
+    })
+}
+
+pub(super) fn selection(selector: &str, range: Range<i64>) -> Result<Selection, QueryError> {
+    let range = TimeRange { from: timestamp(range.start), to: timestamp(range.end) };
+    Ok(Selection { selector: selector.parse()?, range })
+}
+
+/// Widened to whole seconds, in which a link gives it.
+fn whole_seconds(Range { start, end }: Range<i64>) -> Range<i64> {
+    start - start.rem_euclid(SECOND)..end + (-end).rem_euclid(SECOND)
 }
 
 /// The rollout with its judgement as of `now`. Only an error that may pass is given as one.
@@ -60,63 +89,69 @@ pub(super) async fn judge(
     row: &RolloutRow,
     now: i64,
 ) -> Result<Rollout, QueryError> {
-    let mut rollout =
-        Rollout { time: format!("{:.0}", timestamp(row.began)), ..row.rollout.clone() };
-    let profile_type =
-        ProfileType::named(rollout.judgement.as_ref().map_or("cpu", |it| &it.r#type));
-    let judgement = match weigh(querier, row, &profile_type.name, now, &mut rollout).await {
-        Err(QueryError::TooLarge(cause)) => diff::undecided(&profile_type, &cause),
-        Err(QueryError::Selector(error)) => diff::undecided(&profile_type, &error.to_string()),
-        judgement => judgement?,
+    let rollout = Rollout { time: format!("{:.0}", timestamp(row.began)), ..row.rollout.clone() };
+    let earlier = rollout.judgement.clone().unwrap_or_default();
+    let undecided = |cause: &str| {
+        let judgement = Some(diff::undecided(&ProfileType::named(&earlier.r#type), cause));
+        let stands = Verdict::of(&earlier) == Some(Verdict::Regression);
+        (!stands).then(|| Rollout { judgement, ..rollout.clone() })
     };
-    Ok(Rollout { judgement: Some(judgement), ..rollout })
+    let weighed = querier.within_budget(|| weigh(querier, row, now, &rollout, earlier.clone()));
+    let judged = match weighed.await.and_then(|(weighed, _)| weighed) {
+        Err(QueryError::TooLarge(cause)) => undecided(&cause),
+        Err(QueryError::Selector(error)) => undecided(&error.to_string()),
+        judged => judged?,
+    };
+    Ok(judged.unwrap_or(rollout))
 }
 
-/// It also fills in the method and the link.
+/// `None` if the `earlier` judgement stands. It then keeps its link, which leads to its figures.
 async fn weigh(
     querier: &Querier,
     row: &RolloutRow,
-    type_name: &str,
     now: i64,
-    rollout: &mut Rollout,
-) -> Result<Judgement, QueryError> {
-    let queries =
-        [&rollout.previous_image, &rollout.image].map(|it| selector(rollout, type_name, it));
-    let select = |side: usize, Range { start, end }: Range<i64>| {
-        let range = TimeRange { from: timestamp(start), to: timestamp(end) };
-        queries[side].parse().map(|selector| Selection { selector, range })
-    };
-    let since = row.began..now.clamp(row.began, row.began + LONGEST);
-    let old = querier.span(&select(0, since.clone())?).await?;
-    let (method, [before, after]) = choose(row, old, querier.span(&select(1, since)?).await?);
+    rollout: &Rollout,
+    earlier: Judgement,
+) -> Result<Option<Rollout>, QueryError> {
+    let queries = selectors(rollout, &earlier.r#type);
+    let end = now.min(window(row).end).max(row.began);
+    // Old data is read in whole minutes, and the last of them may hold the old image's return.
+    let is_coarse = row.superseded == Some(end) && now - row.began >= LONGEST;
+    let old_end = if is_coarse { (end - end.rem_euclid(MINUTE)).max(row.began) } else { end };
+    let old = querier.span(&selection(&queries[0], row.began..old_end)?).await?;
+    let new = querier.span(&selection(&queries[1], row.began..end)?).await?;
+    let (method, [before, after]) = choose(row, old, new);
     let is_side_by_side = before == after;
-    let (mut before, after) = (select(0, before)?, select(1, after)?);
 
-    (rollout.method, rollout.link) = (method.into(), link(&queries, [before.range, after.range]));
-
+    let after = selection(&queries[1], whole_seconds(after))?;
     let (new, warnings) = querier.split(&after, WarmUp::LeftOut).await?;
     // The old pods leave out the new ones' start-up too, so that the intervals line up.
-    if let Some((from, to)) = new.span().filter(|(from, to)| is_side_by_side && from < to) {
-        before.range = TimeRange { from, to };
-    }
+    let beside = new.span().filter(|(from, to)| is_side_by_side && from < to);
+    let before = beside.map_or(before, |(from, to)| nanos(from)..nanos(to));
+    let before = selection(&queries[0], whole_seconds(before))?;
     let (base, mut notes) = querier.split(&before, WarmUp::LeftOut).await?;
-    let judge = move || diff::judge(&base, &new, &Standard::ROLLOUT);
-    let mut judgement = tokio::task::spawn_blocking(judge).await?;
+
+    let judge = move || diff::judge_again(&base, &new, &Standard::ROLLOUT, &earlier);
+    let Some(mut judgement) = memory::blocking(judge).await?.0 else { return Ok(None) };
     notes.extend(warnings);
     notes.dedup();
     judgement.notes.append(&mut notes);
-    Ok(judgement)
+    Ok(Some(Rollout {
+        method: method.into(),
+        link: link(&queries, [before.range, after.range]),
+        judgement: Some(judgement),
+        ..rollout.clone()
+    }))
 }
 
 /// To the web page's comparison of a base and a new side.
 fn link(queries: &[String; 2], ranges: [TimeRange; 2]) -> String {
     let mut link = Serializer::for_suffix("?page=compare".to_owned(), 1);
     for ((prefix, query), range) in ["base_", ""].into_iter().zip(queries).zip(ranges) {
-        let seconds = [range.from.as_second(), range.to.as_second() + 1];
-        let [from, to] = seconds.map(|second| timestamp(second * SECOND).to_string());
+        let [from, to] = [range.from, range.to].map(|time| time.to_string());
         for (name, value) in [("query", query), ("from", &from), ("to", &to)] {
             link.append_pair(&format!("{prefix}{name}"), value);
         }
     }
-    link.finish()
+    link.append_pair("warm_up", "skip").finish()
 }

@@ -32,11 +32,12 @@ impl Gauges {
         gauges
     }
 
-    /// Takes rollouts newest first.
+    /// Takes rollouts newest first. What was rolled back no longer runs.
     pub(super) fn show(&self, rollouts: &[Rollout]) {
         let (mut places, mut verdicts) = (HashSet::new(), Vec::new());
         self.points.clear();
-        for Rollout { namespace, workload, container, image, judgement, .. } in rollouts {
+        for rollout in rollouts.iter().filter(|rollout| rollout.rolled_back_at.is_empty()) {
+            let Rollout { namespace, workload, container, image, judgement, .. } = rollout;
             let Some(judgement) = judgement else { continue };
             if !places.insert([namespace, workload, container, &judgement.r#type]) {
                 continue;

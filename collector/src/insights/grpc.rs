@@ -7,6 +7,7 @@ use pilotlight_proto::v1::{
 use tonic::{Request, Response, Result};
 
 use super::Insights;
+use crate::memory;
 use crate::query::{QueryError, Selection, WarmUp};
 
 #[tonic::async_trait]
@@ -23,15 +24,15 @@ impl InsightService for Insights {
         &self,
         request: Request<MergeProfileRequest>,
     ) -> Result<Response<MergeProfileResponse>> {
-        let MergeProfileRequest { query, from, to } = request.get_ref();
+        let MergeProfileRequest { query, from, to, .. } = request.get_ref();
         let selection = Selection::parse(query, from, to)?;
         let (side, mut warnings) = self.querier.split(&selection, WarmUp::Kept).await?;
-        if side.rows() == 0 && warnings.is_empty() {
-            warnings.push(self.querier.why_empty(&selection).await?);
+        if side.is_empty() && warnings.is_empty() {
+            warnings.push(self.querier.why_empty(&selection).await?.message);
         }
-        let block = tokio::task::spawn_blocking(move || side.to_block().encode()).await;
-        let block = block.map_err(QueryError::from)?;
+        let block = memory::blocking(move || side.to_block().encode()).await;
+        let (block, _) = block.map_err(QueryError::from)?;
         let block = block.map_err(|error| QueryError::TooLarge(error.to_string()))?;
-        Ok(Response::new(MergeProfileResponse { block: block.into(), warnings }))
+        Ok(Response::new(MergeProfileResponse { block: block.into(), warnings, reading: None }))
     }
 }

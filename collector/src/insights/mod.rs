@@ -1,13 +1,16 @@
 //! Judges each rollout without being asked. `docs/regressions.md` has the method.
 //!
-//! `find` lists the changes of `images` in the catalog, and `compare` judges each again and again as
-//! its data grows. The verdicts go to `gauges` and to the `webhook`.
+//! `find` watches the catalog's series. The `lives` of their pods show the changes of `images`, which
+//! `reconcile` lists as rollouts. `compare` judges each again and again as its data grows. The
+//! verdicts go to `gauges` and to the `webhook`.
 
 mod compare;
 mod find;
 mod gauges;
 mod grpc;
 mod images;
+mod lives;
+mod reconcile;
 mod webhook;
 
 use std::sync::Arc;
@@ -21,8 +24,10 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::find::Finder;
+pub(crate) use self::find::latest_activity;
 pub(crate) use self::gauges::Gauges;
 pub(crate) use self::images::image_changes;
+use self::webhook::Event;
 pub use self::webhook::{Webhook, WebhookError};
 use crate::metrics::Metrics;
 use crate::query::{Querier, QueryError};
@@ -82,11 +87,11 @@ impl Insights {
     }
 
     /// Runs for as long as it is polled.
-    pub(crate) async fn follow(&self, retention: Duration, webhook: Option<&Webhook>) {
+    pub(crate) async fn follow(&self, webhook: Option<&Webhook>) {
         let (mut finder, mut failing) = (Finder::default(), false);
         loop {
             let began = Instant::now();
-            let passed = self.pass(&mut finder, retention, webhook).await;
+            let passed = self.pass(&mut finder, webhook).await;
             if let (Err(error), false) = (&passed, failing) {
                 tracing::warn!("cannot judge rollouts: {error}");
             }
@@ -97,15 +102,12 @@ impl Insights {
         }
     }
 
-    async fn pass(
-        &self,
-        finder: &mut Finder,
-        retention: Duration,
-        webhook: Option<&Webhook>,
-    ) -> Result<(), QueryError> {
+    async fn pass(&self, finder: &mut Finder, webhook: Option<&Webhook>) -> Result<(), QueryError> {
         let (catalog, began) = (&self.store.catalog, Timestamp::now());
-        let horizon = began.checked_sub(retention).unwrap_or(Timestamp::MIN);
-        finder.look(&self.store, nanos(horizon.max(Timestamp::UNIX_EPOCH))).await?;
+        let horizon = began.checked_sub(self.store.retention().age).unwrap_or(Timestamp::MIN);
+        let horizon = nanos(horizon.max(Timestamp::UNIX_EPOCH));
+        // What is listed is judged even while some workload's data cannot be read.
+        let looked = finder.look(&self.store, &self.querier, horizon).await;
         // With a backlog, a pass still ends in time for the next to find what is new.
         while Timestamp::now() < began + MAX_PAUSE {
             let now = nanos(Timestamp::now());
@@ -126,10 +128,11 @@ impl Insights {
         }
         let day = nanos(began) - 24 * HOUR..i64::MAX;
         self.gauges.show(&catalog.rollouts(day, MAX_LISTED).await?);
-        Ok(())
+        looked
     }
 
-    /// Gives the time at which to try again, if the webhook did not take it.
+    /// Posts a regression, or its withdrawal. Gives the time at which to try again, if the webhook
+    /// did not take it.
     async fn announce(
         &self,
         webhook: Option<&Webhook>,
@@ -137,18 +140,21 @@ impl Insights {
         now: i64,
     ) -> Option<i64> {
         let verdict = row.rollout.judgement.as_ref().and_then(Verdict::of);
-        if verdict != Some(Verdict::Regression)
-            || row.is_announced
-            || now > row.began + ANNOUNCED_FOR
-        {
+        let is_regression = verdict == Some(Verdict::Regression);
+        // Late data may refute a regression long after it was posted.
+        let (event, since) = match (is_regression, row.is_announced) {
+            (true, false) => (Event::Regression, row.began),
+            (false, true) => (Event::Withdrawal, row.began.max(row.found)),
+            _ => return None,
+        };
+        if now > since + ANNOUNCED_FOR {
             return None;
         }
-        let posted = webhook?.post(&row.rollout).await;
-        row.is_announced = posted.is_ok();
-        let cause = posted.err()?;
-        tracing::warn!(
-            "--regression-webhook did not take a regression, so it is tried again: {cause}"
-        );
+        let Err(cause) = webhook?.post(event, &row.rollout).await else {
+            row.is_announced = is_regression;
+            return None;
+        };
+        tracing::warn!("--regression-webhook did not take a post, so it is tried again: {cause}");
         self.metrics.webhook_failures.inc();
         Some(now + MINUTE)
     }

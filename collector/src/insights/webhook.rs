@@ -1,9 +1,9 @@
-//! Posts each regression to a URL, as JSON.
+//! Posts each regression, and each withdrawal of one, to a URL, as JSON.
 
 use std::fmt;
 use std::time::Duration;
 
-use pilotlight_profile::diff::describe;
+use pilotlight_profile::diff::{describe, image_names};
 use pilotlight_profile::text::printable;
 use pilotlight_proto::v1::Rollout;
 use reqwest::redirect::Policy;
@@ -29,10 +29,19 @@ pub enum WebhookError {
     Client(String),
 }
 
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Event {
+    Regression,
+    /// More data has refuted a regression that was posted.
+    Withdrawal,
+}
+
 #[derive(Serialize)]
 struct Message<'a> {
     /// Slack and its like show this, and pass over the rest.
     text: String,
+    event: Event,
     url: Option<String>,
     #[serde(flatten)]
     rollout: &'a Rollout,
@@ -56,16 +65,23 @@ impl Webhook {
         Ok(Self { url, web_url, client: client.map_err(|it| WebhookError::Client(cause_of(it)))? })
     }
 
-    pub(super) async fn post(&self, rollout: &Rollout) -> Result<(), String> {
-        let Rollout { namespace, workload, image, judgement, link, .. } = rollout;
+    pub(super) async fn post(&self, event: Event, rollout: &Rollout) -> Result<(), String> {
+        let Rollout { namespace, workload, judgement, link, .. } = rollout;
         let url = self.web_url.as_ref().and_then(|it| it.join(link).ok()).map(String::from);
         let what = judgement.as_ref().map(|it| format!("{} {}", it.r#type, describe(it)));
-        let text =
-            format!("{namespace}/{workload} rolled out {image}: {}", what.unwrap_or_default());
+        let what = what.unwrap_or_default();
+        let [_, image] = image_names(rollout);
+        let back = if rollout.rolled_back_at.is_empty() { "" } else { " and rolled it back" };
+        let withdrawn = match event {
+            Event::Regression => "",
+            Event::Withdrawal => "the regression is withdrawn, as more data shows ",
+        };
+        let text = format!("{namespace}/{workload} rolled out {image}{back}: {withdrawn}{what}");
         // With these three, a name could make a link or call a whole channel.
         let text = printable(&text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let text = url.iter().fold(text, |text, url| format!("{text}\n{url}"));
-        let request = self.client.post(self.url.clone()).json(&Message { text, url, rollout });
+        let request =
+            self.client.post(self.url.clone()).json(&Message { text, event, url, rollout });
         match request.send().await.map_err(cause_of)?.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("it answered {status}")),

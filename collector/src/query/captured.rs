@@ -1,8 +1,9 @@
 //! Merges the profiles of a capture's targets.
 
-use pilotlight_profile::{Block, Profile, ProfileType};
+use pilotlight_profile::{Block, Profile, ProfileType, Reading};
 
-use super::{Merged, Querier, QueryError, check_size};
+use super::{Merged, Querier, QueryError};
+use crate::memory::{self, Charge};
 use crate::store::TargetKey;
 
 impl Querier {
@@ -13,7 +14,7 @@ impl Querier {
         parts: Vec<(TargetKey, usize)>,
         mut warnings: Vec<String>,
     ) -> Result<Merged, QueryError> {
-        let permit = self.place().await?;
+        let mut held = Charge::default();
         let mut profile = Profile::new(profile_type);
         let mut unreadable = 0;
         for (key, piece) in parts {
@@ -24,14 +25,17 @@ impl Querier {
                 (profile, block.is_some())
             };
             let merged;
-            (profile, merged) = tokio::task::spawn_blocking(merge).await?;
+            (profile, merged) = memory::blocking(merge).await?.0;
             unreadable += u64::from(!merged);
-            check_size(&profile)?;
+            held.resize(2 * profile.memory_bytes())?;
         }
         if unreadable > 0 {
+            profile.set_reading(Reading { is_partial: true, ..profile.reading() });
             self.metrics.unreadable_blocks.inc_by(unreadable);
             warnings.push(format!("left out profiles that are missing or corrupt: {unreadable}"));
         }
-        Ok(Merged { profile, warnings, _permit: permit })
+        held.resize(profile.memory_bytes())?;
+        held.keep();
+        Ok(Merged { profile, warnings })
     }
 }

@@ -1,173 +1,234 @@
 //! The functions that cost most across workloads, from the lists that blocks keep.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
-use pilotlight_profile::compact::{BucketFunctions, Costliest, Coverage, Outline, inflate};
-use pilotlight_profile::{BlockError, Labels, Sample, Stacks};
-use tokio::task::spawn_blocking;
+use pilotlight_profile::compact::{BucketFunctions, Costliest, Dictionary, Outline, Run, inflate};
+use pilotlight_profile::function::{Key, labels};
+use pilotlight_profile::{Block, BlockError, Fraction, Labels, Sample, Series, Stacks};
 
-use super::fetch::in_order;
-use super::merge::merge;
-use super::scope::{Needs, Scope};
-use super::unreadable::Unreadable;
-use super::{Querier, QueryError, Selection};
-use crate::store::{BlockRange, ListedBlock, ReadError, address};
+use super::QueryError;
+use super::scan::{Part, Runs, Scan, Sink, in_order};
+use crate::memory;
+use crate::store::{ListedBlock, PARTITION_LABELS};
 
 /// Batches that are not compacted yet are decoded up to this size. Beyond it the cluster is so
 /// busy that they are only its last seconds.
 const MAX_RAW_BYTES: u64 = 4 << 20;
+/// A function's entry in the table of costs, and in the ranking that is made of it.
+const FUNCTION_BYTES: usize = 384;
 
 #[derive(Debug)]
 pub(crate) struct FunctionCost {
     pub(crate) name: String,
+    pub(crate) label: String,
     pub(crate) self_value: u128,
-    /// Where it is spent, the largest first, as far as that is known.
-    pub(crate) workloads: Vec<(Labels, u128)>,
+    pub(crate) rate: Option<f64>,
+    /// Of the partition in which it costs most.
+    pub(crate) labels: Labels,
 }
 
-#[derive(Default)]
-struct Tally {
-    coverage: Coverage,
-    /// By function, then by member.
-    functions: HashMap<String, HashMap<Option<usize>, u128>>,
+/// Self values by function, and then by partition.
+struct Costs {
+    scan: Arc<Scan>,
+    /// A function whose list has only its name is kept apart by partition, as it may have namesakes.
+    functions: HashMap<(String, Option<i64>), HashMap<i64, u128>>,
+    functions_bytes: usize,
+    dictionary: Dictionary,
 }
 
-impl Tally {
-    fn add(&mut self, name: &str, member: Option<usize>, value: u128) {
-        let members = match self.functions.get_mut(name) {
-            Some(members) => members,
-            None => self.functions.entry(name.to_owned()).or_default(),
-        };
-        let sum = members.entry(member).or_default();
+impl Costs {
+    fn add(&mut self, function: &str, partition: i64, value: u128) {
+        let apart = Key::decode(function).is_none().then_some(partition);
+        let partitions = self.functions.entry((function.to_owned(), apart)).or_default();
+        if partitions.is_empty() {
+            self.functions_bytes += FUNCTION_BYTES + 2 * function.len();
+        }
+        let sum = partitions.entry(partition).or_insert_with(|| {
+            self.functions_bytes += 2 * size_of::<(i64, u128)>();
+            0
+        });
         *sum = sum.saturating_add(value);
     }
 
-    fn add_sample(&mut self, stacks: &Stacks, sample: &Sample, member: Option<usize>) {
-        let name = stacks.walk(sample.stack).next().map_or("", |leaf| stacks.get(leaf).function);
-        self.add(if name.is_empty() { "[unknown]" } else { name }, member, sample.value);
+    fn add_samples(&mut self, stacks: &Stacks, samples: &[Sample], part: &Part) {
+        let partition = self.scan.members()[part.member].partition;
+        for sample in samples {
+            self.add(&Key::of(&stacks.leaf(sample.stack)).encode(), partition, sample.value);
+        }
     }
 
-    /// `by_bucket` is needed where the range cuts through the block.
-    fn add_block(
+    /// Of a list that stands for `whole`, as much as `read` is of that.
+    fn add_list(
         &mut self,
-        scope: &Scope,
-        block: &ListedBlock,
-        by_bucket: Option<&[u8]>,
-    ) -> Result<(), BlockError> {
-        let buckets = Outline::decode(&block.outline)?.buckets;
-        let wanted =
-            |number: usize| buckets.get(number).is_some_and(|it| scope.range.contains(&it.time()));
-        let inflated = inflate(by_bucket.unwrap_or(&block.costliest))?;
-        let Costliest(costs) = match by_bucket {
-            Some(_) => BucketFunctions::decode(&inflated)?.sum(wanted)?,
-            None => Costliest::decode(&inflated)?,
-        };
-        let member = scope.whole(block.row.partition);
-        costs.into_iter().for_each(|(name, value)| self.add(name, member, value));
-        for (_, bucket) in buckets.iter().enumerate().filter(|&(number, _)| wanted(number)) {
-            self.coverage.add(&bucket.coverage);
+        Costliest(list): Costliest<'_>,
+        partition: i64,
+        read: u128,
+        whole: u128,
+    ) {
+        let fraction = Fraction::new(read, whole);
+        list.into_iter()
+            .for_each(|(function, value)| self.add(function, partition, fraction.of(value)));
+    }
+
+    fn add_buckets(&mut self, cut: &Cut, stored: &[u8]) -> Result<(), BlockError> {
+        let inflated = inflate(stored)?;
+        let lists = BucketFunctions::decode(&inflated)?;
+        let is_whole =
+            |number: usize| cut.buckets.get(number).is_some_and(|(read, all)| read == all);
+        self.add_list(lists.sum(is_whole)?, cut.partition, 1, 1);
+        for (number, &(read, whole)) in cut.buckets.iter().enumerate() {
+            if read > 0 && read < whole {
+                self.add_list(lists.sum(|other| other == number)?, cut.partition, read, whole);
+            }
         }
         Ok(())
     }
 
-    fn finish(mut self, scope: &Scope, limit: usize) -> Vec<FunctionCost> {
-        let sum =
-            |members: &HashMap<_, u128>| members.values().fold(0u128, |a, &b| a.saturating_add(b));
-        let ranked =
-            self.functions.into_iter().map(|(name, members)| (sum(&members), name, members));
-        let mut ranked: Vec<_> = ranked.filter(|(sum, ..)| *sum > 0).collect();
-        ranked.sort_unstable_by(|a, b| b.0.cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
-        let functions = ranked.into_iter().take(limit).map(|(sum, name, members)| {
-            let known = members.into_iter().filter_map(|(member, value)| {
-                Some((scope.members[member?].labels.clone(), self.coverage.average(value)))
-            });
-            let mut workloads: Vec<_> = known.collect();
-            workloads.sort_by_key(|(labels, value)| (Reverse(*value), labels.clone()));
-            FunctionCost { name, self_value: self.coverage.average(sum), workloads }
+    fn finish(self, limit: usize) -> Vec<FunctionCost> {
+        let (scan, recorded) = (&self.scan, self.scan.recorded_for_all());
+        let ranked = self.functions.iter().map(|((function, _), partitions)| {
+            let sum = partitions.values().fold(0u128, |sum, &value| sum.saturating_add(value));
+            let main = partitions.iter().max_by_key(|&(&partition, &value)| (value, partition));
+            (Reverse(sum), function, main.map(|(&partition, _)| partition))
         });
-        functions.collect()
-    }
-}
-
-impl Querier {
-    /// Each block lists only its costliest functions, so a value may be too low by what a function
-    /// cost where it was not among them. A selector on other labels than a workload's reads stacks.
-    pub(crate) async fn costliest_functions(
-        &self,
-        selection: &Selection,
-        limit: usize,
-    ) -> Result<Vec<FunctionCost>, QueryError> {
-        let work = async {
-            let needs = Needs { costliest: true, ..Needs::default() };
-            let (mut scope, _) = self.planned_scope(selection, needs).await?;
-            let mut raw = scope.raw_blocks().concat();
-            if raw.iter().map(|block| block.length).sum::<u64>() > MAX_RAW_BYTES {
-                raw.clear();
+        let mut ranked = Vec::from_iter(ranked.filter(|(sum, ..)| sum.0 > 0));
+        ranked.sort_unstable();
+        let keys =
+            Vec::from_iter(ranked.iter().filter_map(|(_, function, _)| Key::decode(function)));
+        let labels_by_key = HashMap::<_, _>::from_iter(keys.iter().zip(labels(&keys)));
+        let partitions = scan.members().iter().map(|member| (member.partition, &member.series));
+        let partitions = HashMap::<_, _>::from_iter(partitions);
+        let cost = |&(Reverse(sum), function, main): &(Reverse<u128>, &String, Option<i64>)| {
+            let key = Key::decode(function);
+            let name = key.as_ref().map_or(function.clone(), |key| key.name.to_string());
+            let label = key.and_then(|key| labels_by_key.get(&key).cloned().flatten());
+            let series = main.and_then(|partition| partitions.get(&partition));
+            FunctionCost {
+                label: label.unwrap_or_else(|| name.clone()),
+                name,
+                self_value: recorded.to_total().of(sum),
+                rate: recorded.rate(sum),
+                labels: series.map(|series| partition_labels(series)).unwrap_or_default(),
             }
-            scope.slices.clear();
-            let blocks = std::mem::take(&mut scope.blocks).into_iter();
-            let listed: Vec<_>;
-            (listed, scope.blocks) = blocks.partition(|it| scope.whole(it.row.partition).is_some());
-            let scope = Arc::new(scope);
-
-            let rest = merge(&self.store, scope.clone()).await?;
-            let (mut unreadable, store) = (rest.unreadable, &*self.store);
-            let edges = listed.iter().map(|block| self.by_bucket(&scope, block)).collect();
-            let edges: Vec<_> = in_order(edges).collect().await;
-            let reads = in_order(raw.iter().map(|&place| store.read(place)).collect());
-            let reads: Vec<_> = reads.collect().await;
-            let raw: Vec<(BlockRange, _)> = raw.into_iter().zip(reads).collect();
-            let add = move || {
-                let mut tally = Tally { coverage: rest.coverage, ..Tally::default() };
-                for sample in rest.profile.samples() {
-                    tally.add_sample(rest.profile.stacks(), &sample, None);
-                }
-                for (block, edge) in listed.iter().zip(edges) {
-                    let added =
-                        edge.and_then(|it| Ok(tally.add_block(&scope, block, it.as_deref())?));
-                    unreadable.check(block.row.place, added);
-                }
-                for (place, read) in raw {
-                    add_raw(&mut tally, &scope, place, read, &mut unreadable);
-                }
-                (tally.finish(&scope, limit), unreadable)
-            };
-            let (costliest, unreadable) = spawn_blocking(add).await?;
-            unreadable.into_warnings(&self.metrics).for_each(|it| tracing::warn!("a query {it}"));
-            Ok(costliest)
         };
-        Ok(self.in_turn(work).await?.0)
-    }
-
-    /// A block's lists for each bucket, if the range cuts through it.
-    async fn by_bucket(
-        &self,
-        scope: &Scope,
-        ListedBlock { row, outline, .. }: &ListedBlock,
-    ) -> Result<Option<bytes::Bytes>, ReadError> {
-        if scope.range.contains(&row.first_time) && scope.range.contains(&row.last_time) {
-            return Ok(None);
-        }
-        Ok(Some(self.store.read(row.place.section(Outline::decode(outline)?.functions)).await?))
+        ranked.iter().take(limit).map(cost).collect()
     }
 }
 
-fn add_raw(
-    tally: &mut Tally,
-    scope: &Scope,
-    place: BlockRange,
-    read: object_store::Result<bytes::Bytes>,
-    unreadable: &mut Unreadable,
-) {
-    let bytes = unreadable.check(place, read);
-    let decoded = bytes.and_then(|bytes| unreadable.check(place, scope.decode_raw(&bytes)));
-    let Some((block, times)) = decoded else { return };
-    for (slice, time) in block.slices.iter().zip(times) {
-        let member = scope.whole(address(&slice.series).partition);
-        slice.samples.iter().for_each(|it| tally.add_sample(&block.stacks, it, member));
-        tally.coverage.add(&time);
+fn partition_labels(series: &Series) -> Labels {
+    let mut labels = series.labels.clone();
+    labels.retain(|name, _| PARTITION_LABELS.contains(&&**name));
+    labels
+}
+
+impl Sink for Costs {
+    const RUNS: Runs = Runs::BySeries;
+
+    fn take_dictionary(&mut self, dictionary: Dictionary) -> Result<(), BlockError> {
+        self.dictionary = dictionary;
+        Ok(())
     }
+
+    fn add_run(&mut self, run: &Run<'_>, part: Option<&Part>) -> Result<(), BlockError> {
+        let Some(part) = part else { return Ok(()) };
+        let slice = self.dictionary.slice(run, self.scan.members()[part.member].series.clone())?;
+        let dictionary = std::mem::take(&mut self.dictionary);
+        self.add_samples(dictionary.stacks(), &slice.samples, part);
+        self.dictionary = dictionary;
+        Ok(())
+    }
+
+    fn add_block(&mut self, block: Block, parts: &[Part]) {
+        for (slice, part) in block.slices.iter().zip(parts) {
+            self.add_samples(&block.stacks, &slice.samples, part);
+        }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.dictionary.memory_bytes() + self.functions_bytes
+    }
+}
+
+/// How much of a block is read.
+struct Cut {
+    partition: i64,
+    /// For each bucket, the value that is read, and all of its value.
+    buckets: Vec<(u128, u128)>,
+}
+
+impl Cut {
+    fn new(block: &ListedBlock, outline: &Outline, read: &BTreeMap<i64, u128>) -> Self {
+        let tier = block.row.tier;
+        let of_bucket = |first| read.get(&tier.bucket(first)).copied().unwrap_or(0);
+        let buckets = outline.buckets.iter().map(|it| (of_bucket(it.first), it.value)).collect();
+        Self { partition: block.row.partition, buckets }
+    }
+}
+
+/// Each block lists only its costliest functions, so a value may be too low by what a function cost
+/// where it was not among them. A selector of `some_series` within workloads reads stacks instead.
+pub(super) async fn costliest(
+    scan: &Arc<Scan>,
+    some_series: bool,
+    limit: usize,
+) -> Result<Vec<FunctionCost>, QueryError> {
+    let (functions, dictionary) = Default::default();
+    let mut costs = Costs { scan: scan.clone(), functions, functions_bytes: 0, dictionary };
+    if some_series {
+        costs = scan.feed(costs).await?;
+    } else {
+        costs = add_lists(scan, costs).await?;
+        let raw_bytes: u64 = scan.raw_blocks(Costs::RUNS).iter().map(|block| block.length).sum();
+        if raw_bytes <= MAX_RAW_BYTES {
+            costs = scan.feed_segments(costs).await?;
+        }
+    }
+    Ok(memory::blocking(move || costs.finish(limit)).await?.0)
+}
+
+async fn add_lists(scan: &Scan, mut costs: Costs) -> Result<Costs, QueryError> {
+    // By block, and then by bucket.
+    let mut read = HashMap::<i64, BTreeMap<i64, u128>>::new();
+    let note = |part: Part| {
+        if let (Some(block), true) = (part.block, part.is_in_range) {
+            let sum =
+                read.entry(block).or_default().entry(part.tier.bucket(part.time)).or_default();
+            *sum = sum.saturating_add(part.value);
+        }
+    };
+    scan.for_each_part(note).await?;
+    let blocks = Vec::from_iter(scan.blocks().iter().filter(|it| read.contains_key(&it.row.id)));
+    let fetches = blocks.iter().map(|block| lists_by_bucket(scan, block, &read[&block.row.id]));
+    let mut fetches = in_order(fetches.collect());
+    for block in &blocks {
+        let Some(by_bucket) = fetches.next().await.transpose()? else { break };
+        let (partition, whole) = (block.row.partition, block.costliest.clone());
+        let add = move |costs: &mut Costs| match by_bucket {
+            Some((cut, stored)) => stored.map_or(Ok(()), |stored| costs.add_buckets(&cut, &stored)),
+            None => {
+                costs.add_list(Costliest::decode(&inflate(&whole)?)?, partition, 1, 1);
+                Ok(())
+            }
+        };
+        costs = scan.step(costs, block.row.place, add).await?;
+    }
+    Ok(costs)
+}
+
+/// A block's lists for each bucket, unless all of it is read.
+async fn lists_by_bucket(
+    scan: &Scan,
+    block: &ListedBlock,
+    read: &BTreeMap<i64, u128>,
+) -> Result<Option<(Cut, Option<Bytes>)>, QueryError> {
+    let Ok(outline) = Outline::decode(&block.outline) else { return Ok(None) };
+    let cut = Cut::new(block, &outline, read);
+    if cut.buckets.iter().all(|(read, whole)| read == whole) {
+        return Ok(None);
+    }
+    Ok(Some((cut, scan.section(block, outline.functions).await?)))
 }

@@ -1,41 +1,40 @@
-//! Selects series by labels and time, and merges their stacks.
+//! Answers questions about stored profiles. Each goes through one `scan`, which selects series by
+//! labels and time, and gives with the result the range that it read and the time that was recorded.
 
+mod activity;
 mod captured;
 mod costliest;
-mod fetch;
+mod empty;
 mod grpc;
+mod known;
+mod line;
 mod merge;
-mod plan;
-mod scope;
+mod overview;
+mod scan;
 mod split;
 mod targets;
 mod timelines;
-mod totals;
-mod unreadable;
 
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::Timestamp;
+use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::time::{TimeError, TimeRange};
-use pilotlight_profile::{Profile, ProfileType, Selector, SelectorError};
+use pilotlight_profile::{Profile, Reading, Selector, SelectorError, Series};
 use pilotlight_proto::v1::Agent;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::plan::Plan;
-pub(crate) use self::plan::StoredSeries;
-use self::scope::{Needs, Scope, in_nanos};
-pub(crate) use self::split::WarmUp;
-pub use self::targets::{AgentView, TargetView, TargetsView};
-pub(crate) use self::timelines::{Timeline, Timelines};
-use crate::metrics::{Held, Metrics};
-use crate::store::{MAX_READ_TIME, SeriesRow, Store, StoreError};
-
-const CONCURRENT_QUERIES: usize = 4;
-const MAX_WAIT: Duration = Duration::from_secs(30);
-/// Stacks in one merged profile, or twice as many with their prefixes. This bounds a query's memory.
-const MAX_STACKS: usize = 4_000_000;
+pub(crate) use self::activity::Activity;
+pub(crate) use self::known::FirstValues;
+pub(crate) use self::line::Timeline;
+pub(crate) use self::overview::{Overview, Trend};
+pub(crate) use self::scan::WarmUp;
+use self::scan::{Apart, Needs, Scan};
+pub use self::targets::{AgentState, AgentView, TargetView, TargetsView};
+pub(crate) use self::timelines::Timelines;
+use crate::memory::{self, Pool, Reservation, Shortage};
+use crate::metrics::Metrics;
+use crate::store::{MAX_READ_TIME, Store, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum QueryError {
@@ -47,8 +46,13 @@ pub(crate) enum QueryError {
     TooLarge(String),
     #[error("{0}")]
     Unfit(String),
-    #[error("the collector is at its limit of {CONCURRENT_QUERIES} queries at once (try again)")]
-    Busy,
+    #[error(transparent)]
+    Busy(Shortage),
+    /// The query is run again with more memory, or else ends as one that is too large.
+    #[error(transparent)]
+    OverBudget(#[from] OverBudget),
+    #[error("the answer would be partial: {0} (restore that, or see the rest in the web page)")]
+    Damaged(String),
     #[error(transparent)]
     Store(StoreError),
     #[error("the query failed inside the collector: {0} (please report this)")]
@@ -58,7 +62,7 @@ pub(crate) enum QueryError {
 impl From<StoreError> for QueryError {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::TooManyRows(_) => Self::TooLarge(error.to_string()),
+            StoreError::OverBudget(cause) => Self::OverBudget(cause),
             error => Self::Store(error),
         }
     }
@@ -76,12 +80,11 @@ impl Selection {
     }
 }
 
-/// A merged profile. It takes up one of the places for queries until it is rendered.
+/// A merged profile, which its query is charged for to the end.
 #[derive(Debug)]
 pub(crate) struct Merged {
-    profile: Profile,
+    pub(crate) profile: Profile,
     pub(crate) warnings: Vec<String>,
-    _permit: OwnedSemaphorePermit,
 }
 
 impl Merged {
@@ -90,21 +93,41 @@ impl Merged {
         self,
         render: impl FnOnce(Profile, Vec<String>) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T, QueryError> {
-        let Self { profile, warnings, _permit } = self;
-        tokio::task::spawn_blocking(move || (render(profile, warnings), _permit).0).await?
+        memory::blocking(move || render(self.profile, self.warnings)).await?.0
     }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Querier {
     store: Arc<Store>,
-    places: Arc<Semaphore>,
     metrics: Metrics,
 }
 
 impl Querier {
     pub(crate) fn new(store: Arc<Store>, metrics: Metrics) -> Self {
-        Self { store, places: Arc::new(Semaphore::new(CONCURRENT_QUERIES)), metrics }
+        Self { store, metrics }
+    }
+
+    /// Runs a query, perhaps more than once, in the memory that queries share. Queries do not nest.
+    pub(crate) async fn within_budget<F: Future>(
+        &self,
+        query: impl FnMut() -> F,
+    ) -> Result<(F::Output, Reservation), QueryError> {
+        self.store.memory.queries.run(query).await.map_err(|shortage| {
+            let (outcome, error) = match shortage {
+                Shortage::Busy => ("busy", QueryError::Busy(shortage)),
+                Shortage::TooLarge(_) => (
+                    "too_large",
+                    QueryError::TooLarge(format!("the query is too large: {shortage}")),
+                ),
+            };
+            self.metrics.queries(outcome).inc();
+            error
+        })
+    }
+
+    pub(crate) fn transfers(&self) -> &Pool {
+        &self.store.memory.transfers
     }
 
     pub(crate) async fn ping(&self) -> Result<(), String> {
@@ -115,113 +138,84 @@ impl Querier {
         Ok(self.store.catalog.agents(Timestamp::now()).await?)
     }
 
-    /// Every series that matches, whatever its source, in order. No stacks are read.
+    /// Every series that matches, whatever its source, in order, with its total. No stacks are read.
     pub(crate) async fn series(
         &self,
         selection: &Selection,
-    ) -> Result<Vec<StoredSeries>, QueryError> {
-        let work = async {
-            Ok(Scope::read(&self.store, selection, Needs::SERIES)
-                .await?
-                .totals(&self.store)
-                .await
-                .0)
-        };
-        Ok(self.in_turn(work).await?.0)
+    ) -> Result<Vec<(Series, u128)>, QueryError> {
+        let needs = Needs { apart: Apart::All, every_source: true, ..Needs::default() };
+        self.scan(selection, needs, async |scan| {
+            if let (Reading { is_partial: true, .. }, warnings) = scan.finish(&self.metrics) {
+                return Err(QueryError::Damaged(warnings.join("; ")));
+            }
+            // Each is copied, and then written as JSON.
+            let sizes = scan.present().map(|member| scan.members()[member].series.memory_bytes());
+            memory::keep(sizes.sum::<usize>() * 3 / 2)?;
+            let with_total =
+                |member: usize| (scan.members()[member].series.clone(), scan.total(&[member]));
+            let mut series = Vec::from_iter(scan.present().map(with_total));
+            series.sort_unstable();
+            Ok(series)
+        })
+        .await
     }
 
-    /// From the catalog alone, so a series may be listed for five minutes past its last data, and
-    /// through any gap in it.
-    pub(crate) async fn known_series(
-        &self,
-        selector: Option<&Selector>,
-        range: TimeRange,
-    ) -> Result<Vec<SeriesRow>, QueryError> {
-        let mut view = self.store.catalog.view().await?;
-        let partitions: Vec<_> = view.partitions(selector).await?.iter().map(|p| p.id).collect();
-        let mut rows = view.series(&partitions, selector, in_nanos(range)).await?;
-        rows.sort_unstable_by(|a, b| a.series.cmp(&b.series));
-        Ok(rows)
-    }
-
-    /// The types of the [known series](Self::known_series), in order.
-    pub(crate) async fn profile_types(
-        &self,
-        range: TimeRange,
-    ) -> Result<Vec<ProfileType>, QueryError> {
-        let mut types = self.store.catalog.view().await?.types(in_nanos(range)).await?;
-        types.sort_unstable();
-        Ok(types)
-    }
-
+    /// Its samples have no labels.
     pub(crate) async fn merge(&self, selection: &Selection) -> Result<Merged, QueryError> {
-        let work = async {
-            let started = Instant::now();
-            let (scope, mut warnings) = self.planned_scope(selection, Needs::default()).await?;
-            let mut sum = merge::merge(&self.store, Arc::new(scope)).await?;
-            sum.coverage.average_profile(&mut sum.profile);
-            warnings.extend(sum.unreadable.into_warnings(&self.metrics));
+        self.merge_with(selection, Needs::default()).await
+    }
+
+    pub(crate) async fn merge_with_labels(
+        &self,
+        selection: &Selection,
+    ) -> Result<Merged, QueryError> {
+        self.merge_with(selection, Needs { sample_labels: true, ..Needs::default() }).await
+    }
+
+    /// One side of a comparison, whose pods are counted.
+    pub(crate) async fn merge_side(
+        &self,
+        selection: &Selection,
+        warm_up: WarmUp,
+        sample_labels: bool,
+    ) -> Result<Merged, QueryError> {
+        let needs = Needs { apart: Apart::All, warm_up, sample_labels, ..Needs::default() };
+        self.merge_with(selection, needs).await
+    }
+
+    async fn merge_with(&self, selection: &Selection, needs: Needs) -> Result<Merged, QueryError> {
+        let started = Instant::now();
+        let merged = self.scan(selection, needs, async |scan| {
+            let mut profile = merge::merge(&scan).await?;
+            let (reading, warnings) = scan.finish(&self.metrics);
+            profile.set_reading(reading);
             self.metrics.query_seconds.observe(started.elapsed().as_secs_f64());
-            Ok((sum.profile, warnings))
-        };
-        let merged = self.in_turn(work).await;
+            Ok(Merged { profile, warnings })
+        });
+        let merged = merged.await;
         let outcome = match &merged {
             Ok(_) => "merged",
-            Err(QueryError::Busy) => "busy",
+            Err(QueryError::OverBudget(_)) => return merged,
             Err(QueryError::TooLarge(_)) => "too_large",
             Err(_) => "failed",
         };
         self.metrics.queries(outcome).inc();
-        merged.map(|((profile, warnings), _permit)| Merged { profile, warnings, _permit })
+        let merged = merged?;
+        memory::keep(merged.profile.memory_bytes())?;
+        Ok(merged)
     }
 
-    /// The scope with only the series that may be added up, and what was left out.
-    async fn planned_scope(
+    /// Opens a scan for the work.
+    async fn scan<T>(
         &self,
         selection: &Selection,
         needs: Needs,
-    ) -> Result<(Scope, Vec<String>), QueryError> {
-        let mut scope = Scope::read(&self.store, selection, needs).await?;
-        if !scope.is_mixed {
-            return Ok((scope, Vec::new()));
-        }
-        let (series, unreadable) = scope.totals(&self.store).await;
-        let counted: HashSet<_> = series.iter().map(|stored| stored.member).collect();
-        let Plan { profile_type, series, warnings } = Plan::new(&selection.selector, series);
-        let kept: HashSet<_> = series.iter().map(|stored| stored.member).collect();
-        // What could not be counted is kept, so that the query goes on to name it.
-        let units: Vec<_> =
-            scope.members.iter().map(|it| it.profile_type == profile_type).collect();
-        let in_doubt = |member| unreadable.any() && !counted.contains(&member);
-        scope.keep(|member| kept.contains(&member) || units[member] && in_doubt(member));
-        scope.profile_type = profile_type;
-        Ok((scope, warnings))
-    }
-
-    /// Does the work in one of the places for queries, which it goes on to hold.
-    async fn in_turn<T>(
-        &self,
-        work: impl Future<Output = Result<T, QueryError>>,
-    ) -> Result<(T, OwnedSemaphorePermit), QueryError> {
-        let permit = self.place().await?;
-        let done = tokio::time::timeout(MAX_READ_TIME, work).await.map_err(|_| {
+        work: impl AsyncFnOnce(Arc<Scan>) -> Result<T, QueryError>,
+    ) -> Result<T, QueryError> {
+        let work = async { work(Scan::open(&self.store, selection, needs).await?).await };
+        tokio::time::timeout(MAX_READ_TIME, work).await.map_err(|_| {
             let seconds = MAX_READ_TIME.as_secs();
             QueryError::TooLarge(format!("the query is over the limit of {seconds} seconds"))
-        });
-        Ok((done??, permit))
+        })?
     }
-
-    async fn place(&self) -> Result<OwnedSemaphorePermit, QueryError> {
-        let _waiting = Held::new(&self.metrics.waiting_queries);
-        let place = tokio::time::timeout(MAX_WAIT, self.places.clone().acquire_owned()).await;
-        place.ok().and_then(Result::ok).ok_or(QueryError::Busy)
-    }
-}
-
-fn check_size(profile: &Profile) -> Result<(), QueryError> {
-    if (profile.stacks().stack_count() / 2).max(profile.samples().len()) > MAX_STACKS {
-        let cause = format!("the profile is over the limit of {MAX_STACKS} stacks");
-        return Err(QueryError::TooLarge(cause));
-    }
-    Ok(())
 }

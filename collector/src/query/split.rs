@@ -1,114 +1,123 @@
-//! Adds up a scope's stacks by pod and by interval, which a comparison needs to tell noise.
+//! Adds up a scan's stacks by pod and by interval, which a comparison needs to tell noise.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use pilotlight_profile::compact::{Address, Coverage, nanos};
+use pilotlight_profile::compact::{Dictionary, Run};
 use pilotlight_profile::diff::{Cell, Side, SideAdder};
-use pilotlight_profile::{BlockError, Series, Slice};
-use tokio::task::spawn_blocking;
+use pilotlight_profile::{Block, BlockError, Fraction, Sample, Slice};
 
-use super::fetch::{in_order, middle};
-use super::scope::{Needs, Scope};
-use super::unreadable::Unreadable;
-use super::{MAX_STACKS, Querier, QueryError, Selection};
-use crate::store::{Store, address};
+use super::scan::{Apart, Needs, Part, Runs, Scan, Sink, WarmUp};
+use super::{Querier, QueryError, Selection};
+use crate::memory;
 
 /// More pods than this are put in groups.
-const POD_GROUPS: usize = 12;
+const POD_GROUPS: u32 = 12;
 const INTERVALS: i64 = 8;
-/// The most that is left out of a pod's start.
-const WARM_UP_NANOS: i64 = 300_000_000_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WarmUp {
-    Kept,
-    /// Up to a third of the oldest pod's life.
-    LeftOut,
-}
 
 /// Which cell each slice goes to.
-#[derive(Debug, Default)]
 struct Grid {
-    /// For each member, its group of pods and the time from which it counts.
-    members: Vec<(u32, i64)>,
-    /// From the first slice that counts to just after the last.
+    /// The group of each member's pod, if that has samples.
+    groups: Vec<Option<u32>>,
     span: Range<i64>,
-    /// What undoes the weighing of a level by its time. 1 for a flow.
-    millis: u128,
+    to_total: Fraction,
 }
 
 impl Grid {
-    /// From totals alone. The span is empty if there are no samples.
-    async fn of(scope: &Scope, store: &Store, warm_up: WarmUp) -> Self {
-        let mut lives = vec![None::<(i64, i64)>; scope.members.len()];
-        let mut covered = Coverage::default();
-        let note = |member: usize, time: i64, value, coverage: &Coverage| {
-            covered.add(coverage);
-            if value > 0 {
-                let (first, last) = lives[member].unwrap_or((time, time));
-                lives[member] = Some((first.min(time), last.max(time)));
-            }
-        };
-        scope.for_each_total(store, note).await;
-        let lives =
-            || lives.iter().enumerate().filter_map(|(member, life)| Some((member, (*life)?)));
-
-        // A pod that is given another label goes on as another series.
-        let mut births = BTreeMap::<_, i64>::new();
-        for (series, &birth) in scope.members.iter().zip(&scope.births) {
-            births.entry(pod_of(series)).and_modify(|it| *it = birth.min(*it)).or_insert(birth);
-        }
-        let birth = |member: usize| births[&pod_of(&scope.members[member])];
-        let oldest = lives().map(|(member, (_, last))| last.saturating_sub(birth(member))).max();
-        let counts_from = |member| match (warm_up, oldest) {
-            (WarmUp::LeftOut, Some(age)) if age > 0 => birth(member) + WARM_UP_NANOS.min(age / 3),
-            _ => i64::MIN,
-        };
-        let counted = || lives().filter(|&(member, (_, last))| last >= counts_from(member));
-        let pods = BTreeSet::from_iter(counted().map(|(member, _)| pod_of(&scope.members[member])));
-        let groups: BTreeMap<_, _> = pods.into_iter().zip((0..POD_GROUPS as u32).cycle()).collect();
-        let member = |(member, series)| {
-            groups.get(&pod_of(series)).map_or((0, i64::MAX), |&group| (group, counts_from(member)))
-        };
-        let start = counted().map(|(member, (first, _))| first.max(counts_from(member))).min();
-        let end = counted().map(|(_, (_, last))| last + 1).max();
+    fn new(scan: &Scan) -> Self {
+        let with_samples = scan.present().filter(|&member| scan.life(member).is_some());
+        let pods = BTreeSet::from_iter(with_samples.map(|member| scan.members()[member].pod()));
+        let groups = BTreeMap::from_iter(pods.into_iter().zip((0..POD_GROUPS).cycle()));
         Self {
-            members: scope.members.iter().enumerate().map(member).collect(),
-            span: start.unwrap_or(0)..end.unwrap_or(0),
-            millis: covered.millis().max(1).into(),
+            groups: scan
+                .members()
+                .iter()
+                .map(|member| groups.get(&member.pod()).copied())
+                .collect(),
+            span: span(scan),
+            to_total: scan.recorded_for_all().to_total(),
         }
     }
 
-    fn add(&self, adder: &mut SideAdder<'_>, member: usize, time: i64, slice: &mut Slice) {
-        let (pod, counts_from) = self.members[member];
-        if time >= counts_from {
-            let length = (self.span.end - self.span.start) / INTERVALS + 1;
-            let interval = ((time - self.span.start) / length).clamp(0, INTERVALS - 1) as u32;
-            slice.samples.iter_mut().for_each(|sample| sample.value /= self.millis);
-            adder.add(Cell { pod, interval }, slice);
-        }
+    fn add(&self, adder: &mut SideAdder<'_>, part: &Part, slice: &mut Slice) {
+        let Some(pod) = self.groups[part.member] else { return };
+        let length = (self.span.end - self.span.start) / INTERVALS + 1;
+        let interval = ((part.time - self.span.start) / length).clamp(0, INTERVALS - 1) as u32;
+        self.to_total.scale(&mut slice.samples);
+        adder.add(Cell { pod, interval }, slice);
     }
 }
 
-/// What is no pod's is known by all of its labels.
-fn pod_of(series: &Series) -> Vec<&str> {
-    match ["namespace", "pod"].map(|name| series.labels.get(name).map(String::as_str)) {
-        [namespace, Some(pod)] => vec![namespace.unwrap_or_default(), pod],
-        _ => series.labels.values().map(String::as_str).collect(),
+/// From the first slice with samples to just after the last.
+fn span(scan: &Scan) -> Range<i64> {
+    let lives = || scan.present().filter_map(|member| scan.life(member));
+    let (start, last) = (lives().map(|life| life.0).min(), lives().map(|life| life.1).max());
+    start.unwrap_or(0)..last.map_or(0, |last| last + 1)
+}
+
+struct Split {
+    scan: Arc<Scan>,
+    grid: Grid,
+    side: Side,
+    dictionary: Dictionary,
+    /// Of the runs that share it. They are added together, so that each stack is copied once.
+    pending: Vec<(Part, Slice)>,
+    pending_samples: usize,
+}
+
+impl Split {
+    const MAX_PENDING_SAMPLES: usize = 200_000;
+
+    fn add_pending(&mut self) {
+        let mut adder = self.side.adder(self.dictionary.stacks());
+        self.pending
+            .drain(..)
+            .for_each(|(part, mut slice)| self.grid.add(&mut adder, &part, &mut slice));
+        self.pending_samples = 0;
+    }
+}
+
+impl Sink for Split {
+    const RUNS: Runs = Runs::BySeries;
+
+    fn take_dictionary(&mut self, dictionary: Dictionary) -> Result<(), BlockError> {
+        self.add_pending();
+        self.dictionary = dictionary;
+        Ok(())
+    }
+
+    fn add_run(&mut self, run: &Run<'_>, part: Option<&Part>) -> Result<(), BlockError> {
+        let Some(part) = part else { return Ok(()) };
+        let slice = self.dictionary.slice(run, self.scan.members()[part.member].series.clone())?;
+        // A slice's labels weigh about as much as this many samples.
+        self.pending_samples += slice.samples.len() + 32;
+        self.pending.push((part.clone(), slice));
+        if self.pending_samples > Self::MAX_PENDING_SAMPLES {
+            self.add_pending();
+        }
+        Ok(())
+    }
+
+    fn add_block(&mut self, mut block: Block, parts: &[Part]) {
+        let mut adder = self.side.adder(&block.stacks);
+        for (slice, part) in block.slices.iter_mut().zip(parts) {
+            self.grid.add(&mut adder, part, slice);
+        }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        // Each may become a row of the side too.
+        let pending_bytes = self.pending_samples * 2 * size_of::<Sample>();
+        self.side.memory_bytes() + self.dictionary.memory_bytes() + pending_bytes
     }
 }
 
 impl Querier {
     /// From the first slice with samples to just after the last. It reads no stacks.
     pub(crate) async fn span(&self, selection: &Selection) -> Result<Range<i64>, QueryError> {
-        let work = async {
-            let (scope, _) = self.planned_scope(selection, Needs::SERIES).await?;
-            Ok(Grid::of(&scope, &self.store, WarmUp::Kept).await.span)
-        };
-        Ok(self.in_turn(work).await?.0)
+        let needs = Needs { apart: Apart::All, ..Needs::default() };
+        self.scan(selection, needs, async |scan| Ok(span(&scan))).await
     }
 
     /// One side of a comparison, and what was left out of it.
@@ -117,83 +126,23 @@ impl Querier {
         selection: &Selection,
         warm_up: WarmUp,
     ) -> Result<(Side, Vec<String>), QueryError> {
-        let work = async {
-            let (scope, mut warnings) = self.planned_scope(selection, Needs::SERIES).await?;
-            let grid = Grid::of(&scope, &self.store, warm_up).await;
-            let (side, unreadable) = split(&self.store, Arc::new((scope, grid))).await?;
-            // A verdict on part of the data would be acted on, warning or not.
-            unreadable.require_lasting()?;
-            warnings.extend(unreadable.into_warnings(&self.metrics));
-            Ok((side, warnings))
-        };
-        Ok(self.in_turn(work).await?.0)
-    }
-}
-
-async fn split(
-    store: &Store,
-    shared: Arc<(Scope, Grid)>,
-) -> Result<(Side, Unreadable), QueryError> {
-    let scope = &shared.0;
-    let (mut side, mut unreadable) = (Side::new(scope.profile_type.clone()), Unreadable::default());
-    for blocks in scope.by_dictionary() {
-        let parts = scope.dictionary(store, blocks[0]).await;
-        let dictionary = spawn_blocking(move || parts?.decode()).await?;
-        let Some(dictionary) = unreadable.check(blocks[0].row.place, dictionary) else { continue };
-        let dictionary = Arc::new(dictionary.0);
-        let mut fetched = in_order(blocks.iter().map(|it| scope.runs_apart(store, it)).collect());
-        for row in blocks.iter().map(|block| block.row) {
-            let runs = fetched.next().await.and_then(|runs| unreadable.check(row.place, runs));
-            let (Some(runs), shared, dictionary) = (runs, shared.clone(), dictionary.clone())
-            else {
-                continue;
+        let needs = Needs { apart: Apart::All, warm_up, ..Needs::default() };
+        let split = self.scan(selection, needs, async |scan| {
+            let empty = Split {
+                scan: scan.clone(),
+                grid: Grid::new(&scan),
+                side: Side::new(scan.profile_type.clone()),
+                dictionary: Dictionary::default(),
+                pending: Vec::new(),
+                pending_samples: 0,
             };
-            let step = move || {
-                let ((scope, grid), mut adder) = (&*shared, side.adder(dictionary.stacks()));
-                let added = runs.for_each_entry(|entry, run| {
-                    let address = Address { partition: row.partition, series: entry.series };
-                    let member = scope.member(address).ok_or(BlockError::Corrupt("its index"))?;
-                    let mut slice = dictionary.slice(run, scope.members[member].clone())?;
-                    grid.add(&mut adder, member, entry.time, &mut slice);
-                    Ok(())
-                });
-                check_size(side).map(|side| (side, added))
-            };
-            let added;
-            (side, added) = spawn_blocking(step).await??;
-            unreadable.check(row.place, added);
-        }
+            let mut split = scan.feed(empty).await?;
+            let (side, _) = memory::blocking(move || (split.add_pending(), split.side).1).await?;
+            Ok((side, scan.finish(&self.metrics).1))
+        });
+        let (side, warnings) = split.await?;
+        // Itself, and what it takes to judge it or to encode it.
+        memory::keep(4 * side.memory_bytes())?;
+        Ok((side, warnings))
     }
-
-    let segments = scope.raw_blocks();
-    let mut reads = in_order(segments.iter().map(|blocks| store.read_blocks(blocks)).collect());
-    for blocks in segments.clone() {
-        let (Some(read), shared) = (reads.next().await, shared.clone()) else { break };
-        let step = move || {
-            let (scope, grid) = &*shared;
-            let stored = read.inspect_err(|it| blocks.iter().for_each(|&b| unreadable.note(b, it)));
-            for (&place, bytes) in blocks.iter().zip(stored.unwrap_or_default()) {
-                let Some((mut block, _)) = unreadable.check(place, scope.decode_raw(&bytes)) else {
-                    continue;
-                };
-                let mut adder = side.adder(&block.stacks);
-                for slice in &mut block.slices {
-                    let time = middle(nanos(slice.start)..nanos(slice.end));
-                    let member = scope.member(address(&slice.series));
-                    member.into_iter().for_each(|member| grid.add(&mut adder, member, time, slice));
-                }
-            }
-            check_size(side).map(|side| (side, unreadable))
-        };
-        (side, unreadable) = spawn_blocking(step).await??;
-    }
-    Ok((side, unreadable))
-}
-
-fn check_size(side: Side) -> Result<Side, QueryError> {
-    if side.rows() > MAX_STACKS {
-        let cause = format!("one side of the comparison is over the limit of {MAX_STACKS} stacks");
-        return Err(QueryError::TooLarge(cause));
-    }
-    Ok(side)
 }

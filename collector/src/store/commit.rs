@@ -1,27 +1,29 @@
 //! Group commit: batches that arrive together share one segment and one transaction.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use pilotlight_profile::Slice;
+use pilotlight_profile::Block;
 use pilotlight_proto::v1::ack::Outcome;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::catalog::{Roster, SliceRow};
-use super::{ObjectId, Store, StoreError};
+use super::catalog::{LastReadings, Roster, SeriesLimits, SliceRow};
+use super::{Excess, ObjectId, RefusalRow, Store, StoreError};
+use crate::jobs;
 
 /// The catalog sums totals as two 64-bit halves. This is 150,000 years of CPU time.
 pub(crate) const MAX_SLICE_TOTAL: u128 = 1 << 72;
 /// Batches that may wait for a commit. Senders wait beyond it.
 const QUEUE_LENGTH: usize = 256;
 const MAX_GROUP_BYTES: usize = 8 << 20;
+/// A segment is compacted in one job, so its blocks decode to about this part of that job's memory.
+const GROUP_PART_OF_COMPACTION: usize = 16;
 /// Each commit is an object and two syncs. After a burst, they are spaced out so that groups grow.
 const COMMIT_SPACING: Duration = Duration::from_millis(50);
 const BURST: Duration = Duration::from_secs(10);
-/// Series that have had data in the last 15 minutes. A batch that would add more is refused.
-pub(crate) const MAX_ACTIVE_SERIES: u64 = 1_000_000;
 
 /// A batch's place in its sender's spool.
 #[derive(Clone, Copy, Debug)]
@@ -46,13 +48,25 @@ impl Position {
 /// A valid block, and what the catalog keeps of it.
 #[derive(Debug)]
 pub(crate) struct Contents {
-    pub(super) block: Bytes,
+    pub(crate) block: Bytes,
+    decoded_bytes: usize,
     pub(super) slices: Vec<SliceRow>,
+    /// What become its series' latest readings, if it is stored.
+    pub(crate) readings: LastReadings,
 }
 
 impl Contents {
-    pub(crate) fn new(block: Bytes, slices: &[Slice]) -> Self {
-        Self { block, slices: slices.iter().map(SliceRow::new).collect() }
+    pub(crate) fn new(encoded: Bytes, block: &Block) -> Self {
+        Self {
+            block: encoded,
+            decoded_bytes: block.memory_bytes(),
+            slices: block.slices.iter().map(SliceRow::new).collect(),
+            readings: LastReadings::new(),
+        }
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.block.len() + self.slices.iter().map(SliceRow::memory_bytes).sum::<usize>()
     }
 }
 
@@ -62,16 +76,31 @@ pub(crate) struct Entry {
     pub(crate) position: Option<Position>,
     /// `None` if the batch is refused, which still advances the mark.
     pub(crate) contents: Option<Contents>,
+    /// Of the slices that were taken out of it.
+    pub(crate) refusals: Vec<RefusalRow>,
 }
 
-type Reply = oneshot::Sender<Result<Outcome, String>>;
+impl Entry {
+    pub(super) fn slices(&self) -> &[SliceRow] {
+        self.contents.as_ref().map_or(&[], |contents| &contents.slices)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Committed {
+    Settled(Outcome),
+    /// Nothing is stored or marked. These series have no room, and the batch may come without them.
+    OverLimit(HashMap<i64, Excess>),
+}
+
+type Reply = oneshot::Sender<Result<Committed, String>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct CommitQueue(mpsc::Sender<(Entry, Reply)>);
 
 impl CommitQueue {
     /// Returns once the outcome is durable. After an error, the batch can be sent again.
-    pub(crate) async fn commit(&self, entry: Entry) -> Result<Outcome, String> {
+    pub(crate) async fn commit(&self, entry: Entry) -> Result<Committed, String> {
         const STOPPED: &str = "the collector is shutting down";
         let (reply, outcome) = oneshot::channel();
         self.0.send((entry, reply)).await.map_err(|_| STOPPED)?;
@@ -79,20 +108,35 @@ impl CommitQueue {
     }
 }
 
-/// A queue, and the loop that commits from it for as long as it is polled.
-pub(crate) fn commit_queue(store: Arc<Store>) -> (CommitQueue, impl Future<Output = ()>) {
-    let (sender, mut receiver) = mpsc::channel::<(Entry, Reply)>(QUEUE_LENGTH);
-    let committer = async move {
-        let (mut failing, mut roster) = (false, Roster::new(MAX_ACTIVE_SERIES));
+/// The other end of a [`CommitQueue`]. The queue outlasts a run that panics.
+#[derive(Clone, Debug)]
+pub(crate) struct Committer {
+    store: Arc<Store>,
+    receiver: Arc<Mutex<mpsc::Receiver<(Entry, Reply)>>>,
+}
+
+pub(crate) fn commit_queue(store: Arc<Store>) -> (CommitQueue, Committer) {
+    let (sender, receiver) = mpsc::channel(QUEUE_LENGTH);
+    (CommitQueue(sender), Committer { store, receiver: Arc::new(Mutex::new(receiver)) })
+}
+
+impl Committer {
+    /// Commits from the queue for as long as it is polled.
+    pub(crate) async fn run(self) {
+        let store = self.store;
+        let mut receiver = self.receiver.lock().await;
+        let mut roster = Roster::new(SeriesLimits::default(), store.memory.series_cache_bytes);
+        let max_decoded_bytes = store.memory.compaction_bytes / GROUP_PART_OF_COMPACTION;
+        let mut failing = false;
         let mut paid_until = Instant::now();
-        while let Some(first) = receiver.recv().await {
+        while let Some(first) = jobs::idle(receiver.recv()).await {
             paid_until = paid_until.max(Instant::now()) + COMMIT_SPACING;
             let wait = paid_until.duration_since(Instant::now()).saturating_sub(BURST);
             if !wait.is_zero() && receiver.len() < QUEUE_LENGTH / 8 {
                 tokio::time::sleep(wait.min(COMMIT_SPACING)).await;
             }
             paid_until = paid_until.min(Instant::now() + BURST);
-            let (entries, replies) = gather(first, &mut receiver);
+            let (entries, replies) = gather(first, &mut receiver, max_decoded_bytes);
             let started = Instant::now();
             let outcomes = store.commit(&entries, &mut roster, Timestamp::now()).await;
             store.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
@@ -102,41 +146,72 @@ pub(crate) fn commit_queue(store: Arc<Store>) -> (CommitQueue, impl Future<Outpu
                 _ => {}
             }
             failing = outcomes.is_err();
-            for (index, reply) in replies.into_iter().enumerate() {
-                _ = reply.send(match &outcomes {
-                    Ok(outcomes) => Ok(outcomes[index]),
-                    Err(error) => Err(format!("the collector cannot store batches: {error}")),
-                });
+            match outcomes {
+                Ok(outcomes) => replies
+                    .into_iter()
+                    .zip(outcomes)
+                    .for_each(|(reply, outcome)| _ = reply.send(Ok(outcome))),
+                Err(error) => {
+                    let message = format!("the collector cannot store batches: {error}");
+                    replies.into_iter().for_each(|reply| _ = reply.send(Err(message.clone())));
+                }
             }
         }
-        std::future::pending().await
-    };
-    (CommitQueue(sender), committer)
+        jobs::idle(std::future::pending()).await
+    }
 }
 
 /// Takes what has queued up during the commit before, without waiting for more.
 fn gather(
     first: (Entry, Reply),
     receiver: &mut mpsc::Receiver<(Entry, Reply)>,
+    max_decoded_bytes: usize,
 ) -> (Vec<Entry>, Vec<Reply>) {
-    let size = |entry: &Entry| entry.contents.as_ref().map_or(0, |contents| contents.block.len());
-    let mut bytes = size(&first.0);
-    let mut group = vec![first];
-    while group.len() < QUEUE_LENGTH
-        && bytes < MAX_GROUP_BYTES
-        && let Ok(queued) = receiver.try_recv()
-    {
-        bytes += size(&queued.0);
+    let mut group = Vec::new();
+    let mut stored_bytes = 0;
+    let mut decoded_bytes = 0;
+    let mut next = Some(first);
+    while let Some(queued) = next.take() {
+        if let Some(contents) = &queued.0.contents {
+            stored_bytes += contents.block.len();
+            decoded_bytes += contents.decoded_bytes;
+        }
         group.push(queued);
+        if group.len() < QUEUE_LENGTH
+            && stored_bytes < MAX_GROUP_BYTES
+            && decoded_bytes < max_decoded_bytes
+        {
+            next = receiver.try_recv().ok();
+        }
     }
     group.into_iter().unzip()
 }
 
 impl Store {
-    /// The segment comes first, so the catalog never lists bytes that are not on disk.
     pub(super) async fn commit(
         &self,
         entries: &[Entry],
+        roster: &mut Roster,
+        now: Timestamp,
+    ) -> Result<Vec<Committed>, StoreError> {
+        let excess = self.catalog.admit(entries, roster, now).await?;
+        let fitting = entries.iter().zip(&excess).filter(|(_, excess)| excess.is_empty());
+        let fitting = Vec::from_iter(fitting.map(|(entry, _)| entry));
+        let mut outcomes = match fitting.is_empty() {
+            true => Vec::new().into_iter(),
+            false => self.settle(&fitting, roster, now).await?.into_iter(),
+        };
+        let committed = |excess: HashMap<i64, Excess>| match excess.is_empty() {
+            true => outcomes.next().map(Committed::Settled),
+            false => Some(Committed::OverLimit(excess)),
+        };
+        Ok(excess.into_iter().filter_map(committed).collect())
+    }
+
+    /// The segment comes first, so the catalog never lists bytes that are not on disk.
+    async fn settle(
+        &self,
+        entries: &[&Entry],
         roster: &mut Roster,
         now: Timestamp,
     ) -> Result<Vec<Outcome>, StoreError> {

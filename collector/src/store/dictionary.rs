@@ -10,9 +10,12 @@ use super::{BlockRange, ReadError, Store};
 pub(crate) struct DictionaryParts(Vec<(BlockRange, Bytes)>);
 
 impl DictionaryParts {
-    /// Also gives the extent of the base.
-    pub(crate) fn decode(&self) -> Result<(Dictionary, Extent), ReadError> {
-        let (mut dictionary, mut base) = (Dictionary::default(), None);
+    /// Fills an empty dictionary, and also gives the extent of the base.
+    pub(crate) fn decode(
+        &self,
+        mut dictionary: Dictionary,
+    ) -> Result<(Dictionary, Extent), ReadError> {
+        let mut base = None;
         for (part, bytes) in &self.0 {
             dictionary.extend(bytes).map_err(|cause| unreadable(*part, cause.into()))?;
             base.get_or_insert(dictionary.extent());
@@ -26,9 +29,9 @@ impl Store {
         &self,
         parts: Vec<BlockRange>,
     ) -> Result<DictionaryParts, ReadError> {
-        let fetch = async |part| match self.read(part).await {
-            Ok(bytes) => Ok((part, bytes)),
-            Err(cause) => Err(unreadable(part, cause.into())),
+        let fetch = async |part| match self.read_charged(&[part]).await {
+            Ok(mut read) => Ok((part, read.remove(0))),
+            Err(cause) => Err(unreadable(part, cause)),
         };
         let parts: Vec<_> = parts.into_iter().map(fetch).collect();
         futures_util::future::try_join_all(parts).await.map(DictionaryParts)

@@ -1,6 +1,5 @@
 //! Deletes objects that the catalog no longer lists, once nothing can be reading them.
 
-use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -8,7 +7,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-use super::immutable::{BLOCKS, SEGMENTS};
 use super::{ObjectId, Store, StoreError};
 
 /// A query is given up after this long.
@@ -17,8 +15,6 @@ pub(crate) const MAX_READ_TIME: Duration = Duration::from_secs(120);
 const SHARED_GRACE: Duration = Duration::from_secs(300);
 /// An object is listed within this time of being named, or never.
 const MAX_WRITE_TIME: Duration = Duration::from_secs(15 * 60);
-/// So one that is older than this, and not listed, is an orphan.
-const ORPHAN_AGE: Duration = Duration::from_secs(3600);
 const PAUSE: Duration = Duration::from_secs(1);
 const CONCURRENT_DELETES: usize = 16;
 
@@ -28,7 +24,7 @@ pub(super) struct Readers(Mutex<Arc<RwLock<()>>>);
 
 /// While it lives, no object is deleted that the catalog listed after it was made.
 #[derive(Debug)]
-pub(crate) struct Reading {
+pub(crate) struct ReadGuard {
     _guard: OwnedRwLockReadGuard<()>,
 }
 
@@ -41,10 +37,10 @@ impl Readers {
 }
 
 impl Store {
-    pub(crate) fn begin_reading(&self) -> Reading {
+    pub(crate) fn begin_reading(&self) -> ReadGuard {
         let current = self.readers.0.lock().unwrap_or_else(PoisonError::into_inner);
         let guard = current.clone().try_read_owned();
-        Reading { _guard: guard.expect("only a lock that was swapped out gets a writer") }
+        ReadGuard { _guard: guard.expect("only a lock that was swapped out gets a writer") }
     }
 
     /// Runs for as long as it is polled.
@@ -75,36 +71,19 @@ impl Store {
         }
     }
 
-    /// Deletes what a crash left behind. `alone_since` is a time before which no object can still
-    /// be on its way into the catalog.
-    pub(super) async fn delete_orphans(
-        &self,
-        alone_since: Option<Timestamp>,
-        now: Timestamp,
-    ) -> Result<(), StoreError> {
-        let before = alone_since.unwrap_or(now - ORPHAN_AGE);
-        for folder in [SEGMENTS, BLOCKS] {
-            let mut objects = pin!(self.list(folder).try_chunks(500).map_err(|error| error.1));
-            while let Some(mut ids) = objects.try_next().await? {
-                ids.retain(|id| id.created() < before);
-                for orphan in self.catalog.unlisted(ids).await? {
-                    self.delete(orphan).await?;
-                    self.metrics.deleted_segments("orphan").inc();
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Deletes those of some new objects that their transaction did not list. After an error a
     /// server may yet carry the transaction out, so then the objects are left to become orphans.
     pub(super) async fn discard_unlisted(&self, ids: Vec<ObjectId>, failed: bool) {
         if (self.sole || !failed)
-            && let Ok(unlisted) = self.catalog.unlisted(ids).await
+            && let Ok(unlisted) = self.catalog.unlisted(ids.clone()).await
         {
             for id in unlisted {
-                _ = self.delete(id).await;
+                if self.delete(id).await.is_err() {
+                    self.abandon(vec![id]);
+                }
             }
+        } else {
+            self.abandon(ids);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Pairs a catalog with its objects. To any other catalog they are orphans, and would be deleted.
+//! Pairs a catalog with its objects. To any other catalog they are all orphans.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 
+use super::deadline::{in_time, list_in_time};
 use super::{PREFIXES, Store, StoreError};
 
 pub(super) const MARKER: &str = "store-id";
@@ -30,7 +31,7 @@ impl Store {
                 return Err(StoreError::OtherCatalog(place.to_owned()));
             }
             let (path, line) = (Path::from(MARKER), format!("{id}\n"));
-            match self.objects.put_opts(&path, line.into(), PutMode::Create.into()).await {
+            match in_time(self.objects.put_opts(&path, line.into(), PutMode::Create.into())).await {
                 Ok(_) | Err(Error::AlreadyExists { .. }) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -59,9 +60,9 @@ impl Store {
     }
 
     async fn marker(&self) -> Result<Option<bytes::Bytes>, Error> {
-        match self.objects.get(&Path::from(MARKER)).await {
+        match in_time(async { self.objects.get(&Path::from(MARKER)).await?.bytes().await }).await {
             Err(Error::NotFound { .. }) => Ok(None),
-            found => Ok(Some(found?.bytes().await?)),
+            found => found.map(Some),
         }
     }
 }
@@ -84,7 +85,7 @@ async fn probe(
 
 pub(super) async fn has_objects(objects: &dyn ObjectStore) -> Result<bool, Error> {
     for prefix in PREFIXES {
-        if objects.list(Some(&Path::from(*prefix))).try_next().await?.is_some() {
+        if list_in_time(objects, prefix).try_next().await?.is_some() {
             return Ok(true);
         }
     }

@@ -10,8 +10,10 @@ use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt, PutMode, PutPayload};
 use pilotlight_profile::BlockError;
 use pilotlight_profile::compact::Place;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::Store;
+use super::deadline::{in_time, list_in_time};
 
 pub(super) const SEGMENTS: &str = "segments";
 pub(super) const BLOCKS: &str = "blocks";
@@ -111,30 +113,53 @@ impl Store {
     /// Returns once the object is durable.
     pub(super) async fn write(&self, id: ObjectId, pieces: Vec<Bytes>) -> Result<(), Error> {
         let payload = PutPayload::from_iter(pieces);
-        self.objects.put_opts(&id.path(), payload, PutMode::Create.into()).await.map(drop)
+        let path = id.path();
+        match in_time(self.objects.put_opts(&path, payload.clone(), PutMode::Create.into())).await {
+            // A bucket may store an object and answer 5xx. The client's next try then meets it.
+            Err(Error::AlreadyExists { .. }) if in_time(self.holds(&path, &payload)).await? => {
+                Ok(())
+            }
+            written => written.map(drop),
+        }
+    }
+
+    /// Whether the object has these bytes, and so is not another collector's of the same name.
+    async fn holds(&self, path: &Path, payload: &PutPayload) -> Result<bool, Error> {
+        let mut expected = Xxh3::new();
+        payload.iter().for_each(|piece| expected.update(piece));
+        let mut found = Xxh3::new();
+        let mut pieces = self.objects.get(path).await?.into_stream();
+        while let Some(piece) = pieces.try_next().await? {
+            found.update(&piece);
+        }
+        Ok(found.digest128() == expected.digest128())
     }
 
     pub(crate) async fn read(&self, block: BlockRange) -> Result<Bytes, Error> {
-        self.objects.get_range(&block.object.path(), block.bytes()).await
+        in_time(self.objects.get_range(&block.object.path(), block.bytes())).await
     }
 
     /// They are all in one object.
     pub(crate) async fn read_blocks(&self, blocks: &[BlockRange]) -> Result<Vec<Bytes>, ReadError> {
         let Some(first) = blocks.first() else { return Ok(Vec::new()) };
         let ranges: Vec<_> = blocks.iter().map(|block| block.bytes()).collect();
-        Ok(self.objects.get_ranges(&first.object.path(), &ranges).await?)
+        Ok(in_time(self.objects.get_ranges(&first.object.path(), &ranges)).await?)
     }
 
     pub(super) async fn delete(&self, id: ObjectId) -> Result<(), Error> {
-        match self.objects.delete(&id.path()).await {
+        match in_time(self.objects.delete(&id.path())).await {
             Err(Error::NotFound { .. }) => Ok(()),
             deleted => deleted,
         }
     }
 
-    /// Leaves out objects that are not named as ours are.
-    pub(super) fn list(&self, folder: &str) -> impl Stream<Item = Result<ObjectId, Error>> + use<> {
-        let objects = self.objects.list(Some(&Path::from(folder)));
-        objects.try_filter_map(|object| future::ok(ObjectId::parse(object.location.as_ref())))
+    /// Gives each object with its size. Leaves out those that are not named as ours are.
+    pub(super) fn list(
+        &self,
+        folder: &str,
+    ) -> impl Stream<Item = Result<(ObjectId, u64), Error>> + use<> {
+        list_in_time(&*self.objects, folder).try_filter_map(|object| {
+            future::ok(ObjectId::parse(object.location.as_ref()).map(|id| (id, object.size)))
+        })
     }
 }

@@ -1,47 +1,65 @@
 //! Immutable segments in an object store, and the SQL catalog that indexes them.
 
 mod backends;
+mod bounds;
 mod catalog;
+mod charged;
+mod clock;
 mod commit;
 mod compaction;
+mod deadline;
 mod dictionary;
 mod garbage;
 mod identity;
 mod immutable;
 mod objects;
 mod open;
+mod orphans;
+mod private;
 mod results;
 mod retention;
 #[cfg(test)]
 mod tests;
 mod verify;
+mod volume;
 
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use object_store::ObjectStore;
+use pilotlight_profile::meter::OverBudget;
 use tokio::sync::Notify;
 
 pub use self::backends::Backends;
+use self::bounds::Limits;
+pub(crate) use self::bounds::Retention;
+pub use self::bounds::{Bounds, MaxSize};
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{
-    DictionaryRow, ListedBlock, PARTITION_LABELS, RawSlice, SeriesRow, Work, address, nanos,
+    BlockRow, DictionaryRow, ListedBlock, PARTITION_LABELS, Presence, RawSlice, SeriesRow, View,
+    Work, address, nanos,
 };
-pub(crate) use self::catalog::{RolloutRow, Schedule, StoredRound};
+pub(crate) use self::catalog::{Excess, RefusalRow, Source};
+pub(crate) use self::catalog::{
+    LastReading, LastReadings, RolloutRow, Schedule, SeriesReadings, StoredRound, recording_node,
+};
 pub(crate) use self::commit::{
-    CommitQueue, Contents, Entry, MAX_ACTIVE_SERIES, MAX_SLICE_TOTAL, Position, commit_queue,
+    CommitQueue, Committed, Committer, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
 };
-pub(crate) use self::dictionary::DictionaryParts;
+use self::compaction::Overgrown;
 use self::garbage::Readers;
-pub(crate) use self::garbage::{MAX_READ_TIME, Reading};
+pub(crate) use self::garbage::{MAX_READ_TIME, ReadGuard};
 pub(crate) use self::immutable::{BlockRange, ObjectId, ReadError};
+use self::open::Disk;
+use self::orphans::Suspects;
+pub use self::orphans::{Orphans, delete_orphans};
 use self::results::Results;
 pub(crate) use self::results::{CaptureId, TargetKey};
-pub(crate) use self::retention::Retention;
 pub use self::verify::{TierSize, Verification, verify};
+use crate::memory::{self, Budget};
 use crate::metrics::Metrics;
 
 /// The folders of the object store that hold data.
@@ -60,7 +78,9 @@ pub enum StoreError {
     )]
     NewerCatalog(i64),
     #[error(
-        "{} has segments but no catalog (restore catalog.db from a backup, or pass another --data-dir)",
+        "{} has profiles but no catalog (put back catalog.db, restore the whole directory from a \
+         backup, or pass another --data-dir; an older catalog.db alone cannot find what was stored \
+         or compacted since, though those objects are kept)",
         .0.display()
     )]
     NoCatalog(PathBuf),
@@ -70,10 +90,19 @@ pub enum StoreError {
     )]
     Catalog(sqlx::Error),
     #[error(
+        "catalog.db is damaged: {0} (put back a copy of it, or restore the whole --data-dir from \
+         a backup)"
+    )]
+    DamagedCatalog(sqlx::Error),
+    #[error(
         "the object store failed: {0} \
          (check that its bucket, or the disk under --data-dir, works and has room)"
     )]
     Objects(object_store::Error),
+    #[error(
+        "cannot read stored profiles for now: {0} (check the bucket or the disk, and try again)"
+    )]
+    Unreadable(String),
     #[error("--{flag} {problem}")]
     #[non_exhaustive]
     Flag { flag: &'static str, problem: &'static str },
@@ -81,7 +110,7 @@ pub enum StoreError {
     #[non_exhaustive]
     Unreachable { place: String, cause: String, remedy: &'static str },
     #[error(
-        "{0} holds the profiles of another catalog, which this one would delete \
+        "{0} holds the profiles of another catalog \
          (pass or restore the catalog that they were stored with, or pass an empty --object-store)"
     )]
     OtherCatalog(String),
@@ -98,8 +127,8 @@ pub enum StoreError {
     Stalled,
     #[error("{0} (please report this)")]
     Compaction(String),
-    #[error("the query is over the limit of {0} series, blocks or uncompacted slices")]
-    TooManyRows(usize),
+    #[error(transparent)]
+    OverBudget(#[from] OverBudget),
 }
 
 impl StoreError {
@@ -114,6 +143,7 @@ impl StoreError {
             Self::Objects(object_store::Error::Generic { store, .. }) => {
                 matches!(*store, "S3" | "GCS" | "MicrosoftAzure")
             }
+            Self::Unreadable(_) => true,
             _ => false,
         }
     }
@@ -122,7 +152,12 @@ impl StoreError {
 // Not `#[from]`, which would have each cause printed twice.
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        Self::Catalog(error)
+        // SQLite's codes for a corrupt file, and for one that is no database.
+        let code = error.as_database_error().and_then(|error| error.code());
+        match code.as_deref() {
+            Some("11" | "26") => Self::DamagedCatalog(error),
+            _ => Self::Catalog(error),
+        }
     }
 }
 
@@ -136,11 +171,19 @@ impl From<object_store::Error> for StoreError {
 pub(crate) struct Store {
     pub(crate) catalog: Catalog,
     pub(crate) objects: Arc<dyn ObjectStore>,
+    pub(crate) memory: Budget,
     /// Whether the data directory's lock proves that no other collector shares the store.
     pub(crate) sole: bool,
     results: Results,
     opened: Timestamp,
     readers: Readers,
+    disk: Disk,
+    /// Ingest and captures read the bounds too. Neither lock is held across a wait.
+    limits: Mutex<Limits>,
+    suspects: Mutex<Suspects>,
+    overgrown: Overgrown,
+    /// Held by compaction and by retention's pruning, which share one part of the memory.
+    compaction_turn: tokio::sync::Mutex<()>,
     /// Signalled by each commit, so that retention keeps up with a burst.
     grown: Notify,
     metrics: Metrics,
@@ -152,6 +195,7 @@ impl Store {
         catalog: Catalog,
         objects: Arc<dyn ObjectStore>,
         sole: bool,
+        disk: Disk,
         metrics: Metrics,
         lock: Option<File>,
     ) -> Self {
@@ -159,9 +203,15 @@ impl Store {
             catalog,
             results: Results::new(objects.clone()),
             objects,
+            memory: Budget::new(memory::limit(), &metrics),
             sole,
             opened: Timestamp::now(),
             readers: Readers::default(),
+            disk,
+            limits: Mutex::default(),
+            suspects: Mutex::default(),
+            overgrown: Overgrown::default(),
+            compaction_turn: tokio::sync::Mutex::default(),
             grown: Notify::new(),
             metrics,
             _lock: lock,

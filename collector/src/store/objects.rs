@@ -62,8 +62,10 @@ pub(super) fn remove_partial_writes(directory: &std::path::Path, age: Duration) 
         } else if entry.file_name().as_encoded_bytes().contains(&b'#') {
             let written = entry.metadata().and_then(|file| file.modified());
             // Another collector may have finished or removed it meanwhile.
-            if written.is_ok_and(|written| written.elapsed().unwrap_or_default() >= age) {
-                _ = fs::remove_file(entry.path());
+            if written.is_ok_and(|written| written.elapsed().unwrap_or_default() >= age)
+                && fs::remove_file(entry.path()).is_ok()
+            {
+                tracing::info!(reason = "orphan", "deleted {:?}, a write cut short", entry.path());
             }
         }
     }

@@ -8,11 +8,24 @@ use std::time::Duration;
 use super::backends::without_secrets;
 use super::catalog::{Access, Catalog};
 use super::identity::{MARKER, has_objects};
-use super::{Backends, PREFIXES, Store, StoreError, objects};
+use super::orphans::GENERATION;
+use super::volume::{self, Space};
+use super::{Backends, PREFIXES, Store, StoreError, objects, private};
 use crate::metrics::Metrics;
 
 /// In a directory that others share, a partial write this old is no longer under way.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+/// The parts of a store that are on a volume.
+#[derive(Debug)]
+pub(super) struct Disk {
+    /// `None` with PostgreSQL.
+    pub(super) data_dir: Option<PathBuf>,
+    /// `None` with a bucket.
+    pub(super) objects: Option<PathBuf>,
+    /// Whether the data directory's volume was full at the start.
+    pub(super) was_full: bool,
+}
 
 impl Store {
     /// Creates the store or brings it up to date. With PostgreSQL, `directory` is not used.
@@ -46,10 +59,15 @@ impl Store {
         let lock = match (&backends.catalog, writing) {
             (None, true) => Some(lock(directory)?),
             (None, false) if !file.try_exists().map_err(unusable)? => {
-                return Err(StoreError::NoStore(directory.to_owned()));
+                return Err(match directory.join("objects").join(MARKER).exists() {
+                    true => StoreError::NoCatalog(directory.to_owned()),
+                    false => StoreError::NoStore(directory.to_owned()),
+                });
             }
             _ => None,
         };
+        let data_dir = lock.is_some().then(|| directory.to_owned());
+        let was_full = data_dir.as_deref().is_some_and(|it| volume::release_reserve_if_full(it, 0));
         let sole = writing && backends.objects.is_none();
         let (objects, local) = match &backends.objects {
             Some(url) if url.scheme() != "file" => {
@@ -66,11 +84,16 @@ impl Store {
                 (objects::in_directory(&local)?, Some(local))
             }
         };
-        if sole && !file.exists() {
+        if sole && !fs::metadata(&file).is_ok_and(|file| file.len() > 0) {
             if has_objects(&*objects).await? {
                 return Err(StoreError::NoCatalog(directory.to_owned()));
             }
-            _ = fs::remove_file(directory.join("objects").join(MARKER));
+            for name in [MARKER, GENERATION] {
+                _ = fs::remove_file(directory.join("objects").join(name));
+            }
+        }
+        if data_dir.is_some() {
+            private::close_data_dir(directory).map_err(unusable)?;
         }
         let catalog = match &backends.catalog {
             Some(url) => Catalog::postgres(url, access).await?,
@@ -81,7 +104,16 @@ impl Store {
                 catalog
             }
         };
-        let store = Self::new(catalog, objects, sole, metrics, lock);
+        if was_full {
+            catalog.keep_log_short().await?;
+        } else if let Some(space) = data_dir.as_deref().and_then(Space::at) {
+            if let Err(error) = catalog.allow_shrinking(space.free).await {
+                tracing::warn!("catalog.db will reuse its free pages, but not shrink: {error}");
+            }
+            volume::keep_reserve(directory, 0, 0).map_err(unusable)?;
+        }
+        let disk = Disk { data_dir, objects: local.clone(), was_full };
+        let store = Self::new(catalog, objects, sole, disk, metrics, lock);
         let place = match backends.object_store() {
             Some(url) => url.to_owned(),
             None => directory.join("objects").display().to_string(),
@@ -89,20 +121,23 @@ impl Store {
         if !writing {
             return store.check_pair(&place).await.map(|()| store);
         }
+        store.pair(&place).await?;
         if let Some(local) = local {
+            private::close_objects(&local).map_err(|cause| local_failure(&local, cause))?;
             let age = if sole { Duration::ZERO } else { ABANDONED_AFTER };
             for prefix in PREFIXES {
                 let removed = objects::remove_partial_writes(&local.join(prefix), age);
                 removed.map_err(|cause| local_failure(&local, cause))?;
             }
         }
-        store.pair(&place).await?;
+        store.notice_restore().await?;
         store.catalog.partition_series(store.opened).await?;
+        store.catalog.record_older_series().await?;
         Ok(store)
     }
 }
 
-fn lock(directory: &Path) -> Result<File, StoreError> {
+pub(super) fn lock(directory: &Path) -> Result<File, StoreError> {
     let unusable = |cause| StoreError::Directory { path: directory.to_owned(), cause };
     fs::create_dir_all(directory).map_err(unusable)?;
     let lock = File::create(directory.join("lock")).map_err(unusable)?;

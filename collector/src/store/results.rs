@@ -1,6 +1,7 @@
 //! The results of captures: an object for each target, with its blocks and original files end to end.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,8 +13,10 @@ use pilotlight_proto::v1::CaptureTarget;
 use prost::Message;
 use tokio::sync::Mutex;
 
-use super::catalog::PAGE_BYTES;
+use super::catalog::{PAGE_BYTES, StoredResult};
+use super::deadline::in_time;
 use super::{Store, StoreError};
+use crate::memory;
 
 pub(super) const PREFIX: &str = "captures";
 
@@ -45,8 +48,13 @@ pub(crate) struct TargetKey {
 }
 
 impl TargetKey {
-    fn path(self) -> Path {
-        Path::from(format!("{PREFIX}/{}-{}", self.capture, self.index))
+    /// Each upload has its own name, so one that is late cannot overwrite the one that was kept.
+    fn path(self, upload: i64) -> Path {
+        let Self { capture, index } = self;
+        Path::from(match upload {
+            0 => format!("{PREFIX}/{capture}-{index}"),
+            _ => format!("{PREFIX}/{capture}-{index}.{upload}"),
+        })
     }
 }
 
@@ -60,6 +68,16 @@ pub(super) struct Results {
 impl Results {
     pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
         Self { objects, changing: Mutex::default() }
+    }
+
+    async fn delete(&self, key: TargetKey, uploads: Range<i64>) -> Result<(), Error> {
+        for upload in uploads {
+            match in_time(self.objects.delete(&key.path(upload))).await {
+                Err(Error::NotFound { .. }) => {}
+                deleted => deleted?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -83,15 +101,19 @@ impl Store {
         let pieces = fill(&mut target, budget.saturating_sub(taken));
         let sizes: Vec<_> = pieces.iter().map(|piece| piece.len() as u64).collect();
         let bytes = sizes.iter().sum::<u64>().next_multiple_of(PAGE_BYTES);
-        let write = async {
-            if bytes > 0 {
-                self.results.objects.put(&key.path(), PutPayload::from_iter(pieces)).await?;
-            }
-            Ok(())
-        };
+        // No transaction is open during the upload, since ingest would wait for it.
+        let Some(upload) = self.catalog.begin_upload(key).await? else { return Ok(None) };
+        if bytes > 0 {
+            let payload = PutPayload::from_iter(pieces);
+            in_time(self.results.objects.put(&key.path(upload), payload)).await?;
+        }
         let added = bytes + target.encoded_len().saturating_sub(bare) as u64;
-        let settled = self.catalog.settle_target(key, &target, &sizes, added, write).await?;
+        let result = StoredResult { upload, sizes };
+        let settled = self.catalog.settle_target(key, &target, &result, added).await?;
         self.grown.notify_one();
+        // Whatever is left here, or by an error above, is deleted with the capture.
+        let unused = if settled { 0..upload } else { upload..upload + 1 };
+        _ = self.results.delete(key, unused).await;
         Ok(settled.then_some(target))
     }
 
@@ -101,12 +123,14 @@ impl Store {
         key: TargetKey,
         piece: usize,
     ) -> Result<Option<Bytes>, StoreError> {
-        let sizes = self.catalog.pieces(key).await?;
+        let StoredResult { upload, sizes } = self.catalog.stored_result(key).await?;
         let Some(size) = sizes.get(piece).filter(|size| **size > 0) else { return Ok(None) };
         let start = sizes[..piece].iter().sum();
-        match self.results.objects.get_range(&key.path(), start..start + size).await {
+        let charge = memory::charge(*size as usize)?;
+        match in_time(self.results.objects.get_range(&key.path(upload), start..start + size)).await
+        {
             Err(Error::NotFound { .. }) => Ok(None),
-            read => Ok(Some(read?)),
+            read => Ok(Some(memory::attach(read?, charge))),
         }
     }
 
@@ -114,7 +138,7 @@ impl Store {
     pub(super) async fn verify_results(&self) -> Result<(u64, Vec<String>), StoreError> {
         let (mut bytes, mut problems) = (0, Vec::new());
         for key in self.catalog.stored_targets().await? {
-            let sizes = self.catalog.pieces(key).await?;
+            let StoredResult { upload, sizes } = self.catalog.stored_result(key).await?;
             for (piece, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
                 bytes += size;
                 let cause = match self.read_piece(key, piece).await {
@@ -123,11 +147,11 @@ impl Store {
                         Ok(_) | Err(BlockError::NotABlock) => continue,
                         Err(error) => error.to_string(),
                     },
-                    Ok(_) if self.catalog.pieces(key).await?.is_empty() => break,
+                    Ok(_) if self.catalog.stored_result(key).await?.sizes.is_empty() => break,
                     Ok(_) => "it is missing or too short".to_owned(),
                     Err(error) => error.to_string(),
                 };
-                problems.push(format!("{}: {cause}", key.path()));
+                problems.push(format!("{}: {cause}", key.path(upload)));
                 break;
             }
         }
@@ -141,11 +165,9 @@ impl Store {
         if !self.sole {
             self.catalog.close_targets(capture).await?;
         }
-        for CaptureTarget { index, .. } in self.catalog.capture_targets(capture).await? {
-            match self.results.objects.delete(&TargetKey { capture, index }.path()).await {
-                Err(Error::NotFound { .. }) => {}
-                deleted => deleted?,
-            }
+        for (key, uploads) in self.catalog.uploads(capture).await? {
+            // A result from before uploads were counted has the first one's name.
+            self.results.delete(key, 0..uploads.max(1)).await?;
         }
         self.catalog.delete_capture(capture).await
     }

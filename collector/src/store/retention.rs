@@ -1,55 +1,87 @@
-//! Keeps the store within its age and size.
+//! Deletes what is past the store's bounds, and logs why.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
 use jiff::Timestamp;
+use pilotlight_profile::compact::{Index, Outline, Tier, timestamp};
 
-use super::catalog::{Change, nanos};
-use super::{Store, StoreError};
+use super::catalog::{BlockRow, BoundName, Change, Oldest, nanos};
+use super::{ReadError, Retention, Store, StoreError, volume};
 
 /// Retention runs after commits, but no more often than this.
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+/// How often the store notes that it is in use.
+const NOTE_INTERVAL: Duration = Duration::from_secs(60);
 /// A spool's mark outlives any resend, even if retention is raised later.
 const MIN_MARK_AGE: Duration = Duration::from_secs(90 * 86_400);
 /// Each push has a mark of its own, so these last only as long as a sender goes on retrying.
 const PUSH_MARK_AGE: Duration = Duration::from_secs(3600);
 const MAX_CAPTURES: u64 = 10_000;
+/// No batch is taken from this far ahead, so such data was stored under a wrong clock.
+const FAR_AHEAD: i64 = 48 * Tier::Hours.resolution();
+const PARTITIONS_AT_ONCE: usize = 500;
 
+/// What counts towards the size, in bytes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Retention {
-    pub(crate) age: Duration,
-    pub(crate) capture_age: Duration,
-    pub(crate) bytes: u64,
+struct Usage {
+    captures: u64,
+    /// Segments, blocks and dictionaries.
+    data: u64,
+    series: u64,
 }
 
-impl Retention {
-    pub(crate) const fn new(age: Duration, bytes: u64) -> Self {
-        Self { age, capture_age: age, bytes }
+impl Usage {
+    fn total(self) -> u64 {
+        self.captures + self.data + self.series
     }
 
-    /// The part of `bytes` that captures may take.
-    pub(crate) fn capture_bytes(self) -> u64 {
-        self.bytes / 4
+    /// How many of the first to delete next: those that would free half of the excess, if series
+    /// went in proportion. Measuring again after each half corrects that guess in time.
+    fn to_delete(self, oldest: &[Oldest], bound: u64) -> usize {
+        let share = self.data as f64 / (self.data + self.series).max(1) as f64;
+        let mut left = (self.total().saturating_sub(bound) as f64 * share / 2.0) as u64;
+        let fitting = oldest.iter().take_while(|oldest| {
+            let fits = oldest.bytes <= left;
+            left = left.saturating_sub(oldest.bytes);
+            fits
+        });
+        fitting.count().max(1)
     }
+}
+
+fn ago(now: Timestamp, age: Duration) -> Timestamp {
+    now.checked_sub(age).unwrap_or(Timestamp::MIN)
 }
 
 impl Store {
     /// Runs for as long as it is polled.
-    pub(crate) async fn keep_within(&self, retention: Retention) {
-        let mut next_sweep = Instant::now();
+    pub(crate) async fn keep_within_bounds(&self) {
+        let (mut next_sweep, mut next_note) = (Instant::now(), Instant::now());
         let mut failing = false;
         let mut alone_since = self.sole.then_some(self.opened);
         loop {
+            let mut result = Ok(());
+            if Instant::now() >= next_sweep {
+                next_sweep = Instant::now() + SWEEP_INTERVAL;
+                let now = Timestamp::now();
+                if alone_since.is_none() {
+                    self.warn_of_undecided_bounds();
+                }
+                result = self.sweep(self.retention(), alone_since.take(), now).await;
+            }
             let started = Instant::now();
-            let mut result = self.expire(retention, Timestamp::now()).await;
-            // So a large catalog spends at most a hundredth of its time on this.
-            let pause = (started.elapsed() * 100).clamp(MIN_PAUSE, MAX_PAUSE);
-            if started >= next_sweep {
-                next_sweep = started + SWEEP_INTERVAL;
-                let swept = self.sweep(retention, alone_since.take(), Timestamp::now()).await;
-                result = result.and(swept);
+            let enforced = self.enforce_bounds().await;
+            // So a large catalog spends a hundredth of its time on this, or a tenth at its bound.
+            let factor = if matches!(enforced, Ok(true)) { 10 } else { 100 };
+            let pause = (started.elapsed() * factor).clamp(MIN_PAUSE, MAX_PAUSE);
+            result = result.and(enforced.map(drop));
+            if Instant::now() >= next_note {
+                next_note = Instant::now() + NOTE_INTERVAL;
+                result = result.and(self.save_clock().await).and(self.advance_generation().await);
             }
             if let (Err(error), false) = (&result, failing) {
                 tracing::warn!("cannot delete old data: {error}");
@@ -61,69 +93,246 @@ impl Store {
         }
     }
 
+    /// Says whether any profiles were deleted.
+    async fn enforce_bounds(&self) -> Result<bool, StoreError> {
+        let now = Timestamp::now();
+        let usage = self.usage(now).await?;
+        self.refresh_bounds(usage.total()).await?;
+        let expired = self.expire_from(usage, self.retention(), now).await;
+        if let Some(directory) = self.disk.data_dir.clone() {
+            let failed = expired.is_err();
+            let dictionary_bytes = self.catalog.largest_dictionary_bytes().await?;
+            // The reserve is a precaution, and is tried again at the next pass.
+            _ = tokio::task::spawn_blocking(move || match failed {
+                true => _ = volume::release_reserve_if_full(&directory, dictionary_bytes),
+                false => _ = volume::keep_reserve(&directory, usage.total(), dictionary_bytes),
+            })
+            .await;
+        }
+        if matches!(expired, Ok(true)) {
+            self.catalog.shrink().await?;
+        }
+        expired
+    }
+
+    /// Gets within the bounds on a volume with room for only a few transactions, by deleting the
+    /// objects that those have unlisted before it tries more.
+    pub(super) async fn make_room(&self) -> Result<(), StoreError> {
+        loop {
+            let now = Timestamp::now();
+            let before = self.held_bytes(now).await?;
+            let expired = self.expire(self.retention(), now).await;
+            self.delete_garbage(now).await?;
+            if expired.is_ok() || self.held_bytes(now).await? >= before {
+                return expired.and(self.catalog.shrink().await);
+            }
+        }
+    }
+
+    /// What counts towards the size.
+    pub(super) async fn held_bytes(&self, now: Timestamp) -> Result<u64, StoreError> {
+        Ok(self.usage(now).await?.total())
+    }
+
+    async fn usage(&self, now: Timestamp) -> Result<Usage, StoreError> {
+        Ok(Usage {
+            captures: self.catalog.capture_totals().await?.1,
+            data: self.catalog.footprint_bytes().await?,
+            series: self.catalog.series_bytes(now).await?,
+        })
+    }
+
     /// Unlists the oldest blocks and segments until the rest are young enough and small enough.
     pub(super) async fn expire(
         &self,
         retention: Retention,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let ago = |age: Duration| nanos(now.checked_sub(age).unwrap_or(Timestamp::MIN));
-        let cutoff = ago(retention.age);
-        let captured = self.expire_captures(retention, ago(retention.capture_age)).await?;
+        self.expire_from(self.usage(now).await?, retention, now).await.map(drop)
+    }
+
+    /// The same, from a measurement. Says whether there were any.
+    async fn expire_from(
+        &self,
+        mut usage: Usage,
+        retention: Retention,
+        now: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let cutoff = nanos(ago(now, retention.age));
+        usage.captures = self.expire_captures(retention, now).await?;
+        // The first transactions are the smallest, as a full volume has room for no others.
+        let mut most = 1usize;
         loop {
-            let mut bytes = captured + self.catalog.footprint_bytes().await?;
-            self.metrics.store_bytes.set(bytes as i64);
-            let (mut change, mut reasons) = (Change::default(), Vec::new());
-            for oldest in self.catalog.oldest().await? {
-                let too_old = oldest.last_time < cutoff;
-                if !too_old && bytes <= retention.bytes {
-                    break;
-                }
-                // A dictionary goes with its last block, so one that stayed open would never go.
-                change.close_dictionaries |= !too_old;
-                bytes = bytes.saturating_sub(oldest.bytes);
-                reasons.push(if too_old { "age" } else { "size" });
-                match oldest.block {
-                    Some(block) => change.old_blocks.push(block),
-                    None => change.old_segments.push(oldest.object),
-                }
+            let mut failure = None;
+            if usage.total() > retention.bytes {
+                let unfreed = self.prune_dictionaries(nanos(now)).await?;
+                usage.data = self.catalog.footprint_bytes().await?.saturating_sub(unfreed.bytes);
+                failure = unfreed.failure;
             }
-            if reasons.is_empty() {
-                return Ok(());
-            }
-            if self.catalog.apply(&change, now).await? {
-                reasons.into_iter().for_each(|why| _ = self.metrics.deleted_segments(why).inc());
+            self.metrics.store_bytes.set(usage.total() as i64);
+            let mut oldest = self.catalog.oldest(i64::MIN).await?;
+            let (bound, count) = match oldest.partition_point(|oldest| oldest.last_time < cutoff) {
+                0 if usage.total() <= retention.bytes || oldest.is_empty() => {
+                    return failure.map_or(Ok(most > 1), Err);
+                }
+                0 => {
+                    oldest = self.farthest_from_now(oldest, nanos(now)).await?;
+                    (BoundName::Size, usage.to_delete(&oldest, retention.bytes))
+                }
+                too_old => (BoundName::Age, too_old),
+            };
+            oldest.truncate(count.min(most));
+            most = most.saturating_mul(2);
+            let freed = self.delete_profiles(&oldest, bound, usage, now).await?;
+            usage.series = usage.series.saturating_sub(freed);
+            usage.data = self.catalog.footprint_bytes().await?;
+        }
+    }
+
+    /// Data that a wrong clock has put years ahead must not crowd out all the rest.
+    async fn farthest_from_now(
+        &self,
+        oldest: Vec<Oldest>,
+        now: i64,
+    ) -> Result<Vec<Oldest>, StoreError> {
+        let age = oldest.first().map_or(0, |oldest| now.saturating_sub(oldest.last_time));
+        let ahead = self.catalog.oldest(now.saturating_add(age.max(FAR_AHEAD))).await?;
+        Ok(if ahead.is_empty() { oldest } else { ahead })
+    }
+
+    /// Unlists them, and deletes the series that have no other data. Gives the size of those.
+    async fn delete_profiles(
+        &self,
+        doomed: &[Oldest],
+        bound: BoundName,
+        usage: Usage,
+        now: Timestamp,
+    ) -> Result<u64, StoreError> {
+        let for_size = bound == BoundName::Size;
+        let mut change = Change::default();
+        let (mut until, mut recorded_until) = (i64::MIN, i64::MIN);
+        for oldest in doomed {
+            let tier = oldest.block.map_or(Tier::Recent, |block| block.tier);
+            until = until.max(oldest.last_time);
+            recorded_until = recorded_until.max(oldest.last_time + tier.resolution() / 2);
+            match oldest.block {
+                Some(block) => change.old_blocks.push(block),
+                None => change.old_segments.push(oldest.object),
             }
         }
+        let mut partitions =
+            BTreeSet::from_iter(self.catalog.partitions_in(&change.old_segments).await?);
+        partitions.extend(change.old_blocks.iter().map(|block| block.partition));
+        // Data from the future says nothing of what is left of the past.
+        if until < nanos(now).saturating_add(FAR_AHEAD) {
+            self.catalog.note_deletion(until.min(nanos(now)), bound).await?;
+            self.catalog.forget_recordings(recorded_until).await?;
+        }
+        if !self.catalog.apply(&change, now).await? {
+            return Ok(0);
+        }
+        if for_size {
+            self.overgrown.note(&change.old_blocks);
+        }
+        let reason = if for_size { "size" } else { "age" };
+        self.metrics.deleted_segments(reason).inc_by(doomed.len() as u64);
+        tracing::info!(
+            reason,
+            blocks = doomed.len(),
+            "deleted about {} of profiles from up to {:.0}, to keep within --{}{}",
+            ByteSize(doomed.iter().map(|oldest| oldest.bytes).sum()),
+            timestamp(until),
+            bound.flag(),
+            if for_size && self.follows_volume() { " auto, which follows the volume" } else { "" }
+        );
+        // Indexes are worth reading only where series are much of what is too large.
+        let read_indexes = for_size && usage.series > usage.total() / 10;
+        let mut freed = 0;
+        for partitions in Vec::from_iter(partitions).chunks(PARTITIONS_AT_ONCE) {
+            freed += self.delete_series(partitions, until, read_indexes, now).await?;
+        }
+        Ok(freed)
+    }
+
+    /// Deletes the series whose data, up to `until`, has just gone. The catalog knows only which
+    /// blocks are near a series in time. Their indexes tell whether they hold it.
+    async fn delete_series(
+        &self,
+        partitions: &[i64],
+        until: i64,
+        read_indexes: bool,
+        now: Timestamp,
+    ) -> Result<u64, StoreError> {
+        let (mut examined, mut in_use) = (Vec::new(), BTreeSet::new());
+        if read_indexes {
+            for block in self.catalog.blocks_near(partitions, until).await? {
+                let outline = self.catalog.outlines(vec![block.id]).await?.remove(&block.id);
+                if let Some(outline) = outline
+                    && let Ok(series) = self.series_in(block, &outline).await
+                {
+                    in_use.extend(series);
+                    examined.push(block);
+                }
+            }
+        }
+        let unused = self.catalog.unused_series(partitions, until, &examined, now).await?;
+        let unused = Vec::from_iter(unused.difference(&in_use).copied());
+        self.catalog.delete_series(unused, &examined, now).await
+    }
+
+    async fn series_in(&self, block: BlockRow, outline: &[u8]) -> Result<Vec<i64>, ReadError> {
+        let stored = self.read(block.place.section(Outline::decode(outline)?.index)).await?;
+        Ok(Index::decode(&stored)?.entries().map(|entry| entry.series).collect())
     }
 
     /// Deletes the oldest finished captures in the same way, and gives the size of the rest.
-    async fn expire_captures(&self, retention: Retention, cutoff: i64) -> Result<u64, StoreError> {
+    async fn expire_captures(
+        &self,
+        retention: Retention,
+        now: Timestamp,
+    ) -> Result<u64, StoreError> {
+        let cutoff = nanos(ago(now, retention.capture_age));
         loop {
             let (count, bytes) = self.catalog.capture_totals().await?;
-            let too_much = count > MAX_CAPTURES || bytes > retention.capture_bytes();
-            match self.catalog.oldest_finished_capture().await? {
-                Some((id, created)) if too_much || created < cutoff => {
-                    self.delete_capture(id).await?;
-                }
-                _ => return Ok(bytes),
-            }
+            let Some((id, created)) = self.catalog.oldest_finished_capture().await? else {
+                return Ok(bytes);
+            };
+            let (reason, bound) = if created < cutoff {
+                ("age", "--capture-retention")
+            } else if bytes > retention.capture_bytes {
+                ("size", "the captures' quarter of --max-size")
+            } else if count > MAX_CAPTURES {
+                ("count", "the limit of 10,000 captures")
+            } else {
+                return Ok(bytes);
+            };
+            self.delete_capture(id).await?;
+            let created = timestamp(created);
+            tracing::info!(reason, %id, "deleted a capture of {created:.0}, to keep within {bound}");
         }
     }
 
-    /// Deletes orphans, and forgets series, rollouts and senders that are long gone.
+    /// Deletes orphans, and forgets series, rollouts, refusals and senders that are long gone.
     pub(super) async fn sweep(
         &self,
         retention: Retention,
         alone_since: Option<Timestamp>,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        self.delete_orphans(alone_since, now).await?;
         self.catalog.forget_series(now).await?;
-        let horizon = now.checked_sub(retention.age).unwrap_or(Timestamp::MIN);
-        self.catalog.forget_rollouts(nanos(horizon)).await?;
-        let before = now.checked_sub(retention.age.max(MIN_MARK_AGE)).unwrap_or(Timestamp::MIN);
+        self.sweep_orphans(alone_since, Instant::now()).await?;
+        let rollouts = self.catalog.forget_rollouts(nanos(ago(now, retention.age))).await?;
+        if rollouts > 0 {
+            tracing::info!(
+                reason = "age",
+                rollouts,
+                "deleted rollouts, to keep within --retention"
+            );
+        }
+        self.catalog.forget_refusals(nanos(ago(now, retention.age))).await?;
+        let before = ago(now, retention.age.max(MIN_MARK_AGE));
         self.catalog.forget_spools(before, now - PUSH_MARK_AGE).await?;
-        self.catalog.forget_silent_agents(now).await
+        self.catalog.forget_readings(now).await?;
+        self.catalog.forget_stopped_agents(now).await
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use pilotlight_profile::compact::{self, Outline};
+use pilotlight_profile::compact::{self, Dictionary, Outline};
 use pilotlight_profile::{Block, BlockError};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 use tokio::task::spawn_blocking;
 
-use super::{Backends, BlockRange, ListedBlock, ReadError, Store, StoreError};
+use super::{Backends, BlockRange, ListedBlock, Orphans, ReadError, Store, StoreError};
 use crate::metrics::Metrics;
 
 const ALL_TIME: std::ops::Range<i64> = -i64::MAX..i64::MAX;
@@ -24,6 +24,7 @@ const CAPTURES: usize = 5;
 pub struct Verification {
     pub tiers: Vec<TierSize>,
     pub problems: Vec<String>,
+    pub orphans: Orphans,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,10 +55,11 @@ impl Verification {
 impl Store {
     pub(super) async fn verify(&self) -> Result<Verification, StoreError> {
         let tiers = TIERS.map(|name| TierSize { name, bytes: 0, samples: 0 }).into();
-        let mut report = Verification { tiers, problems: Vec::new() };
+        let orphans = self.count_orphans().await?;
+        let mut report = Verification { tiers, problems: Vec::new(), orphans };
         // The sum of each raw block's slices, as the catalog has them.
         let (mut raw, mut faults) = (BTreeMap::<BlockRange, u128>::new(), Vec::new());
-        let partitions = self.catalog.view().await?.partitions(None).await?;
+        let partitions = self.catalog.view().await?.all_partitions().await?;
         for partition in partitions {
             let (mut view, id) = (self.catalog.view().await?, [partition.id]);
             let blocks = view.blocks(&id, ALL_TIME, true).await?;
@@ -70,7 +72,7 @@ impl Store {
             for row in dictionaries {
                 report.count(STACKS, row.parts().iter().map(|part| part.length).sum(), 0);
                 let parts = self.fetch_dictionary(row.parts()).await;
-                match blocking(move || parts?.decode()).await {
+                match blocking(move || parts?.decode(Dictionary::default())).await {
                     Ok((dictionary, _)) => _ = keys.insert(row.id, dictionary.key_count()),
                     Err(ReadError::Dictionary(object, cause)) => {
                         faults.push((object, format!("the stacks in {object}: {cause}")));

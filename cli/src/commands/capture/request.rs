@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::SignedDuration;
+use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::go::{self, Component, GoEvent};
 pub(super) use pilotlight_proto::v1::start_rounds_request::Request as Asked;
 use pilotlight_proto::v1::{Capture, StartCaptureRequest, StartGoCaptureRequest};
@@ -16,9 +17,13 @@ use crate::flags::positive_duration;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Targets: the containers that pass all of these that are given")]
 pub(super) struct RequestFlags {
-    /// In this namespace [default: in any]
+    /// In this namespace [default: the kubeconfig context's; with no kubeconfig, the only one that has
+    /// a match]
     #[arg(short, long, env = "PILOTLIGHT_CAPTURE_NAMESPACE", value_name = "NAME", value_parser = filled)]
     namespace: Option<String>,
+    /// In every namespace, whatever -n says
+    #[arg(short = 'A', long, env = "PILOTLIGHT_CAPTURE_ALL_NAMESPACES", value_parser = clap::builder::BoolishValueParser::new(), conflicts_with_all = ["component", "service"])]
+    all_namespaces: bool,
     /// In pods with these labels, as for kubectl: 'app=web,tier in (a,b),!canary'
     #[arg(short = 'l', long, env = "PILOTLIGHT_CAPTURE_SELECTOR", value_parser = filled)]
     selector: Option<String>,
@@ -87,6 +92,19 @@ impl RequestFlags {
         if self.is_go() && !has_cpu { Duration::from_secs(1) } else { self.duration }
     }
 
+    /// Empty if the collector is to find it, and for components, which have none.
+    async fn namespace(&self, client: &UserFlags) -> Result<String> {
+        let has_kubeconfig = client.goes_through_kubernetes() || self.via_apiserver;
+        Ok(match &self.namespace {
+            _ if self.all_namespaces => ALL_NAMESPACES.into(),
+            Some(namespace) => namespace.clone(),
+            None if has_kubeconfig && self.component.is_empty() => {
+                client.kubernetes().await?.default_namespace().into()
+            }
+            None => String::new(),
+        })
+    }
+
     /// With it comes the way to a Service that chooses no pods, which only the API server knows.
     pub(super) async fn request(&self, client: &UserFlags) -> Result<(Asked, Option<Route>)> {
         let named = [&self.namespace, &self.selector, &self.container, &self.service];
@@ -97,7 +115,7 @@ impl RequestFlags {
              `targets` lists what there is)"
         );
         let mut capture = StartCaptureRequest {
-            namespace: self.namespace.clone().unwrap_or_default(),
+            namespace: self.namespace(client).await?,
             selector: self.selector.clone().unwrap_or_default(),
             pods: self.pod.clone(),
             container: self.container.clone().unwrap_or_default(),

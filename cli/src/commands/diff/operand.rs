@@ -56,6 +56,7 @@ impl Operand {
             text.parse::<Selector>()?;
             TimeRange::parse(from, to, Timestamp::now())?;
             Ok(Self::Query(MergeProfileRequest {
+                without_sample_labels: true,
                 query: text.into(),
                 from: from.into(),
                 to: to.into(),

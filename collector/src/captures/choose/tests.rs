@@ -51,12 +51,22 @@ fn filters_narrow_each_other() {
     for (words, expected) in [
         ("n:shop c:server", "db-1/server web-1/server web-2/server"),
         ("l:app.kubernetes.io/name=web", "web-1/server web-2/proxy web-2/server"),
-        ("l:app.kubernetes.io/name!=db node:b", "cron-1/job web-1/server"),
-        ("pod:web-1 pod:cron-1", "cron-1/job web-1/server"),
+        ("n:* l:app.kubernetes.io/name!=db node:b", "cron-1/job web-1/server"),
+        ("n:* pod:web-1 pod:cron-1", "cron-1/job web-1/server"),
     ] {
         let (found, warnings) = targets(&request(words), &cluster(), &[]).unwrap();
         let ids: Vec<_> = found.iter().map(|target| target.container_id.as_str()).collect();
         assert_eq!((ids.join(" ").as_str(), warnings.len()), (expected, 0));
+    }
+}
+
+/// With no namespace, matches in several are refused, whichever filter found them.
+#[test]
+fn matches_in_several_namespaces_are_refused() {
+    for words in ["l:app.kubernetes.io/name", "pod:web-1 pod:cron-1", "node:b"] {
+        let status = targets(&request(words), &cluster(), &[]).unwrap_err();
+        assert_eq!(status.code(), tonic::Code::InvalidArgument);
+        assert!(status.message().contains("several namespaces: ops, shop"), "{status}");
     }
 }
 

@@ -12,13 +12,15 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use pilotlight_profile::read::{self, Limits};
 use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{Counters, Labels};
+use pilotlight_profile::{Counters, Labels, Slice};
 use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::upload::{Upload, states_its_time};
 use super::{Door, HttpError, Push, invalid, unreadable};
 
+/// The aggregation of values that are averaged over time, not added up.
+const AVERAGE: &str = "average";
 const MAX_CONFIG_BYTES: usize = 64 << 10;
 /// What older clients put at the end of the application's name, and our types for them.
 const SUFFIXES: [(&str, &str); 10] = [
@@ -43,6 +45,7 @@ pub(super) struct Parameters {
     format: String,
     units: String,
     sample_rate: String,
+    aggregation_type: String,
 }
 
 #[derive(Debug, Default, Hash)]
@@ -58,6 +61,7 @@ struct Fields {
 struct TypeConfig {
     display_name: String,
     cumulative: bool,
+    aggregation: String,
 }
 
 pub(super) async fn ingest(
@@ -112,12 +116,16 @@ fn read_push(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result
     }
     let mut contents = read::any(&fields.profile, Limits::NETWORK).map_err(unreadable)?;
     if contents.is_untyped() {
+        let is_level = parameters.aggregation_type.eq_ignore_ascii_case(AVERAGE);
         let name = suffix_type.unwrap_or(match parameters.units.as_str() {
+            "objects" if is_level => "inuse_objects",
+            "bytes" if is_level => "inuse_space",
             "objects" => "alloc_objects",
             "bytes" => "alloc_space",
             "goroutines" => "goroutines",
             "lock_nanoseconds" => "lock",
             "lock_samples" => "contentions",
+            _ if is_level => "inuse_samples",
             _ => "cpu",
         });
         let period = 1_000_000_000 / rate(&parameters.sample_rate)?;
@@ -125,8 +133,16 @@ fn read_push(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result
         let counted = if name == "wall" { "cpu" } else { name };
         contents.keep_only(counted, period).map_err(unreadable)?;
         contents.block.slices[0].series.profile_type.name = name.into();
+    } else if !parameters.sample_rate.is_empty() && contents.lacks_period() {
+        contents.set_period(1_000_000_000 / rate(&parameters.sample_rate)?);
     }
     let mut block = contents.block;
+    for slice in &mut block.slices {
+        let config = fields.config.get(&slice.series.profile_type.name);
+        if config.is_some_and(|config| config.aggregation.eq_ignore_ascii_case(AVERAGE)) {
+            make_level(slice);
+        }
+    }
     if !fields.previous.is_empty() {
         let mut counters = Counters::default();
         counters.difference(read::pprof(&fields.previous).map_err(unreadable)?);
@@ -143,8 +159,18 @@ fn read_push(parameters: &Parameters, fields: &Fields, now: Timestamp) -> Result
         (parameters, fields).hash(&mut hasher);
         hasher.digest128()
     });
-    let left_out = Upload { labels, is_mutex, is_cumulative, from, until }.apply(&mut block, now);
+    let upload = Upload { labels, is_mutex, is_cumulative, is_end_stamped: false, from, until };
+    let left_out = upload.apply(&mut block, now);
     Ok(Push { block, identity, left_out })
+}
+
+/// The store knows a level by its name.
+fn make_level(slice: &mut Slice) {
+    read::adopt(slice);
+    let profile_type = &mut slice.series.profile_type;
+    if !profile_type.is_level() {
+        profile_type.name = format!("inuse_{}", profile_type.name.trim_start_matches("alloc_"));
+    }
 }
 
 /// Reads `application[.type][{name=value,…}]`.

@@ -4,17 +4,22 @@ mod form;
 mod pusher;
 mod upload;
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::post;
+use bytes::Bytes;
+use pilotlight_profile::Block;
 use pilotlight_profile::read::ReadError;
-use pilotlight_profile::{Block, BlockError};
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::batch::Payload;
 
-use super::{Inflow, Ingest};
+use super::admit::{self, Refusal};
+use super::{Inflow, Ingest, Readings, Sender};
 use crate::http::HttpError;
+use crate::memory::{self, Shortage};
 use crate::store::Position;
 
 /// What was read from a request.
@@ -46,37 +51,59 @@ impl Door {
     /// Returns once all of the block that `read` makes is on disk.
     async fn store(
         &self,
-        read: impl FnOnce() -> Result<Push, HttpError> + Send + 'static,
+        read: impl Fn() -> Result<Push, HttpError> + Send + Sync + 'static,
     ) -> Result<(), HttpError> {
-        let permit = self.ingest.decoders.clone().acquire_owned().await;
-        let left_out_count = self.ingest.metrics.left_out_counters.clone();
-        let encoded = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            let Push { block, identity, left_out } = read()?;
-            if let Some(first) = left_out.first() {
-                left_out_count.inc_by(left_out.len() as u64);
-                tracing::warn!(
-                    "left {first:?} out of a push: it counts from the program's start \
-                     (push differences, or send prev_profile)"
-                );
-            }
-            let too_large = |error: BlockError| HttpError(TOO_LARGE, error.to_string());
-            let encode = || block.encode().map(|bytes| (bytes, identity)).map_err(too_large);
-            (!block.slices.is_empty()).then(encode).transpose()
-        });
-        let crashed = |error| HttpError(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}"));
-        let encoded = encoded.await.map_err(crashed)?;
+        let encoded = self.read_and_encode(read).await;
         let encoded = encoded.inspect_err(|_| _ = self.ingest.metrics.batches("refused").inc());
-        let Some((bytes, identity)) = encoded? else { return Ok(()) };
+        let (bytes, identity, left_out) = encoded?;
+        if let Some(first) = left_out.first() {
+            self.ingest.metrics.left_out_counters.inc_by(left_out.len() as u64);
+            tracing::warn!(
+                "left {first:?} out of a push: it counts from the program's start \
+                 (push differences, or send prev_profile)"
+            );
+        }
+        let Some(bytes) = bytes else { return Ok(()) };
         let batch = Batch {
             spool_id: identity.map(|hash| hash.to_be_bytes().to_vec()).unwrap_or_default().into(),
             sequence: Position::PUSH.cast_unsigned(),
-            payload: Some(Payload::Block(bytes.into())),
+            payload: Some(Payload::Block(bytes)),
         };
-        let ack = self.ingest.settle(batch).await?;
+        let ack = self
+            .ingest
+            .settle(batch, Sender::Pusher, Readings::LevelsAndAllWithoutLength)
+            .await?
+            .ack;
         match ack.outcome() {
             Outcome::Refused => Err(HttpError(StatusCode::UNPROCESSABLE_ENTITY, ack.message)),
             _ => Ok(()),
+        }
+    }
+
+    /// The parts of a [`Push`], with its block encoded if that has any slices.
+    async fn read_and_encode(
+        &self,
+        read: impl Fn() -> Result<Push, HttpError> + Send + Sync + 'static,
+    ) -> Result<(Option<Bytes>, Option<u128>, Vec<String>), HttpError> {
+        let read = Arc::new(read);
+        let attempt = || {
+            let read = read.clone();
+            memory::blocking(move || {
+                let Push { block, identity, left_out } = read()?;
+                let bytes = (!block.slices.is_empty()).then(|| admit::encode(&block)).transpose();
+                let bytes = bytes.map_err(|error| HttpError(TOO_LARGE, error.to_string()))?;
+                Ok((bytes, identity, left_out))
+            })
+        };
+        match self.ingest.store.memory.decoding.run(attempt).await {
+            Ok((Ok((encoded, _)), _)) => encoded,
+            Ok((Err(crash), _)) => {
+                Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, crash.to_string()))
+            }
+            Err(busy @ Shortage::Busy) => {
+                Err(HttpError(StatusCode::SERVICE_UNAVAILABLE, busy.to_string()))
+            }
+            Err(shortage) => Err(HttpError(TOO_LARGE, Refusal::Memory(shortage).to_string())),
         }
     }
 }

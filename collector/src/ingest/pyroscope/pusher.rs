@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use jiff::Timestamp;
 use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
 use pilotlight_profile::read::{self, Limits};
-use pilotlight_profile::{Labels, StackCopier};
+use pilotlight_profile::{Block, FrameKind, Labels, StackCopier};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
 use xxhash_rust::xxh3::xxh3_128;
@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::upload::{Upload, states_its_time};
 use super::{Door, HttpError, Push, TOO_LARGE, invalid, unreadable};
 use crate::http::connect::{ConnectError, Encoding};
+use crate::memory;
 
 const MAX_PROFILES: usize = 256;
 const MAX_SLICES: usize = 4 * MAX_PROFILES;
@@ -61,16 +62,19 @@ fn read_push(message: &[u8], now: Timestamp) -> Result<Push, HttpError> {
         let labels = labels(series)?;
         let is_mutex = labels.get("__name__").is_some_and(|name| name == "mutex");
         // Alloy sends these three only as differences, and leaves godeltaprof's unmarked.
-        let is_alloys = |name: &String| ["memory", "mutex", "block"].contains(&name.as_str());
+        let name = labels.get("__name__").map_or("", String::as_str);
+        let is_alloys = ["memory", "mutex", "block"].contains(&name);
         let marked = labels.get("__delta__").map(|value| value != "false");
-        let wants_difference =
-            marked.or(labels.get("__name__").is_some_and(is_alloys).then_some(false));
+        let wants_difference = marked.or(is_alloys.then_some(false));
         let mut upload = Upload { labels, is_mutex, ..Upload::default() };
         for sample in repeated(series, 2, MAX_PROFILES, "profiles")? {
             profiles += 1;
             within(profiles, MAX_PROFILES, "profiles")?;
             let file = read::inflate(single(sample, 1)?, limits).map_err(unreadable)?;
-            let mut block = read::any(&file, limits).map_err(unreadable)?.block;
+            // Of all that reading takes, only the block outlasts this profile's turn.
+            let mut block =
+                memory::metered(|| read::any(&file, limits)).0.map_err(unreadable)?.block;
+            memory::keep(2 * block.memory_bytes()).map_err(|error| unreadable(error.into()))?;
             let values: usize = block.slices.iter().map(|slice| slice.samples.len()).sum();
             limits.bytes -= file.len();
             limits.rows = limits.rows.saturating_sub(values.max(block.stacks.stack_count()));
@@ -78,6 +82,9 @@ fn read_push(message: &[u8], now: Timestamp) -> Result<Push, HttpError> {
             // A difference has a length, and a plain reading of Go's counters has none.
             let is_reading = block.slices.iter().all(|slice| slice.start == slice.end);
             upload.is_cumulative = wants_difference.unwrap_or(is_reading);
+            // Alloy's own differences, and Go's for `?seconds=`, have the later reading's time.
+            // What Alloy makes of a JVM's recording has these names too, and the time of its start.
+            upload.is_end_stamped = is_alloys && is_from_go(&block);
             push.identity = push.identity.filter(|_| states_its_time(&block));
             push.left_out.extend(upload.apply(&mut block, now));
             let mut copier = StackCopier::new(&block.stacks);
@@ -89,6 +96,13 @@ fn read_push(message: &[u8], now: Timestamp) -> Result<Push, HttpError> {
         }
     }
     Ok(push)
+}
+
+/// An empty profile is taken to be, as only a scraper sends one.
+fn is_from_go(block: &Block) -> bool {
+    let samples = block.slices.iter().flat_map(|slice| &slice.samples);
+    let mut frames = samples.flat_map(|sample| block.stacks.walk(sample.stack)).peekable();
+    frames.peek().is_none() || frames.any(|frame| block.stacks.get(frame).kind == FrameKind::Go)
 }
 
 fn labels(series: &[u8]) -> Result<Labels, HttpError> {

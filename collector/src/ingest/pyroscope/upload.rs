@@ -1,12 +1,10 @@
 //! Gives a pushed profile Pilotlight's labels, types and times.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use pilotlight_profile::{Block, Labels, Slice};
 
 use crate::import::name_for_store;
 
-/// What a profile that gives no length stands for: the SDKs' usual time between pushes.
-const USUAL_SPAN: SignedDuration = SignedDuration::from_secs(15);
 /// Their labels, and ours that each fills unless it is given too.
 const ALIASES: [(&str, &str); 5] = [
     ("service_name", "workload"),
@@ -24,13 +22,15 @@ pub(super) struct Upload {
     pub(super) is_mutex: bool,
     /// Whether counters run since the program's start, with no reading to subtract.
     pub(super) is_cumulative: bool,
+    /// Whether the profile's own time is its end, where pprof's is usually the start.
+    pub(super) is_end_stamped: bool,
     /// In place of the profile's own.
     pub(super) from: Option<Timestamp>,
     pub(super) until: Option<Timestamp>,
 }
 
 impl Upload {
-    /// Returns the types that it left out.
+    /// Returns the types that it left out. A slice of no known length is left as an instant.
     pub(super) fn apply(&self, block: &mut Block, now: Timestamp) -> Vec<String> {
         name_for_store(block, &self.series_labels());
         // These say how many samples the other types have.
@@ -46,16 +46,14 @@ impl Upload {
             if self.is_mutex && name(slice) == "block" {
                 slice.series.profile_type.name = "lock".into();
             }
-            // Alloy stamps a difference with its end, where pprof's time is usually the start.
-            // A profile cannot lie mostly after its arrival, which tells the two apart.
-            let length = slice.end.duration_since(slice.start);
-            if slice.start + length / 2 > now {
+            if self.is_end_stamped {
+                let length = slice.end.duration_since(slice.start);
                 (slice.start, slice.end) = (slice.start - length, slice.start);
             }
             let own = |time: Timestamp| Some(time).filter(|&time| time != Timestamp::UNIX_EPOCH);
             let end = self.until.or(own(slice.end)).unwrap_or(now);
             let start = self.from.or(own(slice.start)).filter(|&start| start < end);
-            slice.start = start.or(end.checked_sub(USUAL_SPAN).ok()).unwrap_or(end);
+            slice.start = start.unwrap_or(end);
             slice.end = end;
         }
         left_out

@@ -6,9 +6,10 @@ use pilotlight_proto::capture::Cause;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Capture, CaptureTarget, OrderedTarget, Progress};
 use prost::Message;
+use sqlx::AssertSqlSafe;
 
 use super::captures::{Row, from_row};
-use super::{Catalog, decode};
+use super::{Catalog, decode, list};
 use crate::store::{CaptureId, StoreError, TargetKey};
 
 /// A running capture, with its unsettled targets by node.
@@ -19,17 +20,30 @@ pub(crate) struct Work {
     pub(crate) targets: BTreeMap<String, Vec<OrderedTarget>>,
 }
 
+/// Where a target's result is.
+#[derive(Debug, Default)]
+pub(in crate::store) struct StoredResult {
+    /// The number of the upload that made its object.
+    pub(in crate::store) upload: i64,
+    /// The sizes of the object's pieces.
+    pub(in crate::store) sizes: Vec<u64>,
+}
+
 impl Catalog {
+    /// The targets of at least one capture, in order, by the capture's ID.
     pub(in crate::store) async fn capture_targets(
         &self,
-        id: CaptureId,
-    ) -> Result<Vec<CaptureTarget>, StoreError> {
-        let select = sqlx::query_as::<_, (i64, i64, i64, Vec<u8>)>(
-            "SELECT state, overdue, started, detail FROM capture_targets WHERE capture_id = $1
-             ORDER BY position",
+        ids: &[CaptureId],
+    ) -> Result<BTreeMap<i64, Vec<CaptureTarget>>, StoreError> {
+        let sql = format!(
+            "SELECT capture_id, state, overdue, started, detail FROM capture_targets
+             WHERE capture_id IN ({}) ORDER BY capture_id, position",
+            list(ids.iter().map(|id| id.0))
         );
-        let mut targets = Vec::new();
-        for (state, overdue, started, detail) in select.bind(id.0).fetch_all(&self.readers).await? {
+        let select = sqlx::query_as::<_, (i64, i64, i64, i64, Vec<u8>)>(AssertSqlSafe(sql));
+        let rows = select.persistent(false).fetch_all(&self.readers).await?;
+        let mut targets = BTreeMap::<_, Vec<_>>::new();
+        for (id, state, overdue, started, detail) in rows {
             let mut target: CaptureTarget = decode(&detail)?;
             (target.state, target.started_unix_nanos) = (state as i32, started);
             if overdue != 0 {
@@ -40,7 +54,7 @@ impl Catalog {
                     target.node
                 );
             }
-            targets.push(target);
+            targets.entry(id).or_default().push(target);
         }
         Ok(targets)
     }
@@ -128,40 +142,66 @@ impl Catalog {
         Ok(Some(CaptureTarget { started_unix_nanos: started, ..decode(&detail)? }))
     }
 
-    /// Takes no more late results for a capture. It waits for one that is being stored.
+    /// Takes no more late results for a capture.
     pub(in crate::store) async fn close_targets(&self, id: CaptureId) -> Result<(), StoreError> {
         let update = "UPDATE capture_targets SET overdue = 0 WHERE capture_id = $1 AND overdue = 1";
         sqlx::query(update).bind(id.0).execute(&self.writer).await?;
         Ok(())
     }
 
-    /// False if another collector has settled or deleted the target. `write` runs only otherwise,
-    /// and while the row is locked, so the row describes the object that it writes.
+    /// Numbers a new upload of a target's result. `None` if the target is settled or deleted.
+    pub(in crate::store) async fn begin_upload(
+        &self,
+        key: TargetKey,
+    ) -> Result<Option<i64>, StoreError> {
+        let update = sqlx::query_scalar(
+            "UPDATE capture_targets SET uploads = uploads + 1
+             WHERE capture_id = $1 AND position = $2 AND (state < 4 OR overdue = 1)
+             RETURNING uploads - 1",
+        );
+        let update = update.bind(key.capture.0).bind(i64::from(key.index));
+        Ok(update.fetch_optional(&self.writer).await?)
+    }
+
+    /// Each of a capture's targets, with how many uploads it has begun.
+    pub(in crate::store) async fn uploads(
+        &self,
+        capture: CaptureId,
+    ) -> Result<Vec<(TargetKey, i64)>, StoreError> {
+        let select = sqlx::query_as::<_, (i64, i64)>(
+            "SELECT position, uploads FROM capture_targets WHERE capture_id = $1",
+        );
+        let rows = select.bind(capture.0).fetch_all(&self.readers).await?;
+        let target = |(index, uploads)| (TargetKey { capture, index: index as u32 }, uploads);
+        Ok(rows.into_iter().map(target).collect())
+    }
+
+    /// False if another collector has settled or deleted the target.
     pub(in crate::store) async fn settle_target(
         &self,
         key: TargetKey,
         target: &CaptureTarget,
-        pieces: &[u64],
+        result: &StoredResult,
         added_bytes: u64,
-        write: impl Future<Output = Result<(), StoreError>>,
     ) -> Result<bool, StoreError> {
         let mut transaction = self.begin().await?;
         let updated = sqlx::query(
-            "UPDATE capture_targets SET state = $1, overdue = 0, started = $2, detail = $3, pieces = $4
+            "UPDATE capture_targets SET state = $1, overdue = 0, started = $2, detail = $3, pieces = $4,
+               stored_upload = $7
              WHERE capture_id = $5 AND position = $6 AND (state < 4 OR overdue = 1)",
         )
         .bind(i64::from(target.state))
         .bind(target.started_unix_nanos)
         .bind(target.encode_to_vec())
-        .bind(serde_json::Value::from(pieces).to_string())
+        .bind(serde_json::Value::from(&result.sizes[..]).to_string())
         .bind(key.capture.0)
         .bind(i64::from(key.index))
+        .bind(result.upload)
         .execute(&mut *transaction)
         .await?;
         if updated.rows_affected() == 0 {
             return Ok(false);
         }
-        write.await?;
         sqlx::query("UPDATE captures SET footprint_bytes = footprint_bytes + $1 WHERE id = $2")
             .bind(added_bytes as i64)
             .bind(key.capture.0)
@@ -171,12 +211,22 @@ impl Catalog {
         Ok(true)
     }
 
-    pub(in crate::store) async fn pieces(&self, key: TargetKey) -> Result<Vec<u64>, StoreError> {
-        let select = sqlx::query_scalar::<_, String>(
-            "SELECT pieces FROM capture_targets WHERE capture_id = $1 AND position = $2",
+    /// It has no pieces if the target has no result, or is deleted.
+    pub(in crate::store) async fn stored_result(
+        &self,
+        key: TargetKey,
+    ) -> Result<StoredResult, StoreError> {
+        let select = sqlx::query_as::<_, (i64, String)>(
+            "SELECT stored_upload, pieces FROM capture_targets
+             WHERE capture_id = $1 AND position = $2",
         );
         let select = select.bind(key.capture.0).bind(i64::from(key.index));
-        let json = select.fetch_optional(&self.readers).await?;
-        Ok(serde_json::from_str(json.as_deref().unwrap_or("[]")).map_err(sqlx::Error::decode)?)
+        let Some((upload, json)) = select.fetch_optional(&self.readers).await? else {
+            return Ok(StoredResult::default());
+        };
+        Ok(StoredResult {
+            upload,
+            sizes: serde_json::from_str(&json).map_err(sqlx::Error::decode)?,
+        })
     }
 }

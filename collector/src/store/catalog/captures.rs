@@ -1,11 +1,12 @@
 //! Captures: adding, reading, cancelling and taking them out.
 
-use pilotlight_proto::v1::capture_target::State;
-use pilotlight_proto::v1::{Capture, TargetCounts, capture};
-use prost::Message;
-use sqlx::AssertSqlSafe;
+use std::ops::Range;
 
-use super::{Catalog, decode, list};
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{Capture, CaptureTarget, TargetCounts, capture};
+use prost::Message;
+
+use super::{Catalog, decode};
 use crate::store::{CaptureId, StoreError};
 
 /// What a row takes beside its protobuf message, with its index entries.
@@ -24,21 +25,18 @@ pub(super) fn from_row((id, created, deadline, cancelled, fixed): Row) -> sqlx::
     })
 }
 
-/// Fills in what follows from how many targets are in each state.
-fn count(capture: &mut Capture, states: impl Iterator<Item = (i32, u32)>) {
-    let mut counts = TargetCounts::default();
-    for (state, number) in states {
-        counts.total += number;
-        match State::try_from(state) {
-            Ok(State::Done) => counts.done += number,
-            Ok(State::Partial) => counts.partial += number,
-            Ok(State::Failed) => counts.failed += number,
-            _ => {}
-        }
-    }
+/// Gives a capture its targets, and what follows from their states.
+fn with_targets(mut capture: Capture, targets: Vec<CaptureTarget>) -> Capture {
+    let count = |state| targets.iter().filter(|target| target.state() == state).count() as u32;
+    let counts = TargetCounts {
+        total: targets.len() as u32,
+        done: count(State::Done),
+        partial: count(State::Partial),
+        failed: count(State::Failed),
+    };
     let finished = counts.done + counts.partial + counts.failed == counts.total;
     capture.set_state(if finished { capture::State::Finished } else { capture::State::Running });
-    capture.counts = Some(counts);
+    Capture { counts: Some(counts), targets, ..capture }
 }
 
 impl Catalog {
@@ -86,53 +84,45 @@ impl Catalog {
             .await?;
         }
         transaction.commit().await?;
-        count(&mut capture, targets.iter().map(|target| (target.state, 1)));
-        Ok(Some(Capture { id: id.to_string(), targets, ..capture }))
+        Ok(Some(with_targets(Capture { id: id.to_string(), ..capture }, targets)))
     }
 
     pub(crate) async fn capture(&self, id: CaptureId) -> Result<Option<Capture>, StoreError> {
         // In this order, a capture that is deleted meanwhile is not seen without its targets.
-        let targets = self.capture_targets(id).await?;
+        let targets = self.capture_targets(&[id]).await?.remove(&id.0).unwrap_or_default();
         let select = sqlx::query_as(
             "SELECT id, created, deadline, cancelled, fixed FROM captures WHERE id = $1",
         );
         let Some(row) = select.bind(id.0).fetch_optional(&self.readers).await? else {
             return Ok(None);
         };
-        let mut capture = from_row(row)?;
-        count(&mut capture, targets.iter().map(|target| (target.state, 1)));
-        Ok(Some(Capture { targets, ..capture }))
+        Ok(Some(with_targets(from_row(row)?, targets)))
     }
 
-    /// Newest first, and without their targets.
+    /// Those that were created in a range of Unix nanoseconds, newest first.
     pub(crate) async fn captures(
         &self,
         before: Option<CaptureId>,
+        created: &Range<i64>,
         limit: u32,
     ) -> Result<Vec<Capture>, StoreError> {
         let select = sqlx::query_as::<_, Row>(
-            "SELECT id, created, deadline, cancelled, fixed FROM captures WHERE id < $1
-             ORDER BY id DESC LIMIT $2",
+            "SELECT id, created, deadline, cancelled, fixed FROM captures
+             WHERE id < $1 AND created >= $2 AND created < $3 ORDER BY id DESC LIMIT $4",
         );
-        let select = select.bind(before.map_or(i64::MAX, |id| id.0)).bind(i64::from(limit));
+        let select = select.bind(before.map_or(i64::MAX, |id| id.0));
+        let select = select.bind(created.start).bind(created.end).bind(i64::from(limit));
         let rows = select.fetch_all(&self.readers).await?;
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        let sql = format!(
-            "SELECT capture_id, state, COUNT(*) FROM capture_targets WHERE capture_id IN ({})
-             GROUP BY capture_id, state",
-            list(rows.iter().map(|row| row.0))
-        );
-        let select = sqlx::query_as(AssertSqlSafe(sql)).persistent(false);
-        let states: Vec<(i64, i64, i64)> = select.fetch_all(&self.readers).await?;
-        let with_counts = |row: Row| {
-            let (id, mut capture) = (row.0, from_row(row)?);
-            let own = states.iter().filter(|(capture, ..)| *capture == id);
-            count(&mut capture, own.map(|&(_, state, number)| (state as i32, number as u32)));
-            Ok(capture)
+        let ids: Vec<_> = rows.iter().map(|row| CaptureId(row.0)).collect();
+        let mut targets = self.capture_targets(&ids).await?;
+        let whole = |row: Row| {
+            let own = targets.remove(&row.0).unwrap_or_default();
+            Ok(with_targets(from_row(row)?, own))
         };
-        rows.into_iter().map(with_counts).collect()
+        rows.into_iter().map(whole).collect()
     }
 
     /// Marks a running capture as cancelled, and brings its deadline forward to `deadline`.

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use sqlx::{AnyConnection, AssertSqlSafe};
+use sqlx::AssertSqlSafe;
 
 use super::connect::Lock;
+use super::pool::Connection;
 use super::{BlockRow, Catalog, DictionaryRow, PAGE_BYTES, list, nanos, run};
 use crate::store::garbage::check_not_orphaned;
 use crate::store::{ObjectId, StoreError};
@@ -21,8 +22,16 @@ pub(in crate::store) struct Change {
     pub(in crate::store) new_blocks: Vec<NewBlock>,
     /// A dictionary as it was read, unless it is new, and as it is to be.
     pub(in crate::store) dictionary: Option<(Option<DictionaryRow>, DictionaryRow)>,
-    /// Whether the dictionaries of `old_blocks` take no more stacks.
-    pub(in crate::store) close_dictionaries: bool,
+    pub(in crate::store) moved: Option<Move>,
+}
+
+/// Gives all the blocks of one dictionary to a pruned copy of it, and so deletes the first.
+#[derive(Debug)]
+pub(in crate::store) struct Move {
+    pub(in crate::store) from: i64,
+    pub(in crate::store) to: i64,
+    /// Those whose stacks the copy has. The change fails if any other would move.
+    pub(in crate::store) blocks: BTreeSet<i64>,
 }
 
 #[derive(Debug)]
@@ -44,10 +53,11 @@ impl Catalog {
         let connection = &mut *transaction;
         let old = change.dictionary.and_then(|(old, _)| old);
         let used = change.old_blocks.iter().filter_map(|block| block.dictionary);
-        let dictionaries: BTreeSet<i64> = used.chain(old.map(|old| old.id)).collect();
+        let left = change.moved.as_ref().map(|moved| moved.from);
+        let dictionaries: BTreeSet<i64> = used.chain(old.map(|old| old.id)).chain(left).collect();
 
         // Locking these first keeps one that is gaining a block from being deleted as unused.
-        let (locked, lock) = if change.old_blocks.is_empty() {
+        let (locked, lock) = if change.old_blocks.is_empty() && left.is_none() {
             (&change.new_blocks.iter().filter_map(|it| it.row.dictionary).collect(), Lock::Shared)
         } else {
             (&dictionaries, Lock::Exclusive)
@@ -56,10 +66,11 @@ impl Catalog {
             transaction.rollback().await?;
             return Ok(false);
         }
-        if change.close_dictionaries && !locked.is_empty() {
-            let ids = list(locked.iter().copied());
-            run(connection, format!("UPDATE dictionaries SET open_until = 0 WHERE id IN ({ids})"))
-                .await?;
+        if let Some(moved) = &change.moved
+            && !move_blocks(connection, moved).await?
+        {
+            transaction.rollback().await?;
+            return Ok(false);
         }
         let blocks = change.old_blocks.iter().map(|block| block.id).collect();
         let segments: Vec<_> = change.old_segments.iter().map(|id| id.number).collect();
@@ -93,8 +104,14 @@ impl Catalog {
         for unused in delete_unused(connection, dictionaries).await? {
             unused.parts().iter().for_each(|part| uses.add(part.object, -1, 0));
         }
-        let mut garbage = uses.write(connection).await?;
+        let mut garbage = uses.write(connection, change.new_blocks.is_empty()).await?;
         garbage.extend(&change.old_segments);
+        if !change.new_blocks.is_empty() {
+            // If this catalog is an older copy, the newest one may list what compaction replaces.
+            let select = sqlx::query_scalar("SELECT orphans_kept_until FROM upkeep");
+            let kept_until: i64 = select.fetch_one(&mut *connection).await?;
+            garbage.retain(|id| id.number > kept_until);
+        }
         if !garbage.is_empty() {
             let rows: Vec<_> =
                 garbage.iter().map(|id| format!("('{id}',{})", nanos(now))).collect();
@@ -108,7 +125,7 @@ impl Catalog {
     /// False if one has gone. Taking them in order rules out a deadlock.
     async fn lock_dictionaries(
         &self,
-        connection: &mut AnyConnection,
+        connection: &mut Connection,
         ids: &BTreeSet<i64>,
         lock: Lock,
     ) -> sqlx::Result<bool> {
@@ -134,7 +151,14 @@ impl Uses {
     }
 
     /// Gives the objects that have lost their last user.
-    async fn write(self, connection: &mut AnyConnection) -> Result<Vec<ObjectId>, StoreError> {
+    ///
+    /// Blocks share an object only until their first merge. If retention `is_deleting` some, their
+    /// part counts as freed at once, or it would go on to delete all the others.
+    async fn write(
+        self,
+        connection: &mut Connection,
+        is_deleting: bool,
+    ) -> Result<Vec<ObjectId>, StoreError> {
         let mut unused = Vec::new();
         for (id, (users, bytes)) in self.0 {
             if users > 0 {
@@ -146,8 +170,11 @@ impl Uses {
                     .execute(&mut *connection)
                     .await?;
             } else if users < 0 {
-                let update = "UPDATE objects SET users = users + $1 WHERE id = $2 RETURNING users";
+                let update = "UPDATE objects SET users = users + $1,
+                                footprint_bytes = footprint_bytes * (users + $3) / users
+                              WHERE id = $2 RETURNING users";
                 let update = sqlx::query_scalar::<_, i64>(update).bind(users).bind(id.number);
+                let update = update.bind(if is_deleting { users } else { 0 });
                 if update.fetch_all(&mut *connection).await? == [0] {
                     let delete = sqlx::query("DELETE FROM objects WHERE id = $1").bind(id.number);
                     delete.execute(&mut *connection).await?;
@@ -159,9 +186,16 @@ impl Uses {
     }
 }
 
+/// False if the dictionary has gained a block since it was pruned.
+async fn move_blocks(connection: &mut Connection, moved: &Move) -> sqlx::Result<bool> {
+    let update = "UPDATE blocks SET dictionary_id = $1 WHERE dictionary_id = $2 RETURNING id";
+    let update = sqlx::query_scalar::<_, i64>(update).bind(moved.to).bind(moved.from);
+    Ok(update.fetch_all(connection).await?.iter().all(|id| moved.blocks.contains(id)))
+}
+
 /// False if the dictionary is no longer as it was read.
 async fn replace_dictionary(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     old: Option<&DictionaryRow>,
     new: &DictionaryRow,
 ) -> sqlx::Result<bool> {
@@ -189,7 +223,7 @@ async fn replace_dictionary(
 }
 
 async fn delete_unused(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     dictionaries: BTreeSet<i64>,
 ) -> sqlx::Result<Vec<DictionaryRow>> {
     if dictionaries.is_empty() {
@@ -204,7 +238,7 @@ async fn delete_unused(
     sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(connection).await
 }
 
-async fn insert_block(connection: &mut AnyConnection, block: &NewBlock) -> sqlx::Result<()> {
+async fn insert_block(connection: &mut Connection, block: &NewBlock) -> sqlx::Result<()> {
     let BlockRow { id, partition, first_time, last_time, place, rests_until, due_at, .. } =
         block.row;
     let sql = format!(

@@ -1,14 +1,13 @@
 //! The transaction that settles a group of batches.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 use pilotlight_profile::{ProfileType, Slice};
 use pilotlight_proto::v1::ack::Outcome;
-use sqlx::AnyConnection;
 
-use super::roster::{id_of, json};
-use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, Roster, nanos, run};
+use super::pool::Connection;
+use super::recordings::{self, recording_node};
+use super::roster::{id_of, json, partition_json};
+use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, Roster, Source, nanos, refusals, run};
 use crate::store::compaction::split_time;
 use crate::store::garbage::check_not_orphaned;
 use crate::store::{BlockRange, Entry, ObjectId, Position, StoreError};
@@ -20,10 +19,13 @@ const ROW_BYTES: u64 = 128;
 #[derive(Debug)]
 pub(crate) struct SliceRow {
     pub(super) series: i64,
+    pub(super) partition: i64,
+    pub(super) source: Source,
     pub(super) profile_type: ProfileType,
     pub(super) labels: String,
     pub(super) middle: i64,
-    duration: i64,
+    pub(super) duration: i64,
+    pub(super) node: Option<String>,
     total: u128,
 }
 
@@ -34,12 +36,19 @@ impl SliceRow {
         let duration = nanos(slice.end).saturating_sub(nanos(slice.start));
         Self {
             series: id_of(&profile_type, &labels),
+            partition: id_of(&profile_type, &partition_json(&slice.series.labels)),
+            source: Source::of(&slice.series.labels),
             profile_type,
             labels,
             middle: nanos(slice.start) + duration / 2,
             duration,
+            node: recording_node(&slice.series.labels).map(String::from),
             total: slice.total(),
         }
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        2 * (size_of::<Self>() + self.labels.len())
     }
 }
 
@@ -49,14 +58,18 @@ impl Catalog {
     pub(in crate::store) async fn commit(
         &self,
         segment: ObjectId,
-        entries: &[Entry],
+        entries: &[&Entry],
         roster: &mut Roster,
         now: Timestamp,
     ) -> Result<(Vec<Outcome>, bool), StoreError> {
         let mut transaction = self.begin().await?;
+        roster.distrust(self.deleted_series.take());
         let mut outcomes = Vec::with_capacity(entries.len());
-        let (mut offset, mut slices, mut admitted) = (0, Vec::new(), HashSet::new());
-        for Entry { position, contents } in entries {
+        let mut offset = 0;
+        let mut slices = Vec::new();
+        let mut refused = Vec::new();
+        let mut readings = super::LastReadings::new();
+        for Entry { position, contents, refusals } in entries {
             let length = contents.as_ref().map_or(0, |contents| contents.block.len() as u64);
             let block = BlockRange { object: segment, offset, length };
             offset += length;
@@ -64,21 +77,20 @@ impl Catalog {
                 && !advance_mark(&mut transaction, *position, now).await?
             {
                 outcomes.push(Outcome::Duplicate);
-            } else if let Some(contents) = contents
-                && roster.admit(&mut transaction, &contents.slices, &mut admitted, now).await?
-            {
+                continue;
+            }
+            refused.extend_from_slice(refusals);
+            if let Some(contents) = contents {
                 slices.extend(contents.slices.iter().map(|slice| (slice, block)));
+                readings.extend(contents.readings.clone());
                 outcomes.push(Outcome::Stored);
             } else {
-                if let Some(position) = position.filter(|position| position.is_alone()) {
-                    let unmark = sqlx::query("DELETE FROM spools WHERE id = $1");
-                    unmark.bind(spool_key(position)).execute(&mut *transaction).await?;
-                }
                 outcomes.push(Outcome::Refused);
             }
         }
         let rows = slices.iter().map(|&(slice, _)| slice).collect();
         let written = roster.write(&mut transaction, rows, now).await?;
+        recordings::extend(&mut transaction, slices.iter().map(|&(slice, _)| slice)).await?;
         for slices in slices.chunks(IDS_PER_STATEMENT) {
             run(&mut transaction, insert_slices(slices)).await?;
         }
@@ -95,6 +107,8 @@ impl Catalog {
             .await?;
             check_not_orphaned(segment)?;
         }
+        refusals::write(&mut transaction, refused).await?;
+        super::readings::write(&mut transaction, readings, now).await?;
         transaction.commit().await?;
         roster.trust(written);
         Ok((outcomes, !slices.is_empty()))
@@ -120,7 +134,7 @@ fn spool_key(position: Position) -> String {
 
 /// False if the mark is already there or beyond.
 async fn advance_mark(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     position: Position,
     now: Timestamp,
 ) -> sqlx::Result<bool> {

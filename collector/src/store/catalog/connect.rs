@@ -1,21 +1,25 @@
 //! Connecting to SQLite or PostgreSQL: all that differs between the two.
 
-use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::any::AnyPoolOptions;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{Any, AnyConnection, Connection, SqlSafeStr, Transaction};
+use futures_util::TryStreamExt;
+use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Row, SqlSafeStr};
+use sqlx_core::any::AnyConnectionBackend;
 use url::Url;
 
 use super::agents::Reports;
+use super::pool::{CONNECT_TIMEOUT, Database, LONG_WAIT, Options, Pool, Postgres, Transaction};
+use super::series::DeletedSeries;
 use super::{Catalog, MIGRATIONS};
 use crate::store::StoreError;
 
 const READERS: u32 = 8;
 const POSTGRES_WRITERS: u32 = 4;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const SQLITE_ACQUIRE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Under WAL, anything less than FULL can lose a committed transaction with the power.
 const SQLITE: &str =
@@ -53,62 +57,78 @@ impl Catalog {
 
     /// `path` must be absolute.
     pub(in crate::store) async fn sqlite(path: &Path, access: Access) -> Result<Self, StoreError> {
-        sqlx::any::install_default_drivers();
-        let file = Url::from_file_path(path).expect("the path is absolute");
-        let mode = if access == Access::Migrate { "rwc" } else { "rw" };
-        let url = format!("sqlite://{}?mode={mode}", file.path());
-        // Connections stay open, since a full disk may have no room to open one.
-        let options = |connections| {
-            pool(connections, SQLITE)
-                .idle_timeout(None)
-                .max_lifetime(None)
-                .test_before_acquire(false)
+        let options =
+            SqliteConnectOptions::new().filename(path).create_if_missing(access == Access::Migrate);
+        let mut first = options.connect().await?;
+        sqlx::raw_sql(SQLITE).execute(&mut first).await?;
+        prepare(&mut first, access).await?;
+        let database = Database::Sqlite(Arc::new(options));
+        let pool = |connections, read_only| {
+            Pool::new(Options {
+                database: database.clone(),
+                connections,
+                set_up: SQLITE,
+                read_only,
+                acquire_timeout: SQLITE_ACQUIRE_TIMEOUT,
+            })
         };
-        let writer = options(1).connect(&url).await?;
-        prepare(&mut *writer.acquire().await?, access).await?;
+        let writer = pool(1, false);
+        let readers = pool(READERS, true);
+        // Now, since a full disk may later have no room to open one.
+        writer.acquire().await?;
+        readers.acquire().await?;
+        sqlx::Connection::close(first).await?;
         Ok(Self {
             writer,
-            readers: options(READERS).connect(&url).await?,
+            readers,
             is_postgres: false,
             reports: Reports::default(),
+            deleted_series: DeletedSeries::default(),
         })
     }
 
     pub(in crate::store) async fn postgres(url: &Url, access: Access) -> Result<Self, StoreError> {
-        sqlx::any::install_default_drivers();
-        // Not from a pool, which would hide why it cannot connect, and limit a migration's time.
-        let connecting =
-            tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url.as_str()));
-        let late = |_| sqlx::Error::Io(io::ErrorKind::TimedOut.into());
-        let mut connection = connecting.await.map_err(late)??;
-        prepare(&mut connection, access).await?;
-        connection.close().await?;
-        let connect = |connections, set_up| {
-            pool(connections, set_up).acquire_timeout(CONNECT_TIMEOUT).connect_lazy(url.as_str())
+        let server = Postgres::new(url.clone());
+        // Not from a pool, which would wait for a server that is down, and limit a migration's time.
+        let (mut first, backend) = server.connect("").await?;
+        tokio::select! {
+            biased;
+            prepared = prepare(&mut first, access) => prepared?,
+            error = backend.silence(LONG_WAIT) => return Err(error.into()),
+        }
+        sqlx::Connection::close(first).await?;
+        let pool = |connections, set_up, read_only| {
+            Pool::new(Options {
+                database: Database::Postgres(server.clone()),
+                connections,
+                set_up,
+                read_only,
+                acquire_timeout: CONNECT_TIMEOUT,
+            })
         };
-        let writer = connect(POSTGRES_WRITERS, POSTGRES_WRITER)?;
         Ok(Self {
-            writer,
-            readers: connect(READERS, POSTGRES_READER)?,
+            writer: pool(POSTGRES_WRITERS, POSTGRES_WRITER, false),
+            readers: pool(READERS, POSTGRES_READER, true),
             is_postgres: true,
             reports: Reports::default(),
+            deleted_series: DeletedSeries::default(),
         })
     }
 
-    /// A transaction whose reads all see the moment of the first.
-    pub(crate) async fn snapshot(&self) -> Result<Transaction<'static, Any>, StoreError> {
-        let begin = match self.is_postgres {
-            true => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            false => "BEGIN",
-        };
-        Ok(self.readers.begin_with(begin).await?)
+    /// A transaction whose reads all see the same moment.
+    pub(crate) async fn snapshot(&self) -> Result<Transaction, StoreError> {
+        let connection = self.readers.acquire().await?;
+        Ok(match self.is_postgres {
+            true => connection.begin_snapshot().await?,
+            false => connection.begin("BEGIN").await?,
+        })
     }
 
     /// A transaction that writes. SQLite runs one at a time. In PostgreSQL others run beside it,
     /// each statement sees what they have committed, and only the rows that it writes are locked.
-    pub(crate) async fn begin(&self) -> Result<Transaction<'static, Any>, StoreError> {
+    pub(crate) async fn begin(&self) -> Result<Transaction, StoreError> {
         let begin = if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" };
-        Ok(self.writer.begin_with(begin).await?)
+        Ok(self.writer.acquire().await?.begin(begin).await?)
     }
 
     /// Ends a `SELECT` that locks its rows. A transaction in SQLite holds them all already.
@@ -121,17 +141,13 @@ impl Catalog {
     }
 }
 
-fn pool(connections: u32, set_up: &'static str) -> AnyPoolOptions {
-    AnyPoolOptions::new().max_connections(connections).after_connect(move |connection, _| {
-        Box::pin(async move { sqlx::raw_sql(set_up).execute(connection).await.map(drop) })
-    })
-}
-
 /// In PostgreSQL the migrator takes a lock, so collectors that start at once take turns.
-async fn prepare(connection: &mut AnyConnection, access: Access) -> Result<(), StoreError> {
+async fn prepare(
+    connection: &mut (impl AnyConnectionBackend + Migrate),
+    access: Access,
+) -> Result<(), StoreError> {
     if access == Access::Inspect {
-        let select = sqlx::query_scalar("SELECT version FROM _sqlx_migrations");
-        let applied: Vec<i64> = match select.fetch_all(connection).await {
+        let applied = match applied_migrations(connection).await {
             Err(sqlx::Error::Database(error)) if error.message().contains("_sqlx_migrations") => {
                 Vec::new()
             }
@@ -152,4 +168,10 @@ async fn prepare(connection: &mut AnyConnection, access: Access) -> Result<(), S
         MigrateError::VersionMissing(version) => StoreError::NewerCatalog(version),
         error => StoreError::Catalog(error.into()),
     })
+}
+
+async fn applied_migrations(connection: &mut dyn AnyConnectionBackend) -> sqlx::Result<Vec<i64>> {
+    let select = "SELECT version FROM _sqlx_migrations".into_sql_str();
+    let items: Vec<_> = connection.fetch_many(select, false, None).try_collect().await?;
+    items.into_iter().filter_map(|item| item.right()).map(|row| row.try_get(0)).collect()
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use pilotlight_proto::v1::EndpointList;
 use prost::Message;
 
-use super::agents::LISTED_FOR;
+use super::agents::STOPPED_AFTER;
 use super::{Catalog, decode, nanos};
 use crate::store::StoreError;
 
@@ -28,13 +28,7 @@ impl Catalog {
         let select = sqlx::query_scalar::<_, Vec<u8>>(
             "SELECT list FROM endpoints WHERE last_seen >= $1 ORDER BY last_seen DESC",
         );
-        let rows = select.bind(nanos(now - LISTED_FOR)).fetch_all(&self.readers).await?;
+        let rows = select.bind(nanos(now - STOPPED_AFTER)).fetch_all(&self.readers).await?;
         rows.iter().map(|list| Ok(decode(list)?)).collect()
-    }
-
-    pub(crate) async fn forget_endpoints(&self, now: Timestamp) -> Result<(), StoreError> {
-        let delete = sqlx::query("DELETE FROM endpoints WHERE last_seen < $1");
-        delete.bind(nanos(now - LISTED_FOR)).execute(&self.writer).await?;
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The SQL catalog. Every statement is one that both SQLite and PostgreSQL take.
 
 mod agents;
+mod bounds;
 mod capture_targets;
 mod captures;
 mod change;
@@ -8,29 +9,46 @@ mod claims;
 mod commit;
 mod connect;
 mod endpoints;
+mod file;
 mod identity;
 mod nodes;
+mod pool;
+mod readings;
+mod recordings;
+mod refusals;
 mod rollouts;
 mod roster;
 mod rounds;
 mod rows;
+mod series;
+mod series_limits;
 mod upkeep;
 mod view;
 
 pub(crate) use pilotlight_profile::compact::nanos;
-use sqlx::{AnyConnection, AnyPool, AssertSqlSafe};
+use sqlx::AssertSqlSafe;
 
+pub(crate) use self::agents::Presence;
+pub(super) use self::bounds::{Bound, BoundName, StoredBounds};
+pub(super) use self::capture_targets::StoredResult;
 pub(crate) use self::capture_targets::Work;
-pub(super) use self::change::{Change, NewBlock};
+pub(super) use self::change::{Change, Move, NewBlock};
 pub(super) use self::claims::SegmentRow;
 pub(super) use self::commit::SliceRow;
 pub(super) use self::connect::Access;
+use self::pool::{Connection, Pool};
+pub(crate) use self::readings::{LastReading, LastReadings, SeriesReadings};
+pub(crate) use self::recordings::recording_node;
+pub(crate) use self::refusals::RefusalRow;
 pub(crate) use self::rollouts::RolloutRow;
 pub(super) use self::roster::Roster;
 pub(crate) use self::roster::{PARTITION_LABELS, address};
 pub(crate) use self::rounds::{Schedule, StoredRound};
 pub(crate) use self::rows::{BlockRow, DictionaryRow};
-pub(crate) use self::view::{ListedBlock, RawSlice, SeriesRow};
+pub(super) use self::series_limits::SeriesLimits;
+pub(crate) use self::series_limits::{Excess, Source};
+pub(super) use self::upkeep::Oldest;
+pub(crate) use self::view::{ListedBlock, RawSlice, SeriesRow, View};
 use super::StoreError;
 
 const MIGRATIONS: &[(i64, &str, &str)] = &[
@@ -40,6 +58,12 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (4, "rounds", include_str!("../../../migrations/4_rounds.sql")),
     (5, "identity", include_str!("../../../migrations/5_identity.sql")),
     (6, "rollouts", include_str!("../../../migrations/6_rollouts.sql")),
+    (7, "recordings", include_str!("../../../migrations/7_recordings.sql")),
+    (8, "senders", include_str!("../../../migrations/8_senders.sql")),
+    (9, "rollbacks", include_str!("../../../migrations/9_rollbacks.sql")),
+    (10, "bounds", include_str!("../../../migrations/10_bounds.sql")),
+    (11, "refusals", include_str!("../../../migrations/11_refusals.sql")),
+    (12, "uploads", include_str!("../../../migrations/12_uploads.sql")),
 ];
 const IDS_PER_STATEMENT: usize = 500;
 /// A file takes whole pages of this size.
@@ -48,10 +72,11 @@ pub(super) const PAGE_BYTES: u64 = 4096;
 #[derive(Debug)]
 pub(crate) struct Catalog {
     /// For SQLite one connection, so that writers queue here and not on its lock.
-    writer: AnyPool,
-    readers: AnyPool,
+    writer: Pool,
+    readers: Pool,
     is_postgres: bool,
     reports: agents::Reports,
+    deleted_series: series::DeletedSeries,
 }
 
 impl Catalog {
@@ -68,7 +93,7 @@ impl Catalog {
 }
 
 /// Runs a statement that holds only numbers and fixed words, and gives the rows that it changed.
-async fn run(connection: &mut AnyConnection, sql: String) -> sqlx::Result<u64> {
+async fn run(connection: &mut Connection, sql: String) -> sqlx::Result<u64> {
     let statement = sqlx::query(AssertSqlSafe(sql)).persistent(false);
     Ok(statement.execute(connection).await?.rows_affected())
 }

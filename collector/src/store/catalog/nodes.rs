@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use pilotlight_proto::v1::ContainerList;
+use pilotlight_proto::v1::agent::State;
 use prost::Message;
+use sqlx::AssertSqlSafe;
 
-use super::agents::LISTED_FOR;
+use super::agents::STOPPED_AFTER;
 use super::{Catalog, nanos};
 use crate::store::StoreError;
 
@@ -40,21 +42,27 @@ impl Catalog {
         let select = sqlx::query_as::<_, (String, Vec<u8>)>(
             "SELECT node, containers FROM nodes WHERE last_seen >= $1",
         );
-        let rows = select.bind(nanos(now - LISTED_FOR)).fetch_all(&self.readers).await?;
+        let rows = select.bind(nanos(now - STOPPED_AFTER)).fetch_all(&self.readers).await?;
         rows.into_iter().map(|(node, list)| Ok((node, super::decode(&list)?))).collect()
     }
 
-    /// The agents that send profiles but take no captures.
+    /// The agents that send profiles but are too old for captures, or for those of Go's profiles.
     pub(crate) async fn nodes_without_captures(
         &self,
+        is_go: bool,
         now: Timestamp,
     ) -> Result<Vec<String>, StoreError> {
         self.write_reports().await;
-        let select = sqlx::query_scalar(
-            "SELECT node FROM agents WHERE last_seen >= $1
-             AND node NOT IN (SELECT node FROM nodes WHERE last_seen >= $1)",
-        );
-        let mut nodes = select.bind(nanos(now - LISTED_FOR)).fetch_all(&self.readers).await?;
+        // Against the agent's own last word, as a dead agent's streams fall silent one by one.
+        let select = sqlx::query_scalar(AssertSqlSafe(format!(
+            "SELECT node FROM agents WHERE last_seen >= $1 AND state <> $2 AND NOT EXISTS (
+               SELECT 1 FROM {} AS able
+               WHERE able.node = agents.node AND able.last_seen >= agents.last_seen - $3)",
+            if is_go { "endpoints" } else { "nodes" }
+        )));
+        let select = select.bind(nanos(now - STOPPED_AFTER)).bind(State::Stopped as i64);
+        let mut nodes =
+            select.bind(STOPPED_AFTER.as_nanos() as i64).fetch_all(&self.readers).await?;
         nodes.sort_unstable();
         Ok(nodes)
     }

@@ -2,40 +2,86 @@
 
 use std::ops::Range;
 
+use pilotlight_profile::compact::timestamp;
 use pilotlight_proto::v1::Rollout;
 use prost::Message;
+use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
 
 use super::{Catalog, decode};
 use crate::store::StoreError;
 
-#[derive(Clone, Debug)]
+/// A row of `rollouts`. The migrations describe its columns.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RolloutRow {
     pub(crate) id: i64,
+    pub(crate) place: i64,
     pub(crate) began: i64,
     pub(crate) previous_end: i64,
+    pub(crate) superseded: Option<i64>,
+    pub(crate) rolled_back: Option<i64>,
+    pub(crate) is_resumed: bool,
     pub(crate) found: i64,
     pub(crate) due: i64,
     pub(crate) is_announced: bool,
     pub(crate) rollout: Rollout,
 }
 
+impl RolloutRow {
+    fn read(row: &AnyRow) -> sqlx::Result<Self> {
+        let rolled_back: Option<i64> = row.try_get("rolled_back")?;
+        // It has a column of its own, since it is written while another collector may be judging.
+        let rolled_back_at = rolled_back.map(|time| format!("{:.0}", timestamp(time)));
+        let detail = decode(&row.try_get::<Vec<u8>, _>("detail")?)?;
+        Ok(Self {
+            id: row.try_get("id")?,
+            place: row.try_get("place")?,
+            began: row.try_get("began")?,
+            previous_end: row.try_get("previous_end")?,
+            superseded: row.try_get("superseded")?,
+            rolled_back,
+            is_resumed: row.try_get::<i64, _>("resumed")? != 0,
+            found: row.try_get("found")?,
+            due: row.try_get("due")?,
+            is_announced: row.try_get::<i64, _>("announced")? != 0,
+            rollout: Rollout { rolled_back_at: rolled_back_at.unwrap_or_default(), ..detail },
+        })
+    }
+}
+
 impl Catalog {
-    /// One that is listed already stays as it is, unless it is to be `reopened`.
-    pub(crate) async fn add_rollout(
+    /// One that is listed already gets the row's times. It is judged again only if `reopened`.
+    pub(crate) async fn put_rollout(
         &self,
         row: &RolloutRow,
         reopened: bool,
     ) -> Result<(), StoreError> {
         let insert = sqlx::query(
-            "INSERT INTO rollouts (id, began, previous_end, found, due, announced, detail)
-             VALUES ($1, $2, $3, $4, $5, 0, $6)
-             ON CONFLICT (id) DO UPDATE SET began = $2, previous_end = $3, found = $4, due = $5
-             WHERE $7 = 1",
+            "INSERT INTO rollouts (id, place, began, previous_end, found, due, resumed, superseded,
+               rolled_back, detail, announced)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0)
+             ON CONFLICT (id) DO UPDATE SET place = $2, began = $3, previous_end = $4, found = $5,
+               due = CASE WHEN $11 = 1 THEN $6 ELSE rollouts.due END,
+               superseded = $8, rolled_back = $9",
         );
-        let insert = insert.bind(row.id).bind(row.began).bind(row.previous_end).bind(row.found);
-        let insert = insert.bind(row.due).bind(row.rollout.encode_to_vec());
-        insert.bind(i64::from(reopened)).execute(&self.writer).await?;
+        let resumed = i64::from(row.is_resumed);
+        let numbers = [row.id, row.place, row.began, row.previous_end, row.found, row.due, resumed];
+        let insert = numbers.into_iter().fold(insert, |insert, number| insert.bind(number));
+        let insert = insert.bind(row.superseded).bind(row.rolled_back);
+        let insert = insert.bind(row.rollout.encode_to_vec()).bind(i64::from(reopened));
+        insert.execute(&self.writer).await?;
         Ok(())
+    }
+
+    /// `clauses` holds only numbers and fixed words.
+    async fn select_rollouts(&self, clauses: String) -> Result<Vec<RolloutRow>, StoreError> {
+        let select = sqlx::query(AssertSqlSafe(format!("SELECT * FROM rollouts {clauses}")));
+        let rows = select.persistent(false).fetch_all(&self.readers).await?;
+        Ok(rows.iter().map(RolloutRow::read).collect::<Result<_, _>>()?)
+    }
+
+    pub(crate) async fn rollouts_of(&self, place: i64) -> Result<Vec<RolloutRow>, StoreError> {
+        self.select_rollouts(format!("WHERE place = {place}")).await
     }
 
     /// Takes the newest of those that are due, until `release`.
@@ -45,28 +91,12 @@ impl Catalog {
         release: i64,
     ) -> Result<Option<RolloutRow>, StoreError> {
         loop {
-            let select = sqlx::query_as::<_, (i64, i64, i64, i64, i64, i64, Vec<u8>)>(
-                "SELECT id, began, previous_end, found, due, announced, detail FROM rollouts
-                 WHERE due <= $1 ORDER BY began DESC LIMIT 1",
-            );
-            let Some((id, began, previous_end, found, due, announced, detail)) =
-                select.bind(now).fetch_optional(&self.readers).await?
-            else {
-                return Ok(None);
-            };
+            let newest = format!("WHERE due <= {now} ORDER BY began DESC LIMIT 1");
+            let Some(row) = self.select_rollouts(newest).await?.pop() else { return Ok(None) };
             let update = sqlx::query("UPDATE rollouts SET due = $1 WHERE id = $2 AND due = $3");
-            let update = update.bind(release).bind(id).bind(due);
+            let update = update.bind(release).bind(row.id).bind(row.due);
             if update.execute(&self.writer).await?.rows_affected() > 0 {
-                let (due, is_announced, rollout) = (release, announced != 0, decode(&detail)?);
-                return Ok(Some(RolloutRow {
-                    id,
-                    began,
-                    previous_end,
-                    found,
-                    due,
-                    is_announced,
-                    rollout,
-                }));
+                return Ok(Some(RolloutRow { due: release, ..row }));
             }
         }
     }
@@ -86,21 +116,17 @@ impl Catalog {
     /// Newest first.
     pub(crate) async fn rollouts(
         &self,
-        range: Range<i64>,
+        Range { start, end }: Range<i64>,
         limit: usize,
     ) -> Result<Vec<Rollout>, StoreError> {
-        let select = sqlx::query_scalar::<_, Vec<u8>>(
-            "SELECT detail FROM rollouts WHERE began >= $1 AND began < $2
-             ORDER BY began DESC, id LIMIT $3",
+        let clauses = format!(
+            "WHERE began >= {start} AND began < {end} ORDER BY began DESC, id LIMIT {limit}"
         );
-        let select = select.bind(range.start).bind(range.end).bind(limit as i64);
-        let rows = select.fetch_all(&self.readers).await?;
-        Ok(rows.iter().map(|detail| decode(detail)).collect::<Result<_, _>>()?)
+        Ok(self.select_rollouts(clauses).await?.into_iter().map(|row| row.rollout).collect())
     }
 
-    pub(in crate::store) async fn forget_rollouts(&self, before: i64) -> Result<(), StoreError> {
+    pub(in crate::store) async fn forget_rollouts(&self, before: i64) -> Result<u64, StoreError> {
         let delete = sqlx::query("DELETE FROM rollouts WHERE began < $1");
-        delete.bind(before).execute(&self.writer).await?;
-        Ok(())
+        Ok(delete.bind(before).execute(&self.writer).await?.rows_affected())
     }
 }

@@ -1,24 +1,21 @@
 //! Keeps the `series` and `partitions` tables, writing each row only every few minutes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::compact::{Address, Tier};
+use pilotlight_profile::compact::Address;
 use pilotlight_profile::{Labels, ProfileType, Series};
-use sqlx::{AnyConnection, AssertSqlSafe};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Catalog, IDS_PER_STATEMENT, SliceRow, list, nanos};
+use super::pool::Connection;
+use super::series_limits::ActiveSeries;
+use super::{Catalog, SeriesLimits, SliceRow, nanos};
 use crate::store::StoreError;
 
 /// With the type and unit, these make a partition.
 pub(crate) const PARTITION_LABELS: [&str; 3] = ["namespace", "source", "workload"];
 /// A row that was written is trusted for this long, and says that its series lasts this much longer.
 pub(super) const TRUSTED_FOR: SignedDuration = SignedDuration::from_mins(5);
-const ACTIVE_FOR: SignedDuration = SignedDuration::from_mins(15);
-/// Far longer than any collector trusts a row.
-const KEPT_FOR: SignedDuration = SignedDuration::from_mins(30);
-const RECOUNT_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 /// A hash, so that any collector gives a series or a partition the same ID without asking.
 pub(super) fn id_of(profile_type: &ProfileType, labels_json: &str) -> i64 {
@@ -30,7 +27,7 @@ pub(super) fn json(labels: &impl serde::Serialize) -> String {
     serde_json::to_string(labels).expect("labels are strings")
 }
 
-fn partition_json(labels: &Labels) -> String {
+pub(super) fn partition_json(labels: &Labels) -> String {
     let pairs = PARTITION_LABELS.into_iter().filter_map(|name| labels.get_key_value(name));
     json(&pairs.filter(|(_, value)| !value.is_empty()).collect::<BTreeMap<_, _>>())
 }
@@ -52,14 +49,16 @@ pub(super) struct Listing {
 #[derive(Debug)]
 pub(in crate::store) struct Roster {
     listed: HashMap<i64, Listing>,
-    limit: u64,
-    active: u64,
-    counted: Timestamp,
+    /// The rows of series past this many are written with every batch.
+    capacity: usize,
+    pub(super) active: ActiveSeries,
 }
 
 impl Roster {
-    pub(in crate::store) fn new(limit: u64) -> Self {
-        Self { listed: HashMap::new(), limit, active: 0, counted: Timestamp::UNIX_EPOCH }
+    pub(in crate::store) fn new(limits: SeriesLimits, memory_bytes: usize) -> Self {
+        // The table may be half empty.
+        let capacity = memory_bytes / (2 * size_of::<(i64, Listing)>());
+        Self { listed: HashMap::new(), capacity, active: ActiveSeries::new(limits) }
     }
 
     fn covers(&self, slice: &SliceRow, now: Timestamp) -> bool {
@@ -69,44 +68,19 @@ impl Roster {
         })
     }
 
-    /// Whether the series of a batch fit within the limit. If so, they count towards it.
-    pub(super) async fn admit(
-        &mut self,
-        connection: &mut AnyConnection,
-        slices: &[SliceRow],
-        admitted: &mut HashSet<i64>,
-        now: Timestamp,
-    ) -> sqlx::Result<bool> {
-        let since = nanos(now - ACTIVE_FOR);
-        if now.duration_since(self.counted).abs() > RECOUNT_AFTER {
-            self.listed.retain(|_, row| now.duration_since(row.written).abs() < ACTIVE_FOR);
-            let count = sqlx::query_scalar("SELECT COUNT(*) FROM series WHERE touched_at > $1");
-            let count: i64 = count.bind(since).fetch_one(&mut *connection).await?;
-            (self.active, self.counted) = (count as u64, now);
-        }
-        let is_unknown = |id: &i64| !self.listed.contains_key(id) && !admitted.contains(id);
-        let mut new: HashSet<i64> = slices.iter().map(|s| s.series).filter(is_unknown).collect();
-        for ids in Vec::from_iter(new.iter().copied()).chunks(IDS_PER_STATEMENT) {
-            let ids = list(ids.iter().copied());
-            let sql = format!("SELECT id, touched_at FROM series WHERE id IN ({ids})");
-            let select = sqlx::query_as::<_, (i64, i64)>(AssertSqlSafe(sql)).persistent(false);
-            for (id, _) in select.fetch_all(&mut *connection).await?.iter().filter(|r| r.1 > since)
-            {
-                new.remove(id);
-            }
-        }
-        if !new.is_empty() && self.active + new.len() as u64 > self.limit {
-            return Ok(false);
-        }
-        self.active += new.len() as u64;
-        admitted.extend(new);
-        Ok(true)
+    /// Whether this collector has lately written the series' row.
+    pub(super) fn lists(&self, series: i64) -> bool {
+        self.listed.contains_key(&series)
+    }
+
+    pub(super) fn forget_older_than(&mut self, age: SignedDuration, now: Timestamp) {
+        self.listed.retain(|_, row| now.duration_since(row.written).abs() < age);
     }
 
     /// Writes the rows that the slices need. Pass what it gives to [`Self::trust`] once committed.
     pub(super) async fn write(
         &self,
-        connection: &mut AnyConnection,
+        connection: &mut Connection,
         slices: Vec<&SliceRow>,
         now: Timestamp,
     ) -> sqlx::Result<Vec<(i64, Listing)>> {
@@ -124,9 +98,9 @@ impl Roster {
         for ((id, (slice, row)), partition) in rows.iter().zip(partitions) {
             sqlx::query(
                 "INSERT INTO series
-                   (id, type, unit, labels, first_time, last_time, partition_id, touched_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-                 ON CONFLICT (id) DO UPDATE SET touched_at = $8,
+                   (id, type, unit, labels, first_time, last_time, partition_id, touched_at, node)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                 ON CONFLICT (id) DO UPDATE SET touched_at = $8, node = $9,
                    first_time = CASE WHEN $5 < series.first_time THEN $5 ELSE series.first_time END,
                    last_time = CASE WHEN $6 > series.last_time THEN $6 ELSE series.last_time END",
             )
@@ -138,6 +112,7 @@ impl Roster {
             .bind(row.last)
             .bind(partition)
             .bind(nanos(now))
+            .bind(slice.node.clone())
             .execute(&mut *connection)
             .await?;
         }
@@ -145,13 +120,22 @@ impl Roster {
     }
 
     pub(super) fn trust(&mut self, written: Vec<(i64, Listing)>) {
-        self.listed.extend(written);
+        for (series, listing) in written {
+            if self.listed.len() < self.capacity || self.lists(series) {
+                self.listed.insert(series, listing);
+            }
+        }
+    }
+
+    /// Has the rows of these series written again, as they have been deleted.
+    pub(super) fn distrust(&mut self, deleted: Vec<i64>) {
+        deleted.iter().for_each(|id| _ = self.listed.remove(id));
     }
 }
 
 /// Takes each series' type and labels, and gives the ID of its partition.
 async fn write_partitions(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     series: Vec<(&ProfileType, &str)>,
     now: Timestamp,
 ) -> sqlx::Result<Vec<i64>> {
@@ -203,30 +187,5 @@ impl Catalog {
             }
             transaction.commit().await?;
         }
-    }
-
-    /// Deletes the series, and then the partitions, whose data is all gone.
-    pub(in crate::store) async fn forget_series(&self, now: Timestamp) -> Result<(), StoreError> {
-        let before = nanos(now - KEPT_FOR);
-        // Compaction moves a slice's time by less than the coarsest resolution.
-        sqlx::query(
-            "DELETE FROM series WHERE touched_at < $1
-             AND NOT EXISTS (SELECT 1 FROM slices WHERE series_id = series.id)
-             AND NOT EXISTS (SELECT 1 FROM blocks WHERE partition_id = series.partition_id
-                             AND last_time >= series.first_time - $2
-                             AND first_time <= series.last_time + $2)",
-        )
-        .bind(before)
-        .bind(Tier::Hours.resolution())
-        .execute(&self.writer)
-        .await?;
-        sqlx::query(
-            "DELETE FROM partitions WHERE touched_at < $1
-             AND NOT EXISTS (SELECT 1 FROM series WHERE partition_id = partitions.id)",
-        )
-        .bind(before)
-        .execute(&self.writer)
-        .await?;
-        Ok(())
     }
 }

@@ -61,6 +61,11 @@ impl DictionaryRow {
     pub(super) const COLUMNS: &str =
         "id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes";
 
+    /// The size of its objects.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.parts().iter().map(|part| part.length).sum()
+    }
+
     pub(crate) fn parts(&self) -> Vec<BlockRange> {
         [Some(self.base), self.tail].into_iter().flatten().collect()
     }

@@ -1,5 +1,7 @@
 //! What is oldest, what it all weighs, and which objects may go.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use sqlx::AssertSqlSafe;
 
@@ -14,7 +16,7 @@ const OLDEST: usize = 100;
 pub(in crate::store) struct Oldest {
     pub(in crate::store) block: Option<BlockRow>,
     pub(in crate::store) object: ObjectId,
-    /// About what deleting it frees.
+    /// About what deleting it frees, with its share of its dictionary.
     pub(in crate::store) bytes: u64,
     pub(in crate::store) last_time: i64,
 }
@@ -26,17 +28,27 @@ impl Catalog {
         Ok(sqlx::query_scalar::<_, i64>(sum).fetch_one(&self.readers).await? as u64)
     }
 
-    /// Oldest first.
-    pub(in crate::store) async fn oldest(&self) -> Result<Vec<Oldest>, StoreError> {
-        let order = format!("ORDER BY last_time LIMIT {OLDEST}");
+    pub(in crate::store) async fn largest_dictionary_bytes(&self) -> Result<u64, StoreError> {
+        let most = "SELECT COALESCE(MAX(base_bytes + tail_bytes), 0) FROM dictionaries";
+        Ok(sqlx::query_scalar::<_, i64>(most).fetch_one(&self.readers).await? as u64)
+    }
+
+    /// The first of those that end after a time, oldest first.
+    pub(in crate::store) async fn oldest(&self, after: i64) -> Result<Vec<Oldest>, StoreError> {
+        let order = format!("WHERE last_time > $1 ORDER BY last_time LIMIT {OLDEST}");
         let segments = format!("SELECT id, footprint_bytes, last_time FROM segments {order}");
         let segments = sqlx::query_as::<_, (i64, i64, i64)>(AssertSqlSafe(segments));
-        let segments = segments.fetch_all(&self.readers).await?;
+        let segments = segments.bind(after).fetch_all(&self.readers).await?;
         let share = "(SELECT footprint_bytes / users FROM objects WHERE objects.id = object_id)";
-        let blocks =
-            format!("SELECT {}, COALESCE({share}, 0) FROM blocks {order}", BlockRow::COLUMNS);
+        let stacks = "(SELECT (base_bytes + tail_bytes)
+                         / (SELECT COUNT(*) FROM blocks AS users WHERE users.dictionary_id = shared.id)
+                       FROM dictionaries AS shared WHERE shared.id = blocks.dictionary_id)";
+        let blocks = format!(
+            "SELECT {}, COALESCE({share}, 0) + COALESCE({stacks}, 0) FROM blocks {order}",
+            BlockRow::COLUMNS
+        );
         let mut oldest = Vec::new();
-        for row in sqlx::query(AssertSqlSafe(blocks)).fetch_all(&self.readers).await? {
+        for row in sqlx::query(AssertSqlSafe(blocks)).bind(after).fetch_all(&self.readers).await? {
             let block: BlockRow = sqlx::FromRow::from_row(&row)?;
             let bytes = sqlx::Row::try_get::<i64, _>(&row, BlockRow::WIDTH)? as u64;
             let (object, last_time) = (block.place.object, block.last_time);
@@ -84,6 +96,11 @@ impl Catalog {
         Ok(sqlx::query(sql).bind(id.number).fetch_optional(&self.readers).await?.is_some())
     }
 
+    pub(in crate::store) async fn capture_ids(&self) -> Result<HashSet<i64>, StoreError> {
+        let select = sqlx::query_scalar::<_, i64>("SELECT id FROM captures");
+        Ok(select.fetch_all(&self.readers).await?.into_iter().collect())
+    }
+
     /// Each target of a capture that has an object.
     pub(in crate::store) async fn stored_targets(&self) -> Result<Vec<TargetKey>, StoreError> {
         let sql = "SELECT capture_id, position FROM capture_targets WHERE pieces <> '[]'";
@@ -107,7 +124,7 @@ impl Catalog {
         ids: &[ObjectId],
     ) -> Result<(), StoreError> {
         let sql = format!("DELETE FROM garbage WHERE path IN ({})", paths(ids));
-        run(&mut *self.writer.acquire().await?, sql).await?;
+        run(&mut self.writer.acquire().await?, sql).await?;
         Ok(())
     }
 }

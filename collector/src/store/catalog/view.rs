@@ -3,16 +3,25 @@
 use std::ops::Range;
 
 use futures_util::TryStreamExt;
-use pilotlight_profile::{ProfileType, Selector, Series};
+use pilotlight_profile::compact::Tier;
+use pilotlight_profile::meter::OverBudget;
+use pilotlight_profile::{Labels, ProfileType, Selector, Series};
 use sqlx::any::AnyRow;
-use sqlx::{Any, AssertSqlSafe, FromRow, Row, Transaction};
+use sqlx::{AssertSqlSafe, FromRow, Row};
 
+use super::pool::Transaction;
 use super::roster::{TRUSTED_FOR, json};
 use super::{BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, list};
+use crate::memory::{self, Charge};
 use crate::store::{BlockRange, ObjectId, StoreError};
 
-/// Rows of one table that one query may hold.
-const MAX_ROWS: usize = 2_000_000;
+/// Rows are charged for in steps of this size.
+const CHARGE_STEP_BYTES: usize = 64 << 10;
+/// A row is charged for briefly at this size, so that 8,192 make a query a large one.
+/// Few of those run at once, which leaves connections for the small ones.
+const ROW_WEIGHT_BYTES: usize = 24 << 10;
+const SELECT_PARTITIONS: &str =
+    "SELECT id, id, type, unit, labels, touched_at, touched_at FROM partitions";
 /// A longer label would make a slow pattern.
 const MAX_PATTERN_BYTES: usize = 512;
 
@@ -28,10 +37,14 @@ pub(crate) struct SeriesRow {
 }
 
 impl SeriesRow {
+    /// The time of the data for which the row was last written.
+    pub(crate) fn last_known(&self) -> i64 {
+        self.last_time - TRUSTED_FOR.as_nanos() as i64
+    }
+
     /// Whether its data was over two minutes old when the row was written.
     pub(crate) fn is_late(&self, touched_at: i64) -> bool {
-        let (ahead, delay) = (TRUSTED_FOR.as_nanos() as i64, 120_000_000_000);
-        self.last_time - ahead < touched_at - delay
+        self.last_known() < touched_at - 120_000_000_000
     }
 }
 
@@ -49,17 +62,20 @@ pub(crate) struct RawSlice {
     pub(crate) series: i64,
     pub(crate) partition: i64,
     pub(crate) time: Range<i64>,
-    pub(crate) middle: i64,
     pub(crate) block: BlockRange,
     pub(crate) total: u128,
 }
 
 #[derive(Debug)]
-pub(crate) struct View(Transaction<'static, Any>);
+pub(crate) struct View {
+    transaction: Transaction,
+    /// For the rows that it has given. Whoever keeps many of them takes this too.
+    pub(crate) memory: Charge,
+}
 
 impl Catalog {
     pub(crate) async fn view(&self) -> Result<View, StoreError> {
-        Ok(View(self.snapshot().await?))
+        Ok(View { transaction: self.snapshot().await?, memory: Charge::default() })
     }
 }
 
@@ -67,74 +83,194 @@ impl View {
     /// The partitions that may hold series which match.
     pub(crate) async fn partitions(
         &mut self,
-        selector: Option<&Selector>,
+        selector: &Selector,
     ) -> Result<Vec<SeriesRow>, StoreError> {
-        let mut sql =
-            "SELECT id, id, type, unit, labels, touched_at, touched_at FROM partitions".to_owned();
-        let Some(selector) = selector else {
-            return self.rows(sql, &[], |row| series_row(row).map(Some)).await;
-        };
+        self.partitions_where(selector, "").await
+    }
+
+    /// Those of them that have a series in the range.
+    pub(crate) async fn partitions_during(
+        &mut self,
+        selector: &Selector,
+        range: Range<i64>,
+    ) -> Result<Vec<SeriesRow>, StoreError> {
+        self.partitions_where(selector, &format!(" AND {}", has_series_during(range))).await
+    }
+
+    async fn partitions_where(
+        &mut self,
+        selector: &Selector,
+        conditions: &str,
+    ) -> Result<Vec<SeriesRow>, StoreError> {
         let mut texts = vec![selector.type_name().to_owned()];
-        sql += &format!(" WHERE type = $1{}", likes(selector, true, &mut texts));
+        let likes = likes(selector, true, &mut texts);
+        let sql = format!("{SELECT_PARTITIONS} WHERE type = $1{likes}{conditions}");
         self.rows(sql, &texts, |row| {
             let row = series_row(row)?;
-            let value = |name| row.series.labels.get(name).map_or("", String::as_str);
-            let allowed = PARTITION_LABELS.iter().all(|&name| selector.allows(name, value(name)));
-            Ok(allowed.then_some(row))
+            Ok(allows_partition(selector, &row.series.labels).then_some(row))
         })
         .await
     }
 
-    /// The series that match, and that began before the range's end and ended after its start.
+    pub(crate) async fn partition_ids(
+        &mut self,
+        selector: &Selector,
+    ) -> Result<Vec<i64>, StoreError> {
+        Ok(self.partitions(selector).await?.iter().map(|partition| partition.id).collect())
+    }
+
+    pub(crate) async fn all_partitions(&mut self) -> Result<Vec<SeriesRow>, StoreError> {
+        self.rows(SELECT_PARTITIONS.into(), &[], |row| series_row(row).map(Some)).await
+    }
+
+    /// Those of [`Self::for_each_series`] that are `wanted`.
     pub(crate) async fn series(
         &mut self,
         partitions: &[i64],
         selector: Option<&Selector>,
-        Range { start, end }: Range<i64>,
+        range: Range<i64>,
+        wanted: impl Fn(&Series) -> bool,
     ) -> Result<Vec<SeriesRow>, StoreError> {
+        let mut rows = Vec::new();
+        let mut held = Charge::default();
+        let keep = |row: SeriesRow| {
+            if wanted(&row.series) {
+                held.add(2 * size_of::<SeriesRow>() + row.series.memory_bytes())?;
+                rows.push(row);
+            }
+            Ok(())
+        };
+        self.for_each_series(partitions, selector, range, keep).await?;
+        self.memory.merge(held);
+        Ok(rows)
+    }
+
+    /// The series that match, and that began before the range's end and ended after its start.
+    pub(crate) async fn for_each_series(
+        &mut self,
+        partitions: &[i64],
+        selector: Option<&Selector>,
+        Range { start, end }: Range<i64>,
+        mut visit: impl FnMut(SeriesRow) -> Result<(), OverBudget>,
+    ) -> Result<(), StoreError> {
         let mut texts = Vec::new();
         let likes = selector.map(|it| likes(it, false, &mut texts)).unwrap_or_default();
         let sql = format!(
             "SELECT id, partition_id, type, unit, labels, first_time, last_time FROM series
              WHERE last_time >= {start} AND first_time < {end}{likes}"
         );
-        self.rows_in(&sql, partitions, &texts, |row| {
-            let row = series_row(row)?;
-            Ok(selector.is_none_or(|selector| selector.matches(&row.series)).then_some(row))
-        })
-        .await
+        for sql in for_partitions(&sql, partitions) {
+            let read = |row: &AnyRow| {
+                let row = series_row(row)?;
+                if selector.is_none_or(|selector| selector.matches(&row.series)) {
+                    visit(row)?;
+                }
+                Ok(())
+            };
+            self.for_each_row(sql, &texts, read).await?;
+        }
+        Ok(())
+    }
+
+    /// The first and the last time of all the series that match.
+    pub(crate) async fn lives(
+        &mut self,
+        selector: &Selector,
+    ) -> Result<Option<(i64, i64)>, StoreError> {
+        let ids = self.partition_ids(selector).await?;
+        let mut lives: Vec<(i64, i64)> = Vec::new();
+        if selector.labels().any(|name| !PARTITION_LABELS.contains(&name)) {
+            let note = |row: SeriesRow| {
+                lives.push((row.first_time, row.last_time));
+                Ok(())
+            };
+            self.for_each_series(&ids, Some(selector), 0..i64::MAX, note).await?;
+        } else {
+            for ids in ids.chunks(IDS_PER_STATEMENT) {
+                let sql = format!(
+                    "SELECT MIN(first_time), MAX(last_time) FROM series
+                     WHERE partition_id IN ({}) GROUP BY partition_id",
+                    list(ids.iter().copied())
+                );
+                let read = |row: &AnyRow| Ok(Some((row.try_get(0)?, row.try_get(1)?)));
+                lives.extend(self.rows(sql, &[], read).await?);
+            }
+        }
+        Ok(lives.into_iter().reduce(|all, life| (all.0.min(life.0), all.1.max(life.1))))
+    }
+
+    /// The time of the newest data that a bound has deleted, and that bound's flag.
+    pub(crate) async fn last_deletion(&mut self) -> Result<Option<(i64, String)>, StoreError> {
+        let sql = "SELECT deleted_until, deleted_by FROM upkeep WHERE deleted_until > 0";
+        Ok(sqlx::query_as(sql).fetch_optional(&mut *self.transaction).await?)
     }
 
     /// When a series' row was last written. One with data is written every five minutes.
     pub(crate) async fn last_touch(&mut self) -> Result<i64, StoreError> {
         let select = sqlx::query_scalar("SELECT COALESCE(MAX(touched_at), 0) FROM series");
-        Ok(select.fetch_one(&mut *self.0).await?)
+        Ok(select.fetch_one(&mut *self.transaction).await?)
     }
 
     /// The series of two types whose rows were written since then, each with that time.
-    pub(crate) async fn touched_series(
+    pub(crate) async fn for_each_touched_series(
         &mut self,
         types: [&str; 2],
         since: i64,
-    ) -> Result<Vec<(SeriesRow, i64)>, StoreError> {
+        mut visit: impl FnMut(SeriesRow, i64),
+    ) -> Result<(), StoreError> {
         let sql = format!(
             "SELECT id, partition_id, type, unit, labels, first_time, last_time, touched_at
              FROM series WHERE touched_at > {since} AND type IN ($1, $2)"
         );
-        let read = |row: &AnyRow| Ok(Some((series_row(row)?, row.try_get(7)?)));
-        self.rows(sql, &types.map(String::from), read).await
+        let read = |row: &AnyRow| {
+            visit(series_row(row)?, row.try_get(7)?);
+            Ok(())
+        };
+        self.for_each_row(sql, &types.map(String::from), read).await
     }
 
+    /// Each partition with each node on which it had a series in the range.
+    pub(crate) async fn placements(
+        &mut self,
+        partitions: &[i64],
+        Range { start, end }: Range<i64>,
+    ) -> Result<Vec<(i64, String)>, StoreError> {
+        let sql = format!(
+            "SELECT DISTINCT partition_id, node FROM series
+             WHERE node IS NOT NULL AND last_time >= {start} AND first_time < {end}"
+        );
+        self.rows_in(&sql, partitions, &[], |row| Ok(Some((row.try_get(0)?, row.try_get(1)?))))
+            .await
+    }
+
+    /// The times in which nodes were recorded, as far as they overlap the range.
+    pub(crate) async fn recordings(
+        &mut self,
+        type_name: &str,
+        Range { start, end }: Range<i64>,
+    ) -> Result<Vec<(String, Range<i64>)>, StoreError> {
+        let sql = format!(
+            "SELECT node, first_time, last_time FROM recordings
+             WHERE type = $1 AND last_time > {start} AND first_time < {end}"
+        );
+        let read = |row: &AnyRow| Ok(Some((row.try_get(0)?, row.try_get(1)?..row.try_get(2)?)));
+        self.rows(sql, &[type_name.to_owned()], read).await
+    }
+
+    /// Those with a slice in the range, or with one of their hours partly in it.
     pub(crate) async fn blocks(
         &mut self,
         partitions: &[i64],
         Range { start, end }: Range<i64>,
         with_costliest: bool,
     ) -> Result<Vec<ListedBlock>, StoreError> {
+        let (hours, hour) = (Tier::Hours as i64, Tier::Hours.resolution());
+        let (earlier, later) = (start.saturating_sub(hour), end.saturating_add(hour));
         let (columns, more) = (BlockRow::COLUMNS, if with_costliest { ", costliest" } else { "" });
         let sql = format!(
             "SELECT {columns}, outline{more} FROM blocks
-             WHERE last_time >= {start} AND first_time < {end}"
+             WHERE last_time >= {earlier} AND first_time < {later}
+             AND (tier = {hours} OR last_time >= {start} AND first_time < {end})"
         );
         self.rows_in(&sql, partitions, &[], |row| {
             let costliest = with_costliest.then(|| row.try_get(BlockRow::WIDTH + 1)).transpose()?;
@@ -175,7 +311,6 @@ impl View {
                 series: column(0)?,
                 partition: column(1)?,
                 time: start..start + duration,
-                middle,
                 block: BlockRange { object, offset, length: column(6)? as u64 },
                 total: ((column(7)? as u128) << 32) + column(8)? as u128,
             }))
@@ -186,19 +321,18 @@ impl View {
     /// The types that have a series in the range.
     pub(crate) async fn types(
         &mut self,
-        Range { start, end }: Range<i64>,
+        range: Range<i64>,
     ) -> Result<Vec<ProfileType>, StoreError> {
         let sql = format!(
-            "SELECT DISTINCT type, unit FROM partitions WHERE EXISTS (
-               SELECT 1 FROM series WHERE partition_id = partitions.id
-               AND last_time >= {start} AND first_time < {end})"
+            "SELECT DISTINCT type, unit FROM partitions WHERE {}",
+            has_series_during(range)
         );
         let read =
             |row: &AnyRow| Ok(Some(ProfileType { name: row.try_get(0)?, unit: row.try_get(1)? }));
         self.rows(sql, &[], read).await
     }
 
-    async fn rows_in<T>(
+    async fn rows_in<T: Listed>(
         &mut self,
         sql: &str,
         partitions: &[i64],
@@ -206,33 +340,100 @@ impl View {
         read: impl Fn(&AnyRow) -> sqlx::Result<Option<T>>,
     ) -> Result<Vec<T>, StoreError> {
         let mut all = Vec::new();
-        for ids in partitions.chunks(IDS_PER_STATEMENT) {
-            let sql = format!("{sql} AND partition_id IN ({})", list(ids.iter().copied()));
+        for sql in for_partitions(sql, partitions) {
             all.append(&mut self.rows(sql, texts, &read).await?);
-            check_count(all.len())?;
         }
         Ok(all)
     }
 
-    async fn rows<T>(
+    pub(super) async fn rows<T: Listed>(
         &mut self,
         sql: String,
         texts: &[String],
         read: impl Fn(&AnyRow) -> sqlx::Result<Option<T>>,
     ) -> Result<Vec<T>, StoreError> {
+        let mut all = Vec::new();
+        let mut bytes = 0;
+        let mut held = Charge::default();
+        let keep = |row: &AnyRow| {
+            let Some(row) = read(row)? else { return Ok(()) };
+            // Twice, as the vector doubles.
+            bytes += 2 * size_of::<T>() + row.heap_bytes();
+            if bytes > held.bytes() {
+                held.resize(bytes + CHARGE_STEP_BYTES)?;
+            }
+            all.push(row);
+            Ok(())
+        };
+        self.for_each_row(sql, texts, keep).await?;
+        held.resize(bytes)?;
+        self.memory.merge(held);
+        Ok(all)
+    }
+
+    async fn for_each_row(
+        &mut self,
+        sql: String,
+        texts: &[String],
+        mut visit: impl FnMut(&AnyRow) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let select = sqlx::query(AssertSqlSafe(sql)).persistent(false);
         let select = texts.iter().fold(select, |select, text| select.bind(text.clone()));
-        let (mut rows, mut all) = (select.fetch(&mut *self.0), Vec::new());
+        let mut rows = select.fetch(&mut *self.transaction);
         while let Some(row) = rows.try_next().await? {
-            all.extend(read(&row)?);
-            check_count(all.len())?;
+            drop(memory::charge(ROW_WEIGHT_BYTES)?);
+            visit(&row)?;
+            // Rows that are waiting would otherwise keep this thread from all other requests.
+            tokio::task::consume_budget().await;
         }
-        Ok(all)
+        Ok(())
     }
 }
 
-fn check_count(rows: usize) -> Result<(), StoreError> {
-    if rows > MAX_ROWS { Err(StoreError::TooManyRows(MAX_ROWS)) } else { Ok(()) }
+/// A row that a query holds.
+pub(super) trait Listed {
+    /// By default, that of a name or two.
+    fn heap_bytes(&self) -> usize {
+        64
+    }
+}
+
+impl Listed for SeriesRow {
+    fn heap_bytes(&self) -> usize {
+        self.series.memory_bytes()
+    }
+}
+
+impl Listed for ListedBlock {
+    fn heap_bytes(&self) -> usize {
+        self.outline.len() + self.costliest.len()
+    }
+}
+
+impl Listed for RawSlice {}
+impl Listed for DictionaryRow {}
+impl Listed for ProfileType {}
+impl<A, B> Listed for (A, B) {}
+
+/// A condition on a row of `partitions`. With `EXISTS` under a `DISTINCT`, SQLite visits every series.
+fn has_series_during(Range { start, end }: Range<i64>) -> String {
+    format!(
+        "(SELECT 1 FROM series WHERE partition_id = partitions.id
+          AND last_time >= {start} AND first_time < {end} LIMIT 1) IS NOT NULL"
+    )
+}
+
+/// The statement once for each few of the partitions.
+fn for_partitions(sql: &str, partitions: &[i64]) -> Vec<String> {
+    let narrowed =
+        |ids: &[i64]| format!("{sql} AND partition_id IN ({})", list(ids.iter().copied()));
+    partitions.chunks(IDS_PER_STATEMENT).map(narrowed).collect()
+}
+
+/// Whether a partition with these labels may have series that match.
+pub(super) fn allows_partition(selector: &Selector, labels: &Labels) -> bool {
+    let value = |name| labels.get(name).map_or("", String::as_str);
+    PARTITION_LABELS.iter().all(|&name| selector.allows(name, value(name)))
 }
 
 fn series_row(row: &AnyRow) -> sqlx::Result<SeriesRow> {

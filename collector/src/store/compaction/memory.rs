@@ -7,8 +7,6 @@ use pilotlight_profile::compact::KnownStacks;
 
 use super::SECOND;
 
-/// About 5,000,000 stacks. Partitions that find no room are compacted the slow way.
-const MAX_BYTES: usize = 128 << 20;
 const KEPT_FOR: i64 = 3600 * SECOND;
 
 #[derive(Clone, Debug)]
@@ -18,17 +16,26 @@ pub(super) struct Remembered {
     pub(super) since: i64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Memory {
     partitions: BTreeMap<i64, Remembered>,
     bytes: usize,
+    max_bytes: usize,
 }
 
 impl Memory {
+    pub(super) fn new(max_bytes: usize) -> Self {
+        Self { partitions: BTreeMap::new(), bytes: 0, max_bytes }
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.max_bytes);
+    }
+
     /// The dictionary must be in the catalog, with all of these stacks.
     pub(super) fn learn(&mut self, partition: i64, new: Remembered) {
         self.bytes -= self.partitions.get(&partition).map_or(0, |old| old.stacks.memory_bytes());
-        if self.bytes + new.stacks.memory_bytes() <= MAX_BYTES {
+        if self.bytes + new.stacks.memory_bytes() <= self.max_bytes {
             self.bytes += new.stacks.memory_bytes();
             self.partitions.insert(partition, new);
         } else {

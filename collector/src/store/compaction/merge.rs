@@ -5,16 +5,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use pilotlight_profile::BlockError;
-use pilotlight_profile::compact::{Compacted, Dictionary, Extent, KnownStacks, Merger, Outline};
+use pilotlight_profile::compact::{
+    Compacted, Dictionary, Extent, KnownStacks, Merger, Outline, Tier,
+};
+use pilotlight_profile::meter::OverBudget;
 
 use super::memory::Remembered;
-use super::{CLAIM, CONCURRENT_REQUESTS, SECOND, Worker, describe, new_id, plan};
+use super::{CLAIM, SECOND, Worker, describe, is_over_budget, new_id, plan, within};
 use crate::store::catalog::{BlockRow, Change, DictionaryRow};
 use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
 
-/// A dictionary is read whole, and never loses a stack. So it is closed at this age or size.
+/// A dictionary is read whole, and gathers stacks that never recur. So it is closed at this age.
 const OPEN_FOR: i64 = 7 * 86_400 * SECOND;
-const FULL_MEMORY_BYTES: usize = 96 << 20;
 
 /// How to store a dictionary that has grown.
 struct Growth {
@@ -35,13 +37,19 @@ impl Store {
         };
         let reading = self.begin_reading();
         let mut blocks = self.catalog.blocks_of(partition).await?;
-        if let Some(inputs) = plan::blocks_to_merge(&blocks, now) {
-            self.merge(worker, partition, inputs, now).await?;
+        let max_bytes = worker.sizes.merged_bytes();
+        if let Some(inputs) = plan::blocks_to_merge(&blocks, max_bytes, now) {
+            let mut count = inputs.len();
+            while let Some(fewer) =
+                self.merge(worker, partition, inputs[..count].to_vec(), now).await?
+            {
+                count = fewer;
+            }
             blocks = self.catalog.blocks_of(partition).await?;
         }
         drop(reading);
         // With more to do, the partition goes to the back of the queue.
-        let next = plan::blocks_to_merge(&blocks, now).map(|inputs| inputs[0].id);
+        let next = plan::blocks_to_merge(&blocks, max_bytes, now).map(|inputs| inputs[0].id);
         let due = |block: &BlockRow| {
             let time = if next == Some(block.id) { now } else { plan::due_time(block, now) };
             (time != block.due_at).then_some((block.id, time))
@@ -50,13 +58,17 @@ impl Store {
         Ok(true)
     }
 
+    /// If the inputs do not fit in memory, it stores nothing and gives how many of them to try.
     async fn merge(
         &self,
         worker: &Worker,
         partition: i64,
-        inputs: Vec<BlockRow>,
+        mut inputs: Vec<BlockRow>,
         now: i64,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Option<usize>, StoreError> {
+        let sizes = worker.sizes;
+        let rest =
+            async |blocks, until| self.catalog.rest_blocks(blocks, until).await.map(|()| None);
         let dictionaries = self.catalog.dictionaries_of(partition).await?.into_iter();
         let shared = inputs.iter().find_map(|block| block.dictionary);
         let sharing = inputs.iter().filter(|it| it.dictionary.is_some()).map(|it| it.id).collect();
@@ -66,19 +78,22 @@ impl Store {
         let (dictionary, base) = match (old, shared) {
             (None, None) => Default::default(),
             // Retention has taken the blocks, or else they are of no use.
-            (None, Some(_)) => return self.catalog.rest_blocks(sharing, now + 2 * CLAIM).await,
+            (None, Some(_)) => return rest(sharing, now + 2 * CLAIM).await,
             (Some(row), _) => {
                 let parts = self.fetch_dictionary(row.parts()).await;
-                match worker.run(move || parts?.decode()).await? {
+                match worker
+                    .run(move || within(sizes.job_bytes, || parts?.decode(Dictionary::default())))
+                    .await?
+                {
                     Ok(decoded) => decoded,
                     Err(cause) => {
                         let until = self.put_off(inputs[0].place, &cause, now);
                         if cause.is_lasting() {
                             // The other inputs go on to a new dictionary.
                             self.catalog.close_dictionary(row.id).await?;
-                            return self.catalog.rest_blocks(sharing, until).await;
+                            return rest(sharing, until).await;
                         }
-                        return self.catalog.rest_blocks(ids(&inputs), until).await;
+                        return rest(ids(&inputs), until).await;
                     }
                 }
             }
@@ -88,31 +103,57 @@ impl Store {
         let mut merger = Merger::new(dictionary, now);
         let mut outlines = self.catalog.outlines(ids(&inputs)).await?;
         let reads: Vec<_> = inputs.iter().map(|block| self.read(block.place)).collect();
-        let mut reads = stream::iter(reads).buffered(CONCURRENT_REQUESTS);
-        for &block in &inputs {
+        let at_once = sizes.reads_at_once(inputs.iter().map(|block| block.place.length));
+        let mut reads = stream::iter(reads).buffered(at_once);
+        let mut taken = 0;
+        while let Some(&block) = inputs.get(taken) {
+            let adds_stacks = block.dictionary.is_none();
+            if taken > 0 && adds_stacks && merger.dictionary_bytes() > sizes.full_dictionary() {
+                break;
+            }
             let bytes = reads.next().await;
             let (Some(bytes), Some(outline)) = (bytes, outlines.remove(&block.id)) else {
-                return Ok(());
+                return Ok(None);
             };
             let add = move || {
-                merger.add(block.tier, &Outline::decode(&outline)?, &bytes?)?;
+                let (outline, bytes) = (Outline::decode(&outline)?, bytes?);
+                let room = sizes.job_bytes.saturating_sub(merger.peak_bytes() / 2);
+                within(room, || merger.add(block.tier, &outline, &bytes))?;
+                if merger.peak_bytes() > sizes.job_bytes {
+                    return Err(BlockError::from(OverBudget).into());
+                }
                 Ok::<_, ReadError>(merger)
             };
+            // One that is neither new nor too fine would be written again as it is, for ever.
+            let first = inputs[0];
+            let gains_alone = first.rests_until > 0 || first.tier < Tier::at(first.first_time, now);
             merger = match worker.run(add).await? {
                 Ok(merger) => merger,
+                Err(cause)
+                    if is_over_budget(&cause) && (taken > 1 || taken == 1 && gains_alone) =>
+                {
+                    return Ok(Some(taken));
+                }
                 Err(cause) => {
+                    if let Some(row) = old.filter(|_| is_over_budget(&cause) && adds_stacks) {
+                        // It may fit with a dictionary that starts empty.
+                        self.catalog.close_dictionary(row.id).await?;
+                        return Ok(Some(1));
+                    }
                     let until = self.put_off(block.place, &cause, now);
-                    return self.catalog.rest_blocks(vec![block.id], until).await;
+                    return rest(vec![block.id], until).await;
                 }
             };
+            taken += 1;
         }
         drop(reads);
+        inputs.truncate(taken);
 
         // Blocks that only grow coarser say nothing of whether more samples will come.
         let is_live = inputs.iter().any(|block| block.rests_until > 0);
         let finish = move || {
             let (blocks, dictionary) = merger.finish()?;
-            let is_full = dictionary.memory_bytes() > FULL_MEMORY_BYTES;
+            let is_full = dictionary.memory_bytes() > sizes.full_dictionary();
             let has_grown = old.is_none() || dictionary.extent() != read;
             let growth = has_grown.then(|| growth(&dictionary, old, base)).transpose()?;
             let known = is_live.then(|| KnownStacks::new(&dictionary));
@@ -135,7 +176,7 @@ impl Store {
             let known = Remembered { dictionary: new.id, stacks: Arc::new(stacks), since: now };
             worker.with_memory(move |memory| memory.learn(partition, known)).await?;
         }
-        Ok(())
+        Ok(None)
     }
 }
 

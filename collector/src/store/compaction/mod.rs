@@ -6,17 +6,24 @@
 mod memory;
 mod merge;
 mod plan;
+mod prune;
+mod sizes;
 mod split;
 mod worker;
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use pilotlight_profile::BlockError;
 use pilotlight_profile::compact::{Compacted, nanos, timestamp};
+use pilotlight_profile::meter::{self, OverBudget};
 
+use self::memory::Memory;
 pub(super) use self::plan::split_time;
+pub(super) use self::prune::Overgrown;
 pub(super) use self::worker::Worker;
 use super::catalog::{BlockRow, Change, NewBlock};
 use super::{BlockRange, ObjectId, ReadError, Store, StoreError};
@@ -28,12 +35,12 @@ const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const FAILURE_PAUSE: Duration = Duration::from_secs(5);
 /// Merges get about this long before segments have their turn again.
 const MERGE_TURN: Duration = Duration::from_secs(2);
-const CONCURRENT_REQUESTS: usize = 8;
+const CONCURRENT_WRITES: usize = 8;
 
 impl Store {
     /// Runs for as long as it is polled.
     pub(crate) async fn keep_compacted(&self) {
-        let (worker, mut failing) = (Worker::start(), false);
+        let (worker, mut failing) = (Worker::start(self.memory.compaction_bytes), false);
         loop {
             let turn = self.take_turn(&worker).await;
             match (&turn, failing) {
@@ -43,7 +50,7 @@ impl Store {
             }
             if let Err(StoreError::Catalog(_)) = turn {
                 // It may come back as a replica that lacks a dictionary's latest stacks.
-                _ = worker.with_memory(std::mem::take).await;
+                _ = worker.with_memory(Memory::clear).await;
             }
             failing = turn.is_err();
             self.metrics.compaction_failures.inc_by(failing.into());
@@ -57,6 +64,7 @@ impl Store {
 
     /// False if nothing was due.
     async fn take_turn(&self, worker: &Worker) -> Result<bool, StoreError> {
+        let _turn = self.compaction_turn.lock().await;
         let now = || nanos(Timestamp::now());
         let (backlog, due_since) = self.catalog.backlog(now()).await?;
         self.metrics.compaction_backlog.set(backlog);
@@ -79,7 +87,7 @@ impl Store {
     ) -> Result<bool, StoreError> {
         let ids = objects.iter().map(|(id, _)| *id).collect();
         let writes: Vec<_> = objects.into_iter().map(|(id, bytes)| self.write(id, bytes)).collect();
-        let written = stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS);
+        let written = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
         if let Err(error) = written.try_collect::<()>().await {
             self.discard_unlisted(ids, false).await;
             return Err(error.into());
@@ -93,10 +101,27 @@ impl Store {
 
     /// Until when to leave alone what could not be read. It stays listed, and queries name it.
     fn put_off(&self, what: impl std::fmt::Display, cause: &ReadError, now: i64) -> i64 {
-        tracing::warn!("cannot compact {what}, which is kept as it is: {cause}");
+        let remedy =
+            if is_over_budget(cause) { " (raise the collector's memory limit)" } else { "" };
+        tracing::warn!("cannot compact {what}, which is kept as it is: {cause}{remedy}");
         self.metrics.compaction_failures.inc();
         now + if cause.is_lasting() { 3600 * SECOND } else { 2 * CLAIM }
     }
+}
+
+fn is_over_budget(error: &ReadError) -> bool {
+    match error {
+        ReadError::Dictionary(_, cause) => is_over_budget(cause),
+        error => matches!(error, ReadError::Block(BlockError::OverBudget(_))),
+    }
+}
+
+/// Runs `work`, whose decoding fails once it has taken `bytes`.
+fn within<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    let left = Cell::new(bytes);
+    let take =
+        move |wanted| left.get().checked_sub(wanted).map(|rest| left.set(rest)).ok_or(OverBudget);
+    meter::metered(take, work)
 }
 
 /// The catalog's row for a block at `offset` in `object`, and its bytes.

@@ -7,10 +7,9 @@ use pilotlight_profile::compact::Tier;
 use super::SECOND;
 use crate::store::catalog::{BlockRow, SegmentRow};
 
-/// Stored bytes that one job reads, unless a single input is larger. They bound its memory.
+/// Stored bytes that one job claims, unless a single input is larger. It takes those that fit in memory.
 const SPLIT_BYTES: u64 = 128 << 20;
 const FOLD_BYTES: u64 = 16 << 20;
-const MERGE_BYTES: u64 = 48 << 20;
 /// So much is split before it is due, since queries are slow to read it.
 const PRESSING_BYTES: u64 = 64 << 20;
 const MAX_INPUTS: usize = 1000;
@@ -43,7 +42,11 @@ pub(super) fn segments_to_split(mut segments: Vec<SegmentRow>, now: i64) -> Vec<
 }
 
 /// Blocks of a partition to rewrite together. Those with no dictionary of their own share one.
-pub(super) fn blocks_to_merge(blocks: &[BlockRow], now: i64) -> Option<Vec<BlockRow>> {
+pub(super) fn blocks_to_merge(
+    blocks: &[BlockRow],
+    max_bytes: u64,
+    now: i64,
+) -> Option<Vec<BlockRow>> {
     // A rest that ends later than any new block's is that of a block that could not be read.
     let is_new = |b: &BlockRow| (1..=fold_time(now, now)).contains(&b.rests_until);
     let mut new: Vec<_> = blocks.iter().copied().filter(is_new).collect();
@@ -51,7 +54,7 @@ pub(super) fn blocks_to_merge(blocks: &[BlockRow], now: i64) -> Option<Vec<Block
         new.sort_by_key(|block| block.rests_until);
         let shared = new.iter().find_map(|block| block.dictionary);
         new.retain(|block| block.dictionary.is_none() || block.dictionary == shared);
-        keep_within(&mut new, FOLD_BYTES, |block| block.place.length);
+        keep_within(&mut new, FOLD_BYTES.min(max_bytes), |block| block.place.length);
         return Some(new);
     }
     let mut groups = BTreeMap::<_, Vec<BlockRow>>::new();
@@ -62,15 +65,15 @@ pub(super) fn blocks_to_merge(blocks: &[BlockRow], now: i64) -> Option<Vec<Block
             groups.entry((tier, window, block.dictionary)).or_default().push(*block);
         }
     }
-    groups.into_iter().find_map(|((tier, ..), group)| worth_merging(group, tier))
+    groups.into_iter().find_map(|((tier, ..), group)| worth_merging(group, tier, max_bytes))
 }
 
-fn worth_merging(mut group: Vec<BlockRow>, tier: Tier) -> Option<Vec<BlockRow>> {
+fn worth_merging(mut group: Vec<BlockRow>, tier: Tier, max_bytes: u64) -> Option<Vec<BlockRow>> {
     // Those that are too fine come first, in order of time, so that each hour stays together.
     let order =
         |b: &BlockRow| if b.tier < tier { (0, b.first_time) } else { (1, b.place.length as i64) };
     group.sort_by_key(order);
-    keep_within(&mut group, MERGE_BYTES, |block| block.place.length);
+    keep_within(&mut group, max_bytes, |block| block.place.length);
     while let Some((last, rest)) = group.split_last()
         && last.tier == tier
         && last.place.length > SMALL_BYTES.max(4 * rest.iter().map(|b| b.place.length).sum::<u64>())
@@ -122,8 +125,11 @@ mod tests {
     }
 
     fn chosen(blocks: &[BlockRow], minute: i64) -> Vec<i64> {
-        let mut ids: Vec<_> =
-            blocks_to_merge(blocks, minute * MINUTE).into_iter().flatten().map(|b| b.id).collect();
+        let mut ids: Vec<_> = blocks_to_merge(blocks, 48 << 20, minute * MINUTE)
+            .into_iter()
+            .flatten()
+            .map(|b| b.id)
+            .collect();
         ids.sort_unstable();
         ids
     }

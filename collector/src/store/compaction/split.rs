@@ -2,17 +2,16 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use pilotlight_profile::Block;
 use pilotlight_profile::compact::Splitter;
+use pilotlight_profile::meter::OverBudget;
+use pilotlight_profile::{Block, BlockError};
 
-use super::{CLAIM, CONCURRENT_REQUESTS, Worker, describe, plan};
+use super::{CLAIM, Worker, describe, is_over_budget, plan, within};
 use crate::store::catalog::{Change, address};
 use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
 
-/// A job takes no further segment once it holds this much.
-const ENOUGH_BYTES: usize = 96 << 20;
-/// A segment that takes it past this is left as it is.
-const MAX_BYTES: usize = 1 << 30;
+/// To finish, a splitter takes up to so many times what it holds.
+const FINISH_FACTOR: usize = 3;
 
 impl Store {
     /// False if none is due.
@@ -30,40 +29,48 @@ impl Store {
         let blocks = self.catalog.claim_segments(&ids, now, now + CLAIM).await?;
         let segments: Vec<_> = blocks.chunk_by(|a, b| a.object == b.object).collect();
         let mut left: Vec<_> = segments.iter().map(|blocks| blocks[0].object).collect();
-        let split = self.split(worker, &segments, &mut left, now).await;
+        let mut split = Ok(Some(segments.len()));
+        while let Ok(Some(count)) = split {
+            split = self.split(worker, &segments[..count], &mut left, now).await;
+        }
         self.catalog.hold_segments(&left, 0).await?;
-        split.map(|()| true)
+        split.map(|_| true)
     }
 
-    /// Takes the segments that it has dealt with out of `left`.
+    /// Takes the segments that it has dealt with out of `left`. If one overflows a job that has
+    /// others, it does nothing and gives the number of those that fit.
     async fn split(
         &self,
         worker: &Worker,
         segments: &[&[BlockRange]],
         left: &mut Vec<ObjectId>,
         now: i64,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Option<usize>, StoreError> {
+        let sizes = worker.sizes;
+        let lengths = segments.iter().map(|blocks| blocks.iter().map(|block| block.length).sum());
+        let at_once = sizes.reads_at_once(lengths);
         let reads: Vec<_> = segments.iter().map(|blocks| self.read_blocks(blocks)).collect();
-        let mut reads = stream::iter(reads).buffered(CONCURRENT_REQUESTS);
+        let mut reads = stream::iter(reads).buffered(at_once);
         let open = self.catalog.open_dictionaries(now).await?;
         let known = worker.with_memory(move |memory| memory.recall(&open, now)).await?;
         let stacks = known.iter().map(|(&partition, it)| (partition, it.stacks.clone()));
         let (mut splitter, mut taken) = (Splitter::new(stacks.collect()), 0);
-        while splitter.memory_bytes() < ENOUGH_BYTES
+        while splitter.memory_bytes() < sizes.enough_to_split()
             && let Some(read) = reads.next().await
         {
-            match worker.run(move || add(splitter, read?)).await? {
+            match worker.run(move || add(splitter, read?, sizes.job_bytes)).await? {
                 Ok(grown) => (splitter, taken) = (grown, taken + 1),
+                Err(cause) if taken > 0 && is_over_budget(&cause) => return Ok(Some(taken)),
                 Err(cause) => {
                     let segment = left.remove(taken);
                     let until = self.put_off(segment, &cause, now);
-                    return self.catalog.hold_segments(&[segment], until).await;
+                    return self.catalog.hold_segments(&[segment], until).await.map(|()| None);
                 }
             }
         }
         drop(reads);
         if taken == 0 {
-            return Ok(());
+            return Ok(None);
         }
         let blocks = worker.run(move || splitter.finish()).await?;
         let blocks = blocks.map_err(|error| StoreError::Compaction(error.to_string()))?;
@@ -86,13 +93,21 @@ impl Store {
         if self.publish(vec![(object, pieces)], &change, now).await? {
             left.drain(..taken);
         }
-        Ok(())
+        Ok(None)
     }
 }
 
-fn add(mut splitter: Splitter, blocks: Vec<Bytes>) -> Result<Splitter, ReadError> {
+fn add(
+    mut splitter: Splitter,
+    blocks: Vec<Bytes>,
+    job_bytes: usize,
+) -> Result<Splitter, ReadError> {
     for bytes in blocks {
-        splitter.add(Block::decode(&bytes)?, address, MAX_BYTES)?;
+        let room = job_bytes - splitter.memory_bytes();
+        within(room, || splitter.add(Block::decode(&bytes)?, address))?;
+        if splitter.memory_bytes() * FINISH_FACTOR > job_bytes {
+            return Err(BlockError::from(OverBudget).into());
+        }
     }
     Ok(splitter)
 }

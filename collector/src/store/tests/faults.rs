@@ -98,7 +98,7 @@ async fn block_needs_its_dictionary() {
     site.send(None, &work("a", START, 1)).await;
     site.compact().await;
     let (catalog, now) = (&site.store.catalog, timestamp(site.now));
-    let row = catalog.oldest().await.unwrap()[0].block.unwrap();
+    let row = catalog.oldest(i64::MIN).await.unwrap()[0].block.unwrap();
     site.store.expire(Retention::new(Duration::ZERO, 0), now).await.unwrap();
     let new_blocks = vec![NewBlock { row, outline: Vec::new(), costliest: Vec::new() }];
     assert!(!catalog.apply(&Change { new_blocks, ..Change::default() }, now).await.unwrap());
@@ -125,7 +125,7 @@ async fn nothing_is_deleted_under_a_query() {
 #[tokio::test]
 async fn active_series_are_limited() {
     let (mut site, _directory) = site().await;
-    site.roster = Roster::new(2);
+    site.limit_series(2);
     let mut outcomes = Vec::new();
     for workload in ["a", "b", "c", "a"] {
         outcomes.push(site.send(None, &work(workload, START, 1)).await);
@@ -193,4 +193,23 @@ async fn one_source_is_taken_for_each_workload() {
     assert_eq!(site.total(r#"cpu{source="import"}"#).await, 480);
     assert_eq!(site.total(r#"cpu{container="y"}"#).await, 320);
     assert_eq!(site.total(r#"cpu{source="push"}"#).await, 60);
+}
+
+/// Time whose data has been deleted is not taken for time in which nothing ran.
+#[tokio::test]
+async fn deleted_time_is_not_recorded() {
+    let (mut site, _directory) = site().await;
+    for hours in [2i64, 1] {
+        let slice = |index: i64| work("a", START - hours * HOUR + (index + 1) * 10 * SECOND, 1);
+        site.send(None, &Vec::from_iter((0..360).flat_map(slice))).await;
+    }
+    site.store
+        .expire(Retention::new(Duration::from_secs(3600), u64::MAX), timestamp(START))
+        .await
+        .unwrap();
+    let merged = site.querier.merge(&select("cpu", 0, START)).await.unwrap();
+    assert_eq!(
+        (merged.profile.total(), merged.profile.reading().recorded_seconds),
+        (3600, Some(3600.0))
+    );
 }

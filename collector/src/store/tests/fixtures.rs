@@ -30,11 +30,37 @@ async fn released_stores_open() {
                 site.query(&select(r#"cpu{workload="web"}"#, 0, site.now)).await;
             let expected =
                 [("web;main;parse".into(), 720_000_000), ("web;main;résumé".into(), 240_000_000)];
-            assert_eq!((folded, warnings.len()), (expected.into(), 0), "{name}");
+            assert_eq!(folded, expected.into(), "{name}");
+            // Only its compacted blocks lack the times of their slices, until they are rewritten.
+            let is_known = |warning: &String| name == "store-2" && warning.contains("exact times");
+            assert!(warnings.iter().all(is_known), "{name}: {warnings:?}");
             assert_eq!(site.total(r#"cpu{pod="web-2"}"#).await, 320_000_000, "{name}");
             assert_eq!(site.total("inuse_space").await, 4096, "{name}");
             site.compact().await;
         }
         assert_eq!(Vec::from_iter(site.tiers().await.into_keys()), ["1h", "stacks"]);
     }
+}
+
+/// A node's time from before recordings were kept is known by the lives of its series.
+#[tokio::test]
+async fn older_series_tell_when_their_node_was_recorded() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut site = Site::open(directory.path(), &Backends::default()).await;
+    for (workload, slices) in [("host", 0..60), ("job", 10..16)] {
+        let labels = [("workload", workload), ("node", "a")];
+        let slice =
+            |index: i64| Sent::new("cpu", &labels, START + (index + 1) * 10 * SECOND, &[("f", 1)]);
+        site.send(None, &Vec::from_iter(slices.map(slice))).await;
+    }
+    let catalog = &site.store.catalog;
+    let mut transaction = catalog.begin().await.unwrap();
+    let undo = "DELETE FROM recordings; UPDATE series SET node = NULL;
+                INSERT INTO series_without_node SELECT id FROM series";
+    sqlx::raw_sql(undo).execute(&mut *transaction).await.unwrap();
+    transaction.commit().await.unwrap();
+
+    catalog.record_older_series().await.unwrap();
+    let job = site.querier.merge(&select(r#"cpu{workload="job"}"#, START, START + HOUR)).await;
+    assert_eq!(job.unwrap().profile.reading().recorded_seconds, Some(600.0));
 }

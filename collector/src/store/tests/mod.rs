@@ -1,8 +1,12 @@
 //! The store as a whole, on a clock that the tests set.
 
+mod bounds;
+mod budget;
 mod faults;
 mod fixtures;
+mod marks;
 mod model;
+mod orphans;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,9 +19,9 @@ use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice
 use pilotlight_proto::v1::ack::Outcome;
 use prometheus_client::registry::Registry;
 
-use super::catalog::Roster;
+use super::catalog::{Roster, SeriesLimits};
 use super::compaction::Worker;
-use super::{Backends, Contents, Entry, MAX_ACTIVE_SERIES, Position, Store};
+use super::{Backends, Committed, Contents, Entry, Position, Store};
 use crate::metrics::Metrics;
 use crate::query::{Querier, Selection};
 
@@ -62,9 +66,14 @@ impl Site {
     async fn open(directory: &Path, backends: &Backends) -> Self {
         let metrics = Metrics::register(&mut Registry::default());
         let store = Arc::new(Store::open(directory, backends, metrics.clone()).await.unwrap());
-        let (querier, roster) =
-            (Querier::new(store.clone(), metrics), Roster::new(MAX_ACTIVE_SERIES));
-        Self { store, querier, worker: Worker::start(), roster, now: START }
+        let querier = Querier::new(store.clone(), metrics);
+        let roster = Roster::new(SeriesLimits::default(), store.memory.series_cache_bytes);
+        let worker = Worker::start(store.memory.compaction_bytes);
+        Self { store, querier, worker, roster, now: START }
+    }
+
+    fn limit_series(&mut self, of_source: u64) {
+        self.roster = Roster::new(SeriesLimits { of_source, ..SeriesLimits::default() }, 1 << 20);
     }
 
     async fn send(&mut self, position: Option<Position>, slices: &[Sent]) -> Outcome {
@@ -78,9 +87,16 @@ impl Site {
             let completeness = Completeness { samples: 1, ..Completeness::default() };
             block.slices.push(Slice { series, start, end, period: PERIOD, completeness, samples });
         }
-        let contents = Some(Contents::new(block.encode().unwrap().into(), &block.slices));
-        let entries = [Entry { position, contents }];
-        self.store.commit(&entries, &mut self.roster, timestamp(self.now)).await.unwrap()[0]
+        self.send_block(position, &block).await
+    }
+
+    async fn send_block(&mut self, position: Option<Position>, block: &Block) -> Outcome {
+        let contents = Some(Contents::new(block.encode().unwrap().into(), block));
+        let entries = [Entry { position, contents, refusals: Vec::new() }];
+        match self.store.commit(&entries, &mut self.roster, timestamp(self.now)).await.unwrap()[0] {
+            Committed::Settled(outcome) => outcome,
+            Committed::OverLimit(_) => Outcome::Refused,
+        }
     }
 
     /// Does all that is due, and all that then comes due within a few minutes.
@@ -108,10 +124,11 @@ impl Site {
         rendered.await.unwrap()
     }
 
-    /// Over all time, with no warning.
+    /// Over all time, with no warning but of inexact times or sparse readings.
     async fn total(&self, selector: &str) -> u128 {
         let (folded, warnings) = self.query(&select(selector, 0, nanos(Timestamp::MAX))).await;
-        assert_eq!(warnings, [""; 0]);
+        let is_on_times = |it: &String| it.contains("exact times") || it.contains("cover little");
+        assert!(warnings.iter().all(is_on_times), "{warnings:?}");
         folded.values().sum()
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use pilotlight_profile::analysis::Lens;
 use pilotlight_rig::{Postgres, S3};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -13,6 +14,7 @@ use super::*;
 use crate::store::Retention;
 use crate::store::immutable::{BLOCKS, SEGMENTS};
 
+const MILLI: i64 = 1_000_000;
 const RETENTION: Retention = Retention::new(Duration::from_secs(6 * 86_400), u64::MAX);
 const SELECTORS: [&str; 7] = [
     "cpu",
@@ -43,6 +45,10 @@ impl Model {
         let name = if random.random_bool(0.25) { "inuse_space" } else { "cpu" };
         let mut sent = Sent::new(name, &labels, end, &[]);
         sent.start = end - random.random_range(0..20 * SECOND);
+        // A level that a range cuts is shared out, which `answers::` tests.
+        if name != "cpu" {
+            sent.start = sent.start.max(end - end % (10 * SECOND));
+        }
         for _ in 0..random.random_range(0..12) {
             let depth = random.random_range(1..5);
             let names: Vec<_> =
@@ -112,18 +118,23 @@ impl Model {
         (ends[0] * grain, ends[1] * grain, grain)
     }
 
-    /// What each stack stands for in a range.
-    fn expected(&self, selection: &Selection, from: i64, to: i64) -> (Folded, u128) {
+    /// What each stack stands for in a range, and for a level the milliseconds that `read` has of it.
+    fn expected(&self, selection: &Selection, read: TimeRange) -> (Folded, u128) {
+        let [from, to] = [selection.range.from, selection.range.to].map(nanos);
         let (mut folded, mut covered) = (Folded::new(), BTreeSet::new());
         for sent in self.batches.iter().flat_map(|(_, slices)| slices) {
             let middle = sent.start + (sent.end - sent.start) / 2;
-            if selection.selector.matches(&sent.series) && (from..to).contains(&middle) {
+            let (start, end) = (sent.start / MILLI, sent.end / MILLI);
+            let end = end.max(start + 1);
+            let engulfs =
+                (end - start) * MILLI > to - from && start * MILLI < to && end * MILLI > from;
+            if selection.selector.matches(&sent.series) && ((from..to).contains(&middle) || engulfs)
+            {
                 let mut weight = 1;
-                if sent.series.profile_type.name != "cpu" {
-                    let start = sent.start / 1_000_000;
-                    let end = (sent.end / 1_000_000).max(start + 1);
+                if sent.series.profile_type.is_level() {
                     weight = (end - start) as u128;
-                    covered.insert((start, end));
+                    let last = (nanos(read.to) + MILLI - 1) / MILLI;
+                    covered.insert((start.max(nanos(read.from) / MILLI), end.min(last)));
                 }
                 for (stack, count) in &sent.counts {
                     *folded.entry(stack.clone()).or_default() +=
@@ -141,20 +152,23 @@ impl Model {
 
     async fn compare(&mut self) {
         let (from, to, grain) = self.any_range();
-        let selection = select(SELECTORS.choose(&mut self.random).unwrap(), from, to);
-        let sum = |from, to, wanted: fn(&str) -> bool| {
-            let (folded, millis) = self.expected(&selection, from, to);
+        let selectors = &SELECTORS[..if grain == 1 { 5 } else { 7 }];
+        let selection = select(selectors.choose(&mut self.random).unwrap(), from, to);
+        let querier = &self.site.querier;
+        let sum = |read: Option<TimeRange>, wanted: fn(&str) -> bool| {
+            let (folded, millis) = self.expected(&selection, read.unwrap());
             let values = folded.iter().filter(|(stack, _)| wanted(stack));
             (values.map(|(_, value)| value).sum::<u128>() + millis / 2) / millis
         };
+        let read = querier.merge(&selection).await.unwrap().profile.reading().range;
         let (folded, warnings) = self.site.query(&selection).await;
-        let (expected, millis) = self.expected(&selection, from, to);
-        assert_eq!(warnings, [""; 0]);
-        assert_eq!(folded.values().sum::<u128>(), sum(from, to, |_| true), "{selection:?}");
+        let (expected, millis) = self.expected(&selection, read.unwrap());
+        assert!(warnings.iter().all(|it| it.starts_with("the readings of")), "{warnings:?}");
+        assert_eq!(folded.values().sum::<u128>(), sum(read, |_| true), "{selection:?}");
         if millis == 1 {
             assert_eq!(folded, expected, "{selection:?}");
-            let series = self.site.querier.series(&selection).await.unwrap();
-            assert_eq!(series.iter().map(|it| it.total).sum::<u128>(), folded.values().sum());
+            let series = querier.series(&selection).await.unwrap();
+            assert_eq!(series.iter().map(|(_, total)| total).sum::<u128>(), folded.values().sum());
         }
         for (stack, value) in expected {
             assert!(
@@ -162,38 +176,31 @@ impl Model {
                 "{selection:?}"
             );
         }
-        if grain == 1 {
-            return;
-        }
 
-        let (querier, step) = (&self.site.querier, Duration::from_nanos((to - from) as u64 / 4));
-        let whole = querier.timelines(&selection, step, &[]).await.unwrap();
-        let of_a = querier.function_timeline(&selection, step, "a").await.unwrap();
+        let step = Duration::from_nanos((to - from) as u64 / 4);
+        let whole = querier.timelines(&selection, step, &[], 1).await.unwrap();
+        let of_a = querier.function_timeline(&selection, step, "a", Lens::default()).await.unwrap();
         let wanted: [fn(&str) -> bool; 3] =
             [|_| true, |it| it.ends_with('a'), |it| it.contains('a')];
         let lines = [whole.lines.first(), of_a.lines.first(), of_a.lines.last()];
         for (line, wanted) in lines.into_iter().zip(wanted) {
-            assert_eq!(line.map_or(0, |it| it.total), sum(from, to, wanted), "{selection:?}");
-            let step = whole.step.as_nanos() as i64;
-            for (point, index) in line.iter().flat_map(|line| &line.points).zip(0..) {
-                let start = nanos(whole.from) + index * step;
-                assert_eq!(
-                    *point,
-                    sum(start.max(from), to.min(start + step), wanted),
-                    "{selection:?}"
-                );
+            assert_eq!(line.map_or(0, |it| it.total), sum(read, wanted), "{selection:?}");
+            if let Some(line) = line.filter(|_| millis == 1) {
+                assert_eq!(line.points.iter().sum::<u128>(), line.total, "{selection:?}");
             }
         }
-        let by_pod = querier.timelines(&selection, step, &["pod".into()]).await.unwrap();
+        let by_pod = querier.timelines(&selection, step, &["pod"], 2).await.unwrap();
         if millis == 1 {
-            assert_eq!(
-                by_pod.lines.iter().map(|it| it.total).sum::<u128>(),
-                sum(from, to, wanted[0])
-            );
+            let lines = by_pod.lines.iter().chain(&by_pod.rest);
+            assert_eq!(lines.map(|it| it.total).sum::<u128>(), sum(read, wanted[0]));
         }
-        let costliest = querier.costliest_functions(&selection, 3).await.unwrap();
-        let cost_of_a = costliest.iter().find(|function| function.name == "a");
-        assert_eq!(cost_of_a.map_or(0, |it| it.self_value), sum(from, to, wanted[1]));
+        // Where a range cuts a bucket, the bucket's list gives only an estimate.
+        if grain > 1 && to - from > 20 * SECOND {
+            let overview = querier.overview(&selection, step, 9, 3).await.unwrap();
+            let cost_of_a = overview.functions.iter().find(|function| function.name == "a");
+            let read = overview.workloads.reading.range;
+            assert_eq!(cost_of_a.map_or(0, |it| it.self_value), sum(read, wanted[1]));
+        }
     }
 
     /// Once all is past its retention, nothing is left anywhere.
@@ -210,7 +217,7 @@ impl Model {
             assert_eq!(store.list(folder).try_collect::<Vec<_>>().await.unwrap(), []);
         }
         assert_eq!(store.catalog.footprint_bytes().await.unwrap(), 0);
-        assert!(store.catalog.view().await.unwrap().partitions(None).await.unwrap().is_empty());
+        assert!(store.catalog.view().await.unwrap().all_partitions().await.unwrap().is_empty());
     }
 }
 

@@ -1,0 +1,63 @@
+//! Bounds the memory of the results that are coming in, by their size.
+//!
+//! A result may take minutes to cross a slow link. With a fixed number of places, a few such would
+//! keep all others waiting.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use bytes::Buf;
+use futures_util::{StreamExt, stream};
+use pilotlight_proto::MAX_DELIVERY_BYTES;
+use tokio::time::timeout;
+use tonic::Status;
+
+use crate::memory::{Pool, Reservation};
+
+const DELIVER: &str = "/pilotlight.v1.ControlService/Deliver";
+/// An agent whose result gets no room in this time sends it again later.
+const MAX_WAIT: Duration = Duration::from_secs(20);
+/// A gRPC message begins with a flag for compression, and its length.
+const PREFIX_BYTES: usize = 5;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Inbox(pub(crate) Pool);
+
+/// A result's room in the [`Inbox`]. It travels in the request's extensions.
+#[derive(Clone, Debug)]
+pub(super) struct Room {
+    _reservation: Arc<Reservation>,
+}
+
+impl Inbox {
+    /// The middleware in front of the gRPC services.
+    pub(crate) async fn admit(State(inbox): State<Self>, request: Request, next: Next) -> Response {
+        if request.uri().path() != DELIVER {
+            return next.run(request).await;
+        }
+        let (mut head, body) = request.into_parts();
+        let mut chunks = body.into_data_stream();
+        let mut start = Vec::new();
+        while start.len() < PREFIX_BYTES {
+            match chunks.next().await {
+                Some(Ok(chunk)) => start.extend_from_slice(&chunk),
+                Some(Err(error)) => return Status::from_error(error.into_inner()).into_http(),
+                None => break,
+            }
+        }
+        // The service refuses a message that is too long, or cut short.
+        let length = start.get(1..PREFIX_BYTES).map_or(0, |mut length| length.get_u32());
+        let room = inbox.0.reserve(MAX_DELIVERY_BYTES.min(length as usize));
+        let Ok(reservation) = timeout(MAX_WAIT, room).await else {
+            let full = "the collector's memory for results that are coming in is taken";
+            return Status::unavailable(full).into_http();
+        };
+        head.extensions.insert(Room { _reservation: Arc::new(reservation) });
+        let body = Body::from_stream(stream::iter([Ok(start.into())]).chain(chunks));
+        next.run(Request::from_parts(head, body)).await
+    }
+}

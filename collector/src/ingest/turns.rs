@@ -1,0 +1,36 @@
+//! Makes the readings of one series wait for each other, since each is placed after the one before.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+/// Series share these by their IDs. There are many, so that two senders seldom wait for one.
+const LOCKS: u64 = 4096;
+
+#[derive(Clone)]
+pub(super) struct Turns(Arc<[Arc<Mutex<()>>]>);
+
+/// It lasts until this is dropped.
+pub(super) type Turn = Vec<OwnedMutexGuard<()>>;
+
+impl Turns {
+    pub(super) fn new() -> Self {
+        Self((0..LOCKS).map(|_| Arc::default()).collect())
+    }
+
+    pub(super) async fn take(&self, series: &[i64]) -> Turn {
+        let mut turn = Turn::new();
+        // In order, so that no two batches wait for each other.
+        for lock in BTreeSet::from_iter(series.iter().map(|id| id.cast_unsigned() % LOCKS)) {
+            turn.push(self.0[lock as usize].clone().lock_owned().await);
+        }
+        turn
+    }
+}
+
+impl std::fmt::Debug for Turns {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Turns").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,88 @@
+//! Says why a selection has no samples.
+
+use jiff::Timestamp;
+use pilotlight_profile::compact::{nanos, timestamp};
+use pilotlight_profile::{Empty, EmptyCause, Selector};
+
+use super::scan::Needs;
+use super::{Merged, Querier, QueryError, Selection};
+
+const MAX_NAMED_TYPES: usize = 20;
+
+impl Querier {
+    /// `None` if the merge has samples, or lacks them through damage.
+    pub(crate) async fn explain(
+        &self,
+        selection: &Selection,
+        merged: &Merged,
+    ) -> Result<Option<Empty>, QueryError> {
+        let reading = merged.profile.reading();
+        if merged.profile.total() > 0 || reading.is_partial {
+            return Ok(None);
+        }
+        self.cause(selection, reading.recorded_seconds.is_some()).await.map(Some)
+    }
+
+    /// For a selection that is known to have no samples.
+    pub(crate) async fn why_empty(&self, selection: &Selection) -> Result<Empty, QueryError> {
+        let recorded =
+            self.scan(selection, Needs::default(), async |scan| Ok(scan.recorded_for_all()));
+        self.cause(selection, recorded.await?.seconds().is_some()).await
+    }
+
+    async fn cause(&self, selection: &Selection, is_recorded: bool) -> Result<Empty, QueryError> {
+        let Selection { selector, range } = selection;
+        let all = self.profile_types(*range).await?;
+        let mut types = Vec::from_iter(all.iter().map(|profile_type| &*profile_type.name));
+        types.dedup();
+        let type_name = selector.type_name();
+        let deleted_until = self.store.catalog.view().await?.last_deletion().await?;
+        let deleted_until = deleted_until.map_or(Timestamp::MIN, |(until, _)| timestamp(until));
+        let (cause, why) = if is_recorded {
+            (
+                EmptyCause::Idle,
+                "the series that match were idle, or not running (choose a longer range)"
+                    .to_owned(),
+            )
+        } else if let Some([first, last]) = self.times_of(selector).await? {
+            let first = first.max(deleted_until).min(last);
+            // The catalog has only an upper bound for the end, and this range is known to be empty.
+            let last =
+                if (range.from..=range.to).contains(&last) { range.from.max(first) } else { last };
+            let fate = match range.from <= deleted_until {
+                true => "have nothing left from",
+                false => "were not recorded",
+            };
+            let why = format!(
+                "the series that match {fate} then \
+                 (they have data between about {first:.0} and {last:.0})"
+            );
+            (EmptyCause::OtherTime, why)
+        } else if all.is_empty() {
+            let why = "the collector has no data in that range \
+                       (choose another, or check with `pilotlight targets` that an agent is running)";
+            (EmptyCause::NoData, why.to_owned())
+        } else if !types.contains(&type_name) {
+            types.truncate(MAX_NAMED_TYPES);
+            (
+                EmptyCause::NoType,
+                format!("no series has the type {type_name} (try {})", types.join(", ")),
+            )
+        } else {
+            let why = format!(
+                "no series has those labels with the type {type_name} \
+                 (check their names and values, or try another type; `pilotlight targets` lists what is profiled)"
+            );
+            (EmptyCause::NoLabels, why)
+        };
+        let message = format!("no samples from {:.0} to {:.0}: {why}", range.from, range.to);
+        Ok(Empty { cause, message })
+    }
+
+    /// When the first of the series that match began, and about when the last one ended.
+    async fn times_of(&self, selector: &Selector) -> Result<Option<[Timestamp; 2]>, QueryError> {
+        let lives = self.store.catalog.view().await?.lives(selector).await?;
+        let now = nanos(Timestamp::now());
+        Ok(lives.map(|(first, last)| [first, last.min(now.max(first))].map(timestamp)))
+    }
+}

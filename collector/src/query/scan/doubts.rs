@@ -1,0 +1,83 @@
+//! The notes that say why a scan's rates or levels may be off.
+
+use pilotlight_profile::compact::{Coverage, timestamp};
+
+use super::sources::{full_name, some_of};
+use super::{Recorded, Scan};
+
+/// A node that misses less than this, or less than a tenth of the time, is not worth a note.
+const LEAST_GAP_MILLIS: u64 = 60_000;
+
+impl Scan {
+    pub(super) fn doubts(&self, recorded: &Recorded) -> Vec<String> {
+        let doubts = match self.profile_type.is_level() {
+            true => [self.sparse_levels(), None],
+            false => [self.partly_recorded_nodes(), self.assumed_times(recorded)],
+        };
+        doubts.into_iter().chain([self.deleted_start()]).flatten().collect()
+    }
+
+    fn deleted_start(&self) -> Option<String> {
+        let (until, flag) = self.scope.last_deletion.as_ref()?;
+        (self.scope.range.start <= *until).then(|| {
+            format!(
+                "the range begins before the oldest data: profiles from up to {:.0} were deleted \
+                 to keep within the collector's --{flag}",
+                timestamp(*until)
+            )
+        })
+    }
+
+    fn partly_recorded_nodes(&self) -> Option<String> {
+        let nodes = self.nodes_of(&Vec::from_iter(self.present()));
+        let of_any = self.recordings_of(&nodes).millis_within(&self.range_read);
+        let has_gap = |node: &&str| {
+            let own = self.scope.recordings.get(*node).map(|it| it.millis_within(&self.range_read));
+            own.is_some_and(|own| of_any - own >= LEAST_GAP_MILLIS.max(of_any / 10))
+        };
+        let partly =
+            Vec::from_iter(nodes.into_iter().filter(|node| !node.is_empty()).filter(has_gap));
+        (!partly.is_empty()).then(|| {
+            format!(
+                "only part of this time was recorded on {}, so anything that ran there in the rest is missing",
+                some_of(&partly)
+            )
+        })
+    }
+
+    fn assumed_times(&self, recorded: &Recorded) -> Option<String> {
+        // Only the first and the last step of each stretch can have been recorded in part.
+        let (assumed, step) = &self.tally.assumed;
+        let in_doubt_millis = 2 * assumed.intervals().count() as u64 * (*step as u64 / 1_000_000);
+        let matters = in_doubt_millis > recorded.millis() / 20
+            || !assumed.is_empty() && !self.superseded.is_empty()
+            || self.tally.members.iter().any(|member| member.lacks_lengths);
+        matters.then(|| {
+            "an earlier release stored some of this without its exact times, \
+             so its rates, and any choice between its sources, are estimates"
+                .into()
+        })
+    }
+
+    /// Levels add up only where they are known at the same time.
+    fn sparse_levels(&self) -> Option<String> {
+        let is_sparse = |covered: &Coverage| {
+            let (readings, hull) =
+                (covered.intervals().count() as u64, covered.hull().unwrap_or(0..0));
+            readings > 2 && covered.millis() * 4_000_000 < hull.end.abs_diff(hull.start)
+        };
+        let sparse =
+            self.present().filter(|&member| is_sparse(&self.tally.members[member].covered));
+        let mut names =
+            Vec::from_iter(sparse.map(|member| full_name(&self.scope.members[member].series)));
+        names.sort_unstable();
+        names.dedup();
+        (!names.is_empty() && self.present().count() > 1).then(|| {
+            format!(
+                "the readings of {} cover little of the time between them, so they count for too \
+                 little beside other series (select one pod, or push at least every five minutes)",
+                some_of(&Vec::from_iter(names.iter().map(String::as_str)))
+            )
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! The latest reading of each pushed series, from which any collector can place the next.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::compact::Coverage;
+use sqlx::AssertSqlSafe;
+
+use super::pool::Connection;
+use super::roster::json;
+use super::{Catalog, IDS_PER_STATEMENT, list, nanos, run};
+use crate::store::StoreError;
+
+/// Far longer than a reading stands.
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
+
+/// A series' latest reading, in Unix nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LastReading {
+    pub(crate) taken: i64,
+    /// The time since the reading before. 0 for the first.
+    pub(crate) gap: i64,
+    /// The time that it stands for.
+    pub(crate) start: i64,
+    pub(crate) end: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SeriesReadings {
+    pub(crate) last: Option<LastReading>,
+    /// The time that its levels stand for so far.
+    pub(crate) covered: Coverage,
+}
+
+/// By the series' IDs.
+pub(crate) type LastReadings = BTreeMap<i64, SeriesReadings>;
+
+impl Catalog {
+    pub(crate) async fn last_readings(&self, series: &[i64]) -> Result<LastReadings, StoreError> {
+        let mut readings = LastReadings::new();
+        for ids in series.chunks(IDS_PER_STATEMENT) {
+            let sql = format!(
+                "SELECT series_id, taken, gap, span_start, span_end, covered FROM readings
+                 WHERE series_id IN ({})",
+                list(ids.iter().copied())
+            );
+            let select = sqlx::query_as::<_, (i64, i64, i64, i64, i64, String)>(AssertSqlSafe(sql))
+                .persistent(false);
+            for (id, taken, gap, start, end, covered) in select.fetch_all(&self.readers).await? {
+                let covered = serde_json::from_str(&covered).map_err(sqlx::Error::decode)?;
+                let last = Some(LastReading { taken, gap, start, end });
+                readings.insert(id, SeriesReadings { last, covered });
+            }
+        }
+        Ok(readings)
+    }
+
+    pub(in crate::store) async fn forget_readings(&self, now: Timestamp) -> Result<(), StoreError> {
+        let delete = sqlx::query("DELETE FROM readings WHERE updated_at < $1");
+        delete.bind(nanos(now - KEPT_FOR)).execute(&self.writer).await?;
+        Ok(())
+    }
+}
+
+/// In order of ID, so that two collectors never wait for each other.
+pub(super) async fn write(
+    connection: &mut Connection,
+    readings: LastReadings,
+    now: Timestamp,
+) -> sqlx::Result<()> {
+    let row = |(id, SeriesReadings { last, covered })| {
+        let LastReading { taken, gap, start, end } = last?;
+        // The JSON holds only numbers.
+        Some(format!("({id},{taken},{gap},{start},{end},'{}',{})", json(&covered), nanos(now)))
+    };
+    for rows in Vec::from_iter(readings.into_iter().filter_map(row)).chunks(IDS_PER_STATEMENT) {
+        let sql = format!(
+            "INSERT INTO readings (series_id, taken, gap, span_start, span_end, covered, updated_at)
+             VALUES {} ON CONFLICT (series_id) DO UPDATE SET taken = excluded.taken,
+               gap = excluded.gap, span_start = excluded.span_start, span_end = excluded.span_end,
+               covered = excluded.covered, updated_at = excluded.updated_at",
+            rows.join(",")
+        );
+        run(connection, sql).await?;
+    }
+    Ok(())
+}
