@@ -1,6 +1,11 @@
-//! The pauses between tries at the collector.
+//! The pauses between tries at a server.
 
 use std::time::Duration;
+
+/// From half of `time` to all of it, which keeps a cluster's agents from all connecting at once.
+pub(crate) fn jittered(time: Duration) -> Duration {
+    time.mul_f64(rand::random_range(0.5..1.0))
+}
 
 /// Doubles from `first` to `last`.
 pub(crate) struct Backoff {
@@ -14,9 +19,8 @@ impl Backoff {
         Self { first, last, next: first }
     }
 
-    /// The jitter keeps a cluster's agents from all coming back at once.
     pub(crate) fn pause(&mut self) -> Duration {
-        let pause = self.next.mul_f64(rand::random_range(0.5..1.0));
+        let pause = jittered(self.next);
         self.next = (self.next * 2).min(self.last);
         pause
     }

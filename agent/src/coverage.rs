@@ -36,7 +36,8 @@ pub(crate) struct Coverage {
 }
 
 impl Coverage {
-    pub(crate) fn register(registry: &mut Registry) -> Self {
+    /// Sums go to `registry`, and the series that name a target to `by_target`.
+    pub(crate) fn register(registry: &mut Registry, by_target: &mut Registry) -> Self {
         let by_reason = [
             ("lost_samples", "Samples taken but not kept"),
             ("cut_stacks", "Samples whose stack is not whole"),
@@ -51,9 +52,9 @@ impl Coverage {
             minutes: VecDeque::new(),
             samples: register(registry, "samples", "Samples kept"),
             by_reason: by_reason.map(|(name, help)| register(registry, name, help)),
-            shares: shares.map(|(name, help)| register(registry, name, help)),
+            shares: shares.map(|(name, help)| register(by_target, name, help)),
             main_reason: register(
-                registry,
+                by_target,
                 "target_incomplete",
                 "The main reason for what a target lacks",
             ),
@@ -118,7 +119,7 @@ mod tests {
     #[test]
     fn labels_stay_text_in_metrics() {
         let mut registry = Registry::default();
-        let coverage = Coverage::register(&mut registry);
+        let coverage = Coverage::register(&mut Registry::default(), &mut registry);
         let labels = Labels::from([("unit".into(), "a\\x2d\"}\nb".into())]);
         coverage.export(&labels, &Completeness { samples: 4, ..Completeness::default() });
         let mut text = String::new();

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -26,6 +27,7 @@ use crate::symbols::{Debuginfod, Named};
 use crate::target::Targets;
 use crate::uplink::{self, Uplink};
 use crate::usage::Cgroups;
+use crate::{access, clock, state};
 
 /// How long stacks may wait for their tables at shutdown. Kubernetes allows 30 s for all of it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -83,6 +85,8 @@ pub enum Error {
     Rules(#[from] rules::Error),
     #[error("cannot listen on {address}: {cause} (pass another address as --metrics-listen)")]
     Listen { address: SocketAddr, cause: io::Error },
+    #[error("cannot use --metrics-token-file: {0}")]
+    MetricsTokens(String),
 }
 
 /// An agent that is sampling.
@@ -94,7 +98,10 @@ pub struct Agent {
     captures: Captures,
     scraper: Scraper,
     rules: JoinSet<()>,
+    /// Ends with the agent.
+    _access_check: JoinSet<()>,
     coverage: Coverage,
+    metrics_by_target: Arc<Registry>,
     labels: Labels,
     health: watch::Sender<Health>,
     metrics: Metrics,
@@ -107,18 +114,21 @@ impl Agent {
         Ok(privileges::require_essential()?)
     }
 
-    pub async fn start(config: Config, registry: &mut Registry) -> Result<Self, Error> {
+    pub async fn start(mut config: Config, registry: &mut Registry) -> Result<Self, Error> {
         let wanted = config.rules.as_deref().map(Rules::read).transpose()?.unwrap_or_default();
         Self::check_privileges()?;
+        state::make_private(&config.uplink.state_dir);
+        config.discovery.remembered_pods = Some(config.uplink.state_dir.join(state::PODS));
         let cgroups = Cgroups(config.discovery.cgroup_root.clone());
-        let cache: PathBuf = config.uplink.state_dir.join("debuginfod");
+        let cache: PathBuf = config.uplink.state_dir.join(state::DEBUGINFOD);
         let labels = Labels::from([
             ("node".into(), config.uplink.node.clone()),
             ("source".into(), "ebpf".into()),
         ]);
         let registry = registry.sub_registry_with_prefix("pilotlight_agent");
         let (metrics, timings) = (Metrics::register(registry), Timings::register(registry));
-        let coverage = Coverage::register(registry);
+        let mut metrics_by_target = Registry::with_prefix("pilotlight_agent");
+        let coverage = Coverage::register(registry, &mut metrics_by_target);
         let Discovery { mut targets, listing, kills, containerd_connected } =
             discovery::start(config.discovery, registry).await?;
         let uplink = Uplink::start(config.uplink.clone(), registry)?;
@@ -142,10 +152,18 @@ impl Agent {
         let mut rules = JoinSet::new();
         let watcher = Watcher::new(&config.uplink, cgroups.clone(), registry);
         rules.spawn(watcher.run(wanted, listing.clone()));
-        let mut captures =
-            Captures::start(&config.uplink, config.async_profiler, listing, sampler.streams(), go);
+        let mut captures = Captures::start(
+            &config.uplink,
+            config.async_profiler,
+            listing,
+            sampler.streams(),
+            go,
+            uplink.clock(),
+        );
         captures.follow_kills(kills, cgroups);
         let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
+        let mut access_check = JoinSet::new();
+        access_check.spawn(access::watch(targets.clone(), config.interval, health.clone()));
         Ok(Self {
             targets,
             sampler,
@@ -153,7 +171,9 @@ impl Agent {
             captures,
             scraper,
             rules,
+            _access_check: access_check,
             coverage,
+            metrics_by_target: Arc::new(metrics_by_target),
             labels,
             health,
             metrics,
@@ -195,6 +215,11 @@ impl Agent {
         self.health.subscribe()
     }
 
+    /// The metrics that name namespaces, pods and containers, which are in no other registry.
+    pub(crate) fn metrics_by_target(&self) -> Arc<Registry> {
+        Arc::clone(&self.metrics_by_target)
+    }
+
     async fn send(&mut self, named: Named) {
         self.health.send_modify(|health| health.add(&named.block.slices));
         self.timings.last_interval.set(Timestamp::now().as_second());
@@ -202,9 +227,9 @@ impl Agent {
         self.report();
         let Some(end) = named.block.slices.first().map(|slice| slice.end) else {
             let (block, cgroups) = Default::default();
-            return self.captures.remember(Interval { end: Timestamp::now(), block, cgroups });
+            return self.captures.remember(Interval { end: clock::now(), block, cgroups });
         };
-        self.timings.naming.observe(Timestamp::now().duration_since(end).as_secs_f64());
+        self.timings.naming.observe(clock::now().duration_since(end).as_secs_f64());
         let began = Instant::now();
         match named.block.encode() {
             Ok(block) => {

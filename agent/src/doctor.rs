@@ -4,9 +4,13 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use rustix::thread::CapabilitySet;
+
+use crate::access::{self, Trial};
 use crate::reader::Launcher;
 use crate::record::{Recording, Sampled, Subject};
 use crate::sampler::{btf, privileges};
+use crate::target::Targets;
 use crate::{discovery, symbols};
 
 /// The trial spins for this much of its own CPU time, at a rate that gives about 100 samples.
@@ -18,7 +22,7 @@ pub enum Verdict {
     Good,
     /// The agent runs, and its profiles lack something.
     Poor,
-    /// The agent cannot run.
+    /// The agent cannot run, or cannot read the stacks that it is there for.
     Bad,
 }
 
@@ -59,12 +63,14 @@ pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Find
         Verdict::Bad,
         hierarchy.map(|at| format!("v2 at {}", at.display())),
     ));
+    let mut targets = Targets::new();
     if has_hierarchy {
         // `up` and `record` do without containerd, unless they are told where it is.
         let otherwise =
             if config.containerd_socket.is_some() { Verdict::Bad } else { Verdict::Poor };
-        findings.push(Finding::of("containerd", otherwise, containerd(config).await));
+        findings.push(Finding::of("containerd", otherwise, containerd(config, &mut targets).await));
     }
+    findings.push(other_processes(&targets));
     findings
 }
 
@@ -107,9 +113,29 @@ async fn trial(launcher: Launcher) -> Result<String, String> {
     }
 }
 
-async fn containerd(config: &discovery::Config) -> Result<String, discovery::Error> {
+/// The trial of sampling reads only this process, which no policy hides from itself.
+fn other_processes(targets: &Targets) -> Finding {
+    let trial = Trial::run(targets);
+    let Trial { tried, denied } = trial;
+    let may_trace = privileges::held().contains(CapabilitySet::SYS_PTRACE);
+    let (verdict, detail) = if trial.is_mostly_denied() || (tried == 0 && !may_trace) {
+        (Verdict::Bad, access::cause_of_denial().into())
+    } else if denied > 0 {
+        (Verdict::Poor, format!("for {denied} of {tried}: {}", access::cause_of_denial()))
+    } else if tried == 0 {
+        (Verdict::Good, "no other container runs, so none was tried".into())
+    } else {
+        (Verdict::Good, format!("other containers' can be read; tried: {tried}"))
+    };
+    Finding { subject: "processes", verdict, detail }
+}
+
+async fn containerd(
+    config: &discovery::Config,
+    targets: &mut Targets,
+) -> Result<String, discovery::Error> {
     let socket = discovery::find_socket(config.containerd_socket.as_deref())?;
-    let targets = discovery::snapshot(config).await?;
+    *targets = discovery::snapshot(config).await?;
     let running =
         targets.values().filter(|target| target.container_id.is_some() && !target.excluded);
     Ok(format!("at {}; containers running: {}", socket.display(), running.count()))

@@ -17,6 +17,8 @@ pub(crate) struct Health {
     /// The targets' CPU time since the last interval that had a sample.
     unsampled_periods: u64,
     containerd_connected: Option<Gauge>,
+    /// Why most containers' processes cannot be read, if they cannot.
+    pub(crate) denial: Option<&'static str>,
     stopping: bool,
 }
 
@@ -28,6 +30,7 @@ impl Health {
             last_interval,
             unsampled_periods: 0,
             containerd_connected,
+            denial: None,
             stopping: false,
         }
     }
@@ -60,7 +63,7 @@ impl Health {
         } else if self.containerd_connected.as_ref().is_some_and(|it| it.get() == 0) {
             Some("containerd is away, so new containers are not sampled")
         } else {
-            None
+            self.denial
         }
     }
 

@@ -5,8 +5,10 @@
 //! these for good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go
 //! programs take themselves, and [`rules`] ask for captures when a container's `usage` is high.
 
+mod access;
 mod backoff;
 mod capture;
+mod clock;
 mod coverage;
 mod daemon;
 pub mod discovery;
@@ -21,6 +23,7 @@ pub mod rules;
 mod runtimes;
 mod sampler;
 pub mod scrape;
+mod state;
 mod status;
 mod symbols;
 pub mod target;

@@ -51,7 +51,7 @@ metrics! {
     processes: Gauge = "Processes whose mappings are followed",
     runtimes: Gauge = "Processes whose Python, Java or JavaScript frames are walked",
     runtime_name_bytes: Gauge = "Memory of the functions and perf maps read from processes",
-    files: Gauge = "Distinct executable files held open",
+    files: Gauge = "Distinct executable files whose tables or names are kept",
     table_bytes: Gauge = "Memory of the unwind tables",
     name_bytes: Gauge = "Memory of the cached names",
 }

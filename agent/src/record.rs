@@ -15,7 +15,7 @@ use crate::symbols::Debuginfod;
 use crate::target::{CgroupId, Target, Targets};
 use crate::unwind::MAX_WAIT;
 
-/// Names are looked up this often, so that files need not stay open for a long recording.
+/// Names are looked up this often, so that a long recording holds few raw stacks.
 const INTERVAL: Duration = Duration::from_secs(10);
 const TABLE_BUDGET_BYTES: u64 = 1 << 30;
 /// How many names an error lists.

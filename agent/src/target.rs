@@ -26,6 +26,8 @@ impl Target {
     pub(crate) fn is_populated(&self) -> bool {
         match std::fs::read_to_string(self.directory.join("cgroup.events")) {
             Ok(events) => !events.lines().any(|line| line == "populated 0"),
+            // The root has no such file.
+            Err(_) if self.directory.join("cgroup.procs").exists() => true,
             Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
         }
     }

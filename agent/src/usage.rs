@@ -4,6 +4,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use pilotlight_profile::{Block, ProfileType};
 
 /// v1 has no word for "no limit", only a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
@@ -60,6 +63,38 @@ impl Cgroups {
         let path = directory.strip_prefix(self.0.join("unified")).ok()?;
         Some(self.0.join(controller).join(path)).filter(|v1| v1.is_dir())
     }
+}
+
+/// Measures the CPU time that a cgroup uses from now on.
+#[derive(Debug)]
+pub(crate) struct CpuMeter {
+    directory: PathBuf,
+    start_micros: Option<u64>,
+}
+
+impl CpuMeter {
+    pub(crate) fn start(directory: &Path) -> Self {
+        Self { directory: directory.to_owned(), start_micros: used_micros(directory) }
+    }
+
+    /// `None` once the cgroup is gone.
+    pub(crate) fn used(&self) -> Option<Duration> {
+        used_micros(&self.directory)?.checked_sub(self.start_micros?).map(Duration::from_micros)
+    }
+}
+
+/// Notes in a runtime's own CPU profile how much time its cgroup used meanwhile.
+pub(crate) fn account(block: &mut Block, used: Duration) {
+    for slice in &mut block.slices {
+        if slice.series.profile_type == ProfileType::cpu() {
+            slice.completeness.accounted_nanos = used.as_nanos().try_into().unwrap_or(u64::MAX);
+            slice.completeness.sampled_nanos = slice.total().try_into().unwrap_or(u64::MAX);
+        }
+    }
+}
+
+fn used_micros(directory: &Path) -> Option<u64> {
+    field(&read(directory, "cpu.stat")?, "usage_usec")
 }
 
 fn read(directory: &Path, name: &str) -> Option<String> {

@@ -16,6 +16,7 @@ pub(super) fn describe(listed: &Listed) -> Container {
     Container {
         id: listed.target.container_id.clone().unwrap_or_default(),
         namespace: listed.label("namespace").into(),
+        workload: listed.label("workload").into(),
         pod: listed.label("pod").into(),
         name: listed.label("container").into(),
         image: listed.label("image").into(),
@@ -28,6 +29,9 @@ pub(super) fn refusal(exclusion: Exclusion) -> Fault {
     match exclusion {
         Exclusion::OptedOut => Cause::OptedOut.fault(
             "the pod has opted out of profiling (remove its annotation pilotlight.dev/profile)",
+        ),
+        Exclusion::Unconfirmed => Cause::LeftOut.fault(
+            "the agent cannot tell whether the pod has opted out (let it reach the API server)",
         ),
         Exclusion::Flag(flag) => Cause::LeftOut
             .fault(format!("the agent's {flag} leaves the pod out (change that flag)")),

@@ -15,9 +15,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::run::{Terms, hand_in, lost_in_restart};
 use super::target::now;
-use super::{Key, Node, containers};
+use super::{Key, Node, audit, containers};
+use crate::clock;
 use crate::discovery::Listed;
 use crate::scrape::{Endpoint, Failure};
+use crate::usage::{self, CpuMeter};
 
 /// After a cancel, how long the profiles that take no time may still take.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
@@ -71,7 +73,8 @@ impl Run<'_> {
         if target.begun {
             return Err(lost_in_restart());
         }
-        let (terms, endpoint) = (self.terms.as_ref().map_err(Fault::clone)?, self.find(target)?);
+        let terms = self.terms.as_ref().map_err(Fault::clone)?;
+        let (endpoint, listed) = self.find(target)?;
         let started_unix_nanos = now();
         let progress = Progress {
             capture_id: key.capture_id(),
@@ -84,7 +87,7 @@ impl Run<'_> {
         for &event in &self.events {
             let grace = if event == GoEvent::Cpu { Duration::ZERO } else { LAST_CHANCE };
             let result = tokio::select! {
-                result = self.take(&endpoint, event, terms.duration) => result.map_err(|it| it.fault()),
+                result = self.take(&endpoint, listed.as_ref(), event, terms.duration) => result,
                 fault = self.interruption(grace) => Err(fault),
             };
             taken.push((event, result));
@@ -106,12 +109,12 @@ impl Run<'_> {
                 ..DeliveredProfile::default()
             };
             match result {
-                Ok(Taken { block, file, is_empty }) => {
+                Ok(Taken { block, file, note }) => {
                     profile.block = block.into();
                     delivery
                         .originals
                         .push(DeliveredFile { extension: "pprof".into(), data: file });
-                    delivery.notes.extend(event.if_empty().filter(|_| is_empty).map(String::from));
+                    delivery.notes.extend(note);
                 }
                 Err(fault) => {
                     profile.error.clone_from(&fault.message);
@@ -123,27 +126,38 @@ impl Run<'_> {
         Ok(Delivery { fault: delivery.fault.or_else(|| terms.late.clone()), ..delivery })
     }
 
-    fn find(&self, target: &OrderedTarget) -> Result<Endpoint, Fault> {
+    fn find(&self, target: &OrderedTarget) -> Result<(Endpoint, Option<Listed>), Fault> {
         let gone = || Cause::ContainerGone.fault("the program has stopped, or its pod was deleted");
         match self.node.go.find(&target.container_id).ok_or_else(gone)? {
             (_, Some(Listed { exclusion: Some(why), .. })) => Err(containers::refusal(why)),
             (_, Some(listed)) if !containers::is_running(&listed) => Err(gone()),
-            (endpoint, _) => endpoint.map_err(|failure| failure.fault()),
+            (endpoint, listed) => Ok((endpoint.map_err(|failure| failure.fault())?, listed)),
         }
     }
 
     async fn take(
         &self,
         endpoint: &Endpoint,
+        listed: Option<&Listed>,
         event: GoEvent,
         duration: Duration,
-    ) -> Result<Taken, Failure> {
-        let file = self.node.go.fetch(endpoint, event, duration).await?;
-        let parsed = self.node.go.parse(event, file.clone(), |block| {
+    ) -> Result<Taken, Fault> {
+        let fault = |failure: Failure| failure.fault();
+        let since = clock::now();
+        let meter = listed.map(|listed| CpuMeter::start(&listed.target.directory));
+        let file = self.node.go.fetch(endpoint, event, duration).await.map_err(fault)?;
+        let used = meter.and_then(|meter| meter.used());
+        let until = clock::now();
+        let parsed = self.node.go.parse(event, file.clone(), move |mut block| {
+            clock::adopt(&mut block, since, until);
+            used.into_iter().for_each(|used| usage::account(&mut block, used));
             let is_empty = block.slices.iter().all(|slice| slice.samples.is_empty());
-            Ok(Taken { block: block.encode().map_err(Failure::unreadable)?, file, is_empty })
+            let if_empty = event.if_empty().filter(|_| is_empty).map(String::from);
+            let note = audit::check(&block, event.name()).map(|note| note.or(if_empty));
+            Ok((block.encode().map_err(Failure::unreadable)?, note))
         });
-        parsed.await
+        let (block, note) = parsed.await.map_err(fault)?;
+        Ok(Taken { block, file, note: note.map_err(|error| Cause::EngineFailed.fault(error))? })
     }
 
     async fn interruption(&self, grace: Duration) -> Fault {
@@ -159,5 +173,5 @@ impl Run<'_> {
 struct Taken {
     block: Vec<u8>,
     file: bytes::Bytes,
-    is_empty: bool,
+    note: Option<String>,
 }

@@ -88,7 +88,7 @@ impl Heaps {
                 self.fetches.spawn(async move {
                     let file =
                         fetcher.fetch(&endpoint, GoEvent::Heap, Duration::ZERO).await.ok()?;
-                    Some((cgroup, Heap { file, time: Timestamp::now(), share }))
+                    Some((cgroup, Heap { file, time: crate::clock::now(), share }))
                 });
             }
         }

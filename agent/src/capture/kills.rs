@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::heaps::{Heap, Heaps};
 use super::run::hand_in;
 use super::{Key, Node, containers};
+use crate::clock;
 use crate::discovery::{Kill, Listed};
 use crate::scrape::Failure;
 use crate::target::CgroupId;
@@ -101,7 +102,8 @@ async fn keep(node: Arc<Node>, listed: Listed, time: Timestamp, heap: Option<Hea
     let cpu = spawn_blocking(move || cpu_of(&intervals, listed.cgroup)).await;
     let cpu = cpu.unwrap_or_else(|error| Err(error.to_string()));
     delivery.profiles.push(profile(Event::Cpu.name(), Engine::Ebpf.name(), cpu));
-    let key = Key { capture: capture::id(time.as_millisecond(), rand::random()) as u64, index: 0 };
+    let millis = node.clock.own_skew().correct(delivery.ended_unix_nanos) / 1_000_000;
+    let key = Key { capture: capture::id(millis, rand::random()) as u64, index: 0 };
     tracing::info!(id = key.capture_id(), "keeping the last profiles before an OOM kill");
     hand_in(&node, key, delivery).await;
 }
@@ -112,7 +114,10 @@ async fn add_heap(
     killed: Timestamp,
     delivery: &mut Delivery,
 ) {
-    let encode = |block: Block| block.encode().map_err(Failure::unreadable);
+    let encode = move |mut block: Block| {
+        clock::adopt(&mut block, time, time);
+        block.encode().map_err(Failure::unreadable)
+    };
     let block =
         node.go.parse(GoEvent::Heap, file.clone(), encode).await.map_err(|it| it.to_string());
     delivery.profiles.push(profile(GoEvent::Heap.name(), go::ENGINE, block));

@@ -2,9 +2,11 @@
 //!
 //! `link` brings the orders, and `orders` starts and stops a `run` for each. A run's every `target`
 //! follows a `plan`, through `ebpf` or a JVM's engine, and leaves its result in the `outbox`.
+//! `audit` holds each CPU profile against the container's own account.
 //! An order for Go's own profiles is run by `go`. `kills` needs no order: it hands in the last
 //! profiles before an OOM kill, with what `heaps` holds.
 
+mod audit;
 mod containers;
 mod ebpf;
 mod go;
@@ -30,6 +32,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::kills::Interval;
 use self::outbox::Outbox;
+use crate::clock::CollectorClock;
 use crate::discovery::{Kill, Listing};
 use crate::runtimes::jvm::Jvms;
 use crate::sampler::Streams;
@@ -68,6 +71,7 @@ struct Node {
     /// Of the targets that have begun and have no result yet.
     progress: watch::Sender<BTreeMap<Key, Progress>>,
     outbox: Outbox,
+    clock: CollectorClock,
     /// The latest of the continuous profile.
     intervals: watch::Sender<kills::Intervals>,
     stopping: CancellationToken,
@@ -87,6 +91,7 @@ impl Captures {
         listing: watch::Receiver<Listing>,
         streams: Streams,
         go: Arc<Fetcher>,
+        clock: CollectorClock,
     ) -> Self {
         let node = Arc::new(Node {
             name: config.node.clone(),
@@ -96,7 +101,8 @@ impl Captures {
             go,
             places: Semaphore::new(MAX_CAPTURES as usize),
             progress: watch::Sender::default(),
-            outbox: Outbox::open(config.state_dir.join("captures")),
+            outbox: Outbox::open(config.state_dir.join(crate::state::CAPTURES)),
+            clock,
             intervals: watch::Sender::default(),
             stopping: CancellationToken::new(),
         });

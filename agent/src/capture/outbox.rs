@@ -1,6 +1,7 @@
 //! Results that the collector has yet to acknowledge: a file for each, so that they outlast the agent.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -65,16 +66,9 @@ impl Outbox {
             entries.insert(key, Place::Coming(delivery.encoded_len()));
         });
         let (path, bytes) = (self.path(key), delivery.encoded_len());
-        let part = path.with_extension("part");
-        let written = async {
-            fs::create_dir_all(&self.directory).await?;
-            fs::write(&part, delivery.encode_to_vec()).await?;
-            fs::rename(&part, &path).await
-        };
-        let Err(error) = written.await else {
+        let Err(error) = crate::state::replace(path, delivery.encode_to_vec()).await else {
             return self.entries.send_modify(|entries| _ = entries.insert(key, Place::Disk(bytes)));
         };
-        _ = fs::remove_file(&part).await;
         let why = format!("the agent cannot write to {:?}: {error}", self.directory);
         tracing::warn!("{why}, so results wait in memory (make room on that disk)");
         self.entries.send_modify(|entries| {
@@ -87,14 +81,23 @@ impl Outbox {
         });
     }
 
-    /// Waits for there to be one. A file that cannot be read is dropped.
-    pub(super) async fn oldest(&self) -> (Key, Delivery) {
+    /// Waits for a result of one of these sizes: the oldest after `last`, or else the oldest of all.
+    /// A file that cannot be read is dropped.
+    pub(super) async fn next(&self, sizes: &Range<usize>, last: Option<Key>) -> (Key, Delivery) {
         let mut entries = self.entries.subscribe();
         loop {
-            let ready = |(key, place): (&Key, &Place)| {
-                (!matches!(place, Place::Coming(_))).then(|| (*key, place.clone()))
+            let is_ready = |(_, place): &(&Key, &Place)| match place {
+                Place::Coming(_) => false,
+                Place::Disk(bytes) => sizes.contains(bytes),
+                Place::Memory(bytes) => sizes.contains(&bytes.len()),
             };
-            let Some((key, place)) = entries.borrow_and_update().iter().find_map(ready) else {
+            let next = entries
+                .borrow_and_update()
+                .iter()
+                .filter(is_ready)
+                .min_by_key(|(key, _)| Some(**key) <= last)
+                .map(|(key, place)| (*key, place.clone()));
+            let Some((key, place)) = next else {
                 _ = entries.changed().await;
                 continue;
             };
@@ -149,6 +152,7 @@ mod tests {
     use super::*;
 
     const KEY: Key = Key { capture: 7, index: 1 };
+    const ANY_SIZE: Range<usize> = 0..usize::MAX;
 
     fn delivery(original_bytes: usize) -> Delivery {
         let data = vec![0; original_bytes].into();
@@ -166,9 +170,26 @@ mod tests {
         let open = || Outbox::open(directory.path().to_owned());
         open().put(KEY, delivery(10)).await;
         std::fs::write(directory.path().join("0000000000000001-0.result"), [0x0a, 9]).unwrap();
-        assert_eq!(open().oldest().await, (KEY, delivery(10)));
+        assert_eq!(open().next(&ANY_SIZE, None).await, (KEY, delivery(10)));
         open().remove(KEY).await;
         assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 0);
+    }
+
+    /// A result that stays in the outbox, or a large one, keeps no other from being sent.
+    #[tokio::test]
+    async fn results_take_turns_by_size() {
+        let directory = tempfile::tempdir().unwrap();
+        let outbox = Outbox::open(directory.path().to_owned());
+        for (index, bytes) in [(0, 5000), (1, 10), (2, 10)] {
+            outbox.put(Key { index, ..KEY }, delivery(bytes)).await;
+        }
+        let mut last = None;
+        for expected in [1, 2, 1] {
+            let (key, _) = outbox.next(&(0..1000), last).await;
+            assert_eq!(key.index, expected);
+            last = Some(key);
+        }
+        assert_eq!(outbox.next(&(1000..usize::MAX), None).await.0.index, 0);
     }
 
     /// With no disk the profile still gets through, and a note says what did not.
@@ -177,7 +198,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let outbox = Outbox::open(file.path().join("captures"));
         outbox.put(KEY, delivery(MAX_MEMORY_BYTES)).await;
-        let (_, kept) = outbox.oldest().await;
+        let (_, kept) = outbox.next(&ANY_SIZE, None).await;
         assert_eq!((kept.profiles.len(), kept.originals.len()), (1, 0));
         assert!(kept.notes[0].contains("cannot write"), "{kept:?}");
     }

@@ -127,7 +127,9 @@ pub(super) fn lost_in_restart() -> Fault {
 
 pub(super) async fn hand_in(node: &Node, key: Key, delivery: Delivery) {
     let (capture_id, name) = (key.capture_id(), node.name.clone());
-    node.outbox.put(key, Delivery { capture_id, target: key.index, node: name, ..delivery }).await;
+    let clock_origin = node.clock.origin().encode().into();
+    let delivery = Delivery { capture_id, target: key.index, node: name, clock_origin, ..delivery };
+    node.outbox.put(key, delivery).await;
     node.progress.send_if_modified(|progress| {
         progress.remove(&key);
         false

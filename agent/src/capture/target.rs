@@ -4,7 +4,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use jiff::Timestamp;
 use pilotlight_profile::Block;
 use pilotlight_proto::capture::{Cause, Engine, Event};
 use pilotlight_proto::v1::capture_target::State;
@@ -15,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::plan::{Plan, falls_back};
 use super::run::Run;
-use super::{Key, containers};
+use super::{Key, audit, containers};
 use crate::discovery::Listed;
 use crate::runtimes::jvm::{self, Partial, Started};
 
@@ -72,7 +71,14 @@ pub(super) async fn capture(run: &Run<'_>, key: Key, listed: &Listed, plan: Plan
         }
         fault => delivery.fault = fault.or_else(|| run.terms.late.clone()),
     }
-    let Harvest { mut profiles, notes, originals, .. } = harvest;
+    let Harvest { mut profiles, mut notes, originals, .. } = harvest;
+    for (event, _, profile) in &mut profiles {
+        match profile.as_ref().map(|block| audit::check(block, event.name())) {
+            Ok(Ok(note)) => notes.extend(note),
+            Ok(Err(error)) => *profile = Err(error),
+            Err(_) => {}
+        }
+    }
     let no_jvm = |&event: &Event| {
         let why =
             format!("{event} needs a JVM, and the container runs none (use cpu, offcpu or wall)");
@@ -264,5 +270,5 @@ impl Capture<'_> {
 }
 
 pub(super) fn now() -> i64 {
-    Timestamp::now().as_nanosecond() as i64
+    crate::clock::now().as_nanosecond() as i64
 }

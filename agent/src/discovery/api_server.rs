@@ -13,6 +13,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
+use super::remembered::Remembered;
 use super::{Error, Pod};
 
 /// How long the start waits for the first list, so that a pod that has opted out is never sampled.
@@ -31,31 +32,37 @@ struct Metrics {
 
 /// Follows the pods of `node` in a spawned task, until the receiver is dropped. The credentials are
 /// the kubeconfig's or, in a pod, the service account's.
-pub async fn watch_pods(
+///
+/// Also says whether the API server has listed them. Until it does, they are the remembered ones.
+pub(super) async fn watch_pods(
     node: &str,
+    remembered: Remembered,
     registry: &mut Registry,
-) -> Result<watch::Receiver<Pods>, Error> {
+) -> Result<(watch::Receiver<Pods>, bool), Error> {
     let config = kube::Config::infer().await.map_err(|e| Error::Credentials(e.to_string()))?;
     let client = kube::Client::try_from(config).map_err(|e| Error::Credentials(e.to_string()))?;
     let metrics = Metrics::default();
     registry.register("watched_pods", "Pods known from the API server", metrics.pods.clone());
     registry.register("watch_errors", "Failed calls to the API server", metrics.errors.clone());
 
-    let (sender, mut receiver) = watch::channel(Pods::new());
-    tokio::spawn(follow(kube::Api::all(client), node.to_owned(), sender, metrics));
-    if tokio::time::timeout(FIRST_LIST, receiver.changed()).await.is_err() {
+    let (sender, mut receiver) = watch::channel(remembered.pods());
+    tokio::spawn(follow(kube::Api::all(client), node.to_owned(), sender, remembered, metrics));
+    let is_listed = tokio::time::timeout(FIRST_LIST, receiver.changed()).await.is_ok();
+    if !is_listed {
         tracing::warn!(
-            "the API server has not listed this node's pods: until it does, each has the labels \
-             and annotations that it started with"
+            "the API server has not listed this node's pods: until it does, each is as the \
+             agent last saw it, and a running pod that it never saw is left out, as it may have \
+             opted out"
         );
     }
-    Ok(receiver)
+    Ok((receiver, is_listed))
 }
 
 async fn follow(
     api: kube::Api<api::Pod>,
     node: String,
     pods: watch::Sender<Pods>,
+    mut remembered: Remembered,
     metrics: Metrics,
 ) {
     let escaped = node.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
@@ -65,6 +72,7 @@ async fn follow(
     let events = watcher::watcher(api, config).default_backoff();
     let mut events = std::pin::pin!(events.take_until(pods.closed()));
     let mut listed = Pods::new();
+    let mut is_listed = false;
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => listed.clear(),
@@ -76,6 +84,7 @@ async fn follow(
                 if listed.is_empty() {
                     tracing::warn!("the API server has no pod on node {node:?} (check --node)");
                 }
+                is_listed = true;
                 pods.send_replace(std::mem::take(&mut listed));
             }
             Ok(Event::Apply(pod)) => {
@@ -97,7 +106,11 @@ async fn follow(
                 );
             }
         }
-        metrics.pods.set(pods.borrow().len() as i64);
+        if is_listed {
+            let current = pods.borrow().clone();
+            metrics.pods.set(current.len() as i64);
+            remembered.save(current).await;
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Choice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exclusion {
     OptedOut,
+    /// It may have opted out: see [`Pod::is_unconfirmed`].
+    Unconfirmed,
     /// The agent's flag of this name leaves it out.
     Flag(&'static str),
 }
@@ -28,8 +30,10 @@ impl Choice {
             Some(Exclusion::Flag("--exclude-namespaces"))
         } else if !self.selector.matches(&pod.labels) {
             Some(Exclusion::Flag("--pod-selector"))
+        } else if pod.opts_out() {
+            Some(Exclusion::OptedOut)
         } else {
-            pod.opts_out().then_some(Exclusion::OptedOut)
+            pod.is_unconfirmed.then_some(Exclusion::Unconfirmed)
         }
     }
 }

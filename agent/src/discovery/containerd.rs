@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use containerd_client::events::{TaskCreate, TaskDelete, TaskOom};
 use containerd_client::services::v1::{
-    GetContainerRequest, ListNamespacesRequest, ListTasksRequest, SubscribeRequest,
+    GetContainerRequest, GetImageRequest, ListNamespacesRequest, ListTasksRequest, SubscribeRequest,
 };
 use containerd_client::types::Envelope;
 use containerd_client::types::v1::Status as TaskStatus;
@@ -26,6 +26,8 @@ const DELETED: &str = "/tasks/delete";
 const KILLED: &str = "/tasks/oom";
 /// The extension of a sandbox in which the CRI plugin keeps the kubelet's request, as JSON.
 const SANDBOX_METADATA: &str = "io.cri-containerd.sandbox.metadata";
+/// The same for a pod's other containers (`internal/cri/store/container/metadata.go`).
+const CONTAINER_METADATA: &str = "io.cri-containerd.container.metadata";
 
 /// A container's first process.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +43,13 @@ pub(super) struct Record {
     /// The containerd namespace.
     pub(super) namespace: String,
     pub(super) id: String,
+    /// containerd's name for the image. Of an image's several tags, a pod's container gets the
+    /// first in alphabetical order.
     pub(super) image: String,
+    /// The image as its pod spells it. containerd keeps that from version 2.
+    pub(super) requested_image: Option<String>,
+    /// The digest of the image, in a pod. Otherwise empty.
+    pub(super) image_digest: String,
     pub(super) labels: BTreeMap<String, String>,
     /// On a sandbox, its pod's.
     pub(super) annotations: BTreeMap<String, String>,
@@ -71,6 +79,32 @@ impl Record {
 pub(crate) struct Kill {
     pub(crate) container_id: String,
     pub(crate) time: Timestamp,
+}
+
+/// What the CRI plugin has noted of a container's image.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct CriImage {
+    requested: Option<String>,
+    /// The digest of its configuration, which differs between the platforms of one build.
+    id: Option<String>,
+    /// The digest that a registry gives the build. Only the latest versions note it.
+    digest: Option<String>,
+}
+
+impl CriImage {
+    fn read(container_metadata: &[u8]) -> Self {
+        let metadata: serde_json::Value =
+            serde_json::from_slice(container_metadata).unwrap_or_default();
+        let text = |pointer| {
+            let text = metadata.pointer(pointer)?.as_str()?;
+            (!text.is_empty()).then(|| text.to_owned())
+        };
+        Self {
+            requested: text("/Metadata/Config/image/user_specified_image"),
+            id: text("/Metadata/ImageRef"),
+            digest: text("/Metadata/ImageDigest"),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -139,16 +173,39 @@ impl Containerd {
     pub(super) async fn record(&self, task: &Task) -> Result<Option<Record>, Error> {
         let request = GetContainerRequest { id: task.container_id.clone() };
         let mut containers = self.client.containers();
-        match within(CALL_TIMEOUT, containers.get(request_in(&task.namespace, request))).await {
-            Ok(response) => Ok(response.container.map(|container| Record {
-                namespace: task.namespace.clone(),
-                annotations: (container.extensions.get(SANDBOX_METADATA))
-                    .and_then(|metadata| annotations_in(&metadata.value))
-                    .unwrap_or_default(),
-                id: container.id,
-                image: container.image,
-                labels: container.labels.into_iter().collect(),
-            })),
+        let answer = within(CALL_TIMEOUT, containers.get(request_in(&task.namespace, request)));
+        let Some(container) = self.if_found(answer.await)?.and_then(|found| found.container) else {
+            return Ok(None);
+        };
+        let extension = |name| container.extensions.get(name).map(|metadata| &*metadata.value);
+        let image = extension(CONTAINER_METADATA).map(CriImage::read).unwrap_or_default();
+        let image_digest = match (image.digest, image.id) {
+            (None, Some(id)) => self.digest_of(&task.namespace, id).await?,
+            (digest, _) => digest,
+        };
+        Ok(Some(Record {
+            namespace: task.namespace.clone(),
+            annotations: extension(SANDBOX_METADATA).and_then(annotations_in).unwrap_or_default(),
+            id: container.id,
+            image: container.image,
+            requested_image: image.requested,
+            image_digest: image_digest.unwrap_or_default(),
+            labels: container.labels.into_iter().collect(),
+        }))
+    }
+
+    /// The CRI plugin also files each image under its ID. Unlike a tag, that name never moves on to
+    /// a later build.
+    async fn digest_of(&self, namespace: &str, id: String) -> Result<Option<String>, Error> {
+        let mut images = self.client.images();
+        let request = request_in(namespace, GetImageRequest { name: id });
+        let found = self.if_found(within(CALL_TIMEOUT, images.get(request)).await)?;
+        Ok(found.and_then(|found| Some(found.image?.target?.digest)))
+    }
+
+    fn if_found<T>(&self, answer: Result<T, Status>) -> Result<Option<T>, Error> {
+        match answer {
+            Ok(found) => Ok(Some(found)),
             Err(status) if status.code() == Code::NotFound => Ok(None),
             Err(status) => Err(self.failed(&status)),
         }
@@ -203,8 +260,32 @@ fn decode(envelope: Envelope) -> Option<Event> {
         }
         KILLED => {
             let TaskOom { container_id } = TaskOom::decode(&*payload).ok()?;
-            Some(Event::Killed(Kill { container_id, time: Timestamp::now() }))
+            Some(Event::Killed(Kill { container_id, time: crate::clock::now() }))
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// containerd 1 notes only the image's ID. Later versions add the pod's spelling and the digest.
+    #[test]
+    fn image_is_read_from_the_notes_of_any_version() {
+        let read = |metadata| {
+            CriImage::read(json!({"Version": "v1", "Metadata": metadata}).to_string().as_bytes())
+        };
+        let id = Some("sha256:1d".to_owned());
+        let old = json!({"Config": {"image": {"image": id}}, "ImageRef": id});
+        assert_eq!(read(old), CriImage { id: id.clone(), ..CriImage::default() });
+        let config = json!({"image": {"image": id, "user_specified_image": "web:2"}});
+        let new = json!({"Config": config, "ImageRef": id, "ImageDigest": "sha256:d1"});
+        let expected =
+            CriImage { requested: Some("web:2".into()), id, digest: Some("sha256:d1".into()) };
+        assert_eq!(read(new), expected);
+        assert_eq!(CriImage::read(b"not JSON"), CriImage::default());
     }
 }

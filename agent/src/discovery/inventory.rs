@@ -10,16 +10,19 @@ use super::layout::{Layout, classify};
 use super::metrics::Metrics;
 use super::subject::Subject;
 use super::{Config, Error, Listed, Listing, Pod, Pods, host};
-use crate::target::{CgroupId, Targets};
+use crate::target::{CgroupId, Target, Targets};
 
 #[derive(Debug)]
 struct Container {
+    is_sandbox: bool,
     pod_uid: Option<String>,
     /// The latest that is known of its pod, which outlasts the pod's deletion from the API server.
     pod: Arc<Pod>,
     cgroup: Option<(CgroupId, PathBuf)>,
     /// `None` for a sandbox, and for a container with no cgroup.
     subject: Option<Subject>,
+    /// Its pod's sandbox, if it runs inside that one's processes, as under gVisor and Kata.
+    runs_in: Option<String>,
 }
 
 #[derive(Debug)]
@@ -29,6 +32,8 @@ pub(super) struct Inventory {
     /// By task, so that a late event about a restarted container cannot touch its new run.
     containers: BTreeMap<Task, Container>,
     pods: Pods,
+    /// Whether a pod that is found now, and is not among `pods`, may have changed since it started.
+    pub(super) doubts_unlisted_pods: bool,
     /// `None` unless the host is profiled.
     host: Option<Targets>,
     pub(super) metrics: Metrics,
@@ -38,7 +43,7 @@ impl Inventory {
     pub(super) fn new(config: Config, hierarchy: Hierarchy) -> Self {
         let (containers, pods, metrics) = Default::default();
         let host = config.host.then(Targets::new);
-        Self { config, hierarchy, containers, pods, host, metrics }
+        Self { config, hierarchy, containers, pods, doubts_unlisted_pods: false, host, metrics }
     }
 
     pub(super) fn targets(&self) -> Targets {
@@ -46,11 +51,16 @@ impl Inventory {
         let mut left_out = 0;
         for (task, container) in &self.containers {
             let Some((id, directory)) = &container.cgroup else { continue };
-            let target = match &container.subject {
-                Some(subject) => Arc::clone(&subject.target),
-                None => host::excluded(directory.clone(), Some(task.container_id.clone())),
+            let Some(Subject { target, .. }) = &container.subject else {
+                let sandbox = host::excluded(directory.clone(), Some(task.container_id.clone()));
+                targets.entry(*id).or_insert(sandbox);
+                continue;
             };
-            left_out += i64::from(container.subject.is_some() && target.excluded);
+            let target = match &container.runs_in {
+                Some(sandbox_id) => Arc::new(whole_pod(target, sandbox_id)),
+                None => Arc::clone(target),
+            };
+            left_out += i64::from(target.excluded);
             targets.insert(*id, target);
         }
         let subjects = self.containers.values().filter(|it| it.subject.is_some()).count();
@@ -77,10 +87,13 @@ impl Inventory {
     /// Takes the API server's word on the pods that it lists.
     pub(super) fn set_pods(&mut self, pods: Pods) {
         for container in self.containers.values_mut() {
-            let pod = container.pod_uid.as_ref().and_then(|uid| pods.get(uid));
-            if let Some(pod) = pod.filter(|pod| **pod != container.pod) {
-                container.pod = Arc::clone(pod);
-                container.subject.iter_mut().for_each(|it| it.update(pod, &self.config));
+            let listed = container.pod_uid.as_ref().and_then(|uid| pods.get(uid)).cloned();
+            // The API server has nothing to add about a pod that it does not have.
+            let settled = || Arc::new(Pod { is_unconfirmed: false, ..Pod::clone(&container.pod) });
+            let pod = listed.or_else(|| container.pod.is_unconfirmed.then(settled));
+            if let Some(pod) = pod.filter(|pod| *pod != container.pod) {
+                container.subject.iter_mut().for_each(|it| it.update(&pod, &self.config));
+                container.pod = pod;
             }
         }
         self.pods = pods;
@@ -136,16 +149,24 @@ impl Inventory {
     fn insert(&mut self, task: Task, record: Record) {
         let pod_uid = record.pod_uid().map(str::to_owned);
         let listed = pod_uid.as_ref().and_then(|uid| self.pods.get(uid)).cloned();
+        // A static pod cannot be annotated once it runs.
+        let is_unconfirmed =
+            self.doubts_unlisted_pods && pod_uid.as_deref().is_some_and(|uid| !is_static_uid(uid));
         let container = if record.is_sandbox() {
-            let pod = listed.unwrap_or_else(|| Arc::new(record.into_pod()));
+            let pod =
+                listed.unwrap_or_else(|| Arc::new(Pod { is_unconfirmed, ..record.into_pod() }));
             let cgroup = self.has_host().then(|| self.locate(&task)).flatten();
-            Container { pod_uid, pod, cgroup, subject: None }
+            Container { is_sandbox: true, pod_uid, pod, cgroup, subject: None, runs_in: None }
         } else {
-            let pod = listed.or_else(|| self.pod_of_sandbox(pod_uid.as_deref()?));
-            let (pod, cgroup) = (pod.unwrap_or_default(), self.locate(&task));
+            let sandbox = pod_uid.as_deref().and_then(|uid| self.sandbox_of(uid));
+            let pod = listed.or_else(|| Some(Arc::clone(&sandbox?.1.pod)));
+            let pod = pod.unwrap_or_else(|| Arc::new(Pod { is_unconfirmed, ..Pod::default() }));
+            let runs_in = sandbox.filter(|(sandbox, _)| share_a_cgroup(sandbox, &task));
+            let runs_in = runs_in.map(|(sandbox, _)| sandbox.container_id.clone());
+            let cgroup = self.locate(&task);
             let subject = (cgroup.as_ref())
                 .map(|(_, directory)| Subject::new(directory.clone(), &record, &pod, &self.config));
-            Container { pod_uid, pod, cgroup, subject }
+            Container { is_sandbox: false, pod_uid, pod, cgroup, subject, runs_in }
         };
         // A scan may have taken the container's systemd scope for a unit of the host.
         if let (Some(host), Some((id, _))) = (&mut self.host, &container.cgroup) {
@@ -154,9 +175,9 @@ impl Inventory {
         self.containers.insert(task, container);
     }
 
-    fn pod_of_sandbox(&self, uid: &str) -> Option<Arc<Pod>> {
-        let mut of_pod = self.containers.values().filter(|it| it.pod_uid.as_deref() == Some(uid));
-        of_pod.find(|it| it.subject.is_none()).map(|sandbox| Arc::clone(&sandbox.pod))
+    fn sandbox_of(&self, uid: &str) -> Option<(&Task, &Container)> {
+        let mut sandboxes = self.containers.iter().filter(|(_, it)| it.is_sandbox);
+        sandboxes.find(|(_, sandbox)| sandbox.pod_uid.as_deref() == Some(uid))
     }
 
     /// The cgroup that holds all of a container and nothing else.
@@ -192,6 +213,19 @@ impl Inventory {
         }
         Some((id?, directory))
     }
+}
+
+fn share_a_cgroup(first: &Task, second: &Task) -> bool {
+    cgroup::path_of(first.pid).is_some_and(|path| Some(path) == cgroup::path_of(second.pid))
+}
+
+/// The target of a pod whose containers the kernel cannot tell apart, from that of any of them.
+fn whole_pod(container: &Target, sandbox_id: &str) -> Target {
+    let mut target = Target { container_id: Some(sandbox_id.into()), ..container.clone() };
+    target
+        .labels
+        .retain(|name, _| !["container", "image", "image_digest"].contains(&name.as_str()));
+    target
 }
 
 /// The kubelet hashes a static pod's manifest for its UID, and the API server gives every other

@@ -35,7 +35,8 @@ pub(super) fn identity(container: &Record, pod: &Pod) -> BTreeMap<String, String
         ("workload", workload(pod_name, pod)),
         ("pod", pod_name),
         ("container", or("io.kubernetes.container.name", &container.id)),
-        ("image", &container.image),
+        ("image", container.requested_image.as_ref().unwrap_or(&container.image)),
+        ("image_digest", &container.image_digest),
     ];
     let present = identity.into_iter().filter(|(_, value)| !value.is_empty());
     present.map(|(name, value)| (name.to_owned(), cut(value))).collect()
@@ -61,7 +62,7 @@ pub(super) fn of_pod(
     kept.into_iter().rev().collect()
 }
 
-fn cut(value: &str) -> String {
+pub(super) fn cut(value: &str) -> String {
     value[..value.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
 }
 

@@ -12,6 +12,7 @@ mod labels;
 mod layout;
 mod metrics;
 mod pod;
+mod remembered;
 mod socket;
 mod subject;
 mod workload;
@@ -24,7 +25,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::{mpsc, watch};
 
-pub use self::api_server::{Pods, watch_pods};
+pub use self::api_server::Pods;
+use self::api_server::watch_pods;
 use self::cgroup::Hierarchy;
 pub use self::cgroup::find_hierarchy;
 pub use self::choice::Choice;
@@ -34,6 +36,7 @@ pub(crate) use self::containerd::Kill;
 use self::inventory::Inventory;
 pub(crate) use self::pod::NO;
 pub use self::pod::{Owner, Pod, Port};
+use self::remembered::Remembered;
 pub use self::socket::find_socket;
 pub(crate) use self::subject::{Listed, Listing};
 use crate::target::Targets;
@@ -53,6 +56,8 @@ pub struct Config {
     pub host_without_containerd: bool,
     /// The node whose pods to watch. With `None`, the API server is not contacted.
     pub watch_pods_on: Option<String>,
+    /// A file in which those pods are kept from one run to the next.
+    pub remembered_pods: Option<PathBuf>,
     pub choice: Choice,
     /// Pod labels that series do not take: names, or the start of one and `*`.
     pub drop_pod_labels: Vec<String>,
@@ -66,6 +71,7 @@ impl Default for Config {
             host: false,
             host_without_containerd: false,
             watch_pods_on: None,
+            remembered_pods: None,
             choice: Choice::default(),
             drop_pod_labels: Vec::new(),
         }
@@ -132,15 +138,20 @@ pub async fn start(config: Config, registry: &mut Registry) -> Result<Discovery,
     let (mut inventory, socket) = prepare(&config)?;
     let registry = registry.sub_registry_with_prefix("discovery");
     inventory.metrics.register(registry);
-    let pods = match &config.watch_pods_on {
-        Some(node) => Some(watch_pods(node, registry).await?),
-        None => None,
-    };
-    pods.iter().for_each(|pods| inventory.set_pods(pods.borrow().clone()));
+    let mut pods = None;
+    if let Some(node) = &config.watch_pods_on {
+        let remembered = Remembered::load(config.remembered_pods.clone());
+        let (watched, is_listed) = watch_pods(node, remembered, registry).await?;
+        inventory.set_pods(watched.borrow().clone());
+        inventory.doubts_unlisted_pods = !is_listed;
+        pods = Some(watched);
+    }
     let session = match socket {
         Some(socket) => Some(follow::Session::open(&socket, &mut inventory).await?),
         None => None,
     };
+    // A pod that starts from now on has its present annotations in containerd.
+    inventory.doubts_unlisted_pods = false;
     inventory.scan_host();
     let containerd_connected = session.is_some().then(|| inventory.metrics.connected.clone());
     let (sender, targets) = watch::channel(inventory.targets());

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as api;
+use serde::{Deserialize, Serialize};
 
 /// Annotations under other prefixes are not kept: some hold a whole manifest.
 const KEPT_PREFIXES: [&str; 2] = ["pilotlight.dev/", "profiles.grafana.com/"];
@@ -17,7 +18,7 @@ const NOT_THE_PODS: [&str; 4] =
     ["io.kubernetes.", "io.cri-containerd.", "io.containerd.", "org.opencontainers."];
 
 /// containerd knows only the labels and annotations, as they were when the pod started.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pod {
     pub labels: BTreeMap<String, String>,
@@ -25,18 +26,24 @@ pub struct Pod {
     pub annotations: BTreeMap<String, String>,
     /// Its controller.
     pub owner: Option<Owner>,
+    #[serde(skip)]
     pub ip: Option<IpAddr>,
     /// The TCP ports that its containers declare.
     pub ports: Vec<Port>,
+    /// The image of each container, as the spec spells it.
+    pub images: BTreeMap<String, String>,
+    /// It is older than the agent, and the API server has never said whether it has opted out since.
+    #[serde(skip)]
+    pub(crate) is_unconfirmed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub kind: String,
     pub name: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Port {
     pub container: String,
     pub name: Option<String>,
@@ -61,12 +68,14 @@ impl Pod {
         let uid = annotations.remove(MIRROR_OF).or(metadata.uid).unwrap_or_default();
         let mut owners = metadata.owner_references.into_iter().flatten();
         let owner = owners.find(|owner| owner.controller == Some(true));
-        let containers =
-            spec.containers.into_iter().chain(spec.init_containers.unwrap_or_default());
+        let containers = [spec.containers, spec.init_containers.unwrap_or_default()].concat();
+        let image =
+            |container: &api::Container| Some((container.name.clone(), container.image.clone()?));
         let pod = Self {
             owner: owner.map(|owner| Owner { kind: owner.kind, name: owner.name }),
             ip: status.and_then(|status| status.pod_ip?.parse().ok()),
-            ports: containers.flat_map(tcp_ports).collect(),
+            images: containers.iter().filter_map(image).collect(),
+            ports: containers.into_iter().flat_map(tcp_ports).collect(),
             ..Self::from_sandbox(metadata.labels.unwrap_or_default(), annotations)
         };
         (uid, pod)
@@ -97,7 +106,7 @@ mod tests {
 
     use super::*;
 
-    /// A pod keeps its controller, address and TCP ports, and only Pilotlight's annotations.
+    /// A pod keeps its controller, address, images and TCP ports, and only Pilotlight's annotations.
     #[test]
     fn owner_and_ports_are_taken_from_the_api() {
         let owner = |kind, controller| json!({"apiVersion": "v1", "kind": kind, "name": "db", "uid": "2", "controller": controller});
@@ -110,7 +119,7 @@ mod tests {
                 "annotations": {"other": "x", PROFILE: "true"},
                 "ownerReferences": [owner("ConfigMap", false), owner("StatefulSet", true)],
             },
-            "spec": {"containers": [{"name": "server", "ports": ports}]},
+            "spec": {"containers": [{"name": "server", "image": "db:2", "ports": ports}]},
             "status": {"podIP": "10.0.0.7"},
         });
         let (uid, pod) = Pod::from_api(serde_json::from_value(pod).unwrap());
@@ -119,6 +128,7 @@ mod tests {
         assert_eq!(pod.ip, Some([10, 0, 0, 7].into()));
         let pprof = Port { container: "server".into(), name: Some("pprof".into()), number: 6060 };
         assert_eq!(pod.ports, [pprof]);
+        assert_eq!(pod.images["server"], "db:2");
         assert_eq!(pod.annotations.into_keys().collect::<Vec<_>>(), [PROFILE]);
     }
 

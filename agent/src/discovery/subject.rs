@@ -40,6 +40,8 @@ pub(super) struct Subject {
     pub(super) exclusion: Option<Exclusion>,
     /// The labels that are fixed for the container's life.
     identity: BTreeMap<String, String>,
+    /// Whether `image` is the pod's own spelling, and not containerd's name.
+    is_image_spelled: bool,
     /// Hashes of the sets of pod labels that it has had.
     label_sets: BTreeSet<u64>,
 }
@@ -49,13 +51,21 @@ impl Subject {
         let container_id = Some(record.id.clone());
         let target = Target { directory, labels: BTreeMap::new(), container_id, excluded: true };
         let (target, identity) = (Arc::new(target), labels::identity(record, pod));
-        let mut subject = Self { target, exclusion: None, identity, label_sets: BTreeSet::new() };
+        let is_image_spelled = record.requested_image.is_some();
+        let label_sets = BTreeSet::new();
+        let mut subject = Self { target, exclusion: None, identity, is_image_spelled, label_sets };
         subject.update(pod, config);
         subject
     }
 
     /// Takes the pod's labels and annotations as they are now.
     pub(super) fn update(&mut self, pod: &Pod, config: &Config) {
+        // It is taken only once: a later image in the spec is that of the container's successor.
+        let image = self.identity.get("container").and_then(|name| pod.images.get(name));
+        if let Some(image) = image.filter(|_| !self.is_image_spelled) {
+            self.identity.insert("image".into(), labels::cut(image));
+            self.is_image_spelled = true;
+        }
         let mut labels = labels::of_pod(&pod.labels, &config.drop_pod_labels);
         let set = foldhash::fast::FixedState::default().hash_one(&labels);
         if self.label_sets.len() < MAX_LABEL_SETS {
@@ -88,6 +98,28 @@ mod tests {
             subject.target.labels.clone()
         });
         after_each.collect()
+    }
+
+    /// The pod's spelling of its image replaces containerd's, and then stays.
+    #[test]
+    fn image_is_the_pods_own_spelling() {
+        let config = Config::default();
+        let pod =
+            |image: &str| Pod { images: [("app".into(), image.into())].into(), ..Pod::default() };
+        let mut record = Record {
+            id: "app".into(),
+            image: "docker.io/library/web:1".into(),
+            ..Record::default()
+        };
+        let mut subject = Subject::new(PathBuf::new(), &record, &Pod::default(), &config);
+        assert_eq!(subject.target.labels["image"], "docker.io/library/web:1");
+        for image in ["web:stable", "web:next"] {
+            subject.update(&pod(image), &config);
+            assert_eq!(subject.target.labels["image"], "web:stable");
+        }
+        record.requested_image = Some("web:stable".into());
+        let subject = Subject::new(PathBuf::new(), &record, &pod("web:next"), &config);
+        assert_eq!(subject.target.labels["image"], "web:stable");
     }
 
     /// A label that never stops changing is dropped, and the steady ones stay.

@@ -5,31 +5,42 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use foldhash::HashMap;
 use pilotlight_agent_ebpf::maps::FileId;
 use rustix::fs::{AtFlags, Statx, StatxFlags, StatxTimestamp};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::MAX_OPEN_FILES;
+use super::open::{Descriptors, OpenFile, OpenId};
+use crate::target::CgroupId;
+
 /// A file up to this size is hashed whole.
 const WHOLE_BYTES: u64 = 256 << 10;
 /// Of a larger one, its length and this much of each end, where its build ID and sections are.
 const END_BYTES: u64 = 32 << 10;
 
-/// An open executable file. It can be named for as long as this lives, whatever its processes do.
+/// The content of an executable file, which tables and names belong to. It holds no descriptor:
+/// it can be read only while some container has it as an [`OpenFile`].
 #[derive(Debug)]
 pub(crate) struct CodeFile {
     pub(crate) id: FileId,
-    pub(crate) file: File,
-    /// Where it was first seen, under `root`.
+    /// Where it was first seen.
     pub(crate) path: PathBuf,
-    pub(crate) root: Option<Arc<OwnedFd>>,
-    version: Version,
+    copies: Mutex<Copies>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, Default)]
+struct Copies {
+    open: Vec<Weak<OpenFile>>,
+    /// How the last one was found when it was closed. `Changed` stays for good.
+    closed_as: Condition,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Condition {
+    #[default]
     Intact,
     Deleted,
     /// It was written to in place, so it is no longer what was sampled.
@@ -37,24 +48,49 @@ pub(crate) enum Condition {
 }
 
 impl CodeFile {
+    /// Whether one of its copies has been overwritten, and else what became of the last one closed.
     pub(crate) fn condition(&self) -> Condition {
-        match status(&self.file) {
-            Ok(now) if Version::of(&now) != self.version => Condition::Changed,
-            Ok(now) if now.stx_nlink == 0 => Condition::Deleted,
-            Ok(_) => Condition::Intact,
-            Err(_) => Condition::Changed,
+        if self.opened().iter().any(|open| open.condition() == Some(Condition::Changed)) {
+            self.note_closed(Condition::Changed);
         }
+        self.copies().closed_as
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.opened().iter().any(|open| open.is_open())
+    }
+
+    /// A copy that can be read.
+    pub(crate) fn readable(&self) -> Option<Arc<OpenFile>> {
+        self.opened().into_iter().find(|open| open.is_readable())
+    }
+
+    pub(super) fn note_closed(&self, condition: Condition) {
+        let mut copies = self.copies();
+        if copies.closed_as != Condition::Changed {
+            copies.closed_as = condition;
+        }
+    }
+
+    fn opened(&self) -> Vec<Arc<OpenFile>> {
+        let mut copies = self.copies();
+        copies.open.retain(|open| open.strong_count() > 0);
+        copies.open.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn copies(&self) -> MutexGuard<'_, Copies> {
+        self.copies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-struct Version {
-    bytes: u64,
+pub(super) struct Version {
+    pub(super) bytes: u64,
     modified: (i64, u32),
 }
 
 impl Version {
-    fn of(status: &Statx) -> Self {
+    pub(super) fn of(status: &Statx) -> Self {
         Self { bytes: status.stx_size, modified: time(status.stx_mtime) }
     }
 }
@@ -68,6 +104,22 @@ struct Inode {
     version: Version,
 }
 
+/// One container's way to an inode. Two that share a volume each have their own mount of it.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub(super) struct Place {
+    inode: Inode,
+    mount: u64,
+    /// The mount of the process's root, which is held open with the file.
+    root_mount: Option<u64>,
+    pub(super) cgroup: CgroupId,
+}
+
+impl Place {
+    pub(super) fn bytes(&self) -> u64 {
+        self.inode.version.bytes
+    }
+}
+
 fn time(timestamp: StatxTimestamp) -> (i64, u32) {
     (timestamp.tv_sec, timestamp.tv_nsec)
 }
@@ -75,56 +127,91 @@ fn time(timestamp: StatxTimestamp) -> (i64, u32) {
 /// What is cached of a file. It asks no network file system, which might never answer.
 pub(super) fn status(fd: impl AsFd) -> io::Result<Statx> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    Ok(rustix::fs::statx(fd, "", flags, StatxFlags::BASIC_STATS)?)
+    Ok(rustix::fs::statx(fd, "", flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID)?)
 }
 
-/// The files that are open. The inspectors share it, and never hold the lock over a read.
+/// The files that are known. The inspectors share it, and never hold the lock over a read.
 #[derive(Debug, Default)]
 pub(super) struct Identities(Mutex<Index>);
 
 #[derive(Debug, Default)]
 struct Index {
+    by_place: HashMap<Place, Weak<OpenFile>>,
     by_inode: HashMap<Inode, Weak<CodeFile>>,
     by_content: HashMap<u128, Weak<CodeFile>>,
     last_id: u32,
+    last_open_id: u64,
 }
 
 impl Identities {
-    /// The entry for a located file, which was found at `path` under the directory that `root` gives.
+    /// Opens a located file, which a process of `cgroup` has at `path` under `root`.
     pub(super) fn identify(
         &self,
         located: &OwnedFd,
         path: &Path,
-        root: impl FnOnce() -> Option<Arc<OwnedFd>>,
-    ) -> io::Result<Arc<CodeFile>> {
+        root: Option<&Arc<OwnedFd>>,
+        cgroup: CgroupId,
+    ) -> io::Result<Arc<OpenFile>> {
         let index = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let usable = |entry: Option<&Weak<CodeFile>>| {
-            entry?.upgrade().filter(|file| file.condition() != Condition::Changed)
+            entry?.upgrade().filter(|file| file.copies().closed_as != Condition::Changed)
         };
+        let root_mount = root.map(status).transpose()?.map(|root| root.stx_mnt_id);
         let status = status(located)?;
         let version = Version::of(&status);
         let device = (status.stx_dev_major, status.stx_dev_minor);
         let inode =
             Inode { device, number: status.stx_ino, changed: time(status.stx_ctime), version };
-        if let Some(known) = usable(index().by_inode.get(&inode)) {
-            return Ok(known);
+        let place = Place { inode, mount: status.stx_mnt_id, root_mount, cgroup };
+        let known = usable(index().by_inode.get(&inode));
+        let open = index().by_place.get(&place).and_then(Weak::upgrade);
+        let is_current = |open: &Arc<OpenFile>| {
+            !open.is_retired() && open.code.copies().closed_as != Condition::Changed
+        };
+        if let Some(open) = open.filter(is_current) {
+            return Ok(open);
         }
 
         let file = super::open_regular(located)?;
-        let (content, root) = (content_hash(&file, version.bytes)?, root());
-        let mut index = index();
-        let entry = usable(index.by_content.get(&content)).unwrap_or_else(|| {
-            index.last_id = index.last_id % FileId::MAX.0 + 1;
-            Arc::new(CodeFile { id: FileId(index.last_id), file, path: path.into(), root, version })
-        });
-        index.remember(inode, content, &entry);
-        Ok(entry)
+        let code = match known {
+            Some(code) => code,
+            None => {
+                let content = content_hash(&file, version.bytes)?;
+                let mut index = index();
+                let code = usable(index.by_content.get(&content));
+                let code = code.unwrap_or_else(|| index.new_file(path));
+                index.remember(inode, content, &code);
+                code
+            }
+        };
+        let id = index().next_open_id()?;
+        let descriptors = Descriptors { file, root: root.cloned(), version };
+        let open = Arc::new(OpenFile::new(id, code, path.into(), place, descriptors));
+        open.code.copies().open.push(Arc::downgrade(&open));
+        index().by_place.insert(place, Arc::downgrade(&open));
+        Ok(open)
     }
 }
 
 impl Index {
     /// Every container start brings new inodes for the same files, and nothing says when they go.
     const MAX_INODES: usize = 4 * super::MAX_FILES;
+
+    fn new_file(&mut self, path: &Path) -> Arc<CodeFile> {
+        self.last_id = self.last_id % FileId::MAX.0 + 1;
+        Arc::new(CodeFile { id: FileId(self.last_id), path: path.into(), copies: Mutex::default() })
+    }
+
+    fn next_open_id(&mut self) -> io::Result<OpenId> {
+        if self.by_place.len() >= self.by_place.capacity().min(MAX_OPEN_FILES) {
+            self.by_place.retain(|_, open| open.strong_count() > 0);
+        }
+        if self.by_place.len() >= MAX_OPEN_FILES {
+            return Err(io::Error::other(format!("{MAX_OPEN_FILES} files are open already")));
+        }
+        self.last_open_id += 1;
+        Ok(OpenId(self.last_open_id))
+    }
 
     fn remember(&mut self, inode: Inode, content: u128, file: &Arc<CodeFile>) {
         if self.by_inode.len() == self.by_inode.capacity() {
@@ -156,8 +243,8 @@ fn content_hash(file: &File, bytes: u64) -> io::Result<u128> {
 mod tests {
     use super::*;
 
-    fn identify(identities: &Identities, path: &Path) -> Arc<CodeFile> {
-        identities.identify(&File::open(path).unwrap().into(), path, || None).unwrap()
+    fn identify(identities: &Identities, path: &Path) -> Arc<OpenFile> {
+        identities.identify(&File::open(path).unwrap().into(), path, None, CgroupId(1)).unwrap()
     }
 
     /// Copies of a file are one entry, and files that differ at either end are two.
@@ -171,7 +258,7 @@ mod tests {
             identify(&identities, &dir.path().join(name))
         };
         let files = [file("a", 9), file("copy", 9), file("head", 10), file("tail", (1 << 20) - 1)];
-        assert_eq!(files.each_ref().map(|file| file.id.0), [1, 1, 2, 3]);
+        assert_eq!(files.each_ref().map(|file| file.code.id.0), [1, 1, 2, 3]);
     }
 
     /// A file that is overwritten in place no longer stands for its old content.
@@ -183,7 +270,24 @@ mod tests {
         std::fs::write(&second, "old").unwrap();
         let old = identify(&identities, &first);
         std::fs::write(&first, "newer").unwrap();
-        assert_eq!(old.condition(), Condition::Changed);
-        assert_ne!(identify(&identities, &second).id, old.id);
+        assert_eq!(old.code.condition(), Condition::Changed);
+        assert_ne!(identify(&identities, &second).code.id, old.code.id);
+    }
+
+    /// Content can be read until the last of its copies is closed, and from memory after that if asked.
+    #[test]
+    fn content_outlives_one_of_its_copies() {
+        let (dir, identities) = (tempfile::tempdir().unwrap(), Identities::default());
+        let [first, second] = ["first", "second"].map(|name| {
+            std::fs::write(dir.path().join(name), "code").unwrap();
+            identify(&identities, &dir.path().join(name))
+        });
+        first.close();
+        assert_eq!(first.code.readable().unwrap().id, second.id);
+        second.close_leaving_copy();
+        std::fs::write(dir.path().join("second"), "other code").unwrap();
+        assert!(second.is_readable());
+        second.close();
+        assert!(!first.code.is_open());
     }
 }

@@ -15,7 +15,8 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 
-use super::identity::{self, CodeFile, Identities};
+use super::OpenFile;
+use super::identity::{self, Identities};
 use crate::sampler::{Error, Event, Mailbox, monotonic_nanos};
 use crate::target::CgroupId;
 use crate::unwind::{CodeRange, Generation};
@@ -50,7 +51,7 @@ pub(crate) struct Inspected {
     /// When the listing was done, and what it held.
     pub(crate) listing: Option<(u64, Vec<CodeRange>)>,
     /// In the order in which they were asked for.
-    pub(crate) files: Vec<Option<Arc<CodeFile>>>,
+    pub(crate) files: Vec<Option<Arc<OpenFile>>>,
 }
 
 pub(crate) struct Inspectors(SyncSender<Inspection>);
@@ -62,7 +63,7 @@ impl Inspectors {
             let (root, listing) = (OnceCell::new(), OnceCell::new());
             let visit =
                 Visit { job: &job, identities: &identities, vdso: vdso.as_ref(), root, listing };
-            Event::Inspected(visit.run())
+            Some(Event::Inspected(visit.run()))
         };
         mailbox.start_workers("inspector", inspect).map(Self)
     }
@@ -93,10 +94,11 @@ impl Visit<'_> {
         }
     }
 
-    fn open(&self, wanted: &Wanted) -> Option<Arc<CodeFile>> {
+    fn open(&self, wanted: &Wanted) -> Option<Arc<OpenFile>> {
         let range = &wanted.range;
+        let cgroup = self.job.cgroup;
         if range.is_vdso() {
-            return self.identities.identify(self.vdso?, &range.path, || None).ok();
+            return self.identities.identify(self.vdso?, &range.path, None, cgroup).ok();
         }
         let located = self.by_mapping(range).or_else(|| self.by_path(wanted)).or_else(|| {
             // The mapping may have been split since perf reported it.
@@ -108,7 +110,7 @@ impl Visit<'_> {
         let path = range.path.as_os_str().as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
         let file = located.ok_or(io::ErrorKind::NotFound.into());
-        let file = file.and_then(|it| self.identities.identify(&it, path, || self.root().cloned()));
+        let file = file.and_then(|it| self.identities.identify(&it, path, self.root(), cgroup));
         file.inspect_err(|error| tracing::debug!("cannot open {path:?}: {error}")).ok()
     }
 
@@ -174,6 +176,7 @@ fn parse_executable(line: &[u8]) -> Option<CodeRange> {
         end: hex(range.1)?,
         file_offset: hex(offset)?,
         inode: inode.parse().ok()?,
+        is_shared: permissions.ends_with('s'),
         path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
     })
 }
@@ -198,13 +201,20 @@ mod tests {
     fn maps_lines_are_parsed() {
         let line = b"7f10-7f20 r-xp 00028000 fe:00 1234      /a b/\xff (deleted)";
         let path = OsStr::from_bytes(b"/a b/\xff (deleted)").into();
-        let range =
-            CodeRange { start: 0x7f10, end: 0x7f20, file_offset: 0x28000, inode: 1234, path };
+        let range = CodeRange {
+            start: 0x7f10,
+            end: 0x7f20,
+            file_offset: 0x28000,
+            inode: 1234,
+            is_shared: false,
+            path,
+        };
         assert_eq!(parse_executable(line), Some(range));
         assert_eq!(
             parse_executable(b"7f10-7f20 rwxp 00000000 00:00 0 ").unwrap().path,
             Path::new("")
         );
+        assert!(parse_executable(b"7f10-7f20 r-xs 00000000 00:01 9 /memfd:a").unwrap().is_shared);
         assert_eq!(parse_executable(b"7f10-7f20 rw-p 00000000 00:00 0 [heap]"), None);
     }
 }

@@ -1,7 +1,10 @@
-//! Opens the files that processes really have mapped, in their own view, and keeps one of each.
+//! Opens the files that processes really have mapped, in their own view, and closes them when
+//! those processes have gone.
 
 mod identity;
 mod inspect;
+mod open;
+mod release;
 
 use std::fs::File;
 use std::io;
@@ -12,9 +15,13 @@ use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 
 pub(crate) use self::identity::{CodeFile, Condition};
 pub(crate) use self::inspect::{Inspected, Inspection, Inspectors, Wanted};
+pub(crate) use self::open::{Borrower, Loan, OpenFile, OpenId};
+pub(crate) use self::release::{Demand, Due, GRACE, OpenFiles};
 
-/// How many distinct files are held open.
+/// How many distinct files are known at once.
 pub(crate) const MAX_FILES: usize = 4096;
+/// How many are open at once, counting each container's apart.
+const MAX_OPEN_FILES: usize = 16 * MAX_FILES;
 
 /// Finds `path` under `root` without opening it. No symlink or `..` can lead out of `root`.
 pub(crate) fn locate_in(root: impl AsFd, path: &Path) -> io::Result<OwnedFd> {

@@ -4,18 +4,21 @@
 //! the worst that follows is a crash, a time-out or a failed allocation. The agent then starts
 //! another, and one file goes without a table or names. Ending a reader also returns all its memory.
 
+mod memory;
 mod protocol;
 mod server;
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd as _, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt as _;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use pilotlight_agent_ebpf::maps::FileId;
 use rustix::process::{Pid, Resource, Rlimit};
 use serde::de::DeserializeOwned;
@@ -23,13 +26,17 @@ use serde::de::DeserializeOwned;
 use self::protocol::{Answer, Request};
 pub(crate) use self::protocol::{Detail, Names, Position, Symbol};
 pub use self::server::serve;
-use crate::files::{CodeFile, Condition};
+use crate::files::{Borrower, CodeFile, Loan, OpenFile};
 use crate::metrics::Metrics;
 use crate::runtimes::Binary;
 use crate::unwind::table::MAX_TABLE_BYTES;
 
 /// How long one answer may take.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// How many times a request is made, if its readers are killed for holding an ended container's file.
+const MAX_TRIES: usize = 8;
+/// How long a reader's limit on memory stands before it is worked out again.
+const LIMIT_AGE: Duration = Duration::from_secs(1);
 
 /// The arguments that make the running program call [`serve`].
 #[derive(Clone, Debug)]
@@ -46,6 +53,10 @@ pub(crate) struct Reader {
 struct Running {
     child: Child,
     socket: UnixStream,
+    borrower: Arc<Borrower>,
+    /// The files that it keeps open, for further names.
+    loans: HashMap<FileId, Arc<Loan>>,
+    limited_at: Option<Instant>,
 }
 
 impl Drop for Running {
@@ -53,6 +64,33 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+impl Running {
+    /// Lets it allocate up to `most`, and no more than the agent's cgroup has room for.
+    fn limit_memory(&mut self, most: Option<u64>) -> io::Result<()> {
+        if self.limited_at.is_some_and(|at| at.elapsed() < LIMIT_AGE) {
+            return Ok(());
+        }
+        self.limited_at = Some(Instant::now());
+        let allocated = self.pages().map_or(0, |pages| pages.data * procfs::page_size());
+        let affordable = memory::allowance().map(|more| allocated + more);
+        if let Some(bytes) = most.into_iter().chain(affordable).min() {
+            let maximum = most.or(rustix::process::getrlimit(Resource::Data).maximum);
+            let limit = Rlimit { current: Some(bytes.min(maximum.unwrap_or(bytes))), maximum };
+            rustix::process::prlimit(Some(Pid::from_child(&self.child)), Resource::Data, limit)?;
+        }
+        Ok(())
+    }
+
+    fn pages(&self) -> procfs::ProcResult<procfs::process::StatM> {
+        procfs::process::Process::new(self.child.id().cast_signed())?.statm()
+    }
+}
+
+/// Whether a request failed only because no container has the file open any more.
+pub(crate) fn was_closed(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::StaleNetworkFileHandle
 }
 
 impl Reader {
@@ -65,14 +103,19 @@ impl Reader {
     pub(crate) fn table<T>(
         &mut self,
         file: &CodeFile,
-        take: impl FnOnce(usize, Option<Binary>, &mut dyn Read) -> io::Result<T>,
+        mut take: impl FnMut(usize, Option<Binary>, &mut dyn Read) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.ask(file, &Request::Table, &[], |(bytes, runtime): (usize, _), socket| {
-            if bytes > MAX_TABLE_BYTES || !bytes.is_multiple_of(8) {
-                return Err(io::Error::other("the reader sent a table of a wrong size"));
-            }
-            take(bytes, runtime, socket)
-        })
+        self.ask(
+            file,
+            |_, _| Request::Table,
+            None,
+            |(bytes, runtime): (usize, _), socket| {
+                if bytes > MAX_TABLE_BYTES || !bytes.is_multiple_of(8) {
+                    return Err(io::Error::other("the reader sent a table of a wrong size"));
+                }
+                take(bytes, runtime, socket)
+            },
+        )
     }
 
     /// Names `offsets` in a file, with the help of its `downloaded` debug file if there is one.
@@ -83,63 +126,95 @@ impl Reader {
         detail: Detail,
         offsets: &[u32],
     ) -> io::Result<Names> {
-        let root = file.root.as_deref().map(OwnedFd::as_fd);
-        let request = Request::Names {
+        let request = |open: &OpenFile, has_root| Request::Names {
             file: file.id.0,
-            path: file.path.clone().into(),
-            has_root: root.is_some(),
+            path: open.path.clone().into(),
+            has_root,
             detail,
             offsets: offsets.to_vec(),
         };
-        let more: Vec<_> = root.into_iter().chain(downloaded.map(File::as_fd)).collect();
-        self.ask(file, &request, &more, |names: Names, _| Ok(names))
+        self.ask(file, request, downloaded, |names: Names, _| Ok(names))
     }
 
     /// Frees what the reader holds of a file.
     pub(crate) fn forget(&mut self, file: FileId) {
-        let sent = |it: &mut Running| protocol::send(&it.socket, &Request::Forget(file.0), &[]);
-        self.running.take_if(|running| sent(running).is_err());
+        self.running.take_if(|running| {
+            running.loans.remove(&file).is_some()
+                && protocol::send(&running.socket, &Request::Forget(file.0), &[]).is_err()
+        });
+    }
+
+    /// The same, if the reader has the file from `open` and not from another container.
+    pub(crate) fn give_back(&mut self, open: &OpenFile) {
+        if self.lent(open.code.id).is_some_and(|lent| lent.id == open.id) {
+            self.forget(open.code.id);
+        }
     }
 
     /// Ends the process if it holds more than `bytes` of its own memory.
     pub(crate) fn end_if_over(&mut self, bytes: u64) {
-        let held = |running: &Running| {
-            let pages = procfs::process::Process::new(running.child.id().cast_signed())?.statm()?;
-            procfs::ProcResult::Ok((pages.resident - pages.shared) * procfs::page_size())
-        };
-        self.running.take_if(|running| held(running).is_ok_and(|held| held > bytes));
+        let held =
+            |pages: procfs::process::StatM| (pages.resident - pages.shared) * procfs::page_size();
+        self.running.take_if(|running| running.pages().is_ok_and(|pages| held(pages) > bytes));
     }
 
+    fn lent(&self, file: FileId) -> Option<Arc<OpenFile>> {
+        Some(Arc::clone(&self.running.as_ref()?.loans.get(&file)?.file))
+    }
+
+    /// Sends a request with a copy of `file`. `request` is given the copy, and whether it has a root.
     fn ask<A: DeserializeOwned, T>(
         &mut self,
         file: &CodeFile,
-        request: &Request,
-        more: &[BorrowedFd<'_>],
-        take: impl FnOnce(A, &mut dyn Read) -> io::Result<T>,
+        request: impl Fn(&OpenFile, bool) -> Request,
+        downloaded: Option<&File>,
+        mut take: impl FnMut(A, &mut dyn Read) -> io::Result<T>,
     ) -> io::Result<T> {
-        if file.condition() == Condition::Changed {
-            return Err(io::Error::other("it has been overwritten"));
-        }
-        self.running.take_if(|running| !matches!(running.child.try_wait(), Ok(None)));
-        let mut running = self.running.take().map_or_else(|| self.launch(), Ok)?;
-        let fds = [&[file.file.as_fd()], more].concat();
-        let answer =
-            protocol::send(&running.socket, request, &fds).and_then(
-                |()| match protocol::receive::<Answer<A>>(&running.socket)?.0 {
+        for _ in 0..MAX_TRIES {
+            self.running.take_if(|running| {
+                running.borrower.was_killed() || !matches!(running.child.try_wait(), Ok(None))
+            });
+            let open = self.lent(file.id).filter(|open| open.is_readable()).or_else(|| {
+                self.forget(file.id);
+                file.readable()
+            });
+            let open = match open {
+                Some(open) => open,
+                None if file.is_open() => return Err(io::Error::other("it has been overwritten")),
+                None => break,
+            };
+            let mut running = self.running.take().map_or_else(|| self.launch(), Ok)?;
+            running.limit_memory(self.memory_limit)?;
+            let Some((loan, descriptors)) = open.lend(&running.borrower) else { continue };
+            let root = descriptors.root.as_deref().map(OwnedFd::as_fd);
+            let request = request(&open, root.is_some());
+            let fds = [Some(descriptors.file.as_fd()), root, downloaded.map(File::as_fd)];
+            let fds: Vec<_> = fds.into_iter().flatten().collect();
+            let sent = protocol::send(&running.socket, &request, &fds);
+            drop(descriptors);
+            let answer =
+                sent.and_then(|()| match protocol::receive::<Answer<A>>(&running.socket)?.0 {
                     Ok(answer) => take(answer, &mut running.socket).map(Ok),
                     Err(refusal) => Ok(Err(io::Error::other(refusal))),
-                },
-            );
-        let answer = answer.inspect_err(|_| _ = self.metrics.reader_failures.inc())?;
-        self.running = Some(running);
-        answer
+                });
+            if answer.is_err() && running.borrower.was_killed() {
+                continue;
+            }
+            let answer = answer.inspect_err(|_| _ = self.metrics.reader_failures.inc())?;
+            if matches!(request, Request::Names { .. }) {
+                running.loans.insert(file.id, loan);
+            }
+            self.running = Some(running);
+            return answer;
+        }
+        Err(io::ErrorKind::StaleNetworkFileHandle.into())
     }
 
     fn launch(&self) -> io::Result<Running> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;
-        let child = Command::new("/proc/self/exe")
+        let mut child = Command::new("/proc/self/exe")
             .arg0("pilotlight")
             .args(&self.launcher.0)
             .env_clear()
@@ -149,11 +224,11 @@ impl Reader {
             // Ctrl-C is for the agent, which needs its readers to finish the last interval.
             .process_group(0)
             .spawn()?;
-        let running = Running { child, socket };
-        if self.memory_limit.is_some() {
-            let limit = Rlimit { current: self.memory_limit, maximum: self.memory_limit };
-            rustix::process::prlimit(Some(Pid::from_child(&running.child)), Resource::Data, limit)?;
-        }
-        Ok(running)
+        let borrower = Borrower::new(Pid::from_child(&child)).inspect_err(|_| {
+            let _ = child.kill();
+            let _ = child.wait();
+        });
+        let borrower = Arc::new(borrower?);
+        Ok(Running { child, socket, borrower, loans: HashMap::default(), limited_at: None })
     }
 }

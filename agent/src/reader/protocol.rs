@@ -19,7 +19,7 @@ const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Comes with the file. The answer is a size and its runtime, and then that many bytes follow.
+    /// Comes with the file, and perhaps its root. The answer is a size and its runtime, and then that many bytes follow.
     Table,
     /// Comes with the file, its root if `has_root`, and a downloaded debug file if there is one.
     Names { file: u32, path: OsString, has_root: bool, detail: Detail, offsets: Vec<u32> },

@@ -33,9 +33,7 @@ impl Ledger {
     }
 
     pub(super) async fn save(&self, path: &Path) -> io::Result<()> {
-        let part = path.with_extension("part");
-        tokio::fs::write(&part, serde_json::to_vec(self)?).await?;
-        tokio::fs::rename(&part, path).await
+        crate::state::replace(path.to_owned(), serde_json::to_vec(self)?).await
     }
 
     /// A cool-down that has been shortened since counts as it is now.

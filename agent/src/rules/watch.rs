@@ -78,7 +78,7 @@ impl Watcher {
             node: config.node.clone(),
             collector: config.collector.clone(),
             cgroups,
-            ledger_path: config.state_dir.join("rules.json"),
+            ledger_path: config.state_dir.join(crate::state::RULES),
             running: Vec::new(),
             firings: register(registry, "rule_firings", "Times that a rule was due, by outcome"),
         }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
+use std::time::Instant;
 
 use aya::maps::{HashMap as KernelMap, MapData};
 use foldhash::{HashMap, HashSet};
@@ -13,6 +14,7 @@ use pilotlight_agent_ebpf::runtimes::{self as kernel, Unwinder};
 use super::slot::Promise;
 use super::worker::{self, Job, Knowledge, Question};
 use super::{Binary, Refusal, Slot};
+use crate::files::{GRACE, OpenFiles};
 use crate::metrics::Metrics;
 use crate::sampler::{Call, Mailbox, Plain, Record, monotonic_nanos};
 use crate::symbols::Unnamed;
@@ -56,6 +58,8 @@ struct Followed {
     attachment: Option<Result<(), Refusal>>,
     attach_nanos: u64,
     perf_map_nanos: u64,
+    /// Since when its perf map has been open without it.
+    orphaned_since: Option<Instant>,
     /// Empty while a worker has it.
     knowledge: Knowledge,
     known_bytes: usize,
@@ -245,6 +249,25 @@ impl Runtimes {
         (process.known_bytes, process.knowledge) = (job.knowledge.bytes(), job.knowledge);
         self.known_bytes += process.known_bytes;
         job.asleep
+    }
+
+    /// Closes the perf maps of processes that have gone, once their last stacks have had time to come.
+    pub(crate) fn close_perf_maps(
+        &mut self,
+        is_running: impl Fn(ProcessKey) -> bool,
+        files: &OpenFiles,
+    ) {
+        for (&key, process) in self.all.iter_mut().filter(|(_, it)| it.knowledge.has_perf_map()) {
+            if is_running(key) {
+                process.orphaned_since = None;
+                continue;
+            }
+            let orphaned_for = process.orphaned_since.get_or_insert_with(Instant::now).elapsed();
+            let grace = if process.questions.is_empty() { GRACE } else { 2 * GRACE };
+            if orphaned_for >= grace {
+                files.discard(process.knowledge.take_perf_map());
+            }
+        }
     }
 
     /// Ends an interval. A perf map may since have given an address to other code, and what could

@@ -37,6 +37,14 @@ impl Knowledge {
         self.functions.bytes + self.perf_map.as_ref().map_or(0, PerfMap::bytes)
     }
 
+    pub(super) fn has_perf_map(&self) -> bool {
+        self.perf_map.is_some()
+    }
+
+    pub(super) fn take_perf_map(&mut self) -> Option<PerfMap> {
+        self.perf_map.take()
+    }
+
     /// Frees what can be read again.
     pub(super) fn shrink(&mut self) {
         (self.functions, self.perf_map) = Default::default();
@@ -61,7 +69,7 @@ pub(crate) struct Job {
 pub(super) fn start(mailbox: &Mailbox) -> Result<SyncSender<Box<Job>>, Error> {
     mailbox.start_workers("runtimes", |mut job: Box<Job>| {
         job.run();
-        Event::Read(job)
+        Some(Event::Read(job))
     })
 }
 

@@ -59,6 +59,7 @@ fn parse_one(record: &[u8]) -> Option<(u64, Change)> {
                 end: start.checked_add(u64_at(24)?)?,
                 file_offset: u64_at(32)?,
                 inode: u64_at(48)?,
+                is_shared: u32_at(68)?.cast_signed() & libc::MAP_SHARED != 0,
                 path: OsStr::from_bytes(path).into(),
             };
             Change::Map { pid, range }

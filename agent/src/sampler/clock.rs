@@ -1,4 +1,4 @@
-//! The two clocks: the kernel's for order and length, and the wall clock for labelling intervals.
+//! The two clocks: the kernel's for order and length, and the agent's for labelling intervals.
 
 use jiff::{SignedDuration, Timestamp};
 use rustix::time::ClockId;
@@ -18,14 +18,14 @@ pub(super) struct Moment {
 
 impl Moment {
     pub(super) fn now() -> Self {
-        Self { wall: Timestamp::now(), nanos: monotonic_nanos() }
+        Self { wall: crate::clock::now(), nanos: monotonic_nanos() }
     }
 }
 
-/// The start of the interval between two moments, by the wall clock.
+/// The start of the interval between two moments, by the agent's clock.
 ///
-/// Intervals meet exactly while the clocks agree. If the wall clock was set, or the machine slept,
-/// the interval keeps its true length and takes its place from the wall clock as it is now.
+/// Intervals meet exactly while the clocks agree. If the machine slept, the interval keeps its true
+/// length and takes its place from the agent's clock as it is now.
 pub(super) fn interval_start(began: Moment, ended: Moment) -> Timestamp {
     const TOLERANCE: SignedDuration = SignedDuration::from_millis(100);
     let (last, end, nanos) = (began.wall, ended.wall, ended.nanos - began.nanos);

@@ -7,8 +7,9 @@ use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use pilotlight_agent_ebpf::maps::Stream;
 
+use super::phase::Phase;
 use super::sys::{self, PerfBuffer};
-use super::{Error, changes};
+use super::{Error, changes, monotonic_nanos};
 
 /// Holds the changes of about 300 process starts. The agent is woken when it is a quarter full.
 const CHANGE_BUFFER_BYTES: usize = 256 << 10;
@@ -35,7 +36,7 @@ pub(super) fn open_trigger(cpu: u32, stream: Stream, period_nanos: u64) -> io::R
 #[derive(Debug)]
 pub(super) struct Cpus {
     stream: Stream,
-    period_nanos: u64,
+    phase: Phase,
     open: BTreeMap<u32, Cpu>,
 }
 
@@ -50,7 +51,13 @@ struct Cpu {
 
 impl Cpus {
     pub(super) fn new(stream: Stream, period_nanos: u64) -> Self {
-        Self { stream, period_nanos, open: BTreeMap::new() }
+        Self { stream, phase: Phase::new(period_nanos, monotonic_nanos()), open: BTreeMap::new() }
+    }
+
+    /// Restarts the clocks if that is due, and gives the time when it next is.
+    pub(super) fn shift_phase(&mut self, now_nanos: u64) -> u64 {
+        self.phase.shift_if_due(now_nanos, self.open.values().map(|cpu| cpu.clock.as_fd()));
+        self.phase.due_nanos
     }
 
     /// Opens events on the CPUs that have come online, and says whether there were any.
@@ -63,10 +70,12 @@ impl Cpus {
             if self.open.contains_key(&cpu) {
                 continue;
             }
-            match Cpu::open(cpu, program, self.stream, self.period_nanos) {
+            match Cpu::open(cpu, program, self.stream, self.phase.clock_period_nanos) {
                 Ok(events) => drop(self.open.insert(cpu, events)),
-                Err(gone) if gone.raw_os_error() == Some(libc::ENODEV) => {}
-                Err(cause) => return Err(Error::PerfEvent { cpu, cause }),
+                // It has gone offline again.
+                Err(Error::PerfEvent { cause, .. })
+                    if cause.raw_os_error() == Some(libc::ENODEV) => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(self.open.len() > before)
@@ -87,13 +96,19 @@ impl Cpus {
 }
 
 impl Cpu {
-    fn open(cpu: u32, program: BorrowedFd<'_>, stream: Stream, period: u64) -> io::Result<Self> {
+    fn open(cpu: u32, program: BorrowedFd<'_>, stream: Stream, period: u64) -> Result<Self, Error> {
+        let failed = |cause| Error::perf_event(cpu, cause);
         let bytes = CHANGE_BUFFER_BYTES.max(rustix::param::page_size());
-        let changes = sys::open_event(changes::attributes(bytes as u32 / 4), cpu)?;
-        let buffer = PerfBuffer::map(&changes, bytes)?;
+        let changes =
+            sys::open_event(changes::attributes(bytes as u32 / 4), cpu).map_err(failed)?;
+        let buffer =
+            PerfBuffer::map(&changes, bytes).map_err(|cause| match cause.raw_os_error() {
+                Some(libc::ENODEV) => failed(cause),
+                _ => Error::perf_buffer(cause),
+            })?;
 
-        let clock = open_trigger(cpu, stream, period)?;
-        let link = sys::link(program, &clock, bytemuck::cast(stream))?;
+        let clock = open_trigger(cpu, stream, period).map_err(failed)?;
+        let link = sys::link(program, &clock, bytemuck::cast(stream)).map_err(failed)?;
         Ok(Self { link: Some(link), clock, changes, buffer })
     }
 

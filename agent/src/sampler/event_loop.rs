@@ -1,5 +1,6 @@
 //! The sampler's thread: it empties the kernel's buffers, and closes each interval.
 
+use std::collections::VecDeque;
 use std::os::fd::AsFd as _;
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
@@ -15,10 +16,10 @@ use super::mailbox::Inbox;
 use super::streams::Captures;
 use super::targets::Filter;
 use super::{
-    Call, Config, Error, Event, Interval, Mailbox, Record, Sampled, Tally, changes, period_nanos,
-    trim_heap,
+    Call, Config, Error, Event, Interval, Mailbox, Naming, Record, Release, Sampled, Tally,
+    changes, period_nanos, trim_heap,
 };
-use crate::files::Inspectors;
+use crate::files::{Inspectors, OpenFiles};
 use crate::metrics::Metrics;
 use crate::runtimes::{Job, Runtimes};
 use crate::target::Targets;
@@ -28,6 +29,8 @@ use crate::unwind::{Change, MAX_WAIT, Processes, Tables};
 const MAX_SLEEP: Duration = Duration::from_millis(250);
 /// The same, while a process that may soon exit has names to be read from its memory.
 const HURRIED_SLEEP: Duration = Duration::from_millis(25);
+/// The least time between two looks at which files are still mapped.
+const REVIEW_GAP: Duration = Duration::from_millis(200);
 
 enum Timed {
     Change(Change),
@@ -52,7 +55,10 @@ pub(super) struct EventLoop {
     began: Moment,
     /// An interval for which the namer had no room yet.
     held_back: Option<Interval>,
-    intervals: SyncSender<Interval>,
+    /// The same for files that are to be closed. No file is in more than two of them.
+    releases: VecDeque<Release>,
+    reviewed_nanos: u64,
+    namer: SyncSender<Naming>,
     metrics: Metrics,
 }
 
@@ -62,13 +68,14 @@ impl EventLoop {
         targets: &Targets,
         mailbox: Mailbox,
         inbox: Inbox,
-        intervals: SyncSender<Interval>,
+        namer: SyncSender<Naming>,
         metrics: Metrics,
     ) -> Result<Self, Error> {
         let period = period_nanos(config.frequency);
         let (kernel, inputs) = Kernel::load(nanos(config.interval) / period)?;
         let captures = Captures::new(inputs.hooks, mailbox.clone(), metrics.clone());
         let inspectors = Inspectors::start(&mailbox)?;
+        let open_files = OpenFiles::start(&mailbox)?;
         let runtimes = Runtimes::new(inputs.runtimes, mailbox.clone(), metrics.clone());
         let (budget, launcher) = (config.table_budget_bytes as usize, config.launcher.clone());
         let tables = Tables::start(inputs.tables, budget, launcher, mailbox, metrics.clone())?;
@@ -76,8 +83,14 @@ impl EventLoop {
         filter.set(targets);
         let mut cpus = Cpus::new(config.cookie(CONTINUOUS), period);
         cpus.follow_hotplug(kernel.program.as_fd())?;
-        let processes =
-            Processes::new(inputs.processes, tables, runtimes, inspectors, metrics.clone());
+        let processes = Processes::new(
+            inputs.processes,
+            tables,
+            runtimes,
+            inspectors,
+            open_files,
+            metrics.clone(),
+        );
         Ok(Self {
             config,
             cpus,
@@ -92,7 +105,9 @@ impl EventLoop {
             closing: None,
             began: Moment::now(),
             held_back: None,
-            intervals,
+            releases: VecDeque::new(),
+            reviewed_nanos: 0,
+            namer,
             metrics,
         })
     }
@@ -105,6 +120,7 @@ impl EventLoop {
                 self.held_back = self.hand_over(interval)?;
             }
             self.hand_over_captures()?;
+            self.release_files();
             let Some(late) = monotonic_nanos().checked_sub(due) else { continue };
             due += (late / length + 1) * length;
             if self.held_back.is_none() {
@@ -134,16 +150,21 @@ impl EventLoop {
         (last.end, last.usage) = (stopped.wall.max(last.start), usage);
         for interval in self.captures.concluded.drain(..).chain(self.held_back.take()).chain([last])
         {
-            self.intervals.send(interval).map_err(|_| Error::Stopped)?;
+            self.namer.send(Naming::Interval(interval.into())).map_err(|_| Error::Stopped)?;
         }
-        Ok(())
+        // This keeps the files open until those are named.
+        let rest = Release { files: self.processes.open_files.drain(), sampled: Vec::new() };
+        self.namer.send(Naming::Release(rest)).map_err(|_| Error::Stopped)
     }
 
     /// Sleeps until there is work or it is `due`, then does the work. True if told to stop.
     fn pass(&mut self, due: u64) -> Result<bool, Error> {
         let longest =
             if self.processes.runtimes.is_in_a_hurry() { HURRIED_SLEEP } else { MAX_SLEEP };
-        self.sleep(Duration::from_nanos(due.saturating_sub(monotonic_nanos())).min(longest))?;
+        let wake = due.min(self.shift_phases());
+        self.sleep(Duration::from_nanos(wake.saturating_sub(monotonic_nanos())).min(longest))?;
+        // At once, so that a restart's time is the random one, and not the end of some work.
+        self.shift_phases();
         // An answer is taken after the changes from before it, which may have outdated it.
         let events = self.inbox.take();
         self.read_kernel();
@@ -153,6 +174,7 @@ impl EventLoop {
                 Event::Targets(targets) => self.filter.set(&targets),
                 Event::Inspected(answer) => self.processes.take_inspection(answer),
                 Event::Built(file, table) => self.processes.tables.take_built(file, table),
+                Event::Unbuilt(file) => self.processes.tables.take_unbuilt(file),
                 Event::Read(job) => self.take_read(*job),
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
@@ -168,6 +190,12 @@ impl EventLoop {
         let deadline = monotonic_nanos().saturating_sub(nanos(MAX_WAIT));
         self.advance(|header| header.time_nanos < deadline);
         Ok(stop)
+    }
+
+    /// Gives the time when this is next due.
+    fn shift_phases(&mut self) -> u64 {
+        let now = monotonic_nanos();
+        self.cpus.shift_phase(now).min(self.captures.shift_phases(now))
     }
 
     fn take_read(&mut self, job: Job) {
@@ -297,10 +325,35 @@ impl EventLoop {
 
     /// Gives the namer an interval, or returns it if the namer has no room.
     fn hand_over(&self, interval: Interval) -> Result<Option<Interval>, Error> {
-        match self.intervals.try_send(interval) {
+        match self.namer.try_send(Naming::Interval(interval.into())) {
             Ok(()) => Ok(None),
-            Err(TrySendError::Full(interval)) => Ok(Some(interval)),
-            Err(TrySendError::Disconnected(_)) => Err(Error::Stopped),
+            Err(TrySendError::Full(Naming::Interval(interval))) => Ok(Some(*interval)),
+            Err(_) => Err(Error::Stopped),
+        }
+    }
+
+    /// Has the files that nothing maps any more named and closed, ahead of the interval's end.
+    fn release_files(&mut self) {
+        let now = monotonic_nanos();
+        if now - self.reviewed_nanos >= nanos(REVIEW_GAP) {
+            self.reviewed_nanos = now;
+            let files = self.processes.review_files(now);
+            if !files.is_empty() {
+                let ids = files.iter().map(|due| due.file.code.id).collect();
+                let held_back = self.held_back.iter().map(|interval| &interval.tally);
+                let tallies = held_back.chain([&self.tally]).chain(self.captures.tallies());
+                let sampled = tallies.map(|tally| tally.offsets_in(&ids)).collect();
+                self.releases.push_back(Release { files, sampled });
+            }
+            if self.config.symbol_budget_bytes.is_some() {
+                self.processes.close_overdue(|cgroup| self.filter.has_ended(cgroup));
+            }
+        }
+        while let Some(release) = self.releases.pop_front() {
+            let sent = self.namer.try_send(Naming::Release(release));
+            if let Err(TrySendError::Full(Naming::Release(release))) = sent {
+                return self.releases.push_front(release);
+            }
         }
     }
 

@@ -24,6 +24,8 @@ pub(crate) enum Event {
     Targets(Targets),
     Inspected(Inspected),
     Built(FileId, Option<Table>),
+    /// The file was closed before its table was built.
+    Unbuilt(FileId),
     /// What was read of a process that has a runtime.
     Read(Box<Job>),
     Open(Opening),
@@ -64,7 +66,7 @@ impl Mailbox {
     pub(crate) fn start_workers<J: Send + 'static>(
         &self,
         name: &str,
-        work: impl Fn(J) -> Event + Send + Sync + 'static,
+        work: impl Fn(J) -> Option<Event> + Send + Sync + 'static,
     ) -> Result<SyncSender<J>, Error> {
         let (sender, queue) = mpsc::sync_channel::<J>(2 * MAX_TARGETS as usize);
         let (queue, work) = (Arc::new(Mutex::new(queue)), Arc::new(work));
@@ -73,7 +75,7 @@ impl Mailbox {
             let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
             spawn(name, move || {
                 while let Some(job) = next() {
-                    mailbox.post(work(job));
+                    work(job).into_iter().for_each(|event| mailbox.post(event));
                 }
             })?;
         }

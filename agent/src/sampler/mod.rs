@@ -8,6 +8,7 @@ mod error;
 mod event_loop;
 mod kernel;
 mod mailbox;
+mod phase;
 #[cfg(test)]
 mod portability;
 pub(crate) mod privileges;
@@ -36,7 +37,7 @@ pub use self::streams::Sampled;
 pub(crate) use self::streams::{MAX_STREAMS, Stream, Streams};
 pub(crate) use self::sys::{Plain, keep_heap_small, trim_heap};
 pub(crate) use self::tally::{Step, Tally};
-use crate::files::CodeFile;
+use crate::files::{CodeFile, Due};
 use crate::metrics::Metrics;
 use crate::reader::Launcher;
 use crate::symbols::{Debuginfod, Named, Namer};
@@ -44,8 +45,8 @@ use crate::target::{CgroupId, Targets};
 
 /// The highest sampling rate, in samples a second on each CPU.
 pub const MAX_FREQUENCY: u32 = 999;
-/// How many intervals may wait for their names. The current one grows longer while they do.
-const MAX_UNNAMED_INTERVALS: usize = 2;
+/// How many jobs may wait for the namer. The current interval grows longer while they do.
+const MAX_NAMER_JOBS: usize = 2;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -56,7 +57,8 @@ pub(crate) struct Config {
     /// Added to every series.
     pub(crate) labels: Labels,
     pub(crate) table_budget_bytes: u64,
-    /// With none, frames get every detail that can be had, however long that takes.
+    /// With none, frames get every detail that can be had, however long that takes and
+    /// their files stay open.
     pub(crate) symbol_budget_bytes: Option<u64>,
     /// How long stacks may wait for their tables once sampling has stopped.
     pub(crate) patience: Duration,
@@ -95,8 +97,22 @@ pub(crate) struct Interval {
     pub(crate) end: Timestamp,
     pub(crate) tally: Tally,
     pub(crate) usage: BTreeMap<CgroupId, targets::Usage>,
-    /// The files that its frames are in, kept open until they are named.
+    /// The files that its frames are in.
     pub(crate) files: Vec<Arc<CodeFile>>,
+}
+
+/// Files that no process maps any more, with what has been sampled in them and has no name yet.
+#[derive(Debug)]
+pub(crate) struct Release {
+    pub(crate) files: Vec<Due>,
+    pub(crate) sampled: Vec<tally::Offsets>,
+}
+
+/// What the namer is given. It keeps the order, so no file is closed under an earlier interval.
+#[derive(Debug)]
+enum Naming {
+    Interval(Box<Interval>),
+    Release(Release),
 }
 
 /// The handle on a running sampler. Dropping it stops the sampling.
@@ -122,7 +138,7 @@ impl Sampler {
             Rlimit { current: files.maximum, ..files },
         );
 
-        let (intervals, unnamed) = mpsc::sync_channel::<Interval>(MAX_UNNAMED_INTERVALS);
+        let (to_namer, jobs) = mpsc::sync_channel::<Naming>(MAX_NAMER_JOBS);
         let (named_sender, named) = channel::channel(1);
         let (mailbox, inbox) = mailbox::open()?;
         let (started_sender, started) = oneshot::channel();
@@ -131,7 +147,7 @@ impl Sampler {
             (config.clone(), metrics.clone(), mailbox.clone());
         spawn("sampler", move || {
             let events =
-                EventLoop::new(our_config, &targets, our_mailbox, inbox, intervals, our_metrics);
+                EventLoop::new(our_config, &targets, our_mailbox, inbox, to_namer, our_metrics);
             let outcome = events.and_then(|events| {
                 trim_heap();
                 let _ = started_sender.send(());
@@ -146,10 +162,16 @@ impl Sampler {
 
         let mut namer = Namer::new(&config, metrics)?;
         spawn("namer", move || {
-            unnamed.iter().all(|interval| match namer.name(interval) {
-                // Whoever asked for a capture may have gone.
-                (named, Some(reply)) => reply.send(named).is_ok() || !named_sender.is_closed(),
-                (named, None) => named_sender.blocking_send(named).is_ok(),
+            jobs.iter().all(|job| match job {
+                Naming::Interval(interval) => match namer.name(*interval) {
+                    // Whoever asked for a capture may have gone.
+                    (named, Some(reply)) => reply.send(named).is_ok() || !named_sender.is_closed(),
+                    (named, None) => named_sender.blocking_send(named).is_ok(),
+                },
+                Naming::Release(release) => {
+                    namer.release(&release);
+                    true
+                }
             });
         })?;
         Ok(sampler)

@@ -56,10 +56,13 @@ static NEEDS: [Need; 6] = [
     },
 ];
 
+pub(crate) fn held() -> CapabilitySet {
+    rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
+}
+
 /// What this process lacks.
 pub(crate) fn missing() -> Vec<&'static Need> {
-    let held =
-        rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let held = held();
     NEEDS.iter().filter(|need| !held.intersects(need.any_of)).collect()
 }
 

@@ -29,6 +29,15 @@ pub(super) fn open_event(mut attr: perf_event_attr, cpu: u32) -> io::Result<Owne
     owned(fd.into())
 }
 
+/// Makes a clock's next tick come `period_nanos` from now, and each further one as long after.
+pub(super) fn restart_clock(clock: BorrowedFd<'_>, period_nanos: u64) -> io::Result<()> {
+    // SAFETY: `PERF_EVENT_IOC_PERIOD` reads one `u64` through its argument.
+    match unsafe { libc::ioctl(clock.as_raw_fd(), perf::PERIOD as _, &raw const period_nanos) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Runs `program` on every tick of `event`, with `cookie`, until the link is closed.
 pub(super) fn link(program: BorrowedFd<'_>, event: &OwnedFd, cookie: u64) -> io::Result<OwnedFd> {
     const BPF_LINK_CREATE: libc::c_int = 28;

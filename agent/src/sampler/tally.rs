@@ -1,5 +1,7 @@
 //! The samples of one interval or capture before they have names: a prefix tree of raw frames, and counts.
 
+use std::sync::{Arc, Weak};
+
 use bytemuck::Zeroable as _;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
@@ -54,7 +56,12 @@ pub(crate) struct Tally {
     pub(crate) stacks: IndexMap<Seen, u64, RandomState>,
     /// The stacks that the kernel counts, as indexes into `stacks`.
     by_key: HashMap<CountKey, usize>,
+    /// Lets the namer see whether this still waits for its names.
+    life: Arc<()>,
 }
+
+/// The offsets that a tally has in some files, with a token that lives as long as it does.
+pub(crate) type Offsets = (Weak<()>, HashMap<FileId, HashSet<u32>>);
 
 impl Tally {
     /// Adds a stack that the kernel finished. It counts further sightings itself.
@@ -137,6 +144,18 @@ impl Tally {
             }
             Step::Process(_) | Step::Cut | Step::Late(_) => None,
         })
+    }
+
+    pub(super) fn offsets_in(&self, files: &HashSet<FileId>) -> Offsets {
+        let mut offsets = HashMap::<FileId, HashSet<u32>>::default();
+        for location in self.locations() {
+            if let Location::File { file, offset } = location
+                && files.contains(&file)
+            {
+                offsets.entry(file).or_default().insert(offset);
+            }
+        }
+        (Arc::downgrade(&self.life), offsets)
     }
 
     /// The files that its frames are in.

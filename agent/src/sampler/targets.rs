@@ -90,6 +90,11 @@ impl Filter {
         self.watched.get(&cgroup).map(|watched| watched.target.directory.as_path())
     }
 
+    /// Whether no process is left in a target.
+    pub(super) fn has_ended(&self, cgroup: CgroupId) -> bool {
+        self.watched.get(&cgroup).is_none_or(|watched| !watched.target.is_populated())
+    }
+
     /// Each target's usage since the last call.
     pub(super) fn take_usage(&mut self) -> BTreeMap<CgroupId, Usage> {
         self.watched.retain(|_, watched| watched.gone_at.is_none_or(|at| at.elapsed() < LINGER));

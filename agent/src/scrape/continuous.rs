@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use pilotlight_profile::reasons::Reason;
 use pilotlight_profile::{Completeness, Labels};
 use pilotlight_proto::go::GoEvent;
@@ -110,7 +110,7 @@ async fn follow(shared: Arc<Shared>) {
     let mut running = BTreeMap::<Life, (watch::Sender<Job>, AbortHandle)>::new();
     let mut tasks = JoinSet::new();
     loop {
-        let (now, jobs) = (Timestamp::now(), jobs(fetcher));
+        let (now, jobs) = (crate::clock::now(), jobs(fetcher));
         let birth = |life| (life, births.get(&life).copied().unwrap_or(Some(now)));
         births = lives(fetcher).into_iter().map(birth).collect();
         running.extract_if(.., |life, _| !jobs.contains_key(life)).for_each(|it| it.1.1.abort());
@@ -182,7 +182,10 @@ fn of_pod(listed: &Listed) -> Option<Job> {
 fn of_component(instance: &Instance, listing: &[Listed]) -> Option<Job> {
     let name = instance.component.to_string();
     let (mut labels, container_id) = match Owner::of(instance.pid, listing) {
-        Owner::Container(Listed { exclusion: Some(Exclusion::OptedOut), .. }) => return None,
+        Owner::Container(Listed {
+            exclusion: Some(Exclusion::OptedOut | Exclusion::Unconfirmed),
+            ..
+        }) => return None,
         Owner::Container(it) => (it.target.labels.clone(), it.target.container_id.clone()),
         _ => (
             [("namespace".into(), "kube-system".into()), ("workload".into(), name.clone())].into(),

@@ -45,7 +45,7 @@ impl Memory {
             let name = slice.series.profile_type.name.as_str();
             let is_level = name.starts_with("inuse_") || event == GoEvent::Goroutine;
             (slice.start, slice.end) = match counted {
-                _ if event == GoEvent::Cpu => (span.1, Timestamp::now()),
+                _ if event == GoEvent::Cpu => (span.1, crate::clock::now()),
                 _ if is_level => span,
                 Some(since) => (since, span.1),
                 None => return false,
@@ -70,10 +70,10 @@ pub(super) async fn scrape(
     let mut ticks = interval_at(Instant::now() + first, interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut memories, mut told) = (BTreeMap::<GoEvent, Memory>::new(), None);
-    let mut last_tick = born.unwrap_or_else(Timestamp::now);
+    let mut last_tick = born.unwrap_or_else(crate::clock::now);
     loop {
         ticks.tick().await;
-        let (job, now, born) = (job.borrow().clone(), Timestamp::now(), born.take());
+        let (job, now, born) = (job.borrow().clone(), crate::clock::now(), born.take());
         let endpoints = job.endpoints.clone().unwrap_or_default();
         let mut earlier = std::mem::take(&mut memories);
         let all = endpoints.into_iter().map(|(event, endpoint)| {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
@@ -11,12 +12,18 @@ use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_profile::{Frame, FrameKind};
 
 use super::debuginfod::Downloader;
-use crate::files::CodeFile;
-use crate::reader::{Detail, Position, Reader};
+use crate::backoff::Backoff;
+use crate::files::{CodeFile, OpenFile};
+use crate::reader::{self, Detail, Position, Reader};
 
 /// So that one answer stays well under the limit on a message.
 const OFFSETS_IN_A_REQUEST: usize = 256;
 const NO_DWARF: Detail = Detail { file_bytes: 0, total_bytes: 0 };
+/// A file that fails twice in a row is left alone for this long, and twice as long each further time.
+const FIRST_PAUSE: Duration = Duration::from_secs(15);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// A debug file may be uploaded after its program is deployed, so servers are asked again.
+const DOWNLOAD_PAUSES: Backoff = Backoff::new(Duration::from_secs(20), LONGEST_PAUSE);
 
 pub(super) struct Cache {
     reader: Reader,
@@ -32,13 +39,21 @@ pub(super) struct FileNames {
     build_id: String,
     detail: Detail,
     download: Download,
+    download_pauses: Backoff,
     known: Known,
+    /// The tallies that were named ahead of their time. The file may be closed, so `known` has to
+    /// stay while one of them lives.
+    kept_for: Vec<Weak<()>>,
+    /// When it last failed to be read, and how long it is left alone.
+    failed: Option<(Instant, Duration)>,
 }
 
 enum Download {
     NotAsked,
     Asked(Receiver<File>),
-    Over(Option<File>),
+    /// No server had it, or none answered. They are asked again from this time.
+    Missed(Instant),
+    Arrived(File),
 }
 
 #[derive(Default)]
@@ -94,8 +109,19 @@ impl Cache {
             // Parsed DWARF takes about twice its size.
             detail: Detail { file_bytes: budget / 8, total_bytes: budget / 4 },
             download: Download::NotAsked,
+            download_pauses: DOWNLOAD_PAUSES,
             known: Known::default(),
+            kept_for: Vec::new(),
+            failed: None,
         });
+        if !file.is_open() {
+            return;
+        }
+        if let (Download::Missed(due), Some(downloader)) = (&names.download, &self.downloader)
+            && *due <= Instant::now()
+        {
+            names.download = Download::Asked(downloader.ask(&names.build_id));
+        }
         let wait = self.budget_bytes.is_none();
         names.take_download(wait, file.id, &mut self.reader);
         names.learn(file, offsets, &mut self.reader, self.downloader.as_ref());
@@ -104,20 +130,42 @@ impl Cache {
         }
     }
 
-    /// Forgets the files that were closed, and gets back under the budget. Returns the bytes held.
+    /// Keeps the names of a file for as long as `tally` lives, whatever the budget.
+    pub(super) fn keep(&mut self, file: FileId, tally: &Weak<()>) {
+        if let Some(names) = self.files.get_mut(&file) {
+            names.kept_for.retain(|kept| !kept.ptr_eq(tally));
+            names.kept_for.push(Weak::clone(tally));
+        }
+    }
+
+    /// Takes a file back from the reader, and closes it. Its names stay.
+    pub(super) fn close(&mut self, file: &OpenFile) {
+        self.reader.give_back(file);
+        file.close();
+    }
+
+    /// Forgets the files that are no longer known, and gets back under the budget. Returns the bytes held.
     pub(super) fn evict(&mut self) -> u64 {
         for (file, _) in self.files.extract_if(|_, names| names.file.strong_count() == 0) {
             self.reader.forget(file);
         }
-        let bytes = self.files.values().map(|names| names.known.bytes as u64).sum();
+        for names in self.files.values_mut() {
+            names.kept_for.retain(|tally| tally.strong_count() > 0);
+        }
+        let bytes = self.bytes();
         let Some(budget) = self.budget_bytes else { return bytes };
         self.reader.end_if_over(budget - budget / 4);
         if bytes <= budget / 4 {
             return bytes;
         }
         // What is still hot is looked up again in one interval, which costs less than keeping an order.
-        self.files.values_mut().for_each(|names| names.known = Known::default());
-        0
+        let spare = self.files.values_mut().filter(|names| names.kept_for.is_empty());
+        spare.for_each(|names| names.known = Known::default());
+        self.bytes()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.files.values().map(|names| names.known.bytes as u64).sum()
     }
 }
 
@@ -129,21 +177,31 @@ impl FileNames {
         reader: &mut Reader,
         downloader: Option<&Downloader>,
     ) {
+        if self.failed.is_some_and(|(at, pause)| at.elapsed() < pause) {
+            return;
+        }
         let mut new: Vec<u32> =
             offsets.iter().copied().filter(|it| !self.known.by_offset.contains_key(it)).collect();
         new.sort_unstable();
         for offsets in new.chunks(OFFSETS_IN_A_REQUEST) {
             let downloaded =
-                if let Download::Over(file) = &self.download { file.as_ref() } else { None };
+                if let Download::Arrived(file) = &self.download { Some(file) } else { None };
             let mut answer = reader.names(file, downloaded, self.detail, offsets);
-            if answer.is_err() && self.detail.file_bytes > 0 {
+            if answer.as_ref().is_err_and(|error| !reader::was_closed(error))
+                && self.detail.file_bytes > 0
+            {
                 // DWARF is what a reader most often dies of.
                 self.detail = NO_DWARF;
                 answer = reader.names(file, downloaded, self.detail, offsets);
             }
             let names = match answer {
                 Ok(names) => names,
+                Err(error) if reader::was_closed(&error) => return,
                 Err(error) => {
+                    let longer =
+                        |(_, last): (_, Duration)| (2 * last).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                    self.failed =
+                        Some((Instant::now(), self.failed.map_or(Duration::ZERO, longer)));
                     return tracing::debug!("cannot name frames in {:?}: {error}", file.path);
                 }
             };
@@ -152,6 +210,7 @@ impl FileNames {
             {
                 self.download = Download::Asked(downloader.ask(build_id));
             }
+            self.failed = None;
             self.build_id = names.build_id.unwrap_or_default();
             offsets
                 .iter()
@@ -168,13 +227,14 @@ impl FileNames {
                 Err(TryRecvError::Empty) => return false,
                 answer => answer.ok(),
             };
-        let arrived = downloaded.is_some();
-        self.download = Download::Over(downloaded);
-        if arrived {
-            self.known = Known::default();
-            reader.forget(file);
-        }
-        arrived
+        let Some(downloaded) = downloaded else {
+            self.download = Download::Missed(Instant::now() + self.download_pauses.pause());
+            return false;
+        };
+        self.download = Download::Arrived(downloaded);
+        self.known = Known::default();
+        reader.forget(file);
+        true
     }
 
     /// A frame of this file with nothing else known.

@@ -36,7 +36,7 @@ impl Debuginfod {
     }
 
     pub(super) fn start(self) -> Result<Downloader, Error> {
-        fs::create_dir_all(&self.cache)
+        crate::state::create_directory(&self.cache)
             .and_then(|()| self.remove_partial())
             .map_err(Error::system("use the debuginfod cache"))?;
         let (sender, requests) = mpsc::sync_channel::<(String, SyncSender<File>)>(MAX_FILES);

@@ -113,15 +113,20 @@ impl FileSymbols {
             !found.name.is_empty()
                 && (found.size.is_some() || function_at(found.addr) == function_at(address))
         };
+        // DWARF gives a function in several parts, as one with a `.cold` path is, no start or size.
+        let is_in_parts = |found: &Sym<'_>| !found.name.is_empty() && found.addr == 0;
         let found = self.tables.iter().find_map(|table| {
             let look_up = |debug_syms: bool| {
                 let source = source::Elf { debug_syms, ..source::Elf::new(path_of(&table.file)) };
-                self.symbolizer
-                    .symbolize_single(&Source::Elf(source), Input::VirtOffset(address))
-                    .ok()
+                let input = Input::VirtOffset(address);
+                self.symbolizer.symbolize_single(&Source::Elf(source), input).ok()?.into_sym()
             };
-            let found = table.dwarf_bytes.and_then(|_| look_up(true)).or_else(|| look_up(false));
-            found?.into_sym().filter(is_certain)
+            let symbol = || look_up(false).filter(is_certain);
+            let described = table.dwarf_bytes.and_then(|_| look_up(true));
+            match described.filter(|found| is_certain(found) || is_in_parts(found)) {
+                Some(found) => Some(with_full_path(found, symbol)),
+                None => symbol(),
+            }
         })?;
         if let (Some(size), 0) = (found.size, self.dwarf_bytes()) {
             let end = found.addr.saturating_add(size as u64);
@@ -130,6 +135,19 @@ impl FileSymbols {
         let inlined = found.inlined.iter().filter(|call| !call.name.is_empty()).take(MAX_INLINED);
         let inlined = inlined.map(|call| native(&call.name, call.code_info.as_ref()));
         Some([native(&found.name, found.code_info.as_deref())].into_iter().chain(inlined).collect())
+    }
+}
+
+/// DWARF that has only line tables gives a function's own name, and its symbol has the whole path.
+fn with_full_path<'a>(found: Sym<'a>, symbol: impl FnOnce() -> Option<Sym<'a>>) -> Sym<'a> {
+    let own = found.name.split(['<', '(']).next().unwrap_or_default();
+    if own.is_empty() || own.contains("::") {
+        return found;
+    }
+    // A linker may have folded it with another function, whose symbol that then is.
+    match symbol().filter(|symbol| symbol.name.contains(&format!("::{own}"))) {
+        Some(symbol) => Sym { name: symbol.name, ..found },
+        None => found,
     }
 }
 
@@ -154,6 +172,8 @@ fn go_symbols(table: &go::Table<'_>, address: u64) -> Option<Vec<Symbol>> {
 fn native(name: &str, code: Option<&CodeInfo<'_>>) -> Symbol {
     // A symbol table may give a versioned name, such as `memcpy@@GLIBC_2.14`.
     let name = name.split_once('@').map_or(name, |(name, _)| name);
+    // GCC gives the unlikely paths of a function a symbol of their own, but nothing calls that.
+    let name = name.trim_end_matches(" [clone .cold]").trim_end_matches(".cold");
     Symbol {
         function: bounded(name),
         file: code.map(|code| bounded(&code.to_path().to_string_lossy())).unwrap_or_default(),

@@ -17,7 +17,7 @@ use super::cache::{Cache, Found};
 use super::kernel::KernelSymbols;
 use crate::metrics::Metrics;
 use crate::reader::Reader;
-use crate::sampler::{Config, Error, Interval, Sampled, Step, Tally};
+use crate::sampler::{Config, Error, Interval, Release, Sampled, Step, Tally};
 use crate::target::CgroupId;
 
 /// Why a frame has no name. It indexes [`UNNAMED`].
@@ -129,9 +129,24 @@ impl Namer {
             named.block.slices.push(Slice { series, start, end, period, completeness, samples });
             named.cgroups.push(cgroup);
         }
-        drop(interval.files);
+        drop((interval.files, interval.tally));
         self.metrics.name_bytes.set(self.cache.evict() as i64);
         (named, interval.reply)
+    }
+
+    /// Looks up what has been sampled so far in some files, and closes those that are done with.
+    pub(crate) fn release(&mut self, release: &Release) {
+        for (tally, offsets) in &release.sampled {
+            for code in release.files.iter().map(|due| &due.file.code) {
+                if let Some(offsets) = offsets.get(&code.id) {
+                    self.cache.learn(code, offsets);
+                    self.cache.keep(code.id, tally);
+                }
+            }
+        }
+        for due in release.files.iter().filter(|due| due.is_last) {
+            self.cache.close(&due.file);
+        }
     }
 
     fn learn(&mut self, interval: &Interval) {

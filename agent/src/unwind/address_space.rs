@@ -7,6 +7,8 @@ use std::rc::Rc;
 
 use pilotlight_agent_ebpf::maps::FileId;
 
+use crate::files::OpenId;
+
 /// The kernel's own default limit on all mappings is 65,530. Adjacent anonymous ones count as one here.
 const MAX_REGIONS: usize = 16_384;
 
@@ -18,6 +20,8 @@ pub(crate) struct CodeRange {
     pub(crate) file_offset: u64,
     /// 0 if no file backs it.
     pub(crate) inode: u64,
+    /// Whether it is mapped with `MAP_SHARED`, as no loader maps a program or a library.
+    pub(crate) is_shared: bool,
     /// In the process's own view, and perhaps no longer true.
     pub(crate) path: PathBuf,
 }
@@ -31,14 +35,19 @@ impl CodeRange {
     fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_bytes();
         let shared = [&b"/dev/zero"[..], b"/anon_hugepage", b"/SYSV"];
-        (self.inode == 0 && !self.is_vdso()) || shared.iter().any(|name| path.starts_with(name))
+        // .NET and Erlang map a memfd twice, so that no page is both writable and executable.
+        let is_second_view = self.is_shared && path.starts_with(b"/memfd:");
+        (self.inode == 0 && !self.is_vdso())
+            || is_second_view
+            || shared.iter().any(|name| path.starts_with(name))
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Identity {
     NotAsked,
-    Known(FileId),
+    /// Its content, and the descriptor that is open for this mapping.
+    Known(FileId, OpenId),
     Unreadable,
 }
 
@@ -67,6 +76,13 @@ pub(super) struct AddressSpace(Rc<Vec<Region>>);
 impl AddressSpace {
     pub(super) fn files(&self) -> impl Iterator<Item = (&Region, &Rc<MappedFile>)> {
         self.0.iter().filter_map(|region| Some((region, region.file.as_ref()?)))
+    }
+
+    pub(super) fn open_files(&self) -> impl Iterator<Item = OpenId> {
+        self.files().filter_map(|(_, file)| match file.identity.get() {
+            Identity::Known(_, open) => Some(open),
+            Identity::NotAsked | Identity::Unreadable => None,
+        })
     }
 
     pub(super) fn find(&self, address: u64) -> Option<&Region> {
@@ -149,7 +165,7 @@ mod tests {
     use super::*;
 
     fn range(start: u64, end: u64, inode: u64) -> CodeRange {
-        CodeRange { start, end, file_offset: 0, inode, path: "/lib/x".into() }
+        CodeRange { start, end, file_offset: 0, inode, is_shared: false, path: "/lib/x".into() }
     }
 
     fn inode_at(space: &AddressSpace, address: u64) -> Option<u64> {

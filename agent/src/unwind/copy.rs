@@ -91,7 +91,7 @@ pub(super) fn mapping(region: &Region, tables: &Tables) -> Result<Mapping, Optio
     };
     match (mapped.identity.get(), region.file_offset()) {
         (Identity::Unreadable, _) | (_, None) => Err(None),
-        (Identity::Known(file), Some(file_offset)) if tables.knows(file) => {
+        (Identity::Known(file, _), Some(file_offset)) if tables.knows(file) => {
             Ok(Mapping { start, end, file_offset, file })
         }
         _ => Err(Some(Need::File(Rc::clone(mapped)))),

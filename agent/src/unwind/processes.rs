@@ -4,6 +4,7 @@
 //! the walk is tried again when an answer comes. Nothing here waits for a container's file system.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aya::maps::{HashMap as KernelMap, MapData};
@@ -15,7 +16,7 @@ use super::address_space::{AddressSpace, Identity};
 use super::copy::{self, Need};
 use super::process::Process;
 use super::{CodeRange, Tables};
-use crate::files::{Inspected, Inspection, Inspectors};
+use crate::files::{Demand, Due, Inspected, Inspection, Inspectors, OpenFile, OpenFiles};
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
 use crate::sampler::{Plain, Record};
@@ -57,6 +58,9 @@ pub(crate) enum Change {
 pub(crate) struct Processes {
     pub(crate) tables: Tables,
     pub(crate) runtimes: Runtimes,
+    pub(crate) open_files: OpenFiles,
+    /// Whether some open file may have lost its last process since they were reviewed.
+    needs_review: bool,
     /// Walks that have ended, for the caller to take.
     pub(crate) finished: Vec<Record>,
     all: HashMap<Generation, Process>,
@@ -78,11 +82,14 @@ impl Processes {
         tables: Tables,
         runtimes: Runtimes,
         inspectors: Inspectors,
+        open_files: OpenFiles,
         metrics: Metrics,
     ) -> Self {
         Self {
             tables,
             runtimes,
+            open_files,
+            needs_review: false,
             finished: Vec::new(),
             all: HashMap::default(),
             current: HashMap::default(),
@@ -161,6 +168,9 @@ impl Processes {
 
     pub(crate) fn take_inspection(&mut self, answer: Inspected) {
         self.inspected.remove(&answer.cgroup);
+        let opened = answer.files.iter().flatten().filter(|file| !file.is_retired());
+        opened.for_each(|file| self.open_files.add(file));
+        self.needs_review = true;
         let Some(process) = self.all.get_mut(&answer.generation) else { return };
         if let Some((nanos, ranges)) = answer.listing {
             process.listed_nanos = Some(nanos);
@@ -173,8 +183,14 @@ impl Processes {
             }
         }
         for (mapped, file) in process.asked.drain(..).zip(answer.files) {
-            let file = file.and_then(|file| self.tables.adopt(file));
-            mapped.identity.set(file.map_or(Identity::Unreadable, Identity::Known));
+            mapped.identity.set(match file {
+                // It began to be closed while the answer was on its way.
+                Some(file) if file.is_retired() => Identity::NotAsked,
+                Some(file) if self.tables.adopt(Arc::clone(&file.code)) => {
+                    Identity::Known(file.code.id, file.id)
+                }
+                _ => Identity::Unreadable,
+            });
         }
     }
 
@@ -192,14 +208,14 @@ impl Processes {
             let latest = process.parked.last().map(|record| record.header);
             for mut record in std::mem::take(&mut process.parked) {
                 let header = record.header;
-                let gives_up = is_overdue(&header) || self.parked_bytes > MAX_PARKED_BYTES;
+                let mut gives_up = is_overdue(&header) || self.parked_bytes > MAX_PARKED_BYTES;
                 record.end = match copy::walk(&mut record, &process.space, &self.tables, &mut hit) {
                     Ok(end) => end,
                     Err(Need::Listing) if !process.may_list(header.time_nanos) => End::UnknownCode,
                     Err(need) => {
                         match need {
                             Need::Table(file) => {
-                                self.tables.build(file);
+                                gives_up |= !self.tables.build(file);
                                 // The process may be gone before this walk reaches its other files.
                                 asking = asking.or(has_unopened.then_some(header));
                             }
@@ -249,23 +265,50 @@ impl Processes {
         self.forget_ended();
     }
 
+    /// The open files that no running process has mapped for a while.
+    pub(crate) fn review_files(&mut self, nanos: u64) -> Vec<Due> {
+        // perf reports the exit of a main thread. A process that outlives its own is found by a
+        // sample, and so has no parent here.
+        self.end_vanished(nanos, |process| process.parent == 0);
+        if !std::mem::take(&mut self.needs_review) && !self.open_files.is_closing() {
+            return Vec::new();
+        }
+        let mut demands = HashMap::default();
+        for process in self.all.values() {
+            for open in process.space.open_files() {
+                let demand = demands.entry(open).or_insert(Demand::Walked);
+                if process.ended_nanos.is_none() {
+                    *demand = Demand::Mapped;
+                }
+            }
+        }
+        self.open_files.review(|file: &OpenFile| match demands.get(&file.id) {
+            Some(&demand) => demand,
+            None if self.tables.is_building(file.code.id) => Demand::Walked,
+            None => Demand::None,
+        })
+    }
+
+    /// Closes what is still open of the containers that have ended, whatever that costs in names.
+    pub(crate) fn close_overdue(&mut self, has_ended: impl Fn(CgroupId) -> bool) {
+        self.open_files.close_overdue(has_ended);
+        let is_running = |key: ProcessKey| {
+            let process = self.current.get(&key.pid).and_then(|it| self.all.get(it));
+            process.is_some_and(|process| process.key == Some(key))
+        };
+        self.runtimes.close_perf_maps(is_running, &self.open_files);
+    }
+
     /// Ends the processes whose exit was not seen, and evicts the files that are no longer needed.
     pub(crate) fn sweep(&mut self, nanos: u64) {
-        let is_gone = |pid: u32| {
-            let pid = rustix::process::Pid::from_raw(pid.cast_signed());
-            pid.is_none_or(|pid| {
-                rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
-            })
-        };
-        let sampled = self.all.values().filter(|it| it.key.is_some() && it.ended_nanos.is_none());
-        let gone: Vec<u32> = sampled.map(|it| it.pid).filter(|&pid| is_gone(pid)).collect();
-        gone.into_iter().for_each(|pid| self.end(pid, nanos));
-        self.forget_ended();
+        self.end_vanished(nanos, |_| true);
+        // A process may have mapped another file over one that is open.
+        self.needs_review = true;
 
         let mut mapped: HashSet<FileId> = HashSet::default();
         for (_, file) in self.all.values().flat_map(|process| process.space.files()) {
             match file.identity.get() {
-                Identity::Known(id) => _ = mapped.insert(id),
+                Identity::Known(id, _) => _ = mapped.insert(id),
                 // What failed once, for want of a descriptor say, is tried again.
                 _ => file.identity.set(Identity::NotAsked),
             }
@@ -273,6 +316,21 @@ impl Processes {
         self.tables.evict(&mapped);
         self.runtimes.sweep();
         self.metrics.processes.set(self.all.len() as i64);
+    }
+
+    /// Of the sampled processes that `is_suspect` picks, ends those that the kernel no longer has.
+    fn end_vanished(&mut self, nanos: u64, is_suspect: impl Fn(&Process) -> bool) {
+        let is_gone = |pid: u32| {
+            let pid = rustix::process::Pid::from_raw(pid.cast_signed());
+            pid.is_none_or(|pid| {
+                rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
+            })
+        };
+        let sampled = self.all.values().filter(|it| it.key.is_some() && it.ended_nanos.is_none());
+        let suspects = sampled.filter(|process| is_suspect(process)).map(|process| process.pid);
+        let gone: Vec<u32> = suspects.filter(|&pid| is_gone(pid)).collect();
+        gone.into_iter().for_each(|pid| self.end(pid, nanos));
+        self.forget_ended();
     }
 
     fn live(&self, pid: u32) -> Option<&Process> {
@@ -293,6 +351,7 @@ impl Processes {
             && let Some(process) = self.all.get_mut(&generation)
         {
             process.ended_nanos = Some(nanos);
+            self.needs_review |= process.space.open_files().next().is_some();
             process.withdraw_all(&mut self.map);
             process.key.into_iter().for_each(|key| self.runtimes.end(key));
             self.ended.push(generation);

@@ -15,11 +15,12 @@ use pilotlight_agent_ebpf::unwind::{Rule, table};
 use super::table::uniform;
 use crate::files::{CodeFile, Condition, MAX_FILES};
 use crate::metrics::Metrics;
-use crate::reader::{Launcher, Reader};
+use crate::reader::{self, Launcher, Reader};
 use crate::runtimes::Binary;
 use crate::sampler::{Error, Event, Mailbox, Plain, spawn};
 
-/// A table that no process maps is kept this long, for the next run of the same program.
+/// A table that no process maps is kept this long, for the next run of the same program. Its file
+/// is closed long before.
 const KEEP_UNMAPPED: Duration = Duration::from_secs(600);
 /// What the reader may allocate while it builds one table.
 const READER_BYTES: u64 = 512 << 20;
@@ -141,18 +142,22 @@ impl Tables {
         }
     }
 
-    /// Keeps `file`, unless too many are open.
-    pub(super) fn adopt(&mut self, file: Arc<CodeFile>) -> Option<FileId> {
+    pub(super) fn is_building(&self, file: FileId) -> bool {
+        self.held.get(&file).is_some_and(|held| matches!(held.state, State::Building))
+    }
+
+    /// Keeps `file`. False if too many are known.
+    pub(super) fn adopt(&mut self, file: Arc<CodeFile>) -> bool {
         let (id, is_full) = (file.id, self.held.len() >= MAX_FILES);
         match self.held.entry(id) {
             Entry::Occupied(mut held) => held.get_mut().used_sweep = self.sweeps,
-            Entry::Vacant(_) if is_full => return None,
+            Entry::Vacant(_) if is_full => return false,
             Entry::Vacant(place) => {
                 let (used_at, used_sweep) = (Instant::now(), self.sweeps);
                 place.insert(Held { file, state: State::NotBuilt, used_at, used_sweep });
             }
         }
-        Some(id)
+        true
     }
 
     /// Notes that a sample hit `file`, and lends it for naming.
@@ -162,12 +167,25 @@ impl Tables {
         Some(Arc::clone(&held.file))
     }
 
-    pub(super) fn build(&mut self, file: FileId) {
+    /// Asks for a file's table. False if it cannot be built, as the file has been closed.
+    pub(super) fn build(&mut self, file: FileId) -> bool {
         if let Some(held) =
             self.held.get_mut(&file).filter(|it| matches!(it.state, State::NotBuilt))
-            && self.builder.try_send(Arc::clone(&held.file)).is_ok()
         {
-            held.state = State::Building;
+            if !held.file.is_open() {
+                return false;
+            }
+            if self.builder.try_send(Arc::clone(&held.file)).is_ok() {
+                held.state = State::Building;
+            }
+        }
+        true
+    }
+
+    /// Notes that a file was closed before the builder was done with it.
+    pub(crate) fn take_unbuilt(&mut self, file: FileId) {
+        if let Some(held) = self.held.get_mut(&file) {
+            held.state = State::NotBuilt;
         }
     }
 
@@ -252,6 +270,10 @@ fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox)
             let table = Table::create(bytes, |out| from.read_exact(out))?;
             Ok(Table { runtime: runtime.map(Arc::new), ..table })
         });
+        if table.as_ref().is_err_and(reader::was_closed) {
+            mailbox.post(Event::Unbuilt(file.id));
+            continue;
+        }
         let table = table.or_else(|error| {
             tracing::debug!("{:?} has no unwind table: {error}", file.path);
             Table::uniform(Rule::FramePointer)

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use self::metrics::Metrics;
 use self::spool::Spool;
 use self::stream::Sender;
+use crate::clock::CollectorClock;
 
 /// How long [`Uplink::close`] goes on sending.
 const FLUSH_TIME: Duration = Duration::from_secs(5);
@@ -58,6 +59,7 @@ pub struct TargetReport {
 struct Shared {
     /// Shared so that a block is on disk when `send` returns, whatever the stream is waiting for.
     spool: Mutex<Spool>,
+    clock: CollectorClock,
     spooled: Notify,
     closing: CancellationToken,
 }
@@ -74,9 +76,13 @@ impl Uplink {
     /// Takes the spool and starts to send what is in it. Call it within a tokio runtime.
     pub fn start(config: Config, registry: &mut Registry) -> Result<Self, Error> {
         let metrics = Metrics::register(registry);
-        let spool =
-            Spool::open(config.state_dir.join("spool"), config.spool_bytes, metrics.clone())?;
+        let spool = Spool::open(
+            config.state_dir.join(crate::state::SPOOL),
+            config.spool_bytes,
+            metrics.clone(),
+        )?;
         let shared = Arc::new(Shared {
+            clock: spool.clock(),
             spool: Mutex::new(spool),
             spooled: Notify::new(),
             closing: CancellationToken::new(),
@@ -84,6 +90,10 @@ impl Uplink {
         let (targets, reported) = watch::channel(Vec::new());
         let sender = Sender::new(config.collector, config.node, shared.clone(), reported, metrics);
         Ok(Self { shared, targets, sender: tokio::spawn(sender.run()) })
+    }
+
+    pub(crate) fn clock(&self) -> CollectorClock {
+        self.shared.clock.clone()
     }
 
     /// Spools a block. It never waits for the collector, and what it cannot keep it counts.

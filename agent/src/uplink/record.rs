@@ -4,8 +4,10 @@ use bytes::{Buf, BufMut, Bytes};
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::batch::Payload;
 
+use crate::clock::Origin;
+
 const MAGIC: &[u8; 4] = b"PLSP";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 /// The magic, the version, the spool ID, the sequence number and the checksum.
 const OVERHEAD_BYTES: usize = 4 + 2 + 16 + 8 + 4;
 
@@ -17,18 +19,20 @@ pub(super) enum RecordError {
     NewerVersion(u16),
 }
 
-pub(super) fn encode(spool_id: &[u8; 16], sequence: u64, block: &[u8]) -> Bytes {
-    let mut record = Vec::with_capacity(OVERHEAD_BYTES + block.len());
+pub(super) fn encode(spool_id: &[u8; 16], sequence: u64, origin: Origin, block: &[u8]) -> Bytes {
+    let mut record = Vec::with_capacity(OVERHEAD_BYTES + Origin::BYTES + block.len());
     record.put_slice(MAGIC);
     record.put_u16_le(VERSION);
     record.put_slice(spool_id);
     record.put_u64_le(sequence);
+    record.put_slice(&origin.encode());
     record.put_slice(block);
     record.put_u32_le(crc32fast::hash(&record));
     record.into()
 }
 
-pub(super) fn decode(mut record: Bytes) -> Result<Batch, RecordError> {
+/// The batch and the clock that stamped it, which version 1 does not name.
+pub(super) fn decode(mut record: Bytes) -> Result<(Batch, Option<Origin>), RecordError> {
     if record.len() < OVERHEAD_BYTES || !record.starts_with(MAGIC) {
         return Err(RecordError::Corrupt);
     }
@@ -38,9 +42,11 @@ pub(super) fn decode(mut record: Bytes) -> Result<Batch, RecordError> {
     match record.get_u16_le() {
         version if version > VERSION => Err(RecordError::NewerVersion(version)),
         _ if !intact => Err(RecordError::Corrupt),
-        _ => {
+        version => {
             let (spool_id, sequence) = (record.split_to(16), record.get_u64_le());
-            Ok(Batch { spool_id, sequence, payload: Some(Payload::Block(record)) })
+            let origin_bytes = if version == 1 { 0 } else { Origin::BYTES.min(record.len()) };
+            let origin = Origin::decode(&record.split_to(origin_bytes));
+            Ok((Batch { spool_id, sequence, payload: Some(Payload::Block(record)) }, origin))
         }
     }
 }
@@ -48,6 +54,7 @@ pub(super) fn decode(mut record: Bytes) -> Result<Batch, RecordError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::clock::CollectorClock;
 
     const FIRST_VERSION: &[u8] =
         b"PLSP\x01\x000123456789abcdef\x07\0\0\0\0\0\0\0block\x85\xb5\xf5\x7d";
@@ -55,7 +62,8 @@ mod tests {
     /// A record as the first release wrote it opens in every later one.
     #[test]
     fn first_version_still_opens() {
-        let batch = decode(Bytes::from_static(FIRST_VERSION)).unwrap();
+        let (batch, origin) = decode(Bytes::from_static(FIRST_VERSION)).unwrap();
+        assert_eq!(origin, None);
         assert_eq!((&*batch.spool_id, batch.sequence), (&b"0123456789abcdef"[..], 7));
         assert_eq!(batch.payload, Some(Payload::Block("block".into())));
     }
@@ -63,7 +71,7 @@ mod tests {
     /// A record cut anywhere, or with any bit flipped, is never taken for a batch.
     #[test]
     fn damage_is_always_noticed() {
-        let record = encode(&[1; 16], 7, b"block");
+        let record = encode(&[1; 16], 7, CollectorClock::default().origin(), b"block");
         for end in 0..record.len() {
             assert_eq!(decode(record.slice(..end)), Err(RecordError::Corrupt));
         }
@@ -77,8 +85,8 @@ mod tests {
     /// A record from a newer release is named as such.
     #[test]
     fn newer_version_is_named() {
-        let mut record = encode(&[1; 16], 7, b"block").to_vec();
-        record[4] = 2;
-        assert_eq!(decode(record.into()), Err(RecordError::NewerVersion(2)));
+        let mut record = encode(&[1; 16], 7, CollectorClock::default().origin(), b"block").to_vec();
+        record[4] = 3;
+        assert_eq!(decode(record.into()), Err(RecordError::NewerVersion(3)));
     }
 }

@@ -15,6 +15,8 @@ use pilotlight_proto::v1::Batch;
 
 use super::metrics::{Loss, Metrics};
 use super::{Error, record};
+use crate::clock::{CollectorClock, Origin};
+use crate::state;
 
 /// A file takes whole pages of this size.
 const PAGE_BYTES: u64 = 4096;
@@ -46,6 +48,7 @@ pub(super) struct Spool {
     /// The losses that have been logged since the collector last stored a batch.
     logged: Vec<Loss>,
     disk_failing: bool,
+    clock: CollectorClock,
     metrics: Metrics,
     _lock: File,
 }
@@ -57,8 +60,8 @@ impl Spool {
         metrics: Metrics,
     ) -> Result<Self, Error> {
         let unusable = |cause| Error::Directory { path: directory.clone(), cause };
-        fs::create_dir_all(&directory).map_err(unusable)?;
-        let lock = File::create(directory.join("lock")).map_err(unusable)?;
+        state::create_directory(&directory).map_err(unusable)?;
+        let lock = state::create(&directory.join("lock")).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::InUse(directory.clone()),
             TryLockError::Error(cause) => unusable(cause),
@@ -74,6 +77,7 @@ impl Spool {
             memory_bytes: 0,
             logged: Vec::new(),
             disk_failing: false,
+            clock: CollectorClock::default(),
             metrics,
             _lock: lock,
         };
@@ -81,6 +85,11 @@ impl Spool {
             spool.append(sequence, Place::Disk { bytes: bytes.next_multiple_of(PAGE_BYTES) });
         }
         Ok(spool)
+    }
+
+    /// The clock whose state is noted with each batch.
+    pub(super) fn clock(&self) -> CollectorClock {
+        self.clock.clone()
     }
 
     pub(super) fn push(&mut self, block: Bytes) {
@@ -91,8 +100,8 @@ impl Spool {
         }
         let sequence = self.next_sequence;
         self.next_sequence += 1;
-        let record = record::encode(&self.id, sequence, &block);
-        let written = fs::write(self.path(sequence), &record);
+        let record = record::encode(&self.id, sequence, self.clock.origin(), &block);
+        let written = state::write(&self.path(sequence), &record);
         if let (Err(error), false) = (&written, self.disk_failing) {
             tracing::warn!(
                 "cannot write to {:?}: {error}, so batches wait in memory (make room on that disk)",
@@ -110,8 +119,9 @@ impl Spool {
         self.append(sequence, place);
     }
 
-    /// The oldest batch and its key for [`Self::settle`]. Unreadable ones before it are dropped.
-    pub(super) fn oldest(&mut self) -> Option<(u64, Batch)> {
+    /// The oldest batch, with its key for [`Self::settle`] and the clock that stamped it. Unreadable
+    /// ones before it are dropped.
+    pub(super) fn oldest(&mut self) -> Option<(u64, Batch, Option<Origin>)> {
         loop {
             let Entry { sequence, place } = self.entries.front()?;
             let (sequence, path) = (*sequence, self.path(*sequence));
@@ -122,7 +132,7 @@ impl Spool {
             // A shortage of descriptors or memory passes, and the next batch brings another try.
             let passing = [libc::EMFILE, libc::ENFILE, libc::ENOMEM].map(Some);
             match bytes.and_then(|bytes| record::decode(bytes).map_err(io::Error::other)) {
-                Ok(batch) => return Some((sequence, batch)),
+                Ok((batch, origin)) => return Some((sequence, batch, origin)),
                 Err(error) if passing.contains(&error.raw_os_error()) => return None,
                 Err(error) => {
                     self.lose(Loss::Unreadable, &format!("cannot read {path:?}: {error}"))

@@ -1,4 +1,4 @@
-//! The stream to the collector: opened, fed from the spool, and opened again when it breaks.
+//! The stream to the collector: opened, fed from the spool, and opened again when it breaks or is old.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +8,10 @@ use pilotlight_proto::client::Collector;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
+use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::{
-    Ack, AgentMessage, CollectorMessage, Heartbeat, Hello, Target, TargetList, collector_message,
+    Ack, AgentMessage, ClockSkew, CollectorMessage, Goodbye, Heartbeat, Hello, Target, TargetList,
+    collector_message,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -18,13 +20,18 @@ use tonic::Streaming;
 
 use super::Shared;
 use super::metrics::Metrics;
-use crate::backoff::Backoff;
+use crate::backoff::{Backoff, jittered};
+use crate::clock::{self, CollectorClock};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LAST_BACKOFF: Duration = Duration::from_secs(15);
-/// The collector stops listing an agent that is silent for two minutes.
+/// The collector takes an agent that is silent for two minutes as stopped.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Batches wait while a stream that works is being replaced.
+const RENEW_TIMEOUT: Duration = Duration::from_secs(5);
+/// A collector takes up to 15 s to note an agent.
+const OVERLAP: Duration = Duration::from_secs(20);
 
 /// Its errors are messages with a cause and a remedy.
 pub(super) struct Sender {
@@ -77,12 +84,27 @@ impl Sender {
     }
 
     async fn attach_and_send(&mut self) -> Result<(), String> {
-        let attach = timeout(ANSWER_TIMEOUT, Stream::attach(&self.collector, &self.node));
-        let mut stream = attach.await.map_err(|_| silent(&self.collector))??;
+        let clock = self.shared.clock.clone();
+        let mut stream = self.attach(ANSWER_TIMEOUT).await?;
+        let mut renew_at = Instant::now() + jittered(self.collector.max_stream_age());
         self.metrics.connected.set(1);
         let mut must_report = true;
         let mut heartbeat_at = Instant::now();
+        let mut reported_skew = None;
         loop {
+            // Between batches, so that none is in flight.
+            if Instant::now() >= renew_at && !self.shared.closing.is_cancelled() {
+                if let Ok(renewed) = self.attach(RENEW_TIMEOUT).await {
+                    std::mem::replace(&mut stream, renewed).retire();
+                    must_report = true;
+                    reported_skew = None;
+                }
+                renew_at = Instant::now() + jittered(self.collector.max_stream_age());
+            }
+            let seconds = clock.skew_of(None).seconds();
+            if reported_skew.replace(seconds) != Some(seconds) {
+                stream.send(Kind::ClockSkew(ClockSkew { seconds })).await?;
+            }
             if std::mem::take(&mut must_report) || self.targets.has_changed().unwrap_or(false) {
                 let targets = self.targets.borrow_and_update().clone();
                 stream.send(Kind::Targets(TargetList { targets })).await?;
@@ -93,11 +115,16 @@ impl Sender {
             }
 
             let oldest = self.shared.spool.lock().await.oldest();
-            if let Some((key, batch)) = oldest {
+            if let Some((key, mut batch, origin)) = oldest {
+                if let Some(Payload::Block(block)) = &mut batch.payload {
+                    clock.skew_of(origin).correct_block(block);
+                }
                 let (sequence, sent_at) = (batch.sequence, Instant::now());
+                let asked = clock::uptime();
                 stream.send(Kind::Batch(batch)).await?;
                 let ack = timeout(ANSWER_TIMEOUT, stream.ack_of(sequence)).await;
-                let ack = ack.map_err(|_| silent(&self.collector))??;
+                let (ack, collector_time) = ack.map_err(|_| silent(&self.collector))??;
+                clock.observe(asked, collector_time);
                 self.metrics.ack_seconds.observe(sent_at.elapsed().as_secs_f64());
                 let refusal = (ack.outcome() == Outcome::Refused).then(|| printable(&ack.message));
                 self.shared.spool.lock().await.settle(key, refusal.as_deref());
@@ -105,17 +132,22 @@ impl Sender {
                 continue;
             }
             if self.shared.closing.is_cancelled() {
-                return Ok(());
+                return stream.close().await;
             }
             self.recovered();
             tokio::select! {
                 () = self.shared.spooled.notified() => {}
                 Ok(()) = self.targets.changed() => must_report = true,
-                () = sleep_until(heartbeat_at) => {}
+                () = sleep_until(heartbeat_at.min(renew_at)) => {}
                 () = self.shared.closing.cancelled() => {}
                 message = stream.receive() => message.map(drop)?,
             }
         }
+    }
+
+    async fn attach(&self, limit: Duration) -> Result<Stream, String> {
+        let attach = Stream::attach(&self.collector, &self.node, &self.shared.clock);
+        timeout(limit, attach).await.map_err(|_| silent(&self.collector))?
     }
 
     /// An open stream is not enough: a collector with a full disk opens one and stores nothing.
@@ -128,14 +160,21 @@ impl Sender {
 }
 
 impl Stream {
-    async fn attach(collector: &Collector, node: &str) -> Result<Self, String> {
+    async fn attach(
+        collector: &Collector,
+        node: &str,
+        clock: &CollectorClock,
+    ) -> Result<Self, String> {
         let connection = collector.connect().await.map_err(|error| error.to_string())?;
         let (outgoing, messages) = mpsc::channel(2);
         let hello = Hello { node: node.to_owned(), version: env!("CARGO_PKG_VERSION").to_owned() };
         _ = outgoing.try_send(AgentMessage { kind: Some(Kind::Hello(hello)) });
+        let asked = clock::uptime();
         let attached =
             AgentServiceClient::new(connection).attach(ReceiverStream::new(messages)).await;
-        let incoming = attached.map_err(|status| collector.explain(&status))?.into_inner();
+        let response = attached.map_err(|status| collector.explain(&status))?;
+        clock.observe_headers(asked, response.metadata());
+        let incoming = response.into_inner();
         Ok(Self { collector: collector.clone(), outgoing, incoming })
     }
 
@@ -145,11 +184,30 @@ impl Stream {
         sent.await.map(drop).map_err(|_| silent(&self.collector))
     }
 
-    async fn ack_of(&mut self, sequence: u64) -> Result<Ack, String> {
+    /// A collector lists an agent as silent when its stream ends. That is old news by the time of
+    /// this end, as the next collector has then noted the new stream.
+    fn retire(self) {
+        tokio::spawn(async move {
+            sleep(OVERLAP.min(self.collector.max_stream_age())).await;
+            drop(self);
+        });
+    }
+
+    /// Waits for the collector to end the stream too, which shows that it has heard the goodbye.
+    async fn close(mut self) -> Result<(), String> {
+        self.send(Kind::Goodbye(Goodbye {})).await?;
+        drop(self.outgoing);
+        _ = self.incoming.message().await;
+        Ok(())
+    }
+
+    /// With the collector's time.
+    async fn ack_of(&mut self, sequence: u64) -> Result<(Ack, i64), String> {
         loop {
-            match self.receive().await?.kind {
+            let CollectorMessage { kind, unix_nanos } = self.receive().await?;
+            match kind {
                 Some(collector_message::Kind::Ack(ack)) if ack.sequence == sequence => {
-                    return Ok(ack);
+                    return Ok((ack, unix_nanos));
                 }
                 _ => {}
             }

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt as _;
 use std::path::{Path, PathBuf};
 
 use pilotlight_profile::jfr::Measure;
-use pilotlight_proto::capture::Event;
+use pilotlight_proto::capture::{Engine, Event};
 use rustix::fs::{Dir, Mode, OFlags};
 
 use super::attach::Attached;
@@ -149,6 +149,10 @@ fn plan(request: &Request, jdk: u32) -> (String, Plan) {
     };
     let measure = |&event: &Event| {
         let measure = match event {
+            // It samples only threads that are in Java code, and none while the JVM is throttled.
+            Event::Cpu if request.engine == Engine::Auto => {
+                Err("Flight Recorder misses much of a JVM's CPU time".into())
+            }
             Event::Cpu => {
                 enable("ExecutionSample", &[("period", &format!("{millis} ms"))]);
                 Ok(Measure::Cpu { period_nanos: millis * 1_000_000 })

@@ -39,7 +39,8 @@ const GRACE: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub(crate) events: Vec<Event>,
-    /// `AsyncProfiler`, `Jfr`, or `Auto` for the first of them that works.
+    /// `AsyncProfiler`, `Jfr`, or `Auto` for the first of them that works. `Auto` never takes
+    /// `cpu` from Flight Recorder.
     pub(crate) engine: Engine,
     pub(crate) frequency: Option<u32>,
     pub(crate) duration: Duration,

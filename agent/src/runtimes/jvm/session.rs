@@ -15,6 +15,8 @@ use super::flight_recorder::FlightRecorder;
 use super::process::Jvm;
 use super::scratch::{self, Tmp};
 use super::{Error, MAX_RECORDING_BYTES, Partial, Recorded, Request, Started};
+use crate::clock;
+use crate::usage::{self, CpuMeter};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a JVM that no longer answers may take to finish its file and exit.
@@ -57,7 +59,9 @@ impl<'a> Recorder<'a> {
         }
         match library.and_then(|library| AsyncProfiler::start(attached, &library, request)) {
             Ok((it, plan)) => Ok((Self::AsyncProfiler(it), plan)),
-            Err(first @ Error::AsyncProfiler(_)) if request.engine == Engine::Auto => {
+            Err(first @ Error::AsyncProfiler(_))
+                if request.engine == Engine::Auto && !ebpf_serves(request) =>
+            {
                 match flight() {
                     Ok((it, plan)) => {
                         Ok((it, plan.noting(format!("Flight Recorder stood in, as {first}"))))
@@ -111,6 +115,11 @@ pub(super) fn run(
 ) -> Result<Recorded, Error> {
     let jvm = Jvm::find(cgroup)?;
     let (library, ready) = (async_profiler::read_library(library), jvm.readiness());
+    let library = match library {
+        // The JVM is then left alone.
+        Err(error) if ebpf_serves(request) => return Err(error),
+        library => library,
+    };
     jvm.become_its_user()?;
     let tmp = Tmp::open(&jvm)?;
     let attached = Attached::new(&jvm, &tmp, ready)?;
@@ -125,7 +134,10 @@ pub(super) fn run(
     let missing = plan.measures.iter().filter_map(|(event, it)| Some((*event, it.clone().err()?)));
     announce(Started { missing: missing.collect() });
 
+    let since = clock::now();
+    let meter = CpuMeter::start(cgroup);
     let mut partial = wait(&jvm, &mut recorder, request.duration, stop);
+    let used = meter.used();
     if partial != Some(Partial::JvmGone) && recorder.stop().is_err() {
         let deadline = Instant::now() + EXIT_TIME;
         while jvm.is_alive() && Instant::now() < deadline {
@@ -134,6 +146,7 @@ pub(super) fn run(
         partial = Some(if jvm.is_alive() { Partial::Unfinished } else { Partial::JvmGone });
     }
 
+    let until = clock::now();
     let (mut files, mut left) = (Vec::new(), MAX_RECORDING_BYTES);
     for file in recorder.files() {
         let bytes = scratch::contents(file, left).map_err(Error::io("read the JVM's recording"))?;
@@ -143,17 +156,32 @@ pub(super) fn run(
     if left == 0 {
         partial = Some(Partial::TooLarge);
     }
+    // The container may have ended, and nothing of ours may keep its mounts while this waits.
+    drop(recorder);
+    drop(tmp);
+    let name = jvm.name.clone();
+    drop(jvm);
     let _one_at_a_time = DECODING.lock().unwrap_or_else(PoisonError::into_inner);
     let original = match join(files) {
         Err(JfrError::Unfinished) if partial == Some(Partial::JvmGone) => return Err(Error::Gone),
         other => other?,
     };
-    let profiles = plan.measures.into_iter().map(|(event, measure)| {
-        let read = |it| jfr::read(&original, it, Some(&jvm.name)).map_err(|it| it.to_string());
-        (event, measure.and_then(read))
-    });
+    let read = |measure| {
+        let read = jfr::read(&original, measure, Some(&name));
+        let mut block = read.map_err(|error| error.to_string())?;
+        clock::adopt(&mut block, since, until);
+        used.into_iter().for_each(|used| usage::account(&mut block, used));
+        Ok(block)
+    };
+    let profiles =
+        plan.measures.into_iter().map(|(event, measure)| (event, measure.and_then(read)));
     let profiles = profiles.collect();
     Ok(Recorded { engine, profiles, notes: plan.notes, partial, original: Some(("jfr", original)) })
+}
+
+/// Whether eBPF can record all that is asked for, if async-profiler cannot.
+fn ebpf_serves(request: &Request) -> bool {
+    request.engine == Engine::Auto && !request.events.iter().any(|event| event.needs_jvm())
 }
 
 /// Waits for the end, and says why if it came early.

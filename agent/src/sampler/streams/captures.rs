@@ -113,6 +113,12 @@ impl Captures {
         capture.closed = Some(Closed { at, usage, counts: self.hooks.detach(attached, at.nanos) });
     }
 
+    /// Restarts the clocks of each stream for which that is due, and gives when the next one is.
+    pub(in crate::sampler) fn shift_phases(&mut self, now_nanos: u64) -> u64 {
+        let sampling = self.all.values_mut().filter_map(|capture| capture.sampling.as_mut());
+        sampling.map(|(attached, _)| attached.shift_phase(now_nanos)).min().unwrap_or(u64::MAX)
+    }
+
     pub(in crate::sampler) fn close_all(&mut self) {
         (1..=MAX_STREAMS).for_each(|id| self.close(id));
     }
@@ -157,7 +163,13 @@ impl Captures {
         sampling.is_some_and(|it| it.0.still_sleeps(&record.header.key))
     }
 
-    /// Holds the files that the captures' frames are in, which are named only at the end.
+    /// The samples of every capture that the namer does not have yet.
+    pub(in crate::sampler) fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        let concluded = self.concluded.iter().map(|interval| &interval.tally);
+        self.all.values().map(|capture| &capture.tally).chain(concluded)
+    }
+
+    /// Remembers the files that the captures' frames are in, which are named only at the end.
     pub(in crate::sampler) fn keep_files(&mut self, tables: &mut Tables) {
         self.all.values_mut().for_each(|capture| capture.keep_files(tables));
     }

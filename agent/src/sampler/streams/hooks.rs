@@ -1,7 +1,7 @@
 //! What a capture's stream has in the kernel: its events, its maps, and the scheduler's hook.
 
 use std::io::Read as _;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::{Rc, Weak};
 
 use aya::maps::{Array, HashMap, HashOfMaps, MapData};
@@ -12,7 +12,8 @@ use pilotlight_agent_ebpf::maps::{CountKey, Stream, Wait};
 
 use super::Sampled;
 use crate::sampler::kernel::{self, CountMap, MAX_COUNTS, TargetMap, take};
-use crate::sampler::{Error, Plain, Record, cpus, sys, trim_heap};
+use crate::sampler::phase::Phase;
+use crate::sampler::{Error, Plain, Record, cpus, monotonic_nanos, sys, trim_heap};
 
 /// The threads of one stream that can be waiting at once.
 const MAX_WAITS: u32 = 32_768;
@@ -35,6 +36,9 @@ pub(super) struct Attached {
     id: u32,
     /// Each link keeps its event open.
     links: Vec<OwnedFd>,
+    /// The events that tick, if it samples CPU time.
+    clocks: Vec<OwnedFd>,
+    phase: Phase,
     counts: CountMap,
     waits: Option<(WaitMap, Rc<RawTracePointLink>)>,
 }
@@ -67,7 +71,9 @@ impl Hooks {
         let room = (online.len() as u64 * 8192).clamp(32_768, MAX_COUNTS) as u32;
         let counts = CountMap::create(room, 0).map_err(&failed)?;
         self.counts.insert(id, &counts, 0).map_err(&failed)?;
-        let mut attached = Attached { id, links: Vec::new(), counts, waits: None };
+        let phase = Phase::new(period_nanos, monotonic_nanos());
+        let mut attached =
+            Attached { id, links: Vec::new(), clocks: Vec::new(), phase, counts, waits: None };
         let mut kinds = Vec::from_iter((what != Sampled::OffCpu).then_some(stream));
         if what != Sampled::Cpu {
             let waits = WaitMap::create(MAX_WAITS, 0).map_err(&failed)?;
@@ -77,9 +83,14 @@ impl Hooks {
         }
         for cpu in online {
             for &kind in &kinds {
-                let event = cpus::open_trigger(cpu, kind, period_nanos);
-                let link = event.and_then(|it| sys::link(sample, &it, bytemuck::cast(kind)));
-                attached.links.push(link.map_err(|cause| Error::PerfEvent { cpu, cause })?);
+                let failed = |cause| Error::PerfEvent { cpu, cause };
+                let period = attached.phase.clock_period_nanos;
+                let event = cpus::open_trigger(cpu, kind, period).map_err(failed)?;
+                let link = sys::link(sample, &event, bytemuck::cast(kind)).map_err(failed)?;
+                attached.links.push(link);
+                if kind.is_wait == 0 {
+                    attached.clocks.push(event);
+                }
             }
         }
         Ok(attached)
@@ -128,7 +139,7 @@ impl Hooks {
 
     /// Ends a stream, and returns what was counted. Waits that go on end at `now_nanos`.
     pub(super) fn detach(&mut self, attached: Attached, now_nanos: u64) -> Vec<(CountKey, u64)> {
-        let Attached { id, links, counts, waits } = attached;
+        let Attached { id, links, counts, waits, .. } = attached;
         // The maps go first: that takes effect on every CPU at once.
         self.release(id);
         drop(links);
@@ -150,6 +161,12 @@ impl Hooks {
 }
 
 impl Attached {
+    /// Restarts the clocks if that is due, and gives the time when it next is.
+    pub(super) fn shift_phase(&mut self, now_nanos: u64) -> u64 {
+        self.phase.shift_if_due(now_nanos, self.clocks.iter().map(AsFd::as_fd));
+        self.phase.due_nanos
+    }
+
     /// Whether the thread that was found asleep under `key` has not run since.
     pub(super) fn still_sleeps(&self, key: &CountKey) -> bool {
         let wait = self.waits.as_ref().and_then(|(waits, _)| waits.get(&key.hash[0], 0).ok());

@@ -16,7 +16,7 @@ fn open(directory: &TempDir, pages: u64) -> Spool {
 
 fn drain(spool: &mut Spool) -> Vec<Batch> {
     let next = || {
-        let (key, batch) = spool.oldest()?;
+        let (key, batch, _) = spool.oldest()?;
         spool.settle(key, None);
         Some(batch)
     };
@@ -33,7 +33,7 @@ fn batches_keep_their_identity_through_a_restart() {
     let directory = tempdir().unwrap();
     let mut spool = open(&directory, 10);
     spool.push("a".into());
-    let (_, before) = spool.oldest().unwrap();
+    let (_, before, _) = spool.oldest().unwrap();
     drop(spool);
     let mut spool = open(&directory, 10);
     spool.push("b".into());
@@ -53,7 +53,7 @@ fn full_spool_drops_the_oldest_and_counts_them() {
     let directory = tempdir().unwrap();
     let mut spool = open(&directory, 3);
     spool.push("a".into());
-    let (in_flight, _) = spool.oldest().unwrap();
+    let (in_flight, ..) = spool.oldest().unwrap();
     (0..4).for_each(|_| spool.push("b".into()));
     spool.settle(in_flight, None);
     assert_eq!(list(directory.path()).unwrap().len(), 3);

@@ -1,0 +1,115 @@
+//! Checks that the agent may look into other containers' processes.
+//!
+//! Without that it still takes samples, but can neither walk nor name their stacks.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead as _, BufReader};
+use std::time::Duration;
+
+use rustix::thread::CapabilitySet;
+use tokio::sync::watch;
+
+use crate::health::Health;
+use crate::sampler::privileges;
+use crate::target::{Target, Targets};
+
+/// How many containers are tried.
+const MAX_TRIED: usize = 16;
+
+/// What came of trying one process in each of some containers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Trial {
+    pub(crate) tried: usize,
+    pub(crate) denied: usize,
+}
+
+impl Trial {
+    pub(crate) fn run(targets: &Targets) -> Self {
+        let containers = targets.values().filter(|it| it.container_id.is_some() && !it.excluded);
+        let mut trial = Self::default();
+        for is_denied in containers.filter_map(|target| is_denied(target)).take(MAX_TRIED) {
+            trial.tried += 1;
+            trial.denied += usize::from(is_denied);
+        }
+        trial
+    }
+
+    pub(crate) fn is_mostly_denied(self) -> bool {
+        2 * self.denied > self.tried
+    }
+}
+
+/// `None` for a container that has no process, and for the agent's own.
+fn is_denied(target: &Target) -> Option<bool> {
+    let members = BufReader::new(File::open(target.directory.join("cgroup.procs")).ok()?).lines();
+    let pid: u32 = members.map_while(Result::ok).next()?.parse().ok()?;
+    let cgroups = |process: &str| fs::read(format!("/proc/{process}/cgroup")).ok();
+    if cgroups(&pid.to_string())? == cgroups("self")? {
+        return None;
+    }
+    // Neither call touches the container's file system, which might not answer.
+    let maps = File::open(format!("/proc/{pid}/maps"));
+    match maps.and_then(|_| fs::read_link(format!("/proc/{pid}/root"))) {
+        Ok(_) => Some(false),
+        Err(error) => (error.kind() == io::ErrorKind::PermissionDenied).then_some(true),
+    }
+}
+
+/// What denies this process the access, with the remedy.
+pub(crate) fn cause_of_denial() -> &'static str {
+    let label = fs::read_to_string("/proc/self/attr/current").unwrap_or_default();
+    explain(privileges::held().contains(CapabilitySet::SYS_PTRACE), &label)
+}
+
+fn explain(may_trace: bool, security_label: &str) -> &'static str {
+    if !may_trace {
+        "other containers' stacks cannot be read without CAP_SYS_PTRACE (add the capability)"
+    } else if security_label.contains("(enforce)") {
+        "AppArmor hides other containers' processes, so their stacks cannot be read (run the agent \
+         unconfined)"
+    } else if security_label.contains("_t:") {
+        "SELinux hides other containers' processes, so their stacks cannot be read (set \
+         agent.seLinuxOptions.type to super_t on Bottlerocket, and elsewhere to spc_t)"
+    } else {
+        "the kernel hides other containers' processes, so their stacks cannot be read (run the \
+         agent in the node's user namespace, and look for denials in the node's audit log)"
+    }
+}
+
+/// Tries again after each `interval`, and keeps the agent from being ready while most are denied.
+pub(crate) async fn watch(
+    targets: watch::Receiver<Targets>,
+    interval: Duration,
+    health: watch::Sender<Health>,
+) {
+    let mut last = None;
+    loop {
+        let current = targets.borrow().clone();
+        let check = move || Trial::run(&current).is_mostly_denied().then(cause_of_denial);
+        let denial = tokio::task::spawn_blocking(check).await.unwrap_or_default();
+        if let Some(cause) = denial.filter(|_| denial != last) {
+            tracing::warn!("{cause}");
+        }
+        health.send_modify(|health| health.denial = denial);
+        last = denial;
+        tokio::time::sleep(interval).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The security module that confines the agent is told by the form of its label.
+    #[test]
+    fn denial_is_put_down_to_what_confines_the_agent() {
+        for (label, cause) in [
+            ("system_u:system_r:container_t:s0:c12,c40\0", "super_t"),
+            ("cri-containerd.apparmor.d (enforce)\n", "AppArmor"),
+            ("unconfined\n", "audit log"),
+        ] {
+            assert!(explain(true, label).contains(cause), "{label}");
+            assert!(explain(false, label).contains("CAP_SYS_PTRACE"), "{label}");
+        }
+    }
+}
