@@ -1,11 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { defineConfig } from "@playwright/test";
 
-const baseURL = process.env.PILOTLIGHT_COLLECTOR;
-if (!baseURL) {
-  throw new Error("PILOTLIGHT_COLLECTOR is not set. tests/e2e/web.rs runs these tests, on a collector that holds the stacks they expect.");
-}
-
 export default defineConfig({
   testDir: "e2e",
   projects: [
@@ -24,7 +19,8 @@ export default defineConfig({
   timeout: 90_000,
   expect: { timeout: 30_000 },
   use: {
-    baseURL,
+    // tests/e2e/web.rs gives a collector that holds the stacks that the specs expect. Those that use e2e/rig start their own.
+    baseURL: process.env.PILOTLIGHT_COLLECTOR,
     viewport: { width: 1280, height: 800 },
     locale: "en-GB",
     // Not UTC, so that a slip between local time and the API's shows.
@@ -36,6 +32,8 @@ export default defineConfig({
         "--disable-background-networking",
         "--disable-component-update",
         "--disable-domain-reliability",
+        // With no GPU, drawing directly is cheaper than emulating one.
+        "--disable-gpu",
         "--disable-sync",
         "--no-pings",
         "--no-proxy-server",

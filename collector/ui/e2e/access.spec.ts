@@ -50,6 +50,7 @@ test.describe("with tokens", () => {
     await context.clearCookies();
     await page.clock.fastForward(10_000);
     await expect(page.getByLabel("Token")).toBeVisible();
+    await expect(page.getByRole("note")).toContainText("Your login has ended");
   });
 });
 
@@ -58,7 +59,7 @@ test.describe("through `pilotlight ui`", () => {
 
   test("the link logs in, and leaves no token in the address bar", async ({ ui, page }) => {
     await page.goto(UI_LINK);
-    await expect(ui.figure("Cores")).toHaveText("0.100");
+    await expect(ui.figure("Cores")).toHaveText("9.00");
     expect(page.url()).not.toContain("token");
   });
 });

@@ -91,7 +91,15 @@ test("the overview leads to the busy function, and marks the captures", async ({
   }).toPass();
   await workload.click();
   await expectHeavyToLead(ui);
-  await page.getByRole("link", { name: /^Capture of app=web/ }).press("Enter");
+  // Captures that are close in time share a mark, which lists them.
+  const mark = page.getByRole("link", { name: /^Capture of app=web/ });
+  await expect(page.locator(".timeline-place").first()).toBeAttached();
+  for (const group of await page.locator(".timeline-marks").all()) {
+    if (await mark.isVisible()) break;
+    await group.press("Enter");
+    await expect(page.locator(":popover-open .timeline-menu")).toBeVisible();
+  }
+  await mark.press("Enter");
   await expect(page.getByText('<img src=x> "slow"')).toBeVisible();
 });
 

@@ -5,15 +5,15 @@ import { test, WEB_1 } from "./ui";
 
 test("the overview ranks workloads and functions, and leads to both", async ({ ui, page }) => {
   await ui.open();
-  await expect(ui.figure("Cores")).toHaveText("0.100");
+  await expect(ui.figure("Cores")).toHaveText("9.00");
   await ui.expectRows("Workloads", [
-    "web shop | 0.083 | 83.3% | +400% | Capture",
-    /^<\/script>.* container \| 0.010 \| 10.0% \| new/,
-    /^deep.service host \| 0.004/,
-    /^Other processes \| 0.002/,
+    "web shop | 7.50 | 83.3% | +400% | Capture",
+    /^<\/script>.* container \| 0.900 \| 10.0% \| new/,
+    /^deep.service host \| 0.400/,
+    /^Other processes \| 0.200/,
   ]);
   await expect.poll(async () => (await ui.rows("Costliest functions")).slice(0, 2).sort())
-    .toEqual(["parse | web | 0.040 | 40.0%", "render | web | 0.040 | 40.0%"]);
+    .toEqual(["parse | web | 3.60 | 40.0%", "render | web | 3.60 | 40.0%"]);
   await ui.expectAccessible();
   for (const [row, total] of ["1.25 min", "9 s", "4 s", "2 s"].entries()) {
     await page.getByRole("table", { name: "Workloads" }).getByRole("rowheader").nth(row).getByRole("link").click();
@@ -23,12 +23,6 @@ test("the overview ranks workloads and functions, and leads to both", async ({ u
   await page.getByRole("link", { name: "render" }).click();
   await ui.hover(2, 0.5);
   await expect(ui.tooltipName).toHaveText("main");
-});
-
-test("the overview gives no change against a period that was recorded only in part", async ({ ui, page }) => {
-  await ui.open({ page: "overview", from: "1h", filter: "shop" });
-  await expect(page.getByRole("note")).toContainText("Recording began in the period before");
-  await ui.expectRows("Workloads", ["web shop | 0.025 | 85.7% | – | Capture"]);
 });
 
 test("a regression on the overview leads to its comparison", async ({ ui, page }) => {
@@ -100,9 +94,9 @@ test("a comparison shows what came and what went, by share and in cores", async 
   expect(await ui.pixel(3, 0.6)).toEqual([0xf0, 0x8f, 0x2b, 255]);
   await ui.expectAccessible();
   await ui.button("Absolute").click();
-  await expect(ui.figure("Change in all")).toHaveText("+0.033 cores");
+  await expect(ui.figure("Change in all")).toHaveText("+3.00 cores");
   await ui.button("Swap").click();
-  await expect.poll(() => ui.rows("Functions")).toContain("parse gone | 0.040 cores | 0 cores | −0.040 cores | −0.040 cores");
+  await expect.poll(() => ui.rows("Functions")).toContain("parse gone | 3.60 cores | 0 cores | −3.60 cores | −3.60 cores");
 });
 
 test("a selector can be pasted with its shell quotes", async ({ ui }) => {

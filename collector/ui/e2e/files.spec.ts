@@ -1,7 +1,7 @@
 /** Files in and out, and names that try to be markup. The values follow from the stacks in tests/e2e/web.rs. */
 
 import { execFileSync } from "node:child_process";
-import { readFile } from "node:fs/promises";
+import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { pathToFileURL } from "node:url";
 import { gunzipSync } from "node:zlib";
 import { expect, type Page } from "@playwright/test";
@@ -21,12 +21,12 @@ async function expectOddFrames(ui: Ui) {
   await expect(ui.page.locator("main script, main img, module")).toHaveCount(0);
 }
 
-async function drop(page: Page, name: string, text: string) {
-  const dataTransfer = await page.evaluateHandle((file) => {
+async function drop(page: Page, files: Record<string, string>) {
+  const dataTransfer = await page.evaluateHandle((entries) => {
     const transfer = new DataTransfer();
-    transfer.items.add(new File([file.text], file.name));
+    for (const [name, text] of entries) transfer.items.add(new File([text], name));
     return transfer;
-  }, { name, text });
+  }, Object.entries(files));
   await page.dispatchEvent("main", "drop", { dataTransfer });
 }
 
@@ -86,13 +86,13 @@ test("each download holds the profile on screen", async ({ ui }) => {
 
 test("a dropped file is shown and converted, and one that is no profile says so", async ({ ui, page }) => {
   await ui.open({ page: "targets" });
-  await drop(page, "build.folded", "\ufeffmake;cc 30\r\n\r\nmake;ld 10\r\n");
+  await drop(page, { "build.folded": "\ufeffmake;cc 30\r\n\r\nmake;ld 10\r\n" });
   await expect(ui.title).toHaveText("build.folded / samples");
   await ui.expectRows("Functions", ["cc | 30 75.0% | 30 75.0%", "ld | 10 25.0% | 10 25.0%", "make | 0 0% | 40 100%"]);
   expect(JSON.parse(String(await contentsOf(ui, "JSON")))).toMatchObject({ total: 40 });
   await page.keyboard.press("Escape");
   await ui.expectAccessible();
-  await drop(page, "notes.txt", "Dear diary");
+  await drop(page, { "notes.txt": "Dear diary" });
   await expect(page.getByRole("alert")).toContainText("Cannot show notes.txt");
 });
 
@@ -104,4 +104,29 @@ test("a JVM's recording opens with each of its types", async ({ ui, page }) => {
   await ui.button("alloc_space").click();
   await expect(ui.figure("Total")).toHaveText(/^[\d.]+ [KMG]iB$/);
   await expect.poll(() => ui.rows("Functions")).toContainEqual(expect.stringMatching(/^Hot\./));
+});
+
+test("a file stays as it was opened, whatever then happens to it on disk", async ({ ui, page }, info) => {
+  const path = info.outputPath("app.jfr.gz");
+  await copyFile("../../profile/fixtures/jdk-25.jfr.gz", path);
+  await ui.open();
+  await page.locator("input[type=file]").setInputFiles(path);
+  await expect(ui.title).toHaveText("app.jfr.gz / cpu");
+  await writeFile(path, "main;other 1\n");
+  await ui.button("alloc_space").click();
+  await expect(ui.title).toHaveText("app.jfr.gz / alloc_space");
+  expect((await ui.download("SVG")).suggestedFilename()).toBe("app.jfr.gz.alloc_space.svg");
+
+  await drop(page, { "second.folded": "main;other 1\n" });
+  await expect(ui.title).toHaveText("second.folded / samples");
+  await page.goBack();
+  await expect(ui.title).toHaveText("app.jfr.gz / alloc_space");
+});
+
+test("files that are dropped together are all opened", async ({ ui, page }) => {
+  await ui.open();
+  await drop(page, { "a.folded": "main;first 1\n", "b.folded": "main;second 2\n" });
+  await ui.expectRows("Functions", [/^first/, /^main/]);
+  await page.getByRole("group", { name: "Open files" }).getByRole("button", { name: "b.folded" }).click();
+  await ui.expectRows("Functions", [/^second/, /^main/]);
 });

@@ -12,7 +12,7 @@ test("a tooltip gives total and self, and a zoom spreads the frame over the widt
   await ui.hover(3, 0.9);
   await expect(ui.tooltipName).toHaveText("parse");
   await expect(page.getByRole("tooltip")).toContainText("src/parse.c:42");
-  await expect(ui.tooltipValues).toHaveText(["36 s", "0.040", "80.0%", "9 s", "0.010", "20.0%"]);
+  await expect(ui.tooltipValues).toHaveText(["36 s", "3.60", "80.0%", "9 s", "0.900", "20.0%"]);
   await ui.crumbs.nth(1).click();
   await expect(ui.crumbs).toHaveText(["all", "web"]);
   await page.keyboard.press("Escape");
@@ -80,6 +80,14 @@ test("an incomplete profile says how much is missing, why, and what to do", asyn
   ]);
 });
 
+test("only a profile that lacks much is called incomplete, and then the file at fault is named", async ({ ui, page }) => {
+  await ui.open({ query: 'offcpu{unit="grave"}' });
+  await expect(page.getByRole("note")).toHaveText(/^Incomplete: .* \(mostly in libparse.so\)\. Remedy: /);
+  await ui.open({ query: 'offcpu{unit="slight"}' });
+  await expect(ui.figure("Whole stacks")).toHaveText("99.0%");
+  await expect(page.getByRole("note")).toHaveCount(0);
+});
+
 test("colours by module have a legend of their own", async ({ ui, page }) => {
   await ui.open({ query: WEB_1 });
   await ui.button("Module").click();
@@ -100,7 +108,7 @@ test("a pruned graph keeps exact shares, and a zoom fetches the detail", async (
   await expect(ui.crumbs).toHaveText(["all", "wide", "small", /^small\d+$/]);
 });
 
-test("the table sorts, and leads to a function's frames, history, callers and callees", async ({ ui, page }) => {
+test("the table sorts, and leads to a function's frames, history, callers and callees", async ({ ui }) => {
   await ui.open({ query: WEB_1 });
   await ui.expectRows("Functions", ["parse | 36 s 80.0% | 36 s 80.0%", "render | 9 s 20.0% | 9 s 20.0%", "main | 0 0% | 45 s 100%", "web | 0 0% | 45 s 100%"]);
   await ui.button("Total").click();
@@ -108,8 +116,8 @@ test("the table sorts, and leads to a function's frames, history, callers and ca
   await ui.button("parse").click();
   await expect.poll(() => ui.pixel(3, 0.5)).toEqual([0x8a, 0x2f, 0xc9, 255]);
 
-  const card = page.getByRole("region", { name: "Selected function" });
-  await expect(card).toContainText("Self 80.0% 36 s · total 80.0% 36 s");
+  const { card } = ui;
+  await expect(card).toContainText("Self 80.0% 36 s Total 80.0% 36 s");
   await expect(async () => {
     await card.getByRole("application").press("ArrowLeft");
     await expect(card.getByRole("tooltip")).toContainText("Self 3.60 cores", { timeout: 20 });

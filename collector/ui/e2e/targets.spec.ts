@@ -20,7 +20,7 @@ test("targets with losses or errors come first, and lead to their profile and to
 
   await page.getByRole("link", { name: "Capture", exact: true }).click();
   await expect(page.getByLabel("Workload").locator(":checked")).toHaveText("shop / web");
-  await ui.button("Start capture").click();
-  await expect(page.getByRole("alert")).toContainText(/Cannot start: .*role/);
+  await expect(ui.button("Start capture")).toBeDisabled();
+  await expect(page.getByRole("note")).toContainText("Your token can only read");
   await ui.expectAccessible();
 });

@@ -1,8 +1,9 @@
 /** The page as a reader sees it. Every test also fails on a script error, a policy violation or a foreign request. */
 
 import AxeBuilder from "@axe-core/playwright";
-import { test as base, expect, type Page } from "@playwright/test";
+import { test as base, expect, type Locator, type Page } from "@playwright/test";
 import { ROW_HEIGHT } from "../src/flame/paint";
+import { settle } from "./rig/screen";
 
 export const WEB_1 = 'cpu{namespace="shop", pod="web-1", container="app"}';
 
@@ -23,6 +24,7 @@ export class Ui {
   get crumbs() { return this.page.getByRole("navigation", { name: "Zoom", exact: true }).getByRole("button"); }
   get graph() { return this.page.getByRole("application", { name: "Flame graph" }); }
   get timeline() { return this.page.getByRole("application", { name: /^Timeline/ }); }
+  get card() { return this.page.getByRole("region", { name: "Selected function" }); }
   get title() { return this.page.getByRole("heading", { level: 1 }); }
   get tooltipName() { return this.page.getByRole("tooltip").locator("bdi").first(); }
   /** Total, then self: CPU time, cores and share of each. */
@@ -34,6 +36,21 @@ export class Ui {
 
   button(name: string) {
     return this.page.getByRole("button", { name, exact: true });
+  }
+
+  settle() {
+    return settle(this.page);
+  }
+
+  /** Adds a filter with the picker of the page, or of one side of a comparison. */
+  async filter(label: string, value: string, within: Page | Locator = this.page) {
+    await within.getByRole("button", { name: "+ Filter" }).click();
+    await this.pick(label, value);
+  }
+
+  async pick(label: string, value: string) {
+    const options = this.page.getByRole("listbox").getByRole("option");
+    for (const text of [label, value]) await options.filter({ has: this.page.locator("bdi").getByText(text, { exact: true }) }).click();
   }
 
   /** The text of each row's cells, with `|` between them. */

@@ -1,5 +1,6 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
+import { contentsOf } from "./file/opened";
 import type { Capture, CaptureRequest, Functions, JudgedRollout, Known, Overview, Profile, Rollout, Session, Targets, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
@@ -18,14 +19,16 @@ export const access = new EventTarget();
 
 /** The answer, if it is a success. */
 async function ask(address: string, request: RequestInit): Promise<Response> {
-  const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
-  const signal = request.signal ? AbortSignal.any([request.signal, timeout]) : timeout;
+  // Only the wait for the answer's start is limited, since a large file may be slow to arrive.
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), TIMEOUT_SECONDS * 1000);
+  const signal = request.signal ? AbortSignal.any([request.signal, timeout.signal]) : timeout.signal;
   const response = await fetch(address, { ...request, signal }).catch((cause: unknown) => {
-    const message = timeout.aborted
+    const message = timeout.signal.aborted
       ? `The collector gave no answer in ${TIMEOUT_SECONDS} s. Try a shorter range or a single workload.`
       : "Cannot reach the collector. Check that it is running, and any port-forward or proxy in front of it.";
     throw new Error(message, { cause });
-  });
+  }).finally(() => clearTimeout(timer));
   if (response.status === 401) access.dispatchEvent(new Event("denied"));
   if (response.ok) return response;
   const body = (await response.json().catch(() => null)) as { error?: string } | null;
@@ -42,20 +45,12 @@ async function send<T>(address: string, request: RequestInit): Promise<T> {
 
 const json = (body: object) => ({ method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
-const get = <T>(route: string) => (parameters: Parameters, signal: AbortSignal) => send<T>(url(route, parameters), { signal });
+const get = <T>(route: string) => (parameters: Parameters, signal?: AbortSignal) => send<T>(url(route, parameters), { signal });
 
-/** The last file that was opened. The collector keeps none, so it goes with each request that has the parameter `file`. */
-export const opened: { file?: File } = {};
-
-/** The collector's limit. A browser reports a refusal in mid-upload as a broken connection. */
-const MAX_FILE_MEBIBYTES = 64;
-
+/** The collector keeps no file, so one goes with each request whose parameter `file` has its ID. */
 const analyse = <T>(route: string) => async ({ file, ...parameters }: Parameters, signal: AbortSignal) => {
   if (!file) return get<T>(route)(parameters, signal);
-  if ((opened.file?.size ?? 0) > MAX_FILE_MEBIBYTES * 2 ** 20) {
-    throw new Error(`The file is over the limit of ${MAX_FILE_MEBIBYTES} MiB. Make a smaller one of it with pilotlight convert.`);
-  }
-  return send<T>(url(`file/${route}`, parameters), { method: "POST", body: opened.file, signal });
+  return send<T>(url(`file/${route}`, parameters), { method: "POST", body: await contentsOf(String(file)), signal });
 };
 
 export const fetchProfile = analyse<Profile>("flamegraph");
@@ -69,16 +64,24 @@ export const fetchCaptures = get<{ captures: Capture[] }>("captures");
 export const fetchCapture = get<Capture>("capture");
 export const fetchTargets = (signal: AbortSignal) => get<Targets>("targets")({}, signal);
 
-export const startCapture = (request: Partial<CaptureRequest>) => send<Capture>("api/v1/captures", json(request));
+export const startCapture = (request: Partial<CaptureRequest> & { port?: string }) => send<Capture>("api/v1/captures", json(request));
 export const cancelCapture = (id: string) => send<Capture>(url("capture/cancel", { id }), { method: "POST" });
 
 export const fetchSession = () => send<Session>(SESSION, {});
 export const logIn = (token: string) => send<Session>(SESSION, json({ token }));
 export const logOut = () => send<Session>(SESSION, { method: "DELETE" });
 
-/** The file that was opened, in another format. */
-export async function convertFile(parameters: Parameters): Promise<Blob> {
-  return (await ask(url("file/profile", parameters), { method: "POST", body: opened.file })).blob();
+/** The file at one of the API's URLs, under the name that the collector gives it. */
+export async function fetchFile(address: string, request: RequestInit = {}): Promise<File> {
+  const response = await ask(address, request);
+  const name = /filename="([^"]+)"/.exec(response.headers.get("Content-Disposition") ?? "")?.[1];
+  const contents = await response.blob();
+  return new File([contents], name ?? "profile", { type: contents.type });
+}
+
+/** A file that was opened, in another format. */
+export async function convertFile(id: string, parameters: Parameters): Promise<File> {
+  return fetchFile(url("file/profile", parameters), { method: "POST", body: await contentsOf(id) });
 }
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));

@@ -16,10 +16,30 @@ export interface Completeness {
   sampled: number | null;
   whole: number | null;
   named: number | null;
-  reason: { name: string; cause: string; remedy: string } | null;
+  reason: { name: string; cause: string; remedy: string; files?: string[] } | null;
 }
 
-export interface Measured extends Measure {
+/** The time that an answer is of. */
+export interface Span {
+  /** The range that was really read. */
+  from: string;
+  to: string;
+  /** The range that was asked for, by the collector's clock. A capture or a file has none. */
+  asked_from: string | null;
+  asked_to: string | null;
+  /** How much of the range was recorded, if that is known. */
+  recorded_seconds: number | null;
+}
+
+export interface Emptiness {
+  cause: "no_data" | "no_type" | "other_time" | "no_labels" | "idle";
+  message: string;
+}
+
+export interface Measured extends Measure, Span {
+  /** `total` for each recorded second. */
+  rate: number | null;
+  empty: Emptiness | null;
   completeness: Completeness;
   warnings: string[];
 }
@@ -30,7 +50,7 @@ export interface Profile extends Omit<FlameData, "base">, Measured {
   types?: string[];
 }
 
-export interface FunctionRow extends Frame {
+export interface FunctionRow extends Omit<Frame, "hash"> {
   self: number;
   total: number;
   base_self?: number;
@@ -38,36 +58,47 @@ export interface FunctionRow extends Frame {
 }
 
 export interface Functions extends Measured {
+  base?: Profile["base"];
   functions: FunctionRow[];
   count: number;
   matched?: { total: number; base_total?: number; regex: boolean };
 }
 
+/** An amount each second, or a level. It is null where nothing was recorded. */
+export type Rate = number | null;
+
 export interface Line {
   labels: Labels;
   total: number;
-  points: number[];
+  rate: Rate;
+  /** One for each step. */
+  rates: Rate[];
 }
 
-export interface Timelines {
+export interface Timelines extends Span {
   type: string;
   unit: string;
-  from: string;
-  to: string;
   /** Of the first point. */
   start: string;
   step_seconds: number;
   lines: Line[];
   rest: Line | null;
+  warnings: string[];
 }
 
-/** A line for each workload. */
-export interface Overview extends Timelines {
+/** A rate beside that of the period before. */
+export interface Growth {
+  rate: Rate;
+  rate_before: Rate;
+  /** 0.1 is a tenth more. It is null if the rate before is 0 or not known. */
+  change: number | null;
+}
+
+export interface Overview extends Timelines, Growth {
   total: number;
-  total_before: number;
-  before: number[];
-  before_is_whole: boolean;
-  functions: { name: string; self: number; labels: Labels }[];
+  /** One for each workload. */
+  lines: (Line & Growth)[];
+  functions: { label: string; self: number; rate: Rate; labels: Labels }[];
 }
 
 export interface Known {
@@ -82,17 +113,30 @@ export interface Rollout {
   container: string;
   previous_image: string;
   image: string;
+  previous_digest: string;
+  digest: string;
+}
+
+export interface Agent {
+  node: string;
+  version: string;
+  last_seen: string;
+  state: "running" | "silent" | "stopped";
+  silent_seconds: number;
+  /** Positive if the node's clock is ahead of the collector's. */
+  clock_skew_seconds: number | null;
 }
 
 export interface Target {
   node: string;
+  state: Agent["state"];
   labels: Labels;
   container_id: string;
   completeness: Completeness;
 }
 
 export interface Targets {
-  agents: { node: string; version: string; last_seen: string }[];
+  agents: Agent[];
   targets: Target[];
 }
 
@@ -100,6 +144,7 @@ export interface CaptureTarget {
   index: number;
   node: string;
   namespace: string;
+  workload: string;
   pod: string;
   container: string;
   state: "pending" | "sampling" | "finishing" | "done" | "partial" | "failed";
@@ -120,6 +165,7 @@ export interface CaptureRequest {
   nodes: string[];
   events: string[];
   duration: string;
+  engine: string;
   requested_by: string;
   reason: string;
 }
@@ -129,6 +175,8 @@ export interface Capture {
   state: "running" | "finished";
   cancelled: boolean;
   request: CaptureRequest;
+  /** Selects the continuous `cpu` profile of its targets' workloads. */
+  selector: string;
   duration_nanos: number;
   created: string;
   counts: { total: number; done: number; partial: number; failed: number };
@@ -142,6 +190,8 @@ export interface ShareChange {
   cores: number | null;
   bytes_per_second: number | null;
   confidence: number;
+  /** A change in the code cannot be told from one in the traffic. */
+  may_be_traffic: boolean;
   /** Outermost first, and last the function. */
   path: string[];
 }
@@ -149,10 +199,15 @@ export interface ShareChange {
 export interface JudgedRollout extends Rollout {
   /** The query string of its comparison. */
   link: string;
+  /** Empty unless the previous image came back. */
+  rolled_back_at: string;
   judgement: { verdict: string; type: string; changes: ShareChange[] };
 }
 
 export interface Session {
   login_required: boolean;
   logged_in: boolean;
+  /** The browser has a login that the collector no longer takes. */
+  login_ended: boolean;
+  can_capture: boolean;
 }

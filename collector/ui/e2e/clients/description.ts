@@ -8,6 +8,7 @@ export interface Schema {
   $ref?: string;
   type?: string | string[];
   properties?: Record<string, Schema>;
+  writeOnly?: boolean;
   additionalProperties?: Schema | boolean;
   items?: Schema;
   allOf?: Schema[];
@@ -105,7 +106,8 @@ export class Description {
     const field = ([name, schema]: [string, Schema]) => {
       if (!this.fields.includes(schema)) {
         this.fields.push(schema);
-        this.unseen.set(schema, name);
+        // Only requests have such a field.
+        if (!schema.writeOnly) this.unseen.set(schema, name);
       }
       return [name, { ...this.closed(schema), field: this.fields.indexOf(schema) }] as const;
     };

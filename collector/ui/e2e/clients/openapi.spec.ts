@@ -8,6 +8,7 @@ import { COLLECTOR, END, GUARDED, START, setting, token } from "./setting";
 const CAPTURE = setting("CAPTURE");
 const seconds = (millis: number) => String(millis / 1000);
 const RANGE = { from: seconds(START), to: seconds(END) };
+const TOMORROW = END + 86_400_000;
 const FILE = `web;main;parse;parse 3\nweb;main;render 5\nweb;idle 4\n`;
 const START_CAPTURE = { namespace: "shop", pods: ["web-1"], duration: "10m" };
 
@@ -16,7 +17,7 @@ const VALUES: Query = {
   query: '{pod="db-0"}', from: seconds(START + 30_000), to: seconds(START + 20_000),
   capture: CAPTURE, target: "1", event: "offcpu", original: "1", before: CAPTURE,
   base_query: '{pod="web-1"}', base_from: seconds(START + 40_000), base_to: seconds(START + 50_000),
-  base_capture: CAPTURE, base_target: "1", base_event: "offcpu", compare: "absolute",
+  base_capture: CAPTURE, base_target: "1", base_event: "offcpu", compare: "absolute", warm_up: "skip",
   focus: ["main", "parse"], hide: ["main", "render"], fold: "true", max_nodes: "1", invert: "true", function: "parse",
   // The path to `parse`, under `web` and `main`.
   zoom: "exqv6q-9cb4rz",
@@ -27,6 +28,9 @@ const VALUES: Query = {
 function queries(names: string[]): Query[] {
   const all: Query[] = [
     {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE }, { base_query: "cpu", search: "parse" }, { from: "4h" },
+    { function: "main" }, { base_query: "cpu", format: "svg" }, { query: '{pod="none"}' },
+    // The captures are made after the stored minute.
+    { to: seconds(TOMORROW) }, { from: seconds(TOMORROW), to: seconds(TOMORROW + 1000) },
   ];
   const always = { ...(names.includes("from") && RANGE), ...(names.includes("id") && { id: CAPTURE }) };
   return all.filter((query) => Object.keys(query).every((name) => names.includes(name))).map((query) => ({ ...always, ...query }));
@@ -78,7 +82,8 @@ test("each parameter is read, and the answers have the described fields and no o
     for (const { name } of parameters(each).filter(({ name }) => name !== "id" && name !== "type")) {
       const changes = async () => {
         for (const [index, query] of all.entries()) {
-          if ((await answer(each, { ...query, [name]: VALUES[name] ?? [] })) !== plain[index]) return true;
+          const { status, text } = await ask(each, { ...query, [name]: VALUES[name] ?? [] });
+          if (status === 200 && text !== plain[index]) return true;
         }
         return false;
       };

@@ -4,34 +4,49 @@ import { useMemo, useState } from "preact/hooks";
 import { fetchTargets, messageOf, startCapture } from "../api";
 import type { Target } from "../model";
 import { workloadOf } from "../overview/workloads";
-import { fixedLabels } from "../page/selector";
+import { fixedLabels, selectorOf } from "../page/selector";
 import { usePolled } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
 import { pageOf } from "../page/view";
 
-const EVENTS = [
-  ["cpu", "Where CPU time goes"],
-  ["offcpu", "Where threads wait"],
-  ["wall", "Running and waiting together"],
-  ["alloc", "What allocates memory"],
-  ["lock", "What waits for locks"],
-] as const;
+const EVENTS = {
+  cpu: "Where CPU time goes",
+  offcpu: "Where threads wait",
+  wall: "Running and waiting together",
+  alloc: "What allocates memory",
+  lock: "What waits for locks",
+};
+const GO_EVENTS = {
+  cpu: "Where CPU time goes",
+  heap: "What has allocated memory, and what holds it now",
+  mutex: "What others wait for at locks",
+  block: "Where goroutines wait",
+  goroutine: "Where each goroutine is",
+};
+/** Go's own profiles are fetched from a port, where the others are recorded by an engine. */
+const GO = "pprof";
+const ENGINES = [["auto", "Automatic"], ["ebpf", "eBPF"], ["async-profiler", "async-profiler (JVM)"], ["jfr", "Flight Recorder (JVM)"], [GO, "/debug/pprof (Go)"]] as const;
 const DURATIONS = ["5s", "10s", "30s", "1m", "2m", "5m"];
 
-/** `query` picks the workload, and the pod if it names one. */
-export function CaptureForm({ query }: { query: string }) {
+/** `query` picks the workload, and the pod if it names one. `allowed` is whether the reader's token may start a capture. */
+export function CaptureForm({ query, allowed }: { query: string; allowed: boolean }) {
   const view = useView();
   const { data, error } = usePolled(fetchTargets, true);
   const [chosen, setChosen] = useState<{ workload?: string; pod?: string }>({});
-  const [events, setEvents] = useState<string[]>(["cpu"]);
+  const [engine, setEngine] = useState("auto");
+  const [port, setPort] = useState("pprof");
+  const [pressed, setPressed] = useState<string[]>(["cpu"]);
+  const offered = Object.entries(engine === GO ? GO_EVENTS : EVENTS);
+  const events = pressed.filter((event) => offered.some(([name]) => name === event));
   const [duration, setDuration] = useState("30s");
   const [reason, setReason] = useState("");
   const [outcome, setOutcome] = useState<{ busy?: boolean; error?: string }>({});
 
   const workloads = useMemo(() => {
     const found = new Map<string, { name: string; targets: Target[] }>();
-    for (const target of data?.targets.filter(({ container_id }) => container_id !== "") ?? []) {
-      const { name, group, query: key } = workloadOf(target.labels);
+    for (const target of data?.targets.filter(({ container_id, state }) => container_id !== "" && state === "running") ?? []) {
+      const { name, group, labels } = workloadOf(target.labels);
+      const key = selectorOf(labels);
       found.set(key, { name: `${group} / ${name}`, targets: [...(found.get(key)?.targets ?? []), target] });
     }
     return [...found].sort(([, a], [, b]) => a.name.localeCompare(b.name));
@@ -45,13 +60,15 @@ export function CaptureForm({ query }: { query: string }) {
   const pod = chosen.pod ?? (workload === "" ? undefined : wanted.pod) ?? "";
   // A pod that has gone stays chosen, so that the capture does not widen to all of them unasked.
   const podIsGone = pod !== "" && !pods.includes(pod);
+  const workloadIsGone = workload !== "" && targets.length === 0;
 
   const start = async () => {
     setOutcome({ busy: true });
     const { namespace, container } = targets[0]?.labels ?? {};
     const which = pods.length > 0 ? { pods: pod ? [pod] : pods } : { container };
     try {
-      const { id } = await startCapture({ namespace, ...which, events, duration, reason, requested_by: "web page" });
+      const how = engine === GO ? { port } : { engine };
+      const { id } = await startCapture({ namespace, ...which, ...how, events, duration, reason, requested_by: "web page" });
       navigate(pageOf(view, "capture", { capture: id }));
     } catch (cause) {
       setOutcome({ error: messageOf(cause) });
@@ -65,6 +82,7 @@ export function CaptureForm({ query }: { query: string }) {
         Workload
         <select required value={workload} onChange={(event) => setChosen({ workload: event.currentTarget.value, pod: "" })}>
           <option value="">{data && workloads.length === 0 ? "No container is running" : "Choose…"}</option>
+          {workloadIsGone && <option value={workload}>{workload} (gone)</option>}
           {workloads.map(([key, { name }]) => <option key={key} value={key}>{name}</option>)}
         </select>
       </label>
@@ -78,12 +96,21 @@ export function CaptureForm({ query }: { query: string }) {
           </select>
         </label>
       )}
+      <label>
+        Engine
+        <select value={engine} onChange={(event) => setEngine(event.currentTarget.value)}>{ENGINES.map(([value, name]) => <option key={value} value={value}>{name}</option>)}</select>
+      </label>
+      {engine === GO && (
+        <label>
+          Port <input class="port" required title="The name or number of a port that the pods declare" value={port} onInput={(event) => setPort(event.currentTarget.value)} />
+        </label>
+      )}
       <div>
         Events
         <div class="segments" role="group" aria-label="Events">
-          {EVENTS.map(([name, help]) => {
+          {offered.map(([name, help]) => {
             const on = events.includes(name);
-            return <button key={name} type="button" title={help} aria-pressed={on} onClick={() => setEvents(on ? events.filter((it) => it !== name) : [...events, name])}>{name}</button>;
+            return <button key={name} type="button" title={help} aria-pressed={on} onClick={() => setPressed(on ? events.filter((other) => other !== name) : [...events, name])}>{name}</button>;
           })}
         </div>
       </div>
@@ -92,9 +119,11 @@ export function CaptureForm({ query }: { query: string }) {
         <select value={duration} onChange={(event) => setDuration(event.currentTarget.value)}>{DURATIONS.map((it) => <option key={it} value={it}>{it}</option>)}</select>
       </label>
       <label class="reason">Reason <input value={reason} placeholder="Optional" onInput={(event) => setReason(event.currentTarget.value)} /></label>
-      <button type="submit" class="button primary" disabled={outcome.busy === true || targets.length === 0 || podIsGone || events.length === 0}>Start capture</button>
+      <button type="submit" class="button primary" disabled={!allowed || outcome.busy === true || targets.length === 0 || podIsGone || events.length === 0}>Start capture</button>
+      {!allowed && <p class="notice" role="note">Your token can only read. To start a capture, log out, and log in with one that has the role <code>capture</code>.</p>}
       {isGone && <p class="notice" role="note">No running container matches <bdi>{query}</bdi>. Only containers can be captured.</p>}
-      {podIsGone && <p class="notice" role="note"><bdi>{pod}</bdi> is no longer running. Choose another pod.</p>}
+      {workloadIsGone && <p class="notice" role="note">That workload has no running container now. Choose another.</p>}
+      {podIsGone && !workloadIsGone && <p class="notice" role="note"><bdi>{pod}</bdi> is no longer running. Choose another pod.</p>}
       {failure !== undefined && <p class="notice failed" role="alert"><b>Cannot start:</b> <bdi>{failure}</bdi></p>}
     </form>
   );

@@ -3,13 +3,13 @@
 import { useEffect, useState } from "preact/hooks";
 import { cancelCapture, fetchCapture, messageOf, url } from "../api";
 import { formatValue } from "../flame/units";
-import type { Capture } from "../model";
+import type { Capture, Labels } from "../model";
 import { Choice } from "../page/Choice";
-import { Downloads } from "../page/Downloads";
+import { Downloads, formatsOf } from "../page/Downloads";
 import { Link } from "../page/Link";
 import { Progress } from "../page/Progress";
-import { fixedRange } from "../page/range";
-import { selectorOf } from "../page/selector";
+import { describeTime, fixedRange } from "../page/range";
+import { selectorOf, withLabels, withType } from "../page/selector";
 import { Heading, Summary } from "../page/Summary";
 import { useLoaded } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
@@ -25,7 +25,7 @@ const HOUR = 3_600_000;
 /** A Go heap is several profiles, which are asked for by these names. */
 const HEAP_TYPES = ["alloc_space", "alloc_objects", "inuse_space", "inuse_objects"];
 
-export function CapturePage() {
+export function CapturePage({ canCapture }: { canCapture: boolean }) {
   const view = useView();
   const id = view.capture;
   const [running, setRunning] = useState(true);
@@ -47,27 +47,31 @@ export function CapturePage() {
   // The merged graph grows as results come in, so their number is part of the request.
   const graph = useProfile(results > 0 ? { capture: id, target, event, results: String(results) } : undefined, view, false);
   const shown = results > 0 ? graph.data : undefined;
-  const titleOf = (index: unknown, of: unknown) => [capture?.targets.filter((it) => String(it.index) === index).map(nameOf)[0] ?? "All targets", String(of)];
+  const [killed] = capture && isKill(capture.request) ? capture.targets : [];
+  const whole = killed ? nameOf(killed) : "All targets";
+  const titleOf = (index: unknown, of: unknown) => [capture?.targets.filter((it) => String(it.index) === index).map(nameOf)[0] ?? whole, String(of)];
 
-  /** With the hour of continuous profiles before it. */
-  const comparison = ({ created, request }: Capture) => {
-    const { from, to } = fixedRange(Date.parse(created) - HOUR, Date.parse(created));
-    const labels = { namespace: picked?.namespace ?? request.namespace, pod: picked?.pod, container: picked?.container ?? request.container };
-    const query = selectorOf(Object.fromEntries(Object.entries(labels).filter(([, value]) => value)), shown?.profile.type);
-    return pageOf(view, "compare", { capture: id, target, event, query, base_from: from, base_to: to });
+  /** With the hour before it in the continuous profile: of the pod that is picked, or else of the targets' workloads. */
+  const comparison = ({ created, duration_nanos, request, selector, targets }: Capture) => {
+    // A kill's own profile is cut from the continuous one, and must not be in its base too.
+    const end = Date.parse(created) - (killed ? duration_nanos / 1e6 : 0);
+    const { from, to } = fixedRange(end - HOUR, end);
+    const given = (labels: Labels) => Object.fromEntries(Object.entries(labels).filter(([, value]) => value));
+    const container = targets.every((other) => other.container === targets[0]?.container) ? targets[0]?.container : request.container;
+    const query = picked && !killed ? selectorOf(given({ namespace: picked.namespace, pod: picked.pod, container: picked.container })) : withLabels(selector, given({ container }));
+    return pageOf(view, "compare", { capture: id, target, event, query: withType(query, shown?.profile.type ?? "cpu"), base_from: from, base_to: to });
   };
+  const originals = picked?.originals.map(({ extension, size_bytes }, i) => ({
+    name: `.${extension}`,
+    use: `as it was recorded, ${formatValue(size_bytes, "bytes")}`,
+    source: url("capture/original", { id, target, original: String(i) }),
+  }));
   const actions = capture && (
     <>
       {events.length > 1 && <Choice label="Event" value={event} options={events.map((it) => [it, it])} onPick={(next) => navigate({ event: next, zoom: "" })} />}
-      {!finished && <button type="button" class="button" onClick={() => void cancelCapture(id).catch((cause: unknown) => setRefusal(messageOf(cause)))}>Stop now</button>}
+      {!finished && canCapture && <button type="button" class="button" onClick={() => void cancelCapture(id).catch((cause: unknown) => setRefusal(messageOf(cause)))}>Stop now</button>}
       {shown && <Link class="button" to={comparison(capture)}>Compare</Link>}
-      <Downloads urlOf={shown && ((format) => url("capture/profile", { id, target, event, format }))}>
-        {picked?.originals.map(({ extension, size_bytes }, i) => (
-          <a key={i} href={url("capture/original", { id, target, original: String(i) })} download>
-            .{extension} <span>as it was recorded, {formatValue(size_bytes, "bytes")}</span>
-          </a>
-        ))}
-      </Downloads>
+      <Downloads downloads={shown ? [...formatsOf((format) => url("capture/profile", { id, target, event, format })), ...originals ?? []] : []} />
     </>
   );
 
@@ -79,6 +83,9 @@ export function CapturePage() {
         {shown
           ? <Summary title={titleOf(shown.asked.target, shown.asked.event)} profile={shown.profile}>{actions}</Summary>
           : capture && <Heading title={titleOf(target, event)} actions={actions} />}
+        {capture && killed && (
+          <p class="notice failed" role="note"><b>Out of memory:</b> the container was killed at {describeTime(capture.created)}. These are its last profiles from before that.</p>
+        )}
         {capture && notesOf(capture, picked).map((note) => <p key={note} class="notice" role="note">{note}</p>)}
         {refusal !== undefined && <p class="notice failed" role="alert"><b>Not stopped:</b> {refusal}</p>}
         {results > 0 && <Progress of={graph} what="its profile" />}

@@ -16,7 +16,7 @@ import { describeTargets, stateOf } from "./targets";
 const ROWS = 50;
 const REFRESH_SECONDS = 3;
 
-export function CapturesPage() {
+export function CapturesPage({ canCapture }: { canCapture: boolean }) {
   const view = useView();
   const [before, setBefore] = useState("");
   const loaded = useLoaded({ limit: String(ROWS), before }, fetchCaptures, true, REFRESH_SECONDS);
@@ -24,7 +24,7 @@ export function CapturesPage() {
   return (
     <main>
       <Heading title={["Captures"]} />
-      <CaptureForm key={view.query} query={view.query} />
+      <CaptureForm key={view.query} query={view.query} allowed={canCapture} />
       <Progress of={loaded} what="the captures" />
       {captures?.length === 0 && before === "" && (
         <div class="state" role="status">
@@ -41,7 +41,7 @@ export function CapturesPage() {
               <th scope="col" class="events wide-only">Events</th>
               <th scope="col" class="number wide-only">Length</th>
               <th scope="col" class="number wide-only">Targets</th>
-              <th scope="col" class="when">Started</th>
+              <th scope="col" class="when">When</th>
               <th scope="col" class="wide-only">Reason</th>
             </tr>
           </thead>

@@ -9,12 +9,13 @@ import { detailOf, isKill, nameOf, stateOf } from "./targets";
 
 export function TargetList({ capture, event, view }: { capture: Capture; event: string; view: View }) {
   const { requested_by, reason } = capture.request;
+  const killed = isKill(capture.request);
   const progressOf = ({ state, started }: CaptureTarget) => {
     const sampled = ((Date.now() - Date.parse(started ?? capture.created)) * 1e6) / capture.duration_nanos;
     return ({ pending: 0, sampling: Math.min(1, Math.max(0, sampled)), finishing: 1 } as Partial<Record<string, number>>)[state];
   };
   const link = (target: string, name: string, state: string, detail: string, progress?: number) => (
-    <Link to={{ ...view, target, zoom: "" }} aria-current={target === view.target} title={`${name}\n${detail}`}>
+    <Link to={{ ...view, target, zoom: "" }} aria-current={killed || target === view.target} title={`${name}\n${detail}`}>
       <bdi class="choice-name" dir="ltr">{name}</bdi> <span class="status" data-state={state}>{state}</span>{" "}
       <bdi class="choice-detail" dir="ltr">{detail}</bdi>
       {progress !== undefined && <progress value={progress} aria-hidden />}
@@ -24,18 +25,18 @@ export function TargetList({ capture, event, view }: { capture: Capture; event: 
   return (
     <aside>
       <div class="capture-about">
-        <p><b>Capture</b> <span class="status" data-state={stateOf(capture)}>{stateOf(capture)}</span></p>
-        {reason && <p><bdi>{reason}</bdi></p>}
+        <p><b>{killed ? "Last profiles" : "Capture"}</b> <span class="status" data-state={stateOf(capture)}>{stateOf(capture)}</span></p>
+        {reason && !killed && <p><bdi>{reason}</bdi></p>}
         <p class="muted">
-          {formatValue(capture.duration_nanos, "nanoseconds")} {isKill(capture.request) ? "before" : "from"} {describeTime(capture.created)}{requested_by && <>, by <bdi>{requested_by}</bdi></>}
+          {formatValue(capture.duration_nanos, "nanoseconds")} {killed ? "before" : "from"} {describeTime(capture.created)}{requested_by && !killed && <>, by <bdi>{requested_by}</bdi></>}
         </p>
         <p class="muted">{capture.id}</p>
       </div>
       <nav class="choices" aria-label="Targets">
-        {link("", "All targets", String(total), `${done} done, ${partial} partial, ${failed} failed`)}
+        {!killed && link("", "All targets", String(total), `${done} done, ${partial} partial, ${failed} failed`)}
         <ul>
           {capture.targets.map((target) => (
-            <li key={target.index}>{link(String(target.index), nameOf(target), target.state, detailOf(target, event), progressOf(target))}</li>
+            <li key={target.index}>{link(String(target.index), nameOf(target), killed ? "killed" : target.state, detailOf(target, event), progressOf(target))}</li>
           ))}
         </ul>
       </nav>

@@ -42,7 +42,8 @@ export function whyNoProfile(targets: CaptureTarget[], event: string): string[] 
 /** What a capture was asked to find, in a few words. */
 export function describeTargets({ namespace, selector, pods, container, nodes }: CaptureRequest): string {
   const few = (names: string[]) => (names.length > 1 ? `${names[0] ?? ""} and ${names.length - 1} more` : names.join(", "));
-  return [namespace, selector, few(pods), container, nodes.length > 0 && `on ${few(nodes)}`].filter(Boolean).join(" / ") || "the control plane";
+  const what = [namespace, selector, few(pods), container].filter(Boolean).join(" / ");
+  return [what, nodes.length > 0 && `on ${few(nodes)}`].filter(Boolean).join(" ") || "the control plane";
 }
 
 /** Whether it holds the last profiles before an OOM kill. */

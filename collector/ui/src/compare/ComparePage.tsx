@@ -1,77 +1,135 @@
 /** Two profiles, and what changed from the one to the other. */
 
-import { fetchCaptures } from "../api";
+import { useState } from "preact/hooks";
+import { fetchCaptures, messageOf, url } from "../api";
+import { FilterPicker } from "../explore/FilterPicker";
 import { compare } from "../flame/change";
-import type { Measured } from "../model";
+import type { Measured, Profile } from "../model";
+import { Chip } from "../page/Chip";
 import { Choice } from "../page/Choice";
+import { Downloads, formatsOf } from "../page/Downloads";
+import { Popover } from "../page/Popover";
 import { Progress } from "../page/Progress";
-import { isLive, periodBefore } from "../page/range";
-import { Caveats, Figure, Heading } from "../page/Summary";
+import { fixedRange, isLive, millisecondsOf, type Range } from "../page/range";
+import { fixedLabels } from "../page/selector";
+import { Caveats, Figure, Heading, poorShares } from "../page/Summary";
 import { useLoaded } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
 import type { View } from "../page/view";
+import { describeEmpty } from "../page/words";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
-import { useProfile } from "../profile/useProfile";
-import { rateOf } from "../timeline/rates";
-import { Side, type Source, useTimelines } from "./Side";
+import { podsDiffer, useProfile } from "../profile/useProfile";
+import { describePods, Side, useTimelines } from "./Side";
+import { asBase, rangeWithData, sidesOf, singleOut, type Source } from "./sides";
 import "./compare.css";
-
-/** With nothing said about it, the base is the period before. With only a selector, it has the same range. */
-function sidesOf(view: View): [base: Source, now: Source] {
-  const { query, from, to, capture, target } = view;
-  const range = view.base_query || view.base_from ? { from: view.base_from || from, to: view.base_to || to } : periodBefore(view);
-  return [{ ...range, query: view.base_query || query, capture: view.base_capture, target: view.base_target }, { query, from, to, capture, target }];
-}
-
-function asBase({ query, from, to, capture, target }: Partial<Source>) {
-  return { base_query: query, base_from: from, base_to: to, base_capture: capture, base_target: target };
-}
 
 const asked = ({ capture, target, ...selection }: Source) => (capture ? { capture, target } : selection);
 
-const caveatsOf = ({ completeness, warnings }: Measured) => [completeness.reason?.name, ...warnings].join();
+const caveatsOf = ({ completeness, warnings }: Measured) => [poorShares(completeness).length > 0 && completeness.reason?.name, ...warnings].join();
+
+/** From the earlier start to the later end. */
+function spanning(a: Range, b: Range): Range {
+  const times = [...millisecondsOf(a), ...millisecondsOf(b)];
+  return fixedRange(Math.min(...times), Math.max(...times));
+}
 
 export function ComparePage() {
   const view = useView();
   const [base, now] = sidesOf(view);
   const live = [base, now].some(({ capture, from, to }) => !capture && isLive(from, to));
-  const graph = useProfile({ ...asked(now), ...asBase(asked(base)), event: view.event, compare: view.compare }, view, live);
+  const graph = useProfile({ ...asked(now), ...asBase(asked(base)), event: view.event, compare: view.compare, warm_up: view.warm_up }, view, live);
   const captures = useLoaded({}, fetchCaptures).data?.captures ?? [];
-  const timelines = [useTimelines(base), useTimelines(now)];
-  const reach = Math.max(0, ...timelines.flatMap((side) => side?.lines[0]?.points.map((point) => point * rateOf(side)) ?? []));
+  /** A step that asks the collector before it changes the view. */
+  const [step, setStep] = useState<{ busy?: boolean; failure?: string }>({});
   const loaded = graph.data;
   const profile = loaded?.profile;
-  const empty = profile?.base && [profile.base.total === 0 && "Base", profile.total === 0 && "New"].filter(Boolean);
-  const whyEmpty = loaded?.asked.focus?.length ? "has no stacks that pass through the focus." : "has no samples. Pick another range or selector for it.";
-  const overall = profile?.base && profile.absolute ? compare(profile.total, profile.base.total, profile) : undefined;
+  const baseTimelines = useTimelines(loaded?.asked.base_query, profile?.base);
+  const newTimelines = useTimelines(loaded?.asked.query, profile);
+  const reach = Math.max(0, ...[baseTimelines, newTimelines].flatMap(({ data }) => data?.lines[0]?.rates.map((rate) => rate ?? 0) ?? []));
+  // An idle base used nothing, but one that was not recorded is unknown.
+  const lacksBase = (profile?.base?.empty?.cause ?? "idle") !== "idle";
+  const overall = profile?.base && !lacksBase && profile.footing !== "share" ? compare(profile.total, profile.base.total, profile) : undefined;
+
+  const follow = (next: Promise<Partial<View>>) => {
+    setStep({ busy: true });
+    next.then((change) => { setStep({}); navigate(change); }, (cause: unknown) => setStep({ failure: messageOf(cause) }));
+  };
   // A base that follows the other side keeps doing so until it is changed itself.
-  const setBase = (next: Source) => navigate({ ...asBase({ ...next, query: next.query === now.query ? "" : next.query }), zoom: "" });
+  const baseView = (next: Source) => ({ ...asBase({ ...next, query: next.query === now.query ? "" : next.query }), zoom: "" });
+  const setBase = (next: Source) => {
+    if (next.query === base.query || now.capture) navigate(baseView(next));
+    // What the base is filtered by may have run only in the other side's range.
+    else follow(rangeWithData(next.query, [base, now]).catch(() => base).then(({ from, to }) => baseView({ ...next, from, to })));
+  };
+  const fixed = now.capture || view.base_query ? {} : fixedLabels(now.query);
+  const common = { event: view.event, skipsWarmUp: loaded?.asked.warm_up === "skip", reach, captures };
+  const canSave = loaded !== undefined && hasStacks(loaded) && !lacksBase;
 
   return (
-    <main aria-busy={graph.loading}>
+    <main aria-busy={graph.loading || step.busy}>
       <Heading
         title={["Compare"]}
         actions={(
           <>
-            <Choice label="Compare by" value={view.compare} options={[["share", "Share"], ["absolute", "Absolute"]]} onPick={(by) => navigate({ compare: by })} />
+            {view.warm_up === "skip" && <Chip name="without" value="each pod's warm-up" onRemove={() => navigate({ warm_up: "", zoom: "" })} />}
+            {["pod", "image"].map((label) => {
+              const value = fixed[label];
+              return value && <button key={label} type="button" class="button" onClick={() => follow(singleOut(now, label, value))}>Against the other {label}s</button>;
+            })}
+            {!now.capture && (
+              <Popover label="One against the rest">
+                {(close) => (
+                  <>
+                    <p class="picker-help">Pick an image, a pod or any other value. It becomes New, and the others become the base.</p>
+                    <FilterPicker selection={now} onlyEqual onPick={([label, , value]) => { close(); follow(singleOut(now, label, value)); }} />
+                  </>
+                )}
+              </Popover>
+            )}
+            <Choice
+              label="Compare by"
+              value={view.compare === "share" ? "share" : "absolute"}
+              options={[["share", "Share"], ["absolute", "Absolute"]]}
+              onPick={(by) => navigate({ compare: by })}
+            />
             <button type="button" class="button" onClick={() => navigate({ ...base, ...asBase(now) })}>Swap</button>
+            <Downloads downloads={canSave ? formatsOf((format) => url("profile", { ...loaded.pinned, focus: [], hide: [], fold: "", invert: "", format }), ["html", "svg"]) : []} />
           </>
         )}
       >
-        {overall && <dl><Figure name="Change in all" value={overall.change} /></dl>}
+        {overall && <dl><Figure name={profile?.footing === "pod" ? "Change for each pod" : "Change in all"} value={overall.change} /></dl>}
       </Heading>
       <div class="sides">
-        <Side name="Base" source={base} event={view.event} measured={profile?.base} timelines={timelines[0]} reach={reach} captures={captures} onChange={setBase} />
-        <Side name="New" source={now} event={view.event} measured={profile} timelines={timelines[1]} reach={reach} captures={captures} onChange={(next) => navigate({ ...next, zoom: "" })} />
+        <Side {...common} name="Base" source={base} completeOver={now.capture ? base : spanning(base, now)} measured={profile?.base} timelines={baseTimelines} onChange={setBase} />
+        <Side {...common} name="New" source={now} completeOver={now} measured={profile} timelines={newTimelines} onChange={(next) => navigate({ ...next, zoom: "" })} />
       </div>
+      {step.failure !== undefined && <p class="notice failed" role="alert"><b>Cannot choose the sides:</b> <bdi>{step.failure}</bdi></p>}
       <Progress of={graph} what="this comparison" />
-      {profile?.base && (caveatsOf(profile) === caveatsOf(profile.base)
-        ? <Caveats profile={profile} />
-        : <><Caveats of="Base: " profile={profile.base} /><Caveats of="New: " profile={profile} /></>)}
-      {empty?.length === 1 && <p class="notice" role="note"><b>{empty[0]}</b> {whyEmpty}</p>}
-      {loaded && (hasStacks(loaded)
+      {profile && <Remarks profile={profile} />}
+      {loaded && (hasStacks(loaded) && !lacksBase
         ? <ProfilePanel loaded={loaded} />
-        : <div class="state" role="status"><h2>Nothing to compare</h2><p>Neither side has samples. Pick other ranges or selectors.</p></div>)}
+        : <div class="state" role="status"><h2>Nothing to compare</h2><p>{hasStacks(loaded) ? "The base was not recorded, so no change is known." : "Neither side has samples."} Pick other ranges or selectors.</p></div>)}
     </main>
+  );
+}
+
+/** What a reader should know before trusting the comparison. */
+function Remarks({ profile }: { profile: Profile }) {
+  const { base, footing } = profile;
+  if (!base) return null;
+  const byPod = footing === "pod";
+  return (
+    <>
+      {footing !== "share" && podsDiffer(profile) && (
+        <p class="notice" role="note">
+          Base has {describePods(base)} and New has {describePods(profile)}{byPod ? ", so these amounts are for each pod." : ". These amounts are their sums."}
+          <button type="button" class="button" onClick={() => navigate({ compare: byPod ? "sum" : "absolute" })}>{byPod ? "Show their sums" : "Show each pod"}</button>
+        </p>
+      )}
+      {caveatsOf(profile) === caveatsOf(base) ? <Caveats profile={profile} /> : <><Caveats of="Base: " profile={base} /><Caveats of="New: " profile={profile} /></>}
+      {Object.entries({ Base: base, New: profile }).map(([name, side]) => side.whole_total === 0 && (
+        <p key={name} class="notice" role="note"><b>{name}</b> has no samples. <bdi>{side.empty && describeEmpty(side.empty)}</bdi></p>
+      ))}
+    </>
   );
 }

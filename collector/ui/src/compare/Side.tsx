@@ -1,50 +1,52 @@
 /** One side of a comparison: a selector and a range, or a capture. */
 
 import { useMemo } from "preact/hooks";
-import { fetchKnown, fetchTimelines, url } from "../api";
+import { fetchKnown, fetchTimelines, type Parameters, url } from "../api";
 import { describeTargets } from "../capture/targets";
 import { QueryBar } from "../explore/QueryBar";
-import { coresOf, formatCores, formatValue } from "../flame/units";
-import type { Capture, Measured, Selection, Timelines } from "../model";
-import { Downloads } from "../page/Downloads";
-import { describeRange, describeTime, isLive } from "../page/range";
+import { count, formatValue, isCpuTime, rateAsCores } from "../flame/units";
+import type { Capture, Measured, Timelines } from "../model";
+import { Downloads, formatsOf } from "../page/Downloads";
+import { askedRange, describeTime, isLive, type Range } from "../page/range";
 import { RangePicker } from "../page/RangePicker";
-import { useLoaded } from "../page/usePolled";
+import { Coverage } from "../page/Summary";
+import { type Polled, useLoaded } from "../page/usePolled";
 import { Timeline } from "../timeline/Timeline";
+import type { Source } from "./sides";
 
-export interface Source extends Selection {
-  /** In place of the selection. */
-  capture: string;
-  target: string;
+/** Of the very range that the side's profile was asked for. A capture has no `query`, and no timeline. */
+export function useTimelines(query: Parameters["query"], measured: Measured | undefined): Polled<Timelines | undefined> {
+  return useLoaded(query && measured ? { query, ...askedRange(measured) } : undefined, fetchTimelines);
 }
 
-export function useTimelines({ query, from, to, capture }: Source): Timelines | undefined {
-  return useLoaded(capture ? undefined : { query, from, to }, fetchTimelines, isLive(from, to)).data;
-}
+/** The number is a mean over the range. */
+export const describePods = ({ pods }: Measured) => count(Number((pods ?? 0).toFixed((pods ?? 0) < 1 ? 2 : 1)), "pod");
 
 interface Props {
   name: string;
   source: Source;
+  /** The range whose labels complete a filter. */
+  completeOver: Range;
   event: string;
+  skipsWarmUp: boolean;
   measured: Measured | undefined;
-  timelines: Timelines | undefined;
+  timelines: Polled<Timelines | undefined>;
   /** The highest rate of either side. */
   reach: number;
   captures: Capture[];
   onChange: (source: Source) => void;
 }
 
-export function Side({ name, source, event, measured, timelines, reach, captures, onChange }: Props) {
+export function Side({ name, source, completeOver, event, skipsWarmUp, measured, timelines: { data: timelines, loading }, reach, captures, onChange }: Props) {
   const { query, from, to, capture, target } = source;
-  const [selection, live] = [capture ? undefined : { query, from, to }, isLive(from, to)];
-  const known = useLoaded(selection, fetchKnown, live).data;
-  const bands = useMemo(() => timelines?.lines.map(({ points }) => ({ name: timelines.type, points })) ?? [], [timelines]);
+  const known = useLoaded(capture ? undefined : { query, from, to, limit: "1" }, fetchKnown, isLive(from, to)).data;
+  const bands = useMemo(() => timelines?.lines.map(({ rates }) => ({ name: timelines.type, rates })) ?? [], [timelines]);
   const change = (part: Partial<Source>) => onChange({ ...source, ...part });
-  const cores = measured && coresOf(measured.total, measured);
-  const urlOf = (format: string) => (capture ? url("capture/profile", { id: capture, target, event, format }) : url("profile", { ...selection, format }));
+  const downloadsOf = (side: Measured) =>
+    formatsOf((format) => (capture ? url("capture/profile", { id: capture, target, event, format }) : url("profile", { query, ...askedRange(side), format })));
 
   return (
-    <section class="side-card" aria-label={name}>
+    <section class="side-card" aria-label={name} aria-busy={loading}>
       <div class="toolbar">
         <h2>{name}</h2>
         <select aria-label="Source" value={capture} onChange={({ currentTarget }) => change({ capture: currentTarget.value, target: "" })}>
@@ -52,15 +54,19 @@ export function Side({ name, source, event, measured, timelines, reach, captures
           {capture && !captures.some(({ id }) => id === capture) && <option value={capture}>Capture {capture}</option>}
           {captures.map(({ id, created, request }) => <option key={id} value={id}>Capture of {describeTargets(request)}, {describeTime(created)}</option>)}
         </select>
-        <Downloads urlOf={measured?.total ? urlOf : undefined} />
+        <Downloads downloads={measured?.whole_total ? downloadsOf(measured) : []} />
         {!capture && <RangePicker range={source} onPick={change} />}
       </div>
-      {!capture && <QueryBar query={query} known={known} onChange={(next) => change({ query: next })} />}
+      {!capture && <QueryBar selection={{ query, from: completeOver.from, to: completeOver.to }} types={known?.types} onChange={(next) => change({ query: next })} />}
       {!capture && timelines && <Timeline label={`${name} timeline`} axes={timelines} bands={bands} height={40} reach={reach} onBrush={change} />}
       {measured && (
         <p class="side-total">
-          <span class="muted">{describeRange(measured.from, measured.to)}</span>
-          <b>{formatValue(measured.total, measured.unit)}{cores !== undefined && ` · ${formatCores(cores)} cores`}</b>
+          <span class="muted"><Coverage span={measured} skipsWarmUp={skipsWarmUp} /></span>
+          <b>
+            {formatValue(measured.total, measured.unit)}
+            {isCpuTime(measured) && measured.rate !== null && ` · ${rateAsCores(measured.rate)} cores`}
+            {!!measured.pods && ` · ${describePods(measured)}`}
+          </b>
         </p>
       )}
     </section>

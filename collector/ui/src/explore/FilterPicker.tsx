@@ -1,9 +1,11 @@
 /** Completes a filter: pick a label and then a value, or type any part of either. */
 
 import { useId, useRef, useState } from "preact/hooks";
-import type { Known } from "../model";
+import { fetchKnown } from "../api";
+import type { Known, Selection } from "../model";
 import { filtered } from "../page/FilterBox";
-import type { Matcher } from "../page/selector";
+import { type Matcher, parseSelector, withoutLabel } from "../page/selector";
+import { useLoaded } from "../page/usePolled";
 
 const FIRST = ["namespace", "workload", "pod", "container", "image", "node", "unit", "source"];
 const MAX_OPTIONS = 100;
@@ -14,7 +16,25 @@ export function labelNames(known: Known | undefined): string[] {
   return [...FIRST.filter((name) => names.includes(name)), ...names.filter((name) => !FIRST.includes(name))];
 }
 
-export function FilterPicker({ known, onPick }: { known: Known | undefined; onPick: (matcher: Matcher) => void }) {
+/** A label that the selector has already is offered with the values that it could have instead. */
+async function loadCompletions({ query, from, to }: Selection, cancel: AbortSignal): Promise<Known> {
+  const taken = [...new Set(parseSelector(query)?.matchers.map(([label]) => label))];
+  const othersOf = async (label: string) => [label, (await fetchKnown({ query: withoutLabel(query, label), from, to }, cancel)).labels[label]] as const;
+  const [known, others] = await Promise.all([fetchKnown({ query, from, to }, cancel), Promise.all(taken.map(othersOf))]);
+  return { ...known, labels: { ...known.labels, ...Object.fromEntries(others.filter(([, values]) => values)) } };
+}
+
+interface Props {
+  selection: Selection;
+  /** There is no choice of operator. */
+  onlyEqual?: boolean;
+  onPick: (matcher: Matcher) => void;
+}
+
+export function FilterPicker({ selection, onlyEqual = false, onPick }: Props) {
+  // As it was when the picker opened, so that a refresh does not move the options.
+  const [opened] = useState(selection);
+  const { data: known, error, loading } = useLoaded(opened, loadCompletions);
   const id = useId();
   const input = useRef<HTMLInputElement>(null);
   const [{ label, text, active }, setState] = useState({ label: "", text: "", active: 0 });
@@ -45,10 +65,10 @@ export function FilterPicker({ known, onPick }: { known: Known | undefined; onPi
   };
 
   return (
-    <div class="picker">
+    <div class="picker" aria-busy={loading}>
       <div>
         {label && <bdi>{label}</bdi>}
-        {label && (
+        {label && !onlyEqual && (
           <select aria-label="Operator" value={operator} onChange={(event) => setOperator(event.currentTarget.value)}>
             <option value="=">is</option><option value="!=">is not</option><option value="=~">matches</option>
           </select>
@@ -74,7 +94,7 @@ export function FilterPicker({ known, onPick }: { known: Known | undefined; onPi
           </li>
         ))}
       </ul>
-      {options.length === 0 && <p class="nothing">{known ? "Nothing like that in this range." : "Loading…"}</p>}
+      {options.length === 0 && <p class="nothing">{known ? "Nothing like that in this range." : error ?? "Loading…"}</p>}
     </div>
   );
 }

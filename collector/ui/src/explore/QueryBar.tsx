@@ -1,29 +1,35 @@
 /** A selector, as a type and filters to pick, and as text to edit. */
 
 import { useLayoutEffect, useState } from "preact/hooks";
-import type { Known } from "../model";
+import type { Known, Selection } from "../model";
 import { Chip } from "../page/Chip";
 import { Popover } from "../page/Popover";
 import { EVERYTHING, parseSelector, withMatcher, writeSelector } from "../page/selector";
 import { FilterPicker } from "./FilterPicker";
 
 interface Props {
-  query: string;
-  /** The types of the range, and the labels of the series that `query` selects. */
-  known: Known | undefined;
+  /** The selector, and the range whose labels complete it. */
+  selection: Selection;
+  /** The types of the range. */
+  types?: Known["types"];
+  /** There is no choice of type. */
+  onlyCpu?: boolean;
   onChange: (query: string) => void;
 }
 
-export function QueryBar({ query, known, onChange }: Props) {
+export function QueryBar({ selection, types = [], onlyCpu = false, onChange }: Props) {
+  const { query } = selection;
   const parsed = parseSelector(query);
-  const types = new Set([parsed?.type ?? EVERYTHING, ...(known?.types.map(({ type }) => type) ?? [])]);
+  const names = new Set([parsed?.type ?? EVERYTHING, ...types.map(({ type }) => type)]);
   return (
     <div class="toolbar query">
       {parsed && (
         <>
-          <select aria-label="Profile type" value={parsed.type} onChange={(event) => onChange(writeSelector({ ...parsed, type: event.currentTarget.value }))}>
-            {[...types].sort().map((type) => <option key={type} value={type}>{type}</option>)}
-          </select>
+          {!onlyCpu && (
+            <select aria-label="Profile type" value={parsed.type} onChange={(event) => onChange(writeSelector({ ...parsed, type: event.currentTarget.value }))}>
+              {[...names].sort().map((type) => <option key={type} value={type}>{type}</option>)}
+            </select>
+          )}
           {parsed.matchers.map((matcher, i) => (
             <Chip
               key={i}
@@ -33,7 +39,7 @@ export function QueryBar({ query, known, onChange }: Props) {
             />
           ))}
           <Popover label="+ Filter">
-            {(close) => <FilterPicker known={known} onPick={(matcher) => { close(); onChange(withMatcher(query, matcher)); }} />}
+            {(close) => <FilterPicker selection={selection} onPick={(matcher) => { close(); onChange(withMatcher(query, matcher)); }} />}
           </Popover>
         </>
       )}

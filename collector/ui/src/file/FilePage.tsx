@@ -1,33 +1,30 @@
 /** A profile file from the reader's own machine. */
 
-import { useState } from "preact/hooks";
-import { convertFile, messageOf, opened } from "../api";
+import { convertFile } from "../api";
 import { Choice } from "../page/Choice";
-import { Downloads } from "../page/Downloads";
+import { Downloads, formatsOf } from "../page/Downloads";
 import { Progress } from "../page/Progress";
 import { Heading, Summary } from "../page/Summary";
 import { navigate, useView } from "../page/useView";
+import { HOME } from "../page/view";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { useProfile } from "../profile/useProfile";
+import { openedFiles } from "./opened";
 
-export function FilePage({ id }: { id: string }) {
+export function FilePage() {
   const view = useView();
-  const [failure, setFailure] = useState<string>();
-  const graph = useProfile(id === "" ? undefined : { file: id, type: view.type }, view, false);
+  const files = openedFiles();
+  const name = files.find(([id]) => id === view.file)?.[1];
+  const graph = useProfile(name === undefined ? undefined : { file: view.file, type: view.type }, view, false);
   const loaded = graph.data;
-  const name = opened.file?.name ?? "";
+  const chooser = files.some(([id]) => id !== view.file) && (
+    <div class="toolbar"><Choice label="Open files" value={view.file} options={files} onPick={(file) => navigate({ ...HOME, page: "file", file })} /></div>
+  );
 
-  const save = async (format: string) => {
-    const link = document.createElement("a");
-    link.href = URL.createObjectURL(await convertFile({ type: view.type, format }));
-    link.download = `${name}.${format === "top" ? "txt" : format}`;
-    link.click();
-    URL.revokeObjectURL(link.href);
-  };
-
-  if (id === "") {
+  if (name === undefined) {
     return (
       <main>
+        {chooser}
         <Heading title={["File"]} />
         <div class="state" role="status">
           <h2>Drop a profile here</h2>
@@ -36,17 +33,24 @@ export function FilePage({ id }: { id: string }) {
       </main>
     );
   }
-  const types = loaded?.profile.types ?? [];
+  const { type = "", types = [] } = loaded?.profile ?? {};
+  const converted = (format: string) => async () => {
+    const file = await convertFile(view.file, { type: view.type, format });
+    const extension = file.name.slice(file.name.indexOf("."));
+    return new File([file], `${name}.${type}${extension}`, { type: file.type });
+  };
   return (
     <main aria-busy={graph.loading}>
-      <Progress of={graph} what={name} />
+      {chooser}
+      <Progress of={graph} what={name}>
+        {view.type !== "" && <button type="button" class="button" onClick={() => navigate({ type: "", zoom: "" })}>Show its usual type</button>}
+      </Progress>
       {loaded && (
         <>
-          <Summary title={[name, loaded.profile.type]} profile={loaded.profile}>
-            {types.length > 1 && <Choice label="Profile type" value={loaded.profile.type} options={types.map((it) => [it, it])} onPick={(type) => navigate({ type, zoom: "" })} />}
-            <Downloads onPick={(format) => void save(format).then(() => setFailure(undefined), (cause: unknown) => setFailure(messageOf(cause)))} />
+          <Summary title={[name, type]} profile={loaded.profile}>
+            {types.length > 1 && <Choice label="Profile type" value={type} options={types.map((other) => [other, other])} onPick={(next) => navigate({ type: next, zoom: "" })} />}
+            <Downloads downloads={formatsOf(converted)} />
           </Summary>
-          {failure !== undefined && <p class="notice failed" role="alert"><b>Not saved:</b> {failure}</p>}
           {hasStacks(loaded) ? <ProfilePanel loaded={loaded} /> : <div class="state" role="status"><h2>No samples</h2></div>}
         </>
       )}

@@ -1,22 +1,19 @@
-/** Takes a profile file, from a button or from a drop anywhere on the page. */
+/** Takes profile files, from a button or from a drop anywhere on the page. */
 
-import { useCallback, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { opened } from "../api";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { navigate } from "../page/useView";
 import { HOME } from "../page/view";
+import { keepFile, MAX_FILES } from "./opened";
 
-/** A number that each file has its own of, or "" while there is none, and the way to open one. */
-export function useOpenedFile(): [string, (file: File) => void] {
-  const [id, setId] = useState(0);
-  const open = useCallback((file: File) => {
-    opened.file = file;
-    setId((last) => last + 1);
-    navigate({ ...HOME, page: "file" });
-  }, []);
-  return [id === 0 ? "" : String(id), open];
+/** Shows the first, and keeps the others at hand. */
+function open(files: FileList | null | undefined) {
+  const chosen = [...files ?? []];
+  const [first] = chosen.slice(0, MAX_FILES).map(keepFile);
+  if (first !== undefined) navigate({ ...HOME, page: "file", file: first });
+  if (chosen.length > MAX_FILES) alert(`The page holds ${MAX_FILES} files at a time, so only the first ${MAX_FILES} were opened.`);
 }
 
-export function OpenFile({ onOpen }: { onOpen: (file: File) => void }) {
+export function OpenFile() {
   const input = useRef<HTMLInputElement>(null);
   const [dragging, setDragging] = useState(false);
   useLayoutEffect(() => {
@@ -32,10 +29,10 @@ export function OpenFile({ onOpen }: { onOpen: (file: File) => void }) {
     on("dragleave", ({ relatedTarget }) => setDragging(relatedTarget !== null));
     on("drop", ({ dataTransfer }) => {
       setDragging(false);
-      if (dataTransfer?.files[0]) onOpen(dataTransfer.files[0]);
+      open(dataTransfer?.files);
     });
     return () => controller.abort();
-  }, [onOpen]);
+  }, []);
 
   return (
     <>
@@ -43,9 +40,10 @@ export function OpenFile({ onOpen }: { onOpen: (file: File) => void }) {
       <input
         ref={input}
         type="file"
+        multiple
         hidden
         onChange={({ currentTarget }) => {
-          if (currentTarget.files?.[0]) onOpen(currentTarget.files[0]);
+          open(currentTarget.files);
           currentTarget.value = "";
         }}
       />

@@ -11,12 +11,12 @@ export function Breadcrumb({ focus, label, onZoom }: { focus: FlameNode; label: 
   const hidden = path.length > TAIL + 2 ? path.splice(1, path.length - TAIL - 1) : [];
   const crumb = (node: FlameNode, text: string) => (
     <li key={node.index}>
-      <button type="button" title={node.frame.name} aria-current={node === focus} onClick={() => onZoom(node)}>
+      <button type="button" title={node.frame.label} aria-current={node === focus} onClick={() => onZoom(node)}>
         <bdi dir="ltr">{text}</bdi>
       </button>
     </li>
   );
-  const crumbs = path.map((node) => crumb(node, shortName(node.frame.name)));
+  const crumbs = path.map((node) => crumb(node, shortName(node.frame.label)));
   const lastHidden = hidden.at(-1);
   if (lastHidden) crumbs.splice(1, 0, crumb(lastHidden, `${hidden.length} more`));
   return (

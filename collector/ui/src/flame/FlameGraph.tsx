@@ -8,7 +8,7 @@ import { Breadcrumb } from "./Breadcrumb";
 import type { Palette } from "./palette";
 import type { Matches } from "./search";
 import { Swatch } from "./Swatch";
-import { findPath, type FlameNode, OTHER, pathId, type SelfCost, type Tree } from "./tree";
+import { findPath, type FlameNode, OTHER, pathId, type Tree } from "./tree";
 import { formatShare, type Measure } from "./units";
 import { useKeys } from "./useKeys";
 import { type FrameAction, Viewport } from "./Viewport";
@@ -19,23 +19,25 @@ interface Props {
   measure: Measure;
   palette: Palette;
   matches?: Matches;
+  /** A node to scroll to. */
+  spotlight?: FlameNode;
   /** What `onZoom` last gave, or "" for the whole graph. */
   zoom: string;
   /** Another tree is on its way, which may have the frame that is zoomed to. */
   awaited?: boolean;
   title?: string;
   actions?: FrameAction[];
-  /** For a tree whose nodes do not hold their self values. */
-  selfOf?: (node: FlameNode) => SelfCost | undefined;
   onZoom: (zoom: string) => void;
+  /** What Escape does, if it is more than to leave this graph's zoom. */
+  onEscape?: () => void;
 }
 
-export function FlameGraph({ tree, measure, palette, matches, zoom, awaited = false, title, actions = [], selfOf, onZoom }: Props) {
+export function FlameGraph({ tree, measure, palette, matches, spotlight, zoom, awaited = false, title, actions = [], onZoom, onEscape = () => onZoom("") }: Props) {
   const zoomed = useMemo(() => findPath(tree, zoom), [tree, zoom]);
   const focus = zoomed ?? tree.root;
   // What `[other]` stands for is seen from its caller.
   const zoomTo = (node: FlameNode) => onZoom(pathId(node.frame.name === OTHER ? node.parent ?? node : node));
-  useKeys((key) => { if (key === "Escape") onZoom(""); });
+  useKeys((key) => { if (key === "Escape") onEscape(); });
   return (
     <div class="flame">
       <div class="flame-bar">
@@ -43,11 +45,11 @@ export function FlameGraph({ tree, measure, palette, matches, zoom, awaited = fa
         {(!title || focus.parent) && <Breadcrumb focus={focus} label={title ? `Zoom of ${title}` : "Zoom"} onZoom={zoomTo} />}
         {!title && !focus.parent && <span class="flame-hint">Click a frame to zoom in</span>}
         {focus.parent && actions.map(({ name, help, run }) => (
-          <button key={name} type="button" title={help} onClick={() => run(focus.frame.name)}>{name}</button>
+          <button key={name} type="button" title={help} onClick={() => run(focus.frame.label)}>{name}</button>
         ))}
       </div>
       {!zoomed && !awaited && <p class="flame-note" role="status">The frame you zoomed to is not in this profile, so the whole graph is shown.</p>}
-      <Viewport tree={tree} measure={measure} focus={focus} palette={palette} matches={matches} label={title ?? "Flame graph"} actions={actions} selfOf={selfOf} onZoom={zoomTo} />
+      <Viewport tree={tree} measure={measure} focus={focus} palette={palette} matches={matches} spotlight={spotlight} label={title ?? "Flame graph"} actions={actions} onZoom={zoomTo} />
     </div>
   );
 }

@@ -3,7 +3,6 @@
 import { useRef } from "preact/hooks";
 import { compare } from "./change";
 import type { Matches } from "./search";
-import { pathId } from "./tree";
 import { formatShare, formatValue, type Measure } from "./units";
 import { useKeys } from "./useKeys";
 
@@ -13,12 +12,12 @@ interface Props {
   /** The value of every matching stack, if it is known: `matches` misses what was pruned. */
   exact: { total: number; base_total?: number } | undefined;
   measure: Measure;
-  zoom: string;
   onSearch: (search: string) => void;
-  onZoom: (zoom: string) => void;
+  /** Goes to the next match. */
+  onEnter: () => void;
 }
 
-export function SearchBox({ search, matches, exact, measure, zoom, onSearch, onZoom }: Props) {
+export function SearchBox({ search, matches, exact, measure, onSearch, onEnter }: Props) {
   const box = useRef<HTMLInputElement>(null);
   useKeys((key, event) => {
     if (key !== "/") return;
@@ -33,7 +32,7 @@ export function SearchBox({ search, matches, exact, measure, zoom, onSearch, onZ
       return <>{before} → <b>{after}</b>{!exact && " among the frames shown"}</>;
     }
     if (total === 0) return exact ? "No match" : "No match among the frames shown";
-    return <>{!exact && "At least "}<b>{formatShare(total, measure.total)}</b> of all · {formatValue(total, measure.unit)}</>;
+    return <>{!exact && "At least "}<b>{formatShare(total, measure.whole_total)}</b> of all · {formatValue(total, measure.unit)}</>;
   };
   return (
     <div class="flame-search">
@@ -46,11 +45,7 @@ export function SearchBox({ search, matches, exact, measure, zoom, onSearch, onZ
         spellcheck={false}
         value={search}
         onInput={(event) => onSearch(event.currentTarget.value)}
-        onKeyDown={(event) => {
-          if (event.key !== "Enter" || !matches) return;
-          const next = matches.nodes[(matches.nodes.findIndex((node) => pathId(node) === zoom) + 1) % matches.nodes.length];
-          if (next) onZoom(pathId(next));
-        }}
+        onKeyDown={(event) => { if (event.key === "Enter") onEnter(); }}
       />
       <output aria-label="Matched">{matches && outcome(exact ?? matches)}</output>
       {matches?.invalid && <p class="flame-note" role="status">Not a valid regular expression ({matches.invalid}), so it is plain text.</p>}

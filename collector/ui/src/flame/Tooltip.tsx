@@ -4,14 +4,12 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { type Category, CATEGORY_NAMES, categoryOf } from "./category";
 import { compare } from "./change";
 import { Swatch } from "./Swatch";
-import type { FlameNode, SelfCost } from "./tree";
-import { coresOf, formatCores, formatShare, formatValue, type Measure } from "./units";
+import type { FlameNode } from "./tree";
+import { coresOf, formatCores, formatShare, formatValue, isCpuTime, type Measure } from "./units";
 import type { FrameAction } from "./Viewport";
 
 interface Props {
   node: FlameNode;
-  /** The node's self value, if it is known. */
-  own: SelfCost | undefined;
   swatch: string;
   measure: Measure;
   actions: FrameAction[];
@@ -27,7 +25,7 @@ const NOTES: Partial<Record<Category, string>> = {
 
 const CLEARANCE = 16;
 
-export function Tooltip({ node, own, swatch, measure, actions, anchor, bounds }: Props) {
+export function Tooltip({ node, swatch, measure, actions, anchor, bounds }: Props) {
   const box = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
     if (!box.current) return;
@@ -38,16 +36,16 @@ export function Tooltip({ node, own, swatch, measure, actions, anchor, bounds }:
     style.translate = `${Math.round(Math.max(0, x))}px ${Math.round(Math.max(0, y))}px`;
   });
 
-  const { name, module, file } = node.frame;
+  const { label, module, file } = node.frame;
   const category = categoryOf(node.frame);
-  const isCpu = coresOf(0, measure) !== undefined;
-  const heads = measure.base ? ["Base", "New", "Change"] : [isCpu ? "CPU time" : measure.type, ...(isCpu ? ["Cores"] : []), "Share"];
+  const hasCores = coresOf(0, measure) !== undefined;
+  const heads = measure.base ? ["Base", "New", "Change"] : [isCpuTime(measure) ? "CPU time" : measure.type, ...(hasCores ? ["Cores"] : []), "Share"];
   const cells = (value: number, base: number) => {
     if (measure.base) {
       const { before, after, change } = compare(value, base, measure);
       return [before, after, change];
     }
-    return [formatValue(value, measure.unit), ...(isCpu ? [formatCores(coresOf(value, measure) ?? 0)] : []), formatShare(value, measure.total)];
+    return [formatValue(value, measure.unit), ...(hasCores ? [formatCores(coresOf(value, measure) ?? 0)] : []), formatShare(value, measure.whole_total)];
   };
   const row = (title: string, value: number, base: number) => (
     <tr><th scope="row">{title}</th>{cells(value, base).map((cell, i) => <td key={i}>{cell}</td>)}</tr>
@@ -55,7 +53,7 @@ export function Tooltip({ node, own, swatch, measure, actions, anchor, bounds }:
   const place = file && node.line > 0 ? `${file}:${node.line}` : file;
   return (
     <div ref={box} class="flame-tooltip" role="tooltip">
-      <bdi class="flame-tooltip-name" dir="ltr">{name}</bdi>
+      <bdi class="flame-tooltip-name" dir="ltr">{label}</bdi>
       {node.parent && (
         <p>
           <Swatch name={swatch} /> {CATEGORY_NAMES[category]}
@@ -67,7 +65,7 @@ export function Tooltip({ node, own, swatch, measure, actions, anchor, bounds }:
         <thead><tr><td />{heads.map((head) => <th key={head} scope="col">{head}</th>)}</tr></thead>
         <tbody>
           {row("Total", node.total, node.baseTotal)}
-          {own && row("Self", own.self, own.baseSelf)}
+          {row("Self", node.self, node.baseSelf)}
         </tbody>
       </table>
       {node.parent && category !== "pruned" && actions.length > 0 && (

@@ -5,7 +5,7 @@ import { paint, pixelAt, ROW_HEIGHT } from "./paint";
 import type { Palette } from "./palette";
 import type { Matches } from "./search";
 import { Tooltip } from "./Tooltip";
-import { contains, type Direction, findPath, type FlameNode, nodeAt, OTHER, pathId, rowCount, type SelfCost, step, type Tree } from "./tree";
+import { contains, type Direction, findPath, type FlameNode, nodeAt, OTHER, pathId, rowCount, step, type Tree } from "./tree";
 import type { Measure } from "./units";
 import { useKeys } from "./useKeys";
 
@@ -14,7 +14,7 @@ export interface FrameAction {
   name: string;
   key: string;
   help: string;
-  run: (name: string) => void;
+  run: (label: string) => void;
 }
 
 interface Props {
@@ -23,16 +23,16 @@ interface Props {
   focus: FlameNode;
   palette: Palette;
   matches: Matches | undefined;
+  /** A node to scroll to. */
+  spotlight: FlameNode | undefined;
   label: string;
   actions: FrameAction[];
-  /** For a tree whose nodes do not hold their self values. */
-  selfOf?: (node: FlameNode) => SelfCost | undefined;
   onZoom: (node: FlameNode) => void;
 }
 
 const ARROWS: Record<string, Direction> = { ArrowUp: "caller", ArrowDown: "callee", ArrowLeft: "left", ArrowRight: "right" };
 
-export function Viewport({ tree, measure, focus, palette, matches, label, actions, selfOf, onZoom }: Props) {
+export function Viewport({ tree, measure, focus, palette, matches, spotlight, label, actions, onZoom }: Props) {
   const scroller = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const [size, setSize] = useState({ width: 0, height: 0, ratio: 1 });
@@ -80,9 +80,14 @@ export function Viewport({ tree, measure, focus, palette, matches, label, action
   useEffect(() => {
     if (scroller.current) reveal(scroller.current, focus.row, scroller.current.clientHeight / 4);
   }, [focusId, focus.row]);
+  const spotlightRow = spotlight && contains(focus, spotlight) ? spotlight.row : undefined;
+  const spotlightLabel = spotlight?.frame.label;
+  useEffect(() => {
+    if (scroller.current && spotlightRow !== undefined) reveal(scroller.current, spotlightRow, scroller.current.clientHeight / 2);
+  }, [spotlightLabel, spotlightRow]);
 
   useKeys((key) => {
-    if (marked?.parent && marked.frame.name !== OTHER) actions.find((action) => action.key === key)?.run(marked.frame.name);
+    if (marked?.parent && marked.frame.name !== OTHER) actions.find((action) => action.key === key)?.run(marked.frame.label);
   });
 
   const onKeyDown = (event: KeyboardEvent) => {
@@ -140,7 +145,7 @@ export function Viewport({ tree, measure, focus, palette, matches, label, action
         </div>
       </div>
       <div aria-live={cursor ? "polite" : "off"}>
-        {marked && anchor && <Tooltip node={marked} own={selfOf ? selfOf(marked) : marked} swatch={palette.swatchOf(marked)} measure={measure} actions={actions} anchor={anchor} bounds={size} />}
+        {marked && anchor && <Tooltip node={marked} swatch={palette.swatchOf(marked)} measure={measure} actions={actions} anchor={anchor} bounds={size} />}
       </div>
     </div>
   );

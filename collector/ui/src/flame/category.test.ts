@@ -8,5 +8,5 @@ test.each([
   ["finish_task_switch.isra.0", []],
   ["[libc.so.6+0x1a2b]", []],
 ])("%s loses its qualifiers from the left", (name, shorter) => {
-  expect([...shorterNames({ name, kind: "native" })]).toEqual([name, ...shorter]);
+  expect([...shorterNames({ label: name, kind: "native" })]).toEqual([name, ...shorter]);
 });

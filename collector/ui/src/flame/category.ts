@@ -20,7 +20,7 @@ export type Category = keyof typeof CATEGORY_NAMES;
 
 export const CATEGORIES = Object.keys(CATEGORY_NAMES) as Category[];
 
-export function categoryOf({ name, kind }: Frame): Category {
+export function categoryOf({ name, kind }: Pick<Frame, "name" | "kind">): Category {
   if (kind === "process") return kind;
   if (name === "[truncated]") return "truncated";
   if (name === OTHER) return "pruned";
@@ -29,7 +29,7 @@ export function categoryOf({ name, kind }: Frame): Category {
 }
 
 /** A Go or Java program is one file, so its packages stand for modules. */
-export function moduleOf({ name, kind, module, file }: Frame): string {
+export function moduleOf({ name, kind, module, file }: Pick<Frame, "name" | "kind" | "module" | "file">): string {
   const lastOf = (path?: string | null) => path?.split("/").at(-1) ?? "";
   switch (kind) {
     case "go": return /^(github\.com\/[^/]+\/[^/.]+|[\w-]+(\.[\w-]+)+\/[\w-]+|[\w-]+)/.exec(name)?.[0] ?? "";
@@ -50,11 +50,11 @@ const QUALIFIER = /^(?:\(\*?\w+(?:\[[^\]]*\])?\)|[\w$]+)(?:\.|::)(?=[a-z_(])(?!(
 const MAX_QUALIFIERS = 12;
 
 /** A name, and then ever shorter ones that still end with the function's own. */
-export function* shorterNames({ name, kind }: Frame): Generator<string> {
-  yield name;
+export function* shorterNames({ label, kind }: Pick<Frame, "label" | "kind">): Generator<string> {
+  yield label;
   if (kind === "process") return;
-  let short = shortName(name);
-  if (short !== name) yield short;
+  let short = shortName(label);
+  if (short !== label) yield short;
   for (let dropped = 0; dropped < MAX_QUALIFIERS && QUALIFIER.test(short); dropped++) {
     short = short.replace(QUALIFIER, "");
     yield short;

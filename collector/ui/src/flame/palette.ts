@@ -1,10 +1,10 @@
 /** The ways to colour a graph. A swatch is the end of a `--flame-*` in theme.css. */
 
 import { CATEGORIES, CATEGORY_NAMES, categoryOf, moduleOf } from "./category";
-import type { FlameNode, Frame, Tree } from "./tree";
+import type { Frame, Tree } from "./tree";
 
 export interface Palette {
-  swatchOf: (node: Pick<FlameNode, "frame" | "total" | "width">) => string;
+  swatchOf: (node: { frame: Omit<Frame, "hash">; total: number; width: number }) => string;
   /** Whether neighbours of one colour differ a little. */
   shaded: boolean;
   legend: { swatch: string; name: string; self: number }[];
@@ -33,8 +33,8 @@ export function byLanguage(tree: Tree): Palette {
 
 /** The modules that take the most room get a colour each, in the order of their names so that a refresh keeps them. */
 export function byModule(tree: Tree): Palette {
-  const isCode = (frame: Frame) => !["process", "truncated", "pruned"].includes(categoryOf(frame));
-  const modules = new Map(tree.frames.map((frame) => [frame, isCode(frame) ? moduleOf(frame) : ""]));
+  const isCode = (frame: Omit<Frame, "hash">) => !["process", "truncated", "pruned"].includes(categoryOf(frame));
+  const modules = new Map<Omit<Frame, "hash">, string>(tree.frames.map((frame) => [frame, isCode(frame) ? moduleOf(frame) : ""]));
   const room = new Map<string, number>();
   for (const { frame, width } of tree.nodes) {
     const module = modules.get(frame);
@@ -42,7 +42,7 @@ export function byModule(tree: Tree): Palette {
   }
   const largest = [...room].sort((a, b) => b[1] - a[1]).slice(0, MODULE_COLOURS).map(([name]) => name).sort();
   const names = new Map([...largest.map((name, i) => [`module-${i}`, name] as const), ["process", "Others"], ["pruned", CATEGORY_NAMES.pruned]]);
-  const swatchOf = (frame: Frame) => {
+  const swatchOf = (frame: Omit<Frame, "hash">) => {
     if (!isCode(frame)) return categoryOf(frame);
     const place = largest.indexOf(modules.get(frame) ?? moduleOf(frame));
     return place < 0 ? "process" : `module-${place}`;

@@ -1,6 +1,6 @@
 /** Finds frames by name, and adds up the stacks that pass through them. */
 
-import type { FlameNode, Frame, Tree } from "./tree";
+import { type FlameNode, type Frame, pathId, type Tree } from "./tree";
 
 interface Search {
   frames: Set<Frame>;
@@ -11,11 +11,14 @@ interface Search {
 /**
  * `text` is a regular expression, in either letter case. It is plain text if it is not a valid one,
  * or is a frame's whole name: whoever pastes `[unknown]` does not mean a character class.
+ * A function's label finds that function alone.
  */
 function searchFrames(frames: Frame[], text: string): Search {
   const lower = text.toLowerCase();
   const plain = () => new Set(frames.filter(({ name }) => name.toLowerCase().includes(lower)));
   if (frames.some(({ name }) => name === text)) return { frames: plain() };
+  const labelled = frames.filter(({ label }) => label === text);
+  if (labelled.length > 0) return { frames: new Set(labelled) };
   try {
     const pattern = new RegExp(text, "i");
     return { frames: new Set(frames.filter(({ name }) => pattern.test(name))) };
@@ -37,9 +40,15 @@ export function searchTree(tree: Tree, text: string): Matches {
   return matchesOf(tree, searchFrames(tree.frames, text));
 }
 
-export function findFunction(tree: Tree, name: string): Matches {
-  return matchesOf(tree, { frames: new Set(tree.frames.filter((frame) => frame.name === name)) });
+/** A label finds one function, and a bare name all that have it. */
+export function findFunction(tree: Tree, wanted: string): Matches {
+  return matchesOf(tree, { frames: new Set(tree.frames.filter(({ name, label }) => label === wanted || name === wanted)) });
 }
+
+/** The zoom that follows `zoom` among `zooms`, going round. */
+export const nextZoom = (zooms: string[], zoom: string): string | undefined => zooms[(zooms.indexOf(zoom) + 1) % zooms.length];
+
+export const zoomsOf = (matches: Matches | undefined) => matches?.nodes.map(pathId) ?? [];
 
 function matchesOf(tree: Tree, search: Search): Matches {
   const nodes = outermostMatches(tree, search.frames);

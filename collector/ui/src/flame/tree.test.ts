@@ -1,14 +1,21 @@
+import { createHash } from "node:crypto";
 import { assert, expect, test } from "vitest";
 import { categoryOf, moduleOf } from "./category";
-import { searchTree } from "./search";
-import { buildTree, findPath, type FlameNode, lineage, nodeAt, pathId, rowCount, selfOfFunction, step, type Tree, withSelfOnTop } from "./tree";
+import { findFunction, searchTree } from "./search";
+import { buildTree, findPath, type FlameNode, type Frame, lineage, nodeAt, pathId, rowCount, step, type Tree } from "./tree";
 
 type Row = [depth: number, name: string, total: number];
+
+/** The hash stands in for the collector's. */
+function frameOf(name: string, label = name): Frame {
+  const digest = createHash("sha256").update(label).digest();
+  return { name, label, kind: "unknown", hash: [digest.readUInt32LE(0), digest.readUInt32LE(4)] };
+}
 
 function treeOf(rows: Row[]): Tree {
   const indexes = new Map([...new Set(rows.map((row) => row[1]))].map((name, i) => [name, i]));
   return buildTree({
-    frames: [...indexes.keys()].map((name) => ({ name, kind: "unknown" })),
+    frames: [...indexes.keys()].map((name) => frameOf(name)),
     nodes: {
       depth: rows.map((row) => row[0]),
       frame: rows.map((row) => indexes.get(row[1]) ?? -1),
@@ -60,11 +67,6 @@ test("a zoom finds its path again in a profile that has changed", () => {
   expect(findPath(later, "not an id")).toBeUndefined();
 });
 
-test("a path has the ID that links hold and the collector looks for", () => {
-  const path = treeOf([[0, "web", 1], [1, "main", 1], [2, "render", 1]]);
-  expect(pathId(at(path, "web;main;render"))).toBe("1s4hpsa-1ota2pt");
-});
-
 test("arrow keys follow the costliest callee and stay inside the zoom", () => {
   const parse = at(tree, "api;parse");
   expect(step(tree, tree.root, at(tree, "api"), "callee")).toBe(parse);
@@ -96,25 +98,22 @@ test.each([
 
 test("a search in a comparison counts a function that vanished", () => {
   const compared = buildTree({
-    base: { total: 10, from: "", to: "", scale: 1 },
-    frames: [{ name: "kept", kind: "go" }, { name: "gone", kind: "go" }],
+    base: { scale: 1 },
+    frames: [frameOf("kept"), frameOf("gone")],
     nodes: { depth: [0, 0], frame: [0, 1], total: [10, 0], self: [10, 0], base_total: [8, 2], base_self: [8, 2] },
   });
   expect(searchTree(compared, "gone")).toMatchObject({ total: 0, base_total: 2 });
   expect(searchTree(tree, "parse").base_total).toBeUndefined();
 });
 
-test("in an inverted graph the running function has the self value, and its callers none", () => {
-  const nodes = { depth: [0, 1, 0, 1], frame: [0, 1, 2, 1], total: [28, 28, 72, 72], self: [0, 28, 0, 72], base_total: [5, 5, 0, 0], base_self: [0, 5, 0, 0] };
-  expect(withSelfOnTop(nodes)).toMatchObject({ self: [28, 0, 72, 0], base_self: [5, 0, 0, 0] });
-});
-
-test("a function's self value takes in its recursive calls, and no namesake", () => {
-  const callees = buildTree({
-    frames: [{ name: "parse", kind: "native", module: "a.so" }, { name: "parse", kind: "native", module: "b.so" }],
-    nodes: { depth: [0, 1, 2], frame: [0, 0, 1], total: [40, 31, 4], self: [9, 27, 4] },
+test("a label finds one function, and a bare name all that share it", () => {
+  const namesakes = buildTree({
+    frames: [frameOf("handle", "handle (a.py)"), frameOf("handle", "handle (b.py)")],
+    nodes: { depth: [0, 0], frame: [0, 1], total: [75, 25], self: [75, 25] },
   });
-  expect(selfOfFunction(callees, { name: "parse", kind: "native", module: "a.so" })).toEqual({ self: 36, baseSelf: 0 });
+  for (const find of [findFunction, searchTree]) {
+    expect(["handle (b.py)", "handle"].map((text) => find(namesakes, text).total)).toEqual([25, 100]);
+  }
 });
 
 test("an invalid regular expression is searched for as text, and says why", () => {

@@ -4,6 +4,10 @@ export type FrameKind = "unknown" | "process" | "native" | "kernel" | "go" | "py
 
 export interface Frame {
   name: string;
+  /** The name, and its place too if another function shares it. The collector takes it back as one function. */
+  label: string;
+  /** The collector's, of all that makes it one function. It is the same in every profile. */
+  hash: [number, number];
   kind: FrameKind;
   module?: string | null;
   file?: string | null;
@@ -11,13 +15,8 @@ export interface Frame {
 
 /** Everything a flame graph is drawn from. */
 export interface FlameData {
-  type: string;
-  unit: string;
-  total: number;
-  from: string;
-  to: string;
   /** What it is compared with. `scale` brings the base's values to the profile's footing. */
-  base?: { total: number; from: string; to: string; scale: number };
+  base?: { scale: number };
   frames: Frame[];
   /** Columns of the nodes in pre-order. Depth 0 is a stack's first frame. */
   nodes: { depth: number[]; frame: number[]; total: number[]; self: number[]; line?: number[]; base_total?: number[]; base_self?: number[] };
@@ -45,8 +44,6 @@ export interface FlameNode {
   readonly hashB: number;
 }
 
-export type SelfCost = Pick<FlameNode, "self" | "baseSelf">;
-
 export interface Tree {
   /** Stands above every stack, in row 0. */
   root: FlameNode;
@@ -64,30 +61,12 @@ export const OTHER = "[other]";
 const mixA = (hash: number, value: number) => Math.imul(hash ^ (hash >>> 15) ^ value, 0x2c1b3c6d);
 const mixB = (hash: number, value: number) => Math.imul((hash ^ (hash >>> 13)) + value, 0x297a2d39);
 
-function identityOf(frame: Frame): string {
-  // A compiled function's lines can lie in many files, so its file may change with each refresh.
-  const file = frame.kind === "python" || frame.kind === "js" ? frame.file : "";
-  return [frame.name, frame.kind, frame.module, file].join("\0");
-}
-
-function hashFrame(frame: Frame) {
-  const text = identityOf(frame);
-  let a = 1;
-  let b = 2;
-  for (let i = 0; i < text.length; i++) {
-    a = mixA(a, text.charCodeAt(i));
-    b = mixB(b, text.charCodeAt(i));
-  }
-  return { frame, a, b };
-}
-
-export function buildTree(data: Pick<FlameData, "base" | "frames" | "nodes">): Tree {
+export function buildTree(data: FlameData): Tree {
   const { depth, frame, total, self, line = [], base_total = [], base_self = [] } = data.nodes;
   const scale = data.base?.scale ?? 0;
   const sum = (column: number[]) => column.reduce((all, value, i) => (depth[i] === 0 ? all + value : all), 0);
-  const hashed = data.frames.map(hashFrame);
   const root: FlameNode = {
-    frame: { name: "all", kind: "process" },
+    frame: { name: "all", label: "all", hash: [0, 0], kind: "process" },
     parent: undefined,
     row: 0,
     start: 0,
@@ -113,10 +92,10 @@ export function buildTree(data: Pick<FlameData, "base" | "frames" | "nodes">): T
       start = parent.start + parent.width;
       parent = parent.parent;
     }
-    const own = hashed[frame[i] ?? -1];
+    const own = data.frames[frame[i] ?? -1];
     if (!own || parent.row !== parentRow) throw new Error(`node ${i} of the flame graph is malformed`);
     last = {
-      frame: own.frame,
+      frame: own,
       parent,
       row: parentRow + 1,
       start,
@@ -128,35 +107,13 @@ export function buildTree(data: Pick<FlameData, "base" | "frames" | "nodes">): T
       line: line[i] ?? 0,
       index: nodes.length,
       end: root.end,
-      hashA: mixA(parent.hashA, own.a),
-      hashB: mixB(parent.hashB, own.b),
+      hashA: mixA(parent.hashA, own.hash[0]),
+      hashB: mixB(parent.hashB, own.hash[1]),
     };
     nodes.push(last);
     (rows[last.row] ??= []).push(last);
   });
   return { root, nodes, rows, frames: data.frames };
-}
-
-/**
- * Gives an inverted graph's self values to its top row, the functions that were running.
- * The collector gives them to where each path ends, which there is the outermost caller.
- */
-export function withSelfOnTop(nodes: FlameData["nodes"]): FlameData["nodes"] {
-  const onTop = (totals: number[]) => totals.map((total, i) => (nodes.depth[i] === 0 ? total : 0));
-  return { ...nodes, self: onTop(nodes.total), base_self: nodes.base_total && onTop(nodes.base_total) };
-}
-
-/** A function's self value over all its nodes, recursive calls included. `frame` may be of another tree. */
-export function selfOfFunction(tree: Tree, frame: Frame): SelfCost {
-  const identity = identityOf(frame);
-  const same = new Set(tree.frames.filter((other) => other.name === frame.name && identityOf(other) === identity));
-  const cost = { self: 0, baseSelf: 0 };
-  for (const node of tree.nodes) {
-    if (!same.has(node.frame)) continue;
-    cost.self += node.self;
-    cost.baseSelf += node.baseSelf;
-  }
-  return cost;
 }
 
 /**

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { coresOf, formatShare, formatValue } from "./units";
+import { coresOf, formatSeconds, formatShare, formatValue } from "./units";
 
 test.each([
   [0, "nanoseconds", "0"],
@@ -14,14 +14,18 @@ test.each([
   expect(formatValue(value, unit)).toBe(text);
 });
 
+test("a length of time has two digits", () => {
+  expect([12.4, 130, 359, 846].map(formatSeconds)).toEqual(["12 s", "2.2 min", "6 min", "14 min"]);
+});
+
 test("a share never rounds to nothing or to everything", () => {
   const shares = [0, 1, 5_000, 750_000, 999_999, 1e6].map((part) => formatShare(part, 1e6));
   expect(shares).toEqual(["0%", "<0.01%", "0.50%", "75.0%", ">99.9%", "100%"]);
 });
 
-test("only CPU time has cores, averaged over the range", () => {
-  const minute = { type: "cpu", unit: "nanoseconds", total: 0, from: "2025-01-01T00:00:00Z", to: "2025-01-01T00:01:00Z" };
+test("only CPU time has cores, over the time that was recorded", () => {
+  const minute = { type: "cpu", unit: "nanoseconds", recorded_seconds: 60 };
   expect(coresOf(90e9, minute)).toBe(1.5);
   expect(coresOf(90e9, { ...minute, type: "offcpu" })).toBeUndefined();
-  expect(coresOf(90e9, { ...minute, to: minute.from })).toBeUndefined();
+  expect(coresOf(90e9, { ...minute, recorded_seconds: null })).toBeUndefined();
 });

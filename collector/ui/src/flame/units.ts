@@ -1,7 +1,5 @@
 /** Writes a profile's values as people read them. */
 
-import type { FlameData } from "./tree";
-
 type Scale = [size: number, suffix: string][];
 
 const SCALES: Record<string, Scale> = {
@@ -16,7 +14,7 @@ const rounded = (value: number) => (value < 100 ? THREE_DIGITS : WHOLE).format(v
 
 export function formatValue(value: number, unit: string): string {
   const scale = Object.hasOwn(SCALES, unit) ? SCALES[unit] : undefined;
-  if (unit === "samples" && value === 1) return count(value, "sample");
+  if (!scale && WHOLE.format(value) === "1" && unit.endsWith("s")) return `1 ${unit.slice(0, -1)}`;
   if (!scale) return unit === "count" ? WHOLE.format(value) : `${WHOLE.format(value)} ${unit}`;
   const step = scale.findLast(([size]) => size <= value);
   return step ? `${rounded(value / step[0])} ${step[1]}` : "0";
@@ -41,14 +39,47 @@ export function formatCores(cores: number): string {
   return cores.toFixed(cores < 1 ? 3 : cores < 100 ? 2 : 0);
 }
 
-/** `absolute` is for a comparison, which is otherwise of shares. */
-export type Measure = Pick<FlameData, "type" | "unit" | "total" | "from" | "to" | "base"> & { absolute?: boolean };
+/** What one profile's values are measured against. */
+export interface Totals {
+  total: number;
+  /** The total before any focus. Shares are of this. */
+  whole_total: number;
+  recorded_seconds: number | null;
+  /** In a comparison, the mean number that ran. */
+  pods?: number | null;
+}
+
+/** How a comparison sets its sides against each other: as shares, as amounts, or as amounts for each pod. */
+export type Footing = "share" | "absolute" | "pod";
+
+export interface Kind {
+  type: string;
+  unit: string;
+}
+
+export interface Measure extends Kind, Totals {
+  /** `scale` brings the base's values to the profile's footing. */
+  base?: Totals & { scale: number };
+  footing?: Footing;
+}
 
 /** A level's values are averages over time, where the others' are sums. */
-export const isLevel = ({ type }: { type: string }) => ["inuse_space", "inuse_objects", "goroutines"].includes(type);
+export const isLevel = ({ type }: Kind) => ["inuse_space", "inuse_objects", "goroutines"].includes(type);
 
-/** The cores that `value` kept busy on average over the profile's range, if it is CPU time. */
-export function coresOf(value: number, { type, unit, from, to }: Measure): number | undefined {
-  const nanoseconds = (Date.parse(to) - Date.parse(from)) * 1e6;
-  return type === "cpu" && unit === "nanoseconds" && nanoseconds > 0 ? value / nanoseconds : undefined;
+export const isCpuTime = ({ type, unit }: Kind) => type === "cpu" && unit === "nanoseconds";
+
+/** One core, as a rate of CPU time: nanoseconds each second. */
+export const CORE = 1e9;
+
+/** Writes one of the collector's rates of CPU time. */
+export const rateAsCores = (rate: number | null) => (rate === null ? "–" : formatCores(rate / CORE));
+
+/** The cores that `value` kept busy while it was recorded, if it is CPU time and that time is known. */
+export function coresOf(value: number, measure: Kind & Pick<Totals, "recorded_seconds">): number | undefined {
+  return isCpuTime(measure) && measure.recorded_seconds ? value / measure.recorded_seconds / CORE : undefined;
+}
+
+/** A length of time in a sentence, where two digits are enough. */
+export function formatSeconds(seconds: number): string {
+  return formatValue(Math.round(seconds) * 1e9, "nanoseconds").replace(/^\d+\.\d+/, (digits) => String(Number(Number(digits).toPrecision(2))));
 }

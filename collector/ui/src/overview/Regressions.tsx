@@ -8,11 +8,14 @@ import type { JudgedRollout, ShareChange } from "../model";
 import { More } from "../page/FilterBox";
 import { Link } from "../page/Link";
 import { describeTime } from "../page/range";
+import { admits } from "../page/selector";
 import { useLoaded } from "../page/usePolled";
 import { parseView } from "../page/view";
+import { buildsOf } from "../timeline/marks";
 
 const ROWS = 5;
 const REFRESH_SECONDS = 30;
+const TRAFFIC_HELP = "The samples cannot tell whether the code became slower or was asked to do more";
 
 function sizeOf({ cores, bytes_per_second: bytes }: ShareChange): string {
   if (cores !== null) return `+${formatCores(cores)} cores`;
@@ -25,10 +28,11 @@ function tally(rollouts: JudgedRollout[]): string {
   return `in the last 7 days, of ${all} rollout${all === 1 ? "" : "s"}${unknown > 0 ? `; ${unknown} with too little data` : ""}`;
 }
 
-export function Regressions() {
+/** Of the namespaces and workloads that `query` admits. */
+export function Regressions({ query }: { query: string }) {
   const [limit, setLimit] = useState(ROWS);
   const { data, error, retry } = useLoaded({ from: "7d" }, fetchRegressions, true, REFRESH_SECONDS);
-  const rollouts = data?.rollouts ?? [];
+  const rollouts = data?.rollouts.filter(({ namespace, workload, container }) => admits(query, { namespace, workload, container })) ?? [];
   const slower = rollouts.filter(({ judgement }) => judgement.verdict === "regression");
   const failure = error !== undefined && (
     <p class="notice failed" role="alert">
@@ -45,11 +49,11 @@ export function Regressions() {
         <table class="list" aria-label="Regressions">
           <thead>
             <tr>
-              <th scope="col">Function</th><th scope="col">Workload</th><th scope="col" class="wide-only">Image</th><th scope="col" class="when wide-only">Rolled out</th>
-              <th scope="col" class="number">Share</th><th scope="col" class="number size">Cost</th><th scope="col" class="number size wide-only">Confidence</th>
+              <th scope="col" class="culprit">Function</th><th scope="col">Workload</th><th scope="col" class="wide-only">Image</th><th scope="col" class="when wide-only">Rolled out</th>
+              <th scope="col" class="number">Share</th><th scope="col" class="number size" title="Those points of all that the new pods use">Share’s size</th><th scope="col" class="number size wide-only">Confidence</th>
             </tr>
           </thead>
-          <tbody>{slower.slice(0, limit).map((rollout) => <Row key={rollout.link} rollout={rollout} />)}</tbody>
+          <tbody>{slower.slice(0, limit).map((rollout) => <Row key={rollout.link + rollout.judgement.type} rollout={rollout} />)}</tbody>
         </table>
       )}
       <More left={slower.length - limit} onMore={() => setLimit(limit + 4 * ROWS)} />
@@ -57,7 +61,9 @@ export function Regressions() {
   );
 }
 
-function Row({ rollout: { time, namespace, workload, image, previous_image, link, judgement } }: { rollout: JudgedRollout }) {
+function Row({ rollout }: { rollout: JudgedRollout }) {
+  const { time, namespace, workload, link, rolled_back_at, judgement } = rollout;
+  const { previous, next } = buildsOf(rollout);
   const [change, ...others] = judgement.changes.filter(({ points }) => points > 0);
   if (!change) return null;
   const remark = [judgement.type !== "cpu" && judgement.type, others.length > 0 && `and ${others.length} more`].filter(Boolean).join(", ");
@@ -65,13 +71,16 @@ function Row({ rollout: { time, namespace, workload, image, previous_image, link
     <tr>
       <th scope="row">
         <Link class="name" title={change.path.join(" → ")} to={{ ...parseView(link), function: change.function }}>
-          <bdi dir="ltr">{shortName(change.function)}</bdi> <bdi class="muted">{remark}</bdi>
+          <bdi dir="ltr">{shortName(change.function)}</bdi>{" "}
+          {rolled_back_at && <><span class="tag down" title={`${previous} came back at ${describeTime(rolled_back_at)}`}>rolled back</span>{" "}</>}
+          {change.may_be_traffic && <><span class="tag coverage" title={TRAFFIC_HELP}>may be traffic</span>{" "}</>}
+          <bdi class="muted">{remark}</bdi>
         </Link>
       </th>
       <td><bdi>{workload}</bdi> <bdi class="muted">{namespace}</bdi></td>
-      <td class="wide-only" title={`${image}, after ${previous_image}`}><bdi>{image.split("/").at(-1)}</bdi></td>
+      <td class="wide-only" title={`${next}, after ${previous}`}><bdi>{next.split("/").at(-1)}</bdi></td>
       <td class="muted wide-only">{describeTime(time)}</td>
-      <td class="number up">+{change.points.toFixed(1)} pt</td>
+      <td class={rolled_back_at ? "number muted" : "number up"}>+{change.points.toFixed(1)} pt</td>
       <td class="number size">{sizeOf(change)}</td>
       <td class="number size muted wide-only">{Math.min(99.99, 100 * change.confidence).toFixed(2)}%</td>
     </tr>

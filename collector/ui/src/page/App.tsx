@@ -5,7 +5,7 @@ import { CapturesPage } from "../capture/CapturesPage";
 import { ComparePage } from "../compare/ComparePage";
 import { ExplorePage } from "../explore/ExplorePage";
 import { FilePage } from "../file/FilePage";
-import { OpenFile, useOpenedFile } from "../file/OpenFile";
+import { OpenFile } from "../file/OpenFile";
 import { useKeys } from "../flame/useKeys";
 import logo from "../logo.svg";
 import { OverviewPage } from "../overview/OverviewPage";
@@ -19,10 +19,9 @@ import { HOME, pageOf } from "./view";
 
 const TABS = ["Overview", "Explore", "Compare", "Captures", "Targets"];
 
-export function App({ onLogOut }: { onLogOut: (() => void) | undefined }) {
+export function App({ canCapture, onLogOut }: { canCapture: boolean; onLogOut: (() => void) | undefined }) {
   const view = useView();
   const { page, query } = view;
-  const [fileId, openFile] = useOpenedFile();
   const needsToken = onLogOut !== undefined;
 
   const viewOf = (tab: string) => pageOf(view, tab.toLowerCase(), tab === "Explore" || tab === "Compare" ? { query } : {});
@@ -40,7 +39,7 @@ export function App({ onLogOut }: { onLogOut: (() => void) | undefined }) {
         </nav>
         {(page === "overview" || page === "explore") && <RangePicker range={view} onPick={navigate} />}
         <div class="tools">
-          <OpenFile onOpen={openFile} />
+          <OpenFile />
           <ThemeButton />
           <Shortcuts />
           {onLogOut && <button type="button" class="quiet" onClick={onLogOut}>Log out</button>}
@@ -49,10 +48,10 @@ export function App({ onLogOut }: { onLogOut: (() => void) | undefined }) {
       {page === "overview" && <OverviewPage needsToken={needsToken} />}
       {page === "explore" && <ExplorePage needsToken={needsToken} />}
       {page === "compare" && <ComparePage />}
-      {page === "captures" && <CapturesPage />}
-      {page === "capture" && <CapturePage key={view.capture} />}
+      {page === "captures" && <CapturesPage canCapture={canCapture} />}
+      {page === "capture" && <CapturePage key={view.capture} canCapture={canCapture} />}
       {page === "targets" && <TargetsPage needsToken={needsToken} />}
-      {page === "file" && <FilePage key={fileId} id={fileId} />}
+      {page === "file" && <FilePage key={view.file} />}
     </>
   );
 }

@@ -1,6 +1,7 @@
 /** The profile on screen, in each format. */
 
-import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+import { fetchFile, messageOf } from "../api";
 import { Popover } from "./Popover";
 
 const FORMATS = [
@@ -14,24 +15,49 @@ const FORMATS = [
   ["json", "JSON", "for scripts"],
 ] as const;
 
-interface Props {
-  urlOf?: (format: string) => string;
-  /** For a profile that has no URL. */
-  onPick?: (format: string) => void;
-  children?: ComponentChildren;
+export interface Download {
+  name: string;
+  use: string;
+  /** Its URL, or the way to get a file that has none. */
+  source: string | (() => Promise<File>);
 }
 
-export function Downloads({ urlOf, onPick, children }: Props) {
+/** A profile in every format, or in those of `only`. */
+export function formatsOf(sourceOf: (format: string) => Download["source"], only?: string[]): Download[] {
+  return FORMATS.filter(([format]) => only?.includes(format) ?? true).map(([format, name, use]) => ({ name, use, source: sourceOf(format) }));
+}
+
+/** The page fetches the file itself, since a browser that follows a link would save an error as if it were the profile. */
+async function save({ source }: Download) {
+  const file = await (typeof source === "string" ? fetchFile(source) : source());
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(file);
+  link.download = file.name;
+  link.click();
+  URL.revokeObjectURL(link.href);
+}
+
+export function Downloads({ downloads }: { downloads: Download[] }) {
+  return <Popover label="Download" button={{ class: "button", disabled: downloads.length === 0 }}>{() => <Menu downloads={downloads} />}</Popover>;
+}
+
+function Menu({ downloads }: { downloads: Download[] }) {
+  const [outcome, setOutcome] = useState<{ busy?: number; error?: string }>({});
   return (
-    <Popover label="Download" button={{ class: "button", disabled: !urlOf && !onPick }}>
-      {() => (
-        <div class="menu downloads">
-          {FORMATS.map(([format, name, use]) => urlOf
-            ? <a key={format} href={urlOf(format)} download>{name} <span>{use}</span></a>
-            : <button key={format} type="button" onClick={() => onPick?.(format)}>{name} <span>{use}</span></button>)}
-          {children}
-        </div>
-      )}
-    </Popover>
+    <>
+      <div class="menu downloads">
+        {downloads.map((download, i) => {
+          const { name, use, source } = download;
+          const onClick = (event: MouseEvent) => {
+            event.preventDefault();
+            setOutcome({ busy: i });
+            save(download).then(() => setOutcome({}), (cause: unknown) => setOutcome({ error: messageOf(cause) }));
+          };
+          const text = <>{name} <span>{outcome.busy === i ? "preparing…" : use}</span></>;
+          return typeof source === "string" ? <a key={i} href={source} onClick={onClick}>{text}</a> : <button key={i} type="button" onClick={onClick}>{text}</button>;
+        })}
+      </div>
+      {outcome.error !== undefined && <p class="notice failed" role="alert"><b>Not saved:</b> <bdi>{outcome.error}</bdi></p>}
+    </>
   );
 }

@@ -1,9 +1,10 @@
 /** Stands in for a view that has no samples, and says why. */
 
 import type { ComponentChildren } from "preact";
-import { fetchKnown, fetchTargets } from "../api";
+import { fetchFunctions, fetchKnown, fetchTargets } from "../api";
 import type { Selection } from "../model";
 import { Link } from "./Link";
+import { widen } from "./range";
 import { EVERYTHING } from "./selector";
 import { useLoaded } from "./usePolled";
 import { useView } from "./useView";
@@ -13,17 +14,19 @@ import { explainEmpty, type Explanation } from "./waiting";
 /** `shown` has times, where the view may have `now`. */
 export function Empty({ shown, needsToken }: { shown: Selection; needsToken: boolean }) {
   const view = useView();
-  const { data, error } = useLoaded(shown, load);
-  if (!data) return <div class="state" role="status"><h2>No samples</h2><p>{error ?? "Finding out why…"}</p></div>;
+  const { data, error, loading } = useLoaded(shown, load);
+  if (!data?.empty) return <div class="state" role="status" aria-busy={loading}><h2>No samples</h2><p>{error ?? (loading && "Finding out why…")}</p></div>;
+  const { cause } = data.empty;
   const types = data.known.types.map(({ type }) => type);
   const others = types.filter((type) => type !== shown.query).sort((a, b) => Number(b === EVERYTHING) - Number(a === EVERYTHING));
-  const othersHaveSamples = shown.query !== EVERYTHING && others.length > 0;
-  const explanation = explainEmpty(data.targets, { othersHaveSamples, now: view.to === "now" ? shown.to : undefined });
+  const isWaiting = view.to === "now" && (cause === "no_data" || (cause === "other_time" && shown.query === EVERYTHING));
+  const needsTime = cause === "other_time" || cause === "idle" || (cause === "no_data" && view.to !== "now");
   return (
-    <Explained explanation={explanation} needsToken={needsToken}>
-      <div class="actions">
+    <Explained explanation={explainEmpty(data.empty, isWaiting ? data.targets : undefined)} needsToken={needsToken}>
+      <div class="actions" aria-busy={loading}>
+        {needsTime && <Link class="button primary" to={{ ...view, ...widen(shown) }}>Widen the range</Link>}
         {others.slice(0, 6).map((type) => (
-          <Link key={type} class={type === EVERYTHING ? "button primary" : "button"} to={pageOf(view, "explore", { query: type })}>Show {type === EVERYTHING ? "everything" : type}</Link>
+          <Link key={type} class={type === EVERYTHING && !needsTime ? "button primary" : "button"} to={pageOf(view, "explore", { query: type })}>Show {type === EVERYTHING ? "everything" : type}</Link>
         ))}
       </div>
     </Explained>
@@ -42,7 +45,12 @@ export function Explained({ explanation, needsToken, children }: { explanation: 
   );
 }
 
-async function load({ from, to }: Selection, cancel: AbortSignal) {
-  const [targets, known] = await Promise.all([fetchTargets(cancel), fetchKnown({ from, to, limit: "1" }, cancel)]);
-  return { targets, known };
+async function load(selection: Selection, cancel: AbortSignal) {
+  const { from, to } = selection;
+  const [{ empty }, targets, known] = await Promise.all([
+    fetchFunctions({ ...selection, limit: "1" }, cancel),
+    fetchTargets(cancel),
+    fetchKnown({ from, to, limit: "1" }, cancel),
+  ]);
+  return { empty, targets, known };
 }

@@ -1,11 +1,11 @@
 /** Narrows a list to the rows that have each of some words. */
 
-import { navigate, useView } from "./useView";
+import { navigateByTyping, useView } from "./useView";
 
 export function FilterBox({ label }: { label: string }) {
   const { filter } = useView();
   return (
-    <input type="search" aria-label={label} placeholder={label} spellcheck={false} value={filter} onInput={(event) => navigate({ filter: event.currentTarget.value }, "replace")} />
+    <input type="search" aria-label={label} placeholder={label} spellcheck={false} value={filter} onInput={(event) => navigateByTyping("filter", event.currentTarget.value)} />
   );
 }
 

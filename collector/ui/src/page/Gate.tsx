@@ -1,13 +1,13 @@
 /** Shows the login form or the page, as the collector requires. */
 
 import { useEffect, useState } from "preact/hooks";
-import { access, fetchSession, logIn, logOut } from "../api";
+import { access, fetchSession, logIn, logOut, messageOf } from "../api";
 import type { Session } from "../model";
 import { App } from "./App";
 import { Login } from "./Login";
 
-const OPEN: Session = { login_required: false, logged_in: false };
-const LOGGED_OUT: Session = { login_required: true, logged_in: false };
+const OPEN: Session = { login_required: false, logged_in: false, login_ended: false, can_capture: true };
+const LOGGED_OUT: Session = { login_required: true, logged_in: false, login_ended: false, can_capture: false };
 
 /** `pilotlight ui` prints a URL with `#token=…`. It must not stay in the address bar, to be shared with a view. */
 function takeToken(): string | undefined {
@@ -17,27 +17,34 @@ function takeToken(): string | undefined {
 }
 
 export function Gate() {
-  const [session, setSession] = useState<Session & { ended?: boolean }>();
+  const [session, setSession] = useState<Session>();
+  /** Why the token of a link was not taken. */
+  const [refusal, setRefusal] = useState<string>();
 
   useEffect(() => {
     const controller = new AbortController();
     const { signal } = controller;
     const start = () => {
       const token = takeToken();
-      const asked = token === undefined ? fetchSession() : logIn(token).catch(fetchSession);
+      const asked = token === undefined ? fetchSession() : logIn(token).catch((cause: unknown) => {
+        setRefusal(messageOf(cause));
+        return fetchSession();
+      });
       // If the collector cannot be reached, the page says so best.
       void asked.catch(() => OPEN).then(setSession);
     };
     start();
     addEventListener("hashchange", start, { signal });
-    access.addEventListener("denied", () => setSession((old) => ({ ...LOGGED_OUT, ended: old?.ended ?? old?.logged_in })), { signal });
+    access.addEventListener("denied", () => setSession((old) => ({ ...LOGGED_OUT, login_ended: old !== undefined && (old.login_ended || old.logged_in) })), { signal });
     return () => controller.abort();
   }, []);
 
   if (!session) return null;
-  if (session.login_required && !session.logged_in) return <Login ended={session.ended ?? false} onDone={setSession} />;
+  if (session.login_required && !session.logged_in) {
+    return <Login key={refusal} ended={session.login_ended} refusal={refusal} onDone={(next) => { setRefusal(undefined); setSession(next); }} />;
+  };
   const leave = () => {
     logOut().then(setSession, () => alert("You are still logged in, because the collector did not answer. Try again."));
   };
-  return <App onLogOut={session.logged_in ? leave : undefined} />;
+  return <App canCapture={session.can_capture} onLogOut={session.logged_in ? leave : undefined} />;
 }

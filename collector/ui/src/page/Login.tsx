@@ -5,10 +5,17 @@ import { fetchSession, logIn, messageOf } from "../api";
 import logo from "../logo.svg";
 import type { Session } from "../model";
 
-/** `ended` is for a reader who was logged in until the collector refused a request. */
-export function Login({ ended, onDone }: { ended: boolean; onDone: (session: Session) => void }) {
+interface Props {
+  /** The reader was logged in, until the collector refused a request. */
+  ended: boolean;
+  /** Why the token of a link was not taken. */
+  refusal: string | undefined;
+  onDone: (session: Session) => void;
+}
+
+export function Login({ ended, refusal, onDone }: Props) {
   const input = useRef<HTMLInputElement>(null);
-  const [error, setError] = useState<string>();
+  const [error, setError] = useState(refusal);
   const [busy, setBusy] = useState(false);
   useEffect(() => {
     document.title = "Log in · Pilotlight";

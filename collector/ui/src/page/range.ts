@@ -1,5 +1,8 @@
 /** Time ranges, as the API spells them and as people read them. */
 
+import { formatSeconds } from "../flame/units";
+import type { Span } from "../model";
+
 export interface Range {
   from: string;
   to: string;
@@ -73,4 +76,27 @@ export function describeTime(time: string): string {
 
 export function describeRange(from: string, to: string): string {
   return CLOCK.formatRange(new Date(from), new Date(to));
+}
+
+/** The range that gives the same answer again, whatever the time is by then. */
+export const askedRange = (span: Span): Range => ({ from: span.asked_from ?? span.from, to: span.asked_to ?? span.to });
+
+/** A smaller part of a range goes without a word. */
+const NOTABLE_PART = 0.1;
+
+const secondsBetween = (from: string, to: string) => (Date.parse(to) - Date.parse(from)) / 1000;
+
+/** Where an answer is not simply of the range that was asked for, how it differs. */
+export function describeCoverage(span: Span, skipsWarmUp: boolean): string[] {
+  if (!span.asked_from || !span.asked_to) return [];
+  const asked = secondsBetween(span.asked_from, span.asked_to);
+  const read = secondsBetween(span.from, span.to);
+  const moved = Math.abs(secondsBetween(span.from, span.asked_from)) + Math.abs(secondsBetween(span.to, span.asked_to));
+  const remarks = [];
+  if (moved > NOTABLE_PART * asked) remarks.push(`rounded from the ${formatSeconds(asked)} asked for`);
+  const recorded = span.recorded_seconds;
+  if (recorded && recorded < (1 - NOTABLE_PART) * read) {
+    remarks.push(`recorded for ${formatSeconds(recorded)} of ${formatSeconds(read)}${skipsWarmUp ? ", not counting warm-up" : ""}`);
+  }
+  return remarks;
 }

@@ -40,6 +40,21 @@ export function withMatcher(query: string, matcher: Matcher): string {
   return writeSelector({ type, matchers: [...matchers.filter(([label]) => matcher[1] !== "=" || label !== matcher[0]), matcher] });
 }
 
+export function withoutLabel(query: string, label: string): string {
+  const parsed = parseSelector(query);
+  return parsed ? writeSelector({ ...parsed, matchers: parsed.matchers.filter(([name]) => name !== label) }) : query;
+}
+
+/** `query`, with each of these labels fixed. */
+export function withLabels(query: string, labels: Labels): string {
+  return Object.entries(labels).reduce((narrowed, [label, value]) => withMatcher(narrowed, [label, "=", value ?? ""]), query);
+}
+
+export function withType(query: string, type: string): string {
+  const parsed = parseSelector(query);
+  return parsed ? writeSelector({ ...parsed, type }) : query;
+}
+
 export function selectorOf(labels: Labels, type = EVERYTHING): string {
   return writeSelector({ type, matchers: Object.entries(labels).map(([label, value]) => [label, "=", value ?? ""]) });
 }
@@ -56,4 +71,19 @@ export function titleOf(query: string): string[] {
   if (!matchers) return [query];
   const parts = matchers.filter(([, , value]) => value !== "").map(([label, operator, value]) => (operator === "=" ? value : label + operator + value));
   return parts.length > 0 ? parts : [matchers.length > 0 ? query : "Everything"];
+}
+
+/** Whether a selector allows these labels. Its matchers on any others are passed over. */
+export function admits(query: string, labels: Labels): boolean {
+  return (parseSelector(query)?.matchers ?? []).every(([label, operator, wanted]) => {
+    const value = labels[label];
+    if (value === undefined) return true;
+    try {
+      const matches = operator.endsWith("~") ? new RegExp(`^(?:${wanted})$`).test(value) : value === wanted;
+      return matches !== operator.startsWith("!");
+    } catch {
+      // The pattern is in the collector's dialect. Showing too much is the lesser harm.
+      return true;
+    }
+  });
 }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { isLive, periodBefore } from "./range";
-import { parseSelector, withMatcher } from "./selector";
+import { admits, parseSelector, withMatcher } from "./selector";
 import { HOME, parseView, viewUrl } from "./view";
 
 test("a view survives its URL", () => {
@@ -42,3 +42,10 @@ test("a selector is read as people write it, and a filter replaces those on its 
   expect(parseSelector("cpu{pod=")).toBeUndefined();
   expect(withMatcher('wall{a="1", b=~"2"}', ["b", "=", '"'])).toBe(String.raw`wall{a="1", b="\""}`);
 });
+
+test.each([['cpu{pod="a"}', true], ['cpu{namespace="shop"}', true], ['cpu{namespace=~"sh"}', false], ['cpu{namespace!~"sh.*"}', false], ['cpu{namespace!="till"}', true]])(
+  "%s admits the namespace shop: %s",
+  (query, admitted) => {
+    expect(admits(query, { namespace: "shop" })).toBe(admitted);
+  },
+);

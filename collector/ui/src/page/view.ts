@@ -7,8 +7,8 @@ const PAGES = ["overview", "explore", "compare", "captures", "capture", "targets
 export const HOME = {
   page: "overview",
   query: EVERYTHING, from: "15m", to: "now",
-  capture: "", target: "", event: "", type: "",
-  base_query: "", base_from: "", base_to: "", base_capture: "", base_target: "", compare: "share",
+  capture: "", target: "", event: "", file: "", type: "",
+  base_query: "", base_from: "", base_to: "", base_capture: "", base_target: "", compare: "share", warm_up: "",
   split: "", filter: "", view: "both", sort: "self", colour: "",
   invert: "", fold: "", focus: [] as string[], hide: [] as string[],
   function: "", zoom: "", search: "",

@@ -1,8 +1,9 @@
 /** Works out why a profile is empty. */
 
 import { count } from "../flame/units";
-import type { Targets } from "../model";
+import type { Emptiness, Targets } from "../model";
 import { describeTime } from "./range";
+import { describeEmpty } from "./words";
 
 export interface Explanation {
   title: string;
@@ -11,29 +12,23 @@ export interface Explanation {
   needsAgent?: boolean;
 }
 
-interface Situation {
-  /** The selector leaves out samples that the range does have. */
-  othersHaveSamples: boolean;
-  /** The collector's clock, if the range ends now. */
-  now: string | undefined;
+const TITLES: Record<Emptiness["cause"], string> = {
+  no_data: "Nothing was recorded in this range",
+  no_type: "No profile of this type",
+  other_time: "Nothing in this range",
+  no_labels: "Nothing matches this selector",
+  idle: "Idle or not running in this range",
+};
+
+/** `targets` is given if nothing at all has been recorded up to now. They then tell what is being waited for. */
+export function explainEmpty(empty: Emptiness, targets?: Targets): Explanation {
+  return targets ? explainWaiting(targets) : { title: TITLES[empty.cause], text: describeEmpty(empty) };
 }
 
-/** Several missed reports. */
-const SILENT_MILLISECONDS = 60_000;
-
-export const isSilent = (lastSeen: string, now: string) => Date.parse(now) - Date.parse(lastSeen) > SILENT_MILLISECONDS;
-
-export function explainEmpty({ agents, targets }: Targets, { othersHaveSamples, now }: Situation): Explanation {
-  if (othersHaveSamples) {
-    return {
-      title: "Nothing matches this selector",
-      text: "This range has samples, but none that the selector matches. What it selects may have been idle or not running then, so try a wider range. If that is empty too, check its labels.",
-    };
-  }
-  if (now === undefined) {
-    return { title: "No samples in this range", text: "Nothing was recorded then, or it is older than the collector keeps. Try another range." };
-  }
-  const latest = agents.toSorted((a, b) => Date.parse(b.last_seen) - Date.parse(a.last_seen))[0];
+export function explainWaiting(all: Targets): Explanation {
+  const agents = all.agents.filter(({ state }) => state === "running");
+  const targets = all.targets.filter(({ state }) => state === "running");
+  const latest = all.agents.toSorted((a, b) => a.silent_seconds - b.silent_seconds)[0];
   if (!latest) {
     return {
       title: "Waiting for an agent",
@@ -41,7 +36,7 @@ export function explainEmpty({ agents, targets }: Targets, { othersHaveSamples, 
       needsAgent: true,
     };
   }
-  if (isSilent(latest.last_seen, now)) {
+  if (agents.length === 0) {
     return {
       title: "The agents have gone quiet",
       text: `The last to report was on ${latest.node}, at ${describeTime(latest.last_seen)}. Check that it is running and can reach the collector.`,

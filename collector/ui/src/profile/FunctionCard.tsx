@@ -1,45 +1,78 @@
 /** The selected function: where it is, what can be done with it, and its cost over time. */
 
-import { fetchTimelines } from "../api";
+import { useMemo } from "preact/hooks";
+import { fetchTimelines, type Parameters } from "../api";
 import { compare } from "../flame/change";
-import { formatShare, formatValue } from "../flame/units";
+import { formatShare, formatValue, type Measure } from "../flame/units";
 import type { FrameAction } from "../flame/Viewport";
-import type { FunctionRow } from "../model";
+import type { FunctionRow, Timelines } from "../model";
 import { useLoaded } from "../page/usePolled";
 import { navigate } from "../page/useView";
-import { Timeline } from "../timeline/Timeline";
-import type { Loaded } from "./useProfile";
+import { type Band, Timeline } from "../timeline/Timeline";
+import type { Selected } from "./useFunctions";
+import { type Loaded, revisionOf } from "./useProfile";
 
 interface Props {
-  name: string;
-  row: FunctionRow | undefined;
+  /** A function's label, or a bare name. */
+  wanted: string;
+  selected: Selected | undefined;
+  /** Why `selected` could not be loaded. */
+  failure: string | undefined;
   loaded: Loaded;
   actions: FrameAction[];
+  onClose: () => void;
 }
 
-export function FunctionCard({ name, row, loaded: { pinned, profile }, actions }: Props) {
-  const { query, from, to } = pinned;
-  const { data, error } = useLoaded(query && !profile.base ? { query, from, to, function: name } : undefined, fetchTimelines);
-  const [self, total] = ["self", "total"].map((value) => data?.lines.find(({ labels }) => labels.value === value)?.points ?? []);
-  const bands = [{ name: "Self", points: self ?? [] }, { name: "Callees", points: total?.map((point, i) => point - (self?.[i] ?? 0)) ?? [] }];
+/** The costliest are offered. */
+const MAX_NAMESAKES = 5;
+
+async function loadHistory([asked]: [Parameters, revision: string], cancel: AbortSignal) {
+  return { ...(await fetchTimelines(asked, cancel)), wanted: asked.function };
+}
+
+function bandsOf(history: Timelines | undefined): Band[] {
+  const ratesOf = (value: string) => history?.lines.find(({ labels }) => labels.value === value)?.rates ?? [];
+  const self = ratesOf("self");
+  const callees = ratesOf("total").map((total, i) => (total === null ? null : Math.max(0, total - (self[i] ?? 0))));
+  return [{ name: "Self", rates: self }, { name: "Callees", rates: callees }];
+}
+
+export function FunctionCard({ wanted, selected, failure, loaded: { pinned, profile }, actions, onClose }: Props) {
+  const { query, from, to, focus, hide, fold } = pinned;
+  const asked = { query, from, to, focus, hide, fold, function: wanted };
+  const history = useLoaded(query && !profile.base ? [asked, revisionOf(profile)] : undefined, loadHistory);
+  const bands = useMemo(() => bandsOf(history.data), [history.data]);
+  const rows = selected?.rows ?? [];
+  const row = rows.length === 1 ? rows[0] : undefined;
   const place = [row?.module, row?.file].filter(Boolean).join(" · ");
-  const cost = (value: number) => <><b>{formatShare(value, profile.total)}</b> <span class="muted">{formatValue(value, profile.unit)}</span></>;
-  const moved = (value: number, base = 0) => {
-    const { before, after, change } = compare(value, base, profile);
-    return <>{before} → <b>{after}</b> <span class="muted">({change})</span></>;
-  };
+  const error = failure ?? history.error;
   return (
-    <section class="function-card" aria-label="Selected function">
-      <h2><bdi dir="ltr">{name}</bdi></h2>
+    <section class="function-card" aria-label="Selected function" aria-busy={history.loading}>
+      <h2><bdi dir="ltr">{row?.label ?? wanted}</bdi></h2>
       {place && <p class="muted"><bdi>{place}</bdi></p>}
-      {row && !profile.base && <p>Self {cost(row.self)} · total {cost(row.total)}</p>}
-      {row && profile.base && <p>Self {moved(row.self, row.base_self)} · total {moved(row.total, row.base_total)}</p>}
+      {selected && row && <Cost row={row} measure={{ ...selected.table, footing: profile.footing }} />}
+      {selected && rows.length === 0 && <p class="muted">It has no samples in what is selected.</p>}
+      {rows.length > 1 && (
+        <div class="namesakes">
+          <p class="muted">{rows.length} functions have this name:</p>
+          {rows.slice(0, MAX_NAMESAKES).map(({ label }) => <button key={label} type="button" onClick={() => navigate({ function: label })}><bdi dir="ltr">{label}</bdi></button>)}
+        </div>
+      )}
       <div class="actions">
-        {actions.map((action) => <button key={action.name} type="button" class="button" title={action.help} onClick={() => action.run(name)}>{action.name}</button>)}
-        <button type="button" class="quiet" onClick={() => navigate({ function: "" })}>Close</button>
+        {actions.map((action) => <button key={action.name} type="button" class="button" title={action.help} onClick={() => action.run(wanted)}>{action.name}</button>)}
+        <button type="button" class="quiet" onClick={onClose}>Close</button>
       </div>
-      {data && <Timeline label="The function's cost over time" axes={data} bands={bands} height={64} onBrush={navigate} />}
+      {history.data?.wanted === wanted && rows.length > 0 && <Timeline label="The function's cost over time" axes={history.data} bands={bands} height={64} onBrush={navigate} />}
       {error !== undefined && <p class="notice failed" role="alert">{error}</p>}
     </section>
   );
+}
+
+function Cost({ row, measure }: { row: FunctionRow; measure: Measure }) {
+  const write = (value: number, base = 0) => {
+    if (!measure.base) return <><b>{formatShare(value, measure.whole_total)}</b> <span class="muted">{formatValue(value, measure.unit)}</span></>;
+    const { before, after, change } = compare(value, base, measure);
+    return <>{before} → <b>{after}</b> <span class="muted">({change})</span></>;
+  };
+  return <p class="cost"><span>Self {write(row.self, row.base_self)}</span> <span>Total {write(row.total, row.base_total)}</span></p>;
 }

@@ -5,7 +5,7 @@ import { shortName } from "../flame/category";
 import { compare } from "../flame/change";
 import type { Palette } from "../flame/palette";
 import { Swatch } from "../flame/Swatch";
-import { formatShare, formatValue } from "../flame/units";
+import { type Footing, formatShare, formatValue } from "../flame/units";
 import type { FunctionRow, Functions } from "../model";
 import { More } from "../page/FilterBox";
 import { navigate, useView } from "../page/useView";
@@ -13,16 +13,17 @@ import { navigate, useView } from "../page/useView";
 interface Props {
   table: Functions;
   palette: Palette;
-  absolute: boolean;
+  footing: Footing | undefined;
   selected: string;
   /** The function that the graph is zoomed to. */
   marked: string | undefined;
+  onPick: (label: string) => void;
   onMore: () => void;
 }
 
-export function FunctionTable({ table, palette, absolute, selected, marked, onMore }: Props) {
+export function FunctionTable({ table, palette, footing, selected, marked, onPick, onMore }: Props) {
   const view = useView();
-  const measure = { ...table, absolute };
+  const measure = { ...table, footing };
   const changeOf = (row: FunctionRow, key: "self" | "total") => compare(row[key], row[`base_${key}`] ?? 0, measure);
   const sorted = view.sort === "total" ? "total" : "self";
   const largest = (key: "self" | "total") => table.functions.reduce((most, row) => Math.max(most, Math.abs(changeOf(row, key).size)), 1);
@@ -31,10 +32,16 @@ export function FunctionTable({ table, palette, absolute, selected, marked, onMo
   // A link can select a function far down the table. Only the table scrolls to it, and not the page.
   const scroller = useRef<HTMLDivElement>(null);
   useEffect(() => {
-    const row = scroller.current?.querySelector("tr.selected")?.getBoundingClientRect();
-    if (!scroller.current || !row) return;
-    const box = scroller.current.getBoundingClientRect();
-    if (row.top < box.top || row.bottom > box.bottom) scroller.current.scrollTop += row.top - box.top - box.height / 2;
+    const element = scroller.current;
+    if (!element) return undefined;
+    // The card takes room from the table as it loads, so the row is kept in view while the size changes.
+    const observer = new ResizeObserver(() => {
+      const row = element.querySelector("tr.selected")?.getBoundingClientRect();
+      const box = element.getBoundingClientRect();
+      if (row && (row.top < box.top + row.height || row.bottom > box.bottom)) element.scrollTop += row.top - box.top - box.height / 2;
+    });
+    observer.observe(element);
+    return () => observer.disconnect();
   }, [selected]);
 
   const head = (sort: string, name: string) => (
@@ -47,7 +54,7 @@ export function FunctionTable({ table, palette, absolute, selected, marked, onMo
     const style = { "--share": `${(100 * Math.abs(size)) / scales[key]}%` };
     return table.base
       ? <td class={`number bar ${size > 0 ? "up" : size < 0 ? "down" : ""}`} style={style}>{change}</td>
-      : <td class="number bar" style={style}><span class="muted">{formatValue(row[key], table.unit)}</span> <span class="share">{formatShare(row[key], table.total)}</span></td>;
+      : <td class="number bar" style={style}><span class="muted">{formatValue(row[key], table.unit)}</span> <span class="share">{formatShare(row[key], table.whole_total)}</span></td>;
   };
   return (
     <div ref={scroller} class="scrolls">
@@ -63,15 +70,14 @@ export function FunctionTable({ table, palette, absolute, selected, marked, onMo
         </thead>
         <tbody>
           {table.functions.map((row) => {
-            const { name } = row;
+            const { label } = row;
             const tag = row.total === 0 ? "gone" : row.base_total === 0 && "new";
-            const pick = () => navigate({ function: name === view.function ? "" : name });
             return (
-              <tr key={name} class={name === selected ? "selected" : name === marked ? "marked" : undefined} onClick={pick}>
+              <tr key={label} class={label === selected ? "selected" : label === marked ? "marked" : undefined} onClick={() => onPick(label)}>
                 <th scope="row">
-                  <button type="button" class="name" title={name} aria-pressed={name === selected}>
+                  <button type="button" class="name" title={label} aria-pressed={label === selected}>
                     {!table.base && <Swatch name={palette.swatchOf({ frame: row, total: row.total, width: row.total })} />}
-                    <bdi dir="ltr">{view.view === "table" ? name : shortName(name)}</bdi>
+                    <bdi dir="ltr">{view.view === "table" ? label : shortName(label)}</bdi>
                     {tag && <> <span class={`tag ${tag === "new" ? "up" : "down"}`}>{tag}</span></>}
                   </button>
                 </th>

@@ -1,86 +1,99 @@
 /** A profile's graph, table and callers, with the controls that they share. */
 
 import { useMemo, useState } from "preact/hooks";
-import { fetchFunctions, type Parameters } from "../api";
 import { FlameGraph, Legend } from "../flame/FlameGraph";
 import { BY_CHANGE, byLanguage, byModule, tellingColours } from "../flame/palette";
-import { findFunction, searchTree } from "../flame/search";
+import { findFunction, nextZoom, searchTree, zoomsOf } from "../flame/search";
 import { SearchBox } from "../flame/SearchBox";
 import { findPath, isPruned } from "../flame/tree";
 import type { FrameAction } from "../flame/Viewport";
 import { Choice } from "../page/Choice";
 import { Progress } from "../page/Progress";
-import { useLoaded, useSettled } from "../page/usePolled";
-import { navigate, useView } from "../page/useView";
+import { navigate, navigateByTyping, useView } from "../page/useView";
 import type { View } from "../page/view";
 import { FunctionCard } from "./FunctionCard";
 import { FunctionTable } from "./FunctionTable";
 import { Lenses } from "./Lenses";
 import { NoStacks } from "./NoStacks";
-import { Sandwich } from "./Sandwich";
-import { type Loaded, useZoomed } from "./useProfile";
+import { isSandwichZoom, Sandwich, useSandwich } from "./Sandwich";
+import { useSelected, useTable } from "./useFunctions";
+import { type Loaded, type Shown, useZoomed } from "./useProfile";
 import "./profile.css";
 
 const VIEWS: [string, string][] = [["both", "Both"], ["graph", "Graph"], ["table", "Table"], ["callers", "Callers"]];
 const ROWS = 100;
 
-const loadTable = async (asked: Parameters, cancel: AbortSignal) => ({ ...(await fetchFunctions(asked, cancel)), search: asked.search });
+/** The zoom to keep when another function is selected. That of the callers belongs to the old one. */
+const graphZoomOf = ({ zoom }: View) => (isSandwichZoom(zoom) ? "" : zoom);
 
-function actionsOn({ focus, hide }: View): FrameAction[] {
-  const add = (names: string[], name: string) => [...new Set([...names, name])];
+function actionsOn(view: View): FrameAction[] {
+  const add = (labels: string[], label: string) => [...new Set([...labels, label])];
   return [
-    { name: "Callers", key: "c", help: "Who calls it, and what it calls", run: (name) => navigate({ view: "callers", function: name }) },
-    { name: "Focus", key: "f", help: "Keep only the stacks that pass through it", run: (name) => navigate({ focus: add(focus, name), zoom: "" }) },
-    { name: "Hide", key: "h", help: "Take it out of every stack", run: (name) => navigate({ hide: add(hide, name), zoom: "", function: "" }) },
+    { name: "Callers", key: "c", help: "Who calls it, and what it calls", run: (label) => navigate({ view: "callers", function: label, zoom: graphZoomOf(view) }) },
+    { name: "Focus", key: "f", help: "Keep only the stacks that pass through it", run: (label) => navigate({ focus: add(view.focus, label), zoom: "" }) },
+    { name: "Hide", key: "h", help: "Take it out of every stack", run: (label) => navigate({ hide: add(view.hide, label), zoom: "", function: label === view.function ? "" : view.function }) },
   ];
 }
 
-export function ProfilePanel({ loaded }: { loaded: Loaded }) {
+export function ProfilePanel({ loaded }: { loaded: Shown }) {
   const view = useView();
-  const { profile, pinned } = loaded;
-  const { tree, awaited, error } = useZoomed(loaded, view.zoom);
+  const { profile } = loaded;
+  const shown = VIEWS.find(([name]) => name === view.view)?.[0] ?? "both";
+  const inCallers = shown === "callers";
+  const zoom = graphZoomOf(view);
+  const { tree, awaited, error } = useZoomed(loaded, zoom);
   const [limit, setLimit] = useState(ROWS);
   const text = view.search.trim();
-  const table = useLoaded({ ...pinned, invert: "", sort: view.sort, search: useSettled(text), limit: String(limit) }, loadTable);
+  const table = useTable(loaded, view.sort, text, limit);
+  const topLabel = table.data?.functions[0]?.label ?? "";
+  const wanted = view.function || (inCallers ? topLabel : "");
+  const card = useSelected(loaded, table.data, wanted);
+  const selectedLabel = card.selected?.rows.length === 1 ? card.selected.rows[0]?.label ?? wanted : wanted;
+  const sandwich = useSandwich(loaded, inCallers ? wanted : "", view.zoom, text);
 
-  // Chosen once, so that a refresh does not change it.
-  const [usualColours] = useState(() => tellingColours(loaded.tree));
-  const colouring = profile.base ? "change" : view.colour || usualColours;
+  const usualColours = useMemo(() => tellingColours(loaded.tree), [loaded.tree]);
+  // Chosen once for each request, so that a refresh does not change it.
+  const request = JSON.stringify(loaded.asked);
+  const [colours, setColours] = useState({ request, usual: usualColours });
+  if (colours.request !== request) setColours({ request, usual: usualColours });
+  const colouring = profile.base ? "change" : view.colour || colours.usual;
   const palette = useMemo(() => (colouring === "change" ? BY_CHANGE : (colouring === "module" ? byModule : byLanguage)(loaded.tree)), [loaded.tree, colouring]);
   const matches = useMemo(() => (text === "" ? undefined : searchTree(tree, text)), [tree, text]);
-  const picked = useMemo(() => (view.function === "" ? undefined : findFunction(tree, view.function)), [tree, view.function]);
+  const picked = useMemo(() => (selectedLabel === "" ? undefined : findFunction(tree, selectedLabel)), [tree, selectedLabel]);
   const pruned = useMemo(() => isPruned(tree, tree.root), [tree]);
-  const zoomedName = useMemo(() => findPath(tree, view.zoom)?.frame.name, [tree, view.zoom]);
+  const zoomedLabel = useMemo(() => findPath(tree, zoom)?.frame.label, [tree, zoom]);
   // The collector takes what its dialect lacks, such as lookahead, as plain text, and then finds less than the graph shows.
   const counted = table.data?.search === text ? table.data.matched : undefined;
   const foundAll = counted && counted.total >= (matches?.total ?? 0) && (counted.base_total ?? 0) >= (matches?.base_total ?? 0);
   const trusted = counted?.regex || foundAll ? counted : undefined;
 
-  const shown = VIEWS.find(([name]) => name === view.view)?.[0] ?? "both";
   const actions = actionsOn(view);
-  const selected = view.function || (shown === "callers" ? table.data?.functions[0]?.name ?? "" : "");
-  const onZoom = (zoom: string) => navigate({ zoom });
-  // Back skips the letters of a search, but stops before its first.
-  const onSearch = (search: string) => navigate({ search, function: shown === "callers" ? view.function : "" }, view.search === "" ? "push" : "replace");
-  const focused = [loaded.asked.focus ?? []].flat();
+  const select = (label: string) => navigate({ function: label, zoom: label === wanted ? view.zoom : zoom });
+  const close = () => navigate({ function: "", zoom, view: inCallers ? "both" : view.view });
+  const onEnter = () => {
+    const next = nextZoom(inCallers ? sandwich.matchZooms() : zoomsOf(matches), view.zoom);
+    // A match that neither calls the function nor is called by it takes its place.
+    const elsewhere = inCallers ? matches?.nodes[0]?.frame.label : undefined;
+    if (next !== undefined) navigate({ zoom: next });
+    else if (elsewhere !== undefined) select(elsewhere);
+  };
   const isEmpty = loaded.tree.root.width === 0;
   return (
-    <section class="profile" data-view={shown} data-compared={profile.base && ""} aria-label="Profile">
+    <section class="profile" data-view={shown} data-compared={profile.base && profile.footing} aria-label="Profile">
       <div class="toolbar">
-        <Choice label="View" value={shown} options={VIEWS} onPick={(next) => navigate({ view: next })} />
+        <Choice label="View" value={shown} options={VIEWS} onPick={(next) => navigate({ view: next, function: next === "callers" ? wanted || topLabel : view.function })} />
         <SearchBox
           search={view.search}
           matches={matches}
           exact={trusted ?? (pruned ? undefined : matches)}
           measure={profile}
-          zoom={view.zoom}
-          onSearch={onSearch}
-          onZoom={onZoom}
+          onSearch={(search) => navigateByTyping("search", search, { function: inCallers ? wanted : "" })}
+          onEnter={onEnter}
         />
         <Lenses colours={profile.base ? undefined : colouring} />
       </div>
-      <div class="panes">
-        {isEmpty && <NoStacks names={focused} wayBack="Remove the focus" onBack={() => navigate({ focus: [], zoom: "" })} />}
+      <div class="panes" aria-busy={table.loading || card.loading || sandwich.loading}>
+        {isEmpty && <NoStacks names={[loaded.asked.focus ?? []].flat()} wayBack="Remove the focus" onBack={() => navigate({ focus: [], zoom: "" })} />}
         {!isEmpty && shown !== "graph" && (
           <div class="pane-table">
             <Progress of={table} what="the functions" />
@@ -88,22 +101,35 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
               <FunctionTable
                 table={table.data}
                 palette={palette}
-                absolute={profile.absolute ?? false}
-                selected={selected}
-                marked={zoomedName}
+                footing={profile.footing}
+                selected={selectedLabel}
+                marked={zoomedLabel}
+                onPick={(label) => (label === selectedLabel && !inCallers ? close() : select(label))}
                 onMore={() => setLimit(limit + 4 * ROWS)}
               />
             )}
-            {selected !== "" && <FunctionCard name={selected} row={table.data?.functions.find(({ name }) => name === selected)} loaded={loaded} actions={actions.filter(({ key }) => key !== "c" || shown !== "callers")} />}
+            {wanted !== "" && (
+              <FunctionCard wanted={wanted} selected={card.selected} failure={card.error} loaded={loaded} actions={actions.filter(({ key }) => key !== "c" || !inCallers)} onClose={close} />
+            )}
           </div>
         )}
         {!isEmpty && shown !== "table" && (
-          <div class="pane-graph" aria-busy={awaited}>
+          <div class="pane-graph" aria-busy={awaited || sandwich.callers.awaited || sandwich.callees.awaited}>
             {error !== undefined && <p class="notice failed" role="alert"><b>Cannot load the detail:</b> {error}</p>}
-            {shown === "callers"
-              ? selected !== "" && <Sandwich key={selected} name={selected} loaded={loaded} palette={palette} search={text} actions={actions} />
-              : <FlameGraph tree={tree} measure={profile} palette={palette} matches={picked ?? matches} zoom={view.zoom} awaited={awaited} actions={actions} onZoom={onZoom} />}
-            <Legend palette={palette} total={shown === "callers" ? 0 : profile.total} />
+            {inCallers ? wanted !== "" && <Sandwich key={wanted} sandwich={sandwich} palette={palette} actions={actions} onLeave={close} /> : (
+              <FlameGraph
+                tree={tree}
+                measure={profile}
+                palette={palette}
+                matches={picked ?? matches}
+                spotlight={picked?.nodes[0]}
+                zoom={zoom}
+                awaited={awaited}
+                actions={actions}
+                onZoom={(next) => navigate({ zoom: next })}
+              />
+            )}
+            <Legend palette={palette} total={inCallers ? 0 : profile.whole_total} />
           </div>
         )}
       </div>
@@ -112,6 +138,6 @@ export function ProfilePanel({ loaded }: { loaded: Loaded }) {
 }
 
 /** Whether there is a graph to draw, or a focus to take back. */
-export function hasStacks({ profile, asked }: Loaded): boolean {
-  return profile.total + (profile.base?.total ?? 0) > 0 || (asked.focus?.length ?? 0) > 0;
+export function hasStacks({ profile }: Loaded): boolean {
+  return profile.whole_total + (profile.base?.whole_total ?? 0) > 0;
 }

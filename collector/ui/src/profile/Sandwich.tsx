@@ -1,47 +1,66 @@
 /** One function's callers and callees, each merged over every place that it is called from. */
 
-import { useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
+import type { Parameters } from "../api";
 import { FlameGraph } from "../flame/FlameGraph";
 import type { Palette } from "../flame/palette";
-import { searchTree } from "../flame/search";
-import { type FlameNode, type SelfCost, selfOfFunction } from "../flame/tree";
+import { searchTree, zoomsOf } from "../flame/search";
 import type { FrameAction } from "../flame/Viewport";
 import { Progress } from "../page/Progress";
 import { useLoaded } from "../page/usePolled";
 import { navigate } from "../page/useView";
 import { NoStacks } from "./NoStacks";
-import { type Loaded, loadProfile, useZoomed } from "./useProfile";
+import { type Loaded, loadProfile, revisionOf, useZoomed } from "./useProfile";
 
-interface Props {
-  name: string;
-  loaded: Loaded;
-  palette: Palette;
-  search: string;
-  actions: FrameAction[];
+/** The view's one `zoom` holds both graphs', with this between them. */
+const SEPARATOR = ".";
+
+export const isSandwichZoom = (zoom: string) => zoom.includes(SEPARATOR);
+const joinZooms = (callers: string, callees: string) => (callers === "" && callees === "" ? "" : callers + SEPARATOR + callees);
+
+async function loadCalls([pinned, wanted]: [Parameters, wanted: string, revision: string], cancel: AbortSignal) {
+  const load = (invert: string) => loadProfile({ ...pinned, function: wanted, invert }, cancel);
+  const [callers, callees] = await Promise.all([load("true"), load("")]);
+  return { callers, callees, wanted };
 }
 
-export function Sandwich(props: Props) {
-  const { name, loaded: { pinned } } = props;
-  const callers = useLoaded({ ...pinned, function: name, invert: "true" }, loadProfile);
-  const callees = useLoaded({ ...pinned, function: name, invert: "" }, loadProfile);
-  if ([callers, callees].some(({ data }) => data?.tree.root.width === 0)) {
-    return <NoStacks names={[name]} wayBack="Show the whole graph" onBack={() => navigate({ view: "both", function: "" })} />;
-  }
-  // The callers add up to the function's total. Only its callees tell how much of that is its own.
-  const selfOf = (node: FlameNode) => (node.row === 1 ? callees.data && selfOfFunction(callees.data.tree, node.frame) : node);
-  return (
-    <>
-      <Progress of={callers} what="the calls" />
-      {callers.data && <Graph {...props} title="Called by" loaded={callers.data} selfOf={selfOf} />}
-      <Progress of={callees} what="the calls" />
-      {callees.data && <Graph {...props} title="Calls" loaded={callees.data} />}
-    </>
-  );
-}
-
-function Graph({ loaded, palette, search, actions, title, selfOf }: Props & { title: string; selfOf?: (node: FlameNode) => SelfCost | undefined }) {
-  const [zoom, setZoom] = useState("");
+function useHalf(loaded: Loaded | undefined, zoom: string, search: string) {
   const { tree, awaited } = useZoomed(loaded, zoom);
   const matches = useMemo(() => (search === "" ? undefined : searchTree(tree, search)), [tree, search]);
-  return <FlameGraph title={title} tree={tree} measure={loaded.profile} palette={palette} matches={matches} zoom={zoom} awaited={awaited} actions={actions} selfOf={selfOf} onZoom={setZoom} />;
+  return { tree, awaited, matches, zoom };
+}
+
+/** Loads nothing if `wanted` is empty. */
+export function useSandwich({ pinned, profile }: Loaded, wanted: string, zoom: string, search: string) {
+  const polled = useLoaded(wanted === "" ? undefined : [pinned, wanted, revisionOf(profile)], loadCalls);
+  const data = polled.data?.wanted === wanted ? polled.data : undefined;
+  const [callersZoom = "", calleesZoom = ""] = isSandwichZoom(zoom) ? zoom.split(SEPARATOR) : [];
+  const callers = useHalf(data?.callers, callersZoom, search);
+  const callees = useHalf(data?.callees, calleesZoom, search);
+  const matchZooms = () => [...zoomsOf(callees.matches).map((id) => joinZooms("", id)), ...zoomsOf(callers.matches).map((id) => joinZooms(id, ""))];
+  return { ...polled, data, callers, callees, matchZooms };
+}
+
+interface Props {
+  sandwich: ReturnType<typeof useSandwich>;
+  palette: Palette;
+  actions: FrameAction[];
+  onLeave: () => void;
+}
+
+export function Sandwich({ sandwich, palette, actions, onLeave }: Props) {
+  const { data, callers, callees } = sandwich;
+  if (data?.callees.tree.root.width === 0) return <NoStacks names={[data.wanted]} wayBack="Show the whole graph" onBack={onLeave} />;
+  const common = { palette, actions, onEscape: () => navigate({ zoom: "" }) };
+  return (
+    <>
+      <Progress of={sandwich} what="the calls" />
+      {data && (
+        <>
+          <FlameGraph {...common} {...callers} title="Called by" measure={data.callers.profile} onZoom={(zoom) => navigate({ zoom: joinZooms(zoom, callees.zoom) })} />
+          <FlameGraph {...common} {...callees} title="Calls" measure={data.callees.profile} onZoom={(zoom) => navigate({ zoom: joinZooms(callers.zoom, zoom) })} />
+        </>
+      )}
+    </>
+  );
 }

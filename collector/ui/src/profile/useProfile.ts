@@ -1,9 +1,11 @@
 /** Loads a flame graph, and the detail that a zoom needs. */
 
-import { useMemo } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { fetchProfile, type Parameters } from "../api";
-import { buildTree, contains, findPath, isPruned, type Tree, withSelfOnTop } from "../flame/tree";
+import { buildTree, contains, findPath, isPruned, type Tree } from "../flame/tree";
+import type { Footing, Measure } from "../flame/units";
 import type { Profile } from "../model";
+import { askedRange } from "../page/range";
 import { type Polled, useLoaded } from "../page/usePolled";
 import type { View } from "../page/view";
 
@@ -12,37 +14,94 @@ export interface Loaded {
   tree: Tree;
   /** What was asked for. */
   asked: Parameters;
-  /** The same with its times fixed, so that tables and detail are of the very same samples. */
+  /** The same with its times and footing fixed, so that all else on the screen is of the very same samples. */
   pinned: Parameters;
 }
 
+export interface Shown extends Loaded {
+  /** Takes another answer to `pinned`. Samples can arrive late for a range, and if that answer has more the graph is loaded again. */
+  catchUpWith: (answer: Measure) => void;
+}
+
+/** Sides whose numbers of pods are closer than this are taken to have as many. */
+const SAME_PODS = 0.03;
+
+export function podsDiffer({ pods, base }: Measure): boolean {
+  return !!pods && !!base?.pods && Math.abs(pods - base.pods) > SAME_PODS * Math.max(pods, base.pods);
+}
+
+/** The footing that each `compare` of a view starts from. */
+const FOOTINGS: Partial<Record<string, Footing>> = { absolute: "absolute", sum: "absolute", pod: "pod" };
+
+/** `asked.compare` is the API's. */
 export async function loadProfile(asked: Parameters, cancel: AbortSignal): Promise<Loaded> {
-  const profile = { ...(await fetchProfile(asked, cancel)), absolute: asked.compare === "absolute" };
-  const { from, to, base } = profile;
-  const pinned = { ...asked, ...(asked.query && { from, to }), ...(asked.base_query && { base_from: base?.from, base_to: base?.to }) };
-  const nodes = asked.invert ? withSelfOnTop(profile.nodes) : profile.nodes;
-  return { profile, tree: buildTree({ ...profile, nodes }), asked, pinned };
+  const answer = await fetchProfile(asked, cancel);
+  const wanted = FOOTINGS[String(asked.compare)] ?? "share";
+  // The collector warns that it has compared plain totals.
+  const lacksPods = wanted === "pod" && [answer, answer.base].some((side) => side?.whole_total && !side.pods);
+  const profile = { ...answer, footing: lacksPods ? "absolute" : wanted };
+  const base = profile.base && askedRange(profile.base);
+  const pinned = { ...asked, ...(asked.query && askedRange(profile)), ...(asked.base_query && { base_from: base?.from, base_to: base?.to }) };
+  return { profile, tree: buildTree(profile), asked, pinned };
+}
+
+/** `asked.compare` is the view's, whose `absolute` goes by pod if the sides have different numbers of them. */
+async function loadView(asked: Parameters, cancel: AbortSignal): Promise<Loaded> {
+  const first = await loadProfile({ ...asked, compare: FOOTINGS[String(asked.compare)] }, cancel);
+  const byPod = asked.compare === "absolute" && podsDiffer(first.profile);
+  return { ...(byPod ? await loadProfile({ ...first.pinned, compare: "pod" }, cancel) : first), asked };
+}
+
+/** Equal for two answers to one request, unless samples arrived between them. */
+export const revisionOf = ({ whole_total, base }: Measure) => [whole_total, base?.whole_total].join();
+
+async function loadAgain([pinned]: [Parameters, revision: string], cancel: AbortSignal) {
+  return { ...(await loadProfile(pinned, cancel)), of: JSON.stringify(pinned) };
 }
 
 /** `source` is a selection, a capture or a file, with or without a base. */
-export function useProfile(source: Parameters | undefined, view: View, live: boolean): Polled<Loaded | undefined> {
+export function useProfile(source: Parameters | undefined, view: View, live: boolean): Polled<Shown | undefined> {
   const { focus, hide } = view;
-  return useLoaded(source && { ...source, focus, hide, fold: view.fold && "true", invert: view.invert && "true" }, loadProfile, live);
+  const polled = useLoaded(source && { ...source, focus, hide, fold: view.fold && "true", invert: view.invert && "true" }, loadView, live);
+  const first = polled.data;
+  const [late, setLate] = useState<{ first: Loaded; revision: string }>();
+  const isLate = first !== undefined && late?.first === first;
+  const again = useLoaded(isLate ? [first.pinned, late.revision] : undefined, loadAgain).data;
+  const data = useMemo(() => {
+    if (!first) return undefined;
+    const { profile, tree } = isLate && again?.of === JSON.stringify(first.pinned) ? again : first;
+    const catchUpWith = (answer: Measure) => {
+      if (revisionOf(answer) !== revisionOf(profile)) setLate({ first, revision: revisionOf(answer) });
+    };
+    return { ...first, profile, tree, catchUpWith };
+  }, [first, isLate, again]);
+  return { ...polled, data };
 }
 
-async function loadDetail([asked, pinned, zoom]: [Parameters, Parameters, string], cancel: AbortSignal) {
+async function loadDetail([asked, pinned, zoom]: [Parameters, Parameters, zoom: string, revision: string], cancel: AbortSignal) {
   return { of: JSON.stringify(asked), zoom, tree: (await loadProfile({ ...pinned, zoom }, cancel)).tree };
 }
 
+export interface Zoomed {
+  tree: Tree;
+  /** A better tree is on its way. */
+  awaited: boolean;
+  error: string | undefined;
+}
+
+const NO_TREE = buildTree({ frames: [], nodes: { depth: [], frame: [], total: [], self: [] } });
+
 /** The best tree at hand for a zoom. If the collector pruned it there, a better one follows. */
-export function useZoomed({ tree, asked, pinned }: Loaded, zoom: string): { tree: Tree; awaited: boolean; error: string | undefined } {
+export function useZoomed(loaded: Loaded | undefined, zoom: string): Zoomed {
+  const tree = loaded?.tree ?? NO_TREE;
   const node = useMemo(() => findPath(tree, zoom), [tree, zoom]);
   const wanted = useMemo(() => zoom !== "" && isPruned(tree, node ?? tree.root), [tree, node, zoom]);
-  const { data: detail, loading, error } = useLoaded(wanted ? [asked, pinned, zoom] : undefined, loadDetail);
-  const of = JSON.stringify(asked);
+  const { data: detail, loading, error } = useLoaded(loaded && wanted ? [loaded.asked, loaded.pinned, zoom, revisionOf(loaded.profile)] : undefined, loadDetail);
+  const of = JSON.stringify(loaded?.asked);
   const better = useMemo(() => {
     if (!wanted || detail?.of !== of) return undefined;
-    const [outer, inner] = [findPath(detail.tree, detail.zoom), findPath(detail.tree, zoom)];
+    const outer = findPath(detail.tree, detail.zoom);
+    const inner = findPath(detail.tree, zoom);
     return outer && inner && (!node || contains(outer, inner)) ? detail.tree : undefined;
   }, [wanted, detail, of, zoom, node]);
   return { tree: better ?? tree, awaited: wanted && loading, error };

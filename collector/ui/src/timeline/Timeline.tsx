@@ -2,29 +2,24 @@
 
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { CORE, isCpuTime } from "../flame/units";
+import type { Rate } from "../model";
 import { Link } from "../page/Link";
 import { describeRange, fixedRange, type Range } from "../page/range";
 import { navigate } from "../page/useView";
 import type { View } from "../page/view";
-import { areaUnder, type Axes, bandAt, ceilingOf, formatRate, rateOf, ticksOf } from "./rates";
+import { MarkKeys, MarkRow } from "./MarkRow";
+import type { Marks } from "./marks";
+import { areaUnder, type Axes, bandAt, ceilingOf, formatRate, gapsOf, sumOf, ticksOf } from "./rates";
 import "./timeline.css";
 
 export interface Band {
   name: string;
-  points: number[];
+  rates: Rate[];
   /** Where a click on it, or on its name, leads. */
   link?: View;
   /** Stands for all the others. */
   rest?: boolean;
-}
-
-const MARK_NAMES = { rollout: "rollout", capture: "capture", kill: "OOM kill" };
-
-export interface Mark {
-  kind: keyof typeof MARK_NAMES;
-  time: string;
-  text: string;
-  link: View;
 }
 
 interface Props {
@@ -32,10 +27,12 @@ interface Props {
   axes: Axes;
   /** From the bottom up. */
   bands: Band[];
-  marks?: Mark[];
+  marks?: Marks;
   height: number;
   /** The axis reaches at least this rate, so that two timelines can share a scale. */
   reach?: number;
+  /** It is of the last request, and the next is on its way. */
+  busy?: boolean;
   onBrush: (range: Range) => void;
   /** Goes at the end of the legend. */
   children?: ComponentChildren;
@@ -49,7 +46,7 @@ const PIXELS_A_LETTER = 8;
 
 const colourOf = (band: Band, index: number) => `var(--series-${band.rest ? COLOURS : index})`;
 
-export function Timeline({ label, axes, bands, marks = [], height, reach = 0, onBrush, children }: Props) {
+export function Timeline({ label, axes, bands, marks: { marks, remark } = { marks: [] }, height, reach = 0, busy = false, onBrush, children }: Props) {
   const plot = useRef<HTMLDivElement>(null);
   const [width, setWidth] = useState(0);
   /** The point under the pointer or keys, and the one where a selection began. */
@@ -60,16 +57,18 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
     return () => observer.disconnect();
   }, []);
 
-  const [from, to, start] = [Date.parse(axes.from), Date.parse(axes.to), Date.parse(axes.start)];
-  const [step, rate] = [axes.step_seconds * 1000, rateOf(axes)];
+  const from = Date.parse(axes.from);
+  const to = Date.parse(axes.to);
+  const start = Date.parse(axes.start);
+  const step = axes.step_seconds * 1000;
   const last = Math.max(0, Math.ceil((to - start) / step) - 1);
-  const { ceiling, areas } = useMemo(() => {
+  const { ceiling, areas, gaps } = useMemo(() => {
     let sums: number[] = [];
-    const tops = bands.map(({ points }) => (sums = points.map((point, i) => point * rate + (sums[i] ?? 0))));
-    const top = ceilingOf(Math.max(reach, ...sums), axes.unit);
+    const tops = bands.map(({ rates }) => (sums = rates.map((rate, i) => (rate ?? 0) + (sums[i] ?? 0))));
+    const top = ceilingOf(Math.max(reach, ...sums) || (isCpuTime(axes) ? CORE : 1), axes.unit);
     const heights = tops.map((row) => row.map((sum) => sum / top));
-    return { ceiling: top, areas: heights.map((row, i) => areaUnder(row, heights[i - 1])) };
-  }, [bands, rate, reach, axes.unit]);
+    return { ceiling: top, areas: heights.map((row, i) => areaUnder(row, heights[i - 1])), gaps: gapsOf(sumOf(bands.map(({ rates }) => rates))) };
+  }, [bands, reach, axes]);
 
   const fractionOf = (time: number) => Math.min(1, Math.max(0, (time - from) / (to - from)));
   const percentOf = (time: number) => `${100 * fractionOf(time)}%`;
@@ -86,7 +85,7 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
     // A finger has no other way to ask for the tooltip, so a tap leads nowhere.
     if (!box || event.pointerType === "touch" || event.button !== 0) return;
     const at = pointAt(event);
-    const values = bands.map(({ points }) => (points[at] ?? 0) * rate);
+    const values = bands.map(({ rates }) => rates[at] ?? 0);
     const link = bands[bandAt(values, (ceiling * (box.bottom - event.clientY)) / box.height)]?.link;
     if (link) navigate(link);
   };
@@ -110,7 +109,7 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
   const swatch = (band: Band, i: number) => <i class="flame-swatch" style={{ background: colourOf(band, i) }} />;
 
   return (
-    <div class="timeline">
+    <div class="timeline" aria-busy={busy}>
       <div class="timeline-chart" style={{ "--height": `${height}px` }}>
         <div
           ref={plot}
@@ -128,21 +127,27 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
           onPointerUp={onPointerUp}
           onPointerLeave={() => setCursor(undefined)}
         >
+          {gaps.map(([first, end]) => {
+            const part = fractionOf(start + end * step) - fractionOf(start + first * step);
+            return (
+              <div key={first} class="timeline-gap" style={{ left: percentOf(start + first * step), width: `${100 * part}%` }}>
+                {part * width > PIXELS_A_TICK && <span>not recorded</span>}
+              </div>
+            );
+          })}
           <svg viewBox={`${(from - start) / step} 0 ${(to - from) / step} 1`} preserveAspectRatio="none" aria-hidden>
             {bands.map((band, i) => <path key={i} d={areas[i]} style={{ fill: colourOf(band, i) }} />)}
           </svg>
-          <span class="timeline-ceiling">{formatRate(ceiling, axes).replace(/\.?0+ cores/, (end) => (ceiling < 100 ? " cores" : end))}</span>
+          <span class="timeline-ceiling">{formatRate(ceiling, axes).replace(/\.?0+ cores/, (end) => (ceiling < 100 * CORE ? " cores" : end))}</span>
           {cursor && <div class="timeline-brush" style={{ left: percentOf(left), width: `${100 * (fractionOf(right) - fractionOf(left))}%` }} />}
         </div>
-        {marks.map(({ kind, time, text, link }) => (
-          <Link key={time + text} class={`timeline-mark ${kind}`} to={link} title={text} aria-label={text} style={{ left: percentOf(Date.parse(time)) }} />
-        ))}
+        <MarkRow marks={marks} width={width} fractionOf={fractionOf} />
         <div aria-live="polite">
           {cursor && (
             <div class="timeline-tip" role="tooltip" style={fractionOf(left) < 0.5 ? { left: percentOf(right) } : { right: `${100 - 100 * fractionOf(left)}%` }}>
               <p class="muted">{describeRange(picked.from, picked.to)}</p>
               {cursor.anchor === undefined && bands.map((band, i) => (
-                <p key={i}>{swatch(band, i)} <bdi>{band.name}</bdi> <b>{formatRate((band.points[cursor.at] ?? 0) * rate, axes)}</b></p>
+                <p key={i}>{swatch(band, i)} <bdi>{band.name}</bdi> <b>{formatRate(band.rates[cursor.at] ?? null, axes)}</b></p>
               ))}
             </div>
           )}
@@ -153,14 +158,15 @@ export function Timeline({ label, axes, bands, marks = [], height, reach = 0, on
           .filter(([time, text]) => (1 - fractionOf(time)) * width > text.length * PIXELS_A_LETTER)
           .map(([time, text]) => <span key={time} style={{ left: percentOf(time) }}>{text}</span>)}
       </div>
-      {(bands.length > 1 || marks.length > 0 || children) && (
+      {(bands.length > 1 || marks.length > 0 || remark !== undefined || children) && (
         <div class="timeline-footer">
           <ul aria-label="Series">
             {bands.map((band, i) => (
               <li key={i}>{swatch(band, i)} {band.link ? <Link to={band.link}><bdi>{band.name}</bdi></Link> : <bdi>{band.name}</bdi>}</li>
             ))}
           </ul>
-          {[...new Set(marks.map(({ kind }) => kind))].map((kind) => <span key={kind} class="timeline-key"><i class={`timeline-mark ${kind}`} /> {MARK_NAMES[kind]}</span>)}
+          <MarkKeys marks={marks} />
+          {remark !== undefined && <span class="coverage" role="note">{remark}</span>}
           {children}
         </div>
       )}

@@ -1,29 +1,42 @@
-/** Turns a timeline's points into what people read off an axis. */
+/** The axes and shapes of a timeline. */
 
-import { formatCores, formatValue, isLevel } from "../flame/units";
-import type { Timelines } from "../model";
+import { formatValue, isCpuTime, isLevel, type Kind, rateAsCores } from "../flame/units";
+import type { Rate, Timelines } from "../model";
 
 export type Axes = Omit<Timelines, "lines" | "rest">;
 
-const isCores = ({ type, unit }: Axes) => type === "cpu" && unit === "nanoseconds";
-
-/** What a point is multiplied by to give cores, a level, or an amount each second. */
-export function rateOf(axes: Axes): number {
-  return isLevel(axes) ? 1 : 1 / axes.step_seconds / (isCores(axes) ? 1e9 : 1);
+/** Writes one of the collector's rates as cores, a level, or an amount each second. */
+export function formatRate(rate: Rate, kind: Kind): string {
+  if (rate === null) return "not recorded";
+  if (isCpuTime(kind)) return `${rateAsCores(rate)} cores`;
+  const isSmallCount = kind.unit !== "bytes" && kind.unit !== "nanoseconds" && rate < 100;
+  const amount = isSmallCount ? `${Number(rate.toPrecision(2))}${kind.unit === "count" ? "" : ` ${kind.unit}`}` : formatValue(rate, kind.unit);
+  return isLevel(kind) ? amount : `${amount}/s`;
 }
 
-export function formatRate(rate: number, axes: Axes): string {
-  if (isCores(axes)) return `${formatCores(rate)} cores`;
-  const amount = axes.unit === "count" && rate < 100 ? String(Number(rate.toPrecision(2))) : formatValue(rate, axes.unit);
-  return isLevel(axes) ? amount : `${amount}/s`;
+/** The sum of some lines in each step. It is not recorded where none of them is. */
+export function sumOf(lines: Rate[][]): Rate[] {
+  const add = (sums: Rate[], rates: Rate[]) => rates.map((rate, i) => (rate === null ? sums[i] ?? null : rate + (sums[i] ?? 0)));
+  return lines.reduce(add, []);
 }
 
-/** The first round number that is not below `most`. */
+/** Each run of steps that were not recorded: its first, and the one after its last. */
+export function gapsOf(rates: Rate[]): [start: number, end: number][] {
+  const gaps: [number, number][] = [];
+  rates.forEach((rate, i) => {
+    if (rate !== null) return;
+    const last = gaps.at(-1);
+    if (last?.[1] === i) last[1] = i + 1;
+    else gaps.push([i, i + 1]);
+  });
+  return gaps;
+}
+
+/** The first round number that is not below `most`, which is positive. */
 export function ceilingOf(most: number, unit?: string): number {
-  if (most <= 0) return 1;
   if (unit === "bytes" && most >= 1024) return 1024 * ceilingOf(most / 1024, unit);
   const power = 10 ** Math.floor(Math.log10(most));
-  return power * ([1, 1.5, 2, 3, 4, 5, 6, 8].find((factor) => factor * power >= most) ?? 10);
+  return power * ([1, 1.5, 2, 3, 4, 5, 6, 8].find((factor) => factor * power * (1 + 1e-9) >= most) ?? 10);
 }
 
 const TICK_SECONDS = [1, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400, 172_800, 604_800];
