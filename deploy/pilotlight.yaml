@@ -6,6 +6,18 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged # for the agent
 ---
+# Not system-node-critical, which GKE refuses in a namespace that has no quota for it.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: agent.pilotlight.pilotlight
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: agent
+value: 1000000
+description: Lets Pilotlight's agent onto a node that is full.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -37,6 +49,30 @@ metadata:
     app.kubernetes.io/name: pilotlight
     app.kubernetes.io/instance: "pilotlight"
     app.kubernetes.io/component: tokens
+type: Opaque
+---
+# The Job fills this in. No manifest holds its data, so none can leak or overwrite it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: pilotlight-certificate
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: certificate
+type: Opaque
+---
+# The Job fills this in. No manifest holds its data, so none can leak or overwrite it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: pilotlight-ca-keys
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: ca-keys
 type: Opaque
 ---
 apiVersion: v1
@@ -88,7 +124,14 @@ metadata:
     app.kubernetes.io/instance: "pilotlight"
     app.kubernetes.io/component: tokens
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [pilotlight-tokens], verbs: [get, patch]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames:
+      - pilotlight-tokens
+      - pilotlight-certificate
+      - pilotlight-ca-keys
+    verbs: [get, patch]
+  - {apiGroups: [""], resources: [services], resourceNames: [pilotlight-collector], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -113,6 +156,8 @@ metadata:
     app.kubernetes.io/instance: "pilotlight"
     app.kubernetes.io/component: collector
   annotations:
+    pilotlight.dev/tls-secret: pilotlight-certificate
+    pilotlight.dev/tls-server-name: pilotlight-collector.pilotlight.svc
     pilotlight.dev/token-secret: pilotlight-tokens
 spec:
   type: ClusterIP
@@ -150,8 +195,26 @@ spec:
         app.kubernetes.io/name: pilotlight
     spec:
       enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/os
+                operator: In
+                values:
+                - linux
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: agent.pilotlight.pilotlight
       tolerations:
       - operator: Exists
       serviceAccountName: pilotlight-agent
@@ -163,8 +226,9 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - agent
-            - --collector=http://pilotlight-collector.pilotlight.svc:4040
+            - --collector=https://pilotlight-collector.pilotlight.svc:4040
             - --token-file=/etc/pilotlight/tokens/agent
+            - --tls-ca=/etc/pilotlight/tls/ca.crt
             - --state-dir=/var/lib/pilotlight/agent
             - --metrics-listen=0.0.0.0:4041
             - --log-format=text
@@ -199,7 +263,7 @@ spec:
               cpu: 1
               memory: 1Gi
             requests:
-              cpu: 20m
+              cpu: 100m
               memory: 128Mi
           securityContext:
             runAsUser: 0 # containerd's socket is root's
@@ -215,6 +279,7 @@ spec:
                 - CHECKPOINT_RESTORE # open programs that were deleted or replaced
                 - DAC_READ_SEARCH # read the programs of other users
                 - SYSLOG # name kernel frames
+                - IPC_LOCK # map perf buffers where other eBPF agents have used up the shared allowance
                 - SETUID # attach to a JVM as its own user,
                 - SETGID # and in its own group
             seccompProfile: {type: RuntimeDefault}
@@ -226,6 +291,7 @@ spec:
             - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
             - {name: spool, mountPath: /var/lib/pilotlight/agent}
             - {name: token, mountPath: /etc/pilotlight/tokens, readOnly: true}
+            - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
       volumes:
         - name: containerd
           hostPath: {path: "/run/containerd", type: Directory}
@@ -239,6 +305,10 @@ spec:
           secret:
             secretName: "pilotlight-tokens"
             items: [{key: agent, path: agent}]
+        - name: tls
+          secret:
+            secretName: "pilotlight-certificate"
+            items: [{key: ca.crt, path: ca.crt}]
 ---
 # A StatefulSet, so that two collectors never have the volume at once.
 apiVersion: apps/v1
@@ -282,21 +352,21 @@ spec:
             - --listen=0.0.0.0:4040
             - --data-dir=/var/lib/pilotlight/collector
             - --token-dir=/etc/pilotlight/tokens
+            - --tls-cert=/etc/pilotlight/tls/tls.crt
+            - --tls-key=/etc/pilotlight/tls/tls.key
             - --log-format=text
-            - --retention=30d
-            - --max-size=8GiB
           ports:
             - {name: http, containerPort: 4040}
           startupProbe:
-            httpGet: {path: /healthz, port: http, scheme: HTTP}
+            httpGet: {path: /healthz, port: http, scheme: HTTPS}
             periodSeconds: 2
             failureThreshold: 150
           readinessProbe:
-            httpGet: {path: /readyz, port: http, scheme: HTTP}
+            httpGet: {path: /readyz, port: http, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 4
           livenessProbe:
-            httpGet: {path: /healthz, port: http, scheme: HTTP}
+            httpGet: {path: /healthz, port: http, scheme: HTTPS}
             periodSeconds: 30
             timeoutSeconds: 10
           terminationMessagePolicy: FallbackToLogsOnError
@@ -318,6 +388,7 @@ spec:
             - {name: data, mountPath: /var/lib/pilotlight}
             - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
             - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
+            - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: "pilotlight-collector"}
@@ -333,11 +404,16 @@ spec:
               - {key: push, path: push}
               - {key: read, path: read}
               - {key: capture, path: capture}
+        - name: tls
+          secret:
+            secretName: "pilotlight-certificate"
+            defaultMode: 288
+            items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: pilotlight-tokens-bc183c
+  name: pilotlight-tokens-2092df
   labels:
     app.kubernetes.io/component: tokens
     app.kubernetes.io/instance: pilotlight
@@ -372,3 +448,84 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+        - name: certificate
+          image: "localhost/pilotlight:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - internal
+            - certificate
+            - --secret=pilotlight-certificate
+            - --ca-secret=pilotlight-ca-keys
+            - --service=pilotlight-collector
+            - pilotlight-collector.pilotlight.svc
+            - pilotlight-collector.pilotlight.svc.cluster.local
+            - pilotlight-collector.pilotlight
+            - pilotlight-collector
+            - localhost # for a port-forward
+            - 127.0.0.1
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {cpu: 500m, memory: 128Mi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: pilotlight-renewal
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: renewal
+spec:
+  schedule: 17 3 * * *
+  concurrencyPolicy: Replace # a run that is stuck does not hold up the next
+  successfulJobsHistoryLimit: 1
+  jobTemplate:
+    spec:
+      template:
+        metadata:
+          labels:
+            app.kubernetes.io/name: pilotlight
+            app.kubernetes.io/instance: "pilotlight"
+            app.kubernetes.io/component: tokens
+        spec:
+          enableServiceLinks: false
+          nodeSelector:
+            kubernetes.io/os: linux
+          serviceAccountName: pilotlight-tokens
+          restartPolicy: OnFailure
+          containers:
+            - name: certificate
+              image: "localhost/pilotlight:0.1.0"
+              imagePullPolicy: IfNotPresent
+              args:
+                - internal
+                - certificate
+                - --secret=pilotlight-certificate
+                - --ca-secret=pilotlight-ca-keys
+                - --service=pilotlight-collector
+                - pilotlight-collector.pilotlight.svc
+                - pilotlight-collector.pilotlight.svc.cluster.local
+                - pilotlight-collector.pilotlight
+                - pilotlight-collector
+                - localhost # for a port-forward
+                - 127.0.0.1
+              resources:
+                requests: {cpu: 10m, memory: 32Mi}
+                limits: {cpu: 500m, memory: 128Mi}
+              securityContext:
+                runAsNonRoot: true
+                runAsUser: 65532
+                runAsGroup: 65532
+                readOnlyRootFilesystem: true
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
+                seccompProfile: {type: RuntimeDefault}

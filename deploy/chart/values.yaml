@@ -73,7 +73,10 @@ agent:
       components: false
       interval: 60s
 
-  # Add SYS_ADMIN, for nodes where kernel.perf_event_paranoid is above 2 and refuses PERFMON.
+  # Before an install, run `pilotlight doctor` on one node of each kind, and stop if the agent could
+  # not run there. Whoever installs needs the right to list nodes.
+  checkNodes: true
+  # Add SYS_ADMIN. Debian's and Ubuntu's kernels need it where kernel.perf_event_paranoid is above 2.
   sysAdmin: false
   # Every capability and no confinement, in place of the short list.
   privileged: false
@@ -83,16 +86,21 @@ agent:
   seLinuxOptions: {}
 
   # The memory limit is above the sum of the default budgets: tables, symbols and both readers.
+  # On a saturated node the agent gets only the CPU that it requests. It uses 2m to 5m for each busy core.
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 128Mi}
     limits: {cpu: 1, memory: 1Gi}
   # Every node, tainted or not.
   tolerations:
     - operator: Exists
   nodeSelector:
     kubernetes.io/os: linux
+  # Unless this requires a node affinity of its own, Fargate and virtual kubelets get no agent.
   affinity: {}
+  # Empty for a class that the chart makes, with which the agent displaces a pod from a full node.
   priorityClassName: ""
+  # Without it, and with no name above, the agent has the cluster's default priority.
+  createPriorityClass: true
   # How many agents an upgrade replaces at once.
   maxUnavailable: 10%
   podLabels: {}
@@ -101,11 +109,13 @@ agent:
   extraEnv: []
 
 collector:
-  retention: 30d
-  # How long captures are kept, if not for as long.
+  # The store remembers these three, so an empty one keeps what was last given. See docs/storage.md.
+  # How long profiles are kept. At first, 30d.
+  retention: ""
+  # How long captures are kept. At first, as long as profiles.
   captureRetention: ""
-  # The oldest profiles make room past this. Keep it under the volume's size.
-  maxSize: 8GiB
+  # The oldest profiles make room past this. At first, auto: it follows the volume, and a bucket has no bound.
+  maxSize: ""
   # More than one needs both objectStore and catalog. See docs/scaling.md.
   replicas: 1
   objectStore:
@@ -133,9 +143,14 @@ collector:
     storageClass: ""
     existingClaim: ""
   tls:
-    # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes. The certificate has to name
-    # the Service, as pilotlight-collector.NAMESPACE.svc.
+    # Turn it off only where a service mesh encrypts the traffic, which carries tokens.
+    enabled: true
+    # A Secret of your own with tls.crt, tls.key and ca.crt, as cert-manager writes. The certificate has
+    # to name the Service, as pilotlight-collector.NAMESPACE.svc.
+    # If this is empty, a Job makes a CA and a certificate in the cluster, and a CronJob renews them.
     secretName: ""
+    # Host names and IP addresses for that certificate beside the Service's, such as a load balancer's.
+    extraNames: []
   service:
     type: ClusterIP
     port: 4040
@@ -157,8 +172,11 @@ ingress:
   enabled: false
   host: ""
   className: ""
-  # The Secret with the host's certificate. Without TLS, tokens cross the network in the clear.
+  # The Secret with the host's certificate.
   tlsSecretName: ""
+  # Allow an Ingress without that. Unless TLS ends elsewhere, tokens then cross the network in the clear.
+  allowHttp: false
+  # These add to the chart's own, which tell nginx the largest body and that the collector serves TLS.
   annotations: {}
 
 networkPolicy:
@@ -173,4 +191,9 @@ podMonitor:
   # Needs the Prometheus Operator.
   enabled: false
   interval: 30s
+  # The key, in the tokens' Secret, of a single `read` token. Empty to send none, and get no regression_points.
+  tokenKey: read
+  # A Secret whose key `token` opens the agents' metrics that name pods. It crosses the pod network without TLS, so
+  # use it for nothing else. Empty to scrape only each node's sums.
+  agentTokenSecretName: ""
   labels: {}

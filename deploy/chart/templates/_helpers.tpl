@@ -74,8 +74,26 @@ seccompProfile: {type: RuntimeDefault}
 {{ include "pilotlight.name" . }}-collector.{{ .Release.Namespace }}.svc
 {{- end -}}
 
+{{/*
+The Secret with the collector's certificate, or nothing for plain text.
+With --reuse-values an older release's values have no `enabled`, and TLS is on for them too.
+*/}}
+{{- define "pilotlight.tlsSecret" -}}
+{{- $tls := .Values.collector.tls -}}
+{{- if dig "enabled" true $tls -}}
+{{- $tls.secretName | default (printf "%s-certificate" (include "pilotlight.name" .)) -}}
+{{- else if $tls.secretName -}}
+{{- fail "a certificate is named, but TLS is off (leave out collector.tls.enabled or collector.tls.secretName)" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Not empty if the chart makes that certificate. */}}
+{{- define "pilotlight.makesCertificate" -}}
+{{- if and (include "pilotlight.tlsSecret" .) (not .Values.collector.tls.secretName) }}true{{ end -}}
+{{- end -}}
+
 {{- define "pilotlight.scheme" -}}
-{{ if .Values.collector.tls.secretName }}https{{ else }}http{{ end }}
+{{ if include "pilotlight.tlsSecret" . }}https{{ else }}http{{ end }}
 {{- end -}}
 
 {{- define "pilotlight.anyAddress" -}}

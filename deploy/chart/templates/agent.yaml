@@ -3,16 +3,17 @@
 {{- $go := $agent.go | default dict }}
 {{- $scrape := $go.scrape | default dict }}
 {{- $etcd := and (has "etcd" ($go.components | default list)) $go.etcdSecretName }}
-{{- $tls := .Values.collector.tls.secretName }}
-{{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- $metricsToken := .Values.podMonitor.agentTokenSecretName }}
+{{- $tls := include "pilotlight.tlsSecret" . }}
 {{- $pod := include "pilotlight.podMetadata" (list . "agent") | fromYaml }}
 {{- with $agent.rules }}
 {{- /* Agents read the file when they start, so a change has to replace them. */}}
 {{- $pod = merge $pod (dict "annotations" (dict "pilotlight.dev/rules-checksum" (sha256sum .))) }}
 {{- end }}
-{{- if not $hasAppArmorField }}
-{{- $pod = merge $pod (dict "annotations" (dict "container.apparmor.security.beta.kubernetes.io/agent" "unconfined")) }}
-{{- end -}}
+{{- $pod = merge $pod (include "pilotlight.appArmorMetadata" . | fromYaml) }}
+{{- $placement := pick $agent "nodeSelector" "tolerations" }}
+{{- $_ := set $placement "affinity" (merge (deepCopy ($agent.affinity | default dict)) (include "pilotlight.realNodes" . | fromYaml)) }}
+{{- $_ = set $placement "priorityClassName" ($agent.priorityClassName | default (include "pilotlight.ownPriorityClass" .)) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -28,7 +29,7 @@ spec:
     metadata:
       {{- toYaml $pod | nindent 6 }}
     spec:
-      {{- include "pilotlight.podSpec" (list . $agent) | nindent 6 }}
+      {{- include "pilotlight.podSpec" (list . $placement) | nindent 6 }}
       serviceAccountName: {{ include "pilotlight.name" . }}-agent
       automountServiceAccountToken: {{ or $agent.watchPods (not (empty $go.components)) }}
       hostPID: true # to see the processes that it samples
@@ -48,6 +49,9 @@ spec:
             {{- end }}
             - --state-dir=/var/lib/pilotlight/agent
             - --metrics-listen={{ include "pilotlight.anyAddress" . }}:4041
+            {{- if $metricsToken }}
+            - --metrics-token-file=/etc/pilotlight/metrics/token
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             - --frequency={{ $agent.frequency }}
             - --interval={{ $agent.interval }}
@@ -88,9 +92,7 @@ spec:
           env:
             - name: PILOTLIGHT_NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            # Not flags, so that `pilotlight doctor` and `record` have them under `kubectl exec`.
-            - {name: PILOTLIGHT_CONTAINERD_SOCKET, value: {{ printf "/host/containerd/%s" (base $agent.containerdSocket) | quote }}}
-            - {name: PILOTLIGHT_CGROUP_ROOT, value: /host/cgroup}
+            {{- include "pilotlight.nodeEnv" . | nindent 12 }}
             {{- with $agent.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -112,47 +114,14 @@ spec:
           resources:
             {{- toYaml $agent.resources | nindent 12 }}
           securityContext:
-            runAsUser: 0 # containerd's socket is root's
-            runAsGroup: 0
-            readOnlyRootFilesystem: true
-            {{- if $agent.privileged }}
-            privileged: true
-            {{- else }}
-            {{- if not $agent.sysAdmin }}
-            allowPrivilegeEscalation: false
-            {{- end }}
-            capabilities:
-              drop: [ALL]
-              add:
-                - BPF # load the eBPF programs
-                - PERFMON # sample every CPU
-                - SYS_PTRACE # see which files other processes have mapped
-                - CHECKPOINT_RESTORE # open programs that were deleted or replaced
-                - DAC_READ_SEARCH # read the programs of other users
-                - SYSLOG # name kernel frames
-                {{- if $java.otherUsers }}
-                - SETUID # attach to a JVM as its own user,
-                - SETGID # and in its own group
-                {{- end }}
-                {{- if $agent.sysAdmin }}
-                - SYS_ADMIN # sample where kernel.perf_event_paranoid is above 2
-                {{- end }}
-            seccompProfile: {type: {{ $agent.seccompProfile }}}
-            {{- end }}
-            {{- if $hasAppArmorField }}
-            appArmorProfile: {type: Unconfined} # the default profile hides other processes
-            {{- end }}
-            {{- with $agent.seLinuxOptions }}
-            seLinuxOptions:
-              {{- toYaml . | nindent 14 }}
-            {{- end }}
+            {{- include "pilotlight.agentSecurityContext" . | nindent 12 }}
           volumeMounts:
-            # The socket's directory, because containerd makes a new socket when it restarts. With
-            # propagation, the agent does not keep other containers' file systems mounted.
-            - {name: containerd, mountPath: /host/containerd, readOnly: true, mountPropagation: HostToContainer}
-            - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
+            {{- include "pilotlight.nodeMounts" . | nindent 12 }}
             - {name: spool, mountPath: /var/lib/pilotlight/agent}
             - {name: token, mountPath: /etc/pilotlight/tokens, readOnly: true}
+            {{- if $metricsToken }}
+            - {name: metrics-token, mountPath: /etc/pilotlight/metrics, readOnly: true}
+            {{- end }}
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
             {{- end }}
@@ -163,6 +132,12 @@ spec:
             - {name: rules, mountPath: /etc/pilotlight/rules, readOnly: true}
             {{- end }}
       volumes:
+        {{- with $metricsToken }}
+        - name: metrics-token
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: token, path: token}]
+        {{- end }}
         {{- if $agent.rules }}
         - name: rules
           configMap: {name: {{ include "pilotlight.name" . }}-rules}
@@ -173,10 +148,7 @@ spec:
             secretName: {{ quote $etcd }}
             items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
         {{- end }}
-        - name: containerd
-          hostPath: {path: {{ dir $agent.containerdSocket | quote }}, type: Directory}
-        - name: cgroup
-          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- include "pilotlight.nodeVolumes" . | nindent 8 }}
         - name: spool
           hostPath:
             path: {{ printf "%s/%s.%s" $agent.spool.hostPath .Release.Namespace .Release.Name | clean | quote }}

@@ -1,6 +1,6 @@
 {{- $collector := .Values.collector }}
 {{- $name := printf "%s-collector" (include "pilotlight.name" .) }}
-{{- $tls := $collector.tls.secretName }}
+{{- $tls := include "pilotlight.tlsSecret" . }}
 {{- /* With --reuse-values, an older release's values lack these. */}}
 {{- $replicas := dig "replicas" 1 $collector | int }}
 {{- $objects := $collector.objectStore | default dict }}
@@ -57,11 +57,15 @@ spec:
             - --tls-key=/etc/pilotlight/tls/tls.key
             {{- end }}
             - --log-format={{ .Values.logFormat }}
-            - --retention={{ $collector.retention }}
+            {{- with $collector.retention }}
+            - --retention={{ . }}
+            {{- end }}
             {{- with $collector.captureRetention }}
             - --capture-retention={{ . }}
             {{- end }}
-            - --max-size={{ $collector.maxSize }}
+            {{- with $collector.maxSize }}
+            - --max-size={{ . }}
+            {{- end }}
             {{- with and $webhook.secretName ($collector.webUrl | default $ingressUrl) }}
             - {{ print "--web-url=" . | quote }}
             {{- end }}
@@ -137,7 +141,10 @@ spec:
             {{- end }}
         {{- if $tls }}
         - name: tls
-          secret: {secretName: {{ quote $tls }}, defaultMode: 288}
+          secret:
+            secretName: {{ quote $tls }}
+            defaultMode: 288
+            items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]
         {{- end }}
 ---
 {{- $annotations := dict "pilotlight.dev/token-secret" (include "pilotlight.tokenSecret" .) }}

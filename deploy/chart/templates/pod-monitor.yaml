@@ -13,13 +13,21 @@ spec:
   podMetricsEndpoints:
     - port: {{ $port }}
       interval: {{ $monitor.interval }}
-      {{- if eq $component "agent" }}
-      honorLabels: true # `namespace`, `pod` and `container` name the target, not the agent
-      {{- else if $.Values.collector.tls.secretName }}
+      honorLabels: true # `namespace` and `container` name what is profiled, not this pod
+      {{- if and (eq $component "agent") $monitor.agentTokenSecretName }}
+      authorization:
+        credentials: {name: {{ quote $monitor.agentTokenSecretName }}, key: token}
+      {{- else if eq $component "collector" }}
+      {{- with dig "tokenKey" "read" $monitor }}
+      authorization: # without it, no regression is named
+        credentials: {name: {{ include "pilotlight.tokenSecret" $ | quote }}, key: {{ quote . }}}
+      {{- end }}
+      {{- with include "pilotlight.tlsSecret" $ }}
       scheme: https
       tlsConfig:
         serverName: {{ include "pilotlight.collectorHost" $ }}
-        ca: {secret: {name: {{ quote $.Values.collector.tls.secretName }}, key: ca.crt}}
+        ca: {secret: {name: {{ quote . }}, key: ca.crt}}
+      {{- end }}
       {{- end }}
 {{- end }}
 {{- end }}
