@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use pilotlight_agent::uplink::{Config, TargetReport, Uplink};
 use pilotlight_profile::Completeness;
 use pilotlight_proto::client;
-use pilotlight_rig::{Collector, output_of, wait_for, wait_until};
+use pilotlight_rig::{Collector, Proxy, output_of, wait_for, wait_until};
 use prometheus_client::registry::Registry;
 use tempfile::tempdir;
 use tokio::runtime::Runtime;
@@ -110,6 +110,33 @@ fn kill_in_mid_stream_loses_and_doubles_nothing() {
     assert_eq!(stored(&collector), sent);
 }
 
+/// A load balancer chooses the other collector each time, with batches always on their way.
+#[test]
+fn renewed_streams_lose_and_double_nothing() {
+    let collectors = [(); 2].map(|()| Collector::start(BINARY).unwrap());
+    let balancer = Proxy::start(collectors[0].address()).unwrap();
+    let address: client::Collector = balancer.address().to_string().parse().unwrap();
+    let state = tempdir().unwrap();
+    let node =
+        Node::start_for(address.with_max_stream_age(Duration::from_millis(100)), state.path());
+    let mut sent = BTreeMap::new();
+    for collector in collectors.iter().cycle().take(6) {
+        balancer.redirect(collector.address());
+        let before = stored(collector).len();
+        wait_until("the agent to move", || {
+            (0..10).for_each(|_| node.send(&mut sent));
+            Ok(stored(collector).len() > before)
+        })
+        .unwrap();
+    }
+    node.drain();
+    // The two share no store, so a batch that was sent to both would be listed twice.
+    let mut all = Vec::from_iter(collectors.iter().flat_map(stored));
+    all.sort();
+    assert_eq!(all, Vec::from_iter(sent));
+    assert_eq!(node.metric("failures_total"), 0);
+}
+
 /// A minute's batches wait on disk, and arrive by themselves when the collector is back.
 #[test]
 fn outage_of_a_minute_loses_and_doubles_nothing() {
@@ -197,4 +224,28 @@ node-1  web           80.0%   100%   100%  ring_full
 ";
     assert!(table.starts_with(rows), "{table}");
     assert!(table.contains(pilotlight_profile::reasons::RING_FULL.remedy), "{table}");
+}
+
+/// An agent that is cut off is silent at once, and one that ends is stopped. Its targets stay.
+#[test]
+fn agent_that_is_gone_stays_listed_and_says_so() {
+    let (collector, state) = (Collector::start(BINARY).unwrap(), tempdir().unwrap());
+    let wait_for_state = |state: &str| {
+        wait_until(state, || Ok(collector.targets()?["targets"][0]["state"] == state)).unwrap();
+    };
+    let start = || {
+        let node = Node::start(&collector, state.path());
+        node.uplink.report([TargetReport::default()]);
+        wait_for_state("running");
+        node
+    };
+    drop(start());
+    wait_for_state("silent");
+    start().close();
+    assert_eq!(collector.targets().unwrap()["agents"][0]["state"], "stopped");
+    let printed = collector.client(&["targets"]).output().unwrap();
+    let [table, notes] =
+        [printed.stdout, printed.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(table.contains("node-1  stopped"), "{table}");
+    assert!(notes.contains("the agent on node-1 has stopped: it was last heard"), "{notes}");
 }

@@ -47,8 +47,8 @@ fn answers_have_the_documented_shape() {
     let nodes = json!({"depth": [0, 1, 1], "frame": [0, 1, 2],
         "total": nanos([608, 4, 600]), "self": nanos([4, 4, 600])});
     assert_eq!((&graph["nodes"], &graph["total"]), (&nodes, &json!(608 * PERIOD)));
-    let other = json!({"name": "[other]", "kind": "unknown", "module": "", "file": ""});
-    assert_eq!(graph["frames"][1], other);
+    let fields = ["name", "label", "kind", "module", "file"].map(|name| &graph["frames"][1][name]);
+    assert_eq!(fields, ["[other]", "[other]", "unknown", "", ""]);
 
     let folded = collector.get("/api/v1/profile?format=folded").unwrap();
     assert_eq!(folded, (200, "m 4\nm;a 2\nm;b 600\nm;c 2\n".into()));

@@ -2,13 +2,16 @@
 #![expect(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
 mod access;
+mod answers;
 mod batches;
 mod capture_service;
+mod chart;
 mod choosing;
 mod clients;
 mod cluster;
 mod collector_errors;
 mod containers;
+mod deleting;
 mod delivery;
 mod discovery;
 mod files;
@@ -18,6 +21,8 @@ mod jvm;
 mod kernels;
 mod kubernetes;
 mod limits;
+mod nodes;
+mod privacy;
 mod querying;
 mod record;
 mod recorded;
@@ -28,7 +33,10 @@ mod rig;
 mod runtimes;
 mod sampler;
 mod scaling;
+mod senders;
 mod storage;
 mod symbols;
+mod upgrade;
+mod volumes;
 mod waits;
 mod web;

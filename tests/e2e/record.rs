@@ -4,6 +4,7 @@ use std::io::{BufRead as _, BufReader};
 use std::os::unix::process::CommandExt as _;
 use std::process::{Command, Output, Stdio};
 
+use pilotlight_rig::workloads::compile_c;
 use pilotlight_rig::{Containerd, output_of, signal, wait_until};
 use rustix::process::Signal;
 
@@ -191,4 +192,19 @@ fn up_profiles_the_host_without_containerd() {
         1,
         "{said:?}"
     );
+}
+
+/// Ten equal jobs on a timer of one second, which is 99 periods. Ticks with a fixed phase would all
+/// fall in one job. By chance, one has over 60% of them less than once in a million runs.
+#[test]
+fn ticks_do_not_lock_on_to_a_timer() {
+    let ticker = compile_c("ticker", "ticker.c", &["-O2"]).unwrap();
+    let mut command = Command::new(BINARY);
+    command.args(["record", "--format", "folded", "--"]).arg(ticker).args(["1000", "30"]);
+    let recorded = Recorded::of(&mut command).with(";job_");
+    assert!(recorded.total() >= 20, "{recorded:?}");
+    for job in 0..10 {
+        let samples = recorded.with(&format!(";job_{job};")).total();
+        assert!(samples * 10 <= recorded.total() * 6, "{recorded:?}");
+    }
 }

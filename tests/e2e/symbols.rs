@@ -1,13 +1,15 @@
 //! Where names come from, and files that try to mislead or to hurt.
 
-use std::net::TcpListener;
+use std::fs::File;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use pilotlight_rig::workloads::compile_c;
+use pilotlight_rig::workloads::{build, compile_c};
 use pilotlight_rig::{output_of, wait_until};
 use tempfile::TempDir;
 
+use crate::cluster::Cluster;
 use crate::recorded::{
     Recorded, Running, cases, library, record, record_script, recorder, spinner,
 };
@@ -57,6 +59,34 @@ fn dwarf_gives_inlined_calls_and_lines() {
         hottest.contains(" inlined ") && hottest.ends_with(&format!("cases.c:{line} (inline)")),
         "{top}"
     );
+}
+
+/// GCC moves the path for exceptions out of `serve`, and DWARF then gives it in two parts.
+#[test]
+fn function_with_a_cold_part_is_named() {
+    for (name, debug) in [("cold_split_g", "-g"), ("cold_split", "-g0")] {
+        let program = build(name, &["g++"], &["cold_split.cpp"], &["-O2", debug]).unwrap();
+        let symbols = output_of(Command::new("nm").arg(&program)).unwrap();
+        assert!(symbols.contains("_Z5servev.cold"), "{symbols}");
+        record(program, &[]).assert_mostly(0.95, ";main;serve();");
+    }
+}
+
+/// With line tables alone, DWARF has no function's path.
+#[test]
+fn line_tables_keep_a_functions_full_path() {
+    let flags = ["-O", "-Cdebuginfo=line-tables-only"];
+    let program = build("line_tables", &["rustc"], &["line_tables.rs"], &flags).unwrap();
+    let recorded = record(program, &[]);
+    recorded.assert_mostly(0.95, "line_tables::Ledger<");
+    recorded.assert_mostly(0.95, ">::total;");
+}
+
+/// A memfd that holds a program is a file like any other, and no JIT's code.
+#[test]
+fn program_in_a_memfd_is_named() {
+    let launcher = compile_c("from_memfd", "from_memfd.c", &["-O2"]).unwrap();
+    record(launcher, &[cases().to_str().unwrap(), "spin", "1"]).assert_mostly(0.9, ";main;spin;");
 }
 
 /// A stripped program has no names, and its samples stay together by function.
@@ -148,6 +178,35 @@ fn debuginfod_is_asked_and_cached() {
     record_app(crate::recorded::with_record_arguments(beside_server(crate::recorded::BINARY)));
     drop(server);
     record_app(recorder());
+}
+
+/// A debug file that is uploaded after the server has answered 404 still gives names.
+#[test]
+fn debuginfod_is_asked_again() {
+    let directory = split_debug("mkdir served");
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let address = format!("127.0.0.1:{port}");
+    let log = directory.path().join("log");
+    let mut server = Command::new("busybox");
+    server.args(["httpd", "-f", "-vv", "-h", "served", "-p", &address]);
+    server.current_dir(&directory).stdout(Stdio::null()).stderr(File::create(&log).unwrap());
+    let _server = Running(server.spawn().unwrap());
+    wait_until("the server", || Ok(TcpStream::connect(&address).is_ok())).unwrap();
+
+    let cluster = Cluster::start();
+    let _agent = cluster.agent(&["--debuginfod-urls", &format!("http://{address}")]);
+    let app = directory.path().join("app");
+    let _container = cluster.node.container("late").run(&app, &["inlining", "600"]).unwrap();
+    let notes = output_of(Command::new("readelf").arg("-n").arg(&app)).unwrap();
+    let (_, id) = notes.trim().rsplit_once("Build ID: ").unwrap();
+    let path = format!("buildid/{}", id.lines().next().unwrap());
+    wait_until("a miss", || Ok(std::fs::read_to_string(&log)?.contains(&path))).unwrap();
+
+    let served = directory.path().join("served").join(path);
+    std::fs::create_dir_all(&served).unwrap();
+    std::fs::rename(directory.path().join("app.debug"), served.join("debuginfo")).unwrap();
+    let is_named = || Ok(cluster.stacks().with(INLINED).total() > 0);
+    wait_until("names", is_named).unwrap();
 }
 
 /// A function that lost its symbol is not named after the exported label before it.

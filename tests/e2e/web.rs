@@ -61,6 +61,7 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
 
     run(playwright("page")?
         .env("PILOTLIGHT_COLLECTOR", collector.url())
+        .env("COLLECTOR_BINARY", env!("CARGO_BIN_EXE_pilotlight"))
         .env("GUARDED_COLLECTOR", guarded.url())
         .env("READ_TOKEN", token("read"))
         .env("AGENT_TOKEN", token("agent"))
@@ -107,7 +108,8 @@ fn quarter_lost() -> Completeness {
 }
 
 /// 90 s of CPU time a minute ago, 15 s more of an older image 25 minutes ago, 1 s that is 90 minutes
-/// old, and a `wall` profile with more nodes than a graph is sent with.
+/// old, a `wall` profile with more nodes than a graph is sent with, and two of `offcpu` with cut stacks.
+/// Each was recorded for 10 s.
 fn known_stacks() -> Block {
     let pod = |name, image| {
         [
@@ -119,32 +121,43 @@ fn known_stacks() -> Block {
         ]
     };
     let deep = format!("deep;{}bottom", "descend;".repeat(9_998));
+    let now = Timestamp::now();
+    let ago = |minutes| now - SignedDuration::from_mins(minutes);
     let mut block = Block::default();
-    add(&mut block, 25, &pod("web-1", "web:1"), &[("web;main;migrate", 15)]);
+    add(&mut block, ago(25), &pod("web-1", "web:1"), &[("web;main;migrate", 15)]);
     let parsing = [("web;main;parse", 9), ("web;main;parse;parse", 27), ("web;main;render", 9)];
-    add(&mut block, 1, &pod("web-1", "web:2"), &parsing);
-    add(&mut block, 1, &[("unit", "deep.service")], &[(&deep, 4)]);
-    add(&mut block, 1, &[], &[("sshd;main", 2)]);
-    add(&mut block, 90, &[], &[("sshd;main", 1)]);
+    add(&mut block, ago(1), &pod("web-1", "web:2"), &parsing);
+    add(&mut block, ago(1), &[("unit", "deep.service")], &[(&deep, 4)]);
+    add(&mut block, ago(1), &[], &[("sshd;main", 2)]);
+    add(&mut block, ago(90), &[], &[("sshd;main", 1)]);
     let odd = "odd;</script><img src=x onerror=alert(1)>;\"double\" 'single' &lt;<module>;\u{202e}שלום עולם";
-    add(&mut block, 1, &[("container", ODD_CONTAINER), ("image", ODD_IMAGE)], &[(odd, 9)]);
+    add(&mut block, ago(1), &[("container", ODD_CONTAINER), ("image", ODD_IMAGE)], &[(odd, 9)]);
 
     let leaves = |group, count, seconds| {
         (0..count).map(move |n| (format!("wide;{group};{group}{n}"), seconds))
     };
     let wide: Vec<_> = leaves("big", 17_000, 2).chain(leaves("small", 2000, 1)).collect();
     let wide: Vec<_> = wide.iter().map(|(stack, seconds)| (&**stack, *seconds)).collect();
-    add(&mut block, 1, &[], &wide).series.profile_type = ProfileType::named("wall");
+    add(&mut block, ago(1), &[], &wide).series.profile_type = ProfileType::named("wall");
 
     let cut = [("web;main;render", 27), ("web;[truncated];[libz.so+0x1a2b]", 3)];
-    add(&mut block, 1, &pod("web-2", "web:2"), &cut).completeness = quarter_lost();
+    add(&mut block, ago(1), &pod("web-2", "web:2"), &cut).completeness = quarter_lost();
+
+    for (unit, cut_seconds) in [("slight", 1), ("grave", 20)] {
+        let stacks = [("app;main", 100 - cut_seconds), ("app;[truncated];parse", cut_seconds)];
+        let slice = add(&mut block, ago(1), &[("unit", unit)], &stacks);
+        slice.series.profile_type = ProfileType::named("offcpu");
+        slice.completeness.samples = 100 * SAMPLES_PER_SECOND;
+        slice.completeness.cut =
+            [(reasons::NO_UNWIND_INFO.name.into(), cut_seconds * SAMPLES_PER_SECOND)].into();
+    }
     block
 }
 
 /// Adds one series' folded stacks, each with its seconds of CPU time.
 fn add<'a>(
     block: &'a mut Block,
-    minutes_ago: i64,
+    end: Timestamp,
     labels: &[(&str, &str)],
     stacks: &[(&str, u64)],
 ) -> &'a mut Slice {
@@ -168,7 +181,6 @@ fn add<'a>(
     });
     let labels = labels.iter().chain(&[("node", "node-1"), ("source", "ebpf")]);
     let labels = labels.map(|&(name, value)| (name.into(), value.into())).collect();
-    let end = Timestamp::now() - SignedDuration::from_mins(minutes_ago);
     let slice = Slice {
         series: Series { profile_type: ProfileType::cpu(), labels },
         start: end - SignedDuration::from_secs(10),

@@ -7,7 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::{CORPUS_VARIABLE, install, target_directory, toolchain};
 
-const TARGETS: [&str; 5] = ["pprof", "folded", "perf_script", "jfr", "block"];
+const TARGETS: [&str; 8] =
+    ["pprof", "folded", "perf_script", "bcc", "bpftrace", "json", "jfr", "block"];
 /// The parsers have no `unsafe`, so they need no sanitizer, and so no nightly compiler.
 const FLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=3 \
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \

@@ -27,15 +27,17 @@ pub(crate) const CONTAINERS: &[Need] = &[
 
 pub(crate) const CHROMIUM: Need = ("chromium", &["chromium", "chromium-browser"]);
 
+pub(crate) const POSTGRES: Need = ("pg_ctlcluster", &["postgresql"]);
+pub(crate) const PGBOUNCER: Need = ("/usr/sbin/pgbouncer", &["pgbouncer"]);
+
 pub(crate) const TESTS: &[Need] = &[
     ("qemu-system-x86_64", &["qemu-system-x86"]),
     ("cpio", &["cpio"]),
+    ("debugfs", &["e2fsprogs"]),
     ("xz", &["xz-utils"]),
-    CHROMIUM,
     ("pdftotext", &["poppler-utils"]),
     ("debuginfod", &["debuginfod"]),
     ("nginx", &["nginx-light", "nginx"]),
-    ("pg_ctlcluster", &["postgresql"]),
     ("profile-bpfcc", &["bpfcc-tools"]),
     ("script", &["bsdutils"]),
     ("objcopy", &["binutils"]),

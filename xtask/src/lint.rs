@@ -19,7 +19,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         }
     }
 
-    let clippy = cmd!(sh, "cargo clippy --locked --release --workspace --all-targets");
+    let clippy = cmd!(sh, "cargo clippy --locked --workspace --all-targets");
     let results = [
         cmd!(sh, "cargo fmt --all --check").run().map_err(Into::into),
         shellcheck(sh),

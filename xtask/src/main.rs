@@ -10,6 +10,7 @@ mod lint;
 mod manifest;
 mod python_layouts;
 mod run;
+mod test;
 mod toolchain;
 
 use std::ffi::OsString;
@@ -35,7 +36,7 @@ enum Task {
     },
     /// Run the tests, as root
     Test {
-        /// Filters and flags for `cargo nextest run`
+        /// Filters, such as `querying::`, and flags for `cargo nextest run`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
@@ -69,7 +70,7 @@ fn main() -> ExitCode {
     let task = Task::parse();
     let done = shell().and_then(|sh| match task {
         Task::Up { arguments } => run::up(&sh, &arguments),
-        Task::Test { arguments } => run::test(&sh, &arguments),
+        Task::Test { arguments } => test::run(&sh, &arguments),
         Task::Lint => lint::run(&sh),
         Task::Ebpf { check } => ebpf::build(&sh, check),
         Task::Manifest { check } => manifest::build(&sh, check),
@@ -96,7 +97,7 @@ fn shell() -> Result<Shell> {
     Ok(sh)
 }
 
-/// Cargo's target directory, which holds this program as `release/xtask`.
+/// Cargo's target directory, which holds this program as `debug/xtask`.
 fn target_directory() -> Result<PathBuf> {
     let program = std::env::current_exe()?;
     Ok(program.ancestors().nth(2).context("run xtask as `cargo xtask`")?.to_owned())

@@ -1,7 +1,8 @@
 //! The cookie and the host check, header by header. `web.rs` has them in a real browser.
 
 use pilotlight_rig::{Collector, wait_until};
-use serde_json::json;
+use reqwest::blocking::RequestBuilder;
+use serde_json::{Value, json};
 
 use super::secrets::{Secrets, token};
 use super::{request, status};
@@ -30,6 +31,25 @@ fn session_lasts_as_long_as_its_token() {
     assert_eq!(status(read().header("sec-fetch-site", "same-site")), 403);
     secrets.replace(&[("read", token("another"))]);
     wait_until("the session to end", || Ok(status(read()) == 401)).unwrap();
+}
+
+/// The page learns whether it may take captures before anyone fills in the form.
+#[test]
+fn session_says_whether_it_can_capture() {
+    let can_capture = |request: RequestBuilder| {
+        request.send().unwrap().json::<Value>().unwrap()["can_capture"].as_bool().unwrap()
+    };
+    let secrets = Secrets::for_each_role();
+    let guarded = secrets.collector(&[]);
+    let url = format!("{}/api/v1/session", guarded.url());
+    assert!(!can_capture(request("GET", &url)));
+    for (role, expected) in [("read", false), ("capture", true)] {
+        assert_eq!(can_capture(request("GET", &url).bearer_auth(token(role))), expected);
+        let login = request("POST", &url).json(&json!({"token": token(role)}));
+        assert_eq!(can_capture(login), expected);
+    }
+    let open = Collector::start(BINARY).unwrap();
+    assert!(can_capture(request("GET", &format!("{}/api/v1/session", open.url()))));
 }
 
 /// On loopback it answers to names that no other site can own, and to those that it is told.

@@ -1,8 +1,11 @@
 //! The capture service, through its HTTP and gRPC APIs.
 
+mod clocks;
 mod failures;
+mod listing;
 mod running;
 mod shared;
+mod slow;
 mod stored;
 
 use std::time::Duration;

@@ -17,7 +17,10 @@ use crate::batches::{BINARY, PERIOD, block, call};
 
 /// A collector that knows of one container, on `node-1`.
 fn collector(flags: &[&str]) -> Collector {
-    let collector = Collector::start_with(BINARY, flags).unwrap();
+    with_container(Collector::start_with(BINARY, flags).unwrap())
+}
+
+pub(super) fn with_container(collector: Collector) -> Collector {
     let container =
         Container { namespace: "shop".into(), name: "web".into(), ..Default::default() };
     let containers = Some(ContainerList { containers: vec![container] });
@@ -32,15 +35,25 @@ fn start(collector: &Collector) -> Capture {
     Capture::start(collector, json!({"namespace": "shop"}))
 }
 
-fn deliver(collector: &Collector, capture: &Capture, node: &str, samples: u64, original: &[u8]) {
+pub(super) fn delivery(capture: &Capture, node: &str, samples: u64, original: &[u8]) -> Delivery {
     let block = block(&[], &[("main", samples)]).encode().unwrap().into();
-    let delivery = stream::iter([Delivery {
+    Delivery {
         capture_id: capture.0.clone(),
         node: node.into(),
         profiles: vec![DeliveredProfile { event: "cpu".into(), block, ..Default::default() }],
         originals: vec![DeliveredFile { extension: "jfr".into(), data: original.to_vec().into() }],
         ..Delivery::default()
-    }]);
+    }
+}
+
+pub(super) fn deliver(
+    collector: &Collector,
+    capture: &Capture,
+    node: &str,
+    samples: u64,
+    original: &[u8],
+) {
+    let delivery = stream::iter([delivery(capture, node, samples, original)]);
     call(collector, async |to| ControlServiceClient::new(to).deliver(delivery).await).unwrap();
 }
 
@@ -90,12 +103,12 @@ fn oldest_captures_make_room() {
     assert_eq!(http(&collector, &format!("capture?id={}", ids[0]), None).0, 404);
 
     let running = start(&collector);
-    for flag in ["--capture-retention", "--retention"] {
+    for flag in ["--retention", "--capture-retention"] {
         deliver(&collector, &start(&collector), "node-1", 1, &[0; 10]);
-        collector.kill().and_then(|()| collector.restart_with(&[flag, "0.001"])).unwrap();
+        collector.kill().and_then(|()| collector.restart_with(&[flag, "1ms"])).unwrap();
         wait_until("the rest to go", || Ok(listed(&collector, "") == [&*running.0])).unwrap();
         assert_eq!(collector.data_dir().join("objects/captures").read_dir().unwrap().count(), 0);
-        collector.kill().and_then(|()| collector.restart_with(&[])).unwrap();
+        collector.kill().and_then(|()| collector.restart_with(&[flag, "30d"])).unwrap();
     }
 }
 

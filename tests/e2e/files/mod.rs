@@ -1,7 +1,9 @@
 //! `convert`, `import`, call graphs and Pyroscope's pushes.
 
 mod corpus;
+mod levels;
 mod pushes;
+mod recordings;
 mod sdks;
 
 use std::collections::BTreeMap;

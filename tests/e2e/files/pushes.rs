@@ -13,13 +13,33 @@ use super::{BINARY, convert};
 use crate::access::request;
 use crate::batches::call;
 
-fn post(collector: &Collector, path: &str, media_type: &str, body: Vec<u8>) -> (u16, String) {
+pub(super) fn post(
+    collector: &Collector,
+    path: &str,
+    media_type: &str,
+    body: Vec<u8>,
+) -> (u16, String) {
     let post = request("POST", &format!("{}{path}", collector.url()));
     let response = post.header("content-type", media_type).body(body).send().unwrap();
     (response.status().as_u16(), response.text().unwrap())
 }
 
-fn pprof_of(sample_type: &str, folded: &str) -> Vec<u8> {
+/// Posts a form to `/ingest`.
+pub(super) fn form(
+    collector: &Collector,
+    query: &str,
+    fields: impl IntoIterator<Item = (&'static str, Vec<u8>)>,
+) -> (u16, String) {
+    let mut form = Vec::new();
+    for (name, value) in fields {
+        write!(form, "--edge\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n").unwrap();
+        form.extend(value.into_iter().chain(*b"\r\n"));
+    }
+    form.extend(b"--edge--\r\n");
+    post(collector, &format!("/ingest?{query}"), "multipart/form-data; boundary=edge", form)
+}
+
+pub(super) fn pprof_of(sample_type: &str, folded: &str) -> Vec<u8> {
     convert(&["--format=pprof", "--sample-type", sample_type], folded)
 }
 
@@ -49,17 +69,12 @@ fn ingest_takes_folded_stacks_and_forms() {
     assert_eq!(post(&collector, &path, "text/plain", "main;work 3\n".into()).0, 200);
     assert_eq!(collector.total(r#"cpu{workload="web", pod="a"}"#).unwrap(), 60_000_000);
 
-    let mut form = Vec::new();
-    for (name, value) in [
+    let fields = [
         ("profile", pprof_of("block", "main;wait 12")),
         ("prev_profile", pprof_of("block", "main;wait 5")),
         ("sample_type_config", r#"{"delay":{"display-name":"mutex_duration"}}"#.into()),
-    ] {
-        write!(form, "--edge\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n").unwrap();
-        form.extend(value.into_iter().chain(*b"\r\n"));
-    }
-    form.extend(b"--edge--\r\n");
-    let answer = post(&collector, "/ingest?name=web", "multipart/form-data; boundary=edge", form);
+    ];
+    let answer = form(&collector, "name=web", fields);
     assert_eq!((answer.0, collector.total("lock").unwrap()), (200, 7), "{answer:?}");
 }
 
@@ -85,6 +100,8 @@ fn pusher_speaks_grpc() {
     assert_eq!(push(vec![heap("a", "false"), heap("b", "false"), heap("c", "true")]), Ok(()));
     assert_eq!(collector.total("alloc_space").unwrap(), 16);
     assert_eq!(collector.total(r#"alloc_space{workload="b"}"#).unwrap(), 8);
+    assert_eq!(collector.metric("pilotlight_collector_left_out_counters_total").unwrap(), 1.0);
+    assert!(collector.stderr().contains("left \"alloc_space\" out of a push"));
 }
 
 /// A resend counts once, also after a restart. Another time, or none, makes a new profile.
@@ -110,29 +127,43 @@ fn a_resent_push_counts_once() {
     assert_eq!(collector.total(r#"cpu{workload="timeless"}"#).unwrap(), 50_000_000);
 }
 
-/// Alloy's differences are stored once and in the past, with or without a mark and a duration.
+/// Alloy's differences are stored once and at their own time, however late they come. Other profiles
+/// start at theirs, even by a fast clock.
 #[test]
 fn alloys_differences_are_stored() {
+    const SECOND: i64 = 1_000_000_000;
     let collector = Collector::start(BINARY).unwrap();
-    let now = jiff::Timestamp::now().as_nanosecond().try_into().unwrap();
-    for (workload, duration_nanos) in [("godeltaprof", 0), ("fastdelta", 600_000_000_000)] {
+    let now = jiff::Timestamp::now().as_second();
+    // Each has its time and duration, and the second that it starts at.
+    for (workload, file, time, duration, start) in [
+        ("godeltaprof", "main.go", now, 0, now - 15),
+        ("fastdelta", "main.go", now, 60, now - 60),
+        ("late", "main.go", now - 600, 60, now - 660),
+        ("java", "", now - 60, 60, now - 60),
+        ("fast-clock", "", now + 120, 60, now + 120),
+    ] {
+        let line = vec![pprof::Line { function_id: 1, ..Default::default() }];
         let profile = pprof::Profile {
             sample_type: vec![pprof::ValueType { r#type: 1, unit: 2 }],
             sample: vec![pprof::Sample { location_id: vec![1], value: vec![8], label: vec![] }],
-            location: vec![pprof::Location { id: 1, ..Default::default() }],
-            string_table: ["", "alloc_space", "bytes"].map(Vec::from).into(),
-            time_nanos: now,
-            duration_nanos,
+            location: vec![pprof::Location { id: 1, line, ..Default::default() }],
+            function: vec![pprof::Function { id: 1, name: 3, filename: 4, ..Default::default() }],
+            string_table: ["", "alloc_space", "bytes", "main", file].map(Vec::from).into(),
+            time_nanos: time * SECOND,
+            duration_nanos: duration * SECOND,
             ..Default::default()
         };
-        let labels = [("service_name", workload), ("__name__", "memory")];
+        let mut labels = vec![("service_name", workload), ("__name__", "memory")];
+        labels.extend((duration > 0).then_some(("__delta__", "false")));
         let body = PushRequest { series: vec![series(&labels, profile.encode_to_vec())] };
         for _ in 0..2 {
             let path = "/push.v1.PusherService/Push";
             assert_eq!(post(&collector, path, "application/proto", body.encode_to_vec()).0, 200);
         }
-        let total = collector.total(&format!("alloc_space{{workload={workload:?}}}"));
-        assert_eq!(total.unwrap(), 8, "{workload}");
+        let selector = format!("alloc_space{{workload={workload:?}}}");
+        let found =
+            collector.query_between(&selector, &start.to_string(), &(start + 60).to_string());
+        assert_eq!(found.unwrap()["total"], 8, "{workload}");
     }
 }
 

@@ -8,10 +8,11 @@ use pilotlight_rig::{Containerd, java, output_of};
 use tempfile::TempDir;
 
 use super::AP;
-use super::site::{Jvm, Site, TMPFS, pod, run_hot};
+use super::site::{Capture, Jvm, Site, TMPFS, pod, run_hot};
 use crate::batches::BINARY;
 
 /// Where async-profiler cannot or must not be started, Flight Recorder stands in and a note says why.
+/// eBPF takes `cpu`.
 #[test]
 fn flight_recorder_stands_in() {
     let node = Containerd::start().unwrap();
@@ -38,7 +39,8 @@ fn flight_recorder_stands_in() {
         newest,
     ] {
         let target = capture.expect(name, "done", why);
-        ["cpu", "alloc", "lock"].iter().for_each(|it| capture.assert_hot(&target, engine, it));
+        ["alloc", "lock"].iter().for_each(|it| capture.assert_hot(&target, engine, it));
+        capture.assert_hot(&target, if engine == AP { AP } else { "ebpf" }, "cpu");
     }
     site.ask(&["foreign"], AP, &["cpu"], 1).expect("foreign", "failed", "two can crash it");
     assert_eq!(jvms.each_ref().map(Jvm::copies), [0, 1, 0, 1]);
@@ -46,6 +48,30 @@ fn flight_recorder_stands_in() {
         assert_eq!(jvm.leftovers(), "");
         jvm.assert_unharmed();
     }
+}
+
+/// A busy JVM that is throttled hard gives its real profile without async-profiler. Flight Recorder,
+/// if it is asked for by name, is held against the cgroup's account too.
+#[test]
+fn throttled_jvm_gives_its_profile() {
+    let node = Containerd::start().unwrap();
+    let spec = pod(&node, "slow", 17).flag(format!("{TMPFS}:noexec"));
+    let jvm = run_hot(spec, 17, 1000, &[]);
+    let site = Site::start(&node, 1);
+    jvm.wait_until_ready();
+    let accounted = |capture: &Capture| {
+        let profile = capture.get("capture/flamegraph?");
+        profile["completeness"]["sampled"].as_f64().unwrap_or_else(|| panic!("{profile}"))
+    };
+    let capture = site.ask(&[], "jfr", &["cpu"], 8);
+    capture.expect("slow", "done", "");
+    assert!(accounted(&capture) > 0.0);
+
+    jvm.0.cgroup().limit_cores(0.08).unwrap();
+    let capture = site.ask(&[], "auto", &["cpu"], 15);
+    let target = capture.expect("slow", "done", "mounted noexec");
+    capture.assert_hot(&target, "ebpf", "cpu");
+    assert!(accounted(&capture) > 0.7);
 }
 
 /// Nothing is signalled but a JVM that will answer, and eBPF stands in for `cpu`.

@@ -2,6 +2,7 @@
 
 mod guards;
 pub(crate) mod site;
+mod strings;
 
 use std::fs;
 use std::process::Command;

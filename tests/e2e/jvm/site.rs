@@ -151,7 +151,7 @@ pub(super) struct Capture<'a> {
 }
 
 impl Capture<'_> {
-    fn get(&self, path: &str) -> Value {
+    pub(super) fn get(&self, path: &str) -> Value {
         let (status, body) = self.collector.get(&format!("/api/v1/{path}id={}", self.id)).unwrap();
         assert_eq!(status, 200, "{body}");
         serde_json::from_str(&body).unwrap()

@@ -27,7 +27,6 @@ pub(super) fn values() -> String {
 pub(super) fn add_etcd_secret(site: &Site) {
     let client = site.cluster.directory().join("state/pki/etcd/healthcheck-client");
     let client = client.display();
-    site.kubectl("create namespace pilotlight");
     site.kubectl(&format!("create secret tls etcd-client --cert {client}.crt --key {client}.key"));
 }
 

@@ -61,8 +61,8 @@ pub(super) fn one_command_captures_three_pods(site: &Site) {
 fn deleted_pod_gives_a_partial_profile(site: &Site) {
     let out = TempDir::new().unwrap();
     let mut capture = site.cluster.command("kubectl");
-    capture.args(["pilotlight", "capture", "--pod", PODS[0], "-d", "10m", "--format", "json"]);
-    capture.args(["--name", "{pod}"]).current_dir(&out).stderr(Stdio::piped());
+    capture.args(["pilotlight", "capture", "-n", "shop", "--pod", PODS[0], "-d", "10m"]);
+    capture.args(["--format", "json", "--name", "{pod}"]).current_dir(&out).stderr(Stdio::piped());
     let mut capture = capture.spawn().unwrap();
     let mut lines = BufReader::new(capture.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.ends_with(": sampling")));

@@ -1,9 +1,13 @@
 //! The release on a real Kubernetes, from `helm install` to `helm uninstall`.
 
+mod access;
 mod go;
 mod java;
+mod nodes;
+mod rollout;
 mod site;
 mod unasked;
+mod volume;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -26,18 +30,23 @@ type Step = fn(&Site);
 fn chart_profiles_pods_from_install_to_uninstall() {
     let began = Instant::now();
     let site = Site::start();
-    let steps: [(&str, Step); 11] = [
+    let steps: [(&str, Step); 16] = [
+        ("node check", nodes::install_stops_where_the_agent_cannot_run),
         ("install", install),
         ("flame graph", flame_graph_is_found_by_labels),
+        ("tls", access::tls_is_on_and_is_renewed),
         ("pod changes", changes_to_a_pod_are_followed),
         ("workloads", workloads_are_named_after_their_controllers),
+        ("volume", volume::deleted_pod_frees_its_volume),
         ("go", go::captures_and_scrapes),
         ("unasked", unasked::regression_and_captures),
         ("restarts", restarts_and_an_upgrade_lose_nothing),
         ("outage", profiling_goes_on_without_the_api_server),
         ("uninstall", uninstall_leaves_no_program),
         ("plain manifest", plain_manifest_works_with_tokens_of_its_own),
+        ("namespaces", access::capture_keeps_to_the_contexts_namespace),
         ("java", java::one_command_captures_three_pods),
+        ("virtual nodes", nodes::virtual_nodes_get_no_agent),
     ];
     for (name, step) in steps {
         eprintln!("{:.0?}: {name}", began.elapsed());
@@ -47,7 +56,7 @@ fn chart_profiles_pods_from_install_to_uninstall() {
 
 fn install(site: &Site) {
     site.cluster.apply(SHOP).unwrap();
-    let install = "helm install pilotlight deploy/chart -n pilotlight --create-namespace";
+    let install = "helm install pilotlight deploy/chart -n pilotlight";
     go::add_etcd_secret(site);
     site.run(&format!(
         "{install} --wait --timeout 120s {VALUES} {} {}",
@@ -128,7 +137,7 @@ fn restarts_and_an_upgrade_lose_nothing(site: &Site) {
     site.delete_agent();
     assert!(site.agent().metric("uplink_spool_batches").unwrap() >= 3);
 
-    // The upgrade turns TLS on, so it replaces both pods while the batches wait.
+    // The upgrade brings a certificate of the user's own, so it replaces both pods while the batches wait.
     let key = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
     site.run(&format!("openssl req {key} -subj /CN=ca -keyout ca.key -out ca.crt"));
     site.run(&format!(
@@ -149,18 +158,21 @@ fn restarts_and_an_upgrade_lose_nothing(site: &Site) {
     assert_eq!(site.samples(""), taken);
 }
 
-/// An agent that starts while the API server is away takes labels and opt-outs from containerd.
+/// An agent that starts while the API server is away remembers the opt-outs, and profiles the rest.
 fn profiling_goes_on_without_the_api_server(site: &Site) {
     let (agent, before) = (site.agent(), site.samples(WEB));
+    site.kubectl("-n shop annotate pods -l app=web pilotlight.dev/profile-");
+    agent.wait_for("discovery_profiled_containers", |count| count == 1);
+    agent.wait_for_intervals();
     site.cluster.freeze_api_server(true).unwrap();
     site.run(&format!("ctr -n k8s.io tasks kill --signal TERM {}", agent.container_id));
     agent.wait_for("discovery_watched_pods", |pods| pods == 0);
-    // Of the pods that the last step annotated, containerd knows only how they started.
+    // containerd does not know of the annotations that the last step added.
     agent.wait_for("samples_total", |samples| samples >= 30);
-    assert_eq!(agent.metric("discovery_left_out_containers"), Some(5));
+    assert_eq!(agent.metric("discovery_profiled_containers"), Some(1));
     assert_eq!(agent.get("/readyz").as_deref(), Some("ok\n"));
     site.cluster.freeze_api_server(false).unwrap();
-    agent.wait_for("discovery_profiled_containers", |count| count == 0);
+    agent.wait_for("discovery_watched_pods", |pods| pods > 0);
     site.wait_for_samples(WEB, before + 20);
     assert_left_out(site);
 }

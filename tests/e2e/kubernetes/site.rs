@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 
 use pilotlight_rig::{Kubernetes, Workload, output_of, wait_until};
 use serde_json::Value;
@@ -40,9 +41,29 @@ impl Site {
 
     /// Runs a command on the node, in the unpacked release.
     pub(super) fn run(&self, words: &str) -> String {
+        output_of(&mut self.command(words)).unwrap()
+    }
+
+    /// Runs one that has to fail, and gives its stderr.
+    pub(super) fn failure(&self, words: &str) -> String {
+        let output = self.command(words).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(!output.status.success(), "{words}: {said}");
+        said
+    }
+
+    fn command(&self, words: &str) -> Command {
         let mut words = words.split_whitespace();
         let mut command = self.cluster.command(words.next().unwrap());
-        output_of(command.args(words).current_dir(&self.release.unpacked)).unwrap()
+        command.args(words).current_dir(&self.release.unpacked);
+        command
+    }
+
+    /// Writes a file beside the cluster's own, and gives its path.
+    pub(super) fn file(&self, name: &str, text: &str) -> String {
+        let path = self.cluster.directory().join(name);
+        fs::write(&path, text).unwrap();
+        path.display().to_string()
     }
 
     pub(super) fn wait_until_ready(&self) {
@@ -75,6 +96,27 @@ impl Site {
     pub(super) fn tokens(&self) -> Value {
         let secret = self.cluster.get(&["-n", "pilotlight", "secret", "pilotlight-tokens"]);
         secret.unwrap()["data"].take()
+    }
+
+    /// One key of one of the chart's Secrets.
+    pub(super) fn secret(&self, name: &str, key: &str) -> String {
+        let template = format!("go-template={{{{index .data {key:?} | base64decode}}}}");
+        self.cluster.kubectl(&["-n", "pilotlight", "get", "secret", name, "-o", &template]).unwrap()
+    }
+
+    /// The host and port of the collector's Service.
+    pub(super) const COLLECTOR: &str = "pilotlight-collector.pilotlight.svc.cluster.local:4040";
+
+    /// The start of a command line for curl that has the chart's CA and a reader's token.
+    pub(super) fn curl(&self) -> String {
+        let token = self.secret("pilotlight-tokens", "read");
+        let ca = self.file("chart-ca.crt", &self.secret("pilotlight-certificate", "ca.crt"));
+        format!("curl -fsS -m 60 --cacert {ca} --oauth2-bearer {token}")
+    }
+
+    /// The body of a GET from the collector.
+    pub(super) fn get(&self, path: &str) -> String {
+        self.run(&format!("{} https://{}{path}", self.curl(), Self::COLLECTOR))
     }
 
     pub(super) fn agent(&self) -> AgentPod<'_> {

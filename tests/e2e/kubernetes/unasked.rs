@@ -1,14 +1,13 @@
 //! What is found and captured with nobody asking: a slower rollout, a throttled pod and a leak.
 
 use std::fs;
-use std::time::{Duration, Instant};
 
 use pilotlight_rig::wait_for;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::rollout;
 use super::site::Site;
-use crate::regressions::service;
 
 const RULES: &str = "rules:\r\n- {name: throttled, selector: app=starved, when: throttling > 50%, for: 5s, duration: 2s}\r\n";
 
@@ -21,12 +20,7 @@ pub(super) fn values(site: &Site) -> String {
 
 /// The captures are taken while the first image gathers its samples.
 pub(super) fn regression_and_captures(site: &Site) {
-    for (name, is_slower) in [("localhost/pay:1", false), ("localhost/pay:2", true)] {
-        let program = service(is_slower);
-        site.cluster
-            .add_image(name, std::slice::from_ref(&program), &[program.to_str().unwrap()])
-            .unwrap();
-    }
+    rollout::add_images(site);
     let pod = |app: &str, argument: &str, limits: Value| {
         let resources = json!({"limits": limits, "requests": {"cpu": "10m"}});
         let ports = json!([{"containerPort": 6060}]);
@@ -60,7 +54,7 @@ pub(super) fn regression_and_captures(site: &Site) {
     let (_, top) = capture_by(site, "oom-kill", "inuse_space");
     assert!(top.contains("main.remember"), "{top}");
     site.wait_for_samples(r#"workload="pay""#, 3000);
-    slower_image_is_reported(site);
+    rollout::regression_is_found_and_kept(site);
 
     // It has been throttled all this time.
     let captures = site.run("kubectl pilotlight capture list");
@@ -87,27 +81,4 @@ fn capture_by(site: &Site, who: &str, part: &str) -> (String, String) {
     let mut files = fs::read_dir(out.path()).unwrap().flatten();
     let file = files.find(|file| file.file_name().to_str().unwrap().contains(part)).unwrap();
     (row, fs::read_to_string(file.path()).unwrap())
-}
-
-fn slower_image_is_reported(site: &Site) {
-    site.kubectl("-n shop set image deployment/pay server=localhost/pay:2");
-    let began = Instant::now();
-    let rollout = loop {
-        let list = site.run("kubectl pilotlight regressions --format json");
-        let rollout = serde_json::from_str::<Value>(&list).unwrap()["rollouts"][0].clone();
-        if rollout["judgement"]["verdict"] == "regression" {
-            break rollout;
-        }
-        assert!(began.elapsed() < Duration::from_secs(180), "{list}");
-        std::thread::sleep(Duration::from_secs(2));
-    };
-    eprintln!(
-        "reported after {:.0?}:\n{}",
-        began.elapsed(),
-        site.run("kubectl pilotlight regressions")
-    );
-    assert_eq!(
-        (&rollout["image"], &rollout["judgement"]["changes"][0]["function"]),
-        (&"localhost/pay:2".into(), &"main.price".into())
-    );
 }

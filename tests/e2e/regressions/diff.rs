@@ -29,6 +29,7 @@ fn gate_on_files_has_an_exit_code_for_each_outcome() {
         ("runs/1", "\u{feff}main;parse 8010\r\n\r\nmain;a|`b`</script> 1990\r\n"),
         ("runs/2", "main;parse 7990\nmain;a|`b`</script> 2010\n"),
         ("slow", "main;parse 8000\nmain;a|`b`</script> 3000\n"),
+        ("fast", "main;parse 4000\nmain;a|`b`</script> 2000\n"),
         ("few", "main;parse 8\nmain;a|`b`</script> 3\n"),
     ] {
         fs::write(directory.path().join(name), text).unwrap();
@@ -42,6 +43,7 @@ fn gate_on_files_has_an_exit_code_for_each_outcome() {
         ("base slow --fail-over 5%", 3, "regression: a|`b`</script> +7.3 points"),
         ("runs slow --fail-over 8", 0, "within limit"),
         ("base slow", 0, "regression"),
+        ("base fast --fail-over 5%", 0, "improvement: parse -13.3 points"),
         ("base few --fail-over 5%", 4, "too little data"),
         ("base gone --fail-over 5%", 1, "there is no file gone"),
         ("base slow --fail-over much", 2, "like 5%"),

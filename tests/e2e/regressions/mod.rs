@@ -1,6 +1,7 @@
 //! Rollouts with known changes, on a real collector. The Kubernetes test rolls out a real image.
 
 mod diff;
+mod history;
 mod pgo;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -12,7 +13,7 @@ use pilotlight_profile::{Block, ProfileType, Sample, Slice};
 use pilotlight_rig::{Collector, output_of, wait_for, wait_until, workloads};
 use serde_json::Value;
 
-use crate::batches::{BINARY, PERIOD, block_ending, store};
+use crate::batches::{BINARY, PERIOD, block, store};
 
 /// `tests/workloads/service.go`, stripped.
 pub(crate) fn service(is_slower: bool) -> PathBuf {
@@ -31,6 +32,56 @@ pub(crate) type Counts = [u64; 3];
 pub(crate) const USUAL: Counts = [700, 100, 200];
 pub(crate) const SLOWER: Counts = [600, 200, 200];
 
+/// Three pods that run one image for two minutes.
+#[derive(Clone, Copy, Debug)]
+struct Generation<'a> {
+    start: Timestamp,
+    /// What its pods' names begin with.
+    pods: &'a str,
+    image: &'a str,
+    /// Empty for none.
+    digest: &'a str,
+    counts: Counts,
+}
+
+const GENERATION: SignedDuration = SignedDuration::from_mins(2);
+
+fn block_of(workload: &str, type_name: &str, generations: &[Generation<'_>]) -> Block {
+    let names = ["app;handle;parse", "app;handle;price", "app;collect"];
+    let mut block = block(&[], &names.map(|name| (name, 1)));
+    let model = block.slices.remove(0);
+    // An allocation profile has a sample for each 512 KiB.
+    let period = if type_name == "cpu" { PERIOD } else { 512 << 10 };
+    for &Generation { start, pods, image, digest, counts } in generations {
+        for (step, pod) in (0..12).flat_map(|step| (0..3).map(move |pod| (step, pod))) {
+            let start = start + SignedDuration::from_secs(10 * step);
+            let sample =
+                |(it, count): (&Sample, u64)| Sample::new(it.stack, count, (count * period).into());
+            let mut slice = Slice {
+                start,
+                end: start + SignedDuration::from_secs(10),
+                period,
+                samples: model.samples.iter().zip(counts).map(sample).collect(),
+                ..model.clone()
+            };
+            let pod = format!("{workload}-{pods}{pod}");
+            let labels = [
+                ("namespace", "till"),
+                ("workload", workload),
+                ("container", "app"),
+                ("pod", &pod),
+                ("image", image),
+                ("image_digest", digest),
+            ];
+            slice.series.labels = labels.map(|(name, value)| (name.into(), value.into())).into();
+            slice.series.labels.retain(|_, value| !value.is_empty());
+            slice.series.profile_type = ProfileType::named(type_name);
+            block.slices.push(slice);
+        }
+    }
+    block
+}
+
 /// Three pods of `WORKLOAD:1` until `time`, and then three of `WORKLOAD:2`, for two minutes each.
 pub(crate) fn rollout(
     workload: &str,
@@ -38,36 +89,16 @@ pub(crate) fn rollout(
     type_name: &str,
     counts: [Counts; 2],
 ) -> Block {
-    let names = ["app;handle;parse", "app;handle;price", "app;collect"];
-    let mut block = block_ending(time, &[], &names.map(|name| (name, 1)));
-    let model = block.slices.remove(0);
-    // An allocation profile has a sample for each 512 KiB.
-    let period = if type_name == "cpu" { PERIOD } else { 512 << 10 };
-    for (step, pod) in (-12..12).flat_map(|step| (0..3).map(move |pod| (step, pod))) {
-        let (side, start) = (usize::from(step >= 0), time + SignedDuration::from_secs(10 * step));
-        let sample =
-            |(it, count): (&Sample, u64)| Sample::new(it.stack, count, (count * period).into());
-        let samples = model.samples.iter().zip(counts[side]).map(sample).collect();
-        let mut slice = Slice {
-            start,
-            end: start + SignedDuration::from_secs(10),
-            period,
-            samples,
-            ..model.clone()
-        };
-        let (pod, image) = (format!("{workload}-{side}{pod}"), format!("{workload}:{}", side + 1));
-        let labels = [
-            ("namespace", "till"),
-            ("workload", workload),
-            ("container", "app"),
-            ("pod", &pod),
-            ("image", &image),
-        ];
-        slice.series.labels = labels.map(|(name, value)| (name.into(), value.into())).into();
-        slice.series.profile_type = ProfileType::named(type_name);
-        block.slices.push(slice);
-    }
-    block
+    let images = [1, 2].map(|tag| format!("{workload}:{tag}"));
+    let old = Generation {
+        start: time - GENERATION,
+        pods: "0",
+        image: &images[0],
+        digest: "",
+        counts: counts[0],
+    };
+    let new = Generation { start: time, pods: "1", image: &images[1], counts: counts[1], ..old };
+    block_of(workload, type_name, &[old, new])
 }
 
 /// Waits until `count` rollouts have been judged, and gives them.
@@ -78,6 +109,33 @@ pub(crate) fn judged(collector: &Collector, count: usize) -> Vec<Value> {
         Ok(all.filter(|all| all.iter().filter(|it| it["method"] != "").count() == count))
     };
     wait_for("the rollouts to be judged", list).unwrap()
+}
+
+fn collector_with_webhook() -> (Collector, TcpListener) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let webhook = format!("--regression-webhook=http://{}/secret", listener.local_addr().unwrap());
+    let flags = [&*webhook, "--web-url=https://profiles.example.com/"];
+    (Collector::start_with(BINARY, &flags).unwrap(), listener)
+}
+
+/// The path that the page asks for when it follows a rollout's link.
+pub(crate) fn comparison_path(rollout: &Value) -> String {
+    let parameters = rollout["link"].as_str().unwrap().strip_prefix("?page=compare&").unwrap();
+    format!("/api/v1/functions?compare=share&{parameters}")
+}
+
+/// Holds the rollout's first change against the answer to its [`comparison_path`].
+pub(crate) fn assert_same_figure(rollout: &Value, answer: &str) {
+    let change = &rollout["judgement"]["changes"][0];
+    let table: Value = serde_json::from_str(answer).unwrap();
+    let rows = table["functions"].as_array().unwrap();
+    let row = rows.iter().find(|row| row["label"] == change["function"]).expect(answer);
+    let part = change["part"].as_str().unwrap();
+    let number = |value: &Value| value.as_f64().unwrap();
+    let base = number(&row[format!("base_{part}")]) * number(&table["base"]["scale"]);
+    let points = 100.0 * (number(&row[part]) - base) / number(&table["total"]);
+    assert!((points - number(&change["points"])).abs() < 0.01, "{points} for {rollout}");
 }
 
 /// The JSON of the next request.
@@ -96,15 +154,11 @@ fn take_post(listener: &TcpListener) -> Value {
 /// metrics and the webhook, once, and is still there after a restart.
 #[test]
 fn rollouts_are_judged_and_announced() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.set_nonblocking(true).unwrap();
-    let webhook = format!("--regression-webhook=http://{}/secret", listener.local_addr().unwrap());
-    let flags = [&*webhook, "--web-url=https://profiles.example.com/"];
-    let mut collector = Collector::start_with(BINARY, &flags).unwrap();
+    let (mut collector, listener) = collector_with_webhook();
     let ago = |minutes| Timestamp::now() - SignedDuration::from_mins(minutes);
     for (workload, minutes, type_name, new) in [
         ("pay", 3, "cpu", SLOWER),
-        ("busy", 4, "cpu", [1400, 200, 200]),
+        ("busy", 4, "cpu", [1400, 200, 400]),
         ("idle", 5, "cpu", [1, 0, 0]),
         ("cart", 200, "alloc_space", SLOWER),
     ] {

@@ -52,6 +52,17 @@ fn every_container_gets_its_files_and_one_is_merged() {
     }
 }
 
+/// One pod's profile gets the name that was asked for, with no merged copy to contest it.
+#[test]
+fn only_profile_gets_the_name_asked_for() {
+    let shop = Shop::start();
+    let ran = shop.capture(&["--pod", "web-1", "-d", "1", "--name", "inc_{event}"]).finish();
+    let ran = ran.expect(0, &[]);
+    assert_eq!(ran.files(), ["inc_cpu.html"]);
+    assert!(read(ran.path("inc_cpu.html")).contains("[cpu] web-1 "));
+    assert!(!ran.stderr.contains("the same name"), "{}", ran.stderr);
+}
+
 /// The exit code counts the targets that failed, each says why, and no match shows what is near.
 #[test]
 fn failures_are_counted_and_explained() {

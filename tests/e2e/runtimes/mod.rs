@@ -154,10 +154,19 @@ fn assert_each_start_is_named(program: &Path, arguments: &[&str], function: &str
 /// A JIT's map is found in its container under its own PID there, and is read again as it grows.
 #[test]
 fn perf_map_names_any_jit() {
+    assert_named_by_perf_map(&[]);
+}
+
+#[test]
+fn perf_map_names_code_in_a_memfd() {
+    assert_named_by_perf_map(&["memfd"]);
+}
+
+fn assert_named_by_perf_map(arguments: &[&str]) {
     let site = Site::start();
     let program = compile_c("perf_map", "perf_map.c", &["-O2"]).unwrap();
     let spec = site.cluster.node.container("jit").flag("--mount=type=tmpfs,dst=/tmp");
-    let container = spec.run(program, &[]).unwrap();
+    let container = spec.run(program, arguments).unwrap();
     let rounds = |stacks: &Recorded| {
         (0..50)
             .filter(|it| stacks.with(&format!(";main;compiled in round {it};")).total() > 0)

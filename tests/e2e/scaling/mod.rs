@@ -1,8 +1,10 @@
 //! Many collectors on real PostgreSQL and S3, and many agents on one collector.
 
 mod crashes;
+mod network;
 mod overload;
 mod senders;
+mod soak;
 
 use std::fs;
 use std::process::Command;

@@ -24,6 +24,7 @@ pub struct Agent {
 impl Agent {
     /// The `node` label, unless the flags give another.
     pub const NODE: &str = "node-1";
+    const METRICS_TOKEN: &str = "token-for-metrics";
 
     /// Starts an agent that sends every second, unless `flags` say otherwise, and waits until it
     /// is ready.
@@ -48,6 +49,9 @@ impl Agent {
         command.arg("agent").arg("--containerd-socket").arg(socket);
         command.arg("--state-dir").arg(directory.path().join("state"));
         command.args(["--collector", collector, "--metrics-listen", &metrics.to_string()]);
+        let tokens = directory.path().join("metrics-tokens");
+        fs::write(&tokens, Self::METRICS_TOKEN)?;
+        command.env("PILOTLIGHT_METRICS_TOKEN_FILE", tokens);
         for default in [["--node", Self::NODE], ["--interval", "1s"]] {
             if !flags.contains(&default[0]) {
                 command.args(default);
@@ -92,9 +96,17 @@ impl Agent {
         String::from_utf8_lossy(&log).into_owned()
     }
 
-    /// The text of `/metrics`.
+    /// The text of `/metrics`, with the series that name targets.
     pub fn metrics(&self) -> Result<String> {
-        self.get("/metrics")
+        self.metrics_for(Self::METRICS_TOKEN)
+    }
+
+    /// The text of `/metrics` for whoever shows `token`.
+    pub fn metrics_for(&self, token: &str) -> Result<String> {
+        let header = format!("Authorization: Bearer {token}\r\n");
+        let (status, body) = http::get_with(self.metrics, "/metrics", &header)?;
+        ensure!(status == 200, "GET /metrics: {status} {body}");
+        Ok(body)
     }
 
     /// The sum of a metric's series, or the value of the one given as `name{labels}`.

@@ -77,6 +77,30 @@ impl Cgroup {
         self.read("cgroup.procs")?.lines().map(|pid| Ok(pid.parse()?)).collect()
     }
 
+    /// Sets its CPU quota, under v1's controller on a hybrid host.
+    pub fn limit_cores(&self, cores: f64) -> Result<()> {
+        const PERIOD_MICROS: f64 = 100_000.0;
+        let v1 = Path::new(MOUNTS).join("cpu").join(&self.name).join("cpu.cfs_quota_us");
+        let file = if v1.exists() { v1 } else { self.directory().join("cpu.max") };
+        Ok(fs::write(file, format!("{:.0}", cores * PERIOD_MICROS))?)
+    }
+
+    /// Limits its memory, and allows no swap. Gives the file to which a process writes its ID to come
+    /// under that limit, which on a hybrid host is that of v1's controller.
+    pub fn limit_memory(&self, bytes: u64) -> Result<PathBuf> {
+        let v1 = Path::new(MOUNTS).join("memory");
+        let (directory, limit, swap) = match v1.exists() {
+            true => (v1.join(&self.name), "memory.limit_in_bytes", "memory.swappiness"),
+            false => (self.directory(), "memory.max", "memory.swap.max"),
+        };
+        fs::create_dir_all(&directory)?;
+        fs::write(directory.join(limit), bytes.to_string()).context("cannot limit memory")?;
+        if directory.join(swap).exists() {
+            fs::write(directory.join(swap), "0")?;
+        }
+        Ok(directory.join("cgroup.procs"))
+    }
+
     /// Stops or resumes every process in or below it.
     pub fn freeze(&self, frozen: bool) -> Result<()> {
         Ok(fs::write(self.directory().join("cgroup.freeze"), if frozen { "1" } else { "0" })?)

@@ -1,6 +1,7 @@
 //! The distribution's PostgreSQL, with an empty database on a loopback port.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +12,7 @@ use rustix::process::{Signal, geteuid};
 use crate::output_of;
 use crate::server::Server;
 
-/// PostgreSQL refuses to run as root.
+/// PostgreSQL and PgBouncer refuse to run as root.
 const NOBODY: u32 = 65534;
 
 /// A running server, stopped when dropped.
@@ -25,11 +26,7 @@ impl Postgres {
         let mut postgres = Self(Server::new("postgres", Signal::QUIT)?);
         let directory = postgres.0.path();
         fs::write(directory.join("password"), Self::PASSWORD)?;
-        if geteuid().is_root() {
-            for path in [directory, &directory.join("password")] {
-                std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY))?;
-            }
-        }
+        hand_over(directory, &["password"])?;
         let flags =
             "-D data -U pilotlight --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N";
         output_of(postgres.as_owner("initdb").args(flags.split(' ')))?;
@@ -40,6 +37,15 @@ impl Postgres {
     /// What to pass as `--catalog`.
     pub fn url(&self) -> String {
         self.url_of("postgres")
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        ([127, 0, 0, 1], self.0.port).into()
+    }
+
+    /// The same as [`Self::url`], by way of a proxy or a pooler.
+    pub fn url_through(&self, proxy: SocketAddr) -> String {
+        format!("postgres://pilotlight:{}@{proxy}/postgres", Self::PASSWORD)
     }
 
     pub fn url_of(&self, database: &str) -> String {
@@ -78,11 +84,25 @@ impl Postgres {
     }
 
     fn as_owner(&self, name: &str) -> Command {
-        let mut command = Self::program(name);
-        command.current_dir(self.0.path());
-        if geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command
+        as_owner_of(self.0.path(), Self::program(name))
     }
+}
+
+/// Gives a directory, and these files in it, to the user that its server runs as.
+pub(crate) fn hand_over(directory: &Path, files: &[&str]) -> Result<()> {
+    if geteuid().is_root() {
+        for file in files.iter().chain(&["."]) {
+            std::os::unix::fs::chown(directory.join(file), Some(NOBODY), Some(NOBODY))?;
+        }
+    }
+    Ok(())
+}
+
+/// Sets a command to run in such a directory, as that user.
+pub(crate) fn as_owner_of(directory: &Path, mut command: Command) -> Command {
+    command.current_dir(directory);
+    if geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
 }

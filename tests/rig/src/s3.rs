@@ -49,6 +49,10 @@ impl S3 {
         format!("s3://{BUCKET}/store")
     }
 
+    pub fn address(&self) -> SocketAddr {
+        ([127, 0, 0, 1], self.0.port).into()
+    }
+
     /// The endpoint and the credentials, without which a client would look for a cloud's.
     pub fn environment(&self) -> Vec<(String, String)> {
         let endpoint = format!("http://127.0.0.1:{}", self.0.port);
@@ -69,7 +73,7 @@ impl S3 {
 
     /// Starts a server that has been stopped, on the same port and with the same data.
     pub fn restart(&mut self) -> Result<()> {
-        let address = SocketAddr::from(([127, 0, 0, 1], self.0.port));
+        let address = self.address();
         let mut command =
             Command::new(Self::install(&std::env::var_os("PATH").unwrap_or_default())?);
         command.args(["server", "--quiet", "--certs-dir", "certs"]);

@@ -11,6 +11,7 @@ mod peers;
 mod regressions;
 mod report;
 mod slowdown;
+mod soak;
 mod store;
 mod ui;
 
@@ -66,12 +67,21 @@ enum Bench {
         #[arg(long, value_delimiter = ',', value_parser = ["ingest", "disk", "query", "overview", "merge"])]
         part: Vec<String>,
     },
+    /// A collector in 1 GiB under every kind of bad load at once
+    Soak {
+        /// How long each set-up is loaded for
+        #[arg(long, default_value_t = 1200)]
+        seconds: u64,
+        /// SQLite and a directory, or PostgreSQL and S3 [default: one after the other]
+        #[arg(long, value_parser = ["local", "shared"])]
+        set_up: Option<String>,
+    },
     /// How many seeded rollouts are judged rightly, from separate runs of real programs
     Regressions {
         /// Chooses the runs of each side, and the functions that are made slower
         #[arg(long, default_value_t = 1)]
         seed: u64,
-        /// How many change nothing, and how many more have a regression
+        /// How many change nothing. The numbers of the other kinds follow from it
         #[arg(long, default_value_t = 200)]
         rollouts: u32,
         /// Judge the new side as if it ran after the base, and not beside it
@@ -104,6 +114,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
     if sh.var_os(INNER).is_none() && !matches!(arguments.bench, Bench::Convert { .. }) {
         match arguments.bench {
             Bench::Store { .. } => store::prepare(sh)?,
+            Bench::Soak { .. } => soak::prepare(sh)?,
             Bench::Regressions { .. } => regressions::prepare(sh)?,
             _ => {}
         }
@@ -118,6 +129,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
         Bench::Convert { file } => convert::run(sh, &binary, file.as_deref()),
         Bench::Churn { binaries } => churn::run(&binary, binaries),
         bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
+        bench @ Bench::Soak { .. } => soak::run(sh, &binary, &bench.words()[1..]),
         bench @ Bench::Regressions { .. } => regressions::run(sh, &binary, &bench.words()[1..]),
         Bench::Ui => unreachable!("it needs no root, and has run"),
     }
@@ -138,6 +150,10 @@ impl Bench {
                     .chain(part.iter().map(|part| format!("--part={part}")))
                     .collect()
             }
+            Self::Soak { seconds, set_up } => ["soak".to_owned(), format!("--seconds={seconds}")]
+                .into_iter()
+                .chain(set_up.iter().map(|set_up| format!("--set-up={set_up}")))
+                .collect(),
             Self::Regressions { seed, rollouts, before_and_after } => {
                 let sizes = [format!("--seed={seed}"), format!("--rollouts={rollouts}")];
                 let method = before_and_after.then(|| "--before-and-after".to_owned());

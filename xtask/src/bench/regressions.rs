@@ -38,7 +38,7 @@ pub(super) fn run(sh: &Shell, binary: &Path, flags: &[String]) -> Result<()> {
         }
     }
     let bench = target_directory()?.join("release/regression-bench");
-    Ok(cmd!(sh, "{bench} --recordings {cache} {flags...}").quiet().run()?)
+    Ok(cmd!(sh, "{bench} --binary {binary} --recordings {cache} {flags...}").quiet().run()?)
 }
 
 fn programs(sh: &Shell) -> Result<[(&'static str, Program); 5]> {

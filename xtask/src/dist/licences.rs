@@ -51,7 +51,10 @@ pub(super) fn third_party(sh: &Shell) -> Result<String> {
 
 /// The licence of the web page's one library, which the collector's build has installed.
 fn preact(sh: &Shell) -> Result<String> {
-    let builds = sh.read_dir(target_directory()?.join("release/build"))?.into_iter();
+    let target = target_directory()?;
+    // The tests pack a debug build, and may never have made another.
+    let builds = ["release/build", "debug/build"].map(|builds| sh.read_dir(target.join(builds)));
+    let builds = builds.into_iter().flatten().flatten();
     let places = builds.map(|build| build.join("out/ui-source")).chain(["collector/ui".into()]);
     let mut texts = places.map(|place| sh.read_file(place.join("node_modules/preact/LICENSE")));
     let text = texts.find_map(Result::ok);

@@ -177,9 +177,15 @@ async fn send(
         let (spool_id, sequence) = (spool_id.to_vec().into(), waits.len() as u64 + 1);
         say(Kind::Batch(Batch { spool_id, sequence, payload: Some(Payload::Block(block)) }))
             .await?;
-        match incoming.message().await?.context("the collector ended a stream")?.kind {
-            Some(collector_message::Kind::Ack(ack)) if ack.outcome() == Outcome::Stored => {}
-            other => bail!("a batch was not stored: {other:?}"),
+        loop {
+            match incoming.message().await?.context("the collector ended a stream")?.kind {
+                Some(collector_message::Kind::Ack(ack)) if ack.outcome() == Outcome::Stored => {
+                    break;
+                }
+                // A heartbeat.
+                None => {}
+                other => bail!("a batch was not stored: {other:?}"),
+            }
         }
         waits.push(due.elapsed());
         due += INTERVAL;

@@ -1,0 +1,109 @@
+//! What the chart renders for the values that the tests' cluster does not run.
+
+use std::path::Path;
+use std::process::Command;
+
+use pilotlight_profile::read::Limits;
+use pilotlight_rig::{kubernetes, output_of};
+use serde_json::{Value, json};
+
+const INGRESS: &str = "ingress.enabled=true,ingress.host=profiles.example.com";
+
+/// The objects that `helm template` gives with these values, or its error.
+fn render(values: &str) -> Result<Vec<Value>, String> {
+    let mut helm = Command::new(kubernetes::tools().unwrap().join("helm"));
+    helm.args(["template", "pilotlight", "--namespace", "ops", "--set", values]);
+    helm.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart"));
+    let text = output_of(&mut helm).map_err(|error| error.to_string())?;
+    let documents = text.split("---\n").filter(|document| document.contains("kind:"));
+    Ok(documents.map(|document| serde_saphyr::from_str(document).unwrap()).collect())
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Option<&'a Value> {
+    objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
+}
+
+fn pod<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    &find(objects, kind, name).unwrap()["spec"]["template"]["spec"]
+}
+
+/// TLS is off only when asked. A null stands for a value that `--reuse-values` does not bring.
+#[test]
+fn plain_text_has_to_be_asked_for() {
+    for (values, serves_tls, renews) in [
+        ("collector.tls.enabled=null", true, true),
+        ("tokens.existingSecret=own", true, true),
+        ("collector.tls.secretName=own", true, false),
+        ("collector.tls.enabled=false", false, false),
+    ] {
+        let objects = render(values).unwrap();
+        let agent = pod(&objects, "DaemonSet", "pilotlight-agent").to_string();
+        let collector = pod(&objects, "StatefulSet", "pilotlight-collector").to_string();
+        assert_eq!(agent.contains("--collector=https://"), serves_tls, "{values}");
+        assert_eq!(collector.contains("--tls-cert"), serves_tls, "{values}");
+        assert_eq!(find(&objects, "CronJob", "pilotlight-renewal").is_some(), renews, "{values}");
+        assert!(!agent.contains("ca-keys") && !collector.contains("ca-keys"), "{values}");
+    }
+    assert!(render(INGRESS).unwrap_err().contains("set ingress.tlsSecretName"));
+    render(&format!("{INGRESS},ingress.allowHttp=true")).unwrap();
+}
+
+/// nginx is told the collector's own limit and its scheme, unless the user says otherwise.
+#[test]
+fn ingress_takes_what_the_collector_takes() {
+    let annotation = |values: &str, name: &str| {
+        let objects = render(&format!("{INGRESS},ingress.tlsSecretName=web,{values}")).unwrap();
+        let ingress = find(&objects, "Ingress", "pilotlight-collector").unwrap();
+        ingress["metadata"]["annotations"][format!("nginx.ingress.kubernetes.io/{name}")].clone()
+    };
+    assert_eq!(annotation("", "proxy-body-size"), format!("{}m", Limits::NETWORK.bytes >> 20));
+    assert_eq!(annotation("", "backend-protocol"), "HTTPS");
+    assert_eq!(annotation("collector.tls.enabled=false", "backend-protocol"), Value::Null);
+    let own = r"ingress.annotations.nginx\.ingress\.kubernetes\.io/backend-protocol=GRPCS";
+    assert_eq!(annotation(own, "backend-protocol"), "GRPCS");
+}
+
+/// Only the collector is sent a token, as an agent's port has no TLS.
+#[test]
+fn pod_monitor_reads_the_collector_with_a_token_and_the_ca() {
+    let objects = render("podMonitor.enabled=true").unwrap();
+    let endpoint =
+        |name| &find(&objects, "PodMonitor", name).unwrap()["spec"]["podMetricsEndpoints"][0];
+    let expected = json!({
+        "port": "http", "interval": "30s", "scheme": "https", "honorLabels": true,
+        "authorization": {"credentials": {"name": "pilotlight-tokens", "key": "read"}},
+        "tlsConfig": {
+            "serverName": "pilotlight-collector.ops.svc",
+            "ca": {"secret": {"name": "pilotlight-certificate", "key": "ca.crt"}},
+        },
+    });
+    assert_eq!(endpoint("pilotlight-collector"), &expected);
+    assert_eq!(endpoint("pilotlight-agent").get("authorization"), None);
+}
+
+/// A token of its own for the agents' metrics reaches both ends.
+#[test]
+fn pod_monitor_can_have_the_metrics_that_name_pods() {
+    let objects = render("podMonitor.enabled=true,podMonitor.agentTokenSecretName=own").unwrap();
+    let monitor = &find(&objects, "PodMonitor", "pilotlight-agent").unwrap()["spec"];
+    let sent = &monitor["podMetricsEndpoints"][0]["authorization"]["credentials"];
+    assert_eq!(sent, &json!({"name": "own", "key": "token"}));
+    let agent = pod(&objects, "DaemonSet", "pilotlight-agent").to_string();
+    assert!(agent.contains("--metrics-token-file=") && agent.contains(r#""secretName":"own""#));
+}
+
+/// The agent has a priority and may lock memory. A class of the user's own replaces the chart's.
+#[test]
+fn agent_holds_its_own_on_a_crowded_node() {
+    for (values, class, is_made) in [
+        ("agent.createPriorityClass=null", "agent.pilotlight.ops", true),
+        ("agent.priorityClassName=own", "own", false),
+    ] {
+        let objects = render(values).unwrap();
+        let agent = pod(&objects, "DaemonSet", "pilotlight-agent");
+        assert_eq!(agent["priorityClassName"], class);
+        assert_eq!(objects.iter().any(|object| object["kind"] == "PriorityClass"), is_made);
+        let added = &agent["containers"][0]["securityContext"]["capabilities"]["add"];
+        assert!(added.as_array().unwrap().contains(&json!("IPC_LOCK")));
+    }
+}

@@ -1,0 +1,203 @@
+//! 100 nodes. Each sends a batch every ten seconds, and keeps it until it is acknowledged.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use pilotlight_profile::Block;
+use pilotlight_proto::client;
+use pilotlight_proto::v1::ack::Outcome;
+use pilotlight_proto::v1::agent_message::Kind;
+use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
+use pilotlight_proto::v1::batch::Payload;
+use pilotlight_proto::v1::{Ack, AgentMessage, Batch, CollectorMessage, Hello, collector_message};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use tokio::runtime::Builder;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::Run;
+use crate::readers::Api;
+use crate::stacks::{PERIOD, Program, labels, sample, slice};
+
+const NODES: u32 = 100;
+const INTERVAL: Duration = Duration::from_secs(10);
+const CONTAINERS: u32 = 30;
+const SERVICES: u32 = 60;
+const NAMESPACES: u32 = 10;
+const STACKS_A_SERVICE: u32 = 20_000;
+/// About 4,000 in a batch.
+const SAMPLES_A_CONTAINER: u32 = 133;
+/// Pods that live for one batch. In 20 minutes that makes 204,000.
+const JOBS_A_BATCH: u32 = 17;
+const JOB_WORKLOADS: u32 = 100;
+/// A batch that is not taken in this time fails the run.
+const MAX_DELIVERY: Duration = Duration::from_secs(180);
+
+/// One pod's, which runs on the first node.
+pub(crate) const ONE_POD: &str =
+    r#"cpu{namespace="team-3", workload="service-3", pod="service-3-0"}"#;
+
+#[derive(Debug, Default)]
+pub(crate) struct Sent {
+    /// By namespace.
+    nanos: BTreeMap<String, u64>,
+    batches: u32,
+    resends: u32,
+    longest_wait: Duration,
+}
+
+impl Sent {
+    /// Both from the blocks' totals and from their stacks.
+    pub(crate) fn check(&self, api: &Api) -> Result<()> {
+        for (namespace, &sent) in &self.nanos {
+            let selector = format!(r#"cpu{{source="ebpf", namespace="{namespace}"}}"#);
+            let timeline = api.json("timeline", &[("query", &selector), ("from", "3h")])?;
+            let stored = [timeline["lines"][0]["total"].as_u64(), Some(api.total(&selector)?)];
+            ensure!(stored == [Some(sent); 2], "{namespace} sent {sent} ns, and has {stored:?}");
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Sent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { batches, resends, longest_wait, .. } = self;
+        let jobs = batches * JOBS_A_BATCH;
+        write!(
+            f,
+            "{batches} batches with {jobs} short-lived pods, and exact totals; \
+             {resends} sent again, and the latest stored {longest_wait:.1?} after it was due"
+        )
+    }
+}
+
+pub(crate) fn send(api: &Api, run: Run) -> Result<Sent> {
+    let collector: client::Collector = api.url.parse()?;
+    let nodes = try_join_all((0..NODES).map(|node| send_as(&collector, node, run)));
+    let mut all = Sent::default();
+    for sent in Builder::new_current_thread().enable_all().build()?.block_on(nodes)? {
+        sent.nanos
+            .into_iter()
+            .for_each(|(name, nanos)| *all.nanos.entry(name).or_default() += nanos);
+        all.batches += sent.batches;
+        all.resends += sent.resends;
+        all.longest_wait = all.longest_wait.max(sent.longest_wait);
+    }
+    Ok(all)
+}
+
+async fn send_as(collector: &client::Collector, node: u32, run: Run) -> Result<Sent> {
+    let mut sent = Sent::default();
+    let mut random = SmallRng::seed_from_u64(node.into());
+    let mut due = Instant::from_std(run.start) + INTERVAL * node / NODES;
+    let spool_id = rand::random::<[u8; 16]>();
+    let mut connection = None;
+    while due.into_std() < run.end {
+        sleep_until(due).await;
+        sent.batches += 1;
+        let block = draw(node, sent.batches, Timestamp::now() - due.elapsed(), &mut random);
+        for slice in &block.slices {
+            let nanos = sent.nanos.entry(slice.series.labels["namespace"].clone()).or_default();
+            *nanos += slice.samples.iter().map(|sample| sample.count * PERIOD).sum::<u64>();
+        }
+        let batch = Batch {
+            spool_id: spool_id.to_vec().into(),
+            sequence: sent.batches.into(),
+            payload: Some(Payload::Block(block.encode()?.into())),
+        };
+        drop(block);
+        let deliver = async {
+            loop {
+                match offer(collector, &mut connection, node, batch.clone()).await {
+                    Ok(ack) => break ack,
+                    Err(_) => (connection, sent.resends) = (None, sent.resends + 1),
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let ack = timeout(MAX_DELIVERY, deliver).await.context("a batch was never acknowledged")?;
+        ensure!(ack.outcome() != Outcome::Refused && ack.message.is_empty(), "{}", ack.message);
+        sent.longest_wait = sent.longest_wait.max(due.elapsed());
+        due += INTERVAL;
+    }
+    Ok(sent)
+}
+
+type Stream = (mpsc::Sender<AgentMessage>, tonic::Streaming<CollectorMessage>);
+
+/// On the node's stream, which it opens if there is none.
+async fn offer(
+    collector: &client::Collector,
+    stream: &mut Option<Stream>,
+    node: u32,
+    batch: Batch,
+) -> Result<Ack> {
+    let message = |kind| AgentMessage { kind: Some(kind) };
+    let (outgoing, incoming) = match stream {
+        Some(open) => open,
+        None => {
+            let (outgoing, messages) = mpsc::channel(2);
+            let hello = Hello { node: format!("node-{node}"), version: "soak".into() };
+            outgoing.send(message(Kind::Hello(hello))).await?;
+            let mut client = AgentServiceClient::new(collector.connect().await?);
+            stream.insert((
+                outgoing,
+                client.attach(ReceiverStream::new(messages)).await?.into_inner(),
+            ))
+        }
+    };
+    outgoing.send(message(Kind::Batch(batch))).await?;
+    while let Some(reply) = incoming.message().await? {
+        if let Some(collector_message::Kind::Ack(ack)) = reply.kind {
+            return Ok(ack);
+        }
+    }
+    bail!("the collector ended the stream")
+}
+
+/// Low numbers are drawn most, so that a few stacks are hot and most are rare.
+fn draw(node: u32, batch: u32, end: Timestamp, random: &mut SmallRng) -> Block {
+    let mut block = Block::default();
+    let node_name = format!("node-{node}");
+    let mut add = |namespace: &str, workload: &str, pod: &str, samples: u32, stacks: u32| {
+        let mut program = Program::new(workload);
+        let draw = |_| {
+            let number = f64::from(stacks).powf(random.random::<f64>()) as u32;
+            sample(program.stack(number, &mut block.stacks), 1)
+        };
+        let samples = (0..samples).map(draw).collect();
+        let labels = labels(&[
+            ("source", "ebpf"),
+            ("node", &node_name),
+            ("namespace", namespace),
+            ("workload", workload),
+            ("pod", pod),
+            ("container", "main"),
+            ("image", &format!("registry.example.com/{workload}:1.0.0")),
+        ]);
+        block.slices.push(slice(labels, end, samples));
+    };
+    for container in 0..CONTAINERS {
+        let service = (node * CONTAINERS + container) % SERVICES;
+        let workload = format!("service-{service}");
+        let namespace = format!("team-{}", service % NAMESPACES);
+        add(
+            &namespace,
+            &workload,
+            &format!("{workload}-{node}"),
+            SAMPLES_A_CONTAINER,
+            STACKS_A_SERVICE,
+        );
+    }
+    for job in 0..JOBS_A_BATCH {
+        let workload = format!("job-{}", (node + job) % JOB_WORKLOADS);
+        add("batch", &workload, &format!("{workload}-{node}-{batch}"), 3, 50);
+    }
+    block
+}

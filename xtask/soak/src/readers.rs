@@ -1,0 +1,167 @@
+//! People and dashboards that ask the collector questions.
+
+use std::fmt;
+use std::io;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::StatusCode;
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use crate::agents::ONE_POD;
+use crate::pushers::TRACED;
+use crate::{Run, join};
+
+pub(crate) struct Api {
+    pub(crate) url: String,
+    client: Client,
+}
+
+impl Api {
+    pub(crate) fn new(url: String) -> Result<Self> {
+        let client = Client::builder().no_proxy().timeout(Duration::from_secs(300));
+        // The collector closes idle connections, and is restarted.
+        Ok(Self { url, client: client.pool_max_idle_per_host(0).build()? })
+    }
+
+    fn get(&self, route: &str, parameters: &[(&str, &str)]) -> RequestBuilder {
+        self.client.get(format!("{}/api/v1/{route}", self.url)).query(parameters)
+    }
+
+    fn grafana(&self, call: &str, request: &Value) -> RequestBuilder {
+        self.client.post(format!("{}/querier.v1.QuerierService/{call}", self.url)).json(request)
+    }
+
+    pub(crate) fn json(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Value> {
+        let response = self.get(route, parameters).send()?;
+        let status = response.status();
+        let answer: Value = response.json()?;
+        ensure!(status.is_success(), "{route} with {parameters:?} gave {status}: {answer}");
+        Ok(answer)
+    }
+
+    /// From the stacks.
+    pub(crate) fn total(&self, selector: &str) -> Result<u64> {
+        let answer = self.json("functions", &[("query", selector), ("from", "3h")])?;
+        answer["total"].as_u64().context("the answer has no total")
+    }
+
+    /// `None` if it is told to come again.
+    pub(crate) fn ingest(&self, name: &str, file: Vec<u8>) -> Result<Option<()>> {
+        let post = self.client.post(format!("{}/ingest", self.url)).query(&[("name", name)]);
+        let response = post.body(file).send()?;
+        match response.status() {
+            StatusCode::OK => Ok(Some(())),
+            StatusCode::SERVICE_UNAVAILABLE => Ok(None),
+            status => bail!("a push gave {status}: {}", response.text()?),
+        }
+    }
+}
+
+/// How some queries ended.
+#[derive(Debug, Default)]
+pub(crate) struct Outcomes(Mutex<[u32; 3]>);
+
+impl Outcomes {
+    /// Reads the whole answer. A refusal must say that it is for memory, or for the catalog.
+    fn ask(&self, request: RequestBuilder) -> Result<()> {
+        let mut response = request.send()?;
+        let (url, status) = (response.url().clone(), response.status());
+        let outcome = if status.is_success() {
+            io::copy(&mut response, &mut io::sink())?;
+            0
+        } else {
+            let text = response.text()?;
+            match status {
+                StatusCode::UNPROCESSABLE_ENTITY if text.contains("limit") => 1,
+                StatusCode::SERVICE_UNAVAILABLE
+                    if text.contains("memory") || text.contains("catalog") =>
+                {
+                    2
+                }
+                _ => bail!("{url} gave {status}: {text}"),
+            }
+        };
+        self.0.lock().expect("nothing panics with it")[outcome] += 1;
+        Ok(())
+    }
+}
+
+impl fmt::Display for Outcomes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [answered, too_large, busy] = *self.0.lock().expect("nothing panics with it");
+        write!(f, "{answered} answered, {too_large} refused as too large, {busy} told to try again")
+    }
+}
+
+/// One pod's flame graph, each second. Gives how long each took.
+pub(crate) fn small(api: &Api, run: Run) -> Result<Vec<Duration>> {
+    let mut times = Vec::new();
+    run.every(Duration::from_secs(1), |_| {
+        let started = Instant::now();
+        api.json("flamegraph", &[("query", ONE_POD), ("from", "5m")])?;
+        times.push(started.elapsed());
+        Ok(())
+    })?;
+    Ok(times)
+}
+
+/// Every 30 s, the panels of the page and of Grafana all at once, with eight lists of a label's values.
+pub(crate) fn dashboards(api: &Api, run: Run) -> Result<Outcomes> {
+    let outcomes = Outcomes::default();
+    run.every(Duration::from_secs(30), |number| {
+        let service = format!("service-{}", number % 60);
+        let selector = format!(r#"cpu{{workload="{service}"}}"#);
+        let end = jiff::Timestamp::now().as_millisecond();
+        let panel = json!({
+            "profileTypeID": "process_cpu:cpu:nanoseconds:cpu:nanoseconds", "step": 15,
+            "labelSelector": format!(r#"{{service_name="{service}"}}"#), "start": end - 900_000, "end": end,
+        });
+        let mut requests = vec![
+            api.get("overview", &[]),
+            api.get("timeline", &[("by", "namespace")]),
+            api.get("labels", &[]),
+            api.get("rollouts", &[("query", &selector)]),
+            api.get("flamegraph", &[("query", &selector)]),
+            api.grafana("SelectSeries", &panel),
+        ];
+        requests.extend((0..8).map(|_| api.grafana("LabelValues", &json!({"name": "source"}))));
+        all_at_once(&outcomes, requests)
+    })?;
+    Ok(outcomes)
+}
+
+/// Every minute, all of these at once.
+pub(crate) fn largest(api: &Api, run: Run) -> Result<Outcomes> {
+    let outcomes = Outcomes::default();
+    let all = ("from", "3h");
+    run.every(Duration::from_secs(60), |_| {
+        let requests = vec![
+            api.get("flamegraph", &[all, ("max_nodes", "1000000")]),
+            api.get("flamegraph", &[all, ("query", TRACED)]),
+            api.get(
+                "flamegraph",
+                &[
+                    all,
+                    ("query", r#"cpu{namespace="team-1"}"#),
+                    ("base_query", r#"cpu{namespace="team-2"}"#),
+                ],
+            ),
+            api.get("profile", &[all, ("query", TRACED), ("format", "pprof")]),
+            api.get("series", &[all]),
+            api.get("timeline", &[all, ("by", "pod"), ("limit", "10000")]),
+        ];
+        all_at_once(&outcomes, requests)
+    })?;
+    Ok(outcomes)
+}
+
+fn all_at_once(outcomes: &Outcomes, requests: Vec<RequestBuilder>) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads =
+            Vec::from_iter(requests.into_iter().map(|it| scope.spawn(|| outcomes.ask(it))));
+        threads.into_iter().try_for_each(join)
+    })
+}
