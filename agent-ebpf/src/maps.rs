@@ -14,6 +14,8 @@ pub const MAX_STREAMS: u32 = 8;
 pub const UNWIND_STAGE: u32 = 0;
 /// The slot of the `count` program in `STAGES`.
 pub const COUNT_STAGE: u32 = 1;
+/// The slot of the `goroutine` program in `STAGES`. Those of the runtimes' programs follow.
+pub const GOROUTINE_STAGE: u32 = 2;
 /// `inum` of the first PID namespace, which is the same on every kernel.
 pub const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 /// `BPF_F_MMAPABLE | BPF_F_INNER_MAP`: the agent reads tables in place, and each has its own size.
@@ -25,6 +27,7 @@ pub const TABLE_FLAGS: u32 = 1 << 10 | 1 << 12;
 pub struct KernelLayout {
     pub task_cgroups: u32,
     pub task_comm: u32,
+    pub task_flags: u32,
     pub task_group_leader: u32,
     pub task_mm: u32,
     pub task_on_cpu: u32,

@@ -4,18 +4,21 @@
 use bytemuck::{Contiguous, Pod, Zeroable};
 
 use crate::maps::{CountKey, FileId, Mapping, ProcessKey};
-use crate::unwind::Registers;
+use crate::unwind::{GeneralRegisters, Registers};
 
 /// The kernel's own limit, `kernel.perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
 /// A deeper stack keeps its leaf end and is marked as cut.
 pub const MAX_USER_FRAMES: usize = 512;
+/// In a Python process, where one call can take six of the interpreter's frames, which are not shown.
+pub const MAX_FRAMES_UNDER_PYTHON: usize = 1280;
 /// A stack is copied in pieces of this size, so that a page that is not present costs only itself.
 pub const COPY_PAGE_BYTES: usize = 4096;
 /// The most that is copied from the leaf end of a stack.
 pub const LEAF_COPY_BYTES: usize = 16 * COPY_PAGE_BYTES;
 /// Of a longer stack the root end follows. What lies between is often one huge frame, as in `rustc`.
-pub const ROOT_COPY_BYTES: usize = 8 * COPY_PAGE_BYTES;
+/// A thread's root end begins with its thread-local variables, which take 28 KiB there.
+pub const ROOT_COPY_BYTES: usize = 16 * COPY_PAGE_BYTES;
 pub const MAX_COPY_BYTES: usize = LEAF_COPY_BYTES + ROOT_COPY_BYTES;
 
 #[repr(C)]
@@ -27,6 +30,8 @@ pub struct Header {
     pub name: [u8; 16],
     /// Where the walk stopped.
     pub registers: Registers,
+    /// As the sample found them.
+    pub general: GeneralRegisters,
     /// `CLOCK_MONOTONIC`. Like `thread` and the copy, only set for [`End::Pending`].
     pub time_nanos: u64,
     /// Where the two ends of the copy were read. For a thread that was found asleep, the part of
@@ -70,6 +75,10 @@ pub enum End {
     HiddenProcess,
     /// The agent had no room for its frames.
     NoRoom,
+    /// The callers are on a goroutine's stack, which could not be found.
+    Goroutine,
+    /// The callers are a virtual thread's, in the JVM's heap, and could not be found.
+    VirtualThread,
 }
 
 /// A frame in one word: the top four bits are its type.

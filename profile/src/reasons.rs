@@ -40,7 +40,7 @@ pub const NOT_READY: Reason = Reason {
 /// Cut.
 pub const TOO_DEEP: Reason = Reason {
     name: "too_deep",
-    cause: "the stack has more than 512 frames, and its outer ones are left out",
+    cause: "the stack has more than 512 frames, or 1,280 native ones under Python, and its outer ones are left out",
     remedy: "look for runaway recursion; the leaf end is right",
 };
 
@@ -63,6 +63,13 @@ pub const UNREADABLE_STACK: Reason = Reason {
     name: "unreadable_stack",
     cause: "a caller's address could not be read: the stack was switched or swapped out, or the unwind tables are wrong",
     remedy: "check assembly and coroutine code for .cfi directives",
+};
+
+/// Cut.
+pub const SWITCHED_STACK: Reason = Reason {
+    name: "switched_stack",
+    cause: "the callers are on a goroutine's or a virtual thread's own stack, which could not be found",
+    remedy: "this is usual in the midst of a switch; for virtual threads, use a JDK whose libjvm.so has its symbols",
 };
 
 /// Cut.
@@ -110,8 +117,8 @@ pub const JIT_CODE: Reason = Reason {
 /// Unnamed.
 pub const UNSUPPORTED_RUNTIME: Reason = Reason {
     name: "unsupported_runtime",
-    cause: "this version or build of Python, Java or Node is not supported, so only its native frames are shown",
-    remedy: "run a version that the manual lists, or upgrade Pilotlight",
+    cause: "this language, or this version or build of it, is not supported, so only its native frames are shown",
+    remedy: "run a Python, Java or Node that the manual lists, or push profiles from the language's own profiler",
 };
 
 /// Unnamed.
@@ -228,6 +235,7 @@ const ALL: &[Reason] = &[
     JVM_TOO_DEEP,
     NO_UNWIND_INFO,
     UNREADABLE_STACK,
+    SWITCHED_STACK,
     UNKNOWN_CODE,
     FOREIGN_CODE,
     HIDDEN_PROCESS,

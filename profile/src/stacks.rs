@@ -53,6 +53,14 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    /// The module of a Java method that the running instruction is only near to. Without
+    /// `DebugNonSafepoints`, HotSpot says what is inlined at calls and safepoints alone.
+    pub const APPROXIMATE: &'static str = "inlined, approximate";
+
+    pub(crate) fn is_approximate(&self) -> bool {
+        self.inlined && self.module == Self::APPROXIMATE
+    }
+
     /// The name to show, which is never empty.
     pub(crate) fn name(&self) -> &'a str {
         if self.function.is_empty() { UNKNOWN } else { self.function }

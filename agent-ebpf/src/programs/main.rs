@@ -67,9 +67,13 @@ macro_rules! stages {
 }
 
 stages! {
-    unwind => walk::resume,
+    unwind => walk::native,
+    goroutine => runtimes::goroutine,
     python => runtimes::python,
+    under_python => walk::under_python,
+    python_jit => runtimes::python_jit,
     hotspot => runtimes::hotspot,
+    frozen => runtimes::frozen,
     v8 => runtimes::v8,
 }
 

@@ -24,7 +24,7 @@ pub static KERNEL_LAYOUT: Global<KernelLayout> = Global::new(unsafe { core::mem:
 pub static PID_NAMESPACE: Global<u32> = Global::new(0);
 
 #[btf_map]
-pub static STAGES: ProgramArray<8> = ProgramArray::new();
+pub static STAGES: ProgramArray<16> = ProgramArray::new();
 
 #[btf_map]
 pub static TARGETS: HashMap<TargetKey, TargetState, 1> = HashMap::new();

@@ -4,32 +4,40 @@ use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::bpf_task_pt_regs;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
-use pilotlight_agent_ebpf::unwind::{Arch, Registers};
+use pilotlight_agent_ebpf::unwind::{Arch, GeneralRegisters, Kept, Registers};
 
 pub use self::arch::ARCH;
 
 #[cfg(bpf_target_arch = "x86_64")]
 mod arch {
-    use super::{Arch, Registers};
+    use super::{Arch, Kept, Registers};
 
     pub const ARCH: Arch = Arch::X86_64;
+    pub const FIRST_GENERAL: usize = 0;
     pub const WORDS: usize = 21;
     pub const PC: usize = 16;
     const USER_CODE_SEGMENT_32: u16 = 0x23;
 
     #[inline(always)]
     pub fn decode(words: &[u64; WORDS]) -> Option<Registers> {
-        let registers =
-            Registers { pc: words[PC], sp: words[19], fp: words[4], lr: 0, returned: 0 };
+        let registers = Registers {
+            pc: words[PC],
+            sp: words[19],
+            fp: words[4],
+            lr: 0,
+            returned: 0,
+            kept: Kept::ALL,
+        };
         (words[17] as u16 != USER_CODE_SEGMENT_32).then_some(registers)
     }
 }
 
 #[cfg(bpf_target_arch = "aarch64")]
 mod arch {
-    use super::{Arch, Registers};
+    use super::{Arch, Kept, Registers};
 
     pub const ARCH: Arch = Arch::Arm64;
+    pub const FIRST_GENERAL: usize = 15;
     pub const WORDS: usize = 34;
     pub const PC: usize = 32;
     const PSTATE_32_BIT: u64 = 0x10;
@@ -37,7 +45,14 @@ mod arch {
     #[inline(always)]
     pub fn decode(words: &[u64; WORDS]) -> Option<Registers> {
         let (pc, sp, fp, lr) = (words[PC], words[31], words[29], words[30]);
-        (words[33] & PSTATE_32_BIT == 0).then_some(Registers { pc, sp, fp, lr, returned: 0 })
+        (words[33] & PSTATE_32_BIT == 0).then_some(Registers {
+            pc,
+            sp,
+            fp,
+            lr,
+            returned: 0,
+            kept: Kept::ALL,
+        })
     }
 }
 
@@ -55,6 +70,13 @@ impl SavedRegisters {
             bpf_probe_read_kernel(self.0.as_mut_ptr().cast(), size_of::<Self>() as u32, source);
         }
         arch::decode(&self.0)
+    }
+
+    #[inline(always)]
+    pub fn copy_general(&self, to: &mut GeneralRegisters) {
+        for (to, from) in to.iter_mut().zip(&self.0[arch::FIRST_GENERAL..]) {
+            *to = crate::scratch::reload(from);
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use bytemuck::Pod;
 use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
-use pilotlight_agent_ebpf::record::{End, RawFrame};
-use pilotlight_agent_ebpf::runtimes::{Reference, Unwinder, hotspot, python, v8};
-use pilotlight_agent_ebpf::unwind::Registers;
+use pilotlight_agent_ebpf::record::{End, MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::runtimes::{Reference, Stage, go, hotspot, python, v8};
+use pilotlight_agent_ebpf::unwind::{Arch, Kept, Registers, Rule, step};
 
 use crate::maps::RUNTIMES;
 use crate::registers::ARCH;
@@ -17,6 +17,8 @@ use crate::walk;
 
 /// Each change between a runtime's frames and native ones costs a stage, so these do more in one.
 const FRAMES_IN_A_STAGE: usize = 28;
+/// Its index among x86-64's general registers.
+const R13: usize = 2;
 
 /// Notes which code the process's runtime claims, if it has one, and gives the first stage.
 #[inline(always)]
@@ -34,13 +36,27 @@ pub fn begin(scratch: &mut Scratch) -> u32 {
     if runtime.first_stage == 0 { UNWIND_STAGE } else { runtime.first_stage as u32 }
 }
 
+/// Goes from a system stack to its goroutine's, by the rule at which `unwind` stopped.
+#[inline(always)]
+pub fn goroutine(scratch: &mut Scratch) -> Result<u32, End> {
+    let Rule::Goroutine { switch, frame_bytes } = Rule::unpack(reload(&scratch.rule)) else {
+        return Err(End::Goroutine);
+    };
+    let header = &scratch.header;
+    let switch = go::Switch::unpack(switch);
+    let caller = switch.caller(ARCH, frame_bytes, &header.registers, &header.general, read)?;
+    scratch.set_registers(caller);
+    Ok(UNWIND_STAGE)
+}
+
 /// Takes all of the thread's Python frames. The agent puts them among the native ones.
 #[inline(always)]
 pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &python::Settings = settings(scratch)?;
-    scratch.carried = settings.innermost(Task::current().thread_pointer(), read);
+    scratch.python_frame = settings.innermost(Task::current().thread_pointer(), read);
+    scratch.carried = reload(&scratch.python_frame);
     for _ in 0..python::MAX_FRAMES {
-        let frame @ 1.. = reload(&scratch.carried) else { return Ok(UNWIND_STAGE) };
+        let frame @ 1.. = reload(&scratch.carried) else { return Ok(Stage::UnderPython as u32) };
         let reference;
         (reference, scratch.carried) = settings.step(frame, read);
         scratch.push_reference(reference);
@@ -48,24 +64,99 @@ pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
     if reload(&scratch.carried) != 0 {
         scratch.push_reference(Reference::CUT);
     }
-    Ok(UNWIND_STAGE)
+    Ok(Stage::UnderPython as u32)
+}
+
+/// Steps over the code that Python has made itself, whose functions the `python` stage has taken.
+/// Any other JIT's is walked by frame pointers.
+#[inline(always)]
+pub fn python_jit(scratch: &mut Scratch) -> Result<u32, End> {
+    let settings: &python::Settings = settings(scratch)?;
+    if matches!(ARCH, Arch::X86_64) {
+        if let Some(caller) = python::caller_of_trampoline(&scratch.header.registers, read) {
+            scratch.set_registers(caller);
+            return Ok(Stage::UnderPython as u32);
+        }
+        scratch.carried = scratch.python_frame;
+        for _ in 0..python::MAX_FRAMES {
+            let frame = reload(&scratch.carried);
+            if frame == 0 || settings.is_entry_above(frame, &scratch.header.registers) {
+                break;
+            }
+            scratch.carried = read(frame.wrapping_add(settings.frame_previous.into()));
+        }
+        let at = reload(&scratch.header.registers);
+        let entry = reload(&scratch.carried);
+        if settings.is_entry_above(entry, &at)
+            && let Some(caller) = settings.caller_of_jit(&at, entry, read, settler(scratch))
+        {
+            scratch.set_registers(caller);
+            return Ok(Stage::UnderPython as u32);
+        }
+    }
+    walk_claimed(
+        scratch,
+        Walker {
+            stage: Stage::PythonJit,
+            native: Stage::UnderPython as u32,
+            max_frames: MAX_FRAMES_UNDER_PYTHON,
+        },
+        #[inline(always)]
+        |at, _| (None, step(ARCH, Rule::FramePointer, at, |_| 0, |address| Some(read(address)))),
+    )
 }
 
 #[inline(always)]
 pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &hotspot::Settings = settings(scratch)?;
-    let carried = &raw mut scratch.carried;
-    // SAFETY: the field is in a map's value, and nothing else uses it in this stage.
-    let settle = |word| unsafe {
-        carried.write_volatile(word);
-        carried.read_volatile()
-    };
-    walk_claimed(
+    let settle = settler(scratch);
+    let r13 = scratch.header.general[R13];
+    let next = walk_claimed(
         scratch,
-        Unwinder::HotSpot,
+        Walker::among_native_frames(Stage::HotSpot),
         #[inline(always)]
-        |at, _| settings.step(ARCH, at, read, settle),
-    )
+        |at, _| {
+            if at.pc == settings.continuations.return_barrier && at.returned != 0 {
+                return (None, Err(End::VirtualThread));
+            }
+            settings.step(ARCH, at, r13, read, settle)
+        },
+    );
+    if matches!(next, Err(End::VirtualThread)) { Ok(Stage::Frozen as u32) } else { next }
+}
+
+/// Takes a virtual thread's frames from the heap, and then goes on with its carrier's.
+#[inline(always)]
+pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
+    let settings: &hotspot::Settings = settings(scratch)?;
+    let settle = settler(scratch);
+    if reload(&scratch.frozen.entry) == 0 {
+        let first = settings.first_frozen(&scratch.header.registers, read);
+        scratch.frozen = first.ok_or(End::VirtualThread)?;
+    }
+    for _ in 0..FRAMES_IN_A_STAGE {
+        if reload(&scratch.depth) as usize >= MAX_USER_FRAMES {
+            return Err(End::TooDeep);
+        }
+        scratch.depth += 1;
+        let at = reload(&scratch.frozen);
+        let (reference, next) = settings.step_frozen(&at, read, settle)?;
+        if let Some(next) = next {
+            scratch.frozen = next;
+        } else {
+            scratch.frozen.entry = 0;
+            scratch.set_registers(Registers::returning_to(
+                read(settings.continuations.entry_pc_variable),
+                at.entry,
+                0,
+            ));
+            return Ok(Stage::HotSpot as u32);
+        }
+        if let Some(reference) = reference {
+            scratch.push_reference(reference);
+        }
+    }
+    Ok(Stage::Frozen as u32)
 }
 
 #[inline(always)]
@@ -73,22 +164,36 @@ pub fn v8(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &v8::Settings = settings(scratch)?;
     walk_claimed(
         scratch,
-        Unwinder::V8,
+        Walker::among_native_frames(Stage::V8),
         #[inline(always)]
         |at, in_file| settings.step(ARCH, at, in_file, read),
     )
+}
+
+/// A stage that walks a runtime's code, and the one that takes over in any other.
+struct Walker {
+    stage: Stage,
+    native: u32,
+    max_frames: usize,
+}
+
+impl Walker {
+    #[inline(always)]
+    fn among_native_frames(stage: Stage) -> Self {
+        Self { stage, native: UNWIND_STAGE, max_frames: MAX_USER_FRAMES }
+    }
 }
 
 /// Walks on for as long as the code is the runtime's, and gives the next stage.
 #[inline(always)]
 fn walk_claimed(
     scratch: &mut Scratch,
-    unwinder: Unwinder,
+    walker: Walker,
     step: impl Fn(&Registers, bool) -> (Option<Reference>, Result<Registers, End>),
 ) -> Result<u32, End> {
     for _ in 0..FRAMES_IN_A_STAGE {
-        if !walk::enter_frame(scratch)? {
-            return Ok(UNWIND_STAGE);
+        if !walk::enter_frame(scratch, walker.max_frames)? {
+            return Ok(walker.native);
         }
         scratch.depth += 1;
         let at = &scratch.header.registers;
@@ -96,13 +201,25 @@ fn walk_claimed(
         let (reference, caller) = step(at, !is_anonymous);
         match reference {
             Some(reference) => scratch.push_reference(reference),
+            None if matches!(caller, Err(End::VirtualThread)) => {}
             // WebAssembly, say, which a perf map may name.
             None if is_anonymous => scratch.push(RawFrame(at.lookup_address())),
             None => {}
         }
-        scratch.set_registers(caller?);
+        scratch.set_registers(Registers { kept: Kept::NONE, ..caller? });
     }
-    Ok(unwinder as u32)
+    Ok(walker.stage as u32)
+}
+
+/// Passes a word through the map, after which the verifier has forgotten how it was found.
+#[inline(always)]
+fn settler(scratch: &mut Scratch) -> impl Fn(u64) -> u64 + Copy + use<> {
+    let carried = &raw mut scratch.carried;
+    // SAFETY: the field is in a map's value, and nothing else uses it in a stage that calls this.
+    move |word| unsafe {
+        carried.write_volatile(word);
+        carried.read_volatile()
+    }
 }
 
 #[inline(always)]

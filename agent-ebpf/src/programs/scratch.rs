@@ -3,9 +3,9 @@
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use pilotlight_agent_ebpf::maps::{Mapping, TargetKey};
 use pilotlight_agent_ebpf::record::{
-    Header, MAX_COPY_BYTES, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame,
+    Header, MAX_COPY_BYTES, MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, RawFrame,
 };
-use pilotlight_agent_ebpf::runtimes::{Claim, Reference, python};
+use pilotlight_agent_ebpf::runtimes::{Claim, Reference, hotspot, python};
 use pilotlight_agent_ebpf::unwind::Registers;
 
 use crate::maps::{EPOCH, SCRATCH};
@@ -14,7 +14,8 @@ use crate::rules::RecentRules;
 use crate::stack::StackWindow;
 
 /// A runtime's frame takes three.
-const MAX_FRAME_WORDS: usize = MAX_KERNEL_FRAMES + 3 * (python::MAX_FRAMES + 1) + MAX_USER_FRAMES;
+const MAX_FRAME_WORDS: usize =
+    MAX_KERNEL_FRAMES + 3 * (python::MAX_FRAMES + 1) + MAX_FRAMES_UNDER_PYTHON;
 
 #[repr(C)]
 pub struct Scratch {
@@ -28,6 +29,9 @@ pub struct Scratch {
     pub claim: Claim,
     /// What a loop hands to its next round. See [`reload`].
     pub carried: u64,
+    /// The thread's innermost Python frame.
+    pub python_frame: u64,
+    pub frozen: hotspot::Cursor,
     /// The frames of the native stack that have been walked, and the stages that have run.
     pub depth: u32,
     pub stages: u32,
@@ -50,6 +54,7 @@ impl Scratch {
         self.stack.clear();
         self.mapping.end = 0;
         self.claim.stage = 0;
+        self.frozen.entry = 0;
         (self.depth, self.stages) = (0, 0);
         self.header.key.target = target;
         self.header.key.hash = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344];
@@ -61,11 +66,15 @@ impl Scratch {
 
     /// Stores each word by itself. The compiler would join those that are zero into a `memset` call.
     #[inline(always)]
-    pub fn set_registers(&mut self, Registers { pc, sp, fp, lr, returned }: Registers) {
+    pub fn set_registers(&mut self, Registers { pc, sp, fp, lr, returned, kept }: Registers) {
         let to = &mut self.header.registers;
-        (to.pc, to.sp, to.fp, to.lr) = (pc, sp, fp, lr);
-        // SAFETY: a reference is valid for writes.
-        unsafe { core::ptr::write_volatile(&raw mut to.returned, returned) };
+        (to.pc, to.sp, to.fp) = (pc, sp, fp);
+        // SAFETY: references are valid for writes.
+        unsafe {
+            core::ptr::write_volatile(&raw mut to.lr, lr);
+            core::ptr::write_volatile(&raw mut to.returned, returned);
+            core::ptr::write_volatile(&raw mut to.kept, kept);
+        }
     }
 
     /// Adds a word to the hash: two unrelated multiply-and-shift lanes, as BPF has no wide multiply.

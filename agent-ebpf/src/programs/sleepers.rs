@@ -63,6 +63,7 @@ pub fn visit(visit: &Visit) -> Option<()> {
         Some(at) => {
             let to = &mut header.registers;
             (to.pc, to.sp, to.fp, to.lr) = (at.pc, at.sp, at.fp, at.lr);
+            sleeper.saved_registers.copy_general(&mut header.general);
             header.leaf_address = at.sp;
             header.root_address = at.sp.saturating_add(task.stack_bytes_above(at.sp));
             End::Pending

@@ -12,6 +12,7 @@ use crate::maps::{KERNEL_LAYOUT, PID_NAMESPACE};
 const MAX_AGENT_LEVELS: u64 = 4;
 /// `struct upid` is a number and then a pointer to its namespace.
 const UPID_BYTES: u64 = 16;
+const PF_EXITING: u32 = 4;
 
 /// One field of the layout. Loading all of it for each would fill the BPF stack.
 macro_rules! offset {
@@ -99,12 +100,13 @@ impl Task {
         Cgroup(read(read(self.0, offset!(task_cgroups)), offset!(css_set_cgroup)))
     }
 
-    /// False for a kernel thread, in an exit once memory is gone, and in an exec until the new
-    /// program is loaded. The saved user registers mean nothing then.
+    /// False for a kernel thread, in an exit, and in an exec until the new program is loaded. The
+    /// saved user registers mean nothing then, or the agent has let go of the mappings.
     #[inline(always)]
     pub fn has_program(self) -> bool {
         let mm: u64 = read(self.0, offset!(task_mm));
-        mm != 0 && read::<u64>(mm, offset!(mm_start_code)) != 0
+        let is_exiting = read::<u32>(self.0, offset!(task_flags)) & PF_EXITING != 0;
+        mm != 0 && !is_exiting && read::<u64>(mm, offset!(mm_start_code)) != 0
     }
 
     /// At most how much stack is above `address`. The main thread's ends where the kernel began it,

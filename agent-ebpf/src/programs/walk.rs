@@ -2,17 +2,17 @@
 
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
-use pilotlight_agent_ebpf::maps::{FileId, Mapping, ProcessKey, UNWIND_STAGE};
-use pilotlight_agent_ebpf::record::{End, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame};
-use pilotlight_agent_ebpf::unwind::{Rule, step};
+use pilotlight_agent_ebpf::maps::{FileId, GOROUTINE_STAGE, Mapping, ProcessKey, UNWIND_STAGE};
+use pilotlight_agent_ebpf::record::{
+    End, MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame,
+};
+use pilotlight_agent_ebpf::runtimes::Stage;
+use pilotlight_agent_ebpf::unwind::{Base, Rule, step};
 
 use crate::maps::PROCESSES;
 use crate::registers::{ARCH, interrupted_kernel};
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
-
-/// So that the deepest stack leaves a stage for a runtime, and one to see that it is too deep.
-const FRAMES_IN_A_STAGE: usize = MAX_USER_FRAMES.div_ceil(crate::MAX_STAGES as usize - 2);
 
 /// Takes the process, the kernel's frames and the registers at which the user's begin.
 #[inline(always)]
@@ -35,6 +35,7 @@ pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
     let registers = scratch.saved_registers.of_user_code(unsafe { bpf_get_current_task_btf() });
     let registers = registers.ok_or(End::ForeignCode)?;
     scratch.set_registers(registers);
+    scratch.saved_registers.copy_general(&mut scratch.header.general);
     match (scratch.header.registers.pc, scratch.header.process.pid) {
         // An io_uring worker belongs to a process and never runs its code.
         (0, _) => Err(End::Whole),
@@ -58,11 +59,22 @@ fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
     }
 }
 
+#[inline(always)]
+pub fn native(scratch: &mut Scratch) -> Result<u32, End> {
+    resume(scratch, MAX_USER_FRAMES, UNWIND_STAGE)
+}
+
+#[inline(always)]
+pub fn under_python(scratch: &mut Scratch) -> Result<u32, End> {
+    resume(scratch, MAX_FRAMES_UNDER_PYTHON, Stage::UnderPython as u32)
+}
+
 /// Walks on for one stage. `Ok` means that there is more, and gives the stage for it.
 #[inline(always)]
-pub fn resume(scratch: &mut Scratch) -> Result<u32, End> {
-    for _ in 0..FRAMES_IN_A_STAGE {
-        if enter_frame(scratch)? {
+fn resume(scratch: &mut Scratch, max_frames: usize, stage: u32) -> Result<u32, End> {
+    // The deepest stack leaves a stage for a runtime, and one to see that it is too deep.
+    for _ in 0..max_frames.div_ceil(crate::MAX_STAGES as usize - 2) {
+        if enter_frame(scratch, max_frames)? {
             return Ok(scratch.claim.stage);
         }
         scratch.depth += 1;
@@ -73,16 +85,20 @@ pub fn resume(scratch: &mut Scratch) -> Result<u32, End> {
         // that a variant lacks, and an older verifier cannot see that they are never used.
         let rule = Rule::unpack(reload(&scratch.rule));
         let read = |address: u64| scratch.stack.read(address);
-        let caller = step(ARCH, rule, &scratch.header.registers, read)?;
-        scratch.set_registers(caller);
+        let general = |register: Base| register.value_in(&scratch.header.general);
+        match step(ARCH, rule, &scratch.header.registers, general, read) {
+            Ok(caller) => scratch.set_registers(caller),
+            Err(End::Goroutine) => return Ok(GOROUTINE_STAGE),
+            Err(end) => return Err(end),
+        }
     }
-    Ok(UNWIND_STAGE)
+    Ok(stage)
 }
 
 /// Finds the mapping of the current frame, and says whether the process's runtime claims it.
 #[inline(always)]
-pub fn enter_frame(scratch: &mut Scratch) -> Result<bool, End> {
-    if reload(&scratch.depth) as usize >= MAX_USER_FRAMES {
+pub fn enter_frame(scratch: &mut Scratch, max_frames: usize) -> Result<bool, End> {
+    if reload(&scratch.depth) as usize >= max_frames {
         return Err(End::TooDeep);
     }
     let address = scratch.header.registers.lookup_address();

@@ -3,30 +3,48 @@
 //!
 //! They name nothing. For each frame they give a [`Reference`], which the agent looks up.
 
+pub mod go;
 pub mod hotspot;
 pub mod python;
 pub mod v8;
 
-use bytemuck::{Contiguous, Pod, Zeroable};
+use bytemuck::{Pod, Zeroable};
 
 use crate::maps::{FileId, Mapping};
 
-/// A runtime's program, by its slot in `STAGES`.
-#[repr(u32)]
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Contiguous)]
-#[non_exhaustive]
+/// A runtime's programs.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub enum Unwinder {
-    Python = 2,
+    Python,
     HotSpot,
     V8,
 }
 
+/// A program of a runtime, by its slot in `STAGES`.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Python = crate::maps::GOROUTINE_STAGE + 1,
+    UnderPython,
+    PythonJit,
+    HotSpot,
+    Frozen,
+    V8,
+}
+
 impl Unwinder {
-    pub fn program(self) -> &'static str {
+    pub const ALL: [Self; 3] = [Self::Python, Self::HotSpot, Self::V8];
+
+    /// Each with its name in the object.
+    pub fn stages(self) -> &'static [(Stage, &'static str)] {
         match self {
-            Self::Python => "python",
-            Self::HotSpot => "hotspot",
-            Self::V8 => "v8",
+            Self::Python => &[
+                (Stage::Python, "python"),
+                (Stage::UnderPython, "under_python"),
+                (Stage::PythonJit, "python_jit"),
+            ],
+            Self::HotSpot => &[(Stage::HotSpot, "hotspot"), (Stage::Frozen, "frozen")],
+            Self::V8 => &[(Stage::V8, "v8")],
         }
     }
 }
@@ -39,23 +57,25 @@ pub struct Runtime {
     /// The stage that runs before the native walk, or 0.
     pub first_stage: u64,
     pub claim: Claim,
-    settings: [u64; 20],
+    settings: [u64; 26],
 }
 
 impl Runtime {
-    /// One that keeps its frames apart from the native stack, as an interpreter does.
-    pub fn beside_the_stack(unwinder: Unwinder, settings: impl Pod) -> Self {
-        Self { first_stage: unwinder as u64, ..Self::with(settings) }
+    /// One that keeps its frames apart from the native stack, as an interpreter does. `first` takes
+    /// those, and `jit` walks anonymous code.
+    pub fn beside_the_stack(first: Stage, jit: Stage, settings: impl Pod) -> Self {
+        let walker = Self::on_the_stack(jit, settings, (FileId::ANONYMOUS, 0..0));
+        Self { first_stage: first as u64, ..walker }
     }
 
     /// One whose frames are on the native stack: those of anonymous code, and of a part of a file.
     pub fn on_the_stack(
-        unwinder: Unwinder,
+        stage: Stage,
         settings: impl Pod,
         (file, offsets): (FileId, core::ops::Range<u32>),
     ) -> Self {
         let bytes = offsets.end.saturating_sub(offsets.start);
-        let claim = Claim { stage: unwinder as u32, file, offset: offsets.start, bytes };
+        let claim = Claim { stage: stage as u32, file, offset: offsets.start, bytes };
         Self { claim, ..Self::with(settings) }
     }
 

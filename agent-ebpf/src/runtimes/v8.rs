@@ -35,7 +35,7 @@ impl Settings {
         is_builtin: bool,
         read: impl Fn(u64) -> u64 + Copy,
     ) -> (Option<Reference>, Result<Registers, End>) {
-        let caller = step(arch, Rule::FramePointer, at, |address| Some(read(address)));
+        let caller = step(arch, Rule::FramePointer, at, |_| 0, |address| Some(read(address)));
         let slot = |below: u64| at.fp.wrapping_sub(below);
         if caller.is_err() || slot(FUNCTION) < at.sp || read(slot(CONTEXT_OR_TYPE)) & 1 == 0 {
             return (None, caller);

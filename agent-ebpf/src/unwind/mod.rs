@@ -7,5 +7,5 @@ mod rule;
 mod step;
 pub mod table;
 
-pub use rule::{Base, Rule, Saved};
-pub use step::{Arch, Registers, step};
+pub use rule::{Base, GeneralRegisters, Rule, Saved};
+pub use step::{Arch, Kept, Registers, step};

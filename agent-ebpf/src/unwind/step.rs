@@ -26,36 +26,60 @@ pub struct Registers {
     pub lr: u64,
     /// 1 if `pc` is a return address, 0 if the code was interrupted there.
     pub returned: u64,
+    pub kept: Kept,
+}
+
+/// Which of the general registers are still as the sample found them. A value that is none of the
+/// constants is the address at which a callee saved `rbx`, and the others are lost.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Kept(u64);
+
+impl Kept {
+    pub const ALL: Self = Self(0);
+    const RBX: Self = Self(1);
+    pub const NONE: Self = Self(2);
 }
 
 impl Registers {
+    /// Those of a caller, when nothing is known of its general registers.
+    #[inline(always)]
+    pub fn returning_to(pc: u64, sp: u64, fp: u64) -> Self {
+        Self { pc, sp, fp, lr: 0, returned: 1, kept: Kept::NONE }
+    }
+
     /// A return address points after the call, so look up the byte before it.
     #[inline(always)]
     pub fn lookup_address(&self) -> u64 {
         self.pc.wrapping_sub(self.returned)
     }
 
-    /// The address that names this frame. Nothing calls a signal trampoline: it is returned to.
+    /// The address that names this frame. Nothing calls a trampoline: it is returned to.
     #[inline(always)]
     pub fn frame_address(&self, packed_rule: u64) -> u64 {
-        if packed_rule == Rule::Signal.pack() { self.pc } else { self.lookup_address() }
+        let is_trampoline =
+            packed_rule == Rule::Signal.pack() || packed_rule == Rule::Trampoline.pack();
+        if is_trampoline { self.pc } else { self.lookup_address() }
     }
 }
 
-/// The caller's registers, or why there are none. `read` gives the word at an address of the stack.
+/// The caller's registers, or why there are none. `general` gives a register as the sample found it,
+/// and `read` the word at an address of the stack.
 #[inline(always)]
 pub fn step(
     arch: Arch,
     rule: Rule,
     at: &Registers,
+    general: impl Fn(Base) -> u64,
     mut read: impl FnMut(u64) -> Option<u64>,
 ) -> Result<Registers, End> {
     let mut read =
         |base: u64, bytes: i64| read(base.wrapping_add_signed(bytes)).ok_or(End::BadStack);
-    let value_of = |base: Base| if matches!(base, Base::Sp) { at.sp } else { at.fp };
-    let (cfa, fp, pc) = match rule {
+    let (base, offset_bytes, fp, pc, rbx) = match rule {
         Rule::Unknown => return Err(End::NoRule),
         Rule::Outermost => return Err(End::Whole),
+        Rule::Trampoline => return Err(if at.returned == 0 { End::NoRule } else { End::Whole }),
+        Rule::Goroutine { .. } => return Err(End::Goroutine),
         Rule::Signal => {
             // The offsets of the registers in the kernel's `rt_sigframe`.
             let (fp, sp, pc, lr) = match arch {
@@ -63,44 +87,92 @@ pub fn step(
                 Arch::Arm64 => (544, 560, 568, read(at.sp, 552)?),
             };
             let (fp, sp, pc) = (read(at.sp, fp)?, read(at.sp, sp)?, read(at.sp, pc)?);
-            return Ok(Registers { pc, sp, fp, lr, returned: 0 });
+            return Ok(Registers { pc, sp, fp, lr, returned: 0, kept: Kept::NONE });
         }
         Rule::FramePointer => {
             if at.fp.wrapping_sub(at.sp) > MAX_GUESSED_FRAME_BYTES || at.fp & 7 != 0 {
                 return Err(End::NoRule);
             }
-            (at.fp.wrapping_add(16), Saved(-2), Saved(-1))
-        }
-        Rule::Plt { push_end } => {
-            let pushed = if at.pc & 15 >= u64::from(push_end) { 8 } else { 0 };
-            (at.sp.wrapping_add(8 + pushed), Saved::NOT, Saved(-1))
-        }
-        Rule::Frame { base, offset_bytes, fp, pc } => {
-            (value_of(base).wrapping_add_signed(offset_bytes.into()), fp, pc)
+            return caller(arch, at, at.fp.wrapping_add(16), Saved(-2), Saved(-1), read);
         }
         Rule::Realigned { base, slot_bytes, add_words, fp } => {
-            let cfa = read(value_of(base), slot_bytes.into())?;
+            let cfa = read(if base == Base::SP { at.sp } else { at.fp }, slot_bytes.into())?;
             let cfa = cfa.wrapping_add_signed(i64::from(add_words) * 8);
             // In this form the frame pointer is saved where it points.
             let under_fp = Saved((at.fp.wrapping_sub(cfa).cast_signed() >> 3) as i16);
-            (cfa, if matches!(base, Base::Fp) { under_fp } else { fp }, Saved(-1))
+            return caller(
+                arch,
+                at,
+                cfa,
+                if base == Base::SP { fp } else { under_fp },
+                Saved(-1),
+                read,
+            );
         }
+        Rule::Popped { .. } if at.kept != Kept::ALL => return Err(End::NoRule),
+        Rule::Popped { register, offset_bytes } => {
+            let sp = at.sp.wrapping_add_signed(offset_bytes.into());
+            return Ok(Registers {
+                pc: general(register),
+                sp,
+                returned: 1,
+                kept: Kept::RBX,
+                ..*at
+            });
+        }
+        Rule::Plt { push_end } => {
+            let pushed = if at.pc & 15 >= u64::from(push_end) { 8 } else { 0 };
+            (Base::SP, 8 + pushed, Saved::NOT, Saved(-1), Saved::NOT)
+        }
+        Rule::Frame { base, offset_bytes, fp, pc } => (base, offset_bytes, fp, pc, Saved::NOT),
+        Rule::SavesRbx { base, offset_bytes, fp, rbx } => (base, offset_bytes, fp, Saved(-1), rbx),
     };
 
+    let from = match (base, at.kept) {
+        (Base::SP, _) => at.sp,
+        (Base::FP, _) => at.fp,
+        (_, Kept::ALL) | (Base::RBX, Kept::RBX) => general(base),
+        (_, Kept::NONE) => return Err(End::NoRule),
+        (Base::RBX, Kept(slot)) => read(slot, 0)?,
+        _ => return Err(End::NoRule),
+    };
+    let cfa = from.wrapping_add_signed(offset_bytes.into());
+    let kept = if rbx != Saved::NOT {
+        Kept(cfa.wrapping_add_signed(i64::from(rbx.0) * 8))
+    } else if at.kept == Kept::ALL && cfa.wrapping_sub(at.sp) > 8 {
+        // Only a function that has no frame is sure to have left alone what its caller needs.
+        Kept::RBX
+    } else {
+        at.kept
+    };
+    Ok(Registers { kept, ..caller(arch, at, cfa, fp, pc, read)? })
+}
+
+/// The registers that are saved in the frame at `cfa`.
+#[inline(always)]
+fn caller(
+    arch: Arch,
+    at: &Registers,
+    cfa: u64,
+    fp: Saved,
+    pc: Saved,
+    mut read: impl FnMut(u64, i64) -> Result<u64, End>,
+) -> Result<Registers, End> {
     let fp = if fp == Saved::NOT { at.fp } else { read(cfa, i64::from(fp.0) * 8)? };
     let pc = if pc == Saved::NOT { at.lr } else { read(cfa, i64::from(pc.0) * 8)? };
     let pc = if matches!(arch, Arch::Arm64) { pc & ARM64_ADDRESS_MASK } else { pc };
     if pc == 0 || (pc == at.pc && cfa == at.sp) {
         return Err(End::BadStack);
     }
-    Ok(Registers { pc, sp: cfa, fp, lr: 0, returned: 1 })
+    Ok(Registers::returning_to(pc, cfa, fp))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const AT: Registers = Registers { pc: 0x4005, sp: 0x1000, fp: 0x1020, lr: 0, returned: 0 };
+    const AT: Registers =
+        Registers { pc: 0x4005, sp: 0x1000, fp: 0x1020, lr: 0, returned: 0, kept: Kept::ALL };
 
     fn memory(words: &[(u64, u64)]) -> impl Fn(u64) -> Option<u64> {
         move |address| words.iter().find(|word| word.0 == address).map(|word| word.1)
@@ -111,16 +183,47 @@ mod tests {
     fn plt_entry_counts_its_push() {
         let stack = [(0x1000, 0xaaa), (0x1008, 0xbbb)];
         let rule = Rule::Plt { push_end: 11 };
-        assert_eq!(step(Arch::X86_64, rule, &AT, memory(&stack)).unwrap().pc, 0xaaa);
+        assert_eq!(step(Arch::X86_64, rule, &AT, |_| 0, memory(&stack)).unwrap().pc, 0xaaa);
         let pushed = Registers { pc: 0x400b, ..AT };
-        assert_eq!(step(Arch::X86_64, rule, &pushed, memory(&stack)).unwrap().pc, 0xbbb);
+        assert_eq!(step(Arch::X86_64, rule, &pushed, |_| 0, memory(&stack)).unwrap().pc, 0xbbb);
+    }
+
+    /// A frame is measured from a register for as long as no callee can have changed it.
+    #[test]
+    fn general_register_serves_until_a_callee_has_a_frame() {
+        let stack = memory(&[
+            (0x1000, 0xaaa),
+            (0x1008, 0x3000),
+            (0x1018, 0xaaa),
+            (0x2008, 0xbbb),
+            (0x3008, 0xccc),
+        ]);
+        let walk = |callee: Rule, base: Base| {
+            let rule = Rule::Frame { base, offset_bytes: 16, fp: Saved::NOT, pc: Saved(-1) };
+            let at = step(Arch::X86_64, callee, &AT, |_| 0x2000, &stack)?;
+            step(Arch::X86_64, rule, &at, |_| 0x2000, &stack).map(|caller| caller.pc)
+        };
+        let plain = |offset_bytes| Rule::Frame {
+            base: Base::SP,
+            offset_bytes,
+            fp: Saved::NOT,
+            pc: Saved(-1),
+        };
+        let saving =
+            Rule::SavesRbx { base: Base::SP, offset_bytes: 32, fp: Saved::NOT, rbx: Saved(-3) };
+        let rax = Base::of_dwarf(Arch::X86_64, 0).unwrap();
+        assert_eq!(walk(plain(8), rax), Ok(0xbbb));
+        assert_eq!(walk(plain(32), rax), Err(End::NoRule));
+        assert_eq!(walk(plain(32), Base::RBX), Ok(0xbbb));
+        assert_eq!(walk(saving, Base::RBX), Ok(0xccc));
     }
 
     /// A register that does not point into the stack is not followed as a frame pointer.
     #[test]
     fn unbelievable_frame_pointer_cuts_the_stack() {
         for fp in [0, 0xff8, 0x1021, 0x7000_0000] {
-            let step = step(Arch::X86_64, Rule::FramePointer, &Registers { fp, ..AT }, |_| Some(1));
+            let step =
+                step(Arch::X86_64, Rule::FramePointer, &Registers { fp, ..AT }, |_| 0, |_| Some(1));
             assert_eq!(step, Err(End::NoRule));
         }
     }
@@ -128,11 +231,11 @@ mod tests {
     /// An arm64 leaf returns through the link register, without its signature, and only once.
     #[test]
     fn link_register_serves_the_leaf_alone() {
-        let rule = Rule::Frame { base: Base::Sp, offset_bytes: 0, fp: Saved::NOT, pc: Saved::NOT };
+        let rule = Rule::Frame { base: Base::SP, offset_bytes: 0, fp: Saved::NOT, pc: Saved::NOT };
         let leaf = Registers { lr: 0x003a_0000_0000_5000, ..AT };
-        let caller = step(Arch::Arm64, rule, &leaf, |_| None).unwrap();
+        let caller = step(Arch::Arm64, rule, &leaf, |_| 0, |_| None).unwrap();
         assert_eq!((caller.pc, caller.sp, caller.lookup_address()), (0x5000, 0x1000, 0x4fff));
-        assert_eq!(step(Arch::Arm64, rule, &caller, |_| None), Err(End::BadStack));
+        assert_eq!(step(Arch::Arm64, rule, &caller, |_| 0, |_| None), Err(End::BadStack));
     }
 
     /// An arm64 signal frame gives back the interrupted registers, the link register too.
@@ -141,7 +244,14 @@ mod tests {
         // `siginfo` and the head of `ucontext` take 304 bytes, and the fault address one word.
         let x = |register: u64| 0x1000 + 304 + 8 + 8 * register;
         let stack = [(x(29), 0x2010), (x(30), 0x6000), (x(31), 0x2000), (x(32), 0x7000)];
-        let interrupted = Registers { pc: 0x7000, sp: 0x2000, fp: 0x2010, lr: 0x6000, returned: 0 };
-        assert_eq!(step(Arch::Arm64, Rule::Signal, &AT, memory(&stack)), Ok(interrupted));
+        let interrupted = Registers {
+            pc: 0x7000,
+            sp: 0x2000,
+            fp: 0x2010,
+            lr: 0x6000,
+            returned: 0,
+            kept: Kept::NONE,
+        };
+        assert_eq!(step(Arch::Arm64, Rule::Signal, &AT, |_| 0, memory(&stack)), Ok(interrupted));
     }
 }

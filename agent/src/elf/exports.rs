@@ -1,4 +1,4 @@
-//! The symbols that a file exports, which stripping leaves.
+//! Finds symbols by name. Stripping leaves those that a file exports.
 
 use std::ops::Range;
 
@@ -10,6 +10,27 @@ impl<'a> Elf<'a> {
     /// A symbol's addresses.
     pub(crate) fn export(&self, name: &str) -> Option<Range<u64>> {
         self.exports().find(|it| it.0 == name.as_bytes()).map(|it| it.1)
+    }
+
+    /// The same for a function of libc, in a program that has libc linked in and is not stripped.
+    pub(crate) fn symbol_of_static_libc(&self, name: &str) -> Option<Range<u64>> {
+        let is_static = self.file.dynamic_symbols().all(|it| !it.is_undefined() || it.is_weak());
+        let mut symbols = is_static.then(|| self.file.symbols())?;
+        let symbol = symbols.find(|it| it.name_bytes() == Ok(name.as_bytes()))?;
+        Some(symbol.address()..symbol.address().checked_add(symbol.size())?)
+    }
+
+    /// The addresses of some variables that are not exported. That of one that is missing is 0.
+    pub(crate) fn variables<const N: usize>(&self, names: [&str; N]) -> [u64; N] {
+        let mut addresses = [0; N];
+        for symbol in self.file.symbols().filter(|it| it.kind() == object::SymbolKind::Data) {
+            if let Some(index) =
+                names.iter().position(|name| symbol.name_bytes() == Ok(name.as_bytes()))
+            {
+                addresses[index] = symbol.address();
+            }
+        }
+        addresses
     }
 
     /// The value with which a 32-bit variable starts.

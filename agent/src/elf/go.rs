@@ -101,6 +101,14 @@ impl Place {
     }
 }
 
+/// The `N` of the Go 1.`N` that built a file.
+pub(crate) fn minor_version(elf: &Elf<'_>) -> Option<u32> {
+    // After a header comes the version's length, and then a text such as `go1.25.1`.
+    let text = elf.section(".go.buildinfo")?.1.get(33..)?;
+    let at = text.windows(4).take(16).position(|it| it == b"go1.")?;
+    str::from_utf8(text[at + 4..].split(|byte| !byte.is_ascii_digit()).next()?).ok()?.parse().ok()
+}
+
 fn is_header(bytes: &[u8]) -> bool {
     matches!(u32_at(bytes, 0), Some(GO_1_18 | GO_1_20))
         && matches!(bytes.get(4..8), Some([0, 0, 1 | 4, 8]))

@@ -2,6 +2,7 @@
 
 mod exports;
 pub(crate) mod go;
+pub(crate) mod old_go;
 
 use std::fs::File;
 use std::ops::Range;
@@ -9,7 +10,9 @@ use std::ops::Range;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, UnwindSection as _};
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader as _};
-use object::{LittleEndian as LE, Object as _, ObjectSection as _, ObjectSymbol as _, elf};
+use object::{
+    LittleEndian as LE, Object as _, ObjectSection as _, ObjectSymbol as _, SymbolIndex, elf,
+};
 use pilotlight_agent_ebpf::unwind::Arch;
 use serde::{Deserialize, Serialize};
 
@@ -139,23 +142,29 @@ impl<'a> Elf<'a> {
         code
     }
 
-    /// The addresses at which symbols say that a function is entered, in order.
-    pub(crate) fn function_entries(&self) -> Vec<u64> {
-        let symbols = self.file.symbols().chain(self.file.dynamic_symbols());
-        let mut entries: Vec<u64> = symbols
-            .filter(|symbol| symbol.kind() == object::SymbolKind::Text && symbol.is_definition())
-            // The cold part of a function is jumped to with its frame already built.
-            .filter(|symbol| !symbol.name().is_ok_and(|name| name.contains(".cold")))
-            .map(|symbol| symbol.address())
-            .collect();
-        entries.sort_unstable();
-        entries
+    /// The addresses at which symbols say that a function begins, in order. Each that is not exported
+    /// comes with its symbol.
+    pub(crate) fn function_starts(&self) -> Vec<(u64, Option<SymbolIndex>)> {
+        let own = self.file.symbols().map(|symbol| (symbol, Some(symbol.index())));
+        let symbols = own.chain(self.file.dynamic_symbols().map(|symbol| (symbol, None)));
+        let functions =
+            symbols.filter(|(it, _)| it.kind() == object::SymbolKind::Text && it.is_definition());
+        let mut starts = Vec::from_iter(functions.map(|(symbol, index)| (symbol.address(), index)));
+        starts.sort_unstable_by_key(|start| start.0);
+        starts
+    }
+
+    /// Whether a symbol is the cold part of a function, which is jumped to with its frame already built.
+    pub(crate) fn is_cold_part(&self, symbol: SymbolIndex) -> bool {
+        self.file
+            .symbol_by_index(symbol)
+            .and_then(|it| it.name())
+            .is_ok_and(|name| name.contains(".cold"))
     }
 
     /// In hexadecimal.
     pub(crate) fn build_id(&self) -> Option<String> {
-        let id = self.file.build_id().ok()?.filter(|id| (2..=64).contains(&id.len()))?;
-        Some(id.iter().map(|byte| format!("{byte:02x}")).collect())
+        build_id_text(self.file.build_id().ok()??)
     }
 
     pub(crate) fn call_frames(&self) -> Option<CallFrames<'a>> {
@@ -178,6 +187,10 @@ impl<'a> Elf<'a> {
         }
         Some(CallFrames { section, bases: bases.set_eh_frame(address), index })
     }
+}
+
+pub(crate) fn build_id_text(id: &[u8]) -> Option<String> {
+    (2..=64).contains(&id.len()).then(|| id.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 impl CallFrames<'_> {

@@ -17,12 +17,10 @@ use rustix::fs::{MemfdFlags, Mode, OFlags};
 
 use super::OpenFile;
 use super::identity::{self, Identities};
+use super::listing::list;
 use crate::sampler::{Error, Event, Mailbox, monotonic_nanos};
 use crate::target::CgroupId;
 use crate::unwind::{CodeRange, Generation};
-
-/// How much of a process's list of mappings is read.
-const MAX_LISTING_BYTES: u64 = 64 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Inspection {
@@ -42,6 +40,8 @@ pub(crate) struct Wanted {
     pub(crate) range: CodeRange,
     /// A time at which the file was mapped.
     pub(crate) seen_nanos: u64,
+    /// The file, if the agent has made it itself.
+    pub(crate) image: Option<Arc<OwnedFd>>,
 }
 
 #[derive(Debug)]
@@ -97,6 +97,9 @@ impl Visit<'_> {
     fn open(&self, wanted: &Wanted) -> Option<Arc<OpenFile>> {
         let range = &wanted.range;
         let cgroup = self.job.cgroup;
+        if let Some(image) = &wanted.image {
+            return self.identities.identify(image, &range.path, None, cgroup).ok();
+        }
         if range.is_vdso() {
             return self.identities.identify(self.vdso?, &range.path, None, cgroup).ok();
         }
@@ -157,30 +160,6 @@ fn locate(link: &str) -> Option<OwnedFd> {
     rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
-fn list(process: &str) -> io::Result<Vec<CodeRange>> {
-    let maps = io::Read::take(File::open(format!("/proc/{process}/maps"))?, MAX_LISTING_BYTES);
-    let lines = BufReader::new(maps).split(b'\n');
-    lines.filter_map(|line| line.map(|line| parse_executable(&line)).transpose()).collect()
-}
-
-/// One line of `/proc/PID/maps`. Paths are bytes, and need not be UTF-8.
-fn parse_executable(line: &[u8]) -> Option<CodeRange> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut text = || str::from_utf8(fields.next()?).ok();
-    let (range, permissions) = (text()?.split_once('-')?, text()?);
-    let (offset, _device, inode) =
-        (text().filter(|_| permissions.contains('x'))?, text()?, text()?);
-    let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
-    Some(CodeRange {
-        start: hex(range.0)?,
-        end: hex(range.1)?,
-        file_offset: hex(offset)?,
-        inode: inode.parse().ok()?,
-        is_shared: permissions.ends_with('s'),
-        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-    })
-}
-
 /// Every 64-bit process has the same vDSO, so the agent's own serves them all, as a file.
 fn copy_vdso() -> io::Result<OwnedFd> {
     let range =
@@ -190,31 +169,4 @@ fn copy_vdso() -> io::Result<OwnedFd> {
     let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
     file.write_all(&image)?;
     Ok(file.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Paths keep their spaces and odd bytes, and only executable mappings are listed.
-    #[test]
-    fn maps_lines_are_parsed() {
-        let line = b"7f10-7f20 r-xp 00028000 fe:00 1234      /a b/\xff (deleted)";
-        let path = OsStr::from_bytes(b"/a b/\xff (deleted)").into();
-        let range = CodeRange {
-            start: 0x7f10,
-            end: 0x7f20,
-            file_offset: 0x28000,
-            inode: 1234,
-            is_shared: false,
-            path,
-        };
-        assert_eq!(parse_executable(line), Some(range));
-        assert_eq!(
-            parse_executable(b"7f10-7f20 rwxp 00000000 00:00 0 ").unwrap().path,
-            Path::new("")
-        );
-        assert!(parse_executable(b"7f10-7f20 r-xs 00000000 00:01 9 /memfd:a").unwrap().is_shared);
-        assert_eq!(parse_executable(b"7f10-7f20 rw-p 00000000 00:00 0 [heap]"), None);
-    }
 }

@@ -1,8 +1,11 @@
 //! Opens the files that processes really have mapped, in their own view, and closes them when
 //! those processes have gone.
 
+mod content;
+pub(crate) mod debug_paths;
 mod identity;
 mod inspect;
+mod listing;
 mod open;
 mod release;
 

@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use super::identity::{CodeFile, Condition, Place, Version, status};
+use super::content::Digest;
+use super::identity::{CodeFile, Condition, Inode, Place, Version, status};
 
 /// A copy that takes longer than this is given up.
 const COPY_TIME: Duration = Duration::from_millis(300);
@@ -51,6 +52,8 @@ pub(crate) struct Descriptors {
     /// The container's root directory, in which to look for a debug file.
     pub(crate) root: Option<Arc<OwnedFd>>,
     pub(super) version: Version,
+    /// As it was identified. `None` for a copy of a file that had been touched since.
+    pub(super) inode: Option<Inode>,
 }
 
 /// A process to which files are lent.
@@ -109,8 +112,21 @@ impl OpenFile {
     }
 
     /// Whether it is open, and still holds what was sampled.
-    pub(crate) fn is_readable(&self) -> bool {
+    pub(super) fn is_readable(&self) -> bool {
         self.condition().is_some_and(|condition| condition != Condition::Changed)
+    }
+
+    /// Whether it is open, and nothing at all has been done to it. A container can set back a file's
+    /// modification time, and so alter one that still seems readable.
+    pub(super) fn is_untouched(&self) -> bool {
+        let descriptors = self.state().descriptors.clone();
+        descriptors.is_some_and(|descriptors| descriptors.is_untouched())
+    }
+
+    pub(super) fn whole_digest(&self) -> Option<Digest> {
+        let descriptors = self.state().descriptors.clone()?;
+        Digest::of_whole(&descriptors.file, descriptors.version.bytes)
+            .filter(|_| descriptors.is_untouched())
     }
 
     /// `None` once it is closed.
@@ -164,6 +180,10 @@ impl OpenFile {
 }
 
 impl Descriptors {
+    fn is_untouched(&self) -> bool {
+        status(&self.file).is_ok_and(|now| Some(Inode::of(&now)) == self.inode)
+    }
+
     fn condition(&self) -> Condition {
         match status(&self.file) {
             Ok(now) if Version::of(&now) != self.version => Condition::Changed,
@@ -188,6 +208,8 @@ impl Descriptors {
         if self.condition() == Condition::Changed {
             return Err(io::Error::other("it has been overwritten"));
         }
-        Ok(Self { version: Version::of(&status(&file)?), file, root: None })
+        let made = status(&file)?;
+        let inode = self.is_untouched().then(|| Inode::of(&made));
+        Ok(Self { version: Version::of(&made), inode, file, root: None })
     }
 }

@@ -174,10 +174,11 @@ impl Reader {
             self.running.take_if(|running| {
                 running.borrower.was_killed() || !matches!(running.child.try_wait(), Ok(None))
             });
-            let open = self.lent(file.id).filter(|open| open.is_readable()).or_else(|| {
+            let lent = self.lent(file.id);
+            let open = file.readable(lent.clone());
+            if lent.map(|lent| lent.id) != open.as_ref().map(|open| open.id) {
                 self.forget(file.id);
-                file.readable()
-            });
+            }
             let open = match open {
                 Some(open) => open,
                 None if file.is_open() => return Err(io::Error::other("it has been overwritten")),
@@ -186,7 +187,8 @@ impl Reader {
             let mut running = self.running.take().map_or_else(|| self.launch(), Ok)?;
             running.limit_memory(self.memory_limit)?;
             let Some((loan, descriptors)) = open.lend(&running.borrower) else { continue };
-            let root = descriptors.root.as_deref().map(OwnedFd::as_fd);
+            let root =
+                descriptors.root.as_deref().filter(|_| file.has_debug_file).map(OwnedFd::as_fd);
             let request = request(&open, root.is_some());
             let fds = [Some(descriptors.file.as_fd()), root, downloaded.map(File::as_fd)];
             let fds: Vec<_> = fds.into_iter().flatten().collect();

@@ -212,6 +212,7 @@ impl Runtimes {
                     questions: std::mem::take(&mut process.questions),
                     asleep: std::mem::take(&mut process.asleep),
                     attachment: None,
+                    images: Vec::new(),
                     lacks_perf_map: false,
                 }));
             }

@@ -28,13 +28,20 @@ pub(super) struct Line {
     pub(super) function: Arc<Function>,
     /// 0 if it is not known.
     pub(super) number: u32,
+    /// Whether the running instruction is only near this function's.
+    pub(super) is_approximate: bool,
 }
 
 impl Line {
+    pub(super) fn new(function: Arc<Function>, number: u32) -> Self {
+        Self { function, number, is_approximate: false }
+    }
+
     pub(super) fn frame(&self, inlined: bool) -> Frame<'_> {
         let Function { kind, ref name, ref file, start_line, .. } = *self.function;
         Frame {
             function: name,
+            module: if self.is_approximate { Frame::APPROXIMATE } else { "" },
             file,
             kind,
             line: self.number,
@@ -47,7 +54,7 @@ impl Line {
 
 impl From<Arc<Function>> for Line {
     fn from(function: Arc<Function>) -> Self {
-        Self { function, number: 0 }
+        Self::new(function, 0)
     }
 }
 
@@ -62,12 +69,12 @@ impl Functions {
     pub(super) fn get_or_read(
         &mut self,
         key: [u64; 2],
-        read: impl FnOnce() -> Option<Function>,
+        read: impl FnOnce(&mut Self) -> Option<Function>,
     ) -> Option<Arc<Function>> {
         if let Some(known) = self.by_key.get(&key) {
             return Some(Arc::clone(known));
         }
-        let function = Arc::new(read()?);
+        let function = Arc::new(read(self)?);
         let text_bytes = function.name.len() + function.file.len() + function.line_table.len();
         self.bytes += 2 * size_of::<Function>() + text_bytes;
         self.by_key.insert(key, Arc::clone(&function));

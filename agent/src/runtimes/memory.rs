@@ -10,6 +10,8 @@ use foldhash::HashMap;
 /// Most reads are of a few scattered words, and a whole page costs more to copy than to ask for.
 const PAGE_BYTES: usize = 1024;
 const MAX_PAGES: usize = 96;
+/// More than this is read at one go, and is not kept.
+const MAX_PAGED_BYTES: usize = 16 * PAGE_BYTES;
 /// The most that one call reads.
 const MAX_BYTES: usize = 4 << 20;
 
@@ -44,7 +46,11 @@ impl<'a> Memory<'a> {
 
     pub(super) fn bytes(&self, base: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; Some(length).filter(|&it| it <= MAX_BYTES)?];
-        self.fill(base.wrapping_add(offset.into()), &mut bytes).map(|()| bytes)
+        let address = base.wrapping_add(offset.into());
+        if length > MAX_PAGED_BYTES {
+            return self.file?.read_exact_at(&mut bytes, address).ok().map(|()| bytes);
+        }
+        self.fill(address, &mut bytes).map(|()| bytes)
     }
 
     /// Up to `limit` bytes of a string that ends in a zero.

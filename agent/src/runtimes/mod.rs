@@ -7,11 +7,13 @@
 mod followed;
 mod functions;
 mod hotspot;
+mod image;
 pub(crate) mod jvm;
 mod memory;
 mod perf_map;
 mod python;
 mod slot;
+mod unsupported;
 mod v8;
 mod worker;
 
@@ -29,6 +31,7 @@ pub(crate) use self::slot::Slot;
 pub(crate) use self::worker::Job;
 use crate::elf::{Elf, Segment};
 use crate::sampler::Record;
+use crate::unwind::Image;
 
 /// Calls that are inlined deeper in one frame make it unknown.
 const MAX_INLINED: usize = 48;
@@ -45,6 +48,11 @@ trait Runtime: Send {
 
     /// The frames of a thread that is asleep, if they are kept apart from the native stack.
     fn frames_of(&self, _thread_pointer: u64, _memory: &Memory) -> Vec<Reference> {
+        Vec::new()
+    }
+
+    /// Code that it has generated for good since the last call, and that is walked as a library's is.
+    fn new_images(&mut self, _memory: &Memory) -> Vec<Image> {
         Vec::new()
     }
 }
@@ -75,6 +83,7 @@ enum Kind {
     Python(python::Binary),
     HotSpot(hotspot::Binary),
     V8(v8::Binary),
+    Unsupported,
 }
 
 impl Binary {
@@ -82,9 +91,14 @@ impl Binary {
     pub(crate) fn of(elf: &Elf<'_>) -> Option<Self> {
         let kind = (python::Binary::of(elf).map(Kind::Python))
             .or_else(|| hotspot::Binary::of(elf).map(Kind::HotSpot))
-            .or_else(|| v8::Binary::of(elf).map(Kind::V8))?;
+            .or_else(|| v8::Binary::of(elf).map(Kind::V8))
+            .or_else(|| unsupported::is_interpreter(elf).then_some(Kind::Unsupported))?;
         let code = elf.segments.iter().copied().filter(|it| it.executable).take(16).collect();
         Some(Self { kind, code })
+    }
+
+    pub(crate) fn has_unwinder(&self) -> bool {
+        !matches!(self.kind, Kind::Unsupported)
     }
 
     /// Whether some code that has no unwind table is a runtime's, and is known to have frame pointers.
@@ -105,9 +119,10 @@ impl Binary {
         let Segment { address, offset: start, .. } = *segment.ok_or(Refusal::Unsupported)?;
         let bias = mapping.start.wrapping_sub(offset).wrapping_add(start).wrapping_sub(address);
         match &self.kind {
-            Kind::Python(binary) => binary.attach(bias, memory),
+            Kind::Python(binary) => binary.attach(bias, mapping, memory),
             Kind::HotSpot(binary) => binary.attach(bias, mapping.file, memory),
             Kind::V8(binary) => binary.attach(mapping.file),
+            Kind::Unsupported => Err(Refusal::Unsupported),
         }
     }
 
@@ -117,8 +132,10 @@ impl Binary {
 
     /// Makes one stack of the runtime's frames and the native ones.
     fn interleave(&self, file: FileId, record: &mut Record, lack: crate::symbols::Unnamed) {
-        if let Kind::Python(binary) = &self.kind {
-            binary.interleave(file, record, lack);
+        match &self.kind {
+            Kind::Python(binary) => binary.interleave(file, record, lack),
+            Kind::Unsupported => unsupported::mark(file, record),
+            Kind::HotSpot(_) | Kind::V8(_) => {}
         }
     }
 }

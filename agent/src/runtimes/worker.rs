@@ -12,6 +12,7 @@ use super::slot::Promise;
 use super::{Attached, Binary, Functions, Memory, Refusal, Runtime};
 use crate::sampler::{Call, Error, Event, Mailbox, Record};
 use crate::target::CgroupId;
+use crate::unwind::Image;
 
 /// A job reads no further function once its process's take this much.
 const MAX_FUNCTION_BYTES: usize = 32 << 20;
@@ -52,7 +53,7 @@ impl Knowledge {
 }
 
 pub(crate) struct Job {
-    pub(super) process: ProcessKey,
+    pub(crate) process: ProcessKey,
     /// One that was sampled. The main thread may have exited and left nothing in /proc.
     pub(super) thread: u32,
     pub(super) cgroup: CgroupId,
@@ -62,6 +63,7 @@ pub(crate) struct Job {
     /// Stacks of threads that were found asleep, which get their runtime's frames.
     pub(super) asleep: Vec<Record>,
     pub(super) attachment: Option<Result<(Unwinder, kernel::Runtime), Refusal>>,
+    pub(crate) images: Vec<Image>,
     pub(super) lacks_perf_map: bool,
 }
 
@@ -87,6 +89,7 @@ impl Job {
             *runtime = Some(found);
             Ok((unwinder, settings))
         });
+        self.images = runtime.as_mut().map(|it| it.new_images(&memory)).unwrap_or_default();
         if self.questions.iter().any(|(question, _)| matches!(question, Question::Address(_))) {
             *perf_map = PerfMap::read(perf_map.take(), self.process);
             self.lacks_perf_map = perf_map.is_none();

@@ -32,6 +32,7 @@ fn kernel_layout(bytes: &[u8]) -> Result<KernelLayout, String> {
     Ok(KernelLayout {
         task_cgroups: offset("task_struct", "cgroups")?,
         task_comm: offset("task_struct", "comm")?,
+        task_flags: offset("task_struct", "flags")?,
         task_group_leader: offset("task_struct", "group_leader")?,
         task_mm: offset("task_struct", "mm")?,
         task_on_cpu: offset("task_struct", "on_cpu")?,

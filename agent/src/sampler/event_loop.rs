@@ -198,7 +198,8 @@ impl EventLoop {
         self.cpus.shift_phase(now).min(self.captures.shift_phases(now))
     }
 
-    fn take_read(&mut self, job: Job) {
+    fn take_read(&mut self, mut job: Job) {
+        self.processes.add_images(job.process, std::mem::take(&mut job.images));
         let load =
             |unwinder| self.kernel.load_unwinder(&mut self.captures.hooks.programs, unwinder);
         for mut sleeper in self.processes.runtimes.take(job, load) {

@@ -7,7 +7,9 @@ use aya::maps::{Array, HashMap, IterableMap as _, Map, MapData, MapError, Progra
 use aya::programs::{PerfEvent, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use pilotlight_agent_ebpf::maps::{COUNT_STAGE, CountKey, TargetKey, TargetState, UNWIND_STAGE};
+use pilotlight_agent_ebpf::maps::{
+    COUNT_STAGE, CountKey, GOROUTINE_STAGE, TargetKey, TargetState, UNWIND_STAGE,
+};
 use pilotlight_agent_ebpf::runtimes::Unwinder;
 
 use super::streams::Hooks;
@@ -82,6 +84,7 @@ impl Kernel {
         let program = load_program(&mut programs, "sample")?;
         let later = [
             (UNWIND_STAGE, load_program(&mut programs, "unwind")?),
+            (GOROUTINE_STAGE, load_program(&mut programs, "goroutine")?),
             (COUNT_STAGE, load_program(&mut programs, "count")?),
         ];
         let mut stages: ProgramArray<MapData> = take(&mut programs, "STAGES")?;
@@ -109,14 +112,16 @@ impl Kernel {
         Ok((kernel, inputs))
     }
 
-    /// Loads a runtime's stage when it is first needed, and says whether it can be used.
+    /// Loads a runtime's stages when they are first needed, and says whether they can be used.
     pub(super) fn load_unwinder(&mut self, programs: &mut Ebpf, unwinder: Unwinder) -> bool {
         *self.unwinders.entry(unwinder).or_insert_with(|| {
-            let name = unwinder.program();
-            let set = |stage| self.stages.set(unwinder as u32, &stage, 0).map_err(Error::load);
-            let loaded = load_program(programs, name).and_then(set);
+            let loaded = unwinder.stages().iter().try_for_each(|&(slot, name)| {
+                self.stages.set(slot as u32, &load_program(programs, name)?, 0).map_err(Error::load)
+            });
             loaded
-                .inspect_err(|error| tracing::warn!("{name} shows only native frames: {error}"))
+                .inspect_err(|error| {
+                    tracing::warn!("{unwinder:?} shows only native frames: {error}")
+                })
                 .is_ok()
         })
     }

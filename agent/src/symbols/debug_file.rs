@@ -4,14 +4,13 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt as _;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use object::Object as _;
 
 use crate::elf::{self, Elf};
+use crate::files::debug_paths::candidates;
 use crate::files::{locate_in, open_regular};
-
-const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// The debug file of `elf`, which is at `place`: a root directory, and a path under it.
 pub(super) fn find(
@@ -34,21 +33,4 @@ pub(super) fn find(
         paths.into_iter().filter_map(move |path| open_regular(&locate_in(root, &path).ok()?).ok())
     });
     local.chain(downloaded).find(belongs)
-}
-
-fn candidates(path: &Path, build_id: Option<&str>, link: Option<&Path>) -> Vec<PathBuf> {
-    let by_id =
-        build_id.map(|id| format!("{DEBUG_ROOT}/.build-id/{}/{}.debug", &id[..2], &id[2..]));
-    let mut paths = Vec::from_iter(by_id.map(PathBuf::from));
-    if let (Some(directory), Some(link)) = (path.parent(), link) {
-        let mirrored = Path::new(DEBUG_ROOT).join(directory.strip_prefix("/").unwrap_or(directory));
-        paths.extend([
-            directory.join(link),
-            directory.join(".debug").join(link),
-            mirrored.join(link),
-        ]);
-    }
-    // A link may have the name of the stripped file itself.
-    paths.retain(|candidate| candidate != path);
-    paths
 }

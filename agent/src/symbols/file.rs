@@ -12,7 +12,9 @@ use memmap2::Mmap;
 use object::{Object as _, ObjectSection as _};
 
 use super::debug_file;
+use super::split_dwarf::{Mapped, Origin, SplitDwarf};
 use crate::elf::{self, CallFrames, Elf, go};
+use crate::files::debug_paths::SPLIT_DWARF_MARK;
 use crate::files::path_of;
 use crate::reader::{Names, Position, Symbol};
 
@@ -31,6 +33,8 @@ pub(crate) struct FileSymbols {
     /// The debug file if there is one, and the file itself.
     tables: Vec<SymbolTable>,
     symbolizer: Symbolizer,
+    /// Set if some of its DWARF is in other files.
+    split_from: Option<Origin>,
     /// Where each function that has been named starts, with its end and name. Without DWARF that is
     /// the answer for all of it, and demangling is most of the cost of a name.
     functions: RefCell<BTreeMap<u64, (u64, String)>>,
@@ -64,7 +68,12 @@ impl FileSymbols {
             let dwarf_bytes = usable_dwarf_bytes(&file).filter(|&bytes| bytes <= dwarf_bytes);
             SymbolTable { file, dwarf_bytes }
         });
-        let tables = tables.collect();
+        let tables: Vec<_> = tables.collect();
+        let is_split = elf.section(SPLIT_DWARF_MARK).is_some()
+            && tables.iter().any(|it| it.dwarf_bytes.is_some());
+        let split_from = place.filter(|_| is_split).and_then(|(root, path)| {
+            Some(Origin { root: root.try_clone().ok()?, path: path.into() })
+        });
         let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
         Ok(Self {
             bytes,
@@ -73,6 +82,7 @@ impl FileSymbols {
             lacks_debug_info,
             tables,
             symbolizer,
+            split_from,
             functions: RefCell::default(),
         })
     }
@@ -84,12 +94,26 @@ impl FileSymbols {
     pub(crate) fn names(&self, offsets: &[u32]) -> Result<Names, elf::Error> {
         let elf = Elf::parse(&self.bytes)?;
         let (go, frames) = (self.go.and_then(|place| place.table(&elf)), elf.call_frames());
+        let mapped = Mapped::new();
+        let split =
+            self.split_from.as_ref().and_then(|origin| SplitDwarf::new(&elf, origin, &mapped));
+        let native = |address: u64| {
+            let mut symbols = self.native_symbols(address, frames.as_ref())?;
+            let described =
+                split.as_ref().filter(|_| symbols.len() == 1).and_then(|it| it.symbols(address));
+            if let Some(mut described) = described.filter(|it| !it.is_empty()) {
+                described.truncate(1 + MAX_INLINED);
+                described[0].function = symbols.remove(0).function;
+                symbols = described;
+            }
+            Some(symbols)
+        };
         let positions = offsets.iter().map(|&offset| {
             let Some(address) = elf.address_of(offset.into()) else {
                 return Position::Unnamed { address: offset.into() };
             };
             let symbols = go.and_then(|table| go_symbols(&table, address));
-            match symbols.or_else(|| self.native_symbols(address, frames.as_ref())) {
+            match symbols.or_else(|| native(address)) {
                 Some(symbols) => Position::Named(symbols),
                 None => {
                     let start = function_start(frames.as_ref(), address);

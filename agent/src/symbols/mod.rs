@@ -6,6 +6,7 @@ mod debuginfod;
 mod file;
 mod kernel;
 mod namer;
+mod split_dwarf;
 
 pub(crate) use debuginfod::Debuginfod;
 pub(crate) use file::{FileSymbols, MAX_NAME_BYTES, bounded};

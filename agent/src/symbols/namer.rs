@@ -288,6 +288,7 @@ fn cut_reason(end: End) -> Option<&'static Reason> {
         End::ForeignCode => &reasons::FOREIGN_CODE,
         End::HiddenProcess => &reasons::HIDDEN_PROCESS,
         End::NoRoom => &reasons::TOO_MANY_STACKS,
+        End::Goroutine | End::VirtualThread => &reasons::SWITCHED_STACK,
     })
 }
 

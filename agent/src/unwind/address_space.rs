@@ -1,9 +1,11 @@
 //! The executable mappings of one process.
 
 use std::cell::Cell;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::FileId;
 
@@ -11,6 +13,9 @@ use crate::files::OpenId;
 
 /// The kernel's own default limit on all mappings is 65,530. Adjacent anonymous ones count as one here.
 const MAX_REGIONS: usize = 16_384;
+/// A file that has taken another's addresses may soon give them up in turn, which the kernel would
+/// learn of late. So for this long the agent walks the stacks that pass through it.
+const SETTLING_NANOS: u64 = 10_000_000_000;
 
 /// An executable mapping, as perf or /proc reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +37,7 @@ impl CodeRange {
     }
 
     /// JITs keep code in plain anonymous memory, or in shared memory that has an inode.
-    fn is_anonymous(&self) -> bool {
+    pub(crate) fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_bytes();
         let shared = [&b"/dev/zero"[..], b"/anon_hugepage", b"/SYSV"];
         // .NET and Erlang map a memfd twice, so that no page is both writable and executable.
@@ -41,6 +46,14 @@ impl CodeRange {
             || is_second_view
             || shared.iter().any(|name| path.starts_with(name))
     }
+}
+
+/// A file that the agent has made of some generated code that never changes, so that it gets a table
+/// and names as any other file does.
+#[derive(Debug)]
+pub(crate) struct Image {
+    pub(crate) range: CodeRange,
+    pub(crate) file: Arc<OwnedFd>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +71,8 @@ pub(super) struct MappedFile {
     /// When it was mapped or, if that was not seen, listed.
     pub(super) seen_nanos: u64,
     pub(super) identity: Cell<Identity>,
+    /// The file itself, if it is an [`Image`].
+    pub(super) image: Option<Arc<OwnedFd>>,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +81,8 @@ pub(super) struct Region {
     pub(super) end: u64,
     /// A sample from before this ran other code at these addresses.
     pub(super) since_nanos: u64,
+    /// When the kernel may be given it.
+    pub(super) settled_nanos: u64,
     pub(super) file: Option<Rc<MappedFile>>,
 }
 
@@ -91,7 +108,34 @@ impl AddressSpace {
 
     /// Adds a mapping that was made at `nanos`, over what was there. False if there is no room.
     pub(super) fn map(&mut self, range: CodeRange, nanos: u64) -> bool {
-        self.covers_as_anonymous(&range) || self.insert(Region::new(range, nanos, nanos))
+        if self.covers_as_anonymous(&range) {
+            return true;
+        }
+        let mut old = self.0[self.overlapping(range.start, range.end)]
+            .iter()
+            .filter_map(|it| it.file.as_ref());
+        let replaces = !range.is_anonymous() && old.any(|file| file.range.inode != range.inode);
+        let settled_nanos = if replaces { nanos + SETTLING_NANOS } else { 0 };
+        self.insert(Region { settled_nanos, ..Region::new(range, nanos, nanos, None) })
+    }
+
+    /// Whether `range` is anonymous memory in the midst of a file's code. That code may have been
+    /// moved to huge pages, or the file may be gone: only a listing can tell.
+    pub(super) fn is_in_doubt(&self, range: &CodeRange) -> bool {
+        let holds = |it: &Region| it.file.is_some() && it.end >= range.end;
+        range.is_anonymous() && self.find(range.start).is_some_and(holds)
+    }
+
+    pub(super) fn forget(&mut self, address: u64) {
+        Rc::make_mut(&mut self.0).retain(|it| !(it.start..it.end).contains(&address));
+    }
+
+    /// Puts an image in the place of the anonymous code that it was made of.
+    pub(super) fn add_image(&mut self, Image { range, file }: Image) {
+        let old = &self.0[self.overlapping(range.start, range.end)];
+        if old.iter().all(|it| it.file.is_none() || it.is_image()) {
+            self.insert(Region::new(range, 0, 0, Some(file)));
+        }
     }
 
     /// Adds the mappings that were listed at `nanos`, except where perf has reported a later one.
@@ -99,7 +143,10 @@ impl AddressSpace {
         ranges.into_iter().all(|range| {
             let known = &self.0[self.overlapping(range.start, range.end)];
             let is_old = known.iter().any(|it| it.since_nanos > nanos);
-            is_old || self.covers_as_anonymous(&range) || self.insert(Region::new(range, 0, nanos))
+            let settled_nanos = known.iter().map(|it| it.settled_nanos).max().unwrap_or(0);
+            is_old
+                || self.covers_as_anonymous(&range)
+                || self.insert(Region { settled_nanos, ..Region::new(range, 0, nanos, None) })
         })
     }
 
@@ -119,6 +166,8 @@ impl AddressSpace {
         }
         let mut replaced = self.overlapping(new.start, new.end);
         let old = &self.0[replaced.clone()];
+        let images =
+            Vec::from_iter(old.iter().filter(|it| new.file.is_none() && it.is_image()).cloned());
         let before = old
             .first()
             .filter(|it| it.start < new.start)
@@ -140,16 +189,26 @@ impl AddressSpace {
             (new.start, new.end) = (regions[replaced.start].start, regions[replaced.end - 1].end);
             regions.splice(replaced, [Region { since_nanos: 0, ..new }]);
         }
-        true
+        images.into_iter().all(|image| self.insert(image))
     }
 }
 
 impl Region {
-    fn new(range: CodeRange, since_nanos: u64, seen_nanos: u64) -> Self {
-        let (start, end, identity) = (range.start, range.end, Cell::new(Identity::NotAsked));
-        let file =
-            (!range.is_anonymous()).then(|| Rc::new(MappedFile { range, seen_nanos, identity }));
-        Self { start, end, since_nanos, file }
+    fn new(
+        range: CodeRange,
+        since_nanos: u64,
+        seen_nanos: u64,
+        image: Option<Arc<OwnedFd>>,
+    ) -> Self {
+        let CodeRange { start, end, .. } = range;
+        let identity = Cell::new(Identity::NotAsked);
+        let is_file = image.is_some() || !range.is_anonymous();
+        let file = is_file.then(|| Rc::new(MappedFile { range, seen_nanos, identity, image }));
+        Self { start, end, since_nanos, settled_nanos: 0, file }
+    }
+
+    fn is_image(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.image.is_some())
     }
 
     /// Where the region starts in its file. Code past 4 GiB has no table and no names.
@@ -205,6 +264,18 @@ mod tests {
         space.map(range(0x1000, 0x2000, 2), 20);
         space.merge_listing(vec![range(0x1000, 0x2000, 1), range(0x5000, 0x6000, 3)], 10);
         assert_eq!([0x1000, 0x5000].map(|at| inode_at(&space, at)), [Some(2), Some(3)]);
+    }
+
+    /// An image outlasts a listing, in which it is part of a JIT's memory.
+    #[test]
+    fn image_stays_in_anonymous_memory() {
+        let mut space = AddressSpace::default();
+        space.map(range(0x1000, 0x9000, 0), 1);
+        let file = Arc::new(tempfile::tempfile().unwrap().into());
+        space.add_image(Image { range: range(0x3000, 0x4000, 0), file });
+        space.merge_listing(vec![range(0x1000, 0x9000, 0)], 2);
+        let is_image = [0x2fff, 0x3000, 0x4000].map(|at| space.find(at).unwrap().is_image());
+        assert_eq!(is_image, [false, true, false]);
     }
 
     /// A child's mappings do not change its parent's.

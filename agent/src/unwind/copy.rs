@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
 use pilotlight_agent_ebpf::record::{End, LEAF_COPY_BYTES, MAX_USER_FRAMES, RawFrame};
-use pilotlight_agent_ebpf::unwind::{Arch, Rule, step};
+use pilotlight_agent_ebpf::unwind::{Arch, Base, Rule, step};
 
 use super::Tables;
 use super::address_space::{AddressSpace, Identity, MappedFile, Region};
@@ -22,10 +22,10 @@ pub(super) enum Need {
     Table(FileId),
 }
 
-/// Walks `record` to its end, and adds the mappings that it passes through to `hit`.
+/// Walks `record` to its end, in the address space as it was `then` and as it is `now`, and adds the mappings that it passes through to `hit`.
 pub(super) fn walk(
     record: &mut Record,
-    space: &AddressSpace,
+    [then, now]: [&AddressSpace; 2],
     tables: &Tables,
     hit: &mut Vec<Mapping>,
 ) -> Result<End, Need> {
@@ -33,7 +33,7 @@ pub(super) fn walk(
     let native = record.frames.iter().filter(|call| matches!(call, Call::Native(_))).count();
     for _ in native.saturating_sub(header.kernel_frames.into())..MAX_USER_FRAMES {
         let address = header.registers.lookup_address();
-        let region = space.find(address).ok_or(Need::Listing)?;
+        let region = then.find(address).or_else(|| now.find(address)).ok_or(Need::Listing)?;
         if region.since_nanos > header.time_nanos {
             return Ok(End::UnknownCode);
         }
@@ -43,7 +43,7 @@ pub(super) fn walk(
             Err(Some(need)) => return Err(need),
         };
         let rule = match mapping.file {
-            FileId::ANONYMOUS => look_for_jit(space, tables, hit).map(|()| Rule::FramePointer)?,
+            FileId::ANONYMOUS => look_for_jit(now, tables, hit).map(|()| Rule::FramePointer)?,
             file => tables.table(file).ok_or(Need::Table(file))?.rule(mapping.offset_of(address)),
         };
         if !hit.contains(&mapping) {
@@ -59,10 +59,11 @@ pub(super) fn walk(
             };
             word(leaf, header.leaf_address).or_else(|| word(root, header.root_address))
         };
-        match step(ARCH, rule, &header.registers, read) {
+        let general = |register: Base| register.value_in(&header.general);
+        match step(ARCH, rule, &header.registers, general, read) {
             Ok(caller) => header.registers = caller,
             // The rest of the stack is not in the copy. The kernel will reach it from now on.
-            Err(End::BadStack) => return Ok(End::NotReady),
+            Err(End::BadStack | End::Goroutine) => return Ok(End::NotReady),
             Err(end) => return Ok(end),
         }
     }

@@ -8,6 +8,6 @@ mod processes;
 pub(crate) mod table;
 mod tables;
 
-pub(crate) use address_space::CodeRange;
+pub(crate) use address_space::{CodeRange, Image};
 pub(crate) use processes::{Change, Generation, MAX_WAIT, ProcessMap, Processes};
 pub(crate) use tables::{Table, TableMap, Tables};

@@ -11,7 +11,7 @@ use super::address_space::{AddressSpace, Identity, MappedFile};
 use super::{ProcessMap, Tables, copy};
 use crate::files::Wanted;
 use crate::runtimes::Binary;
-use crate::sampler::{Plain, Record};
+use crate::sampler::{Plain, Record, monotonic_nanos};
 
 const SECOND_NANOS: u64 = 1_000_000_000;
 /// A process's mappings are listed again at most this often. perf reports nearly every change.
@@ -29,8 +29,8 @@ pub(super) struct Process {
     pub(super) ended_nanos: Option<u64>,
     pub(super) space: AddressSpace,
     pub(super) listed_nanos: Option<u64>,
-    /// Walks that wait for a listing, a file or a table.
-    pub(super) parked: Vec<Record>,
+    /// Walks that wait for a listing, a file or a table, each with the mappings at its time.
+    pub(super) parked: Vec<(Record, AddressSpace)>,
     /// The files that an inspection under way will answer for.
     pub(super) asked: Vec<Rc<MappedFile>>,
     /// Known from its first sample on.
@@ -64,7 +64,13 @@ impl Process {
         let all = needed.into_iter().chain(others.take(OPENED_AHEAD).cloned());
         self.asked = all.filter(|file| seen.insert(Rc::as_ptr(file))).collect();
         let asked = self.asked.iter();
-        asked.map(|it| Wanted { range: it.range.clone(), seen_nanos: it.seen_nanos }).collect()
+        asked
+            .map(|it| Wanted {
+                range: it.range.clone(),
+                seen_nanos: it.seen_nanos,
+                image: it.image.clone(),
+            })
+            .collect()
     }
 
     pub(super) fn note_futile_copy(&mut self, nanos: u64) {
@@ -74,7 +80,12 @@ impl Process {
 
     /// Gives the kernel the mappings in `hit`, then those it had, then any other that has a table.
     pub(super) fn install(&mut self, mut hit: Vec<Mapping>, tables: &Tables, map: &mut ProcessMap) {
+        let now = monotonic_nanos();
+        let has_settled =
+            |it: &Mapping| self.space.find(it.start).is_some_and(|it| it.settled_nanos <= now);
+        hit.retain(|it| has_settled(it) && is_current(it, &self.space, tables));
         let ready = self.space.files().filter_map(|(region, _)| copy::mapping(region, tables).ok());
+        let ready = ready.filter(has_settled);
         let usable = |it: &Mapping| it.file == FileId::ANONYMOUS || tables.table(it.file).is_some();
         for mapping in self.installed.drain(..).chain(ready).filter(usable) {
             let overlaps = |it: &Mapping| it.start < mapping.end && mapping.start < it.end;
@@ -88,24 +99,19 @@ impl Process {
     }
 
     /// The runtime among the mappings that the kernel has, whether or not a copy passed through it.
-    /// Of several, it is always the same.
+    /// Of several, it is always the same, and one that is supported if any is.
     pub(super) fn runtime<'t>(&self, tables: &'t Tables) -> Option<(&'t Arc<Binary>, Mapping)> {
         let with_runtime = |it: &Mapping| Some((tables.table(it.file)?.runtime.as_ref()?, *it));
-        self.installed.iter().filter_map(with_runtime).min_by_key(|(_, it)| it.file)
+        self.installed
+            .iter()
+            .filter_map(with_runtime)
+            .min_by_key(|(binary, it)| (!binary.has_unwinder(), it.file))
     }
 
     /// Takes from the kernel the mappings that no longer say what is at their addresses.
     pub(super) fn withdraw_stale(&mut self, tables: &Tables, map: &mut ProcessMap) {
         let before = self.installed.len();
-        self.installed.retain(|old| {
-            let now = self.space.find(old.start).and_then(|it| copy::mapping(it, tables).ok());
-            now.is_some_and(|now| {
-                now.file == old.file
-                    && now.end >= old.end
-                    && (now.file == FileId::ANONYMOUS
-                        || now.offset_of(old.start) == old.file_offset)
-            })
-        });
+        self.installed.retain(|old| is_current(old, &self.space, tables));
         if self.installed.len() < before {
             self.write(map);
         }
@@ -130,4 +136,14 @@ impl Process {
             tracing::debug!("cannot give the kernel the mappings of process {}: {error}", self.pid);
         }
     }
+}
+
+/// Whether a mapping still says what is at its addresses.
+fn is_current(old: &Mapping, space: &AddressSpace, tables: &Tables) -> bool {
+    let now = space.find(old.start).and_then(|it| copy::mapping(it, tables).ok());
+    now.is_some_and(|now| {
+        now.file == old.file
+            && now.end >= old.end
+            && (now.file == FileId::ANONYMOUS || now.offset_of(old.start) == old.file_offset)
+    })
 }

@@ -15,7 +15,7 @@ use pilotlight_agent_ebpf::record::{End, Header};
 use super::address_space::{AddressSpace, Identity};
 use super::copy::{self, Need};
 use super::process::Process;
-use super::{CodeRange, Tables};
+use super::{CodeRange, Image, Tables};
 use crate::files::{Demand, Due, Inspected, Inspection, Inspectors, OpenFile, OpenFiles};
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
@@ -111,7 +111,7 @@ impl Processes {
     /// The streams that have a walk parked.
     pub(crate) fn parked_streams(&self) -> HashSet<u32> {
         let waiting = self.waiting.iter().filter_map(|generation| self.all.get(generation));
-        waiting.flat_map(|process| &process.parked).map(Record::stream).collect()
+        waiting.flat_map(|process| &process.parked).map(|(record, _)| record.stream()).collect()
     }
 
     pub(crate) fn apply(&mut self, change: Change, nanos: u64) {
@@ -132,7 +132,10 @@ impl Processes {
                 else {
                     return;
                 };
-                if !process.space.map(range, nanos) {
+                if process.space.is_in_doubt(&range) {
+                    process.space.forget(range.start);
+                    process.listed_nanos = None;
+                } else if !process.space.map(range, nanos) {
                     self.metrics.mappings_refused.inc();
                 }
                 process.withdraw_stale(&self.tables, &mut self.map);
@@ -161,8 +164,16 @@ impl Processes {
         if let Some(process) = self.all.get_mut(&generation) {
             process.key = Some(key);
             self.parked_bytes += size_of_val(&*record.copy);
-            process.parked.push(record);
+            process.parked.push((record, process.space.clone()));
             self.waiting.insert(generation);
+        }
+    }
+
+    pub(crate) fn add_images(&mut self, key: ProcessKey, images: Vec<Image>) {
+        let process = self.current.get(&key.pid).and_then(|it| self.all.get_mut(it));
+        if let Some(process) = process.filter(|it| it.key == Some(key) && !images.is_empty()) {
+            images.into_iter().for_each(|image| process.space.add_image(image));
+            process.withdraw_stale(&self.tables, &mut self.map);
         }
     }
 
@@ -205,11 +216,16 @@ impl Processes {
             let (mut hit, mut wanted, mut asking, mut list) = (Vec::new(), Vec::new(), None, false);
             let has_unopened = process.has_unopened_files();
             let finished_before = self.finished.len();
-            let latest = process.parked.last().map(|record| record.header);
-            for mut record in std::mem::take(&mut process.parked) {
+            let latest = process.parked.last().map(|(record, _)| record.header);
+            for (mut record, then) in std::mem::take(&mut process.parked) {
                 let header = record.header;
                 let mut gives_up = is_overdue(&header) || self.parked_bytes > MAX_PARKED_BYTES;
-                record.end = match copy::walk(&mut record, &process.space, &self.tables, &mut hit) {
+                record.end = match copy::walk(
+                    &mut record,
+                    [&then, &process.space],
+                    &self.tables,
+                    &mut hit,
+                ) {
                     Ok(end) => end,
                     Err(Need::Listing) if !process.may_list(header.time_nanos) => End::UnknownCode,
                     Err(need) => {
@@ -226,7 +242,7 @@ impl Processes {
                             }
                         }
                         if !gives_up {
-                            process.parked.push(record);
+                            process.parked.push((record, then));
                             continue;
                         }
                         End::NotReady

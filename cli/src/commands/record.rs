@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use pilotlight_agent::record::{Recording, Sampled, Subject};
 use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
-use pilotlight_profile::text::percent;
+use pilotlight_profile::text::{percent, printable};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -151,7 +151,10 @@ fn summarize(profile: &Profile) {
         "{} samples; {whole} of stacks whole, {named} of frames named",
         completeness.samples
     ));
-    if let Some(reason) = completeness.main_reason() {
+    if let Some(reason) = profile.shares().reason {
         note(&format!("{} ({})", reason.cause, reason.remedy));
+        if !reason.files.is_empty() {
+            note(&format!("mostly in {}", printable(&reason.files.join(", "))));
+        }
     }
 }

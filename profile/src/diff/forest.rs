@@ -85,7 +85,14 @@ impl<'a> Forest<'a> {
             let mut nodes = vec![ROOT];
             for (parent, leaf) in &sides[side].stacks.nodes {
                 let function = functions.of(first_frames[side] + leaf.0) as usize + 1;
-                nodes.push(edges.insert_full((nodes[parent.0 as usize], function)).0 + 1);
+                let caller = nodes[parent.0 as usize];
+                // Time moves between such frames with each compilation, and stays in the compiled method.
+                let is_approximate = sides[side].stacks.get(*leaf).is_approximate();
+                nodes.push(if is_approximate {
+                    caller
+                } else {
+                    edges.insert_full((caller, function)).0 + 1
+                });
             }
             margins(sides[side], &nodes)
         });

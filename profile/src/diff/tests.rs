@@ -5,6 +5,7 @@ use proptest::sample::select;
 
 use super::*;
 use crate::examples::{block, seeded};
+use crate::{Frame, Sample};
 
 const SHOP: [(&str, u64); 6] = [
     ("web;main;handle;parse", 2000),
@@ -403,4 +404,29 @@ fn side_survives_a_block() {
     let judgement = judge(&sent(&side(500)), &sent(&side(1500)), &Standard::ROLLOUT);
     assert_eq!(said(&judgement), "regression +self:web;again;leaf");
     assert_eq!(describe(&judgement), describe(&judge(&side(500), &side(1500), &Standard::ROLLOUT)));
+}
+
+/// Time that moves between approximate frames is no change, and what they gain is their compiled method's.
+#[test]
+fn approximate_frames_are_their_compiled_methods() {
+    let side = |counts: [u64; 2]| {
+        let mut block = block(&[(&["web", "other"], 5000), (&["web", "compiled"], 0)]);
+        let compiled = block.slices[0].samples[1].stack;
+        for (function, count) in ["first", "second"].into_iter().zip(counts) {
+            let frame =
+                Frame { function, module: Frame::APPROXIMATE, inlined: true, ..Frame::default() };
+            let frame = block.stacks.frame(&frame);
+            let stack = block.stacks.push(compiled, frame);
+            let each = block.slices[0].samples[0].value / 5000;
+            block.slices[0].samples.push(Sample::new(stack, count, each * u128::from(count)));
+        }
+        let mut side = Side::new(ProfileType::cpu());
+        (0..3).for_each(|pod| {
+            side.adder(&block.stacks).add(Cell { pod, interval: 0 }, &block.slices[0])
+        });
+        side
+    };
+    let change_to = |counts| judge(&side([4000, 1000]), &side(counts), &Standard::ROLLOUT);
+    assert_eq!(said(&change_to([1000, 4000])), "unchanged");
+    assert_eq!(change_to([9000, 1000]).changes[0].function, "compiled");
 }

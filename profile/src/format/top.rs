@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use crate::analysis::{Analysis, Lens, Ranking};
 use crate::text::{percent, printable};
 use crate::time::TimeRange;
-use crate::{Profile, ProfileType, Reading};
+use crate::{Profile, ProfileType, Reading, Sample};
+
+const EXACT_INLINING: &str =
+    "start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 
 pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}", headline(profile))?;
@@ -21,6 +24,16 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let all = profile.total();
     if all == 0 {
         return Ok(());
+    }
+    let is_approximate = |sample: &Sample| profile.stacks().leaf(sample.stack).is_approximate();
+    let approximate: u128 =
+        profile.samples().filter(is_approximate).map(|sample| sample.value).sum();
+    if approximate > 0 {
+        let share = percent(Some(approximate as f64 / all as f64));
+        writeln!(
+            out,
+            "{share} is in inlined Java methods, whose shares are approximate ({EXACT_INLINING})"
+        )?;
     }
     let unit = &profile.profile_type().unit;
     let cells = |value: u128| {

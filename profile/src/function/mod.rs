@@ -64,6 +64,16 @@ impl<'a> Key<'a> {
     }
 }
 
+/// The name of a JavaScript function that has none, from its script and its line and column there.
+/// That of a script's top level has no place.
+pub fn anonymous(file: &str, place: Option<(u32, u32)>) -> String {
+    match (last_component(file), place) {
+        ("", _) => "(anonymous)".to_owned(),
+        (script, None | Some((1, 1))) => format!("(anonymous in {script})"),
+        (script, Some((line, column))) => format!("(anonymous in {script}:{line}:{column})"),
+    }
+}
+
 /// Lines of one compiled function can lie in many files, but scripts reuse names in every file.
 pub(crate) fn is_scripted(frame: &Frame<'_>) -> bool {
     let extension = || frame.file.rsplit_once('.').map_or("", |(_, extension)| extension);

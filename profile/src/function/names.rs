@@ -13,7 +13,7 @@ const NUMBERED_BY_RUN: [&str; 3] = [
 ];
 
 /// Within one build these tell functions apart, so only a comparison drops them.
-const NUMBERED_BY_BUILD: [&str; 11] = [
+const NUMBERED_BY_BUILD: [&str; 12] = [
     // An unnamed frame's offset, and its library's version.
     r"^(\[[^\]]+?(?:\.so)?)(?:\.\d+)*\+0x[[:xdigit:]]+\b",
     // Rust's symbol hashes, crate hashes and closure numbers.
@@ -32,6 +32,8 @@ const NUMBERED_BY_BUILD: [&str; 11] = [
     r"(\$lambda-|\$)\d+\b",
     // The hash in the name of a JavaScript bundle.
     r"(\(anonymous in .*?)[.-][[:xdigit:]]{8,}\b",
+    // The line and column of a JavaScript function that has no name.
+    r":\d+:\d+(\))$",
 ];
 
 static BY_RUN: LazyLock<Regex> = LazyLock::new(|| any_of(&NUMBERED_BY_RUN));
@@ -92,8 +94,8 @@ mod tests {
                 "B$$EnhancerBySpringCGLIB$$.go",
             ),
             (
-                "(anonymous in app.3f2a1b9c.js)",
-                "(anonymous in app.00c0ffee.js)",
+                "(anonymous in app.3f2a1b9c.js:3:7)",
+                "(anonymous in app.00c0ffee.js:14:7)",
                 "(anonymous in app.js)",
             ),
         ] {

@@ -55,7 +55,7 @@ pub(crate) struct Function<'a> {
     /// As the profile spells it, or else as its base does. With several spellings, the key's.
     pub(crate) name: Cow<'a, str>,
     label: Option<String>,
-    /// One of its frames, with a file if any has one.
+    /// One of its frames, with a file if any has one, and approximate if any is.
     pub(crate) frame: Frame<'a>,
     /// Of the profile, and of its base.
     shares: [f64; 2],
@@ -239,7 +239,7 @@ fn add<'a>(
     let number = entry.index();
     let new = || Function { key, name: name.clone(), label: None, frame, shares: [0.0; 2] };
     let function = entry.or_insert_with(new);
-    if function.frame.file.is_empty() && !frame.file.is_empty() {
+    if function.frame.file.is_empty() && !frame.file.is_empty() || frame.is_approximate() {
         function.frame = frame;
     }
     let is_spelled_here = side == 0 || function.shares[0] == 0.0;

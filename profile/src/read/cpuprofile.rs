@@ -38,6 +38,7 @@ struct CallFrame {
     url: String,
     /// Of the function's start, from 0. It is -1 for V8's own code.
     line_number: Option<i64>,
+    column_number: Option<i64>,
 }
 
 pub(super) fn read(file: File, limits: Limits) -> Result<Contents> {
@@ -86,14 +87,16 @@ fn intern_tree(nodes: &[Node], stacks: &mut Stacks) -> Result<HashMap<u32, Stack
         check_depth(depth)?;
         for id in &caller.children {
             let node = *by_id.get(id).ok_or_else(|| invalid("a child has no node"))?;
-            let CallFrame { function_name, url, line_number } = &node.call_frame;
-            let start_line = line_number.and_then(|line| u32::try_from(line).ok());
-            let start_line = start_line.map_or(0, |line| line.saturating_add(1));
+            let CallFrame { function_name, url, line_number, column_number } = &node.call_frame;
+            let from_one = |number: &Option<i64>| u32::try_from((*number)?).ok()?.checked_add(1);
+            let start_line = from_one(line_number).unwrap_or(0);
             let file = url.strip_prefix("file://").unwrap_or(url);
-            let function = &match (function_name.as_str(), file.rsplit('/').next()) {
-                ("", Some("") | None) => "(anonymous)".to_owned(),
-                ("", Some(script)) => format!("(anonymous {script}:{start_line})"),
-                (name, _) => name.to_owned(),
+            let function = &match function_name.as_str() {
+                "" => crate::function::anonymous(
+                    file,
+                    from_one(line_number).zip(from_one(column_number)),
+                ),
+                name => name.to_owned(),
             };
             let kind = FrameKind::Js;
             let frame =

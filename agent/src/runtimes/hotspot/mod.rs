@@ -1,20 +1,28 @@
 //! HotSpot: finds its code cache, and names the methods that its frames refer to.
 
+mod lines;
+mod packed;
 mod scopes;
 mod structs;
+mod stubs;
+mod variables;
 
 use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_agent_ebpf::runtimes::hotspot::{Heap, INTERPRETED, RETURNED, Settings};
-use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
+use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
 use pilotlight_profile::{FrameKind, jfr};
 
+use self::lines::Lines;
+use self::packed::Packing;
 use self::scopes::Scopes;
 pub(super) use self::structs::Binary;
 use self::structs::Structs;
+use self::variables::{Variable, Variables};
 use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
 use crate::symbols::MAX_NAME_BYTES;
+use crate::unwind::Image;
 
 const OLDEST: u32 = 11;
 const INTERPRETER: &str = "AbstractInterpreter::_code";
@@ -22,6 +30,12 @@ const INTERPRETER: &str = "AbstractInterpreter::_code";
 struct HotSpot {
     settings: Settings,
     scopes: Scopes,
+    lines: Lines,
+    variables: Variables,
+    /// The newest stub that is in an image.
+    known_stub: u64,
+    /// Whether `DebugNonSafepoints` is known to be on.
+    records_all_inlining: bool,
     blob_name: u32,
     nmethod_method: u32,
     pool_header_bytes: u32,
@@ -44,16 +58,18 @@ impl Binary {
         let structs = Structs::read(self, bias, memory).ok_or(Refusal::NotYet)?;
         let release =
             structs.value("Abstract_VM_Version::_vm_major_version").filter(|&it| it >= OLDEST);
-        let mut hotspot =
-            release.and_then(|it| HotSpot::new(&structs, it)).ok_or(Refusal::Unsupported)?;
+        let variables = self.variables.moved_by(bias);
+        let mut hotspot = release
+            .and_then(|it| HotSpot::new(&structs, variables, it))
+            .ok_or(Refusal::Unsupported)?;
+        hotspot.records_all_inlining =
+            variables.value(Variable::DebugNonSafepoints, memory) == Some(1_u8);
+        hotspot.settings.continuations =
+            variables.continuations(&structs, memory).ok_or(Refusal::NotYet)?;
         find_code(&structs, memory, &mut hotspot.settings).ok_or(Refusal::NotYet)?;
         Ok(Attached {
             unwinder: Unwinder::HotSpot,
-            settings: kernel::Runtime::on_the_stack(
-                Unwinder::HotSpot,
-                hotspot.settings,
-                (file, 0..0),
-            ),
+            settings: kernel::Runtime::on_the_stack(Stage::HotSpot, hotspot.settings, (file, 0..0)),
             runtime: Box::new(hotspot),
         })
     }
@@ -90,7 +106,7 @@ fn find_code(structs: &Structs<'_>, memory: &Memory, settings: &mut Settings) ->
 
 impl HotSpot {
     /// `None` if a field that it needs is not described.
-    fn new(structs: &Structs<'_>, release: u32) -> Option<Self> {
+    fn new(structs: &Structs<'_>, variables: Variables, release: u32) -> Option<Self> {
         let at = |field| structs.offset(field);
         let settings = Settings {
             block_header_bytes: structs.size("HeapBlock")?,
@@ -113,7 +129,11 @@ impl HotSpot {
         };
         Some(Self {
             settings,
-            scopes: Scopes::new(structs, release)?,
+            scopes: Scopes::new(structs, Packing::of_release(release))?,
+            lines: Lines::new(structs, Packing::of_release(release))?,
+            variables,
+            known_stub: 0,
+            records_all_inlining: false,
             blob_name: at("CodeBlob::_name")?,
             nmethod_method: structs.any(["CompiledMethod::_method", "nmethod::_method"])?,
             pool_header_bytes: structs.size("ConstantPool")?,
@@ -140,7 +160,10 @@ impl HotSpot {
         let name =
             self.symbol(memory.get(pool, self.pool_header_bytes + 8 * u32::from(index))?, memory)?;
         let class = self.symbol(memory.get(memory.get(pool, pool_class)?, class_name)?, memory)?;
-        Some(Function::new(FrameKind::Jvm, &format!("{}.{name}", jfr::class_name(&class)), ""))
+        Some(Function {
+            line_table: self.lines.read(constant, memory).unwrap_or_default(),
+            ..Function::new(FrameKind::Jvm, &format!("{}.{name}", jfr::class_name(&class)), "")
+        })
     }
 
     fn symbol(&self, symbol: u64, memory: &Memory) -> Option<String> {
@@ -160,12 +183,18 @@ impl Runtime for HotSpot {
         known: &mut Functions,
     ) -> Option<Vec<Line>> {
         let Reference { address, position, check } = reference;
-        if position == INTERPRETED {
-            let read = || {
+        if position & INTERPRETED != 0 {
+            let read = |_: &mut _| {
                 (self.settings.check(address, memory.words()) == check)
                     .then(|| self.read(address, memory))?
             };
-            return Some(vec![known.get_or_read([address, check], read)?.into()]);
+            let function = known.get_or_read([address, check], read)?;
+            let constant =
+                memory.words()(address.wrapping_add(self.settings.method_constant.into()));
+            let index = (position as u32)
+                .wrapping_sub(constant as u32)
+                .wrapping_sub(self.lines.header_bytes);
+            return Some(vec![line_of(function, index)]);
         }
         // No two compilations have one ID. Of a stub, this is some other word that stays as it is.
         if u64::from(memory.get::<u32>(address, self.settings.nmethod_compile_id)?) != check {
@@ -175,21 +204,38 @@ impl Runtime for HotSpot {
         let name = memory.c_string(memory.get(address, self.blob_name)?, 100)?;
         if !name.ends_with("nmethod") {
             // A stub that calls something is only a way into it.
-            let stub = || Arc::new(Function::new(FrameKind::Native, &name, "")).into();
+            let name = if name == "vtable chunks" { "vtable stub" } else { &name };
+            let stub = || Arc::new(Function::new(FrameKind::Native, name, "")).into();
             return Some(Vec::from_iter((!is_return).then(stub)));
         }
         let outermost = memory.get(address, self.nmethod_method)?;
         let methods = self.scopes.methods(address, position as u32, is_return, memory);
-        let methods =
-            methods.filter(|it| it.first() == Some(&outermost)).unwrap_or_else(|| vec![outermost]);
-        let line = |method| {
+        let methods = methods
+            .filter(|it| it.first().is_some_and(|first| first.0 == outermost))
+            .unwrap_or_else(|| vec![(outermost, u32::MAX)]);
+        let line = |(method, index)| {
             let find = |known: &mut Functions| {
                 let key = [method, self.settings.check(method, memory.words())];
-                known.get_or_read(key, || self.read(method, memory))
+                known.get_or_read(key, |_| self.read(method, memory))
             };
             // Compiled code keeps its methods loaded.
-            known.get_or_find([method, check], find).map(Line::from)
+            known.get_or_find([method, check], find).map(|function| line_of(function, index))
         };
-        methods.into_iter().map(line).collect()
+        let mut lines: Vec<Line> = methods.into_iter().map(line).collect::<Option<_>>()?;
+        if !is_return && !self.records_all_inlining {
+            lines[1..].iter_mut().for_each(|inlined| inlined.is_approximate = true);
+        }
+        Some(lines)
     }
+
+    fn new_images(&mut self, memory: &Memory) -> Vec<Image> {
+        let newest = self.variables.value(Variable::Stubs, memory).unwrap_or(0);
+        let images = stubs::images(newest, self.known_stub, &self.settings, memory);
+        images.inspect(|_| self.known_stub = newest).unwrap_or_default()
+    }
+}
+
+fn line_of(function: Arc<Function>, bytecode_index: u32) -> Line {
+    let number = lines::find(&function.line_table, bytecode_index);
+    Line::new(function, number)
 }

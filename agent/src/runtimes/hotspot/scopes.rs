@@ -3,6 +3,7 @@
 //! A compiled method has a sorted list of places, at least its calls and safepoints. Each leads to a
 //! chain of scopes, and each scope has an index into the method's table of metadata.
 
+use super::packed::Packing;
 use super::structs::Structs;
 use crate::runtimes::{MAX_INLINED, Memory};
 
@@ -14,8 +15,7 @@ pub(super) struct Scopes {
     places_start: u32,
     places_end: u32,
     tables: Tables,
-    /// From JDK 20, no byte of a packed number is 0.
-    excluded: u32,
+    packing: Packing,
 }
 
 enum Tables {
@@ -31,7 +31,7 @@ enum Metadata {
 }
 
 impl Scopes {
-    pub(super) fn new(structs: &Structs<'_>, release: u32) -> Option<Self> {
+    pub(super) fn new(structs: &Structs<'_>, packing: Packing) -> Option<Self> {
         let at = |field| structs.offset(field);
         let (places_end, tables) = match at("nmethod::_immutable_data") {
             None => {
@@ -57,19 +57,20 @@ impl Scopes {
             places_start,
             places_end,
             tables,
-            excluded: (release >= 20).into(),
+            packing,
         })
     }
 
-    /// The addresses of the methods at `offset`, outermost first. A call has a place of its own. Any
-    /// other instruction is taken to be in the scope of the next place, as HotSpot itself takes it.
+    /// The address of each method at `offset`, outermost first, with the index of its bytecode there.
+    /// A call has a place of its own. Any other instruction is taken to be in the scope of the next
+    /// place, as HotSpot itself takes it.
     pub(super) fn methods(
         &self,
         nmethod: u64,
         offset: u32,
         is_return: bool,
         memory: &Memory,
-    ) -> Option<Vec<u64>> {
+    ) -> Option<Vec<(u64, u32)>> {
         let number = |field: u32| memory.get::<u32>(nmethod, field);
         let pointer = |field: u32| memory.get::<u64>(nmethod, field);
         let past = |base: u64, field: u32| base.checked_add(number(field)?.into());
@@ -100,23 +101,13 @@ impl Scopes {
             (place(low).filter(is_usable)?[1].cast_unsigned(), Vec::new());
         while scope != 0 && methods.len() < MAX_INLINED {
             let mut bytes = (0..).map_while(|at| memory.get::<u8>(scopes, scope.checked_add(at)?));
-            let (caller, index) = (self.unpack(&mut bytes)?, self.unpack(&mut bytes)?);
-            methods.insert(0, memory.get(metadata, index.checked_sub(1)?.checked_mul(8)?)?);
+            let mut number = || self.packing.unsigned(&mut bytes);
+            let [caller, index, bytecode] = [number()?, number()?, number()?];
+            let method = memory.get(metadata, index.checked_sub(1)?.checked_mul(8)?)?;
+            // The bytecodes count from 1 here, and 0 is the method's entry.
+            methods.insert(0, (method, bytecode.saturating_sub(1)));
             scope = caller;
         }
         (scope == 0).then_some(methods)
-    }
-
-    /// HotSpot's UNSIGNED5: up to five bytes, each worth 64 times the last. A low one ends the number.
-    fn unpack(&self, bytes: &mut impl Iterator<Item = u8>) -> Option<u32> {
-        let mut sum = 0u32;
-        for index in 0..5 {
-            let byte = bytes.next()?;
-            sum = sum.wrapping_add(u32::from(byte).checked_sub(self.excluded)? << (6 * index));
-            if byte < 192 {
-                break;
-            }
-        }
-        Some(sum)
     }
 }

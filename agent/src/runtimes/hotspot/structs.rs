@@ -4,6 +4,7 @@ use bytemuck::Pod;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::variables::Variables;
 use crate::elf::Elf;
 use crate::runtimes::Memory;
 
@@ -16,6 +17,7 @@ const MAX_OFFSET: u64 = 1 << 16;
 pub(in crate::runtimes) struct Binary {
     fields: [u64; 7],
     types: [u64; 4],
+    pub(super) variables: Variables,
 }
 
 impl Binary {
@@ -34,7 +36,11 @@ impl Binary {
         ];
         let types =
             ["Types", "TypeEntryArrayStride", "TypeEntryTypeNameOffset", "TypeEntrySizeOffset"];
-        Some(Self { fields: fields.map(address), types: types.map(address) })
+        Some(Self {
+            fields: fields.map(address),
+            types: types.map(address),
+            variables: Variables::of(elf),
+        })
     }
 }
 

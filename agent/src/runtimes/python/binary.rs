@@ -22,7 +22,7 @@ pub(in crate::runtimes) struct Binary {
     /// The addresses of `_PyRuntime` and `PyCode_Type`.
     pub(super) runtime: u64,
     pub(super) code_type: u64,
-    /// The file offsets of the interpreter's loop.
+    /// The file offsets of the interpreter's loop. Its main part is the last.
     pub(super) eval: Vec<Range<u32>>,
 }
 

@@ -44,6 +44,11 @@ impl Binary {
         let mut runs = self.runs(&references);
         let mut loops: Vec<_> =
             (0..natives.len()).filter(|&at| natives[at].1 == Place::Loop).collect();
+        if record.end == End::Whole && loops.is_empty() && !runs.is_empty() {
+            // The walk has skipped the loop, and Python's frames are not the callers of `main`.
+            record.end = End::NoRule;
+            natives.truncate(natives.iter().position(|it| it.1 != Place::Elsewhere).unwrap_or(0));
+        }
         let is_direct =
             |from: usize, to: usize| natives[from..to].iter().all(|it| it.1 != Place::Elsewhere);
         if let (End::Whole, false, [first, .., last]) = (record.end, is_cut, &loops[..])
@@ -154,6 +159,7 @@ mod tests {
             ("LixiLix", "1|", End::Whole, "1ixiLix"),
             // An unknown part of the loop, and a native walk that was cut.
             ("iiLix", "1|2|", End::Whole, "ii12ix"),
+            ("xix", "12|", End::Whole, "x12"),
             ("xiLix", "1|2|", End::NoRule, "xi1ix2"),
             ("iLi", "1|2|", End::TooDeep, "i12"),
         ] {

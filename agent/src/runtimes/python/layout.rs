@@ -64,6 +64,7 @@ impl Layout {
         Settings {
             interpreters: runtime.wrapping_add(self.runtime_interpreters.into()),
             position_mask: if minor < 11 { u32::MAX.into() } else { (1 << MARKER_SHIFT) - 1 },
+            loop_parts: Default::default(),
             interpreter_next: self.interpreter_next,
             interpreter_threads: self.interpreter_threads,
             thread_next: self.thread_next,

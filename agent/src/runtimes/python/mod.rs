@@ -6,8 +6,9 @@ mod layout;
 mod layouts;
 mod lines;
 
+use pilotlight_agent_ebpf::maps::Mapping;
 use pilotlight_agent_ebpf::runtimes::python::{MARKER_SHIFT, MAX_FRAMES, Settings};
-use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
+use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
 use pilotlight_profile::FrameKind;
 
 pub(super) use self::binary::Binary;
@@ -17,6 +18,7 @@ use crate::symbols::MAX_NAME_BYTES;
 
 /// A function with a larger one goes without lines.
 const MAX_LINE_TABLE_BYTES: usize = 256 << 10;
+const FIRST_WITH_JIT: u8 = 13;
 
 struct Python {
     minor: u8,
@@ -26,14 +28,27 @@ struct Python {
 }
 
 impl Binary {
-    pub(super) fn attach(&self, bias: u64, memory: &Memory) -> Result<Attached, Refusal> {
+    pub(super) fn attach(
+        &self,
+        bias: u64,
+        mapping: &Mapping,
+        memory: &Memory,
+    ) -> Result<Attached, Refusal> {
         let runtime = bias.wrapping_add(self.runtime);
         let layout = Layout::of(self.minor, runtime, memory)?;
-        let settings = layout.settings(self.minor, runtime);
+        let mut settings = layout.settings(self.minor, runtime);
+        let parts = self.eval.iter().rev().filter(|_| self.minor >= FIRST_WITH_JIT);
+        for (known, part) in settings.loop_parts.iter_mut().zip(parts) {
+            let start = mapping
+                .start
+                .wrapping_sub(mapping.file_offset.into())
+                .wrapping_add(part.start.into());
+            *known = [start, part.len() as u64];
+        }
         let code_type = bias.wrapping_add(self.code_type);
         Ok(Attached {
             unwinder: Unwinder::Python,
-            settings: kernel::Runtime::beside_the_stack(Unwinder::Python, settings),
+            settings: kernel::Runtime::beside_the_stack(Stage::Python, Stage::PythonJit, settings),
             runtime: Box::new(Python { minor: self.minor, layout, settings, code_type }),
         })
     }
@@ -47,7 +62,7 @@ impl Runtime for Python {
         known: &mut Functions,
     ) -> Option<Vec<Line>> {
         let Reference { address: code, position, check } = reference;
-        let read = || {
+        let read = |_: &mut _| {
             (self.settings.check(code, memory.words()) == check).then(|| self.read(code, memory))?
         };
         let function = known.get_or_read([code, check], read)?;
@@ -64,7 +79,7 @@ impl Runtime for Python {
             _ => position.saturating_sub(instructions),
         };
         let number = lines::find(self.minor, &function.line_table, function.start_line, offset);
-        Some(vec![Line { function, number: number.unwrap_or(0) }])
+        Some(vec![Line::new(function, number.unwrap_or(0))])
     }
 
     fn frames_of(&self, thread_pointer: u64, memory: &Memory) -> Vec<Reference> {

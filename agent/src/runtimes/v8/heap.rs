@@ -12,6 +12,7 @@ const STRING_LENGTH: u32 = 12;
 const CONTENTS: u32 = 16;
 /// How many strings one may be made of.
 const MAX_PIECES: usize = 64;
+const UNITS_IN_A_READ: u32 = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Heap<'a> {
@@ -42,12 +43,22 @@ impl Heap<'_> {
 
     /// The start of a string, or `None` if the object is something else.
     pub(super) fn string(self, object: u64) -> Option<String> {
+        let mut units = Vec::new();
+        self.read_string(object, MAX_NAME_BYTES as u32 + 1, |unit| units.push(unit))?;
+        Some(String::from_utf16_lossy(&units))
+    }
+
+    /// Calls `take` with each of a string's UTF-16 units, up to `limit` of them.
+    pub(super) fn read_string(
+        self,
+        object: u64,
+        mut limit: u32,
+        mut take: impl FnMut(u16),
+    ) -> Option<()> {
         // Each is a string, and how much to skip and at most to take of it.
-        let (mut pieces, mut units) = (vec![(object, 0u32, u32::MAX)], Vec::<u16>::new());
+        let mut pieces = vec![(object, 0u32, u32::MAX)];
         for _ in 0..MAX_PIECES {
-            let Some((piece, skip, most)) = pieces.pop() else {
-                return Some(String::from_utf16_lossy(&units));
-            };
+            let Some((piece, skip, most)) = pieces.pop() else { return Some(()) };
             let kind = self.type_of(piece).filter(|&it| it < FIRST_TYPE_AFTER_STRINGS)?;
             let length = self
                 .memory
@@ -75,14 +86,16 @@ impl Heap<'_> {
                 }
             };
             let width = if kind & 8 == 0 { 2 } else { 1 };
-            let length = (length as usize).min((MAX_NAME_BYTES + 1).saturating_sub(units.len()));
-            let bytes =
-                self.memory.bytes(characters, skip.checked_mul(width as u32)?, length * width)?;
-            units.extend(
-                bytes
-                    .chunks(width)
-                    .map(|unit| unit.iter().rfold(0, |sum, &byte| sum << 8 | u16::from(byte))),
-            );
+            let length = length.min(limit);
+            limit -= length;
+            for done in (0..length).step_by(UNITS_IN_A_READ as usize) {
+                let count = UNITS_IN_A_READ.min(length - done) as usize;
+                let offset = skip.checked_add(done)?.checked_mul(width as u32)?;
+                let bytes = self.memory.bytes(characters, offset, count * width)?;
+                for unit in bytes.chunks(width) {
+                    take(unit.iter().rfold(0, |sum, &byte| sum << 8 | u16::from(byte)));
+                }
+            }
         }
         None
     }

@@ -11,17 +11,16 @@ const MAX_CODE_BYTES: u64 = 512 << 10;
 /// An inlining is the position of its call, and the index of the function among the literals.
 const INLINING_BYTES: usize = 16;
 
-/// Outermost first, and without `shared` itself. `None` unless the code is optimised, and is its.
-pub(super) fn at(heap: Heap<'_>, shared: u64, address: u64) -> Option<Vec<u64>> {
+/// `shared` and then each function that is inlined in it, with the offset in its script that it has
+/// reached. `None` unless the code is optimised, and is its.
+pub(super) fn at(heap: Heap<'_>, shared: u64, address: u64) -> Option<Vec<(u64, Option<u32>)>> {
     let layout = heap.layout;
     let (start, code) = find_code(heap, address)?;
     let data = heap.field(code, layout.code_deoptimization)?;
     let owner = heap.element(data, layout.deoptimization_shared)?;
     // Later versions have it in a wrapper.
     (owner == shared || heap.field(owner, 8)? == shared).then_some(())?;
-    let inlinings = heap
-        .bytes(heap.element(data, layout.deoptimization_inlinings)?)
-        .filter(|it| !it.is_empty())?;
+    let inlinings = heap.bytes(heap.element(data, layout.deoptimization_inlinings)?)?;
     let literals = heap.element(data, layout.deoptimization_literals)?;
     let table = heap.bytes(heap.field(code, layout.code_positions)?)?;
     let (mut position, mut functions) =
@@ -35,10 +34,16 @@ pub(super) fn at(heap: Heap<'_>, shared: u64, address: u64) -> Option<Vec<u64>> 
             -1 => shared,
             index => heap.element(literals, index.cast_unsigned())? & !2,
         };
-        functions.insert(0, function);
+        functions.insert(0, (function, script_offset(position)));
         position = u64::from_le_bytes(*call);
     }
+    functions.insert(0, (shared, script_offset(position)));
     Some(functions)
+}
+
+/// A position has one more than this in 30 bits, above a bit that is set if it is in no script.
+fn script_offset(position: u64) -> Option<u32> {
+    (position as u32 >> 1 & ((1 << 30) - 1)).checked_sub(1).filter(|_| position & 1 == 0)
 }
 
 /// The function's own pointer will not do: a frame may run code that has since been replaced.

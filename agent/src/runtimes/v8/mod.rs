@@ -3,15 +3,17 @@
 mod binary;
 mod heap;
 mod inlined;
+mod script;
 
 use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_agent_ebpf::runtimes::v8::{ADDRESS_MASK, Settings, position};
-use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
-use pilotlight_profile::FrameKind;
+use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
+use pilotlight_profile::{FrameKind, function};
 
 pub(super) use self::binary::Binary;
 use self::binary::Layout;
 use self::heap::Heap;
+use self::script::Script;
 use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
 
 struct V8 {
@@ -32,7 +34,7 @@ impl Binary {
         Ok(Attached {
             unwinder: Unwinder::V8,
             settings: kernel::Runtime::on_the_stack(
-                Unwinder::V8,
+                Stage::V8,
                 settings,
                 (file, self.builtins.clone()),
             ),
@@ -50,50 +52,53 @@ impl Runtime for V8 {
     ) -> Option<Vec<Line>> {
         let (shared, heap) = (reference.address, Heap { layout: &self.layout, memory });
         let check = |shared| self.settings.check(shared, memory.words());
-        let mut line = |shared, expected| {
-            let read = || (check(shared) == expected).then(|| read(heap, shared))?;
-            known.get_or_read([shared, expected], read).map(Line::from)
+        let mut line = |shared, expected, offset: Option<u32>| {
+            let function = known.get_or_read([shared, expected], |known| {
+                (check(shared) == expected).then(|| read(heap, shared, known))?
+            })?;
+            let place = offset.and_then(|offset| Script::of(shared, heap, known)?.place(offset));
+            Some(Line::new(function, place.map_or(0, |(line, _)| line)))
         };
-        let mut lines = vec![line(shared, reference.check)?];
         let address = reference.position & ADDRESS_MASK;
-        if address != 0 && position(address, memory.words()) == reference.position {
-            let inlined = inlined::at(heap, shared, address).unwrap_or_default();
-            lines.extend(inlined.into_iter().map_while(|shared| line(shared, check(shared))));
-        }
+        let is_unchanged = address != 0 && position(address, memory.words()) == reference.position;
+        let calls = is_unchanged.then(|| inlined::at(heap, shared, address)).flatten();
+        let mut calls = calls.into_iter().flatten();
+        let mut lines = vec![line(shared, reference.check, calls.next().and_then(|call| call.1))?];
+        lines.extend(calls.map_while(|(shared, offset)| line(shared, check(shared), offset)));
         Some(lines)
     }
 }
 
-fn read(heap: Heap<'_>, shared: u64) -> Option<Function> {
+fn read(heap: Heap<'_>, shared: u64, known: &mut Functions) -> Option<Function> {
     let layout = heap.layout;
     heap.has_type(shared, layout.shared_type).then_some(())?;
-    let script = heap
-        .field(shared, layout.shared_script)
-        .filter(|&it| heap.has_type(it, layout.script_type));
-    let file =
-        script.and_then(|it| heap.string(heap.field(it, layout.script_name)?)).unwrap_or_default();
-    let file = file.strip_prefix("file://").unwrap_or(&file);
+    let script = Script::of(shared, heap, known);
+    let file = script.as_ref().map_or("", Script::file);
     let name = heap.field(shared, layout.shared_name)?;
-    let name = heap.string(name).or_else(|| name_in_scope(heap, name)).filter(|it| !it.is_empty());
-    // Those with no name are at least told apart by their script.
-    let anonymous = || match file.rsplit('/').next() {
-        None | Some("") => "(anonymous)".to_owned(),
-        Some(script) => format!("(anonymous in {script})"),
+    let (name, start) = match heap.string(name) {
+        Some(name) => (name, None),
+        None => read_scope(heap, name).unwrap_or_default(),
     };
-    Some(Function::new(FrameKind::Js, &name.unwrap_or_else(anonymous), file))
+    let place = start.and_then(|start| script.as_ref()?.place(start));
+    let name = if name.is_empty() { function::anonymous(file, place) } else { name };
+    let start_line = place.map_or(0, |(line, _)| line);
+    Some(Function { start_line, ..Function::new(FrameKind::Js, &name, file) })
 }
 
-/// Once a function is compiled, its name follows its variables in the description of its scope.
-fn name_in_scope(heap: Heap<'_>, scope: u64) -> Option<String> {
+/// Once a function is compiled, its name and its offset in its script are in the description of its scope.
+fn read_scope(heap: Heap<'_>, scope: u64) -> Option<(String, Option<u32>)> {
     /// The names of this many or more are in one table.
     const MAX_LISTED: u32 = 75;
+    let Layout { scope_variable_count, scope_first_variable, .. } = *heap.layout;
     let slot = |index: u32| heap.field(scope, index.checked_add(1)?.checked_mul(8)?);
-    let variables =
-        u16::try_from(slot(heap.layout.scope_variable_count)? >> 32).ok().map(u32::from)?;
-    let at = heap.layout.scope_first_variable
-        + variables
-        + if variables < MAX_LISTED { variables } else { 1 };
-    let own = heap.string(slot(at)?)?;
+    let number =
+        |index: u32| slot(index).filter(|&word| word as u32 == 0).map(|word| (word >> 32) as u32);
+    let variables = u16::try_from(number(scope_variable_count)?).ok().map(u32::from)?;
+    let at = scope_first_variable + variables + if variables < MAX_LISTED { variables } else { 1 };
     // After the name and its slot comes what it was assigned to, such as `exports.parse`.
-    if own.is_empty() { heap.string(slot(at + 2)?) } else { Some(own) }
+    let name = |index: u32| heap.string(slot(index)?);
+    let name = name(at).filter(|own| !own.is_empty()).or_else(|| name(at + 2)).unwrap_or_default();
+    // The offset came after those, until it was moved in front of the variables.
+    let is_in_front = scope_first_variable > scope_variable_count + 1;
+    Some((name, number(if is_in_front { scope_variable_count + 1 } else { at + 3 })))
 }

@@ -44,10 +44,18 @@ fn translate(
         Arch::X86_64 => (X86_64::RSP, X86_64::RBP),
         Arch::Arm64 => (AArch64::SP, AArch64::X29),
     };
+    // `longjmp` and its like describe the frame that they jump to, which did not call them.
+    let jumps = || row.register(sp).is_some();
     let pc = match row.register(return_address) {
         Some(RegisterRule::Undefined) => return Some(Rule::Outermost),
+        Some(RegisterRule::Register(register)) if !jumps() => {
+            return popped(arch, register, row.cfa());
+        }
         Some(RegisterRule::Offset(bytes)) => Saved::at(bytes)?,
-        None | Some(RegisterRule::SameValue) if arch == Arch::Arm64 => Saved::NOT,
+        None | Some(RegisterRule::SameValue) if arch == Arch::Arm64 => match return_address {
+            AArch64::X30 => Saved::NOT,
+            other => return popped(arch, other, row.cfa()),
+        },
         _ => return None,
     };
     let saved_fp = match row.register(fp) {
@@ -56,14 +64,30 @@ fn translate(
     };
     match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => {
-            let base = [(sp, Base::Sp), (fp, Base::Fp)].into_iter().find(|it| it.0 == register)?.1;
-            Some(Rule::Frame { base, offset_bytes: offset.try_into().ok()?, fp: saved_fp, pc })
+            let base =
+                Base::of_dwarf(arch, register.0).filter(|it| !it.is_general() || !jumps())?;
+            let offset_bytes = offset.try_into().ok()?;
+            Some(match (arch, row.register(X86_64::RBX), pc) {
+                (Arch::X86_64, Some(RegisterRule::Offset(bytes)), Saved(-1)) => {
+                    Rule::SavesRbx { base, offset_bytes, fp: saved_fp, rbx: Saved::at(bytes)? }
+                }
+                _ => Rule::Frame { base, offset_bytes, fp: saved_fp, pc },
+            })
         }
         CfaRule::Expression(expression) if arch == Arch::X86_64 => {
             x86_expression(expression.get(section).ok()?.0, saved_fp)
         }
         CfaRule::Expression(_) => None,
     }
+}
+
+/// The rule for a return address that is in `register`.
+fn popped(arch: Arch, register: Register, cfa: &CfaRule<usize>) -> Option<Rule> {
+    let CfaRule::RegisterAndOffset { register: base, offset } = *cfa else { return None };
+    let register = Base::of_dwarf(arch, register.0).filter(|it| it.is_general())?;
+    let offset_bytes = offset.try_into().ok()?;
+    (Base::of_dwarf(arch, base.0) == Some(Base::SP))
+        .then_some(Rule::Popped { register, offset_bytes })
 }
 
 /// The expressions that compilers, linkers and OpenSSL's assembly really use.
@@ -77,8 +101,8 @@ fn x86_expression(mut code: Slice<'_>, fp: Saved) -> Option<Rule> {
         return Some(Rule::Plt { push_end: literal - dw::DW_OP_lit0.0 });
     }
     let base = match dw::DwOp(code.read_u8().ok()?) {
-        dw::DW_OP_breg6 => Base::Fp,
-        dw::DW_OP_breg7 => Base::Sp,
+        dw::DW_OP_breg6 => Base::FP,
+        dw::DW_OP_breg7 => Base::SP,
         _ => return None,
     };
     let slot_bytes = code.read_sleb128().ok()?.try_into().ok()?;

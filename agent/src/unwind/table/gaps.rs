@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use object::Object as _;
+use object::{Object as _, SymbolIndex};
 use pilotlight_agent_ebpf::unwind::{Arch, Base, Rule, Saved};
 
 use super::rows::Rows;
@@ -14,13 +14,19 @@ use crate::elf::Elf;
 /// A shorter gap is padding, or a function too small to have a frame. It is not even read.
 const MIN_GAP_BYTES: u64 = 16;
 /// How much undescribed code is read in one file. The rest is walked by frame pointers.
-const MAX_READ_BYTES: u64 = 4 << 20;
+const MAX_READ_BYTES: u64 = 32 << 20;
+/// A table that gives a shorter function no frame is believed.
+const MIN_CHECKED_BYTES: u64 = 256;
 /// The entry point's own code is a handful of instructions.
 const ENTRY_BYTES: u64 = 32;
 
 /// The `rt_sigreturn` system call, in each way that it is written.
 const X86_64_SIGRETURN: &[&[u8]] = &[b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
 const ARM64_SIGRETURN: &[&[u8]] = &[b"\x68\x11\x80\xd2\x01\0\0\xd4"];
+/// Boost.Context's `push rbp; jmp rbx`, which starts a fiber's function, and the code after it, to
+/// which that function would return.
+const BOOST_TRAMPOLINES: [&[u8]; 2] =
+    [b"\x55\xff\xe3\x48\x31\xff", b"\x55\xff\xe3\xf3\x0f\x1e\xfa\x48\x31\xff"];
 
 /// The rule at a function's first instruction.
 pub(super) fn on_entry(arch: Arch) -> Rule {
@@ -28,19 +34,19 @@ pub(super) fn on_entry(arch: Arch) -> Rule {
         Arch::X86_64 => (8, Saved(-1)),
         Arch::Arm64 => (0, Saved::NOT),
     };
-    Rule::Frame { base: Base::Sp, offset_bytes, fp: Saved::NOT, pc }
+    Rule::Frame { base: Base::SP, offset_bytes, fp: Saved::NOT, pc }
 }
 
 pub(super) struct Gaps<'e, 'a> {
     elf: &'e Elf<'a>,
     code: Vec<Range<u64>>,
-    entries: OnceCell<Vec<u64>>,
+    starts: OnceCell<Vec<(u64, Option<SymbolIndex>)>>,
     bytes_left: u64,
 }
 
 impl<'e, 'a> Gaps<'e, 'a> {
     pub(super) fn new(elf: &'e Elf<'a>) -> Self {
-        Self { elf, code: elf.code(), entries: OnceCell::new(), bytes_left: MAX_READ_BYTES }
+        Self { elf, code: elf.code(), starts: OnceCell::new(), bytes_left: MAX_READ_BYTES }
     }
 
     pub(super) fn fill(&mut self, gap: Range<u64>, rows: &mut Rows) {
@@ -72,16 +78,37 @@ impl<'e, 'a> Gaps<'e, 'a> {
         }
     }
 
+    /// Reads a function to which its table gives no frame, if it plainly has one. Much assembly,
+    /// such as OpenBLAS's, opens a table and puts nothing in it.
+    pub(super) fn check(&mut self, function: Range<u64>, rows: &mut Rows) {
+        let bytes = function.end - function.start;
+        if self.elf.arch != Arch::X86_64 || bytes < MIN_CHECKED_BYTES {
+            return;
+        }
+        let code = self.elf.bytes_from(function.start).and_then(|code| code.get(..bytes as usize));
+        let Some(code) = code.filter(|code| x86::builds_frame(code)) else { return };
+        rows.push(function.start, Rule::Unknown);
+        if let Some(left) = self.bytes_left.checked_sub(bytes) {
+            self.bytes_left = left;
+            let rules = x86::rules(function.start, code, &[function.start], None);
+            rules.into_iter().for_each(|(at, rule)| rows.push(at, rule));
+        }
+    }
+
     /// The rules for `code`, which is at `start`, by the address from which each holds.
     fn read(&self, start: u64, code: &[u8]) -> BTreeMap<u64, Rule> {
         let end = start + code.len() as u64;
         let program_entry = Some(self.elf.file.entry()).filter(|at| (start..end).contains(at));
         let (mut rules, sigreturns) = match self.elf.arch {
             Arch::X86_64 => {
-                let entries = self.entries.get_or_init(|| self.elf.function_entries());
-                let inside = &entries[entries.partition_point(|&at| at < start)..];
-                let inside = &inside[..inside.partition_point(|&at| at < end)];
-                (x86::rules(start, code, inside, program_entry), X86_64_SIGRETURN)
+                let starts = self.starts.get_or_init(|| self.elf.function_starts());
+                let inside = &starts[starts.partition_point(|it| it.0 < start)..];
+                // Names are read only here, as a large program has tens of megabytes of them.
+                let inside = inside.iter().take_while(|it| it.0 < end);
+                let entered =
+                    inside.filter(|it| !it.1.is_some_and(|symbol| self.elf.is_cold_part(symbol)));
+                let entries = Vec::from_iter(entered.map(|it| it.0));
+                (x86::rules(start, code, &entries, program_entry), X86_64_SIGRETURN)
             }
             Arch::Arm64 => {
                 // The arm64 ABI keeps frame pointers, so they are a fair guess.
@@ -92,10 +119,13 @@ impl<'e, 'a> Gaps<'e, 'a> {
                 (rules, ARM64_SIGRETURN)
             }
         };
-        for pattern in sigreturns {
-            for (at, _) in code.windows(pattern.len()).enumerate().filter(|it| it.1 == *pattern) {
+        let find = |pattern| memchr::memmem::find_iter(code, pattern).map(|at| start + at as u64);
+        for at in BOOST_TRAMPOLINES.into_iter().flat_map(find) {
+            overlay(&mut rules, at + 2..at + 3, Rule::Trampoline);
+        }
+        for &pattern in sigreturns {
+            for at in find(pattern) {
                 // A handler returns to it, so it is looked up by the byte before.
-                let at = start + at as u64;
                 overlay(
                     &mut rules,
                     at.saturating_sub(1).max(start)..at + pattern.len() as u64,

@@ -4,6 +4,7 @@
 mod eh_frame;
 mod gaps;
 mod go;
+mod roots;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -52,9 +53,10 @@ pub(crate) fn build(elf: &Elf<'_>) -> Option<Vec<u64>> {
             Some(Span { start: function.entry, bytes, source: Source::Go { index } })
         },
     ));
-    spans.sort_unstable_by_key(|span| span.start);
+    // They are nearly in order, which this sort makes use of.
+    spans.sort_by_key(|span| span.start);
 
-    let mut rows = Rows::default();
+    let mut rows = Rows::new(roots::find(elf));
     let mut gaps = Gaps::new(elf);
     let mut context = UnwindContext::new();
     for segment in elf.segments.iter().filter(|segment| segment.executable) {
@@ -68,8 +70,10 @@ pub(crate) fn build(elf: &Elf<'_>) -> Option<Vec<u64>> {
             gaps.fill(covered..span.start, &mut rows);
             rows.push(span.start, Rule::Unknown);
             covered = span.start.saturating_add(span.bytes.into()).min(end);
+            let mut says_nothing = true;
             let push = |address: u64, rule: Rule| {
                 if address < covered {
+                    says_nothing &= rule == gaps::on_entry(elf.arch);
                     rows.push(address, rule);
                 }
             };
@@ -82,10 +86,11 @@ pub(crate) fn build(elf: &Elf<'_>) -> Option<Vec<u64>> {
                         &mut context,
                         push,
                     );
+                    if says_nothing {
+                        gaps.check(span.start..covered, &mut rows);
+                    }
                 }
-                (Source::Go { index }, _, Some(go)) => {
-                    go::rules(elf.arch, &go.function(index)?, push)
-                }
+                (Source::Go { index }, _, Some(go)) => go::rules(elf, &go.function(index)?, push),
                 _ => {}
             }
         }

@@ -1,5 +1,7 @@
 //! Collects rules in address order, and writes them in the layout that the unwinder searches.
 
+use std::ops::Range;
+
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use pilotlight_agent_ebpf::unwind::Rule;
@@ -17,14 +19,23 @@ pub(super) struct Rows {
     /// The latest rule. It is held back, since another may replace it at the same offset.
     pending: Option<(u32, Rule)>,
     written: Rule,
+    /// Code at which stacks end, whatever describes it. The next is last.
+    roots: Vec<(Range<u64>, Rule)>,
+    /// The end of the root that the rows have reached, and the rule that it hides.
+    root_end: Option<u64>,
+    described: Rule,
     /// What turns an address of the current segment into a file offset.
     bias: u64,
     overflowed: bool,
 }
 
-impl Default for Rows {
-    fn default() -> Self {
+impl Rows {
+    pub(super) fn new(mut roots: Vec<(Range<u64>, Rule)>) -> Self {
+        roots.sort_unstable_by_key(|(code, _)| std::cmp::Reverse(code.start));
         Self {
+            roots,
+            root_end: None,
+            described: Rule::Unknown,
             rules: [Rule::Unknown.pack()].into_iter().collect(),
             first_page: 0,
             pages: Vec::new(),
@@ -35,9 +46,7 @@ impl Default for Rows {
             overflowed: false,
         }
     }
-}
 
-impl Rows {
     /// Makes the addresses that follow those of `segment`.
     pub(super) fn enter(&mut self, segment: &Segment) {
         self.bias = segment.offset.wrapping_sub(segment.address);
@@ -45,6 +54,23 @@ impl Rows {
 
     /// Makes `rule` hold from `address` on. An address that goes backwards is ignored.
     pub(super) fn push(&mut self, address: u64, rule: Rule) {
+        loop {
+            if let Some(end) = self.root_end.take_if(|end| *end <= address) {
+                self.put(end, self.described);
+            }
+            let is_due = |(code, _): &mut (Range<u64>, _)| code.start <= address;
+            let next = if self.root_end.is_none() { self.roots.pop_if(is_due) } else { None };
+            let Some((code, root)) = next else { break };
+            self.put(code.start, root);
+            self.root_end = Some(code.end);
+        }
+        self.described = rule;
+        if self.root_end.is_none() {
+            self.put(address, rule);
+        }
+    }
+
+    fn put(&mut self, address: u64, rule: Rule) {
         let Ok(offset) = u32::try_from(address.wrapping_add(self.bias)) else { return };
         match self.pending {
             Some((pending, _)) if offset < pending => return,

@@ -6,7 +6,7 @@ use gimli::{
 };
 use gimli::{CieOrFde, EhFrame, UnwindSection as _};
 use pilotlight_agent_ebpf::record::End;
-use pilotlight_agent_ebpf::unwind::{Arch, Base, Registers, Saved, step, table};
+use pilotlight_agent_ebpf::unwind::{Arch, Base, Kept, Registers, Saved, step, table};
 
 use super::*;
 use crate::elf::Slice;
@@ -32,6 +32,11 @@ fn read(path: &str) -> Vec<u8> {
 /// A stack in which each word is different, and points a little further up.
 fn memory(address: u64) -> u64 {
     address.wrapping_mul(3) % 0x1000 * 8 + address
+}
+
+/// Each general register points somewhere else in that stack.
+fn general(register: Base) -> u64 {
+    register.value_in(&std::array::from_fn(|index| 0x7000_0800 + 64 * index as u64))
 }
 
 fn for_each_row<'a>(
@@ -63,7 +68,10 @@ fn by_gimli(
         Arch::Arm64 => (AArch64::SP, AArch64::X29, (AArch64::X30, at.lr)),
     };
     let known = [(sp, at.sp), (fp, at.fp), other];
-    let value_of = |register: Register| Some(known.iter().find(|it| it.0 == register)?.1);
+    let value_of = |register: Register| {
+        let named = known.iter().find(|it| it.0 == register).map(|it| it.1);
+        named.or_else(|| Base::of_dwarf(arch, register.0).map(general))
+    };
     let evaluate = |expression: UnwindExpression<usize>| {
         let encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
         let mut evaluation = expression.get(&frames.section).unwrap().evaluation(encoding);
@@ -90,6 +98,7 @@ fn by_gimli(
         None | Some(RegisterRule::SameValue) => value_of(register),
         Some(RegisterRule::Offset(bytes)) => Some(memory(cfa.wrapping_add_signed(bytes))),
         Some(RegisterRule::Expression(expression)) => evaluate(expression).map(memory),
+        Some(RegisterRule::Register(other)) => value_of(other),
         _ => None,
     };
     let return_address = entry.cie().return_address_register();
@@ -108,13 +117,19 @@ fn assert_agrees_with_gimli(path: &str, arch: Arch) {
     let (mut agreed, mut refused) = (0, 0);
     for_each_row(&frames, |entry, row| {
         for pc in [row.start_address(), row.end_address() - 1] {
-            let at =
-                Registers { pc, sp: 0x7000_0000, fp: 0x7000_0400, lr: 0x123_4560, returned: 0 };
+            let at = Registers {
+                pc,
+                sp: 0x7000_0000,
+                fp: 0x7000_0400,
+                lr: 0x123_4560,
+                returned: 0,
+                kept: Kept::ALL,
+            };
             let Some(expected) = by_gimli(arch, &frames, (entry, row), &at) else { continue };
             let segment = elf.segments.iter().find(|it| it.addresses().contains(&pc)).unwrap();
             let offset = (pc - segment.address + segment.offset) as u32;
             let rule = table::find(offset, |index| words.get(index as usize).copied()).unwrap();
-            match step(arch, Rule::unpack(rule), &at, |address| Some(memory(address))) {
+            match step(arch, Rule::unpack(rule), &at, general, |address| Some(memory(address))) {
                 Err(End::NoRule) => refused += 1,
                 found => {
                     assert_eq!(found.map(|it| [it.pc, it.sp, it.fp]), expected, "{path} {pc:#x}");
@@ -161,7 +176,8 @@ fn rules_from_instructions_match_the_compilers() {
             let Some(rules) = rules.as_ref().filter(|it| it.contains_key(&start)) else { return };
             // A row that starts with padding is no place that is ever sampled.
             match *rules.range(..row.end_address()).next_back().unwrap().1 {
-                Rule::Frame { base: Base::Sp, offset_bytes, pc: Saved(-1), .. } => {
+                Rule::Frame { base: Base::SP, offset_bytes, pc: Saved(-1), .. }
+                | Rule::SavesRbx { base: Base::SP, offset_bytes, .. } => {
                     if i64::from(offset_bytes) == offset { right += 1 } else { wrong.push(at) }
                 }
                 Rule::Unknown => unknown += 1,
@@ -171,6 +187,47 @@ fn rules_from_instructions_match_the_compilers() {
         let counts = format!("{path}: {right} right, {unknown} unknown, wrong at {wrong:x?}");
         assert!(right > 2000 && unknown * 50 < right && wrong.len() * 200 < right, "{counts}");
     }
+}
+
+/// Code that aligns its stack is measured from the register or the word that holds the old one.
+#[test]
+fn realigned_code_is_followed_through_its_copy() {
+    let code = [
+        &b"\x53"[..],            // 0: push rbx
+        b"\x48\x89\xe0",         // 1: mov rax, rsp
+        b"\x48\x83\xe4\xc0",     // 4: and rsp, -64
+        b"\x48\x89\x44\x24\x08", // 8: mov [rsp + 8], rax
+        b"\x31\xc0",             // 13: xor eax, eax
+        b"\x50",                 // 15: push rax
+        b"\x48\x8b\x64\x24\x10", // 16: mov rsp, [rsp + 16]
+        b"\x5b",                 // 21: pop rbx
+        b"\xc3",                 // 22: ret
+    ];
+    let fp = Saved::NOT;
+    let saving = |base| Rule::SavesRbx { base, offset_bytes: 16, fp, rbx: Saved(-2) };
+    let spilt = |slot_bytes| Rule::Realigned { base: Base::SP, slot_bytes, add_words: 2, fp };
+    let expected = [
+        (0, gaps::on_entry(Arch::X86_64)),
+        (1, saving(Base::SP)),
+        (8, saving(Base::of_dwarf(Arch::X86_64, 0).unwrap())),
+        (13, spilt(8)),
+        (16, spilt(16)),
+        (21, saving(Base::SP)),
+        (22, gaps::on_entry(Arch::X86_64)),
+    ];
+    assert_eq!(x86::rules(0, &code.concat(), &[0], None), expected.into());
+}
+
+/// Clearing `rbp` marks a thread's first function only where one can begin.
+#[test]
+fn cleared_frame_pointer_is_no_root_in_the_midst_of_code() {
+    let is_root = |first: &[u8]| {
+        // `xor ebp, ebp`, and a jump to itself.
+        let rules = x86::rules(0, &[first, b"\x31\xed\xeb\xfe"].concat(), &[0], None);
+        rules.into_values().any(|rule| rule == Rule::Outermost)
+    };
+    let (system_call, addition) = (b"\x0f\x05", b"\x01\xc0");
+    assert_eq!([is_root(b""), is_root(system_call), is_root(addition)], [true, true, false]);
 }
 
 /// Whatever a container makes of a file's headers and frames, a table is built or refused.

@@ -82,11 +82,14 @@ fn bcc_stacks_take_their_type_from_the_first_line() {
 fn cpuprofile_samples_last_until_the_next() {
     let text = r#"{"nodes":[
         {"id":1,"callFrame":{"functionName":"(root)","url":"","lineNumber":-1},"children":[2,4]},
-        {"id":2,"callFrame":{"functionName":"","url":"file:///a/b.js","lineNumber":0},"children":[3]},
+        {"id":2,"callFrame":{"functionName":"","url":"file:///a/b.js","lineNumber":0,"columnNumber":6},"children":[3]},
         {"id":3,"callFrame":{"functionName":"heavy","url":"file:///a/b.js","lineNumber":4}},
         {"id":4,"callFrame":{"functionName":"(idle)","url":"","lineNumber":-1}}],
         "startTime":100,"endTime":120,"samples":[3,4,2],"timeDeltas":[0,4,-1]}"#;
-    assert_eq!(stacks_in(text).0, ["(anonymous b.js:1)=1000", "heavy<(anonymous b.js:1)=3000"]);
+    assert_eq!(
+        stacks_in(text).0,
+        ["(anonymous in b.js:1:7)=1000", "heavy<(anonymous in b.js:1:7)=3000"]
+    );
     assert_eq!(total_as(text, "wall").1, 20_000);
     assert!(refusal(text.replace("[3]", "[1]")).contains("two callers"));
     assert!(refusal(text.replace("[3,4,2]", "[3,4,9]")).contains("no node"));

@@ -1,8 +1,11 @@
 //! HotSpot's frames are on the native stack. Interpreted ones have frame pointers. The size of a
 //! compiled one is in the header of its code, which the code cache's map of segments leads to.
 
+mod frozen;
+
 use bytemuck::{Pod, Zeroable};
 
+pub use self::frozen::{COLOURED, Continuations, Cursor, WIDE};
 use super::{Reference, field};
 use crate::record::End;
 use crate::unwind::{Arch, Base, Registers, Rule, Saved, step};
@@ -12,7 +15,9 @@ const MAX_HOPS: usize = 16;
 /// Where an interpreted frame has these, in bytes below its frame pointer.
 const CALLERS_SP: u64 = 8;
 const METHOD: u64 = 24;
-/// The position of an interpreted frame, whose address is that of a `Method`.
+const X86_64_BYTECODE: u64 = 64;
+/// In the position of an interpreted frame, whose address is that of a `Method`, beside the lower
+/// half of its bytecode's address.
 pub const INTERPRETED: u64 = 1 << 33;
 /// In the position of any other, beside its offset in the code, if that is a return address.
 pub const RETURNED: u64 = 1 << 32;
@@ -30,6 +35,7 @@ pub struct Heap {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
     pub heaps: [Heap; 3],
+    pub continuations: Continuations,
     pub interpreter_start: u64,
     pub interpreter_bytes: u64,
     pub segment_shift: u32,
@@ -52,17 +58,19 @@ pub struct Settings {
 impl Settings {
     /// The frame at `at`, unless it is half built, and its caller's registers.
     ///
+    /// `r13` is that register as the sample found it, where the interpreter keeps its next bytecode.
     /// `settle` returns its argument, in a way that makes a verifier forget how that was found.
     #[inline(always)]
     pub fn step(
         &self,
         arch: Arch,
         at: &Registers,
+        r13: u64,
         read: impl Fn(u64) -> u64 + Copy,
         settle: impl Fn(u64) -> u64,
     ) -> (Option<Reference>, Result<Registers, End>) {
-        let walk = |rule: Rule| step(arch, rule, at, |address| Some(read(address)));
-        if at.pc.wrapping_sub(self.interpreter_start) < self.interpreter_bytes {
+        let walk = |rule: Rule| step(arch, rule, at, |_| 0, |address| Some(read(address)));
+        if self.is_interpreted(at.pc) {
             let slot = |below: u64| at.fp.wrapping_sub(below);
             // A compiled caller's frame is measured from before its arguments were laid out anew.
             let caller =
@@ -70,9 +78,12 @@ impl Settings {
             if caller.is_err() || slot(METHOD) < at.sp {
                 return (None, caller);
             }
-            let method = read(slot(METHOD));
-            let check = self.check(method, read);
-            return (Some(Reference { address: method, position: INTERPRETED, check }), caller);
+            let bytecode = match arch {
+                Arch::X86_64 if at.returned == 0 => r13,
+                Arch::X86_64 => read(slot(X86_64_BYTECODE)),
+                Arch::Arm64 => 0,
+            };
+            return (Some(self.interpreted(at.fp, bytecode, read)), caller);
         }
         let blob @ 1.. = settle(self.find_blob(at.pc, read, &settle).unwrap_or(0)) else {
             return (None, Err(End::UnknownCode));
@@ -80,15 +91,38 @@ impl Settings {
         let rule = settle(self.rule(arch, at, blob, read).pack());
         let caller = match Rule::unpack(rule) {
             Rule::Frame { offset_bytes, fp, pc, .. } => {
-                walk(Rule::Frame { base: Base::Sp, offset_bytes, fp, pc })
+                walk(Rule::Frame { base: Base::SP, offset_bytes, fp, pc })
             }
             Rule::FramePointer => walk(Rule::FramePointer),
             _ => Err(End::NoRule),
         };
-        let offset = at.pc.wrapping_sub(self.code_start(blob, read));
-        let position = u64::from(offset as u32) | at.returned << 32;
+        (Some(self.compiled(blob, at.pc, at.returned, read)), caller)
+    }
+
+    #[inline(always)]
+    fn is_interpreted(&self, pc: u64) -> bool {
+        pc.wrapping_sub(self.interpreter_start) < self.interpreter_bytes
+    }
+
+    #[inline(always)]
+    fn interpreted(&self, fp: u64, bytecode: u64, read: impl Fn(u64) -> u64 + Copy) -> Reference {
+        let method = read(fp.wrapping_sub(METHOD));
+        let position = INTERPRETED | u64::from(bytecode as u32);
+        Reference { address: method, position, check: self.check(method, read) }
+    }
+
+    #[inline(always)]
+    fn compiled(
+        &self,
+        blob: u64,
+        pc: u64,
+        returned: u64,
+        read: impl Fn(u64) -> u64 + Copy,
+    ) -> Reference {
+        let offset = pc.wrapping_sub(self.code_start(blob, read));
+        let position = u64::from(offset as u32) | returned << 32;
         let check = u64::from(field(read, blob, self.nmethod_compile_id) as u32);
-        (Some(Reference { address: blob, position, check }), caller)
+        Reference { address: blob, position, check }
     }
 
     /// Classes are unloaded, and their memory is used again. Each symbol has a random hash.
@@ -113,9 +147,10 @@ impl Settings {
         heap.map_or((0, 0), |heap| (heap.start, heap.segment_map))
     }
 
-    /// A segment's byte in the map says how far to go back towards the start of its block.
+    /// The header of the code at `address`. A segment's byte in the map says how far to go back
+    /// towards the start of its block.
     #[inline(always)]
-    fn find_blob(
+    pub fn find_blob(
         &self,
         address: u64,
         read: impl Fn(u64) -> u64 + Copy,
@@ -146,8 +181,16 @@ impl Settings {
         read: impl Fn(u64) -> u64 + Copy,
     ) -> Rule {
         let bytes = (field(read, blob, self.blob_frame_words) as i32).wrapping_mul(8);
+        if at.returned != 0 && bytes > 0 {
+            return frame(bytes, Saved(-2));
+        }
         if at.returned != 0 {
-            return if bytes > 0 { frame(bytes, Saved(-2)) } else { Rule::FramePointer };
+            // A return that follows no call is to a virtual thread's barrier, in a JVM that has no
+            // symbol to say so. The frame pointer would skip the thread's frozen frames.
+            let before = read(at.pc.wrapping_sub(8));
+            let follows_call = (before >> 24) as u8 == 0xe8 || (before >> 48) & 0xf8ff == 0xd0ff;
+            let is_call = follows_call || matches!(arch, Arch::Arm64);
+            return if is_call { Rule::FramePointer } else { Rule::Unknown };
         }
         let complete = field(read, blob, self.blob_frame_complete) as i16;
         if bytes <= 0 || complete <= 0 {
@@ -177,7 +220,7 @@ impl Settings {
 
 #[inline(always)]
 fn frame(offset_bytes: i32, fp: Saved) -> Rule {
-    Rule::Frame { base: Base::Sp, offset_bytes, fp, pc: Saved(-1) }
+    Rule::Frame { base: Base::SP, offset_bytes, fp, pc: Saved(-1) }
 }
 
 #[inline(always)]
@@ -185,7 +228,7 @@ fn on_entry(arch: Arch) -> Rule {
     match arch {
         Arch::X86_64 => frame(8, Saved::NOT),
         Arch::Arm64 => {
-            Rule::Frame { base: Base::Sp, offset_bytes: 0, fp: Saved::NOT, pc: Saved::NOT }
+            Rule::Frame { base: Base::SP, offset_bytes: 0, fp: Saved::NOT, pc: Saved::NOT }
         }
     }
 }

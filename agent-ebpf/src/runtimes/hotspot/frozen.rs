@@ -1,0 +1,160 @@
+//! The frames of a virtual thread that are frozen in the heap, on x86-64.
+//!
+//! A virtual thread that wakes gets only its top frames back. The last of them returns to a barrier,
+//! which fetches more from the thread's stack chunks:
+//!
+//! ```text
+//! native stack                       heap
+//! | thawed frames     |
+//! | return barrier    |
+//! | stack arguments   |
+//! | ContinuationEntry | -> Continuation.tail -> StackChunk -> parent -> …
+//! | carrier's frames  |                         | frozen frames |
+//! ```
+//!
+//! The layouts are those of HotSpot's `continuationEntry.hpp` and `stackChunkFrameStream_x86.inline.hpp`.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{CALLERS_SP, Settings, X86_64_BYTECODE};
+use crate::record::End;
+use crate::runtimes::{Reference, field};
+use crate::unwind::Registers;
+
+/// Values of [`Continuations::pointer_shift`]: pointers are whole addresses, or they are ZGC's.
+pub const WIDE: u32 = 64;
+pub const COLOURED: u32 = 65;
+
+/// Where an interpreted frame says how many words up its first variable is.
+const LOCALS: u64 = 56;
+/// How far the entry is looked for, past the stack arguments of the last frame.
+const MAX_SEARCHED_WORDS: u64 = 32;
+
+/// Those after `pointer_shift` are offsets in objects.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Continuations {
+    /// 0 in a JVM that has no virtual threads.
+    pub return_barrier: u64,
+    /// It holds the address to which a continuation's first frame returns. 0 if chunks cannot be read.
+    pub entry_pc_variable: u64,
+    /// A compressed pointer is shifted and added to this.
+    pub pointer_base: u64,
+    pub pointer_shift: u32,
+    pub continuation_tail: u32,
+    pub chunk_parent: u32,
+    pub chunk_stack: u32,
+    /// Words from the start of the chunk's stack: to its top frame, and to the end of its last.
+    pub chunk_sp: u32,
+    pub chunk_end: u32,
+    /// If not 0, the end is lower by the number here, as before JDK 23.
+    pub chunk_arguments: u32,
+    pub unused: u32,
+}
+
+/// A frozen frame.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Cursor {
+    /// The `ContinuationEntry`, or 0 until it is found.
+    pub entry: u64,
+    chunk: u64,
+    end: u64,
+    /// At or past `end` once the chunk has no more frames.
+    sp: u64,
+    /// Where the callee saved the frame's `rbp` and, a word above, its return address.
+    link: u64,
+}
+
+impl Continuations {
+    /// The object that a field points to, or 0.
+    #[inline(always)]
+    fn object(&self, holder: u64, offset: u32, read: impl Fn(u64) -> u64) -> u64 {
+        let word = field(read, holder, offset);
+        match self.pointer_shift {
+            WIDE => word,
+            // One of four bits is set, and the address begins right above it.
+            COLOURED => word >> (13 + (0x3_0002_0100_u64 >> (4 * (word >> 12 & 15)) & 3)),
+            _ if word as u32 == 0 => 0,
+            shift => self.pointer_base.wrapping_add(u64::from(word as u32).wrapping_shl(shift)),
+        }
+    }
+
+    /// The top frame of a chunk.
+    #[inline(always)]
+    fn top_of(&self, chunk: u64, entry: u64, read: impl Fn(u64) -> u64 + Copy) -> Cursor {
+        let bytes = |offset: u32| 8 * u64::from(field(read, chunk, offset) as u32);
+        let stack = chunk.wrapping_add(self.chunk_stack.into());
+        let arguments = if self.chunk_arguments == 0 { 0 } else { bytes(self.chunk_arguments) };
+        let sp = stack.wrapping_add(bytes(self.chunk_sp));
+        let end = stack.wrapping_add(bytes(self.chunk_end)).wrapping_sub(arguments);
+        Cursor { entry, chunk, end, sp, link: sp.wrapping_sub(16) }
+    }
+}
+
+impl Settings {
+    /// The first frozen frame, where `at` is a return to the barrier.
+    #[inline(always)]
+    pub fn first_frozen(&self, at: &Registers, read: impl Fn(u64) -> u64 + Copy) -> Option<Cursor> {
+        let layout = &self.continuations;
+        if layout.entry_pc_variable == 0 {
+            return None;
+        }
+        (0..MAX_SEARCHED_WORDS).find_map(
+            #[inline(always)]
+            |index| {
+                // An entry is aligned, and has its continuation in its second or third word.
+                let before = at.sp.wrapping_add(8 * index);
+                let entry = before & !15;
+                let continuation = field(read, before, 8);
+                let mut top = layout.top_of(
+                    layout.object(continuation, layout.continuation_tail, read),
+                    entry,
+                    read,
+                );
+                if top.sp >= top.end {
+                    top = layout.top_of(
+                        layout.object(top.chunk, layout.chunk_parent, read),
+                        entry,
+                        read,
+                    );
+                }
+                (top.sp < top.end && self.heap_of(field(read, top.link, 8)).0 != 0).then_some(top)
+            },
+        )
+    }
+
+    /// The frame at `at`, and the next. Past a chunk's last frame, it goes to the top of the next chunk.
+    #[inline(always)]
+    pub fn step_frozen(
+        &self,
+        at: &Cursor,
+        read: impl Fn(u64) -> u64 + Copy,
+        settle: impl Fn(u64) -> u64,
+    ) -> Result<(Option<Reference>, Option<Cursor>), End> {
+        let layout = &self.continuations;
+        if at.sp.wrapping_add(16) >= at.end {
+            let parent = settle(layout.object(at.chunk, layout.chunk_parent, read));
+            return Ok((None, (parent != 0).then(|| layout.top_of(parent, at.entry, read))));
+        }
+        let pc = field(read, at.link, 8);
+        if self.is_interpreted(pc) {
+            // A chunk can be moved, so these are kept as distances in words.
+            let from = |base: u64, slot: u64| base.wrapping_add(read(slot).wrapping_mul(8));
+            let fp = from(at.link, at.link);
+            let is_last = from(fp, fp.wrapping_sub(LOCALS)).wrapping_add(8) >= at.end;
+            let sp = if is_last { at.end } else { from(fp, fp.wrapping_sub(CALLERS_SP)) };
+            let reference = self.interpreted(fp, read(fp.wrapping_sub(X86_64_BYTECODE)), read);
+            return Ok((Some(reference), Some(Cursor { sp, link: fp, ..*at })));
+        }
+        let blob @ 1.. = settle(self.find_blob(pc, read, &settle).unwrap_or(0)) else {
+            return Err(End::VirtualThread);
+        };
+        let words @ 1.. = field(read, blob, self.blob_frame_words) as u16 else {
+            return Err(End::VirtualThread);
+        };
+        let sp = at.sp.wrapping_add(8 * u64::from(words));
+        let next = Cursor { sp, link: sp.wrapping_sub(16), ..*at };
+        Ok((Some(self.compiled(blob, pc, 1, read)), Some(next)))
+    }
+}

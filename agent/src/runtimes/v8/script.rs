@@ -1,0 +1,62 @@
+//! Turns places in a script into lines. V8 counts a script's lines only when it prints a stack trace,
+//! so they are counted from its source.
+
+use std::sync::Arc;
+
+use pilotlight_profile::FrameKind;
+
+use super::heap::Heap;
+use crate::runtimes::{Function, Functions};
+
+/// What lies past this many characters, or lines, has no line.
+const MAX_SOURCE_UNITS: u32 = 64 << 20;
+const MAX_LINES: usize = 1 << 20;
+/// No function's description is at this address.
+const SCRIPTS: u64 = 0;
+
+/// It is kept among the functions, as the one that all of its file is. Its table has the offset
+/// at which each line ends.
+pub(super) struct Script(Arc<Function>);
+
+impl Script {
+    /// That of a function. One of V8's own has none.
+    pub(super) fn of(shared: u64, heap: Heap<'_>, known: &mut Functions) -> Option<Self> {
+        let layout = heap.layout;
+        let script = heap
+            .field(shared, layout.shared_script)
+            .filter(|&it| heap.has_type(it, layout.script_type))?;
+        let read = |_: &mut _| {
+            let file = heap.string(heap.field(script, layout.script_name)?).unwrap_or_default();
+            let line_table =
+                line_ends(heap, heap.field(script, layout.script_source)?).unwrap_or_default();
+            let file = file.strip_prefix("file://").unwrap_or(&file);
+            Some(Function { line_table, ..Function::new(FrameKind::Js, "", file) })
+        };
+        known.get_or_read([SCRIPTS, heap.field(script, layout.script_id)?], read).map(Self)
+    }
+
+    pub(super) fn file(&self) -> &str {
+        &self.0.file
+    }
+
+    /// The line and the column of a character, both from 1.
+    pub(super) fn place(&self, offset: u32) -> Option<(u32, u32)> {
+        let ends = self.0.line_table.as_chunks().0;
+        let line = ends.partition_point(|&end| u32::from_ne_bytes(end) < offset);
+        let start = line.checked_sub(1).map_or(0, |before| u32::from_ne_bytes(ends[before]) + 1);
+        (line < ends.len()).then(|| (line as u32 + 1, offset - start + 1))
+    }
+}
+
+fn line_ends(heap: Heap<'_>, source: u64) -> Option<Box<[u8]>> {
+    let mut ends = Vec::new();
+    let mut offset = 0_u32;
+    heap.read_string(source, MAX_SOURCE_UNITS, |unit| {
+        if unit == u16::from(b'\n') && ends.len() < MAX_LINES {
+            ends.push(offset);
+        }
+        offset += 1;
+    })?;
+    ends.extend((ends.len() < MAX_LINES).then_some(offset));
+    Some(bytemuck::cast_slice(&ends).into())
+}
