@@ -36,6 +36,7 @@ mod scaling;
 mod senders;
 mod storage;
 mod symbols;
+mod unwinding;
 mod upgrade;
 mod volumes;
 mod waits;

@@ -82,6 +82,19 @@ fn line_tables_keep_a_functions_full_path() {
     recorded.assert_mostly(0.95, ">::total;");
 }
 
+/// Split DWARF gives inlined calls, from a source's own file and from a package of them.
+#[test]
+fn split_dwarf_gives_inlined_calls() {
+    for more in ["", "-gdwarf-4; dwp -e app; rm *.dwo"] {
+        let directory = tempfile::tempdir().unwrap();
+        let script = format!(r#"gcc "$0/cases.c" -o app -O2 -pthread -g -gsplit-dwarf {more}"#);
+        let sources = pilotlight_rig::workloads::sources();
+        output_of(Command::new("sh").args(["-ec", &script]).arg(sources).current_dir(&directory))
+            .unwrap();
+        record(directory.path().join("app"), &["inlining", "0.5"]).assert_mostly(0.9, INLINED);
+    }
+}
+
 /// A memfd that holds a program is a file like any other, and no JIT's code.
 #[test]
 fn program_in_a_memfd_is_named() {
@@ -96,7 +109,9 @@ fn stripped_program_shows_module_and_offset() {
     let symbols = output_of(Command::new("nm").arg(with_dwarf())).unwrap();
     let address = symbols.lines().find_map(|line| line.strip_suffix(" T inlining")).unwrap();
     let frame = format!(";[app+0x{}];", address.trim_start_matches('0'));
-    record(directory.path().join("app"), &["inlining", "1"]).assert_mostly(0.9, &frame);
+    let recorded = record(directory.path().join("app"), &["inlining", "1"]);
+    recorded.assert_mostly(0.9, &frame);
+    assert!(recorded.stderr.contains("mostly in app"), "{recorded:?}");
 }
 
 /// A debug link is followed, and a file of that name from another build is not believed.
@@ -121,6 +136,26 @@ fn build_id_directory_is_searched_in_the_container() {
     let mut container = Command::new("unshare");
     container.args(["-m", "sh", "-ec", script]).current_dir(&directory);
     Running::start(&mut container).record().assert_mostly(0.9, INLINED);
+}
+
+/// A debug file names the frames of the container that has it, whichever is seen first, and no other's.
+#[test]
+fn debug_file_serves_its_own_container_alone() {
+    let directory = split_debug(
+        r#"id=$(readelf -n app | sed -n 's/.*Build ID: //p'); at=debug/.build-id/$(echo $id | cut -c1-2)
+        mkdir -p $at; mv app.debug $at/$(echo $id | cut -c3-).debug
+        for name in before with after; do ln -s app $name; done"#,
+    );
+    let script = r#"mkdir -p /usr/lib/debug
+        (sleep 1; exec unshare -m sh -ec 'mount --bind debug /usr/lib/debug; exec ./with inlining 600') &
+        (sleep 1.5; exec ./after inlining 600) & exec ./before inlining 600"#;
+    let cgroup = pilotlight_rig::Cgroup::create().unwrap();
+    let all = Running::start(cgroup.command("sh").args(["-ec", script]).current_dir(&directory));
+    let recorded = Recorded::of(recorder().args(["-d", "2.5", "--pid", &all.0.id().to_string()]));
+    recorded.of_process("with").once_loaded().assert_mostly(0.9, INLINED);
+    for without in ["before", "after"] {
+        recorded.of_process(without).once_loaded().assert_mostly(0.9, ";[app+0x");
+    }
 }
 
 /// A FIFO where the debug file should be holds nothing up.
@@ -250,8 +285,7 @@ fn overwritten_library_is_unnamed_not_misnamed() {
     assert_eq!(recorded.with(";other;").total(), 0);
 }
 
-/// The real `rustc`, with its millions of unwind rows, is whole. How many deep stacks are cut
-/// while those are first read is a matter of speed, so the bar is high only for a second build.
+/// The real `rustc`, with its millions of unwind rows, is whole from a cold start.
 #[test]
 fn rustc_is_whole() {
     let directory = tempfile::tempdir().unwrap();
@@ -261,6 +295,6 @@ fn rustc_is_whole() {
     let mut command = Command::new(crate::recorded::BINARY);
     command.args(["record", "--format", "folded", "--", "sh", "-ec", script, "sh", env!("CARGO")]);
     let recorded = Recorded::of(command.arg(directory.path()));
-    recorded.of_process("rustc").assert_mostly(0.7, ";");
+    recorded.of_process("rustc").assert_mostly(0.95, ";");
     recorded.of_process("again").assert_mostly(0.98, ";");
 }

@@ -43,6 +43,11 @@ pub(crate) const TESTS: &[Need] = &[
     ("objcopy", &["binutils"]),
     ("pip3", &["python3-pip"]),
     ("unzip", &["unzip"]),
+    ("openssl", &["openssl"]),
+    ("php", &["php-cli"]),
+    ("ruby", &["ruby"]),
+    ("/usr/share/doc/libboost-context-dev", &["libboost-context-dev"]),
+    ("/usr/lib/python3/dist-packages/greenlet", &["python3-greenlet"]),
     ("/usr/aarch64-linux-gnu/lib/libc.so.6", &["libc6-arm64-cross"]),
 ];
 

@@ -55,6 +55,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("record::", &[Containers]),
     ("sampler::", &[Containers]),
     ("symbols::", &[Containers]),
+    ("unwinding::", &[Containers]),
     ("volumes::", &[Containers]),
     ("waits::", &[Containers]),
     ("files::", &[Containers, Sdks]),

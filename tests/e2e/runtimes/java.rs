@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
+use pilotlight_profile::Frame;
 use pilotlight_rig::java::{classes_of, jdk};
+use pilotlight_rig::workloads::sources;
 
 use super::{Site, assert_each_start_is_named, assert_in_order, record, versions};
 
@@ -71,5 +73,57 @@ fn every_kind_of_frame_is_in_order() {
         }
         assert_eq!(recorded.with(";Cases.other;").with("MadeFirst").total(), 0);
         assert!(recorded.whole().with("CompileBroker::").total() > 0, "{recorded:?}");
+    }
+}
+
+/// A virtual thread that has blocked has all of its callers, which are frozen in the heap, each with its line.
+#[test]
+fn virtual_threads_have_their_frozen_callers() {
+    let source = std::fs::read_to_string(sources().join("Virtual.java")).unwrap();
+    let line_of = |text: &str| source.lines().position(|line| line.contains(text)).unwrap() + 1;
+    let path = format!(
+        ";Virtual.handle:{};{}Virtual.load:{};Virtual.crunch;",
+        line_of("load(20)"),
+        format!("Virtual.load:{};", line_of("load(depth - 1)")).repeat(20),
+        line_of("Thread.yield()"),
+    );
+    for (release, flag) in [(21, "-XX:+UseG1GC"), (25, "-XX:+UseZGC"), (25, "-Xint")] {
+        let mut java = Command::new(jdk(release).unwrap().join("bin/java"));
+        java.args([flag, "-cp"]).arg(classes_of("Virtual").unwrap()).arg("Virtual");
+        let recorded = record(&java, |frame| match frame.function {
+            name @ ("Virtual.handle" | "Virtual.load") => format!("{name}:{}", frame.line),
+            name => name.to_owned(),
+        });
+        eprintln!("JDK {release} {flag}");
+        recorded.with(";Virtual.crunch;").assert_mostly(0.95, &path);
+    }
+}
+
+/// An inlined method that the running instruction may not be in says so, unless the JVM records all.
+#[test]
+fn approximate_inlining_is_marked() {
+    for (flag, expected) in [("-XX:-DebugNonSafepoints", true), ("-XX:+DebugNonSafepoints", false)]
+    {
+        let mut java = Command::new(jdk(21).unwrap().join("bin/java"));
+        java.args(["-XX:+UnlockDiagnosticVMOptions", flag, "-cp"])
+            .arg(classes_of("Split").unwrap());
+        let recorded =
+            record(java.args(["Split", "1.5"]), |it| format!("{} {}", it.inlined, it.module));
+        let [inlined, marked] =
+            [";true ", Frame::APPROXIMATE].map(|text| recorded.with(text).total());
+        assert!(inlined > 100 && (marked > 0) == expected, "{flag}: {recorded:?}");
+    }
+}
+
+/// HotSpot's hand-written routines are walked through, and have their own names.
+#[test]
+fn intrinsics_are_whole_and_named() {
+    for release in versions(&RELEASES) {
+        let mut java = Command::new(jdk(release).unwrap().join("bin/java"));
+        java.arg("-cp").arg(classes_of("Digest").unwrap()).args(["Digest", "SHA-512"]);
+        let recorded = record(&java, |frame| frame.function.to_owned());
+        let in_stub = recorded.with(";sha512_implCompress");
+        assert!(in_stub.total() * 2 > recorded.total(), "{recorded:?}");
+        in_stub.assert_mostly(0.95, ";Digest.main;");
     }
 }

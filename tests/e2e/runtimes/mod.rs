@@ -148,7 +148,7 @@ fn assert_each_start_is_named(program: &Path, arguments: &[&str], function: &str
     let named: Vec<_> = (0..RUNS).map(named).collect();
     // The first runs may be over before the tables are built.
     let first = named.iter().position(|&it| it > 0).unwrap_or(RUNS);
-    assert!(first < RUNS - 2 && !named[first..].contains(&0), "{program:?}: {named:?}");
+    assert!(first <= 5 && !named[first..].contains(&0), "{program:?}: {named:?}");
 }
 
 /// A JIT's map is found in its container under its own PID there, and is read again as it grows.
@@ -177,4 +177,16 @@ fn assert_named_by_perf_map(arguments: &[&str]) {
     })
     .unwrap();
     stacks.assert_mostly(0.9, ";main;compiled in round ");
+}
+
+/// An interpreter that has no unwinder is not passed off as named.
+#[test]
+fn other_interpreters_are_reported() {
+    for [program, flag, script] in [
+        ["php", "-r", "for ($end = microtime(true) + 0.5; microtime(true) < $end;);"],
+        ["ruby", "-e", "stop = Time.now + 0.5; nil while Time.now < stop"],
+    ] {
+        let recorded = crate::recorded::record(program, &[flag, script]);
+        assert!(recorded.stderr.contains("this language"), "{recorded:?}");
+    }
 }

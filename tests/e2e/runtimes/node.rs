@@ -49,3 +49,22 @@ fn every_kind_of_frame_is_in_order() {
         assert_eq!(recorded.with(";other;").with("madeFirst").total(), 0);
     }
 }
+
+/// Functions that have no name are told apart by their place, and a call in optimised code has its line.
+#[test]
+fn anonymous_functions_have_a_place() {
+    for package in versions(&PACKAGES) {
+        let mut node = Command::new(conda::prefix(package).unwrap().join("bin/node"));
+        node.arg(sources().join("anonymous.js"));
+        let recorded =
+            record(&node, |it| format!("{} from {} at {}", it.function, it.start_line, it.line));
+        let handlers = recorded.with(";serve from 5 ").with("anonymous.js:");
+        let [heavy, light] = [3, 4].map(|line| {
+            handlers.with(&format!(";(anonymous in anonymous.js:{line}:7) from {line} "))
+        });
+        let share = heavy.total() as f64 / handlers.total() as f64;
+        assert!((0.70..=0.80).contains(&share), "{package}: {share}\n{handlers:?}");
+        assert_eq!(heavy.total() + light.total(), handlers.total(), "{handlers:?}");
+        heavy.assert_mostly(0.8, " from 3 at 3;");
+    }
+}

@@ -140,3 +140,37 @@ fn starting_python_is_named() {
     let arguments = [script.to_str().unwrap(), "0.3"];
     assert_each_start_is_named(&python("python=3.14"), &arguments, ";outer;");
 }
+
+/// Code that the JIT or `-X perf` has made is not a frame, and does not cut the stack.
+#[test]
+fn generated_code_is_stepped_over() {
+    for (mode, variable) in [("jit", "PYTHON_JIT"), ("perf", "PYTHONPERFSUPPORT")] {
+        let mut command = Command::new(python("python=3.14"));
+        command.arg(sources().join("python_jit.py")).arg(mode).env(variable, "1");
+        let recorded = record(&command, |frame| frame.function.to_owned()).with("crunch;");
+        let is_in_order = |stack: &str| {
+            stack.find(";_start;").is_some_and(|at| stack[at..].contains(";<module>;"))
+        };
+        assert_eq!(recorded.whole().filter(|stack| !is_in_order(stack)).total(), 0, "{recorded:?}");
+        recorded.assert_mostly(0.95, ";<module>;serve;crunch;");
+    }
+}
+
+/// 150 calls that each go through C take some 900 native frames, none of which is shown.
+#[test]
+fn calls_through_c_do_not_use_up_the_depth() {
+    let mut command = Command::new(python("python=3.14"));
+    command.arg(sources().join("deep_calls.py")).arg("150");
+    let path = format!(";serve;{}view;", "Layer.__call__;".repeat(150));
+    record(&command, |frame| frame.function.to_owned()).with(";view;").assert_mostly(0.95, &path);
+}
+
+/// A greenlet's stack begins with its own function, whatever stack it was started from.
+#[test]
+fn greenlets_are_whole() {
+    let mut command = Command::new("/usr/bin/python3");
+    command.arg(sources().join("greenlets.py"));
+    let recorded = record(&command, |frame| frame.function.to_owned()).with(";render;");
+    recorded.assert_mostly(0.95, ";handle;render;");
+    assert_eq!(recorded.with(";_start;").total(), 0, "{recorded:?}");
+}
