@@ -13,6 +13,7 @@ mod report;
 mod slowdown;
 mod soak;
 mod store;
+mod truth;
 mod ui;
 
 use std::path::PathBuf;
@@ -88,6 +89,15 @@ enum Bench {
         #[arg(long)]
         before_and_after: bool,
     },
+    /// The stacks of programs that others wrote, each beside another profiler's view of the same process
+    Truth {
+        /// Run only the programs whose names hold one of these [default: all]
+        #[arg(long, value_delimiter = ',')]
+        program: Vec<String>,
+        /// The length of each program's window
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(2..=120))]
+        seconds: u64,
+    },
     /// The web page's first paint and zoom on very large profiles, and the size of its files
     Ui,
 }
@@ -116,6 +126,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
             Bench::Store { .. } => store::prepare(sh)?,
             Bench::Soak { .. } => soak::prepare(sh)?,
             Bench::Regressions { .. } => regressions::prepare(sh)?,
+            Bench::Truth { .. } => truth::prepare(sh)?,
             _ => {}
         }
         sh.set_var(INNER, &binary);
@@ -131,6 +142,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
         bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
         bench @ Bench::Soak { .. } => soak::run(sh, &binary, &bench.words()[1..]),
         bench @ Bench::Regressions { .. } => regressions::run(sh, &binary, &bench.words()[1..]),
+        Bench::Truth { program, seconds } => truth::run(sh, &binary, &program, seconds),
         Bench::Ui => unreachable!("it needs no root, and has run"),
     }
 }
@@ -158,6 +170,12 @@ impl Bench {
                 let sizes = [format!("--seed={seed}"), format!("--rollouts={rollouts}")];
                 let method = before_and_after.then(|| "--before-and-after".to_owned());
                 ["regressions".to_owned()].into_iter().chain(sizes).chain(method).collect()
+            }
+            Self::Truth { program, seconds } => {
+                ["truth".to_owned(), format!("--seconds={seconds}")]
+                    .into_iter()
+                    .chain(program.iter().map(|name| format!("--program={name}")))
+                    .collect()
             }
             Self::Ui => vec!["ui".to_owned()],
         }
