@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use pilotlight_profile::{Completeness, Labels};
+use pilotlight_profile::{Completeness, Culprits, Labels};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -23,10 +23,18 @@ const IDENTIFYING: [&str; 4] = ["namespace", "pod", "container", "unit"];
 type MetricLabels = Vec<(&'static str, String)>;
 type Share = Family<MetricLabels, Gauge<f64, AtomicU64>>;
 
+/// A minute of one target.
+#[derive(Debug, Default)]
+struct Minute {
+    completeness: Completeness,
+    /// For the main reason of each interval.
+    culprits: BTreeMap<String, Culprits>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Coverage {
     /// The newest first.
-    minutes: VecDeque<(Instant, BTreeMap<CgroupId, Completeness>)>,
+    minutes: VecDeque<(Instant, BTreeMap<CgroupId, Minute>)>,
     samples: Counter,
     /// Lost samples, cut stacks and unnamed frames.
     by_reason: [Family<MetricLabels, Counter>; 3],
@@ -68,7 +76,12 @@ impl Coverage {
         }
         for (&cgroup, slice) in named.cgroups.iter().zip(&named.block.slices) {
             let Completeness { samples, lost, cut, unnamed, .. } = &slice.completeness;
-            *self.minutes[0].1.entry(cgroup).or_default() += &slice.completeness;
+            let minute = self.minutes[0].1.entry(cgroup).or_default();
+            minute.completeness += &slice.completeness;
+            if let Some(reason) = slice.completeness.main_reason() {
+                let culprits = minute.culprits.entry(reason.name.clone()).or_default();
+                culprits.add_slice(&named.block.stacks, slice, &reason.name);
+            }
             self.samples.inc_by(*samples);
             for (family, counts) in self.by_reason.iter().zip([lost, cut, unnamed]) {
                 for (reason, &count) in counts {
@@ -85,13 +98,15 @@ impl Coverage {
         let profiled = targets.iter().filter(|(_, target)| !target.excluded);
         let reports = profiled.map(|(cgroup, target)| {
             let mut completeness = Completeness::default();
-            self.minutes
-                .iter()
-                .filter_map(|(_, all)| all.get(cgroup))
-                .for_each(|it| completeness += it);
+            let minutes = || self.minutes.iter().filter_map(|(_, all)| all.get(cgroup));
+            minutes().for_each(|minute| completeness += &minute.completeness);
+            let files_at_fault = completeness.main_reason().map_or_else(Vec::new, |reason| {
+                Culprits::worst(minutes().filter_map(|minute| minute.culprits.get(&reason.name)))
+            });
             self.export(&target.labels, &completeness);
             let labels = target.labels.clone().into_iter().chain(common.clone()).collect();
-            TargetReport { labels, container_id: target.container_id.clone(), completeness }
+            let container_id = target.container_id.clone();
+            TargetReport { labels, container_id, completeness, files_at_fault }
         });
         reports.collect()
     }

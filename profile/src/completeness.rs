@@ -50,7 +50,7 @@ pub struct Explanation {
     pub name: String,
     pub cause: &'static str,
     pub remedy: &'static str,
-    /// Those most at fault, where the stacks are at hand to tell.
+    /// Those most at fault.
     pub files: Vec<String>,
 }
 

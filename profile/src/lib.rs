@@ -36,6 +36,7 @@ mod varint;
 pub use block::{Block, BlockError, Directory, SliceSummary};
 pub use completeness::{Completeness, Explanation, Shares};
 pub use counters::Counters;
+pub use culprits::Culprits;
 pub use flame_graph::{FlameGraph, FlameNode};
 pub use format::{Format, Page, UnknownFormat, write, write_difference, write_pprof};
 pub use fraction::Fraction;

@@ -36,7 +36,7 @@ impl Cluster {
     pub fn wait_for_reason(&self, container: &str, reason: &str) -> (Vec<String>, String) {
         wait_for(&format!("`targets` to give {reason}"), || {
             let table = self.print(&["targets"]);
-            let row = table.lines().find(|it| it.contains(container) && it.ends_with(reason));
+            let row = table.lines().find(|it| it.contains(container) && it.contains(reason));
             let row = row.map(|it| it.split_whitespace().map(str::to_owned).collect());
             Ok(row.map(|row| (row, table)))
         })

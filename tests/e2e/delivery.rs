@@ -202,6 +202,7 @@ fn reported_targets_are_listed() {
     let target = |container: &str, completeness| TargetReport {
         labels: [("container".into(), container.into())].into(),
         container_id: Some("c0ffee".into()),
+        files_at_fault: vec!["libz.so".into()],
         completeness,
     };
     let lossy = Completeness {
@@ -220,7 +221,7 @@ fn reported_targets_are_listed() {
     let table = output_of(&mut collector.client(&["targets"])).unwrap();
     let rows = r"NODE    CONTAINER   SAMPLED  WHOLE  NAMED  REASON
 node-1  idle\u{1b}        -      -      -  -
-node-1  web           80.0%   100%   100%  ring_full
+node-1  web           80.0%   100%   100%  ring_full in libz.so
 ";
     assert!(table.starts_with(rows), "{table}");
     assert!(table.contains(pilotlight_profile::reasons::RING_FULL.remedy), "{table}");

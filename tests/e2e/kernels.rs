@@ -28,9 +28,8 @@ fn sampler_works_on_linux_6_1() {
     let tests = std::env::current_exe().unwrap();
     let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
     let vm = vm.timeout(Duration::from_secs(870));
-    // An emulated timer drops ticks whenever the host is busy, so each test has a second try.
     let script = r#"for name in $("$0" --list $1 | sed -n 's/: test$//p'); do
-        "$0" --exact "$name" || "$0" --exact "$name" || failed=1; done; exit ${failed:-0}"#;
+        "$0" --exact "$name" || failed=1; done; exit ${failed:-0}"#;
     let every = std::env::var_os("PILOTLIGHT_TEST_ALL_VERSIONS").is_some();
     let chosen = if every { "sampler:: waits::" } else { KERNEL_TESTS };
     let arguments = [&format!("{EMULATED}=1"), "sh", "-c", script, tests.to_str().unwrap(), chosen];

@@ -79,9 +79,10 @@ fn completeness_names_the_main_reason() {
     let agent = cluster.agent(&FASTEST);
     wait_for_metric(&agent, "samples_total", 8000.0);
 
-    let (row, table) = cluster.wait_for_reason("bare", "no_symbols");
-    let percent = |back: usize| row[row.len() - back].trim_end_matches('%').parse::<f64>().unwrap();
-    assert!(percent(4) > 90.0 && percent(3) > 99.0 && percent(2) < 5.0, "{table}");
+    let (row, table) = cluster.wait_for_reason("bare", "no_symbols in stripped");
+    let percent =
+        Vec::from_iter(row.iter().filter_map(|it| it.strip_suffix('%')?.parse::<f64>().ok()));
+    assert!(percent[0] > 90.0 && percent[1] > 99.0 && percent[2] < 5.0, "{table}");
     assert!(table.contains("remedy: keep its symbol table"), "{table}");
     assert_eq!(
         metric(

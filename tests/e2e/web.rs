@@ -82,6 +82,7 @@ pub(crate) fn playwright(project: &str) -> Result<Command> {
 /// A container that loses samples, one with a hostile name, and a component that cannot be scraped.
 fn known_targets() -> TargetList {
     let target = |labels: &[(&str, &str)], id: &str, completeness: Completeness| Target {
+        files_at_fault: Vec::new(),
         labels: labels.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
         container_id: id.into(),
         completeness: Some(completeness.into()),

@@ -97,6 +97,7 @@ impl Shared {
             labels: job.labels.clone(),
             container_id: job.container_id.clone(),
             completeness: Completeness { lost, ..Completeness::default() },
+            files_at_fault: Vec::new(),
         };
         self.reports.send_modify(|reports| _ = reports.insert(life, report));
     }

@@ -53,6 +53,8 @@ pub struct TargetReport {
     pub container_id: Option<String>,
     /// Over the last few minutes.
     pub completeness: Completeness,
+    /// For the main reason why it is not complete.
+    pub files_at_fault: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -108,6 +110,7 @@ impl Uplink {
             labels: target.labels,
             container_id: target.container_id.unwrap_or_default(),
             completeness: Some(target.completeness.into()),
+            files_at_fault: target.files_at_fault,
         };
         let targets: Vec<_> = targets.into_iter().map(message).collect();
         self.targets.send_if_modified(|known| std::mem::replace(known, targets) != *known);

@@ -97,7 +97,10 @@ fn write_table(targets: &[TargetView], out: &mut dyn Write) -> io::Result<()> {
         row.extend((!all_run).then(|| format!("{state:?}").to_lowercase()));
         row.extend(labels.iter().map(|&name| text(values.get(name))));
         row.extend([shares.sampled, shares.whole, shares.named].map(percent));
-        row.push(text(shares.reason.as_ref().map(|reason| &reason.name)));
+        row.push(shares.reason.as_ref().map_or("-".into(), |reason| match &*reason.files {
+            [] => reason.name.clone(),
+            files => format!("{} in {}", reason.name, files.join(", ")),
+        }));
         rows.push(row);
         reasons.extend(shares.reason.iter().map(|reason| (&reason.name, reason)));
     }

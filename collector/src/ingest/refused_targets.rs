@@ -34,6 +34,7 @@ impl RefusedTargets {
                 let lost = [(reasons::SERIES_LIMIT.name.to_owned(), samples.max(1))].into();
                 target.completeness =
                     Some(Completeness { accounted_nanos, lost, ..Completeness::default() });
+                target.files_at_fault.clear();
             }
         }
     }

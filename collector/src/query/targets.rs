@@ -60,12 +60,19 @@ impl From<Vec<Agent>> for TargetsView {
                 ["namespace", "pod", "container", "unit"]
                     .map(|name| target.labels.get(name).cloned())
             });
-            view.targets.extend(targets.into_iter().map(|target| TargetView {
-                node: node.clone(),
-                labels: target.labels,
-                container_id: target.container_id,
-                completeness: Completeness::from(target.completeness.unwrap_or_default()).shares(),
-                state,
+            view.targets.extend(targets.into_iter().map(|target| {
+                let mut completeness =
+                    Completeness::from(target.completeness.unwrap_or_default()).shares();
+                if let Some(reason) = &mut completeness.reason {
+                    reason.files = target.files_at_fault;
+                }
+                TargetView {
+                    node: node.clone(),
+                    labels: target.labels,
+                    container_id: target.container_id,
+                    completeness,
+                    state,
+                }
             }));
             let last_seen = format!("{:.0}", timestamp(agent.last_seen_unix_nanos));
             view.agents.push(AgentView {

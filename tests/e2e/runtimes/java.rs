@@ -106,9 +106,8 @@ fn approximate_inlining_is_marked() {
     {
         let mut java = Command::new(jdk(21).unwrap().join("bin/java"));
         java.args(["-XX:+UnlockDiagnosticVMOptions", flag, "-cp"])
-            .arg(classes_of("Split").unwrap());
-        let recorded =
-            record(java.args(["Split", "1.5"]), |it| format!("{} {}", it.inlined, it.module));
+            .arg(classes_of("Inlined").unwrap());
+        let recorded = record(java.arg("Inlined"), |it| format!("{} {}", it.inlined, it.module));
         let [inlined, marked] =
             [";true ", Frame::APPROXIMATE].map(|text| recorded.with(text).total());
         assert!(inlined > 100 && (marked > 0) == expected, "{flag}: {recorded:?}");
