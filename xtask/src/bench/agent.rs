@@ -18,7 +18,7 @@ use super::{applications, slowdown};
 const COLD_START: Duration = Duration::from_secs(20);
 
 pub(super) fn run(sh: &Shell, binary: &Path, loads: &[Load], seconds: u64) -> Result<()> {
-    report::print(&report::machine()?)?;
+    report::print(&report::machine("99")?)?;
     let window = Duration::from_secs(seconds);
     for load in if loads.is_empty() { Load::value_variants() } else { loads } {
         eprintln!("xtask: starting the load `{}`", load.name());

@@ -32,7 +32,7 @@ pub(super) fn run(binary: &Path, binaries: u32) -> Result<()> {
     let mut meter = Meter::new()?;
     let mut agent = start_agent(binary, &mut meter, &node, &collector)?;
 
-    report::print(&report::machine()?)?;
+    report::print(&report::machine("99")?)?;
     report::print(
         "| binaries run | anonymous RSS, MiB | eBPF maps, MiB | mappings | descriptors |\n\
          |---|--:|--:|--:|--:|",

@@ -179,11 +179,11 @@ pub(super) fn mib(bytes: u64) -> f64 {
 }
 
 /// The hardware and kernel that the figures are for.
-pub(super) fn machine() -> Result<String> {
+pub(super) fn machine(frequency: &str) -> Result<String> {
     let about = std::fs::read_to_string("/proc/cpuinfo")?;
     let model = about.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     Ok(format!(
-        "{} cores of {}, Linux {}, sampling at 99 Hz.\n",
+        "{} cores of {}, Linux {}, sampling at {frequency} Hz.\n",
         std::thread::available_parallelism()?,
         model.map_or(std::env::consts::ARCH, |(_, model)| model),
         rustix::system::uname().release().to_string_lossy()

@@ -27,6 +27,8 @@ const FREQUENCY: &str = "997";
 /// Some witnesses count the time that a program waits for a CPU, so nothing shares its CPU.
 const PROGRAM_CPU: &str = "1";
 const CLIENT_CPU: &str = "0";
+/// The process that takes the time that a program leaves on its CPU. It is in neither profile.
+const FILLER: &str = "dash";
 
 pub(super) fn run(sh: &Shell, binary: &Path, chosen: &[String], seconds: u64) -> Result<()> {
     let is_chosen = |program: &&Program| {
@@ -39,7 +41,7 @@ pub(super) fn run(sh: &Shell, binary: &Path, chosen: &[String], seconds: u64) ->
     let flags = ["--frequency", FREQUENCY, "--interval", "1s"];
     let _agent = Agent::start(binary, &node.socket(), &collector.url(), &flags)?;
 
-    report::print(&report::machine()?)?;
+    report::print(&report::machine(FREQUENCY)?)?;
     println!("{}", Agreement::HEADER);
     let mut findings = String::new();
     let mut failed = Vec::new();

@@ -28,16 +28,16 @@ const fn node(name: &'static str, script: &'static str, load: &'static str) -> P
 
 /// H2 is a database in Java. It speaks PostgreSQL's protocol.
 const fn h2(name: &'static str, collector: &'static str) -> Program {
-    let script = "exec $JDK/bin/java -Xmx256m $VARIANT -cp /usr/share/java/h2.jar org.h2.tools.Server -pg -ifNotExists";
-    let load = r#"export PGHOST=127.0.0.1 PGPORT=5435 PGUSER=sa PGPASSWORD=sa PGDATABASE='mem:shop;DB_CLOSE_DELAY=-1'
+    let script = "exec $JDK/bin/java -Xmx256m $VARIANT -cp /usr/share/java/h2.jar org.h2.tools.Server -pg -ifNotExists -key shop 'mem:shop;DB_CLOSE_DELAY=-1'";
+    let load = r#"export PGHOST=127.0.0.1 PGPORT=5435 PGUSER=sa PGPASSWORD=sa PGDATABASE=shop
         until psql -Xqc 'create table t as select "X" id, rand() price, space(40) || "X" name from system_range(1, 200000);
             create unique index on t(id)'; do sleep 0.2; done
         cat >script <<'END'
-\set n random(1, 190000)
+\set n random(1, 180000)
 update t set name = upper(name), price = rand() where id between :n and :n + 50;
-select mod(id, 7), sum(price), max(name) from t where id between :n and :n + 2000 group by 1 order by 2;
+select mod(id, 7), sum(price), max(name) from t where id between :n and :n + 20000 group by 1 order by 2;
 END
-        exec pgbench -n -f script -T 600"#;
+        exec pgbench -n -c 12 -f script -T 600"#;
     Program {
         witness: Witness::AsyncProfiler,
         variant: collector,

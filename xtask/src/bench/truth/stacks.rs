@@ -39,8 +39,11 @@ pub(super) fn of_container(
         let text = |field: &str| frame[field].as_str().unwrap_or_default().to_owned();
         path.truncate(depth as usize);
         path.push(Frame { name: text("name"), kind: text("kind"), file: text("file") });
-        // The first two are the graph's root and the process.
-        stacks.extend((own > 0).then(|| (path.iter().skip(2).cloned().collect(), own as f64)));
+        // The first is the process.
+        let is_program = path[0].name != super::FILLER;
+        stacks.extend(
+            (own > 0 && is_program).then(|| (path.iter().skip(1).cloned().collect(), own as f64)),
+        );
     }
     Ok(stacks)
 }

@@ -12,6 +12,7 @@ use pilotlight_rig::{Container, output_of};
 use serde_json::Value;
 
 use super::stacks::{Frame, Stack};
+use super::{FILLER, PROGRAM_CPU};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Witness {
@@ -62,15 +63,38 @@ impl Witness {
         if self == Self::AsyncProfiler {
             jcmd("start,event=cpu,interval=1ms")?;
         }
+        // The agent's profile is asked for by whole seconds.
+        let past = SystemTime::UNIX_EPOCH.elapsed()?.subsec_nanos();
+        std::thread::sleep(Duration::from_secs(1) - Duration::from_nanos(past.into()));
         let start = SystemTime::now();
         let stacks = match self {
             Self::Perf => {
                 let pids =
                     Vec::from_iter(container.cgroup().pids()?.iter().map(u32::to_string)).join(",");
-                run(&format!(
-                    "perf record -qN -e cpu-clock -F 1009 --call-graph dwarf,32768 -m 4096 -p {pids} -o data sleep {seconds}"
-                ))?;
-                of_perf(&run("perf script -i data -F ip,sym --no-inline --max-stack 512")?)
+                // perf stops its timer while none of the cgroup runs, and a tick that was due then
+                // falls just after the next wake-up. So something in the cgroup always runs.
+                let mut filler = container.cgroup().command("taskset");
+                filler.args([
+                    "-c",
+                    PROGRAM_CPU,
+                    "chrt",
+                    "-i",
+                    "0",
+                    FILLER,
+                    "-c",
+                    "while :; do :; done",
+                ]);
+                let mut filler = filler.spawn()?;
+                let cgroup = container.cgroup().name().display().to_string();
+                let recorded = run(&format!(
+                    "perf record -qN -e cpu-clock -F 1009 --call-graph dwarf,32768 -m 4096 -a -G {cgroup} -o data sleep {seconds}"
+                ));
+                filler.kill()?;
+                filler.wait()?;
+                recorded?;
+                of_perf(&run(&format!(
+                    "perf script -i data -F ip,sym --no-inline --max-stack 512 --pid {pids}"
+                ))?)
             }
             Self::Go { port } => {
                 run(&format!(
