@@ -33,7 +33,7 @@ pub const TOO_MANY_STACKS: Reason = Reason {
 /// Cut.
 pub const NOT_READY: Reason = Reason {
     name: "not_ready",
-    cause: "the stack was sampled before its unwind tables were ready, and too little of it could be copied",
+    cause: "the stack was sampled before its unwind tables or its runtime had been read, and could not be finished later",
     remedy: "this passes once a program has run for a while; if not, give the agent more CPU",
 };
 

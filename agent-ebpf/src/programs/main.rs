@@ -72,6 +72,7 @@ stages! {
     python => runtimes::python,
     under_python => walk::under_python,
     python_jit => runtimes::python_jit,
+    spills => runtimes::spills,
     hotspot => runtimes::hotspot,
     frozen => runtimes::frozen,
     v8 => runtimes::v8,

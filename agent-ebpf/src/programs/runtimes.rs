@@ -106,6 +106,19 @@ pub fn python_jit(scratch: &mut Scratch) -> Result<u32, End> {
     )
 }
 
+/// Moves the stack pointer up to the innermost Java frame, and leaves all Java frames to `hotspot`.
+#[inline(always)]
+pub fn spills(scratch: &mut Scratch) -> Result<u32, End> {
+    let settings: &hotspot::Settings = settings(scratch)?;
+    if matches!(ARCH, Arch::X86_64) {
+        let settle = settler(scratch);
+        let at = &mut scratch.header.registers;
+        at.sp = at.sp.wrapping_add(settings.spilled_bytes(at, read, settle));
+    }
+    scratch.claim.stage = Stage::HotSpot as u32;
+    Ok(Stage::HotSpot as u32)
+}
+
 #[inline(always)]
 pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &hotspot::Settings = settings(scratch)?;

@@ -27,6 +27,7 @@ pub enum Stage {
     Python = crate::maps::GOROUTINE_STAGE + 1,
     UnderPython,
     PythonJit,
+    Spills,
     HotSpot,
     Frozen,
     V8,
@@ -43,7 +44,9 @@ impl Unwinder {
                 (Stage::UnderPython, "under_python"),
                 (Stage::PythonJit, "python_jit"),
             ],
-            Self::HotSpot => &[(Stage::HotSpot, "hotspot"), (Stage::Frozen, "frozen")],
+            Self::HotSpot => {
+                &[(Stage::Spills, "spills"), (Stage::HotSpot, "hotspot"), (Stage::Frozen, "frozen")]
+            }
             Self::V8 => &[(Stage::V8, "v8")],
         }
     }

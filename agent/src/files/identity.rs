@@ -62,9 +62,10 @@ impl CodeFile {
         self.opened().iter().any(|open| open.is_open())
     }
 
-    /// A copy that can be read: `preferred`, unless another is more to be trusted.
+    /// A copy that can be read: `preferred`, unless another is more to be trusted. Of the others, the
+    /// newest is the least likely to be of a container that has ended.
     pub(crate) fn readable(&self, preferred: Option<Arc<OpenFile>>) -> Option<Arc<OpenFile>> {
-        let all = Vec::from_iter(preferred.into_iter().chain(self.opened()));
+        let all = Vec::from_iter(preferred.into_iter().chain(self.opened().into_iter().rev()));
         all.iter().find(|open| open.is_untouched()).cloned().or_else(|| {
             let touched = all.into_iter().find(|open| open.is_readable())?;
             self.copies().is_private = true;

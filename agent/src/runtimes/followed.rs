@@ -8,7 +8,7 @@ use std::time::Instant;
 use aya::maps::{HashMap as KernelMap, MapData};
 use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
-use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
+use pilotlight_agent_ebpf::record::{End, Header, Location, RawFrame};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Unwinder};
 
 use super::slot::Promise;
@@ -159,6 +159,12 @@ impl Runtimes {
                 return None;
             }
             binary.interleave(mapping.file, &mut record, lack);
+            if binary.has_unwinder()
+                && lack != Unnamed::UnsupportedRuntime
+                && came_too_early(&record)
+            {
+                record.end = End::NotReady;
+            }
         }
         let is_attached = process.binary.is_none() || process.attachment == Some(Ok(()));
         let may_have_map = process.perf_map_nanos <= monotonic_nanos();
@@ -309,6 +315,13 @@ fn follow<'a>(
         thread,
         ..Followed::default()
     }))
+}
+
+/// Whether a stack is cut in generated code that no runtime's unwinder was there to walk.
+fn came_too_early(record: &Record) -> bool {
+    matches!(record.end, End::NoRule | End::BadStack | End::UnknownCode)
+        && matches!(record.frames.last().and_then(question), Some(Question::Address(_)))
+        && !record.frames.iter().any(|call| matches!(call, Call::Reference(_)))
 }
 
 fn question(call: &Call) -> Option<Question> {

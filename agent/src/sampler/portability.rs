@@ -58,7 +58,7 @@ fn objects() -> [Object; 2] {
 #[test]
 fn programs_fit_linux_5_15() {
     for object in objects() {
-        assert_eq!(object.programs.len(), 12);
+        assert_eq!(object.programs.len(), 13);
         let mut calls = 0;
         for program in object.programs.values() {
             let function = &object.functions[&program.function_key()];

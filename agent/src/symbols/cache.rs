@@ -41,6 +41,9 @@ pub(super) struct FileNames {
     download: Download,
     download_pauses: Backoff,
     known: Known,
+    /// Whether `known` was read without a debug file. A container that has ended may have lost the
+    /// mount that its debug file is on, and the next copy then names more.
+    lacked_debug_info: bool,
     /// The tallies that were named ahead of their time. The file may be closed, so `known` has to
     /// stay while one of them lives.
     kept_for: Vec<Weak<()>>,
@@ -111,6 +114,7 @@ impl Cache {
             download: Download::NotAsked,
             download_pauses: DOWNLOAD_PAUSES,
             known: Known::default(),
+            lacked_debug_info: false,
             kept_for: Vec::new(),
             failed: None,
         });
@@ -183,16 +187,16 @@ impl FileNames {
         let mut new: Vec<u32> =
             offsets.iter().copied().filter(|it| !self.known.by_offset.contains_key(it)).collect();
         new.sort_unstable();
-        for offsets in new.chunks(OFFSETS_IN_A_REQUEST) {
+        for asked in new.chunks(OFFSETS_IN_A_REQUEST) {
             let downloaded =
                 if let Download::Arrived(file) = &self.download { Some(file) } else { None };
-            let mut answer = reader.names(file, downloaded, self.detail, offsets);
+            let mut answer = reader.names(file, downloaded, self.detail, asked);
             if answer.as_ref().is_err_and(|error| !reader::was_closed(error))
                 && self.detail.file_bytes > 0
             {
                 // DWARF is what a reader most often dies of.
                 self.detail = NO_DWARF;
-                answer = reader.names(file, downloaded, self.detail, offsets);
+                answer = reader.names(file, downloaded, self.detail, asked);
             }
             let names = match answer {
                 Ok(names) => names,
@@ -212,7 +216,13 @@ impl FileNames {
             }
             self.failed = None;
             self.build_id = names.build_id.unwrap_or_default();
-            offsets
+            if std::mem::replace(&mut self.lacked_debug_info, names.lacks_debug_info)
+                && !names.lacks_debug_info
+            {
+                self.known = Known::default();
+                return self.learn(file, offsets, reader, None);
+            }
+            asked
                 .iter()
                 .zip(names.positions)
                 .for_each(|(&offset, it)| self.known.insert(offset, it));

@@ -148,7 +148,7 @@ impl FileSymbols {
             let symbol = || look_up(false).filter(is_certain);
             let described = table.dwarf_bytes.and_then(|_| look_up(true));
             match described.filter(|found| is_certain(found) || is_in_parts(found)) {
-                Some(found) => Some(with_full_path(found, symbol)),
+                Some(found) => Some(with_symbols_name(found, symbol)),
                 None => symbol(),
             }
         })?;
@@ -162,14 +162,17 @@ impl FileSymbols {
     }
 }
 
-/// DWARF that has only line tables gives a function's own name, and its symbol has the whole path.
-fn with_full_path<'a>(found: Sym<'a>, symbol: impl FnOnce() -> Option<Sym<'a>>) -> Sym<'a> {
+/// A function has one name, whether or not there was room to read its DWARF. That may give an alias,
+/// such as `__GI___send`, or with only line tables no more than the last part of a path.
+fn with_symbols_name<'a>(found: Sym<'a>, symbol: impl FnOnce() -> Option<Sym<'a>>) -> Sym<'a> {
     let own = found.name.split(['<', '(']).next().unwrap_or_default();
     if own.is_empty() || own.contains("::") {
         return found;
     }
-    // A linker may have folded it with another function, whose symbol that then is.
-    match symbol().filter(|symbol| symbol.name.contains(&format!("::{own}"))) {
+    // The symbol of a compiler's clone has a suffix, and a linker may have folded two methods into one.
+    let is_alias =
+        |symbol: &Sym<'_>| symbol.addr == found.addr && !symbol.name.contains(['.', ':']);
+    match symbol().filter(|symbol| is_alias(symbol) || symbol.name.contains(&format!("::{own}"))) {
         Some(symbol) => Sym { name: symbol.name, ..found },
         None => found,
     }

@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
-use pilotlight_profile::Frame;
 use pilotlight_rig::java::{classes_of, jdk};
+use pilotlight_rig::output_of;
 use pilotlight_rig::workloads::sources;
 
 use super::{Site, assert_each_start_is_named, assert_in_order, record, versions};
+use crate::recorded::BINARY;
 
 const RELEASES: [u32; 8] = [11, 17, 20, 21, 22, 23, 24, 25];
 
@@ -104,13 +105,15 @@ fn virtual_threads_have_their_frozen_callers() {
 fn approximate_inlining_is_marked() {
     for (flag, expected) in [("-XX:-DebugNonSafepoints", true), ("-XX:+DebugNonSafepoints", false)]
     {
-        let mut java = Command::new(jdk(21).unwrap().join("bin/java"));
-        java.args(["-XX:+UnlockDiagnosticVMOptions", flag, "-cp"])
-            .arg(classes_of("Inlined").unwrap());
-        let recorded = record(java.arg("Inlined"), |it| format!("{} {}", it.inlined, it.module));
-        let [inlined, marked] =
-            [";true ", Frame::APPROXIMATE].map(|text| recorded.with(text).total());
-        assert!(inlined > 100 && (marked > 0) == expected, "{flag}: {recorded:?}");
+        let mut record = Command::new(BINARY);
+        record.args(["record", "--format=top", "--frequency=499", "--"]);
+        record.arg(jdk(21).unwrap().join("bin/java"));
+        record.args(["-XX:+UnlockDiagnosticVMOptions", flag, "-XX:-TieredCompilation", "-cp"]);
+        let top = output_of(record.arg(classes_of("Inlined").unwrap()).arg("Inlined")).unwrap();
+        assert!(top.contains("java.util.HashMap."), "{top}");
+        assert_eq!(top.contains("whose shares are approximate"), expected, "{top}");
+        // Stacks from before the JVM was read are not the fault of how it was built.
+        assert!(!top.contains("no_unwind_info"), "{top}");
     }
 }
 
@@ -125,4 +128,18 @@ fn intrinsics_are_whole_and_named() {
         assert!(in_stub.total() * 2 > recorded.total(), "{recorded:?}");
         in_stub.assert_mostly(0.95, ";Digest.main;");
     }
+}
+
+/// What a barrier or an intrinsic has put on the stack does not hide a method's callers.
+#[test]
+fn spilled_registers_are_stepped_over() {
+    let mut java = Command::new(jdk(25).unwrap().join("bin/java"));
+    java.args(["-XX:+UseZGC", "-XX:-TieredCompilation", "-XX:CompileCommand=quiet"]);
+    java.args(["-XX:CompileCommand=dontinline,Spills::*", "-cp"])
+        .arg(classes_of("Spills").unwrap());
+    let recorded = record(java.arg("Spills"), |frame| frame.function.to_owned());
+    let in_barrier = recorded.with(";Spills.walk;ZBarrierSetRuntime::");
+    in_barrier.assert_mostly(0.99, ";Spills.main;Spills.walk;");
+    recorded.with(";Spills.walk;").assert_mostly(0.99, ";Spills.main;Spills.walk;");
+    recorded.with(";Spills.compare;").assert_mostly(0.99, ";Spills.main;Spills.compare;");
 }

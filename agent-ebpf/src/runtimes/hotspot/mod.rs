@@ -2,6 +2,7 @@
 //! compiled one is in the header of its code, which the code cache's map of segments leads to.
 
 mod frozen;
+mod spills;
 
 use bytemuck::{Pod, Zeroable};
 

@@ -69,7 +69,7 @@ impl Binary {
         find_code(&structs, memory, &mut hotspot.settings).ok_or(Refusal::NotYet)?;
         Ok(Attached {
             unwinder: Unwinder::HotSpot,
-            settings: kernel::Runtime::on_the_stack(Stage::HotSpot, hotspot.settings, (file, 0..0)),
+            settings: kernel::Runtime::on_the_stack(Stage::Spills, hotspot.settings, (file, 0..0)),
             runtime: Box::new(hotspot),
         })
     }

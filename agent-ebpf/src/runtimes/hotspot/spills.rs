@@ -1,0 +1,109 @@
+//! Compiled x86-64 code can have more on the stack than its frame: a collector's barrier saves
+//! registers there around its slow path, and an intrinsic may push one or two. Neither calls Java,
+//! so only a thread's innermost Java frame can be so.
+
+use super::{Settings, frame};
+use crate::runtimes::field;
+use crate::unwind::{Arch, Registers, Saved};
+
+/// A word of code holds the first three bytes of an instruction at this many places.
+const PLACES_IN_A_WORD: u64 = 6;
+/// Enough for a barrier that saves and restores 20 registers.
+const SEARCHED_WORDS: u64 = 56;
+/// With an operand of four bytes. [`SHORT_OPERAND`] is set for one of a single byte.
+const ADD_RSP: u64 = 0xc4_8148;
+const SUB_RSP: u64 = 0xec_8148;
+const SHORT_OPERAND: u64 = 0x200;
+
+impl Settings {
+    /// How many bytes lie between `at.sp` and the frame. See [`Self::step`] for `settle`.
+    #[inline(always)]
+    pub fn spilled_bytes(
+        &self,
+        at: &Registers,
+        read: impl Fn(u64) -> u64 + Copy,
+        settle: impl Fn(u64) -> u64,
+    ) -> u64 {
+        let blob = settle(self.find_blob(at.pc, read, &settle).unwrap_or(0));
+        if blob == 0 || self.is_interpreted(at.pc) {
+            return 0;
+        }
+        let bytes = (field(read, blob, self.blob_frame_words) as i32).wrapping_mul(8);
+        if settle(self.rule(Arch::X86_64, at, blob, read).pack()) != frame(bytes, Saved(-2)).pack()
+        {
+            return 0;
+        }
+        let slot = at.sp.wrapping_add(bytes as u64).wrapping_sub(8);
+        let returns_to_java =
+            |spilled: u64| settle(self.heap_of(read(slot.wrapping_add(spilled))).0) != 0;
+        let saved = settle(saved_bytes(at.pc, read, &settle));
+        if saved != 0 && returns_to_java(saved) {
+            return saved;
+        }
+        if at.returned != 0 || returns_to_java(0) {
+            0
+        } else if returns_to_java(8) {
+            8
+        } else if returns_to_java(16) {
+            16
+        } else {
+            0
+        }
+    }
+}
+
+/// A barrier's slow path begins with `sub rsp`, and ends with `add rsp` and a jump back. So `pc`
+/// is in one if that end comes before any other change of the stack pointer.
+#[inline(always)]
+fn saved_bytes(pc: u64, read: impl Fn(u64) -> u64 + Copy, settle: impl Fn(u64) -> u64) -> u64 {
+    let change @ 1.. = settle(next_change(pc, read)) else { return 0 };
+    let code = read(change);
+    let (operand, next) = if code & SHORT_OPERAND == 0 {
+        (code >> 24 & 0xffff_ffff, code >> 56)
+    } else {
+        (code >> 24 & 0xff, code >> 32 & 0xff)
+    };
+    let is_end = code & 0xff_ffff & !SHORT_OPERAND == ADD_RSP && matches!(next, 0xe9 | 0xeb);
+    if is_end { operand } else { 0 }
+}
+
+/// The address of the next `add rsp` or `sub rsp`, or 0.
+#[inline(always)]
+fn next_change(pc: u64, read: impl Fn(u64) -> u64) -> u64 {
+    for word in 0..SEARCHED_WORDS {
+        let address = pc.wrapping_add(word * PLACES_IN_A_WORD);
+        let code = read(address);
+        for place in 0..PLACES_IN_A_WORD {
+            if matches!(code >> (8 * place) & 0xff_ffff & !SHORT_OPERAND, ADD_RSP | SUB_RSP) {
+                return address.wrapping_add(place);
+            }
+        }
+    }
+    0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only between a barrier's `sub rsp` and its `add rsp` is anything saved.
+    #[test]
+    fn barrier_is_found_by_its_end() {
+        let call = [0xe8, 1, 2, 3, 4];
+        let short = [&[0x48, 0x83, 0xec, 0x20][..], &call, &[0x48, 0x83, 0xc4, 0x20, 0xe9]];
+        let long = [&call.repeat(40)[..], &[0x48, 0x81, 0xc4, 0x10, 1, 0, 0, 0xeb]];
+        let epilogue = [&call[..], &[0x48, 0x83, 0xc4, 0x30, 0x5d, 0xc3]];
+        for (code, pc, expected) in [
+            (short.concat(), 0, 0),
+            (short.concat(), 4, 0x20),
+            (short.concat(), 9, 0x20),
+            (short.concat(), 13, 0),
+            (long.concat(), 0, 0x110),
+            (epilogue.concat(), 0, 0),
+        ] {
+            let byte = |at: u64| code.get(at as usize - 1).copied().unwrap_or(0);
+            let read = |at: u64| u64::from_le_bytes(core::array::from_fn(|n| byte(at + n as u64)));
+            assert_eq!(saved_bytes(pc + 1, read, |word| word), expected, "{pc} in {code:x?}");
+        }
+    }
+}
