@@ -107,7 +107,8 @@ fn send_with_copy(scratch: &mut Scratch) -> bool {
     scratch.mix(task.0);
     scratch.mix(scratch.header.time_nanos);
 
-    let mut copied = 0;
+    // In the map, or Linux 6.1's verifier would follow the rest once for each value that it can have.
+    scratch.carried = 0;
     for offset in (0..MAX_COPY_BYTES).step_by(COPY_PAGE_BYTES) {
         if offset as u64 > used_bytes {
             break;
@@ -118,10 +119,10 @@ fn send_with_copy(scratch: &mut Scratch) -> bool {
         // SAFETY: `words` has room for a whole copy after the frames. A page that is not present,
         // such as part of a large buffer, is left as zeros.
         if unsafe { bpf_probe_read_user(page.cast(), COPY_PAGE_BYTES as u32, source) } == 0 {
-            copied = offset + COPY_PAGE_BYTES;
+            scratch.carried = (offset + COPY_PAGE_BYTES) as u64;
         }
     }
-    send(scratch, copied, BPF_RB_FORCE_WAKEUP)
+    send(scratch, (reload(&scratch.carried) as usize).min(MAX_COPY_BYTES), BPF_RB_FORCE_WAKEUP)
 }
 
 #[inline(always)]
