@@ -83,11 +83,12 @@ fn line_tables_keep_a_functions_full_path() {
 }
 
 /// A function that DWARF knows by an alias has the name that it would have without DWARF.
+/// That name is not taken for C++'s way to write `float`.
 #[test]
 fn symbol_names_a_function_with_aliases() {
-    let directory = split_debug(r#"objcopy --redefine-sym inlining=exported "$0" app"#);
+    let directory = split_debug(r#"objcopy --redefine-sym inlining=f "$0" app"#);
     let recorded = record(directory.path().join("app"), &["inlining", "0.5"]);
-    recorded.assert_mostly(0.9, ";main;exported;inlined;");
+    recorded.assert_mostly(0.9, ";main;f;inlined;");
 }
 
 /// Split DWARF gives inlined calls, from a source's own file and from a package of them.

@@ -102,3 +102,12 @@ fn builds_that_differ_in_the_middle_are_two() {
     recorded.of_process("first").once_loaded().assert_mostly(0.95, ";main;first;");
     recorded.of_process("other").once_loaded().assert_mostly(0.95, ";main;other;");
 }
+
+/// The system call that ends a signal handler has the code that the signal interrupted above it.
+#[test]
+fn return_from_a_signal_has_its_callers() {
+    for (name, compiler) in [("raise", &["gcc"][..]), ("raise_musl", &["musl-gcc", "-static"])] {
+        let recorded = record(build(name, compiler, &["raise.c"], &["-O2"]).unwrap(), &[]);
+        recorded.with("sys_rt_sigreturn;").assert_mostly(0.9, ";main;signal_self;");
+    }
+}

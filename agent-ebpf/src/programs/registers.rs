@@ -16,12 +16,17 @@ mod arch {
     pub const FIRST_GENERAL: usize = 0;
     pub const WORDS: usize = 21;
     pub const PC: usize = 16;
+    const SYSTEM_CALL: usize = 15;
+    const RT_SIGRETURN: u64 = 15;
+    const SYSCALL_BYTES: u64 = 2;
     const USER_CODE_SEGMENT_32: u16 = 0x23;
 
     #[inline(always)]
     pub fn decode(words: &[u64; WORDS]) -> Option<Registers> {
+        // This call is the last instruction of its trampoline, so what follows is another function's.
+        let is_in_sigreturn = words[SYSTEM_CALL] == RT_SIGRETURN;
         let registers = Registers {
-            pc: words[PC],
+            pc: words[PC].wrapping_sub(if is_in_sigreturn { SYSCALL_BYTES } else { 0 }),
             sp: words[19],
             fp: words[4],
             lr: 0,

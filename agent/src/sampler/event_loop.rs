@@ -32,6 +32,7 @@ const HURRIED_SLEEP: Duration = Duration::from_millis(25);
 /// The least time between two looks at which files are still mapped.
 const REVIEW_GAP: Duration = Duration::from_millis(200);
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each copy one more allocation")]
 enum Timed {
     Change(Change),
     Copy(Record),

@@ -1,5 +1,6 @@
 //! Names offsets in one file, inside a reader process.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -143,7 +144,12 @@ impl FileSymbols {
             let look_up = |debug_syms: bool| {
                 let source = source::Elf { debug_syms, ..source::Elf::new(path_of(&table.file)) };
                 let input = Input::VirtOffset(address);
-                self.symbolizer.symbolize_single(&Source::Elf(source), input).ok()?.into_sym()
+                let found = self
+                    .symbolizer
+                    .symbolize_single(&Source::Elf(source), input)
+                    .ok()?
+                    .into_sym()?;
+                Some(Sym { name: demangled(&found.name).into_owned().into(), ..found })
             };
             let symbol = || look_up(false).filter(is_certain);
             let described = table.dwarf_bytes.and_then(|_| look_up(true));
@@ -157,7 +163,7 @@ impl FileSymbols {
             functions.insert(found.addr, (end, found.name.to_string()));
         }
         let inlined = found.inlined.iter().filter(|call| !call.name.is_empty()).take(MAX_INLINED);
-        let inlined = inlined.map(|call| native(&call.name, call.code_info.as_ref()));
+        let inlined = inlined.map(|call| native(&demangled(&call.name), call.code_info.as_ref()));
         Some([native(&found.name, found.code_info.as_deref())].into_iter().chain(inlined).collect())
     }
 }
@@ -176,6 +182,12 @@ fn with_symbols_name<'a>(found: Sym<'a>, symbol: impl FnOnce() -> Option<Sym<'a>
         Some(symbol) => Sym { name: symbol.name, ..found },
         None => found,
     }
+}
+
+/// A C function called `f` or `i` would pass for the mangled name of a C++ type.
+pub(super) fn demangled(name: &str) -> Cow<'_, str> {
+    let is_mangled = name.starts_with("_Z") || name.starts_with("_R");
+    if is_mangled { addr2line::demangle_auto(name.into(), None) } else { name.into() }
 }
 
 fn function_start(frames: Option<&CallFrames<'_>>, address: u64) -> Option<u64> {

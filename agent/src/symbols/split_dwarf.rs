@@ -12,7 +12,7 @@ use addr2line::{Context, LookupContinuation as _, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, LittleEndian, SectionId};
 use memmap2::Mmap;
 
-use super::file::bounded;
+use super::file::{bounded, demangled};
 use crate::elf::{self, Elf, Slice};
 use crate::files::debug_paths::package_of;
 use crate::files::{locate_in, open_regular};
@@ -80,7 +80,7 @@ impl<'a> SplitDwarf<'a> {
         while let Some(frame) = frames.next().ok()? {
             let location = frame.location.as_ref();
             symbols.push(Symbol {
-                function: bounded(&frame.function?.demangle().ok()?),
+                function: bounded(&demangled(&frame.function?.raw_name().ok()?)),
                 file: bounded(location.and_then(|it| it.file).unwrap_or_default()),
                 line: location.and_then(|it| it.line).unwrap_or(0),
                 start_line: 0,

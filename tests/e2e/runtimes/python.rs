@@ -144,8 +144,12 @@ fn starting_python_is_named() {
 /// Code that the JIT or `-X perf` has made is not a frame, and does not cut the stack.
 #[test]
 fn generated_code_is_stepped_over() {
-    for (mode, variable) in [("jit", "PYTHON_JIT"), ("perf", "PYTHONPERFSUPPORT")] {
-        let mut command = Command::new(python("python=3.14"));
+    for (package, mode, variable) in [
+        ("python=3.14", "jit", "PYTHON_JIT"),
+        ("python=3.15", "jit", "PYTHON_JIT"),
+        ("python=3.14", "perf", "PYTHONPERFSUPPORT"),
+    ] {
+        let mut command = Command::new(python(package));
         command.arg(sources().join("python_jit.py")).arg(mode).env(variable, "1");
         let recorded = record(&command, |frame| frame.function.to_owned()).with("crunch;");
         let is_in_order = |stack: &str| {
@@ -153,6 +157,7 @@ fn generated_code_is_stepped_over() {
         };
         assert_eq!(recorded.whole().filter(|stack| !is_in_order(stack)).total(), 0, "{recorded:?}");
         recorded.assert_mostly(0.95, ";<module>;serve;crunch;");
+        assert!(recorded.with(";[unknown];").total() * 20 < recorded.total(), "{recorded:?}");
     }
 }
 

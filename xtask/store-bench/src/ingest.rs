@@ -165,6 +165,7 @@ async fn send(
         let second = (Timestamp::now() - due.elapsed()).as_second();
         let labels = labels(fleet, node, second);
         let target = |labels: &Labels| Target {
+            files_at_fault: Vec::new(),
             container_id: format!("{:0>64}", labels["pod"]),
             labels: labels.clone(),
             completeness: Some(Default::default()),

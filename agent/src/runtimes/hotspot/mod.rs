@@ -209,10 +209,10 @@ impl Runtime for HotSpot {
             return Some(Vec::from_iter((!is_return).then(stub)));
         }
         let outermost = memory.get(address, self.nmethod_method)?;
-        let methods = self.scopes.methods(address, position as u32, is_return, memory);
-        let methods = methods
-            .filter(|it| it.first().is_some_and(|first| first.0 == outermost))
-            .unwrap_or_else(|| vec![(outermost, u32::MAX)]);
+        let methods = self.scopes.methods(address, position as u32, memory);
+        let (methods, has_own_place) = methods
+            .filter(|(it, _)| it.first().is_some_and(|first| first.0 == outermost))
+            .unwrap_or_else(|| (vec![(outermost, u32::MAX)], false));
         let line = |(method, index)| {
             let find = |known: &mut Functions| {
                 let key = [method, self.settings.check(method, memory.words())];
@@ -222,7 +222,8 @@ impl Runtime for HotSpot {
             known.get_or_find([method, check], find).map(|function| line_of(function, index))
         };
         let mut lines: Vec<Line> = methods.into_iter().map(line).collect::<Option<_>>()?;
-        if !is_return && !self.records_all_inlining {
+        let is_exact = is_return && has_own_place || self.records_all_inlining;
+        if !is_exact {
             lines[1..].iter_mut().for_each(|inlined| inlined.is_approximate = true);
         }
         Some(lines)

@@ -62,15 +62,14 @@ impl Scopes {
     }
 
     /// The address of each method at `offset`, outermost first, with the index of its bytecode there.
-    /// A call has a place of its own. Any other instruction is taken to be in the scope of the next
-    /// place, as HotSpot itself takes it.
+    /// A call of a method has a place of its own, and then this also gives true. Any other instruction
+    /// is taken to be in the scope of the next place, as HotSpot itself takes it.
     pub(super) fn methods(
         &self,
         nmethod: u64,
         offset: u32,
-        is_return: bool,
         memory: &Memory,
-    ) -> Option<Vec<(u64, u32)>> {
+    ) -> Option<(Vec<(u64, u32)>, bool)> {
         let number = |field: u32| memory.get::<u32>(nmethod, field);
         let pointer = |field: u32| memory.get::<u64>(nmethod, field);
         let past = |base: u64, field: u32| base.checked_add(number(field)?.into());
@@ -95,10 +94,8 @@ impl Scopes {
             let middle = low.midpoint(high);
             if place(middle)?[0] < offset.cast_signed() { low = middle + 1 } else { high = middle }
         }
-        let is_usable =
-            |it: &[i32; 2]| low < count && (!is_return || it[0] == offset.cast_signed());
-        let (mut scope, mut methods) =
-            (place(low).filter(is_usable)?[1].cast_unsigned(), Vec::new());
+        let [next_offset, mut scope] = place(low).filter(|_| low < count)?.map(i32::cast_unsigned);
+        let mut methods = Vec::new();
         while scope != 0 && methods.len() < MAX_INLINED {
             let mut bytes = (0..).map_while(|at| memory.get::<u8>(scopes, scope.checked_add(at)?));
             let mut number = || self.packing.unsigned(&mut bytes);
@@ -108,6 +105,6 @@ impl Scopes {
             methods.insert(0, (method, bytecode.saturating_sub(1)));
             scope = caller;
         }
-        (scope == 0).then_some(methods)
+        (scope == 0).then_some((methods, next_offset == offset))
     }
 }

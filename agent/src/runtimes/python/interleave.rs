@@ -40,6 +40,13 @@ impl Binary {
                 Place::Interpreter | Place::Elsewhere => Call::Native(frame),
             }));
         }
+        // What the loop calls in no file is the JIT's code. From 3.15 it is walked by frame pointers.
+        for at in (1..natives.len()).rev() {
+            let is_generated = matches!(natives[at - 1].0.location(), Location::Anonymous { .. });
+            if is_generated && natives[at].1 == Place::Loop && self.minor >= 15 {
+                natives.remove(at - 1);
+            }
+        }
         let is_cut = references.pop_if(|last| *last == Reference::CUT).is_some();
         let mut runs = self.runs(&references);
         let mut loops: Vec<_> =

@@ -42,7 +42,7 @@ pub(super) fn run(sh: &Shell, binary: &Path, chosen: &[String], seconds: u64) ->
     let _agent = Agent::start(binary, &node.socket(), &collector.url(), &flags)?;
 
     report::print(&report::machine(FREQUENCY)?)?;
-    println!("{}", Agreement::HEADER);
+    report::print(Agreement::HEADER)?;
     let mut findings = String::new();
     let mut failed = Vec::new();
     for (index, program) in PROGRAMS.iter().filter(is_chosen).enumerate() {
@@ -54,7 +54,12 @@ pub(super) fn run(sh: &Shell, binary: &Path, chosen: &[String], seconds: u64) ->
             failed.push(program.name);
             continue;
         };
-        println!("| {} | {} {}", program.name, program.witness.name(), agreement.cells());
+        report::print(&format!(
+            "| {} | {} {}",
+            program.name,
+            program.witness.name(),
+            agreement.cells()
+        ))?;
         findings += &format!("### {}\n\n{}\n", program.name, agreement.findings());
     }
     report::print(&format!("\n{findings}"))?;
