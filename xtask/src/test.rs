@@ -95,7 +95,11 @@ pub(crate) fn run(sh: &Shell, arguments: &[OsString]) -> Result<()> {
         cmd!(sh, "npm --prefix collector/ui test").run()?;
         cmd!(sh, "cargo test --locked --workspace --doc").run()?;
     }
-    let words = Vec::from_iter(["cargo", "nextest", "run"].iter().chain(flags).map(OsString::from));
+    // `.config/nextest.toml` says how many of these slots each test takes.
+    let slots =
+        format!("NEXTEST_TEST_THREADS={}", 8 * std::thread::available_parallelism()?.get() + 7);
+    let run = ["env", &slots, "cargo", "nextest", "run"];
+    let words = Vec::from_iter(run.iter().chain(flags).map(OsString::from));
     run_as_root(sh, words.iter().chain(arguments)).context("the tests did not pass")
 }
 
