@@ -18,7 +18,7 @@ use super::report::mib;
 use crate::install;
 
 /// For the agent's tables, and for the JITs to do most of their compiling.
-const WARM_UP: Duration = Duration::from_secs(20);
+pub(super) const WARM_UP: Duration = Duration::from_secs(20);
 const MAX_PERCENT: f64 = 0.7;
 
 /// A shell script and its arguments, whose containers see `mounts`. It writes in `/out`.

@@ -1,5 +1,6 @@
 //! Benchmarks. Each prints Markdown to stdout and its progress to stderr.
 
+mod against;
 mod agent;
 mod applications;
 mod churn;
@@ -43,6 +44,9 @@ enum Bench {
         /// The length of each load's window
         #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(5..=3600))]
         seconds: u64,
+        /// Measure another `pilotlight` binary on the same loads, in place of the peers
+        #[arg(long, value_name = "PATH", value_parser = |path: &str| std::path::absolute(path))]
+        against: Option<PathBuf>,
     },
     /// `convert --format top` beside `go tool pprof -top`
     Convert {
@@ -136,7 +140,10 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
         return run::run_as_root(sh, words.iter());
     }
     match arguments.bench {
-        Bench::Agent { load, seconds } => agent::run(sh, &binary, &load, seconds),
+        Bench::Agent { load, seconds, against: None } => agent::run(sh, &binary, &load, seconds),
+        Bench::Agent { load, seconds, against: Some(other) } => {
+            against::run(sh, [&other, &binary], &load, seconds)
+        }
         Bench::Convert { file } => convert::run(sh, &binary, file.as_deref()),
         Bench::Churn { binaries } => churn::run(&binary, binaries),
         bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
@@ -150,9 +157,10 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
 impl Bench {
     fn words(&self) -> Vec<String> {
         match self {
-            Self::Agent { load, seconds } => ["agent".to_owned(), format!("--seconds={seconds}")]
+            Self::Agent { load, seconds, against } => ["agent".to_owned(), format!("--seconds={seconds}")]
                 .into_iter()
                 .chain(load.iter().map(|load| format!("--load={}", load.name())))
+                .chain(against.iter().map(|path| format!("--against={}", path.display())))
                 .collect(),
             Self::Convert { .. } => unreachable!("it needs no root"),
             Self::Churn { binaries } => vec!["churn".to_owned(), format!("--binaries={binaries}")],
