@@ -13,7 +13,7 @@ use prost::Message;
 
 use crate::stacks::Strings;
 use crate::text::printable;
-use crate::{Block, FrameId, Profile, ProfileType, Sample, SampleLabels, StackId, Stacks};
+use crate::{Block, Frame, FrameId, Profile, ProfileType, Sample, SampleLabels, StackId, Stacks};
 
 pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let (measured, counted) = (profile.profile_type(), &ProfileType::named("samples"));
@@ -97,8 +97,8 @@ struct Tables<'a> {
     strings: Strings,
     /// Module and build ID.
     mappings: IndexSet<(i64, i64), RandomState>,
-    /// Name, file and first line.
-    functions: IndexSet<(i64, i64, u32), RandomState>,
+    /// Name, system name, file and first line.
+    functions: IndexSet<(i64, i64, i64, u32), RandomState>,
     locations: Vec<pprof::Location>,
     location_ids: HashMap<Vec<FrameId>, u64, RandomState>,
 }
@@ -159,7 +159,10 @@ impl<'a> Tables<'a> {
         let mut location = pprof::Location { id, ..pprof::Location::default() };
         let stacks = self.stacks;
         for frame in frames.iter().map(|&frame| stacks.get(frame)) {
-            let function = (self.string(frame.name()), self.string(frame.file), frame.start_line);
+            // A location has one mapping for all of its frames, so the mark cannot stay in the module.
+            let mark = self.string(if frame.is_approximate() { Frame::APPROXIMATE } else { "" });
+            let name = self.string(frame.name());
+            let function = (name, mark, self.string(frame.file), frame.start_line);
             let function_id = self.functions.insert_full(function).0 as u64 + 1;
             location.line.push(pprof::Line { function_id, line: frame.line.into(), column: 0 });
             let mapping = (self.string(frame.module), self.string(frame.build_id));
@@ -184,11 +187,11 @@ impl<'a> Tables<'a> {
             has_inline_frames: true,
             ..pprof::Mapping::default()
         };
-        // With no system name, pprof leaves the name as it is.
-        let function = |((name, filename, start_line), id)| pprof::Function {
+        // pprof leaves a name as it is unless it is the system name.
+        let function = |((name, system_name, filename, start_line), id)| pprof::Function {
             id,
             name,
-            system_name: 0,
+            system_name,
             filename,
             start_line: i64::from(start_line),
         };

@@ -12,7 +12,7 @@ use crate::read::names::{kind_of, unnamed};
 use crate::read::wire::{self, Value};
 use crate::read::{Limits, MAX_TYPES, ReadError, Result, within};
 use crate::stacks::FrameRow;
-use crate::{FrameId, Stacks};
+use crate::{Frame, FrameId, Stacks};
 
 const NO_STRING: ReadError = ReadError::Pprof("a string's index is out of range");
 
@@ -142,7 +142,9 @@ impl Framer<'_> {
         // Older .NET SDKs name functions that they leave out.
         let function = self.tables.functions.get(&line.function_id).copied().unwrap_or_default();
         let (module, file) = (self.string(mapping.filename)?, self.string(function.filename)?);
-        let name = match (self.string(function.name)?, self.string(function.system_name)?) {
+        let system_name = self.string(function.system_name)?;
+        let is_approximate = self.stacks.strings.get(system_name) == Frame::APPROXIMATE;
+        let name = match (self.string(function.name)?, system_name) {
             (0, 0) => {
                 let offset = location.address.wrapping_sub(mapping.memory_start);
                 let offset = offset.wrapping_add(mapping.file_offset);
@@ -153,7 +155,7 @@ impl Framer<'_> {
         };
         Ok(FrameRow {
             function: name,
-            module,
+            module: if is_approximate { system_name } else { module },
             build_id: self.string(mapping.build_id)?,
             file,
             kind: kind_of(self.stacks.strings.get(module), self.stacks.strings.get(file)),

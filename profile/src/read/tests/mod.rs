@@ -222,3 +222,20 @@ proptest! {
         prop_assert_eq!(sorted(written(&profile, Format::Folded)), sorted(merged));
     }
 }
+
+/// A method whose inlining is only approximate says so in a pprof file too.
+#[test]
+fn pprof_keeps_approximate_inlining() {
+    let mut block = Block::default();
+    let frames = [("outer", "", false), ("sure", "", true), ("near", Frame::APPROXIMATE, true)];
+    let stack = frames.into_iter().fold(StackId::ROOT, |callers, (function, module, inlined)| {
+        let frame = block.stacks.frame(&Frame { function, module, inlined, ..Frame::default() });
+        block.stacks.push(callers, frame)
+    });
+    block.slices.push(examples::slice(vec![Sample::new(stack, 2, 20)]));
+    let file = written(&Profile::from_blocks(ProfileType::cpu(), [&block]), Format::Pprof);
+    let Block { stacks, slices } = any(&file, SMALL).unwrap().block;
+    let frames = stacks.walk(slices[0].samples[0].stack).map(|id| stacks.get(id));
+    let marks = Vec::from_iter(frames.map(|frame| (frame.function, frame.is_approximate())));
+    assert_eq!(marks, [("near", true), ("sure", false), ("outer", false)]);
+}
