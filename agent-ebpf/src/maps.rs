@@ -159,3 +159,27 @@ pub struct Mappings {
     /// The first empty one ends the list.
     pub list: [Mapping; MAX_MAPPINGS],
 }
+
+/// How many ticks a CPU remembers: half a second's at 999 Hz, which is longer than the agent sleeps.
+pub const RECENT_TICKS: usize = 512;
+
+/// The value of `TICKS`, for one CPU. The agent learns late that a mapping has been replaced, and
+/// finds here which of the counted samples were taken meanwhile.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RecentTicks {
+    /// How many there have been. The next takes the place of the oldest.
+    pub count: u64,
+    pub ticks: [Tick; RECENT_TICKS],
+}
+
+/// One sample that the kernel has counted.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Tick {
+    pub key: CountKey,
+    /// `CLOCK_MONOTONIC`.
+    pub time_nanos: u64,
+    pub pid: u32,
+    pub epoch: u32,
+}

@@ -148,6 +148,8 @@ fn realigned_frame_is_walked() {
     record(cases(), &["realigned", "1"])
         .with(";spin;")
         .assert_mostly(0.99, ";main;realigned;spin;");
+    let at_its_ends = record(cases(), &["realigning", "1"]).with(";realigned_briefly;");
+    at_its_ends.assert_mostly(0.99, ";main;realigning;realigned_briefly;");
 }
 
 /// Even before its tables are ready, a stack is whole across a frame of a mebibyte.

@@ -85,6 +85,20 @@ fn mapping_is_that_of_the_samples_time() {
     recorded.assert_mostly(0.95, ";enter;");
 }
 
+/// The kernel learns late that a library which it knows has been replaced. No sample gets the old names.
+#[test]
+fn replaced_library_gets_no_later_sample() {
+    let paths = [library("first", false), library("other", false)];
+    let [first, other] = paths.each_ref().map(|path| path.to_str().unwrap());
+    let program = compile_c("in_turn", "in_turn.c", &["-O2"]).unwrap();
+    let recorded = record(program, &[first, other, "once"]);
+    recorded.with(";for_a_second;enter;").assert_mostly(0.95, ";enter;first;");
+    recorded.with(";for_another;enter;").assert_mostly(0.95, ";enter;other;");
+    let misnamed = recorded.with(";for_another;").with(";first;");
+    assert_eq!(misnamed.total(), 0, "{misnamed:?}");
+    recorded.assert_mostly(0.8, ";enter;");
+}
+
 /// Two builds that have no build ID, and differ only far from their ends, keep their own names.
 #[test]
 fn builds_that_differ_in_the_middle_are_two() {

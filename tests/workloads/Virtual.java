@@ -1,4 +1,4 @@
-// Virtual threads that block deep in a call, and work when they wake.
+// Virtual threads that block deep in a call, and work when they wake. With an argument they only yield.
 public class Virtual {
     static volatile long sink;
     static final long END = System.currentTimeMillis() + 3000;
@@ -10,12 +10,14 @@ public class Virtual {
         for (int i = 0; i < 20; i++) { Thread.yield(); crunch(); }
     }
 
+    static void yielding() { while (System.currentTimeMillis() < END) Thread.yield(); }
+
     static void handle() { while (System.currentTimeMillis() < END) load(20); }
 
     public static void main(String[] args) throws Exception {
         // By reflection, so that this compiles for JDK 11 as the other workloads do.
         var start = Thread.class.getMethod("startVirtualThread", Runnable.class);
-        Runnable work = Virtual::handle;
+        Runnable work = args.length > 0 ? Virtual::yielding : Virtual::handle;
         Object[] threads = {start.invoke(null, work), start.invoke(null, work)};
         for (Object thread : threads) ((Thread) thread).join();
     }

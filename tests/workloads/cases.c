@@ -71,6 +71,19 @@ KEEP void realigned(int length) {
     sink += aligned[0] + varying[0];
 }
 
+// Nearly all of the time is in this one's prologue and epilogue.
+KEEP void realigned_briefly(int length) {
+    volatile char aligned[64] __attribute__((aligned(64))), varying[length];
+    aligned[0] = varying[0] = 1;
+}
+
+// Its own frame is measured from the frame pointer, which its callee saves and restores.
+KEEP void realigning(int length) {
+    volatile char varying[length];
+    for (int round = 0; round < 300000000; round++) realigned_briefly(length);
+    varying[0] = 1;
+}
+
 // Most of the stack is this one frame, and the callers are beyond any copy of the leaf end.
 KEEP void huge_frame(void) {
     volatile char buffer[1 << 20];
@@ -163,6 +176,7 @@ int main(int argc, char **argv) {
     CASE("plt") through_plt();
     CASE("signal") interrupted();
     CASE("realigned") realigned(argc);
+    CASE("realigning") realigning(argc);
     CASE("huge-frame") huge_frame();
     CASE("waiting") waiting();
     CASE("libraries") in_libraries(argv + 3);

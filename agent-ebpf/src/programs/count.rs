@@ -5,16 +5,18 @@ use aya_ebpf::bindings::{
     BPF_RB_RING_SIZE,
 };
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_ringbuf_output, bpf_ringbuf_query};
+use aya_ebpf::helpers::{
+    bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_ringbuf_output, bpf_ringbuf_query,
+};
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use pilotlight_agent_ebpf::maps::CONTINUOUS;
+use pilotlight_agent_ebpf::maps::{CONTINUOUS, RECENT_TICKS, Tick};
 use pilotlight_agent_ebpf::record::{
     COPY_PAGE_BYTES, End, Header, LEAF_COPY_BYTES, MAX_COPY_BYTES, ROOT_COPY_BYTES,
 };
 
 use crate::counters::{self, Trouble};
-use crate::maps::{COUNTS_EVEN, COUNTS_ODD, Counts, RECORDS, STREAM_COUNTS};
+use crate::maps::{COUNTS_EVEN, COUNTS_ODD, Counts, RECORDS, STREAM_COUNTS, TICKS};
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 use crate::waits;
@@ -40,6 +42,9 @@ pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
     }
     scratch.mix(u64::from(scratch.header.end) << 1 | u64::from(scratch.header.is_wait));
     let header = &scratch.header;
+    if header.is_wait == 0 {
+        log_tick(header);
+    }
     match counts.get_ptr_mut(header.key) {
         Some(count) if header.is_wait == 0 => return counters::add(count, 1),
         Some(_) => return waits::begin(Task::current(), &header.key, BPF_ANY),
@@ -60,6 +65,23 @@ pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
         remember(header, counts);
     } else {
         counters::report(&header.key.target, Trouble::RingFull);
+    }
+}
+
+#[inline(always)]
+fn log_tick(header: &Header) {
+    // SAFETY: the helpers take no pointers. One perf event program runs at a time on a CPU, and
+    // this slot is that CPU's alone.
+    unsafe {
+        let Some(recent) = TICKS.get_ptr_mut(bpf_get_smp_processor_id()) else { return };
+        let count = (*recent).count;
+        (*recent).count = count.wrapping_add(1);
+        (*recent).ticks[count as usize % RECENT_TICKS] = Tick {
+            key: header.key,
+            time_nanos: bpf_ktime_get_ns(),
+            pid: header.process.pid,
+            epoch: header.epoch,
+        };
     }
 }
 

@@ -8,8 +8,14 @@ use crate::task::Task;
 
 #[inline(always)]
 pub fn target_of_current(stream: Stream) -> Option<TargetKey> {
+    // SAFETY: the helper takes no pointers.
+    let own = unsafe { bpf_get_current_cgroup_id() };
     let cgroup = match stream.root_pid {
-        0 => nearest_target_of_current(stream)?,
+        // SAFETY: the value is read at once, and any bits are valid.
+        0 => match unsafe { TARGETS.get(key(stream, own)) } {
+            Some(target) => return (target.excluded == 0).then_some(key(stream, own)),
+            None => nearest_target_above(stream, own)?,
+        },
         _ => is_in_tree(stream, Task::current()).then_some(0)?,
     };
     unless_excluded(key(stream, cgroup))
@@ -41,14 +47,9 @@ fn unless_excluded(key: TargetKey) -> Option<TargetKey> {
     (unsafe { TARGETS.get(key) }?.excluded == 0).then_some(key)
 }
 
-/// The current cgroup if it is a target, or else its deepest ancestor that is one.
+/// The deepest target among the ancestors of `own`, which is the current cgroup.
 #[inline(always)]
-fn nearest_target_of_current(stream: Stream) -> Option<u64> {
-    // SAFETY: the helper takes no pointers.
-    let own = unsafe { bpf_get_current_cgroup_id() };
-    if is_target(stream, own) {
-        return Some(own);
-    }
+fn nearest_target_above(stream: Stream, own: u64) -> Option<u64> {
     let mut nearest = 0;
     for level in 0..MAX_FILTER_DEPTH {
         // SAFETY: the helper takes no pointers.

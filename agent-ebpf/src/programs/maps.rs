@@ -4,8 +4,8 @@ use aya_ebpf::Global;
 use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LruHashMap, ProgramArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use pilotlight_agent_ebpf::maps::{
-    CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, Stream, TABLE_FLAGS,
-    TargetKey, TargetState, Wait,
+    CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, RecentTicks, Stream,
+    TABLE_FLAGS, TargetKey, TargetState, Wait,
 };
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::runtimes::Runtime;
@@ -73,6 +73,10 @@ pub static TABLES: HashOfMaps<FileId, Array<u64, 1, { TABLE_FLAGS as usize }>, 1
 /// Indexed by CPU: a per-CPU map's values cannot be this large.
 #[btf_map]
 pub static SCRATCH: Array<Scratch, 1> = Array::new();
+
+/// Indexed by CPU.
+#[btf_map]
+pub static TICKS: Array<RecentTicks, 1> = Array::new();
 
 #[btf_map]
 pub static RECORDS: RingBuf<Header, 4096> = RingBuf::new();

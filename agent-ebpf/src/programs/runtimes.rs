@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use bytemuck::Pod;
 use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{End, MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
-use pilotlight_agent_ebpf::runtimes::{Reference, Stage, go, hotspot, python, v8};
+use pilotlight_agent_ebpf::runtimes::{ReadWords, Reference, Stage, go, hotspot, python, v8};
 use pilotlight_agent_ebpf::unwind::{Arch, Kept, Registers, Rule, step};
 
 use crate::maps::RUNTIMES;
@@ -113,9 +113,11 @@ pub fn spills(scratch: &mut Scratch) -> Result<u32, End> {
     if matches!(ARCH, Arch::X86_64) {
         let settle = settler(scratch);
         let at = &mut scratch.header.registers;
-        at.sp = at.sp.wrapping_add(settings.spilled_bytes(at, read, settle));
+        at.sp = at.sp.wrapping_add(settings.spilled_bytes(at, read, UserMemory, settle));
     }
     scratch.claim.stage = Stage::HotSpot as u32;
+    let is_in_a_call = scratch.header.registers.returned != 0;
+    scratch.java_caller = if is_in_a_call { scratch.frames() as u32 } else { u32::MAX };
     Ok(Stage::HotSpot as u32)
 }
 
@@ -132,7 +134,7 @@ pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
             if at.pc == settings.continuations.return_barrier && at.returned != 0 {
                 return (None, Err(End::VirtualThread));
             }
-            settings.step(ARCH, at, r13, read, settle)
+            settings.step(ARCH, at, r13, read, UserMemory, settle)
         },
     );
     if matches!(next, Err(End::VirtualThread)) { Ok(Stage::Frozen as u32) } else { next }
@@ -146,6 +148,10 @@ pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
     if reload(&scratch.frozen.entry) == 0 {
         let first = settings.first_frozen(&scratch.header.registers, read);
         scratch.frozen = first.ok_or(End::VirtualThread)?;
+        let (top, _) = settings.step_frozen(&reload(&scratch.frozen), read, UserMemory, settle)?;
+        if top.is_some_and(|top| is_being_frozen(scratch, top)) {
+            return Err(End::VirtualThread);
+        }
     }
     for _ in 0..FRAMES_IN_A_STAGE {
         if reload(&scratch.depth) as usize >= MAX_USER_FRAMES {
@@ -153,7 +159,7 @@ pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
         }
         scratch.depth += 1;
         let at = reload(&scratch.frozen);
-        let (reference, next) = settings.step_frozen(&at, read, settle)?;
+        let (reference, next) = settings.step_frozen(&at, read, UserMemory, settle)?;
         if let Some(next) = next {
             scratch.frozen = next;
         } else {
@@ -172,6 +178,14 @@ pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
     Ok(Stage::Frozen as u32)
 }
 
+/// While the JVM freezes a virtual thread, its frames are both on the stack and in the heap. The
+/// `top` one there has then called the JVM, itself or through the stub that yields.
+#[inline(always)]
+fn is_being_frozen(scratch: &Scratch, top: Reference) -> bool {
+    let caller = reload(&scratch.java_caller) as usize;
+    scratch.has_reference_at(caller, top) || scratch.has_reference_at(caller + 3, top)
+}
+
 #[inline(always)]
 pub fn v8(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &v8::Settings = settings(scratch)?;
@@ -179,7 +193,7 @@ pub fn v8(scratch: &mut Scratch) -> Result<u32, End> {
         scratch,
         Walker::among_native_frames(Stage::V8),
         #[inline(always)]
-        |at, in_file| settings.step(ARCH, at, in_file, read),
+        |at, in_file| settings.step(ARCH, at, in_file, read, UserMemory),
     )
 }
 
@@ -212,14 +226,17 @@ fn walk_claimed(
         let at = &scratch.header.registers;
         let is_anonymous = reload(&scratch.mapping.file) == FileId::ANONYMOUS;
         let (reference, caller) = step(at, !is_anonymous);
+        let address = at.lookup_address();
+        // Stored at once, or the compiler copies an `Err`'s unset fields, which the verifier refuses.
+        let moved = caller.map(|it| scratch.set_registers(Registers { kept: Kept::NONE, ..it }));
         match reference {
             Some(reference) => scratch.push_reference(reference),
-            None if matches!(caller, Err(End::VirtualThread)) => {}
+            None if moved == Err(End::VirtualThread) => {}
             // WebAssembly, say, which a perf map may name.
-            None if is_anonymous => scratch.push(RawFrame(at.lookup_address())),
+            None if is_anonymous => scratch.push(RawFrame(address)),
             None => {}
         }
-        scratch.set_registers(Registers { kept: Kept::NONE, ..caller? });
+        moved?;
     }
     Ok(walker.stage as u32)
 }
@@ -242,12 +259,24 @@ fn settings<T: Pod>(scratch: &Scratch) -> Result<&'static T, End> {
     runtime.and_then(|runtime| runtime.settings()).ok_or(End::NotReady)
 }
 
+/// That of the current task.
+#[derive(Clone, Copy)]
+struct UserMemory;
+
+impl ReadWords for UserMemory {
+    #[inline(always)]
+    fn at<const N: usize>(self, address: u64) -> [u64; N] {
+        let mut words = MaybeUninit::<[u64; N]>::uninit();
+        // SAFETY: the helper checks the source, and fills the words, with zeros if it fails.
+        unsafe {
+            bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * N as u32, address as _);
+            words.assume_init()
+        }
+    }
+}
+
 #[inline(always)]
 fn read(address: u64) -> u64 {
-    let mut word = MaybeUninit::<u64>::uninit();
-    // SAFETY: the helper checks the source, and fills the word, with zeros if it fails.
-    unsafe {
-        bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as _);
-        word.assume_init()
-    }
+    let [word] = UserMemory.at(address);
+    word
 }

@@ -32,6 +32,8 @@ pub struct Scratch {
     /// The thread's innermost Python frame.
     pub python_frame: u64,
     pub frozen: hotspot::Cursor,
+    /// The index in `words` of the Java frame that has called native code, if the leaf is in such.
+    pub java_caller: u32,
     /// The frames of the native stack that have been walked, and the stages that have run.
     pub depth: u32,
     pub stages: u32,
@@ -98,6 +100,15 @@ impl Scratch {
         self.words[index] = frame.0;
         self.header.frames = index as u16 + 1;
         self.mix(frame.0);
+    }
+
+    /// Whether the frame that begins at the word `index` is at the same place in the same function.
+    #[inline(always)]
+    pub fn has_reference_at(&self, index: usize, reference: Reference) -> bool {
+        index < self.frames()
+            && index < MAX_FRAME_WORDS
+            && self.words[index] == reference.address & !Reference::TAG_MASK | Reference::TAG
+            && self.words[index + 1] == reference.position
     }
 
     #[inline(always)]

@@ -138,6 +138,12 @@ impl Reference {
     pub const CUT: Self = Self { address: 0, position: 0, check: 0 };
 }
 
+/// Reads neighbouring words at one go, which costs the kernel little more than reading one.
+pub trait ReadWords: Copy {
+    /// All are 0 if any cannot be read.
+    fn at<const N: usize>(self, address: u64) -> [u64; N];
+}
+
 /// The word at `offset` from `base`.
 #[inline(always)]
 fn field(read: impl Fn(u64) -> u64, base: u64, offset: u32) -> u64 {

@@ -3,12 +3,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Reference, field};
+use super::{ReadWords, Reference, field};
 use crate::record::End;
 use crate::unwind::{Arch, Registers, Rule, step};
 
-/// Where a frame has these, in bytes below its frame pointer.
-const CONTEXT_OR_TYPE: u64 = 8;
+/// Where a frame has its function, in bytes below its frame pointer.
 const FUNCTION: u64 = 16;
 /// No two of V8's built-in routines are further apart.
 const BUILTINS_BYTES: u64 = 4 << 20;
@@ -34,13 +33,16 @@ impl Settings {
         at: &Registers,
         is_builtin: bool,
         read: impl Fn(u64) -> u64 + Copy,
+        words: impl ReadWords,
     ) -> (Option<Reference>, Result<Registers, End>) {
-        let caller = step(arch, Rule::FramePointer, at, |_| 0, |address| Some(read(address)));
-        let slot = |below: u64| at.fp.wrapping_sub(below);
-        if caller.is_err() || slot(FUNCTION) < at.sp || read(slot(CONTEXT_OR_TYPE)) & 1 == 0 {
+        let function_slot = at.fp.wrapping_sub(FUNCTION);
+        let [function, context_or_type, callers_fp, callers_pc] = words.at(function_slot);
+        let saved = |address: u64| Some(if address == at.fp { callers_fp } else { callers_pc });
+        let caller = step(arch, Rule::FramePointer, at, |_| 0, saved);
+        if caller.is_err() || function_slot < at.sp || context_or_type & 1 == 0 {
             return (None, caller);
         }
-        let shared = field(read, read(slot(FUNCTION)), self.function_shared);
+        let shared = field(read, function, self.function_shared);
         let address = match (is_builtin, at.returned) {
             // A tick, like a call, belongs to the instruction that has just run.
             (false, _) => at.pc.wrapping_sub(1),

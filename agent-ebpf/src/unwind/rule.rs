@@ -45,11 +45,14 @@ pub struct Saved(pub i16);
 impl Saved {
     /// The register still holds its value.
     pub const NOT: Self = Self(i16::MIN);
+    /// The frame pointer is saved where it points, for as long as that is in its own frame. GCC says
+    /// no more of a realigned frame, not even after `leave`.
+    pub const WHERE_IT_POINTS: Self = Self(i16::MIN + 1);
 
     /// The slot `bytes` from the CFA, if a rule can say so.
     pub fn at(bytes: i64) -> Option<Self> {
         let words = i16::try_from(bytes / 8).ok()?;
-        (bytes % 8 == 0 && words != i16::MIN).then_some(Self(words))
+        (bytes % 8 == 0 && words > Self::WHERE_IT_POINTS.0).then_some(Self(words))
     }
 }
 

@@ -99,15 +99,8 @@ pub fn step(
             let cfa = read(if base == Base::SP { at.sp } else { at.fp }, slot_bytes.into())?;
             let cfa = cfa.wrapping_add_signed(i64::from(add_words) * 8);
             // In this form the frame pointer is saved where it points.
-            let under_fp = Saved((at.fp.wrapping_sub(cfa).cast_signed() >> 3) as i16);
-            return caller(
-                arch,
-                at,
-                cfa,
-                if base == Base::SP { fp } else { under_fp },
-                Saved(-1),
-                read,
-            );
+            let fp = if base == Base::SP { fp } else { Saved::WHERE_IT_POINTS };
+            return caller(arch, at, cfa, fp, Saved(-1), read);
         }
         Rule::Popped { .. } if at.kept != Kept::ALL => return Err(End::NoRule),
         Rule::Popped { register, offset_bytes } => {
@@ -158,7 +151,11 @@ fn caller(
     pc: Saved,
     mut read: impl FnMut(u64, i64) -> Result<u64, End>,
 ) -> Result<Registers, End> {
-    let fp = if fp == Saved::NOT { at.fp } else { read(cfa, i64::from(fp.0) * 8)? };
+    let fp = match fp {
+        Saved::WHERE_IT_POINTS if (at.sp..cfa).contains(&at.fp) => read(at.fp, 0)?,
+        Saved::NOT | Saved::WHERE_IT_POINTS => at.fp,
+        Saved(words) => read(cfa, i64::from(words) * 8)?,
+    };
     let pc = if pc == Saved::NOT { at.lr } else { read(cfa, i64::from(pc.0) * 8)? };
     let pc = if matches!(arch, Arch::Arm64) { pc & ARM64_ADDRESS_MASK } else { pc };
     if pc == 0 || (pc == at.pc && cfa == at.sp) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use pilotlight_profile::{Frame, FrameKind};
 
+use super::v8::Script;
 use crate::symbols::bounded;
 
 #[derive(Debug, Default)]
@@ -15,6 +16,8 @@ pub(super) struct Function {
     pub(super) start_line: u32,
     /// What its runtime finds lines in.
     pub(super) line_table: Box<[u8]>,
+    /// A JavaScript function's lines are those of its script.
+    pub(super) script: Option<Script>,
 }
 
 impl Function {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 /// Most reads are of a few scattered words, and a whole page costs more to copy than to ask for.
 const PAGE_BYTES: usize = 1024;
-const MAX_PAGES: usize = 96;
+const MAX_PAGES: usize = 256;
 /// More than this is read at one go, and is not kept.
 const MAX_PAGED_BYTES: usize = 16 * PAGE_BYTES;
 /// The most that one call reads.
@@ -20,7 +20,39 @@ pub(super) struct Memory<'a> {
     /// `/proc/PID/mem`. It stays with the program that it was opened on, and never waits for a
     /// process's own handler of page faults.
     file: Option<&'a File>,
-    pages: RefCell<HashMap<u64, Option<Box<[u8]>>>>,
+    pages: RefCell<Pages>,
+}
+
+#[derive(Default)]
+struct Pages {
+    /// By address. `None` is a page that cannot be read.
+    indexes: HashMap<u64, Option<usize>>,
+    #[expect(
+        clippy::vec_box,
+        reason = "growing would copy the pages, and fault their memory in anew"
+    )]
+    contents: Vec<Box<[u8; PAGE_BYTES]>>,
+    /// The entry that was used last, as most reads are next to the one before.
+    last: Option<(u64, usize)>,
+}
+
+impl Pages {
+    fn get_or_read(&mut self, start: u64, file: &File) -> Option<&[u8; PAGE_BYTES]> {
+        if self.last.is_none_or(|(last, _)| last != start) {
+            if self.indexes.len() >= MAX_PAGES {
+                self.indexes.clear();
+                self.contents.clear();
+            }
+            let index = *self.indexes.entry(start).or_insert_with(|| {
+                let mut page = Box::new([0; PAGE_BYTES]);
+                file.read_exact_at(&mut *page, start).ok()?;
+                self.contents.push(page);
+                Some(self.contents.len() - 1)
+            });
+            self.last = index.map(|index| (start, index));
+        }
+        Some(&self.contents[self.last?.1])
+    }
 }
 
 impl<'a> Memory<'a> {
@@ -63,16 +95,10 @@ impl<'a> Memory<'a> {
     fn fill(&self, mut address: u64, mut out: &mut [u8]) -> Option<()> {
         let mut pages = self.pages.borrow_mut();
         while !out.is_empty() {
-            if pages.len() >= MAX_PAGES {
-                pages.clear();
-            }
             let within = address as usize % PAGE_BYTES;
-            let page = pages.entry(address - within as u64).or_insert_with_key(|&start| {
-                let mut page = vec![0; PAGE_BYTES].into_boxed_slice();
-                self.file?.read_exact_at(&mut page, start).ok().map(|()| page)
-            });
+            let page = pages.get_or_read(address - within as u64, self.file?)?;
             let part = out.split_off_mut(..out.len().min(PAGE_BYTES - within))?;
-            part.copy_from_slice(&page.as_ref()?[within..][..part.len()]);
+            part.copy_from_slice(&page[within..][..part.len()]);
             address = address.checked_add(part.len() as u64)?;
         }
         Some(())

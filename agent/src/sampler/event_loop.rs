@@ -23,9 +23,10 @@ use crate::files::{Inspectors, OpenFiles};
 use crate::metrics::Metrics;
 use crate::runtimes::{Job, Runtimes};
 use crate::target::Targets;
-use crate::unwind::{Change, MAX_WAIT, Processes, Tables};
+use crate::unwind::{Change, MAX_WAIT, Processes, Replaced, Tables};
 
-/// The longest sleep. It bounds how long the kernel keeps a mapping that another has replaced.
+/// The longest sleep. It bounds how long the kernel keeps a mapping that another has replaced, and
+/// so how many recent ticks it has to remember.
 const MAX_SLEEP: Duration = Duration::from_millis(250);
 /// The same, while a process that may soon exit has names to be read from its memory.
 const HURRIED_SLEEP: Duration = Duration::from_millis(25);
@@ -59,6 +60,8 @@ pub(super) struct EventLoop {
     /// The same for files that are to be closed. No file is in more than two of them.
     releases: VecDeque<Release>,
     reviewed_nanos: u64,
+    /// When some stream's clocks are next restarted.
+    next_shift_nanos: u64,
     namer: SyncSender<Naming>,
     metrics: Metrics,
 }
@@ -108,6 +111,7 @@ impl EventLoop {
             held_back: None,
             releases: VecDeque::new(),
             reviewed_nanos: 0,
+            next_shift_nanos: 0,
             namer,
             metrics,
         })
@@ -162,10 +166,13 @@ impl EventLoop {
     fn pass(&mut self, due: u64) -> Result<bool, Error> {
         let longest =
             if self.processes.runtimes.is_in_a_hurry() { HURRIED_SLEEP } else { MAX_SLEEP };
-        let wake = due.min(self.shift_phases());
-        self.sleep(Duration::from_nanos(wake.saturating_sub(monotonic_nanos())).min(longest))?;
+        let wake = due.min(self.next_shift_nanos);
+        let left = Duration::from_nanos(wake.saturating_sub(monotonic_nanos()));
+        // A sleep may be half as long again, if that spares a second one.
+        self.sleep(if left <= longest + longest / 2 { left } else { longest })?;
         // At once, so that a restart's time is the random one, and not the end of some work.
-        self.shift_phases();
+        let now = monotonic_nanos();
+        self.next_shift_nanos = self.cpus.shift_phase(now).min(self.captures.shift_phases(now));
         // An answer is taken after the changes from before it, which may have outdated it.
         let events = self.inbox.take();
         self.read_kernel();
@@ -179,6 +186,7 @@ impl EventLoop {
                 Event::Read(job) => self.take_read(*job),
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
+                    self.next_shift_nanos = 0;
                 }
                 Event::Close(stream) => self.captures.close(stream),
                 Event::Sleeper(record) => match self.captures.check_sleeper(*record) {
@@ -191,12 +199,6 @@ impl EventLoop {
         let deadline = monotonic_nanos().saturating_sub(nanos(MAX_WAIT));
         self.advance(|header| header.time_nanos < deadline);
         Ok(stop)
-    }
-
-    /// Gives the time when this is next due.
-    fn shift_phases(&mut self) -> u64 {
-        let now = monotonic_nanos();
-        self.cpus.shift_phase(now).min(self.captures.shift_phases(now))
     }
 
     fn take_read(&mut self, mut job: Job) {
@@ -254,8 +256,30 @@ impl EventLoop {
                 Timed::Copy(record) => self.processes.accept(record),
             }
         }
+        self.doubt_replaced();
         if let Some(log) = &mut self.kernel.log {
             log.flush();
+        }
+    }
+
+    /// Marks the samples that the kernel walked with a mapping that had been replaced.
+    fn doubt_replaced(&mut self) {
+        let replaced = std::mem::take(&mut self.processes.replaced);
+        if replaced.is_empty() {
+            return;
+        }
+        for tick in self.kernel.recent_ticks() {
+            let tally = match tick.key.target.stream as u32 {
+                CONTINUOUS if tick.epoch == self.epoch => Some(&mut self.tally),
+                CONTINUOUS => self.closing.as_mut(),
+                stream => self.captures.tally_of(stream),
+            };
+            let is_before =
+                |it: &&Replaced| it.pid == tick.pid && it.since_nanos <= tick.time_nanos;
+            let files = Vec::from_iter(replaced.iter().filter(is_before).map(|it| it.file));
+            if let Some(tally) = tally.filter(|_| !files.is_empty()) {
+                tally.doubt(&tick, files);
+            }
         }
     }
 
@@ -306,9 +330,7 @@ impl EventLoop {
         self.processes.tables.wait_for_programs()?;
         self.read_kernel();
         let mut tally = self.closing.take().unwrap_or_default();
-        for (key, count) in self.kernel.drain_counts(closed)? {
-            tally.add_count(&key, count);
-        }
+        tally.close(self.kernel.drain_counts(closed)?);
         self.advance(|_| false);
 
         let tables = &mut self.processes.tables;

@@ -8,7 +8,7 @@ use aya::programs::{PerfEvent, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use pilotlight_agent_ebpf::maps::{
-    COUNT_STAGE, CountKey, GOROUTINE_STAGE, TargetKey, TargetState, UNWIND_STAGE,
+    COUNT_STAGE, CountKey, GOROUTINE_STAGE, RecentTicks, TargetKey, TargetState, Tick, UNWIND_STAGE,
 };
 use pilotlight_agent_ebpf::runtimes::Unwinder;
 
@@ -34,6 +34,7 @@ pub(super) struct Kernel {
     pub(super) log: Option<EbpfLogger<&'static dyn log::Log>>,
     epoch: Array<MapData, u32>,
     counts: [CountMap; 2],
+    ticks: Array<MapData, Plain<RecentTicks>>,
     /// The kernel empties a program array when its last descriptor is closed.
     stages: ProgramArray<MapData>,
     /// Those that have been tried, and whether the kernel took them.
@@ -77,6 +78,7 @@ impl Kernel {
             .map_max_entries("RUNTIMES", (cpus * 128).clamp(1024, 8192))
             .map_max_entries("TABLES", 2 * MAX_FILES as u32)
             .map_max_entries("SCRATCH", slots as u32)
+            .map_max_entries("TICKS", slots as u32)
             .map_max_entries("RECORDS", (cpus << 19).clamp(2 << 20, 32 << 20).next_power_of_two())
             .load(pilotlight_agent_ebpf::object())
             .map_err(Error::load)?;
@@ -98,6 +100,7 @@ impl Kernel {
             log: log.map_err(Error::load)?,
             epoch: take(&mut programs, "EPOCH")?,
             counts: [take(&mut programs, "COUNTS_EVEN")?, take(&mut programs, "COUNTS_ODD")?],
+            ticks: take(&mut programs, "TICKS")?,
             stages,
             unwinders: Default::default(),
         };
@@ -129,6 +132,11 @@ impl Kernel {
     /// Makes the samples from now on part of interval `epoch`.
     pub(super) fn begin_epoch(&mut self, epoch: u32) -> Result<(), Error> {
         self.epoch.set(0, epoch, 0).map_err(Error::system("start a new interval"))
+    }
+
+    /// The last samples that were counted on each CPU, in no order.
+    pub(super) fn recent_ticks(&self) -> impl Iterator<Item = Tick> {
+        self.ticks.iter().flatten().flat_map(|recent| recent.0.ticks)
     }
 
     /// Empties the counts of `epoch`, to which no program may still be adding.

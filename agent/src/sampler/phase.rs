@@ -16,8 +16,8 @@ use std::os::fd::BorrowedFd;
 use super::sys;
 
 /// The mean time between restarts is this, or [`LEAST_TICKS`] periods if those take longer.
-const LEAST_STRETCH_NANOS: u64 = 1_000_000_000;
-const LEAST_TICKS: u64 = 50;
+const LEAST_STRETCH_NANOS: u64 = 100_000_000;
+const LEAST_TICKS: u64 = 100;
 
 /// When the clocks of one stream are restarted next.
 #[derive(Debug)]

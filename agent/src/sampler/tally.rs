@@ -6,7 +6,7 @@ use bytemuck::Zeroable as _;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use pilotlight_agent_ebpf::maps::{CountKey, FileId, TargetKey};
+use pilotlight_agent_ebpf::maps::{CountKey, FileId, TargetKey, Tick};
 use pilotlight_agent_ebpf::record::{End, Header, Location, RawFrame};
 
 use super::kernel::MAX_COUNTS;
@@ -29,6 +29,17 @@ pub(crate) enum Step {
     IfNamed(RawFrame),
     Opaque(RawFrame, Unnamed),
     Late(u32),
+}
+
+impl Step {
+    fn location(self) -> Option<Location> {
+        match self {
+            Self::Frame(frame) | Self::IfNamed(frame) | Self::Opaque(frame, _) => {
+                Some(frame.location())
+            }
+            Self::Process(_) | Self::Cut | Self::Late(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
@@ -56,6 +67,8 @@ pub(crate) struct Tally {
     pub(crate) stacks: IndexMap<Seen, u64, RandomState>,
     /// The stacks that the kernel counts, as indexes into `stacks`.
     by_key: HashMap<CountKey, usize>,
+    /// Ticks, by key and time, whose stacks are false if they pass through one of these files.
+    doubted: HashMap<(CountKey, u64), Vec<FileId>>,
     /// Lets the namer see whether this still waits for its names.
     life: Arc<()>,
 }
@@ -83,8 +96,43 @@ impl Tally {
         }
     }
 
-    /// Adds what the kernel counted for a stack.
-    pub(super) fn add_count(&mut self, key: &CountKey, amount: u64) {
+    /// Notes that `files` were no longer mapped at a tick. Its record may be yet to come.
+    pub(super) fn doubt(&mut self, tick: &Tick, files: Vec<FileId>) {
+        self.doubted.entry((tick.key, tick.time_nanos)).or_default().extend(files);
+    }
+
+    /// Adds what the kernel counted for each stack, and cuts the samples that are false.
+    pub(super) fn close(&mut self, counts: Vec<(CountKey, u64)>) {
+        for (key, amount) in counts {
+            self.add_count(&key, amount);
+        }
+        for ((key, _), files) in std::mem::take(&mut self.doubted) {
+            if let Some(&index) = self.by_key.get(&key) {
+                self.cut_one(index, &files);
+            }
+        }
+    }
+
+    /// Cuts one sample of a stack, so that it keeps only the callees of its frames in `files`.
+    fn cut_one(&mut self, index: usize, files: &[FileId]) {
+        let Some((&seen, &(1..))) = self.stacks.get_index(index) else { return };
+        let leaf = self.nodes[seen.leaf as usize];
+        let path =
+            std::iter::successors(Some(leaf), |node| Some(self.nodes[node.parent? as usize]));
+        let steps = Vec::from_iter(path.map(|node| node.step));
+        let is_false = |step: &Step| matches!(step.location(), Some(Location::File { file, .. }) if files.contains(&file));
+        let (Some(callees), Some(&process)) = (steps.iter().position(is_false), steps.last())
+        else {
+            return;
+        };
+        let kept = [Step::Cut].into_iter().chain(steps[..callees].iter().rev().copied());
+        let root = self.node(None, process);
+        let leaf = kept.fold(root, |parent, step| self.node(Some(parent), step));
+        self.stacks[index] -= 1;
+        *self.stacks.entry(Seen { leaf, end: End::NotReady, ..seen }).or_default() += 1;
+    }
+
+    fn add_count(&mut self, key: &CountKey, amount: u64) {
         // The kernel counts a stack only once its record is on its way. Only that of a thread
         // found asleep can fail to arrive.
         let index = self.by_key.get(key).copied().unwrap_or_else(|| {
@@ -121,7 +169,12 @@ impl Tally {
                 Call::Reference(_) => Step::Opaque(RawFrame(0), Unnamed::UnreadableRuntime),
                 Call::IfNamed(frame) => Step::IfNamed(frame),
                 Call::Opaque(frame, reason) => Step::Opaque(frame, reason),
-                Call::Late(ref slot) => Step::Late(self.slots.insert_full(slot.clone()).0 as u32),
+                Call::Late(ref slot) => {
+                    let known = self.slots.get_index_of(slot);
+                    Step::Late(
+                        known.unwrap_or_else(|| self.slots.insert_full(slot.clone()).0) as u32
+                    )
+                }
             };
             leaf = self.node(Some(leaf), step);
         }
@@ -138,12 +191,7 @@ impl Tally {
 
     /// Where the frame of each node is.
     pub(crate) fn locations(&self) -> impl Iterator<Item = Location> {
-        self.nodes.iter().filter_map(|node| match node.step {
-            Step::Frame(frame) | Step::IfNamed(frame) | Step::Opaque(frame, _) => {
-                Some(frame.location())
-            }
-            Step::Process(_) | Step::Cut | Step::Late(_) => None,
-        })
+        self.nodes.iter().filter_map(|node| node.step.location())
     }
 
     pub(super) fn offsets_in(&self, files: &HashSet<FileId>) -> Offsets {

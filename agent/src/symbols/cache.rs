@@ -19,8 +19,8 @@ use crate::reader::{self, Detail, Position, Reader};
 /// So that one answer stays well under the limit on a message.
 const OFFSETS_IN_A_REQUEST: usize = 256;
 const NO_DWARF: Detail = Detail { file_bytes: 0, total_bytes: 0 };
-/// A file that fails twice in a row is left alone for this long, and twice as long each further time.
-const FIRST_PAUSE: Duration = Duration::from_secs(15);
+/// A file that fails twice in a row is left alone for longer each time.
+const FAILURE_PAUSES: Backoff = Backoff::new(Duration::from_secs(15), LONGEST_PAUSE);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// A debug file may be uploaded after its program is deployed, so servers are asked again.
 const DOWNLOAD_PAUSES: Backoff = Backoff::new(Duration::from_secs(20), LONGEST_PAUSE);
@@ -47,8 +47,8 @@ pub(super) struct FileNames {
     /// The tallies that were named ahead of their time. The file may be closed, so `known` has to
     /// stay while one of them lives.
     kept_for: Vec<Weak<()>>,
-    /// When it last failed to be read, and how long it is left alone.
-    failed: Option<(Instant, Duration)>,
+    /// If it last failed to be read: when it is tried again, and the pauses after that.
+    failed: Option<(Instant, Backoff)>,
 }
 
 enum Download {
@@ -181,7 +181,7 @@ impl FileNames {
         reader: &mut Reader,
         downloader: Option<&Downloader>,
     ) {
-        if self.failed.is_some_and(|(at, pause)| at.elapsed() < pause) {
+        if self.failed.as_ref().is_some_and(|(due, _)| Instant::now() < *due) {
             return;
         }
         let mut new: Vec<u32> =
@@ -202,10 +202,10 @@ impl FileNames {
                 Ok(names) => names,
                 Err(error) if reader::was_closed(&error) => return,
                 Err(error) => {
-                    let longer =
-                        |(_, last): (_, Duration)| (2 * last).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-                    self.failed =
-                        Some((Instant::now(), self.failed.map_or(Duration::ZERO, longer)));
+                    match &mut self.failed {
+                        Some((due, pauses)) => *due = Instant::now() + pauses.pause(),
+                        None => self.failed = Some((Instant::now(), FAILURE_PAUSES)),
+                    }
                     return tracing::debug!("cannot name frames in {:?}: {error}", file.path);
                 }
             };

@@ -9,5 +9,5 @@ pub(crate) mod table;
 mod tables;
 
 pub(crate) use address_space::{CodeRange, Image};
-pub(crate) use processes::{Change, Generation, MAX_WAIT, ProcessMap, Processes};
+pub(crate) use processes::{Change, Generation, MAX_WAIT, ProcessMap, Processes, Replaced};
 pub(crate) use tables::{Table, TableMap, Tables};

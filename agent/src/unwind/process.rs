@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytemuck::Zeroable as _;
 use foldhash::HashSet;
 use pilotlight_agent_ebpf::maps::{FileId, MAX_MAPPINGS, Mapping, Mappings, ProcessKey};
+use pilotlight_agent_ebpf::record::Location;
 
 use super::address_space::{AddressSpace, Identity, MappedFile};
-use super::{ProcessMap, Tables, copy};
+use super::{CodeRange, ProcessMap, Tables, copy};
 use crate::files::Wanted;
 use crate::runtimes::Binary;
-use crate::sampler::{Plain, Record, monotonic_nanos};
+use crate::sampler::{Call, Plain, Record, monotonic_nanos};
 
 const SECOND_NANOS: u64 = 1_000_000_000;
 /// A process's mappings are listed again at most this often. perf reports nearly every change.
@@ -37,6 +38,8 @@ pub(super) struct Process {
     pub(super) key: Option<ProcessKey>,
     /// What the kernel has, the most recently hit first.
     installed: Vec<Mapping>,
+    /// The files that were replaced while the kernel had them, until it is given them again.
+    replaced: HashSet<FileId>,
     /// When the current second of futile copies began, and how many it has had.
     futile: (u64, u32),
 }
@@ -94,6 +97,7 @@ impl Process {
             }
         }
         hit.truncate(MAX_MAPPINGS);
+        self.replaced.retain(|&file| hit.iter().all(|mapping| mapping.file != file));
         self.installed = hit;
         self.write(map);
     }
@@ -106,6 +110,27 @@ impl Process {
             .iter()
             .filter_map(with_runtime)
             .min_by_key(|(binary, it)| (!binary.has_unwinder(), it.file))
+    }
+
+    /// Notes and returns the other files that the kernel has at the addresses of `range`.
+    pub(super) fn replace_files(&mut self, range: &CodeRange) -> Vec<FileId> {
+        let is_other = |old: &Mapping| {
+            let file = self.space.find(old.start).and_then(|region| region.file.as_ref());
+            file.is_some_and(|file| file.image.is_none() && file.range.inode != range.inode)
+        };
+        let overlaps = |old: &&Mapping| old.start < range.end && range.start < old.end;
+        let replaced = self.installed.iter().filter(overlaps).filter(|old| is_other(old));
+        let files = Vec::from_iter(replaced.map(|old| old.file));
+        self.replaced.extend(&files);
+        files
+    }
+
+    /// The index of the first frame that the kernel put in a file that was no longer mapped.
+    pub(super) fn first_replaced_frame(&self, record: &Record) -> Option<usize> {
+        record.frames.iter().position(|call| {
+            let Call::Native(frame) = call else { return false };
+            matches!(frame.location(), Location::File { file, .. } if self.replaced.contains(&file))
+        })
     }
 
     /// Takes from the kernel the mappings that no longer say what is at their addresses.

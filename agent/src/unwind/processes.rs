@@ -55,6 +55,14 @@ pub(crate) enum Change {
     Lost,
 }
 
+/// A file that the kernel still took to be mapped, after other code had taken its addresses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Replaced {
+    pub(crate) pid: u32,
+    pub(crate) file: FileId,
+    pub(crate) since_nanos: u64,
+}
+
 pub(crate) struct Processes {
     pub(crate) tables: Tables,
     pub(crate) runtimes: Runtimes,
@@ -63,6 +71,8 @@ pub(crate) struct Processes {
     needs_review: bool,
     /// Walks that have ended, for the caller to take.
     pub(crate) finished: Vec<Record>,
+    /// For the caller to take, too.
+    pub(crate) replaced: Vec<Replaced>,
     all: HashMap<Generation, Process>,
     current: HashMap<u32, Generation>,
     ended: Vec<Generation>,
@@ -91,6 +101,7 @@ impl Processes {
             open_files,
             needs_review: false,
             finished: Vec::new(),
+            replaced: Vec::new(),
             all: HashMap::default(),
             current: HashMap::default(),
             ended: Vec::new(),
@@ -132,6 +143,8 @@ impl Processes {
                 else {
                     return;
                 };
+                let files = process.replace_files(&range).into_iter();
+                self.replaced.extend(files.map(|file| Replaced { pid, file, since_nanos: nanos }));
                 if process.space.is_in_doubt(&range) {
                     process.space.forget(range.start);
                     process.listed_nanos = None;
@@ -163,6 +176,11 @@ impl Processes {
         };
         if let Some(process) = self.all.get_mut(&generation) {
             process.key = Some(key);
+            if let Some(callees) = process.first_replaced_frame(&record) {
+                record.frames.truncate(callees);
+                record.end = End::NotReady;
+                return self.finished.push(record);
+            }
             self.parked_bytes += size_of_val(&*record.copy);
             process.parked.push((record, process.space.clone()));
             self.waiting.insert(generation);

@@ -100,6 +100,20 @@ fn virtual_threads_have_their_frozen_callers() {
     }
 }
 
+/// While a virtual thread is being frozen, its frames are in two places. They are shown once.
+#[test]
+fn freezing_thread_has_no_frame_twice() {
+    for release in [21, 25] {
+        let mut java = Command::new(jdk(release).unwrap().join("bin/java"));
+        java.arg("-cp").arg(classes_of("Virtual").unwrap()).args(["Virtual", "yield"]);
+        let recorded = record(&java, |frame| frame.function.to_owned());
+        let yielding = recorded.with(".Continuation.yield0;");
+        yielding.assert_mostly(0.9, ";Virtual.yielding;");
+        let twice = yielding.filter(|stack| stack.matches(".Continuation.yield0;").count() > 1);
+        assert_eq!(twice.total(), 0, "JDK {release}\n{twice:?}");
+    }
+}
+
 /// An inlined method that the running instruction may not be in says so, unless the JVM records all.
 #[test]
 fn approximate_inlining_is_marked() {

@@ -157,11 +157,13 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
 impl Bench {
     fn words(&self) -> Vec<String> {
         match self {
-            Self::Agent { load, seconds, against } => ["agent".to_owned(), format!("--seconds={seconds}")]
-                .into_iter()
-                .chain(load.iter().map(|load| format!("--load={}", load.name())))
-                .chain(against.iter().map(|path| format!("--against={}", path.display())))
-                .collect(),
+            Self::Agent { load, seconds, against } => {
+                ["agent".to_owned(), format!("--seconds={seconds}")]
+                    .into_iter()
+                    .chain(load.iter().map(|load| format!("--load={}", load.name())))
+                    .chain(against.iter().map(|path| format!("--against={}", path.display())))
+                    .collect()
+            }
             Self::Convert { .. } => unreachable!("it needs no root"),
             Self::Churn { binaries } => vec!["churn".to_owned(), format!("--binaries={binaries}")],
             Self::Store { scale, seconds, part } => {

@@ -16,9 +16,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{CALLERS_SP, Settings, X86_64_BYTECODE};
+use super::{Blob, CALLERS_SP, Settings, X86_64_BYTECODE};
 use crate::record::End;
-use crate::runtimes::{Reference, field};
+use crate::runtimes::{ReadWords, Reference, field};
 use crate::unwind::Registers;
 
 /// Values of [`Continuations::pointer_shift`]: pointers are whole addresses, or they are ZGC's.
@@ -130,6 +130,7 @@ impl Settings {
         &self,
         at: &Cursor,
         read: impl Fn(u64) -> u64 + Copy,
+        words: impl ReadWords,
         settle: impl Fn(u64) -> u64,
     ) -> Result<(Option<Reference>, Option<Cursor>), End> {
         let layout = &self.continuations;
@@ -150,11 +151,10 @@ impl Settings {
         let blob @ 1.. = settle(self.find_blob(pc, read, &settle).unwrap_or(0)) else {
             return Err(End::VirtualThread);
         };
-        let words @ 1.. = field(read, blob, self.blob_frame_words) as u16 else {
-            return Err(End::VirtualThread);
-        };
-        let sp = at.sp.wrapping_add(8 * u64::from(words));
+        let blob = Blob::read(blob, words);
+        let bytes @ 1.. = self.frame_bytes(&blob) else { return Err(End::VirtualThread) };
+        let sp = at.sp.wrapping_add_signed(bytes.into());
         let next = Cursor { sp, link: sp.wrapping_sub(16), ..*at };
-        Ok((Some(self.compiled(blob, pc, 1, read)), Some(next)))
+        Ok((Some(self.compiled(&blob, pc, 1, read)), Some(next)))
     }
 }

@@ -7,7 +7,7 @@ mod spills;
 use bytemuck::{Pod, Zeroable};
 
 pub use self::frozen::{COLOURED, Continuations, Cursor, WIDE};
-use super::{Reference, field};
+use super::{ReadWords, Reference, field};
 use crate::record::End;
 use crate::unwind::{Arch, Base, Registers, Rule, Saved, step};
 
@@ -22,6 +22,29 @@ const X86_64_BYTECODE: u64 = 64;
 pub const INTERPRETED: u64 = 1 << 33;
 /// In the position of any other, beside its offset in the code, if that is a return address.
 pub const RETURNED: u64 = 1 << 32;
+
+/// The fields of a `CodeBlob` that [`Settings`] names are in this many bytes from its start.
+pub const BLOB_HEADER_BYTES: u32 = 96;
+
+/// A `CodeBlob`: the header of a compiled method, or of a stub.
+struct Blob {
+    address: u64,
+    words: [u64; BLOB_HEADER_BYTES as usize / 8],
+}
+
+impl Blob {
+    #[inline(always)]
+    fn read(address: u64, words: impl ReadWords) -> Self {
+        Self { address, words: words.at(address) }
+    }
+
+    /// The field at `offset`, in the lowest bits.
+    #[inline(always)]
+    fn field(&self, offset: u32) -> u64 {
+        let index = (offset as usize / 8).min(self.words.len() - 1);
+        self.words[index] >> (8 * (offset % 8))
+    }
+}
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -68,14 +91,21 @@ impl Settings {
         at: &Registers,
         r13: u64,
         read: impl Fn(u64) -> u64 + Copy,
+        words: impl ReadWords,
         settle: impl Fn(u64) -> u64,
     ) -> (Option<Reference>, Result<Registers, End>) {
-        let walk = |rule: Rule| step(arch, rule, at, |_| 0, |address| Some(read(address)));
+        // Every frame here ends in its caller's frame pointer, if it saved that, and its return address.
+        let walk = |rule: Rule, cfa: u64| {
+            let link = cfa.wrapping_sub(16);
+            let [fp, pc] = words.at(link);
+            step(arch, rule, at, |_| 0, |address| Some(if address == link { fp } else { pc }))
+        };
+        let follow_frame_pointer = || walk(Rule::FramePointer, at.fp.wrapping_add(16));
         if self.is_interpreted(at.pc) {
             let slot = |below: u64| at.fp.wrapping_sub(below);
             // A compiled caller's frame is measured from before its arguments were laid out anew.
             let caller =
-                walk(Rule::FramePointer).map(|it| Registers { sp: read(slot(CALLERS_SP)), ..it });
+                follow_frame_pointer().map(|it| Registers { sp: read(slot(CALLERS_SP)), ..it });
             if caller.is_err() || slot(METHOD) < at.sp {
                 return (None, caller);
             }
@@ -89,15 +119,17 @@ impl Settings {
         let blob @ 1.. = settle(self.find_blob(at.pc, read, &settle).unwrap_or(0)) else {
             return (None, Err(End::UnknownCode));
         };
-        let rule = settle(self.rule(arch, at, blob, read).pack());
+        let blob = Blob::read(blob, words);
+        let rule = settle(self.rule(arch, at, &blob, read).pack());
         let caller = match Rule::unpack(rule) {
             Rule::Frame { offset_bytes, fp, pc, .. } => {
-                walk(Rule::Frame { base: Base::SP, offset_bytes, fp, pc })
+                let cfa = at.sp.wrapping_add_signed(offset_bytes.into());
+                walk(Rule::Frame { base: Base::SP, offset_bytes, fp, pc }, cfa)
             }
-            Rule::FramePointer => walk(Rule::FramePointer),
+            Rule::FramePointer => follow_frame_pointer(),
             _ => Err(End::NoRule),
         };
-        (Some(self.compiled(blob, at.pc, at.returned, read)), caller)
+        (Some(self.compiled(&blob, at.pc, at.returned, read)), caller)
     }
 
     #[inline(always)]
@@ -115,15 +147,15 @@ impl Settings {
     #[inline(always)]
     fn compiled(
         &self,
-        blob: u64,
+        blob: &Blob,
         pc: u64,
         returned: u64,
         read: impl Fn(u64) -> u64 + Copy,
     ) -> Reference {
-        let offset = pc.wrapping_sub(self.code_start(blob, read));
+        let offset = pc.wrapping_sub(self.code_start(blob));
         let position = u64::from(offset as u32) | returned << 32;
-        let check = u64::from(field(read, blob, self.nmethod_compile_id) as u32);
-        Reference { address: blob, position, check }
+        let check = u64::from(field(read, blob.address, self.nmethod_compile_id) as u32);
+        Reference { address: blob.address, position, check }
     }
 
     /// Classes are unloaded, and their memory is used again. Each symbol has a random hash.
@@ -136,9 +168,15 @@ impl Settings {
     }
 
     #[inline(always)]
-    fn code_start(&self, blob: u64, read: impl Fn(u64) -> u64 + Copy) -> u64 {
-        let word = field(read, blob, self.blob_code);
-        if self.is_compact == 0 { word } else { blob.wrapping_add((word as u32).into()) }
+    fn code_start(&self, blob: &Blob) -> u64 {
+        let word = blob.field(self.blob_code);
+        if self.is_compact == 0 { word } else { blob.address.wrapping_add((word as u32).into()) }
+    }
+
+    /// The size of a whole frame of the blob's code. It is not above 0 if that varies.
+    #[inline(always)]
+    fn frame_bytes(&self, blob: &Blob) -> i32 {
+        (blob.field(self.blob_frame_words) as i32).wrapping_mul(8)
     }
 
     /// The start of the heap that holds `address` and its map of segments, or zeros.
@@ -178,10 +216,10 @@ impl Settings {
         &self,
         arch: Arch,
         at: &Registers,
-        blob: u64,
+        blob: &Blob,
         read: impl Fn(u64) -> u64 + Copy,
     ) -> Rule {
-        let bytes = (field(read, blob, self.blob_frame_words) as i32).wrapping_mul(8);
+        let bytes = self.frame_bytes(blob);
         if at.returned != 0 && bytes > 0 {
             return frame(bytes, Saved(-2));
         }
@@ -193,18 +231,18 @@ impl Settings {
             let is_call = follows_call || matches!(arch, Arch::Arm64);
             return if is_call { Rule::FramePointer } else { Rule::Unknown };
         }
-        let complete = field(read, blob, self.blob_frame_complete) as i16;
+        let complete = blob.field(self.blob_frame_complete) as i16;
         if bytes <= 0 || complete <= 0 {
             // A stub either has a frame pointer, or has left its return address where the call put it.
             let top = if matches!(arch, Arch::X86_64) { read(at.sp) } else { at.lr };
             let is_bare = at.fp != at.sp && self.heap_of(top).0 != 0;
             return if is_bare { on_entry(arch) } else { Rule::FramePointer };
         }
-        let code = self.code_start(blob, read);
+        let code = self.code_start(blob);
         let offset = at.pc.wrapping_sub(code);
         let is_in_prologue = offset < complete as u64;
         if is_in_prologue {
-            let entry = field(read, blob, self.nmethod_verified_entry);
+            let entry = field(read, blob.address, self.nmethod_verified_entry);
             let entry =
                 if self.is_compact == 0 { entry.wrapping_sub(code) } else { entry & 0xffff };
             if offset <= entry {

@@ -2,14 +2,14 @@
 //! registers there around its slow path, and an intrinsic may push one or two. Neither calls Java,
 //! so only a thread's innermost Java frame can be so.
 
-use super::{Settings, frame};
-use crate::runtimes::field;
+use super::{Blob, Settings, frame};
+use crate::runtimes::ReadWords;
 use crate::unwind::{Arch, Registers, Saved};
 
-/// A word of code holds the first three bytes of an instruction at this many places.
-const PLACES_IN_A_WORD: u64 = 6;
 /// Enough for a barrier that saves and restores 20 registers.
-const SEARCHED_WORDS: u64 = 56;
+const SEARCHED_WORDS: usize = 42;
+/// They are read in parts of this many, as a BPF stack is small.
+const WORDS_IN_A_PART: usize = 14;
 /// With an operand of four bytes. [`SHORT_OPERAND`] is set for one of a single byte.
 const ADD_RSP: u64 = 0xc4_8148;
 const SUB_RSP: u64 = 0xec_8148;
@@ -22,21 +22,25 @@ impl Settings {
         &self,
         at: &Registers,
         read: impl Fn(u64) -> u64 + Copy,
+        words: impl ReadWords,
         settle: impl Fn(u64) -> u64,
     ) -> u64 {
-        let blob = settle(self.find_blob(at.pc, read, &settle).unwrap_or(0));
-        if blob == 0 || self.is_interpreted(at.pc) {
+        if self.is_interpreted(at.pc) {
             return 0;
         }
-        let bytes = (field(read, blob, self.blob_frame_words) as i32).wrapping_mul(8);
-        if settle(self.rule(Arch::X86_64, at, blob, read).pack()) != frame(bytes, Saved(-2)).pack()
-        {
+        let blob @ 1.. = settle(self.find_blob(at.pc, read, &settle).unwrap_or(0)) else {
+            return 0;
+        };
+        let blob = Blob::read(blob, words);
+        let bytes = self.frame_bytes(&blob);
+        let rule = settle(self.rule(Arch::X86_64, at, &blob, read).pack());
+        if rule != frame(bytes, Saved(-2)).pack() {
             return 0;
         }
         let slot = at.sp.wrapping_add(bytes as u64).wrapping_sub(8);
         let returns_to_java =
             |spilled: u64| settle(self.heap_of(read(slot.wrapping_add(spilled))).0) != 0;
-        let saved = settle(saved_bytes(at.pc, read, &settle));
+        let saved = settle(saved_bytes(at.pc, words, &settle));
         if saved != 0 && returns_to_java(saved) {
             return saved;
         }
@@ -55,9 +59,9 @@ impl Settings {
 /// A barrier's slow path begins with `sub rsp`, and ends with `add rsp` and a jump back. So `pc`
 /// is in one if that end comes before any other change of the stack pointer.
 #[inline(always)]
-fn saved_bytes(pc: u64, read: impl Fn(u64) -> u64 + Copy, settle: impl Fn(u64) -> u64) -> u64 {
-    let change @ 1.. = settle(next_change(pc, read)) else { return 0 };
-    let code = read(change);
+fn saved_bytes(pc: u64, words: impl ReadWords, settle: impl Fn(u64) -> u64) -> u64 {
+    let change @ 1.. = settle(next_change(pc, words)) else { return 0 };
+    let [code] = words.at(change);
     let (operand, next) = if code & SHORT_OPERAND == 0 {
         (code >> 24 & 0xffff_ffff, code >> 56)
     } else {
@@ -69,14 +73,19 @@ fn saved_bytes(pc: u64, read: impl Fn(u64) -> u64 + Copy, settle: impl Fn(u64) -
 
 /// The address of the next `add rsp` or `sub rsp`, or 0.
 #[inline(always)]
-fn next_change(pc: u64, read: impl Fn(u64) -> u64) -> u64 {
-    for word in 0..SEARCHED_WORDS {
-        let address = pc.wrapping_add(word * PLACES_IN_A_WORD);
-        let code = read(address);
-        for place in 0..PLACES_IN_A_WORD {
-            if matches!(code >> (8 * place) & 0xff_ffff & !SHORT_OPERAND, ADD_RSP | SUB_RSP) {
-                return address.wrapping_add(place);
+fn next_change(pc: u64, words: impl ReadWords) -> u64 {
+    let mut last_three_bytes = 0;
+    for first in (0..SEARCHED_WORDS).step_by(WORDS_IN_A_PART) {
+        let mut address = pc.wrapping_add(8 * first as u64);
+        let part: [u64; WORDS_IN_A_PART] = words.at(address);
+        for word in &part {
+            for index in 0..8 {
+                last_three_bytes = last_three_bytes >> 8 | (word >> (8 * index) & 0xff) << 16;
+                if matches!(last_three_bytes & !SHORT_OPERAND, ADD_RSP | SUB_RSP) {
+                    return address.wrapping_add(index).wrapping_sub(2);
+                }
             }
+            address = address.wrapping_add(8);
         }
     }
     0
@@ -85,6 +94,15 @@ fn next_change(pc: u64, read: impl Fn(u64) -> u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Code that begins at address 1.
+    impl ReadWords for &[u8] {
+        fn at<const N: usize>(self, address: u64) -> [u64; N] {
+            let byte = |offset: usize| self.get(address as usize - 1 + offset).map_or(0, |&it| it);
+            let word = |index| u64::from_le_bytes(core::array::from_fn(|n| byte(8 * index + n)));
+            core::array::from_fn(word)
+        }
+    }
 
     /// Only between a barrier's `sub rsp` and its `add rsp` is anything saved.
     #[test]
@@ -101,9 +119,7 @@ mod tests {
             (long.concat(), 0, 0x110),
             (epilogue.concat(), 0, 0),
         ] {
-            let byte = |at: u64| code.get(at as usize - 1).copied().unwrap_or(0);
-            let read = |at: u64| u64::from_le_bytes(core::array::from_fn(|n| byte(at + n as u64)));
-            assert_eq!(saved_bytes(pc + 1, read, |word| word), expected, "{pc} in {code:x?}");
+            assert_eq!(saved_bytes(pc + 1, &code[..], |word| word), expected, "{pc} in {code:x?}");
         }
     }
 }

@@ -10,7 +10,9 @@ mod variables;
 use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::FileId;
-use pilotlight_agent_ebpf::runtimes::hotspot::{Heap, INTERPRETED, RETURNED, Settings};
+use pilotlight_agent_ebpf::runtimes::hotspot::{
+    BLOB_HEADER_BYTES, Heap, INTERPRETED, RETURNED, Settings,
+};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
 use pilotlight_profile::{FrameKind, jfr};
 
@@ -127,6 +129,9 @@ impl HotSpot {
                 .or_else(|| Some(at("Symbol::_hash_and_refcount")? + 2))?,
             ..bytemuck::Zeroable::zeroed()
         };
+        let in_header =
+            [settings.blob_code, settings.blob_frame_words, settings.blob_frame_complete];
+        in_header.iter().all(|&offset| offset < BLOB_HEADER_BYTES).then_some(())?;
         Some(Self {
             settings,
             scopes: Scopes::new(structs, Packing::of_release(release))?,

@@ -13,7 +13,7 @@ use pilotlight_profile::{FrameKind, function};
 pub(super) use self::binary::Binary;
 use self::binary::Layout;
 use self::heap::Heap;
-use self::script::Script;
+pub(super) use self::script::Script;
 use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
 
 struct V8 {
@@ -56,7 +56,8 @@ impl Runtime for V8 {
             let function = known.get_or_read([shared, expected], |known| {
                 (check(shared) == expected).then(|| read(heap, shared, known))?
             })?;
-            let place = offset.and_then(|offset| Script::of(shared, heap, known)?.place(offset));
+            let place = offset.zip(function.script.as_ref());
+            let place = place.and_then(|(offset, script)| script.place(offset));
             Some(Line::new(function, place.map_or(0, |(line, _)| line)))
         };
         let address = reference.position & ADDRESS_MASK;
@@ -82,7 +83,8 @@ fn read(heap: Heap<'_>, shared: u64, known: &mut Functions) -> Option<Function> 
     let place = start.and_then(|start| script.as_ref()?.place(start));
     let name = if name.is_empty() { function::anonymous(file, place) } else { name };
     let start_line = place.map_or(0, |(line, _)| line);
-    Some(Function { start_line, ..Function::new(FrameKind::Js, &name, file) })
+    let function = Function::new(FrameKind::Js, &name, file);
+    Some(Function { start_line, script, ..function })
 }
 
 /// Once a function is compiled, its name and its offset in its script are in the description of its scope.

@@ -16,7 +16,8 @@ const SCRIPTS: u64 = 0;
 
 /// It is kept among the functions, as the one that all of its file is. Its table has the offset
 /// at which each line ends.
-pub(super) struct Script(Arc<Function>);
+#[derive(Debug)]
+pub(in crate::runtimes) struct Script(Arc<Function>);
 
 impl Script {
     /// That of a function. One of V8's own has none.

@@ -141,6 +141,10 @@ impl Captures {
         }
     }
 
+    pub(in crate::sampler) fn tally_of(&mut self, stream: u32) -> Option<&mut Tally> {
+        self.all.get_mut(&stream).map(|capture| &mut capture.tally)
+    }
+
     /// Adds a stack that the agent finished, unless it is of an earlier stream with the same ID.
     pub(in crate::sampler) fn add(&mut self, record: &Record) {
         let capture = self.all.get_mut(&record.stream());
@@ -187,7 +191,7 @@ impl Captures {
             let Capture { sampled, period_nanos, began, closed, mut tally, files, reply, .. } =
                 capture;
             let Some(Closed { at, usage, counts }) = closed else { continue };
-            counts.iter().for_each(|(key, amount)| tally.add_count(key, *amount));
+            tally.close(counts);
             let start = interval_start(began, at);
             let (reply, files) = (Some(reply), files.into_values().collect());
             self.concluded.push(Interval {

@@ -60,6 +60,12 @@ fn translate(
     };
     let saved_fp = match row.register(fp) {
         Some(RegisterRule::Offset(bytes)) => Saved::at(bytes)?,
+        Some(RegisterRule::Expression(expression))
+            if arch == Arch::X86_64
+                && expression.get(section).ok()?.0.slice() == [dw::DW_OP_breg6.0, 0] =>
+        {
+            Saved::WHERE_IT_POINTS
+        }
         _ => Saved::NOT,
     };
     match *row.cfa() {
