@@ -149,8 +149,8 @@ pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
         let first = settings.first_frozen(&scratch.header.registers, read);
         scratch.frozen = first.ok_or(End::VirtualThread)?;
         let (top, _) = settings.step_frozen(&reload(&scratch.frozen), read, UserMemory, settle)?;
-        if top.is_some_and(|top| is_being_frozen(scratch, top)) {
-            return Err(End::VirtualThread);
+        if let Some(top) = top {
+            drop_frames_being_frozen(scratch, settings, top);
         }
     }
     for _ in 0..FRAMES_IN_A_STAGE {
@@ -179,11 +179,15 @@ pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
 }
 
 /// While the JVM freezes a virtual thread, its frames are both on the stack and in the heap. The
-/// `top` one there has then called the JVM, itself or through the stub that yields.
+/// `top` one there has then called the JVM, itself or through a stub. At any other time it has called Java.
 #[inline(always)]
-fn is_being_frozen(scratch: &Scratch, top: Reference) -> bool {
-    let caller = reload(&scratch.java_caller) as usize;
-    scratch.has_reference_at(caller, top) || scratch.has_reference_at(caller + 3, top)
+fn drop_frames_being_frozen(scratch: &mut Scratch, settings: &hotspot::Settings, top: Reference) {
+    let first = reload(&scratch.java_caller) as usize;
+    let Some(innermost) = scratch.reference_at(first) else { return };
+    let index = if settings.is_stub(innermost, UserMemory) { first + 3 } else { first };
+    if scratch.reference_at(index) == Some(top) {
+        scratch.header.frames = index as u16;
+    }
 }
 
 #[inline(always)]

@@ -102,13 +102,15 @@ impl Scratch {
         self.mix(frame.0);
     }
 
-    /// Whether the frame that begins at the word `index` is at the same place in the same function.
+    /// The runtime's frame that begins at the word `index`.
     #[inline(always)]
-    pub fn has_reference_at(&self, index: usize, reference: Reference) -> bool {
-        index < self.frames()
-            && index < MAX_FRAME_WORDS
-            && self.words[index] == reference.address & !Reference::TAG_MASK | Reference::TAG
-            && self.words[index + 1] == reference.position
+    pub fn reference_at(&self, index: usize) -> Option<Reference> {
+        // Reading it back keeps the mask, without which an older verifier sees no bound.
+        let at = reload(&index) % MAX_FRAME_WORDS.next_power_of_two();
+        let address = self.words[at] & !Reference::TAG_MASK;
+        let reference =
+            Reference { address, position: self.words[at + 1], check: self.words[at + 2] };
+        (index < self.frames()).then_some(reference)
     }
 
     #[inline(always)]

@@ -138,6 +138,8 @@ impl Process {
         let before = self.installed.len();
         self.installed.retain(|old| is_current(old, &self.space, tables));
         if self.installed.len() < before {
+            // Only a copy can bring the kernel what has taken their place.
+            self.futile = (0, 0);
             self.write(map);
         }
     }

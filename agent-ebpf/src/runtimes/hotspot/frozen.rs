@@ -16,7 +16,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Blob, CALLERS_SP, Settings, X86_64_BYTECODE};
+use super::{Blob, CALLERS_SP, INTERPRETED, Settings, X86_64_BYTECODE};
 use crate::record::End;
 use crate::runtimes::{ReadWords, Reference, field};
 use crate::unwind::Registers;
@@ -93,6 +93,14 @@ impl Continuations {
 }
 
 impl Settings {
+    /// Whether a frame is only a return address and a frame pointer, as that of the stub that yields
+    /// is. A compiled method that calls anything has a larger one.
+    #[inline(always)]
+    pub fn is_stub(&self, frame: Reference, words: impl ReadWords) -> bool {
+        frame.position & INTERPRETED == 0
+            && self.frame_bytes(&Blob::read(frame.address, words)) == 16
+    }
+
     /// The first frozen frame, where `at` is a return to the barrier.
     #[inline(always)]
     pub fn first_frozen(&self, at: &Registers, read: impl Fn(u64) -> u64 + Copy) -> Option<Cursor> {
