@@ -116,8 +116,10 @@ pub fn spills(scratch: &mut Scratch) -> Result<u32, End> {
         at.sp = at.sp.wrapping_add(settings.spilled_bytes(at, read, UserMemory, settle));
     }
     scratch.claim.stage = Stage::HotSpot as u32;
-    let is_in_a_call = scratch.header.registers.returned != 0;
-    scratch.java_caller = if is_in_a_call { scratch.frames() as u32 } else { u32::MAX };
+    // A running interpreted frame cannot be told from one that has called Java at the same bytecode.
+    let at = &scratch.header.registers;
+    let is_interpreting = at.returned == 0 && settings.is_interpreted(at.pc);
+    scratch.java_caller = if is_interpreting { u32::MAX } else { scratch.frames() as u32 };
     Ok(Stage::HotSpot as u32)
 }
 

@@ -32,7 +32,7 @@ pub struct Scratch {
     /// The thread's innermost Python frame.
     pub python_frame: u64,
     pub frozen: hotspot::Cursor,
-    /// The index in `words` of the Java frame that has called native code, if the leaf is in such.
+    /// The index in `words` of the innermost Java frame, if it may have called the JVM.
     pub java_caller: u32,
     /// The frames of the native stack that have been walked, and the stages that have run.
     pub depth: u32,

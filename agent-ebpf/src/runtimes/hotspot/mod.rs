@@ -133,7 +133,7 @@ impl Settings {
     }
 
     #[inline(always)]
-    fn is_interpreted(&self, pc: u64) -> bool {
+    pub fn is_interpreted(&self, pc: u64) -> bool {
         pc.wrapping_sub(self.interpreter_start) < self.interpreter_bytes
     }
 
