@@ -8,7 +8,7 @@ use pilotlight_agent_ebpf::unwind::table;
 use crate::maps::TABLES;
 use crate::scratch::reload;
 
-const SLOT_BITS: u32 = 9;
+const SLOT_BITS: u32 = 12;
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[repr(C)]

@@ -58,7 +58,7 @@ pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
     for _ in 0..python::MAX_FRAMES {
         let frame @ 1.. = reload(&scratch.carried) else { return Ok(Stage::UnderPython as u32) };
         let reference;
-        (reference, scratch.carried) = settings.step(frame, read);
+        (reference, scratch.carried) = settings.step(frame, read, UserMemory);
         scratch.push_reference(reference);
     }
     if reload(&scratch.carried) != 0 {

@@ -19,7 +19,6 @@ const MAX_FRAME_WORDS: usize =
 
 #[repr(C)]
 pub struct Scratch {
-    pub rules: RecentRules,
     pub saved_registers: SavedRegisters,
     pub stack: StackWindow,
     /// The mapping of the last frame, which is most often that of the next.
@@ -41,6 +40,8 @@ pub struct Scratch {
     pub header: Header,
     /// The frames, and right after the last one the copy of the stack.
     pub words: [u64; MAX_FRAME_WORDS + MAX_COPY_BYTES / 8],
+    /// Last, as an instruction reaches only the first 32 KiB of a struct by itself.
+    pub rules: RecentRules,
 }
 
 impl Scratch {

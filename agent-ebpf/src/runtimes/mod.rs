@@ -144,6 +144,25 @@ pub trait ReadWords: Copy {
     fn at<const N: usize>(self, address: u64) -> [u64; N];
 }
 
+/// The first `N` words of an object.
+struct Header<const N: usize> {
+    address: u64,
+    words: [u64; N],
+}
+
+impl<const N: usize> Header<N> {
+    #[inline(always)]
+    fn read(address: u64, words: impl ReadWords) -> Self {
+        Self { address, words: words.at(address) }
+    }
+
+    /// The field at `offset`, in the lowest bits.
+    #[inline(always)]
+    fn field(&self, offset: u32) -> u64 {
+        self.words[(offset as usize / 8).min(N - 1)] >> (8 * (offset % 8))
+    }
+}
+
 /// The word at `offset` from `base`.
 #[inline(always)]
 fn field(read: impl Fn(u64) -> u64, base: u64, offset: u32) -> u64 {

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Reference, field};
+use super::{Header, ReadWords, Reference, field};
 use crate::unwind::Registers;
 
 /// Threads that are looked at, over all interpreters.
@@ -13,6 +13,10 @@ pub const MAX_FRAMES: usize = 512;
 const MAX_THREAD_DATA_BYTES: u64 = 4096;
 /// A frame's marker is in these bits of a reference's position.
 pub const MARKER_SHIFT: u32 = 56;
+
+/// No frame is smaller, and the fields that [`Settings`] names are within it. Only before 3.11 is
+/// the position further on.
+pub const FRAME_HEADER_BYTES: u32 = 80;
 
 /// The JIT's frames take less than this, and with the interpreter's loop less than the second.
 const JIT_WORDS: u64 = 64;
@@ -77,14 +81,24 @@ impl Settings {
 
     /// A frame, and its caller or 0.
     #[inline(always)]
-    pub fn step(&self, frame: u64, read: impl Fn(u64) -> u64 + Copy) -> (Reference, u64) {
+    pub fn step(
+        &self,
+        frame: u64,
+        read: impl Fn(u64) -> u64 + Copy,
+        words: impl ReadWords,
+    ) -> (Reference, u64) {
+        let header = Header::<{ FRAME_HEADER_BYTES as usize / 8 }>::read(frame, words);
         // From 3.14, the low bits are flags.
-        let code = field(read, frame, self.frame_code) & !7;
-        let marker = if self.frame_marker == 0 { 0 } else { field(read, frame, self.frame_marker) };
-        let position = field(read, frame, self.frame_position) & self.position_mask;
-        let position = position | marker << MARKER_SHIFT;
-        let reference = Reference { address: code, position, check: self.check(code, read) };
-        (reference, field(read, frame, self.frame_previous))
+        let code = header.field(self.frame_code) & !7;
+        let marker = if self.frame_marker == 0 { 0 } else { header.field(self.frame_marker) };
+        let caller = header.field(self.frame_previous);
+        let position = if self.frame_position < FRAME_HEADER_BYTES {
+            header.field(self.frame_position)
+        } else {
+            field(read, frame, self.frame_position)
+        };
+        let position = position & self.position_mask | marker << MARKER_SHIFT;
+        (Reference { address: code, position, check: self.check(code, read) }, caller)
     }
 
     /// Whether `frame` is where the interpreter was entered just above `at`. Such a frame is a

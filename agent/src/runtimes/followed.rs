@@ -109,6 +109,11 @@ impl Runtimes {
         !self.busy.is_empty()
     }
 
+    /// Whether no process has a runtime or a JIT.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// Whether new stacks should be read without delay.
     pub(crate) fn is_in_a_hurry(&self) -> bool {
         monotonic_nanos() < self.young_until_nanos

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt as _;
 
 use bytemuck::Pod;
 use foldhash::HashMap;
+use pilotlight_agent_ebpf::runtimes::ReadWords;
 
 /// Most reads are of a few scattered words, and a whole page costs more to copy than to ask for.
 const PAGE_BYTES: usize = 1024;
@@ -52,6 +53,12 @@ impl Pages {
             self.last = index.map(|index| (start, index));
         }
         Some(&self.contents[self.last?.1])
+    }
+}
+
+impl ReadWords for &Memory<'_> {
+    fn at<const N: usize>(self, address: u64) -> [u64; N] {
+        self.get(address, 0).unwrap_or([0; N])
     }
 }
 

@@ -25,10 +25,13 @@ use crate::runtimes::{Job, Runtimes};
 use crate::target::Targets;
 use crate::unwind::{Change, MAX_WAIT, Processes, Replaced, Tables};
 
-/// The longest sleep. It bounds how long the kernel keeps a mapping that another has replaced, and
-/// so how many recent ticks it has to remember.
-const MAX_SLEEP: Duration = Duration::from_millis(250);
-/// The same, while a process that may soon exit has names to be read from its memory.
+/// A sleep bounds how long the kernel keeps a mapping that another has replaced, and so how many
+/// recent ticks it has to remember.
+const USUAL_SLEEP: Duration = Duration::from_millis(250);
+/// With no capture, no names to read from a process and no file to close, at a low enough frequency.
+const QUIET_SLEEP: Duration = Duration::from_millis(400);
+const MAX_QUIET_FREQUENCY: u32 = 250;
+/// While a process that may soon exit has names to be read from its memory.
 const HURRIED_SLEEP: Duration = Duration::from_millis(25);
 /// The least time between two looks at which files are still mapped.
 const REVIEW_GAP: Duration = Duration::from_millis(200);
@@ -164,8 +167,7 @@ impl EventLoop {
 
     /// Sleeps until there is work or it is `due`, then does the work. True if told to stop.
     fn pass(&mut self, due: u64) -> Result<bool, Error> {
-        let longest =
-            if self.processes.runtimes.is_in_a_hurry() { HURRIED_SLEEP } else { MAX_SLEEP };
+        let longest = self.longest_sleep();
         let wake = due.min(self.next_shift_nanos);
         let left = Duration::from_nanos(wake.saturating_sub(monotonic_nanos()));
         // A sleep may be half as long again, if that spares a second one.
@@ -199,6 +201,21 @@ impl EventLoop {
         let deadline = monotonic_nanos().saturating_sub(nanos(MAX_WAIT));
         self.advance(|header| header.time_nanos < deadline);
         Ok(stop)
+    }
+
+    fn longest_sleep(&self) -> Duration {
+        let Processes { runtimes, open_files, .. } = &self.processes;
+        if runtimes.is_in_a_hurry() {
+            HURRIED_SLEEP
+        } else if runtimes.is_empty()
+            && !open_files.is_closing()
+            && self.captures.tallies().next().is_none()
+            && self.config.frequency <= MAX_QUIET_FREQUENCY
+        {
+            QUIET_SLEEP
+        } else {
+            USUAL_SLEEP
+        }
     }
 
     fn take_read(&mut self, mut job: Job) {
@@ -326,7 +343,8 @@ impl EventLoop {
         let began = std::mem::replace(&mut self.began, now);
         let usage = self.filter.take_usage();
 
-        self.closing = Some(std::mem::take(&mut self.tally));
+        let next = self.tally.successor();
+        self.closing = Some(std::mem::replace(&mut self.tally, next));
         self.processes.tables.wait_for_programs()?;
         self.read_kernel();
         let mut tally = self.closing.take().unwrap_or_default();

@@ -141,6 +141,8 @@ pub(crate) fn keep_heap_small() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 2);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        // Each job of a worker would otherwise give its pages back, and fault them in again.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
 }
 

@@ -77,6 +77,14 @@ pub(crate) struct Tally {
 pub(crate) type Offsets = (Weak<()>, HashMap<FileId, HashSet<u32>>);
 
 impl Tally {
+    /// An empty one with room for as much as this holds, which spares the next interval its growing.
+    pub(super) fn successor(&self) -> Self {
+        let mut next = Self::default();
+        next.nodes.reserve(self.nodes.len());
+        next.slots.reserve(self.slots.len());
+        next
+    }
+
     /// Adds a stack that the kernel finished. It counts further sightings itself.
     pub(super) fn add_counted(&mut self, record: &Record) {
         let index = match self.by_key.get(&record.header.key) {

@@ -7,7 +7,7 @@ mod spills;
 use bytemuck::{Pod, Zeroable};
 
 pub use self::frozen::{COLOURED, Continuations, Cursor, WIDE};
-use super::{ReadWords, Reference, field};
+use super::{Header, ReadWords, Reference, field};
 use crate::record::End;
 use crate::unwind::{Arch, Base, Registers, Rule, Saved, step};
 
@@ -27,24 +27,7 @@ pub const RETURNED: u64 = 1 << 32;
 pub const BLOB_HEADER_BYTES: u32 = 96;
 
 /// A `CodeBlob`: the header of a compiled method, or of a stub.
-struct Blob {
-    address: u64,
-    words: [u64; BLOB_HEADER_BYTES as usize / 8],
-}
-
-impl Blob {
-    #[inline(always)]
-    fn read(address: u64, words: impl ReadWords) -> Self {
-        Self { address, words: words.at(address) }
-    }
-
-    /// The field at `offset`, in the lowest bits.
-    #[inline(always)]
-    fn field(&self, offset: u32) -> u64 {
-        let index = (offset as usize / 8).min(self.words.len() - 1);
-        self.words[index] >> (8 * (offset % 8))
-    }
-}
+type Blob = Header<{ BLOB_HEADER_BYTES as usize / 8 }>;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -2,6 +2,8 @@
 //! registers there around its slow path, and an intrinsic may push one or two. Neither calls Java,
 //! so only a thread's innermost Java frame can be so.
 
+use core::hint::black_box;
+
 use super::{Blob, Settings, frame};
 use crate::runtimes::ReadWords;
 use crate::unwind::{Arch, Registers, Saved};
@@ -75,17 +77,17 @@ fn saved_bytes(pc: u64, words: impl ReadWords, settle: impl Fn(u64) -> u64) -> u
 #[inline(always)]
 fn next_change(pc: u64, words: impl ReadWords) -> u64 {
     let mut last_three_bytes = 0;
-    for first in (0..SEARCHED_WORDS).step_by(WORDS_IN_A_PART) {
-        let mut address = pc.wrapping_add(8 * first as u64);
-        let part: [u64; WORDS_IN_A_PART] = words.at(address);
-        for word in &part {
-            for index in 0..8 {
-                last_three_bytes = last_three_bytes >> 8 | (word >> (8 * index) & 0xff) << 16;
-                if matches!(last_three_bytes & !SHORT_OPERAND, ADD_RSP | SUB_RSP) {
-                    return address.wrapping_add(index).wrapping_sub(2);
-                }
+    // Bounds that the compiler cannot see keep it from unrolling the loops. Each sample would
+    // otherwise fetch kilobytes of this program from memory.
+    for first in (0..black_box(SEARCHED_WORDS)).step_by(WORDS_IN_A_PART) {
+        let start = pc.wrapping_add(8 * first as u64);
+        let part: [u64; WORDS_IN_A_PART] = words.at(start);
+        let bytes: &[u8] = bytemuck::cast_slice(&part);
+        for (index, &byte) in bytes.iter().enumerate().take(black_box(bytes.len())) {
+            last_three_bytes = last_three_bytes >> 8 | u64::from(byte) << 16;
+            if matches!(last_three_bytes & !SHORT_OPERAND, ADD_RSP | SUB_RSP) {
+                return start.wrapping_add(index as u64).wrapping_sub(2);
             }
-            address = address.wrapping_add(8);
         }
     }
     0

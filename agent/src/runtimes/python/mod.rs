@@ -7,7 +7,9 @@ mod layouts;
 mod lines;
 
 use pilotlight_agent_ebpf::maps::Mapping;
-use pilotlight_agent_ebpf::runtimes::python::{MARKER_SHIFT, MAX_FRAMES, Settings};
+use pilotlight_agent_ebpf::runtimes::python::{
+    FRAME_HEADER_BYTES, MARKER_SHIFT, MAX_FRAMES, Settings,
+};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
 use pilotlight_profile::FrameKind;
 
@@ -37,6 +39,10 @@ impl Binary {
         let runtime = bias.wrapping_add(self.runtime);
         let layout = Layout::of(self.minor, runtime, memory)?;
         let mut settings = layout.settings(self.minor, runtime);
+        let in_header = [settings.frame_code, settings.frame_previous, settings.frame_marker];
+        if in_header.iter().any(|&offset| offset >= FRAME_HEADER_BYTES) {
+            return Err(Refusal::Unsupported);
+        }
         let parts = self.eval.iter().rev().filter(|_| self.minor >= FIRST_WITH_JIT);
         for (known, part) in settings.loop_parts.iter_mut().zip(parts) {
             let start = mapping
@@ -86,7 +92,7 @@ impl Runtime for Python {
         let mut frames = Vec::new();
         let mut frame = self.settings.innermost(thread_pointer, memory.words());
         while frame != 0 && frames.len() < MAX_FRAMES {
-            let (reference, caller) = self.settings.step(frame, memory.words());
+            let (reference, caller) = self.settings.step(frame, memory.words(), memory);
             frames.push(reference);
             frame = caller;
         }
