@@ -3,15 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::stacks::TRUNCATED;
-use crate::{Completeness, Frame, Profile, Shares, Slice, Stacks};
+use crate::{Completeness, Frame, FrameId, Profile, Shares, Slice, Stacks, TRUNCATED};
 
 const MAX_FILES: usize = 3;
 /// A file with less than one part in so many of what is at fault is not named.
 const LEAST_PARTS: u128 = 10;
 
-/// Whether a frame, which comes after its caller, is at fault.
-type AtFault = fn(&Frame<'_>, &Frame<'_>) -> bool;
+/// What a reason counts.
+#[derive(Clone, Copy)]
+enum Fault {
+    /// It is the fault of the file in which unwinding stopped.
+    Cut,
+    /// It is the fault of the frame's own file.
+    Unnamed,
+}
 
 /// How many samples each file is at fault for.
 #[derive(Clone, Debug, Default)]
@@ -20,13 +25,30 @@ pub struct Culprits(BTreeMap<String, u128>);
 impl Culprits {
     /// Adds the files of a slice that are at fault for one of its reasons.
     pub fn add_slice(&mut self, stacks: &Stacks, slice: &Slice, reason: &str) {
-        let Some(at_fault) = test_for(&slice.completeness, reason) else { return };
+        let Some(fault) = Fault::of(&slice.completeness, reason) else { return };
+        // By frame, so that each is looked at once however many stacks hold it.
+        let mut totals = vec![0u64; stacks.frames.len()];
+        let mut path = Vec::new();
         for sample in &slice.samples {
-            let mut frames = stacks.walk(sample.stack).map(|frame| stacks.get(frame)).peekable();
-            while let Some((frame, caller)) = frames.next().zip(frames.peek()) {
-                if at_fault(caller, &frame) {
-                    self.add(frame.module, sample.count.into());
+            path.clear();
+            path.extend(stacks.walk(sample.stack));
+            let suspects = match fault {
+                Fault::Unnamed => &path[..],
+                // Only the process can be further out than the mark of a cut.
+                Fault::Cut => {
+                    let mut outermost = path.windows(2).rev().take(2);
+                    let cut = outermost.find(|pair| stacks.get(pair[1]).function == TRUNCATED);
+                    cut.map_or(&[][..], |pair| &pair[..1])
                 }
+            };
+            for frame in suspects {
+                totals[frame.0 as usize] += sample.count;
+            }
+        }
+        for (id, total) in (0..).zip(totals).filter(|&(_, total)| total > 0) {
+            let frame = stacks.get(FrameId(id));
+            if matches!(fault, Fault::Cut) || is_unnamed(&frame) {
+                self.add(frame.module, total.into());
             }
         }
     }
@@ -50,15 +72,18 @@ impl Culprits {
     }
 }
 
-/// A cut is the fault of the file in which unwinding stopped, and a missing name of the frame's own.
-fn test_for(completeness: &Completeness, reason: &str) -> Option<AtFault> {
-    if completeness.cut.contains_key(reason) {
-        Some(|caller, _| caller.function == TRUNCATED)
-    } else if completeness.unnamed.contains_key(reason) {
-        Some(|_, frame| frame.name().starts_with('['))
-    } else {
-        None
+impl Fault {
+    fn of(completeness: &Completeness, reason: &str) -> Option<Self> {
+        if completeness.cut.contains_key(reason) {
+            Some(Self::Cut)
+        } else {
+            completeness.unnamed.contains_key(reason).then_some(Self::Unnamed)
+        }
     }
+}
+
+fn is_unnamed(frame: &Frame<'_>) -> bool {
+    frame.name().starts_with('[')
 }
 
 impl Profile {
@@ -66,15 +91,15 @@ impl Profile {
     pub fn shares(&self) -> Shares {
         let mut shares = self.completeness().shares();
         if let Some(reason) = &mut shares.reason
-            && let Some(at_fault) = test_for(self.completeness(), &reason.name)
+            && let Some(fault) = Fault::of(self.completeness(), &reason.name)
         {
-            reason.files = Culprits::worst([&self.culprits(at_fault)]);
+            reason.files = Culprits::worst([&self.culprits(fault)]);
         }
         shares
     }
 
     /// In one pass over the tree, as a profile's stacks can be many and deep.
-    fn culprits(&self, at_fault: AtFault) -> Culprits {
+    fn culprits(&self, fault: Fault) -> Culprits {
         let stacks = self.stacks();
         let mut totals = vec![0u128; stacks.nodes.len() + 1];
         for sample in self.samples() {
@@ -84,7 +109,11 @@ impl Profile {
         for (index, &(parent, leaf)) in stacks.nodes.iter().enumerate().rev() {
             let (total, frame) = (totals[index + 1], stacks.get(leaf));
             totals[parent.0 as usize] += total;
-            if at_fault(&stacks.leaf(parent), &frame) {
+            let is_at_fault = match fault {
+                Fault::Cut => stacks.leaf(parent).function == TRUNCATED,
+                Fault::Unnamed => is_unnamed(&frame),
+            };
+            if is_at_fault {
                 culprits.add(frame.module, total);
             }
         }
