@@ -4,7 +4,7 @@ import { defineConfig } from "eslint/config";
 import ts from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["dist", "test-results"] },
+  { ignores: ["dist", "test-results", "src/openapi.ts"] },
   js.configs.recommended,
   {
     files: ["**/*.{ts,tsx}"],

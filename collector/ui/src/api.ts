@@ -1,7 +1,7 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
 import { contentsOf } from "./file/opened";
-import type { Capture, CaptureRequest, Functions, JudgedRollout, Known, Overview, Profile, Rollout, Session, Targets, Timelines } from "./model";
+import type { Capture, Captures, Failure, Functions, JudgedRollouts, Known, NewCapture, Overview, Profile, Rollouts, Session, Targets, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -31,7 +31,7 @@ async function ask(address: string, request: RequestInit): Promise<Response> {
   }).finally(() => clearTimeout(timer));
   if (response.status === 401) access.dispatchEvent(new Event("denied"));
   if (response.ok) return response;
-  const body = (await response.json().catch(() => null)) as { error?: string } | null;
+  const body = (await response.json().catch(() => null)) as Partial<Failure> | null;
   throw new Error(body?.error ?? notJson(response));
 }
 
@@ -58,13 +58,13 @@ export const fetchFunctions = analyse<Functions>("functions");
 export const fetchTimelines = get<Timelines>("timeline");
 export const fetchOverview = get<Overview>("overview");
 export const fetchKnown = get<Known>("labels");
-export const fetchRollouts = get<{ rollouts: Rollout[] }>("rollouts");
-export const fetchRegressions = get<{ rollouts: JudgedRollout[] }>("regressions");
-export const fetchCaptures = get<{ captures: Capture[] }>("captures");
+export const fetchRollouts = get<Rollouts>("rollouts");
+export const fetchRegressions = get<JudgedRollouts>("regressions");
+export const fetchCaptures = get<Captures>("captures");
 export const fetchCapture = get<Capture>("capture");
 export const fetchTargets = (signal: AbortSignal) => get<Targets>("targets")({}, signal);
 
-export const startCapture = (request: Partial<CaptureRequest> & { port?: string }) => send<Capture>("api/v1/captures", json(request));
+export const startCapture = (request: NewCapture) => send<Capture>("api/v1/captures", json(request));
 export const cancelCapture = (id: string) => send<Capture>(url("capture/cancel", { id }), { method: "POST" });
 
 export const fetchSession = () => send<Session>(SESSION, {});

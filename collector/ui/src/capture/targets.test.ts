@@ -3,8 +3,8 @@ import type { CaptureTarget } from "../model";
 import { detailOf, notesOf, stateOf } from "./targets";
 
 function target(change: Partial<CaptureTarget>): CaptureTarget {
-  const place = { node: "n1", namespace: "shop", workload: "web", pod: "web-1", container: "app" };
-  return { ...place, index: 0, state: "done", cause: "", message: "", notes: [], started: null, results: [], originals: [], ...change };
+  const place = { node: "n1", namespace: "shop", workload: "web", pod: "web-1", container: "app", image: "web:1", container_id: "c1" };
+  return { ...place, index: 0, state: "done", cause: "", message: "", notes: [], started: null, ended: null, results: [], originals: [], ...change };
 }
 
 test.each([[0, "0 samples"], [1, "1 sample"], [2, "2 samples"]])("a result of %d reads %s", (samples, text) => {
@@ -26,6 +26,6 @@ test("among several pods, only the picked one's notes show", () => {
 });
 
 test.each([["oom-kill", "OOM kill"], ["web page", "done"]])("a whole capture by %s has the state %s", (requested_by, state) => {
-  const request = { namespace: "", selector: "", pods: [], container: "", nodes: [], events: [], duration: "", engine: "", reason: "", requested_by };
+  const request = { namespace: "", selector: "", pods: [], container: "", nodes: [], events: [], duration: "", frequency: 0, engine: "", reason: "", requested_by };
   expect(stateOf({ state: "finished", cancelled: false, counts: { total: 1, done: 1, partial: 0, failed: 0 }, request })).toBe(state);
 });

@@ -21,7 +21,7 @@ async function loadCompletions({ query, from, to }: Selection, cancel: AbortSign
   const taken = [...new Set(parseSelector(query)?.matchers.map(([label]) => label))];
   const othersOf = async (label: string) => [label, (await fetchKnown({ query: withoutLabel(query, label), from, to }, cancel)).labels[label]] as const;
   const [known, others] = await Promise.all([fetchKnown({ query, from, to }, cancel), Promise.all(taken.map(othersOf))]);
-  return { ...known, labels: { ...known.labels, ...Object.fromEntries(others.filter(([, values]) => values)) } };
+  return { ...known, labels: { ...known.labels, ...Object.fromEntries(others.flatMap(([label, values]) => (values ? [[label, values]] : []))) } };
 }
 
 interface Props {

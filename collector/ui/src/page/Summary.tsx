@@ -98,7 +98,7 @@ export function Figure({ name, value, help, poor = false }: { name: string; valu
 }
 
 /** Why samples, callers or names are missing, with the files most at fault. */
-export function Cause({ reason: { cause, files = [] } }: { reason: NonNullable<Completeness["reason"]> }) {
+export function Cause({ reason: { cause, files } }: { reason: NonNullable<Completeness["reason"]> }) {
   return <><bdi>{cause}</bdi>{files.length > 0 && <> (mostly in <bdi dir="ltr">{files.join(", ")}</bdi>)</>}</>;
 }
 
