@@ -101,6 +101,17 @@ impl Cgroup {
         Ok(directory.join("cgroup.procs"))
     }
 
+    /// The memory that `kubectl top` would show, of the processes that have come under [`Self::limit_memory`].
+    pub fn working_set_bytes(&self) -> Result<u64> {
+        let v1 = Path::new(MOUNTS).join("memory");
+        let (directory, usage) = match v1.exists() {
+            true => (v1.join(&self.name), "memory.usage_in_bytes"),
+            false => (self.directory(), "memory.current"),
+        };
+        let used: u64 = self.read(directory.join(usage))?.trim().parse()?;
+        Ok(used.saturating_sub(self.field(directory.join("memory.stat"), "inactive_file")?))
+    }
+
     /// Stops or resumes every process in or below it.
     pub fn freeze(&self, frozen: bool) -> Result<()> {
         Ok(fs::write(self.directory().join("cgroup.freeze"), if frozen { "1" } else { "0" })?)
@@ -112,15 +123,16 @@ impl Cgroup {
         wait_until("a cgroup to empty", || self.is_empty())
     }
 
-    fn read(&self, file: &str) -> Result<String> {
+    /// `file` is in its directory, unless it is an absolute path.
+    fn read(&self, file: impl AsRef<Path>) -> Result<String> {
         let path = self.directory().join(file);
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn field(&self, file: &str, name: &str) -> Result<u64> {
+    fn field(&self, file: impl AsRef<Path>, name: &str) -> Result<u64> {
         let text = self.read(file)?;
         let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        Ok(value.with_context(|| format!("{file} has no {name}"))?.parse()?)
+        Ok(value.with_context(|| format!("a cgroup's statistics have no {name}"))?.parse()?)
     }
 }
 

@@ -15,7 +15,7 @@ use super::meter::{BpfStats, Cost, Meter, watch_for};
 use super::report::{self, mib};
 
 const HEADER: &str = "Each cell gives the other build, and then this one.\n\n\
-    | load | share of the CPU profiled, % | ratio | processes, ms | eBPF, µs a sample | MiB |\n\
+    | load | share of the CPU profiled, % | ratio | processes, ms | eBPF, µs a sample | working set, MiB |\n\
     |---|--:|--:|--:|--:|--:|";
 /// An application runs this much longer than it is measured, as the agents take time to start.
 const SPARE_TIME: Duration = Duration::from_secs(30);
@@ -72,6 +72,6 @@ fn measure(sh: &Shell, binaries: [&Path; 2], load: Load, window: Duration) -> Re
         costs[1].cpu().div_duration_f64(costs[0].cpu()),
         cell(0, &|cost| cost.process.as_secs_f64() * 1e3),
         cell(1, &|cost| cost.micros_a_sample().unwrap_or(f64::NAN)),
-        cell(1, &|cost| mib(cost.peak.total())),
+        cell(1, &|cost| mib(cost.working_set_bytes)),
     ))
 }

@@ -37,7 +37,7 @@ pub(super) fn start_agent(
     node: &Containerd,
     collector: &Collector,
 ) -> Result<Agent> {
-    let (command, socket, url) = (meter.cgroup.command(binary), node.socket(), collector.url());
+    let (command, socket, url) = (meter.charged_command(binary)?, node.socket(), collector.url());
     std::thread::scope(|scope| {
         let agent =
             scope.spawn(|| Agent::start_with(command, &socket, &url, &["--interval", "10s"]));

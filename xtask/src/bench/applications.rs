@@ -159,11 +159,12 @@ pub(super) fn measure(
     let mut text = format!(
         "### {application:?}\n\nThe containers used {:.1} CPU seconds in a window of {} s. The agent took {percent:.3}% of \
          that ({:.3} s in its processes, {:.1} µs a sample in eBPF) and {peak:.1} MiB, against {MAX_PERCENT}% and \
-         {mebibytes} MiB: {verdict}. {}\n\n",
+         {mebibytes} MiB: {verdict}. Its working set was {:.1} MiB. {}\n\n",
         profiled.as_secs_f64(),
         window.as_secs(),
         cost.process.as_secs_f64(),
         cost.micros_a_sample().unwrap_or(f64::NAN),
+        mib(cost.working_set_bytes),
         stacks(&collector)?.sentence(),
     );
     if spy.is_some() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -60,6 +61,8 @@ pub(super) struct Cost {
     pub(super) sampling: Duration,
     pub(super) ticks: u64,
     pub(super) peak: Footprint,
+    /// The cgroup's peak, if its memory is counted.
+    pub(super) working_set_bytes: u64,
 }
 
 impl Cost {
@@ -86,14 +89,30 @@ pub(super) struct Meter {
     programs: BTreeMap<u64, Program>,
     now: Footprint,
     peak: Footprint,
+    peak_working_set_bytes: u64,
     /// The running totals at the end of the last lap.
     before: Cost,
 }
 
 impl Meter {
     pub(super) fn new() -> Result<Self> {
-        let (programs, now, peak, before) = Default::default();
-        Ok(Self { cgroup: Cgroup::create()?, programs, now, peak, before })
+        Ok(Self {
+            cgroup: Cgroup::create()?,
+            programs: BTreeMap::new(),
+            now: Footprint::default(),
+            peak: Footprint::default(),
+            peak_working_set_bytes: 0,
+            before: Cost::default(),
+        })
+    }
+
+    /// A command whose memory is charged to the cgroup too, as a pod's is.
+    pub(super) fn charged_command(&self, program: &Path) -> Result<Command> {
+        const NO_LIMIT: u64 = 1 << 40;
+        let mut command = self.cgroup.command("sh");
+        command.args(["-c", r#"echo 0 >"$0" && exec "$@""#]);
+        command.arg(self.cgroup.limit_memory(NO_LIMIT)?).arg(program);
+        Ok(command)
     }
 
     /// The cost since the last call.
@@ -106,6 +125,7 @@ impl Meter {
             sampling: samplers().map(|program| program.run_time).sum(),
             ticks: samplers().map(|program| program.runs).sum(),
             peak: std::mem::take(&mut self.peak),
+            working_set_bytes: std::mem::take(&mut self.peak_working_set_bytes),
         };
         let before = std::mem::replace(&mut self.before, total);
         Ok(Cost {
@@ -113,7 +133,7 @@ impl Meter {
             ebpf: total.ebpf - before.ebpf,
             sampling: total.sampling - before.sampling,
             ticks: total.ticks - before.ticks,
-            peak: total.peak,
+            ..total
         })
     }
 
@@ -140,6 +160,8 @@ impl Meter {
         let each =
             self.cgroup.pids()?.into_iter().filter_map(|pid| field(&status(pid)?, "RssAnon"));
         self.now.anonymous_bytes = each.sum::<u64>() * 1024;
+        let working_set_bytes = self.cgroup.working_set_bytes().unwrap_or(0);
+        self.peak_working_set_bytes = self.peak_working_set_bytes.max(working_set_bytes);
         if self.now.total() > self.peak.total() {
             self.peak = self.now;
         }

@@ -104,10 +104,11 @@ impl Measured {
             ),
             format!(
                 "The agent's start-up is its first {} s, with a peak of {:.1} MiB; in the window its \
-                 peak was {:.1} MiB. {}\n",
+                 peak was {:.1} MiB, and its working set {:.1} MiB. {}\n",
                 self.cold_start.as_secs(),
                 mib(self.agent.start.peak.total()),
                 mib(self.agent.window.peak.total()),
+                mib(self.agent.window.working_set_bytes),
                 self.stacks.sentence()
             ),
             "| target | at most | measured | |\n|---|--:|--:|---|".to_owned(),
