@@ -160,7 +160,7 @@ pub struct Mappings {
     pub list: [Mapping; MAX_MAPPINGS],
 }
 
-/// How many ticks a CPU remembers: half a second's at 999 Hz, which is longer than the agent sleeps.
+/// How many ticks a CPU remembers: more than it takes at any frequency while the agent sleeps.
 pub const RECENT_TICKS: usize = 512;
 
 /// The value of `TICKS`, for one CPU. The agent learns late that a mapping has been replaced, and
@@ -183,3 +183,8 @@ pub struct Tick {
     pub pid: u32,
     pub epoch: u32,
 }
+
+/// The most cgroups that can be profiled or excluded.
+pub const MAX_TARGETS: u32 = 4096;
+/// Past this many distinct stacks in an interval, a stack is sent each time that it is seen.
+pub const MAX_COUNTS: u64 = 1 << 17;

@@ -1,7 +1,7 @@
 //! What the kernel sends through the ring buffer: a [`Header`], the frames from the leaf up (the
 //! kernel's first) and, if the agent has to finish the walk, a copy of the stack.
 
-use bytemuck::{Contiguous, Pod, Zeroable};
+use bytemuck::{Pod, Zeroable};
 
 use crate::maps::{CountKey, FileId, Mapping, ProcessKey};
 use crate::unwind::{GeneralRegisters, Registers};
@@ -32,7 +32,7 @@ pub struct Header {
     pub registers: Registers,
     /// As the sample found them.
     pub general: GeneralRegisters,
-    /// `CLOCK_MONOTONIC`. Like `thread` and the copy, only set for [`End::Pending`].
+    /// `CLOCK_MONOTONIC`. Like `thread` and the copy, only set for [`End::Pending`](crate::unwind::End::Pending).
     pub time_nanos: u64,
     /// Where the two ends of the copy were read. For a thread that was found asleep, the part of
     /// its stack that the agent is to read.
@@ -44,41 +44,10 @@ pub struct Header {
     pub kernel_frames: u16,
     /// The words that the kernel's and the user's take together.
     pub frames: u16,
-    /// An [`End`].
+    /// An [`End`](crate::unwind::End).
     pub end: u16,
     /// 1 if the thread waits at this stack, and 0 if a tick found it running there.
     pub is_wait: u16,
-}
-
-/// Why a walk ended.
-#[repr(u16)]
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Contiguous)]
-pub enum End {
-    /// It reached the outermost frame.
-    Whole,
-    /// The kernel lacks a mapping or a table, and sent a copy of the stack.
-    Pending,
-    /// As `Pending`, but there was no room for a copy.
-    NotReady,
-    TooDeep,
-    /// Nothing says how to find the caller.
-    NoRule,
-    /// The rule pointed at memory that cannot be read, or at no caller.
-    BadStack,
-    /// A return address is in no executable mapping.
-    UnknownCode,
-    /// A mapped file could not be opened.
-    UnreadableFile,
-    /// The process is a 32-bit one.
-    ForeignCode,
-    /// The process is outside the agent's PID namespace.
-    HiddenProcess,
-    /// The agent had no room for its frames.
-    NoRoom,
-    /// The callers are on a goroutine's stack, which could not be found.
-    Goroutine,
-    /// The callers are a virtual thread's, in the JVM's heap, and could not be found.
-    VirtualThread,
 }
 
 /// A frame in one word: the top four bits are its type.

@@ -10,7 +10,7 @@ use rustix::thread::CapabilitySet;
 use tokio::sync::watch;
 
 use crate::health::Health;
-use crate::sampler::privileges;
+use crate::sys::privileges;
 use crate::target::{Target, Targets};
 
 /// How many containers are tried.

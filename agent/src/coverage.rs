@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::metrics::register;
-use crate::symbols::Named;
+use crate::stack::Named;
 use crate::target::{CgroupId, Targets};
 use crate::uplink::TargetReport;
 

@@ -14,26 +14,27 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::binary::reader::Launcher;
 use crate::capture::{Captures, Interval};
 use crate::coverage::Coverage;
 use crate::discovery::{self, Discovery};
 use crate::health::Health;
 use crate::metrics::{Metrics, Timings};
-use crate::reader::Launcher;
 use crate::rules::{self, Rules, Watcher};
-use crate::sampler::{self, Sampler, privileges};
+use crate::sampler::{self, Sampler};
 use crate::scrape::{self, Fetcher, Scraper};
-use crate::symbols::{Debuginfod, Named};
+use crate::stack::Named;
+use crate::symbols::Debuginfod;
+use crate::sys::privileges;
 use crate::target::Targets;
 use crate::uplink::{self, Uplink};
 use crate::usage::Cgroups;
 use crate::{access, clock, state};
 
 /// How long stacks may wait for their tables at shutdown. Kubernetes allows 30 s for all of it.
-const PATIENCE: Duration = Duration::from_secs(3);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     pub discovery: discovery::Config,
     pub uplink: uplink::Config,
@@ -73,12 +74,11 @@ impl Config {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
     Discovery(#[from] discovery::Error),
     #[error(transparent)]
-    Sampler(#[from] sampler::Error),
+    Sampler(#[from] crate::sys::Error),
     #[error(transparent)]
     Uplink(#[from] uplink::Error),
     #[error(transparent)]
@@ -139,7 +139,7 @@ impl Agent {
             labels: labels.clone(),
             table_budget_bytes: config.table_budget_bytes,
             symbol_budget_bytes: Some(config.symbol_budget_bytes),
-            patience: PATIENCE,
+            drain_timeout: DRAIN_TIMEOUT,
             debuginfod: Debuginfod::new(&config.debuginfod_urls, cache),
             launcher: config.launcher,
         };

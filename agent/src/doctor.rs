@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use rustix::thread::CapabilitySet;
 
 use crate::access::{self, Trial};
-use crate::reader::Launcher;
+use crate::binary::reader::Launcher;
 use crate::record::{Recording, Sampled, Subject};
-use crate::sampler::{btf, privileges};
+use crate::sys::{btf, privileges};
 use crate::target::Targets;
 use crate::{discovery, symbols};
 

@@ -7,30 +7,34 @@
 
 mod access;
 mod backoff;
+mod binary;
 mod capture;
 mod clock;
 mod coverage;
 mod daemon;
 pub mod discovery;
 pub mod doctor;
-mod elf;
-mod files;
 mod health;
+mod kernel;
 mod metrics;
-pub mod reader;
+mod reader;
 pub mod record;
 pub mod rules;
 mod runtimes;
 mod sampler;
 pub mod scrape;
+mod stack;
 mod state;
 mod status;
 mod symbols;
+mod sys;
 pub mod target;
 mod unwind;
 pub mod uplink;
 mod usage;
 
+pub use binary::reader::Launcher;
 pub use daemon::{Agent, Config, Error};
-pub use sampler::{Error as SamplerError, MAX_FREQUENCY};
+pub use reader::serve_reader;
 pub use status::StatusServer;
+pub use sys::Error as SamplerError;

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use pilotlight_profile::{Labels, Profile};
 
+use crate::binary::reader::Launcher;
 use crate::metrics::Metrics;
-use crate::reader::Launcher;
-pub use crate::sampler::Sampled;
 use crate::sampler::{self, ProcessTree, Sampler, Stream};
+use crate::stack::MAX_WAIT;
+pub use crate::stack::Sampled;
 use crate::symbols::Debuginfod;
 use crate::target::{CgroupId, Target, Targets};
-use crate::unwind::MAX_WAIT;
 
 /// Names are looked up this often, so that a long recording holds few raw stacks.
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -22,10 +22,9 @@ const TABLE_BUDGET_BYTES: u64 = 1 << 30;
 const MAX_SUGGESTIONS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
-    Sampler(#[from] sampler::Error),
+    Sampler(#[from] crate::sys::Error),
     #[error("no container is called {name:?} ({hint})")]
     NoContainer { name: String, hint: String },
     #[error("several containers are called {name:?}: {matches} (pass one of these, or an ID)")]
@@ -138,7 +137,7 @@ impl Recording {
             labels: Labels::new(),
             table_budget_bytes: TABLE_BUDGET_BYTES,
             symbol_budget_bytes: None,
-            patience: MAX_WAIT,
+            drain_timeout: MAX_WAIT,
             debuginfod: Debuginfod::new(debuginfod.0, debuginfod.1),
             launcher,
         };
@@ -172,7 +171,7 @@ impl Recording {
         if let Some(stream) = self.stream.take() {
             stream.finish().await?.values().for_each(|block| profile.merge(block, |_| true));
         }
-        Ok((profile, ended.ok_or(sampler::Error::Stopped)?))
+        Ok((profile, ended.ok_or(crate::sys::Error::Stopped)?))
     }
 }
 

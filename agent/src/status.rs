@@ -8,7 +8,7 @@ use std::time::Instant;
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::routing::get;
-use pilotlight_proto::credentials::{self, Token};
+use pilotlight_client::credentials::{self, Token};
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::registry::Registry;
 use subtle::ConstantTimeEq as _;

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use pilotlight_profile::diff::{self, Judgement};
 use pilotlight_profile::text::printable;
+use pilotlight_report::diff::{self, Judgement};
 
 use crate::output;
 

@@ -1,21 +1,17 @@
 //! An always-on profiler for Kubernetes.
 
-mod agent_flags;
 mod allocator;
 mod capture;
-mod client_flags;
-mod cluster;
 mod commands;
 mod flags;
-mod go_flags;
 mod input;
 mod judgement;
 mod log_limit;
 mod logging;
 mod output;
+#[cfg(feature = "agent")]
 mod recorded_command;
 mod runtime;
-mod store_flags;
 
 use std::process::ExitCode;
 
@@ -35,8 +31,10 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Profile this machine and its containers, and serve the web page: all in one process
+    #[cfg(feature = "agent")]
     Up(commands::up::Args),
     /// Profile a node's containers, and send their stacks to a collector
+    #[cfg(feature = "agent")]
     Agent(commands::agent::Args),
     /// Store profiles, and serve the web page and the API
     Collector(commands::collector::Args),
@@ -53,15 +51,18 @@ enum Command {
     /// Serve a distant collector's web page on this machine, and print its URL
     Ui(commands::ui::Args),
     /// Take one profile of a process, a container or a command, with no collector
+    #[cfg(feature = "agent")]
     Record(commands::record::Args),
     /// Store profile files: pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks
     Import(commands::import::Args),
     /// Turn one profile file into another format, with no collector
     Convert(commands::convert::Args),
     /// Check this node, and say how to mend what is missing
+    #[cfg(feature = "agent")]
     Doctor(commands::doctor::Args),
     /// Check a file of capture rules
     #[command(subcommand)]
+    #[cfg(feature = "agent")]
     Rules(commands::rules::Args),
     /// Check a collector's store, or delete its orphans
     #[command(subcommand)]
@@ -72,15 +73,19 @@ enum Command {
 
 fn main() -> ExitCode {
     let mut command = Cli::command();
-    if cluster::is_kubectl_plugin() {
-        command = command.bin_name(cluster::program());
+    if flags::cluster::is_kubectl_plugin() {
+        command = command.bin_name(flags::cluster::program());
     }
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     cli.logging.install();
     let result = match cli.command {
+        #[cfg(feature = "agent")]
         Command::Up(args) => commands::up::run(args),
+        #[cfg(feature = "agent")]
         Command::Agent(args) => commands::agent::run(args),
+        #[cfg(feature = "agent")]
         Command::Record(args) => commands::record::run(args),
+        #[cfg(feature = "agent")]
         Command::Doctor(args) => commands::doctor::run(args),
         Command::Internal(args) => commands::internal::run(args),
         Command::Collector(args) => commands::collector::run(args),
@@ -88,6 +93,7 @@ fn main() -> ExitCode {
         Command::Capture(args) => commands::capture::run(*args),
         Command::Regressions(args) => commands::regressions::run(args),
         Command::Diff(args) => commands::diff::run(args),
+        #[cfg(feature = "agent")]
         Command::Rules(args) => commands::rules::run(args),
         Command::Store(args) => commands::store::run(args),
         Command::Targets(args) => commands::targets::run(args),

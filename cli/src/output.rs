@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use pilotlight_collector::report;
+use pilotlight_profile::Profile;
 use pilotlight_profile::text::{printable, write_json};
-use pilotlight_profile::{Format, Page, Profile};
+use pilotlight_report::{Format, Page};
 
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
@@ -76,15 +76,15 @@ impl Output {
 
     /// An HTML report holds the notes.
     pub(crate) fn write_with_notes(&self, profile: &Profile, notes: &[String]) -> Result<()> {
-        let page = Page { notes, ..report::PAGE };
+        let page = Page { notes, ..pilotlight_collector::REPORT_PAGE };
         if self.format != Format::Pgo {
             return self
                 .to
-                .write_with(|out| pilotlight_profile::write(profile, self.format, &page, out));
+                .write_with(|out| pilotlight_report::write(profile, self.format, &page, out));
         }
         // This format can refuse a profile, and that must not cost the user the file that was there.
         let mut bytes = Vec::new();
-        pilotlight_profile::write(profile, self.format, &page, &mut bytes)?;
+        pilotlight_report::write(profile, self.format, &page, &mut bytes)?;
         self.to.write_with(|out| out.write_all(&bytes))
     }
 }

@@ -1,33 +1,30 @@
 //! The collector: stores stacks and answers queries.
 
 mod access;
+mod api;
 mod captures;
-mod grafana;
-mod http;
-pub mod import;
 mod ingest;
-mod insights;
 mod jobs;
 mod listener;
 mod memory;
 mod metrics;
+mod page;
+mod protocol;
 mod query;
 mod relay;
 mod reload;
-pub mod report;
-mod routes;
+mod rollouts;
 mod server;
 mod store;
 mod tls;
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
-use pilotlight_proto::client;
+use pilotlight_client::connection;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
@@ -35,14 +32,15 @@ pub use crate::access::{AccessError, routes};
 use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
 use crate::captures::Captures;
 use crate::ingest::Ingest;
-use crate::insights::{Gauges, Insights};
-pub use crate::insights::{Webhook, WebhookError};
 use crate::jobs::{Jobs, Stuck};
+pub use crate::listener::ListenError;
 use crate::listener::Listener;
 use crate::metrics::Metrics;
+pub use crate::page::REPORT_PAGE;
 use crate::query::Querier;
-pub use crate::query::{AgentState, AgentView, TargetView, TargetsView};
 pub use crate::relay::Relay;
+use crate::rollouts::{Gauges, Insights};
+pub use crate::rollouts::{Webhook, WebhookError};
 pub use crate::store::{
     Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
 };
@@ -57,10 +55,12 @@ const COMMIT_STUCK: Stuck = Stuck::AfterWorking(Duration::from_secs(45));
 /// Longer than any deadline, and than any one step of compaction.
 const JOB_STUCK: Stuck = Stuck::AfterWaiting(Duration::from_secs(600));
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Config {
     pub listen: SocketAddr,
     pub data_dir: PathBuf,
+    /// Where the objects and the catalog are, if not in `data_dir`.
+    pub backends: Backends,
     pub bounds: Bounds,
     /// Holds a file of tokens for each role. Without it, nobody is asked for a token.
     pub token_dir: Option<PathBuf>,
@@ -69,13 +69,14 @@ pub struct Config {
     /// The names that HTTP requests may call it by, beside `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
     pub tls: Option<TlsFiles>,
+    /// Is told of each rollout that is judged a regression.
+    pub webhook: Option<Webhook>,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
-    #[error("cannot listen on {address}: {cause} ({})", listen_remedy(cause))]
-    Listen { address: SocketAddr, cause: io::Error },
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     #[error(
         "anyone who can reach {0} could read and write profiles \
          (pass --token-dir, listen on 127.0.0.1, or pass --insecure)"
@@ -87,14 +88,6 @@ pub enum Error {
     Tls(#[from] TlsError),
     #[error(transparent)]
     Store(#[from] StoreError),
-}
-
-fn listen_remedy(cause: &io::Error) -> &'static str {
-    match cause.kind() {
-        io::ErrorKind::AddrInUse => "stop what has the port, or pass another with --listen",
-        io::ErrorKind::PermissionDenied => "pass a port from 1024 up with --listen",
-        _ => "pass an address of this machine with --listen",
-    }
 }
 
 /// A collector that has its port and its store, and is ready to [`serve`](Self::serve).
@@ -112,11 +105,6 @@ pub struct Collector {
 impl Collector {
     /// Takes the port and the data directory. From now on, connections wait to be served.
     pub async fn bind(config: Config) -> Result<Self, Error> {
-        Self::bind_with(config, &Backends::default()).await
-    }
-
-    /// The same, with the objects or the catalog somewhere other than the data directory.
-    pub async fn bind_with(config: Config, backends: &Backends) -> Result<Self, Error> {
         let on_loopback = config.listen.ip().to_canonical().is_loopback();
         if !on_loopback && config.token_dir.is_none() && !config.insecure {
             return Err(Error::Exposed(config.listen));
@@ -126,7 +114,8 @@ impl Collector {
         let tls = config.tls.map(|files| Tls::load(files, metrics.clone())).transpose()?;
         let keys = config.token_dir.map(|dir| Keys::load(dir, metrics.clone())).transpose()?;
         let listener = Listener::bind(config.listen, tls.clone(), metrics.clone())?;
-        let store = Arc::new(Store::open(&config.data_dir, backends, metrics.clone()).await?);
+        let store =
+            Arc::new(Store::open(&config.data_dir, &config.backends, metrics.clone()).await?);
         store.adopt_bounds(config.bounds).await?;
         match (on_loopback, &keys, &tls) {
             (false, None, _) => tracing::warn!(
@@ -144,17 +133,12 @@ impl Collector {
             names => Hosts::LocalAnd(names.into()),
         };
         let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
-        Ok(Self { listener, gate, tls, store, metrics, registry, webhook: None })
+        Ok(Self { listener, gate, tls, store, metrics, registry, webhook: config.webhook })
     }
 
     /// Refuses the connections of all but these users of this machine. It must listen on loopback.
     pub fn admit_only(&mut self, user_ids: &[u32]) {
         self.gate.users = Some(LocalUsers { user_ids: user_ids.into(), server: self.address() });
-    }
-
-    /// Posts each rollout that is judged a regression.
-    pub fn announce_to(&mut self, webhook: Webhook) {
-        self.webhook = Some(webhook);
     }
 
     /// Where it listens, which tells the port if 0 was asked for.
@@ -168,7 +152,7 @@ impl Collector {
     }
 
     /// The way in for an agent in the same process. It needs no network, token file or CA.
-    pub fn for_own_agent(&self) -> client::Collector {
+    pub fn for_own_agent(&self) -> connection::Collector {
         let collector = self.listener.in_process();
         match &self.gate.keys {
             Some(keys) => collector.with_token(keys.mint(Role::Agent)),
@@ -223,7 +207,7 @@ impl Collector {
             jobs.spawn("certificate", JOB_STUCK, tls, |tls| async move { tls.follow().await });
         }
 
-        let router = routes::all(ingest, querier, captures, insights, registry, gate);
+        let router = api::routes::all(ingest, querier, captures, insights, registry, gate);
         let router = router.layer(Extension(jobs.watch()));
         let overdue = async {
             shutdown.cancelled().await;

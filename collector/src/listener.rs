@@ -5,14 +5,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::serve;
-use pilotlight_proto::client::{self, Stream, Tunnel};
+use pilotlight_client::connection::{self, Stream, Tunnel};
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use crate::Error;
 use crate::metrics::Metrics;
 use crate::tls::Tls;
 
@@ -24,6 +23,26 @@ const PIPE_BYTES: usize = 64 << 10;
 const HANDSHAKE_RECORD: u8 = 22;
 
 type Accepted = (Box<dyn Stream>, SocketAddr);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause} ({})", listen_remedy(cause))]
+pub struct ListenError {
+    pub address: SocketAddr,
+    pub cause: io::Error,
+}
+
+/// The address that a gRPC request came from.
+pub(crate) fn peer_of<T>(request: &tonic::Request<T>) -> Option<std::net::IpAddr> {
+    request.extensions().get::<axum::extract::ConnectInfo<Peer>>().map(|info| info.0.0.ip())
+}
+
+fn listen_remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => "stop what has the port, or pass another with --listen",
+        io::ErrorKind::PermissionDenied => "pass a port from 1024 up with --listen",
+        _ => "pass an address of this machine with --listen",
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Listener {
@@ -44,9 +63,8 @@ impl Listener {
         address: SocketAddr,
         tls: Option<Tls>,
         metrics: Metrics,
-    ) -> Result<Self, Error> {
-        let (socket, address) =
-            listen(address).map_err(|cause| Error::Listen { address, cause })?;
+    ) -> Result<Self, ListenError> {
+        let (socket, address) = listen(address).map_err(|cause| ListenError { address, cause })?;
         let (handshakes, pipes) = (JoinSet::new(), mpsc::channel(1));
         Ok(Self { socket, address, tls, handshakes, pipes, metrics })
     }
@@ -56,7 +74,7 @@ impl Listener {
     }
 
     /// A client whose connections are pipes in memory.
-    pub(crate) fn in_process(&self) -> client::Collector {
+    pub(crate) fn in_process(&self) -> connection::Collector {
         let pipes = self.pipes.0.clone();
         let tunnel = Tunnel::new(self.address.to_string(), move || {
             let (pipes, (ours, theirs)) = (pipes.clone(), tokio::io::duplex(PIPE_BYTES));
@@ -68,7 +86,7 @@ impl Listener {
                 Ok(Box::new(theirs) as Box<dyn Stream>)
             }
         });
-        "localhost".parse::<client::Collector>().expect("it is a host name").through(tunnel)
+        "localhost".parse::<connection::Collector>().expect("it is a host name").through(tunnel)
     }
 }
 

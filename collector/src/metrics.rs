@@ -6,7 +6,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::access::Denial;
+/// Why access may be denied to a request.
+pub(crate) const DENIAL_REASONS: [&str; 7] =
+    ["no_token", "unknown_token", "session_over", "wrong_role", "origin", "host", "user"];
 
 type Label = [(&'static str, &'static str); 1];
 /// Counters that differ in one label.
@@ -102,7 +104,7 @@ impl Metrics {
         for reason in ["age", "size", "orphan"] {
             metrics.deleted_segments(reason);
         }
-        for reason in Denial::REASONS {
+        for reason in DENIAL_REASONS {
             metrics.denied_requests(reason);
         }
         for outcome in ["merged", "busy", "too_large", "failed"] {

@@ -11,17 +11,19 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, Version, header};
 use axum::response::Response;
-use pilotlight_proto::client::{self, Connection};
-use pilotlight_proto::credentials::Token;
+use pilotlight_client::connection::{self, Connection};
+use pilotlight_client::credentials::Token;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use crate::access::{Gate, Hosts, Keys, Role};
-use crate::http::{HttpError, session};
-use crate::listener::Listener;
+use crate::api::http::session;
+use crate::api::routes;
+use crate::listener::{ListenError, Listener};
 use crate::metrics::Metrics;
-use crate::{Error, routes, server};
+use crate::protocol::HttpError;
+use crate::server;
 
 #[derive(Debug)]
 pub struct Relay {
@@ -35,9 +37,9 @@ impl Relay {
     /// only this relay takes. If not, logins go through to the collector.
     pub fn bind(
         address: SocketAddr,
-        collector: client::Collector,
+        collector: connection::Collector,
         connection: Connection,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, ListenError> {
         let metrics = Metrics::register(&mut Registry::default());
         let listener = Listener::bind(address, None, metrics.clone())?;
         let keys = collector.has_token().then(Keys::default);
@@ -45,7 +47,7 @@ impl Relay {
         let gate = Gate { keys, hosts: Hosts::LocalAnd(Arc::default()), users: None, metrics };
         let mut router = Router::new().fallback(forward).with_state((collector, connection));
         if token.is_some() {
-            router = router.route(session::PATH, session::route(&gate));
+            router = router.route(crate::access::SESSION_PATH, session::route(&gate));
         }
         Ok(Self { listener, router: routes::guarded(router, gate), token })
     }
@@ -64,7 +66,7 @@ impl Relay {
 
 /// The connection opens again by itself after it breaks, as when the collector's pod is replaced.
 async fn forward(
-    State((collector, connection)): State<(client::Collector, Connection)>,
+    State((collector, connection)): State<(connection::Collector, Connection)>,
     mut request: Request,
 ) -> Result<Response, HttpError> {
     *request.version_mut() = Version::HTTP_2;

@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pilotlight_proto::credentials;
+use pilotlight_client::credentials;
 use tokio::time::sleep;
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pilotlight_proto::credentials;
+use pilotlight_client::credentials;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
@@ -81,8 +81,7 @@ fn configure(
     };
     let chain = credentials::certificates(&bytes(chain).map_err(bad_chain)?)
         .map_err(|error| bad_chain(error.to_string()))?;
-    let key = credentials::pem(&bytes(key).map_err(bad_key)?)
-        .map_err(|error| bad_key(error.to_string()))?;
+    let key = credentials::pem(&bytes(key).map_err(bad_key)?);
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| {
         bad_key("it holds no private key (it must be PEM, with no password)".into())
     })?;

@@ -1,7 +1,8 @@
 //! What must hold for any input.
 
 use pilotlight_profile::read::{self, Limits};
-use pilotlight_profile::{Block, Format, Page, Profile, Slice, write, write_pprof};
+use pilotlight_profile::{Block, Profile, Slice};
+use pilotlight_report::{Format, Page, write, write_pprof};
 
 /// A file is refused, or gives a block that can be drawn, stored and written as pprof.
 pub fn read_file(bytes: &[u8]) {

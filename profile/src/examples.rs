@@ -1,4 +1,4 @@
-//! Blocks and profiles for the tests of this crate.
+//! Blocks and profiles for tests.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +12,18 @@ use crate::{
     Series, Slice, StackId, Stacks,
 };
 
-pub(crate) const PERIOD: u64 = 10_000_000;
+pub const PERIOD: u64 = 10_000_000;
 
-pub(crate) fn seeded() -> ProptestConfig {
+pub fn seeded() -> ProptestConfig {
     let rng_seed = RngSeed::Fixed(1);
     ProptestConfig { cases: 128, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
 }
 
-pub(crate) fn slice(samples: Vec<Sample>) -> Slice {
+pub fn slice(samples: Vec<Sample>) -> Slice {
     Slice {
         series: Series { profile_type: ProfileType::cpu(), labels: Labels::new() },
-        start: Timestamp::from_second(1_700_000_000).unwrap(),
-        end: Timestamp::from_second(1_700_000_010).unwrap(),
+        start: Timestamp::constant(1_700_000_000, 0),
+        end: Timestamp::constant(1_700_000_010, 0),
         period: PERIOD,
         completeness: Completeness::default(),
         samples,
@@ -31,7 +31,7 @@ pub(crate) fn slice(samples: Vec<Sample>) -> Slice {
 }
 
 /// CPU samples of stacks given from root to leaf.
-pub(crate) fn block(counts: &[(&[&str], u64)]) -> Block {
+pub fn block(counts: &[(&[&str], u64)]) -> Block {
     let mut stacks = Stacks::default();
     let sample = |&(names, count): &(&[&str], u64)| {
         Sample::new(stacks.named(names.iter().copied()), count, (count * PERIOD).into())
@@ -40,21 +40,21 @@ pub(crate) fn block(counts: &[(&[&str], u64)]) -> Block {
     Block { stacks, slices }
 }
 
-pub(crate) fn profile(counts: &[(&[&str], u64)]) -> Profile {
+pub fn profile(counts: &[(&[&str], u64)]) -> Profile {
     Profile::from_blocks(ProfileType::cpu(), [&block(counts)])
 }
 
 /// Counts and values by frames and labels, with no interning to get wrong.
-pub(crate) type Sums<'a> = BTreeMap<(Vec<Frame<'a>>, SampleLabels), (u64, u128)>;
+pub type Sums<'a> = BTreeMap<(Vec<Frame<'a>>, SampleLabels), (u64, u128)>;
 
-pub(crate) fn add<'a>(sums: &mut Sums<'a>, stacks: &'a Stacks, sample: &Sample) {
+pub fn add<'a>(sums: &mut Sums<'a>, stacks: &'a Stacks, sample: &Sample) {
     let frames = stacks.walk(sample.stack).map(|frame| stacks.get(frame)).collect();
     let sum = sums.entry((frames, sample.labels.clone())).or_default();
     *sum = (sum.0 + sample.count, sum.1 + sample.value);
 }
 
 /// All that a block means, whatever its IDs and the order of its samples.
-pub(crate) fn meaning(block: &Block) -> Vec<(Slice, Sums<'_>)> {
+pub fn meaning(block: &Block) -> Vec<(Slice, Sums<'_>)> {
     let mut slices = Vec::new();
     for slice in &block.slices {
         let mut sums = Sums::new();
@@ -90,7 +90,7 @@ fn any_completeness() -> impl Strategy<Value = Completeness> {
 }
 
 /// Blocks with shared prefixes, repeated stacks, empty slices and values past 64 bits.
-pub(crate) fn any_block() -> impl Strategy<Value = Block> {
+pub fn any_block() -> impl Strategy<Value = Block> {
     let value = prop::option::weighted(0.2, 1..1u128 << 100);
     let sample = (vec(0..4usize, 1..6), 1..1000u64, value, any_labels());
     let one_slice = (any_labels(), any::<(i32, u32)>(), any_completeness(), vec(sample, 0..8));
@@ -98,7 +98,7 @@ pub(crate) fn any_block() -> impl Strategy<Value = Block> {
         let mut block = Block::default();
         let frames: Vec<_> = frames.iter().map(|frame| block.stacks.frame(frame)).collect();
         for (labels, (start, nanos), completeness, samples) in slices {
-            let start = Timestamp::from_second(start.into()).unwrap();
+            let start = Timestamp::constant(start.into(), 0);
             let end = start + std::time::Duration::from_nanos(nanos.into());
             let mut slice = Slice { start, end, completeness, ..slice(Vec::new()) };
             slice.series.labels = labels;

@@ -1,49 +1,43 @@
-//! The profile model, its block encoding, file formats and reports.
+//! The profile model, its block encoding, merging, selectors, and the readers of other tools' files.
 
-pub mod analysis;
 mod block;
-mod call_tree;
-/// The inside of the collector's store. It is public for the collector alone, and may change.
-#[doc(hidden)]
-pub mod compact;
 mod completeness;
 mod counters;
+pub mod coverage;
 mod culprits;
-pub mod diff;
-#[cfg(test)]
-mod examples;
-mod flame_graph;
-mod format;
+#[cfg(any(test, feature = "examples"))]
+pub mod examples;
 mod fraction;
-pub mod function;
-pub mod jfr;
 mod label_selector;
+pub mod labels;
 pub mod limits;
 pub mod meter;
 mod profile;
 pub mod read;
+mod reading;
 pub mod reasons;
 mod sample_labels;
 mod selector;
 mod series;
 mod stacks;
-mod summary;
-mod table;
+pub mod table;
 pub mod text;
 pub mod time;
-mod varint;
+pub mod varint;
 
 pub use block::{Block, BlockError, Directory, SliceSummary};
 pub use completeness::{Completeness, Explanation, Shares};
 pub use counters::Counters;
 pub use culprits::Culprits;
-pub use flame_graph::{FlameGraph, FlameNode};
-pub use format::{Format, Page, UnknownFormat, write, write_difference, write_pprof};
 pub use fraction::Fraction;
 pub use label_selector::{LabelSelector, LabelSelectorError};
+pub use labels::Labels;
 pub use profile::Profile;
+pub use reading::Reading;
 pub use sample_labels::SampleLabels;
 pub use selector::{Matchers, Selector, SelectorError};
-pub use series::{Labels, ProfileType, Sample, Series, Slice};
-pub use stacks::{Frame, FrameId, FrameKind, StackCopier, StackId, Stacks};
-pub use summary::{BaseSummary, Empty, EmptyCause, Reading, Summary};
+pub use series::{ProfileType, Sample, Series, Slice};
+pub use stacks::{
+    Frame, FrameId, FrameKind, FrameRow, StackCopier, StackId, Stacks, TRUNCATED, UNKNOWN,
+    anonymous_function,
+};

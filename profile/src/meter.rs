@@ -47,7 +47,7 @@ pub fn metered<T>(
 }
 
 /// Once one charge has failed, so does every later one, even of 0 bytes.
-pub(crate) fn charge(bytes: usize) -> Result<(), OverBudget> {
+pub fn charge(bytes: usize) -> Result<(), OverBudget> {
     METER.with_borrow_mut(|meter| meter.as_mut().map_or(Ok(()), |meter| meter.spend(bytes)))
 }
 
@@ -82,6 +82,3 @@ impl Meter {
         Ok(())
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -6,11 +6,10 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use jiff::Timestamp;
 
-use crate::stacks::UNKNOWN;
 use crate::table::Table;
 use crate::{
     Block, Completeness, Fraction, Labels, ProfileType, Reading, Sample, SampleLabels, Series,
-    Slice, StackCopier, StackId, Stacks,
+    Slice, StackCopier, StackId, Stacks, UNKNOWN,
 };
 
 /// Samples of one type, summed by stack and labels.
@@ -80,7 +79,7 @@ impl Profile {
     }
 
     /// Adds samples of `stacks` that are distinct, and of which none is empty.
-    pub(crate) fn merge_distinct(
+    pub fn merge_distinct(
         &mut self,
         stacks: Stacks,
         samples: impl Iterator<Item = Sample>,
@@ -104,7 +103,7 @@ impl Profile {
     }
 
     /// Adds samples of `stacks`, of which none is empty.
-    pub(crate) fn merge_samples(&mut self, stacks: &Stacks, samples: impl Iterator<Item = Sample>) {
+    pub fn merge_samples(&mut self, stacks: &Stacks, samples: impl Iterator<Item = Sample>) {
         let mut copier = StackCopier::new(stacks);
         for sample in samples {
             let stack = copier.copy(sample.stack, &mut self.stacks);
@@ -113,7 +112,7 @@ impl Profile {
     }
 
     /// Takes in all that is known of a slice but its samples.
-    pub(crate) fn cover(
+    pub fn cover(
         &mut self,
         start: Timestamp,
         end: Timestamp,
@@ -182,7 +181,7 @@ impl Profile {
         self.stacks.memory_bytes() + self.keys.memory_bytes() + sums + labels
     }
 
-    /// A bound on what an [`Analysis`](crate::analysis::Analysis) of it takes, without its bars.
+    /// A bound on what an [`Analysis`](pilotlight_report::analysis::Analysis) of it takes, without its bars.
     pub fn analysis_bytes(&self) -> usize {
         let Stacks { strings, frames, nodes } = &self.stacks;
         64 * nodes.len() + 384 * frames.len() + 2 * strings.memory_bytes()
@@ -215,7 +214,7 @@ impl Profile {
     }
 
     /// From the first slice's start to the last one's end.
-    pub(crate) fn span(&self) -> Option<(Timestamp, Timestamp)> {
+    pub fn span(&self) -> Option<(Timestamp, Timestamp)> {
         self.span.filter(|(start, end)| start < end || *start != Timestamp::UNIX_EPOCH)
     }
 
@@ -230,7 +229,7 @@ impl Profile {
     }
 
     /// A span as long as the recorded time, for a format whose readers divide by its length.
-    pub(crate) fn recorded_span(&self) -> Option<(Timestamp, Timestamp)> {
+    pub fn recorded_span(&self) -> Option<(Timestamp, Timestamp)> {
         let (start, end) = self.span()?;
         let Some(Reading { range: Some(range), recorded_seconds: Some(seconds), .. }) =
             self.reading
@@ -243,7 +242,7 @@ impl Profile {
     }
 
     /// The value of one sample, or 0 if they have none in common.
-    pub(crate) fn period(&self) -> u64 {
+    pub fn period(&self) -> u64 {
         self.period.unwrap_or(0)
     }
 
@@ -254,7 +253,7 @@ impl Profile {
     }
 
     /// A slice with all that is known of this profile, but these samples.
-    pub(crate) fn slice_of(&self, samples: Vec<Sample>) -> Slice {
+    pub fn slice_of(&self, samples: Vec<Sample>) -> Slice {
         let ((start, end), period) = (self.span.unwrap_or_default(), self.period());
         let series = Series { profile_type: self.profile_type.clone(), labels: Labels::new() };
         Slice { series, start, end, period, completeness: self.completeness.clone(), samples }

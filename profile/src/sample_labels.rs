@@ -29,7 +29,7 @@ impl SampleLabels {
     }
 
     /// What it and all of its clones share.
-    pub(crate) fn memory_bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.0.as_ref().map_or(0, |packed| OVERHEAD_BYTES + packed.len())
     }
 

@@ -1,17 +1,9 @@
 //! Samples, and the series and intervals that they belong to.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 
-use crate::{Completeness, SampleLabels, StackId};
-
-pub type Labels = BTreeMap<String, String>;
-
-/// The first pair of [`Labels`] allocates a whole node.
-pub(crate) const MAP_BYTES: usize = 512;
-/// What each pair takes beside its text.
-pub(crate) const PAIR_BYTES: usize = 96;
+use crate::labels::{MAP_BYTES, PAIR_BYTES};
+use crate::{Completeness, Labels, SampleLabels, StackId};
 
 /// What a profile measures, and in which unit.
 #[derive(Clone, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,13 +3,12 @@
 use serde::Serialize;
 
 use crate::limits::MAX_NAME_BYTES;
-pub(crate) use crate::table::Strings;
-use crate::table::Table;
+use crate::table::{Strings, Table};
 
 /// What stands for a function, or a whole stack, about which nothing is known.
-pub(crate) const UNKNOWN: &str = "[unknown]";
+pub const UNKNOWN: &str = "[unknown]";
 /// What stands for the callers that a cut stack lacks.
-pub(crate) const TRUNCATED: &str = "[truncated]";
+pub const TRUNCATED: &str = "[truncated]";
 
 /// What kind of code a frame ran. The numbers are stored in blocks.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,7 +27,7 @@ pub enum FrameKind {
 }
 
 impl FrameKind {
-    pub(crate) fn from_number(number: u32) -> Self {
+    pub fn from_number(number: u32) -> Self {
         [Self::Process, Self::Native, Self::Kernel, Self::Go, Self::Python, Self::Jvm, Self::Js]
             .into_iter()
             .find(|&kind| kind as u32 == number)
@@ -57,23 +56,23 @@ impl<'a> Frame<'a> {
     /// `DebugNonSafepoints`, HotSpot says what is inlined at calls and safepoints alone.
     pub const APPROXIMATE: &'static str = "inlined, approximate";
 
-    pub(crate) fn is_approximate(&self) -> bool {
+    pub fn is_approximate(&self) -> bool {
         self.inlined && self.module == Self::APPROXIMATE
     }
 
     /// The name to show, which is never empty.
-    pub(crate) fn name(&self) -> &'a str {
+    pub fn name(&self) -> &'a str {
         if self.function.is_empty() { UNKNOWN } else { self.function }
     }
 }
 
 /// A frame in the [`Stacks`] that made it.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
-pub struct FrameId(pub(crate) u32);
+pub struct FrameId(pub u32);
 
 /// A stack in the [`Stacks`] that made it. It is greater than the ID of its callers' stack.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StackId(pub(crate) u32);
+pub struct StackId(pub u32);
 
 impl StackId {
     /// The empty stack.
@@ -82,26 +81,26 @@ impl StackId {
 
 /// A [`Frame`] with its strings interned.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-pub(crate) struct FrameRow {
-    pub(crate) function: u32,
-    pub(crate) module: u32,
-    pub(crate) build_id: u32,
-    pub(crate) file: u32,
-    pub(crate) kind: FrameKind,
-    pub(crate) address: u64,
-    pub(crate) line: u32,
-    pub(crate) start_line: u32,
-    pub(crate) inlined: bool,
+pub struct FrameRow {
+    pub function: u32,
+    pub module: u32,
+    pub build_id: u32,
+    pub file: u32,
+    pub kind: FrameKind,
+    pub address: u64,
+    pub line: u32,
+    pub start_line: u32,
+    pub inlined: bool,
 }
 
 /// Frames, and a prefix tree of the stacks made of them. Nothing is allocated for what is already
 /// here.
 #[derive(Clone, Debug, Default)]
 pub struct Stacks {
-    pub(crate) strings: Strings,
-    pub(crate) frames: Table<FrameRow>,
+    pub strings: Strings,
+    pub frames: Table<FrameRow>,
     /// Entry n is stack n + 1: its callers and its leaf.
-    pub(crate) nodes: Table<(StackId, FrameId)>,
+    pub nodes: Table<(StackId, FrameId)>,
 }
 
 impl Stacks {
@@ -164,11 +163,11 @@ impl Stacks {
         self.nodes.len()
     }
 
-    pub(crate) fn name(&mut self, text: &str) -> u32 {
+    pub fn name(&mut self, text: &str) -> u32 {
         self.strings.intern(&text[..text.floor_char_boundary(MAX_NAME_BYTES)])
     }
 
-    pub(crate) fn frame_row(&mut self, row: FrameRow) -> FrameId {
+    pub fn frame_row(&mut self, row: FrameRow) -> FrameId {
         FrameId(self.frames.intern(row))
     }
 
@@ -225,7 +224,7 @@ impl<'a> StackCopier<'a> {
     }
 
     /// Makes ready for another table to copy into, in time that grows only with what was copied.
-    pub(crate) fn reset(&mut self) {
+    pub fn reset(&mut self) {
         for copies in [&mut self.strings, &mut self.frames, &mut self.stacks] {
             copies.made.drain(..).for_each(|original| copies.numbers[original as usize] = 0);
         }
@@ -263,5 +262,15 @@ impl Copies {
         self.numbers[original as usize] = copy + 1;
         self.made.push(original);
         copy
+    }
+}
+
+/// The name of a JavaScript function that has none, from its script and its line and column there.
+/// That of a script's top level has no place.
+pub fn anonymous_function(file: &str, place: Option<(u32, u32)>) -> String {
+    match (file.rsplit('/').next().unwrap_or(file), place) {
+        ("", _) => "(anonymous)".to_owned(),
+        (script, None | Some((1, 1))) => format!("(anonymous in {script})"),
+        (script, Some((line, column))) => format!("(anonymous in {script}:{line}:{column})"),
     }
 }

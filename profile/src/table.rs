@@ -49,7 +49,7 @@ impl Index {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Table<T> {
+pub struct Table<T> {
     rows: Vec<T>,
     index: Index,
 }
@@ -62,7 +62,7 @@ impl<T> Default for Table<T> {
 
 impl<T: Hash + Eq> Table<T> {
     #[inline]
-    pub(crate) fn intern(&mut self, row: T) -> u32 {
+    pub fn intern(&mut self, row: T) -> u32 {
         let found = self.index.find_or_add(&row, self.rows.len(), |number| &self.rows[number]);
         found.unwrap_or_else(|| {
             self.rows.push(row);
@@ -72,15 +72,15 @@ impl<T: Hash + Eq> Table<T> {
 
     /// Adds a row without looking for its equal.
     #[inline]
-    pub(crate) fn append(&mut self, row: T) {
+    pub fn append(&mut self, row: T) {
         self.rows.push(row);
     }
 
-    pub(crate) fn reserve(&mut self, rows: usize) {
+    pub fn reserve(&mut self, rows: usize) {
         self.rows.reserve(rows);
     }
 
-    pub(crate) fn memory_bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.rows.capacity() * size_of::<T>() + self.index.memory_bytes()
     }
 }
@@ -104,14 +104,14 @@ impl<'a, T> IntoIterator for &'a Table<T> {
 
 /// Numbers strings from 1, with 0 for the empty one.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Strings {
+pub struct Strings {
     text: String,
     ends: Vec<usize>,
     index: Index,
 }
 
 impl Strings {
-    pub(crate) fn intern(&mut self, text: &str) -> u32 {
+    pub fn intern(&mut self, text: &str) -> u32 {
         if text.is_empty() {
             return 0;
         }
@@ -123,22 +123,22 @@ impl Strings {
     }
 
     /// Adds a string without looking for its equal.
-    pub(crate) fn append(&mut self, text: &str) -> u32 {
+    pub fn append(&mut self, text: &str) -> u32 {
         self.text.push_str(text);
         self.ends.push(self.text.len());
         self.ends.len() as u32
     }
 
-    pub(crate) fn get(&self, id: u32) -> &str {
+    pub fn get(&self, id: u32) -> &str {
         id.checked_sub(1).map_or("", |index| piece(&self.text, &self.ends, index as usize))
     }
 
     /// Every string but the empty one, in order.
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
         (0..self.ends.len()).map(|index| piece(&self.text, &self.ends, index))
     }
 
-    pub(crate) fn memory_bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.text.capacity() + self.ends.capacity() * size_of::<usize>() + self.index.memory_bytes()
     }
 }

@@ -9,7 +9,6 @@ use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 const FIRST_UNIX_SECONDS: u64 = 100_000_000;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum TimeError {
     #[error("{0:?} is not a duration (write it like 30s, 15m, 1h30m or 7d)")]
     Duration(String),
@@ -89,6 +88,16 @@ impl TimeRange {
     pub fn holds(&self, start: Timestamp, end: Timestamp) -> bool {
         (self.from..self.to).contains(&(start + end.duration_since(start) / 2))
     }
+}
+
+/// A time as compacted blocks and the catalog keep it, clamped to the years 1678 to 2261.
+pub fn nanos(time: Timestamp) -> i64 {
+    time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64
+}
+
+/// The inverse of [`nanos`].
+pub fn timestamp(nanos: i64) -> Timestamp {
+    Timestamp::from_nanosecond(nanos.into()).expect("every i64 is in jiff's range")
 }
 
 #[cfg(test)]

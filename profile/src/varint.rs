@@ -4,7 +4,7 @@ use prost::encoding::decode_varint;
 
 /// Takes one off the front. The short ones are read in line, which prost's general code is not.
 #[inline]
-pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
+pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     let low = |byte: u8| u64::from(byte & 0x7f);
     let (number, rest) = match *bytes {
         [a @ ..0x80, rest @ ..] => (low(*a), rest),
@@ -22,7 +22,7 @@ fn take_long(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
 }
 
 /// Takes the length and the numbers of one of protobuf's packed fields.
-pub(crate) fn take_packed<T>(
+pub fn take_packed<T>(
     bytes: &mut &[u8],
     column: &mut Vec<T>,
     convert: impl Fn(u64) -> T,

@@ -5,6 +5,8 @@ use std::fmt;
 use crate::v1::Fault;
 use crate::v1::capture_target::State;
 
+/// The highest sampling rate, in samples a second on each CPU.
+pub const MAX_FREQUENCY: u32 = 999;
 /// As a request's namespace, it stands for all of them.
 pub const ALL_NAMESPACES: &str = "*";
 

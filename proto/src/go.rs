@@ -15,7 +15,6 @@ pub fn is_go(capture: &Capture) -> bool {
 
 /// One of the profiles that a Go program serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum GoEvent {
     Cpu,
     Heap,
@@ -85,7 +84,6 @@ impl GoEvent {
 
 /// A program of Kubernetes' own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Component {
     ApiServer,
     Scheduler,

@@ -20,10 +20,6 @@ pub mod querier {
 }
 
 pub mod capture;
-#[cfg(feature = "grpc")]
-pub mod client;
-#[cfg(feature = "grpc")]
-pub mod credentials;
 pub mod go;
 mod json;
 
@@ -38,6 +34,9 @@ pub const MAX_REQUEST_BYTES: usize = MAX_BATCH_BYTES + 1024;
 
 /// The most that one target's result in a capture may weigh: its profiles and its original files.
 pub const MAX_DELIVERY_BYTES: usize = 48 << 20;
+
+/// The sequence number of a batch that is an imported file, whose spool ID is a hash of it.
+pub const IMPORT_SEQUENCE: u64 = i64::MAX.cast_unsigned();
 
 /// The header in which a collector tells an agent its time, as it opens a stream.
 pub const TIME_HEADER: &str = "pilotlight-unix-nanos";

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pilotlight_client::connection::{self, Connection};
 use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice, Stacks};
-use pilotlight_proto::client::{self, Connection};
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use pilotlight_proto::v1::{Ack, Batch};
@@ -54,7 +54,7 @@ pub(crate) fn batch(block: &Block) -> Batch {
 
 /// Makes one gRPC call.
 pub(crate) fn call<T>(collector: &Collector, call: impl AsyncFnOnce(Connection) -> T) -> T {
-    let address: client::Collector = collector.url().parse().unwrap();
+    let address: connection::Collector = collector.url().parse().unwrap();
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { call(address.connect().await.unwrap()).await })
 }

@@ -8,8 +8,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use pilotlight_agent::uplink::{Config, TargetReport, Uplink};
+use pilotlight_client::connection;
 use pilotlight_profile::Completeness;
-use pilotlight_proto::client;
 use pilotlight_rig::{Collector, Proxy, output_of, wait_for, wait_until};
 use prometheus_client::registry::Registry;
 use tempfile::tempdir;
@@ -29,7 +29,7 @@ impl Node {
         Self::start_for(collector.url().parse().unwrap(), state_dir)
     }
 
-    pub(crate) fn start_for(collector: client::Collector, state_dir: &Path) -> Self {
+    pub(crate) fn start_for(collector: connection::Collector, state_dir: &Path) -> Self {
         let (runtime, mut registry) = (Runtime::new().unwrap(), Registry::default());
         let config = Config {
             collector,
@@ -115,7 +115,7 @@ fn kill_in_mid_stream_loses_and_doubles_nothing() {
 fn renewed_streams_lose_and_double_nothing() {
     let collectors = [(); 2].map(|()| Collector::start(BINARY).unwrap());
     let balancer = Proxy::start(collectors[0].address()).unwrap();
-    let address: client::Collector = balancer.address().to_string().parse().unwrap();
+    let address: connection::Collector = balancer.address().to_string().parse().unwrap();
     let state = tempdir().unwrap();
     let node =
         Node::start_for(address.with_max_stream_age(Duration::from_millis(100)), state.path());

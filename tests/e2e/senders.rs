@@ -1,8 +1,8 @@
 //! One sender cannot spoil another's data.
 
+use pilotlight_client::connection;
+use pilotlight_client::credentials::Token;
 use pilotlight_profile::{Block, Slice};
-use pilotlight_proto::client;
-use pilotlight_proto::credentials::Token;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
@@ -62,7 +62,7 @@ fn series_past_a_limit_are_refused_by_slice() {
 fn push_token_cannot_write_as_an_agent() {
     let secrets = Secrets::for_each_role();
     let collector = Collector::start_with(BINARY, &["--token-dir", &secrets.path("")]).unwrap();
-    let address: client::Collector = collector.url().parse().unwrap();
+    let address: connection::Collector = collector.url().parse().unwrap();
     let address = address.with_token(Token::first_in(token("push").as_bytes()).unwrap());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     for source in ["ebpf", "scrape", "import"] {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
+use pilotlight_client::connection;
 use pilotlight_profile::{
     Block, Completeness, Frame, FrameKind, ProfileType, Sample, Series, Slice, StackId, reasons,
 };
-use pilotlight_proto::client;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
@@ -34,7 +34,7 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
     let secrets = Secrets::for_each_role();
     let guarded = secrets.collector(&[]);
     for collector in [&collector, &guarded] {
-        let address = collector.url().parse::<client::Collector>()?;
+        let address = collector.url().parse::<connection::Collector>()?;
         let connection = address.with_token_file(secrets.path("push").into()).connect().await?;
         // Before every range that the tests look at, and in the period before the last hour.
         let earlier = Timestamp::now() - SignedDuration::from_mins(100);
@@ -46,7 +46,7 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
             assert_eq!(ack.outcome(), ack::Outcome::Stored, "{}", ack.message);
         }
     }
-    let address = guarded.url().parse::<client::Collector>()?;
+    let address = guarded.url().parse::<connection::Collector>()?;
     let connection = address.with_token_file(secrets.path("agent").into()).connect().await?;
     let hello = Hello { node: "node-1".into(), version: "0.1.0".into() };
     let heartbeats = stream::repeat(Kind::Heartbeat(Heartbeat {})).then(|kind| async {

@@ -128,7 +128,7 @@ fn targets(root: &Path, arguments: &[OsString]) -> &'static [&'static str] {
         |folders: &[&str]| modules.iter().all(|it| folders.iter().any(|folder| has(folder, it)));
     match (
         all_in(&["tests/e2e"]),
-        all_in(&["agent/src", "collector/src", "profile/src", "proto/src"]),
+        all_in(&["agent/src", "client/src", "collector/src", "profile/src", "report/src"]),
     ) {
         (true, false) => &["--test", "e2e"],
         (false, true) => &["--lib"],

@@ -12,8 +12,9 @@ use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 use pilotlight_agent_ebpf::maps::{CONTINUOUS, RECENT_TICKS, Tick};
 use pilotlight_agent_ebpf::record::{
-    COPY_PAGE_BYTES, End, Header, LEAF_COPY_BYTES, MAX_COPY_BYTES, ROOT_COPY_BYTES,
+    COPY_PAGE_BYTES, Header, LEAF_COPY_BYTES, MAX_COPY_BYTES, ROOT_COPY_BYTES,
 };
+use pilotlight_agent_ebpf::unwind::End;
 
 use crate::counters::{self, Trouble};
 use crate::maps::{COUNTS_EVEN, COUNTS_ODD, Counts, RECORDS, STREAM_COUNTS, TICKS};

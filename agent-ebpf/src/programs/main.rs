@@ -29,7 +29,7 @@ use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid};
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Stream};
-use pilotlight_agent_ebpf::record::End;
+use pilotlight_agent_ebpf::unwind::End;
 
 use crate::scratch::Scratch;
 use crate::task::Task;

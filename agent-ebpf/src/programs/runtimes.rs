@@ -5,9 +5,9 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use bytemuck::Pod;
 use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
-use pilotlight_agent_ebpf::record::{End, MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::record::{MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
 use pilotlight_agent_ebpf::runtimes::{ReadWords, Reference, Stage, go, hotspot, python, v8};
-use pilotlight_agent_ebpf::unwind::{Arch, Kept, Registers, Rule, step};
+use pilotlight_agent_ebpf::unwind::{Arch, End, Kept, Registers, Rule, step};
 
 use crate::maps::RUNTIMES;
 use crate::registers::ARCH;

@@ -7,8 +7,9 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::{BPF_NOEXIST, task_struct};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
-use pilotlight_agent_ebpf::record::{End, Header, MAX_KERNEL_FRAMES};
+use pilotlight_agent_ebpf::record::{Header, MAX_KERNEL_FRAMES};
 use pilotlight_agent_ebpf::runtimes::Reference;
+use pilotlight_agent_ebpf::unwind::End;
 
 use crate::counters::{self, Trouble};
 use crate::maps::{SLEEPER, SLEEPERS_STREAM, STREAM_COUNTS, WAITS};

@@ -4,10 +4,10 @@ use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_n
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
 use pilotlight_agent_ebpf::maps::{FileId, GOROUTINE_STAGE, Mapping, ProcessKey, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{
-    End, MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame,
+    MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame,
 };
 use pilotlight_agent_ebpf::runtimes::Stage;
-use pilotlight_agent_ebpf::unwind::{Base, Rule, step};
+use pilotlight_agent_ebpf::unwind::{Base, End, Rule, step};
 
 use crate::maps::PROCESSES;
 use crate::registers::{ARCH, interrupted_kernel};

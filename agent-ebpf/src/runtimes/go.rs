@@ -3,8 +3,7 @@
 //! The offsets are those of `g`, `m` and `gobuf` in Go's `src/runtime/runtime2.go`.
 
 use super::field;
-use crate::record::End;
-use crate::unwind::{Arch, Base, GeneralRegisters, Registers};
+use crate::unwind::{Arch, Base, End, GeneralRegisters, Registers};
 
 const G_STACK_HIGH: u32 = 8;
 const G_M: u32 = 48;

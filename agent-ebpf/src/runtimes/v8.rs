@@ -4,8 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{ReadWords, Reference, field};
-use crate::record::End;
-use crate::unwind::{Arch, Registers, Rule, step};
+use crate::unwind::{Arch, End, Registers, Rule, step};
 
 /// Where a frame has its function, in bytes below its frame pointer.
 const FUNCTION: u64 = 16;

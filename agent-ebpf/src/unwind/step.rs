@@ -2,8 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Base, Rule, Saved};
-use crate::record::End;
+use super::{Base, End, Rule, Saved};
 
 /// A frame pointer further than this from the stack pointer is some other value.
 const MAX_GUESSED_FRAME_BYTES: u64 = 8 << 20;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use pilotlight_client::go::Failure;
 use pilotlight_profile::{Block, Profile, ProfileType};
 use pilotlight_proto::capture::{self, Engine, Event};
 use pilotlight_proto::go::{self, GoEvent};
@@ -14,11 +15,10 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::Instant;
 
 use super::heaps::{Heap, Heaps};
-use super::run::hand_in;
+use super::supervisor::hand_in;
 use super::{Key, Node, containers};
 use crate::clock;
 use crate::discovery::{Kill, Listed};
-use crate::scrape::Failure;
 use crate::target::CgroupId;
 use crate::usage::Cgroups;
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
+use pilotlight_client::connection::{Collector, Connection};
 use pilotlight_profile::text::printable;
-use pilotlight_proto::client::{Collector, Connection};
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::endpoint_service_client::EndpointServiceClient;
 use pilotlight_proto::v1::{Delivery, NodeReport};
@@ -16,7 +16,6 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Code;
 
 use super::orders::Runs;
 use super::{Node, containers};
@@ -26,8 +25,6 @@ use crate::clock::{self, CollectorClock, Origin};
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// Well within the 30 s that a collector waits for results after a restart.
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
-/// How often a collector that is too old for captures is asked again.
-const UPGRADE_POLL: Duration = Duration::from_secs(15);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// The collector takes nothing slower. A result has the time that this needs, on top of the above.
@@ -36,7 +33,6 @@ const MIN_BYTES_PER_SECOND: u32 = 4096;
 const MAX_SMALL_BYTES: usize = 1 << 20;
 
 enum Break {
-    TooOld,
     /// The stream has reached its age.
     Renew,
     Other(String),
@@ -45,7 +41,7 @@ enum Break {
 /// Runs for as long as it is polled. Captures go on while the stream is down.
 pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
     let mut runs = Runs::new(node.clone());
-    let (mut backoff, mut told) = (Backoff::new(FIRST_BACKOFF, LAST_BACKOFF), false);
+    let mut backoff = Backoff::new(FIRST_BACKOFF, LAST_BACKOFF);
     loop {
         let opened = Instant::now();
         let Err(cause) = follow(&node, &collector, &mut runs).await;
@@ -53,12 +49,6 @@ pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
             backoff.reset();
         }
         match cause {
-            Break::TooOld => {
-                if !std::mem::replace(&mut told, true) {
-                    tracing::info!("the collector at {collector} has no captures (upgrade it)");
-                }
-                sleep(UPGRADE_POLL).await;
-            }
             Break::Renew => backoff.reset(),
             Break::Other(cause) => {
                 tracing::debug!("cannot take orders for captures: {}", printable(&cause));
@@ -73,10 +63,7 @@ async fn follow(
     collector: &Collector,
     runs: &mut Runs,
 ) -> Result<std::convert::Infallible, Break> {
-    let failed = |status: tonic::Status| match status.code() {
-        Code::Unimplemented => Break::TooOld,
-        _ => Break::Other(collector.explain(&status)),
-    };
+    let failed = |status: tonic::Status| Break::Other(collector.explain(&status));
     let connection = collector.connect().await.map_err(|error| Break::Other(error.to_string()))?;
     let (reports, outgoing) = mpsc::channel(1);
     let receive = async {
@@ -110,8 +97,6 @@ async fn report_endpoints(node: &Node, connection: Connection) -> tonic::Status 
         if sent.as_ref() != Some(&list) || Instant::now() >= heartbeat_at {
             match client.report_endpoints(sent.insert(list).clone()).await {
                 Ok(_) => heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL,
-                // Its upgrade will break the connection.
-                Err(old) if old.code() == Code::Unimplemented => std::future::pending().await,
                 Err(status) => return status,
             }
         }
@@ -128,7 +113,7 @@ async fn report<T>(node: &Node, reports: mpsc::Sender<NodeReport>) -> T {
     let (mut listing, mut progress) = (node.listing.clone(), node.progress.subscribe());
     let mut sent = None;
     let mut heartbeat_at = Instant::now();
-    while let Ok(place) = reports.reserve().await {
+    while let Ok(permit) = reports.reserve().await {
         let containers = containers::for_collector(&listing.borrow_and_update());
         let mut report = NodeReport { node: node.name.clone(), ..NodeReport::default() };
         report.progress = progress.borrow_and_update().values().cloned().collect();
@@ -142,9 +127,9 @@ async fn report<T>(node: &Node, reports: mpsc::Sender<NodeReport>) -> T {
         }
         if due || report.containers.is_some() {
             heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
-            place.send(report);
+            permit.send(report);
         } else if !report.progress.is_empty() {
-            place.send(report);
+            permit.send(report);
         }
         tokio::select! {
             Ok(()) = listing.changed() => {}

@@ -1,23 +1,19 @@
 //! Takes captures on the collector's orders.
 //!
-//! `link` brings the orders, and `orders` starts and stops a `run` for each. A run's every `target`
-//! follows a `plan`, through `ebpf` or a JVM's engine, and leaves its result in the `outbox`.
-//! `audit` holds each CPU profile against the container's own account.
-//! An order for Go's own profiles is run by `go`. `kills` needs no order: it hands in the last
-//! profiles before an OOM kill, with what `heaps` holds.
+//! `link` brings the orders, and `orders` has the `supervisor` carry out each with one of the
+//! `engines`. Results wait in the `outbox`. `audit` holds each CPU profile against the container's
+//! own account. `kills` needs no order: it hands in the last profiles before an OOM kill, with what
+//! `heaps` holds.
 
 mod audit;
 mod containers;
-mod ebpf;
-mod go;
+mod engines;
 mod heaps;
 mod kills;
 mod link;
 mod orders;
 mod outbox;
-mod plan;
-mod run;
-mod target;
+mod supervisor;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -30,11 +26,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use self::engines::jvm::Jvms;
 pub(crate) use self::kills::Interval;
 use self::outbox::Outbox;
 use crate::clock::CollectorClock;
 use crate::discovery::{Kill, Listing};
-use crate::runtimes::jvm::Jvms;
 use crate::sampler::Streams;
 use crate::scrape::Fetcher;
 use crate::uplink;
@@ -67,7 +63,7 @@ struct Node {
     jvms: Jvms,
     go: Arc<Fetcher>,
     /// A running capture holds one.
-    places: Semaphore,
+    permits: Semaphore,
     /// Of the targets that have begun and have no result yet.
     progress: watch::Sender<BTreeMap<Key, Progress>>,
     outbox: Outbox,
@@ -99,7 +95,7 @@ impl Captures {
             streams,
             jvms: Jvms::new(async_profiler),
             go,
-            places: Semaphore::new(MAX_CAPTURES as usize),
+            permits: Semaphore::new(MAX_CAPTURES as usize),
             progress: watch::Sender::default(),
             outbox: Outbox::open(config.state_dir.join(crate::state::CAPTURES)),
             clock,
@@ -126,7 +122,7 @@ impl Captures {
         let node = self.node.clone();
         async move {
             node.stopping.cancel();
-            _ = timeout(STOP_TIME, node.places.acquire_many(MAX_CAPTURES)).await;
+            _ = timeout(STOP_TIME, node.permits.acquire_many(MAX_CAPTURES)).await;
         }
     }
 

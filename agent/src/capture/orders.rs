@@ -7,7 +7,10 @@ use pilotlight_proto::go::ENGINE;
 use pilotlight_proto::v1::Order;
 use tokio_util::sync::CancellationToken;
 
-use super::{Key, Node, go, run};
+use super::engines::go::Go;
+use super::engines::sampling::Sampling;
+use super::supervisor::run;
+use super::{Key, Node};
 
 pub(super) struct Runs {
     node: Arc<Node>,
@@ -34,8 +37,8 @@ impl Runs {
                 order.targets.retain(|it| !self.node.outbox.has(Key { capture, index: it.index }));
                 let (node, cancel) = (self.node.clone(), cancel.clone());
                 match order.engine.as_str() {
-                    ENGINE => tokio::spawn(go::run(node, capture, order, cancel)),
-                    _ => tokio::spawn(run::run(node, capture, order, cancel)),
+                    ENGINE => tokio::spawn(run::<Go>(node, capture, order, cancel)),
+                    _ => tokio::spawn(run::<Sampling>(node, capture, order, cancel)),
                 };
             }
             self.known.insert(capture, cancel);

@@ -19,7 +19,7 @@ const MAX_DISK_BYTES: usize = 256 << 20;
 const MAX_MEMORY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug)]
-enum Place {
+enum Storage {
     /// Its room is taken, and its file is being written.
     Coming(usize),
     Disk(usize),
@@ -29,7 +29,7 @@ enum Place {
 #[derive(Debug)]
 pub(super) struct Outbox {
     directory: PathBuf,
-    entries: watch::Sender<BTreeMap<Key, Place>>,
+    entries: watch::Sender<BTreeMap<Key, Storage>>,
 }
 
 impl Outbox {
@@ -38,7 +38,7 @@ impl Outbox {
         for file in std::fs::read_dir(&directory).into_iter().flatten().flatten() {
             let name = file.file_name();
             if let (Some(key), Ok(metadata)) = (name.to_str().and_then(key_of), file.metadata()) {
-                entries.insert(key, Place::Disk(metadata.len() as usize));
+                entries.insert(key, Storage::Disk(metadata.len() as usize));
             } else if name.as_encoded_bytes().ends_with(b".part") {
                 _ = std::fs::remove_file(file.path());
             }
@@ -54,8 +54,8 @@ impl Outbox {
     pub(super) async fn put(&self, key: Key, mut delivery: Delivery) {
         self.entries.send_modify(|entries| {
             let taken = entries.values().map(|place| match place {
-                Place::Coming(bytes) | Place::Disk(bytes) => *bytes,
-                Place::Memory(_) => 0,
+                Storage::Coming(bytes) | Storage::Disk(bytes) => *bytes,
+                Storage::Memory(_) => 0,
             });
             let room = MAX_DISK_BYTES.saturating_sub(taken.sum());
             if room < MAX_DELIVERY_BYTES {
@@ -63,21 +63,23 @@ impl Outbox {
             }
             let limit = format!("the limit is {} MiB", MAX_DELIVERY_BYTES >> 20);
             fit(&mut delivery, MAX_DELIVERY_BYTES, &limit);
-            entries.insert(key, Place::Coming(delivery.encoded_len()));
+            entries.insert(key, Storage::Coming(delivery.encoded_len()));
         });
         let (path, bytes) = (self.path(key), delivery.encoded_len());
         let Err(error) = crate::state::replace(path, delivery.encode_to_vec()).await else {
-            return self.entries.send_modify(|entries| _ = entries.insert(key, Place::Disk(bytes)));
+            return self
+                .entries
+                .send_modify(|entries| _ = entries.insert(key, Storage::Disk(bytes)));
         };
         let why = format!("the agent cannot write to {:?}: {error}", self.directory);
         tracing::warn!("{why}, so results wait in memory (make room on that disk)");
         self.entries.send_modify(|entries| {
             let taken = entries.values().map(|place| match place {
-                Place::Memory(bytes) => bytes.len(),
+                Storage::Memory(bytes) => bytes.len(),
                 _ => 0,
             });
             fit(&mut delivery, MAX_MEMORY_BYTES.saturating_sub(taken.sum()), &why);
-            entries.insert(key, Place::Memory(delivery.encode_to_vec().into()));
+            entries.insert(key, Storage::Memory(delivery.encode_to_vec().into()));
         });
     }
 
@@ -86,10 +88,10 @@ impl Outbox {
     pub(super) async fn next(&self, sizes: &Range<usize>, last: Option<Key>) -> (Key, Delivery) {
         let mut entries = self.entries.subscribe();
         loop {
-            let is_ready = |(_, place): &(&Key, &Place)| match place {
-                Place::Coming(_) => false,
-                Place::Disk(bytes) => sizes.contains(bytes),
-                Place::Memory(bytes) => sizes.contains(&bytes.len()),
+            let is_ready = |(_, place): &(&Key, &Storage)| match place {
+                Storage::Coming(_) => false,
+                Storage::Disk(bytes) => sizes.contains(bytes),
+                Storage::Memory(bytes) => sizes.contains(&bytes.len()),
             };
             let next = entries
                 .borrow_and_update()
@@ -102,7 +104,7 @@ impl Outbox {
                 continue;
             };
             let bytes = match place {
-                Place::Memory(bytes) => Ok(bytes),
+                Storage::Memory(bytes) => Ok(bytes),
                 _ => fs::read(self.path(key)).await.map(Bytes::from),
             };
             match bytes.and_then(|bytes| Ok(Delivery::decode(bytes)?)) {

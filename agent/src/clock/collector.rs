@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::Block;
-use pilotlight_profile::compact::{nanos, timestamp};
+use pilotlight_profile::time::{nanos, timestamp};
 use pilotlight_proto::TIME_HEADER;
 use tokio::sync::watch;
 use tonic::metadata::MetadataMap;

@@ -16,7 +16,7 @@ mod origin;
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::compact::{nanos, timestamp};
+use pilotlight_profile::time::{nanos, timestamp};
 use pilotlight_profile::{Block, Slice};
 use rustix::time::ClockId;
 

@@ -9,8 +9,8 @@ use futures_util::stream::BoxStream;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::containerd::{Containerd, Event, Kill};
 use super::inventory::Inventory;
+use super::sources::containerd::{Containerd, Event, Kill};
 use super::{Error, Listing, Pods};
 use crate::target::Targets;
 

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::cgroup::{self, Hierarchy};
-use super::containerd::{Containerd, Record, Task};
 use super::layout::{Layout, classify};
 use super::metrics::Metrics;
+use super::sources::containerd::{Containerd, Record, Task};
 use super::subject::Subject;
 use super::{Config, Error, Listed, Listing, Pod, Pods, host};
 use crate::target::{CgroupId, Target, Targets};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
 
-use super::containerd::Record;
+use super::sources::containerd::Record;
 use super::workload::workload;
 use super::{Pod, choice};
 

@@ -4,7 +4,6 @@
 mod api_server;
 mod cgroup;
 mod choice;
-mod containerd;
 mod follow;
 mod host;
 mod inventory;
@@ -13,7 +12,7 @@ mod layout;
 mod metrics;
 mod pod;
 mod remembered;
-mod socket;
+mod sources;
 mod subject;
 mod workload;
 
@@ -31,13 +30,13 @@ use self::cgroup::Hierarchy;
 pub use self::cgroup::find_hierarchy;
 pub use self::choice::Choice;
 pub(crate) use self::choice::Exclusion;
-use self::containerd::Containerd;
-pub(crate) use self::containerd::Kill;
 use self::inventory::Inventory;
-pub(crate) use self::pod::NO;
 pub use self::pod::{Owner, Pod, Port};
 use self::remembered::Remembered;
-pub use self::socket::find_socket;
+use self::sources::containerd::Containerd;
+pub(crate) use self::sources::containerd::Kill;
+use self::sources::socket;
+pub use self::sources::socket::find_socket;
 pub(crate) use self::subject::{Listed, Listing};
 use crate::target::Targets;
 
@@ -80,7 +79,6 @@ impl Default for Config {
 
 /// Why discovery cannot work. Each message holds its cause and its remedy.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(
         "found no running containerd at {} (start it, or pass --containerd-socket)",

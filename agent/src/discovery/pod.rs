@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as api;
+use pilotlight_client::annotations;
 use serde::{Deserialize, Serialize};
 
 /// Annotations under other prefixes are not kept: some hold a whole manifest.
 const KEPT_PREFIXES: [&str; 2] = ["pilotlight.dev/", "profiles.grafana.com/"];
-const PROFILE: &str = "pilotlight.dev/profile";
-/// The ways in which an annotation may say so, in lower case.
-pub(crate) const NO: [&str; 5] = ["false", "no", "off", "0", "disabled"];
 /// On the API server's copy of a static pod, the UID by which the kubelet knows it.
 const MIRROR_OF: &str = "kubernetes.io/config.mirror";
 /// What the kubelet, containerd and the pause image add to the pod's labels on its sandbox.
@@ -19,7 +17,6 @@ const NOT_THE_PODS: [&str; 4] =
 
 /// containerd knows only the labels and annotations, as they were when the pod started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Pod {
     pub labels: BTreeMap<String, String>,
     /// Those under `pilotlight.dev/` and `profiles.grafana.com/`.
@@ -83,10 +80,7 @@ impl Pod {
 
     /// Whether it asks not to be profiled. Any usual spelling of "no" does.
     pub fn opts_out(&self) -> bool {
-        self.annotations.get(PROFILE).is_some_and(|value| {
-            let value = value.trim().trim_matches(['"', '\'']).to_lowercase();
-            NO.contains(&value.as_str())
-        })
+        annotations::opt_out(&self.annotations)
     }
 }
 
@@ -104,6 +98,7 @@ fn tcp_ports(container: api::Container) -> impl Iterator<Item = Port> {
 mod tests {
     use serde_json::json;
 
+    use super::annotations::PROFILE;
     use super::*;
 
     /// A pod keeps its controller, address, images and TCP ports, and only Pilotlight's annotations.

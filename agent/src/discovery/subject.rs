@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::containerd::Record;
+use super::sources::containerd::Record;
 use super::{Config, Exclusion, Pod, labels};
 use crate::target::{CgroupId, Target};
 

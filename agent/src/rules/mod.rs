@@ -48,7 +48,6 @@ struct Rule {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("cannot read the rules in {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: std::io::Error },

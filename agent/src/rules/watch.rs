@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pilotlight_client::connection::Collector;
 use pilotlight_profile::text::printable;
-use pilotlight_proto::client::Collector;
 use pilotlight_proto::v1::rule_service_client::RuleServiceClient;
 use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
 use prometheus_client::metrics::counter::Counter;

@@ -3,63 +3,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use pilotlight_profile::{Frame, FrameKind};
 
-use super::v8::Script;
-use crate::symbols::bounded;
-
-#[derive(Debug, Default)]
-pub(super) struct Function {
-    pub(super) kind: FrameKind,
-    pub(super) name: String,
-    pub(super) file: String,
-    pub(super) start_line: u32,
-    /// What its runtime finds lines in.
-    pub(super) line_table: Box<[u8]>,
-    /// A JavaScript function's lines are those of its script.
-    pub(super) script: Option<Script>,
-}
-
-impl Function {
-    pub(super) fn new(kind: FrameKind, name: &str, file: &str) -> Self {
-        Self { kind, name: bounded(name), file: bounded(file), ..Self::default() }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Line {
-    pub(super) function: Arc<Function>,
-    /// 0 if it is not known.
-    pub(super) number: u32,
-    /// Whether the running instruction is only near this function's.
-    pub(super) is_approximate: bool,
-}
-
-impl Line {
-    pub(super) fn new(function: Arc<Function>, number: u32) -> Self {
-        Self { function, number, is_approximate: false }
-    }
-
-    pub(super) fn frame(&self, inlined: bool) -> Frame<'_> {
-        let Function { kind, ref name, ref file, start_line, .. } = *self.function;
-        Frame {
-            function: name,
-            module: if self.is_approximate { Frame::APPROXIMATE } else { "" },
-            file,
-            kind,
-            line: self.number,
-            start_line,
-            inlined,
-            ..Frame::default()
-        }
-    }
-}
-
-impl From<Arc<Function>> for Line {
-    fn from(function: Arc<Function>) -> Self {
-        Self::new(function, 0)
-    }
-}
+use crate::stack::Function;
 
 #[derive(Debug, Default)]
 pub(super) struct Functions {

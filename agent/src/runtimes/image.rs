@@ -8,7 +8,7 @@ use std::sync::Arc;
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice, elf};
 use rustix::fs::MemfdFlags;
 
-use crate::unwind::{CodeRange, Image};
+use crate::binary::{CodeRange, Image};
 
 /// The code's offset in the file, which is also its address there.
 const CODE_AT: u64 = 128;

@@ -11,9 +11,8 @@ use std::time::Duration;
 use pilotlight_agent_ebpf::maps::ProcessKey;
 use pilotlight_profile::FrameKind;
 
-use super::{Function, Line};
-use crate::files::{locate_in, open_regular};
-use crate::sampler::monotonic_nanos;
+use crate::stack::{Function, Line};
+use crate::sys::{locate_in, monotonic_nanos, open_regular};
 
 /// Past this many pieces of code, the older half is forgotten.
 const MAX_ENTRIES: usize = 1 << 18;
@@ -28,11 +27,11 @@ pub(super) struct PerfMap {
     inode: u64,
     read_bytes: u64,
     /// By start. Names stay in the file until they are needed.
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, Symbol>,
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct Symbol {
     end: u64,
     line_offset: u64,
 }
@@ -51,7 +50,7 @@ impl PerfMap {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        (self.entries.len() + 1) * 2 * size_of::<(u64, Entry)>()
+        (self.entries.len() + 1) * 2 * size_of::<(u64, Symbol)>()
     }
 
     pub(super) fn name(&self, address: u64) -> Option<Vec<Line>> {
@@ -77,7 +76,7 @@ impl PerfMap {
             let is_whole = line.ends_with(b"\n");
             // A last line with no end may be half written, so it is read again next time.
             if is_at_start && let Some((start, end, _)) = parse(&String::from_utf8_lossy(&line)) {
-                add(&mut self.entries, start, Entry { end, line_offset: offset });
+                add(&mut self.entries, start, Symbol { end, line_offset: offset });
             }
             (offset, is_at_start) = (offset + bytes as u64, is_whole);
             self.read_bytes = if is_whole { offset } else { self.read_bytes };
@@ -103,7 +102,7 @@ fn open(process: ProcessKey) -> Option<File> {
 }
 
 /// New code takes the place of all that it overlaps.
-fn add(entries: &mut BTreeMap<u64, Entry>, start: u64, entry: Entry) {
+fn add(entries: &mut BTreeMap<u64, Symbol>, start: u64, entry: Symbol) {
     let before = entries.range(..start).next_back().filter(|(_, old)| old.end > start);
     let first = before.map_or(start, |(&start, _)| start);
     entries.extract_if(first..entry.end, |_, _| true).for_each(drop);
@@ -121,7 +120,7 @@ fn parse(line: &str) -> Option<(u64, u64, &str)> {
         let digits = digits.strip_prefix("0x").or(digits.strip_prefix("0X")).unwrap_or(digits);
         Some((u64::from_str_radix(digits, 16).ok()?, rest))
     }
-    let (start, rest) = number(line.trim_start_matches('\u{feff}'))?;
+    let (start, rest) = number(line)?;
     let (bytes, name) = number(rest)?;
     Some((start, start.checked_add(bytes)?, name.trim())).filter(|it| bytes > 0 && !it.2.is_empty())
 }
@@ -139,7 +138,7 @@ mod tests {
         let mut map = PerfMap { file, inode: 0, read_bytes: 0, entries: BTreeMap::new() };
         let long = format!("5000 10 {} 6000 10 trap\n", "x".repeat(MAX_LINE_BYTES as usize - 8));
         for (text, expected) in [
-            ("\u{feff}1000 100 a b\r\n\n junk\n0X2000\t0xF  é\n3000 10 ha", ["a b", "é", "ha", ""]),
+            ("1000 100 a b\r\n\n junk\n0X2000\t0xF  é\n3000 10 ha", ["a b", "é", "ha", ""]),
             ("lf\n10f0 20 other\n", ["", "é", "half", ""]),
             (&long, ["", "é", "half", ""]),
         ] {

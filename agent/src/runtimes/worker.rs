@@ -8,17 +8,18 @@ use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
 
 use super::perf_map::PerfMap;
-use super::slot::Promise;
 use super::{Attached, Binary, Functions, Memory, Refusal, Runtime};
-use crate::sampler::{Call, Error, Event, Mailbox, Record};
+use crate::binary::Image;
+use crate::stack::{Call, Record, SlotWriter};
+use crate::sys::{Error, Mailbox, start_workers};
 use crate::target::CgroupId;
-use crate::unwind::Image;
 
 /// A job reads no further function once its process's take this much.
 const MAX_FUNCTION_BYTES: usize = 32 << 20;
 
+/// A frame whose name has to be read from its process.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-pub(super) enum Question {
+pub(super) enum FrameKey {
     Reference(Reference),
     /// In code that no file backs.
     Address(u64),
@@ -26,14 +27,14 @@ pub(super) enum Question {
 
 /// All that has been read of one process. It goes to a worker with each job, and comes back.
 #[derive(Default)]
-pub(super) struct Knowledge {
+pub(super) struct ProcessCache {
     memory: Option<File>,
     runtime: Option<Box<dyn Runtime>>,
     functions: Functions,
     perf_map: Option<PerfMap>,
 }
 
-impl Knowledge {
+impl ProcessCache {
     pub(super) fn bytes(&self) -> usize {
         self.functions.bytes + self.perf_map.as_ref().map_or(0, PerfMap::bytes)
     }
@@ -57,9 +58,9 @@ pub(crate) struct Job {
     /// One that was sampled. The main thread may have exited and left nothing in /proc.
     pub(super) thread: u32,
     pub(super) cgroup: CgroupId,
-    pub(super) knowledge: Knowledge,
+    pub(super) cache: ProcessCache,
     pub(super) attach_to: Option<(Arc<Binary>, Mapping)>,
-    pub(super) questions: Vec<(Question, Promise)>,
+    pub(super) unnamed: Vec<(FrameKey, SlotWriter)>,
     /// Stacks of threads that were found asleep, which get their runtime's frames.
     pub(super) asleep: Vec<Record>,
     pub(super) attachment: Option<Result<(Unwinder, kernel::Runtime), Refusal>>,
@@ -68,16 +69,16 @@ pub(crate) struct Job {
 }
 
 /// Starts the threads. The queue has room for one job of every cgroup, and no cgroup has two.
-pub(super) fn start(mailbox: &Mailbox) -> Result<SyncSender<Box<Job>>, Error> {
-    mailbox.start_workers("runtimes", |mut job: Box<Job>| {
+pub(super) fn start(mailbox: Mailbox<Box<Job>>) -> Result<SyncSender<Box<Job>>, Error> {
+    start_workers("runtimes", move |mut job: Box<Job>| {
         job.run();
-        Some(Event::Read(job))
+        mailbox.post(job);
     })
 }
 
 impl Job {
     fn run(&mut self) {
-        let Knowledge { memory, runtime, functions, perf_map } = &mut self.knowledge;
+        let ProcessCache { memory, runtime, functions, perf_map } = &mut self.cache;
         if memory.is_none() && self.attach_to.is_some() {
             let open = |id: u32| File::open(format!("/proc/{id}/mem")).ok();
             *memory = [self.thread, self.process.pid].into_iter().find_map(open);
@@ -90,20 +91,20 @@ impl Job {
             Ok((unwinder, settings))
         });
         self.images = runtime.as_mut().map(|it| it.new_images(&memory)).unwrap_or_default();
-        if self.questions.iter().any(|(question, _)| matches!(question, Question::Address(_))) {
+        if self.unnamed.iter().any(|(frame_key, _)| matches!(frame_key, FrameKey::Address(_))) {
             *perf_map = PerfMap::read(perf_map.take(), self.process);
             self.lacks_perf_map = perf_map.is_none();
         }
-        for (question, promise) in self.questions.drain(..) {
-            let lines = match question {
+        for (frame_key, writer) in self.unnamed.drain(..) {
+            let lines = match frame_key {
                 _ if functions.bytes > MAX_FUNCTION_BYTES => None,
-                Question::Address(address) => perf_map.as_ref().and_then(|it| it.name(address)),
-                Question::Reference(reference) => {
+                FrameKey::Address(address) => perf_map.as_ref().and_then(|it| it.name(address)),
+                FrameKey::Reference(reference) => {
                     runtime.as_ref().and_then(|it| it.name(reference, &memory, functions))
                 }
             };
             if let Some(lines) = lines {
-                promise.keep(lines);
+                writer.fill(lines);
             }
         }
         for record in &mut self.asleep {

@@ -1,13 +1,8 @@
 //! The two clocks: the kernel's for order and length, and the agent's for labelling intervals.
 
 use jiff::{SignedDuration, Timestamp};
-use rustix::time::ClockId;
 
-/// The clock of eBPF's and perf's timestamps.
-pub(crate) fn monotonic_nanos() -> u64 {
-    let now = rustix::time::clock_gettime(ClockId::Monotonic);
-    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
-}
+use crate::sys::monotonic_nanos;
 
 /// A time by both clocks.
 #[derive(Clone, Copy)]

@@ -6,35 +6,46 @@ use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
 use pilotlight_agent_ebpf::maps::CONTINUOUS;
-use pilotlight_agent_ebpf::record::{End, Header};
+use pilotlight_agent_ebpf::record::Header;
+use pilotlight_agent_ebpf::unwind::End;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::clock::{Moment, interval_start, monotonic_nanos};
-use super::cpus::Cpus;
-use super::kernel::Kernel;
-use super::mailbox::Inbox;
-use super::streams::Captures;
-use super::targets::Filter;
-use super::{
-    Call, Config, Error, Event, Interval, Mailbox, Naming, Record, Release, Sampled, Tally,
-    changes, period_nanos, trim_heap,
-};
-use crate::files::{Inspectors, OpenFiles};
+use super::clock::{Moment, interval_start};
+use super::streams::{Captures, Opening};
+use super::{Config, Naming};
+use crate::binary::files::{Inspected, Inspectors, OpenFiles};
+use crate::kernel::{Change, Cpus, Filter, Kernel, changes, period_nanos};
 use crate::metrics::Metrics;
 use crate::runtimes::{Job, Runtimes};
+use crate::stack::{Call, Interval, MAX_WAIT, Record, Release, Sampled, Tally};
+use crate::sys::{Error, Inbox, Mailbox, monotonic_nanos, trim_heap};
 use crate::target::Targets;
-use crate::unwind::{Change, MAX_WAIT, Processes, Replaced, Tables};
+use crate::unwind::{Built, Processes, Replaced, Tables};
 
 /// A sleep bounds how long the kernel keeps a mapping that another has replaced, and so how many
 /// recent ticks it has to remember.
 const USUAL_SLEEP: Duration = Duration::from_millis(250);
 /// With no capture, no names to read from a process and no file to close, at a low enough frequency.
-const QUIET_SLEEP: Duration = Duration::from_millis(400);
+const QUIET_SLEEP: Duration = Duration::from_millis(600);
 const MAX_QUIET_FREQUENCY: u32 = 250;
 /// While a process that may soon exit has names to be read from its memory.
 const HURRIED_SLEEP: Duration = Duration::from_millis(25);
 /// The least time between two looks at which files are still mapped.
 const REVIEW_GAP: Duration = Duration::from_millis(200);
+
+/// What other threads post to the sampler's.
+pub(super) enum Event {
+    Targets(Targets),
+    Inspected(Inspected),
+    Built(Built),
+    /// What was read of a process that has a runtime.
+    Read(Box<Job>),
+    Open(Opening),
+    Close(u32),
+    /// A thread that was found asleep, now with a copy of its stack.
+    Sleeper(Box<Record>),
+    Stop,
+}
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost each copy one more allocation")]
 enum Timed {
@@ -49,7 +60,7 @@ pub(super) struct EventLoop {
     filter: Filter,
     captures: Captures,
     processes: Processes,
-    inbox: Inbox,
+    inbox: Inbox<Event>,
     /// Changes that came too late for the last pass to be sure of their order.
     timeline: Vec<(u64, Timed)>,
     epoch: u32,
@@ -73,19 +84,26 @@ impl EventLoop {
     pub(super) fn new(
         config: Config,
         targets: &Targets,
-        mailbox: Mailbox,
-        inbox: Inbox,
+        mailbox: Mailbox<Event>,
+        inbox: Inbox<Event>,
         namer: SyncSender<Naming>,
         metrics: Metrics,
     ) -> Result<Self, Error> {
         let period = period_nanos(config.frequency);
         let (kernel, inputs) = Kernel::load(nanos(config.interval) / period)?;
-        let captures = Captures::new(inputs.hooks, mailbox.clone(), metrics.clone());
-        let inspectors = Inspectors::start(&mailbox)?;
-        let open_files = OpenFiles::start(&mailbox)?;
-        let runtimes = Runtimes::new(inputs.runtimes, mailbox.clone(), metrics.clone());
-        let (budget, launcher) = (config.table_budget_bytes as usize, config.launcher.clone());
-        let tables = Tables::start(inputs.tables, budget, launcher, mailbox, metrics.clone())?;
+        let captures =
+            Captures::new(inputs.hooks, mailbox.of_kind(Event::Sleeper), metrics.clone());
+        let inspectors = Inspectors::start(mailbox.of_kind(Event::Inspected))?;
+        let open_files = OpenFiles::start()?;
+        let runtimes =
+            Runtimes::new(inputs.runtimes, mailbox.of_kind(Event::Read), metrics.clone());
+        let tables = Tables::start(
+            inputs.tables,
+            config.table_budget_bytes as usize,
+            config.launcher.clone(),
+            mailbox.of_kind(Event::Built),
+            metrics.clone(),
+        )?;
         let mut filter = Filter::new(CONTINUOUS, inputs.targets, metrics.clone());
         filter.set(targets);
         let mut cpus = Cpus::new(config.cookie(CONTINUOUS), period);
@@ -147,7 +165,7 @@ impl EventLoop {
         let stopped = Moment::now();
         let usage = self.filter.take_usage();
         self.processes.tables.wait_for_programs()?;
-        let deadline = stopped.nanos + nanos(self.config.patience);
+        let deadline = stopped.nanos + nanos(self.config.drain_timeout);
         self.pass(0)?;
         while self.processes.is_waiting() && monotonic_nanos() < deadline {
             self.pass(deadline)?;
@@ -183,8 +201,10 @@ impl EventLoop {
             match event {
                 Event::Targets(targets) => self.filter.set(&targets),
                 Event::Inspected(answer) => self.processes.take_inspection(answer),
-                Event::Built(file, table) => self.processes.tables.take_built(file, table),
-                Event::Unbuilt(file) => self.processes.tables.take_unbuilt(file),
+                Event::Built(Built::Table(file, table)) => {
+                    self.processes.tables.take_built(file, table)
+                }
+                Event::Built(Built::Closed(file)) => self.processes.tables.take_unbuilt(file),
                 Event::Read(job) => self.take_read(*job),
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
@@ -318,7 +338,7 @@ impl EventLoop {
         let closed = self.captures.closed();
         if !closed.is_empty() {
             self.read_kernel();
-            let deadline = monotonic_nanos().saturating_sub(nanos(self.config.patience));
+            let deadline = monotonic_nanos().saturating_sub(nanos(self.config.drain_timeout));
             let overdue: Vec<_> =
                 closed.iter().filter(|it| it.1 < deadline).map(|it| it.0).collect();
             self.advance(|header| overdue.contains(&(header.key.target.stream as u32)));

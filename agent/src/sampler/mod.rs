@@ -1,50 +1,26 @@
 //! Samples the targets' stacks in the kernel, and hands over a block for each interval.
 
-pub(crate) mod btf;
-mod changes;
 mod clock;
-mod cpus;
-mod error;
 mod event_loop;
-mod kernel;
-mod mailbox;
-mod phase;
-#[cfg(test)]
-mod portability;
-pub(crate) mod privileges;
-mod records;
 mod streams;
-mod sys;
-mod tally;
-mod targets;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use pilotlight_agent_ebpf::maps;
 use pilotlight_profile::Labels;
 use rustix::process::{Resource, Rlimit};
 use tokio::sync::{mpsc as channel, oneshot};
 
-pub(crate) use self::clock::monotonic_nanos;
-pub use self::error::Error;
-use self::event_loop::EventLoop;
-pub(crate) use self::mailbox::{Event, Mailbox};
-pub(crate) use self::records::{Call, Record};
-pub use self::streams::Sampled;
-pub(crate) use self::streams::{MAX_STREAMS, Stream, Streams};
-pub(crate) use self::sys::{Plain, keep_heap_small, trim_heap};
-pub(crate) use self::tally::{Step, Tally};
-use crate::files::{CodeFile, Due};
+use self::event_loop::{Event, EventLoop};
+pub(crate) use self::streams::{Stream, Streams};
+use crate::binary::reader::Launcher;
 use crate::metrics::Metrics;
-use crate::reader::Launcher;
-use crate::symbols::{Debuginfod, Named, Namer};
-use crate::target::{CgroupId, Targets};
+use crate::stack::{Interval, Named, Release};
+use crate::symbols::{Debuginfod, Namer};
+use crate::sys::{Error, Mailbox, keep_heap_small, spawn, trim_heap};
+use crate::target::Targets;
 
-/// The highest sampling rate, in samples a second on each CPU.
-pub const MAX_FREQUENCY: u32 = 999;
 /// How many jobs may wait for the namer. The current interval grows longer while they do.
 const MAX_NAMER_JOBS: usize = 2;
 
@@ -61,7 +37,7 @@ pub(crate) struct Config {
     /// their files stay open.
     pub(crate) symbol_budget_bytes: Option<u64>,
     /// How long stacks may wait for their tables once sampling has stopped.
-    pub(crate) patience: Duration,
+    pub(crate) drain_timeout: Duration,
     pub(crate) debuginfod: Option<Debuginfod>,
     pub(crate) launcher: Launcher,
 }
@@ -82,32 +58,6 @@ impl Config {
     }
 }
 
-fn period_nanos(frequency: u32) -> u64 {
-    1_000_000_000 / u64::from(frequency.clamp(1, MAX_FREQUENCY))
-}
-
-/// An interval, or all of a capture, before it has names.
-#[derive(Debug)]
-pub(crate) struct Interval {
-    pub(crate) sampled: Sampled,
-    pub(crate) period_nanos: u64,
-    /// Where a capture goes once it is named.
-    pub(crate) reply: Option<oneshot::Sender<Named>>,
-    pub(crate) start: Timestamp,
-    pub(crate) end: Timestamp,
-    pub(crate) tally: Tally,
-    pub(crate) usage: BTreeMap<CgroupId, targets::Usage>,
-    /// The files that its frames are in.
-    pub(crate) files: Vec<Arc<CodeFile>>,
-}
-
-/// Files that no process maps any more, with what has been sampled in them and has no name yet.
-#[derive(Debug)]
-pub(crate) struct Release {
-    pub(crate) files: Vec<Due>,
-    pub(crate) sampled: Vec<tally::Offsets>,
-}
-
 /// What the namer is given. It keeps the order, so no file is closed under an earlier interval.
 #[derive(Debug)]
 enum Naming {
@@ -118,7 +68,7 @@ enum Naming {
 /// The handle on a running sampler. Dropping it stops the sampling.
 #[derive(Debug)]
 pub(crate) struct Sampler {
-    mailbox: Mailbox,
+    mailbox: Mailbox<Event>,
     named: channel::Receiver<Named>,
     outcome: oneshot::Receiver<Result<(), Error>>,
 }
@@ -140,7 +90,7 @@ impl Sampler {
 
         let (to_namer, jobs) = mpsc::sync_channel::<Naming>(MAX_NAMER_JOBS);
         let (named_sender, named) = channel::channel(1);
-        let (mailbox, inbox) = mailbox::open()?;
+        let (mailbox, inbox) = Mailbox::open()?;
         let (started_sender, started) = oneshot::channel();
         let (outcome_sender, outcome) = oneshot::channel();
         let (our_config, our_metrics, our_mailbox) =
@@ -160,7 +110,13 @@ impl Sampler {
             return Err(sampler.outcome().await.err().unwrap_or(Error::Stopped));
         }
 
-        let mut namer = Namer::new(&config, metrics)?;
+        let mut namer = Namer::new(
+            config.symbol_budget_bytes,
+            config.launcher,
+            config.debuginfod,
+            config.labels,
+            metrics,
+        )?;
         spawn("namer", move || {
             jobs.iter().all(|job| match job {
                 Naming::Interval(interval) => match namer.name(*interval) {
@@ -204,10 +160,4 @@ impl Drop for Sampler {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// Starts a named thread, which ends when its channel is closed.
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-    thread.map(drop).map_err(Error::system("start a thread"))
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use pilotlight_client::annotations::NO;
+use pilotlight_client::go::Failure;
 use pilotlight_profile::reasons;
 use pilotlight_proto::go::GoEvent;
 
-use super::Failure;
-use crate::discovery::{NO, Pod, Port};
+use crate::discovery::{Pod, Port};
 
 /// Each has its name in Grafana's annotations. Its `cpu` is left to eBPF.
 const USUAL: [(GoEvent, &str); 4] = [

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use pilotlight_client::go::Failure;
 use pilotlight_profile::reasons::Reason;
 use pilotlight_profile::{Completeness, Labels};
 use pilotlight_proto::go::GoEvent;
@@ -15,7 +16,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::endpoint::ports_of;
 use super::processes::{Instance, Owner};
-use super::{Endpoint, Failure, Fetcher, annotations, program};
+use super::{Endpoint, Fetcher, annotations, program};
 use crate::discovery::{Exclusion, Listed};
 use crate::target::CgroupId;
 use crate::uplink::TargetReport;
@@ -29,7 +30,7 @@ const NEWBORN: SignedDuration = SignedDuration::from_secs(120);
 
 /// One run of a program. Its counters start again with the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Life {
+pub(super) enum ProcessRun {
     Process(u32),
     Container(CgroupId),
 }
@@ -48,7 +49,7 @@ pub(super) struct Shared {
     pub(super) fetcher: Arc<Fetcher>,
     pub(super) fetches: Semaphore,
     pub(super) blocks: mpsc::Sender<Vec<u8>>,
-    reports: watch::Sender<BTreeMap<Life, TargetReport>>,
+    reports: watch::Sender<BTreeMap<ProcessRun, TargetReport>>,
     scrapes: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
@@ -89,7 +90,7 @@ impl Scraper {
 
 impl Shared {
     /// `targets` shows the last scrape's failure as the reason for all that is lost.
-    pub(super) fn note(&self, life: Life, job: &Job, failure: Option<Reason>) {
+    pub(super) fn note(&self, life: ProcessRun, job: &Job, failure: Option<Reason>) {
         let reason = failure.map(|reason| reason.name);
         self.scrapes.get_or_create(&[("outcome", reason.unwrap_or("ok"))]).inc();
         let lost = reason.map(|reason| (reason.to_owned(), 1)).into_iter().collect();
@@ -108,7 +109,7 @@ async fn follow(shared: Arc<Shared>) {
     let (mut listing, mut instances) = (fetcher.listing.clone(), fetcher.instances.clone());
     // `None` for what was there before the agent, and may have been counted by the one before.
     let mut births: BTreeMap<_, _> = lives(fetcher).into_iter().map(|life| (life, None)).collect();
-    let mut running = BTreeMap::<Life, (watch::Sender<Job>, AbortHandle)>::new();
+    let mut running = BTreeMap::<ProcessRun, (watch::Sender<Job>, AbortHandle)>::new();
     let mut tasks = JoinSet::new();
     loop {
         let (now, jobs) = (crate::clock::now(), jobs(fetcher));
@@ -139,19 +140,19 @@ async fn follow(shared: Arc<Shared>) {
     }
 }
 
-fn lives(fetcher: &Fetcher) -> BTreeSet<Life> {
+fn lives(fetcher: &Fetcher) -> BTreeSet<ProcessRun> {
     let (listing, instances) = (fetcher.listing.borrow(), fetcher.instances.borrow());
-    let processes = instances.iter().map(|it| Life::Process(it.pid));
-    listing.iter().map(|it| Life::Container(it.cgroup)).chain(processes).collect()
+    let processes = instances.iter().map(|it| ProcessRun::Process(it.pid));
+    listing.iter().map(|it| ProcessRun::Container(it.cgroup)).chain(processes).collect()
 }
 
-fn jobs(fetcher: &Fetcher) -> BTreeMap<Life, Job> {
+fn jobs(fetcher: &Fetcher) -> BTreeMap<ProcessRun, Job> {
     let (listing, instances) = (fetcher.listing.borrow(), fetcher.instances.borrow());
     let pods = listing.iter().filter(|it| fetcher.config.scrape_pods && it.exclusion.is_none());
-    let pods = pods.filter_map(|it| Some((Life::Container(it.cgroup), of_pod(it)?)));
+    let pods = pods.filter_map(|it| Some((ProcessRun::Container(it.cgroup), of_pod(it)?)));
     let components = instances.iter().filter(|_| fetcher.config.scrape_components);
-    let components =
-        components.filter_map(|it| Some((Life::Process(it.pid), of_component(it, &listing)?)));
+    let components = components
+        .filter_map(|it| Some((ProcessRun::Process(it.pid), of_component(it, &listing)?)));
     let mut jobs: BTreeMap<_, _> = pods.chain(components).collect();
     for Job { labels, .. } in jobs.values_mut() {
         labels.extend([("node".into(), fetcher.node.clone()), ("source".into(), "scrape".into())]);

@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 
+use pilotlight_client::go::Failure;
 use pilotlight_profile::reasons;
 use pilotlight_proto::go::Component;
 use pilotlight_proto::v1;
 
+use super::Fetcher;
 use super::processes::{Instance, Owner};
-use super::{Failure, Fetcher};
 use crate::discovery::{Exclusion, Listed, Port};
 
 const SERVICE: &str = "service:kube-apiserver";

@@ -1,11 +1,10 @@
 //! Fetches profiles from Go's `/debug/pprof`, for captures and all the time.
 //!
 //! An `endpoint` is a pod's declared port, or a component that `processes` has found. `request`
-//! connects and settles who is shown credentials, and `answer` reads what comes back. `continuous`
+//! connects and settles who is shown credentials. `continuous`
 //! scrapes the components, and the pods whose `annotations` ask for it, each `program` in a task.
 
 mod annotations;
-mod answer;
 mod continuous;
 mod endpoint;
 mod processes;
@@ -20,11 +19,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use pilotlight_client::go::{Failure, parse};
 use pilotlight_profile::Block;
 use pilotlight_proto::go::{Component, GoEvent};
 use tokio::sync::{Semaphore, watch};
 
-pub use self::answer::{Failure, parse, receive};
 pub(crate) use self::continuous::Scraper;
 pub(crate) use self::endpoint::Endpoint;
 use self::processes::Instance;
@@ -33,7 +32,6 @@ use crate::discovery::Listing;
 const SEARCH_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// The components to look for, and the port of each.
     pub components: BTreeMap<Component, u16>,

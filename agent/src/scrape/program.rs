@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
+use pilotlight_client::go::Failure;
 use pilotlight_profile::{Block, Counters, Labels, SampleLabels};
 use pilotlight_proto::go::GoEvent;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::continuous::{Job, Life, Shared};
-use super::{Endpoint, Failure};
+use super::Endpoint;
+use super::continuous::{Job, ProcessRun, Shared};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -60,7 +61,7 @@ impl Memory {
 /// `born` is when it started, if nothing that it has done since then has been counted.
 pub(super) async fn scrape(
     shared: Arc<Shared>,
-    life: Life,
+    life: ProcessRun,
     job: watch::Receiver<Job>,
     mut born: Option<Timestamp>,
 ) {

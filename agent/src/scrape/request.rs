@@ -11,16 +11,17 @@ use http_body_util::Empty;
 use hyper::body::Incoming;
 use hyper::{Request, Response, header};
 use hyper_util::rt::TokioIo;
+use pilotlight_client::connection::Stream;
+use pilotlight_client::credentials::Token;
+use pilotlight_client::go::{Failure, receive};
 use pilotlight_profile::reasons;
-use pilotlight_proto::client::Stream;
-use pilotlight_proto::credentials::Token;
 use pilotlight_proto::go::{Component, GoEvent};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::client::TlsStream;
 
 use super::processes::{self, Instance, Owner};
-use super::{Endpoint, Failure, Fetcher, receive, tls};
+use super::{Endpoint, Fetcher, tls};
 
 const API_SERVER_NAME: &str = "kubernetes.default.svc";
 

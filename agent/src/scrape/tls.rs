@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use pilotlight_client::credentials;
+use pilotlight_client::go::Failure;
 use pilotlight_profile::reasons;
-use pilotlight_proto::credentials;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider};
@@ -14,8 +15,6 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-
-use super::Failure;
 
 /// Takes any certificate, from a server that proves that it has the key.
 #[derive(Debug)]
@@ -87,7 +86,7 @@ pub(super) async fn connect(
     let config = match identity {
         Some((certificate, key)) => {
             let key = load(key, |file| {
-                let pem = credentials::pem(file).map_err(|error| error.to_string())?;
+                let pem = credentials::pem(file);
                 PrivateKeyDer::from_pem_slice(pem.as_bytes())
                     .map_err(|_| "it holds no private key in PEM".to_owned())
             })?;

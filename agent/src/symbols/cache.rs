@@ -13,8 +13,8 @@ use pilotlight_profile::{Frame, FrameKind};
 
 use super::debuginfod::Downloader;
 use crate::backoff::Backoff;
-use crate::files::{CodeFile, OpenFile};
-use crate::reader::{self, Detail, Position, Reader};
+use crate::binary::files::{CodeFile, OpenFile};
+use crate::binary::reader::{self, Detail, Position, Reader};
 
 /// So that one answer stays well under the limit on a message.
 const OFFSETS_IN_A_REQUEST: usize = 256;
@@ -62,11 +62,11 @@ enum Download {
 #[derive(Default)]
 struct Known {
     strings: IndexSet<Box<str>, RandomState>,
-    by_offset: HashMap<u32, Entry>,
+    by_offset: HashMap<u32, CachedName>,
     bytes: usize,
 }
 
-enum Entry {
+enum CachedName {
     Named(Box<[Line]>),
     Unnamed { address: u64 },
 }
@@ -257,8 +257,8 @@ impl FileNames {
         let text = |index: u32| &*self.known.strings[index as usize];
         match self.known.by_offset.get(&offset) {
             None => Found::Unreadable,
-            Some(&Entry::Unnamed { address }) => Found::Unnamed { address },
-            Some(Entry::Named(lines)) => {
+            Some(&CachedName::Unnamed { address }) => Found::Unnamed { address },
+            Some(CachedName::Named(lines)) => {
                 Found::Named(lines.iter().enumerate().map(move |(depth, it)| Frame {
                     function: text(it.function),
                     file: text(it.file),
@@ -279,7 +279,7 @@ impl Known {
 
     fn insert(&mut self, offset: u32, position: Position) {
         let entry = match position {
-            Position::Unnamed { address } => Entry::Unnamed { address },
+            Position::Unnamed { address } => CachedName::Unnamed { address },
             Position::Named(symbols) => {
                 self.bytes += symbols.len() * size_of::<Line>();
                 let lines = symbols.into_iter().map(|it| Line {
@@ -289,7 +289,7 @@ impl Known {
                     start_line: it.start_line,
                     is_go: it.is_go,
                 });
-                Entry::Named(lines.collect())
+                CachedName::Named(lines.collect())
             }
         };
         self.bytes += Self::OVERHEAD_BYTES;

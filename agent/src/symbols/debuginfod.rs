@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
 
-use crate::files::MAX_FILES;
-use crate::sampler::{Error, spawn};
+use crate::binary::files::MAX_FILES;
+use crate::sys::{Error, spawn};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 /// Past this, the files that were used least lately are deleted.
@@ -41,7 +41,7 @@ impl Debuginfod {
             .map_err(Error::system("use the debuginfod cache"))?;
         let (sender, requests) = mpsc::sync_channel::<(String, SyncSender<File>)>(MAX_FILES);
         spawn("debuginfod", move || {
-            pilotlight_proto::client::use_ring();
+            pilotlight_client::connection::use_ring();
             let client =
                 Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(READ_TIMEOUT).build();
             let client = match client {

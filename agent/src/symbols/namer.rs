@@ -6,31 +6,24 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::FileId;
-use pilotlight_agent_ebpf::record::{End, Location, RawFrame};
+use pilotlight_agent_ebpf::record::{Location, RawFrame};
+use pilotlight_agent_ebpf::unwind::End;
 use pilotlight_profile::reasons::{self, Reason};
 use pilotlight_profile::{
     Block, Completeness, Frame, FrameId, FrameKind, Labels, Sample, Series, Slice, StackId, Stacks,
 };
 use tokio::sync::oneshot;
 
+use super::Debuginfod;
 use super::cache::{Cache, Found};
 use super::kernel::KernelSymbols;
+use crate::binary::reader::{Launcher, Reader};
 use crate::metrics::Metrics;
-use crate::reader::Reader;
-use crate::sampler::{Config, Error, Interval, Release, Sampled, Step, Tally};
+use crate::stack::{Interval, Named, Release, Sampled, Step, Tally, Unnamed};
+use crate::sys::Error;
 use crate::target::CgroupId;
 
-/// Why a frame has no name. It indexes [`UNNAMED`].
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-pub(crate) enum Unnamed {
-    NoSymbols,
-    Jit,
-    UnreadableFile,
-    KernelHidden,
-    UnsupportedRuntime,
-    UnreadableRuntime,
-}
-
+/// In the order of [`Unnamed`].
 const UNNAMED: [&Reason; 6] = [
     &reasons::NO_SYMBOLS,
     &reasons::JIT_CODE,
@@ -40,15 +33,7 @@ const UNNAMED: [&Reason; 6] = [
     &reasons::UNREADABLE_RUNTIME,
 ];
 /// How long an interval waits for the names that are still being read from processes.
-const RUNTIME_PATIENCE: Duration = Duration::from_secs(2);
-
-/// An interval with names.
-#[derive(Debug)]
-pub(crate) struct Named {
-    pub(crate) block: Block,
-    /// The target of each of the block's slices.
-    pub(crate) cgroups: Vec<CgroupId>,
-}
+const RUNTIME_NAMES_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Namer {
     cache: Cache,
@@ -66,16 +51,22 @@ struct Placed {
 }
 
 impl Namer {
-    pub(crate) fn new(config: &Config, metrics: Metrics) -> Result<Self, Error> {
-        let budget = config.symbol_budget_bytes;
+    /// `labels` are added to every series. With no `budget` in bytes, frames get every detail.
+    pub(crate) fn new(
+        budget: Option<u64>,
+        launcher: Launcher,
+        debuginfod: Option<Debuginfod>,
+        labels: Labels,
+        metrics: Metrics,
+    ) -> Result<Self, Error> {
         // The budget is kept between intervals. This limit stops one file from running away.
         let limit = budget.map(|bytes| bytes.saturating_mul(2).saturating_add(64 << 20));
-        let reader = Reader::new(config.launcher.clone(), limit, metrics.clone());
-        let downloader = config.debuginfod.clone().map(super::Debuginfod::start).transpose()?;
+        let reader = Reader::new(launcher, limit, metrics.clone());
+        let downloader = debuginfod.map(Debuginfod::start).transpose()?;
         Ok(Self {
             cache: Cache::new(reader, downloader, budget),
             kernel: KernelSymbols::default(),
-            labels: config.labels.clone(),
+            labels,
             metrics,
         })
     }
@@ -166,7 +157,7 @@ impl Namer {
                 self.cache.learn(file, offsets);
             }
         }
-        let deadline = Instant::now() + RUNTIME_PATIENCE;
+        let deadline = Instant::now() + RUNTIME_NAMES_TIMEOUT;
         for slot in &interval.tally.slots {
             while !slot.is_filled() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(2));

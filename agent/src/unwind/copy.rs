@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
-use pilotlight_agent_ebpf::record::{End, LEAF_COPY_BYTES, MAX_USER_FRAMES, RawFrame};
-use pilotlight_agent_ebpf::unwind::{Arch, Base, Rule, step};
+use pilotlight_agent_ebpf::record::{LEAF_COPY_BYTES, MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::unwind::{Arch, Base, End, Rule, step};
 
 use super::Tables;
 use super::address_space::{AddressSpace, Identity, MappedFile, Region};
 use crate::runtimes::Binary;
-use crate::sampler::{Call, Record};
+use crate::stack::{Call, Record};
 
 const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 

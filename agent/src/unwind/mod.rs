@@ -5,9 +5,7 @@ mod address_space;
 mod copy;
 mod process;
 mod processes;
-pub(crate) mod table;
 mod tables;
 
-pub(crate) use address_space::{CodeRange, Image};
-pub(crate) use processes::{Change, Generation, MAX_WAIT, ProcessMap, Processes, Replaced};
-pub(crate) use tables::{Table, TableMap, Tables};
+pub(crate) use self::processes::{Processes, Replaced};
+pub(crate) use self::tables::{Built, Tables};

@@ -9,10 +9,13 @@ use pilotlight_agent_ebpf::maps::{FileId, MAX_MAPPINGS, Mapping, Mappings, Proce
 use pilotlight_agent_ebpf::record::Location;
 
 use super::address_space::{AddressSpace, Identity, MappedFile};
-use super::{CodeRange, ProcessMap, Tables, copy};
-use crate::files::Wanted;
+use super::{Tables, copy};
+use crate::binary::CodeRange;
+use crate::binary::files::Wanted;
+use crate::kernel::{Plain, ProcessMap};
 use crate::runtimes::Binary;
-use crate::sampler::{Call, Plain, Record, monotonic_nanos};
+use crate::stack::{Call, Record};
+use crate::sys::monotonic_nanos;
 
 const SECOND_NANOS: u64 = 1_000_000_000;
 /// A process's mappings are listed again at most this often. perf reports nearly every change.
@@ -127,6 +130,9 @@ impl Process {
 
     /// The index of the first frame that the kernel put in a file that was no longer mapped.
     pub(super) fn first_replaced_frame(&self, record: &Record) -> Option<usize> {
+        if self.replaced.is_empty() {
+            return None;
+        }
         record.frames.iter().position(|call| {
             let Call::Native(frame) = call else { return false };
             matches!(frame.location(), Location::File { file, .. } if self.replaced.contains(&file))

@@ -5,55 +5,28 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use aya::maps::{HashMap as KernelMap, MapData};
 use foldhash::{HashMap, HashSet};
-use pilotlight_agent_ebpf::maps::{FileId, Mappings, ProcessKey};
-use pilotlight_agent_ebpf::record::{End, Header};
+use pilotlight_agent_ebpf::maps::{FileId, ProcessKey};
+use pilotlight_agent_ebpf::record::Header;
+use pilotlight_agent_ebpf::unwind::End;
 
+use super::Tables;
 use super::address_space::{AddressSpace, Identity};
 use super::copy::{self, Need};
 use super::process::Process;
-use super::{CodeRange, Image, Tables};
-use crate::files::{Demand, Due, Inspected, Inspection, Inspectors, OpenFile, OpenFiles};
+use crate::binary::files::{Demand, Due, Inspected, Inspection, Inspectors, OpenFile, OpenFiles};
+use crate::binary::{Generation, Image};
+use crate::kernel::{Change, ProcessMap};
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
-use crate::sampler::{Plain, Record};
+use crate::stack::Record;
 use crate::target::CgroupId;
 
-/// How long a walk may be parked. It is then counted as far as it got.
-pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);
 /// The copies that may be parked: seconds of samples, while the tables of a large program are built.
 const MAX_PARKED_BYTES: usize = 32 << 20;
 /// Past this, a process is followed only once it has been sampled.
 const MAX_FOLLOWED: usize = 32_768;
-
-pub(crate) type ProcessMap = KernelMap<MapData, Plain<ProcessKey>, Plain<Mappings>>;
-
-/// A process between two execs.
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-pub(crate) struct Generation(u64);
-
-#[derive(Debug)]
-pub(crate) enum Change {
-    Fork {
-        pid: u32,
-        parent: u32,
-    },
-    Exec {
-        pid: u32,
-    },
-    Map {
-        pid: u32,
-        range: CodeRange,
-    },
-    Exit {
-        pid: u32,
-    },
-    /// Some changes were not reported.
-    Lost,
-}
 
 /// A file that the kernel still took to be mapped, after other code had taken its addresses.
 #[derive(Clone, Copy, Debug)]

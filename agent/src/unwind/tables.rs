@@ -6,26 +6,25 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use aya::maps::{Array, HashOfMaps, IterableMap as _, MapData};
+use aya::maps::{Array, IterableMap as _, MapData};
 use foldhash::{HashMap, HashSet};
 use memmap2::{MmapMut, MmapOptions};
 use pilotlight_agent_ebpf::maps::{FileId, TABLE_FLAGS};
 use pilotlight_agent_ebpf::unwind::{Rule, table};
 
-use super::table::uniform;
-use crate::files::{CodeFile, Condition, MAX_FILES};
+use crate::binary::files::{CodeFile, Condition, MAX_FILES};
+use crate::binary::reader::{self, Launcher, Reader};
+use crate::binary::table::uniform;
+use crate::kernel::{Plain, TableMap};
 use crate::metrics::Metrics;
-use crate::reader::{self, Launcher, Reader};
 use crate::runtimes::Binary;
-use crate::sampler::{Error, Event, Mailbox, Plain, spawn};
+use crate::sys::{Error, Mailbox, spawn};
 
 /// A table that no process maps is kept this long, for the next run of the same program. Its file
 /// is closed long before.
 const KEEP_UNMAPPED: Duration = Duration::from_secs(600);
 /// What the reader may allocate while it builds one table.
 const READER_BYTES: u64 = 512 << 20;
-
-pub(crate) type TableMap = HashOfMaps<MapData, Plain<FileId>, Array<MapData, u64>>;
 
 /// An unwind table in a BPF array, which the agent reads through a mapping of the same memory.
 pub(crate) struct Table {
@@ -71,6 +70,13 @@ impl Table {
     }
 }
 
+/// The answer of the thread that builds tables.
+pub(crate) enum Built {
+    Table(FileId, Option<Table>),
+    /// The file was closed before its table was built.
+    Closed(FileId),
+}
+
 enum State {
     NotBuilt,
     Building,
@@ -107,7 +113,7 @@ impl Tables {
         [map, twin]: [TableMap; 2],
         budget_bytes: usize,
         launcher: Launcher,
-        mailbox: Mailbox,
+        mailbox: Mailbox<Built>,
         metrics: Metrics,
     ) -> Result<Self, Error> {
         let empty =
@@ -264,21 +270,21 @@ impl Tables {
     }
 }
 
-fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox) {
+fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox<Built>) {
     for file in files {
-        let table = reader.table(&file, |bytes, runtime, from| {
+        let table = reader.table(&file, |bytes, runtime: Option<Binary>, from| {
             let table = Table::create(bytes, |out| from.read_exact(out))?;
             Ok(Table { runtime: runtime.map(Arc::new), ..table })
         });
         if table.as_ref().is_err_and(reader::was_closed) {
-            mailbox.post(Event::Unbuilt(file.id));
+            mailbox.post(Built::Closed(file.id));
             continue;
         }
         let table = table.or_else(|error| {
             tracing::debug!("{:?} has no unwind table: {error}", file.path);
             Table::uniform(Rule::FramePointer)
         });
-        mailbox.post(Event::Built(file.id, table.ok()));
+        mailbox.post(Built::Table(file.id, table.ok()));
     }
 }
 

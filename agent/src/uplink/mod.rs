@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use pilotlight_client::connection::Collector;
 use pilotlight_profile::{Completeness, Labels};
-pub use pilotlight_proto::client::Collector;
 use pilotlight_proto::v1;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Mutex, Notify, watch};
@@ -38,7 +38,6 @@ pub struct Config {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error("cannot use {}: {cause} (pass a directory that you can write to as --state-dir)", path.display())]
     Directory { path: PathBuf, cause: io::Error },

@@ -24,13 +24,13 @@ const PAGE_BYTES: u64 = 4096;
 const MAX_MEMORY_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
-struct Entry {
+struct SpooledBatch {
     sequence: u64,
-    place: Place,
+    place: Storage,
 }
 
 #[derive(Debug)]
-enum Place {
+enum Storage {
     Disk { bytes: u64 },
     Memory(Bytes),
 }
@@ -41,7 +41,7 @@ pub(super) struct Spool {
     id: [u8; 16],
     next_sequence: u64,
     /// Oldest first.
-    entries: VecDeque<Entry>,
+    entries: VecDeque<SpooledBatch>,
     disk_bytes: u64,
     max_disk_bytes: u64,
     memory_bytes: usize,
@@ -82,7 +82,7 @@ impl Spool {
             _lock: lock,
         };
         for (sequence, bytes) in files {
-            spool.append(sequence, Place::Disk { bytes: bytes.next_multiple_of(PAGE_BYTES) });
+            spool.append(sequence, Storage::Disk { bytes: bytes.next_multiple_of(PAGE_BYTES) });
         }
         Ok(spool)
     }
@@ -112,9 +112,9 @@ impl Spool {
         let place = if self.disk_failing {
             self.metrics.spool_write_failures.inc();
             _ = fs::remove_file(self.path(sequence));
-            Place::Memory(record)
+            Storage::Memory(record)
         } else {
-            Place::Disk { bytes: (record.len() as u64).next_multiple_of(PAGE_BYTES) }
+            Storage::Disk { bytes: (record.len() as u64).next_multiple_of(PAGE_BYTES) }
         };
         self.append(sequence, place);
     }
@@ -123,11 +123,11 @@ impl Spool {
     /// ones before it are dropped.
     pub(super) fn oldest(&mut self) -> Option<(u64, Batch, Option<Origin>)> {
         loop {
-            let Entry { sequence, place } = self.entries.front()?;
+            let SpooledBatch { sequence, place } = self.entries.front()?;
             let (sequence, path) = (*sequence, self.path(*sequence));
             let bytes = match place {
-                Place::Memory(record) => Ok(record.clone()),
-                Place::Disk { .. } => fs::read(&path).map(Bytes::from),
+                Storage::Memory(record) => Ok(record.clone()),
+                Storage::Disk { .. } => fs::read(&path).map(Bytes::from),
             };
             // A shortage of descriptors or memory passes, and the next batch brings another try.
             let passing = [libc::EMFILE, libc::ENFILE, libc::ENOMEM].map(Some);
@@ -158,7 +158,8 @@ impl Spool {
     }
 
     pub(super) fn log_remainder(&self) {
-        let in_memory = self.entries.iter().filter(|e| matches!(e.place, Place::Memory(_))).count();
+        let in_memory =
+            self.entries.iter().filter(|e| matches!(e.place, Storage::Memory(_))).count();
         let on_disk = self.entries.len() - in_memory;
         if on_disk > 0 {
             tracing::info!("batches kept in {:?} for the next start: {on_disk}", self.directory);
@@ -169,40 +170,43 @@ impl Spool {
     }
 
     /// Makes room by dropping the oldest, but never the one that it adds.
-    fn append(&mut self, sequence: u64, place: Place) {
+    fn append(&mut self, sequence: u64, place: Storage) {
         match &place {
-            Place::Disk { bytes } => self.disk_bytes += bytes,
-            Place::Memory(record) => self.memory_bytes += record.len(),
+            Storage::Disk { bytes } => self.disk_bytes += bytes,
+            Storage::Memory(record) => self.memory_bytes += record.len(),
         }
-        self.entries.push_back(Entry { sequence, place });
+        self.entries.push_back(SpooledBatch { sequence, place });
         while self.disk_bytes > self.max_disk_bytes
-            && self.evict(|p| matches!(p, Place::Disk { .. }))
+            && self.evict(|p| matches!(p, Storage::Disk { .. }))
         {
             self.lose(
                 Loss::SpoolFull,
                 "the spool is full (mend the collector, or enlarge the spool)",
             );
         }
-        while self.memory_bytes > MAX_MEMORY_BYTES && self.evict(|p| matches!(p, Place::Memory(_)))
+        while self.memory_bytes > MAX_MEMORY_BYTES
+            && self.evict(|p| matches!(p, Storage::Memory(_)))
         {
             self.lose(Loss::DiskFull, "neither the disk nor the collector takes batches");
         }
         self.update_gauges();
     }
 
-    fn evict(&mut self, is_candidate: impl Fn(&Place) -> bool) -> bool {
+    fn evict(&mut self, is_candidate: impl Fn(&Storage) -> bool) -> bool {
         let mut older = self.entries.iter().take(self.entries.len() - 1);
         older.position(|entry| is_candidate(&entry.place)).map(|index| self.remove(index)).is_some()
     }
 
     fn remove(&mut self, index: usize) {
         match self.entries.remove(index) {
-            Some(Entry { sequence, place: Place::Disk { bytes } }) => {
+            Some(SpooledBatch { sequence, place: Storage::Disk { bytes } }) => {
                 // A file that stays is sent again after a restart, and is a duplicate then.
                 _ = fs::remove_file(self.path(sequence));
                 self.disk_bytes -= bytes;
             }
-            Some(Entry { place: Place::Memory(record), .. }) => self.memory_bytes -= record.len(),
+            Some(SpooledBatch { place: Storage::Memory(record), .. }) => {
+                self.memory_bytes -= record.len()
+            }
             None => {}
         }
         self.update_gauges();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use pilotlight_client::connection::Collector;
 use pilotlight_profile::text::printable;
-use pilotlight_proto::client::Collector;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;

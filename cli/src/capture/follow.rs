@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use pilotlight_client::capture::remote::{self, MAX_OUTAGE, Remote};
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::{Capture, CaptureRef};
 use tonic::Status;
 
 use super::progress::Progress;
-use super::remote::{self, PATIENCE, Remote};
 
-const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_OUTAGE_FOR_CANCEL: Duration = Duration::from_secs(10);
 
 pub(crate) async fn until_finished(
     remote: &Remote,
@@ -18,11 +18,11 @@ pub(crate) async fn until_finished(
     progress: &Progress,
 ) -> Result<Capture> {
     let reference = CaptureRef { id: capture.id.clone() };
-    let patience = Duration::from_nanos(capture.duration_nanos) + PATIENCE;
+    let max_outage = Duration::from_nanos(capture.duration_nanos) + MAX_OUTAGE;
     let mut lost = false;
     progress.show(&capture);
     while capture.state() != State::Finished {
-        let watch = remote.insist(patience, async |mut client| {
+        let watch = remote.retry(max_outage, async |mut client| {
             let mut stream = client.watch_capture(reference.clone()).await?.into_inner();
             let first = stream.message().await?;
             Ok((first.ok_or_else(|| Status::unavailable("the collector is stopping"))?, stream))
@@ -51,5 +51,5 @@ pub(crate) async fn until_finished(
 pub(crate) async fn cancel(remote: &Remote, id: &str) -> Result<Capture> {
     let reference = CaptureRef { id: id.into() };
     let call = async |mut client: remote::Client| client.cancel_capture(reference.clone()).await;
-    Ok(remote.insist(CANCEL_PATIENCE, call).await?.into_inner())
+    Ok(remote.retry(MAX_OUTAGE_FOR_CANCEL, call).await?.into_inner())
 }

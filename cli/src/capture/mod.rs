@@ -1,11 +1,8 @@
 //! The parts of `pilotlight capture`, in the order in which it uses them.
 
-pub(crate) mod direct;
 pub(crate) mod follow;
 pub(crate) mod names;
 pub(crate) mod progress;
-pub(crate) mod remote;
 pub(crate) mod save;
 pub(crate) mod source;
-pub(crate) mod upload;
 pub(crate) mod upload_flags;

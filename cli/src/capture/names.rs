@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 
-use pilotlight_collector::report;
 use pilotlight_proto::go::{self, GoEvent};
 use pilotlight_proto::v1::{Capture, CaptureTarget};
+use pilotlight_report::title;
 
 /// Stands for the pod, the container and so on in the merged file's name.
 pub(crate) const MERGED: &str = "merged";
@@ -166,10 +166,10 @@ fn go_stem(capture: &Capture, subject: &Subject<'_>) -> String {
         Ok(GoEvent::Goroutine) => "GoroutineProfile",
         _ => &subject.event,
     };
-    let instance = subject.target.map_or(MERGED, report::instance);
+    let instance = subject.target.map_or(MERGED, title::instance);
     let program = subject.target.or(capture.targets.first()).map_or("", |it| &it.container);
     let [instance, program] = [instance, program].map(|it| component(it, MAX_NAME_BYTES));
-    format!("{instance}_{program}_{kind}_{}", report::timestamp(capture))
+    format!("{instance}_{program}_{kind}_{}", title::timestamp(capture))
 }
 
 /// The value of `--tag`.
@@ -182,7 +182,7 @@ pub(crate) fn tag(text: &str) -> Result<String, String> {
 fn value(field: Field, capture: &Capture, subject: &Subject<'_>) -> String {
     let text: &str = match (field, subject.target) {
         (Field::Event, _) => &subject.event,
-        (Field::Timestamp, _) => &report::timestamp(capture),
+        (Field::Timestamp, _) => &title::timestamp(capture),
         (Field::Id, _) => &capture.id,
         (_, None) => MERGED,
         (Field::Namespace, Some(target)) => &target.namespace,

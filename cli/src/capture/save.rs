@@ -6,16 +6,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use pilotlight_collector::report;
-use pilotlight_profile::{Format, Page, Profile};
+use pilotlight_client::capture::remote::Gone;
+use pilotlight_profile::Profile;
 use pilotlight_proto::capture::OOM_KILL;
 use pilotlight_proto::go::{self, GoEvent};
-use pilotlight_proto::v1::{Capture, CaptureTarget};
-use pilotlight_proto::v1::{GetCaptureOriginalRequest, GetCaptureProfileRequest};
+use pilotlight_proto::v1::{
+    Capture, CaptureTarget, GetCaptureOriginalRequest, GetCaptureProfileRequest,
+};
+use pilotlight_report::{Format, Page, title};
 use tempfile::NamedTempFile;
 
 use super::names::{self, Subject, Template};
-use super::remote::Gone;
 use super::source::Source;
 use crate::output::note;
 
@@ -88,11 +89,13 @@ impl FileFlags {
                 Content::Report(format) => {
                     let profile = fetch_profile(source, capture, subject, &mut fetched).await;
                     profile.and_then(|Fetched { profile, notes, .. }| {
-                        let title = report::title(capture, subject.target, &subject.event);
-                        let page = Page { title: Some(&title), notes, ..report::PAGE };
-                        self.write(&name, |it| {
-                            pilotlight_profile::write(profile, format, &page, it)
-                        })
+                        let title = title::title(capture, subject.target, &subject.event);
+                        let page = Page {
+                            title: Some(&title),
+                            notes,
+                            ..pilotlight_collector::REPORT_PAGE
+                        };
+                        self.write(&name, |it| pilotlight_report::write(profile, format, &page, it))
                     })
                 }
                 Content::Original(original) => {
@@ -132,7 +135,7 @@ impl FileFlags {
             let collides = self.name.as_ref().is_some_and(|name| !name.names_target());
             let least = if target.is_none() && collides { 2 } else { 1 };
             let sampled = |event: &&String| {
-                covered.iter().filter(|target| report::has_profile(target, event)).count() >= least
+                covered.iter().filter(|target| title::has_profile(target, event)).count() >= least
             };
             let events: Vec<_> = events.iter().filter(sampled).map(String::as_str).collect();
             for &event in &events {

@@ -1,12 +1,12 @@
 //! Where a finished capture's profiles and original files are.
 
 use anyhow::Result;
+use pilotlight_client::capture::direct::Direct;
+use pilotlight_client::capture::remote::{MAX_OUTAGE, Remote};
 use pilotlight_profile::Profile;
 use pilotlight_proto::go::GoEvent;
 use pilotlight_proto::v1::{GetCaptureOriginalRequest, GetCaptureProfileRequest};
 
-use super::direct::Direct;
-use super::remote::{PATIENCE, Remote};
 use crate::input;
 
 #[derive(Clone, Copy, Debug)]
@@ -29,8 +29,9 @@ impl Source<'_> {
                 return Ok((profile, Vec::new()));
             }
         };
-        let answer = remote
-            .insist(PATIENCE, async |mut client| client.get_capture_profile(request.clone()).await);
+        let answer = remote.retry(MAX_OUTAGE, async |mut client| {
+            client.get_capture_profile(request.clone()).await
+        });
         let answer = answer.await?.into_inner();
         Ok((input::of_answer(&answer.block)?, answer.warnings))
     }
@@ -40,7 +41,7 @@ impl Source<'_> {
             Self::Collector(remote) => remote,
             Self::Direct(direct) => return direct.original(request.target, request.original),
         };
-        let file = remote.insist(PATIENCE, async |mut client| {
+        let file = remote.retry(MAX_OUTAGE, async |mut client| {
             let mut pieces = client.get_capture_original(request.clone()).await?.into_inner();
             let mut bytes = Vec::new();
             while let Some(piece) = pieces.message().await? {

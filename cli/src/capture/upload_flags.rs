@@ -4,16 +4,14 @@ use std::env::{self, VarError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use pilotlight_proto::credentials;
+use pilotlight_client::capture::upload::{HOW_TO_LOG_IN, Login, Uploader};
+use pilotlight_client::credentials;
 use reqwest::{Certificate, Url};
 
-use super::upload::{Login, Uploader};
 use crate::output::note;
 
 const USER: &str = "PILOTLIGHT_UPLOAD_USER";
 const PASSWORD: &str = "PILOTLIGHT_UPLOAD_PASSWORD";
-pub(super) const HOW_TO_LOG_IN: &str =
-    "PILOTLIGHT_UPLOAD_USER and PILOTLIGHT_UPLOAD_PASSWORD, or --upload-auth-file";
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Upload")]
@@ -52,7 +50,7 @@ impl UploadFlags {
             }
         }
         let authorities = self.upload_ca.as_deref().map(authorities).transpose()?;
-        Uploader::new(url, login, authorities).map(Some)
+        Uploader::new(url, login, authorities, note).map(Some)
     }
 }
 
@@ -97,8 +95,9 @@ fn login_from_file(path: &Path) -> Result<Login> {
 }
 
 fn login_in(file: &[u8]) -> Result<Login> {
-    let text = str::from_utf8(file).map_err(|_| anyhow!("it is not UTF-8 (save it as that)"))?;
-    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(file);
+    ensure!(!is_malformed, "it is not UTF-8 (save it as that)");
+    let lines = text.split(['\r', '\n']).map(str::trim);
     let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     let login = if let [line] = lines[..] { line.split_once(':') } else { None };
     let (user, password) = login.context("it must have one line, USER:PASSWORD")?;
@@ -125,7 +124,7 @@ mod tests {
             let Login { user, password } = login_in(file.as_bytes()).unwrap();
             assert_eq!((&*user, &*password), ("ci", "a:b c"));
         }
-        for file in [&b""[..], b"ci\nsecret", b"a:secret\nb:secret", b"\xff\xfec\0:\0"] {
+        for file in [&b""[..], b"ci\nsecret", b"a:secret\nb:secret", b"ci:secret\xe9"] {
             assert!(!login_in(file).unwrap_err().to_string().contains("secret"));
         }
     }

@@ -9,14 +9,15 @@ use anyhow::Result;
 use pilotlight_agent::{Agent, Config, StatusServer};
 use prometheus_client::registry::Registry;
 
-use crate::agent_flags::AgentFlags;
-use crate::flags::{ClientFlags, positive_duration};
+use crate::flags::agent::AgentFlags;
+use crate::flags::client::ConnectionFlags;
+use crate::flags::values::positive_duration;
 use crate::runtime;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    client: ClientFlags,
+    client: ConnectionFlags,
     #[command(flatten)]
     agent: AgentFlags,
     /// Connect anew within this time, so that a load balancer spreads agents over all collectors [default: 10m]
@@ -27,8 +28,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let status_server = args.agent.status_server();
     let collector = match args.max_stream_age {
-        Some(age) => args.client.collector.with_max_stream_age(age),
-        None => args.client.collector,
+        Some(age) => args.client.by_url().with_max_stream_age(age),
+        None => args.client.by_url(),
     };
     let config = args.agent.config(collector);
     runtime::on_this_thread(async {

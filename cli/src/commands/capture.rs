@@ -8,6 +8,9 @@ mod rounds;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use pilotlight_client::capture::direct::Direct;
+use pilotlight_client::capture::remote::{Client, Gone, Remote};
+use pilotlight_client::cluster::Role;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::go_capture_service_client::GoCaptureServiceClient;
 use pilotlight_proto::v1::{Capture, CaptureRef};
@@ -16,13 +19,11 @@ use tokio_util::sync::CancellationToken;
 use self::deliver::{Delivery, DeliveryFlags};
 use self::request::{Asked, RequestFlags};
 use self::rounds::RoundFlags;
-use crate::capture::direct::Direct;
 use crate::capture::follow;
 use crate::capture::progress::Progress;
-use crate::capture::remote::{Client, Gone, Remote};
 use crate::capture::source::Source;
-use crate::client_flags::UserFlags;
-use crate::cluster::{self, Role};
+use crate::flags::client::UserFlags;
+use crate::flags::cluster::program;
 use crate::output::note;
 use crate::runtime;
 
@@ -121,7 +122,7 @@ async fn take(
         let (api, interrupt) = (client.kubernetes().await?, runtime::shutdown_token()?);
         let round = async || {
             let begin = |capture: &Capture| note(&request::describe(capture));
-            let taken = Direct::take(&api, request, service.clone(), begin);
+            let taken = Direct::take(&api, request, service.clone(), note, begin);
             let Some(taken) = interrupt.run_until_cancelled(taken).await.transpose()? else {
                 return Ok(INTERRUPTED);
             };
@@ -178,7 +179,7 @@ async fn see_through(
     };
     result.await.map_err(|mut error| {
         if let Some(Gone(message)) = error.downcast_mut() {
-            let program = cluster::program();
+            let program = program();
             *message += &format!("; later, `{program} capture get {id}` saves the files");
         }
         error
@@ -200,7 +201,7 @@ async fn cancel(Which { id, client }: Which) -> Result<ExitCode> {
         (State::Finished, false) => "had finished already",
         _ => "is cancelled",
     };
-    let program = cluster::program();
+    let program = program();
     note(&format!("capture {id} {outcome}; `{program} capture get {id}` saves what it sampled"));
     Ok(ExitCode::SUCCESS)
 }

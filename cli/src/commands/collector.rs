@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::flags::CollectorFlags;
+use crate::flags::collector::CollectorFlags;
 use crate::{allocator, runtime};
 
 #[derive(Debug, clap::Args)]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pilotlight_profile::read::Kind;
-use pilotlight_profile::{Format, write_pprof};
+use pilotlight_report::{Format, write_pprof};
 
 use crate::input::InputFlags;
 use crate::output::{self, OutputFlags};

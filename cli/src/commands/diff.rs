@@ -9,12 +9,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use pilotlight_collector::report;
-use pilotlight_profile::diff::{self, Judgement, Side, Standard, Verdict};
-use pilotlight_profile::{Page, write_difference};
+use pilotlight_report::diff::{self, Judgement, Side, Standard, Verdict};
+use pilotlight_report::{Page, write_difference};
 
 use self::operand::{Loader, Operand};
-use crate::client_flags::UserFlags;
+use crate::flags::client::UserFlags;
 use crate::input::InputFlags;
 use crate::output::{self, ClosedPipe, Destination};
 use crate::{judgement, runtime};
@@ -122,10 +121,11 @@ fn draw(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let ([base, new], title) = (sides.map(Side::to_profile), diff::describe(judged));
-    let page = Page { title: Some(&title), notes: &judged.notes, ..report::PAGE };
+    let page =
+        Page { title: Some(&title), notes: &judged.notes, ..pilotlight_collector::REPORT_PAGE };
     let format = match format {
-        Format::Html => pilotlight_profile::Format::Html,
-        _ => pilotlight_profile::Format::Svg,
+        Format::Html => pilotlight_report::Format::Html,
+        _ => pilotlight_report::Format::Svg,
     };
     write_difference(&base, &new, format, &page, out)
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use pilotlight_agent::doctor::{self, Finding, Verdict};
 use pilotlight_profile::text::printable;
 
-use crate::agent_flags::NodeFlags;
+use crate::flags::agent::NodeFlags;
 use crate::output::to_stdout;
 use crate::runtime;
 
@@ -17,7 +17,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let (config, launcher) = (args.node.config(), super::internal::reader_launcher());
+    let (config, launcher) = (args.node.config(), crate::flags::agent::reader_launcher());
     let findings = runtime::on_this_thread(async { Ok(doctor::examine(&config, launcher).await) })?;
     to_stdout(|out| {
         findings.iter().try_for_each(|Finding { subject, verdict, detail }| {

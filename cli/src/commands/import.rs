@@ -5,17 +5,18 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
-use pilotlight_collector::import::Import;
+use pilotlight_client::cluster::Role;
+use pilotlight_client::connection::{Collector, Connection};
+use pilotlight_client::import::Import;
 use pilotlight_profile::Labels;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::TimeRange;
-use pilotlight_proto::client::{Collector, Connection};
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use tonic::Code;
 
-use crate::client_flags::UserFlags;
-use crate::cluster::{self, Role};
+use crate::flags::client::UserFlags;
+use crate::flags::cluster::program;
 use crate::input::{InputFlags, name_of};
 use crate::{output, runtime};
 
@@ -52,7 +53,9 @@ fn at(text: &str) -> Result<At> {
 
 fn label(text: &str) -> Result<(String, String)> {
     match text.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
-        Some((name, value)) if Import::is_label_name(name) && !value.is_empty() => {
+        Some((name, value))
+            if pilotlight_profile::labels::is_label_name(name) && !value.is_empty() =>
+        {
             Ok((name.into(), value.into()))
         }
         _ => bail!("write it like workload=web, with only ASCII letters, digits and _ in the name"),
@@ -103,8 +106,7 @@ async fn import(
         Err(status) => bail!(collector.explain(&status)),
     };
     let (name, types) = (printable(&name), import.types.join(", "));
-    let query =
-        format!("{} query '{}'", cluster::program(), import.selector.replace('\'', r"'\''"));
+    let query = format!("{} query '{}'", program(), import.selector.replace('\'', r"'\''"));
     let query = printable(&query);
     // A slice is found by its middle.
     let (from, to) = (import.start.as_second() - 60, import.end.as_second() + 60);

@@ -3,20 +3,20 @@
 mod certificate;
 mod tokens;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use pilotlight_agent::reader::{self, Launcher};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Args {
     /// Read executable files for an agent
+    #[cfg(feature = "agent")]
     Read,
     /// Run the command of `record`
+    #[cfg(feature = "agent")]
     Run {
         #[arg(required = true, last = true)]
-        command: Vec<OsString>,
+        command: Vec<std::ffi::OsString>,
     },
     /// Fill in the Secret that holds a cluster's tokens
     Tokens { secret: String },
@@ -24,13 +24,11 @@ pub(crate) enum Args {
     Certificate(certificate::Args),
 }
 
-pub(crate) fn reader_launcher() -> Launcher {
-    Launcher(vec!["internal".into(), "read".into()])
-}
-
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     match args {
-        Args::Read => Ok(reader::serve().map(|()| ExitCode::SUCCESS)?),
+        #[cfg(feature = "agent")]
+        Args::Read => Ok(pilotlight_agent::serve_reader().map(|()| ExitCode::SUCCESS)?),
+        #[cfg(feature = "agent")]
         Args::Run { command } => crate::recorded_command::supervise(&command),
         Args::Tokens { secret } => {
             crate::runtime::on_this_thread(tokens::fill(&secret)).map(|()| ExitCode::SUCCESS)

@@ -8,7 +8,7 @@ use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{Reading, Selector};
 use pilotlight_proto::v1::MergeProfileRequest;
 
-use crate::client_flags::UserFlags;
+use crate::flags::client::UserFlags;
 use crate::output::{self, OutputFlags};
 use crate::{input, runtime};
 

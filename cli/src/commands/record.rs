@@ -13,8 +13,8 @@ use pilotlight_profile::text::{percent, printable};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent_flags::{NodeFlags, SamplingFlags};
-use crate::flags::positive_duration;
+use crate::flags::agent::{NodeFlags, SamplingFlags};
+use crate::flags::values::positive_duration;
 use crate::output::{OutputFlags, note};
 use crate::recorded_command::RecordedCommand;
 use crate::runtime;
@@ -135,7 +135,7 @@ async fn start(subject: &Subject, what: Sampled, sampling: &SamplingFlags) -> Re
     let home = || std::env::home_dir().unwrap_or_default().join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
     let debuginfod = (&*sampling.debuginfod_urls, cache.join("pilotlight/debuginfod"));
-    let launcher = super::internal::reader_launcher();
+    let launcher = crate::flags::agent::reader_launcher();
     Ok(Recording::start(subject, (what, sampling.frequency), debuginfod, launcher).await?)
 }
 

@@ -5,15 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pilotlight_profile::diff::{self, Verdict};
+use pilotlight_client::capture::remote::Remote;
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
 use pilotlight_proto::v1::{ListRolloutsRequest, Rollout};
+use pilotlight_report::diff::{self, Verdict};
 
-use crate::capture::remote::Remote;
-use crate::client_flags::UserFlags;
+use crate::flags::client::UserFlags;
 use crate::output::{self, ListFormat};
 use crate::{judgement, runtime};
 

@@ -8,9 +8,9 @@ use bytesize::ByteSize;
 use pilotlight_collector::{Orphans, Verification};
 use pilotlight_profile::text::printable;
 
+use crate::flags::store::StoreFlags;
 use crate::output::{self, ListFormat};
 use crate::runtime;
-use crate::store_flags::StoreFlags;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Args {

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::SignedDuration;
-use pilotlight_collector::{AgentState, AgentView, TargetView, TargetsView};
 use pilotlight_profile::text::{percent, printable};
 use pilotlight_proto::v1::ListTargetsRequest;
+use pilotlight_report::targets::{AgentState, AgentView, TargetView, TargetsView};
 
-use crate::client_flags::UserFlags;
+use crate::flags::client::UserFlags;
 use crate::output::{self, ListFormat};
 use crate::runtime;
 

@@ -4,13 +4,13 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use pilotlight_collector::{Error, Relay};
+use pilotlight_collector::{ListenError, Relay};
 use pilotlight_proto::v1::ListTargetsRequest;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 use reqwest::Url;
 use tonic::Code;
 
-use crate::client_flags::UserFlags;
+use crate::flags::client::UserFlags;
 use crate::{output, runtime};
 
 #[derive(Debug, clap::Args)]
@@ -41,7 +41,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let name = collector.to_string();
         let relay =
             match Relay::bind((Ipv4Addr::LOCALHOST, args.port).into(), collector, connection) {
-                Err(Error::Listen { address, cause }) => {
+                Err(ListenError { address, cause }) => {
                     bail!("cannot listen on {address}: {cause} (pass another --port, or none)")
                 }
                 relay => relay?,

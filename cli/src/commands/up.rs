@@ -7,8 +7,8 @@ use anyhow::Result;
 use pilotlight_agent::Agent;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent_flags::AgentFlags;
-use crate::flags::CollectorFlags;
+use crate::flags::agent::AgentFlags;
+use crate::flags::collector::CollectorFlags;
 use crate::runtime;
 
 #[derive(Debug, clap::Args)]

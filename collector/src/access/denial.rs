@@ -5,7 +5,8 @@ use axum::response::{IntoResponse, Response};
 use tonic::Status;
 
 use super::Role;
-use crate::http::HttpError;
+use crate::metrics::DENIAL_REASONS;
+use crate::protocol::HttpError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Denial {
@@ -32,11 +33,9 @@ pub(crate) enum Denial {
 }
 
 impl Denial {
-    pub(crate) const REASONS: [&str; 7] =
-        ["no_token", "unknown_token", "session_over", "wrong_role", "origin", "host", "user"];
-
     pub(super) fn reason(self) -> &'static str {
-        let [no_token, unknown_token, session_over, wrong_role, origin, host, user] = Self::REASONS;
+        let [no_token, unknown_token, session_over, wrong_role, origin, host, user] =
+            DENIAL_REASONS;
         match self {
             Self::NoToken => no_token,
             Self::UnknownToken => unknown_token,

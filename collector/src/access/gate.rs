@@ -14,10 +14,10 @@ use tonic::Status;
 
 use super::policy::{self, PAGE, Rule};
 use super::{Credential, Denial, Hosts, Keys, LocalUsers, Need, browser, cookie};
-use crate::http::HttpError;
-use crate::http::connect::{self, ConnectError};
 use crate::listener::Peer;
 use crate::metrics::Metrics;
+use crate::protocol::HttpError;
+use crate::protocol::connect::{self, ConnectError};
 
 const MAX_DRAINED_BYTES: usize = 64 << 10;
 const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
@@ -34,13 +34,13 @@ pub(crate) struct Gate {
 
 /// What a request was let in with, for a stream that may outlive its token.
 #[derive(Clone)]
-pub(crate) struct Pass {
+pub(crate) struct Authorization {
     keys: Keys,
     credential: Credential,
     need: Need,
 }
 
-impl Pass {
+impl Authorization {
     pub(crate) fn renew(&self) -> Result<(), Denial> {
         self.keys.check(&self.credential, self.need)
     }
@@ -57,7 +57,7 @@ impl Gate {
             }
         };
         match gate.admit(&request, rule).await {
-            Ok(Some(pass)) => _ = request.extensions.insert(pass),
+            Ok(Some(authorization)) => _ = request.extensions.insert(authorization),
             Ok(None) => {}
             Err(denial) => {
                 gate.record(&request, rule.path, denial);
@@ -79,7 +79,7 @@ impl Gate {
         response
     }
 
-    async fn admit(&self, request: &Parts, rule: Rule) -> Result<Option<Pass>, Denial> {
+    async fn admit(&self, request: &Parts, rule: Rule) -> Result<Option<Authorization>, Denial> {
         if let Some(users) = &self.users {
             users.check(peer(request).ok_or(Denial::OtherUser)?).await?;
         }
@@ -96,15 +96,20 @@ impl Gate {
     }
 
     /// `None` if the request needs no credential.
-    pub(crate) fn identify(&self, request: &Parts, need: Need) -> Result<Option<Pass>, Denial> {
+    pub(crate) fn identify(
+        &self,
+        request: &Parts,
+        need: Need,
+    ) -> Result<Option<Authorization>, Denial> {
         let Some(keys) = self.keys.clone().filter(|_| need != Need::Nothing) else {
             return Ok(None);
         };
         let takes_basic = need == policy::PUSH || connect::serves(request.uri.path());
         let credential = bearer(request).or_else(|| basic(request).filter(|_| takes_basic));
         let credential = credential.or_else(|| cookie::session(request));
-        let pass = Pass { keys, credential: credential.ok_or(Denial::NoToken)?, need };
-        pass.renew().map(|()| Some(pass))
+        let authorization =
+            Authorization { keys, credential: credential.ok_or(Denial::NoToken)?, need };
+        authorization.renew().map(|()| Some(authorization))
     }
 
     /// Nothing that the request wrote goes into the log: it could be a token in the wrong place.

@@ -1,7 +1,7 @@
 //! The tokens in force at one moment, and what a credential proves against them.
 
 use jiff::Timestamp;
-use pilotlight_proto::credentials::Token;
+use pilotlight_client::credentials::Token;
 use ring::digest::{Digest, SHA256, digest};
 use ring::hmac;
 use subtle::ConstantTimeEq;

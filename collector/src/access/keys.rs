@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use pilotlight_proto::credentials::{FormatError, Token};
+use pilotlight_client::credentials::{FormatError, Token};
 use tokio::sync::watch;
 
 use super::keyring::{Credential, Key, Keyring};
@@ -17,7 +17,6 @@ use crate::reload::{self, Contents};
 const SAFE_TOKEN_BYTES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum AccessError {
     #[error(
         "--token-dir {0:?} has no tokens \

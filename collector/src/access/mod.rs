@@ -11,10 +11,10 @@ mod policy;
 
 pub(crate) use self::browser::Hosts;
 pub(crate) use self::denial::Denial;
-pub(crate) use self::gate::{Gate, Pass};
+pub(crate) use self::gate::{Authorization, Gate};
 pub(crate) use self::keyring::Credential;
 pub use self::keys::AccessError;
 pub(crate) use self::keys::Keys;
 pub(crate) use self::local_user::LocalUsers;
 pub use self::policy::routes;
-pub(crate) use self::policy::{Need, Role, only_reads};
+pub(crate) use self::policy::{Need, Role, SESSION_PATH, only_reads};

@@ -2,7 +2,10 @@
 
 use axum::http::Method;
 
-use crate::http::{session, ui};
+use crate::page;
+
+/// Where a browser logs in and out.
+pub(crate) const SESSION_PATH: &str = "/api/v1/session";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -55,9 +58,9 @@ const HTTP: &[(&str, &str, Need)] = &[
     ("GET", "/readyz", Need::Nothing),
     ("GET", "/metrics", Need::Nothing),
     ("GET", "/api/v1/openapi.json", Need::Nothing),
-    ("GET", session::PATH, Need::Nothing),
-    ("POST", session::PATH, Need::Nothing),
-    ("DELETE", session::PATH, Need::Nothing),
+    ("GET", SESSION_PATH, Need::Nothing),
+    ("POST", SESSION_PATH, Need::Nothing),
+    ("DELETE", SESSION_PATH, Need::Nothing),
     ("GET", "/api/v1/series", READ),
     ("GET", "/api/v1/flamegraph", READ),
     ("GET", "/api/v1/functions", READ),
@@ -142,7 +145,7 @@ pub(crate) fn only_reads(method: &Method, path: &str) -> bool {
 /// The rule for a request, or else the methods that its path does take.
 pub(super) fn rule(method: &Method, path: &str) -> Result<Rule, Vec<&'static str>> {
     let method = if method == Method::HEAD { "GET" } else { method.as_str() };
-    let path = if ui::has(path) { PAGE } else { path };
+    let path = if page::has(path) { PAGE } else { path };
     let of_path = || rules().filter(|rule| rule.path == path);
     let found = of_path().find(|rule| rule.method == method);
     found.ok_or_else(|| of_path().map(|rule| rule.method).collect())

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use pilotlight_proto::v1::control_service_server::ControlService;
-use pilotlight_proto::v1::{Delivery, NodeReport, Orders, Receipt};
+use pilotlight_proto::v1::endpoint_service_server::EndpointService;
+use pilotlight_proto::v1::{Delivery, EndpointList, NodeReport, Orders, Receipt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -11,7 +12,7 @@ use tonic::{Request, Response, Result, Status, Streaming};
 use super::dispatch::orders_for;
 use super::inbox::Room;
 use super::{Captures, shutting_down};
-use crate::access::Pass;
+use crate::access::Authorization;
 use crate::ingest::{HEARTBEAT_INTERVAL, MAX_SILENCE, check_name, with_time};
 
 #[tonic::async_trait]
@@ -22,7 +23,7 @@ impl ControlService for Captures {
         &self,
         request: Request<Streaming<NodeReport>>,
     ) -> Result<Response<Self::TakeOrdersStream>> {
-        let pass = request.extensions().get::<Pass>().cloned();
+        let authorization = request.extensions().get::<Authorization>().cloned();
         let mut reports = request.into_inner();
         let first = next(&mut reports).await?.unwrap_or_default();
         check_name(&first.node)?;
@@ -32,8 +33,8 @@ impl ControlService for Captures {
         let captures = self.clone();
         tokio::spawn(async move {
             let ended = tokio::select! {
-                ended = captures.take_reports(&node, reports, pass.as_ref()) => ended,
-                ended = captures.send_orders(&node, &orders, pass.as_ref()) => ended,
+                ended = captures.take_reports(&node, reports, authorization.as_ref()) => ended,
+                ended = captures.send_orders(&node, &orders, authorization.as_ref()) => ended,
                 () = captures.shutdown.cancelled() => Err(shutting_down()),
             };
             if let Err(status) = ended {
@@ -59,15 +60,24 @@ impl ControlService for Captures {
     }
 }
 
+#[tonic::async_trait]
+impl EndpointService for Captures {
+    async fn report_endpoints(&self, request: Request<EndpointList>) -> Result<Response<Receipt>> {
+        check_name(&request.get_ref().node)?;
+        self.store.catalog.saw_endpoints(request.get_ref(), Timestamp::now()).await?;
+        Ok(Response::new(Receipt {}))
+    }
+}
+
 impl Captures {
     async fn take_reports(
         &self,
         node: &str,
         mut reports: Streaming<NodeReport>,
-        pass: Option<&Pass>,
+        authorization: Option<&Authorization>,
     ) -> Result<()> {
         while let Some(report) = next(&mut reports).await? {
-            pass.map_or(Ok(()), Pass::renew)?;
+            authorization.map_or(Ok(()), Authorization::renew)?;
             self.note(node, report).await?;
         }
         Ok(())
@@ -90,7 +100,7 @@ impl Captures {
         &self,
         node: &str,
         sender: &mpsc::Sender<Result<Orders>>,
-        pass: Option<&Pass>,
+        authorization: Option<&Authorization>,
     ) -> Result<()> {
         // The agent may have heard of a newer capture from another collector, and would end it if
         // these orders lacked it.
@@ -106,7 +116,7 @@ impl Captures {
             // With no news, the same orders are a heartbeat.
             _ = timeout(HEARTBEAT_INTERVAL, work.wait_for(is_news)).await;
             let work = work.borrow();
-            pass.map_or(Ok(()), Pass::renew)?;
+            authorization.map_or(Ok(()), Authorization::renew)?;
             sent = as_of(&work, Timestamp::UNIX_EPOCH);
             place.send(Ok(Orders { orders: as_of(&work, Timestamp::now()).unwrap_or_default() }));
         }

@@ -1,8 +1,7 @@
 //! Serves the profiles and original files of a capture.
 
 use bytes::Bytes;
-use pilotlight_profile::compact::timestamp;
-use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::time::{TimeRange, timestamp};
 use pilotlight_profile::{ProfileType, Reading};
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{
@@ -62,7 +61,7 @@ impl Captures {
     pub(crate) async fn title(&self, request: &GetCaptureProfileRequest) -> Result<String> {
         let capture = self.get(&request.id).await?;
         let target = request.target.map(|index| target_of(&capture, index)).transpose()?;
-        Ok(crate::report::title(&capture, target, event_of(&capture, &request.event)?.0))
+        Ok(pilotlight_report::title::title(&capture, target, event_of(&capture, &request.event)?.0))
     }
 
     /// The file's extension and contents.

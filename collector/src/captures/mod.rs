@@ -3,7 +3,7 @@
 //! `request` checks what is asked for and `choose` fixes the targets. `dispatch` turns rows into
 //! orders, which `control` sends to agents. Their results come through `inbox` to `delivery`, and
 //! `fetch` serves them.
-//! `go` fixes the targets of a Go capture, and `rounds` repeats a capture. `unasked` has those
+//! `go` fixes the targets of a Go capture, and `rounds` repeats a capture. `from_nodes` has those
 //! that begin on a node. `list` finds captures, and `series` ties them to the continuous profile.
 
 mod choose;
@@ -11,14 +11,13 @@ mod control;
 mod delivery;
 mod dispatch;
 mod fetch;
+mod from_nodes;
 mod go;
-mod grpc;
 mod inbox;
 mod list;
 mod request;
 mod rounds;
 mod series;
-mod unasked;
 mod watch;
 
 use std::net::IpAddr;

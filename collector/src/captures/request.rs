@@ -6,13 +6,12 @@ use std::time::Duration;
 use pilotlight_profile::LabelSelector;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::parse_duration;
-use pilotlight_proto::capture::{ALL_NAMESPACES, Engine, Event};
+use pilotlight_proto::capture::{ALL_NAMESPACES, Engine, Event, MAX_FREQUENCY};
 use pilotlight_proto::go::{self, Component, GoEvent};
 use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
 
 pub(super) const MAX_TARGETS: usize = 500;
 const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
-const MAX_FREQUENCY: u32 = 999;
 const MAX_NAME_BYTES: usize = 253;
 const MAX_TEXT_BYTES: usize = 2048;
 /// In all of a request, so that a page of captures fits in a gRPC message.

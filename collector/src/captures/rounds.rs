@@ -34,7 +34,7 @@ fn check(asked: &StartRoundsRequest) -> Result<Request> {
 }
 
 impl Captures {
-    pub(super) async fn start_repeating(
+    pub(crate) async fn start_repeating(
         &self,
         asked: StartRoundsRequest,
         peer: Option<IpAddr>,
@@ -65,7 +65,7 @@ impl Captures {
         Ok(first)
     }
 
-    pub(super) async fn stop_repeating(&self, id: &str) -> Result<RoundList> {
+    pub(crate) async fn stop_repeating(&self, id: &str) -> Result<RoundList> {
         let (catalog, key) = (&self.store.catalog, parse_id(id)?);
         catalog.stop_schedule(key).await?;
         let (later, now) = (catalog.rounds(key).await?, nanos(Timestamp::now()));

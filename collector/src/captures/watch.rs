@@ -10,7 +10,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Result, Status};
 
 use super::{Captures, MAX_WATCHES, shutting_down};
-use crate::access::Pass;
+use crate::access::Authorization;
 use crate::ingest::HEARTBEAT_INTERVAL;
 
 /// Changes that come closer together than this are sent as one.
@@ -24,7 +24,7 @@ impl Captures {
     pub(crate) async fn watch(
         &self,
         id: &str,
-        pass: Option<Pass>,
+        authorization: Option<Authorization>,
     ) -> Result<ReceiverStream<Result<Capture>>> {
         let place = self.watches.clone().try_acquire_owned().map_err(|_| {
             let limit = format!("the collector is at its limit of {MAX_WATCHES} watches at once");
@@ -35,7 +35,7 @@ impl Captures {
         tokio::spawn(async move {
             let _place = place;
             let ended = tokio::select! {
-                ended = captures.follow(first, pass, &sender) => ended,
+                ended = captures.follow(first, authorization, &sender) => ended,
                 () = sender.closed() => Ok(()),
                 () = captures.shutdown.cancelled() => Err(shutting_down()),
             };
@@ -49,7 +49,7 @@ impl Captures {
     async fn follow(
         &self,
         mut capture: Capture,
-        pass: Option<Pass>,
+        authorization: Option<Authorization>,
         sender: &mpsc::Sender<Result<Capture>>,
     ) -> Result<()> {
         let mut changed = self.changed.subscribe();
@@ -65,7 +65,7 @@ impl Captures {
             capture = loop {
                 sleep(MIN_PAUSE).await;
                 _ = timeout(MAX_PAUSE, changed.changed()).await;
-                pass.as_ref().map_or(Ok(()), Pass::renew)?;
+                authorization.as_ref().map_or(Ok(()), Authorization::renew)?;
                 let latest = self.get(&capture.id).await?;
                 if latest != capture || Instant::now() >= heartbeat_at {
                     break latest;

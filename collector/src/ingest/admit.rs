@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::compact::timestamp;
+use pilotlight_profile::labels::is_label_name;
+use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{
     Block, BlockError, Completeness, Directory, ProfileType, Sample, Selector, Series, Slice,
     Stacks,
@@ -31,7 +32,7 @@ pub(super) enum Sender {
 
 /// Why a batch will never be stored.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
+pub(crate) enum Refusal {
     #[error("the batch has no payload that this collector knows (send a block or plain stacks)")]
     NoPayload,
     #[error(transparent)]
@@ -98,7 +99,7 @@ pub(super) fn admit(
     Ok((bytes, block))
 }
 
-pub(super) fn encode(block: &Block) -> Result<Bytes, BlockError> {
+pub(crate) fn encode(block: &Block) -> Result<Bytes, BlockError> {
     let _columns = memory::charge(2 * block.memory_bytes())?;
     Ok(block.encode()?.into())
 }
@@ -150,10 +151,4 @@ fn from_plain(plain: &PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
     held.keep();
     let (series, completeness) = (Series { profile_type, labels }, Completeness::default());
     Ok(Block { stacks, slices: vec![Slice { series, start, end, period, completeness, samples }] })
-}
-
-/// Whether a selector could name it.
-pub(crate) fn is_label_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

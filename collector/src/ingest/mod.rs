@@ -1,9 +1,9 @@
 //! Takes batches, and acknowledges each once its outcome is durable.
 
+mod admission;
 mod admit;
-mod inflow;
 mod prepare;
-pub(crate) mod pyroscope;
+mod push;
 mod readings;
 mod refused_targets;
 mod stream;
@@ -19,13 +19,13 @@ use pilotlight_proto::v1::{Ack, Batch};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+pub(crate) use self::admission::AdmissionControl;
 use self::admit::Sender;
-pub(crate) use self::admit::is_label_name;
-pub(crate) use self::inflow::Inflow;
+pub(crate) use self::push::Push;
 use self::readings::Readings;
 pub(crate) use self::stream::{HEARTBEAT_INTERVAL, MAX_SILENCE, check_name, with_time};
 use self::turns::Turns;
-use crate::access::Pass;
+use crate::access::Authorization;
 use crate::metrics::{Held, Metrics};
 use crate::store::{CommitQueue, Committed, Entry, Position, Store};
 
@@ -55,8 +55,8 @@ impl Ingest {
     }
 
     /// What has to read requests before these services get them.
-    pub(crate) fn inflow(&self) -> Inflow {
-        Inflow::new(&self.store.memory, self.metrics.overloads.clone())
+    pub(crate) fn admission(&self) -> AdmissionControl {
+        AdmissionControl::new(&self.store.memory, self.metrics.overloads.clone())
     }
 
     /// An error leaves the batch unsettled.
@@ -143,7 +143,7 @@ fn position(batch: &Batch) -> Result<Option<Position>, Status> {
 #[tonic::async_trait]
 impl IngestService for Ingest {
     async fn push(&self, request: Request<Batch>) -> Result<Response<Ack>, Status> {
-        let has_token = request.extensions().get::<Pass>().is_some();
+        let has_token = request.extensions().get::<Authorization>().is_some();
         let sender = if has_token { Sender::Pusher } else { Sender::Trusted };
         let batch = request.into_inner();
         let readings = match batch.payload {

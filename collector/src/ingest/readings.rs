@@ -12,7 +12,8 @@
 //! The second also fills the time since the first, for which no period was known.
 
 use pilotlight_profile::Slice;
-use pilotlight_profile::compact::{Coverage, nanos, timestamp};
+use pilotlight_profile::coverage::Coverage;
+use pilotlight_profile::time::{nanos, timestamp};
 
 use crate::store::{LastReading, LastReadings, SeriesReadings, address};
 

@@ -15,10 +15,10 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::inflow::{Diverted, Frame, Frames};
+use super::admission::{AgentStreamBody, Frame, Frames};
 use super::refused_targets::RefusedTargets;
 use super::{Ingest, Readings, Sender, Settled};
-use crate::access::Pass;
+use crate::access::Authorization;
 use crate::metrics::Held;
 use crate::store::{Presence, nanos};
 
@@ -38,8 +38,8 @@ impl AgentService for Ingest {
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
-        let pass = request.extensions().get::<Pass>().cloned();
-        let mut messages = Diverted::take(&request)?;
+        let authorization = request.extensions().get::<Authorization>().cloned();
+        let mut messages = AgentStreamBody::take(&request)?;
         let hello = match self.next(&mut messages).await? {
             Some((AgentMessage { kind: Some(Kind::Hello(hello)) }, _)) => check(hello)?,
             _ => return Err(Status::invalid_argument("the first message must be a Hello")),
@@ -49,7 +49,7 @@ impl AgentService for Ingest {
         tokio::spawn(async move {
             let _attached = Held::new(&ingest.metrics.agent_streams);
             tracing::debug!(node = hello.node, "an agent attached");
-            if let Err(status) = ingest.follow(&hello, pass, messages, &replies).await {
+            if let Err(status) = ingest.follow(&hello, authorization, messages, &replies).await {
                 tracing::debug!(node = hello.node, "an agent's stream ended: {}", status.message());
                 _ = replies.try_send(Err(status));
             }
@@ -64,7 +64,7 @@ impl Ingest {
     async fn follow(
         &self,
         hello: &Hello,
-        pass: Option<Pass>,
+        authorization: Option<Authorization>,
         mut messages: Frames,
         replies: &Replies,
     ) -> Result<(), Status> {
@@ -87,7 +87,7 @@ impl Ingest {
                 }
                 return next.map(drop);
             };
-            pass.as_ref().map_or(Ok(()), Pass::renew)?;
+            authorization.as_ref().map_or(Ok(()), Authorization::renew)?;
             presence.last_seen = Timestamp::now();
             let mut targets = None;
             match message.kind {

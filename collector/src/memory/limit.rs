@@ -5,11 +5,22 @@ use std::path::Path;
 
 /// The lowest limit of its cgroup and of those above it. With none, half of the machine's memory.
 pub(crate) fn limit() -> usize {
-    let machine = rustix::system::sysinfo();
-    let machine_bytes = machine.totalram as usize * machine.mem_unit as usize;
+    let machine_bytes = machine_bytes();
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let of_cgroup = cgroup_limit(&memberships, Path::new("/sys/fs/cgroup"));
     of_cgroup.filter(|&bytes| bytes < machine_bytes).unwrap_or(machine_bytes / 2)
+}
+
+#[cfg(target_os = "linux")]
+fn machine_bytes() -> usize {
+    let machine = rustix::system::sysinfo();
+    machine.totalram as usize * machine.mem_unit as usize
+}
+
+/// Elsewhere the machine is taken to be a small laptop.
+#[cfg(not(target_os = "linux"))]
+fn machine_bytes() -> usize {
+    8 << 30
 }
 
 /// A container may have only its own cgroup mounted, which is then found as the root.

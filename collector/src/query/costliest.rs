@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use pilotlight_profile::compact::{BucketFunctions, Costliest, Dictionary, Outline, Run, inflate};
-use pilotlight_profile::function::{Key, labels};
+use pilotlight_compact::{BucketFunctions, Costliest, Dictionary, Outline, Run, inflate};
 use pilotlight_profile::{Block, BlockError, Fraction, Labels, Sample, Series, Stacks};
+use pilotlight_report::function::{Key, labels};
 
 use super::QueryError;
 use super::scan::{Part, Runs, Scan, Sink, in_order};

@@ -1,8 +1,9 @@
 //! Says why a selection has no samples.
 
 use jiff::Timestamp;
-use pilotlight_profile::compact::{nanos, timestamp};
-use pilotlight_profile::{Empty, EmptyCause, Selector};
+use pilotlight_profile::Selector;
+use pilotlight_profile::time::{nanos, timestamp};
+use pilotlight_report::{Empty, EmptyCause};
 
 use super::scan::Needs;
 use super::{Merged, Querier, QueryError, Selection};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use pilotlight_profile::compact::Tier;
+use pilotlight_compact::Tier;
 use pilotlight_profile::{Fraction, Labels};
 
 use super::scan::{Part, Recorded, Scan};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pilotlight_profile::compact::{Dictionary, Run, Sums};
+use pilotlight_compact::{Dictionary, Run, Sums};
 use pilotlight_profile::{Block, BlockError, Profile};
 
 use super::QueryError;

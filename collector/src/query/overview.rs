@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pilotlight_profile::Labels;
-use pilotlight_profile::compact::timestamp;
-use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::time::{TimeRange, timestamp};
 
 use super::costliest::{FunctionCost, costliest};
 use super::scan::{Apart, Needs, Scan};

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use pilotlight_profile::compact::{Dictionary, Run};
-use pilotlight_profile::diff::{Cell, Side, SideAdder};
+use pilotlight_compact::{Dictionary, Run};
 use pilotlight_profile::{Block, BlockError, Fraction, Sample, Slice};
+use pilotlight_report::diff::{Cell, Side, SideAdder};
 
 use super::scan::{Apart, Needs, Part, Runs, Scan, Sink, WarmUp};
 use super::{Querier, QueryError, Selection};

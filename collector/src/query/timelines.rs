@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pilotlight_profile::analysis::Lens;
-use pilotlight_profile::compact::{Dictionary, FunctionFilter, Run, timestamp};
+use pilotlight_compact::{Dictionary, FunctionFilter, Run};
+use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{Block, BlockError, Labels, ProfileType, Reading};
+use pilotlight_report::analysis::StackFilter;
 
 use super::line::{Line, Steps, Timeline};
 use super::scan::{Apart, Needs, Part, Runs, Scan, Sink};
@@ -110,7 +111,7 @@ impl Querier {
         selection: &Selection,
         step: Duration,
         function: &str,
-        lens: Lens,
+        lens: StackFilter,
     ) -> Result<Timelines, QueryError> {
         self.scan(selection, Needs::default(), async |scan| {
             let steps = Steps::new(&scan, step);
@@ -145,7 +146,7 @@ impl Querier {
 /// One function's self and total value over time.
 struct FunctionCosts {
     function: String,
-    lens: Lens,
+    lens: StackFilter,
     /// For the dictionary of the runs to come.
     filter: FunctionFilter,
     steps: Steps,

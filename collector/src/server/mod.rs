@@ -18,7 +18,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto::Builder;
-use pilotlight_proto::client::Stream;
+use pilotlight_client::connection::Stream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;

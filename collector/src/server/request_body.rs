@@ -15,7 +15,7 @@ use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 use tonic::Status;
 
-use crate::http::HttpError;
+use crate::protocol::HttpError;
 
 const MIN_BYTES_PER_SECOND: u32 = 4096;
 const TOO_SLOW: &str =

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use pilotlight_profile::compact::timestamp;
+use pilotlight_profile::time::timestamp;
 
 use super::catalog::{Bound, BoundName, StoredBounds, nanos};
 use super::clock::Clock;

@@ -10,7 +10,7 @@ use pilotlight_profile::Block;
 use pilotlight_proto::v1::ack::Outcome;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::catalog::{LastReadings, Roster, SeriesLimits, SliceRow};
+use super::catalog::{LastReadings, SeriesCache, SeriesLimits, SliceRow};
 use super::{Excess, ObjectId, RefusalRow, Store, StoreError};
 use crate::jobs;
 
@@ -34,7 +34,7 @@ pub(crate) struct Position {
 
 impl Position {
     /// The sequence of an import, whose spool is a hash of its content.
-    pub(crate) const IMPORT: i64 = i64::MAX;
+    pub(crate) const IMPORT: i64 = pilotlight_proto::IMPORT_SEQUENCE.cast_signed();
     /// The same for a push from Pyroscope's SDKs and agents.
     pub(crate) const PUSH: i64 = i64::MAX - 1;
 
@@ -70,6 +70,7 @@ impl Contents {
     }
 }
 
+/// A batch that waits for its commit.
 #[derive(Debug)]
 pub(crate) struct Entry {
     /// `None` if the sender does not number its batches.
@@ -125,7 +126,8 @@ impl Committer {
     pub(crate) async fn run(self) {
         let store = self.store;
         let mut receiver = self.receiver.lock().await;
-        let mut roster = Roster::new(SeriesLimits::default(), store.memory.series_cache_bytes);
+        let mut series_cache =
+            SeriesCache::new(SeriesLimits::default(), store.memory.series_cache_bytes);
         let max_decoded_bytes = store.memory.compaction_bytes / GROUP_PART_OF_COMPACTION;
         let mut failing = false;
         let mut paid_until = Instant::now();
@@ -138,7 +140,7 @@ impl Committer {
             paid_until = paid_until.min(Instant::now() + BURST);
             let (entries, replies) = gather(first, &mut receiver, max_decoded_bytes);
             let started = Instant::now();
-            let outcomes = store.commit(&entries, &mut roster, Timestamp::now()).await;
+            let outcomes = store.commit(&entries, &mut series_cache, Timestamp::now()).await;
             store.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
             match (&outcomes, failing) {
                 (Err(error), false) => tracing::error!("cannot store batches: {error}"),
@@ -191,15 +193,15 @@ impl Store {
     pub(super) async fn commit(
         &self,
         entries: &[Entry],
-        roster: &mut Roster,
+        series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<Vec<Committed>, StoreError> {
-        let excess = self.catalog.admit(entries, roster, now).await?;
+        let excess = self.catalog.admit(entries, series_cache, now).await?;
         let fitting = entries.iter().zip(&excess).filter(|(_, excess)| excess.is_empty());
         let fitting = Vec::from_iter(fitting.map(|(entry, _)| entry));
         let mut outcomes = match fitting.is_empty() {
             true => Vec::new().into_iter(),
-            false => self.settle(&fitting, roster, now).await?.into_iter(),
+            false => self.settle(&fitting, series_cache, now).await?.into_iter(),
         };
         let committed = |excess: HashMap<i64, Excess>| match excess.is_empty() {
             true => outcomes.next().map(Committed::Settled),
@@ -212,7 +214,7 @@ impl Store {
     async fn settle(
         &self,
         entries: &[&Entry],
-        roster: &mut Roster,
+        series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<Vec<Outcome>, StoreError> {
         let segment = ObjectId::segment(ObjectId::new_number());
@@ -223,7 +225,7 @@ impl Store {
         if written {
             self.write(segment, blocks).await?;
         }
-        let outcomes = self.catalog.commit(segment, entries, roster, now).await;
+        let outcomes = self.catalog.commit(segment, entries, series_cache, now).await;
         if written && !matches!(outcomes, Ok((_, true))) {
             self.discard_unlisted(vec![segment], outcomes.is_err()).await;
         }

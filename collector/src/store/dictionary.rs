@@ -1,7 +1,7 @@
 //! A shared dictionary as objects: a base, and a tail that is rewritten as it grows.
 
 use bytes::Bytes;
-use pilotlight_profile::compact::{Dictionary, Extent};
+use pilotlight_compact::{Dictionary, Extent};
 
 use super::{BlockRange, ReadError, Store};
 

@@ -1,6 +1,7 @@
 //! Immutable segments in an object store, and the SQL catalog that indexes them.
 
 mod backends;
+mod block_objects;
 mod bounds;
 mod catalog;
 mod charged;
@@ -11,7 +12,6 @@ mod deadline;
 mod dictionary;
 mod garbage;
 mod identity;
-mod immutable;
 mod objects;
 mod open;
 mod orphans;
@@ -34,6 +34,7 @@ use pilotlight_profile::meter::OverBudget;
 use tokio::sync::Notify;
 
 pub use self::backends::Backends;
+pub(crate) use self::block_objects::{BlockRange, ObjectId, ReadError};
 use self::bounds::Limits;
 pub(crate) use self::bounds::Retention;
 pub use self::bounds::{Bounds, MaxSize};
@@ -52,7 +53,6 @@ pub(crate) use self::commit::{
 use self::compaction::Overgrown;
 use self::garbage::Readers;
 pub(crate) use self::garbage::{MAX_READ_TIME, ReadGuard};
-pub(crate) use self::immutable::{BlockRange, ObjectId, ReadError};
 use self::open::Disk;
 use self::orphans::Suspects;
 pub use self::orphans::{Orphans, delete_orphans};
@@ -63,10 +63,9 @@ use crate::memory::{self, Budget};
 use crate::metrics::Metrics;
 
 /// The folders of the object store that hold data.
-const PREFIXES: &[&str] = &[immutable::SEGMENTS, immutable::BLOCKS, results::PREFIX];
+const PREFIXES: &[&str] = &[block_objects::SEGMENTS, block_objects::BLOCKS, results::PREFIX];
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum StoreError {
     #[error("cannot use {}: {cause} (pass a directory that you can write to as --data-dir)", path.display())]
     Directory { path: PathBuf, cause: io::Error },
@@ -104,10 +103,8 @@ pub enum StoreError {
     )]
     Unreadable(String),
     #[error("--{flag} {problem}")]
-    #[non_exhaustive]
     Flag { flag: &'static str, problem: &'static str },
     #[error("cannot use {place}: {cause} ({remedy})")]
-    #[non_exhaustive]
     Unreachable { place: String, cause: String, remedy: &'static str },
     #[error(
         "{0} holds the profiles of another catalog \

@@ -18,8 +18,8 @@ use object_store::{Error, ObjectStoreExt};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 
+use super::block_objects::{BLOCKS, SEGMENTS};
 use super::deadline::{in_time, list_in_time};
-use super::immutable::{BLOCKS, SEGMENTS};
 use super::{Backends, CaptureId, ObjectId, Store, StoreError, open, results};
 use crate::metrics::Metrics;
 
@@ -35,7 +35,6 @@ const MAX_ABANDONED: usize = 100_000;
 
 /// A number of objects that the catalog does not list, and their size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Orphans {
     pub objects: u64,
     pub bytes: u64,

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use pilotlight_profile::compact::{Index, Outline, Tier, timestamp};
+use pilotlight_compact::{Index, Outline, Tier};
+use pilotlight_profile::time::timestamp;
 
 use super::catalog::{BlockRow, BoundName, Change, Oldest, nanos};
 use super::{ReadError, Retention, Store, StoreError, volume};

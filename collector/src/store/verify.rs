@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use pilotlight_profile::compact::{self, Dictionary, Outline};
+use pilotlight_compact::{Dictionary, Outline};
 use pilotlight_profile::{Block, BlockError};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
@@ -20,7 +20,6 @@ const CAPTURES: usize = 5;
 
 /// What a store holds, and what is wrong with it.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Verification {
     pub tiers: Vec<TierSize>,
     pub problems: Vec<String>,
@@ -28,7 +27,6 @@ pub struct Verification {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct TierSize {
     /// `raw`, a resolution, `stacks` for the dictionaries that blocks share, or `captures`.
     pub name: &'static str,
@@ -116,8 +114,8 @@ impl Store {
         let bytes = self.read(block.row.place).await?;
         blocking(move || {
             let outline = Outline::decode(&block.outline)?;
-            compact::Costliest::decode(&compact::inflate(&block.costliest)?)?;
-            compact::check(&outline, &bytes, keys)?;
+            pilotlight_compact::Costliest::decode(&pilotlight_compact::inflate(&block.costliest)?)?;
+            pilotlight_compact::check(&outline, &bytes, keys)?;
             Ok(outline.samples)
         })
         .await

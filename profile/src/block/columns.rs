@@ -6,9 +6,9 @@ use std::slice::Iter;
 use pilotlight_proto::v1;
 
 use super::{BlockError, within};
+use crate::labels::{MAP_BYTES, PAIR_BYTES};
 use crate::limits::{MAX_LABEL_BYTES, MAX_LABEL_MEMORY_BYTES, MAX_LABELS, MAX_ROWS};
-use crate::series::{MAP_BYTES, PAIR_BYTES};
-use crate::stacks::Strings;
+use crate::table::Strings;
 use crate::{Labels, meter};
 
 pub(super) const RAGGED: BlockError = BlockError::Corrupt("its columns differ in length");

@@ -6,8 +6,7 @@ use prost::Message;
 use prost::bytes::{Buf, BufMut};
 use zstd::zstd_safe::CParameter;
 
-use super::columns::LabelBudget;
-use super::{BlockError, SliceSummary, index, within};
+use super::{BlockError, within};
 use crate::limits::MAX_INFLATED_BYTES;
 use crate::meter;
 
@@ -82,12 +81,6 @@ impl Directory {
     /// Where the index lies in the block.
     pub fn index_range(&self) -> Result<Range<usize>, BlockError> {
         Ok(self.entry(Section::Index)?.stored.clone())
-    }
-
-    /// Decodes the bytes at [`Self::index_range`].
-    pub fn decode_index(&self, stored: &[u8]) -> Result<Vec<SliceSummary>, BlockError> {
-        let section = parse(&self.entry(Section::Index)?.inflate(stored)?)?;
-        index::decode(&section, &mut LabelBudget::default())
     }
 
     pub(super) fn block_bytes(&self) -> usize {

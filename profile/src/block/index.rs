@@ -12,9 +12,9 @@ use super::columns::{
     encode_wide, pairs, runs, same_length,
 };
 use super::{BlockError, SliceSummary, within};
+use crate::labels::{MAP_BYTES, PAIR_BYTES};
 use crate::limits::MAX_SLICES;
-use crate::series::{MAP_BYTES, PAIR_BYTES};
-use crate::stacks::Strings;
+use crate::table::Strings;
 use crate::{Completeness, Labels, ProfileType, Series, Slice, meter};
 
 const FAR_OFF: BlockError = BlockError::Corrupt("a time is outside the years 1678 to 2261");

@@ -37,7 +37,6 @@ pub struct SliceSummary {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum BlockError {
     #[error("this is not a Pilotlight block")]
     NotABlock,

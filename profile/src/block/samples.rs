@@ -10,7 +10,7 @@ use super::columns::{
 };
 use super::{Block, BlockError, SliceSummary, within};
 use crate::limits::MAX_ROWS;
-use crate::stacks::Strings;
+use crate::table::Strings;
 use crate::{Sample, SampleLabels, Slice, StackId, meter};
 
 struct Row {

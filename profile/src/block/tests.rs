@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
-use crate::examples::{self, PERIOD, Sums, add, any_block, meaning, seeded};
+use crate::examples::{self, Sums, add, any_block, meaning, seeded};
 use crate::limits::{MAX_DEPTH, MAX_INFLATED_BYTES, MAX_LABELS, MAX_NAME_BYTES};
 use crate::{Frame, FrameKind, Labels, Profile, ProfileType, Sample, StackId};
 
@@ -78,16 +78,6 @@ fn unknown_section_is_skipped() {
     let mut sections = sections(&fixture());
     sections.insert(1, (99, b"from the future".to_vec()));
     assert_eq!(meaning(&Block::decode(&assemble(&sections)).unwrap()), meaning(&fixture()));
-}
-
-/// The directory and the index's own bytes are enough for series, times and totals.
-#[test]
-fn index_is_read_by_byte_range() {
-    let bytes = fixture().encode().unwrap();
-    let directory = Directory::parse(&bytes[..60]).unwrap();
-    let index = directory.decode_index(&bytes[directory.index_range().unwrap()]).unwrap();
-    let totals: Vec<u128> = index.iter().map(|slice| slice.total).collect();
-    assert_eq!(totals, [u128::from(4 * PERIOD), 1 << 70]);
 }
 
 /// Values that follow from counts take no room.

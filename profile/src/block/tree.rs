@@ -8,9 +8,8 @@ use prost::encoding::{DecodeContext, decode_key};
 use super::columns::{DANGLING, at, decode_strings, encode_strings, same_length};
 use super::{BlockError, within};
 use crate::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_ROWS};
-use crate::stacks::FrameRow;
 use crate::varint::take_packed;
-use crate::{FrameId, FrameKind, StackId, Stacks, meter};
+use crate::{FrameId, FrameKind, FrameRow, StackId, Stacks, meter};
 
 /// A stack, and its depth while that is checked.
 const NODE_BYTES: usize = size_of::<(StackId, FrameId, u16)>();

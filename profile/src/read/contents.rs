@@ -4,7 +4,6 @@ use super::{ReadError, Result, adopt};
 use crate::{Block, Profile, ProfileType, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Kind {
     Pprof,
     Folded,
@@ -24,7 +23,6 @@ fn assumption(type_name: &str) -> String {
 
 /// What a file holds.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Contents {
     pub kind: Kind,
     /// A slice for each sample type, named as in the file, and at least one. They have no labels,

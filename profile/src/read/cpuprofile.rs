@@ -92,7 +92,7 @@ fn intern_tree(nodes: &[Node], stacks: &mut Stacks) -> Result<HashMap<u32, Stack
             let start_line = from_one(line_number).unwrap_or(0);
             let file = url.strip_prefix("file://").unwrap_or(url);
             let function = &match function_name.as_str() {
-                "" => crate::function::anonymous(
+                "" => crate::anonymous_function(
                     file,
                     from_one(line_number).zip(from_one(column_number)),
                 ),

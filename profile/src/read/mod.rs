@@ -4,6 +4,7 @@
 mod contents;
 mod cpuprofile;
 mod folded;
+pub mod jfr;
 mod json;
 mod names;
 mod perf_script;
@@ -11,8 +12,6 @@ mod pprof;
 mod recording;
 mod speedscope;
 mod stack_dump;
-#[cfg(test)]
-mod tests;
 mod text;
 mod wire;
 
@@ -22,8 +21,8 @@ use std::io::Read;
 use flate2::read::MultiGzDecoder;
 
 pub use self::contents::{Contents, Kind};
-pub use self::names::adopt;
-use crate::jfr::JfrError;
+use self::jfr::JfrError;
+pub use self::names::{adopt, name_for_store};
 use crate::limits::{MAX_DEPTH, MAX_ROWS};
 use crate::meter::{self, OverBudget};
 use crate::{Block, Frame, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks};
@@ -40,7 +39,6 @@ const PIECE_BYTES: usize = 256 << 10;
 
 /// How much one input may hold.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Limits {
     /// Bytes, before and after inflating.
     pub bytes: usize,
@@ -68,7 +66,6 @@ impl Limits {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ReadError {
     #[error("it is empty (check the command that wrote it)")]
     Empty,

@@ -1,6 +1,6 @@
 //! Other tools' names for Pilotlight's types, and what a frame's names say of it.
 
-use crate::{FrameKind, ProfileType, Slice};
+use crate::{Block, FrameKind, Labels, ProfileType, Selector, Slice};
 
 /// Gives a slice Pilotlight's name and unit for what it measures. Foreign types stay as they are.
 pub fn adopt(slice: &mut Slice) {
@@ -34,7 +34,7 @@ pub(super) fn our_name(theirs: &str) -> &str {
 pub(super) fn unnamed(module: &str, offset: u64) -> String {
     let tail = &module[module.ceil_char_boundary(module.len().saturating_sub(255))..];
     match tail.rsplit('/').next().unwrap_or_default().trim_matches(['[', ']']) {
-        "" | "unknown" => crate::stacks::UNKNOWN.into(),
+        "" | "unknown" => crate::UNKNOWN.into(),
         name => format!("[{name}+{offset:#x}]"),
     }
 }
@@ -50,5 +50,18 @@ pub(super) fn kind_of(module: &str, file: &str) -> FrameKind {
         "" | "[unknown]" => FrameKind::Unknown,
         _ if module.ends_with(".map") => FrameKind::Unknown,
         _ => FrameKind::Native,
+    }
+}
+
+/// Gives every slice the labels, and a type that a selector can name.
+pub fn name_for_store(block: &mut Block, labels: &Labels) {
+    for slice in &mut block.slices {
+        adopt(slice);
+        let profile_type = &mut slice.series.profile_type;
+        for name in [&mut profile_type.name, &mut profile_type.unit] {
+            *name =
+                name.replace(|c: char| !Selector::is_type_name(c.encode_utf8(&mut [0; 4])), "_");
+        }
+        slice.series.labels = labels.clone();
     }
 }

@@ -1,7 +1,7 @@
 //! A Flight Recorder file, with all that it measured.
 
+use super::jfr::{self, Measure, Settings};
 use super::{Contents, Kind, Result};
-use crate::jfr::{self, Measure, Settings};
 use crate::{Block, StackCopier};
 
 /// What async-profiler and the JDK's `profile` settings sample at.

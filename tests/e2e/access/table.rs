@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::stream;
-use pilotlight_proto::client::{self, Connection};
+use pilotlight_client::connection::{self, Connection};
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::{AgentMessage, Hello};
 use pilotlight_rig::Collector;
@@ -217,7 +217,7 @@ fn rpc(
     let headers = [("authorization", bearer.as_deref()), ("origin", origin)];
     let hello = Kind::Hello(Hello { node: "node-1".into(), version: String::new() });
     Runtime::new().unwrap().block_on(async {
-        let to = collector.url().parse::<client::Collector>().unwrap().connect().await.unwrap();
+        let to = collector.url().parse::<connection::Collector>().unwrap().connect().await.unwrap();
         match path.rsplit('/').next() {
             Some("Attach") => send(to, path, &headers, AgentMessage { kind: Some(hello) }).await,
             Some("Push") => send(to, path, &headers, batch(&block(&[], &[("main", 1)]))).await,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::TcpStream;
 use std::process::Command;
 
-use pilotlight_proto::client;
+use pilotlight_client::connection;
 use pilotlight_rig::{Collector, wait_until};
 use tempfile::tempdir;
 
@@ -37,7 +37,7 @@ fn certificate_is_replaced_while_serving() {
     let collector = serve(&mounted, "tls.crt", "tls.key").unwrap();
     // A peer that never begins its handshake holds nobody up.
     let _silent = TcpStream::connect(collector.address()).unwrap();
-    let address = collector.url().parse::<client::Collector>().unwrap();
+    let address = collector.url().parse::<connection::Collector>().unwrap();
     let node = Node::start_for(address.with_ca_file(mounted.path("ca.crt").into()), state.path());
     let mut sent = BTreeMap::new();
     node.send(&mut sent);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::process::Command;
 
-use pilotlight_proto::client;
+use pilotlight_client::connection;
 use pilotlight_rig::{Collector, wait_until};
 use tempfile::tempdir;
 
@@ -50,7 +50,7 @@ fn refused_agent_loses_nothing() {
     let with_agent = |agent: &str| [("agent", token(agent)), ("read", token("read"))];
     let (secrets, state) = (Secrets::new(&with_agent("first")), tempdir().unwrap());
     let (collector, file) = (secrets.collector(&[]), state.path().join("token"));
-    let address = collector.url().parse::<client::Collector>().unwrap();
+    let address = collector.url().parse::<connection::Collector>().unwrap();
     let node = Node::start_for(address.with_token_file(file.clone()), state.path());
     let mut sent = BTreeMap::new();
     let mut spools = |waiting| {
@@ -109,13 +109,13 @@ fn open_collector_stays_on_loopback() {
 fn slips_are_named() {
     let secrets = Secrets::for_each_role();
     let collector = secrets.collector(&[]);
-    let odd = Secrets::new(&[("read", &b"\xff\xfea\x00"[..]), ("empty", b"\n"), ("old", b"old")]);
+    let odd = Secrets::new(&[("read", &b"Bearer a"[..]), ("empty", b"\n"), ("old", b"old")]);
     let targets = |file: &str| collector.client(&["targets", "--token-file", file]);
     assert_fails_with(&mut collector.client(&["query"]), &["needs a token", "--token-file"]);
     assert_fails_with(&mut targets(&secrets.path("agent")), &["another role", "`read`"]);
     assert_fails_with(&mut targets(&odd.path("old")), &[&odd.path("old"), "not known"]);
     assert_fails_with(&mut targets(&odd.path("empty")), &["holds no token"]);
-    assert_fails_with(&mut targets(&odd.path("read")), &["UTF-16", "UTF-8"]);
+    assert_fails_with(&mut targets(&odd.path("read")), &["line 1"]);
     let pasted = String::from_utf8(targets(&token("read")).output().unwrap().stderr).unwrap();
     assert!(pasted.contains("path of a file") && !pasted.contains("s3cret"), "{pasted}");
 
@@ -126,7 +126,7 @@ fn slips_are_named() {
         command.arg("--data-dir").arg(data.path());
         command
     };
-    assert_fails_with(&mut start(&odd.path("")), &[&odd.path("read"), "UTF-16"]);
+    assert_fails_with(&mut start(&odd.path("")), &[&odd.path("read"), "line 1"]);
     assert_fails_with(&mut start(&odd.path("absent")), &["no tokens", "agent, push, read"]);
     assert_fails_with(&mut start(&odd.path("old")), &["must be a directory"]);
 }

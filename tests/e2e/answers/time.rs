@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use pilotlight_profile::write_pprof;
+use pilotlight_report::write_pprof;
 
 use super::*;
 use crate::batches::BINARY;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::thread;
 
 use futures_util::{StreamExt, stream};
-use pilotlight_proto::client;
+use pilotlight_client::connection;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::capture_service_client::CaptureServiceClient;
@@ -26,7 +26,7 @@ fn start(collector: &Collector) -> Capture {
 }
 
 fn deliver_to(address: SocketAddr, delivery: Delivery) -> tonic::Result<()> {
-    let collector: client::Collector = address.to_string().parse().unwrap();
+    let collector: connection::Collector = address.to_string().parse().unwrap();
     Runtime::new().unwrap().block_on(async {
         let mut client = ControlServiceClient::new(collector.connect_to_upload().await.unwrap());
         client.deliver(stream::iter([delivery])).await.map(drop)

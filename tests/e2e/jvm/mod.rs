@@ -8,7 +8,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use pilotlight_profile::jfr::{self, Measure};
+use pilotlight_profile::read::jfr::{self, Measure};
 use pilotlight_rig::{Containerd, java, output_of, wait_until};
 use tempfile::TempDir;
 

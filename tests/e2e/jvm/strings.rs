@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use pilotlight_profile::jfr;
+use pilotlight_profile::read::jfr;
 use pilotlight_rig::{java, output_of};
 
 const SECRET: &str = "correct-horse-battery-staple";

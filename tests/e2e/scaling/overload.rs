@@ -6,7 +6,7 @@ use std::process::Stdio;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use pilotlight_proto::client::{self, Connection};
+use pilotlight_client::connection::{self, Connection};
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::batch::Payload;
@@ -67,7 +67,7 @@ fn overload_pushes_back_on_agents() {
     let locks = "SELECT 1 FROM pg_locks WHERE relation = 'spools'::regclass";
     wait_until("the lock", || Ok(!postgres.sql(locks)?.is_empty())).unwrap();
 
-    let (address, batch): (client::Collector, _) =
+    let (address, batch): (connection::Collector, _) =
         (collector.url().parse().unwrap(), padded(batch_bytes));
     let (refusal, mut refusals) = tokio::sync::mpsc::unbounded_channel();
     let unstuck = tokio::sync::Semaphore::new(0);

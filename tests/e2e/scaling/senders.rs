@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_proto::client;
+use pilotlight_client::connection;
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
@@ -40,7 +40,7 @@ pub(super) struct Senders {
 
 impl Senders {
     /// Sends until it is told to drain, and has no batch left.
-    pub(super) async fn send(&self, sender: u8, collectors: &[client::Collector]) {
+    pub(super) async fn send(&self, sender: u8, collectors: &[connection::Collector]) {
         let mut random = SmallRng::seed_from_u64(sender.into());
         let mut sequence = 0;
         while !self.draining.load(Ordering::Relaxed) {

@@ -25,13 +25,22 @@ pub struct ContainerSpec<'a> {
     flags: Vec<String>,
 }
 
-impl<'a> ContainerSpec<'a> {
-    pub(crate) fn new(containerd: &'a Containerd, id: &str) -> Self {
-        let (id, namespace) = (id.to_owned(), "default".to_owned());
-        let (image, cgroup, files, flags) = Default::default();
-        Self { containerd, id, namespace, image, cgroup, files, flags }
+impl Containerd {
+    /// Describes a container, to be run by [`ContainerSpec::run`].
+    pub fn container(&self, id: &str) -> ContainerSpec<'_> {
+        ContainerSpec {
+            containerd: self,
+            id: id.to_owned(),
+            namespace: "default".to_owned(),
+            image: None,
+            cgroup: None,
+            files: Vec::new(),
+            flags: Vec::new(),
+        }
     }
+}
 
+impl<'a> ContainerSpec<'a> {
     /// The containerd namespace, in place of `default`.
     pub fn namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), ..self }

@@ -15,7 +15,6 @@ use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::container::ContainerSpec;
 use crate::process::signal;
 use crate::tree::Tree;
 use crate::{Cgroup, image, output_of, wait_until};
@@ -81,11 +80,6 @@ impl Containerd {
     /// The cgroup above all of the containers, which holds neither containerd nor its shims.
     pub fn containers_cgroup(&self) -> Result<Cgroup> {
         self.cgroup.child("containers")
-    }
-
-    /// Describes a container, to be run by [`ContainerSpec::run`].
-    pub fn container(&self, id: &str) -> ContainerSpec<'_> {
-        ContainerSpec::new(self, id)
     }
 
     /// A command that runs on the node: in its namespaces, and ended with it.

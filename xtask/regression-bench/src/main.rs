@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
-use pilotlight_profile::diff::{self, Judgement, Verdict};
+use pilotlight_report::diff::{self, Judgement, Verdict};
 use pilotlight_rig::Collector;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::diff::{self, Cell, Judgement, Side, Standard};
 use pilotlight_profile::{
     Completeness, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks,
 };
+use pilotlight_report::diff::{self, Cell, Judgement, Side, Standard};
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt};
 

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use pilotlight_client::connection;
 use pilotlight_profile::{Block, Labels, Sample, StackCopier};
-use pilotlight_proto::client;
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
@@ -22,7 +22,7 @@ pub(crate) fn roll_out_and_back(
     keep_names: bool,
 ) -> Result<[Rollout; 2]> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let address: client::Collector = collector.url().parse()?;
+    let address: connection::Collector = collector.url().parse()?;
     let connection = runtime.block_on(address.connect())?;
     // In one batch, so that no verdict from before the rollback can be left standing.
     let block = history(workload, program, sides, keep_names).encode()?;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
+use pilotlight_client::connection;
 use pilotlight_profile::Block;
-use pilotlight_proto::client;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::Run;
-use crate::readers::Api;
+use crate::api::Api;
 use crate::stacks::{PERIOD, Program, labels, sample, slice};
 
 const NODES: u32 = 100;
@@ -78,7 +78,7 @@ impl fmt::Display for Sent {
 }
 
 pub(crate) fn send(api: &Api, run: Run) -> Result<Sent> {
-    let collector: client::Collector = api.url.parse()?;
+    let collector: connection::Collector = api.url.parse()?;
     let nodes = try_join_all((0..NODES).map(|node| send_as(&collector, node, run)));
     let mut all = Sent::default();
     for sent in Builder::new_current_thread().enable_all().build()?.block_on(nodes)? {
@@ -92,7 +92,7 @@ pub(crate) fn send(api: &Api, run: Run) -> Result<Sent> {
     Ok(all)
 }
 
-async fn send_as(collector: &client::Collector, node: u32, run: Run) -> Result<Sent> {
+async fn send_as(collector: &connection::Collector, node: u32, run: Run) -> Result<Sent> {
     let mut sent = Sent::default();
     let mut random = SmallRng::seed_from_u64(node.into());
     let mut due = Instant::from_std(run.start) + INTERVAL * node / NODES;
@@ -133,7 +133,7 @@ type Stream = (mpsc::Sender<AgentMessage>, tonic::Streaming<CollectorMessage>);
 
 /// On the node's stream, which it opens if there is none.
 async fn offer(
-    collector: &client::Collector,
+    collector: &connection::Collector,
     stream: &mut Option<Stream>,
     node: u32,
     batch: Batch,

@@ -1,6 +1,7 @@
 //! Loads a collector in a 1 GiB cgroup with all that has ever brought one down, at once.
 
 mod agents;
+mod api;
 mod pushers;
 mod readers;
 mod stacks;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use self::readers::Api;
+use self::api::Api;
 pub use self::subject::SetUp;
 use self::subject::Subject;
 
@@ -48,7 +49,7 @@ impl Run {
 
 /// Fails if the collector dies, a total is wrong, or any answer is neither right nor a clear refusal.
 pub fn run(binary: &Path, set_up: SetUp, length: Duration) -> Result<Report> {
-    pilotlight_proto::client::use_ring();
+    pilotlight_client::connection::use_ring();
     let mut subject = Subject::start(binary, set_up)?;
     let report = load(&mut subject, length);
     report.with_context(|| format!("the soak failed. The collector's log:\n{}", subject.log_tail()))

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use pilotlight_profile::{Block, Sample, write_pprof};
-use pilotlight_proto::client;
+use pilotlight_client::connection;
+use pilotlight_profile::{Block, Sample};
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
+use pilotlight_report::write_pprof;
 use tokio::runtime::Builder;
 use tonic::Code;
 
 use crate::Run;
-use crate::readers::Api;
+use crate::api::Api;
 use crate::stacks::{Program, labels, sample, slice};
 
 pub(crate) const TRACED: &str = r#"cpu{workload="traced"}"#;
@@ -113,7 +114,7 @@ pub(crate) fn unique_tags(api: &Api, run: Run) -> Result<Tags> {
 
 /// Over gRPC. False if any of it was refused.
 fn push(api: &Api, block: &Block) -> Result<bool> {
-    let collector: client::Collector = api.url.parse()?;
+    let collector: connection::Collector = api.url.parse()?;
     let spool_id = rand::random::<[u8; 16]>().to_vec().into();
     let batch =
         Batch { spool_id, sequence: 1, payload: Some(Payload::Block(block.encode()?.into())) };

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
+use pilotlight_client::connection;
 use pilotlight_profile::Labels;
-use pilotlight_proto::client;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
@@ -55,7 +55,7 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
     let size = fleet.nodes.div_ceil(ALIKE) * POOL;
     let pool = in_parallel(size, |index| node_batch(fleet, index / POOL * ALIKE, index))?;
     let subject = site.start("ingest")?;
-    let address: client::Collector = subject.collector.url().parse()?;
+    let address: connection::Collector = subject.collector.url().parse()?;
     let send_all = |run: Range<Instant>| {
         let nodes = (0..fleet.nodes).map(|node| send(&address, fleet, &pool, node, run.clone()));
         anyhow::Ok(subject::runtime()?.block_on(try_join_all(nodes))?.concat())
@@ -144,7 +144,7 @@ fn first_sight(
 /// Gives the time that each batch took from when it was due. Those that are late at the end are
 /// not sent.
 async fn send(
-    address: &client::Collector,
+    address: &connection::Collector,
     fleet: &Fleet,
     pool: &[Encoded],
     node: usize,

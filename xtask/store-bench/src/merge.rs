@@ -10,7 +10,8 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
-use pilotlight_profile::{Block, Format, Page, Profile, ProfileType, read};
+use pilotlight_profile::{Block, Profile, ProfileType, read};
+use pilotlight_report::{Format, Page};
 use pilotlight_rig::output_of;
 
 use crate::batch::PERIOD;
@@ -27,7 +28,7 @@ pub(crate) fn pprof_file(block: &Block, slice: usize) -> Result<Vec<u8>> {
     let mut profile = Profile::new(ProfileType::cpu());
     profile.merge(block, |it| std::ptr::eq(it, &block.slices[slice]));
     let (mut quick, mut plain) = (Vec::new(), Vec::new());
-    pilotlight_profile::write(&profile, Format::Pprof, &Page::default(), &mut quick)?;
+    pilotlight_report::write(&profile, Format::Pprof, &Page::default(), &mut quick)?;
     GzDecoder::new(&*quick).read_to_end(&mut plain)?;
     let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
     gzip.write_all(&plain)?;

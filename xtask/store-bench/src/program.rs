@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashMapExt};
 use indexmap::{IndexMap, IndexSet};
-use pilotlight_profile::{FrameId, Stacks, jfr, read};
+use pilotlight_profile::read::{self, jfr};
+use pilotlight_profile::{FrameId, Stacks};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 

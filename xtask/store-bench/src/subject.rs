@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use pilotlight_proto::client;
+use pilotlight_client::connection;
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
@@ -58,7 +58,7 @@ impl Site {
 
 impl Subject {
     pub(crate) fn push(&self, block: Bytes) -> Result<()> {
-        let address: client::Collector = self.collector.url().parse()?;
+        let address: connection::Collector = self.collector.url().parse()?;
         let batch = Batch { payload: Some(Payload::Block(block)), ..Batch::default() };
         runtime()?.block_on(async {
             IngestServiceClient::new(address.connect().await?).push(batch).await?;

@@ -17,9 +17,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Blob, CALLERS_SP, INTERPRETED, Settings, X86_64_BYTECODE};
-use crate::record::End;
 use crate::runtimes::{ReadWords, Reference, field};
-use crate::unwind::Registers;
+use crate::unwind::{End, Registers};
 
 /// Values of [`Continuations::pointer_shift`]: pointers are whole addresses, or they are ZGC's.
 pub const WIDE: u32 = 64;

@@ -8,8 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use self::frozen::{COLOURED, Continuations, Cursor, WIDE};
 use super::{Header, ReadWords, Reference, field};
-use crate::record::End;
-use crate::unwind::{Arch, Base, Registers, Rule, Saved, step};
+use crate::unwind::{Arch, Base, End, Registers, Rule, Saved, step};
 
 /// Each goes back up to 254 segments, of 64 bytes or more.
 const MAX_HOPS: usize = 16;

@@ -7,14 +7,16 @@ mod structs;
 mod stubs;
 mod variables;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use pilotlight_agent_ebpf::maps::FileId;
+use pilotlight_agent_ebpf::maps::Mapping;
 use pilotlight_agent_ebpf::runtimes::hotspot::{
     BLOB_HEADER_BYTES, Heap, INTERPRETED, RETURNED, Settings,
 };
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
-use pilotlight_profile::{FrameKind, jfr};
+use pilotlight_profile::FrameKind;
+use pilotlight_profile::read::jfr;
 
 use self::lines::Lines;
 use self::packed::Packing;
@@ -22,9 +24,11 @@ use self::scopes::Scopes;
 pub(super) use self::structs::Binary;
 use self::structs::Structs;
 use self::variables::{Variable, Variables};
-use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
-use crate::symbols::MAX_NAME_BYTES;
-use crate::unwind::Image;
+use super::{Attached, Functions, Language, Memory, Refusal, Runtime};
+use crate::binary::Image;
+use crate::binary::elf::Elf;
+use crate::binary::names::MAX_NAME_BYTES;
+use crate::stack::{Function, Line};
 
 const OLDEST: u32 = 11;
 const INTERPRETER: &str = "AbstractInterpreter::_code";
@@ -45,13 +49,16 @@ struct HotSpot {
     symbol_body: u32,
 }
 
-impl Binary {
-    pub(super) fn attach(
-        &self,
-        bias: u64,
-        file: FileId,
-        memory: &Memory,
-    ) -> Result<Attached, Refusal> {
+impl Language for Binary {
+    fn recognise(elf: &Elf<'_>) -> Option<Self> {
+        Self::of(elf)
+    }
+
+    fn is_worth_a_look(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libjvm.so"))
+    }
+
+    fn attach(&self, bias: u64, mapping: &Mapping, memory: &Memory) -> Result<Attached, Refusal> {
         // A JVM fills in its tables as it starts. Only what is read after it has made its
         // interpreter is sure to be whole.
         let early = Structs::read(self, bias, memory).ok_or(Refusal::NotYet)?;
@@ -71,7 +78,11 @@ impl Binary {
         find_code(&structs, memory, &mut hotspot.settings).ok_or(Refusal::NotYet)?;
         Ok(Attached {
             unwinder: Unwinder::HotSpot,
-            settings: kernel::Runtime::on_the_stack(Stage::Spills, hotspot.settings, (file, 0..0)),
+            settings: kernel::Runtime::on_the_stack(
+                Stage::Spills,
+                hotspot.settings,
+                (mapping.file, 0..0),
+            ),
             runtime: Box::new(hotspot),
         })
     }
@@ -215,7 +226,7 @@ impl Runtime for HotSpot {
         }
         let outermost = memory.get(address, self.nmethod_method)?;
         let methods = self.scopes.methods(address, position as u32, memory);
-        let (methods, has_own_place) = methods
+        let (methods, has_own_pc_desc) = methods
             .filter(|(it, _)| it.first().is_some_and(|first| first.0 == outermost))
             .unwrap_or_else(|| (vec![(outermost, u32::MAX)], false));
         let line = |(method, index)| {
@@ -227,7 +238,7 @@ impl Runtime for HotSpot {
             known.get_or_find([method, check], find).map(|function| line_of(function, index))
         };
         let mut lines: Vec<Line> = methods.into_iter().map(line).collect::<Option<_>>()?;
-        let is_exact = is_return && has_own_place || self.records_all_inlining;
+        let is_exact = is_return && has_own_pc_desc || self.records_all_inlining;
         if !is_exact {
             lines[1..].iter_mut().for_each(|inlined| inlined.is_approximate = true);
         }

@@ -1,19 +1,20 @@
 //! Which methods are inlined at a place in compiled code.
 //!
-//! A compiled method has a sorted list of places, at least its calls and safepoints. Each leads to a
-//! chain of scopes, and each scope has an index into the method's table of metadata.
+//! A compiled method has a sorted list of `PcDesc`s, for at least its calls and safepoints. Each leads to a
+//! chain of scopes, and each scope has an index into the method's table of metadata. The layouts are
+//! those of HotSpot's `pcDesc.hpp`, `scopeDesc.cpp` and `nmethod.hpp`.
 
 use super::packed::Packing;
 use super::structs::Structs;
 use crate::runtimes::{MAX_INLINED, Memory};
 
-/// A place is its offset in the code, its scope, and two more numbers.
-const PLACE_BYTES: u32 = 16;
+/// A `PcDesc` is its offset in the code, its scope, and two more numbers.
+const PC_DESC_BYTES: u32 = 16;
 
 /// Offsets of the fields of an `nmethod` that say where its tables are.
 pub(super) struct Scopes {
-    places_start: u32,
-    places_end: u32,
+    pc_descs_start: u32,
+    pc_descs_end: u32,
     tables: Tables,
     packing: Packing,
 }
@@ -21,7 +22,7 @@ pub(super) struct Scopes {
 enum Tables {
     /// After the code, until JDK 22.
     Inside { scopes: u32, metadata: u32 },
-    /// The places and scopes are in a block of their own. So is the metadata from JDK 25.
+    /// The `PcDesc`s and scopes are in a block of their own. So is the metadata from JDK 25.
     Apart { block: u32, metadata: Metadata },
 }
 
@@ -33,7 +34,7 @@ enum Metadata {
 impl Scopes {
     pub(super) fn new(structs: &Structs<'_>, packing: Packing) -> Option<Self> {
         let at = |field| structs.offset(field);
-        let (places_end, tables) = match at("nmethod::_immutable_data") {
+        let (pc_descs_end, tables) = match at("nmethod::_immutable_data") {
             None => {
                 let (scopes, metadata) =
                     (at("CompiledMethod::_scopes_data_begin")?, at("nmethod::_metadata_offset")?);
@@ -52,18 +53,18 @@ impl Scopes {
                 (at("nmethod::_scopes_data_offset")?, Tables::Apart { block, metadata })
             }
         };
-        let places_start = at("nmethod::_scopes_pcs_offset")?;
-        (structs.size("PcDesc")? == PLACE_BYTES).then_some(Self {
-            places_start,
-            places_end,
+        let pc_descs_start = at("nmethod::_scopes_pcs_offset")?;
+        (structs.size("PcDesc")? == PC_DESC_BYTES).then_some(Self {
+            pc_descs_start,
+            pc_descs_end,
             tables,
             packing,
         })
     }
 
     /// The address of each method at `offset`, outermost first, with the index of its bytecode there.
-    /// A call of a method has a place of its own, and then this also gives true. Any other instruction
-    /// is taken to be in the scope of the next place, as HotSpot itself takes it.
+    /// A call of a method has a `PcDesc` of its own, and then this also gives true. Any other instruction
+    /// is taken to be in the scope of the next one, as HotSpot itself takes it.
     pub(super) fn methods(
         &self,
         nmethod: u64,
@@ -83,18 +84,24 @@ impl Scopes {
                     Metadata::Inside { data, offset } => past(nmethod, data)?
                         .checked_add(memory.get::<u16>(nmethod, offset)?.into())?,
                 };
-                (pointer(block)?, past(pointer(block)?, self.places_end)?, metadata)
+                (pointer(block)?, past(pointer(block)?, self.pc_descs_end)?, metadata)
             }
         };
-        let places = past(base, self.places_start)?;
-        let count = number(self.places_end)?.checked_sub(number(self.places_start)?)? / PLACE_BYTES;
-        let place = |index: u32| memory.get::<[i32; 2]>(places, index * PLACE_BYTES);
+        let pc_descs = past(base, self.pc_descs_start)?;
+        let count =
+            number(self.pc_descs_end)?.checked_sub(number(self.pc_descs_start)?)? / PC_DESC_BYTES;
+        let pc_desc = |index: u32| memory.get::<[i32; 2]>(pc_descs, index * PC_DESC_BYTES);
         let (mut low, mut high) = (0, count);
         while low < high {
             let middle = low.midpoint(high);
-            if place(middle)?[0] < offset.cast_signed() { low = middle + 1 } else { high = middle }
+            if pc_desc(middle)?[0] < offset.cast_signed() {
+                low = middle + 1
+            } else {
+                high = middle
+            }
         }
-        let [next_offset, mut scope] = place(low).filter(|_| low < count)?.map(i32::cast_unsigned);
+        let [next_offset, mut scope] =
+            pc_desc(low).filter(|_| low < count)?.map(i32::cast_unsigned);
         let mut methods = Vec::new();
         while scope != 0 && methods.len() < MAX_INLINED {
             let mut bytes = (0..).map_while(|at| memory.get::<u8>(scopes, scope.checked_add(at)?));

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::variables::Variables;
-use crate::elf::Elf;
+use crate::binary::elf::Elf;
 use crate::runtimes::Memory;
 
 const MAX_ENTRIES: usize = 4096;
@@ -21,7 +21,7 @@ pub(in crate::runtimes) struct Binary {
 }
 
 impl Binary {
-    pub(in crate::runtimes) fn of(elf: &Elf<'_>) -> Option<Self> {
+    pub(super) fn of(elf: &Elf<'_>) -> Option<Self> {
         let address =
             |name: &str| elf.export(&format!("gHotSpotVM{name}")).map_or(0, |it| it.start);
         elf.export("gHotSpotVMStructs")?;

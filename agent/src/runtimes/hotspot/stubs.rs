@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use pilotlight_agent_ebpf::runtimes::hotspot::Settings;
 
+use crate::binary::Image;
 use crate::runtimes::{Memory, image};
-use crate::unwind::Image;
 
 const MODULE: &str = "[JVM stubs]";
 const MAX_STUBS: usize = 2048;

@@ -5,7 +5,7 @@ use pilotlight_agent_ebpf::runtimes::hotspot::{COLOURED, Continuations, WIDE};
 use serde::{Deserialize, Serialize};
 
 use super::structs::Structs;
-use crate::elf::Elf;
+use crate::binary::elf::Elf;
 use crate::runtimes::Memory;
 
 #[derive(Clone, Copy)]

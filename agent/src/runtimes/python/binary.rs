@@ -7,7 +7,7 @@ use iced_x86::{Decoder, DecoderOptions};
 use pilotlight_agent_ebpf::unwind::Arch;
 use serde::{Deserialize, Serialize};
 
-use crate::elf::Elf;
+use crate::binary::elf::Elf;
 
 /// Before 3.11 a binary does not state its version. Each exports a function that the last lacked.
 const NEW_IN: [(u8, &str); 2] = [(10, "Py_NewRef"), (9, "PyFrame_GetCode")];
@@ -27,7 +27,7 @@ pub(in crate::runtimes) struct Binary {
 }
 
 impl Binary {
-    pub(in crate::runtimes) fn of(elf: &Elf<'_>) -> Option<Self> {
+    pub(super) fn of(elf: &Elf<'_>) -> Option<Self> {
         let code_type = elf.export("PyCode_Type")?.start;
         let eval =
             elf.export("_PyEval_EvalFrameDefault").or_else(|| elf.export("PyEval_EvalFrameEx"))?;

@@ -4,13 +4,13 @@
 //! interpreter's other functions are left out where they only lead from one Python frame to the next.
 
 use pilotlight_agent_ebpf::maps::FileId;
-use pilotlight_agent_ebpf::record::{End, Location};
+use pilotlight_agent_ebpf::record::Location;
 use pilotlight_agent_ebpf::runtimes::Reference;
 use pilotlight_agent_ebpf::runtimes::python::MARKER_SHIFT;
+use pilotlight_agent_ebpf::unwind::End;
 
 use super::Binary;
-use crate::sampler::{Call, Record};
-use crate::symbols::Unnamed;
+use crate::stack::{Call, Record, Unnamed};
 
 /// From 3.12, a frame whose owner is this or higher stands for the call from C, and has no function.
 const OWNED_BY_C: u64 = 3;
@@ -24,7 +24,7 @@ enum Place {
 
 impl Binary {
     /// `file` is this binary. Without Python frames, the loop counts as unnamed for `lack`.
-    pub(in crate::runtimes) fn interleave(&self, file: FileId, record: &mut Record, lack: Unnamed) {
+    pub(super) fn place_frames(&self, file: FileId, record: &mut Record, lack: Unnamed) {
         let first = record.frames.len().min(record.header.kernel_frames.into());
         let (mut references, mut natives) = (Vec::new(), Vec::new());
         for call in record.frames.drain(first..) {
@@ -146,7 +146,7 @@ mod tests {
             python.bytes().map(reference).map(Call::Reference).chain(natives.bytes().map(native));
         let (header, frames) = (Header::zeroed(), frames.collect());
         let mut record = Record { header, frames, end, copy: Box::default(), thread_pointer: None };
-        binary.interleave(FileId(1), &mut record, Unnamed::UnsupportedRuntime);
+        binary.place_frames(FileId(1), &mut record, Unnamed::UnsupportedRuntime);
         let letter = |call: &Call| match call {
             Call::Reference(reference) => reference.address as u8 as char,
             Call::Native(frame) | Call::IfNamed(frame) => frame.0 as u8 as char,

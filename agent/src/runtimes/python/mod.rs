@@ -6,7 +6,7 @@ mod layout;
 mod layouts;
 mod lines;
 
-use pilotlight_agent_ebpf::maps::Mapping;
+use pilotlight_agent_ebpf::maps::{FileId, Mapping};
 use pilotlight_agent_ebpf::runtimes::python::{
     FRAME_HEADER_BYTES, MARKER_SHIFT, MAX_FRAMES, Settings,
 };
@@ -15,8 +15,10 @@ use pilotlight_profile::FrameKind;
 
 pub(super) use self::binary::Binary;
 use self::layout::Layout;
-use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
-use crate::symbols::MAX_NAME_BYTES;
+use super::{Attached, Functions, Language, Memory, Refusal, Runtime};
+use crate::binary::elf::Elf;
+use crate::binary::names::MAX_NAME_BYTES;
+use crate::stack::{Function, Line, Record, Unnamed};
 
 /// A function with a larger one goes without lines.
 const MAX_LINE_TABLE_BYTES: usize = 256 << 10;
@@ -29,13 +31,20 @@ struct Python {
     code_type: u64,
 }
 
-impl Binary {
-    pub(super) fn attach(
-        &self,
-        bias: u64,
-        mapping: &Mapping,
-        memory: &Memory,
-    ) -> Result<Attached, Refusal> {
+impl Language for Binary {
+    fn recognise(elf: &Elf<'_>) -> Option<Self> {
+        Self::of(elf)
+    }
+
+    fn keeps_frames_apart(&self) -> bool {
+        true
+    }
+
+    fn interleave(&self, file: FileId, record: &mut Record, lack: Unnamed) {
+        self.place_frames(file, record, lack);
+    }
+
+    fn attach(&self, bias: u64, mapping: &Mapping, memory: &Memory) -> Result<Attached, Refusal> {
         let runtime = bias.wrapping_add(self.runtime);
         let layout = Layout::of(self.minor, runtime, memory)?;
         let mut settings = layout.settings(self.minor, runtime);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::elf::Elf;
+use crate::binary::elf::Elf;
 
 /// Node 20 has 11.3.
 const OLDEST: (u32, u32) = (11, 3);
@@ -45,7 +45,7 @@ pub(super) struct Layout {
 }
 
 impl Binary {
-    pub(in crate::runtimes) fn of(elf: &Elf<'_>) -> Option<Self> {
+    pub(super) fn of(elf: &Elf<'_>) -> Option<Self> {
         elf.export("v8dbg_SmiTag")?;
         let builtins = || {
             let gap = elf.largest_undescribed_code().filter(|it| Self::are_builtins(elf, it))?;
@@ -56,7 +56,7 @@ impl Binary {
     }
 
     /// `code` has no unwind table.
-    pub(in crate::runtimes) fn are_builtins(elf: &Elf<'_>, code: &Range<u64>) -> bool {
+    pub(super) fn are_builtins(elf: &Elf<'_>, code: &Range<u64>) -> bool {
         code.end - code.start >= MIN_BUILTINS_BYTES && elf.export("v8dbg_SmiTag").is_some()
     }
 }

@@ -1,8 +1,8 @@
 //! Reads objects in V8's heap. A pointer to one is its address plus 1, or plus 3 if it is weak.
 
 use super::binary::Layout;
+use crate::binary::names::MAX_NAME_BYTES;
 use crate::runtimes::Memory;
-use crate::symbols::MAX_NAME_BYTES;
 
 /// An object begins with a pointer to its map, which has its type here.
 const MAP_TYPE: u32 = 12;

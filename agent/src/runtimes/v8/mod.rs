@@ -5,24 +5,36 @@ mod heap;
 mod inlined;
 mod script;
 
-use pilotlight_agent_ebpf::maps::FileId;
+use std::ops::Range;
+
+use pilotlight_agent_ebpf::maps::Mapping;
 use pilotlight_agent_ebpf::runtimes::v8::{ADDRESS_MASK, Settings, position};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
-use pilotlight_profile::{FrameKind, function};
+use pilotlight_profile::{FrameKind, anonymous_function};
 
 pub(super) use self::binary::Binary;
 use self::binary::Layout;
 use self::heap::Heap;
-pub(super) use self::script::Script;
-use super::{Attached, Function, Functions, Line, Memory, Refusal, Runtime};
+use self::script::Script;
+use super::{Attached, Functions, Language, Memory, Refusal, Runtime};
+use crate::binary::elf::Elf;
+use crate::stack::{Function, Line};
 
 struct V8 {
     layout: Layout,
     settings: Settings,
 }
 
-impl Binary {
-    pub(super) fn attach(&self, file: FileId) -> Result<Attached, Refusal> {
+impl Language for Binary {
+    fn recognise(elf: &Elf<'_>) -> Option<Self> {
+        Self::of(elf)
+    }
+
+    fn keeps_frame_pointers(elf: &Elf<'_>, code: &Range<u64>) -> bool {
+        Self::are_builtins(elf, code)
+    }
+
+    fn attach(&self, _bias: u64, mapping: &Mapping, _memory: &Memory) -> Result<Attached, Refusal> {
         let layout = self.layout.ok_or(Refusal::Unsupported)?;
         let from_pointer = |offset: u32| offset.wrapping_sub(1);
         let settings = Settings {
@@ -36,7 +48,7 @@ impl Binary {
             settings: kernel::Runtime::on_the_stack(
                 Stage::V8,
                 settings,
-                (file, self.builtins.clone()),
+                (mapping.file, self.builtins.clone()),
             ),
             runtime: Box::new(V8 { layout, settings }),
         })
@@ -57,7 +69,7 @@ impl Runtime for V8 {
                 (check(shared) == expected).then(|| read(heap, shared, known))?
             })?;
             let place = offset.zip(function.script.as_ref());
-            let place = place.and_then(|(offset, script)| script.place(offset));
+            let place = place.and_then(|(offset, script)| Script(script).place(offset));
             Some(Line::new(function, place.map_or(0, |(line, _)| line)))
         };
         let address = reference.position & ADDRESS_MASK;
@@ -73,15 +85,15 @@ impl Runtime for V8 {
 fn read(heap: Heap<'_>, shared: u64, known: &mut Functions) -> Option<Function> {
     let layout = heap.layout;
     heap.has_type(shared, layout.shared_type).then_some(())?;
-    let script = Script::of(shared, heap, known);
-    let file = script.as_ref().map_or("", Script::file);
+    let script = Script::read(shared, heap, known);
+    let file = script.as_ref().map_or("", |script| &script.file);
     let name = heap.field(shared, layout.shared_name)?;
     let (name, start) = match heap.string(name) {
         Some(name) => (name, None),
         None => read_scope(heap, name).unwrap_or_default(),
     };
-    let place = start.and_then(|start| script.as_ref()?.place(start));
-    let name = if name.is_empty() { function::anonymous(file, place) } else { name };
+    let place = start.and_then(|start| Script(script.as_ref()?).place(start));
+    let name = if name.is_empty() { anonymous_function(file, place) } else { name };
     let start_line = place.map_or(0, |(line, _)| line);
     let function = Function::new(FrameKind::Js, &name, file);
     Some(Function { start_line, script, ..function })

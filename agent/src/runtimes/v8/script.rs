@@ -6,7 +6,8 @@ use std::sync::Arc;
 use pilotlight_profile::FrameKind;
 
 use super::heap::Heap;
-use crate::runtimes::{Function, Functions};
+use crate::runtimes::Functions;
+use crate::stack::Function;
 
 /// What lies past this many characters, or lines, has no line.
 const MAX_SOURCE_UNITS: u32 = 64 << 20;
@@ -16,12 +17,15 @@ const SCRIPTS: u64 = 0;
 
 /// It is kept among the functions, as the one that all of its file is. Its table has the offset
 /// at which each line ends.
-#[derive(Debug)]
-pub(in crate::runtimes) struct Script(Arc<Function>);
+pub(super) struct Script<'a>(pub(super) &'a Function);
 
-impl Script {
+impl Script<'_> {
     /// That of a function. One of V8's own has none.
-    pub(super) fn of(shared: u64, heap: Heap<'_>, known: &mut Functions) -> Option<Self> {
+    pub(super) fn read(
+        shared: u64,
+        heap: Heap<'_>,
+        known: &mut Functions,
+    ) -> Option<Arc<Function>> {
         let layout = heap.layout;
         let script = heap
             .field(shared, layout.shared_script)
@@ -33,11 +37,7 @@ impl Script {
             let file = file.strip_prefix("file://").unwrap_or(&file);
             Some(Function { line_table, ..Function::new(FrameKind::Js, "", file) })
         };
-        known.get_or_read([SCRIPTS, heap.field(script, layout.script_id)?], read).map(Self)
-    }
-
-    pub(super) fn file(&self) -> &str {
-        &self.0.file
+        known.get_or_read([SCRIPTS, heap.field(script, layout.script_id)?], read)
     }
 
     /// The line and the column of a character, both from 1.

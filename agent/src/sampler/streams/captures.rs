@@ -5,18 +5,18 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_STREAMS};
-use pilotlight_agent_ebpf::record::End;
+use pilotlight_agent_ebpf::unwind::End;
 use tokio::sync::oneshot;
 
-use super::hooks::Attached;
+use super::Opening;
 use super::sleepers::StackReader;
-use super::{Hooks, Opening, Sampled};
-use crate::files::CodeFile;
+use crate::binary::files::CodeFile;
+use crate::kernel::{Attached, Filter, Hooks, period_nanos};
 use crate::metrics::Metrics;
+use crate::sampler::Config;
 use crate::sampler::clock::{Moment, interval_start};
-use crate::sampler::targets::{Filter, Usage};
-use crate::sampler::{Config, Error, Interval, Mailbox, Record, Tally, period_nanos};
-use crate::symbols::Named;
+use crate::stack::{Interval, Named, Record, Sampled, Tally, Usage};
+use crate::sys::{Error, Mailbox};
 use crate::target::{CgroupId, Targets};
 use crate::unwind::Tables;
 
@@ -26,7 +26,7 @@ pub(in crate::sampler) struct Captures {
     all: BTreeMap<u32, Capture>,
     pub(in crate::sampler) hooks: Hooks,
     stack_reader: Option<StackReader>,
-    mailbox: Mailbox,
+    mailbox: Mailbox<Box<Record>>,
     metrics: Metrics,
 }
 
@@ -48,9 +48,19 @@ struct Closed {
 }
 
 impl Captures {
-    pub(in crate::sampler) fn new(hooks: Hooks, mailbox: Mailbox, metrics: Metrics) -> Self {
-        let (concluded, all) = Default::default();
-        Self { concluded, all, hooks, stack_reader: None, mailbox, metrics }
+    pub(in crate::sampler) fn new(
+        hooks: Hooks,
+        mailbox: Mailbox<Box<Record>>,
+        metrics: Metrics,
+    ) -> Self {
+        Self {
+            concluded: Vec::new(),
+            all: BTreeMap::new(),
+            hooks,
+            stack_reader: None,
+            mailbox,
+            metrics,
+        }
     }
 
     pub(in crate::sampler) fn open(

@@ -2,44 +2,22 @@
 //! continuous stream nor another. All share the unwind tables and the names.
 
 mod captures;
-mod hooks;
 mod sleepers;
 
 use std::collections::BTreeMap;
 
 use pilotlight_agent_ebpf::maps;
-use pilotlight_profile::{Block, ProfileType, StackCopier, Stacks};
+use pilotlight_profile::{Block, StackCopier, Stacks};
 use tokio::sync::oneshot;
 
 pub(super) use self::captures::Captures;
-pub(super) use self::hooks::Hooks;
-use super::{Error, Event, Mailbox};
-use crate::symbols::Named;
+use super::Event;
+use crate::stack::{Named, Sampled};
+use crate::sys::{Error, Mailbox};
 use crate::target::{CgroupId, Targets};
 
 /// How many may be open at once.
-pub(crate) const MAX_STREAMS: usize = maps::MAX_STREAMS as usize;
-
-/// Which part of its threads' time a profile is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Sampled {
-    Cpu,
-    /// Asleep, blocked or waiting for a CPU.
-    OffCpu,
-    /// Both.
-    Wall,
-}
-
-impl Sampled {
-    pub fn profile_type(self) -> ProfileType {
-        ProfileType::named(match self {
-            Self::Cpu => "cpu",
-            Self::OffCpu => "offcpu",
-            Self::Wall => "wall",
-        })
-    }
-}
+const MAX_STREAMS: usize = maps::MAX_STREAMS as usize;
 
 /// A request to the sampler's thread.
 pub(crate) struct Opening {
@@ -52,10 +30,10 @@ pub(crate) struct Opening {
 
 /// Opens streams on a running sampler.
 #[derive(Clone, Debug)]
-pub(crate) struct Streams(Mailbox);
+pub(crate) struct Streams(Mailbox<Event>);
 
 impl Streams {
-    pub(super) fn new(mailbox: Mailbox) -> Self {
+    pub(super) fn new(mailbox: Mailbox<Event>) -> Self {
         Self(mailbox)
     }
 
@@ -76,7 +54,7 @@ impl Streams {
 #[derive(Debug)]
 pub(crate) struct Stream {
     id: u32,
-    mailbox: Mailbox,
+    mailbox: Mailbox<Event>,
     named: oneshot::Receiver<Named>,
 }
 

@@ -5,10 +5,12 @@ use std::io;
 use std::os::unix::fs::FileExt as _;
 use std::sync::mpsc::{self, SyncSender};
 
-use pilotlight_agent_ebpf::record::{End, LEAF_COPY_BYTES, ROOT_COPY_BYTES};
+use pilotlight_agent_ebpf::record::{LEAF_COPY_BYTES, ROOT_COPY_BYTES};
+use pilotlight_agent_ebpf::unwind::End;
 
 use super::MAX_STREAMS;
-use crate::sampler::{Error, Event, Mailbox, Record, spawn};
+use crate::stack::Record;
+use crate::sys::{Error, Mailbox, spawn};
 
 /// A top that is further away is that of another stack, as it is for a goroutine.
 const MAX_STACK_BYTES: u64 = 64 << 20;
@@ -16,14 +18,14 @@ const MAX_STACK_BYTES: u64 = 64 << 20;
 pub(super) struct StackReader(SyncSender<Vec<Record>>);
 
 impl StackReader {
-    pub(super) fn start(mailbox: Mailbox) -> Result<Self, Error> {
+    pub(super) fn start(mailbox: Mailbox<Box<Record>>) -> Result<Self, Error> {
         let (sender, queue) = mpsc::sync_channel::<Vec<Record>>(MAX_STREAMS);
         spawn("sleepers", move || {
             for mut record in queue.into_iter().flatten() {
                 if record.end == End::Pending && read_stack(&mut record).is_err() {
                     record.end = End::BadStack;
                 }
-                mailbox.post(Event::Sleeper(Box::new(record)));
+                mailbox.post(Box::new(record));
             }
         })?;
         Ok(Self(sender))

@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use pilotlight_client::capture::remote::Remote;
+use pilotlight_client::capture::upload::Uploader;
 use pilotlight_profile::text::printable;
 use pilotlight_proto::v1::Capture;
 use pilotlight_proto::v1::capture_target::State;
+use pilotlight_report::Format;
 use reqwest::Url;
 
 use crate::capture::names;
-use crate::capture::remote::Remote;
 use crate::capture::save::{FileFlags, Saved};
 use crate::capture::source::Source;
-use crate::capture::upload::Uploader;
 use crate::capture::upload_flags::UploadFlags;
-use crate::client_flags::UserFlags;
+use crate::flags::client::UserFlags;
 use crate::output::{self, ClosedPipe, note};
 
 /// Shells give the codes above this one meanings of their own.
@@ -77,7 +78,10 @@ impl Delivery {
                     print(&path.to_string_lossy())?;
                     let container =
                         target.map_or_else(|| common_container(capture), |it| &it.container);
-                    let url = uploader.put(&names::directory(container), &name, &path).await;
+                    let media_type = Format::of_path(&path)
+                        .map_or("application/octet-stream", Format::media_type);
+                    let url =
+                        uploader.put(&names::directory(container), &name, &path, media_type).await;
                     url.map(|url| say(&format!("uploaded {url}"))).map_err(|error| {
                         format!("cannot upload {}, which is kept: {error}", path.display())
                     })

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use pilotlight_client::capture::remote::Remote;
 use pilotlight_proto::go;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::{Capture, ListCapturesRequest, TargetCounts};
 
-use crate::capture::remote::Remote;
-use crate::client_flags::UserFlags;
+use crate::flags::client::UserFlags;
 use crate::output;
 
 const HEADING: [&str; 9] =

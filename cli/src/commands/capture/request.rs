@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::SignedDuration;
+use pilotlight_client::cluster::proxies::{self, Route};
 use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::go::{self, Component, GoEvent};
 pub(super) use pilotlight_proto::v1::start_rounds_request::Request as Asked;
 use pilotlight_proto::v1::{Capture, StartCaptureRequest, StartGoCaptureRequest};
 
-use crate::client_flags::UserFlags;
-use crate::cluster::proxies::{self, Route};
-use crate::flags::positive_duration;
+use crate::flags::client::UserFlags;
+use crate::flags::values::positive_duration;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Targets: the containers that pass all of these that are given")]
@@ -59,7 +59,7 @@ pub(super) struct RequestFlags {
     #[arg(short, long, env = "PILOTLIGHT_CAPTURE_DURATION", default_value = "30s", value_parser = positive_duration, help_heading = SAMPLING)]
     duration: Duration,
     /// Samples a second, up to 999 [default: the engine's; 99 for eBPF]
-    #[arg(long, env = "PILOTLIGHT_CAPTURE_FREQUENCY", value_name = "HZ", value_parser = crate::agent_flags::frequency, help_heading = SAMPLING)]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_FREQUENCY", value_name = "HZ", value_parser = crate::flags::values::frequency, help_heading = SAMPLING)]
     frequency: Option<u32>,
     /// auto, ebpf, async-profiler or jfr
     #[arg(long, env = "PILOTLIGHT_CAPTURE_ENGINE", default_value = "auto", value_parser = filled, help_heading = SAMPLING)]

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use pilotlight_client::capture::remote::{self, Gone, Remote};
+use pilotlight_client::cluster::Role;
 use pilotlight_proto::v1::rounds_service_client::RoundsServiceClient;
 use pilotlight_proto::v1::{CaptureRef, Round, StartRoundsRequest};
 use tokio::time::{Instant, sleep_until};
@@ -14,10 +16,9 @@ use super::request::{self, Asked};
 use super::{INTERRUPTED, Which};
 use crate::capture::follow;
 use crate::capture::progress::Progress;
-use crate::capture::remote::{self, Gone, Remote};
 use crate::capture::source::Source;
-use crate::cluster::{self, Role};
-use crate::flags::positive_duration;
+use crate::flags::cluster::program;
+use crate::flags::values::positive_duration;
 use crate::output::note;
 
 #[derive(Debug, clap::Args)]
@@ -100,7 +101,7 @@ impl RoundFlags {
         capture.warnings.iter().for_each(|warning| note(warning));
         let failed = capture.targets.iter().filter(|target| !target.message.is_empty());
         failed.for_each(|target| note(&target.message));
-        let (id, program) = (&capture.id, cluster::program());
+        let (id, program) = (&capture.id, program());
         let what = request::describe(&capture);
         note(&format!("{what}; `{program} capture gather {id}` ends it and saves the files"));
         note("the flags for files and uploads count only there");

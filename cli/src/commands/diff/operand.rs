@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use pilotlight_profile::diff::Side;
+use pilotlight_client::capture::remote::Remote;
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{Block, Profile, Selector};
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
 use pilotlight_proto::v1::{CaptureRef, GetCaptureProfileRequest, MergeProfileRequest};
+use pilotlight_report::diff::Side;
 
-use crate::capture::remote::Remote;
 use crate::capture::source::Source;
-use crate::client_flags::UserFlags;
 use crate::commands::capture;
+use crate::flags::client::UserFlags;
 use crate::input::InputFlags;
 use crate::output::note;
 

@@ -11,10 +11,10 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::api::{Api, Patch, PatchParams};
+use pilotlight_client::cluster::{self, CA_ANNOTATION};
 use serde_json::json;
 
 use self::authority::{Authorities, KeyedCertificate};
-use crate::cluster::{self, CA_ANNOTATION};
 
 const AUTHORITIES: &str = "authorities.json";
 
@@ -35,7 +35,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn renew(args: Args) -> Result<()> {
-    pilotlight_proto::client::use_ring();
+    pilotlight_client::connection::use_ring();
     let client = kube::Client::try_default().await.context("cannot find the API server")?;
     let secrets = Api::<Secret>::default_namespaced(client.clone());
     let now = Timestamp::now();

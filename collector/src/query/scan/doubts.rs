@@ -1,6 +1,7 @@
 //! The notes that say why a scan's rates or levels may be off.
 
-use pilotlight_profile::compact::{Coverage, timestamp};
+use pilotlight_profile::coverage::Coverage;
+use pilotlight_profile::time::timestamp;
 
 use super::sources::{full_name, some_of};
 use super::{Recorded, Scan};

@@ -22,8 +22,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use pilotlight_profile::compact::{Coverage, Tier, timestamp};
-use pilotlight_profile::time::TimeRange;
+use pilotlight_compact::Tier;
+use pilotlight_profile::coverage::Coverage;
+use pilotlight_profile::time::{TimeRange, timestamp};
 use pilotlight_profile::{ProfileType, Reading};
 
 use self::damage::Damage;

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::PoisonError;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use pilotlight_compact::{Address, Bucket, Index, Outline, SliceEntry, Tier};
 use pilotlight_profile::Fraction;
-use pilotlight_profile::compact::{Address, Bucket, Coverage, Entry, Index, Outline, Tier};
+use pilotlight_profile::coverage::Coverage;
 
 use super::{Member, Scan};
 use crate::memory::{self, Charge};
@@ -220,7 +221,7 @@ impl Scan {
         })
     }
 
-    pub(super) fn of_entry(&self, row: &BlockRow, entry: &Entry) -> Option<Part> {
+    pub(super) fn of_entry(&self, row: &BlockRow, entry: &SliceEntry) -> Option<Part> {
         self.part(Stored {
             member: self
                 .scope

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use pilotlight_profile::Fraction;
-use pilotlight_profile::compact::Coverage;
+use pilotlight_profile::coverage::Coverage;
 
 use super::Scan;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pilotlight_profile::compact::timestamp;
+use pilotlight_profile::time::timestamp;
 
 use super::Scan;
 use super::sources::{full_name, some_of, source};

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use jiff::Timestamp;
-use pilotlight_profile::compact::{Address, Coverage, Tier, nanos};
-use pilotlight_profile::time::TimeRange;
+use pilotlight_compact::{Address, Tier};
+use pilotlight_profile::coverage::Coverage;
+use pilotlight_profile::time::{TimeRange, nanos};
 use pilotlight_profile::{ProfileType, Selector, Series};
 
 use super::sources::{self, Candidates, Rivals, is_import};

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use pilotlight_profile::compact::Coverage;
+use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::{ProfileType, Selector, Series};
 

@@ -5,9 +5,9 @@ use std::sync::{Arc, PoisonError};
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
-use pilotlight_profile::compact::{
-    Chunk, Dictionary, Index, Outline, Place, Run, inflate, nanos, weigh,
-};
+use pilotlight_compact::{Chunk, Dictionary, Index, Outline, Run, SectionRange, inflate};
+use pilotlight_profile::coverage::weigh;
+use pilotlight_profile::time::nanos;
 use pilotlight_profile::{Block, BlockError, Fraction, SampleLabels};
 
 use super::parts::{Listing, in_order};
@@ -163,7 +163,7 @@ impl Scan {
     pub(in crate::query) async fn section(
         &self,
         block: &ListedBlock,
-        section: Place,
+        section: SectionRange,
     ) -> Result<Option<Bytes>, QueryError> {
         let place = block.row.place;
         Ok(self.damage.check(place, self.store.read(place.section(section)).await)?)
@@ -279,7 +279,7 @@ impl Scan {
         outline: &Outline,
         listing: &Listing,
         runs: Runs,
-    ) -> Option<Vec<(Option<Part>, Place)>> {
+    ) -> Option<Vec<(Option<Part>, SectionRange)>> {
         let wanted: Vec<Option<Part>> = match (listing, runs) {
             (_, Runs::BySeries) => return None,
             (Listing::Buckets(parts), _) => {

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use pilotlight_profile::compact::{Coverage, Tier};
+use pilotlight_compact::Tier;
+use pilotlight_profile::coverage::Coverage;
 
 use super::{Part, Scan};
 use crate::memory::Charge;

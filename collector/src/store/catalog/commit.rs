@@ -6,8 +6,8 @@ use pilotlight_proto::v1::ack::Outcome;
 
 use super::pool::Connection;
 use super::recordings::{self, recording_node};
-use super::roster::{id_of, json, partition_json};
-use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, Roster, Source, nanos, refusals, run};
+use super::series_cache::{id_of, json, partition_json};
+use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, SeriesCache, Source, nanos, refusals, run};
 use crate::store::compaction::split_time;
 use crate::store::garbage::check_not_orphaned;
 use crate::store::{BlockRange, Entry, ObjectId, Position, StoreError};
@@ -59,11 +59,11 @@ impl Catalog {
         &self,
         segment: ObjectId,
         entries: &[&Entry],
-        roster: &mut Roster,
+        series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<(Vec<Outcome>, bool), StoreError> {
         let mut transaction = self.begin().await?;
-        roster.distrust(self.deleted_series.take());
+        series_cache.distrust(self.deleted_series.take());
         let mut outcomes = Vec::with_capacity(entries.len());
         let mut offset = 0;
         let mut slices = Vec::new();
@@ -89,7 +89,7 @@ impl Catalog {
             }
         }
         let rows = slices.iter().map(|&(slice, _)| slice).collect();
-        let written = roster.write(&mut transaction, rows, now).await?;
+        let written = series_cache.write(&mut transaction, rows, now).await?;
         recordings::extend(&mut transaction, slices.iter().map(|&(slice, _)| slice)).await?;
         for slices in slices.chunks(IDS_PER_STATEMENT) {
             run(&mut transaction, insert_slices(slices)).await?;
@@ -110,7 +110,7 @@ impl Catalog {
         refusals::write(&mut transaction, refused).await?;
         super::readings::write(&mut transaction, readings, now).await?;
         transaction.commit().await?;
-        roster.trust(written);
+        series_cache.trust(written);
         Ok((outcomes, !slices.is_empty()))
     }
 

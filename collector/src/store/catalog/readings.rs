@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::compact::Coverage;
+use pilotlight_profile::coverage::Coverage;
 use sqlx::AssertSqlSafe;
 
 use super::pool::Connection;
-use super::roster::json;
+use super::series_cache::json;
 use super::{Catalog, IDS_PER_STATEMENT, list, nanos, run};
 use crate::store::StoreError;
 

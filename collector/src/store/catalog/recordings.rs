@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use pilotlight_compact::Tier;
 use pilotlight_profile::Labels;
-use pilotlight_profile::compact::{Coverage, Tier};
+use pilotlight_profile::coverage::Coverage;
 
 use super::pool::Connection;
-use super::roster::TRUSTED_FOR;
+use super::series_cache::TRUSTED_FOR;
 use super::{Catalog, SliceRow};
 use crate::store::StoreError;
 

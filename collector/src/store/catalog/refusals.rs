@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use pilotlight_profile::compact::Tier;
+use pilotlight_compact::Tier;
 use pilotlight_profile::{Labels, ProfileType, Selector, Series, Slice};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::pool::Connection;
-use super::roster::{id_of, json};
+use super::series_cache::{id_of, json};
 use super::view::{Listed, allows_partition};
 use super::{Catalog, Excess, PARTITION_LABELS, Source, View, nanos};
 use crate::store::StoreError;

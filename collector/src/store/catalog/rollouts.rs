@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pilotlight_profile::compact::timestamp;
+use pilotlight_profile::time::timestamp;
 use pilotlight_proto::v1::Rollout;
 use prost::Message;
 use sqlx::any::AnyRow;

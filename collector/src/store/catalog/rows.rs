@@ -1,6 +1,6 @@
 //! Blocks and dictionaries as the catalog lists them.
 
-use pilotlight_profile::compact::Tier;
+use pilotlight_compact::Tier;
 use sqlx::any::AnyRow;
 use sqlx::{FromRow, Row};
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::compact::Tier;
+use pilotlight_compact::Tier;
 use sqlx::AssertSqlSafe;
 
-use super::roster::TRUSTED_FOR;
+use super::series_cache::TRUSTED_FOR;
 use super::{BlockRow, Catalog, IDS_PER_STATEMENT, list, nanos};
 use crate::store::{ObjectId, StoreError};
 

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::Labels;
 use sqlx::AssertSqlSafe;
 
-use super::{Catalog, IDS_PER_STATEMENT, Roster, SliceRow, list, nanos};
+use super::{Catalog, IDS_PER_STATEMENT, SeriesCache, SliceRow, list, nanos};
 use crate::store::{Entry, StoreError};
 
 const ACTIVE_FOR: SignedDuration = SignedDuration::from_mins(15);
@@ -149,17 +149,17 @@ impl Catalog {
     pub(in crate::store) async fn admit(
         &self,
         entries: &[Entry],
-        roster: &mut Roster,
+        series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<Vec<HashMap<i64, Excess>>, StoreError> {
         let since = now - ACTIVE_FOR;
-        if now.duration_since(roster.active.counted).abs() > RECOUNT_AFTER {
-            roster.forget_older_than(ACTIVE_FOR, now);
-            roster.active.counts = self.count_active(since).await?;
-            roster.active.counted = now;
+        if now.duration_since(series_cache.active.counted).abs() > RECOUNT_AFTER {
+            series_cache.forget_older_than(ACTIVE_FOR, now);
+            series_cache.active.counts = self.count_active(since).await?;
+            series_cache.active.counted = now;
         }
         let series = entries.iter().flat_map(Entry::slices).map(|slice| slice.series);
-        let mut new = HashSet::from_iter(series.filter(|&id| !roster.lists(id)));
+        let mut new = HashSet::from_iter(series.filter(|&id| !series_cache.lists(id)));
         for ids in Vec::from_iter(new.iter().copied()).chunks(IDS_PER_STATEMENT) {
             let ids = list(ids.iter().copied());
             let sql = format!("SELECT id, touched_at FROM series WHERE id IN ({ids})");
@@ -170,7 +170,10 @@ impl Catalog {
                 }
             }
         }
-        Ok(entries.iter().map(|entry| roster.active.admit(entry.slices(), &mut new)).collect())
+        Ok(entries
+            .iter()
+            .map(|entry| series_cache.active.admit(entry.slices(), &mut new))
+            .collect())
     }
 
     async fn count_active(&self, since: Timestamp) -> Result<Counts, StoreError> {

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use futures_util::TryStreamExt;
-use pilotlight_profile::compact::Tier;
+use pilotlight_compact::Tier;
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::{Labels, ProfileType, Selector, Series};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
 
 use super::pool::Transaction;
-use super::roster::{TRUSTED_FOR, json};
+use super::series_cache::{TRUSTED_FOR, json};
 use super::{BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, list};
 use crate::memory::{self, Charge};
 use crate::store::{BlockRange, ObjectId, StoreError};

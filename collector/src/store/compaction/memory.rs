@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pilotlight_profile::compact::KnownStacks;
+use pilotlight_compact::KnownStacks;
 
 use super::SECOND;
 

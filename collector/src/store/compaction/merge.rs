@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use pilotlight_compact::{Compacted, Dictionary, Extent, KnownStacks, Merger, Outline, Tier};
 use pilotlight_profile::BlockError;
-use pilotlight_profile::compact::{
-    Compacted, Dictionary, Extent, KnownStacks, Merger, Outline, Tier,
-};
 use pilotlight_profile::meter::OverBudget;
 
 use super::memory::Remembered;

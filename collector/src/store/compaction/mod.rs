@@ -17,9 +17,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use pilotlight_compact::Compacted;
 use pilotlight_profile::BlockError;
-use pilotlight_profile::compact::{Compacted, nanos, timestamp};
 use pilotlight_profile::meter::{self, OverBudget};
+use pilotlight_profile::time::{nanos, timestamp};
 
 use self::memory::Memory;
 pub(super) use self::plan::split_time;

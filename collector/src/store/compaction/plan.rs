@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pilotlight_profile::compact::Tier;
+use pilotlight_compact::Tier;
 
 use super::SECOND;
 use crate::store::catalog::{BlockRow, SegmentRow};

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use pilotlight_profile::compact::{Dictionary, Extent, Outline, Pruner};
+use pilotlight_compact::{Dictionary, Extent, Outline, Pruner};
 
 use super::sizes::Sizes;
 use super::{new_id, within};

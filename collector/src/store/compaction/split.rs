@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use pilotlight_profile::compact::Splitter;
+use pilotlight_compact::Splitter;
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::{Block, BlockError};
 

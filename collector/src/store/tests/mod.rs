@@ -13,13 +13,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use pilotlight_profile::compact::{nanos, timestamp};
-use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::time::{TimeRange, nanos, timestamp};
 use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice};
 use pilotlight_proto::v1::ack::Outcome;
 use prometheus_client::registry::Registry;
 
-use super::catalog::{Roster, SeriesLimits};
+use super::catalog::{SeriesCache, SeriesLimits};
 use super::compaction::Worker;
 use super::{Backends, Committed, Contents, Entry, Position, Store};
 use crate::metrics::Metrics;
@@ -58,7 +57,7 @@ struct Site {
     store: Arc<Store>,
     querier: Querier,
     worker: Worker,
-    roster: Roster,
+    series_cache: SeriesCache,
     now: i64,
 }
 
@@ -67,13 +66,15 @@ impl Site {
         let metrics = Metrics::register(&mut Registry::default());
         let store = Arc::new(Store::open(directory, backends, metrics.clone()).await.unwrap());
         let querier = Querier::new(store.clone(), metrics);
-        let roster = Roster::new(SeriesLimits::default(), store.memory.series_cache_bytes);
+        let series_cache =
+            SeriesCache::new(SeriesLimits::default(), store.memory.series_cache_bytes);
         let worker = Worker::start(store.memory.compaction_bytes);
-        Self { store, querier, worker, roster, now: START }
+        Self { store, querier, worker, series_cache, now: START }
     }
 
     fn limit_series(&mut self, of_source: u64) {
-        self.roster = Roster::new(SeriesLimits { of_source, ..SeriesLimits::default() }, 1 << 20);
+        self.series_cache =
+            SeriesCache::new(SeriesLimits { of_source, ..SeriesLimits::default() }, 1 << 20);
     }
 
     async fn send(&mut self, position: Option<Position>, slices: &[Sent]) -> Outcome {
@@ -93,7 +94,12 @@ impl Site {
     async fn send_block(&mut self, position: Option<Position>, block: &Block) -> Outcome {
         let contents = Some(Contents::new(block.encode().unwrap().into(), block));
         let entries = [Entry { position, contents, refusals: Vec::new() }];
-        match self.store.commit(&entries, &mut self.roster, timestamp(self.now)).await.unwrap()[0] {
+        match self
+            .store
+            .commit(&entries, &mut self.series_cache, timestamp(self.now))
+            .await
+            .unwrap()[0]
+        {
             Committed::Settled(outcome) => outcome,
             Committed::OverLimit(_) => Outcome::Refused,
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use pilotlight_profile::analysis::Lens;
+use pilotlight_report::analysis::StackFilter;
 use pilotlight_rig::{Postgres, S3};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 use crate::store::Retention;
-use crate::store::immutable::{BLOCKS, SEGMENTS};
+use crate::store::block_objects::{BLOCKS, SEGMENTS};
 
 const MILLI: i64 = 1_000_000;
 const RETENTION: Retention = Retention::new(Duration::from_secs(6 * 86_400), u64::MAX);
@@ -179,7 +179,8 @@ impl Model {
 
         let step = Duration::from_nanos((to - from) as u64 / 4);
         let whole = querier.timelines(&selection, step, &[], 1).await.unwrap();
-        let of_a = querier.function_timeline(&selection, step, "a", Lens::default()).await.unwrap();
+        let of_a =
+            querier.function_timeline(&selection, step, "a", StackFilter::default()).await.unwrap();
         let wanted: [fn(&str) -> bool; 3] =
             [|_| true, |it| it.ends_with('a'), |it| it.contains('a')];
         let lines = [whole.lines.first(), of_a.lines.first(), of_a.lines.last()];

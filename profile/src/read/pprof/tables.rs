@@ -11,8 +11,7 @@ use crate::limits::MAX_NAME_BYTES;
 use crate::read::names::{kind_of, unnamed};
 use crate::read::wire::{self, Value};
 use crate::read::{Limits, MAX_TYPES, ReadError, Result, within};
-use crate::stacks::FrameRow;
-use crate::{Frame, FrameId, Stacks};
+use crate::{Frame, FrameId, FrameRow, Stacks};
 
 const NO_STRING: ReadError = ReadError::Pprof("a string's index is out of range");
 

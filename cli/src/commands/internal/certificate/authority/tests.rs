@@ -25,7 +25,7 @@ struct Secrets {
 impl Secrets {
     /// Whether the certificate was replaced.
     fn renew(&mut self, names: &[String], now: Timestamp) -> bool {
-        pilotlight_proto::client::use_ring();
+        pilotlight_client::connection::use_ring();
         self.authorities.renew(now).unwrap();
         let is_due = self.authorities.check(&self.served, names, now).is_err();
         if is_due {

@@ -1,0 +1,172 @@
+//! Worker threads that list a process's mappings and open its files. Either can block for as long
+//! as a container's file system or memory lock likes, so the sampler's thread does neither.
+
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, BufRead as _, BufReader, Write as _};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt as _;
+use std::os::unix::fs::FileExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+
+use super::OpenFile;
+use super::identity::{self, Identities};
+use super::listing::list;
+use crate::binary::{CodeRange, Generation};
+use crate::sys::{Error, Mailbox, monotonic_nanos, start_workers};
+use crate::target::CgroupId;
+
+#[derive(Debug)]
+pub(crate) struct Inspection {
+    pub(crate) generation: Generation,
+    pub(crate) cgroup: CgroupId,
+    pub(crate) cgroup_directory: Option<PathBuf>,
+    /// The thread that was sampled. The main thread may have exited and left nothing in /proc.
+    pub(crate) thread: u32,
+    /// Processes that are likely to have the same root directory.
+    pub(crate) relatives: [u32; 2],
+    pub(crate) list: bool,
+    pub(crate) files: Vec<Wanted>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Wanted {
+    pub(crate) range: CodeRange,
+    /// A time at which the file was mapped.
+    pub(crate) seen_nanos: u64,
+    /// The file, if the agent has made it itself.
+    pub(crate) image: Option<Arc<OwnedFd>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Inspected {
+    pub(crate) generation: Generation,
+    pub(crate) cgroup: CgroupId,
+    /// When the listing was done, and what it held.
+    pub(crate) listing: Option<(u64, Vec<CodeRange>)>,
+    /// In the order in which they were asked for.
+    pub(crate) files: Vec<Option<Arc<OpenFile>>>,
+}
+
+pub(crate) struct Inspectors(SyncSender<Inspection>);
+
+impl Inspectors {
+    pub(crate) fn start(mailbox: Mailbox<Inspected>) -> Result<Self, Error> {
+        let (identities, vdso) = (Identities::default(), copy_vdso().ok());
+        let inspect = move |job: Inspection| {
+            let (root, listing) = (OnceCell::new(), OnceCell::new());
+            let visit =
+                Visit { job: &job, identities: &identities, vdso: vdso.as_ref(), root, listing };
+            mailbox.post(visit.run());
+        };
+        start_workers("inspector", inspect).map(Self)
+    }
+
+    /// The queue has room for one inspection of every cgroup, and no cgroup has two.
+    pub(crate) fn ask(&self, inspection: Inspection) {
+        let _ = self.0.try_send(inspection);
+    }
+}
+
+struct Visit<'a> {
+    job: &'a Inspection,
+    identities: &'a Identities,
+    vdso: Option<&'a OwnedFd>,
+    root: OnceCell<Option<Arc<OwnedFd>>>,
+    listing: OnceCell<Vec<CodeRange>>,
+}
+
+impl Visit<'_> {
+    fn run(self) -> Inspected {
+        let Inspection { generation, cgroup, list, ref files, .. } = *self.job;
+        let listing = list.then(|| self.listing().to_vec()).map(|it| (monotonic_nanos(), it));
+        Inspected {
+            generation,
+            cgroup,
+            listing,
+            files: files.iter().map(|it| self.open(it)).collect(),
+        }
+    }
+
+    fn open(&self, wanted: &Wanted) -> Option<Arc<OpenFile>> {
+        let range = &wanted.range;
+        let cgroup = self.job.cgroup;
+        if let Some(image) = &wanted.image {
+            return self.identities.identify(image, &range.path, None, cgroup).ok();
+        }
+        if range.is_vdso() {
+            return self.identities.identify(self.vdso?, &range.path, None, cgroup).ok();
+        }
+        let located = self.by_mapping(range).or_else(|| self.by_path(wanted)).or_else(|| {
+            // The mapping may have been split since perf reported it.
+            let is_part = |it: &&CodeRange| {
+                it.inode == range.inode && it.start < range.end && range.start < it.end
+            };
+            self.by_mapping(self.listing().iter().find(is_part)?)
+        });
+        let path = range.path.as_os_str().as_bytes();
+        let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let file = located.ok_or(io::ErrorKind::NotFound.into());
+        let file = file.and_then(|it| self.identities.identify(&it, path, self.root(), cgroup));
+        file.inspect_err(|error| tracing::debug!("cannot open {path:?}: {error}")).ok()
+    }
+
+    /// The mapped file itself, even if it has been deleted or replaced.
+    fn by_mapping(&self, range: &CodeRange) -> Option<OwnedFd> {
+        let link = format!("/proc/{}/map_files/{:x}-{:x}", self.job.thread, range.start, range.end);
+        locate(&link)
+            .filter(|it| identity::status(it).is_ok_and(|it| same_inode(it.stx_ino, range)))
+    }
+
+    /// For a process that has exited: the file at its path, if that has been there all along.
+    fn by_path(&self, wanted: &Wanted) -> Option<OwnedFd> {
+        let located = crate::sys::locate_in(self.root()?, &wanted.range.path).ok()?;
+        let status = identity::status(&located).ok()?;
+        let changed =
+            Duration::new(status.stx_ctime.tv_sec.try_into().ok()?, status.stx_ctime.tv_nsec);
+        let age = Duration::from_nanos(monotonic_nanos().saturating_sub(wanted.seen_nanos));
+        let is_older = SystemTime::UNIX_EPOCH.checked_add(changed)? <= SystemTime::now() - age;
+        (is_older && same_inode(status.stx_ino, &wanted.range)).then_some(located)
+    }
+
+    fn root(&self) -> Option<&Arc<OwnedFd>> {
+        let of = |pid: u32| locate(&format!("/proc/{pid}/root"));
+        let of_neighbour = || {
+            let pids = File::open(self.job.cgroup_directory.as_ref()?.join("cgroup.procs")).ok()?;
+            BufReader::new(pids).lines().take(4).find_map(|pid| of(pid.ok()?.parse().ok()?))
+        };
+        let find = || of(self.job.thread).or_else(|| self.job.relatives.into_iter().find_map(of));
+        self.root.get_or_init(|| find().or_else(of_neighbour).map(Arc::new)).as_ref()
+    }
+
+    fn listing(&self) -> &[CodeRange] {
+        self.listing.get_or_init(|| list(&self.job.thread.to_string()).unwrap_or_default())
+    }
+}
+
+/// Devices are not compared: on overlayfs and btrfs, mappings and `stat` report different ones.
+/// overlayfs may also keep a layer's number in the high bits of an inode's.
+fn same_inode(number: u64, range: &CodeRange) -> bool {
+    number as u32 == range.inode as u32
+}
+
+fn locate(link: &str) -> Option<OwnedFd> {
+    rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+/// Every 64-bit process has the same vDSO, so the agent's own serves them all, as a file.
+fn copy_vdso() -> io::Result<OwnedFd> {
+    let range =
+        list("self")?.into_iter().find(CodeRange::is_vdso).ok_or(io::ErrorKind::NotFound)?;
+    let mut image = vec![0; (range.end - range.start) as usize];
+    File::open("/proc/self/mem")?.read_exact_at(&mut image, range.start)?;
+    let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
+    file.write_all(&image)?;
+    Ok(file.into())
+}

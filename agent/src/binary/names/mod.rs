@@ -1,0 +1,18 @@
+//! Names the offsets in one file, from its symbols and its DWARF.
+
+mod debug_file;
+mod file;
+mod split_dwarf;
+
+pub(crate) use self::file::FileSymbols;
+
+/// Longer names, which only templates and generics make, are cut with `…`.
+pub(crate) const MAX_NAME_BYTES: usize = 2048;
+
+/// `text`, cut to [`MAX_NAME_BYTES`].
+pub(crate) fn bounded(text: &str) -> String {
+    match text.floor_char_boundary(MAX_NAME_BYTES) {
+        end if end < text.len() => format!("{}…", &text[..end]),
+        _ => text.to_owned(),
+    }
+}

@@ -1,0 +1,219 @@
+//! One recording from start to end. It blocks, and leaves its thread without rights.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use pilotlight_profile::read::jfr::{self, JfrError, Measure};
+use pilotlight_proto::capture::{Engine, Event};
+use tokio_util::sync::CancellationToken;
+
+use super::async_profiler::{self, AsyncProfiler};
+use super::attach::Attached;
+use super::flight_recorder::FlightRecorder;
+use super::process::Jvm;
+use super::scratch::{self, Tmp};
+use super::{Error, MAX_RECORDING_BYTES, Partial, Recorded, Request, Started};
+use crate::clock;
+use crate::usage::{self, CpuMeter};
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long a JVM that no longer answers may take to finish its file and exit.
+const EXIT_TIME: Duration = Duration::from_secs(2);
+/// A recording ends when it leaves less room than this.
+pub(super) const MIN_ROOM_BYTES: u64 = 8 << 20;
+
+/// Held while a recording is decoded, which can take several times its size in memory.
+static DECODING: Mutex<()> = Mutex::new(());
+
+/// What an engine will give.
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    pub(super) measures: Vec<(Event, Result<Measure, String>)>,
+    pub(super) notes: Vec<String>,
+}
+
+impl Plan {
+    pub(super) fn noting(mut self, note: impl Into<String>) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+}
+
+enum Recorder<'a> {
+    AsyncProfiler(AsyncProfiler<'a>),
+    Flight(FlightRecorder<'a>),
+}
+
+impl<'a> Recorder<'a> {
+    fn start(
+        attached: Attached<'a>,
+        library: Result<Vec<u8>, Error>,
+        request: &Request,
+    ) -> Result<(Self, Plan), Error> {
+        let flight =
+            || FlightRecorder::start(attached, request).map(|(it, plan)| (Self::Flight(it), plan));
+        if request.engine == Engine::Jfr {
+            return flight();
+        }
+        match library.and_then(|library| AsyncProfiler::start(attached, &library, request)) {
+            Ok((it, plan)) => Ok((Self::AsyncProfiler(it), plan)),
+            Err(first @ Error::AsyncProfiler(_))
+                if request.engine == Engine::Auto && !ebpf_serves(request) =>
+            {
+                match flight() {
+                    Ok((it, plan)) => {
+                        Ok((it, plan.noting(format!("Flight Recorder stood in, as {first}"))))
+                    }
+                    Err(second @ Error::FlightRecorder(_)) => {
+                        Err(Error::NeitherEngine(first.into(), second.into()))
+                    }
+                    Err(other) => Err(other),
+                }
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn engine(&self) -> Engine {
+        match self {
+            Self::AsyncProfiler(_) => Engine::AsyncProfiler,
+            Self::Flight(_) => Engine::Jfr,
+        }
+    }
+
+    fn files(&mut self) -> &[File] {
+        match self {
+            Self::AsyncProfiler(it) => it.files(),
+            Self::Flight(it) => it.files(),
+        }
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        match self {
+            Self::AsyncProfiler(it) => it.stop(),
+            Self::Flight(it) => it.stop(),
+        }
+    }
+
+    /// Whether to stop now, so that what is written at the stop still fits.
+    fn is_full(&mut self) -> bool {
+        let files = self.files();
+        let sizes = files.iter().map(|file| file.metadata().map_or(0, |it| it.len()));
+        sizes.fold(MIN_ROOM_BYTES, u64::saturating_add) > MAX_RECORDING_BYTES
+            || files.last().is_some_and(|file| scratch::room_beside(file) < MIN_ROOM_BYTES)
+    }
+}
+
+pub(super) fn run(
+    cgroup: &Path,
+    library: Option<&Path>,
+    request: &Request,
+    announce: impl FnOnce(Started),
+    stop: &CancellationToken,
+) -> Result<Recorded, Error> {
+    let jvm = Jvm::find(cgroup)?;
+    let (library, ready) = (async_profiler::read_library(library), jvm.readiness());
+    let library = match library {
+        // The JVM is then left alone.
+        Err(error) if ebpf_serves(request) => return Err(error),
+        library => library,
+    };
+    jvm.become_its_user()?;
+    let tmp = Tmp::open(&jvm)?;
+    let attached = Attached::new(&jvm, &tmp, ready)?;
+    let (mut recorder, mut plan) = Recorder::start(attached, library, request)?;
+    if jvm.others > 0 {
+        let (all, pid) = (jvm.others + 1, jvm.inner_pid);
+        plan = plan.noting(format!(
+            "of the container's {all} JVMs, this is the one that has used the most CPU, PID {pid}"
+        ));
+    }
+    let engine = recorder.engine();
+    let missing = plan.measures.iter().filter_map(|(event, it)| Some((*event, it.clone().err()?)));
+    announce(Started { missing: missing.collect() });
+
+    let since = clock::now();
+    let meter = CpuMeter::start(cgroup);
+    let mut partial = wait(&jvm, &mut recorder, request.duration, stop);
+    let used = meter.used();
+    if partial != Some(Partial::JvmGone) && recorder.stop().is_err() {
+        let deadline = Instant::now() + EXIT_TIME;
+        while jvm.is_alive() && Instant::now() < deadline {
+            std::thread::sleep(TICK);
+        }
+        partial = Some(if jvm.is_alive() { Partial::Unfinished } else { Partial::JvmGone });
+    }
+
+    let until = clock::now();
+    let (mut files, mut left) = (Vec::new(), MAX_RECORDING_BYTES);
+    for file in recorder.files() {
+        let bytes = scratch::contents(file, left).map_err(Error::io("read the JVM's recording"))?;
+        left -= bytes.len() as u64;
+        files.push(bytes);
+    }
+    if left == 0 {
+        partial = Some(Partial::TooLarge);
+    }
+    // The container may have ended, and nothing of ours may keep its mounts while this waits.
+    drop(recorder);
+    drop(tmp);
+    let name = jvm.name.clone();
+    drop(jvm);
+    let _one_at_a_time = DECODING.lock().unwrap_or_else(PoisonError::into_inner);
+    let original = match join(files) {
+        Err(JfrError::Unfinished) if partial == Some(Partial::JvmGone) => return Err(Error::Gone),
+        other => other?,
+    };
+    let read = |measure| {
+        let read = jfr::read(&original, measure, Some(&name));
+        let mut block = read.map_err(|error| error.to_string())?;
+        clock::adopt(&mut block, since, until);
+        used.into_iter().for_each(|used| usage::account(&mut block, used));
+        Ok(block)
+    };
+    let profiles =
+        plan.measures.into_iter().map(|(event, measure)| (event, measure.and_then(read)));
+    let profiles = profiles.collect();
+    Ok(Recorded { engine, profiles, notes: plan.notes, partial, original: Some(("jfr", original)) })
+}
+
+/// Whether eBPF can record all that is asked for, if async-profiler cannot.
+fn ebpf_serves(request: &Request) -> bool {
+    request.engine == Engine::Auto && !request.events.iter().any(|event| event.needs_jvm())
+}
+
+/// Waits for the end, and says why if it came early.
+fn wait(
+    jvm: &Jvm,
+    recorder: &mut Recorder<'_>,
+    duration: Duration,
+    stop: &CancellationToken,
+) -> Option<Partial> {
+    let end = Instant::now() + duration;
+    loop {
+        std::thread::sleep(TICK.min(end.saturating_duration_since(Instant::now())));
+        if !jvm.is_alive() {
+            return Some(Partial::JvmGone);
+        } else if Instant::now() >= end {
+            return None;
+        } else if stop.is_cancelled() {
+            return Some(Partial::Stopped);
+        } else if recorder.is_full() {
+            return Some(Partial::TooLarge);
+        }
+    }
+}
+
+/// The finished chunks of all the files.
+fn join(files: Vec<Vec<u8>>) -> Result<Vec<u8>, JfrError> {
+    let mut joined = Vec::new();
+    for file in files {
+        match jfr::samples_only(file) {
+            Err(JfrError::Unfinished) => {}
+            chunks => joined.extend(chunks?),
+        }
+    }
+    if joined.is_empty() { Err(JfrError::Unfinished) } else { Ok(joined) }
+}

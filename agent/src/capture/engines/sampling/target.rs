@@ -1,0 +1,281 @@
+//! Captures one container: starts its engines, watches over it, and says what came of it.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use pilotlight_profile::Block;
+use pilotlight_proto::capture::{Cause, Engine, Event};
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Delivery, Fault};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::Sampling;
+use super::plan::{Plan, falls_back};
+use crate::capture::engines::ebpf::Ebpf;
+use crate::capture::engines::jvm::{self, Partial, Started};
+use crate::capture::supervisor::now;
+use crate::capture::supervisor::{Run, Terms};
+use crate::capture::{Key, audit, containers};
+use crate::discovery::Listed;
+
+/// Long enough for a run's other targets to ask for the same stream.
+const WITH_THE_OTHERS: Duration = Duration::from_millis(5);
+/// The same, for targets that first had to hear from their JVMs.
+const WITH_OTHER_JVMS: Duration = Duration::from_millis(300);
+const LIFE_POLL: Duration = Duration::from_millis(250);
+/// A JVM ends a moment before its container does.
+const EXIT_LAG: Duration = Duration::from_secs(1);
+
+/// What some of a target's events came to.
+#[derive(Default)]
+struct Outcome {
+    profiles: Vec<(Event, Engine, Result<Block, String>)>,
+    notes: Vec<String>,
+    originals: Vec<DeliveredFile>,
+    /// Why an engine ended early.
+    partial: Option<Partial>,
+}
+
+impl Outcome {
+    fn add(&mut self, other: Self) {
+        self.profiles.extend(other.profiles);
+        self.notes.extend(other.notes);
+        self.originals.extend(other.originals);
+        self.partial = self.partial.or(other.partial);
+    }
+}
+
+struct Capture<'a> {
+    run: &'a Run<'a>,
+    asked: &'a Sampling,
+    ebpf: &'a Ebpf,
+    key: Key,
+    listed: &'a Listed,
+    stop: CancellationToken,
+    /// When the sampling began and ended, in Unix nanoseconds. 0 until then.
+    times: watch::Sender<(i64, i64)>,
+}
+
+/// Captures one container. The caller adds which capture, target and node the delivery is for.
+pub(super) async fn capture(
+    run: &Run<'_>,
+    asked: &Sampling,
+    ebpf: &Ebpf,
+    key: Key,
+    listed: &Listed,
+    plan: Plan,
+) -> Delivery {
+    let capture = Capture {
+        run,
+        asked,
+        ebpf,
+        key,
+        listed,
+        stop: CancellationToken::new(),
+        times: watch::Sender::default(),
+    };
+    let (outcome, fault) = capture.supervise(&plan).await;
+    capture.mark_ended();
+    let (started_unix_nanos, ended_unix_nanos) = *capture.times.borrow();
+    let mut delivery = Delivery { started_unix_nanos, ended_unix_nanos, ..Delivery::default() };
+    match fault {
+        // Nothing leaves the node of a pod that has opted out meanwhile.
+        Some(fault)
+            if [Cause::OptedOut, Cause::LeftOut].iter().any(|it| it.name() == fault.cause) =>
+        {
+            return Delivery { fault: Some(fault), ..delivery };
+        }
+        fault => delivery.fault = fault.or_else(|| run.terms.late.clone()),
+    }
+    let Outcome { mut profiles, mut notes, originals, .. } = outcome;
+    for (event, _, profile) in &mut profiles {
+        match profile.as_ref().map(|block| audit::check(block, event.name())) {
+            Ok(Ok(note)) => notes.extend(note),
+            Ok(Err(error)) => *profile = Err(error),
+            Err(_) => {}
+        }
+    }
+    let no_jvm = |&event: &Event| {
+        let why =
+            format!("{event} needs a JVM, and the container runs none (use cpu, offcpu or wall)");
+        (event, Engine::Auto, Err(why))
+    };
+    profiles.extend(plan.impossible.iter().map(no_jvm));
+    profiles.sort_by_key(|(event, ..)| asked.events.iter().position(|it| it == event));
+    let encoded = tokio::task::spawn_blocking(|| profiles.into_iter().map(encode).collect());
+    Delivery { profiles: encoded.await.unwrap_or_default(), notes, originals, ..delivery }
+}
+
+fn encode((event, engine, block): (Event, Engine, Result<Block, String>)) -> DeliveredProfile {
+    let (block, error) = match block.and_then(|it| it.encode().map_err(|e| e.to_string())) {
+        Ok(bytes) => (bytes, String::new()),
+        Err(error) => (Vec::new(), error),
+    };
+    let engine = if engine == Engine::Auto { "" } else { engine.name() };
+    DeliveredProfile { event: event.to_string(), engine: engine.into(), error, block: block.into() }
+}
+
+impl Capture<'_> {
+    /// Runs the engines, and gives the reason if they ended early.
+    async fn supervise(&self, plan: &Plan) -> (Outcome, Option<Fault>) {
+        let mut engines = pin!(async {
+            let ebpf = self.with_ebpf(&plan.ebpf, WITH_THE_OTHERS);
+            let (mut outcome, more) = tokio::join!(self.with_jvm(&plan.jvm), ebpf);
+            outcome.add(more);
+            outcome
+        });
+        let (mut interruption, mut clock) = (pin!(self.interruption()), pin!(self.clock()));
+        let (mut fault, mut over) = (None, false);
+        let outcome = loop {
+            tokio::select! {
+                outcome = &mut engines => break outcome,
+                found = &mut interruption, if fault.is_none() => {
+                    fault = Some(found);
+                    self.stop.cancel();
+                }
+                () = &mut clock, if !over => over = true,
+            }
+        };
+        if fault.is_none() && outcome.partial == Some(Partial::JvmGone) {
+            self.mark_ended();
+            fault = timeout(EXIT_LAG, interruption).await.ok();
+        }
+        // What happens to a container once its profiles are whole is no fault of theirs.
+        let fault = outcome.partial.map(|partial| {
+            fault.unwrap_or_else(|| match partial {
+                Partial::TooLarge => Cause::TooLarge.fault(partial.to_string()),
+                _ => Cause::CutShort.fault(partial.to_string()),
+            })
+        });
+        (outcome, fault)
+    }
+
+    /// Resolves when there is a reason to stop before the time is over.
+    async fn interruption(&self) -> Fault {
+        loop {
+            let (cause, what) = tokio::select! {
+                interrupted = self.run.interrupted() => interrupted,
+                () = sleep(LIFE_POLL) => {
+                    let listing = self.run.node.listing.borrow();
+                    match listing.iter().find(|it| it.cgroup == self.listed.cgroup) {
+                        Some(Listed { exclusion: Some(why), .. }) => return containers::refusal(*why),
+                        Some(listed) if containers::is_running(listed) => continue,
+                        _ => (Cause::ContainerGone, "the container stopped or its pod was deleted"),
+                    }
+                }
+            };
+            return cause.fault(match self.times.borrow().0 {
+                0 => format!("{what} before the sampling began"),
+                started => {
+                    let (spent, all) = ((now() - started) as f64 / 1e9, self.run.terms.duration);
+                    format!("{what} after {spent:.1} of {:.0} s", all.as_secs_f64())
+                }
+            });
+        }
+    }
+
+    /// Reports when the sampling is over.
+    async fn clock(&self) {
+        _ = self.times.subscribe().wait_for(|times| times.0 != 0).await;
+        _ = timeout(self.run.terms.duration, self.stop.cancelled()).await;
+        self.mark_ended();
+        self.report(State::Finishing);
+    }
+
+    fn mark_started(&self) {
+        if self.times.borrow().0 == 0 {
+            self.times.send_modify(|times| times.0 = now());
+            self.report(State::Sampling);
+        }
+    }
+
+    fn mark_ended(&self) {
+        if matches!(*self.times.borrow(), (1.., 0)) {
+            self.times.send_modify(|times| times.1 = now());
+        }
+    }
+
+    fn report(&self, state: State) {
+        self.run.report(self.key, state, self.times.borrow().0);
+    }
+
+    async fn with_ebpf(&self, events: &[Event], gather_time: Duration) -> Outcome {
+        let mut sampling = Vec::new();
+        for &event in events {
+            let started = || self.mark_started();
+            sampling.push(self.ebpf.sample(event, self.listed, gather_time, &self.stop, started));
+        }
+        let mut outcome = Outcome::default();
+        for (&event, taken) in events.iter().zip(join_all(sampling).await) {
+            if taken.as_ref().is_ok_and(|taken| !taken.whole) {
+                outcome.partial = Some(Partial::Stopped);
+            }
+            outcome.profiles.push((event, Engine::Ebpf, taken.map(|taken| taken.block)));
+        }
+        outcome
+    }
+
+    /// eBPF takes over, as soon as that is known, the events that no JVM engine can give.
+    async fn with_jvm(&self, events: &[Event]) -> Outcome {
+        let mut outcome = Outcome::default();
+        if events.is_empty() {
+            return outcome;
+        }
+        let engine = self.asked.engine;
+        let Terms { frequency, duration, .. } = self.run.terms;
+        let request = jvm::Request { events: events.to_vec(), engine, frequency, duration };
+        let (tell, told) = oneshot::channel::<Vec<(Event, String)>>();
+        let recording = async {
+            let mut tell = Some(tell);
+            let started = |started: Started| {
+                self.mark_started();
+                _ = tell.take().map(|tell| tell.send(started.missing));
+            };
+            let jvms = &self.run.node.jvms;
+            let recorded =
+                jvms.record(&self.listed.target, request, started, self.stop.clone()).await;
+            if let (Some(tell), Err(error)) = (tell, &recorded) {
+                _ = tell.send(events.iter().map(|&event| (event, error.to_string())).collect());
+            }
+            recorded
+        };
+        let standing_in = async {
+            let mut missing = told.await.unwrap_or_default();
+            missing.retain(|(event, _)| falls_back(*event, engine) && !self.stop.is_cancelled());
+            let events: Vec<_> = missing.iter().map(|(event, _)| *event).collect();
+            let mut outcome = self.with_ebpf(&events, WITH_OTHER_JVMS).await;
+            let note = |(event, why)| format!("eBPF recorded {event} in place of the JVM: {why}");
+            outcome.notes.extend(missing.into_iter().map(note));
+            outcome
+        };
+        let (recorded, stand_in) = tokio::join!(recording, standing_in);
+        match recorded {
+            Ok(jvm::Recorded { engine, profiles, notes, partial, original }) => {
+                outcome
+                    .profiles
+                    .extend(profiles.into_iter().map(|(event, it)| (event, engine, it)));
+                let file = |(extension, data): (&str, Vec<u8>)| DeliveredFile {
+                    extension: extension.into(),
+                    data: data.into(),
+                };
+                outcome.originals.extend(original.map(file));
+                (outcome.notes, outcome.partial) = (notes, partial);
+            }
+            Err(error) => {
+                outcome
+                    .profiles
+                    .extend(events.iter().map(|&it| (it, engine, Err(error.to_string()))));
+                outcome.partial = match error {
+                    jvm::Error::Gone => Some(Partial::JvmGone),
+                    _ => None,
+                };
+            }
+        }
+        outcome.profiles.retain(|(event, ..)| stand_in.profiles.iter().all(|it| it.0 != *event));
+        outcome.add(stand_in);
+        outcome
+    }
+}

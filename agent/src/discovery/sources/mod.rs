@@ -1,0 +1,4 @@
+//! The container runtimes that containers are found through.
+
+pub(super) mod containerd;
+pub(super) mod socket;

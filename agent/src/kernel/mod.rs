@@ -1,0 +1,24 @@
+//! What the agent has in the kernel: the eBPF programs, their maps, and the perf events that run them.
+
+pub(crate) mod changes;
+mod cpus;
+mod filter;
+mod phase;
+#[cfg(test)]
+mod portability;
+mod programs;
+mod streams;
+mod syscalls;
+
+use pilotlight_proto::capture::MAX_FREQUENCY;
+
+pub(crate) use self::changes::Change;
+pub(crate) use self::cpus::Cpus;
+pub(crate) use self::filter::Filter;
+pub(crate) use self::programs::{Kernel, ProcessMap, RuntimeMap, TableMap};
+pub(crate) use self::streams::{Attached, Hooks};
+pub(crate) use self::syscalls::Plain;
+
+pub(crate) fn period_nanos(frequency: u32) -> u64 {
+    1_000_000_000 / u64::from(frequency.clamp(1, MAX_FREQUENCY))
+}

@@ -1,0 +1,181 @@
+//! Loads the eBPF programs, and holds their maps.
+
+use std::os::fd::AsFd as _;
+use std::os::unix::fs::MetadataExt as _;
+
+use aya::maps::{
+    Array, HashMap, HashOfMaps, IterableMap as _, Map, MapData, MapError, ProgramArray, RingBuf,
+};
+use aya::programs::{PerfEvent, ProgramFd};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use pilotlight_agent_ebpf::maps::{
+    COUNT_STAGE, CountKey, FileId, GOROUTINE_STAGE, MAX_COUNTS, MAX_TARGETS, Mappings, ProcessKey,
+    RecentTicks, TargetKey, TargetState, Tick, UNWIND_STAGE,
+};
+use pilotlight_agent_ebpf::runtimes::{Runtime, Unwinder};
+
+use super::Hooks;
+use super::syscalls::{self, Plain};
+use crate::binary::files::MAX_FILES;
+use crate::sys::{Error, btf, privileges};
+
+pub(crate) type ProcessMap = HashMap<MapData, Plain<ProcessKey>, Plain<Mappings>>;
+pub(crate) type RuntimeMap = HashMap<MapData, Plain<ProcessKey>, Plain<Runtime>>;
+pub(crate) type TableMap = HashOfMaps<MapData, Plain<FileId>, Array<MapData, u64>>;
+pub(crate) type TargetMap = HashMap<MapData, Plain<TargetKey>, Plain<TargetState>>;
+pub(crate) type CountMap = HashMap<MapData, Plain<CountKey>, u64>;
+
+/// The loaded programs, with the maps through which samples come.
+pub(crate) struct Kernel {
+    pub(crate) program: ProgramFd,
+    pub(crate) records: RingBuf<MapData>,
+    pub(crate) log: Option<EbpfLogger<&'static dyn log::Log>>,
+    epoch: Array<MapData, u32>,
+    counts: [CountMap; 2],
+    ticks: Array<MapData, Plain<RecentTicks>>,
+    /// The kernel empties a program array when its last descriptor is closed.
+    stages: ProgramArray<MapData>,
+    /// Those that have been tried, and whether the kernel took them.
+    unwinders: foldhash::HashMap<Unwinder, bool>,
+}
+
+/// The maps through which the agent tells the programs what to sample and how to unwind it.
+pub(crate) struct Inputs {
+    pub(crate) targets: TargetMap,
+    pub(crate) processes: ProcessMap,
+    pub(crate) runtimes: RuntimeMap,
+    /// Two handles on one map, for two threads.
+    pub(crate) tables: [TableMap; 2],
+    pub(crate) hooks: Hooks,
+}
+
+impl Kernel {
+    /// Loads the programs, with maps for `ticks` samples on each CPU in an interval.
+    pub(crate) fn load(ticks: u64) -> Result<(Self, Inputs), Error> {
+        privileges::require_essential()?;
+        let layout = Plain(btf::running_kernel()?);
+        privileges::missing().iter().for_each(|need| tracing::warn!("{need}"));
+        let pid_namespace = std::fs::metadata("/proc/self/ns/pid")
+            .map_err(Error::system("read /proc/self/ns/pid"))?
+            .ino() as u32;
+        let slots = aya::util::nr_cpus()
+            .map_err(|(_, error)| Error::system("count the possible CPUs")(error))?;
+        let cpus = super::cpus::online()?.len() as u32;
+        let counts = (u64::from(cpus) * ticks).clamp(1024, MAX_COUNTS) as u32;
+        let logging = tracing::enabled!(target: "pilotlight_ebpf", tracing::Level::DEBUG);
+
+        let mut programs = EbpfLoader::new()
+            .btf(None)
+            .override_global("KERNEL_LAYOUT", &layout, true)
+            .override_global("PID_NAMESPACE", &pid_namespace, true)
+            .override_global("AYA_LOG_LEVEL", &if logging { u8::MAX } else { 0 }, true)
+            .map_max_entries("TARGETS", MAX_TARGETS)
+            .map_max_entries("COUNTS_EVEN", counts)
+            .map_max_entries("COUNTS_ODD", counts)
+            .map_max_entries("PROCESSES", (cpus * 256).clamp(2048, 8192))
+            .map_max_entries("RUNTIMES", (cpus * 128).clamp(1024, 8192))
+            .map_max_entries("TABLES", 2 * MAX_FILES as u32)
+            .map_max_entries("SCRATCH", slots as u32)
+            .map_max_entries("TICKS", slots as u32)
+            .map_max_entries("RECORDS", (cpus << 19).clamp(2 << 20, 32 << 20).next_power_of_two())
+            .load(pilotlight_agent_ebpf::object())
+            .map_err(Error::load)?;
+
+        let program = load_program(&mut programs, "sample")?;
+        let later = [
+            (UNWIND_STAGE, load_program(&mut programs, "unwind")?),
+            (GOROUTINE_STAGE, load_program(&mut programs, "goroutine")?),
+            (COUNT_STAGE, load_program(&mut programs, "count")?),
+        ];
+        let mut stages: ProgramArray<MapData> = take(&mut programs, "STAGES")?;
+        for (slot, stage) in later {
+            stages.set(slot, &stage, 0).map_err(Error::load)?;
+        }
+        let log = logging.then(|| EbpfLogger::init(&mut programs)).transpose();
+        let kernel = Self {
+            program,
+            records: take(&mut programs, "RECORDS")?,
+            log: log.map_err(Error::load)?,
+            epoch: take(&mut programs, "EPOCH")?,
+            counts: [take(&mut programs, "COUNTS_EVEN")?, take(&mut programs, "COUNTS_ODD")?],
+            ticks: take(&mut programs, "TICKS")?,
+            stages,
+            unwinders: Default::default(),
+        };
+        let targets: TargetMap = take(&mut programs, "TARGETS")?;
+        let inputs = Inputs {
+            targets: another_handle(&targets)?,
+            processes: take(&mut programs, "PROCESSES")?,
+            runtimes: take(&mut programs, "RUNTIMES")?,
+            tables: take_tables(&mut programs)?,
+            hooks: Hooks::new(programs, targets)?,
+        };
+        Ok((kernel, inputs))
+    }
+
+    /// Loads a runtime's stages when they are first needed, and says whether they can be used.
+    pub(crate) fn load_unwinder(&mut self, programs: &mut Ebpf, unwinder: Unwinder) -> bool {
+        *self.unwinders.entry(unwinder).or_insert_with(|| {
+            let loaded = unwinder.stages().iter().try_for_each(|&(slot, name)| {
+                self.stages.set(slot as u32, &load_program(programs, name)?, 0).map_err(Error::load)
+            });
+            loaded
+                .inspect_err(|error| {
+                    tracing::warn!("{unwinder:?} shows only native frames: {error}")
+                })
+                .is_ok()
+        })
+    }
+
+    /// Makes the samples from now on part of interval `epoch`.
+    pub(crate) fn begin_epoch(&mut self, epoch: u32) -> Result<(), Error> {
+        self.epoch.set(0, epoch, 0).map_err(Error::system("start a new interval"))
+    }
+
+    /// The last samples that were counted on each CPU, in no order.
+    pub(crate) fn recent_ticks(&self) -> impl Iterator<Item = Tick> {
+        self.ticks.iter().flatten().flat_map(|recent| recent.0.ticks)
+    }
+
+    /// Empties the counts of `epoch`, to which no program may still be adding.
+    pub(crate) fn drain_counts(&mut self, epoch: u32) -> Result<Vec<(CountKey, u64)>, Error> {
+        syscalls::drain(&self.counts[epoch as usize & 1]).map_err(Error::system("drain the counts"))
+    }
+}
+
+pub(crate) fn load_program(programs: &mut Ebpf, name: &str) -> Result<ProgramFd, Error> {
+    let program = programs.program_mut(name).ok_or_else(|| missing(name))?;
+    let program: &mut PerfEvent = program.try_into().map_err(Error::load)?;
+    program.load().map_err(Error::load)?;
+    program.fd().map_err(Error::load)?.try_clone().map_err(Error::load)
+}
+
+pub(crate) fn take<M: TryFrom<Map, Error = MapError>>(
+    programs: &mut Ebpf,
+    name: &str,
+) -> Result<M, Error> {
+    programs.take_map(name).ok_or_else(|| missing(name))?.try_into().map_err(Error::load)
+}
+
+pub(crate) fn another_handle(targets: &TargetMap) -> Result<TargetMap, Error> {
+    Map::HashMap(duplicate(targets.map())?).try_into().map_err(Error::load)
+}
+
+fn duplicate(map: &MapData) -> Result<MapData, Error> {
+    let fd = map.fd().as_fd().try_clone_to_owned().map_err(Error::load)?;
+    MapData::from_fd(fd).map_err(Error::load)
+}
+
+fn take_tables(programs: &mut Ebpf) -> Result<[TableMap; 2], Error> {
+    let Some(Map::HashOfMaps(map)) = programs.take_map("TABLES") else {
+        return Err(missing("TABLES"));
+    };
+    let twin = duplicate(&map)?;
+    let typed = |map: MapData| Map::HashOfMaps(map).try_into().map_err(Error::load);
+    Ok([typed(map)?, typed(twin)?])
+}
+
+pub(crate) fn missing(name: &str) -> Error {
+    Error::Load(format!("the object has no {name}"))
+}

@@ -1,0 +1,135 @@
+//! The system calls that aya does not wrap: perf events, links with a cookie, and batches.
+#![expect(unsafe_code, reason = "the agent's system-call edge")]
+
+use std::io;
+use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use aya::maps::{HashMap, IterableMap as _, MapData};
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
+
+/// Lets aya move any plain value in and out of maps.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plain<T>(pub(crate) T);
+
+// SAFETY: both traits promise a type with no padding for which any bits are valid.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// Opens a software event that covers every process on `cpu`.
+pub(super) fn open_event(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
+    attr.type_ = perf::PERF_TYPE_SOFTWARE;
+    attr.size = perf::PERF_ATTR_SIZE_VER5;
+    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: `attr` is valid and at least as large as its `size` says.
+    let fd = unsafe {
+        perf_event_open_sys::perf_event_open(&raw mut attr, -1, cpu.cast_signed(), -1, flags)
+    };
+    owned(fd.into())
+}
+
+/// Makes a clock's next tick come `period_nanos` from now, and each further one as long after.
+pub(super) fn restart_clock(clock: BorrowedFd<'_>, period_nanos: u64) -> io::Result<()> {
+    // SAFETY: `PERF_EVENT_IOC_PERIOD` reads one `u64` through its argument.
+    match unsafe { libc::ioctl(clock.as_raw_fd(), perf::PERIOD as _, &raw const period_nanos) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Runs `program` on every tick of `event`, with `cookie`, until the link is closed.
+pub(super) fn link(program: BorrowedFd<'_>, event: &OwnedFd, cookie: u64) -> io::Result<OwnedFd> {
+    const BPF_LINK_CREATE: libc::c_int = 28;
+    const BPF_PERF_EVENT: u32 = 41;
+    #[repr(C)]
+    struct Attr {
+        program: i32,
+        event: i32,
+        attach_type: u32,
+        flags: u32,
+        cookie: u64,
+    }
+    let (program, event) = (program.as_raw_fd(), event.as_raw_fd());
+    let attr = Attr { program, event, attach_type: BPF_PERF_EVENT, flags: 0, cookie };
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
+    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attr, size_of::<Attr>()) })
+}
+
+/// Empties a hash map in one call, where aya would take three for each entry.
+pub(super) fn drain<K: bytemuck::Pod, V: bytemuck::Pod + aya::Pod>(
+    map: &HashMap<MapData, Plain<K>, V>,
+) -> io::Result<Vec<(K, V)>> {
+    const BPF_MAP_LOOKUP_AND_DELETE_BATCH: libc::c_int = 25;
+    #[repr(C)]
+    struct Attr {
+        from: u64,
+        next: u64,
+        keys: u64,
+        values: u64,
+        count: u32,
+        map: i32,
+    }
+    let room = map.map().info().map_err(io::Error::other)?.max_entries();
+    let mut keys: Vec<K> = vec![K::zeroed(); room as usize];
+    let (mut values, mut next): (Vec<V>, u32) = (vec![V::zeroed(); room as usize], 0);
+    let mut attr = Attr {
+        from: 0,
+        next: &raw mut next as u64,
+        keys: keys.as_mut_ptr() as u64,
+        values: values.as_mut_ptr() as u64,
+        count: room,
+        map: map.map().fd().as_fd().as_raw_fd(),
+    };
+    let command = BPF_MAP_LOOKUP_AND_DELETE_BATCH;
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and each buffer has `room` items
+    // of the size that aya has checked.
+    let failed = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of::<Attr>()) };
+    match io::Error::last_os_error() {
+        // `ENOENT` says that the end of the map was reached.
+        error if failed != 0 && error.raw_os_error() != Some(libc::ENOENT) => Err(error),
+        _ => Ok(keys.into_iter().zip(values).take(attr.count as usize).collect()),
+    }
+}
+
+fn owned(fd: libc::c_long) -> io::Result<OwnedFd> {
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the kernel has just given us this descriptor.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// The buffer into which the kernel writes a perf event's records.
+#[derive(Debug)]
+pub(super) struct PerfBuffer(MmapRaw);
+
+impl PerfBuffer {
+    /// `bytes` is a power of two, and at least a page.
+    pub(super) fn map(event: &OwnedFd, bytes: usize) -> io::Result<Self> {
+        MmapOptions::new().len(rustix::param::page_size() + bytes).map_raw(event).map(Self)
+    }
+
+    /// Appends all whole records to `out`, and frees their room.
+    pub(super) fn drain_into(&mut self, out: &mut Vec<u8>) {
+        let control = self.0.as_mut_ptr().cast::<perf_event_mmap_page>();
+        // SAFETY: the first page is the control page, and both sides use these fields atomically.
+        let (head, tail) = unsafe {
+            let head = AtomicU64::from_ptr(&raw mut (*control).data_head);
+            (head, AtomicU64::from_ptr(&raw mut (*control).data_tail))
+        };
+        let page = rustix::param::page_size();
+        let size = self.0.len() - page;
+        let (mut from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        while from < to {
+            let start = from as usize % size;
+            let len = ((to - from) as usize).min(size - start);
+            // SAFETY: the range is mapped, and the kernel leaves it alone until the tail moves.
+            out.extend(unsafe {
+                std::slice::from_raw_parts(self.0.as_ptr().add(page + start), len)
+            });
+            from += len as u64;
+        }
+        tail.store(to, Ordering::Release);
+    }
+}

@@ -1,0 +1,85 @@
+//! The main loop of a [reader process](crate::binary::reader): it answers requests on its standard input until that is closed.
+
+use std::collections::hash_map::Entry;
+use std::fs::File;
+use std::io::{self, Write as _};
+use std::os::fd::{AsFd as _, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use foldhash::HashMap;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use crate::binary::elf::{self, Elf};
+use crate::binary::names::FileSymbols;
+use crate::binary::reader::protocol::{self, Answer, Names, Request};
+use crate::binary::table;
+use crate::runtimes::Binary;
+use crate::sys::{keep_heap_small, trim_heap};
+
+/// Runs as a reader for the agent that started this process with a [`Launcher`](crate::Launcher).
+pub fn serve_reader() -> io::Result<()> {
+    confine()?;
+    keep_heap_small();
+    let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut open: HashMap<u32, FileSymbols> = HashMap::default();
+    loop {
+        let (request, fds) = match protocol::receive(&socket) {
+            Err(closed) if closed.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+            received => received?,
+        };
+        let mut fds = fds.into_iter();
+        let mut next_fd = || fds.next().ok_or("a descriptor is missing".to_owned());
+        match request {
+            Request::Table => {
+                let built = next_fd().and_then(build_table);
+                let answer =
+                    built.as_ref().map(|(words, runtime)| (size_of_val(&**words), runtime));
+                protocol::send(&socket, &answer, &[])?;
+                socket.write_all(bytemuck::cast_slice(&built.unwrap_or_default().0))?;
+                trim_heap();
+            }
+            Request::Names { file, path, has_root, detail, offsets } => {
+                let held: u64 = open.values().map(FileSymbols::dwarf_bytes).sum();
+                let dwarf_bytes = detail.file_bytes.min(detail.total_bytes.saturating_sub(held));
+                let symbols = match open.entry(file) {
+                    Entry::Occupied(known) => Ok(known.into_mut()),
+                    Entry::Vacant(place) => next_fd().and_then(|file| {
+                        let root = has_root.then(&mut next_fd).transpose()?;
+                        let downloaded = next_fd().ok().map(File::from);
+                        let place_in_root = root.as_ref().map(|root| (root, Path::new(&path)));
+                        let symbols =
+                            FileSymbols::open(file.into(), place_in_root, downloaded, dwarf_bytes);
+                        Ok(place.insert(symbols.map_err(|error| error.to_string())?))
+                    }),
+                };
+                let names: Answer<Names> =
+                    symbols.and_then(|it| it.names(&offsets).map_err(|error| error.to_string()));
+                protocol::send(&socket, &names, &[])?;
+            }
+            Request::Forget(file) => drop(open.remove(&file)),
+        }
+    }
+}
+
+fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Option<Binary>)> {
+    let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
+    let elf = Elf::parse(&bytes).map_err(|error| error.to_string())?;
+    Ok((
+        table::build(&elf, Binary::keeps_frame_pointers).ok_or("its table would be too large")?,
+        Binary::of(&elf),
+    ))
+}
+
+/// Keeps only the right to read files, and makes this the first process to go if memory runs out.
+fn confine() -> io::Result<()> {
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    rustix::thread::set_name(c"pilotlight")?;
+    rustix::thread::set_no_new_privs(true)?;
+    let held = rustix::thread::capabilities(None)?.effective;
+    let read = [CapabilitySet::DAC_READ_SEARCH, CapabilitySet::DAC_OVERRIDE];
+    let kept = read.into_iter().find(|it| held.contains(*it)).unwrap_or(CapabilitySet::empty());
+    let sets =
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    Ok(rustix::thread::set_capabilities(None, sets)?)
+}

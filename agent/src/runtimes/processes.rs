@@ -1,0 +1,338 @@
+//! The processes that have a runtime or a JIT, on the sampler's thread: what the kernel is told of
+//! each, and which of its frames have been asked about.
+
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Instant;
+
+use foldhash::{HashMap, HashSet};
+use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
+use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
+use pilotlight_agent_ebpf::runtimes::Unwinder;
+use pilotlight_agent_ebpf::unwind::End;
+
+use super::worker::{self, FrameKey, Job, ProcessCache};
+use super::{Binary, Refusal};
+use crate::binary::files::{GRACE, OpenFiles};
+use crate::kernel::{Plain, RuntimeMap};
+use crate::metrics::Metrics;
+use crate::stack::{Call, Record, Slot, SlotWriter, Unnamed};
+use crate::sys::{Mailbox, monotonic_nanos};
+use crate::target::CgroupId;
+
+const MAX_PROCESSES: usize = 8192;
+/// Distinct frames, over all processes. Each takes about 150 bytes.
+const MAX_SLOTS: usize = 1 << 18;
+/// How many intervals a frame is kept unused, while less than half of that room is taken.
+const IDLE_INTERVALS: u8 = 12;
+/// Functions and perf maps, over all processes.
+const MAX_KNOWN_BYTES: usize = 32 << 20;
+const SECOND_NANOS: u64 = 1_000_000_000;
+/// A process is likely to exit while it is younger, and then its names can no longer be read.
+const YOUNG_NANOS: u64 = 3 * SECOND_NANOS;
+
+pub(crate) struct Runtimes {
+    all: HashMap<ProcessKey, TrackedProcess>,
+    /// Those that have something for a worker, now or later.
+    waiting: HashSet<ProcessKey>,
+    /// A cgroup has one job at a time, so one that stalls holds up no other.
+    busy: HashSet<CgroupId>,
+    /// Started when they are first needed.
+    workers: Option<SyncSender<Box<Job>>>,
+    map: RuntimeMap,
+    slots: usize,
+    known_bytes: usize,
+    young_until_nanos: u64,
+    mailbox: Mailbox<Box<Job>>,
+    metrics: Metrics,
+}
+
+#[derive(Default)]
+struct TrackedProcess {
+    cgroup: u64,
+    thread: u32,
+    binary: Option<(Arc<Binary>, Mapping)>,
+    /// `None` until a worker has tried.
+    attachment: Option<Result<(), Refusal>>,
+    attach_nanos: u64,
+    perf_map_nanos: u64,
+    /// Since when its perf map has been open without it.
+    orphaned_since: Option<Instant>,
+    /// Empty while a worker has it.
+    cache: ProcessCache,
+    known_bytes: usize,
+    /// Each with the intervals that have ended since it was used.
+    slots: HashMap<FrameKey, (Slot, u8)>,
+    unnamed: Vec<(FrameKey, SlotWriter)>,
+    asleep: Vec<Record>,
+    was_sampled: bool,
+    has_ended: bool,
+}
+
+impl TrackedProcess {
+    fn wants_attaching(&self) -> bool {
+        let is_open = matches!(self.attachment, None | Some(Err(Refusal::NotYet)));
+        is_open && self.binary.is_some() && !self.has_ended
+    }
+
+    /// Why a frame that is the runtime's would have no name.
+    fn lack(&self) -> Unnamed {
+        match self.attachment {
+            Some(Err(Refusal::Unsupported)) => Unnamed::UnsupportedRuntime,
+            _ => Unnamed::UnreadableRuntime,
+        }
+    }
+}
+
+impl Runtimes {
+    pub(crate) fn new(map: RuntimeMap, mailbox: Mailbox<Box<Job>>, metrics: Metrics) -> Self {
+        Self {
+            all: HashMap::default(),
+            waiting: HashSet::default(),
+            busy: HashSet::default(),
+            workers: None,
+            map,
+            slots: 0,
+            known_bytes: 0,
+            young_until_nanos: 0,
+            mailbox,
+            metrics,
+        }
+    }
+
+    /// Whether some frame is yet to be read.
+    pub(crate) fn is_waiting(&self) -> bool {
+        !self.busy.is_empty()
+    }
+
+    /// Whether no process has a runtime or a JIT.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Whether new stacks should be read without delay.
+    pub(crate) fn is_in_a_hurry(&self) -> bool {
+        monotonic_nanos() < self.young_until_nanos
+    }
+
+    /// Notes that the process of a sample maps a runtime.
+    pub(crate) fn notice(
+        &mut self,
+        sample: &Header,
+        binary: &Arc<Binary>,
+        mapping: Mapping,
+        has_ended: bool,
+    ) {
+        let Some(process) = follow(&mut self.all, sample) else { return };
+        if process.binary.as_ref().is_none_or(|(_, it)| it.file != mapping.file)
+            || process.has_ended && !has_ended
+        {
+            (process.binary, process.thread) = (Some((Arc::clone(binary), mapping)), sample.thread);
+            (process.attachment, process.attach_nanos, process.has_ended) = (None, 0, has_ended);
+            self.waiting.insert(sample.process);
+            let young_until = sample.process.start_nanos.saturating_add(YOUNG_NANOS);
+            self.young_until_nanos = self.young_until_nanos.max(young_until);
+        }
+    }
+
+    /// What is known of it stays until the next sweep, for the stacks that are on their way.
+    pub(crate) fn end(&mut self, key: ProcessKey) {
+        if let Some(process) = self.all.get_mut(&key) {
+            process.has_ended = true;
+            _ = self.map.remove(&Plain(key));
+        }
+    }
+
+    /// Gives each frame that is a runtime's or a JIT's a slot for its name. The stack of a thread
+    /// that was found asleep may be kept, to come back from [`Self::take`].
+    pub(crate) fn resolve(&mut self, mut record: Record) -> Option<Record> {
+        let key = record.header.process;
+        if !self.all.contains_key(&key) && !record.frames.iter().any(|it| frame_key(it).is_some()) {
+            return Some(record);
+        }
+        let Some(process) = follow(&mut self.all, &record.header) else { return Some(record) };
+        process.was_sampled = true;
+        let lack = process.lack();
+        if let Some((binary, mapping)) = &process.binary {
+            if record.thread_pointer.is_some() && binary.language().keeps_frames_apart() {
+                process.asleep.push(record);
+                self.waiting.insert(key);
+                return None;
+            }
+            binary.language().interleave(mapping.file, &mut record, lack);
+            if binary.has_unwinder()
+                && lack != Unnamed::UnsupportedRuntime
+                && came_too_early(&record)
+            {
+                record.end = End::NotReady;
+            }
+        }
+        let is_attached = process.binary.is_none() || process.attachment == Some(Ok(()));
+        let may_have_map = process.perf_map_nanos <= monotonic_nanos();
+        for call in &mut record.frames {
+            let Some(frame_key) = frame_key(call) else { continue };
+            let (lack, is_worth_asking) = match frame_key {
+                FrameKey::Reference(_) => (lack, true),
+                FrameKey::Address(_) => {
+                    (if is_attached { Unnamed::Jit } else { lack }, may_have_map)
+                }
+            };
+            *call = match process.slots.get_mut(&frame_key) {
+                Some((slot, idle)) => {
+                    *idle = 0;
+                    Call::Late(slot.clone())
+                }
+                None if is_worth_asking && self.slots < MAX_SLOTS => {
+                    let (slot, writer) = Slot::new(lack);
+                    process.slots.insert(frame_key, (slot.clone(), 0));
+                    process.unnamed.push((frame_key, writer));
+                    self.slots += 1;
+                    self.waiting.insert(key);
+                    Call::Late(slot)
+                }
+                None => Call::Opaque(RawFrame(0), lack),
+            };
+        }
+        Some(record)
+    }
+
+    /// Hands the workers what is due.
+    pub(crate) fn dispatch(&mut self) {
+        if self.workers.is_none() && !self.waiting.is_empty() {
+            self.workers = worker::start(self.mailbox.clone())
+                .inspect_err(|error| tracing::warn!("{error}"))
+                .ok();
+        }
+        let (Some(workers), now) = (&self.workers, monotonic_nanos()) else { return };
+        self.waiting.retain(|key| {
+            let Some(process) = self.all.get_mut(key) else { return false };
+            let attaches = process.wants_attaching() && process.attach_nanos <= now;
+            if !attaches && process.unnamed.is_empty() && process.asleep.is_empty() {
+                return process.wants_attaching();
+            }
+            if self.busy.insert(CgroupId(process.cgroup)) {
+                _ = workers.try_send(Box::new(Job {
+                    process: *key,
+                    thread: process.thread,
+                    cgroup: CgroupId(process.cgroup),
+                    cache: std::mem::take(&mut process.cache),
+                    attach_to: process.binary.clone().filter(|_| attaches),
+                    unnamed: std::mem::take(&mut process.unnamed),
+                    asleep: std::mem::take(&mut process.asleep),
+                    attachment: None,
+                    images: Vec::new(),
+                    lacks_perf_map: false,
+                }));
+            }
+            true
+        });
+    }
+
+    /// Takes a job back, and returns the stacks that it held. `load` makes an unwinder ready.
+    pub(crate) fn take(
+        &mut self,
+        mut job: Job,
+        load: impl FnOnce(Unwinder) -> bool,
+    ) -> Vec<Record> {
+        self.busy.remove(&job.cgroup);
+        job.asleep.iter_mut().for_each(|record| record.thread_pointer = None);
+        let Some(process) = self.all.get_mut(&job.process) else { return job.asleep };
+        // What was missing is looked for less often as the process gets older.
+        let now = monotonic_nanos();
+        let again = now + (now.saturating_sub(job.process.start_nanos) / 4).min(10 * SECOND_NANOS);
+        if let Some(attachment) = job.attachment.filter(|_| !process.has_ended) {
+            process.attach_nanos = again;
+            process.attachment = Some(attachment.and_then(|(unwinder, settings)| {
+                load(unwinder).then_some(()).ok_or(Refusal::Unsupported)?;
+                self.map.insert(Plain(job.process), Plain(settings), 0).map_err(|_| Refusal::NotYet)
+            }));
+        }
+        self.known_bytes -= process.known_bytes;
+        let is_over = self.known_bytes + job.cache.bytes() > MAX_KNOWN_BYTES;
+        if is_over {
+            job.cache.shrink();
+        }
+        if is_over || job.lacks_perf_map {
+            process.perf_map_nanos = again;
+        }
+        (process.known_bytes, process.cache) = (job.cache.bytes(), job.cache);
+        self.known_bytes += process.known_bytes;
+        job.asleep
+    }
+
+    /// Closes the perf maps of processes that have gone, once their last stacks have had time to come.
+    pub(crate) fn close_perf_maps(
+        &mut self,
+        is_running: impl Fn(ProcessKey) -> bool,
+        files: &OpenFiles,
+    ) {
+        for (&key, process) in self.all.iter_mut().filter(|(_, it)| it.cache.has_perf_map()) {
+            if is_running(key) {
+                process.orphaned_since = None;
+                continue;
+            }
+            let orphaned_for = process.orphaned_since.get_or_insert_with(Instant::now).elapsed();
+            let grace = if process.unnamed.is_empty() { GRACE } else { 2 * GRACE };
+            if orphaned_for >= grace {
+                files.discard(process.cache.take_perf_map());
+            }
+        }
+    }
+
+    /// Ends an interval. A perf map may since have given an address to other code, and what could
+    /// not be read gets another try.
+    pub(crate) fn sweep(&mut self) {
+        let most_idle = if self.slots < MAX_SLOTS / 2 { IDLE_INTERVALS } else { 1 };
+        self.all.retain(|_, process| {
+            process.slots.retain(|frame_key, (slot, idle)| {
+                *idle += 1;
+                *idle <= most_idle
+                    && matches!(frame_key, FrameKey::Reference(_))
+                    && !slot.has_failed()
+            });
+            process.slots.shrink_to(2 * process.slots.len());
+            let is_alive =
+                !process.has_ended && (process.binary.is_some() || process.known_bytes > 0);
+            let is_running = std::mem::take(&mut process.was_sampled) && !process.has_ended;
+            is_running || is_alive || !process.asleep.is_empty()
+        });
+        self.slots = self.all.values().map(|process| process.slots.len()).sum();
+        self.known_bytes = self.all.values().map(|process| process.known_bytes).sum();
+        let attached = self.all.values().filter(|process| process.attachment == Some(Ok(())));
+        self.metrics.runtimes.set(attached.count() as i64);
+        self.metrics.runtime_name_bytes.set(self.known_bytes as i64);
+    }
+}
+
+fn follow<'a>(
+    all: &'a mut HashMap<ProcessKey, TrackedProcess>,
+    sample: &Header,
+) -> Option<&'a mut TrackedProcess> {
+    if all.len() >= MAX_PROCESSES {
+        return all.get_mut(&sample.process);
+    }
+    let (cgroup, thread) = (sample.key.target.cgroup, sample.process.pid);
+    Some(all.entry(sample.process).or_insert_with(|| TrackedProcess {
+        cgroup,
+        thread,
+        ..TrackedProcess::default()
+    }))
+}
+
+/// Whether a stack is cut in generated code that no runtime's unwinder was there to walk.
+fn came_too_early(record: &Record) -> bool {
+    matches!(record.end, End::NoRule | End::BadStack | End::UnknownCode)
+        && matches!(record.frames.last().and_then(frame_key), Some(FrameKey::Address(_)))
+        && !record.frames.iter().any(|call| matches!(call, Call::Reference(_)))
+}
+
+fn frame_key(call: &Call) -> Option<FrameKey> {
+    match call {
+        Call::Reference(reference) => Some(FrameKey::Reference(*reference)),
+        Call::Native(frame) => match frame.location() {
+            Location::Anonymous { address } => Some(FrameKey::Address(address)),
+            Location::File { .. } | Location::Kernel { .. } => None,
+        },
+        Call::IfNamed(_) | Call::Opaque(..) | Call::Late(_) => None,
+    }
+}

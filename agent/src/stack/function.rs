@@ -1,0 +1,62 @@
+//! The names of a language runtime's frames.
+
+use std::sync::Arc;
+
+use pilotlight_profile::{Frame, FrameKind};
+
+use crate::binary::names::bounded;
+
+/// A function of a language runtime, as it was read from a process.
+#[derive(Debug, Default)]
+pub(crate) struct Function {
+    pub(crate) kind: FrameKind,
+    pub(crate) name: String,
+    pub(crate) file: String,
+    pub(crate) start_line: u32,
+    /// What its runtime finds lines in.
+    pub(crate) line_table: Box<[u8]>,
+    /// A JavaScript function's lines are those of its script.
+    pub(crate) script: Option<Arc<Function>>,
+}
+
+impl Function {
+    pub(crate) fn new(kind: FrameKind, name: &str, file: &str) -> Self {
+        Self { kind, name: bounded(name), file: bounded(file), ..Self::default() }
+    }
+}
+
+/// A position in a [`Function`].
+#[derive(Clone, Debug)]
+pub(crate) struct Line {
+    pub(crate) function: Arc<Function>,
+    /// 0 if it is not known.
+    pub(crate) number: u32,
+    /// Whether the running instruction is only near this function's.
+    pub(crate) is_approximate: bool,
+}
+
+impl Line {
+    pub(crate) fn new(function: Arc<Function>, number: u32) -> Self {
+        Self { function, number, is_approximate: false }
+    }
+
+    pub(crate) fn frame(&self, inlined: bool) -> Frame<'_> {
+        let Function { kind, ref name, ref file, start_line, .. } = *self.function;
+        Frame {
+            function: name,
+            module: if self.is_approximate { Frame::APPROXIMATE } else { "" },
+            file,
+            kind,
+            line: self.number,
+            start_line,
+            inlined,
+            ..Frame::default()
+        }
+    }
+}
+
+impl From<Arc<Function>> for Line {
+    fn from(function: Arc<Function>) -> Self {
+        Self::new(function, 0)
+    }
+}

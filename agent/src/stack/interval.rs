@@ -1,0 +1,72 @@
+//! All that was sampled in one stretch of time, before and after it has names.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use pilotlight_profile::{Block, ProfileType};
+use tokio::sync::oneshot;
+
+use super::tally::{Offsets, Tally};
+use crate::binary::files::{CodeFile, Due};
+use crate::target::{CgroupId, Target};
+
+/// Which part of its threads' time a profile is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sampled {
+    Cpu,
+    /// Asleep, blocked or waiting for a CPU.
+    OffCpu,
+    /// Both.
+    Wall,
+}
+
+impl Sampled {
+    pub fn profile_type(self) -> ProfileType {
+        ProfileType::named(match self {
+            Self::Cpu => "cpu",
+            Self::OffCpu => "offcpu",
+            Self::Wall => "wall",
+        })
+    }
+}
+
+/// An interval, or all of a capture, before it has names.
+#[derive(Debug)]
+pub(crate) struct Interval {
+    pub(crate) sampled: Sampled,
+    pub(crate) period_nanos: u64,
+    /// Where a capture goes once it is named.
+    pub(crate) reply: Option<oneshot::Sender<Named>>,
+    pub(crate) start: Timestamp,
+    pub(crate) end: Timestamp,
+    pub(crate) tally: Tally,
+    pub(crate) usage: BTreeMap<CgroupId, Usage>,
+    /// The files that its frames are in.
+    pub(crate) files: Vec<Arc<CodeFile>>,
+}
+
+/// Files that no process maps any more, with what has been sampled in them and has no name yet.
+#[derive(Debug)]
+pub(crate) struct Release {
+    pub(crate) files: Vec<Due>,
+    pub(crate) sampled: Vec<Offsets>,
+}
+
+/// What is known of a target in one interval, apart from its stacks.
+#[derive(Debug)]
+pub(crate) struct Usage {
+    pub(crate) target: Arc<Target>,
+    /// `None` if the cgroup is gone, or the target is not a cgroup.
+    pub(crate) accounted_nanos: Option<u64>,
+    pub(crate) ring_full: u64,
+    pub(crate) waits_lost: u64,
+}
+
+/// An interval with names.
+#[derive(Debug)]
+pub(crate) struct Named {
+    pub(crate) block: Block,
+    /// The target of each of the block's slices.
+    pub(crate) cgroups: Vec<CgroupId>,
+}

@@ -1,0 +1,69 @@
+//! Parses the records that the eBPF programs send.
+
+use bytemuck::Contiguous as _;
+use pilotlight_agent_ebpf::record::{Header, RawFrame};
+use pilotlight_agent_ebpf::runtimes::Reference;
+use pilotlight_agent_ebpf::unwind::End;
+
+use super::{Slot, Unnamed};
+
+/// One frame of a record. The kernel sends the first two kinds, and `runtimes` makes the others.
+#[derive(Debug)]
+pub(crate) enum Call {
+    Native(RawFrame),
+    Reference(Reference),
+    /// Of a runtime's own code, which is left out unless it has a name.
+    IfNamed(RawFrame),
+    /// It stands for functions whose names cannot be had.
+    Opaque(RawFrame, Unnamed),
+    Late(Slot),
+}
+
+/// A stack as the kernel sent it.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) header: Header,
+    /// From the leaf up.
+    pub(crate) frames: Vec<Call>,
+    pub(crate) end: End,
+    /// The two ends of the stack, while `end` is [`End::Pending`].
+    pub(crate) copy: Box<[u64]>,
+    /// Of a thread that was found asleep.
+    pub(crate) thread_pointer: Option<u64>,
+}
+
+impl Record {
+    pub(crate) fn stream(&self) -> u32 {
+        self.header.key.target.stream as u32
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let (header, words) = bytes.split_at_checked(size_of::<Header>())?;
+        let header: Header = bytemuck::pod_read_unaligned(header);
+        let words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
+        let (mut words, copy) = words.split_at_checked(header.frames.into())?;
+        let (mut frames, mut thread_pointer) = (Vec::with_capacity(words.len()), None);
+        while let Some(&word) = words.split_off_first() {
+            let address = word & !Reference::TAG_MASK;
+            match word & Reference::TAG_MASK {
+                Reference::TAG => {
+                    let (&position, &check) = (words.split_off_first()?, words.split_off_first()?);
+                    frames.push(Call::Reference(Reference { address, position, check }));
+                }
+                Reference::THREAD_TAG => thread_pointer = Some(address),
+                _ => frames.push(Call::Native(RawFrame(word))),
+            }
+        }
+        let end = End::from_integer(header.end)?;
+        Some(Self { header, frames, end, copy: copy.into(), thread_pointer })
+    }
+
+    /// Parses records that have no copy, and lie end to end.
+    pub(crate) fn parse_run(mut bytes: &[u8]) -> Vec<Self> {
+        let next = || {
+            let header: Header = bytemuck::pod_read_unaligned(bytes.get(..size_of::<Header>())?);
+            Self::parse(bytes.split_off(..size_of::<Header>() + 8 * usize::from(header.frames))?)
+        };
+        std::iter::from_fn(next).collect()
+    }
+}

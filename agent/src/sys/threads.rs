@@ -1,0 +1,34 @@
+//! Starts the agent's threads.
+
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use pilotlight_agent_ebpf::maps::MAX_TARGETS;
+
+use super::Error;
+
+/// The threads for each kind of job that a container can stall.
+const WORKERS: usize = 4;
+
+/// Starts a named thread, which ends when its channel is closed.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+    thread.map(drop).map_err(Error::system("start a thread"))
+}
+
+/// Starts threads that share a queue of jobs, which has room for one job of every cgroup.
+pub(crate) fn start_workers<J: Send + 'static>(
+    name: &str,
+    work: impl Fn(J) + Send + Sync + 'static,
+) -> Result<SyncSender<J>, Error> {
+    let (sender, queue) = mpsc::sync_channel::<J>(2 * MAX_TARGETS as usize);
+    let queue = Arc::new(Mutex::new(queue));
+    let work = Arc::new(work);
+    for _ in 0..WORKERS {
+        let queue = Arc::clone(&queue);
+        let work = Arc::clone(&work);
+        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        spawn(name, move || std::iter::from_fn(next).for_each(&*work))?;
+    }
+    Ok(sender)
+}

@@ -1,0 +1,105 @@
+//! The flags of the commands that talk to a collector.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use pilotlight_client::cluster::Role;
+use pilotlight_client::connection::{Collector, Connection};
+use pilotlight_profile::limits::MAX_INFLATED_BYTES;
+use pilotlight_proto::v1::query_service_client::QueryServiceClient;
+
+use super::cluster::{self, ClusterFlags};
+
+const DEFAULT_URL: &str = "http://127.0.0.1:4040";
+
+/// Where the collector is, and what to show it.
+#[derive(Debug, Args)]
+pub(crate) struct ConnectionFlags {
+    /// The collector to talk to [default: http://127.0.0.1:4040; under kubectl, the cluster's]
+    #[arg(long, env = "PILOTLIGHT_COLLECTOR", value_name = "URL")]
+    collector: Option<Collector>,
+    /// A file whose first token is shown to the collector
+    #[arg(long, env = "PILOTLIGHT_TOKEN_FILE", value_name = "FILE", hide_env_values = true)]
+    token_file: Option<PathBuf>,
+    /// The PEM certificate of the CA to trust for https [default: the system's]
+    #[arg(long, env = "PILOTLIGHT_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl ConnectionFlags {
+    pub(crate) fn by_url(&self) -> Collector {
+        let default = || DEFAULT_URL.parse().expect("the default is a URL");
+        self.add_files(self.collector.clone().unwrap_or_else(default))
+    }
+
+    fn add_files(&self, collector: Collector) -> Collector {
+        let collector = self.token_file.iter().cloned().fold(collector, Collector::with_token_file);
+        self.tls_ca.iter().cloned().fold(collector, Collector::with_ca_file)
+    }
+}
+
+/// For a person, who may also reach the collector through Kubernetes.
+#[derive(Debug, Args)]
+pub(crate) struct UserFlags {
+    #[command(flatten)]
+    flags: ConnectionFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl UserFlags {
+    pub(crate) async fn collector(&self) -> Result<Collector> {
+        self.collector_for(Role::Read).await
+    }
+
+    /// `role` picks the token, where that comes from the cluster's Secret.
+    pub(crate) async fn collector_for(&self, role: Role) -> Result<Collector> {
+        let Self { flags, cluster } = self;
+        if let Some(url) = flags.collector.as_ref().filter(|_| cluster.is_given()) {
+            bail!(
+                "both {url} and a cluster are named (leave out --collector and \
+                 PILOTLIGHT_COLLECTOR, or --collector-namespace, --kubeconfig and --context)"
+            );
+        }
+        if !self.goes_through_kubernetes() {
+            return Ok(flags.by_url());
+        }
+        let cluster = cluster.find().await?;
+        let mut collector = flags.add_files(cluster.collector()?);
+        if flags.token_file.is_none() {
+            collector = cluster.add_token(collector, role).await?;
+        }
+        if flags.tls_ca.is_none() {
+            collector = cluster.add_ca(collector).await?;
+        }
+        Ok(collector)
+    }
+
+    /// Whether the collector is reached with a kubeconfig, and not by its URL.
+    pub(crate) fn goes_through_kubernetes(&self) -> bool {
+        self.flags.collector.is_none() && (self.cluster.is_given() || cluster::is_kubectl_plugin())
+    }
+
+    /// The Kubernetes API itself.
+    pub(crate) async fn kubernetes(&self) -> Result<kube::Client> {
+        self.cluster.client().await
+    }
+
+    /// The command that serves the page of the same cluster's collector.
+    pub(crate) fn ui_command(&self) -> String {
+        format!("{} ui{}", cluster::program(), self.cluster.spelled())
+    }
+
+    /// Connects, makes one call, and words any failure.
+    pub(crate) async fn ask<T>(
+        &self,
+        call: impl AsyncFnOnce(QueryServiceClient<Connection>) -> tonic::Result<tonic::Response<T>>,
+    ) -> Result<T> {
+        let collector = self.collector().await?;
+        let client = QueryServiceClient::new(collector.connect().await?)
+            .max_decoding_message_size(2 * MAX_INFLATED_BYTES);
+        let response = call(client).await.map_err(|status| anyhow!(collector.explain(&status)));
+        Ok(response?.into_inner())
+    }
+}

@@ -1,0 +1,119 @@
+//! The flags of the commands that run a collector.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use pilotlight_collector::{Bounds, Collector, Config, MaxSize, TlsFiles, Webhook};
+use rustix::fs::Mode;
+
+use super::store::StoreFlags;
+use super::values::{address, positive_duration, size};
+
+/// For commands that run a collector.
+#[derive(Debug, clap::Args)]
+pub(crate) struct CollectorFlags {
+    /// Where to serve the web page, HTTP and gRPC
+    #[arg(long, env = "PILOTLIGHT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:4040", value_parser = address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    store: StoreFlags,
+    /// How long to keep profiles. The store remembers it [default: as last given, or else 30d]
+    #[arg(long, env = "PILOTLIGHT_RETENTION", value_name = "DURATION", value_parser = retention)]
+    retention: Option<Duration>,
+    /// How long to keep captures. The store remembers it [default: as last given, or else
+    /// --retention]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_RETENTION", value_name = "DURATION", value_parser = retention)]
+    capture_retention: Option<Duration>,
+    /// The size past which the oldest profiles make room; auto follows the volume, and leaves a
+    /// bucket unbounded. The store remembers it [default: as last given, or else auto]
+    #[arg(long, env = "PILOTLIGHT_MAX_SIZE", value_name = "SIZE", value_parser = max_size)]
+    max_size: Option<MaxSize>,
+    /// A directory with files named agent, push, read and capture, each with a token a line
+    #[arg(long, env = "PILOTLIGHT_TOKEN_DIR", value_name = "DIR")]
+    token_dir: Option<PathBuf>,
+    /// With no tokens, allow listening beyond loopback, and let every local user into `up`
+    #[arg(long, env = "PILOTLIGHT_INSECURE", value_parser = BoolishValueParser::new())]
+    insecure: bool,
+    /// Host names to answer HTTP for, beside localhost and IP addresses, with commas between them
+    /// [default: none for plain HTTP on loopback, else any]
+    #[arg(long, env = "PILOTLIGHT_ALLOW_HOST", value_name = "NAMES", value_delimiter = ',', value_parser = host_name)]
+    allow_host: Vec<String>,
+    /// Serve TLS with this PEM certificate, followed by its chain
+    #[arg(long, env = "PILOTLIGHT_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, env = "PILOTLIGHT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Post each rollout's regression to this URL, as JSON
+    #[arg(long, env = "PILOTLIGHT_REGRESSION_WEBHOOK", value_name = "URL", hide_env_values = true)]
+    regression_webhook: Option<String>,
+    /// Where people open the web page, for the links in those posts
+    #[arg(long, env = "PILOTLIGHT_WEB_URL", value_name = "URL")]
+    web_url: Option<String>,
+}
+
+impl CollectorFlags {
+    /// Whether neither flag says who gets in. A collector then listens only on loopback.
+    #[cfg(feature = "agent")]
+    pub(crate) fn leaves_access_unsaid(&self) -> bool {
+        self.token_dir.is_none() && !self.insecure
+    }
+
+    /// The collector, and where it keeps its objects.
+    pub(crate) async fn bind(self) -> Result<(Collector, PathBuf)> {
+        let webhook = self.regression_webhook.filter(|url| !url.trim().is_empty());
+        let webhook = webhook.map(|url| Webhook::new(&url, self.web_url.as_deref())).transpose()?;
+        let (data_dir, backends) = self.store.resolve()?;
+        let place = backends.object_store().map_or_else(|| data_dir.clone(), Into::into);
+        let tls = self.tls_cert.zip(self.tls_key);
+        let config = Config {
+            listen: self.listen,
+            data_dir,
+            backends,
+            webhook,
+            bounds: Bounds {
+                retention: self.retention,
+                capture_retention: self.capture_retention,
+                max_size: self.max_size,
+            },
+            token_dir: self.token_dir,
+            insecure: self.insecure,
+            allowed_hosts: self.allow_host,
+            tls: tls.map(|(certificate, key)| TlsFiles { certificate, key }),
+        };
+        // The object store's client takes no mode for the files that it makes.
+        rustix::process::umask(Mode::RWXG | Mode::RWXO);
+        Ok((Collector::bind(config).await?, place))
+    }
+}
+
+fn host_name(text: &str) -> Result<String, String> {
+    let name = text.trim().trim_end_matches('.').to_ascii_lowercase();
+    let fits = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    let name = Some(name).filter(|name| !name.is_empty() && name.chars().all(fits));
+    name.ok_or_else(|| "write a name with no scheme or port, like profiles.example.com".into())
+}
+
+/// Too short a time deletes data, so one that may be meant as days or months is refused.
+fn retention(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("give it a unit, like {text}d for days"));
+    }
+    if text.strip_suffix('M').is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return Err(
+            "M may mean months or minutes (write days, like 180d, or 6m for minutes)".into()
+        );
+    }
+    positive_duration(text)
+}
+
+fn max_size(text: &str) -> Result<MaxSize, String> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(MaxSize::Auto);
+    }
+    size(text).map(MaxSize::Bytes).map_err(|advice| format!("{advice}, or auto"))
+}

@@ -1,0 +1,61 @@
+//! The connection to the Kubernetes API, and its failures in words.
+
+use std::error::Error as _;
+use std::iter;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use kube::client::UpgradeConnectionError;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("{0} (ask the cluster's administrator for that right)")]
+    Forbidden(String),
+    #[error("{0} (try again)")]
+    NotFound(String),
+    #[error(
+        "cannot use the Kubernetes API: {0} (check --context, and that `kubectl get pods` works)"
+    )]
+    Other(String),
+}
+
+/// Connects with a kubeconfig and its context, or else the default ones.
+pub async fn client(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Client> {
+    // It fails only if there is one already.
+    crate::connection::use_ring();
+    let remedy = "check --kubeconfig and --context, or pass the collector's URL as --collector";
+    let unusable = |cause: String| {
+        // After its first line, a YAML error quotes the file, which holds credentials.
+        let cause = cause.lines().next().unwrap_or_default();
+        anyhow!("cannot use the kubeconfig: {cause} ({remedy})")
+    };
+    let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let file = file.map_err(|error| unusable(error.to_string()))?;
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let config = Config::from_custom_kubeconfig(file, &options).await;
+    Client::try_from(config.map_err(|error| unusable(error.to_string()))?)
+        .map_err(|error| unusable(error.to_string()))
+}
+
+pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let silent = |_| Error::Other(format!("it gave no answer in {} s", TIMEOUT.as_secs()));
+    tokio::time::timeout(TIMEOUT, request).await.map_err(silent)?.map_err(|error| match error {
+        kube::Error::Api(status) if status.code == 403 => Error::Forbidden(status.message),
+        kube::Error::Api(status) if status.code == 404 => Error::NotFound(status.message),
+        kube::Error::Api(status) => Error::Other(status.message),
+        kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status))
+            if status == 403 =>
+        {
+            Error::Forbidden("a port-forward takes `get` and `create` on pods/portforward".into())
+        }
+        error => {
+            let root = iter::successors(error.source(), |&cause| cause.source()).last();
+            Error::Other(root.map_or_else(|| error.to_string(), ToString::to_string))
+        }
+    })
+}

@@ -1,0 +1,149 @@
+//! Reaches a collector in Kubernetes with the user's kubeconfig.
+
+mod api;
+mod forward;
+pub mod proxies;
+mod service;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::{Secret, Service};
+use kube::{Api, Client, ResourceExt};
+
+pub use self::api::client;
+use crate::Note;
+use crate::connection::Collector;
+use crate::credentials::{FormatError, Token};
+
+const TOKEN_SECRET: &str = "pilotlight.dev/token-secret";
+const TLS_SECRET: &str = "pilotlight.dev/tls-secret";
+const TLS_SERVER_NAME: &str = "pilotlight.dev/tls-server-name";
+/// Holds the chart's own CAs, as PEM.
+pub const CA_ANNOTATION: &str = "pilotlight.dev/ca";
+
+/// What a command's token has to allow.
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Read,
+    Capture,
+    Push,
+}
+
+/// Whether it could be a Kubernetes object's name, and so is safe in a URL's path.
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
+/// A cluster, and the collector's Service in it.
+#[expect(missing_debug_implementations, reason = "kube's client has none")]
+pub struct Cluster {
+    client: Client,
+    service: Service,
+    note: Note,
+}
+
+/// What came of looking for the Secret that an annotation of the Service names.
+enum Lookup {
+    Found(Box<Secret>),
+    NotNamed,
+    /// Which Secret it is, and why it was not read.
+    OutOfReach(String),
+}
+
+impl Cluster {
+    pub async fn find(client: Client, namespace: Option<&str>, note: Note) -> Result<Self> {
+        let service = service::find(&client, namespace).await?;
+        Ok(Self { client, service, note })
+    }
+
+    /// Each of its connections is a port-forward.
+    pub fn collector(&self) -> Result<Collector> {
+        let url = match self.annotation(TLS_SERVER_NAME)? {
+            Some(name) => format!("https://{name}"),
+            None => "http://localhost".into(),
+        };
+        let tunnel = forward::tunnel(self.client.clone(), self.service.clone());
+        Ok(url.parse::<Collector>()?.through(tunnel))
+    }
+
+    /// Adds the least token that has the role, if the user may see it.
+    pub async fn add_token(&self, collector: Collector, role: Role) -> Result<Collector> {
+        let secret = match self.secret(TOKEN_SECRET).await? {
+            Lookup::Found(secret) => secret,
+            Lookup::NotNamed => return Ok(collector),
+            Lookup::OutOfReach(place) => {
+                (self.note)(&format!("the token is in {place}"));
+                return Ok(collector);
+            }
+        };
+        let name = secret.name_any();
+        let keys: &[_] = match role {
+            Role::Read => &["read", "capture"],
+            Role::Push => &["push"],
+            Role::Capture => &["capture"],
+        };
+        for key in keys {
+            match Token::first_in(value(&secret, key)) {
+                Ok(token) => return Ok(collector.with_token(token)),
+                Err(FormatError::NoToken) => {}
+                Err(error) => bail!("cannot use `{key}` in the Secret {name}: {error}"),
+            }
+        }
+        (self.note)(&format!("the Secret {name} has no token under `{}`", keys.join("` or `")));
+        Ok(collector)
+    }
+
+    /// Adds the CA, if the user may see it. A certificate from a public CA comes with none.
+    pub async fn add_ca(&self, collector: Collector) -> Result<Collector> {
+        let published = self.service.annotations().get(CA_ANNOTATION);
+        let secret = match (self.secret(TLS_SECRET).await?, published) {
+            (Lookup::Found(secret), _) => secret,
+            (Lookup::NotNamed, _) => return Ok(collector),
+            (Lookup::OutOfReach(_), Some(ca)) => {
+                return collector.with_ca(ca.as_bytes()).with_context(|| {
+                    let service = service::name(&self.service);
+                    format!("cannot use {CA_ANNOTATION} of the Service {service}")
+                });
+            }
+            (Lookup::OutOfReach(place), None) => {
+                (self.note)(&format!("the CA is in {place}"));
+                return Ok(collector);
+            }
+        };
+        match value(&secret, "ca.crt") {
+            [] => Ok(collector),
+            ca => collector
+                .with_ca(ca)
+                .with_context(|| format!("cannot use ca.crt in the Secret {}", secret.name_any())),
+        }
+    }
+
+    async fn secret(&self, annotation: &str) -> Result<Lookup> {
+        let Some(name) = self.annotation(annotation)? else { return Ok(Lookup::NotNamed) };
+        let namespace = self.service.namespace().unwrap_or_default();
+        let secrets = Api::<Secret>::namespaced(self.client.clone(), &namespace);
+        let cause = match api::call(secrets.get(name)).await {
+            Ok(secret) => return Ok(Lookup::Found(Box::new(secret))),
+            Err(api::Error::Forbidden(_)) => "you may not read",
+            Err(api::Error::NotFound(_)) => "does not exist",
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Lookup::OutOfReach(format!("the Secret {namespace}/{name}, which {cause}")))
+    }
+
+    fn annotation(&self, key: &str) -> Result<Option<&str>> {
+        match self.service.annotations().get(key).map(|value| value.trim()) {
+            None | Some("") => Ok(None),
+            Some(value) if is_name(value) => Ok(Some(value)),
+            Some(value) => bail!(
+                "{key} of the Service {} is {value:?} (set it to a plain name)",
+                service::name(&self.service)
+            ),
+        }
+    }
+}
+
+/// Empty if the Secret lacks the key.
+pub fn value<'a>(secret: &'a Secret, key: &str) -> &'a [u8] {
+    secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[], |value| &value.0)
+}

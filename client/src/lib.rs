@@ -1,0 +1,12 @@
+//! All that talks to a collector, a cluster or a Go program from afar. It builds without Linux.
+
+pub mod annotations;
+pub mod capture;
+pub mod cluster;
+pub mod connection;
+pub mod credentials;
+pub mod go;
+pub mod import;
+
+/// Tells the user something that is no error.
+pub type Note = fn(&str);

@@ -1,0 +1,5 @@
+//! The gRPC services that people call. Those of agents are in `ingest` and `captures`.
+
+mod captures;
+mod query;
+mod rollouts;

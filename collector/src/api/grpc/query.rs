@@ -1,0 +1,60 @@
+//! Queries over gRPC, which is how the command line asks.
+
+use pilotlight_proto::v1::query_service_server::QueryService;
+use pilotlight_proto::v1::{
+    ListTargetsRequest, ListTargetsResponse, MergeProfileRequest, MergeProfileResponse,
+};
+use tonic::{Code, Request, Response, Status};
+
+use crate::memory;
+use crate::query::{Querier, QueryError, Selection};
+
+#[tonic::async_trait]
+impl QueryService for Querier {
+    async fn merge_profile(
+        &self,
+        request: Request<MergeProfileRequest>,
+    ) -> Result<Response<MergeProfileResponse>, Status> {
+        let MergeProfileRequest { query, from, to, without_sample_labels } = request.into_inner();
+        let selection = Selection::parse(&query, &from, &to)?;
+        let merged = match without_sample_labels {
+            true => self.merge(&selection).await?,
+            false => self.merge_with_labels(&selection).await?,
+        };
+        let empty = self.explain(&selection, &merged).await?;
+        let response = merged.render(|profile, warnings| {
+            memory::keep(profile.writing_bytes())?;
+            let reading = Some(profile.reading().to_message());
+            match profile.into_block().encode() {
+                Ok(block) => Ok(MergeProfileResponse { block: block.into(), warnings, reading }),
+                Err(error) => Err(QueryError::TooLarge(error.to_string())),
+            }
+        });
+        let mut response = response.await?;
+        response.warnings.extend(empty.map(|empty| empty.message));
+        Ok(Response::new(response))
+    }
+
+    async fn list_targets(
+        &self,
+        _: Request<ListTargetsRequest>,
+    ) -> Result<Response<ListTargetsResponse>, Status> {
+        Ok(Response::new(ListTargetsResponse { agents: self.agents().await? }))
+    }
+}
+
+impl From<QueryError> for Status {
+    fn from(error: QueryError) -> Self {
+        let code = match error {
+            QueryError::Selector(_) | QueryError::Time(_) | QueryError::Unfit(_) => {
+                Code::InvalidArgument
+            }
+            QueryError::TooLarge(_) | QueryError::OverBudget(_) => Code::ResourceExhausted,
+            QueryError::Damaged(_) => Code::DataLoss,
+            QueryError::Busy(_) => Code::Unavailable,
+            QueryError::Store(ref cause) if cause.is_outage() => Code::Unavailable,
+            QueryError::Store(_) | QueryError::Crashed(_) => Code::Internal,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,55 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use prometheus_client::encoding::text::{encode, encode_registry};
+use prometheus_client::registry::Registry;
+
+use crate::access::{Gate, Need, Role};
+use crate::jobs::Health;
+use crate::protocol::HttpError;
+use crate::query::Querier;
+
+type Verdict = Result<&'static str, HttpError>;
+
+pub(crate) async fn health(Extension(jobs): Extension<Health>) -> Verdict {
+    jobs.check().map(|()| "ok\n").map_err(unavailable)
+}
+
+/// A collector whose disk is full is still ready, since it answers queries.
+pub(crate) async fn readiness(
+    State(querier): State<Querier>,
+    Extension(jobs): Extension<Health>,
+) -> Verdict {
+    jobs.check().map_err(unavailable)?;
+    querier.ping().await.map(|()| "ok\n").map_err(unavailable)
+}
+
+fn unavailable(cause: String) -> HttpError {
+    HttpError(StatusCode::SERVICE_UNAVAILABLE, cause)
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Registries {
+    pub(crate) for_all: Arc<Registry>,
+    pub(crate) for_readers: Arc<Registry>,
+    pub(crate) gate: Gate,
+}
+
+pub(crate) async fn metrics(State(from): State<Registries>, request: Parts) -> impl IntoResponse {
+    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    let mut text = String::new();
+    let encoded = match from.gate.identify(&request, Need::Role(Role::Read)) {
+        Ok(_) => encode_registry(&mut text, &from.for_readers),
+        Err(_) => Ok(()),
+    };
+    match encoded.and_then(|()| encode(&mut text, &from.for_all)) {
+        Ok(()) => Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text)),
+        Err(error) => Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    }
+}

@@ -1,0 +1,80 @@
+//! The captures that begin on a node: by one of its rules, or with an OOM kill.
+
+use jiff::Timestamp;
+use pilotlight_proto::capture::OOM_KILL;
+use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::rule_service_server::RuleService;
+use pilotlight_proto::v1::{
+    Capture, CaptureRef, CaptureTarget, Container, Delivery, StartCaptureRequest,
+    StartGoCaptureRequest,
+};
+use tonic::{Response, Result, Status};
+
+use super::request::{Request, profile_types};
+use super::{Captures, GRACE, choose};
+use crate::listener::peer_of;
+use crate::store::{CaptureId, nanos};
+
+#[tonic::async_trait]
+impl RuleService for Captures {
+    async fn start_rule_capture(
+        &self,
+        request: tonic::Request<StartGoCaptureRequest>,
+    ) -> Result<Response<CaptureRef>> {
+        let (peer, asked) = (peer_of(&request), request.into_inner());
+        let request = match asked.port.is_empty() {
+            true => Request::check(asked.capture.unwrap_or_default()),
+            false => Request::check_go(asked),
+        };
+        let request = request.map_err(Status::invalid_argument)?;
+        let StartCaptureRequest { nodes, container, requested_by, .. } = &request.fields;
+        if nodes.len() != 1 || container.is_empty() || !requested_by.starts_with("rule ") {
+            let message = "a rule's capture names its rule, one node and one container";
+            return Err(Status::invalid_argument(message));
+        }
+        let Capture { id, .. } =
+            self.begin(CaptureId::new(Timestamp::now()), request, peer).await?;
+        Ok(Response::new(CaptureRef { id }))
+    }
+}
+
+impl Captures {
+    /// Lists the capture that a delivery is for, unless it is listed, or cannot be.
+    pub(super) async fn note_kill(
+        &self,
+        id: CaptureId,
+        container: &Container,
+        delivery: &Delivery,
+    ) -> Result<()> {
+        let asked = Request::check(StartCaptureRequest {
+            namespace: container.namespace.clone(),
+            pods: Vec::from_iter(Some(container.pod.clone()).filter(|pod| !pod.is_empty())),
+            container: container.name.clone(),
+            nodes: vec![delivery.node.clone()],
+            requested_by: OOM_KILL.into(),
+            reason: "the last profiles before the container ran out of memory".into(),
+            ..StartCaptureRequest::default()
+        });
+        let (Ok(Request { mut fields, .. }), None) = (asked, self.store.catalog.capture(id).await?)
+        else {
+            return Ok(());
+        };
+        let events = delivery.profiles.iter().map(|profile| profile.event.clone());
+        fields.events = events.filter(|event| !profile_types(event).is_empty()).take(2).collect();
+        let (now, killed) = (Timestamp::now(), delivery.ended_unix_nanos);
+        let duration_nanos = killed.saturating_sub(delivery.started_unix_nanos).max(0) as u64;
+        fields.duration = format!("{}s", duration_nanos.div_ceil(1_000_000_000));
+        let target = choose::target(0, (&delivery.node, container));
+        let capture = Capture {
+            request: Some(fields),
+            duration_nanos,
+            created_unix_nanos: killed.min(nanos(now)),
+            deadline_unix_nanos: nanos(now + GRACE),
+            targets: vec![CaptureTarget { state: State::Finishing.into(), ..target }],
+            ..Capture::default()
+        };
+        self.store.catalog.add_capture(id, capture, i64::MAX).await?;
+        self.metrics.captures.inc();
+        Ok(())
+    }
+}

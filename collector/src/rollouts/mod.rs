@@ -1,0 +1,160 @@
+//! Judges each rollout without being asked. `docs/regressions.md` has the method.
+//!
+//! `find` watches the catalog's series. The `pod_runs` of their pods show the changes of `images`, which
+//! `reconcile` lists as rollouts. `compare` judges each again and again as its data grows. The
+//! verdicts go to `gauges` and to the `webhook`.
+
+mod compare;
+mod find;
+mod gauges;
+mod images;
+mod pod_runs;
+mod reconcile;
+mod webhook;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pilotlight_profile::time::TimeRange;
+use pilotlight_proto::v1::ListRolloutsResponse;
+use pilotlight_report::diff::Verdict;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::find::Finder;
+pub(crate) use self::find::latest_activity;
+pub(crate) use self::gauges::Gauges;
+pub(crate) use self::images::image_changes;
+use self::webhook::Event;
+pub use self::webhook::{Webhook, WebhookError};
+use crate::metrics::Metrics;
+use crate::query::{Querier, QueryError};
+use crate::store::{RolloutRow, Store, nanos};
+
+const SECOND: i64 = 1_000_000_000;
+const MINUTE: i64 = 60 * SECOND;
+const HOUR: i64 = 60 * MINUTE;
+
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+const MIN_PAUSE: Duration = Duration::from_millis(200);
+/// How long a list waits for the rollouts that are due.
+const MAX_CATCH_UP: Duration = Duration::from_secs(5);
+/// A collector that has not judged a rollout by then is taken to have stopped.
+const CLAIMED_FOR: i64 = 5 * MINUTE;
+/// An older rollout is no news.
+const ANNOUNCED_FOR: i64 = 2 * HOUR;
+const MAX_LISTED: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Insights {
+    store: Arc<Store>,
+    pub(crate) querier: Querier,
+    pub(crate) gauges: Gauges,
+    metrics: Metrics,
+    wanted: Arc<Notify>,
+    /// When the last finished pass began.
+    passed: watch::Sender<Instant>,
+}
+
+impl Insights {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        querier: Querier,
+        gauges: Gauges,
+        metrics: Metrics,
+    ) -> Self {
+        let (wanted, passed) = (Arc::default(), watch::Sender::new(Instant::now()));
+        Self { store, querier, gauges, metrics, wanted, passed }
+    }
+
+    pub(crate) async fn list(
+        &self,
+        from: &str,
+        to: &str,
+    ) -> Result<ListRolloutsResponse, QueryError> {
+        let from = if from.trim().is_empty() { "7d" } else { from };
+        let range = TimeRange::parse(from, to, Timestamp::now())?;
+        let (asked, mut passed) = (Instant::now(), self.passed.subscribe());
+        self.wanted.notify_one();
+        _ = timeout(MAX_CATCH_UP, passed.wait_for(|&began| began >= asked)).await;
+        let range = nanos(range.from)..nanos(range.to);
+        let rollouts = self.store.catalog.rollouts(range, MAX_LISTED).await?;
+        let more = format!("only the latest {MAX_LISTED} rollouts are listed (shorten the range)");
+        let warnings = Vec::from_iter((rollouts.len() == MAX_LISTED).then_some(more));
+        Ok(ListRolloutsResponse { rollouts, warnings })
+    }
+
+    /// Runs for as long as it is polled.
+    pub(crate) async fn follow(&self, webhook: Option<&Webhook>) {
+        let (mut finder, mut failing) = (Finder::default(), false);
+        loop {
+            let began = Instant::now();
+            let passed = self.pass(&mut finder, webhook).await;
+            if let (Err(error), false) = (&passed, failing) {
+                tracing::warn!("cannot judge rollouts: {error}");
+            }
+            failing = passed.is_err();
+            self.passed.send_replace(began);
+            sleep(MIN_PAUSE).await;
+            _ = timeout(MAX_PAUSE, self.wanted.notified()).await;
+        }
+    }
+
+    async fn pass(&self, finder: &mut Finder, webhook: Option<&Webhook>) -> Result<(), QueryError> {
+        let (catalog, began) = (&self.store.catalog, Timestamp::now());
+        let horizon = began.checked_sub(self.store.retention().age).unwrap_or(Timestamp::MIN);
+        let horizon = nanos(horizon.max(Timestamp::UNIX_EPOCH));
+        // What is listed is judged even while some workload's data cannot be read.
+        let looked = finder.look(&self.store, &self.querier, horizon).await;
+        // With a backlog, a pass still ends in time for the next to find what is new.
+        while Timestamp::now() < began + MAX_PAUSE {
+            let now = nanos(Timestamp::now());
+            let Some(mut row) = catalog.claim_rollout(now, now + CLAIMED_FOR).await? else { break };
+            match compare::judge(&self.querier, &row, now).await {
+                Ok(rollout) => row.rollout = rollout,
+                Err(error) => {
+                    catalog.save_rollout(&row, now + MINUTE).await?;
+                    return Err(error);
+                }
+            }
+            let next = compare::next_look(&row, now);
+            row.rollout.settled = next.is_none();
+            let retry = self.announce(webhook, &mut row, now).await;
+            catalog
+                .save_rollout(&row, next.into_iter().chain(retry).min().unwrap_or(i64::MAX))
+                .await?;
+        }
+        let day = nanos(began) - 24 * HOUR..i64::MAX;
+        self.gauges.show(&catalog.rollouts(day, MAX_LISTED).await?);
+        looked
+    }
+
+    /// Posts a regression, or its withdrawal. Gives the time at which to try again, if the webhook
+    /// did not take it.
+    async fn announce(
+        &self,
+        webhook: Option<&Webhook>,
+        row: &mut RolloutRow,
+        now: i64,
+    ) -> Option<i64> {
+        let verdict = row.rollout.judgement.as_ref().and_then(Verdict::of);
+        let is_regression = verdict == Some(Verdict::Regression);
+        // Late data may refute a regression long after it was posted.
+        let (event, since) = match (is_regression, row.is_announced) {
+            (true, false) => (Event::Regression, row.began),
+            (false, true) => (Event::Withdrawal, row.began.max(row.found)),
+            _ => return None,
+        };
+        if now > since + ANNOUNCED_FOR {
+            return None;
+        }
+        let Err(cause) = webhook?.post(event, &row.rollout).await else {
+            row.is_announced = is_regression;
+            return None;
+        };
+        tracing::warn!("--regression-webhook did not take a post, so it is tried again: {cause}");
+        self.metrics.webhook_failures.inc();
+        Some(now + MINUTE)
+    }
+}

@@ -1,0 +1,100 @@
+//! Posts each regression, and each withdrawal of one, to a URL, as JSON.
+
+use std::fmt;
+use std::time::Duration;
+
+use pilotlight_profile::text::printable;
+use pilotlight_proto::v1::Rollout;
+use pilotlight_report::diff::{describe, image_names};
+use reqwest::redirect::Policy;
+use serde::Serialize;
+use url::Url;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where regressions are announced. Its URL is taken for a secret, and never shown.
+#[derive(Clone)]
+pub struct Webhook {
+    url: Url,
+    web_url: Option<Url>,
+    client: reqwest::Client,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WebhookError {
+    #[error("{0} is not an HTTP URL (write it like https://example.com/path)")]
+    Url(&'static str),
+    #[error("cannot set up --regression-webhook: {0} (install the system's CA certificates)")]
+    Client(String),
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Event {
+    Regression,
+    /// More data has refuted a regression that was posted.
+    Withdrawal,
+}
+
+#[derive(Serialize)]
+struct Message<'a> {
+    /// Slack and its like show this, and pass over the rest.
+    text: String,
+    event: Event,
+    url: Option<String>,
+    #[serde(flatten)]
+    rollout: &'a Rollout,
+}
+
+impl Webhook {
+    /// `web_url` is where the message's readers reach the web page.
+    pub fn new(url: &str, web_url: Option<&str>) -> Result<Self, WebhookError> {
+        let parse = |flag, text: &str| {
+            let url = Url::parse(text.trim()).ok();
+            url.filter(|it| ["http", "https"].contains(&it.scheme())).ok_or(WebhookError::Url(flag))
+        };
+        let url = parse("--regression-webhook", url)?;
+        let web_url = web_url.map(|text| parse("--web-url", text)).transpose()?;
+        pilotlight_client::connection::use_ring();
+        let client = reqwest::Client::builder()
+            .user_agent(concat!("pilotlight/", env!("CARGO_PKG_VERSION")))
+            .timeout(TIMEOUT)
+            .redirect(Policy::none())
+            .build();
+        Ok(Self { url, web_url, client: client.map_err(|it| WebhookError::Client(cause_of(it)))? })
+    }
+
+    pub(super) async fn post(&self, event: Event, rollout: &Rollout) -> Result<(), String> {
+        let Rollout { namespace, workload, judgement, link, .. } = rollout;
+        let url = self.web_url.as_ref().and_then(|it| it.join(link).ok()).map(String::from);
+        let what = judgement.as_ref().map(|it| format!("{} {}", it.r#type, describe(it)));
+        let what = what.unwrap_or_default();
+        let [_, image] = image_names(rollout);
+        let back = if rollout.rolled_back_at.is_empty() { "" } else { " and rolled it back" };
+        let withdrawn = match event {
+            Event::Regression => "",
+            Event::Withdrawal => "the regression is withdrawn, as more data shows ",
+        };
+        let text = format!("{namespace}/{workload} rolled out {image}{back}: {withdrawn}{what}");
+        // With these three, a name could make a link or call a whole channel.
+        let text = printable(&text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let text = url.iter().fold(text, |text, url| format!("{text}\n{url}"));
+        let request =
+            self.client.post(self.url.clone()).json(&Message { text, event, url, rollout });
+        match request.send().await.map_err(cause_of)?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(format!("it answered {status}")),
+        }
+    }
+}
+
+fn cause_of(error: reqwest::Error) -> String {
+    let error: &dyn std::error::Error = &error.without_url();
+    std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
+}
+
+impl fmt::Debug for Webhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Webhook").finish_non_exhaustive()
+    }
+}

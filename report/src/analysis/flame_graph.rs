@@ -1,0 +1,216 @@
+//! A call tree in columns, pruned to a size that a browser can draw.
+
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+use pilotlight_profile::{FrameKind, Profile};
+use serde::Serialize;
+
+use super::bars::Bar;
+use super::path::Hash;
+use super::{Analysis, StackFilter, Viewport};
+use crate::function::{Function, Functions};
+
+/// Stands for the children that were pruned.
+const OTHER: &str = "[other]";
+
+/// The `frames` and `nodes` of the HTTP API's flame graph.
+#[derive(Debug, Serialize)]
+pub struct FlameGraph {
+    frames: Vec<FunctionView>,
+    nodes: Columns,
+}
+
+/// One bar of a [`FlameGraph`].
+#[derive(Clone, Copy, Debug)]
+pub struct FlameNode<'a> {
+    /// From 0, where there can be several.
+    pub depth: usize,
+    /// Its function's label.
+    pub name: &'a str,
+    pub total: u128,
+    /// Without its children.
+    pub own: u128,
+    /// The same in the base, or 0.
+    pub base_own: u128,
+}
+
+#[derive(Debug, Serialize)]
+struct FunctionView {
+    name: String,
+    label: String,
+    hash: Hash,
+    kind: FrameKind,
+    module: String,
+    file: String,
+}
+
+/// In pre-order, siblings by name.
+#[derive(Debug, Default, Serialize)]
+struct Columns {
+    depth: Vec<usize>,
+    frame: Vec<usize>,
+    total: Vec<u128>,
+    #[serde(rename = "self")]
+    own: Vec<u128>,
+    #[serde(skip_serializing_if = "all_unknown")]
+    line: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base_total: Option<Vec<u128>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base_self: Option<Vec<u128>>,
+}
+
+fn all_unknown(lines: &[u32]) -> bool {
+    lines.iter().all(|&line| line == 0)
+}
+
+impl FlameGraph {
+    /// Keeps the widest nodes, at most `max_nodes` (and at least one) with the `[other]` nodes
+    /// that take the place of the rest.
+    pub fn new(profile: &Profile, max_nodes: usize) -> Self {
+        Analysis::new(profile, None, &StackFilter::default()).flame_graph(&Viewport::new(max_nodes))
+    }
+
+    /// In pre-order, siblings by name.
+    pub fn nodes(&self) -> impl Iterator<Item = FlameNode<'_>> {
+        let Columns { depth, frame, total, own, base_self, .. } = &self.nodes;
+        (0..depth.len()).map(|node| FlameNode {
+            depth: depth[node],
+            name: &self.frames[frame[node]].label,
+            total: total[node],
+            own: own[node],
+            base_own: base_self.as_ref().map_or(0, |column| column[node]),
+        })
+    }
+
+    pub(crate) fn from_bars(bars: &[Bar], all: &Functions<'_>, has_base: bool) -> Self {
+        let mut functions = IndexSet::<Option<u32>, RandomState>::default();
+        let function_of: Vec<_> =
+            bars.iter().map(|bar| functions.insert_full(bar.function).0).collect();
+        let other = Function::placeholder(OTHER);
+        let frames: Vec<_> =
+            functions.iter().map(|it| it.map_or(&other, |it| all.get(it))).collect();
+        let order = pre_order(bars, |bar| frames[function_of[bar]].label());
+        let ordered = || order.iter().map(|&(index, _)| &bars[index]);
+        let mut used = IndexSet::<usize, RandomState>::default();
+        let nodes = Columns {
+            depth: order.iter().map(|&(_, depth)| depth).collect(),
+            frame: order.iter().map(|&(bar, _)| used.insert_full(function_of[bar]).0).collect(),
+            total: ordered().map(|bar| bar.total.new).collect(),
+            own: ordered().map(|bar| bar.own.new).collect(),
+            line: ordered().map(|bar| bar.line).collect(),
+            base_total: has_base.then(|| ordered().map(|bar| bar.total.base).collect()),
+            base_self: has_base.then(|| ordered().map(|bar| bar.own.base).collect()),
+        };
+        let frames = used.into_iter().map(|index| frames[index]).map(|function| FunctionView {
+            name: function.name.to_string(),
+            label: function.label().to_owned(),
+            hash: Hash::of(function),
+            kind: function.frame.kind,
+            module: function.frame.module.to_owned(),
+            file: function.frame.file.to_owned(),
+        });
+        Self { frames: frames.collect(), nodes }
+    }
+}
+
+/// The index and depth of each bar but the root.
+fn pre_order<'a>(bars: &[Bar], label_of: impl Fn(usize) -> &'a str) -> Vec<(usize, usize)> {
+    let mut by_parent: Vec<(u32, usize)> =
+        bars.iter().map(|bar| bar.parent).zip(0..).skip(1).collect();
+    by_parent.sort_unstable();
+    let mut children = vec![&[][..]; bars.len()];
+    for siblings in by_parent.chunk_by_mut(|a, b| a.0 == b.0) {
+        siblings.sort_unstable_by_key(|&(_, index)| label_of(index));
+        let parent = siblings[0].0 as usize;
+        children[parent] = &*siblings;
+    }
+    let below =
+        |index: usize, depth: usize| children[index].iter().rev().map(move |it| (it.1, depth));
+    let (mut order, mut pending) = (Vec::with_capacity(bars.len()), Vec::from_iter(below(0, 0)));
+    while let Some((index, depth)) = pending.pop() {
+        order.push((index, depth));
+        pending.extend(below(index, depth + 1));
+    }
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use pilotlight_profile::examples::{any_block, profile, seeded, slice};
+    use pilotlight_profile::{Block, Frame, ProfileType, Sample, StackId};
+
+    impl FlameGraph {
+        /// The path of each node that is wider than its children, and by how much.
+        pub(crate) fn stacks(&self) -> Vec<(String, u128)> {
+            let Columns { depth, total, .. } = &self.nodes;
+            let (mut rest, mut above) = (total.clone(), Vec::<usize>::new());
+            for node in 0..depth.len() {
+                above.truncate(depth[node]);
+                above.last().into_iter().for_each(|&parent| rest[parent] -= total[node]);
+                above.push(node);
+            }
+            let (mut path, mut stacks) = (Vec::new(), Vec::new());
+            for ((depth, name), rest) in outline(self).into_iter().zip(rest) {
+                path.truncate(depth);
+                path.push(name);
+                stacks.extend((rest > 0).then(|| (path.join(";"), rest)));
+            }
+            stacks
+        }
+    }
+
+    fn outline(graph: &FlameGraph) -> Vec<(usize, &str)> {
+        graph.nodes().map(|node| (node.depth, node.name)).collect()
+    }
+
+    /// The narrowest nodes become one `[other]`, in its place among its siblings.
+    #[test]
+    fn narrow_nodes_are_folded() {
+        let counts: [(&[&str], u64); 4] =
+            [(&["m", "a"], 9), (&["m", "b"], 1), (&["m", "c"], 1), (&["m", "Z"], 8)];
+        let graph = FlameGraph::new(&profile(&counts), 4);
+        assert_eq!(outline(&graph), [(0, "m"), (1, "Z"), (1, OTHER), (1, "a")]);
+    }
+
+    /// Lines of one function are one node, but Python's `<module>` of two files are two.
+    #[test]
+    fn nodes_are_functions() {
+        let mut block = Block::default();
+        let mut samples = Vec::new();
+        for (function, kind) in [("f", FrameKind::Native), ("<module>", FrameKind::Python)] {
+            for (file, line) in [("a", 1), ("a", 2), ("b", 3)] {
+                let frame =
+                    block.stacks.frame(&Frame { function, kind, file, line, ..Frame::default() });
+                samples.push(Sample::new(block.stacks.push(StackId::ROOT, frame), 1, 1));
+            }
+        }
+        block.slices.push(slice(samples));
+        let graph = FlameGraph::new(&Profile::from_blocks(ProfileType::cpu(), [&block]), 100);
+        assert_eq!(outline(&graph), [(0, "<module> (a)"), (0, "<module> (b)"), (0, "f")]);
+        assert_eq!(graph.nodes.total, [2, 1, 3]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// However hard it is pruned, each node is its own value plus its children, in order.
+        #[test]
+        fn pruning_keeps_totals(block in any_block(), max_nodes in 1..40usize) {
+            let profile = Profile::from_blocks(ProfileType::cpu(), [&block]);
+            let graph = FlameGraph::new(&profile, max_nodes);
+            let (outline, Columns { depth, total, own, .. }) = (outline(&graph), &graph.nodes);
+            prop_assert!(depth.len() <= max_nodes);
+            prop_assert_eq!(own.iter().sum::<u128>(), profile.total());
+            for node in 0..depth.len() {
+                let below = (node + 1..depth.len()).take_while(|&n| depth[n] > depth[node]);
+                let children = below.filter(|&n| depth[n] == depth[node] + 1);
+                prop_assert!(children.clone().map(|n| outline[n].1).is_sorted());
+                prop_assert_eq!(total[node], own[node] + children.map(|n| total[n]).sum::<u128>());
+            }
+        }
+    }
+}

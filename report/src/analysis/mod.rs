@@ -1,0 +1,110 @@
+//! Questions about a profile, or about how it differs from a base. Each is answered from every
+//! stack, before anything is pruned, and nothing here recurses, so depth is no limit.
+
+pub(crate) mod bars;
+mod flame_graph;
+pub(crate) mod path;
+mod search;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use self::table::{FunctionTable, Order, Ranking};
+use pilotlight_profile::Profile;
+
+pub use self::flame_graph::{FlameGraph, FlameNode};
+use self::tree::Tree;
+use crate::function::{Functions, Usage};
+
+/// Changes to the stacks themselves. Functions are given by their whole names or labels.
+#[derive(Clone, Debug, Default)]
+pub struct StackFilter {
+    /// Only the stacks that pass through all of these are kept.
+    pub focus: Vec<String>,
+    /// These are taken out of every stack, and their callers take on their cost.
+    pub hide: Vec<String>,
+    /// A function that calls itself becomes one frame.
+    pub fold_recursion: bool,
+}
+
+/// Which tree a flame graph shows, and where it has detail.
+#[derive(Clone, Debug)]
+pub struct Viewport {
+    /// Counts `[other]` nodes too, but not the callers of `zoom`.
+    pub max_nodes: usize,
+    /// Each node's children are its callers.
+    pub invert: bool,
+    /// Starts from this function's outermost calls: its callees, or with `invert` its callers.
+    pub function: Option<String>,
+    /// The ID of the path that gets all the nodes. One that the tree lacks is passed over.
+    pub zoom: Option<String>,
+}
+
+impl Viewport {
+    pub fn new(max_nodes: usize) -> Self {
+        Self { max_nodes, invert: false, function: None, zoom: None }
+    }
+}
+
+/// A value in the profile, and in its base.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Pair {
+    pub(crate) new: u128,
+    pub(crate) base: u128,
+}
+
+impl Pair {
+    fn add(&mut self, other: Self) {
+        self.new = self.new.saturating_add(other.new);
+        self.base = self.base.saturating_add(other.base);
+    }
+
+    fn less(self, other: Self) -> Self {
+        Self { new: self.new.saturating_sub(other.new), base: self.base.saturating_sub(other.base) }
+    }
+
+    fn is_zero(self) -> bool {
+        self == Self::default()
+    }
+}
+
+/// A profile, with or without a base, seen through a [`StackFilter`].
+#[derive(Debug)]
+pub struct Analysis<'a> {
+    tree: Tree<'a>,
+    functions: Functions<'a>,
+    total: Pair,
+    has_base: bool,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn new(profile: &'a Profile, base: Option<&'a Profile>, lens: &StackFilter) -> Self {
+        let functions = Functions::new(&Usage::of(profile), base.map(Usage::of).as_ref());
+        let tree = Tree::new(profile, base, lens, &functions);
+        let mut total = Pair::default();
+        tree.children(tree::ROOT).for_each(|node| total.add(tree.total(node)));
+        Self { tree, functions, total, has_base: base.is_some() }
+    }
+
+    /// The value of the stacks that the lens keeps.
+    pub fn total(&self) -> u128 {
+        self.total.new
+    }
+
+    /// The same for the base, or 0 if there is none.
+    pub fn base_total(&self) -> u128 {
+        self.total.base
+    }
+
+    /// Keeps the widest nodes, and puts an `[other]` in the place of each node's other children.
+    pub fn flame_graph(&self, framing: &Viewport) -> FlameGraph {
+        let bars = bars::grow(self, framing);
+        FlameGraph::from_bars(&bars, &self.functions, self.has_base)
+    }
+
+    /// Each function's self and total value. A recursive one counts once in each stack.
+    pub fn functions(&self, ranking: &Ranking) -> FunctionTable {
+        table::rank(self, ranking)
+    }
+}

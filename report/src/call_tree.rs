@@ -1,0 +1,122 @@
+//! A whole profile as a tree, for the formats that write every stack or draw it on the spot.
+
+use std::hash::Hash;
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+use pilotlight_profile::{Frame, FrameId, Profile, Sample};
+
+use crate::function::{Functions, Usage};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Node {
+    /// From 0.
+    pub(crate) depth: usize,
+    /// An index into [`CallTree::functions`].
+    pub(crate) function: usize,
+    /// The weight of the samples that end here.
+    pub(crate) own: u128,
+    /// The weight of the samples that end here or below.
+    pub(crate) total: u128,
+}
+
+#[derive(Debug)]
+pub(crate) struct CallTree<'a> {
+    /// One frame of each function.
+    pub(crate) functions: Vec<Frame<'a>>,
+    /// What to call each.
+    pub(crate) labels: Vec<String>,
+    /// In pre-order, siblings by name. None has a total of 0.
+    pub(crate) nodes: Vec<Node>,
+}
+
+impl<'a> CallTree<'a> {
+    /// Of the profile's functions, and their values.
+    pub(crate) fn of_functions(profile: &'a Profile) -> Self {
+        let functions = Functions::new(&Usage::of(profile), None);
+        let label = |frame: FrameId| functions.get(functions.of(frame.0)).label();
+        Self::new(profile, |frame| (label(frame), ()), |sample| sample.value)
+    }
+
+    /// For a format that holds nothing of a frame but its name, and holds that exactly.
+    pub(crate) fn by_name(profile: &'a Profile, weight: impl Fn(&Sample) -> u128) -> Self {
+        Self::new(profile, |frame| (profile.stacks().get(frame).name(), ()), weight)
+    }
+
+    /// Frames with the same `identity`, which begins with a label, are joined. Siblings are in its order.
+    pub(crate) fn new<'l, K: Hash + Ord>(
+        profile: &'a Profile,
+        identity: impl Fn(FrameId) -> (&'l str, K),
+        weight: impl Fn(&Sample) -> u128,
+    ) -> Self {
+        let stacks = profile.stacks();
+        let frames = || (0..stacks.frames.len() as u32).map(FrameId);
+        let mut functions = IndexMap::<_, Frame<'a>, RandomState>::default();
+        for frame in frames() {
+            functions.entry(identity(frame)).or_insert(stacks.get(frame));
+        }
+        functions.sort_unstable_keys();
+        let function_of: Vec<u32> =
+            frames().map(|f| functions.get_index_of(&identity(f)).unwrap_or(0) as u32).collect();
+
+        // Edge n leads to node n + 1 from a lower one, and node 0 is the root.
+        let mut edges = IndexSet::<(u32, u32), RandomState>::default();
+        let mut node_of = vec![0u32];
+        for (parent, leaf) in &stacks.nodes {
+            let edge = (node_of[parent.0 as usize], function_of[leaf.0 as usize]);
+            node_of.push(edges.insert_full(edge).0 as u32 + 1);
+        }
+        let mut own = vec![0u128; edges.len() + 1];
+        for sample in profile.samples() {
+            let own = &mut own[node_of[sample.stack.0 as usize] as usize];
+            *own = own.saturating_add(weight(&sample));
+        }
+        let mut totals = own.clone();
+        for (index, &(parent, _)) in edges.iter().enumerate().rev() {
+            totals[parent as usize] = totals[parent as usize].saturating_add(totals[index + 1]);
+        }
+
+        let mut edges: Vec<(u32, u32, u32)> = (edges.into_iter().zip(1..))
+            .filter(|&(_, node)| totals[node as usize] > 0)
+            .map(|((parent, function), node)| (parent, function, node))
+            .collect();
+        edges.sort_unstable();
+        let children = |parent: u32| {
+            let first = edges.partition_point(|edge| edge.0 < parent);
+            edges[first..].iter().take_while(move |edge| edge.0 == parent)
+        };
+        let mut nodes = Vec::with_capacity(edges.len());
+        let mut path = vec![children(0)];
+        while let Some(siblings) = path.last_mut() {
+            let Some(&(_, function, node)) = siblings.next() else {
+                path.pop();
+                continue;
+            };
+            nodes.push(Node {
+                depth: path.len() - 1,
+                function: function as usize,
+                own: own[node as usize],
+                total: totals[node as usize],
+            });
+            path.push(children(node));
+        }
+        let labels = functions.keys().map(|&(label, _)| label.to_owned()).collect();
+        Self { functions: functions.into_values().collect(), labels, nodes }
+    }
+
+    /// Calls `visit` with the functions, from root to leaf, and the weight of each distinct stack.
+    pub(crate) fn try_for_each_stack<E>(
+        &self,
+        mut visit: impl FnMut(&[usize], u128) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut path = Vec::new();
+        for node in &self.nodes {
+            path.truncate(node.depth);
+            path.push(node.function);
+            if node.own > 0 {
+                visit(&path, node.own)?;
+            }
+        }
+        Ok(())
+    }
+}

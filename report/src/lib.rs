@@ -1,0 +1,17 @@
+//! What is made of profiles: tables, graphs, comparisons, and the files that hold them.
+//!
+//! [`function`] says when two frames are one function. [`analysis`] answers the page's questions,
+//! [`diff`] judges a change, and [`write()`] writes a file in any [`Format`].
+
+pub mod analysis;
+mod call_tree;
+pub mod diff;
+mod format;
+pub mod function;
+mod summary;
+pub mod targets;
+pub mod title;
+
+pub use analysis::{FlameGraph, FlameNode};
+pub use format::{Format, Page, UnknownFormat, write, write_difference, write_pprof};
+pub use summary::{BaseSummary, Empty, EmptyCause, Summary};
