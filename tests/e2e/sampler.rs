@@ -124,12 +124,12 @@ fn vdso_is_walked() {
     assert!(recorded.filter(inside).whole().total() * 2 > recorded.total(), "{recorded:?}");
 }
 
-/// A sample in a PLT entry finds its caller, and the entry is not named after a neighbour.
+/// A sample in a PLT entry finds its caller, and is named after the function that it leads to.
 #[test]
 fn plt_entry_is_walked() {
     record(cases(), &["plt", if is_emulated() { "8" } else { "3" }])
-        .with(";[cases+0x")
-        .assert_mostly(0.99, ";main;through_plt;[cases+0x");
+        .filter(|stack| stack.contains("labs@plt;") || stack.contains(";[cases+0x"))
+        .assert_mostly(0.99, ";main;through_plt;labs@plt;");
 }
 
 /// A handler's stack goes on into the code that the signal interrupted, in glibc and in musl.

@@ -3,6 +3,7 @@
 mod exports;
 pub(crate) mod go;
 pub(crate) mod old_go;
+mod plt;
 
 use std::fs::File;
 use std::ops::Range;

@@ -96,6 +96,10 @@ impl FileSymbols {
         let mapped = Mapped::new();
         let split =
             self.split_from.as_ref().and_then(|origin| SplitDwarf::new(&elf, origin, &mapped));
+        let in_plt = |address: u64| {
+            let target = native(&demangled(elf.plt_target(address)?), None);
+            Some(vec![Symbol { function: format!("{}@plt", target.function), ..target }])
+        };
         let native = |address: u64| {
             let mut symbols = self.native_symbols(address, frames.as_ref())?;
             let described =
@@ -112,7 +116,7 @@ impl FileSymbols {
                 return Position::Unnamed { address: offset.into() };
             };
             let symbols = go.and_then(|table| go_symbols(&table, address));
-            match symbols.or_else(|| native(address)) {
+            match symbols.or_else(|| native(address)).or_else(|| in_plt(address)) {
                 Some(symbols) => Position::Named(symbols),
                 None => {
                     let start = function_start(frames.as_ref(), address);

@@ -1,0 +1,36 @@
+//! The entries of the procedure linkage table, through which a file calls another's functions. They
+//! have no symbols.
+
+use object::{Object as _, ObjectSymbol as _, ObjectSymbolTable as _, RelocationTarget};
+use pilotlight_agent_ebpf::unwind::Arch;
+
+use super::Elf;
+
+const SECTIONS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
+const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+const BND_PREFIX: &[u8] = b"\xf2";
+/// `jmp [rip + OFFSET]`.
+const JUMP: &[u8] = b"\xff\x25";
+
+impl<'a> Elf<'a> {
+    /// The function that an x86-64 entry is about to jump to, if `address` is in one.
+    pub(crate) fn plt_target(&self, address: u64) -> Option<&'a str> {
+        let mut sections = SECTIONS.into_iter().filter(|_| self.arch == Arch::X86_64);
+        let code = sections.find_map(|name| {
+            let (start, bytes) = self.section(name)?;
+            bytes
+                .get(usize::try_from(address.checked_sub(start)?).ok()?..)
+                .filter(|it| !it.is_empty())
+        })?;
+        let jump = code.strip_prefix(ENDBR64).unwrap_or(code);
+        let jump = jump.strip_prefix(BND_PREFIX).unwrap_or(jump);
+        let (offset, rest) = jump.strip_prefix(JUMP)?.split_first_chunk()?;
+        let next = address.checked_add((code.len() - rest.len()) as u64)?;
+        let slot = next.checked_add_signed(i32::from_le_bytes(*offset).into())?;
+
+        let (_, relocation) = self.file.dynamic_relocations()?.find(|&(at, _)| at == slot)?;
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        let symbol = self.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+        symbol.name().ok().filter(|name| !name.is_empty())
+    }
+}
