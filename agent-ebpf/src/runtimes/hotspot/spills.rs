@@ -77,12 +77,12 @@ fn saved_bytes(pc: u64, words: impl ReadWords, settle: impl Fn(u64) -> u64) -> u
 #[inline(always)]
 fn next_change(pc: u64, words: impl ReadWords) -> u64 {
     let mut last_three_bytes = 0;
-    // Bounds that the compiler cannot see keep it from unrolling the loops. Each sample would
-    // otherwise fetch kilobytes of this program from memory.
-    for first in (0..black_box(SEARCHED_WORDS)).step_by(WORDS_IN_A_PART) {
+    for first in (0..SEARCHED_WORDS).step_by(WORDS_IN_A_PART) {
         let start = pc.wrapping_add(8 * first as u64);
         let part: [u64; WORDS_IN_A_PART] = words.at(start);
         let bytes: &[u8] = bytemuck::cast_slice(&part);
+        // A bound that the compiler cannot see keeps it from unrolling this loop. Each sample would
+        // otherwise fetch kilobytes of the program from memory.
         for (index, &byte) in bytes.iter().enumerate().take(black_box(bytes.len())) {
             last_three_bytes = last_three_bytes >> 8 | u64::from(byte) << 16;
             if matches!(last_three_bytes & !SHORT_OPERAND, ADD_RSP | SUB_RSP) {
