@@ -6,24 +6,24 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::{target_directory, toolchain};
 
 /// A list of the crates with their terms, and then each distinct text once.
 pub(super) fn third_party(sh: &Shell) -> Result<String> {
     let metadata = toolchain::metadata(sh)?;
-    let linked = linked(&metadata).context("cargo metadata does not list pilotlight")?;
+    let linked = linked(sh)?;
 
     let mut report = String::from("The pilotlight binary includes these crates, and Preact.\n\n");
     let mut users_by_text = BTreeMap::<String, BTreeSet<&str>>::new();
     for package in items(&metadata["packages"]) {
         let field = |name: &str| package[name].as_str().unwrap_or_default();
-        if !linked.contains(field("id")) || package["source"].is_null() {
-            continue;
-        }
         let [name, version, terms, source] =
             ["name", "version", "license", "repository"].map(field);
+        if !linked.contains(&format!("{name} v{version}")) || package["source"].is_null() {
+            continue;
+        }
         writeln!(report, "{name} {version}: {terms} {source}")?;
         let root = Path::new(field("manifest_path")).with_file_name("");
         let mut files = sh.read_dir(&root)?;
@@ -61,19 +61,11 @@ fn preact(sh: &Shell) -> Result<String> {
     Ok(text.context("cannot find Preact's licence (run `npm ci` in collector/ui)")?.trim().into())
 }
 
-/// The IDs of the packages that `pilotlight` depends on, without those for its build and tests.
-fn linked(metadata: &Value) -> Option<BTreeSet<&str>> {
-    let binary = items(&metadata["packages"]).find(|package| package["name"] == "pilotlight")?;
-    let (mut found, mut pending) = (BTreeSet::new(), vec![binary["id"].as_str()?]);
-    while let Some(id) = pending.pop() {
-        if found.insert(id) {
-            let node = items(&metadata["resolve"]["nodes"]).find(|node| node["id"] == id)?;
-            let is_normal = |it: &&Value| items(&it["dep_kinds"]).any(|it| it["kind"].is_null());
-            pending
-                .extend(items(&node["deps"]).filter(is_normal).filter_map(|it| it["pkg"].as_str()));
-        }
-    }
-    Some(found)
+/// The packages that `pilotlight` depends on, without those for its build and tests, each as `NAME vVERSION`.
+fn linked(sh: &Shell) -> Result<BTreeSet<String>> {
+    let tree = cmd!(sh, "cargo tree --locked --package=pilotlight --edges=normal --prefix=none");
+    let package = |line: &str| Vec::from_iter(line.split(' ').take(2)).join(" ");
+    Ok(tree.read()?.lines().map(package).collect())
 }
 
 fn items(array: &Value) -> impl Iterator<Item = &Value> {
