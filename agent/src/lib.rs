@@ -1,9 +1,10 @@
 //! The node agent: finds containers, samples them and sends their stacks.
 //!
-//! [`discovery`] says what to profile, `sampler` counts stacks in the kernel, `unwind` gives the
-//! kernel what it needs to walk them, `symbols` names them and [`uplink`] sends them. [`Agent`] joins
-//! these for good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go
-//! programs take themselves, and [`rules`] ask for captures when a container's `usage` is high.
+//! [`discovery`] says what to profile. `sampler` runs the programs in `kernel`, and passes each `stack`
+//! through `unwind`, `runtimes` and `symbols`, which read files through `binary`. [`uplink`] sends the
+//! result. [`Agent`] joins these for good, and [`record`] for one local profile. [`scrape`] fetches the
+//! profiles that Go programs take themselves, and [`rules`] ask for a `capture` when a container's
+//! `usage` is high.
 
 mod access;
 mod backoff;

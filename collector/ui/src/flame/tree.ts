@@ -57,7 +57,7 @@ export interface Tree {
 /** Stands for the frames that the collector merged. */
 export const OTHER = "[other]";
 
-// The collector finds a zoom by the same hash, in profile/src/analysis/path.rs.
+// The collector finds a zoom by the same hash, in report/src/analysis/path.rs.
 const mixA = (hash: number, value: number) => Math.imul(hash ^ (hash >>> 15) ^ value, 0x2c1b3c6d);
 const mixB = (hash: number, value: number) => Math.imul((hash ^ (hash >>> 13)) + value, 0x297a2d39);
 
