@@ -1,7 +1,7 @@
 //! The entries of the procedure linkage table, through which a file calls another's functions. They
 //! have no symbols.
 
-use object::{Object as _, ObjectSymbol as _, ObjectSymbolTable as _, RelocationTarget};
+use object::{Object as _, ObjectSymbol as _, ObjectSymbolTable as _, SymbolIndex};
 use pilotlight_agent_ebpf::unwind::Arch;
 
 use super::Elf;
@@ -28,8 +28,13 @@ impl<'a> Elf<'a> {
         let next = address.checked_add((code.len() - rest.len()) as u64)?;
         let slot = next.checked_add_signed(i32::from_le_bytes(*offset).into())?;
 
-        let (_, relocation) = self.file.dynamic_relocations()?.find(|&(at, _)| at == slot)?;
-        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        // A relocation is an address, a symbol's index above a type, and an addend. The first
+        // section is by far the shorter, and has most of the entries' slots.
+        let sections = [".rela.plt", ".rela.dyn"].into_iter().filter_map(|name| self.section(name));
+        let relocations = sections.flat_map(|(_, bytes)| bytes.as_chunks::<24>().0);
+        let mut relocations = relocations.map(|&bytes| bytemuck::cast::<_, [u64; 3]>(bytes));
+        let [_, info, _] = relocations.find(|&[at, ..]| at == slot)?;
+        let index = SymbolIndex((info >> 32) as usize);
         let symbol = self.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
         symbol.name().ok().filter(|name| !name.is_empty())
     }
