@@ -158,7 +158,7 @@ impl Agent {
             listing,
             sampler.streams(),
             go,
-            uplink.clock(),
+            &uplink,
         );
         captures.follow_kills(kills, cgroups);
         let health = watch::Sender::new(Health::new(config.interval, containerd_connected));

@@ -8,6 +8,9 @@ use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use pilotlight_proto::v1::{Ack, Batch};
+use pilotlight_proto::v1::agent_message::Kind;
+use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
+use pilotlight_proto::v1::{AgentMessage, Container, Hello, Inventory, NodeReport};
 use pilotlight_rig::Collector;
 use tokio::runtime::Builder;
 
@@ -67,4 +70,21 @@ pub(crate) fn push(collector: &Collector, batch: Batch) -> tonic::Result<Ack> {
 
 pub(crate) fn store(collector: &Collector, block: &Block) {
     push(collector, batch(block)).unwrap();
+}
+
+/// Stands in for the agent of `node`, which reports once and hangs up.
+pub(crate) fn report(collector: &Collector, node: &str, report: NodeReport) {
+    let hello = Kind::Hello(Hello { node: node.into(), version: "0.1.0".into() });
+    let messages = [hello, Kind::Report(report)].map(|kind| AgentMessage { kind: Some(kind) });
+    let ended = call(collector, async |to| {
+        let mut client = AgentServiceClient::new(to);
+        client.attach(futures_util::stream::iter(messages)).await?.into_inner().message().await
+    });
+    assert_eq!(ended.unwrap(), None);
+}
+
+/// A report of containers that a capture could choose.
+pub(crate) fn offering(containers: Vec<Container>) -> NodeReport {
+    let inventory = Some(Inventory { containers, endpoints: Vec::new() });
+    NodeReport { inventory, ..NodeReport::default() }
 }

@@ -10,15 +10,15 @@ use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
-    AgentMessage, Container, ContainerList, DeliveredFile, DeliveredProfile, Delivery, Hello,
-    NodeReport, Target, TargetList,
+    Container, DeliveredFile, DeliveredProfile, Delivery,
+    NodeReport, Target,
 };
 use pilotlight_rig::Collector;
 use serde_json::{Value, json};
 
 use crate::access::request;
 use crate::access::secrets::{ROLES, Secrets, token};
-use crate::batches::{BINARY, block, block_ending, call, store};
+use crate::batches::{offering, report, BINARY, block, block_ending, call, store};
 use crate::regressions::{SLOWER, USUAL, judged, rollout};
 use crate::web::{playwright, run};
 
@@ -114,22 +114,14 @@ fn lossy() -> Completeness {
 /// The test stands in for the agent of `node-1`, which has two containers.
 fn attach_agent(collector: &Collector) {
     let target = Target { completeness: Some(lossy().into()), ..Target::default() };
-    let hello = Kind::Hello(Hello { node: "node-1".into(), version: "0.1.0".into() });
-    let messages = [hello, Kind::Targets(TargetList { targets: vec![target] })];
-    let messages = stream::iter(messages.map(|kind| AgentMessage { kind: Some(kind) }));
     let container = |pod: &str| Container {
         id: pod.into(),
         namespace: "shop".into(),
         pod: pod.into(),
         ..Container::default()
     };
-    let containers = Some(ContainerList { containers: ["web-1", "web-2"].map(container).into() });
-    let report = NodeReport { node: "node-1".into(), containers, progress: Vec::new() };
-    call(collector, async |to| {
-        AgentServiceClient::new(to.clone()).attach(messages).await?.into_inner().message().await?;
-        ControlServiceClient::new(to).take_orders(stream::iter([report])).await.map(drop)
-    })
-    .unwrap();
+    let containers = offering(["web-1", "web-2"].map(container).into());
+    report(collector, "node-1", NodeReport { targets: vec![target], ..containers });
 }
 
 /// The ID of a capture in which each target, event and original file differs from the others.

@@ -14,7 +14,7 @@ use pilotlight_profile::{
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
-use pilotlight_proto::v1::{AgentMessage, Heartbeat, Hello, Target, TargetList, ack};
+use pilotlight_proto::v1::{AgentMessage, Hello, NodeReport, Target, ack};
 use pilotlight_rig::Collector;
 
 use crate::access::secrets::{Secrets, token};
@@ -49,12 +49,12 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
     let address = guarded.url().parse::<connection::Collector>()?;
     let connection = address.with_token_file(secrets.path("agent").into()).connect().await?;
     let hello = Hello { node: "node-1".into(), version: "0.1.0".into() };
-    let heartbeats = stream::repeat(Kind::Heartbeat(Heartbeat {})).then(|kind| async {
+    let heartbeats = stream::repeat(Kind::Report(known_targets())).then(|kind| async {
         tokio::time::sleep(Duration::from_secs(5)).await;
         kind
     });
     let kinds =
-        stream::iter([Kind::Hello(hello), Kind::Targets(known_targets())]).chain(heartbeats);
+        stream::iter([Kind::Hello(hello), Kind::Report(known_targets())]).chain(heartbeats);
     let messages = kinds.map(|kind| AgentMessage { kind: Some(kind) });
     let _attached = AgentServiceClient::new(connection).attach(messages).await?;
     let relay = Ui::start(&mut guarded.client(&["ui", "--token-file", &secrets.path("read")]));
@@ -80,7 +80,7 @@ pub(crate) fn playwright(project: &str) -> Result<Command> {
 }
 
 /// A container that loses samples, one with a hostile name, and a component that cannot be scraped.
-fn known_targets() -> TargetList {
+fn known_targets() -> NodeReport {
     let target = |labels: &[(&str, &str)], id: &str, completeness: Completeness| Target {
         files_at_fault: Vec::new(),
         labels: labels.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
@@ -95,7 +95,7 @@ fn known_targets() -> TargetList {
         target(&[("container", ODD_CONTAINER)], "c2", Completeness::default()),
         target(&etcd, "", Completeness { lost, ..Completeness::default() }),
     ];
-    TargetList { targets }
+    NodeReport { targets, ..NodeReport::default() }
 }
 
 fn quarter_lost() -> Completeness {

@@ -1,42 +1,34 @@
-//! The calls to the collector, each made again until it succeeds.
+//! What captures exchange with the collector. Each call is made again until it succeeds.
 //!
 //! The uplink warns of a collector that is away, so these keep quiet about that.
 
+use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
-use pilotlight_client::connection::{Collector, Connection};
+use pilotlight_client::connection::Collector;
 use pilotlight_profile::text::printable;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
-use pilotlight_proto::v1::endpoint_service_client::EndpointServiceClient;
-use pilotlight_proto::v1::{Delivery, NodeReport};
+use pilotlight_proto::v1::{Delivery, Inventory, NodeReport, TakeOrdersRequest};
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_stream::wrappers::ReceiverStream;
 
 use super::orders::Runs;
 use super::{Node, containers};
 use crate::backoff::{Backoff, jittered};
-use crate::clock::{self, CollectorClock, Origin};
+use crate::clock::{CollectorClock, Origin};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// Well within the 30 s that a collector waits for results after a restart.
 const LAST_BACKOFF: Duration = Duration::from_secs(5);
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// The collector takes nothing slower. A result has the time that this needs, on top of the above.
 const MIN_BYTES_PER_SECOND: u32 = 4096;
 /// Larger results queue apart, so that one on a slow link keeps no small one waiting.
 const MAX_SMALL_BYTES: usize = 1 << 20;
-
-enum Break {
-    /// The stream has reached its age.
-    Renew,
-    Other(String),
-}
 
 /// Runs for as long as it is polled. Captures go on while the stream is down.
 pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
@@ -44,101 +36,51 @@ pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
     let mut backoff = Backoff::new(FIRST_BACKOFF, LAST_BACKOFF);
     loop {
         let opened = Instant::now();
-        let Err(cause) = follow(&node, &collector, &mut runs).await;
-        if opened.elapsed() > LAST_BACKOFF {
+        let max_age = jittered(collector.max_stream_age());
+        let ended = timeout(max_age, follow(&node, &collector, &mut runs)).await;
+        if ended.is_err() || opened.elapsed() > LAST_BACKOFF {
             backoff.reset();
         }
-        match cause {
-            Break::Renew => backoff.reset(),
-            Break::Other(cause) => {
-                tracing::debug!("cannot take orders for captures: {}", printable(&cause));
-                sleep(backoff.pause()).await;
-            }
+        if let Ok(Err(cause)) = ended {
+            tracing::debug!("cannot take orders for captures: {}", printable(&cause));
+            sleep(backoff.pause()).await;
         }
     }
 }
 
-async fn follow(
-    node: &Node,
-    collector: &Collector,
-    runs: &mut Runs,
-) -> Result<std::convert::Infallible, Break> {
-    let failed = |status: tonic::Status| Break::Other(collector.explain(&status));
-    let connection = collector.connect().await.map_err(|error| Break::Other(error.to_string()))?;
-    let (reports, outgoing) = mpsc::channel(1);
-    let receive = async {
-        let mut client = ControlServiceClient::new(connection.clone());
-        let asked = clock::uptime();
-        let opened = timeout(ANSWER_TIMEOUT, client.take_orders(ReceiverStream::new(outgoing)));
-        let opened = opened.await.map_err(|_| Break::Other("no answer came".into()))?;
-        let response = opened.map_err(failed)?;
-        node.clock.observe_headers(asked, response.metadata());
-        let mut incoming = response.into_inner();
-        while let Some(orders) = incoming.message().await.map_err(failed)? {
-            runs.reconcile(orders.orders);
-        }
-        Err(Break::Other("the collector ended the stream".into()))
-    };
-    tokio::select! {
-        ended = receive => ended,
-        never = report(node, reports) => never,
-        status = report_endpoints(node, connection.clone()) => Err(failed(status)),
-        () = sleep(jittered(collector.max_stream_age())) => Err(Break::Renew),
+async fn follow(node: &Node, collector: &Collector, runs: &mut Runs) -> Result<Infallible, String> {
+    let failed = |status| collector.explain(&status);
+    let connection = collector.connect().await.map_err(|error| error.to_string())?;
+    let mut client = ControlServiceClient::new(connection);
+    let opened = client.take_orders(TakeOrdersRequest { node: node.name.clone() });
+    let opened = timeout(ANSWER_TIMEOUT, opened).await.map_err(|_| "no answer came")?;
+    let mut incoming = opened.map_err(failed)?.into_inner();
+    while let Some(orders) = incoming.message().await.map_err(failed)? {
+        runs.reconcile(orders.orders);
     }
+    Err("the collector ended the stream".into())
 }
 
-/// Sends them now and after each change, until that fails.
-async fn report_endpoints(node: &Node, connection: Connection) -> tonic::Status {
-    let mut client = EndpointServiceClient::new(connection);
-    let (mut listing, mut instances) = (node.listing.clone(), node.go.instances.clone());
-    let (mut sent, mut heartbeat_at) = (None, Instant::now());
+/// Keeps the captures' part of the node's report up to date, for as long as it is polled.
+pub(super) async fn report(node: Arc<Node>, report: watch::Sender<NodeReport>) {
+    let mut listing = node.listing.clone();
+    let mut instances = node.go.instances.clone();
+    let mut progress = node.progress.subscribe();
     loop {
-        let list = node.go.for_collector();
-        if sent.as_ref() != Some(&list) || Instant::now() >= heartbeat_at {
-            match client.report_endpoints(sent.insert(list).clone()).await {
-                Ok(_) => heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL,
-                Err(status) => return status,
-            }
-        }
+        let containers = containers::for_collector(&listing.borrow_and_update());
+        let inventory = Some(Inventory { containers, endpoints: node.go.for_collector() });
+        let running: Vec<_> = progress.borrow_and_update().values().cloned().collect();
+        report.send_if_modified(|report| {
+            let is_news = report.inventory != inventory || report.progress != running;
+            (report.inventory, report.progress) = (inventory, running);
+            is_news
+        });
         tokio::select! {
             Ok(()) = listing.changed() => {}
             Ok(()) = instances.changed() => {}
-            () = tokio::time::sleep_until(heartbeat_at) => {}
+            _ = progress.changed() => {}
         }
     }
-}
-
-/// Sends all that there is to say, and then whatever changes. It never returns.
-async fn report<T>(node: &Node, reports: mpsc::Sender<NodeReport>) -> T {
-    let (mut listing, mut progress) = (node.listing.clone(), node.progress.subscribe());
-    let mut sent = None;
-    let mut heartbeat_at = Instant::now();
-    while let Ok(permit) = reports.reserve().await {
-        let containers = containers::for_collector(&listing.borrow_and_update());
-        let mut report = NodeReport { node: node.name.clone(), ..NodeReport::default() };
-        report.progress = progress.borrow_and_update().values().cloned().collect();
-        for step in &mut report.progress {
-            step.started_unix_nanos = node.clock.own_skew().correct(step.started_unix_nanos);
-        }
-        // Only a report with no progress, or one with containers, keeps the node listed.
-        let due = Instant::now() >= heartbeat_at;
-        if sent.as_ref() != Some(&containers) || (due && !report.progress.is_empty()) {
-            report.containers = Some(sent.insert(containers).clone());
-        }
-        if due || report.containers.is_some() {
-            heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
-            permit.send(report);
-        } else if !report.progress.is_empty() {
-            permit.send(report);
-        }
-        tokio::select! {
-            Ok(()) = listing.changed() => {}
-            Ok(()) = progress.changed() => {}
-            () = tokio::time::sleep_until(heartbeat_at) => {}
-        }
-    }
-    // The stream has ended, and its other half tells why.
-    std::future::pending().await
 }
 
 /// Empties the outbox, for as long as it is polled.
@@ -163,7 +105,7 @@ async fn deliver_sized(node: &Node, collector: &Collector, sizes: Range<usize>) 
             let mut client = ControlServiceClient::new(connection);
             node.clock.observed().await;
             let delivery = by_collectors_clock(delivery, &node.clock);
-            client.deliver(stream::iter([delivery])).await.map_err(|it| collector.explain(&it))
+            client.deliver(stream::iter([delivery])).await.map_err(|status| collector.explain(&status))
         };
         let answer = timeout(ANSWER_TIMEOUT + sending, call).await;
         match answer.unwrap_or_else(|_| Err("no answer came".into())) {

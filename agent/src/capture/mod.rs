@@ -33,7 +33,7 @@ use crate::clock::CollectorClock;
 use crate::discovery::{Kill, Listing};
 use crate::sampler::Streams;
 use crate::scrape::Fetcher;
-use crate::uplink;
+use crate::uplink::{self, Uplink};
 use crate::usage::Cgroups;
 
 /// Captures that run at once on a node.
@@ -87,7 +87,7 @@ impl Captures {
         listing: watch::Receiver<Listing>,
         streams: Streams,
         go: Arc<Fetcher>,
-        clock: CollectorClock,
+        uplink: &Uplink,
     ) -> Self {
         let node = Arc::new(Node {
             name: config.node.clone(),
@@ -98,11 +98,12 @@ impl Captures {
             permits: Semaphore::new(MAX_CAPTURES as usize),
             progress: watch::Sender::default(),
             outbox: Outbox::open(config.state_dir.join(crate::state::CAPTURES)),
-            clock,
+            clock: uplink.clock(),
             intervals: watch::Sender::default(),
             stopping: CancellationToken::new(),
         });
         let mut tasks = JoinSet::new();
+        tasks.spawn(link::report(node.clone(), uplink.node_report()));
         tasks.spawn(link::take_orders(node.clone(), config.collector.clone()));
         tasks.spawn(link::deliver(node.clone(), config.collector.clone()));
         Self { node, tasks }

@@ -1,7 +1,7 @@
 //! Follows the collector's clock, and moves the agent's times to it.
 
 use bytes::Bytes;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use pilotlight_profile::Block;
 use pilotlight_profile::time::{nanos, timestamp};
 use pilotlight_proto::TIME_HEADER;
@@ -23,9 +23,11 @@ pub(crate) struct Skew(i64);
 
 impl CollectorClock {
     /// Takes the time in an answer that has just come, to a question sent at the uptime `asked`.
-    /// An older collector gives 0, and the node's wall clock then stands in for its own.
+    /// 0 is no time.
     pub(crate) fn observe(&self, asked: i64, unix_nanos: i64) {
-        let unix_nanos = if unix_nanos == 0 { nanos(Timestamp::now()) } else { unix_nanos };
+        if unix_nanos == 0 {
+            return;
+        }
         let earliest = unix_nanos.saturating_sub(uptime());
         let latest = unix_nanos.saturating_sub(asked);
         self.0.send_modify(|known| {
@@ -54,7 +56,7 @@ impl CollectorClock {
     }
 
     /// That of the clock which stamped a file. With `None`, that of the node's wall clock, by which
-    /// older agents stamped theirs.
+    /// the files of spool format 1 were stamped.
     pub(crate) fn skew_of(&self, origin: Option<Origin>) -> Skew {
         let collector = self.0.borrow().unwrap_or(*BOOT_TIME);
         let (theirs, collector) = match origin {

@@ -42,7 +42,7 @@ fn port_id(listed: &Listed, port: &Port) -> String {
 }
 
 impl Fetcher {
-    pub(crate) fn for_collector(&self) -> v1::EndpointList {
+    pub(crate) fn for_collector(&self) -> Vec<v1::Endpoint> {
         let of_component = |id, component: Component| v1::Endpoint {
             through_service: id == SERVICE,
             id,
@@ -65,7 +65,7 @@ impl Fetcher {
                 ..v1::Endpoint::default()
             }));
         }
-        v1::EndpointList { node: self.node.clone(), endpoints }
+        endpoints
     }
 
     /// The endpoint with this ID as it is now, and its container if it has one.

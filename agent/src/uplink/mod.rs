@@ -1,5 +1,5 @@
 //! Gets blocks to the collector exactly once: each goes to a spool on disk, and leaves it when the
-//! collector has acknowledged it.
+//! collector has acknowledged it. The same stream carries the node's report of itself.
 
 mod metrics;
 mod record;
@@ -7,6 +7,7 @@ mod spool;
 mod stream;
 
 use std::io;
+use std::mem::replace;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,7 +70,7 @@ struct Shared {
 #[derive(Debug)]
 pub struct Uplink {
     shared: Arc<Shared>,
-    targets: watch::Sender<Vec<v1::Target>>,
+    report: watch::Sender<v1::NodeReport>,
     sender: JoinHandle<()>,
 }
 
@@ -88,13 +89,18 @@ impl Uplink {
             spooled: Notify::new(),
             closing: CancellationToken::new(),
         });
-        let (targets, reported) = watch::channel(Vec::new());
+        let (report, reported) = watch::channel(v1::NodeReport::default());
         let sender = Sender::new(config.collector, config.node, shared.clone(), reported, metrics);
-        Ok(Self { shared, targets, sender: tokio::spawn(sender.run()) })
+        Ok(Self { shared, report, sender: tokio::spawn(sender.run()) })
     }
 
     pub(crate) fn clock(&self) -> CollectorClock {
         self.shared.clock.clone()
+    }
+
+    /// What the node says of itself. The collector is told of each change.
+    pub(crate) fn node_report(&self) -> watch::Sender<v1::NodeReport> {
+        self.report.clone()
     }
 
     /// Spools a block. It never waits for the collector, and what it cannot keep it counts.
@@ -112,7 +118,7 @@ impl Uplink {
             files_at_fault: target.files_at_fault,
         };
         let targets: Vec<_> = targets.into_iter().map(message).collect();
-        self.targets.send_if_modified(|known| std::mem::replace(known, targets) != *known);
+        self.report.send_if_modified(|known| replace(&mut known.targets, targets) != known.targets);
     }
 
     /// Sends what it can in a few seconds. The rest stays spooled.

@@ -1,5 +1,6 @@
 //! The stream to the collector: opened, fed from the spool, and opened again when it breaks or is old.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::{
-    Ack, AgentMessage, ClockSkew, CollectorMessage, Goodbye, Heartbeat, Hello, Target, TargetList,
+    Ack, AgentMessage, CollectorMessage, Goodbye, Hello, Inventory, NodeReport, Progress,
     collector_message,
 };
 use tokio::sync::{mpsc, watch};
@@ -38,7 +39,7 @@ pub(super) struct Sender {
     collector: Collector,
     node: String,
     shared: Arc<Shared>,
-    targets: watch::Receiver<Vec<Target>>,
+    report: watch::Receiver<NodeReport>,
     metrics: Metrics,
     backoff: Backoff,
     /// Why the last try failed, until the collector is back.
@@ -49,6 +50,12 @@ struct Stream {
     collector: Collector,
     outgoing: mpsc::Sender<AgentMessage>,
     incoming: Streaming<CollectorMessage>,
+    /// When the next report is due, if nothing changes.
+    report_at: Instant,
+    /// What the collector has been told on this stream.
+    clock_skew_seconds: Option<i64>,
+    inventory: Option<Inventory>,
+    progress: Vec<Progress>,
 }
 
 impl Sender {
@@ -56,11 +63,11 @@ impl Sender {
         collector: Collector,
         node: String,
         shared: Arc<Shared>,
-        targets: watch::Receiver<Vec<Target>>,
+        report: watch::Receiver<NodeReport>,
         metrics: Metrics,
     ) -> Self {
         let backoff = Backoff::new(FIRST_BACKOFF, LAST_BACKOFF);
-        Self { collector, node, shared, targets, metrics, backoff, outage: None }
+        Self { collector, node, shared, report, metrics, backoff, outage: None }
     }
 
     /// Ends after `closing`, once the spool is empty or one more try has failed.
@@ -88,30 +95,20 @@ impl Sender {
         let mut stream = self.attach(ANSWER_TIMEOUT).await?;
         let mut renew_at = Instant::now() + jittered(self.collector.max_stream_age());
         self.metrics.connected.set(1);
-        let mut must_report = true;
-        let mut heartbeat_at = Instant::now();
-        let mut reported_skew = None;
         loop {
             // Between batches, so that none is in flight.
             if Instant::now() >= renew_at && !self.shared.closing.is_cancelled() {
                 if let Ok(renewed) = self.attach(RENEW_TIMEOUT).await {
-                    std::mem::replace(&mut stream, renewed).retire();
-                    must_report = true;
-                    reported_skew = None;
+                    replace(&mut stream, renewed).retire();
                 }
                 renew_at = Instant::now() + jittered(self.collector.max_stream_age());
             }
-            let seconds = clock.skew_of(None).seconds();
-            if reported_skew.replace(seconds) != Some(seconds) {
-                stream.send(Kind::ClockSkew(ClockSkew { seconds })).await?;
-            }
-            if std::mem::take(&mut must_report) || self.targets.has_changed().unwrap_or(false) {
-                let targets = self.targets.borrow_and_update().clone();
-                stream.send(Kind::Targets(TargetList { targets })).await?;
-                heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
-            } else if Instant::now() >= heartbeat_at {
-                stream.send(Kind::Heartbeat(Heartbeat {})).await?;
-                heartbeat_at = Instant::now() + HEARTBEAT_INTERVAL;
+            if Instant::now() >= stream.report_at
+                || self.report.has_changed().unwrap_or(false)
+                || stream.clock_skew_seconds != Some(clock.skew_of(None).seconds())
+            {
+                let latest = self.report.borrow_and_update().clone();
+                stream.report(latest, &clock).await?;
             }
 
             let oldest = self.shared.spool.lock().await.oldest();
@@ -137,8 +134,8 @@ impl Sender {
             self.recovered();
             tokio::select! {
                 () = self.shared.spooled.notified() => {}
-                Ok(()) = self.targets.changed() => must_report = true,
-                () = sleep_until(heartbeat_at.min(renew_at)) => {}
+                Ok(()) = self.report.changed() => stream.report_at = Instant::now(),
+                () = sleep_until(stream.report_at.min(renew_at)) => {}
                 () = self.shared.closing.cancelled() => {}
                 message = stream.receive() => message.map(drop)?,
             }
@@ -175,7 +172,33 @@ impl Stream {
         let response = attached.map_err(|status| collector.explain(&status))?;
         clock.observe_headers(asked, response.metadata());
         let incoming = response.into_inner();
-        Ok(Self { collector: collector.clone(), outgoing, incoming })
+        Ok(Self {
+            collector: collector.clone(),
+            outgoing,
+            incoming,
+            report_at: Instant::now(),
+            clock_skew_seconds: None,
+            inventory: None,
+            progress: Vec::new(),
+        })
+    }
+
+    /// Leaves out the inventory and the progress if the collector has them already.
+    async fn report(&mut self, latest: NodeReport, clock: &CollectorClock) -> Result<(), String> {
+        let NodeReport { targets, mut inventory, mut progress, .. } = latest;
+        if replace(&mut self.inventory, inventory.clone()) == inventory {
+            inventory = None;
+        }
+        if replace(&mut self.progress, progress.clone()) == progress {
+            progress.clear();
+        }
+        for step in &mut progress {
+            step.started_unix_nanos = clock.own_skew().correct(step.started_unix_nanos);
+        }
+        let clock_skew_seconds = Some(clock.skew_of(None).seconds());
+        self.clock_skew_seconds = clock_skew_seconds;
+        self.report_at = Instant::now() + HEARTBEAT_INTERVAL;
+        self.send(Kind::Report(NodeReport { targets, clock_skew_seconds, inventory, progress })).await
     }
 
     async fn send(&mut self, kind: Kind) -> Result<(), String> {

@@ -109,7 +109,6 @@ const RPCS: &[(&str, Need)] = &[
     ("/pilotlight.v1.GoCaptureService/StartGoCapture", CAPTURE),
     ("/pilotlight.v1.RoundsService/StartRounds", CAPTURE),
     ("/pilotlight.v1.RoundsService/StopRounds", CAPTURE),
-    ("/pilotlight.v1.EndpointService/ReportEndpoints", Need::Role(Role::Agent)),
     ("/pilotlight.v1.RuleService/StartRuleCapture", Need::Role(Role::Agent)),
     ("/pilotlight.v1.ControlService/TakeOrders", Need::Role(Role::Agent)),
     ("/pilotlight.v1.ControlService/Deliver", Need::Role(Role::Agent)),

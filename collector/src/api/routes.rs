@@ -9,7 +9,6 @@ use axum::{Router, middleware};
 use pilotlight_proto::v1::agent_service_server::AgentServiceServer;
 use pilotlight_proto::v1::capture_service_server::CaptureServiceServer;
 use pilotlight_proto::v1::control_service_server::ControlServiceServer;
-use pilotlight_proto::v1::endpoint_service_server::EndpointServiceServer;
 use pilotlight_proto::v1::go_capture_service_server::GoCaptureServiceServer;
 use pilotlight_proto::v1::ingest_service_server::IngestServiceServer;
 use pilotlight_proto::v1::insight_service_server::InsightServiceServer;
@@ -87,7 +86,6 @@ fn grpc(
         .add_service(CaptureServiceServer::new(captures.clone()))
         .add_service(GoCaptureServiceServer::new(captures.clone()))
         .add_service(RoundsServiceServer::new(captures.clone()))
-        .add_service(EndpointServiceServer::new(captures.clone()))
         .add_service(
             ControlServiceServer::new(captures).max_decoding_message_size(MAX_DELIVERY_BYTES),
         )

@@ -1,14 +1,16 @@
 //! Picks a capture's targets from the nodes' containers, or says what is near.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::iter::repeat;
 
 use pilotlight_profile::text::printable;
 use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::v1::capture_target::State;
-use pilotlight_proto::v1::{CaptureTarget, Container, ContainerList};
+use pilotlight_proto::v1::{CaptureTarget, Container};
 use tonic::{Result, Status};
 
 use super::request::{MAX_TARGETS, Request};
+use crate::store::Node;
 
 const MAX_NAMED: usize = 5;
 
@@ -32,7 +34,7 @@ impl Filter {
     fn passes(self, request: &Request, (node, container): Candidate<'_>) -> bool {
         let fields = &request.fields;
         let is = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
-        let among = |all: &[String], name: &str| all.is_empty() || all.iter().any(|it| it == name);
+        let among = |all: &[String], name: &str| all.is_empty() || all.iter().any(|one| one == name);
         match self {
             Self::Namespace if fields.namespace == ALL_NAMESPACES => true,
             Self::Namespace => is(&fields.namespace, &container.namespace),
@@ -55,7 +57,7 @@ impl Filter {
         }
     }
 
-    /// What a request could have for it, to get this container.
+    /// What a request could have for found, to get this container.
     fn offered(self, (node, container): Candidate<'_>) -> Vec<String> {
         match self {
             Self::Namespace => vec![container.namespace.clone()],
@@ -69,32 +71,33 @@ impl Filter {
     }
 }
 
-fn candidates(nodes: &BTreeMap<String, ContainerList>) -> impl Iterator<Item = Candidate<'_>> {
-    nodes.iter().flat_map(|(node, list)| list.containers.iter().map(|it| (&**node, it)))
+fn candidates(nodes: &[Node]) -> impl Iterator<Item = Candidate<'_>> {
+    nodes.iter().flat_map(|node| repeat(&*node.name).zip(&node.inventory.containers))
 }
 
 pub(super) fn matching<'a>(
     request: &Request,
-    nodes: &'a BTreeMap<String, ContainerList>,
+    nodes: &'a [Node],
 ) -> Vec<Candidate<'a>> {
-    let passes = |&it: &Candidate<'_>| FILTERS.iter().all(|filter| filter.passes(request, it));
+    let passes = |&found: &Candidate<'_>| FILTERS.iter().all(|filter| filter.passes(request, found));
     candidates(nodes).filter(passes).collect()
 }
 
-/// The targets in order, and warnings. `others` are the nodes whose agents take no captures.
+/// The targets in order, and warnings. `unreported` are the nodes that have no inventory.
 pub(super) fn targets(
     request: &Request,
-    nodes: &BTreeMap<String, ContainerList>,
-    others: &[String],
+    nodes: &[Node],
+    unreported: &[String],
 ) -> Result<(Vec<CaptureTarget>, Vec<String>)> {
     let mut chosen = matching(request, nodes);
     let mut warnings = Vec::new();
     let wanted_nodes = &request.fields.nodes;
-    let others = others.iter().filter(|it| wanted_nodes.is_empty() || wanted_nodes.contains(it));
-    let others: Vec<_> = others.collect();
-    if !others.is_empty() {
-        let others = some_of(&others);
-        warnings.push(format!("no captures are taken on {others} (upgrade the agent there)"));
+    let is_wanted = |node: &&String| wanted_nodes.is_empty() || wanted_nodes.contains(node);
+    let unreported = some_of(&Vec::from_iter(unreported.iter().filter(is_wanted)));
+    if !unreported.is_empty() {
+        warnings.push(format!(
+            "no captures are taken on {unreported} (wait for the agent there to start, or upgrade found)"
+        ));
     }
     if chosen.is_empty() {
         warnings.insert(0, no_match(request, &Vec::from_iter(candidates(nodes))));
@@ -110,15 +113,15 @@ pub(super) fn targets(
         )));
     }
     for (filter, names) in [(Filter::Pod, &request.fields.pods), (Filter::Node, wanted_nodes)] {
-        let found: BTreeSet<_> = chosen.iter().flat_map(|&it| filter.offered(it)).collect();
+        let found: BTreeSet<_> = chosen.iter().flat_map(|&found| filter.offered(found)).collect();
         let missing: Vec<_> = names.iter().filter(|name| !found.contains(*name)).collect();
         if !missing.is_empty() {
             let (kind, missing) = (filter.asked(request).0, some_of(&missing));
             warnings.push(format!("no running container matches for the {kind} {missing}"));
         }
     }
-    chosen.sort_by_key(|&(node, it)| (&it.namespace, &it.pod, &it.name, node));
-    Ok((chosen.into_iter().zip(0..).map(|(it, index)| target(index, it)).collect(), warnings))
+    chosen.sort_by_key(|&(node, found)| (&found.namespace, &found.pod, &found.name, node));
+    Ok((chosen.into_iter().zip(0..).map(|(found, index)| target(index, found)).collect(), warnings))
 }
 
 /// Labels and names repeat among namespaces, and a capture must not reach another team's by chance.
@@ -168,13 +171,13 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
             continue;
         }
         asked.push(format!("{kind} {wanted}"));
-        if left.iter().any(|&it| filter.passes(request, it)) {
-            left.retain(|&it| filter.passes(request, it));
+        if left.iter().any(|&found| filter.passes(request, found)) {
+            left.retain(|&found| filter.passes(request, found));
             continue;
         }
-        let offered: BTreeSet<_> = left.iter().flat_map(|&it| filter.offered(it)).collect();
-        let scored = offered.into_iter().filter(|it| !it.is_empty());
-        let mut near: Vec<_> = scored.map(|it| (likeness(&wanted, &it), it)).collect();
+        let offered: BTreeSet<_> = left.iter().flat_map(|&found| filter.offered(found)).collect();
+        let scored = offered.into_iter().filter(|name| !name.is_empty());
+        let mut near: Vec<_> = scored.map(|name| (likeness(&wanted, &name), name)).collect();
         near.sort_by(|a, b| b.0.total_cmp(&a.0));
         let near: Vec<_> = near.into_iter().map(|(_, name)| name).collect();
 
@@ -194,8 +197,8 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
 
 fn namespaces_with_a_match<'a>(request: &Request, all: &[Candidate<'a>]) -> Vec<&'a str> {
     let rest = || FILTERS.into_iter().filter(|filter| *filter != Filter::Namespace);
-    let matches = all.iter().filter(|&&it| rest().all(|filter| filter.passes(request, it)));
-    matches.map(|(_, it)| it.namespace.as_str()).collect::<BTreeSet<_>>().into_iter().collect()
+    let matches = all.iter().filter(|&&found| rest().all(|filter| filter.passes(request, found)));
+    matches.map(|(_, container)| container.namespace.as_str()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// Favours a common start, as a pod's name has with its workload's. Long texts cost no more.

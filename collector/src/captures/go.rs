@@ -1,15 +1,17 @@
 //! Picks the targets of a Go capture from the endpoints that agents have reported.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat;
 
 use pilotlight_profile::text::printable;
 use pilotlight_proto::go::Component;
 use pilotlight_proto::v1::capture_target::State;
-use pilotlight_proto::v1::{CaptureTarget, ContainerList, Endpoint, EndpointList};
+use pilotlight_proto::v1::{CaptureTarget, Container, Endpoint, Inventory};
 use tonic::{Result, Status};
 
 use super::choose::{self, some_of};
 use super::request::{MAX_TARGETS, Request};
+use crate::store::Node;
 
 type Chosen = (Vec<CaptureTarget>, Vec<String>);
 
@@ -17,14 +19,14 @@ type Chosen = (Vec<CaptureTarget>, Vec<String>);
 pub(super) fn components(
     wanted: &[Component],
     nodes: &[String],
-    lists: &[EndpointList],
+    cluster: &[Node],
 ) -> Result<Chosen> {
     let mut targets = Vec::new();
     for &component in wanted {
-        let all = lists.iter().flat_map(|list| list.endpoints.iter().map(|it| (&list.node, it)));
+        let all = cluster.iter().flat_map(|node| repeat(&node.name).zip(&node.inventory.endpoints));
         let (services, mut found): (Vec<_>, Vec<_>) = all
-            .filter(|(_, it)| it.component == component.name())
-            .partition(|(_, it)| it.through_service);
+            .filter(|(_, endpoint)| endpoint.component == component.name())
+            .partition(|(_, endpoint)| endpoint.through_service);
         let is_chosen = |node| nodes.is_empty() || nodes.contains(node);
         // Nodes that are named for their kubelets do not leave out the control plane.
         let elsewhere = component != Component::Kubelet
@@ -39,7 +41,7 @@ pub(super) fn components(
         if found.is_empty() {
             targets.push(missing(component, nodes));
         }
-        targets.extend(found.into_iter().map(|(node, it)| instance(node, it)));
+        targets.extend(found.into_iter().map(|(node, endpoint)| instance(node, endpoint)));
     }
     if targets.iter().all(|target| target.state() == State::Failed) {
         return Err(Status::not_found(missing_message(&some_of(&names(wanted)), nodes)));
@@ -57,7 +59,7 @@ pub(super) fn components(
 }
 
 fn names(components: &[Component]) -> Vec<&'static str> {
-    components.iter().map(|it| it.name()).collect()
+    components.iter().map(|component| component.name()).collect()
 }
 
 fn instance(node: &str, endpoint: &Endpoint) -> CaptureTarget {
@@ -98,37 +100,34 @@ fn missing_message(what: &str, nodes: &[String]) -> String {
 pub(super) fn pods(
     request: &Request,
     port: &str,
-    mut nodes: BTreeMap<String, ContainerList>,
-    others: &[String],
-    lists: &[EndpointList],
+    nodes: &[Node],
+    unreported: &[String],
 ) -> Result<Chosen> {
-    let able: BTreeSet<_> = lists.iter().map(|list| &list.node).collect();
-    nodes.retain(|node, _| able.contains(node));
     let mut ports = BTreeMap::<_, Vec<_>>::new();
-    for endpoint in lists.iter().flat_map(|list| &list.endpoints) {
+    for endpoint in nodes.iter().flat_map(|node| &node.inventory.endpoints) {
         ports.entry(&endpoint.container_id).or_default().push(endpoint);
     }
     let (mut declared, mut with, mut without) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-    let mut serving = BTreeMap::<_, ContainerList>::new();
-    for (node, container) in choose::matching(request, &nodes) {
+    let mut serving = Vec::new();
+    for (node, container) in choose::matching(request, nodes) {
         let own = ports.get(&container.id).map_or(&[][..], Vec::as_slice);
-        declared.extend(own.iter().map(|it| match it.port_name.as_str() {
-            "" => it.port.to_string(),
-            name => format!("{name}={}", it.port),
+        declared.extend(own.iter().map(|found| match found.port_name.as_str() {
+            "" => found.port.to_string(),
+            name => format!("{name}={}", found.port),
         }));
         let pod = (&container.namespace, &container.pod);
-        match own.iter().find(|it| it.port_name == port || it.port.to_string() == port) {
+        match own.iter().find(|found| found.port_name == port || found.port.to_string() == port) {
             Some(endpoint) => {
-                let mut container = container.clone();
-                container.id.clone_from(&endpoint.id);
-                serving.entry(node.to_owned()).or_default().containers.push(container);
+                let containers = vec![Container { id: endpoint.id.clone(), ..container.clone() }];
+                let inventory = Inventory { containers, endpoints: Vec::new() };
+                serving.push(Node { name: node.to_owned(), inventory });
                 with.insert(pod)
             }
             None => without.insert(pod),
         };
     }
     if without.is_empty() && with.is_empty() {
-        return choose::targets(request, &nodes, others);
+        return choose::targets(request, nodes, unreported);
     } else if with.is_empty() {
         let remedy = match declared.is_empty() {
             true => {
@@ -139,7 +138,7 @@ pub(super) fn pods(
         let message = format!("no pod that matches declares the port {port} ({remedy})");
         return Err(Status::not_found(printable(&message)));
     }
-    let (targets, mut warnings) = choose::targets(request, &serving, others)?;
+    let (targets, mut warnings) = choose::targets(request, &serving, unreported)?;
     let left_out: Vec<_> = without.difference(&with).map(|(_, pod)| pod).collect();
     if !left_out.is_empty() {
         let warning = format!("left out for not declaring the port {port}: {}", some_of(&left_out));
@@ -160,11 +159,10 @@ mod tests {
             through_service,
             ..Endpoint::default()
         };
-        let list = |&(node, own): &(&str, &[Component])| EndpointList {
-            node: node.into(),
-            endpoints: (own.iter().map(|&it| endpoint(it, false)))
-                .chain([endpoint(ApiServer, true)])
-                .collect(),
+        let list = |&(node, own): &(&str, &[Component])| {
+            let own = own.iter().map(|&component| endpoint(component, false));
+            let endpoints = own.chain([endpoint(ApiServer, true)]).collect();
+            Node { name: node.into(), inventory: Inventory { endpoints, containers: Vec::new() } }
         };
         let lists: Vec<_> = cluster.iter().map(list).collect();
         let nodes: Vec<_> = nodes.iter().map(ToString::to_string).collect();

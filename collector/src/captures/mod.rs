@@ -49,7 +49,7 @@ const CONCURRENT_DELIVERIES: usize = 2;
 pub(crate) struct Captures {
     store: Arc<Store>,
     querier: Querier,
-    /// Signalled after each write to a capture. It only saves the wait for the next poll.
+    /// The catalog's `captures_changed`.
     changed: Sender<()>,
     /// `None` until the catalog has been read.
     work: Sender<Option<Vec<Work>>>,
@@ -69,9 +69,9 @@ impl Captures {
         shutdown: &CancellationToken,
     ) -> Self {
         Self {
+            changed: store.catalog.captures_changed.clone(),
             store,
             querier,
-            changed: Sender::new(()),
             work: Sender::new(None),
             work_read_at: Sender::new(Instant::now()),
             watches: Arc::new(Semaphore::new(MAX_WATCHES)),
@@ -106,16 +106,11 @@ impl Captures {
         peer: Option<IpAddr>,
     ) -> Result<Capture> {
         let (catalog, now) = (&self.store.catalog, Timestamp::now());
-        let others = catalog.nodes_without_captures(request.go.is_some(), now);
-        let (nodes, others) = tokio::try_join!(catalog.nodes(now), others)?;
+        let (nodes, unreported) = catalog.nodes(now).await?;
         let (targets, warnings) = match &request.go {
-            None => choose::targets(&request, &nodes, &others)?,
-            Some(Go::Components(wanted)) => {
-                go::components(wanted, &request.fields.nodes, &catalog.endpoints(now).await?)?
-            }
-            Some(Go::Port(port)) => {
-                go::pods(&request, port, nodes, &others, &catalog.endpoints(now).await?)?
-            }
+            None => choose::targets(&request, &nodes, &unreported)?,
+            Some(Go::Components(wanted)) => go::components(wanted, &request.fields.nodes, &nodes)?,
+            Some(Go::Port(port)) => go::pods(&request, port, &nodes, &unreported)?,
         };
         let capture = Capture {
             duration_nanos: request.duration.as_nanos() as u64,

@@ -19,7 +19,7 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Result, Status};
 
-use super::MAX_SILENCE;
+use super::stream::MAX_SILENCE;
 use crate::memory::Budget;
 use crate::protocol::HttpError;
 

@@ -23,7 +23,7 @@ pub(crate) use self::admission::AdmissionControl;
 use self::admit::Sender;
 pub(crate) use self::push::Push;
 use self::readings::Readings;
-pub(crate) use self::stream::{HEARTBEAT_INTERVAL, MAX_SILENCE, check_name, with_time};
+pub(crate) use self::stream::{HEARTBEAT_INTERVAL, check_name};
 use self::turns::Turns;
 use crate::access::Authorization;
 use crate::metrics::{Held, Metrics};

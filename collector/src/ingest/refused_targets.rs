@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use pilotlight_profile::{Labels, reasons};
-use pilotlight_proto::v1::{Completeness, TargetList};
+use pilotlight_proto::v1::{Completeness, Target};
 
 /// Longer than any interval between two of a target's slices.
 const REMEMBERED_FOR: Duration = Duration::from_secs(120);
@@ -26,8 +26,8 @@ impl RefusedTargets {
     }
 
     /// All of their samples become lost ones.
-    pub(super) fn mark(&self, list: &mut TargetList) {
-        for target in &mut list.targets {
+    pub(super) fn mark(&self, targets: &mut [Target]) {
+        for target in targets {
             if self.0.get(&target.labels).is_some_and(|time| time.elapsed() < REMEMBERED_FOR) {
                 let Completeness { accounted_nanos, samples, .. } =
                     target.completeness.take().unwrap_or_default();
@@ -42,8 +42,6 @@ impl RefusedTargets {
 
 #[cfg(test)]
 mod tests {
-    use pilotlight_proto::v1::Target;
-
     use super::*;
 
     /// A refused target shows as not sampled, with the reason, and its neighbour as it was.
@@ -62,11 +60,11 @@ mod tests {
             completeness: Some(whole.clone()),
             ..Default::default()
         };
-        let mut list = TargetList { targets: vec![target("old"), target("new")] };
+        let mut targets = [target("old"), target("new")];
         let mut refused = RefusedTargets::default();
         refused.note(vec![labels("new")]);
-        refused.mark(&mut list);
-        let shares = list.targets.into_iter().map(|target| {
+        refused.mark(&mut targets);
+        let shares = targets.into_iter().map(|target| {
             let shares =
                 pilotlight_profile::Completeness::from(target.completeness.unwrap()).shares();
             (shares.sampled, shares.reason.map(|reason| reason.name))

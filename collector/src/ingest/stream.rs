@@ -1,4 +1,4 @@
-//! An agent's stream: its batches, in order, and its targets.
+//! An agent's stream: its batches, in order, and the reports of its node.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent::State;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_server::AgentService;
-use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, collector_message};
+use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, NodeReport, collector_message};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
@@ -23,7 +23,7 @@ use crate::metrics::Held;
 use crate::store::{Presence, nanos};
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
-pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(120);
+pub(super) const MAX_SILENCE: Duration = Duration::from_secs(120);
 /// Proxies cut a response that has been quiet for a minute, so none of our streams is.
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(25);
 const MAX_NAME_BYTES: usize = 253;
@@ -54,7 +54,10 @@ impl AgentService for Ingest {
                 _ = replies.try_send(Err(status));
             }
         });
-        Ok(with_time(with_heartbeats(receiver)))
+        // By this the agent learns the collector's time.
+        let mut response = Response::new(with_heartbeats(receiver));
+        response.metadata_mut().insert(TIME_HEADER, nanos(Timestamp::now()).into());
+        Ok(response)
     }
 }
 
@@ -76,20 +79,19 @@ impl Ingest {
             state: State::Running,
             clock_skew_seconds: None,
         };
-        catalog.saw_agent(&presence, None);
+        catalog.saw_agent(&presence, None, None);
         let mut refusing = false;
         let mut refused_targets = RefusedTargets::default();
-        while presence.state == State::Running {
+        loop {
             let next = self.next(&mut messages).await;
             let Ok(Some((message, room))) = next else {
                 if !self.shutdown.is_cancelled() {
-                    catalog.saw_agent(&Presence { state: State::Silent, ..presence }, None);
+                    catalog.saw_agent(&Presence { state: State::Silent, ..presence }, None, None);
                 }
                 return next.map(drop);
             };
             authorization.as_ref().map_or(Ok(()), Authorization::renew)?;
             presence.last_seen = Timestamp::now();
-            let mut targets = None;
             match message.kind {
                 Some(Kind::Batch(batch)) => {
                     let Settled { ack, left_out } =
@@ -108,15 +110,23 @@ impl Ingest {
                     if replies.send_timeout(Ok(reply), MAX_SILENCE).await.is_err() {
                         break;
                     }
-                    // Heartbeats keep the agent listed, with fewer writes.
-                    continue;
                 }
-                Some(Kind::Targets(list)) => refused_targets.mark(targets.insert(list)),
-                Some(Kind::ClockSkew(skew)) => presence.clock_skew_seconds = Some(skew.seconds),
-                Some(Kind::Goodbye(_)) => presence.state = State::Stopped,
-                Some(Kind::Heartbeat(_) | Kind::Hello(_)) | None => {}
+                Some(Kind::Report(report)) => {
+                    let NodeReport { mut targets, clock_skew_seconds, inventory, progress } = report;
+                    refused_targets.mark(&mut targets);
+                    presence.clock_skew_seconds = clock_skew_seconds;
+                    catalog.saw_agent(&presence, Some(targets), inventory);
+                    if !progress.is_empty() {
+                        // A failure ends the stream, and the agent then reports everything again.
+                        catalog.note_progress(&hello.node, &progress).await?;
+                    }
+                }
+                Some(Kind::Goodbye(_)) => {
+                    catalog.saw_agent(&Presence { state: State::Stopped, ..presence }, None, None);
+                    break;
+                }
+                Some(Kind::Hello(_)) | None => catalog.saw_agent(&presence, None, None),
             }
-            catalog.saw_agent(&presence, targets.as_ref());
         }
         Ok(())
     }
@@ -144,13 +154,6 @@ fn with_heartbeats(
         Some((message, replies))
     });
     messages.boxed()
-}
-
-/// The response that opens one of an agent's streams, and by which it learns the collector's time.
-pub(crate) fn with_time<T>(stream: T) -> Response<T> {
-    let mut response = Response::new(stream);
-    response.metadata_mut().insert(TIME_HEADER, nanos(Timestamp::now()).into());
-    response
 }
 
 fn check(hello: Hello) -> Result<Hello, Status> {

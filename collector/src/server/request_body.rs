@@ -20,9 +20,8 @@ use crate::protocol::HttpError;
 const MIN_BYTES_PER_SECOND: u32 = 4096;
 const TOO_SLOW: &str =
     "the request's body stopped coming, or came at under 4 KiB/s (send it again)";
-/// An agent's streams are mostly quiet, and have a deadline for each message instead.
-const AGENT_STREAMS: [&str; 2] =
-    ["/pilotlight.v1.AgentService/Attach", "/pilotlight.v1.ControlService/TakeOrders"];
+/// An agent's stream is mostly quiet, and has a deadline for each message instead.
+const AGENT_STREAM: &str = "/pilotlight.v1.AgentService/Attach";
 
 /// Whether a request's body missed its deadline.
 #[derive(Clone, Debug, Default)]
@@ -41,7 +40,7 @@ struct RequestBody {
 
 pub(super) fn with_deadline(request: Request, stall: Duration) -> (Request, Stalled) {
     let stalled = Stalled::default();
-    if AGENT_STREAMS.contains(&request.uri().path()) {
+    if request.uri().path() == AGENT_STREAM {
         return (request, stalled);
     }
     let request = request.map(|body| {

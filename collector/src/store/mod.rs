@@ -40,7 +40,7 @@ pub(crate) use self::bounds::Retention;
 pub use self::bounds::{Bounds, MaxSize};
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{
-    BlockRow, DictionaryRow, ListedBlock, PARTITION_LABELS, Presence, RawSlice, SeriesRow, View,
+    BlockRow, DictionaryRow, ListedBlock, PARTITION_LABELS, Node, Presence, RawSlice, SeriesRow, View,
     Work, address, nanos,
 };
 pub(crate) use self::catalog::{Excess, RefusalRow, Source};

@@ -20,7 +20,7 @@ const SOON = { timeout: 500 };
 
 test("an agent that dies or ends stays listed with its containers, by the collector's clock", async ({ ui, page, collector }) => {
   const [healthy, dying, ending] = [1, 2, 3].map((n) => new Agent(collector, `node-${n}`, [podOf(`web-${n}`, { node: `node-${n}` })]));
-  healthy?.send({ clockSkew: { seconds: -86_400 } });
+  healthy?.report({ clockSkewSeconds: -86_400 });
   await page.clock.install({ time: Date.now() + 2 * MINUTE });
   await ui.open({ page: "targets" });
   await refreshUntil(page, () => expect(ui.figure("Targets")).toHaveText("3", SOON));
@@ -75,7 +75,7 @@ test("a capture of all a workload's pods is compared with that workload", async 
 
 test("the form offers Go's events, and captures from the port that is named", async ({ ui, page, collector }) => {
   const agent = new Agent(collector, "node-1", [WEB_1]);
-  await agent.offerGoPort(WEB_1, "debug");
+  agent.offerGoPort(WEB_1, "debug");
   await page.clock.install();
   await ui.open({ page: "captures" });
   await refreshUntil(page, () => expect(ui.button("Start capture")).toBeEnabled(SOON));

@@ -82,7 +82,6 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.GoCaptureService/StartGoCapture", &["capture"]),
     ("/pilotlight.v1.RoundsService/StartRounds", &["capture"]),
     ("/pilotlight.v1.RoundsService/StopRounds", &["capture"]),
-    ("/pilotlight.v1.EndpointService/ReportEndpoints", &["agent"]),
     ("/pilotlight.v1.ControlService/TakeOrders", &["agent"]),
     ("/pilotlight.v1.ControlService/Deliver", &["agent"]),
     ("/grpc.health.v1.Health/Check", ANY_ROLE),
@@ -102,7 +101,7 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
         || path.contains("/file/")
         || path.contains("QuerierService/Select")
         || path.ends_with("/LabelValues")
-        || ["/TakeOrders", "Rounds", "/ReportEndpoints"].iter().any(|end| path.ends_with(end));
+        || ["/TakeOrders", "Rounds"].iter().any(|end| path.ends_with(end));
     if needs_more && !lists { (400, Code::InvalidArgument) } else { (200, Code::Ok) }
 }
 

@@ -2,12 +2,12 @@
 
 use futures_util::stream;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
-use pilotlight_proto::v1::{Container, ContainerList, Fault, NodeReport};
+use pilotlight_proto::v1::{Container, Fault};
 use pilotlight_rig::Collector;
 use serde_json::json;
 
 use super::{Capture, http, ok};
-use crate::batches::{BINARY, block, call, store};
+use crate::batches::{offering, report, BINARY, block, call, store};
 
 /// A workload's capture is found behind any number of newer ones, by any label of its series.
 #[test]
@@ -22,11 +22,7 @@ fn captures_are_listed_by_selector_and_range() {
         refusal: Some(Fault::default()),
         ..Container::default()
     };
-    let containers = Some(ContainerList { containers: ["web", "cart"].map(container).into() });
-    let reports =
-        stream::iter([NodeReport { node: "node-1".into(), containers, progress: vec![] }]);
-    call(&collector, async |to| ControlServiceClient::new(to).take_orders(reports).await.map(drop))
-        .unwrap();
+    report(&collector, "node-1", offering(["web", "cart"].map(container).into()));
     for (pod, tier) in [("web-1", "front"), ("cart-1", "back")] {
         let labels = [("namespace", "shop"), ("pod", pod), ("label_tier", tier)];
         store(&collector, &block(&labels, &[("main", 1)]));

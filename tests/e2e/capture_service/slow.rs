@@ -11,7 +11,7 @@ use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::capture_service_client::CaptureServiceClient;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
-use pilotlight_proto::v1::{AgentMessage, CaptureRef, Delivery, Hello, NodeReport};
+use pilotlight_proto::v1::{AgentMessage, CaptureRef, Delivery, Hello, TakeOrdersRequest};
 use pilotlight_rig::{Agent, Collector, Containerd, Postgres, Proxy, S3, wait_until};
 use serde_json::json;
 use tempfile::TempDir;
@@ -101,12 +101,11 @@ fn quiet_streams_have_heartbeats(collector: &Collector) {
     let id = start(collector).0;
     let hello = Hello { node: "node-2".into(), version: String::new() };
     let hello = stream::iter([AgentMessage { kind: Some(Kind::Hello(hello)) }]);
-    let report = stream::iter([NodeReport { node: "node-2".into(), ..NodeReport::default() }]);
     call(collector, async |to| {
         let mut agents = AgentServiceClient::new(to.clone());
         let mut acks = agents.attach(hello.chain(stream::pending())).await?.into_inner();
         let mut control = ControlServiceClient::new(to.clone());
-        let mut orders = control.take_orders(report.chain(stream::pending())).await?.into_inner();
+        let mut orders = control.take_orders(TakeOrdersRequest { node: "node-2".into() }).await?.into_inner();
         let mut watch =
             CaptureServiceClient::new(to).watch_capture(CaptureRef { id }).await?.into_inner();
         assert_eq!(acks.message().await?.unwrap().kind, None);
@@ -150,7 +149,7 @@ fn agent_moves_to_another_collector_and_loses_nothing() {
     let pod = idle_pod(&node, "web-1");
     let url = balancer.address().to_string();
     let agent = Agent::start(BINARY, &node.socket(), &url, &["--max-stream-age", "1s"]).unwrap();
-    let containers = "SELECT 1 FROM nodes";
+    let containers = "SELECT 1 FROM agents WHERE length(inventory) > 0";
     wait_until("the node's report", || Ok(!postgres.sql(containers)?.is_empty())).unwrap();
     let capture = Capture::sampling(&old, json!({"namespace": "shop", "duration": LONG}));
 

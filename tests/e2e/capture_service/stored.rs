@@ -6,14 +6,14 @@ use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::capture_service_client::CaptureServiceClient;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
-    AgentMessage, Container, ContainerList, DeliveredFile, DeliveredProfile, Delivery,
-    GetCaptureOriginalRequest, Hello, NodeReport,
+    Container, DeliveredFile, DeliveredProfile, Delivery,
+    GetCaptureOriginalRequest, NodeReport,
 };
 use pilotlight_rig::{Collector, wait_until};
 use serde_json::json;
 
 use super::{Capture, http, ok, outcomes};
-use crate::batches::{BINARY, PERIOD, block, call};
+use crate::batches::{BINARY, PERIOD, block, call, offering, report};
 
 /// A collector that knows of one container, on `node-1`.
 fn collector(flags: &[&str]) -> Collector {
@@ -23,11 +23,7 @@ fn collector(flags: &[&str]) -> Collector {
 pub(super) fn with_container(collector: Collector) -> Collector {
     let container =
         Container { namespace: "shop".into(), name: "web".into(), ..Default::default() };
-    let containers = Some(ContainerList { containers: vec![container] });
-    let reports =
-        stream::iter([NodeReport { node: "node-1".into(), containers, progress: vec![] }]);
-    call(&collector, async |to| ControlServiceClient::new(to).take_orders(reports).await.map(drop))
-        .unwrap();
+    report(&collector, "node-1", offering(vec![container]));
     collector
 }
 
@@ -135,16 +131,11 @@ fn requests_are_held_to_the_limits() {
     assert_eq!(collector.metric("pilotlight_collector_captures_total").unwrap(), 64.0);
 }
 
-/// A node whose agent is from before captures is named, so that nobody takes the rest for the whole.
+/// A node whose agent has sent no inventory is named, so that nobody takes the rest for the whole.
 #[test]
-fn old_agent_is_warned_of() {
+fn node_without_an_inventory_is_warned_of() {
     let collector = collector(&[]);
-    let hello = Kind::Hello(Hello { node: "old".into(), version: "0.1.0".into() });
-    let messages = stream::iter([AgentMessage { kind: Some(hello) }]);
-    let ended = call(&collector, async |to| {
-        AgentServiceClient::new(to).attach(messages).await?.into_inner().message().await
-    });
-    assert_eq!(ended.unwrap(), None);
-    let warning = "no captures are taken on old (upgrade the agent there)";
+    report(&collector, "old", NodeReport::default());
+    let warning = "no captures are taken on old (wait for the agent there to start, or upgrade it)";
     assert_eq!(start(&collector).get(&collector)["warnings"], json!([warning]));
 }

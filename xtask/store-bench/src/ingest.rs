@@ -13,7 +13,7 @@ use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::batch::Payload;
-use pilotlight_proto::v1::{AgentMessage, Batch, Hello, Target, TargetList, collector_message};
+use pilotlight_proto::v1::{AgentMessage, Batch, Hello, NodeReport, Target, collector_message};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
@@ -170,7 +170,8 @@ async fn send(
             labels: labels.clone(),
             completeness: Some(Default::default()),
         };
-        say(Kind::Targets(TargetList { targets: labels.iter().map(target).collect() })).await?;
+        let targets = labels.iter().map(target).collect();
+        say(Kind::Report(NodeReport { targets, ..NodeReport::default() })).await?;
         let turn = node % ALIKE + waits.len() * ALIKE + waits.len() * ALIKE / POOL;
         let drawn = &pool[node / ALIKE * POOL + turn % POOL];
         let block =

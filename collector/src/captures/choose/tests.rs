@@ -1,7 +1,7 @@
 //! Requests against a small cluster: what each picks, and what it is told.
 
 use pilotlight_proto::capture::Cause;
-use pilotlight_proto::v1::StartCaptureRequest;
+use pilotlight_proto::v1::{Inventory, StartCaptureRequest};
 
 use super::*;
 
@@ -17,7 +17,11 @@ fn container(namespace: &str, pod: &str, name: &str) -> Container {
     }
 }
 
-fn cluster() -> BTreeMap<String, ContainerList> {
+fn node(name: &str, containers: Vec<Container>) -> Node {
+    Node { name: name.into(), inventory: Inventory { containers, endpoints: Vec::new() } }
+}
+
+fn cluster() -> [Node; 2] {
     let refusal = Some(Cause::OptedOut.fault("no"));
     let a = vec![container("shop", "web-2", "server"), container("shop", "web-2", "proxy")];
     let b = vec![
@@ -25,9 +29,7 @@ fn cluster() -> BTreeMap<String, ContainerList> {
         container("ops", "cron-1", "job"),
         Container { refusal, ..container("shop", "db-1", "server") },
     ];
-    [("a", a), ("b", b)]
-        .map(|(node, containers)| (node.into(), ContainerList { containers }))
-        .into()
+    [node("a", a), node("b", b)]
 }
 
 /// The words are `FIELD:VALUE`.
@@ -91,7 +93,7 @@ fn no_match_shows_what_is_near() {
         let status = targets(&request(words), &cluster(), &[]).unwrap_err();
         assert!(status.message().contains(expected), "{status}");
     }
-    let status = targets(&request("n:shop"), &BTreeMap::new(), &["old".into()]).unwrap_err();
+    let status = targets(&request("n:shop"), &[], &["old".into()]).unwrap_err();
     assert!(status.message().contains("no agent reports") && status.message().contains("on old"));
 }
 
@@ -107,7 +109,7 @@ fn missing_pod_is_warned_of() {
 fn too_many_targets_are_refused() {
     let with = |count| {
         let containers = vec![container("shop", "web-1", "server"); count];
-        targets(&request("n:shop"), &[("a".into(), ContainerList { containers })].into(), &[])
+        targets(&request("n:shop"), &[node("a", containers)], &[])
     };
     assert!(with(MAX_TARGETS).is_ok());
     assert!(with(MAX_TARGETS + 1).unwrap_err().message().contains("the limit is 500"));

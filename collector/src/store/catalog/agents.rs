@@ -1,12 +1,13 @@
-//! The agents heard from in the last day, and their targets.
+//! The agents heard from in the last day, and what each has reported of its node.
 
 use std::collections::BTreeMap;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_proto::v1::agent::State;
-use pilotlight_proto::v1::{Agent, TargetList};
+use pilotlight_proto::v1::{Agent, Inventory, NodeReport, Target};
 use prost::Message;
 use tokio::sync::{Mutex, Notify};
 
@@ -14,30 +15,30 @@ use super::{Catalog, nanos};
 use crate::jobs;
 use crate::store::StoreError;
 
-/// An agent speaks every 30 seconds, and its word may wait for `MAX_PAUSE` before it is written.
+/// An agent reports every 30 seconds, and its report may wait for `MAX_PAUSE` before it is written.
 const SILENT_AFTER: SignedDuration = SignedDuration::from_secs(75);
-pub(super) const STOPPED_AFTER: SignedDuration = SignedDuration::from_secs(120);
+const STOPPED_AFTER: SignedDuration = SignedDuration::from_secs(120);
 const LISTED_FOR: SignedDuration = SignedDuration::from_hours(24);
 /// Of the agents that are past `STOPPED_AFTER`, the latest so many are listed.
 const MAX_STOPPED: i64 = 200;
-/// So many share a transaction, and a commit of batches can come between two.
+/// The reports that share one transaction. A commit of batches can come between two transactions.
 const REPORTS_AT_ONCE: usize = 100;
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(15);
 
-/// Each agent's latest word, until it is written. A transaction for each would take more syncs
+/// Each agent's latest report, until it is written. A transaction for each would take more syncs
 /// than their batches do.
 #[derive(Debug, Default)]
 pub(super) struct Reports {
     /// In order, so that two collectors lock rows in the same order.
     waiting: std::sync::Mutex<BTreeMap<String, Report>>,
     added: Notify,
-    /// Held by whoever writes `agents` or `nodes`, so that a commit waits behind at most one.
-    pub(super) writing: Mutex<()>,
+    /// Held while reports are written, so that a commit waits behind at most one such writer.
+    writing: Mutex<()>,
 }
 
 /// What a stream has shown of its agent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Presence {
     pub(crate) node: String,
     pub(crate) version: String,
@@ -46,10 +47,19 @@ pub(crate) struct Presence {
     pub(crate) clock_skew_seconds: Option<i64>,
 }
 
-#[derive(Debug)]
+/// The encoded columns of a row. One that is `None` stays as it is.
+#[derive(Clone, Debug, PartialEq)]
 struct Report {
     presence: Presence,
-    targets: Option<Vec<u8>>,
+    targets: Option<Bytes>,
+    inventory: Option<Bytes>,
+}
+
+/// A node whose agent takes captures.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) inventory: Inventory,
 }
 
 impl Reports {
@@ -59,16 +69,24 @@ impl Reports {
 }
 
 impl Catalog {
-    /// With `None`, the agent's targets stay as they are. Older news than is known is passed over,
-    /// as a broken stream may be noticed after the agent has opened another.
-    pub(crate) fn saw_agent(&self, presence: &Presence, targets: Option<&TargetList>) {
-        let targets = targets.map(Message::encode_to_vec);
+    /// What is `None` stays as it is. Older news than is known is passed over, as a broken stream
+    /// may be noticed after the agent has opened another.
+    pub(crate) fn saw_agent(
+        &self,
+        presence: &Presence,
+        targets: Option<Vec<Target>>,
+        inventory: Option<Inventory>,
+    ) {
+        let targets = targets.map(|targets| NodeReport { targets, ..NodeReport::default() });
+        let targets = targets.map(|targets| targets.encode_to_vec().into());
+        let inventory = inventory.map(|inventory| inventory.encode_to_vec().into());
         let mut waiting = self.reports.waiting();
-        let first = || Report { presence: presence.clone(), targets: None };
+        let first = || Report { presence: presence.clone(), targets: None, inventory: None };
         let report = waiting.entry(presence.node.clone()).or_insert_with(first);
         if presence.last_seen >= report.presence.last_seen {
             let targets = targets.or(report.targets.take());
-            *report = Report { presence: presence.clone(), targets };
+            let inventory = inventory.or(report.inventory.take());
+            *report = Report { presence: presence.clone(), targets, inventory };
         }
         self.reports.added.notify_one();
     }
@@ -83,27 +101,34 @@ impl Catalog {
         }
     }
 
-    /// What fails is dropped, as the agents' next reports mend it.
+    /// What fails is kept for the next write, as an agent sends its inventory only when that changes.
     pub(super) async fn write_reports(&self) {
         let _writing = self.reports.writing.lock().await;
-        let reports: Vec<_> = std::mem::take(&mut *self.reports.waiting()).into_iter().collect();
-        for reports in reports.chunks(REPORTS_AT_ONCE) {
+        let reports = self.reports.waiting().clone();
+        for reports in Vec::from_iter(reports).chunks(REPORTS_AT_ONCE) {
             if let Err(error) = self.upsert_agents(reports).await {
-                return tracing::debug!("cannot note the agents' targets: {error}");
+                return tracing::debug!("cannot note the agents' reports: {error}");
+            }
+            let mut waiting = self.reports.waiting();
+            for (node, written) in reports {
+                if waiting.get(node) == Some(written) {
+                    waiting.remove(node);
+                }
             }
         }
     }
 
     async fn upsert_agents(&self, reports: &[(String, Report)]) -> Result<(), StoreError> {
         let mut transaction = self.begin().await?;
-        for (node, Report { presence, targets }) in reports {
+        for (node, Report { presence, targets, inventory }) in reports {
             // A running agent is always news, even after the collector's clock is set back.
             sqlx::query(
-                "INSERT INTO agents (node, version, last_seen, targets, state, clock_skew_seconds)
-                 VALUES ($1, $2, $3, $4, $6, $7)
+                "INSERT INTO agents
+                   (node, version, last_seen, targets, state, clock_skew_seconds, inventory)
+                 VALUES ($1, $2, $3, $4, $6, $7, $8)
                  ON CONFLICT (node) DO UPDATE SET version = $2, last_seen = $3,
                    targets = CASE WHEN $5 = 1 THEN $4 ELSE agents.targets END,
-                   state = $6, clock_skew_seconds = $7
+                   state = $6, clock_skew_seconds = $7, inventory = COALESCE($8, agents.inventory)
                  WHERE agents.last_seen <= $3 OR $6 = 1",
             )
             .bind(node)
@@ -113,6 +138,7 @@ impl Catalog {
             .bind(i64::from(targets.is_some()))
             .bind(presence.state as i64)
             .bind(presence.clock_skew_seconds)
+            .bind(inventory.as_deref())
             .execute(&mut *transaction)
             .await?;
         }
@@ -131,7 +157,7 @@ impl Catalog {
         let rows = select.bind(MAX_STOPPED).fetch_all(&self.readers).await?;
         let mut agents = Vec::with_capacity(rows.len());
         for (node, version, last_seen_unix_nanos, list, state, clock_skew_seconds) in rows {
-            let TargetList { targets } = super::decode(&list)?;
+            let NodeReport { targets, .. } = super::decode(&list)?;
             let silence = SignedDuration::from_nanos(nanos(now) - last_seen_unix_nanos);
             agents.push(Agent {
                 node,
@@ -148,17 +174,36 @@ impl Catalog {
         Ok(agents)
     }
 
+    /// The nodes that can take a capture, the last to be heard from first. Then the names of those
+    /// whose agents run, but have sent no inventory.
+    pub(crate) async fn nodes(
+        &self,
+        now: Timestamp,
+    ) -> Result<(Vec<Node>, Vec<String>), StoreError> {
+        self.write_reports().await;
+        let select = sqlx::query_as::<_, (String, Option<Vec<u8>>)>(
+            "SELECT node, inventory FROM agents
+             WHERE last_seen >= $1 AND (inventory IS NOT NULL OR state <> $2)
+             ORDER BY last_seen DESC",
+        );
+        let select = select.bind(nanos(now - STOPPED_AFTER)).bind(State::Stopped as i64);
+        let (mut nodes, mut unreported) = (Vec::new(), Vec::new());
+        for (name, inventory) in select.fetch_all(&self.readers).await? {
+            match inventory {
+                Some(inventory) => nodes.push(Node { name, inventory: super::decode(&inventory)? }),
+                None => unreported.push(name),
+            }
+        }
+        unreported.sort_unstable();
+        Ok((nodes, unreported))
+    }
+
     pub(in crate::store) async fn forget_stopped_agents(
         &self,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        for delete in [
-            "DELETE FROM agents WHERE last_seen < $1",
-            "DELETE FROM nodes WHERE last_seen < $1",
-            "DELETE FROM endpoints WHERE last_seen < $1",
-        ] {
-            sqlx::query(delete).bind(nanos(now - LISTED_FOR)).execute(&self.writer).await?;
-        }
+        let delete = sqlx::query("DELETE FROM agents WHERE last_seen < $1");
+        delete.bind(nanos(now - LISTED_FOR)).execute(&self.writer).await?;
         Ok(())
     }
 }

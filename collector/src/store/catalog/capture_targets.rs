@@ -113,7 +113,9 @@ impl Catalog {
             .execute(&mut *transaction)
             .await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        self.captures_changed.send_replace(());
+        Ok(())
     }
 
     /// Fails a capture's unsettled targets, and says how many there were.

@@ -83,6 +83,7 @@ impl Catalog {
             readers,
             is_postgres: false,
             reports: Reports::default(),
+            captures_changed: Default::default(),
             deleted_series: DeletedSeries::default(),
         })
     }
@@ -111,6 +112,7 @@ impl Catalog {
             readers: pool(READERS, POSTGRES_READER, true),
             is_postgres: true,
             reports: Reports::default(),
+            captures_changed: Default::default(),
             deleted_series: DeletedSeries::default(),
         })
     }

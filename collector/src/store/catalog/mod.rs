@@ -8,10 +8,8 @@ mod change;
 mod claims;
 mod commit;
 mod connect;
-mod endpoints;
 mod file;
 mod identity;
-mod nodes;
 mod pool;
 mod readings;
 mod recordings;
@@ -28,7 +26,7 @@ mod view;
 pub(crate) use pilotlight_profile::time::nanos;
 use sqlx::AssertSqlSafe;
 
-pub(crate) use self::agents::Presence;
+pub(crate) use self::agents::{Node, Presence};
 pub(super) use self::bounds::{Bound, BoundName, StoredBounds};
 pub(super) use self::capture_targets::StoredResult;
 pub(crate) use self::capture_targets::Work;
@@ -64,6 +62,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (10, "bounds", include_str!("../../../migrations/10_bounds.sql")),
     (11, "refusals", include_str!("../../../migrations/11_refusals.sql")),
     (12, "uploads", include_str!("../../../migrations/12_uploads.sql")),
+    (13, "inventory", include_str!("../../../migrations/13_inventory.sql")),
 ];
 const IDS_PER_STATEMENT: usize = 500;
 /// A file takes whole pages of this size.
@@ -76,6 +75,8 @@ pub(crate) struct Catalog {
     readers: Pool,
     is_postgres: bool,
     reports: agents::Reports,
+    /// Signalled after each write to a capture. It only saves the wait for the next poll.
+    pub(crate) captures_changed: tokio::sync::watch::Sender<()>,
     deleted_series: series::DeletedSeries,
 }
 
@@ -128,7 +129,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("catalog.db");
         let catalog = Catalog::open(&path).await.unwrap();
-        let undo = "DROP TABLE nodes; DROP TABLE captures; DROP TABLE capture_targets;
+        let undo = "DROP TABLE captures; DROP TABLE capture_targets;
                     DELETE FROM _sqlx_migrations WHERE version = 2;
                     INSERT INTO segments (id, footprint_bytes, last_time) VALUES (1, 4096, 0)";
         sqlx::raw_sql(undo).execute(&catalog.writer).await.unwrap();

@@ -22,8 +22,9 @@ async function drain(replies: AsyncIterable<JsonObject>) {
 export class Agent {
   private readonly connection: Connection;
   private readonly messages = new PassThrough({ objectMode: true });
-  private readonly reports = new PassThrough({ objectMode: true });
-  private readonly heartbeats = setInterval(() => this.messages.write({ heartbeat: {} }), HEARTBEAT_MILLISECONDS).unref();
+  private readonly heartbeats = setInterval(() => { this.report({}); }, HEARTBEAT_MILLISECONDS).unref();
+  private latest: JsonObject = {};
+  private containers: JsonObject[] = [];
   private serial = 0;
 
   constructor(private readonly collector: Collector, private readonly node: string, containers: Labels[]) {
@@ -31,13 +32,19 @@ export class Agent {
     this.messages.write({ hello: { node, version: "0.1.0" } });
     this.profile(containers);
     // Both streams are broken when the test ends.
-    void Promise.allSettled([drain(this.connection.stream("AgentService/Attach", this.messages)), drain(this.connection.stream("ControlService/TakeOrders", this.reports))]);
+    void Promise.allSettled([drain(this.connection.stream("AgentService/Attach", this.messages)), drain(this.connection.stream("ControlService/TakeOrders", [{ node }]))]);
   }
 
   /** Replaces its list of containers. */
   profile(containers: Labels[]) {
-    this.messages.write({ targets: { targets: containers.map((labels) => ({ labels, containerId: containerOf(labels).id })) } });
-    this.reports.write({ node: this.node, containers: { containers: containers.map(containerOf) } });
+    this.containers = containers.map(containerOf);
+    this.report({ targets: containers.map((labels) => ({ labels, containerId: containerOf(labels).id })), inventory: { containers: this.containers } });
+  }
+
+  /** Sends its report, with these fields replaced. */
+  report(changes: JsonObject) {
+    this.latest = { ...this.latest, ...changes };
+    this.send({ report: this.latest });
   }
 
   send(message: JsonObject) {
@@ -49,9 +56,9 @@ export class Agent {
     this.connection.abort();
   }
 
-  async offerGoPort(labels: Labels, portName: string) {
+  offerGoPort(labels: Labels, portName: string) {
     const containerId = containerOf(labels).id;
-    await this.connection.call("EndpointService/ReportEndpoints", { node: this.node, endpoints: [{ id: `${containerId}:6060`, containerId, port: 6060, portName }] });
+    this.report({ inventory: { containers: this.containers, endpoints: [{ id: `${containerId}:6060`, containerId, port: 6060, portName }] } });
   }
 
   /** A profile to deliver. Only the collector can write a block, so the stacks are stored and then asked for. */

@@ -1,4 +1,4 @@
-use pilotlight_proto::v1::{EndpointList, Target};
+use pilotlight_proto::v1::Container;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
@@ -22,10 +22,9 @@ async fn silent_agent_stays_listed_as_stopped() {
     let directory = tempdir().unwrap();
     let catalog = open(&directory).await;
     let targets = vec![Target { container_id: "c".into(), ..Target::default() }];
-    let list = TargetList { targets: targets.clone() };
-    catalog.saw_agent(&heard("a", -30, State::Running), Some(&list));
+    catalog.saw_agent(&heard("a", -30, State::Running), Some(targets.clone()), None);
     catalog.write_reports().await;
-    catalog.saw_agent(&heard("a", 0, State::Running), None);
+    catalog.saw_agent(&heard("a", 0, State::Running), None, None);
     for (seconds, state) in
         [(40, State::Running), (90, State::Silent), (145, State::Stopped), (86_000, State::Stopped)]
     {
@@ -42,10 +41,10 @@ async fn silent_agent_stays_listed_as_stopped() {
 async fn late_end_of_an_old_stream_is_passed_over() {
     let directory = tempdir().unwrap();
     let catalog = open(&directory).await;
-    catalog.saw_agent(&heard("a", 10, State::Running), None);
+    catalog.saw_agent(&heard("a", 10, State::Running), None, None);
     // First while the newer report waits, and then once it is written.
     for _ in 0..2 {
-        catalog.saw_agent(&heard("a", 0, State::Silent), None);
+        catalog.saw_agent(&heard("a", 0, State::Silent), None, None);
         assert_eq!(catalog.agents(at(11)).await.unwrap()[0].state(), State::Running);
     }
 }
@@ -56,27 +55,33 @@ async fn stopped_agents_are_limited_to_the_latest() {
     let directory = tempdir().unwrap();
     let catalog = open(&directory).await;
     for second in (0..=MAX_STOPPED).chain([1000]) {
-        catalog.saw_agent(&heard(&format!("{second:04}"), second, State::Running), None);
+        catalog.saw_agent(&heard(&format!("{second:04}"), second, State::Running), None, None);
     }
     let agents = catalog.agents(at(1000)).await.unwrap();
     assert_eq!((agents.len() as i64, &*agents[0].node), (MAX_STOPPED + 1, "0001"));
 }
 
-/// An agent's streams have heartbeats of their own, so they time out apart when it dies. That does
-/// not make it an agent that is too old for captures.
+/// An inventory outlasts the reports that leave it out, and a write that fails.
 #[tokio::test]
-async fn dead_agent_is_not_taken_for_an_old_one() {
+async fn inventory_is_kept_until_it_is_replaced() {
     let directory = tempdir().unwrap();
     let catalog = open(&directory).await;
-    let endpoints = EndpointList { node: "dead".into(), endpoints: Vec::new() };
-    catalog.saw_node("dead", None, at(0)).await.unwrap();
-    catalog.saw_endpoints(&endpoints, at(0)).await.unwrap();
-    catalog.saw_agent(&heard("dead", 25, State::Running), None);
-    for seconds in [30, 130, 150] {
-        catalog.saw_agent(&heard("old", seconds, State::Running), None);
-        catalog.forget_stopped_agents(at(seconds)).await.unwrap();
-        for is_go in [false, true] {
-            assert_eq!(catalog.nodes_without_captures(is_go, at(seconds)).await.unwrap(), ["old"]);
+    let containers = vec![Container { id: "c".into(), ..Container::default() }];
+    let inventory = Inventory { containers, endpoints: Vec::new() };
+    let rename = async |statement| sqlx::query(statement).execute(&catalog.writer).await.unwrap();
+    rename("ALTER TABLE agents RENAME TO away").await;
+    catalog.saw_agent(&heard("a", 0, State::Running), None, Some(inventory.clone()));
+    catalog.write_reports().await;
+    rename("ALTER TABLE away RENAME TO agents").await;
+    for seconds in [30, 60] {
+        for node in ["a", "starting"] {
+            catalog.saw_agent(&heard(node, seconds, State::Running), Some(Vec::new()), None);
         }
+        let (nodes, unreported) = catalog.nodes(at(seconds)).await.unwrap();
+        assert_eq!((nodes.len(), &nodes[0].inventory), (1, &inventory));
+        assert_eq!(unreported, ["starting"]);
     }
+    catalog.saw_agent(&heard("a", 61, State::Running), None, Some(Inventory::default()));
+    assert_eq!(catalog.nodes(at(61)).await.unwrap().0[0].inventory, Inventory::default());
+    assert!(catalog.nodes(at(200)).await.unwrap().0.is_empty());
 }
