@@ -1,5 +1,5 @@
-//! Builds the web page into `$OUT_DIR/ui` and the code of HTML reports into `$OUT_DIR/report`,
-//! working on a copy so that the source tree stays clean.
+//! Says where the web page is. For a release it builds the page, from a copy so that the source tree
+//! stays clean. Other builds use `ui/dist` as they run, so an edit to the page compiles no Rust.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,15 +17,19 @@ const INPUTS: [&str; 7] = [
 ];
 
 fn main() {
-    for input in INPUTS {
-        println!("cargo::rerun-if-changed=ui/{input}");
-    }
-    if let Err(error) = build() {
-        println!("cargo::error=cannot build the web page: {error}");
+    println!("cargo::rerun-if-changed=build.rs");
+    let page = if env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some() {
+        std::path::absolute("ui/dist")
+    } else {
+        build()
+    };
+    match page {
+        Ok(page) => println!("cargo::rustc-env=PILOTLIGHT_PAGE={}", page.display()),
+        Err(error) => println!("cargo::error=cannot build the web page: {error}"),
     }
 }
 
-fn build() -> io::Result<()> {
+fn build() -> io::Result<PathBuf> {
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let work = out_dir.join("ui-source");
     if work.join("src").exists() {
@@ -33,6 +37,7 @@ fn build() -> io::Result<()> {
     }
     fs::create_dir_all(&work)?;
     for input in INPUTS {
+        println!("cargo::rerun-if-changed=ui/{input}");
         copy(&Path::new("ui").join(input), &work.join(input))?;
     }
     let lock = fs::read(work.join("package-lock.json"))?;
@@ -41,11 +46,8 @@ fn build() -> io::Result<()> {
         run(Command::new("npm").args(["ci", "--omit=dev", "--no-audit", "--no-fund"]), &work)?;
         fs::write(installed, lock)?;
     }
-    for (mode, directory) in [("production", "ui"), ("report", "report")] {
-        let build = ["run", "build", "--", "--mode", mode, "--outDir"];
-        run(Command::new("npm").args(build).arg(out_dir.join(directory)), &work)?;
-    }
-    Ok(())
+    run(Command::new("npm").args(["run", "build"]), &work)?;
+    Ok(work.join("dist"))
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {

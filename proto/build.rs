@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{env, io};
 
+use tonic_prost_build::Builder;
+
 const FILES: [&str; 11] = [
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
@@ -18,7 +20,19 @@ const FILES: [&str; 11] = [
     "pprof/pprof.proto",
 ];
 /// The messages that the HTTP API and the command line also give as JSON.
-const IN_JSON: [&str; 5] = ["ListRolloutsResponse", "Rollout", "Judgement", "Evidence", "Change"];
+const IN_JSON: &str = "ListRolloutsResponse Rollout Judgement Evidence Change StartCaptureRequest \
+                       Capture CaptureTarget TargetCounts EventResult OriginalFile";
+/// Their fields that the API's `capture_view` gives in another form.
+const NOT_IN_JSON: &str = "Capture.state Capture.created_unix_nanos Capture.deadline_unix_nanos \
+    Capture.targets CaptureTarget.state CaptureTarget.started_unix_nanos CaptureTarget.ended_unix_nanos";
+/// Their fields that are messages and are always set, with their types.
+const NEVER_NULL: [(&str, &str); 5] = [
+    ("Rollout.judgement", "Judgement"),
+    ("Judgement.base", "Evidence"),
+    ("Judgement.new", "Evidence"),
+    ("Capture.request", "StartCaptureRequest"),
+    ("Capture.counts", "TargetCounts"),
+];
 const QUERIER: &str = "querier/querier.proto";
 
 fn main() {
@@ -27,12 +41,7 @@ fn main() {
     println!("cargo::rerun-if-changed=querier");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
-    let generated = IN_JSON
-        .iter()
-        .fold(tonic_prost_build::configure(), |builder, name| {
-            builder
-                .message_attribute(format!(".pilotlight.v1.{name}"), "#[derive(serde::Serialize)]")
-        })
+    let generated = with_json(tonic_prost_build::configure())
         .build_client(grpc)
         .build_server(grpc)
         .build_transport(false)
@@ -45,6 +54,26 @@ fn main() {
         let error = error.to_string().replace('\n', " ");
         println!("cargo::error=cannot run protoc (Debian's protobuf-compiler has it): {error}");
     }
+}
+
+fn with_json(mut builder: Builder) -> Builder {
+    let path = |name: &str| format!(".pilotlight.v1.{name}");
+    for message in IN_JSON.split_whitespace() {
+        builder = builder.type_attribute(path(message), "#[derive(serde::Serialize, schemars::JsonSchema)]");
+    }
+    for field in NOT_IN_JSON.split_whitespace() {
+        builder = builder.field_attribute(path(field), "#[serde(skip)]");
+    }
+    for (field, message) in NEVER_NULL {
+        builder = builder.field_attribute(path(field), format!("#[schemars(with = {message:?})]"));
+    }
+    for owner in ["Capture", "CaptureTarget"] {
+        let names = format!(r#"#[serde(rename_all = "lowercase")] #[schemars(rename = "{owner}State")]"#);
+        builder = builder
+            .enum_attribute(path(&format!("{owner}.State")), names)
+            .field_attribute(path(&format!("{owner}.State.STATE_UNSPECIFIED")), "#[schemars(skip)]");
+    }
+    builder
 }
 
 /// These are not served over gRPC, so they stay out of the descriptors. Connect also has them in JSON.

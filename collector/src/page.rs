@@ -1,20 +1,31 @@
-//! The web page, which the build script builds and the binary holds.
+//! The web page. A release build holds it, and any other reads it from `ui/dist` as it runs.
+
+use std::sync::LazyLock;
 
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use pilotlight_report::Page;
 
+const NOT_BUILT: &str = "the page is not built (run `npm ci && npm run build` in collector/ui)";
+
 /// What goes around an HTML report: the page's own flame graph. Set its `title` and `notes` for a report that has them.
-pub const REPORT_PAGE: Page<'static> = Page {
-    title: None,
-    notes: &[],
-    script: include_str!(concat!(env!("OUT_DIR"), "/report/report.js")),
-    style: include_str!(concat!(env!("OUT_DIR"), "/report/report.css")),
-};
+pub static REPORT_PAGE: LazyLock<Page<'static>> = LazyLock::new(|| {
+    let [script, style] = ["report.js", "report.css"].map(|name| {
+        let bytes = ReportFiles::get(name).expect(NOT_BUILT).data.into_owned();
+        &*String::from_utf8(bytes).expect("Vite writes UTF-8").leak()
+    });
+    Page { script, style, ..Page::default() }
+});
 
 #[derive(rust_embed::Embed)]
-#[folder = "$OUT_DIR/ui"]
+#[folder = "$PILOTLIGHT_PAGE/page"]
+#[allow_missing = true]
 struct Files;
+
+#[derive(rust_embed::Embed)]
+#[folder = "$PILOTLIGHT_PAGE/report"]
+#[allow_missing = true]
+struct ReportFiles;
 
 /// Whether the URL's path is that of one of the page's files.
 pub(crate) fn has(path: &str) -> bool {
@@ -28,9 +39,9 @@ fn name(path: &str) -> &str {
     }
 }
 
-pub(crate) async fn file(uri: Uri) -> Result<impl IntoResponse, StatusCode> {
+pub(crate) async fn file(uri: Uri) -> Result<impl IntoResponse, (StatusCode, &'static str)> {
     let path = name(uri.path());
-    let file = Files::get(path).ok_or(StatusCode::NOT_FOUND)?;
+    let file = Files::get(path).ok_or((StatusCode::NOT_FOUND, NOT_BUILT))?;
     // The names of assets hold a hash of their contents.
     let cache =
         if path.starts_with("assets/") { "max-age=31536000, immutable" } else { "no-cache" };

@@ -47,7 +47,7 @@ impl Relay {
         let gate = Gate { keys, hosts: Hosts::LocalAnd(Arc::default()), users: None, metrics };
         let mut router = Router::new().fallback(forward).with_state((collector, connection));
         if token.is_some() {
-            router = router.route(crate::access::SESSION_PATH, session::route(&gate));
+            router = router.route(crate::access::SESSION_PATH, session::route(&gate).into());
         }
         Ok(Self { listener, router: routes::guarded(router, gate), token })
     }

@@ -42,6 +42,18 @@ fn openapi_document_is_true() -> Result<()> {
     })
 }
 
+/// `collector/openapi.json`, from which the page's types are made, is the document that is served.
+#[test]
+fn checked_in_openapi_document_is_current() -> Result<()> {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../collector/openapi.json");
+    let (_, served) = Collector::start(BINARY)?.get("/api/v1/openapi.json")?;
+    if serde_json::from_str::<Value>(&served)? != serde_json::from_slice::<Value>(&std::fs::read(file)?)? {
+        std::fs::write(file, served)?;
+        anyhow::bail!("it was stale, and has been rewritten (run `npm run types` in collector/ui)");
+    }
+    Ok(())
+}
+
 fn run_project(name: &str, prepare: impl FnOnce(&Collector, &mut Command)) -> Result<()> {
     let (collector, secrets) = (Collector::start(BINARY)?, Secrets::for_each_role());
     let guarded = secrets.collector(&[]);

@@ -65,7 +65,7 @@ fn errors_are_json() {
         ("flamegraph?max_nodes=0", 400, "max_nodes"),
         ("flamegraph?base_query=alloc_space", 400, "cannot compare bytes with nanoseconds"),
         ("functions?sort=size", 400, "sort"),
-        ("functions?limit=100001", 400, "limit must be from 1 to 100000"),
+        ("functions?limit=100001", 400, "limit: must be from 1 to 100000"),
         ("timeline?step=often", 400, "not a duration"),
         ("timeline?by=pod&function=main", 400, "not both"),
         ("profile?format=png", 400, "not a format"),

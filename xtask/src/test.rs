@@ -70,6 +70,7 @@ pub(crate) fn run(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     install::packages(sh, &[BUILD, DOWNLOADS])?;
     install::tool(sh, &install::NODE)?;
     install::nextest(sh)?;
+    build_page(sh)?;
     // The whole workspace, as a part of it would build its dependencies anew with fewer features.
     let mut flags = vec!["--locked", "--workspace"];
     flags.extend(targets(&sh.current_dir(), arguments));
@@ -101,6 +102,12 @@ pub(crate) fn run(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     let run = ["env", &slots, "cargo", "nextest", "run"];
     let words = Vec::from_iter(run.iter().chain(flags).map(OsString::from));
     run_as_root(sh, words.iter().chain(arguments)).context("the tests did not pass")
+}
+
+/// A debug build reads the page from `collector/ui/dist`.
+fn build_page(sh: &Shell) -> Result<()> {
+    install::ui_dependencies(sh)?;
+    Ok(cmd!(sh, "npm --prefix collector/ui run build").quiet().ignore_stdout().run()?)
 }
 
 /// The words before the first flag, and each filterset.
@@ -151,10 +158,7 @@ fn needs_of(line: &str) -> &'static [Need] {
 
 fn provide(sh: &Shell, need: Need) -> Result<()> {
     match need {
-        Browser => {
-            install::packages(sh, &[&[CHROMIUM]])?;
-            install::ui_dependencies(sh)
-        }
+        Browser => install::packages(sh, &[&[CHROMIUM]]),
         Containers => {
             install::packages(sh, &[CONTAINERS, TESTS])?;
             install::tool(sh, &install::GO)?;

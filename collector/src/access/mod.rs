@@ -17,4 +17,4 @@ pub use self::keys::AccessError;
 pub(crate) use self::keys::Keys;
 pub(crate) use self::local_user::LocalUsers;
 pub use self::policy::routes;
-pub(crate) use self::policy::{Need, Role, SESSION_PATH, only_reads};
+pub(crate) use self::policy::{Need, Role, SESSION_PATH, needs, only_reads};

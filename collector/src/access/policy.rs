@@ -19,7 +19,7 @@ impl Role {
     pub(super) const ALL: [Self; 4] = [Self::Agent, Self::Push, Self::Read, Self::Capture];
 
     /// Also the name of its file.
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Agent => "agent",
             Self::Push => "push",
@@ -134,6 +134,11 @@ fn rules() -> impl Iterator<Item = Rule> {
 /// The method and path of every HTTP route and RPC that can be reached. `/` is the web page.
 pub fn routes() -> impl Iterator<Item = (&'static str, &'static str)> {
     rules().map(|rule| (rule.method, rule.path))
+}
+
+/// The method and path of each HTTP route, and who may call it.
+pub(crate) fn needs() -> impl Iterator<Item = (&'static str, &'static str, Need)> {
+    HTTP.iter().copied()
 }
 
 /// Whether the route is one for the role that reads, and so changes nothing.

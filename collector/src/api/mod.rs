@@ -5,3 +5,4 @@ mod grpc;
 pub(crate) mod http;
 mod pyroscope;
 pub(crate) mod routes;
+mod openapi;

@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::{get_with as get, post_with as post};
 use axum::http::{HeaderName, HeaderValue, header};
-use axum::routing::{get, post};
 use axum::{Router, middleware};
 use pilotlight_proto::v1::agent_service_server::AgentServiceServer;
 use pilotlight_proto::v1::capture_service_server::CaptureServiceServer;
@@ -21,7 +22,10 @@ use tonic::service::Routes;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
 
-use super::http::{analysis, api, budget, captures, files, overview, probes, session, trends};
+use super::http::download::MEDIA_TYPES;
+use super::http::question::{Graph, Table};
+use super::http::{analysis, budget, captures, files, lists, overview, probes, session, timeline};
+use super::openapi::{named, named_as, with_document};
 use super::{grafana, pyroscope};
 use crate::access::Gate;
 use crate::captures::{Captures, Inbox};
@@ -45,7 +49,8 @@ pub(crate) fn all(
     // Of two routers that are merged only one may have a fallback, and tonic brings its own.
     let grpc = grpc(ingest, admission, querier.clone(), captures.clone(), insights.clone())
         .reset_fallback();
-    guarded(grpc.merge(pushes).merge(http(querier, captures, insights, registry, &gate)), gate)
+    let http = with_document(|| http(querier, captures, insights, registry, &gate));
+    guarded(grpc.merge(pushes).merge(http), gate)
 }
 
 /// Puts the gate before every route, and on every answer the headers that confine a browser.
@@ -104,48 +109,86 @@ fn http(
     insights: Insights,
     registry: Registry,
     gate: &Gate,
-) -> Router {
+) -> ApiRouter {
     // A compressor would hold a watch's lines back.
-    let watch = get(captures::watch).with_state(service.clone());
-    let (for_all, for_readers) = (Arc::new(registry), insights.gauges.for_readers.clone());
-    let registries = probes::Registries { for_all, for_readers, gate: gate.clone() };
-    let of_analysis = Router::new()
-        .route("/api/v1/flamegraph", get(analysis::flame_graph))
-        .route("/api/v1/functions", get(analysis::functions))
-        .route("/api/v1/profile", get(analysis::profile))
-        .with_state(analysis::Sources::new(querier.clone(), service.clone()));
-    let of_files = Router::new()
-        .route("/api/v1/file/flamegraph", post(files::flame_graph))
-        .route("/api/v1/file/functions", post(files::functions))
-        .route("/api/v1/file/profile", post(files::profile));
-    let of_captures = Router::new()
-        .route("/api/v1/captures", get(captures::list).post(captures::start))
-        .route("/api/v1/capture", get(captures::get))
-        .route("/api/v1/capture/cancel", post(captures::cancel))
-        .route("/api/v1/capture/flamegraph", get(captures::flame_graph))
-        .route("/api/v1/capture/profile", get(captures::profile))
-        .route("/api/v1/capture/original", get(captures::original))
-        .with_state(service);
-    Router::new()
-        .route("/healthz", get(probes::health))
-        .route("/readyz", get(probes::readiness))
-        .route("/metrics", get(probes::metrics).with_state(registries))
-        .route("/api/v1/series", get(api::series))
-        .route("/api/v1/timeline", get(trends::timeline))
-        .route("/api/v1/overview", get(overview::get))
-        .route("/api/v1/labels", get(trends::labels))
-        .route("/api/v1/rollouts", get(trends::rollouts))
-        .route("/api/v1/regressions", get(trends::regressions).with_state(insights))
-        .route("/api/v1/targets", get(api::targets))
-        .route("/api/v1/openapi.json", get(api::description))
-        .route(crate::access::SESSION_PATH, session::route(gate))
-        .merge(of_analysis)
-        .merge(of_files)
-        .merge(of_captures)
+    let summary = "A capture now and after each change, until it is finished";
+    let watch = get(captures::watch, named_as("watchCapture", summary, &["application/x-ndjson"]));
+    let watch = ApiRouter::new().api_route("/api/v1/capture/watch", watch).with_state(service.clone());
+    let regressions = get(lists::regressions, named("listRegressions", "Rollouts, each with its judgement"));
+    let for_readers = insights.gauges.for_readers.clone();
+    let registries = probes::Registries { for_all: Arc::new(registry), for_readers, gate: gate.clone() };
+    let sources = analysis::Sources { querier: querier.clone(), captures: service.clone() };
+    of_the_catalog()
+        .merge(of_profiles().with_state(sources))
+        .merge(of_captures().with_state(service))
+        .merge(of_the_collector(registries))
+        .api_route("/api/v1/regressions", regressions.with_state(insights))
+        .api_route(crate::access::SESSION_PATH, session::route(gate))
         .merge(grafana::routes())
         .fallback(page::file)
         .with_state(querier.clone())
         .layer(middleware::from_fn_with_state(querier, budget::guard))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
-        .route("/api/v1/capture/watch", watch)
+        .merge(watch)
+}
+
+fn of_the_catalog() -> ApiRouter<Querier> {
+    let series = named("listSeries", "The series that match");
+    let labels = named("listLabels", "The labels of the series that match, and the range's types");
+    let rollouts = named("listRollouts", "When workloads changed image");
+    let targets = named("listTargets", "Agents, and what they profile");
+    let timeline = named("getTimeline", "Values over time");
+    let overview = named("getOverview", "Each workload's CPU time, and the costliest functions");
+    ApiRouter::new()
+        .api_route("/api/v1/series", get(lists::series, series))
+        .api_route("/api/v1/labels", get(lists::labels, labels))
+        .api_route("/api/v1/rollouts", get(lists::rollouts, rollouts))
+        .api_route("/api/v1/targets", get(lists::targets, targets))
+        .api_route("/api/v1/timeline", get(timeline::get, timeline))
+        .api_route("/api/v1/overview", get(overview::get, overview))
+}
+
+fn of_profiles() -> ApiRouter<analysis::Sources> {
+    let graph = named("getFlameGraph", "A merged call tree, alone or beside a base");
+    let table = named("getFunctions", "Functions by cost, alone or beside a base");
+    let download = named_as("getProfile", "A merged profile, as a file", MEDIA_TYPES);
+    let file_graph = named("getFileFlameGraph", "A file's call tree");
+    let file_table = named("getFileFunctions", "A file's functions by cost");
+    let convert = named_as("convertFile", "A file in another format", MEDIA_TYPES);
+    ApiRouter::new()
+        .api_route("/api/v1/flamegraph", get(analysis::ask::<Graph>, graph))
+        .api_route("/api/v1/functions", get(analysis::ask::<Table>, table))
+        .api_route("/api/v1/profile", get(analysis::profile, download))
+        .api_route("/api/v1/file/flamegraph", post(files::ask::<Graph>, file_graph))
+        .api_route("/api/v1/file/functions", post(files::ask::<Table>, file_table))
+        .api_route("/api/v1/file/profile", post(files::profile, convert))
+}
+
+fn of_captures() -> ApiRouter<Captures> {
+    let list = named("listCaptures", "Captures, newest first");
+    let start = named("startCapture", "Starts a capture, and answers at once");
+    let cancel = named("cancelCapture", "Ends a capture early, and keeps what was sampled");
+    let graph = named("getCaptureFlameGraph", "A capture's call tree");
+    let download = named_as("getCaptureProfile", "A capture's profile, as a file", MEDIA_TYPES);
+    let bytes = &["application/octet-stream"];
+    let original = named_as("getCaptureOriginal", "A file as the engine wrote it", bytes);
+    ApiRouter::new()
+        .api_route("/api/v1/captures", get(captures::list, list).post_with(captures::start, start))
+        .api_route("/api/v1/capture", get(captures::get, named("getCapture", "A capture")))
+        .api_route("/api/v1/capture/cancel", post(captures::cancel, cancel))
+        .api_route("/api/v1/capture/flamegraph", get(captures::flame_graph, graph))
+        .api_route("/api/v1/capture/profile", get(captures::profile, download))
+        .api_route("/api/v1/capture/original", get(captures::original, original))
+}
+
+fn of_the_collector(registries: probes::Registries) -> ApiRouter<Querier> {
+    let health = named_as("getHealth", "Whether the process serves", &["text/plain"]);
+    let readiness = named_as("getReadiness", "Whether the catalog answers", &["text/plain"]);
+    let metrics = named_as("getMetrics", "Its own metrics", &["application/openmetrics-text"]);
+    let document = named_as("getOpenApi", "This document", &["application/json"]);
+    ApiRouter::new()
+        .api_route("/healthz", get(probes::health, health))
+        .api_route("/readyz", get(probes::readiness, readiness))
+        .api_route("/metrics", get(probes::metrics, metrics).with_state(registries))
+        .api_route("/api/v1/openapi.json", get(probes::openapi, document))
 }

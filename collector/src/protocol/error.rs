@@ -1,12 +1,18 @@
 //! An error as the HTTP API gives it.
 
 use axum::Json;
-use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tonic::{Code, Status};
 
-/// Is sent as `{"error": "message"}`.
+#[derive(serde::Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Error")]
+pub(crate) struct Failure {
+    /// What failed, and what to do.
+    pub(crate) error: String,
+}
+
+/// A status and a message, which is sent as a [`Failure`].
 #[derive(Debug)]
 pub(crate) struct HttpError(pub(crate) StatusCode, pub(crate) String);
 
@@ -18,7 +24,7 @@ impl HttpError {
 
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
+        (self.0, Json(Failure { error: self.1 })).into_response()
     }
 }
 
@@ -33,17 +39,5 @@ impl From<Status> for HttpError {
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.message().to_owned())
-    }
-}
-
-impl From<JsonRejection> for HttpError {
-    fn from(rejection: JsonRejection) -> Self {
-        Self(StatusCode::BAD_REQUEST, rejection.body_text())
-    }
-}
-
-impl From<QueryRejection> for HttpError {
-    fn from(rejection: QueryRejection) -> Self {
-        Self(StatusCode::BAD_REQUEST, rejection.body_text())
     }
 }

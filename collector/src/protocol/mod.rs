@@ -3,4 +3,4 @@
 pub(crate) mod connect;
 mod error;
 
-pub(crate) use self::error::HttpError;
+pub(crate) use self::error::{Failure, HttpError};

@@ -53,8 +53,7 @@ pub(super) fn third_party(sh: &Shell) -> Result<String> {
 fn preact(sh: &Shell) -> Result<String> {
     let target = target_directory()?;
     // The tests pack a debug build, and may never have made another.
-    let builds = ["release/build", "debug/build"].map(|builds| sh.read_dir(target.join(builds)));
-    let builds = builds.into_iter().flatten().flatten();
+    let builds = sh.read_dir(target.join("release/build")).into_iter().flatten();
     let places = builds.map(|build| build.join("out/ui-source")).chain(["collector/ui".into()]);
     let mut texts = places.map(|place| sh.read_file(place.join("node_modules/preact/LICENSE")));
     let text = texts.find_map(Result::ok);

@@ -1,54 +1,69 @@
 //! Flame graphs and tables of functions, of a selection or a capture, alone or beside a base.
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::response::Response;
 use pilotlight_proto::v1::GetCaptureProfileRequest;
-use pilotlight_report::Empty;
+use pilotlight_report::{Empty, StacksFile};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::question::{ProfileRequest, Shape, Subject};
-use super::{Answer, download};
+use super::download::{self, Formatting};
+use super::input::{Filtering, Params, Selecting};
+use super::question::{self, Analysed, Comparison, Question, Subject};
+use super::{Answer, Written};
 use crate::captures::Captures;
 use crate::protocol::HttpError;
 use crate::query::{Merged, Querier, QueryError, Selection, WarmUp};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sources {
-    querier: Querier,
-    captures: Captures,
+    pub(crate) querier: Querier,
+    pub(crate) captures: Captures,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Parameters {
-    query: String,
-    from: String,
-    to: String,
+pub(crate) struct Sides {
+    /// A capture's ID, in place of `query`, `from` and `to`.
     capture: String,
+    /// The `index` of one of the capture's targets. Without it, all are merged.
     target: Option<u32>,
+    /// One of the capture's events, or of a heap's types, in place of its first.
     event: String,
+    /// Makes a comparison. By default the base has `query`.
     base_query: Option<String>,
+    /// Makes a comparison. By default the base has `from`.
     base_from: Option<String>,
+    /// Makes a comparison. By default the base has `to`.
     base_to: Option<String>,
+    /// Makes a comparison with this capture.
     base_capture: Option<String>,
+    /// As `target`, for `base_capture`.
     base_target: Option<u32>,
+    /// As `event`, for `base_capture`. By default the base has `event`.
     base_event: Option<String>,
+    /// `skip` leaves out the start of each pod's life, as the judgement of a rollout does.
+    #[schemars(with = "String", extend("enum" = ["keep", "skip"], "default" = "keep"))]
     warm_up: WarmUp,
-    format: Option<String>,
 }
 
-type Request = Result<Query<Parameters>, QueryRejection>;
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Comparing {
+    /// `share` scales the base so that the whole totals are equal. `absolute` scales it to the same
+    /// recorded time, which leaves a level as it is, and `pod` also to the same number of pods.
+    #[serde(default)]
+    compare: Comparison,
+}
 
 enum Source {
     Stored(Selection),
     Captured(GetCaptureProfileRequest),
 }
 
-impl Parameters {
-    fn source(&self) -> Result<Source, HttpError> {
+impl Sides {
+    fn source(&self, selecting: &Selecting) -> Result<Source, HttpError> {
         Ok(if self.capture.is_empty() {
-            Source::Stored(Selection::parse(&self.query, &self.from, &self.to)?)
+            Source::Stored(selecting.parse()?)
         } else {
             let (id, event) = (self.capture.clone(), self.event.clone());
             Source::Captured(GetCaptureProfileRequest { id, target: self.target, event })
@@ -56,30 +71,28 @@ impl Parameters {
     }
 
     /// What the base's parameters leave out is the same as in the other profile.
-    fn base(&self) -> Result<Option<Source>, HttpError> {
+    fn base(&self, selecting: &Selecting) -> Result<Option<Source>, HttpError> {
         let given = [&self.base_query, &self.base_from, &self.base_to, &self.base_capture];
-        if given.iter().all(|it| it.is_none()) {
+        if given.into_iter().all(Option::is_none) {
             return Ok(None);
         }
         let or = |own: &Option<String>, other: &String| own.as_ref().unwrap_or(other).clone();
+        let selecting = Selecting {
+            query: or(&self.base_query, &selecting.query),
+            from: or(&self.base_from, &selecting.from),
+            to: or(&self.base_to, &selecting.to),
+        };
         let base = Self {
-            query: or(&self.base_query, &self.query),
-            from: or(&self.base_from, &self.from),
-            to: or(&self.base_to, &self.to),
             capture: self.base_capture.clone().unwrap_or_default(),
             target: self.base_target,
             event: or(&self.base_event, &self.event),
             ..Self::default()
         };
-        base.source().map(Some)
+        base.source(&selecting).map(Some)
     }
 }
 
 impl Sources {
-    pub(crate) fn new(querier: Querier, captures: Captures) -> Self {
-        Self { querier, captures }
-    }
-
     /// Also says why it is empty, if it is.
     async fn merge(
         &self,
@@ -103,13 +116,14 @@ impl Sources {
     }
 
     /// Calls `render` with the profile and its base, where that holds up no other request.
-    pub(super) async fn render(
+    async fn render(
         &self,
-        asked: &Parameters,
+        selecting: &Selecting,
+        asked: &Sides,
         sample_labels: bool,
         render: impl FnOnce(&Subject, Option<&Subject>) -> Result<Response, QueryError> + Send + 'static,
     ) -> Answer {
-        let (source, base) = (asked.source()?, asked.base()?);
+        let (source, base) = (asked.source(selecting)?, asked.base(selecting)?);
         let as_side = (base.is_some() || asked.warm_up == WarmUp::LeftOut).then_some(asked.warm_up);
         let mut base_subject = None;
         if let Some(base) = base {
@@ -124,33 +138,31 @@ impl Sources {
         });
         Ok(response.await?)
     }
-
-    async fn ask(&self, asked: &Parameters, question: ProfileRequest, shape: Shape) -> Answer {
-        self.render(asked, false, move |new, base| question.answer(shape, new, base)).await
-    }
 }
 
-pub(crate) async fn flame_graph(
+pub(crate) async fn ask<Q: Question>(
     State(sources): State<Sources>,
-    question: ProfileRequest,
-    request: Request,
-) -> Answer {
-    sources.ask(&request?.0, question, Shape::FlameGraph).await
-}
-
-pub(crate) async fn functions(
-    State(sources): State<Sources>,
-    question: ProfileRequest,
-    request: Request,
-) -> Answer {
-    sources.ask(&request?.0, question, Shape::Functions).await
+    Params(selecting): Params<Selecting>,
+    Params(filtering): Params<Filtering>,
+    Params(question): Params<Q>,
+    Params(sides): Params<Sides>,
+    Params(Comparing { compare }): Params<Comparing>,
+) -> Written<Analysed<Q::Body>> {
+    let write = move |new: &Subject, base: Option<&Subject>| {
+        question::answer(question, filtering, new, base.zip(Some(compare)))
+    };
+    Ok(sources.render(&selecting, &sides, false, write).await?.into())
 }
 
 /// As a file. With a base, that is a differential flame graph.
-pub(crate) async fn profile(State(sources): State<Sources>, request: Request) -> Answer {
-    let Query(asked) = request?;
-    let format = download::format_named(asked.format.as_deref())?;
+pub(crate) async fn profile(
+    State(sources): State<Sources>,
+    Params(selecting): Params<Selecting>,
+    Params(sides): Params<Sides>,
+    Params(formatting): Params<Formatting>,
+) -> Written<StacksFile> {
+    let format = formatting.parse()?;
     let write =
         move |new: &Subject, base: Option<&Subject>| download::attachment(new, base, format, None);
-    sources.render(&asked, format.has_sample_labels(), write).await
+    Ok(sources.render(&selecting, &sides, format.has_sample_labels(), write).await?.into())
 }

@@ -1,110 +1,101 @@
-//! A capture and its request in JSON.
+//! A capture and its request in JSON. `proto/build.rs` lets the messages give their own fields.
 
 use pilotlight_profile::time::timestamp;
-use pilotlight_proto::v1::{Capture, CaptureTarget, StartCaptureRequest};
+use pilotlight_proto::v1::{Capture, CaptureTarget, StartCaptureRequest, capture, capture_target};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-/// A misspelt field is refused: passing over `pod` for `pods` would capture the whole namespace.
-#[derive(Debug, Default, Deserialize, Serialize)]
+/// A container is a target if it passes each of `namespace`, `selector`, `pods`, `container` and
+/// `nodes` that is given, and one must be.
+// A misspelt field is refused: passing over `pod` for `pods` would capture the whole namespace.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct RequestView {
+pub(crate) struct CaptureRequest {
+    /// `*` for every namespace. Without it, matches in several namespaces are refused.
     namespace: String,
+    /// As for `kubectl -l`, on the pod's labels as Kubernetes has them.
     selector: String,
+    /// Whole names.
     pods: Vec<String>,
+    /// Outside Kubernetes, the containerd ID.
     container: String,
     nodes: Vec<String>,
+    /// Any of `cpu`, `offcpu`, `wall`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`,
+    /// `heap`, `mutex`, `block` and `goroutine`. None means `cpu`.
     events: Vec<String>,
+    /// From 1s to 10m. By default 30s.
     duration: String,
+    /// Samples a second, up to 999. 0 is the engine's own, which is 99 for eBPF.
     frequency: u32,
+    /// `auto`, which is the default, `ebpf`, `async-profiler` or `jfr`.
     engine: String,
+    /// Who, as the client states it.
     requested_by: String,
     reason: String,
-    /// Makes it a Go capture, from this port of the pods.
-    #[serde(skip_serializing)]
+    /// Makes it a Go capture, from the port of this name or number that the pods declare.
     pub(super) port: String,
 }
 
-/// Converts between two structs that have the fields of a request.
-macro_rules! same_fields {
-    ($from:ty => $to:ty $(, $lacking:ident)?) => {
-        impl From<$from> for $to {
-            fn from(it: $from) -> Self {
-                Self {
-                    namespace: it.namespace,
-                    selector: it.selector,
-                    pods: it.pods,
-                    container: it.container,
-                    nodes: it.nodes,
-                    events: it.events,
-                    duration: it.duration,
-                    frequency: it.frequency,
-                    engine: it.engine,
-                    requested_by: it.requested_by,
-                    reason: it.reason,
-                    $($lacking: String::new(),)?
-                }
-            }
+impl From<CaptureRequest> for StartCaptureRequest {
+    fn from(request: CaptureRequest) -> Self {
+        Self {
+            namespace: request.namespace,
+            selector: request.selector,
+            pods: request.pods,
+            container: request.container,
+            nodes: request.nodes,
+            events: request.events,
+            duration: request.duration,
+            frequency: request.frequency,
+            engine: request.engine,
+            requested_by: request.requested_by,
+            reason: request.reason,
         }
-    };
+    }
 }
 
-same_fields!(RequestView => StartCaptureRequest);
-same_fields!(StartCaptureRequest => RequestView, port);
-
-pub(super) fn of(capture: Capture) -> Value {
-    let (state, counts) = (capture.state(), capture.counts.unwrap_or_default());
-    json!({
-        "id": capture.id,
-        "state": state_name(state.as_str_name()),
-        "cancelled": capture.cancelled,
-        "request": capture.request.map(RequestView::from),
-        "duration_nanos": capture.duration_nanos,
-        "requested_from": capture.requested_from,
-        "created": time(capture.created_unix_nanos),
-        "deadline": time(capture.deadline_unix_nanos),
-        "counts": {
-            "total": counts.total,
-            "done": counts.done,
-            "partial": counts.partial,
-            "failed": counts.failed,
-        },
-        "selector": capture.selector,
-        "warnings": capture.warnings,
-        "targets": capture.targets.iter().map(target).collect::<Value>(),
-    })
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Capture")]
+pub(crate) struct CaptureView {
+    state: capture::State,
+    #[schemars(extend("format" = "date-time"))]
+    created: String,
+    /// Targets that have no result by then fail.
+    #[schemars(extend("format" = "date-time"))]
+    deadline: String,
+    /// Fixed at the start. Empty in a list of captures.
+    targets: Vec<TargetView>,
+    #[serde(flatten)]
+    rest: Capture,
 }
 
-fn target(target: &CaptureTarget) -> Value {
-    let results = target.results.iter().map(
-        |it| json!({"event": it.event, "engine": it.engine, "error": it.error, "samples": it.samples}),
-    );
-    let originals = (target.originals.iter())
-        .map(|it| json!({"extension": it.extension, "size_bytes": it.size_bytes}));
-    json!({
-        "index": target.index,
-        "node": target.node,
-        "namespace": target.namespace,
-        "workload": target.workload,
-        "pod": target.pod,
-        "container": target.container,
-        "image": target.image,
-        "container_id": target.container_id,
-        "state": state_name(target.state().as_str_name()),
-        "cause": target.cause,
-        "message": target.message,
-        "notes": target.notes,
-        "started": time(target.started_unix_nanos),
-        "ended": time(target.ended_unix_nanos),
-        "results": results.collect::<Value>(),
-        "originals": originals.collect::<Value>(),
-    })
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "CaptureTarget")]
+struct TargetView {
+    state: capture_target::State,
+    /// When the sampling began, in RFC 3339 by the collector's clock. Null until then.
+    started: Option<String>,
+    ended: Option<String>,
+    #[serde(flatten)]
+    rest: CaptureTarget,
 }
 
-fn state_name(in_protobuf: &str) -> String {
-    in_protobuf.trim_start_matches("STATE_").to_lowercase()
-}
-
-fn time(unix_nanos: i64) -> Option<String> {
-    (unix_nanos != 0).then(|| timestamp(unix_nanos).to_string())
+impl From<Capture> for CaptureView {
+    fn from(mut capture: Capture) -> Self {
+        let time = |unix_nanos| (unix_nanos != 0).then(|| timestamp(unix_nanos).to_string());
+        let target = |target: CaptureTarget| TargetView {
+            state: target.state(),
+            started: time(target.started_unix_nanos),
+            ended: time(target.ended_unix_nanos),
+            rest: target,
+        };
+        capture.counts.get_or_insert_default();
+        Self {
+            state: capture.state(),
+            created: timestamp(capture.created_unix_nanos).to_string(),
+            deadline: timestamp(capture.deadline_unix_nanos).to_string(),
+            targets: capture.targets.drain(..).map(target).collect(),
+            rest: capture,
+        }
+    }
 }

@@ -3,8 +3,7 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
-use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::extract::{ConnectInfo, Query, State};
+use axum::extract::{ConnectInfo, State};
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
@@ -12,46 +11,85 @@ use futures_util::StreamExt;
 use pilotlight_proto::v1::{
     GetCaptureOriginalRequest, GetCaptureProfileRequest, ListCapturesRequest, StartGoCaptureRequest,
 };
-use serde::Deserialize;
+use pilotlight_report::{FlameGraph, StacksFile};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::capture_view::{self, RequestView};
-use super::question::{ProfileRequest, Shape, Subject};
-use super::{Answer, download};
+use super::capture_view::{CaptureRequest, CaptureView};
+use super::download::{self, Formatting};
+use super::input::{Filtering, JsonBody, Params, Selecting};
+use super::question::{self, Analysed, Graph, Subject};
+use super::{Answer, Written};
 use crate::access::Authorization;
 use crate::captures::Captures;
 use crate::listener::Peer;
-use crate::query::Selection;
+use crate::protocol::Failure;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Parameters {
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Id {
+    /// A capture's ID.
     id: String,
-    target: Option<u32>,
-    event: String,
-    original: u32,
-    format: Option<String>,
-    limit: u32,
-    before: String,
-    query: String,
-    from: String,
-    to: String,
 }
 
-type Request = Result<Query<Parameters>, QueryRejection>;
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct ProfileChoice {
+    /// A capture's ID.
+    id: String,
+    /// The `index` of one of the capture's targets. Without it, all are merged.
+    target: Option<u32>,
+    /// One of the capture's events, or of a heap's types, in place of its first.
+    #[serde(default)]
+    event: String,
+}
 
-impl Parameters {
-    fn profile(self) -> GetCaptureProfileRequest {
-        GetCaptureProfileRequest { id: self.id, target: self.target, event: self.event }
+impl From<ProfileChoice> for GetCaptureProfileRequest {
+    fn from(ProfileChoice { id, target, event }: ProfileChoice) -> Self {
+        Self { id, target, event }
     }
 }
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct OriginalChoice {
+    /// The `index` of one of the capture's targets.
+    target: u32,
+    /// A place in the target's `originals`.
+    original: u32,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Paging {
+    /// The number of captures. 0 stands for 50.
+    #[schemars(range(max = 200))]
+    limit: u32,
+    /// A capture's ID. Only older ones are listed.
+    before: String,
+}
+
+/// With any of `query`, `from` and `to`, only those that were made in the range and have a target in
+/// which the selector's series ran.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct CaptureList {
+    captures: Vec<CaptureView>,
+}
+
+/// One line of a watch. An error is the last, and the watch can be opened again.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Update {
+    Capture(Box<CaptureView>),
+    End(Failure),
+}
+
+type One = Answer<Json<CaptureView>>;
 
 pub(crate) async fn start(
     State(captures): State<Captures>,
     ConnectInfo(Peer(peer)): ConnectInfo<Peer>,
-    body: Result<Json<RequestView>, JsonRejection>,
-) -> Answer {
-    let Json(asked) = body?;
+    JsonBody(asked): JsonBody<CaptureRequest>,
+) -> One {
     let port = asked.port.clone();
     let peer = Some(peer.ip());
     let capture = if port.is_empty() {
@@ -61,67 +99,77 @@ pub(crate) async fn start(
             StartGoCaptureRequest { capture: Some(asked.into()), port, components: Vec::new() };
         captures.start_go(go, peer).await?
     };
-    Ok(Json(capture_view::of(capture)).into_response())
+    Ok(Json(capture.into()))
 }
 
-pub(crate) async fn cancel(State(captures): State<Captures>, request: Request) -> Answer {
-    Ok(Json(capture_view::of(captures.cancel(&request?.id).await?)).into_response())
+pub(crate) async fn cancel(State(captures): State<Captures>, Params(Id { id }): Params<Id>) -> One {
+    Ok(Json(captures.cancel(&id).await?.into()))
 }
 
-pub(crate) async fn get(State(captures): State<Captures>, request: Request) -> Answer {
-    Ok(Json(capture_view::of(captures.get(&request?.id).await?)).into_response())
+pub(crate) async fn get(State(captures): State<Captures>, Params(Id { id }): Params<Id>) -> One {
+    Ok(Json(captures.get(&id).await?.into()))
 }
 
-pub(crate) async fn list(State(captures): State<Captures>, request: Request) -> Answer {
-    let Parameters { limit, before, query, from, to, .. } = request?.0;
-    let selects = [&query, &from, &to].iter().any(|parameter| !parameter.is_empty());
-    let selection = selects.then(|| Selection::parse(&query, &from, &to)).transpose()?;
+pub(crate) async fn list(
+    State(captures): State<Captures>,
+    Params(selecting): Params<Selecting>,
+    Params(Paging { limit, before }): Params<Paging>,
+) -> Answer<Json<CaptureList>> {
+    let selection = (selecting != Selecting::default()).then(|| selecting.parse()).transpose()?;
     let found = captures.list(ListCapturesRequest { limit, before }, selection.as_ref()).await?;
-    let views: Vec<_> = found.into_iter().map(capture_view::of).collect();
-    Ok(Json(json!({ "captures": views })).into_response())
+    Ok(Json(CaptureList { captures: found.into_iter().map(CaptureView::from).collect() }))
 }
 
 pub(crate) async fn watch(
     State(captures): State<Captures>,
-    pass: Option<Extension<Authorization>>,
-    request: Request,
-) -> Answer {
-    let updates = captures.watch(&request?.id, pass.map(|pass| pass.0)).await?;
+    authorization: Option<Extension<Authorization>>,
+    Params(Id { id }): Params<Id>,
+) -> Written<Update> {
+    let updates = captures.watch(&id, authorization.map(|extension| extension.0)).await?;
     let lines = updates.map(|update| {
-        let line = update.map_or_else(|end| json!({ "error": end.message() }), capture_view::of);
-        Ok::<_, Infallible>(format!("{line}\n"))
+        let line = match update {
+            Ok(capture) => Update::Capture(Box::new(capture.into())),
+            Err(end) => Update::End(Failure { error: end.message().into() }),
+        };
+        Ok::<_, Infallible>(format!("{}\n", json!(line)))
     });
     // nginx would otherwise hold the lines back.
     let headers = [("content-type", "application/x-ndjson"), ("x-accel-buffering", "no")];
-    Ok((headers, Body::from_stream(lines)).into_response())
+    Ok((headers, Body::from_stream(lines)).into_response().into())
 }
 
 pub(crate) async fn flame_graph(
     State(captures): State<Captures>,
-    question: ProfileRequest,
-    request: Request,
-) -> Answer {
-    let merged = captures.profile(request?.0.profile()).await?;
-    let answer = move |profile, warnings| {
-        question.answer(Shape::FlameGraph, &Subject::new(profile, warnings), None)
+    Params(choice): Params<ProfileChoice>,
+    Params(filtering): Params<Filtering>,
+    Params(graph): Params<Graph>,
+) -> Written<Analysed<FlameGraph>> {
+    let write = move |profile, warnings| {
+        question::answer(graph, filtering, &Subject::new(profile, warnings), None)
     };
-    Ok(merged.render(answer).await?)
+    Ok(captures.profile(choice.into()).await?.render(write).await?.into())
 }
 
-pub(crate) async fn profile(State(captures): State<Captures>, request: Request) -> Answer {
-    let Query(parameters) = request?;
-    let format = download::format_named(parameters.format.as_deref())?;
-    let request = parameters.profile();
+pub(crate) async fn profile(
+    State(captures): State<Captures>,
+    Params(choice): Params<ProfileChoice>,
+    Params(formatting): Params<Formatting>,
+) -> Written<StacksFile> {
+    let format = formatting.parse()?;
+    let request = choice.into();
     let title = captures.title(&request).await?;
-    let file = move |profile, warnings| {
+    let write = move |profile, warnings| {
         download::attachment(&Subject::new(profile, warnings), None, format, Some(&title))
     };
-    Ok(captures.profile(request).await?.render(file).await?)
+    Ok(captures.profile(request).await?.render(write).await?.into())
 }
 
-pub(crate) async fn original(State(captures): State<Captures>, request: Request) -> Answer {
-    let Parameters { id, target, original, .. } = request?.0;
-    let request = GetCaptureOriginalRequest { id, target: target.unwrap_or(0), original };
+pub(crate) async fn original(
+    State(captures): State<Captures>,
+    Params(Id { id }): Params<Id>,
+    Params(OriginalChoice { target, original }): Params<OriginalChoice>,
+) -> Answer {
+    let request = GetCaptureOriginalRequest { id, target, original };
     let (extension, bytes) = captures.original(request).await?;
     let disposition = format!("attachment; filename=\"original.{extension}\"");
     Ok(([(header::CONTENT_DISPOSITION, disposition)], bytes).into_response())

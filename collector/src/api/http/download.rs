@@ -7,6 +7,7 @@ use axum::http::header;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use pilotlight_profile::{Profile, Selector};
 use pilotlight_report::{Format, Page, UnknownFormat, write_difference};
+use strum::VariantNames;
 
 use super::budget::HeldBytes;
 use super::packed_file::PackedFile;
@@ -17,9 +18,28 @@ use crate::query::QueryError;
 
 const MAX_STEM_CHARS: usize = 120;
 
-pub(super) fn format_named(name: Option<&str>) -> Result<Format, HttpError> {
-    let format = name.map_or(Ok(Format::default()), str::parse);
-    format.map_err(|e: UnknownFormat| HttpError::bad_request(e.to_string()))
+pub(crate) const MEDIA_TYPES: &[&str] = &[
+    "application/json",
+    "text/plain",
+    "application/octet-stream",
+    "image/svg+xml",
+    "text/html",
+    "application/pdf",
+];
+
+#[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
+pub(crate) struct Formatting {
+    /// The kind of file, which is an attachment with a header `Pilotlight-Warning` for each warning.
+    /// A comparison is `html` or `svg`. `pgo` is refused unless the profile is of Go's CPU time.
+    #[schemars(extend("enum" = Format::VARIANTS, "default" = "top"))]
+    format: Option<String>,
+}
+
+impl Formatting {
+    pub(super) fn parse(&self) -> Result<Format, HttpError> {
+        let format = self.format.as_deref().map_or(Ok(Format::default()), str::parse);
+        format.map_err(|error: UnknownFormat| HttpError::bad_request(error.to_string()))
+    }
 }
 
 pub(super) fn attachment(
@@ -28,7 +48,7 @@ pub(super) fn attachment(
     format: Format,
     title: Option<&str>,
 ) -> Result<Response, QueryError> {
-    let of_base = base.iter().flat_map(|base| &base.warnings).map(|it| format!("the base: {it}"));
+    let of_base = base.iter().flat_map(|base| &base.warnings).map(|text| format!("the base: {text}"));
     let warnings = Vec::from_iter(new.warnings.iter().cloned().chain(of_base));
     let subjects = base.into_iter().chain([new]);
     memory::keep(subjects.map(|subject| subject.profile.writing_bytes()).sum())?;
@@ -37,7 +57,7 @@ pub(super) fn attachment(
         _ => QueryError::TooLarge(error.to_string()),
     };
     let mut file = PackedFile::new().map_err(failed)?;
-    let page = Page { title, notes: &warnings, ..crate::REPORT_PAGE };
+    let page = Page { title, notes: &warnings, ..*crate::REPORT_PAGE };
     let written = match (base, format) {
         (None, _) => pilotlight_report::write(&new.profile, format, &page, &mut file),
         (Some(base), Format::Html | Format::Svg) => {
@@ -72,7 +92,7 @@ fn stem(profile: &Profile, title: Option<&str>) -> String {
     let values = selector.iter().flat_map(Selector::required).map(|(_, value)| value);
     let what = title.map_or_else(
         || [&*profile.profile_type().name].into_iter().chain(values).collect(),
-        |it| vec![it],
+        |title| vec![title],
     );
     let is_safe = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
     let words = what.iter().flat_map(|text| text.split(|c| !is_safe(c)));

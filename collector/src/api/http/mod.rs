@@ -1,37 +1,31 @@
 //! The HTTP API and the probes.
 
 pub(crate) mod analysis;
-pub(crate) mod api;
+pub(crate) mod lists;
 pub(crate) mod budget;
 mod capture_view;
 pub(crate) mod captures;
-mod download;
+pub(crate) mod download;
 pub(crate) mod files;
 pub(crate) mod overview;
 mod packed_file;
 pub(crate) mod probes;
-mod question;
+pub(crate) mod question;
+mod input;
 pub(crate) mod session;
-pub(crate) mod trends;
+pub(crate) mod timeline;
 
+use aide::UseApi;
+use axum::Json;
 use axum::http::StatusCode;
 use axum::response::Response;
 
 use crate::protocol::HttpError;
 use crate::query::QueryError;
 
-pub(crate) type Answer = Result<Response, HttpError>;
-
-/// A parameter that counts something.
-fn bounded(
-    name: &str,
-    asked: Option<usize>,
-    default: usize,
-    max: usize,
-) -> Result<usize, HttpError> {
-    let count = Some(asked.unwrap_or(default)).filter(|count| (1..=max).contains(count));
-    count.ok_or_else(|| HttpError::bad_request(format!("{name} must be from 1 to {max}")))
-}
+pub(crate) type Answer<T = Response> = Result<T, HttpError>;
+/// The JSON of a `T`, which has been written already, off the runtime's threads.
+type Written<T> = Answer<UseApi<Response, Json<T>>>;
 
 impl From<QueryError> for HttpError {
     fn from(error: QueryError) -> Self {

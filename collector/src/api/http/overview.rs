@@ -1,75 +1,86 @@
 //! The first page's figures: the CPU time of each workload and of the costliest functions.
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
-use axum::response::IntoResponse;
+use axum::extract::State;
 use pilotlight_profile::Labels;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::trends::{TimelineView, default_step};
-use super::{Answer, bounded};
+use super::Answer;
+use super::input::{Count, Params, Selecting};
+use super::timeline::{TimelineView, default_step};
 use crate::protocol::HttpError;
-use crate::query::{Overview, Querier, Selection, Trend};
+use crate::query::{Overview, Querier, Timeline, Trend};
 
-const DEFAULT_FUNCTIONS: usize = 20;
-const MAX_FUNCTIONS: usize = 1000;
 const MAX_WORKLOADS: usize = 2000;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Parameters {
-    query: String,
-    from: String,
-    to: String,
-    limit: Option<usize>,
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct FunctionLimit {
+    /// The number of functions.
+    #[serde(default)]
+    limit: Count<20, 1000>,
 }
 
-#[derive(Serialize)]
-struct OverviewView {
+/// There is a line for each of the largest 2,000 workloads. What has no `workload` label has one for
+/// each `container` or `unit`.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Overview")]
+pub(crate) struct OverviewView {
     #[serde(flatten)]
-    workloads: TimelineView<ChangeView>,
+    workloads: TimelineView<Workload>,
     total: u128,
     rate: Option<f64>,
+    /// In the equally long period before.
     total_before: u128,
     #[serde(flatten)]
-    change: ChangeView,
-    /// For each line, its total in the period before.
+    growth: Growth,
+    /// For each line, its total in that period.
     before: Vec<u128>,
+    /// Whether that period was recorded for about as long, so that the totals can be compared.
     before_is_whole: bool,
-    functions: Vec<FunctionView>,
+    /// They come from each block's own list of its costliest, so a value can be a little low.
+    functions: Vec<CostlyFunction>,
 }
 
-#[derive(Serialize)]
-struct ChangeView {
+#[derive(Serialize, JsonSchema)]
+struct Workload {
+    #[serde(flatten)]
+    line: Timeline,
+    #[serde(flatten)]
+    growth: Growth,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Growth {
+    /// Null unless the period before was recorded for at least half as long.
     rate_before: Option<f64>,
+    /// From `rate_before` to `rate`, where 0.1 is a tenth more. Null if that was 0, or not recorded.
     change: Option<f64>,
 }
 
-impl From<&Trend> for ChangeView {
+impl From<&Trend> for Growth {
     fn from(trend: &Trend) -> Self {
         Self { rate_before: trend.rate_before, change: trend.change() }
     }
 }
 
-#[derive(Serialize)]
-struct FunctionView {
+#[derive(Serialize, JsonSchema)]
+struct CostlyFunction {
     name: String,
     label: String,
     #[serde(rename = "self")]
     own: u128,
     rate: Option<f64>,
-    /// Where it costs most.
+    /// Of the workload where it costs most.
     labels: Labels,
 }
 
 pub(crate) async fn get(
     State(querier): State<Querier>,
-    request: Result<Query<Parameters>, QueryRejection>,
-) -> Answer {
-    let Query(Parameters { query, from, to, limit }) = request?;
-    let limit = bounded("limit", limit, DEFAULT_FUNCTIONS, MAX_FUNCTIONS)?;
-    let selection = Selection::parse(&query, &from, &to)?;
+    Params(selecting): Params<Selecting>,
+    Params(FunctionLimit { limit: Count(limit) }): Params<FunctionLimit>,
+) -> Answer<Json<OverviewView>> {
+    let selection = selecting.parse()?;
     if selection.selector.type_name() != "cpu" {
         let message = r#"the overview is of cpu (give a query like cpu{namespace="shop"})"#;
         return Err(HttpError::bad_request(message.into()));
@@ -77,7 +88,7 @@ pub(crate) async fn get(
     let overview =
         querier.overview(&selection, default_step(selection.range), MAX_WORKLOADS, limit);
     let Overview { workloads, all, trends, functions } = overview.await?;
-    let functions = functions.into_iter().map(|function| FunctionView {
+    let functions = functions.into_iter().map(|function| CostlyFunction {
         name: function.name,
         label: function.label,
         own: function.self_value,
@@ -87,15 +98,15 @@ pub(crate) async fn get(
     // Totals can be set side by side only if both periods were recorded for about as long.
     let seconds = |total: u128, rate: Option<f64>| rate.map(|rate| total as f64 / rate);
     let times = seconds(all.total_before, all.rate_before).zip(seconds(all.total, all.rate));
-    let view = OverviewView {
-        workloads: TimelineView::new(workloads, |line| ChangeView::from(&trends[line])),
+    let workload = |(number, line)| Workload { line, growth: Growth::from(&trends[number]) };
+    Ok(Json(OverviewView {
+        workloads: TimelineView::new(workloads, workload),
         total: all.total,
         rate: all.rate,
         total_before: all.total_before,
-        change: ChangeView::from(&all),
+        growth: Growth::from(&all),
         before: trends.iter().map(|trend| trend.total_before).collect(),
         before_is_whole: times.is_some_and(|(before, now)| (before / now - 1.0).abs() < 0.05),
         functions: functions.collect(),
-    };
-    Ok(Json(view).into_response())
+    }))
 }

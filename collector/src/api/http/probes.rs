@@ -1,16 +1,17 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! What a collector says of itself: `/healthz`, `/readyz`, `/metrics` and its OpenAPI document.
 
 use std::sync::Arc;
 
+use aide::axum::IntoApiResponse;
 use axum::Extension;
 use axum::extract::State;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
 use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::registry::Registry;
 
 use crate::access::{Gate, Need, Role};
+use crate::api::openapi::Document;
 use crate::jobs::Health;
 use crate::protocol::HttpError;
 use crate::query::Querier;
@@ -41,7 +42,7 @@ pub(crate) struct Registries {
     pub(crate) gate: Gate,
 }
 
-pub(crate) async fn metrics(State(from): State<Registries>, request: Parts) -> impl IntoResponse {
+pub(crate) async fn metrics(State(from): State<Registries>, request: Parts) -> impl IntoApiResponse {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let mut text = String::new();
     let encoded = match from.gate.identify(&request, Need::Role(Role::Read)) {
@@ -52,4 +53,8 @@ pub(crate) async fn metrics(State(from): State<Registries>, request: Parts) -> i
         Ok(()) => Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text)),
         Err(error) => Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     }
+}
+
+pub(crate) async fn openapi(Extension(Document(json)): Extension<Document>) -> impl IntoApiResponse {
+    ([(header::CONTENT_TYPE, "application/json")], json)
 }

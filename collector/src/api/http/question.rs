@@ -1,71 +1,116 @@
 //! What a request asks of a profile, wherever that profile comes from, and the answer in JSON.
 
 use axum::Json;
-use axum::extract::{FromRequestParts, Query};
-use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use pilotlight_profile::Profile;
 use pilotlight_profile::limits::MAX_NAME_BYTES;
-use pilotlight_report::analysis::{Analysis, Order, Ranking, StackFilter, Viewport};
-use pilotlight_report::{BaseSummary, Empty, Summary};
-use serde::{Deserialize, Serialize};
+use pilotlight_report::analysis::{Analysis, FunctionTable, Order, Ranking, StackFilter, Viewport};
+use pilotlight_report::{BaseSummary, Empty, FlameGraph, Summary};
+use schemars::JsonSchema;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::bounded;
+use super::input::{Count, Filtering};
 use crate::memory;
-use crate::protocol::HttpError;
 use crate::query::QueryError;
 
-const DEFAULT_NODES: usize = 16_384;
-const MAX_NODES: usize = 1_000_000;
-const DEFAULT_ROWS: usize = 100;
-const MAX_ROWS: usize = 100_000;
 /// A bar or a row, in memory and as JSON.
 const BAR_BYTES: usize = 192;
-/// Of `hide` and `focus` together.
-const MAX_LENS_NAMES: usize = 64;
 
-#[derive(Debug, Default, Deserialize)]
+/// The parameters of one way to show a profile.
+pub(crate) trait Question: DeserializeOwned + JsonSchema + Send + 'static {
+    type Body: Serialize + JsonSchema;
+
+    /// The most bars or rows that so many stacks can give.
+    fn max_bars(&self, stacks: usize) -> usize;
+    fn folds_recursion(&self) -> bool;
+    fn body(self, analysis: &Analysis<'_>, base_scale: f64) -> Self::Body;
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Parameters {
-    max_nodes: Option<usize>,
-    invert: bool,
-    function: Option<String>,
-    zoom: Option<String>,
-    limit: Option<usize>,
-    sort: Order,
-    search: Option<String>,
-    compare: Comparison,
-}
-
-#[derive(Debug, Deserialize)]
-struct Folding {
-    #[serde(default)]
+pub(crate) struct Graph {
+    /// Makes one frame of a function that calls itself directly.
     fold: bool,
+    /// The widest nodes are kept, and a node's other children become one `[other]`, so every total
+    /// stays exact.
+    max_nodes: Count<16_384, 1_000_000>,
+    /// Starts from the running functions, and a node's children are its callers. Only the top row
+    /// then has self values.
+    invert: bool,
+    /// Starts from this function's outermost calls: its callees, or with `invert` its callers.
+    function: String,
+    /// A call path's ID, as in the web page's URLs. All of `max_nodes` goes to what is under it, and
+    /// its callers come on top. An unknown ID is passed over.
+    zoom: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+impl Question for Graph {
+    type Body = FlameGraph;
+
+    fn max_bars(&self, stacks: usize) -> usize {
+        // Turned over, each stack can have bars of its own for all of its callers.
+        let is_turned = self.invert || !self.function.is_empty();
+        self.max_nodes.0.min(if is_turned { stacks.saturating_mul(stacks) } else { stacks })
+    }
+
+    fn folds_recursion(&self) -> bool {
+        self.fold
+    }
+
+    fn body(self, analysis: &Analysis<'_>, _: f64) -> FlameGraph {
+        let Self { max_nodes: Count(max_nodes), invert, .. } = self;
+        let [function, zoom] = [self.function, self.zoom].map(if_given);
+        analysis.flame_graph(&Viewport { max_nodes, invert, function, zoom })
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Table {
+    /// In a comparison, values are sorted by the size of their change.
+    sort: Order,
+    /// The number of rows.
+    limit: Count<100, 100_000>,
+    /// Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It
+    /// is plain text if it is not valid, or is a whole name or label.
+    #[serde(deserialize_with = "short_text")]
+    search: String,
+}
+
+impl Question for Table {
+    type Body = FunctionTable;
+
+    fn max_bars(&self, stacks: usize) -> usize {
+        self.limit.0.min(stacks)
+    }
+
+    fn folds_recursion(&self) -> bool {
+        false
+    }
+
+    fn body(self, analysis: &Analysis<'_>, base_scale: f64) -> FunctionTable {
+        let search = if_given(self.search);
+        analysis.functions(&Ranking { limit: self.limit.0, order: self.sort, search, base_scale })
+    }
+}
+
+fn if_given(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn short_text<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let text = Some(String::deserialize(from)?).filter(|text| text.len() <= MAX_NAME_BYTES);
+    text.ok_or_else(|| Error::custom(format!("is over the limit of {MAX_NAME_BYTES} bytes")))
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Comparison {
+pub(super) enum Comparison {
     #[default]
     Share,
-    /// For each recorded second.
     Absolute,
-    /// The same for each pod.
     Pod,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Shape {
-    FlameGraph,
-    Functions,
-}
-
-#[derive(Debug)]
-pub(crate) struct ProfileRequest {
-    lens: StackFilter,
-    framing: Viewport,
-    ranking: Ranking,
-    comparison: Comparison,
 }
 
 /// A profile, with what only its source can say about it.
@@ -78,109 +123,42 @@ pub(super) struct Subject {
     pub(super) types: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Answer<'a, T> {
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{T}")]
+pub(crate) struct Analysed<T> {
     #[serde(flatten)]
     summary: Summary,
+    /// Only in a comparison.
     #[serde(skip_serializing_if = "Option::is_none")]
     base: Option<BaseSummary>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    types: &'a [String],
+    /// Only for a file: all the profile types that it holds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    types: Vec<String>,
     #[serde(flatten)]
     body: T,
 }
 
-/// The parameters `focus`, `hide` and `fold`.
-pub(crate) struct AskedLens(pub(super) StackFilter);
-
-impl<S: Sync> FromRequestParts<S> for AskedLens {
-    type Rejection = HttpError;
-
-    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, HttpError> {
-        let Query(Folding { fold }) = Query::try_from_uri(&request.uri)?;
-        let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&request.uri)?;
-        let each = |key: &str| {
-            let given = pairs.iter().filter(|(name, value)| name == key && !value.is_empty());
-            given.map(|(_, value)| value.clone()).collect::<Vec<_>>()
-        };
-        let mut lens = StackFilter::default();
-        (lens.focus, lens.hide, lens.fold_recursion) = (each("focus"), each("hide"), fold);
-        if lens.focus.len() + lens.hide.len() > MAX_LENS_NAMES {
-            let message = format!("focus and hide take at most {MAX_LENS_NAMES} names together");
-            return Err(HttpError::bad_request(message));
-        }
-        Ok(Self(lens))
-    }
-}
-
-impl<S: Sync> FromRequestParts<S> for ProfileRequest {
-    type Rejection = HttpError;
-
-    async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, HttpError> {
-        let AskedLens(lens) = AskedLens::from_request_parts(request, state).await?;
-        let Query(asked) = Query::<Parameters>::try_from_uri(&request.uri)?;
-        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let mut framing =
-            Viewport::new(bounded("max_nodes", asked.max_nodes, DEFAULT_NODES, MAX_NODES)?);
-        (framing.invert, framing.function, framing.zoom) =
-            (asked.invert, given(asked.function), given(asked.zoom));
-        let mut ranking = Ranking::new(bounded("limit", asked.limit, DEFAULT_ROWS, MAX_ROWS)?);
-        (ranking.order, ranking.search) = (asked.sort, given(asked.search));
-        if ranking.search.as_ref().is_some_and(|text| text.len() > MAX_NAME_BYTES) {
-            let message = format!("search is over the limit of {MAX_NAME_BYTES} bytes");
-            return Err(HttpError::bad_request(message));
-        }
-        Ok(Self { lens, framing, ranking, comparison: asked.compare })
-    }
-}
-
-impl ProfileRequest {
-    /// This takes CPU time, so call it where it holds up no other request.
-    pub(super) fn answer(
-        mut self,
-        shape: Shape,
-        new: &Subject,
-        base: Option<&Subject>,
-    ) -> Result<Response, QueryError> {
-        memory::keep(self.memory_bytes(shape, &Vec::from_iter(base.into_iter().chain([new]))))?;
-        let analysis = Analysis::new(&new.profile, base.map(|it| &it.profile), &self.lens);
-        let mut warnings = new.warnings.clone();
-        let base = base.map(|base| {
-            let scale = self.comparison.scale(&new.profile, &base.profile, &mut warnings);
-            self.ranking.base_scale = scale;
-            BaseSummary {
-                summary: base.summary(analysis.base_total(), base.warnings.clone()),
-                scale,
-            }
-        });
-        let summary = new.summary(analysis.total(), warnings);
-        let types = &new.types;
-        Ok(match shape {
-            Shape::FlameGraph => {
-                Json(Answer { summary, base, types, body: analysis.flame_graph(&self.framing) })
-                    .into_response()
-            }
-            Shape::Functions => {
-                Json(Answer { summary, base, types, body: analysis.functions(&self.ranking) })
-                    .into_response()
-            }
-        })
-    }
-
-    /// What the analysis and its JSON take.
-    fn memory_bytes(&self, shape: Shape, subjects: &[&Subject]) -> usize {
-        let profiles = || subjects.iter().map(|subject| &subject.profile);
-        let stacks: usize = profiles().map(|profile| profile.stacks().stack_count()).sum();
-        let bars = match shape {
-            Shape::Functions => self.ranking.limit.min(stacks),
-            // Turned over, each stack can have bars of its own for all of its callers.
-            Shape::FlameGraph if self.framing.invert || self.framing.function.is_some() => {
-                self.framing.max_nodes.min(stacks.saturating_mul(stacks))
-            }
-            Shape::FlameGraph => self.framing.max_nodes.min(stacks),
-        };
-        profiles().map(Profile::analysis_bytes).sum::<usize>() + bars * BAR_BYTES
-    }
+/// Gives an [`Analysed`]. This takes CPU time, so call it where it holds up no other request.
+pub(super) fn answer(
+    question: impl Question,
+    filtering: Filtering,
+    new: &Subject,
+    base: Option<(&Subject, Comparison)>,
+) -> Result<Response, QueryError> {
+    let base_profile = base.map(|(base, _)| &base.profile);
+    let profiles = || base_profile.into_iter().chain([&new.profile]);
+    let bars = question.max_bars(profiles().map(|profile| profile.stacks().stack_count()).sum());
+    memory::keep(profiles().map(Profile::analysis_bytes).sum::<usize>() + bars * BAR_BYTES)?;
+    let filter = StackFilter { fold_recursion: question.folds_recursion(), ..filtering.into() };
+    let analysis = Analysis::new(&new.profile, base_profile, &filter);
+    let mut warnings = new.warnings.clone();
+    let base = base.map(|(base, comparison)| BaseSummary {
+        scale: comparison.scale(&new.profile, &base.profile, &mut warnings),
+        summary: base.summary(analysis.base_total(), base.warnings.clone()),
+    });
+    let body = question.body(&analysis, base.as_ref().map_or(1.0, |base| base.scale));
+    let summary = new.summary(analysis.total(), warnings);
+    Ok(Json(Analysed { summary, base, types: new.types.clone(), body }).into_response())
 }
 
 impl Comparison {
@@ -226,7 +204,7 @@ impl Subject {
 
     /// Values in different units cannot be set side by side.
     pub(super) fn check_against(&self, base: &Self) -> Result<(), QueryError> {
-        let [ours, theirs] = [self, base].map(|it| &it.profile.profile_type().unit);
+        let [ours, theirs] = [self, base].map(|side| &side.profile.profile_type().unit);
         let message = || format!("cannot compare {theirs} with {ours} (choose one type for both)");
         if ours == theirs { Ok(()) } else { Err(QueryError::Unfit(message())) }
     }

@@ -1,22 +1,26 @@
 //! Logging a browser in and out.
 
+use aide::UseApi;
+use aide::axum::routing::{ApiMethodRouter, get_with};
 use axum::Json;
-use axum::extract::rejection::JsonRejection;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Answer;
+use super::input::JsonBody;
 use crate::access::{Credential, Denial, Gate, Need, Role, cookie};
+use crate::api::openapi::named;
 use crate::protocol::HttpError;
 
 const MAX_BODY_BYTES: usize = 4096;
 const READ: Need = Need::Role(Role::Read);
 const CAPTURE: Need = Need::Role(Role::Capture);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Session {
     login_required: bool,
     logged_in: bool,
@@ -25,13 +29,17 @@ struct Session {
     can_capture: bool,
 }
 
-#[derive(Deserialize)]
+/// Of up to 4,096 bytes.
+#[derive(Deserialize, JsonSchema)]
 struct Login {
+    /// With the role `read` or `capture`.
     token: String,
 }
 
-pub(crate) fn route<S>(gate: &Gate) -> MethodRouter<S> {
-    let methods = get(show).post(log_in).delete(log_out);
+pub(crate) fn route<S>(gate: &Gate) -> ApiMethodRouter<S> {
+    let methods = get_with(show, named("getSession", "Whether a browser is logged in"))
+        .post_with(log_in, named("logIn", "Trades a token for a cookie, which then stands for it"))
+        .delete_with(log_out, named("logOut", "Clears the cookie"));
     methods.layer(DefaultBodyLimit::max(MAX_BODY_BYTES)).with_state(gate.clone())
 }
 
@@ -48,29 +56,27 @@ async fn show(State(gate): State<Gate>, request: Parts) -> Json<Session> {
     Json(Session { login_ended, ..session })
 }
 
-async fn log_in(
-    State(gate): State<Gate>,
-    request: Parts,
-    login: Result<Json<Login>, JsonRejection>,
-) -> Response {
+type WithCookie = UseApi<Response, Json<Session>>;
+
+async fn log_in(State(gate): State<Gate>, request: Parts, login: Answer<JsonBody<Login>>) -> WithCookie {
     // The parser's own message would quote the body.
-    let Ok(Json(Login { token })) = login else {
+    let Ok(JsonBody(Login { token })) = login else {
         let message = format!(
             r#"send {{"token": "…"}} as application/json, in at most {MAX_BODY_BYTES} bytes"#
         );
-        return HttpError::bad_request(message).into_response();
+        return HttpError::bad_request(message).into_response().into();
     };
-    let Some(keys) = &gate.keys else { return session(&gate, |_| false).into_response() };
+    let Some(keys) = &gate.keys else { return session(&gate, |_| false).into_response().into() };
     let token = token.trim();
     let credential = Credential::token(token);
     if let Err(denial) = keys.check(&credential, READ) {
         gate.record(&request, crate::access::SESSION_PATH, denial);
-        return denial.into_response();
+        return denial.into_response().into();
     }
     let session = session(&gate, |need| keys.check(&credential, need).is_ok());
-    ([(header::SET_COOKIE, cookie::begin(&request, token))], session).into_response()
+    ([(header::SET_COOKIE, cookie::begin(&request, token))], session).into_response().into()
 }
 
-async fn log_out(State(gate): State<Gate>, request: Parts) -> impl IntoResponse {
-    ([(header::SET_COOKIE, cookie::end(&request))], session(&gate, |_| false))
+async fn log_out(State(gate): State<Gate>, request: Parts) -> WithCookie {
+    ([(header::SET_COOKIE, cookie::end(&request))], session(&gate, |_| false)).into_response().into()
 }

@@ -8,11 +8,10 @@ export interface Schema {
   $ref?: string;
   type?: string | string[];
   properties?: Record<string, Schema>;
-  writeOnly?: boolean;
   additionalProperties?: Schema | boolean;
   items?: Schema;
-  allOf?: Schema[];
   oneOf?: Schema[];
+  anyOf?: Schema[];
   enum?: string[];
   default?: string | number | boolean;
   minimum?: number;
@@ -32,7 +31,6 @@ interface Operation {
 }
 
 export interface Document {
-  security: Security;
   paths: Record<string, Record<string, Operation>>;
 }
 
@@ -102,12 +100,11 @@ export class Description {
   }
 
   private inlined(reference: Schema): object {
-    const { properties, additionalProperties, items, allOf, oneOf, ...rest } = this.resolve(reference);
+    const { properties, additionalProperties, items, anyOf, oneOf, ...rest } = this.resolve(reference);
     const field = ([name, schema]: [string, Schema]) => {
       if (!this.fields.includes(schema)) {
         this.fields.push(schema);
-        // Only requests have such a field.
-        if (!schema.writeOnly) this.unseen.set(schema, name);
+        this.unseen.set(schema, name);
       }
       return [name, { ...this.closed(schema), field: this.fields.indexOf(schema) }] as const;
     };
@@ -116,7 +113,7 @@ export class Description {
       ...(properties && { properties: Object.fromEntries(Object.entries(properties).map(field)) }),
       ...(typeof additionalProperties === "object" && { additionalProperties: this.closed(additionalProperties) }),
       ...(items && { items: this.closed(items) }),
-      ...(allOf && { allOf: allOf.map((part) => this.inlined(part)) }),
+      ...(anyOf && { anyOf: anyOf.map((choice) => this.closed(choice)) }),
       ...(oneOf && { oneOf: oneOf.map((choice) => this.closed(choice)) }),
     };
   }

@@ -27,7 +27,7 @@ const VALUES: Query = {
 /** Queries that a route answers, of those that it has the parameters for. */
 function queries(names: string[]): Query[] {
   const all: Query[] = [
-    {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE }, { base_query: "cpu", search: "parse" }, { from: "4h" },
+    {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE, ...(names.includes("format") && { format: "svg" }) }, { base_query: "cpu", search: "parse" }, { from: "4h" },
     { function: "main" }, { base_query: "cpu", format: "svg" }, { query: '{pod="none"}' },
     // The captures are made after the stored minute.
     { to: seconds(TOMORROW) }, { from: seconds(TOMORROW), to: seconds(TOMORROW + 1000) },
@@ -122,7 +122,7 @@ test("parameters have the described defaults, choices and bounds", async () => {
 
 test("each route needs the described role", async () => {
   for (const each of api.routes) {
-    const role = (each.security ?? api.document.security)[0]?.token?.[0];
+    const role = each.security?.[0]?.token?.[0];
     const status = async (headers: Record<string, string>) => (await api.call(GUARDED, each, { body: body(each), headers })).status;
     const as = (role: string) => status({ authorization: `Bearer ${token(role)}` });
     const found = role ? [await status({}), await as(role === "read" ? "push" : "read"), [401, 403].includes(await as(role))] : [await status({})];
