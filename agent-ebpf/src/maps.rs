@@ -160,7 +160,7 @@ pub struct Mappings {
     pub list: [Mapping; MAX_MAPPINGS],
 }
 
-/// How many ticks a CPU remembers: more than it takes at any frequency while the agent sleeps.
+/// How many ticks a CPU remembers, of all streams together. The agent sleeps for fewer.
 pub const RECENT_TICKS: usize = 512;
 
 /// The value of `TICKS`, for one CPU. The agent learns late that a mapping has been replaced, and

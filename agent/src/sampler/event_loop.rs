@@ -5,7 +5,7 @@ use std::os::fd::AsFd as _;
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
-use pilotlight_agent_ebpf::maps::CONTINUOUS;
+use pilotlight_agent_ebpf::maps::{CONTINUOUS, RECENT_TICKS};
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::unwind::End;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -22,12 +22,10 @@ use crate::sys::{Error, Inbox, Mailbox, monotonic_nanos, trim_heap};
 use crate::target::Targets;
 use crate::unwind::{Built, Processes, Replaced, Tables};
 
-/// A sleep bounds how long the kernel keeps a mapping that another has replaced, and so how many
-/// recent ticks it has to remember.
+/// A sleep bounds how long the kernel keeps a mapping that another has replaced.
 const USUAL_SLEEP: Duration = Duration::from_millis(250);
-/// With no capture, no names to read from a process and no file to close, at a low enough frequency.
+/// With no capture, no names to read from a process and no file to close.
 const QUIET_SLEEP: Duration = Duration::from_millis(600);
-const MAX_QUIET_FREQUENCY: u32 = 250;
 /// While a process that may soon exit has names to be read from its memory.
 const HURRIED_SLEEP: Duration = Duration::from_millis(25);
 /// The least time between two looks at which files are still mapped.
@@ -225,17 +223,17 @@ impl EventLoop {
 
     fn longest_sleep(&self) -> Duration {
         let Processes { runtimes, open_files, .. } = &self.processes;
-        if runtimes.is_in_a_hurry() {
+        let wanted = if runtimes.is_in_a_hurry() {
             HURRIED_SLEEP
         } else if runtimes.is_empty()
             && !open_files.is_closing()
             && self.captures.tallies().next().is_none()
-            && self.config.frequency <= MAX_QUIET_FREQUENCY
         {
             QUIET_SLEEP
         } else {
             USUAL_SLEEP
-        }
+        };
+        wanted.min(sleep_within_tick_log(self.config.frequency + self.captures.frequency()))
     }
 
     fn take_read(&mut self, mut job: Job) {
@@ -284,7 +282,7 @@ impl EventLoop {
         }
         let mut bytes = Vec::new();
         self.cpus.drain_changes(&mut bytes);
-        self.timeline.extend(changes::parse(&bytes).map(|(time, it)| (time, Timed::Change(it))));
+        self.timeline.extend(changes::parse(&bytes).map(|(time, change)| (time, Timed::Change(change))));
         self.timeline.sort_by_key(|&(time, _)| time);
         let count = self.timeline.partition_point(|&(time, _)| time <= settled);
         for (time, item) in self.timeline.drain(..count) {
@@ -311,9 +309,8 @@ impl EventLoop {
                 CONTINUOUS => self.closing.as_mut(),
                 stream => self.captures.tally_of(stream),
             };
-            let is_before =
-                |it: &&Replaced| it.pid == tick.pid && it.since_nanos <= tick.time_nanos;
-            let files = Vec::from_iter(replaced.iter().filter(is_before).map(|it| it.file));
+            let is_before = |old: &&Replaced| old.pid == tick.pid && old.since_nanos <= tick.time_nanos;
+            let files = Vec::from_iter(replaced.iter().filter(is_before).map(|old| old.file));
             if let Some(tally) = tally.filter(|_| !files.is_empty()) {
                 tally.doubt(&tick, files);
             }
@@ -339,9 +336,8 @@ impl EventLoop {
         if !closed.is_empty() {
             self.read_kernel();
             let deadline = monotonic_nanos().saturating_sub(nanos(self.config.drain_timeout));
-            let overdue: Vec<_> =
-                closed.iter().filter(|it| it.1 < deadline).map(|it| it.0).collect();
-            self.advance(|header| overdue.contains(&(header.key.target.stream as u32)));
+            let closed_at = |header: &Header| closed.get(&(header.key.target.stream as u32));
+            self.advance(|header| closed_at(header).is_some_and(|&time| time < deadline));
             let parked = self.processes.parked_streams();
             self.captures.conclude(|stream| !parked.contains(&stream), &mut self.processes.tables);
         }
@@ -431,6 +427,27 @@ impl EventLoop {
     }
 }
 
+/// All streams share a CPU's log of ticks, which must not wrap between two passes. A sleep fills a
+/// third of it, which leaves room for a longer one and for the pass's own work.
+fn sleep_within_tick_log(ticks_per_second: u32) -> Duration {
+    Duration::from_secs(RECENT_TICKS as u64) / (3 * ticks_per_second.max(1))
+}
+
 fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The log holds the ticks of the longest sleep, with any number of captures at the top frequency.
+    #[test]
+    fn tick_log_outlasts_a_sleep() {
+        for rate in [1, 99, 999, 99 + 2 * 999, 9 * 999] {
+            let longest = sleep_within_tick_log(rate).mul_f64(1.5);
+            assert!(longest.as_secs_f64() * f64::from(rate) <= RECENT_TICKS as f64 / 2.0 + 1.0);
+        }
+        assert!(sleep_within_tick_log(99) > QUIET_SLEEP);
+    }
 }

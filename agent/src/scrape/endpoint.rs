@@ -50,12 +50,12 @@ impl Fetcher {
             ..v1::Endpoint::default()
         };
         let instances = self.instances.borrow();
-        let instances = instances.iter().map(|it| (component_id(it.component), it.component));
+        let instances = instances.iter().map(|found| (component_id(found.component), found.component));
         let service = self.api_service().map(|_| (SERVICE.to_owned(), Component::ApiServer));
         let mut endpoints: Vec<_> =
             instances.chain(service).map(|(id, it)| of_component(id, it)).collect();
         let listing = self.listing.borrow();
-        for listed in listing.iter().filter(|it| !matches!(it.exclusion, Some(Exclusion::Flag(_))))
+        for listed in listing.iter().filter(|listed| !matches!(listed.exclusion, Some(Exclusion::Flag(_))))
         {
             endpoints.extend(ports_of(listed).map(|port| v1::Endpoint {
                 id: port_id(listed, port),
@@ -75,7 +75,7 @@ impl Fetcher {
             return Some((Ok(Endpoint::ApiService(self.api_service()?)), None));
         }
         let instances = self.instances.borrow();
-        if let Some(instance) = instances.iter().find(|it| component_id(it.component) == id) {
+        if let Some(instance) = instances.iter().find(|found| component_id(found.component) == id) {
             let container = match Owner::of(instance.pid, &listing) {
                 // The flags that choose pods do not undo the one that names components.
                 Owner::Container(it) if !matches!(it.exclusion, Some(Exclusion::Flag(_))) => {

@@ -27,7 +27,7 @@ pub(crate) enum Encoding {
 impl Encoding {
     pub(crate) fn of(headers: &HeaderMap) -> Option<Self> {
         let given = headers.get(CONTENT_TYPE)?.as_bytes().to_ascii_lowercase();
-        let is_given = |it: &Self| given.starts_with(it.media_type().as_bytes());
+        let is_given = |encoding: &Self| given.starts_with(encoding.media_type().as_bytes());
         [Self::Protobuf, Self::Json].into_iter().find(is_given)
     }
 

@@ -32,7 +32,7 @@ pub(in crate::sampler) struct Captures {
 
 struct Capture {
     sampled: Sampled,
-    period_nanos: u64,
+    frequency: u32,
     began: Moment,
     sampling: Option<(Attached, Filter)>,
     closed: Option<Closed>,
@@ -74,21 +74,19 @@ impl Captures {
         let Some(id) = (1..=MAX_STREAMS).find(|id| !self.all.contains_key(id)) else {
             return drop(opened.send(Err(Error::TooManyStreams)));
         };
-        let period_nanos = period_nanos(frequency);
         let stream = (config.cookie(id), what);
-        let attached = self.hooks.attach(sample, stream, period_nanos);
+        let attached = self.hooks.attach(sample, stream, period_nanos(frequency));
         let began = Moment::now();
         let outcome = attached.and_then(|attached| {
             let sampling = Some((attached, self.begin(id, what, &targets, config)?));
-            let (tally, files) = Default::default();
             let capture = Capture {
                 sampled: what,
-                period_nanos,
+                frequency,
                 began,
                 sampling,
                 closed: None,
-                tally,
-                files,
+                tally: Tally::default(),
+                files: BTreeMap::new(),
                 reply,
             };
             self.all.insert(id, capture);
@@ -140,8 +138,13 @@ impl Captures {
     }
 
     /// The streams that have been closed, each with the time.
-    pub(in crate::sampler) fn closed(&self) -> Vec<(u32, u64)> {
-        self.all.iter().filter_map(|(&id, it)| Some((id, it.closed.as_ref()?.at.nanos))).collect()
+    pub(in crate::sampler) fn closed(&self) -> BTreeMap<u32, u64> {
+        self.all.iter().filter_map(|(&id, capture)| Some((id, capture.closed.as_ref()?.at.nanos))).collect()
+    }
+
+    /// The most ticks that all captures together take in a second, on one CPU.
+    pub(in crate::sampler) fn frequency(&self) -> u32 {
+        self.all.values().map(|capture| capture.frequency).sum()
     }
 
     /// Adds a stack that the kernel finished.
@@ -158,7 +161,7 @@ impl Captures {
     /// Adds a stack that the agent finished, unless it is of an earlier stream with the same ID.
     pub(in crate::sampler) fn add(&mut self, record: &Record) {
         let capture = self.all.get_mut(&record.stream());
-        if let Some(capture) = capture.filter(|it| it.began.nanos <= record.header.time_nanos) {
+        if let Some(capture) = capture.filter(|open| open.began.nanos <= record.header.time_nanos) {
             capture.tally.add(record);
         }
     }
@@ -173,8 +176,8 @@ impl Captures {
 
     /// Whether a thread that was found asleep has not run since.
     pub(in crate::sampler) fn still_sleeps(&self, record: &Record) -> bool {
-        let sampling = self.all.get(&record.stream()).and_then(|it| it.sampling.as_ref());
-        sampling.is_some_and(|it| it.0.still_sleeps(&record.header.key))
+        let sampling = self.all.get(&record.stream()).and_then(|capture| capture.sampling.as_ref());
+        sampling.is_some_and(|(attached, _)| attached.still_sleeps(&record.header.key))
     }
 
     /// The samples of every capture that the namer does not have yet.
@@ -195,24 +198,22 @@ impl Captures {
         tables: &mut Tables,
     ) {
         for (_, mut capture) in
-            self.all.extract_if(.., |&id, it| it.closed.is_some() && is_walked(id))
+            self.all.extract_if(.., |&id, capture| capture.closed.is_some() && is_walked(id))
         {
             capture.keep_files(tables);
-            let Capture { sampled, period_nanos, began, closed, mut tally, files, reply, .. } =
+            let Capture { sampled, frequency, began, closed, mut tally, files, reply, .. } =
                 capture;
             let Some(Closed { at, usage, counts }) = closed else { continue };
             tally.close(counts);
-            let start = interval_start(began, at);
-            let (reply, files) = (Some(reply), files.into_values().collect());
             self.concluded.push(Interval {
                 sampled,
-                period_nanos,
-                reply,
-                start,
+                period_nanos: period_nanos(frequency),
+                reply: Some(reply),
+                start: interval_start(began, at),
                 end: at.wall,
                 tally,
                 usage,
-                files,
+                files: files.into_values().collect(),
             });
         }
     }

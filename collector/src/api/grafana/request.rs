@@ -67,7 +67,7 @@ pub(super) fn refuse_filters(
     stacks: Option<StackTraceSelector>,
     ids: &[Vec<String>],
 ) -> Result<()> {
-    let by = if stacks.is_some_and(|it| it != StackTraceSelector::default()) {
+    let by = if stacks.is_some_and(|given| given != StackTraceSelector::default()) {
         "their frames"
     } else if ids.iter().any(|ids| !ids.is_empty()) {
         "span, trace or profile ID"

@@ -52,7 +52,7 @@ pub(super) async fn select(
         Series { labels, points: points(&found, line, step, range) }
     });
     let limit = usize::try_from(limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-    let series: Vec<_> = series.filter(|it| !it.points.is_empty()).take(limit).collect();
+    let series: Vec<_> = series.filter(|line| !line.points.is_empty()).take(limit).collect();
     if !series.is_empty() {
         types::check_unit(&profile_type, &found.profile_type)?;
     }
@@ -64,7 +64,7 @@ pub(super) async fn select(
 fn points(found: &Timelines, line: &Timeline, asked: Duration, range: TimeRange) -> Vec<Point> {
     let is_level = found.profile_type.is_level();
     let (from, step) = (found.from.as_millisecond(), found.step.as_millis() as i64);
-    let [start, end, now] = [range.from, range.to, Timestamp::now()].map(|it| it.as_millisecond());
+    let [start, end, now] = [range.from, range.to, Timestamp::now()].map(|time| time.as_millisecond());
     let steps = (1..).map(|steps| from + steps * step).zip(&line.rates);
     // Some nodes have yet to send their part of a step that is not over.
     let steps = steps.filter(|&(at, _)| at > start && at - step < end && (is_level || at <= now));
@@ -72,7 +72,7 @@ fn points(found: &Timelines, line: &Timeline, asked: Duration, range: TimeRange)
     let point = |(at, rate): (i64, &Option<f64>)| {
         Some(Point { value: (*rate)? * scale, timestamp: at.min(end) })
     };
-    let mut points = Vec::from_iter(steps.filter_map(point).skip_while(|it| it.value == 0.0));
-    points.truncate(points.iter().rposition(|it| it.value > 0.0).map_or(0, |last| last + 1));
+    let mut points = Vec::from_iter(steps.filter_map(point).skip_while(|point| point.value == 0.0));
+    points.truncate(points.iter().rposition(|point| point.value > 0.0).map_or(0, |last| last + 1));
     points
 }

@@ -29,7 +29,7 @@ pub(super) fn id(profile_type: &ProfileType) -> String {
         Some(&(_, id)) => id.into(),
         None => {
             let [name, unit] =
-                [&profile_type.name, &profile_type.unit].map(|it| it.replace(':', COLON));
+                [&profile_type.name, &profile_type.unit].map(|part| part.replace(':', COLON));
             format!("{name}:{name}:{unit}:{name}:{unit}")
         }
     }
@@ -42,7 +42,7 @@ pub(super) fn parse(id: &str) -> Result<ProfileType> {
     }
     let parts: Vec<_> = id.splitn(6, ':').map(|part| part.replace(COLON, ":")).collect();
     match &*parts {
-        [_, name, unit, _, _, ..] if [name, unit].iter().all(|it| Selector::is_type_name(it)) => {
+        [_, name, unit, _, _, ..] if [name, unit].iter().all(|part| Selector::is_type_name(part)) => {
             Ok(ProfileType { name: name.clone(), unit: unit.clone() })
         }
         _ => Err(HttpError::bad_request(format!(
@@ -71,7 +71,7 @@ pub(super) async fn list(
 ) -> Result<ProfileTypesResponse> {
     let mut found = querier.profile_types(request::range_or_all(asked.start, asked.end)?).await?;
     // Grafana starts with the first that has `cpu` in its ID.
-    found.sort_by_key(|it| *it != ProfileType::cpu());
+    found.sort_by_key(|kind| *kind != ProfileType::cpu());
     Ok(ProfileTypesResponse { profile_types: found.iter().map(describe).collect() })
 }
 

@@ -33,7 +33,7 @@ where
         let message = "send application/proto or application/json (this is Connect, not gRPC)";
         HttpError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message.into())
     })?;
-    if headers.get(CONTENT_ENCODING).is_some_and(|it| it != "gzip" && it != "identity") {
+    if headers.get(CONTENT_ENCODING).is_some_and(|name| name != "gzip" && name != "identity") {
         let message = "the request's compression is not known (use gzip, or none)";
         return Err(HttpError(StatusCode::NOT_IMPLEMENTED, message.into()));
     }

@@ -78,7 +78,7 @@ pub(super) async fn ingest(
 
 async fn fields(headers: &HeaderMap, body: Bytes) -> Result<Fields, HttpError> {
     let media_type = headers.get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
-    if !media_type.is_some_and(|it| it.starts_with(b"multipart/")) {
+    if !media_type.is_some_and(|name| name.starts_with(b"multipart/")) {
         return Ok(Fields { profile: body, ..Fields::default() });
     }
     let broken = |why: String| invalid(format!("cannot read the form: {why}"));
@@ -86,11 +86,11 @@ async fn fields(headers: &HeaderMap, body: Bytes) -> Result<Fields, HttpError> {
     *request.headers_mut() = headers.clone();
     DefaultBodyLimit::disable().apply(&mut request);
     let mut form =
-        Multipart::from_request(request, &()).await.map_err(|it| broken(it.body_text()))?;
+        Multipart::from_request(request, &()).await.map_err(|error| broken(error.body_text()))?;
     let mut fields = Fields::default();
-    while let Some(field) = form.next_field().await.map_err(|it| broken(it.body_text()))? {
+    while let Some(field) = form.next_field().await.map_err(|error| broken(error.body_text()))? {
         let name = field.name().unwrap_or_default().to_owned();
-        let bytes = field.bytes().await.map_err(|it| broken(it.body_text()))?;
+        let bytes = field.bytes().await.map_err(|error| broken(error.body_text()))?;
         match name.as_str() {
             "profile" | "jfr" => fields.profile = bytes,
             "prev_profile" => fields.previous = bytes,

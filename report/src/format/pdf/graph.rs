@@ -132,7 +132,7 @@ fn calls(tree: &CallTree<'_>, chosen: &[usize]) -> Vec<Edge> {
             calls.entry(ends).or_default().on_path -= 1;
         }
         let (caller, callee) =
-            (path.last().and_then(|it| it.nearest), place.get(&node.function).copied());
+            (path.last().and_then(|caller| caller.nearest), place.get(&node.function).copied());
         let ends = caller.zip(callee).filter(|(caller, callee)| caller != callee);
         if let Some(ends) = ends {
             let call = calls.entry(ends).or_default();
