@@ -68,6 +68,7 @@ enum Task {
 
 fn main() -> ExitCode {
     let task = Task::parse();
+    forget_own_package();
     let done = shell().and_then(|sh| match task {
         Task::Up { arguments } => run::up(&sh, &arguments),
         Task::Test { arguments } => test::run(&sh, &arguments),
@@ -85,6 +86,18 @@ fn main() -> ExitCode {
         Err(error) => {
             eprintln!("xtask: {error:#}");
             ExitCode::FAILURE
+        }
+    }
+}
+
+/// `cargo run` describes xtask's package in the environment. Build scripts that watch those variables
+/// would run again, and all above them be rebuilt, each time that plain `cargo` and xtask take turns.
+#[expect(unsafe_code, reason = "xshell cannot take a variable out of its environment")]
+fn forget_own_package() {
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            // SAFETY: no other thread has been started.
+            unsafe { std::env::remove_var(name) };
         }
     }
 }

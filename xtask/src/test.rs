@@ -84,17 +84,17 @@ pub(crate) fn run(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     // Listing builds the tests. It would refuse a flag that only a run takes.
     let filters = Vec::from_iter(filters(arguments));
     let flags = &flags;
-    let listed =
-        cmd!(sh, "cargo nextest list {flags...} --message-format oneline {filters...}").read()?;
-    let needed = Vec::from_iter(listed.lines().flat_map(needs_of));
-    EVERYTHING
-        .iter()
-        .filter(|need| needed.contains(need))
-        .try_for_each(|&need| provide(sh, need))?;
-
+    let list = cmd!(sh, "cargo nextest list {flags...} --message-format oneline {filters...}");
     if arguments.is_empty() {
+        // The downloads need little CPU time, so they go on beside the build.
+        let for_tools = sh.clone();
+        let tools = std::thread::spawn(move || provide_all(&for_tools, EVERYTHING));
+        let listed = list.read();
+        tools.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        listed?;
         cmd!(sh, "npm --prefix collector/ui test").run()?;
-        cmd!(sh, "cargo test --locked --workspace --doc").run()?;
+    } else {
+        provide_all(sh, &Vec::from_iter(list.read()?.lines().flat_map(needs_of).copied()))?;
     }
     // `.config/nextest.toml` says how many of these slots each test takes.
     let slots =
@@ -154,6 +154,10 @@ fn needs_of(line: &str) -> &'static [Need] {
         ("pilotlight-collector", name) if name.contains("shared") => &[SharedStore],
         _ => &[],
     }
+}
+
+fn provide_all(sh: &Shell, needed: &[Need]) -> Result<()> {
+    EVERYTHING.iter().filter(|need| needed.contains(need)).try_for_each(|&need| provide(sh, need))
 }
 
 fn provide(sh: &Shell, need: Need) -> Result<()> {

@@ -21,7 +21,12 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         }
     }
 
-    let results = [
+    // Most of the other checks use one core, or wait for a download.
+    let for_clippy = sh.clone();
+    let of_clippy = std::thread::spawn(move || {
+        [clippy(&for_clippy, &[]), clippy(&for_clippy, &["--no-default-features"])]
+    });
+    let mut results = vec![
         cmd!(sh, "cargo fmt --all --check").run().map_err(Into::into),
         shellcheck(sh),
         cmd!(sh, "npm --prefix collector/ui run lint").run().map_err(Into::into),
@@ -30,10 +35,9 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         manifest::build(sh, true),
         ebpf::build(sh, true),
         ebpf::clippy(sh),
-        clippy(sh, &[]),
-        clippy(sh, &["--no-default-features"]),
         client_needs_no_linux(sh),
     ];
+    results.extend(of_clippy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
     let failures: Vec<_> = results.iter().filter_map(|result| result.as_ref().err()).collect();
     failures.iter().for_each(|failure| eprintln!("xtask: {failure:#}"));
     ensure!(failures.is_empty(), "{} of {} checks failed", failures.len(), results.len());
