@@ -23,7 +23,7 @@ END
 }
 
 start_apiserver() {
-  daemon etcd --name "$NODE" --data-dir /var/lib/etcd --enable-pprof --logger zap \
+  daemon etcd --name "$NODE" --data-dir /var/lib/etcd --enable-pprof --logger zap --unsafe-no-fsync \
     --listen-client-urls "https://127.0.0.1:2379,https://$NODE_IP:2379" \
     --advertise-client-urls "https://$NODE_IP:2379" --listen-peer-urls http://127.0.0.1:2380 \
     --cert-file "$pki/etcd/server.crt" --key-file "$pki/etcd/server.key" \

@@ -26,6 +26,7 @@ items:
       template:
         metadata: {labels: {app: opted-out}, annotations: {pilotlight.dev/profile: "false"}}
         spec: &busy
+          terminationGracePeriodSeconds: 1
           containers: [{name: main, image: "localhost/split:1", resources: {limits: {cpu: 30m}}}]
   - apiVersion: apps/v1
     kind: Deployment
@@ -49,17 +50,19 @@ items:
       template:
         metadata: {labels: {app: logs}}
         spec:
+          terminationGracePeriodSeconds: 1
           containers: &idle [{name: main, image: "localhost/pause:1"}]
   - apiVersion: apps/v1
     kind: StatefulSet
     metadata: {name: db-2, namespace: shop}
     spec:
       selector: {matchLabels: {app: db}}
-      template: {metadata: {labels: {app: db}}, spec: {containers: *idle}}
+      template: {metadata: {labels: {app: db}}, spec: {containers: *idle, terminationGracePeriodSeconds: 1}}
   - apiVersion: batch/v1
     kind: CronJob
     metadata: {name: backup, namespace: shop}
     spec:
       schedule: "* * * * *"
       concurrencyPolicy: Forbid
-      jobTemplate: {spec: {template: {spec: {containers: *idle, restartPolicy: Never}}}}
+      jobTemplate:
+        spec: {template: {spec: {containers: *idle, restartPolicy: Never, terminationGracePeriodSeconds: 1}}}

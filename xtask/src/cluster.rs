@@ -1,4 +1,4 @@
-//! A cluster to try things on by hand.
+//! A cluster to try things on by hand, or to run single steps of the Kubernetes test on.
 
 use std::ffi::OsString;
 
@@ -18,15 +18,16 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     }
     let cluster = Kubernetes::start()?;
     cluster.add_image("localhost/busybox:1", &[], &["/bin/sh"])?;
-    cluster.add_volume("first")?;
-    let on_node = cluster.directory().join("node-exec");
+    cluster.renew_volume()?;
     eprintln!(
         "xtask: the cluster is up, with the image localhost/busybox:1 and one free volume. As root:\n\
-         \x20 {0} kubectl get nodes\n\
-         \x20 {0} ctr -n k8s.io images import IMAGE.tar\n\
-         \x20 {0} helm install …\n\
+         \x20 {0}/node-exec kubectl get nodes\n\
+         \x20 {0}/node-exec ctr -n k8s.io images import IMAGE.tar\n\
+         \x20 {0}/node-exec helm install …\n\
+         To run some steps of the test on it, with their names between commas:\n\
+         \x20 PILOTLIGHT_TEST_CLUSTER={0} PILOTLIGHT_TEST_STEPS=go cargo xtask test kubernetes:: --no-capture\n\
          Enter removes it.",
-        on_node.display()
+        cluster.directory().display()
     );
     std::io::stdin().read_line(&mut String::new())?;
     Ok(())

@@ -49,6 +49,8 @@ fn reader_needs_no_right_to_a_secret(site: &Site) {
 
 /// Pods in both `shop` and `secret-lab` have the label `app`, and none in `default` has.
 pub(super) fn capture_keeps_to_the_contexts_namespace(site: &Site) {
+    // The plain manifest leaves no namespace out.
+    site.wait_for_samples(r#"namespace="secret-lab""#, 1);
     let capture = "kubectl pilotlight capture -l app -d 1s --detach";
     let namespaces = |flags: &str| {
         let id = site.run(&format!("{capture} {flags}"));

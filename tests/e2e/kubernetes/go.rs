@@ -65,6 +65,7 @@ fn with_pod(site: &Site, work: fn(&Site)) -> f64 {
     let container = json!({
         "name": "server", "image": "localhost/cache:1", "command": [workload(), ":6060"],
         "ports": [{"name": "pprof", "containerPort": 6060}],
+        "resources": {"requests": {"cpu": "100m"}},
     });
     let pod = json!({"containers": [container]});
     let service = json!({
@@ -79,7 +80,10 @@ fn with_pod(site: &Site, work: fn(&Site)) -> f64 {
     let mut follow = site.cluster.command("kubectl");
     follow.args(["-n", "shop", "logs", "--follow", "cache"]).stdout(Stdio::piped());
     let follow = follow.spawn().unwrap();
-    let is_listed = || Ok(site.run("kubectl pilotlight targets").contains(" scrape "));
+    let is_listed = || {
+        let table = site.run("kubectl pilotlight targets");
+        Ok(table.lines().any(|row| row.contains(" cache ") && row.contains(" scrape ")))
+    };
     wait_until("the first scrape", is_listed).unwrap();
     work(site);
     site.kubectl("-n shop delete pod cache");

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
+use std::time::Duration;
 
 use pilotlight_rig::{java, wait_until};
 use serde_json::{Value, json};
@@ -16,19 +17,18 @@ const PODS: [&str; 3] = ["orders-0", "orders-1", "orders-2"];
 /// The pods are not root, have a read-only root, and have no shell. Each engine finds the hot
 /// method of each of its events in all three.
 pub(super) fn one_command_captures_three_pods(site: &Site) {
-    site.kubectl("-n secret-lab delete deployments --all --wait=false");
     let jdks = [17, 21, if java::newer_async_profiler().is_some() { 25 } else { 17 }];
     let files = jdks.map(|jdk| java::image_files(&java::jdk(jdk).unwrap()).unwrap()).concat();
     site.cluster.add_bare_image("localhost/orders:1", &files).unwrap();
     PODS.iter()
         .zip(jdks)
         .for_each(|(name, jdk)| site.cluster.apply(&pod(name, jdk).to_string()).unwrap());
-    site.kubectl("-n shop wait --for=condition=Ready --timeout 120s pods -l app=orders");
+    site.kubectl("-n shop wait --for=condition=Ready --timeout 120s pods -l team=orders");
     for pod in PODS {
         let ready = || Ok(site.kubectl(&format!("-n shop logs {pod}")).contains("ready"));
         wait_until("the JVM to start", ready).unwrap();
     }
-    let listed = || site.targets().iter().filter(|it| it["label_app"] == "orders").count();
+    let listed = || site.targets().iter().filter(|labels| labels["label_team"] == "orders").count();
     wait_until("the pods to be targets", || Ok(listed() == 3)).unwrap();
 
     // One JVM has one timer, so these go apart.
@@ -41,7 +41,7 @@ pub(super) fn one_command_captures_three_pods(site: &Site) {
         // On a busy machine, the process's timer gives the fewest samples.
         let (out, seconds) = (TempDir::new().unwrap(), if events == "itimer" { 6 } else { 3 });
         site.run(&format!(
-            "kubectl pilotlight capture -n shop -l app=orders --duration {seconds}s --engine {engine} \
+            "kubectl pilotlight capture -n shop -l team=orders --duration {seconds}s --engine {engine} \
              --event {events} --format json --name {{pod}}_{{event}} --out-dir {}",
             out.path().display()
         ));
@@ -51,11 +51,12 @@ pub(super) fn one_command_captures_three_pods(site: &Site) {
             assert_hot(&serde_json::from_slice(&profile).unwrap(), event);
         }
     }
-    let pods = site.cluster.get(&["-n", "shop", "pods", "-l", "app=orders"]).unwrap();
+    let pods = site.cluster.get(&["-n", "shop", "pods", "-l", "team=orders"]).unwrap();
     for pod in pods["items"].as_array().unwrap() {
         assert_eq!(pod["status"]["phase"], "Running");
     }
     deleted_pod_gives_a_partial_profile(site);
+    site.kubectl("-n shop delete pods -l team=orders --wait=false");
 }
 
 fn deleted_pod_gives_a_partial_profile(site: &Site) {
@@ -67,7 +68,7 @@ fn deleted_pod_gives_a_partial_profile(site: &Site) {
     let mut lines = BufReader::new(capture.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.ends_with(": sampling")));
     // The time in which it has something to sample.
-    site.agent().wait_for_intervals();
+    std::thread::sleep(Duration::from_secs(3));
     site.kubectl(&format!("-n shop delete pod {} --wait=false", PODS[0]));
     let said = Vec::from_iter(lines).join("\n");
     assert!(capture.wait().unwrap().success(), "{said}");
@@ -80,7 +81,7 @@ fn deleted_pod_gives_a_partial_profile(site: &Site) {
 fn pod(name: &str, jdk: u32) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"name": name, "namespace": "shop", "labels": {"app": "orders"}},
+        "metadata": {"name": name, "namespace": "shop", "labels": {"team": "orders"}},
         "spec": {
             "restartPolicy": "Never",
             "securityContext": {

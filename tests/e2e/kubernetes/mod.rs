@@ -6,68 +6,76 @@ mod java;
 mod nodes;
 mod rollout;
 mod site;
+mod steps;
 mod unasked;
 mod volume;
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use pilotlight_rig::wait_until;
+use serde_json::Value;
 
-use self::site::Site;
+use self::site::{FREQUENCY, Site};
+use self::steps::Overlap::{Background, Beside};
+use self::steps::Stage::{Bare, Chart, Manifest, Uninstalled};
+use self::steps::Step;
 
-const SHOP: &str = include_str!("../../kubernetes/shop.yaml");
+/// The names of the steps to run, with commas.
+const STEPS_VARIABLE: &str = "PILOTLIGHT_TEST_STEPS";
 const WEB: &str = r#"namespace="shop",workload="web",label_team="checkout""#;
 const LEFT_OUT: [&str; 3] = ["opted-out", "experiment", "batch"];
-const VALUES: &str = "--set agent.interval=1s --set agent.podSelector=tier!=batch \
-    --set agent.excludeNamespaces={pilotlight,secret-*} --set agent.dropPodLabels={build}";
 
-type Step = fn(&Site);
+const STEPS: [Step; 16] = [
+    Step::new("node-check", Bare, nodes::install_stops_where_the_agent_cannot_run),
+    Step::new("install", Bare, install).leaves(Chart),
+    Step::new("workloads", Chart, workloads_are_named_after_their_controllers),
+    // It mostly waits for the collector's clock. Those beside it must put up with its pods.
+    Step::new("unasked", Chart, unasked::regression_and_captures).runs(Background),
+    Step::new("flame-graph", Chart, flame_graph_is_found_by_labels).runs(Beside),
+    Step::new("tls", Chart, access::tls_is_on_and_is_renewed).runs(Beside),
+    Step::new("pod-changes", Chart, changes_to_a_pod_are_followed).runs(Beside),
+    Step::new("volume", Chart, volume::deleted_pod_frees_its_volume).runs(Beside),
+    Step::new("go", Chart, go::captures_and_scrapes).runs(Beside),
+    Step::new("restarts", Chart, restarts_and_an_upgrade_lose_nothing),
+    Step::new("outage", Chart, profiling_goes_on_without_the_api_server),
+    Step::new("uninstall", Chart, uninstall_leaves_no_program).leaves(Uninstalled),
+    Step::new("plain-manifest", Uninstalled, plain_manifest_works_with_tokens_of_its_own)
+        .leaves(Manifest),
+    Step::new("java", Manifest, java::one_command_captures_three_pods),
+    Step::new("namespaces", Manifest, access::capture_keeps_to_the_contexts_namespace),
+    Step::new("virtual-nodes", Manifest, nodes::virtual_nodes_get_no_agent),
+];
 
 /// The chart profiles the chosen pods, loses nothing through restarts, an upgrade and an outage, and
 /// leaves nothing in the kernel. The steps share one cluster, which is slow to start.
 #[test]
 fn chart_profiles_pods_from_install_to_uninstall() {
-    let began = Instant::now();
-    let site = Site::start();
-    let steps: [(&str, Step); 16] = [
-        ("node check", nodes::install_stops_where_the_agent_cannot_run),
-        ("install", install),
-        ("flame graph", flame_graph_is_found_by_labels),
-        ("tls", access::tls_is_on_and_is_renewed),
-        ("pod changes", changes_to_a_pod_are_followed),
-        ("workloads", workloads_are_named_after_their_controllers),
-        ("volume", volume::deleted_pod_frees_its_volume),
-        ("go", go::captures_and_scrapes),
-        ("unasked", unasked::regression_and_captures),
-        ("restarts", restarts_and_an_upgrade_lose_nothing),
-        ("outage", profiling_goes_on_without_the_api_server),
-        ("uninstall", uninstall_leaves_no_program),
-        ("plain manifest", plain_manifest_works_with_tokens_of_its_own),
-        ("namespaces", access::capture_keeps_to_the_contexts_namespace),
-        ("java", java::one_command_captures_three_pods),
-        ("virtual nodes", nodes::virtual_nodes_get_no_agent),
-    ];
-    for (name, step) in steps {
-        eprintln!("{:.0?}: {name}", began.elapsed());
-        step(&site);
-    }
+    let names = std::env::var(STEPS_VARIABLE).unwrap_or_default();
+    steps::run(&steps::named(&names).unwrap_or_else(|error| panic!("{STEPS_VARIABLE}: {error}")));
+}
+
+/// The chart's values that the install and the upgrade share.
+fn values() -> String {
+    format!(
+        "--set agent.interval=1s --set agent.frequency={FREQUENCY} --set agent.podSelector=tier!=batch \
+         --set agent.excludeNamespaces={{pilotlight,secret-*}} --set agent.dropPodLabels={{build}}"
+    )
 }
 
 fn install(site: &Site) {
-    site.cluster.apply(SHOP).unwrap();
-    let install = "helm install pilotlight deploy/chart -n pilotlight";
+    site.cluster.apply("apiVersion: v1\nkind: Namespace\nmetadata: {name: pilotlight}").unwrap();
     go::add_etcd_secret(site);
+    let values = [values(), go::values(), unasked::values(site)].join(" ");
     site.run(&format!(
-        "{install} --wait --timeout 120s {VALUES} {} {}",
-        go::values(),
-        unasked::values(site)
+        "helm install pilotlight deploy/chart -n pilotlight --wait --timeout 120s {values}"
     ));
     site.wait_until_ready();
+    site.wait_for_shop();
+    wait_until("the agent's first report", || Ok(!site.targets().is_empty())).unwrap();
 }
 
 fn flame_graph_is_found_by_labels(site: &Site) {
-    site.wait_for_samples(WEB, 100);
+    site.wait_for_samples(WEB, FREQUENCY);
     let folded = site.query(WEB, "folded");
     let count = |frames: &str| -> u64 {
         let stacks = folded.lines().filter(|stack| stack.contains(frames));
@@ -93,6 +101,11 @@ fn assert_left_out(site: &Site) {
 fn changes_to_a_pod_are_followed(site: &Site) {
     site.kubectl("-n shop label pods -l app=web canary=yes");
     site.wait_for_samples(&format!(r#"{WEB},label_canary="yes""#), 1);
+    wait_until("the label to be listed", || Ok(pod_label_names(site).contains("canary"))).unwrap();
+    let mut listed = pod_label_names(site);
+    // The pods of the step `unasked` have this one.
+    listed.remove("step");
+    assert_eq!(Vec::from_iter(listed), ["app", "canary", "team"]);
 
     let web_is_listed = || site.targets().iter().any(|labels| labels["workload"] == "web");
     site.kubectl("-n shop annotate pods -l app=web pilotlight.dev/profile=false");
@@ -107,14 +120,26 @@ fn changes_to_a_pod_are_followed(site: &Site) {
 }
 
 fn workloads_are_named_after_their_controllers(site: &Site) {
-    wait_until("the CronJob's first run", || Ok(site.targets().len() == 4)).unwrap();
+    wait_until("the shop's four targets", || Ok(site.targets().len() == 4)).unwrap();
     let targets = site.targets();
-    let found: BTreeSet<_> = targets.iter().map(|it| it["workload"].as_str().unwrap()).collect();
+    let found: BTreeSet<_> =
+        targets.iter().map(|labels| labels["workload"].as_str().unwrap()).collect();
     let long = "log-shipper-with-a-name-that-is-longer-than-a-pods-prefix-may-be";
     assert_eq!(found, ["backup", "db-2", long, "web"].into());
+    assert_eq!(Vec::from_iter(pod_label_names(site)), ["app", "team"]);
+}
+
+/// The names of the pods' labels that the targets have.
+fn pod_label_names(site: &Site) -> BTreeSet<String> {
+    let targets = site.targets();
     let names = targets.iter().flat_map(|labels| labels.as_object().unwrap().keys());
-    let names: BTreeSet<_> = names.filter_map(|name| name.strip_prefix("label_")).collect();
-    assert_eq!(names, ["app", "canary", "team"].into());
+    names.filter_map(|name| name.strip_prefix("label_")).map(String::from).collect()
+}
+
+/// Leaves the agent with nothing to profile.
+fn opt_out_the_shop(site: &Site) {
+    site.kubectl("-n shop annotate pods -l tier!=batch pilotlight.dev/profile=false --overwrite");
+    site.agent().wait_for("discovery_profiled_containers", |count| count == 0);
 }
 
 /// In the end the collector has exactly the samples that the first agent counted.
@@ -130,8 +155,7 @@ fn restarts_and_an_upgrade_lose_nothing(site: &Site) {
     site.kubectl("scale statefulset/pilotlight-collector --replicas 0");
     site.kubectl("wait --for=delete --timeout 120s pod/pilotlight-collector-0");
     agent.wait_for("uplink_spool_batches", |waiting| waiting >= 3);
-    site.kubectl("-n shop annotate pods -l tier!=batch pilotlight.dev/profile=false --overwrite");
-    agent.wait_for("discovery_profiled_containers", |count| count == 0);
+    opt_out_the_shop(site);
     agent.wait_for_intervals();
     let taken = agent.metric("samples_total").unwrap();
     site.delete_agent();
@@ -150,7 +174,7 @@ fn restarts_and_an_upgrade_lose_nothing(site: &Site) {
     );
     // `kubectl scale` has taken the number of replicas from Helm.
     let upgrade = "helm upgrade pilotlight deploy/chart -n pilotlight --force-conflicts";
-    site.run(&format!("{upgrade} {VALUES} --set collector.tls.secretName=tls"));
+    site.run(&format!("{upgrade} {} --set collector.tls.secretName=tls", values()));
     site.wait_until_ready();
     site.kubectl("wait --for=condition=Complete --timeout 120s jobs --all");
     assert_eq!(site.tokens(), tokens);
@@ -160,24 +184,29 @@ fn restarts_and_an_upgrade_lose_nothing(site: &Site) {
 
 /// An agent that starts while the API server is away remembers the opt-outs, and profiles the rest.
 fn profiling_goes_on_without_the_api_server(site: &Site) {
-    let (agent, before) = (site.agent(), site.samples(WEB));
+    opt_out_the_shop(site);
+    let agent = site.agent();
+    let before = site.samples(WEB);
     site.kubectl("-n shop annotate pods -l app=web pilotlight.dev/profile-");
     agent.wait_for("discovery_profiled_containers", |count| count == 1);
     agent.wait_for_intervals();
     site.cluster.freeze_api_server(true).unwrap();
     site.run(&format!("ctr -n k8s.io tasks kill --signal TERM {}", agent.container_id));
     agent.wait_for("discovery_watched_pods", |pods| pods == 0);
-    // containerd does not know of the annotations that the last step added.
-    agent.wait_for("samples_total", |samples| samples >= 30);
+    // containerd does not know of the annotations that were added to running pods.
+    agent.wait_for("samples_total", |samples| samples >= FREQUENCY / 3);
     assert_eq!(agent.metric("discovery_profiled_containers"), Some(1));
     assert_eq!(agent.get("/readyz").as_deref(), Some("ok\n"));
     site.cluster.freeze_api_server(false).unwrap();
     agent.wait_for("discovery_watched_pods", |pods| pods > 0);
-    site.wait_for_samples(WEB, before + 20);
+    site.wait_for_samples(WEB, before + FREQUENCY / 5);
     assert_left_out(site);
 }
 
 fn uninstall_leaves_no_program(site: &Site) {
+    // Later steps need `web` to be profiled, and its samples to be on the volume.
+    site.kubectl("-n shop annotate pods -l app=web pilotlight.dev/profile-");
+    site.wait_for_samples(WEB, FREQUENCY + 1);
     site.wait_until_ready();
     wait_until("the pod's status", || {
         let tasks = site.run("ctr -n k8s.io tasks list --quiet");
@@ -194,16 +223,19 @@ fn uninstall_leaves_no_program(site: &Site) {
     wait_until("the programs to be unloaded", || Ok(loaded() == 0)).unwrap();
 }
 
-/// It takes over the volume that `helm uninstall` has kept.
-fn plain_manifest_works_with_tokens_of_its_own(site: &Site) {
+fn apply_manifest(site: &Site) {
     site.kubectl("apply -f deploy/pilotlight.yaml");
     site.wait_until_ready();
+    site.wait_for_shop();
+}
+
+/// It takes over the volume that `helm uninstall` has kept.
+fn plain_manifest_works_with_tokens_of_its_own(site: &Site) {
+    apply_manifest(site);
     let tokens = site.tokens();
-    let distinct: BTreeSet<_> =
-        tokens.as_object().unwrap().values().map(|it| it.as_str()).collect();
+    let distinct: BTreeSet<_> = tokens.as_object().unwrap().values().map(Value::as_str).collect();
     assert_eq!(distinct.len(), 4);
     site.kubectl("apply -f deploy/pilotlight.yaml");
     assert_eq!(site.tokens(), tokens);
-    assert!(site.samples(WEB) > 100);
-    site.wait_for_samples(r#"namespace="secret-lab""#, 1);
+    assert!(site.samples(WEB) > FREQUENCY);
 }

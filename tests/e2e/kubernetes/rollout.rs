@@ -17,7 +17,10 @@ pub(super) fn add_images(site: &Site) {
     for (name, is_slower) in [(OLD, false), (NEW, true)] {
         let program = [service(is_slower)];
         site.cluster.add_image(name, &program, &[program[0].to_str().unwrap()]).unwrap();
-        site.run(&format!("ctr -n k8s.io images tag {name} {}", name.replace("pay", "alias")));
+        site.run(&format!(
+            "ctr -n k8s.io images tag --force {name} {}",
+            name.replace("pay", "alias")
+        ));
     }
 }
 
@@ -41,14 +44,15 @@ pub(super) fn regression_is_found_and_kept(site: &Site) {
 /// What the overview asks for, once it is as wanted. The newest is first.
 fn rollouts_once(site: &Site, is_wanted: impl Fn(&Value) -> bool) -> Value {
     let began = Instant::now();
+    let get = format!("{} https://{}/api/v1/regressions", site.curl(), Site::COLLECTOR);
     loop {
-        let mut list: Value = serde_json::from_str(&site.get("/api/v1/regressions")).unwrap();
+        let mut list: Value = serde_json::from_str(&site.run(&get)).unwrap();
         if is_wanted(&list["rollouts"]) {
             eprintln!("listed after {:.0?}", began.elapsed());
             return list["rollouts"].take();
         }
         assert!(began.elapsed() < PATIENCE, "{list}");
-        std::thread::sleep(Duration::from_secs(2));
+        std::thread::sleep(Duration::from_secs(1));
     }
 }
 

@@ -4,34 +4,92 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
+use jiff::{SignedDuration, Timestamp};
 use pilotlight_rig::{Kubernetes, Workload, output_of, wait_until};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::release::Release;
 
+/// The directory of a cluster that `cargo xtask cluster` keeps.
+const CLUSTER_VARIABLE: &str = "PILOTLIGHT_TEST_CLUSTER";
+const SHOP: &str = include_str!("../../kubernetes/shop.yaml");
+const SHOP_PODS: usize = 7;
 const AGENT: &str = "--selector=app.kubernetes.io/component=agent";
-/// One sample's value at 99 Hz.
-const PERIOD_NANOS: u64 = 1_000_000_000 / 99;
+/// The samples in a second of CPU time. It is five times the default, so a rollout's come sooner.
+pub(super) const FREQUENCY: u64 = 499;
+/// One sample's value.
+const PERIOD_NANOS: u64 = 1_000_000_000 / FREQUENCY;
 
 pub(super) struct Site {
     pub(super) cluster: Kubernetes,
     release: Release,
 }
 
+/// A new cluster, or the kept one without what earlier runs left on it. Its shop is starting.
+fn cluster_with_shop() -> Kubernetes {
+    let cluster = match std::env::var_os(CLUSTER_VARIABLE).filter(|path| !path.is_empty()) {
+        Some(directory) => {
+            let cluster = Kubernetes::attach(directory.into()).unwrap();
+            clear(&cluster);
+            cluster
+        }
+        None => Kubernetes::start().unwrap(),
+    };
+    let split = [Workload::C.build().unwrap()];
+    let entrypoint = [split[0].to_str().unwrap(), "3600"];
+    cluster.add_image("localhost/split:1", &split, &entrypoint).unwrap();
+    cluster.renew_volume().unwrap();
+    cluster.apply(SHOP).unwrap();
+    // A CronJob that has missed a run makes up for it at once, and not at the next full minute.
+    let earlier = Timestamp::now() - SignedDuration::from_mins(2);
+    let status = json!({"status": {"lastScheduleTime": format!("{earlier:.0}")}});
+    let patch =
+        format!("-n shop patch cronjob backup --subresource status --type merge -p {status}");
+    cluster.kubectl(&Vec::from_iter(patch.split(' '))).unwrap();
+    cluster
+}
+
+/// Removes all that a step makes, wherever the last run stopped.
+fn clear(cluster: &Kubernetes) {
+    const NAMESPACES: &str = "pilotlight shop secret-lab";
+    let kubectl = |words: &str| cluster.kubectl(&Vec::from_iter(words.split(' '))).unwrap();
+    let delete = |words: &str| kubectl(&format!("delete --ignore-not-found --wait=false {words}"));
+    cluster.freeze_api_server(false).unwrap();
+    delete(&format!("namespaces {NAMESPACES}"));
+    // A namespace that finds pods in it looks again only after half of their grace period.
+    for namespace in NAMESPACES.split(' ') {
+        delete(&format!("pods --all -n {namespace} --grace-period 1"));
+    }
+    delete(&format!("nodes --field-selector metadata.name!={}", Kubernetes::NODE));
+    delete("clusterroles,clusterrolebindings,priorityclasses -l app.kubernetes.io/name=pilotlight");
+    delete("replicationcontroller load -n default");
+    let left = format!("get namespaces {NAMESPACES} --ignore-not-found -o name");
+    wait_until("the last run's namespaces to go", || Ok(kubectl(&left).is_empty())).unwrap();
+    // The agent's spool, and its rules' cool-downs.
+    cluster.remove_from_node("var/lib/pilotlight").unwrap();
+}
+
 impl Site {
-    /// A cluster that has the images and `kubectl pilotlight`, and nothing installed.
+    /// A cluster that has the shop, this build's image and `kubectl pilotlight`, and nothing installed.
     pub(super) fn start() -> Self {
         let (cluster, release) = std::thread::scope(|scope| {
             let release = scope.spawn(Release::make);
-            (Kubernetes::start().unwrap(), release.join().unwrap())
+            (cluster_with_shop(), release.join().unwrap())
         });
         cluster.import(&release.image).unwrap();
         cluster.add_program(&release.unpacked.join("kubectl-pilotlight")).unwrap();
-        let split = [Workload::C.build().unwrap()];
-        let entrypoint = [split[0].to_str().unwrap(), "3600"];
-        cluster.add_image("localhost/split:1", &split, &entrypoint).unwrap();
-        cluster.add_volume("profiles").unwrap();
         Self { cluster, release }
+    }
+
+    pub(super) fn wait_for_shop(&self) {
+        let running = |namespace: &str| {
+            let words =
+                format!("-n {namespace} get pods --field-selector status.phase=Running -o name");
+            self.kubectl(&words).lines().count()
+        };
+        wait_until("the shop's pods", || Ok(running("shop") + running("secret-lab") == SHOP_PODS))
+            .unwrap();
     }
 
     /// Runs kubectl with these words, in Pilotlight's namespace unless they name another.
@@ -59,11 +117,11 @@ impl Site {
         command
     }
 
-    /// Writes a file beside the cluster's own, and gives its path.
+    /// Writes a new file, and gives its path. Steps that run at once never share one.
     pub(super) fn file(&self, name: &str, text: &str) -> String {
-        let path = self.cluster.directory().join(name);
-        fs::write(&path, text).unwrap();
-        path.display().to_string()
+        let file = NamedTempFile::with_suffix_in(name, &self.release.unpacked).unwrap();
+        fs::write(&file, text).unwrap();
+        file.keep().unwrap().1.display().to_string()
     }
 
     pub(super) fn wait_until_ready(&self) {
@@ -163,7 +221,7 @@ impl AgentPod<'_> {
     /// Waits until all that was sampled before now is in the spool, or has left it.
     pub(super) fn wait_for_intervals(&self) {
         let last = "last_interval_timestamp_seconds";
-        let now = jiff::Timestamp::now().as_second().unsigned_abs();
+        let now = Timestamp::now().as_second().unsigned_abs();
         self.wait_for(last, |time| time > now + 2);
     }
 

@@ -7,15 +7,13 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::rollout;
-use super::site::Site;
+use super::site::{FREQUENCY, Site};
 
 const RULES: &str = "rules:\r\n- {name: throttled, selector: app=starved, when: throttling > 50%, for: 5s, duration: 2s}\r\n";
 
 /// The chart's value for the rules.
 pub(super) fn values(site: &Site) -> String {
-    let path = site.cluster.directory().join("rules.yaml");
-    fs::write(&path, RULES).unwrap();
-    format!("--set-file agent.rules={}", path.display())
+    format!("--set-file agent.rules={}", site.file("rules.yaml", RULES))
 }
 
 /// The captures are taken while the first image gathers its samples.
@@ -40,7 +38,10 @@ pub(super) fn regression_and_captures(site: &Site) {
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": pay["metadata"],
         "spec": {"replicas": 3, "selector": {"matchLabels": {"app": "pay"}}, "template": template},
     });
-    let items = [leaky, pod("starved", "3600", json!({"cpu": "100m"})), pay];
+    let mut starved = pod("starved", "3600", json!({"cpu": "100m"}));
+    // On a busy node too, it gets enough CPU to reach its limit.
+    starved["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "100m".into();
+    let items = [leaky, starved, pay];
     site.cluster
         .apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
         .unwrap();
@@ -53,7 +54,8 @@ pub(super) fn regression_and_captures(site: &Site) {
     );
     let (_, top) = capture_by(site, "oom-kill", "inuse_space");
     assert!(top.contains("main.remember"), "{top}");
-    site.wait_for_samples(r#"workload="pay""#, 3000);
+    // At their limits, the pods need 20 s for this. An image that ran for under 15 s has no rollout.
+    site.wait_for_samples(r#"workload="pay""#, 18 * FREQUENCY);
     rollout::regression_is_found_and_kept(site);
 
     // It has been throttled all this time.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use pilotlight_rig::{LoopVolume, wait_until};
 use serde_json::json;
 
-use super::site::Site;
+use super::site::{FREQUENCY, Site};
 use crate::recorded::{Recorded, spinner};
 use crate::volumes::LIMIT;
 
@@ -20,6 +20,7 @@ pub(super) fn deleted_pod_frees_its_volume(site: &Site) {
     let container = json!({
         "name": "job", "image": "localhost/split:1", "command": ["/data/app", "spin", "600"],
         "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        "resources": {"requests": {"cpu": "10m"}},
     });
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "from-volume", "namespace": "shop"},
@@ -29,7 +30,7 @@ pub(super) fn deleted_pod_frees_its_volume(site: &Site) {
         },
     });
     site.cluster.apply(&pod.to_string()).unwrap();
-    site.wait_for_samples(POD, 100);
+    site.wait_for_samples(POD, FREQUENCY);
 
     // With the node's own mount gone, the file system lasts as long as its last user.
     site.run(&format!("umount {PATH}"));

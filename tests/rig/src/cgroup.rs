@@ -12,6 +12,8 @@ use anyhow::{Context, Result};
 use crate::wait_until;
 
 const MOUNTS: &str = "/sys/fs/cgroup";
+/// Has a shell join the cgroup whose `cgroup.procs` is the next argument, and run the rest.
+const JOIN: [&str; 2] = ["-c", r#"echo 0 >"$0" && exec "$@""#];
 
 /// A cgroup v2 directory. One from [`Cgroup::create`] ends its processes and goes when dropped.
 #[derive(Debug)]
@@ -39,9 +41,14 @@ impl Cgroup {
         Ok(child)
     }
 
+    /// Names a cgroup that is another's to make and remove.
+    pub(crate) fn existing(name: PathBuf) -> Self {
+        Self { name, owned: false }
+    }
+
     /// Names a cgroup below this one, without making it.
     pub(crate) fn below(&self, path: &str) -> Self {
-        Self { name: self.name.join(path), owned: false }
+        Self::existing(self.name.join(path))
     }
 
     /// Its path below the hierarchy's root, with no leading slash.
@@ -57,9 +64,15 @@ impl Cgroup {
     /// A command whose process starts in this cgroup.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"echo 0 >"$0" && exec "$@""#]);
-        command.arg(self.directory().join("cgroup.procs")).arg(program);
+        command.args(JOIN).arg(self.directory().join("cgroup.procs")).arg(program);
         command
+    }
+
+    /// The same, with its memory counted and limited as by [`Self::limit_memory`].
+    pub fn command_with_memory(&self, bytes: u64, program: impl AsRef<OsStr>) -> Result<Command> {
+        let mut command = self.command("sh");
+        command.args(JOIN).arg(self.limit_memory(bytes)?).arg(program);
+        Ok(command)
     }
 
     /// The CPU time of all that has run in or below it.

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use pilotlight_rig::{Kubernetes, java, output_of, workloads};
 use serde_json::json;
 use xshell::{Shell, cmd};
@@ -66,7 +66,7 @@ fn control_plane(_: &Shell, binary: &Path, out: &Path) -> Result<()> {
     let items: Vec<_> = (0..40).map(deployment).collect();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
     std::thread::scope(|scope| {
-        let pid = cluster.pid().to_string();
+        let pid = cluster.pid().context("the cluster has no process")?.to_string();
         let recording = scope.spawn(move || output_of(record(binary, out).args(["--pid", &pid])));
         while !recording.is_finished() {
             cluster.apply(&list)?;

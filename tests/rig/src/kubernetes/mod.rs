@@ -5,7 +5,6 @@ mod tools;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -17,20 +16,37 @@ use tempfile::{NamedTempFile, TempDir};
 pub use self::tools::{KUBERNETES_VERSION, tools};
 use crate::{Cgroup, Tree, image, output_of};
 
-/// A cluster with its own network, files and cgroups, so that several can run at once. Dropping it
-/// removes it. If a test is failing, its pods and their logs are printed first.
+/// The file in a cluster's directory that holds its cgroup's name.
+const CGROUP_FILE: &str = "cgroup";
+
+/// A cluster with its own network, files and cgroups, so that several can run at once. One from
+/// [`Kubernetes::start`] is removed when dropped. If a test is failing, its pods and their logs are
+/// printed first.
 #[derive(Debug)]
 pub struct Kubernetes {
-    script: Child,
+    directory: PathBuf,
     cgroup: Cgroup,
-    directory: TempDir,
+    owner: Owner,
+}
+
+#[derive(Debug)]
+enum Owner {
+    ThisProcess {
+        script: Child,
+        _directory: TempDir,
+    },
+    /// The lock keeps a second test off the cluster.
+    Another {
+        _lock: File,
+    },
 }
 
 impl Kubernetes {
     pub const NODE: &str = "node1";
 
     pub fn start() -> Result<Self> {
-        let (tools, cgroup) = (tools()?, Cgroup::create()?);
+        let tools = tools()?;
+        let cgroup = Cgroup::create()?;
         let directory = TempDir::with_prefix("pilotlight-cluster-")?;
         let log = directory.path().join("stderr");
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("kubernetes/cluster.sh");
@@ -41,20 +57,42 @@ impl Kubernetes {
         let mut script = script.spawn()?;
         let ready = script.stdout.take().and_then(|out| BufReader::new(out).lines().next());
 
-        let cluster = Self { script, cgroup, directory };
+        let cluster = Self {
+            directory: directory.path().to_owned(),
+            cgroup,
+            owner: Owner::ThisProcess { script, _directory: directory },
+        };
         ensure!(ready.is_some(), "the cluster did not start: {}", fs::read_to_string(log)?);
         cluster.add_image("localhost/pause:1", &[], &["/bin/sleep", "2147483647"])?;
+        fs::write(
+            cluster.directory.join(CGROUP_FILE),
+            cluster.cgroup.name().display().to_string(),
+        )?;
         Ok(cluster)
+    }
+
+    /// The cluster that another process has started, by its [`directory`](Self::directory).
+    pub fn attach(directory: PathBuf) -> Result<Self> {
+        let path = directory.display().to_string();
+        let absent = || format!("no cluster runs in {path} (start one with `cargo xtask cluster`)");
+        let lock = File::open(directory.join(CGROUP_FILE)).with_context(absent)?;
+        lock.try_lock().with_context(|| format!("another test is using the cluster in {path}"))?;
+        let cgroup = Cgroup::existing(std::io::read_to_string(&lock)?.into());
+        ensure!(cgroup.is_empty().is_ok_and(|is_empty| !is_empty), absent());
+        Ok(Self { directory, cgroup, owner: Owner::Another { _lock: lock } })
     }
 
     /// Holds `node-exec`, which runs its arguments as [`command`](Self::command) does, and `logs`.
     pub fn directory(&self) -> &Path {
-        self.directory.path()
+        &self.directory
     }
 
-    /// The process from which all of the cluster's daemons descend.
-    pub fn pid(&self) -> u32 {
-        self.script.id()
+    /// The process from which all of the cluster's daemons descend, if this one started it.
+    pub fn pid(&self) -> Option<u32> {
+        match &self.owner {
+            Owner::ThisProcess { script, .. } => Some(script.id()),
+            Owner::Another { .. } => None,
+        }
     }
 
     /// A command on the node, with an administrator's kubeconfig and no other environment.
@@ -66,10 +104,6 @@ impl Kubernetes {
 
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
         output_of(self.command("kubectl").args(arguments))
-    }
-
-    pub fn helm(&self, arguments: &[&str]) -> Result<String> {
-        output_of(self.command("helm").args(arguments))
     }
 
     /// What `kubectl get` prints as JSON.
@@ -84,11 +118,12 @@ impl Kubernetes {
         output_of(self.command("kubectl").args(["apply", "-f"]).arg(file.path())).map(drop)
     }
 
-    /// Puts a program on the `PATH` of [`command`](Self::command), where kubectl finds plugins.
+    /// Copies a program to the `PATH` of [`command`](Self::command), where kubectl finds plugins.
     pub fn add_program(&self, program: &Path) -> Result<()> {
         let bin = self.directory().join("bin");
         fs::create_dir_all(&bin)?;
-        Ok(symlink(program, bin.join(program.file_name().context("the program has no name")?))?)
+        fs::copy(program, bin.join(program.file_name().context("the program has no name")?))?;
+        Ok(())
     }
 
     /// Gives the node an image of busybox and `files`, at the paths that they have on the host.
@@ -123,10 +158,25 @@ impl Kubernetes {
         output_of(import.args(["--namespace", "k8s.io", "images", "import"]).arg(archive)).map(drop)
     }
 
-    /// Adds a volume for one claim with no storage class, as the cluster has no provisioner.
-    pub fn add_volume(&self, name: &str) -> Result<()> {
-        let path = format!("/var/lib/volumes/{name}");
-        output_of(self.command("mkdir").args(["-p", &path]))?;
+    /// Removes a directory of the node's own, such as `var/lib/kubelet`, if it is there.
+    pub fn remove_from_node(&self, path: &str) -> Result<()> {
+        ensure!(Path::new(path).is_relative(), "{path} would be the machine's directory");
+        let path = self.directory.join("state").join(path);
+        if path.exists() {
+            fs::remove_dir_all(&path)
+                .with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Makes an empty volume for one claim with no storage class, as the cluster has no provisioner.
+    /// It replaces the last one, which no claim may hold.
+    pub fn renew_volume(&self) -> Result<()> {
+        let name = "only";
+        let path = "/var/lib/volumes/only";
+        self.kubectl(&["delete", "pv", name, "--ignore-not-found", "--timeout=120s"])?;
+        self.remove_from_node(path.trim_start_matches('/'))?;
+        output_of(self.command("mkdir").args(["-p", path]))?;
         let here = json!({"key": "kubernetes.io/hostname", "operator": "Exists"});
         let volume = json!({
             "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name},
@@ -155,7 +205,9 @@ impl Drop for Kubernetes {
                 tail -n 20 /var/log/pods/*/*/*";
             _ = self.command("sh").args(["-c", report]).status();
         }
-        // Waiting closes the script's standard input, which is its cue.
-        _ = self.script.wait();
+        if let Owner::ThisProcess { script, .. } = &mut self.owner {
+            // Waiting closes the script's standard input, which is its cue.
+            _ = script.wait();
+        }
     }
 }
