@@ -1,10 +1,9 @@
 //! Makes seeded rollouts of recorded runs, and counts how many are judged rightly.
+#![expect(clippy::print_stdout, reason = "the report is the program's output")]
 
 mod program;
 mod rollback;
 
-use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -15,6 +14,7 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
 use self::program::{Load, Program, Slowdown};
+use self::rollback::roll_out_and_back;
 
 /// Every slowdown of this many points must be found.
 const SURE_POINTS: u8 = 20;
@@ -45,7 +45,7 @@ enum Kind {
 }
 
 impl Kind {
-    /// Each, and how many of it there are.
+    /// Each kind, and how many rollouts of it are made.
     fn all(rollouts: usize) -> Vec<(Self, usize)> {
         let slower = |points, load| Self::Slower(Slowdown { points, load });
         let mut kinds = vec![(Self::Unchanged, rollouts), (slower(2, Load::Fixed), rollouts)];
@@ -68,7 +68,7 @@ impl Kind {
         }
     }
 
-    /// Of this many rollouts.
+    /// How many of this many rollouts may be judged wrongly. `None` if there is no bound.
     fn allowed_mistakes(self, rollouts: usize) -> Option<usize> {
         match self {
             Self::Unchanged => Some(rollouts / 100),
@@ -99,10 +99,8 @@ impl Bench {
         Ok(match kind {
             Kind::Unchanged => {
                 let sides = program.unchanged(round % 4 == 3, &mut self.random);
-                Some(program.judge(&sides, self.before_and_after))
-                    .filter(is_regression)
-                    .as_ref()
-                    .map(said)
+                let judged = program.judge(&sides, self.before_and_after);
+                is_regression(&judged).then(|| said(&judged))
             }
             Kind::Slower(slowdown) => {
                 let (sides, function) = program.slower(slowdown, &mut self.random)?;
@@ -114,13 +112,8 @@ impl Bench {
                 let (sides, function) = program.slower(slowdown, &mut self.random)?;
                 let workload = format!("{}-{round}", program.name);
                 let keep_names = round % 4 >= 2;
-                let [out, back] = rollback::roll_out_and_back(
-                    &self.collector,
-                    &workload,
-                    program,
-                    &sides,
-                    keep_names,
-                )?;
+                let [out, back] =
+                    roll_out_and_back(&self.collector, &workload, program, &sides, keep_names)?;
                 let unmarked = (out.rolled_back_at != back.time).then(|| "it is not marked".into());
                 let blamed = back.judgement.filter(is_regression);
                 missed(function, &out.judgement.unwrap_or_default())
@@ -139,40 +132,28 @@ fn main() -> Result<()> {
         random: Xoshiro256PlusPlus::seed_from_u64(seed),
         before_and_after,
     };
-    let mut out = io::stdout().lock();
-    let row =
-        |cell: &dyn Fn(&Program) -> String| Vec::from_iter(programs.iter().map(cell)).join(" | ");
-    writeln!(out, "| judged rightly | {} | all | bound |", row(&|program| program.name.clone()))?;
-    writeln!(out, "|---|{}--:|---|", "--:|".repeat(programs.len()))?;
-    writeln!(
-        out,
-        "| samples a pod | {} | | |",
-        row(&|program| program.samples_a_run().to_string())
-    )?;
+    let row = |cell: fn(&Program) -> String| Vec::from_iter(programs.iter().map(cell)).join(" | ");
+    println!("| judged rightly | {} | all | bound |", row(|program| program.name.clone()));
+    println!("|---|{}--:|---|", "--:|".repeat(programs.len()));
+    println!("| samples a pod | {} | | |", row(|program| program.samples_a_run().to_string()));
     for (kind, count) in Kind::all(rollouts) {
-        let mut outcomes = BTreeMap::<&str, Vec<bool>>::new();
-        for (number, program) in programs.iter().cycle().take(count).enumerate() {
-            let mistake = bench.mistake(kind, program, number / programs.len())?;
-            if let Some(mistake) = &mistake {
-                eprintln!("{}, {}: {mistake}", program.name, kind.name());
+        // For each program, the rollouts that were judged rightly, and all of them.
+        let mut scores = vec![(0, 0); programs.len()];
+        for (index, program) in programs.iter().enumerate().cycle().take(count) {
+            let (right, made) = &mut scores[index];
+            match bench.mistake(kind, program, *made)? {
+                Some(mistake) => eprintln!("{}, {}: {mistake}", program.name, kind.name()),
+                None => *right += 1,
             }
-            outcomes.entry(&program.name).or_default().push(mistake.is_none());
+            *made += 1;
         }
-        let score = |program: &Program| {
-            let outcomes = outcomes.get(&*program.name).map_or(&[][..], Vec::as_slice);
-            format!(
-                "{} of {}",
-                outcomes.iter().filter(|&&is_right| is_right).count(),
-                outcomes.len()
-            )
-        };
-        let right = outcomes.values().flatten().filter(|&&is_right| is_right).count();
-        let bound = kind.allowed_mistakes(count).map(|allowed| {
+        let cells = Vec::from_iter(scores.iter().map(|(right, made)| format!("{right} of {made}")));
+        let right: usize = scores.iter().map(|(right, _)| right).sum();
+        let bound = kind.allowed_mistakes(count).map_or_else(String::new, |allowed| {
             let least = count - allowed;
             format!("{least}: {}", if right >= least { "pass" } else { "miss" })
         });
-        let bound = bound.unwrap_or_default();
-        writeln!(out, "| {} | {} | {right} of {count} | {bound} |", kind.name(), row(&score))?;
+        println!("| {} | {} | {right} of {count} | {bound} |", kind.name(), cells.join(" | "));
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ pub(crate) struct Program {
 pub(crate) type Pods = Vec<Vec<Vec<Sample>>>;
 
 /// How the requests come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
     /// At the same rate, so a slowdown adds to what a pod costs.
     Fixed,
@@ -44,7 +44,7 @@ pub(crate) enum Load {
 }
 
 /// A function's own code costs as much more as makes its share grow by `points`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Slowdown {
     pub(crate) points: u8,
     pub(crate) load: Load,
@@ -78,10 +78,8 @@ impl Program {
                 *shares.entry(leaf.into()).or_default() += count as f64;
                 Some((stacks.named(stack.split(';')), leaf.into(), count))
             };
-            fs::read_to_string(path)?
-                .lines()
-                .map(|line| row(line).context("a line is not a stack"))
-                .collect()
+            let text = fs::read_to_string(path)?;
+            text.lines().map(|line| row(line).context("a line is not a stack")).collect()
         };
         let run = |path: &PathBuf| entries(path)?.iter().map(&mut interval).collect();
         let runs: Vec<_> = entries(directory)?.iter().map(run).collect::<Result<_>>()?;
@@ -145,7 +143,7 @@ impl Program {
         Ok((Sides { base, new: new.iter().map(pod).collect() }, function))
     }
 
-    /// As the collector would, once.
+    /// Judges the sides as the collector does at one look.
     pub(crate) fn judge(&self, sides: &Sides, before_and_after: bool) -> Judgement {
         let later = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(before_and_after.into());
         let base = self.side(&sides.base, Timestamp::UNIX_EPOCH);
@@ -165,7 +163,7 @@ impl Program {
     }
 }
 
-/// Of its own code.
+/// The share of the runs' samples that are in the function's own code.
 fn share_of(function: &str, runs: &[&Vec<Interval>]) -> f64 {
     let rows = || runs.iter().copied().flatten().flatten();
     let own: u64 = rows().filter(|row| row.1 == function).map(|row| row.2).sum();

@@ -39,7 +39,7 @@ const JOB_WORKLOADS: u32 = 100;
 /// A batch that is not taken in this time fails the run.
 const MAX_DELIVERY: Duration = Duration::from_secs(180);
 
-/// One pod's, which runs on the first node.
+/// The selector of one pod, which runs on the first node.
 pub(crate) const ONE_POD: &str =
     r#"cpu{namespace="team-3", workload="service-3", pod="service-3-0"}"#;
 
@@ -53,7 +53,7 @@ pub(crate) struct Sent {
 }
 
 impl Sent {
-    /// Both from the blocks' totals and from their stacks.
+    /// Checks that all of it is stored, both by the blocks' totals and by their stacks.
     pub(crate) fn check(&self, api: &Api) -> Result<()> {
         for (namespace, &sent) in &self.nanos {
             let selector = format!(r#"cpu{{source="ebpf", namespace="{namespace}"}}"#);
@@ -169,7 +169,7 @@ fn draw(node: u32, batch: u32, end: Timestamp, random: &mut SmallRng) -> Block {
         let mut program = Program::new(workload);
         let draw = |_| {
             let number = f64::from(stacks).powf(random.random::<f64>()) as u32;
-            sample(program.stack(number, &mut block.stacks), 1)
+            sample(program.stack(number, &mut block.stacks))
         };
         let samples = (0..samples).map(draw).collect();
         let labels = labels(&[
@@ -187,13 +187,8 @@ fn draw(node: u32, batch: u32, end: Timestamp, random: &mut SmallRng) -> Block {
         let service = (node * CONTAINERS + container) % SERVICES;
         let workload = format!("service-{service}");
         let namespace = format!("team-{}", service % NAMESPACES);
-        add(
-            &namespace,
-            &workload,
-            &format!("{workload}-{node}"),
-            SAMPLES_A_CONTAINER,
-            STACKS_A_SERVICE,
-        );
+        let pod = format!("{workload}-{node}");
+        add(&namespace, &workload, &pod, SAMPLES_A_CONTAINER, STACKS_A_SERVICE);
     }
     for job in 0..JOBS_A_BATCH {
         let workload = format!("job-{}", (node + job) % JOB_WORKLOADS);

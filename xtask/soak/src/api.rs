@@ -35,13 +35,13 @@ impl Api {
         Ok(answer)
     }
 
-    /// From the stacks.
+    /// A selector's total, as summed from its stacks.
     pub(crate) fn total(&self, selector: &str) -> Result<u64> {
         let answer = self.json("functions", &[("query", selector), ("from", "3h")])?;
         answer["total"].as_u64().context("the answer has no total")
     }
 
-    /// `None` if it is told to come again.
+    /// Pushes a file. Gives `None` if it is told to come again.
     pub(crate) fn ingest(&self, name: &str, file: Vec<u8>) -> Result<Option<()>> {
         let post = self.client.post(format!("{}/ingest", self.url)).query(&[("name", name)]);
         let response = post.body(file).send()?;

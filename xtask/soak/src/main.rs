@@ -27,8 +27,7 @@ struct Arguments {
 fn main() -> Result<()> {
     let Arguments { binary, seconds, set_up } = Arguments::parse();
     let mut slowest = Duration::ZERO;
-    for &each in SetUp::value_variants().iter().filter(|&&it| set_up.is_none_or(|only| only == it))
-    {
+    for &each in set_up.as_ref().map_or(SetUp::value_variants(), std::slice::from_ref) {
         let report = soak::run(&binary, each, Duration::from_secs(seconds))?;
         println!("## {each:?}, for {seconds} s\n\n| | |\n|---|---|");
         report.rows.iter().for_each(|(name, figure)| println!("| {name} | {figure} |"));

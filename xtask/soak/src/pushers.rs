@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use pilotlight_client::connection;
-use pilotlight_profile::{Block, Sample};
+use pilotlight_profile::{Block, Labels, Sample};
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
@@ -30,9 +30,8 @@ pub(crate) fn wide(api: &Api) -> Result<()> {
     let mut block = Block::default();
     let name = "a_library_with_templates<and::their::long::arguments<in::every::frame>>";
     let mut program = Program::new(name);
-    let samples = (0..56_000).map(|n| sample(program.stack(n, &mut block.stacks), 1)).collect();
-    let labels = labels(&[("source", "push"), ("namespace", "odd"), ("workload", "wide")]);
-    block.slices.push(slice(labels, Timestamp::now(), samples));
+    let samples = (0..56_000).map(|n| sample(program.stack(n, &mut block.stacks))).collect();
+    block.slices.push(slice(pushed_as("wide"), Timestamp::now(), samples));
     push(api, &block).map(drop)
 }
 
@@ -48,7 +47,7 @@ pub(crate) fn span_ids(api: &Api, run: Run) -> Result<u64> {
             sent += 1;
             let span = format!("{:016x}", u64::wrapping_mul(sent, 0x9e37_79b9_7f4a_7c15));
             let stack = program.stack((sent % 200) as u32, &mut block.stacks);
-            Sample { labels: labels(&[("span_id", &span)]).into(), ..sample(stack, 1) }
+            Sample { labels: labels(&[("span_id", &span)]).into(), ..sample(stack) }
         };
         let samples = (0..count).map(traced).collect();
         block.slices.push(slice(labels(&[]), Timestamp::now(), samples));
@@ -84,35 +83,34 @@ impl fmt::Display for Tags {
 /// A new series for each profile: 3,000 a second until some are refused, and then 200.
 pub(crate) fn unique_tags(api: &Api, run: Run) -> Result<Tags> {
     let mut tags = Tags::default();
-    let mut send = |_| {
+    let mut send = || {
         let mut block = Block::default();
         let stack = Program::new("tagged").stack(9, &mut block.stacks);
         for _ in 0..if tags.refusals == 0 { 3000 } else { 200 } {
             tags.sent += 1;
-            let request = tags.sent.to_string();
-            let pairs = [
-                ("source", "push"),
-                ("namespace", "odd"),
-                ("workload", "tagged"),
-                ("request", &request),
-            ];
-            block.slices.push(slice(labels(&pairs), Timestamp::now(), vec![sample(stack, 1)]));
+            let mut labels = pushed_as("tagged");
+            labels.insert("request".into(), tags.sent.to_string());
+            block.slices.push(slice(labels, Timestamp::now(), vec![sample(stack)]));
         }
         tags.refusals += u32::from(!push(api, &block)?);
         anyhow::Ok(tags.refusals)
     };
     // However short the run, it reaches the limit, which is 20,000.
     let mut pushes = 0;
-    while send(0)? == 0 {
+    while send()? == 0 {
         pushes += 1;
         ensure!(pushes < 10, "no series was refused");
         std::thread::sleep(SECOND);
     }
-    run.every(SECOND, |second| send(second).map(drop))?;
+    run.every(SECOND, |_| send().map(drop))?;
     Ok(tags)
 }
 
-/// Over gRPC. False if any of it was refused.
+fn pushed_as(workload: &str) -> Labels {
+    labels(&[("source", "push"), ("namespace", "odd"), ("workload", workload)])
+}
+
+/// Pushes a block over gRPC. Gives false if any of it was refused.
 fn push(api: &Api, block: &Block) -> Result<bool> {
     let collector: connection::Collector = api.url.parse()?;
     let spool_id = rand::random::<[u8; 16]>().to_vec().into();

@@ -92,18 +92,12 @@ pub(crate) fn dashboards(api: &Api, run: Run) -> Result<Outcomes> {
 pub(crate) fn largest(api: &Api, run: Run) -> Result<Outcomes> {
     let outcomes = Outcomes::default();
     let all = ("from", "3h");
+    let [new, base] = [r#"cpu{namespace="team-1"}"#, r#"cpu{namespace="team-2"}"#];
     run.every(Duration::from_secs(60), |_| {
         let requests = vec![
             api.get("flamegraph", &[all, ("max_nodes", "1000000")]),
             api.get("flamegraph", &[all, ("query", TRACED)]),
-            api.get(
-                "flamegraph",
-                &[
-                    all,
-                    ("query", r#"cpu{namespace="team-1"}"#),
-                    ("base_query", r#"cpu{namespace="team-2"}"#),
-                ],
-            ),
+            api.get("flamegraph", &[all, ("query", new), ("base_query", base)]),
             api.get("profile", &[all, ("query", TRACED), ("format", "pprof")]),
             api.get("series", &[all]),
             api.get("timeline", &[all, ("by", "pod"), ("limit", "10000")]),
@@ -115,8 +109,7 @@ pub(crate) fn largest(api: &Api, run: Run) -> Result<Outcomes> {
 
 fn all_at_once(outcomes: &Outcomes, requests: Vec<RequestBuilder>) -> Result<()> {
     std::thread::scope(|scope| {
-        let threads =
-            Vec::from_iter(requests.into_iter().map(|it| scope.spawn(|| outcomes.ask(it))));
-        threads.into_iter().try_for_each(join)
+        let threads = requests.into_iter().map(|request| scope.spawn(|| outcomes.ask(request)));
+        Vec::from_iter(threads).into_iter().try_for_each(join)
     })
 }

@@ -8,7 +8,7 @@ use pilotlight_profile::{
     Completeness, Frame, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks,
 };
 
-/// Of 100 Hz.
+/// The nanoseconds of one sample at 100 Hz.
 pub(crate) const PERIOD: u64 = 10_000_000;
 const BRANCHES: u32 = 4;
 /// Each choice of a callee leads through so many frames.
@@ -44,8 +44,8 @@ impl<'a> Program<'a> {
     }
 }
 
-pub(crate) fn sample(stack: StackId, count: u64) -> Sample {
-    Sample::new(stack, count, (count * PERIOD).into())
+pub(crate) fn sample(stack: StackId) -> Sample {
+    Sample::new(stack, 1, PERIOD.into())
 }
 
 pub(crate) fn labels(pairs: &[(&str, &str)]) -> Labels {

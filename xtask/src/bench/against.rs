@@ -71,7 +71,7 @@ fn measure(sh: &Shell, binaries: [&Path; 2], load: Load, window: Duration) -> Re
         cell(3, &|cost| 100.0 * cost.cpu().div_duration_f64(profiled)),
         costs[1].cpu().div_duration_f64(costs[0].cpu()),
         cell(0, &|cost| cost.process.as_secs_f64() * 1e3),
-        cell(1, &|cost| cost.micros_a_sample().unwrap_or(f64::NAN)),
+        cell(1, &|cost| cost.micros_a_sample()),
         cell(1, &|cost| mib(cost.working_set_bytes)),
     ))
 }

@@ -24,7 +24,7 @@ pub(super) fn run(sh: &Shell, binary: &Path, loads: &[Load], seconds: u64) -> Re
         eprintln!("xtask: starting the load `{}`", load.name());
         report::print(&match load.kind() {
             load::Kind::Native(load) => measure(sh, binary, load, window)?.markdown(),
-            load::Kind::Application(it) => applications::measure(sh, binary, it, window)?,
+            load::Kind::Application(load) => applications::measure(sh, binary, load, window)?,
         })?;
     }
     if loads.is_empty() { report::print(&slowdown::measure(binary, seconds)?) } else { Ok(()) }
@@ -37,7 +37,10 @@ pub(super) fn start_agent(
     node: &Containerd,
     collector: &Collector,
 ) -> Result<Agent> {
-    let (command, socket, url) = (meter.charged_command(binary)?, node.socket(), collector.url());
+    // Its memory is charged to its cgroup, as a pod's is.
+    const NO_LIMIT: u64 = 1 << 40;
+    let command = meter.cgroup.command_with_memory(NO_LIMIT, binary)?;
+    let (socket, url) = (node.socket(), collector.url());
     std::thread::scope(|scope| {
         let agent =
             scope.spawn(|| Agent::start_with(command, &socket, &url, &["--interval", "10s"]));

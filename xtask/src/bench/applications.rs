@@ -15,6 +15,7 @@ use super::hottest::Hottest;
 use super::load::Application;
 use super::meter::{BpfStats, Cost, Meter, watch, watch_for};
 use super::report::mib;
+use super::stacks::java_method;
 use crate::install;
 
 /// For the agent's tables, and for the JITs to do most of their compiling.
@@ -45,8 +46,9 @@ pub(super) fn program(sh: &Shell, application: Application) -> Result<Program> {
             Program { script, arguments, mounts: vec![prefix, cache], peer_flags: String::new() }
         }
         Application::Java => {
-            let (home, tree, library) =
-                (java::jdk(21)?, cache.join("java"), java::async_profiler()?);
+            let home = java::jdk(21)?;
+            let tree = cache.join("java");
+            let library = java::async_profiler()?;
             cmd!(sh, "unzip -qn {home}/lib/src.zip jdk.compiler/* -d {tree}").quiet().run()?;
             let script = r#"cd /tmp; exec "$1" $PEER "$3/Compile.java" "$0" -nowarn -Xlint:none \
                 --patch-module jdk.compiler="$2" $(find "$2/com" -name '*.java')"#;
@@ -55,17 +57,13 @@ pub(super) fn program(sh: &Shell, application: Application) -> Result<Program> {
                 library.display()
             );
             let arguments = vec![home.join("bin/java"), tree.join("jdk.compiler"), sources()];
-            Program {
-                script,
-                arguments,
-                mounts: vec![home, cache, library.with_file_name("")],
-                peer_flags,
-            }
+            let mounts = vec![home, cache, library.with_file_name("")];
+            Program { script, arguments, mounts, peer_flags }
         }
         Application::Node => {
             install::ui_dependencies(sh)?;
-            let (prefix, project) =
-                (conda::prefix("nodejs=24")?, sh.current_dir().join("collector/ui"));
+            let prefix = conda::prefix("nodejs=24")?;
+            let project = sh.current_dir().join("collector/ui");
             let script = r#"exec "$1" $PEER "$3/tsc.js" "$0" "$2""#;
             let peer_flags =
                 "--cpu-prof --cpu-prof-interval=10000 --cpu-prof-dir=/out --cpu-prof-name=profile"
@@ -103,8 +101,9 @@ pub(super) fn measure(
     window: Duration,
 ) -> Result<String> {
     let (program, out) = (program(sh, application)?, sh.create_temp_dir()?);
-    let (node, collector, _stats) =
-        (Containerd::start()?, Collector::start(binary)?, BpfStats::enable()?);
+    let node = Containerd::start()?;
+    let collector = Collector::start(binary)?;
+    let _stats = BpfStats::enable()?;
     let (mut meter, mut peer) = (Meter::new()?, Meter::new()?);
     let mut agent = start_agent(binary, &mut meter, &node, &collector)?;
     let seconds = (WARM_UP + window).as_secs() + 2;
@@ -128,10 +127,9 @@ pub(super) fn measure(
     let (start, profiled) = (meter.lap()?, node.containers_cgroup()?);
     let (before, watched_before) = (profiled.cpu_time()?, watched.cpu_time()?);
     watch_for(&mut [&mut meter, &mut peer], window)?;
-    meter.footprint()?;
     let (cost, spy_cost) = (meter.lap()?, peer.lap()?);
-    let (profiled, watched_time) =
-        (profiled.cpu_time()? - before, watched.cpu_time()? - watched_before);
+    let profiled = profiled.cpu_time()? - before;
+    let watched_time = watched.cpu_time()? - watched_before;
     ensure!(!plain.cgroup().is_empty()?, "the program ended early: {}", plain.output()?);
     match &mut spy {
         Some(spy) => ensure!(spy.wait()?.success(), "py-spy failed"),
@@ -143,7 +141,7 @@ pub(super) fn measure(
         fs::read_to_string(&profile).with_context(|| watched.output().unwrap_or_default())?;
     let (name, theirs, mebibytes) = match application {
         Application::Python => ("py-spy", Hottest::of_py_spy(&theirs), 60.0),
-        Application::Java => ("async-profiler", Hottest::of_async_profiler(&theirs), 100.0),
+        Application::Java => ("async-profiler", Hottest::of_folded(&theirs, java_method), 100.0),
         Application::Node => ("`--cpu-prof`", Hottest::of_cpu_profile(&theirs)?, 100.0),
     };
     let ours = [
@@ -163,7 +161,7 @@ pub(super) fn measure(
         profiled.as_secs_f64(),
         window.as_secs(),
         cost.process.as_secs_f64(),
-        cost.micros_a_sample().unwrap_or(f64::NAN),
+        cost.micros_a_sample(),
         mib(cost.working_set_bytes),
         stacks(&collector)?.sentence(),
     );

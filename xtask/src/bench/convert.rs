@@ -29,7 +29,7 @@ fn largest(sh: &Shell) -> Result<PathBuf> {
     let corpus = sh.var_os(CORPUS_VARIABLE);
     let corpus = corpus.with_context(|| format!("pass --file, or set {CORPUS_VARIABLE}"))?;
     let files = sh.read_dir(Path::new(&corpus).join("pprof"))?.into_iter();
-    let largest = files.max_by_key(|file| file.metadata().map_or(0, |it| it.len()));
+    let largest = files.max_by_key(|file| file.metadata().map_or(0, |metadata| metadata.len()));
     largest.context("the corpus has no pprof file")
 }
 

@@ -7,44 +7,37 @@ use anyhow::{Context, Result};
 use pilotlight_rig::Collector;
 use serde_json::Value;
 
+use super::stacks::{self, Frame, V8_COLLECTION, items};
+
 const KEPT: usize = 10;
 
 /// The hottest first, each with its share in percent.
 pub(super) struct Hottest(Vec<(String, f64)>);
 
 impl Hottest {
-    fn rank(samples: impl Iterator<Item = (String, u64)>) -> Self {
-        let mut sums = HashMap::<_, u64>::new();
-        samples.for_each(|(name, count)| *sums.entry(name).or_default() += count);
-        let total = sums.values().sum::<u64>() as f64;
+    fn rank(samples: impl Iterator<Item = (String, f64)>) -> Self {
+        let mut sums = HashMap::<_, f64>::new();
+        samples.for_each(|(name, weight)| *sums.entry(name).or_default() += weight);
+        let total: f64 = sums.values().sum();
         // Each profiler has its own word for a function with no name.
-        let named = sums
-            .into_iter()
-            .filter(|(name, _)| !name.is_empty() && !name.starts_with("(anonymous"));
-        let mut all: Vec<_> = named.map(|(name, sum)| (name, 100.0 * sum as f64 / total)).collect();
+        sums.retain(|name, _| !name.is_empty() && !name.starts_with("(anonymous"));
+        let mut all: Vec<_> =
+            sums.into_iter().map(|(name, sum)| (name, 100.0 * sum / total)).collect();
         all.sort_by(|a, b| b.1.total_cmp(&a.1));
         all.truncate(KEPT);
         Self(all)
     }
 
-    fn of_folded(text: &str, name: impl Fn(&str) -> Option<String>) -> Self {
-        Self::rank(text.lines().filter_map(|line| {
-            let (stack, count) = line.rsplit_once(' ')?;
-            Some((stack.rsplit(';').find_map(&name)?, count.parse().ok()?))
-        }))
+    /// Counts only the frames to which `name` gives a name.
+    pub(super) fn of_folded(text: &str, name: impl Fn(&str) -> Option<String>) -> Self {
+        let stacks = stacks::of_folded(text, name).into_iter();
+        Self::rank(stacks.filter_map(|(mut frames, weight)| Some((frames.pop()?, weight))))
     }
 
     pub(super) fn of_py_spy(text: &str) -> Self {
-        let is_function = |frame: &&str| !frame.starts_with("process ");
         Self::of_folded(text, |frame| {
-            Some(Some(frame).filter(is_function)?.split(' ').next()?.into())
+            frame.split(' ').next().filter(|_| !frame.starts_with("process ")).map(String::from)
         })
-    }
-
-    pub(super) fn of_async_profiler(text: &str) -> Self {
-        let is_method =
-            |frame: &str| frame.contains('/') && !frame.starts_with('/') && !frame.contains(' ');
-        Self::of_folded(text, |frame| is_method(frame).then(|| frame.replace('/', ".")))
     }
 
     pub(super) fn of_cpu_profile(text: &str) -> Result<Self> {
@@ -56,34 +49,21 @@ impl Hottest {
             let (frame, caller) = (&node["callFrame"], callers.remove(&node["id"].as_u64()?));
             let name =
                 if frame["url"] == "" { caller.flatten() } else { frame["functionName"].as_str() };
-            let children = node["children"].as_array().into_iter().flatten();
-            callers.extend(children.filter_map(Value::as_u64).map(|child| (child, name)));
-            Some((name?.to_owned(), node["hitCount"].as_u64()?))
+            let children = items(&node["children"]).filter_map(Value::as_u64);
+            callers.extend(children.map(|child| (child, name)));
+            Some((name?.to_owned(), node["hitCount"].as_f64()?))
         })))
     }
 
     pub(super) fn of_container(collector: &Collector, id: &str) -> Result<Self> {
-        let path = format!(
-            "/api/v1/flamegraph?from=1d&max_nodes=1000000&query=cpu%7Bcontainer%3D%22{id}%22%7D"
-        );
-        let graph: Value = serde_json::from_str(&collector.get(&path)?.1)?;
-        let column = |name: &str| {
-            graph["nodes"][name].as_array().into_iter().flatten().filter_map(Value::as_u64)
+        let is_own = |frame: &Frame| {
+            matches!(&*frame.kind, "python" | "jvm") || frame.kind == "js" && !frame.file.is_empty()
         };
-        let mut innermost = Vec::<Option<&str>>::new();
-        let nodes = column("depth").zip(column("frame")).zip(column("self"));
-        Ok(Self::rank(nodes.filter_map(|((depth, frame), own)| {
-            innermost.truncate(depth as usize);
-            let frame = &graph["frames"][frame as usize];
-            let name = frame["name"].as_str();
-            innermost.push(match frame["kind"].as_str() {
-                Some("python" | "jvm") => name,
-                Some("js") if frame["file"] != "" => name,
-                // V8's profiler keeps collections apart from the function that set them off.
-                _ if name?.contains("Heap::CollectGarbage(") => None,
-                _ => innermost.last().copied().flatten(),
-            });
-            Some(((*innermost.last()?)?.to_owned(), own))
+        let stacks = stacks::of_container(collector, id, "from=1d")?;
+        Ok(Self::rank(stacks.iter().filter_map(|(frames, weight)| {
+            let last =
+                frames.iter().rfind(|frame| is_own(frame) || frame.name.contains(V8_COLLECTION))?;
+            is_own(last).then(|| (last.name.clone(), *weight))
         })))
     }
 
@@ -92,19 +72,13 @@ impl Hottest {
         let mut text = format!(
             "| {name} | the agent, in the same container | in the other |\n|---|---|---|\n"
         );
-        for place in 0..KEPT {
-            let cell =
-                |it: &Self| it.0.get(place).map(|(name, share)| format!("`{name}` {share:.1}%"));
-            text += &format!(
-                "| {} |\n",
-                [self, &ours[0], &ours[1]].map(|it| cell(it).unwrap_or_default()).join(" | ")
-            );
+        for rank in 0..KEPT {
+            let rows = [self, &ours[0], &ours[1]].map(|list| list.0.get(rank));
+            let cells = rows.map(|row| row.map(|(name, share)| format!("`{name}` {share:.1}%")));
+            text += &format!("| {} |\n", cells.map(Option::unwrap_or_default).join(" | "));
         }
-        let shared = |it: &Self| it.0.iter().filter(|a| self.0.iter().any(|b| a.0 == b.0)).count();
-        text + &format!(
-            "| in common | {} of {KEPT} | {} of {KEPT} |\n",
-            shared(&ours[0]),
-            shared(&ours[1])
-        )
+        let is_shared = |row: &&(String, f64)| self.0.iter().any(|theirs| theirs.0 == row.0);
+        let [watched, plain] = ours.each_ref().map(|list| list.0.iter().filter(is_shared).count());
+        text + &format!("| in common | {watched} of {KEPT} | {plain} of {KEPT} |\n")
     }
 }

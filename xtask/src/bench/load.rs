@@ -110,7 +110,8 @@ fn builds<'a>(sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
         gcc -O2 -c -o /tmp/out.o "$file" || exit; done; done"#;
 
     let sysroot = toolchain::sysroot(sh)?.canonicalize()?;
-    let [rust, c] = crate_sources(sh, ["regex-syntax", "zstd-sys"])?;
+    let rust = crate_source(sh, "regex-syntax")?;
+    let c = crate_source(sh, "zstd-sys")?;
     let mut started = Vec::new();
     for n in 0..copies(2)? {
         for (name, script, source) in [("rustc", RUSTC, &rust), ("gcc", GCC, &c)] {
@@ -124,14 +125,11 @@ fn builds<'a>(sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
     Ok(started)
 }
 
-pub(super) fn crate_sources<const N: usize>(sh: &Shell, names: [&str; N]) -> Result<[PathBuf; N]> {
+/// The directory of one of this project's dependencies.
+pub(super) fn crate_source(sh: &Shell, name: &str) -> Result<PathBuf> {
     let metadata = toolchain::metadata(sh)?;
-    let sources = names.map(|name| {
-        let mut packages = metadata["packages"].as_array().into_iter().flatten();
-        let manifest = packages.find(|p| p["name"] == name).map(|p| &p["manifest_path"]);
-        let source = manifest.and_then(|path| Path::new(path.as_str()?).parent());
-        source.map(Path::to_owned).with_context(|| format!("{name} is no longer a dependency"))
-    });
-    let sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
-    Ok(sources.try_into().expect("there is one for each name"))
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let package = packages.find(|package| package["name"] == name);
+    let source = package.and_then(|package| Path::new(package["manifest_path"].as_str()?).parent());
+    source.map(Path::to_owned).with_context(|| format!("{name} is no longer a dependency"))
 }

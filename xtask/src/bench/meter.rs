@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -48,16 +47,20 @@ impl Footprint {
     pub(super) fn total(self) -> u64 {
         self.anonymous_bytes + self.map_bytes
     }
+
+    pub(super) fn max(self, other: Self) -> Self {
+        std::cmp::max_by_key(self, other, |footprint| footprint.total())
+    }
 }
 
 /// The cost of one stretch of time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cost {
-    /// Of its processes, live or exited, in user and kernel mode.
+    /// The CPU time of its processes, live or exited, in user and kernel mode.
     pub(super) process: Duration,
-    /// Of all of its eBPF programs.
+    /// The run time of all of its eBPF programs.
     pub(super) ebpf: Duration,
-    /// Of those that run on a timer tick, and how often they ran.
+    /// The run time of those that run on a timer tick, and how often they ran.
     pub(super) sampling: Duration,
     pub(super) ticks: u64,
     pub(super) peak: Footprint,
@@ -70,8 +73,9 @@ impl Cost {
         self.process + self.ebpf
     }
 
-    pub(super) fn micros_a_sample(&self) -> Option<f64> {
-        (self.ticks > 0).then(|| self.sampling.as_secs_f64() * 1e6 / self.ticks as f64)
+    /// NaN if no program has run on a tick.
+    pub(super) fn micros_a_sample(&self) -> f64 {
+        self.sampling.as_secs_f64() * 1e6 / self.ticks as f64
     }
 }
 
@@ -104,15 +108,6 @@ impl Meter {
             peak_working_set_bytes: 0,
             before: Cost::default(),
         })
-    }
-
-    /// A command whose memory is charged to the cgroup too, as a pod's is.
-    pub(super) fn charged_command(&self, program: &Path) -> Result<Command> {
-        const NO_LIMIT: u64 = 1 << 40;
-        let mut command = self.cgroup.command("sh");
-        command.args(["-c", r#"echo 0 >"$0" && exec "$@""#]);
-        command.arg(self.cgroup.limit_memory(NO_LIMIT)?).arg(program);
-        Ok(command)
     }
 
     /// The cost since the last call.
@@ -162,9 +157,7 @@ impl Meter {
         self.now.anonymous_bytes = each.sum::<u64>() * 1024;
         let working_set_bytes = self.cgroup.working_set_bytes().unwrap_or(0);
         self.peak_working_set_bytes = self.peak_working_set_bytes.max(working_set_bytes);
-        if self.now.total() > self.peak.total() {
-            self.peak = self.now;
-        }
+        self.peak = self.now.max(self.peak);
         Ok(())
     }
 

@@ -13,17 +13,23 @@ mod regressions;
 mod report;
 mod slowdown;
 mod soak;
+mod stacks;
 mod store;
 mod truth;
 mod ui;
 
-use std::path::PathBuf;
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use xshell::Shell;
 
 use self::load::Load;
 use crate::{install, run};
+
+/// Set for the second xtask, which measures. It holds the path of the binary.
+const INNER: &str = "PILOTLIGHT_XTASK_BINARY";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
@@ -106,88 +112,55 @@ enum Bench {
     Ui,
 }
 
-pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
+pub(crate) fn run(sh: &Shell, Arguments { bench, binary }: Arguments) -> Result<()> {
+    if let Some(binary) = sh.var_os(INNER) {
+        return measure(sh, bench, Path::new(&binary));
+    }
     install::packages(sh, &[install::BUILD, install::CONTAINERS])?;
-    if matches!(arguments.bench, Bench::Agent { .. }) {
-        install::packages(sh, &[peers::PACKAGES])?;
-        install::tool(sh, &install::GO)?;
-    }
-    let binary = match &arguments.binary {
-        Some(binary) => std::path::absolute(binary)?,
-        None => run::build(sh)?,
-    };
+    let binary = binary.map_or_else(|| run::build(sh), |path| Ok(std::path::absolute(path)?))?;
     anyhow::ensure!(binary.is_file(), "{} is not a file (check --binary)", binary.display());
-
-    if matches!(arguments.bench, Bench::Ui) {
-        return ui::run(sh, &binary);
+    match bench {
+        // These need no root.
+        Bench::Convert { .. } | Bench::Ui => return measure(sh, bench, &binary),
+        Bench::Agent { .. } => peers::prepare(sh)?,
+        Bench::Churn { .. } => {}
+        Bench::Store { .. } => store::prepare(sh)?,
+        Bench::Soak { .. } => soak::prepare(sh)?,
+        Bench::Regressions { .. } => regressions::prepare(sh)?,
+        Bench::Truth { .. } => truth::prepare(sh)?,
     }
-
     // The rigs take `PATH` from their own process, so the measuring is done by a second xtask,
-    // which is root and has the installed tools on it.
-    const INNER: &str = "PILOTLIGHT_XTASK_BINARY";
-    if sh.var_os(INNER).is_none() && !matches!(arguments.bench, Bench::Convert { .. }) {
-        match arguments.bench {
-            Bench::Store { .. } => store::prepare(sh)?,
-            Bench::Soak { .. } => soak::prepare(sh)?,
-            Bench::Regressions { .. } => regressions::prepare(sh)?,
-            Bench::Truth { .. } => truth::prepare(sh)?,
-            _ => {}
-        }
-        sh.set_var(INNER, &binary);
-        let mut words = vec![std::env::current_exe()?.into_os_string(), "bench".into()];
-        words.extend(arguments.bench.words().into_iter().map(Into::into));
-        words.extend(["--binary".into(), binary.into()]);
-        return run::run_as_root(sh, words.iter());
-    }
-    match arguments.bench {
-        Bench::Agent { load, seconds, against: None } => agent::run(sh, &binary, &load, seconds),
-        Bench::Agent { load, seconds, against: Some(other) } => {
-            against::run(sh, [&other, &binary], &load, seconds)
-        }
-        Bench::Convert { file } => convert::run(sh, &binary, file.as_deref()),
-        Bench::Churn { binaries } => churn::run(&binary, binaries),
-        bench @ Bench::Store { .. } => store::run(sh, &binary, &bench.words()[1..]),
-        bench @ Bench::Soak { .. } => soak::run(sh, &binary, &bench.words()[1..]),
-        bench @ Bench::Regressions { .. } => regressions::run(sh, &binary, &bench.words()[1..]),
-        Bench::Truth { program, seconds } => truth::run(sh, &binary, &program, seconds),
-        Bench::Ui => unreachable!("it needs no root, and has run"),
-    }
+    // which is root and has the installed tools on it. Its arguments may hold relative paths.
+    sh.set_var(INNER, binary);
+    let again = ["env".into(), "--chdir".into(), env::current_dir()?, env::current_exe()?];
+    let words = again.map(OsString::from).into_iter().chain(env::args_os().skip(1));
+    run::run_as_root(sh, Vec::from_iter(words).iter())
 }
 
-impl Bench {
-    fn words(&self) -> Vec<String> {
-        match self {
-            Self::Agent { load, seconds, against } => {
-                ["agent".to_owned(), format!("--seconds={seconds}")]
-                    .into_iter()
-                    .chain(load.iter().map(|load| format!("--load={}", load.name())))
-                    .chain(against.iter().map(|path| format!("--against={}", path.display())))
-                    .collect()
-            }
-            Self::Convert { .. } => unreachable!("it needs no root"),
-            Self::Churn { binaries } => vec!["churn".to_owned(), format!("--binaries={binaries}")],
-            Self::Store { scale, seconds, part } => {
-                ["store".to_owned(), format!("--scale={scale}"), format!("--seconds={seconds}")]
-                    .into_iter()
-                    .chain(part.iter().map(|part| format!("--part={part}")))
-                    .collect()
-            }
-            Self::Soak { seconds, set_up } => ["soak".to_owned(), format!("--seconds={seconds}")]
-                .into_iter()
-                .chain(set_up.iter().map(|set_up| format!("--set-up={set_up}")))
-                .collect(),
-            Self::Regressions { seed, rollouts, before_and_after } => {
-                let sizes = [format!("--seed={seed}"), format!("--rollouts={rollouts}")];
-                let method = before_and_after.then(|| "--before-and-after".to_owned());
-                ["regressions".to_owned()].into_iter().chain(sizes).chain(method).collect()
-            }
-            Self::Truth { program, seconds } => {
-                ["truth".to_owned(), format!("--seconds={seconds}")]
-                    .into_iter()
-                    .chain(program.iter().map(|name| format!("--program={name}")))
-                    .collect()
-            }
-            Self::Ui => vec!["ui".to_owned()],
+fn measure(sh: &Shell, bench: Bench, binary: &Path) -> Result<()> {
+    match bench {
+        Bench::Agent { load, seconds, against: None } => agent::run(sh, binary, &load, seconds),
+        Bench::Agent { load, seconds, against: Some(other) } => {
+            against::run(sh, [&other, binary], &load, seconds)
         }
+        Bench::Convert { file } => convert::run(sh, binary, file.as_deref()),
+        Bench::Churn { binaries } => churn::run(binary, binaries),
+        Bench::Store { scale, seconds, part } => {
+            let mut flags = vec![format!("--scale={scale}"), format!("--seconds={seconds}")];
+            flags.extend(part.iter().map(|part| format!("--part={part}")));
+            store::run(sh, binary, &flags)
+        }
+        Bench::Soak { seconds, set_up } => {
+            let mut flags = vec![format!("--seconds={seconds}")];
+            flags.extend(set_up.map(|set_up| format!("--set-up={set_up}")));
+            soak::run(sh, binary, &flags)
+        }
+        Bench::Regressions { seed, rollouts, before_and_after } => {
+            let mut flags = vec![format!("--seed={seed}"), format!("--rollouts={rollouts}")];
+            flags.extend(before_and_after.then(|| "--before-and-after".to_owned()));
+            regressions::run(sh, binary, &flags)
+        }
+        Bench::Truth { program, seconds } => truth::run(sh, binary, &program, seconds),
+        Bench::Ui => ui::run(sh, binary),
     }
 }

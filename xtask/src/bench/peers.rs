@@ -10,11 +10,12 @@ use anyhow::{Result, bail, ensure};
 use pilotlight_rig::{Cgroup, Container, kernel, signal};
 use rustix::process::Signal;
 use tempfile::TempDir;
+use xshell::Shell;
 
 use super::meter::{Cost, Meter, watch};
-use crate::install::Need;
+use crate::install::{self, Need};
 
-pub(super) const PACKAGES: &[Need] = &[
+const PACKAGES: &[Need] = &[
     ("profile-bpfcc", &["bpfcc-tools"]),
     ("bpftrace", &["bpftrace"]),
     ("bpftool", &["bpftool", "linux-tools-generic"]),
@@ -32,7 +33,13 @@ bpftool map create $map type hash key 8 value 8 entries 1024 name cgroupset
 for id; do bpftool map update pinned $map key $id value $id; done
 exec env --default-signal=INT profile-bpfcc --frequency 99 --folded --cgroupmap $map"#;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What is done as the user.
+pub(super) fn prepare(sh: &Shell) -> Result<()> {
+    install::packages(sh, &[PACKAGES])?;
+    install::tool(sh, &install::GO)
+}
+
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
     /// An empty program on the same timer. Only its time in the kernel means anything.
     Floor,

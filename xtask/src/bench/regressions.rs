@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use pilotlight_rig::workloads::sources;
@@ -10,7 +10,7 @@ use pilotlight_rig::{Agent, Collector, Containerd, java, output_of};
 use xshell::{Shell, cmd};
 
 use super::applications::{Program, program};
-use super::load::{Application, crate_sources};
+use super::load::{Application, crate_source};
 use crate::{install, target_directory, toolchain};
 
 const RUNS: usize = 8;
@@ -54,8 +54,8 @@ fn programs(sh: &Shell) -> Result<[(&'static str, Program); 5]> {
         peer_flags: String::new(),
     };
     let go = PathBuf::from(cmd!(sh, "go env GOROOT").read()?);
-    let ([library], rust) =
-        (crate_sources(sh, ["regex-syntax"])?, toolchain::sysroot(sh)?.canonicalize()?);
+    let library = crate_source(sh, "regex-syntax")?;
+    let rust = toolchain::sysroot(sh)?.canonicalize()?;
     let mut gofmt = of(GOFMT, std::slice::from_ref(&go));
     // conda-forge keeps the programs beside Go's own tree, with links to them.
     gofmt.mounts.push(go.join("bin/gofmt").canonicalize()?.with_file_name(""));
@@ -72,15 +72,15 @@ fn programs(sh: &Shell) -> Result<[(&'static str, Program); 5]> {
 
 /// Writes `RUN/INTERVAL.folded`. Two run at once, each in a container of its own.
 fn record(binary: &Path, program: &Program, out: &Path) -> Result<()> {
-    let (node, collector, scratch) =
-        (Containerd::start()?, Collector::start(binary)?, tempfile::tempdir()?);
+    let (node, collector) = (Containerd::start()?, Collector::start(binary)?);
+    let scratch = tempfile::tempdir()?;
     let mut agent = Agent::start(binary, &node.socket(), &collector.url(), &FLAGS)?;
-    let (seconds, mut starts) = (WARM_UP_SECONDS + INTERVALS * INTERVAL_SECONDS + 1, Vec::new());
+    let seconds = WARM_UP_SECONDS + INTERVALS * INTERVAL_SECONDS + 1;
+    let mut starts = Vec::new();
     for pair in (0..RUNS).step_by(2) {
         let start = |run| program.start(&node, &format!("run-{run}"), scratch.path(), 2 * seconds);
         let containers = [start(pair)?, start(pair + 1)?];
-        starts
-            .extend([SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() + WARM_UP_SECONDS; 2]);
+        starts.extend([UNIX_EPOCH.elapsed()?.as_secs() + WARM_UP_SECONDS; 2]);
         std::thread::sleep(Duration::from_secs(seconds));
         for container in containers {
             ensure!(!container.cgroup().is_empty()?, "it ended early: {}", container.output()?);
@@ -92,7 +92,7 @@ fn record(binary: &Path, program: &Program, out: &Path) -> Result<()> {
         fs::create_dir(out.join(run.to_string()))?;
         for interval in 0..INTERVALS {
             let [from, to] =
-                [interval, interval + 1].map(|it| (start + it * INTERVAL_SECONDS).to_string());
+                [interval, interval + 1].map(|n| (start + n * INTERVAL_SECONDS).to_string());
             let query = format!(r#"cpu{{container="run-{run}"}}"#);
             let mut client =
                 collector.client(&["query", &query, "--from", &from, "--to", &to, "-o"]);

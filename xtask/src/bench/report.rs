@@ -17,7 +17,7 @@ pub(super) struct Row {
 
 impl Row {
     fn peak(&self) -> Footprint {
-        std::cmp::max_by_key(self.start.peak, self.window.peak, |peak| peak.total())
+        self.start.peak.max(self.window.peak)
     }
 }
 
@@ -100,7 +100,7 @@ impl Measured {
                 "| an empty eBPF program | | {:.4} | {:.4}% | {:.2} | | |\n",
                 floor.ebpf.as_secs_f64(),
                 self.share(floor.ebpf),
-                floor.micros_a_sample().unwrap_or(f64::NAN)
+                floor.micros_a_sample()
             ),
             format!(
                 "The agent's start-up is its first {} s, with a peak of {:.1} MiB; in the window its \
@@ -121,10 +121,11 @@ impl Measured {
     }
 
     fn row(&self, name: &str, row: &Row) -> String {
-        let (cost, peak) = (row.window, row.peak());
-        let (ebpf, micros) = cost.micros_a_sample().map_or_else(Default::default, |micros| {
-            (format!("{:.3}", cost.ebpf.as_secs_f64()), format!("{micros:.1}"))
-        });
+        let cost = row.window;
+        let peak = row.peak();
+        let if_ebpf = |cell: String| if cost.ticks > 0 { cell } else { String::new() };
+        let ebpf = if_ebpf(format!("{:.3}", cost.ebpf.as_secs_f64()));
+        let micros = if_ebpf(format!("{:.1}", cost.micros_a_sample()));
         format!(
             "| {name} | {:.3} | {ebpf} | {:.3}% | {micros} | {:.1} + {:.1} | {:.2} |",
             cost.process.as_secs_f64(),
@@ -138,7 +139,7 @@ impl Measured {
     fn dwarf_with_script(&self) -> Row {
         let mut row = self.dwarf;
         row.window.process += self.script.process;
-        row.window.peak = std::cmp::max_by_key(row.window.peak, self.script.peak, |p| p.total());
+        row.window.peak = row.window.peak.max(self.script.peak);
         row
     }
 
@@ -156,16 +157,12 @@ impl Measured {
         ];
         if self.load != Native::Containers {
             let ratio = agent.cpu().div_duration_f64(self.dwarf_with_script().window.cpu());
-            targets.push((
-                "CPU, times that of perf with DWARF and `perf script`",
-                1.0 / 3.0,
-                ratio,
-            ));
+            let name = "CPU, times that of perf with DWARF and `perf script`";
+            targets.push((name, 1.0 / 3.0, ratio));
         }
         if self.load == Native::Steady {
-            let [ours, bcc] =
-                [agent, self.bcc.window].map(|c| c.micros_a_sample().unwrap_or(f64::NAN));
-            targets.push(("eBPF time a sample, times bcc's", 2.0, ours / bcc));
+            let ratio = agent.micros_a_sample() / self.bcc.window.micros_a_sample();
+            targets.push(("eBPF time a sample, times bcc's", 2.0, ratio));
         }
         targets
     }

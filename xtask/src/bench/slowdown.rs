@@ -29,13 +29,8 @@ pub(super) fn measure(binary: &Path, seconds: u64) -> Result<String> {
     };
     // The order swaps, so that a machine that drifts favours neither.
     let pair = |n| {
-        let (with, without) = if n % 2 == 0 {
-            (with()?, without()?)
-        } else {
-            let first = without()?;
-            (with()?, first)
-        };
-        Ok(100.0 * (with / without - 1.0))
+        let ratio = if n % 2 == 0 { with()? / without()? } else { (without()? / with()?).recip() };
+        Ok(100.0 * (ratio - 1.0))
     };
     let percents = (0..pairs).map(pair).collect::<Result<Vec<f64>>>()?;
 

@@ -10,7 +10,7 @@ use pilotlight_rig::{Kubernetes, java, output_of, workloads};
 use serde_json::json;
 use xshell::{Shell, cmd};
 
-use super::load::crate_sources;
+use super::load::crate_source;
 use crate::{install, target_directory, toolchain};
 
 const SECONDS: &str = "20";
@@ -82,7 +82,7 @@ fn rustc(sh: &Shell, binary: &Path, out: &Path) -> Result<()> {
     const SCRIPT: &str = r#"trap 'kill $!; exit' TERM; while :; do for level in 0 2; do
         "$0/bin/rustc" --edition=2021 --crate-type=lib -Copt-level=$level --cap-lints=allow \
         --cfg='feature="std"' "$1/src/lib.rs" & wait $! || exit; done; done"#;
-    let [source] = crate_sources(sh, ["regex-syntax"])?;
+    let source = crate_source(sh, "regex-syntax")?;
     let mut record = record(binary, out);
     record.args(["--", "sh", "-c", SCRIPT]).arg(toolchain::sysroot(sh)?).arg(source);
     // Its exit code is that of the compiler, which is stopped half-way.
@@ -94,7 +94,7 @@ fn rustc(sh: &Shell, binary: &Path, out: &Path) -> Result<()> {
 /// The JDK's compiler, as Flight Recorder sees it.
 fn jvm(_: &Shell, _: &Path, out: &Path) -> Result<()> {
     let sources =
-        ["Compile.java", "Hot.java", "Split.java"].map(|it| workloads::sources().join(it));
+        ["Compile.java", "Hot.java", "Split.java"].map(|name| workloads::sources().join(name));
     let settings =
         "settings=none,+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=1ms";
     let mut jvm = Command::new(java::jdk(java::JDKS[0])?.join("bin/java"));

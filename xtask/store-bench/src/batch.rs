@@ -14,10 +14,10 @@ use rand::rngs::SmallRng;
 use crate::fleet::Fleet;
 use crate::program::Node;
 
-/// Of 99 Hz.
+/// The nanoseconds of one sample at 99 Hz.
 pub(crate) const PERIOD: u64 = 10_101_010;
 
-/// Whose a slice is, and its start and end in Unix seconds.
+/// A slice's labels, and its start and end in Unix seconds.
 pub(crate) type Place = (Labels, i64, i64);
 
 /// A slice for each workload and number of samples, with no labels or times yet.

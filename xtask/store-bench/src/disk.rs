@@ -1,18 +1,20 @@
 //! What the same hour of the large workload takes in each tier, and as pprof files.
 
+use std::path::Path;
+
 use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::fleet::{BATCH_SAMPLES, Fleet, LARGE, PODS};
 use crate::history::{DAY, Detail, HOUR, MINUTE};
 use crate::merge::pprof_file;
-use crate::subject::Site;
+use crate::subject::Subject;
 use crate::{in_parallel, ingest};
 
 /// Minutes that are written as pprof files, to stand for all 60.
 const PPROF_MINUTES: usize = 2;
 
-pub(crate) fn run(site: &Site, fleet: &Fleet) -> Result<()> {
+pub(crate) fn run(binary: &Path, fleet: &Fleet) -> Result<()> {
     let detail = Detail::draw(fleet, LARGE, PODS, 60)?;
     let samples = detail.samples() as f64;
     let written = in_parallel(PPROF_MINUTES, |minute| {
@@ -31,7 +33,7 @@ pub(crate) fn run(site: &Site, fleet: &Fleet) -> Result<()> {
         [("5 days", 5 * DAY, HOUR), ("6 hours", 6 * HOUR, HOUR), ("0", 0, MINUTE)]
     {
         eprintln!("store-bench: loading an hour of age {name}");
-        let subject = site.start("disk")?;
+        let subject = Subject::start(binary)?;
         detail.load(&subject, (Timestamp::now().as_second() - age) / unit * unit - HOUR)?;
         stores.push((name, subject));
     }
@@ -49,10 +51,10 @@ pub(crate) fn run(site: &Site, fleet: &Fleet) -> Result<()> {
     for (name, subject) in stores {
         subject.settle()?;
         let tiers = subject.tiers()?;
-        let bytes = |tier| tiers.get(tier).map_or(0, |(bytes, _)| *bytes) as f64;
-        let cells =
-            ["raw", "10s", "1m", "1h", "stacks"].map(|it| format!("{:.3}", bytes(it) / samples));
-        let objects = tiers.values().map(|(bytes, _)| *bytes).sum::<u64>() as f64;
+        let bytes = |tier| tiers.get(tier).copied().unwrap_or(0) as f64;
+        let cells = ["raw", "10s", "1m", "1h", "stacks"]
+            .map(|tier| format!("{:.3}", bytes(tier) / samples));
+        let objects = tiers.values().sum::<u64>() as f64;
         let catalog = subject.catalog_bytes()? as f64;
         println!(
             "| {name} | {} | {:.3} | {:.3} | {:.0} |",

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,7 +21,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::batch::{self, Encoded};
 use crate::fleet::{BATCH_SAMPLES, CONTAINERS, Fleet, INTERVAL_SECONDS, Replica};
-use crate::subject::{self, Site, Subject};
+use crate::subject::{self, Subject};
 use crate::{in_parallel, mebibytes, quantile};
 
 /// So many nodes run the same 30 workloads, and share a pool of batches.
@@ -50,11 +51,11 @@ pub(crate) fn labels(fleet: &Fleet, node: usize, second: i64) -> Vec<Labels> {
     replicas(fleet, node).map(|replica| replica.labels(replica.pod(second))).collect()
 }
 
-pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
+pub(crate) fn run(binary: &Path, fleet: &Fleet, seconds: u64) -> Result<()> {
     eprintln!("store-bench: encoding a pool of batches");
     let size = fleet.nodes.div_ceil(ALIKE) * POOL;
     let pool = in_parallel(size, |index| node_batch(fleet, index / POOL * ALIKE, index))?;
-    let subject = site.start("ingest")?;
+    let subject = Subject::start(binary)?;
     let address: connection::Collector = subject.collector.url().parse()?;
     let send_all = |run: Range<Instant>| {
         let nodes = (0..fleet.nodes).map(|node| send(&address, fleet, &pool, node, run.clone()));
@@ -64,8 +65,8 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
     let first = first_sight(&subject, send_all)?;
     println!("| | |\n| **then, for {seconds} s** | |");
     eprintln!("store-bench: sending for {seconds} s");
-    let (mut before, cpu_before) = (BTreeMap::new(), subject.cpu()?);
-    subject.note_threads(&mut before)?;
+    let cpu_before = subject.cpu()?;
+    let before = subject.threads()?;
     let own_cpu = || subject::cpu_in("/proc/self".into()).unwrap_or_default().1;
     let (start, own_before, mut threads) = (Instant::now(), own_cpu(), BTreeMap::new());
     let end = start + Duration::from_secs(seconds);
@@ -74,7 +75,7 @@ pub(crate) fn run(site: &Site, fleet: &Fleet, seconds: u64) -> Result<()> {
         let mut worst_lag = None::<f64>;
         while !sending.is_finished() {
             std::thread::sleep(Duration::from_millis(500));
-            subject.note_threads(&mut threads)?;
+            threads.extend(subject.threads()?);
             if let Ok(lag) = subject.gauge("compaction_lag_seconds") {
                 worst_lag = Some(worst_lag.unwrap_or(0.0).max(lag));
             }
@@ -131,8 +132,8 @@ fn first_sight(
     eprintln!("store-bench: sending each batch once, and waiting for compaction");
     let start = Instant::now();
     let batches = send_all(start..start + INTERVAL * (POOL / ALIKE) as u32)?.len();
-    let (settled, mut threads) = (subject.settle()?, BTreeMap::new());
-    subject.note_threads(&mut threads)?;
+    let settled = subject.settle()?;
+    let threads = subject.threads()?;
     let compacting = threads.values().filter(|(name, _)| name.starts_with("compact"));
     let each = compacting.map(|(_, cpu)| *cpu).sum::<Duration>() / batches.max(1) as u32;
     println!("| **the first {batches} batches** | |");
@@ -196,9 +197,8 @@ async fn send(
 }
 
 fn check_total(subject: &Subject, batches: usize) -> Result<()> {
-    let parameters = [("query", "cpu"), ("from", "2h")];
-    let answer: serde_json::Value =
-        serde_json::from_slice(&subject.ask("series", &parameters)?.body)?;
+    let answer = subject.ask("series", &[("query", "cpu"), ("from", "2h")])?;
+    let answer: serde_json::Value = serde_json::from_slice(&answer.body)?;
     let series = answer["series"].as_array().context("the answer has no series")?;
     let stored: u64 = series.iter().filter_map(|series| series["total"].as_u64()).sum();
     let sent = (batches * BATCH_SAMPLES) as u64 * batch::PERIOD;

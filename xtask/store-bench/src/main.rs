@@ -39,9 +39,6 @@ struct Arguments {
     /// The parts to run [default: all]
     #[arg(long, value_delimiter = ',')]
     part: Vec<Part>,
-    /// Leave each part's store in a new directory under this one
-    #[arg(long, value_name = "DIR")]
-    keep: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -54,7 +51,7 @@ enum Part {
 }
 
 fn main() -> Result<()> {
-    let Arguments { binary, recordings, scale, seconds, part: parts, keep } = Arguments::parse();
+    let Arguments { binary, recordings, scale, seconds, part: parts } = Arguments::parse();
     ensure!((0.01..=2.0).contains(&scale), "--scale must be from 0.01 to 2");
     // Each node has a connection.
     let files = getrlimit(Resource::Nofile);
@@ -63,15 +60,14 @@ fn main() -> Result<()> {
     let fleet = Fleet::new(&recordings, scale)?;
     println!("# The store at scale {scale}\n");
     fleet.describe();
-    let site = subject::Site { binary, keep };
-    for part in Part::value_variants().iter().filter(|it| parts.is_empty() || parts.contains(it)) {
+    for part in Part::value_variants().iter().filter(|p| parts.is_empty() || parts.contains(p)) {
         let started = Instant::now();
         match part {
-            Part::Ingest => ingest::run(&site, &fleet, seconds),
-            Part::Disk => disk::run(&site, &fleet),
-            Part::Query => queries::one_workload(&site, &fleet),
-            Part::Overview => queries::overview(&site, &fleet),
-            Part::Merge => merge::run(&site, &fleet),
+            Part::Ingest => ingest::run(&binary, &fleet, seconds),
+            Part::Disk => disk::run(&binary, &fleet),
+            Part::Query => queries::one_workload(&binary, &fleet),
+            Part::Overview => queries::overview(&binary, &fleet),
+            Part::Merge => merge::run(&binary, &fleet),
         }?;
         eprintln!("store-bench: {part:?} took {:.0?}", started.elapsed());
     }
@@ -87,7 +83,7 @@ fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) 
             scope.spawn(move || (first..count.min(first + share)).map(work).collect::<Vec<_>>())
         };
         let threads: Vec<_> = (0..count).step_by(share).map(start).collect();
-        threads.into_iter().flat_map(|it| it.join().expect("the work does not panic")).collect()
+        threads.into_iter().flat_map(|thread| thread.join().expect("no work panics")).collect()
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
@@ -17,7 +18,7 @@ use pilotlight_rig::output_of;
 use crate::batch::PERIOD;
 use crate::fleet::{Fleet, LARGE};
 use crate::history::{Detail, HOUR, MINUTE};
-use crate::subject::Site;
+use crate::subject::Subject;
 use crate::{in_parallel, quantile};
 
 /// With all 150, pprof would take many minutes.
@@ -35,7 +36,7 @@ pub(crate) fn pprof_file(block: &Block, slice: usize) -> Result<Vec<u8>> {
     Ok(gzip.finish()?)
 }
 
-pub(crate) fn run(site: &Site, fleet: &Fleet) -> Result<()> {
+pub(crate) fn run(binary: &Path, fleet: &Fleet) -> Result<()> {
     let (detail, directory) = (Detail::draw(fleet, LARGE, PODS, 60)?, tempfile::tempdir()?);
     let files = in_parallel(detail.minutes.len(), |minute| {
         let block = Detail::minute(fleet, LARGE, PODS, minute);
@@ -47,7 +48,7 @@ pub(crate) fn run(site: &Site, fleet: &Fleet) -> Result<()> {
         (0..block.slices.len()).map(write).collect::<Result<Vec<_>>>()
     })?
     .concat();
-    let mut subject = site.start("merge")?;
+    let mut subject = Subject::start(binary)?;
     let end = Timestamp::now().as_second() / MINUTE * MINUTE;
     detail.load(&subject, end - HOUR)?;
     subject.settle()?;

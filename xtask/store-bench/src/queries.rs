@@ -1,8 +1,8 @@
 //! Times flame graphs of the large workload, and the overview of all.
 
-use std::time::Duration;
+use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::batch::PERIOD;
 use crate::fleet::{Fleet, LARGE, PODS, workload_name};
 use crate::history::{Coarse, DAY, Detail, HOUR, MINUTE, lasting_pod, load_coarse};
-use crate::subject::{Site, Subject};
+use crate::subject::Subject;
 use crate::{in_parallel, mebibytes, quantile};
 
 const RUNS: usize = 20;
@@ -20,12 +20,12 @@ const JITTER: i64 = 10 * MINUTE;
 const HEADER: &str = "| query | fresh process: median | p95 | same process: median | p95 | peak RSS \
                       | answer |\n|---|--:|--:|--:|--:|--:|--:|";
 
-pub(crate) fn one_workload(site: &Site, fleet: &Fleet) -> Result<()> {
+pub(crate) fn one_workload(binary: &Path, fleet: &Fleet) -> Result<()> {
     const HOURS: Coarse = Coarse { step: HOUR, slices: 12, pool: 4 };
     const MINUTES: Coarse = Coarse { step: MINUTE, slices: 30, pool: 4 };
     eprintln!("store-bench: loading 30 days");
     let detail = Detail::draw(fleet, LARGE, PODS, ((HOUR + JITTER) / MINUTE) as usize)?;
-    let mut subject = site.start("query")?;
+    let mut subject = Subject::start(binary)?;
     let end = Timestamp::now().as_second() / MINUTE * MINUTE;
     let (detailed, hour_of) = (end - HOUR - JITTER, |second| second / HOUR * HOUR);
     // The day's query cuts through these hours.
@@ -74,10 +74,10 @@ pub(crate) fn one_workload(site: &Site, fleet: &Fleet) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn overview(site: &Site, fleet: &Fleet) -> Result<()> {
+pub(crate) fn overview(binary: &Path, fleet: &Fleet) -> Result<()> {
     const HOURS: Coarse = Coarse { step: HOUR, slices: 13, pool: 1 };
     eprintln!("store-bench: loading a day of {} workloads", fleet.workloads);
-    let mut subject = site.start("overview")?;
+    let mut subject = Subject::start(binary)?;
     let end = Timestamp::now().as_second() / HOUR * HOUR;
     let load = |workload| load_coarse(&subject, fleet, workload, end - 26 * HOUR..end, HOURS);
     let sent: u64 = in_parallel(fleet.workloads, load)?.iter().sum();
@@ -105,7 +105,7 @@ fn time(
     let mut random = SmallRng::seed_from_u64(seconds as u64);
     let (mut cells, mut peak, mut size) = (String::new(), 0, 0);
     for fresh in [true, false] {
-        let mut times = Vec::<Duration>::new();
+        let mut times = Vec::new();
         for _ in 0..RUNS {
             if fresh {
                 subject.restart()?;
@@ -130,5 +130,5 @@ fn total(flame_graph: &[u8]) -> Result<u64> {
     let answer: Value = serde_json::from_slice(flame_graph)?;
     let warnings = answer["warnings"].as_array().map_or(&[][..], Vec::as_slice);
     ensure!(warnings.is_empty(), "the answer has warnings: {warnings:?}");
-    answer["total"].as_u64().ok_or_else(|| anyhow::anyhow!("the answer has no total"))
+    answer["total"].as_u64().context("the answer has no total")
 }

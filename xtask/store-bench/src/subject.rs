@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -19,12 +19,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 /// The longest that compaction may take to catch up.
-const PATIENCE: Duration = Duration::from_secs(1800);
-
-pub(crate) struct Site {
-    pub(crate) binary: PathBuf,
-    pub(crate) keep: Option<PathBuf>,
-}
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub(crate) struct Subject {
     pub(crate) collector: Collector,
@@ -41,22 +36,17 @@ pub(crate) fn runtime() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
 }
 
-impl Site {
+impl Subject {
     /// A collector with an empty store, from which retention takes nothing.
-    pub(crate) fn start(&self, part: &str) -> Result<Subject> {
+    pub(crate) fn start(binary: &Path) -> Result<Self> {
         // Not in the temporary directory, which may be in memory.
-        let beside = std::env::current_exe()?.with_file_name("");
-        let parent = self.keep.as_ref().unwrap_or(&beside);
-        fs::create_dir_all(parent)?;
-        let mut directory = TempDir::with_prefix_in(format!("store-{part}-"), parent)?;
-        directory.disable_cleanup(self.keep.is_some());
+        let directory =
+            TempDir::with_prefix_in("store-", std::env::current_exe()?.with_file_name(""))?;
         let data_dir = format!("--data-dir={}", directory.path().display());
         let flags = [&data_dir, "--retention=40d", "--max-size=1TB"];
-        Ok(Subject { collector: Collector::start_with(&self.binary, &flags)?, directory })
+        Ok(Self { collector: Collector::start_with(binary, &flags)?, directory })
     }
-}
 
-impl Subject {
     pub(crate) fn push(&self, block: Bytes) -> Result<()> {
         let address: connection::Collector = self.collector.url().parse()?;
         let batch = Batch { payload: Some(Payload::Block(block)), ..Batch::default() };
@@ -77,11 +67,8 @@ impl Subject {
         const IDLE_FOR: Duration = Duration::from_secs(4);
         let (started, mut busy_at) = (Instant::now(), Instant::now());
         while busy_at.elapsed() < IDLE_FOR {
-            ensure!(
-                started.elapsed() < PATIENCE,
-                "compaction never ended: {}",
-                self.collector.stderr()
-            );
+            let is_in_time = started.elapsed() < SETTLE_TIMEOUT;
+            ensure!(is_in_time, "compaction never ended: {}", self.collector.stderr());
             if self.gauge("compaction_backlog")? > 0.0 {
                 busy_at = Instant::now();
             }
@@ -106,7 +93,8 @@ impl Subject {
         stream.write_all(request.as_bytes())?;
         stream.read_to_end(&mut reply)?;
         let time = started.elapsed();
-        let end = reply.windows(4).position(|it| it == b"\r\n\r\n").context("no HTTP reply")?;
+        let end =
+            reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").context("no HTTP reply")?;
         let (head, mut body) = (String::from_utf8_lossy(&reply[..end]), reply[end + 4..].to_vec());
         if head.contains("content-encoding: gzip") {
             body.clear();
@@ -117,17 +105,13 @@ impl Subject {
         Ok(Answer { time, body })
     }
 
-    /// The bytes and the samples of each tier, by `store verify`.
-    pub(crate) fn tiers(&self) -> Result<BTreeMap<String, (u64, u64)>> {
+    /// The bytes of each tier, by `store verify`.
+    pub(crate) fn tiers(&self) -> Result<BTreeMap<String, u64>> {
         let mut verify = self.collector.client(&["store", "verify", "--format", "json"]);
         let report = output_of(verify.arg("--data-dir").arg(self.directory.path()))?;
         let report: Value = serde_json::from_str(&report)?;
-        let tier = |it: &Value| {
-            Some((
-                it["name"].as_str()?.to_owned(),
-                (it["bytes"].as_u64()?, it["samples"].as_u64()?),
-            ))
-        };
+        let tier =
+            |tier: &Value| Some((tier["name"].as_str()?.to_owned(), tier["bytes"].as_u64()?));
         let tiers = report["tiers"].as_array().and_then(|all| all.iter().map(tier).collect());
         tiers.with_context(|| format!("cannot read {report}"))
     }
@@ -148,14 +132,10 @@ impl Subject {
         Ok(cpu_in(self.process()?).context("the collector has ended")?.1)
     }
 
-    /// Notes each live thread's name and CPU time, by its ID.
-    pub(crate) fn note_threads(
-        &self,
-        threads: &mut BTreeMap<PathBuf, (String, Duration)>,
-    ) -> Result<()> {
+    /// Each live thread's name and CPU time, by its directory in `/proc`.
+    pub(crate) fn threads(&self) -> Result<BTreeMap<PathBuf, (String, Duration)>> {
         let tasks = fs::read_dir(self.process()?.join("task"))?.flatten();
-        threads.extend(tasks.filter_map(|task| Some((task.path(), cpu_in(task.path())?))));
-        Ok(())
+        Ok(tasks.filter_map(|task| Some((task.path(), cpu_in(task.path())?))).collect())
     }
 
     fn process(&self) -> Result<PathBuf> {

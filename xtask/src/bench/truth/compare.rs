@@ -1,11 +1,12 @@
 //! How far two profiles of one process agree. Only the functions that both name are looked at.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use super::stacks::{Frame, Stack};
 use super::witness::Witness;
+use crate::bench::stacks::{Frame, Stack};
 
 const TRUNCATED: &str = "[truncated]";
 /// With fewer of the witness's samples, the program was not under its load.
@@ -43,18 +44,15 @@ impl Agreement {
                                      |---|---|--:|--:|--:|--:|--:|--:|";
 
     pub(super) fn of(
-        ours: &[Stack<Frame>],
+        ours: &[Stack<Rc<Frame>>],
         witness: Witness,
         theirs: &[Stack<String>],
     ) -> Result<Self> {
         let spelt =
             ours.iter().filter_map(|(frames, weight)| Some((witness.spell(frames)?, *weight)));
         let calls = Calls::of(&Vec::from_iter(spelt), theirs);
-        ensure!(
-            calls.witness_samples >= MIN_SAMPLES,
-            "only {} samples could be compared",
-            calls.witness_samples
-        );
+        let samples = calls.witness_samples;
+        ensure!(samples >= MIN_SAMPLES, "only {samples} samples could be compared");
 
         let total = weight(ours);
         let mut cuts = BTreeMap::<String, f64>::new();
@@ -111,8 +109,8 @@ impl Calls {
             calls(stack).iter().any(|call| seen.get(call).copied().unwrap_or(0.0) <= times)
         };
         let share_with = |stacks: &[Stack<&str>], times: f64| {
-            100.0 * stacks.iter().filter(|it| has(&it.0, times)).fold(0.0, |sum, it| sum + it.1)
-                / weight(stacks)
+            let found = stacks.iter().filter(|(frames, _)| has(frames, times));
+            100.0 * found.fold(0.0, |sum, (_, weight)| sum + weight) / weight(stacks)
         };
         let unseen_calls =
             weights(&ours, calls).into_iter().filter(|(call, _)| !seen.contains_key(call));
@@ -143,11 +141,8 @@ fn only<'a>(kept: &BTreeSet<&str>, stacks: &'a [Stack<String>]) -> Vec<Stack<&'a
     let kept = |frames: &'a [String]| {
         Vec::from_iter(frames.iter().map(String::as_str).filter(|name| kept.contains(name)))
     };
-    stacks
-        .iter()
-        .map(|(frames, weight)| (kept(frames), *weight))
-        .filter(|it| !it.0.is_empty())
-        .collect()
+    let stacks = stacks.iter().map(|(frames, weight)| (kept(frames), *weight));
+    stacks.filter(|(frames, _)| !frames.is_empty()).collect()
 }
 
 fn calls<'a>(stack: &[&'a str]) -> BTreeSet<Call<'a>> {

@@ -2,7 +2,6 @@
 
 mod compare;
 mod programs;
-mod stacks;
 mod tools;
 mod witness;
 
@@ -20,7 +19,7 @@ use self::compare::Agreement;
 use self::programs::{PROGRAMS, Program};
 use self::tools::Tools;
 pub(super) use self::tools::prepare;
-use super::report;
+use super::{report, stacks};
 
 /// Ten times the usual rate, so that a short window tells shares to a point or two.
 const FREQUENCY: &str = "997";
@@ -34,7 +33,8 @@ pub(super) fn run(sh: &Shell, binary: &Path, chosen: &[String], seconds: u64) ->
     let is_chosen = |program: &&Program| {
         chosen.is_empty() || chosen.iter().any(|part| program.name.contains(part))
     };
-    ensure!(PROGRAMS.iter().any(|it| is_chosen(&it)), "no program's name holds any of {chosen:?}");
+    let programs = Vec::from_iter(PROGRAMS.iter().filter(is_chosen));
+    ensure!(!programs.is_empty(), "no program's name holds any of {chosen:?}");
     let tools = Tools::install(sh)?;
     let node = Containerd::start()?;
     let collector = Collector::start(binary)?;
@@ -45,22 +45,19 @@ pub(super) fn run(sh: &Shell, binary: &Path, chosen: &[String], seconds: u64) ->
     report::print(Agreement::HEADER)?;
     let mut findings = String::new();
     let mut failed = Vec::new();
-    for (index, program) in PROGRAMS.iter().filter(is_chosen).enumerate() {
+    for (index, program) in programs.into_iter().enumerate() {
+        let Program { name, witness, .. } = program;
         let run = Run { program, tools: &tools, id: format!("program-{index}") };
-        let measured = run.measure(&node, &collector, seconds);
-        let Ok(agreement) =
-            measured.inspect_err(|error| eprintln!("xtask: {}: {error:#}", program.name))
-        else {
-            failed.push(program.name);
-            continue;
-        };
-        report::print(&format!(
-            "| {} | {} {}",
-            program.name,
-            program.witness.name(),
-            agreement.cells()
-        ))?;
-        findings += &format!("### {}\n\n{}\n", program.name, agreement.findings());
+        match run.measure(&node, &collector, seconds) {
+            Ok(agreement) => {
+                report::print(&format!("| {name} | {} {}", witness.name(), agreement.cells()))?;
+                findings += &format!("### {name}\n\n{}\n", agreement.findings());
+            }
+            Err(error) => {
+                eprintln!("xtask: {name}: {error:#}");
+                failed.push(*name);
+            }
+        }
     }
     report::print(&format!("\n{findings}"))?;
     ensure!(failed.is_empty(), "these could not be measured: {}", failed.join("; "));
@@ -92,34 +89,31 @@ impl Run<'_> {
         load.wait()?;
         let logs = || {
             let load = fs::read_to_string(out.path().join("load")).unwrap_or_default();
-            format!(
-                "the program said: {}\nits load said: {load:.500}",
-                container.output().unwrap_or_default()
-            )
+            let program = container.output().unwrap_or_default();
+            format!("the program said: {program}\nits load said: {load:.500}")
         };
         let (window, theirs) = watched.with_context(logs)?;
         // The agent has to end the window's last interval, and send it.
         std::thread::sleep(Duration::from_secs(2));
         let second =
             |time: SystemTime| anyhow::Ok(time.duration_since(SystemTime::UNIX_EPOCH)?.as_secs());
-        let ours =
-            stacks::of_container(collector, &self.id, second(window.start)?..second(window.end)?)?;
+        let range = format!("from={}&to={}", second(window.start)?, second(window.end)?);
+        let mut ours = stacks::of_container(collector, &self.id, &range)?;
+        // The first frame is the process, which is no part of the comparison.
+        ours.retain_mut(|(frames, _)| frames.remove(0).name != FILLER);
         let agreement = Agreement::of(&ours, witness, &theirs).with_context(logs)?;
         container.remove()?;
         Ok(agreement)
     }
 
     fn start<'n>(&self, node: &'n Containerd, out: &Path) -> Result<Container<'n>> {
-        let spec = node
-            .container(&self.id)
-            .file("/bin/true")
-            .mount(Path::new("/usr"))
-            .mount(Path::new("/etc"));
-        let spec = self.tools.mounts.iter().fold(spec, |spec, path| spec.mount(path));
-        let spec =
-            self.tools.variables.iter().fold(spec, |spec, (name, path)| {
-                spec.flag(format!("--env={name}={}", path.display()))
-            });
+        let mut spec = node.container(&self.id).file("/bin/true");
+        spec = spec.mount(Path::new("/usr")).mount(Path::new("/etc"));
+        spec = self.tools.mounts.iter().fold(spec, |spec, path| spec.mount(path));
+        for (name, path) in &self.tools.variables {
+            spec = spec.flag(format!("--env={name}={}", path.display()));
+        }
+        let script = format!("cd $OUT; {}", self.program.script);
         // async-profiler opens its perf events from inside.
         spec.flag("--cap-add=CAP_SYS_ADMIN")
             .flag("--env=PATH=/usr/sbin:/usr/bin:/bin")
@@ -127,10 +121,7 @@ impl Run<'_> {
             .flag(format!("--mount=type=bind,src={0},dst={0},options=rbind", out.display()))
             .flag(format!("--env=OUT={}", out.display()))
             .flag(format!("--env=VARIANT={}", self.program.variant))
-            .run(
-                "taskset",
-                &["-c", PROGRAM_CPU, "sh", "-ec", &format!("cd $OUT; {}", self.program.script)],
-            )
+            .run("taskset", &["-c", PROGRAM_CPU, "sh", "-ec", &script])
     }
 
     /// A script that runs outside the container, and has only that container's loopback to talk to.
@@ -146,10 +137,8 @@ impl Run<'_> {
             format!("the program ended: {}", container.output().unwrap_or_default())
         })?;
         let mut command = clients.command("nsenter");
-        command
-            .arg(format!("--net=/proc/{pid}/ns/net"))
-            .args(["taskset", "-c", CLIENT_CPU, "sh", "-c", script])
-            .current_dir(out);
+        command.arg(format!("--net=/proc/{pid}/ns/net"));
+        command.args(["taskset", "-c", CLIENT_CPU, "sh", "-c", script]).current_dir(out);
         command.envs(self.tools.variables.iter().map(|(name, path)| (name, path)));
         command.env("OUT", out).env("PID", pid.to_string());
         Ok(command)

@@ -5,14 +5,15 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use pilotlight_rig::{Container, output_of};
 use serde_json::Value;
 
-use super::stacks::{Frame, Stack};
 use super::{FILLER, PROGRAM_CPU};
+use crate::bench::stacks::{Frame, Stack, V8_COLLECTION, items, java_method, of_folded};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Witness {
@@ -74,17 +75,8 @@ impl Witness {
                 // perf stops its timer while none of the cgroup runs, and a tick that was due then
                 // falls just after the next wake-up. So something in the cgroup always runs.
                 let mut filler = container.cgroup().command("taskset");
-                filler.args([
-                    "-c",
-                    PROGRAM_CPU,
-                    "chrt",
-                    "-i",
-                    "0",
-                    FILLER,
-                    "-c",
-                    "while :; do :; done",
-                ]);
-                let mut filler = filler.spawn()?;
+                filler.args(["-c", PROGRAM_CPU, "chrt", "-i", "0"]);
+                let mut filler = filler.args([FILLER, "-c", "while :; do :; done"]).spawn()?;
                 let cgroup = container.cgroup().name().display().to_string();
                 let recorded = run(&format!(
                     "perf record -qN -e cpu-clock -F 1009 --call-graph dwarf,32768 -m 4096 -a -G {cgroup} -o data sleep {seconds}"
@@ -117,10 +109,7 @@ impl Witness {
             Self::AsyncProfiler => {
                 std::thread::sleep(length);
                 jcmd(&format!("stop,collapsed,file={}/profile", out.display()))?;
-                let is_method = |frame: &str| {
-                    frame.contains('/') && !frame.starts_with('/') && !frame.contains(' ')
-                };
-                of_folded(&profile()?, |frame| is_method(frame).then(|| frame.replace('/', ".")))
+                of_folded(&profile()?, java_method)
             }
             Self::CpuProf => {
                 let from = monotonic();
@@ -134,14 +123,11 @@ impl Witness {
     }
 
     /// A stack of the agent's as this witness would have it, or `None` if it gives that time to no stack.
-    pub(super) fn spell(self, frames: &[Frame]) -> Option<Vec<String>> {
-        // V8's profiler keeps collections apart from the function that set them off.
-        if self == Self::CpuProf
-            && frames.iter().any(|it| it.name.contains("Heap::CollectGarbage("))
-        {
+    pub(super) fn spell(self, frames: &[Rc<Frame>]) -> Option<Vec<String>> {
+        if self == Self::CpuProf && frames.iter().any(|frame| frame.name.contains(V8_COLLECTION)) {
             return None;
         }
-        let spell = |frame: &Frame| match (self, &*frame.kind) {
+        let spell = |frame: &Rc<Frame>| match (self, &*frame.kind) {
             (Self::Perf, "native") => Some(native(&frame.name)),
             (Self::Go { .. }, "go") | (Self::AsyncProfiler, "jvm") => Some(frame.name.clone()),
             (Self::PySpy, "python") => Some(scripted(frame.name.rsplit('.').next()?, &frame.file)),
@@ -159,7 +145,7 @@ fn monotonic() -> Duration {
     Duration::new(now.tv_sec.cast_unsigned(), now.tv_nsec as u32)
 }
 
-/// Without parameters or a version.
+/// A native function's name, without its parameters or its symbol's version.
 fn native(name: &str) -> String {
     name.split(['(', '@']).next().unwrap_or(name).to_owned()
 }
@@ -189,18 +175,10 @@ fn of_go(text: &str) -> Vec<Stack<String>> {
     text.split("-----------+").skip(1).filter_map(stack).collect()
 }
 
-fn of_folded(text: &str, name: impl Fn(&str) -> Option<String>) -> Vec<Stack<String>> {
-    let stack = |line: &str| {
-        let (frames, count) = line.rsplit_once(' ')?;
-        Some((frames.split(';').filter_map(&name).collect(), count.parse().ok()?))
-    };
-    text.lines().filter_map(stack).collect()
-}
-
 /// The samples whose times on the monotonic clock are in `window`.
 fn of_cpu_profile(text: &str, window: Range<Duration>) -> Result<Vec<Stack<String>>> {
     let profile: Value = serde_json::from_str(text)?;
-    let list = |name: &str| profile[name].as_array().into_iter().flatten();
+    let list = |name: &str| items(&profile[name]);
     let mut paths = HashMap::<u64, Vec<String>>::new();
     // A node comes after its caller, which has left its own path for it.
     for node in list("nodes") {
@@ -208,18 +186,15 @@ fn of_cpu_profile(text: &str, window: Range<Duration>) -> Result<Vec<Stack<Strin
         let text = |field: &str| frame[field].as_str().unwrap_or_default();
         let from_one = |field: &str| frame[field].as_i64().unwrap_or_default() + 1;
         let script = text("url").rsplit('/').next().unwrap_or_default();
+        let [line, column] = ["lineNumber", "columnNumber"].map(from_one);
         let name = match text("functionName") {
-            "" => format!(
-                "(anonymous in {script}:{}:{})",
-                from_one("lineNumber"),
-                from_one("columnNumber")
-            ),
+            "" => format!("(anonymous in {script}:{line}:{column})"),
             name => name.to_owned(),
         };
         let path = paths.entry(node["id"].as_u64().context("a node has no ID")?).or_default();
         path.extend((!script.is_empty()).then(|| scripted(&name, script)));
         let path = path.clone();
-        let children = node["children"].as_array().into_iter().flatten().filter_map(Value::as_u64);
+        let children = items(&node["children"]).filter_map(Value::as_u64);
         paths.extend(children.map(|child| (child, path.clone())));
     }
     let mut micros = profile["startTime"].as_i64().context("the profile has no start")?;
