@@ -1,6 +1,6 @@
 //! The words that a capture's messages hold as text.
 
-use std::fmt;
+use strum::{Display, EnumString, IntoStaticStr};
 
 use crate::v1::Fault;
 use crate::v1::capture_target::State;
@@ -11,7 +11,10 @@ pub const MAX_FREQUENCY: u32 = 999;
 pub const ALL_NAMESPACES: &str = "*";
 
 /// What a capture records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Event {
     Cpu,
     OffCpu,
@@ -26,18 +29,11 @@ impl Event {
         [Self::Cpu, Self::OffCpu, Self::Wall, Self::Alloc, Self::Lock, Self::Itimer];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::OffCpu => "offcpu",
-            Self::Wall => "wall",
-            Self::Alloc => "alloc",
-            Self::Lock => "lock",
-            Self::Itimer => "itimer",
-        }
+        self.into()
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|event| event.name() == name)
+        name.parse().ok()
     }
 
     /// The name of the type of its profiles.
@@ -54,14 +50,9 @@ impl Event {
     }
 }
 
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// What records it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The profiler that takes a capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Engine {
     Auto,
     Ebpf,
@@ -73,21 +64,17 @@ impl Engine {
     pub const ALL: [Self; 4] = [Self::Auto, Self::Ebpf, Self::AsyncProfiler, Self::Jfr];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Ebpf => "ebpf",
-            Self::AsyncProfiler => "async-profiler",
-            Self::Jfr => "jfr",
-        }
+        self.into()
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|engine| engine.name() == name)
+        name.parse().ok()
     }
 }
 
 /// Why a target is partial or failed. `docs/api.md` explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     OptedOut,
     LeftOut,
@@ -104,19 +91,7 @@ pub enum Cause {
 
 impl Cause {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::OptedOut => "opted_out",
-            Self::LeftOut => "left_out",
-            Self::NodeBusy => "node_busy",
-            Self::ContainerGone => "container_gone",
-            Self::Cancelled => "cancelled",
-            Self::Late => "late",
-            Self::CutShort => "cut_short",
-            Self::EngineFailed => "engine_failed",
-            Self::TooLarge => "too_large",
-            Self::AgentStopped => "agent_stopped",
-            Self::Deadline => "deadline",
-        }
+        self.into()
     }
 
     pub fn fault(self, message: impl Into<String>) -> Fault {

@@ -1,20 +1,24 @@
 //! The words of a capture from Go's `/debug/pprof` endpoints.
 
-use std::fmt;
 use std::time::Duration;
+
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::v1::Capture;
 
 /// The engine of every such capture.
 pub const ENGINE: &str = "pprof";
 
-/// Whether the capture is one of these.
+/// Whether the capture was fetched from Go's endpoints.
 pub fn is_go(capture: &Capture) -> bool {
     capture.request.as_ref().is_some_and(|request| request.engine == ENGINE)
 }
 
 /// One of the profiles that a Go program serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum GoEvent {
     Cpu,
     Heap,
@@ -24,21 +28,15 @@ pub enum GoEvent {
 }
 
 impl GoEvent {
-    pub const ALL: &[Self] = &[Self::Cpu, Self::Heap, Self::Mutex, Self::Block, Self::Goroutine];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Heap => "heap",
-            Self::Mutex => "mutex",
-            Self::Block => "block",
-            Self::Goroutine => "goroutine",
-        }
+        self.into()
     }
 
-    /// The error lists the names that there are.
+    /// Reads a name in either letter case. The error lists the names that there are.
     pub fn named(name: &str) -> Result<Self, String> {
-        named(Self::ALL, Self::name, name, "an event of Go")
+        named(name, "an event of Go")
     }
 
     /// The types of its profiles. The first is shown unless another is asked for.
@@ -83,32 +81,31 @@ impl GoEvent {
 }
 
 /// A program of Kubernetes' own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Component {
+    #[strum(serialize = "kube-apiserver")]
     ApiServer,
+    #[strum(serialize = "kube-scheduler")]
     Scheduler,
+    #[strum(serialize = "kube-controller-manager")]
     ControllerManager,
     Kubelet,
     Etcd,
 }
 
 impl Component {
-    pub const ALL: &[Self] =
-        &[Self::ApiServer, Self::Scheduler, Self::ControllerManager, Self::Kubelet, Self::Etcd];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::ApiServer => "kube-apiserver",
-            Self::Scheduler => "kube-scheduler",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Kubelet => "kubelet",
-            Self::Etcd => "etcd",
-        }
+        self.into()
     }
 
-    /// The error lists the names that there are.
+    /// Reads a name in either letter case. The error lists the names that there are.
     pub fn named(name: &str) -> Result<Self, String> {
-        named(Self::ALL, Self::name, name, "a component")
+        named(name, "a component")
     }
 
     pub fn usual_port(self) -> u16 {
@@ -122,28 +119,11 @@ impl Component {
     }
 }
 
-fn named<T: Copy>(
-    all: &[T],
-    name_of: fn(T) -> &'static str,
-    name: &str,
-    what: &str,
-) -> Result<T, String> {
-    let found = all.iter().find(|&&it| name_of(it).eq_ignore_ascii_case(name.trim()));
-    found.copied().ok_or_else(|| {
-        let known: Vec<_> = all.iter().copied().map(name_of).collect();
+fn named<T: Copy + VariantArray + Into<&'static str>>(name: &str, what: &str) -> Result<T, String> {
+    let known: Vec<&str> = T::VARIANTS.iter().map(|&variant| variant.into()).collect();
+    let found = known.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
+    found.map(|index| T::VARIANTS[index]).ok_or_else(|| {
         let name: String = name.chars().take(64).collect();
         format!("{name:?} is not {what} (use {})", known.join(", "))
     })
-}
-
-impl fmt::Display for GoEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
 }
