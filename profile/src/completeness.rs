@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use pilotlight_proto::v1;
+use pilotlight_proto::v1::Completeness as Message;
 use serde::{Deserialize, Serialize};
 
 use crate::reasons;
@@ -143,22 +143,15 @@ impl AddAssign<&Self> for Completeness {
     }
 }
 
-impl From<v1::Completeness> for Completeness {
-    fn from(message: v1::Completeness) -> Self {
-        let v1::Completeness {
-            accounted_nanos,
-            sampled_nanos,
-            samples,
-            frames,
-            lost,
-            cut,
-            unnamed,
-        } = message;
+impl From<Message> for Completeness {
+    fn from(message: Message) -> Self {
+        let Message { accounted_nanos, sampled_nanos, samples, frames, lost, cut, unnamed } =
+            message;
         Self { accounted_nanos, sampled_nanos, samples, frames, lost, cut, unnamed }
     }
 }
 
-impl From<Completeness> for v1::Completeness {
+impl From<Completeness> for Message {
     fn from(counters: Completeness) -> Self {
         let Completeness { accounted_nanos, sampled_nanos, samples, frames, lost, cut, unnamed } =
             counters;

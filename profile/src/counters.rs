@@ -1,12 +1,10 @@
 //! Turns counters that run since a program's start into what happened between two readings.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
+use crate::table::IndexMap;
 use crate::{Block, ProfileType, Sample, SampleLabels, Slice, StackCopier, StackId, Stacks};
 
 /// Count and value.
-type Sums = IndexMap<(StackId, SampleLabels), (u64, u128), RandomState>;
+type Sums = IndexMap<(StackId, SampleLabels), (u64, u128)>;
 
 /// The last reading of one profile of one program.
 #[derive(Debug, Default)]
@@ -22,7 +20,8 @@ impl Counters {
     pub fn difference(&mut self, reading: Block) -> Block {
         let Block { mut stacks, mut slices } = reading;
         let counters = slices.iter().filter(|slice| is_cumulative(slice));
-        let now: Vec<_> = counters.map(|it| (it.series.profile_type.clone(), sums(it))).collect();
+        let now: Vec<_> =
+            counters.map(|slice| (slice.series.profile_type.clone(), sums(slice))).collect();
         let before = self.last_within(&mut stacks, &now).unwrap_or_default();
 
         let (mut used, mut copier) = (Stacks::default(), StackCopier::new(&stacks));

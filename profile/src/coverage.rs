@@ -18,7 +18,7 @@ const NANOS_PER_MILLI: i64 = 1_000_000;
 pub struct Coverage(Vec<(i64, i64)>);
 
 impl Coverage {
-    /// An instant lasts one millisecond.
+    /// The coverage of one interval. An instant lasts one millisecond.
     pub fn of(start: i64, end: i64) -> Self {
         let (start, end) = (start.div_euclid(NANOS_PER_MILLI), end.div_euclid(NANOS_PER_MILLI));
         Self(vec![(start, end.max(start + 1))])
@@ -51,13 +51,7 @@ impl Coverage {
     /// Puts the intervals in order, and makes one of those that touch.
     pub fn join(&mut self) {
         self.0.sort_unstable();
-        self.0.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1;
-            if touches {
-                kept.1 = kept.1.max(next.1);
-            }
-            touches
-        });
+        self.bridge(0);
     }
 
     /// Fills each gap of up to this many nanoseconds.
@@ -65,7 +59,7 @@ impl Coverage {
         self.0.dedup_by(|next, kept| {
             let is_near = in_nanos(next.0.saturating_sub(kept.1)) <= longest_gap;
             if is_near {
-                kept.1 = next.1;
+                kept.1 = kept.1.max(next.1);
             }
             is_near
         });

@@ -2,7 +2,7 @@
 
 use crate::Sample;
 
-/// A part of a whole, which is not 0.
+/// A ratio of two whole numbers, of which the second is not 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fraction {
     part: u128,
@@ -12,7 +12,7 @@ pub struct Fraction {
 impl Fraction {
     pub const ALL: Self = Self { part: 1, whole: 1 };
 
-    /// A part of nothing is all of it.
+    /// `part / whole`, or 1 if `whole` is 0.
     pub fn new(part: u128, whole: u128) -> Self {
         if whole == 0 || part == whole { Self::ALL } else { Self { part, whole } }
     }
@@ -21,7 +21,7 @@ impl Fraction {
         Self::new(self.part.saturating_mul(other.part), self.whole.saturating_mul(other.whole))
     }
 
-    /// To the nearest whole number.
+    /// Scales a number, to the nearest whole one.
     pub fn of(self, number: u128) -> u128 {
         self.carrying()(number)
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::Labels;
 
-/// The default, and the empty text, match everything.
+/// Conditions on a pod's labels. The default, and the empty text, match everything.
 #[derive(Clone, Debug, Default)]
 pub struct LabelSelector(Vec<(String, Test)>);
 
@@ -59,9 +59,9 @@ impl FromStr for LabelSelector {
             in_set = c == '(' || (in_set && c != ')');
             c == ',' && !in_set
         });
-        let conditions = conditions.map(str::trim).filter(|it| !it.is_empty());
+        let conditions = conditions.map(str::trim).filter(|text| !text.is_empty());
         let parsed =
-            conditions.map(|it| condition(it).ok_or_else(|| LabelSelectorError(it.into())));
+            conditions.map(|text| condition(text).ok_or_else(|| LabelSelectorError(text.into())));
         parsed.collect::<Result<_, _>>().map(Self)
     }
 }

@@ -25,7 +25,7 @@ pub mod text;
 pub mod time;
 pub mod varint;
 
-pub use block::{Block, BlockError, Directory, SliceSummary};
+pub use block::{Block, BlockError, Directory};
 pub use completeness::{Completeness, Explanation, Shares};
 pub use counters::Counters;
 pub use culprits::Culprits;

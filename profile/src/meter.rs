@@ -46,7 +46,7 @@ pub fn metered<T>(
     work()
 }
 
-/// Once one charge has failed, so does every later one, even of 0 bytes.
+/// Asks for memory. Once one charge has failed, so does every later one, even of 0 bytes.
 pub fn charge(bytes: usize) -> Result<(), OverBudget> {
     METER.with_borrow_mut(|meter| meter.as_mut().map_or(Ok(()), |meter| meter.spend(bytes)))
 }

@@ -1,9 +1,8 @@
 //! The merge of slices of one type.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use foldhash::fast::RandomState;
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use crate::table::Table;
@@ -23,7 +22,7 @@ pub struct Profile {
     counts: Vec<u64>,
     values: Vec<u128>,
     /// So that equal labels from many blocks are kept once.
-    label_sets: HashSet<SampleLabels, RandomState>,
+    label_sets: HashSet<SampleLabels>,
     label_bytes: usize,
     span: Option<(Timestamp, Timestamp)>,
     period: Option<u64>,
@@ -126,7 +125,7 @@ impl Profile {
         self.completeness += completeness;
     }
 
-    /// Samples that come to nothing are dropped, and the total stays right.
+    /// Multiplies every sample. Those that come to nothing are dropped, and the total stays right.
     pub fn scale(&mut self, fraction: Fraction) {
         if fraction == Fraction::ALL {
             return;
@@ -170,7 +169,7 @@ impl Profile {
         &self.profile_type
     }
 
-    /// Some of these may have no samples.
+    /// Its table of stacks, of which some may have no samples.
     pub fn stacks(&self) -> &Stacks {
         &self.stacks
     }
@@ -181,7 +180,7 @@ impl Profile {
         self.stacks.memory_bytes() + self.keys.memory_bytes() + sums + labels
     }
 
-    /// A bound on what an [`Analysis`](pilotlight_report::analysis::Analysis) of it takes, without its bars.
+    /// A bound on what the report crate's `Analysis` of it takes, without its bars.
     pub fn analysis_bytes(&self) -> usize {
         let Stacks { strings, frames, nodes } = &self.stacks;
         64 * nodes.len() + 384 * frames.len() + 2 * strings.memory_bytes()

@@ -17,7 +17,7 @@ const ONLY_A_SELECTOR: &str = "only a type and label matchers are allowed";
 pub struct Selector {
     type_name: String,
     text: String,
-    matchers: Vec<Matcher>,
+    matchers: Matchers,
 }
 
 /// The braces of a selector alone, for protocols that give the type apart. Here `__name__` is a
@@ -60,28 +60,29 @@ impl Selector {
 
     /// Whether there is a condition on this label.
     pub fn names(&self, label: &str) -> bool {
-        self.matchers.iter().any(|matcher| matcher.name == label)
+        self.labels().any(|name| name == label)
     }
 
     pub fn matches(&self, series: &Series) -> bool {
         let value = |name| series.labels.get(name).map_or("", String::as_str);
         series.profile_type.name == self.type_name
-            && self.matchers.iter().all(|matcher| matcher.is_match(value(&matcher.name)))
+            && self.matchers.0.iter().all(|matcher| matcher.is_match(value(&matcher.name)))
     }
 
     /// The labels on which there is a condition.
     pub fn labels(&self) -> impl Iterator<Item = &str> {
-        self.matchers.iter().map(|matcher| &*matcher.name)
+        self.matchers.0.iter().map(|matcher| &*matcher.name)
     }
 
     /// Whether the conditions on one label let it have this value.
     pub fn allows(&self, label: &str, value: &str) -> bool {
-        allow(&self.matchers, label, value)
+        self.matchers.allows(label, value)
     }
 
     /// The labels that must have one value, which is not empty, with that value.
     pub fn required(&self) -> impl Iterator<Item = (&str, &str)> {
-        let equal = self.matchers.iter().filter(|m| m.op == MatchOp::Equal && !m.value.is_empty());
+        let equal =
+            self.matchers.0.iter().filter(|m| m.op == MatchOp::Equal && !m.value.is_empty());
         equal.map(|matcher| (&*matcher.name, &*matcher.value))
     }
 
@@ -105,7 +106,11 @@ impl Selector {
             (name, []) => name,
             _ => return Err("it names the type twice".into()),
         };
-        Ok(Self { text: text.into(), type_name: type_name.to_owned(), matchers })
+        Ok(Self {
+            text: text.into(),
+            type_name: type_name.to_owned(),
+            matchers: Matchers(matchers),
+        })
     }
 }
 
@@ -164,17 +169,15 @@ impl FromStr for Selector {
 impl Matchers {
     /// Whether the conditions on one label let it have this value.
     pub fn allows(&self, label: &str, value: &str) -> bool {
-        allow(&self.0, label, value)
+        self.0.iter().all(|matcher| matcher.name != label || matcher.is_match(value))
     }
 
     /// Selects a type. Each condition moves to the label that `rename` gives, or else is dropped.
     pub fn select(&self, type_name: &str, rename: impl Fn(&str) -> Option<&str>) -> Selector {
-        let moved = |it: &Matcher| Some(Matcher { name: rename(&it.name)?.into(), ..it.clone() });
-        Selector {
-            type_name: type_name.into(),
-            text: String::new(),
-            matchers: self.0.iter().filter_map(moved).collect(),
-        }
+        let moved =
+            |old: &Matcher| Some(Matcher { name: rename(&old.name)?.into(), ..old.clone() });
+        let matchers = Self(self.0.iter().filter_map(moved).collect());
+        Selector { type_name: type_name.into(), text: String::new(), matchers }
     }
 }
 
@@ -189,10 +192,6 @@ impl FromStr for Matchers {
         };
         parsed.map(Self).map_err(|cause| SelectorError::new(text.trim(), &cause, ""))
     }
-}
-
-fn allow(matchers: &[Matcher], label: &str, value: &str) -> bool {
-    matchers.iter().all(|matcher| matcher.name != label || matcher.is_match(value))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Interned strings, frames and stacks.
 
 use serde::Serialize;
+use strum::{FromRepr, IntoStaticStr};
 
 use crate::limits::MAX_NAME_BYTES;
 use crate::table::{Strings, Table};
@@ -10,9 +11,23 @@ pub const UNKNOWN: &str = "[unknown]";
 /// What stands for the callers that a cut stack lacks.
 pub const TRUNCATED: &str = "[truncated]";
 
-/// What kind of code a frame ran. The numbers are stored in blocks.
-#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    Hash,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    FromRepr,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum FrameKind {
     #[default]
     Unknown = 0,
@@ -28,10 +43,7 @@ pub enum FrameKind {
 
 impl FrameKind {
     pub fn from_number(number: u32) -> Self {
-        [Self::Process, Self::Native, Self::Kernel, Self::Go, Self::Python, Self::Jvm, Self::Js]
-            .into_iter()
-            .find(|&kind| kind as u32 == number)
-            .unwrap_or_default()
+        Self::from_repr(number as usize).unwrap_or_default()
     }
 }
 
@@ -56,6 +68,11 @@ impl<'a> Frame<'a> {
     /// `DebugNonSafepoints`, HotSpot says what is inlined at calls and safepoints alone.
     pub const APPROXIMATE: &'static str = "inlined, approximate";
 
+    /// The frame that stands for a process, at the root of its stacks.
+    pub fn process(name: &'a str) -> Self {
+        Self { function: name, kind: FrameKind::Process, ..Self::default() }
+    }
+
     pub fn is_approximate(&self) -> bool {
         self.inlined && self.module == Self::APPROXIMATE
     }
@@ -71,7 +88,7 @@ impl<'a> Frame<'a> {
 pub struct FrameId(pub u32);
 
 /// A stack in the [`Stacks`] that made it. It is greater than the ID of its callers' stack.
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StackId(pub u32);
 
 impl StackId {
@@ -125,11 +142,16 @@ impl Stacks {
         StackId(self.nodes.intern((parent, frame)) + 1)
     }
 
+    /// As [`Self::push`], for a frame that is not interned yet.
+    pub fn push_frame(&mut self, parent: StackId, frame: &Frame<'_>) -> StackId {
+        let frame = self.frame(frame);
+        self.push(parent, frame)
+    }
+
     /// Interns a stack of which only the function names are known, from root to leaf.
     pub fn named<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> StackId {
         names.into_iter().fold(StackId::ROOT, |parent, function| {
-            let frame = self.frame(&Frame { function, ..Frame::default() });
-            self.push(parent, frame)
+            self.push_frame(parent, &Frame { function, ..Frame::default() })
         })
     }
 

@@ -6,6 +6,11 @@ use std::ops::Deref;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+/// A map in order of insertion, with a quick hash.
+pub type IndexMap<K, V> = indexmap::IndexMap<K, V, RandomState>;
+/// A set in order of insertion, with a quick hash.
+pub type IndexSet<T> = indexmap::IndexSet<T, RandomState>;
+
 /// Finds a row's number by its hash. Rows that were loaded whole are hashed only when a lookup
 /// first needs them, which reading never does.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +53,7 @@ impl Index {
     }
 }
 
+/// Interned rows, each known by its position.
 #[derive(Clone, Debug)]
 pub struct Table<T> {
     rows: Vec<T>,

@@ -1,6 +1,5 @@
 //! Durations and times as people type them.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
@@ -34,33 +33,21 @@ pub fn parse_duration(text: &str) -> Result<Duration, TimeError> {
     duration.ok_or_else(|| TimeError::Duration(text.to_owned()))
 }
 
-/// A duration ago, `now`, RFC 3339 or Unix seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Time {
-    Ago(Duration),
-    At(Timestamp),
-}
-
-impl FromStr for Time {
-    type Err = TimeError;
-
-    fn from_str(text: &str) -> Result<Self, TimeError> {
-        let lower = text.trim().to_ascii_lowercase();
-        if lower == "now" {
-            return Ok(Self::Ago(Duration::ZERO));
-        }
-        if let Ok(time) = text.trim().parse() {
-            return Ok(Self::At(time));
-        }
-        let invalid = || TimeError::Time(text.to_owned());
-        let ago = lower.strip_prefix("now-").or(lower.strip_suffix("ago")).unwrap_or(&lower);
-        let duration = parse_duration(ago).map_err(|_| invalid())?;
-        if lower.parse::<f64>().is_err() || duration.as_secs() < FIRST_UNIX_SECONDS {
-            return Ok(Self::Ago(duration));
-        }
-        let since_epoch = SignedDuration::try_from(duration).map_err(|_| invalid())?;
-        Timestamp::from_duration(since_epoch).map(Self::At).map_err(|_| invalid())
+/// Reads a duration ago, `now`, RFC 3339 or Unix seconds.
+fn parse_time(text: &str, now: Timestamp) -> Option<Timestamp> {
+    let lower = text.trim().to_ascii_lowercase();
+    if lower == "now" {
+        return Some(now);
     }
+    if let Ok(time) = text.trim().parse() {
+        return Some(time);
+    }
+    let ago = lower.strip_prefix("now-").or(lower.strip_suffix("ago")).unwrap_or(&lower);
+    let duration = parse_duration(ago).ok()?;
+    if lower.parse::<f64>().is_err() || duration.as_secs() < FIRST_UNIX_SECONDS {
+        return now.checked_sub(duration).ok();
+    }
+    Timestamp::from_duration(SignedDuration::try_from(duration).ok()?).ok()
 }
 
 /// From one time up to, but not including, another.
@@ -73,20 +60,12 @@ pub struct TimeRange {
 impl TimeRange {
     /// Reads both ends. An empty `from` is 15 minutes ago, and an empty `to` is now.
     pub fn parse(from: &str, to: &str, now: Timestamp) -> Result<Self, TimeError> {
-        let resolve =
-            |text: &str, default: &str| match if text.trim().is_empty() { default } else { text }
-                .parse()?
-            {
-                Time::At(time) => Ok(time),
-                Time::Ago(ago) => now.checked_sub(ago).map_err(|_| TimeError::Time(text.into())),
-            };
+        let resolve = |text: &str, default| {
+            let text = if text.trim().is_empty() { default } else { text };
+            parse_time(text, now).ok_or_else(|| TimeError::Time(text.into()))
+        };
         let (from, to) = (resolve(from, "15m")?, resolve(to, "now")?);
         if from > to { Err(TimeError::Backwards { from, to }) } else { Ok(Self { from, to }) }
-    }
-
-    /// Whether the middle of an interval lies here. So of adjacent ranges, exactly one has it.
-    pub fn holds(&self, start: Timestamp, end: Timestamp) -> bool {
-        (self.from..self.to).contains(&(start + end.duration_since(start) / 2))
     }
 }
 
@@ -129,14 +108,5 @@ mod tests {
             assert!(matches!(from(text), Err(TimeError::Time(_))), "{text:?}");
         }
         assert!(matches!(from("1800000000"), Err(TimeError::Backwards { .. })));
-    }
-
-    /// Wherever two ranges meet, an interval is in exactly one.
-    #[test]
-    fn adjacent_ranges_share_nothing() {
-        for cut in 5..25 {
-            let ranges = [(0, cut), (cut, 30)].map(|(a, b)| TimeRange { from: at(a), to: at(b) });
-            assert_eq!(ranges.iter().filter(|range| range.holds(at(10), at(20))).count(), 1);
-        }
     }
 }

@@ -84,10 +84,10 @@ mod tests {
         /// A packed field gives its numbers, whatever their lengths.
         #[test]
         fn column_comes_back(sized in vec((any::<u64>(), 0..64u32), 0..40), least in 0..64u32) {
-            let numbers: Vec<_> = sized.iter().map(|(it, shift)| it >> least.max(*shift)).collect();
+            let numbers: Vec<_> = sized.iter().map(|(n, shift)| n >> least.max(*shift)).collect();
             let (mut field, mut column) = (Vec::new(), Vec::new());
             prost::encoding::uint64::encode_packed(1, &numbers, &mut field);
-            take_packed(&mut field.get(1..).unwrap_or(&[0]), &mut column, |it| it).unwrap();
+            take_packed(&mut field.get(1..).unwrap_or(&[0]), &mut column, |number| number).unwrap();
             prop_assert_eq!(column, numbers);
         }
     }

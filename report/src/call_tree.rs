@@ -1,9 +1,9 @@
 //! A whole profile as a tree, for the formats that write every stack or draw it on the spot.
 
 use std::hash::Hash;
+use std::io;
 
-use foldhash::fast::RandomState;
-use indexmap::{IndexMap, IndexSet};
+use pilotlight_profile::table::{IndexMap, IndexSet};
 use pilotlight_profile::{Frame, FrameId, Profile, Sample};
 
 use crate::function::{Functions, Usage};
@@ -31,7 +31,7 @@ pub(crate) struct CallTree<'a> {
 }
 
 impl<'a> CallTree<'a> {
-    /// Of the profile's functions, and their values.
+    /// The tree that joins the frames of each function, weighed by value.
     pub(crate) fn of_functions(profile: &'a Profile) -> Self {
         let functions = Functions::new(&Usage::of(profile), None);
         let label = |frame: FrameId| functions.get(functions.of(frame.0)).label();
@@ -51,7 +51,7 @@ impl<'a> CallTree<'a> {
     ) -> Self {
         let stacks = profile.stacks();
         let frames = || (0..stacks.frames.len() as u32).map(FrameId);
-        let mut functions = IndexMap::<_, Frame<'a>, RandomState>::default();
+        let mut functions = IndexMap::<_, Frame<'a>>::default();
         for frame in frames() {
             functions.entry(identity(frame)).or_insert(stacks.get(frame));
         }
@@ -60,7 +60,7 @@ impl<'a> CallTree<'a> {
             frames().map(|f| functions.get_index_of(&identity(f)).unwrap_or(0) as u32).collect();
 
         // Edge n leads to node n + 1 from a lower one, and node 0 is the root.
-        let mut edges = IndexSet::<(u32, u32), RandomState>::default();
+        let mut edges = IndexSet::<(u32, u32)>::default();
         let mut node_of = vec![0u32];
         for (parent, leaf) in &stacks.nodes {
             let edge = (node_of[parent.0 as usize], function_of[leaf.0 as usize]);
@@ -105,10 +105,10 @@ impl<'a> CallTree<'a> {
     }
 
     /// Calls `visit` with the functions, from root to leaf, and the weight of each distinct stack.
-    pub(crate) fn try_for_each_stack<E>(
+    pub(crate) fn try_for_each_stack(
         &self,
-        mut visit: impl FnMut(&[usize], u128) -> Result<(), E>,
-    ) -> Result<(), E> {
+        mut visit: impl FnMut(&[usize], u128) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut path = Vec::new();
         for node in &self.nodes {
             path.truncate(node.depth);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use pilotlight_profile::time;
 use pilotlight_proto::go;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Capture, CaptureTarget};
@@ -15,8 +15,8 @@ pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> 
     let seconds = covered.iter().map(|target| seconds(capture, target)).fold(0.0, f64::max);
     if go::is_go(capture) {
         let time = if event == "cpu" { format!("({seconds}) seconds ") } else { String::new() };
-        let what =
-            target.map_or("merged".into(), |it| format!("{} {}", instance(it), it.container));
+        let what = target
+            .map_or("merged".into(), |target| format!("{} {}", instance(target), target.container));
         return format!("{time}[{event}] {what} {}", timestamp(capture));
     }
     let pod: &str = match target {
@@ -47,8 +47,7 @@ fn seconds(capture: &Capture, target: &CaptureTarget) -> f64 {
 
 /// When a capture was asked for, in UTC, as its titles and file names have it.
 pub fn timestamp(capture: &Capture) -> String {
-    let created = Timestamp::from_nanosecond(capture.created_unix_nanos.into()).unwrap_or_default();
-    created.strftime("%Y-%m-%d_%H-%M-%S").to_string()
+    time::timestamp(capture.created_unix_nanos).strftime("%Y-%m-%d_%H-%M-%S").to_string()
 }
 
 pub fn has_profile(target: &CaptureTarget, event: &str) -> bool {

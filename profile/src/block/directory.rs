@@ -40,7 +40,7 @@ struct Entry {
 #[derive(Debug)]
 pub struct Directory {
     entries: Vec<Entry>,
-    block_bytes: usize,
+    pub(super) block_bytes: usize,
 }
 
 impl Directory {
@@ -83,31 +83,23 @@ impl Directory {
         Ok(self.entry(Section::Index)?.stored.clone())
     }
 
-    pub(super) fn block_bytes(&self) -> usize {
-        self.block_bytes
-    }
-
+    /// Checks one section of the block, and inflates it.
     pub(super) fn read(&self, section: Section, block: &[u8]) -> Result<Vec<u8>, BlockError> {
         let entry = self.entry(section)?;
-        entry.inflate(block.get(entry.stored.clone()).unwrap_or_default())
+        let stored = block.get(entry.stored.clone()).unwrap_or_default();
+        if stored.len() != entry.stored.len() || crc32fast::hash(stored) != entry.checksum {
+            return Err(BlockError::Corrupt("a section fails its checksum"));
+        }
+        meter::charge(entry.inflated_bytes * PARSED_BYTES_PER_BYTE)?;
+        zstd::bulk::decompress(stored, entry.inflated_bytes)
+            .ok()
+            .filter(|inflated| inflated.len() == entry.inflated_bytes)
+            .ok_or(BlockError::Corrupt("a section does not inflate to its stated size"))
     }
 
     fn entry(&self, section: Section) -> Result<&Entry, BlockError> {
         let found = self.entries.iter().find(|entry| entry.kind == section as u32);
         found.ok_or(BlockError::Corrupt("a section is missing"))
-    }
-}
-
-impl Entry {
-    fn inflate(&self, stored: &[u8]) -> Result<Vec<u8>, BlockError> {
-        if stored.len() != self.stored.len() || crc32fast::hash(stored) != self.checksum {
-            return Err(BlockError::Corrupt("a section fails its checksum"));
-        }
-        meter::charge(self.inflated_bytes * PARSED_BYTES_PER_BYTE)?;
-        zstd::bulk::decompress(stored, self.inflated_bytes)
-            .ok()
-            .filter(|inflated| inflated.len() == self.inflated_bytes)
-            .ok_or(BlockError::Corrupt("a section does not inflate to its stated size"))
     }
 }
 
@@ -131,11 +123,7 @@ impl Writer {
         Ok(Self { compressor, entries: Vec::new(), body: Vec::new(), inflated_bytes: 0 })
     }
 
-    pub(super) fn add(&mut self, section: Section, inflated: &[u8]) -> Result<(), BlockError> {
-        self.add_kind(section as u32, inflated)
-    }
-
-    pub(super) fn add_kind(&mut self, kind: u32, inflated: &[u8]) -> Result<(), BlockError> {
+    pub(super) fn add(&mut self, kind: u32, inflated: &[u8]) -> Result<(), BlockError> {
         self.inflated_bytes += inflated.len();
         within(self.inflated_bytes, MAX_INFLATED_BYTES, "inflated bytes")?;
         let stored = self.compressor.compress(inflated).map_err(BlockError::Compress)?;

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
 use jiff::Timestamp;
 use pilotlight_proto::v1;
 
@@ -11,10 +9,11 @@ use super::columns::{
     LabelBudget, at, decode_labels, decode_strings, decode_wide, encode_labels, encode_strings,
     encode_wide, pairs, runs, same_length,
 };
-use super::{BlockError, SliceSummary, within};
+use super::{BlockError, within};
 use crate::labels::{MAP_BYTES, PAIR_BYTES};
 use crate::limits::MAX_SLICES;
-use crate::table::Strings;
+use crate::table::{IndexSet, Strings};
+use crate::time::timestamp;
 use crate::{Completeness, Labels, ProfileType, Series, Slice, meter};
 
 const FAR_OFF: BlockError = BlockError::Corrupt("a time is outside the years 1678 to 2261");
@@ -28,7 +27,7 @@ pub(super) fn encode(
     within(slices.len(), MAX_SLICES, "slices")?;
     let nanos = |time: Timestamp| i64::try_from(time.as_nanosecond()).map_err(|_| FAR_OFF);
     let mut strings = Strings::default();
-    let mut all_series = IndexSet::<&Series, RandomState>::default();
+    let mut all_series = IndexSet::default();
     let mut section = v1::IndexSection::default();
     let mut previous_start = 0;
     for slice in slices {
@@ -70,14 +69,15 @@ pub(super) fn encode(
     Ok(section)
 }
 
+/// Each slice without its samples, and what their values must add up to.
 pub(super) fn decode(
     section: &v1::IndexSection,
     budget: &mut LabelBudget,
-) -> Result<Vec<SliceSummary>, BlockError> {
+) -> Result<Vec<(Slice, u128)>, BlockError> {
     let rows = section.series.len();
     within(rows.max(section.types.len()), MAX_SLICES, "slices")?;
     meter::charge(
-        rows * (size_of::<SliceSummary>() + size_of::<Slice>() + size_of::<[Counts; 4]>()),
+        rows * (size_of::<(Slice, u128)>() + size_of::<Slice>() + size_of::<[Counts; 4]>()),
     )?;
     let strings = decode_strings(section.strings.as_ref())?;
     let labels = decode_labels(section.labels.as_ref(), &strings, budget, |pairs| {
@@ -98,7 +98,6 @@ pub(super) fn decode(
     same_length(rows, &[section.periods.len(), section.samples.len(), section.frames.len()])?;
     same_length(rows, &[section.accounted_nanos.len(), section.sampled_nanos.len()])?;
 
-    let time = |nanos: i64| Timestamp::from_nanosecond(nanos.into()).map_err(|_| FAR_OFF);
     let mut summaries = Vec::with_capacity(rows);
     let mut start = 0i64;
     for row in 0..rows {
@@ -111,12 +110,12 @@ pub(super) fn decode(
         charge_copy(&series, budget)?;
         meter::charge(series.memory_bytes())?;
         start = start.wrapping_add(section.start_deltas[row]);
-        summaries.push(SliceSummary {
+        let slice = Slice {
             series,
-            start: time(start)?,
-            end: time(start.checked_add_unsigned(section.duration_nanos[row]).ok_or(FAR_OFF)?)?,
+            start: timestamp(start),
+            end: timestamp(start.checked_add_unsigned(section.duration_nanos[row]).ok_or(FAR_OFF)?),
             period: section.periods[row],
-            total: totals[row],
+            samples: Vec::new(),
             completeness: Completeness {
                 accounted_nanos: section.accounted_nanos[row],
                 sampled_nanos: section.sampled_nanos[row],
@@ -126,7 +125,8 @@ pub(super) fn decode(
                 cut: std::mem::take(&mut cut[row]),
                 unnamed: std::mem::take(&mut unnamed[row]),
             },
-        });
+        };
+        summaries.push((slice, totals[row]));
     }
     Ok(summaries)
 }

@@ -8,32 +8,19 @@ mod samples;
 mod tests;
 mod tree;
 
-use jiff::Timestamp;
 use prost::Message;
 
 use self::columns::LabelBudget;
 pub use self::directory::Directory;
 use self::directory::{NOT_PROTOBUF, Section, parse};
 use crate::meter::OverBudget;
-use crate::{Completeness, Sample, Series, Slice, Stacks};
+use crate::{Sample, Slice, Stacks};
 
 /// Slices, and the stacks that their samples refer to.
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     pub stacks: Stacks,
     pub slices: Vec<Slice>,
-}
-
-/// What a block's index says of a slice.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SliceSummary {
-    pub series: Series,
-    pub start: Timestamp,
-    pub end: Timestamp,
-    pub period: u64,
-    pub completeness: Completeness,
-    /// The sum of its values.
-    pub total: u128,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,16 +49,17 @@ impl Block {
     pub fn encode(&self) -> Result<Vec<u8>, BlockError> {
         let mut budget = LabelBudget::default();
         let mut writer = directory::Writer::new()?;
-        writer.add(Section::Index, &index::encode(&self.slices, &mut budget)?.encode_to_vec())?;
-        writer.add(Section::Stacks, &tree::encode(&self.stacks)?.encode_to_vec())?;
-        writer.add(Section::Samples, &samples::encode(self, &mut budget)?.encode_to_vec())?;
+        let mut add = |section: Section, bytes: Vec<u8>| writer.add(section as u32, &bytes);
+        add(Section::Index, index::encode(&self.slices, &mut budget)?.encode_to_vec())?;
+        add(Section::Stacks, tree::encode(&self.stacks)?.encode_to_vec())?;
+        add(Section::Samples, samples::encode(self, &mut budget)?.encode_to_vec())?;
         Ok(writer.finish())
     }
 
     /// Decodes bytes from anywhere: every checksum, index, total and limit is checked.
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
         let directory = Directory::parse(bytes)?;
-        if directory.block_bytes() != bytes.len() {
+        if directory.block_bytes != bytes.len() {
             return Err(BlockError::Corrupt("its length is not what its directory says"));
         }
         let mut budget = LabelBudget::default();
@@ -83,7 +71,7 @@ impl Block {
         Ok(Self { stacks, slices })
     }
 
-    /// Labels that samples share are counted for each, so this may be well above the truth.
+    /// A bound on its size in memory. Labels that samples share are counted for each.
     pub fn memory_bytes(&self) -> usize {
         let of_sample = |sample: &Sample| size_of::<Sample>() + sample.labels.memory_bytes();
         let of_slice = |slice: &Slice| {

@@ -1,16 +1,14 @@
 //! The samples section: each slice's stacks, counts, values and labels.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
 use pilotlight_proto::v1;
 
 use super::columns::{
     DANGLING, LabelBudget, RAGGED, at, decode_labels, decode_strings, decode_wide, encode_labels,
     encode_strings, encode_wide, runs, same_length,
 };
-use super::{Block, BlockError, SliceSummary, within};
+use super::{Block, BlockError, within};
 use crate::limits::MAX_ROWS;
-use crate::table::Strings;
+use crate::table::{IndexSet, Strings};
 use crate::{Sample, SampleLabels, Slice, StackId, meter};
 
 struct Row {
@@ -25,7 +23,7 @@ pub(super) fn encode(
     budget: &mut LabelBudget,
 ) -> Result<v1::SamplesSection, BlockError> {
     let mut section = v1::SamplesSection::default();
-    let mut label_sets = IndexSet::<&SampleLabels, RandomState>::default();
+    let mut label_sets = IndexSet::default();
     let mut values = Vec::new();
     for slice in &block.slices {
         let rows = fold(slice, &mut label_sets);
@@ -58,10 +56,7 @@ pub(super) fn encode(
 }
 
 /// One row for each stack and set of labels, in order of stack.
-fn fold<'a>(
-    slice: &'a Slice,
-    label_sets: &mut IndexSet<&'a SampleLabels, RandomState>,
-) -> Vec<Row> {
+fn fold<'a>(slice: &'a Slice, label_sets: &mut IndexSet<&'a SampleLabels>) -> Vec<Row> {
     let to_row = |sample: &'a Sample| Row {
         stack: sample.stack.0,
         labels: match sample.labels.is_empty() {
@@ -86,7 +81,7 @@ fn fold<'a>(
 
 pub(super) fn decode(
     section: &v1::SamplesSection,
-    summaries: Vec<SliceSummary>,
+    summaries: Vec<(Slice, u128)>,
     stack_count: usize,
     budget: &mut LabelBudget,
 ) -> Result<Vec<Slice>, BlockError> {
@@ -106,21 +101,21 @@ pub(super) fn decode(
     let mut values = decode_wide(section.values.as_ref())?.into_iter();
 
     let runs = runs(&section.sizes, &section.stack_deltas, &section.counts)?;
+    let runs = runs.into_iter().zip(&section.has_values);
     let mut slices = Vec::with_capacity(summaries.len());
-    for ((summary, rows), &has_values) in summaries.into_iter().zip(runs).zip(&section.has_values) {
-        let SliceSummary { series, start, end, period, completeness, total } = summary;
-        let mut samples = Vec::with_capacity(rows.size_hint().0);
+    for ((mut slice, total), (rows, &has_values)) in summaries.into_iter().zip(runs) {
+        slice.samples.reserve_exact(rows.size_hint().0);
         let mut stack = 0u32;
         for (&delta, &count) in rows {
             let next = stack.checked_add(delta).filter(|&next| next as usize <= stack_count);
             stack = next.ok_or(DANGLING)?;
-            samples.push(Sample {
+            slice.samples.push(Sample {
                 stack: StackId(stack),
                 count,
                 value: if has_values {
                     values.next().ok_or(RAGGED)?
                 } else {
-                    implied(count, period)
+                    implied(count, slice.period)
                 },
                 labels: match labels.next().unwrap_or(0) {
                     0 => SampleLabels::default(),
@@ -128,7 +123,6 @@ pub(super) fn decode(
                 },
             });
         }
-        let slice = Slice { series, start, end, period, completeness, samples };
         if slice.total() != total {
             return Err(BlockError::Corrupt("a slice's samples do not add up to its total"));
         }

@@ -6,7 +6,9 @@ use proptest::sample::Index;
 use super::*;
 use crate::examples::{self, Sums, add, any_block, meaning, seeded};
 use crate::limits::{MAX_DEPTH, MAX_INFLATED_BYTES, MAX_LABELS, MAX_NAME_BYTES};
-use crate::{Frame, FrameKind, Labels, Profile, ProfileType, Sample, StackId};
+use crate::{
+    Completeness, Frame, FrameKind, Labels, Profile, ProfileType, Sample, Series, StackId,
+};
 
 fn sections(block: &Block) -> Vec<(u32, Vec<u8>)> {
     let budget = &mut LabelBudget::default();
@@ -19,7 +21,7 @@ fn sections(block: &Block) -> Vec<(u32, Vec<u8>)> {
 
 fn assemble(sections: &[(u32, Vec<u8>)]) -> Vec<u8> {
     let mut writer = directory::Writer::new().unwrap();
-    sections.iter().for_each(|(kind, bytes)| writer.add_kind(*kind, bytes).unwrap());
+    sections.iter().for_each(|(kind, bytes)| writer.add(*kind, bytes).unwrap());
     writer.finish()
 }
 

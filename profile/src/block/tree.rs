@@ -58,7 +58,7 @@ pub(super) fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
     Some(section)
 }
 
-/// Nothing is hashed, so what the writer repeated stays repeated until it is merged.
+/// Builds the tables without hashing, so what the writer repeated stays so until it is merged.
 pub(super) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> {
     let (frame_rows, stack_rows) = (section.function_deltas.len(), section.leaf_deltas.len());
     within(frame_rows.max(stack_rows), MAX_ROWS, "frames or stacks")?;
@@ -103,7 +103,7 @@ pub(super) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> 
     Ok(stacks)
 }
 
-/// Also catches IDs that were made by another table.
+/// Refuses a stack that is too deep, and IDs that were made by another table.
 fn check_depth(stacks: &Stacks) -> Result<(), BlockError> {
     let mut depths = Vec::with_capacity(stacks.nodes.len() + 1);
     depths.push(0u16);

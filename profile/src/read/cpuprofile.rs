@@ -91,17 +91,14 @@ fn intern_tree(nodes: &[Node], stacks: &mut Stacks) -> Result<HashMap<u32, Stack
             let from_one = |number: &Option<i64>| u32::try_from((*number)?).ok()?.checked_add(1);
             let start_line = from_one(line_number).unwrap_or(0);
             let file = url.strip_prefix("file://").unwrap_or(url);
+            let place = from_one(line_number).zip(from_one(column_number));
             let function = &match function_name.as_str() {
-                "" => crate::anonymous_function(
-                    file,
-                    from_one(line_number).zip(from_one(column_number)),
-                ),
+                "" => crate::anonymous_function(file, place),
                 name => name.to_owned(),
             };
             let kind = FrameKind::Js;
-            let frame =
-                stacks.frame(&Frame { function, file, kind, start_line, ..Frame::default() });
-            let stack = stacks.push(parent, frame);
+            let frame = Frame { function, file, kind, start_line, ..Frame::default() };
+            let stack = stacks.push_frame(parent, &frame);
             if stack_of_node.insert(*id, stack).is_some() {
                 return Err(invalid("a node has two callers"));
             }

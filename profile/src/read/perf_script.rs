@@ -2,13 +2,11 @@
 //!
 //! inferno's collapser keeps one event of a file, rewrites names, and drops modules.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
 use super::names::kind_of;
 use super::text::{Skipped, lines};
 use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, stack_of, timeless, within};
-use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
+use crate::table::IndexMap;
+use crate::{Block, Frame, ProfileType, Sample, StackId, Stacks};
 
 /// The letters that `-F +misc` prints, such as `U` for a sample of user code.
 const MISC_FLAGS: &str = "KUHGgMESp";
@@ -128,12 +126,12 @@ fn frame(line: &str) -> Option<Frame<'_>> {
 }
 
 /// Count and value by stack.
-type Sums = IndexMap<StackId, (u64, u128), RandomState>;
+type Sums = IndexMap<StackId, (u64, u128)>;
 
 #[derive(Default)]
 struct Reader<'a> {
     stacks: Stacks,
-    types: IndexMap<&'a str, Sums, RandomState>,
+    types: IndexMap<&'a str, Sums>,
     header: Option<Header<'a>>,
     frames: Vec<Frame<'a>>,
 }
@@ -177,8 +175,8 @@ impl Reader<'_> {
         if self.frames.is_empty() {
             self.frames.extend(header.own_frame());
         }
-        let root = Frame { function: header.command, kind: FrameKind::Process, ..Frame::default() };
-        let frames = [root].into_iter().chain(self.frames.drain(..).rev());
+        let frames =
+            [Frame::process(header.command)].into_iter().chain(self.frames.drain(..).rev());
         let stack = stack_of(&mut self.stacks, frames)?;
         let sums = self.types.entry(header.type_name()).or_default();
         let (count, value) = sums.entry(stack).or_default();

@@ -1,13 +1,12 @@
 //! speedscope's JSON, which py-spy, rbspy and dotnet-trace write.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::json::invalid;
 use super::names::kind_of;
 use super::{Contents, Kind, Limits, Result, check_depth, timeless};
-use crate::{Block, Frame, FrameId, FrameKind, ProfileType, Sample, StackId, Stacks};
+use crate::table::IndexMap;
+use crate::{Block, Frame, FrameId, ProfileType, Sample, StackId, Stacks};
 
 #[derive(Deserialize)]
 pub(super) struct File {
@@ -84,7 +83,7 @@ impl Unit {
     }
 }
 
-type Weights = IndexMap<StackId, f64, RandomState>;
+type Weights = IndexMap<StackId, f64>;
 
 pub(super) fn read(file: File, limits: Limits) -> Result<Contents> {
     limits.check_rows(file.shared.frames.len(), "frames")?;
@@ -97,13 +96,11 @@ pub(super) fn read(file: File, limits: Limits) -> Result<Contents> {
     };
     let frames: Vec<FrameId> = file.shared.frames.iter().map(intern).collect();
 
-    let mut types = IndexMap::<_, Weights, RandomState>::default();
+    let mut types = IndexMap::<_, Weights>::default();
     for thread in &file.profiles {
         let mut root = StackId::ROOT;
         if file.profiles.len() > 1 {
-            let kind = FrameKind::Process;
-            let frame = stacks.frame(&Frame { function: &thread.name, kind, ..Frame::default() });
-            root = stacks.push(root, frame);
+            root = stacks.push_frame(root, &Frame::process(&thread.name));
         }
         let (measured, scale) = thread.unit.measure();
         let weights = types.entry(measured).or_default();

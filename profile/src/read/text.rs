@@ -32,9 +32,7 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
     } else {
         // Either tool can print folded stacks under its banner, so the banner alone decides last.
         match folded::read(&text, limits, &mut skipped) {
-            Err(ReadError::Unknown(_)) if first().any(bcc::is_banner) => {
-                return Err(bcc::EMPTY);
-            }
+            Err(ReadError::Unknown(_)) if first().any(bcc::is_banner) => return Err(bcc::EMPTY),
             Err(ReadError::Unknown(_)) if first().any(bpftrace::is_banner) => {
                 return Err(bpftrace::EMPTY);
             }

@@ -11,7 +11,7 @@ use super::{Analysis, Pair, Viewport, path};
 pub(super) const MAX_STEPS: usize = 100_000_000;
 const NONE: u32 = u32::MAX;
 
-/// The first bar is the root.
+/// One rectangle of a flame graph. The first in a list is the root.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bar {
     pub(crate) parent: u32,
@@ -52,15 +52,15 @@ struct Growth<'g, 'a> {
     steps: usize,
 }
 
-pub(super) fn grow(analysis: &Analysis<'_>, framing: &Viewport) -> Vec<Bar> {
-    let members = first_members(analysis, framing);
-    let zoom = framing.zoom.as_deref();
-    let path = zoom.and_then(|id| path::find(analysis, &members, framing.invert, id));
+pub(super) fn grow(analysis: &Analysis<'_>, viewport: &Viewport) -> Vec<Bar> {
+    let members = first_members(analysis, viewport);
+    let zoom = viewport.zoom.as_deref();
+    let path = zoom.and_then(|id| path::find(analysis, &members, viewport.invert, id));
     let mut total = Pair::default();
     members.iter().for_each(|member| total.add(member.value));
     let mut growth = Growth {
         analysis,
-        invert: framing.invert,
+        invert: viewport.invert,
         members,
         candidates: Vec::new(),
         latest: Vec::new(),
@@ -79,24 +79,24 @@ pub(super) fn grow(analysis: &Analysis<'_>, framing: &Viewport) -> Vec<Bar> {
         open = children..growth.candidates.len();
         growth.keep(bar, open.len());
     }
-    growth.keep_widest(open.start, total, framing.max_nodes);
+    growth.keep_widest(open.start, total, viewport.max_nodes);
     let mut bars = growth.finish();
-    if framing.invert {
-        put_self_on_top(analysis, framing, &mut bars);
+    if viewport.invert {
+        put_self_on_top(analysis, viewport, &mut bars);
     }
     bars
 }
 
 /// An inverted path ends at the outermost caller, but what was running is in the top row.
-fn put_self_on_top(analysis: &Analysis<'_>, framing: &Viewport, bars: &mut [Bar]) {
+fn put_self_on_top(analysis: &Analysis<'_>, viewport: &Viewport, bars: &mut [Bar]) {
     let Analysis { tree, functions, .. } = analysis;
     let mut own = vec![Pair::default(); functions.all().len()];
-    if framing.function.is_some() {
+    if viewport.function.is_some() {
         tree.used()
             .for_each(|node| own[functions.of(tree.frame(node)) as usize].add(tree.own(node)));
     }
     for bar in &mut bars[1..] {
-        bar.own = match (bar.parent, &framing.function, bar.function) {
+        bar.own = match (bar.parent, &viewport.function, bar.function) {
             (0, None, _) => bar.total,
             (0, Some(_), Some(function)) => own[function as usize],
             _ => Pair::default(),
@@ -105,15 +105,15 @@ fn put_self_on_top(analysis: &Analysis<'_>, framing: &Viewport, bars: &mut [Bar]
 }
 
 /// The nodes of the top row.
-fn first_members(analysis: &Analysis<'_>, framing: &Viewport) -> Vec<Member> {
+fn first_members(analysis: &Analysis<'_>, viewport: &Viewport) -> Vec<Member> {
     let Analysis { tree, functions, .. } = analysis;
     let whole = |node| Member { node, next: NONE, value: tree.total(node) };
-    match &framing.function {
+    match &viewport.function {
         Some(name) => {
             let named = functions.named(std::slice::from_ref(name));
             tree.outermost(&functions.frames_of(&named)).into_iter().map(whole).collect()
         }
-        None if framing.invert => (tree.used())
+        None if viewport.invert => (tree.used())
             .map(|node| Member { node, next: NONE, value: tree.own(node) })
             .filter(|leaf| !leaf.value.is_zero())
             .collect(),
@@ -165,7 +165,8 @@ impl Growth<'_, '_> {
         }
         let Analysis { tree, functions, .. } = self.analysis;
         let line = functions.line(tree.frame(heaviest.1), function);
-        let own = self.candidates[first_child..].iter().fold(total, |own, it| own.less(it.total));
+        let own =
+            self.candidates[first_child..].iter().fold(total, |own, child| own.less(child.total));
         (Bar { parent, function: Some(function), line, total, own }, first_child)
     }
 
@@ -179,15 +180,18 @@ impl Growth<'_, '_> {
     /// Chooses among the candidates from `first` on, and their descendants.
     fn keep_widest(&mut self, mut first: usize, all: Pair, max_nodes: usize) {
         // A small base has as much say as a large profile. Narrow numbers are quicker to convert.
-        let float =
-            |value: u128| u64::try_from(value).map_or_else(|_| value as f64, |it| it as f64);
+        let float = |value: u128| {
+            u64::try_from(value).map_or_else(|_| value as f64, |narrow| narrow as f64)
+        };
         let scale = float(all.new.max(1)) / float(all.base.max(1));
         let width = |total: Pair| (float(total.new) + scale * float(total.base)).to_bits();
         let mut queue = BinaryHeap::new();
         let mut size = 1;
         while self.steps < MAX_STEPS {
             let fresh = self.candidates.iter().enumerate().skip(first);
-            queue.extend(fresh.map(|(index, it)| (width(it.total), Reverse(index as u32))));
+            queue.extend(
+                fresh.map(|(index, candidate)| (width(candidate.total), Reverse(index as u32))),
+            );
             let Some((_, Reverse(widest))) = queue.pop() else { break };
             let bar;
             (bar, first) = self.expand(widest as usize);

@@ -1,7 +1,6 @@
 //! A call tree in columns, pruned to a size that a browser can draw.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
+use pilotlight_profile::table::IndexSet;
 use pilotlight_profile::{FrameKind, Profile};
 use serde::Serialize;
 
@@ -84,15 +83,15 @@ impl FlameGraph {
     }
 
     pub(crate) fn from_bars(bars: &[Bar], all: &Functions<'_>, has_base: bool) -> Self {
-        let mut functions = IndexSet::<Option<u32>, RandomState>::default();
+        let mut functions = IndexSet::<Option<u32>>::default();
         let function_of: Vec<_> =
             bars.iter().map(|bar| functions.insert_full(bar.function).0).collect();
         let other = Function::placeholder(OTHER);
         let frames: Vec<_> =
-            functions.iter().map(|it| it.map_or(&other, |it| all.get(it))).collect();
+            functions.iter().map(|id| id.map_or(&other, |id| all.get(id))).collect();
         let order = pre_order(bars, |bar| frames[function_of[bar]].label());
         let ordered = || order.iter().map(|&(index, _)| &bars[index]);
-        let mut used = IndexSet::<usize, RandomState>::default();
+        let mut used = IndexSet::<usize>::default();
         let nodes = Columns {
             depth: order.iter().map(|&(_, depth)| depth).collect(),
             frame: order.iter().map(|&(bar, _)| used.insert_full(function_of[bar]).0).collect(),
@@ -125,8 +124,9 @@ fn pre_order<'a>(bars: &[Bar], label_of: impl Fn(usize) -> &'a str) -> Vec<(usiz
         let parent = siblings[0].0 as usize;
         children[parent] = &*siblings;
     }
-    let below =
-        |index: usize, depth: usize| children[index].iter().rev().map(move |it| (it.1, depth));
+    let below = |index: usize, depth: usize| {
+        children[index].iter().rev().map(move |&(_, child)| (child, depth))
+    };
     let (mut order, mut pending) = (Vec::with_capacity(bars.len()), Vec::from_iter(below(0, 0)));
     while let Some((index, depth)) = pending.pop() {
         order.push((index, depth));

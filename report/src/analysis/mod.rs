@@ -10,10 +10,10 @@ mod table;
 mod tests;
 mod tree;
 
-pub use self::table::{FunctionTable, Order, Ranking};
 use pilotlight_profile::Profile;
 
 pub use self::flame_graph::{FlameGraph, FlameNode};
+pub use self::table::{FunctionTable, Order, Ranking};
 use self::tree::Tree;
 use crate::function::{Functions, Usage};
 
@@ -79,15 +79,15 @@ pub struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    pub fn new(profile: &'a Profile, base: Option<&'a Profile>, lens: &StackFilter) -> Self {
+    pub fn new(profile: &'a Profile, base: Option<&'a Profile>, filter: &StackFilter) -> Self {
         let functions = Functions::new(&Usage::of(profile), base.map(Usage::of).as_ref());
-        let tree = Tree::new(profile, base, lens, &functions);
+        let tree = Tree::new(profile, base, filter, &functions);
         let mut total = Pair::default();
         tree.children(tree::ROOT).for_each(|node| total.add(tree.total(node)));
         Self { tree, functions, total, has_base: base.is_some() }
     }
 
-    /// The value of the stacks that the lens keeps.
+    /// The value of the stacks that the filter keeps.
     pub fn total(&self) -> u128 {
         self.total.new
     }
@@ -98,8 +98,8 @@ impl<'a> Analysis<'a> {
     }
 
     /// Keeps the widest nodes, and puts an `[other]` in the place of each node's other children.
-    pub fn flame_graph(&self, framing: &Viewport) -> FlameGraph {
-        let bars = bars::grow(self, framing);
+    pub fn flame_graph(&self, viewport: &Viewport) -> FlameGraph {
+        let bars = bars::grow(self, viewport);
         FlameGraph::from_bars(&bars, &self.functions, self.has_base)
     }
 

@@ -24,9 +24,8 @@ impl Hash {
     }
 
     pub(crate) fn of(Function { name, frame, .. }: &Function<'_>) -> Self {
-        let kind = format!("{:?}", frame.kind).to_lowercase();
         let file = if is_scripted(frame) { frame.file } else { "" };
-        let text = [&**name, &kind, frame.module, file].join("\0");
+        let text = [&**name, frame.kind.into(), frame.module, file].join("\0");
         text.encode_utf16().fold(Self(1, 2), |hash, unit| hash.mix(Self(unit.into(), unit.into())))
     }
 }
@@ -41,7 +40,8 @@ pub(super) fn find(
     let wanted = Hash::parse(id)?;
     let hashes = Vec::from_iter(analysis.functions.all().iter().map(Hash::of));
     let tree = &analysis.tree;
-    let mut pending: Vec<_> = top_row.iter().map(|it| (it.node, 0, Hash::default())).collect();
+    let mut pending: Vec<_> =
+        top_row.iter().map(|member| (member.node, 0, Hash::default())).collect();
     let mut path = Vec::new();
     for _ in 0..MAX_STEPS {
         let (node, depth, above) = pending.pop()?;

@@ -71,7 +71,7 @@ fn search_counts_each_stack_once() {
     }
     let table = analysis.functions(&Ranking { order: Order::Total, ..Ranking::new(4) });
     let rows: Vec<_> =
-        table.functions.iter().map(|it| (&*it.name, it.own / UNIT, it.total / UNIT)).collect();
+        table.functions.iter().map(|row| (&*row.name, row.own / UNIT, row.total / UNIT)).collect();
     assert_eq!(rows, [("main", 0, 7), ("web", 0, 7), ("alloc", 6, 6), ("parse", 1, 5)]);
 }
 
@@ -83,7 +83,7 @@ fn vanished_functions_are_compared() {
     let analysis = Analysis::new(&new, Some(&base), &StackFilter::default());
     let table = analysis.functions(&Ranking { base_scale: 0.5, ..Ranking::new(3) });
     let rows: Vec<_> = (table.functions.iter())
-        .map(|it| (&*it.name, it.total / UNIT, it.base_total.unwrap() / UNIT))
+        .map(|row| (&*row.name, row.total / UNIT, row.base_total.unwrap() / UNIT))
         .collect();
     assert_eq!(rows, [("old", 0, 12), ("fresh", 5, 0), ("same", 5, 8)]);
     let graph = serde_json::to_value(analysis.flame_graph(&Viewport::new(9))).unwrap();

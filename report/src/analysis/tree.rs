@@ -8,7 +8,7 @@ use pilotlight_profile::{FrameId, Profile, StackId};
 use super::{Pair, StackFilter};
 use crate::function::Functions;
 
-/// Also ends a list of siblings.
+/// The node of the empty stack. It also ends a list of siblings.
 pub(super) const ROOT: u32 = 0;
 
 /// A value for each node. Nearly every profile fits the narrow form, which is quicker.
@@ -54,7 +54,7 @@ impl Values {
 #[derive(Debug)]
 pub(super) struct Tree<'a> {
     /// Entry n is node n + 1: its parent, which has a lower number, and its frame. They are the
-    /// profile's own, unless a lens or a base changes them.
+    /// profile's own, unless a filter or a base changes them.
     edges: Cow<'a, [(StackId, FrameId)]>,
     /// Each node's first child and next sibling.
     links: Vec<[u32; 2]>,
@@ -67,7 +67,7 @@ impl<'a> Tree<'a> {
     pub(super) fn new(
         profile: &'a Profile,
         base: Option<&Profile>,
-        lens: &StackFilter,
+        filter: &StackFilter,
         functions: &Functions<'_>,
     ) -> Self {
         let mut edges = Cow::Borrowed(&profile.stacks().nodes[..]);
@@ -81,16 +81,17 @@ impl<'a> Tree<'a> {
         let size = edges.len() + 1;
         let total = profile.total().saturating_add(base.map_or(0, Profile::total));
         let mut values = Values::new(size, total);
-        for (side, shift) in [(profile, 0)].into_iter().chain(base.map(|it| (it, own_nodes))) {
-            side.samples().for_each(|it| values.add((it.stack.0 + shift) as usize, it.value));
+        for (side, shift) in [(profile, 0)].into_iter().chain(base.map(|base| (base, own_nodes))) {
+            side.samples()
+                .for_each(|sample| values.add((sample.stack.0 + shift) as usize, sample.value));
         }
         let mut tree =
             Self { edges, links: vec![[ROOT; 2]; size], values, first_of_base: own_nodes + 1 };
-        for name in &lens.focus {
+        for name in &filter.focus {
             tree.focus(&functions.frames_of(&functions.named(std::slice::from_ref(name))));
         }
-        if lens.fold_recursion || !lens.hide.is_empty() {
-            tree.skip_frames(lens, functions);
+        if filter.fold_recursion || !filter.hide.is_empty() {
+            tree.skip_frames(filter, functions);
         }
         tree.link();
         tree
@@ -107,14 +108,14 @@ impl<'a> Tree<'a> {
     }
 
     /// Hands the value and children of each hidden or recursive frame to its caller.
-    fn skip_frames(&mut self, lens: &StackFilter, functions: &Functions<'_>) {
-        let hidden = functions.frames_of(&functions.named(&lens.hide));
+    fn skip_frames(&mut self, filter: &StackFilter, functions: &Functions<'_>) {
+        let hidden = functions.frames_of(&functions.named(&filter.hide));
         let (edges, mut heirs) = (self.edges.to_mut(), vec![ROOT; self.links.len()]);
         for node in 1..heirs.len() {
             let (parent, FrameId(frame)) = edges[node - 1];
             let caller = heirs[parent.0 as usize];
             edges[node - 1].0 = StackId(caller);
-            let recurses = lens.fold_recursion
+            let recurses = filter.fold_recursion
                 && caller != ROOT
                 && functions.of(edges[caller as usize - 1].1.0) == functions.of(frame);
             if !recurses && !hidden[frame as usize] {
@@ -149,7 +150,7 @@ impl<'a> Tree<'a> {
         self.edges[node as usize - 1].1.0
     }
 
-    /// Those with a total above 0.
+    /// A node's children that have a total above 0.
     pub(super) fn children(&self, node: u32) -> impl Iterator<Item = u32> {
         let some = |node: u32| (node != ROOT).then_some(node);
         let first = some(self.links[node as usize][0]);

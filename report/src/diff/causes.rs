@@ -23,7 +23,7 @@ struct Cause {
 }
 
 pub(super) struct Search<'a> {
-    forest: &'a Forest<'a>,
+    forest: &'a Forest,
     standard: &'a Standard,
     scales: Vec<Scale>,
     /// The tests of all the stacks. They share the chance of a false alarm.
@@ -34,7 +34,7 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(forest: &'a Forest<'a>, standard: &'a Standard, scales: Vec<Scale>) -> Self {
+    pub(super) fn new(forest: &'a Forest, standard: &'a Standard, scales: Vec<Scale>) -> Self {
         let tests = noise::test(forest, &vec![true; forest.nodes.len()], standard);
         let mut search = Self { forest, standard, scales, tests, causes: Vec::new(), scale: None };
         search.causes = search.find(None);
@@ -42,7 +42,7 @@ impl<'a> Search<'a> {
         search
     }
 
-    /// With a scale, only what that bears out can be a cause.
+    /// Finds one cause after another. With a scale, only what that bears out can be one.
     fn find(&self, scale: Option<Scale>) -> Vec<Cause> {
         let mut causes = Vec::new();
         let mut pending = vec![vec![true; self.forest.nodes.len()]];
@@ -142,7 +142,7 @@ impl<'a> Search<'a> {
         self.causes.iter().filter(has_moved)
     }
 
-    /// Growth first. Of each kind, the one that adds most to the stronger ones is first.
+    /// The changes to report: growth first, and of each kind the largest first.
     pub(super) fn changes(&self) -> Vec<Change> {
         let mut causes = Vec::from_iter(self.reported());
         causes.sort_by(|a, b| b.test.points().abs().total_cmp(&a.test.points().abs()));
@@ -183,7 +183,7 @@ impl<'a> Search<'a> {
         Some(self.change(&test, kept))
     }
 
-    /// That noise alone moves any function as far.
+    /// The chance that noise alone moves any function as far.
     fn chance(&self, test: &Test) -> f64 {
         (test.chance * self.tests.len().max(1) as f64).min(1.0)
     }
@@ -194,7 +194,8 @@ impl<'a> Search<'a> {
         let sign = test.growth().signum();
         let whole = self.tests.iter().find(|whole| whole.part == test.part);
         let whole = whole.filter(|whole| whole.points() * sign >= self.standard.least_points);
-        let [base_percent, new_percent] = whole.unwrap_or(test).of_side().map(|it| 100.0 * it);
+        let [base_percent, new_percent] =
+            whole.unwrap_or(test).of_side().map(|share| 100.0 * share);
         let path = path::entry(self.forest, test.part, sign, kept);
         Change {
             function: path.last().cloned().unwrap_or_default(),
@@ -204,7 +205,9 @@ impl<'a> Search<'a> {
             points: new_percent - base_percent,
             confidence: 1.0 - self.chance(test),
             path,
-            may_be_traffic: self.load().is_some_and(|it| it.is_steady(test) || it.is_serving(test)),
+            may_be_traffic: self
+                .load()
+                .is_some_and(|load| load.is_steady(test) || load.is_serving(test)),
             ..Change::default()
         }
     }

@@ -1,10 +1,8 @@
 //! The stacks of both sides in one tree of functions, and each function's weight in any part of them.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
+use pilotlight_profile::table::IndexSet;
 use pilotlight_profile::{TRUNCATED, UNKNOWN};
 
 use super::{Cell, Side};
@@ -24,7 +22,7 @@ pub(super) struct Part {
 }
 
 impl Part {
-    /// Of an index into what [`Forest::amounts`] gives.
+    /// The part at an index into what [`Forest::amounts`] gives.
     pub(super) fn at(index: usize) -> Self {
         Self { function: index / 2, is_own: index % 2 == 1 }
     }
@@ -40,9 +38,9 @@ pub(super) struct Margins {
 }
 
 #[derive(Debug)]
-pub(super) struct Function<'a> {
+pub(super) struct Function {
     /// Its label.
-    pub(super) name: Cow<'a, str>,
+    pub(super) name: String,
     /// It is never a cause, and its own weight is its caller's.
     pub(super) is_passed_over: bool,
     /// The least depth at which it is called.
@@ -60,9 +58,10 @@ pub(super) struct Node {
     pub(super) is_outermost: bool,
 }
 
+/// Both sides' stacks, as one call tree.
 #[derive(Debug)]
-pub(super) struct Forest<'a> {
-    pub(super) functions: Vec<Function<'a>>,
+pub(super) struct Forest {
+    pub(super) functions: Vec<Function>,
     pub(super) nodes: Vec<Node>,
     /// The base, then the new side.
     pub(super) sides: [Margins; 2],
@@ -70,15 +69,15 @@ pub(super) struct Forest<'a> {
     pub(super) is_side_by_side: bool,
 }
 
-impl<'a> Forest<'a> {
-    pub(super) fn new(sides: [&'a Side; 2]) -> Self {
+impl Forest {
+    pub(super) fn new(sides: [&Side; 2]) -> Self {
         let [base, new] = sides.map(|side| {
             let values = side.cells.values().flat_map(|sums| &sums.stacks);
             Usage::new(&side.stacks, values.map(|(&stack, &(_, value))| (stack, value)))
         });
         let functions = Functions::new(&new, Some(&base));
         // Edge n leads to node n + 1.
-        let mut edges = IndexSet::<(usize, usize), RandomState>::default();
+        let mut edges = IndexSet::<(usize, usize)>::default();
         let is_side_by_side = sides[0].is_beside(sides[1]);
         let first_frames = [sides[1].stacks.frames.len() as u32, 0];
         let sides = [0, 1].map(|side| {
@@ -96,12 +95,9 @@ impl<'a> Forest<'a> {
             }
             margins(sides[side], &nodes)
         });
-        let labels = functions.all().iter().map(|function| function.label().to_owned().into());
-        let function = |name: Cow<'a, str>| Function {
-            is_passed_over: name == TRUNCATED,
-            name,
-            depth: usize::MAX,
-        };
+        let labels = functions.all().iter().map(|function| function.label().to_owned());
+        let function =
+            |name: String| Function { is_passed_over: name == TRUNCATED, name, depth: usize::MAX };
         let node = |(parent, function)| Node { parent, function, owner: ROOT, is_outermost: false };
         let mut forest = Self {
             functions: [UNKNOWN.into()].into_iter().chain(labels).map(function).collect(),
@@ -139,7 +135,7 @@ impl<'a> Forest<'a> {
         }
     }
 
-    /// Call it again after passing over more functions.
+    /// Sets each node's owner. Call it again after passing over more functions.
     pub(super) fn find_owners(&mut self) {
         for number in 1..self.nodes.len() {
             let Node { parent, function, .. } = self.nodes[number];
@@ -152,7 +148,7 @@ impl<'a> Forest<'a> {
     /// For each node, the weight of the kept stacks that end there or below.
     pub(super) fn totals(&self, weights: &Weights, kept: &[bool]) -> Vec<f64> {
         let mut totals = vec![0.0; self.nodes.len()];
-        for &(node, weight) in weights.iter().filter(|it| kept[it.0 as usize]) {
+        for &(node, weight) in weights.iter().filter(|(node, _)| kept[*node as usize]) {
             totals[node as usize] += weight;
         }
         for (number, node) in self.nodes.iter().enumerate().skip(1).rev() {
@@ -163,12 +159,12 @@ impl<'a> Forest<'a> {
 
     /// The weight of each [`Part`] in the kept stacks, and of all of those.
     pub(super) fn amounts(&self, weights: &Weights, kept: &[bool]) -> (Vec<f64>, f64) {
-        let (totals, mut amounts) =
-            (self.totals(weights, kept), vec![0.0; 2 * self.functions.len()]);
-        for (node, total) in self.nodes.iter().zip(&totals).filter(|it| it.0.is_outermost) {
+        let totals = self.totals(weights, kept);
+        let mut amounts = vec![0.0; 2 * self.functions.len()];
+        for (node, total) in self.nodes.iter().zip(&totals).filter(|(node, _)| node.is_outermost) {
             amounts[2 * node.function] += total;
         }
-        for &(node, weight) in weights.iter().filter(|it| kept[it.0 as usize]) {
+        for &(node, weight) in weights.iter().filter(|(node, _)| kept[*node as usize]) {
             amounts[2 * self.nodes[node as usize].owner + 1] += weight;
         }
         (amounts, totals[ROOT])

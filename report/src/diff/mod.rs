@@ -17,9 +17,9 @@ mod side;
 mod tests;
 mod words;
 
-pub use pilotlight_proto::v1::{Change, Evidence, Judgement};
-
 use pilotlight_profile::ProfileType;
+pub use pilotlight_proto::v1::{Change, Evidence, Judgement};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use self::causes::Search;
 use self::cost::Scale;
@@ -52,8 +52,8 @@ pub struct Standard {
 }
 
 impl Standard {
-    /// For what nobody asked about. A rollout is judged again as its data grows, and those looks
-    /// together have one chance in a thousand.
+    /// For rollouts, which are judged unasked. Each is judged again as its data grows, and those
+    /// looks together have one chance in a thousand of a false alarm.
     pub const ROLLOUT: Self = Self {
         false_alarms: 0.000_25,
         least_points: 1.0,
@@ -69,7 +69,9 @@ impl Standard {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a comparison comes to. A [`Judgement`] holds its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     Regression,
     Improvement,
@@ -80,26 +82,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub const ALL: &[Self] = &[
-        Self::Regression,
-        Self::Improvement,
-        Self::Unchanged,
-        Self::WithinLimit,
-        Self::TooLittleData,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Regression => "regression",
-            Self::Improvement => "improvement",
-            Self::Unchanged => "unchanged",
-            Self::WithinLimit => "within_limit",
-            Self::TooLittleData => "too_little_data",
-        }
+        self.into()
     }
 
     pub fn of(judgement: &Judgement) -> Option<Self> {
-        Self::ALL.iter().copied().find(|verdict| verdict.name() == judgement.verdict)
+        judgement.verdict.parse().ok()
     }
 }
 
@@ -178,7 +168,7 @@ fn has_grown(judgement: &Judgement) -> bool {
     judgement.changes.iter().any(|change| change.points > 0.0)
 }
 
-/// It also fills in the noise, and the notes that explain the verdict.
+/// Chooses the verdict. It also fills in the noise, and the notes that explain the verdict.
 fn decide(search: &Search<'_>, standard: &Standard, judgement: &mut Judgement) -> Verdict {
     judgement.noise_points = 100.0 * search.tests.iter().map(|test| test.noise).fold(0.0, f64::max);
     let growth = standard.limit_points.and_then(|limit| search.growth_over(limit));

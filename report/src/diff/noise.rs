@@ -112,7 +112,7 @@ impl Spread {
 }
 
 /// Tests every part that is large enough to have moved by the standard's least change.
-pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> Vec<Test> {
+pub(super) fn test(forest: &Forest, kept: &[bool], standard: &Standard) -> Vec<Test> {
     let [(base, base_size), (new, new_size)] =
         forest.sides.each_ref().map(|side| forest.amounts(&side.all, kept));
     let sizes = [base_size, new_size];
@@ -122,8 +122,8 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> V
     let whole = forest.sides.each_ref().map(|side| side.samples);
     let is_tested = |&index: &usize| {
         let part = Part::at(index);
-        let is_repeat =
-            !part.is_own && [&base, &new].iter().all(|it| (it[index] - it[index + 1]).abs() < 1e-6);
+        let is_repeat = !part.is_own
+            && [&base, &new].iter().all(|side| (side[index] - side[index + 1]).abs() < 1e-6);
         let share = (base[index] / whole[0]).max(new[index] / whole[1]);
         share * 100.0 >= standard.least_points
             && !is_repeat
@@ -163,7 +163,8 @@ pub(super) fn test(forest: &Forest<'_>, kept: &[bool], standard: &Standard) -> V
     let pooled_freedom = (tested.len() as f64).clamp(POOLED_FREEDOM[0], POOLED_FREEDOM[1]);
 
     let all = tested.iter().enumerate().map(|(test, &(index, shares))| {
-        let usual = *usual.entry(pool_of(&(index, shares))).or_insert_with_key(|&it| usual_in(it));
+        let usual =
+            *usual.entry(pool_of(&(index, shares))).or_insert_with_key(|&pool| usual_in(pool));
         let between_pods = pods.excess(test).max(usual * leverage(shares)) * pods.reach;
         let between = between_pods.max(intervals.excess(test) * intervals.reach);
         let large =
@@ -210,7 +211,7 @@ fn typical(mut variances: Vec<f64>) -> f64 {
     variances.get(variances.len() * 3 / 5).map_or(0.0, |variance| variance.max(0.0))
 }
 
-/// Kullback and Leibler's, of one share from another.
+/// The Kullback–Leibler divergence of one share from another.
 fn divergence(share: f64, from: f64) -> f64 {
     let term = |p: f64, q: f64| if p > 0.0 && q > 0.0 { p * (p / q).ln() } else { 0.0 };
     term(share, from) + term(1.0 - share, 1.0 - from)

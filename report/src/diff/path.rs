@@ -10,7 +10,7 @@ const MAX_NAME_BYTES: usize = 1024;
 
 /// From the function outwards, for as long as one caller brings half of the change. It is given
 /// outermost first. `sign` is that of the change.
-pub(super) fn entry(forest: &Forest<'_>, part: Part, sign: f64, kept: &[bool]) -> Vec<String> {
+pub(super) fn entry(forest: &Forest, part: Part, sign: f64, kept: &[bool]) -> Vec<String> {
     let mut moved = BTreeMap::<usize, f64>::new();
     for (side, direction) in forest.sides.iter().zip([-sign, sign]) {
         let mut add =

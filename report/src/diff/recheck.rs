@@ -16,7 +16,7 @@ pub(super) enum Finding {
 }
 
 pub(super) fn recheck(
-    forest: &Forest<'_>,
+    forest: &Forest,
     search: &Search<'_>,
     standard: &Standard,
     reported: &[Change],
@@ -41,8 +41,8 @@ pub(super) fn recheck(
     }
 }
 
-/// A function that calls nothing is tested only for its own code.
-fn test_of<'a>(forest: &Forest<'_>, tests: &'a [Test], change: &Change) -> Option<&'a Test> {
+/// The test of a reported change. A function that calls nothing is tested only for its own code.
+fn test_of<'a>(forest: &Forest, tests: &'a [Test], change: &Change) -> Option<&'a Test> {
     let name = |test: &Test| &*forest.functions[test.part.function].name;
     // A label gains or loses its place as another function of that name comes and goes.
     let bare = |label| lasting_name(str::split(label, " (").next().unwrap_or(label));

@@ -1,9 +1,7 @@
 //! Finds the functions that only one side has, but whose work both sides do: they were renamed,
 //! inlined or split off.
 
-use std::collections::{HashMap, HashSet};
-
-use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 
 use super::forest::{Forest, ROOT};
 
@@ -18,7 +16,7 @@ type Call = (usize, Option<usize>);
 
 /// Passes over each whose calls, with it taken out, have grown by less than half of its share. Gives
 /// a note that names the largest.
-pub(super) fn pass_over_renamed(forest: &mut Forest<'_>) -> Option<String> {
+pub(super) fn pass_over_renamed(forest: &mut Forest) -> Option<String> {
     let every = vec![true; forest.nodes.len()];
     let shares = forest.sides.each_ref().map(|side| {
         let (amounts, all) = forest.amounts(&side.all, &every);
@@ -34,8 +32,8 @@ pub(super) fn pass_over_renamed(forest: &mut Forest<'_>) -> Option<String> {
         anchors.push(alone(node.function).map_or(node.function, |_| anchors[node.parent]));
     }
 
-    let mut growth = HashMap::<Call, f64, RandomState>::default();
-    let mut calls = HashSet::<(usize, Call), RandomState>::default();
+    let mut growth = HashMap::<Call, f64>::default();
+    let mut calls = HashSet::<(usize, Call)>::default();
     for (side, sign) in forest.sides.iter().zip([-1.0, 1.0]) {
         let mut add = |mut node: usize, callee, weight: f64| {
             let call = (anchors[node], callee);
@@ -54,7 +52,7 @@ pub(super) fn pass_over_renamed(forest: &mut Forest<'_>) -> Option<String> {
             }
         }
     }
-    let mut added = HashMap::<usize, f64, RandomState>::default();
+    let mut added = HashMap::<usize, f64>::default();
     for (function, call) in calls {
         *added.entry(function).or_default() += growth[&call];
     }
@@ -62,12 +60,12 @@ pub(super) fn pass_over_renamed(forest: &mut Forest<'_>) -> Option<String> {
         alone(function).filter(|share| added / share < 0.5).map(|share| (share.abs(), function))
     });
     let mut renamed: Vec<_> = renamed.collect();
-    renamed.iter().for_each(|it| forest.functions[it.1].is_passed_over = true);
+    renamed.iter().for_each(|&(_, function)| forest.functions[function].is_passed_over = true);
     forest.find_owners();
 
     renamed.retain(|&(share, _)| share >= 0.01);
     renamed.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-    let named = renamed.iter().take(MAX_NAMED).map(|it| &*forest.functions[it.1].name);
+    let named = renamed.iter().take(MAX_NAMED).map(|&(_, id)| &*forest.functions[id].name);
     let more = if renamed.len() > MAX_NAMED { " and more" } else { "" };
     let named = Vec::from_iter(named).join(", ");
     (!renamed.is_empty()).then(|| format!("taken as renamed or inlined: {named}{more}"))

@@ -1,13 +1,13 @@
 //! One side of a comparison: samples, kept apart by pod and by interval.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::fast::RandomState;
+use foldhash::HashMap;
 use jiff::Timestamp;
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::{
     Block, Completeness, Labels, Profile, ProfileType, Sample, Series, Slice, StackCopier, StackId,
-    Stacks,
+    Stacks, time,
 };
 
 use super::Evidence;
@@ -24,9 +24,10 @@ pub struct Cell {
     pub interval: u32,
 }
 
+/// The samples of one [`Cell`].
 #[derive(Debug)]
 pub(super) struct Sums {
-    pub(super) stacks: HashMap<StackId, (u64, u128), RandomState>,
+    pub(super) stacks: HashMap<StackId, (u64, u128)>,
     start: Timestamp,
     end: Timestamp,
     /// How long its pods ran, summed.
@@ -34,6 +35,7 @@ pub(super) struct Sums {
     period: u64,
 }
 
+/// The samples of the base or of the new version, by [`Cell`].
 #[derive(Debug)]
 pub struct Side {
     profile_type: ProfileType,
@@ -52,10 +54,7 @@ pub struct SideAdder<'a> {
 
 impl SideAdder<'_> {
     pub fn add(&mut self, cell: Cell, slice: &Slice) {
-        self.side.covered.add(&Coverage::of(
-            pilotlight_profile::time::nanos(slice.start),
-            pilotlight_profile::time::nanos(slice.end),
-        ));
+        self.side.covered.add(&Coverage::of(time::nanos(slice.start), time::nanos(slice.end)));
         let nanos = slice.end.duration_since(slice.start).as_nanos();
         self.add_lasting(cell, slice, nanos.try_into().unwrap_or(0));
     }
@@ -69,8 +68,8 @@ impl SideAdder<'_> {
         for sample in slice.samples.iter().filter(|sample| sample.value > 0) {
             let stack = self.copier.copy(sample.stack, &mut self.side.stacks);
             let (count, value) = sums.stacks.entry(stack).or_default();
-            (*count, *value) =
-                (count.saturating_add(sample.count), value.saturating_add(sample.value));
+            *count = count.saturating_add(sample.count);
+            *value = value.saturating_add(sample.value);
         }
     }
 }
@@ -111,7 +110,6 @@ impl Side {
 
     /// A slice for each cell, and at least one.
     pub fn to_block(&self) -> Block {
-        let series = |labels| Series { profile_type: self.profile_type.clone(), labels };
         let millis = self.millis();
         let slice = |(cell, sums): (&Cell, &Sums)| {
             let numbers = [
@@ -120,9 +118,11 @@ impl Side {
                 ("nanos", sums.nanos),
                 ("side_millis", millis),
             ];
+            let labels =
+                Labels::from(numbers.map(|(name, number)| (name.into(), number.to_string())));
             let samples = sums.stacks.iter().map(|(&stack, sum)| Sample::new(stack, sum.0, sum.1));
             Slice {
-                series: series(Labels::from(numbers.map(|it| (it.0.into(), it.1.to_string())))),
+                series: Series { profile_type: self.profile_type.clone(), labels },
                 start: sums.start,
                 end: sums.end,
                 period: sums.period,
@@ -141,7 +141,7 @@ impl Side {
         let mut side = Self::new(block.slices.first()?.series.profile_type.clone());
         let mut adder = side.adder(&block.stacks);
         for slice in &block.slices {
-            let number = |name| slice.series.labels.get(name).and_then(|it| it.parse().ok());
+            let number = |name| slice.series.labels.get(name).and_then(|text| text.parse().ok());
             let [pod, interval, nanos, millis]: [u64; 4] =
                 ["pod", "interval", "nanos", "side_millis"].map(|name| number(name).unwrap_or(0));
             // Only its length is known, and only that is used.
@@ -168,7 +168,7 @@ impl Side {
 
     /// What one independent observation is worth. Where samples differ, the heavy ones set it.
     pub(super) fn sample_value(&self) -> f64 {
-        let period = self.cells.values().map(|sums| sums.period).max().filter(|&it| it > 0);
+        let period = self.cells.values().map(|sums| sums.period).max().filter(|&period| period > 0);
         let uncounted = match &*self.profile_type.unit {
             // The counts of an allocation profile are estimates of objects, not samples.
             "bytes" => return period.unwrap_or(BYTES_A_SAMPLE) as f64,
@@ -221,7 +221,8 @@ impl Side {
 
     pub(super) fn evidence(&self) -> Evidence {
         let used = || self.cells.iter().filter(|(_, sums)| !sums.stacks.is_empty());
-        let distinct = |of: fn(&Cell) -> u32| BTreeSet::from_iter(used().map(|it| of(it.0))).len();
+        let distinct =
+            |of: fn(&Cell) -> u32| BTreeSet::from_iter(used().map(|(cell, _)| of(cell))).len();
         let times = self.span().map(|(start, end)| (format!("{start:.0}"), format!("{end:.0}")));
         let (from, to) = times.unwrap_or_default();
         Evidence {

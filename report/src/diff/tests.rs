@@ -94,7 +94,7 @@ fn change_is_placed_where_it_enters() {
         "regression +total:web;main;handle;query"
     );
     let mut checked = shop(&[]);
-    checked.extend(["format", "escape"].map(|it| (format!("web;main;handle;check;{it}"), 200)));
+    checked.extend(["format", "escape"].map(|name| (format!("web;main;handle;check;{name}"), 200)));
     assert_eq!(said(&rollout_to(checked)), "regression +total:web;main;handle;check");
 }
 
@@ -301,8 +301,9 @@ fn shared_bursts_are_no_noise() {
 /// One function that differs wildly between pods does not hide a change in another.
 #[test]
 fn wild_function_hides_no_other() {
-    let side =
-        |parse| pods([0.3, 1.0, 1.7].map(|it| shop(&[("collect", it * 0.2), ("parse", parse)])));
+    let side = |parse| {
+        pods([0.3, 1.0, 1.7].map(|load| shop(&[("collect", load * 0.2), ("parse", parse)])))
+    };
     let judgement = judge(&side(1.0), &side(1.3), &Standard::ROLLOUT);
     assert_eq!(said(&judgement), "regression +self:web;main;handle;parse");
 }

@@ -49,14 +49,14 @@ pub fn extent(judgement: &Judgement) -> String {
     )
 }
 
-/// Of [`rows`]. All but the last two columns are numbers.
+/// The names of the columns of [`rows`]. All but the last two columns are numbers.
 pub fn heading(judgement: &Judgement) -> Vec<&'static str> {
     let size = has_sizes(judgement).then_some("size");
     let rest = ["base", "new", "confidence", "function", "called from"];
     ["points"].into_iter().chain(size).chain(rest).collect()
 }
 
-/// One for each change.
+/// A row of a table for each change.
 pub fn rows(judgement: &Judgement) -> Vec<Vec<String>> {
     let row = |change: &Change| {
         let callers = &change.path[..change.path.len().saturating_sub(1)];

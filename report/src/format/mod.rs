@@ -15,23 +15,27 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::str::FromStr;
 
-pub(crate) use self::top::quantity;
 use pilotlight_profile::{Block, Profile};
+use strum::{IntoStaticStr, VariantArray};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) use self::top::quantity;
+
+/// What a profile can be written as.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Format {
     /// A table of functions.
     #[default]
     Top,
     /// A line for each stack.
     Folded,
+    /// Folded stacks as bcc writes them, with `-` between user and kernel frames.
+    Perf,
     Json,
     /// Gzipped protobuf, for `go tool pprof`.
     Pprof,
     /// A flame graph.
     Svg,
-    /// Folded stacks as bcc writes them, with `-` between user and kernel frames.
-    Perf,
     /// The web page's flame graph, in one file.
     Html,
     /// A call graph.
@@ -53,34 +57,16 @@ pub struct Page<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a format (choose {names})", names = Format::ALL.map(Format::name).join(", "))]
+#[error("{0:?} is not a format (choose {names})", names = Format::names())]
 pub struct UnknownFormat(String);
 
 impl Format {
-    const ALL: [Self; 9] = [
-        Self::Top,
-        Self::Folded,
-        Self::Perf,
-        Self::Json,
-        Self::Pprof,
-        Self::Svg,
-        Self::Html,
-        Self::Pdf,
-        Self::Pgo,
-    ];
+    fn names() -> String {
+        Vec::from_iter(Self::VARIANTS.iter().map(|format| format.name())).join(", ")
+    }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Top => "top",
-            Self::Folded => "folded",
-            Self::Json => "json",
-            Self::Pprof => "pprof",
-            Self::Svg => "svg",
-            Self::Perf => "perf",
-            Self::Html => "html",
-            Self::Pdf => "pdf",
-            Self::Pgo => "pgo",
-        }
+        self.into()
     }
 
     /// Whether it shows the labels of samples.
@@ -124,8 +110,8 @@ impl FromStr for Format {
     type Err = UnknownFormat;
 
     fn from_str(text: &str) -> Result<Self, UnknownFormat> {
-        let found = Self::ALL.into_iter().find(|f| f.name().eq_ignore_ascii_case(text.trim()));
-        found.ok_or_else(|| UnknownFormat(text.to_owned()))
+        let is_named = |format: &Self| format.name().eq_ignore_ascii_case(text.trim());
+        Self::VARIANTS.iter().copied().find(is_named).ok_or_else(|| UnknownFormat(text.to_owned()))
     }
 }
 

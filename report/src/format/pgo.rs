@@ -16,14 +16,15 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     if *measured != ProfileType::cpu() {
         return Err(unfit(&format!("pgo is made of cpu, not of {}", measured.name)));
     }
-    let (from, mut stacks, mut copies) = (profile.stacks(), Stacks::default(), vec![StackId::ROOT]);
+    let from = profile.stacks();
+    let mut stacks = Stacks::default();
+    let mut copies = vec![StackId::ROOT];
     for &(parent, leaf) in &from.nodes {
         let (caller, frame) = (copies[parent.0 as usize], from.get(leaf));
         // A pprof file does not say which language a frame is in.
         let is_go =
             matches!(frame.kind, FrameKind::Go | FrameKind::Unknown) && frame.start_line > 0;
-        let frame = is_go.then(|| stacks.frame(&frame));
-        copies.push(frame.map_or(caller, |frame| stacks.push(caller, frame)));
+        copies.push(if is_go { stacks.push_frame(caller, &frame) } else { caller });
     }
     // The compiler reads the counts, and not the times.
     let has_counts = profile.samples().all(|sample| sample.count > 0);

@@ -1,14 +1,12 @@
 //! Gzipped pprof.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use foldhash::fast::RandomState;
-use indexmap::{IndexMap, IndexSet};
+use foldhash::HashMap;
 use jiff::Timestamp;
-use pilotlight_profile::table::Strings;
+use pilotlight_profile::table::{IndexMap, IndexSet, Strings};
 use pilotlight_profile::text::printable;
 use pilotlight_profile::{
     Block, Frame, FrameId, Profile, ProfileType, Sample, SampleLabels, StackId, Stacks,
@@ -28,7 +26,7 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 }
 
 pub(super) fn write_slices(block: &Block, main: usize, out: &mut impl Write) -> io::Result<()> {
-    let mut rows = IndexMap::<_, Vec<u128>, RandomState>::default();
+    let mut rows = IndexMap::<_, Vec<u128>>::default();
     for (column, slice) in block.slices.iter().enumerate() {
         for sample in &slice.samples {
             let row = rows.entry((sample.stack, sample.labels.clone()));
@@ -36,10 +34,10 @@ pub(super) fn write_slices(block: &Block, main: usize, out: &mut impl Write) -> 
             row[column] = row[column].saturating_add(sample.value);
         }
     }
-    let (slices, main) = (|| block.slices.iter(), block.slices.get(main));
-    let periodic = main.into_iter().chain(slices()).find(|slice| slice.period > 0);
+    let main = block.slices.get(main);
+    let periodic = main.into_iter().chain(&block.slices).find(|slice| slice.period > 0);
     let head = Head {
-        types: slices().map(|slice| &slice.series.profile_type).collect(),
+        types: block.slices.iter().map(|slice| &slice.series.profile_type).collect(),
         main: main.map(|slice| &slice.series.profile_type),
         period: periodic.map(|slice| (&slice.series.profile_type, slice.period)),
         span: main.map(|slice| (slice.start, slice.end)),
@@ -63,16 +61,16 @@ fn write_rows(
     out: &mut impl Write,
 ) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::fast());
-    let mut tables = Tables::new(stacks);
+    let mut tables = Tables::default();
     // Protobuf messages merge when joined, so the samples need not all be in memory at once.
     let mut part = pprof::Profile::default();
     for ((stack, labels), values) in rows {
-        part.sample.push(tables.sample(stack, &labels, values)?);
+        part.sample.push(tables.sample(stacks, stack, &labels, values)?);
         if part.sample.len() == 1024 {
             gzip.write_all(&std::mem::take(&mut part).encode_to_vec())?;
         }
     }
-    part.sample_type = head.types.iter().map(|it| tables.value_type(it)).collect();
+    part.sample_type = head.types.iter().map(|measured| tables.value_type(measured)).collect();
     part.default_sample_type = head.main.map_or(0, |main| tables.string(&main.name));
     if let Some((period_type, period)) = head.period {
         part.period_type = Some(tables.value_type(period_type));
@@ -93,29 +91,18 @@ fn signed(value: u128) -> io::Result<i64> {
 }
 
 /// pprof's interned tables, in which an ID is a position plus one.
-struct Tables<'a> {
-    stacks: &'a Stacks,
+#[derive(Default)]
+struct Tables {
     strings: Strings,
     /// Module and build ID.
-    mappings: IndexSet<(i64, i64), RandomState>,
+    mappings: IndexSet<(i64, i64)>,
     /// Name, system name, file and first line.
-    functions: IndexSet<(i64, i64, i64, u32), RandomState>,
+    functions: IndexSet<(i64, i64, i64, u32)>,
     locations: Vec<pprof::Location>,
-    location_ids: HashMap<Vec<FrameId>, u64, RandomState>,
+    location_ids: HashMap<Vec<FrameId>, u64>,
 }
 
-impl<'a> Tables<'a> {
-    fn new(stacks: &'a Stacks) -> Self {
-        Self {
-            stacks,
-            strings: Strings::default(),
-            mappings: IndexSet::default(),
-            functions: IndexSet::default(),
-            locations: Vec::new(),
-            location_ids: HashMap::default(),
-        }
-    }
-
+impl Tables {
     /// pprof prints names as they are.
     fn string(&mut self, text: &str) -> i64 {
         self.strings.intern(&printable(text)).into()
@@ -127,15 +114,15 @@ impl<'a> Tables<'a> {
 
     fn sample(
         &mut self,
+        stacks: &Stacks,
         stack: StackId,
         labels: &SampleLabels,
         values: Vec<u128>,
     ) -> io::Result<pprof::Sample> {
-        let stacks = self.stacks;
         let frames: Vec<FrameId> = stacks.walk(stack).collect();
         let location_id = frames
             .split_inclusive(|&frame| !stacks.get(frame).inlined)
-            .map(|frames| self.location(frames))
+            .map(|frames| self.location(stacks, frames))
             .collect();
         let label = labels.iter().map(|(key, value)| {
             // pprof takes the size of an allocation only as a number.
@@ -144,21 +131,17 @@ impl<'a> Tables<'a> {
             pprof::Label { key: self.string(key), str, num: size.unwrap_or(0), num_unit: 0 }
         });
         let label = label.collect();
-        Ok(pprof::Sample {
-            location_id,
-            value: values.into_iter().map(signed).collect::<Result<_, _>>()?,
-            label,
-        })
+        let value = values.into_iter().map(signed).collect::<Result<_, _>>()?;
+        Ok(pprof::Sample { location_id, value, label })
     }
 
     /// The location of some inlined frames and the one that holds them, leaf first.
-    fn location(&mut self, frames: &[FrameId]) -> u64 {
+    fn location(&mut self, stacks: &Stacks, frames: &[FrameId]) -> u64 {
         if let Some(&id) = self.location_ids.get(frames) {
             return id;
         }
         let id = self.locations.len() as u64 + 1;
         let mut location = pprof::Location { id, ..pprof::Location::default() };
-        let stacks = self.stacks;
         for frame in frames.iter().map(|&frame| stacks.get(frame)) {
             // A location has one mapping for all of its frames, so the mark cannot stay in the module.
             let mark = self.string(if frame.is_approximate() { Frame::APPROXIMATE } else { "" });

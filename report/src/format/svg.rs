@@ -1,7 +1,6 @@
 //! A flame graph in one file, drawn by inferno.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::io::{self, Write};
 
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
@@ -24,13 +23,23 @@ pub(super) fn write(
     out: &mut impl Write,
 ) -> io::Result<()> {
     let (scale, _) = scale(profile.total(), &profile.profile_type().unit);
-    let (tree, names) = drawn(profile);
+    let mut tree = CallTree::of_functions(profile);
+    drop_narrow(&mut tree.nodes, profile.total() / NARROWEST);
+    let names: Vec<_> = tree.labels.iter().map(|label| escape(label)).collect();
     let mut palette = PaletteMap::default();
     for (frame, name) in tree.functions.iter().zip(&names) {
         palette.insert(name, colour(frame));
     }
-    let stacks = stacks(&tree, &names, scale).into_iter();
-    let lines = stacks.map(|(stack, value)| format!("{stack} {value}")).collect();
+    let mut lines = Vec::new();
+    // What rounding takes from one stack goes to the next, so a long tail keeps its width.
+    let mut carry = scale / 2;
+    tree.try_for_each_stack(|path, value| {
+        let path: Vec<&str> = path.iter().map(|&function| &*names[function]).collect();
+        let value = value.saturating_add(carry);
+        carry = value % scale;
+        lines.push(format!("{} {}", path.join(";"), value / scale));
+        Ok(())
+    })?;
     draw(profile, title, lines, Some(&mut palette), out)
 }
 
@@ -59,28 +68,6 @@ pub(super) fn write_difference(
     draw(profile, title, lines.collect(), None, out)
 }
 
-/// The tree without what is too narrow to draw, and its functions' names.
-fn drawn(profile: &Profile) -> (CallTree<'_>, Vec<String>) {
-    let mut tree = CallTree::of_functions(profile);
-    drop_narrow(&mut tree.nodes, profile.total() / NARROWEST);
-    let names = tree.labels.iter().map(|label| escape(label)).collect();
-    (tree, names)
-}
-
-fn stacks(tree: &CallTree<'_>, names: &[String], scale: u128) -> Vec<(String, u128)> {
-    let mut stacks = Vec::new();
-    // What rounding takes from one stack goes to the next, so a long tail keeps its width.
-    let mut carry = scale / 2;
-    let Ok(()) = tree.try_for_each_stack::<Infallible>(|path, value| {
-        let path: Vec<&str> = path.iter().map(|&function| &*names[function]).collect();
-        let value = value.saturating_add(carry);
-        carry = value % scale;
-        stacks.push((path.join(";"), value / scale));
-        Ok(())
-    });
-    stacks
-}
-
 fn draw(
     profile: &Profile,
     title: Option<&str>,
@@ -93,7 +80,8 @@ fn draw(
         return writeln!(out, r#"{empty}<text x="20" y="35">No samples</text></svg>"#);
     }
     let mut options = Options::default();
-    options.title = title.map_or_else(|| top::title(profile), |it| printable(it).into_owned());
+    options.title =
+        title.map_or_else(|| top::title(profile), |title| printable(title).into_owned());
     options.subtitle = top::shares(profile);
     options.count_name = scale(profile.total(), &profile.profile_type().unit).1;
     options.deterministic = true;

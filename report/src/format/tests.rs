@@ -127,7 +127,7 @@ fn svg_keeps_a_long_tail() {
 #[test]
 fn empty_and_deepest_profiles_are_written() {
     for profile in [profile(&[]), profile(&[(&vec!["f"; MAX_DEPTH], 1)])] {
-        for format in Format::ALL.into_iter().filter(|&format| format != Format::Pgo) {
+        for format in Format::VARIANTS.iter().copied().filter(|&format| format != Format::Pgo) {
             assert!(
                 !bytes(&profile, format).is_empty()
                     || matches!(format, Format::Folded | Format::Perf)

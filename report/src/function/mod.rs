@@ -12,11 +12,11 @@ mod tests;
 
 use std::borrow::Cow;
 
-pub use self::label::Pattern;
-pub use self::label::labels;
+use pilotlight_profile::{Frame, FrameKind};
+
+pub use self::label::{Pattern, labels};
 pub use self::names::lasting;
 pub(crate) use self::numbering::{Function, Functions, Usage};
-use pilotlight_profile::{Frame, FrameKind};
 
 /// The place of a function of which only the name is known.
 const NOWHERE: &str = "unknown";

@@ -1,11 +1,10 @@
 //! Numbers the functions of a profile, or of a profile and its base together.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::hash::Hash;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use foldhash::HashMap;
+use pilotlight_profile::table::IndexMap;
 use pilotlight_profile::{Frame, FrameId, Profile, StackId, Stacks};
 
 use super::{Across, Key, NOWHERE, PROCESS, Pattern, labels, place};
@@ -96,25 +95,20 @@ impl<'a> Functions<'a> {
         let by_place = base.is_none() || sides.iter().all(has_places);
 
         let hidden = Function::placeholder(HIDDEN);
-        let mut all = IndexMap::<_, _, RandomState>::from_iter([(hidden.key.clone(), hidden)]);
+        let mut all = IndexMap::<_, _>::from_iter([(hidden.key.clone(), hidden)]);
         let mut of_frame = Vec::new();
         for (side, usage) in sides.into_iter().enumerate() {
             let first = of_frame.len();
             of_frame.resize(first + usage.shares.len(), 0);
             // By interned strings, so that each function's text is read once and not for each line.
-            let mut known = HashMap::<_, usize, RandomState>::default();
+            let mut known = HashMap::<_, usize>::default();
             for (number, frame) in usage.frames() {
                 let row = &usage.stacks.frames[number];
                 let strings = (row.function, row.module, row.file, row.kind);
                 let function = *known.entry(strings).or_insert_with(|| {
                     let place = if by_place { place(&frame) } else { NOWHERE };
-                    add(
-                        &mut all,
-                        Key { name: across.name(frame.name()), place },
-                        frame,
-                        side,
-                        across,
-                    )
+                    let key = Key { name: across.name(frame.name()), place };
+                    add(&mut all, key, frame, side, across)
                 });
                 all[function].shares[side] += usage.shares[number];
                 of_frame[first + number] = function as u32;
@@ -140,9 +134,9 @@ impl<'a> Functions<'a> {
                 Some((name.clone(), &place[start..]))
             });
         }
-        self.pair(&mut heirs, |it, _| Some(it.key.name.clone()));
-        self.pair(&mut heirs, |it, share| {
-            (it.key.place == PROCESS && share >= RENAMED_PROCESS_SHARE).then_some(())
+        self.pair(&mut heirs, |function, _| Some(function.key.name.clone()));
+        self.pair(&mut heirs, |function, share| {
+            (function.key.place == PROCESS && share >= RENAMED_PROCESS_SHARE).then_some(())
         });
         self.of_frame.iter_mut().for_each(|function| *function = heirs[*function as usize]);
     }
@@ -154,7 +148,7 @@ impl<'a> Functions<'a> {
         heirs: &mut [u32],
         likeness: impl Fn(&Function<'a>, f64) -> Option<K>,
     ) {
-        let mut groups = HashMap::<K, [Vec<usize>; 2], RandomState>::default();
+        let mut groups = HashMap::<K, [Vec<usize>; 2]>::default();
         for (number, function) in self.all.iter().enumerate() {
             let [new, base] = function.shares;
             if (new > 0.0) != (base > 0.0)
@@ -173,7 +167,7 @@ impl<'a> Functions<'a> {
 
     fn label_namesakes(&mut self) {
         let is_used = |function: &&mut Function<'_>| function.shares != [0.0; 2];
-        let mut by_name = HashMap::<_, Vec<_>, RandomState>::default();
+        let mut by_name = HashMap::<_, Vec<_>>::default();
         for function in self.all.iter_mut().filter(is_used) {
             by_name.entry(function.key.name.clone()).or_default().push(function);
         }
@@ -214,7 +208,7 @@ impl<'a> Functions<'a> {
     pub(crate) fn named(&self, texts: &[String]) -> Vec<bool> {
         let patterns = Vec::from_iter(texts.iter().map(|text| Pattern::new(text, self.across)));
         let is_named =
-            |function: &Function<'_>| patterns.iter().any(|it| it.matches(&function.key));
+            |function: &Function<'_>| patterns.iter().any(|pattern| pattern.matches(&function.key));
         self.all.iter().map(is_named).collect()
     }
 
@@ -226,7 +220,7 @@ impl<'a> Functions<'a> {
 
 /// Gives the number of the key's function, which is added if it is new.
 fn add<'a>(
-    all: &mut IndexMap<Key<'a>, Function<'a>, RandomState>,
+    all: &mut IndexMap<Key<'a>, Function<'a>>,
     key: Key<'a>,
     frame: Frame<'a>,
     side: usize,

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::chunk::{Chunk, Value};
 use super::{Result, rows_within};
 use crate::limits::MAX_DEPTH;
-use crate::{Frame, FrameId, FrameKind, FrameRow, StackId, Stacks, UNKNOWN};
+use crate::{Frame, FrameId, FrameKind, FrameRow, StackId, Stacks, TRUNCATED, UNKNOWN};
 
 const MAX_STACKS: usize = 1 << 20;
 const MAX_FRAMES: usize = 1 << 18;
@@ -18,7 +18,8 @@ pub(super) struct Trace {
     pub(super) truncated: bool,
 }
 
-#[derive(Debug)]
+/// Interns the stack traces of one chunk after another.
+#[derive(Debug, Default)]
 pub(super) struct Tracer {
     pub(super) stacks: Stacks,
     root: StackId,
@@ -30,14 +31,11 @@ pub(super) struct Tracer {
 
 impl Tracer {
     pub(super) fn new(process: Option<&str>) -> Self {
-        let mut stacks = Stacks::default();
-        let root = process.map_or(StackId::ROOT, |function| {
-            let kind = FrameKind::Process;
-            let frame = stacks.frame(&Frame { function, kind, ..Frame::default() });
-            stacks.push(StackId::ROOT, frame)
-        });
-        let (traces, methods) = Default::default();
-        Self { stacks, root, names_bytes: 0, traces, methods }
+        let mut tracer = Self::default();
+        if let Some(name) = process {
+            tracer.root = tracer.stacks.push_frame(StackId::ROOT, &Frame::process(name));
+        }
+        tracer
     }
 
     pub(super) fn next_chunk(&mut self) {
@@ -68,8 +66,7 @@ impl Tracer {
     }
 
     fn marked(&mut self, function: &str) -> StackId {
-        let frame = self.stacks.frame(&Frame { function, ..Frame::default() });
-        self.stacks.push(self.root, frame)
+        self.stacks.push_frame(self.root, &Frame { function, ..Frame::default() })
     }
 
     fn frame(&mut self, chunk: &Chunk<'_>, frame: Value) -> Result<FrameId> {
@@ -106,8 +103,6 @@ impl Tracer {
         Ok(id)
     }
 }
-
-const TRUNCATED: &str = "[truncated]";
 
 /// A class as Java source spells it. Lambdas and other hidden classes lose their numbers and
 /// addresses, which differ from one JVM to the next and would keep their profiles from merging.

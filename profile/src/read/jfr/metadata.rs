@@ -63,7 +63,7 @@ struct Tree<'a> {
 impl<'a> Tree<'a> {
     fn string(&mut self) -> Result<&'a str> {
         let index = usize::try_from(self.cursor.number()?).unwrap_or(usize::MAX);
-        self.strings.get(index).map(|it| &**it).ok_or(JfrError::Corrupt("a type's name is missing"))
+        Ok(self.strings.get(index).ok_or(JfrError::Corrupt("a type's name is missing"))?)
     }
 
     /// Reads an element with all below it, and returns it if it is a field.

@@ -1,16 +1,15 @@
 //! Which events count towards each kind of profile, and for how much.
 
 use foldhash::{HashMap, HashSet};
-use jiff::Timestamp;
 
 use super::chunk::{Chunk, Event, Header};
 use super::frames::{Tracer, class_name};
 use super::{Result, rows_within};
 use crate::limits::MAX_LABEL_BYTES;
+use crate::read::timeless;
 use crate::reasons::JVM_TOO_DEEP;
-use crate::{
-    Block, Completeness, Labels, ProfileType, Sample, SampleLabels, Series, Slice, StackId,
-};
+use crate::time::timestamp;
+use crate::{Block, Completeness, Labels, ProfileType, Sample, SampleLabels, Slice, StackId};
 
 pub(super) const EXECUTION: &str = "jdk.ExecutionSample";
 pub(super) const WALL_CLOCK: &str = "profiler.WallClockSample";
@@ -77,10 +76,10 @@ pub enum Measure {
 /// A block of one slice without labels, from a file's finished chunks. `process` is a frame to put
 /// at the root of every stack.
 pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result<Block> {
-    let mut sums = Sums::new(measure, process);
+    let mut sums = Sums { tracer: Tracer::new(process), ..Sums::default() };
     let (mut start, mut end) = (i64::MAX, i64::MIN);
     for header in Header::all(bytes)? {
-        sums.add(&Chunk::parse(bytes)?)?;
+        sums.add(&Chunk::parse(bytes)?, measure)?;
         start = start.min(header.start_nanos);
         end = end.max(header.start_nanos.saturating_add(header.duration_nanos.max(0)));
         bytes = &bytes[header.size..];
@@ -94,24 +93,20 @@ pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result
         Measure::Live { .. } => ("inuse_space", 0),
         Measure::Malloc { .. } => ("malloc_space", 0),
     };
-    let [start, end] =
-        [start, end].map(|nanos| Timestamp::from_nanosecond(nanos.into()).unwrap_or_default());
-    let samples = sums.samples.into_iter();
-    let samples =
-        samples.map(|((stack, labels), (count, value))| Sample { stack, count, value, labels });
+    let sample = |((stack, labels), (count, value))| Sample { stack, count, value, labels };
+    let samples = sums.samples.into_iter().map(sample).collect();
     let slice = Slice {
-        series: Series { profile_type: ProfileType::named(name), labels: Labels::new() },
-        start,
-        end,
-        period,
+        start: timestamp(start),
+        end: timestamp(end),
         completeness: sums.completeness,
-        samples: samples.collect(),
+        ..timeless(ProfileType::named(name), period, samples)
     };
     Ok(Block { stacks: sums.tracer.stacks, slices: vec![slice] })
 }
 
+/// The samples of the chunks that were read so far.
+#[derive(Default)]
 struct Sums {
-    measure: Measure,
     tracer: Tracer,
     samples: HashMap<(StackId, SampleLabels), (u64, u128)>,
     classes: HashMap<String, SampleLabels>,
@@ -141,40 +136,26 @@ pub(super) const THREAD_STATE: &str = "jdk.types.ThreadState";
 const NO_STATE: &str = "STATE_DEFAULT";
 
 impl Sums {
-    fn new(measure: Measure, process: Option<&str>) -> Self {
-        let (samples, classes, threads_that_allocated, completeness) = Default::default();
-        let tracer = Tracer::new(process);
-        Self {
-            measure,
-            tracer,
-            samples,
-            classes,
-            threads_that_allocated,
-            completeness,
-            has_cpu_time: false,
-        }
-    }
-
-    fn add(&mut self, chunk: &Chunk<'_>) -> Result<()> {
+    fn add(&mut self, chunk: &Chunk<'_>, measure: Measure) -> Result<()> {
         self.tracer.next_chunk();
         let mut states = chunk.constants_of(THREAD_STATE);
         let stateless =
-            states.any(|state| chunk.text(state, &["name"]).is_ok_and(|it| it == NO_STATE));
+            states.any(|state| chunk.text(state, &["name"]).is_ok_and(|name| name == NO_STATE));
         let has = |name| chunk.events().flatten().any(|event| chunk.name_of(event.class) == name);
         let dialect = Dialect {
             cpu_state: if stateless { NO_STATE } else { "STATE_RUNNABLE" },
-            weighs_allocations: self.measure == Measure::Alloc && has(ALLOCATION),
-            has_cpu_time: matches!(self.measure, Measure::Cpu { .. }) && has(CPU_TIME),
+            weighs_allocations: measure == Measure::Alloc && has(ALLOCATION),
+            has_cpu_time: matches!(measure, Measure::Cpu { .. }) && has(CPU_TIME),
         };
         self.has_cpu_time |= dialect.has_cpu_time;
         // Recordings that were joined each end with a census of the heap, and the last one stands.
-        if matches!(self.measure, Measure::Live { .. }) && has(LIVE_OBJECT) {
+        if matches!(measure, Measure::Live { .. }) && has(LIVE_OBJECT) {
             self.samples.clear();
             self.completeness = Completeness::default();
         }
         for event in chunk.events() {
             let event = event?;
-            let Some(weight) = self.weigh(chunk, dialect, event)? else { continue };
+            let Some(weight) = self.weigh(chunk, measure, dialect, event)? else { continue };
             let trace = self.tracer.trace(chunk, event.value())?;
             let labels = weight.class.map(|class| self.label(class)).unwrap_or_default();
             let (count, value) = self.samples.entry((trace.stack, labels)).or_default();
@@ -194,6 +175,7 @@ impl Sums {
     fn weigh(
         &mut self,
         chunk: &Chunk<'_>,
+        measure: Measure,
         dialect: Dialect,
         event: Event,
     ) -> Result<Option<Weight>> {
@@ -217,7 +199,7 @@ impl Sums {
         };
         let wait = |field| -> Result<Weight> { of_class(field, nanos("duration")?) };
         let one = |value| Some(Weight { count: 1, value, class: None });
-        Ok(match (self.measure, chunk.name_of(event.class)) {
+        Ok(match (measure, chunk.name_of(event.class)) {
             (Measure::Cpu { .. }, CPU_TIME) => one(nanos("samplingPeriod")?),
             (Measure::Cpu { .. }, _) if dialect.has_cpu_time => None,
             (Measure::Cpu { period_nanos }, EXECUTION) if state()? == dialect.cpu_state => {
@@ -252,7 +234,7 @@ impl Sums {
         })
     }
 
-    /// Past the limit, new classes go without the label.
+    /// The label `class`, shared among samples. Past the limit, new classes go without it.
     fn label(&mut self, mut class: String) -> SampleLabels {
         class.truncate(class.floor_char_boundary(MAX_CLASS_BYTES));
         if let Some(known) = self.classes.get(&class) {
@@ -262,12 +244,12 @@ impl Sums {
             return SampleLabels::default();
         }
         let labels = SampleLabels::from(Labels::from([("class".into(), class.clone())]));
-        self.classes.insert(class.as_str().into(), labels.clone());
+        self.classes.insert(class.clone(), labels.clone());
         labels
     }
 }
 
-/// Java's numbers are signed.
+/// 0 for a negative number: Java's are signed.
 fn positive(number: u64) -> u64 {
     number.cast_signed().max(0).cast_unsigned()
 }

@@ -38,10 +38,11 @@ fn top(block: &Block) -> &str {
 fn both_recorders_are_read() {
     for (fixture, counts) in [(JDK_25, [72, 278, 71]), (ASYNC_PROFILER_4, [61, 241, 58])] {
         let bytes = unpack(fixture);
-        let blocks = [CPU, Measure::Alloc, Measure::Lock].map(|it| read(&bytes, it, None).unwrap());
+        let blocks = [CPU, Measure::Alloc, Measure::Lock]
+            .map(|measure| read(&bytes, measure, None).unwrap());
         assert_eq!(blocks.each_ref().map(count), counts);
         assert_eq!(blocks.each_ref().map(top), ["Hot.burn", "Hot.allocateMuch", "Hot.contendLong"]);
-        let mut labels = blocks[1].slices[0].samples.iter().flat_map(|it| it.labels.iter());
+        let mut labels = blocks[1].slices[0].samples.iter().flat_map(|sample| sample.labels.iter());
         assert!(labels.any(|label| label == ("class", "byte[]")));
     }
 }
@@ -78,10 +79,11 @@ fn batched_wall_samples_count_in_full() {
     let block = read(&unpack(ASYNC_PROFILER_4), WALL, Some("java")).unwrap();
     let frames = |stack| block.stacks.walk(stack).map(|id| block.stacks.get(id));
     let samples = block.slices[0].samples.iter();
-    let dozing: Vec<_> =
-        samples.filter(|it| frames(it.stack).any(|frame| frame.function == "Hot.doze")).collect();
+    let dozing: Vec<_> = samples
+        .filter(|sample| frames(sample.stack).any(|frame| frame.function == "Hot.doze"))
+        .collect();
     // Three threads dozed, for two seconds.
-    let seconds = dozing.iter().map(|it| it.value).sum::<u128>() as f64 / 1e9;
+    let seconds = dozing.iter().map(|sample| sample.value).sum::<u128>() as f64 / 1e9;
     assert!((5.4..6.6).contains(&seconds), "{seconds}");
     let kinds: Vec<_> = frames(dozing[0].stack).map(|frame| frame.kind).collect();
     assert_eq!((kinds[0], kinds[kinds.len() - 1]), (FrameKind::Native, FrameKind::Process));

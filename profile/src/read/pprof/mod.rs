@@ -4,12 +4,12 @@ mod labels;
 mod prune;
 mod tables;
 
-use jiff::Timestamp;
 use pilotlight_proto::pprof;
 
 use self::labels::LabelSets;
 use self::tables::{Locations, Tables};
 use super::{Contents, Kind, Limits, ReadError, Result, check_depth, timeless, wire, within};
+use crate::time::timestamp;
 use crate::{Block, FrameId, ProfileType, Sample, Slice, StackId, Stacks};
 
 const MAX_TYPE_BYTES: usize = 256;
@@ -56,18 +56,15 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
             }
         }
         let labels = label_sets.get(&sample.label, &tables, limits)?;
-        for (slice, value) in slices.iter_mut().zip(&sample.value).filter(|it| *it.1 > 0) {
+        for (slice, value) in slices.iter_mut().zip(&sample.value).filter(|(_, value)| **value > 0)
+        {
             let value = value.cast_unsigned();
             let count = match counts {
                 Some(column) => sample.value[column].max(0).cast_unsigned(),
                 None => value.checked_div(slice.period).unwrap_or(0),
             };
-            slice.samples.push(Sample {
-                stack,
-                count,
-                value: value.into(),
-                labels: labels.clone(),
-            });
+            let labels = labels.clone();
+            slice.samples.push(Sample { stack, count, value: value.into(), labels });
             values += 1;
         }
         frames += depth;
@@ -76,14 +73,15 @@ pub(super) fn read(bytes: &[u8], limits: Limits) -> Result<Contents> {
         limits.check_rows(values, "values")
     })?;
 
-    let named = tables.types.iter().position(|it| it.r#type == tables.default_type);
+    let named = tables.types.iter().position(|stored| stored.r#type == tables.default_type);
     let mut main_type = named.map(|column| slices[column].series.profile_type.clone());
     let notes = drop_differences(&mut slices, &fell)?.into_iter().collect();
     if let Some(cpu) = cpu_of_samples(&slices, &tables)? {
         slices.push(cpu);
         main_type = None;
     }
-    let named = slices.iter().position(|it| Some(&it.series.profile_type) == main_type.as_ref());
+    let named =
+        slices.iter().position(|slice| Some(&slice.series.profile_type) == main_type.as_ref());
     let main_slice = named.unwrap_or(slices.len() - 1);
     Ok(Contents { main_slice, notes, ..Contents::new(Kind::Pprof, Block { stacks, slices }) })
 }
@@ -129,7 +127,6 @@ fn type_of(stored: &pprof::ValueType, tables: &Tables<'_>) -> Result<ProfileType
 }
 
 fn empty_slices(tables: &Tables<'_>) -> Result<Vec<Slice>> {
-    let time = |nanos: i64| Timestamp::from_nanosecond(nanos.into()).unwrap_or_default();
     let start = tables.time_nanos.max(0);
     let end = if start == 0 { 0 } else { start.saturating_add(tables.duration_nanos.max(0)) };
     let mut slices: Vec<Slice> = Vec::new();
@@ -142,7 +139,7 @@ fn empty_slices(tables: &Tables<'_>) -> Result<Vec<Slice>> {
             profile_type.name += &format!("_{}", slices.len() + 1);
         }
         let slice = timeless(profile_type, period, Vec::new());
-        slices.push(Slice { start: time(start), end: time(end), ..slice });
+        slices.push(Slice { start: timestamp(start), end: timestamp(end), ..slice });
     }
     Ok(slices)
 }

@@ -46,7 +46,9 @@ impl<'a> Tables<'a> {
                     let function: Function = wire::decode(bytes)?;
                     tables.functions.insert(function.id, function);
                 }
-                (wire::PERIOD_TYPE, Value::Bytes(it)) => tables.period_type = wire::decode(it)?,
+                (wire::PERIOD_TYPE, Value::Bytes(bytes)) => {
+                    tables.period_type = wire::decode(bytes)?
+                }
                 (wire::PERIOD, Value::Number(number)) => tables.period = number,
                 (wire::DROP_FRAMES, Value::Number(number)) => tables.drop_frames = number,
                 (wire::KEEP_FRAMES, Value::Number(number)) => tables.keep_frames = number,

@@ -1,11 +1,9 @@
 //! The maps that bpftrace prints, whose keys hold stacks.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
 use super::intern;
 use crate::read::text::{Skipped, lines};
 use crate::read::{Limits, MAX_TYPES, ReadError, Result, check_depth, timeless, within};
+use crate::table::IndexMap;
 use crate::{Block, ProfileType, Sample, StackId, Stacks};
 
 pub(in crate::read) const EMPTY: ReadError =
@@ -82,7 +80,7 @@ impl<'a> Key<'a> {
 
 pub(in crate::read) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -> Result<Block> {
     let mut stacks = Stacks::default();
-    let mut maps = IndexMap::<&str, Vec<Sample>, RandomState>::default();
+    let mut maps = IndexMap::<&str, Vec<Sample>>::default();
     // The map, key and first line of the entry that has not ended yet.
     let mut open: Option<(&str, Key<'_>, usize)> = None;
     let mut values = 0;

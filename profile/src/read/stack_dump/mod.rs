@@ -4,7 +4,7 @@ pub(super) mod bcc;
 pub(super) mod bpftrace;
 
 use super::{Result, stack_of};
-use crate::{Frame, FrameKind, StackId, Stacks};
+use crate::{Frame, StackId, Stacks};
 
 /// The stack of `roots`, from the outermost, and under them `lines`, which start at the leaf.
 fn intern<'a>(
@@ -12,10 +12,8 @@ fn intern<'a>(
     roots: &[&'a str],
     lines: impl DoubleEndedIterator<Item = (&'a str, usize)>,
 ) -> Result<StackId> {
-    let root =
-        |&function: &&'a str| Frame { function, kind: FrameKind::Process, ..Frame::default() };
-    let frames = roots.iter().map(root).chain(lines.rev().map(|(line, _)| frame(line)));
-    stack_of(stacks, frames)
+    let roots = roots.iter().copied().map(Frame::process);
+    stack_of(stacks, roots.chain(lines.rev().map(|(line, _)| frame(line))))
 }
 
 /// `[address] function[+offset] [(module)]`
