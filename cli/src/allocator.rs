@@ -1,6 +1,6 @@
 //! Keeps glibc's heap close to what is in use, which the collector's budget of memory counts on.
 
-/// Call it before any other thread starts.
+/// Has glibc give freed memory back to the kernel. Call it before any other thread starts.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code, reason = "glibc has no other way to set these once it runs")]
 pub(crate) fn return_freed_memory() {

@@ -50,7 +50,7 @@ impl InputFlags {
     }
 }
 
-/// Of an encoded block with one slice.
+/// The profile in a collector's answer, which is an encoded block with one slice.
 pub(crate) fn of_answer(block: &[u8]) -> Result<Profile> {
     let block = Block::decode(block).context("cannot read the collector's answer")?;
     let slice = block.slices.first().context("the collector's answer holds no profile")?;

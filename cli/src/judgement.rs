@@ -16,7 +16,8 @@ pub(crate) fn write(judged: &Judgement, out: &mut dyn Write) -> io::Result<()> {
 
 pub(crate) fn write_changes(judged: &Judgement, out: &mut dyn Write) -> io::Result<()> {
     if !judged.changes.is_empty() {
-        let heading: Vec<_> = diff::heading(judged).iter().map(|it| it.to_uppercase()).collect();
+        let heading: Vec<_> =
+            diff::heading(judged).iter().map(|name| name.to_uppercase()).collect();
         let numbers = 0..heading.len() - 2;
         writeln!(out)?;
         output::write_table(&[vec![heading], diff::rows(judged)].concat(), numbers, out)?;

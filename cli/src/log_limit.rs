@@ -67,7 +67,8 @@ impl LogLimit {
         let tell = move || {
             thread::sleep(wait);
             let mut windows = windows.lock().unwrap_or_else(PoisonError::into_inner);
-            let left_out = windows.get_mut(&place).map(|it| std::mem::take(&mut it.left_out));
+            let left_out =
+                windows.get_mut(&place).map(|window| std::mem::take(&mut window.left_out));
             drop(windows);
             tracing::warn!(left_out, "more lines like this were left out: {example}");
         };

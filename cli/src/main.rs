@@ -37,7 +37,7 @@ enum Command {
     #[cfg(feature = "agent")]
     Agent(commands::agent::Args),
     /// Store profiles, and serve the web page and the API
-    Collector(commands::collector::Args),
+    Collector(flags::collector::CollectorFlags),
     /// Print or save a merged profile
     Query(commands::query::Args),
     /// List rollouts, and the functions that each made slower
@@ -59,7 +59,7 @@ enum Command {
     Convert(commands::convert::Args),
     /// Check this node, and say how to mend what is missing
     #[cfg(feature = "agent")]
-    Doctor(commands::doctor::Args),
+    Doctor(flags::agent::NodeFlags),
     /// Check a file of capture rules
     #[command(subcommand)]
     #[cfg(feature = "agent")]

@@ -66,16 +66,8 @@ impl OutputFlags {
 }
 
 impl Output {
-    pub(crate) fn has_sample_labels(&self) -> bool {
-        self.format.has_sample_labels()
-    }
-
-    pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
-        self.write_with_notes(profile, &[])
-    }
-
-    /// An HTML report holds the notes.
-    pub(crate) fn write_with_notes(&self, profile: &Profile, notes: &[String]) -> Result<()> {
+    /// Writes the profile. Only an HTML report holds the notes.
+    pub(crate) fn write(&self, profile: &Profile, notes: &[String]) -> Result<()> {
         let page = Page { notes, ..pilotlight_collector::REPORT_PAGE };
         if self.format != Format::Pgo {
             return self
@@ -114,7 +106,7 @@ impl Destination {
     }
 }
 
-/// The reader has seen enough, as `head` does. That ends the command without a word.
+/// The reader of stdout has closed it, as `head` does. That ends the command without a word.
 #[derive(Debug)]
 pub(crate) struct ClosedPipe;
 

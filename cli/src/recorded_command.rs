@@ -32,7 +32,10 @@ impl RecordedCommand {
         parent.stdout(if stdout_is_taken { io::stderr().into() } else { Stdio::inherit() });
         let this = Self(parent.spawn().context("cannot start a process")?);
         let status = process::waitpid(Some(Pid::from_child(&this.0)), WaitOptions::UNTRACED)?;
-        ensure!(status.is_some_and(|(_, it)| it.stopped()), "the command's parent exited early");
+        ensure!(
+            status.is_some_and(|(_, status)| status.stopped()),
+            "the command's parent exited early"
+        );
         Ok(this)
     }
 
@@ -62,13 +65,13 @@ impl RecordedCommand {
     }
 }
 
-/// The parent's own work.
+/// Runs in the parent: stops until sampling has begun, starts the command, and reaps orphans.
 pub(crate) fn supervise(command: &[OsString]) -> Result<ExitCode> {
     rustix::thread::set_name(c"pilotlight")?;
     process::set_child_subreaper(Some(process::getpid()))?;
     runtime::on_this_thread(async {
-        let (mut exits, mut terminate) =
-            (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        let mut exits = signal(SignalKind::child())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         // The terminal sends Ctrl-C to the command itself.
         let _interrupts = signal(SignalKind::interrupt())?;
         process::kill_process(process::getpid(), Signal::STOP)?;
@@ -77,11 +80,8 @@ pub(crate) fn supervise(command: &[OsString]) -> Result<ExitCode> {
             Err(error) => {
                 output::note(&format!("cannot run {}: {error}", command[0].display()));
                 // The codes that a shell gives.
-                return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
-                    127
-                } else {
-                    126
-                }));
+                let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                return Ok(code.into());
             }
         };
         loop {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// Its name.
+/// The annotation's name.
 pub const PROFILE: &str = "pilotlight.dev/profile";
 /// The ways in which an annotation may say no, in lower case.
 pub const NO: [&str; 5] = ["false", "no", "off", "0", "disabled"];

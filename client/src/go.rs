@@ -15,7 +15,9 @@ use pilotlight_profile::{Block, ProfileType};
 use pilotlight_proto::go::GoEvent;
 use pilotlight_proto::v1::Fault;
 
-/// All five profiles then fit in one delivery.
+use crate::causes::root_cause;
+
+/// The largest profile that is fetched. All five of a target's then fit in one delivery.
 const MAX_BYTES: usize = 8 << 20;
 const MAX_INFLATED_BYTES: usize = 32 << 20;
 const MAX_REFUSAL_BYTES: usize = 16 << 10;
@@ -39,8 +41,7 @@ impl Failure {
 
     /// For a fault of the connection.
     pub fn unreachable(error: &(dyn Error + 'static)) -> Self {
-        let root = std::iter::successors(Some(error), |&error| error.source()).last();
-        Self::new(reasons::UNREACHABLE, root.unwrap_or(error))
+        Self::new(reasons::UNREACHABLE, root_cause(error))
     }
 
     pub fn unreadable(detail: impl fmt::Display) -> Self {
@@ -101,8 +102,7 @@ fn refusal(status: u16, body: &[u8]) -> Failure {
 
 /// A slice for each of the event's types, with the values as Go gave them.
 pub fn parse(event: GoEvent, file: &[u8]) -> Result<Block, Failure> {
-    let mut limits = Limits::NETWORK;
-    limits.bytes = MAX_INFLATED_BYTES;
+    let limits = Limits { bytes: MAX_INFLATED_BYTES, ..Limits::NETWORK };
     let block = read::inflate(file, limits).and_then(|inflated| read::pprof(&inflated));
     let mut block = block.map_err(|error| match error {
         ReadError::Limit { what, limit } => {

@@ -2,6 +2,7 @@
 
 pub mod annotations;
 pub mod capture;
+pub mod causes;
 pub mod cluster;
 pub mod connection;
 pub mod credentials;

@@ -6,19 +6,21 @@ use std::str::FromStr;
 use pilotlight_proto::go::{self, GoEvent};
 use pilotlight_proto::v1::{Capture, CaptureTarget};
 use pilotlight_report::title;
+use strum::{EnumString, VariantNames};
 
 /// Stands for the pod, the container and so on in the merged file's name.
 pub(crate) const MERGED: &str = "merged";
-/// So that the event and the time still fit after the longest name that a pod can have.
+/// The longest value of a field. The event and the time then still fit after any pod's name.
 const MAX_VALUE_BYTES: usize = 100;
 /// File systems take 255. The rest is for a number and an extension.
 const MAX_STEM_BYTES: usize = 230;
-/// With these two, a Go capture's longest name still fits.
+/// The longest instance or program in a Go capture's name, which then still fits with its tag.
 const MAX_NAME_BYTES: usize = 68;
 const MAX_TAG_BYTES: usize = 40;
 const MAX_EXTENSION_BYTES: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 enum Field {
     Namespace,
     Pod,
@@ -28,16 +30,6 @@ enum Field {
     Timestamp,
     Id,
 }
-
-const FIELDS: [(&str, Field); 7] = [
-    ("namespace", Field::Namespace),
-    ("pod", Field::Pod),
-    ("container", Field::Container),
-    ("node", Field::Node),
-    ("event", Field::Event),
-    ("timestamp", Field::Timestamp),
-    ("id", Field::Id),
-];
 
 /// The value of `--name`: pairs of text and the field that follows it.
 #[derive(Clone, Debug)]
@@ -65,24 +57,21 @@ impl FromStr for Template {
                 return Err(format!("it has {odd:?} (use letters, digits, {{fields}} and . _ -)"));
             }
             let (field, after) = after.split_at(after.find('}').map_or(after.len(), |end| end + 1));
-            parts.push((literal.into(), (!field.is_empty()).then(|| field.parse()).transpose()?));
+            let field = (!field.is_empty()).then(|| parse_field(field)).transpose()?;
+            parts.push((literal.into(), field));
             rest = after;
         }
         if parts.is_empty() { Err("it is empty (try {container})".into()) } else { Ok(Self(parts)) }
     }
 }
 
-impl FromStr for Field {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let name = text.strip_prefix('{').and_then(|it| it.strip_suffix('}')).unwrap_or_default();
-        let found = FIELDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-        found.map(|&(_, field)| field).ok_or_else(|| {
-            let known = FIELDS.map(|(name, _)| format!("{{{name}}}")).join(", ");
-            format!("{text:?} is not a field (choose from {known})")
-        })
-    }
+/// Reads a field with its braces.
+fn parse_field(text: &str) -> Result<Field, String> {
+    let name = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+    name.trim().parse().map_err(|_| {
+        let known = Field::VARIANTS.join("}, {");
+        format!("{text:?} is not a field (choose from {{{known}}})")
+    })
 }
 
 /// What a file holds.
@@ -118,7 +107,8 @@ pub(crate) fn assign(
         if go::is_go(capture) {
             return go_stem(capture, subject);
         }
-        let siblings = subject.target.and_then(|it| containers.get(&(&it.namespace, &it.pod)));
+        let siblings =
+            subject.target.and_then(|target| containers.get(&(&target.namespace, &target.pod)));
         let container = (siblings > Some(&1)).then_some(Field::Container);
         let fields = [Some(Field::Pod), container, Some(Field::Event), Some(Field::Timestamp)];
         Vec::from_iter(fields.into_iter().flatten().map(value)).join("_")
@@ -137,7 +127,7 @@ pub(crate) fn assign(
             let name = file_name(&stems[index], "", subject).to_lowercase();
             alike.entry(name).or_default().push((index, value(field, capture, subject)));
         }
-        let differ = |group: &Vec<(_, String)>| group.iter().any(|it| it.1 != group[0].1);
+        let differ = |group: &Vec<(_, String)>| group.iter().any(|(_, value)| *value != group[0].1);
         for (index, value) in alike.into_values().filter(differ).flatten() {
             stems[index] += &format!("_{value}");
             changed = true;
@@ -146,9 +136,11 @@ pub(crate) fn assign(
 
     let mut taken = HashSet::new();
     let names = stems.iter().zip(subjects).map(|(stem, subject)| {
-        let (mut name, mut number) = (file_name(stem, "", subject), 1);
+        let mut name = file_name(stem, "", subject);
+        let mut number = 1;
         while !taken.insert(name.to_lowercase()) {
-            (number, changed) = (number + 1, true);
+            number += 1;
+            changed = true;
             name = file_name(stem, &format!("_{number}"), subject);
         }
         name
@@ -167,8 +159,8 @@ fn go_stem(capture: &Capture, subject: &Subject<'_>) -> String {
         _ => &subject.event,
     };
     let instance = subject.target.map_or(MERGED, title::instance);
-    let program = subject.target.or(capture.targets.first()).map_or("", |it| &it.container);
-    let [instance, program] = [instance, program].map(|it| component(it, MAX_NAME_BYTES));
+    let program = subject.target.or(capture.targets.first()).map_or("", |target| &target.container);
+    let [instance, program] = [instance, program].map(|name| component(name, MAX_NAME_BYTES));
     format!("{instance}_{program}_{kind}_{}", title::timestamp(capture))
 }
 
@@ -248,7 +240,7 @@ mod tests {
     fn default_names_are_pod_event_and_time() {
         let targets = [["a", "web", "app"], ["a", "db", "x"], ["a", "db", "y"], ["", "", "bare"]];
         let expected = ["web", "db_x", "db_y", "bare", "merged"];
-        let expected = expected.map(|it| format!("{it}_cpu_2023-11-14_22-13-20.svg"));
+        let expected = expected.map(|stem| format!("{stem}_cpu_2023-11-14_22-13-20.svg"));
         assert_eq!(names(None, &targets, &["cpu"]), expected);
     }
 

@@ -12,7 +12,7 @@ use pilotlight_proto::v1::{Capture, CaptureTarget};
 
 use crate::output;
 
-/// They fit on the smallest usual terminal. As targets end, others take their places.
+/// So many bars fit on the smallest usual terminal. As targets end, others take their places.
 const MAX_BARS: usize = 16;
 const BAR_WIDTH: usize = 20;
 const MAX_NAME_WIDTH: usize = 44;
@@ -131,8 +131,8 @@ fn describe(target: &CaptureTarget) -> Vec<String> {
         _ => return vec![format!("{}: sampling", name(target))],
     };
     let profiles = target.results.iter().filter(|result| result.error.is_empty());
-    let profiles =
-        profiles.map(|it| format!("{} {} samples by {}", it.samples, it.event, it.engine));
+    let profiles = profiles
+        .map(|result| format!("{} {} samples by {}", result.samples, result.event, result.engine));
     let mut first = Vec::from_iter([state.to_owned()].into_iter().chain(profiles)).join(", ");
     if !target.message.is_empty() {
         first = format!("{first}: {}", target.message);

@@ -71,7 +71,7 @@ impl FileFlags {
         })
     }
 
-    /// Fails as a whole only if the collector has gone.
+    /// Writes each file of the capture. It fails as a whole only if the collector has gone.
     pub(crate) async fn save<'a>(
         &self,
         source: Source<'_>,
@@ -95,7 +95,9 @@ impl FileFlags {
                             notes,
                             ..pilotlight_collector::REPORT_PAGE
                         };
-                        self.write(&name, |it| pilotlight_report::write(profile, format, &page, it))
+                        self.write(&name, |file| {
+                            pilotlight_report::write(profile, format, &page, file)
+                        })
                     })
                 }
                 Content::Original(original) => {
@@ -145,18 +147,20 @@ impl FileFlags {
                     sample_type,
                     extension: format.extension(),
                 };
-                let original = target.filter(|_| is_go).and_then(|it| original_of(it, event));
+                let original =
+                    target.filter(|_| is_go).and_then(|target| original_of(target, event));
                 let wanted = self.originals || formats.contains(&Format::Pprof);
                 let original = original.filter(|_| wanted).map(Content::Original);
-                files.extend(original.map(|it| (subject(Format::Pprof, None), it)));
-                let drawn = formats.iter().filter(|&&it| it != Format::Pprof || original.is_none());
+                files.extend(original.map(|content| (subject(Format::Pprof, None), content)));
+                let drawn =
+                    formats.iter().filter(|&&format| format != Format::Pprof || original.is_none());
                 for sample_type in self.sample_types(capture, event) {
                     let report = |&format| (subject(format, sample_type), Content::Report(format));
                     files.extend(drawn.clone().map(report));
                 }
             }
             let originals = target.filter(|_| self.originals && !is_go);
-            let originals = originals.into_iter().flat_map(|it| &it.originals);
+            let originals = originals.into_iter().flat_map(|target| &target.originals);
             files.extend(originals.zip(0..).map(|(original, index)| {
                 let (event, extension) = (events.join("-"), &original.extension);
                 let subject = Subject { target, event, sample_type: None, extension };
@@ -170,14 +174,15 @@ impl FileFlags {
         if event != GoEvent::Heap.name() {
             return vec![None];
         } else if self.sample_type.is_empty() {
-            let is_kill = capture.request.as_ref().is_some_and(|it| it.requested_by == OOM_KILL);
+            let is_kill =
+                capture.request.as_ref().is_some_and(|request| request.requested_by == OOM_KILL);
             return vec![Some(if is_kill { "inuse_space" } else { "alloc_space" })];
         }
         let all = GoEvent::Heap.profile_types().iter().copied();
         all.filter(|name| self.sample_type.contains(name)).map(Some).collect()
     }
 
-    /// A file appears whole or not at all, and a link in its place is replaced, not followed.
+    /// Writes a file whole or not at all. A link in its place is replaced, not followed.
     fn write(
         &self,
         name: &str,
@@ -209,7 +214,7 @@ struct Fetched {
     notes: Vec<String>,
 }
 
-/// Asks the collector only if `last` is another profile, since each is written in several formats.
+/// The subject's profile. `last` keeps the one before, since each is written in several formats.
 async fn fetch_profile<'a>(
     source: Source<'_>,
     capture: &Capture,
@@ -217,7 +222,8 @@ async fn fetch_profile<'a>(
     last: &'a mut Option<Fetched>,
 ) -> Result<&'a Fetched> {
     let (id, event) = (capture.id.clone(), subject.sample_type.unwrap_or(&subject.event).into());
-    let request = GetCaptureProfileRequest { id, target: subject.target.map(|it| it.index), event };
+    let request =
+        GetCaptureProfileRequest { id, target: subject.target.map(|target| target.index), event };
     if let Some(fetched) = last.take().filter(|last| last.request == request) {
         return Ok(last.insert(fetched));
     }

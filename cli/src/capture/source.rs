@@ -24,7 +24,7 @@ impl Source<'_> {
         let remote = match self {
             Self::Collector(remote) => remote,
             Self::Direct(direct) => {
-                let of_event = GoEvent::named(&request.event).map(|it| it.profile_types()[0]);
+                let of_event = GoEvent::named(&request.event).map(|event| event.profile_types()[0]);
                 let profile = direct.profile(request.target, of_event.unwrap_or(&request.event))?;
                 return Ok((profile, Vec::new()));
             }

@@ -69,13 +69,13 @@ fn base_url(text: &str) -> Result<Url> {
 
 fn login_from_environment() -> Result<Option<Login>> {
     // A Secret made with `echo` ends in a newline.
-    let read = |name| match env::var(name) {
-        Ok(value) => {
-            Ok(Some(value.trim_end_matches(['\r', '\n']).to_owned()).filter(|it| !it.is_empty()))
-        }
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => Err(anyhow!("{name} is not UTF-8 (set it again)")),
-    };
+    let read =
+        |name| match env::var(name) {
+            Ok(value) => Ok(Some(value.trim_end_matches(['\r', '\n']).to_owned())
+                .filter(|value| !value.is_empty())),
+            Err(VarError::NotPresent) => Ok(None),
+            Err(VarError::NotUnicode(_)) => Err(anyhow!("{name} is not UTF-8 (set it again)")),
+        };
     match (read(USER)?, read(PASSWORD)?) {
         (None, None) => Ok(None),
         (Some(user), _) if user.contains(':') => {

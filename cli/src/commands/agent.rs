@@ -48,8 +48,8 @@ pub(crate) async fn start(
     let Some((address, token_file)) = status_server else {
         return Ok(Agent::start(config, shared).await?);
     };
-    let (server, mut registry) =
-        (StatusServer::bind(address, token_file).await?, Registry::default());
+    let server = StatusServer::bind(address, token_file).await?;
+    let mut registry = Registry::default();
     let agent = Agent::start(config, &mut registry).await?;
     server.serve(&agent, registry);
     Ok(agent)

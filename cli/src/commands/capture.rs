@@ -11,9 +11,9 @@ use anyhow::{Result, ensure};
 use pilotlight_client::capture::direct::Direct;
 use pilotlight_client::capture::remote::{Client, Gone, Remote};
 use pilotlight_client::cluster::Role;
+use pilotlight_proto::v1::Capture;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::go_capture_service_client::GoCaptureServiceClient;
-use pilotlight_proto::v1::{Capture, CaptureRef};
 use tokio_util::sync::CancellationToken;
 
 use self::deliver::{Delivery, DeliveryFlags};
@@ -77,7 +77,7 @@ struct Which {
     client: UserFlags,
 }
 
-/// It becomes part of a URL.
+/// Reads a capture's ID strictly, as it becomes part of a URL.
 pub(crate) fn id(text: &str) -> Result<String, String> {
     let is_id = |id: &String| id.len() == 16 && id.chars().all(|c| c.is_ascii_hexdigit());
     let id = Some(text.trim().to_ascii_lowercase()).filter(is_id);
@@ -100,7 +100,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-/// Gives the exit code.
+/// Takes a capture, or rounds of them, and gives the exit code.
 async fn take(
     flags: RequestFlags,
     rounds: RoundFlags,
@@ -113,13 +113,13 @@ async fn take(
         "--detach needs a collector (leave out --via-apiserver, or run this in the background)"
     );
     let (asked, service) = flags.request(client).await?;
-    let connect = async || Remote::connect(client.collector_for(Role::Capture).await?).await;
     if rounds.detach {
-        return rounds.detach(&connect().await?, asked).await;
+        return rounds.detach(&client.connect(Role::Capture).await?, asked).await;
     }
     let mut delivery = delivery.prepare()?;
     if let (Asked::GoCapture(request), true) = (&asked, flags.via_apiserver) {
-        let (api, interrupt) = (client.kubernetes().await?, runtime::shutdown_token()?);
+        let api = client.cluster.client().await?;
+        let interrupt = runtime::shutdown_token()?;
         let round = async || {
             let begin = |capture: &Capture| note(&request::describe(capture));
             let taken = Direct::take(&api, request, service.clone(), note, begin);
@@ -131,7 +131,7 @@ async fn take(
         };
         return rounds.repeat(&interrupt, round).await;
     }
-    let remote = connect().await?;
+    let remote = client.connect(Role::Capture).await?;
     // From here on there may be a capture to cancel.
     let interrupt = runtime::shutdown_token()?;
     // A signal is the usual end of rounds, and so does not cut their files short.
@@ -151,9 +151,10 @@ async fn start(remote: &Remote, asked: Asked) -> Result<Capture> {
             GoCaptureServiceClient::new(remote.connection()).start_go_capture(request).await
         }
     };
-    Ok(remote.once(call).await?.into_inner())
+    remote.once(call).await
 }
 
+/// Follows a capture to its end and delivers its files. Ctrl-C cancels it.
 async fn see_through(
     remote: &Remote,
     capture: Capture,
@@ -161,7 +162,8 @@ async fn see_through(
     client: &UserFlags,
     [interrupt, stop_saving]: [&CancellationToken; 2],
 ) -> Result<u8> {
-    let (id, source) = (capture.id.clone(), Source::Collector(remote));
+    let id = capture.id.clone();
+    let source = Source::Collector(remote);
     note(&format!("capture {id}: {}; Ctrl-C cancels", request::describe(&capture)));
     let result = async {
         let progress = Progress::new();
@@ -187,15 +189,15 @@ async fn see_through(
 }
 
 async fn get(Which { id, client }: Which, mut delivery: Delivery) -> Result<ExitCode> {
-    let remote = Remote::connect(client.collector().await?).await?;
-    let capture = fetch(&remote, &id).await?;
+    let remote = client.connect(Role::Read).await?;
+    let capture = remote.capture(&id).await?;
     note(&format!("capture {id}: {}", request::describe(&capture)));
     let capture = follow::until_finished(&remote, capture, &Progress::new()).await?;
     Ok(delivery.deliver(Source::Collector(&remote), &capture, &client).await?.into())
 }
 
 async fn cancel(Which { id, client }: Which) -> Result<ExitCode> {
-    let remote = Remote::connect(client.collector_for(Role::Capture).await?).await?;
+    let remote = client.connect(Role::Capture).await?;
     let capture = follow::cancel(&remote, &id).await?;
     let outcome = match (capture.state(), capture.cancelled) {
         (State::Finished, false) => "had finished already",
@@ -204,10 +206,4 @@ async fn cancel(Which { id, client }: Which) -> Result<ExitCode> {
     let program = program();
     note(&format!("capture {id} {outcome}; `{program} capture get {id}` saves what it sampled"));
     Ok(ExitCode::SUCCESS)
-}
-
-async fn fetch(remote: &Remote, id: &str) -> Result<Capture> {
-    let answer =
-        remote.once(async |mut client| client.get_capture(CaptureRef { id: id.into() }).await);
-    Ok(answer.await?.into_inner())
 }

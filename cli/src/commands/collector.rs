@@ -7,17 +7,11 @@ use anyhow::Result;
 use crate::flags::collector::CollectorFlags;
 use crate::{allocator, runtime};
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    collector: CollectorFlags,
-}
-
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
+pub(crate) fn run(flags: CollectorFlags) -> Result<ExitCode> {
     allocator::return_freed_memory();
     runtime::on_all_cpus(async {
         let shutdown = runtime::shutdown_token()?;
-        let (collector, place) = args.collector.bind().await?;
+        let (collector, place) = flags.bind().await?;
         let (scheme, address) = (collector.scheme(), collector.address());
         tracing::info!("listening on {scheme}://{address} with data in {place:?}");
         collector.serve(shutdown).await?;

@@ -33,6 +33,6 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let (shown, names) = (&names[contents.main_slice], names.join(", "));
         output::note(&format!("this is {shown}; --sample-type chooses among {names}"));
     }
-    output.write(&contents.into_profile())?;
+    output.write(&contents.into_profile(), &[])?;
     Ok(ExitCode::SUCCESS)
 }

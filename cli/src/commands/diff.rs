@@ -74,7 +74,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let format = args.format.map_or_else(|| format_of(destination.path.as_deref()), Ok)?;
     let (operands, [base, new]) = runtime::on_this_thread(load(&args))?;
     // Files are taken to be of the same work, and a cluster's pods of whatever traffic came.
-    let traffic_varies = !operands.iter().any(|it| matches!(it, Operand::Files(_)));
+    let traffic_varies = !operands.iter().any(|operand| matches!(operand, Operand::Files(_)));
     let judged = diff::judge(&base, &new, &Standard::asked(args.fail_over, traffic_varies));
 
     let written = destination.write_with(|out| match format {
@@ -104,7 +104,7 @@ async fn load(args: &Args) -> Result<([Operand; 2], [Side; 2])> {
         base != new || !matches!(new, Operand::Query(_)),
         "BASE and NEW are the same query over the same time (pass --base-from)"
     );
-    let mut loader = Loader::new(&args.input, &args.client);
+    let mut loader = Loader { input: &args.input, client: &args.client, remote: None };
     let sides = [loader.load(&base).await?, loader.load(&new).await?];
     let [one, other] = sides.each_ref().map(|side| side.profile_type().name.as_str());
     ensure!(
@@ -120,7 +120,8 @@ fn draw(
     format: Format,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let ([base, new], title) = (sides.map(Side::to_profile), diff::describe(judged));
+    let [base, new] = sides.map(Side::to_profile);
+    let title = diff::describe(judged);
     let page =
         Page { title: Some(&title), notes: &judged.notes, ..pilotlight_collector::REPORT_PAGE };
     let format = match format {

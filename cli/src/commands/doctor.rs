@@ -6,18 +6,13 @@ use anyhow::Result;
 use pilotlight_agent::doctor::{self, Finding, Verdict};
 use pilotlight_profile::text::printable;
 
-use crate::flags::agent::NodeFlags;
+use crate::flags::agent::{NodeFlags, reader_launcher};
 use crate::output::to_stdout;
 use crate::runtime;
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Args {
-    #[command(flatten)]
-    node: NodeFlags,
-}
-
-pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let (config, launcher) = (args.node.config(), crate::flags::agent::reader_launcher());
+pub(crate) fn run(flags: NodeFlags) -> Result<ExitCode> {
+    let config = flags.config();
+    let launcher = reader_launcher();
     let findings = runtime::on_this_thread(async { Ok(doctor::examine(&config, launcher).await) })?;
     to_stdout(|out| {
         findings.iter().try_for_each(|Finding { subject, verdict, detail }| {

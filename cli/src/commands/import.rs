@@ -64,7 +64,7 @@ fn label(text: &str) -> Result<(String, String)> {
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     runtime::on_this_thread(async {
-        let collector = args.client.collector_for(Role::Push).await?;
+        let collector = args.client.collector(Role::Push).await?;
         let mut client = IngestServiceClient::new(collector.connect().await?);
         let mut failed = 0;
         for path in &args.files {
@@ -84,7 +84,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-/// The inner error is this file's alone, and the outer one would meet every file.
+/// Stores one file. The inner error is this file's alone, and the outer one would meet every file.
 async fn import(
     args: &Args,
     path: &Path,

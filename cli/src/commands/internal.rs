@@ -1,11 +1,13 @@
 //! `pilotlight internal`: the processes that Pilotlight starts for itself. Not a public interface.
 
 mod certificate;
-mod tokens;
+mod secrets;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+
+use crate::runtime::on_this_thread;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Args {
@@ -27,14 +29,11 @@ pub(crate) enum Args {
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     match args {
         #[cfg(feature = "agent")]
-        Args::Read => Ok(pilotlight_agent::serve_reader().map(|()| ExitCode::SUCCESS)?),
+        Args::Read => pilotlight_agent::serve_reader()?,
         #[cfg(feature = "agent")]
-        Args::Run { command } => crate::recorded_command::supervise(&command),
-        Args::Tokens { secret } => {
-            crate::runtime::on_this_thread(tokens::fill(&secret)).map(|()| ExitCode::SUCCESS)
-        }
-        Args::Certificate(args) => {
-            crate::runtime::on_this_thread(certificate::renew(args)).map(|()| ExitCode::SUCCESS)
-        }
+        Args::Run { command } => return crate::recorded_command::supervise(&command),
+        Args::Tokens { secret } => on_this_thread(secrets::fill_tokens(&secret))?,
+        Args::Certificate(args) => on_this_thread(certificate::renew(args))?,
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! A file for each subcommand, with its `Args` and its `run`.
+//! A file for each subcommand, with its `run` and any flags of its own.
 
 #[cfg(feature = "agent")]
 pub(crate) mod agent;

@@ -39,7 +39,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         query: args.selector.clone(),
         from: args.from,
         to: args.to,
-        without_sample_labels: !output.has_sample_labels(),
+        without_sample_labels: !output.format.has_sample_labels(),
     };
     let answer = args.client.ask(async |mut client| client.merge_profile(request).await);
     let answer = runtime::on_this_thread(answer)?;
@@ -48,6 +48,6 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         profile.set_reading(Reading::from_message(reading, args.selector));
     }
     answer.warnings.iter().for_each(|warning| output::note(warning));
-    output.write_with_notes(&profile, &answer.warnings)?;
+    output.write(&profile, &answer.warnings)?;
     Ok(ExitCode::SUCCESS)
 }

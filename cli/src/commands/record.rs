@@ -94,7 +94,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // A command that could not be run leaves nothing to write over an earlier profile.
     if profile.total() > 0 || !matches!(code, 126 | 127) {
         summarize(&profile);
-        output.write(&profile)?;
+        output.write(&profile, &[])?;
     }
     Ok(code.into())
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pilotlight_client::capture::remote::Remote;
+use pilotlight_client::cluster::Role;
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::TimeRange;
@@ -43,12 +43,11 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { from, to, format, client }: Args) -> Result<ExitCode> {
     TimeRange::parse(&from, &to, Timestamp::now())?;
     let list = runtime::on_this_thread(async {
-        let remote = Remote::connect(client.collector().await?).await?;
+        let remote = client.connect(Role::Read).await?;
         let mut client = InsightServiceClient::new(remote.connection())
             .max_decoding_message_size(MAX_INFLATED_BYTES);
         remote.once(async |_| client.list_rollouts(ListRolloutsRequest { from, to }).await).await
-    });
-    let list = list?.into_inner();
+    })?;
     list.warnings.iter().for_each(|warning| output::note(warning));
     if list.rollouts.is_empty() {
         output::note("no workload has changed its image in that time (--from looks further back)");
@@ -63,7 +62,7 @@ pub(crate) fn run(Args { from, to, format, client }: Args) -> Result<ExitCode> {
 
 /// A row for each rollout, then each regression in full.
 fn write_table(rollouts: &[Rollout], out: &mut dyn Write) -> io::Result<()> {
-    let judged = || rollouts.iter().filter_map(|it| Some((it, it.judgement.as_ref()?)));
+    let judged = || rollouts.iter().filter_map(|one| Some((one, one.judgement.as_ref()?)));
     let mut rows = vec![HEADING.map(String::from).to_vec()];
     for (rollout, judged) in judged() {
         let Rollout { time, namespace, workload, container, settled, rolled_back_at, .. } = rollout;
@@ -75,7 +74,9 @@ fn write_table(rollouts: &[Rollout], out: &mut dyn Write) -> io::Result<()> {
         rows.push(row.map(String::clone).into());
     }
     output::write_table(&rows, 0..0, out)?;
-    for (rollout, judged) in judged().filter(|it| Verdict::of(it.1) == Some(Verdict::Regression)) {
+    let regressions =
+        judged().filter(|(_, judged)| Verdict::of(judged) == Some(Verdict::Regression));
+    for (rollout, judged) in regressions {
         let Rollout { namespace, workload, method, .. } = rollout;
         let [previous_image, image] = diff::image_names(rollout);
         let method = method.replace('_', " ");

@@ -83,8 +83,8 @@ fn write_table(targets: &[TargetView], out: &mut dyn Write) -> io::Result<()> {
     let in_use = |name: &&str| targets.iter().any(|target| target.labels.contains_key(*name));
     let mut labels: Vec<&str> = LABELS.into_iter().filter(in_use).collect();
     // A container that is also scraped has two rows.
-    let is_scraped = |it: &TargetView| it.labels.get("source").is_some_and(|it| it == "scrape");
-    labels.extend(targets.iter().any(is_scraped).then_some("source"));
+    let mut sources = targets.iter().filter_map(|target| target.labels.get("source"));
+    labels.extend(sources.any(|source| source == "scrape").then_some("source"));
     let all_run = targets.iter().all(|target| target.state == AgentState::Running);
     let place: &[_] = if all_run { &["node"] } else { &["node", "agent"] };
     let first_share = place.len() + labels.len();

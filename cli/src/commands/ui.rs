@@ -3,7 +3,8 @@
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
+use pilotlight_client::cluster::Role;
 use pilotlight_collector::{ListenError, Relay};
 use pilotlight_proto::v1::ListTargetsRequest;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
@@ -27,7 +28,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     runtime::on_this_thread(async {
-        let collector = args.client.collector().await?;
+        let collector = args.client.collector(Role::Read).await?;
         let connection = collector.connect().await?;
         // A fault is easier to read here than in a browser.
         let client = QueryServiceClient::new(connection.clone());
@@ -39,13 +40,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             Err(status) => bail!(collector.explain(&status)),
         }
         let name = collector.to_string();
-        let relay =
-            match Relay::bind((Ipv4Addr::LOCALHOST, args.port).into(), collector, connection) {
-                Err(ListenError { address, cause }) => {
-                    bail!("cannot listen on {address}: {cause} (pass another --port, or none)")
-                }
-                relay => relay?,
-            };
+        let relay = Relay::bind((Ipv4Addr::LOCALHOST, args.port).into(), collector, connection);
+        let relay = relay.map_err(|ListenError { address, cause }| {
+            anyhow!("cannot listen on {address}: {cause} (pass another --port, or none)")
+        })?;
         let shutdown = runtime::shutdown_token()?;
         output::note(&format!("open this URL for the flame graphs of {name}; Ctrl-C stops"));
         let mut url = Url::parse(&relay.url())?;

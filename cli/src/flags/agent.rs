@@ -146,17 +146,20 @@ impl AgentFlags {
 
     pub(crate) fn config(self, collector: uplink::Collector) -> Config {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let (node, state_dir) = (self.node.unwrap_or_else(host_name), self.state_dir);
+        let node = self.node.unwrap_or_else(host_name);
+        let state_dir = self.state_dir;
         let mut discovery = self.places.config();
         discovery.host = self.host;
         self.pods.apply(&node, &mut discovery);
         let uplink = uplink::Config { collector, node, state_dir, spool_bytes: self.spool_size };
         let mut config = Config::new(discovery, uplink, reader_launcher());
-        (config.frequency, config.interval) = (self.sampling.frequency, self.interval);
-        (config.table_budget_bytes, config.symbol_budget_bytes) =
-            (self.table_budget, self.symbol_budget);
+        config.frequency = self.sampling.frequency;
+        config.interval = self.interval;
+        config.table_budget_bytes = self.table_budget;
+        config.symbol_budget_bytes = self.symbol_budget;
         config.debuginfod_urls = self.sampling.debuginfod_urls;
-        (config.async_profiler, config.rules) = (self.async_profiler, self.rules);
+        config.async_profiler = self.async_profiler;
+        config.rules = self.rules;
         config.go = self.go.config(config.discovery.watch_pods_on.is_some());
         config
     }
@@ -164,16 +167,13 @@ impl AgentFlags {
 
 /// Reads names with commas or spaces between them. A name may end in `*`.
 fn patterns(text: &str) -> Result<Patterns, String> {
-    let names = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty());
+    let names = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
-    let checked =
-        names.map(|name| match name.strip_suffix('*').unwrap_or(name).chars().all(allowed) {
-            true => Ok(name.to_owned()),
-            false => {
-                Err(format!("{name:?} is not a name (write names, or the start of one and *)"))
-            }
-        });
-    checked.collect()
+    let check = |name: &str| match name.strip_suffix('*').unwrap_or(name).chars().all(allowed) {
+        true => Ok(name.to_owned()),
+        false => Err(format!("{name:?} is not a name (write names, or the start of one and *)")),
+    };
+    names.map(check).collect()
 }
 
 /// Kubernetes has no capitals in a namespace's name, and `Shop` can only mean `shop`.

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use pilotlight_client::cluster::Role;
+use pilotlight_client::capture::remote::Remote;
+use pilotlight_client::cluster::{Cluster, Role};
 use pilotlight_client::connection::{Collector, Connection};
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 
 use super::cluster::{self, ClusterFlags};
+use crate::output;
 
 const DEFAULT_URL: &str = "http://127.0.0.1:4040";
 
@@ -45,16 +47,17 @@ pub(crate) struct UserFlags {
     #[command(flatten)]
     flags: ConnectionFlags,
     #[command(flatten)]
-    cluster: ClusterFlags,
+    pub(crate) cluster: ClusterFlags,
 }
 
 impl UserFlags {
-    pub(crate) async fn collector(&self) -> Result<Collector> {
-        self.collector_for(Role::Read).await
+    /// Connects to the collector, with a token that has the role.
+    pub(crate) async fn connect(&self, role: Role) -> Result<Remote> {
+        Remote::connect(self.collector(role).await?).await
     }
 
-    /// `role` picks the token, where that comes from the cluster's Secret.
-    pub(crate) async fn collector_for(&self, role: Role) -> Result<Collector> {
+    /// Finds the collector. `role` picks the token, where that comes from the cluster's Secret.
+    pub(crate) async fn collector(&self, role: Role) -> Result<Collector> {
         let Self { flags, cluster } = self;
         if let Some(url) = flags.collector.as_ref().filter(|_| cluster.is_given()) {
             bail!(
@@ -65,7 +68,8 @@ impl UserFlags {
         if !self.goes_through_kubernetes() {
             return Ok(flags.by_url());
         }
-        let cluster = cluster.find().await?;
+        let namespace = cluster.collector_namespace.as_deref();
+        let cluster = Cluster::find(cluster.client().await?, namespace, output::note).await?;
         let mut collector = flags.add_files(cluster.collector()?);
         if flags.token_file.is_none() {
             collector = cluster.add_token(collector, role).await?;
@@ -81,22 +85,12 @@ impl UserFlags {
         self.flags.collector.is_none() && (self.cluster.is_given() || cluster::is_kubectl_plugin())
     }
 
-    /// The Kubernetes API itself.
-    pub(crate) async fn kubernetes(&self) -> Result<kube::Client> {
-        self.cluster.client().await
-    }
-
-    /// The command that serves the page of the same cluster's collector.
-    pub(crate) fn ui_command(&self) -> String {
-        format!("{} ui{}", cluster::program(), self.cluster.spelled())
-    }
-
     /// Connects, makes one call, and words any failure.
     pub(crate) async fn ask<T>(
         &self,
         call: impl AsyncFnOnce(QueryServiceClient<Connection>) -> tonic::Result<tonic::Response<T>>,
     ) -> Result<T> {
-        let collector = self.collector().await?;
+        let collector = self.collector(Role::Read).await?;
         let client = QueryServiceClient::new(collector.connect().await?)
             .max_decoding_message_size(2 * MAX_INFLATED_BYTES);
         let response = call(client).await.map_err(|status| anyhow!(collector.explain(&status)));

@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kube::Client;
-use pilotlight_client::cluster::{self, Cluster, is_name};
+use pilotlight_client::cluster::{self, is_name};
 
-use crate::output;
-
-/// kubectl runs its plugins by the names of their files.
+/// Whether kubectl ran this program. It finds its plugins by the names of their files.
 pub(crate) fn is_kubectl_plugin() -> bool {
     let program = std::env::args_os().next().unwrap_or_default();
     Path::new(&program).file_stem().is_some_and(|name| name == "kubectl-pilotlight")
@@ -24,7 +22,7 @@ pub(crate) fn program() -> &'static str {
 pub(crate) struct ClusterFlags {
     /// The collector's namespace [default: wherever there is one]
     #[arg(long, env = "PILOTLIGHT_COLLECTOR_NAMESPACE", value_name = "NAME", value_parser = namespace)]
-    collector_namespace: Option<String>,
+    pub(super) collector_namespace: Option<String>,
     /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, env = "PILOTLIGHT_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -42,10 +40,6 @@ impl ClusterFlags {
         cluster::client(self.kubeconfig.as_deref(), self.context.clone()).await
     }
 
-    pub(crate) async fn find(&self) -> Result<Cluster> {
-        Cluster::find(self.client().await?, self.collector_namespace.as_deref(), output::note).await
-    }
-
     /// These flags as a shell would take them, each after a space.
     pub(crate) fn spelled(&self) -> String {
         let flags = [
@@ -60,7 +54,7 @@ impl ClusterFlags {
     }
 }
 
-/// It becomes part of a URL's path.
+/// Reads a namespace's name strictly, as it becomes part of a URL's path.
 fn namespace(text: &str) -> Result<String, String> {
     let name = Some(text.trim().to_ascii_lowercase()).filter(|name| is_name(name));
     name.ok_or_else(|| "a namespace's name has only letters, digits and -".into())

@@ -97,7 +97,7 @@ fn host_name(text: &str) -> Result<String, String> {
     name.ok_or_else(|| "write a name with no scheme or port, like profiles.example.com".into())
 }
 
-/// Too short a time deletes data, so one that may be meant as days or months is refused.
+/// Reads a duration. Too short a one deletes data, so one that may mean days or months is refused.
 fn retention(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     if text.parse::<f64>().is_ok() {

@@ -44,21 +44,21 @@ impl GoFlags {
     pub(crate) fn config(self, watches_pods: bool) -> scrape::Config {
         let mut config = scrape::Config::default();
         let with_port = |&component: &Component| {
-            let given = self.component_port.iter().rfind(|it| it.0 == component);
-            (component, given.map_or(component.usual_port(), |it| it.1))
+            let given = self.component_port.iter().rfind(|(named, _)| *named == component);
+            (component, given.map_or(component.usual_port(), |&(_, port)| port))
         };
         config.components = self.components.iter().map(with_port).collect();
         config.service_account = self.service_account_dir.unwrap_or(config.service_account);
         config.etcd_identity = self.etcd_cert.zip(self.etcd_key);
         config.api_service = api_service();
         config.scrape_pods = self.scrape_pods && watches_pods;
-        (config.scrape_components, config.interval) =
-            (self.scrape_components, self.scrape_interval);
+        config.scrape_components = self.scrape_components;
+        config.interval = self.scrape_interval;
         config
     }
 }
 
-/// The kubelet tells every pod.
+/// The address of the API server's Service, which the kubelet tells every pod.
 fn api_service() -> Option<SocketAddr> {
     let part = |name| std::env::var(format!("KUBERNETES_SERVICE_{name}")).ok();
     Some(SocketAddr::new(part("HOST")?.parse().ok()?, part("PORT")?.parse().ok()?))

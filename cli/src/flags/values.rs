@@ -35,7 +35,7 @@ pub(crate) fn size(text: &str) -> Result<u64, String> {
 #[cfg(feature = "agent")]
 pub(crate) fn interval(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(300);
-    let interval = Some(positive_duration(text)?).filter(|it| allowed.contains(it));
+    let interval = Some(positive_duration(text)?).filter(|interval| allowed.contains(interval));
     interval.ok_or_else(|| "it must be from 1s to 5m".into())
 }
 

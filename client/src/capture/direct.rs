@@ -1,11 +1,10 @@
 //! Takes a Go capture through the API server, with no agent and no collector.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::go::{self, Failure};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
 use hyper::Request;
 use jiff::Timestamp;
@@ -22,8 +21,9 @@ use pilotlight_proto::v1::{
 
 use crate::Note;
 use crate::cluster::proxies::{self, Route};
+use crate::go::{self, Failure};
 
-/// As a collector has them.
+/// The same limits as a collector's.
 const MAX_TARGETS: usize = 500;
 const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
 
@@ -38,7 +38,7 @@ pub struct Direct {
 }
 
 impl Direct {
-    /// `service` is the route of a Service that chooses no pods.
+    /// Takes the capture. `service` is the route of a Service that chooses no pods.
     pub async fn take(
         client: &Client,
         request: &StartGoCaptureRequest,
@@ -49,8 +49,9 @@ impl Direct {
         let asked = request.capture.clone().unwrap_or_default();
         let duration = parse_duration(&asked.duration)?;
         ensure!(DURATIONS.contains(&duration), "the duration must be from 1s to 10m");
-        let events = asked.events.iter().map(|name| GoEvent::named(name).map_err(|it| anyhow!(it)));
-        let events = events.collect::<Result<Vec<_>>>()?;
+        let events = asked.events.iter().map(|name| GoEvent::named(name));
+        // CPU sorts first, so that the others are of the end of its time.
+        let events = events.collect::<Result<BTreeSet<_>, _>>().map_err(anyhow::Error::msg)?;
         let mut routes = match service {
             Some(route) => vec![route],
             None => proxies::routes(client, request, note).await?,
@@ -78,7 +79,8 @@ impl Direct {
     /// One target's profile, or those of all targets merged.
     pub fn profile(&self, target: Option<u32>, type_name: &str) -> Result<Profile> {
         let mut profile = Profile::new(ProfileType::named(type_name));
-        let chosen = self.files.iter().zip(0..).filter(|it| target.is_none_or(|one| one == it.1));
+        let chosen = self.files.iter().zip(0..);
+        let chosen = chosen.filter(|&(_, index)| target.is_none_or(|wanted| wanted == index));
         for (event, file) in chosen.flat_map(|(files, _)| files) {
             if event.profile_types().contains(&type_name) {
                 profile.merge(&go::parse(*event, file)?, |_| true);
@@ -96,21 +98,16 @@ impl Direct {
 async fn fetch_all(
     client: &Client,
     (mut target, prefix): Route,
-    events: &[GoEvent],
+    events: &BTreeSet<GoEvent>,
     duration: Duration,
 ) -> (CaptureTarget, Files) {
-    let (mut files, mut fault) = (Files::new(), prefix.clone().err());
-    let mut taken = BTreeMap::new();
-    if let Ok(prefix) = &prefix {
-        // CPU sorts first, so that the others are of the end of its time.
-        for event in GoEvent::ALL.iter().filter(|event| events.contains(event)) {
-            taken.insert(event, fetch(client, prefix, *event, duration).await);
-        }
-    }
-    for (&event, outcome) in events.iter().filter_map(|event| taken.remove_entry(event)) {
+    let mut files = Files::new();
+    let mut fault = prefix.clone().err();
+    for &event in events {
+        let Ok(prefix) = &prefix else { break };
         let mut result =
             EventResult { event: event.to_string(), engine: ENGINE.into(), ..Default::default() };
-        match outcome {
+        match fetch(client, prefix, event, duration).await {
             Ok((file, samples)) => {
                 result.samples = samples;
                 let size_bytes = file.len() as u64;

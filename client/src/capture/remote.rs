@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_proto::v1::capture_service_client::CaptureServiceClient;
+use pilotlight_proto::v1::{Capture, CaptureRef};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Response, Status};
 
 use crate::connection::{Collector, Connection};
-use tokio::time::{Instant, sleep, timeout};
-use tonic::{Code, Status};
 
 /// How long the collector may stay away once it is needed.
 pub const MAX_OUTAGE: Duration = Duration::from_secs(120);
@@ -18,7 +19,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub type Client = CaptureServiceClient<Connection>;
 
-/// Its connection opens again by itself after it breaks.
+/// A connection to a collector, which opens again by itself after it breaks.
 #[derive(Debug)]
 pub struct Remote {
     collector: Collector,
@@ -49,9 +50,17 @@ impl Remote {
     }
 
     /// Makes a call that must not, or need not, be repeated.
-    pub async fn once<T>(&self, call: impl AsyncFnOnce(Client) -> tonic::Result<T>) -> Result<T> {
-        let answer = limited(call(self.client.clone())).await;
+    pub async fn once<T>(
+        &self,
+        call: impl AsyncFnOnce(Client) -> tonic::Result<Response<T>>,
+    ) -> Result<T> {
+        let answer = with_timeout(call(self.client.clone())).await.map(Response::into_inner);
         answer.map_err(|status| anyhow!(self.collector.explain(&status)))
+    }
+
+    /// The capture of this ID, as it is now.
+    pub async fn capture(&self, id: &str) -> Result<Capture> {
+        self.once(async |mut client| client.get_capture(CaptureRef { id: id.into() }).await).await
     }
 
     /// Repeats a call for as long as the collector is away, up to `max_outage`.
@@ -62,12 +71,12 @@ impl Remote {
     ) -> Result<T> {
         let start = Instant::now();
         loop {
-            let status = match limited(call(self.client.clone())).await {
+            let status = match with_timeout(call(self.client.clone())).await {
                 Ok(answer) => return Ok(answer),
                 Err(status) => status,
             };
             let message = self.collector.explain(&status);
-            if !may_pass(&status) {
+            if !is_transient(&status) {
                 bail!(message);
             } else if start.elapsed() >= max_outage {
                 return Err(Gone(message).into());
@@ -81,14 +90,14 @@ pub async fn pause() {
     sleep(RETRY_INTERVAL).await;
 }
 
-async fn limited<T>(call: impl Future<Output = tonic::Result<T>>) -> tonic::Result<T> {
+async fn with_timeout<T>(call: impl Future<Output = tonic::Result<T>>) -> tonic::Result<T> {
     timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| {
         let seconds = CALL_TIMEOUT.as_secs();
         Err(Status::unavailable(format!("the collector gave no answer in {seconds} s (try again)")))
     })
 }
 
-/// A status with a source is the connection's, not the collector's.
-fn may_pass(status: &Status) -> bool {
+/// Whether trying again may help. A status with a source is the connection's, not the collector's.
+fn is_transient(status: &Status) -> bool {
     status.source().is_some() || matches!(status.code(), Code::Unavailable | Code::Cancelled)
 }

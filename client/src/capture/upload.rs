@@ -1,9 +1,8 @@
 //! PUTs files to a raw repository, such as Nexus's or a WebDAV server's.
 
-use std::error::Error;
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
-use std::{fmt, io, iter};
 
 use anyhow::{Result, anyhow, bail};
 use reqwest::header::{CONTENT_TYPE, LOCATION};
@@ -12,6 +11,7 @@ use reqwest::{Certificate, Client, Response, Url};
 use rustls::CertificateError;
 
 use crate::Note;
+use crate::causes::{chain, root_cause};
 
 pub const HOW_TO_LOG_IN: &str =
     "PILOTLIGHT_UPLOAD_USER and PILOTLIGHT_UPLOAD_PASSWORD, or --upload-auth-file";
@@ -44,9 +44,10 @@ pub struct Uploader {
     note: Note,
 }
 
+/// Why an attempt failed. Only a transient failure is tried again.
 enum Failure {
-    Passing(String),
-    Lasting(String),
+    Transient(String),
+    Permanent(String),
 }
 
 impl Uploader {
@@ -56,7 +57,6 @@ impl Uploader {
         authorities: Option<Vec<Certificate>>,
         note: Note,
     ) -> Result<Self> {
-        // It fails only if there is one already.
         crate::connection::use_ring();
         let client = Client::builder()
             .user_agent(concat!("pilotlight/", env!("CARGO_PKG_VERSION")))
@@ -69,12 +69,13 @@ impl Uploader {
             None => client,
         };
         let client = client.build().map_err(|error| {
-            anyhow!("cannot set up TLS to {base}: {} (pass its CA as --upload-ca)", root(&error))
+            let cause = root_cause(&error);
+            anyhow!("cannot set up TLS to {base}: {cause} (pass its CA as --upload-ca)")
         })?;
         Ok(Self { client, base, login, down: false, note })
     }
 
-    /// Returns where the file now is.
+    /// Uploads a file, with retries, and returns where it now is.
     pub async fn put(
         &mut self,
         directory: &str,
@@ -90,17 +91,17 @@ impl Uploader {
         let mut pauses = PAUSES.iter().take(if self.down { 0 } else { PAUSES.len() });
         loop {
             let outcome = self.attempt(&url, media_type, body.clone()).await;
-            self.down = matches!(outcome, Err(Failure::Passing(_)));
+            self.down = matches!(outcome, Err(Failure::Transient(_)));
             match (outcome, pauses.next()) {
                 (Ok(()), _) => return Ok(url),
-                (Err(Failure::Passing(cause)), Some(&seconds)) => {
+                (Err(Failure::Transient(cause)), Some(&seconds)) => {
                     (self.note)(&format!("{url}: {cause}; trying again in {seconds} s"));
                     tokio::time::sleep(Duration::from_secs(seconds)).await;
                 }
-                (Err(Failure::Passing(cause)), None) => {
+                (Err(Failure::Transient(cause)), None) => {
                     bail!("{cause} (check --upload, and the server's log)")
                 }
-                (Err(Failure::Lasting(cause)), _) => bail!(cause),
+                (Err(Failure::Permanent(cause)), _) => bail!(cause),
             }
         }
     }
@@ -119,13 +120,11 @@ impl Uploader {
         let answer = format!("the server answered {}", response.status());
         let remedy = match response.status().as_u16() {
             200..=299 => return Ok(()),
-            408 | 429 | 500 | 502.. => return Err(Failure::Passing(answer)),
+            408 | 429 | 500 | 502.. => return Err(Failure::Transient(answer)),
             300..=399 => {
-                let place = response.headers().get(LOCATION).and_then(|it| it.to_str().ok());
-                format!(
-                    "it points to {}; put the right place in --upload",
-                    place.unwrap_or("nowhere")
-                )
+                let place = response.headers().get(LOCATION);
+                let place = place.and_then(|value| value.to_str().ok()).unwrap_or("nowhere");
+                format!("it points to {place}; put the right place in --upload")
             }
             401 | 403 if self.login.is_none() => format!("log in with {HOW_TO_LOG_IN}"),
             401 => format!("check {HOW_TO_LOG_IN}"),
@@ -133,13 +132,13 @@ impl Uploader {
             413 => "raise the server's limit on the size of a request".into(),
             _ => "check that --upload takes PUT, and makes directories as it needs them".into(),
         };
-        Err(Failure::Lasting(format!("{answer} ({remedy})")))
+        Err(Failure::Permanent(format!("{answer} ({remedy})")))
     }
 }
 
 fn unanswered(error: &reqwest::Error) -> Failure {
-    Failure::Lasting(match chain(error).find_map(|cause| cause.downcast_ref()) {
-        None => return Failure::Passing(root(error)),
+    Failure::Permanent(match chain(error).find_map(|cause| cause.downcast_ref()) {
+        None => return Failure::Transient(root_cause(error)),
         Some(rustls::Error::InvalidCertificate(
             CertificateError::UnknownIssuer | CertificateError::BadSignature,
         )) => {
@@ -152,16 +151,4 @@ fn unanswered(error: &reqwest::Error) -> Failure {
         }
         Some(other) => format!("TLS failed: {other} (check that the server speaks https there)"),
     })
-}
-
-/// `io::Error::source` skips the error that it wraps, which is where rustls's are.
-fn chain(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    iter::successors(Some(error as &(dyn Error + 'static)), |&error| {
-        let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-        wrapped.map(|wrapped| wrapped as _).or_else(|| error.source())
-    })
-}
-
-fn root(error: &reqwest::Error) -> String {
-    chain(error).last().unwrap_or(error).to_string()
 }

@@ -1,7 +1,5 @@
 //! The connection to the Kubernetes API, and its failures in words.
 
-use std::error::Error as _;
-use std::iter;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,6 +7,8 @@ use anyhow::{Result, anyhow};
 use kube::client::UpgradeConnectionError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+
+use crate::causes::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -26,7 +26,6 @@ pub(super) enum Error {
 
 /// Connects with a kubeconfig and its context, or else the default ones.
 pub async fn client(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Client> {
-    // It fails only if there is one already.
     crate::connection::use_ring();
     let remedy = "check --kubeconfig and --context, or pass the collector's URL as --collector";
     let unusable = |cause: String| {
@@ -53,9 +52,6 @@ pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> R
         {
             Error::Forbidden("a port-forward takes `get` and `create` on pods/portforward".into())
         }
-        error => {
-            let root = iter::successors(error.source(), |&cause| cause.source()).last();
-            Error::Other(root.map_or_else(|| error.to_string(), ToString::to_string))
-        }
+        error => Error::Other(root_cause(&error)),
     })
 }

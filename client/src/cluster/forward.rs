@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ListParams;
@@ -13,7 +13,7 @@ use crate::connection::{Stream, Tunnel};
 
 const PORT_NAME: &str = "http";
 
-/// The pod is looked up for each connection, since it may have been replaced.
+/// A tunnel to the Service. Its pod is looked up for each connection, as it may have been replaced.
 pub(super) fn tunnel(client: Client, service: Service) -> Tunnel {
     Tunnel::new(format!("service {}", service::name(&service)), move || {
         let (client, service) = (client.clone(), service.clone());
@@ -23,11 +23,9 @@ pub(super) fn tunnel(client: Client, service: Service) -> Tunnel {
 
 async fn open(client: Client, service: &Service) -> Result<Box<dyn Stream>> {
     let namespace = service.namespace().unwrap_or_default();
-    let selector = service.spec.iter().flat_map(|spec| spec.selector.iter().flatten());
-    let selector: Vec<_> = selector.map(|(name, value)| format!("{name}={value}")).collect();
+    let selector = service::selector(service);
     // An empty one would match every pod.
-    let selector = Some(selector.join(",")).filter(|selector| !selector.is_empty());
-    let selector = selector.context("it has no selector (pass its URL as --collector)")?;
+    ensure!(!selector.is_empty(), "it has no selector (pass its URL as --collector)");
 
     let pods = Api::<Pod>::namespaced(client, &namespace);
     let found = api::call(pods.list(&ListParams::default().labels(&selector))).await?;

@@ -56,7 +56,7 @@ impl Cluster {
         Ok(Self { client, service, note })
     }
 
-    /// Each of its connections is a port-forward.
+    /// The cluster's collector. Each connection to it is a port-forward.
     pub fn collector(&self) -> Result<Collector> {
         let url = match self.annotation(TLS_SERVER_NAME)? {
             Some(name) => format!("https://{name}"),
@@ -143,7 +143,7 @@ impl Cluster {
     }
 }
 
-/// Empty if the Secret lacks the key.
+/// What a Secret holds under a key, or nothing if it lacks the key.
 pub fn value<'a>(secret: &'a Secret, key: &str) -> &'a [u8] {
     secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[], |value| &value.0)
 }

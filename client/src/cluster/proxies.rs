@@ -1,7 +1,5 @@
 //! Finds the paths at which the API server serves Go profiles: its own, and those of its proxies.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -11,7 +9,7 @@ use pilotlight_proto::capture::{ALL_NAMESPACES, Cause};
 use pilotlight_proto::go::Component;
 use pilotlight_proto::v1::{CaptureTarget, Fault, StartCaptureRequest, StartGoCaptureRequest};
 
-use super::{api, is_name};
+use super::{api, is_name, service};
 use crate::Note;
 
 /// A target, and what comes before `/debug/pprof` in its path or else why it has none.
@@ -29,7 +27,7 @@ pub struct Behind {
     pub route: Route,
 }
 
-/// `port` may be one of the Service's, or one of its pods'.
+/// Looks up the pods behind a Service. `port` may be one of the Service's, or one of its pods'.
 pub async fn behind(
     client: &Client,
     namespace: Option<&str>,
@@ -38,19 +36,18 @@ pub async fn behind(
 ) -> Result<Behind> {
     let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
     ensure!([&namespace, name, port].into_iter().all(is_name), "{NOT_A_NAME}");
-    let service = match api::call(Api::<Service>::namespaced(client.clone(), &namespace).get(name))
-        .await
-    {
+    let services = Api::<Service>::namespaced(client.clone(), &namespace);
+    let service = match api::call(services.get(name)).await {
         Err(api::Error::NotFound(_)) => bail!("there is no Service {namespace}/{name} (check -n)"),
-        found => found?.spec.unwrap_or_default(),
+        found => found?,
     };
-    let mut ports = service.ports.into_iter().flatten();
-    let own = ports.find(|it| it.name.as_deref() == Some(port) || it.port.to_string() == port);
-    let labels = service.selector.into_iter().flatten().map(|(name, it)| format!("{name}={it}"));
+    let selector = service::selector(&service);
+    let mut ports = service.spec.unwrap_or_default().ports.into_iter().flatten();
+    let own = ports.find(|own| is_port(port, own.name.as_deref(), own.port));
     let path = format!("/api/v1/namespaces/{namespace}/services/{name}:{port}/proxy");
     Ok(Behind {
-        selector: Vec::from_iter(labels).join(","),
-        port: match own.and_then(|it| it.target_port) {
+        selector,
+        port: match own.and_then(|own| own.target_port) {
             Some(IntOrString::Int(number)) => number.to_string(),
             Some(IntOrString::String(name)) => name,
             None => port.into(),
@@ -98,8 +95,8 @@ pub async fn routes(
 }
 
 async fn nodes(client: &Client, chosen: &[String]) -> Result<Vec<String>> {
-    let (api, all) = (Api::<Node>::all(client.clone()), ListParams::default());
-    let found = api::call(api.list_metadata(&all)).await?;
+    let api = Api::<Node>::all(client.clone());
+    let found = api::call(api.list_metadata(&ListParams::default())).await?;
     let mut found: Vec<_> = found.iter().map(ResourceExt::name_any).collect();
     if let Some(missing) = chosen.iter().find(|name| !found.contains(name)) {
         bail!("there is no node {missing} (see `kubectl get nodes`)");
@@ -124,7 +121,7 @@ async fn pods(
     let (mut routes, mut left_out) = (Vec::new(), 0);
     for pod in api::call(api.list(&running)).await? {
         let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
-        let annotations: BTreeMap<_, _> = pod.annotations().clone();
+        let has_opted_out = crate::annotations::opt_out(pod.annotations());
         let spec = pod.spec.unwrap_or_default();
         let node = spec.node_name.unwrap_or_default();
         if !among(&asked.pods, &name) || !among(&asked.nodes, &node) {
@@ -133,19 +130,15 @@ async fn pods(
         let mut containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
         let found = containers.find_map(|container| {
             let mut ports = container.ports.iter().flatten();
-            let number = ports
-                .find(|it| {
-                    it.name.as_deref() == Some(port) || it.container_port.to_string() == port
-                })?
-                .container_port;
-            (asked.container.is_empty() || asked.container == container.name)
-                .then_some((&container.name, number))
+            let own = ports.find(|own| is_port(port, own.name.as_deref(), own.container_port))?;
+            let is_chosen = asked.container.is_empty() || asked.container == container.name;
+            is_chosen.then_some((&container.name, own.container_port))
         });
         let Some((container, number)) = found else {
             left_out += 1;
             continue;
         };
-        let path = match crate::annotations::opt_out(&annotations) {
+        let path = match has_opted_out {
             true => Err(Cause::OptedOut.fault(
                 "the pod has opted out of profiling (remove its annotation pilotlight.dev/profile)",
             )),
@@ -160,6 +153,10 @@ async fn pods(
         (false, _) => note(&format!("pods left out for not declaring the port {port}: {left_out}")),
     }
     Ok(routes)
+}
+
+fn is_port(wanted: &str, name: Option<&str>, number: i32) -> bool {
+    name == Some(wanted) || number.to_string() == wanted
 }
 
 fn target(node: &str, namespace: &str, pod: &str, container: &str) -> CaptureTarget {

@@ -14,12 +14,19 @@ pub(super) fn name(service: &Service) -> String {
     format!("{}/{}", service.namespace().unwrap_or_default(), service.name_any())
 }
 
+/// The labels by which a Service chooses its pods, as `kubectl -l` takes them.
+pub(super) fn selector(service: &Service) -> String {
+    let labels = service.spec.iter().flat_map(|spec| spec.selector.iter().flatten());
+    Vec::from_iter(labels.map(|(name, value)| format!("{name}={value}"))).join(",")
+}
+
 pub(super) async fn find(client: &Client, namespace: Option<&str>) -> Result<Service> {
     let mut found = match namespace {
         Some(namespace) => list(Api::namespaced(client.clone(), namespace)).await?,
         None => search(client).await?,
     };
-    let is_own = |it: &Service| it.namespace().as_deref() == Some(client.default_namespace());
+    let is_own =
+        |service: &Service| service.namespace().as_deref() == Some(client.default_namespace());
     if found.iter().any(is_own) {
         found.retain(is_own);
     }

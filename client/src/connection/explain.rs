@@ -1,12 +1,12 @@
 //! Words a failure to talk to a collector, with its remedy.
 
 use std::error::Error;
-use std::{io, iter};
 
 use rustls::CertificateError;
 use tonic::{Code, Status};
 
 use super::{Collector, Source};
+use crate::causes::{chain, root_cause};
 
 impl Collector {
     /// Says why a call failed: in the collector's words, or as a failure to reach it.
@@ -32,10 +32,8 @@ impl Collector {
 
     /// Says why the collector was not reached.
     pub fn explain_failure(&self, error: &(dyn Error + 'static)) -> String {
-        let io_errors = || chain(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
-        let tls = io_errors().find_map(|cause| cause.get_ref()?.downcast_ref::<rustls::Error>());
         let cause = root_cause(error);
-        let remedy = match tls {
+        let remedy = match chain(error).find_map(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(fault)) => {
                 return format!("cannot trust the collector at {self}: {}", certificate(fault));
             }
@@ -75,12 +73,4 @@ fn certificate(fault: &CertificateError) -> String {
         }
         _ => format!("{fault} (renew its --tls-cert, and check this machine's clock)"),
     }
-}
-
-fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    iter::successors(Some(error), |&error| error.source())
-}
-
-pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    chain(error).last().unwrap_or(error).to_string()
 }

@@ -14,6 +14,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 
 pub use self::tunnel::{Stream, Tunnel};
+use crate::causes::root_cause;
 use crate::credentials::{self, FormatError, Token};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,7 +26,8 @@ const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
 const UPLOAD_KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_STREAM_AGE: Duration = Duration::from_secs(600);
 
-/// Names the cryptography for the TLS clients that take the process's default. Call it before one.
+/// Makes ring the process's cryptography. Call it before building a TLS client that takes the
+/// default: reqwest panics without one, and rustls has deprecated choosing one by itself.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
 pub fn use_ring() {
     _ = rustls::crypto::ring::default_provider().install_default();
@@ -45,6 +47,7 @@ pub struct Collector {
     max_stream_age: Duration,
 }
 
+/// Where a token or a CA comes from.
 #[derive(Clone, Debug)]
 enum Source<T> {
     /// Read again for each connection.
@@ -165,7 +168,7 @@ impl Collector {
         };
         let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
         endpoint.tls_config(tls.domain_name(host)).map_err(|error| {
-            let cause = explain::root_cause(&error);
+            let cause = root_cause(&error);
             ConnectError(format!("cannot set up TLS to {self}: {cause} (pass its CA as --tls-ca)"))
         })
     }

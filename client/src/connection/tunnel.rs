@@ -1,9 +1,9 @@
 //! A way to a collector other than TCP to its URL.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use futures_util::future::BoxFuture;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::transport::{Channel, Endpoint};
@@ -13,7 +13,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-type Opening = Pin<Box<dyn Future<Output = io::Result<Box<dyn Stream>>> + Send>>;
+type Opening = BoxFuture<'static, io::Result<Box<dyn Stream>>>;
 
 #[derive(Clone)]
 pub struct Tunnel {

@@ -17,6 +17,7 @@ use crate::capture::save::{FileFlags, Saved};
 use crate::capture::source::Source;
 use crate::capture::upload_flags::UploadFlags;
 use crate::flags::client::UserFlags;
+use crate::flags::cluster::program;
 use crate::output::{self, ClosedPipe, note};
 
 /// Shells give the codes above this one meanings of their own.
@@ -60,7 +61,7 @@ impl Delivery {
         }
     }
 
-    /// Returns the exit code.
+    /// Saves and uploads the capture's files, and returns the exit code.
     pub(super) async fn deliver(
         &mut self,
         source: Source<'_>,
@@ -76,8 +77,8 @@ impl Delivery {
                 (Ok(path), None) => Ok(print(&path.to_string_lossy())?),
                 (Ok(path), Some(uploader)) => {
                     print(&path.to_string_lossy())?;
-                    let container =
-                        target.map_or_else(|| common_container(capture), |it| &it.container);
+                    let container = target
+                        .map_or_else(|| common_container(capture), |target| &target.container);
                     let media_type = Format::of_path(&path)
                         .map_or("application/octet-stream", Format::media_type);
                     let url =
@@ -97,7 +98,7 @@ impl Delivery {
         let states = capture.targets.iter().map(|target| {
             if failed.contains(&Some(target.index)) { State::Failed } else { target.state() }
         });
-        let count = |state| states.clone().filter(|&it| it == state).count();
+        let count = |state| states.clone().filter(|&other| other == state).count();
         let [done, partial, failed] = [State::Done, State::Partial, State::Failed].map(count);
         say(&format!("{done} done, {partial} partial, {failed} failed"));
         if let Source::Collector(remote) = source {
@@ -110,10 +111,8 @@ impl Delivery {
         let direct = || web_url(&remote.collector().to_string()).ok();
         let Some(mut url) = self.web_url.clone().or_else(direct) else {
             // A port-forward has no address that would outlast this process.
-            note(&format!(
-                "for a link to the result, run `{} --capture {id}`",
-                client.ui_command()
-            ));
+            let ui = format!("{} ui{}", program(), client.cluster.spelled());
+            note(&format!("for a link to the result, run `{ui} --capture {id}`"));
             return Ok(());
         };
         // The page's own links are relative.
@@ -135,7 +134,7 @@ fn common_container(capture: &Capture) -> &str {
     names.first().filter(|_| names.len() == 1).unwrap_or(&names::MERGED)
 }
 
-/// A reader of stdout that leaves stops neither the uploads nor the exit code.
+/// Prints a line. A closed stdout stops neither the uploads nor the exit code.
 pub(super) fn print(line: &str) -> Result<()> {
     match output::to_stdout(|out| writeln!(out, "{}", printable(line))) {
         Err(error) if error.is::<ClosedPipe>() => Ok(()),

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use pilotlight_client::capture::remote::Remote;
+use pilotlight_client::cluster::Role;
+use pilotlight_profile::time::timestamp;
 use pilotlight_proto::go;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::{Capture, ListCapturesRequest, TargetCounts};
@@ -29,10 +29,10 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { limit, before, client }: Args) -> Result<ExitCode> {
-    let remote = Remote::connect(client.collector().await?).await?;
+    let remote = client.connect(Role::Read).await?;
     let request = ListCapturesRequest { limit, before: before.unwrap_or_default() };
     let answer = remote.once(async |mut client| client.list_captures(request).await);
-    let captures = answer.await?.into_inner().captures;
+    let captures = answer.await?.captures;
     let Some(last) = captures.last() else {
         output::note("there are no captures (take one with `capture`)");
         return Ok(ExitCode::SUCCESS);
@@ -53,7 +53,8 @@ fn row(capture: &Capture) -> Vec<String> {
         _ => "running",
     };
     let TargetCounts { total, partial, failed, .. } = capture.counts.unwrap_or_default();
-    let troubled = [(partial, "partial"), (failed, "failed")].into_iter().filter(|it| it.0 > 0);
+    let troubled =
+        [(partial, "partial"), (failed, "failed")].into_iter().filter(|&(count, _)| count > 0);
     let troubled: String = troubled.map(|(count, what)| format!(", {count} {what}")).collect();
     let is_of_components = go::is_go(capture)
         && request.container.split(',').all(|name| go::Component::named(name).is_ok());
@@ -64,16 +65,15 @@ fn row(capture: &Capture) -> Vec<String> {
         (if is_of_components { "--component" } else { "-c" }, request.container),
         ("--node", request.nodes.join(",")),
     ];
-    let flags = flags.iter().filter(|it| !it.1.is_empty()).map(|(flag, it)| format!("{flag} {it}"));
-    let created = Timestamp::from_nanosecond(capture.created_unix_nanos.into()).unwrap_or_default();
+    let given = flags.iter().filter(|(_, value)| !value.is_empty());
     vec![
         capture.id.clone(),
-        format!("{created:.0}"),
+        format!("{:.0}", timestamp(capture.created_unix_nanos)),
         state.into(),
         request.events.join(","),
         format!("{:?}", Duration::from_nanos(capture.duration_nanos)),
         format!("{total}{troubled}"),
-        Vec::from_iter(flags).join(" "),
+        Vec::from_iter(given.map(|(flag, value)| format!("{flag} {value}"))).join(" "),
         request.requested_by,
         request.reason,
     ]

@@ -75,7 +75,7 @@ pub(super) struct RequestFlags {
 const GO: &str = "Go's own profiles";
 const SAMPLING: &str = "Sampling";
 
-/// `-l "$UNSET"` must not widen a capture to every pod.
+/// Refuses an empty value: `-l "$UNSET"` must not widen a capture to every pod.
 fn filled(text: &str) -> Result<String, String> {
     let text = Some(text.trim().to_owned()).filter(|text| !text.is_empty());
     text.ok_or_else(|| "it is empty (give it a value, or leave it out)".into())
@@ -86,26 +86,26 @@ impl RequestFlags {
         !self.component.is_empty() || self.port.is_some()
     }
 
-    /// Of Go's profiles only that of the CPU takes time.
+    /// How long the capture lasts. Of Go's profiles only that of the CPU takes time.
     pub(super) fn duration(&self) -> Duration {
         let has_cpu = self.event.iter().any(|name| GoEvent::named(name) == Ok(GoEvent::Cpu));
         if self.is_go() && !has_cpu { Duration::from_secs(1) } else { self.duration }
     }
 
-    /// Empty if the collector is to find it, and for components, which have none.
+    /// The namespace to ask for: empty if the collector is to find it, and for components.
     async fn namespace(&self, client: &UserFlags) -> Result<String> {
         let has_kubeconfig = client.goes_through_kubernetes() || self.via_apiserver;
         Ok(match &self.namespace {
             _ if self.all_namespaces => ALL_NAMESPACES.into(),
             Some(namespace) => namespace.clone(),
             None if has_kubeconfig && self.component.is_empty() => {
-                client.kubernetes().await?.default_namespace().into()
+                client.cluster.client().await?.default_namespace().into()
             }
             None => String::new(),
         })
     }
 
-    /// With it comes the way to a Service that chooses no pods, which only the API server knows.
+    /// The request and, for a Service with no selector, the route to it through the API server.
     pub(super) async fn request(&self, client: &UserFlags) -> Result<(Asked, Option<Route>)> {
         let named = [&self.namespace, &self.selector, &self.container, &self.service];
         ensure!(
@@ -144,7 +144,7 @@ impl RequestFlags {
         capture.events = events.iter().map(GoEvent::to_string).collect();
         let (mut port, mut route) = (self.port.clone().unwrap_or_default().to_lowercase(), None);
         if let Some(service) = &self.service {
-            let (api, namespace) = (client.kubernetes().await?, self.namespace.as_deref());
+            let (api, namespace) = (client.cluster.client().await?, self.namespace.as_deref());
             let behind = proxies::behind(&api, namespace, service, &port).await?;
             ensure!(
                 self.via_apiserver || !behind.selector.is_empty(),
@@ -170,7 +170,8 @@ fn whoami() -> String {
 
 /// Such as `cpu, wall for 30s in 3 containers`.
 pub(super) fn describe(capture: &Capture) -> String {
-    let events = capture.request.as_ref().map(|it| it.events.join(", ")).unwrap_or_default();
+    let events =
+        capture.request.as_ref().map(|request| request.events.join(", ")).unwrap_or_default();
     let (duration, count) = (Duration::from_nanos(capture.duration_nanos), capture.targets.len());
     let plural = if count == 1 { "" } else { "s" };
     match (go::is_go(capture), events.contains("cpu")) {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use jiff::Timestamp;
 use pilotlight_client::capture::remote::{self, Gone, Remote};
 use pilotlight_client::cluster::Role;
+use pilotlight_profile::time::timestamp;
 use pilotlight_proto::v1::rounds_service_client::RoundsServiceClient;
 use pilotlight_proto::v1::{CaptureRef, Round, StartRoundsRequest};
 use tokio::time::{Instant, sleep_until};
@@ -37,7 +37,7 @@ pub(super) struct RoundFlags {
 
 fn up_to_a_week(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(7 * 86_400);
-    let duration = Some(positive_duration(text)?).filter(|it| allowed.contains(it));
+    let duration = Some(positive_duration(text)?).filter(|duration| allowed.contains(duration));
     duration.ok_or_else(|| "it must be from 1s to 7d".into())
 }
 
@@ -50,7 +50,8 @@ impl RoundFlags {
         Ok(())
     }
 
-    /// Gives the exit code. Only the first round's error, such as a mistyped name, ends the rounds.
+    /// Runs the rounds, and gives the exit code. Only an error in the first, such as a mistyped
+    /// name, ends them early.
     pub(super) async fn repeat(
         &self,
         interrupt: &CancellationToken,
@@ -95,7 +96,7 @@ impl RoundFlags {
                 let (every_nanos, for_nanos) = (nanos(every), self.lasts.map_or(0, nanos));
                 let request = StartRoundsRequest { request: Some(asked), every_nanos, for_nanos };
                 let mut client = RoundsServiceClient::new(remote.connection());
-                remote.once(async |_| client.start_rounds(request).await).await?.into_inner()
+                remote.once(async |_| client.start_rounds(request).await).await?
             }
         };
         capture.warnings.iter().for_each(|warning| note(warning));
@@ -111,11 +112,11 @@ impl RoundFlags {
 
 /// Stops the rounds, and saves the files of all.
 pub(super) async fn gather(Which { id, client }: Which, mut delivery: Delivery) -> Result<u8> {
-    let remote = Remote::connect(client.collector_for(Role::Capture).await?).await?;
+    let remote = client.connect(Role::Capture).await?;
     let rounds = loop {
-        let (mut rounds, id) = (RoundsServiceClient::new(remote.connection()), id.clone());
-        let list = remote.once(async |_| rounds.stop_rounds(CaptureRef { id }).await);
-        let list = list.await?.into_inner().rounds;
+        let mut rounds = RoundsServiceClient::new(remote.connection());
+        let list = remote.once(async |_| rounds.stop_rounds(CaptureRef { id: id.clone() }).await);
+        let list = list.await?.rounds;
         if list.iter().all(|round| !round.capture_id.is_empty() || !round.error.is_empty()) {
             break list;
         }
@@ -124,9 +125,8 @@ pub(super) async fn gather(Which { id, client }: Which, mut delivery: Delivery) 
     let (count, mut failed) = (rounds.len(), 0);
     for (Round { created_unix_nanos, capture_id, error }, number) in rounds.into_iter().zip(1..) {
         let saved = async {
-            let at = Timestamp::from_nanosecond(created_unix_nanos.into()).unwrap_or_default();
-            ensure!(error.is_empty(), "at {at:.0}, {error}");
-            let capture = super::fetch(&remote, &capture_id).await?;
+            ensure!(error.is_empty(), "at {:.0}, {error}", timestamp(created_unix_nanos));
+            let capture = remote.capture(&capture_id).await?;
             note(&format!("round {number} of {count}: {}", request::describe(&capture)));
             let capture = follow::until_finished(&remote, capture, &Progress::new()).await?;
             delivery.deliver(Source::Collector(&remote), &capture, &client).await

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use pilotlight_client::capture::remote::Remote;
+use pilotlight_client::cluster::Role;
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{Block, Profile, Selector};
+use pilotlight_proto::capture::Event;
+use pilotlight_proto::go::GoEvent;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
-use pilotlight_proto::v1::{CaptureRef, GetCaptureProfileRequest, MergeProfileRequest};
+use pilotlight_proto::v1::{GetCaptureProfileRequest, MergeProfileRequest};
 use pilotlight_report::diff::Side;
 
 use crate::capture::source::Source;
@@ -21,19 +24,6 @@ use crate::input::InputFlags;
 use crate::output::note;
 
 const MAX_RUNS: usize = 1000;
-/// Any other word is more likely the name of a file that is missing.
-const TYPES: [&str; 10] = [
-    "cpu",
-    "offcpu",
-    "wall",
-    "lock",
-    "block",
-    "goroutines",
-    "alloc_space",
-    "alloc_objects",
-    "inuse_space",
-    "inuse_objects",
-];
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Operand {
@@ -51,16 +41,11 @@ impl Operand {
             Ok(Self::Files(runs_in(path).with_context(|| format!("cannot read {text}"))?))
         } else if text == "-" || path.exists() {
             Ok(Self::Files(vec![path.into()]))
-        } else if text.contains('{') || TYPES.iter().any(|it| it.eq_ignore_ascii_case(text.trim()))
-        {
+        } else if text.contains('{') || is_type(text.trim()) {
             text.parse::<Selector>()?;
             TimeRange::parse(from, to, Timestamp::now())?;
-            Ok(Self::Query(MergeProfileRequest {
-                without_sample_labels: true,
-                query: text.into(),
-                from: from.into(),
-                to: to.into(),
-            }))
+            let [query, from, to] = [text, from, to].map(String::from);
+            Ok(Self::Query(MergeProfileRequest { query, from, to, without_sample_labels: true }))
         } else if let Ok(id) = capture::id(text.strip_prefix("capture:").unwrap_or(text)) {
             Ok(Self::Capture(id))
         } else {
@@ -69,6 +54,12 @@ impl Operand {
             )
         }
     }
+}
+
+/// Whether Pilotlight records a type of this name. Any other word is more likely a missing file.
+fn is_type(word: &str) -> bool {
+    let of_go = GoEvent::ALL.iter().flat_map(|event| event.profile_types()).copied();
+    of_go.chain(Event::ALL.map(Event::profile_type)).any(|name| name.eq_ignore_ascii_case(word))
 }
 
 /// The files of a directory, less the hidden ones.
@@ -86,18 +77,14 @@ fn runs_in(directory: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// It connects only for a side that needs a collector.
+/// Loads the sides. It connects only for a side that needs a collector.
 pub(super) struct Loader<'a> {
-    input: &'a InputFlags,
-    client: &'a UserFlags,
-    remote: Option<Remote>,
+    pub(super) input: &'a InputFlags,
+    pub(super) client: &'a UserFlags,
+    pub(super) remote: Option<Remote>,
 }
 
-impl<'a> Loader<'a> {
-    pub(super) fn new(input: &'a InputFlags, client: &'a UserFlags) -> Self {
-        Self { input, client, remote: None }
-    }
-
+impl Loader<'_> {
     pub(super) async fn load(&mut self, operand: &Operand) -> Result<Side> {
         let mut side = None;
         match operand {
@@ -116,7 +103,7 @@ impl<'a> Loader<'a> {
     async fn remote(&mut self) -> Result<&Remote> {
         let remote = match self.remote.take() {
             Some(remote) => remote,
-            None => Remote::connect(self.client.collector().await?).await?,
+            None => self.client.connect(Role::Read).await?,
         };
         Ok(self.remote.insert(remote))
     }
@@ -126,7 +113,7 @@ impl<'a> Loader<'a> {
         let mut client = InsightServiceClient::new(remote.connection())
             .max_decoding_message_size(2 * MAX_INFLATED_BYTES);
         let answer = remote.once(async |_| client.split_profile(request.clone()).await);
-        let answer = answer.await?.into_inner();
+        let answer = answer.await?;
         answer.warnings.iter().for_each(|warning| note(&format!("{}: {warning}", request.query)));
         let block = Block::decode(&answer.block).context("cannot read the collector's answer")?;
         Ok(Side::from_block(&block))
@@ -135,9 +122,7 @@ impl<'a> Loader<'a> {
     async fn capture(&mut self, id: &str) -> Result<Option<Side>> {
         let event = self.input.sample_type.clone().unwrap_or_default();
         let remote = self.remote().await?;
-        let capture =
-            remote.once(async |mut it| it.get_capture(CaptureRef { id: id.into() }).await);
-        let capture = capture.await?.into_inner();
+        let capture = remote.capture(id).await?;
         ensure!(
             capture.state() == State::Finished,
             "the capture {id} is running (wait for its end)"

@@ -5,8 +5,6 @@
 
 mod authority;
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, Service};
@@ -15,6 +13,7 @@ use pilotlight_client::cluster::{self, CA_ANNOTATION};
 use serde_json::json;
 
 use self::authority::{Authorities, KeyedCertificate};
+use super::secrets::{read, write};
 
 const AUTHORITIES: &str = "authorities.json";
 
@@ -70,20 +69,4 @@ pub(super) async fn renew(args: Args) -> Result<()> {
     write(&secrets, &stored, files.into()).await?;
     tracing::info!("Secret {} has a certificate for {}", args.secret, args.names.join(", "));
     Ok(())
-}
-
-async fn read(secrets: &Api<Secret>, name: &str) -> Result<Secret> {
-    secrets.get(name).await.with_context(|| format!("cannot read Secret {name}"))
-}
-
-/// Fails if another has written to the Secret since `stored` was read.
-async fn write(secrets: &Api<Secret>, stored: &Secret, data: BTreeMap<&str, String>) -> Result<()> {
-    if data.iter().all(|(key, text)| cluster::value(stored, key) == text.as_bytes()) {
-        return Ok(());
-    }
-    let name = stored.metadata.name.as_deref().unwrap_or_default();
-    let version = json!({"resourceVersion": stored.metadata.resource_version});
-    let patch = Patch::Merge(json!({"metadata": version, "stringData": data}));
-    let patched = secrets.patch(name, &PatchParams::default(), &patch).await;
-    patched.map(drop).with_context(|| format!("cannot write Secret {name}"))
 }
