@@ -68,7 +68,7 @@ impl OutputFlags {
 impl Output {
     /// Writes the profile. Only an HTML report holds the notes.
     pub(crate) fn write(&self, profile: &Profile, notes: &[String]) -> Result<()> {
-        let page = Page { notes, ..pilotlight_collector::REPORT_PAGE };
+        let page = Page { notes, ..*pilotlight_collector::REPORT_PAGE };
         if self.format != Format::Pgo {
             return self
                 .to

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use pilotlight_proto::v1::Completeness as Message;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::reasons;
@@ -35,22 +36,27 @@ pub struct Completeness {
     pub unnamed: BTreeMap<String, u64>,
 }
 
-/// [`Completeness`] as people read it. A share is `None` where there is too little to say.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// Completeness as people read it. A share is from 0 to 1, and is not given where there is too little to say.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Completeness")]
 pub struct Shares {
+    /// Of the CPU time that the cgroups account for.
     pub sampled: Option<f64>,
+    /// Of the stacks.
     pub whole: Option<f64>,
+    /// Of the frames.
     pub named: Option<f64>,
+    /// What takes the most from any of the shares.
     pub reason: Option<Explanation>,
 }
 
 /// A reason in words, whether or not this release knows it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Explanation {
     pub name: String,
     pub cause: &'static str,
     pub remedy: &'static str,
-    /// Those most at fault.
+    /// Up to three that are most at fault.
     pub files: Vec<String>,
 }
 

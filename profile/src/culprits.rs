@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::{Completeness, FrameId, Profile, Shares, Slice, StackId, Stacks, TRUNCATED};
+use crate::{Completeness, Frame, FrameId, Profile, Shares, Slice, Stacks, TRUNCATED};
 
 const MAX_FILES: usize = 3;
 /// A file with less than one part in so many of what is at fault is not named.
 const LEAST_PARTS: u128 = 10;
 
 /// What a reason counts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Fault {
     /// It is the fault of the file in which unwinding stopped.
     Cut,
@@ -23,36 +23,32 @@ enum Fault {
 pub struct Culprits(BTreeMap<String, u128>);
 
 impl Culprits {
-    /// Adds the files of a slice that are at fault for one of its reasons.
+    /// Adds the files of a slice that are at fault for one of its reasons. It walks each sample, as a
+    /// slice has few of its block's stacks.
     pub fn add_slice(&mut self, stacks: &Stacks, slice: &Slice, reason: &str) {
-        let counts = slice.samples.iter().map(|sample| (sample.stack, sample.count));
-        if let Some(fault) = Fault::of(&slice.completeness, reason) {
-            self.add_counts(stacks, counts, fault);
-        }
-    }
-
-    /// Takes one pass over the tree, as stacks can be many and deep.
-    fn add_counts(
-        &mut self,
-        stacks: &Stacks,
-        counts: impl Iterator<Item = (StackId, u64)>,
-        fault: Fault,
-    ) {
-        let add = |total: &mut u64, count| *total = total.saturating_add(count);
-        let mut by_stack = vec![0; stacks.nodes.len() + 1];
-        counts.for_each(|(stack, count)| add(&mut by_stack[stack.0 as usize], count));
+        let Some(fault) = Fault::of(&slice.completeness, reason) else { return };
         // By frame, so that each is looked at once however many stacks hold it.
-        let mut by_frame = vec![0; stacks.frames.len()];
-        for (index, &(parent, leaf)) in stacks.nodes.iter().enumerate().rev() {
-            let total @ 1.. = by_stack[index + 1] else { continue };
-            add(&mut by_stack[parent.0 as usize], total);
-            if fault == Fault::Unnamed || stacks.leaf(parent).function == TRUNCATED {
-                add(&mut by_frame[leaf.0 as usize], total);
+        let mut totals = vec![0u64; stacks.frames.len()];
+        let mut path = Vec::new();
+        for sample in &slice.samples {
+            path.clear();
+            path.extend(stacks.walk(sample.stack));
+            let suspects = match fault {
+                Fault::Unnamed => &path[..],
+                // Only the process can be further out than the mark of a cut.
+                Fault::Cut => {
+                    let mut outermost = path.windows(2).rev().take(2);
+                    let cut = outermost.find(|pair| stacks.get(pair[1]).function == TRUNCATED);
+                    cut.map_or(&[][..], |pair| &pair[..1])
+                }
+            };
+            for frame in suspects {
+                totals[frame.0 as usize] += sample.count;
             }
         }
-        for (id, total) in (0..).zip(by_frame).filter(|&(_, total)| total > 0) {
+        for (id, total) in (0..).zip(totals).filter(|&(_, total)| total > 0) {
             let frame = stacks.get(FrameId(id));
-            if fault == Fault::Cut || frame.name().starts_with('[') {
+            if matches!(fault, Fault::Cut) || is_unnamed(&frame) {
                 self.add(frame.module, total.into());
             }
         }
@@ -71,7 +67,7 @@ impl Culprits {
     fn add(&mut self, file: &str, samples: u128) {
         if let Some(total) = self.0.get_mut(file) {
             *total += samples;
-        } else if !file.is_empty() {
+        } else if !file.is_empty() && samples > 0 {
             self.0.insert(file.to_owned(), samples);
         }
     }
@@ -87,6 +83,10 @@ impl Fault {
     }
 }
 
+fn is_unnamed(frame: &Frame<'_>) -> bool {
+    frame.name().starts_with('[')
+}
+
 impl Profile {
     /// How complete it is, with the files that are most at fault.
     pub fn shares(&self) -> Shares {
@@ -94,12 +94,31 @@ impl Profile {
         if let Some(reason) = &mut shares.reason
             && let Some(fault) = Fault::of(self.completeness(), &reason.name)
         {
-            let mut culprits = Culprits::default();
-            let counts = self.samples().map(|sample| (sample.stack, sample.count.max(1)));
-            culprits.add_counts(self.stacks(), counts, fault);
-            reason.files = Culprits::worst([&culprits]);
+            reason.files = Culprits::worst([&self.culprits(fault)]);
         }
         shares
+    }
+
+    /// In one pass over the tree, as a profile's stacks can be many and deep.
+    fn culprits(&self, fault: Fault) -> Culprits {
+        let stacks = self.stacks();
+        let mut totals = vec![0u128; stacks.nodes.len() + 1];
+        for sample in self.samples() {
+            totals[sample.stack.0 as usize] += u128::from(sample.count.max(1));
+        }
+        let mut culprits = Culprits::default();
+        for (index, &(parent, leaf)) in stacks.nodes.iter().enumerate().rev() {
+            let (total, frame) = (totals[index + 1], stacks.get(leaf));
+            totals[parent.0 as usize] += total;
+            let is_at_fault = match fault {
+                Fault::Cut => stacks.leaf(parent).function == TRUNCATED,
+                Fault::Unnamed => is_unnamed(&frame),
+            };
+            if is_at_fault {
+                culprits.add(frame.module, total);
+            }
+        }
+        culprits
     }
 }
 
@@ -107,7 +126,7 @@ impl Profile {
 mod tests {
     use super::*;
     use crate::examples::slice;
-    use crate::{Block, Frame, ProfileType, Sample};
+    use crate::{Block, ProfileType, Sample, StackId};
 
     /// A profile and a target's slice name the same files.
     #[test]

@@ -1,13 +1,16 @@
 //! Samples, and the series and intervals that they belong to.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::labels::{MAP_BYTES, PAIR_BYTES};
 use crate::{Completeness, Labels, SampleLabels, StackId};
 
 /// What a profile measures, and in which unit.
-#[derive(Clone, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Hash, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub struct ProfileType {
+    #[serde(rename = "type")]
     pub name: String,
     pub unit: String,
 }

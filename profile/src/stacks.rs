@@ -12,20 +12,9 @@ pub const UNKNOWN: &str = "[unknown]";
 pub const TRUNCATED: &str = "[truncated]";
 
 /// What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    Hash,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    FromRepr,
-    IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
+// As a number in blocks, and as a word in JSON and in links.
+#[derive(FromRepr, IntoStaticStr, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum FrameKind {

@@ -13,5 +13,5 @@ pub mod targets;
 pub mod title;
 
 pub use analysis::{FlameGraph, FlameNode};
-pub use format::{Format, Page, UnknownFormat, write, write_difference, write_pprof};
-pub use summary::{BaseSummary, Empty, EmptyCause, Summary};
+pub use format::{Format, Page, StacksFile, UnknownFormat, write, write_difference, write_pprof};
+pub use summary::{BaseSummary, Empty, EmptyCause, RangeRead, Summary};

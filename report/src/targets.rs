@@ -4,16 +4,18 @@ use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{Completeness, Labels, Shares};
 use pilotlight_proto::v1::Agent;
 use pilotlight_proto::v1::agent::State;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
+#[schemars(rename = "TargetList")]
 pub struct TargetsView {
     pub agents: Vec<AgentView>,
     /// By node, then by namespace, pod, container and unit.
     pub targets: Vec<TargetView>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct AgentView {
     pub node: String,
     pub version: String,
@@ -22,11 +24,11 @@ pub struct AgentView {
     pub state: AgentState,
     /// The time since `last_seen`, by the collector's clock.
     pub silent_seconds: u64,
-    /// How far the node's clock is ahead of the collector's. Older agents do not say.
+    /// How far the node's clock is ahead of the collector's. Not known until its agent has said.
     pub clock_skew_seconds: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AgentState {
     Running,
@@ -34,7 +36,7 @@ pub enum AgentState {
     Stopped,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct TargetView {
     pub node: String,
     pub labels: Labels,

@@ -93,7 +93,7 @@ impl FileFlags {
                         let page = Page {
                             title: Some(&title),
                             notes,
-                            ..pilotlight_collector::REPORT_PAGE
+                            ..*pilotlight_collector::REPORT_PAGE
                         };
                         self.write(&name, |file| {
                             pilotlight_report::write(profile, format, &page, file)

@@ -123,7 +123,7 @@ fn draw(
     let [base, new] = sides.map(Side::to_profile);
     let title = diff::describe(judged);
     let page =
-        Page { title: Some(&title), notes: &judged.notes, ..pilotlight_collector::REPORT_PAGE };
+        Page { title: Some(&title), notes: &judged.notes, ..*pilotlight_collector::REPORT_PAGE };
     let format = match format {
         Format::Html => pilotlight_report::Format::Html,
         _ => pilotlight_report::Format::Svg,

@@ -13,7 +13,8 @@ const MAX_POINTS_IN_A_LINE: u64 = 10_000;
 /// Intervals that are meant to be as long as a step differ by less than this.
 const JITTER_NANOS: u64 = 1_000_000_000;
 
-#[derive(Debug, serde::Serialize)]
+#[derive(Debug, serde::Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Line")]
 pub(crate) struct Timeline {
     pub(crate) labels: Labels,
     /// A flow's sum, or a level's average.
@@ -21,7 +22,7 @@ pub(crate) struct Timeline {
     pub(crate) recorded_seconds: Option<f64>,
     /// A flow's amount each second, or a level.
     pub(crate) rate: Option<f64>,
-    /// The total of each step.
+    /// The total of each step. Point i covers one step from `start` plus i steps.
     pub(crate) points: Vec<u128>,
     /// The rate of each step in which anything was recorded.
     pub(crate) rates: Vec<Option<f64>>,

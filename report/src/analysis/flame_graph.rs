@@ -2,6 +2,7 @@
 
 use pilotlight_profile::table::IndexSet;
 use pilotlight_profile::{FrameKind, Profile};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::bars::Bar;
@@ -12,8 +13,8 @@ use crate::function::{Function, Functions};
 /// Stands for the children that were pruned.
 const OTHER: &str = "[other]";
 
-/// The `frames` and `nodes` of the HTTP API's flame graph.
-#[derive(Debug, Serialize)]
+/// A call tree. A node is a function, whatever the line.
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct FlameGraph {
     frames: Vec<FunctionView>,
     nodes: Columns,
@@ -33,24 +34,31 @@ pub struct FlameNode<'a> {
     pub base_own: u128,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct FunctionView {
     name: String,
+    /// Its name, or `name (place)` if another function has that name too. It selects this one alone.
     label: String,
+    /// The web page makes the IDs for `zoom` from these.
+    #[schemars(with = "[u32; 2]")]
     hash: Hash,
     kind: FrameKind,
+    /// This and `file` are empty if they are not known.
     module: String,
     file: String,
 }
 
-/// In pre-order, siblings by name.
-#[derive(Debug, Default, Serialize)]
+/// Columns of one length, in pre-order with siblings by name. Only a comparison has a base.
+#[derive(Debug, Default, Serialize, JsonSchema)]
 struct Columns {
+    /// There can be several nodes at depth 0.
     depth: Vec<usize>,
+    /// Indexes into `frames`.
     frame: Vec<usize>,
     total: Vec<u128>,
     #[serde(rename = "self")]
     own: Vec<u128>,
+    /// The source line with the most samples, or 0. Left out if none is known.
     #[serde(skip_serializing_if = "all_unknown")]
     line: Vec<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]

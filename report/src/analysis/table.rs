@@ -1,6 +1,7 @@
 //! Functions, with what each costs itself and with its callees.
 
 use pilotlight_profile::FrameKind;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::tree::{ROOT, Tree};
@@ -8,7 +9,7 @@ use super::{Analysis, Pair, search};
 use crate::function::Functions;
 
 /// What comes first in a table. With a base, a value is the size of its change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
     #[default]
@@ -35,17 +36,17 @@ impl Ranking {
     }
 }
 
-/// The `functions`, `count` and `matched` of the HTTP API's table.
-#[derive(Debug, Serialize)]
+/// Functions by cost. Only a comparison has a base.
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct FunctionTable {
     pub(crate) functions: Vec<Row>,
-    /// Before the limit.
+    /// The number of rows before the limit.
     pub(super) count: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) matched: Option<Matched>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Row {
     pub(super) name: String,
     pub(crate) label: String,
@@ -54,6 +55,7 @@ pub(crate) struct Row {
     file: String,
     #[serde(rename = "self")]
     pub(crate) own: u128,
+    /// A stack counts once, however often the function is in it.
     pub(crate) total: u128,
     #[serde(skip_serializing_if = "Option::is_none")]
     base_self: Option<u128>,
@@ -61,12 +63,13 @@ pub(crate) struct Row {
     pub(super) base_total: Option<u128>,
 }
 
-/// The value of the stacks that hold a match.
-#[derive(Debug, Serialize)]
+/// The value of the stacks that hold a match for `search`.
+#[derive(Debug, Serialize, JsonSchema)]
 pub(super) struct Matched {
     pub(super) total: u128,
     #[serde(skip_serializing_if = "Option::is_none")]
     base_total: Option<u128>,
+    /// Whether the text was used as a regular expression.
     pub(super) regex: bool,
 }
 

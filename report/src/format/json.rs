@@ -2,15 +2,38 @@
 
 use std::io::{self, Write};
 
-use pilotlight_profile::Profile;
+use pilotlight_profile::{Profile, ProfileType};
 use pilotlight_profile::text::write_json;
 use pilotlight_profile::time::TimeRange;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::call_tree::CallTree;
 
-#[derive(Serialize)]
+/// A profile in the format `json`. It has `"partial": true` if stored data that is damaged was left out.
+// Only described here: `write` gives each stack as it comes to it.
+#[derive(Debug, JsonSchema)]
+#[schemars(rename = "Stacks")]
+#[expect(dead_code, reason = "for the OpenAPI document")]
+pub struct StacksFile {
+    #[schemars(flatten)]
+    profile_type: ProfileType,
+    total: u128,
+    /// This and the next three are left out unless the recorded time is known.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    to: Option<String>,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    recorded_seconds: Option<f64>,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    rate: Option<f64>,
+    stacks: Vec<Stack<'static>>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
 struct Stack<'a> {
+    /// From root to leaf.
     frames: Vec<&'a str>,
     value: u128,
 }

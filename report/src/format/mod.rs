@@ -18,10 +18,11 @@ use std::str::FromStr;
 use pilotlight_profile::{Block, Profile};
 use strum::{IntoStaticStr, VariantArray};
 
+pub use self::json::StacksFile;
 pub(crate) use self::top::quantity;
 
 /// What a profile can be written as.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
 pub enum Format {
     /// A table of functions.

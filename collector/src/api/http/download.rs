@@ -31,7 +31,7 @@ pub(crate) const MEDIA_TYPES: &[&str] = &[
 pub(crate) struct Formatting {
     /// The kind of file, which is an attachment with a header `Pilotlight-Warning` for each warning.
     /// A comparison is `html` or `svg`. `pgo` is refused unless the profile is of Go's CPU time.
-    #[schemars(extend("enum" = Format::VARIANTS, "default" = "top"))]
+    #[schemars(extend("enum" = <Format as VariantNames>::VARIANTS, "default" = "top"))]
     format: Option<String>,
 }
 
