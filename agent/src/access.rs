@@ -3,7 +3,7 @@
 //! Without that it still takes samples, but can neither walk nor name their stacks.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead as _, BufReader};
+use std::io;
 use std::time::Duration;
 
 use rustix::thread::CapabilitySet;
@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use crate::health::Health;
 use crate::sys::privileges;
-use crate::target::{Target, Targets};
+use crate::target::{Target, Targets, processes_in};
 
 /// How many containers are tried.
 const MAX_TRIED: usize = 16;
@@ -25,7 +25,7 @@ pub(crate) struct Trial {
 
 impl Trial {
     pub(crate) fn run(targets: &Targets) -> Self {
-        let containers = targets.values().filter(|it| it.container_id.is_some() && !it.excluded);
+        let containers = targets.values().filter(|target| target.is_profiled_container());
         let mut trial = Self::default();
         for is_denied in containers.filter_map(|target| is_denied(target)).take(MAX_TRIED) {
             trial.tried += 1;
@@ -39,10 +39,9 @@ impl Trial {
     }
 }
 
-/// `None` for a container that has no process, and for the agent's own.
+/// Whether a container's first process is hidden. `None` if it has none, or is the agent's own.
 fn is_denied(target: &Target) -> Option<bool> {
-    let members = BufReader::new(File::open(target.directory.join("cgroup.procs")).ok()?).lines();
-    let pid: u32 = members.map_while(Result::ok).next()?.parse().ok()?;
+    let pid = processes_in(&target.directory).ok()?.next()?;
     let cgroups = |process: &str| fs::read(format!("/proc/{process}/cgroup")).ok();
     if cgroups(&pid.to_string())? == cgroups("self")? {
         return None;

@@ -27,7 +27,7 @@ type Share = Family<MetricLabels, Gauge<f64, AtomicU64>>;
 #[derive(Debug, Default)]
 struct Minute {
     completeness: Completeness,
-    /// For the main reason of each interval.
+    /// The files at fault, by the main reason of each interval.
     culprits: BTreeMap<String, Culprits>,
 }
 
@@ -56,16 +56,13 @@ impl Coverage {
             ("target_whole_ratio", "Share of a target's recent stacks that are whole"),
             ("target_named_ratio", "Share of a target's recent frames that are named"),
         ];
+        let main_reason_help = "The main reason for what a target lacks";
         Self {
             minutes: VecDeque::new(),
             samples: register(registry, "samples", "Samples kept"),
             by_reason: by_reason.map(|(name, help)| register(registry, name, help)),
             shares: shares.map(|(name, help)| register(by_target, name, help)),
-            main_reason: register(
-                by_target,
-                "target_incomplete",
-                "The main reason for what a target lacks",
-            ),
+            main_reason: register(by_target, "target_incomplete", main_reason_help),
         }
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::access::{self, Trial};
 use crate::binary::reader::Launcher;
@@ -45,11 +46,19 @@ impl Finding {
 
 pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Finding> {
     let system = rustix::system::uname();
-    let (release, machine) =
-        (system.release().to_string_lossy(), system.machine().to_string_lossy());
+    let release = system.release().to_string_lossy();
+    let machine = system.machine().to_string_lossy();
     let btf = btf::running_kernel().map(|_| format!("Linux {release} on {machine}, with BTF"));
     let mut findings = vec![Finding::of("kernel", Verdict::Bad, btf)];
-    findings.extend(capabilities());
+    let missing = privileges::missing();
+    findings.extend(missing.iter().map(|need| {
+        let verdict = if need.essential { Verdict::Bad } else { Verdict::Poor };
+        Finding { subject: "capabilities", verdict, detail: need.to_string() }
+    }));
+    if missing.is_empty() {
+        let detail = "all are held".into();
+        findings.push(Finding { subject: "capabilities", verdict: Verdict::Good, detail });
+    }
     if findings.iter().all(|finding| finding.verdict != Verdict::Bad) {
         findings.push(Finding::of("sampling", Verdict::Bad, trial(launcher).await));
     }
@@ -58,11 +67,8 @@ pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Find
 
     let hierarchy = discovery::find_hierarchy(&config.cgroup_root);
     let has_hierarchy = hierarchy.is_ok();
-    findings.push(Finding::of(
-        "cgroups",
-        Verdict::Bad,
-        hierarchy.map(|at| format!("v2 at {}", at.display())),
-    ));
+    let mount = hierarchy.map(|at| format!("v2 at {}", at.display()));
+    findings.push(Finding::of("cgroups", Verdict::Bad, mount));
     let mut targets = Targets::new();
     if has_hierarchy {
         // `up` and `record` do without containerd, unless they are told where it is.
@@ -74,37 +80,23 @@ pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Find
     findings
 }
 
-fn capabilities() -> Vec<Finding> {
-    let subject = "capabilities";
-    let missing = privileges::missing().into_iter().map(|need| {
-        let verdict = if need.essential { Verdict::Bad } else { Verdict::Poor };
-        Finding { subject, verdict, detail: need.to_string() }
-    });
-    match missing.collect::<Vec<_>>() {
-        none if none.is_empty() => {
-            vec![Finding { subject, verdict: Verdict::Good, detail: "all are held".into() }]
-        }
-        some => some,
-    }
-}
-
 /// Profiles this process for a moment, which tries the programs, the events and the readers.
 async fn trial(launcher: Launcher) -> Result<String, String> {
     let subject = Subject::process(std::process::id());
+    let no_debuginfod = ("", PathBuf::new());
     let recording =
-        Recording::start(&subject, (Sampled::Cpu, TRIAL_FREQUENCY), ("", PathBuf::new()), launcher)
-            .await;
+        Recording::start(&subject, (Sampled::Cpu, TRIAL_FREQUENCY), no_debuginfod, launcher).await;
     let spin = async {
-        let cpu_time = || {
-            Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
-        };
-        let (began, until) = (Instant::now(), cpu_time().unwrap_or_default() + TRIAL);
+        let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+        let began = Instant::now();
+        let until = cpu_time().unwrap_or_default() + TRIAL;
         while cpu_time().is_ok_and(|used| used < until) && began.elapsed() < 50 * TRIAL {}
     };
     let recorded = recording.map_err(|error| error.to_string())?.until(spin).await;
     let (profile, ()) = recorded.map_err(|error| error.to_string())?;
     let completeness = profile.completeness();
-    let (samples, whole) = (completeness.samples, completeness.whole().unwrap_or(0.0));
+    let samples = completeness.samples;
+    let whole = completeness.whole().unwrap_or(0.0);
     let found = format!("a trial took {samples} samples, {:.0}% of them whole", 100.0 * whole);
     match completeness.main_reason() {
         _ if whole >= 0.5 => Ok(found),
@@ -136,7 +128,6 @@ async fn containerd(
 ) -> Result<String, discovery::Error> {
     let socket = discovery::find_socket(config.containerd_socket.as_deref())?;
     *targets = discovery::snapshot(config).await?;
-    let running =
-        targets.values().filter(|target| target.container_id.is_some() && !target.excluded);
+    let running = targets.values().filter(|target| target.is_profiled_container());
     Ok(format!("at {}; containers running: {}", socket.display(), running.count()))
 }

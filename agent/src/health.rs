@@ -24,10 +24,9 @@ pub(crate) struct Health {
 
 impl Health {
     pub(crate) fn new(interval: Duration, containerd_connected: Option<Gauge>) -> Self {
-        let last_interval = Instant::now();
         Self {
             interval,
-            last_interval,
+            last_interval: Instant::now(),
             unsampled_periods: 0,
             containerd_connected,
             denial: None,
@@ -37,8 +36,8 @@ impl Health {
 
     /// Takes note of a finished interval.
     pub(crate) fn add(&mut self, slices: &[Slice]) {
-        let periods = |it: &Slice| it.completeness.accounted_nanos / it.period.max(1);
-        let samples = slices.iter().map(|it| it.completeness.samples).sum();
+        let periods = |slice: &Slice| slice.completeness.accounted_nanos / slice.period.max(1);
+        let samples = slices.iter().map(|slice| slice.completeness.samples).sum();
         self.count(samples, slices.iter().map(periods).sum());
     }
 
@@ -52,7 +51,8 @@ impl Health {
         self.stopping = true;
     }
 
-    /// A collector or an API server that is away is no reason: sampling goes on without them.
+    /// Why `/readyz` fails. A collector or an API server that is away is no reason: sampling goes
+    /// on.
     pub(crate) fn why_not_ready(&self, now: Instant) -> Option<&'static str> {
         if self.stopping {
             Some("the agent is stopping")
@@ -60,14 +60,14 @@ impl Health {
             Some("the sampler has not finished an interval for too long")
         } else if self.unsampled_periods > MAX_UNSAMPLED_PERIODS {
             Some("the targets use CPU time, but no samples come (run `pilotlight doctor`)")
-        } else if self.containerd_connected.as_ref().is_some_and(|it| it.get() == 0) {
+        } else if self.containerd_connected.as_ref().is_some_and(|gauge| gauge.get() == 0) {
             Some("containerd is away, so new containers are not sampled")
         } else {
             self.denial
         }
     }
 
-    /// What only a restart would mend.
+    /// Why `/healthz` fails, which is only for what a restart would mend.
     pub(crate) fn why_stuck(&self, now: Instant) -> Option<&'static str> {
         (self.lateness(now) > 5 * MAX_LATENESS).then_some("the sampler is stuck")
     }

@@ -22,6 +22,7 @@ pub(crate) fn register_seconds(registry: &mut Registry, name: &str, help: &str) 
     histogram
 }
 
+/// Declares a struct `Metrics` whose fields are registered under their own names.
 macro_rules! metrics {
     ($($name:ident: $kind:ty = $help:literal,)*) => {
         #[derive(Clone, Debug, Default)]
@@ -30,12 +31,13 @@ macro_rules! metrics {
         }
 
         impl Metrics {
-            pub(crate) fn register(registry: &mut Registry) -> Self {
-                Self { $($name: register(registry, stringify!($name), $help),)* }
+            pub(crate) fn register(registry: &mut prometheus_client::registry::Registry) -> Self {
+                Self { $($name: $crate::metrics::register(registry, stringify!($name), $help),)* }
             }
         }
     };
 }
+pub(crate) use metrics;
 
 metrics! {
     new_stacks: Counter = "Stacks that the kernel walked and sent, being new in their interval",

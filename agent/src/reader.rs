@@ -1,17 +1,17 @@
-//! The main loop of a [reader process](crate::binary::reader): it answers requests on its standard input until that is closed.
+//! The main loop of a [reader process](crate::binary::reader): it answers requests on its
+//! standard input until that is closed.
 
 use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::io::{self, Write as _};
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use foldhash::HashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::binary::elf::{self, Elf};
-use crate::binary::names::FileSymbols;
+use crate::binary::names::{FileSymbols, Origin};
 use crate::binary::reader::protocol::{self, Answer, Names, Request};
 use crate::binary::table;
 use crate::runtimes::Binary;
@@ -44,17 +44,17 @@ pub fn serve_reader() -> io::Result<()> {
                 let dwarf_bytes = detail.file_bytes.min(detail.total_bytes.saturating_sub(held));
                 let symbols = match open.entry(file) {
                     Entry::Occupied(known) => Ok(known.into_mut()),
-                    Entry::Vacant(place) => next_fd().and_then(|file| {
+                    Entry::Vacant(entry) => next_fd().and_then(|file| {
                         let root = has_root.then(&mut next_fd).transpose()?;
                         let downloaded = next_fd().ok().map(File::from);
-                        let place_in_root = root.as_ref().map(|root| (root, Path::new(&path)));
+                        let origin = root.map(|root| Origin { root, path: path.into() });
                         let symbols =
-                            FileSymbols::open(file.into(), place_in_root, downloaded, dwarf_bytes);
-                        Ok(place.insert(symbols.map_err(|error| error.to_string())?))
+                            FileSymbols::open(file.into(), origin, downloaded, dwarf_bytes);
+                        Ok(entry.insert(symbols.map_err(|error| error.to_string())?))
                     }),
                 };
-                let names: Answer<Names> =
-                    symbols.and_then(|it| it.names(&offsets).map_err(|error| error.to_string()));
+                let names: Answer<Names> = symbols
+                    .and_then(|file| file.names(&offsets).map_err(|error| error.to_string()));
                 protocol::send(&socket, &names, &[])?;
             }
             Request::Forget(file) => drop(open.remove(&file)),
@@ -65,10 +65,8 @@ pub fn serve_reader() -> io::Result<()> {
 fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Option<Binary>)> {
     let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
     let elf = Elf::parse(&bytes).map_err(|error| error.to_string())?;
-    Ok((
-        table::build(&elf, Binary::keeps_frame_pointers).ok_or("its table would be too large")?,
-        Binary::of(&elf),
-    ))
+    let table = table::build(&elf, Binary::keeps_frame_pointers);
+    Ok((table.ok_or("its table would be too large")?, Binary::of(&elf)))
 }
 
 /// Keeps only the right to read files, and makes this the first process to go if memory runs out.
@@ -78,7 +76,8 @@ fn confine() -> io::Result<()> {
     rustix::thread::set_no_new_privs(true)?;
     let held = rustix::thread::capabilities(None)?.effective;
     let read = [CapabilitySet::DAC_READ_SEARCH, CapabilitySet::DAC_OVERRIDE];
-    let kept = read.into_iter().find(|it| held.contains(*it)).unwrap_or(CapabilitySet::empty());
+    let kept =
+        read.into_iter().find(|right| held.contains(*right)).unwrap_or(CapabilitySet::empty());
     let sets =
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
     Ok(rustix::thread::set_capabilities(None, sets)?)

@@ -1,6 +1,5 @@
 //! One local profile, with no collector: of a process tree or of a container.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,39 +44,38 @@ impl Subject {
         Self::tree(ProcessTree { root_pid: pid, with_root: true })
     }
 
-    /// The same without the process itself.
+    /// The descendants that a process has and will have, without the process itself.
     pub fn descendants(pid: u32) -> Self {
         Self::tree(ProcessTree { root_pid: pid, with_root: false })
     }
 
     fn tree(tree: ProcessTree) -> Self {
-        let (directory, labels) = (PathBuf::new(), BTreeMap::new());
-        let target = Arc::new(Target { directory, labels, container_id: None, excluded: false });
-        Self { tree: Some(tree), cgroup: CgroupId(0), target }
+        Self { tree: Some(tree), cgroup: CgroupId(0), target: Arc::default() }
     }
 
     /// The container called `CONTAINER`, `POD`, `POD/CONTAINER` or `NAMESPACE/POD/CONTAINER`, or else
     /// the one whose ID starts with `name`.
     pub fn container(name: &str, targets: &Targets) -> Result<Self, Error> {
         let name = name.trim();
-        let containers =
-            || targets.iter().filter(|(_, it)| it.container_id.is_some() && !it.excluded);
+        let containers = || targets.iter().filter(|(_, target)| target.is_profiled_container());
         let is_called = |target: &Target| {
             let full = full_name(target);
             full == name
                 || full.ends_with(&format!("/{name}"))
-                || target.labels.get("pod").is_some_and(|it| it == name)
+                || target.labels.get("pod").is_some_and(|pod| pod == name)
         };
         let has_id = |target: &Target| {
             !name.is_empty() && target.container_id.iter().any(|id| id.starts_with(name))
         };
-        let mut found: Vec<_> = containers().filter(|(_, it)| is_called(it)).collect();
+        let mut found: Vec<_> = containers().filter(|(_, target)| is_called(target)).collect();
         if found.is_empty() {
-            found = containers().filter(|(_, it)| has_id(it)).collect();
+            found = containers().filter(|(_, target)| has_id(target)).collect();
         }
         let list = |all: Vec<(&CgroupId, &Arc<Target>)>| {
             let mut names: Vec<_> = all.iter().map(|(_, target)| full_name(target)).collect();
-            names.sort_by_key(|it| (!it.to_lowercase().contains(&name.to_lowercase()), it.clone()));
+            names.sort_by_key(|full| {
+                (!full.to_lowercase().contains(&name.to_lowercase()), full.clone())
+            });
             let more = if names.len() > MAX_SUGGESTIONS { ", …" } else { "" };
             format!("{}{more}", names[..names.len().min(MAX_SUGGESTIONS)].join(", "))
         };
@@ -98,8 +96,8 @@ impl Subject {
     pub fn has_exited(&self) -> bool {
         match self.tree {
             Some(ProcessTree { root_pid: pid, .. }) => {
-                let stat =
-                    procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.stat());
+                let stat = procfs::process::Process::new(pid.cast_signed())
+                    .and_then(|process| process.stat());
                 !stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
             }
             None => !self.target.is_populated(),
@@ -109,7 +107,7 @@ impl Subject {
 
 fn full_name(target: &Target) -> String {
     let parts =
-        ["namespace", "pod", "container"].into_iter().filter_map(|it| target.labels.get(it));
+        ["namespace", "pod", "container"].into_iter().filter_map(|label| target.labels.get(label));
     parts.map(String::as_str).collect::<Vec<_>>().join("/")
 }
 
@@ -118,7 +116,8 @@ fn full_name(target: &Target) -> String {
 pub struct Recording {
     sampler: Sampler,
     what: Sampled,
-    /// CPU time needs none: it is named interval by interval, so that a recording may be of any length.
+    /// The stream of an off-CPU or wall recording. CPU time needs none: it is named interval by
+    /// interval, so that a recording may be of any length.
     stream: Option<Stream>,
 }
 
@@ -154,7 +153,8 @@ impl Recording {
     /// Samples until `end`, and returns the profile with what `end` gave.
     pub async fn until<T>(mut self, end: impl Future<Output = T>) -> Result<(Profile, T), Error> {
         let mut profile = Profile::new(self.what.profile_type());
-        let (mut end, mut ended) = (std::pin::pin!(end), None);
+        let mut end = std::pin::pin!(end);
+        let mut ended = None;
         loop {
             tokio::select! {
                 output = &mut end, if ended.is_none() => {
@@ -198,8 +198,8 @@ mod tests {
                 (CgroupId(cgroup), Arc::new(target))
             });
         Subject::container(name, &targets.collect())
-            .map(|it| it.cgroup.0)
-            .map_err(|it| it.to_string())
+            .map(|subject| subject.cgroup.0)
+            .map_err(|error| error.to_string())
     }
 
     /// A container is found by each of its names, and a name goes before the start of an ID.

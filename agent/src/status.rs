@@ -19,7 +19,7 @@ use crate::{Agent, Error};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Bound before the agent starts, so that a taken port is reported at once.
+/// The HTTP server. It is bound before the agent starts, so that a taken port is reported at once.
 #[derive(Debug)]
 pub struct StatusServer {
     listener: TcpListener,
@@ -31,10 +31,8 @@ impl StatusServer {
     pub async fn bind(address: SocketAddr, token_file: Option<PathBuf>) -> Result<Self, Error> {
         token_file.as_deref().map(read_tokens).transpose()?;
         let listener = TcpListener::bind(address).await;
-        Ok(Self {
-            listener: listener.map_err(|cause| Error::Listen { address, cause })?,
-            token_file,
-        })
+        let listener = listener.map_err(|cause| Error::Listen { address, cause })?;
+        Ok(Self { listener, token_file })
     }
 
     /// Serves in a spawned task, for as long as the runtime lives.

@@ -1,7 +1,9 @@
 //! What discovery tells the sampler: which cgroups to profile, and under which labels.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufRead as _, BufReader};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// The inode of a cgroup v2 directory, which is how eBPF names a cgroup.
@@ -9,7 +11,7 @@ use std::sync::Arc;
 pub struct CgroupId(pub u64);
 
 /// A cgroup and all below it, except for deeper cgroups that are targets themselves.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Target {
     /// The cgroup v2 directory, as the agent reaches it.
     pub directory: PathBuf,
@@ -22,6 +24,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub(crate) fn is_profiled_container(&self) -> bool {
+        self.container_id.is_some() && !self.excluded
+    }
+
     /// Whether the cgroup is there and has a process. One that cannot be read is taken to have.
     pub(crate) fn is_populated(&self) -> bool {
         match std::fs::read_to_string(self.directory.join("cgroup.events")) {
@@ -31,6 +37,12 @@ impl Target {
             Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
         }
     }
+}
+
+/// The PIDs that are directly in the cgroup at `directory`.
+pub(crate) fn processes_in(directory: &Path) -> io::Result<impl Iterator<Item = u32> + use<>> {
+    let lines = BufReader::new(File::open(directory.join("cgroup.procs"))?).lines();
+    Ok(lines.map_while(|line| line.ok()?.parse().ok()))
 }
 
 /// Every target on the node at one moment.

@@ -53,10 +53,9 @@ impl Cgroups {
             None => ["memory.max", "memory.current", "inactive_file"],
         };
         let directory = v1.as_deref().unwrap_or(directory);
-        let number = |name| read(directory, name)?.trim().parse::<u64>().ok();
-        let limit = number(limit).filter(|limit| (1..UNLIMITED).contains(limit))?;
+        let limit = number(directory, limit).filter(|limit| (1..UNLIMITED).contains(limit))?;
         let cache = field(&read(directory, "memory.stat")?, cache)?;
-        Some(number(used)?.saturating_sub(cache) as f64 / limit as f64)
+        Some(number(directory, used)?.saturating_sub(cache) as f64 / limit as f64)
     }
 
     fn v1(&self, directory: &Path, controller: &str) -> Option<PathBuf> {
@@ -97,15 +96,21 @@ fn used_micros(directory: &Path) -> Option<u64> {
     field(&read(directory, "cpu.stat")?, "usage_usec")
 }
 
-fn read(directory: &Path, name: &str) -> Option<String> {
+pub(crate) fn read(directory: &Path, name: &str) -> Option<String> {
     fs::read_to_string(directory.join(name)).ok()
 }
 
-fn field(stat: &str, name: &str) -> Option<u64> {
+/// The number that is all of a cgroup's file.
+pub(crate) fn number(directory: &Path, name: &str) -> Option<u64> {
+    read(directory, name)?.trim().parse().ok()
+}
+
+/// The number on the line `NAME NUMBER` of a file such as `cpu.stat`.
+pub(crate) fn field(stat: &str, name: &str) -> Option<u64> {
     stat.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
-/// Of a quota and its period. No limit is `max` or `-1`.
+/// The cores that `QUOTA PERIOD` allows. No limit is `max` or `-1`.
 fn cores(limit: &str) -> Option<f64> {
     let mut numbers = limit.split_whitespace().map(|number| number.parse::<u64>().ok());
     Some(numbers.next()?? as f64 / numbers.next()?? as f64)

@@ -24,10 +24,9 @@ const WATCH_SECONDS: u32 = 120;
 /// The node's pods by UID. While the API server is away they stay as they were last seen.
 pub type Pods = BTreeMap<String, Arc<Pod>>;
 
-#[derive(Clone, Debug, Default)]
-struct Metrics {
-    pods: Gauge,
-    errors: Counter,
+crate::metrics::metrics! {
+    watched_pods: Gauge = "Pods known from the API server",
+    watch_errors: Counter = "Failed calls to the API server",
 }
 
 /// Follows the pods of `node` in a spawned task, until the receiver is dropped. The credentials are
@@ -41,10 +40,7 @@ pub(super) async fn watch_pods(
 ) -> Result<(watch::Receiver<Pods>, bool), Error> {
     let config = kube::Config::infer().await.map_err(|e| Error::Credentials(e.to_string()))?;
     let client = kube::Client::try_from(config).map_err(|e| Error::Credentials(e.to_string()))?;
-    let metrics = Metrics::default();
-    registry.register("watched_pods", "Pods known from the API server", metrics.pods.clone());
-    registry.register("watch_errors", "Failed calls to the API server", metrics.errors.clone());
-
+    let metrics = Metrics::register(registry);
     let (sender, mut receiver) = watch::channel(remembered.pods());
     tokio::spawn(follow(kube::Api::all(client), node.to_owned(), sender, remembered, metrics));
     let is_listed = tokio::time::timeout(FIRST_LIST, receiver.changed()).await.is_ok();
@@ -98,7 +94,7 @@ async fn follow(
             // The version to resume from has aged out, and a new list follows.
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
             Err(error) => {
-                metrics.errors.inc();
+                metrics.watch_errors.inc();
                 let error = reason(error);
                 tracing::warn!(
                     "cannot watch pods, so changes to their labels and annotations wait: {error} \
@@ -108,13 +104,13 @@ async fn follow(
         }
         if is_listed {
             let current = pods.borrow().clone();
-            metrics.pods.set(current.len() as i64);
+            metrics.watched_pods.set(current.len() as i64);
             remembered.save(current).await;
         }
     }
 }
 
-/// kube's own text for a refusal has the whole reply in it.
+/// A short text for an error. kube's own for a refusal has the whole reply in it.
 fn reason(error: watcher::Error) -> String {
     match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status))

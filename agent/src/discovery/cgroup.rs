@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use crate::target::CgroupId;
+use crate::target::{CgroupId, processes_in};
 
 const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
 
@@ -36,14 +36,11 @@ pub(super) struct Hierarchy {
 impl Hierarchy {
     pub(super) fn open(root: &Path) -> Result<Self, Error> {
         let mount = find_hierarchy(root)?;
-        let own = path_of("self").and_then(|own_path| {
-            let own_directory = find_process(&mount, &own_path, std::process::id())?;
-            Some((own_path, own_directory))
-        });
-        match own {
-            Some((own_path, own_directory)) => Ok(Self { mount, own_path, own_directory }),
-            None => Err(Error::OutsideHierarchy { mount }),
-        }
+        let outside = || Error::OutsideHierarchy { mount: mount.clone() };
+        let own_path = path_of("self").ok_or_else(outside)?;
+        let own_directory =
+            find_process(&mount, &own_path, std::process::id()).ok_or_else(outside)?;
+        Ok(Self { mount, own_path, own_directory })
     }
 
     /// The directory, relative to the mount, of a path from `/proc/PID/cgroup`.
@@ -92,10 +89,8 @@ fn components(path: &str) -> Vec<&str> {
 /// The directory, relative to the mount, that holds a process. It is at `path` unless a cgroup
 /// namespace is in the way.
 fn find_process(mount: &Path, path: &str, pid: u32) -> Option<PathBuf> {
-    let pid = pid.to_string();
     let holds_it = |directory: &Path| {
-        fs::read_to_string(mount.join(directory).join("cgroup.procs"))
-            .is_ok_and(|members| members.lines().any(|member| member == pid))
+        processes_in(&mount.join(directory)).is_ok_and(|mut pids| pids.any(|member| member == pid))
     };
     let likely: PathBuf = components(path).into_iter().filter(|name| *name != "..").collect();
     if holds_it(&likely) {

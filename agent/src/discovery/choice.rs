@@ -23,7 +23,8 @@ pub(crate) enum Exclusion {
 
 impl Choice {
     pub(super) fn exclusion(&self, namespace: &str, pod: &Pod) -> Option<Exclusion> {
-        let listed = |patterns: &[String]| patterns.iter().any(|it| matches(it, namespace));
+        let listed =
+            |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, namespace));
         if !self.namespaces.is_empty() && !listed(&self.namespaces) {
             Some(Exclusion::Flag("--namespaces"))
         } else if listed(&self.exclude_namespaces) {
@@ -57,7 +58,7 @@ mod tests {
         };
         let mut pod = Pod::default();
         let all = ["shop", "shop-2", "team-a", "team-secret", "other"];
-        let taken = all.map(|it| choice.exclusion(it, &pod).is_none());
+        let taken = all.map(|namespace| choice.exclusion(namespace, &pod).is_none());
         assert_eq!(taken, [true, false, true, false, false]);
         pod.labels.insert("tier".into(), "batch".into());
         assert_eq!(choice.exclusion("shop", &pod), Some(Exclusion::Flag("--pod-selector")));

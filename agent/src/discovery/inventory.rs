@@ -63,20 +63,19 @@ impl Inventory {
             left_out += i64::from(target.excluded);
             targets.insert(*id, target);
         }
-        let subjects = self.containers.values().filter(|it| it.subject.is_some()).count();
-        self.metrics.profiled.set(subjects as i64 - left_out);
-        self.metrics.left_out.set(left_out);
+        let subjects = self.containers.values().filter(|known| known.subject.is_some()).count();
+        self.metrics.profiled_containers.set(subjects as i64 - left_out);
+        self.metrics.left_out_containers.set(left_out);
         targets
     }
 
     pub(super) fn listing(&self) -> Listing {
         let listed = |container: &Container| {
             let Subject { target, exclusion, .. } = container.subject.as_ref()?;
-            let (target, pod) = (Arc::clone(target), Arc::clone(&container.pod));
             Some(Listed {
                 cgroup: container.cgroup.as_ref()?.0,
-                target,
-                pod,
+                target: Arc::clone(target),
+                pod: Arc::clone(&container.pod),
                 exclusion: *exclusion,
                 is_static: container.pod_uid.as_deref().is_some_and(is_static_uid),
             })
@@ -92,7 +91,7 @@ impl Inventory {
             let settled = || Arc::new(Pod { is_unconfirmed: false, ..Pod::clone(&container.pod) });
             let pod = listed.or_else(|| container.pod.is_unconfirmed.then(settled));
             if let Some(pod) = pod.filter(|pod| *pod != container.pod) {
-                container.subject.iter_mut().for_each(|it| it.update(&pod, &self.config));
+                container.subject.iter_mut().for_each(|subject| subject.update(&pod, &self.config));
                 container.pod = pod;
             }
         }
@@ -176,7 +175,7 @@ impl Inventory {
     }
 
     fn sandbox_of(&self, uid: &str) -> Option<(&Task, &Container)> {
-        let mut sandboxes = self.containers.iter().filter(|(_, it)| it.is_sandbox);
+        let mut sandboxes = self.containers.iter().filter(|(_, container)| container.is_sandbox);
         sandboxes.find(|(_, sandbox)| sandbox.pod_uid.as_deref() == Some(uid))
     }
 
@@ -222,9 +221,9 @@ fn share_a_cgroup(first: &Task, second: &Task) -> bool {
 /// The target of a pod whose containers the kernel cannot tell apart, from that of any of them.
 fn whole_pod(container: &Target, sandbox_id: &str) -> Target {
     let mut target = Target { container_id: Some(sandbox_id.into()), ..container.clone() };
-    target
-        .labels
-        .retain(|name, _| !["container", "image", "image_digest"].contains(&name.as_str()));
+    for name in ["container", "image", "image_digest"] {
+        target.labels.remove(name);
+    }
     target
 }
 

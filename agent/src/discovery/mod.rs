@@ -135,7 +135,7 @@ pub struct Discovery {
 pub async fn start(config: Config, registry: &mut Registry) -> Result<Discovery, Error> {
     let (mut inventory, socket) = prepare(&config)?;
     let registry = registry.sub_registry_with_prefix("discovery");
-    inventory.metrics.register(registry);
+    inventory.metrics = metrics::Metrics::register(registry);
     let mut pods = None;
     if let Some(node) = &config.watch_pods_on {
         let remembered = Remembered::load(config.remembered_pods.clone());

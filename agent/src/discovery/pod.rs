@@ -15,7 +15,7 @@ const MIRROR_OF: &str = "kubernetes.io/config.mirror";
 const NOT_THE_PODS: [&str; 4] =
     ["io.kubernetes.", "io.cri-containerd.", "io.containerd.", "org.opencontainers."];
 
-/// containerd knows only the labels and annotations, as they were when the pod started.
+/// A pod. containerd knows only its labels and annotations, as they were when it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pod {
     pub labels: BTreeMap<String, String>,
@@ -60,8 +60,8 @@ impl Pod {
     /// The pod, and the UID that its containers carry.
     pub(super) fn from_api(pod: api::Pod) -> (String, Self) {
         let api::Pod { metadata, spec, status } = pod;
-        let (spec, mut annotations) =
-            (spec.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let spec = spec.unwrap_or_default();
+        let mut annotations = metadata.annotations.unwrap_or_default();
         let uid = annotations.remove(MIRROR_OF).or(metadata.uid).unwrap_or_default();
         let mut owners = metadata.owner_references.into_iter().flatten();
         let owner = owners.find(|owner| owner.controller == Some(true));
@@ -86,12 +86,11 @@ impl Pod {
 
 fn tcp_ports(container: api::Container) -> impl Iterator<Item = Port> {
     let ports = container.ports.into_iter().flatten();
-    ports.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP")).filter_map(
-        move |port| {
-            let number = port.container_port.try_into().ok()?;
-            Some(Port { container: container.name.clone(), name: port.name, number })
-        },
-    )
+    let tcp = ports.filter(|port| matches!(port.protocol.as_deref(), None | Some("TCP")));
+    tcp.filter_map(move |port| {
+        let number = port.container_port.try_into().ok()?;
+        Some(Port { container: container.name.clone(), name: port.name, number })
+    })
 }
 
 #[cfg(test)]

@@ -25,9 +25,14 @@ pub(crate) struct Listed {
 }
 
 impl Listed {
-    /// Empty if its series have no such label.
+    /// The value of a label of its series, or an empty string.
     pub(crate) fn label(&self, name: &str) -> &str {
         self.target.labels.get(name).map_or("", String::as_str)
+    }
+
+    /// Its namespace, pod and container, which stay the same when it is restarted.
+    pub(crate) fn names(&self) -> [&str; 3] {
+        ["namespace", "pod", "container"].map(|name| self.label(name))
     }
 }
 
@@ -50,7 +55,8 @@ impl Subject {
     pub(super) fn new(directory: PathBuf, record: &Record, pod: &Pod, config: &Config) -> Self {
         let container_id = Some(record.id.clone());
         let target = Target { directory, labels: BTreeMap::new(), container_id, excluded: true };
-        let (target, identity) = (Arc::new(target), labels::identity(record, pod));
+        let target = Arc::new(target);
+        let identity = labels::identity(record, pod);
         let is_image_spelled = record.requested_image.is_some();
         let label_sets = BTreeSet::new();
         let mut subject = Self { target, exclusion: None, identity, is_image_spelled, label_sets };
@@ -134,6 +140,9 @@ mod tests {
     #[test]
     fn label_with_few_values_is_always_followed() {
         let series = series((0..1000).map(|n| n % 2));
-        assert_eq!(series.iter().map(|it| it["label_state"].as_str()).collect::<String>(), "01");
+        assert_eq!(
+            series.iter().map(|labels| labels["label_state"].as_str()).collect::<String>(),
+            "01"
+        );
     }
 }

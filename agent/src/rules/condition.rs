@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use crate::usage::Cpu;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Measure {
     /// Of the periods in which it ran, the share in which it was held back.
     Throttling,
-    /// Against its limit.
+    /// Its CPU time, against its limit.
+    #[strum(to_string = "cpu")]
     CpuShare,
+    #[strum(to_string = "cpu")]
     Cores,
     /// Its working set, against its limit.
     Memory,
@@ -24,25 +27,17 @@ pub(super) struct Condition {
 }
 
 impl Measure {
-    /// Between two readings. `None` where there is no limit to measure against.
+    /// The level between two readings. `None` where there is no limit to measure against.
     pub(super) fn of_cpu(self, before: &Cpu, after: &Cpu, elapsed: Duration) -> Option<f64> {
         let grown = |of: fn(&Cpu) -> u64| of(after).saturating_sub(of(before)) as f64;
-        let cores = grown(|it| it.used_micros) / elapsed.as_micros().max(1) as f64;
+        let cores = grown(|cpu| cpu.used_micros) / elapsed.as_micros().max(1) as f64;
         match self {
             Self::Throttling => {
-                Some(grown(|it| it.throttled_periods) / grown(|it| it.periods).max(1.0))
+                Some(grown(|cpu| cpu.throttled_periods) / grown(|cpu| cpu.periods).max(1.0))
             }
             Self::CpuShare => after.limit_cores.map(|limit| cores / limit),
             Self::Cores => Some(cores),
             Self::Memory => None,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Throttling => "throttling",
-            Self::CpuShare | Self::Cores => "cpu",
-            Self::Memory => "memory",
         }
     }
 
@@ -78,7 +73,8 @@ impl FromStr for Condition {
             ("memory", "%") => (Measure::Memory, 100.0),
             _ => return Err(unknown()),
         };
-        let above = number.parse::<f64>().ok().filter(|&it| it >= 0.0).ok_or_else(unknown)? / scale;
+        let above =
+            number.parse::<f64>().ok().filter(|&level| level >= 0.0).ok_or_else(unknown)? / scale;
         if measure != Measure::Cores && above >= 1.0 {
             return Err(format!("{name} never stays above 100% (choose a lower level)"));
         }
@@ -88,6 +84,6 @@ impl FromStr for Condition {
 
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is above {}", self.measure.name(), self.measure.spelled(self.above))
+        write!(f, "{} is above {}", self.measure, self.measure.spelled(self.above))
     }
 }

@@ -58,8 +58,9 @@ fn rule(item: &Node, usual_cooldown: Duration) -> Result<Rule, Mistake> {
         ])?;
     let missing = |example| item.mistake(format!("this rule needs a line like `{example}`"));
     // Kubernetes has no capitals in these names, so `Shop` can only mean `shop`.
-    let lower =
-        |node: Option<&Node>| node.map(|it| it.parse(|it| word(&it.to_lowercase()))).transpose();
+    let lower = |node: Option<&Node>| {
+        node.map(|node| node.parse(|text| word(&text.to_lowercase()))).transpose()
+    };
     let (events, go_events) = capture.map_or(Ok((vec!["cpu"], Vec::new())), events)?;
     if let Some(port) = port.filter(|_| go_events.is_empty()) {
         return Err(
@@ -107,10 +108,10 @@ fn time(
     })
 }
 
-/// As for `kubectl -l`, or a map of labels.
+/// Reads a selector: text as for `kubectl -l`, or a map of labels.
 fn labels(node: &Node) -> Result<(String, LabelSelector), Mistake> {
     let condition = |(name, _, value): &(String, u64, Node)| {
-        value.parse(|it| word(it).map(|it| format!("{name}={it}")))
+        value.parse(|text| word(text).map(|value| format!("{name}={value}")))
     };
     let text = match &node.value {
         Value::Map(labels) => {
@@ -128,7 +129,8 @@ fn labels(node: &Node) -> Result<(String, LabelSelector), Mistake> {
 /// A list, or words with commas between them. `cpu` is the agent's, since Go allows one at a time.
 fn events(node: &Node) -> Result<(Vec<&'static str>, Vec<&'static str>), Mistake> {
     let own = Event::ALL.map(Event::name);
-    let of_go = GoEvent::ALL.iter().filter(|&&it| it != GoEvent::Cpu).map(|it| it.name());
+    let of_go =
+        GoEvent::ALL.iter().filter(|&&event| event != GoEvent::Cpu).map(|event| event.name());
     let known: Vec<_> = own.into_iter().chain(of_go).collect();
     let items = match &node.value {
         Value::List(items) => items,
@@ -141,7 +143,7 @@ fn events(node: &Node) -> Result<(Vec<&'static str>, Vec<&'static str>), Mistake
             let unknown =
                 || item.mistake(format!("{name:?} is not an event (use {})", known.join(", ")));
             let event =
-                *known.iter().find(|it| it.eq_ignore_ascii_case(name)).ok_or_else(unknown)?;
+                *known.iter().find(|event| event.eq_ignore_ascii_case(name)).ok_or_else(unknown)?;
             if !events.contains(&event) {
                 events.push(event);
             }

@@ -18,7 +18,7 @@ pub(super) struct Ledger {
     firings: Vec<Firing>,
 }
 
-/// Times are Unix seconds.
+/// One time that a rule fired. Times are Unix seconds.
 #[derive(Debug, Serialize, Deserialize)]
 struct Firing {
     subject: Subject,
@@ -27,7 +27,7 @@ struct Firing {
 }
 
 impl Ledger {
-    /// One that cannot be read is empty.
+    /// Reads the ledger. One that cannot be read is empty.
     pub(super) async fn load(path: &Path) -> Self {
         serde_json::from_slice(&tokio::fs::read(path).await.unwrap_or_default()).unwrap_or_default()
     }
@@ -38,17 +38,17 @@ impl Ledger {
 
     /// A cool-down that has been shortened since counts as it is now.
     pub(super) fn is_cooling(&self, subject: &Subject, cooldown: Duration, now: u64) -> bool {
-        let mut own = self.firings.iter().filter(|it| it.subject == *subject);
-        own.any(|it| now.abs_diff(it.time) < cooldown.as_secs())
+        let mut own = self.firings.iter().filter(|firing| firing.subject == *subject);
+        own.any(|firing| now.abs_diff(firing.time) < cooldown.as_secs())
     }
 
     pub(super) fn fired_this_hour(&self, now: u64) -> usize {
-        self.firings.iter().filter(|it| now.abs_diff(it.time) < HOUR).count()
+        self.firings.iter().filter(|firing| now.abs_diff(firing.time) < HOUR).count()
     }
 
     pub(super) fn add(&mut self, subject: Subject, cooldown: Duration, now: u64) {
-        let is_due = |it: &Firing| now < it.cool_at.max(it.time.saturating_add(HOUR));
-        self.firings.retain(|it| is_due(it) && now.abs_diff(it.time) < *COOLDOWN.end());
+        let is_due = |firing: &Firing| now < firing.cool_at.max(firing.time.saturating_add(HOUR));
+        self.firings.retain(|firing| is_due(firing) && now.abs_diff(firing.time) < *COOLDOWN.end());
         self.firings.push(Firing { subject, time: now, cool_at: now + cooldown.as_secs() });
     }
 }

@@ -20,9 +20,10 @@ use pilotlight_profile::LabelSelector;
 
 use self::condition::Condition;
 pub(crate) use self::watch::Watcher;
+use self::yaml::Mistake;
 use crate::discovery::Listed;
 
-/// The default has no rule.
+/// The contents of a file of rules. The default has no rule.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     /// How often the rules of one node may fire in an hour.
@@ -59,8 +60,9 @@ impl Rules {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text =
             yaml::read(path).map_err(|cause| Error::Unreadable { path: path.into(), cause })?;
-        file::parse(&text).map_err(|yaml::Mistake { line, message }| Error::Mistake {
-            path: path.into(),
+        let path = path.into();
+        file::parse(&text).map_err(|Mistake { line, message }| Error::Mistake {
+            path,
             line,
             message,
         })
@@ -77,7 +79,7 @@ impl Rule {
     }
 }
 
-/// Such as `1m 30s`.
+/// A duration as text, such as `1m 30s`.
 fn spelled(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
@@ -90,7 +92,7 @@ impl fmt::Display for Rules {
             write!(f, "{name}: when {when} for {}", spelled(rule.lasting))?;
             let places =
                 [("in the container", container), ("of pods with", selector), ("in", namespace)];
-            for (word, value) in places.into_iter().filter(|it| !it.1.is_empty()) {
+            for (word, value) in places.into_iter().filter(|(_, value)| !value.is_empty()) {
                 write!(f, " {word} {value}")?;
             }
             let events = [&*rule.events, &rule.go_events].concat().join(" and ");

@@ -92,8 +92,11 @@ fn levels_come_from_two_readings() {
     let level =
         |measure: Measure, after| measure.of_cpu(&Cpu::default(), &after, Duration::from_secs(5));
     let measures = [Measure::Throttling, Measure::Cores, Measure::CpuShare];
-    assert_eq!(measures.map(|it| level(it, after)), [0.2, 0.4, 0.8].map(Some));
-    assert_eq!(measures.map(|it| level(it, Cpu::default())), [Some(0.0), Some(0.0), None]);
+    assert_eq!(measures.map(|measure| level(measure, after)), [0.2, 0.4, 0.8].map(Some));
+    assert_eq!(
+        measures.map(|measure| level(measure, Cpu::default())),
+        [Some(0.0), Some(0.0), None]
+    );
     assert_eq!("cpu > 500m".parse::<Condition>(), "CPU>0.5 cores".parse());
 }
 
@@ -109,7 +112,7 @@ async fn ledger_keeps_cooldowns_and_the_budget() {
     ledger.save(&path).await.unwrap();
     let ledger = Ledger::load(&path).await;
     let cooling = [("a", 8199), ("a", 8200), ("c", 5000)]
-        .map(|it| ledger.is_cooling(&pod(it.0), cooldown, it.1));
+        .map(|(name, now)| ledger.is_cooling(&pod(name), cooldown, now));
     assert_eq!(cooling, [true, false, false]);
     assert_eq!([5000, 8599, 8600].map(|now| ledger.fired_this_hour(now)), [1, 1, 0]);
 }

@@ -35,20 +35,21 @@ const MAX_RUNNING: usize = 2;
 struct Track {
     cpu: Option<(Instant, Cpu)>,
     above_since: Option<Instant>,
-    /// That the budget holds it back has been said.
+    /// Whether it has been logged that the budget holds the rule back.
     is_waiting: bool,
 }
 
 impl Track {
     /// Takes a reading, and gives the level if it has been above the rule's for long enough.
     fn advance(&mut self, rule: &Rule, cgroups: &Cgroups, listed: &Listed) -> Option<f64> {
-        let (directory, measure, now) =
-            (&listed.target.directory, rule.when.measure, Instant::now());
+        let directory = &listed.target.directory;
+        let measure = rule.when.measure;
+        let now = Instant::now();
         let reading = if measure == Measure::Memory {
             cgroups.memory_share(directory).map(|level| (now, level))
         } else {
             let before =
-                std::mem::replace(&mut self.cpu, cgroups.cpu(directory).map(|it| (now, it)));
+                std::mem::replace(&mut self.cpu, cgroups.cpu(directory).map(|cpu| (now, cpu)));
             before.zip(self.cpu).and_then(|((then, before), (_, after))| {
                 Some((then, measure.of_cpu(&before, &after, now - then)?))
             })
@@ -89,7 +90,8 @@ impl Watcher {
         let mut ledger = Ledger::load(&self.ledger_path).await;
         let mut tracks = BTreeMap::<(usize, CgroupId), Track>::new();
         while !rules.rules.is_empty() {
-            let (containers, earlier) = (listing.borrow().clone(), std::mem::take(&mut tracks));
+            let containers = listing.borrow().clone();
+            let earlier = std::mem::take(&mut tracks);
             let mut is_reachable = true;
             for (number, rule) in rules.rules.iter().enumerate() {
                 for listed in containers.iter().filter(|listed| rule.covers(listed)) {
@@ -97,8 +99,7 @@ impl Watcher {
                     let track =
                         tracks.entry(key).or_insert(earlier.get(&key).copied().unwrap_or_default());
                     let Some(level) = track.advance(rule, &self.cgroups, listed) else { continue };
-                    let [namespace, pod, container] =
-                        ["namespace", "pod", "container"].map(|it| listed.label(it));
+                    let [namespace, pod, container] = listed.names();
                     let subject = [&rule.name, namespace, pod, container].map(String::from);
                     let now = Timestamp::now().as_second().unsigned_abs();
                     self.running.retain(|&end| end > Instant::now());
@@ -122,7 +123,8 @@ impl Watcher {
         }
     }
 
-    /// Whether the collector has answered. If it has not, the rule is still due.
+    /// Asks for the captures, and says whether the collector answered. If not, the rule is still
+    /// due.
     async fn fire(&mut self, rule: &Rule, listed: &Listed, level: f64) -> bool {
         let mut has_answered = false;
         for request in requests(rule, listed, &self.node, level) {
@@ -164,15 +166,15 @@ impl Watcher {
     }
 
     fn count(&self, rule: &Rule, outcome: &str) {
-        self.firings
-            .get_or_create(&[("rule", rule.name.clone()), ("outcome", outcome.into())])
-            .inc();
+        let labels = [("rule", rule.name.clone()), ("outcome", outcome.into())];
+        self.firings.get_or_create(&labels).inc();
     }
 }
 
-/// One for the agent's engines and one for Go, as the rule has events for them.
+/// A request for the agent's engines and one for Go, as the rule has events for them.
 fn requests(rule: &Rule, listed: &Listed, node: &str, level: f64) -> Vec<StartGoCaptureRequest> {
-    let (when, lasting) = (rule.when, spelled(rule.lasting));
+    let when = rule.when;
+    let lasting = spelled(rule.lasting);
     let capture = StartCaptureRequest {
         namespace: listed.label("namespace").into(),
         pods: listed.target.labels.get("pod").cloned().into_iter().collect(),

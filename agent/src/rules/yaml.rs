@@ -50,8 +50,8 @@ pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let line = error.location().map_or(1, |place| place.line());
         // The parser blames the value before a line that is indented with a tab.
-        let mut lines = (1..).zip(text.lines()).skip_while(|it| it.0 < line).take(2);
-        match lines.find(|it| it.1.trim_start_matches(' ').starts_with('\t')) {
+        let mut lines = (1..).zip(text.lines()).skip_while(|&(number, _)| number < line).take(2);
+        match lines.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t')) {
             Some((line, _)) => {
                 Mistake { line, message: "YAML is indented with spaces, not tabs".into() }
             }
@@ -84,7 +84,8 @@ impl Node {
         &self,
         known: [&str; N],
     ) -> Result<[Option<&Self>; N], Mistake> {
-        let (mut found, names) = ([None; N], known.join(", "));
+        let mut found = [None; N];
+        let names = known.join(", ");
         let entries = match &self.value {
             Value::Map(entries) => &**entries,
             Value::Empty => &[],
@@ -93,8 +94,8 @@ impl Node {
         for (key, line, value) in entries {
             let plain = key.trim().replace(['-', '_'], "");
             let message = match known.iter().position(|name| name.eq_ignore_ascii_case(&plain)) {
-                Some(place) if found[place].replace(value).is_none() => continue,
-                Some(place) => format!("{} is given twice", known[place]),
+                Some(index) if found[index].replace(value).is_none() => continue,
+                Some(index) => format!("{} is given twice", known[index]),
                 None => format!("{key:?} is not a key here (use {names})"),
             };
             return Err(Mistake { line: *line, message });

@@ -62,7 +62,8 @@ fn declared<'a>(pod: &'a Pod, name: Option<&str>) -> Result<&'a Port, Failure> {
         return Ok(only);
     }
     let name = name.unwrap_or("pprof");
-    let is_it = |it: &&Port| it.name.as_deref() == Some(name) || it.number.to_string() == name;
+    let is_it =
+        |port: &&Port| port.name.as_deref() == Some(name) || port.number.to_string() == name;
     pod.ports.iter().find(is_it).ok_or_else(|| {
         Failure::new(reasons::UNDECLARED_PORT, format!("the pod declares no port {name}"))
     })

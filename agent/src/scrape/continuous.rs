@@ -18,6 +18,7 @@ use super::endpoint::ports_of;
 use super::processes::{Instance, Owner};
 use super::{Endpoint, Fetcher, annotations, program};
 use crate::discovery::{Exclusion, Listed};
+use crate::metrics::register;
 use crate::target::CgroupId;
 use crate::uplink::TargetReport;
 
@@ -63,16 +64,15 @@ pub(crate) struct Scraper {
 
 impl Scraper {
     pub(crate) fn start(fetcher: Arc<Fetcher>, registry: &mut Registry) -> Self {
+        let help = "Scrapes of Go programs, by `ok` or the reason for failing";
         let (sender, blocks) = mpsc::channel(1);
         let shared = Arc::new(Shared {
             fetcher,
             fetches: Semaphore::new(MAX_FETCHES),
             blocks: sender,
             reports: watch::Sender::default(),
-            scrapes: Family::default(),
+            scrapes: register(registry, "scrapes", help),
         });
-        let help = "Scrapes of Go programs, by `ok` or the reason for failing";
-        registry.register("scrapes", help, shared.scrapes.clone());
         let mut task = JoinSet::new();
         task.spawn(follow(shared.clone()));
         Self { shared, blocks, _task: task }
@@ -89,8 +89,9 @@ impl Scraper {
 }
 
 impl Shared {
-    /// `targets` shows the last scrape's failure as the reason for all that is lost.
-    pub(super) fn note(&self, life: ProcessRun, job: &Job, failure: Option<Reason>) {
+    /// Counts a scrape. `pilotlight targets` shows the last one's failure as the reason for all
+    /// that is lost.
+    pub(super) fn note(&self, run: ProcessRun, job: &Job, failure: Option<Reason>) {
         let reason = failure.map(|reason| reason.name);
         self.scrapes.get_or_create(&[("outcome", reason.unwrap_or("ok"))]).inc();
         let lost = reason.map(|reason| (reason.to_owned(), 1)).into_iter().collect();
@@ -100,7 +101,7 @@ impl Shared {
             completeness: Completeness { lost, ..Completeness::default() },
             files_at_fault: Vec::new(),
         };
-        self.reports.send_modify(|reports| _ = reports.insert(life, report));
+        self.reports.send_modify(|reports| _ = reports.insert(run, report));
     }
 }
 
@@ -108,24 +109,27 @@ async fn follow(shared: Arc<Shared>) {
     let fetcher = &*shared.fetcher;
     let (mut listing, mut instances) = (fetcher.listing.clone(), fetcher.instances.clone());
     // `None` for what was there before the agent, and may have been counted by the one before.
-    let mut births: BTreeMap<_, _> = lives(fetcher).into_iter().map(|life| (life, None)).collect();
+    let mut births: BTreeMap<_, _> = runs(fetcher).into_iter().map(|run| (run, None)).collect();
     let mut running = BTreeMap::<ProcessRun, (watch::Sender<Job>, AbortHandle)>::new();
     let mut tasks = JoinSet::new();
     loop {
-        let (now, jobs) = (crate::clock::now(), jobs(fetcher));
-        let birth = |life| (life, births.get(&life).copied().unwrap_or(Some(now)));
-        births = lives(fetcher).into_iter().map(birth).collect();
-        running.extract_if(.., |life, _| !jobs.contains_key(life)).for_each(|it| it.1.1.abort());
-        shared.reports.send_modify(|reports| reports.retain(|life, _| jobs.contains_key(life)));
-        for (life, job) in jobs {
-            if let Some((sender, _)) = running.get(&life) {
+        let now = crate::clock::now();
+        let jobs = jobs(fetcher);
+        let birth = |run| (run, births.get(&run).copied().unwrap_or(Some(now)));
+        births = runs(fetcher).into_iter().map(birth).collect();
+        for (_, (_, task)) in running.extract_if(.., |run, _| !jobs.contains_key(run)) {
+            task.abort();
+        }
+        shared.reports.send_modify(|reports| reports.retain(|run, _| jobs.contains_key(run)));
+        for (run, job) in jobs {
+            if let Some((sender, _)) = running.get(&run) {
                 sender.send_replace(job);
             } else if running.len() < MAX_PROGRAMS {
-                let born = births.get_mut(&life).and_then(Option::take);
+                let born = births.get_mut(&run).and_then(Option::take);
                 let born = born.filter(|&born| now.duration_since(born) < NEWBORN);
                 let (sender, job) = watch::channel(job);
-                let task = tasks.spawn(program::scrape(shared.clone(), life, job, born));
-                running.insert(life, (sender, task));
+                let task = tasks.spawn(program::scrape(shared.clone(), run, job, born));
+                running.insert(run, (sender, task));
             } else {
                 tracing::warn!("over {MAX_PROGRAMS} programs ask to be scraped, so some are not");
                 break;
@@ -140,19 +144,21 @@ async fn follow(shared: Arc<Shared>) {
     }
 }
 
-fn lives(fetcher: &Fetcher) -> BTreeSet<ProcessRun> {
+fn runs(fetcher: &Fetcher) -> BTreeSet<ProcessRun> {
     let (listing, instances) = (fetcher.listing.borrow(), fetcher.instances.borrow());
-    let processes = instances.iter().map(|it| ProcessRun::Process(it.pid));
-    listing.iter().map(|it| ProcessRun::Container(it.cgroup)).chain(processes).collect()
+    let processes = instances.iter().map(|instance| ProcessRun::Process(instance.pid));
+    listing.iter().map(|listed| ProcessRun::Container(listed.cgroup)).chain(processes).collect()
 }
 
 fn jobs(fetcher: &Fetcher) -> BTreeMap<ProcessRun, Job> {
     let (listing, instances) = (fetcher.listing.borrow(), fetcher.instances.borrow());
-    let pods = listing.iter().filter(|it| fetcher.config.scrape_pods && it.exclusion.is_none());
-    let pods = pods.filter_map(|it| Some((ProcessRun::Container(it.cgroup), of_pod(it)?)));
+    let pods = listing
+        .iter()
+        .filter_map(|listed| Some((ProcessRun::Container(listed.cgroup), fetcher.job_of(listed)?)));
     let components = instances.iter().filter(|_| fetcher.config.scrape_components);
-    let components = components
-        .filter_map(|it| Some((ProcessRun::Process(it.pid), of_component(it, &listing)?)));
+    let components = components.filter_map(|instance| {
+        Some((ProcessRun::Process(instance.pid), of_component(instance, &listing)?))
+    });
     let mut jobs: BTreeMap<_, _> = pods.chain(components).collect();
     for Job { labels, .. } in jobs.values_mut() {
         labels.extend([("node".into(), fetcher.node.clone()), ("source".into(), "scrape".into())]);
@@ -163,24 +169,28 @@ fn jobs(fetcher: &Fetcher) -> BTreeMap<ProcessRun, Job> {
 impl Fetcher {
     /// Where the container's heap is scraped, if it is.
     pub(crate) fn scraped_heap(&self, listed: &Listed) -> Option<Endpoint> {
-        let is_scraped = self.config.scrape_pods && listed.exclusion.is_none();
-        is_scraped.then(|| of_pod(listed))??.endpoints.ok()?.remove(&GoEvent::Heap)
+        self.job_of(listed)?.endpoints.ok()?.remove(&GoEvent::Heap)
+    }
+
+    /// The job for a container, if it is to be scraped.
+    fn job_of(&self, listed: &Listed) -> Option<Job> {
+        (self.config.scrape_pods && listed.exclusion.is_none()).then_some(())?;
+        // Its address comes a moment after its containers.
+        listed.pod.ip?;
+        let endpoints = annotations::wanted(&listed.pod).and_then(|wanted| {
+            let own = wanted
+                .into_iter()
+                .filter(|(_, (port, _))| ports_of(listed).any(|own| own == *port));
+            own.map(|(event, (port, tls))| Ok((event, Endpoint::of_pod(listed, port, tls)?)))
+                .collect()
+        });
+        let (labels, container_id) =
+            (listed.target.labels.clone(), listed.target.container_id.clone());
+        (endpoints != Ok(BTreeMap::new())).then_some(Job { labels, container_id, endpoints })
     }
 }
 
-fn of_pod(listed: &Listed) -> Option<Job> {
-    // Its address comes a moment after its containers.
-    listed.pod.ip?;
-    let endpoints = annotations::wanted(&listed.pod).and_then(|wanted| {
-        let own =
-            wanted.into_iter().filter(|(_, (port, _))| ports_of(listed).any(|it| it == *port));
-        own.map(|(event, (port, tls))| Ok((event, Endpoint::of_pod(listed, port, tls)?))).collect()
-    });
-    let (labels, container_id) = (listed.target.labels.clone(), listed.target.container_id.clone());
-    (endpoints != Ok(BTreeMap::new())).then_some(Job { labels, container_id, endpoints })
-}
-
-/// One that is no pod is named as kubeadm's would be.
+/// The job for a component. One that is no pod is named as kubeadm's would be.
 fn of_component(instance: &Instance, listing: &[Listed]) -> Option<Job> {
     let name = instance.component.to_string();
     let (mut labels, container_id) = match Owner::of(instance.pid, listing) {
@@ -188,7 +198,9 @@ fn of_component(instance: &Instance, listing: &[Listed]) -> Option<Job> {
             exclusion: Some(Exclusion::OptedOut | Exclusion::Unconfirmed),
             ..
         }) => return None,
-        Owner::Container(it) => (it.target.labels.clone(), it.target.container_id.clone()),
+        Owner::Container(listed) => {
+            (listed.target.labels.clone(), listed.target.container_id.clone())
+        }
         _ => (
             [("namespace".into(), "kube-system".into()), ("workload".into(), name.clone())].into(),
             None,

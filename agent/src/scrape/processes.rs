@@ -22,7 +22,7 @@ pub(crate) struct Instance {
     pub(super) address: Option<SocketAddr>,
 }
 
-/// At most one for each component: the one that has the port, if any has.
+/// Finds at most one process for each component: the one that has the port, if any has.
 pub(super) fn find(wanted: &BTreeMap<Component, u16>) -> Vec<Instance> {
     if wanted.is_empty() {
         return Vec::new();
@@ -31,23 +31,27 @@ pub(super) fn find(wanted: &BTreeMap<Component, u16>) -> Vec<Instance> {
     let own = network("self");
     let mut named = Vec::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = entry.file_name().to_str().and_then(|it| it.parse::<u32>().ok()) else {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) else {
             continue;
         };
         let name = fs::read_to_string(entry.path().join("comm")).unwrap_or_default();
-        let is_named = |it: &&Component| it.name().bytes().take(NAME_BYTES).eq(name.trim().bytes());
+        let is_named =
+            |known: &&Component| known.name().bytes().take(NAME_BYTES).eq(name.trim().bytes());
         let found = wanted.keys().find(is_named);
-        named.extend(found.filter(|_| network(&pid.to_string()) == own).map(|&it| (it, pid)));
+        named.extend(
+            found.filter(|_| network(&pid.to_string()) == own).map(|&component| (component, pid)),
+        );
     }
     let mut listeners = if named.is_empty() { Vec::new() } else { sockets() };
     listeners.retain(|socket| socket.state == TcpState::Listen);
     let mut found = BTreeMap::<_, Instance>::new();
     for (component, pid) in named {
         let held = sockets_of(pid);
-        let is_its = |it: &&TcpNetEntry| {
-            it.local_address.port() == wanted[&component] && held.contains(&it.inode)
+        let is_its = |socket: &&TcpNetEntry| {
+            socket.local_address.port() == wanted[&component] && held.contains(&socket.inode)
         };
-        let addresses = listeners.iter().filter(is_its).map(|it| reachable(it.local_address));
+        let addresses =
+            listeners.iter().filter(is_its).map(|socket| reachable(socket.local_address));
         let address = addresses.max_by_key(|address| address.ip().is_loopback());
         if found.get(&component).is_none_or(|known| known.address.is_none()) {
             found.insert(component, Instance { component, pid, address });
@@ -56,7 +60,7 @@ pub(super) fn find(wanted: &BTreeMap<Component, u16>) -> Vec<Instance> {
     found.into_values().collect()
 }
 
-/// Go listens on `::` for both families.
+/// The address at which to reach a listener. Go listens on `::` for both families.
 fn reachable(bound: SocketAddr) -> SocketAddr {
     let ip = bound.ip().to_canonical();
     SocketAddr::new(if ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { ip }, bound.port())
@@ -66,7 +70,7 @@ fn sockets() -> Vec<TcpNetEntry> {
     [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten().collect()
 }
 
-/// Their inodes.
+/// The inodes of a process's sockets.
 fn sockets_of(pid: u32) -> BTreeSet<u64> {
     let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let inode = |file: fs::DirEntry| {
@@ -79,9 +83,9 @@ fn sockets_of(pid: u32) -> BTreeSet<u64> {
 /// Whether the process holds the other end of our connection. To hold the listener is not enough:
 /// a pod's `hostPort` takes connections away from it.
 pub(super) fn has_accepted(pid: u32, ours: SocketAddr, theirs: SocketAddr) -> bool {
-    let plain = |it: SocketAddr| -> (IpAddr, u16) { (it.ip().to_canonical(), it.port()) };
-    let is_other_end = |it: &TcpNetEntry| {
-        (plain(it.local_address), plain(it.remote_address)) == (plain(theirs), plain(ours))
+    let plain = |end: SocketAddr| -> (IpAddr, u16) { (end.ip().to_canonical(), end.port()) };
+    let is_other_end = |socket: &TcpNetEntry| {
+        (plain(socket.local_address), plain(socket.remote_address)) == (plain(theirs), plain(ours))
     };
     let held = sockets_of(pid);
     sockets().iter().any(|socket| is_other_end(socket) && held.contains(&socket.inode))
@@ -111,13 +115,16 @@ impl Owner {
         let mut in_pod = false;
         for name in own.split(['/', '\n']).filter(|name| !of_node.contains(name)) {
             let words = || name.split([':', '-', '.']);
-            let is_it = |id: &str| name == id || (id.len() == 64 && words().any(|it| it == id));
+            let is_it = |id: &str| name == id || (id.len() == 64 && words().any(|word| word == id));
             let mut listed = listing.iter();
-            if let Some(it) = listed.find(|it| it.target.container_id.as_deref().is_some_and(is_it))
+            if let Some(found) =
+                listed.find(|found| found.target.container_id.as_deref().is_some_and(is_it))
             {
-                return Self::Container(it.clone());
+                return Self::Container(found.clone());
             }
-            if words().any(|it| it.len() == 64 && it.bytes().all(|byte| byte.is_ascii_hexdigit())) {
+            if words()
+                .any(|word| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            {
                 return Self::Unknown;
             }
             in_pod |= name.contains("kubepods");
@@ -131,7 +138,7 @@ impl Owner {
             Self::Host => true,
             Self::Container(listed) => {
                 let namespace = listed.target.labels.get("namespace");
-                listed.is_static && namespace.is_some_and(|it| it == "kube-system")
+                listed.is_static && namespace.is_some_and(|name| name == "kube-system")
             }
             Self::Unknown => false,
         }

@@ -19,15 +19,15 @@ const SECOND: Duration = Duration::from_secs(1);
 
 type Span = (Timestamp, Timestamp);
 
-/// What is remembered of one of a program's profiles.
-struct Memory {
+/// What the next scrape of one of a program's profiles is compared with.
+struct Baseline {
     endpoint: Endpoint,
     counters: Counters,
     /// Since when the next difference counts. `None` until there is something to subtract.
     counted: Option<Timestamp>,
 }
 
-impl Memory {
+impl Baseline {
     /// A level stands for all of `span`, which ends as the scrape begins.
     fn slices_of(
         &mut self,
@@ -41,7 +41,8 @@ impl Memory {
             let samples = block.slices.iter_mut().flat_map(|slice| &mut slice.samples);
             samples.for_each(|sample| sample.labels = SampleLabels::default());
         }
-        let (mut block, counted) = (self.counters.difference(block), self.counted.replace(span.1));
+        let mut block = self.counters.difference(block);
+        let counted = self.counted.replace(span.1);
         block.slices.retain_mut(|slice| {
             let name = slice.series.profile_type.name.as_str();
             let is_level = name.starts_with("inuse_") || event == GoEvent::Goroutine;
@@ -58,10 +59,11 @@ impl Memory {
     }
 }
 
-/// `born` is when it started, if nothing that it has done since then has been counted.
+/// Scrapes a program until it is aborted. `born` is when it started,
+/// if nothing that it has done since then has been counted.
 pub(super) async fn scrape(
     shared: Arc<Shared>,
-    life: ProcessRun,
+    run: ProcessRun,
     job: watch::Receiver<Job>,
     mut born: Option<Timestamp>,
 ) {
@@ -70,22 +72,28 @@ pub(super) async fn scrape(
     let first = interval.min(10 * SECOND).mul_f64(rand::random_range(0.5..1.0));
     let mut ticks = interval_at(Instant::now() + first, interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let (mut memories, mut told) = (BTreeMap::<GoEvent, Memory>::new(), None);
+    let mut baselines = BTreeMap::<GoEvent, Baseline>::new();
+    let mut told = None;
     let mut last_tick = born.unwrap_or_else(crate::clock::now);
     loop {
         ticks.tick().await;
-        let (job, now, born) = (job.borrow().clone(), crate::clock::now(), born.take());
+        let job = job.borrow().clone();
+        let now = crate::clock::now();
+        let born = born.take();
         let endpoints = job.endpoints.clone().unwrap_or_default();
-        let mut earlier = std::mem::take(&mut memories);
+        let mut earlier = std::mem::take(&mut baselines);
         let all = endpoints.into_iter().map(|(event, endpoint)| {
-            let memory = earlier.remove(&event).filter(|it| it.endpoint == endpoint);
-            let memory =
-                memory.unwrap_or(Memory { endpoint, counters: Counters::default(), counted: born });
-            take(&shared, event, memory, &job.labels, (last_tick, now))
+            let baseline = earlier.remove(&event).filter(|old| old.endpoint == endpoint);
+            let baseline = baseline.unwrap_or(Baseline {
+                endpoint,
+                counters: Counters::default(),
+                counted: born,
+            });
+            take(&shared, event, baseline, &job.labels, (last_tick, now))
         });
         let mut failure = job.endpoints.clone().err();
-        for (event, memory, outcome) in join_all(all).await {
-            memories.extend(memory.map(|memory| (event, memory)));
+        for (event, baseline, outcome) in join_all(all).await {
+            baselines.extend(baseline.map(|baseline| (event, baseline)));
             failure = failure.or(outcome.err());
         }
         let reason = failure.as_ref().map(|failure| failure.reason);
@@ -93,38 +101,40 @@ pub(super) async fn scrape(
             let name = ["pod", "component"].iter().find_map(|name| job.labels.get(*name));
             tracing::warn!(program = name, "cannot scrape: {failure}");
         }
-        shared.note(life, &job, reason);
-        (last_tick, told) = (now, reason);
+        shared.note(run, &job, reason);
+        last_tick = now;
+        told = reason;
     }
 }
 
-/// The memory is lost with a profile that cannot be read, and the next one starts it again.
+/// Scrapes one profile. The baseline is lost with one that cannot be read, and the next starts it
+/// again.
 async fn take(
     shared: &Shared,
     event: GoEvent,
-    mut memory: Memory,
+    mut baseline: Baseline,
     labels: &Labels,
     span: Span,
-) -> (GoEvent, Option<Memory>, Result<(), Failure>) {
+) -> (GoEvent, Option<Baseline>, Result<(), Failure>) {
     let fetcher = &shared.fetcher;
-    let _place = if event == GoEvent::Cpu { None } else { shared.fetches.acquire().await.ok() };
+    let _permit = if event == GoEvent::Cpu { None } else { shared.fetches.acquire().await.ok() };
     let duration = fetcher.config.interval.saturating_sub(SECOND);
-    let file = match fetcher.fetch(&memory.endpoint, event, duration).await {
+    let file = match fetcher.fetch(&baseline.endpoint, event, duration).await {
         Ok(file) => file,
-        Err(failure) => return (event, Some(memory), Err(failure)),
+        Err(failure) => return (event, Some(baseline), Err(failure)),
     };
     let labels = labels.clone();
     let parsed = fetcher.parse(event, file, move |block| {
-        let block = memory.slices_of(event, block, &labels, span);
+        let block = baseline.slices_of(event, block, &labels, span);
         let encoded = (!block.slices.is_empty()).then(|| block.encode());
-        Ok((memory, encoded.transpose().map_err(Failure::unreadable)?))
+        Ok((baseline, encoded.transpose().map_err(Failure::unreadable)?))
     });
     match parsed.await {
-        Ok((memory, block)) => {
+        Ok((baseline, block)) => {
             if let Some(block) = block {
                 _ = shared.blocks.send(block).await;
             }
-            (event, Some(memory), Ok(()))
+            (event, Some(baseline), Ok(()))
         }
         Err(failure) => (event, None, Err(failure)),
     }

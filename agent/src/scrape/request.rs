@@ -60,8 +60,8 @@ impl Fetcher {
         address: SocketAddr,
     ) -> Result<Connection, Failure> {
         let stream = TcpStream::connect(address).await;
-        let stream =
-            stream.map_err(|it| Failure::new(reasons::UNREACHABLE, format!("{address}: {it}")))?;
+        let stream = stream
+            .map_err(|error| Failure::new(reasons::UNREACHABLE, format!("{address}: {error}")))?;
         let instance = match endpoint {
             Endpoint::Pod { tls: false, .. } => return Ok((Box::new(stream), None)),
             Endpoint::Pod { .. } => return Ok((Box::new(tls::connect(stream, None).await?), None)),
@@ -76,7 +76,8 @@ impl Fetcher {
             let no_owner = format!("the cluster's CA has not certified {address}");
             let instance = instance.ok_or_else(|| Failure::new(reasons::UNTRUSTED, no_owner))?;
             self.check_owner(instance)?;
-            let ours = stream.get_ref().0.local_addr().map_err(|it| Failure::unreachable(&it))?;
+            let ours =
+                stream.get_ref().0.local_addr().map_err(|error| Failure::unreachable(&error))?;
             let pid = instance.pid;
             let check = move || processes::has_accepted(pid, ours, address);
             if !tokio::task::spawn_blocking(check).await.unwrap_or(false) {
@@ -109,9 +110,7 @@ impl Fetcher {
     fn check_owner(&self, &Instance { pid, .. }: &Instance) -> Result<(), Failure> {
         let place = match Owner::of(pid, &self.listing.borrow()) {
             owner if owner.is_trusted() => return Ok(()),
-            Owner::Container(listed) => {
-                ["namespace", "pod", "container"].map(|name| listed.label(name)).join("/")
-            }
+            Owner::Container(listed) => listed.names().join("/"),
             _ => "a container that containerd does not list, or has gone".into(),
         };
         Err(Failure::new(reasons::UNTRUSTED, format!("the process {pid} is in {place}")))
@@ -131,7 +130,8 @@ async fn send(
     if let Some(token) = token {
         request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.reveal()));
     }
-    let request = request.body(Empty::<Bytes>::new()).map_err(|it| Failure::unreachable(&it))?;
+    let request =
+        request.body(Empty::<Bytes>::new()).map_err(|error| Failure::unreachable(&error))?;
     let exchange = async {
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;

@@ -14,7 +14,8 @@ use pilotlight_profile::{Frame, FrameKind};
 use super::debuginfod::Downloader;
 use crate::backoff::Backoff;
 use crate::binary::files::{CodeFile, OpenFile};
-use crate::binary::reader::{self, Detail, Position, Reader};
+use crate::binary::reader::{self, Detail, Position, Reader, Symbol};
+use crate::stack::Unnamed;
 
 /// So that one answer stays well under the limit on a message.
 const OFFSETS_IN_A_REQUEST: usize = 256;
@@ -41,9 +42,6 @@ pub(super) struct FileNames {
     download: Download,
     download_pauses: Backoff,
     known: Known,
-    /// Whether `known` was read without a debug file. A container that has ended may have lost the
-    /// mount that its debug file is on, and the next copy then names more.
-    lacked_debug_info: bool,
     /// The tallies that were named ahead of their time. The file may be closed, so `known` has to
     /// stay while one of them lives.
     kept_for: Vec<Weak<()>>,
@@ -59,34 +57,15 @@ enum Download {
     Arrived(File),
 }
 
+/// The names that have been read from one file. A better source of names replaces all of this.
 #[derive(Default)]
 struct Known {
     strings: IndexSet<Box<str>, RandomState>,
-    by_offset: HashMap<u32, CachedName>,
+    by_offset: HashMap<u32, Position<u32>>,
+    /// Whether they were read without a debug file. A container that has ended may have lost the
+    /// mount that its debug file is on, and the next copy then names more.
+    lacked_debug_info: bool,
     bytes: usize,
-}
-
-enum CachedName {
-    Named(Box<[Line]>),
-    Unnamed { address: u64 },
-}
-
-struct Line {
-    function: u32,
-    file: u32,
-    line: u32,
-    start_line: u32,
-    is_go: bool,
-}
-
-/// What is at an offset.
-pub(super) enum Found<I> {
-    /// The function, then each call inlined in it.
-    Named(I),
-    Unnamed {
-        address: u64,
-    },
-    Unreadable,
 }
 
 impl Cache {
@@ -114,7 +93,6 @@ impl Cache {
             download: Download::NotAsked,
             download_pauses: DOWNLOAD_PAUSES,
             known: Known::default(),
-            lacked_debug_info: false,
             kept_for: Vec::new(),
             failed: None,
         });
@@ -184,8 +162,11 @@ impl FileNames {
         if self.failed.as_ref().is_some_and(|(due, _)| Instant::now() < *due) {
             return;
         }
-        let mut new: Vec<u32> =
-            offsets.iter().copied().filter(|it| !self.known.by_offset.contains_key(it)).collect();
+        let mut new: Vec<u32> = offsets
+            .iter()
+            .copied()
+            .filter(|offset| !self.known.by_offset.contains_key(offset))
+            .collect();
         new.sort_unstable();
         for asked in new.chunks(OFFSETS_IN_A_REQUEST) {
             let downloaded =
@@ -216,60 +197,60 @@ impl FileNames {
             }
             self.failed = None;
             self.build_id = names.build_id.unwrap_or_default();
-            if std::mem::replace(&mut self.lacked_debug_info, names.lacks_debug_info)
-                && !names.lacks_debug_info
-            {
+            if self.known.lacked_debug_info && !names.lacks_debug_info {
                 self.known = Known::default();
                 return self.learn(file, offsets, reader, None);
             }
-            asked
-                .iter()
-                .zip(names.positions)
-                .for_each(|(&offset, it)| self.known.insert(offset, it));
+            self.known.lacked_debug_info = names.lacks_debug_info;
+            for (&offset, position) in asked.iter().zip(names.positions) {
+                self.known.insert(offset, position);
+            }
         }
     }
 
     /// If a debug file has arrived, forgets what was named without it and returns true.
     fn take_download(&mut self, wait: bool, file: FileId, reader: &mut Reader) -> bool {
         let Download::Asked(answer) = &self.download else { return false };
-        let downloaded =
-            match if wait { answer.recv().map_err(Into::into) } else { answer.try_recv() } {
-                Err(TryRecvError::Empty) => return false,
-                answer => answer.ok(),
-            };
-        let Some(downloaded) = downloaded else {
-            self.download = Download::Missed(Instant::now() + self.download_pauses.pause());
-            return false;
-        };
-        self.download = Download::Arrived(downloaded);
-        self.known = Known::default();
-        reader.forget(file);
-        true
-    }
-
-    /// A frame of this file with nothing else known.
-    pub(super) fn blank_frame(&self) -> Frame<'_> {
-        let (module, build_id) = (&self.module, &self.build_id);
-        Frame { module, build_id, kind: FrameKind::Native, ..Frame::default() }
-    }
-
-    pub(super) fn find(&self, offset: u32) -> Found<impl Iterator<Item = Frame<'_>>> {
-        let text = |index: u32| &*self.known.strings[index as usize];
-        match self.known.by_offset.get(&offset) {
-            None => Found::Unreadable,
-            Some(&CachedName::Unnamed { address }) => Found::Unnamed { address },
-            Some(CachedName::Named(lines)) => {
-                Found::Named(lines.iter().enumerate().map(move |(depth, it)| Frame {
-                    function: text(it.function),
-                    file: text(it.file),
-                    line: it.line,
-                    start_line: it.start_line,
-                    inlined: depth > 0,
-                    kind: if it.is_go { FrameKind::Go } else { FrameKind::Native },
-                    ..self.blank_frame()
-                }))
+        match if wait { answer.recv().map_err(Into::into) } else { answer.try_recv() } {
+            Err(TryRecvError::Empty) => {}
+            Err(_) => {
+                self.download = Download::Missed(Instant::now() + self.download_pauses.pause())
+            }
+            Ok(downloaded) => {
+                self.download = Download::Arrived(downloaded);
+                self.known = Known::default();
+                reader.forget(file);
             }
         }
+        matches!(self.download, Download::Arrived(_))
+    }
+
+    /// Calls `emit` with the function at `offset`, and then each call that is inlined in it. If it
+    /// has no name, that is one frame such as `[libc.so.6+0x1f00]`, and the reason is returned.
+    pub(super) fn frames(&self, offset: u32, mut emit: impl FnMut(&Frame<'_>)) -> Option<Unnamed> {
+        let Self { module, build_id, .. } = self;
+        let blank = Frame { module, build_id, kind: FrameKind::Native, ..Frame::default() };
+        let (address, reason) = match self.known.by_offset.get(&offset) {
+            None => (offset.into(), Unnamed::UnreadableFile),
+            Some(&Position::Unnamed { address }) => (address, Unnamed::NoSymbols),
+            Some(Position::Named(symbols)) => {
+                for (depth, symbol) in symbols.iter().enumerate() {
+                    emit(&Frame {
+                        function: &self.known.strings[symbol.function as usize],
+                        file: &self.known.strings[symbol.file as usize],
+                        line: symbol.line,
+                        start_line: symbol.start_line,
+                        inlined: depth > 0,
+                        kind: if symbol.is_go { FrameKind::Go } else { FrameKind::Native },
+                        ..blank
+                    });
+                }
+                return None;
+            }
+        };
+        let function = &format!("[{}+{address:#x}]", module.trim_matches(['[', ']']));
+        emit(&Frame { function, address, ..blank });
+        Some(reason)
     }
 }
 
@@ -279,17 +260,14 @@ impl Known {
 
     fn insert(&mut self, offset: u32, position: Position) {
         let entry = match position {
-            Position::Unnamed { address } => CachedName::Unnamed { address },
+            Position::Unnamed { address } => Position::Unnamed { address },
             Position::Named(symbols) => {
-                self.bytes += symbols.len() * size_of::<Line>();
-                let lines = symbols.into_iter().map(|it| Line {
-                    function: self.intern(it.function),
-                    file: self.intern(it.file),
-                    line: it.line,
-                    start_line: it.start_line,
-                    is_go: it.is_go,
-                });
-                CachedName::Named(lines.collect())
+                self.bytes += symbols.len() * size_of::<Symbol<u32>>();
+                let interned = |Symbol { function, file, line, start_line, is_go }| {
+                    let [function, file] = [function, file].map(|text| self.intern(text));
+                    Symbol { function, file, line, start_line, is_go }
+                };
+                Position::Named(symbols.into_iter().map(interned).collect())
             }
         };
         self.bytes += Self::OVERHEAD_BYTES;

@@ -42,8 +42,9 @@ impl KernelSymbols {
         }
         self.table = Table::default();
         let table = File::open(KALLSYMS).and_then(|file| Table::parse(BufReader::new(file)));
-        (self.table, self.loaded_at) = (table.unwrap_or_default(), Some(Instant::now()));
-        self.met = addresses.iter().copied().filter(|it| !self.table.core.contains(it)).collect();
+        self.table = table.unwrap_or_default();
+        self.loaded_at = Some(Instant::now());
+        self.met = addresses.iter().copied().filter(|at| !self.table.core.contains(at)).collect();
         if self.table.is_empty() {
             tracing::warn!("{HIDDEN}");
         }
@@ -66,7 +67,8 @@ struct Table {
 
 impl Table {
     fn parse(mut lines: impl BufRead) -> io::Result<Self> {
-        let (mut table, mut line) = (Self::default(), String::new());
+        let mut table = Self::default();
+        let mut line = String::new();
         while lines.read_line(&mut line)? > 0 {
             match parse_line(&line) {
                 Some((address, "_stext")) => table.core.start = address,

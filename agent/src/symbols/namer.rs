@@ -15,7 +15,7 @@ use pilotlight_profile::{
 use tokio::sync::oneshot;
 
 use super::Debuginfod;
-use super::cache::{Cache, Found};
+use super::cache::Cache;
 use super::kernel::KernelSymbols;
 use crate::binary::reader::{Launcher, Reader};
 use crate::metrics::Metrics;
@@ -63,12 +63,8 @@ impl Namer {
         let limit = budget.map(|bytes| bytes.saturating_mul(2).saturating_add(64 << 20));
         let reader = Reader::new(launcher, limit, metrics.clone());
         let downloader = debuginfod.map(Debuginfod::start).transpose()?;
-        Ok(Self {
-            cache: Cache::new(reader, downloader, budget),
-            kernel: KernelSymbols::default(),
-            labels,
-            metrics,
-        })
+        let cache = Cache::new(reader, downloader, budget);
+        Ok(Self { cache, kernel: KernelSymbols::default(), labels, metrics })
     }
 
     /// Returns the interval with names and, if it is a capture, where it goes.
@@ -141,7 +137,8 @@ impl Namer {
     }
 
     fn learn(&mut self, interval: &Interval) {
-        let (mut offsets, mut kernel) = (HashMap::<FileId, HashSet<u32>>::default(), Vec::new());
+        let mut offsets = HashMap::<FileId, HashSet<u32>>::default();
+        let mut kernel = Vec::new();
         for location in interval.tally.locations() {
             match location {
                 Location::File { file, offset } => {
@@ -179,12 +176,10 @@ impl Namer {
             });
             let root = Placed { stack: StackId::ROOT, frames: 0, unnamed: [0; UNNAMED.len()] };
             let mut place = node.parent.map_or(root, |parent| placed[parent as usize]);
-            place.stack = frames[range.clone()]
-                .iter()
-                .fold(place.stack, |parent, &it| stacks.push(parent, it));
-            place.frames += u16::from(
-                !matches!(node.step, Step::Process(_) | Step::Cut) && !Range::is_empty(range),
-            );
+            let own = &frames[range.clone()];
+            place.stack = own.iter().fold(place.stack, |parent, &frame| stacks.push(parent, frame));
+            let is_marker = matches!(node.step, Step::Process(_) | Step::Cut);
+            place.frames += u16::from(!is_marker && !own.is_empty());
             if let Some(reason) = *unnamed {
                 place.unnamed[reason as usize] += 1;
             }
@@ -229,37 +224,19 @@ impl Namer {
     }
 
     fn native_frames(&self, frame: RawFrame, mut emit: impl FnMut(&Frame<'_>)) -> Option<Unnamed> {
-        let mut only = |frame: Frame<'_>, unnamed: Option<Unnamed>| {
-            emit(&frame);
-            unnamed
+        let (function, module, kind, unnamed) = match frame.location() {
+            Location::File { file, offset } => match self.cache.get(file) {
+                Some(names) => return names.frames(offset, emit),
+                None => ("[unknown]", "", FrameKind::Native, Some(Unnamed::UnreadableFile)),
+            },
+            Location::Anonymous { .. } => ("[unknown]", "", FrameKind::Unknown, Some(Unnamed::Jit)),
+            Location::Kernel { address } => match self.kernel.name(address) {
+                Some((function, module)) => (function, module, FrameKind::Kernel, None),
+                None => ("[kernel]", "kernel", FrameKind::Kernel, Some(Unnamed::KernelHidden)),
+            },
         };
-        let (file, offset) = match frame.location() {
-            Location::File { file, offset } => (file, offset),
-            Location::Anonymous { .. } => {
-                return only(plain("[unknown]", "", FrameKind::Unknown), Some(Unnamed::Jit));
-            }
-            Location::Kernel { address } => {
-                let found = self.kernel.name(address);
-                let (function, module) = found.unwrap_or(("[kernel]", "kernel"));
-                let unnamed = found.is_none().then_some(Unnamed::KernelHidden);
-                return only(plain(function, module, FrameKind::Kernel), unnamed);
-            }
-        };
-        let Some(names) = self.cache.get(file) else {
-            return only(plain("[unknown]", "", FrameKind::Native), Some(Unnamed::UnreadableFile));
-        };
-        let (address, reason) = match names.find(offset) {
-            Found::Named(frames) => {
-                frames.for_each(|frame| emit(&frame));
-                return None;
-            }
-            Found::Unnamed { address } => (address, Unnamed::NoSymbols),
-            Found::Unreadable => (offset.into(), Unnamed::UnreadableFile),
-        };
-        let blank = names.blank_frame();
-        let function = &format!("[{}+{address:#x}]", blank.module.trim_matches(['[', ']']));
-        emit(&Frame { function, address, ..blank });
-        Some(reason)
+        emit(&plain(function, module, kind));
+        unnamed
     }
 }
 

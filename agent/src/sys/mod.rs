@@ -13,5 +13,5 @@ pub(crate) use self::clock::monotonic_nanos;
 pub use self::error::Error;
 pub(crate) use self::heap::{keep_heap_small, trim_heap};
 pub(crate) use self::mailbox::{Inbox, Mailbox};
-pub(crate) use self::paths::{locate_in, open_regular, path_of};
-pub(crate) use self::threads::{spawn, start_workers};
+pub(crate) use self::paths::{locate_in, memory_file, open_in, open_regular, path_of};
+pub(crate) use self::threads::{lock, spawn, start_workers};

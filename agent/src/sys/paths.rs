@@ -1,11 +1,11 @@
 //! Opens paths inside a container's root, which may hold any link, FIFO or device.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write as _};
 use std::os::fd::{AsFd, AsRawFd as _, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, MemfdFlags, Mode, OFlags, ResolveFlags};
 
 /// Finds `path` under `root` without opening it. No symlink or `..` can lead out of `root`.
 pub(crate) fn locate_in(root: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
@@ -24,6 +24,17 @@ pub(crate) fn open_regular(located: &OwnedFd) -> io::Result<File> {
     Ok(rustix::fs::open(path_of(located), flags, Mode::empty())?.into())
 }
 
+/// Opens the regular file at `path` under `root`, for reading.
+pub(crate) fn open_in(root: impl AsFd, path: &Path) -> io::Result<File> {
+    open_regular(&locate_in(root, path)?)
+}
+
+/// A new file that is only in memory. `name` is what `/proc` shows for it.
+pub(crate) fn memory_file(name: &str, contents: &[u8]) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?);
+    file.write_all(contents).map(|()| file)
+}
+
 /// A path that leads to the very file that `fd` is, whatever has become of its name.
 pub(crate) fn path_of(fd: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
@@ -38,7 +49,7 @@ mod tests {
 
     fn read_in(root: &Path, path: &str) -> io::Result<String> {
         let mut text = String::new();
-        open_regular(&locate_in(File::open(root)?, Path::new(path))?)?.read_to_string(&mut text)?;
+        open_in(File::open(root)?, Path::new(path))?.read_to_string(&mut text)?;
         Ok(text)
     }
 

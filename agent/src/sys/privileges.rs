@@ -4,6 +4,7 @@ use rustix::thread::CapabilitySet;
 
 use super::Error;
 
+/// A capability that the agent uses.
 #[derive(Debug)]
 pub(crate) struct Need {
     name: &'static str,
@@ -13,57 +14,32 @@ pub(crate) struct Need {
     any_of: CapabilitySet,
 }
 
-const fn or_admin(capability: CapabilitySet) -> CapabilitySet {
-    capability.union(CapabilitySet::SYS_ADMIN)
-}
-
-static NEEDS: [Need; 6] = [
-    Need {
-        name: "CAP_BPF",
-        purpose: "load the eBPF programs",
-        essential: true,
-        any_of: or_admin(CapabilitySet::BPF),
-    },
-    Need {
-        name: "CAP_PERFMON",
-        purpose: "sample every CPU",
-        essential: true,
-        any_of: or_admin(CapabilitySet::PERFMON),
-    },
-    Need {
-        name: "CAP_SYS_PTRACE",
-        purpose: "see which files other processes have mapped",
-        essential: false,
-        any_of: CapabilitySet::SYS_PTRACE,
-    },
-    Need {
-        name: "CAP_CHECKPOINT_RESTORE",
-        purpose: "open programs that were deleted or replaced",
-        essential: false,
-        any_of: or_admin(CapabilitySet::CHECKPOINT_RESTORE),
-    },
-    Need {
-        name: "CAP_DAC_READ_SEARCH",
-        purpose: "read the programs of other users",
-        essential: false,
-        any_of: CapabilitySet::DAC_READ_SEARCH.union(CapabilitySet::DAC_OVERRIDE),
-    },
-    Need {
-        name: "CAP_SYSLOG",
-        purpose: "name kernel frames",
-        essential: false,
-        any_of: CapabilitySet::SYSLOG,
-    },
-];
-
 pub(crate) fn held() -> CapabilitySet {
     rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }
 
-/// What this process lacks.
-pub(crate) fn missing() -> Vec<&'static Need> {
+/// The capabilities that this process lacks.
+pub(crate) fn missing() -> Vec<Need> {
+    use CapabilitySet as Cap;
+
+    let essential = |name, any_of, purpose| Need { name, purpose, essential: true, any_of };
+    let useful = |name, any_of, purpose| Need { name, purpose, essential: false, any_of };
+    let may_restore = Cap::CHECKPOINT_RESTORE | Cap::SYS_ADMIN;
+    let may_read = Cap::DAC_READ_SEARCH | Cap::DAC_OVERRIDE;
+    let needs = [
+        essential("CAP_BPF", Cap::BPF | Cap::SYS_ADMIN, "load the eBPF programs"),
+        essential("CAP_PERFMON", Cap::PERFMON | Cap::SYS_ADMIN, "sample every CPU"),
+        useful("CAP_SYS_PTRACE", Cap::SYS_PTRACE, "see which files other processes have mapped"),
+        useful(
+            "CAP_CHECKPOINT_RESTORE",
+            may_restore,
+            "open programs that were deleted or replaced",
+        ),
+        useful("CAP_DAC_READ_SEARCH", may_read, "read the programs of other users"),
+        useful("CAP_SYSLOG", Cap::SYSLOG, "name kernel frames"),
+    ];
     let held = held();
-    NEEDS.iter().filter(|need| !held.intersects(need.any_of)).collect()
+    needs.into_iter().filter(|need| !held.intersects(need.any_of)).collect()
 }
 
 impl std::fmt::Display for Need {
@@ -75,9 +51,7 @@ impl std::fmt::Display for Need {
 
 /// Fails if sampling is impossible.
 pub(crate) fn require_essential() -> Result<(), Error> {
-    let essential = missing().into_iter().filter(|need| need.essential).map(|need| need.name);
-    match essential.collect::<Vec<_>>() {
-        none if none.is_empty() => Ok(()),
-        some => Err(Error::Capabilities(some.join(" and "))),
-    }
+    let names: Vec<_> =
+        missing().iter().filter(|need| need.essential).map(|need| need.name).collect();
+    if names.is_empty() { Ok(()) } else { Err(Error::Capabilities(names.join(" and "))) }
 }

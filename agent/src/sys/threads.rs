@@ -1,7 +1,7 @@
 //! Starts the agent's threads.
 
 use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pilotlight_agent_ebpf::maps::MAX_TARGETS;
 
@@ -9,6 +9,11 @@ use super::Error;
 
 /// The threads for each kind of job that a container can stall.
 const WORKERS: usize = 4;
+
+/// Takes a lock, even one that a thread held when it panicked.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Starts a named thread, which ends when its channel is closed.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
@@ -27,7 +32,7 @@ pub(crate) fn start_workers<J: Send + 'static>(
     for _ in 0..WORKERS {
         let queue = Arc::clone(&queue);
         let work = Arc::clone(&work);
-        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
+        let next = move || lock(&queue).recv().ok();
         spawn(name, move || std::iter::from_fn(next).for_each(&*work))?;
     }
     Ok(sender)

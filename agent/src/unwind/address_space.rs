@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::FileId;
 
-use crate::binary::files::OpenId;
+use crate::binary::files::{OpenId, Wanted};
 use crate::binary::{CodeRange, Image};
 
 /// The kernel's own default limit on all mappings is 65,530. Adjacent anonymous ones count as one here.
@@ -27,12 +27,8 @@ pub(super) enum Identity {
 /// One mapping of a file. Forked processes share it, and so what is learnt of it.
 #[derive(Debug)]
 pub(super) struct MappedFile {
-    pub(super) range: CodeRange,
-    /// When it was mapped or, if that was not seen, listed.
-    pub(super) seen_nanos: u64,
+    pub(super) mapping: Wanted,
     pub(super) identity: Cell<Identity>,
-    /// The file itself, if it is an [`Image`].
-    pub(super) image: Option<Arc<OwnedFd>>,
 }
 
 #[derive(Clone, Debug)]
@@ -63,7 +59,9 @@ impl AddressSpace {
     }
 
     pub(super) fn find(&self, address: u64) -> Option<&Region> {
-        self.0.get(self.0.partition_point(|it| it.end <= address)).filter(|it| it.start <= address)
+        self.0
+            .get(self.0.partition_point(|region| region.end <= address))
+            .filter(|region| region.start <= address)
     }
 
     /// Adds a mapping that was made at `nanos`, over what was there. False if there is no room.
@@ -71,10 +69,10 @@ impl AddressSpace {
         if self.covers_as_anonymous(&range) {
             return true;
         }
-        let mut old = self.0[self.overlapping(range.start, range.end)]
-            .iter()
-            .filter_map(|it| it.file.as_ref());
-        let replaces = !range.is_anonymous() && old.any(|file| file.range.inode != range.inode);
+        let old = &self.0[self.overlapping(range.start, range.end)];
+        let mut inodes =
+            old.iter().filter_map(|region| Some(region.file.as_ref()?.mapping.range.inode));
+        let replaces = !range.is_anonymous() && inodes.any(|inode| inode != range.inode);
         let settled_nanos = if replaces { nanos + SETTLING_NANOS } else { 0 };
         self.insert(Region { settled_nanos, ..Region::new(range, nanos, nanos, None) })
     }
@@ -82,18 +80,18 @@ impl AddressSpace {
     /// Whether `range` is anonymous memory in the midst of a file's code. That code may have been
     /// moved to huge pages, or the file may be gone: only a listing can tell.
     pub(super) fn is_in_doubt(&self, range: &CodeRange) -> bool {
-        let holds = |it: &Region| it.file.is_some() && it.end >= range.end;
+        let holds = |region: &Region| region.file.is_some() && region.end >= range.end;
         range.is_anonymous() && self.find(range.start).is_some_and(holds)
     }
 
     pub(super) fn forget(&mut self, address: u64) {
-        Rc::make_mut(&mut self.0).retain(|it| !(it.start..it.end).contains(&address));
+        Rc::make_mut(&mut self.0).retain(|region| !(region.start..region.end).contains(&address));
     }
 
     /// Puts an image in the place of the anonymous code that it was made of.
     pub(super) fn add_image(&mut self, Image { range, file }: Image) {
         let old = &self.0[self.overlapping(range.start, range.end)];
-        if old.iter().all(|it| it.file.is_none() || it.is_image()) {
+        if old.iter().all(|region| region.file.is_none() || region.is_image()) {
             self.insert(Region::new(range, 0, 0, Some(file)));
         }
     }
@@ -102,22 +100,24 @@ impl AddressSpace {
     pub(super) fn merge_listing(&mut self, ranges: Vec<CodeRange>, nanos: u64) -> bool {
         ranges.into_iter().all(|range| {
             let known = &self.0[self.overlapping(range.start, range.end)];
-            let is_old = known.iter().any(|it| it.since_nanos > nanos);
-            let settled_nanos = known.iter().map(|it| it.settled_nanos).max().unwrap_or(0);
+            let is_old = known.iter().any(|region| region.since_nanos > nanos);
+            let settled_nanos = known.iter().map(|region| region.settled_nanos).max().unwrap_or(0);
             is_old
                 || self.covers_as_anonymous(&range)
                 || self.insert(Region { settled_nanos, ..Region::new(range, 0, nanos, None) })
         })
     }
 
-    /// A file is never taken for one that was there before: its inode number may have been reused.
+    /// Whether `range` is anonymous, and known already. A file is never taken for one that was
+    /// there before: its inode number may have been reused.
     fn covers_as_anonymous(&self, range: &CodeRange) -> bool {
-        let covers = |it: &Region| it.file.is_none() && it.end >= range.end;
+        let covers = |region: &Region| region.file.is_none() && region.end >= range.end;
         range.is_anonymous() && self.find(range.start).is_some_and(covers)
     }
 
     fn overlapping(&self, start: u64, end: u64) -> std::ops::Range<usize> {
-        self.0.partition_point(|it| it.end <= start)..self.0.partition_point(|it| it.start < end)
+        self.0.partition_point(|region| region.end <= start)
+            ..self.0.partition_point(|region| region.start < end)
     }
 
     fn insert(&mut self, mut new: Region) -> bool {
@@ -126,16 +126,13 @@ impl AddressSpace {
         }
         let mut replaced = self.overlapping(new.start, new.end);
         let old = &self.0[replaced.clone()];
-        let images =
-            Vec::from_iter(old.iter().filter(|it| new.file.is_none() && it.is_image()).cloned());
-        let before = old
-            .first()
-            .filter(|it| it.start < new.start)
-            .map(|it| Region { end: new.start, ..it.clone() });
-        let after = old
-            .last()
-            .filter(|it| it.end > new.end)
-            .map(|it| Region { start: new.end, ..it.clone() });
+        let images = Vec::from_iter(
+            old.iter().filter(|region| new.file.is_none() && region.is_image()).cloned(),
+        );
+        let before = old.first().filter(|first| first.start < new.start);
+        let before = before.map(|first| Region { end: new.start, ..first.clone() });
+        let after = old.last().filter(|last| last.end > new.end);
+        let after = after.map(|last| Region { start: new.end, ..last.clone() });
         let regions = Rc::make_mut(&mut self.0);
         let at = replaced.start + usize::from(before.is_some());
         regions.splice(replaced, before.into_iter().chain([new.clone()]).chain(after));
@@ -143,7 +140,7 @@ impl AddressSpace {
         // Anonymous neighbours become one region, holes and all, since a JIT makes thousands.
         if new.file.is_none() {
             let is_anonymous =
-                |index: usize| regions.get(index).is_some_and(|it| it.file.is_none());
+                |index: usize| regions.get(index).is_some_and(|region| region.file.is_none());
             let first = at - usize::from(at > 0 && is_anonymous(at - 1));
             replaced = first..at + 1 + usize::from(is_anonymous(at + 1));
             (new.start, new.end) = (regions[replaced.start].start, regions[replaced.end - 1].end);
@@ -163,17 +160,18 @@ impl Region {
         let CodeRange { start, end, .. } = range;
         let identity = Cell::new(Identity::NotAsked);
         let is_file = image.is_some() || !range.is_anonymous();
-        let file = is_file.then(|| Rc::new(MappedFile { range, seen_nanos, identity, image }));
+        let mapping = Wanted { range, seen_nanos, image };
+        let file = is_file.then(|| Rc::new(MappedFile { mapping, identity }));
         Self { start, end, since_nanos, settled_nanos: 0, file }
     }
 
     fn is_image(&self) -> bool {
-        self.file.as_ref().is_some_and(|file| file.image.is_some())
+        self.file.as_ref().is_some_and(|file| file.mapping.image.is_some())
     }
 
     /// Where the region starts in its file. Code past 4 GiB has no table and no names.
     pub(super) fn file_offset(&self) -> Option<u32> {
-        let range = &self.file.as_ref()?.range;
+        let range = &self.file.as_ref()?.mapping.range;
         let offset = range.file_offset.checked_add(self.start - range.start)?;
         u32::try_from(offset.checked_add(self.end - self.start)?).ok().map(|_| offset as u32)
     }
@@ -188,7 +186,7 @@ mod tests {
     }
 
     fn inode_at(space: &AddressSpace, address: u64) -> Option<u64> {
-        Some(space.find(address)?.file.as_ref().map_or(0, |file| file.range.inode))
+        Some(space.find(address)?.file.as_ref().map_or(0, |file| file.mapping.range.inode))
     }
 
     /// A mapping in the middle of another leaves both ends, with their offsets.

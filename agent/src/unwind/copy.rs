@@ -22,7 +22,8 @@ pub(super) enum Need {
     Table(FileId),
 }
 
-/// Walks `record` to its end, in the address space as it was `then` and as it is `now`, and adds the mappings that it passes through to `hit`.
+/// Walks `record` to its end, in the address space as it was `then` and as it is `now`, and
+/// adds the mappings that it passes through to `hit`.
 pub(super) fn walk(
     record: &mut Record,
     [then, now]: [&AddressSpace; 2],
@@ -54,7 +55,7 @@ pub(super) fn walk(
         let read = |address: u64| {
             let (leaf, root) = record.copy.split_at(record.copy.len().min(LEAF_COPY_BYTES / 8));
             let word = |part: &[u64], start: u64| {
-                let offset = address.checked_sub(start).filter(|it| it % 8 == 0)?;
+                let offset = address.checked_sub(start).filter(|offset| offset % 8 == 0)?;
                 part.get((offset / 8) as usize).copied()
             };
             word(leaf, header.leaf_address).or_else(|| word(root, header.root_address))
@@ -72,7 +73,7 @@ pub(super) fn walk(
 
 /// Adds to `hit` the file that may have made a process's anonymous code.
 fn look_for_jit(space: &AddressSpace, tables: &Tables, hit: &mut Vec<Mapping>) -> Result<(), Need> {
-    let found = space.files().find(|(_, file)| Binary::is_worth_a_look(&file.range.path));
+    let found = space.files().find(|(_, file)| Binary::is_worth_a_look(&file.mapping.range.path));
     match found.map(|(region, _)| mapping(region, tables)) {
         Some(Ok(mapping)) if !hit.contains(&mapping) => {
             tables.table(mapping.file).ok_or(Need::Table(mapping.file))?;

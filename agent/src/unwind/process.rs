@@ -42,7 +42,7 @@ pub(super) struct Process {
     /// What the kernel has, the most recently hit first.
     installed: Vec<Mapping>,
     /// The files that were replaced while the kernel had them, until it is given them again.
-    replaced: HashSet<FileId>,
+    stale_files: HashSet<FileId>,
     /// When the current second of futile copies began, and how many it has had.
     futile: (u64, u32),
 }
@@ -65,18 +65,11 @@ impl Process {
     /// What an inspection is to open: the `needed` files once each, and some that may soon be.
     pub(super) fn ask_for(&mut self, needed: Vec<Rc<MappedFile>>) -> Vec<Wanted> {
         let files = self.space.files().map(|(_, file)| file);
-        let others = files.filter(|it| it.identity.get() == Identity::NotAsked);
+        let others = files.filter(|file| file.identity.get() == Identity::NotAsked);
         let mut seen = HashSet::default();
         let all = needed.into_iter().chain(others.take(OPENED_AHEAD).cloned());
         self.asked = all.filter(|file| seen.insert(Rc::as_ptr(file))).collect();
-        let asked = self.asked.iter();
-        asked
-            .map(|it| Wanted {
-                range: it.range.clone(),
-                seen_nanos: it.seen_nanos,
-                image: it.image.clone(),
-            })
-            .collect()
+        self.asked.iter().map(|file| file.mapping.clone()).collect()
     }
 
     pub(super) fn note_futile_copy(&mut self, nanos: u64) {
@@ -87,20 +80,23 @@ impl Process {
     /// Gives the kernel the mappings in `hit`, then those it had, then any other that has a table.
     pub(super) fn install(&mut self, mut hit: Vec<Mapping>, tables: &Tables, map: &mut ProcessMap) {
         let now = monotonic_nanos();
-        let has_settled =
-            |it: &Mapping| self.space.find(it.start).is_some_and(|it| it.settled_nanos <= now);
-        hit.retain(|it| has_settled(it) && is_current(it, &self.space, tables));
+        let has_settled = |mapping: &Mapping| {
+            self.space.find(mapping.start).is_some_and(|region| region.settled_nanos <= now)
+        };
+        hit.retain(|mapping| has_settled(mapping) && is_current(mapping, &self.space, tables));
         let ready = self.space.files().filter_map(|(region, _)| copy::mapping(region, tables).ok());
         let ready = ready.filter(has_settled);
-        let usable = |it: &Mapping| it.file == FileId::ANONYMOUS || tables.table(it.file).is_some();
+        let usable = |mapping: &Mapping| {
+            mapping.file == FileId::ANONYMOUS || tables.table(mapping.file).is_some()
+        };
         for mapping in self.installed.drain(..).chain(ready).filter(usable) {
-            let overlaps = |it: &Mapping| it.start < mapping.end && mapping.start < it.end;
+            let overlaps = |other: &Mapping| other.start < mapping.end && mapping.start < other.end;
             if hit.len() < MAX_MAPPINGS && !hit.iter().any(overlaps) {
                 hit.push(mapping);
             }
         }
         hit.truncate(MAX_MAPPINGS);
-        self.replaced.retain(|&file| hit.iter().all(|mapping| mapping.file != file));
+        self.stale_files.retain(|&file| hit.iter().all(|mapping| mapping.file != file));
         self.installed = hit;
         self.write(map);
     }
@@ -108,34 +104,35 @@ impl Process {
     /// The runtime among the mappings that the kernel has, whether or not a copy passed through it.
     /// Of several, it is always the same, and one that is supported if any is.
     pub(super) fn runtime<'t>(&self, tables: &'t Tables) -> Option<(&'t Arc<Binary>, Mapping)> {
-        let with_runtime = |it: &Mapping| Some((tables.table(it.file)?.runtime.as_ref()?, *it));
-        self.installed
-            .iter()
-            .filter_map(with_runtime)
-            .min_by_key(|(binary, it)| (!binary.has_unwinder(), it.file))
+        let with_runtime =
+            |mapping: &Mapping| Some((tables.table(mapping.file)?.runtime.as_ref()?, *mapping));
+        let runtimes = self.installed.iter().filter_map(with_runtime);
+        runtimes.min_by_key(|(binary, mapping)| (!binary.has_unwinder(), mapping.file))
     }
 
     /// Notes and returns the other files that the kernel has at the addresses of `range`.
     pub(super) fn replace_files(&mut self, range: &CodeRange) -> Vec<FileId> {
         let is_other = |old: &Mapping| {
             let file = self.space.find(old.start).and_then(|region| region.file.as_ref());
-            file.is_some_and(|file| file.image.is_none() && file.range.inode != range.inode)
+            file.is_some_and(|file| {
+                file.mapping.image.is_none() && file.mapping.range.inode != range.inode
+            })
         };
         let overlaps = |old: &&Mapping| old.start < range.end && range.start < old.end;
         let replaced = self.installed.iter().filter(overlaps).filter(|old| is_other(old));
         let files = Vec::from_iter(replaced.map(|old| old.file));
-        self.replaced.extend(&files);
+        self.stale_files.extend(&files);
         files
     }
 
     /// The index of the first frame that the kernel put in a file that was no longer mapped.
     pub(super) fn first_replaced_frame(&self, record: &Record) -> Option<usize> {
-        if self.replaced.is_empty() {
+        if self.stale_files.is_empty() {
             return None;
         }
         record.frames.iter().position(|call| {
             let Call::Native(frame) = call else { return false };
-            matches!(frame.location(), Location::File { file, .. } if self.replaced.contains(&file))
+            matches!(frame.location(), Location::File { file, .. } if self.stale_files.contains(&file))
         })
     }
 
@@ -173,7 +170,7 @@ impl Process {
 
 /// Whether a mapping still says what is at its addresses.
 fn is_current(old: &Mapping, space: &AddressSpace, tables: &Tables) -> bool {
-    let now = space.find(old.start).and_then(|it| copy::mapping(it, tables).ok());
+    let now = space.find(old.start).and_then(|region| copy::mapping(region, tables).ok());
     now.is_some_and(|now| {
         now.file == old.file
             && now.end >= old.end

@@ -10,6 +10,8 @@ use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::{FileId, ProcessKey};
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::unwind::End;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 use super::Tables;
 use super::address_space::{AddressSpace, Identity};
@@ -44,7 +46,7 @@ pub(crate) struct Processes {
     needs_review: bool,
     /// Walks that have ended, for the caller to take.
     pub(crate) finished: Vec<Record>,
-    /// For the caller to take, too.
+    /// Files that have been replaced, for the caller to take and doubt the ticks since then.
     pub(crate) replaced: Vec<Replaced>,
     all: HashMap<Generation, Process>,
     current: HashMap<u32, Generation>,
@@ -101,21 +103,20 @@ impl Processes {
     pub(crate) fn apply(&mut self, change: Change, nanos: u64) {
         match change {
             Change::Fork { pid, parent } if self.all.len() < MAX_FOLLOWED => {
-                let space = self.live(parent).map(|it| it.space.clone()).unwrap_or_default();
+                let space =
+                    self.live(parent).map(|process| process.space.clone()).unwrap_or_default();
                 self.begin(Process::new(pid, parent, nanos, space));
             }
             Change::Exec { pid } if self.all.len() < MAX_FOLLOWED => {
-                let parent = self.live(pid).map_or(0, |it| it.parent);
+                let parent = self.live(pid).map_or(0, |process| process.parent);
                 self.begin(Process::new(pid, parent, nanos, AddressSpace::default()));
             }
             Change::Fork { pid, .. } | Change::Exec { pid } | Change::Exit { pid } => {
                 self.end(pid, nanos)
             }
             Change::Map { pid, range } => {
-                let Some(process) = self.current.get(&pid).and_then(|it| self.all.get_mut(it))
-                else {
-                    return;
-                };
+                let Some(generation) = self.current.get(&pid) else { return };
+                let Some(process) = self.all.get_mut(generation) else { return };
                 let files = process.replace_files(&range).into_iter();
                 self.replaced.extend(files.map(|file| Replaced { pid, file, since_nanos: nanos }));
                 if process.space.is_in_doubt(&range) {
@@ -136,15 +137,20 @@ impl Processes {
 
     /// Takes a stack that the kernel could not finish.
     pub(crate) fn accept(&mut self, mut record: Record) {
-        let (key, nanos) = (record.header.process, record.header.time_nanos);
-        let known = self.current.get(&key.pid).and_then(|&it| Some((it, self.all.get(&it)?)));
+        let Header { process: key, time_nanos: nanos, .. } = record.header;
+        let known = self
+            .current
+            .get(&key.pid)
+            .and_then(|&current| Some((current, self.all.get(&current)?)));
         let generation = match known {
             // The sample is of a process that had this PID a moment ago.
             Some((_, process)) if process.since_nanos > nanos => {
                 record.end = End::UnknownCode;
                 return self.finished.push(record);
             }
-            Some((generation, process)) if process.key.is_none_or(|it| it == key) => generation,
+            Some((generation, process)) if process.key.is_none_or(|known| known == key) => {
+                generation
+            }
             _ => self.begin(Process::new(key.pid, 0, nanos, AddressSpace::default())),
         };
         if let Some(process) = self.all.get_mut(&generation) {
@@ -161,8 +167,10 @@ impl Processes {
     }
 
     pub(crate) fn add_images(&mut self, key: ProcessKey, images: Vec<Image>) {
-        let process = self.current.get(&key.pid).and_then(|it| self.all.get_mut(it));
-        if let Some(process) = process.filter(|it| it.key == Some(key) && !images.is_empty()) {
+        let process = self.current.get(&key.pid).and_then(|current| self.all.get_mut(current));
+        if let Some(process) =
+            process.filter(|process| process.key == Some(key) && !images.is_empty())
+        {
             images.into_iter().for_each(|image| process.space.add_image(image));
             process.withdraw_stale(&self.tables, &mut self.map);
         }
@@ -204,19 +212,18 @@ impl Processes {
     ) {
         for generation in std::mem::take(&mut self.waiting) {
             let Some(process) = self.all.get_mut(&generation) else { continue };
-            let (mut hit, mut wanted, mut asking, mut list) = (Vec::new(), Vec::new(), None, false);
+            let mut hit = Vec::new();
+            let mut wanted = Vec::new();
+            let mut asking = None;
+            let mut list = false;
             let has_unopened = process.has_unopened_files();
             let finished_before = self.finished.len();
             let latest = process.parked.last().map(|(record, _)| record.header);
             for (mut record, then) in std::mem::take(&mut process.parked) {
                 let header = record.header;
                 let mut gives_up = is_overdue(&header) || self.parked_bytes > MAX_PARKED_BYTES;
-                record.end = match copy::walk(
-                    &mut record,
-                    [&then, &process.space],
-                    &self.tables,
-                    &mut hit,
-                ) {
+                let spaces = [&then, &process.space];
+                record.end = match copy::walk(&mut record, spaces, &self.tables, &mut hit) {
                     Ok(end) => end,
                     Err(Need::Listing) if !process.may_list(header.time_nanos) => End::UnknownCode,
                     Err(need) => {
@@ -300,7 +307,8 @@ impl Processes {
     pub(crate) fn close_overdue(&mut self, has_ended: impl Fn(CgroupId) -> bool) {
         self.open_files.close_overdue(has_ended);
         let is_running = |key: ProcessKey| {
-            let process = self.current.get(&key.pid).and_then(|it| self.all.get(it));
+            let process =
+                self.current.get(&key.pid).and_then(|generation| self.all.get(generation));
             process.is_some_and(|process| process.key == Some(key))
         };
         self.runtimes.close_perf_maps(is_running, &self.open_files);
@@ -328,12 +336,13 @@ impl Processes {
     /// Of the sampled processes that `is_suspect` picks, ends those that the kernel no longer has.
     fn end_vanished(&mut self, nanos: u64, is_suspect: impl Fn(&Process) -> bool) {
         let is_gone = |pid: u32| {
-            let pid = rustix::process::Pid::from_raw(pid.cast_signed());
-            pid.is_none_or(|pid| {
-                rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
-            })
+            Pid::from_raw(pid.cast_signed())
+                .is_none_or(|pid| test_kill_process(pid) == Err(Errno::SRCH))
         };
-        let sampled = self.all.values().filter(|it| it.key.is_some() && it.ended_nanos.is_none());
+        let sampled = self
+            .all
+            .values()
+            .filter(|process| process.key.is_some() && process.ended_nanos.is_none());
         let suspects = sampled.filter(|process| is_suspect(process)).map(|process| process.pid);
         let gone: Vec<u32> = suspects.filter(|&pid| is_gone(pid)).collect();
         gone.into_iter().for_each(|pid| self.end(pid, nanos));
@@ -367,7 +376,7 @@ impl Processes {
 
     /// A process that has ended is kept for as long as one of its walks is parked.
     fn forget_ended(&mut self) {
-        for generation in self.ended.extract_if(.., |it| !self.waiting.contains(it)) {
+        for generation in self.ended.extract_if(.., |ended| !self.waiting.contains(ended)) {
             self.all.remove(&generation);
         }
     }

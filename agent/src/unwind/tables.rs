@@ -1,6 +1,7 @@
 //! The files that samples have hit, with their unwind tables, under a budget.
 
 use std::collections::hash_map::Entry;
+use std::io::{self, Write as _};
 use std::os::fd::AsFd as _;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Weak};
@@ -37,12 +38,8 @@ pub(crate) struct Table {
 impl Table {
     /// A table of `bytes` that `fill` writes.
     #[expect(unsafe_code, reason = "the agent's system-call edge")]
-    fn create(
-        bytes: usize,
-        fill: impl FnOnce(&mut [u8]) -> std::io::Result<()>,
-    ) -> std::io::Result<Self> {
-        let array =
-            Array::create((bytes / 8) as u32, TABLE_FLAGS).map_err(std::io::Error::other)?;
+    fn create(bytes: usize, fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> io::Result<Self> {
+        let array = Array::create((bytes / 8) as u32, TABLE_FLAGS).map_err(io::Error::other)?;
         // SAFETY: the array is new, and the kernel programs only ever read it.
         let mut memory =
             unsafe { MmapOptions::new().len(bytes).map_mut(&array.map().fd().as_fd()) }?;
@@ -50,11 +47,9 @@ impl Table {
         Ok(Self { array, memory, runtime: None })
     }
 
-    fn uniform(rule: Rule) -> std::io::Result<Self> {
+    fn uniform(rule: Rule) -> io::Result<Self> {
         let words = uniform(rule);
-        Self::create(size_of_val(&*words), |mut out| {
-            std::io::Write::write_all(&mut out, bytemuck::cast_slice(&words))
-        })
+        Self::create(size_of_val(&*words), |mut out| out.write_all(bytemuck::cast_slice(&words)))
     }
 
     pub(super) fn rule(&self, offset: u32) -> Rule {
@@ -154,13 +149,18 @@ impl Tables {
 
     /// Keeps `file`. False if too many are known.
     pub(super) fn adopt(&mut self, file: Arc<CodeFile>) -> bool {
-        let (id, is_full) = (file.id, self.held.len() >= MAX_FILES);
-        match self.held.entry(id) {
+        let is_full = self.held.len() >= MAX_FILES;
+        match self.held.entry(file.id) {
             Entry::Occupied(mut held) => held.get_mut().used_sweep = self.sweeps,
             Entry::Vacant(_) if is_full => return false,
-            Entry::Vacant(place) => {
-                let (used_at, used_sweep) = (Instant::now(), self.sweeps);
-                place.insert(Held { file, state: State::NotBuilt, used_at, used_sweep });
+            Entry::Vacant(entry) => {
+                let used_sweep = self.sweeps;
+                entry.insert(Held {
+                    file,
+                    state: State::NotBuilt,
+                    used_at: Instant::now(),
+                    used_sweep,
+                });
             }
         }
         true
@@ -175,9 +175,7 @@ impl Tables {
 
     /// Asks for a file's table. False if it cannot be built, as the file has been closed.
     pub(super) fn build(&mut self, file: FileId) -> bool {
-        if let Some(held) =
-            self.held.get_mut(&file).filter(|it| matches!(it.state, State::NotBuilt))
-        {
+        if let Some(held @ Held { state: State::NotBuilt, .. }) = self.held.get_mut(&file) {
             if !held.file.is_open() {
                 return false;
             }
@@ -230,7 +228,7 @@ impl Tables {
         let changed = self.held.values().filter(|held| held.file.condition() == Condition::Changed);
         spent.extend(changed.map(|held| held.file.id));
         // A table that was refused gets another try now and then.
-        let refused = |held: &&Held| matches!(&held.state, State::Ready(it) if Arc::ptr_eq(it, &self.barrier.1));
+        let refused = |held: &&Held| matches!(&held.state, State::Ready(table) if Arc::ptr_eq(table, &self.barrier.1));
         if self.sweeps.is_multiple_of(64) {
             spent.extend(self.held.values().filter(refused).map(|held| held.file.id));
         }
@@ -292,7 +290,7 @@ fn publish(mut map: TableMap, updates: &Receiver<Update>) {
     for update in updates {
         let done = match update {
             Update::Add(file, table) => {
-                table.upgrade().map(|it| map.insert(Plain(file), &it.array, 0))
+                table.upgrade().map(|table| map.insert(Plain(file), &table.array, 0))
             }
             Update::Remove(file) => Some(map.remove(&Plain(file))),
         };

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use object::{Object as _, ObjectSection as _};
 
-use super::Elf;
+use super::{Elf, text_at, u32_at, u64_at};
 
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
@@ -14,7 +14,7 @@ const FUNCDATA_INLINE_TREE: usize = 3;
 /// The compiler stops far below this. It bounds the walk in a table that is damaged.
 const MAX_INLINE_DEPTH: usize = 128;
 
-/// The tables. Cheap to make again from a [`TableAddresses`].
+/// The parts of a `.gopclntab`. Cheap to make again from a [`TableAddresses`].
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'a> {
     /// Go 1.20 added the first line of each function.
@@ -105,7 +105,7 @@ impl TableAddresses {
 pub(crate) fn minor_version(elf: &Elf<'_>) -> Option<u32> {
     // After a header comes the version's length, and then a text such as `go1.25.1`.
     let text = elf.section(".go.buildinfo")?.1.get(33..)?;
-    let at = text.windows(4).take(16).position(|it| it == b"go1.")?;
+    let at = text.windows(4).take(16).position(|word| word == b"go1.")?;
     str::from_utf8(text[at + 4..].split(|byte| !byte.is_ascii_digit()).next()?).ok()?.parse().ok()
 }
 
@@ -119,7 +119,8 @@ fn is_header(bytes: &[u8]) -> bool {
 fn module_data(elf: &Elf<'_>, header: u64, names: u64) -> Option<[u64; 48]> {
     let relocations = elf.section(".rela.dyn").or_else(|| elf.section(".rela"));
     let relocations = relocations.unwrap_or_default().1.as_chunks::<24>().0;
-    let pointers = || relocations.iter().filter_map(|it| Some((u64_at(it, 0)?, u64_at(it, 16)?)));
+    let pointers =
+        || relocations.iter().filter_map(|rela| Some((u64_at(rela, 0)?, u64_at(rela, 16)?)));
     let words_at = |address: u64| {
         let bytes = elf.bytes_from(address)?;
         let mut words = std::array::from_fn(|index| u64_at(bytes, index * 8).unwrap_or(0));
@@ -143,7 +144,7 @@ fn module_data(elf: &Elf<'_>, header: u64, names: u64) -> Option<[u64; 48]> {
 }
 
 impl<'a> Table<'a> {
-    /// In address order.
+    /// Each function with its index, in address order.
     pub(crate) fn functions(&self) -> impl Iterator<Item = (u32, Function<'a>)> {
         (0..self.count as u32).filter_map(|index| Some((index, self.function(index)?)))
     }
@@ -246,7 +247,8 @@ impl<'a> Function<'a> {
     fn runs(&self, table: u32) -> impl Iterator<Item = (Range<u64>, i32)> {
         let bytes = self.table.values.get(table as usize..).filter(|_| table != 0);
         let mut bytes = super::Slice::new(bytes.unwrap_or_default(), gimli::LittleEndian);
-        let (mut start, mut value) = (self.entry, -1_i32);
+        let mut start = self.entry;
+        let mut value = -1_i32;
         std::iter::from_fn(move || {
             let change = gimli::leb128::read::unsigned(&mut bytes).ok()? as u32;
             if (change == 0 && start != self.entry) || start >= self.end {
@@ -258,16 +260,4 @@ impl<'a> Function<'a> {
             Some((std::mem::replace(&mut start, end)..end, value))
         })
     }
-}
-
-fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
-    bytes.get(offset..)?.first_chunk().copied().map(u32::from_le_bytes)
-}
-
-fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
-    bytes.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes)
-}
-
-fn text_at(bytes: &[u8], offset: u32) -> Option<&[u8]> {
-    bytes.get(offset as usize..)?.split(|&byte| byte == 0).next()
 }

@@ -74,7 +74,8 @@ impl<'a> Elf<'a> {
             object::Architecture::Aarch64 => Arch::Arm64,
             _ => return Err(Error::Architecture),
         };
-        let loadable = file.elf_program_headers().iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
+        let loadable =
+            file.elf_program_headers().iter().filter(|header| header.p_type(LE) == elf::PT_LOAD);
         let mut segments: Vec<_> = loadable
             .map(|header| Segment {
                 address: header.p_vaddr(LE),
@@ -93,14 +94,16 @@ impl<'a> Elf<'a> {
     /// The address of the code at a file offset.
     pub(crate) fn address_of(&self, offset: u64) -> Option<u64> {
         let mut code = self.segments.iter().filter(|segment| segment.executable);
-        let segment =
-            code.find(|it| offset.checked_sub(it.offset).is_some_and(|at| at < it.bytes))?;
+        let segment = code.find(|segment| {
+            offset.checked_sub(segment.offset).is_some_and(|at| at < segment.bytes)
+        })?;
         segment.address.checked_add(offset - segment.offset)
     }
 
     /// The file offsets of some code.
     pub(crate) fn offsets_of(&self, code: Range<u64>) -> Option<Range<u32>> {
-        let segment = self.segments.iter().find(|it| it.addresses().contains(&code.start))?;
+        let segment =
+            self.segments.iter().find(|segment| segment.addresses().contains(&code.start))?;
         let offset =
             |address: u64| (address.checked_sub(segment.address)? + segment.offset).try_into().ok();
         Some(offset(code.start)?..offset(code.end.min(segment.addresses().end))?)
@@ -108,20 +111,26 @@ impl<'a> Elf<'a> {
 
     /// The longest stretch between two functions of `.eh_frame`.
     pub(crate) fn largest_undescribed_code(&self) -> Option<Range<u64>> {
-        let mut functions: Vec<_> = self.call_frames()?.functions().map(|(_, it)| it).collect();
+        let mut functions: Vec<_> =
+            self.call_frames()?.functions().map(|(_, range)| range).collect();
         functions.sort_unstable_by_key(|function| function.start);
         let gaps = functions.windows(2).map(|pair| pair[0].end..pair[1].start);
         let code = self.code();
         let in_code =
-            |gap: &Range<u64>| code.iter().any(|it| it.contains(&gap.start.midpoint(gap.end)));
+            |gap: &Range<u64>| code.iter().any(|code| code.contains(&gap.start.midpoint(gap.end)));
         gaps.filter(|gap| !gap.is_empty() && in_code(gap)).max_by_key(|gap| gap.end - gap.start)
     }
 
     /// The file's bytes from `address` to the end of its segment.
     pub(crate) fn bytes_from(&self, address: u64) -> Option<&'a [u8]> {
-        let segment = self.segments.iter().find(|it| it.addresses().contains(&address))?;
+        let segment =
+            self.segments.iter().find(|segment| segment.addresses().contains(&address))?;
         let bytes = &self.file.data()[segment.offset as usize..][..segment.bytes as usize];
         bytes.get((address - segment.address) as usize..)
+    }
+
+    pub(crate) fn u32_at(&self, address: u64) -> Option<u32> {
+        u32_at(self.bytes_from(address)?, 0)
     }
 
     /// A section's address and bytes, as they are in the file.
@@ -132,12 +141,18 @@ impl<'a> Elf<'a> {
 
     /// The addresses that hold instructions, in order.
     pub(crate) fn code(&self) -> Vec<Range<u64>> {
-        let text = self.file.sections().filter(|it| it.kind() == object::SectionKind::Text);
-        let mut code: Vec<_> =
-            text.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
+        let text =
+            self.file.sections().filter(|section| section.kind() == object::SectionKind::Text);
+        let mut code: Vec<_> = text
+            .map(|section| section.address()..section.address().saturating_add(section.size()))
+            .collect();
         if code.is_empty() {
-            code =
-                self.segments.iter().filter(|it| it.executable).map(Segment::addresses).collect();
+            code = self
+                .segments
+                .iter()
+                .filter(|segment| segment.executable)
+                .map(Segment::addresses)
+                .collect();
         }
         code.sort_by_key(|range| range.start);
         code
@@ -148,8 +163,9 @@ impl<'a> Elf<'a> {
     pub(crate) fn function_starts(&self) -> Vec<(u64, Option<SymbolIndex>)> {
         let own = self.file.symbols().map(|symbol| (symbol, Some(symbol.index())));
         let symbols = own.chain(self.file.dynamic_symbols().map(|symbol| (symbol, None)));
-        let functions =
-            symbols.filter(|(it, _)| it.kind() == object::SymbolKind::Text && it.is_definition());
+        let functions = symbols.filter(|(symbol, _)| {
+            symbol.kind() == object::SymbolKind::Text && symbol.is_definition()
+        });
         let mut starts = Vec::from_iter(functions.map(|(symbol, index)| (symbol.address(), index)));
         starts.sort_unstable_by_key(|start| start.0);
         starts
@@ -157,13 +173,11 @@ impl<'a> Elf<'a> {
 
     /// Whether a symbol is the cold part of a function, which is jumped to with its frame already built.
     pub(crate) fn is_cold_part(&self, symbol: SymbolIndex) -> bool {
-        self.file
-            .symbol_by_index(symbol)
-            .and_then(|it| it.name())
-            .is_ok_and(|name| name.contains(".cold"))
+        let name = self.file.symbol_by_index(symbol).and_then(|symbol| symbol.name());
+        name.is_ok_and(|name| name.contains(".cold"))
     }
 
-    /// In hexadecimal.
+    /// Its GNU build ID, in hexadecimal.
     pub(crate) fn build_id(&self) -> Option<String> {
         build_id_text(self.file.build_id().ok()??)
     }
@@ -171,12 +185,13 @@ impl<'a> Elf<'a> {
     pub(crate) fn call_frames(&self) -> Option<CallFrames<'a>> {
         let mut bases = BaseAddresses::default();
         let mut headers = self.file.elf_program_headers().iter();
-        let index = headers.find(|it| it.p_type(LE) == elf::PT_GNU_EH_FRAME).and_then(|header| {
-            bases.eh_frame_hdr.section = Some(header.p_vaddr(LE));
-            bases.eh_frame_hdr.data = Some(header.p_vaddr(LE));
-            let bytes = self.bytes_from(header.p_vaddr(LE))?;
-            EhFrameHdr::new(bytes, gimli::LittleEndian).parse(&bases, 8).ok()
-        });
+        let index =
+            headers.find(|header| header.p_type(LE) == elf::PT_GNU_EH_FRAME).and_then(|header| {
+                bases.eh_frame_hdr.section = Some(header.p_vaddr(LE));
+                bases.eh_frame_hdr.data = Some(header.p_vaddr(LE));
+                let bytes = self.bytes_from(header.p_vaddr(LE))?;
+                EhFrameHdr::new(bytes, gimli::LittleEndian).parse(&bases, 8).ok()
+            });
         // A file stripped of its section headers still has the index, which points at the frames.
         let (address, bytes) = self.section(".eh_frame").or_else(|| {
             let address = index.as_ref()?.eh_frame_ptr().direct().ok()?;
@@ -212,4 +227,17 @@ impl CallFrames<'_> {
             table.fde_for_address(&self.section, &self.bases, address, EhFrame::cie_from_offset);
         entry.ok().map(|entry| entry.initial_address()..entry.end_address())
     }
+}
+
+fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    bytes.get(offset..)?.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    bytes.get(offset..)?.first_chunk().copied().map(u64::from_le_bytes)
+}
+
+/// The string at `offset`, up to its zero.
+pub(crate) fn text_at(bytes: &[u8], offset: u32) -> Option<&[u8]> {
+    bytes.get(offset as usize..)?.split(|&byte| byte == 0).next()
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Elf;
+use super::{Elf, text_at, u64_at};
 
 const GO_1_2: u32 = 0xffff_fffb;
 const GO_1_16: u32 = 0xffff_fffa;
@@ -13,8 +13,7 @@ pub(crate) fn functions<'a>(
 ) -> impl Iterator<Item = (&'a [u8], Range<u64>)> + use<'a> {
     let table = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"));
     let table = table.unwrap_or_default().1;
-    let word =
-        move |at: u64| table.get(at as usize..)?.first_chunk().copied().map(u64::from_le_bytes);
+    let word = move |at: u64| u64_at(table, at as usize);
     // Where the list is, and what the offsets of records and of names count from.
     let layout = match word(0).map(|header| header as u32) {
         Some(GO_1_2) => Some((16, 0, 0)),
@@ -26,8 +25,7 @@ pub(crate) fn functions<'a>(
         let entry = list.checked_add(16 * index)?;
         let start = word(entry)?;
         let record = records.checked_add(word(entry + 8)?)?;
-        let name = names.checked_add(u64::from(word(record.checked_add(8)?)? as u32))?;
-        let name = table.get(name as usize..)?.split(|&byte| byte == 0).next()?;
+        let name = text_at(table.get(names as usize..)?, word(record.checked_add(8)?)? as u32)?;
         Some((name, start..word(entry + 16)?.max(start)))
     })
 }

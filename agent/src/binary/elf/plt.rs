@@ -18,9 +18,7 @@ impl<'a> Elf<'a> {
         let mut sections = SECTIONS.into_iter().filter(|_| self.arch == Arch::X86_64);
         let code = sections.find_map(|name| {
             let (start, bytes) = self.section(name)?;
-            bytes
-                .get(usize::try_from(address.checked_sub(start)?).ok()?..)
-                .filter(|it| !it.is_empty())
+            bytes.get(address.checked_sub(start)? as usize..).filter(|code| !code.is_empty())
         })?;
         let jump = code.strip_prefix(ENDBR64).unwrap_or(code);
         let jump = jump.strip_prefix(BND_PREFIX).unwrap_or(jump);

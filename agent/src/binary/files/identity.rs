@@ -6,7 +6,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use foldhash::HashMap;
 use pilotlight_agent_ebpf::maps::FileId;
@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, Statx, StatxFlags, StatxTimestamp};
 use super::content::Digest;
 use super::open::{Descriptors, OpenFile, OpenId};
 use super::{MAX_OPEN_FILES, debug_paths};
-use crate::sys::locate_in;
+use crate::sys::{locate_in, lock, open_regular};
 use crate::target::CgroupId;
 
 /// The content of an executable file, which tables and names belong to. It holds no descriptor:
@@ -27,7 +27,7 @@ pub(crate) struct CodeFile {
     pub(crate) path: PathBuf,
     /// Whether its containers have a file where its debug file would be.
     pub(crate) has_debug_file: bool,
-    /// Taken when another file has the same ends.
+    /// The digest of all of its bytes. It is taken only when another file has the same ends.
     whole: OnceLock<Digest>,
     copies: Mutex<Copies>,
 }
@@ -56,7 +56,7 @@ impl CodeFile {
         if self.opened().iter().any(|open| open.condition() == Some(Condition::Changed)) {
             self.note_closed(Condition::Changed);
         }
-        self.copies().closed_as
+        lock(&self.copies).closed_as
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -69,17 +69,17 @@ impl CodeFile {
         let all = Vec::from_iter(preferred.into_iter().chain(self.opened().into_iter().rev()));
         all.iter().find(|open| open.is_untouched()).cloned().or_else(|| {
             let touched = all.into_iter().find(|open| open.is_readable())?;
-            self.copies().is_private = true;
+            lock(&self.copies).is_private = true;
             Some(touched)
         })
     }
 
     fn may_be_joined(&self) -> bool {
-        let copies = self.copies();
+        let copies = lock(&self.copies);
         copies.closed_as != Condition::Changed && !copies.is_private
     }
 
-    /// `None` if it was not taken while a copy was open.
+    /// The digest of all of its bytes, or `None` if that was not taken while a copy was open.
     fn whole_digest(&self) -> Option<Digest> {
         self.whole.get().copied().or_else(|| {
             let digest = self.opened().iter().find_map(|open| open.whole_digest())?;
@@ -88,23 +88,20 @@ impl CodeFile {
     }
 
     pub(super) fn note_closed(&self, condition: Condition) {
-        let mut copies = self.copies();
+        let mut copies = lock(&self.copies);
         if copies.closed_as != Condition::Changed {
             copies.closed_as = condition;
         }
     }
 
     fn opened(&self) -> Vec<Arc<OpenFile>> {
-        let mut copies = self.copies();
+        let mut copies = lock(&self.copies);
         copies.open.retain(|open| open.strong_count() > 0);
         copies.open.iter().filter_map(Weak::upgrade).collect()
     }
-
-    fn copies(&self) -> MutexGuard<'_, Copies> {
-        self.copies.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
+/// A file's size and modification time.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub(super) struct Version {
     pub(super) bytes: u64,
@@ -123,7 +120,7 @@ impl Version {
 pub(super) struct Inode {
     number: u64,
     changed: (i64, u32),
-    version: Version,
+    pub(super) version: Version,
 }
 
 impl Inode {
@@ -138,7 +135,7 @@ impl Inode {
 
 /// What files must have in common before they are compared any further.
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
-struct Likeness {
+struct Fingerprint {
     ends: Digest,
     debug_files: Vec<Inode>,
 }
@@ -146,17 +143,11 @@ struct Likeness {
 /// One container's way to an inode. Two that share a volume each have their own mount of it.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub(super) struct MountedInode {
-    inode: Inode,
+    pub(super) inode: Inode,
     mount: u64,
     /// The mount of the process's root, which is held open with the file.
     root_mount: Option<u64>,
     pub(super) cgroup: CgroupId,
-}
-
-impl MountedInode {
-    pub(super) fn bytes(&self) -> u64 {
-        self.inode.version.bytes
-    }
 }
 
 fn time(timestamp: StatxTimestamp) -> (i64, u32) {
@@ -175,9 +166,9 @@ pub(super) struct Identities(Mutex<Index>);
 
 #[derive(Debug, Default)]
 struct Index {
-    by_place: HashMap<MountedInode, Weak<OpenFile>>,
-    by_inode: HashMap<(Inode, Likeness), Weak<CodeFile>>,
-    by_likeness: HashMap<Likeness, Vec<Weak<CodeFile>>>,
+    by_mount: HashMap<MountedInode, Weak<OpenFile>>,
+    by_inode: HashMap<(Inode, Fingerprint), Weak<CodeFile>>,
+    by_fingerprint: HashMap<Fingerprint, Vec<Weak<CodeFile>>>,
     last_id: u32,
     last_open_id: u64,
 }
@@ -194,48 +185,48 @@ impl Identities {
         let root_mount = root.map(status).transpose()?.map(|root| root.stx_mnt_id);
         let found = status(located)?;
         let inode = Inode::of(&found);
-        let place = MountedInode { inode, mount: found.stx_mnt_id, root_mount, cgroup };
-        let open = self.index().by_place.get(&place).and_then(Weak::upgrade);
+        let mounted = MountedInode { inode, mount: found.stx_mnt_id, root_mount, cgroup };
+        let open = lock(&self.0).by_mount.get(&mounted).and_then(Weak::upgrade);
         let is_current = |open: &Arc<OpenFile>| {
-            !open.is_retired() && open.code.copies().closed_as != Condition::Changed
+            !open.is_retired() && lock(&open.code.copies).closed_as != Condition::Changed
         };
         if let Some(open) = open.filter(is_current) {
             return Ok(open);
         }
 
-        let file = crate::sys::open_regular(located)?;
+        let file = open_regular(located)?;
         let debug_paths = root.and_then(|_| debug_paths::of(&file, path)).unwrap_or_default();
         let inode_at =
             |path: &PathBuf| Some(Inode::of(&status(locate_in(root?, path).ok()?).ok()?));
-        let likeness = Likeness {
+        let fingerprint = Fingerprint {
             ends: Digest::of_ends(&file, found.stx_size)?,
             debug_files: debug_paths.iter().filter_map(inode_at).collect(),
         };
         let code =
-            self.content((inode, likeness), path, || Digest::of_whole(&file, found.stx_size));
-        let id = self.index().next_open_id()?;
+            self.content((inode, fingerprint), path, || Digest::of_whole(&file, found.stx_size));
+        let id = lock(&self.0).next_open_id()?;
         let descriptors =
             Descriptors { file, root: root.cloned(), version: inode.version, inode: Some(inode) };
-        let open = Arc::new(OpenFile::new(id, code, path.into(), place, descriptors));
-        open.code.copies().open.push(Arc::downgrade(&open));
-        self.index().by_place.insert(place, Arc::downgrade(&open));
+        let open = Arc::new(OpenFile::new(id, code, path.into(), mounted, descriptors));
+        lock(&open.code.copies).open.push(Arc::downgrade(&open));
+        lock(&self.0).by_mount.insert(mounted, Arc::downgrade(&open));
         Ok(open)
     }
 
     /// The entry that a file shares with its equals, or a new one. `whole` reads all of the file.
     fn content(
         &self,
-        key: (Inode, Likeness),
+        key: (Inode, Fingerprint),
         path: &Path,
         whole: impl FnOnce() -> Option<Digest>,
     ) -> Arc<CodeFile> {
         let joinable = |entry: &Weak<CodeFile>| entry.upgrade().filter(|code| code.may_be_joined());
-        let mut index = self.index();
+        let mut index = lock(&self.0);
         if let Some(known) = index.by_inode.get(&key).and_then(joinable) {
             return known;
         }
         let alike = Vec::from_iter(
-            index.by_likeness.get(&key.1).into_iter().flatten().filter_map(joinable),
+            index.by_fingerprint.get(&key.1).into_iter().flatten().filter_map(joinable),
         );
         if alike.is_empty() {
             let code = index.new_file(path, &key.1, None);
@@ -244,13 +235,9 @@ impl Identities {
         drop(index);
         let whole = whole();
         let equal = alike.into_iter().find(|code| whole.is_some() && code.whole_digest() == whole);
-        let mut index = self.index();
+        let mut index = lock(&self.0);
         let code = equal.unwrap_or_else(|| index.new_file(path, &key.1, whole));
         index.remember(key, code)
-    }
-
-    fn index(&self) -> MutexGuard<'_, Index> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -261,38 +248,38 @@ impl Index {
     fn new_file(
         &mut self,
         path: &Path,
-        likeness: &Likeness,
+        fingerprint: &Fingerprint,
         whole: Option<Digest>,
     ) -> Arc<CodeFile> {
         self.last_id = self.last_id % FileId::MAX.0 + 1;
         let code = Arc::new(CodeFile {
             id: FileId(self.last_id),
             path: path.into(),
-            has_debug_file: !likeness.debug_files.is_empty(),
+            has_debug_file: !fingerprint.debug_files.is_empty(),
             whole: whole.map_or_else(OnceLock::new, OnceLock::from),
             copies: Mutex::default(),
         });
-        let alike = self.by_likeness.entry(likeness.clone()).or_default();
+        let alike = self.by_fingerprint.entry(fingerprint.clone()).or_default();
         alike.retain(|code| code.strong_count() > 0);
         alike.push(Arc::downgrade(&code));
         code
     }
 
     fn next_open_id(&mut self) -> io::Result<OpenId> {
-        if self.by_place.len() >= self.by_place.capacity().min(MAX_OPEN_FILES) {
-            self.by_place.retain(|_, open| open.strong_count() > 0);
+        if self.by_mount.len() >= self.by_mount.capacity().min(MAX_OPEN_FILES) {
+            self.by_mount.retain(|_, open| open.strong_count() > 0);
         }
-        if self.by_place.len() >= MAX_OPEN_FILES {
+        if self.by_mount.len() >= MAX_OPEN_FILES {
             return Err(io::Error::other(format!("{MAX_OPEN_FILES} files are open already")));
         }
         self.last_open_id += 1;
         Ok(OpenId(self.last_open_id))
     }
 
-    fn remember(&mut self, key: (Inode, Likeness), code: Arc<CodeFile>) -> Arc<CodeFile> {
+    fn remember(&mut self, key: (Inode, Fingerprint), code: Arc<CodeFile>) -> Arc<CodeFile> {
         if self.by_inode.len() == self.by_inode.capacity() {
             self.by_inode.retain(|_, code| code.strong_count() > 0);
-            self.by_likeness.retain(|_, alike| alike.iter().any(|code| code.strong_count() > 0));
+            self.by_fingerprint.retain(|_, alike| alike.iter().any(|code| code.strong_count() > 0));
         }
         if self.by_inode.len() >= Self::MAX_INODES {
             self.by_inode.clear();

@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufRead as _, BufReader, Write as _};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::FileExt as _;
@@ -13,15 +13,16 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 
 use super::OpenFile;
 use super::identity::{self, Identities};
 use super::listing::list;
 use crate::binary::{CodeRange, Generation};
-use crate::sys::{Error, Mailbox, monotonic_nanos, start_workers};
-use crate::target::CgroupId;
+use crate::sys::{Error, Mailbox, memory_file, monotonic_nanos, start_workers};
+use crate::target::{CgroupId, processes_in};
 
+/// A request to list one process's mappings, to open some of its files, or both.
 #[derive(Debug)]
 pub(crate) struct Inspection {
     pub(crate) generation: Generation,
@@ -35,10 +36,11 @@ pub(crate) struct Inspection {
     pub(crate) files: Vec<Wanted>,
 }
 
-#[derive(Debug)]
+/// A mapping whose file is to be opened.
+#[derive(Clone, Debug)]
 pub(crate) struct Wanted {
     pub(crate) range: CodeRange,
-    /// A time at which the file was mapped.
+    /// When it was mapped or, if that was not seen, listed.
     pub(crate) seen_nanos: u64,
     /// The file, if the agent has made it itself.
     pub(crate) image: Option<Arc<OwnedFd>>,
@@ -58,7 +60,8 @@ pub(crate) struct Inspectors(SyncSender<Inspection>);
 
 impl Inspectors {
     pub(crate) fn start(mailbox: Mailbox<Inspected>) -> Result<Self, Error> {
-        let (identities, vdso) = (Identities::default(), copy_vdso().ok());
+        let identities = Identities::default();
+        let vdso = copy_vdso().ok();
         let inspect = move |job: Inspection| {
             let (root, listing) = (OnceCell::new(), OnceCell::new());
             let visit =
@@ -85,13 +88,10 @@ struct Visit<'a> {
 impl Visit<'_> {
     fn run(self) -> Inspected {
         let Inspection { generation, cgroup, list, ref files, .. } = *self.job;
-        let listing = list.then(|| self.listing().to_vec()).map(|it| (monotonic_nanos(), it));
-        Inspected {
-            generation,
-            cgroup,
-            listing,
-            files: files.iter().map(|it| self.open(it)).collect(),
-        }
+        let listing =
+            list.then(|| self.listing().to_vec()).map(|ranges| (monotonic_nanos(), ranges));
+        let files = files.iter().map(|wanted| self.open(wanted)).collect();
+        Inspected { generation, cgroup, listing, files }
     }
 
     fn open(&self, wanted: &Wanted) -> Option<Arc<OpenFile>> {
@@ -105,23 +105,24 @@ impl Visit<'_> {
         }
         let located = self.by_mapping(range).or_else(|| self.by_path(wanted)).or_else(|| {
             // The mapping may have been split since perf reported it.
-            let is_part = |it: &&CodeRange| {
-                it.inode == range.inode && it.start < range.end && range.start < it.end
+            let is_part = |part: &&CodeRange| {
+                part.inode == range.inode && part.start < range.end && range.start < part.end
             };
             self.by_mapping(self.listing().iter().find(is_part)?)
         });
         let path = range.path.as_os_str().as_bytes();
         let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
         let file = located.ok_or(io::ErrorKind::NotFound.into());
-        let file = file.and_then(|it| self.identities.identify(&it, path, self.root(), cgroup));
+        let file =
+            file.and_then(|located| self.identities.identify(&located, path, self.root(), cgroup));
         file.inspect_err(|error| tracing::debug!("cannot open {path:?}: {error}")).ok()
     }
 
     /// The mapped file itself, even if it has been deleted or replaced.
     fn by_mapping(&self, range: &CodeRange) -> Option<OwnedFd> {
         let link = format!("/proc/{}/map_files/{:x}-{:x}", self.job.thread, range.start, range.end);
-        locate(&link)
-            .filter(|it| identity::status(it).is_ok_and(|it| same_inode(it.stx_ino, range)))
+        let located = locate(&link)?;
+        same_inode(identity::status(&located).ok()?.stx_ino, range).then_some(located)
     }
 
     /// For a process that has exited: the file at its path, if that has been there all along.
@@ -137,10 +138,8 @@ impl Visit<'_> {
 
     fn root(&self) -> Option<&Arc<OwnedFd>> {
         let of = |pid: u32| locate(&format!("/proc/{pid}/root"));
-        let of_neighbour = || {
-            let pids = File::open(self.job.cgroup_directory.as_ref()?.join("cgroup.procs")).ok()?;
-            BufReader::new(pids).lines().take(4).find_map(|pid| of(pid.ok()?.parse().ok()?))
-        };
+        let of_neighbour =
+            || processes_in(self.job.cgroup_directory.as_ref()?).ok()?.take(4).find_map(of);
         let find = || of(self.job.thread).or_else(|| self.job.relatives.into_iter().find_map(of));
         self.root.get_or_init(|| find().or_else(of_neighbour).map(Arc::new)).as_ref()
     }
@@ -166,7 +165,5 @@ fn copy_vdso() -> io::Result<OwnedFd> {
         list("self")?.into_iter().find(CodeRange::is_vdso).ok_or(io::ErrorKind::NotFound)?;
     let mut image = vec![0; (range.end - range.start) as usize];
     File::open("/proc/self/mem")?.read_exact_at(&mut image, range.start)?;
-    let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC)?);
-    file.write_all(&image)?;
-    Ok(file.into())
+    Ok(memory_file("vdso", &image)?.into())
 }

@@ -9,14 +9,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt as _;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::content::Digest;
 use super::identity::{CodeFile, Condition, Inode, MountedInode, Version, status};
+use crate::sys::{lock, memory_file};
 
 /// A copy that takes longer than this is given up.
 const COPY_TIME: Duration = Duration::from_millis(300);
@@ -33,7 +33,7 @@ pub(crate) struct OpenFile {
     pub(crate) code: Arc<CodeFile>,
     /// Where it is, under [`Descriptors::root`].
     pub(crate) path: PathBuf,
-    pub(super) place: MountedInode,
+    pub(super) mounted: MountedInode,
     /// Set once it is on its way to being closed. No further process may rely on it then.
     is_retired: AtomicBool,
     state: Mutex<State>,
@@ -52,7 +52,7 @@ pub(crate) struct Descriptors {
     /// The container's root directory, in which to look for a debug file.
     pub(crate) root: Option<Arc<OwnedFd>>,
     pub(super) version: Version,
-    /// As it was identified. `None` for a copy of a file that had been touched since.
+    /// The inode as it was identified. `None` for a copy of a file that had been touched since.
     pub(super) inode: Option<Inode>,
 }
 
@@ -92,11 +92,18 @@ impl OpenFile {
         id: OpenId,
         code: Arc<CodeFile>,
         path: PathBuf,
-        place: MountedInode,
+        mounted: MountedInode,
         descriptors: Descriptors,
     ) -> Self {
         let state = State { descriptors: Some(Arc::new(descriptors)), loans: Vec::new() };
-        Self { id, code, path, place, is_retired: AtomicBool::new(false), state: Mutex::new(state) }
+        Self {
+            id,
+            code,
+            path,
+            mounted,
+            is_retired: AtomicBool::new(false),
+            state: Mutex::new(state),
+        }
     }
 
     pub(super) fn retire(&self) {
@@ -108,7 +115,7 @@ impl OpenFile {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.state().descriptors.is_some()
+        lock(&self.state).descriptors.is_some()
     }
 
     /// Whether it is open, and still holds what was sampled.
@@ -119,20 +126,18 @@ impl OpenFile {
     /// Whether it is open, and nothing at all has been done to it. A container can set back a file's
     /// modification time, and so alter one that still seems readable.
     pub(super) fn is_untouched(&self) -> bool {
-        let descriptors = self.state().descriptors.clone();
-        descriptors.is_some_and(|descriptors| descriptors.is_untouched())
+        self.descriptors().is_some_and(|descriptors| descriptors.is_untouched())
     }
 
     pub(super) fn whole_digest(&self) -> Option<Digest> {
-        let descriptors = self.state().descriptors.clone()?;
+        let descriptors = self.descriptors()?;
         Digest::of_whole(&descriptors.file, descriptors.version.bytes)
             .filter(|_| descriptors.is_untouched())
     }
 
     /// `None` once it is closed.
     pub(super) fn condition(&self) -> Option<Condition> {
-        let descriptors = self.state().descriptors.clone()?;
-        Some(descriptors.condition())
+        Some(self.descriptors()?.condition())
     }
 
     /// The descriptors to send to `borrower`, unless it is closed. Drop them once they are sent.
@@ -140,7 +145,7 @@ impl OpenFile {
         self: &Arc<Self>,
         borrower: &Arc<Borrower>,
     ) -> Option<(Arc<Loan>, Arc<Descriptors>)> {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let descriptors = state.descriptors.clone()?;
         let loan = Arc::new(Loan { file: Arc::clone(self), borrower: Arc::clone(borrower) });
         state.loans.retain(|loan| loan.strong_count() > 0);
@@ -154,9 +159,9 @@ impl OpenFile {
         self.replace(None);
     }
 
-    /// The same, but leaves a copy in memory in its place if one can be made quickly.
+    /// Closes it, but leaves a copy in memory in its place if one can be made quickly.
     pub(super) fn close_leaving_copy(&self) {
-        let Some(original) = self.state().descriptors.clone() else { return };
+        let Some(original) = self.descriptors() else { return };
         let copy = original.copy().inspect_err(|error| {
             tracing::debug!("cannot keep a copy of {:?}: {error}", self.path);
         });
@@ -165,7 +170,7 @@ impl OpenFile {
     }
 
     fn replace(&self, copy: Option<Descriptors>) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let Some(old) = state.descriptors.take() else { return };
         state.descriptors = copy.map(Arc::new);
         let loans = std::mem::take(&mut state.loans);
@@ -174,8 +179,8 @@ impl OpenFile {
         self.code.note_closed(old.condition());
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn descriptors(&self) -> Option<Arc<Descriptors>> {
+        lock(&self.state).descriptors.clone()
     }
 }
 
@@ -195,7 +200,7 @@ impl Descriptors {
 
     fn copy(&self) -> io::Result<Self> {
         let deadline = Instant::now() + COPY_TIME;
-        let file = File::from(rustix::fs::memfd_create("copy", MemfdFlags::CLOEXEC)?);
+        let file = memory_file("copy", &[])?;
         let mut buffer = vec![0; COPY_STEP_BYTES as usize];
         for offset in (0..self.version.bytes).step_by(COPY_STEP_BYTES as usize) {
             if Instant::now() > deadline {

@@ -85,7 +85,9 @@ impl OpenFiles {
     pub(crate) fn review(&mut self, demand: impl Fn(&OpenFile) -> Demand) -> Vec<Due> {
         self.all.retain(|_, tracked| !tracked.file.is_retired() || tracked.file.is_open());
         let mut due = Vec::new();
-        for tracked in self.all.values_mut().filter(|it| it.named_at != Some(Demand::None)) {
+        for tracked in
+            self.all.values_mut().filter(|tracked| tracked.named_at != Some(Demand::None))
+        {
             let demand = demand(&tracked.file);
             if demand == Demand::Mapped {
                 (tracked.unmapped_since, tracked.named_at) = (None, None);
@@ -110,7 +112,7 @@ impl OpenFiles {
         let is_overdue = |tracked: &&mut Tracked| {
             tracked.copied_bytes.is_none()
                 && tracked.unmapped_since.is_some_and(|since| since.elapsed() >= DEADLINE)
-                && has_ended(tracked.file.place.cgroup)
+                && has_ended(tracked.file.mounted.cgroup)
         };
         let mut overdue: Vec<_> = self.all.values_mut().filter(is_overdue).collect();
         // Programs are opened before their libraries, and have the names that matter most.
@@ -118,7 +120,7 @@ impl OpenFiles {
         for tracked in overdue {
             let file = Arc::clone(&tracked.file);
             file.retire();
-            let bytes = Some(file.place.bytes()).filter(|&bytes| bytes <= room);
+            let bytes = Some(file.mounted.inode.version.bytes).filter(|&bytes| bytes <= room);
             let chore = move || match bytes {
                 Some(_) => file.close_leaving_copy(),
                 None => file.close(),
@@ -135,7 +137,7 @@ impl OpenFiles {
         let _ = self.closers.try_send(Box::new(move || drop(descriptors)));
     }
 
-    /// All of them, for when the sampling is over.
+    /// Makes every file due, for when the sampling is over.
     pub(crate) fn drain(&mut self) -> Vec<Due> {
         self.all.drain().map(|(_, tracked)| Due { file: tracked.file, is_last: true }).collect()
     }

@@ -1,21 +1,18 @@
 //! Finds a stripped file's separate debug file, where GDB would, inside the file's own container.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt as _;
-use std::path::Path;
 
 use object::Object as _;
 
+use super::Origin;
 use crate::binary::elf::{self, Elf};
 use crate::binary::files::debug_paths::candidates;
-use crate::sys::{locate_in, open_regular};
+use crate::sys::open_in;
 
-/// The debug file of `elf`, which is at `place`: a root directory, and a path under it.
+/// The debug file of `elf`: one in its container, or else the `downloaded` one.
 pub(super) fn find(
     elf: &Elf<'_>,
-    place: Option<(&OwnedFd, &Path)>,
+    origin: Option<&Origin>,
     downloaded: Option<File>,
 ) -> Option<File> {
     let build_id = elf.build_id();
@@ -27,10 +24,9 @@ pub(super) fn find(
             (None, None) => false,
         })
     };
-    let local = place.into_iter().flat_map(|(root, path)| {
-        let name = link.map(|(name, _)| Path::new(OsStr::from_bytes(name)));
-        let paths = candidates(path, build_id.as_deref(), name);
-        paths.into_iter().filter_map(move |path| open_regular(&locate_in(root, &path).ok()?).ok())
+    let local = origin.into_iter().flat_map(|Origin { root, path }| {
+        let paths = candidates(path, build_id.as_deref(), link.map(|(name, _)| name));
+        paths.into_iter().filter_map(move |path| open_in(root, &path).ok())
     });
     local.chain(downloaded).find(belongs)
 }

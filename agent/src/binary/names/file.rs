@@ -4,16 +4,14 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::fd::OwnedFd;
-use std::path::Path;
 
 use blazesym::symbolize::source::{self, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use memmap2::Mmap;
 use object::{Object as _, ObjectSection as _};
 
-use super::split_dwarf::{Mapped, Origin, SplitDwarf};
-use super::{bounded, debug_file};
+use super::split_dwarf::{Mapped, SplitDwarf};
+use super::{Origin, bounded, debug_file};
 use crate::binary::elf::{self, CallFrames, Elf, go};
 use crate::binary::files::debug_paths::SPLIT_DWARF_MARK;
 use crate::binary::reader::{Names, Position, Symbol};
@@ -46,11 +44,11 @@ struct SymbolTable {
 }
 
 impl FileSymbols {
-    /// `place` is the root of the file's container and its path there. DWARF is used if it is no
-    /// larger than `dwarf_bytes`.
+    /// Debug files are looked for only if there is an `origin`. DWARF is used if it is no larger
+    /// than `dwarf_bytes`.
     pub(crate) fn open(
         file: File,
-        place: Option<(&OwnedFd, &Path)>,
+        origin: Option<Origin>,
         downloaded: Option<File>,
         dwarf_bytes: u64,
     ) -> Result<Self, elf::Error> {
@@ -58,8 +56,9 @@ impl FileSymbols {
         let elf = Elf::parse(&bytes)?;
         let go = go::TableAddresses::find(&elf);
         let is_stripped = elf.section(".debug_info").is_none() && go.is_none();
-        let debug = is_stripped.then(|| debug_file::find(&elf, place, downloaded)).flatten();
-        let (build_id, lacks_debug_info) = (elf.build_id(), is_stripped && debug.is_none());
+        let debug =
+            is_stripped.then(|| debug_file::find(&elf, origin.as_ref(), downloaded)).flatten();
+        let lacks_debug_info = is_stripped && debug.is_none();
 
         // Go's own table has its lines, and its DWARF would be read for a few C functions only.
         let dwarf_bytes = if go.is_some() { 0 } else { dwarf_bytes };
@@ -69,19 +68,15 @@ impl FileSymbols {
         });
         let tables: Vec<_> = tables.collect();
         let is_split = elf.section(SPLIT_DWARF_MARK).is_some()
-            && tables.iter().any(|it| it.dwarf_bytes.is_some());
-        let split_from = place.filter(|_| is_split).and_then(|(root, path)| {
-            Some(Origin { root: root.try_clone().ok()?, path: path.into() })
-        });
-        let symbolizer = Symbolizer::builder().enable_auto_reload(false).build();
+            && tables.iter().any(|table| table.dwarf_bytes.is_some());
         Ok(Self {
+            build_id: elf.build_id(),
             bytes,
-            build_id,
             go,
             lacks_debug_info,
             tables,
-            symbolizer,
-            split_from,
+            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
+            split_from: origin.filter(|_| is_split),
             functions: RefCell::default(),
         })
     }
@@ -92,7 +87,8 @@ impl FileSymbols {
 
     pub(crate) fn names(&self, offsets: &[u32]) -> Result<Names, elf::Error> {
         let elf = Elf::parse(&self.bytes)?;
-        let (go, frames) = (self.go.and_then(|place| place.table(&elf)), elf.call_frames());
+        let go = self.go.and_then(|addresses| addresses.table(&elf));
+        let frames = elf.call_frames();
         let mapped = Mapped::new();
         let split =
             self.split_from.as_ref().and_then(|origin| SplitDwarf::new(&elf, origin, &mapped));
@@ -102,9 +98,11 @@ impl FileSymbols {
         };
         let native = |address: u64| {
             let mut symbols = self.native_symbols(address, frames.as_ref())?;
-            let described =
-                split.as_ref().filter(|_| symbols.len() == 1).and_then(|it| it.symbols(address));
-            if let Some(mut described) = described.filter(|it| !it.is_empty()) {
+            let described = split
+                .as_ref()
+                .filter(|_| symbols.len() == 1)
+                .and_then(|split| split.symbols(address));
+            if let Some(mut described) = described.filter(|calls| !calls.is_empty()) {
                 described.truncate(1 + MAX_INLINED);
                 described[0].function = symbols.remove(0).function;
                 symbols = described;
@@ -117,20 +115,24 @@ impl FileSymbols {
             };
             let symbols = go.and_then(|table| go_symbols(&table, address));
             match symbols.or_else(|| native(address)).or_else(|| in_plt(address)) {
-                Some(symbols) => Position::Named(symbols),
+                Some(symbols) => Position::Named(symbols.into()),
                 None => {
                     let start = function_start(frames.as_ref(), address);
                     Position::Unnamed { address: start.unwrap_or(address) }
                 }
             }
         });
-        let (build_id, lacks_debug_info) = (self.build_id.clone(), self.lacks_debug_info);
-        Ok(Names { build_id, lacks_debug_info, positions: positions.collect() })
+        let positions = positions.collect();
+        Ok(Names {
+            build_id: self.build_id.clone(),
+            lacks_debug_info: self.lacks_debug_info,
+            positions,
+        })
     }
 
     fn native_symbols(&self, address: u64, frames: Option<&CallFrames<'_>>) -> Option<Vec<Symbol>> {
         let mut functions = self.functions.borrow_mut();
-        let known = functions.range(..=address).next_back().filter(|(_, it)| address < it.0);
+        let known = functions.range(..=address).next_back().filter(|(_, (end, _))| address < *end);
         if let Some((_, (_, name))) = known {
             return Some(vec![native(name, None)]);
         }
@@ -146,11 +148,8 @@ impl FileSymbols {
             let look_up = |debug_syms: bool| {
                 let source = source::Elf { debug_syms, ..source::Elf::new(path_of(&table.file)) };
                 let input = Input::VirtOffset(address);
-                let found = self
-                    .symbolizer
-                    .symbolize_single(&Source::Elf(source), input)
-                    .ok()?
-                    .into_sym()?;
+                let found = self.symbolizer.symbolize_single(&Source::Elf(source), input);
+                let found = found.ok()?.into_sym()?;
                 Some(Sym { name: demangled(&found.name).into_owned().into(), ..found })
             };
             let symbol = || look_up(false).filter(is_certain);
@@ -219,8 +218,7 @@ fn native(name: &str, code: Option<&CodeInfo<'_>>) -> Symbol {
         function: bounded(name),
         file: code.map(|code| bounded(&code.to_path().to_string_lossy())).unwrap_or_default(),
         line: code.and_then(|code| code.line).unwrap_or(0),
-        start_line: 0,
-        is_go: false,
+        ..Symbol::default()
     }
 }
 
@@ -229,8 +227,10 @@ fn usable_dwarf_bytes(file: &File) -> Option<u64> {
     let bytes = elf::map(file).ok()?;
     let elf = Elf::parse(&bytes).ok()?;
     elf.section(".debug_info").filter(|_| LINKS.iter().all(|link| elf.section(link).is_none()))?;
-    let dwarf =
-        elf.file.sections().filter(|it| it.name().is_ok_and(|name| name.starts_with(".debug_")));
+    let dwarf = elf
+        .file
+        .sections()
+        .filter(|section| section.name().is_ok_and(|name| name.starts_with(".debug_")));
     let mut sizes = dwarf.map(|section| section.compressed_file_range().ok());
     sizes.try_fold(0_u64, |sum, range| sum.checked_add(range?.uncompressed_size))
 }

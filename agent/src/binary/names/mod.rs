@@ -4,10 +4,19 @@ mod debug_file;
 mod file;
 mod split_dwarf;
 
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
 pub(crate) use self::file::FileSymbols;
 
 /// Longer names, which only templates and generics make, are cut with `…`.
 pub(crate) const MAX_NAME_BYTES: usize = 2048;
+
+/// Where a program is: its container's root, and its path there.
+pub(crate) struct Origin {
+    pub(crate) root: OwnedFd,
+    pub(crate) path: PathBuf,
+}
 
 /// `text`, cut to [`MAX_NAME_BYTES`].
 pub(crate) fn bounded(text: &str) -> String {

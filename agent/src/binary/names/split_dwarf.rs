@@ -5,29 +5,23 @@ use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt as _;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation as _, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, LittleEndian, SectionId};
 use memmap2::Mmap;
 
-use super::bounded;
 use super::file::demangled;
+use super::{Origin, bounded};
 use crate::binary::elf::{self, Elf, Slice};
 use crate::binary::files::debug_paths::package_of;
 use crate::binary::reader::Symbol;
-use crate::sys::{locate_in, open_regular};
+use crate::sys::open_in;
 
 /// The most `.dwo` files that one request reads, and the most that any file may hold.
 const MAX_FILES: usize = 256;
 const MAX_FILE_BYTES: usize = 1 << 30;
-
-/// Where a program is: its container's root, and its path there.
-pub(super) struct Origin {
-    pub(super) root: OwnedFd,
-    pub(super) path: PathBuf,
-}
 
 /// The files that one request has mapped. They outlive what is parsed from them.
 pub(super) struct Mapped(Box<[OnceCell<Mmap>]>);
@@ -38,12 +32,9 @@ impl Mapped {
     }
 
     fn open(&self, root: &OwnedFd, path: &Path) -> Option<Elf<'_>> {
-        let bytes = elf::map(&open_regular(&locate_in(root, path).ok()?).ok()?).ok()?;
-        let free = self
-            .0
-            .iter()
-            .find(|it| it.get().is_none())
-            .filter(|_| bytes.len() <= MAX_FILE_BYTES)?;
+        let bytes = elf::map(&open_in(root, path).ok()?).ok()?;
+        let bytes = Some(bytes).filter(|bytes| bytes.len() <= MAX_FILE_BYTES)?;
+        let free = self.0.iter().find(|cell| cell.get().is_none())?;
         Elf::parse(free.get_or_init(|| bytes)).ok()
     }
 }
@@ -82,10 +73,9 @@ impl<'a> SplitDwarf<'a> {
             let location = frame.location.as_ref();
             symbols.push(Symbol {
                 function: bounded(&demangled(&frame.function?.raw_name().ok()?)),
-                file: bounded(location.and_then(|it| it.file).unwrap_or_default()),
-                line: location.and_then(|it| it.line).unwrap_or(0),
-                start_line: 0,
-                is_go: false,
+                file: bounded(location.and_then(|at| at.file).unwrap_or_default()),
+                line: location.and_then(|at| at.line).unwrap_or(0),
+                ..Symbol::default()
             });
         }
         symbols.reverse();
@@ -94,15 +84,14 @@ impl<'a> SplitDwarf<'a> {
 
     /// A unit is taken only if it has the ID that the program gives it.
     fn load(&self, wanted: &SplitDwarfLoad<Slice<'a>>) -> Option<Dwarf<Slice<'a>>> {
-        let packed =
-            self.package.as_ref().and_then(|it| it.find_cu(wanted.dwo_id, &wanted.parent).ok()?);
+        let packed = self
+            .package
+            .as_ref()
+            .and_then(|dwp| dwp.find_cu(wanted.dwo_id, &wanted.parent).ok()?);
         packed.or_else(|| {
-            let path = |text: Option<Slice<'a>>| {
-                Path::new(OsStr::from_bytes(text.map_or(&[], |it| it.slice())))
-            };
-            let file = self
-                .mapped
-                .open(&self.origin.root, &path(wanted.comp_dir).join(path(wanted.path)))?;
+            let [directory, name] = [wanted.comp_dir, wanted.path]
+                .map(|text| OsStr::from_bytes(text.map_or(&[], |text| text.slice())));
+            let file = self.mapped.open(&self.origin.root, &Path::new(directory).join(name))?;
             let mut dwarf = Dwarf::load(|id: SectionId| section(&file, id.dwo_name())).ok()?;
             dwarf.make_dwo(&wanted.parent);
             let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;

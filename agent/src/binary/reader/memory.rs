@@ -6,6 +6,8 @@
 use std::fs;
 use std::path::Path;
 
+use crate::usage::{field, number, read};
+
 /// Of the memory that is left, each of the two readers may take this many hundredths.
 const SHARE_PERCENT: u64 = 45;
 
@@ -13,21 +15,17 @@ const SHARE_PERCENT: u64 = 45;
 pub(super) fn allowance() -> Option<u64> {
     let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    let directories = Path::new(own).ancestors().map(|it| Path::new("/sys/fs/cgroup").join(it));
+    let directories = Path::new(own).ancestors().map(|path| Path::new("/sys/fs/cgroup").join(path));
     let least = directories.filter_map(|directory| headroom(&directory)).min()?;
     Some(least / 100 * SHARE_PERCENT)
 }
 
 /// What is left of a cgroup's limit. The page cache counts as free, since the kernel can drop it.
 fn headroom(directory: &Path) -> Option<u64> {
-    let read = |name: &str| fs::read_to_string(directory.join(name)).ok();
-    let limit: u64 = read("memory.max")?.trim().parse().ok()?;
-    let used: u64 = read("memory.current")?.trim().parse().ok()?;
-    let cached = |line: &str| match line.split_once(' ')? {
-        ("active_file" | "inactive_file", bytes) => bytes.parse::<u64>().ok(),
-        _ => None,
-    };
-    let cache: u64 = read("memory.stat")?.lines().filter_map(cached).sum();
+    let limit = number(directory, "memory.max")?;
+    let used = number(directory, "memory.current")?;
+    let stat = read(directory, "memory.stat")?;
+    let cache = ["active_file", "inactive_file"].iter().filter_map(|name| field(&stat, name)).sum();
     Some(limit.saturating_sub(used.saturating_sub(cache)))
 }
 

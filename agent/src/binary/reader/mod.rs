@@ -102,17 +102,13 @@ impl Reader {
         file: &CodeFile,
         mut take: impl FnMut(usize, Option<R>, &mut dyn Read) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.ask(
-            file,
-            |_, _| Request::Table,
-            None,
-            |(bytes, runtime): (usize, _), socket| {
-                if bytes > MAX_TABLE_BYTES || !bytes.is_multiple_of(8) {
-                    return Err(io::Error::other("the reader sent a table of a wrong size"));
-                }
-                take(bytes, runtime, socket)
-            },
-        )
+        let request = |_: &OpenFile, _| Request::Table;
+        self.ask(file, request, None, |(bytes, runtime): (usize, _), socket| {
+            if bytes > MAX_TABLE_BYTES || !bytes.is_multiple_of(8) {
+                return Err(io::Error::other("the reader sent a table of a wrong size"));
+            }
+            take(bytes, runtime, socket)
+        })
     }
 
     /// Names `offsets` in a file, with the help of its `downloaded` debug file if there is one.
@@ -141,7 +137,8 @@ impl Reader {
         });
     }
 
-    /// The same, if the reader has the file from `open` and not from another container.
+    /// Frees what the reader holds of a file, if it has it from `open` and not from another
+    /// container.
     pub(crate) fn give_back(&mut self, open: &OpenFile) {
         if self.lent(open.code.id).is_some_and(|lent| lent.id == open.id) {
             self.forget(open.code.id);

@@ -19,7 +19,8 @@ const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Comes with the file, and perhaps its root. The answer is a size and its runtime, and then that many bytes follow.
+    /// Comes with the file, and perhaps its root. The answer is the table's size and the file's
+    /// runtime, and then that many bytes follow.
     Table,
     /// Comes with the file, its root if `has_root`, and a downloaded debug file if there is one.
     Names { file: u32, path: OsString, has_root: bool, detail: Detail, offsets: Vec<u32> },
@@ -45,18 +46,19 @@ pub(crate) struct Names {
     pub(crate) positions: Vec<Position>,
 }
 
+/// What is at one offset of a file. `Text` is a string, or the index of one in a cache.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Position {
+pub(crate) enum Position<Text = String> {
     /// The function, then each call inlined in it.
-    Named(Vec<Symbol>),
+    Named(Box<[Symbol<Text>]>),
     /// The start of its function where that is known, so that a function's samples stay together.
     Unnamed { address: u64 },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Symbol {
-    pub(crate) function: String,
-    pub(crate) file: String,
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Symbol<Text = String> {
+    pub(crate) function: Text,
+    pub(crate) file: Text,
     pub(crate) line: u32,
     pub(crate) start_line: u32,
     pub(crate) is_go: bool,

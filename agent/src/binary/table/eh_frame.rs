@@ -1,8 +1,8 @@
 //! Turns a function's call frame information into rules.
 
 use gimli::{
-    AArch64, CfaRule, EhFrame, EhFrameOffset, Register, RegisterRule, UnwindContext,
-    UnwindSection as _, UnwindTableRow, X86_64, constants as dw,
+    AArch64, CfaRule, EhFrame, Register, RegisterRule, UnwindContext, UnwindSection as _,
+    UnwindTableRow, X86_64, constants as dw,
 };
 use pilotlight_agent_ebpf::unwind::{Arch, Base, Rule, Saved};
 
@@ -12,14 +12,13 @@ use crate::binary::elf::{CallFrames, Slice};
 pub(super) fn rules(
     arch: Arch,
     frames: &CallFrames<'_>,
-    offset: EhFrameOffset,
+    offset: u32,
     context: &mut UnwindContext<usize>,
     mut push: impl FnMut(u64, Rule),
 ) {
     let CallFrames { section, bases, .. } = frames;
-    let Ok(entry) = section.fde_from_offset(bases, offset, EhFrame::cie_from_offset) else {
-        return;
-    };
+    let entry = section.fde_from_offset(bases, (offset as usize).into(), EhFrame::cie_from_offset);
+    let Ok(entry) = entry else { return };
     let mut next = entry.initial_address();
     if entry.is_signal_trampoline() {
         return push(next, Rule::Signal);
@@ -71,7 +70,7 @@ fn translate(
     match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => {
             let base =
-                Base::of_dwarf(arch, register.0).filter(|it| !it.is_general() || !jumps())?;
+                Base::of_dwarf(arch, register.0).filter(|base| !base.is_general() || !jumps())?;
             let offset_bytes = offset.try_into().ok()?;
             Some(match (arch, row.register(X86_64::RBX), pc) {
                 (Arch::X86_64, Some(RegisterRule::Offset(bytes)), Saved(-1)) => {
@@ -90,7 +89,7 @@ fn translate(
 /// The rule for a return address that is in `register`.
 fn popped(arch: Arch, register: Register, cfa: &CfaRule<usize>) -> Option<Rule> {
     let CfaRule::RegisterAndOffset { register: base, offset } = *cfa else { return None };
-    let register = Base::of_dwarf(arch, register.0).filter(|it| it.is_general())?;
+    let register = Base::of_dwarf(arch, register.0).filter(|base| base.is_general())?;
     let offset_bytes = offset.try_into().ok()?;
     (Base::of_dwarf(arch, base.0) == Some(Base::SP))
         .then_some(Rule::Popped { register, offset_bytes })

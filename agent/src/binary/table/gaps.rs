@@ -75,9 +75,9 @@ impl<'e, 'a> Gaps<'e, 'a> {
             match code.zip(self.bytes_left.checked_sub(bytes)) {
                 Some((code, left)) => {
                     self.bytes_left = left;
-                    self.read(part.start, code)
-                        .into_iter()
-                        .for_each(|(at, rule)| rows.push(at, rule));
+                    for (at, rule) in self.read(part.start, code) {
+                        rows.push(at, rule);
+                    }
                 }
                 None => rows.push(part.start, Rule::FramePointer),
             }
@@ -109,12 +109,12 @@ impl<'e, 'a> Gaps<'e, 'a> {
         let (mut rules, sigreturns) = match self.elf.arch {
             Arch::X86_64 => {
                 let starts = self.starts.get_or_init(|| self.elf.function_starts());
-                let inside = &starts[starts.partition_point(|it| it.0 < start)..];
+                let inside = &starts[starts.partition_point(|&(at, _)| at < start)..];
                 // Names are read only here, as a large program has tens of megabytes of them.
-                let inside = inside.iter().take_while(|it| it.0 < end);
-                let entered =
-                    inside.filter(|it| !it.1.is_some_and(|symbol| self.elf.is_cold_part(symbol)));
-                let entries = Vec::from_iter(entered.map(|it| it.0));
+                let inside = inside.iter().take_while(|&&(at, _)| at < end);
+                let is_cold = |symbol| self.elf.is_cold_part(symbol);
+                let entered = inside.filter(|(_, symbol)| !symbol.is_some_and(is_cold));
+                let entries = Vec::from_iter(entered.map(|&(at, _)| at));
                 (x86::rules(start, code, &entries, program_entry), X86_64_SIGRETURN)
             }
             Arch::Arm64 => {
@@ -133,11 +133,8 @@ impl<'e, 'a> Gaps<'e, 'a> {
         for &pattern in sigreturns {
             for at in find(pattern) {
                 // A handler returns to it, so it is looked up by the byte before.
-                overlay(
-                    &mut rules,
-                    at.saturating_sub(1).max(start)..at + pattern.len() as u64,
-                    Rule::Signal,
-                );
+                let from = at.saturating_sub(1).max(start);
+                overlay(&mut rules, from..at + pattern.len() as u64, Rule::Signal);
             }
         }
         rules

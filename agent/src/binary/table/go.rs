@@ -45,8 +45,7 @@ pub(super) fn rules(elf: &Elf<'_>, function: &Function<'_>, mut push: impl FnMut
 
 /// Whether the instruction at `address` is `BLR`.
 fn is_arm64_indirect_call(elf: &Elf<'_>, address: u64) -> bool {
-    let code = elf.bytes_from(address).and_then(<[u8]>::first_chunk);
-    code.is_some_and(|&code| u32::from_le_bytes(code) & 0xffff_fc1f == 0xd63f_0000)
+    elf.u32_at(address).is_some_and(|code| code & 0xffff_fc1f == 0xd63f_0000)
 }
 
 fn rule(arch: Arch, frame_bytes: i32, switches_stack: bool) -> Option<Rule> {

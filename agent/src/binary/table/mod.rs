@@ -12,7 +12,7 @@ mod x86;
 
 use std::ops::Range;
 
-use gimli::{EhFrameOffset, UnwindContext};
+use gimli::UnwindContext;
 use pilotlight_agent_ebpf::unwind::Rule;
 
 use self::gaps::Gaps;
@@ -46,16 +46,15 @@ pub(crate) fn uniform(rule: Rule) -> Vec<u64> {
 /// The table of `elf`, or `None` if it would be over the limits.
 pub(crate) fn build(elf: &Elf<'_>, keeps_frame_pointers: KeepsFramePointers) -> Option<Vec<u64>> {
     let frames = elf.call_frames();
-    let go = elf::go::TableAddresses::find(elf).and_then(|place| place.table(elf));
+    let go = elf::go::TableAddresses::find(elf).and_then(|addresses| addresses.table(elf));
     let mut spans = frames.as_ref().map(eh_frame_spans).unwrap_or_default();
     // C code that Go's linker listed has no stack offsets.
     let go_functions = go.iter().flat_map(elf::go::Table::functions);
-    spans.extend(go_functions.filter(|(_, it)| it.stack_offsets().next().is_some()).filter_map(
-        |(index, function)| {
-            let bytes = function.end.checked_sub(function.entry)?.try_into().ok()?;
-            Some(Span { start: function.entry, bytes, source: Source::Go { index } })
-        },
-    ));
+    spans.extend(go_functions.filter_map(|(index, function)| {
+        function.stack_offsets().next()?;
+        let bytes = function.end.checked_sub(function.entry)?.try_into().ok()?;
+        Some(Span { start: function.entry, bytes, source: Source::Go { index } })
+    }));
     // They are nearly in order, which this sort makes use of.
     spans.sort_by_key(|span| span.start);
 
@@ -82,13 +81,7 @@ pub(crate) fn build(elf: &Elf<'_>, keeps_frame_pointers: KeepsFramePointers) -> 
             };
             match (span.source, &frames, &go) {
                 (Source::EhFrame { offset }, Some(frames), _) => {
-                    eh_frame::rules(
-                        elf.arch,
-                        frames,
-                        EhFrameOffset(offset as usize),
-                        &mut context,
-                        push,
-                    );
+                    eh_frame::rules(elf.arch, frames, offset, &mut context, push);
                     if says_nothing {
                         gaps.check(span.start..covered, &mut rows);
                     }

@@ -29,16 +29,14 @@ pub(super) fn find(elf: &Elf<'_>) -> Vec<(Range<u64>, Rule)> {
 
 /// `makecontext` takes the address of the code to which it has a fiber's function return.
 fn context_trampolines(elf: &Elf<'_>) -> Vec<u64> {
-    let Some(maker) =
-        elf.export("makecontext").or_else(|| elf.symbol_of_static_libc("makecontext"))
-    else {
-        return Vec::new();
-    };
+    let maker = elf.export("makecontext").or_else(|| elf.symbol_of_static_libc("makecontext"));
+    let Some(maker) = maker else { return Vec::new() };
     let code = elf.code();
     let takes_address =
-        |it: &Instruction| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand();
-    let taken =
-        instructions(elf, maker.clone()).filter(takes_address).map(|it| it.ip_rel_memory_address());
+        |insn: &Instruction| insn.mnemonic() == Mnemonic::Lea && insn.is_ip_rel_memory_operand();
+    let taken = instructions(elf, maker.clone())
+        .filter(takes_address)
+        .map(|insn| insn.ip_rel_memory_address());
     taken.filter(|at| !maker.contains(at) && code.iter().any(|code| code.contains(at))).collect()
 }
 
@@ -49,18 +47,22 @@ fn greenlet_starts(elf: &Elf<'_>) -> Option<Vec<u64>> {
     let symbols = elf.file.dynamic_symbol_table()?;
     let (slot, _) = elf.file.dynamic_relocations()?.find(|(_, relocation)| {
         let RelocationTarget::Symbol(index) = relocation.target() else { return false };
-        symbols.symbol_by_index(index).is_ok_and(|it| it.name_bytes() == Ok(b"PyObject_Call"))
+        symbols
+            .symbol_by_index(index)
+            .is_ok_and(|symbol| symbol.name_bytes() == Ok(b"PyObject_Call"))
     })?;
-    let uses_slot =
-        |it: &Instruction| it.is_ip_rel_memory_operand() && it.ip_rel_memory_address() == slot;
+    let uses_slot = |insn: &Instruction| {
+        insn.is_ip_rel_memory_operand() && insn.ip_rel_memory_address() == slot
+    };
     let is_stub = |start: u64| {
         let mut stub = instructions(elf, start..start.saturating_add(16));
-        stub.find(|it| it.mnemonic() != Mnemonic::Endbr64).is_some_and(|it| uses_slot(&it))
+        stub.find(|insn| insn.mnemonic() != Mnemonic::Endbr64).is_some_and(|insn| uses_slot(&insn))
     };
     let all = elf.code().into_iter().take(16).flat_map(|code| instructions(elf, code));
-    let calls = all.filter(|it| it.mnemonic() == Mnemonic::Call);
-    let starts =
-        calls.filter(|it| uses_slot(it) || it.is_call_near() && is_stub(it.near_branch_target()));
+    let calls = all.filter(|insn| insn.mnemonic() == Mnemonic::Call);
+    let starts = calls.filter(|insn| {
+        uses_slot(insn) || insn.is_call_near() && is_stub(insn.near_branch_target())
+    });
     Some(starts.map(|call| call.next_ip()).collect())
 }
 

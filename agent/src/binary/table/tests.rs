@@ -68,7 +68,7 @@ fn by_gimli(
     };
     let known = [(sp, at.sp), (fp, at.fp), other];
     let value_of = |register: Register| {
-        let named = known.iter().find(|it| it.0 == register).map(|it| it.1);
+        let named = known.iter().find(|entry| entry.0 == register).map(|entry| entry.1);
         named.or_else(|| Base::of_dwarf(arch, register.0).map(general))
     };
     let evaluate = |expression: UnwindExpression<usize>| {
@@ -125,13 +125,18 @@ fn assert_agrees_with_gimli(path: &str, arch: Arch) {
                 kept: Kept::ALL,
             };
             let Some(expected) = by_gimli(arch, &frames, (entry, row), &at) else { continue };
-            let segment = elf.segments.iter().find(|it| it.addresses().contains(&pc)).unwrap();
+            let segment =
+                elf.segments.iter().find(|segment| segment.addresses().contains(&pc)).unwrap();
             let offset = (pc - segment.address + segment.offset) as u32;
             let rule = table::find(offset, |index| words.get(index as usize).copied()).unwrap();
             match step(arch, Rule::unpack(rule), &at, general, |address| Some(memory(address))) {
                 Err(End::NoRule) => refused += 1,
                 found => {
-                    assert_eq!(found.map(|it| [it.pc, it.sp, it.fp]), expected, "{path} {pc:#x}");
+                    assert_eq!(
+                        found.map(|caller| [caller.pc, caller.sp, caller.fp]),
+                        expected,
+                        "{path} {pc:#x}"
+                    );
                     agreed += 1;
                 }
             }
@@ -172,7 +177,9 @@ fn rules_from_instructions_match_the_compilers() {
                 let code = &elf.bytes_from(start).unwrap()[..entry.len() as usize];
                 rules = (offset == 8).then(|| x86::rules(start, code, &[start], None));
             }
-            let Some(rules) = rules.as_ref().filter(|it| it.contains_key(&start)) else { return };
+            let Some(rules) = rules.as_ref().filter(|rules| rules.contains_key(&start)) else {
+                return;
+            };
             // A row that starts with padding is no place that is ever sampled.
             match *rules.range(..row.end_address()).next_back().unwrap().1 {
                 Rule::Frame { base: Base::SP, offset_bytes, pc: Saved(-1), .. }

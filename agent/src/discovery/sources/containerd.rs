@@ -51,7 +51,7 @@ pub(crate) struct Record {
     /// The digest of the image, in a pod. Otherwise empty.
     pub(crate) image_digest: String,
     pub(crate) labels: BTreeMap<String, String>,
-    /// On a sandbox, its pod's.
+    /// The pod's annotations, if it is a sandbox.
     pub(crate) annotations: BTreeMap<String, String>,
 }
 
@@ -155,7 +155,8 @@ impl Containerd {
 
     /// The tasks of all namespaces that have not stopped.
     pub(crate) async fn tasks(&self) -> Result<Vec<Task>, Error> {
-        let (mut namespaces, mut tasks) = (self.client.namespaces(), self.client.tasks());
+        let mut namespaces = self.client.namespaces();
+        let mut tasks = self.client.tasks();
         let listed = within(CALL_TIMEOUT, namespaces.list(ListNamespacesRequest::default())).await;
         let mut found = Vec::new();
         for namespace in listed.map_err(|status| self.failed(&status))?.namespaces {

@@ -19,13 +19,11 @@ pub(crate) const USUAL_PLACES: [&str; 4] = [
 pub fn find_socket(given: Option<&Path>) -> Result<PathBuf, Error> {
     match given {
         // The kubelet and crictl spell a socket as a URL.
-        Some(path) => probe(path.strip_prefix("unix:").map_or(path.into(), from_root)),
+        Some(path) => {
+            probe(path.strip_prefix("unix:").map_or(path.into(), |rest| Path::new("/").join(rest)))
+        }
         None => first_listening(USUAL_PLACES.map(PathBuf::from)),
     }
-}
-
-fn from_root(path: &Path) -> PathBuf {
-    Path::new("/").join(path)
 }
 
 fn first_listening(places: impl IntoIterator<Item = PathBuf>) -> Result<PathBuf, Error> {

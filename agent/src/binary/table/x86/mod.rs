@@ -25,9 +25,9 @@ const PROLOGUE_INSTRUCTIONS: usize = 8;
 pub(super) fn builds_frame(code: &[u8]) -> bool {
     let first =
         Decoder::new(64, code, DecoderOptions::NONE).into_iter().take(PROLOGUE_INSTRUCTIONS);
-    first.take_while(|it| it.flow_control() == FlowControl::Next).any(|it| {
-        it.mnemonic() == Mnemonic::Push
-            || it.mnemonic() == Mnemonic::Sub && it.op0_register() == Register::RSP
+    first.take_while(|insn| insn.flow_control() == FlowControl::Next).any(|insn| {
+        insn.mnemonic() == Mnemonic::Push
+            || insn.mnemonic() == Mnemonic::Sub && insn.op0_register() == Register::RSP
     })
 }
 
@@ -44,9 +44,9 @@ pub(super) fn rules(
     let sweep = parts(start, entries, end)
         .flat_map(|(from, to)| Decoder::with_ip(64, part(from, to), from, DecoderOptions::NONE));
     // Code whose address is taken is a callback, which nothing else marks as a function.
-    let called = sweep.filter_map(|it| match it.mnemonic() {
-        Mnemonic::Call if it.is_call_near() => Some(it.near_branch_target()),
-        Mnemonic::Lea if it.is_ip_rel_memory_operand() => Some(it.ip_rel_memory_address()),
+    let called = sweep.filter_map(|insn| match insn.mnemonic() {
+        Mnemonic::Call if insn.is_call_near() => Some(insn.near_branch_target()),
+        Mnemonic::Lea if insn.is_ip_rel_memory_operand() => Some(insn.ip_rel_memory_address()),
         _ => None,
     });
     let mut entries: Vec<u64> =
@@ -165,7 +165,10 @@ impl<'a> Piece<'a> {
     }
 
     fn number(&mut self, rule: Rule) -> u16 {
-        u16::try_from(self.rules.insert_full(rule).0).ok().filter(|&it| it < u16::MAX).unwrap_or(0)
+        u16::try_from(self.rules.insert_full(rule).0)
+            .ok()
+            .filter(|&index| index < u16::MAX)
+            .unwrap_or(0)
     }
 
     fn trace(&mut self, from: u64, state: State) -> Trace {

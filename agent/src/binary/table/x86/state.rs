@@ -11,7 +11,7 @@
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use pilotlight_agent_ebpf::unwind::{Arch, Base, Rule, Saved};
 
-/// A place in the stack, in bytes below one of two others.
+/// An address in the stack, in bytes below the CFA or below a realigned `rsp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Depth {
     Cfa(i32),
@@ -19,7 +19,7 @@ enum Depth {
     Moved(i32),
 }
 
-/// A bare number is a depth below the CFA.
+/// What is known of a frame at one instruction. A bare number is a depth below the CFA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct State {
     rsp: Depth,
@@ -29,7 +29,7 @@ pub(super) struct State {
     copy: Option<(Register, i32)>,
     /// A word of the moved stack that points into the frame: its own depth, and that of its value.
     spill: Option<(i32, i32)>,
-    /// Where the caller's are saved.
+    /// Where the caller's `rbp` and `rbx` are saved.
     saved_rbp: Option<i32>,
     saved_rbx: Option<i32>,
     /// The register into which the return address has been popped.
@@ -69,7 +69,7 @@ impl State {
         self.is_outermost
     }
 
-    /// With its return address.
+    /// The frame's size with its return address, unless the stack has been moved.
     pub(super) fn frame_bytes(&self) -> Option<i32> {
         match self.rsp {
             Depth::Cfa(bytes) => Some(bytes),
@@ -88,7 +88,7 @@ impl State {
 
     fn frame(&self) -> Option<Rule> {
         let saved =
-            |slot: Option<i32>| slot.map_or(Some(Saved::NOT), |it| Saved::at(-i64::from(it)));
+            |slot: Option<i32>| slot.map_or(Some(Saved::NOT), |depth| Saved::at(-i64::from(depth)));
         let fp = saved(self.saved_rbp)?;
         if let Some(register) = self.popped {
             return Some(Rule::Popped {
@@ -183,8 +183,8 @@ impl State {
             (Add, RSP, _) => after.set(RSP, immediate().and_then(|bytes| self.rsp.lowered(-bytes))),
             _ => {
                 let used = info.info(instruction).used_registers().iter();
-                for written in
-                    used.filter(|it| !matches!(it.access(), OpAccess::Read | OpAccess::CondRead))
+                for written in used
+                    .filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead))
                 {
                     let pushed = -i64::from(instruction.stack_pointer_increment());
                     match written.register().full_register() {
@@ -207,7 +207,7 @@ impl State {
         }
     }
 
-    /// The same for an instruction's operand in memory.
+    /// Where in the stack an instruction's memory operand is, if that is known.
     fn address(&self, instruction: &Instruction) -> Option<Depth> {
         let base = self.depth_in(instruction.memory_base())?;
         let bytes = instruction.memory_displacement64().cast_signed().wrapping_neg();
