@@ -13,7 +13,8 @@ pub(super) struct Functions {
 }
 
 impl Functions {
-    /// `key` is an address, and something that no other function at that address has.
+    /// A function, which is read only once. `key` is its address, and a word that no other function
+    /// at that address has.
     pub(super) fn get_or_read(
         &mut self,
         key: [u64; 2],
@@ -29,7 +30,7 @@ impl Functions {
         Some(function)
     }
 
-    /// The same under a second key, which is quicker to come by than the first.
+    /// Also files a function under a second key, which is quicker to come by than its first.
     pub(super) fn get_or_find(
         &mut self,
         key: [u64; 2],

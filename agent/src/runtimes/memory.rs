@@ -16,7 +16,7 @@ const MAX_PAGED_BYTES: usize = 16 * PAGE_BYTES;
 /// The most that one call reads.
 const MAX_BYTES: usize = 4 << 20;
 
-/// It keeps the pages that it has read, so it is for one short piece of work.
+/// A process's memory. It keeps the pages that it has read, so it is for one short piece of work.
 pub(super) struct Memory<'a> {
     /// `/proc/PID/mem`. It stays with the program that it was opened on, and never waits for a
     /// process's own handler of page faults.
@@ -84,7 +84,7 @@ impl<'a> Memory<'a> {
     }
 
     pub(super) fn bytes(&self, base: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; Some(length).filter(|&it| it <= MAX_BYTES)?];
+        let mut bytes = vec![0; Some(length).filter(|&length| length <= MAX_BYTES)?];
         let address = base.wrapping_add(offset.into());
         if length > MAX_PAGED_BYTES {
             return self.file?.read_exact_at(&mut bytes, address).ok().map(|()| bytes);

@@ -79,7 +79,8 @@ impl Binary {
     /// This runs in a reader process.
     pub(crate) fn of(elf: &Elf<'_>) -> Option<Self> {
         let kind = Self::kind_of(elf)?;
-        let code = elf.segments.iter().copied().filter(|it| it.executable).take(16).collect();
+        let code =
+            elf.segments.iter().copied().filter(|segment| segment.executable).take(16).collect();
         Some(Self { kind, code })
     }
 
@@ -90,7 +91,8 @@ impl Binary {
     fn attach(&self, mapping: &Mapping, memory: &Memory) -> Result<Attached, Refusal> {
         // A mapping begins at a page, which may be before its segment.
         let offset = u64::from(mapping.file_offset);
-        let segment = self.code.iter().find(|it| offset < it.offset.saturating_add(it.bytes));
+        let segment =
+            self.code.iter().find(|segment| offset < segment.offset.saturating_add(segment.bytes));
         let Segment { address, offset: start, .. } = *segment.ok_or(Refusal::Unsupported)?;
         let bias = mapping.start.wrapping_sub(offset).wrapping_add(start).wrapping_sub(address);
         self.language().attach(bias, mapping, memory)

@@ -5,14 +5,12 @@ use std::fs::File;
 use std::io::{BufRead as _, BufReader, Read as _, Seek as _, SeekFrom};
 use std::os::unix::fs::{FileExt as _, MetadataExt as _};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use pilotlight_agent_ebpf::maps::ProcessKey;
-use pilotlight_profile::FrameKind;
 
-use crate::stack::{Function, Line};
-use crate::sys::{locate_in, monotonic_nanos, open_regular};
+use crate::stack::Line;
+use crate::sys::{monotonic_nanos, open_in};
 
 /// Past this many pieces of code, the older half is forgotten.
 const MAX_ENTRIES: usize = 1 << 18;
@@ -55,12 +53,12 @@ impl PerfMap {
 
     pub(super) fn name(&self, address: u64) -> Option<Vec<Line>> {
         let (&start, entry) =
-            self.entries.range(..=address).next_back().filter(|it| address < it.1.end)?;
+            self.entries.range(..=address).next_back().filter(|(_, entry)| address < entry.end)?;
         let mut bytes = [0; MAX_LINE_BYTES as usize];
         let read = self.file.read_at(&mut bytes, entry.line_offset).ok()?;
         let line = String::from_utf8_lossy(bytes[..read].split(|&byte| byte == b'\n').next()?);
-        let (.., name) = parse(&line).filter(|it| it.0 == start)?;
-        Some(vec![Arc::new(Function::new(FrameKind::Native, name, "")).into()])
+        let (.., name) = parse(&line).filter(|&(found, ..)| found == start)?;
+        Some(vec![Line::native(name)])
     }
 
     fn with_new_lines(mut self) -> Self {
@@ -70,7 +68,8 @@ impl PerfMap {
             return self;
         }
         let mut reader = BufReader::new((&self.file).take(length.saturating_sub(offset)));
-        let (mut line, mut is_at_start) = (Vec::new(), offset == self.read_bytes);
+        let mut line = Vec::new();
+        let mut is_at_start = offset == self.read_bytes;
         while let Ok(bytes @ 1..) = (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)
         {
             let is_whole = line.ends_with(b"\n");
@@ -78,7 +77,8 @@ impl PerfMap {
             if is_at_start && let Some((start, end, _)) = parse(&String::from_utf8_lossy(&line)) {
                 add(&mut self.entries, start, Symbol { end, line_offset: offset });
             }
-            (offset, is_at_start) = (offset + bytes as u64, is_whole);
+            offset += bytes as u64;
+            is_at_start = is_whole;
             self.read_bytes = if is_whole { offset } else { self.read_bytes };
             line.clear();
         }
@@ -91,8 +91,7 @@ fn open(process: ProcessKey) -> Option<File> {
     let status = procfs::process::Process::new(process.pid.cast_signed()).ok()?.status().ok()?;
     let inner_pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.pid);
     let root = File::open(format!("/proc/{}/root", process.pid)).ok()?;
-    let located = locate_in(root, Path::new(&format!("/tmp/perf-{inner_pid}.map"))).ok()?;
-    let file = open_regular(&located).ok()?;
+    let file = open_in(root, Path::new(&format!("/tmp/perf-{inner_pid}.map"))).ok()?;
     let age = Duration::from_nanos(monotonic_nanos().saturating_sub(process.start_nanos));
     let about = file.metadata().ok()?;
     let unchanged_for = about.modified().ok()?.elapsed().unwrap_or_default();
@@ -108,9 +107,9 @@ fn add(entries: &mut BTreeMap<u64, Symbol>, start: u64, entry: Symbol) {
     entries.extract_if(first..entry.end, |_, _| true).for_each(drop);
     entries.insert(start, entry);
     if entries.len() > MAX_ENTRIES {
-        let mut offsets: Vec<_> = entries.values().map(|it| it.line_offset).collect();
+        let mut offsets: Vec<_> = entries.values().map(|entry| entry.line_offset).collect();
         let middle = *offsets.select_nth_unstable(MAX_ENTRIES / 2).1;
-        entries.retain(|_, it| it.line_offset >= middle);
+        entries.retain(|_, entry| entry.line_offset >= middle);
     }
 }
 
@@ -122,7 +121,8 @@ fn parse(line: &str) -> Option<(u64, u64, &str)> {
     }
     let (start, rest) = number(line)?;
     let (bytes, name) = number(rest)?;
-    Some((start, start.checked_add(bytes)?, name.trim())).filter(|it| bytes > 0 && !it.2.is_empty())
+    let name = name.trim();
+    (bytes > 0 && !name.is_empty()).then_some((start, start.checked_add(bytes)?, name))
 }
 
 #[cfg(test)]
@@ -147,9 +147,9 @@ mod tests {
                 .and_then(|_| map.file.write_all(text.as_bytes()))
                 .unwrap();
             map = map.with_new_lines();
-            let name = |address| map.name(address).map(|it| it[0].function.name.clone());
+            let name = |address| map.name(address).map(|lines| lines[0].function.name.clone());
             assert_eq!(
-                [0x1000, 0x200e, 0x3000, 0x6000].map(|it| name(it).unwrap_or_default()),
+                [0x1000, 0x200e, 0x3000, 0x6000].map(|at| name(at).unwrap_or_default()),
                 expected
             );
             assert_eq!(name(0x200f), None);

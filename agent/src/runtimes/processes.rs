@@ -11,13 +11,13 @@ use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
 use pilotlight_agent_ebpf::runtimes::Unwinder;
 use pilotlight_agent_ebpf::unwind::End;
 
-use super::worker::{self, FrameKey, Job, ProcessCache};
+use super::worker::{FrameKey, Job, ProcessCache};
 use super::{Binary, Refusal};
 use crate::binary::files::{GRACE, OpenFiles};
 use crate::kernel::{Plain, RuntimeMap};
 use crate::metrics::Metrics;
 use crate::stack::{Call, Record, Slot, SlotWriter, Unnamed};
-use crate::sys::{Mailbox, monotonic_nanos};
+use crate::sys::{Mailbox, monotonic_nanos, start_workers};
 use crate::target::CgroupId;
 
 const MAX_PROCESSES: usize = 8192;
@@ -37,7 +37,7 @@ pub(crate) struct Runtimes {
     waiting: HashSet<ProcessKey>,
     /// A cgroup has one job at a time, so one that stalls holds up no other.
     busy: HashSet<CgroupId>,
-    /// Started when they are first needed.
+    /// Started when they are first needed. Their queue has room for one job of every cgroup.
     workers: Option<SyncSender<Box<Job>>>,
     map: RuntimeMap,
     slots: usize,
@@ -54,6 +54,7 @@ struct TrackedProcess {
     binary: Option<(Arc<Binary>, Mapping)>,
     /// `None` until a worker has tried.
     attachment: Option<Result<(), Refusal>>,
+    /// When a worker may next try to attach, and next look for a perf map.
     attach_nanos: u64,
     perf_map_nanos: u64,
     /// Since when its perf map has been open without it.
@@ -124,18 +125,22 @@ impl Runtimes {
         has_ended: bool,
     ) {
         let Some(process) = follow(&mut self.all, sample) else { return };
-        if process.binary.as_ref().is_none_or(|(_, it)| it.file != mapping.file)
+        if process.binary.as_ref().is_none_or(|(_, known)| known.file != mapping.file)
             || process.has_ended && !has_ended
         {
-            (process.binary, process.thread) = (Some((Arc::clone(binary), mapping)), sample.thread);
-            (process.attachment, process.attach_nanos, process.has_ended) = (None, 0, has_ended);
+            process.binary = Some((Arc::clone(binary), mapping));
+            process.thread = sample.thread;
+            process.attachment = None;
+            process.attach_nanos = 0;
+            process.has_ended = has_ended;
             self.waiting.insert(sample.process);
             let young_until = sample.process.start_nanos.saturating_add(YOUNG_NANOS);
             self.young_until_nanos = self.young_until_nanos.max(young_until);
         }
     }
 
-    /// What is known of it stays until the next sweep, for the stacks that are on their way.
+    /// Notes that a process has ended. It is kept until the next sweep, for the stacks on their
+    /// way.
     pub(crate) fn end(&mut self, key: ProcessKey) {
         if let Some(process) = self.all.get_mut(&key) {
             process.has_ended = true;
@@ -147,7 +152,9 @@ impl Runtimes {
     /// that was found asleep may be kept, to come back from [`Self::take`].
     pub(crate) fn resolve(&mut self, mut record: Record) -> Option<Record> {
         let key = record.header.process;
-        if !self.all.contains_key(&key) && !record.frames.iter().any(|it| frame_key(it).is_some()) {
+        if !self.all.contains_key(&key)
+            && !record.frames.iter().any(|call| frame_key(call).is_some())
+        {
             return Some(record);
         }
         let Some(process) = follow(&mut self.all, &record.header) else { return Some(record) };
@@ -199,11 +206,15 @@ impl Runtimes {
     /// Hands the workers what is due.
     pub(crate) fn dispatch(&mut self) {
         if self.workers.is_none() && !self.waiting.is_empty() {
-            self.workers = worker::start(self.mailbox.clone())
-                .inspect_err(|error| tracing::warn!("{error}"))
-                .ok();
+            let mailbox = self.mailbox.clone();
+            let workers = start_workers("runtimes", move |mut job: Box<Job>| {
+                job.run();
+                mailbox.post(job);
+            });
+            self.workers = workers.inspect_err(|error| tracing::warn!("{error}")).ok();
         }
-        let (Some(workers), now) = (&self.workers, monotonic_nanos()) else { return };
+        let Some(workers) = &self.workers else { return };
+        let now = monotonic_nanos();
         self.waiting.retain(|key| {
             let Some(process) = self.all.get_mut(key) else { return false };
             let attaches = process.wants_attaching() && process.attach_nanos <= now;
@@ -255,7 +266,8 @@ impl Runtimes {
         if is_over || job.lacks_perf_map {
             process.perf_map_nanos = again;
         }
-        (process.known_bytes, process.cache) = (job.cache.bytes(), job.cache);
+        process.known_bytes = job.cache.bytes();
+        process.cache = job.cache;
         self.known_bytes += process.known_bytes;
         job.asleep
     }
@@ -266,7 +278,9 @@ impl Runtimes {
         is_running: impl Fn(ProcessKey) -> bool,
         files: &OpenFiles,
     ) {
-        for (&key, process) in self.all.iter_mut().filter(|(_, it)| it.cache.has_perf_map()) {
+        for (&key, process) in
+            self.all.iter_mut().filter(|(_, process)| process.cache.perf_map.is_some())
+        {
             if is_running(key) {
                 process.orphaned_since = None;
                 continue;
@@ -274,7 +288,7 @@ impl Runtimes {
             let orphaned_for = process.orphaned_since.get_or_insert_with(Instant::now).elapsed();
             let grace = if process.unnamed.is_empty() { GRACE } else { 2 * GRACE };
             if orphaned_for >= grace {
-                files.discard(process.cache.take_perf_map());
+                files.discard(process.cache.perf_map.take());
             }
         }
     }
@@ -311,10 +325,9 @@ fn follow<'a>(
     if all.len() >= MAX_PROCESSES {
         return all.get_mut(&sample.process);
     }
-    let (cgroup, thread) = (sample.key.target.cgroup, sample.process.pid);
     Some(all.entry(sample.process).or_insert_with(|| TrackedProcess {
-        cgroup,
-        thread,
+        cgroup: sample.key.target.cgroup,
+        thread: sample.process.pid,
         ..TrackedProcess::default()
     }))
 }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 
 use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
@@ -11,7 +10,6 @@ use super::perf_map::PerfMap;
 use super::{Attached, Binary, Functions, Memory, Refusal, Runtime};
 use crate::binary::Image;
 use crate::stack::{Call, Record, SlotWriter};
-use crate::sys::{Error, Mailbox, start_workers};
 use crate::target::CgroupId;
 
 /// A job reads no further function once its process's take this much.
@@ -31,20 +29,12 @@ pub(super) struct ProcessCache {
     memory: Option<File>,
     runtime: Option<Box<dyn Runtime>>,
     functions: Functions,
-    perf_map: Option<PerfMap>,
+    pub(super) perf_map: Option<PerfMap>,
 }
 
 impl ProcessCache {
     pub(super) fn bytes(&self) -> usize {
         self.functions.bytes + self.perf_map.as_ref().map_or(0, PerfMap::bytes)
-    }
-
-    pub(super) fn has_perf_map(&self) -> bool {
-        self.perf_map.is_some()
-    }
-
-    pub(super) fn take_perf_map(&mut self) -> Option<PerfMap> {
-        self.perf_map.take()
     }
 
     /// Frees what can be read again.
@@ -53,9 +43,11 @@ impl ProcessCache {
     }
 }
 
+/// What a worker is to read of one process. It comes back with the answers in its last three
+/// fields.
 pub(crate) struct Job {
     pub(crate) process: ProcessKey,
-    /// One that was sampled. The main thread may have exited and left nothing in /proc.
+    /// A thread that was sampled. The main thread may have exited and left nothing in /proc.
     pub(super) thread: u32,
     pub(super) cgroup: CgroupId,
     pub(super) cache: ProcessCache,
@@ -68,16 +60,8 @@ pub(crate) struct Job {
     pub(super) lacks_perf_map: bool,
 }
 
-/// Starts the threads. The queue has room for one job of every cgroup, and no cgroup has two.
-pub(super) fn start(mailbox: Mailbox<Box<Job>>) -> Result<SyncSender<Box<Job>>, Error> {
-    start_workers("runtimes", move |mut job: Box<Job>| {
-        job.run();
-        mailbox.post(job);
-    })
-}
-
 impl Job {
-    fn run(&mut self) {
+    pub(super) fn run(&mut self) {
         let ProcessCache { memory, runtime, functions, perf_map } = &mut self.cache;
         if memory.is_none() && self.attach_to.is_some() {
             let open = |id: u32| File::open(format!("/proc/{id}/mem")).ok();
@@ -90,7 +74,8 @@ impl Job {
             *runtime = Some(found);
             Ok((unwinder, settings))
         });
-        self.images = runtime.as_mut().map(|it| it.new_images(&memory)).unwrap_or_default();
+        self.images =
+            runtime.as_mut().map(|runtime| runtime.new_images(&memory)).unwrap_or_default();
         if self.unnamed.iter().any(|(frame_key, _)| matches!(frame_key, FrameKey::Address(_))) {
             *perf_map = PerfMap::read(perf_map.take(), self.process);
             self.lacks_perf_map = perf_map.is_none();
@@ -98,9 +83,9 @@ impl Job {
         for (frame_key, writer) in self.unnamed.drain(..) {
             let lines = match frame_key {
                 _ if functions.bytes > MAX_FUNCTION_BYTES => None,
-                FrameKey::Address(address) => perf_map.as_ref().and_then(|it| it.name(address)),
+                FrameKey::Address(address) => perf_map.as_ref().and_then(|map| map.name(address)),
                 FrameKey::Reference(reference) => {
-                    runtime.as_ref().and_then(|it| it.name(reference, &memory, functions))
+                    runtime.as_ref().and_then(|runtime| runtime.name(reference, &memory, functions))
                 }
             };
             if let Some(lines) = lines {

@@ -13,7 +13,7 @@ pub(crate) struct Function {
     pub(crate) name: String,
     pub(crate) file: String,
     pub(crate) start_line: u32,
-    /// What its runtime finds lines in.
+    /// What maps its positions to lines, in its runtime's own format.
     pub(crate) line_table: Box<[u8]>,
     /// A JavaScript function's lines are those of its script.
     pub(crate) script: Option<Arc<Function>>,
@@ -40,6 +40,11 @@ impl Line {
         Self { function, number, is_approximate: false }
     }
 
+    /// The frame of generated code of which only a name is known.
+    pub(crate) fn native(name: &str) -> Self {
+        Self::new(Arc::new(Function::new(FrameKind::Native, name, "")), 0)
+    }
+
     pub(crate) fn frame(&self, inlined: bool) -> Frame<'_> {
         let Function { kind, ref name, ref file, start_line, .. } = *self.function;
         Frame {
@@ -52,11 +57,5 @@ impl Line {
             inlined,
             ..Frame::default()
         }
-    }
-}
-
-impl From<Arc<Function>> for Line {
-    fn from(function: Arc<Function>) -> Self {
-        Self::new(function, 0)
     }
 }

@@ -12,7 +12,8 @@ use crate::binary::files::{CodeFile, Due};
 use crate::target::{CgroupId, Target};
 
 /// Which part of its threads' time a profile is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Sampled {
     Cpu,
     /// Asleep, blocked or waiting for a CPU.
@@ -23,11 +24,7 @@ pub enum Sampled {
 
 impl Sampled {
     pub fn profile_type(self) -> ProfileType {
-        ProfileType::named(match self {
-            Self::Cpu => "cpu",
-            Self::OffCpu => "offcpu",
-            Self::Wall => "wall",
-        })
+        ProfileType::named(self.into())
     }
 }
 

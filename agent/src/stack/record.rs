@@ -12,7 +12,7 @@ use super::{Slot, Unnamed};
 pub(crate) enum Call {
     Native(RawFrame),
     Reference(Reference),
-    /// Of a runtime's own code, which is left out unless it has a name.
+    /// A frame of a runtime's own code, which is left out unless it has a name.
     IfNamed(RawFrame),
     /// It stands for functions whose names cannot be had.
     Opaque(RawFrame, Unnamed),
@@ -28,7 +28,7 @@ pub(crate) struct Record {
     pub(crate) end: End,
     /// The two ends of the stack, while `end` is [`End::Pending`].
     pub(crate) copy: Box<[u64]>,
-    /// Of a thread that was found asleep.
+    /// Set for a thread that was found asleep, whose runtime's frames are yet to be read.
     pub(crate) thread_pointer: Option<u64>,
 }
 
@@ -42,7 +42,8 @@ impl Record {
         let header: Header = bytemuck::pod_read_unaligned(header);
         let words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
         let (mut words, copy) = words.split_at_checked(header.frames.into())?;
-        let (mut frames, mut thread_pointer) = (Vec::with_capacity(words.len()), None);
+        let mut frames = Vec::with_capacity(words.len());
+        let mut thread_pointer = None;
         while let Some(&word) = words.split_off_first() {
             let address = word & !Reference::TAG_MASK;
             match word & Reference::TAG_MASK {

@@ -32,7 +32,8 @@ impl Slot {
 
     /// Outermost first. A frame that is only the runtime's own book-keeping has none.
     pub(crate) fn frames(&self) -> Result<impl Iterator<Item = Frame<'_>>, Unnamed> {
-        let lines = self.0.get().ok_or(Unnamed::UnreadableRuntime)?.as_ref().map_err(|it| *it)?;
+        let lines =
+            self.0.get().ok_or(Unnamed::UnreadableRuntime)?.as_ref().map_err(|lack| *lack)?;
         Ok(lines.iter().enumerate().map(|(index, line)| line.frame(index > 0)))
     }
 }

@@ -38,6 +38,10 @@ impl Step {
             Self::Process(_) | Self::Cut | Self::Late(_) => None,
         }
     }
+
+    fn file(self) -> Option<FileId> {
+        if let Location::File { file, .. } = self.location()? { Some(file) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
@@ -68,7 +72,7 @@ pub(crate) struct Tally {
     /// Ticks, by key and time, whose stacks are false if they pass through one of these files.
     doubted: HashMap<(CountKey, u64), Vec<FileId>>,
     /// Lets the namer see whether this still waits for its names.
-    life: Arc<()>,
+    token: Arc<()>,
 }
 
 /// The offsets that a tally has in some files, with a token that lives as long as it does.
@@ -126,11 +130,9 @@ impl Tally {
         let path =
             std::iter::successors(Some(leaf), |node| Some(self.nodes[node.parent? as usize]));
         let steps = Vec::from_iter(path.map(|node| node.step));
-        let is_false = |step: &Step| matches!(step.location(), Some(Location::File { file, .. }) if files.contains(&file));
-        let (Some(callees), Some(&process)) = (steps.iter().position(is_false), steps.last())
-        else {
-            return;
-        };
+        let is_false = |step: &Step| step.file().is_some_and(|file| files.contains(&file));
+        let Some(callees) = steps.iter().position(is_false) else { return };
+        let Some(&process) = steps.last() else { return };
         let kept = [Step::Cut].into_iter().chain(steps[..callees].iter().rev().copied());
         let root = self.node(None, process);
         let leaf = kept.fold(root, |parent, step| self.node(Some(parent), step));
@@ -177,9 +179,8 @@ impl Tally {
                 Call::Opaque(frame, reason) => Step::Opaque(frame, reason),
                 Call::Late(ref slot) => {
                     let known = self.slots.get_index_of(slot);
-                    Step::Late(
-                        known.unwrap_or_else(|| self.slots.insert_full(slot.clone()).0) as u32
-                    )
+                    let index = known.unwrap_or_else(|| self.slots.insert_full(slot.clone()).0);
+                    Step::Late(index as u32)
                 }
             };
             leaf = self.node(Some(leaf), step);
@@ -209,15 +210,11 @@ impl Tally {
                 offsets.entry(file).or_default().insert(offset);
             }
         }
-        (Arc::downgrade(&self.life), offsets)
+        (Arc::downgrade(&self.token), offsets)
     }
 
     /// The files that its frames are in.
     pub(crate) fn files(&self) -> HashSet<FileId> {
-        let files = self.locations().filter_map(|location| match location {
-            Location::File { file, .. } => Some(file),
-            Location::Anonymous { .. } | Location::Kernel { .. } => None,
-        });
-        files.collect()
+        self.nodes.iter().filter_map(|node| node.step.file()).collect()
     }
 }

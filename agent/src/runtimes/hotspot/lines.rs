@@ -1,4 +1,9 @@
-//! Finds the line of a bytecode, in the table that follows a method's bytecodes.
+//! Finds the line of a bytecode, in the table that follows a method's bytecodes. The layout is that
+//! of HotSpot's `oops/constMethod.hpp`:
+//!
+//! ```text
+//! | ConstMethod | bytecodes | compressed table of lines, ended by 0 | other tables |
+//! ```
 
 use super::packed::Packing;
 use super::structs::Structs;
@@ -52,10 +57,7 @@ impl Lines {
 
 /// The line of the bytecode at `index` in a table that [`Lines::read`] gave, or 0.
 pub(super) fn find(table: &[u8], index: u32) -> u32 {
-    let pairs = table
-        .as_chunks::<4>()
-        .0
-        .iter()
-        .map(|pair| bytemuck::cast::<_, [u16; 2]>(*pair).map(u32::from));
+    let (pairs, _) = table.as_chunks::<4>();
+    let pairs = pairs.iter().map(|pair| bytemuck::cast::<_, [u16; 2]>(*pair).map(u32::from));
     pairs.filter(|pair| pair[0] <= index).max_by_key(|pair| pair[0]).map_or(0, |pair| pair[1])
 }

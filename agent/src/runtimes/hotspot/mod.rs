@@ -62,33 +62,24 @@ impl Language for Binary {
         // A JVM fills in its tables as it starts. Only what is read after it has made its
         // interpreter is sure to be whole.
         let early = Structs::read(self, bias, memory).ok_or(Refusal::NotYet)?;
-        early.value::<u64>(INTERPRETER).filter(|&it| it != 0).ok_or(Refusal::NotYet)?;
+        early.value::<u64>(INTERPRETER).filter(|&code| code != 0).ok_or(Refusal::NotYet)?;
         let memory = &memory.afresh();
         let structs = Structs::read(self, bias, memory).ok_or(Refusal::NotYet)?;
-        let release =
-            structs.value("Abstract_VM_Version::_vm_major_version").filter(|&it| it >= OLDEST);
         let variables = self.variables.moved_by(bias);
-        let mut hotspot = release
-            .and_then(|it| HotSpot::new(&structs, variables, it))
-            .ok_or(Refusal::Unsupported)?;
+        let mut hotspot = HotSpot::new(&structs, variables).ok_or(Refusal::Unsupported)?;
         hotspot.records_all_inlining =
             variables.value(Variable::DebugNonSafepoints, memory) == Some(1_u8);
         hotspot.settings.continuations =
             variables.continuations(&structs, memory).ok_or(Refusal::NotYet)?;
         find_code(&structs, memory, &mut hotspot.settings).ok_or(Refusal::NotYet)?;
-        Ok(Attached {
-            unwinder: Unwinder::HotSpot,
-            settings: kernel::Runtime::on_the_stack(
-                Stage::Spills,
-                hotspot.settings,
-                (mapping.file, 0..0),
-            ),
-            runtime: Box::new(hotspot),
-        })
+        let settings =
+            kernel::Runtime::on_the_stack(Stage::Spills, hotspot.settings, (mapping.file, 0..0));
+        Ok(Attached { unwinder: Unwinder::HotSpot, settings, runtime: Box::new(hotspot) })
     }
 }
 
-/// The interpreter is generated once the code cache is there, and neither moves.
+/// Notes where the interpreter and the code cache are. The first is generated once the second is
+/// there, and neither moves.
 fn find_code(structs: &Structs<'_>, memory: &Memory, settings: &mut Settings) -> Option<()> {
     let interpreter = structs.value(INTERPRETER)?;
     settings.interpreter_start =
@@ -106,11 +97,8 @@ fn find_code(structs: &Structs<'_>, memory: &Memory, settings: &mut Settings) ->
         let start = bound("CodeHeap::_memory", "VirtualSpace::_low_boundary")?;
         let bytes =
             bound("CodeHeap::_memory", "VirtualSpace::_high_boundary")?.checked_sub(start)?;
-        *found = Heap {
-            start,
-            bytes,
-            segment_map: bound("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?,
-        };
+        let segment_map = bound("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?;
+        *found = Heap { start, bytes, segment_map };
         settings.segment_shift =
             memory.get(heap, structs.offset("CodeHeap::_log2_segment_size")?)?;
     }
@@ -118,8 +106,10 @@ fn find_code(structs: &Structs<'_>, memory: &Memory, settings: &mut Settings) ->
 }
 
 impl HotSpot {
-    /// `None` if a field that it needs is not described.
-    fn new(structs: &Structs<'_>, variables: Variables, release: u32) -> Option<Self> {
+    /// `None` if the JDK is too old, or a field that is needed is not described.
+    fn new(structs: &Structs<'_>, variables: Variables) -> Option<Self> {
+        let release = structs.value("Abstract_VM_Version::_vm_major_version");
+        let packing = Packing::of_release(release.filter(|&release| release >= OLDEST)?);
         let at = |field| structs.offset(field);
         let settings = Settings {
             block_header_bytes: structs.size("HeapBlock")?,
@@ -145,8 +135,8 @@ impl HotSpot {
         in_header.iter().all(|&offset| offset < BLOB_HEADER_BYTES).then_some(())?;
         Some(Self {
             settings,
-            scopes: Scopes::new(structs, Packing::of_release(release))?,
-            lines: Lines::new(structs, Packing::of_release(release))?,
+            scopes: Scopes::new(structs, packing)?,
+            lines: Lines::new(structs, packing)?,
             variables,
             known_stub: 0,
             records_all_inlining: false,
@@ -158,24 +148,16 @@ impl HotSpot {
         })
     }
 
-    /// As a capture names it, so that the two can be compared.
+    /// Reads a `Method`. It is named as a capture names it, so that the two can be compared.
     fn read(&self, method: u64, memory: &Memory) -> Option<Function> {
-        let Settings {
-            method_constant,
-            constant_name_index,
-            constant_pool,
-            pool_class,
-            class_name,
-            ..
-        } = self.settings;
-        let constant = memory.get(method, method_constant)?;
-        let (pool, index) = (
-            memory.get(constant, constant_pool)?,
-            memory.get::<u16>(constant, constant_name_index)?,
-        );
+        let offsets = &self.settings;
+        let constant = memory.get(method, offsets.method_constant)?;
+        let pool = memory.get(constant, offsets.constant_pool)?;
+        let name_index = u32::from(memory.get::<u16>(constant, offsets.constant_name_index)?);
         let name =
-            self.symbol(memory.get(pool, self.pool_header_bytes + 8 * u32::from(index))?, memory)?;
-        let class = self.symbol(memory.get(memory.get(pool, pool_class)?, class_name)?, memory)?;
+            self.symbol(memory.get(pool, self.pool_header_bytes + 8 * name_index)?, memory)?;
+        let class = memory.get(pool, offsets.pool_class)?;
+        let class = self.symbol(memory.get(class, offsets.class_name)?, memory)?;
         Some(Function {
             line_table: self.lines.read(constant, memory).unwrap_or_default(),
             ..Function::new(FrameKind::Jvm, &format!("{}.{name}", jfr::class_name(&class)), "")
@@ -221,13 +203,12 @@ impl Runtime for HotSpot {
         if !name.ends_with("nmethod") {
             // A stub that calls something is only a way into it.
             let name = if name == "vtable chunks" { "vtable stub" } else { &name };
-            let stub = || Arc::new(Function::new(FrameKind::Native, name, "")).into();
-            return Some(Vec::from_iter((!is_return).then(stub)));
+            return Some(Vec::from_iter((!is_return).then(|| Line::native(name))));
         }
         let outermost = memory.get(address, self.nmethod_method)?;
         let methods = self.scopes.methods(address, position as u32, memory);
         let (methods, has_own_pc_desc) = methods
-            .filter(|(it, _)| it.first().is_some_and(|first| first.0 == outermost))
+            .filter(|(scopes, _)| scopes.first().is_some_and(|&(first, _)| first == outermost))
             .unwrap_or_else(|| (vec![(outermost, u32::MAX)], false));
         let line = |(method, index)| {
             let find = |known: &mut Functions| {

@@ -1,4 +1,5 @@
 //! HotSpot's UNSIGNED5: up to five bytes, each worth 64 times the last. A low one ends the number.
+//! `CompressedReadStream` in `code/compressedStream.hpp` reads it.
 
 #[derive(Clone, Copy)]
 pub(super) struct Packing {
@@ -23,7 +24,7 @@ impl Packing {
         Some(sum)
     }
 
-    /// The lowest bit is the sign.
+    /// A number whose lowest bit is its sign.
     pub(super) fn signed(self, bytes: &mut impl Iterator<Item = u8>) -> Option<i32> {
         self.unsigned(bytes).map(|number| (number >> 1 ^ (number & 1).wrapping_neg()).cast_signed())
     }

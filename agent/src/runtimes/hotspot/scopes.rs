@@ -1,4 +1,4 @@
-//! Which methods are inlined at a place in compiled code.
+//! Which methods are inlined at an address in compiled code.
 //!
 //! A compiled method has a sorted list of `PcDesc`s, for at least its calls and safepoints. Each leads to a
 //! chain of scopes, and each scope has an index into the method's table of metadata. The layouts are
@@ -19,47 +19,40 @@ pub(super) struct Scopes {
     packing: Packing,
 }
 
+/// Where the `PcDesc`s, the scopes and the metadata are.
 enum Tables {
-    /// After the code, until JDK 22.
+    /// All are after the code, until JDK 22.
     Inside { scopes: u32, metadata: u32 },
-    /// The `PcDesc`s and scopes are in a block of their own. So is the metadata from JDK 25.
-    Apart { block: u32, metadata: Metadata },
-}
-
-enum Metadata {
-    Inside { data: u32, offset: u32 },
-    Apart { block: u32, offset: u32 },
+    /// The `PcDesc`s and scopes are in a block of immutable data.
+    ScopesApart { immutable: u32, data: u32, metadata: u32 },
+    /// From JDK 25, the metadata is in a block of mutable data too.
+    AllApart { immutable: u32, mutable: u32, metadata: u32 },
 }
 
 impl Scopes {
     pub(super) fn new(structs: &Structs<'_>, packing: Packing) -> Option<Self> {
         let at = |field| structs.offset(field);
-        let (pc_descs_end, tables) = match at("nmethod::_immutable_data") {
-            None => {
-                let (scopes, metadata) =
-                    (at("CompiledMethod::_scopes_data_begin")?, at("nmethod::_metadata_offset")?);
-                (at("nmethod::_dependencies_offset")?, Tables::Inside { scopes, metadata })
-            }
-            Some(block) => {
-                let metadata = match at("CodeBlob::_mutable_data") {
-                    Some(block) => {
-                        Metadata::Apart { block, offset: at("CodeBlob::_relocation_size")? }
-                    }
-                    None => Metadata::Inside {
-                        data: at("CodeBlob::_data_offset")?,
-                        offset: at("nmethod::_metadata_offset")?,
-                    },
-                };
-                (at("nmethod::_scopes_data_offset")?, Tables::Apart { block, metadata })
+        let tables = match (at("nmethod::_immutable_data"), at("CodeBlob::_mutable_data")) {
+            (None, _) => Tables::Inside {
+                scopes: at("CompiledMethod::_scopes_data_begin")?,
+                metadata: at("nmethod::_metadata_offset")?,
+            },
+            (Some(immutable), None) => Tables::ScopesApart {
+                immutable,
+                data: at("CodeBlob::_data_offset")?,
+                metadata: at("nmethod::_metadata_offset")?,
+            },
+            (Some(immutable), Some(mutable)) => {
+                Tables::AllApart { immutable, mutable, metadata: at("CodeBlob::_relocation_size")? }
             }
         };
         let pc_descs_start = at("nmethod::_scopes_pcs_offset")?;
-        (structs.size("PcDesc")? == PC_DESC_BYTES).then_some(Self {
-            pc_descs_start,
-            pc_descs_end,
-            tables,
-            packing,
-        })
+        let pc_descs_end = match tables {
+            Tables::Inside { .. } => at("nmethod::_dependencies_offset")?,
+            _ => at("nmethod::_scopes_data_offset")?,
+        };
+        structs.size("PcDesc").filter(|&bytes| bytes == PC_DESC_BYTES)?;
+        Some(Self { pc_descs_start, pc_descs_end, tables, packing })
     }
 
     /// The address of each method at `offset`, outermost first, with the index of its bytecode there.
@@ -74,18 +67,19 @@ impl Scopes {
         let number = |field: u32| memory.get::<u32>(nmethod, field);
         let pointer = |field: u32| memory.get::<u64>(nmethod, field);
         let past = |base: u64, field: u32| base.checked_add(number(field)?.into());
-        let (base, scopes, metadata) = match self.tables {
-            Tables::Inside { scopes, metadata } => {
-                (nmethod, pointer(scopes)?, past(nmethod, metadata)?)
+        let (base, metadata) = match self.tables {
+            Tables::Inside { metadata, .. } => (nmethod, past(nmethod, metadata)?),
+            Tables::ScopesApart { immutable, data, metadata } => {
+                let offset = memory.get::<u16>(nmethod, metadata)?;
+                (pointer(immutable)?, past(nmethod, data)?.checked_add(offset.into())?)
             }
-            Tables::Apart { block, ref metadata } => {
-                let metadata = match *metadata {
-                    Metadata::Apart { block, offset } => past(pointer(block)?, offset)?,
-                    Metadata::Inside { data, offset } => past(nmethod, data)?
-                        .checked_add(memory.get::<u16>(nmethod, offset)?.into())?,
-                };
-                (pointer(block)?, past(pointer(block)?, self.pc_descs_end)?, metadata)
+            Tables::AllApart { immutable, mutable, metadata } => {
+                (pointer(immutable)?, past(pointer(mutable)?, metadata)?)
             }
+        };
+        let scopes = match self.tables {
+            Tables::Inside { scopes, .. } => pointer(scopes)?,
+            _ => past(base, self.pc_descs_end)?,
         };
         let pc_descs = past(base, self.pc_descs_start)?;
         let count =

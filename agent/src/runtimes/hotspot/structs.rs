@@ -23,7 +23,7 @@ pub(in crate::runtimes) struct Binary {
 impl Binary {
     pub(super) fn of(elf: &Elf<'_>) -> Option<Self> {
         let address =
-            |name: &str| elf.export(&format!("gHotSpotVM{name}")).map_or(0, |it| it.start);
+            |name: &str| elf.export(&format!("gHotSpotVM{name}")).map_or(0, |symbol| symbol.start);
         elf.export("gHotSpotVMStructs")?;
         let fields = [
             "Structs",
@@ -36,11 +36,8 @@ impl Binary {
         ];
         let types =
             ["Types", "TypeEntryArrayStride", "TypeEntryTypeNameOffset", "TypeEntrySizeOffset"];
-        Some(Self {
-            fields: fields.map(address),
-            types: types.map(address),
-            variables: Variables::of(elf),
-        })
+        let variables = Variables::of(elf);
+        Some(Self { fields: fields.map(address), types: types.map(address), variables })
     }
 }
 
@@ -75,7 +72,7 @@ impl<'a> Structs<'a> {
     }
 
     pub(super) fn offset(&self, field: &str) -> Option<u32> {
-        self.numbers.get(field).filter(|&&it| it < MAX_OFFSET).map(|&it| it as u32)
+        self.numbers.get(field).filter(|&&offset| offset < MAX_OFFSET).map(|&offset| offset as u32)
     }
 
     /// The offset of a field that has had several names.

@@ -29,6 +29,7 @@ pub(super) fn images(
         if at == known || at == 0 {
             break;
         }
+        // The first fields of `StubCodeDesc`, in HotSpot's `runtime/stubCodeGenerator.hpp`.
         let [next, group, name, start, end] = memory.get::<[u64; 5]>(at, 0)?;
         if end < start {
             return None;

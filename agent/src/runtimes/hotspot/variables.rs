@@ -3,57 +3,54 @@
 use bytemuck::{Pod, Zeroable as _};
 use pilotlight_agent_ebpf::runtimes::hotspot::{COLOURED, Continuations, WIDE};
 use serde::{Deserialize, Serialize};
+use strum::VariantNames as _;
 
 use super::structs::Structs;
 use crate::binary::elf::Elf;
 use crate::runtimes::Memory;
 
-#[derive(Clone, Copy)]
+/// The variables, each under the name of its symbol.
+#[derive(Clone, Copy, strum::VariantNames)]
 pub(super) enum Variable {
+    #[strum(serialize = "_ZN12StubCodeDesc5_listE")]
     Stubs,
+    #[strum(serialize = "_ZN12StubRoutines19_cont_returnBarrierE")]
     ReturnBarrier,
+    #[strum(serialize = "_ZN17ContinuationEntry10_return_pcE")]
     EntryPc,
+    #[strum(serialize = "_ZN28jdk_internal_vm_Continuation12_tail_offsetE")]
     Tail,
+    #[strum(serialize = "_ZN26jdk_internal_vm_StackChunk14_parent_offsetE")]
     ChunkParent,
+    #[strum(serialize = "_ZN23InstanceStackChunkKlass16_offset_of_stackE")]
     ChunkStack,
+    #[strum(serialize = "_ZN26jdk_internal_vm_StackChunk10_sp_offsetE")]
     ChunkSp,
+    #[strum(serialize = "_ZN26jdk_internal_vm_StackChunk14_bottom_offsetE")]
     ChunkBottom,
+    #[strum(serialize = "_ZN26jdk_internal_vm_StackChunk12_size_offsetE")]
     ChunkSize,
+    #[strum(serialize = "_ZN26jdk_internal_vm_StackChunk15_argsize_offsetE")]
     ChunkArguments,
+    #[strum(serialize = "UseCompressedOops")]
     CompressesPointers,
+    #[strum(serialize = "UseZGC")]
     UsesZgc,
+    #[strum(serialize = "ZGenerational")]
     ZgcIsGenerational,
     DebugNonSafepoints,
 }
 
-/// In the order of [`Variable`].
-const SYMBOLS: [&str; 14] = [
-    "_ZN12StubCodeDesc5_listE",
-    "_ZN12StubRoutines19_cont_returnBarrierE",
-    "_ZN17ContinuationEntry10_return_pcE",
-    "_ZN28jdk_internal_vm_Continuation12_tail_offsetE",
-    "_ZN26jdk_internal_vm_StackChunk14_parent_offsetE",
-    "_ZN23InstanceStackChunkKlass16_offset_of_stackE",
-    "_ZN26jdk_internal_vm_StackChunk10_sp_offsetE",
-    "_ZN26jdk_internal_vm_StackChunk14_bottom_offsetE",
-    "_ZN26jdk_internal_vm_StackChunk12_size_offsetE",
-    "_ZN26jdk_internal_vm_StackChunk15_argsize_offsetE",
-    "UseCompressedOops",
-    "UseZGC",
-    "ZGenerational",
-    "DebugNonSafepoints",
-];
-
-/// Their addresses, or 0 for one that this JVM lacks.
+/// The address of each [`Variable`], or 0 for one that this JVM lacks.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Variables([u64; SYMBOLS.len()]);
+pub(super) struct Variables([u64; Variable::VARIANTS.len()]);
 
 impl Variables {
     pub(super) fn of(elf: &Elf<'_>) -> Self {
-        Self(elf.variables(SYMBOLS))
+        Self(elf.variables(std::array::from_fn(|index| Variable::VARIANTS[index])))
     }
 
-    /// As they are in a process.
+    /// The addresses in a process, which are `bias` higher than in the file.
     pub(super) fn moved_by(self, bias: u64) -> Self {
         Self(self.0.map(|address| if address == 0 { 0 } else { address.wrapping_add(bias) }))
     }
@@ -73,8 +70,9 @@ impl Variables {
         };
         let chunks = self.chunks(structs, memory).filter(|_| cfg!(target_arch = "x86_64"));
         // A JVM that has virtual threads has made the barrier by the time that it lays out the chunks.
-        let is_starting = chunks.is_some_and(|it| {
-            [it.continuation_tail, it.chunk_parent, it.chunk_stack, it.chunk_end].contains(&0)
+        let is_starting = chunks.is_some_and(|found| {
+            [found.continuation_tail, found.chunk_parent, found.chunk_stack, found.chunk_end]
+                .contains(&0)
         });
         (!is_starting)
             .then(|| Continuations { return_barrier, ..chunks.unwrap_or(Continuations::zeroed()) })

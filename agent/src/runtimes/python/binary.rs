@@ -17,7 +17,7 @@ const MAX_PARTS: usize = 4;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(in crate::runtimes) struct Binary {
-    /// Of Python 3, or 0.
+    /// The `N` of Python 3.`N`, or 0 if it is not known.
     pub(super) minor: u8,
     /// The addresses of `_PyRuntime` and `PyCode_Type`.
     pub(super) runtime: u64,
@@ -34,9 +34,11 @@ impl Binary {
         let minor = match elf.exported("Py_Version").map(u32::to_be_bytes) {
             Some([3, minor, ..]) => minor,
             Some(_) => 0,
-            None => NEW_IN.iter().find(|(_, name)| elf.export(name).is_some()).map_or(0, |it| it.0),
+            None => {
+                NEW_IN.iter().find(|(_, name)| elf.export(name).is_some()).map_or(0, |new| new.0)
+            }
         };
-        let runtime = elf.export("_PyRuntime").map_or(0, |it| it.start);
+        let runtime = elf.export("_PyRuntime").map_or(0, |symbol| symbol.start);
         let parts = cold_parts(elf, &eval).unwrap_or_default().into_iter().chain([eval]);
         let eval = parts.filter_map(|part| elf.offsets_of(part)).collect();
         Some(Self { minor, runtime, code_type, eval })
@@ -48,11 +50,11 @@ fn cold_parts(elf: &Elf<'_>, eval: &Range<u64>) -> Option<Vec<Range<u64>>> {
     let frames = elf.call_frames().filter(|_| elf.arch == Arch::X86_64)?;
     let code = elf.bytes_from(eval.start)?.get(..(eval.end - eval.start) as usize)?;
     let instructions = Decoder::with_ip(64, code, eval.start, DecoderOptions::NONE).into_iter();
-    let jumps = instructions.filter(|it| it.is_jmp_near() || it.is_jcc_near());
-    let targets: BTreeSet<_> = jumps.map(|it| it.near_branch_target()).collect();
+    let jumps = instructions.filter(|insn| insn.is_jmp_near() || insn.is_jcc_near());
+    let targets: BTreeSet<_> = jumps.map(|jump| jump.near_branch_target()).collect();
     let mut parts = BTreeMap::<_, usize>::new();
-    for part in targets.iter().filter(|it| !eval.contains(it)).filter_map(|&it| frames.function(it))
-    {
+    let outside = targets.into_iter().filter(|target| !eval.contains(target));
+    for part in outside.filter_map(|target| frames.function(target)) {
         *parts.entry((part.start, part.end)).or_default() += 1;
     }
     let parts = parts.into_iter().filter(|&(_, targets)| targets >= MIN_JUMP_TARGETS);

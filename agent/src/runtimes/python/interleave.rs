@@ -54,10 +54,13 @@ impl Binary {
         if record.end == End::Whole && loops.is_empty() && !runs.is_empty() {
             // The walk has skipped the loop, and Python's frames are not the callers of `main`.
             record.end = End::NoRule;
-            natives.truncate(natives.iter().position(|it| it.1 != Place::Elsewhere).unwrap_or(0));
+            natives.truncate(
+                natives.iter().position(|native| native.1 != Place::Elsewhere).unwrap_or(0),
+            );
         }
-        let is_direct =
-            |from: usize, to: usize| natives[from..to].iter().all(|it| it.1 != Place::Elsewhere);
+        let is_direct = |from: usize, to: usize| {
+            natives[from..to].iter().all(|native| native.1 != Place::Elsewhere)
+        };
         if let (End::Whole, false, [first, .., last]) = (record.end, is_cut, &loops[..])
             && loops.len() == runs.len() + 1
             && (*first == 0 && is_direct(loops[loops.len() - 2], *last) || is_direct(*first, *last))
@@ -109,12 +112,13 @@ impl Binary {
     /// The frames of each call of the loop, all from the leaf up.
     fn runs(&self, references: &[Reference]) -> Vec<Vec<Reference>> {
         let marker = |reference: &Reference| reference.position >> MARKER_SHIFT;
-        let is_shim = |it: &Reference| self.minor >= 12 && marker(it) >= OWNED_BY_C;
-        let ends_run =
-            |it: &Reference| self.minor < 11 || self.minor == 11 && marker(it) != 0 || is_shim(it);
+        let is_shim = |frame: &Reference| self.minor >= 12 && marker(frame) >= OWNED_BY_C;
+        let ends_run = |frame: &Reference| {
+            self.minor < 11 || self.minor == 11 && marker(frame) != 0 || is_shim(frame)
+        };
         let runs = references.split_inclusive(ends_run);
         let mut runs: Vec<Vec<_>> =
-            runs.map(|run| run.iter().copied().filter(|it| !is_shim(it)).collect()).collect();
+            runs.map(|run| run.iter().copied().filter(|frame| !is_shim(frame)).collect()).collect();
         // From 3.15 a thread's chain ends in a frame that belongs to no call.
         runs.pop_if(|run| run.is_empty());
         runs

@@ -44,7 +44,7 @@ impl Layout {
     /// `runtime` is the address of `_PyRuntime`.
     pub(super) fn of(minor: u8, runtime: u64, memory: &Memory) -> Result<Self, Refusal> {
         let (_, mut layout) =
-            *LAYOUTS.iter().find(|it| it.0 == minor).ok_or(Refusal::Unsupported)?;
+            *LAYOUTS.iter().find(|known| known.0 == minor).ok_or(Refusal::Unsupported)?;
         let cookie: [u8; 8] = memory.get(runtime, 0).ok_or(Refusal::NotYet)?;
         if minor < FIRST_TO_PUBLISH {
             return Ok(layout);
@@ -54,7 +54,8 @@ impl Layout {
         }
         let fields: &mut [u32] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut layout));
         for field in fields.iter_mut().filter(|field| **field != 0) {
-            let published = memory.get::<u64>(runtime, *field).filter(|&it| it < MAX_OFFSET);
+            let published =
+                memory.get::<u64>(runtime, *field).filter(|&offset| offset < MAX_OFFSET);
             *field = published.ok_or(Refusal::Unsupported)? as u32;
         }
         Ok(layout)

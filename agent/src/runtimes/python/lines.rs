@@ -1,6 +1,6 @@
 //! Finds an instruction's line in a code object's table, which has had three formats.
 
-/// `offset` is in bytes.
+/// The line of the instruction that is `offset` bytes into its code.
 pub(super) fn find(minor: u8, table: &[u8], first_line: u32, offset: u64) -> Option<u32> {
     match minor {
         9 => by_starts(table, first_line, offset),

@@ -52,13 +52,10 @@ impl Language for Binary {
         if in_header.iter().any(|&offset| offset >= FRAME_HEADER_BYTES) {
             return Err(Refusal::Unsupported);
         }
+        let file_start = mapping.start.wrapping_sub(mapping.file_offset.into());
         let parts = self.eval.iter().rev().filter(|_| self.minor >= FIRST_WITH_JIT);
         for (known, part) in settings.loop_parts.iter_mut().zip(parts) {
-            let start = mapping
-                .start
-                .wrapping_sub(mapping.file_offset.into())
-                .wrapping_add(part.start.into());
-            *known = [start, part.len() as u64];
+            *known = [file_start.wrapping_add(part.start.into()), part.len() as u64];
         }
         let code_type = bias.wrapping_add(self.code_type);
         Ok(Attached {
@@ -119,7 +116,8 @@ impl Python {
         let text = |field: u32| self.string(memory.get(code, field)?, memory);
         let (name, file) = (text(layout.code_qualified_name)?, text(layout.code_file)?);
         let table = memory.get(code, layout.code_line_table)?;
-        let bytes = memory.get(table, layout.bytes_length).filter(|&it| it <= MAX_LINE_TABLE_BYTES);
+        let bytes =
+            memory.get(table, layout.bytes_length).filter(|&bytes| bytes <= MAX_LINE_TABLE_BYTES);
         let table = bytes.and_then(|bytes| memory.bytes(table, layout.bytes_data, bytes));
         Some(Function {
             start_line: memory.get(code, layout.code_first_line)?,
@@ -135,17 +133,17 @@ impl Python {
         let length = memory.get::<usize>(object, string_length)?.min(MAX_NAME_BYTES + 1);
         let state = memory.get::<u32>(object, string_state)?;
         let state = state >> if free_threaded != 0 && self.minor >= 14 { 8 } else { 2 };
-        let (width, is_compact, is_ascii) = ((state & 7) as usize, state & 8 != 0, state & 16 != 0);
+        let width = (state & 7) as usize;
+        let is_compact = state & 8 != 0;
+        let is_ascii = state & 16 != 0;
         if !is_compact || ![1, 2, 4].contains(&width) {
             return None;
         }
         // Any other has room for a copy in UTF-8 and, until 3.12, for the length of a wide one.
-        let more = if is_ascii {
-            0
-        } else if self.minor < 12 {
-            24
-        } else {
-            16
+        let more = match self.minor {
+            _ if is_ascii => 0,
+            ..12 => 24,
+            _ => 16,
         };
         let bytes = memory.bytes(object, string_header_bytes + more, length * width)?;
         let number = |unit: &[u8]| unit.iter().rfold(0, |sum, &byte| sum << 8 | u32::from(byte));

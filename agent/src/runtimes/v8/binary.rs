@@ -48,14 +48,14 @@ impl Binary {
     pub(super) fn of(elf: &Elf<'_>) -> Option<Self> {
         elf.export("v8dbg_SmiTag")?;
         let builtins = || {
-            let gap = elf.largest_undescribed_code().filter(|it| Self::are_builtins(elf, it))?;
+            let gap = elf.largest_undescribed_code().filter(|gap| Self::are_builtins(elf, gap))?;
             elf.offsets_of(gap)
         };
         let (layout, builtins) = Layout::of(elf).zip(builtins()).unzip();
         Some(Self { layout, builtins: builtins.unwrap_or_default() })
     }
 
-    /// `code` has no unwind table.
+    /// Whether `code`, which has no unwind table, is V8's built-in routines.
     pub(super) fn are_builtins(elf: &Elf<'_>, code: &Range<u64>) -> bool {
         code.end - code.start >= MIN_BUILTINS_BYTES && elf.export("v8dbg_SmiTag").is_some()
     }
@@ -64,13 +64,14 @@ impl Binary {
 impl Layout {
     fn of(elf: &Elf<'_>) -> Option<Self> {
         let version = |part| elf.exported(&format!("_ZN2v88internal7Version6{part}_E"));
-        let version = Some((version("major")?, version("minor")?)).filter(|&it| it >= OLDEST)?;
+        let version =
+            Some((version("major")?, version("minor")?)).filter(|&found| found >= OLDEST)?;
         // A field's constant ends in its type, which changes more often than the field does.
         let exports = elf.exported_with("v8dbg_");
         let get = |start: &str| {
             let is_it =
                 |name: &str| name == start || start.ends_with("__") && name.starts_with(start);
-            exports.iter().find(|(name, _)| is_it(name)).map(|it| it.1).filter(|&it| it < 4096)
+            exports.iter().find(|(name, _)| is_it(name)).map(|&(_, n)| n).filter(|&n| n < 4096)
         };
         // With compressed pointers, every field has another size.
         get("SmiShiftSize").filter(|&bits| bits == 31)?;

@@ -1,4 +1,5 @@
 //! Reads objects in V8's heap. A pointer to one is its address plus 1, or plus 3 if it is weak.
+//! The kinds of string and their fields are those of V8's `src/objects/string.tq`.
 
 use super::binary::Layout;
 use crate::binary::names::MAX_NAME_BYTES;
@@ -26,10 +27,8 @@ impl Heap<'_> {
     }
 
     pub(super) fn element(self, array: u64, index: u32) -> Option<u64> {
-        self.field(
-            array,
-            CONTENTS + 8 * Some(index).filter(|&it| it < self.length(array).unwrap_or(0))?,
-        )
+        self.length(array).filter(|&length| index < length)?;
+        self.field(array, CONTENTS + 8 * index)
     }
 
     /// The contents of an array of bytes.
@@ -59,19 +58,16 @@ impl Heap<'_> {
         let mut pieces = vec![(object, 0u32, u32::MAX)];
         for _ in 0..MAX_PIECES {
             let Some((piece, skip, most)) = pieces.pop() else { return Some(()) };
-            let kind = self.type_of(piece).filter(|&it| it < FIRST_TYPE_AFTER_STRINGS)?;
-            let length = self
-                .memory
-                .get::<u32>(address(piece)?, STRING_LENGTH)?
-                .saturating_sub(skip)
-                .min(most);
-            let (first, second) =
-                (|| self.field(piece, CONTENTS), || self.field(piece, CONTENTS + 8));
+            let kind = self.type_of(piece).filter(|&kind| kind < FIRST_TYPE_AFTER_STRINGS)?;
+            let length = self.memory.get::<u32>(address(piece)?, STRING_LENGTH)?;
+            let length = length.saturating_sub(skip).min(most);
+            let first = || self.field(piece, CONTENTS);
+            let second = || self.field(piece, CONTENTS + 8);
             let characters = match kind & 7 {
                 0 => address(piece)? + u64::from(CONTENTS),
-                // Held outside the heap.
+                // An `ExternalString`, which is held outside the heap.
                 2 => second()?,
-                // Two strings joined, a slice of one, and a forwarder to one.
+                // A `ConsString`, a `SlicedString` and a `ThinString`, which refer to others.
                 1 => {
                     pieces.extend([(second()?, 0, u32::MAX), (first()?, skip, most)]);
                     continue;

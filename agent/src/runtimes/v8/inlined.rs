@@ -1,4 +1,11 @@
 //! Which functions are inlined at an address in optimised code.
+//!
+//! The layouts are `SourcePosition` and `InliningPosition` in V8's `src/codegen/source-position.h`:
+//!
+//! ```text
+//! bits    46 to 31            30 to 1                0
+//!       | inlining + 1 | offset in script + 1 | is in no script |
+//! ```
 
 use prost::encoding::decode_varint;
 
@@ -23,9 +30,8 @@ pub(super) fn at(heap: Heap<'_>, shared: u64, address: u64) -> Option<Vec<(u64, 
     let inlinings = heap.bytes(heap.element(data, layout.deoptimization_inlinings)?)?;
     let literals = heap.element(data, layout.deoptimization_literals)?;
     let table = heap.bytes(heap.field(code, layout.code_positions)?)?;
-    let (mut position, mut functions) =
-        (position_at(&table, address - start, layout.position_flag_bits)?, Vec::new());
-    // A position has one more than the number of its inlining in 16 bits, above its place in the script.
+    let mut position = position_at(&table, address - start, layout.position_flag_bits)?;
+    let mut functions = Vec::new();
     while let Some(number) = usize::from((position >> 31) as u16).checked_sub(1) {
         let inlining =
             inlinings.get(number * INLINING_BYTES..).filter(|_| functions.len() < MAX_INLINED)?;
@@ -41,12 +47,12 @@ pub(super) fn at(heap: Heap<'_>, shared: u64, address: u64) -> Option<Vec<(u64, 
     Some(functions)
 }
 
-/// A position has one more than this in 30 bits, above a bit that is set if it is in no script.
 fn script_offset(position: u64) -> Option<u32> {
     (position as u32 >> 1 & ((1 << 30) - 1)).checked_sub(1).filter(|_| position & 1 == 0)
 }
 
-/// The function's own pointer will not do: a frame may run code that has since been replaced.
+/// The start and the `Code` of the instructions at `address`. The function's own pointer will not
+/// do: a frame may run code that has since been replaced.
 fn find_code(heap: Heap<'_>, address: u64) -> Option<(u64, u64)> {
     let last = address - address % ALIGNMENT;
     (0..MAX_CODE_BYTES / ALIGNMENT).find_map(|back| {
@@ -59,7 +65,8 @@ fn find_code(heap: Heap<'_>, address: u64) -> Option<(u64, u64)> {
 
 /// A table is pairs of varints: a step in the code, and a signed step in the position.
 fn position_at(mut table: &[u8], offset: u64, flag_bits: u32) -> Option<u64> {
-    let (mut at, mut position) = (0u64, 0u64);
+    let mut at = 0u64;
+    let mut position = 0u64;
     while !table.is_empty() {
         at = at.checked_add(decode_varint(&mut table).ok()? >> flag_bits)?;
         if at > offset {

@@ -43,13 +43,10 @@ impl Language for Binary {
             shared_literal_id: from_pointer(layout.shared_literal_id),
             script_id: from_pointer(layout.script_id),
         };
+        let builtins = (mapping.file, self.builtins.clone());
         Ok(Attached {
             unwinder: Unwinder::V8,
-            settings: kernel::Runtime::on_the_stack(
-                Stage::V8,
-                settings,
-                (mapping.file, self.builtins.clone()),
-            ),
+            settings: kernel::Runtime::on_the_stack(Stage::V8, settings, builtins),
             runtime: Box::new(V8 { layout, settings }),
         })
     }
@@ -62,7 +59,8 @@ impl Runtime for V8 {
         memory: &Memory,
         known: &mut Functions,
     ) -> Option<Vec<Line>> {
-        let (shared, heap) = (reference.address, Heap { layout: &self.layout, memory });
+        let shared = reference.address;
+        let heap = Heap { layout: &self.layout, memory };
         let check = |shared| self.settings.check(shared, memory.words());
         let mut line = |shared, expected, offset: Option<u32>| {
             let function = known.get_or_read([shared, expected], |known| {
@@ -99,7 +97,12 @@ fn read(heap: Heap<'_>, shared: u64, known: &mut Functions) -> Option<Function> 
     Some(Function { start_line, script, ..function })
 }
 
-/// Once a function is compiled, its name and its offset in its script are in the description of its scope.
+/// A function's name and its offset in its script, which are in its `ScopeInfo` once it is
+/// compiled. That has these slots (V8's `src/objects/scope-info.tq`):
+///
+/// ```text
+/// … | variable count | their names | their flags | name | its slot | inferred name | start | end
+/// ```
 fn read_scope(heap: Heap<'_>, scope: u64) -> Option<(String, Option<u32>)> {
     /// The names of this many or more are in one table.
     const MAX_LISTED: u32 = 75;

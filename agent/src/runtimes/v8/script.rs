@@ -1,5 +1,5 @@
-//! Turns places in a script into lines. V8 counts a script's lines only when it prints a stack trace,
-//! so they are counted from its source.
+//! Turns offsets in a script into lines. V8 counts a script's lines only when it prints a stack
+//! trace, so they are counted from its source.
 
 use std::sync::Arc;
 
@@ -15,21 +15,20 @@ const MAX_LINES: usize = 1 << 20;
 /// No function's description is at this address.
 const SCRIPTS: u64 = 0;
 
-/// It is kept among the functions, as the one that all of its file is. Its table has the offset
-/// at which each line ends.
+/// A script. It is cached as a nameless [`Function`], whose table has the offset at which each line
+/// ends.
 pub(super) struct Script<'a>(pub(super) &'a Function);
 
 impl Script<'_> {
-    /// That of a function. One of V8's own has none.
+    /// The script of a function. V8's own functions have none.
     pub(super) fn read(
         shared: u64,
         heap: Heap<'_>,
         known: &mut Functions,
     ) -> Option<Arc<Function>> {
         let layout = heap.layout;
-        let script = heap
-            .field(shared, layout.shared_script)
-            .filter(|&it| heap.has_type(it, layout.script_type))?;
+        let script = heap.field(shared, layout.shared_script)?;
+        heap.has_type(script, layout.script_type).then_some(())?;
         let read = |_: &mut _| {
             let file = heap.string(heap.field(script, layout.script_name)?).unwrap_or_default();
             let line_table =
