@@ -22,7 +22,7 @@ const TICK: Duration = Duration::from_secs(1);
 const FIRST_SHARE: f64 = 0.5;
 const STEP: f64 = 0.05;
 const STALE: Duration = Duration::from_secs(300);
-/// For all of the node's. Those furthest from their limits make room.
+/// The limit for all of the node's heap profiles. Those furthest from their limits make room.
 const MAX_BYTES: usize = 16 << 20;
 const MAX_FETCHES: usize = 4;
 

@@ -9,11 +9,12 @@ use pilotlight_client::go::Failure;
 use pilotlight_profile::{Block, Profile, ProfileType};
 use pilotlight_proto::capture::{self, Engine, Event};
 use pilotlight_proto::go::{self, GoEvent};
-use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Delivery};
-use tokio::sync::{mpsc, watch};
+use pilotlight_proto::v1::Delivery;
+use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::Instant;
 
+use super::engines::{original, profile};
 use super::heaps::{Heap, Heaps};
 use super::supervisor::hand_in;
 use super::{Key, Node, containers};
@@ -39,38 +40,40 @@ pub(crate) struct Interval {
     pub(crate) cgroups: Vec<CgroupId>,
 }
 
-/// Oldest first.
+/// The latest intervals, oldest first.
 pub(super) type Intervals = VecDeque<Arc<Interval>>;
 
 /// Keeps what a kill in the newest interval would need.
 pub(super) fn remember(intervals: &mut Intervals, newest: Interval) {
     let start = intervals.back().map_or(newest.end, |before| before.end);
-    intervals.retain(|it| it.end > start - LAST);
+    intervals.retain(|interval| interval.end > start - LAST);
     intervals.push_back(Arc::new(newest));
 }
 
 pub(super) async fn keep_last(node: Arc<Node>, cgroups: Cgroups, mut kills: mpsc::Receiver<Kill>) {
-    let (mut listing, mut heaps) = (node.listing.clone(), Heaps::new(node.go.clone(), cgroups));
+    let mut heaps = Heaps::new(node.go.clone(), cgroups);
+    let mut listing = node.listing.clone();
     listing.mark_changed();
     // By container ID, each with the time of its end.
     let mut known = BTreeMap::<String, (Listed, Option<Instant>)>::new();
-    let (mut kept, mut tasks) = (Vec::<(Instant, [String; 3])>::new(), JoinSet::new());
+    let mut kept = Vec::<(Instant, [String; 3])>::new();
+    let mut tasks = JoinSet::new();
     loop {
         tokio::select! {
             biased;
             Ok(()) = listing.changed() => {
                 let listing = listing.borrow_and_update();
                 known.retain(|_, (_, ended)| ended.get_or_insert_with(Instant::now).elapsed() < REMEMBERED);
-                let entry = |it: &Listed| Some((it.target.container_id.clone()?, (it.clone(), None)));
+                let entry = |listed: &Listed| Some((listed.target.container_id.clone()?, (listed.clone(), None)));
                 known.extend(listing.iter().filter_map(entry));
                 heaps.follow(&listing);
-                heaps.latest.retain(|&cgroup, _| known.values().any(|it| it.0.cgroup == cgroup));
+                heaps.latest.retain(|&cgroup, _| known.values().any(|(listed, _)| listed.cgroup == cgroup));
             }
             Some(Kill { container_id, time }) = kills.recv() => {
                 let Some((listed, _)) = known.get(&container_id) else { continue };
-                let name = ["namespace", "pod", "container"].map(|it| listed.label(it).to_owned());
+                let name = listed.names().map(String::from);
                 kept.retain(|(time, _)| time.elapsed() < Duration::from_secs(3600));
-                let is_repeat = kept.iter().any(|it| it.1 == name && it.0.elapsed() < LEAST_PAUSE);
+                let is_repeat = kept.iter().any(|(at, other)| *other == name && at.elapsed() < LEAST_PAUSE);
                 if listed.exclusion.is_none() && !is_repeat && kept.len() < MAX_IN_AN_HOUR {
                     kept.push((Instant::now(), name));
                     let heap = heaps.latest.get(&listed.cgroup).cloned();
@@ -98,7 +101,7 @@ async fn keep(node: Arc<Node>, listed: Listed, time: Timestamp, heap: Option<Hea
                 .into(),
         ),
     }
-    let intervals = intervals_until(&node, node.intervals.subscribe(), time).await;
+    let intervals = intervals_until(&node, time).await;
     let cpu = spawn_blocking(move || cpu_of(&intervals, listed.cgroup)).await;
     let cpu = cpu.unwrap_or_else(|error| Err(error.to_string()));
     delivery.profiles.push(profile(Event::Cpu.name(), Engine::Ebpf.name(), cpu));
@@ -119,26 +122,23 @@ async fn add_heap(
         block.encode().map_err(Failure::unreadable)
     };
     let block =
-        node.go.parse(GoEvent::Heap, file.clone(), encode).await.map_err(|it| it.to_string());
+        node.go.parse(GoEvent::Heap, file.clone(), encode).await.map_err(|error| error.to_string());
     delivery.profiles.push(profile(GoEvent::Heap.name(), go::ENGINE, block));
-    delivery.originals.push(DeliveredFile { extension: "pprof".into(), data: file });
-    let (seconds, percent) = (killed.duration_since(time).as_secs().max(0), 100.0 * share);
-    delivery
-        .notes
-        .push(format!("the heap is of {seconds} s before the kill, at {percent:.0}% of the limit"));
+    delivery.originals.push(original("pprof", file));
+    let seconds = killed.duration_since(time).as_secs().max(0);
+    let percent = 100.0 * share;
+    let note = format!("the heap is of {seconds} s before the kill, at {percent:.0}% of the limit");
+    delivery.notes.push(note);
 }
 
 /// Waits for the interval that has the kill in it.
-async fn intervals_until(
-    node: &Node,
-    mut all: watch::Receiver<Intervals>,
-    time: Timestamp,
-) -> Intervals {
+async fn intervals_until(node: &Node, time: Timestamp) -> Intervals {
+    let mut all = node.intervals.subscribe();
     tokio::select! {
         _ = all.wait_for(|all| all.back().is_some_and(|newest| newest.end >= time)) => {}
         () = node.stopping.cancelled() => {}
     }
-    all.borrow().iter().filter(|it| it.end > time - LAST).cloned().collect()
+    all.borrow().iter().filter(|interval| interval.end > time - LAST).cloned().collect()
 }
 
 fn cpu_of(intervals: &Intervals, cgroup: CgroupId) -> Result<Vec<u8>, String> {
@@ -149,10 +149,4 @@ fn cpu_of(intervals: &Intervals, cgroup: CgroupId) -> Result<Vec<u8>, String> {
         profile.merge(&block, |_| cgroups.next() == Some(&cgroup));
     }
     profile.into_block().encode().map_err(|error| error.to_string())
-}
-
-fn profile(event: &str, engine: &str, block: Result<Vec<u8>, String>) -> DeliveredProfile {
-    let (error, block) =
-        (block.as_ref().err().cloned().unwrap_or_default(), block.unwrap_or_default());
-    DeliveredProfile { event: event.into(), engine: engine.into(), error, block: block.into() }
 }

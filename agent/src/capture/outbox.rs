@@ -50,10 +50,10 @@ impl Outbox {
         self.entries.borrow().contains_key(&key)
     }
 
-    /// What there is no room for is left out, and the delivery says so.
+    /// Stores a result. What there is no room for is left out, and the result says so.
     pub(super) async fn put(&self, key: Key, mut delivery: Delivery) {
         self.entries.send_modify(|entries| {
-            let taken = entries.values().map(|place| match place {
+            let taken = entries.values().map(|storage| match storage {
                 Storage::Coming(bytes) | Storage::Disk(bytes) => *bytes,
                 Storage::Memory(_) => 0,
             });
@@ -65,16 +65,15 @@ impl Outbox {
             fit(&mut delivery, MAX_DELIVERY_BYTES, &limit);
             entries.insert(key, Storage::Coming(delivery.encoded_len()));
         });
-        let (path, bytes) = (self.path(key), delivery.encoded_len());
-        let Err(error) = crate::state::replace(path, delivery.encode_to_vec()).await else {
-            return self
-                .entries
-                .send_modify(|entries| _ = entries.insert(key, Storage::Disk(bytes)));
+        let Err(error) = crate::state::replace(self.path(key), delivery.encode_to_vec()).await
+        else {
+            let stored = Storage::Disk(delivery.encoded_len());
+            return self.entries.send_modify(|entries| _ = entries.insert(key, stored));
         };
         let why = format!("the agent cannot write to {:?}: {error}", self.directory);
         tracing::warn!("{why}, so results wait in memory (make room on that disk)");
         self.entries.send_modify(|entries| {
-            let taken = entries.values().map(|place| match place {
+            let taken = entries.values().map(|storage| match storage {
                 Storage::Memory(bytes) => bytes.len(),
                 _ => 0,
             });
@@ -88,7 +87,7 @@ impl Outbox {
     pub(super) async fn next(&self, sizes: &Range<usize>, last: Option<Key>) -> (Key, Delivery) {
         let mut entries = self.entries.subscribe();
         loop {
-            let is_ready = |(_, place): &(&Key, &Storage)| match place {
+            let is_ready = |(_, storage): &(&Key, &Storage)| match storage {
                 Storage::Coming(_) => false,
                 Storage::Disk(bytes) => sizes.contains(bytes),
                 Storage::Memory(bytes) => sizes.contains(&bytes.len()),
@@ -98,12 +97,12 @@ impl Outbox {
                 .iter()
                 .filter(is_ready)
                 .min_by_key(|(key, _)| Some(**key) <= last)
-                .map(|(key, place)| (*key, place.clone()));
-            let Some((key, place)) = next else {
+                .map(|(key, storage)| (*key, storage.clone()));
+            let Some((key, storage)) = next else {
                 _ = entries.changed().await;
                 continue;
             };
-            let bytes = match place {
+            let bytes = match storage {
                 Storage::Memory(bytes) => Ok(bytes),
                 _ => fs::read(self.path(key)).await.map(Bytes::from),
             };
@@ -141,7 +140,9 @@ fn fit(delivery: &mut Delivery, room: usize, why: &str) {
         delivery.originals.clear();
         delivery.notes.push(format!("there was no room for its original file ({why})"));
     }
-    if delivery.encoded_len() > room && delivery.profiles.iter().any(|it| !it.block.is_empty()) {
+    if delivery.encoded_len() > room
+        && delivery.profiles.iter().any(|profile| !profile.block.is_empty())
+    {
         delivery.profiles.clear();
         delivery.fault = Some(Cause::TooLarge.fault(format!("there is no room for it ({why})")));
     }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use pilotlight_profile::Block;
-use pilotlight_proto::capture::Event;
+use pilotlight_proto::capture::{Engine, Event};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::{Outcome, Partial};
 use crate::discovery::Listed;
 use crate::sampler::Streams;
 use crate::stack::Sampled;
@@ -18,13 +18,7 @@ use crate::sys::Error;
 
 const DEFAULT_FREQUENCY: u32 = 99;
 
-/// One target's profile of one event.
-pub(super) struct Taken {
-    pub(super) block: Block,
-    /// False if the target was stopped before the duration was over.
-    pub(super) whole: bool,
-}
-
+/// A request to sample one target for one event.
 struct Ask {
     event: Event,
     listed: Listed,
@@ -32,12 +26,13 @@ struct Ask {
     gather_time: Duration,
     stop: CancellationToken,
     started: Option<oneshot::Sender<()>>,
-    answer: oneshot::Sender<Result<Taken, String>>,
+    answer: oneshot::Sender<Outcome>,
 }
 
 pub(super) struct Ebpf(mpsc::Sender<Ask>);
 
-/// The future does the work. It ends once the handle is dropped and every ask is answered.
+/// A handle to ask through, and the future that does the work. That ends
+/// once the handle is dropped and every ask is answered.
 pub(super) fn start(
     streams: Streams,
     frequency: Option<u32>,
@@ -71,17 +66,19 @@ impl Ebpf {
         gather_time: Duration,
         stop: &CancellationToken,
         on_start: impl FnOnce(),
-    ) -> Result<Taken, String> {
-        let ((started, start), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+    ) -> Outcome {
+        let (started, start) = oneshot::channel();
+        let (answer, answered) = oneshot::channel();
         let (listed, stop) = (listed.clone(), stop.clone());
-        _ = self
-            .0
-            .send(Ask { event, listed, gather_time, stop, started: Some(started), answer })
-            .await;
+        let ask = Ask { event, listed, gather_time, stop, started: Some(started), answer };
+        _ = self.0.send(ask).await;
         if start.await.is_ok() {
             on_start();
         }
-        answered.await.unwrap_or_else(|_| Err(Error::Stopped.to_string()))
+        answered.await.unwrap_or_else(|_| Outcome {
+            profiles: vec![(event, Engine::Ebpf, Err(Error::Stopped.to_string()))],
+            ..Outcome::default()
+        })
     }
 }
 
@@ -100,7 +97,9 @@ async fn sample(
     let targets = asks.iter().map(|ask| (ask.listed.cgroup, ask.listed.target.clone())).collect();
     let stream = streams.open(what, frequency, targets).await;
     if stream.is_ok() {
-        asks.iter_mut().filter_map(|ask| ask.started.take()).for_each(|it| _ = it.send(()));
+        for started in asks.iter_mut().filter_map(|ask| ask.started.take()) {
+            _ = started.send(());
+        }
         let stops: Vec<_> = asks.iter().map(|ask| ask.stop.cancelled()).collect();
         _ = timeout(duration, join_all(stops)).await;
     }
@@ -113,6 +112,8 @@ async fn sample(
         let block = blocks.as_mut().map_err(|error| error.to_string()).and_then(|blocks| {
             blocks.remove(&ask.listed.cgroup).ok_or_else(|| "the container was not sampled".into())
         });
-        _ = ask.answer.send(block.map(|block| Taken { block, whole }));
+        let partial = (block.is_ok() && !whole).then_some(Partial::Stopped);
+        let profiles = vec![(event, Engine::Ebpf, block)];
+        _ = ask.answer.send(Outcome { profiles, partial, ..Outcome::default() });
     }
 }

@@ -7,10 +7,10 @@ use pilotlight_client::go::Failure;
 use pilotlight_proto::capture::Cause;
 use pilotlight_proto::go::{ENGINE, GoEvent};
 use pilotlight_proto::v1::capture_target::State;
-use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Delivery, Fault, Order};
+use pilotlight_proto::v1::{Delivery, Fault, Order};
 use tokio::time::sleep;
 
-use super::Engine;
+use super::{Engine, original, profile};
 use crate::capture::supervisor::{Run, failed, hand_in, now};
 use crate::capture::{Key, Node, audit, containers};
 use crate::clock;
@@ -90,29 +90,24 @@ impl Go {
         match Self::find(run.node, &program.id) {
             // Nothing leaves the node of a pod that has opted out meanwhile.
             Err(fault) if fault.cause != Cause::ContainerGone.name() => return Err(fault),
-            Err(gone) if taken.iter().any(|it| it.1.is_err()) => delivery.fault = Some(gone),
+            Err(gone) if taken.iter().any(|(_, result)| result.is_err()) => {
+                delivery.fault = Some(gone)
+            }
             _ => {}
         }
         for (event, result) in taken {
-            let mut profile = DeliveredProfile {
-                event: event.to_string(),
-                engine: ENGINE.into(),
-                ..DeliveredProfile::default()
-            };
-            match result {
+            let block = match result {
                 Ok(Taken { block, file, note }) => {
-                    profile.block = block.into();
-                    delivery
-                        .originals
-                        .push(DeliveredFile { extension: "pprof".into(), data: file });
+                    delivery.originals.push(original("pprof", file));
                     delivery.notes.extend(note);
+                    Ok(block)
                 }
                 Err(fault) => {
-                    profile.error.clone_from(&fault.message);
-                    delivery.fault.get_or_insert(fault);
+                    delivery.fault.get_or_insert_with(|| fault.clone());
+                    Err(fault.message)
                 }
-            }
-            delivery.profiles.push(profile);
+            };
+            delivery.profiles.push(profile(event.name(), ENGINE, block));
         }
         Ok(Delivery { fault: delivery.fault.or_else(|| run.terms.late.clone()), ..delivery })
     }

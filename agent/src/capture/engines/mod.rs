@@ -8,7 +8,10 @@ pub(super) mod go;
 pub(super) mod jvm;
 pub(super) mod sampling;
 
-use pilotlight_proto::v1::{Fault, Order};
+use bytes::Bytes;
+use pilotlight_profile::Block;
+use pilotlight_proto::capture::{self, Event};
+use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Fault, Order};
 
 use super::supervisor::Run;
 use super::{Key, Node};
@@ -31,4 +34,56 @@ pub(super) trait Engine: Sized {
 
     /// Records all targets at once, and hands in a result for each.
     async fn record(&self, run: &Run<'_>, targets: Vec<(Key, Self::Target)>);
+}
+
+/// What eBPF or a JVM has recorded of some of a container's events.
+#[derive(Default)]
+struct Outcome {
+    /// For each event, a block of one slice or why there is none.
+    profiles: Vec<(Event, capture::Engine, Result<Block, String>)>,
+    notes: Vec<String>,
+    originals: Vec<DeliveredFile>,
+    partial: Option<Partial>,
+}
+
+impl Outcome {
+    fn add(&mut self, other: Self) {
+        self.profiles.extend(other.profiles);
+        self.notes.extend(other.notes);
+        self.originals.extend(other.originals);
+        self.partial = self.partial.or(other.partial);
+    }
+}
+
+/// Why a recording ended early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+enum Partial {
+    #[error("the recording was stopped early")]
+    Stopped,
+    #[error("the JVM ended during the recording")]
+    JvmGone,
+    #[error(
+        "the recording reached its size limit, or nearly filled /tmp (ask for fewer events, or a lower frequency)"
+    )]
+    TooLarge,
+    #[error("the JVM did not finish its recording")]
+    Unfinished,
+}
+
+/// One event's part of a result: its encoded block, or why there is none.
+pub(super) fn profile(
+    event: &str,
+    engine: &str,
+    block: Result<Vec<u8>, String>,
+) -> DeliveredProfile {
+    let (block, error) = match block {
+        Ok(block) => (block.into(), String::new()),
+        Err(error) => (Bytes::new(), error),
+    };
+    DeliveredProfile { event: event.into(), engine: engine.into(), error, block }
+}
+
+/// A file as the profiled program wrote it.
+pub(super) fn original(extension: &str, data: Bytes) -> DeliveredFile {
+    DeliveredFile { extension: extension.into(), data }
 }

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::path::Path;
 
 use pilotlight_profile::read::jfr::Measure;
-use pilotlight_proto::capture::Event;
+use pilotlight_proto::capture::{Engine, Event};
 
 use super::attach::Attached;
 use super::error::quoted;
 use super::scratch::{self, LIBRARY, LOG, OUTPUT, Scratch};
-use super::session::Plan;
+use super::session::{Plan, Recorder, Started};
 use super::{Error, GRACE, Request};
 
 const MAX_LIBRARY_BYTES: u64 = 64 << 20;
@@ -23,7 +23,8 @@ const OLDEST: Version = (2, 9);
 /// The first release with `wall` beside another timer.
 const TWO_TIMERS: Version = (3, 0);
 
-/// It reads the JVM's private structures, and can crash a JDK that is newer than it knows.
+/// The newest JDK that a release knows. It reads the JVM's private structures, and can crash a
+/// newer.
 fn newest_jdk(version: Version) -> u32 {
     let known =
         [((3, 0), 21), ((4, 0), 22), ((4, 1), 24), ((4, 4), 25), ((4, 5), 26), ((4, 6), 27)];
@@ -34,13 +35,13 @@ fn unusable(why: impl Into<String>) -> Error {
     Error::AsyncProfiler(why.into())
 }
 
-/// The agent's copy, which has to be read before the thread gives up its rights.
+/// Reads the agent's copy, which has to be done before the thread gives up its rights.
 pub(super) fn read_library(path: Option<&Path>) -> Result<Vec<u8>, Error> {
     let path =
         path.ok_or_else(|| unusable("the agent has none (start it with --async-profiler)"))?;
     // A release has it in `lib`, or before 3.0 in `build`.
-    let mut in_release = ["lib", "build", ""].into_iter().map(|it| path.join(it).join(LIBRARY));
-    let path = in_release.find(|it| it.is_file()).unwrap_or_else(|| path.into());
+    let mut in_release = ["lib", "build", ""].into_iter().map(|dir| path.join(dir).join(LIBRARY));
+    let path = in_release.find(|file| file.is_file()).unwrap_or_else(|| path.into());
     let read = File::open(&path).and_then(|file| scratch::contents(&file, MAX_LIBRARY_BYTES));
     read.map_err(|error| unusable(format!("the agent cannot read {}: {error}", path.display())))
 }
@@ -58,7 +59,7 @@ impl<'a> AsyncProfiler<'a> {
         attached: Attached<'a>,
         library: &[u8],
         request: &Request,
-    ) -> Result<(Self, Plan), Error> {
+    ) -> Result<Started<'a>, Error> {
         let (scratch, version) = load(attached, library)?;
         let (major, minor) = version;
         if version < OLDEST || attached.jdk > newest_jdk(version) {
@@ -87,20 +88,24 @@ impl<'a> AsyncProfiler<'a> {
             }
             other => other,
         }?;
-        Ok((Self { attached, library, output }, plan))
+        Ok((Box::new(Self { attached, library, output }), plan))
+    }
+}
+
+impl Recorder for AsyncProfiler<'_> {
+    fn engine(&self) -> Engine {
+        Engine::AsyncProfiler
     }
 
-    pub(super) fn files(&self) -> &[File] {
+    fn files(&mut self) -> &[File] {
         std::slice::from_ref(&self.output)
     }
 
-    pub(super) fn stop(&self) -> Result<(), Error> {
+    fn stop(&mut self) -> Result<(), Error> {
         // With a file named, it prints nothing in the application's log. It fails only if it has
         // stopped by itself, which leaves a whole file too.
-        self.attached
-            .finishing()
-            .load(&self.library, "stop,jfr,file=/dev/null,loglevel=none")
-            .map(drop)
+        let options = "stop,jfr,file=/dev/null,loglevel=none";
+        self.attached.finishing().load(&self.library, options).map(drop)
     }
 }
 
@@ -162,7 +167,8 @@ fn plan(request: &Request, version: Version, cpu_timer: &str) -> (String, Plan) 
     let timer = wants(Event::Cpu).then_some(cpu_timer).or(wants(Event::Itimer).then_some("itimer"));
     let period = |default| 1_000_000_000 / u64::from(request.frequency.unwrap_or(default).max(1));
     let (cpu, wall) = (period(CPU_FREQUENCY), period(WALL_FREQUENCY));
-    let (mut options, mut plan) = (Vec::new(), Plan::default());
+    let mut options = Vec::new();
+    let mut plan = Plan::default();
     let has_wall = timer.is_none() || version >= TWO_TIMERS;
     match (timer, wants(Event::Wall) && has_wall) {
         (Some(timer), both) => {
@@ -194,8 +200,6 @@ fn plan(request: &Request, version: Version, cpu_timer: &str) -> (String, Plan) 
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
-
-    use pilotlight_proto::capture::Engine;
 
     use super::*;
 

@@ -21,14 +21,14 @@ const MAX_REPLY_BYTES: usize = 64 << 10;
 pub(super) struct Attached<'a> {
     pub(super) jvm: &'a Jvm,
     pub(super) tmp: &'a Tmp,
-    /// Such as 8 or 21.
+    /// The JDK's release, such as 8 or 21.
     pub(super) jdk: u32,
     /// For each reply. Flight Recorder's first takes a second of CPU, which a small pod gets slowly.
     timeout: Duration,
 }
 
 impl<'a> Attached<'a> {
-    /// Signals the JVM only if it is not listening yet.
+    /// Attaches to a JVM. It is signalled only if it is not listening yet.
     pub(super) fn new(
         jvm: &'a Jvm,
         tmp: &'a Tmp,
@@ -42,7 +42,7 @@ impl<'a> Attached<'a> {
         let reply = attached.exchange(stream, ["jcmd", "VM.version", "", ""])?;
         let version = reply.lines().find_map(|line| line.strip_prefix("JDK "));
         let jdk =
-            version.and_then(|it| it.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+            version.and_then(|text| text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
         let unknown = || std::io::Error::other(format!("it says {}", quoted(&reply)));
         let jdk = jdk.ok_or_else(|| Error::Io("learn the JVM's version", unknown()))?;
         Ok(Self { jdk, ..attached })
@@ -82,7 +82,8 @@ impl<'a> Attached<'a> {
         let sent =
             stream.write_all(request.as_bytes()).and_then(|()| stream.set_nonblocking(false));
         sent.map_err(|_| self.silence())?;
-        let (mut reply, mut buffer) = (Vec::new(), [0; 4096]);
+        let mut reply = Vec::new();
+        let mut buffer = [0; 4096];
         while reply.len() < MAX_REPLY_BYTES {
             // This refuses a time of zero.
             let left = deadline.saturating_duration_since(Instant::now());
@@ -97,7 +98,7 @@ impl<'a> Attached<'a> {
         Ok(reply.split_once('\n').ok_or_else(|| self.silence())?.1.into())
     }
 
-    /// `None` if nothing listens.
+    /// Connects to the JVM's socket. `None` if nothing listens.
     fn connect(&self) -> Result<Option<UnixStream>, Error> {
         let name = format!(".java_pid{}", self.jvm.inner_pid);
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -113,14 +114,15 @@ impl<'a> Attached<'a> {
         // A blocking socket would wait for ever at a listener whose queue is full.
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None);
-        let (socket, address) = (socket.map_err(&failed)?, SocketAddrUnix::new(path_of(&located)));
-        match rustix::net::connect(&socket, &address.map_err(&failed)?) {
+        let socket = socket.map_err(&failed)?;
+        let address = SocketAddrUnix::new(path_of(&located)).map_err(&failed)?;
+        match rustix::net::connect(&socket, &address) {
             Err(rustix::io::Errno::CONNREFUSED) => return Ok(None),
             other => other.map_err(&failed)?,
         }
         // Containers that share a /tmp may each have a JVM with this ID.
         let peer = rustix::net::sockopt::socket_peercred(&socket).map_err(&failed)?;
-        if peer.pid.as_raw_pid() != self.jvm.pid {
+        if peer.pid.as_raw_pid() != self.jvm.pid.cast_signed() {
             return Err(Error::ForeignSocket);
         }
         Ok(Some(socket.into()))

@@ -18,9 +18,9 @@ use rustix::fs::{Dir, Mode, OFlags};
 use super::attach::Attached;
 use super::error::quoted;
 use super::scratch::{self, SETTINGS, Scratch};
-use super::session::{MIN_ROOM_BYTES, Plan};
+use super::session::{MIN_ROOM_BYTES, Plan, Recorder, Started};
 use super::{Error, GRACE, Request};
-use crate::sys::{locate_in, open_regular};
+use crate::sys::{locate_in, open_in};
 
 const NAME: &str = "name=pilotlight";
 const FREQUENCY: u32 = 99;
@@ -45,14 +45,14 @@ pub(super) struct FlightRecorder<'a> {
 }
 
 impl<'a> FlightRecorder<'a> {
-    pub(super) fn start(attached: Attached<'a>, request: &Request) -> Result<(Self, Plan), Error> {
+    pub(super) fn start(attached: Attached<'a>, request: &Request) -> Result<Started<'a>, Error> {
         let (settings, plan) = plan(request, attached.jdk);
         if plan.measures.iter().all(|(_, measure)| measure.is_err()) {
             let events: Vec<_> = request.events.iter().map(|event| event.name()).collect();
             return Err(unusable(format!("it has no {} event", events.join(" or "))));
         }
-        let (seen, chunks) = Default::default();
-        let mut recorder = Self { attached, repository: None, seen, chunks };
+        let mut recorder =
+            Self { attached, repository: None, seen: BTreeSet::new(), chunks: Vec::new() };
         let before = recorder.find_repository()?;
         // The JVM ends itself if it cannot write a chunk.
         let place = recorder.repository.as_ref().unwrap_or(&attached.tmp.directory);
@@ -72,8 +72,8 @@ impl<'a> FlightRecorder<'a> {
             |error| unusable(format!("cannot write to the container's /tmp: {error}"));
         let scratch = Scratch::create(attached.tmp, attached.jvm).map_err(cannot_write)?;
         scratch.write(SETTINGS, settings.as_bytes()).map_err(cannot_write)?;
-        let (settings, seconds) =
-            (scratch.path(SETTINGS), (request.duration + GRACE).as_secs() + 1);
+        let settings = scratch.path(SETTINGS);
+        let seconds = (request.duration + GRACE).as_secs() + 1;
         let reply = attached.jcmd(&format!(
             "JFR.start {NAME} settings={settings} duration={seconds}s disk=true filename=/dev/null"
         ))?;
@@ -86,33 +86,10 @@ impl<'a> FlightRecorder<'a> {
             found?;
             return Err(unusable("its repository cannot be read"));
         }
-        Ok((recorder, plan))
+        Ok((Box::new(recorder), plan))
     }
 
-    /// Opens the chunks that are new, as the JVM deletes them when the recording ends.
-    pub(super) fn files(&mut self) -> &[File] {
-        for name in self.entries() {
-            let stem = name.with_extension("");
-            if let Some(repository) = &self.repository
-                && self.chunks.len() < MAX_CHUNKS
-                && !self.seen.contains(&stem)
-                && let Ok(chunk) = locate_in(repository, &name).and_then(|it| open_regular(&it))
-            {
-                self.seen.insert(stem);
-                self.chunks.push(chunk);
-            }
-        }
-        &self.chunks
-    }
-
-    pub(super) fn stop(&mut self) -> Result<(), Error> {
-        self.files();
-        // A chunk that begins at the stop belongs to other recordings.
-        self.repository = None;
-        self.attached.finishing().jcmd(&format!("JFR.stop {NAME}")).map(drop)
-    }
-
-    /// There is none before the first recording. Returns the recorder's whole configuration.
+    /// Opens the repository, which the first recording makes. Returns the recorder's configuration.
     fn find_repository(&mut self) -> Result<String, Error> {
         let reply = self.attached.jcmd("JFR.configure")?;
         let path = reply.lines().find_map(|line| line.strip_prefix("Repository path: "));
@@ -124,13 +101,42 @@ impl<'a> FlightRecorder<'a> {
     /// The names of the repository's chunks.
     fn entries(&self) -> BTreeSet<PathBuf> {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let open = |it| rustix::fs::openat(it, ".", flags, Mode::empty()).and_then(Dir::new).ok();
+        let open = |dir| rustix::fs::openat(dir, ".", flags, Mode::empty()).and_then(Dir::new).ok();
         let entries = self.repository.as_ref().and_then(open).into_iter().flatten();
         let entries = entries.map_while(Result::ok).take(MAX_ENTRIES);
-        let names = entries.map(|it| PathBuf::from(OsStr::from_bytes(it.file_name().to_bytes())));
-        names
-            .filter(|name| name.extension().is_some_and(|it| it == "jfr" || it == "part"))
-            .collect()
+        let names =
+            entries.map(|entry| PathBuf::from(OsStr::from_bytes(entry.file_name().to_bytes())));
+        let is_chunk = |extension: &OsStr| extension == "jfr" || extension == "part";
+        names.filter(|name| name.extension().is_some_and(is_chunk)).collect()
+    }
+}
+
+impl Recorder for FlightRecorder<'_> {
+    fn engine(&self) -> Engine {
+        Engine::Jfr
+    }
+
+    /// Opens the chunks that are new, as the JVM deletes them when the recording ends.
+    fn files(&mut self) -> &[File] {
+        for name in self.entries() {
+            let stem = name.with_extension("");
+            if let Some(repository) = &self.repository
+                && self.chunks.len() < MAX_CHUNKS
+                && !self.seen.contains(&stem)
+                && let Ok(chunk) = open_in(repository, &name)
+            {
+                self.seen.insert(stem);
+                self.chunks.push(chunk);
+            }
+        }
+        &self.chunks
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        self.files();
+        // A chunk that begins at the stop belongs to other recordings.
+        self.repository = None;
+        self.attached.finishing().jcmd(&format!("JFR.stop {NAME}")).map(drop)
     }
 }
 

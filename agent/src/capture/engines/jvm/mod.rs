@@ -13,10 +13,9 @@ mod session;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pilotlight_profile::Block;
 use pilotlight_proto::capture::{Engine, Event};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
@@ -24,6 +23,8 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::error::Error;
 use self::process::Jvm;
+use super::Outcome;
+use crate::sys::lock;
 use crate::target::Target;
 
 /// Threads at once, those that are stuck in a container's file system among them.
@@ -46,39 +47,10 @@ pub(crate) struct Request {
     pub(crate) duration: Duration,
 }
 
-/// What is known once the sampling has begun.
-#[derive(Clone, Debug)]
-pub(crate) struct Started {
-    /// The events that the engine does not have, each with the reason. Another may take them.
-    pub(crate) missing: Vec<(Event, String)>,
-}
+/// The events that the engine does not have, each with the reason. Another may take them.
+pub(crate) type Missing = Vec<(Event, String)>;
 
-#[derive(Debug)]
-pub(crate) struct Recorded {
-    pub(crate) engine: Engine,
-    /// In the request's order: a block of one slice without labels, or why there is none.
-    pub(crate) profiles: Vec<(Event, Result<Block, String>)>,
-    pub(crate) notes: Vec<String>,
-    /// Why it ended early, if it did.
-    pub(crate) partial: Option<Partial>,
-    /// An extension, and at most 32 MiB.
-    pub(crate) original: Option<(&'static str, Vec<u8>)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Partial {
-    #[error("the recording was stopped early")]
-    Stopped,
-    #[error("the JVM ended during the recording")]
-    JvmGone,
-    #[error(
-        "the recording reached its size limit, or nearly filled /tmp (ask for fewer events, or a lower frequency)"
-    )]
-    TooLarge,
-    #[error("the JVM did not finish its recording")]
-    Unfinished,
-}
-
+/// Finds and records the node's JVMs.
 #[derive(Clone, Debug)]
 pub(crate) struct Jvms {
     async_profiler: Option<PathBuf>,
@@ -102,29 +74,33 @@ impl Jvms {
 
     /// Records until the duration is over, `stop` is cancelled or the JVM goes. `started` is called
     /// once it is sampling: after an error that comes first, another engine may take over.
-    pub(crate) async fn record(
+    pub(super) async fn record(
         &self,
         target: &Target,
         request: Request,
-        started: impl FnOnce(Started) + Send,
+        started: impl FnOnce(Missing) + Send,
         stop: CancellationToken,
-    ) -> Result<Recorded, Error> {
-        let claim = Claim::take(self, target.directory.clone())?;
+    ) -> Result<Outcome, Error> {
+        if !lock(&self.claimed).insert(target.directory.clone()) {
+            return Err(Error::Busy);
+        }
+        let claim = Claim { claimed: Arc::clone(&self.claimed), cgroup: target.directory.clone() };
         let stop = stop.child_token();
         let _stop_if_abandoned = stop.clone().drop_guard();
         let (announce, announced) = oneshot::channel();
-        let (library, duration, stopped) =
-            (self.async_profiler.clone(), request.duration, stop.clone());
+        let library = self.async_profiler.clone();
+        let duration = request.duration;
+        let stopped = stop.clone();
         let result = self.spawn(move || {
-            let announce = |started| _ = announce.send(started);
+            let announce = |missing| _ = announce.send(missing);
             let result =
-                session::run(claim.cgroup(), library.as_deref(), &request, announce, &stopped);
+                session::run(&claim.cgroup, library.as_deref(), &request, announce, &stopped);
             drop(claim);
             result
         })?;
 
-        if let Ok(it) = timeout(START_TIME, announced).await.map_err(|_| Error::Stuck)? {
-            started(it);
+        if let Ok(missing) = timeout(START_TIME, announced).await.map_err(|_| Error::Stuck)? {
+            started(missing);
         }
         let overdue = async {
             _ = timeout(duration, stop.cancelled()).await;
@@ -151,24 +127,14 @@ impl Jvms {
     }
 }
 
-/// The right to record a container's JVM.
-struct Claim(Arc<Mutex<HashSet<PathBuf>>>, PathBuf);
-
-impl Claim {
-    fn take(jvms: &Jvms, cgroup: PathBuf) -> Result<Self, Error> {
-        if !jvms.claimed.lock().unwrap_or_else(PoisonError::into_inner).insert(cgroup.clone()) {
-            return Err(Error::Busy);
-        }
-        Ok(Self(Arc::clone(&jvms.claimed), cgroup))
-    }
-
-    fn cgroup(&self) -> &std::path::Path {
-        &self.1
-    }
+/// The right to record the JVM of a cgroup.
+struct Claim {
+    claimed: Arc<Mutex<HashSet<PathBuf>>>,
+    cgroup: PathBuf,
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.1);
+        lock(&self.claimed).remove(&self.cgroup);
     }
 }

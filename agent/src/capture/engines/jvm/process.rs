@@ -10,6 +10,7 @@ use rustix::process::{Signal, getegid, geteuid};
 use rustix::thread::{self, CapabilitySet};
 
 use super::{Error, scratch};
+use crate::target::processes_in;
 
 const MAX_PROCESSES: usize = 1024;
 const MAX_MAPS_BYTES: u64 = 64 << 20;
@@ -32,7 +33,8 @@ pub(super) struct Libraries {
 impl Libraries {
     fn note(&mut self, mapping: &str, our_path: &str) {
         let Some(path) = mapping.find('/').map(|start| mapping[start..].trim_end()) else { return };
-        let (path, linked) = path.strip_suffix(" (deleted)").map_or((path, true), |it| (it, false));
+        let (path, linked) =
+            path.strip_suffix(" (deleted)").map_or((path, true), |path| (path, false));
         let name = path.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
         self.hotspot |= name == "libjvm.so";
         self.openj9 |= name.starts_with("libj9vm");
@@ -41,7 +43,7 @@ impl Libraries {
         let profilers = ["asyncprofiler", "async-profiler", "libjavaprofiler"];
         if path.ends_with(our_path) {
             self.ours = Some(linked);
-        } else if profilers.iter().any(|it| name.contains(it)) && !name.ends_with(".jar") {
+        } else if profilers.iter().any(|part| name.contains(part)) && !name.ends_with(".jar") {
             self.foreign = Some(path.into());
         }
     }
@@ -52,7 +54,7 @@ pub(super) struct Jvm {
     /// `/proc/PID`, which stays with this process even if its ID is used again.
     proc: OwnedFd,
     pub(super) root: OwnedFd,
-    pub(super) pid: i32,
+    pub(super) pid: u32,
     /// Its ID in its own PID namespace, by which it names its files.
     pub(super) inner_pid: u32,
     pub(super) name: String,
@@ -69,22 +71,19 @@ pub(super) struct Jvm {
 impl Jvm {
     /// Of the JVMs in a cgroup, the one that has used the most CPU.
     pub(super) fn find(cgroup: &Path) -> Result<Self, Error> {
-        let members = || {
-            let list = File::open(cgroup.join("cgroup.procs")).map_err(|_| Error::Gone)?;
-            let pids = BufReader::new(list).lines().map_while(|line| line.ok()?.parse().ok());
-            Ok::<Vec<i32>, Error>(pids.take(MAX_PROCESSES).collect())
-        };
+        let members = || processes_in(cgroup).map_err(|_| Error::Gone);
+        let pids: Vec<u32> = members()?.take(MAX_PROCESSES).collect();
         let mut count = 0;
-        let jvms = members()?.into_iter().filter_map(Self::open).inspect(|_| count += 1);
+        let jvms = pids.into_iter().filter_map(Self::open).inspect(|_| count += 1);
         let jvm = jvms.max_by_key(|jvm| jvm.cpu_ticks).ok_or(Error::NoJvm)?;
         // Its ID may have passed to a stranger before it was opened.
-        if !members()?.contains(&jvm.pid) || !jvm.is_alive() {
+        if !members()?.take(MAX_PROCESSES).any(|pid| pid == jvm.pid) || !jvm.is_alive() {
             return Err(Error::Gone);
         }
         Ok(Self { others: count - 1, ..jvm })
     }
 
-    fn open(pid: i32) -> Option<Self> {
+    fn open(pid: u32) -> Option<Self> {
         let directory = OFlags::DIRECTORY | OFlags::CLOEXEC;
         let proc = rustix::fs::open(format!("/proc/{pid}"), directory, Mode::empty()).ok()?;
         let status = text_of(&proc, "status");
@@ -92,11 +91,12 @@ impl Jvm {
             status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))
         };
         let numbers = |name| {
-            field(name).unwrap_or_default().split_whitespace().filter_map(|it| it.parse().ok())
+            field(name).unwrap_or_default().split_whitespace().filter_map(|word| word.parse().ok())
         };
         let inner_pid = numbers("NSpid").next_back()?;
 
-        let (mut libraries, our_path) = (Libraries::default(), scratch::library_suffix(inner_pid));
+        let mut libraries = Libraries::default();
+        let our_path = scratch::library_suffix(inner_pid);
         let maps = BufReader::new(file_of(&proc, "maps").ok()?.take(MAX_MAPS_BYTES));
         for mapping in maps.split(b'\n') {
             libraries.note(&String::from_utf8_lossy(&mapping.ok()?), &our_path);
@@ -120,7 +120,7 @@ impl Jvm {
             gid: numbers("Gid").nth(1)?,
             groups: numbers("Groups").collect(),
             handles_quit: caught & (1 << (Signal::QUIT.as_raw() - 1)) != 0,
-            cpu_ticks: user_and_system.filter_map(|it| it.parse::<u64>().ok()).sum(),
+            cpu_ticks: user_and_system.filter_map(|ticks| ticks.parse::<u64>().ok()).sum(),
         })
     }
 
@@ -182,7 +182,7 @@ fn file_of(proc: &OwnedFd, name: &str) -> io::Result<File> {
     Ok(rustix::fs::openat(proc, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
-/// Empty if the process has gone.
+/// The text of a file in a process's `/proc` directory, which is empty if the process has gone.
 fn text_of(proc: &OwnedFd, name: &str) -> String {
     let mut bytes = Vec::new();
     _ = file_of(proc, name).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));

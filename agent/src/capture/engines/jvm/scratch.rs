@@ -90,9 +90,8 @@ impl<'a> Scratch<'a> {
 
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
-        for name in
-            [LOG, OUTPUT, SETTINGS].into_iter().chain((!self.keep_library).then_some(LIBRARY))
-        {
+        let library = (!self.keep_library).then_some(LIBRARY);
+        for name in [LOG, OUTPUT, SETTINGS].into_iter().chain(library) {
             _ = rustix::fs::unlinkat(&self.directory, name, AtFlags::empty());
         }
         _ = rustix::fs::unlinkat(&self.tmp.directory, &self.name, AtFlags::REMOVEDIR);

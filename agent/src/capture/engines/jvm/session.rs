@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use pilotlight_profile::read::jfr::{self, JfrError, Measure};
@@ -14,8 +14,10 @@ use super::attach::Attached;
 use super::flight_recorder::FlightRecorder;
 use super::process::Jvm;
 use super::scratch::{self, Tmp};
-use super::{Error, MAX_RECORDING_BYTES, Partial, Recorded, Request, Started};
+use super::{Error, MAX_RECORDING_BYTES, Missing, Request};
+use crate::capture::engines::{Outcome, Partial, original};
 use crate::clock;
+use crate::sys::lock;
 use crate::usage::{self, CpuMeter};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -41,68 +43,48 @@ impl Plan {
     }
 }
 
-enum Recorder<'a> {
-    AsyncProfiler(AsyncProfiler<'a>),
-    Flight(FlightRecorder<'a>),
-}
+/// A recording that is running in a JVM.
+pub(super) trait Recorder {
+    fn engine(&self) -> Engine;
 
-impl<'a> Recorder<'a> {
-    fn start(
-        attached: Attached<'a>,
-        library: Result<Vec<u8>, Error>,
-        request: &Request,
-    ) -> Result<(Self, Plan), Error> {
-        let flight =
-            || FlightRecorder::start(attached, request).map(|(it, plan)| (Self::Flight(it), plan));
-        if request.engine == Engine::Jfr {
-            return flight();
-        }
-        match library.and_then(|library| AsyncProfiler::start(attached, &library, request)) {
-            Ok((it, plan)) => Ok((Self::AsyncProfiler(it), plan)),
-            Err(first @ Error::AsyncProfiler(_))
-                if request.engine == Engine::Auto && !ebpf_serves(request) =>
-            {
-                match flight() {
-                    Ok((it, plan)) => {
-                        Ok((it, plan.noting(format!("Flight Recorder stood in, as {first}"))))
-                    }
-                    Err(second @ Error::FlightRecorder(_)) => {
-                        Err(Error::NeitherEngine(first.into(), second.into()))
-                    }
-                    Err(other) => Err(other),
-                }
-            }
-            Err(error) => Err(error),
-        }
-    }
+    /// The JFR files that it has begun so far.
+    fn files(&mut self) -> &[File];
 
-    fn engine(&self) -> Engine {
-        match self {
-            Self::AsyncProfiler(_) => Engine::AsyncProfiler,
-            Self::Flight(_) => Engine::Jfr,
-        }
-    }
-
-    fn files(&mut self) -> &[File] {
-        match self {
-            Self::AsyncProfiler(it) => it.files(),
-            Self::Flight(it) => it.files(),
-        }
-    }
-
-    fn stop(&mut self) -> Result<(), Error> {
-        match self {
-            Self::AsyncProfiler(it) => it.stop(),
-            Self::Flight(it) => it.stop(),
-        }
-    }
+    fn stop(&mut self) -> Result<(), Error>;
 
     /// Whether to stop now, so that what is written at the stop still fits.
     fn is_full(&mut self) -> bool {
         let files = self.files();
-        let sizes = files.iter().map(|file| file.metadata().map_or(0, |it| it.len()));
+        let sizes = files.iter().map(|file| file.metadata().map_or(0, |status| status.len()));
         sizes.fold(MIN_ROOM_BYTES, u64::saturating_add) > MAX_RECORDING_BYTES
             || files.last().is_some_and(|file| scratch::room_beside(file) < MIN_ROOM_BYTES)
+    }
+}
+
+pub(super) type Started<'a> = (Box<dyn Recorder + 'a>, Plan);
+
+fn start<'a>(
+    attached: Attached<'a>,
+    library: Result<Vec<u8>, Error>,
+    request: &Request,
+) -> Result<Started<'a>, Error> {
+    if request.engine == Engine::Jfr {
+        return FlightRecorder::start(attached, request);
+    }
+    let may_stand_in = request.engine == Engine::Auto && !ebpf_serves(request);
+    let first = match library.and_then(|library| AsyncProfiler::start(attached, &library, request))
+    {
+        Err(first @ Error::AsyncProfiler(_)) if may_stand_in => first,
+        other => return other,
+    };
+    match FlightRecorder::start(attached, request) {
+        Ok((flight, plan)) => {
+            Ok((flight, plan.noting(format!("Flight Recorder stood in, as {first}"))))
+        }
+        Err(second @ Error::FlightRecorder(_)) => {
+            Err(Error::NeitherEngine(first.into(), second.into()))
+        }
+        other => other,
     }
 }
 
@@ -110,12 +92,12 @@ pub(super) fn run(
     cgroup: &Path,
     library: Option<&Path>,
     request: &Request,
-    announce: impl FnOnce(Started),
+    announce: impl FnOnce(Missing),
     stop: &CancellationToken,
-) -> Result<Recorded, Error> {
+) -> Result<Outcome, Error> {
     let jvm = Jvm::find(cgroup)?;
-    let (library, ready) = (async_profiler::read_library(library), jvm.readiness());
-    let library = match library {
+    let ready = jvm.readiness();
+    let library = match async_profiler::read_library(library) {
         // The JVM is then left alone.
         Err(error) if ebpf_serves(request) => return Err(error),
         library => library,
@@ -123,7 +105,7 @@ pub(super) fn run(
     jvm.become_its_user()?;
     let tmp = Tmp::open(&jvm)?;
     let attached = Attached::new(&jvm, &tmp, ready)?;
-    let (mut recorder, mut plan) = Recorder::start(attached, library, request)?;
+    let (mut recorder, mut plan) = start(attached, library, request)?;
     if jvm.others > 0 {
         let (all, pid) = (jvm.others + 1, jvm.inner_pid);
         plan = plan.noting(format!(
@@ -131,12 +113,13 @@ pub(super) fn run(
         ));
     }
     let engine = recorder.engine();
-    let missing = plan.measures.iter().filter_map(|(event, it)| Some((*event, it.clone().err()?)));
-    announce(Started { missing: missing.collect() });
+    let missing =
+        plan.measures.iter().filter_map(|(event, measure)| Some((*event, measure.clone().err()?)));
+    announce(missing.collect());
 
     let since = clock::now();
     let meter = CpuMeter::start(cgroup);
-    let mut partial = wait(&jvm, &mut recorder, request.duration, stop);
+    let mut partial = wait(&jvm, &mut *recorder, request.duration, stop);
     let used = meter.used();
     if partial != Some(Partial::JvmGone) && recorder.stop().is_err() {
         let deadline = Instant::now() + EXIT_TIME;
@@ -147,7 +130,8 @@ pub(super) fn run(
     }
 
     let until = clock::now();
-    let (mut files, mut left) = (Vec::new(), MAX_RECORDING_BYTES);
+    let mut files = Vec::new();
+    let mut left = MAX_RECORDING_BYTES;
     for file in recorder.files() {
         let bytes = scratch::contents(file, left).map_err(Error::io("read the JVM's recording"))?;
         left -= bytes.len() as u64;
@@ -161,22 +145,23 @@ pub(super) fn run(
     drop(tmp);
     let name = jvm.name.clone();
     drop(jvm);
-    let _one_at_a_time = DECODING.lock().unwrap_or_else(PoisonError::into_inner);
-    let original = match join(files) {
+    let _one_at_a_time = lock(&DECODING);
+    let recording = match join(files) {
         Err(JfrError::Unfinished) if partial == Some(Partial::JvmGone) => return Err(Error::Gone),
         other => other?,
     };
     let read = |measure| {
-        let read = jfr::read(&original, measure, Some(&name));
+        let read = jfr::read(&recording, measure, Some(&name));
         let mut block = read.map_err(|error| error.to_string())?;
         clock::adopt(&mut block, since, until);
         used.into_iter().for_each(|used| usage::account(&mut block, used));
         Ok(block)
     };
     let profiles =
-        plan.measures.into_iter().map(|(event, measure)| (event, measure.and_then(read)));
+        plan.measures.into_iter().map(|(event, measure)| (event, engine, measure.and_then(read)));
     let profiles = profiles.collect();
-    Ok(Recorded { engine, profiles, notes: plan.notes, partial, original: Some(("jfr", original)) })
+    let originals = vec![original("jfr", recording.into())];
+    Ok(Outcome { profiles, notes: plan.notes, originals, partial })
 }
 
 /// Whether eBPF can record all that is asked for, if async-profiler cannot.
@@ -187,7 +172,7 @@ fn ebpf_serves(request: &Request) -> bool {
 /// Waits for the end, and says why if it came early.
 fn wait(
     jvm: &Jvm,
-    recorder: &mut Recorder<'_>,
+    recorder: &mut dyn Recorder,
     duration: Duration,
     stop: &CancellationToken,
 ) -> Option<Partial> {

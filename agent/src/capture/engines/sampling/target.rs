@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use pilotlight_profile::Block;
 use pilotlight_proto::capture::{Cause, Engine, Event};
 use pilotlight_proto::v1::capture_target::State;
-use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Delivery, Fault};
+use pilotlight_proto::v1::{DeliveredProfile, Delivery, Fault};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,38 +15,19 @@ use tokio_util::sync::CancellationToken;
 use super::Sampling;
 use super::plan::{Plan, falls_back};
 use crate::capture::engines::ebpf::Ebpf;
-use crate::capture::engines::jvm::{self, Partial, Started};
-use crate::capture::supervisor::now;
-use crate::capture::supervisor::{Run, Terms};
+use crate::capture::engines::jvm::{self, Missing};
+use crate::capture::engines::{Outcome, Partial, profile};
+use crate::capture::supervisor::{Run, Terms, now};
 use crate::capture::{Key, audit, containers};
 use crate::discovery::Listed;
 
 /// Long enough for a run's other targets to ask for the same stream.
 const WITH_THE_OTHERS: Duration = Duration::from_millis(5);
-/// The same, for targets that first had to hear from their JVMs.
+/// Long enough for those that first had to hear from their JVMs.
 const WITH_OTHER_JVMS: Duration = Duration::from_millis(300);
 const LIFE_POLL: Duration = Duration::from_millis(250);
 /// A JVM ends a moment before its container does.
 const EXIT_LAG: Duration = Duration::from_secs(1);
-
-/// What some of a target's events came to.
-#[derive(Default)]
-struct Outcome {
-    profiles: Vec<(Event, Engine, Result<Block, String>)>,
-    notes: Vec<String>,
-    originals: Vec<DeliveredFile>,
-    /// Why an engine ended early.
-    partial: Option<Partial>,
-}
-
-impl Outcome {
-    fn add(&mut self, other: Self) {
-        self.profiles.extend(other.profiles);
-        self.notes.extend(other.notes);
-        self.originals.extend(other.originals);
-        self.partial = self.partial.or(other.partial);
-    }
-}
 
 struct Capture<'a> {
     run: &'a Run<'a>,
@@ -68,28 +49,18 @@ pub(super) async fn capture(
     listed: &Listed,
     plan: Plan,
 ) -> Delivery {
-    let capture = Capture {
-        run,
-        asked,
-        ebpf,
-        key,
-        listed,
-        stop: CancellationToken::new(),
-        times: watch::Sender::default(),
-    };
+    let stop = CancellationToken::new();
+    let capture = Capture { run, asked, ebpf, key, listed, stop, times: watch::Sender::default() };
     let (outcome, fault) = capture.supervise(&plan).await;
     capture.mark_ended();
     let (started_unix_nanos, ended_unix_nanos) = *capture.times.borrow();
     let mut delivery = Delivery { started_unix_nanos, ended_unix_nanos, ..Delivery::default() };
-    match fault {
-        // Nothing leaves the node of a pod that has opted out meanwhile.
-        Some(fault)
-            if [Cause::OptedOut, Cause::LeftOut].iter().any(|it| it.name() == fault.cause) =>
-        {
-            return Delivery { fault: Some(fault), ..delivery };
-        }
-        fault => delivery.fault = fault.or_else(|| run.terms.late.clone()),
+    // Nothing leaves the node of a pod that has opted out meanwhile.
+    let refusals = [Cause::OptedOut.name(), Cause::LeftOut.name()];
+    if fault.as_ref().is_some_and(|fault| refusals.contains(&&*fault.cause)) {
+        return Delivery { fault, ..delivery };
     }
+    delivery.fault = fault.or_else(|| run.terms.late.clone());
     let Outcome { mut profiles, mut notes, originals, .. } = outcome;
     for (event, _, profile) in &mut profiles {
         match profile.as_ref().map(|block| audit::check(block, event.name())) {
@@ -104,18 +75,18 @@ pub(super) async fn capture(
         (event, Engine::Auto, Err(why))
     };
     profiles.extend(plan.impossible.iter().map(no_jvm));
-    profiles.sort_by_key(|(event, ..)| asked.events.iter().position(|it| it == event));
+    profiles.sort_by_key(|(event, ..)| asked.events.iter().position(|asked| asked == event));
     let encoded = tokio::task::spawn_blocking(|| profiles.into_iter().map(encode).collect());
     Delivery { profiles: encoded.await.unwrap_or_default(), notes, originals, ..delivery }
 }
 
 fn encode((event, engine, block): (Event, Engine, Result<Block, String>)) -> DeliveredProfile {
-    let (block, error) = match block.and_then(|it| it.encode().map_err(|e| e.to_string())) {
-        Ok(bytes) => (bytes, String::new()),
-        Err(error) => (Vec::new(), error),
-    };
     let engine = if engine == Engine::Auto { "" } else { engine.name() };
-    DeliveredProfile { event: event.to_string(), engine: engine.into(), error, block: block.into() }
+    profile(
+        event.name(),
+        engine,
+        block.and_then(|block| block.encode().map_err(|error| error.to_string())),
+    )
 }
 
 impl Capture<'_> {
@@ -127,8 +98,10 @@ impl Capture<'_> {
             outcome.add(more);
             outcome
         });
-        let (mut interruption, mut clock) = (pin!(self.interruption()), pin!(self.clock()));
-        let (mut fault, mut over) = (None, false);
+        let mut interruption = pin!(self.interruption());
+        let mut clock = pin!(self.clock());
+        let mut fault = None;
+        let mut over = false;
         let outcome = loop {
             tokio::select! {
                 outcome = &mut engines => break outcome,
@@ -145,10 +118,9 @@ impl Capture<'_> {
         }
         // What happens to a container once its profiles are whole is no fault of theirs.
         let fault = outcome.partial.map(|partial| {
-            fault.unwrap_or_else(|| match partial {
-                Partial::TooLarge => Cause::TooLarge.fault(partial.to_string()),
-                _ => Cause::CutShort.fault(partial.to_string()),
-            })
+            let cause =
+                if partial == Partial::TooLarge { Cause::TooLarge } else { Cause::CutShort };
+            fault.unwrap_or_else(|| cause.fault(partial.to_string()))
         });
         (outcome, fault)
     }
@@ -160,7 +132,7 @@ impl Capture<'_> {
                 interrupted = self.run.interrupted() => interrupted,
                 () = sleep(LIFE_POLL) => {
                     let listing = self.run.node.listing.borrow();
-                    match listing.iter().find(|it| it.cgroup == self.listed.cgroup) {
+                    match listing.iter().find(|listed| listed.cgroup == self.listed.cgroup) {
                         Some(Listed { exclusion: Some(why), .. }) => return containers::refusal(*why),
                         Some(listed) if containers::is_running(listed) => continue,
                         _ => (Cause::ContainerGone, "the container stopped or its pod was deleted"),
@@ -203,36 +175,30 @@ impl Capture<'_> {
     }
 
     async fn with_ebpf(&self, events: &[Event], gather_time: Duration) -> Outcome {
-        let mut sampling = Vec::new();
-        for &event in events {
-            let started = || self.mark_started();
-            sampling.push(self.ebpf.sample(event, self.listed, gather_time, &self.stop, started));
-        }
+        let sample = |&event| {
+            self.ebpf.sample(event, self.listed, gather_time, &self.stop, || self.mark_started())
+        };
         let mut outcome = Outcome::default();
-        for (&event, taken) in events.iter().zip(join_all(sampling).await) {
-            if taken.as_ref().is_ok_and(|taken| !taken.whole) {
-                outcome.partial = Some(Partial::Stopped);
-            }
-            outcome.profiles.push((event, Engine::Ebpf, taken.map(|taken| taken.block)));
+        for sampled in join_all(Vec::from_iter(events.iter().map(sample))).await {
+            outcome.add(sampled);
         }
         outcome
     }
 
     /// eBPF takes over, as soon as that is known, the events that no JVM engine can give.
     async fn with_jvm(&self, events: &[Event]) -> Outcome {
-        let mut outcome = Outcome::default();
         if events.is_empty() {
-            return outcome;
+            return Outcome::default();
         }
         let engine = self.asked.engine;
         let Terms { frequency, duration, .. } = self.run.terms;
         let request = jvm::Request { events: events.to_vec(), engine, frequency, duration };
-        let (tell, told) = oneshot::channel::<Vec<(Event, String)>>();
+        let (tell, told) = oneshot::channel::<Missing>();
         let recording = async {
             let mut tell = Some(tell);
-            let started = |started: Started| {
+            let started = |missing| {
                 self.mark_started();
-                _ = tell.take().map(|tell| tell.send(started.missing));
+                _ = tell.take().map(|tell| tell.send(missing));
             };
             let jvms = &self.run.node.jvms;
             let recorded =
@@ -252,29 +218,14 @@ impl Capture<'_> {
             outcome
         };
         let (recorded, stand_in) = tokio::join!(recording, standing_in);
-        match recorded {
-            Ok(jvm::Recorded { engine, profiles, notes, partial, original }) => {
-                outcome
-                    .profiles
-                    .extend(profiles.into_iter().map(|(event, it)| (event, engine, it)));
-                let file = |(extension, data): (&str, Vec<u8>)| DeliveredFile {
-                    extension: extension.into(),
-                    data: data.into(),
-                };
-                outcome.originals.extend(original.map(file));
-                (outcome.notes, outcome.partial) = (notes, partial);
-            }
-            Err(error) => {
-                outcome
-                    .profiles
-                    .extend(events.iter().map(|&it| (it, engine, Err(error.to_string()))));
-                outcome.partial = match error {
-                    jvm::Error::Gone => Some(Partial::JvmGone),
-                    _ => None,
-                };
-            }
-        }
-        outcome.profiles.retain(|(event, ..)| stand_in.profiles.iter().all(|it| it.0 != *event));
+        let mut outcome = recorded.unwrap_or_else(|error| Outcome {
+            profiles: events.iter().map(|&event| (event, engine, Err(error.to_string()))).collect(),
+            partial: matches!(error, jvm::Error::Gone).then_some(Partial::JvmGone),
+            ..Outcome::default()
+        });
+        outcome
+            .profiles
+            .retain(|(event, ..)| stand_in.profiles.iter().all(|(other, ..)| other != event));
         outcome.add(stand_in);
         outcome
     }
