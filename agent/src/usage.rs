@@ -92,7 +92,7 @@ pub(crate) fn account(block: &mut Block, used: Duration) {
     }
 }
 
-fn used_micros(directory: &Path) -> Option<u64> {
+pub(crate) fn used_micros(directory: &Path) -> Option<u64> {
     field(&read(directory, "cpu.stat")?, "usage_usec")
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1 as api;
+use kube::api::{Api, ApiResource};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use prometheus_client::metrics::counter::Counter;
@@ -13,6 +13,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
+use super::api_pod::ApiPod;
 use super::remembered::Remembered;
 use super::{Error, Pod};
 
@@ -42,7 +43,8 @@ pub(super) async fn watch_pods(
     let client = kube::Client::try_from(config).map_err(|e| Error::Credentials(e.to_string()))?;
     let metrics = Metrics::register(registry);
     let (sender, mut receiver) = watch::channel(remembered.pods());
-    tokio::spawn(follow(kube::Api::all(client), node.to_owned(), sender, remembered, metrics));
+    let api = Api::all_with(client, &ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&()));
+    tokio::spawn(follow(api, node.to_owned(), sender, remembered, metrics));
     let is_listed = tokio::time::timeout(FIRST_LIST, receiver.changed()).await.is_ok();
     if !is_listed {
         tracing::warn!(
@@ -55,7 +57,7 @@ pub(super) async fn watch_pods(
 }
 
 async fn follow(
-    api: kube::Api<api::Pod>,
+    api: Api<ApiPod>,
     node: String,
     pods: watch::Sender<Pods>,
     mut remembered: Remembered,

@@ -1,6 +1,7 @@
 //! Finds what to profile: containerd's containers, with what the API server knows of their pods,
 //! and on request the host's services.
 
+mod api_pod;
 mod api_server;
 mod cgroup;
 mod choice;

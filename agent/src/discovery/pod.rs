@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1 as api;
 use pilotlight_client::annotations;
 use serde::{Deserialize, Serialize};
+
+use super::api_pod::{ApiPod, Container};
 
 /// Annotations under other prefixes are not kept: some hold a whole manifest.
 const KEPT_PREFIXES: [&str; 2] = ["pilotlight.dev/", "profiles.grafana.com/"];
@@ -58,16 +59,15 @@ impl Pod {
     }
 
     /// The pod, and the UID that its containers carry.
-    pub(super) fn from_api(pod: api::Pod) -> (String, Self) {
-        let api::Pod { metadata, spec, status } = pod;
-        let spec = spec.unwrap_or_default();
+    pub(super) fn from_api(pod: ApiPod) -> (String, Self) {
+        let ApiPod { metadata, spec, status, .. } = pod;
         let mut annotations = metadata.annotations.unwrap_or_default();
         let uid = annotations.remove(MIRROR_OF).or(metadata.uid).unwrap_or_default();
         let mut owners = metadata.owner_references.into_iter().flatten();
         let owner = owners.find(|owner| owner.controller == Some(true));
-        let containers = [spec.containers, spec.init_containers.unwrap_or_default()].concat();
+        let containers = [spec.containers, spec.init_containers].concat();
         let image =
-            |container: &api::Container| Some((container.name.clone(), container.image.clone()?));
+            |container: &Container| Some((container.name.clone(), container.image.clone()?));
         let pod = Self {
             owner: owner.map(|owner| Owner { kind: owner.kind, name: owner.name }),
             ip: status.and_then(|status| status.pod_ip?.parse().ok()),
@@ -84,7 +84,7 @@ impl Pod {
     }
 }
 
-fn tcp_ports(container: api::Container) -> impl Iterator<Item = Port> {
+fn tcp_ports(container: Container) -> impl Iterator<Item = Port> {
     let ports = container.ports.into_iter().flatten();
     let tcp = ports.filter(|port| matches!(port.protocol.as_deref(), None | Some("TCP")));
     tcp.filter_map(move |port| {
@@ -129,7 +129,7 @@ mod tests {
     /// A static pod goes by the kubelet's UID for it, which is not its mirror's.
     #[test]
     fn mirror_pod_has_its_containers_uid() {
-        let mirror = json!({"metadata": {"uid": "mirror", "annotations": {MIRROR_OF: "static"}}});
+        let mirror = json!({"metadata": {"uid": "mirror", "annotations": {MIRROR_OF: "static"}}, "spec": {}});
         assert_eq!(Pod::from_api(serde_json::from_value(mirror).unwrap()).0, "static");
     }
 

@@ -129,12 +129,7 @@ fn key(stream: u32, cgroup: CgroupId) -> Plain<TargetKey> {
 
 /// The CPU time of a cgroup and all below it. v2 accounts it even with no CPU controller.
 fn used_nanos(directory: &Path) -> Option<u64> {
-    if !directory.is_absolute() {
-        return None;
-    }
-    let stat = std::fs::read_to_string(directory.join("cpu.stat")).ok()?;
-    let micros = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
-    micros.parse::<u64>().ok()?.checked_mul(1000)
+    crate::usage::used_micros(Some(directory).filter(|path| path.is_absolute())?)?.checked_mul(1000)
 }
 
 /// Takes each target's time out of the nearest target above it, as the kernel does with samples.

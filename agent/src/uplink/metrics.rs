@@ -5,32 +5,19 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::metrics::{register, register_seconds};
 
 /// Why a batch will never be stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Loss {
     SpoolFull,
     DiskFull,
     Unreadable,
     TooLarge,
     Refused,
-}
-
-impl Loss {
-    const ALL: [Self; 5] =
-        [Self::SpoolFull, Self::DiskFull, Self::Unreadable, Self::TooLarge, Self::Refused];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::SpoolFull => "spool_full",
-            Self::DiskFull => "disk_full",
-            Self::Unreadable => "unreadable",
-            Self::TooLarge => "too_large",
-            Self::Refused => "refused",
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,13 +54,13 @@ impl Metrics {
             dropped: register(r, "dropped_batches", "Batches lost, by reason"),
         };
         // An alert on a rate needs the 0 before the first event.
-        for loss in Loss::ALL {
+        for &loss in Loss::VARIANTS {
             metrics.dropped(loss);
         }
         metrics
     }
 
     pub(super) fn dropped(&self, loss: Loss) -> Counter {
-        self.dropped.get_or_create(&[("reason", loss.name())]).clone()
+        self.dropped.get_or_create(&[("reason", loss.into())]).clone()
     }
 }
