@@ -59,7 +59,8 @@ fn main() {
 fn with_json(mut builder: Builder) -> Builder {
     let path = |name: &str| format!(".pilotlight.v1.{name}");
     for message in IN_JSON.split_whitespace() {
-        builder = builder.type_attribute(path(message), "#[derive(serde::Serialize, schemars::JsonSchema)]");
+        builder = builder
+            .type_attribute(path(message), "#[derive(serde::Serialize, schemars::JsonSchema)]");
     }
     for field in NOT_IN_JSON.split_whitespace() {
         builder = builder.field_attribute(path(field), "#[serde(skip)]");
@@ -68,10 +69,12 @@ fn with_json(mut builder: Builder) -> Builder {
         builder = builder.field_attribute(path(field), format!("#[schemars(with = {message:?})]"));
     }
     for owner in ["Capture", "CaptureTarget"] {
-        let names = format!(r#"#[serde(rename_all = "lowercase")] #[schemars(rename = "{owner}State")]"#);
-        builder = builder
-            .enum_attribute(path(&format!("{owner}.State")), names)
-            .field_attribute(path(&format!("{owner}.State.STATE_UNSPECIFIED")), "#[schemars(skip)]");
+        let names =
+            format!(r#"#[serde(rename_all = "lowercase")] #[schemars(rename = "{owner}State")]"#);
+        builder = builder.enum_attribute(path(&format!("{owner}.State")), names).field_attribute(
+            path(&format!("{owner}.State.STATE_UNSPECIFIED")),
+            "#[schemars(skip)]",
+        );
     }
     builder
 }

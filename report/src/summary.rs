@@ -76,7 +76,7 @@ impl Summary {
             profile_type: profile.profile_type().clone(),
             total,
             whole_total: profile.total(),
-            range: reading.into(),
+            range: RangeRead::from(&reading),
             rate: reading.rate(profile.profile_type(), total),
             pods: reading.pods,
             completeness: profile.shares(),

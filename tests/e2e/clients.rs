@@ -10,15 +10,14 @@ use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
-    Container, DeliveredFile, DeliveredProfile, Delivery,
-    NodeReport, Target,
+    Container, DeliveredFile, DeliveredProfile, Delivery, NodeReport, Target,
 };
 use pilotlight_rig::Collector;
 use serde_json::{Value, json};
 
 use crate::access::request;
 use crate::access::secrets::{ROLES, Secrets, token};
-use crate::batches::{offering, report, BINARY, block, block_ending, call, store};
+use crate::batches::{BINARY, block, block_ending, call, offering, report, store};
 use crate::regressions::{SLOWER, USUAL, judged, rollout};
 use crate::web::{playwright, run};
 
@@ -47,7 +46,9 @@ fn openapi_document_is_true() -> Result<()> {
 fn checked_in_openapi_document_is_current() -> Result<()> {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../collector/openapi.json");
     let (_, served) = Collector::start(BINARY)?.get("/api/v1/openapi.json")?;
-    if serde_json::from_str::<Value>(&served)? != serde_json::from_slice::<Value>(&std::fs::read(file)?)? {
+    if serde_json::from_str::<Value>(&served)?
+        != serde_json::from_slice::<Value>(&std::fs::read(file)?)?
+    {
         std::fs::write(file, served)?;
         anyhow::bail!("it was stale, and has been rewritten (run `npm run types` in collector/ui)");
     }

@@ -53,8 +53,7 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
         tokio::time::sleep(Duration::from_secs(5)).await;
         kind
     });
-    let kinds =
-        stream::iter([Kind::Hello(hello), Kind::Report(known_targets())]).chain(heartbeats);
+    let kinds = stream::iter([Kind::Hello(hello), Kind::Report(known_targets())]).chain(heartbeats);
     let messages = kinds.map(|kind| AgentMessage { kind: Some(kind) });
     let _attached = AgentServiceClient::new(connection).attach(messages).await?;
     let relay = Ui::start(&mut guarded.client(&["ui", "--token-file", &secrets.path("read")]));

@@ -95,7 +95,9 @@ fn main() -> ExitCode {
 #[expect(unsafe_code, reason = "xshell cannot take a variable out of its environment")]
 fn forget_own_package() {
     for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
             // SAFETY: no other thread has been started.
             unsafe { std::env::remove_var(name) };
         }

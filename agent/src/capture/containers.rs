@@ -8,7 +8,8 @@ use crate::discovery::{Exclusion, Listed};
 /// What the agent's flags leave out stays unknown to the collector. A pod that has opted out is
 /// listed, so that a capture can say why it is missing.
 pub(super) fn for_collector(listing: &[Listed]) -> Vec<Container> {
-    let shown = listing.iter().filter(|listed| !matches!(listed.exclusion, Some(Exclusion::Flag(_))));
+    let shown =
+        listing.iter().filter(|listed| !matches!(listed.exclusion, Some(Exclusion::Flag(_))));
     shown.map(describe).collect()
 }
 
@@ -40,7 +41,8 @@ pub(super) fn refusal(exclusion: Exclusion) -> Fault {
 
 /// The container with this ID, if it runs and may be profiled.
 pub(super) fn find(listing: &[Listed], id: &str) -> Result<Listed, Fault> {
-    let mut with_id = listing.iter().filter(|listed| listed.target.container_id.as_deref() == Some(id));
+    let mut with_id =
+        listing.iter().filter(|listed| listed.target.container_id.as_deref() == Some(id));
     match with_id.find(|listed| is_running(listed)) {
         Some(Listed { exclusion: Some(exclusion), .. }) => Err(refusal(*exclusion)),
         Some(listed) => Ok(listed.clone()),

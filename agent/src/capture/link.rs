@@ -105,7 +105,10 @@ async fn deliver_sized(node: &Node, collector: &Collector, sizes: Range<usize>) 
             let mut client = ControlServiceClient::new(connection);
             node.clock.observed().await;
             let delivery = by_collectors_clock(delivery, &node.clock);
-            client.deliver(stream::iter([delivery])).await.map_err(|status| collector.explain(&status))
+            client
+                .deliver(stream::iter([delivery]))
+                .await
+                .map_err(|status| collector.explain(&status))
         };
         let answer = timeout(ANSWER_TIMEOUT + sending, call).await;
         match answer.unwrap_or_else(|_| Err("no answer came".into())) {

@@ -34,7 +34,9 @@ impl Runs {
             }
             if running.is_none() {
                 // The agent before this one may have left their results.
-                order.targets.retain(|target| !self.node.outbox.has(Key { capture, index: target.index }));
+                order
+                    .targets
+                    .retain(|target| !self.node.outbox.has(Key { capture, index: target.index }));
                 let (node, cancel) = (self.node.clone(), cancel.clone());
                 match order.engine.as_str() {
                     ENGINE => tokio::spawn(run::<Go>(node, capture, order, cancel)),

@@ -12,7 +12,7 @@ pub(super) struct Spec {
     pub(super) init_containers: Vec<Container>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub(super) struct Status {
     #[serde(rename = "podIP")]
     pub(super) pod_ip: Option<String>,

@@ -50,7 +50,9 @@ impl Filter {
         }
         for (&cgroup, target) in targets {
             let key = key(self.stream, cgroup);
-            if let Some(watched) = self.watched.get_mut(&cgroup).filter(|watched| watched.gone_at.is_none()) {
+            if let Some(watched) =
+                self.watched.get_mut(&cgroup).filter(|watched| watched.gone_at.is_none())
+            {
                 if watched.target.excluded != target.excluded {
                     watched.read_counters(&self.map, &key, &self.metrics);
                     watched.state.excluded = target.excluded.into();
@@ -144,7 +146,8 @@ fn subtract_nested(usage: &mut BTreeMap<CgroupId, Usage>) {
         })
         .collect();
     for (outer, nanos) in nested {
-        if let Some(total) = usage.get_mut(&outer).and_then(|usage| usage.accounted_nanos.as_mut()) {
+        if let Some(total) = usage.get_mut(&outer).and_then(|usage| usage.accounted_nanos.as_mut())
+        {
             *total = total.saturating_sub(nanos);
         }
     }

@@ -282,7 +282,8 @@ impl EventLoop {
         }
         let mut bytes = Vec::new();
         self.cpus.drain_changes(&mut bytes);
-        self.timeline.extend(changes::parse(&bytes).map(|(time, change)| (time, Timed::Change(change))));
+        self.timeline
+            .extend(changes::parse(&bytes).map(|(time, change)| (time, Timed::Change(change))));
         self.timeline.sort_by_key(|&(time, _)| time);
         let count = self.timeline.partition_point(|&(time, _)| time <= settled);
         for (time, item) in self.timeline.drain(..count) {
@@ -309,7 +310,8 @@ impl EventLoop {
                 CONTINUOUS => self.closing.as_mut(),
                 stream => self.captures.tally_of(stream),
             };
-            let is_before = |old: &&Replaced| old.pid == tick.pid && old.since_nanos <= tick.time_nanos;
+            let is_before =
+                |old: &&Replaced| old.pid == tick.pid && old.since_nanos <= tick.time_nanos;
             let files = Vec::from_iter(replaced.iter().filter(is_before).map(|old| old.file));
             if let Some(tally) = tally.filter(|_| !files.is_empty()) {
                 tally.doubt(&tick, files);

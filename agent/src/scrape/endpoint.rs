@@ -50,12 +50,14 @@ impl Fetcher {
             ..v1::Endpoint::default()
         };
         let instances = self.instances.borrow();
-        let instances = instances.iter().map(|found| (component_id(found.component), found.component));
+        let instances =
+            instances.iter().map(|found| (component_id(found.component), found.component));
         let service = self.api_service().map(|_| (SERVICE.to_owned(), Component::ApiServer));
         let mut endpoints: Vec<_> =
             instances.chain(service).map(|(id, it)| of_component(id, it)).collect();
         let listing = self.listing.borrow();
-        for listed in listing.iter().filter(|listed| !matches!(listed.exclusion, Some(Exclusion::Flag(_))))
+        for listed in
+            listing.iter().filter(|listed| !matches!(listed.exclusion, Some(Exclusion::Flag(_))))
         {
             endpoints.extend(ports_of(listed).map(|port| v1::Endpoint {
                 id: port_id(listed, port),

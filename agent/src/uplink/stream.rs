@@ -198,7 +198,8 @@ impl Stream {
         let clock_skew_seconds = Some(clock.skew_of(None).seconds());
         self.clock_skew_seconds = clock_skew_seconds;
         self.report_at = Instant::now() + HEARTBEAT_INTERVAL;
-        self.send(Kind::Report(NodeReport { targets, clock_skew_seconds, inventory, progress })).await
+        self.send(Kind::Report(NodeReport { targets, clock_skew_seconds, inventory, progress }))
+            .await
     }
 
     async fn send(&mut self, kind: Kind) -> Result<(), String> {

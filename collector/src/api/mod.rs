@@ -3,6 +3,6 @@
 mod grafana;
 mod grpc;
 pub(crate) mod http;
+mod openapi;
 mod pyroscope;
 pub(crate) mod routes;
-mod openapi;

@@ -67,7 +67,8 @@ pub(crate) fn named_as(
         let inferred = responses.shift_remove(&StatusCode::Code(200));
         let mut answer = inferred.and_then(|answer| answer.into_item()).unwrap_or_default();
         let json = answer.content.shift_remove("application/json").unwrap_or_default();
-        let media = |name: &str| if name.ends_with("json") { json.clone() } else { MediaType::default() };
+        let media =
+            |name: &str| if name.ends_with("json") { json.clone() } else { MediaType::default() };
         answer.content = media_types.iter().map(|&name| (name.into(), media(name))).collect();
         responses.insert(StatusCode::Code(200), ReferenceOr::Item(answer));
         operation.id(id).summary(summary)
@@ -80,7 +81,10 @@ pub(crate) fn input_schema<T: JsonSchema>() -> Schema {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let mut schema = settings.with_transform(RecursiveTransform(simplify)).into_generator().into_root_schema_for::<T>();
+    let mut schema = settings
+        .with_transform(RecursiveTransform(simplify))
+        .into_generator()
+        .into_root_schema_for::<T>();
     schema.remove("title");
     schema
 }
@@ -89,7 +93,8 @@ pub(crate) fn input_schema<T: JsonSchema>() -> Schema {
 pub(crate) fn with_document(routes: impl FnOnce() -> ApiRouter) -> Router {
     let failure = in_context(|context| {
         let settings = SchemaSettings::draft2020_12().for_serialize();
-        let settings = settings.with(|settings| settings.definitions_path = "/components/schemas/".into());
+        let settings =
+            settings.with(|settings| settings.definitions_path = "/components/schemas/".into());
         context.schema = settings.with_transform(RecursiveTransform(simplify)).into_generator();
         context.schema.subschema_for::<Failure>()
     });
@@ -103,12 +108,12 @@ pub(crate) fn with_document(routes: impl FnOnce() -> ApiRouter) -> Router {
             for pushes and those for Grafana are not described here.",
         "license": {"name": "MIT OR Apache-2.0", "identifier": "MIT OR Apache-2.0"},
     });
-    let roles = "Needed if the collector has tokens. The role `capture` can do all that `read` can.";
+    let roles =
+        "Needed if the collector has tokens. The role `capture` can do all that `read` can.";
     document["components"]["securitySchemes"] =
         json!({"token": {"type": "http", "scheme": "bearer", "description": roles}});
     for (status, _, description) in FAILURES {
-        document["components"]["responses"][status.to_string()] =
-            json!({"description": description, "content": {"application/json": {"schema": failure}}});
+        document["components"]["responses"][status.to_string()] = json!({"description": description, "content": {"application/json": {"schema": failure}}});
     }
     for (method, path, need) in access::needs() {
         let item = document["paths"].get_mut(path);

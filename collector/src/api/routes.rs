@@ -113,10 +113,13 @@ fn http(
     // A compressor would hold a watch's lines back.
     let summary = "A capture now and after each change, until it is finished";
     let watch = get(captures::watch, named_as("watchCapture", summary, &["application/x-ndjson"]));
-    let watch = ApiRouter::new().api_route("/api/v1/capture/watch", watch).with_state(service.clone());
-    let regressions = get(lists::regressions, named("listRegressions", "Rollouts, each with its judgement"));
+    let watch =
+        ApiRouter::new().api_route("/api/v1/capture/watch", watch).with_state(service.clone());
+    let regressions =
+        get(lists::regressions, named("listRegressions", "Rollouts, each with its judgement"));
     let for_readers = insights.gauges.for_readers.clone();
-    let registries = probes::Registries { for_all: Arc::new(registry), for_readers, gate: gate.clone() };
+    let registries =
+        probes::Registries { for_all: Arc::new(registry), for_readers, gate: gate.clone() };
     let sources = analysis::Sources { querier: querier.clone(), captures: service.clone() };
     of_the_catalog()
         .merge(of_profiles().with_state(sources))

@@ -34,7 +34,8 @@ impl Filter {
     fn passes(self, request: &Request, (node, container): Candidate<'_>) -> bool {
         let fields = &request.fields;
         let is = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
-        let among = |all: &[String], name: &str| all.is_empty() || all.iter().any(|one| one == name);
+        let among =
+            |all: &[String], name: &str| all.is_empty() || all.iter().any(|one| one == name);
         match self {
             Self::Namespace if fields.namespace == ALL_NAMESPACES => true,
             Self::Namespace => is(&fields.namespace, &container.namespace),
@@ -75,11 +76,9 @@ fn candidates(nodes: &[Node]) -> impl Iterator<Item = Candidate<'_>> {
     nodes.iter().flat_map(|node| repeat(&*node.name).zip(&node.inventory.containers))
 }
 
-pub(super) fn matching<'a>(
-    request: &Request,
-    nodes: &'a [Node],
-) -> Vec<Candidate<'a>> {
-    let passes = |&found: &Candidate<'_>| FILTERS.iter().all(|filter| filter.passes(request, found));
+pub(super) fn matching<'a>(request: &Request, nodes: &'a [Node]) -> Vec<Candidate<'a>> {
+    let passes =
+        |&found: &Candidate<'_>| FILTERS.iter().all(|filter| filter.passes(request, found));
     candidates(nodes).filter(passes).collect()
 }
 
@@ -198,7 +197,11 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
 fn namespaces_with_a_match<'a>(request: &Request, all: &[Candidate<'a>]) -> Vec<&'a str> {
     let rest = || FILTERS.into_iter().filter(|filter| *filter != Filter::Namespace);
     let matches = all.iter().filter(|&&found| rest().all(|filter| filter.passes(request, found)));
-    matches.map(|(_, container)| container.namespace.as_str()).collect::<BTreeSet<_>>().into_iter().collect()
+    matches
+        .map(|(_, container)| container.namespace.as_str())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Favours a common start, as a pod's name has with its workload's. Long texts cost no more.

@@ -112,7 +112,8 @@ impl Ingest {
                     }
                 }
                 Some(Kind::Report(report)) => {
-                    let NodeReport { mut targets, clock_skew_seconds, inventory, progress } = report;
+                    let NodeReport { mut targets, clock_skew_seconds, inventory, progress } =
+                        report;
                     refused_targets.mark(&mut targets);
                     presence.clock_skew_seconds = clock_skew_seconds;
                     catalog.saw_agent(&presence, Some(targets), inventory);

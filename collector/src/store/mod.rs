@@ -40,8 +40,8 @@ pub(crate) use self::bounds::Retention;
 pub use self::bounds::{Bounds, MaxSize};
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{
-    BlockRow, DictionaryRow, ListedBlock, PARTITION_LABELS, Node, Presence, RawSlice, SeriesRow, View,
-    Work, address, nanos,
+    BlockRow, DictionaryRow, ListedBlock, Node, PARTITION_LABELS, Presence, RawSlice, SeriesRow,
+    View, Work, address, nanos,
 };
 pub(crate) use self::catalog::{Excess, RefusalRow, Source};
 pub(crate) use self::catalog::{

@@ -33,7 +33,8 @@ pub(super) fn write(
     page: &Page<'_>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let title = page.title.map_or_else(|| top::title(profile), |given| printable(given).into_owned());
+    let title =
+        page.title.map_or_else(|| top::title(profile), |given| printable(given).into_owned());
     let summary = Summary::new(profile, profile.total(), page.notes.to_vec());
     let graph = Analysis::new(profile, base, &StackFilter::default())
         .flame_graph(&Viewport::new(MAX_NODES));

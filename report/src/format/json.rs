@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use pilotlight_profile::{Profile, ProfileType};
 use pilotlight_profile::text::write_json;
 use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::{Profile, ProfileType};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -22,7 +22,9 @@ pub use self::json::StacksFile;
 pub(crate) use self::top::quantity;
 
 /// What a profile can be written as.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray, strum::VariantNames,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Format {
     /// A table of functions.

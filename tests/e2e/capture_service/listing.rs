@@ -7,7 +7,7 @@ use pilotlight_rig::Collector;
 use serde_json::json;
 
 use super::{Capture, http, ok};
-use crate::batches::{offering, report, BINARY, block, call, store};
+use crate::batches::{BINARY, block, call, offering, report, store};
 
 /// A workload's capture is found behind any number of newer ones, by any label of its series.
 #[test]

@@ -105,7 +105,8 @@ fn quiet_streams_have_heartbeats(collector: &Collector) {
         let mut agents = AgentServiceClient::new(to.clone());
         let mut acks = agents.attach(hello.chain(stream::pending())).await?.into_inner();
         let mut control = ControlServiceClient::new(to.clone());
-        let mut orders = control.take_orders(TakeOrdersRequest { node: "node-2".into() }).await?.into_inner();
+        let mut orders =
+            control.take_orders(TakeOrdersRequest { node: "node-2".into() }).await?.into_inner();
         let mut watch =
             CaptureServiceClient::new(to).watch_capture(CaptureRef { id }).await?.into_inner();
         assert_eq!(acks.message().await?.unwrap().kind, None);

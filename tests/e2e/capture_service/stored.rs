@@ -6,8 +6,7 @@ use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::capture_service_client::CaptureServiceClient;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
-    Container, DeliveredFile, DeliveredProfile, Delivery,
-    GetCaptureOriginalRequest, NodeReport,
+    Container, DeliveredFile, DeliveredProfile, Delivery, GetCaptureOriginalRequest, NodeReport,
 };
 use pilotlight_rig::{Collector, wait_until};
 use serde_json::json;

@@ -139,7 +139,10 @@ impl Captures {
 
     /// The streams that have been closed, each with the time.
     pub(in crate::sampler) fn closed(&self) -> BTreeMap<u32, u64> {
-        self.all.iter().filter_map(|(&id, capture)| Some((id, capture.closed.as_ref()?.at.nanos))).collect()
+        self.all
+            .iter()
+            .filter_map(|(&id, capture)| Some((id, capture.closed.as_ref()?.at.nanos)))
+            .collect()
     }
 
     /// The most ticks that all captures together take in a second, on one CPU.

@@ -65,7 +65,10 @@ impl Stream {
         let Named { block, cgroups } = self.named.await.map_err(|_| Error::Stopped)?;
         let blocks = block.slices.into_iter().map(|mut slice| {
             let (mut stacks, mut copier) = (Stacks::default(), StackCopier::new(&block.stacks));
-            slice.samples.iter_mut().for_each(|sample| sample.stack = copier.copy(sample.stack, &mut stacks));
+            slice
+                .samples
+                .iter_mut()
+                .for_each(|sample| sample.stack = copier.copy(sample.stack, &mut stacks));
             Block { stacks, slices: vec![slice] }
         });
         Ok(cgroups.into_iter().zip(blocks).collect())

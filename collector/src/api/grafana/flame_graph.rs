@@ -70,7 +70,8 @@ fn levels(
     memory::keep(profile.analysis_bytes() + bars * BAR_BYTES)?;
     let graph = FlameGraph::new(profile, max_nodes);
     let outermost: u128 = graph.nodes().filter(|node| node.depth == 0).map(|node| node.total).sum();
-    let bars = graph.nodes().map(|node| (node.depth + 1, node.name, node.total as i64, node.own as i64));
+    let bars =
+        graph.nodes().map(|node| (node.depth + 1, node.name, node.total as i64, node.own as i64));
     let root = (0, ROOT, total, total - outermost as i64);
 
     let (mut names, mut numbers) = (Vec::new(), HashMap::new());

@@ -40,7 +40,8 @@ async fn gather(
         let message = format!("the request is over the limit of {MAX_SELECTORS} selectors");
         return Err(HttpError::bad_request(message));
     }
-    let mut any = selectors.iter().map(|text| request::matchers(text)).collect::<Result<Vec<_>>>()?;
+    let mut any =
+        selectors.iter().map(|text| request::matchers(text)).collect::<Result<Vec<_>>>()?;
     if any.is_empty() {
         any.push(Matchers::default());
     }

@@ -64,7 +64,8 @@ pub(super) async fn select(
 fn points(found: &Timelines, line: &Timeline, asked: Duration, range: TimeRange) -> Vec<Point> {
     let is_level = found.profile_type.is_level();
     let (from, step) = (found.from.as_millisecond(), found.step.as_millis() as i64);
-    let [start, end, now] = [range.from, range.to, Timestamp::now()].map(|time| time.as_millisecond());
+    let [start, end, now] =
+        [range.from, range.to, Timestamp::now()].map(|time| time.as_millisecond());
     let steps = (1..).map(|steps| from + steps * step).zip(&line.rates);
     // Some nodes have yet to send their part of a step that is not over.
     let steps = steps.filter(|&(at, _)| at > start && at - step < end && (is_level || at <= now));

@@ -42,7 +42,9 @@ pub(super) fn parse(id: &str) -> Result<ProfileType> {
     }
     let parts: Vec<_> = id.splitn(6, ':').map(|part| part.replace(COLON, ":")).collect();
     match &*parts {
-        [_, name, unit, _, _, ..] if [name, unit].iter().all(|part| Selector::is_type_name(part)) => {
+        [_, name, unit, _, _, ..]
+            if [name, unit].iter().all(|part| Selector::is_type_name(part)) =>
+        {
             Ok(ProfileType { name: name.clone(), unit: unit.clone() })
         }
         _ => Err(HttpError::bad_request(format!(

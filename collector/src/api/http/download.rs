@@ -48,7 +48,8 @@ pub(super) fn attachment(
     format: Format,
     title: Option<&str>,
 ) -> Result<Response, QueryError> {
-    let of_base = base.iter().flat_map(|base| &base.warnings).map(|text| format!("the base: {text}"));
+    let of_base =
+        base.iter().flat_map(|base| &base.warnings).map(|text| format!("the base: {text}"));
     let warnings = Vec::from_iter(new.warnings.iter().cloned().chain(of_base));
     let subjects = base.into_iter().chain([new]);
     memory::keep(subjects.map(|subject| subject.profile.writing_bytes()).sum())?;

@@ -58,7 +58,8 @@ fn subject(bytes: &[u8], type_name: &str) -> Result<Subject, HttpError> {
     let Contents { mut block, main_slice, notes, .. } = read::any(bytes, Limits::NETWORK)
         .map_err(|error| HttpError::bad_request(format!("cannot read the file: {error}")))?;
     block.slices.iter_mut().for_each(read::adopt);
-    let types: Vec<_> = block.slices.iter().map(|slice| slice.series.profile_type.name.clone()).collect();
+    let types: Vec<_> =
+        block.slices.iter().map(|slice| slice.series.profile_type.name.clone()).collect();
     let wanted = match type_name {
         "" => main_slice,
         name => types.iter().position(|own| own == name).ok_or_else(|| {

@@ -40,8 +40,11 @@ pub(crate) async fn series(
     Params(selecting): Params<Selecting>,
 ) -> Answer<Json<SeriesList>> {
     let found = querier.series(&selecting.parse()?).await?.into_iter();
-    let series = found
-        .map(|(Series { profile_type, labels }, total)| SeriesTotal { profile_type, labels, total });
+    let series = found.map(|(Series { profile_type, labels }, total)| SeriesTotal {
+        profile_type,
+        labels,
+        total,
+    });
     Ok(Json(SeriesList { series: series.collect() }))
 }
 

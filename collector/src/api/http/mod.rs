@@ -1,17 +1,17 @@
 //! The HTTP API and the probes.
 
 pub(crate) mod analysis;
-pub(crate) mod lists;
 pub(crate) mod budget;
 mod capture_view;
 pub(crate) mod captures;
 pub(crate) mod download;
 pub(crate) mod files;
+mod input;
+pub(crate) mod lists;
 pub(crate) mod overview;
 mod packed_file;
 pub(crate) mod probes;
 pub(crate) mod question;
-mod input;
 pub(crate) mod session;
 pub(crate) mod timeline;
 

@@ -42,7 +42,10 @@ pub(crate) struct Registries {
     pub(crate) gate: Gate,
 }
 
-pub(crate) async fn metrics(State(from): State<Registries>, request: Parts) -> impl IntoApiResponse {
+pub(crate) async fn metrics(
+    State(from): State<Registries>,
+    request: Parts,
+) -> impl IntoApiResponse {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let mut text = String::new();
     let encoded = match from.gate.identify(&request, Need::Role(Role::Read)) {
@@ -55,6 +58,8 @@ pub(crate) async fn metrics(State(from): State<Registries>, request: Parts) -> i
     }
 }
 
-pub(crate) async fn openapi(Extension(Document(json)): Extension<Document>) -> impl IntoApiResponse {
+pub(crate) async fn openapi(
+    Extension(Document(json)): Extension<Document>,
+) -> impl IntoApiResponse {
     ([(header::CONTENT_TYPE, "application/json")], json)
 }

@@ -58,7 +58,11 @@ async fn show(State(gate): State<Gate>, request: Parts) -> Json<Session> {
 
 type WithCookie = UseApi<Response, Json<Session>>;
 
-async fn log_in(State(gate): State<Gate>, request: Parts, login: Answer<JsonBody<Login>>) -> WithCookie {
+async fn log_in(
+    State(gate): State<Gate>,
+    request: Parts,
+    login: Answer<JsonBody<Login>>,
+) -> WithCookie {
     // The parser's own message would quote the body.
     let Ok(JsonBody(Login { token })) = login else {
         let message = format!(
@@ -78,5 +82,7 @@ async fn log_in(State(gate): State<Gate>, request: Parts, login: Answer<JsonBody
 }
 
 async fn log_out(State(gate): State<Gate>, request: Parts) -> WithCookie {
-    ([(header::SET_COOKIE, cookie::end(&request))], session(&gate, |_| false)).into_response().into()
+    ([(header::SET_COOKIE, cookie::end(&request))], session(&gate, |_| false))
+        .into_response()
+        .into()
 }

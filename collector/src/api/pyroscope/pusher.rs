@@ -112,7 +112,8 @@ fn is_from_go(block: &Block) -> bool {
 fn labels(series: &[u8]) -> Result<Labels, HttpError> {
     let pairs = repeated(series, 1, MAX_LABELS, "labels on a series")?;
     within(pairs.iter().map(|pair| pair.len()).sum(), MAX_SERIES_LABEL_BYTES, "bytes of labels")?;
-    let text = |pair, tag| single(pair, tag).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let text =
+        |pair, tag| single(pair, tag).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     pairs.into_iter().map(|pair| Ok((text(pair, 1)?, text(pair, 2)?))).collect()
 }
 
