@@ -2,18 +2,13 @@
 
 use pilotlight_profile::BlockError;
 
-use crate::{BucketFunctions, Dictionary, Index, Outline, Run, SectionRange, inflate};
+use crate::{BucketFunctions, Index, Outline, Run, SectionRange, inflate};
 
 const DISAGREES: BlockError = BlockError::Corrupt("its totals are not the sums of its samples");
 
 /// `shared_keys` is how many keys the block's dictionary has, unless it has its own.
 pub fn check(outline: &Outline, block: &[u8], shared_keys: usize) -> Result<(), BlockError> {
-    let mut keys = shared_keys;
-    if let Some(place) = outline.dictionary {
-        let mut own = Dictionary::default();
-        own.extend(place.within(block)?)?;
-        keys = own.key_count();
-    }
+    let keys = outline.own_dictionary(block)?.map_or(shared_keys, |own| own.key_count());
     let agrees = |run: &Run<'_>, value: u128| {
         let mut sum = 0u128;
         run.for_each(keys.min(outline.keys), |row| sum = sum.saturating_add(row.value))?;
@@ -34,6 +29,7 @@ pub fn check(outline: &Outline, block: &[u8], shared_keys: usize) -> Result<(), 
     let total = index.entries().fold(0u128, |sum, entry| sum.saturating_add(entry.value));
     total_agrees(outline.total, total)?;
     BucketFunctions::decode(&inflate(outline.functions.within(block)?)?)?.sum(|_| true)?;
-    let outlined = outline.buckets.iter().fold(0u128, |sum, it| sum.saturating_add(it.value));
+    let outlined =
+        outline.buckets.iter().fold(0u128, |sum, bucket| sum.saturating_add(bucket.value));
     if outlined == total { Ok(()) } else { Err(DISAGREES) }
 }

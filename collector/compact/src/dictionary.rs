@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::Run;
 use crate::functions::Leaves;
 use crate::run::{Header, Row};
-use crate::section::{self, MALFORMED, Sections};
+use crate::section::{self, MALFORMED};
 
 #[derive(Debug, Default)]
 pub struct Dictionary {
@@ -144,9 +144,7 @@ impl Dictionary {
             stack_deltas: deltas(keys().map(|key| key.0.0)),
             key_labels: keys().map(|key| key.1).collect(),
         };
-        let mut sections = Sections::new()?;
-        sections.add(&section::encode(&part))?;
-        Ok(sections.bytes)
+        section::compress(&part)
     }
 
     /// Adds what [`Self::encode`] gave for this dictionary's present extent.
@@ -185,8 +183,8 @@ impl Dictionary {
         }
         let columns = sums(&part.function_deltas).zip(part.origins).zip(part.positions);
         for ((function, (module, build_id, kind, inlined)), position) in columns {
-            let ((file, line, start_line, address), kind) =
-                (position, FrameKind::from_number(kind));
+            let (file, line, start_line, address) = position;
+            let kind = FrameKind::from_number(kind);
             check(function.max(module).max(build_id).max(file) as usize <= strings.iter().len())?;
             let frame = FrameRow {
                 function,

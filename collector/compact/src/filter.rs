@@ -20,14 +20,18 @@ impl FunctionFilter {
     /// For the slices of a block that is not compacted.
     pub fn of_stacks(stacks: &Stacks, function: &str, lens: &StackFilter) -> Self {
         let frames_named = |texts: &[String]| {
-            let patterns = Vec::from_iter(texts.iter().map(|it| Pattern::new(it, Across::Runs)));
+            let patterns =
+                Vec::from_iter(texts.iter().map(|text| Pattern::new(text, Across::Runs)));
             let frames = (0..stacks.frames.len() as u32).map(|id| stacks.get(FrameId(id)));
-            Vec::from_iter(frames.map(|frame| patterns.iter().any(|it| it.matches_frame(&frame))))
+            Vec::from_iter(
+                frames.map(|frame| patterns.iter().any(|pattern| pattern.matches_frame(&frame))),
+            )
         };
         let (wanted, hidden) = (frames_named(&[function.to_owned()]), frames_named(&lens.hide));
         let mut by_stack = vec![[false; 2]];
         for (parent, leaf) in &stacks.nodes {
-            let (of_callers, ends) = (by_stack[parent.0 as usize], wanted[leaf.0 as usize]);
+            let of_callers = by_stack[parent.0 as usize];
+            let ends = wanted[leaf.0 as usize];
             by_stack.push(if hidden[leaf.0 as usize] {
                 of_callers
             } else {

@@ -8,7 +8,7 @@ use pilotlight_profile::{BlockError, Frame};
 use pilotlight_report::function::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::section::{self, MALFORMED, Sections};
+use crate::section::{self, MALFORMED};
 
 /// How many functions each list keeps.
 const KEPT: usize = 50;
@@ -68,12 +68,6 @@ impl<'a> Tally<'a> {
 pub struct Costliest<'a>(#[serde(borrow)] pub Vec<(&'a str, u128)>);
 
 impl<'a> Costliest<'a> {
-    pub(super) fn encode(&self) -> Result<Vec<u8>, BlockError> {
-        let mut sections = Sections::new()?;
-        sections.add(&section::encode(self))?;
-        Ok(sections.bytes)
-    }
-
     pub fn decode(inflated: &'a [u8]) -> Result<Self, BlockError> {
         section::decode(inflated)
     }

@@ -33,7 +33,7 @@ pub use run::Run;
 pub use section::{SectionRange, inflate};
 pub use split::{Address, Splitter};
 pub use sums::Sums;
-pub use tier::Tier;
+pub use tier::{DAY, HOUR, MILLISECOND, MINUTE, SECOND, Tier};
 pub use writer::Compacted;
 
 const VERSION: u8 = 1;

@@ -28,9 +28,7 @@ impl Merger {
     /// Takes a whole block, which shares this dictionary or has its own.
     pub fn add(&mut self, tier: Tier, outline: &Outline, block: &[u8]) -> Result<(), BlockError> {
         let mut new_keys = None;
-        if let Some(place) = outline.dictionary {
-            let mut own = Dictionary::default();
-            own.extend(place.within(block)?)?;
+        if let Some(own) = outline.own_dictionary(block)? {
             // Its copy, and the rows of a run while they are given their new keys.
             meter::charge(2 * own.memory_bytes() + 2 * own.key_count() * size_of::<Row>())?;
             new_keys = Some(self.dictionary.absorb(&own));
@@ -40,7 +38,8 @@ impl Merger {
             let inflated = section::inflate(chunk.place.within(block)?)?;
             let mut rest = &inflated[..];
             for mut entry in chunk.entries {
-                let (bytes, start) = (rest.split_off(..entry.run_bytes), self.runs.len());
+                let bytes = rest.split_off(..entry.run_bytes);
+                let start = self.runs.len();
                 let bytes = bytes.ok_or(MALFORMED)?;
                 if entry.coverage.is_empty() {
                     let header = Run::decode(bytes)?.header;
@@ -85,16 +84,19 @@ impl Merger {
             |(tier, entry, _): &(Tier, SliceEntry, usize)| (*tier, tier.bucket(entry.time));
         slices.sort_by_key(|slice| (bucket_of(slice), slice.1.series, slice.1.time));
 
-        let (mut writers, mut rows) = (BTreeMap::<_, Writer>::new(), Vec::new());
+        let mut writers = BTreeMap::<_, Writer>::new();
+        let mut rows = Vec::new();
         for bucket in slices.chunk_by(|a, b| bucket_of(a) == bucket_of(b)) {
-            let (tier, times) = (bucket[0].0, bucket.iter().map(|slice| slice.1.time));
+            let tier = bucket[0].0;
+            let times = bucket.iter().map(|slice| slice.1.time);
             let writer = writers.entry((tier, tier.window(bucket[0].1.time).start)).or_default();
             // One time for all, so that no range cuts a bucket. A lone import keeps its own.
             let (first, last) = times.fold((i64::MAX, i64::MIN), |(a, b), t| (a.min(t), b.max(t)));
             // Recent slices keep theirs, and only the parts of one that was split are joined.
-            let time =
-                |it: &SliceEntry| if tier == Tier::Recent { it.time } else { first.midpoint(last) };
-            let place = |it: &SliceEntry| (it.series, time(it));
+            let time = |entry: &SliceEntry| {
+                if tier == Tier::Recent { entry.time } else { first.midpoint(last) }
+            };
+            let place = |entry: &SliceEntry| (entry.series, time(entry));
             for series in bucket.chunk_by(|a, b| place(&a.1) == place(&b.1)) {
                 let mut entry = SliceEntry { time: time(&series[0].1), ..series[0].1.clone() };
                 if let [only] = series {

@@ -6,8 +6,8 @@ use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::{BlockError, meter};
 use serde::{Deserialize, Serialize};
 
-use crate::Run;
 use crate::section::{self, MALFORMED, SectionRange};
+use crate::{Dictionary, Run};
 
 /// The part of a block that the catalog keeps, so that a query fetches only what it adds up.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,10 +42,6 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn time(&self) -> i64 {
-        self.first + self.width / 2
-    }
-
     pub fn overlaps(&self, range: &Range<i64>) -> bool {
         self.first < range.end && self.first + self.width >= range.start
     }
@@ -62,6 +58,13 @@ impl Outline {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
         section::decode(bytes)
+    }
+
+    /// The dictionary in a whole block, unless it shares its workload's.
+    pub(super) fn own_dictionary(&self, block: &[u8]) -> Result<Option<Dictionary>, BlockError> {
+        let Some(place) = self.dictionary else { return Ok(None) };
+        let mut own = Dictionary::default();
+        own.extend(place.within(block)?).map(|()| Some(own))
     }
 }
 

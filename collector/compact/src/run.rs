@@ -76,7 +76,8 @@ impl<'a> Run<'a> {
 
     #[inline]
     fn for_each_stored(&self, keys: usize, mut visit: impl FnMut(Row)) -> Result<(), BlockError> {
-        let (mut rest, mut next_key) = (self.rows, 0u64);
+        let mut rest = self.rows;
+        let mut next_key = 0u64;
         while !rest.is_empty() {
             let first = number(&mut rest)?;
             let key = next_key + (first >> 1);

@@ -56,6 +56,13 @@ impl Sections {
     }
 }
 
+/// A value as a section that stands alone.
+pub(super) fn compress(value: &impl Serialize) -> Result<Vec<u8>, BlockError> {
+    let mut sections = Sections::new()?;
+    sections.add(&encode(value))?;
+    Ok(sections.bytes)
+}
+
 /// The section's contents, once they have passed its checksum.
 pub fn inflate(stored: &[u8]) -> Result<Vec<u8>, BlockError> {
     const FAILS: BlockError = BlockError::Corrupt("a section fails its checksum");

@@ -100,10 +100,12 @@ impl Splitter {
         Block { stacks, slices }: Block,
         address: impl Fn(&Series) -> Address,
     ) -> Result<(), BlockError> {
-        let mut slices: Vec<_> = slices.into_iter().map(|it| (address(&it.series), it)).collect();
+        let mut slices: Vec<_> =
+            slices.into_iter().map(|slice| (address(&slice.series), slice)).collect();
         slices.sort_by_key(|(address, _)| address.partition);
         let fingerprints = LazyCell::new(|| Fingerprints::new(&stacks));
-        let (mut copier, mut new, mut old) = (StackCopier::new(&stacks), Vec::new(), Vec::new());
+        let mut copier = StackCopier::new(&stacks);
+        let (mut new, mut old) = (Vec::new(), Vec::new());
         for slices in slices.chunk_by_mut(|a, b| a.0.partition == b.0.partition) {
             let id = slices[0].0.partition;
             let partition = self.partitions.entry(id).or_insert_with(|| {

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-const SECOND: i64 = 1_000_000_000;
-const MINUTE: i64 = 60 * SECOND;
-const HOUR: i64 = 60 * MINUTE;
-const DAY: i64 = 24 * HOUR;
+// Lengths of time in nanoseconds, as blocks and the catalog keep times.
+pub const MILLISECOND: i64 = 1_000_000;
+pub const SECOND: i64 = 1000 * MILLISECOND;
+pub const MINUTE: i64 = 60 * SECOND;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = 24 * HOUR;
 
 /// How finely a block tells time. The catalog holds the numbers. All times are Unix nanoseconds.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]

@@ -65,8 +65,10 @@ impl Writer {
         });
         self.entries.sort_by_key(|(entry, _)| (entry.series, entry.time));
 
-        let (keys, mut tally) = (leaves.by_key.len(), Tally::new(leaves));
-        let (mut whole, mut functions) = (Sums::new(keys), Vec::new());
+        let keys = leaves.by_key.len();
+        let mut tally = Tally::new(leaves);
+        let mut whole = Sums::new(keys);
+        let mut functions = Vec::new();
         let (mut buckets, mut totals) = (Vec::new(), Vec::new());
         for slices in self.by_bucket(tier).into_values() {
             // Ten seconds of a workload's pods have too few stacks in common to be worth a total.
@@ -98,7 +100,7 @@ impl Writer {
             samples = samples.saturating_add(count);
             tally.add(key, value);
         }
-        let costliest = Costliest(tally.take()).encode()?;
+        let costliest = section::compress(&Costliest(tally.take()))?;
         let functions = sections.add(&section::encode(&BucketFunctions::new(functions)))?;
         let index = self.write_chunks(&mut sections)?;
         let index = sections.add(&section::encode(&index))?;
@@ -120,7 +122,9 @@ impl Writer {
     }
 
     fn write_chunks(&self, sections: &mut Sections) -> Result<Index, BlockError> {
-        let (mut chunks, mut entries, mut runs) = (Vec::new(), Vec::new(), Vec::new());
+        let mut chunks = Vec::new();
+        let mut entries = Vec::new();
+        let mut runs = Vec::new();
         for (number, slice) in self.entries.iter().enumerate() {
             entries.push(slice.0.clone());
             runs.extend_from_slice(self.run(slice));
@@ -140,7 +144,9 @@ fn saves(total_bytes: usize, part_bytes: usize) -> bool {
 }
 
 fn bucket(slices: &[&(SliceEntry, usize)]) -> Bucket {
-    let (mut first, mut last, mut value) = (i64::MAX, i64::MIN, 0u128);
+    let mut first = i64::MAX;
+    let mut last = i64::MIN;
+    let mut value = 0u128;
     let mut coverage = Coverage::default();
     for (entry, _) in slices {
         (first, last) = (first.min(entry.time), last.max(entry.time));
