@@ -3,7 +3,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -95,13 +95,13 @@ impl Jobs {
 async fn run(stuck: Stuck, job: impl Future<Output = ()>) {
     note_progress(Some(Instant::now()));
     let mut job = pin!(AssertUnwindSafe(job).catch_unwind());
-    let noting = poll_fn(|context| {
+    poll_fn(|context| {
         if matches!(stuck, Stuck::AfterWaiting(_)) {
             note_progress(Some(Instant::now()));
         }
         job.as_mut().poll(context).map(drop)
-    });
-    noting.await;
+    })
+    .await;
 }
 
 /// Waits for work to come. However long that takes, the job is not stuck.
@@ -117,6 +117,31 @@ pub(crate) async fn idle<T>(work: impl Future<Output = T>) -> T {
 
 fn note_progress(time: Option<Instant>) {
     _ = PROGRESS.try_with(|progress| progress.send_replace(time));
+}
+
+/// Whether a job's last pass failed, so that an outage is logged once and not at every pass.
+#[derive(Debug, Default)]
+pub(crate) struct Failing(bool);
+
+impl Failing {
+    /// Notes a pass's result. Gives it back if it is the first to fail, or the first to work again.
+    pub(crate) fn change<'a, T, E>(&mut self, pass: &'a Result<T, E>) -> Option<&'a Result<T, E>> {
+        (std::mem::replace(&mut self.0, pass.is_err()) != pass.is_err()).then_some(pass)
+    }
+}
+
+/// A mutex that a panic does not poison, since the job that panicked is started again.
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Health {

@@ -65,8 +65,8 @@ impl Listener {
         metrics: Metrics,
     ) -> Result<Self, ListenError> {
         let (socket, address) = listen(address).map_err(|cause| ListenError { address, cause })?;
-        let (handshakes, pipes) = (JoinSet::new(), mpsc::channel(1));
-        Ok(Self { socket, address, tls, handshakes, pipes, metrics })
+        let pipes = mpsc::channel(1);
+        Ok(Self { socket, address, tls, handshakes: JoinSet::new(), pipes, metrics })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -77,24 +77,18 @@ impl Listener {
     pub(crate) fn in_process(&self) -> connection::Collector {
         let pipes = self.pipes.0.clone();
         let tunnel = Tunnel::new(self.address.to_string(), move || {
-            let (pipes, (ours, theirs)) = (pipes.clone(), tokio::io::duplex(PIPE_BYTES));
+            let pipes = pipes.clone();
+            let (ours, theirs) = tokio::io::duplex(PIPE_BYTES);
             async move {
-                pipes
-                    .send(ours)
-                    .await
-                    .map_err(|_| io::Error::other("the collector has stopped"))?;
+                let stopped = |_| io::Error::other("the collector has stopped");
+                pipes.send(ours).await.map_err(stopped)?;
                 Ok(Box::new(theirs) as Box<dyn Stream>)
             }
         });
         "localhost".parse::<connection::Collector>().expect("it is a host name").through(tunnel)
     }
-}
 
-impl serve::Listener for Listener {
-    type Io = Box<dyn Stream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> Accepted {
+    pub(crate) async fn accept(&mut self) -> Accepted {
         loop {
             let has_room = self.handshakes.len() < MAX_HANDSHAKES;
             tokio::select! {
@@ -111,10 +105,6 @@ impl serve::Listener for Listener {
                 Some(pipe) = self.pipes.1.recv() => return (Box::new(pipe), self.address),
             }
         }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.address)
     }
 }
 

@@ -58,7 +58,8 @@ impl Metrics {
             add(registry, M::default(), name, help)
         }
         let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
-        let (r, by_route) = (registry, Family::new_with_constructor(seconds));
+        let r = registry;
+        let by_route = Family::new_with_constructor(seconds);
         let metrics = Self {
             batches: new(r, "batches", "Batches received, by outcome"),
             capture_targets: new(r, "capture_targets", "Targets of captures, by outcome"),

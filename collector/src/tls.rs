@@ -14,7 +14,7 @@ use tokio_rustls::rustls::{self, ServerConfig};
 use crate::metrics::Metrics;
 use crate::reload::{self, Contents};
 
-/// Both are PEM.
+/// The files of `--tls-cert` and `--tls-key`. Both are PEM.
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
     /// The collector's certificate, then any intermediate ones.

@@ -34,13 +34,13 @@ impl Hosts {
     }
 }
 
-/// HTTP/2 has it in the URI, and HTTP/1 in a header.
+/// The host and port that a request names. HTTP/2 has them in the URI, and HTTP/1 in a header.
 pub(super) fn authority(request: &Parts) -> Option<&str> {
     let header = || request.headers.get(header::HOST).map(|host| host.to_str().unwrap_or_default());
     request.uri.authority().map(Authority::as_str).or_else(header)
 }
 
-/// Another port of the same host is another origin too.
+/// Refuses a request from another origin's page. Another port of the same host is one too.
 pub(super) fn check_origin(request: &Parts) -> Result<(), Denial> {
     let headers = &request.headers;
     let own = match (headers.get("sec-fetch-site"), headers.get(header::ORIGIN)) {

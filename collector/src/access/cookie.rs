@@ -45,7 +45,8 @@ fn set(request: &Parts, value: &str, lifetime: SignedDuration) -> String {
     // The origin tells of TLS even when a proxy has ended it.
     let origin = request.headers.get(header::ORIGIN);
     let on_tls = origin.is_some_and(|origin| origin.as_bytes().starts_with(b"https://"));
-    let (name, seconds) = (name(request), lifetime.as_secs());
+    let name = name(request);
+    let seconds = lifetime.as_secs();
     let secure = if on_tls { "; Secure" } else { "" };
     format!("{name}={value}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}")
 }

@@ -127,22 +127,20 @@ fn peer(request: &Parts) -> Option<SocketAddr> {
     request.extensions.get::<ConnectInfo<Peer>>().map(|ConnectInfo(Peer(peer))| *peer)
 }
 
-/// Another scheme is for a proxy in front, and is passed over.
+/// The bearer token. Another scheme is for a proxy in front, and is passed over.
 fn bearer(request: &Parts) -> Option<Credential> {
     let value = String::from_utf8_lossy(request.headers.get(header::AUTHORIZATION)?.as_bytes());
     let (scheme, token) = value.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| Credential::token(token.trim()))
 }
 
-/// Some of Pyroscope's SDKs can send nothing else, and Grafana's settings offer it first. The
-/// password is the token.
+/// The token as the password of basic authentication. Some of Pyroscope's SDKs can send nothing
+/// else, and Grafana's settings offer it first.
 fn basic(request: &Parts) -> Option<Credential> {
     let (scheme, login) =
         request.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let login = BASE64_STANDARD
-        .decode(login.trim())
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let is_basic = scheme.eq_ignore_ascii_case("basic");
+    let login = BASE64_STANDARD.decode(login.trim()).ok().filter(|_| is_basic)?;
     Some(Credential::token(str::from_utf8(&login).ok()?.split_once(':')?.1.trim()))
 }
 

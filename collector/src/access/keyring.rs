@@ -24,7 +24,7 @@ impl Credential {
     }
 }
 
-/// For a session that `token` begins.
+/// The signature of a session that `token` begins.
 pub(super) fn signature(token: &str, ends: i64) -> String {
     sign(&signer(token), ends)
 }

@@ -12,7 +12,7 @@ use tonic::{Result, Status};
 
 use super::Captures;
 use super::request::profile_types;
-use crate::memory::{self, Shortage};
+use crate::memory::Shortage;
 use crate::store::{CaptureId, TargetKey};
 
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -26,7 +26,8 @@ impl Captures {
         if let Some(container) = &delivery.killed {
             self.note_kill(capture, container, &delivery).await?;
         }
-        let (key, node) = (TargetKey { capture, index: delivery.target }, delivery.node.clone());
+        let key = TargetKey { capture, index: delivery.target };
+        let node = delivery.node.clone();
         let checked = self.check(delivery).await?;
         let fill = |target: &mut CaptureTarget, room| checked.fill(target, room);
         let budget = self.store.retention().capture_bytes;
@@ -38,12 +39,9 @@ impl Captures {
     }
 
     async fn check(&self, delivery: Delivery) -> Result<Checked> {
-        let attempt = || {
-            let delivery = delivery.clone();
-            memory::blocking(move || Checked::new(delivery))
-        };
-        match self.store.memory.decoding.run(attempt).await {
-            Ok((checked, _)) => Ok(checked.map_err(|error| Status::internal(error.to_string()))?.0),
+        let copy = delivery.clone();
+        match self.store.memory.decoding.run_blocking(move || Checked::new(copy.clone())).await {
+            Ok(checked) => checked.map_err(|error| Status::internal(error.to_string())),
             Err(busy @ Shortage::Busy) => Err(Status::unavailable(busy.to_string())),
             Err(shortage) => {
                 let message = format!("its profile is too large: {shortage} (raise that limit)");
@@ -70,7 +68,8 @@ impl Checked {
             let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
             (1..=16).contains(&extension.len()) && extension.bytes().all(plain) && !data.is_empty()
         };
-        let tidy_fault = |it: Fault| Fault { cause: tidy(&it.cause), message: tidy(&it.message) };
+        let tidy_fault =
+            |Fault { cause, message }| Fault { cause: tidy(&cause), message: tidy(&message) };
         Self {
             fault: delivery.fault.map(tidy_fault),
             notes: delivery.notes.iter().take(MAX_ITEMS).map(|note| tidy(note)).collect(),
@@ -93,7 +92,8 @@ impl Checked {
             self.notes.push(format!("there was no room for its original file ({REMEDY})"));
             self.originals.clear();
         }
-        let failed = || self.results.iter().map(|(it, _)| it).filter(|it| !it.error.is_empty());
+        let results = self.results.iter().map(|(result, _)| result);
+        let failed = || results.clone().filter(|result| !result.error.is_empty());
         let none = failed().count() == self.results.len();
         let fault = self.fault.or_else(|| {
             let message = match failed().next() {
@@ -152,7 +152,7 @@ fn samples_in(profile: &DeliveredProfile) -> Result<u64, String> {
     Ok(samples.fold(0, |sum, sample| sum.saturating_add(sample.count)))
 }
 
-/// Engines quote what programs in containers say.
+/// Makes a text short and printable, since engines quote what programs in containers say.
 fn tidy(text: &str) -> String {
     let start: String = text.chars().take(MAX_MESSAGE_CHARS).collect();
     printable(&start).into_owned()

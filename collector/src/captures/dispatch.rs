@@ -7,6 +7,7 @@ use pilotlight_proto::v1::Order;
 use tokio::time::Instant;
 
 use super::{Captures, GRACE};
+use crate::jobs::Failing;
 use crate::store::{StoreError, Work, nanos};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -15,7 +16,8 @@ impl Captures {
     /// Runs for as long as it is polled.
     pub(crate) async fn dispatch(&self) {
         let mut changed = self.changed.subscribe();
-        let (mut away, mut failing) = (true, false);
+        let mut away = true;
+        let mut failing = Failing::default();
         loop {
             let outcome = async {
                 // Agents could not deliver while the collector or its catalog was away.
@@ -25,22 +27,22 @@ impl Captures {
                 self.publish_work().await
             };
             let outcome = outcome.await;
-            if let (Err(error), false) = (&outcome, failing) {
+            if let Some(Err(error)) = failing.change(&outcome) {
                 tracing::warn!("cannot follow the captures: {error}");
             }
-            (away, failing) =
-                (outcome.as_ref().is_err_and(StoreError::is_outage), outcome.is_err());
+            away = outcome.as_ref().is_err_and(StoreError::is_outage);
             _ = tokio::time::timeout(outcome.unwrap_or(POLL), changed.changed()).await;
         }
     }
 
-    /// Says when to look again.
+    /// Gives the streams the running captures, fails the overdue ones, and says when to look again.
     async fn publish_work(&self) -> Result<Duration, StoreError> {
         let began = Instant::now();
-        let (work, now) = (self.store.catalog.work().await?, nanos(Timestamp::now()));
+        let work = self.store.catalog.work().await?;
+        let now = nanos(Timestamp::now());
         let (overdue, work): (Vec<_>, Vec<_>) =
-            work.into_iter().partition(|it| it.capture.deadline_unix_nanos <= now);
-        let waits = work.iter().map(|it| it.capture.deadline_unix_nanos.abs_diff(now));
+            work.into_iter().partition(|work| work.capture.deadline_unix_nanos <= now);
+        let waits = work.iter().map(|work| work.capture.deadline_unix_nanos.abs_diff(now));
         let pause = waits.map(Duration::from_nanos).fold(POLL, Duration::min);
         let work = Some(work);
         self.work.send_if_modified(|known| std::mem::replace(known, work) != *known);
@@ -58,7 +60,8 @@ impl Captures {
 /// A node's part of the work, as of `now`.
 pub(super) fn orders_for(node: &str, work: &[Work], now: Timestamp) -> Vec<Order> {
     let order = |Work { capture, targets, .. }: &Work| {
-        let (targets, request) = (targets.get(node)?, capture.request.as_ref()?);
+        let targets = targets.get(node)?;
+        let request = capture.request.as_ref()?;
         Some(Order {
             capture_id: capture.id.clone(),
             events: request.events.clone(),

@@ -19,13 +19,16 @@ const MAX_WARNINGS: usize = 5;
 impl Captures {
     /// The merged profile, whose range is when its targets were sampled.
     pub(crate) async fn profile(&self, request: GetCaptureProfileRequest) -> Result<Merged> {
-        let (id, capture) = (parse_id(&request.id)?, self.get(&request.id).await?);
+        let id = parse_id(&request.id)?;
+        let capture = self.get(&request.id).await?;
         let (event, profile_type) = event_of(&capture, &request.event)?;
         let targets = match request.target {
             Some(index) => std::slice::from_ref(target_of(&capture, index)?),
             None => &capture.targets,
         };
-        let (mut parts, mut warnings, mut times) = (Vec::new(), Vec::new(), Vec::new());
+        let mut parts = Vec::new();
+        let mut warnings = Vec::new();
+        let mut times = Vec::new();
         for target in targets {
             match place_of(event, target) {
                 Ok(piece) => {
@@ -72,7 +75,8 @@ impl Captures {
         let capture = self.get(&request.id).await?;
         let target = target_of(&capture, request.target)?;
         let missing = || {
-            let (name, number) = (name(target), request.original);
+            let name = name(target);
+            let number = request.original;
             Status::not_found(format!("{name} has no original file {number} (see its originals)"))
         };
         let file = target.originals.get(request.original as usize).ok_or_else(missing)?;

@@ -1,6 +1,7 @@
 //! The captures that begin on a node: by one of its rules, or with an OOM kill.
 
 use jiff::Timestamp;
+use pilotlight_compact::SECOND;
 use pilotlight_proto::capture::OOM_KILL;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::rule_service_server::RuleService;
@@ -21,7 +22,8 @@ impl RuleService for Captures {
         &self,
         request: tonic::Request<StartGoCaptureRequest>,
     ) -> Result<Response<CaptureRef>> {
-        let (peer, asked) = (peer_of(&request), request.into_inner());
+        let peer = peer_of(&request);
+        let asked = request.into_inner();
         let request = match asked.port.is_empty() {
             true => Request::check(asked.capture.unwrap_or_default()),
             false => Request::check_go(asked),
@@ -61,9 +63,10 @@ impl Captures {
         };
         let events = delivery.profiles.iter().map(|profile| profile.event.clone());
         fields.events = events.filter(|event| !profile_types(event).is_empty()).take(2).collect();
-        let (now, killed) = (Timestamp::now(), delivery.ended_unix_nanos);
+        let now = Timestamp::now();
+        let killed = delivery.ended_unix_nanos;
         let duration_nanos = killed.saturating_sub(delivery.started_unix_nanos).max(0) as u64;
-        fields.duration = format!("{}s", duration_nanos.div_ceil(1_000_000_000));
+        fields.duration = format!("{}s", duration_nanos.div_ceil(SECOND as u64));
         let target = choose::target(0, (&delivery.node, container));
         let capture = Capture {
             request: Some(fields),

@@ -1,6 +1,6 @@
 //! Bounds the memory of the results that are coming in, by their size.
 //!
-//! A result may take minutes to cross a slow link. With a fixed number of places, a few such would
+//! A result may take minutes to cross a slow link. With a fixed number of permits, a few such would
 //! keep all others waiting.
 
 use std::sync::Arc;

@@ -37,7 +37,8 @@ impl Request {
     /// The components are kept as the request's container, which is what their targets call them.
     pub(super) fn check_go(asked: StartGoCaptureRequest) -> Result<Self, String> {
         let StartGoCaptureRequest { capture, components, port } = asked;
-        let (mut capture, port) = (capture.unwrap_or_default(), word(&port, ""));
+        let mut capture = capture.unwrap_or_default();
+        let port = word(&port, "");
         let engine = word(&std::mem::take(&mut capture.engine), "auto");
         if capture.frequency != 0 || !["auto", go::ENGINE].contains(&&*engine) {
             return Err("Go takes its own profiles (leave out the engine and the frequency)".into());
@@ -45,13 +46,14 @@ impl Request {
         let events = distinct(&std::mem::take(&mut capture.events), GoEvent::named)?;
         let components = distinct(&components, Component::named)?;
         let StartCaptureRequest { namespace, selector, pods, container, .. } = &capture;
-        let chooses_pods =
-            !pods.is_empty() || [namespace, selector, container].iter().any(|it| !it.is_empty());
+        let chooses_pods = !pods.is_empty()
+            || [namespace, selector, container].iter().any(|text| !text.is_empty());
         let go = match (components.is_empty(), port.is_empty()) {
             (true, true) => return Err("a Go capture needs a component or a pod's port".into()),
             (true, false) => Go::Port(port),
             (false, true) if !chooses_pods => {
-                capture.container = Vec::from_iter(components.iter().map(|it| it.name())).join(",");
+                capture.container =
+                    Vec::from_iter(components.iter().map(|component| component.name())).join(",");
                 Go::Components(components)
             }
             (false, _) => {
@@ -126,9 +128,9 @@ fn distinct<T: PartialEq>(
 ) -> Result<Vec<T>, String> {
     let mut found = Vec::new();
     for name in names {
-        let it = named(name)?;
-        if !found.contains(&it) {
-            found.push(it);
+        let value = named(name)?;
+        if !found.contains(&value) {
+            found.push(value);
         }
     }
     Ok(found)

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pilotlight_compact::SECOND;
 use pilotlight_profile::text::printable;
 use pilotlight_proto::v1::start_rounds_request::Request as Asked;
 use pilotlight_proto::v1::{Capture, Round, RoundList, StartRoundsRequest};
@@ -12,10 +13,10 @@ use tonic::{Result, Status};
 
 use super::request::Request;
 use super::{Captures, parse_id};
-use crate::store::{CaptureId, Schedule, StoreError, StoredRound, nanos};
+use crate::jobs::Failing;
+use crate::store::{CaptureId, Schedule, StoreError, StoredRound, ago, nanos};
 
-const SECOND: i64 = 1_000_000_000;
-const DAY: u64 = 86_400 * SECOND as u64;
+const DAY: u64 = pilotlight_compact::DAY as u64;
 const MAX_ROUNDS: u64 = 2000;
 const MAX_SCHEDULES: i64 = 16;
 const MAX_ERROR_CHARS: usize = 600;
@@ -40,7 +41,8 @@ impl Captures {
         peer: Option<IpAddr>,
     ) -> Result<Capture> {
         let request = check(&asked)?;
-        let (every, lasts) = (asked.every_nanos, asked.for_nanos);
+        let every = asked.every_nanos;
+        let lasts = asked.for_nanos;
         let lasts = if lasts == 0 { DAY } else { lasts };
         let refuse = |why: &str| Err(Status::invalid_argument(why));
         if Duration::from_nanos(every) < request.duration {
@@ -51,7 +53,8 @@ impl Captures {
             return refuse(&format!("that is over {MAX_ROUNDS} rounds (take them less often)"));
         }
         let lasts = lasts.min(every.saturating_mul(MAX_ROUNDS));
-        let (catalog, now) = (&self.store.catalog, Timestamp::now());
+        let catalog = &self.store.catalog;
+        let now = Timestamp::now();
         if catalog.running_schedules(nanos(now)).await? >= MAX_SCHEDULES {
             return Err(Status::unavailable(format!(
                 "the collector is at its limit of {MAX_SCHEDULES} repeated captures (gather one)"
@@ -66,9 +69,11 @@ impl Captures {
     }
 
     pub(crate) async fn stop_repeating(&self, id: &str) -> Result<RoundList> {
-        let (catalog, key) = (&self.store.catalog, parse_id(id)?);
+        let catalog = &self.store.catalog;
+        let key = parse_id(id)?;
         catalog.stop_schedule(key).await?;
-        let (later, now) = (catalog.rounds(key).await?, nanos(Timestamp::now()));
+        let later = catalog.rounds(key).await?;
+        let now = nanos(Timestamp::now());
         let first = match self.get(id).await {
             Ok(Capture { id: capture_id, created_unix_nanos, .. }) => {
                 Round { created_unix_nanos, capture_id, error: String::new() }
@@ -84,17 +89,18 @@ impl Captures {
 
     /// Starts the rounds that are due, for as long as it is polled.
     pub(crate) async fn repeat(&self) {
-        let (mut failing, mut next_sweep) = (false, Instant::now());
+        let mut failing = Failing::default();
+        let mut next_sweep = Instant::now();
         loop {
             let mut outcome = self.start_due_rounds().await;
             if outcome.is_ok() && Instant::now() >= next_sweep {
                 next_sweep += SWEEP_INTERVAL;
-                outcome = self.sweep().await;
+                let before = ago(Timestamp::now(), self.store.retention().capture_age);
+                outcome = self.store.catalog.forget_schedules(nanos(before)).await;
             }
-            if let (Err(error), false) = (&outcome, failing) {
+            if let Some(Err(error)) = failing.change(&outcome) {
                 tracing::warn!("cannot repeat captures: {error}");
             }
-            failing = outcome.is_err();
             sleep(POLL).await;
         }
     }
@@ -103,7 +109,8 @@ impl Captures {
         let catalog = &self.store.catalog;
         for schedule in catalog.due_schedules(nanos(Timestamp::now())).await? {
             let now = Timestamp::now();
-            let (id, now) = (CaptureId::new(now), nanos(now));
+            let id = CaptureId::new(now);
+            let now = nanos(now);
             let next = next_due(schedule.due, schedule.request.every_nanos as i64, now);
             if !catalog.claim_round(&schedule, id, now, next).await? {
                 continue;
@@ -116,12 +123,6 @@ impl Captures {
             }
         }
         Ok(())
-    }
-
-    async fn sweep(&self) -> Result<(), StoreError> {
-        let now = Timestamp::now();
-        let before = now.checked_sub(self.store.retention().capture_age).unwrap_or(Timestamp::MIN);
-        self.store.catalog.forget_schedules(nanos(before)).await
     }
 }
 

@@ -16,7 +16,7 @@ use crate::ingest::HEARTBEAT_INTERVAL;
 /// Changes that come closer together than this are sent as one.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-/// A client that takes nothing for this long loses its place.
+/// A client that takes nothing for this long loses its watch.
 const MAX_STALL: Duration = Duration::from_secs(60);
 
 impl Captures {
@@ -26,14 +26,15 @@ impl Captures {
         id: &str,
         authorization: Option<Authorization>,
     ) -> Result<ReceiverStream<Result<Capture>>> {
-        let place = self.watches.clone().try_acquire_owned().map_err(|_| {
+        let permit = self.watches.clone().try_acquire_owned().map_err(|_| {
             let limit = format!("the collector is at its limit of {MAX_WATCHES} watches at once");
             Status::unavailable(format!("{limit} (try again, or poll the capture)"))
         })?;
-        let (captures, first) = (self.clone(), self.get(id).await?);
+        let captures = self.clone();
+        let first = self.get(id).await?;
         let (sender, receiver) = mpsc::channel(2);
         tokio::spawn(async move {
-            let _place = place;
+            let _permit = permit;
             let ended = tokio::select! {
                 ended = captures.follow(first, authorization, &sender) => ended,
                 () = sender.closed() => Ok(()),

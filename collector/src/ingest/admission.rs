@@ -39,7 +39,7 @@ pub(crate) struct AdmissionControl {
     pushes: Share,
 }
 
-/// For all of some senders' messages that are coming in, or wait for their commit.
+/// The memory for one kind of senders' messages that are coming in, or wait for their commit.
 #[derive(Clone, Debug)]
 struct Share {
     room: Arc<Semaphore>,
@@ -110,8 +110,9 @@ impl AdmissionControl {
         body: Body,
     ) -> Result<(Bytes, OwnedSemaphorePermit), HttpError> {
         let read = async {
-            let (mut chunks, mut bytes, mut room) =
-                (body.into_data_stream(), Vec::new(), self.pushes.take(0)?);
+            let mut chunks = body.into_data_stream();
+            let mut bytes = Vec::new();
+            let mut room = self.pushes.take(0)?;
             let broken = |error| HttpError::bad_request(format!("cannot read the body: {error}"));
             while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
                 if bytes.len() + chunk.len() > MAX_BATCH_BYTES {
@@ -149,7 +150,7 @@ impl Share {
 
 impl AgentStreamBody {
     pub(super) fn take<T>(request: &tonic::Request<T>) -> Result<Frames> {
-        let frames = request.extensions().get::<Self>().and_then(|it| it.0.lock().ok()?.take());
+        let frames = request.extensions().get::<Self>().and_then(|body| body.0.lock().ok()?.take());
         frames.ok_or_else(|| Status::internal("the stream was not diverted (please report this)"))
     }
 }
@@ -162,7 +163,8 @@ impl Frames {
     }
 
     async fn read(&mut self) -> Result<Option<Frame>> {
-        let (mut bytes, mut room) = (Vec::new(), self.share.take(0)?);
+        let mut bytes = Vec::new();
+        let mut room = self.share.take(0)?;
         let mut length = PREFIX_BYTES;
         while bytes.len() < length {
             if self.rest.is_empty() {

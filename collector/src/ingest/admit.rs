@@ -14,7 +14,7 @@ use pilotlight_proto::v1::PlainProfile;
 use pilotlight_proto::v1::batch::Payload;
 
 use crate::memory::{self, Shortage};
-use crate::store::{MAX_SLICE_TOTAL, Source};
+use crate::store::{MAX_SLICE_TOTAL, Source, ago};
 
 /// How far ahead of the collector's clock a sender's may be.
 const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
@@ -57,7 +57,7 @@ pub(crate) enum Refusal {
     NoValue(String),
 }
 
-/// The block, encoded and decoded.
+/// Checks a payload, and gives its block both encoded and decoded.
 pub(super) fn admit(
     payload: Option<&Payload>,
     sender: Sender,
@@ -77,7 +77,7 @@ pub(super) fn admit(
             (encode(&block)?, block)
         }
     };
-    let oldest = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
+    let oldest = ago(now, retention);
     for slice in &block.slices {
         let ProfileType { name, unit } = &slice.series.profile_type;
         if let Some(bad) = [name, unit].into_iter().find(|name| !Selector::is_type_name(name)) {
@@ -104,11 +104,11 @@ pub(crate) fn encode(block: &Block) -> Result<Bytes, BlockError> {
     Ok(block.encode()?.into())
 }
 
-/// False if no slice claims to be an agent's.
+/// Marks the slices that claim to be an agent's as pushed. False if there are none.
 fn relabel_as_pushed(block: &mut Block) -> bool {
     let labels = block.slices.iter_mut().map(|slice| &mut slice.series.labels);
     let claimed = labels.filter(|labels| Source::of(labels).is_agents());
-    claimed.map(|labels| labels.insert("source".into(), Source::Push.name().into())).count() > 0
+    claimed.map(|labels| labels.insert("source".into(), Source::Push.to_string())).count() > 0
 }
 
 fn from_plain(plain: &PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
@@ -149,6 +149,7 @@ fn from_plain(plain: &PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
         held.resize(bytes).map_err(BlockError::from)?;
     }
     held.keep();
-    let (series, completeness) = (Series { profile_type, labels }, Completeness::default());
+    let series = Series { profile_type, labels };
+    let completeness = Completeness::default();
     Ok(Block { stacks, slices: vec![Slice { series, start, end, period, completeness, samples }] })
 }

@@ -59,7 +59,7 @@ impl Ingest {
         AdmissionControl::new(&self.store.memory, self.metrics.overloads.clone())
     }
 
-    /// An error leaves the batch unsettled.
+    /// Stores or refuses a batch, and counts the outcome. An error leaves it unsettled.
     async fn settle(
         &self,
         batch: Batch,
@@ -93,7 +93,7 @@ impl Ingest {
         // Each round takes at least one slice out.
         let outcome = loop {
             let position = position.filter(|position| contents.is_some() || !position.is_alone());
-            let sent = contents.as_ref().map(|it| (it.block.clone(), it.readings.clone()));
+            let sent = contents.as_ref().map(|sent| (sent.block.clone(), sent.readings.clone()));
             let entry = Entry { position, contents: contents.take(), refusals: refusals.clone() };
             let excess = match self.queue.commit(entry).await.map_err(Status::unavailable)? {
                 Committed::Settled(outcome) => break outcome,

@@ -14,7 +14,7 @@ use super::admit::{self, Refusal, Sender};
 use super::turns::Turn;
 use super::{Ingest, Readings};
 use crate::memory::{self, Reservation, Shortage};
-use crate::store::{Contents, Excess, LastReadings, RefusalRow, address};
+use crate::store::{Contents, Excess, LastReadings, RefusalRow, SeriesId, address};
 
 /// Contents, or why the batch will never be stored.
 type Prepared = Result<Contents, Refusal>;
@@ -22,7 +22,7 @@ type Prepared = Result<Contents, Refusal>;
 /// The slices that were taken out of a batch, as their series have no room.
 #[derive(Debug, Default)]
 pub(super) struct LeftOut {
-    /// Of each.
+    /// The labels of each slice.
     pub(super) labels: Vec<Labels>,
     pub(super) rows: Vec<RefusalRow>,
 }
@@ -32,7 +32,7 @@ fn crashed(error: JoinError) -> Status {
 }
 
 impl Ingest {
-    /// Hold the turn and the reservation until the contents are committed.
+    /// Checks and encodes a payload. Hold the turn and the reservation until its commit.
     pub(super) async fn prepare(
         &self,
         payload: Option<Payload>,
@@ -86,18 +86,13 @@ impl Ingest {
         &self,
         block: Bytes,
         readings: &LastReadings,
-        excess: HashMap<i64, Excess>,
+        excess: HashMap<SeriesId, Excess>,
     ) -> Result<(Option<Contents>, LeftOut), Status> {
         let mut readings = readings.clone();
         readings.retain(|series, _| !excess.contains_key(series));
-        let excess = Arc::new(excess);
-        let attempt = || {
-            let (block, excess) = (block.clone(), excess.clone());
-            memory::blocking(move || take_out(&block, &excess))
-        };
-        let ran = self.store.memory.decoding.run(attempt).await;
-        let (taken, _) = ran.map_err(|shortage| Status::unavailable(shortage.to_string()))?;
-        let (taken, _) = taken.map_err(crashed)?;
+        let ran = self.store.memory.decoding.run_blocking(move || take_out(&block, &excess)).await;
+        let taken = ran.map_err(|shortage| Status::unavailable(shortage.to_string()))?;
+        let taken = taken.map_err(crashed)?;
         let (mut rest, left_out) = taken.map_err(|error| Status::internal(error.to_string()))?;
         if let Some(rest) = &mut rest {
             rest.readings = readings;
@@ -108,7 +103,7 @@ impl Ingest {
 
 fn take_out(
     bytes: &[u8],
-    excess: &HashMap<i64, Excess>,
+    excess: &HashMap<SeriesId, Excess>,
 ) -> Result<(Option<Contents>, LeftOut), Refusal> {
     let mut block = Block::decode(bytes)?;
     let mut labels = Vec::new();

@@ -1,7 +1,5 @@
 //! Stores a profile that was pushed in another product's protocol.
 
-use std::sync::Arc;
-
 use axum::http::StatusCode;
 use bytes::Bytes;
 use pilotlight_profile::Block;
@@ -11,7 +9,7 @@ use pilotlight_proto::v1::batch::Payload;
 
 use super::admit::{self, Refusal};
 use super::{Ingest, Readings, Sender};
-use crate::memory::{self, Shortage};
+use crate::memory::Shortage;
 use crate::protocol::HttpError;
 use crate::store::Position;
 
@@ -61,22 +59,15 @@ impl Ingest {
         &self,
         read: impl Fn() -> Result<Push, HttpError> + Send + Sync + 'static,
     ) -> Result<(Option<Bytes>, Option<u128>, Vec<String>), HttpError> {
-        let read = Arc::new(read);
-        let attempt = || {
-            let read = read.clone();
-            memory::blocking(move || {
-                let Push { block, identity, left_out } = read()?;
-                let bytes = (!block.slices.is_empty()).then(|| admit::encode(&block)).transpose();
-                let bytes = bytes
-                    .map_err(|error| HttpError(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?;
-                Ok((bytes, identity, left_out))
-            })
+        let job = move || {
+            let Push { block, identity, left_out } = read()?;
+            let bytes = (!block.slices.is_empty()).then(|| admit::encode(&block)).transpose();
+            let too_large = |error| HttpError(StatusCode::PAYLOAD_TOO_LARGE, format!("{error}"));
+            Ok((bytes.map_err(too_large)?, identity, left_out))
         };
-        match self.store.memory.decoding.run(attempt).await {
-            Ok((Ok((encoded, _)), _)) => encoded,
-            Ok((Err(crash), _)) => {
-                Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, crash.to_string()))
-            }
+        match self.store.memory.decoding.run_blocking(job).await {
+            Ok(Ok(encoded)) => encoded,
+            Ok(Err(crash)) => Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, crash.to_string())),
             Err(busy @ Shortage::Busy) => {
                 Err(HttpError(StatusCode::SERVICE_UNAVAILABLE, busy.to_string()))
             }

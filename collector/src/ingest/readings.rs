@@ -11,14 +11,13 @@
 //!
 //! The second also fills the time since the first, for which no period was known.
 
+use pilotlight_compact::{MILLISECOND, SECOND};
 use pilotlight_profile::Slice;
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::time::{nanos, timestamp};
 
-use crate::store::{LastReading, LastReadings, SeriesReadings, address};
+use crate::store::{LastReading, LastReadings, SeriesId, SeriesReadings, address};
 
-const MILLISECOND: i64 = 1_000_000;
-const SECOND: i64 = 1000 * MILLISECOND;
 /// What a series' first reading stands for: the SDKs' usual time between pushes.
 const USUAL_SPAN: i64 = 15 * SECOND;
 /// After a longer gap, nothing is known of the time between two readings.
@@ -52,7 +51,7 @@ impl Readings {
     }
 
     /// The IDs of the series that have a reading among the slices.
-    pub(super) fn series(self, slices: &[Slice]) -> Vec<i64> {
+    pub(super) fn series(self, slices: &[Slice]) -> Vec<SeriesId> {
         let readings = slices.iter().filter(|slice| self.has(slice));
         readings.map(|slice| address(&slice.series).series).collect()
     }
@@ -98,7 +97,7 @@ fn first(taken: i64) -> LastReading {
     LastReading { taken, gap: 0, start: taken.saturating_sub(USUAL_SPAN), end: taken }
 }
 
-/// A difference covers the time since the one before.
+/// Places a reading that is a difference. It covers the time since the one before.
 fn sum(taken: i64, last: Option<LastReading>) -> LastReading {
     match last {
         Some(last) if last.taken == taken => last,
@@ -123,7 +122,7 @@ fn level(taken: i64, last: Option<LastReading>) -> LastReading {
     }
 }
 
-/// One that is older than the series' newest fills the time between its neighbours. If another
+/// A level that is older than the series' newest fills the time between its neighbours. If another
 /// already stands for its time, it is stored with next to no weight.
 fn late_level(taken: i64, covered: &Coverage) -> LastReading {
     let before = covered.intervals().take_while(|stretch| stretch.start < taken).last();
@@ -136,7 +135,8 @@ fn late_level(taken: i64, covered: &Coverage) -> LastReading {
     }
 }
 
-/// It reaches back over a gap. An overlap stays, as replicas that share their labels add up by it.
+/// A level that states its own span reaches back over a gap. An overlap stays, as replicas that
+/// share their labels add up by it.
 fn stated_level(start: i64, end: i64, last: Option<LastReading>) -> LastReading {
     let start = last.map_or(start, |last| start.min(last.end));
     LastReading { taken: end, gap: last.map_or(0, |last| end - last.taken), start, end }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use crate::store::SeriesId;
+
 /// Series share these by their IDs. There are many, so that two senders seldom wait for one.
 const LOCKS: u64 = 4096;
 
 #[derive(Clone)]
 pub(super) struct Turns(Arc<[Arc<Mutex<()>>]>);
 
-/// It lasts until this is dropped.
+/// The locks of one batch's series, which are held until this is dropped.
 pub(super) type Turn = Vec<OwnedMutexGuard<()>>;
 
 impl Turns {
@@ -19,10 +21,10 @@ impl Turns {
         Self((0..LOCKS).map(|_| Arc::default()).collect())
     }
 
-    pub(super) async fn take(&self, series: &[i64]) -> Turn {
+    pub(super) async fn take(&self, series: &[SeriesId]) -> Turn {
         let mut turn = Turn::new();
         // In order, so that no two batches wait for each other.
-        for lock in BTreeSet::from_iter(series.iter().map(|id| id.cast_unsigned() % LOCKS)) {
+        for lock in BTreeSet::from_iter(series.iter().map(|id| id.0.cast_unsigned() % LOCKS)) {
             turn.push(self.0[lock as usize].clone().lock_owned().await);
         }
         turn

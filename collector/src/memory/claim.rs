@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use pilotlight_profile::meter::{self, OverBudget};
 use tokio::runtime::Handle;
@@ -11,6 +11,7 @@ use tokio::task::{JoinError, spawn_blocking};
 
 use super::Reservation;
 use super::lanes::Seat;
+use crate::jobs::Mutex;
 
 tokio::task_local! {
     static CLAIM: Option<Claim>;
@@ -51,9 +52,9 @@ impl Claim {
         CLAIM.scope(Some(self.clone()), job)
     }
 
-    /// Gives up its place and keeps its memory. If a charge has failed, says how.
+    /// Gives up its seat and keeps its memory. If a charge has failed, says how.
     pub(super) fn finish(self) -> Result<Reservation, Shortfall> {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         match state.shortfall {
             Some(shortfall) => Err(shortfall),
             None => Ok(state.seat.take().map(|seat| seat.reservation).unwrap_or_default()),
@@ -61,7 +62,7 @@ impl Claim {
     }
 
     fn add(&self, bytes: usize) -> Result<(), OverBudget> {
-        let state = &mut *self.state();
+        let state = &mut *self.0.lock();
         let needed = state.used_bytes.saturating_add(bytes);
         state.total_bytes = state.total_bytes.saturating_add(bytes);
         let total = state.total_bytes;
@@ -75,10 +76,6 @@ impl Claim {
         state.used_bytes = needed;
         Ok(())
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 /// Memory that a job uses until this is dropped.
@@ -88,7 +85,7 @@ pub(crate) struct Charge {
     bytes: usize,
 }
 
-/// Nothing yet, of the current job.
+/// An empty charge of the current job.
 impl Default for Charge {
     fn default() -> Self {
         Self { claim: Claim::current(), bytes: 0 }
@@ -124,7 +121,7 @@ impl Charge {
     }
 
     fn release(&mut self, bytes: usize) {
-        self.claim.iter().for_each(|claim| claim.state().used_bytes -= bytes);
+        self.claim.iter().for_each(|claim| claim.0.lock().used_bytes -= bytes);
         self.bytes -= bytes;
     }
 }
@@ -135,13 +132,13 @@ impl Drop for Charge {
     }
 }
 
-/// For what is about to be allocated.
+/// Charges the current job for what is about to be allocated.
 pub(crate) fn charge(bytes: usize) -> Result<Charge, OverBudget> {
     let mut charge = Charge::default();
     charge.add(bytes).map(|()| charge)
 }
 
-/// For what is about to be allocated, and lasts until the job ends.
+/// The same, with a charge that lasts until the job ends.
 pub(crate) fn keep(bytes: usize) -> Result<(), OverBudget> {
     charge(bytes).map(Charge::keep)
 }

@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinError;
 
-use super::claim::{Claim, Shortfall};
+use super::claim::{Claim, Shortfall, blocking};
 use super::{MIB, Pool, Reservation};
 use crate::metrics::Held;
 
@@ -42,7 +43,7 @@ enum Start {
 
 #[derive(Debug)]
 struct Lane {
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     pool: Pool,
 }
 
@@ -50,8 +51,8 @@ struct Lane {
 struct Shared {
     small: Lane,
     large: Lane,
-    /// What comes with a place in the small lane, so that the least jobs need nothing of its pool.
-    place_bytes: usize,
+    /// What comes with a permit in the small lane, so that the least jobs need nothing of its pool.
+    permit_bytes: usize,
     /// The most of that pool that one job may have. Several such fit, so that none is waited for long.
     most_small_bytes: usize,
     waiting: Gauge,
@@ -60,31 +61,31 @@ struct Shared {
 #[derive(Clone, Debug)]
 pub(crate) struct Lanes(Arc<Shared>);
 
-/// A place in one of the lanes, and memory from its pool.
+/// A permit to run in one of the lanes, and memory from its pool.
 #[derive(Debug)]
 pub(super) struct Seat {
     lanes: Lanes,
     is_large: bool,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
     pub(super) reservation: Reservation,
 }
 
 impl Lanes {
     /// Takes each lane's bytes, and how many jobs it runs at once.
     pub(super) fn new(small: (usize, usize), large: (usize, usize), waiting: Gauge) -> Self {
-        let lane = |bytes, places| Lane {
-            places: Arc::new(Semaphore::new(places)),
+        let lane = |bytes, permits| Lane {
+            permits: Arc::new(Semaphore::new(permits)),
             pool: Pool::new(bytes),
         };
-        let (small_bytes, small_places) = small;
-        let (large_bytes, large_places) = large;
-        let place_bytes = small_bytes / 6 / small_places;
-        let pool_bytes = small_bytes - place_bytes * small_places;
+        let (small_bytes, small_permits) = small;
+        let (large_bytes, large_permits) = large;
+        let permit_bytes = small_bytes / 6 / small_permits;
+        let pool_bytes = small_bytes - permit_bytes * small_permits;
         Self(Arc::new(Shared {
-            small: lane(pool_bytes, small_places),
-            large: lane(large_bytes, large_places),
-            place_bytes,
-            most_small_bytes: pool_bytes / (small_places / 6).max(2),
+            small: lane(pool_bytes, small_permits),
+            large: lane(large_bytes, large_permits),
+            permit_bytes,
+            most_small_bytes: pool_bytes / (small_permits / 6).max(2),
             waiting,
         }))
     }
@@ -113,6 +114,19 @@ impl Lanes {
         }
     }
 
+    /// The same for a job that only computes, on a thread where it holds up no other request.
+    pub(crate) async fn run_blocking<T: Send + 'static>(
+        &self,
+        job: impl Fn() -> T + Send + Sync + 'static,
+    ) -> Result<Result<T, JoinError>, Shortage> {
+        let job = Arc::new(job);
+        let attempt = || {
+            let job = job.clone();
+            blocking(move || job())
+        };
+        Ok(self.run(attempt).await?.0.map(|(output, _)| output))
+    }
+
     async fn wait_for_seat(&self, start: Start) -> Result<Seat, Shortage> {
         let _waiting = Held::new(&self.0.waiting);
         let is_large = matches!(start, Start::Large(_));
@@ -121,9 +135,9 @@ impl Lanes {
             Start::Large(bytes) => (&self.0.large, bytes),
         };
         let seated = async {
-            let place = lane.places.clone().acquire_owned().await.ok()?;
+            let permit = lane.permits.clone().acquire_owned().await.ok()?;
             let reservation = lane.pool.reserve(bytes).await;
-            Some(Seat { lanes: self.clone(), is_large, _place: place, reservation })
+            Some(Seat { lanes: self.clone(), is_large, _permit: permit, reservation })
         };
         tokio::time::timeout(MAX_WAIT, seated).await.ok().flatten().ok_or(Shortage::Busy)
     }
@@ -132,28 +146,28 @@ impl Lanes {
 impl Seat {
     /// Whether a job that needs so much now, and has charged for so much in all, is a small one.
     pub(super) fn is_small(&self, needed: usize, total: usize) -> bool {
-        let Shared { place_bytes, most_small_bytes, .. } = &*self.lanes.0;
-        !self.is_large && needed <= place_bytes + most_small_bytes && total <= SMALL_TOTAL_BYTES
+        let Shared { permit_bytes, most_small_bytes, .. } = &*self.lanes.0;
+        !self.is_large && needed <= permit_bytes + most_small_bytes && total <= SMALL_TOTAL_BYTES
     }
 
     /// Makes room for `needed` bytes, if that takes no wait. `total` also counts what the job has
     /// freed, and stands for how long it runs.
     pub(super) fn try_cover(&mut self, needed: usize, total: usize) -> bool {
-        let Shared { small, large, place_bytes, .. } = &*self.lanes.0;
+        let Shared { small, large, permit_bytes, .. } = &*self.lanes.0;
         if self.is_large {
             return large.pool.try_grow(&mut self.reservation, needed);
         }
         if self.is_small(needed, total)
-            && small.pool.try_grow(&mut self.reservation, needed.saturating_sub(*place_bytes))
+            && small.pool.try_grow(&mut self.reservation, needed.saturating_sub(*permit_bytes))
         {
             return true;
         }
-        let Ok(place) = large.places.clone().try_acquire_owned() else { return false };
+        let Ok(permit) = large.permits.clone().try_acquire_owned() else { return false };
         let mut reservation = Reservation::default();
         if !large.pool.try_grow(&mut reservation, needed) {
             return false;
         }
-        *self = Self { lanes: self.lanes.clone(), is_large: true, _place: place, reservation };
+        *self = Self { lanes: self.lanes.clone(), is_large: true, _permit: permit, reservation };
         true
     }
 }

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use super::scan::{Apart, Needs, Part};
-use super::{Querier, QueryError, Selection};
+use super::{Querier, Result, Selection};
 use crate::memory;
-use crate::store::address;
+use crate::store::{SeriesId, address};
 
-/// For the ID of each series, the times of its slices that have samples, in order.
-pub(crate) type Activity = HashMap<i64, Vec<i64>>;
+/// For each series, the times of its slices that have samples, in order.
+pub(crate) type Activity = HashMap<SeriesId, Vec<i64>>;
 
 impl Querier {
-    /// It reads no stacks.
-    pub(crate) async fn activity(&self, selection: &Selection) -> Result<Activity, QueryError> {
+    /// When the series of a selection had samples. It reads no stacks.
+    pub(crate) async fn activity(&self, selection: &Selection) -> Result<Activity> {
         let needs = Needs { apart: Apart::All, every_source: true, ..Needs::default() };
         self.scan(selection, needs, async |scan| {
             let mut times = vec![Vec::new(); scan.members().len()];

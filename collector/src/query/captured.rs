@@ -2,7 +2,7 @@
 
 use pilotlight_profile::{Block, Profile, ProfileType, Reading};
 
-use super::{Merged, Querier, QueryError};
+use super::{Merged, Querier, Result};
 use crate::memory::{self, Charge};
 use crate::store::TargetKey;
 
@@ -13,7 +13,7 @@ impl Querier {
         profile_type: ProfileType,
         parts: Vec<(TargetKey, usize)>,
         mut warnings: Vec<String>,
-    ) -> Result<Merged, QueryError> {
+    ) -> Result<Merged> {
         let mut held = Charge::default();
         let mut profile = Profile::new(profile_type);
         let mut unreadable = 0;

@@ -10,10 +10,10 @@ use pilotlight_compact::{BucketFunctions, Costliest, Dictionary, Outline, Run, i
 use pilotlight_profile::{Block, BlockError, Fraction, Labels, Sample, Series, Stacks};
 use pilotlight_report::function::{Key, labels};
 
-use super::QueryError;
+use super::Result;
 use super::scan::{Part, Runs, Scan, Sink, in_order};
 use crate::memory;
-use crate::store::{ListedBlock, PARTITION_LABELS};
+use crate::store::{BlockId, ListedBlock, PARTITION_LABELS, PartitionId};
 
 /// Batches that are not compacted yet are decoded up to this size. Beyond it the cluster is so
 /// busy that they are only its last seconds.
@@ -35,20 +35,20 @@ pub(crate) struct FunctionCost {
 struct Costs {
     scan: Arc<Scan>,
     /// A function whose list has only its name is kept apart by partition, as it may have namesakes.
-    functions: HashMap<(String, Option<i64>), HashMap<i64, u128>>,
+    functions: HashMap<(String, Option<PartitionId>), HashMap<PartitionId, u128>>,
     functions_bytes: usize,
     dictionary: Dictionary,
 }
 
 impl Costs {
-    fn add(&mut self, function: &str, partition: i64, value: u128) {
+    fn add(&mut self, function: &str, partition: PartitionId, value: u128) {
         let apart = Key::decode(function).is_none().then_some(partition);
         let partitions = self.functions.entry((function.to_owned(), apart)).or_default();
         if partitions.is_empty() {
             self.functions_bytes += FUNCTION_BYTES + 2 * function.len();
         }
         let sum = partitions.entry(partition).or_insert_with(|| {
-            self.functions_bytes += 2 * size_of::<(i64, u128)>();
+            self.functions_bytes += 2 * size_of::<(PartitionId, u128)>();
             0
         });
         *sum = sum.saturating_add(value);
@@ -61,17 +61,18 @@ impl Costs {
         }
     }
 
-    /// Of a list that stands for `whole`, as much as `read` is of that.
+    /// Adds the fraction `read / whole` of each value in a list.
     fn add_list(
         &mut self,
         Costliest(list): Costliest<'_>,
-        partition: i64,
+        partition: PartitionId,
         read: u128,
         whole: u128,
     ) {
         let fraction = Fraction::new(read, whole);
-        list.into_iter()
-            .for_each(|(function, value)| self.add(function, partition, fraction.of(value)));
+        for (function, value) in list {
+            self.add(function, partition, fraction.of(value));
+        }
     }
 
     fn add_buckets(&mut self, cut: &Cut, stored: &[u8]) -> Result<(), BlockError> {
@@ -89,7 +90,8 @@ impl Costs {
     }
 
     fn finish(self, limit: usize) -> Vec<FunctionCost> {
-        let (scan, recorded) = (&self.scan, self.scan.recorded_for_all());
+        let scan = &self.scan;
+        let recorded = self.scan.recorded_for_all();
         let ranked = self.functions.iter().map(|((function, _), partitions)| {
             let sum = partitions.values().fold(0u128, |sum, &value| sum.saturating_add(value));
             let main = partitions.iter().max_by_key(|&(&partition, &value)| (value, partition));
@@ -102,19 +104,20 @@ impl Costs {
         let labels_by_key = HashMap::<_, _>::from_iter(keys.iter().zip(labels(&keys)));
         let partitions = scan.members().iter().map(|member| (member.partition, &member.series));
         let partitions = HashMap::<_, _>::from_iter(partitions);
-        let cost = |&(Reverse(sum), function, main): &(Reverse<u128>, &String, Option<i64>)| {
-            let key = Key::decode(function);
-            let name = key.as_ref().map_or(function.clone(), |key| key.name.to_string());
-            let label = key.and_then(|key| labels_by_key.get(&key).cloned().flatten());
-            let series = main.and_then(|partition| partitions.get(&partition));
-            FunctionCost {
-                label: label.unwrap_or_else(|| name.clone()),
-                name,
-                self_value: recorded.to_total().of(sum),
-                rate: recorded.rate(sum),
-                labels: series.map(|series| partition_labels(series)).unwrap_or_default(),
-            }
-        };
+        let cost =
+            |&(Reverse(sum), function, main): &(Reverse<u128>, &String, Option<PartitionId>)| {
+                let key = Key::decode(function);
+                let name = key.as_ref().map_or(function.clone(), |key| key.name.to_string());
+                let label = key.and_then(|key| labels_by_key.get(&key).cloned().flatten());
+                let series = main.and_then(|partition| partitions.get(&partition));
+                FunctionCost {
+                    label: label.unwrap_or_else(|| name.clone()),
+                    name,
+                    self_value: recorded.to_total().of(sum),
+                    rate: recorded.rate(sum),
+                    labels: series.map(|series| partition_labels(series)).unwrap_or_default(),
+                }
+            };
         ranked.iter().take(limit).map(cost).collect()
     }
 }
@@ -155,7 +158,7 @@ impl Sink for Costs {
 
 /// How much of a block is read.
 struct Cut {
-    partition: i64,
+    partition: PartitionId,
     /// For each bucket, the value that is read, and all of its value.
     buckets: Vec<(u128, u128)>,
 }
@@ -164,7 +167,8 @@ impl Cut {
     fn new(block: &ListedBlock, outline: &Outline, read: &BTreeMap<i64, u128>) -> Self {
         let tier = block.row.tier;
         let of_bucket = |first| read.get(&tier.bucket(first)).copied().unwrap_or(0);
-        let buckets = outline.buckets.iter().map(|it| (of_bucket(it.first), it.value)).collect();
+        let buckets =
+            outline.buckets.iter().map(|bucket| (of_bucket(bucket.first), bucket.value)).collect();
         Self { partition: block.row.partition, buckets }
     }
 }
@@ -175,7 +179,7 @@ pub(super) async fn costliest(
     scan: &Arc<Scan>,
     some_series: bool,
     limit: usize,
-) -> Result<Vec<FunctionCost>, QueryError> {
+) -> Result<Vec<FunctionCost>> {
     let (functions, dictionary) = Default::default();
     let mut costs = Costs { scan: scan.clone(), functions, functions_bytes: 0, dictionary };
     if some_series {
@@ -190,9 +194,9 @@ pub(super) async fn costliest(
     Ok(memory::blocking(move || costs.finish(limit)).await?.0)
 }
 
-async fn add_lists(scan: &Scan, mut costs: Costs) -> Result<Costs, QueryError> {
+async fn add_lists(scan: &Scan, mut costs: Costs) -> Result<Costs> {
     // By block, and then by bucket.
-    let mut read = HashMap::<i64, BTreeMap<i64, u128>>::new();
+    let mut read = HashMap::<BlockId, BTreeMap<i64, u128>>::new();
     let note = |part: Part| {
         if let (Some(block), true) = (part.block, part.is_in_range) {
             let sum =
@@ -201,12 +205,14 @@ async fn add_lists(scan: &Scan, mut costs: Costs) -> Result<Costs, QueryError> {
         }
     };
     scan.for_each_part(note).await?;
-    let blocks = Vec::from_iter(scan.blocks().iter().filter(|it| read.contains_key(&it.row.id)));
+    let blocks =
+        Vec::from_iter(scan.blocks().iter().filter(|block| read.contains_key(&block.row.id)));
     let fetches = blocks.iter().map(|block| lists_by_bucket(scan, block, &read[&block.row.id]));
     let mut fetches = in_order(fetches.collect());
     for block in &blocks {
         let Some(by_bucket) = fetches.next().await.transpose()? else { break };
-        let (partition, whole) = (block.row.partition, block.costliest.clone());
+        let partition = block.row.partition;
+        let whole = block.costliest.clone();
         let add = move |costs: &mut Costs| match by_bucket {
             Some((cut, stored)) => stored.map_or(Ok(()), |stored| costs.add_buckets(&cut, &stored)),
             None => {
@@ -224,7 +230,7 @@ async fn lists_by_bucket(
     scan: &Scan,
     block: &ListedBlock,
     read: &BTreeMap<i64, u128>,
-) -> Result<Option<(Cut, Option<Bytes>)>, QueryError> {
+) -> Result<Option<(Cut, Option<Bytes>)>> {
     let Ok(outline) = Outline::decode(&block.outline) else { return Ok(None) };
     let cut = Cut::new(block, &outline, read);
     if cut.buckets.iter().all(|(read, whole)| read == whole) {

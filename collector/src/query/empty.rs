@@ -6,17 +6,17 @@ use pilotlight_profile::time::{nanos, timestamp};
 use pilotlight_report::{Empty, EmptyCause};
 
 use super::scan::Needs;
-use super::{Merged, Querier, QueryError, Selection};
+use super::{Merged, Querier, Result, Selection};
 
 const MAX_NAMED_TYPES: usize = 20;
 
 impl Querier {
-    /// `None` if the merge has samples, or lacks them through damage.
+    /// Why a merge is empty. `None` if it has samples, or lacks them through damage.
     pub(crate) async fn explain(
         &self,
         selection: &Selection,
         merged: &Merged,
-    ) -> Result<Option<Empty>, QueryError> {
+    ) -> Result<Option<Empty>> {
         let reading = merged.profile.reading();
         if merged.profile.total() > 0 || reading.is_partial {
             return Ok(None);
@@ -24,14 +24,14 @@ impl Querier {
         self.cause(selection, reading.recorded_seconds.is_some()).await.map(Some)
     }
 
-    /// For a selection that is known to have no samples.
-    pub(crate) async fn why_empty(&self, selection: &Selection) -> Result<Empty, QueryError> {
+    /// The same for a selection that is known to have no samples.
+    pub(crate) async fn why_empty(&self, selection: &Selection) -> Result<Empty> {
         let recorded =
             self.scan(selection, Needs::default(), async |scan| Ok(scan.recorded_for_all()));
         self.cause(selection, recorded.await?.seconds().is_some()).await
     }
 
-    async fn cause(&self, selection: &Selection, is_recorded: bool) -> Result<Empty, QueryError> {
+    async fn cause(&self, selection: &Selection, is_recorded: bool) -> Result<Empty> {
         let Selection { selector, range } = selection;
         let all = self.profile_types(*range).await?;
         let mut types = Vec::from_iter(all.iter().map(|profile_type| &*profile_type.name));
@@ -40,11 +40,8 @@ impl Querier {
         let deleted_until = self.store.catalog.view().await?.last_deletion().await?;
         let deleted_until = deleted_until.map_or(Timestamp::MIN, |(until, _)| timestamp(until));
         let (cause, why) = if is_recorded {
-            (
-                EmptyCause::Idle,
-                "the series that match were idle, or not running (choose a longer range)"
-                    .to_owned(),
-            )
+            let why = "the series that match were idle, or not running (choose a longer range)";
+            (EmptyCause::Idle, why.to_owned())
         } else if let Some([first, last]) = self.times_of(selector).await? {
             let first = first.max(deleted_until).min(last);
             // The catalog has only an upper bound for the end, and this range is known to be empty.
@@ -65,10 +62,8 @@ impl Querier {
             (EmptyCause::NoData, why.to_owned())
         } else if !types.contains(&type_name) {
             types.truncate(MAX_NAMED_TYPES);
-            (
-                EmptyCause::NoType,
-                format!("no series has the type {type_name} (try {})", types.join(", ")),
-            )
+            let why = format!("no series has the type {type_name} (try {})", types.join(", "));
+            (EmptyCause::NoType, why)
         } else {
             let why = format!(
                 "no series has those labels with the type {type_name} \
@@ -81,7 +76,7 @@ impl Querier {
     }
 
     /// When the first of the series that match began, and about when the last one ended.
-    async fn times_of(&self, selector: &Selector) -> Result<Option<[Timestamp; 2]>, QueryError> {
+    async fn times_of(&self, selector: &Selector) -> Result<Option<[Timestamp; 2]>> {
         let lives = self.store.catalog.view().await?.lives(selector).await?;
         let now = nanos(Timestamp::now());
         Ok(lives.map(|(first, last)| [first, last.min(now.max(first))].map(timestamp)))

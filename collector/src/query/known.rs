@@ -8,7 +8,7 @@ use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{ProfileType, Selector, Series};
 
 use super::scan::in_nanos;
-use super::{Querier, QueryError};
+use super::{Querier, Result};
 use crate::memory;
 use crate::store::{PARTITION_LABELS, SeriesRow};
 
@@ -16,12 +16,12 @@ use crate::store::{PARTITION_LABELS, SeriesRow};
 const VALUE_BYTES: usize = 160;
 
 impl Querier {
-    /// In order.
+    /// The series that match, in order.
     pub(crate) async fn known_series(
         &self,
         selector: &Selector,
         range: TimeRange,
-    ) -> Result<Vec<SeriesRow>, QueryError> {
+    ) -> Result<Vec<SeriesRow>> {
         let mut view = self.store.catalog.view().await?;
         let partitions = view.partition_ids(selector).await?;
         let mut rows = view.series(&partitions, Some(selector), in_nanos(range), |_| true).await?;
@@ -30,13 +30,13 @@ impl Querier {
         Ok(rows)
     }
 
-    /// In no order. It holds one at a time, however many there are.
+    /// Visits the same series in no order. It holds one at a time, however many there are.
     pub(crate) async fn for_each_known_series(
         &self,
         selector: &Selector,
         range: TimeRange,
         mut visit: impl FnMut(Series) -> Result<(), OverBudget>,
-    ) -> Result<(), QueryError> {
+    ) -> Result<()> {
         let mut view = self.store.catalog.view().await?;
         let partitions = view.partition_ids(selector).await?;
         let visit = |row: SeriesRow| visit(row.series);
@@ -51,20 +51,17 @@ impl Querier {
         selector: &Selector,
         range: TimeRange,
         visit: impl FnMut(Series) -> Result<(), OverBudget>,
-    ) -> Result<(), QueryError> {
+    ) -> Result<()> {
         if !selector.labels().chain([label]).all(|name| PARTITION_LABELS.contains(&name)) {
             return self.for_each_known_series(selector, range, visit).await;
         }
         let mut view = self.store.catalog.view().await?;
-        let partitions = view.partitions_during(selector, in_nanos(range)).await?;
+        let partitions = view.partitions(selector, Some(in_nanos(range))).await?;
         Ok(partitions.into_iter().map(|row| row.series).try_for_each(visit)?)
     }
 
     /// The types that have a series, in order.
-    pub(crate) async fn profile_types(
-        &self,
-        range: TimeRange,
-    ) -> Result<Vec<ProfileType>, QueryError> {
+    pub(crate) async fn profile_types(&self, range: TimeRange) -> Result<Vec<ProfileType>> {
         let mut types = self.store.catalog.view().await?.types(in_nanos(range)).await?;
         types.sort_unstable();
         Ok(types)

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use pilotlight_compact::Tier;
+use pilotlight_compact::{SECOND, Tier};
 use pilotlight_profile::{Fraction, Labels};
 
 use super::scan::{Part, Recorded, Scan};
@@ -11,7 +11,7 @@ use super::scan::{Part, Recorded, Scan};
 /// A step that would give more is made longer.
 const MAX_POINTS_IN_A_LINE: u64 = 10_000;
 /// Intervals that are meant to be as long as a step differ by less than this.
-const JITTER_NANOS: u64 = 1_000_000_000;
+const JITTER_NANOS: u64 = SECOND as u64;
 
 #[derive(Debug, serde::Serialize, schemars::JsonSchema)]
 #[schemars(rename = "Line")]
@@ -51,11 +51,12 @@ impl Steps {
         let step = step.next_multiple_of(resolution as u128) as i64;
         let from = extent.start.saturating_sub(extent.start.rem_euclid(step));
         let count = extent.end.abs_diff(from).div_ceil(step as u64).max(1) as usize;
-        let (range_read, is_level) = (scan.range_read().clone(), scan.profile_type.is_level());
+        let range_read = scan.range_read().clone();
+        let is_level = scan.profile_type.is_level();
         Self { from, step, count, range_read, is_level }
     }
 
-    /// Of the step that holds a time, or else of the nearest.
+    /// The index of the step that holds a time, or else of the nearest.
     fn index(&self, time: i64) -> usize {
         ((time.max(self.from).abs_diff(self.from) / self.step as u64) as usize).min(self.count - 1)
     }
@@ -84,7 +85,8 @@ impl Line {
     }
 
     pub(super) fn add(&mut self, steps: &Steps, part: &Part, value: u128) {
-        let (hull, millis) = (part.hull(), part.coverage.millis());
+        let hull = part.hull();
+        let millis = part.coverage.millis();
         let (first, last) = (steps.index(hull.start), steps.index(hull.end - 1));
         for index in first..=last {
             let Range { start, end } = steps.times(index);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pilotlight_compact::{Dictionary, Run, Sums};
 use pilotlight_profile::{Block, BlockError, Profile};
 
-use super::QueryError;
+use super::Result;
 use super::scan::{Part, Runs, Scan, Sink};
 use crate::memory;
 
@@ -40,9 +40,13 @@ impl Sink for Merge {
 }
 
 /// A flow's sum, or a level's average.
-pub(super) async fn merge(scan: &Arc<Scan>) -> Result<Profile, QueryError> {
+pub(super) async fn merge(scan: &Arc<Scan>) -> Result<Profile> {
     let empty = Merge { profile: Profile::new(scan.profile_type.clone()), sums: Sums::new(0) };
     let Merge { mut profile, .. } = scan.feed(empty).await?;
     let fraction = scan.recorded_for_all().to_total();
-    Ok(memory::blocking(move || (profile.scale(fraction), profile).1).await?.0)
+    let scale = move || {
+        profile.scale(fraction);
+        profile
+    };
+    Ok(memory::blocking(scale).await?.0)
 }

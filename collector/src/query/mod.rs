@@ -33,6 +33,8 @@ use crate::memory::{self, Pool, Reservation, Shortage};
 use crate::metrics::Metrics;
 use crate::store::{MAX_READ_TIME, Store, StoreError};
 
+type Result<T, E = QueryError> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum QueryError {
     #[error(transparent)]
@@ -72,7 +74,7 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    pub(crate) fn parse(query: &str, from: &str, to: &str) -> Result<Self, QueryError> {
+    pub(crate) fn parse(query: &str, from: &str, to: &str) -> Result<Self> {
         Ok(Self { selector: query.parse()?, range: TimeRange::parse(from, to, Timestamp::now())? })
     }
 }
@@ -88,8 +90,8 @@ impl Merged {
     /// Runs `render` where it does not hold up other requests.
     pub(crate) async fn render<T: Send + 'static>(
         self,
-        render: impl FnOnce(Profile, Vec<String>) -> Result<T, QueryError> + Send + 'static,
-    ) -> Result<T, QueryError> {
+        render: impl FnOnce(Profile, Vec<String>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         memory::blocking(move || render(self.profile, self.warnings)).await?.0
     }
 }
@@ -109,17 +111,14 @@ impl Querier {
     pub(crate) async fn within_budget<F: Future>(
         &self,
         query: impl FnMut() -> F,
-    ) -> Result<(F::Output, Reservation), QueryError> {
+    ) -> Result<(F::Output, Reservation)> {
         self.store.memory.queries.run(query).await.map_err(|shortage| {
-            let (outcome, error) = match shortage {
-                Shortage::Busy => ("busy", QueryError::Busy(shortage)),
-                Shortage::TooLarge(_) => (
-                    "too_large",
-                    QueryError::TooLarge(format!("the query is too large: {shortage}")),
-                ),
-            };
-            self.metrics.queries(outcome).inc();
-            error
+            if shortage == Shortage::Busy {
+                self.metrics.queries("busy").inc();
+                return QueryError::Busy(shortage);
+            }
+            self.metrics.queries("too_large").inc();
+            QueryError::TooLarge(format!("the query is too large: {shortage}"))
         })
     }
 
@@ -131,15 +130,12 @@ impl Querier {
         self.store.readiness().await
     }
 
-    pub(crate) async fn agents(&self) -> Result<Vec<Agent>, QueryError> {
+    pub(crate) async fn agents(&self) -> Result<Vec<Agent>> {
         Ok(self.store.catalog.agents(Timestamp::now()).await?)
     }
 
     /// Every series that matches, whatever its source, in order, with its total. No stacks are read.
-    pub(crate) async fn series(
-        &self,
-        selection: &Selection,
-    ) -> Result<Vec<(Series, u128)>, QueryError> {
+    pub(crate) async fn series(&self, selection: &Selection) -> Result<Vec<(Series, u128)>> {
         let needs = Needs { apart: Apart::All, every_source: true, ..Needs::default() };
         self.scan(selection, needs, async |scan| {
             if let (Reading { is_partial: true, .. }, warnings) = scan.finish(&self.metrics) {
@@ -157,15 +153,12 @@ impl Querier {
         .await
     }
 
-    /// Its samples have no labels.
-    pub(crate) async fn merge(&self, selection: &Selection) -> Result<Merged, QueryError> {
+    /// Adds up a selection into one profile, whose samples have no labels.
+    pub(crate) async fn merge(&self, selection: &Selection) -> Result<Merged> {
         self.merge_with(selection, Needs::default()).await
     }
 
-    pub(crate) async fn merge_with_labels(
-        &self,
-        selection: &Selection,
-    ) -> Result<Merged, QueryError> {
+    pub(crate) async fn merge_with_labels(&self, selection: &Selection) -> Result<Merged> {
         self.merge_with(selection, Needs { sample_labels: true, ..Needs::default() }).await
     }
 
@@ -175,12 +168,12 @@ impl Querier {
         selection: &Selection,
         warm_up: WarmUp,
         sample_labels: bool,
-    ) -> Result<Merged, QueryError> {
+    ) -> Result<Merged> {
         let needs = Needs { apart: Apart::All, warm_up, sample_labels, ..Needs::default() };
         self.merge_with(selection, needs).await
     }
 
-    async fn merge_with(&self, selection: &Selection, needs: Needs) -> Result<Merged, QueryError> {
+    async fn merge_with(&self, selection: &Selection, needs: Needs) -> Result<Merged> {
         let started = Instant::now();
         let merged = self.scan(selection, needs, async |scan| {
             let mut profile = merge::merge(&scan).await?;
@@ -207,8 +200,8 @@ impl Querier {
         &self,
         selection: &Selection,
         needs: Needs,
-        work: impl AsyncFnOnce(Arc<Scan>) -> Result<T, QueryError>,
-    ) -> Result<T, QueryError> {
+        work: impl AsyncFnOnce(Arc<Scan>) -> Result<T>,
+    ) -> Result<T> {
         let work = async { work(Scan::open(&self.store, selection, needs).await?).await };
         tokio::time::timeout(MAX_READ_TIME, work).await.map_err(|_| {
             let seconds = MAX_READ_TIME.as_secs();

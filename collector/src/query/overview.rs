@@ -9,7 +9,7 @@ use pilotlight_profile::time::{TimeRange, timestamp};
 use super::costliest::{FunctionCost, costliest};
 use super::scan::{Apart, Needs, Scan};
 use super::timelines::{Group, Timelines, groups};
-use super::{Querier, QueryError, Selection};
+use super::{Querier, Result, Selection};
 use crate::store::PARTITION_LABELS;
 
 #[derive(Debug)]
@@ -37,7 +37,8 @@ impl Trend {
         // A workload that is new has no data then, and only its nodes tell that it used nothing.
         let nodes = &now.nodes_of(members) | &before.nodes_of(earlier);
         let recorded_before = before.recorded_on(earlier, nodes);
-        let is_comparable = recorded_before.seconds() >= recorded.seconds().map(|it| it / 2.0);
+        let is_comparable =
+            recorded_before.seconds() >= recorded.seconds().map(|seconds| seconds / 2.0);
         Self {
             total: now.total(members),
             total_before: before.total(earlier),
@@ -59,9 +60,9 @@ impl Querier {
         step: Duration,
         max_workloads: usize,
         max_functions: usize,
-    ) -> Result<Overview, QueryError> {
+    ) -> Result<Overview> {
         let needs = Needs { apart: Apart::WithoutWorkload, ..Needs::default() };
-        let some_series = selection.selector.labels().any(|it| !PARTITION_LABELS.contains(&it));
+        let some_series = selection.selector.labels().any(|name| !PARTITION_LABELS.contains(&name));
         self.scan(selection, Needs { costliest: !some_series, ..needs }, async |now| {
             let read = now.range_read();
             let length = read.end.saturating_sub(read.start);
@@ -77,14 +78,16 @@ impl Querier {
             current.retain(|(_, members)| now.sum(members) > 0);
             let previous = BTreeMap::from_iter(workloads(&before));
             let trend = |(labels, members): &Group| {
-                Trend::new((&now, members), (&before, previous.get(labels).map_or(&[], |it| it)))
+                Trend::new(
+                    (&now, members),
+                    (&before, previous.get(labels).map_or(&[], Vec::as_slice)),
+                )
             };
             let [all, all_before] = [&now, &before].map(|scan| Vec::from_iter(scan.present()));
             let mut workloads = self.lines_of(&now, step, &current, max_workloads).await?;
             if before.finish(&self.metrics).0.is_partial {
-                workloads
-                    .warnings
-                    .push("the period before lacks stored data that is damaged".into());
+                let warning = "the period before lacks stored data that is damaged";
+                workloads.warnings.push(warning.into());
             }
             Ok(Overview {
                 workloads,

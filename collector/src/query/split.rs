@@ -8,8 +8,8 @@ use pilotlight_compact::{Dictionary, Run};
 use pilotlight_profile::{Block, BlockError, Fraction, Sample, Slice};
 use pilotlight_report::diff::{Cell, Side, SideAdder};
 
-use super::scan::{Apart, Needs, Part, Runs, Scan, Sink, WarmUp};
-use super::{Querier, QueryError, Selection};
+use super::scan::{Apart, Member, Needs, Part, Runs, Scan, Sink, WarmUp};
+use super::{Querier, Result, Selection};
 use crate::memory;
 
 /// More pods than this are put in groups.
@@ -29,12 +29,9 @@ impl Grid {
         let with_samples = scan.present().filter(|&member| scan.life(member).is_some());
         let pods = BTreeSet::from_iter(with_samples.map(|member| scan.members()[member].pod()));
         let groups = BTreeMap::from_iter(pods.into_iter().zip((0..POD_GROUPS).cycle()));
+        let group = |member: &Member| groups.get(&member.pod()).copied();
         Self {
-            groups: scan
-                .members()
-                .iter()
-                .map(|member| groups.get(&member.pod()).copied())
-                .collect(),
+            groups: scan.members().iter().map(group).collect(),
             span: span(scan),
             to_total: scan.recorded_for_all().to_total(),
         }
@@ -71,9 +68,9 @@ impl Split {
 
     fn add_pending(&mut self) {
         let mut adder = self.side.adder(self.dictionary.stacks());
-        self.pending
-            .drain(..)
-            .for_each(|(part, mut slice)| self.grid.add(&mut adder, &part, &mut slice));
+        for (part, mut slice) in self.pending.drain(..) {
+            self.grid.add(&mut adder, &part, &mut slice);
+        }
         self.pending_samples = 0;
     }
 }
@@ -115,7 +112,7 @@ impl Sink for Split {
 
 impl Querier {
     /// From the first slice with samples to just after the last. It reads no stacks.
-    pub(crate) async fn span(&self, selection: &Selection) -> Result<Range<i64>, QueryError> {
+    pub(crate) async fn span(&self, selection: &Selection) -> Result<Range<i64>> {
         let needs = Needs { apart: Apart::All, ..Needs::default() };
         self.scan(selection, needs, async |scan| Ok(span(&scan))).await
     }
@@ -125,7 +122,7 @@ impl Querier {
         &self,
         selection: &Selection,
         warm_up: WarmUp,
-    ) -> Result<(Side, Vec<String>), QueryError> {
+    ) -> Result<(Side, Vec<String>)> {
         let needs = Needs { apart: Apart::All, warm_up, ..Needs::default() };
         let split = self.scan(selection, needs, async |scan| {
             let empty = Split {
@@ -137,7 +134,11 @@ impl Querier {
                 pending_samples: 0,
             };
             let mut split = scan.feed(empty).await?;
-            let (side, _) = memory::blocking(move || (split.add_pending(), split.side).1).await?;
+            let finish = move || {
+                split.add_pending();
+                split.side
+            };
+            let (side, _) = memory::blocking(finish).await?;
             Ok((side, scan.finish(&self.metrics).1))
         });
         let (side, warnings) = split.await?;

@@ -11,7 +11,7 @@ use pilotlight_report::analysis::StackFilter;
 
 use super::line::{Line, Steps, Timeline};
 use super::scan::{Apart, Needs, Part, Runs, Scan, Sink};
-use super::{Querier, QueryError, Selection};
+use super::{Querier, QueryError, Result, Selection};
 use crate::memory;
 use crate::store::PARTITION_LABELS;
 
@@ -58,7 +58,7 @@ impl Querier {
         step: Duration,
         by: &[&str],
         limit: usize,
-    ) -> Result<Timelines, QueryError> {
+    ) -> Result<Timelines> {
         let by_series = by.iter().any(|name| !PARTITION_LABELS.contains(name));
         let needs =
             Needs { apart: if by_series { Apart::All } else { Apart::None }, ..Needs::default() };
@@ -75,7 +75,7 @@ impl Querier {
         step: Duration,
         groups: &[Group],
         limit: usize,
-    ) -> Result<Timelines, QueryError> {
+    ) -> Result<Timelines> {
         let (shown, others) = groups.split_at(limit.min(groups.len()));
         let others = Vec::from_iter(others.iter().flat_map(|(_, members)| members).copied());
         let rest = (!others.is_empty()).then(|| (Labels::new(), others));
@@ -92,9 +92,9 @@ impl Querier {
         }
         let mut lines = vec![Line::new(&steps); groups.len()];
         let add = |part: Part| {
-            line_of[part.member]
-                .into_iter()
-                .for_each(|line| lines[line].add(&steps, &part, part.value));
+            if let Some(line) = line_of[part.member] {
+                lines[line].add(&steps, &part, part.value);
+            }
         };
         scan.for_each_part(add).await?;
         let finish = |(line, (labels, members)): (Line, &Group)| {
@@ -112,11 +112,12 @@ impl Querier {
         step: Duration,
         function: &str,
         lens: StackFilter,
-    ) -> Result<Timelines, QueryError> {
+    ) -> Result<Timelines> {
         self.scan(selection, Needs::default(), async |scan| {
             let steps = Steps::new(&scan, step);
             let lines = [Line::new(&steps), Line::new(&steps)];
-            let (function, filter) = (function.to_owned(), FunctionFilter::default());
+            let function = function.to_owned();
+            let filter = FunctionFilter::default();
             let costs = FunctionCosts { function, lens, filter, steps, lines };
             let FunctionCosts { steps, lines, .. } = scan.feed(costs).await?;
             let recorded = scan.recorded_for_all();

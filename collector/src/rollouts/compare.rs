@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use pilotlight_compact::{MINUTE, SECOND};
 use pilotlight_profile::ProfileType;
 use pilotlight_profile::time::{TimeRange, nanos, timestamp};
 use pilotlight_proto::v1::{Judgement, Rollout};
@@ -10,7 +11,6 @@ use url::form_urlencoded::Serializer;
 
 use super::pod_runs::ContainerKey;
 use super::reconcile::images_of;
-use super::{MINUTE, SECOND};
 use crate::memory;
 use crate::query::{Querier, QueryError, Selection, WarmUp};
 use crate::store::RolloutRow;
@@ -24,12 +24,13 @@ const STRAGGLERS: i64 = 2 * MINUTE;
 /// The most that is left out of a resumed series, as [`WarmUp::LeftOut`] does of a new one.
 const WARM_UP: i64 = 5 * MINUTE;
 
-/// All the time that can count for it.
+/// All the time whose data can count towards a rollout's judgement.
 pub(super) fn window(row: &RolloutRow) -> Range<i64> {
     row.previous_end - LONGEST..(row.began + LONGEST).min(row.superseded.unwrap_or(i64::MAX))
 }
 
-/// `None` once it is settled. Each look is another chance of a false alarm, so they grow rarer.
+/// When to judge a rollout again, or `None` once it is settled. Each look is another chance of a
+/// false alarm, so they grow rarer.
 pub(super) fn next_look(row: &RolloutRow, now: i64) -> Option<i64> {
     let last = window(row).end.max(row.found) + STRAGGLERS;
     let pause = ((now - row.began.max(row.found)) / 3).max(20 * SECOND);
@@ -60,7 +61,7 @@ pub(super) fn selector(type_name: &str, place: ContainerKey<'_>, more: &[(&str, 
     format!("{type_name}{{{}}}", matchers.join(", "))
 }
 
-/// Of the base and of the new side.
+/// The selectors of the base and of the new side.
 fn selectors(rollout: &Rollout, type_name: &str) -> [String; 2] {
     let place = [&*rollout.namespace, &rollout.workload, &rollout.container];
     images_of(rollout).map(|image| {
@@ -143,7 +144,7 @@ async fn weigh(
     }))
 }
 
-/// To the web page's comparison of a base and a new side.
+/// A link to the web page's comparison of a base and a new side.
 fn link(queries: &[String; 2], ranges: [TimeRange; 2]) -> String {
     let mut link = Serializer::for_suffix("?page=compare".to_owned(), 1);
     for ((prefix, query), range) in ["base_", ""].into_iter().zip(queries).zip(ranges) {

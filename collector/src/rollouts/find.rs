@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use jiff::Timestamp;
+use pilotlight_compact::{MINUTE, SECOND};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::compare::{self, LONGEST};
 use super::images::changes;
 use super::pod_runs::{ContainerKey, by_place, place_of, pod_runs};
 use super::reconcile::{Reconciler, place_id};
-use super::{MINUTE, SECOND};
 use crate::query::{Activity, Querier, QueryError};
-use crate::store::{RolloutRow, SeriesRow, Store, nanos};
+use crate::store::{PartitionId, RolloutRow, SeriesId, SeriesRow, Store, nanos};
 
 const TYPES: [&str; 2] = ["cpu", "alloc_space"];
 /// A series' row can be committed this long after its time, or by a collector with another clock.
@@ -24,15 +24,15 @@ const RIVALS_PERIOD: i64 = 20 * SECOND;
 const REMEMBERED_FOR: i64 = 3 * MINUTE;
 
 /// For each partition with news, the times for which data came late.
-type News = BTreeMap<i64, Vec<Range<i64>>>;
+type News = BTreeMap<PartitionId, Vec<Range<i64>>>;
 
 /// What it takes of a series' row that was written, to tell whether that is news.
 #[derive(Debug)]
 struct Touch {
-    series: i64,
+    series: SeriesId,
     time: i64,
     /// Its partition, and what stands for its container's name.
-    container: (i64, u64),
+    container: (PartitionId, u64),
     image: u64,
     pod_run: Range<i64>,
     is_late: bool,
@@ -43,10 +43,10 @@ pub(super) struct Finder {
     /// The latest time at which a row that it has seen was written.
     mark: Option<i64>,
     /// The rows of the last look, each with that time.
-    seen: HashSet<(i64, i64)>,
+    seen: HashSet<(SeriesId, i64)>,
     /// For each partition and container, until when each image is known to run. One more pod of
     /// its only image is no cause to read a workload's whole past.
-    running: HashMap<(i64, u64), HashMap<u64, i64>>,
+    running: HashMap<(PartitionId, u64), HashMap<u64, i64>>,
     /// When the containers with several images were last read.
     rivals_read: i64,
 }
@@ -105,7 +105,8 @@ impl Finder {
 
     fn news(&self, touched: &[Touch]) -> News {
         let mut news = News::new();
-        for touch in touched.iter().filter(|it| !self.seen.contains(&(it.series, it.time))) {
+        for touch in touched.iter().filter(|touch| !self.seen.contains(&(touch.series, touch.time)))
+        {
             let alone = self.running.get(&touch.container).filter(|images| images.len() == 1);
             let goes_on =
                 alone.and_then(|images| images.get(&touch.image)) >= Some(&touch.pod_run.start);
@@ -120,7 +121,7 @@ impl Finder {
 }
 
 /// What stands for a series' container, and for its image.
-fn keys_of(row: &SeriesRow) -> Option<((i64, u64), u64)> {
+fn keys_of(row: &SeriesRow) -> Option<((PartitionId, u64), u64)> {
     let ([.., container], image) = place_of(&row.series)?;
     let image = xxh3_64_with_seed(image.name.as_bytes(), xxh3_64(image.digest.as_bytes()));
     Some(((row.partition, xxh3_64(container.as_bytes())), image))
@@ -147,11 +148,11 @@ async fn list_rollouts(
     Ok(())
 }
 
-/// Doing this again changes nothing more.
+/// Lists the rollouts of one partition's containers. Doing this again changes nothing more.
 async fn list_of_partition(
     store: &Store,
     querier: &Querier,
-    partition: i64,
+    partition: PartitionId,
     late: &[Range<i64>],
     kept: &Range<i64>,
     unplaced: &[RolloutRow],
@@ -193,7 +194,7 @@ pub(crate) async fn latest_activity(
     Ok(all)
 }
 
-/// Empty unless the container had several images in the range.
+/// When a container's series had samples. Empty unless it had several images in the range.
 async fn activity(
     querier: &Querier,
     place: ContainerKey<'_>,

@@ -34,7 +34,8 @@ impl Gauges {
 
     /// Takes rollouts newest first. What was rolled back no longer runs.
     pub(super) fn show(&self, rollouts: &[Rollout]) {
-        let (mut places, mut verdicts) = (HashSet::new(), Vec::new());
+        let mut places = HashSet::new();
+        let mut verdicts = Vec::new();
         self.points.clear();
         for rollout in rollouts.iter().filter(|rollout| rollout.rolled_back_at.is_empty()) {
             let Rollout { namespace, workload, container, image, judgement, .. } = rollout;
@@ -52,13 +53,12 @@ impl Gauges {
                     ("type", &judgement.r#type),
                     ("function", &change.function),
                 ];
-                self.points
-                    .get_or_create(&labels.map(|it| (it.0, it.1.clone())))
-                    .set(change.points);
+                let labels = labels.map(|(name, value)| (name, value.clone()));
+                self.points.get_or_create(&labels).set(change.points);
             }
         }
-        for &verdict in Verdict::ALL.iter().filter(|&&it| it != Verdict::WithinLimit) {
-            let count = verdicts.iter().filter(|&&it| it == verdict).count();
+        for &verdict in Verdict::ALL.iter().filter(|&&verdict| verdict != Verdict::WithinLimit) {
+            let count = verdicts.iter().filter(|&&other| other == verdict).count();
             self.verdicts.get_or_create(&[("verdict", verdict.name())]).set(count as i64);
         }
     }

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pilotlight_compact::{DAY, HOUR, MINUTE};
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::ListRolloutsResponse;
 use pilotlight_report::diff::Verdict;
@@ -28,13 +29,10 @@ pub(crate) use self::gauges::Gauges;
 pub(crate) use self::images::image_changes;
 use self::webhook::Event;
 pub use self::webhook::{Webhook, WebhookError};
+use crate::jobs::Failing;
 use crate::metrics::Metrics;
 use crate::query::{Querier, QueryError};
-use crate::store::{RolloutRow, Store, nanos};
-
-const SECOND: i64 = 1_000_000_000;
-const MINUTE: i64 = 60 * SECOND;
-const HOUR: i64 = 60 * MINUTE;
+use crate::store::{RolloutRow, Store, ago, nanos};
 
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 const MIN_PAUSE: Duration = Duration::from_millis(200);
@@ -64,7 +62,8 @@ impl Insights {
         gauges: Gauges,
         metrics: Metrics,
     ) -> Self {
-        let (wanted, passed) = (Arc::default(), watch::Sender::new(Instant::now()));
+        let wanted = Arc::default();
+        let passed = watch::Sender::new(Instant::now());
         Self { store, querier, gauges, metrics, wanted, passed }
     }
 
@@ -75,7 +74,8 @@ impl Insights {
     ) -> Result<ListRolloutsResponse, QueryError> {
         let from = if from.trim().is_empty() { "7d" } else { from };
         let range = TimeRange::parse(from, to, Timestamp::now())?;
-        let (asked, mut passed) = (Instant::now(), self.passed.subscribe());
+        let asked = Instant::now();
+        let mut passed = self.passed.subscribe();
         self.wanted.notify_one();
         _ = timeout(MAX_CATCH_UP, passed.wait_for(|&began| began >= asked)).await;
         let range = nanos(range.from)..nanos(range.to);
@@ -87,14 +87,14 @@ impl Insights {
 
     /// Runs for as long as it is polled.
     pub(crate) async fn follow(&self, webhook: Option<&Webhook>) {
-        let (mut finder, mut failing) = (Finder::default(), false);
+        let mut finder = Finder::default();
+        let mut failing = Failing::default();
         loop {
             let began = Instant::now();
             let passed = self.pass(&mut finder, webhook).await;
-            if let (Err(error), false) = (&passed, failing) {
+            if let Some(Err(error)) = failing.change(&passed) {
                 tracing::warn!("cannot judge rollouts: {error}");
             }
-            failing = passed.is_err();
             self.passed.send_replace(began);
             sleep(MIN_PAUSE).await;
             _ = timeout(MAX_PAUSE, self.wanted.notified()).await;
@@ -102,9 +102,9 @@ impl Insights {
     }
 
     async fn pass(&self, finder: &mut Finder, webhook: Option<&Webhook>) -> Result<(), QueryError> {
-        let (catalog, began) = (&self.store.catalog, Timestamp::now());
-        let horizon = began.checked_sub(self.store.retention().age).unwrap_or(Timestamp::MIN);
-        let horizon = nanos(horizon.max(Timestamp::UNIX_EPOCH));
+        let catalog = &self.store.catalog;
+        let began = Timestamp::now();
+        let horizon = nanos(ago(began, self.store.retention().age)).max(0);
         // What is listed is judged even while some workload's data cannot be read.
         let looked = finder.look(&self.store, &self.querier, horizon).await;
         // With a backlog, a pass still ends in time for the next to find what is new.
@@ -121,11 +121,10 @@ impl Insights {
             let next = compare::next_look(&row, now);
             row.rollout.settled = next.is_none();
             let retry = self.announce(webhook, &mut row, now).await;
-            catalog
-                .save_rollout(&row, next.into_iter().chain(retry).min().unwrap_or(i64::MAX))
-                .await?;
+            let due = next.into_iter().chain(retry).min().unwrap_or(i64::MAX);
+            catalog.save_rollout(&row, due).await?;
         }
-        let day = nanos(began) - 24 * HOUR..i64::MAX;
+        let day = nanos(began) - DAY..i64::MAX;
         self.gauges.show(&catalog.rollouts(day, MAX_LISTED).await?);
         looked
     }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use pilotlight_compact::SECOND;
 use pilotlight_profile::Series;
 
-use super::SECOND;
 use crate::query::Activity;
-use crate::store::SeriesRow;
+use crate::store::{SeriesRow, label};
 
 /// A pod is taken to run on for twice its longest silence, and for at least this long.
 const LEAST_GRACE: i64 = 15 * SECOND;
@@ -42,17 +42,13 @@ pub(super) struct PodRun<'a> {
     pub(super) is_resumed: bool,
 }
 
-fn label<'a>(series: &'a Series, name: &str) -> &'a str {
-    series.labels.get(name).map_or("", String::as_str)
-}
-
 fn image_of(series: &Series) -> Image<'_> {
-    Image { name: label(series, "image"), digest: label(series, "image_digest") }
+    Image { name: label(&series.labels, "image"), digest: label(&series.labels, "image_digest") }
 }
 
-/// `None` unless the series is of a workload, and names its image.
+/// A series' container and image, if it is of a workload and names its image.
 pub(super) fn place_of(series: &Series) -> Option<(ContainerKey<'_>, Image<'_>)> {
-    let place = ["namespace", "workload", "container"].map(|name| label(series, name));
+    let place = ["namespace", "workload", "container"].map(|name| label(&series.labels, name));
     let image = image_of(series);
     (!place[1].is_empty() && !image.name.is_empty()).then_some((place, image))
 }
@@ -67,14 +63,14 @@ pub(super) fn by_place(rows: &[SeriesRow]) -> BTreeMap<ContainerKey<'_>, Vec<&Se
     places
 }
 
-/// Of the series of one place. Those that `activity` lacks are known only by their rows.
+/// The runs that one container's series show. Those not in `activity` are known only by their rows.
 pub(super) fn pod_runs<'a>(rows: &[&'a SeriesRow], activity: &Activity) -> Vec<PodRun<'a>> {
     let mut rows = rows.to_vec();
     rows.sort_by_key(|row| row.first_time);
     let builds = builds(&rows);
     let mut pods = HashMap::<&str, Vec<(&SeriesRow, Build<'_>)>>::new();
     for (&row, build) in rows.iter().zip(builds) {
-        pods.entry(label(&row.series, "pod")).or_default().push((row, build));
+        pods.entry(label(&row.series.labels, "pod")).or_default().push((row, build));
     }
     let times = |row: &SeriesRow| activity.get(&row.id).map_or(&[][..], Vec::as_slice);
     let mut pod_runs = Vec::new();
@@ -143,7 +139,7 @@ fn builds<'a>(rows: &[&'a SeriesRow]) -> Vec<Build<'a>> {
     let mut digests = Vec::from_iter(images.iter().map(|image| image.digest));
     let mut latest = HashMap::<&str, usize>::new();
     for (later, row) in rows.iter().enumerate() {
-        let pod = label(&row.series, "pod");
+        let pod = label(&row.series.labels, "pod");
         let Some(earlier) = latest.insert(pod, later).filter(|_| !pod.is_empty()) else { continue };
         let goes_on = row.first_time <= rows[earlier].last_time;
         if goes_on && images[earlier].digest.is_empty() && digests[earlier].is_empty() {

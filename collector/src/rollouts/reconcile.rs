@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use pilotlight_compact::{MINUTE, SECOND};
 use pilotlight_profile::ProfileType;
 use pilotlight_profile::time::timestamp;
 use pilotlight_proto::v1::Rollout;
 use pilotlight_report::diff;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::compare;
 use super::images::ImageChange;
 use super::pod_runs::{ContainerKey, Image};
-use super::{MINUTE, SECOND, compare};
 use crate::store::RolloutRow;
 
 /// Images that were first seen within this time of each other both ran before the agent did.
@@ -83,7 +84,7 @@ impl Reconciler<'_> {
             self.late.iter().any(|late| late.start < window.end && late.end > window.start);
         let has_previous =
             |row: &RolloutRow| change.previous.images.contains(&images_of(&row.rollout)[0]);
-        // Once its data is old, one stint may be all that is left of several tries.
+        // Once its data is old, one period may be all that is left of several tries.
         let is_try = |row: &RolloutRow| {
             (change.time - DRIFT..=change.period.end).contains(&row.began)
                 && change.period.images.contains(&images_of(&row.rollout)[1])

@@ -51,7 +51,8 @@ impl Webhook {
     pub fn new(url: &str, web_url: Option<&str>) -> Result<Self, WebhookError> {
         let parse = |flag, text: &str| {
             let url = Url::parse(text.trim()).ok();
-            url.filter(|it| ["http", "https"].contains(&it.scheme())).ok_or(WebhookError::Url(flag))
+            url.filter(|url| ["http", "https"].contains(&url.scheme()))
+                .ok_or(WebhookError::Url(flag))
         };
         let url = parse("--regression-webhook", url)?;
         let web_url = web_url.map(|text| parse("--web-url", text)).transpose()?;
@@ -61,13 +62,14 @@ impl Webhook {
             .timeout(TIMEOUT)
             .redirect(Policy::none())
             .build();
-        Ok(Self { url, web_url, client: client.map_err(|it| WebhookError::Client(cause_of(it)))? })
+        Ok(Self { url, web_url, client: client.map_err(cause_of).map_err(WebhookError::Client)? })
     }
 
     pub(super) async fn post(&self, event: Event, rollout: &Rollout) -> Result<(), String> {
         let Rollout { namespace, workload, judgement, link, .. } = rollout;
-        let url = self.web_url.as_ref().and_then(|it| it.join(link).ok()).map(String::from);
-        let what = judgement.as_ref().map(|it| format!("{} {}", it.r#type, describe(it)));
+        let url = self.web_url.as_ref().and_then(|base| base.join(link).ok()).map(String::from);
+        let what =
+            judgement.as_ref().map(|judged| format!("{} {}", judged.r#type, describe(judged)));
         let what = what.unwrap_or_default();
         let [_, image] = image_names(rollout);
         let back = if rollout.rolled_back_at.is_empty() { "" } else { " and rolled it back" };
@@ -90,7 +92,7 @@ impl Webhook {
 
 fn cause_of(error: reqwest::Error) -> String {
     let error: &dyn std::error::Error = &error.without_url();
-    std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 
 impl fmt::Debug for Webhook {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use url::Url;
 
-use super::StoreError;
+use super::{Result, StoreError};
 
 /// By default, both parts of the store are in the data directory.
 #[derive(Clone, Default)]
@@ -18,7 +18,7 @@ pub struct Backends {
 
 impl Backends {
     /// Takes the values of `--object-store` and `--catalog`. No error quotes either.
-    pub fn new(object_store: Option<&str>, catalog: Option<&str>) -> Result<Self, StoreError> {
+    pub fn new(object_store: Option<&str>, catalog: Option<&str>) -> Result<Self> {
         let refuse = |flag| move |problem| StoreError::Flag { flag, problem };
         let objects = object_store.map(objects_url).transpose().map_err(refuse("object-store"))?;
         let catalog = catalog.map(catalog_url).transpose().map_err(refuse("catalog"))?;

@@ -13,11 +13,12 @@ use pilotlight_profile::BlockError;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Store;
-use super::deadline::{in_time, list_in_time};
+use super::deadline::{if_found, in_time, list_in_time};
 
 pub(super) const SEGMENTS: &str = "segments";
 pub(super) const BLOCKS: &str = "blocks";
 
+/// The name of a segment, or of an object that compaction wrote.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ObjectId {
     folder: &'static str,
@@ -53,6 +54,12 @@ impl ObjectId {
 
     fn path(self) -> Path {
         Path::from(self.to_string())
+    }
+}
+
+impl From<ObjectId> for i64 {
+    fn from(id: ObjectId) -> Self {
+        id.number
     }
 }
 
@@ -139,7 +146,7 @@ impl Store {
         in_time(self.objects.get_range(&block.object.path(), block.bytes())).await
     }
 
-    /// They are all in one object.
+    /// Reads some blocks, which must all be in one object.
     pub(crate) async fn read_blocks(&self, blocks: &[BlockRange]) -> Result<Vec<Bytes>, ReadError> {
         let Some(first) = blocks.first() else { return Ok(Vec::new()) };
         let ranges: Vec<_> = blocks.iter().map(|block| block.bytes()).collect();
@@ -147,10 +154,17 @@ impl Store {
     }
 
     pub(super) async fn delete(&self, id: ObjectId) -> Result<(), Error> {
-        match in_time(self.objects.delete(&id.path())).await {
-            Err(Error::NotFound { .. }) => Ok(()),
-            deleted => deleted,
-        }
+        self.delete_path(&id.path()).await
+    }
+
+    /// Deletes any object, unless it is gone already.
+    pub(super) async fn delete_path(&self, path: &Path) -> Result<(), Error> {
+        if_found(self.objects.delete(path)).await.map(drop)
+    }
+
+    /// Reads one of the small objects that describe the store, if it is there.
+    pub(super) async fn read_named(&self, name: &str) -> Result<Option<Bytes>, Error> {
+        if_found(async { self.objects.get(&name.into()).await?.bytes().await }).await
     }
 
     /// Gives each object with its size. Leaves out those that are not named as ours are.

@@ -1,17 +1,17 @@
 //! The ages and the size that a store is kept within. They belong to the store, so a collector
 //! that is given none keeps to those in the catalog.
 
-use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use pilotlight_profile::time::timestamp;
+use strum::IntoEnumIterator;
 
 use super::catalog::{Bound, BoundName, StoredBounds, nanos};
 use super::clock::Clock;
 use super::volume::{Allowance, Space};
-use super::{Store, StoreError};
+use super::{Result, Store};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const DEFAULT_AGE: Duration = Duration::from_secs(30 * 86_400);
@@ -62,7 +62,12 @@ pub(super) struct Limits {
     observed: Option<Instant>,
 }
 
-/// `default` is what an age is unless it was given.
+/// The time that is `age` before `now`. An age may be for ever.
+pub(crate) fn ago(now: Timestamp, age: Duration) -> Timestamp {
+    now.checked_sub(age).unwrap_or(Timestamp::MIN)
+}
+
+/// The age that a bound allows. `default` is what it is unless it was given.
 fn age_of(bound: Option<Bound>, default: Duration) -> Duration {
     match bound {
         Some(Bound::Given(millis)) => Duration::from_millis(millis),
@@ -101,24 +106,25 @@ impl Limits {
 }
 
 impl Store {
-    /// Read the time first, and then this, so that a jump in between deletes nothing.
+    /// The bounds in force. Read the clock before this, so that a jump in between deletes nothing.
     pub(crate) fn retention(&self) -> Retention {
-        self.limits().in_force()
+        self.limits.lock().in_force()
     }
 
     pub(super) fn follows_volume(&self) -> bool {
-        self.limits().stored.size == Some(Bound::Default)
+        self.limits.lock().stored.size == Some(Bound::Default)
     }
 
     /// Stores the bounds that are given, and puts the store's bounds in force. On a full volume,
     /// it makes room before any batch can take what the reserve has freed.
-    pub(crate) async fn adopt_bounds(&self, given: Bounds) -> Result<(), StoreError> {
+    pub(crate) async fn adopt_bounds(&self, given: Bounds) -> Result<()> {
         let now = Timestamp::now();
         let clock = match serde_json::from_str(&self.catalog.clock().await?) {
             Ok(clock) => clock,
             Err(_) => Clock::last_seen_at(self.catalog.last_write().await?.unwrap_or(nanos(now))),
         };
-        let (held, space) = (self.held_bytes(now).await?, self.space().await);
+        let held = self.held_bytes(now).await?;
+        let space = self.space().await;
         let millis = |age: Duration| Bound::Given(age.as_millis().try_into().unwrap_or(u64::MAX));
         let size = given.max_size.map(|size| match size {
             MaxSize::Auto => Bound::Default,
@@ -140,7 +146,7 @@ impl Store {
         let stored = self.catalog.bounds().await?;
         let (_, captured) = self.catalog.capture_totals().await?;
         let allowance = space.map(|space| Allowance::new(space, held, captured));
-        *self.limits() = Limits { stored, allowance, clock, observed: None };
+        *self.limits.lock() = Limits { stored, allowance, clock, observed: None };
         self.announce_bounds();
         if let (Some(Bound::Given(bytes)), Some(space)) = (stored.size, space)
             && bytes > space.room(held)
@@ -162,11 +168,10 @@ impl Store {
 
     /// Gives its default to each bound that has none, unless the store holds clearly more. Such a
     /// store was kept under flags that an earlier release did not record.
-    async fn examine(&self, is_large: bool, now: Timestamp) -> Result<(), StoreError> {
+    async fn examine(&self, is_large: bool, now: Timestamp) -> Result<()> {
         let stored = self.catalog.bounds().await?;
         let is_past = |time: Option<i64>, age: Duration| {
-            let cutoff = now.checked_sub(age.saturating_add(DAY));
-            time.zip(cutoff.ok()).is_some_and(|(time, cutoff)| time < nanos(cutoff))
+            time.is_some_and(|time| time < nanos(ago(now, age.saturating_add(DAY))))
         };
         let oldest = self.catalog.oldest(i64::MIN).await?.first().map(|oldest| oldest.last_time);
         let capture = self.catalog.oldest_finished_capture().await?.map(|(_, created)| created);
@@ -191,10 +196,11 @@ impl Store {
     }
 
     /// Takes up what another collector has been given, and what has become of the volume.
-    pub(super) async fn refresh_bounds(&self, held: u64) -> Result<(), StoreError> {
-        let (stored, space) = (self.catalog.bounds().await?, self.space().await);
+    pub(super) async fn refresh_bounds(&self, held: u64) -> Result<()> {
+        let stored = self.catalog.bounds().await?;
+        let space = self.space().await;
         let before = {
-            let mut limits = self.limits();
+            let mut limits = self.limits.lock();
             if let Some((allowance, space)) = limits.allowance.zip(space) {
                 limits.allowance = Some(allowance.follow(space, held));
             }
@@ -207,7 +213,7 @@ impl Store {
     }
 
     fn announce_bounds(&self) {
-        let stored = self.limits().stored;
+        let stored = self.limits.lock().stored;
         let bytes = self.retention().bytes;
         let age = age_of(stored.age, DEFAULT_AGE);
         let size = match (bytes, stored.size) {
@@ -224,11 +230,11 @@ impl Store {
     }
 
     pub(super) fn warn_of_undecided_bounds(&self) {
-        let stored = self.limits().stored;
+        let stored = self.limits.lock().stored;
         let is_undecided = |name: &BoundName| stored.get(*name) == Some(Bound::Undecided);
-        let undecided = Vec::from_iter(BoundName::ALL.into_iter().filter(is_undecided));
+        let undecided = Vec::from_iter(BoundName::iter().filter(is_undecided));
         self.metrics.undecided_bounds.set(undecided.len() as i64);
-        for flag in undecided.into_iter().map(BoundName::flag) {
+        for flag in undecided {
             tracing::warn!(
                 "the store holds more than the default of --{flag} allows, so that bound deletes \
                  nothing (pass --{flag} once, and the store remembers it)"
@@ -236,18 +242,15 @@ impl Store {
         }
     }
 
-    pub(super) async fn save_clock(&self) -> Result<(), StoreError> {
-        let clock = serde_json::to_string(&self.limits().clock).expect("a clock is only numbers");
+    pub(super) async fn save_clock(&self) -> Result<()> {
+        let clock =
+            serde_json::to_string(&self.limits.lock().clock).expect("a clock is only numbers");
         self.catalog.save_clock(&clock).await
     }
 
     async fn space(&self) -> Option<Space> {
         let directory = self.disk.objects.clone()?;
         tokio::task::spawn_blocking(move || Space::at(&directory)).await.ok()?
-    }
-
-    fn limits(&self) -> MutexGuard<'_, Limits> {
-        self.limits.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -18,7 +18,7 @@ impl Store {
         blocks: &[BlockRange],
     ) -> Result<Vec<Bytes>, ReadError> {
         let gaps =
-            blocks.windows(2).map(|it| it[1].offset.saturating_sub(it[0].offset + it[0].length));
+            blocks.array_windows().map(|[a, b]| b.offset.saturating_sub(a.offset + a.length));
         let lengths = blocks.iter().map(|block| block.length);
         let bytes: u64 = gaps.filter(|&gap| gap <= COALESCED_BYTES).chain(lengths).sum();
         let charge = Arc::new(memory::charge(bytes as usize).map_err(BlockError::from)?);

@@ -11,8 +11,8 @@ use pilotlight_proto::v1::ack::Outcome;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::catalog::{LastReadings, SeriesCache, SeriesLimits, SliceRow};
-use super::{Excess, ObjectId, RefusalRow, Store, StoreError};
-use crate::jobs;
+use super::{Excess, ObjectId, RefusalRow, Result, SeriesId, Store};
+use crate::jobs::{self, Failing};
 
 /// The catalog sums totals as two 64-bit halves. This is 150,000 years of CPU time.
 pub(crate) const MAX_SLICE_TOTAL: u128 = 1 << 72;
@@ -91,7 +91,7 @@ impl Entry {
 pub(crate) enum Committed {
     Settled(Outcome),
     /// Nothing is stored or marked. These series have no room, and the batch may come without them.
-    OverLimit(HashMap<i64, Excess>),
+    OverLimit(HashMap<SeriesId, Excess>),
 }
 
 type Reply = oneshot::Sender<Result<Committed, String>>;
@@ -129,7 +129,7 @@ impl Committer {
         let mut series_cache =
             SeriesCache::new(SeriesLimits::default(), store.memory.series_cache_bytes);
         let max_decoded_bytes = store.memory.compaction_bytes / GROUP_PART_OF_COMPACTION;
-        let mut failing = false;
+        let mut failing = Failing::default();
         let mut paid_until = Instant::now();
         while let Some(first) = jobs::idle(receiver.recv()).await {
             paid_until = paid_until.max(Instant::now()) + COMMIT_SPACING;
@@ -142,17 +142,17 @@ impl Committer {
             let started = Instant::now();
             let outcomes = store.commit(&entries, &mut series_cache, Timestamp::now()).await;
             store.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
-            match (&outcomes, failing) {
-                (Err(error), false) => tracing::error!("cannot store batches: {error}"),
-                (Ok(_), true) => tracing::info!("storing batches again"),
-                _ => {}
+            match failing.change(&outcomes) {
+                Some(Err(error)) => tracing::error!("cannot store batches: {error}"),
+                Some(Ok(_)) => tracing::info!("storing batches again"),
+                None => {}
             }
-            failing = outcomes.is_err();
             match outcomes {
-                Ok(outcomes) => replies
-                    .into_iter()
-                    .zip(outcomes)
-                    .for_each(|(reply, outcome)| _ = reply.send(Ok(outcome))),
+                Ok(outcomes) => {
+                    for (reply, outcome) in replies.into_iter().zip(outcomes) {
+                        _ = reply.send(Ok(outcome));
+                    }
+                }
                 Err(error) => {
                     let message = format!("the collector cannot store batches: {error}");
                     replies.into_iter().for_each(|reply| _ = reply.send(Err(message.clone())));
@@ -195,7 +195,7 @@ impl Store {
         entries: &[Entry],
         series_cache: &mut SeriesCache,
         now: Timestamp,
-    ) -> Result<Vec<Committed>, StoreError> {
+    ) -> Result<Vec<Committed>> {
         let excess = self.catalog.admit(entries, series_cache, now).await?;
         let fitting = entries.iter().zip(&excess).filter(|(_, excess)| excess.is_empty());
         let fitting = Vec::from_iter(fitting.map(|(entry, _)| entry));
@@ -203,7 +203,7 @@ impl Store {
             true => Vec::new().into_iter(),
             false => self.settle(&fitting, series_cache, now).await?.into_iter(),
         };
-        let committed = |excess: HashMap<i64, Excess>| match excess.is_empty() {
+        let committed = |excess: HashMap<SeriesId, Excess>| match excess.is_empty() {
             true => outcomes.next().map(Committed::Settled),
             false => Some(Committed::OverLimit(excess)),
         };
@@ -216,7 +216,7 @@ impl Store {
         entries: &[&Entry],
         series_cache: &mut SeriesCache,
         now: Timestamp,
-    ) -> Result<Vec<Outcome>, StoreError> {
+    ) -> Result<Vec<Outcome>> {
         let segment = ObjectId::segment(ObjectId::new_number());
         let blocks =
             entries.iter().filter_map(|entry| Some(entry.contents.as_ref()?.block.clone()));

@@ -14,6 +14,14 @@ pub(super) async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<
     within(MAX_CALL_TIME, call).await
 }
 
+/// The same for a call on one object. `None` if there is no such object.
+pub(super) async fn if_found<T>(call: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    match in_time(call).await {
+        Err(Error::NotFound { .. }) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
 /// Lists a folder. That may take any time, as long as each next object comes in time.
 pub(super) fn list_in_time(
     objects: &dyn ObjectStore,

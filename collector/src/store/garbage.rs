@@ -1,13 +1,14 @@
 //! Deletes objects that the catalog no longer lists, once nothing can be reading them.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
-use super::{ObjectId, Store, StoreError};
+use super::{ObjectId, Result, Store, StoreError};
+use crate::jobs::{Failing, Mutex};
 
 /// A query is given up after this long.
 pub(crate) const MAX_READ_TIME: Duration = Duration::from_secs(120);
@@ -31,33 +32,32 @@ pub(crate) struct ReadGuard {
 impl Readers {
     /// Waits for those that have begun, and holds up none that begin later.
     async fn outlast(&self) {
-        let earlier = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let earlier = std::mem::take(&mut *self.0.lock());
         drop(earlier.write().await);
     }
 }
 
 impl Store {
     pub(crate) fn begin_reading(&self) -> ReadGuard {
-        let current = self.readers.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let current = self.readers.0.lock();
         let guard = current.clone().try_read_owned();
         ReadGuard { _guard: guard.expect("only a lock that was swapped out gets a writer") }
     }
 
     /// Runs for as long as it is polled.
     pub(crate) async fn take_out_garbage(&self) {
-        let mut failing = false;
+        let mut failing = Failing::default();
         loop {
             let result = self.delete_garbage(Timestamp::now()).await;
-            if let (Err(error), false) = (&result, failing) {
+            if let Some(Err(error)) = failing.change(&result) {
                 tracing::warn!("cannot delete objects that are no longer needed: {error}");
             }
-            failing = result.is_err();
-            self.metrics.retention_failures.inc_by(failing.into());
+            self.metrics.retention_failures.inc_by(result.is_err().into());
             tokio::time::sleep(PAUSE).await;
         }
     }
 
-    pub(super) async fn delete_garbage(&self, now: Timestamp) -> Result<(), StoreError> {
+    pub(super) async fn delete_garbage(&self, now: Timestamp) -> Result<()> {
         let before = if self.sole { Timestamp::MAX } else { now - SHARED_GRACE };
         loop {
             let garbage = self.catalog.garbage(before).await?;
@@ -89,6 +89,6 @@ impl Store {
 }
 
 /// Must pass just before the transaction that lists a new object commits.
-pub(super) fn check_not_orphaned(id: ObjectId) -> Result<(), StoreError> {
+pub(super) fn check_not_orphaned(id: ObjectId) -> Result<()> {
     if Timestamp::now() > id.created() + MAX_WRITE_TIME { Err(StoreError::Stalled) } else { Ok(()) }
 }

@@ -7,7 +7,7 @@ use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
 
 use super::deadline::{in_time, list_in_time};
-use super::{PREFIXES, Store, StoreError};
+use super::{PREFIXES, Result, Store, StoreError};
 
 pub(super) const MARKER: &str = "store-id";
 /// Within the time that the chart gives a readiness probe.
@@ -18,19 +18,20 @@ impl Store {
     ///
     /// A collector writes the marker, then notes that in the catalog, then stores data. Reading in
     /// the opposite order makes it safe for many to start at once.
-    pub(super) async fn pair(&self, place: &str) -> Result<(), StoreError> {
+    pub(super) async fn pair(&self, place: &str) -> Result<()> {
         let has_objects = has_objects(&*self.objects).await?;
         let has_rows = self.catalog.lists_objects().await?;
         self.catalog.propose_identity().await?;
         let (id, paired) = self.catalog.identity().await?;
-        if self.marker().await?.is_none() {
+        if self.read_named(MARKER).await?.is_none() {
             if paired || (has_rows && !has_objects && !self.sole) {
                 return Err(StoreError::OtherObjects(place.to_owned()));
             }
             if has_objects && !has_rows && !self.sole {
                 return Err(StoreError::OtherCatalog(place.to_owned()));
             }
-            let (path, line) = (Path::from(MARKER), format!("{id}\n"));
+            let path = Path::from(MARKER);
+            let line = format!("{id}\n");
             match in_time(self.objects.put_opts(&path, line.into(), PutMode::Create.into())).await {
                 Ok(_) | Err(Error::AlreadyExists { .. }) => {}
                 Err(error) => return Err(error.into()),
@@ -43,9 +44,9 @@ impl Store {
         Ok(())
     }
 
-    pub(super) async fn check_pair(&self, place: &str) -> Result<(), StoreError> {
+    pub(super) async fn check_pair(&self, place: &str) -> Result<()> {
         let (id, _) = self.catalog.identity().await?;
-        match self.marker().await? {
+        match self.read_named(MARKER).await? {
             Some(marker) if marker.trim_ascii() == id.as_bytes() => Ok(()),
             Some(_) => Err(StoreError::OtherCatalog(place.to_owned())),
             None => Err(StoreError::OtherObjects(place.to_owned())),
@@ -58,19 +59,9 @@ impl Store {
         tokio::try_join!(probe("catalog", self.catalog.ping()), probe("object store", head))
             .map(drop)
     }
-
-    async fn marker(&self) -> Result<Option<bytes::Bytes>, Error> {
-        match in_time(async { self.objects.get(&Path::from(MARKER)).await?.bytes().await }).await {
-            Err(Error::NotFound { .. }) => Ok(None),
-            found => found.map(Some),
-        }
-    }
 }
 
-async fn probe(
-    part: &str,
-    answer: impl Future<Output = Result<(), StoreError>>,
-) -> Result<(), String> {
+async fn probe(part: &str, answer: impl Future<Output = Result<()>>) -> Result<(), String> {
     match tokio::time::timeout(PROBE_TIMEOUT, answer).await {
         Ok(Ok(())) => Ok(()),
         Ok(Err(error)) => {
@@ -112,7 +103,7 @@ mod tests {
         };
         let stores = try_join_all([&backends; 5].map(&open)).await.unwrap();
         assert!(stores.iter().all(|store| !store.sole));
-        Store::inspect(directory.path(), &backends, metrics.clone()).await.unwrap();
+        Store::inspect(directory.path(), &backends).await.unwrap();
 
         let new_catalog = Backends { catalog: None, ..backends.clone() };
         assert!(matches!(open(&new_catalog).await, Err(StoreError::OtherCatalog(_))));

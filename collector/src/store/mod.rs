@@ -12,6 +12,7 @@ mod deadline;
 mod dictionary;
 mod garbage;
 mod identity;
+mod ids;
 mod objects;
 mod open;
 mod orphans;
@@ -23,10 +24,11 @@ mod tests;
 mod verify;
 mod volume;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use object_store::ObjectStore;
@@ -36,34 +38,33 @@ use tokio::sync::Notify;
 pub use self::backends::Backends;
 pub(crate) use self::block_objects::{BlockRange, ObjectId, ReadError};
 use self::bounds::Limits;
-pub(crate) use self::bounds::Retention;
 pub use self::bounds::{Bounds, MaxSize};
+pub(crate) use self::bounds::{Retention, ago};
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{
-    BlockRow, DictionaryRow, ListedBlock, Node, PARTITION_LABELS, Presence, RawSlice, SeriesRow,
-    View, Work, address, nanos,
-};
-pub(crate) use self::catalog::{Excess, RefusalRow, Source};
-pub(crate) use self::catalog::{
-    LastReading, LastReadings, RolloutRow, Schedule, SeriesReadings, StoredRound, recording_node,
+    Address, BlockRow, DictionaryRow, Excess, LastReading, LastReadings, ListedBlock, Node,
+    PARTITION_LABELS, Presence, RawSlice, RefusalRow, RolloutRow, Schedule, SeriesReadings,
+    SeriesRow, Source, StoredRound, View, Work, address, label, nanos, recording_node,
 };
 pub(crate) use self::commit::{
     CommitQueue, Committed, Committer, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
 };
-use self::compaction::Overgrown;
 use self::garbage::Readers;
 pub(crate) use self::garbage::{MAX_READ_TIME, ReadGuard};
+pub(crate) use self::ids::{BlockId, CaptureId, DictionaryId, PartitionId, SeriesId};
 use self::open::Disk;
 use self::orphans::Suspects;
 pub use self::orphans::{Orphans, delete_orphans};
-use self::results::Results;
-pub(crate) use self::results::{CaptureId, TargetKey};
+pub(crate) use self::results::TargetKey;
 pub use self::verify::{TierSize, Verification, verify};
-use crate::memory::{self, Budget};
+use crate::jobs::Mutex;
+use crate::memory::Budget;
 use crate::metrics::Metrics;
 
 /// The folders of the object store that hold data.
 const PREFIXES: &[&str] = &[block_objects::SEGMENTS, block_objects::BLOCKS, results::PREFIX];
+
+type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -171,47 +172,20 @@ pub(crate) struct Store {
     pub(crate) memory: Budget,
     /// Whether the data directory's lock proves that no other collector shares the store.
     pub(crate) sole: bool,
-    results: Results,
+    /// Held from counting the room for a capture's result until the catalog has counted the result.
+    changing_results: tokio::sync::Mutex<()>,
     opened: Timestamp,
     readers: Readers,
     disk: Disk,
     /// Ingest and captures read the bounds too. Neither lock is held across a wait.
     limits: Mutex<Limits>,
     suspects: Mutex<Suspects>,
-    overgrown: Overgrown,
+    /// The dictionaries that have lost blocks since they were written, and wait to be pruned.
+    overgrown: Mutex<BTreeSet<(PartitionId, DictionaryId)>>,
     /// Held by compaction and by retention's pruning, which share one part of the memory.
     compaction_turn: tokio::sync::Mutex<()>,
     /// Signalled by each commit, so that retention keeps up with a burst.
     grown: Notify,
     metrics: Metrics,
     _lock: Option<File>,
-}
-
-impl Store {
-    fn new(
-        catalog: Catalog,
-        objects: Arc<dyn ObjectStore>,
-        sole: bool,
-        disk: Disk,
-        metrics: Metrics,
-        lock: Option<File>,
-    ) -> Self {
-        Self {
-            catalog,
-            results: Results::new(objects.clone()),
-            objects,
-            memory: Budget::new(memory::limit(), &metrics),
-            sole,
-            opened: Timestamp::now(),
-            readers: Readers::default(),
-            disk,
-            limits: Mutex::default(),
-            suspects: Mutex::default(),
-            overgrown: Overgrown::default(),
-            compaction_turn: tokio::sync::Mutex::default(),
-            grown: Notify::new(),
-            metrics,
-            _lock: lock,
-        }
-    }
 }

@@ -31,7 +31,8 @@ pub(super) fn in_directory(directory: &std::path::Path) -> Result<Arc<dyn Object
 /// Each try of a request has the client's default of 5 s to connect and 30 s in all.
 pub(super) fn in_bucket(url: &Url, settings: &[(String, String)]) -> Result<Arc<dyn ObjectStore>> {
     pilotlight_client::connection::use_ring();
-    let (bucket, prefix) = (&url[..url::Position::BeforePath], Path::from_url_path(url.path())?);
+    let bucket = &url[..url::Position::BeforePath];
+    let prefix = Path::from_url_path(url.path())?;
     // The builders have the same methods, but no trait.
     macro_rules! client {
         ($builder:ty) => {{

@@ -5,12 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::backends::without_secrets;
 use super::catalog::{Access, Catalog};
 use super::identity::{MARKER, has_objects};
 use super::orphans::GENERATION;
 use super::volume::{self, Space};
-use super::{Backends, PREFIXES, Store, StoreError, objects, private};
+use super::{Backends, PREFIXES, Result, Store, StoreError, objects, private};
+use crate::memory::{self, Budget};
 use crate::metrics::Metrics;
 
 /// In a directory that others share, a partial write this old is no longer under way.
@@ -33,17 +36,14 @@ impl Store {
         directory: &Path,
         backends: &Backends,
         metrics: Metrics,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self> {
         let opened = Self::open_for(Access::Migrate, directory, backends, metrics).await;
         opened.map_err(|error| explained(error, backends))
     }
 
     /// Opens a store that a collector may be using, with no lock, migration or repair.
-    pub(crate) async fn inspect(
-        directory: &Path,
-        backends: &Backends,
-        metrics: Metrics,
-    ) -> Result<Self, StoreError> {
+    pub(crate) async fn inspect(directory: &Path, backends: &Backends) -> Result<Self> {
+        let metrics = Metrics::register(&mut Default::default());
         let opened = Self::open_for(Access::Inspect, directory, backends, metrics).await;
         opened.map_err(|error| explained(error, backends))
     }
@@ -53,9 +53,10 @@ impl Store {
         directory: &Path,
         backends: &Backends,
         metrics: Metrics,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self> {
         let unusable = |cause| StoreError::Directory { path: directory.to_owned(), cause };
-        let (writing, file) = (access == Access::Migrate, directory.join("catalog.db"));
+        let writing = access == Access::Migrate;
+        let file = directory.join("catalog.db");
         let lock = match (&backends.catalog, writing) {
             (None, true) => Some(lock(directory)?),
             (None, false) if !file.try_exists().map_err(unusable)? => {
@@ -67,7 +68,8 @@ impl Store {
             _ => None,
         };
         let data_dir = lock.is_some().then(|| directory.to_owned());
-        let was_full = data_dir.as_deref().is_some_and(|it| volume::release_reserve_if_full(it, 0));
+        let was_full =
+            data_dir.as_deref().is_some_and(|dir| volume::release_reserve_if_full(dir, 0));
         let sole = writing && backends.objects.is_none();
         let (objects, local) = match &backends.objects {
             Some(url) if url.scheme() != "file" => {
@@ -100,7 +102,7 @@ impl Store {
             None => {
                 let file = directory.canonicalize().map_err(unusable)?.join("catalog.db");
                 let catalog = Catalog::sqlite(&file, access).await?;
-                File::open(directory).and_then(|it| it.sync_all()).map_err(unusable)?;
+                File::open(directory).and_then(|dir| dir.sync_all()).map_err(unusable)?;
                 catalog
             }
         };
@@ -112,8 +114,23 @@ impl Store {
             }
             volume::keep_reserve(directory, 0, 0).map_err(unusable)?;
         }
-        let disk = Disk { data_dir, objects: local.clone(), was_full };
-        let store = Self::new(catalog, objects, sole, disk, metrics, lock);
+        let store = Self {
+            catalog,
+            objects,
+            memory: Budget::new(memory::limit(), &metrics),
+            sole,
+            changing_results: Default::default(),
+            opened: Timestamp::now(),
+            readers: Default::default(),
+            disk: Disk { data_dir, objects: local.clone(), was_full },
+            limits: Default::default(),
+            suspects: Default::default(),
+            overgrown: Default::default(),
+            compaction_turn: Default::default(),
+            grown: Default::default(),
+            metrics,
+            _lock: lock,
+        };
         let place = match backends.object_store() {
             Some(url) => url.to_owned(),
             None => directory.join("objects").display().to_string(),
@@ -137,7 +154,7 @@ impl Store {
     }
 }
 
-pub(super) fn lock(directory: &Path) -> Result<File, StoreError> {
+pub(super) fn lock(directory: &Path) -> Result<File> {
     let unusable = |cause| StoreError::Directory { path: directory.to_owned(), cause };
     fs::create_dir_all(directory).map_err(unusable)?;
     let lock = File::create(directory.join("lock")).map_err(unusable)?;

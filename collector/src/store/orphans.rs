@@ -7,21 +7,18 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::pin::pin;
-use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
+use object_store::ObjectStoreExt;
 use object_store::path::Path as ObjectPath;
-use object_store::{Error, ObjectStoreExt};
-use prometheus_client::registry::Registry;
 use serde::Serialize;
 
 use super::block_objects::{BLOCKS, SEGMENTS};
 use super::deadline::{in_time, list_in_time};
-use super::{Backends, CaptureId, ObjectId, Store, StoreError, open, results};
-use crate::metrics::Metrics;
+use super::{Backends, CaptureId, ObjectId, Result, Store, open, results};
 
 /// The object that holds the highest generation which the catalog has had.
 pub(super) const GENERATION: &str = "generation";
@@ -58,12 +55,8 @@ pub(super) struct Suspects {
 
 /// Deletes the orphans that a store has kept. Gives those that are deleted, and those that are
 /// left because a running collector may be about to list them.
-pub async fn delete_orphans(
-    data_dir: &Path,
-    backends: &Backends,
-) -> Result<(Orphans, Orphans), StoreError> {
-    let metrics = Metrics::register(&mut Registry::default());
-    let store = Store::inspect(data_dir, backends, metrics).await?;
+pub async fn delete_orphans(data_dir: &Path, backends: &Backends) -> Result<(Orphans, Orphans)> {
+    let store = Store::inspect(data_dir, backends).await?;
     let lock = backends.objects.is_none().then(|| open::lock(data_dir).ok()).flatten();
     let (_, kept_until) = store.catalog.generation().await?;
     let (mut deleted, mut left) = (Orphans::default(), Orphans::default());
@@ -78,10 +71,8 @@ pub async fn delete_orphans(
         }
     }
     for (path, bytes) in store.unlisted_results().await? {
-        match in_time(store.objects.delete(&path)).await {
-            Ok(()) | Err(Error::NotFound { .. }) => deleted.add(bytes),
-            Err(error) => return Err(error.into()),
-        }
+        store.delete_path(&path).await?;
+        deleted.add(bytes);
     }
     if left.objects == 0 {
         store.catalog.stop_keeping_orphans(kept_until).await?;
@@ -92,13 +83,9 @@ pub async fn delete_orphans(
 impl Store {
     /// If the objects' generation is ahead of the catalog's, the catalog has been put back, and all
     /// that it does not list is kept from then on. Gives the higher of the two.
-    pub(super) async fn notice_restore(&self) -> Result<i64, StoreError> {
-        let path = ObjectPath::from(GENERATION);
-        let of_objects: i64 =
-            match in_time(async { self.objects.get(&path).await?.bytes().await }).await {
-                Err(Error::NotFound { .. }) => 0,
-                found => String::from_utf8_lossy(&found?).trim().parse().unwrap_or(0),
-            };
+    pub(super) async fn notice_restore(&self) -> Result<i64> {
+        let stored = self.read_named(GENERATION).await?.unwrap_or_default();
+        let of_objects: i64 = String::from_utf8_lossy(&stored).trim().parse().unwrap_or(0);
         let (of_catalog, _) = self.catalog.generation().await?;
         if of_objects > of_catalog {
             tracing::warn!("the catalog is an older copy, and lacks what was stored since");
@@ -109,7 +96,7 @@ impl Store {
     }
 
     /// Counts the catalog's generation up, and then the objects'.
-    pub(super) async fn advance_generation(&self) -> Result<(), StoreError> {
+    pub(super) async fn advance_generation(&self) -> Result<()> {
         let next = self.notice_restore().await?.saturating_add(1);
         self.catalog.raise_generation(next).await?;
         let path = ObjectPath::from(GENERATION);
@@ -123,7 +110,7 @@ impl Store {
         &self,
         alone_since: Option<Timestamp>,
         now: Instant,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         self.advance_generation().await?;
         let unlisted = self.unlisted_objects().await?;
         let (_, mut kept_until) = self.catalog.generation().await?;
@@ -170,7 +157,7 @@ impl Store {
         alone_since: Option<Timestamp>,
         now: Instant,
     ) -> (Vec<ObjectId>, Vec<ObjectId>) {
-        let mut suspects = self.suspects();
+        let mut suspects = self.suspects.lock();
         let earlier = std::mem::take(&mut suspects.first_seen);
         let mut settled = Vec::new();
         for id in unlisted {
@@ -187,7 +174,7 @@ impl Store {
 
     /// Notes objects that this collector wrote, and could neither list nor delete.
     pub(super) fn abandon(&self, ids: Vec<ObjectId>) {
-        let abandoned = &mut self.suspects().abandoned;
+        let abandoned = &mut self.suspects.lock().abandoned;
         if abandoned.len() >= MAX_ABANDONED {
             abandoned.clear();
         }
@@ -195,15 +182,16 @@ impl Store {
     }
 
     /// All that the catalog does not list. Beside a running collector, that can be a write under way.
-    pub(super) async fn count_orphans(&self) -> Result<Orphans, StoreError> {
+    pub(super) async fn count_orphans(&self) -> Result<Orphans> {
         let mut orphans = Orphans::default();
         self.unlisted_objects().await?.into_values().for_each(|bytes| orphans.add(bytes));
         self.unlisted_results().await?.into_iter().for_each(|(_, bytes)| orphans.add(bytes));
         Ok(orphans)
     }
 
-    /// With their sizes. A second look leaves out those that were being listed or deleted.
-    async fn unlisted_objects(&self) -> Result<BTreeMap<ObjectId, u64>, StoreError> {
+    /// The segments and blocks that the catalog does not list, with their sizes. A second look
+    /// leaves out those that were being listed or deleted.
+    async fn unlisted_objects(&self) -> Result<BTreeMap<ObjectId, u64>> {
         let mut unlisted = self.look_for_unlisted().await?;
         if !unlisted.is_empty() {
             let again = self.look_for_unlisted().await?;
@@ -212,7 +200,7 @@ impl Store {
         Ok(unlisted)
     }
 
-    async fn look_for_unlisted(&self) -> Result<BTreeMap<ObjectId, u64>, StoreError> {
+    async fn look_for_unlisted(&self) -> Result<BTreeMap<ObjectId, u64>> {
         let mut unlisted = BTreeMap::new();
         for folder in [SEGMENTS, BLOCKS] {
             let mut chunks = pin!(self.list(folder).try_chunks(500).map_err(|error| error.1));
@@ -226,19 +214,15 @@ impl Store {
     }
 
     /// A capture has its row before it has results and until after them, so no crash explains these.
-    async fn unlisted_results(&self) -> Result<Vec<(ObjectPath, u64)>, StoreError> {
+    async fn unlisted_results(&self) -> Result<Vec<(ObjectPath, u64)>> {
         let objects: Vec<_> = list_in_time(&*self.objects, results::PREFIX).try_collect().await?;
         let listed = self.catalog.capture_ids().await?;
         let is_unlisted = |path: &ObjectPath| {
             let name = path.filename().and_then(|name| name.split_once('-'));
-            name.and_then(|(id, _)| CaptureId::parse(id)).is_some_and(|id| !listed.contains(&id.0))
+            name.and_then(|(id, _)| CaptureId::parse(id)).is_some_and(|id| !listed.contains(&id))
         };
         let unlisted = objects.into_iter().filter(|object| is_unlisted(&object.location));
         Ok(unlisted.map(|object| (object.location, object.size)).collect())
-    }
-
-    fn suspects(&self) -> MutexGuard<'_, Suspects> {
-        self.suspects.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

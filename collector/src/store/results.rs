@@ -2,27 +2,21 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{Error, ObjectStoreExt, PutPayload};
 use pilotlight_profile::{Block, BlockError};
 use pilotlight_proto::v1::CaptureTarget;
 use prost::Message;
-use tokio::sync::Mutex;
 
 use super::catalog::{PAGE_BYTES, StoredResult};
-use super::deadline::in_time;
-use super::{Store, StoreError};
+use super::deadline::{if_found, in_time};
+use super::{CaptureId, Result, Store};
 use crate::memory;
 
 pub(super) const PREFIX: &str = "captures";
-
-/// In order of time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct CaptureId(pub(super) i64);
 
 impl CaptureId {
     pub(crate) fn new(now: Timestamp) -> Self {
@@ -41,6 +35,7 @@ impl fmt::Display for CaptureId {
     }
 }
 
+/// One target of one capture.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TargetKey {
     pub(crate) capture: CaptureId,
@@ -58,30 +53,14 @@ impl TargetKey {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct Results {
-    objects: Arc<dyn ObjectStore>,
-    /// Held from counting the room for a result until the catalog has counted the result.
-    changing: Mutex<()>,
-}
-
-impl Results {
-    pub(super) fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { objects, changing: Mutex::default() }
-    }
-
-    async fn delete(&self, key: TargetKey, uploads: Range<i64>) -> Result<(), Error> {
+impl Store {
+    async fn delete_uploads(&self, key: TargetKey, uploads: Range<i64>) -> Result<(), Error> {
         for upload in uploads {
-            match in_time(self.objects.delete(&key.path(upload))).await {
-                Err(Error::NotFound { .. }) => {}
-                deleted => deleted?,
-            }
+            self.delete_path(&key.path(upload)).await?;
         }
         Ok(())
     }
-}
 
-impl Store {
     /// Stores a target's result durably, unless it has one or is not this node's. `fill` gets the
     /// target and the bytes that are left of `budget`, and gives the pieces of its object.
     pub(crate) async fn settle_target(
@@ -90,8 +69,8 @@ impl Store {
         node: &str,
         budget: u64,
         fill: impl FnOnce(&mut CaptureTarget, u64) -> Vec<Bytes>,
-    ) -> Result<Option<CaptureTarget>, StoreError> {
-        let _changing = self.results.changing.lock().await;
+    ) -> Result<Option<CaptureTarget>> {
+        let _changing = self.changing_results.lock().await;
         let Some(mut target) = self.catalog.awaited_target(key, node).await? else {
             return Ok(None);
         };
@@ -105,7 +84,7 @@ impl Store {
         let Some(upload) = self.catalog.begin_upload(key).await? else { return Ok(None) };
         if bytes > 0 {
             let payload = PutPayload::from_iter(pieces);
-            in_time(self.results.objects.put(&key.path(upload), payload)).await?;
+            in_time(self.objects.put(&key.path(upload), payload)).await?;
         }
         let added = bytes + target.encoded_len().saturating_sub(bare) as u64;
         let result = StoredResult { upload, sizes };
@@ -113,30 +92,24 @@ impl Store {
         self.grown.notify_one();
         // Whatever is left here, or by an error above, is deleted with the capture.
         let unused = if settled { 0..upload } else { upload..upload + 1 };
-        _ = self.results.delete(key, unused).await;
+        _ = self.delete_uploads(key, unused).await;
         Ok(settled.then_some(target))
     }
 
     /// One of a target's results, or after those one of its originals. `None` if there is no such.
-    pub(crate) async fn read_piece(
-        &self,
-        key: TargetKey,
-        piece: usize,
-    ) -> Result<Option<Bytes>, StoreError> {
+    pub(crate) async fn read_piece(&self, key: TargetKey, piece: usize) -> Result<Option<Bytes>> {
         let StoredResult { upload, sizes } = self.catalog.stored_result(key).await?;
         let Some(size) = sizes.get(piece).filter(|size| **size > 0) else { return Ok(None) };
         let start = sizes[..piece].iter().sum();
         let charge = memory::charge(*size as usize)?;
-        match in_time(self.results.objects.get_range(&key.path(upload), start..start + size)).await
-        {
-            Err(Error::NotFound { .. }) => Ok(None),
-            read => Ok(Some(memory::attach(read?, charge))),
-        }
+        let read = if_found(self.objects.get_range(&key.path(upload), start..start + size)).await?;
+        Ok(read.map(|bytes| memory::attach(bytes, charge)))
     }
 
     /// Reads every piece of every result, and gives their size and what is wrong with them.
-    pub(super) async fn verify_results(&self) -> Result<(u64, Vec<String>), StoreError> {
-        let (mut bytes, mut problems) = (0, Vec::new());
+    pub(super) async fn verify_results(&self) -> Result<(u64, Vec<String>)> {
+        let mut bytes = 0;
+        let mut problems = Vec::new();
         for key in self.catalog.stored_targets().await? {
             let StoredResult { upload, sizes } = self.catalog.stored_result(key).await?;
             for (piece, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
@@ -159,15 +132,15 @@ impl Store {
     }
 
     /// Objects go first: after a crash in between, the capture is still the oldest and goes again.
-    pub(super) async fn delete_capture(&self, capture: CaptureId) -> Result<(), StoreError> {
-        let _changing = self.results.changing.lock().await;
+    pub(super) async fn delete_capture(&self, capture: CaptureId) -> Result<()> {
+        let _changing = self.changing_results.lock().await;
         // A full disk may refuse this, and only other collectors could race with the deletion.
         if !self.sole {
             self.catalog.close_targets(capture).await?;
         }
         for (key, uploads) in self.catalog.uploads(capture).await? {
             // A result from before uploads were counted has the first one's name.
-            self.results.delete(key, 0..uploads.max(1)).await?;
+            self.delete_uploads(key, 0..uploads.max(1)).await?;
         }
         self.catalog.delete_capture(capture).await
     }

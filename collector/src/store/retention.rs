@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use pilotlight_compact::{Index, Outline, Tier};
+use pilotlight_compact::{HOUR, Index, Outline, Tier};
 use pilotlight_profile::time::timestamp;
 
 use super::catalog::{BlockRow, BoundName, Change, Oldest, nanos};
-use super::{ReadError, Retention, Store, StoreError, volume};
+use super::{PartitionId, ReadError, Result, Retention, SeriesId, Store, ago, volume};
+use crate::jobs::Failing;
 
 /// Retention runs after commits, but no more often than this.
 const MIN_PAUSE: Duration = Duration::from_secs(2);
@@ -23,7 +24,7 @@ const MIN_MARK_AGE: Duration = Duration::from_secs(90 * 86_400);
 const PUSH_MARK_AGE: Duration = Duration::from_secs(3600);
 const MAX_CAPTURES: u64 = 10_000;
 /// No batch is taken from this far ahead, so such data was stored under a wrong clock.
-const FAR_AHEAD: i64 = 48 * Tier::Hours.resolution();
+const FAR_AHEAD: i64 = 48 * HOUR;
 const PARTITIONS_AT_ONCE: usize = 500;
 
 /// What counts towards the size, in bytes.
@@ -54,15 +55,11 @@ impl Usage {
     }
 }
 
-fn ago(now: Timestamp, age: Duration) -> Timestamp {
-    now.checked_sub(age).unwrap_or(Timestamp::MIN)
-}
-
 impl Store {
     /// Runs for as long as it is polled.
     pub(crate) async fn keep_within_bounds(&self) {
         let (mut next_sweep, mut next_note) = (Instant::now(), Instant::now());
-        let mut failing = false;
+        let mut failing = Failing::default();
         let mut alone_since = self.sole.then_some(self.opened);
         loop {
             let mut result = Ok(());
@@ -84,18 +81,17 @@ impl Store {
                 next_note = Instant::now() + NOTE_INTERVAL;
                 result = result.and(self.save_clock().await).and(self.advance_generation().await);
             }
-            if let (Err(error), false) = (&result, failing) {
+            if let Some(Err(error)) = failing.change(&result) {
                 tracing::warn!("cannot delete old data: {error}");
             }
-            failing = result.is_err();
-            self.metrics.retention_failures.inc_by(failing.into());
+            self.metrics.retention_failures.inc_by(result.is_err().into());
             tokio::time::sleep(pause).await;
             _ = tokio::time::timeout(MAX_PAUSE - pause, self.grown.notified()).await;
         }
     }
 
-    /// Says whether any profiles were deleted.
-    async fn enforce_bounds(&self) -> Result<bool, StoreError> {
+    /// One pass of retention. Says whether any profiles were deleted.
+    async fn enforce_bounds(&self) -> Result<bool> {
         let now = Timestamp::now();
         let usage = self.usage(now).await?;
         self.refresh_bounds(usage.total()).await?;
@@ -118,7 +114,7 @@ impl Store {
 
     /// Gets within the bounds on a volume with room for only a few transactions, by deleting the
     /// objects that those have unlisted before it tries more.
-    pub(super) async fn make_room(&self) -> Result<(), StoreError> {
+    pub(super) async fn make_room(&self) -> Result<()> {
         loop {
             let now = Timestamp::now();
             let before = self.held_bytes(now).await?;
@@ -131,11 +127,11 @@ impl Store {
     }
 
     /// What counts towards the size.
-    pub(super) async fn held_bytes(&self, now: Timestamp) -> Result<u64, StoreError> {
+    pub(super) async fn held_bytes(&self, now: Timestamp) -> Result<u64> {
         Ok(self.usage(now).await?.total())
     }
 
-    async fn usage(&self, now: Timestamp) -> Result<Usage, StoreError> {
+    async fn usage(&self, now: Timestamp) -> Result<Usage> {
         Ok(Usage {
             captures: self.catalog.capture_totals().await?.1,
             data: self.catalog.footprint_bytes().await?,
@@ -144,11 +140,7 @@ impl Store {
     }
 
     /// Unlists the oldest blocks and segments until the rest are young enough and small enough.
-    pub(super) async fn expire(
-        &self,
-        retention: Retention,
-        now: Timestamp,
-    ) -> Result<(), StoreError> {
+    pub(super) async fn expire(&self, retention: Retention, now: Timestamp) -> Result<()> {
         self.expire_from(self.usage(now).await?, retention, now).await.map(drop)
     }
 
@@ -158,7 +150,7 @@ impl Store {
         mut usage: Usage,
         retention: Retention,
         now: Timestamp,
-    ) -> Result<bool, StoreError> {
+    ) -> Result<bool> {
         let cutoff = nanos(ago(now, retention.age));
         usage.captures = self.expire_captures(retention, now).await?;
         // The first transactions are the smallest, as a full volume has room for no others.
@@ -191,24 +183,20 @@ impl Store {
     }
 
     /// Data that a wrong clock has put years ahead must not crowd out all the rest.
-    async fn farthest_from_now(
-        &self,
-        oldest: Vec<Oldest>,
-        now: i64,
-    ) -> Result<Vec<Oldest>, StoreError> {
+    async fn farthest_from_now(&self, oldest: Vec<Oldest>, now: i64) -> Result<Vec<Oldest>> {
         let age = oldest.first().map_or(0, |oldest| now.saturating_sub(oldest.last_time));
         let ahead = self.catalog.oldest(now.saturating_add(age.max(FAR_AHEAD))).await?;
         Ok(if ahead.is_empty() { oldest } else { ahead })
     }
 
-    /// Unlists them, and deletes the series that have no other data. Gives the size of those.
+    /// Unlists some data, and deletes the series that have no other data. Gives the size of those.
     async fn delete_profiles(
         &self,
         doomed: &[Oldest],
         bound: BoundName,
         usage: Usage,
         now: Timestamp,
-    ) -> Result<u64, StoreError> {
+    ) -> Result<u64> {
         let for_size = bound == BoundName::Size;
         let mut change = Change::default();
         let (mut until, mut recorded_until) = (i64::MIN, i64::MIN);
@@ -233,17 +221,17 @@ impl Store {
             return Ok(0);
         }
         if for_size {
-            self.overgrown.note(&change.old_blocks);
+            let shared = |block: &BlockRow| Some((block.partition, block.dictionary?));
+            self.overgrown.lock().extend(change.old_blocks.iter().filter_map(shared));
         }
         let reason = if for_size { "size" } else { "age" };
         self.metrics.deleted_segments(reason).inc_by(doomed.len() as u64);
         tracing::info!(
             reason,
             blocks = doomed.len(),
-            "deleted about {} of profiles from up to {:.0}, to keep within --{}{}",
+            "deleted about {} of profiles from up to {:.0}, to keep within --{bound}{}",
             ByteSize(doomed.iter().map(|oldest| oldest.bytes).sum()),
             timestamp(until),
-            bound.flag(),
             if for_size && self.follows_volume() { " auto, which follows the volume" } else { "" }
         );
         // Indexes are worth reading only where series are much of what is too large.
@@ -259,16 +247,16 @@ impl Store {
     /// blocks are near a series in time. Their indexes tell whether they hold it.
     async fn delete_series(
         &self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         until: i64,
         read_indexes: bool,
         now: Timestamp,
-    ) -> Result<u64, StoreError> {
-        let (mut examined, mut in_use) = (Vec::new(), BTreeSet::new());
+    ) -> Result<u64> {
+        let mut examined = Vec::new();
+        let mut in_use = BTreeSet::new();
         if read_indexes {
             for block in self.catalog.blocks_near(partitions, until).await? {
-                let outline = self.catalog.outlines(vec![block.id]).await?.remove(&block.id);
-                if let Some(outline) = outline
+                if let Some(outline) = self.catalog.outlines(&[block]).await?.remove(&block.id)
                     && let Ok(series) = self.series_in(block, &outline).await
                 {
                     in_use.extend(series);
@@ -281,17 +269,13 @@ impl Store {
         self.catalog.delete_series(unused, &examined, now).await
     }
 
-    async fn series_in(&self, block: BlockRow, outline: &[u8]) -> Result<Vec<i64>, ReadError> {
+    async fn series_in(&self, block: BlockRow, outline: &[u8]) -> Result<Vec<SeriesId>, ReadError> {
         let stored = self.read(block.place.section(Outline::decode(outline)?.index)).await?;
-        Ok(Index::decode(&stored)?.entries().map(|entry| entry.series).collect())
+        Ok(Index::decode(&stored)?.entries().map(|entry| SeriesId(entry.series)).collect())
     }
 
     /// Deletes the oldest finished captures in the same way, and gives the size of the rest.
-    async fn expire_captures(
-        &self,
-        retention: Retention,
-        now: Timestamp,
-    ) -> Result<u64, StoreError> {
+    async fn expire_captures(&self, retention: Retention, now: Timestamp) -> Result<u64> {
         let cutoff = nanos(ago(now, retention.capture_age));
         loop {
             let (count, bytes) = self.catalog.capture_totals().await?;
@@ -319,7 +303,7 @@ impl Store {
         retention: Retention,
         alone_since: Option<Timestamp>,
         now: Timestamp,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         self.catalog.forget_series(now).await?;
         self.sweep_orphans(alone_since, Instant::now()).await?;
         let rollouts = self.catalog.forget_rollouts(nanos(ago(now, retention.age))).await?;

@@ -5,12 +5,10 @@ use std::path::Path;
 
 use pilotlight_compact::{Dictionary, Outline};
 use pilotlight_profile::{Block, BlockError};
-use prometheus_client::registry::Registry;
 use serde::Serialize;
 use tokio::task::spawn_blocking;
 
-use super::{Backends, BlockRange, ListedBlock, Orphans, ReadError, Store, StoreError};
-use crate::metrics::Metrics;
+use super::{Backends, BlockRange, ListedBlock, Orphans, ReadError, Result, Store};
 
 const ALL_TIME: std::ops::Range<i64> = -i64::MAX..i64::MAX;
 const TIERS: [&str; 6] = ["raw", "10s", "1m", "1h", "stacks", "captures"];
@@ -37,9 +35,8 @@ pub struct TierSize {
 }
 
 /// Changes nothing, and may run beside collectors. With PostgreSQL, `data_dir` is not used.
-pub async fn verify(data_dir: &Path, backends: &Backends) -> Result<Verification, StoreError> {
-    let metrics = Metrics::register(&mut Registry::default());
-    Store::inspect(data_dir, backends, metrics).await?.verify().await
+pub async fn verify(data_dir: &Path, backends: &Backends) -> Result<Verification> {
+    Store::inspect(data_dir, backends).await?.verify().await
 }
 
 impl Verification {
@@ -51,15 +48,17 @@ impl Verification {
 }
 
 impl Store {
-    pub(super) async fn verify(&self) -> Result<Verification, StoreError> {
+    pub(super) async fn verify(&self) -> Result<Verification> {
         let tiers = TIERS.map(|name| TierSize { name, bytes: 0, samples: 0 }).into();
         let orphans = self.count_orphans().await?;
         let mut report = Verification { tiers, problems: Vec::new(), orphans };
         // The sum of each raw block's slices, as the catalog has them.
-        let (mut raw, mut faults) = (BTreeMap::<BlockRange, u128>::new(), Vec::new());
+        let mut raw = BTreeMap::<BlockRange, u128>::new();
+        let mut faults = Vec::new();
         let partitions = self.catalog.view().await?.all_partitions().await?;
         for partition in partitions {
-            let (mut view, id) = (self.catalog.view().await?, [partition.id]);
+            let mut view = self.catalog.view().await?;
+            let id = [partition.partition];
             let blocks = view.blocks(&id, ALL_TIME, true).await?;
             let dictionaries = view.dictionaries(&id).await?;
             for slice in view.slices(&id, ALL_TIME).await? {
@@ -68,7 +67,7 @@ impl Store {
             drop(view);
             let mut keys = HashMap::new();
             for row in dictionaries {
-                report.count(STACKS, row.parts().iter().map(|part| part.length).sum(), 0);
+                report.count(STACKS, row.bytes(), 0);
                 let parts = self.fetch_dictionary(row.parts()).await;
                 match blocking(move || parts?.decode(Dictionary::default())).await {
                     Ok((dictionary, _)) => _ = keys.insert(row.id, dictionary.key_count()),
@@ -80,7 +79,8 @@ impl Store {
                 }
             }
             for block in blocks {
-                let (row, listed) = (block.row, block.outline.len() + block.costliest.len());
+                let row = block.row;
+                let listed = block.outline.len() + block.costliest.len();
                 let keys = row.dictionary.and_then(|id| keys.get(&id).copied()).unwrap_or(0);
                 let samples = self.verify_block(block, keys).await.unwrap_or_else(|cause| {
                     faults.push((row.place.object, format!("{}: {cause}", row.place)));
@@ -109,7 +109,7 @@ impl Store {
         Ok(report)
     }
 
-    /// Gives its samples.
+    /// Checks a compacted block against a dictionary of so many keys, and counts its samples.
     async fn verify_block(&self, block: ListedBlock, keys: usize) -> Result<u64, ReadError> {
         let bytes = self.read(block.row.place).await?;
         blocking(move || {

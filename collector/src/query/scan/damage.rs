@@ -2,8 +2,8 @@
 //! scan fails. If the block is lost or corrupt, the scan goes on without it, and says so.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::jobs::Mutex;
 use crate::memory;
 use crate::metrics::Metrics;
 use crate::store::{BlockRange, ReadError, StoreError};
@@ -15,17 +15,8 @@ const MAX_NAMED: usize = 5;
 pub(super) struct Damage(Mutex<BTreeMap<BlockRange, String>>);
 
 impl Damage {
-    /// Gives the value, or `None` if the block is left out.
+    /// Gives what was read for some blocks, or `None` if they are left out.
     pub(super) fn check<T>(
-        &self,
-        block: BlockRange,
-        read: Result<T, impl Into<ReadError>>,
-    ) -> Result<Option<T>, StoreError> {
-        self.check_all(&[block], read)
-    }
-
-    /// The same, for what several blocks need.
-    pub(super) fn check_all<T>(
         &self,
         blocks: &[BlockRange],
         read: Result<T, impl Into<ReadError>>,
@@ -39,12 +30,12 @@ impl Damage {
         if !cause.is_lasting() {
             return Err(StoreError::Unreadable(cause.to_string()));
         }
-        self.blocks().extend(blocks.iter().map(|&block| (block, cause.to_string())));
+        self.0.lock().extend(blocks.iter().map(|&block| (block, cause.to_string())));
         Ok(None)
     }
 
     pub(super) fn warnings(&self, metrics: &Metrics) -> Vec<String> {
-        let blocks = self.blocks();
+        let blocks = self.0.lock();
         metrics.unreadable_blocks.inc_by(blocks.len() as u64);
         let more = blocks.len().saturating_sub(MAX_NAMED);
         let named = blocks.iter().take(MAX_NAMED);
@@ -52,9 +43,5 @@ impl Damage {
             .map(|(block, cause)| format!("left out {block}: {cause}"))
             .chain((more > 0).then(|| format!("left out {more} more unreadable blocks")))
             .collect()
-    }
-
-    fn blocks(&self) -> MutexGuard<'_, BTreeMap<BlockRange, String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

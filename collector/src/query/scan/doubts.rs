@@ -1,5 +1,8 @@
 //! The notes that say why a scan's rates or levels may be off.
 
+use std::collections::BTreeSet;
+
+use pilotlight_compact::MILLISECOND;
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::time::timestamp;
 
@@ -33,11 +36,12 @@ impl Scan {
         let nodes = self.nodes_of(&Vec::from_iter(self.present()));
         let of_any = self.recordings_of(&nodes).millis_within(&self.range_read);
         let has_gap = |node: &&str| {
-            let own = self.scope.recordings.get(*node).map(|it| it.millis_within(&self.range_read));
+            let own =
+                self.scope.recordings.get(*node).map(|own| own.millis_within(&self.range_read));
             own.is_some_and(|own| of_any - own >= LEAST_GAP_MILLIS.max(of_any / 10))
         };
-        let partly =
-            Vec::from_iter(nodes.into_iter().filter(|node| !node.is_empty()).filter(has_gap));
+        let partly = nodes.into_iter().filter(|node| !node.is_empty()).filter(has_gap);
+        let partly = BTreeSet::from_iter(partly);
         (!partly.is_empty()).then(|| {
             format!(
                 "only part of this time was recorded on {}, so anything that ran there in the rest is missing",
@@ -49,7 +53,7 @@ impl Scan {
     fn assumed_times(&self, recorded: &Recorded) -> Option<String> {
         // Only the first and the last step of each stretch can have been recorded in part.
         let (assumed, step) = &self.tally.assumed;
-        let in_doubt_millis = 2 * assumed.intervals().count() as u64 * (*step as u64 / 1_000_000);
+        let in_doubt_millis = 2 * assumed.intervals().count() as u64 * (step / MILLISECOND) as u64;
         let matters = in_doubt_millis > recorded.millis() / 20
             || !assumed.is_empty() && !self.superseded.is_empty()
             || self.tally.members.iter().any(|member| member.lacks_lengths);
@@ -63,21 +67,18 @@ impl Scan {
     /// Levels add up only where they are known at the same time.
     fn sparse_levels(&self) -> Option<String> {
         let is_sparse = |covered: &Coverage| {
-            let (readings, hull) =
-                (covered.intervals().count() as u64, covered.hull().unwrap_or(0..0));
+            let readings = covered.intervals().count() as u64;
+            let hull = covered.hull().unwrap_or(0..0);
             readings > 2 && covered.millis() * 4_000_000 < hull.end.abs_diff(hull.start)
         };
         let sparse =
             self.present().filter(|&member| is_sparse(&self.tally.members[member].covered));
-        let mut names =
-            Vec::from_iter(sparse.map(|member| full_name(&self.scope.members[member].series)));
-        names.sort_unstable();
-        names.dedup();
+        let names = BTreeSet::from_iter(sparse.map(|member| full_name(self.series(member))));
         (!names.is_empty() && self.present().count() > 1).then(|| {
             format!(
                 "the readings of {} cover little of the time between them, so they count for too \
                  little beside other series (select one pod, or push at least every five minutes)",
-                some_of(&Vec::from_iter(names.iter().map(String::as_str)))
+                some_of(&names)
             )
         })
     }

@@ -19,7 +19,7 @@ mod warm_up;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use pilotlight_compact::Tier;
@@ -35,10 +35,12 @@ pub(super) use self::scope::{Member, in_nanos};
 pub(super) use self::stacks::{Runs, Sink};
 use self::tally::Tally;
 pub(crate) use self::warm_up::WarmUp;
-use super::{QueryError, Selection};
+use super::Selection;
+use crate::jobs::Mutex;
 use crate::memory::Charge;
 use crate::metrics::Metrics;
-use crate::store::{ListedBlock, Store};
+use crate::query::Result;
+use crate::store::{BlockId, ListedBlock, Store};
 
 /// What a query needs beyond its selection.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,7 +79,7 @@ pub(super) struct Scan {
     notes: Vec<String>,
     damage: Damage,
     /// Blocks' indexes by their IDs, as stored, and their size. Most scans go over them twice.
-    indexes: Mutex<(HashMap<i64, Bytes>, usize)>,
+    indexes: Mutex<(HashMap<BlockId, Bytes>, usize)>,
     /// For the sink that is being fed.
     sink_memory: Mutex<Charge>,
     sample_labels: bool,
@@ -91,7 +93,7 @@ impl Scan {
         store: &Arc<Store>,
         selection: &Selection,
         needs: Needs,
-    ) -> Result<Arc<Self>, QueryError> {
+    ) -> Result<Arc<Self>> {
         let scope = Scope::read(store, selection, needs).await?;
         let named = || ProfileType::named(selection.selector.type_name());
         let profile_type = scope.members.first().map(|first| first.series.profile_type.clone());
@@ -134,7 +136,7 @@ impl Scan {
         Ok(Arc::new(scan))
     }
 
-    /// Each is known by its index.
+    /// The series and whole partitions that are read. Each is known by its index.
     pub(super) fn members(&self) -> &[Member] {
         &self.scope.members
     }

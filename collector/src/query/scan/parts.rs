@@ -2,22 +2,21 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::PoisonError;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use pilotlight_compact::{Address, Bucket, Index, Outline, SliceEntry, Tier};
+use pilotlight_compact::{Bucket, Index, MILLISECOND, Outline, SliceEntry, Tier};
 use pilotlight_profile::Fraction;
 use pilotlight_profile::coverage::Coverage;
 
 use super::{Member, Scan};
 use crate::memory::{self, Charge};
-use crate::query::QueryError;
-use crate::store::{BlockRow, ListedBlock, RawSlice, ReadError};
+use crate::query::Result;
+use crate::store::{Address, BlockId, BlockRow, ListedBlock, RawSlice, ReadError, SeriesId};
 
 const CONCURRENT_READS: usize = 16;
 const MAX_KEPT_INDEX_BYTES: usize = 16 << 20;
 /// One agent's intervals differ in length by less than this.
-const JITTER_NANOS: i64 = 100_000_000;
+const JITTER_NANOS: i64 = 100 * MILLISECOND;
 /// A part this short goes whole to the source that has most of its time. A longer one is divided.
 const UNDIVIDED_MILLIS: u64 = 20_000;
 
@@ -33,9 +32,9 @@ pub(in crate::query) fn in_order<'a, T: Send + 'a>(
 pub(in crate::query) struct Part {
     pub(in crate::query) member: usize,
     /// The ID of its series, unless it has all of a partition's.
-    pub(super) series: Option<i64>,
+    pub(super) series: Option<SeriesId>,
     /// The ID of its block, unless it is still in a segment.
-    pub(in crate::query) block: Option<i64>,
+    pub(in crate::query) block: Option<BlockId>,
     pub(in crate::query) tier: Tier,
     /// Its middle.
     pub(in crate::query) time: i64,
@@ -46,7 +45,7 @@ pub(in crate::query) struct Part {
     /// What of its value counts, after the choice of sources. A level's is times milliseconds.
     pub(in crate::query) value: u128,
     pub(super) fraction: Fraction,
-    /// One that is not still tells the rate at the ends of a timeline.
+    /// A part outside the range is still of use, for the rate at the ends of a timeline.
     pub(in crate::query) is_in_range: bool,
 }
 
@@ -57,7 +56,8 @@ impl Part {
 
     /// Whether it is longer than `length`, by more than a step's slices stick out of it.
     pub(in crate::query) fn outlasts(&self, length: u64) -> bool {
-        let (hull, slack) = (self.hull(), 2 * Tier::Recent.resolution() as u64);
+        let hull = self.hull();
+        let slack = 2 * Tier::Recent.resolution() as u64;
         let slack =
             if self.tier == Tier::Recent { 0 } else { slack + self.tier.resolution() as u64 / 2 };
         hull.end.abs_diff(hull.start) > length.saturating_add(slack)
@@ -68,8 +68,8 @@ impl Part {
         hull.start < range.end && hull.end > range.start
     }
 
-    /// By its middle, so that adjacent ranges add up. But a range that is shorter than it would
-    /// then often hold nothing, so it also counts in any such range that it overlaps.
+    /// A part counts by its middle, so that adjacent ranges add up. But a range shorter than it
+    /// would then often hold nothing, so it also counts in any such range that it overlaps.
     fn belongs_to(&self, range: &Range<i64>) -> bool {
         range.contains(&self.time)
             || self.overlaps(range) && self.outlasts(range.end.abs_diff(range.start))
@@ -87,8 +87,8 @@ impl Part {
 /// A part as it is stored.
 struct Stored {
     member: usize,
-    series: Option<i64>,
-    block: Option<i64>,
+    series: Option<SeriesId>,
+    block: Option<BlockId>,
     tier: Tier,
     /// The middles of its first and last slice.
     middles: (i64, i64),
@@ -104,10 +104,7 @@ pub(super) enum Listing {
 
 impl Scan {
     /// Calls `visit` with each part that counts, or would if it were in the range, in no order.
-    pub(in crate::query) async fn for_each_part(
-        &self,
-        mut visit: impl FnMut(Part),
-    ) -> Result<(), QueryError> {
+    pub(in crate::query) async fn for_each_part(&self, mut visit: impl FnMut(Part)) -> Result<()> {
         let blocks = self.wanted_blocks();
         let list = async |block: &ListedBlock| {
             self.list(block, &mut Outline::decode(&block.outline)?).await
@@ -115,13 +112,11 @@ impl Scan {
         let mut listings = in_order(blocks.iter().map(|block| list(block)).collect());
         for ListedBlock { row, .. } in blocks {
             let Some(listing) = listings.next().await else { break };
-            match self.damage.check(row.place, listing)? {
+            match self.damage.check(&[row.place], listing)? {
                 Some(Listing::Buckets(parts)) => parts.into_iter().flatten().for_each(&mut visit),
                 Some(Listing::Entries(index, _decoded)) => {
-                    index
-                        .entries()
-                        .filter_map(|entry| self.of_entry(row, entry))
-                        .for_each(&mut visit);
+                    let parts = index.entries().filter_map(|entry| self.of_entry(row, entry));
+                    parts.for_each(&mut visit);
                 }
                 None => {}
             }
@@ -132,10 +127,11 @@ impl Scan {
         Ok(memory::check()?)
     }
 
-    /// Those of the partitions that still count, but for the ones that only lie near the range.
+    /// The blocks of the partitions that still count, but for those that only lie near the range.
     pub(super) fn wanted_blocks(&self) -> Vec<&ListedBlock> {
         let members = self.scope.members.iter().zip(&self.counts_from);
-        let counted = members.filter(|(_, from)| from.is_some()).map(|(it, _)| it.partition);
+        let counted =
+            members.filter(|(_, from)| from.is_some()).map(|(member, _)| member.partition);
         let partitions = HashSet::<_>::from_iter(counted);
         let range = &self.scope.range;
         let reaches_range = |ListedBlock { row, outline, .. }: &ListedBlock| {
@@ -144,10 +140,13 @@ impl Scan {
                 hull.start < range.end && hull.end > range.start
             };
             row.first_time < range.end && row.last_time >= range.start
-                || Outline::decode(outline).is_ok_and(|it| it.buckets.iter().any(overlaps))
+                || Outline::decode(outline)
+                    .is_ok_and(|outline| outline.buckets.iter().any(overlaps))
         };
         let blocks = self.scope.blocks.iter();
-        blocks.filter(|it| partitions.contains(&it.row.partition) && reaches_range(it)).collect()
+        blocks
+            .filter(|block| partitions.contains(&block.row.partition) && reaches_range(block))
+            .collect()
     }
 
     /// The outline is enough for a whole partition, unless its slices decide where the range ends.
@@ -159,7 +158,8 @@ impl Scan {
     ) -> Result<Listing, ReadError> {
         let range = &self.scope.range;
         if let Some(member) = self.scope.whole(block.row.partition) {
-            let parts = outline.buckets.iter_mut().map(|it| self.of_bucket(member, &block.row, it));
+            let parts =
+                outline.buckets.iter_mut().map(|bucket| self.of_bucket(member, &block.row, bucket));
             let parts = Vec::from_iter(parts);
             let is_cut = |(bucket, part): (&Bucket, &Option<Part>)| {
                 let Some(part) = part else { return false };
@@ -178,7 +178,8 @@ impl Scan {
     /// Whether a bucket hides when its slices begin and end: any of them at an end of the range, and
     /// long ones anywhere.
     fn is_blurred(&self, bucket: &Part) -> bool {
-        let (hull, near) = (bucket.hull(), Tier::Recent.resolution());
+        let hull = bucket.hull();
+        let near = Tier::Recent.resolution();
         let Range { start, end } = self.scope.range;
         let excess = hull.end - hull.start - bucket.tier.resolution();
         let is_at_an_end = hull.start - near < start || hull.end + near > end.min(self.scope.now);
@@ -194,14 +195,13 @@ impl Scan {
             let (index, charge) = memory::metered(|| Index::decode(stored));
             index.map(|index| (index, charge))
         };
-        let kept = || self.indexes.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = kept().0.get(&row.id).cloned();
+        let known = self.indexes.lock().0.get(&row.id).cloned();
         if let Some(stored) = known {
             return Ok(decode(&stored)?);
         }
         let stored = self.store.read_charged(&[row.place.section(outline.index)]).await?.remove(0);
         let index = decode(&stored)?;
-        let (indexes, bytes) = &mut *kept();
+        let (indexes, bytes) = &mut *self.indexes.lock();
         if *bytes + stored.len() <= MAX_KEPT_INDEX_BYTES {
             *bytes += stored.len();
             indexes.insert(row.id, stored);
@@ -222,11 +222,10 @@ impl Scan {
     }
 
     pub(super) fn of_entry(&self, row: &BlockRow, entry: &SliceEntry) -> Option<Part> {
+        let series = SeriesId(entry.series);
         self.part(Stored {
-            member: self
-                .scope
-                .member(Address { partition: row.partition, series: entry.series })?,
-            series: Some(entry.series),
+            member: self.scope.member(Address { partition: row.partition, series })?,
+            series: Some(series),
             block: Some(row.id),
             tier: row.tier,
             middles: (entry.time, entry.time),
@@ -236,8 +235,7 @@ impl Scan {
     }
 
     pub(super) fn of_raw(&self, slice: &RawSlice) -> Option<Part> {
-        let address = Address { partition: slice.partition, series: slice.series };
-        self.of_slice(address, slice.time.clone(), slice.total)
+        self.of_slice(slice.address, slice.time.clone(), slice.total)
     }
 
     /// `total` is as it was sent.
@@ -256,7 +254,7 @@ impl Scan {
         })
     }
 
-    /// `None` if it does not count, whatever the range.
+    /// Decides how much of a stored part counts. `None` if none does, whatever the range.
     fn part(&self, stored: Stored) -> Option<Part> {
         let Stored { member, series, block, tier, middles: (first, last), mut coverage, value } =
             stored;
@@ -265,13 +263,12 @@ impl Scan {
         let is_assumed = coverage.is_empty();
         if is_assumed {
             let step = tier.resolution();
+            let start = tier.bucket(time) * step;
             coverage = match tier {
                 Tier::Recent => Coverage::of(first - step / 2, last + step / 2),
-                _ => self
-                    .assumed_step(member, tier.bucket(time) * step..(tier.bucket(time) + 1) * step),
+                _ => self.assumed_step(member, start..start + step),
             };
         }
-        let fraction = Fraction::ALL;
         let mut part = Part {
             member,
             series,
@@ -281,7 +278,7 @@ impl Scan {
             coverage,
             is_assumed,
             value,
-            fraction,
+            fraction: Fraction::ALL,
             is_in_range: false,
         };
         if let Some(superseded) = self.superseded.get(&member) {
@@ -293,16 +290,11 @@ impl Scan {
             return Some(part);
         }
         // A level holds for all of its time, so unlike a sum it can be cut.
-        let inside = Some(part.coverage.within(&self.scope.range)).filter(|it| !it.is_empty())?;
+        let inside =
+            Some(part.coverage.within(&self.scope.range)).filter(|time| !time.is_empty())?;
         let share = Fraction::new(inside.millis().into(), part.coverage.millis().into());
-        let fraction = part.fraction.times(share);
-        Some(Part {
-            coverage: inside,
-            value: fraction.of(value),
-            fraction,
-            is_in_range: true,
-            ..part
-        })
+        part.fraction = part.fraction.times(share);
+        Some(Part { coverage: inside, value: part.fraction.of(value), is_in_range: true, ..part })
     }
 
     /// All of a step, or as much of it as a series is known to have lived.

@@ -89,10 +89,9 @@ impl Scan {
 
     pub(super) fn recordings_of(&self, nodes: &BTreeSet<&str>) -> Coverage {
         let mut coverage = Coverage::default();
-        nodes
-            .iter()
-            .filter_map(|&node| self.scope.recordings.get(node))
-            .for_each(|it| coverage.add(it));
+        for recorded in nodes.iter().filter_map(|&node| self.scope.recordings.get(node)) {
+            coverage.add(recorded);
+        }
         coverage.join();
         coverage
     }

@@ -8,7 +8,7 @@ use super::Scan;
 use super::sources::{full_name, some_of, source};
 
 impl Scan {
-    /// One for each source that was at a limit of active series.
+    /// A note for each source that was at a limit of active series.
     pub(super) fn refusals(&self) -> Vec<String> {
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for row in &self.scope.refusals {
@@ -17,12 +17,9 @@ impl Scan {
         let notes = by_source.into_iter().map(|(source, rows)| {
             let first = timestamp(rows.iter().map(|row| row.time.start).min().unwrap_or(0));
             let last = timestamp(rows.iter().map(|row| row.time.end).max().unwrap_or(0));
-            let mut names = Vec::from_iter(rows.iter().map(|row| full_name(&row.series)));
-            names.sort_unstable();
-            names.dedup();
             let whose = match rows.iter().any(|row| row.is_of_whole_source()) {
                 true => "any workload".to_owned(),
-                false => some_of(&Vec::from_iter(names.iter().map(String::as_str))),
+                false => some_of(&rows.iter().map(|row| full_name(&row.series)).collect()),
             };
             format!(
                 "may be too low: from {first:.0} to {last:.0}, new series of {whose} with \

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use jiff::Timestamp;
-use pilotlight_compact::{Address, Tier};
+use pilotlight_compact::{DAY, HOUR, MINUTE, Tier};
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::time::{TimeRange, nanos};
 use pilotlight_profile::{ProfileType, Selector, Series};
@@ -14,13 +14,12 @@ use super::{Apart, Needs};
 use crate::memory::Charge;
 use crate::query::Selection;
 use crate::store::{
-    DictionaryRow, ListedBlock, PARTITION_LABELS, RawSlice, ReadGuard, RefusalRow, SeriesRow,
-    Store, StoreError, View, recording_node,
+    Address, DictionaryId, DictionaryRow, ListedBlock, PARTITION_LABELS, PartitionId, RawSlice,
+    ReadGuard, RefusalRow, SeriesId, SeriesRow, Store, StoreError, View, recording_node,
 };
 
 /// A slice is filed by its middle, and is found from this far away: an agent's, a push's, an import's.
-const REACHES: [i64; 3] =
-    [5 * Tier::Minutes.resolution(), Tier::Hours.resolution(), 24 * Tier::Hours.resolution()];
+const REACHES: [i64; 3] = [5 * MINUTE, HOUR, DAY];
 
 /// What a scan keeps for a member beside its labels: its tally, its nodes and its place in tables.
 const MEMBER_BYTES: usize = 512;
@@ -37,7 +36,7 @@ fn reach(series: &Series) -> i64 {
 #[derive(Debug)]
 pub(in crate::query) struct Member {
     pub(in crate::query) series: Series,
-    pub(in crate::query) partition: i64,
+    pub(in crate::query) partition: PartitionId,
     /// When a series first had data.
     pub(super) birth: i64,
     /// Up to five minutes after its last data.
@@ -52,12 +51,12 @@ pub(super) struct Scope {
     pub(super) range: Range<i64>,
     pub(super) now: i64,
     pub(super) members: Vec<Member>,
-    whole: HashMap<i64, usize>,
-    single: HashMap<i64, usize>,
+    whole: HashMap<PartitionId, usize>,
+    single: HashMap<SeriesId, usize>,
     /// Whether it has more than one unit or source.
     pub(super) is_mixed: bool,
     pub(super) blocks: Vec<ListedBlock>,
-    pub(super) dictionaries: HashMap<i64, DictionaryRow>,
+    pub(super) dictionaries: HashMap<DictionaryId, DictionaryRow>,
     pub(super) slices: Vec<RawSlice>,
     /// By node.
     pub(super) recordings: BTreeMap<String, Coverage>,
@@ -83,9 +82,10 @@ impl Scope {
         Selection { selector, range }: &Selection,
         needs: Needs,
     ) -> Result<Self, StoreError> {
-        let (guard, range) = (store.begin_reading(), in_nanos(*range));
+        let guard = store.begin_reading();
+        let range = in_nanos(*range);
         let mut view = store.catalog.view().await?;
-        let partitions = view.partitions(selector).await?;
+        let partitions = view.partitions(selector, None).await?;
         let is_mixed = differ(partitions.iter(), |series| &series.profile_type.unit)
             || differ(partitions.iter(), sources::source);
         let (whole, single) = members(&mut view, partitions, selector, &range, needs).await?;
@@ -101,7 +101,7 @@ impl Scope {
             refusals: view.refusals(selector, range.clone()).await?,
             range,
             now: nanos(Timestamp::now()),
-            whole: whole.iter().map(|row| row.id).zip(0..).collect(),
+            whole: whole.iter().map(|row| row.partition).zip(0..).collect(),
             single: single.iter().map(|row| row.id).zip(whole.len()..).collect(),
             members: whole.into_iter().chain(single).map(member).collect(),
             is_mixed,
@@ -128,13 +128,14 @@ impl Scope {
         (self.blocks, self.slices) = (Vec::new(), Vec::new());
         view.memory = Charge::default();
         for distance in REACHES {
-            let members = self.members.iter().filter(|it| reach(&it.series) == distance);
-            let ids = Vec::from_iter(HashSet::<_>::from_iter(members.map(|it| it.partition)));
+            let members = self.members.iter().filter(|member| reach(&member.series) == distance);
+            let ids =
+                Vec::from_iter(HashSet::<_>::from_iter(members.map(|member| member.partition)));
             let range = around(&self.range, distance);
             self.blocks.extend(view.blocks(&ids, range.clone(), needs.costliest).await?);
             self.slices.extend(view.slices(&ids, range).await?);
-            self.dictionaries
-                .extend(view.dictionaries(&ids).await?.into_iter().map(|it| (it.id, it)));
+            let dictionaries = view.dictionaries(&ids).await?;
+            self.dictionaries.extend(dictionaries.into_iter().map(|row| (row.id, row)));
         }
         Ok(())
     }
@@ -144,8 +145,11 @@ impl Scope {
         let Range { start: first, end } = self.range;
         let last = end.saturating_sub(1).max(first);
         let mut widened = self.range.clone();
-        for ListedBlock { row, .. } in self.blocks.iter().filter(|it| it.row.tier != Tier::Recent) {
-            let (tier, step) = (row.tier, row.tier.resolution());
+        for ListedBlock { row, .. } in
+            self.blocks.iter().filter(|block| block.row.tier != Tier::Recent)
+        {
+            let tier = row.tier;
+            let step = row.tier.resolution();
             let held = tier.bucket(row.first_time)..=tier.bucket(row.last_time);
             if held.contains(&tier.bucket(first)) {
                 widened.start = widened.start.min(tier.bucket(first) * step);
@@ -177,7 +181,7 @@ impl Scope {
     }
 
     /// The member that a partition is, unless its series are told apart.
-    pub(super) fn whole(&self, partition: i64) -> Option<usize> {
+    pub(super) fn whole(&self, partition: PartitionId) -> Option<usize> {
         self.whole.get(&partition).copied()
     }
 
@@ -202,12 +206,13 @@ async fn members(
     let is_level = ProfileType::named(selector.type_name()).is_level();
     let by_series = needs.apart == Apart::All
         || is_level
-        || selector.labels().any(|it| !PARTITION_LABELS.contains(&it));
+        || selector.labels().any(|name| !PARTITION_LABELS.contains(&name));
     let is_apart = |partition: &&SeriesRow| {
         let has_workload = partition.series.labels.contains_key("workload");
         by_series || needs.apart == Apart::WithoutWorkload && !has_workload
     };
-    let mut apart = HashSet::<_>::from_iter(partitions.iter().filter(is_apart).map(|it| it.id));
+    let mut apart: HashSet<_> =
+        partitions.iter().filter(is_apart).map(|row| row.partition).collect();
     // It takes a series' own labels to tell whether another source has the same work.
     let live = partitions.iter().filter(|partition| !is_import(&partition.series));
     let may_repeat = !selector.names("source") && differ(live, sources::source);
@@ -216,7 +221,7 @@ async fn members(
         apart.extend(with_rivals(view, &partitions, selector, range).await?);
     }
     let (single, whole): (Vec<_>, _) =
-        partitions.into_iter().partition(|it| apart.contains(&it.id));
+        partitions.into_iter().partition(|row| apart.contains(&row.partition));
     let single = series_of(view, &Vec::from_iter(&single), selector, range, |_| true).await?;
     Ok((whole, single))
 }
@@ -227,7 +232,7 @@ async fn with_rivals(
     partitions: &[SeriesRow],
     selector: &Selector,
     range: &Range<i64>,
-) -> Result<HashSet<i64>, StoreError> {
+) -> Result<HashSet<PartitionId>, StoreError> {
     let listed_before = std::mem::take(&mut view.memory);
     let live = partitions.iter().filter(|partition| !is_import(&partition.series));
     let best_rank = live.clone().map(|partition| sources::rank(&partition.series)).min();
@@ -236,7 +241,8 @@ async fn with_rivals(
     let mut rows = series_of(view, &others, selector, range, |_| true).await?;
     if !rows.is_empty() {
         let candidates = Candidates::against(&Vec::from_iter(rows.iter().map(|row| &row.series)));
-        let better = series_of(view, &best, selector, range, |it| candidates.have(it)).await?;
+        let better =
+            series_of(view, &best, selector, range, |series| candidates.have(series)).await?;
         rows.extend(better);
     }
     view.memory.add(rows.len() * MEMBER_BYTES)?;
@@ -247,7 +253,7 @@ async fn with_rivals(
     Ok(indexes.map(|index| rows[index].partition).collect())
 }
 
-/// Those that match, may have data in the range, and are `wanted`.
+/// The series that match, may have data in the range, and are `wanted`.
 async fn series_of(
     view: &mut View,
     partitions: &[&SeriesRow],
@@ -258,8 +264,8 @@ async fn series_of(
     let mut series = Vec::new();
     for distance in REACHES {
         let near = partitions.iter().filter(|partition| reach(&partition.series) == distance);
-        let ids = Vec::from_iter(near.map(|partition| partition.id));
-        let range = around(range, distance + Tier::Hours.resolution());
+        let ids = Vec::from_iter(near.map(|row| row.partition));
+        let range = around(range, distance + HOUR);
         series.extend(view.series(&ids, Some(selector), range, &wanted).await?);
     }
     Ok(series)

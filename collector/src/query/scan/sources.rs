@@ -8,7 +8,7 @@ use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::{ProfileType, Selector, Series};
 
 use super::Scan;
-use crate::memory;
+use crate::{memory, store};
 
 /// The best source comes first.
 const SOURCES: [&str; 3] = ["ebpf", "scrape", "push"];
@@ -24,7 +24,7 @@ impl Scan {
         Ok(())
     }
 
-    fn series(&self, member: usize) -> &Series {
+    pub(super) fn series(&self, member: usize) -> &Series {
         &self.scope.members[member].series
     }
 
@@ -38,7 +38,7 @@ impl Scan {
         self.counts_from[member].is_some() && self.tally.members[member].value > 0
     }
 
-    /// The type's own unit, if any series has it.
+    /// Keeps the series of one unit: the type's own, if any series has it.
     fn keep_one_unit(&mut self, selector: &Selector) {
         let own = ProfileType::named(selector.type_name()).unit;
         let units = self.present().map(|member| self.series(member).profile_type.unit.clone());
@@ -69,10 +69,10 @@ impl Scan {
 
     /// A series is left out for the time in which a better source has samples of the same work.
     fn prefer_better_sources(&mut self) -> Result<(), OverBudget> {
-        let counted = (0..self.scope.members.len()).filter(|&it| self.counts_from[it].is_some());
-        let counted = Vec::from_iter(
-            counted.filter(|&it| self.scope.whole(self.scope.members[it].partition).is_none()),
-        );
+        let is_series =
+            |member: usize| self.scope.whole(self.members()[member].partition).is_none();
+        let is_counted = |&member: &usize| self.counts_from[member].is_some() && is_series(member);
+        let counted = Vec::from_iter((0..self.scope.members.len()).filter(is_counted));
         let all = Vec::from_iter(counted.iter().map(|&member| self.series(member)));
         let mut superseded = HashMap::new();
         let mut choices = BTreeMap::<(&str, &str), BTreeSet<String>>::new();
@@ -103,7 +103,7 @@ impl Scan {
             format!(
                 "took source={taken:?} for {} where both have data, so that nothing counts twice \
                  (select source={left:?} to see that one)",
-                some_of(&Vec::from_iter(workloads.iter().map(String::as_str)))
+                some_of(&workloads)
             )
         };
         let notes = Vec::from_iter(choices.into_iter().map(note));
@@ -204,7 +204,7 @@ pub(super) fn is_import(series: &Series) -> bool {
 }
 
 fn label<'a>(series: &'a Series, name: &str) -> &'a str {
-    series.labels.get(name).map_or("", String::as_str)
+    store::label(&series.labels, name)
 }
 
 /// Outside Kubernetes, a container or a service is a workload of its own.
@@ -221,8 +221,8 @@ pub(super) fn full_name(series: &Series) -> String {
 }
 
 /// The first few, and how many more there are.
-pub(super) fn some_of(names: &[&str]) -> String {
-    let named = names[..names.len().min(MAX_NAMED)].join(", ");
+pub(super) fn some_of(names: &BTreeSet<impl AsRef<str>>) -> String {
+    let named = Vec::from_iter(names.iter().take(MAX_NAMED).map(AsRef::as_ref)).join(", ");
     match names.len().saturating_sub(MAX_NAMED) {
         0 => named,
         more => format!("{named} and {more} more"),

@@ -1,7 +1,7 @@
 //! Feeds the samples of a scan's parts to a sink, and fetches no more than that takes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
@@ -13,8 +13,8 @@ use pilotlight_profile::{Block, BlockError, Fraction, SampleLabels};
 use super::parts::{Listing, in_order};
 use super::{Part, Scan};
 use crate::memory::{self, Charge};
-use crate::query::QueryError;
-use crate::store::{BlockRange, ListedBlock, ReadError, address};
+use crate::query::Result;
+use crate::store::{BlockRange, DictionaryId, ListedBlock, ReadError, address};
 
 /// The next dictionary is fetched and decoded ahead, unless some are stored in more bytes than this.
 const MAX_PREFETCHED_BYTES: u64 = 2 << 20;
@@ -84,21 +84,9 @@ impl Fetched {
 }
 
 impl Scan {
-    /// Between steps, a query whose client has left is dropped.
-    pub(in crate::query) async fn feed<S: Sink>(
-        self: &Arc<Self>,
-        sink: S,
-    ) -> Result<S, QueryError> {
-        let sink = self.feed_blocks(sink, self.wanted_blocks()).await?;
-        self.feed_segments(sink).await
-    }
-
-    pub(in crate::query) async fn feed_blocks<S: Sink>(
-        self: &Arc<Self>,
-        mut sink: S,
-        blocks: Vec<&ListedBlock>,
-    ) -> Result<S, QueryError> {
-        let groups = self.by_dictionary(blocks);
+    /// Feeds a sink all that counts. Between steps, a query whose client has left is dropped.
+    pub(in crate::query) async fn feed<S: Sink>(self: &Arc<Self>, mut sink: S) -> Result<S> {
+        let groups = self.by_dictionary();
         let dictionaries = Vec::from_iter(groups.iter().map(|blocks| self.dictionary(blocks)));
         let mut lengths = self.scope.dictionaries.values().map(|row| row.base.length);
         let at_once = if lengths.any(|length| length > MAX_PREFETCHED_BYTES) { 1 } else { 2 };
@@ -116,28 +104,29 @@ impl Scan {
             }
             // The charge for decoding it also covers its copy in the sink, until that is measured.
             let Some((dictionary, decoded)) = dictionary else { continue };
-            sink = self
-                .step(sink, blocks[0].row.place, |sink| sink.take_dictionary(dictionary))
-                .await?;
+            let take = |sink: &mut S| sink.take_dictionary(dictionary);
+            sink = self.step(sink, blocks[0].row.place, take).await?;
             drop(decoded);
             if S::RUNS != Runs::Totals && sink.wants_runs() {
                 sink = self.feed_runs(sink, blocks).await?;
             }
         }
-        Ok(sink)
+        drop(dictionaries);
+        self.feed_segments(sink).await
     }
 
-    /// The blocks that are still in segments.
+    /// Feeds only the blocks that are still in segments.
     pub(in crate::query) async fn feed_segments<S: Sink>(
         self: &Arc<Self>,
         mut sink: S,
-    ) -> Result<S, QueryError> {
+    ) -> Result<S> {
         let places = self.raw_blocks(S::RUNS);
         let segments = Vec::from_iter(places.chunk_by(|a, b| a.object == b.object));
-        let mut reads = in_order(segments.iter().map(|it| self.store.read_charged(it)).collect());
+        let mut reads =
+            in_order(segments.iter().map(|blocks| self.store.read_charged(blocks)).collect());
         for places in segments.clone() {
             let Some(read) = reads.next().await else { break };
-            let stored = self.damage.check_all(places, read)?.unwrap_or_default();
+            let stored = self.damage.check(places, read)?.unwrap_or_default();
             for (&place, bytes) in places.iter().zip(stored) {
                 let scan = self.clone();
                 let add = move |sink: &mut S| {
@@ -151,11 +140,11 @@ impl Scan {
         Ok(sink)
     }
 
-    /// In order of segment.
+    /// The wanted blocks that are still in segments, in order of segment.
     pub(in crate::query) fn raw_blocks(&self, runs: Runs) -> Vec<BlockRange> {
         let slices = self.scope.slices.iter();
         let wanted =
-            slices.filter(|it| self.of_raw(it).is_some_and(|part| self.wants(&part, runs)));
+            slices.filter(|slice| self.of_raw(slice).is_some_and(|part| self.wants(&part, runs)));
         Vec::from_iter(BTreeSet::from_iter(wanted.map(|slice| slice.block)))
     }
 
@@ -164,9 +153,9 @@ impl Scan {
         &self,
         block: &ListedBlock,
         section: SectionRange,
-    ) -> Result<Option<Bytes>, QueryError> {
+    ) -> Result<Option<Bytes>> {
         let place = block.row.place;
-        Ok(self.damage.check(place, self.store.read(place.section(section)).await)?)
+        Ok(self.damage.check(&[place], self.store.read(place.section(section)).await)?)
     }
 
     /// Does some of a sink's work on one block.
@@ -175,42 +164,40 @@ impl Scan {
         mut sink: S,
         block: BlockRange,
         work: impl FnOnce(&mut S) -> Result<(), BlockError> + Send + 'static,
-    ) -> Result<S, QueryError> {
+    ) -> Result<S> {
         let ((done, sink), _) = memory::blocking(move || (work(&mut sink), sink)).await?;
-        self.damage.check(block, done)?;
+        self.damage.check(&[block], done)?;
         self.charge_for(&sink)?;
         Ok(sink)
     }
 
-    /// With half as much again, for a table that the next step doubles.
-    fn charge_for(&self, sink: &impl Sink) -> Result<(), QueryError> {
-        let mut charge = self.sink_memory.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(charge.resize(sink.memory_bytes() * 3 / 2)?)
+    /// Charges for a sink with half as much again, for a table that the next step doubles.
+    fn charge_for(&self, sink: &impl Sink) -> Result<()> {
+        Ok(self.sink_memory.lock().resize(sink.memory_bytes() * 3 / 2)?)
     }
 
     fn wants(&self, part: &Part, runs: Runs) -> bool {
         part.is_in_range || runs == Runs::ByTime && part.overlaps(&self.range_read)
     }
 
-    /// In groups that have one dictionary, the largest first.
-    fn by_dictionary<'a>(&self, blocks: Vec<&'a ListedBlock>) -> Vec<Vec<&'a ListedBlock>> {
+    /// The wanted blocks in groups that have one dictionary, the largest first.
+    fn by_dictionary(&self) -> Vec<Vec<&ListedBlock>> {
         let present =
-            BTreeSet::from_iter(self.present().map(|it| self.scope.members[it].partition));
+            BTreeSet::from_iter(self.present().map(|member| self.scope.members[member].partition));
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for block in blocks.into_iter().filter(|block| present.contains(&block.row.partition)) {
+        for block in
+            self.wanted_blocks().into_iter().filter(|block| present.contains(&block.row.partition))
+        {
             groups.entry(block.row.dictionary.ok_or(block.row.id)).or_default().push(block);
         }
         let mut groups = Vec::from_iter(groups);
-        let bytes = |id: &i64| self.scope.dictionaries.get(id).map(|row| row.base.length);
+        let bytes = |id: &DictionaryId| self.scope.dictionaries.get(id).map(|row| row.base.length);
         groups.sort_by_key(|(id, _)| std::cmp::Reverse(id.as_ref().ok().and_then(bytes)));
         groups.into_iter().map(|(_, blocks)| blocks).collect()
     }
 
-    /// The one that these blocks share, or `None` if they are left out.
-    async fn dictionary(
-        &self,
-        blocks: &[&ListedBlock],
-    ) -> Result<Option<(Dictionary, Charge)>, QueryError> {
+    /// The dictionary that these blocks share, or `None` if they are left out.
+    async fn dictionary(&self, blocks: &[&ListedBlock]) -> Result<Option<(Dictionary, Charge)>> {
         let ListedBlock { row, outline, .. } = blocks[0];
         let fetch = async {
             let missing = BlockError::Corrupt("its dictionary is missing");
@@ -227,25 +214,22 @@ impl Scan {
             if self.sample_labels { Dictionary::default() } else { Dictionary::without_labels() };
         let (decoded, charge) = memory::blocking(move || parts?.decode(empty)).await?;
         let places = Vec::from_iter(blocks.iter().map(|block| block.row.place));
-        Ok(self.damage.check_all(&places, decoded)?.map(|(dictionary, _)| (dictionary, charge)))
+        Ok(self.damage.check(&places, decoded)?.map(|(dictionary, _)| (dictionary, charge)))
     }
 
-    async fn feed_runs<S: Sink>(
-        &self,
-        mut sink: S,
-        blocks: &[&ListedBlock],
-    ) -> Result<S, QueryError> {
+    async fn feed_runs<S: Sink>(&self, mut sink: S, blocks: &[&ListedBlock]) -> Result<S> {
         let mut fetches = in_order(blocks.iter().map(|block| self.fetch(block, S::RUNS)).collect());
         for block in blocks {
             let Some(fetched) = fetches.next().await else { break };
-            let Some(fetched) = self.damage.check(block.row.place, fetched)? else { continue };
+            let Some(fetched) = self.damage.check(&[block.row.place], fetched)? else { continue };
             sink = self.step(sink, block.row.place, move |sink| fetched.feed(sink)).await?;
         }
         Ok(sink)
     }
 
     async fn fetch(&self, block: &ListedBlock, runs: Runs) -> Result<Fetched, ReadError> {
-        let (row, mut outline) = (&block.row, Outline::decode(&block.outline)?);
+        let row = &block.row;
+        let mut outline = Outline::decode(&block.outline)?;
         let listing = self.list(block, &mut outline).await?;
         if let Some(totals) = self.totals(block, &outline, &listing, runs) {
             let places = Vec::from_iter(totals.iter().map(|(_, place)| row.place.section(*place)));
@@ -259,16 +243,16 @@ impl Scan {
         };
         let mut picked = Vec::new();
         for chunk in chunks {
-            listed
-                .add(chunk.entries.len() * size_of::<Option<Part>>())
-                .map_err(BlockError::from)?;
+            let bytes = chunk.entries.len() * size_of::<Option<Part>>();
+            listed.add(bytes).map_err(BlockError::from)?;
             let wanted = |entry| self.of_entry(row, entry).filter(|part| self.wants(part, runs));
             let parts = Vec::from_iter(chunk.entries.iter().map(wanted));
             picked.extend(parts.iter().any(Option::is_some).then_some((chunk, parts)));
         }
         let places = Vec::from_iter(picked.iter().map(|(chunk, _)| row.place.section(chunk.place)));
         let stored = self.store.read_charged(&places).await?;
-        let chunks = picked.into_iter().zip(stored).map(|((chunk, parts), it)| (chunk, parts, it));
+        let chunks =
+            picked.into_iter().zip(stored).map(|((chunk, parts), bytes)| (chunk, parts, bytes));
         Ok(Fetched { totals: Vec::new(), chunks: chunks.collect(), _listed: listed })
     }
 
@@ -282,9 +266,10 @@ impl Scan {
     ) -> Option<Vec<(Option<Part>, SectionRange)>> {
         let wanted: Vec<Option<Part>> = match (listing, runs) {
             (_, Runs::BySeries) => return None,
-            (Listing::Buckets(parts), _) => {
-                parts.iter().map(|part| part.clone().filter(|it| self.wants(it, runs))).collect()
-            }
+            (Listing::Buckets(parts), _) => parts
+                .iter()
+                .map(|part| part.clone().filter(|part| self.wants(part, runs)))
+                .collect(),
             (Listing::Entries(..), Runs::ByTime) => return None,
             (Listing::Entries(index, _), Runs::Totals) => {
                 let mut by_bucket = BTreeMap::new();
@@ -313,7 +298,8 @@ impl Scan {
 
     /// Keeps the slices that are wanted, each weighed and scaled as its part is.
     fn decode_raw(&self, bytes: &[u8], runs: Runs) -> Result<(Block, Vec<Part>), BlockError> {
-        let (mut block, mut parts) = (Block::decode(bytes)?, Vec::new());
+        let mut block = Block::decode(bytes)?;
+        let mut parts = Vec::new();
         block.slices.retain_mut(|slice| {
             let time = nanos(slice.start)..nanos(slice.end);
             let part = self.of_slice(address(&slice.series), time, slice.total());

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use pilotlight_compact::Tier;
+use pilotlight_compact::{MILLISECOND, Tier};
 use pilotlight_profile::coverage::Coverage;
 
 use super::{Part, Scan};
 use crate::memory::Charge;
-use crate::query::QueryError;
+use crate::query::Result;
+use crate::store::SeriesId;
 
-const NANOS_PER_MILLI: i64 = 1_000_000;
 /// An entry of a table that may be half empty, and its lists.
 const OUTERMOST_BYTES: usize = 256;
 
@@ -22,7 +22,7 @@ pub(super) struct Tally {
     start: Edge,
     end: Edge,
     /// By member and series, until all parts are seen.
-    outermost: HashMap<(usize, Option<i64>), Outermost>,
+    outermost: HashMap<(usize, Option<SeriesId>), Outermost>,
 }
 
 /// The parts that may be a series' first and last, each with its weight. One that is longer than
@@ -33,17 +33,6 @@ struct Outermost {
     lasts: Vec<(Range<i64>, f64)>,
     earliest_end: i64,
     latest_start: i64,
-}
-
-impl Default for Outermost {
-    fn default() -> Self {
-        Self {
-            firsts: Vec::new(),
-            lasts: Vec::new(),
-            earliest_end: i64::MAX,
-            latest_start: i64::MIN,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -92,12 +81,12 @@ impl Edge {
             return asked;
         }
         let mean = asked.saturating_add((self.weighted_offsets / self.weight) as i64);
-        mean.saturating_add(NANOS_PER_MILLI / 2).div_euclid(NANOS_PER_MILLI) * NANOS_PER_MILLI
+        mean.saturating_add(MILLISECOND / 2).div_euclid(MILLISECOND) * MILLISECOND
     }
 }
 
 impl Tally {
-    pub(super) async fn of(scan: &Scan) -> Result<Self, QueryError> {
+    pub(super) async fn of(scan: &Scan) -> Result<Self> {
         let members = vec![MemberTally::default(); scan.scope.members.len()];
         let mut tally = Self { members, ..Self::default() };
         let mut edges = Charge::default();
@@ -155,7 +144,8 @@ impl Tally {
 
     /// A part is its series' first if one just like it, right before it, would not have been read.
     fn add_edges(&mut self, part: &Part, asked: &Range<i64>, now: i64) {
-        let (hull, millis) = (part.hull(), part.coverage.millis());
+        let hull = part.hull();
+        let millis = part.coverage.millis();
         if millis <= 1 {
             return;
         }
@@ -167,7 +157,12 @@ impl Tally {
         };
         // An idle series has its say only where all are idle.
         let weight = (part.value as f64 / millis as f64).max(1e-9);
-        let series = self.outermost.entry((part.member, part.series)).or_default();
+        let series = self.outermost.entry((part.member, part.series)).or_insert(Outermost {
+            firsts: Vec::new(),
+            lasts: Vec::new(),
+            earliest_end: hull.end,
+            latest_start: hull.start,
+        });
         series.earliest_end = series.earliest_end.min(hull.end);
         series.latest_start = series.latest_start.max(hull.start);
         if hull.start.saturating_sub(reach) < asked.start.saturating_add((reach == 0).into()) {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use pilotlight_compact::MINUTE;
+
 use super::{Member, Scan};
 
 /// The most that is left out of a pod's start.
-const MAX_WARM_UP_NANOS: i64 = 300_000_000_000;
+const MAX_WARM_UP_NANOS: i64 = 5 * MINUTE;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 pub(crate) enum WarmUp {
@@ -18,7 +20,7 @@ pub(crate) enum WarmUp {
 }
 
 impl Member {
-    /// What is no pod's is known by all of its labels.
+    /// What identifies its pod: the namespace and the name. With no pod, the values of all labels.
     pub(in crate::query) fn pod(&self) -> Vec<&str> {
         let labels = &self.series.labels;
         match ["namespace", "pod"].map(|name| labels.get(name).map(String::as_str)) {
@@ -29,7 +31,7 @@ impl Member {
 }
 
 impl Scan {
-    /// Every member must be a series.
+    /// Has each member count only from the end of its pod's warm-up. Each must be a series.
     pub(super) fn leave_out_warm_up(&mut self) {
         let members = &self.scope.members;
         // A pod that is given another label goes on as another series.

@@ -5,13 +5,14 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use super::MINUTE;
+use pilotlight_compact::MINUTE;
+
 use super::compare::LEAST_BEFORE;
 use super::pod_runs::{Build, ContainerKey, Image, PodRun, by_place, pod_runs};
 use crate::query::Activity;
 use crate::store::SeriesRow;
 
-/// Times are Unix nanoseconds.
+/// A container's change from one image to another. Times are Unix nanoseconds.
 #[derive(Clone, Debug)]
 pub(crate) struct ImageChange<'a> {
     pub(crate) time: i64,
@@ -37,7 +38,9 @@ pub(super) struct BuildPeriod<'a> {
     pub(super) images: BTreeSet<Image<'a>>,
 }
 
-/// Oldest first. The previous build is the newest that still ran, or else the last to have ended.
+/// The changes that some series show, oldest first.
+///
+/// The previous build is the newest that still ran, or else the last to have ended.
 /// Without `activity`, a build that is back within five minutes seems never to have left.
 pub(crate) fn image_changes<'a>(
     rows: &'a [SeriesRow],
@@ -83,7 +86,7 @@ pub(super) fn changes<'a>(
     predecessors.iter().enumerate().filter_map(change).collect()
 }
 
-/// Takes lives in order, and gives stints by their starts.
+/// Joins the sorted runs of pods into periods of builds, in order of their starts.
 fn periods<'a>(pod_runs: &[PodRun<'a>]) -> Vec<BuildPeriod<'a>> {
     let mut periods = Vec::<BuildPeriod<'_>>::new();
     for &PodRun { build, start, last, end, image, is_resumed } in pod_runs {
@@ -107,7 +110,7 @@ fn periods<'a>(pod_runs: &[PodRun<'a>]) -> Vec<BuildPeriod<'a>> {
     periods
 }
 
-/// For each stint, the one before it, if that is of another build.
+/// For each period, the one before it, if that is of another build.
 fn predecessors(periods: &[BuildPeriod<'_>]) -> Vec<Option<usize>> {
     let mut predecessors = Vec::new();
     // Those that may yet be one. Each ends before those under it.

@@ -1,9 +1,9 @@
+use pilotlight_compact::SECOND;
 use pilotlight_profile::{ProfileType, Series};
 
 use super::*;
-use crate::rollouts::SECOND;
 use crate::rollouts::reconcile::Reconciler;
-use crate::store::RolloutRow;
+use crate::store::{PartitionId, RolloutRow, SeriesId};
 
 /// A pod, its image as `name` or `name@digest`, and the seconds of its first and last slices.
 type Run = (&'static str, &'static str, i64, i64);
@@ -17,10 +17,10 @@ fn series_of(runs: &[Run]) -> (Vec<SeriesRow>, Activity) {
         let labels = labels.map(|(name, value)| (name.into(), value.into())).into();
         let series = Series { profile_type: ProfileType::cpu(), labels };
         let number = rows.iter().position(|row| row.series == series).unwrap_or_else(|| {
-            let id = rows.len() as i64;
+            let id = SeriesId(rows.len() as i64);
             rows.push(SeriesRow {
                 id,
-                partition: 0,
+                partition: PartitionId(0),
                 series,
                 first_time: first * SECOND,
                 last_time: 0,
@@ -29,7 +29,7 @@ fn series_of(runs: &[Run]) -> (Vec<SeriesRow>, Activity) {
         });
         rows[number].last_time = (last + 300) * SECOND;
         let times = (first..=last).step_by(10).map(|second| second * SECOND);
-        activity.entry(number as i64).or_default().extend(times);
+        activity.entry(SeriesId(number as i64)).or_default().extend(times);
     }
     (rows, activity)
 }

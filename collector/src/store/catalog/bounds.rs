@@ -1,26 +1,17 @@
 //! The store's bounds, and what deleting has to remember.
 
 use super::Catalog;
-use crate::store::StoreError;
+use crate::store::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One of the store's bounds. Its text is its flag without the dashes, in the catalog too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr, strum::Display, strum::EnumIter)]
 pub(in crate::store) enum BoundName {
+    #[strum(serialize = "retention")]
     Age,
+    #[strum(serialize = "capture-retention")]
     CaptureAge,
+    #[strum(serialize = "max-size")]
     Size,
-}
-
-impl BoundName {
-    pub(in crate::store) const ALL: [Self; 3] = [Self::Age, Self::CaptureAge, Self::Size];
-
-    /// Without its dashes. The catalog knows the bound by this too.
-    pub(in crate::store) fn flag(self) -> &'static str {
-        match self {
-            Self::Age => "retention",
-            Self::CaptureAge => "capture-retention",
-            Self::Size => "max-size",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,11 +42,12 @@ impl StoredBounds {
 }
 
 impl Catalog {
-    pub(in crate::store) async fn bounds(&self) -> Result<StoredBounds, StoreError> {
+    pub(in crate::store) async fn bounds(&self) -> Result<StoredBounds> {
         let select = sqlx::query_as("SELECT name, state, amount FROM bounds");
         let rows: Vec<(String, String, i64)> = select.fetch_all(&self.readers).await?;
-        let [age, capture_age, size] = BoundName::ALL.map(|name| {
-            let (_, state, amount) = rows.iter().find(|row| row.0 == name.flag())?;
+        let names = [BoundName::Age, BoundName::CaptureAge, BoundName::Size];
+        let [age, capture_age, size] = names.map(|name| {
+            let (_, state, amount) = rows.iter().find(|row| row.0 == name.as_ref())?;
             Some(match state.as_str() {
                 "given" => Bound::Given(*amount as u64),
                 "default" => Bound::Default,
@@ -65,54 +57,43 @@ impl Catalog {
         Ok(StoredBounds { age, capture_age, size })
     }
 
-    pub(in crate::store) async fn set_bound(
-        &self,
-        name: BoundName,
-        bound: Bound,
-    ) -> Result<(), StoreError> {
+    pub(in crate::store) async fn set_bound(&self, name: BoundName, bound: Bound) -> Result<()> {
         let upsert = "INSERT INTO bounds (name, state, amount) VALUES ($1, $2, $3)
                       ON CONFLICT (name) DO UPDATE SET state = $2, amount = $3";
         self.write_bound(upsert, name, bound).await
     }
 
-    /// Gives way to whatever another collector has stored meanwhile.
+    /// Sets a bound, but gives way to whatever another collector has stored meanwhile.
     pub(in crate::store) async fn propose_bound(
         &self,
         name: BoundName,
         bound: Bound,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let insert = "INSERT INTO bounds (name, state, amount) VALUES ($1, $2, $3)
                       ON CONFLICT (name) DO NOTHING";
         self.write_bound(insert, name, bound).await
     }
 
-    async fn write_bound(
-        &self,
-        sql: &'static str,
-        name: BoundName,
-        bound: Bound,
-    ) -> Result<(), StoreError> {
+    async fn write_bound(&self, sql: &'static str, name: BoundName, bound: Bound) -> Result<()> {
         let (state, amount) = match bound {
             Bound::Given(amount) => ("given", amount.try_into().unwrap_or(i64::MAX)),
             Bound::Default => ("default", 0),
             Bound::Undecided => ("undecided", 0),
         };
-        sqlx::query(sql).bind(name.flag()).bind(state).bind(amount).execute(&self.writer).await?;
-        Ok(())
+        self.write(statement!(sql, name.as_ref(), state, amount)).await
     }
 
-    /// Empty until one is saved.
-    pub(in crate::store) async fn clock(&self) -> Result<String, StoreError> {
+    /// The JSON of the store's clock, which is empty until one is saved.
+    pub(in crate::store) async fn clock(&self) -> Result<String> {
         Ok(sqlx::query_scalar("SELECT clock FROM upkeep").fetch_one(&self.readers).await?)
     }
 
-    pub(in crate::store) async fn save_clock(&self, clock: &str) -> Result<(), StoreError> {
-        sqlx::query("UPDATE upkeep SET clock = $1").bind(clock).execute(&self.writer).await?;
-        Ok(())
+    pub(in crate::store) async fn save_clock(&self, clock: &str) -> Result<()> {
+        self.write(statement!("UPDATE upkeep SET clock = $1", clock)).await
     }
 
     /// About when a collector last stored anything, by its own clock.
-    pub(in crate::store) async fn last_write(&self) -> Result<Option<i64>, StoreError> {
+    pub(in crate::store) async fn last_write(&self) -> Result<Option<i64>> {
         let select = sqlx::query_scalar::<_, i64>(
             "SELECT COALESCE(MAX(written), 0) FROM (
                SELECT MAX(touched_at) AS written FROM series
@@ -123,45 +104,29 @@ impl Catalog {
     }
 
     /// Notes that data up to then is about to be deleted.
-    pub(in crate::store) async fn note_deletion(
-        &self,
-        until: i64,
-        by: BoundName,
-    ) -> Result<(), StoreError> {
-        let update = sqlx::query(
-            "UPDATE upkeep SET deleted_until = $1, deleted_by = $2 WHERE deleted_until < $1",
-        );
-        update.bind(until).bind(by.flag()).execute(&self.writer).await?;
-        Ok(())
+    pub(in crate::store) async fn note_deletion(&self, until: i64, by: BoundName) -> Result<()> {
+        let sql = "UPDATE upkeep SET deleted_until = $1, deleted_by = $2 WHERE deleted_until < $1";
+        self.write(statement!(sql, until, by.as_ref())).await
     }
 
     /// The catalog's generation, and the number up to which orphans are kept.
-    pub(in crate::store) async fn generation(&self) -> Result<(i64, i64), StoreError> {
+    pub(in crate::store) async fn generation(&self) -> Result<(i64, i64)> {
         let select = sqlx::query_as("SELECT generation, orphans_kept_until FROM upkeep");
         Ok(select.fetch_one(&self.readers).await?)
     }
 
-    pub(in crate::store) async fn raise_generation(&self, to: i64) -> Result<(), StoreError> {
-        let update = sqlx::query("UPDATE upkeep SET generation = $1 WHERE generation < $1");
-        update.bind(to).execute(&self.writer).await?;
-        Ok(())
+    pub(in crate::store) async fn raise_generation(&self, to: i64) -> Result<()> {
+        self.write(statement!("UPDATE upkeep SET generation = $1 WHERE generation < $1", to)).await
     }
 
-    pub(in crate::store) async fn keep_orphans_until(&self, number: i64) -> Result<(), StoreError> {
-        let update =
-            sqlx::query("UPDATE upkeep SET orphans_kept_until = $1 WHERE orphans_kept_until < $1");
-        update.bind(number).execute(&self.writer).await?;
-        Ok(())
+    pub(in crate::store) async fn keep_orphans_until(&self, number: i64) -> Result<()> {
+        let update = "UPDATE upkeep SET orphans_kept_until = $1 WHERE orphans_kept_until < $1";
+        self.write(statement!(update, number)).await
     }
 
     /// Does nothing if another collector has raised the number meanwhile.
-    pub(in crate::store) async fn stop_keeping_orphans(
-        &self,
-        number: i64,
-    ) -> Result<(), StoreError> {
-        let update =
-            sqlx::query("UPDATE upkeep SET orphans_kept_until = 0 WHERE orphans_kept_until = $1");
-        update.bind(number).execute(&self.writer).await?;
-        Ok(())
+    pub(in crate::store) async fn stop_keeping_orphans(&self, number: i64) -> Result<()> {
+        let update = "UPDATE upkeep SET orphans_kept_until = 0 WHERE orphans_kept_until = $1";
+        self.write(statement!(update, number)).await
     }
 }

@@ -8,9 +8,15 @@ use pilotlight_proto::v1::{Capture, CaptureTarget, OrderedTarget, Progress};
 use prost::Message;
 use sqlx::AssertSqlSafe;
 
-use super::captures::{Row, from_row};
-use super::{Catalog, decode, list};
-use crate::store::{CaptureId, StoreError, TargetKey};
+use super::series_cache::json;
+use super::{Catalog, decode, from_json, list};
+use crate::store::{CaptureId, Result, TargetKey};
+
+/// The condition on a target that has no outcome yet.
+pub(super) const UNSETTLED: &str = "state < 4";
+/// The condition on one whose result is still taken, if perhaps late.
+const AWAITED: &str = "(state < 4 OR overdue = 1)";
+const _: () = assert!(State::Done as i32 == 4, "the first settled state");
 
 /// A running capture, with its unsettled targets by node.
 #[derive(Debug, PartialEq)]
@@ -34,14 +40,13 @@ impl Catalog {
     pub(in crate::store) async fn capture_targets(
         &self,
         ids: &[CaptureId],
-    ) -> Result<BTreeMap<i64, Vec<CaptureTarget>>, StoreError> {
+    ) -> Result<BTreeMap<CaptureId, Vec<CaptureTarget>>> {
         let sql = format!(
             "SELECT capture_id, state, overdue, started, detail FROM capture_targets
              WHERE capture_id IN ({}) ORDER BY capture_id, position",
-            list(ids.iter().map(|id| id.0))
+            list(ids)
         );
-        let select = sqlx::query_as::<_, (i64, i64, i64, i64, Vec<u8>)>(AssertSqlSafe(sql));
-        let rows = select.persistent(false).fetch_all(&self.readers).await?;
+        let rows: Vec<(CaptureId, i64, i64, i64, Vec<u8>)> = self.select(sql).await?;
         let mut targets = BTreeMap::<_, Vec<_>>::new();
         for (id, state, overdue, started, detail) in rows {
             let mut target: CaptureTarget = decode(&detail)?;
@@ -59,25 +64,20 @@ impl Catalog {
         Ok(targets)
     }
 
-    /// Oldest first.
-    pub(crate) async fn work(&self) -> Result<Vec<Work>, StoreError> {
-        let select = sqlx::query_as::<_, (i64, i64, String, String, i64)>(
+    /// The running captures, oldest first.
+    pub(crate) async fn work(&self) -> Result<Vec<Work>> {
+        let select = sqlx::query_as(AssertSqlSafe(format!(
             "SELECT capture_id, position, node, container_id, state FROM capture_targets
-             WHERE state < 4",
-        );
-        let mut rows = select.fetch_all(&self.readers).await?;
+             WHERE {UNSETTLED}"
+        )));
+        let mut rows: Vec<(CaptureId, i64, String, String, i64)> =
+            select.fetch_all(&self.readers).await?;
         rows.sort_unstable();
         let mut work = Vec::new();
         for rows in rows.chunk_by(|a, b| a.0 == b.0) {
-            let id = CaptureId(rows[0].0);
-            let select = sqlx::query_as::<_, Row>(
-                "SELECT id, created, deadline, cancelled, fixed FROM captures WHERE id = $1",
-            );
+            let id = rows[0].0;
             // It may have finished and been deleted meanwhile.
-            let Some(row) = select.bind(id.0).fetch_optional(&self.readers).await? else {
-                continue;
-            };
-            let capture = from_row(row)?;
+            let Some(capture) = self.capture_without_targets(id).await? else { continue };
             let mut targets = BTreeMap::<_, Vec<_>>::new();
             for (_, position, node, container_id, state) in rows.iter().cloned() {
                 let begun = state != State::Pending as i64;
@@ -89,29 +89,20 @@ impl Catalog {
         Ok(work)
     }
 
-    /// Passes over what is not news, and what is another node's.
-    pub(crate) async fn note_progress(
-        &self,
-        node: &str,
-        progress: &[Progress],
-    ) -> Result<(), StoreError> {
+    /// Moves targets' states forward. Passes over what is not news, and what is another node's.
+    pub(crate) async fn note_progress(&self, node: &str, progress: &[Progress]) -> Result<()> {
         let mut transaction = self.begin().await?;
         let mut steps: Vec<_> = progress.iter().filter(|step| !step.state().is_settled()).collect();
         // The order in which other statements lock these rows.
         steps.sort_by_key(|step| (&step.capture_id, step.target));
         for step in steps {
             let Some(id) = CaptureId::parse(&step.capture_id) else { continue };
-            sqlx::query(
-                "UPDATE capture_targets SET state = $1, started = $2
-                 WHERE capture_id = $3 AND position = $4 AND node = $5 AND state < $1",
-            )
-            .bind(step.state() as i64)
-            .bind(step.started_unix_nanos)
-            .bind(id.0)
-            .bind(i64::from(step.target))
-            .bind(node)
-            .execute(&mut *transaction)
-            .await?;
+            let update = "UPDATE capture_targets SET state = $1, started = $2
+                          WHERE capture_id = $3 AND position = $4 AND node = $5 AND state < $1";
+            let index = i64::from(step.target);
+            statement!(update, step.state() as i64, step.started_unix_nanos, id, index, node)
+                .execute(&mut *transaction)
+                .await?;
         }
         transaction.commit().await?;
         self.captures_changed.send_replace(());
@@ -119,11 +110,11 @@ impl Catalog {
     }
 
     /// Fails a capture's unsettled targets, and says how many there were.
-    pub(crate) async fn fail_overdue(&self, id: CaptureId) -> Result<u64, StoreError> {
-        let update = sqlx::query(
-            "UPDATE capture_targets SET state = $1, overdue = 1 WHERE capture_id = $2 AND state < 4",
+    pub(crate) async fn fail_overdue(&self, id: CaptureId) -> Result<u64> {
+        let update = format!(
+            "UPDATE capture_targets SET state = $1, overdue = 1 WHERE capture_id = $2 AND {UNSETTLED}"
         );
-        let update = update.bind(State::Failed as i64).bind(id.0);
+        let update = statement!(AssertSqlSafe(update), State::Failed as i64, id);
         Ok(update.execute(&self.writer).await?.rows_affected())
     }
 
@@ -132,12 +123,12 @@ impl Catalog {
         &self,
         key: TargetKey,
         node: &str,
-    ) -> Result<Option<CaptureTarget>, StoreError> {
-        let select = sqlx::query_as::<_, (i64, Vec<u8>)>(
+    ) -> Result<Option<CaptureTarget>> {
+        let select = sqlx::query_as::<_, (i64, Vec<u8>)>(AssertSqlSafe(format!(
             "SELECT started, detail FROM capture_targets
-             WHERE capture_id = $1 AND position = $2 AND node = $3 AND (state < 4 OR overdue = 1)",
-        );
-        let select = select.bind(key.capture.0).bind(i64::from(key.index)).bind(node);
+             WHERE capture_id = $1 AND position = $2 AND node = $3 AND {AWAITED}"
+        )));
+        let select = select.bind(key.capture).bind(i64::from(key.index)).bind(node);
         let Some((started, detail)) = select.fetch_optional(&self.readers).await? else {
             return Ok(None);
         };
@@ -145,23 +136,18 @@ impl Catalog {
     }
 
     /// Takes no more late results for a capture.
-    pub(in crate::store) async fn close_targets(&self, id: CaptureId) -> Result<(), StoreError> {
+    pub(in crate::store) async fn close_targets(&self, id: CaptureId) -> Result<()> {
         let update = "UPDATE capture_targets SET overdue = 0 WHERE capture_id = $1 AND overdue = 1";
-        sqlx::query(update).bind(id.0).execute(&self.writer).await?;
-        Ok(())
+        self.write(statement!(update, id)).await
     }
 
     /// Numbers a new upload of a target's result. `None` if the target is settled or deleted.
-    pub(in crate::store) async fn begin_upload(
-        &self,
-        key: TargetKey,
-    ) -> Result<Option<i64>, StoreError> {
-        let update = sqlx::query_scalar(
+    pub(in crate::store) async fn begin_upload(&self, key: TargetKey) -> Result<Option<i64>> {
+        let update = sqlx::query_scalar(AssertSqlSafe(format!(
             "UPDATE capture_targets SET uploads = uploads + 1
-             WHERE capture_id = $1 AND position = $2 AND (state < 4 OR overdue = 1)
-             RETURNING uploads - 1",
-        );
-        let update = update.bind(key.capture.0).bind(i64::from(key.index));
+             WHERE capture_id = $1 AND position = $2 AND {AWAITED} RETURNING uploads - 1"
+        )));
+        let update = update.bind(key.capture).bind(i64::from(key.index));
         Ok(update.fetch_optional(&self.writer).await?)
     }
 
@@ -169,66 +155,54 @@ impl Catalog {
     pub(in crate::store) async fn uploads(
         &self,
         capture: CaptureId,
-    ) -> Result<Vec<(TargetKey, i64)>, StoreError> {
+    ) -> Result<Vec<(TargetKey, i64)>> {
         let select = sqlx::query_as::<_, (i64, i64)>(
             "SELECT position, uploads FROM capture_targets WHERE capture_id = $1",
         );
-        let rows = select.bind(capture.0).fetch_all(&self.readers).await?;
+        let rows = select.bind(capture).fetch_all(&self.readers).await?;
         let target = |(index, uploads)| (TargetKey { capture, index: index as u32 }, uploads);
         Ok(rows.into_iter().map(target).collect())
     }
 
-    /// False if another collector has settled or deleted the target.
+    /// Stores a target's outcome. False if another collector has settled or deleted the target.
     pub(in crate::store) async fn settle_target(
         &self,
         key: TargetKey,
         target: &CaptureTarget,
         result: &StoredResult,
         added_bytes: u64,
-    ) -> Result<bool, StoreError> {
+    ) -> Result<bool> {
         let mut transaction = self.begin().await?;
-        let updated = sqlx::query(
-            "UPDATE capture_targets SET state = $1, overdue = 0, started = $2, detail = $3, pieces = $4,
-               stored_upload = $7
-             WHERE capture_id = $5 AND position = $6 AND (state < 4 OR overdue = 1)",
-        )
-        .bind(i64::from(target.state))
-        .bind(target.started_unix_nanos)
-        .bind(target.encode_to_vec())
-        .bind(serde_json::Value::from(&result.sizes[..]).to_string())
-        .bind(key.capture.0)
-        .bind(i64::from(key.index))
-        .bind(result.upload)
-        .execute(&mut *transaction)
-        .await?;
-        if updated.rows_affected() == 0 {
+        let update = format!(
+            "UPDATE capture_targets SET state = $3, overdue = 0, started = $4, detail = $5,
+               pieces = $6, stored_upload = $7
+             WHERE capture_id = $1 AND position = $2 AND {AWAITED}"
+        );
+        let update = statement!(AssertSqlSafe(update), key.capture, i64::from(key.index))
+            .bind(i64::from(target.state))
+            .bind(target.started_unix_nanos)
+            .bind(target.encode_to_vec())
+            .bind(json(&result.sizes))
+            .bind(result.upload);
+        if update.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(false);
         }
-        sqlx::query("UPDATE captures SET footprint_bytes = footprint_bytes + $1 WHERE id = $2")
-            .bind(added_bytes as i64)
-            .bind(key.capture.0)
-            .execute(&mut *transaction)
-            .await?;
+        let update = "UPDATE captures SET footprint_bytes = footprint_bytes + $1 WHERE id = $2";
+        statement!(update, added_bytes as i64, key.capture).execute(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(true)
     }
 
-    /// It has no pieces if the target has no result, or is deleted.
-    pub(in crate::store) async fn stored_result(
-        &self,
-        key: TargetKey,
-    ) -> Result<StoredResult, StoreError> {
+    /// Where a target's result is. It has no pieces if the target has no result, or is deleted.
+    pub(in crate::store) async fn stored_result(&self, key: TargetKey) -> Result<StoredResult> {
         let select = sqlx::query_as::<_, (i64, String)>(
             "SELECT stored_upload, pieces FROM capture_targets
              WHERE capture_id = $1 AND position = $2",
         );
-        let select = select.bind(key.capture.0).bind(i64::from(key.index));
-        let Some((upload, json)) = select.fetch_optional(&self.readers).await? else {
+        let select = select.bind(key.capture).bind(i64::from(key.index));
+        let Some((upload, sizes)) = select.fetch_optional(&self.readers).await? else {
             return Ok(StoredResult::default());
         };
-        Ok(StoredResult {
-            upload,
-            sizes: serde_json::from_str(&json).map_err(sqlx::Error::decode)?,
-        })
+        Ok(StoredResult { upload, sizes: from_json(&sizes)? })
     }
 }

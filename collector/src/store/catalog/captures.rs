@@ -5,24 +5,31 @@ use std::ops::Range;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Capture, CaptureTarget, TargetCounts, capture};
 use prost::Message;
+use sqlx::AssertSqlSafe;
 
+use super::capture_targets::UNSETTLED;
 use super::{Catalog, decode};
-use crate::store::{CaptureId, StoreError};
+use crate::store::{CaptureId, Result};
 
 /// What a row takes beside its protobuf message, with its index entries.
 const ROW_BYTES: usize = 256;
 
-/// `id, created, deadline, cancelled, fixed`.
-pub(super) type Row = (i64, i64, i64, i64, Vec<u8>);
+const SELECT_ROWS: &str = "SELECT id, created, deadline, cancelled, fixed FROM captures";
+type Row = (CaptureId, i64, i64, i64, Vec<u8>);
 
-pub(super) fn from_row((id, created, deadline, cancelled, fixed): Row) -> sqlx::Result<Capture> {
+fn from_row((id, created, deadline, cancelled, fixed): Row) -> sqlx::Result<Capture> {
     Ok(Capture {
-        id: CaptureId(id).to_string(),
+        id: id.to_string(),
         created_unix_nanos: created,
         deadline_unix_nanos: deadline,
         cancelled: cancelled != 0,
         ..decode(&fixed)?
     })
+}
+
+/// The condition on a row of `captures` that some of its targets have no outcome yet.
+fn is_running() -> String {
+    format!("id IN (SELECT capture_id FROM capture_targets WHERE {UNSETTLED})")
 }
 
 /// Gives a capture its targets, and what follows from their states.
@@ -46,77 +53,65 @@ impl Catalog {
         id: CaptureId,
         mut capture: Capture,
         max_running: i64,
-    ) -> Result<Option<Capture>, StoreError> {
+    ) -> Result<Option<Capture>> {
         let mut transaction = self.begin().await?;
-        // Locking the one row makes collectors count in turn.
+        // This changes nothing, but locks a row that all collectors share, so they count in turn.
         sqlx::query("UPDATE store_identity SET paired = paired").execute(&mut *transaction).await?;
-        let running = "SELECT COUNT(DISTINCT capture_id) FROM capture_targets WHERE state < 4";
-        if sqlx::query_scalar::<_, i64>(running).fetch_one(&mut *transaction).await? >= max_running
-        {
+        let count =
+            format!("SELECT COUNT(DISTINCT capture_id) FROM capture_targets WHERE {UNSETTLED}");
+        let count = sqlx::query_scalar::<_, i64>(AssertSqlSafe(count));
+        if count.fetch_one(&mut *transaction).await? >= max_running {
             return Ok(None);
         }
         let footprint = capture.encoded_len() + ROW_BYTES * (1 + capture.targets.len());
         let targets = std::mem::take(&mut capture.targets);
-        sqlx::query(
-            "INSERT INTO captures (id, created, deadline, cancelled, footprint_bytes, fixed)
-             VALUES ($1, $2, $3, 0, $4, $5)",
-        )
-        .bind(id.0)
-        .bind(capture.created_unix_nanos)
-        .bind(capture.deadline_unix_nanos)
-        .bind(footprint as i64)
-        .bind(capture.encode_to_vec())
-        .execute(&mut *transaction)
-        .await?;
-        for target in &targets {
-            sqlx::query(
-                "INSERT INTO capture_targets
-                   (capture_id, position, node, container_id, state, overdue, started, detail, pieces)
-                 VALUES ($1, $2, $3, $4, $5, 0, 0, $6, '[]')",
-            )
-            .bind(id.0)
-            .bind(i64::from(target.index))
-            .bind(&target.node)
-            .bind(&target.container_id)
-            .bind(i64::from(target.state))
-            .bind(target.encode_to_vec())
+        let insert = "INSERT INTO captures
+              (id, created, deadline, cancelled, footprint_bytes, fixed)
+            VALUES ($1, $2, $3, 0, $4, $5)";
+        let Capture { created_unix_nanos: created, deadline_unix_nanos: deadline, .. } = capture;
+        statement!(insert, id, created, deadline, footprint as i64, capture.encode_to_vec())
             .execute(&mut *transaction)
             .await?;
+        for target @ CaptureTarget { index, node, container_id, state, .. } in &targets {
+            let insert = "INSERT INTO capture_targets
+                  (capture_id, position, node, container_id, state, overdue, started, detail, pieces)
+                VALUES ($1, $2, $3, $4, $5, 0, 0, $6, '[]')";
+            let insert = statement!(insert, id, i64::from(*index), node, container_id);
+            let insert = insert.bind(i64::from(*state)).bind(target.encode_to_vec());
+            insert.execute(&mut *transaction).await?;
         }
         transaction.commit().await?;
         Ok(Some(with_targets(Capture { id: id.to_string(), ..capture }, targets)))
     }
 
-    pub(crate) async fn capture(&self, id: CaptureId) -> Result<Option<Capture>, StoreError> {
+    pub(crate) async fn capture(&self, id: CaptureId) -> Result<Option<Capture>> {
         // In this order, a capture that is deleted meanwhile is not seen without its targets.
-        let targets = self.capture_targets(&[id]).await?.remove(&id.0).unwrap_or_default();
-        let select = sqlx::query_as(
-            "SELECT id, created, deadline, cancelled, fixed FROM captures WHERE id = $1",
-        );
-        let Some(row) = select.bind(id.0).fetch_optional(&self.readers).await? else {
-            return Ok(None);
-        };
-        Ok(Some(with_targets(from_row(row)?, targets)))
+        let targets = self.capture_targets(&[id]).await?.remove(&id).unwrap_or_default();
+        Ok(self.capture_without_targets(id).await?.map(|capture| with_targets(capture, targets)))
     }
 
-    /// Those that were created in a range of Unix nanoseconds, newest first.
+    pub(super) async fn capture_without_targets(&self, id: CaptureId) -> Result<Option<Capture>> {
+        let select = sqlx::query_as(AssertSqlSafe(format!("{SELECT_ROWS} WHERE id = $1")));
+        Ok(select.bind(id).fetch_optional(&self.readers).await?.map(from_row).transpose()?)
+    }
+
+    /// The captures that were created in a range of Unix nanoseconds, newest first.
     pub(crate) async fn captures(
         &self,
         before: Option<CaptureId>,
         created: &Range<i64>,
         limit: u32,
-    ) -> Result<Vec<Capture>, StoreError> {
-        let select = sqlx::query_as::<_, Row>(
-            "SELECT id, created, deadline, cancelled, fixed FROM captures
-             WHERE id < $1 AND created >= $2 AND created < $3 ORDER BY id DESC LIMIT $4",
-        );
+    ) -> Result<Vec<Capture>> {
+        let select = sqlx::query_as::<_, Row>(AssertSqlSafe(format!(
+            "{SELECT_ROWS} WHERE id < $1 AND created >= $2 AND created < $3 ORDER BY id DESC LIMIT $4"
+        )));
         let select = select.bind(before.map_or(i64::MAX, |id| id.0));
         let select = select.bind(created.start).bind(created.end).bind(i64::from(limit));
         let rows = select.fetch_all(&self.readers).await?;
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        let ids: Vec<_> = rows.iter().map(|row| CaptureId(row.0)).collect();
+        let ids: Vec<_> = rows.iter().map(|row| row.0).collect();
         let mut targets = self.capture_targets(&ids).await?;
         let whole = |row: Row| {
             let own = targets.remove(&row.0).unwrap_or_default();
@@ -126,32 +121,25 @@ impl Catalog {
     }
 
     /// Marks a running capture as cancelled, and brings its deadline forward to `deadline`.
-    pub(crate) async fn cancel_capture(
-        &self,
-        id: CaptureId,
-        deadline: i64,
-    ) -> Result<(), StoreError> {
-        let update = sqlx::query(
+    pub(crate) async fn cancel_capture(&self, id: CaptureId, deadline: i64) -> Result<()> {
+        let update = format!(
             "UPDATE captures
              SET cancelled = 1, deadline = CASE WHEN deadline < $2 THEN deadline ELSE $2 END
-             WHERE id = $1 AND id IN (SELECT capture_id FROM capture_targets WHERE state < 4)",
+             WHERE id = $1 AND {}",
+            is_running()
         );
-        update.bind(id.0).bind(deadline).execute(&self.writer).await?;
-        Ok(())
+        self.write(statement!(AssertSqlSafe(update), id, deadline)).await
     }
 
     /// Gives every running capture at least until `deadline`.
-    pub(crate) async fn extend_deadlines(&self, deadline: i64) -> Result<(), StoreError> {
-        let update = sqlx::query(
-            "UPDATE captures SET deadline = $1
-             WHERE deadline < $1 AND id IN (SELECT capture_id FROM capture_targets WHERE state < 4)",
-        );
-        update.bind(deadline).execute(&self.writer).await?;
-        Ok(())
+    pub(crate) async fn extend_deadlines(&self, deadline: i64) -> Result<()> {
+        let sql =
+            format!("UPDATE captures SET deadline = $1 WHERE deadline < $1 AND {}", is_running());
+        self.write(statement!(AssertSqlSafe(sql), deadline)).await
     }
 
     /// How many captures there are, and their size.
-    pub(in crate::store) async fn capture_totals(&self) -> Result<(u64, u64), StoreError> {
+    pub(in crate::store) async fn capture_totals(&self) -> Result<(u64, u64)> {
         let select = sqlx::query_as::<_, (i64, i64)>(
             "SELECT COUNT(*), CAST(COALESCE(SUM(footprint_bytes), 0) AS BIGINT) FROM captures",
         );
@@ -160,34 +148,32 @@ impl Catalog {
     }
 
     /// The size of this capture and of those that are running, for which no others can make room.
-    pub(in crate::store) async fn pinned_bytes(&self, id: CaptureId) -> Result<u64, StoreError> {
-        let select = sqlx::query_scalar::<_, i64>(
-            "SELECT CAST(COALESCE(SUM(footprint_bytes), 0) AS BIGINT) FROM captures
-             WHERE id = $1 OR id IN (SELECT capture_id FROM capture_targets WHERE state < 4)",
-        );
-        Ok(select.bind(id.0).fetch_one(&self.readers).await? as u64)
+    pub(in crate::store) async fn pinned_bytes(&self, id: CaptureId) -> Result<u64> {
+        let select = sqlx::query_scalar::<_, i64>(AssertSqlSafe(format!(
+            "SELECT CAST(COALESCE(SUM(footprint_bytes), 0) AS BIGINT) FROM captures WHERE id = $1 OR {}",
+            is_running()
+        )));
+        Ok(select.bind(id).fetch_one(&self.readers).await? as u64)
     }
 
-    /// Its ID, and when it was created.
+    /// The ID of the oldest capture that is not running, and when it was created.
     pub(in crate::store) async fn oldest_finished_capture(
         &self,
-    ) -> Result<Option<(CaptureId, i64)>, StoreError> {
-        let select = sqlx::query_as::<_, (i64, i64)>(
-            "SELECT id, created FROM captures
-             WHERE id NOT IN (SELECT capture_id FROM capture_targets WHERE state < 4)
-             ORDER BY id LIMIT 1",
+    ) -> Result<Option<(CaptureId, i64)>> {
+        let sql = format!(
+            "SELECT id, created FROM captures WHERE NOT {} ORDER BY id LIMIT 1",
+            is_running()
         );
-        let row = select.fetch_optional(&self.readers).await?;
-        Ok(row.map(|(id, created)| (CaptureId(id), created)))
+        Ok(sqlx::query_as(AssertSqlSafe(sql)).fetch_optional(&self.readers).await?)
     }
 
-    pub(in crate::store) async fn delete_capture(&self, id: CaptureId) -> Result<(), StoreError> {
+    pub(in crate::store) async fn delete_capture(&self, id: CaptureId) -> Result<()> {
         let mut transaction = self.begin().await?;
         for delete in [
             "DELETE FROM capture_targets WHERE capture_id = $1",
             "DELETE FROM captures WHERE id = $1",
         ] {
-            sqlx::query(delete).bind(id.0).execute(&mut *transaction).await?;
+            statement!(delete, id).execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
     }

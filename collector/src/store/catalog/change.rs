@@ -9,7 +9,7 @@ use super::connect::Lock;
 use super::pool::Connection;
 use super::{BlockRow, Catalog, DictionaryRow, PAGE_BYTES, list, nanos, run};
 use crate::store::garbage::check_not_orphaned;
-use crate::store::{ObjectId, StoreError};
+use crate::store::{BlockId, BlockRange, DictionaryId, ObjectId, Result};
 
 /// What a row of `blocks` takes with its indexes, beside its two large columns.
 const ROW_BYTES: u64 = 256;
@@ -28,10 +28,10 @@ pub(in crate::store) struct Change {
 /// Gives all the blocks of one dictionary to a pruned copy of it, and so deletes the first.
 #[derive(Debug)]
 pub(in crate::store) struct Move {
-    pub(in crate::store) from: i64,
-    pub(in crate::store) to: i64,
+    pub(in crate::store) from: DictionaryId,
+    pub(in crate::store) to: DictionaryId,
     /// Those whose stacks the copy has. The change fails if any other would move.
-    pub(in crate::store) blocks: BTreeSet<i64>,
+    pub(in crate::store) blocks: BTreeSet<BlockId>,
 }
 
 #[derive(Debug)]
@@ -42,47 +42,54 @@ pub(in crate::store) struct NewBlock {
 }
 
 impl Catalog {
-    /// False, with nothing changed, if another change has taken any of the same rows first. So
-    /// claims only save work, and a collector that outlives its claim does no harm.
-    pub(in crate::store) async fn apply(
+    /// Makes a change. False, with nothing changed, if another has taken any of the same rows
+    /// first. So claims only save work, and a collector that outlives its claim does no harm.
+    pub(in crate::store) async fn apply(&self, change: &Change, now: Timestamp) -> Result<bool> {
+        let mut transaction = self.begin().await?;
+        let is_applied = self.try_to_apply(&mut transaction, change, now).await?;
+        if is_applied {
+            transaction.commit().await?
+        } else {
+            transaction.rollback().await?
+        }
+        Ok(is_applied)
+    }
+
+    async fn try_to_apply(
         &self,
+        connection: &mut Connection,
         change: &Change,
         now: Timestamp,
-    ) -> Result<bool, StoreError> {
-        let mut transaction = self.begin().await?;
-        let connection = &mut *transaction;
+    ) -> Result<bool> {
         let old = change.dictionary.and_then(|(old, _)| old);
         let used = change.old_blocks.iter().filter_map(|block| block.dictionary);
         let left = change.moved.as_ref().map(|moved| moved.from);
-        let dictionaries: BTreeSet<i64> = used.chain(old.map(|old| old.id)).chain(left).collect();
+        let dictionaries: BTreeSet<_> = used.chain(old.map(|old| old.id)).chain(left).collect();
 
         // Locking these first keeps one that is gaining a block from being deleted as unused.
         let (locked, lock) = if change.old_blocks.is_empty() && left.is_none() {
-            (&change.new_blocks.iter().filter_map(|it| it.row.dictionary).collect(), Lock::Shared)
+            (&change.new_blocks.iter().filter_map(|new| new.row.dictionary).collect(), Lock::Shared)
         } else {
             (&dictionaries, Lock::Exclusive)
         };
         if !self.lock_dictionaries(connection, locked, lock).await? {
-            transaction.rollback().await?;
             return Ok(false);
         }
         if let Some(moved) = &change.moved
             && !move_blocks(connection, moved).await?
         {
-            transaction.rollback().await?;
             return Ok(false);
         }
-        let blocks = change.old_blocks.iter().map(|block| block.id).collect();
+        let blocks = change.old_blocks.iter().map(|block| block.id.0).collect();
         let segments: Vec<_> = change.old_segments.iter().map(|id| id.number).collect();
         for (table, ids) in [("blocks", &blocks), ("segments", &segments)] {
-            let sql = format!("DELETE FROM {table} WHERE id IN ({})", list(ids.iter().copied()));
+            let sql = format!("DELETE FROM {table} WHERE id IN ({})", list(ids));
             if !ids.is_empty() && run(connection, sql).await? != ids.len() as u64 {
-                transaction.rollback().await?;
                 return Ok(false);
             }
         }
         if !segments.is_empty() {
-            let sql = format!("DELETE FROM slices WHERE segment_id IN ({})", list(segments));
+            let sql = format!("DELETE FROM slices WHERE segment_id IN ({})", list(&segments));
             run(connection, sql).await?;
         }
 
@@ -90,7 +97,6 @@ impl Catalog {
         change.old_blocks.iter().for_each(|block| uses.add(block.place.object, -1, 0));
         if let Some((old, new)) = &change.dictionary {
             if !replace_dictionary(connection, old.as_ref(), new).await? {
-                transaction.rollback().await?;
                 return Ok(false);
             }
             old.iter().flat_map(DictionaryRow::parts).for_each(|part| uses.add(part.object, -1, 0));
@@ -118,21 +124,21 @@ impl Catalog {
             let sql = format!("INSERT INTO garbage (path, since) VALUES {}", rows.join(","));
             run(connection, sql).await?;
         }
-        transaction.commit().await?;
         Ok(true)
     }
 
-    /// False if one has gone. Taking them in order rules out a deadlock.
+    /// Locks dictionaries, in order so that there is no deadlock. False if one has gone.
     async fn lock_dictionaries(
         &self,
         connection: &mut Connection,
-        ids: &BTreeSet<i64>,
+        ids: &BTreeSet<DictionaryId>,
         lock: Lock,
     ) -> sqlx::Result<bool> {
         if ids.is_empty() {
             return Ok(true);
         }
-        let (listed, clause) = (list(ids.iter().copied()), self.lock_clause(lock));
+        let listed = list(ids);
+        let clause = self.lock_clause(lock);
         let sql =
             format!("SELECT id FROM dictionaries WHERE id IN ({listed}) ORDER BY id {clause}");
         let select = sqlx::query(AssertSqlSafe(sql)).persistent(false);
@@ -154,21 +160,14 @@ impl Uses {
     ///
     /// Blocks share an object only until their first merge. If retention `is_deleting` some, their
     /// part counts as freed at once, or it would go on to delete all the others.
-    async fn write(
-        self,
-        connection: &mut Connection,
-        is_deleting: bool,
-    ) -> Result<Vec<ObjectId>, StoreError> {
+    async fn write(self, connection: &mut Connection, is_deleting: bool) -> Result<Vec<ObjectId>> {
         let mut unused = Vec::new();
         for (id, (users, bytes)) in self.0 {
             if users > 0 {
                 check_not_orphaned(id)?;
-                sqlx::query("INSERT INTO objects (id, footprint_bytes, users) VALUES ($1, $2, $3)")
-                    .bind(id.number)
-                    .bind(bytes.next_multiple_of(PAGE_BYTES) as i64)
-                    .bind(users)
-                    .execute(&mut *connection)
-                    .await?;
+                let insert = "INSERT INTO objects (id, footprint_bytes, users) VALUES ($1, $2, $3)";
+                let footprint = bytes.next_multiple_of(PAGE_BYTES) as i64;
+                statement!(insert, id.number, footprint, users).execute(&mut *connection).await?;
             } else if users < 0 {
                 let update = "UPDATE objects SET users = users + $1,
                                 footprint_bytes = footprint_bytes * (users + $3) / users
@@ -176,7 +175,7 @@ impl Uses {
                 let update = sqlx::query_scalar::<_, i64>(update).bind(users).bind(id.number);
                 let update = update.bind(if is_deleting { users } else { 0 });
                 if update.fetch_all(&mut *connection).await? == [0] {
-                    let delete = sqlx::query("DELETE FROM objects WHERE id = $1").bind(id.number);
+                    let delete = statement!("DELETE FROM objects WHERE id = $1", id.number);
                     delete.execute(&mut *connection).await?;
                     unused.push(id);
                 }
@@ -189,7 +188,7 @@ impl Uses {
 /// False if the dictionary has gained a block since it was pruned.
 async fn move_blocks(connection: &mut Connection, moved: &Move) -> sqlx::Result<bool> {
     let update = "UPDATE blocks SET dictionary_id = $1 WHERE dictionary_id = $2 RETURNING id";
-    let update = sqlx::query_scalar::<_, i64>(update).bind(moved.to).bind(moved.from);
+    let update = sqlx::query_scalar::<_, BlockId>(update).bind(moved.to).bind(moved.from);
     Ok(update.fetch_all(connection).await?.iter().all(|id| moved.blocks.contains(id)))
 }
 
@@ -199,32 +198,28 @@ async fn replace_dictionary(
     old: Option<&DictionaryRow>,
     new: &DictionaryRow,
 ) -> sqlx::Result<bool> {
-    let tail =
-        |row: &DictionaryRow| row.tail.map_or((0, 0), |t| (t.object.number, t.length as i64));
-    let (old_base, old_tail) = old.map_or((0, 0), |old| (old.base.object.number, tail(old).0));
-    let upsert = sqlx::query(
-        "INSERT INTO dictionaries
-           (id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes)
-         VALUES ($1, $2, $3, $4, $5, $6, $7)
-         ON CONFLICT (id) DO UPDATE SET base_id = $4, base_bytes = $5, tail_id = $6, tail_bytes = $7,
-           open_until = CASE WHEN $3 = 0 THEN $3 ELSE dictionaries.open_until END
-         WHERE dictionaries.base_id = $8 AND dictionaries.tail_id = $9",
-    )
-    .bind(new.id)
-    .bind(new.partition)
-    .bind(new.open_until)
-    .bind(new.base.object.number)
-    .bind(new.base.length as i64)
-    .bind(tail(new).0)
-    .bind(tail(new).1)
-    .bind(old_base)
-    .bind(old_tail);
+    // An object's number and size. They are 0 for a part that is not there.
+    let columns = |part: Option<BlockRange>| {
+        part.map_or((0, 0), |part| (part.object.number, part.length as i64))
+    };
+    let (base, base_bytes) = columns(Some(new.base));
+    let (tail, tail_bytes) = columns(new.tail);
+    let (old_base, _) = columns(old.map(|old| old.base));
+    let (old_tail, _) = columns(old.and_then(|old| old.tail));
+    let upsert = "INSERT INTO dictionaries
+          (id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes)
+        VALUES ($1, $2, $3, $4, $5, $6, $7)
+        ON CONFLICT (id) DO UPDATE SET base_id = $4, base_bytes = $5, tail_id = $6, tail_bytes = $7,
+          open_until = CASE WHEN $3 = 0 THEN $3 ELSE dictionaries.open_until END
+        WHERE dictionaries.base_id = $8 AND dictionaries.tail_id = $9";
+    let upsert = statement!(upsert, new.id, new.partition, new.open_until, base, base_bytes);
+    let upsert = upsert.bind(tail).bind(tail_bytes).bind(old_base).bind(old_tail);
     Ok(upsert.execute(connection).await?.rows_affected() == 1)
 }
 
 async fn delete_unused(
     connection: &mut Connection,
-    dictionaries: BTreeSet<i64>,
+    dictionaries: BTreeSet<DictionaryId>,
 ) -> sqlx::Result<Vec<DictionaryRow>> {
     if dictionaries.is_empty() {
         return Ok(Vec::new());
@@ -232,7 +227,7 @@ async fn delete_unused(
     let sql = format!(
         "DELETE FROM dictionaries WHERE id IN ({})
          AND NOT EXISTS (SELECT 1 FROM blocks WHERE dictionary_id = dictionaries.id) RETURNING {}",
-        list(dictionaries),
+        list(&dictionaries),
         DictionaryRow::COLUMNS
     );
     sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(connection).await
@@ -246,9 +241,9 @@ async fn insert_block(connection: &mut Connection, block: &NewBlock) -> sqlx::Re
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
         BlockRow::COLUMNS
     );
-    let (dictionary, tier) = (block.row.dictionary.unwrap_or(0), block.row.tier as i64);
+    let dictionary = block.row.dictionary.map_or(0, i64::from);
     let (object, offset, length) = (place.object.number, place.offset as i64, place.length as i64);
-    let insert = [id, partition, dictionary, tier, first_time, last_time]
+    let insert = [id.0, partition.0, dictionary, block.row.tier as i64, first_time, last_time]
         .into_iter()
         .chain([object, offset, length, rests_until, due_at])
         .fold(sqlx::query(AssertSqlSafe(sql)), |insert, number| insert.bind(number));

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pilotlight_compact::MINUTE;
 use sqlx::AssertSqlSafe;
 
 use super::{BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, list, run};
-use crate::store::{BlockRange, ObjectId, StoreError};
+use crate::store::{BlockId, BlockRange, DictionaryId, ObjectId, PartitionId, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::store) struct SegmentRow {
@@ -16,10 +17,7 @@ pub(in crate::store) struct SegmentRow {
 
 impl Catalog {
     /// The first segments that no collector is splitting.
-    pub(in crate::store) async fn unclaimed_segments(
-        &self,
-        now: i64,
-    ) -> Result<Vec<SegmentRow>, StoreError> {
+    pub(in crate::store) async fn unclaimed_segments(&self, now: i64) -> Result<Vec<SegmentRow>> {
         let select = sqlx::query_as::<_, (i64, i64, i64)>(
             "SELECT id, footprint_bytes, due_at FROM segments WHERE claimed_until <= $1
              ORDER BY id LIMIT 1000",
@@ -38,8 +36,8 @@ impl Catalog {
         ids: &[ObjectId],
         now: i64,
         until: i64,
-    ) -> Result<Vec<BlockRange>, StoreError> {
-        let ids = list(ids.iter().map(|id| id.number));
+    ) -> Result<Vec<BlockRange>> {
+        let ids = list(ids);
         let claim = format!(
             "UPDATE segments SET claimed_until = {until}
              WHERE id IN ({ids}) AND claimed_until <= {now} RETURNING id"
@@ -52,25 +50,20 @@ impl Catalog {
         let select = format!(
             "SELECT DISTINCT segment_id, block_offset, block_length FROM slices
              WHERE segment_id IN ({}) ORDER BY segment_id, block_offset",
-            list(claimed)
+            list(&claimed)
         );
-        let select = sqlx::query_as::<_, (i64, i64, i64)>(AssertSqlSafe(select)).persistent(false);
         let block = |(id, offset, length): (i64, i64, i64)| BlockRange {
             object: ObjectId::segment(id),
             offset: offset as u64,
             length: length as u64,
         };
-        Ok(select.fetch_all(&self.readers).await?.into_iter().map(block).collect())
+        Ok(self.select(select).await?.into_iter().map(block).collect())
     }
 
-    /// With 0, this gives the claims up.
-    pub(in crate::store) async fn hold_segments(
-        &self,
-        ids: &[ObjectId],
-        until: i64,
-    ) -> Result<(), StoreError> {
+    /// Keeps all collectors from splitting these segments until a time. 0 frees them at once.
+    pub(in crate::store) async fn hold_segments(&self, ids: &[ObjectId], until: i64) -> Result<()> {
         let update = format!("UPDATE segments SET claimed_until = {until}");
-        self.update_each([(update, ids.iter().map(|id| id.number).collect())].into()).await
+        self.update_each([(update, ids.to_vec())].into()).await
     }
 
     /// The partition that has waited longest, unless another collector gets it first.
@@ -78,15 +71,15 @@ impl Catalog {
         &self,
         now: i64,
         until: i64,
-    ) -> Result<Option<i64>, StoreError> {
+    ) -> Result<Option<PartitionId>> {
         let select = "SELECT partition_id FROM blocks WHERE due_at <= $1 ORDER BY due_at LIMIT 1";
         loop {
-            let select = sqlx::query_scalar::<_, i64>(select).bind(now);
+            let select = sqlx::query_scalar::<_, PartitionId>(select).bind(now);
             let Some(partition) = select.fetch_optional(&self.readers).await? else {
                 return Ok(None);
             };
             let claim = "UPDATE blocks SET due_at = $1 WHERE partition_id = $2 AND due_at <= $3";
-            let claim = sqlx::query(claim).bind(until).bind(partition).bind(now);
+            let claim = statement!(claim, until, partition, now);
             if claim.execute(&self.writer).await?.rows_affected() > 0 {
                 return Ok(Some(partition));
             }
@@ -95,16 +88,16 @@ impl Catalog {
 
     pub(in crate::store) async fn blocks_of(
         &self,
-        partition: i64,
-    ) -> Result<Vec<BlockRow>, StoreError> {
+        partition: PartitionId,
+    ) -> Result<Vec<BlockRow>> {
         let sql = format!("SELECT {} FROM blocks WHERE partition_id = $1", BlockRow::COLUMNS);
         Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(partition).fetch_all(&self.readers).await?)
     }
 
     pub(in crate::store) async fn dictionaries_of(
         &self,
-        partition: i64,
-    ) -> Result<Vec<DictionaryRow>, StoreError> {
+        partition: PartitionId,
+    ) -> Result<Vec<DictionaryRow>> {
         let columns = DictionaryRow::COLUMNS;
         let sql = format!("SELECT {columns} FROM dictionaries WHERE partition_id = $1");
         Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(partition).fetch_all(&self.readers).await?)
@@ -113,26 +106,23 @@ impl Catalog {
     pub(in crate::store) async fn open_dictionaries(
         &self,
         now: i64,
-    ) -> Result<BTreeSet<i64>, StoreError> {
+    ) -> Result<BTreeSet<DictionaryId>> {
         let select = sqlx::query_scalar("SELECT id FROM dictionaries WHERE open_until > $1");
         Ok(select.bind(now).fetch_all(&self.readers).await?.into_iter().collect())
     }
 
-    /// By block, for those that are not gone.
+    /// The encoded outline of each of these blocks that is still listed.
     pub(in crate::store) async fn outlines(
         &self,
-        blocks: Vec<i64>,
-    ) -> Result<BTreeMap<i64, Vec<u8>>, StoreError> {
-        let sql = format!("SELECT id, outline FROM blocks WHERE id IN ({})", list(blocks));
-        let select = sqlx::query_as(AssertSqlSafe(sql)).persistent(false);
-        Ok(select.fetch_all(&self.readers).await?.into_iter().collect())
+        blocks: &[BlockRow],
+    ) -> Result<BTreeMap<BlockId, Vec<u8>>> {
+        let ids = list(blocks.iter().map(|block| &block.id));
+        let sql = format!("SELECT id, outline FROM blocks WHERE id IN ({ids})");
+        Ok(self.select(sql).await?.into_iter().collect())
     }
 
     /// Takes pairs of a block and the time at which it is next due.
-    pub(in crate::store) async fn schedule(
-        &self,
-        times: Vec<(i64, i64)>,
-    ) -> Result<(), StoreError> {
+    pub(in crate::store) async fn schedule(&self, times: Vec<(BlockId, i64)>) -> Result<()> {
         let mut updates = BTreeMap::<_, Vec<_>>::new();
         for (block, time) in times {
             updates.entry(format!("UPDATE blocks SET due_at = {time}")).or_default().push(block);
@@ -140,21 +130,22 @@ impl Catalog {
         self.update_each(updates).await
     }
 
+    /// Leaves these blocks out of merges until a time.
     pub(in crate::store) async fn rest_blocks(
         &self,
-        blocks: Vec<i64>,
+        blocks: Vec<BlockId>,
         until: i64,
-    ) -> Result<(), StoreError> {
-        self.update_each([(format!("UPDATE blocks SET rests_until = {until}"), blocks)].into())
-            .await
+    ) -> Result<()> {
+        let update = format!("UPDATE blocks SET rests_until = {until}");
+        self.update_each([(update, blocks)].into()).await
     }
 
-    pub(in crate::store) async fn close_dictionary(&self, id: i64) -> Result<(), StoreError> {
+    pub(in crate::store) async fn close_dictionary(&self, id: DictionaryId) -> Result<()> {
         self.update_each([("UPDATE dictionaries SET open_until = 0".into(), vec![id])].into()).await
     }
 
     /// How many segments and partitions have work to come soon, and since when any has been due.
-    pub(in crate::store) async fn backlog(&self, now: i64) -> Result<(i64, i64), StoreError> {
+    pub(in crate::store) async fn backlog(&self, now: i64) -> Result<(i64, i64)> {
         let select = sqlx::query_as(
             "SELECT (SELECT COUNT(*) FROM segments WHERE claimed_until < $2)
                   + (SELECT COUNT(DISTINCT partition_id) FROM blocks
@@ -165,19 +156,22 @@ impl Catalog {
                        WHERE claimed_until <= $1 AND due_at > 0) AS times), $1)",
         );
         // What could not be read is put off by more than this.
-        let soon = now + 5 * 60 * 1_000_000_000;
+        let soon = now + 5 * MINUTE;
         Ok(select.bind(now).bind(soon).fetch_one(&self.readers).await?)
     }
 
     /// Runs each statement on the rows with its IDs, in one transaction.
-    async fn update_each(&self, updates: BTreeMap<String, Vec<i64>>) -> Result<(), StoreError> {
+    async fn update_each(
+        &self,
+        updates: BTreeMap<String, Vec<impl Copy + Into<i64>>>,
+    ) -> Result<()> {
         if updates.values().all(Vec::is_empty) {
             return Ok(());
         }
         let mut transaction = self.begin().await?;
         for (update, ids) in updates {
             for ids in ids.chunks(IDS_PER_STATEMENT) {
-                let sql = format!("{update} WHERE id IN ({})", list(ids.iter().copied()));
+                let sql = format!("{update} WHERE id IN ({})", list(ids));
                 run(&mut transaction, sql).await?;
             }
         }

@@ -10,7 +10,7 @@ use super::series_cache::{id_of, json, partition_json};
 use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, SeriesCache, Source, nanos, refusals, run};
 use crate::store::compaction::split_time;
 use crate::store::garbage::check_not_orphaned;
-use crate::store::{BlockRange, Entry, ObjectId, Position, StoreError};
+use crate::store::{BlockRange, Entry, ObjectId, PartitionId, Position, Result, SeriesId};
 
 /// What a row of `slices` takes with its two indexes, a little over.
 const ROW_BYTES: u64 = 128;
@@ -18,8 +18,8 @@ const ROW_BYTES: u64 = 128;
 /// What the catalog keeps of a slice.
 #[derive(Debug)]
 pub(crate) struct SliceRow {
-    pub(super) series: i64,
-    pub(super) partition: i64,
+    pub(super) series: SeriesId,
+    pub(super) partition: PartitionId,
     pub(super) source: Source,
     pub(super) profile_type: ProfileType,
     pub(super) labels: String,
@@ -31,12 +31,12 @@ pub(crate) struct SliceRow {
 
 impl SliceRow {
     pub(crate) fn new(slice: &Slice) -> Self {
-        let (profile_type, labels) =
-            (slice.series.profile_type.clone(), json(&slice.series.labels));
+        let profile_type = slice.series.profile_type.clone();
+        let labels = json(&slice.series.labels);
         let duration = nanos(slice.end).saturating_sub(nanos(slice.start));
         Self {
-            series: id_of(&profile_type, &labels),
-            partition: id_of(&profile_type, &partition_json(&slice.series.labels)),
+            series: SeriesId(id_of(&profile_type, &labels)),
+            partition: PartitionId(id_of(&profile_type, &partition_json(&slice.series.labels))),
             source: Source::of(&slice.series.labels),
             profile_type,
             labels,
@@ -61,9 +61,9 @@ impl Catalog {
         entries: &[&Entry],
         series_cache: &mut SeriesCache,
         now: Timestamp,
-    ) -> Result<(Vec<Outcome>, bool), StoreError> {
+    ) -> Result<(Vec<Outcome>, bool)> {
         let mut transaction = self.begin().await?;
-        series_cache.distrust(self.deleted_series.take());
+        series_cache.distrust(std::mem::take(&mut *self.deleted_series.lock()));
         let mut outcomes = Vec::with_capacity(entries.len());
         let mut offset = 0;
         let mut slices = Vec::new();
@@ -95,16 +95,12 @@ impl Catalog {
             run(&mut transaction, insert_slices(slices)).await?;
         }
         if let Some(last_time) = slices.iter().map(|(slice, _)| slice.middle).max() {
-            sqlx::query(
-                "INSERT INTO segments (id, footprint_bytes, last_time, due_at)
-                 VALUES ($1, $2, $3, $4)",
-            )
-            .bind(segment.number)
-            .bind((offset.next_multiple_of(PAGE_BYTES) + slices.len() as u64 * ROW_BYTES) as i64)
-            .bind(last_time)
-            .bind(split_time(last_time, nanos(now)))
-            .execute(&mut *transaction)
-            .await?;
+            let insert = "INSERT INTO segments (id, footprint_bytes, last_time, due_at)
+                          VALUES ($1, $2, $3, $4)";
+            let footprint = offset.next_multiple_of(PAGE_BYTES) + slices.len() as u64 * ROW_BYTES;
+            let due_at = split_time(last_time, nanos(now));
+            let insert = statement!(insert, segment.number, footprint as i64, last_time, due_at);
+            insert.execute(&mut *transaction).await?;
             check_not_orphaned(segment)?;
         }
         refusals::write(&mut transaction, refused).await?;
@@ -118,40 +114,29 @@ impl Catalog {
         &self,
         before: Timestamp,
         pushes_before: Timestamp,
-    ) -> Result<(), StoreError> {
-        let delete = sqlx::query(
-            "DELETE FROM spools WHERE updated_at < $1 OR (mark = $2 AND updated_at < $3)",
-        );
-        let delete = delete.bind(nanos(before)).bind(Position::PUSH).bind(nanos(pushes_before));
-        delete.execute(&self.writer).await?;
-        Ok(())
+    ) -> Result<()> {
+        let delete = "DELETE FROM spools WHERE updated_at < $1 OR (mark = $2 AND updated_at < $3)";
+        self.write(statement!(delete, nanos(before), Position::PUSH, nanos(pushes_before))).await
     }
 }
 
-fn spool_key(position: Position) -> String {
-    format!("{:032x}", position.spool)
-}
-
-/// False if the mark is already there or beyond.
+/// Moves a spool's mark up to a batch. False if it is already there or beyond.
 async fn advance_mark(
     connection: &mut Connection,
     position: Position,
     now: Timestamp,
 ) -> sqlx::Result<bool> {
-    let upsert = sqlx::query(
-        "INSERT INTO spools (id, mark, updated_at) VALUES ($1, $2, $3)
-         ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, updated_at = excluded.updated_at
-         WHERE spools.mark < excluded.mark",
-    )
-    .bind(spool_key(position))
-    .bind(position.sequence)
-    .bind(nanos(now));
+    let upsert = "INSERT INTO spools (id, mark, updated_at) VALUES ($1, $2, $3)
+        ON CONFLICT (id) DO UPDATE SET mark = excluded.mark, updated_at = excluded.updated_at
+        WHERE spools.mark < excluded.mark";
+    let upsert =
+        statement!(upsert, format!("{:032x}", position.spool), position.sequence, nanos(now));
     Ok(upsert.execute(connection).await?.rows_affected() > 0)
 }
 
 fn insert_slices(slices: &[(&SliceRow, BlockRange)]) -> String {
     let row = |(slice, block): &(&SliceRow, BlockRange)| {
-        let SliceRow { series, middle, duration, total, .. } = slice;
+        let SliceRow { series: SeriesId(series), middle, duration, total, .. } = slice;
         let BlockRange { object: ObjectId { number, .. }, offset, length } = block;
         let (high, low) = (total >> 32, *total as u32);
         format!("({series},{middle},{duration},{number},{offset},{length},{high},{low})")

@@ -11,11 +11,9 @@ use sqlx::{ConnectOptions, Row, SqlSafeStr};
 use sqlx_core::any::AnyConnectionBackend;
 use url::Url;
 
-use super::agents::Reports;
 use super::pool::{CONNECT_TIMEOUT, Database, LONG_WAIT, Options, Pool, Postgres, Transaction};
-use super::series::DeletedSeries;
 use super::{Catalog, MIGRATIONS};
-use crate::store::StoreError;
+use crate::store::{Result, StoreError};
 
 const READERS: u32 = 8;
 const POSTGRES_WRITERS: u32 = 4;
@@ -51,12 +49,12 @@ pub(super) enum Lock {
 
 impl Catalog {
     #[cfg(test)]
-    pub(in crate::store) async fn open(path: &Path) -> Result<Self, StoreError> {
+    pub(in crate::store) async fn open(path: &Path) -> Result<Self> {
         Self::sqlite(path, Access::Migrate).await
     }
 
     /// `path` must be absolute.
-    pub(in crate::store) async fn sqlite(path: &Path, access: Access) -> Result<Self, StoreError> {
+    pub(in crate::store) async fn sqlite(path: &Path, access: Access) -> Result<Self> {
         let options =
             SqliteConnectOptions::new().filename(path).create_if_missing(access == Access::Migrate);
         let mut first = options.connect().await?;
@@ -78,17 +76,10 @@ impl Catalog {
         writer.acquire().await?;
         readers.acquire().await?;
         sqlx::Connection::close(first).await?;
-        Ok(Self {
-            writer,
-            readers,
-            is_postgres: false,
-            reports: Reports::default(),
-            captures_changed: Default::default(),
-            deleted_series: DeletedSeries::default(),
-        })
+        Ok(Self::new(writer, readers, false))
     }
 
-    pub(in crate::store) async fn postgres(url: &Url, access: Access) -> Result<Self, StoreError> {
+    pub(in crate::store) async fn postgres(url: &Url, access: Access) -> Result<Self> {
         let server = Postgres::new(url.clone());
         // Not from a pool, which would wait for a server that is down, and limit a migration's time.
         let (mut first, backend) = server.connect("").await?;
@@ -107,18 +98,17 @@ impl Catalog {
                 acquire_timeout: CONNECT_TIMEOUT,
             })
         };
-        Ok(Self {
-            writer: pool(POSTGRES_WRITERS, POSTGRES_WRITER, false),
-            readers: pool(READERS, POSTGRES_READER, true),
-            is_postgres: true,
-            reports: Reports::default(),
-            captures_changed: Default::default(),
-            deleted_series: DeletedSeries::default(),
-        })
+        let writer = pool(POSTGRES_WRITERS, POSTGRES_WRITER, false);
+        Ok(Self::new(writer, pool(READERS, POSTGRES_READER, true), true))
+    }
+
+    fn new(writer: Pool, readers: Pool, is_postgres: bool) -> Self {
+        let (reports, captures_changed, deleted_series) = Default::default();
+        Self { writer, readers, is_postgres, reports, captures_changed, deleted_series }
     }
 
     /// A transaction whose reads all see the same moment.
-    pub(crate) async fn snapshot(&self) -> Result<Transaction, StoreError> {
+    pub(crate) async fn snapshot(&self) -> Result<Transaction> {
         let connection = self.readers.acquire().await?;
         Ok(match self.is_postgres {
             true => connection.begin_snapshot().await?,
@@ -128,7 +118,7 @@ impl Catalog {
 
     /// A transaction that writes. SQLite runs one at a time. In PostgreSQL others run beside it,
     /// each statement sees what they have committed, and only the rows that it writes are locked.
-    pub(crate) async fn begin(&self) -> Result<Transaction, StoreError> {
+    pub(crate) async fn begin(&self) -> Result<Transaction> {
         let begin = if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" };
         Ok(self.writer.acquire().await?.begin(begin).await?)
     }
@@ -147,7 +137,7 @@ impl Catalog {
 async fn prepare(
     connection: &mut (impl AnyConnectionBackend + Migrate),
     access: Access,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     if access == Access::Inspect {
         let applied = match applied_migrations(connection).await {
             Err(sqlx::Error::Database(error)) if error.message().contains("_sqlx_migrations") => {
@@ -155,7 +145,8 @@ async fn prepare(
             }
             applied => applied?,
         };
-        return match applied.iter().find(|it| MIGRATIONS.iter().all(|known| known.0 != **it)) {
+        let is_unknown = |version: &&i64| MIGRATIONS.iter().all(|known| known.0 != **version);
+        return match applied.iter().find(is_unknown) {
             Some(newer) => Err(StoreError::NewerCatalog(*newer)),
             None if applied.len() < MIGRATIONS.len() => Err(StoreError::OlderCatalog),
             None => Ok(()),

@@ -1,7 +1,7 @@
 //! Keeps SQLite's files no larger than they need be. For PostgreSQL, these do nothing.
 
 use super::{Catalog, PAGE_BYTES};
-use crate::store::StoreError;
+use crate::store::Result;
 
 /// A larger catalog from an earlier release is not rewritten. It reuses its free pages.
 const MAX_REWRITTEN_BYTES: u64 = 64 << 20;
@@ -10,7 +10,7 @@ const SPARE_PAGES: i64 = 16;
 
 impl Catalog {
     /// Lets the file shrink from now on. That takes a rewrite, for which there must be room.
-    pub(in crate::store) async fn allow_shrinking(&self, free: u64) -> Result<(), StoreError> {
+    pub(in crate::store) async fn allow_shrinking(&self, free: u64) -> Result<()> {
         if self.is_postgres || self.pragma("PRAGMA auto_vacuum").await? != 0 {
             return Ok(());
         }
@@ -24,7 +24,7 @@ impl Catalog {
     }
 
     /// Has the log reused before it grows to its usual 4 MiB, for which a full volume has no room.
-    pub(in crate::store) async fn keep_log_short(&self) -> Result<(), StoreError> {
+    pub(in crate::store) async fn keep_log_short(&self) -> Result<()> {
         if !self.is_postgres {
             sqlx::raw_sql("PRAGMA wal_autocheckpoint = 32").execute(&self.writer).await?;
         }
@@ -32,7 +32,7 @@ impl Catalog {
     }
 
     /// Gives up to 16 MiB of free pages back to the volume, and the log too if no query needs it.
-    pub(in crate::store) async fn shrink(&self) -> Result<(), StoreError> {
+    pub(in crate::store) async fn shrink(&self) -> Result<()> {
         if self.is_postgres {
             return Ok(());
         }
@@ -47,7 +47,7 @@ impl Catalog {
         Ok(truncated.map(drop)?)
     }
 
-    async fn pragma(&self, sql: &'static str) -> Result<i64, StoreError> {
+    async fn pragma(&self, sql: &'static str) -> Result<i64> {
         Ok(sqlx::query_scalar(sql).persistent(false).fetch_one(&self.writer).await?)
     }
 }

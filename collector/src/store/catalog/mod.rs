@@ -1,5 +1,10 @@
 //! The SQL catalog. Every statement is one that both SQLite and PostgreSQL take.
 
+/// `sqlx::query`, with the values of `$1`, `$2` and so on.
+macro_rules! statement {
+    ($sql:expr $(, $value:expr)* $(,)?) => { sqlx::query($sql)$(.bind($value))* };
+}
+
 mod agents;
 mod bounds;
 mod capture_targets;
@@ -24,7 +29,9 @@ mod upkeep;
 mod view;
 
 pub(crate) use pilotlight_profile::time::nanos;
-use sqlx::AssertSqlSafe;
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, AssertSqlSafe, FromRow};
 
 pub(crate) use self::agents::{Node, Presence};
 pub(super) use self::bounds::{Bound, BoundName, StoredBounds};
@@ -42,12 +49,13 @@ pub(crate) use self::rollouts::RolloutRow;
 pub(crate) use self::rounds::{Schedule, StoredRound};
 pub(crate) use self::rows::{BlockRow, DictionaryRow};
 pub(super) use self::series_cache::SeriesCache;
-pub(crate) use self::series_cache::{PARTITION_LABELS, address};
+pub(crate) use self::series_cache::{Address, PARTITION_LABELS, address, label};
 pub(super) use self::series_limits::SeriesLimits;
 pub(crate) use self::series_limits::{Excess, Source};
 pub(super) use self::upkeep::Oldest;
 pub(crate) use self::view::{ListedBlock, RawSlice, SeriesRow, View};
-use super::StoreError;
+use crate::jobs::Mutex;
+use crate::store::{Result, SeriesId};
 
 const MIGRATIONS: &[(i64, &str, &str)] = &[
     (1, "segments", include_str!("../../../migrations/1_segments.sql")),
@@ -77,11 +85,13 @@ pub(crate) struct Catalog {
     reports: agents::Reports,
     /// Signalled after each write to a capture. It only saves the wait for the next poll.
     pub(crate) captures_changed: tokio::sync::watch::Sender<()>,
-    deleted_series: series::DeletedSeries,
+    /// The series whose rows have been deleted since the last commit, which must no longer count
+    /// on them. Only SQLite's one writer uses this, inside its transactions.
+    deleted_series: Mutex<Vec<SeriesId>>,
 }
 
 impl Catalog {
-    pub(crate) async fn ping(&self) -> Result<(), StoreError> {
+    pub(crate) async fn ping(&self) -> Result<()> {
         sqlx::query("SELECT id FROM segments LIMIT 1").fetch_optional(&self.readers).await?;
         Ok(())
     }
@@ -90,6 +100,20 @@ impl Catalog {
         self.write_reports().await;
         self.readers.close().await;
         self.writer.close().await;
+    }
+
+    /// Runs a statement that writes, as a transaction of its own.
+    async fn write(&self, statement: Query<'_, Any, AnyArguments>) -> Result<()> {
+        statement.execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// Runs a `SELECT` that holds only numbers and fixed words, and is not worth keeping prepared.
+    async fn select<T>(&self, sql: String) -> Result<Vec<T>>
+    where
+        T: for<'r> FromRow<'r, AnyRow> + Send + Unpin,
+    {
+        Ok(sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.readers).await?)
     }
 }
 
@@ -103,14 +127,19 @@ fn decode<M: prost::Message + Default>(column: &[u8]) -> Result<M, sqlx::Error> 
     M::decode(column).map_err(sqlx::Error::decode)
 }
 
-/// Numbers for an `IN (…)`. SQLite and PostgreSQL have no array parameter in common.
-fn list(numbers: impl IntoIterator<Item = i64>) -> String {
-    numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+fn from_json<T: serde::de::DeserializeOwned>(column: &str) -> sqlx::Result<T> {
+    serde_json::from_str(column).map_err(sqlx::Error::decode)
+}
+
+/// IDs for an `IN (…)`. SQLite and PostgreSQL have no array parameter in common.
+fn list<'a, T: Copy + Into<i64> + 'a>(ids: impl IntoIterator<Item = &'a T>) -> String {
+    ids.into_iter().map(|&id| id.into().to_string()).collect::<Vec<_>>().join(",")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::StoreError;
 
     /// No `kill -9` would show that commits are not synced, so the setting itself is checked.
     #[tokio::test]

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::coverage::Coverage;
-use sqlx::AssertSqlSafe;
 
 use super::pool::Connection;
 use super::series_cache::json;
-use super::{Catalog, IDS_PER_STATEMENT, list, nanos, run};
-use crate::store::StoreError;
+use super::{Catalog, IDS_PER_STATEMENT, from_json, list, nanos, run};
+use crate::store::{Result, SeriesId};
 
 /// Far longer than a reading stands.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
@@ -32,43 +31,39 @@ pub(crate) struct SeriesReadings {
     pub(crate) covered: Coverage,
 }
 
-/// By the series' IDs.
-pub(crate) type LastReadings = BTreeMap<i64, SeriesReadings>;
+pub(crate) type LastReadings = BTreeMap<SeriesId, SeriesReadings>;
 
 impl Catalog {
-    pub(crate) async fn last_readings(&self, series: &[i64]) -> Result<LastReadings, StoreError> {
+    pub(crate) async fn last_readings(&self, series: &[SeriesId]) -> Result<LastReadings> {
         let mut readings = LastReadings::new();
         for ids in series.chunks(IDS_PER_STATEMENT) {
             let sql = format!(
                 "SELECT series_id, taken, gap, span_start, span_end, covered FROM readings
                  WHERE series_id IN ({})",
-                list(ids.iter().copied())
+                list(ids)
             );
-            let select = sqlx::query_as::<_, (i64, i64, i64, i64, i64, String)>(AssertSqlSafe(sql))
-                .persistent(false);
-            for (id, taken, gap, start, end, covered) in select.fetch_all(&self.readers).await? {
-                let covered = serde_json::from_str(&covered).map_err(sqlx::Error::decode)?;
+            let rows: Vec<(SeriesId, i64, i64, i64, i64, String)> = self.select(sql).await?;
+            for (id, taken, gap, start, end, covered) in rows {
                 let last = Some(LastReading { taken, gap, start, end });
-                readings.insert(id, SeriesReadings { last, covered });
+                readings.insert(id, SeriesReadings { last, covered: from_json(&covered)? });
             }
         }
         Ok(readings)
     }
 
-    pub(in crate::store) async fn forget_readings(&self, now: Timestamp) -> Result<(), StoreError> {
-        let delete = sqlx::query("DELETE FROM readings WHERE updated_at < $1");
-        delete.bind(nanos(now - KEPT_FOR)).execute(&self.writer).await?;
-        Ok(())
+    pub(in crate::store) async fn forget_readings(&self, now: Timestamp) -> Result<()> {
+        let delete = "DELETE FROM readings WHERE updated_at < $1";
+        self.write(statement!(delete, nanos(now - KEPT_FOR))).await
     }
 }
 
-/// In order of ID, so that two collectors never wait for each other.
+/// Stores readings in order of ID, so that two collectors never wait for each other.
 pub(super) async fn write(
     connection: &mut Connection,
     readings: LastReadings,
     now: Timestamp,
 ) -> sqlx::Result<()> {
-    let row = |(id, SeriesReadings { last, covered })| {
+    let row = |(SeriesId(id), SeriesReadings { last, covered })| {
         let LastReading { taken, gap, start, end } = last?;
         // The JSON holds only numbers.
         Some(format!("({id},{taken},{gap},{start},{end},'{}',{})", json(&covered), nanos(now)))

@@ -8,10 +8,10 @@ use pilotlight_profile::coverage::Coverage;
 
 use super::pool::Connection;
 use super::series_cache::TRUSTED_FOR;
-use super::{Catalog, SliceRow};
-use crate::store::StoreError;
+use super::{Catalog, SliceRow, from_json, label};
+use crate::store::Result;
 
-/// Their data says nothing of what else ran on its node.
+/// The sources whose data says nothing of what else ran on its node.
 const SOURCES_OF_ONE_PROGRAM: [&str; 3] = ["push", "scrape", "import"];
 
 /// By node and type. They are in order, so that two collectors lock rows in the same order.
@@ -19,8 +19,7 @@ type Recorded = BTreeMap<(String, String), Coverage>;
 
 /// The node that was sampled as a whole whenever this series was.
 pub(crate) fn recording_node(labels: &Labels) -> Option<&str> {
-    let label = |name| labels.get(name).map_or("", String::as_str);
-    (!SOURCES_OF_ONE_PROGRAM.contains(&label("source"))).then(|| label("node"))
+    (!SOURCES_OF_ONE_PROGRAM.contains(&label(labels, "source"))).then(|| label(labels, "node"))
 }
 
 /// Lengthens each node's recording by its slices, or begins another after a gap.
@@ -47,8 +46,7 @@ async fn write(connection: &mut Connection, recorded: Recorded) -> sqlx::Result<
                  WHERE type = $1 AND node = $2 AND first_time <= $3 AND last_time >= $3",
                 "INSERT INTO recordings (type, node, first_time, last_time) VALUES ($1, $2, $3, $4)",
             ] {
-                let statement = sqlx::query(sql).bind(&type_name).bind(&node);
-                let statement = statement.bind(interval.start).bind(interval.end);
+                let statement = statement!(sql, &type_name, &node, interval.start, interval.end);
                 if statement.execute(&mut *connection).await?.rows_affected() > 0 {
                     break;
                 }
@@ -61,8 +59,9 @@ async fn write(connection: &mut Connection, recorded: Recorded) -> sqlx::Result<
 impl Catalog {
     /// Gives their nodes to the series that were stored before recordings were kept. Each node is
     /// taken as recorded for as long as any of them is known to have lived.
-    pub(in crate::store) async fn record_older_series(&self) -> Result<(), StoreError> {
-        let (ahead, half_slice) = (TRUSTED_FOR.as_nanos() as i64, Tier::Recent.resolution() / 2);
+    pub(in crate::store) async fn record_older_series(&self) -> Result<()> {
+        let ahead = TRUSTED_FOR.as_nanos() as i64;
+        let half_slice = Tier::Recent.resolution() / 2;
         loop {
             let select = sqlx::query_as::<_, (i64, String, String, i64, i64)>(
                 "SELECT id, type, labels, first_time, last_time FROM series
@@ -70,12 +69,13 @@ impl Catalog {
             );
             let rows = select.fetch_all(&self.writer).await?;
             let Some(&(last_id, ..)) = rows.last() else { return Ok(()) };
-            let (mut transaction, mut recorded) = (self.begin().await?, Recorded::new());
+            let mut transaction = self.begin().await?;
+            let mut recorded = Recorded::new();
             for (id, type_name, labels, first, last) in &rows {
-                let labels: Labels = serde_json::from_str(labels).map_err(sqlx::Error::decode)?;
+                let labels: Labels = from_json(labels)?;
                 let Some(node) = recording_node(&labels) else { continue };
-                let update = sqlx::query("UPDATE series SET node = $1 WHERE id = $2");
-                update.bind(node).bind(id).execute(&mut *transaction).await?;
+                let update = statement!("UPDATE series SET node = $1 WHERE id = $2", node, id);
+                update.execute(&mut *transaction).await?;
                 let life =
                     Coverage::of(first - half_slice, (last - ahead).max(*first) + half_slice);
                 recorded.entry((node.to_owned(), type_name.clone())).or_default().add(&life);
@@ -87,13 +87,13 @@ impl Catalog {
         }
     }
 
-    /// Time whose data has been deleted must not read as idle.
-    pub(in crate::store) async fn forget_recordings(&self, before: i64) -> Result<(), StoreError> {
+    /// Cuts the recordings off at a time, since time whose data is deleted must not read as idle.
+    pub(in crate::store) async fn forget_recordings(&self, before: i64) -> Result<()> {
         for sql in [
             "DELETE FROM recordings WHERE last_time <= $1",
             "UPDATE recordings SET first_time = $1 WHERE first_time < $1",
         ] {
-            sqlx::query(sql).bind(before).execute(&self.writer).await?;
+            self.write(statement!(sql, before)).await?;
         }
         Ok(())
     }

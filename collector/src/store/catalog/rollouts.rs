@@ -6,10 +6,10 @@ use pilotlight_profile::time::timestamp;
 use pilotlight_proto::v1::Rollout;
 use prost::Message;
 use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Row};
+use sqlx::{FromRow, Row};
 
 use super::{Catalog, decode};
-use crate::store::StoreError;
+use crate::store::Result;
 
 /// A row of `rollouts`. The migrations describe its columns.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,8 +27,8 @@ pub(crate) struct RolloutRow {
     pub(crate) rollout: Rollout,
 }
 
-impl RolloutRow {
-    fn read(row: &AnyRow) -> sqlx::Result<Self> {
+impl FromRow<'_, AnyRow> for RolloutRow {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
         let rolled_back: Option<i64> = row.try_get("rolled_back")?;
         // It has a column of its own, since it is written while another collector may be judging.
         let rolled_back_at = rolled_back.map(|time| format!("{:.0}", timestamp(time)));
@@ -50,12 +50,8 @@ impl RolloutRow {
 }
 
 impl Catalog {
-    /// One that is listed already gets the row's times. It is judged again only if `reopened`.
-    pub(crate) async fn put_rollout(
-        &self,
-        row: &RolloutRow,
-        reopened: bool,
-    ) -> Result<(), StoreError> {
+    /// Lists a rollout, or updates its times. A listed one is judged again only if `reopened`.
+    pub(crate) async fn put_rollout(&self, row: &RolloutRow, reopened: bool) -> Result<()> {
         let insert = sqlx::query(
             "INSERT INTO rollouts (id, place, began, previous_end, found, due, resumed, superseded,
                rolled_back, detail, announced)
@@ -68,33 +64,21 @@ impl Catalog {
         let numbers = [row.id, row.place, row.began, row.previous_end, row.found, row.due, resumed];
         let insert = numbers.into_iter().fold(insert, |insert, number| insert.bind(number));
         let insert = insert.bind(row.superseded).bind(row.rolled_back);
-        let insert = insert.bind(row.rollout.encode_to_vec()).bind(i64::from(reopened));
-        insert.execute(&self.writer).await?;
-        Ok(())
+        self.write(insert.bind(row.rollout.encode_to_vec()).bind(i64::from(reopened))).await
     }
 
-    /// `clauses` holds only numbers and fixed words.
-    async fn select_rollouts(&self, clauses: String) -> Result<Vec<RolloutRow>, StoreError> {
-        let select = sqlx::query(AssertSqlSafe(format!("SELECT * FROM rollouts {clauses}")));
-        let rows = select.persistent(false).fetch_all(&self.readers).await?;
-        Ok(rows.iter().map(RolloutRow::read).collect::<Result<_, _>>()?)
-    }
-
-    pub(crate) async fn rollouts_of(&self, place: i64) -> Result<Vec<RolloutRow>, StoreError> {
-        self.select_rollouts(format!("WHERE place = {place}")).await
+    pub(crate) async fn rollouts_of(&self, place: i64) -> Result<Vec<RolloutRow>> {
+        self.select(format!("SELECT * FROM rollouts WHERE place = {place}")).await
     }
 
     /// Takes the newest of those that are due, until `release`.
-    pub(crate) async fn claim_rollout(
-        &self,
-        now: i64,
-        release: i64,
-    ) -> Result<Option<RolloutRow>, StoreError> {
+    pub(crate) async fn claim_rollout(&self, now: i64, release: i64) -> Result<Option<RolloutRow>> {
         loop {
-            let newest = format!("WHERE due <= {now} ORDER BY began DESC LIMIT 1");
-            let Some(row) = self.select_rollouts(newest).await?.pop() else { return Ok(None) };
-            let update = sqlx::query("UPDATE rollouts SET due = $1 WHERE id = $2 AND due = $3");
-            let update = update.bind(release).bind(row.id).bind(row.due);
+            let newest =
+                format!("SELECT * FROM rollouts WHERE due <= {now} ORDER BY began DESC LIMIT 1");
+            let Some(row) = self.select::<RolloutRow>(newest).await?.pop() else { return Ok(None) };
+            let update = "UPDATE rollouts SET due = $1 WHERE id = $2 AND due = $3";
+            let update = statement!(update, release, row.id, row.due);
             if update.execute(&self.writer).await?.rows_affected() > 0 {
                 return Ok(Some(RolloutRow { due: release, ..row }));
             }
@@ -102,30 +86,29 @@ impl Catalog {
     }
 
     /// Stores a claimed rollout's judgement. If it was reopened meanwhile, it stays due.
-    pub(crate) async fn save_rollout(&self, row: &RolloutRow, due: i64) -> Result<(), StoreError> {
-        let update = sqlx::query(
-            "UPDATE rollouts SET detail = $1, announced = $2,
-               due = CASE WHEN due = $3 THEN $4 ELSE due END
-             WHERE id = $5",
-        );
-        let update = update.bind(row.rollout.encode_to_vec()).bind(i64::from(row.is_announced));
-        update.bind(row.due).bind(due).bind(row.id).execute(&self.writer).await?;
-        Ok(())
+    pub(crate) async fn save_rollout(&self, row: &RolloutRow, due: i64) -> Result<()> {
+        let update = "UPDATE rollouts SET detail = $1, announced = $2,
+                        due = CASE WHEN due = $3 THEN $4 ELSE due END
+                      WHERE id = $5";
+        let detail = row.rollout.encode_to_vec();
+        self.write(statement!(update, detail, i64::from(row.is_announced), row.due, due, row.id))
+            .await
     }
 
-    /// Newest first.
+    /// The rollouts that began in a range, newest first.
     pub(crate) async fn rollouts(
         &self,
         Range { start, end }: Range<i64>,
         limit: usize,
-    ) -> Result<Vec<Rollout>, StoreError> {
-        let clauses = format!(
-            "WHERE began >= {start} AND began < {end} ORDER BY began DESC, id LIMIT {limit}"
+    ) -> Result<Vec<Rollout>> {
+        let sql = format!(
+            "SELECT * FROM rollouts WHERE began >= {start} AND began < {end}
+             ORDER BY began DESC, id LIMIT {limit}"
         );
-        Ok(self.select_rollouts(clauses).await?.into_iter().map(|row| row.rollout).collect())
+        Ok(self.select::<RolloutRow>(sql).await?.into_iter().map(|row| row.rollout).collect())
     }
 
-    pub(in crate::store) async fn forget_rollouts(&self, before: i64) -> Result<u64, StoreError> {
+    pub(in crate::store) async fn forget_rollouts(&self, before: i64) -> Result<u64> {
         let delete = sqlx::query("DELETE FROM rollouts WHERE began < $1");
         Ok(delete.bind(before).execute(&self.writer).await?.rows_affected())
     }

@@ -4,14 +4,14 @@ use pilotlight_compact::Tier;
 use sqlx::any::AnyRow;
 use sqlx::{FromRow, Row};
 
-use crate::store::{BlockRange, ObjectId};
+use crate::store::{BlockId, BlockRange, DictionaryId, ObjectId, PartitionId};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BlockRow {
-    pub(crate) id: i64,
-    pub(crate) partition: i64,
+    pub(crate) id: BlockId,
+    pub(crate) partition: PartitionId,
     /// `None` if it has one of its own.
-    pub(crate) dictionary: Option<i64>,
+    pub(crate) dictionary: Option<DictionaryId>,
     pub(crate) tier: Tier,
     pub(crate) first_time: i64,
     pub(crate) last_time: i64,
@@ -31,9 +31,9 @@ impl FromRow<'_, AnyRow> for BlockRow {
         let column = |index: usize| row.try_get::<i64, _>(index);
         let tier = Tier::ALL.get(column(3)? as usize);
         Ok(Self {
-            id: column(0)?,
-            partition: column(1)?,
-            dictionary: Some(column(2)?).filter(|&id| id != 0),
+            id: row.try_get(0)?,
+            partition: row.try_get(1)?,
+            dictionary: Some(column(2)?).filter(|&id| id != 0).map(DictionaryId),
             tier: *tier.ok_or_else(|| sqlx::Error::Decode("a block's tier is unknown".into()))?,
             first_time: column(4)?,
             last_time: column(5)?,
@@ -50,8 +50,8 @@ impl FromRow<'_, AnyRow> for BlockRow {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DictionaryRow {
-    pub(crate) id: i64,
-    pub(crate) partition: i64,
+    pub(crate) id: DictionaryId,
+    pub(crate) partition: PartitionId,
     pub(crate) open_until: i64,
     pub(crate) base: BlockRange,
     pub(crate) tail: Option<BlockRange>,
@@ -80,8 +80,8 @@ impl FromRow<'_, AnyRow> for DictionaryRow {
             length: bytes as u64,
         };
         Ok(Self {
-            id: column(0)?,
-            partition: column(1)?,
+            id: row.try_get(0)?,
+            partition: row.try_get(1)?,
             open_until: column(2)?,
             base: part(column(3)?, column(4)?),
             tail: Some(part(column(5)?, column(6)?)).filter(|tail| tail.length > 0),

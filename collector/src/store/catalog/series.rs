@@ -1,39 +1,23 @@
 //! What the rows of series and partitions weigh, and deleting those whose data is all gone.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_compact::Tier;
+use pilotlight_compact::HOUR;
 use sqlx::AssertSqlSafe;
 
 use super::series_cache::TRUSTED_FOR;
 use super::{BlockRow, Catalog, IDS_PER_STATEMENT, list, nanos};
-use crate::store::{ObjectId, StoreError};
+use crate::store::{BlockId, ObjectId, PartitionId, Result, SeriesId};
 
 /// Far longer than any collector trusts a row that it has written.
 const KEPT_FOR: SignedDuration = SignedDuration::from_mins(30);
 /// What a row takes with its indexes, in pages that are partly empty.
 const ROW_BYTES: &str = "CAST(LENGTH(labels) + LENGTH(labels) / 4 + 200 AS BIGINT)";
 /// Compaction moves a slice's time by less than this.
-const MARGIN: i64 = Tier::Hours.resolution();
+const MARGIN: i64 = HOUR;
 /// The most blocks whose indexes are read after one deletion.
 const MAX_NEIGHBOURS: usize = 100;
-
-/// The series whose rows have been deleted since the last commit, which must no longer count on
-/// them. Only SQLite's one writer uses this, inside its transactions.
-#[derive(Debug, Default)]
-pub(super) struct DeletedSeries(Mutex<Vec<i64>>);
-
-impl DeletedSeries {
-    pub(super) fn take(&self) -> Vec<i64> {
-        std::mem::take(&mut *self.ids())
-    }
-
-    fn ids(&self) -> MutexGuard<'_, Vec<i64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 impl Catalog {
     /// A row that was written since then may be counted on by another collector, and must stay.
@@ -44,7 +28,7 @@ impl Catalog {
     /// The condition on a series that no data can be in, unless it is in one of `examined`.
     fn is_unused(&self, examined: &[BlockRow], now: Timestamp) -> String {
         let before = self.settled_before(now);
-        let examined = list(examined.iter().map(|block| block.id).chain([0]));
+        let examined = list(examined.iter().map(|block| &block.id).chain([&BlockId(0)]));
         format!(
             "touched_at < {before}
              AND NOT EXISTS (SELECT 1 FROM slices WHERE series_id = series.id)
@@ -56,7 +40,7 @@ impl Catalog {
     }
 
     /// The size of the rows that deleting data can free.
-    pub(in crate::store) async fn series_bytes(&self, now: Timestamp) -> Result<u64, StoreError> {
+    pub(in crate::store) async fn series_bytes(&self, now: Timestamp) -> Result<u64> {
         let sum = format!("SELECT COALESCE(SUM({ROW_BYTES}), 0)");
         let select = sqlx::query_scalar::<_, i64>(AssertSqlSafe(format!(
             "SELECT CAST(({sum} FROM series WHERE touched_at < $1)
@@ -68,79 +52,77 @@ impl Catalog {
     pub(in crate::store) async fn partitions_in(
         &self,
         segments: &[ObjectId],
-    ) -> Result<Vec<i64>, StoreError> {
+    ) -> Result<Vec<PartitionId>> {
         if segments.is_empty() {
             return Ok(Vec::new());
         }
         let sql = format!(
             "SELECT DISTINCT partition_id FROM slices JOIN series ON series.id = series_id
              WHERE segment_id IN ({})",
-            list(segments.iter().map(|id| id.number))
+            list(segments)
         );
-        let select = sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false);
-        Ok(select.fetch_all(&self.readers).await?)
+        Ok(self.select(sql).await?.into_iter().map(|(id,)| id).collect())
     }
 
     /// The first blocks of the partitions which may, by their times, hold series that ended by then.
     pub(in crate::store) async fn blocks_near(
         &self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         time: i64,
-    ) -> Result<Vec<BlockRow>, StoreError> {
+    ) -> Result<Vec<BlockRow>> {
         let sql = format!(
             "SELECT {} FROM blocks WHERE partition_id IN ({}) AND first_time <= {}
              ORDER BY first_time LIMIT {MAX_NEIGHBOURS}",
             BlockRow::COLUMNS,
-            list(partitions.iter().copied()),
+            list(partitions),
             time.saturating_add(MARGIN + TRUSTED_FOR.as_nanos() as i64)
         );
-        let select = sqlx::query_as(AssertSqlSafe(sql)).persistent(false);
-        Ok(select.fetch_all(&self.readers).await?)
+        self.select(sql).await
     }
 
     /// The series of the partitions that began by `time` and have no data, unless in `examined`.
     pub(in crate::store) async fn unused_series(
         &self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         time: i64,
         examined: &[BlockRow],
         now: Timestamp,
-    ) -> Result<BTreeSet<i64>, StoreError> {
+    ) -> Result<BTreeSet<SeriesId>> {
         let sql = format!(
             "SELECT id FROM series WHERE partition_id IN ({}) AND first_time <= {} AND {}",
-            list(partitions.iter().copied()),
+            list(partitions),
             time.saturating_add(MARGIN),
             self.is_unused(examined, now)
         );
-        let select = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sql)).persistent(false);
-        Ok(select.fetch_all(&self.readers).await?.into_iter().collect())
+        Ok(self.select(sql).await?.into_iter().map(|(id,)| id).collect())
     }
 
     /// Deletes those of the series that still have no data, which the caller has found to be so
     /// in `examined`, and then their empty partitions. Gives the bytes that this frees.
     pub(in crate::store) async fn delete_series(
         &self,
-        series: Vec<i64>,
+        series: Vec<SeriesId>,
         examined: &[BlockRow],
         now: Timestamp,
-    ) -> Result<u64, StoreError> {
+    ) -> Result<u64> {
         let mut freed = 0;
         for ids in series.chunks(IDS_PER_STATEMENT) {
             let mut transaction = self.begin().await?;
             let sql = format!(
                 "DELETE FROM series WHERE id IN ({}) AND {} RETURNING id, partition_id, {ROW_BYTES}",
-                list(ids.iter().copied()),
+                list(ids),
                 self.is_unused(examined, now)
             );
-            let delete = sqlx::query_as::<_, (i64, i64, i64)>(AssertSqlSafe(sql)).persistent(false);
-            let deleted = delete.fetch_all(&mut *transaction).await?;
-            let partitions = list(deleted.iter().map(|row| row.1).chain([0]));
+            let delete = sqlx::query_as(AssertSqlSafe(sql)).persistent(false);
+            let deleted: Vec<(SeriesId, PartitionId, i64)> =
+                delete.fetch_all(&mut *transaction).await?;
+            let partitions = list(deleted.iter().map(|row| &row.1).chain([&PartitionId(0)]));
             let sql = self.delete_empty_partitions(&format!("id IN ({partitions})"), now);
             let delete = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sql)).persistent(false);
             freed += delete.fetch_all(&mut *transaction).await?.into_iter().sum::<i64>();
             freed += deleted.iter().map(|row| row.2).sum::<i64>();
             if !self.is_postgres {
-                self.deleted_series.ids().extend(deleted.iter().map(|row| row.0));
+                self.deleted_series.lock().extend(deleted.iter().map(|row| row.0));
             }
             transaction.commit().await?;
         }
@@ -148,14 +130,12 @@ impl Catalog {
     }
 
     /// Deletes all series and partitions with no data. Most have gone with it already.
-    pub(in crate::store) async fn forget_series(&self, now: Timestamp) -> Result<(), StoreError> {
+    pub(in crate::store) async fn forget_series(&self, now: Timestamp) -> Result<()> {
         let sql = format!("SELECT id FROM series WHERE {}", self.is_unused(&[], now));
-        let select = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sql)).persistent(false);
-        let unused = select.fetch_all(&self.readers).await?;
+        let unused = self.select(sql).await?.into_iter().map(|(id,)| id).collect();
         self.delete_series(unused, &[], now).await?;
         let sql = self.delete_empty_partitions("1 = 1", now);
-        sqlx::query(AssertSqlSafe(sql)).persistent(false).execute(&self.writer).await?;
-        Ok(())
+        self.write(sqlx::query(AssertSqlSafe(sql)).persistent(false)).await
     }
 
     fn delete_empty_partitions(&self, condition: &str, now: Timestamp) -> String {

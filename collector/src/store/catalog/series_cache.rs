@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_compact::Address;
 use pilotlight_profile::{Labels, ProfileType, Series};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::pool::Connection;
 use super::series_limits::ActiveSeries;
-use super::{Catalog, SeriesLimits, SliceRow, nanos};
-use crate::store::StoreError;
+use super::{Catalog, SeriesLimits, SliceRow, from_json, nanos};
+use crate::store::{PartitionId, Result, SeriesId};
 
 /// With the type and unit, these make a partition.
 pub(crate) const PARTITION_LABELS: [&str; 3] = ["namespace", "source", "workload"];
@@ -32,9 +31,21 @@ pub(super) fn partition_json(labels: &Labels) -> String {
     json(&pairs.filter(|(_, value)| !value.is_empty()).collect::<BTreeMap<_, _>>())
 }
 
+/// A label's value, which is empty if there is no such label.
+pub(crate) fn label<'a>(labels: &'a Labels, name: &str) -> &'a str {
+    labels.get(name).map_or("", String::as_str)
+}
+
+/// Where the catalog files a series.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Address {
+    pub(crate) partition: PartitionId,
+    pub(crate) series: SeriesId,
+}
+
 pub(crate) fn address(Series { profile_type, labels }: &Series) -> Address {
-    let partition = id_of(profile_type, &partition_json(labels));
-    Address { partition, series: id_of(profile_type, &json(labels)) }
+    let partition = PartitionId(id_of(profile_type, &partition_json(labels)));
+    Address { partition, series: SeriesId(id_of(profile_type, &json(labels))) }
 }
 
 /// The times for which a series' row is known to stand.
@@ -45,10 +56,10 @@ pub(super) struct Listing {
     written: Timestamp,
 }
 
-/// What one collector knows of the table.
+/// The rows of `series` that this collector has lately written, and need not write again.
 #[derive(Debug)]
 pub(in crate::store) struct SeriesCache {
-    listed: HashMap<i64, Listing>,
+    listed: HashMap<SeriesId, Listing>,
     /// The rows of series past this many are written with every batch.
     capacity: usize,
     pub(super) active: ActiveSeries,
@@ -57,7 +68,7 @@ pub(in crate::store) struct SeriesCache {
 impl SeriesCache {
     pub(in crate::store) fn new(limits: SeriesLimits, memory_bytes: usize) -> Self {
         // The table may be half empty.
-        let capacity = memory_bytes / (2 * size_of::<(i64, Listing)>());
+        let capacity = memory_bytes / (2 * size_of::<(SeriesId, Listing)>());
         Self { listed: HashMap::new(), capacity, active: ActiveSeries::new(limits) }
     }
 
@@ -69,7 +80,7 @@ impl SeriesCache {
     }
 
     /// Whether this collector has lately written the series' row.
-    pub(super) fn lists(&self, series: i64) -> bool {
+    pub(super) fn lists(&self, series: SeriesId) -> bool {
         self.listed.contains_key(&series)
     }
 
@@ -83,7 +94,7 @@ impl SeriesCache {
         connection: &mut Connection,
         slices: Vec<&SliceRow>,
         now: Timestamp,
-    ) -> sqlx::Result<Vec<(i64, Listing)>> {
+    ) -> sqlx::Result<Vec<(SeriesId, Listing)>> {
         let ahead = TRUSTED_FOR.as_nanos() as i64;
         // Rows are written in order of ID, so that two collectors never wait for each other.
         let mut rows = BTreeMap::new();
@@ -96,30 +107,20 @@ impl SeriesCache {
         let series = rows.values().map(|(slice, _)| (&slice.profile_type, &*slice.labels));
         let partitions = write_partitions(connection, series.collect(), now).await?;
         for ((id, (slice, row)), partition) in rows.iter().zip(partitions) {
-            sqlx::query(
-                "INSERT INTO series
-                   (id, type, unit, labels, first_time, last_time, partition_id, touched_at, node)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-                 ON CONFLICT (id) DO UPDATE SET touched_at = $8, node = $9,
-                   first_time = CASE WHEN $5 < series.first_time THEN $5 ELSE series.first_time END,
-                   last_time = CASE WHEN $6 > series.last_time THEN $6 ELSE series.last_time END",
-            )
-            .bind(id)
-            .bind(&slice.profile_type.name)
-            .bind(&slice.profile_type.unit)
-            .bind(&slice.labels)
-            .bind(row.first)
-            .bind(row.last)
-            .bind(partition)
-            .bind(nanos(now))
-            .bind(slice.node.clone())
-            .execute(&mut *connection)
-            .await?;
+            let upsert = "INSERT INTO series
+                  (id, type, unit, labels, first_time, last_time, partition_id, touched_at, node)
+                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                ON CONFLICT (id) DO UPDATE SET touched_at = $8, node = $9,
+                  first_time = CASE WHEN $5 < series.first_time THEN $5 ELSE series.first_time END,
+                  last_time = CASE WHEN $6 > series.last_time THEN $6 ELSE series.last_time END";
+            let SliceRow { profile_type: ProfileType { name, unit }, labels, node, .. } = slice;
+            let upsert = statement!(upsert, id, name, unit, labels, row.first, row.last, partition);
+            upsert.bind(nanos(now)).bind(node.clone()).execute(&mut *connection).await?;
         }
         Ok(rows.into_iter().map(|(id, (_, row))| (id, row)).collect())
     }
 
-    pub(super) fn trust(&mut self, written: Vec<(i64, Listing)>) {
+    pub(super) fn trust(&mut self, written: Vec<(SeriesId, Listing)>) {
         for (series, listing) in written {
             if self.listed.len() < self.capacity || self.lists(series) {
                 self.listed.insert(series, listing);
@@ -128,7 +129,7 @@ impl SeriesCache {
     }
 
     /// Has the rows of these series written again, as they have been deleted.
-    pub(super) fn distrust(&mut self, deleted: Vec<i64>) {
+    pub(super) fn distrust(&mut self, deleted: Vec<SeriesId>) {
         deleted.iter().for_each(|id| _ = self.listed.remove(id));
     }
 }
@@ -138,36 +139,26 @@ async fn write_partitions(
     connection: &mut Connection,
     series: Vec<(&ProfileType, &str)>,
     now: Timestamp,
-) -> sqlx::Result<Vec<i64>> {
-    let (mut rows, mut ids) = (BTreeMap::new(), Vec::new());
+) -> sqlx::Result<Vec<PartitionId>> {
+    let mut rows = BTreeMap::new();
+    let mut ids = Vec::new();
     for (profile_type, labels) in series {
-        let labels = partition_json(&serde_json::from_str(labels).map_err(sqlx::Error::decode)?);
-        let id = id_of(profile_type, &labels);
+        let labels = partition_json(&from_json(labels)?);
+        let id = PartitionId(id_of(profile_type, &labels));
         rows.insert(id, (profile_type, labels));
         ids.push(id);
     }
-    for (id, (profile_type, labels)) in rows {
-        sqlx::query(
-            "INSERT INTO partitions (id, type, unit, labels, touched_at) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (id) DO UPDATE SET touched_at = $5",
-        )
-        .bind(id)
-        .bind(&profile_type.name)
-        .bind(&profile_type.unit)
-        .bind(labels)
-        .bind(nanos(now))
-        .execute(&mut *connection)
-        .await?;
+    for (id, (ProfileType { name, unit }, labels)) in rows {
+        let upsert = "INSERT INTO partitions (id, type, unit, labels, touched_at)
+                      VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET touched_at = $5";
+        statement!(upsert, id, name, unit, labels, nanos(now)).execute(&mut *connection).await?;
     }
     Ok(ids)
 }
 
 impl Catalog {
     /// Gives a partition to each series that was stored before there were any.
-    pub(in crate::store) async fn partition_series(
-        &self,
-        now: Timestamp,
-    ) -> Result<(), StoreError> {
+    pub(in crate::store) async fn partition_series(&self, now: Timestamp) -> Result<()> {
         loop {
             let select = sqlx::query_as::<_, (i64, String, String, String)>(
                 "SELECT id, type, unit, labels FROM series WHERE partition_id IS NULL LIMIT 5000",
@@ -182,8 +173,8 @@ impl Catalog {
             let series = rows.iter().map(|(_, profile_type, labels)| (profile_type, &**labels));
             let partitions = write_partitions(&mut transaction, series.collect(), now).await?;
             for ((id, ..), partition) in rows.iter().zip(partitions) {
-                let update = sqlx::query("UPDATE series SET partition_id = $1 WHERE id = $2");
-                update.bind(partition).bind(id).execute(&mut *transaction).await?;
+                let update = "UPDATE series SET partition_id = $1 WHERE id = $2";
+                statement!(update, partition, id).execute(&mut *transaction).await?;
             }
             transaction.commit().await?;
         }

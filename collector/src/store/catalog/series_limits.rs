@@ -7,15 +7,17 @@ use std::fmt;
 use futures_util::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::Labels;
-use sqlx::AssertSqlSafe;
+use strum::{Display, EnumString, IntoStaticStr};
 
-use super::{Catalog, IDS_PER_STATEMENT, SeriesCache, SliceRow, list, nanos};
-use crate::store::{Entry, StoreError};
+use super::{Catalog, IDS_PER_STATEMENT, SeriesCache, SliceRow, from_json, label, list, nanos};
+use crate::store::{Entry, PartitionId, Result, SeriesId};
 
 const ACTIVE_FOR: SignedDuration = SignedDuration::from_mins(15);
 const RECOUNT_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+/// How a series came, as its label `source` says.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Display, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Source {
     Ebpf,
     Scrape,
@@ -26,18 +28,7 @@ pub(crate) enum Source {
 
 impl Source {
     pub(crate) fn of(labels: &Labels) -> Self {
-        let name = labels.get("source").map_or("", String::as_str);
-        let known = [Self::Ebpf, Self::Scrape, Self::Import];
-        known.into_iter().find(|source| source.name() == name).unwrap_or(Self::Push)
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Ebpf => "ebpf",
-            Self::Scrape => "scrape",
-            Self::Import => "import",
-            Self::Push => "push",
-        }
+        label(labels, "source").parse().unwrap_or(Self::Push)
     }
 
     pub(crate) fn is_agents(self) -> bool {
@@ -83,11 +74,11 @@ impl fmt::Display for Excess {
 #[derive(Debug, Default)]
 struct Counts {
     by_source: HashMap<Source, u64>,
-    by_partition: HashMap<i64, u64>,
+    by_partition: HashMap<PartitionId, u64>,
 }
 
 impl Counts {
-    fn add(&mut self, source: Source, partition: i64, series: u64) {
+    fn add(&mut self, source: Source, partition: PartitionId, series: u64) {
         *self.by_source.entry(source).or_default() += series;
         *self.by_partition.entry(partition).or_default() += series;
     }
@@ -98,7 +89,7 @@ impl Counts {
     }
 }
 
-/// What one collector knows of them. What others admit shows at the next recount.
+/// One collector's count of the active series. What others admit shows at the next recount.
 #[derive(Debug)]
 pub(super) struct ActiveSeries {
     limits: SeriesLimits,
@@ -113,7 +104,11 @@ impl ActiveSeries {
 
     /// Counts a batch's series that are `new`, and takes them out of that set. If some have no
     /// room, it gives those and changes nothing.
-    fn admit(&mut self, slices: &[SliceRow], new: &mut HashSet<i64>) -> HashMap<i64, Excess> {
+    fn admit(
+        &mut self,
+        slices: &[SliceRow],
+        new: &mut HashSet<SeriesId>,
+    ) -> HashMap<SeriesId, Excess> {
         let SeriesLimits { of_source, of_agents_workload, of_pushed_workload } = self.limits;
         let mut added = Counts::default();
         let mut fitting = HashMap::new();
@@ -151,7 +146,7 @@ impl Catalog {
         entries: &[Entry],
         series_cache: &mut SeriesCache,
         now: Timestamp,
-    ) -> Result<Vec<HashMap<i64, Excess>>, StoreError> {
+    ) -> Result<Vec<HashMap<SeriesId, Excess>>> {
         let since = now - ACTIVE_FOR;
         if now.duration_since(series_cache.active.counted).abs() > RECOUNT_AFTER {
             series_cache.forget_older_than(ACTIVE_FOR, now);
@@ -161,24 +156,20 @@ impl Catalog {
         let series = entries.iter().flat_map(Entry::slices).map(|slice| slice.series);
         let mut new = HashSet::from_iter(series.filter(|&id| !series_cache.lists(id)));
         for ids in Vec::from_iter(new.iter().copied()).chunks(IDS_PER_STATEMENT) {
-            let ids = list(ids.iter().copied());
-            let sql = format!("SELECT id, touched_at FROM series WHERE id IN ({ids})");
-            let select = sqlx::query_as::<_, (i64, i64)>(AssertSqlSafe(sql)).persistent(false);
-            for (id, touched_at) in select.fetch_all(&self.readers).await? {
+            let sql = format!("SELECT id, touched_at FROM series WHERE id IN ({})", list(ids));
+            for (id, touched_at) in self.select::<(SeriesId, i64)>(sql).await? {
                 if touched_at > nanos(since) {
                     new.remove(&id);
                 }
             }
         }
-        Ok(entries
-            .iter()
-            .map(|entry| series_cache.active.admit(entry.slices(), &mut new))
-            .collect())
+        let active = &mut series_cache.active;
+        Ok(entries.iter().map(|entry| active.admit(entry.slices(), &mut new)).collect())
     }
 
-    async fn count_active(&self, since: Timestamp) -> Result<Counts, StoreError> {
+    async fn count_active(&self, since: Timestamp) -> Result<Counts> {
         // The `+` keeps SQLite from walking every series in order of partition.
-        let select = sqlx::query_as::<_, (i64, String, i64)>(
+        let select = sqlx::query_as::<_, (PartitionId, String, i64)>(
             "SELECT id, labels, active FROM partitions JOIN (
                SELECT partition_id, COUNT(*) AS active FROM series WHERE touched_at > $1
                GROUP BY +partition_id, partition_id
@@ -187,8 +178,7 @@ impl Catalog {
         let mut rows = select.bind(nanos(since)).fetch(&self.readers);
         let mut counts = Counts::default();
         while let Some((partition, labels, series)) = rows.try_next().await? {
-            let labels = serde_json::from_str(&labels).map_err(sqlx::Error::decode)?;
-            counts.add(Source::of(&labels), partition, series as u64);
+            counts.add(Source::of(&from_json(&labels)?), partition, series as u64);
         }
         Ok(counts)
     }

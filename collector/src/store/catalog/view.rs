@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use futures_util::TryStreamExt;
-use pilotlight_compact::Tier;
+use pilotlight_compact::{HOUR, MINUTE, Tier};
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::{Labels, ProfileType, Selector, Series};
 use sqlx::any::AnyRow;
@@ -11,9 +11,11 @@ use sqlx::{AssertSqlSafe, FromRow, Row};
 
 use super::pool::Transaction;
 use super::series_cache::{TRUSTED_FOR, json};
-use super::{BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, list};
+use super::{
+    BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, from_json, label, list,
+};
 use crate::memory::{self, Charge};
-use crate::store::{BlockRange, ObjectId, StoreError};
+use crate::store::{Address, BlockRange, ObjectId, PartitionId, Result, SeriesId};
 
 /// Rows are charged for in steps of this size.
 const CHARGE_STEP_BYTES: usize = 64 << 10;
@@ -28,8 +30,9 @@ const MAX_PATTERN_BYTES: usize = 512;
 /// A partition, with the labels that make it, or a series.
 #[derive(Clone, Debug)]
 pub(crate) struct SeriesRow {
-    pub(crate) id: i64,
-    pub(crate) partition: i64,
+    /// Of no use in a partition's row.
+    pub(crate) id: SeriesId,
+    pub(crate) partition: PartitionId,
     pub(crate) series: Series,
     pub(crate) first_time: i64,
     /// Up to five minutes after its last data.
@@ -44,7 +47,7 @@ impl SeriesRow {
 
     /// Whether its data was over two minutes old when the row was written.
     pub(crate) fn is_late(&self, touched_at: i64) -> bool {
-        self.last_known() < touched_at - 120_000_000_000
+        self.last_known() < touched_at - 2 * MINUTE
     }
 }
 
@@ -59,13 +62,13 @@ pub(crate) struct ListedBlock {
 /// A slice that is still in its segment.
 #[derive(Debug)]
 pub(crate) struct RawSlice {
-    pub(crate) series: i64,
-    pub(crate) partition: i64,
+    pub(crate) address: Address,
     pub(crate) time: Range<i64>,
     pub(crate) block: BlockRange,
     pub(crate) total: u128,
 }
 
+/// A snapshot of the catalog, which charges the current query for the rows that it gives.
 #[derive(Debug)]
 pub(crate) struct View {
     transaction: Transaction,
@@ -74,37 +77,23 @@ pub(crate) struct View {
 }
 
 impl Catalog {
-    pub(crate) async fn view(&self) -> Result<View, StoreError> {
+    pub(crate) async fn view(&self) -> Result<View> {
         Ok(View { transaction: self.snapshot().await?, memory: Charge::default() })
     }
 }
 
 impl View {
-    /// The partitions that may hold series which match.
+    /// The partitions that may hold series which match, and have a series `during` any range given.
     pub(crate) async fn partitions(
         &mut self,
         selector: &Selector,
-    ) -> Result<Vec<SeriesRow>, StoreError> {
-        self.partitions_where(selector, "").await
-    }
-
-    /// Those of them that have a series in the range.
-    pub(crate) async fn partitions_during(
-        &mut self,
-        selector: &Selector,
-        range: Range<i64>,
-    ) -> Result<Vec<SeriesRow>, StoreError> {
-        self.partitions_where(selector, &format!(" AND {}", has_series_during(range))).await
-    }
-
-    async fn partitions_where(
-        &mut self,
-        selector: &Selector,
-        conditions: &str,
-    ) -> Result<Vec<SeriesRow>, StoreError> {
+        during: Option<Range<i64>>,
+    ) -> Result<Vec<SeriesRow>> {
+        let during =
+            during.map(|range| format!(" AND {}", has_series_during(range))).unwrap_or_default();
         let mut texts = vec![selector.type_name().to_owned()];
         let likes = likes(selector, true, &mut texts);
-        let sql = format!("{SELECT_PARTITIONS} WHERE type = $1{likes}{conditions}");
+        let sql = format!("{SELECT_PARTITIONS} WHERE type = $1{likes}{during}");
         self.rows(sql, &texts, |row| {
             let row = series_row(row)?;
             Ok(allows_partition(selector, &row.series.labels).then_some(row))
@@ -112,25 +101,22 @@ impl View {
         .await
     }
 
-    pub(crate) async fn partition_ids(
-        &mut self,
-        selector: &Selector,
-    ) -> Result<Vec<i64>, StoreError> {
-        Ok(self.partitions(selector).await?.iter().map(|partition| partition.id).collect())
+    pub(crate) async fn partition_ids(&mut self, selector: &Selector) -> Result<Vec<PartitionId>> {
+        Ok(self.partitions(selector, None).await?.iter().map(|row| row.partition).collect())
     }
 
-    pub(crate) async fn all_partitions(&mut self) -> Result<Vec<SeriesRow>, StoreError> {
+    pub(crate) async fn all_partitions(&mut self) -> Result<Vec<SeriesRow>> {
         self.rows(SELECT_PARTITIONS.into(), &[], |row| series_row(row).map(Some)).await
     }
 
     /// Those of [`Self::for_each_series`] that are `wanted`.
     pub(crate) async fn series(
         &mut self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         selector: Option<&Selector>,
         range: Range<i64>,
         wanted: impl Fn(&Series) -> bool,
-    ) -> Result<Vec<SeriesRow>, StoreError> {
+    ) -> Result<Vec<SeriesRow>> {
         let mut rows = Vec::new();
         let mut held = Charge::default();
         let keep = |row: SeriesRow| {
@@ -148,13 +134,13 @@ impl View {
     /// The series that match, and that began before the range's end and ended after its start.
     pub(crate) async fn for_each_series(
         &mut self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         selector: Option<&Selector>,
         Range { start, end }: Range<i64>,
         mut visit: impl FnMut(SeriesRow) -> Result<(), OverBudget>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let mut texts = Vec::new();
-        let likes = selector.map(|it| likes(it, false, &mut texts)).unwrap_or_default();
+        let likes = selector.map(|selector| likes(selector, false, &mut texts)).unwrap_or_default();
         let sql = format!(
             "SELECT id, partition_id, type, unit, labels, first_time, last_time FROM series
              WHERE last_time >= {start} AND first_time < {end}{likes}"
@@ -173,10 +159,7 @@ impl View {
     }
 
     /// The first and the last time of all the series that match.
-    pub(crate) async fn lives(
-        &mut self,
-        selector: &Selector,
-    ) -> Result<Option<(i64, i64)>, StoreError> {
+    pub(crate) async fn lives(&mut self, selector: &Selector) -> Result<Option<(i64, i64)>> {
         let ids = self.partition_ids(selector).await?;
         let mut lives: Vec<(i64, i64)> = Vec::new();
         if selector.labels().any(|name| !PARTITION_LABELS.contains(&name)) {
@@ -190,7 +173,7 @@ impl View {
                 let sql = format!(
                     "SELECT MIN(first_time), MAX(last_time) FROM series
                      WHERE partition_id IN ({}) GROUP BY partition_id",
-                    list(ids.iter().copied())
+                    list(ids)
                 );
                 let read = |row: &AnyRow| Ok(Some((row.try_get(0)?, row.try_get(1)?)));
                 lives.extend(self.rows(sql, &[], read).await?);
@@ -200,13 +183,13 @@ impl View {
     }
 
     /// The time of the newest data that a bound has deleted, and that bound's flag.
-    pub(crate) async fn last_deletion(&mut self) -> Result<Option<(i64, String)>, StoreError> {
+    pub(crate) async fn last_deletion(&mut self) -> Result<Option<(i64, String)>> {
         let sql = "SELECT deleted_until, deleted_by FROM upkeep WHERE deleted_until > 0";
         Ok(sqlx::query_as(sql).fetch_optional(&mut *self.transaction).await?)
     }
 
     /// When a series' row was last written. One with data is written every five minutes.
-    pub(crate) async fn last_touch(&mut self) -> Result<i64, StoreError> {
+    pub(crate) async fn last_touch(&mut self) -> Result<i64> {
         let select = sqlx::query_scalar("SELECT COALESCE(MAX(touched_at), 0) FROM series");
         Ok(select.fetch_one(&mut *self.transaction).await?)
     }
@@ -217,7 +200,7 @@ impl View {
         types: [&str; 2],
         since: i64,
         mut visit: impl FnMut(SeriesRow, i64),
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let sql = format!(
             "SELECT id, partition_id, type, unit, labels, first_time, last_time, touched_at
              FROM series WHERE touched_at > {since} AND type IN ($1, $2)"
@@ -232,15 +215,14 @@ impl View {
     /// Each partition with each node on which it had a series in the range.
     pub(crate) async fn placements(
         &mut self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         Range { start, end }: Range<i64>,
-    ) -> Result<Vec<(i64, String)>, StoreError> {
+    ) -> Result<Vec<(PartitionId, String)>> {
         let sql = format!(
             "SELECT DISTINCT partition_id, node FROM series
              WHERE node IS NOT NULL AND last_time >= {start} AND first_time < {end}"
         );
-        self.rows_in(&sql, partitions, &[], |row| Ok(Some((row.try_get(0)?, row.try_get(1)?))))
-            .await
+        self.rows_in(&sql, partitions, |row| FromRow::from_row(row)).await
     }
 
     /// The times in which nodes were recorded, as far as they overlap the range.
@@ -248,7 +230,7 @@ impl View {
         &mut self,
         type_name: &str,
         Range { start, end }: Range<i64>,
-    ) -> Result<Vec<(String, Range<i64>)>, StoreError> {
+    ) -> Result<Vec<(String, Range<i64>)>> {
         let sql = format!(
             "SELECT node, first_time, last_time FROM recordings
              WHERE type = $1 AND last_time > {start} AND first_time < {end}"
@@ -257,72 +239,69 @@ impl View {
         self.rows(sql, &[type_name.to_owned()], read).await
     }
 
-    /// Those with a slice in the range, or with one of their hours partly in it.
+    /// The blocks with a slice in the range, or with one of their hours partly in it.
     pub(crate) async fn blocks(
         &mut self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         Range { start, end }: Range<i64>,
         with_costliest: bool,
-    ) -> Result<Vec<ListedBlock>, StoreError> {
-        let (hours, hour) = (Tier::Hours as i64, Tier::Hours.resolution());
-        let (earlier, later) = (start.saturating_sub(hour), end.saturating_add(hour));
-        let (columns, more) = (BlockRow::COLUMNS, if with_costliest { ", costliest" } else { "" });
+    ) -> Result<Vec<ListedBlock>> {
+        let hours = Tier::Hours as i64;
+        let (earlier, later) = (start.saturating_sub(HOUR), end.saturating_add(HOUR));
+        let columns = BlockRow::COLUMNS;
+        let more = if with_costliest { ", costliest" } else { "" };
         let sql = format!(
             "SELECT {columns}, outline{more} FROM blocks
              WHERE last_time >= {earlier} AND first_time < {later}
              AND (tier = {hours} OR last_time >= {start} AND first_time < {end})"
         );
-        self.rows_in(&sql, partitions, &[], |row| {
+        self.rows_in(&sql, partitions, |row| {
             let costliest = with_costliest.then(|| row.try_get(BlockRow::WIDTH + 1)).transpose()?;
-            Ok(Some(ListedBlock {
+            Ok(ListedBlock {
                 row: BlockRow::from_row(row)?,
                 outline: row.try_get(BlockRow::WIDTH)?,
                 costliest: costliest.unwrap_or_default(),
-            }))
+            })
         })
         .await
     }
 
     pub(crate) async fn dictionaries(
         &mut self,
-        partitions: &[i64],
-    ) -> Result<Vec<DictionaryRow>, StoreError> {
+        partitions: &[PartitionId],
+    ) -> Result<Vec<DictionaryRow>> {
         let sql = format!("SELECT {} FROM dictionaries WHERE 1 = 1", DictionaryRow::COLUMNS);
-        self.rows_in(&sql, partitions, &[], |row| DictionaryRow::from_row(row).map(Some)).await
+        self.rows_in(&sql, partitions, |row| FromRow::from_row(row)).await
     }
 
     pub(crate) async fn slices(
         &mut self,
-        partitions: &[i64],
+        partitions: &[PartitionId],
         Range { start, end }: Range<i64>,
-    ) -> Result<Vec<RawSlice>, StoreError> {
+    ) -> Result<Vec<RawSlice>> {
         let sql = format!(
             "SELECT series_id, partition_id, middle, duration, segment_id, block_offset,
                     block_length, total_high, total_low
              FROM series JOIN slices ON series_id = series.id
              WHERE last_time >= {start} AND middle >= {start} AND middle < {end}"
         );
-        self.rows_in(&sql, partitions, &[], |row| {
+        self.rows_in(&sql, partitions, |row| {
             let column = |index: usize| row.try_get::<i64, _>(index);
             let (middle, duration) = (column(2)?, column(3)?);
             let start = middle - duration / 2;
             let (object, offset) = (ObjectId::segment(column(4)?), column(5)? as u64);
-            Ok(Some(RawSlice {
-                series: column(0)?,
-                partition: column(1)?,
+            Ok(RawSlice {
+                address: Address { series: row.try_get(0)?, partition: row.try_get(1)? },
                 time: start..start + duration,
                 block: BlockRange { object, offset, length: column(6)? as u64 },
                 total: ((column(7)? as u128) << 32) + column(8)? as u128,
-            }))
+            })
         })
         .await
     }
 
     /// The types that have a series in the range.
-    pub(crate) async fn types(
-        &mut self,
-        range: Range<i64>,
-    ) -> Result<Vec<ProfileType>, StoreError> {
+    pub(crate) async fn types(&mut self, range: Range<i64>) -> Result<Vec<ProfileType>> {
         let sql = format!(
             "SELECT DISTINCT type, unit FROM partitions WHERE {}",
             has_series_during(range)
@@ -335,13 +314,12 @@ impl View {
     async fn rows_in<T: Listed>(
         &mut self,
         sql: &str,
-        partitions: &[i64],
-        texts: &[String],
-        read: impl Fn(&AnyRow) -> sqlx::Result<Option<T>>,
-    ) -> Result<Vec<T>, StoreError> {
+        partitions: &[PartitionId],
+        read: impl Fn(&AnyRow) -> sqlx::Result<T>,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         for sql in for_partitions(sql, partitions) {
-            all.append(&mut self.rows(sql, texts, &read).await?);
+            all.append(&mut self.rows(sql, &[], |row| read(row).map(Some)).await?);
         }
         Ok(all)
     }
@@ -351,7 +329,7 @@ impl View {
         sql: String,
         texts: &[String],
         read: impl Fn(&AnyRow) -> sqlx::Result<Option<T>>,
-    ) -> Result<Vec<T>, StoreError> {
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         let mut bytes = 0;
         let mut held = Charge::default();
@@ -375,8 +353,8 @@ impl View {
         &mut self,
         sql: String,
         texts: &[String],
-        mut visit: impl FnMut(&AnyRow) -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
+        mut visit: impl FnMut(&AnyRow) -> Result<()>,
+    ) -> Result<()> {
         let select = sqlx::query(AssertSqlSafe(sql)).persistent(false);
         let select = texts.iter().fold(select, |select, text| select.bind(text.clone()));
         let mut rows = select.fetch(&mut *self.transaction);
@@ -424,22 +402,19 @@ fn has_series_during(Range { start, end }: Range<i64>) -> String {
 }
 
 /// The statement once for each few of the partitions.
-fn for_partitions(sql: &str, partitions: &[i64]) -> Vec<String> {
-    let narrowed =
-        |ids: &[i64]| format!("{sql} AND partition_id IN ({})", list(ids.iter().copied()));
+fn for_partitions(sql: &str, partitions: &[PartitionId]) -> Vec<String> {
+    let narrowed = |ids| format!("{sql} AND partition_id IN ({})", list(ids));
     partitions.chunks(IDS_PER_STATEMENT).map(narrowed).collect()
 }
 
 /// Whether a partition with these labels may have series that match.
 pub(super) fn allows_partition(selector: &Selector, labels: &Labels) -> bool {
-    let value = |name| labels.get(name).map_or("", String::as_str);
-    PARTITION_LABELS.iter().all(|&name| selector.allows(name, value(name)))
+    PARTITION_LABELS.iter().all(|&name| selector.allows(name, label(labels, name)))
 }
 
 fn series_row(row: &AnyRow) -> sqlx::Result<SeriesRow> {
     let profile_type = ProfileType { name: row.try_get(2)?, unit: row.try_get(3)? };
-    let labels =
-        serde_json::from_str(&row.try_get::<String, _>(4)?).map_err(sqlx::Error::decode)?;
+    let labels = from_json(&row.try_get::<String, _>(4)?)?;
     Ok(SeriesRow {
         id: row.try_get(0)?,
         partition: row.try_get(1)?,

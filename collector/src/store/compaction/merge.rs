@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use pilotlight_compact::{Compacted, Dictionary, Extent, KnownStacks, Merger, Outline, Tier};
+use pilotlight_compact::{Compacted, DAY, Dictionary, Extent, KnownStacks, Merger, Outline, Tier};
 use pilotlight_profile::BlockError;
 use pilotlight_profile::meter::OverBudget;
 
-use super::memory::Remembered;
-use super::{CLAIM, SECOND, Worker, describe, is_over_budget, new_id, plan, within};
+use super::known::Remembered;
+use super::{CLAIM, Worker, describe, is_over_budget, new_id, plan, within};
 use crate::store::catalog::{BlockRow, Change, DictionaryRow};
-use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
+use crate::store::{
+    BlockRange, DictionaryId, ObjectId, PartitionId, ReadError, Result, Store, StoreError,
+};
 
 /// A dictionary is read whole, and gathers stacks that never recur. So it is closed at this age.
-const OPEN_FOR: i64 = 7 * 86_400 * SECOND;
+const OPEN_FOR: i64 = 7 * DAY;
 
 /// How to store a dictionary that has grown.
 struct Growth {
@@ -24,12 +26,8 @@ struct Growth {
 }
 
 impl Store {
-    /// False if no partition is due.
-    pub(in crate::store) async fn merge_blocks(
-        &self,
-        worker: &Worker,
-        now: i64,
-    ) -> Result<bool, StoreError> {
+    /// Merges some blocks of the partition that has waited longest. False if none is due.
+    pub(in crate::store) async fn merge_blocks(&self, worker: &Worker, now: i64) -> Result<bool> {
         let Some(partition) = self.catalog.claim_partition(now, now + CLAIM).await? else {
             return Ok(false);
         };
@@ -60,16 +58,17 @@ impl Store {
     async fn merge(
         &self,
         worker: &Worker,
-        partition: i64,
+        partition: PartitionId,
         mut inputs: Vec<BlockRow>,
         now: i64,
-    ) -> Result<Option<usize>, StoreError> {
+    ) -> Result<Option<usize>> {
         let sizes = worker.sizes;
         let rest =
             async |blocks, until| self.catalog.rest_blocks(blocks, until).await.map(|()| None);
         let dictionaries = self.catalog.dictionaries_of(partition).await?.into_iter();
         let shared = inputs.iter().find_map(|block| block.dictionary);
-        let sharing = inputs.iter().filter(|it| it.dictionary.is_some()).map(|it| it.id).collect();
+        let sharing =
+            inputs.iter().filter_map(|block| block.dictionary.and(Some(block.id))).collect();
         let old = dictionaries
             .filter(|row| shared.map_or(row.open_until > now, |id| id == row.id))
             .max_by_key(|row| row.open_until);
@@ -79,10 +78,8 @@ impl Store {
             (None, Some(_)) => return rest(sharing, now + 2 * CLAIM).await,
             (Some(row), _) => {
                 let parts = self.fetch_dictionary(row.parts()).await;
-                match worker
-                    .run(move || within(sizes.job_bytes, || parts?.decode(Dictionary::default())))
-                    .await?
-                {
+                let decode = || parts?.decode(Dictionary::default());
+                match worker.run(move || within(sizes.job_bytes, decode)).await? {
                     Ok(decoded) => decoded,
                     Err(cause) => {
                         let until = self.put_off(inputs[0].place, &cause, now);
@@ -91,7 +88,7 @@ impl Store {
                             self.catalog.close_dictionary(row.id).await?;
                             return rest(sharing, until).await;
                         }
-                        return rest(ids(&inputs), until).await;
+                        return rest(inputs.iter().map(|block| block.id).collect(), until).await;
                     }
                 }
             }
@@ -99,7 +96,7 @@ impl Store {
         let read = dictionary.extent();
 
         let mut merger = Merger::new(dictionary, now);
-        let mut outlines = self.catalog.outlines(ids(&inputs)).await?;
+        let mut outlines = self.catalog.outlines(&inputs).await?;
         let reads: Vec<_> = inputs.iter().map(|block| self.read(block.place)).collect();
         let at_once = sizes.reads_at_once(inputs.iter().map(|block| block.place.length));
         let mut reads = stream::iter(reads).buffered(at_once);
@@ -114,7 +111,8 @@ impl Store {
                 return Ok(None);
             };
             let add = move || {
-                let (outline, bytes) = (Outline::decode(&outline)?, bytes?);
+                let outline = Outline::decode(&outline)?;
+                let bytes = bytes?;
                 let room = sizes.job_bytes.saturating_sub(merger.peak_bytes() / 2);
                 within(room, || merger.add(block.tier, &outline, &bytes))?;
                 if merger.peak_bytes() > sizes.job_bytes {
@@ -172,17 +170,13 @@ impl Store {
             && let Some(stacks) = known.filter(|_| new.open_until > now)
         {
             let known = Remembered { dictionary: new.id, stacks: Arc::new(stacks), since: now };
-            worker.with_memory(move |memory| memory.learn(partition, known)).await?;
+            worker.known.lock().learn(partition, known);
         }
         Ok(None)
     }
 }
 
 type Objects = Vec<(ObjectId, Vec<Bytes>)>;
-
-fn ids(blocks: &[BlockRow]) -> Vec<i64> {
-    blocks.iter().map(|block| block.id).collect()
-}
 
 /// The base is rewritten only when the tail has grown to a fair part of it.
 fn growth(
@@ -198,14 +192,15 @@ fn growth(
 fn store_dictionary(
     old: Option<DictionaryRow>,
     growth: Option<Growth>,
-    partition: i64,
+    partition: PartitionId,
     now: i64,
     objects: &mut Objects,
 ) -> DictionaryRow {
     let object = ObjectId::compacted(ObjectId::new_number());
     let length = growth.as_ref().map_or(0, |growth| growth.bytes.len() as u64);
     let part = BlockRange { object, offset: 0, length };
-    let (id, open_until) = (new_id(), now + OPEN_FOR);
+    let id = DictionaryId(new_id());
+    let open_until = now + OPEN_FOR;
     let row = old.unwrap_or(DictionaryRow { id, partition, open_until, base: part, tail: None });
     let Some(Growth { is_base, bytes }) = growth else { return row };
     objects.push((object, vec![bytes.into()]));
@@ -216,7 +211,7 @@ fn store_dictionary(
     }
 }
 
-/// Each gets an object of its own, since each is rewritten or deleted in its own time.
+/// Gives each block an object of its own, since each is rewritten or deleted in its own time.
 fn add_blocks(
     change: &mut Change,
     blocks: Vec<Compacted>,
@@ -226,8 +221,8 @@ fn add_blocks(
 ) {
     // Counting up keeps the many blocks of a late batch from drawing the same number.
     for (block, number) in blocks.into_iter().zip(ObjectId::new_number()..) {
-        let (owner, object) =
-            ((dictionary.partition, Some(dictionary.id)), ObjectId::compacted(number));
+        let owner = (dictionary.partition, Some(dictionary.id));
+        let object = ObjectId::compacted(number);
         let (block, bytes) = describe(block, owner, (object, 0), now);
         change.new_blocks.push(block);
         objects.push((object, vec![bytes]));

@@ -3,7 +3,7 @@
 //! Segments are split by partition. New stacks go to blocks that each have their own dictionary,
 //! and are folded into the one that the partition shares. From then on, merging adds up integers.
 
-mod memory;
+mod known;
 mod merge;
 mod plan;
 mod prune;
@@ -17,21 +17,20 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use pilotlight_compact::Compacted;
+use pilotlight_compact::{Compacted, HOUR, MINUTE, SECOND};
 use pilotlight_profile::BlockError;
 use pilotlight_profile::meter::{self, OverBudget};
 use pilotlight_profile::time::{nanos, timestamp};
 
-use self::memory::Memory;
 pub(super) use self::plan::split_time;
-pub(super) use self::prune::Overgrown;
 pub(super) use self::worker::Worker;
 use super::catalog::{BlockRow, Change, NewBlock};
 use super::{BlockRange, ObjectId, ReadError, Store, StoreError};
+use crate::jobs::Failing;
+use crate::store::{BlockId, DictionaryId, PartitionId, Result};
 
-const SECOND: i64 = 1_000_000_000;
 /// How long other collectors leave claimed work alone.
-const CLAIM: i64 = 60 * SECOND;
+const CLAIM: i64 = MINUTE;
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const FAILURE_PAUSE: Duration = Duration::from_secs(5);
 /// Merges get about this long before segments have their turn again.
@@ -41,20 +40,20 @@ const CONCURRENT_WRITES: usize = 8;
 impl Store {
     /// Runs for as long as it is polled.
     pub(crate) async fn keep_compacted(&self) {
-        let (worker, mut failing) = (Worker::start(self.memory.compaction_bytes), false);
+        let worker = Worker::start(self.memory.compaction_bytes);
+        let mut failing = Failing::default();
         loop {
             let turn = self.take_turn(&worker).await;
-            match (&turn, failing) {
-                (Err(error), false) => tracing::warn!("cannot compact: {error}"),
-                (Ok(_), true) => tracing::info!("compacting again"),
-                _ => {}
+            match failing.change(&turn) {
+                Some(Err(error)) => tracing::warn!("cannot compact: {error}"),
+                Some(Ok(_)) => tracing::info!("compacting again"),
+                None => {}
             }
             if let Err(StoreError::Catalog(_)) = turn {
                 // It may come back as a replica that lacks a dictionary's latest stacks.
-                _ = worker.with_memory(Memory::clear).await;
+                worker.known.lock().clear();
             }
-            failing = turn.is_err();
-            self.metrics.compaction_failures.inc_by(failing.into());
+            self.metrics.compaction_failures.inc_by(turn.is_err().into());
             match turn {
                 Ok(true) => {}
                 Ok(false) => tokio::time::sleep(IDLE_PAUSE).await,
@@ -63,15 +62,16 @@ impl Store {
         }
     }
 
-    /// False if nothing was due.
-    async fn take_turn(&self, worker: &Worker) -> Result<bool, StoreError> {
+    /// Splits and merges what is due. False if nothing was.
+    async fn take_turn(&self, worker: &Worker) -> Result<bool> {
         let _turn = self.compaction_turn.lock().await;
         let now = || nanos(Timestamp::now());
         let (backlog, due_since) = self.catalog.backlog(now()).await?;
         self.metrics.compaction_backlog.set(backlog);
         self.metrics.compaction_lag_seconds.set(now().saturating_sub(due_since).max(0) / SECOND);
         // Merging goes on even while splitting fails.
-        let (split, mut merged) = (self.split_segments(worker, now()).await, false);
+        let split = self.split_segments(worker, now()).await;
+        let mut merged = false;
         let started = Instant::now();
         while started.elapsed() < MERGE_TURN && self.merge_blocks(worker, now()).await? {
             merged = true;
@@ -85,7 +85,7 @@ impl Store {
         objects: Vec<(ObjectId, Vec<Bytes>)>,
         change: &Change,
         now: i64,
-    ) -> Result<bool, StoreError> {
+    ) -> Result<bool> {
         let ids = objects.iter().map(|(id, _)| *id).collect();
         let writes: Vec<_> = objects.into_iter().map(|(id, bytes)| self.write(id, bytes)).collect();
         let written = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
@@ -106,7 +106,7 @@ impl Store {
             if is_over_budget(cause) { " (raise the collector's memory limit)" } else { "" };
         tracing::warn!("cannot compact {what}, which is kept as it is: {cause}{remedy}");
         self.metrics.compaction_failures.inc();
-        now + if cause.is_lasting() { 3600 * SECOND } else { 2 * CLAIM }
+        now + if cause.is_lasting() { HOUR } else { 2 * CLAIM }
     }
 }
 
@@ -128,14 +128,14 @@ fn within<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 /// The catalog's row for a block at `offset` in `object`, and its bytes.
 fn describe(
     Compacted { tier, bytes, outline, costliest }: Compacted,
-    (partition, dictionary): (i64, Option<i64>),
+    (partition, dictionary): (PartitionId, Option<DictionaryId>),
     (object, offset): (ObjectId, u64),
     now: i64,
 ) -> (NewBlock, Bytes) {
     let first_time = outline.buckets.first().map_or(now, |bucket| bucket.first);
     let last_time = outline.buckets.last().map_or(now, |bucket| bucket.first + bucket.width);
     let row = BlockRow {
-        id: new_id(),
+        id: BlockId(new_id()),
         partition,
         dictionary,
         tier,
@@ -149,7 +149,7 @@ fn describe(
     (NewBlock { row, outline: outline.encode(), costliest }, bytes.into())
 }
 
-/// For a row. It is never 0.
+/// A random ID for a block or a dictionary. It is never 0, which in the catalog stands for none.
 fn new_id() -> i64 {
     rand::random_range(1..i64::MAX)
 }

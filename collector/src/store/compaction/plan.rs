@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use pilotlight_compact::Tier;
+use pilotlight_compact::{HOUR, MINUTE, SECOND, Tier};
 
-use super::SECOND;
 use crate::store::catalog::{BlockRow, SegmentRow};
 
 /// Stored bytes that one job claims, unless a single input is larger. It takes those that fit in memory.
@@ -23,12 +22,12 @@ pub(in crate::store) fn split_time(last_time: i64, now: i64) -> i64 {
 
 /// When a block that is split off now should be joined with the others of its partition.
 pub(super) fn fold_time(last_time: i64, now: i64) -> i64 {
-    now + if is_late(last_time, now) { 5 * SECOND } else { 60 * SECOND }
+    now + if is_late(last_time, now) { 5 * SECOND } else { MINUTE }
 }
 
-/// Waiting for more pays only where more is sure to come.
+/// Whether data is over an hour old. More of its time may never come, so none is waited for.
 fn is_late(time: i64, now: i64) -> bool {
-    time < now - 3600 * SECOND
+    time < now - HOUR
 }
 
 /// The first of the segments, if they are due or enough.
@@ -106,15 +105,13 @@ fn keep_within<T>(items: &mut Vec<T>, limit: u64, bytes: impl Fn(&T) -> u64) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{BlockRange, ObjectId};
-
-    const MINUTE: i64 = 60 * SECOND;
+    use crate::store::{BlockId, BlockRange, DictionaryId, ObjectId, PartitionId};
 
     fn block(id: i64, tier: Tier, minute: i64, length: u64) -> BlockRow {
         BlockRow {
-            id,
-            partition: 1,
-            dictionary: Some(1),
+            id: BlockId(id),
+            partition: PartitionId(1),
+            dictionary: Some(DictionaryId(1)),
             tier,
             first_time: minute * MINUTE,
             last_time: minute * MINUTE,
@@ -128,7 +125,7 @@ mod tests {
         let mut ids: Vec<_> = blocks_to_merge(blocks, 48 << 20, minute * MINUTE)
             .into_iter()
             .flatten()
-            .map(|b| b.id)
+            .map(|b| b.id.0)
             .collect();
         ids.sort_unstable();
         ids
@@ -148,8 +145,8 @@ mod tests {
     /// New blocks are joined when the first is due, but never those of two dictionaries.
     #[test]
     fn new_blocks_are_joined() {
-        let new = |id, dictionary| BlockRow {
-            dictionary,
+        let new = |id, dictionary: Option<i64>| BlockRow {
+            dictionary: dictionary.map(DictionaryId),
             rests_until: 2 * MINUTE + id,
             ..block(id, Tier::Recent, 1, 100)
         };

@@ -4,32 +4,17 @@
 //! store that is a little over its size would have to delete them all.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pilotlight_compact::{Dictionary, Extent, Outline, Pruner};
 
-use super::sizes::Sizes;
-use super::{new_id, within};
+use super::{Worker, new_id, within};
 use crate::store::catalog::{BlockRow, Change, DictionaryRow, Move};
-use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
+use crate::store::{
+    BlockId, BlockRange, DictionaryId, ObjectId, ReadError, Result, Store, StoreError,
+};
 
 /// A dictionary is rewritten only if that frees at least one part in this many.
 const LEAST_GAIN: u64 = 32;
-
-/// The dictionaries that have lost blocks since they were written, each with its partition first.
-#[derive(Debug, Default)]
-pub(in crate::store) struct Overgrown(Mutex<BTreeSet<(i64, i64)>>);
-
-impl Overgrown {
-    pub(in crate::store) fn note(&self, deleted: &[BlockRow]) {
-        let shared = deleted.iter().filter_map(|block| Some((block.partition, block.dictionary?)));
-        self.lock().extend(shared);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeSet<(i64, i64)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// What pruning will free, but could not yet: the volume is full, or the blocks changed meanwhile.
 #[derive(Debug, Default)]
@@ -40,10 +25,7 @@ pub(in crate::store) struct Unfreed {
 
 impl Store {
     /// Prunes each overgrown dictionary. One that cannot be stored is tried again at the next call.
-    pub(in crate::store) async fn prune_dictionaries(
-        &self,
-        now: i64,
-    ) -> Result<Unfreed, StoreError> {
+    pub(in crate::store) async fn prune_dictionaries(&self, now: i64) -> Result<Unfreed> {
         let mut unfreed = Unfreed::default();
         let overgrown = self.overgrown.lock().clone();
         for (partition, id) in overgrown {
@@ -55,7 +37,7 @@ impl Store {
                 let object = ObjectId::compacted(ObjectId::new_number());
                 let base = BlockRange { object, offset: 0, length: bytes.len() as u64 };
                 // Under a new ID, so that no job which knows the old stacks can list a block.
-                let new = DictionaryRow { id: new_id(), base, tail: None, ..old };
+                let new = DictionaryRow { id: DictionaryId(new_id()), base, tail: None, ..old };
                 let change = Change {
                     dictionary: Some((None, new)),
                     moved: Some(Move { from: old.id, to: new.id, blocks }),
@@ -77,7 +59,7 @@ impl Store {
     async fn prune(
         &self,
         dictionary: DictionaryRow,
-    ) -> Result<Option<(Vec<u8>, BTreeSet<i64>)>, StoreError> {
+    ) -> Result<Option<(Vec<u8>, BTreeSet<BlockId>)>> {
         let _reading = self.begin_reading();
         let mut blocks = self.catalog.blocks_of(dictionary.partition).await?;
         blocks.retain(|block| block.dictionary == Some(dictionary.id));
@@ -98,40 +80,35 @@ impl Store {
         }
     }
 
-    /// The outer error is the catalog's or a thread's, and the inner one is about the data.
+    /// Encodes the part of a dictionary that these blocks use. The outer error is the catalog's or
+    /// a thread's, and the inner one is about the data.
     async fn stacks_used_by(
         &self,
         blocks: &[BlockRow],
         dictionary: DictionaryRow,
-    ) -> Result<Result<Vec<u8>, ReadError>, StoreError> {
+    ) -> Result<Result<Vec<u8>, ReadError>> {
+        let worker = Worker::start(self.memory.compaction_bytes);
         // Each step leaves room for the dictionary and its pruned copy.
-        let room = Sizes::new(self.memory.compaction_bytes).job_bytes / 2;
+        let room = worker.sizes.job_bytes / 2;
         let parts = self.fetch_dictionary(dictionary.parts()).await;
-        let decode = move || Ok(Pruner::new(parts?.decode(Dictionary::default())?.0));
-        let mut pruner: Result<Pruner, ReadError> = compute(room, decode).await?;
+        let decode = || Ok(Pruner::new(parts?.decode(Dictionary::default())?.0));
+        let mut pruner: Result<Pruner, ReadError> =
+            worker.run(move || within(room, decode)).await?;
         for block in blocks {
-            let Ok(mut so_far) = pruner else { break };
+            if pruner.is_err() {
+                break;
+            }
+            let outline = self.catalog.outlines(&[*block]).await?.remove(&block.id);
             // Another collector has deleted or merged it. The catalog sees to what came in its place.
-            let Some(outline) = self.catalog.outlines(vec![block.id]).await?.remove(&block.id)
-            else {
-                pruner = Ok(so_far);
-                continue;
-            };
+            let Some(outline) = outline else { continue };
             let bytes = self.read(block.place).await;
             let keep = move || {
-                so_far.keep(&Outline::decode(&outline)?, &bytes?)?;
-                Ok(so_far)
+                let mut pruner = pruner?;
+                pruner.keep(&Outline::decode(&outline)?, &bytes?)?;
+                Ok(pruner)
             };
-            pruner = compute(room, keep).await?;
+            pruner = worker.run(move || within(room, keep)).await?;
         }
-        compute(room, move || Ok(pruner?.finish().encode(Extent::default())?)).await
+        worker.run(move || within(room, || Ok(pruner?.finish().encode(Extent::default())?))).await
     }
-}
-
-async fn compute<T: Send + 'static>(
-    room: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, StoreError> {
-    let computed = tokio::task::spawn_blocking(move || within(room, work)).await;
-    computed.map_err(|error| StoreError::Compaction(error.to_string()))
 }

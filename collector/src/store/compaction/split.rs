@@ -2,24 +2,20 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use pilotlight_compact::Splitter;
+use pilotlight_compact::{Address, Splitter};
 use pilotlight_profile::meter::OverBudget;
-use pilotlight_profile::{Block, BlockError};
+use pilotlight_profile::{Block, BlockError, Series};
 
 use super::{CLAIM, Worker, describe, is_over_budget, plan, within};
 use crate::store::catalog::{Change, address};
-use crate::store::{BlockRange, ObjectId, ReadError, Store, StoreError};
+use crate::store::{BlockRange, ObjectId, PartitionId, ReadError, Result, Store, StoreError};
 
 /// To finish, a splitter takes up to so many times what it holds.
 const FINISH_FACTOR: usize = 3;
 
 impl Store {
-    /// False if none is due.
-    pub(in crate::store) async fn split_segments(
-        &self,
-        worker: &Worker,
-        now: i64,
-    ) -> Result<bool, StoreError> {
+    /// Splits the first segments. False if none is due.
+    pub(in crate::store) async fn split_segments(&self, worker: &Worker, now: i64) -> Result<bool> {
         let due = plan::segments_to_split(self.catalog.unclaimed_segments(now).await?, now);
         if due.is_empty() {
             return Ok(false);
@@ -45,16 +41,17 @@ impl Store {
         segments: &[&[BlockRange]],
         left: &mut Vec<ObjectId>,
         now: i64,
-    ) -> Result<Option<usize>, StoreError> {
+    ) -> Result<Option<usize>> {
         let sizes = worker.sizes;
         let lengths = segments.iter().map(|blocks| blocks.iter().map(|block| block.length).sum());
         let at_once = sizes.reads_at_once(lengths);
         let reads: Vec<_> = segments.iter().map(|blocks| self.read_blocks(blocks)).collect();
         let mut reads = stream::iter(reads).buffered(at_once);
         let open = self.catalog.open_dictionaries(now).await?;
-        let known = worker.with_memory(move |memory| memory.recall(&open, now)).await?;
-        let stacks = known.iter().map(|(&partition, it)| (partition, it.stacks.clone()));
-        let (mut splitter, mut taken) = (Splitter::new(stacks.collect()), 0);
+        let known = worker.known.lock().recall(&open, now);
+        let stacks = known.iter().map(|(partition, known)| (partition.0, known.stacks.clone()));
+        let mut splitter = Splitter::new(stacks.collect());
+        let mut taken = 0;
         while splitter.memory_bytes() < sizes.enough_to_split()
             && let Some(read) = reads.next().await
         {
@@ -77,12 +74,14 @@ impl Store {
 
         let object = ObjectId::compacted(ObjectId::new_number());
         let mut change = Change { old_segments: left[..taken].to_vec(), ..Change::default() };
-        let (mut pieces, mut offset) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut offset = 0;
         for (partition, block) in blocks {
+            let partition = PartitionId(partition);
             let shared = known.get(&partition).filter(|_| block.outline.dictionary.is_none());
             let stack = if shared.is_some() { "known" } else { "new" };
             self.metrics.compacted_samples(stack).inc_by(block.outline.samples);
-            let owner = (partition, shared.map(|it| it.dictionary));
+            let owner = (partition, shared.map(|known| known.dictionary));
             let (mut block, bytes) = describe(block, owner, (object, offset), now);
             block.row.rests_until = plan::fold_time(block.row.last_time, now);
             block.row.due_at = block.row.rests_until;
@@ -102,6 +101,10 @@ fn add(
     blocks: Vec<Bytes>,
     job_bytes: usize,
 ) -> Result<Splitter, ReadError> {
+    let address = |series: &Series| {
+        let filed = address(series);
+        Address { partition: filed.partition.0, series: filed.series.0 }
+    };
     for bytes in blocks {
         let room = job_bytes - splitter.memory_bytes();
         within(room, || splitter.add(Block::decode(&bytes)?, address))?;

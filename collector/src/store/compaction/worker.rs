@@ -4,46 +4,40 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::memory::Memory;
+use super::known::KnownStacksCache;
 use super::sizes::Sizes;
-use crate::store::StoreError;
+use crate::jobs::Mutex;
+use crate::store::{Result, StoreError};
 
-type Job = Box<dyn FnOnce(&mut Memory) + Send>;
+type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Debug)]
 pub(in crate::store) struct Worker {
     jobs: mpsc::Sender<Job>,
     pub(super) sizes: Sizes,
+    pub(super) known: Mutex<KnownStacksCache>,
 }
 
 impl Worker {
-    /// The thread ends when this is dropped.
+    /// Starts the thread, which ends when this is dropped.
     pub(in crate::store) fn start(memory_bytes: usize) -> Self {
         let sizes = Sizes::new(memory_bytes);
         let (sender, mut jobs) = mpsc::channel::<Job>(1);
         // If there is no thread to be had, every job fails and says so.
         _ = std::thread::Builder::new().name("compaction".into()).spawn(move || {
-            let mut memory = Memory::new(sizes.known_bytes);
             while let Some(job) = jobs.blocking_recv() {
-                _ = catch_unwind(AssertUnwindSafe(|| job(&mut memory)));
+                _ = catch_unwind(AssertUnwindSafe(job));
             }
         });
-        Self { jobs: sender, sizes }
+        Self { jobs: sender, sizes, known: Mutex::new(KnownStacksCache::new(sizes.known_bytes)) }
     }
 
     pub(super) async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, StoreError> {
-        self.with_memory(move |_| job()).await
-    }
-
-    pub(super) async fn with_memory<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Memory) -> T + Send + 'static,
-    ) -> Result<T, StoreError> {
+    ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        _ = self.jobs.send(Box::new(move |memory| _ = reply.send(job(memory)))).await;
+        _ = self.jobs.send(Box::new(move || _ = reply.send(job()))).await;
         result.await.map_err(|_| StoreError::Compaction("its thread failed".into()))
     }
 }

@@ -20,7 +20,7 @@ const HELD_ROWS: usize = 256;
 const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const EXPORT_SNAPSHOT: &str = "SELECT pg_export_snapshot()";
 
-/// Goes back to its pool when dropped, and rolls back what it has not committed.
+/// A borrowed connection. When dropped, it rolls back and goes back to its pool.
 #[derive(Debug)]
 pub(crate) struct Connection {
     pool: Pool,
@@ -34,7 +34,7 @@ pub(crate) struct Connection {
     snapshot: Option<String>,
 }
 
-/// Is rolled back when dropped.
+/// An open transaction, which is rolled back when dropped.
 #[derive(Debug)]
 pub(crate) struct Transaction(Connection);
 

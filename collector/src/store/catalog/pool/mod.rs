@@ -11,7 +11,7 @@ mod session;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -21,6 +21,7 @@ pub(crate) use self::connection::{Connection, Transaction};
 pub(super) use self::postgres::{CONNECT_TIMEOUT, LONG_WAIT, Postgres};
 pub(super) use self::session::Database;
 use self::session::Session;
+use crate::jobs::Mutex;
 
 #[derive(Debug)]
 pub(super) struct Options {
@@ -67,15 +68,15 @@ impl Pool {
     pub(super) async fn close(&self) {
         let _all = self.0.permits.acquire_many(self.0.options.connections).await;
         self.0.permits.close();
-        let idle = std::mem::take(&mut *self.idle());
+        let idle = std::mem::take(&mut *self.0.idle.lock());
         for session in idle {
             session.close().await;
         }
     }
 
-    /// If one has failed, so have the others after a fail-over, and none is tried.
+    /// An idle session that works. If one has failed, all are dropped, as after a fail-over.
     async fn take_idle(&self) -> Option<Session> {
-        let mut session = self.idle().pop()?;
+        let mut session = self.0.idle.lock().pop()?;
         if session.is_too_old() {
             session.close().await;
             return None;
@@ -83,7 +84,7 @@ impl Pool {
         match session.check().await {
             Ok(()) => Some(session),
             Err(error) => {
-                let others = std::mem::take(&mut *self.idle());
+                let others = std::mem::take(&mut *self.0.idle.lock());
                 for session in others.into_iter().chain([session]) {
                     session.discard(&error);
                 }
@@ -98,10 +99,6 @@ impl Pool {
 
     /// The session that has worked last is the next to be used.
     fn put_back(&self, session: Session) {
-        self.idle().push(session);
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
-        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.idle.lock().push(session);
     }
 }

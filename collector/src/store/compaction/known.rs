@@ -3,27 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pilotlight_compact::KnownStacks;
+use pilotlight_compact::{HOUR, KnownStacks};
 
-use super::SECOND;
+use crate::store::{DictionaryId, PartitionId};
 
-const KEPT_FOR: i64 = 3600 * SECOND;
+const KEPT_FOR: i64 = HOUR;
 
 #[derive(Clone, Debug)]
 pub(super) struct Remembered {
-    pub(super) dictionary: i64,
+    pub(super) dictionary: DictionaryId,
     pub(super) stacks: Arc<KnownStacks>,
     pub(super) since: i64,
 }
 
 #[derive(Debug)]
-pub(super) struct Memory {
-    partitions: BTreeMap<i64, Remembered>,
+pub(super) struct KnownStacksCache {
+    partitions: BTreeMap<PartitionId, Remembered>,
     bytes: usize,
     max_bytes: usize,
 }
 
-impl Memory {
+impl KnownStacksCache {
     pub(super) fn new(max_bytes: usize) -> Self {
         Self { partitions: BTreeMap::new(), bytes: 0, max_bytes }
     }
@@ -32,8 +32,8 @@ impl Memory {
         *self = Self::new(self.max_bytes);
     }
 
-    /// The dictionary must be in the catalog, with all of these stacks.
-    pub(super) fn learn(&mut self, partition: i64, new: Remembered) {
+    /// Remembers stacks if there is room. The catalog must list the dictionary with all of them.
+    pub(super) fn learn(&mut self, partition: PartitionId, new: Remembered) {
         self.bytes -= self.partitions.get(&partition).map_or(0, |old| old.stacks.memory_bytes());
         if self.bytes + new.stacks.memory_bytes() <= self.max_bytes {
             self.bytes += new.stacks.memory_bytes();
@@ -44,9 +44,14 @@ impl Memory {
     }
 
     /// Forgets the dictionaries that are idle or not `open`, and gives the rest.
-    pub(super) fn recall(&mut self, open: &BTreeSet<i64>, now: i64) -> BTreeMap<i64, Remembered> {
-        self.partitions.retain(|_, it| open.contains(&it.dictionary) && it.since > now - KEPT_FOR);
-        self.bytes = self.partitions.values().map(|it| it.stacks.memory_bytes()).sum();
+    pub(super) fn recall(
+        &mut self,
+        open: &BTreeSet<DictionaryId>,
+        now: i64,
+    ) -> BTreeMap<PartitionId, Remembered> {
+        self.partitions
+            .retain(|_, known| open.contains(&known.dictionary) && known.since > now - KEPT_FOR);
+        self.bytes = self.partitions.values().map(|known| known.stacks.memory_bytes()).sum();
         self.partitions.clone()
     }
 }
