@@ -1,154 +1,116 @@
 //! What `/metrics` serves. It needs no token, so no label takes its values from a request.
 
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::metrics::{MetricType, TypedMetric};
+use prometheus_client::registry::Registry;
 
 /// Why access may be denied to a request.
 pub(crate) const DENIAL_REASONS: [&str; 7] =
     ["no_token", "unknown_token", "session_over", "wrong_role", "origin", "host", "user"];
 
-type Label = [(&'static str, &'static str); 1];
-/// Counters that differ in one label.
-type Counters = Family<Label, Counter>;
+/// Declares `Metrics`. Each field is registered under its own name, and starts as what follows `=>`,
+/// or else as its default.
+macro_rules! metrics {
+    (@start) => { Default::default() };
+    (@start $start:expr) => { $start };
+    ($($name:ident: $kind:ty = $help:literal $(=> $start:expr)?,)*) => {
+        #[derive(Clone, Debug)]
+        pub(crate) struct Metrics {
+            $(#[doc = $help] pub(crate) $name: $kind,)*
+        }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Metrics {
-    batches: Counters,
-    capture_targets: Counters,
-    compacted_samples: Counters,
-    deleted_segments: Counters,
-    denied_requests: Counters,
-    queries: Counters,
-    reload_failing: Family<Label, Gauge>,
-    request_seconds: Family<Label, Histogram>,
-    tokens: Family<Label, Gauge>,
-    pub(crate) agent_streams: Gauge,
-    pub(crate) captures: Counter,
-    pub(crate) commit_seconds: Histogram,
-    pub(crate) compaction_backlog: Gauge,
-    pub(crate) compaction_failures: Counter,
-    pub(crate) compaction_lag_seconds: Gauge,
-    pub(crate) failed_handshakes: Counter,
-    pub(crate) left_out_counters: Counter,
-    pub(crate) memory_limit_bytes: Gauge,
-    pub(crate) orphan_bytes: Gauge,
-    pub(crate) orphan_objects: Gauge,
-    pub(crate) overloads: Counter,
-    pub(crate) pending_batches: Gauge,
-    pub(crate) query_seconds: Histogram,
-    pub(crate) refused_slices: Counter,
-    pub(crate) retention_failures: Counter,
-    pub(crate) store_bytes: Gauge,
-    pub(crate) undecided_bounds: Gauge,
-    pub(crate) unreadable_blocks: Counter,
-    pub(crate) waiting_queries: Gauge,
-    pub(crate) webhook_failures: Counter,
+        impl Metrics {
+            pub(crate) fn register(registry: &mut Registry) -> Self {
+                let registry = registry.sub_registry_with_prefix("pilotlight_collector");
+                let metrics = Self { $($name: metrics!(@start $($start)?),)* };
+                $(registry.register(stringify!($name), $help, metrics.$name.clone());)*
+                metrics
+            }
+        }
+    };
 }
 
-impl Metrics {
-    pub(crate) fn register(registry: &mut Registry) -> Self {
-        fn add<M: Metric + Clone>(registry: &mut Registry, metric: M, name: &str, help: &str) -> M {
-            registry.register(format!("pilotlight_collector_{name}"), help, metric.clone());
-            metric
-        }
-        fn new<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-            add(registry, M::default(), name, help)
-        }
-        let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
-        let r = registry;
-        let by_route = Family::new_with_constructor(seconds);
-        let metrics = Self {
-            batches: new(r, "batches", "Batches received, by outcome"),
-            capture_targets: new(r, "capture_targets", "Targets of captures, by outcome"),
-            compacted_samples: new(r, "compacted_samples", "Samples compacted, by their stack"),
-            deleted_segments: new(r, "deleted_segments", "Segments and blocks deleted, by reason"),
-            denied_requests: new(r, "denied_requests", "Requests turned away, by reason"),
-            queries: new(r, "queries", "Merges asked for, by outcome"),
-            reload_failing: new(r, "reload_failing", "1 while changed files cannot be used"),
-            request_seconds: add(r, by_route, "request_seconds", "Time to begin an answer"),
-            tokens: new(r, "tokens", "Tokens in force, by role"),
-            agent_streams: new(r, "agent_streams", "Agents attached now"),
-            captures: new(r, "captures", "Captures started"),
-            commit_seconds: add(r, seconds(), "commit_seconds", "Time to make a group durable"),
-            compaction_backlog: new(r, "compaction_backlog", "Segments and workloads to compact"),
-            compaction_failures: new(r, "compaction_failures", "Failures to compact"),
-            compaction_lag_seconds: new(r, "compaction_lag_seconds", "How long work has been due"),
-            failed_handshakes: new(r, "failed_handshakes", "Connections that TLS turned away"),
-            left_out_counters: new(r, "left_out_counters", "Pushed counters with no difference"),
-            memory_limit_bytes: new(r, "memory_limit_bytes", "What its work is sized to"),
-            orphan_bytes: new(r, "orphan_bytes", "The size of the orphans that are kept"),
-            orphan_objects: new(r, "orphan_objects", "Unlisted objects that no crash explains"),
-            overloads: new(r, "overloads", "Senders turned away for want of memory"),
-            pending_batches: new(r, "pending_batches", "Batches received but not yet settled"),
-            query_seconds: add(r, seconds(), "query_seconds", "Time to merge a profile"),
-            refused_slices: new(r, "refused_slices", "Slices refused at a limit of series"),
-            retention_failures: new(r, "retention_failures", "Failures to delete old data"),
-            store_bytes: new(r, "store_bytes", "What counts towards --max-size"),
-            undecided_bounds: new(r, "undecided_bounds", "Bounds that wait for their flag"),
-            unreadable_blocks: new(r, "unreadable_blocks", "Blocks that queries had to leave out"),
-            waiting_queries: new(r, "waiting_queries", "Queries that wait for their turn"),
-            webhook_failures: new(r, "webhook_failures", "Posts that the webhook did not take"),
-        };
-        // An alert on a rate needs the 0 before the first event.
-        for outcome in ["stored", "duplicate", "refused", "failed"] {
-            metrics.batches(outcome);
-        }
-        for outcome in ["done", "partial", "failed"] {
-            metrics.capture_targets(outcome);
-        }
-        for stack in ["known", "new"] {
-            metrics.compacted_samples(stack);
-        }
-        for reason in ["age", "size", "orphan"] {
-            metrics.deleted_segments(reason);
-        }
-        for reason in DENIAL_REASONS {
-            metrics.denied_requests(reason);
-        }
-        for outcome in ["merged", "busy", "too_large", "failed"] {
-            metrics.queries(outcome);
-        }
-        metrics
+metrics! {
+    batches: By<Counter> = "Batches received, by outcome"
+        => counters("outcome", &["stored", "duplicate", "refused", "failed"]),
+    capture_targets: By<Counter> = "Targets of captures, by outcome"
+        => counters("outcome", &["done", "partial", "failed"]),
+    compacted_samples: By<Counter> = "Samples compacted, by their stack"
+        => counters("stack", &["known", "new"]),
+    deleted_segments: By<Counter> = "Segments and blocks deleted, by reason"
+        => counters("reason", &["age", "size", "orphan"]),
+    denied_requests: By<Counter> = "Requests turned away, by reason"
+        => counters("reason", &DENIAL_REASONS),
+    queries: By<Counter> = "Merges asked for, by outcome"
+        => counters("outcome", &["merged", "busy", "too_large", "failed"]),
+    reload_failing: By<Gauge> = "1 while changed files cannot be used"
+        => By::new("files", Gauge::default),
+    request_seconds: By<Histogram> = "Time to begin an answer"
+        => By::new("route", seconds),
+    tokens: By<Gauge> = "Tokens in force, by role" => By::new("role", Gauge::default),
+    agent_streams: Gauge = "Agents attached now",
+    captures: Counter = "Captures started",
+    commit_seconds: Histogram = "Time to make a group durable" => seconds(),
+    compaction_backlog: Gauge = "Segments and workloads to compact",
+    compaction_failures: Counter = "Failures to compact",
+    compaction_lag_seconds: Gauge = "How long work has been due",
+    failed_handshakes: Counter = "Connections that TLS turned away",
+    left_out_counters: Counter = "Pushed counters with no difference",
+    memory_limit_bytes: Gauge = "What its work is sized to",
+    orphan_bytes: Gauge = "The size of the orphans that are kept",
+    orphan_objects: Gauge = "Unlisted objects that no crash explains",
+    overloads: Counter = "Senders turned away for want of memory",
+    pending_batches: Gauge = "Batches received but not yet settled",
+    query_seconds: Histogram = "Time to merge a profile" => seconds(),
+    refused_slices: Counter = "Slices refused at a limit of series",
+    retention_failures: Counter = "Failures to delete old data",
+    store_bytes: Gauge = "What counts towards --max-size",
+    undecided_bounds: Gauge = "Bounds that wait for their flag",
+    unreadable_blocks: Counter = "Blocks that queries had to leave out",
+    waiting_queries: Gauge = "Queries that wait for their turn",
+    webhook_failures: Counter = "Posts that the webhook did not take",
+}
+
+/// Metrics that differ in the value of one label.
+#[derive(Clone, Debug)]
+pub(crate) struct By<M> {
+    label: &'static str,
+    family: Family<[(&'static str, &'static str); 1], M>,
+}
+
+impl<M: Clone> By<M> {
+    fn new(label: &'static str, make: fn() -> M) -> Self {
+        Self { label, family: Family::new_with_constructor(make) }
     }
 
-    pub(crate) fn batches(&self, outcome: &'static str) -> Counter {
-        self.batches.get_or_create(&[("outcome", outcome)]).clone()
+    pub(crate) fn of(&self, value: &'static str) -> M {
+        self.family.get_or_create(&[(self.label, value)]).clone()
+    }
+}
+
+impl<M: EncodeMetric + TypedMetric> EncodeMetric for By<M> {
+    fn encode(&self, encoder: MetricEncoder<'_>) -> std::fmt::Result {
+        self.family.encode(encoder)
     }
 
-    pub(crate) fn capture_targets(&self, outcome: &'static str) -> Counter {
-        self.capture_targets.get_or_create(&[("outcome", outcome)]).clone()
+    fn metric_type(&self) -> MetricType {
+        M::TYPE
     }
+}
 
-    pub(crate) fn compacted_samples(&self, stack: &'static str) -> Counter {
-        self.compacted_samples.get_or_create(&[("stack", stack)]).clone()
-    }
+/// Each is there from the start, as an alert on a rate needs the 0 before the first event.
+fn counters(label: &'static str, values: &[&'static str]) -> By<Counter> {
+    let counters = By::new(label, Counter::default);
+    values.iter().for_each(|value| drop(counters.of(value)));
+    counters
+}
 
-    pub(crate) fn deleted_segments(&self, reason: &'static str) -> Counter {
-        self.deleted_segments.get_or_create(&[("reason", reason)]).clone()
-    }
-
-    pub(crate) fn denied_requests(&self, reason: &'static str) -> Counter {
-        self.denied_requests.get_or_create(&[("reason", reason)]).clone()
-    }
-
-    pub(crate) fn queries(&self, outcome: &'static str) -> Counter {
-        self.queries.get_or_create(&[("outcome", outcome)]).clone()
-    }
-
-    pub(crate) fn reload_failing(&self, files: &'static str) -> Gauge {
-        self.reload_failing.get_or_create(&[("files", files)]).clone()
-    }
-
-    pub(crate) fn request_seconds(&self, route: &'static str) -> Histogram {
-        self.request_seconds.get_or_create(&[("route", route)]).clone()
-    }
-
-    pub(crate) fn tokens(&self, role: &'static str) -> Gauge {
-        self.tokens.get_or_create(&[("role", role)]).clone()
-    }
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(0.001, 4.0, 9))
 }
 
 /// Adds one to a gauge while it lives, so that a cancelled request is taken off too.

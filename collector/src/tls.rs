@@ -43,7 +43,7 @@ impl Tls {
         let paths = [files.certificate, files.key];
         let first = Arc::new(reload::read(&paths));
         let config = watch::Sender::new(configure(&paths, &first)?);
-        metrics.reload_failing("tls").set(0);
+        metrics.reload_failing.of("tls").set(0);
         Ok(Self { paths, first, config, metrics })
     }
 
@@ -55,7 +55,7 @@ impl Tls {
     pub(crate) async fn follow(&self) {
         let changed = |contents: &[Contents; 2]| {
             let config = configure(&self.paths, contents);
-            self.metrics.reload_failing("tls").set(config.is_err().into());
+            self.metrics.reload_failing.of("tls").set(config.is_err().into());
             match config {
                 Ok(config) => {
                     self.config.send_replace(config);

@@ -6,8 +6,6 @@ use anyhow::Result;
 use futures_util::stream;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::{Completeness, Frame, ProfileType, Sample, StackId, reasons};
-use pilotlight_proto::v1::agent_message::Kind;
-use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
     Container, DeliveredFile, DeliveredProfile, Delivery, NodeReport, Target,

@@ -74,7 +74,7 @@ impl Gate {
         let started = Instant::now();
         let response = next.run(Request::from_parts(request, body)).await;
         if rule.need != Need::Nothing {
-            gate.metrics.request_seconds(rule.path).observe(started.elapsed().as_secs_f64());
+            gate.metrics.request_seconds.of(rule.path).observe(started.elapsed().as_secs_f64());
         }
         response
     }
@@ -114,7 +114,7 @@ impl Gate {
 
     /// Nothing that the request wrote goes into the log: it could be a token in the wrong place.
     pub(crate) fn record(&self, request: &Parts, route: &'static str, denial: Denial) {
-        self.metrics.denied_requests(denial.reason()).inc();
+        self.metrics.denied_requests.of(denial.reason()).inc();
         let peer = peer(request).map(|peer| tracing::field::display(peer.ip()));
         match denial {
             Denial::SessionOver => tracing::debug!(peer, route, "denied a request: {denial}"),

@@ -106,9 +106,9 @@ impl Files {
                     errors.push(error);
                 }
             }
-            self.metrics.tokens(role.name()).set(keys.len() as i64);
+            self.metrics.tokens.of(role.name()).set(keys.len() as i64);
         }
-        self.metrics.reload_failing("tokens").set((!errors.is_empty()).into());
+        self.metrics.reload_failing.of("tokens").set((!errors.is_empty()).into());
         errors
     }
 }

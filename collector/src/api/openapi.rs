@@ -155,7 +155,11 @@ fn simplify(schema: &mut Schema) {
         schema.insert("description".into(), text.replace('\n', " ").into());
     }
     let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
-    let Some(Value::Object(fields)) = schema.get_mut("properties") else { return };
+    let Some(Value::Object(fields)) =
+        schema.as_object_mut().and_then(|keys| keys.get_mut("properties"))
+    else {
+        return;
+    };
     for (_, field) in fields.iter_mut().filter(|(name, _)| !required.contains(&json!(name))) {
         let Some(field) = field.as_object_mut() else { continue };
         field.retain(|key, value| key != "default" || !(value.is_null() || *value == ""));

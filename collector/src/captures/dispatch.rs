@@ -49,7 +49,7 @@ impl Captures {
         self.work_read_at.send_replace(began);
         for Work { id, .. } in overdue {
             let targets = self.store.catalog.fail_overdue(id).await?;
-            self.metrics.capture_targets("failed").inc_by(targets);
+            self.metrics.capture_targets.of("failed").inc_by(targets);
             self.changed.send_replace(());
             tracing::warn!(%id, targets, "a capture's deadline has passed (check its agents)");
         }

@@ -168,7 +168,7 @@ impl Captures {
             State::Failed => "failed",
             _ => return,
         };
-        self.metrics.capture_targets(outcome).inc();
+        self.metrics.capture_targets.of(outcome).inc();
     }
 }
 

@@ -74,7 +74,7 @@ impl Ingest {
             Ok(_) => "refused",
             Err(_) => "failed",
         };
-        self.metrics.batches(outcome).inc();
+        self.metrics.batches.of(outcome).inc();
         settled
     }
 

@@ -31,7 +31,7 @@ impl Ingest {
         read: impl Fn() -> Result<Push, HttpError> + Send + Sync + 'static,
     ) -> Result<(), HttpError> {
         let encoded = self.read_and_encode(read).await;
-        let encoded = encoded.inspect_err(|_| _ = self.metrics.batches("refused").inc());
+        let encoded = encoded.inspect_err(|_| _ = self.metrics.batches.of("refused").inc());
         let (bytes, identity, left_out) = encoded?;
         if let Some(first) = left_out.first() {
             self.metrics.left_out_counters.inc_by(left_out.len() as u64);

@@ -1,6 +1,7 @@
 //! An error as the HTTP API gives it.
 
 use axum::Json;
+use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tonic::{Code, Status};
@@ -39,5 +40,12 @@ impl From<Status> for HttpError {
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.message().to_owned())
+    }
+}
+
+impl From<QueryRejection> for HttpError {
+    fn from(rejection: QueryRejection) -> Self {
+        let cause = std::error::Error::source(&rejection).unwrap_or(&rejection);
+        Self::bad_request(format!("a parameter is wrong: {cause}"))
     }
 }

@@ -114,10 +114,10 @@ impl Querier {
     ) -> Result<(F::Output, Reservation)> {
         self.store.memory.queries.run(query).await.map_err(|shortage| {
             if shortage == Shortage::Busy {
-                self.metrics.queries("busy").inc();
+                self.metrics.queries.of("busy").inc();
                 return QueryError::Busy(shortage);
             }
-            self.metrics.queries("too_large").inc();
+            self.metrics.queries.of("too_large").inc();
             QueryError::TooLarge(format!("the query is too large: {shortage}"))
         })
     }
@@ -189,7 +189,7 @@ impl Querier {
             Err(QueryError::TooLarge(_)) => "too_large",
             Err(_) => "failed",
         };
-        self.metrics.queries(outcome).inc();
+        self.metrics.queries.of(outcome).inc();
         let merged = merged?;
         memory::keep(merged.profile.memory_bytes())?;
         Ok(merged)

@@ -91,8 +91,7 @@ impl Webhook {
 }
 
 fn cause_of(error: reqwest::Error) -> String {
-    let error: &dyn std::error::Error = &error.without_url();
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    pilotlight_client::causes::root_cause(&error.without_url())
 }
 
 impl fmt::Debug for Webhook {

@@ -125,7 +125,7 @@ impl Store {
         }
         for id in doomed.into_iter().filter(|id| id.number > kept_until) {
             self.delete(id).await?;
-            self.metrics.deleted_segments("orphan").inc();
+            self.metrics.deleted_segments.of("orphan").inc();
             tracing::info!(
                 reason = "orphan",
                 "deleted {id}, which a crash or an outage left unlisted"

@@ -225,7 +225,7 @@ impl Store {
             self.overgrown.lock().extend(change.old_blocks.iter().filter_map(shared));
         }
         let reason = if for_size { "size" } else { "age" };
-        self.metrics.deleted_segments(reason).inc_by(doomed.len() as u64);
+        self.metrics.deleted_segments.of(reason).inc_by(doomed.len() as u64);
         tracing::info!(
             reason,
             blocks = doomed.len(),

@@ -1,13 +1,11 @@
 //! Finding the captures of a selection.
 
-use futures_util::stream;
-use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{Container, Fault};
 use pilotlight_rig::Collector;
 use serde_json::json;
 
 use super::{Capture, http, ok};
-use crate::batches::{BINARY, block, call, offering, report, store};
+use crate::batches::{BINARY, block, offering, report, store};
 
 /// A workload's capture is found behind any number of newer ones, by any label of its series.
 #[test]

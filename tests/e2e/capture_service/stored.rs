@@ -1,8 +1,6 @@
 //! What the collector keeps of captures, with the test in the place of an agent.
 
 use futures_util::{TryStreamExt, stream};
-use pilotlight_proto::v1::agent_message::Kind;
-use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::capture_service_client::CaptureServiceClient;
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{

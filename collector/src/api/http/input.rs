@@ -1,7 +1,6 @@
 //! What handlers take from a request. Each type here also describes itself in the OpenAPI document.
 
 use std::borrow::Cow;
-use std::error::Error;
 
 use aide::OperationInput;
 use aide::generate::GenContext;
@@ -29,11 +28,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, HttpError> {
-        let Query(parameters) = Query::try_from_uri(&request.uri).map_err(|rejection| {
-            let cause = rejection.source().unwrap_or(&rejection);
-            HttpError::bad_request(format!("a parameter is wrong: {cause}"))
-        })?;
-        Ok(Self(parameters))
+        Ok(Self(Query::try_from_uri(&request.uri)?.0))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The agents heard from in the last day, and what each has reported of its node.
 
 use std::collections::BTreeMap;
-use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -13,7 +12,7 @@ use tokio::sync::{Mutex, Notify};
 
 use super::{Catalog, nanos};
 use crate::jobs;
-use crate::store::StoreError;
+use crate::store::Result;
 
 /// An agent reports every 30 seconds, and its report may wait for `MAX_PAUSE` before it is written.
 const SILENT_AFTER: SignedDuration = SignedDuration::from_secs(75);
@@ -31,7 +30,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(15);
 #[derive(Debug, Default)]
 pub(super) struct Reports {
     /// In order, so that two collectors lock rows in the same order.
-    waiting: std::sync::Mutex<BTreeMap<String, Report>>,
+    waiting: jobs::Mutex<BTreeMap<String, Report>>,
     added: Notify,
     /// Held while reports are written, so that a commit waits behind at most one such writer.
     writing: Mutex<()>,
@@ -62,12 +61,6 @@ pub(crate) struct Node {
     pub(crate) inventory: Inventory,
 }
 
-impl Reports {
-    fn waiting(&self) -> MutexGuard<'_, BTreeMap<String, Report>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Catalog {
     /// What is `None` stays as it is. Older news than is known is passed over, as a broken stream
     /// may be noticed after the agent has opened another.
@@ -80,7 +73,7 @@ impl Catalog {
         let targets = targets.map(|targets| NodeReport { targets, ..NodeReport::default() });
         let targets = targets.map(|targets| targets.encode_to_vec().into());
         let inventory = inventory.map(|inventory| inventory.encode_to_vec().into());
-        let mut waiting = self.reports.waiting();
+        let mut waiting = self.reports.waiting.lock();
         let first = || Report { presence: presence.clone(), targets: None, inventory: None };
         let report = waiting.entry(presence.node.clone()).or_insert_with(first);
         if presence.last_seen >= report.presence.last_seen {
@@ -104,12 +97,12 @@ impl Catalog {
     /// What fails is kept for the next write, as an agent sends its inventory only when that changes.
     pub(super) async fn write_reports(&self) {
         let _writing = self.reports.writing.lock().await;
-        let reports = self.reports.waiting().clone();
+        let reports = self.reports.waiting.lock().clone();
         for reports in Vec::from_iter(reports).chunks(REPORTS_AT_ONCE) {
             if let Err(error) = self.upsert_agents(reports).await {
                 return tracing::debug!("cannot note the agents' reports: {error}");
             }
-            let mut waiting = self.reports.waiting();
+            let mut waiting = self.reports.waiting.lock();
             for (node, written) in reports {
                 if waiting.get(node) == Some(written) {
                     waiting.remove(node);
@@ -118,7 +111,7 @@ impl Catalog {
         }
     }
 
-    async fn upsert_agents(&self, reports: &[(String, Report)]) -> Result<(), StoreError> {
+    async fn upsert_agents(&self, reports: &[(String, Report)]) -> Result<()> {
         let mut transaction = self.begin().await?;
         for (node, Report { presence, targets, inventory }) in reports {
             // A running agent is always news, even after the collector's clock is set back.
@@ -145,7 +138,7 @@ impl Catalog {
         Ok(transaction.commit().await?)
     }
 
-    pub(crate) async fn agents(&self, now: Timestamp) -> Result<Vec<Agent>, StoreError> {
+    pub(crate) async fn agents(&self, now: Timestamp) -> Result<Vec<Agent>> {
         self.write_reports().await;
         let select = sqlx::query_as::<_, (String, String, i64, Vec<u8>, i64, Option<i64>)>(
             "SELECT node, version, last_seen, targets, state, clock_skew_seconds FROM agents
@@ -176,10 +169,7 @@ impl Catalog {
 
     /// The nodes that can take a capture, the last to be heard from first. Then the names of those
     /// whose agents run, but have sent no inventory.
-    pub(crate) async fn nodes(
-        &self,
-        now: Timestamp,
-    ) -> Result<(Vec<Node>, Vec<String>), StoreError> {
+    pub(crate) async fn nodes(&self, now: Timestamp) -> Result<(Vec<Node>, Vec<String>)> {
         self.write_reports().await;
         let select = sqlx::query_as::<_, (String, Option<Vec<u8>>)>(
             "SELECT node, inventory FROM agents
@@ -198,13 +188,9 @@ impl Catalog {
         Ok((nodes, unreported))
     }
 
-    pub(in crate::store) async fn forget_stopped_agents(
-        &self,
-        now: Timestamp,
-    ) -> Result<(), StoreError> {
-        let delete = sqlx::query("DELETE FROM agents WHERE last_seen < $1");
-        delete.bind(nanos(now - LISTED_FOR)).execute(&self.writer).await?;
-        Ok(())
+    pub(in crate::store) async fn forget_stopped_agents(&self, now: Timestamp) -> Result<()> {
+        self.write(statement!("DELETE FROM agents WHERE last_seen < $1", nanos(now - LISTED_FOR)))
+            .await
     }
 }
 

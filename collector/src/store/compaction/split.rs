@@ -80,7 +80,7 @@ impl Store {
             let partition = PartitionId(partition);
             let shared = known.get(&partition).filter(|_| block.outline.dictionary.is_none());
             let stack = if shared.is_some() { "known" } else { "new" };
-            self.metrics.compacted_samples(stack).inc_by(block.outline.samples);
+            self.metrics.compacted_samples.of(stack).inc_by(block.outline.samples);
             let owner = (partition, shared.map(|known| known.dictionary));
             let (mut block, bytes) = describe(block, owner, (object, offset), now);
             block.row.rests_until = plan::fold_time(block.row.last_time, now);

@@ -208,7 +208,7 @@ impl Model {
     async fn wind_down(&mut self) {
         self.site.compact().await;
         assert!(self.site.tiers().await.contains_key("1h"));
-        assert!(self.site.store.metrics.compacted_samples("known").get() > 0);
+        assert!(self.site.store.metrics.compacted_samples.of("known").get() > 0);
         self.site.now += 7 * DAY;
         self.expire().await;
         self.site.now += HOUR;
