@@ -1,4 +1,4 @@
-//! Builds the targets in `fuzz/` with coverage counters, and runs each under libFuzzer.
+//! Builds the targets in `tests/fuzz/` with coverage counters, and runs each under libFuzzer.
 
 use std::path::{Path, PathBuf};
 
@@ -28,9 +28,9 @@ pub(crate) fn run(sh: &Shell, Arguments { targets, seconds }: Arguments) -> Resu
     install::packages(sh, &[install::BUILD])?;
     let directory = target_directory()?.join("fuzz");
     // The versions that the product is built with. Naming the host keeps the flags off build scripts.
-    sh.copy_file("Cargo.lock", "fuzz/Cargo.lock")?;
+    sh.copy_file("Cargo.lock", "tests/fuzz/Cargo.lock")?;
     let host = toolchain::host(sh)?;
-    let build = cmd!(sh, "cargo build --manifest-path fuzz/Cargo.toml --target {host}");
+    let build = cmd!(sh, "cargo build --manifest-path tests/fuzz/Cargo.toml --target {host}");
     build.arg("--target-dir").arg(&directory).env("RUSTFLAGS", FLAGS).run()?;
 
     for target in
@@ -73,5 +73,5 @@ fn seeds(sh: &Shell, target: &str, found: &Path) -> Result<Option<PathBuf>> {
             }
         }
     }
-    Ok(Some(sh.current_dir().join("fuzz/seeds").join(target)).filter(|seeds| seeds.is_dir()))
+    Ok(Some(sh.current_dir().join("tests/fuzz/seeds").join(target)).filter(|seeds| seeds.is_dir()))
 }

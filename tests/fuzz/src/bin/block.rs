@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use pilotlight_profile::Block;
 
-const STORED: &[u8] = include_bytes!("../../../profile/fixtures/version-1.block");
+const STORED: &[u8] = include_bytes!("../../../../profile/fixtures/version-1.block");
 const PREFIX_BYTES: usize = 8;
 const ENTRY_BYTES: usize = 16;
 
