@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -14,7 +13,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::binary::reader::Launcher;
 use crate::capture::{Captures, Interval};
 use crate::coverage::Coverage;
 use crate::discovery::{self, Discovery};
@@ -24,6 +22,7 @@ use crate::rules::{self, Rules, Watcher};
 use crate::sampler::{self, Sampler};
 use crate::scrape::{self, Fetcher, Scraper};
 use crate::stack::Named;
+use crate::status::StatusServer;
 use crate::symbols::Debuginfod;
 use crate::sys::privileges;
 use crate::target::Targets;
@@ -38,7 +37,6 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Config {
     pub discovery: discovery::Config,
     pub uplink: uplink::Config,
-    pub launcher: Launcher,
     /// Samples a second on each CPU.
     pub frequency: u32,
     pub interval: Duration,
@@ -53,24 +51,10 @@ pub struct Config {
     pub go: scrape::Config,
     /// A file of capture rules.
     pub rules: Option<PathBuf>,
-}
-
-impl Config {
-    pub fn new(discovery: discovery::Config, uplink: uplink::Config, launcher: Launcher) -> Self {
-        Self {
-            discovery,
-            uplink,
-            launcher,
-            frequency: 99,
-            interval: Duration::from_secs(10),
-            table_budget_bytes: 128 << 20,
-            symbol_budget_bytes: 64 << 20,
-            debuginfod_urls: String::new(),
-            async_profiler: None,
-            go: scrape::Config::default(),
-            rules: None,
-        }
-    }
+    /// Where to serve `/metrics`, `/healthz` and `/readyz`.
+    pub metrics_listen: Option<SocketAddr>,
+    /// A file of tokens for the metrics that name targets.
+    pub metrics_token_file: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,7 +85,6 @@ pub struct Agent {
     /// Ends with the agent.
     _access_check: JoinSet<()>,
     coverage: Coverage,
-    metrics_by_target: Arc<Registry>,
     labels: Labels,
     health: watch::Sender<Health>,
     metrics: Metrics,
@@ -114,7 +97,12 @@ impl Agent {
         Ok(privileges::require_essential()?)
     }
 
-    pub async fn start(mut config: Config, registry: &mut Registry) -> Result<Self, Error> {
+    /// Starts sampling. The metrics go into `shared`, unless the agent is to serve them itself.
+    pub async fn start(mut config: Config, shared: &mut Registry) -> Result<Self, Error> {
+        let server = match config.metrics_listen {
+            Some(address) => Some(StatusServer::bind(address, config.metrics_token_file).await?),
+            None => None,
+        };
         let wanted = config.rules.as_deref().map(Rules::read).transpose()?.unwrap_or_default();
         Self::check_privileges()?;
         state::make_private(&config.uplink.state_dir);
@@ -125,6 +113,8 @@ impl Agent {
             ("node".into(), config.uplink.node.clone()),
             ("source".into(), "ebpf".into()),
         ]);
+        let mut served = Registry::default();
+        let registry = if server.is_some() { &mut served } else { shared };
         let registry = registry.sub_registry_with_prefix("pilotlight_agent");
         let (metrics, timings) = (Metrics::register(registry), Timings::register(registry));
         let mut metrics_by_target = Registry::with_prefix("pilotlight_agent");
@@ -141,7 +131,6 @@ impl Agent {
             symbol_budget_bytes: Some(config.symbol_budget_bytes),
             drain_timeout: DRAIN_TIMEOUT,
             debuginfod: Debuginfod::new(&config.debuginfod_urls, cache),
-            launcher: config.launcher,
         };
         let first = targets.borrow_and_update().clone();
         let count = first.values().filter(|target| !target.excluded).count();
@@ -164,6 +153,9 @@ impl Agent {
         let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
         let mut access_check = JoinSet::new();
         access_check.spawn(access::watch(targets.clone(), config.interval, health.clone()));
+        if let Some(server) = server {
+            server.serve(health.subscribe(), served, metrics_by_target);
+        }
         Ok(Self {
             targets,
             sampler,
@@ -173,7 +165,6 @@ impl Agent {
             rules,
             _access_check: access_check,
             coverage,
-            metrics_by_target: Arc::new(metrics_by_target),
             labels,
             health,
             metrics,
@@ -209,15 +200,6 @@ impl Agent {
         }
         tokio::join!(self.uplink.close(), self.captures.close());
         Ok(self.sampler.outcome().await?)
-    }
-
-    pub(crate) fn health(&self) -> watch::Receiver<Health> {
-        self.health.subscribe()
-    }
-
-    /// The metrics that name namespaces, pods and containers, which are in no other registry.
-    pub(crate) fn metrics_by_target(&self) -> Arc<Registry> {
-        Arc::clone(&self.metrics_by_target)
     }
 
     async fn send(&mut self, named: Named) {

@@ -1,14 +1,12 @@
 //! Checks a node by trying what the agent does, and says how to mend what is missing.
 
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::access::{self, Trial};
-use crate::binary::reader::Launcher;
 use crate::record::{Recording, Sampled, Subject};
 use crate::sys::{btf, privileges};
 use crate::target::Targets;
@@ -44,7 +42,7 @@ impl Finding {
     }
 }
 
-pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Finding> {
+pub async fn examine(config: &discovery::Config) -> Vec<Finding> {
     let system = rustix::system::uname();
     let release = system.release().to_string_lossy();
     let machine = system.machine().to_string_lossy();
@@ -60,7 +58,7 @@ pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Find
         findings.push(Finding { subject: "capabilities", verdict: Verdict::Good, detail });
     }
     if findings.iter().all(|finding| finding.verdict != Verdict::Bad) {
-        findings.push(Finding::of("sampling", Verdict::Bad, trial(launcher).await));
+        findings.push(Finding::of("sampling", Verdict::Bad, trial().await));
     }
     let visible = symbols::check_kernel_addresses().map(|()| "kernel frames can be named".into());
     findings.push(Finding::of("kernel symbols", Verdict::Poor, visible));
@@ -81,11 +79,9 @@ pub async fn examine(config: &discovery::Config, launcher: Launcher) -> Vec<Find
 }
 
 /// Profiles this process for a moment, which tries the programs, the events and the readers.
-async fn trial(launcher: Launcher) -> Result<String, String> {
+async fn trial() -> Result<String, String> {
     let subject = Subject::process(std::process::id());
-    let no_debuginfod = ("", PathBuf::new());
-    let recording =
-        Recording::start(&subject, (Sampled::Cpu, TRIAL_FREQUENCY), no_debuginfod, launcher).await;
+    let recording = Recording::start(&subject, Sampled::Cpu, TRIAL_FREQUENCY, None).await;
     let spin = async {
         let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
         let began = Instant::now();

@@ -34,8 +34,6 @@ mod unwind;
 pub mod uplink;
 mod usage;
 
-pub use binary::reader::Launcher;
 pub use daemon::{Agent, Config, Error};
 pub use reader::serve_reader;
-pub use status::StatusServer;
 pub use sys::Error as SamplerError;

@@ -17,7 +17,7 @@ use crate::binary::table;
 use crate::runtimes::Binary;
 use crate::sys::{keep_heap_small, trim_heap};
 
-/// Runs as a reader for the agent that started this process with a [`Launcher`](crate::Launcher).
+/// Runs as a reader for the agent that started this process as `pilotlight internal read`.
 pub fn serve_reader() -> io::Result<()> {
     confine()?;
     keep_heap_small();

@@ -1,17 +1,15 @@
 //! One local profile, with no collector: of a process tree or of a container.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pilotlight_profile::{Labels, Profile};
 
-use crate::binary::reader::Launcher;
 use crate::metrics::Metrics;
 use crate::sampler::{self, ProcessTree, Sampler, Stream};
 use crate::stack::MAX_WAIT;
 pub use crate::stack::Sampled;
-use crate::symbols::Debuginfod;
+pub use crate::symbols::Debuginfod;
 use crate::target::{CgroupId, Target, Targets};
 
 /// Names are looked up this often, so that a long recording holds few raw stacks.
@@ -122,12 +120,12 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// `debuginfod` is the servers, as in `DEBUGINFOD_URLS`, and a directory to cache their files in.
+    /// Returns once `subject` is being sampled, `frequency` times a second on each CPU.
     pub async fn start(
         subject: &Subject,
-        (what, frequency): (Sampled, u32),
-        debuginfod: (&str, PathBuf),
-        launcher: Launcher,
+        what: Sampled,
+        frequency: u32,
+        debuginfod: Option<Debuginfod>,
     ) -> Result<Self, Error> {
         let config = sampler::Config {
             frequency,
@@ -137,8 +135,7 @@ impl Recording {
             table_budget_bytes: TABLE_BUDGET_BYTES,
             symbol_budget_bytes: None,
             drain_timeout: MAX_WAIT,
-            debuginfod: Debuginfod::new(debuginfod.0, debuginfod.1),
-            launcher,
+            debuginfod,
         };
         let targets = Targets::from([(subject.cgroup, Arc::clone(&subject.target))]);
         let continuous = if what == Sampled::Cpu { targets.clone() } else { Targets::new() };
@@ -177,6 +174,8 @@ impl Recording {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
 
     fn find(name: &str) -> Result<u64, String> {

@@ -13,32 +13,40 @@ use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::registry::Registry;
 use subtle::ConstantTimeEq as _;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
+use crate::Error;
 use crate::health::Health;
-use crate::{Agent, Error};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// The HTTP server. It is bound before the agent starts, so that a taken port is reported at once.
-#[derive(Debug)]
-pub struct StatusServer {
+pub(crate) struct StatusServer {
     listener: TcpListener,
     token_file: Option<PathBuf>,
 }
 
 impl StatusServer {
     /// Only a request with one of the tokens in `token_file` gets the metrics that name targets.
-    pub async fn bind(address: SocketAddr, token_file: Option<PathBuf>) -> Result<Self, Error> {
+    pub(crate) async fn bind(
+        address: SocketAddr,
+        token_file: Option<PathBuf>,
+    ) -> Result<Self, Error> {
         token_file.as_deref().map(read_tokens).transpose()?;
         let listener = TcpListener::bind(address).await;
         let listener = listener.map_err(|cause| Error::Listen { address, cause })?;
         Ok(Self { listener, token_file })
     }
 
-    /// Serves in a spawned task, for as long as the runtime lives.
-    pub fn serve(self, agent: &Agent, registry: Registry) {
+    /// Serves in a spawned task, for as long as the runtime lives. `by_target` has the metrics that
+    /// name namespaces, pods and containers.
+    pub(crate) fn serve(
+        self,
+        health: watch::Receiver<Health>,
+        sums: Registry,
+        by_target: Registry,
+    ) {
         let Self { listener, token_file } = self;
-        let health = agent.health();
         let probe = |fault: fn(&Health, Instant) -> Option<&'static str>| {
             let health = health.clone();
             get(async move || match fault(&health.borrow(), Instant::now()) {
@@ -46,8 +54,8 @@ impl StatusServer {
                 Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")),
             })
         };
-        let sums = Arc::new(registry);
-        let by_target = agent.metrics_by_target();
+        let sums = Arc::new(sums);
+        let by_target = Arc::new(by_target);
         let metrics = async move |headers: HeaderMap| {
             let by_target = may_see_names(&headers, token_file.as_deref())?.then_some(&by_target);
             let mut text = String::new();

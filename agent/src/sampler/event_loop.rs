@@ -98,7 +98,6 @@ impl EventLoop {
         let tables = Tables::start(
             inputs.tables,
             config.table_budget_bytes as usize,
-            config.launcher.clone(),
             mailbox.of_kind(Event::Built),
             metrics.clone(),
         )?;

@@ -14,7 +14,6 @@ use tokio::sync::{mpsc as channel, oneshot};
 
 use self::event_loop::{Event, EventLoop};
 pub(crate) use self::streams::{Stream, Streams};
-use crate::binary::reader::Launcher;
 use crate::metrics::Metrics;
 use crate::stack::{Interval, Named, Release};
 use crate::symbols::{Debuginfod, Namer};
@@ -39,7 +38,6 @@ pub(crate) struct Config {
     /// How long stacks may wait for their tables once sampling has stopped.
     pub(crate) drain_timeout: Duration,
     pub(crate) debuginfod: Option<Debuginfod>,
-    pub(crate) launcher: Launcher,
 }
 
 /// A process's descendants, present and future.
@@ -110,13 +108,8 @@ impl Sampler {
             return Err(sampler.outcome().await.err().unwrap_or(Error::Stopped));
         }
 
-        let mut namer = Namer::new(
-            config.symbol_budget_bytes,
-            config.launcher,
-            config.debuginfod,
-            config.labels,
-            metrics,
-        )?;
+        let mut namer =
+            Namer::new(config.symbol_budget_bytes, config.debuginfod, config.labels, metrics)?;
         spawn("namer", move || {
             jobs.iter().all(|job| match job {
                 Naming::Interval(interval) => match namer.name(*interval) {

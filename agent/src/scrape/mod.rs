@@ -46,20 +46,6 @@ pub struct Config {
     pub interval: Duration,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            components: BTreeMap::new(),
-            service_account: "/var/run/secrets/kubernetes.io/serviceaccount".into(),
-            etcd_identity: None,
-            api_service: None,
-            scrape_pods: true,
-            scrape_components: false,
-            interval: Duration::from_secs(60),
-        }
-    }
-}
-
 /// The node's endpoints, and the means to fetch from them.
 #[derive(Debug)]
 pub(crate) struct Fetcher {

@@ -22,14 +22,14 @@ const PARTIAL: &str = ".partial";
 
 /// Where debug files come from, and where they are kept.
 #[derive(Clone, Debug)]
-pub(crate) struct Debuginfod {
+pub struct Debuginfod {
     servers: Vec<String>,
     cache: PathBuf,
 }
 
 impl Debuginfod {
     /// `urls` is as in `DEBUGINFOD_URLS`: servers with white space between them.
-    pub(crate) fn new(urls: &str, cache: PathBuf) -> Option<Self> {
+    pub fn new(urls: &str, cache: PathBuf) -> Option<Self> {
         let servers: Vec<_> =
             urls.split_whitespace().map(|url| url.trim_end_matches('/').to_owned()).collect();
         (!servers.is_empty()).then_some(Self { servers, cache })

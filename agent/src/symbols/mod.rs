@@ -5,6 +5,6 @@ mod debuginfod;
 mod kernel;
 mod namer;
 
-pub(crate) use self::debuginfod::Debuginfod;
+pub use self::debuginfod::Debuginfod;
 pub(crate) use self::kernel::check_kernel_addresses;
 pub(crate) use self::namer::Namer;

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 use super::Debuginfod;
 use super::cache::Cache;
 use super::kernel::KernelSymbols;
-use crate::binary::reader::{Launcher, Reader};
+use crate::binary::reader::Reader;
 use crate::metrics::Metrics;
 use crate::stack::{Interval, Named, Release, Sampled, Step, Tally, Unnamed};
 use crate::sys::Error;
@@ -54,14 +54,13 @@ impl Namer {
     /// `labels` are added to every series. With no `budget` in bytes, frames get every detail.
     pub(crate) fn new(
         budget: Option<u64>,
-        launcher: Launcher,
         debuginfod: Option<Debuginfod>,
         labels: Labels,
         metrics: Metrics,
     ) -> Result<Self, Error> {
         // The budget is kept between intervals. This limit stops one file from running away.
         let limit = budget.map(|bytes| bytes.saturating_mul(2).saturating_add(64 << 20));
-        let reader = Reader::new(launcher, limit, metrics.clone());
+        let reader = Reader::new(limit, metrics.clone());
         let downloader = debuginfod.map(Debuginfod::start).transpose()?;
         let cache = Cache::new(reader, downloader, budget);
         Ok(Self { cache, kernel: KernelSymbols::default(), labels, metrics })

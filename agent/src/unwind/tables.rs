@@ -14,7 +14,7 @@ use pilotlight_agent_ebpf::maps::{FileId, TABLE_FLAGS};
 use pilotlight_agent_ebpf::unwind::{Rule, table};
 
 use crate::binary::files::{CodeFile, Condition, MAX_FILES};
-use crate::binary::reader::{self, Launcher, Reader};
+use crate::binary::reader::{self, Reader};
 use crate::binary::table::uniform;
 use crate::kernel::{Plain, TableMap};
 use crate::metrics::Metrics;
@@ -107,7 +107,6 @@ impl Tables {
     pub(crate) fn start(
         [map, twin]: [TableMap; 2],
         budget_bytes: usize,
-        launcher: Launcher,
         mailbox: Mailbox<Built>,
         metrics: Metrics,
     ) -> Result<Self, Error> {
@@ -117,7 +116,7 @@ impl Tables {
 
         let (builder, files) = mpsc::sync_channel(MAX_FILES);
         let (publisher, updates) = mpsc::sync_channel(4 * MAX_FILES);
-        let reader = Reader::new(launcher, Some(READER_BYTES), metrics.clone());
+        let reader = Reader::new(Some(READER_BYTES), metrics.clone());
         spawn("tables", move || build(reader, &files, &mailbox))?;
         spawn("publisher", move || publish(map, &updates))?;
         let held = HashMap::default();

@@ -6,14 +6,13 @@ use anyhow::Result;
 use pilotlight_agent::doctor::{self, Finding, Verdict};
 use pilotlight_profile::text::printable;
 
-use crate::flags::agent::{NodeFlags, reader_launcher};
+use crate::flags::agent::NodeFlags;
 use crate::output::to_stdout;
 use crate::runtime;
 
 pub(crate) fn run(flags: NodeFlags) -> Result<ExitCode> {
     let config = flags.config();
-    let launcher = reader_launcher();
-    let findings = runtime::on_this_thread(async { Ok(doctor::examine(&config, launcher).await) })?;
+    let findings = runtime::on_this_thread(async { Ok(doctor::examine(&config).await) })?;
     to_stdout(|out| {
         findings.iter().try_for_each(|Finding { subject, verdict, detail }| {
             let mark = match verdict {

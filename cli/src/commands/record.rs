@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use pilotlight_agent::record::{Recording, Sampled, Subject};
+use pilotlight_agent::record::{Debuginfod, Recording, Sampled, Subject};
 use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::{percent, printable};
@@ -134,9 +134,9 @@ async fn record_command(
 async fn start(subject: &Subject, what: Sampled, sampling: &SamplingFlags) -> Result<Recording> {
     let home = || std::env::home_dir().unwrap_or_default().join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-    let debuginfod = (&*sampling.debuginfod_urls, cache.join("pilotlight/debuginfod"));
-    let launcher = crate::flags::agent::reader_launcher();
-    Ok(Recording::start(subject, (what, sampling.frequency), debuginfod, launcher).await?)
+    let debuginfod =
+        Debuginfod::new(&sampling.debuginfod_urls, cache.join("pilotlight/debuginfod"));
+    Ok(Recording::start(subject, what, sampling.frequency, debuginfod).await?)
 }
 
 fn summarize(profile: &Profile) {

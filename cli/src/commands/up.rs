@@ -30,10 +30,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             collector.admit_only(&owners());
         }
         let url = format!("{}://{}", collector.scheme(), reachable(collector.address()));
-        let status_server = args.agent.status_server();
         let mut config = args.agent.config(collector.for_own_agent());
         (config.discovery.host, config.discovery.host_without_containerd) = (true, true);
-        let agent = super::agent::start(config, status_server, collector.registry_mut()).await?;
+        let agent = Agent::start(config, collector.registry_mut()).await?;
         tracing::info!("open {url} for the flame graphs; Ctrl-C stops");
 
         // The collector outlives the agent, to take its last batch.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pilotlight_agent::{Config, Launcher, discovery, uplink};
+use pilotlight_agent::{Config, discovery, uplink};
 
 use super::go::GoFlags;
 use super::values::{address, frequency, interval, size};
@@ -27,9 +27,8 @@ pub(crate) struct NodeFlags {
 
 impl NodeFlags {
     pub(crate) fn config(self) -> discovery::Config {
-        let mut config = discovery::Config::default();
-        (config.containerd_socket, config.cgroup_root) = (self.containerd_socket, self.cgroup_root);
-        config
+        let Self { containerd_socket, cgroup_root } = self;
+        discovery::Config { containerd_socket, cgroup_root, ..Default::default() }
     }
 }
 
@@ -72,18 +71,6 @@ struct PodFlags {
 
 /// One use of a flag. The alias keeps clap from taking it for one value of several.
 type Patterns = Vec<String>;
-
-impl PodFlags {
-    fn apply(self, node: &str, config: &mut discovery::Config) {
-        config.watch_pods_on = self.watch_pods.then(|| node.to_owned());
-        config.drop_pod_labels = self.drop_pod_labels.concat();
-        config.choice = discovery::Choice {
-            namespaces: self.namespaces.concat(),
-            exclude_namespaces: self.exclude_namespaces.concat(),
-            selector: self.pod_selector.unwrap_or_default(),
-        };
-    }
-}
 
 /// For commands that run an agent.
 #[derive(Debug, clap::Args)]
@@ -139,29 +126,35 @@ pub(crate) struct AgentFlags {
 }
 
 impl AgentFlags {
-    /// Where to serve the metrics, and the file of tokens for them.
-    pub(crate) fn status_server(&self) -> Option<(SocketAddr, Option<PathBuf>)> {
-        Some((self.metrics_listen?, self.metrics_token_file.clone()))
-    }
-
     pub(crate) fn config(self, collector: uplink::Collector) -> Config {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let node = self.node.unwrap_or_else(host_name);
+        let discovery = discovery::Config {
+            host: self.host,
+            watch_pods_on: self.pods.watch_pods.then(|| node.clone()),
+            drop_pod_labels: self.pods.drop_pod_labels.concat(),
+            choice: discovery::Choice {
+                namespaces: self.pods.namespaces.concat(),
+                exclude_namespaces: self.pods.exclude_namespaces.concat(),
+                selector: self.pods.pod_selector.unwrap_or_default(),
+            },
+            ..self.places.config()
+        };
         let state_dir = self.state_dir;
-        let mut discovery = self.places.config();
-        discovery.host = self.host;
-        self.pods.apply(&node, &mut discovery);
-        let uplink = uplink::Config { collector, node, state_dir, spool_bytes: self.spool_size };
-        let mut config = Config::new(discovery, uplink, reader_launcher());
-        config.frequency = self.sampling.frequency;
-        config.interval = self.interval;
-        config.table_budget_bytes = self.table_budget;
-        config.symbol_budget_bytes = self.symbol_budget;
-        config.debuginfod_urls = self.sampling.debuginfod_urls;
-        config.async_profiler = self.async_profiler;
-        config.rules = self.rules;
-        config.go = self.go.config(config.discovery.watch_pods_on.is_some());
-        config
+        Config {
+            discovery,
+            uplink: uplink::Config { collector, node, state_dir, spool_bytes: self.spool_size },
+            frequency: self.sampling.frequency,
+            interval: self.interval,
+            table_budget_bytes: self.table_budget,
+            symbol_budget_bytes: self.symbol_budget,
+            debuginfod_urls: self.sampling.debuginfod_urls,
+            async_profiler: self.async_profiler,
+            go: self.go.config(self.pods.watch_pods),
+            rules: self.rules,
+            metrics_listen: self.metrics_listen,
+            metrics_token_file: self.metrics_token_file,
+        }
     }
 }
 
@@ -179,11 +172,6 @@ fn patterns(text: &str) -> Result<Patterns, String> {
 /// Kubernetes has no capitals in a namespace's name, and `Shop` can only mean `shop`.
 fn namespaces(text: &str) -> Result<Patterns, String> {
     patterns(&text.to_lowercase())
-}
-
-/// Has an agent start its readers as `pilotlight internal read`.
-pub(crate) fn reader_launcher() -> Launcher {
-    Launcher(vec!["internal".into(), "read".into()])
 }
 
 /// Kubernetes allows a node's name 253 bytes.

@@ -10,6 +10,8 @@ use pilotlight_proto::go::Component;
 
 use super::values::interval;
 
+const POD_SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct GoFlags {
     /// Look for these in the agent's network namespace, for Go's own profiles: kube-apiserver,
@@ -42,19 +44,19 @@ pub(crate) struct GoFlags {
 impl GoFlags {
     /// Pods' addresses and ports are known only from the API server.
     pub(crate) fn config(self, watches_pods: bool) -> scrape::Config {
-        let mut config = scrape::Config::default();
         let with_port = |&component: &Component| {
             let given = self.component_port.iter().rfind(|(named, _)| *named == component);
             (component, given.map_or(component.usual_port(), |&(_, port)| port))
         };
-        config.components = self.components.iter().map(with_port).collect();
-        config.service_account = self.service_account_dir.unwrap_or(config.service_account);
-        config.etcd_identity = self.etcd_cert.zip(self.etcd_key);
-        config.api_service = api_service();
-        config.scrape_pods = self.scrape_pods && watches_pods;
-        config.scrape_components = self.scrape_components;
-        config.interval = self.scrape_interval;
-        config
+        scrape::Config {
+            components: self.components.iter().map(with_port).collect(),
+            service_account: self.service_account_dir.unwrap_or_else(|| POD_SERVICE_ACCOUNT.into()),
+            etcd_identity: self.etcd_cert.zip(self.etcd_key),
+            api_service: api_service(),
+            scrape_pods: self.scrape_pods && watches_pods,
+            scrape_components: self.scrape_components,
+            interval: self.scrape_interval,
+        }
     }
 }
 

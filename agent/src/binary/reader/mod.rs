@@ -7,7 +7,6 @@
 mod memory;
 pub(crate) mod protocol;
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd as _, OwnedFd};
@@ -34,14 +33,11 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_TRIES: usize = 8;
 /// How long a reader's limit on memory stands before it is worked out again.
 const LIMIT_AGE: Duration = Duration::from_secs(1);
-
 /// The arguments that make the running program call [`serve_reader`](crate::serve_reader).
-#[derive(Clone, Debug)]
-pub struct Launcher(pub Vec<OsString>);
+const ARGUMENTS: [&str; 2] = ["internal", "read"];
 
 /// A reader process, started when it is first needed and again after it fails.
 pub(crate) struct Reader {
-    launcher: Launcher,
     memory_limit: Option<u64>,
     running: Option<Running>,
     metrics: Metrics,
@@ -91,8 +87,8 @@ pub(crate) fn was_closed(error: &io::Error) -> bool {
 }
 
 impl Reader {
-    pub(crate) fn new(launcher: Launcher, memory_limit: Option<u64>, metrics: Metrics) -> Self {
-        Self { launcher, memory_limit, running: None, metrics }
+    pub(crate) fn new(memory_limit: Option<u64>, metrics: Metrics) -> Self {
+        Self { memory_limit, running: None, metrics }
     }
 
     /// Builds a file's unwind table. `take` is given its size and the runtime in the file, and reads
@@ -178,7 +174,7 @@ impl Reader {
                 None if file.is_open() => return Err(io::Error::other("it has been overwritten")),
                 None => break,
             };
-            let mut running = self.running.take().map_or_else(|| self.launch(), Ok)?;
+            let mut running = self.running.take().map_or_else(|| Self::launch(), Ok)?;
             running.limit_memory(self.memory_limit)?;
             let Some((loan, descriptors)) = open.lend(&running.borrower) else { continue };
             let root =
@@ -206,13 +202,13 @@ impl Reader {
         Err(io::ErrorKind::StaleNetworkFileHandle.into())
     }
 
-    fn launch(&self) -> io::Result<Running> {
+    fn launch() -> io::Result<Running> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;
         let mut child = Command::new("/proc/self/exe")
             .arg0("pilotlight")
-            .args(&self.launcher.0)
+            .args(ARGUMENTS)
             .env_clear()
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
