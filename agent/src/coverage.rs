@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use pilotlight_profile::{Completeness, Culprits, Labels};
+use pilotlight_proto::v1;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -13,7 +14,6 @@ use prometheus_client::registry::Registry;
 use crate::metrics::register;
 use crate::stack::Named;
 use crate::target::{CgroupId, Targets};
-use crate::uplink::TargetReport;
 
 /// The shares cover this many minutes, and the one that has begun.
 const MINUTES: usize = 4;
@@ -89,7 +89,7 @@ impl Coverage {
     }
 
     /// The report on `targets`, each with the `common` labels added. It also renews their metrics.
-    pub(crate) fn report(&self, targets: &Targets, common: &Labels) -> Vec<TargetReport> {
+    pub(crate) fn report(&self, targets: &Targets, common: &Labels) -> Vec<v1::Target> {
         self.shares.iter().for_each(Family::clear);
         self.main_reason.clear();
         let profiled = targets.iter().filter(|(_, target)| !target.excluded);
@@ -102,8 +102,9 @@ impl Coverage {
             });
             self.export(&target.labels, &completeness);
             let labels = target.labels.clone().into_iter().chain(common.clone()).collect();
-            let container_id = target.container_id.clone();
-            TargetReport { labels, container_id, completeness, files_at_fault }
+            let container_id = target.container_id.clone().unwrap_or_default();
+            let completeness = Some(completeness.into());
+            v1::Target { labels, container_id, completeness, files_at_fault }
         });
         reports.collect()
     }

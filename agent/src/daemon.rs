@@ -17,7 +17,7 @@ use crate::capture::{Captures, Interval};
 use crate::coverage::Coverage;
 use crate::discovery::{self, Discovery};
 use crate::health::Health;
-use crate::metrics::{Metrics, Timings};
+use crate::metrics::Metrics;
 use crate::rules::{self, Rules, Watcher};
 use crate::sampler::{self, Sampler};
 use crate::scrape::{self, Fetcher, Scraper};
@@ -88,7 +88,6 @@ pub struct Agent {
     labels: Labels,
     health: watch::Sender<Health>,
     metrics: Metrics,
-    timings: Timings,
 }
 
 impl Agent {
@@ -116,7 +115,7 @@ impl Agent {
         let mut served = Registry::default();
         let registry = if server.is_some() { &mut served } else { shared };
         let registry = registry.sub_registry_with_prefix("pilotlight_agent");
-        let (metrics, timings) = (Metrics::register(registry), Timings::register(registry));
+        let metrics = Metrics::register(registry);
         let mut metrics_by_target = Registry::with_prefix("pilotlight_agent");
         let coverage = Coverage::register(registry, &mut metrics_by_target);
         let Discovery { mut targets, listing, kills, containerd_connected } =
@@ -168,7 +167,6 @@ impl Agent {
             labels,
             health,
             metrics,
-            timings,
         })
     }
 
@@ -204,14 +202,14 @@ impl Agent {
 
     async fn send(&mut self, named: Named) {
         self.health.send_modify(|health| health.add(&named.block.slices));
-        self.timings.last_interval.set(Timestamp::now().as_second());
+        self.metrics.last_interval_timestamp_seconds.set(Timestamp::now().as_second());
         self.coverage.add(&named);
         self.report();
         let Some(end) = named.block.slices.first().map(|slice| slice.end) else {
             let (block, cgroups) = Default::default();
             return self.captures.remember(Interval { end: clock::now(), block, cgroups });
         };
-        self.timings.naming.observe(clock::now().duration_since(end).as_secs_f64());
+        self.metrics.naming_seconds.observe(clock::now().duration_since(end).as_secs_f64());
         let began = Instant::now();
         match named.block.encode() {
             Ok(block) => {
@@ -227,11 +225,11 @@ impl Agent {
                 tracing::warn!("an interval is dropped: {error} (shorten --interval)");
             }
         }
-        self.timings.spooling.observe(began.elapsed().as_secs_f64());
+        self.metrics.spooling_seconds.observe(began.elapsed().as_secs_f64());
     }
 
     fn report(&self) {
         let sampled = self.coverage.report(&self.targets.borrow(), &self.labels);
-        self.uplink.report(sampled.into_iter().chain(self.scraper.report()));
+        self.uplink.report(sampled.into_iter().chain(self.scraper.report()).collect());
     }
 }

@@ -1,5 +1,7 @@
 //! What the sampler and its workers count about themselves.
 
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -16,10 +18,29 @@ pub(crate) fn register<M: Metric + Clone + Default>(
 }
 
 /// A histogram of times from a millisecond to a minute.
-pub(crate) fn register_seconds(registry: &mut Registry, name: &str, help: &str) -> Histogram {
-    let histogram = Histogram::new(exponential_buckets(0.001, 4.0, 9));
-    registry.register(name, help, histogram.clone());
-    histogram
+#[derive(Clone, Debug)]
+pub(crate) struct Seconds(Histogram);
+
+impl Seconds {
+    pub(crate) fn observe(&self, seconds: f64) {
+        self.0.observe(seconds);
+    }
+}
+
+impl Default for Seconds {
+    fn default() -> Self {
+        Self(Histogram::new(exponential_buckets(0.001, 4.0, 9)))
+    }
+}
+
+impl EncodeMetric for Seconds {
+    fn encode(&self, encoder: MetricEncoder<'_>) -> std::fmt::Result {
+        self.0.encode(encoder)
+    }
+
+    fn metric_type(&self) -> MetricType {
+        self.0.metric_type()
+    }
 }
 
 /// Declares a struct `Metrics` whose fields are registered under their own names.
@@ -56,25 +77,7 @@ metrics! {
     files: Gauge = "Distinct executable files whose tables or names are kept",
     table_bytes: Gauge = "Memory of the unwind tables",
     name_bytes: Gauge = "Memory of the cached names",
-}
-
-/// How long the steps after the end of an interval take.
-#[derive(Clone, Debug)]
-pub(crate) struct Timings {
-    pub(crate) naming: Histogram,
-    pub(crate) spooling: Histogram,
-    pub(crate) last_interval: Gauge,
-}
-
-impl Timings {
-    pub(crate) fn register(registry: &mut Registry) -> Self {
-        let [naming, spooling] = [
-            ("naming_seconds", "Time from the end of an interval until its frames are named"),
-            ("spooling_seconds", "Time to encode an interval and write it to the spool"),
-        ]
-        .map(|(name, help)| register_seconds(registry, name, help));
-        let help = "When the sampler last finished an interval";
-        let last_interval = register(registry, "last_interval_timestamp_seconds", help);
-        Self { naming, spooling, last_interval }
-    }
+    naming_seconds: Seconds = "Time from the end of an interval until its frames are named",
+    spooling_seconds: Seconds = "Time to encode an interval and write it to the spool",
+    last_interval_timestamp_seconds: Gauge = "When the sampler last finished an interval",
 }

@@ -7,9 +7,10 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use pilotlight_agent::uplink::{Config, TargetReport, Uplink};
+use pilotlight_agent::uplink::{Config, Uplink};
 use pilotlight_client::connection;
 use pilotlight_profile::Completeness;
+use pilotlight_proto::v1;
 use pilotlight_rig::{Collector, Proxy, output_of, wait_for, wait_until};
 use prometheus_client::registry::Registry;
 use tempfile::tempdir;
@@ -199,11 +200,11 @@ fn refused_batch_does_not_block_the_spool() {
 fn reported_targets_are_listed() {
     let (collector, state) = (Collector::start(BINARY).unwrap(), tempdir().unwrap());
     let node = Node::start(&collector, state.path());
-    let target = |container: &str, completeness| TargetReport {
+    let target = |container: &str, completeness: Completeness| v1::Target {
         labels: [("container".into(), container.into())].into(),
-        container_id: Some("c0ffee".into()),
+        container_id: "c0ffee".into(),
         files_at_fault: vec!["libz.so".into()],
-        completeness,
+        completeness: Some(completeness.into()),
     };
     let lossy = Completeness {
         accounted_nanos: 10_000_000_000,
@@ -213,7 +214,7 @@ fn reported_targets_are_listed() {
         lost: [("ring_full".into(), 200)].into(),
         ..Completeness::default()
     };
-    node.uplink.report([target("web", lossy), target("idle\x1b", Completeness::default())]);
+    node.uplink.report(vec![target("web", lossy), target("idle\x1b", Completeness::default())]);
     let listed = || Ok(collector.targets()?["targets"].get(1).cloned());
     let web = wait_for("the targets", listed).unwrap();
     assert_eq!((&web["node"], &web["container_id"]), (&"node-1".into(), &"c0ffee".into()));
@@ -236,7 +237,8 @@ fn agent_that_is_gone_stays_listed_and_says_so() {
     };
     let start = || {
         let node = Node::start(&collector, state.path());
-        node.uplink.report([TargetReport::default()]);
+        let completeness = Some(v1::Completeness::default());
+        node.uplink.report(vec![v1::Target { completeness, ..Default::default() }]);
         wait_for_state("running");
         node
     };

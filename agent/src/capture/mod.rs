@@ -103,7 +103,7 @@ impl Captures {
             stopping: CancellationToken::new(),
         });
         let mut tasks = JoinSet::new();
-        tasks.spawn(link::report(node.clone(), uplink.node_report()));
+        tasks.spawn(link::report(node.clone(), uplink.node_report.clone()));
         tasks.spawn(link::take_orders(node.clone(), config.collector.clone()));
         tasks.spawn(link::deliver(node.clone(), config.collector.clone()));
         Self { node, tasks }

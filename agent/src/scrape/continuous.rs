@@ -8,6 +8,7 @@ use pilotlight_client::go::Failure;
 use pilotlight_profile::reasons::Reason;
 use pilotlight_profile::{Completeness, Labels};
 use pilotlight_proto::go::GoEvent;
+use pilotlight_proto::v1;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
@@ -20,7 +21,6 @@ use super::{Endpoint, Fetcher, annotations, program};
 use crate::discovery::{Exclusion, Listed};
 use crate::metrics::register;
 use crate::target::CgroupId;
-use crate::uplink::TargetReport;
 
 /// Twice what a kubelet runs by default.
 const MAX_PROGRAMS: usize = 256;
@@ -50,7 +50,7 @@ pub(super) struct Shared {
     pub(super) fetcher: Arc<Fetcher>,
     pub(super) fetches: Semaphore,
     pub(super) blocks: mpsc::Sender<Vec<u8>>,
-    reports: watch::Sender<BTreeMap<ProcessRun, TargetReport>>,
+    reports: watch::Sender<BTreeMap<ProcessRun, v1::Target>>,
     scrapes: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
@@ -83,7 +83,7 @@ impl Scraper {
         self.blocks.recv().await
     }
 
-    pub(crate) fn report(&self) -> Vec<TargetReport> {
+    pub(crate) fn report(&self) -> Vec<v1::Target> {
         self.shared.reports.borrow().values().cloned().collect()
     }
 }
@@ -95,10 +95,10 @@ impl Shared {
         let reason = failure.map(|reason| reason.name);
         self.scrapes.get_or_create(&[("outcome", reason.unwrap_or("ok"))]).inc();
         let lost = reason.map(|reason| (reason.to_owned(), 1)).into_iter().collect();
-        let report = TargetReport {
+        let report = v1::Target {
             labels: job.labels.clone(),
-            container_id: job.container_id.clone(),
-            completeness: Completeness { lost, ..Completeness::default() },
+            container_id: job.container_id.clone().unwrap_or_default(),
+            completeness: Some(Completeness { lost, ..Completeness::default() }.into()),
             files_at_fault: Vec::new(),
         };
         self.reports.send_modify(|reports| _ = reports.insert(run, report));

@@ -13,14 +13,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use pilotlight_client::connection::Collector;
-use pilotlight_profile::{Completeness, Labels};
 use pilotlight_proto::v1;
 use prometheus_client::registry::Registry;
+use strum::VariantArray as _;
 use tokio::sync::{Mutex, Notify, watch};
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::metrics::Metrics;
+use self::metrics::{Loss, Metrics};
 use self::spool::Spool;
 use self::stream::Sender;
 use crate::clock::CollectorClock;
@@ -46,17 +46,6 @@ pub enum Error {
     InUse(PathBuf),
 }
 
-/// One line of `pilotlight targets`.
-#[derive(Clone, Debug, Default)]
-pub struct TargetReport {
-    pub labels: Labels,
-    pub container_id: Option<String>,
-    /// Over the last few minutes.
-    pub completeness: Completeness,
-    /// For the main reason why it is not complete.
-    pub files_at_fault: Vec<String>,
-}
-
 #[derive(Debug)]
 struct Shared {
     /// Shared so that a block is on disk when `send` returns, whatever the stream is waiting for.
@@ -70,37 +59,36 @@ struct Shared {
 #[derive(Debug)]
 pub struct Uplink {
     shared: Arc<Shared>,
-    report: watch::Sender<v1::NodeReport>,
-    sender: JoinHandle<()>,
+    /// What the node says of itself. The collector is told of each change.
+    pub(crate) node_report: watch::Sender<v1::NodeReport>,
+    task: JoinSet<()>,
 }
 
 impl Uplink {
     /// Takes the spool and starts to send what is in it. Call it within a tokio runtime.
     pub fn start(config: Config, registry: &mut Registry) -> Result<Self, Error> {
-        let metrics = Metrics::register(registry);
-        let spool = Spool::open(
-            config.state_dir.join(crate::state::SPOOL),
-            config.spool_bytes,
-            metrics.clone(),
-        )?;
+        let metrics = Metrics::register(registry.sub_registry_with_prefix("uplink"));
+        // An alert on a rate needs the 0 before the first event.
+        for &loss in Loss::VARIANTS {
+            metrics.dropped(loss);
+        }
+        let directory = config.state_dir.join(crate::state::SPOOL);
+        let spool = Spool::open(directory, config.spool_bytes, metrics.clone())?;
         let shared = Arc::new(Shared {
-            clock: spool.clock(),
+            clock: spool.clock.clone(),
             spool: Mutex::new(spool),
             spooled: Notify::new(),
             closing: CancellationToken::new(),
         });
-        let (report, reported) = watch::channel(v1::NodeReport::default());
+        let (node_report, reported) = watch::channel(v1::NodeReport::default());
         let sender = Sender::new(config.collector, config.node, shared.clone(), reported, metrics);
-        Ok(Self { shared, report, sender: tokio::spawn(sender.run()) })
+        let mut task = JoinSet::new();
+        task.spawn(sender.run());
+        Ok(Self { shared, node_report, task })
     }
 
     pub(crate) fn clock(&self) -> CollectorClock {
         self.shared.clock.clone()
-    }
-
-    /// What the node says of itself. The collector is told of each change.
-    pub(crate) fn node_report(&self) -> watch::Sender<v1::NodeReport> {
-        self.report.clone()
     }
 
     /// Spools a block. It never waits for the collector, and what it cannot keep it counts.
@@ -110,30 +98,16 @@ impl Uplink {
     }
 
     /// Replaces the list of targets. Only the latest list is sent, and only if it differs.
-    pub fn report(&self, targets: impl IntoIterator<Item = TargetReport>) {
-        let message = |target: TargetReport| v1::Target {
-            labels: target.labels,
-            container_id: target.container_id.unwrap_or_default(),
-            completeness: Some(target.completeness.into()),
-            files_at_fault: target.files_at_fault,
-        };
-        let targets: Vec<_> = targets.into_iter().map(message).collect();
-        self.report.send_if_modified(|known| replace(&mut known.targets, targets) != known.targets);
+    pub fn report(&self, targets: Vec<v1::Target>) {
+        self.node_report
+            .send_if_modified(|known| replace(&mut known.targets, targets) != known.targets);
     }
 
     /// Sends what it can in a few seconds. The rest stays spooled.
     pub async fn close(mut self) {
         self.shared.closing.cancel();
-        if tokio::time::timeout(FLUSH_TIME, &mut self.sender).await.is_err() {
-            self.sender.abort();
-            _ = (&mut self.sender).await;
-        }
+        _ = tokio::time::timeout(FLUSH_TIME, self.task.join_next()).await;
+        self.task.shutdown().await;
         self.shared.spool.lock().await.log_remainder();
-    }
-}
-
-impl Drop for Uplink {
-    fn drop(&mut self) {
-        self.sender.abort();
     }
 }

@@ -48,7 +48,8 @@ pub(super) struct Spool {
     /// The losses that have been logged since the collector last stored a batch.
     logged: Vec<Loss>,
     disk_failing: bool,
-    clock: CollectorClock,
+    /// The clock whose state is noted with each batch.
+    pub(super) clock: CollectorClock,
     metrics: Metrics,
     _lock: File,
 }
@@ -85,11 +86,6 @@ impl Spool {
             spool.append(sequence, Storage::Disk { bytes: bytes.next_multiple_of(PAGE_BYTES) });
         }
         Ok(spool)
-    }
-
-    /// The clock whose state is noted with each batch.
-    pub(super) fn clock(&self) -> CollectorClock {
-        self.clock.clone()
     }
 
     pub(super) fn push(&mut self, block: Bytes) {
@@ -147,7 +143,7 @@ impl Spool {
         match refusal {
             Some(cause) => self.lose(Loss::Refused, &format!("the collector refused it: {cause}")),
             None => {
-                self.metrics.sent.inc();
+                self.metrics.sent_batches.inc();
                 self.logged.clear();
             }
         }
