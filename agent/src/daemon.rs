@@ -74,16 +74,15 @@ pub enum Error {
 }
 
 /// An agent that is sampling.
-#[derive(Debug)]
+#[expect(missing_debug_implementations, reason = "it holds only handles on threads and tasks")]
 pub struct Agent {
     targets: watch::Receiver<Targets>,
     sampler: Sampler,
     uplink: Uplink,
     captures: Captures,
     scraper: Scraper,
-    rules: JoinSet<()>,
-    /// Ends with the agent.
-    _access_check: JoinSet<()>,
+    /// The rules and the check of access, which end as the shutdown begins.
+    watchers: JoinSet<()>,
     coverage: Coverage,
     labels: Labels,
     health: watch::Sender<Health>,
@@ -137,9 +136,9 @@ impl Agent {
         tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
         let go = Fetcher::start(config.go, config.uplink.node.clone(), listing.clone());
         let scraper = Scraper::start(go.clone(), registry);
-        let mut rules = JoinSet::new();
+        let mut watchers = JoinSet::new();
         let watcher = Watcher::new(&config.uplink, cgroups.clone(), registry);
-        rules.spawn(watcher.run(wanted, listing.clone()));
+        watchers.spawn(watcher.run(wanted, listing.clone()));
         let mut captures = Captures::start(
             &config.uplink,
             config.async_profiler,
@@ -150,8 +149,7 @@ impl Agent {
         );
         captures.follow_kills(kills, cgroups);
         let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
-        let mut access_check = JoinSet::new();
-        access_check.spawn(access::watch(targets.clone(), config.interval, health.clone()));
+        watchers.spawn(access::watch(targets.clone(), config.interval, health.clone()));
         if let Some(server) = server {
             server.serve(health.subscribe(), served, metrics_by_target);
         }
@@ -161,8 +159,7 @@ impl Agent {
             uplink,
             captures,
             scraper,
-            rules,
-            _access_check: access_check,
+            watchers,
             coverage,
             labels,
             health,
@@ -179,8 +176,8 @@ impl Agent {
             tokio::select! {
                 () = shutdown.cancelled(), if !stopping => {
                     stopping = true;
-                    self.rules.abort_all();
-                    self.health.send_modify(Health::stop);
+                    self.watchers.abort_all();
+                    self.health.send_modify(|health| health.stopping = true);
                 }
                 () = &mut stop_captures, if stopping && !stopped => {
                     stopped = true;

@@ -19,7 +19,7 @@ pub(crate) struct Health {
     containerd_connected: Option<Gauge>,
     /// Why most containers' processes cannot be read, if they cannot.
     pub(crate) denial: Option<&'static str>,
-    stopping: bool,
+    pub(crate) stopping: bool,
 }
 
 impl Health {
@@ -45,10 +45,6 @@ impl Health {
         self.last_interval = Instant::now();
         self.unsampled_periods =
             if samples == 0 { self.unsampled_periods + used_periods } else { 0 };
-    }
-
-    pub(crate) fn stop(&mut self) {
-        self.stopping = true;
     }
 
     /// Why `/readyz` fails. A collector or an API server that is away is no reason: sampling goes

@@ -110,7 +110,7 @@ fn full_name(target: &Target) -> String {
 }
 
 /// A recording that has begun.
-#[derive(Debug)]
+#[expect(missing_debug_implementations, reason = "it holds only handles on threads and tasks")]
 pub struct Recording {
     sampler: Sampler,
     what: Sampled,

@@ -16,7 +16,7 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::orders::Runs;
+use super::orders::{Runs, reconcile};
 use super::{Node, containers};
 use crate::backoff::{Backoff, jittered};
 use crate::clock::{CollectorClock, Origin};
@@ -32,7 +32,7 @@ const MAX_SMALL_BYTES: usize = 1 << 20;
 
 /// Runs for as long as it is polled. Captures go on while the stream is down.
 pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
-    let mut runs = Runs::new(node.clone());
+    let mut runs = Runs::new();
     let mut backoff = Backoff::new(FIRST_BACKOFF, LAST_BACKOFF);
     loop {
         let opened = Instant::now();
@@ -48,7 +48,11 @@ pub(super) async fn take_orders(node: Arc<Node>, collector: Collector) {
     }
 }
 
-async fn follow(node: &Node, collector: &Collector, runs: &mut Runs) -> Result<Infallible, String> {
+async fn follow(
+    node: &Arc<Node>,
+    collector: &Collector,
+    runs: &mut Runs,
+) -> Result<Infallible, String> {
     let failed = |status| collector.explain(&status);
     let connection = collector.connect().await.map_err(|error| error.to_string())?;
     let mut client = ControlServiceClient::new(connection);
@@ -56,7 +60,7 @@ async fn follow(node: &Node, collector: &Collector, runs: &mut Runs) -> Result<I
     let opened = timeout(ANSWER_TIMEOUT, opened).await.map_err(|_| "no answer came")?;
     let mut incoming = opened.map_err(failed)?.into_inner();
     while let Some(orders) = incoming.message().await.map_err(failed)? {
-        runs.reconcile(orders.orders);
+        reconcile(node, runs, orders.orders);
     }
     Err("the collector ended the stream".into())
 }

@@ -132,9 +132,3 @@ impl Captures {
         _ = timeout(FLUSH_TIME, self.node.outbox.emptied()).await;
     }
 }
-
-impl std::fmt::Debug for Captures {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Captures").finish_non_exhaustive()
-    }
-}

@@ -3,9 +3,7 @@
 use std::os::fd::AsFd as _;
 use std::os::unix::fs::MetadataExt as _;
 
-use aya::maps::{
-    Array, HashMap, HashOfMaps, IterableMap as _, Map, MapData, MapError, ProgramArray, RingBuf,
-};
+use aya::maps::{Array, HashMap, HashOfMaps, Map, MapData, MapError, ProgramArray, RingBuf};
 use aya::programs::{PerfEvent, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
@@ -42,7 +40,6 @@ pub(crate) struct Kernel {
 
 /// The maps through which the agent tells the programs what to sample and how to unwind it.
 pub(crate) struct Inputs {
-    pub(crate) targets: TargetMap,
     pub(crate) processes: ProcessMap,
     pub(crate) runtimes: RuntimeMap,
     /// Two handles on one map, for two threads.
@@ -103,13 +100,11 @@ impl Kernel {
             stages,
             unwinders: Default::default(),
         };
-        let targets: TargetMap = take(&mut programs, "TARGETS")?;
         let inputs = Inputs {
-            targets: another_handle(&targets)?,
             processes: take(&mut programs, "PROCESSES")?,
             runtimes: take(&mut programs, "RUNTIMES")?,
             tables: take_tables(&mut programs)?,
-            hooks: Hooks::new(programs, targets)?,
+            hooks: Hooks::new(programs)?,
         };
         Ok((kernel, inputs))
     }
@@ -158,11 +153,7 @@ pub(crate) fn take<M: TryFrom<Map, Error = MapError>>(
     programs.take_map(name).ok_or_else(|| missing(name))?.try_into().map_err(Error::load)
 }
 
-pub(crate) fn another_handle(targets: &TargetMap) -> Result<TargetMap, Error> {
-    Map::HashMap(duplicate(targets.map())?).try_into().map_err(Error::load)
-}
-
-fn duplicate(map: &MapData) -> Result<MapData, Error> {
+pub(super) fn duplicate(map: &MapData) -> Result<MapData, Error> {
     let fd = map.fd().as_fd().try_clone_to_owned().map_err(Error::load)?;
     MapData::from_fd(fd).map_err(Error::load)
 }

@@ -4,7 +4,7 @@ use std::io::Read as _;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::{Rc, Weak};
 
-use aya::maps::{Array, HashMap, HashOfMaps, MapData};
+use aya::maps::{Array, HashMap, HashOfMaps, IterableMap as _, Map, MapData};
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{Iter, RawTracePoint};
 use aya::{Btf, Ebpf};
@@ -45,26 +45,28 @@ pub(crate) struct Attached {
 }
 
 impl Hooks {
-    pub(crate) fn new(mut programs: Ebpf, targets: TargetMap) -> Result<Self, Error> {
+    pub(crate) fn new(mut programs: Ebpf) -> Result<Self, Error> {
         Ok(Self {
             counts: take(&mut programs, "STREAM_COUNTS")?,
             waits: take(&mut programs, "WAITS")?,
             sleepers_stream: take(&mut programs, "SLEEPERS_STREAM")?,
+            targets: take(&mut programs, "TARGETS")?,
             programs,
-            targets,
             resumed: Weak::new(),
         })
     }
 
+    /// Another handle on the map of targets, for one stream's filter.
     pub(crate) fn target_map(&self) -> Result<TargetMap, Error> {
-        programs::another_handle(&self.targets)
+        Map::HashMap(programs::duplicate(self.targets.map())?).try_into().map_err(Error::load)
     }
 
     /// Makes `sample` run for `stream`. After an error, the caller still has to [`Self::release`].
     pub(crate) fn attach(
         &mut self,
         sample: BorrowedFd<'_>,
-        (stream, what): (Stream, Sampled),
+        stream: Stream,
+        what: Sampled,
         period_nanos: u64,
     ) -> Result<Attached, Error> {
         let failed = Error::system("make a capture's maps");

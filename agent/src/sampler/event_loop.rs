@@ -89,6 +89,7 @@ impl EventLoop {
     ) -> Result<Self, Error> {
         let period = period_nanos(config.frequency);
         let (kernel, inputs) = Kernel::load(nanos(config.interval) / period)?;
+        let mut filter = Filter::new(CONTINUOUS, inputs.hooks.target_map()?, metrics.clone());
         let captures =
             Captures::new(inputs.hooks, mailbox.of_kind(Event::Sleeper), metrics.clone());
         let inspectors = Inspectors::start(mailbox.of_kind(Event::Inspected))?;
@@ -101,7 +102,6 @@ impl EventLoop {
             mailbox.of_kind(Event::Built),
             metrics.clone(),
         )?;
-        let mut filter = Filter::new(CONTINUOUS, inputs.targets, metrics.clone());
         filter.set(targets);
         let mut cpus = Cpus::new(config.cookie(CONTINUOUS), period);
         cpus.follow_hotplug(kernel.program.as_fd())?;
@@ -198,20 +198,14 @@ impl EventLoop {
             match event {
                 Event::Targets(targets) => self.filter.set(&targets),
                 Event::Inspected(answer) => self.processes.take_inspection(answer),
-                Event::Built(Built::Table(file, table)) => {
-                    self.processes.tables.take_built(file, table)
-                }
-                Event::Built(Built::Closed(file)) => self.processes.tables.take_unbuilt(file),
+                Event::Built(built) => self.processes.tables.take(built),
                 Event::Read(job) => self.take_read(*job),
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
                     self.next_shift_nanos = 0;
                 }
                 Event::Close(stream) => self.captures.close(stream),
-                Event::Sleeper(record) => match self.captures.check_sleeper(*record) {
-                    record if record.end == End::Pending => self.processes.accept(record),
-                    record => self.captures.add(&record),
-                },
+                Event::Sleeper(record) => self.take_sleeper(*record),
                 Event::Stop => stop = true,
             }
         }
@@ -233,6 +227,17 @@ impl EventLoop {
             USUAL_SLEEP
         };
         wanted.min(sleep_within_tick_log(self.config.frequency + self.captures.frequency()))
+    }
+
+    fn take_sleeper(&mut self, mut record: Record) {
+        if record.end == End::Pending {
+            if self.captures.still_sleeps(&record) {
+                return self.processes.accept(record);
+            }
+            // The thread may have run before its stack was read, so the stack is cut.
+            (record.end, record.thread_pointer) = (End::NotReady, None);
+        }
+        self.captures.add(&record);
     }
 
     fn take_read(&mut self, mut job: Job) {
@@ -271,12 +276,12 @@ impl EventLoop {
                 continue;
             }
             let Some(record) = self.processes.runtimes.resolve(record) else { continue };
-            if record.stream() != CONTINUOUS {
-                self.captures.add_counted(&record);
-            } else {
+            if record.stream() == CONTINUOUS {
                 self.metrics.new_stacks.inc();
                 let closing = self.closing.as_mut().filter(|_| record.header.epoch != self.epoch);
                 closing.unwrap_or(&mut self.tally).add_counted(&record);
+            } else if let Some(tally) = self.captures.tally_of(record.stream()) {
+                tally.add_counted(&record);
             }
         }
         let mut bytes = Vec::new();

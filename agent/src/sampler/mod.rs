@@ -64,7 +64,6 @@ enum Naming {
 }
 
 /// The handle on a running sampler. Dropping it stops the sampling.
-#[derive(Debug)]
 pub(crate) struct Sampler {
     mailbox: Mailbox<Event>,
     named: channel::Receiver<Named>,
@@ -131,7 +130,7 @@ impl Sampler {
     }
 
     pub(crate) fn streams(&self) -> Streams {
-        Streams::new(self.mailbox.clone())
+        Streams(self.mailbox.clone())
     }
 
     /// Ends the sampling. [`Self::next`] still gives what was sampled until now.

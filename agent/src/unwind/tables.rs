@@ -67,6 +67,7 @@ impl Table {
 
 /// The answer of the thread that builds tables.
 pub(crate) enum Built {
+    /// `None` if not even an empty one could be made.
     Table(FileId, Option<Table>),
     /// The file was closed before its table was built.
     Closed(FileId),
@@ -185,15 +186,15 @@ impl Tables {
         true
     }
 
-    /// Notes that a file was closed before the builder was done with it.
-    pub(crate) fn take_unbuilt(&mut self, file: FileId) {
-        if let Some(held) = self.held.get_mut(&file) {
-            held.state = State::NotBuilt;
-        }
-    }
-
-    /// Takes a table from the builder. `None` means that not even an empty one could be made.
-    pub(crate) fn take_built(&mut self, file: FileId, table: Option<Table>) {
+    /// Takes the builder's answer.
+    pub(crate) fn take(&mut self, built: Built) {
+        let (file, table) = match built {
+            Built::Table(file, table) => (file, table),
+            Built::Closed(file) => {
+                self.held.entry(file).and_modify(|held| held.state = State::NotBuilt);
+                return;
+            }
+        };
         let needed = table.as_ref().map_or(0, Table::charged_bytes);
         self.evict_until(|tables| tables.bytes + needed <= tables.budget_bytes);
         let fits = self.bytes + needed <= self.budget_bytes;

@@ -5,7 +5,6 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_STREAMS};
-use pilotlight_agent_ebpf::unwind::End;
 use tokio::sync::oneshot;
 
 use super::Opening;
@@ -20,11 +19,11 @@ use crate::sys::{Error, Mailbox};
 use crate::target::{CgroupId, Targets};
 use crate::unwind::Tables;
 
-pub(in crate::sampler) struct Captures {
+pub(crate) struct Captures {
     /// Those that wait for the namer.
-    pub(in crate::sampler) concluded: Vec<Interval>,
+    pub(crate) concluded: Vec<Interval>,
     all: BTreeMap<u32, Capture>,
-    pub(in crate::sampler) hooks: Hooks,
+    pub(crate) hooks: Hooks,
     stack_reader: Option<StackReader>,
     mailbox: Mailbox<Box<Record>>,
     metrics: Metrics,
@@ -48,11 +47,7 @@ struct Closed {
 }
 
 impl Captures {
-    pub(in crate::sampler) fn new(
-        hooks: Hooks,
-        mailbox: Mailbox<Box<Record>>,
-        metrics: Metrics,
-    ) -> Self {
+    pub(crate) fn new(hooks: Hooks, mailbox: Mailbox<Box<Record>>, metrics: Metrics) -> Self {
         Self {
             concluded: Vec::new(),
             all: BTreeMap::new(),
@@ -63,19 +58,13 @@ impl Captures {
         }
     }
 
-    pub(in crate::sampler) fn open(
-        &mut self,
-        opening: Opening,
-        config: &Config,
-        sample: BorrowedFd<'_>,
-    ) {
+    pub(crate) fn open(&mut self, opening: Opening, config: &Config, sample: BorrowedFd<'_>) {
         let Opening { what, frequency, targets, opened, reply } = opening;
         self.forget_abandoned();
         let Some(id) = (1..=MAX_STREAMS).find(|id| !self.all.contains_key(id)) else {
             return drop(opened.send(Err(Error::TooManyStreams)));
         };
-        let stream = (config.cookie(id), what);
-        let attached = self.hooks.attach(sample, stream, period_nanos(frequency));
+        let attached = self.hooks.attach(sample, config.cookie(id), what, period_nanos(frequency));
         let began = Moment::now();
         let outcome = attached.and_then(|attached| {
             let sampling = Some((attached, self.begin(id, what, &targets, config)?));
@@ -113,7 +102,7 @@ impl Captures {
         Ok(filter)
     }
 
-    pub(in crate::sampler) fn close(&mut self, id: u32) {
+    pub(crate) fn close(&mut self, id: u32) {
         let Some(capture) = self.all.get_mut(&id) else { return };
         let Some((attached, mut filter)) = capture.sampling.take() else { return };
         let (at, usage) = (Moment::now(), filter.take_usage());
@@ -122,23 +111,23 @@ impl Captures {
     }
 
     /// Restarts the clocks of each stream for which that is due, and gives when the next one is.
-    pub(in crate::sampler) fn shift_phases(&mut self, now_nanos: u64) -> u64 {
+    pub(crate) fn shift_phases(&mut self, now_nanos: u64) -> u64 {
         let sampling = self.all.values_mut().filter_map(|capture| capture.sampling.as_mut());
         sampling.map(|(attached, _)| attached.shift_phase(now_nanos)).min().unwrap_or(u64::MAX)
     }
 
-    pub(in crate::sampler) fn close_all(&mut self) {
+    pub(crate) fn close_all(&mut self) {
         (1..=MAX_STREAMS).for_each(|id| self.close(id));
     }
 
-    pub(in crate::sampler) fn forget_abandoned(&mut self) {
+    pub(crate) fn forget_abandoned(&mut self) {
         for (id, _) in self.all.extract_if(.., |_, capture| capture.reply.is_closed()) {
             self.hooks.release(id);
         }
     }
 
     /// The streams that have been closed, each with the time.
-    pub(in crate::sampler) fn closed(&self) -> BTreeMap<u32, u64> {
+    pub(crate) fn closed(&self) -> BTreeMap<u32, u64> {
         self.all
             .iter()
             .filter_map(|(&id, capture)| Some((id, capture.closed.as_ref()?.at.nanos)))
@@ -146,60 +135,41 @@ impl Captures {
     }
 
     /// The most ticks that all captures together take in a second, on one CPU.
-    pub(in crate::sampler) fn frequency(&self) -> u32 {
+    pub(crate) fn frequency(&self) -> u32 {
         self.all.values().map(|capture| capture.frequency).sum()
     }
 
-    /// Adds a stack that the kernel finished.
-    pub(in crate::sampler) fn add_counted(&mut self, record: &Record) {
-        if let Some(capture) = self.all.get_mut(&record.stream()) {
-            capture.tally.add_counted(record);
-        }
-    }
-
-    pub(in crate::sampler) fn tally_of(&mut self, stream: u32) -> Option<&mut Tally> {
+    pub(crate) fn tally_of(&mut self, stream: u32) -> Option<&mut Tally> {
         self.all.get_mut(&stream).map(|capture| &mut capture.tally)
     }
 
     /// Adds a stack that the agent finished, unless it is of an earlier stream with the same ID.
-    pub(in crate::sampler) fn add(&mut self, record: &Record) {
+    pub(crate) fn add(&mut self, record: &Record) {
         let capture = self.all.get_mut(&record.stream());
         if let Some(capture) = capture.filter(|open| open.began.nanos <= record.header.time_nanos) {
             capture.tally.add(record);
         }
     }
 
-    /// Cuts the stack of a thread that may have run before the stack was read.
-    pub(in crate::sampler) fn check_sleeper(&self, mut record: Record) -> Record {
-        if record.end == End::Pending && !self.still_sleeps(&record) {
-            (record.end, record.thread_pointer) = (End::NotReady, None);
-        }
-        record
-    }
-
     /// Whether a thread that was found asleep has not run since.
-    pub(in crate::sampler) fn still_sleeps(&self, record: &Record) -> bool {
+    pub(crate) fn still_sleeps(&self, record: &Record) -> bool {
         let sampling = self.all.get(&record.stream()).and_then(|capture| capture.sampling.as_ref());
         sampling.is_some_and(|(attached, _)| attached.still_sleeps(&record.header.key))
     }
 
     /// The samples of every capture that the namer does not have yet.
-    pub(in crate::sampler) fn tallies(&self) -> impl Iterator<Item = &Tally> {
+    pub(crate) fn tallies(&self) -> impl Iterator<Item = &Tally> {
         let concluded = self.concluded.iter().map(|interval| &interval.tally);
         self.all.values().map(|capture| &capture.tally).chain(concluded)
     }
 
     /// Remembers the files that the captures' frames are in, which are named only at the end.
-    pub(in crate::sampler) fn keep_files(&mut self, tables: &mut Tables) {
+    pub(crate) fn keep_files(&mut self, tables: &mut Tables) {
         self.all.values_mut().for_each(|capture| capture.keep_files(tables));
     }
 
     /// Moves the closed streams that have no walk left to `concluded`.
-    pub(in crate::sampler) fn conclude(
-        &mut self,
-        is_walked: impl Fn(u32) -> bool,
-        tables: &mut Tables,
-    ) {
+    pub(crate) fn conclude(&mut self, is_walked: impl Fn(u32) -> bool, tables: &mut Tables) {
         for (_, mut capture) in
             self.all.extract_if(.., |&id, capture| capture.closed.is_some() && is_walked(id))
         {

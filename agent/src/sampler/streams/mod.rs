@@ -29,14 +29,10 @@ pub(crate) struct Opening {
 }
 
 /// Opens streams on a running sampler.
-#[derive(Clone, Debug)]
-pub(crate) struct Streams(Mailbox<Event>);
+#[derive(Clone)]
+pub(crate) struct Streams(pub(super) Mailbox<Event>);
 
 impl Streams {
-    pub(super) fn new(mailbox: Mailbox<Event>) -> Self {
-        Self(mailbox)
-    }
-
     /// Returns once `targets` are being sampled.
     pub(crate) async fn open(
         &self,
@@ -51,7 +47,6 @@ impl Streams {
 }
 
 /// An open stream. Dropping it abandons what it has sampled.
-#[derive(Debug)]
 pub(crate) struct Stream {
     id: u32,
     mailbox: Mailbox<Event>,
