@@ -57,8 +57,7 @@ impl Cpus {
 
     /// Restarts the clocks if that is due, and gives the time when it next is.
     pub(crate) fn shift_phase(&mut self, now_nanos: u64) -> u64 {
-        self.phase.shift_if_due(now_nanos, self.open.values().map(|cpu| cpu.clock.as_fd()));
-        self.phase.due_nanos
+        self.phase.shift_if_due(now_nanos, self.open.values().map(|cpu| cpu.clock.as_fd()))
     }
 
     /// Opens events on the CPUs that have come online, and says whether there were any.

@@ -26,7 +26,7 @@ pub(super) struct Phase {
     /// The period to give the clocks.
     pub(super) clock_period_nanos: u64,
     /// By the monotonic clock.
-    pub(super) due_nanos: u64,
+    due_nanos: u64,
 }
 
 impl Phase {
@@ -40,20 +40,21 @@ impl Phase {
         phase
     }
 
+    /// Restarts `clocks` if that is due, and gives the time when it next is.
     pub(super) fn shift_if_due<'a>(
         &mut self,
         now_nanos: u64,
         clocks: impl Iterator<Item = BorrowedFd<'a>>,
-    ) {
-        if now_nanos < self.due_nanos {
-            return;
-        }
-        for clock in clocks {
-            if let Err(error) = syscalls::restart_clock(clock, self.clock_period_nanos) {
-                tracing::debug!("cannot restart a CPU's clock: {error}");
+    ) -> u64 {
+        if now_nanos >= self.due_nanos {
+            for clock in clocks {
+                if let Err(error) = syscalls::restart_clock(clock, self.clock_period_nanos) {
+                    tracing::debug!("cannot restart a CPU's clock: {error}");
+                }
             }
+            self.schedule(now_nanos, &mut rand::rng());
         }
-        self.schedule(now_nanos, &mut rand::rng());
+        self.due_nanos
     }
 
     fn schedule(&mut self, now_nanos: u64, random: &mut impl rand::RngExt) {

@@ -166,8 +166,7 @@ impl Hooks {
 impl Attached {
     /// Restarts the clocks if that is due, and gives the time when it next is.
     pub(crate) fn shift_phase(&mut self, now_nanos: u64) -> u64 {
-        self.phase.shift_if_due(now_nanos, self.clocks.iter().map(AsFd::as_fd));
-        self.phase.due_nanos
+        self.phase.shift_if_due(now_nanos, self.clocks.iter().map(AsFd::as_fd))
     }
 
     /// Whether the thread that was found asleep under `key` has not run since.

@@ -1,11 +1,10 @@
 //! Reads the counters of the containers that rules cover, and asks for the captures that are due.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pilotlight_client::connection::Collector;
 use pilotlight_profile::text::printable;
 use pilotlight_proto::v1::rule_service_client::RuleServiceClient;
 use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
@@ -64,10 +63,8 @@ impl Track {
 
 #[derive(Debug)]
 pub(crate) struct Watcher {
-    node: String,
-    collector: Collector,
+    uplink: uplink::Config,
     cgroups: Cgroups,
-    ledger_path: PathBuf,
     /// When each of the rules' captures ends.
     running: Vec<Instant>,
     firings: Family<[(&'static str, String); 2], Counter>,
@@ -76,10 +73,8 @@ pub(crate) struct Watcher {
 impl Watcher {
     pub(crate) fn new(config: &uplink::Config, cgroups: Cgroups, registry: &mut Registry) -> Self {
         Self {
-            node: config.node.clone(),
-            collector: config.collector.clone(),
+            uplink: config.clone(),
             cgroups,
-            ledger_path: config.state_dir.join(crate::state::RULES),
             running: Vec::new(),
             firings: register(registry, "rule_firings", "Times that a rule was due, by outcome"),
         }
@@ -87,7 +82,8 @@ impl Watcher {
 
     /// Runs for as long as it is polled, unless there are no rules.
     pub(crate) async fn run(mut self, rules: Rules, listing: watch::Receiver<Listing>) {
-        let mut ledger = Ledger::load(&self.ledger_path).await;
+        let ledger_path = self.uplink.state_dir.join(crate::state::RULES);
+        let mut ledger = Ledger::load(&ledger_path).await;
         let mut tracks = BTreeMap::<(usize, CgroupId), Track>::new();
         while !rules.rules.is_empty() {
             let containers = listing.borrow().clone();
@@ -114,7 +110,7 @@ impl Watcher {
                         is_reachable = self.fire(rule, listed, level).await;
                         if is_reachable {
                             ledger.add(subject, rule.cooldown, now);
-                            self.save(&ledger).await;
+                            save(&ledger, &ledger_path).await;
                         }
                     }
                 }
@@ -127,7 +123,7 @@ impl Watcher {
     /// due.
     async fn fire(&mut self, rule: &Rule, listed: &Listed, level: f64) -> bool {
         let mut has_answered = false;
-        for request in requests(rule, listed, &self.node, level) {
+        for request in requests(rule, listed, &self.uplink.node, level) {
             let takes = if request.port.is_empty() { rule.duration } else { Duration::ZERO };
             let answer = timeout(CALL_TIMEOUT, self.ask(request)).await;
             let pod = listed.label("pod");
@@ -142,7 +138,7 @@ impl Watcher {
                     break;
                 }
                 Err(status) => {
-                    let cause = printable(&self.collector.explain(&status)).into_owned();
+                    let cause = printable(&self.uplink.collector.explain(&status)).into_owned();
                     tracing::warn!(rule = rule.name, pod, "a rule's capture was refused: {cause}");
                     self.count(rule, "refused");
                 }
@@ -153,21 +149,20 @@ impl Watcher {
     }
 
     async fn ask(&self, request: StartGoCaptureRequest) -> Result<String, Status> {
-        let connection = self.collector.connect().await;
+        let connection = self.uplink.collector.connect().await;
         let connection = connection.map_err(|error| Status::unavailable(error.to_string()))?;
         Ok(RuleServiceClient::new(connection).start_rule_capture(request).await?.into_inner().id)
-    }
-
-    async fn save(&self, ledger: &Ledger) {
-        if let Err(error) = ledger.save(&self.ledger_path).await {
-            let path = &self.ledger_path;
-            tracing::warn!("cannot write {path:?}, so a restart would end the cool-downs: {error}");
-        }
     }
 
     fn count(&self, rule: &Rule, outcome: &str) {
         let labels = [("rule", rule.name.clone()), ("outcome", outcome.into())];
         self.firings.get_or_create(&labels).inc();
+    }
+}
+
+async fn save(ledger: &Ledger, path: &Path) {
+    if let Err(error) = ledger.save(path).await {
+        tracing::warn!("cannot write {path:?}, so a restart would end the cool-downs: {error}");
     }
 }
 

@@ -174,7 +174,7 @@ impl Reader {
                 None if file.is_open() => return Err(io::Error::other("it has been overwritten")),
                 None => break,
             };
-            let mut running = self.running.take().map_or_else(|| Self::launch(), Ok)?;
+            let mut running = self.running.take().map_or_else(Self::launch, Ok)?;
             running.limit_memory(self.memory_limit)?;
             let Some((loan, descriptors)) = open.lend(&running.borrower) else { continue };
             let root =
