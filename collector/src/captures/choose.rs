@@ -58,7 +58,7 @@ impl Filter {
         }
     }
 
-    /// What a request could have for found, to get this container.
+    /// What a request could have for it, to get this container.
     fn offered(self, (node, container): Candidate<'_>) -> Vec<String> {
         match self {
             Self::Namespace => vec![container.namespace.clone()],
@@ -95,7 +95,7 @@ pub(super) fn targets(
     let unreported = some_of(&Vec::from_iter(unreported.iter().filter(is_wanted)));
     if !unreported.is_empty() {
         warnings.push(format!(
-            "no captures are taken on {unreported} (wait for the agent there to start, or upgrade found)"
+            "no captures are taken on {unreported} (wait for the agent there to start, or upgrade it)"
         ));
     }
     if chosen.is_empty() {
