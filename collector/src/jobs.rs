@@ -3,11 +3,11 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::poll_fn;
+use futures_util::future::{BoxFuture, poll_fn};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -49,17 +49,14 @@ struct Watched {
 pub(crate) struct Health(Arc<[Watched]>);
 
 impl Jobs {
-    /// Runs what `start` makes of a copy of `state`, and does so again whenever that ends.
-    pub(crate) fn spawn<S, F>(
+    /// Runs the future that `start` gives for `state`, and starts another whenever that ends.
+    pub(crate) fn spawn<S: Send + Sync + 'static>(
         &mut self,
         name: &'static str,
         stuck: Stuck,
         state: S,
-        start: fn(S) -> F,
-    ) where
-        S: Clone + Send + 'static,
-        F: Future<Output = ()> + Send + 'static,
-    {
+        start: fn(&S) -> BoxFuture<'_, ()>,
+    ) {
         let (Stuck::AfterWaiting(limit) | Stuck::AfterWorking(limit)) = stuck;
         let (sender, progress) = watch::channel(None);
         self.watched.push(Watched { name, limit, progress });
@@ -67,7 +64,7 @@ impl Jobs {
             let mut pause = FIRST_PAUSE;
             loop {
                 let started = Instant::now();
-                run(stuck, start(state.clone())).await;
+                run(stuck, start(&state)).await;
                 tracing::error!("the job `{name}` failed, and starts again (please report this)");
                 if started.elapsed() > LAST_PAUSE {
                     pause = FIRST_PAUSE;
@@ -92,7 +89,7 @@ impl Jobs {
 }
 
 /// Ends if the job does, or if it panics. The panic's own message is printed by the panic hook.
-async fn run(stuck: Stuck, job: impl Future<Output = ()>) {
+async fn run(stuck: Stuck, job: BoxFuture<'_, ()>) {
     note_progress(Some(Instant::now()));
     let mut job = pin!(AssertUnwindSafe(job).catch_unwind());
     poll_fn(|context| {
@@ -127,20 +124,6 @@ impl Failing {
     /// Notes a pass's result. Gives it back if it is the first to fail, or the first to work again.
     pub(crate) fn change<'a, T, E>(&mut self, pass: &'a Result<T, E>) -> Option<&'a Result<T, E>> {
         (std::mem::replace(&mut self.0, pass.is_err()) != pass.is_err()).then_some(pass)
-    }
-}
-
-/// A mutex that a panic does not poison, since the job that panicked is started again.
-#[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
-
-impl<T> Mutex<T> {
-    pub(crate) fn new(value: T) -> Self {
-        Self(value.into())
-    }
-
-    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -186,9 +169,11 @@ mod tests {
     async fn job_that_panics_starts_again() {
         let (starts, mut started) = mpsc::channel(1);
         let mut jobs = Jobs::default();
-        jobs.spawn("faulty", Stuck::AfterWaiting(LIMIT), starts, |starts| async move {
-            starts.send(()).await.unwrap();
-            panic!("a fault");
+        jobs.spawn("faulty", Stuck::AfterWaiting(LIMIT), starts, |starts| {
+            Box::pin(async move {
+                starts.send(()).await.unwrap();
+                panic!("a fault");
+            })
         });
         for _ in 0..3 {
             assert_eq!(started.recv().await, Some(()));
@@ -199,14 +184,16 @@ mod tests {
     #[tokio::test]
     async fn stuck_job_is_named_and_idle_one_is_not() {
         let mut waiting = Jobs::default();
-        waiting.spawn("idle", Stuck::AfterWaiting(LIMIT), (), |()| idle(pending()));
-        waiting.spawn("stuck", Stuck::AfterWaiting(LIMIT), (), |()| pending());
+        waiting.spawn("idle", Stuck::AfterWaiting(LIMIT), (), |()| idle(pending()).boxed());
+        waiting.spawn("stuck", Stuck::AfterWaiting(LIMIT), (), |()| pending().boxed());
         let mut working = Jobs::default();
-        working.spawn("idle", Stuck::AfterWorking(LIMIT), (), |()| idle(pending()));
-        working.spawn("stuck", Stuck::AfterWorking(LIMIT), (), |()| async {
-            loop {
-                sleep(LIMIT / 10).await;
-            }
+        working.spawn("idle", Stuck::AfterWorking(LIMIT), (), |()| idle(pending()).boxed());
+        working.spawn("stuck", Stuck::AfterWorking(LIMIT), (), |()| {
+            Box::pin(async {
+                loop {
+                    sleep(LIMIT / 10).await;
+                }
+            })
         });
         for health in [waiting.watch(), working.watch()] {
             while health.check().is_ok() {

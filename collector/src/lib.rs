@@ -8,6 +8,7 @@ mod jobs;
 mod listener;
 mod memory;
 mod metrics;
+mod mutex;
 mod page;
 mod protocol;
 mod query;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
+use futures_util::FutureExt;
 use pilotlight_client::connection;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
@@ -39,12 +41,12 @@ use crate::metrics::Metrics;
 pub use crate::page::REPORT_PAGE;
 use crate::query::Querier;
 pub use crate::relay::Relay;
-use crate::rollouts::{Gauges, Insights};
+use crate::rollouts::Insights;
 pub use crate::rollouts::{Webhook, WebhookError};
+use crate::store::Store;
 pub use crate::store::{
     Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
 };
-use crate::store::{Committer, Store};
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
 
@@ -170,41 +172,29 @@ impl Collector {
         let Self { listener, gate, tls, store, metrics, mut registry, webhook } = self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
-        let keys = gate.keys.clone();
         let querier = Querier::new(store.clone(), metrics.clone());
-        let gauges = Gauges::register(&mut registry);
-        let insights = Insights::new(store.clone(), querier.clone(), gauges, metrics.clone());
+        let insights =
+            Insights::new(store.clone(), querier.clone(), metrics.clone(), &mut registry, webhook);
         let captures = Captures::new(store.clone(), querier.clone(), metrics, &shutdown);
 
         let mut jobs = Jobs::default();
-        jobs.spawn("commit", COMMIT_STUCK, committer, Committer::run);
-        jobs.spawn("agents", JOB_STUCK, store.clone(), |store| async move {
-            store.catalog.follow_agents().await;
+        jobs.spawn("commit", COMMIT_STUCK, committer, |committer| committer.run().boxed());
+        jobs.spawn("agents", JOB_STUCK, store.clone(), |store| {
+            store.catalog.follow_agents().boxed()
         });
-        jobs.spawn("captures", JOB_STUCK, captures.clone(), |captures| async move {
-            captures.dispatch().await;
+        jobs.spawn("captures", JOB_STUCK, captures.clone(), |captures| captures.dispatch().boxed());
+        jobs.spawn("rounds", JOB_STUCK, captures.clone(), |captures| captures.repeat().boxed());
+        jobs.spawn("rollouts", JOB_STUCK, insights.clone(), |insights| insights.follow().boxed());
+        jobs.spawn("retention", JOB_STUCK, store.clone(), |store| {
+            store.keep_within_bounds().boxed()
         });
-        jobs.spawn("rounds", JOB_STUCK, captures.clone(), |captures| async move {
-            captures.repeat().await;
-        });
-        let rollouts = (insights.clone(), Arc::new(webhook));
-        jobs.spawn("rollouts", JOB_STUCK, rollouts, |(insights, webhook)| async move {
-            insights.follow(Option::as_ref(&webhook)).await;
-        });
-        jobs.spawn("retention", JOB_STUCK, store.clone(), |store| async move {
-            store.keep_within_bounds().await;
-        });
-        jobs.spawn("compaction", JOB_STUCK, store.clone(), |store| async move {
-            store.keep_compacted().await;
-        });
-        jobs.spawn("garbage", JOB_STUCK, store.clone(), |store| async move {
-            store.take_out_garbage().await;
-        });
-        if let Some(keys) = keys {
-            jobs.spawn("tokens", JOB_STUCK, keys, |keys| async move { keys.follow().await });
+        jobs.spawn("compaction", JOB_STUCK, store.clone(), |store| store.keep_compacted().boxed());
+        jobs.spawn("garbage", JOB_STUCK, store.clone(), |store| store.take_out_garbage().boxed());
+        if let Some(keys) = gate.keys.clone() {
+            jobs.spawn("tokens", JOB_STUCK, keys, |keys| keys.follow().boxed());
         }
         if let Some(tls) = tls {
-            jobs.spawn("certificate", JOB_STUCK, tls, |tls| async move { tls.follow().await });
+            jobs.spawn("certificate", JOB_STUCK, tls, |tls| tls.follow().boxed());
         }
 
         let router = api::routes::all(ingest, querier, captures, insights, registry, gate);

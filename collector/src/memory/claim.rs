@@ -11,7 +11,7 @@ use tokio::task::{JoinError, spawn_blocking};
 
 use super::Reservation;
 use super::lanes::Seat;
-use crate::jobs::Mutex;
+use crate::mutex::Mutex;
 
 tokio::task_local! {
     static CLAIM: Option<Claim>;

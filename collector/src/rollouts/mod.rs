@@ -20,12 +20,13 @@ use pilotlight_compact::{DAY, HOUR, MINUTE};
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::ListRolloutsResponse;
 use pilotlight_report::diff::Verdict;
+use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::find::Finder;
 pub(crate) use self::find::latest_activity;
-pub(crate) use self::gauges::Gauges;
+use self::gauges::Gauges;
 pub(crate) use self::images::image_changes;
 use self::webhook::Event;
 pub use self::webhook::{Webhook, WebhookError};
@@ -49,6 +50,7 @@ pub(crate) struct Insights {
     store: Arc<Store>,
     pub(crate) querier: Querier,
     pub(crate) gauges: Gauges,
+    webhook: Option<Arc<Webhook>>,
     metrics: Metrics,
     wanted: Arc<Notify>,
     /// When the last finished pass began.
@@ -59,12 +61,14 @@ impl Insights {
     pub(crate) fn new(
         store: Arc<Store>,
         querier: Querier,
-        gauges: Gauges,
         metrics: Metrics,
+        registry: &mut Registry,
+        webhook: Option<Webhook>,
     ) -> Self {
+        let gauges = Gauges::register(registry);
         let wanted = Arc::default();
         let passed = watch::Sender::new(Instant::now());
-        Self { store, querier, gauges, metrics, wanted, passed }
+        Self { store, querier, gauges, webhook: webhook.map(Arc::new), metrics, wanted, passed }
     }
 
     pub(crate) async fn list(
@@ -86,12 +90,12 @@ impl Insights {
     }
 
     /// Runs for as long as it is polled.
-    pub(crate) async fn follow(&self, webhook: Option<&Webhook>) {
+    pub(crate) async fn follow(&self) {
         let mut finder = Finder::default();
         let mut failing = Failing::default();
         loop {
             let began = Instant::now();
-            let passed = self.pass(&mut finder, webhook).await;
+            let passed = self.pass(&mut finder).await;
             if let Some(Err(error)) = failing.change(&passed) {
                 tracing::warn!("cannot judge rollouts: {error}");
             }
@@ -101,7 +105,7 @@ impl Insights {
         }
     }
 
-    async fn pass(&self, finder: &mut Finder, webhook: Option<&Webhook>) -> Result<(), QueryError> {
+    async fn pass(&self, finder: &mut Finder) -> Result<(), QueryError> {
         let catalog = &self.store.catalog;
         let began = Timestamp::now();
         let horizon = nanos(ago(began, self.store.retention().age)).max(0);
@@ -120,7 +124,7 @@ impl Insights {
             }
             let next = compare::next_look(&row, now);
             row.rollout.settled = next.is_none();
-            let retry = self.announce(webhook, &mut row, now).await;
+            let retry = self.announce(&mut row, now).await;
             let due = next.into_iter().chain(retry).min().unwrap_or(i64::MAX);
             catalog.save_rollout(&row, due).await?;
         }
@@ -131,12 +135,7 @@ impl Insights {
 
     /// Posts a regression, or its withdrawal. Gives the time at which to try again, if the webhook
     /// did not take it.
-    async fn announce(
-        &self,
-        webhook: Option<&Webhook>,
-        row: &mut RolloutRow,
-        now: i64,
-    ) -> Option<i64> {
+    async fn announce(&self, row: &mut RolloutRow, now: i64) -> Option<i64> {
         let verdict = row.rollout.judgement.as_ref().and_then(Verdict::of);
         let is_regression = verdict == Some(Verdict::Regression);
         // Late data may refute a regression long after it was posted.
@@ -148,7 +147,7 @@ impl Insights {
         if now > since + ANNOUNCED_FOR {
             return None;
         }
-        let Err(cause) = webhook?.post(event, &row.rollout).await else {
+        let Err(cause) = self.webhook.as_ref()?.post(event, &row.rollout).await else {
             row.is_announced = is_regression;
             return None;
         };

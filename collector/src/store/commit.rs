@@ -110,21 +110,21 @@ impl CommitQueue {
 }
 
 /// The other end of a [`CommitQueue`]. The queue outlasts a run that panics.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Committer {
     store: Arc<Store>,
-    receiver: Arc<Mutex<mpsc::Receiver<(Entry, Reply)>>>,
+    receiver: Mutex<mpsc::Receiver<(Entry, Reply)>>,
 }
 
 pub(crate) fn commit_queue(store: Arc<Store>) -> (CommitQueue, Committer) {
     let (sender, receiver) = mpsc::channel(QUEUE_LENGTH);
-    (CommitQueue(sender), Committer { store, receiver: Arc::new(Mutex::new(receiver)) })
+    (CommitQueue(sender), Committer { store, receiver: Mutex::new(receiver) })
 }
 
 impl Committer {
     /// Commits from the queue for as long as it is polled.
-    pub(crate) async fn run(self) {
-        let store = self.store;
+    pub(crate) async fn run(&self) {
+        let store = &self.store;
         let mut receiver = self.receiver.lock().await;
         let mut series_cache =
             SeriesCache::new(SeriesLimits::default(), store.memory.series_cache_bytes);

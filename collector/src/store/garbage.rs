@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use super::{ObjectId, Result, Store, StoreError};
-use crate::jobs::{Failing, Mutex};
+use crate::jobs::Failing;
+use crate::mutex::Mutex;
 
 /// A query is given up after this long.
 pub(crate) const MAX_READ_TIME: Duration = Duration::from_secs(120);

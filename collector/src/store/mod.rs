@@ -47,7 +47,7 @@ pub(crate) use self::catalog::{
     SeriesRow, Source, StoredRound, View, Work, address, label, nanos, recording_node,
 };
 pub(crate) use self::commit::{
-    CommitQueue, Committed, Committer, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
+    CommitQueue, Committed, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
 };
 use self::garbage::Readers;
 pub(crate) use self::garbage::{MAX_READ_TIME, ReadGuard};
@@ -57,9 +57,9 @@ use self::orphans::Suspects;
 pub use self::orphans::{Orphans, delete_orphans};
 pub(crate) use self::results::TargetKey;
 pub use self::verify::{TierSize, Verification, verify};
-use crate::jobs::Mutex;
 use crate::memory::Budget;
 use crate::metrics::Metrics;
+use crate::mutex::Mutex;
 
 /// The folders of the object store that hold data.
 const PREFIXES: &[&str] = &[block_objects::SEGMENTS, block_objects::BLOCKS, results::PREFIX];

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::jobs::Mutex;
 use crate::memory;
 use crate::metrics::Metrics;
+use crate::mutex::Mutex;
 use crate::store::{BlockRange, ReadError, StoreError};
 
 const MAX_NAMED: usize = 5;

@@ -36,9 +36,9 @@ pub(super) use self::stacks::{Runs, Sink};
 use self::tally::Tally;
 pub(crate) use self::warm_up::WarmUp;
 use super::Selection;
-use crate::jobs::Mutex;
 use crate::memory::Charge;
 use crate::metrics::Metrics;
+use crate::mutex::Mutex;
 use crate::query::Result;
 use crate::store::{BlockId, ListedBlock, Store};
 

@@ -8,10 +8,11 @@ use jiff::{SignedDuration, Timestamp};
 use pilotlight_proto::v1::agent::State;
 use pilotlight_proto::v1::{Agent, Inventory, NodeReport, Target};
 use prost::Message;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Notify;
 
 use super::{Catalog, nanos};
 use crate::jobs;
+use crate::mutex::Mutex;
 use crate::store::Result;
 
 /// An agent reports every 30 seconds, and its report may wait for `MAX_PAUSE` before it is written.
@@ -30,10 +31,10 @@ const MAX_PAUSE: Duration = Duration::from_secs(15);
 #[derive(Debug, Default)]
 pub(super) struct Reports {
     /// In order, so that two collectors lock rows in the same order.
-    waiting: jobs::Mutex<BTreeMap<String, Report>>,
+    waiting: Mutex<BTreeMap<String, Report>>,
     added: Notify,
     /// Held while reports are written, so that a commit waits behind at most one such writer.
-    writing: Mutex<()>,
+    writing: tokio::sync::Mutex<()>,
 }
 
 /// What a stream has shown of its agent.

@@ -54,7 +54,7 @@ pub(super) use self::series_limits::SeriesLimits;
 pub(crate) use self::series_limits::{Excess, Source};
 pub(super) use self::upkeep::Oldest;
 pub(crate) use self::view::{ListedBlock, RawSlice, SeriesRow, View};
-use crate::jobs::Mutex;
+use crate::mutex::Mutex;
 use crate::store::{Result, SeriesId};
 
 const MIGRATIONS: &[(i64, &str, &str)] = &[

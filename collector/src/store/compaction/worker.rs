@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::known::KnownStacksCache;
 use super::sizes::Sizes;
-use crate::jobs::Mutex;
+use crate::mutex::Mutex;
 use crate::store::{Result, StoreError};
 
 type Job = Box<dyn FnOnce() + Send>;

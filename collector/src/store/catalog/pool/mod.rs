@@ -21,7 +21,7 @@ pub(crate) use self::connection::{Connection, Transaction};
 pub(super) use self::postgres::{CONNECT_TIMEOUT, LONG_WAIT, Postgres};
 pub(super) use self::session::Database;
 use self::session::Session;
-use crate::jobs::Mutex;
+use crate::mutex::Mutex;
 
 #[derive(Debug)]
 pub(super) struct Options {
