@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, future};
@@ -14,9 +15,12 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::Store;
 use super::deadline::{if_found, in_time, list_in_time};
+use crate::memory;
 
 pub(super) const SEGMENTS: &str = "segments";
 pub(super) const BLOCKS: &str = "blocks";
+/// A bucket's client reads across a gap up to this size, and keeps it with the ranges.
+const COALESCED_BYTES: u64 = object_store::OBJECT_STORE_COALESCE_DEFAULT;
 
 /// The name of a segment, or of an object that compaction wrote.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
@@ -151,6 +155,20 @@ impl Store {
         let Some(first) = blocks.first() else { return Ok(Vec::new()) };
         let ranges: Vec<_> = blocks.iter().map(|block| block.bytes()).collect();
         Ok(in_time(self.objects.get_ranges(&first.object.path(), &ranges)).await?)
+    }
+
+    /// The same, charged to the current job until the last of the results is dropped.
+    pub(crate) async fn read_charged(
+        &self,
+        blocks: &[BlockRange],
+    ) -> Result<Vec<Bytes>, ReadError> {
+        let gaps =
+            blocks.array_windows().map(|[a, b]| b.offset.saturating_sub(a.offset + a.length));
+        let lengths = blocks.iter().map(|block| block.length);
+        let bytes: u64 = gaps.filter(|&gap| gap <= COALESCED_BYTES).chain(lengths).sum();
+        let charge = Arc::new(memory::charge(bytes as usize).map_err(BlockError::from)?);
+        let read = self.read_blocks(blocks).await?.into_iter();
+        Ok(read.map(|bytes| memory::attach(bytes, charge.clone())).collect())
     }
 
     pub(super) async fn delete(&self, id: ObjectId) -> Result<(), Error> {

@@ -25,10 +25,7 @@ const CONCURRENT_DELETES: usize = 16;
 pub(super) struct Readers(Mutex<Arc<RwLock<()>>>);
 
 /// While it lives, no object is deleted that the catalog listed after it was made.
-#[derive(Debug)]
-pub(crate) struct ReadGuard {
-    _guard: OwnedRwLockReadGuard<()>,
-}
+pub(crate) type ReadGuard = OwnedRwLockReadGuard<()>;
 
 impl Readers {
     /// Waits for those that have begun, and holds up none that begin later.
@@ -41,8 +38,7 @@ impl Readers {
 impl Store {
     pub(crate) fn begin_reading(&self) -> ReadGuard {
         let current = self.readers.0.lock();
-        let guard = current.clone().try_read_owned();
-        ReadGuard { _guard: guard.expect("only a lock that was swapped out gets a writer") }
+        current.clone().try_read_owned().expect("only a lock that was swapped out gets a writer")
     }
 
     /// Runs for as long as it is polled.

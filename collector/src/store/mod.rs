@@ -4,7 +4,6 @@ mod backends;
 mod block_objects;
 mod bounds;
 mod catalog;
-mod charged;
 mod clock;
 mod commit;
 mod compaction;

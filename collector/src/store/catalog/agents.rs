@@ -116,25 +116,19 @@ impl Catalog {
         let mut transaction = self.begin().await?;
         for (node, Report { presence, targets, inventory }) in reports {
             // A running agent is always news, even after the collector's clock is set back.
-            sqlx::query(
-                "INSERT INTO agents
+            let upsert = "INSERT INTO agents
                    (node, version, last_seen, targets, state, clock_skew_seconds, inventory)
                  VALUES ($1, $2, $3, $4, $6, $7, $8)
                  ON CONFLICT (node) DO UPDATE SET version = $2, last_seen = $3,
                    targets = CASE WHEN $5 = 1 THEN $4 ELSE agents.targets END,
                    state = $6, clock_skew_seconds = $7, inventory = COALESCE($8, agents.inventory)
-                 WHERE agents.last_seen <= $3 OR $6 = 1",
-            )
-            .bind(node)
-            .bind(&presence.version)
-            .bind(nanos(presence.last_seen))
-            .bind(targets.as_deref().unwrap_or_default())
-            .bind(i64::from(targets.is_some()))
-            .bind(presence.state as i64)
-            .bind(presence.clock_skew_seconds)
-            .bind(inventory.as_deref())
-            .execute(&mut *transaction)
-            .await?;
+                 WHERE agents.last_seen <= $3 OR $6 = 1";
+            let Presence { version, last_seen, state, clock_skew_seconds, .. } = presence;
+            let list = targets.as_deref().unwrap_or_default();
+            let has_list = i64::from(targets.is_some());
+            let upsert = statement!(upsert, node, version, nanos(*last_seen), list, has_list);
+            let upsert = upsert.bind(*state as i64).bind(*clock_skew_seconds);
+            upsert.bind(inventory.as_deref()).execute(&mut transaction).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -101,7 +101,7 @@ impl Catalog {
                           WHERE capture_id = $3 AND position = $4 AND node = $5 AND state < $1";
             let index = i64::from(step.target);
             statement!(update, step.state() as i64, step.started_unix_nanos, id, index, node)
-                .execute(&mut *transaction)
+                .execute(&mut transaction)
                 .await?;
         }
         transaction.commit().await?;
@@ -184,11 +184,11 @@ impl Catalog {
             .bind(target.encode_to_vec())
             .bind(json(&result.sizes))
             .bind(result.upload);
-        if update.execute(&mut *transaction).await?.rows_affected() == 0 {
+        if update.execute(&mut transaction).await?.rows_affected() == 0 {
             return Ok(false);
         }
         let update = "UPDATE captures SET footprint_bytes = footprint_bytes + $1 WHERE id = $2";
-        statement!(update, added_bytes as i64, key.capture).execute(&mut *transaction).await?;
+        statement!(update, added_bytes as i64, key.capture).execute(&mut transaction).await?;
         transaction.commit().await?;
         Ok(true)
     }

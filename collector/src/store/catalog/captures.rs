@@ -56,11 +56,11 @@ impl Catalog {
     ) -> Result<Option<Capture>> {
         let mut transaction = self.begin().await?;
         // This changes nothing, but locks a row that all collectors share, so they count in turn.
-        sqlx::query("UPDATE store_identity SET paired = paired").execute(&mut *transaction).await?;
+        sqlx::query("UPDATE store_identity SET paired = paired").execute(&mut transaction).await?;
         let count =
             format!("SELECT COUNT(DISTINCT capture_id) FROM capture_targets WHERE {UNSETTLED}");
         let count = sqlx::query_scalar::<_, i64>(AssertSqlSafe(count));
-        if count.fetch_one(&mut *transaction).await? >= max_running {
+        if count.fetch_one(&mut transaction).await? >= max_running {
             return Ok(None);
         }
         let footprint = capture.encoded_len() + ROW_BYTES * (1 + capture.targets.len());
@@ -70,7 +70,7 @@ impl Catalog {
             VALUES ($1, $2, $3, 0, $4, $5)";
         let Capture { created_unix_nanos: created, deadline_unix_nanos: deadline, .. } = capture;
         statement!(insert, id, created, deadline, footprint as i64, capture.encode_to_vec())
-            .execute(&mut *transaction)
+            .execute(&mut transaction)
             .await?;
         for target @ CaptureTarget { index, node, container_id, state, .. } in &targets {
             let insert = "INSERT INTO capture_targets
@@ -78,7 +78,7 @@ impl Catalog {
                 VALUES ($1, $2, $3, $4, $5, 0, 0, $6, '[]')";
             let insert = statement!(insert, id, i64::from(*index), node, container_id);
             let insert = insert.bind(i64::from(*state)).bind(target.encode_to_vec());
-            insert.execute(&mut *transaction).await?;
+            insert.execute(&mut transaction).await?;
         }
         transaction.commit().await?;
         Ok(Some(with_targets(Capture { id: id.to_string(), ..capture }, targets)))
@@ -173,7 +173,7 @@ impl Catalog {
             "DELETE FROM capture_targets WHERE capture_id = $1",
             "DELETE FROM captures WHERE id = $1",
         ] {
-            statement!(delete, id).execute(&mut *transaction).await?;
+            statement!(delete, id).execute(&mut transaction).await?;
         }
         Ok(transaction.commit().await?)
     }

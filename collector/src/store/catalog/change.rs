@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use sqlx::AssertSqlSafe;
 
-use super::connect::Lock;
 use super::pool::Connection;
 use super::{BlockRow, Catalog, DictionaryRow, PAGE_BYTES, list, nanos, run};
 use crate::store::garbage::check_not_orphaned;
@@ -68,9 +67,9 @@ impl Catalog {
 
         // Locking these first keeps one that is gaining a block from being deleted as unused.
         let (locked, lock) = if change.old_blocks.is_empty() && left.is_none() {
-            (&change.new_blocks.iter().filter_map(|new| new.row.dictionary).collect(), Lock::Shared)
+            (&change.new_blocks.iter().filter_map(|new| new.row.dictionary).collect(), "FOR SHARE")
         } else {
-            (&dictionaries, Lock::Exclusive)
+            (&dictionaries, "FOR UPDATE")
         };
         if !self.lock_dictionaries(connection, locked, lock).await? {
             return Ok(false);
@@ -132,13 +131,14 @@ impl Catalog {
         &self,
         connection: &mut Connection,
         ids: &BTreeSet<DictionaryId>,
-        lock: Lock,
+        lock: &str,
     ) -> sqlx::Result<bool> {
         if ids.is_empty() {
             return Ok(true);
         }
         let listed = list(ids);
-        let clause = self.lock_clause(lock);
+        // A transaction in SQLite holds all rows already.
+        let clause = if self.is_postgres { lock } else { "" };
         let sql =
             format!("SELECT id FROM dictionaries WHERE id IN ({listed}) ORDER BY id {clause}");
         let select = sqlx::query(AssertSqlSafe(sql)).persistent(false);

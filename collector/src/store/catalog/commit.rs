@@ -100,7 +100,7 @@ impl Catalog {
             let footprint = offset.next_multiple_of(PAGE_BYTES) + slices.len() as u64 * ROW_BYTES;
             let due_at = split_time(last_time, nanos(now));
             let insert = statement!(insert, segment.number, footprint as i64, last_time, due_at);
-            insert.execute(&mut *transaction).await?;
+            insert.execute(&mut transaction).await?;
             check_not_orphaned(segment)?;
         }
         refusals::write(&mut transaction, refused).await?;

@@ -1,4 +1,4 @@
-//! Connecting to SQLite or PostgreSQL: all that differs between the two.
+//! Connecting to SQLite or PostgreSQL, and beginning transactions, which differ between the two.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use sqlx::{ConnectOptions, Row, SqlSafeStr};
 use sqlx_core::any::AnyConnectionBackend;
 use url::Url;
 
-use super::pool::{CONNECT_TIMEOUT, Database, LONG_WAIT, Options, Pool, Postgres, Transaction};
+use super::pool::{CONNECT_TIMEOUT, Connection, Database, LONG_WAIT, Options, Pool, Postgres};
 use super::{Catalog, MIGRATIONS};
 use crate::store::{Result, StoreError};
 
@@ -39,12 +39,6 @@ pub(in crate::store) enum Access {
     Migrate,
     /// Takes it only if it is up to date.
     Inspect,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Lock {
-    Shared,
-    Exclusive,
 }
 
 impl Catalog {
@@ -108,7 +102,7 @@ impl Catalog {
     }
 
     /// A transaction whose reads all see the same moment.
-    pub(crate) async fn snapshot(&self) -> Result<Transaction> {
+    pub(crate) async fn snapshot(&self) -> Result<Connection> {
         let connection = self.readers.acquire().await?;
         Ok(match self.is_postgres {
             true => connection.begin_snapshot().await?,
@@ -118,18 +112,9 @@ impl Catalog {
 
     /// A transaction that writes. SQLite runs one at a time. In PostgreSQL others run beside it,
     /// each statement sees what they have committed, and only the rows that it writes are locked.
-    pub(crate) async fn begin(&self) -> Result<Transaction> {
+    pub(crate) async fn begin(&self) -> Result<Connection> {
         let begin = if self.is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" };
         Ok(self.writer.acquire().await?.begin(begin).await?)
-    }
-
-    /// Ends a `SELECT` that locks its rows. A transaction in SQLite holds them all already.
-    pub(super) fn lock_clause(&self, lock: Lock) -> &'static str {
-        match (self.is_postgres, lock) {
-            (false, _) => "",
-            (true, Lock::Shared) => "FOR SHARE",
-            (true, Lock::Exclusive) => "FOR UPDATE",
-        }
     }
 }
 

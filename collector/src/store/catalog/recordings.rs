@@ -75,14 +75,14 @@ impl Catalog {
                 let labels: Labels = from_json(labels)?;
                 let Some(node) = recording_node(&labels) else { continue };
                 let update = statement!("UPDATE series SET node = $1 WHERE id = $2", node, id);
-                update.execute(&mut *transaction).await?;
+                update.execute(&mut transaction).await?;
                 let life =
                     Coverage::of(first - half_slice, (last - ahead).max(*first) + half_slice);
                 recorded.entry((node.to_owned(), type_name.clone())).or_default().add(&life);
             }
             write(&mut transaction, recorded).await?;
             let delete = sqlx::query("DELETE FROM series_without_node WHERE id <= $1");
-            delete.bind(last_id).execute(&mut *transaction).await?;
+            delete.bind(last_id).execute(&mut transaction).await?;
             transaction.commit().await?;
         }
     }

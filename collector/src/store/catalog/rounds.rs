@@ -67,12 +67,12 @@ impl Catalog {
         let mut transaction = self.begin().await?;
         let update = "UPDATE schedules SET due = $1 WHERE id = $2 AND due = $3 AND due < ends";
         let update = statement!(update, next, schedule.id, schedule.due);
-        if update.execute(&mut *transaction).await?.rows_affected() == 0 {
+        if update.execute(&mut transaction).await?.rows_affected() == 0 {
             return Ok(false);
         }
         let insert =
             "INSERT INTO rounds (schedule_id, created, capture_id, error) VALUES ($1, $2, $3, '')";
-        statement!(insert, schedule.id, now, capture).execute(&mut *transaction).await?;
+        statement!(insert, schedule.id, now, capture).execute(&mut transaction).await?;
         transaction.commit().await?;
         Ok(true)
     }

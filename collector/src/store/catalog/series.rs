@@ -115,11 +115,11 @@ impl Catalog {
             );
             let delete = sqlx::query_as(AssertSqlSafe(sql)).persistent(false);
             let deleted: Vec<(SeriesId, PartitionId, i64)> =
-                delete.fetch_all(&mut *transaction).await?;
+                delete.fetch_all(&mut transaction).await?;
             let partitions = list(deleted.iter().map(|row| &row.1).chain([&PartitionId(0)]));
             let sql = self.delete_empty_partitions(&format!("id IN ({partitions})"), now);
             let delete = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sql)).persistent(false);
-            freed += delete.fetch_all(&mut *transaction).await?.into_iter().sum::<i64>();
+            freed += delete.fetch_all(&mut transaction).await?.into_iter().sum::<i64>();
             freed += deleted.iter().map(|row| row.2).sum::<i64>();
             if !self.is_postgres {
                 self.deleted_series.lock().extend(deleted.iter().map(|row| row.0));

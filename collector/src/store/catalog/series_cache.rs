@@ -174,7 +174,7 @@ impl Catalog {
             let partitions = write_partitions(&mut transaction, series.collect(), now).await?;
             for ((id, ..), partition) in rows.iter().zip(partitions) {
                 let update = "UPDATE series SET partition_id = $1 WHERE id = $2";
-                statement!(update, partition, id).execute(&mut *transaction).await?;
+                statement!(update, partition, id).execute(&mut transaction).await?;
             }
             transaction.commit().await?;
         }

@@ -9,7 +9,7 @@ use pilotlight_profile::{Labels, ProfileType, Selector, Series};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
 
-use super::pool::Transaction;
+use super::pool::Connection;
 use super::series_cache::{TRUSTED_FOR, json};
 use super::{
     BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, from_json, label, list,
@@ -71,7 +71,7 @@ pub(crate) struct RawSlice {
 /// A snapshot of the catalog, which charges the current query for the rows that it gives.
 #[derive(Debug)]
 pub(crate) struct View {
-    transaction: Transaction,
+    transaction: Connection,
     /// For the rows that it has given. Whoever keeps many of them takes this too.
     pub(crate) memory: Charge,
 }
@@ -185,13 +185,13 @@ impl View {
     /// The time of the newest data that a bound has deleted, and that bound's flag.
     pub(crate) async fn last_deletion(&mut self) -> Result<Option<(i64, String)>> {
         let sql = "SELECT deleted_until, deleted_by FROM upkeep WHERE deleted_until > 0";
-        Ok(sqlx::query_as(sql).fetch_optional(&mut *self.transaction).await?)
+        Ok(sqlx::query_as(sql).fetch_optional(&mut self.transaction).await?)
     }
 
     /// When a series' row was last written. One with data is written every five minutes.
     pub(crate) async fn last_touch(&mut self) -> Result<i64> {
         let select = sqlx::query_scalar("SELECT COALESCE(MAX(touched_at), 0) FROM series");
-        Ok(select.fetch_one(&mut *self.transaction).await?)
+        Ok(select.fetch_one(&mut self.transaction).await?)
     }
 
     /// The series of two types whose rows were written since then, each with that time.
@@ -357,7 +357,7 @@ impl View {
     ) -> Result<()> {
         let select = sqlx::query(AssertSqlSafe(sql)).persistent(false);
         let select = texts.iter().fold(select, |select, text| select.bind(text.clone()));
-        let mut rows = select.fetch(&mut *self.transaction);
+        let mut rows = select.fetch(&mut self.transaction);
         while let Some(row) = rows.try_next().await? {
             drop(memory::charge(ROW_WEIGHT_BYTES)?);
             visit(&row)?;

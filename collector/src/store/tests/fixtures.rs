@@ -57,7 +57,7 @@ async fn older_series_tell_when_their_node_was_recorded() {
     let mut transaction = catalog.begin().await.unwrap();
     let undo = "DELETE FROM recordings; UPDATE series SET node = NULL;
                 INSERT INTO series_without_node SELECT id FROM series";
-    sqlx::raw_sql(undo).execute(&mut *transaction).await.unwrap();
+    sqlx::raw_sql(undo).execute(&mut transaction).await.unwrap();
     transaction.commit().await.unwrap();
 
     catalog.record_older_series().await.unwrap();

@@ -1,7 +1,6 @@
-//! A connection on loan from a pool, and a transaction on one.
+//! A connection on loan from a pool, and the transaction that is open on it, if any.
 
 use std::io;
-use std::ops::{Deref, DerefMut};
 
 use async_stream::stream;
 use futures_util::stream::BoxStream;
@@ -34,10 +33,6 @@ pub(crate) struct Connection {
     snapshot: Option<String>,
 }
 
-/// An open transaction, which is rolled back when dropped.
-#[derive(Debug)]
-pub(crate) struct Transaction(Connection);
-
 impl Connection {
     pub(super) fn new(pool: Pool, session: Session, permit: OwnedSemaphorePermit) -> Self {
         Self {
@@ -53,19 +48,34 @@ impl Connection {
     pub(in crate::store::catalog) async fn begin(
         mut self,
         statement: &'static str,
-    ) -> sqlx::Result<Transaction> {
+    ) -> sqlx::Result<Self> {
         self.in_transaction = true;
         sqlx::raw_sql(statement).execute(&mut self).await?;
-        Ok(Transaction(self))
+        Ok(self)
     }
 
     /// A transaction in PostgreSQL that only reads, and keeps its snapshot if it has to move.
-    pub(in crate::store::catalog) async fn begin_snapshot(mut self) -> sqlx::Result<Transaction> {
+    pub(in crate::store::catalog) async fn begin_snapshot(mut self) -> sqlx::Result<Self> {
         self.in_transaction = true;
         let begin = sqlx::raw_sql(AssertSqlSafe(format!("{BEGIN_SNAPSHOT}; {EXPORT_SNAPSHOT}")));
         let row = begin.fetch_one(&mut self).await?;
         self.snapshot = Some(row.try_get(0)?);
-        Ok(Transaction(self))
+        Ok(self)
+    }
+
+    /// After an error from PostgreSQL, the transaction may have been committed all the same.
+    pub(crate) async fn commit(self) -> sqlx::Result<()> {
+        self.end("COMMIT").await
+    }
+
+    pub(crate) async fn rollback(self) -> sqlx::Result<()> {
+        self.end("ROLLBACK").await
+    }
+
+    async fn end(mut self, statement: &'static str) -> sqlx::Result<()> {
+        sqlx::raw_sql(statement).execute(&mut self).await?;
+        self.in_transaction = false;
+        Ok(())
     }
 
     pub(super) fn session(&mut self) -> sqlx::Result<&mut Session> {
@@ -159,36 +169,5 @@ impl Drop for Connection {
             }
             drop(permit);
         });
-    }
-}
-
-impl Transaction {
-    /// After an error from PostgreSQL, the transaction may have been committed all the same.
-    pub(crate) async fn commit(self) -> sqlx::Result<()> {
-        self.end("COMMIT").await
-    }
-
-    pub(crate) async fn rollback(self) -> sqlx::Result<()> {
-        self.end("ROLLBACK").await
-    }
-
-    async fn end(mut self, statement: &'static str) -> sqlx::Result<()> {
-        sqlx::raw_sql(statement).execute(&mut self.0).await?;
-        self.0.in_transaction = false;
-        Ok(())
-    }
-}
-
-impl Deref for Transaction {
-    type Target = Connection;
-
-    fn deref(&self) -> &Connection {
-        &self.0
-    }
-}
-
-impl DerefMut for Transaction {
-    fn deref_mut(&mut self) -> &mut Connection {
-        &mut self.0
     }
 }

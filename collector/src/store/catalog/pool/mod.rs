@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-pub(crate) use self::connection::{Connection, Transaction};
+pub(crate) use self::connection::Connection;
 pub(super) use self::postgres::{CONNECT_TIMEOUT, LONG_WAIT, Postgres};
 pub(super) use self::session::Database;
 use self::session::Session;
