@@ -33,7 +33,7 @@ pub struct ListenError {
 
 /// The address that a gRPC request came from.
 pub(crate) fn peer_of<T>(request: &tonic::Request<T>) -> Option<std::net::IpAddr> {
-    request.extensions().get::<axum::extract::ConnectInfo<Peer>>().map(|info| info.0.0.ip())
+    request.extensions().get::<axum::extract::ConnectInfo<SocketAddr>>().map(|info| info.0.ip())
 }
 
 fn listen_remedy(cause: &io::Error) -> &'static str {
@@ -53,10 +53,6 @@ pub(crate) struct Listener {
     pipes: (mpsc::Sender<DuplexStream>, mpsc::Receiver<DuplexStream>),
     metrics: Metrics,
 }
-
-/// The other end of a request's connection.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Peer(pub(crate) SocketAddr);
 
 impl Listener {
     pub(crate) fn bind(

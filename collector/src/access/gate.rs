@@ -14,10 +14,10 @@ use tonic::Status;
 
 use super::policy::{self, PAGE, Rule};
 use super::{Credential, Denial, Hosts, Keys, LocalUsers, Need, browser, cookie};
-use crate::listener::Peer;
 use crate::metrics::Metrics;
 use crate::protocol::HttpError;
 use crate::protocol::connect::{self, ConnectError};
+use crate::protocol::grpc::is_grpc;
 
 const MAX_DRAINED_BYTES: usize = 64 << 10;
 const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ impl Gate {
             Err(denial) => {
                 gate.record(&request, rule.path, denial);
                 drain(&request, body).await;
-                return if is_grpc(&request) {
+                return if is_grpc(&request.headers) {
                     Status::from(denial).into_http()
                 } else if connect::serves(rule.path) {
                     ConnectError(denial.into()).into_response()
@@ -124,7 +124,7 @@ impl Gate {
 }
 
 fn peer(request: &Parts) -> Option<SocketAddr> {
-    request.extensions.get::<ConnectInfo<Peer>>().map(|ConnectInfo(Peer(peer))| *peer)
+    request.extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0)
 }
 
 /// The bearer token. Another scheme is for a proxy in front, and is passed over.
@@ -144,11 +144,6 @@ fn basic(request: &Parts) -> Option<Credential> {
     Some(Credential::token(str::from_utf8(&login).ok()?.split_once(':')?.1.trim()))
 }
 
-fn is_grpc(request: &Parts) -> bool {
-    let media_type = request.headers.get(header::CONTENT_TYPE);
-    media_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
-}
-
 /// An unread body closes an HTTP/1 connection, and its client then reports a broken pipe in place
 /// of the refusal.
 async fn drain(request: &Parts, body: Body) {
@@ -160,7 +155,7 @@ async fn drain(request: &Parts, body: Body) {
 fn unlisted(request: &Parts, methods: &[&str]) -> Response {
     let message = format!("there is no route {} {}", request.method, request.uri.path());
     match methods.join(", ") {
-        _ if is_grpc(request) => {
+        _ if is_grpc(&request.headers) => {
             let known = concat!("Pilotlight ", env!("CARGO_PKG_VERSION"), ", with pilotlight.v1");
             let remedy = "upgrade collectors before their clients";
             Status::unimplemented(format!("{message}: this is {known} ({remedy})")).into_http()

@@ -17,21 +17,17 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use crate::memory::{Pool, Reservation};
+use crate::protocol::grpc::PREFIX_BYTES;
 
 const DELIVER: &str = "/pilotlight.v1.ControlService/Deliver";
 /// An agent whose result gets no room in this time sends it again later.
 const MAX_WAIT: Duration = Duration::from_secs(20);
-/// A gRPC message begins with a flag for compression, and its length.
-const PREFIX_BYTES: usize = 5;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Inbox(pub(crate) Pool);
 
 /// A result's room in the [`Inbox`]. It travels in the request's extensions.
-#[derive(Clone, Debug)]
-pub(super) struct Room {
-    _reservation: Arc<Reservation>,
-}
+pub(super) type Room = Arc<Reservation>;
 
 impl Inbox {
     /// The middleware in front of the gRPC services.
@@ -56,7 +52,7 @@ impl Inbox {
             let full = "the collector's memory for results that are coming in is taken";
             return Status::unavailable(full).into_http();
         };
-        head.extensions.insert(Room { _reservation: Arc::new(reservation) });
+        head.extensions.insert(Room::new(reservation));
         let body = Body::from_stream(stream::iter([Ok(start.into())]).chain(chunks));
         next.run(Request::from_parts(head, body)).await
     }

@@ -4,7 +4,7 @@
 //! cannot be used: it takes a whole message before anyone can refuse it, and each stream keeps the
 //! buffer of its largest.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
@@ -15,21 +15,19 @@ use bytes::{Buf, Bytes};
 use futures_util::TryStreamExt;
 use pilotlight_proto::{MAX_BATCH_BYTES, MAX_REQUEST_BYTES};
 use prometheus_client::metrics::counter::Counter;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Result, Status};
 
 use super::stream::MAX_SILENCE;
 use crate::memory::Budget;
+use crate::mutex::Mutex;
 use crate::protocol::HttpError;
+use crate::protocol::grpc::{ATTACH, PREFIX_BYTES, next_field};
 
 /// What a field that is a string or a message takes once decoded, beside its text.
 const FIELD_BYTES: usize = 64;
 /// A message, its batch, its profile, a stack and a frame.
 const MAX_NESTING: usize = 4;
-/// A flag for compression, and the message's length.
-const PREFIX_BYTES: usize = 5;
-const ATTACH: &str = "/pilotlight.v1.AgentService/Attach";
 const PUSH: &str = "/pilotlight.v1.IngestService/Push";
 
 #[derive(Clone, Debug)]
@@ -48,8 +46,7 @@ struct Share {
 }
 
 /// An agent's stream, on its way past tonic in the request's extensions.
-#[derive(Clone)]
-pub(super) struct AgentStreamBody(Arc<Mutex<Option<Frames>>>);
+pub(super) type AgentStreamBody = Arc<Mutex<Option<Frames>>>;
 
 pub(super) struct Frames {
     share: Share,
@@ -58,11 +55,8 @@ pub(super) struct Frames {
     rest: Bytes,
 }
 
-/// A message with its prefix. It counts against the budget until `room` is dropped.
-pub(super) struct Frame {
-    bytes: Bytes,
-    room: OwnedSemaphorePermit,
-}
+/// A message with its prefix. It counts against the budget until the permit is dropped.
+type Frame = (Bytes, OwnedSemaphorePermit);
 
 impl AdmissionControl {
     pub(crate) fn new(budget: &Budget, turned_away: Counter) -> Self {
@@ -92,12 +86,12 @@ impl AdmissionControl {
         let (mut head, body) = request.into_parts();
         let mut frames = Frames { share, body: body.into_data_stream(), rest: Bytes::new() };
         if head.uri.path() == ATTACH {
-            head.extensions.insert(AgentStreamBody(Arc::new(Mutex::new(Some(frames)))));
+            head.extensions.insert(AgentStreamBody::new(Mutex::new(Some(frames))));
             return next.run(Request::from_parts(head, Body::empty())).await;
         }
         match frames.next().await {
             Ok(frame) => {
-                let (bytes, _room) = frame.map(|frame| (frame.bytes, frame.room)).unzip();
+                let (bytes, _room) = frame.unzip();
                 next.run(Request::from_parts(head, bytes.unwrap_or_default().into())).await
             }
             Err(status) => status.into_http(),
@@ -148,13 +142,6 @@ impl Share {
     }
 }
 
-impl AgentStreamBody {
-    pub(super) fn take<T>(request: &tonic::Request<T>) -> Result<Frames> {
-        let frames = request.extensions().get::<Self>().and_then(|body| body.0.lock().ok()?.take());
-        frames.ok_or_else(|| Status::internal("the stream was not diverted (please report this)"))
-    }
-}
-
 impl Frames {
     /// `None` once the sender has ended the stream.
     pub(super) async fn next(&mut self) -> Result<Option<Frame>> {
@@ -193,14 +180,7 @@ impl Frames {
             )));
         }
         room.merge(self.share.take(decoded_bytes)?);
-        Ok(Some(Frame { bytes: bytes.into(), room }))
-    }
-}
-
-impl Frame {
-    pub(super) fn decode<M: prost::Message + Default>(self) -> Result<(M, OwnedSemaphorePermit)> {
-        let message = M::decode(self.bytes.slice(PREFIX_BYTES..));
-        Ok((message.map_err(|error| Status::internal(error.to_string()))?, self.room))
+        Ok(Some((bytes.into(), room)))
     }
 }
 
@@ -208,14 +188,9 @@ impl Frame {
 /// schema, any that reads as a message is taken for one.
 fn count_fields(mut message: &[u8], nesting: usize) -> usize {
     let mut count = 0;
-    while let Ok((tag, wire_type)) = decode_key(&mut message) {
-        if wire_type == WireType::LengthDelimited {
-            let length = decode_varint(&mut message).unwrap_or(u64::MAX) as usize;
-            let Some(field) = message.split_off(..length) else { break };
-            count += 1 + if nesting > 1 { count_fields(field, nesting - 1) } else { 0 };
-        } else if skip_field(wire_type, tag, &mut message, DecodeContext::default()).is_err() {
-            break;
-        }
+    while let Some((_, field)) = next_field(&mut message) {
+        let Some(field) = field else { continue };
+        count += 1 + if nesting > 1 { count_fields(field, nesting - 1) } else { 0 };
     }
     count
 }

@@ -1,7 +1,6 @@
 //! Stores a profile that was pushed in another product's protocol.
 
 use axum::http::StatusCode;
-use bytes::Bytes;
 use pilotlight_profile::Block;
 use pilotlight_proto::v1::Batch;
 use pilotlight_proto::v1::ack::Outcome;
@@ -30,7 +29,22 @@ impl Ingest {
         &self,
         read: impl Fn() -> Result<Push, HttpError> + Send + Sync + 'static,
     ) -> Result<(), HttpError> {
-        let encoded = self.read_and_encode(read).await;
+        let job = move || -> Result<_, HttpError> {
+            let Push { block, identity, left_out } = read()?;
+            let bytes = (!block.slices.is_empty()).then(|| admit::encode(&block)).transpose();
+            let too_large = |error| HttpError(StatusCode::PAYLOAD_TOO_LARGE, format!("{error}"));
+            Ok((bytes.map_err(too_large)?, identity, left_out))
+        };
+        let encoded = match self.store.memory.decoding.run_blocking(job).await {
+            Ok(Ok(encoded)) => encoded,
+            Ok(Err(crash)) => Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, crash.to_string())),
+            Err(busy @ Shortage::Busy) => {
+                Err(HttpError(StatusCode::SERVICE_UNAVAILABLE, busy.to_string()))
+            }
+            Err(shortage) => {
+                Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, Refusal::Memory(shortage).to_string()))
+            }
+        };
         let encoded = encoded.inspect_err(|_| _ = self.metrics.batches.of("refused").inc());
         let (bytes, identity, left_out) = encoded?;
         if let Some(first) = left_out.first() {
@@ -51,29 +65,6 @@ impl Ingest {
         match ack.outcome() {
             Outcome::Refused => Err(HttpError(StatusCode::UNPROCESSABLE_ENTITY, ack.message)),
             _ => Ok(()),
-        }
-    }
-
-    /// The parts of a [`Push`], with its block encoded if that has any slices.
-    async fn read_and_encode(
-        &self,
-        read: impl Fn() -> Result<Push, HttpError> + Send + Sync + 'static,
-    ) -> Result<(Option<Bytes>, Option<u128>, Vec<String>), HttpError> {
-        let job = move || {
-            let Push { block, identity, left_out } = read()?;
-            let bytes = (!block.slices.is_empty()).then(|| admit::encode(&block)).transpose();
-            let too_large = |error| HttpError(StatusCode::PAYLOAD_TOO_LARGE, format!("{error}"));
-            Ok((bytes.map_err(too_large)?, identity, left_out))
-        };
-        match self.store.memory.decoding.run_blocking(job).await {
-            Ok(Ok(encoded)) => encoded,
-            Ok(Err(crash)) => Err(HttpError(StatusCode::INTERNAL_SERVER_ERROR, crash.to_string())),
-            Err(busy @ Shortage::Busy) => {
-                Err(HttpError(StatusCode::SERVICE_UNAVAILABLE, busy.to_string()))
-            }
-            Err(shortage) => {
-                Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, Refusal::Memory(shortage).to_string()))
-            }
         }
     }
 }

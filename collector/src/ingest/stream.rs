@@ -11,15 +11,17 @@ use pilotlight_proto::v1::agent::State;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_server::AgentService;
 use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, NodeReport, collector_message};
+use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::admission::{AgentStreamBody, Frame, Frames};
+use super::admission::{AgentStreamBody, Frames};
 use super::refused_targets::RefusedTargets;
 use super::{Ingest, Readings, Sender, Settled};
 use crate::access::Authorization;
 use crate::metrics::Held;
+use crate::protocol::grpc::PREFIX_BYTES;
 use crate::store::{Presence, nanos};
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
@@ -39,7 +41,10 @@ impl AgentService for Ingest {
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
         let authorization = request.extensions().get::<Authorization>().cloned();
-        let mut messages = AgentStreamBody::take(&request)?;
+        let body = request.extensions().get::<AgentStreamBody>();
+        let Some(mut messages) = body.and_then(|body| body.lock().take()) else {
+            return Err(Status::internal("the stream was not diverted (please report this)"));
+        };
         let hello = match self.next(&mut messages).await? {
             Some((AgentMessage { kind: Some(Kind::Hello(hello)) }, _)) => check(hello)?,
             _ => return Err(Status::invalid_argument("the first message must be a Hello")),
@@ -136,10 +141,11 @@ impl Ingest {
         &self,
         messages: &mut Frames,
     ) -> Result<Option<(AgentMessage, OwnedSemaphorePermit)>, Status> {
-        match self.shutdown.run_until_cancelled(messages.next()).await {
-            Some(frame) => frame?.map(Frame::decode).transpose(),
-            None => Err(Status::unavailable("the collector is shutting down")),
-        }
+        let frame = self.shutdown.run_until_cancelled(messages.next()).await;
+        let frame = frame.ok_or_else(|| Status::unavailable("the collector is shutting down"))?;
+        let Some((bytes, room)) = frame? else { return Ok(None) };
+        let message = AgentMessage::decode(bytes.slice(PREFIX_BYTES..));
+        Ok(Some((message.map_err(|error| Status::internal(error.to_string()))?, room)))
     }
 }
 

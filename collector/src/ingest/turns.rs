@@ -10,7 +10,7 @@ use crate::store::SeriesId;
 /// Series share these by their IDs. There are many, so that two senders seldom wait for one.
 const LOCKS: u64 = 4096;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Turns(Arc<[Arc<Mutex<()>>]>);
 
 /// The locks of one batch's series, which are held until this is dropped.
@@ -28,11 +28,5 @@ impl Turns {
             turn.push(self.0[lock as usize].clone().lock_owned().await);
         }
         turn
-    }
-}
-
-impl std::fmt::Debug for Turns {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Turns").finish_non_exhaustive()
     }
 }

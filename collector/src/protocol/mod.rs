@@ -1,6 +1,7 @@
-//! How errors and messages are written over HTTP and Connect, by every layer that may answer a request.
+//! How errors and messages are written over HTTP, Connect and gRPC, for every layer that needs it.
 
 pub(crate) mod connect;
 mod error;
+pub(crate) mod grpc;
 
 pub(crate) use self::error::{Failure, HttpError};

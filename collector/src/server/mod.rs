@@ -6,6 +6,7 @@ mod response_body;
 mod tests;
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -22,10 +23,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
 use self::response_body::{ResponseBody, StreamExecutor, until_unread};
-use crate::listener::{Listener, Peer};
+use crate::listener::Listener;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadlines {
@@ -76,7 +76,7 @@ pub(crate) async fn serve(
     let mut connections = JoinSet::new();
     while let Some((stream, peer)) = shutdown.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
-        let served = connection(stream, Peer(peer), router.clone(), deadlines, shutdown.clone());
+        let served = connection(stream, peer, router.clone(), deadlines, shutdown.clone());
         connections.spawn(until_unread(deadlines.stall, served));
     }
     drop(listener);
@@ -85,7 +85,7 @@ pub(crate) async fn serve(
 
 async fn connection(
     stream: Box<dyn Stream>,
-    peer: Peer,
+    peer: SocketAddr,
     router: Router,
     deadlines: Deadlines,
     shutdown: CancellationToken,
@@ -96,10 +96,8 @@ async fn connection(
         let router = router.clone();
         request.extensions_mut().insert(ConnectInfo(peer));
         async move {
-            let (request, stalled) =
-                request_body::with_deadline(request.map(Body::new), deadlines.stall);
-            let Ok(response) = router.oneshot(request).await;
-            let response = stalled.explain(response);
+            let response =
+                request_body::respond(router, request.map(Body::new), deadlines.stall).await;
             Ok::<_, Infallible>(response.map(|body| ResponseBody::new(body, in_progress)))
         }
     });

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::StatusCode;
@@ -14,18 +15,14 @@ use bytes::Bytes;
 use hyper::body::{Body as HttpBody, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 use tonic::Status;
+use tower::ServiceExt;
 
 use crate::protocol::HttpError;
+use crate::protocol::grpc::ATTACH;
 
 const MIN_BYTES_PER_SECOND: u32 = 4096;
 const TOO_SLOW: &str =
     "the request's body stopped coming, or came at under 4 KiB/s (send it again)";
-/// An agent's stream is mostly quiet, and has a deadline for each message instead.
-const AGENT_STREAM: &str = "/pilotlight.v1.AgentService/Attach";
-
-/// Whether a request's body missed its deadline.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Stalled(Arc<AtomicBool>);
 
 /// Waiting for the client uses up an allowance, and each byte that comes earns some of it back.
 /// The time in which the handler is not reading costs nothing.
@@ -35,34 +32,31 @@ struct RequestBody {
     max_allowance: Duration,
     /// Set while the client is waited for.
     deadline: Option<Pin<Box<Sleep>>>,
-    stalled: Stalled,
+    /// Set once the deadline is missed.
+    stalled: Arc<AtomicBool>,
 }
 
-pub(super) fn with_deadline(request: Request, stall: Duration) -> (Request, Stalled) {
-    let stalled = Stalled::default();
-    if request.uri().path() == AGENT_STREAM {
-        return (request, stalled);
+/// Has the router answer a request, whose body gets a deadline.
+pub(super) async fn respond(router: Router, mut request: Request, stall: Duration) -> Response {
+    let stalled = Arc::new(AtomicBool::new(false));
+    // An agent's stream is mostly quiet, and has a deadline for each message instead.
+    if request.uri().path() != ATTACH {
+        request = request.map(|body| {
+            Body::new(RequestBody {
+                body,
+                allowance: stall,
+                max_allowance: stall,
+                deadline: None,
+                stalled: stalled.clone(),
+            })
+        });
     }
-    let request = request.map(|body| {
-        Body::new(RequestBody {
-            body,
-            allowance: stall,
-            max_allowance: stall,
-            deadline: None,
-            stalled: stalled.clone(),
-        })
-    });
-    (request, stalled)
-}
-
-impl Stalled {
-    /// A handler takes any failure of a body for a bad request. gRPC's status is right already.
-    pub(super) fn explain(&self, response: Response) -> Response {
-        if self.0.load(Ordering::Relaxed) && response.status().is_client_error() {
-            return HttpError(StatusCode::REQUEST_TIMEOUT, TOO_SLOW.into()).into_response();
-        }
-        response
+    let Ok(response) = router.oneshot(request).await;
+    // A handler takes any failure of a body for a bad request. gRPC's status is right already.
+    if stalled.load(Ordering::Relaxed) && response.status().is_client_error() {
+        return HttpError(StatusCode::REQUEST_TIMEOUT, TOO_SLOW.into()).into_response();
     }
+    response
 }
 
 impl HttpBody for RequestBody {
@@ -77,7 +71,7 @@ impl HttpBody for RequestBody {
         let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(context) else {
             let deadline = this.deadline.get_or_insert_with(|| Box::pin(sleep(this.allowance)));
             ready!(deadline.as_mut().poll(context));
-            this.stalled.0.store(true, Ordering::Relaxed);
+            this.stalled.store(true, Ordering::Relaxed);
             return Poll::Ready(Some(Err(Status::deadline_exceeded(TOO_SLOW).into())));
         };
         if let Some(deadline) = this.deadline.take() {

@@ -1,6 +1,7 @@
 //! The HTTP twin of `CaptureService`. `docs/api.md` is its reference.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 
 use axum::body::Body;
 use axum::extract::{ConnectInfo, State};
@@ -23,7 +24,6 @@ use super::question::{self, Analysed, Graph, Subject};
 use super::{Answer, Written};
 use crate::access::Authorization;
 use crate::captures::Captures;
-use crate::listener::Peer;
 use crate::protocol::Failure;
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -87,7 +87,7 @@ type One = Answer<Json<CaptureView>>;
 
 pub(crate) async fn start(
     State(captures): State<Captures>,
-    ConnectInfo(Peer(peer)): ConnectInfo<Peer>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
     JsonBody(asked): JsonBody<CaptureRequest>,
 ) -> One {
     let port = asked.port.clone();

@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
 use pilotlight_profile::read::{self, Limits};
 use pilotlight_profile::{Block, FrameKind, Labels, StackCopier};
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -18,28 +17,28 @@ use super::upload::{Upload, states_its_time};
 use super::{HttpError, Push, PushReceiver, TOO_LARGE, invalid, unreadable};
 use crate::memory;
 use crate::protocol::connect::{ConnectError, Encoding};
+use crate::protocol::grpc::{self, PREFIX_BYTES};
 
 const MAX_PROFILES: usize = 256;
 const MAX_SLICES: usize = 4 * MAX_PROFILES;
 /// Each type of each profile has its own copy of them.
 const MAX_SERIES_LABEL_BYTES: usize = 4 * MAX_LABEL_BYTES;
-/// What precedes a gRPC message: a flag for compression, and its length. This one is empty.
-const EMPTY_FRAME: &[u8] = &[0; 5];
+/// A gRPC message with no fields.
+const EMPTY_FRAME: &[u8] = &[0; PREFIX_BYTES];
 
 pub(super) async fn push(
     State(receiver): State<PushReceiver>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let media_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-    let is_grpc = media_type.starts_with(b"application/grpc");
+    let is_grpc = grpc::is_grpc(&headers);
     let stored = async {
         let (body, _room) = receiver.admission.whole(body).await?;
         if !is_grpc && Encoding::of(&headers) != Some(Encoding::Protobuf) {
             let message = "send protobuf, as application/proto or application/grpc".into();
             return Err(HttpError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
-        let message = body.slice(if is_grpc { EMPTY_FRAME.len().min(body.len()) } else { 0 }..);
+        let message = body.slice(if is_grpc { PREFIX_BYTES.min(body.len()) } else { 0 }..);
         receiver.ingest.store_push(move || read_push(&message, Timestamp::now())).await
     };
     match stored.await {
@@ -64,9 +63,9 @@ fn read_push(message: &[u8], now: Timestamp) -> Result<Push, HttpError> {
     let mut profiles = 0;
     for series in repeated(&message, 1, MAX_PROFILES, "series")? {
         let labels = labels(series)?;
-        let is_mutex = labels.get("__name__").is_some_and(|name| name == "mutex");
-        // Alloy sends these three only as differences, and leaves godeltaprof's unmarked.
         let name = labels.get("__name__").map_or("", String::as_str);
+        let is_mutex = name == "mutex";
+        // Alloy sends these three only as differences, and leaves godeltaprof's unmarked.
         let is_alloys = ["memory", "mutex", "block"].contains(&name);
         let marked = labels.get("__delta__").map(|value| value != "false");
         let wants_difference = marked.or(is_alloys.then_some(false));
@@ -136,15 +135,9 @@ fn repeated<'a>(
     let broken = || invalid("the body is not a PushRequest in protobuf");
     let mut values = Vec::new();
     while !rest.is_empty() {
-        let (tag, wire_type) = decode_key(&mut rest).map_err(|_| broken())?;
-        if (tag, wire_type) == (wanted, WireType::LengthDelimited) {
-            let length = decode_varint(&mut rest).map_err(|_| broken())?;
-            values.push(rest.split_off(..length as usize).ok_or_else(broken)?);
-            within(values.len(), limit, what)?;
-        } else {
-            skip_field(wire_type, tag, &mut rest, DecodeContext::default())
-                .map_err(|_| broken())?;
-        }
+        let (tag, bytes) = grpc::next_field(&mut rest).ok_or_else(broken)?;
+        values.extend(bytes.filter(|_| tag == wanted));
+        within(values.len(), limit, what)?;
     }
     Ok(values)
 }
