@@ -17,6 +17,7 @@ mod reload;
 mod rollouts;
 mod server;
 mod store;
+mod text;
 mod tls;
 
 use std::net::SocketAddr;

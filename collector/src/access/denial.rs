@@ -7,6 +7,7 @@ use tonic::Status;
 use super::Role;
 use crate::metrics::DENIAL_REASONS;
 use crate::protocol::HttpError;
+use crate::protocol::connect::ConnectError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Denial {
@@ -72,10 +73,6 @@ impl IntoResponse for Denial {
 
 impl From<Denial> for Status {
     fn from(denial: Denial) -> Self {
-        if denial.is_unauthenticated() {
-            Self::unauthenticated(denial.to_string())
-        } else {
-            Self::permission_denied(denial.to_string())
-        }
+        ConnectError(denial.into()).into()
     }
 }

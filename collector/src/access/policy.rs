@@ -7,7 +7,8 @@ use crate::page;
 /// Where a browser logs in and out.
 pub(crate) const SESSION_PATH: &str = "/api/v1/session";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Role {
     Agent,
     Push,
@@ -20,12 +21,7 @@ impl Role {
 
     /// Also the name of its file.
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Agent => "agent",
-            Self::Push => "push",
-            Self::Read => "read",
-            Self::Capture => "capture",
-        }
+        self.into()
     }
 
     pub(super) fn meets(self, need: Need) -> bool {

@@ -11,8 +11,7 @@ use tonic::{Result, Status};
 
 use super::request::{MAX_TARGETS, Request};
 use crate::store::Node;
-
-const MAX_NAMED: usize = 5;
+use crate::text::some_of;
 
 /// A container and its node.
 type Candidate<'a> = (&'a str, &'a Container);
@@ -92,7 +91,7 @@ pub(super) fn targets(
     let mut warnings = Vec::new();
     let wanted_nodes = &request.fields.nodes;
     let is_wanted = |node: &&String| wanted_nodes.is_empty() || wanted_nodes.contains(node);
-    let unreported = some_of(&Vec::from_iter(unreported.iter().filter(is_wanted)));
+    let unreported = some_of(unreported.iter().filter(is_wanted));
     if !unreported.is_empty() {
         warnings.push(format!(
             "no captures are taken on {unreported} (wait for the agent there to start, or upgrade it)"
@@ -113,9 +112,9 @@ pub(super) fn targets(
     }
     for (filter, names) in [(Filter::Pod, &request.fields.pods), (Filter::Node, wanted_nodes)] {
         let found: BTreeSet<_> = chosen.iter().flat_map(|&found| filter.offered(found)).collect();
-        let missing: Vec<_> = names.iter().filter(|name| !found.contains(*name)).collect();
+        let missing = some_of(names.iter().filter(|name| !found.contains(*name)));
         if !missing.is_empty() {
-            let (kind, missing) = (filter.asked(request).0, some_of(&missing));
+            let (kind, _) = filter.asked(request);
             warnings.push(format!("no running container matches for the {kind} {missing}"));
         }
     }
@@ -129,14 +128,14 @@ fn check_one_namespace(chosen: &[Candidate<'_>]) -> Result<()> {
         "" => "none (outside Kubernetes)",
         namespace => namespace,
     });
-    let namespaces = Vec::from_iter(BTreeSet::from_iter(namespaces));
+    let namespaces = BTreeSet::from_iter(namespaces);
     if namespaces.len() <= 1 {
         return Ok(());
     }
     Err(Status::invalid_argument(printable(&format!(
         "the matches are in several namespaces: {} (name one with -n, or all with -A; \
          in the API, set `namespace` to one or to `{ALL_NAMESPACES}`)",
-        some_of(&namespaces)
+        some_of(namespaces)
     ))))
 }
 
@@ -178,15 +177,15 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
         let scored = offered.into_iter().filter(|name| !name.is_empty());
         let mut near: Vec<_> = scored.map(|name| (likeness(&wanted, &name), name)).collect();
         near.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let near: Vec<_> = near.into_iter().map(|(_, name)| name).collect();
+        let near = some_of(near.into_iter().map(|(_, name)| name));
 
         let mut message = format!("no running container matches {}", asked.join(" and "));
         if !near.is_empty() {
-            message += &format!(" (nearest: {})", some_of(&near));
+            message += &format!(" (nearest: {near})");
         }
         let elsewhere = namespaces_with_a_match(request, all);
         if filter != Filter::Namespace && !elsewhere.is_empty() {
-            message += &format!("; there is a match in the namespace {}", some_of(&elsewhere));
+            message += &format!("; there is a match in the namespace {}", some_of(elsewhere));
         }
         return message;
     }
@@ -194,29 +193,16 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
         .into()
 }
 
-fn namespaces_with_a_match<'a>(request: &Request, all: &[Candidate<'a>]) -> Vec<&'a str> {
+fn namespaces_with_a_match<'a>(request: &Request, all: &[Candidate<'a>]) -> BTreeSet<&'a str> {
     let rest = || FILTERS.into_iter().filter(|filter| *filter != Filter::Namespace);
     let matches = all.iter().filter(|&&found| rest().all(|filter| filter.passes(request, found)));
-    matches
-        .map(|(_, container)| container.namespace.as_str())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect()
+    matches.map(|(_, container)| container.namespace.as_str()).collect()
 }
 
 /// Favours a common start, as a pod's name has with its workload's. Long texts cost no more.
 fn likeness(wanted: &str, offered: &str) -> f64 {
     let start = |text: &str| text.chars().take(64).collect::<String>().to_lowercase();
     strsim::jaro_winkler(&start(wanted), &start(offered))
-}
-
-/// The first few, and how many more there are.
-pub(super) fn some_of(names: &[impl AsRef<str>]) -> String {
-    let named: Vec<_> = names.iter().take(MAX_NAMED).map(AsRef::as_ref).collect();
-    match names.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
 }
 
 #[cfg(test)]

@@ -9,9 +9,10 @@ use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{CaptureTarget, Container, Endpoint, Inventory};
 use tonic::{Result, Status};
 
-use super::choose::{self, some_of};
+use super::choose;
 use super::request::{MAX_TARGETS, Request};
 use crate::store::Node;
+use crate::text::some_of;
 
 type Chosen = (Vec<CaptureTarget>, Vec<String>);
 
@@ -44,7 +45,8 @@ pub(super) fn components(
         targets.extend(found.into_iter().map(|(node, endpoint)| instance(node, endpoint)));
     }
     if targets.iter().all(|target| target.state() == State::Failed) {
-        return Err(Status::not_found(missing_message(&some_of(&names(wanted)), nodes)));
+        let names = some_of(wanted.iter().map(|component| component.name()));
+        return Err(Status::not_found(missing_message(&names, nodes)));
     } else if targets.len() > MAX_TARGETS {
         return Err(Status::invalid_argument(format!(
             "{} instances match, and the limit is {MAX_TARGETS} (choose some nodes)",
@@ -53,13 +55,9 @@ pub(super) fn components(
     }
     targets.iter_mut().zip(0..).for_each(|(target, index)| target.index = index);
     let idle = nodes.iter().filter(|&node| targets.iter().all(|target| target.node != *node));
-    let idle: Vec<_> = idle.collect();
-    let warning = || printable(&format!("nothing is captured on {}", some_of(&idle))).into_owned();
+    let idle = some_of(idle);
+    let warning = || printable(&format!("nothing is captured on {idle}")).into_owned();
     Ok((targets, Vec::from_iter((!idle.is_empty()).then(warning))))
-}
-
-fn names(components: &[Component]) -> Vec<&'static str> {
-    components.iter().map(|component| component.name()).collect()
 }
 
 fn instance(node: &str, endpoint: &Endpoint) -> CaptureTarget {
@@ -133,7 +131,7 @@ pub(super) fn pods(
             true => {
                 "add it to a container's ports; the agent needs --watch-pods to see them".into()
             }
-            false => format!("they declare {}", some_of(&Vec::from_iter(declared))),
+            false => format!("they declare {}", some_of(declared)),
         };
         let message = format!("no pod that matches declares the port {port} ({remedy})");
         return Err(Status::not_found(printable(&message)));
@@ -141,7 +139,7 @@ pub(super) fn pods(
     let (targets, mut warnings) = choose::targets(request, &serving, unreported)?;
     let left_out: Vec<_> = without.difference(&with).map(|(_, pod)| pod).collect();
     if !left_out.is_empty() {
-        let warning = format!("left out for not declaring the port {port}: {}", some_of(&left_out));
+        let warning = format!("left out for not declaring the port {port}: {}", some_of(left_out));
         warnings.push(printable(&warning).into_owned());
     }
     Ok((targets, warnings))

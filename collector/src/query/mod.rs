@@ -155,25 +155,19 @@ impl Querier {
 
     /// Adds up a selection into one profile, whose samples have no labels.
     pub(crate) async fn merge(&self, selection: &Selection) -> Result<Merged> {
-        self.merge_with(selection, Needs::default()).await
+        self.merge_with(selection, false, None).await
     }
 
-    pub(crate) async fn merge_with_labels(&self, selection: &Selection) -> Result<Merged> {
-        self.merge_with(selection, Needs { sample_labels: true, ..Needs::default() }).await
-    }
-
-    /// One side of a comparison, whose pods are counted.
-    pub(crate) async fn merge_side(
+    /// The same, with a choice of labels. `as_side` makes it a comparison's, whose pods are counted.
+    pub(crate) async fn merge_with(
         &self,
         selection: &Selection,
-        warm_up: WarmUp,
         sample_labels: bool,
+        as_side: Option<WarmUp>,
     ) -> Result<Merged> {
-        let needs = Needs { apart: Apart::All, warm_up, sample_labels, ..Needs::default() };
-        self.merge_with(selection, needs).await
-    }
-
-    async fn merge_with(&self, selection: &Selection, needs: Needs) -> Result<Merged> {
+        let apart = if as_side.is_some() { Apart::All } else { Apart::None };
+        let warm_up = as_side.unwrap_or_default();
+        let needs = Needs { apart, warm_up, sample_labels, ..Needs::default() };
         let started = Instant::now();
         let merged = self.scan(selection, needs, async |scan| {
             let mut profile = merge::merge(&scan).await?;

@@ -17,10 +17,7 @@ impl QueryService for Querier {
     ) -> Result<Response<MergeProfileResponse>, Status> {
         let MergeProfileRequest { query, from, to, without_sample_labels } = request.into_inner();
         let selection = Selection::parse(&query, &from, &to)?;
-        let merged = match without_sample_labels {
-            true => self.merge(&selection).await?,
-            false => self.merge_with_labels(&selection).await?,
-        };
+        let merged = self.merge_with(&selection, !without_sample_labels, None).await?;
         let empty = self.explain(&selection, &merged).await?;
         let response = merged.render(|profile, warnings| {
             memory::keep(profile.writing_bytes())?;

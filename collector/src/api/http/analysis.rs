@@ -106,11 +106,7 @@ impl Sources {
             }
             Source::Stored(selection) => selection,
         };
-        let merged = match as_side {
-            Some(warm_up) => self.querier.merge_side(selection, warm_up, sample_labels).await?,
-            None if sample_labels => self.querier.merge_with_labels(selection).await?,
-            None => self.querier.merge(selection).await?,
-        };
+        let merged = self.querier.merge_with(selection, sample_labels, as_side).await?;
         let empty = self.querier.explain(selection, &merged).await?;
         Ok((merged, empty))
     }

@@ -17,7 +17,6 @@ pub(crate) mod timeline;
 
 use aide::UseApi;
 use axum::Json;
-use axum::http::StatusCode;
 use axum::response::Response;
 
 use crate::protocol::HttpError;
@@ -29,17 +28,6 @@ type Written<T> = Answer<UseApi<Response, Json<T>>>;
 
 impl From<QueryError> for HttpError {
     fn from(error: QueryError) -> Self {
-        let status = match error {
-            QueryError::Selector(_) | QueryError::Time(_) | QueryError::Unfit(_) => {
-                StatusCode::BAD_REQUEST
-            }
-            QueryError::TooLarge(_) | QueryError::OverBudget(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            QueryError::Busy(_) => StatusCode::SERVICE_UNAVAILABLE,
-            QueryError::Store(ref cause) if cause.is_outage() => StatusCode::SERVICE_UNAVAILABLE,
-            QueryError::Store(_) | QueryError::Damaged(_) | QueryError::Crashed(_) => {
-                StatusCode::INTERNAL_SERVER_ERROR
-            }
-        };
-        Self(status, error.to_string())
+        tonic::Status::from(error).into()
     }
 }

@@ -6,8 +6,9 @@ use pilotlight_compact::MILLISECOND;
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::time::timestamp;
 
-use super::sources::{full_name, some_of};
+use super::sources::full_name;
 use super::{Recorded, Scan};
+use crate::text::some_of;
 
 /// A node that misses less than this, or less than a tenth of the time, is not worth a note.
 const LEAST_GAP_MILLIS: u64 = 60_000;
@@ -45,7 +46,7 @@ impl Scan {
         (!partly.is_empty()).then(|| {
             format!(
                 "only part of this time was recorded on {}, so anything that ran there in the rest is missing",
-                some_of(&partly)
+                some_of(partly)
             )
         })
     }
@@ -78,7 +79,7 @@ impl Scan {
             format!(
                 "the readings of {} cover little of the time between them, so they count for too \
                  little beside other series (select one pod, or push at least every five minutes)",
-                some_of(&names)
+                some_of(names)
             )
         })
     }

@@ -1,11 +1,12 @@
 //! The notes on series that were sent in a scan's range and not stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pilotlight_profile::time::timestamp;
 
 use super::Scan;
-use super::sources::{full_name, some_of, source};
+use super::sources::{full_name, source};
+use crate::text::some_of;
 
 impl Scan {
     /// A note for each source that was at a limit of active series.
@@ -19,7 +20,9 @@ impl Scan {
             let last = timestamp(rows.iter().map(|row| row.time.end).max().unwrap_or(0));
             let whose = match rows.iter().any(|row| row.is_of_whole_source()) {
                 true => "any workload".to_owned(),
-                false => some_of(&rows.iter().map(|row| full_name(&row.series)).collect()),
+                false => {
+                    some_of(BTreeSet::from_iter(rows.iter().map(|row| full_name(&row.series))))
+                }
             };
             format!(
                 "may be too low: from {first:.0} to {last:.0}, new series of {whose} with \

@@ -8,11 +8,11 @@ use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::{ProfileType, Selector, Series};
 
 use super::Scan;
+use crate::text::some_of;
 use crate::{memory, store};
 
 /// The best source comes first.
 const SOURCES: [&str; 3] = ["ebpf", "scrape", "push"];
-const MAX_NAMED: usize = 5;
 
 impl Scan {
     pub(super) fn choose_sources(&mut self, selector: &Selector) -> Result<(), OverBudget> {
@@ -103,7 +103,7 @@ impl Scan {
             format!(
                 "took source={taken:?} for {} where both have data, so that nothing counts twice \
                  (select source={left:?} to see that one)",
-                some_of(&workloads)
+                some_of(workloads)
             )
         };
         let notes = Vec::from_iter(choices.into_iter().map(note));
@@ -217,15 +217,6 @@ pub(super) fn full_name(series: &Series) -> String {
     match label(series, "namespace") {
         "" => name(series).to_owned(),
         namespace => format!("{namespace}/{}", name(series)),
-    }
-}
-
-/// The first few, and how many more there are.
-pub(super) fn some_of(names: &BTreeSet<impl AsRef<str>>) -> String {
-    let named = Vec::from_iter(names.iter().take(MAX_NAMED).map(AsRef::as_ref)).join(", ");
-    match names.len().saturating_sub(MAX_NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more"),
     }
 }
 

@@ -44,7 +44,7 @@ async fn span_ids_are_compacted_in_jobs_that_fit() {
         assert_eq!(site.tiers().await.len(), 1 + 1, "one tier, and its dictionaries");
         let all = select("cpu", 0, i64::MAX);
         let plain = site.querier.merge(&all).await.unwrap().profile;
-        let labelled = site.querier.merge_with_labels(&all).await.unwrap().profile;
+        let labelled = site.querier.merge_with(&all, true, None).await.unwrap().profile;
         assert_eq!([plain.samples().len(), labelled.samples().len()], [200, 80_000]);
         assert_eq!([plain.total(), labelled.total()], [800_000; 2]);
     }

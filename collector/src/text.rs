@@ -1,0 +1,14 @@
+//! Wording that several kinds of message share.
+
+const MAX_NAMED: usize = 5;
+
+/// Lists the first few names, and how many more there are.
+pub(crate) fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut names = names.into_iter().fuse();
+    let named = names.by_ref().take(MAX_NAMED).map(|name| name.as_ref().to_owned());
+    let named = Vec::from_iter(named).join(", ");
+    match names.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
