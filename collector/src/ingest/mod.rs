@@ -103,7 +103,7 @@ impl Ingest {
             // A file is stored whole or not at all, so that it can be imported again.
             let is_import = position.is_some_and(|position| position.sequence == Position::IMPORT);
             if let Some((block, readings)) = sent.filter(|_| !is_import) {
-                let (rest, taken_out) = self.without(block, &readings, excess).await?;
+                let (rest, taken_out) = self.without(block, readings, excess).await?;
                 contents = rest;
                 refusals.extend(taken_out.rows);
                 left_out.extend(taken_out.labels);

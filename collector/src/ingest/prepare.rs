@@ -85,10 +85,9 @@ impl Ingest {
     pub(super) async fn without(
         &self,
         block: Bytes,
-        readings: &LastReadings,
+        mut readings: LastReadings,
         excess: HashMap<SeriesId, Excess>,
     ) -> Result<(Option<Contents>, LeftOut), Status> {
-        let mut readings = readings.clone();
         readings.retain(|series, _| !excess.contains_key(series));
         let ran = self.store.memory.decoding.run_blocking(move || take_out(&block, &excess)).await;
         let taken = ran.map_err(|shortage| Status::unavailable(shortage.to_string()))?;

@@ -62,22 +62,15 @@ impl Budget {
             rest -= bytes;
             bytes
         };
-        let agents_bytes = share(3, 128);
-        let pushes_bytes = share(2, 128);
-        let decoding = Lanes::new((share(2, 48), 4), (share(6, 1024), 2), Gauge::default());
-        let compaction_bytes = share(16, 2048);
-        let series_cache_bytes = share(2, 256);
-        let transfers = Pool::new(share(4, 512));
-        let small_queries = (share(6, 128), 24);
-        let queries = Lanes::new(small_queries, (rest, 3), metrics.waiting_queries.clone());
         Self {
-            agents_bytes,
-            pushes_bytes,
-            decoding,
-            compaction_bytes,
-            series_cache_bytes,
-            queries,
-            transfers,
+            agents_bytes: share(3, 128),
+            pushes_bytes: share(2, 128),
+            decoding: Lanes::new((share(2, 48), 4), (share(6, 1024), 2), Gauge::default()),
+            compaction_bytes: share(16, 2048),
+            series_cache_bytes: share(2, 256),
+            transfers: Pool::new(share(4, 512)),
+            // Last, so that `rest` is what all of the shares leave.
+            queries: Lanes::new((share(6, 128), 24), (rest, 3), metrics.waiting_queries.clone()),
         }
     }
 }

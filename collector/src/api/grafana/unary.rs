@@ -1,35 +1,48 @@
 //! Serves one unary Connect call.
 
 use axum::body::{Body, to_bytes};
+use axum::extract::State;
 use axum::http::header::CONTENT_ENCODING;
 use axum::http::{HeaderMap, StatusCode};
+use axum::routing::{MethodRouter, post};
 use pilotlight_profile::read::{self, Limits};
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::http::Answer;
 use crate::memory;
 use crate::protocol::HttpError;
-use crate::protocol::connect::Encoding;
-use crate::query::QueryError;
+use crate::protocol::connect::{ConnectError, Encoding};
+use crate::query::{Querier, QueryError};
 
-/// Of a request to [`unary`], before and after inflating.
+/// Of a request, before and after inflating.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
-/// Answers a small request, in the encoding that it came in.
-pub(crate) async fn unary<Q, A, F>(
-    headers: HeaderMap,
-    body: Body,
-    call: impl FnOnce(Q) -> F,
-) -> Answer
+/// The route that answers a small request with `call`, in the encoding that the request came in.
+pub(super) fn rpc<Q, A, F>(call: fn(Querier, Q) -> F) -> MethodRouter<Querier>
 where
-    Q: Message + Default + DeserializeOwned,
+    Q: Message + Default + DeserializeOwned + 'static,
     A: Message + Serialize + 'static,
-    F: Future<Output = Result<A, HttpError>>,
+    F: Future<Output = Result<A, HttpError>> + Send + 'static,
 {
-    let bytes = whole(body).await;
-    let encoding = Encoding::of(&headers).ok_or_else(|| {
+    post(move |State(querier): State<Querier>, headers: HeaderMap, body: Body| {
+        let respond = async move {
+            let (encoding, request) = decode::<Q>(&headers, whole(body).await)?;
+            let answer = call(querier, request).await?;
+            // JSON spells a number out, and its buffer doubles.
+            memory::keep(8 * answer.encoded_len()).map_err(QueryError::from)?;
+            let response = memory::blocking(move || encoding.respond(answer));
+            Ok::<_, HttpError>(response.await.map_err(QueryError::from)?.0)
+        };
+        async move { respond.await.map_err(ConnectError) }
+    })
+}
+
+fn decode<Q: Message + Default + DeserializeOwned>(
+    headers: &HeaderMap,
+    bytes: Result<Vec<u8>, String>,
+) -> Result<(Encoding, Q), HttpError> {
+    let encoding = Encoding::of(headers).ok_or_else(|| {
         let message = "send application/proto or application/json (this is Connect, not gRPC)";
         HttpError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message.into())
     })?;
@@ -40,11 +53,7 @@ where
     let request = bytes.and_then(|bytes| encoding.decode(&bytes));
     let request = request
         .map_err(|cause| HttpError::bad_request(format!("cannot read the request: {cause}")))?;
-    let answer = call(request).await?;
-    // JSON spells a number out, and its buffer doubles.
-    memory::keep(8 * answer.encoded_len()).map_err(QueryError::from)?;
-    let response = memory::blocking(move || encoding.respond(answer));
-    Ok(response.await.map_err(QueryError::from)?.0)
+    Ok((encoding, request))
 }
 
 async fn whole(body: Body) -> Result<Vec<u8>, String> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::AssertSqlSafe;
 
 use super::pool::Connection;
-use super::{BlockRow, Catalog, DictionaryRow, PAGE_BYTES, list, nanos, run};
+use super::{BlockRow, Catalog, DictionaryRow, ListedBlock, PAGE_BYTES, list, nanos, run};
 use crate::store::garbage::check_not_orphaned;
 use crate::store::{BlockId, BlockRange, DictionaryId, ObjectId, Result};
 
@@ -18,7 +18,7 @@ pub(in crate::store) struct Change {
     pub(in crate::store) old_segments: Vec<ObjectId>,
     pub(in crate::store) old_blocks: Vec<BlockRow>,
     /// Their objects are written already.
-    pub(in crate::store) new_blocks: Vec<NewBlock>,
+    pub(in crate::store) new_blocks: Vec<ListedBlock>,
     /// A dictionary as it was read, unless it is new, and as it is to be.
     pub(in crate::store) dictionary: Option<(Option<DictionaryRow>, DictionaryRow)>,
     pub(in crate::store) moved: Option<Move>,
@@ -31,13 +31,6 @@ pub(in crate::store) struct Move {
     pub(in crate::store) to: DictionaryId,
     /// Those whose stacks the copy has. The change fails if any other would move.
     pub(in crate::store) blocks: BTreeSet<BlockId>,
-}
-
-#[derive(Debug)]
-pub(in crate::store) struct NewBlock {
-    pub(in crate::store) row: BlockRow,
-    pub(in crate::store) outline: Vec<u8>,
-    pub(in crate::store) costliest: Vec<u8>,
 }
 
 impl Catalog {
@@ -233,7 +226,7 @@ async fn delete_unused(
     sqlx::query_as(AssertSqlSafe(sql)).persistent(false).fetch_all(connection).await
 }
 
-async fn insert_block(connection: &mut Connection, block: &NewBlock) -> sqlx::Result<()> {
+async fn insert_block(connection: &mut Connection, block: &ListedBlock) -> sqlx::Result<()> {
     let BlockRow { id, partition, first_time, last_time, place, rests_until, due_at, .. } =
         block.row;
     let sql = format!(

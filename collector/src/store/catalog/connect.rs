@@ -54,23 +54,12 @@ impl Catalog {
         let mut first = options.connect().await?;
         sqlx::raw_sql(SQLITE).execute(&mut first).await?;
         prepare(&mut first, access).await?;
-        let database = Database::Sqlite(Arc::new(options));
-        let pool = |connections, read_only| {
-            Pool::new(Options {
-                database: database.clone(),
-                connections,
-                set_up: SQLITE,
-                read_only,
-                acquire_timeout: SQLITE_ACQUIRE_TIMEOUT,
-            })
-        };
-        let writer = pool(1, false);
-        let readers = pool(READERS, true);
+        let catalog = Self::new(Database::Sqlite(Arc::new(options)));
         // Now, since a full disk may later have no room to open one.
-        writer.acquire().await?;
-        readers.acquire().await?;
+        catalog.writer.acquire().await?;
+        catalog.readers.acquire().await?;
         sqlx::Connection::close(first).await?;
-        Ok(Self::new(writer, readers, false))
+        Ok(catalog)
     }
 
     pub(in crate::store) async fn postgres(url: &Url, access: Access) -> Result<Self> {
@@ -83,20 +72,21 @@ impl Catalog {
             error = backend.silence(LONG_WAIT) => return Err(error.into()),
         }
         sqlx::Connection::close(first).await?;
-        let pool = |connections, set_up, read_only| {
-            Pool::new(Options {
-                database: Database::Postgres(server.clone()),
-                connections,
-                set_up,
-                read_only,
-                acquire_timeout: CONNECT_TIMEOUT,
-            })
-        };
-        let writer = pool(POSTGRES_WRITERS, POSTGRES_WRITER, false);
-        Ok(Self::new(writer, pool(READERS, POSTGRES_READER, true), true))
+        Ok(Self::new(Database::Postgres(server)))
     }
 
-    fn new(writer: Pool, readers: Pool, is_postgres: bool) -> Self {
+    fn new(database: Database) -> Self {
+        let is_postgres = matches!(database, Database::Postgres(_));
+        let acquire_timeout = if is_postgres { CONNECT_TIMEOUT } else { SQLITE_ACQUIRE_TIMEOUT };
+        let pool = |connections, set_up, read_only| {
+            let database = database.clone();
+            Pool::new(Options { database, connections, set_up, read_only, acquire_timeout })
+        };
+        let writer = match is_postgres {
+            true => pool(POSTGRES_WRITERS, POSTGRES_WRITER, false),
+            false => pool(1, SQLITE, false),
+        };
+        let readers = pool(READERS, if is_postgres { POSTGRES_READER } else { SQLITE }, true);
         let (reports, captures_changed, deleted_series) = Default::default();
         Self { writer, readers, is_postgres, reports, captures_changed, deleted_series }
     }

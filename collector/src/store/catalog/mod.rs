@@ -37,7 +37,7 @@ pub(crate) use self::agents::{Node, Presence};
 pub(super) use self::bounds::{Bound, BoundName, StoredBounds};
 pub(super) use self::capture_targets::StoredResult;
 pub(crate) use self::capture_targets::Work;
-pub(super) use self::change::{Change, Move, NewBlock};
+pub(super) use self::change::{Change, Move};
 pub(super) use self::claims::SegmentRow;
 pub(super) use self::commit::SliceRow;
 pub(super) use self::connect::Access;

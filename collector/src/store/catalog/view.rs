@@ -51,7 +51,7 @@ impl SeriesRow {
     }
 }
 
-/// A block, with its two large columns. `costliest` is empty unless it was asked for.
+/// A block, with its two large columns. A read leaves `costliest` empty unless asked for it.
 #[derive(Debug)]
 pub(crate) struct ListedBlock {
     pub(crate) row: BlockRow,

@@ -24,7 +24,7 @@ use pilotlight_profile::time::{nanos, timestamp};
 
 pub(super) use self::plan::split_time;
 pub(super) use self::worker::Worker;
-use super::catalog::{BlockRow, Change, NewBlock};
+use super::catalog::{BlockRow, Change, ListedBlock};
 use super::{BlockRange, ObjectId, ReadError, Store, StoreError};
 use crate::jobs::Failing;
 use crate::store::{BlockId, DictionaryId, PartitionId, Result};
@@ -131,7 +131,7 @@ fn describe(
     (partition, dictionary): (PartitionId, Option<DictionaryId>),
     (object, offset): (ObjectId, u64),
     now: i64,
-) -> (NewBlock, Bytes) {
+) -> (ListedBlock, Bytes) {
     let first_time = outline.buckets.first().map_or(now, |bucket| bucket.first);
     let last_time = outline.buckets.last().map_or(now, |bucket| bucket.first + bucket.width);
     let row = BlockRow {
@@ -146,7 +146,7 @@ fn describe(
         // A merge goes on to schedule its blocks. This is for when it does not get that far.
         due_at: now + CLAIM,
     };
-    (NewBlock { row, outline: outline.encode(), costliest }, bytes.into())
+    (ListedBlock { row, outline: outline.encode(), costliest }, bytes.into())
 }
 
 /// A random ID for a block or a dictionary. It is never 0, which in the catalog stands for none.

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::store::Retention;
-use crate::store::catalog::{Change, NewBlock};
+use crate::store::catalog::{Change, ListedBlock};
 
 async fn site() -> (Site, TempDir) {
     let directory = tempfile::tempdir().unwrap();
@@ -100,7 +100,7 @@ async fn block_needs_its_dictionary() {
     let (catalog, now) = (&site.store.catalog, timestamp(site.now));
     let row = catalog.oldest(i64::MIN).await.unwrap()[0].block.unwrap();
     site.store.expire(Retention::new(Duration::ZERO, 0), now).await.unwrap();
-    let new_blocks = vec![NewBlock { row, outline: Vec::new(), costliest: Vec::new() }];
+    let new_blocks = vec![ListedBlock { row, outline: Vec::new(), costliest: Vec::new() }];
     assert!(!catalog.apply(&Change { new_blocks, ..Change::default() }, now).await.unwrap());
 }
 
