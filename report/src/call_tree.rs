@@ -76,29 +76,17 @@ impl<'a> CallTree<'a> {
             totals[parent as usize] = totals[parent as usize].saturating_add(totals[index + 1]);
         }
 
+        let functions_called = Vec::from_iter(edges.iter().map(|&(_, function)| function));
         let mut edges: Vec<(u32, u32, u32)> = (edges.into_iter().zip(1..))
             .filter(|&(_, node)| totals[node as usize] > 0)
             .map(|((parent, function), node)| (parent, function, node))
             .collect();
         edges.sort_unstable();
-        let children = |parent: u32| {
-            let first = edges.partition_point(|edge| edge.0 < parent);
-            edges[first..].iter().take_while(move |edge| edge.0 == parent)
-        };
         let mut nodes = Vec::with_capacity(edges.len());
-        let mut path = vec![children(0)];
-        while let Some(siblings) = path.last_mut() {
-            let Some(&(_, function, node)) = siblings.next() else {
-                path.pop();
-                continue;
-            };
-            nodes.push(Node {
-                depth: path.len() - 1,
-                function: function as usize,
-                own: own[node as usize],
-                total: totals[node as usize],
-            });
-            path.push(children(node));
+        let edges = edges.into_iter().rev().map(|(parent, _, node)| (parent, node));
+        for (node, depth) in pre_order(own.len(), edges) {
+            let function = functions_called[node - 1] as usize;
+            nodes.push(Node { depth, function, own: own[node], total: totals[node] });
         }
         let labels = functions.keys().map(|&(label, _)| label.to_owned()).collect();
         Self { functions: functions.into_values().collect(), labels, nodes }
@@ -119,4 +107,24 @@ impl<'a> CallTree<'a> {
         }
         Ok(())
     }
+}
+
+/// Each node below the root, which is node 0, in pre-order and with its depth from 0. An edge is a
+/// parent and its child. Siblings come in the reverse order of their edges.
+pub(crate) fn pre_order(
+    nodes: usize,
+    edges: impl IntoIterator<Item = (u32, u32)>,
+) -> impl Iterator<Item = (usize, usize)> {
+    // Each node's first child and next sibling, or 0.
+    let mut links = vec![[0u32; 2]; nodes];
+    for (parent, child) in edges {
+        links[child as usize][1] = std::mem::replace(&mut links[parent as usize][0], child);
+    }
+    let mut pending = vec![(links[0][0], 0usize)];
+    std::iter::from_fn(move || {
+        let (node, depth) = std::iter::from_fn(|| pending.pop()).find(|&(node, _)| node != 0)?;
+        let [child, sibling] = links[node as usize];
+        pending.extend([(sibling, depth), (child, depth + 1)]);
+        Some((node as usize, depth))
+    })
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::bars::Bar;
 use super::path::Hash;
 use super::{Analysis, StackFilter, Viewport};
+use crate::call_tree::pre_order;
 use crate::function::{Function, Functions};
 
 /// Stands for the children that were pruned.
@@ -91,25 +92,21 @@ impl FlameGraph {
     }
 
     pub(crate) fn from_bars(bars: &[Bar], all: &Functions<'_>, has_base: bool) -> Self {
-        let mut functions = IndexSet::<Option<u32>>::default();
-        let function_of: Vec<_> =
-            bars.iter().map(|bar| functions.insert_full(bar.function).0).collect();
         let other = Function::placeholder(OTHER);
-        let frames: Vec<_> =
-            functions.iter().map(|id| id.map_or(&other, |id| all.get(id))).collect();
-        let order = pre_order(bars, |bar| frames[function_of[bar]].label());
+        let function = |id: Option<u32>| id.map_or(&other, |id| all.get(id));
+        let order = by_label(bars, |bar| function(bars[bar].function).label());
         let ordered = || order.iter().map(|&(index, _)| &bars[index]);
-        let mut used = IndexSet::<usize>::default();
+        let mut used = IndexSet::<Option<u32>>::default();
         let nodes = Columns {
             depth: order.iter().map(|&(_, depth)| depth).collect(),
-            frame: order.iter().map(|&(bar, _)| used.insert_full(function_of[bar]).0).collect(),
+            frame: ordered().map(|bar| used.insert_full(bar.function).0).collect(),
             total: ordered().map(|bar| bar.total.new).collect(),
             own: ordered().map(|bar| bar.own.new).collect(),
             line: ordered().map(|bar| bar.line).collect(),
             base_total: has_base.then(|| ordered().map(|bar| bar.total.base).collect()),
             base_self: has_base.then(|| ordered().map(|bar| bar.own.base).collect()),
         };
-        let frames = used.into_iter().map(|index| frames[index]).map(|function| FunctionView {
+        let frames = used.into_iter().map(function).map(|function| FunctionView {
             name: function.name.to_string(),
             label: function.label().to_owned(),
             hash: Hash::of(function),
@@ -121,26 +118,16 @@ impl FlameGraph {
     }
 }
 
-/// The index and depth of each bar but the root.
-fn pre_order<'a>(bars: &[Bar], label_of: impl Fn(usize) -> &'a str) -> Vec<(usize, usize)> {
+/// The index and depth of each bar but the root, in pre-order with siblings by label.
+fn by_label<'a>(bars: &[Bar], label_of: impl Fn(usize) -> &'a str) -> Vec<(usize, usize)> {
     let mut by_parent: Vec<(u32, usize)> =
         bars.iter().map(|bar| bar.parent).zip(0..).skip(1).collect();
     by_parent.sort_unstable();
-    let mut children = vec![&[][..]; bars.len()];
     for siblings in by_parent.chunk_by_mut(|a, b| a.0 == b.0) {
         siblings.sort_unstable_by_key(|&(_, index)| label_of(index));
-        let parent = siblings[0].0 as usize;
-        children[parent] = &*siblings;
     }
-    let below = |index: usize, depth: usize| {
-        children[index].iter().rev().map(move |&(_, child)| (child, depth))
-    };
-    let (mut order, mut pending) = (Vec::with_capacity(bars.len()), Vec::from_iter(below(0, 0)));
-    while let Some((index, depth)) = pending.pop() {
-        order.push((index, depth));
-        pending.extend(below(index, depth + 1));
-    }
-    order
+    let edges = by_parent.into_iter().rev().map(|(parent, index)| (parent, index as u32));
+    pre_order(bars.len(), edges).collect()
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use pilotlight_profile::table::IndexSet;
 use pilotlight_profile::{TRUNCATED, UNKNOWN};
 
 use super::{Cell, Side};
+use crate::call_tree::pre_order;
 use crate::function::{Functions, Usage};
 
 /// The node that is the empty stack, and its function.
@@ -111,27 +112,17 @@ impl Forest {
     }
 
     fn find_outermost(&mut self) {
-        let mut links = vec![[ROOT; 2]; self.nodes.len()];
-        for (number, node) in self.nodes.iter().enumerate().skip(1) {
-            links[number][1] = std::mem::replace(&mut links[node.parent][0], number);
-        }
-        let (mut calls, mut path) = (vec![0u32; self.functions.len()], Vec::new());
-        let mut next = links[ROOT][0];
-        loop {
-            if next != ROOT {
-                let node = &mut self.nodes[next];
-                node.is_outermost = calls[node.function] == 0;
-                calls[node.function] += 1;
-                let depth = &mut self.functions[node.function].depth;
-                *depth = path.len().min(*depth);
-                path.push(next);
-                next = links[next][0];
-            } else if let Some(done) = path.pop() {
-                calls[self.nodes[done].function] -= 1;
-                next = links[done][1];
-            } else {
-                return;
-            }
+        let edges =
+            Vec::from_iter(self.nodes[1..].iter().map(|node| node.parent as u32).zip(1u32..));
+        let mut calls_on_path = vec![0u32; self.functions.len()];
+        let mut path: Vec<usize> = Vec::new();
+        for (number, depth) in pre_order(self.nodes.len(), edges) {
+            path.drain(depth..).for_each(|function| calls_on_path[function] -= 1);
+            let function = self.nodes[number].function;
+            self.nodes[number].is_outermost = calls_on_path[function] == 0;
+            self.functions[function].depth = depth.min(self.functions[function].depth);
+            calls_on_path[function] += 1;
+            path.push(function);
         }
     }
 
