@@ -23,8 +23,8 @@ struct Cause {
 }
 
 pub(super) struct Search<'a> {
-    forest: &'a Forest,
-    standard: &'a Standard,
+    pub(super) forest: &'a Forest,
+    pub(super) standard: &'a Standard,
     scales: Vec<Scale>,
     /// The tests of all the stacks. They share the chance of a false alarm.
     pub(super) tests: Vec<Test>,

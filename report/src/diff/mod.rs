@@ -143,7 +143,7 @@ fn judge_against(
         judgement.changes = search.changes();
         is_decided = true;
         if !has_grown(&judgement) {
-            match recheck(&forest, &search, standard, reported) {
+            match recheck(&search, reported) {
                 Finding::Confirmed(changes) => judgement.changes = changes,
                 Finding::Refuted => {}
                 Finding::Unknown => is_decided = false,

@@ -2,9 +2,8 @@
 //! many functions might stand out by chance. Losing that evidence does not show that it was wrong.
 
 use super::causes::Search;
-use super::forest::Forest;
 use super::noise::Test;
-use super::{Change, Standard, lasting_name};
+use super::{Change, lasting_name};
 
 #[derive(Debug)]
 pub(super) enum Finding {
@@ -15,20 +14,15 @@ pub(super) enum Finding {
     Unknown,
 }
 
-pub(super) fn recheck(
-    forest: &Forest,
-    search: &Search<'_>,
-    standard: &Standard,
-    reported: &[Change],
-) -> Finding {
-    let every = vec![true; forest.nodes.len()];
+pub(super) fn recheck(search: &Search<'_>, reported: &[Change]) -> Finding {
+    let every = vec![true; search.forest.nodes.len()];
     let mut confirmed = Vec::new();
     let mut is_refuted = true;
     for change in reported.iter().filter(|change| change.points > 0.0) {
         // With no test, it has too small a share on both sides to have grown.
-        let Some(test) = test_of(forest, &search.tests, change) else { continue };
+        let Some(test) = test_of(search, change) else { continue };
         let noise = 100.0 * test.noise;
-        if test.points() - noise >= standard.least_points {
+        if test.points() - noise >= search.standard.least_points {
             // It was named beforehand, so it is not one of many tests.
             confirmed.push(Change { confidence: 1.0 - test.chance, ..search.change(test, &every) });
         }
@@ -42,13 +36,13 @@ pub(super) fn recheck(
 }
 
 /// The test of a reported change. A function that calls nothing is tested only for its own code.
-fn test_of<'a>(forest: &Forest, tests: &'a [Test], change: &Change) -> Option<&'a Test> {
-    let name = |test: &Test| &*forest.functions[test.part.function].name;
+fn test_of<'a>(search: &'a Search<'_>, change: &Change) -> Option<&'a Test> {
+    let name = |test: &Test| &*search.forest.functions[test.part.function].name;
     // A label gains or loses its place as another function of that name comes and goes.
     let bare = |label| lasting_name(str::split(label, " (").next().unwrap_or(label));
     let is_own = change.part == "self";
     let fit = |test: &&Test| {
         (name(test) == change.function, test.part.is_own == is_own, test.points().round() as i64)
     };
-    tests.iter().filter(|test| bare(name(test)) == bare(&change.function)).max_by_key(fit)
+    search.tests.iter().filter(|test| bare(name(test)) == bare(&change.function)).max_by_key(fit)
 }

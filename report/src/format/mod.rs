@@ -60,14 +60,10 @@ pub struct Page<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a format (choose {names})", names = Format::names())]
+#[error("{0:?} is not a format (choose {names})", names = <Format as strum::VariantNames>::VARIANTS.join(", "))]
 pub struct UnknownFormat(String);
 
 impl Format {
-    fn names() -> String {
-        Vec::from_iter(Self::VARIANTS.iter().map(|format| format.name())).join(", ")
-    }
-
     pub fn name(self) -> &'static str {
         self.into()
     }
