@@ -2,13 +2,11 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pilotlight_client::connection;
 use pilotlight_profile::{Block, Labels, Sample, StackCopier};
-use pilotlight_proto::v1::batch::Payload;
-use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
-use pilotlight_proto::v1::{Batch, ListRolloutsRequest, Rollout};
+use pilotlight_proto::v1::{ListRolloutsRequest, Rollout};
 use pilotlight_rig::{Collector, wait_for};
+use soak::sender;
 
 use crate::program::{INTERVAL, Program, Sides, slice};
 
@@ -21,15 +19,13 @@ pub(crate) fn roll_out_and_back(
     sides: &Sides,
     keep_names: bool,
 ) -> Result<[Rollout; 2]> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let address: connection::Collector = collector.url().parse()?;
-    let connection = runtime.block_on(address.connect())?;
     // In one batch, so that no verdict from before the rollback can be left standing.
     let block = history(workload, program, sides, keep_names).encode()?;
-    let batch = Batch { payload: Some(Payload::Block(block.into())), ..Batch::default() };
-    runtime.block_on(IngestServiceClient::new(connection.clone()).push(batch))?;
+    sender::push(&collector.url(), sender::batch(&[], 0, block))?;
 
-    let mut insights = InsightServiceClient::new(connection);
+    let runtime = sender::runtime()?;
+    let mut insights =
+        InsightServiceClient::new(runtime.block_on(sender::connect(&collector.url()))?);
     wait_for("the rollout and its rollback to be judged", || {
         let list = runtime.block_on(insights.list_rollouts(ListRolloutsRequest::default()))?;
         let mut rollouts = list.into_inner().rollouts;

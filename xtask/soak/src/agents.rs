@@ -4,25 +4,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
-use pilotlight_client::connection;
 use pilotlight_profile::Block;
 use pilotlight_proto::v1::ack::Outcome;
-use pilotlight_proto::v1::agent_message::Kind;
-use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
-use pilotlight_proto::v1::batch::Payload;
-use pilotlight_proto::v1::{Ack, AgentMessage, Batch, CollectorMessage, Hello, collector_message};
+use pilotlight_proto::v1::{Ack, Batch};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use tokio::runtime::Builder;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_stream::wrappers::ReceiverStream;
 
 use crate::Run;
 use crate::api::Api;
+use crate::sender::{self, AgentStream};
 use crate::stacks::{PERIOD, Program, labels, sample, slice};
 
 const NODES: u32 = 100;
@@ -78,10 +72,9 @@ impl fmt::Display for Sent {
 }
 
 pub(crate) fn send(api: &Api, run: Run) -> Result<Sent> {
-    let collector: connection::Collector = api.url.parse()?;
-    let nodes = try_join_all((0..NODES).map(|node| send_as(&collector, node, run)));
+    let nodes = try_join_all((0..NODES).map(|node| send_as(&api.url, node, run)));
     let mut all = Sent::default();
-    for sent in Builder::new_current_thread().enable_all().build()?.block_on(nodes)? {
+    for sent in sender::runtime()?.block_on(nodes)? {
         sent.nanos
             .into_iter()
             .for_each(|(name, nanos)| *all.nanos.entry(name).or_default() += nanos);
@@ -92,12 +85,12 @@ pub(crate) fn send(api: &Api, run: Run) -> Result<Sent> {
     Ok(all)
 }
 
-async fn send_as(collector: &connection::Collector, node: u32, run: Run) -> Result<Sent> {
+async fn send_as(url: &str, node: u32, run: Run) -> Result<Sent> {
     let mut sent = Sent::default();
     let mut random = SmallRng::seed_from_u64(node.into());
     let mut due = Instant::from_std(run.start) + INTERVAL * node / NODES;
     let spool_id = rand::random::<[u8; 16]>();
-    let mut connection = None;
+    let mut stream = None;
     while due.into_std() < run.end {
         sleep_until(due).await;
         sent.batches += 1;
@@ -106,17 +99,13 @@ async fn send_as(collector: &connection::Collector, node: u32, run: Run) -> Resu
             let nanos = sent.nanos.entry(slice.series.labels["namespace"].clone()).or_default();
             *nanos += slice.samples.iter().map(|sample| sample.count * PERIOD).sum::<u64>();
         }
-        let batch = Batch {
-            spool_id: spool_id.to_vec().into(),
-            sequence: sent.batches.into(),
-            payload: Some(Payload::Block(block.encode()?.into())),
-        };
+        let batch = sender::batch(&spool_id, sent.batches.into(), block.encode()?);
         drop(block);
         let deliver = async {
             loop {
-                match offer(collector, &mut connection, node, batch.clone()).await {
+                match offer(url, &mut stream, node, batch.clone()).await {
                     Ok(ack) => break ack,
-                    Err(_) => (connection, sent.resends) = (None, sent.resends + 1),
+                    Err(_) => (stream, sent.resends) = (None, sent.resends + 1),
                 }
                 sleep(Duration::from_secs(1)).await;
             }
@@ -129,36 +118,18 @@ async fn send_as(collector: &connection::Collector, node: u32, run: Run) -> Resu
     Ok(sent)
 }
 
-type Stream = (mpsc::Sender<AgentMessage>, tonic::Streaming<CollectorMessage>);
-
-/// On the node's stream, which it opens if there is none.
+/// Sends a batch on the node's stream, which it opens if there is none.
 async fn offer(
-    collector: &connection::Collector,
-    stream: &mut Option<Stream>,
+    url: &str,
+    stream: &mut Option<AgentStream>,
     node: u32,
     batch: Batch,
 ) -> Result<Ack> {
-    let message = |kind| AgentMessage { kind: Some(kind) };
-    let (outgoing, incoming) = match stream {
+    let stream = match stream {
         Some(open) => open,
-        None => {
-            let (outgoing, messages) = mpsc::channel(2);
-            let hello = Hello { node: format!("node-{node}"), version: "soak".into() };
-            outgoing.send(message(Kind::Hello(hello))).await?;
-            let mut client = AgentServiceClient::new(collector.connect().await?);
-            stream.insert((
-                outgoing,
-                client.attach(ReceiverStream::new(messages)).await?.into_inner(),
-            ))
-        }
+        None => stream.insert(AgentStream::open(url, format!("node-{node}"), "soak").await?),
     };
-    outgoing.send(message(Kind::Batch(batch))).await?;
-    while let Some(reply) = incoming.message().await? {
-        if let Some(collector_message::Kind::Ack(ack)) = reply.kind {
-            return Ok(ack);
-        }
-    }
-    bail!("the collector ended the stream")
+    stream.deliver(batch).await
 }
 
 /// Low numbers are drawn most, so that a few stacks are hot and most are rare.

@@ -4,6 +4,7 @@ mod agents;
 mod api;
 mod pushers;
 mod readers;
+pub mod sender;
 mod stacks;
 mod stalls;
 mod subject;

@@ -5,18 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use pilotlight_client::connection;
 use pilotlight_profile::{Block, Labels, Sample};
-use pilotlight_proto::v1::Batch;
-use pilotlight_proto::v1::batch::Payload;
-use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use pilotlight_report::write_pprof;
-use tokio::runtime::Builder;
-use tonic::Code;
+use tonic::{Code, Status};
 
-use crate::Run;
 use crate::api::Api;
 use crate::stacks::{Program, labels, sample, slice};
+use crate::{Run, sender};
 
 pub(crate) const TRACED: &str = r#"cpu{workload="traced"}"#;
 pub(crate) const WIDE: &str = r#"cpu{workload="wide"}"#;
@@ -112,20 +107,14 @@ fn pushed_as(workload: &str) -> Labels {
 
 /// Pushes a block over gRPC. Gives false if any of it was refused.
 fn push(api: &Api, block: &Block) -> Result<bool> {
-    let collector: connection::Collector = api.url.parse()?;
-    let spool_id = rand::random::<[u8; 16]>().to_vec().into();
-    let batch =
-        Batch { spool_id, sequence: 1, payload: Some(Payload::Block(block.encode()?.into())) };
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    until_taken(|| {
-        runtime.block_on(async {
-            match IngestServiceClient::new(collector.connect().await?).push(batch.clone()).await {
-                Ok(ack) => Ok(Some(ack.into_inner().message.is_empty())),
-                Err(status) if status.code() == Code::Unavailable => Ok(None),
-                Err(status) if status.message().contains("active series") => Ok(Some(false)),
-                Err(status) => Err(status.into()),
-            }
-        })
+    let batch = sender::batch(&rand::random::<[u8; 16]>(), 1, block.encode()?);
+    until_taken(|| match sender::push(&api.url, batch.clone()) {
+        Ok(ack) => Ok(Some(ack.message.is_empty())),
+        Err(error) => match error.downcast_ref::<Status>() {
+            Some(status) if status.code() == Code::Unavailable => Ok(None),
+            Some(status) if status.message().contains("active series") => Ok(Some(false)),
+            _ => Err(error),
+        },
     })
 }
 

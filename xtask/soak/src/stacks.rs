@@ -35,9 +35,8 @@ impl<'a> Program<'a> {
         };
         for step in 0..FRAMES_A_STEP {
             let function = format!("{}::module{step}::function{}", self.name, number % 1009);
-            let frame =
-                stacks.frame(&Frame { function: &function, module: self.name, ..Frame::default() });
-            stack = stacks.push(stack, frame);
+            let frame = Frame { function: &function, module: self.name, ..Frame::default() };
+            stack = stacks.push_frame(stack, &frame);
         }
         self.known.insert(number, stack);
         stack

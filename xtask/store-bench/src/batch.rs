@@ -1,7 +1,7 @@
 //! Makes blocks of drawn samples, and gives an encoded one new labels and times at little cost.
 
 use anyhow::Result;
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use pilotlight_profile::{
@@ -110,7 +110,7 @@ impl Encoded {
 
     /// Takes the index from a block with the same totals and no stacks. The index is the first
     /// section, and `docs/storage.md` gives the header.
-    pub(crate) fn placed(&self, places: impl IntoIterator<Item = Place>) -> Result<Bytes> {
+    pub(crate) fn placed(&self, places: impl IntoIterator<Item = Place>) -> Result<Vec<u8>> {
         const INDEX_ENTRY_END: usize = 8 + 16;
         const CHECKSUM_BYTES: usize = 4;
         let total = |count: u64| vec![Sample::new(StackId::ROOT, count, (count * PERIOD).into())];
@@ -124,6 +124,6 @@ impl Encoded {
         block.put_u32_le(crc32fast::hash(&block));
         block.put_slice(&donor[new]);
         block.put_slice(&self.bytes[old.end..]);
-        Ok(block.into())
+        Ok(block)
     }
 }

@@ -5,19 +5,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
-use pilotlight_client::connection;
 use pilotlight_profile::Labels;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
-use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
-use pilotlight_proto::v1::batch::Payload;
-use pilotlight_proto::v1::{AgentMessage, Batch, Hello, NodeReport, Target, collector_message};
-use tokio::sync::mpsc;
+use pilotlight_proto::v1::{NodeReport, Target};
+use soak::sender::{self, AgentStream};
 use tokio::time::{Instant, sleep_until};
-use tokio_stream::wrappers::ReceiverStream;
 
 use crate::batch::{self, Encoded};
 use crate::fleet::{BATCH_SAMPLES, CONTAINERS, Fleet, INTERVAL_SECONDS, Replica};
@@ -56,10 +52,10 @@ pub(crate) fn run(binary: &Path, fleet: &Fleet, seconds: u64) -> Result<()> {
     let size = fleet.nodes.div_ceil(ALIKE) * POOL;
     let pool = in_parallel(size, |index| node_batch(fleet, index / POOL * ALIKE, index))?;
     let subject = Subject::start(binary)?;
-    let address: connection::Collector = subject.collector.url().parse()?;
+    let url = subject.collector.url();
     let send_all = |run: Range<Instant>| {
-        let nodes = (0..fleet.nodes).map(|node| send(&address, fleet, &pool, node, run.clone()));
-        anyhow::Ok(subject::runtime()?.block_on(try_join_all(nodes))?.concat())
+        let nodes = (0..fleet.nodes).map(|node| send(&url, fleet, &pool, node, run.clone()));
+        anyhow::Ok(sender::runtime()?.block_on(try_join_all(nodes))?.concat())
     };
     println!("\n## Ingest\n\n| | |\n|---|---|");
     let first = first_sight(&subject, send_all)?;
@@ -145,7 +141,7 @@ fn first_sight(
 /// Gives the time that each batch took from when it was due. Those that are late at the end are
 /// not sent.
 async fn send(
-    address: &connection::Collector,
+    url: &str,
     fleet: &Fleet,
     pool: &[Encoded],
     node: usize,
@@ -155,12 +151,9 @@ async fn send(
     let turn = node % ALIKE * fleet.nodes.div_ceil(ALIKE) + node / ALIKE;
     let mut due = run.start + INTERVAL.mul_f64((turn % fleet.nodes) as f64 / fleet.nodes as f64);
     sleep_until(due).await;
-    let (outgoing, messages) = mpsc::channel(2);
-    let say = async |kind| outgoing.send(AgentMessage { kind: Some(kind) }).await;
-    say(Kind::Hello(Hello { node: format!("node-{node}"), version: "bench".into() })).await?;
-    let mut client = AgentServiceClient::new(address.connect().await?);
-    let mut incoming = client.attach(ReceiverStream::new(messages)).await?.into_inner();
-    let (spool_id, mut waits) = (rand::random::<[u8; 16]>(), Vec::new());
+    let mut stream = AgentStream::open(url, format!("node-{node}"), "bench").await?;
+    let spool_id = rand::random::<[u8; 16]>();
+    let mut waits = Vec::new();
     while due.max(Instant::now()) < run.end {
         sleep_until(due).await;
         let second = (Timestamp::now() - due.elapsed()).as_second();
@@ -172,24 +165,13 @@ async fn send(
             completeness: Some(Default::default()),
         };
         let targets = labels.iter().map(target).collect();
-        say(Kind::Report(NodeReport { targets, ..NodeReport::default() })).await?;
+        stream.send(Kind::Report(NodeReport { targets, ..NodeReport::default() })).await?;
         let turn = node % ALIKE + waits.len() * ALIKE + waits.len() * ALIKE / POOL;
         let drawn = &pool[node / ALIKE * POOL + turn % POOL];
-        let block =
-            drawn.placed(labels.into_iter().map(|it| (it, second - INTERVAL_SECONDS, second)))?;
-        let (spool_id, sequence) = (spool_id.to_vec().into(), waits.len() as u64 + 1);
-        say(Kind::Batch(Batch { spool_id, sequence, payload: Some(Payload::Block(block)) }))
-            .await?;
-        loop {
-            match incoming.message().await?.context("the collector ended a stream")?.kind {
-                Some(collector_message::Kind::Ack(ack)) if ack.outcome() == Outcome::Stored => {
-                    break;
-                }
-                // A heartbeat.
-                None => {}
-                other => bail!("a batch was not stored: {other:?}"),
-            }
-        }
+        let places = labels.into_iter().map(|labels| (labels, second - INTERVAL_SECONDS, second));
+        let batch = sender::batch(&spool_id, waits.len() as u64 + 1, drawn.placed(places)?);
+        let ack = stream.deliver(batch).await?;
+        ensure!(ack.outcome() == Outcome::Stored, "a batch was not stored: {ack:?}");
         waits.push(due.elapsed());
         due += INTERVAL;
     }

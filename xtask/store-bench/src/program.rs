@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashMapExt};
-use indexmap::{IndexMap, IndexSet};
 use pilotlight_profile::read::{self, jfr};
+use pilotlight_profile::table::{IndexMap, IndexSet};
 use pilotlight_profile::{FrameId, Stacks};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -18,9 +17,9 @@ pub(crate) struct Program {
     pub(crate) name: &'static str,
     /// Holds the frames.
     pub(crate) recording: Stacks,
-    nodes: IndexSet<(Node, FrameId), RandomState>,
+    nodes: IndexSet<(Node, FrameId)>,
     /// The recorded stacks, commonest first and with their counts, and then the derived ones.
-    stacks: IndexMap<Node, u64, RandomState>,
+    stacks: IndexMap<Node, u64>,
     pub(crate) recorded_stacks: usize,
     pub(crate) recorded_samples: u64,
 }
@@ -44,7 +43,7 @@ impl Program {
             recorded_stacks: 0,
             recorded_samples: samples.iter().map(|sample| sample.count).sum(),
         };
-        let mut recorded = IndexMap::<_, _, RandomState>::default();
+        let mut recorded = IndexMap::<_, _>::default();
         for sample in samples {
             let frames: Vec<_> = program.recording.walk(sample.stack).collect();
             let node = frames.iter().rev().fold(0, |parent, frame| program.push(parent, *frame));

@@ -8,15 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
-use pilotlight_client::connection;
-use pilotlight_proto::v1::Batch;
-use pilotlight_proto::v1::batch::Payload;
-use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
 use pilotlight_rig::{Collector, output_of};
 use serde_json::Value;
+use soak::sender;
 use tempfile::TempDir;
-use tokio::runtime::{Builder, Runtime};
 
 /// The longest that compaction may take to catch up.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -32,10 +27,6 @@ pub(crate) struct Answer {
     pub(crate) body: Vec<u8>,
 }
 
-pub(crate) fn runtime() -> Result<Runtime> {
-    Ok(Builder::new_current_thread().enable_all().build()?)
-}
-
 impl Subject {
     /// A collector with an empty store, from which retention takes nothing.
     pub(crate) fn start(binary: &Path) -> Result<Self> {
@@ -47,13 +38,8 @@ impl Subject {
         Ok(Self { collector: Collector::start_with(binary, &flags)?, directory })
     }
 
-    pub(crate) fn push(&self, block: Bytes) -> Result<()> {
-        let address: connection::Collector = self.collector.url().parse()?;
-        let batch = Batch { payload: Some(Payload::Block(block)), ..Batch::default() };
-        runtime()?.block_on(async {
-            IngestServiceClient::new(address.connect().await?).push(batch).await?;
-            Ok(())
-        })
+    pub(crate) fn push(&self, block: Vec<u8>) -> Result<()> {
+        sender::push(&self.collector.url(), sender::batch(&[], 0, block)).map(drop)
     }
 
     /// `name` is what follows `pilotlight_collector_`.
