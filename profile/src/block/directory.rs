@@ -36,7 +36,7 @@ struct Entry {
     checksum: u32,
 }
 
-/// Where a block's sections lie, so that one can be fetched without the others.
+/// Where a block's sections lie, and how large each is once inflated.
 #[derive(Debug)]
 pub struct Directory {
     entries: Vec<Entry>,
@@ -78,14 +78,10 @@ impl Directory {
         self.entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.inflated_bytes))
     }
 
-    /// Where the index lies in the block.
-    pub fn index_range(&self) -> Result<Range<usize>, BlockError> {
-        Ok(self.entry(Section::Index)?.stored.clone())
-    }
-
     /// Checks one section of the block, and inflates it.
     pub(super) fn read(&self, section: Section, block: &[u8]) -> Result<Vec<u8>, BlockError> {
-        let entry = self.entry(section)?;
+        let entry = self.entries.iter().find(|entry| entry.kind == section as u32);
+        let entry = entry.ok_or(BlockError::Corrupt("a section is missing"))?;
         let stored = block.get(entry.stored.clone()).unwrap_or_default();
         if stored.len() != entry.stored.len() || crc32fast::hash(stored) != entry.checksum {
             return Err(BlockError::Corrupt("a section fails its checksum"));
@@ -95,11 +91,6 @@ impl Directory {
             .ok()
             .filter(|inflated| inflated.len() == entry.inflated_bytes)
             .ok_or(BlockError::Corrupt("a section does not inflate to its stated size"))
-    }
-
-    fn entry(&self, section: Section) -> Result<&Entry, BlockError> {
-        let found = self.entries.iter().find(|entry| entry.kind == section as u32);
-        found.ok_or(BlockError::Corrupt("a section is missing"))
     }
 }
 

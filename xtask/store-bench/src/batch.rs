@@ -1,12 +1,12 @@
 //! Makes blocks of drawn samples, and gives an encoded one new labels and times at little cost.
 
 use anyhow::Result;
-use bytes::BufMut;
+use bytes::{Buf, BufMut};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use pilotlight_profile::{
-    Block, Completeness, Directory, Frame, FrameId, Labels, ProfileType, Sample, Series, Slice,
-    StackId, Stacks,
+    Block, Completeness, Frame, FrameId, Labels, ProfileType, Sample, Series, Slice, StackId,
+    Stacks,
 };
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -112,18 +112,18 @@ impl Encoded {
     /// section, and `docs/storage.md` gives the header.
     pub(crate) fn placed(&self, places: impl IntoIterator<Item = Place>) -> Result<Vec<u8>> {
         const INDEX_ENTRY_END: usize = 8 + 16;
-        const CHECKSUM_BYTES: usize = 4;
         let total = |count: u64| vec![Sample::new(StackId::ROOT, count, (count * PERIOD).into())];
         let slices = places.into_iter().zip(&self.counts).map(|(at, n)| slice(at, total(*n)));
         let donor = Block { stacks: Stacks::default(), slices: slices.collect() }.encode()?;
-        let new = Directory::parse(&donor)?.index_range()?;
-        let old = Directory::parse(&self.bytes)?.index_range()?;
-        let mut block = Vec::with_capacity(self.bytes.len() + new.len());
+        let checksum_at = 8 + 16 * usize::from((&donor[6..]).get_u16_le());
+        let index_at = checksum_at + 4;
+        let index_end = |block: &[u8]| index_at + (&block[12..]).get_u32_le() as usize;
+        let mut block = Vec::with_capacity(self.bytes.len() + index_end(&donor));
         block.put_slice(&donor[..INDEX_ENTRY_END]);
-        block.put_slice(&self.bytes[INDEX_ENTRY_END..old.start - CHECKSUM_BYTES]);
+        block.put_slice(&self.bytes[INDEX_ENTRY_END..checksum_at]);
         block.put_u32_le(crc32fast::hash(&block));
-        block.put_slice(&donor[new]);
-        block.put_slice(&self.bytes[old.end..]);
+        block.put_slice(&donor[index_at..index_end(&donor)]);
+        block.put_slice(&self.bytes[index_end(&self.bytes)..]);
         Ok(block)
     }
 }
