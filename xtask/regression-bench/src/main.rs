@@ -19,21 +19,16 @@ use self::rollback::roll_out_and_back;
 /// Every slowdown of this many points must be found.
 const SURE_POINTS: u8 = 20;
 
+/// `cargo xtask bench regressions` makes the recordings, and runs this with the values of its flags.
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// The `pilotlight` binary that judges the rollbacks
-    #[arg(long)]
     binary: PathBuf,
     /// Holds PROGRAM/RUN/INTERVAL.folded
-    #[arg(long)]
     recordings: PathBuf,
-    #[arg(long)]
     seed: u64,
     /// With no change, and with 2 points. Other slowdowns get a quarter as many, and rollbacks a tenth
-    #[arg(long)]
     rollouts: usize,
-    /// The new side runs after the base, and not beside it
-    #[arg(long)]
+    #[arg(action = clap::ArgAction::Set)]
     before_and_after: bool,
 }
 

@@ -10,17 +10,11 @@ use soak::SetUp;
 
 const MAX_SMALL_QUERY: Duration = Duration::from_secs(2);
 
-/// `cargo xtask bench soak` installs what it needs, and runs this.
+/// `cargo xtask bench soak` installs what it needs, and runs this with the values of its flags.
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// The `pilotlight` binary to measure
-    #[arg(long)]
     binary: PathBuf,
-    /// How long each set-up is loaded for
-    #[arg(long, value_parser = clap::value_parser!(u64).range(20..=7200))]
     seconds: u64,
-    /// [default: both]
-    #[arg(long)]
     set_up: Option<SetUp>,
 }
 

@@ -72,7 +72,7 @@ enum Bench {
         #[arg(long, default_value_t = 1.0)]
         scale: f64,
         /// How long the ingest part sends for
-        #[arg(long, default_value_t = 300)]
+        #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(10..=3600))]
         seconds: u64,
         /// The parts to run [default: all]
         #[arg(long, value_delimiter = ',', value_parser = ["ingest", "disk", "query", "overview", "merge"])]
@@ -81,7 +81,7 @@ enum Bench {
     /// A collector in 1 GiB under every kind of bad load at once
     Soak {
         /// How long each set-up is loaded for
-        #[arg(long, default_value_t = 1200)]
+        #[arg(long, default_value_t = 1200, value_parser = clap::value_parser!(u64).range(20..=7200))]
         seconds: u64,
         /// SQLite and a directory, or PostgreSQL and S3 [default: one after the other]
         #[arg(long, value_parser = ["local", "shared"])]
@@ -145,20 +145,11 @@ fn measure(sh: &Shell, bench: Bench, binary: &Path) -> Result<()> {
         }
         Bench::Convert { file } => convert::run(sh, binary, file.as_deref()),
         Bench::Churn { binaries } => churn::run(binary, binaries),
-        Bench::Store { scale, seconds, part } => {
-            let mut flags = vec![format!("--scale={scale}"), format!("--seconds={seconds}")];
-            flags.extend(part.iter().map(|part| format!("--part={part}")));
-            store::run(sh, binary, &flags)
-        }
-        Bench::Soak { seconds, set_up } => {
-            let mut flags = vec![format!("--seconds={seconds}")];
-            flags.extend(set_up.map(|set_up| format!("--set-up={set_up}")));
-            soak::run(sh, binary, &flags)
-        }
+        Bench::Store { scale, seconds, part } => store::run(sh, binary, scale, seconds, &part),
+        Bench::Soak { seconds, set_up } => soak::run(sh, binary, seconds, set_up),
         Bench::Regressions { seed, rollouts, before_and_after } => {
-            let mut flags = vec![format!("--seed={seed}"), format!("--rollouts={rollouts}")];
-            flags.extend(before_and_after.then(|| "--before-and-after".to_owned()));
-            regressions::run(sh, binary, &flags)
+            let values = [seed.to_string(), rollouts.to_string(), before_and_after.to_string()];
+            regressions::run(sh, binary, &values)
         }
         Bench::Truth { program, seconds } => truth::run(sh, binary, &program, seconds),
         Bench::Ui => ui::run(sh, binary),

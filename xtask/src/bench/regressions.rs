@@ -27,7 +27,7 @@ pub(super) fn prepare(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo build --locked --release --workspace --bin regression-bench").run()?)
 }
 
-pub(super) fn run(sh: &Shell, binary: &Path, flags: &[String]) -> Result<()> {
+pub(super) fn run(sh: &Shell, binary: &Path, values: &[String]) -> Result<()> {
     let cache = sh.create_dir(target_directory()?.join("regression-recordings"))?;
     for (name, program) in programs(sh)? {
         if !cache.join(name).exists() {
@@ -38,7 +38,7 @@ pub(super) fn run(sh: &Shell, binary: &Path, flags: &[String]) -> Result<()> {
         }
     }
     let bench = target_directory()?.join("release/regression-bench");
-    Ok(cmd!(sh, "{bench} --binary {binary} --recordings {cache} {flags...}").quiet().run()?)
+    Ok(cmd!(sh, "{bench} {binary} {cache} {values...}").quiet().run()?)
 }
 
 fn programs(sh: &Shell) -> Result<[(&'static str, Program); 5]> {

@@ -16,7 +16,7 @@ pub(super) fn prepare(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo build --locked --workspace --bin soak --test e2e").run()?)
 }
 
-pub(super) fn run(sh: &Shell, binary: &Path, flags: &[String]) -> Result<()> {
+pub(super) fn run(sh: &Shell, binary: &Path, seconds: u64, set_up: Option<String>) -> Result<()> {
     let soak = target_directory()?.join("debug/soak");
-    Ok(cmd!(sh, "{soak} --binary {binary} {flags...}").quiet().run()?)
+    Ok(cmd!(sh, "{soak} {binary}").arg(seconds.to_string()).args(set_up).quiet().run()?)
 }

@@ -24,7 +24,13 @@ pub(super) fn prepare(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo build --locked --release --workspace --bin store-bench").run()?)
 }
 
-pub(super) fn run(sh: &Shell, binary: &Path, flags: &[String]) -> Result<()> {
+pub(super) fn run(
+    sh: &Shell,
+    binary: &Path,
+    scale: f64,
+    seconds: u64,
+    parts: &[String],
+) -> Result<()> {
     type Recorder = fn(&Shell, &Path, &Path) -> Result<()>;
     let cache = sh.create_dir(target_directory()?.join("store-recordings"))?;
     let recorders: [(&str, Recorder); 3] =
@@ -38,7 +44,8 @@ pub(super) fn run(sh: &Shell, binary: &Path, flags: &[String]) -> Result<()> {
         }
     }
     let bench = target_directory()?.join("release/store-bench");
-    Ok(cmd!(sh, "{bench} --binary {binary} --recordings {cache} {flags...}").quiet().run()?)
+    let values = [scale.to_string(), seconds.to_string()];
+    Ok(cmd!(sh, "{bench} -- {binary} {cache} {values...} {parts...}").quiet().run()?)
 }
 
 fn record(binary: &Path, out: &Path) -> Command {

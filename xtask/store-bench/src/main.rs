@@ -21,24 +21,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::fleet::Fleet;
 
-/// `cargo xtask bench store` makes the recordings, and runs this.
+/// `cargo xtask bench store` makes the recordings, and runs this with the values of its flags.
 #[derive(Debug, Parser)]
 struct Arguments {
-    /// The `pilotlight` binary to measure
-    #[arg(long)]
     binary: PathBuf,
-    /// The directory that holds the recordings
-    #[arg(long)]
     recordings: PathBuf,
-    /// The share of 1,000 nodes, 200 workloads and 200,000 stacks to run with
-    #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// How long the ingest part sends for
-    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(10..=3600))]
     seconds: u64,
-    /// The parts to run [default: all]
-    #[arg(long, value_delimiter = ',')]
-    part: Vec<Part>,
+    parts: Vec<Part>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -51,7 +41,7 @@ enum Part {
 }
 
 fn main() -> Result<()> {
-    let Arguments { binary, recordings, scale, seconds, part: parts } = Arguments::parse();
+    let Arguments { binary, recordings, scale, seconds, parts } = Arguments::parse();
     ensure!((0.01..=2.0).contains(&scale), "--scale must be from 0.01 to 2");
     // Each node has a connection.
     let files = getrlimit(Resource::Nofile);
