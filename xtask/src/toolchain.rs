@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::install::{self, Need};
@@ -28,10 +29,11 @@ pub(crate) fn host(sh: &Shell) -> Result<String> {
 }
 
 /// The packages that a build for this machine has, as `cargo metadata` gives them.
-pub(crate) fn metadata(sh: &Shell) -> Result<serde_json::Value> {
+pub(crate) fn packages(sh: &Shell) -> Result<Vec<Value>> {
     let host = host(sh)?;
     let metadata = cmd!(sh, "cargo metadata --locked --format-version 1 --filter-platform {host}");
-    Ok(serde_json::from_str(&metadata.read()?)?)
+    let mut metadata: Value = serde_json::from_str(&metadata.read()?)?;
+    Ok(serde_json::from_value(metadata["packages"].take())?)
 }
 
 pub(crate) fn install(sh: &Shell) -> Result<()> {

@@ -127,9 +127,8 @@ fn builds<'a>(sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
 
 /// The directory of one of this project's dependencies.
 pub(super) fn crate_source(sh: &Shell, name: &str) -> Result<PathBuf> {
-    let metadata = toolchain::metadata(sh)?;
-    let mut packages = metadata["packages"].as_array().into_iter().flatten();
-    let package = packages.find(|package| package["name"] == name);
+    let packages = toolchain::packages(sh)?;
+    let package = packages.iter().find(|package| package["name"] == name);
     let source = package.and_then(|package| Path::new(package["manifest_path"].as_str()?).parent());
     source.map(Path::to_owned).with_context(|| format!("{name} is no longer a dependency"))
 }

@@ -5,19 +5,18 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::{target_directory, toolchain};
 
 /// A list of the crates with their terms, and then each distinct text once.
 pub(super) fn third_party(sh: &Shell) -> Result<String> {
-    let metadata = toolchain::metadata(sh)?;
+    let packages = toolchain::packages(sh)?;
     let linked = linked(sh)?;
 
     let mut report = String::from("The pilotlight binary includes these crates, and Preact.\n\n");
     let mut users_by_text = BTreeMap::<String, BTreeSet<&str>>::new();
-    for package in items(&metadata["packages"]) {
+    for package in &packages {
         let field = |name: &str| package[name].as_str().unwrap_or_default();
         let [name, version, terms, source] =
             ["name", "version", "license", "repository"].map(field);
@@ -65,8 +64,4 @@ fn linked(sh: &Shell) -> Result<BTreeSet<String>> {
     let tree = cmd!(sh, "cargo tree --locked --package=pilotlight --edges=normal --prefix=none");
     let package = |line: &str| Vec::from_iter(line.split(' ').take(2)).join(" ");
     Ok(tree.read()?.lines().map(package).collect())
-}
-
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
 }
