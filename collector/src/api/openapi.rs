@@ -121,6 +121,7 @@ pub(crate) fn with_document(routes: impl FnOnce() -> ApiRouter) -> Router {
             if let Need::Role(role) = need {
                 operation["security"] = json!([{"token": [role.name()]}, {}]);
             }
+            operation["responses"]["200"]["description"] = operation["summary"].clone();
             describe_failures(operation, path);
         }
     }
@@ -152,7 +153,8 @@ fn simplify(schema: &mut Schema) {
         schema.remove("format");
     }
     if let Some(Value::String(text)) = schema.remove("description") {
-        schema.insert("description".into(), text.replace('\n', " ").into());
+        schema
+            .insert("description".into(), Vec::from_iter(text.split_whitespace()).join(" ").into());
     }
     let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
     let Some(Value::Object(fields)) =

@@ -109,9 +109,9 @@ pub(super) fn pods(
     let mut serving = Vec::new();
     for (node, container) in choose::matching(request, nodes) {
         let own = ports.get(&container.id).map_or(&[][..], Vec::as_slice);
-        declared.extend(own.iter().map(|found| match found.port_name.as_str() {
-            "" => found.port.to_string(),
-            name => format!("{name}={}", found.port),
+        declared.extend(own.iter().map(|endpoint| match endpoint.port_name.as_str() {
+            "" => endpoint.port.to_string(),
+            name => format!("{name}={}", endpoint.port),
         }));
         let pod = (&container.namespace, &container.pod);
         match own.iter().find(|found| found.port_name == port || found.port.to_string() == port) {

@@ -5,28 +5,28 @@ import type { components, operations } from "./openapi";
 
 type Schemas = components["schemas"];
 
-export type Labels = Partial<Schemas["Labels"]>;
+export type Labels = Partial<Schemas["Line"]["labels"]>;
 export type Failure = Schemas["Error"];
 export type Session = Schemas["Session"];
 export type Known = Schemas["LabelList"];
 
-export type Span = Schemas["Reading"];
+export type Span = Pick<Measured, "from" | "to" | "asked_from" | "asked_to" | "recorded_seconds">;
 export type Completeness = Schemas["Completeness"];
 export type Emptiness = NonNullable<Measured["empty"]>;
-export type Measured = Schemas["Summary"];
+export type Measured = Omit<Schemas["BaseSummary"], "scale">;
 /** The page adds the footing of a comparison. */
 export type Profile = Schemas["FlameGraph"] & Pick<Measure, "footing">;
 export type Functions = Schemas["FunctionTable"];
 export type FunctionRow = Functions["functions"][number];
 
-export type Rate = Schemas["Rate"];
+export type Rate = Schemas["Line"]["rate"];
 export type Timelines = Schemas["Timeline"];
 export type Overview = Schemas["Overview"];
-export type Growth = Schemas["Growth"] & Pick<Overview, "rate">;
+export type Growth = Pick<Overview, "rate" | "rate_before" | "change">;
 
 export type Rollouts = Schemas["RolloutList"];
 export type Rollout = Rollouts["rollouts"][number];
-export type JudgedRollouts = Schemas["JudgedRolloutList"];
+export type JudgedRollouts = Schemas["ListRolloutsResponse"];
 export type JudgedRollout = JudgedRollouts["rollouts"][number];
 export type ShareChange = Schemas["Judgement"]["changes"][number];
 
@@ -34,10 +34,10 @@ export type Targets = Schemas["TargetList"];
 export type Agent = Targets["agents"][number];
 export type Target = Targets["targets"][number];
 
-export type Captures = operations["listCaptures"]["responses"][200]["content"]["application/json"];
+export type Captures = Schemas["CaptureList"];
 export type Capture = Schemas["Capture"];
 export type CaptureTarget = Schemas["CaptureTarget"];
-export type NewCapture = Schemas["CaptureRequest"];
+export type NewCapture = operations["startCapture"]["requestBody"]["content"]["application/json"];
 export type CaptureRequest = Capture["request"];
 
 export interface Selection {

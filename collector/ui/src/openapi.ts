@@ -4,18 +4,15 @@
  */
 
 export interface paths {
-    "/api/v1/series": {
+    "/api/v1/capture": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /**
-         * The series that match
-         * @description Series of every `source` are listed, idle ones too. No stacks are read.
-         */
-        get: operations["listSeries"];
+        /** A capture */
+        get: operations["getCapture"];
         put?: never;
         post?: never;
         delete?: never;
@@ -24,15 +21,32 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/flamegraph": {
+    "/api/v1/capture/cancel": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** A merged call tree, alone or beside a base */
-        get: operations["getFlameGraph"];
+        get?: never;
+        put?: never;
+        /** Ends a capture early, and keeps what was sampled */
+        post: operations["cancelCapture"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/capture/flamegraph": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** A capture's call tree */
+        get: operations["getCaptureFlameGraph"];
         put?: never;
         post?: never;
         delete?: never;
@@ -41,15 +55,15 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/functions": {
+    "/api/v1/capture/original": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** Functions by cost, alone or beside a base */
-        get: operations["getFunctions"];
+        /** A file as the engine wrote it */
+        get: operations["getCaptureOriginal"];
         put?: never;
         post?: never;
         delete?: never;
@@ -58,18 +72,15 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/profile": {
+    "/api/v1/capture/profile": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /**
-         * A merged profile, as a file
-         * @description With a base it is a differential flame graph, and `format` must be `html` or `svg`. It also takes the captures that `flamegraph` does.
-         */
-        get: operations["getProfile"];
+        /** A capture's profile, as a file */
+        get: operations["getCaptureProfile"];
         put?: never;
         post?: never;
         delete?: never;
@@ -78,15 +89,15 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/timeline": {
+    "/api/v1/capture/watch": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** Values over time */
-        get: operations["getTimeline"];
+        /** A capture now and after each change, until it is finished */
+        get: operations["watchCapture"];
         put?: never;
         post?: never;
         delete?: never;
@@ -95,88 +106,18 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/labels": {
+    "/api/v1/captures": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** The labels of the series that match, and the types of the range */
-        get: operations["listLabels"];
+        /** Captures, newest first */
+        get: operations["listCaptures"];
         put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/rollouts": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * When workloads changed image
-         * @description A rollout is the first data from a new build in a workload's container, where the range also has data from an older one.
-         */
-        get: operations["listRollouts"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/regressions": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /** Rollouts, each with its judgement */
-        get: operations["listRegressions"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/overview": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /** The CPU time of each workload, and the costliest functions */
-        get: operations["getOverview"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/targets": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /** Agents, and what they profile */
-        get: operations["listTargets"];
-        put?: never;
-        post?: never;
+        /** Starts a capture, and answers at once */
+        post: operations["startCapture"];
         delete?: never;
         options?: never;
         head?: never;
@@ -234,36 +175,15 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/captures": {
+    "/api/v1/flamegraph": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /**
-         * Captures, newest first
-         * @description With any of `query`, `from` and `to`, only those that were made in the range and have a target in which the selector's series ran.
-         */
-        get: operations["listCaptures"];
-        put?: never;
-        /** Starts a capture, and answers at once */
-        post: operations["startCapture"];
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/capture": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /** A capture */
-        get: operations["getCapture"];
+        /** A merged call tree, alone or beside a base */
+        get: operations["getFlameGraph"];
         put?: never;
         post?: never;
         delete?: never;
@@ -272,32 +192,15 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/capture/cancel": {
+    "/api/v1/functions": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        get?: never;
-        put?: never;
-        /** Ends a capture early, and keeps what was sampled */
-        post: operations["cancelCapture"];
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/capture/watch": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /** A capture now and after each change, until it is finished */
-        get: operations["watchCapture"];
+        /** Functions by cost, alone or beside a base */
+        get: operations["getFunctions"];
         put?: never;
         post?: never;
         delete?: never;
@@ -306,15 +209,15 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/capture/flamegraph": {
+    "/api/v1/labels": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** A capture's call tree */
-        get: operations["getCaptureFlameGraph"];
+        /** The labels of the series that match, and the range's types */
+        get: operations["listLabels"];
         put?: never;
         post?: never;
         delete?: never;
@@ -323,15 +226,15 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/capture/profile": {
+    "/api/v1/openapi.json": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** A capture's profile, as a file */
-        get: operations["getCaptureProfile"];
+        /** This document */
+        get: operations["getOpenApi"];
         put?: never;
         post?: never;
         delete?: never;
@@ -340,15 +243,83 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/capture/original": {
+    "/api/v1/overview": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** A file as the engine wrote it */
-        get: operations["getCaptureOriginal"];
+        /** Each workload's CPU time, and the costliest functions */
+        get: operations["getOverview"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/profile": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** A merged profile, as a file */
+        get: operations["getProfile"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/regressions": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Rollouts, each with its judgement */
+        get: operations["listRegressions"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/rollouts": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** When workloads changed image */
+        get: operations["listRollouts"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/series": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The series that match */
+        get: operations["listSeries"];
         put?: never;
         post?: never;
         delete?: never;
@@ -367,10 +338,7 @@ export interface paths {
         /** Whether a browser is logged in */
         get: operations["getSession"];
         put?: never;
-        /**
-         * Trades a token for a cookie
-         * @description The cookie then stands for the token. The body may have 4,096 bytes.
-         */
+        /** Trades a token for a cookie, which then stands for it */
         post: operations["logIn"];
         /** Clears the cookie */
         delete: operations["logOut"];
@@ -379,15 +347,32 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/openapi.json": {
+    "/api/v1/targets": {
         parameters: {
             query?: never;
             header?: never;
             path?: never;
             cookie?: never;
         };
-        /** This document */
-        get: operations["getOpenApi"];
+        /** Agents, and what they profile */
+        get: operations["listTargets"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/timeline": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Values over time */
+        get: operations["getTimeline"];
         put?: never;
         post?: never;
         delete?: never;
@@ -413,6 +398,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/metrics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Its own metrics */
+        get: operations["getMetrics"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/readyz": {
         parameters: {
             query?: never;
@@ -430,464 +432,549 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/metrics": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /** The collector's own metrics */
-        get: operations["getMetrics"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
-        Error: {
-            /** @description What failed, and what to do. */
-            error: string;
+        /** @enum {string} */
+        AgentState: "running" | "silent" | "stopped";
+        AgentView: {
+            /** @description How far the node's clock is ahead of the collector's. Not known until its agent has said. */
+            clock_skew_seconds: number | null;
+            /** @description RFC 3339. */
+            last_seen: string;
+            node: string;
+            /** @description The time since `last_seen`, by the collector's clock. */
+            silent_seconds: number;
+            state: components["schemas"]["AgentState"];
+            version: string;
         };
-        /** @description In the profile's unit. It can pass 64 bits. */
-        Value: number;
-        /** Format: date-time */
-        Time: string;
-        Labels: {
-            [key: string]: string;
-        };
-        /** @description What was left out, such as another source, another unit or an unreadable block. */
-        Warnings: string[];
-        ProfileType: {
-            /** @example cpu */
+        /** @description What an answer says about the base of a comparison. */
+        BaseSummary: {
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            completeness: components["schemas"]["Completeness"];
+            empty: components["schemas"]["Empty"] | null;
+            /** @description Of the range that was really read. */
+            from: string;
+            /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
+            pods: number | null;
+            /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
+            rate: number | null;
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
+            recorded_seconds: number | null;
+            /** @description What its values are multiplied by, to be compared. */
+            scale: number;
+            to: string;
+            /** @description Of the stacks that `focus` keeps. Values are in the profile's unit, and can pass 64 bits. */
+            total: number;
             type: string;
-            /** @example nanoseconds */
             unit: string;
+            /** @description What was left out, such as another source, another unit or an unreadable block. */
+            warnings: string[];
+            /** @description Of all stacks. */
+            whole_total: number;
         };
-        /** @description A share is null where there is too little to say. */
+        Capture: {
+            cancelled: boolean;
+            counts: components["schemas"]["TargetCounts"];
+            /** Format: date-time */
+            created: string;
+            /**
+             * Format: date-time
+             * @description Targets that have no result by then fail.
+             */
+            deadline: string;
+            duration_nanos: number;
+            /** @description 16 hexadecimal digits. */
+            id: string;
+            /** @description With its defaults filled in, and its events and engine in lower case. */
+            request: components["schemas"]["StartCaptureRequest"];
+            /** @description The IP address that the request came from. */
+            requested_from: string;
+            /** @description Selects the continuous `cpu` profile of its targets' workloads, as a base to compare with. */
+            selector: string;
+            state: components["schemas"]["CaptureState"];
+            /** @description Fixed at the start. Empty in a list of captures. */
+            targets: components["schemas"]["CaptureTarget"][];
+            /** @description Nodes that take no captures, and pods and nodes that were named and gave no target. */
+            warnings: string[];
+        };
+        /** @description With any of `query`, `from` and `to`, only those that were made in the range and have a target in which the selector's series ran. */
+        CaptureList: {
+            captures: components["schemas"]["Capture"][];
+        };
+        CaptureState: "running" | "finished";
+        /** @description One container in a capture. */
+        CaptureTarget: {
+            /** @description Why it is partial or failed, for programs: opted_out, left_out, node_busy, container_gone, cancelled, late, cut_short, engine_failed, too_large, agent_stopped or deadline. There may be more in later releases. */
+            cause: string;
+            container: string;
+            container_id: string;
+            ended: string | null;
+            image: string;
+            /** @description Its place in Capture.targets, from 0. */
+            index: number;
+            /** @description The same for people, with a remedy. */
+            message: string;
+            namespace: string;
+            node: string;
+            /** @description What else its reader should know, such as why one engine stood in for another. */
+            notes: string[];
+            originals: components["schemas"]["OriginalFile"][];
+            /** @description Empty outside Kubernetes. */
+            pod: string;
+            /** @description One for each event, in the request's order, if it is done or partial. */
+            results: components["schemas"]["EventResult"][];
+            /** @description When the sampling began, in RFC 3339 by the collector's clock. Null until then. */
+            started: string | null;
+            state: components["schemas"]["CaptureTargetState"];
+            /** @description As the label of that name. Empty outside Kubernetes. */
+            workload: string;
+        };
+        CaptureTargetState: "sampling" | "pending" | "finishing" | "done" | "partial" | "failed";
+        /** @description A function whose share has moved, beyond what any stronger change explains. */
+        Change: {
+            base_percent: number;
+            bytes_per_second: number | null;
+            /** @description One less the chance that noise alone moves any function this far. */
+            confidence: number;
+            /** @description Those points of all that the new side's pods use: for cpu, and for alloc_space. */
+            cores: number | null;
+            function: string;
+            /** @description A change in the pods' load would look the same as this change in the code. */
+            may_be_traffic: boolean;
+            new_percent: number;
+            /** @description self if it is in the function's own code, or total if it is spread over what that calls. */
+            part: string;
+            /** @description The callers through which most of it comes, outermost first, and last the function. */
+            path: string[];
+            points: number;
+        };
+        /** @description Columns of one length, in pre-order with siblings by name. Only a comparison has a base. */
+        Columns: {
+            base_self?: number[];
+            base_total?: number[];
+            /** @description There can be several nodes at depth 0. */
+            depth: number[];
+            /** @description Indexes into `frames`. */
+            frame: number[];
+            /** @description The source line with the most samples, or 0. Left out if none is known. */
+            line?: number[];
+            self: number[];
+            total: number[];
+        };
+        /** @description Completeness as people read it. A share is from 0 to 1, and is not given where there is too little to say. */
         Completeness: {
+            /** @description Of the frames. */
+            named: number | null;
+            /** @description What takes the most from any of the shares. */
+            reason: components["schemas"]["Explanation"] | null;
             /** @description Of the CPU time that the cgroups account for. */
             sampled: number | null;
             /** @description Of the stacks. */
             whole: number | null;
-            /** @description Of the frames. */
-            named: number | null;
-            /** @description What takes the most from any of the shares. */
-            reason: {
-                name: string;
-                cause: string;
-                remedy: string;
-                /** @description Up to three that are most at fault. */
-                files: string[];
-            } | null;
         };
-        /** @description Its name, or `name (place)` if another function has that name too. It selects this function alone. */
-        FunctionLabel: string;
-        /** @description The amount in each recorded second, so 1e9 of `cpu` is a core. Null if that is not known. */
-        Rate: number | null;
-        Reading: {
-            /** @description Of the range that was really read. */
-            from: components["schemas"]["Time"];
-            to: components["schemas"]["Time"];
-            /**
-             * Format: date-time
-             * @description By the collector's clock. Null for a capture or a file.
-             */
-            asked_from: string | null;
-            /** Format: date-time */
-            asked_to: string | null;
-            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
-            recorded_seconds: number | null;
-        };
-        Function: {
+        CostlyFunction: {
+            label: string;
+            /** @description Of the workload where it costs most. */
+            labels: {
+                [key: string]: string;
+            };
             name: string;
-            label: components["schemas"]["FunctionLabel"];
-            /** @enum {string} */
-            kind: "process" | "native" | "kernel" | "go" | "python" | "jvm" | "js" | "unknown";
-            /** @description Empty if it is not known. */
-            module: string;
-            /** @description Empty if it is not known. */
-            file: string;
+            rate: number | null;
+            self: number;
         };
-        Summary: {
-            /** @description Of the stacks that `focus` keeps. */
-            total: components["schemas"]["Value"];
-            /** @description Of all stacks. */
-            whole_total: components["schemas"]["Value"];
-            /** @description Of `total`. A level has none. */
-            rate: components["schemas"]["Rate"];
+        /** @description Why a selection has no samples. */
+        Empty: {
+            cause: components["schemas"]["EmptyCause"];
+            message: string;
+        };
+        /** @enum {string} */
+        EmptyCause: "no_data" | "no_type" | "no_labels" | "other_time" | "idle";
+        Error: {
+            /** @description What failed, and what to do. */
+            error: string;
+        };
+        EventResult: {
+            /** @description ebpf, async-profiler or jfr. */
+            engine: string;
+            /** @description Why this event has no profile. Empty if it has one. */
+            error: string;
+            event: string;
+            samples: number;
+        };
+        /** @description How much data one side has. */
+        Evidence: {
+            /** @description RFC 3339. Empty if the samples have no times. */
+            from: string;
+            intervals: number;
+            /** @description Pods, files, or groups of pods. */
+            pods: number;
+            samples: number;
+            to: string;
+        };
+        /** @description A reason in words, whether or not this release knows it. */
+        Explanation: {
+            cause: string;
+            /** @description Up to three that are most at fault. */
+            files: string[];
+            name: string;
+            remedy: string;
+        };
+        /** @description A graph or a table, with what is known of its profile. */
+        FlameGraph: {
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            /** @description Only in a comparison. */
+            base?: components["schemas"]["BaseSummary"];
+            completeness: components["schemas"]["Completeness"];
+            empty: components["schemas"]["Empty"] | null;
+            frames: components["schemas"]["FunctionView"][];
+            /** @description Of the range that was really read. */
+            from: string;
+            nodes: components["schemas"]["Columns"];
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
-            /** @description Why there are no samples, or null. */
-            empty: {
-                /** @enum {string} */
-                cause: "no_data" | "no_type" | "no_labels" | "other_time" | "idle";
-                message: string;
-            } | null;
-            completeness: components["schemas"]["Completeness"];
-            warnings: components["schemas"]["Warnings"];
-        } & (components["schemas"]["ProfileType"] & components["schemas"]["Reading"]);
-        Analysis: {
-            /** @description Only in a comparison. */
-            base?: {
-                /** @description A change is a value less this times the base's. */
-                scale: number;
-            } & components["schemas"]["Summary"];
+            /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
+            rate: number | null;
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
+            recorded_seconds: number | null;
+            to: string;
+            /** @description Of the stacks that `focus` keeps. Values are in the profile's unit, and can pass 64 bits. */
+            total: number;
+            type: string;
             /** @description Only for a file: all the profile types that it holds. */
             types?: string[];
-        } & components["schemas"]["Summary"];
-        FlameGraph: {
-            frames: ({
-                /** @description Two numbers, from which the web page makes the IDs for `zoom`. */
-                hash: [
-                    number,
-                    number
-                ];
-            } & components["schemas"]["Function"])[];
-            /** @description Columns of one length, in pre-order with siblings by name. A node is a function, whatever the line. */
-            nodes: {
-                /** @description There can be several nodes at depth 0. */
-                depth: number[];
-                /** @description Indexes into `frames`. */
-                frame: number[];
-                total: components["schemas"]["Value"][];
-                self: components["schemas"]["Value"][];
-                /** @description The source line with the most samples, or 0. Left out if none is known. */
-                line?: number[];
-                /** @description Only in a comparison. */
-                base_total?: components["schemas"]["Value"][];
-                /** @description Only in a comparison. */
-                base_self?: components["schemas"]["Value"][];
-            };
-        } & components["schemas"]["Analysis"];
+            unit: string;
+            /** @description What was left out, such as another source, another unit or an unreadable block. */
+            warnings: string[];
+            /** @description Of all stacks. */
+            whole_total: number;
+        };
+        /** @description What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names. */
+        FrameKind: ("unknown" | "native" | "kernel" | "go" | "python" | "jvm" | "js") | "process";
+        /** @description A graph or a table, with what is known of its profile. */
         FunctionTable: {
-            functions: ({
-                self: components["schemas"]["Value"];
-                /** @description A stack counts once, however often the function is in it. */
-                total: components["schemas"]["Value"];
-                /** @description Only in a comparison. */
-                base_self?: components["schemas"]["Value"];
-                /** @description Only in a comparison. */
-                base_total?: components["schemas"]["Value"];
-            } & components["schemas"]["Function"])[];
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            /** @description Only in a comparison. */
+            base?: components["schemas"]["BaseSummary"];
+            completeness: components["schemas"]["Completeness"];
             /** @description The number of rows before the limit. */
             count: number;
-            /** @description Only with `search`. */
-            matched?: {
-                /** @description Of the stacks that hold a match. */
-                total: components["schemas"]["Value"];
-                /** @description Only in a comparison. */
-                base_total?: components["schemas"]["Value"];
-                /** @description Whether the text was used as a regular expression. */
-                regex: boolean;
-            };
-        } & components["schemas"]["Analysis"];
-        /** @description It has `"partial": true` if stored data that is damaged was left out. */
-        Stacks: {
-            total: components["schemas"]["Value"];
-            /** @description This and the next three are left out unless the recorded time is known. */
-            from?: components["schemas"]["Time"];
-            to?: components["schemas"]["Time"];
-            recorded_seconds?: number;
-            rate?: number;
-            stacks: {
-                /** @description From root to leaf. */
-                frames: string[];
-                value: components["schemas"]["Value"];
-            }[];
-        } & components["schemas"]["ProfileType"];
-        SeriesList: {
-            series: ({
-                labels: components["schemas"]["Labels"];
-                /** @description A sum, or for a level an average. */
-                total: components["schemas"]["Value"];
-            } & components["schemas"]["ProfileType"])[];
-        };
-        Line: {
-            labels: components["schemas"]["Labels"];
-            total: components["schemas"]["Value"];
+            empty: components["schemas"]["Empty"] | null;
+            /** @description Of the range that was really read. */
+            from: string;
+            functions: components["schemas"]["Row"][];
+            matched?: components["schemas"]["Matched"];
+            /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
+            pods: number | null;
+            /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
+            rate: number | null;
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
             recorded_seconds: number | null;
-            /** @description Or the level. */
-            rate: components["schemas"]["Rate"];
-            /** @description For each point, its rate or level, or null if nothing was recorded then. */
-            rates: components["schemas"]["Rate"][];
-            /** @description Point i covers one step from `start` plus i steps. It is a sum, or for a level an average. */
-            points: components["schemas"]["Value"][];
+            to: string;
+            /** @description Of the stacks that `focus` keeps. Values are in the profile's unit, and can pass 64 bits. */
+            total: number;
+            type: string;
+            /** @description Only for a file: all the profile types that it holds. */
+            types?: string[];
+            unit: string;
+            /** @description What was left out, such as another source, another unit or an unreadable block. */
+            warnings: string[];
+            /** @description Of all stacks. */
+            whole_total: number;
         };
-        TimelineSummary: {
-            start: components["schemas"]["Time"];
-            step_seconds: number;
-            /** @description The sum of the lines past the limit, with no labels. */
-            rest: components["schemas"]["Line"] | null;
-            warnings: components["schemas"]["Warnings"];
-        } & (components["schemas"]["ProfileType"] & components["schemas"]["Reading"]);
-        Timeline: {
-            /** @description Largest first. */
-            lines: components["schemas"]["Line"][];
-        } & components["schemas"]["TimelineSummary"];
-        Growth: {
-            /** @description Null unless the period before was recorded for at least half as long. */
-            rate_before: components["schemas"]["Rate"];
-            /** @description From `rate_before` to `rate`, where 0.1 is a tenth more. Null if that was 0, or not recorded. */
-            change: number | null;
+        FunctionView: {
+            file: string;
+            /** @description The web page makes the IDs for `zoom` from these. */
+            hash: [
+                number,
+                number
+            ];
+            kind: components["schemas"]["FrameKind"];
+            /** @description Its name, or `name (place)` if another function has that name too. It selects this one alone. */
+            label: string;
+            /** @description This and `file` are empty if they are not known. */
+            module: string;
+            name: string;
         };
-        /** @description There is a line for each of the largest 2,000 workloads. What has no `workload` label has one for each `container` or `unit`. */
-        Overview: {
-            /** @description Largest first. */
-            lines: (components["schemas"]["Line"] & components["schemas"]["Growth"])[];
-            total: components["schemas"]["Value"];
-            rate: components["schemas"]["Rate"];
-            /** @description In the equally long period before. */
-            total_before: components["schemas"]["Value"];
-            /** @description For each line, its total in that period. */
-            before: components["schemas"]["Value"][];
-            /** @description Whether that period was recorded for about as long, so that the totals can be compared. */
-            before_is_whole: boolean;
-            /** @description The costliest. They come from each block's own list of its costliest, so a value can be a little low. */
-            functions: {
-                label: components["schemas"]["FunctionLabel"];
-                rate: components["schemas"]["Rate"];
-                name: string;
-                self: components["schemas"]["Value"];
-                /** @description Of the workload where it costs most. */
-                labels: components["schemas"]["Labels"];
-            }[];
-        } & (components["schemas"]["TimelineSummary"] & components["schemas"]["Growth"]);
+        /** @description The first data from a new build in a workload's container, where the range also has data from an older one. */
+        ImageChange: {
+            container: string;
+            /** @description The label `image_digest`. Empty if the series have none. */
+            digest: string;
+            image: string;
+            namespace: string;
+            previous_digest: string;
+            previous_image: string;
+            /** @description RFC 3339. */
+            time: string;
+            workload: string;
+        };
+        Judgement: {
+            base: components["schemas"]["Evidence"];
+            /** @description Growth first, and of that the one that adds most. */
+            changes: components["schemas"]["Change"][];
+            new: components["schemas"]["Evidence"];
+            /** @description How far noise moves the share of the noisiest function, in one comparison of twenty. */
+            noise_points: number;
+            notes: string[];
+            type: string;
+            unit: string;
+            /** @description regression, improvement, unchanged or too_little_data; and with a limit, within_limit. */
+            verdict: string;
+        };
         LabelList: {
-            /** @description Those of the range, whatever `query` is. */
-            types: components["schemas"]["ProfileType"][];
             /** @description Each label's first values, in alphabetical order. */
             labels: {
                 [key: string]: string[];
             };
+            /** @description Those of the range, whatever `query` is. */
+            types: components["schemas"]["ProfileType"][];
         };
-        RolloutList: {
-            /** @description The latest, oldest first. */
-            rollouts: {
-                time: components["schemas"]["Time"];
-                namespace: string;
-                workload: string;
-                container: string;
-                previous_image: string;
-                image: string;
-                previous_digest: string;
-                /** @description The label `image_digest`. Empty if the series have none. */
-                digest: string;
-            }[];
+        Line: {
+            labels: {
+                [key: string]: string;
+            };
+            /** @description The total of each step. Point i covers one step from `start` plus i steps. */
+            points: number[];
+            /** @description A flow's amount each second, or a level. */
+            rate: number | null;
+            /** @description The rate of each step in which anything was recorded. */
+            rates: (number | null)[];
+            recorded_seconds: number | null;
+            /** @description A flow's sum, or a level's average. */
+            total: number;
         };
-        JudgedRolloutList: {
-            /** @description Newest first, and each once for every profile type. */
-            rollouts: {
-                time: components["schemas"]["Time"];
-                namespace: string;
-                workload: string;
-                container: string;
-                previous_image: string;
-                image: string;
-                previous_digest: string;
-                /** @description The label `image_digest`. Empty if the series have none. */
-                digest: string;
-                /** @description When the container went back to the previous image, in RFC 3339. Empty if it has not. */
-                rolled_back_at: string;
-                /** @description `side_by_side` or `before_and_after`. Empty until it has been judged. */
-                method: string;
-                /** @description Until then, more data may change the judgement. */
-                settled: boolean;
-                /** @description The web page's comparison, relative to the collector's URL. */
-                link: string;
-                judgement: components["schemas"]["Judgement"];
-            }[];
+        ListRolloutsResponse: {
+            /** @description Newest first. */
+            rollouts: components["schemas"]["Rollout"][];
             warnings: string[];
         };
-        Judgement: {
-            /** @description `regression`, `improvement`, `unchanged` or `too_little_data`. */
-            verdict: string;
+        /** @description The value of the stacks that hold a match for `search`. */
+        Matched: {
+            base_total?: number;
+            /** @description Whether the text was used as a regular expression. */
+            regex: boolean;
+            total: number;
+        };
+        OriginalFile: {
+            /** @description Such as "jfr": lower-case letters and digits. */
+            extension: string;
+            size_bytes: number;
+        };
+        /** @description There is a line for each of the largest 2,000 workloads. What has no `workload` label has one for each `container` or `unit`. */
+        Overview: {
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            /** @description For each line, its total in that period. */
+            before: number[];
+            /** @description Whether that period was recorded for about as long, so that the totals can be compared. */
+            before_is_whole: boolean;
+            /** @description From `rate_before` to `rate`, where 0.1 is a tenth more. Null if that was 0, or not recorded. */
+            change: number | null;
+            /** @description Of the range that was really read. */
+            from: string;
+            /** @description They come from each block's own list of its costliest, so a value can be a little low. */
+            functions: components["schemas"]["CostlyFunction"][];
+            /** @description Largest first. */
+            lines: components["schemas"]["Workload"][];
+            rate: number | null;
+            /** @description Null unless the period before was recorded for at least half as long. */
+            rate_before: number | null;
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
+            recorded_seconds: number | null;
+            /** @description The sum of the lines past the limit, with no labels. */
+            rest: components["schemas"]["Line"] | null;
+            /** @description When the first step begins, in RFC 3339. */
+            start: string;
+            step_seconds: number;
+            to: string;
+            total: number;
+            /** @description In the equally long period before. */
+            total_before: number;
             type: string;
             unit: string;
-            /** @description Growth first, the largest first. */
-            changes: {
-                function: string;
-                /** @description `self` for its own code, or `total` if the change is spread over what it calls. */
-                part: string;
-                base_percent: number;
-                new_percent: number;
-                points: number;
-                /** @description Those points of all the CPU that the new pods use. */
-                cores: number | null;
-                /** @description A change in the pods' load would look the same as this change in the code. */
-                may_be_traffic: boolean;
-                /** @description The same for `alloc_space`. */
-                bytes_per_second: number | null;
-                /** @description One less the chance that noise alone moves any function this far. */
-                confidence: number;
-                /** @description Where it enters: outermost first, and last the function. */
-                path: string[];
-            }[];
-            base: components["schemas"]["Evidence"];
-            new: components["schemas"]["Evidence"];
-            /** @description How far noise moves the noisiest function's share in one comparison of twenty. */
-            noise_points: number;
-            notes: string[];
+            /** @description What was left out, such as another source, another unit or an unreadable block. */
+            warnings: string[];
         };
-        Evidence: {
-            /** @description Pods, or groups of them. */
-            pods: number;
-            intervals: number;
-            samples: number;
-            /** @description RFC 3339, or empty if there are no samples. */
-            from: string;
-            to: string;
+        /** @description What a profile measures, and in which unit. */
+        ProfileType: {
+            type: string;
+            unit: string;
         };
-        TargetList: {
-            agents: {
-                node: string;
-                version: string;
-                last_seen: components["schemas"]["Time"];
-                state: components["schemas"]["AgentState"];
-                /** @description Since `last_seen`, by the collector's clock. */
-                silent_seconds: number;
-                /** @description How far the node's clock is ahead of the collector's. Null from older agents. */
-                clock_skew_seconds: number | null;
-            }[];
-            targets: {
-                node: string;
-                labels: components["schemas"]["Labels"];
-                /** @description Empty for a part of the host. */
-                container_id: string;
-                state: components["schemas"]["AgentState"];
-                completeness: components["schemas"]["Completeness"];
-            }[];
+        /** @description A container of a workload has begun to run another image. It is listed once for each profile type. */
+        Rollout: {
+            container: string;
+            digest: string;
+            image: string;
+            judgement: components["schemas"]["Judgement"];
+            /** @description The web page's comparison of the two, relative to the collector's URL. */
+            link: string;
+            /** @description side_by_side or before_and_after. Empty until it has been judged. */
+            method: string;
+            namespace: string;
+            /** @description The label image_digest of each side. Empty if its series have none. */
+            previous_digest: string;
+            previous_image: string;
+            /** @description When the container went back to the previous image: RFC 3339, or empty if it has not. */
+            rolled_back_at: string;
+            /** @description Until then, more data may change the judgement. */
+            settled: boolean;
+            /** @description RFC 3339. */
+            time: string;
+            workload: string;
         };
-        /** @enum {string} */
-        AgentState: "running" | "silent" | "stopped";
+        RolloutList: {
+            /** @description The latest 1,000, oldest first. */
+            rollouts: components["schemas"]["ImageChange"][];
+        };
+        Row: {
+            base_self?: number;
+            base_total?: number;
+            file: string;
+            kind: components["schemas"]["FrameKind"];
+            label: string;
+            module: string;
+            name: string;
+            self: number;
+            /** @description A stack counts once, however often the function is in it. */
+            total: number;
+        };
+        /** @description Series of every `source` are listed, idle ones too. */
+        SeriesList: {
+            series: components["schemas"]["SeriesTotal"][];
+        };
+        /** @description What a profile measures, and in which unit. */
+        SeriesTotal: {
+            labels: {
+                [key: string]: string;
+            };
+            /** @description A sum, or for a level an average. */
+            total: number;
+            type: string;
+            unit: string;
+        };
         Session: {
-            login_required: boolean;
+            can_capture: boolean;
             logged_in: boolean;
             /** @description The browser has a login that has expired, or whose token has been removed. */
             login_ended: boolean;
-            can_capture: boolean;
+            login_required: boolean;
         };
-        /** @description A container is a target if it passes each of the first five fields that is given, and one must be. */
-        CaptureRequest: {
-            /** @description `*` for every namespace. Without it, matches in several namespaces are refused. */
-            namespace?: string;
-            /** @description As for `kubectl -l`, on the pod's labels as Kubernetes has them. */
-            selector?: string;
-            /** @description Whole names. */
-            pods?: string[];
-            /** @description Outside Kubernetes, the containerd ID. */
-            container?: string;
-            /** @description Whole names. */
-            nodes?: string[];
-            /**
-             * @description Any of `cpu`, `offcpu`, `wall`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`, `heap`, `mutex`, `block` and `goroutine`.
-             * @default [
-             *       "cpu"
-             *     ]
-             */
-            events?: string[];
-            /** @description Makes it a Go capture, from the port of this name or number that the pods declare. */
-            port?: string;
-            /**
-             * @description From 1s to 10m.
-             * @default 30s
-             */
-            duration?: string;
-            /**
-             * @description Samples a second. 0 is the engine's own, which is 99 for eBPF.
-             * @default 0
-             */
-            frequency?: number;
-            /**
-             * @description `auto`, `ebpf`, `async-profiler` or `jfr`. A Go capture shows `pprof`.
-             * @default auto
-             */
-            engine?: string;
-            /** @description Who, as the client states it. */
-            requested_by?: string;
-            reason?: string;
+        Stack: {
+            /** @description From root to leaf. */
+            frames: string[];
+            value: number;
         };
-        Capture: {
-            id: string;
-            /** @enum {string} */
-            state: "running" | "finished";
-            cancelled: boolean;
-            /** @description With its defaults filled in. */
-            request: WithRequired<components["schemas"]["CaptureRequest"], "namespace" | "selector" | "pods" | "container" | "nodes" | "events" | "duration" | "frequency" | "engine" | "requested_by" | "reason">;
-            duration_nanos: number;
-            /** @description The IP address that the request came from. */
-            requested_from: string;
-            created: components["schemas"]["Time"];
-            /** @description Targets that have no result by then fail. */
-            deadline: components["schemas"]["Time"];
-            /** @description Selects the continuous `cpu` profile of its targets' workloads. */
-            selector: string;
-            /** @description Of its targets. */
-            counts: {
-                total: number;
-                done: number;
-                partial: number;
-                failed: number;
-            };
-            /** @description Nodes whose agents are too old, and pods and nodes that were named and gave no target. */
-            warnings: string[];
-            /** @description Fixed at the start. Empty in a list of captures. */
-            targets: components["schemas"]["CaptureTarget"][];
+        /** @description A profile in the format `json`. It has `"partial": true` if stored data that is damaged was left out. */
+        Stacks: {
+            /** @description This and the next three are left out unless the recorded time is known. */
+            from?: string;
+            rate?: number;
+            recorded_seconds?: number;
+            stacks: components["schemas"]["Stack"][];
+            to?: string;
+            total: number;
+            type: string;
+            unit: string;
         };
-        CaptureTarget: {
-            index: number;
-            node: string;
-            namespace: string;
-            /** @description Empty outside Kubernetes, and from older agents. */
-            workload: string;
-            /** @description Empty outside Kubernetes. */
-            pod: string;
+        StartCaptureRequest: {
             container: string;
-            image: string;
+            /** @description Such as "30s", which is also what empty means. */
+            duration: string;
+            /** @description auto, ebpf, async-profiler or jfr. Empty means auto. */
+            engine: string;
+            /** @description cpu, offcpu, wall, alloc, lock or itimer. None means cpu. */
+            events: string[];
+            /** @description Samples a second. 0 leaves it to the engine. */
+            frequency: number;
+            /** @description A container is a target if it passes each of these five that is given. At least one must be. "\*" means every namespace. Empty means whichever has matches, and is refused if several have. */
+            namespace: string;
+            nodes: string[];
+            /** @description Any of these, by its whole name. */
+            pods: string[];
+            /** @description Why. */
+            reason: string;
+            /** @description Who asks, in their own words: tokens have roles, not names. */
+            requested_by: string;
+            /** @description As for `kubectl -l`, on the pod's own labels. */
+            selector: string;
+        };
+        TargetCounts: {
+            done: number;
+            failed: number;
+            partial: number;
+            total: number;
+        };
+        TargetList: {
+            agents: components["schemas"]["AgentView"][];
+            /** @description By node, then by namespace, pod, container and unit. */
+            targets: components["schemas"]["TargetView"][];
+        };
+        TargetView: {
+            completeness: components["schemas"]["Completeness"];
+            /** @description Empty for a part of the host. */
             container_id: string;
-            /**
-             * @description `partial` has a profile of less time or fewer events, and `failed` has none.
-             * @enum {string}
-             */
-            state: "pending" | "sampling" | "finishing" | "done" | "partial" | "failed";
-            /** @description Why it is partial or failed, such as `container_gone`, or else empty. */
-            cause: string;
-            /** @description The cause in words. */
-            message: string;
-            notes: string[];
-            /**
-             * Format: date-time
-             * @description By the node's clock, and null until then.
-             */
-            started: string | null;
-            /**
-             * Format: date-time
-             * @description The same.
-             */
-            ended: string | null;
-            results: {
-                event: string;
-                engine: string;
-                /** @description Why the event has no profile, or else empty. */
-                error: string;
-                samples: number;
-            }[];
-            /** @description The files as the engine wrote them. */
-            originals: {
-                extension: string;
-                size_bytes: number;
-            }[];
+            labels: {
+                [key: string]: string;
+            };
+            node: string;
+            /** @description Its agent's. */
+            state: components["schemas"]["AgentState"];
+        };
+        /** @description What a profile measures, and in which unit. */
+        Timeline: {
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            /** @description Of the range that was really read. */
+            from: string;
+            /** @description Largest first. */
+            lines: components["schemas"]["Line"][];
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
+            recorded_seconds: number | null;
+            /** @description The sum of the lines past the limit, with no labels. */
+            rest: components["schemas"]["Line"] | null;
+            /** @description When the first step begins, in RFC 3339. */
+            start: string;
+            step_seconds: number;
+            to: string;
+            type: string;
+            unit: string;
+            /** @description What was left out, such as another source, another unit or an unreadable block. */
+            warnings: string[];
+        };
+        /** @description One line of a watch. An error is the last, and the watch can be opened again. */
+        Update: components["schemas"]["Capture"] | components["schemas"]["Error"];
+        Workload: {
+            /** @description From `rate_before` to `rate`, where 0.1 is a tenth more. Null if that was 0, or not recorded. */
+            change: number | null;
+            labels: {
+                [key: string]: string;
+            };
+            /** @description The total of each step. Point i covers one step from `start` plus i steps. */
+            points: number[];
+            /** @description A flow's amount each second, or a level. */
+            rate: number | null;
+            /** @description Null unless the period before was recorded for at least half as long. */
+            rate_before: number | null;
+            /** @description The rate of each step in which anything was recorded. */
+            rates: (number | null)[];
+            recorded_seconds: number | null;
+            /** @description A flow's sum, or a level's average. */
+            total: number;
         };
     };
     responses: {
         /** @description The request is wrong, or over a limit. */
-        BadRequest: {
+        400: {
             headers: {
                 [name: string]: unknown;
             };
@@ -896,7 +983,7 @@ export interface components {
             };
         };
         /** @description There is no token or session, or it is not known. */
-        NoToken: {
+        401: {
             headers: {
                 [name: string]: unknown;
             };
@@ -905,7 +992,7 @@ export interface components {
             };
         };
         /** @description The token is for another role, or the request is another site's. */
-        Forbidden: {
+        403: {
             headers: {
                 [name: string]: unknown;
             };
@@ -913,8 +1000,8 @@ export interface components {
                 "application/json": components["schemas"]["Error"];
             };
         };
-        /** @description There is no such capture, target, event or file, or no container matches. */
-        NotFound: {
+        /** @description There is no such capture, target, event, file or container. */
+        404: {
             headers: {
                 [name: string]: unknown;
             };
@@ -923,7 +1010,7 @@ export interface components {
             };
         };
         /** @description The file took over 60 s to arrive. */
-        SlowFile: {
+        408: {
             headers: {
                 [name: string]: unknown;
             };
@@ -932,7 +1019,7 @@ export interface components {
             };
         };
         /** @description There is no profile, or none yet. */
-        NoProfile: {
+        409: {
             headers: {
                 [name: string]: unknown;
             };
@@ -941,7 +1028,7 @@ export interface components {
             };
         };
         /** @description The file is over 64 MiB. */
-        LargeFile: {
+        413: {
             headers: {
                 [name: string]: unknown;
             };
@@ -950,7 +1037,7 @@ export interface components {
             };
         };
         /** @description The answer would pass a limit. */
-        TooLarge: {
+        422: {
             headers: {
                 [name: string]: unknown;
             };
@@ -958,8 +1045,8 @@ export interface components {
                 "application/json": components["schemas"]["Error"];
             };
         };
-        /** @description The store failed, or the answer would be partial and has no place to say so. */
-        Failed: {
+        /** @description The store failed, or a partial answer has no place to say so. */
+        500: {
             headers: {
                 [name: string]: unknown;
             };
@@ -967,8 +1054,8 @@ export interface components {
                 "application/json": components["schemas"]["Error"];
             };
         };
-        /** @description The collector is at a limit or cannot reach its catalog or its objects. Try again. */
-        Busy: {
+        /** @description The collector is at a limit, or cannot reach its store. Try again. */
+        503: {
             headers: {
                 [name: string]: unknown;
             };
@@ -976,101 +1063,19 @@ export interface components {
                 "application/json": components["schemas"]["Error"];
             };
         };
-        /** @description An attachment in the format that was asked for, named by what it holds. */
-        ProfileFile: {
-            headers: {
-                /** @description One for each warning. */
-                "Pilotlight-Warning"?: string;
-                [name: string]: unknown;
-            };
-            content: {
-                "application/json": components["schemas"]["Stacks"];
-                "text/plain": unknown;
-                "application/octet-stream": unknown;
-                "image/svg+xml": unknown;
-                "text/html": unknown;
-                "application/pdf": unknown;
-            };
-        };
     };
-    parameters: {
-        /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-        query: string;
-        /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-        from: string;
-        /** @description Written as `from` is. The range ends just before it. */
-        to: string;
-        /** @description The kind of file. `pgo` is refused unless the profile is of Go's CPU time. */
-        format: "top" | "folded" | "perf" | "json" | "pprof" | "svg" | "html" | "pdf" | "pgo";
-        /** @description One of the file's profile types, in place of its main one. */
-        type: string;
-        /** @description A capture's ID. */
-        id: string;
-        /** @description A capture's ID, in place of `query`, `from` and `to`. */
-        capture: string;
-        /** @description The `index` of one of the capture's targets. Without it, all are merged. */
-        target: number;
-        /** @description One of the capture's events, or of a heap's types, in place of its first. */
-        event: string;
-        /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
-        focus: string[];
-        /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
-        hide: string[];
-        /** @description Makes one frame of a function that calls itself directly. */
-        fold: boolean;
-        /** @description The widest nodes are kept, and a node's other children become one `[other]`, so every total stays exact. */
-        max_nodes: number;
-        /** @description Starts from the running functions, and a node's children are its callers. Only the top row then has self values. */
-        invert: boolean;
-        /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
-        function: string;
-        /** @description A call path's ID, as in the web page's URLs. All of `max_nodes` goes to what is under it, and its callers come on top. An unknown ID is passed over. */
-        zoom: string;
-        /** @description In a comparison, values are sorted by the size of their change. */
-        sort: "self" | "total" | "name";
-        /** @description Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It is plain text if it is not valid, or is a whole name or label. */
-        search: string;
-        /** @description Makes a comparison. By default the base has `query`. */
-        base_query: string;
-        /** @description Makes a comparison. By default the base has `from`. */
-        base_from: string;
-        /** @description Makes a comparison. By default the base has `to`. */
-        base_to: string;
-        /** @description Makes a comparison with this capture. */
-        base_capture: string;
-        /** @description As `target`, for `base_capture`. */
-        base_target: number;
-        /** @description As `event`, for `base_capture`. By default the base has `event`. */
-        base_event: string;
-        /** @description `share` scales the base so that the whole totals are equal. `absolute` scales it to the same recorded time, which leaves a level as it is, and `pod` also to the same number of pods. */
-        compare: "share" | "absolute" | "pod";
-        /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
-        warm_up: "keep" | "skip";
-        /** @description The number of rows. */
-        rows: number;
-    };
-    requestBodies: {
-        /** @description pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not, of up to 64 MiB. It is not stored. */
-        File: {
-            content: {
-                "application/octet-stream": unknown;
-            };
-        };
-    };
+    parameters: never;
+    requestBodies: never;
     headers: never;
     pathItems: never;
 }
 export type $defs = Record<string, never>;
 export interface operations {
-    listSeries: {
+    getCapture: {
         parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
+            query: {
+                /** @description A capture's ID. */
+                id: string;
             };
             header?: never;
             path?: never;
@@ -1078,426 +1083,87 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description The answer. */
+            /** @description A capture */
             200: {
                 headers: {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["SeriesList"];
+                    "application/json": components["schemas"]["Capture"];
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
-    getFlameGraph: {
+    cancelCapture: {
         parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-                /** @description A capture's ID, in place of `query`, `from` and `to`. */
-                capture?: components["parameters"]["capture"];
-                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
-                target?: components["parameters"]["target"];
+            query: {
+                /** @description A capture's ID. */
+                id: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Ends a capture early, and keeps what was sampled */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Capture"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getCaptureFlameGraph: {
+        parameters: {
+            query: {
                 /** @description One of the capture's events, or of a heap's types, in place of its first. */
-                event?: components["parameters"]["event"];
+                event?: string;
+                /** @description A capture's ID. */
+                id: string;
+                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
+                target?: number;
                 /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
-                focus?: components["parameters"]["focus"];
+                focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
-                hide?: components["parameters"]["hide"];
+                hide?: string[];
                 /** @description Makes one frame of a function that calls itself directly. */
-                fold?: components["parameters"]["fold"];
-                /** @description The widest nodes are kept, and a node's other children become one `[other]`, so every total stays exact. */
-                max_nodes?: components["parameters"]["max_nodes"];
-                /** @description Starts from the running functions, and a node's children are its callers. Only the top row then has self values. */
-                invert?: components["parameters"]["invert"];
+                fold?: boolean;
                 /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
-                function?: components["parameters"]["function"];
-                /** @description A call path's ID, as in the web page's URLs. All of `max_nodes` goes to what is under it, and its callers come on top. An unknown ID is passed over. */
-                zoom?: components["parameters"]["zoom"];
-                /** @description Makes a comparison. By default the base has `query`. */
-                base_query?: components["parameters"]["base_query"];
-                /** @description Makes a comparison. By default the base has `from`. */
-                base_from?: components["parameters"]["base_from"];
-                /** @description Makes a comparison. By default the base has `to`. */
-                base_to?: components["parameters"]["base_to"];
-                /** @description Makes a comparison with this capture. */
-                base_capture?: components["parameters"]["base_capture"];
-                /** @description As `target`, for `base_capture`. */
-                base_target?: components["parameters"]["base_target"];
-                /** @description As `event`, for `base_capture`. By default the base has `event`. */
-                base_event?: components["parameters"]["base_event"];
-                /** @description `share` scales the base so that the whole totals are equal. `absolute` scales it to the same recorded time, which leaves a level as it is, and `pod` also to the same number of pods. */
-                compare?: components["parameters"]["compare"];
-                /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
-                warm_up?: components["parameters"]["warm_up"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["FlameGraph"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            409: components["responses"]["NoProfile"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    getFunctions: {
-        parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-                /** @description A capture's ID, in place of `query`, `from` and `to`. */
-                capture?: components["parameters"]["capture"];
-                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
-                target?: components["parameters"]["target"];
-                /** @description One of the capture's events, or of a heap's types, in place of its first. */
-                event?: components["parameters"]["event"];
-                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
-                focus?: components["parameters"]["focus"];
-                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
-                hide?: components["parameters"]["hide"];
-                /** @description In a comparison, values are sorted by the size of their change. */
-                sort?: components["parameters"]["sort"];
-                /** @description The number of rows. */
-                limit?: components["parameters"]["rows"];
-                /** @description Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It is plain text if it is not valid, or is a whole name or label. */
-                search?: components["parameters"]["search"];
-                /** @description Makes a comparison. By default the base has `query`. */
-                base_query?: components["parameters"]["base_query"];
-                /** @description Makes a comparison. By default the base has `from`. */
-                base_from?: components["parameters"]["base_from"];
-                /** @description Makes a comparison. By default the base has `to`. */
-                base_to?: components["parameters"]["base_to"];
-                /** @description Makes a comparison with this capture. */
-                base_capture?: components["parameters"]["base_capture"];
-                /** @description As `target`, for `base_capture`. */
-                base_target?: components["parameters"]["base_target"];
-                /** @description As `event`, for `base_capture`. By default the base has `event`. */
-                base_event?: components["parameters"]["base_event"];
-                /** @description `share` scales the base so that the whole totals are equal. `absolute` scales it to the same recorded time, which leaves a level as it is, and `pod` also to the same number of pods. */
-                compare?: components["parameters"]["compare"];
-                /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
-                warm_up?: components["parameters"]["warm_up"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["FunctionTable"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            409: components["responses"]["NoProfile"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    getProfile: {
-        parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-                /** @description Makes a comparison. By default the base has `query`. */
-                base_query?: components["parameters"]["base_query"];
-                /** @description Makes a comparison. By default the base has `from`. */
-                base_from?: components["parameters"]["base_from"];
-                /** @description Makes a comparison. By default the base has `to`. */
-                base_to?: components["parameters"]["base_to"];
-                /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
-                warm_up?: components["parameters"]["warm_up"];
-                /** @description The kind of file. `pgo` is refused unless the profile is of Go's CPU time. */
-                format?: components["parameters"]["format"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            200: components["responses"]["ProfileFile"];
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    getTimeline: {
-        parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-                /** @description A duration, which is rounded up to what is stored. By default it is 1/180 of the range. */
-                step?: string;
-                /** @description Label names, with commas between them. There is a line for each combination of their values. */
-                by?: string;
-                /** @description The number of lines. */
-                limit?: number;
-                /** @description In place of `by`: this function's cost, as two lines whose label `value` is `self` and `total`. `focus` and `hide` apply to it. */
                 function?: string;
-                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
-                focus?: components["parameters"]["focus"];
-                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
-                hide?: components["parameters"]["hide"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Timeline"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    listLabels: {
-        parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-                /** @description The number of values of each label. */
-                limit?: number;
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["LabelList"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    listRollouts: {
-        parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["RolloutList"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    listRegressions: {
-        parameters: {
-            query?: {
-                /** @description A duration ago, RFC 3339 or Unix seconds. */
-                from?: string;
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["JudgedRolloutList"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    getOverview: {
-        parameters: {
-            query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
-                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
-                /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-                /** @description The number of functions. */
-                limit?: number;
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Overview"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    listTargets: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["TargetList"];
-                };
-            };
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    getFileFlameGraph: {
-        parameters: {
-            query?: {
-                /** @description One of the file's profile types, in place of its main one. */
-                type?: components["parameters"]["type"];
-                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
-                focus?: components["parameters"]["focus"];
-                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
-                hide?: components["parameters"]["hide"];
-                /** @description Makes one frame of a function that calls itself directly. */
-                fold?: components["parameters"]["fold"];
-                /** @description The widest nodes are kept, and a node's other children become one `[other]`, so every total stays exact. */
-                max_nodes?: components["parameters"]["max_nodes"];
                 /** @description Starts from the running functions, and a node's children are its callers. Only the top row then has self values. */
-                invert?: components["parameters"]["invert"];
-                /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
-                function?: components["parameters"]["function"];
+                invert?: boolean;
+                /** @description The widest nodes are kept, and a node's other children become one `[other]`, so every total stays exact. */
+                max_nodes?: number;
                 /** @description A call path's ID, as in the web page's URLs. All of `max_nodes` goes to what is under it, and its callers come on top. An unknown ID is passed over. */
-                zoom?: components["parameters"]["zoom"];
+                zoom?: string;
             };
             header?: never;
             path?: never;
             cookie?: never;
         };
-        requestBody: components["requestBodies"]["File"];
+        requestBody?: never;
         responses: {
-            /** @description The answer. */
+            /** @description A capture's call tree */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1506,90 +1172,137 @@ export interface operations {
                     "application/json": components["schemas"]["FlameGraph"];
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            408: components["responses"]["SlowFile"];
-            413: components["responses"]["LargeFile"];
-            500: components["responses"]["Failed"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
-    getFileFunctions: {
+    getCaptureOriginal: {
         parameters: {
-            query?: {
-                /** @description One of the file's profile types, in place of its main one. */
-                type?: components["parameters"]["type"];
-                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
-                focus?: components["parameters"]["focus"];
-                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
-                hide?: components["parameters"]["hide"];
-                /** @description In a comparison, values are sorted by the size of their change. */
-                sort?: components["parameters"]["sort"];
-                /** @description The number of rows. */
-                limit?: components["parameters"]["rows"];
-                /** @description Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It is plain text if it is not valid, or is a whole name or label. */
-                search?: components["parameters"]["search"];
+            query: {
+                /** @description A capture's ID. */
+                id: string;
+                /** @description A place in the target's `originals`. */
+                original?: number;
+                /** @description The `index` of one of the capture's targets. */
+                target?: number;
             };
             header?: never;
             path?: never;
             cookie?: never;
         };
-        requestBody: components["requestBodies"]["File"];
+        requestBody?: never;
         responses: {
-            /** @description The answer. */
+            /** @description A file as the engine wrote it */
             200: {
                 headers: {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["FunctionTable"];
+                    "application/octet-stream": unknown;
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            408: components["responses"]["SlowFile"];
-            413: components["responses"]["LargeFile"];
-            500: components["responses"]["Failed"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
-    convertFile: {
+    getCaptureProfile: {
         parameters: {
-            query?: {
-                /** @description One of the file's profile types, in place of its main one. */
-                type?: components["parameters"]["type"];
-                /** @description The kind of file. `pgo` is refused unless the profile is of Go's CPU time. */
-                format?: components["parameters"]["format"];
+            query: {
+                /** @description One of the capture's events, or of a heap's types, in place of its first. */
+                event?: string;
+                /** @description A capture's ID. */
+                id: string;
+                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
+                target?: number;
+                /** @description The kind of file, which is an attachment with a header `Pilotlight-Warning` for each warning. A comparison is `html` or `svg`. `pgo` is refused unless the profile is of Go's CPU time. */
+                format?: "top" | "folded" | "perf" | "json" | "pprof" | "svg" | "html" | "pdf" | "pgo";
             };
             header?: never;
             path?: never;
             cookie?: never;
         };
-        requestBody: components["requestBodies"]["File"];
+        requestBody?: never;
         responses: {
-            200: components["responses"]["ProfileFile"];
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            408: components["responses"]["SlowFile"];
-            413: components["responses"]["LargeFile"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
+            /** @description A capture's profile, as a file */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Stacks"];
+                    "application/octet-stream": unknown;
+                    "application/pdf": unknown;
+                    "image/svg+xml": unknown;
+                    "text/html": unknown;
+                    "text/plain": unknown;
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    watchCapture: {
+        parameters: {
+            query: {
+                /** @description A capture's ID. */
+                id: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A capture now and after each change, until it is finished */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-ndjson": components["schemas"]["Update"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
     listCaptures: {
         parameters: {
             query?: {
-                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
-                query?: components["parameters"]["query"];
                 /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
-                from?: components["parameters"]["from"];
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
                 /** @description Written as `from` is. The range ends just before it. */
-                to?: components["parameters"]["to"];
-                /** @description The number of captures. 0 stands for the default. */
-                limit?: number;
+                to?: string;
                 /** @description A capture's ID. Only older ones are listed. */
                 before?: string;
+                /** @description The number of captures. 0 stands for 50. */
+                limit?: number;
             };
             header?: never;
             path?: never;
@@ -1597,22 +1310,23 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description The answer. */
+            /** @description Captures, newest first */
             200: {
                 headers: {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": {
-                        captures: components["schemas"]["Capture"][];
-                    };
+                    "application/json": components["schemas"]["CaptureList"];
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
     startCapture: {
@@ -1624,11 +1338,44 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["CaptureRequest"];
+                "application/json": {
+                    /** @description Outside Kubernetes, the containerd ID. */
+                    container?: string;
+                    /** @description From 1s to 10m. By default 30s. */
+                    duration?: string;
+                    /** @description `auto`, which is the default, `ebpf`, `async-profiler` or `jfr`. */
+                    engine?: string;
+                    /**
+                     * @description Any of `cpu`, `offcpu`, `wall`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`, `heap`, `mutex`, `block` and `goroutine`. None means `cpu`.
+                     * @default []
+                     */
+                    events?: string[];
+                    /**
+                     * @description Samples a second, up to 999. 0 is the engine's own, which is 99 for eBPF.
+                     * @default 0
+                     */
+                    frequency?: number;
+                    /** @description `*` for every namespace. Without it, matches in several namespaces are refused. */
+                    namespace?: string;
+                    /** @default [] */
+                    nodes?: string[];
+                    /**
+                     * @description Whole names.
+                     * @default []
+                     */
+                    pods?: string[];
+                    /** @description Makes it a Go capture, from the port of this name or number that the pods declare. */
+                    port?: string;
+                    reason?: string;
+                    /** @description Who, as the client states it. */
+                    requested_by?: string;
+                    /** @description As for `kubectl -l`, on the pod's labels as Kubernetes has them. */
+                    selector?: string;
+                };
             };
         };
         responses: {
-            /** @description The answer. */
+            /** @description Starts a capture, and answers at once */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1637,132 +1384,48 @@ export interface operations {
                     "application/json": components["schemas"]["Capture"];
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
-    getCapture: {
+    getFileFlameGraph: {
         parameters: {
-            query: {
-                /** @description A capture's ID. */
-                id: components["parameters"]["id"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Capture"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    cancelCapture: {
-        parameters: {
-            query: {
-                /** @description A capture's ID. */
-                id: components["parameters"]["id"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The answer. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Capture"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    watchCapture: {
-        parameters: {
-            query: {
-                /** @description A capture's ID. */
-                id: components["parameters"]["id"];
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description The schema is that of each line. An error is the last, and the watch can be opened again. */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/x-ndjson": components["schemas"]["Capture"] | components["schemas"]["Error"];
-                };
-            };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    getCaptureFlameGraph: {
-        parameters: {
-            query: {
-                /** @description A capture's ID. */
-                id: components["parameters"]["id"];
-                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
-                target?: components["parameters"]["target"];
-                /** @description One of the capture's events, or of a heap's types, in place of its first. */
-                event?: components["parameters"]["event"];
+            query?: {
+                /** @description One of the file's profile types, in place of its main one. */
+                type?: string;
                 /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
-                focus?: components["parameters"]["focus"];
+                focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
-                hide?: components["parameters"]["hide"];
+                hide?: string[];
                 /** @description Makes one frame of a function that calls itself directly. */
-                fold?: components["parameters"]["fold"];
-                /** @description The widest nodes are kept, and a node's other children become one `[other]`, so every total stays exact. */
-                max_nodes?: components["parameters"]["max_nodes"];
-                /** @description Starts from the running functions, and a node's children are its callers. Only the top row then has self values. */
-                invert?: components["parameters"]["invert"];
+                fold?: boolean;
                 /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
-                function?: components["parameters"]["function"];
+                function?: string;
+                /** @description Starts from the running functions, and a node's children are its callers. Only the top row then has self values. */
+                invert?: boolean;
+                /** @description The widest nodes are kept, and a node's other children become one `[other]`, so every total stays exact. */
+                max_nodes?: number;
                 /** @description A call path's ID, as in the web page's URLs. All of `max_nodes` goes to what is under it, and its callers come on top. An unknown ID is passed over. */
-                zoom?: components["parameters"]["zoom"];
+                zoom?: string;
             };
             header?: never;
             path?: never;
             cookie?: never;
         };
-        requestBody?: never;
+        /** @description pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not, of up to 64 MiB. It is not stored. */
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
         responses: {
-            /** @description The answer. */
+            /** @description A file's call tree */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1771,76 +1434,492 @@ export interface operations {
                     "application/json": components["schemas"]["FlameGraph"];
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            409: components["responses"]["NoProfile"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            408: components["responses"]["408"];
+            413: components["responses"]["413"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
-    getCaptureProfile: {
+    getFileFunctions: {
         parameters: {
-            query: {
-                /** @description A capture's ID. */
-                id: components["parameters"]["id"];
-                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
-                target?: components["parameters"]["target"];
-                /** @description One of the capture's events, or of a heap's types, in place of its first. */
-                event?: components["parameters"]["event"];
-                /** @description The kind of file. `pgo` is refused unless the profile is of Go's CPU time. */
-                format?: components["parameters"]["format"];
+            query?: {
+                /** @description One of the file's profile types, in place of its main one. */
+                type?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+                /** @description The number of rows. */
+                limit?: number;
+                /** @description Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It is plain text if it is not valid, or is a whole name or label. */
+                search?: string;
+                /** @description In a comparison, values are sorted by the size of their change. */
+                sort?: "self" | "total" | "name";
             };
             header?: never;
             path?: never;
             cookie?: never;
         };
-        requestBody?: never;
-        responses: {
-            200: components["responses"]["ProfileFile"];
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            409: components["responses"]["NoProfile"];
-            422: components["responses"]["TooLarge"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
-        };
-    };
-    getCaptureOriginal: {
-        parameters: {
-            query: {
-                /** @description A capture's ID. */
-                id: components["parameters"]["id"];
-                /** @description The `index` of one of the capture's targets. */
-                target?: number;
-                /** @description A place in the target's `originals`. */
-                original?: number;
+        /** @description pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not, of up to 64 MiB. It is not stored. */
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
             };
-            header?: never;
-            path?: never;
-            cookie?: never;
         };
-        requestBody?: never;
         responses: {
-            /** @description An attachment. */
+            /** @description A file's functions by cost */
             200: {
                 headers: {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/octet-stream": unknown;
+                    "application/json": components["schemas"]["FunctionTable"];
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
-            404: components["responses"]["NotFound"];
-            500: components["responses"]["Failed"];
-            503: components["responses"]["Busy"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            408: components["responses"]["408"];
+            413: components["responses"]["413"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    convertFile: {
+        parameters: {
+            query?: {
+                /** @description One of the file's profile types, in place of its main one. */
+                type?: string;
+                /** @description The kind of file, which is an attachment with a header `Pilotlight-Warning` for each warning. A comparison is `html` or `svg`. `pgo` is refused unless the profile is of Go's CPU time. */
+                format?: "top" | "folded" | "perf" | "json" | "pprof" | "svg" | "html" | "pdf" | "pgo";
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** @description pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not, of up to 64 MiB. It is not stored. */
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description A file in another format */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Stacks"];
+                    "application/octet-stream": unknown;
+                    "application/pdf": unknown;
+                    "image/svg+xml": unknown;
+                    "text/html": unknown;
+                    "text/plain": unknown;
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            408: components["responses"]["408"];
+            413: components["responses"]["413"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getFlameGraph: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+                /** @description Makes one frame of a function that calls itself directly. */
+                fold?: boolean;
+                /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
+                function?: string;
+                /** @description Starts from the running functions, and a node's children are its callers. Only the top row then has self values. */
+                invert?: boolean;
+                /** @description The widest nodes are kept, and a node's other children become one `[other]`, so every total stays exact. */
+                max_nodes?: number;
+                /** @description A call path's ID, as in the web page's URLs. All of `max_nodes` goes to what is under it, and its callers come on top. An unknown ID is passed over. */
+                zoom?: string;
+                /** @description Makes a comparison with this capture. */
+                base_capture?: string;
+                /** @description As `event`, for `base_capture`. By default the base has `event`. */
+                base_event?: string;
+                /** @description Makes a comparison. By default the base has `from`. */
+                base_from?: string;
+                /** @description Makes a comparison. By default the base has `query`. */
+                base_query?: string;
+                /** @description As `target`, for `base_capture`. */
+                base_target?: number;
+                /** @description Makes a comparison. By default the base has `to`. */
+                base_to?: string;
+                /** @description A capture's ID, in place of `query`, `from` and `to`. */
+                capture?: string;
+                /** @description One of the capture's events, or of a heap's types, in place of its first. */
+                event?: string;
+                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
+                target?: number;
+                /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
+                warm_up?: "keep" | "skip";
+                /** @description `share` scales the base so that the whole totals are equal. `absolute` scales it to the same recorded time, which leaves a level as it is, and `pod` also to the same number of pods. */
+                compare?: "share" | "absolute" | "pod";
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A merged call tree, alone or beside a base */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FlameGraph"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getFunctions: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+                /** @description The number of rows. */
+                limit?: number;
+                /** @description Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It is plain text if it is not valid, or is a whole name or label. */
+                search?: string;
+                /** @description In a comparison, values are sorted by the size of their change. */
+                sort?: "self" | "total" | "name";
+                /** @description Makes a comparison with this capture. */
+                base_capture?: string;
+                /** @description As `event`, for `base_capture`. By default the base has `event`. */
+                base_event?: string;
+                /** @description Makes a comparison. By default the base has `from`. */
+                base_from?: string;
+                /** @description Makes a comparison. By default the base has `query`. */
+                base_query?: string;
+                /** @description As `target`, for `base_capture`. */
+                base_target?: number;
+                /** @description Makes a comparison. By default the base has `to`. */
+                base_to?: string;
+                /** @description A capture's ID, in place of `query`, `from` and `to`. */
+                capture?: string;
+                /** @description One of the capture's events, or of a heap's types, in place of its first. */
+                event?: string;
+                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
+                target?: number;
+                /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
+                warm_up?: "keep" | "skip";
+                /** @description `share` scales the base so that the whole totals are equal. `absolute` scales it to the same recorded time, which leaves a level as it is, and `pod` also to the same number of pods. */
+                compare?: "share" | "absolute" | "pod";
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Functions by cost, alone or beside a base */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FunctionTable"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    listLabels: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description The number of values of each label. */
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The labels of the series that match, and the range's types */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["LabelList"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getOpenApi: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description This document */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": unknown;
+                };
+            };
+            403: components["responses"]["403"];
+            503: components["responses"]["503"];
+        };
+    };
+    getOverview: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description The number of functions. */
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Each workload's CPU time, and the costliest functions */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Overview"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getProfile: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description Makes a comparison with this capture. */
+                base_capture?: string;
+                /** @description As `event`, for `base_capture`. By default the base has `event`. */
+                base_event?: string;
+                /** @description Makes a comparison. By default the base has `from`. */
+                base_from?: string;
+                /** @description Makes a comparison. By default the base has `query`. */
+                base_query?: string;
+                /** @description As `target`, for `base_capture`. */
+                base_target?: number;
+                /** @description Makes a comparison. By default the base has `to`. */
+                base_to?: string;
+                /** @description A capture's ID, in place of `query`, `from` and `to`. */
+                capture?: string;
+                /** @description One of the capture's events, or of a heap's types, in place of its first. */
+                event?: string;
+                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
+                target?: number;
+                /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
+                warm_up?: "keep" | "skip";
+                /** @description The kind of file, which is an attachment with a header `Pilotlight-Warning` for each warning. A comparison is `html` or `svg`. `pgo` is refused unless the profile is of Go's CPU time. */
+                format?: "top" | "folded" | "perf" | "json" | "pprof" | "svg" | "html" | "pdf" | "pgo";
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A merged profile, as a file */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Stacks"];
+                    "application/octet-stream": unknown;
+                    "application/pdf": unknown;
+                    "image/svg+xml": unknown;
+                    "text/html": unknown;
+                    "text/plain": unknown;
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    listRegressions: {
+        parameters: {
+            query?: {
+                /** @description A duration ago, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description Written as `from` is, or `now`. */
+                to?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Rollouts, each with its judgement */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ListRolloutsResponse"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    listRollouts: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description When workloads changed image */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RolloutList"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    listSeries: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The series that match */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SeriesList"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
     getSession: {
@@ -1852,7 +1931,7 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description The answer. */
+            /** @description Whether a browser is logged in */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1861,7 +1940,8 @@ export interface operations {
                     "application/json": components["schemas"]["Session"];
                 };
             };
-            403: components["responses"]["Forbidden"];
+            403: components["responses"]["403"];
+            503: components["responses"]["503"];
         };
     };
     logIn: {
@@ -1880,7 +1960,7 @@ export interface operations {
             };
         };
         responses: {
-            /** @description The answer. */
+            /** @description Trades a token for a cookie, which then stands for it */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1889,9 +1969,12 @@ export interface operations {
                     "application/json": components["schemas"]["Session"];
                 };
             };
-            400: components["responses"]["BadRequest"];
-            401: components["responses"]["NoToken"];
-            403: components["responses"]["Forbidden"];
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
     logOut: {
@@ -1903,7 +1986,7 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description The answer. */
+            /** @description Clears the cookie */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1912,10 +1995,11 @@ export interface operations {
                     "application/json": components["schemas"]["Session"];
                 };
             };
-            403: components["responses"]["Forbidden"];
+            403: components["responses"]["403"];
+            503: components["responses"]["503"];
         };
     };
-    getOpenApi: {
+    listTargets: {
         parameters: {
             query?: never;
             header?: never;
@@ -1924,16 +2008,65 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description An OpenAPI document. */
+            /** @description Agents, and what they profile */
             200: {
                 headers: {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": unknown;
+                    "application/json": components["schemas"]["TargetList"];
                 };
             };
-            403: components["responses"]["Forbidden"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getTimeline: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description Label names, with commas between them. There is a line for each combination of their values. */
+                by?: string;
+                /** @description In place of `by`: this function's cost, as two lines whose label `value` is `self` and `total`. `focus` and `hide` apply to it. */
+                function?: string;
+                /** @description The number of lines. */
+                limit?: number;
+                /** @description A duration, which is rounded up to what is stored. By default it is 1/180 of the range. */
+                step?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Values over time */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Timeline"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
         };
     };
     getHealth: {
@@ -1945,7 +2078,7 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description `ok` */
+            /** @description Whether the process serves */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1954,29 +2087,8 @@ export interface operations {
                     "text/plain": unknown;
                 };
             };
-            403: components["responses"]["Forbidden"];
-        };
-    };
-    getReadiness: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description `ok` */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "text/plain": unknown;
-                };
-            };
-            403: components["responses"]["Forbidden"];
-            503: components["responses"]["Busy"];
+            403: components["responses"]["403"];
+            503: components["responses"]["503"];
         };
     };
     getMetrics: {
@@ -1988,7 +2100,7 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description OpenMetrics text. */
+            /** @description Its own metrics */
             200: {
                 headers: {
                     [name: string]: unknown;
@@ -1997,10 +2109,30 @@ export interface operations {
                     "application/openmetrics-text": unknown;
                 };
             };
-            403: components["responses"]["Forbidden"];
+            403: components["responses"]["403"];
+            503: components["responses"]["503"];
+        };
+    };
+    getReadiness: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Whether the catalog answers */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/plain": unknown;
+                };
+            };
+            403: components["responses"]["403"];
+            503: components["responses"]["503"];
         };
     };
 }
-type WithRequired<T, K extends keyof T> = T & {
-    [P in K]-?: T[P];
-};

@@ -95,13 +95,13 @@ impl<const DEFAULT: usize, const MAX: usize> JsonSchema for Count<DEFAULT, MAX> 
 #[serde(default)]
 pub(crate) struct Selecting {
     /// A profile type and label matchers, such as `cpu{namespace="shop"}`.
-    #[schemars(extend("default" = "cpu"))]
+    #[schemars(extend("default" = "cpu"), skip_serializing_if = "String::is_empty")]
     pub(super) query: String,
     /// A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds.
-    #[schemars(extend("default" = "15m"))]
+    #[schemars(extend("default" = "15m"), skip_serializing_if = "String::is_empty")]
     pub(super) from: String,
     /// Written as `from` is. The range ends just before it.
-    #[schemars(extend("default" = "now"))]
+    #[schemars(extend("default" = "now"), skip_serializing_if = "String::is_empty")]
     pub(super) to: String,
 }
 

@@ -135,10 +135,10 @@ pub(crate) async fn rollouts(
 #[serde(default)]
 pub(crate) struct Period {
     /// A duration ago, RFC 3339 or Unix seconds.
-    #[schemars(extend("default" = "7d"))]
+    #[schemars(extend("default" = "7d"), skip_serializing_if = "String::is_empty")]
     from: String,
     /// Written as `from` is, or `now`.
-    #[schemars(extend("default" = "now"))]
+    #[schemars(extend("default" = "now"), skip_serializing_if = "String::is_empty")]
     to: String,
 }
 

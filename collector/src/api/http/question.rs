@@ -123,6 +123,7 @@ pub(super) struct Subject {
     pub(super) types: Vec<String>,
 }
 
+/// A graph or a table, with what is known of its profile.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "{T}")]
 pub(crate) struct Analysed<T> {
