@@ -1,11 +1,10 @@
 {{- $collector := .Values.collector }}
 {{- $name := printf "%s-collector" (include "pilotlight.name" .) }}
 {{- $tls := include "pilotlight.tlsSecret" . }}
-{{- /* With --reuse-values, an older release's values lack these. */}}
-{{- $replicas := dig "replicas" 1 $collector | int }}
-{{- $objects := $collector.objectStore | default dict }}
-{{- $catalog := $collector.catalog | default dict }}
-{{- $webhook := $collector.regressionWebhook | default dict }}
+{{- $replicas := $collector.replicas | int }}
+{{- $objects := $collector.objectStore }}
+{{- $catalog := $collector.catalog }}
+{{- $webhook := $collector.regressionWebhook }}
 {{- $ingressUrl := and .Values.ingress.enabled .Values.ingress.host (printf "http%s://%s/" (ternary "s" "" (not (empty .Values.ingress.tlsSecretName))) .Values.ingress.host) }}
 {{- if and $catalog.secretName (not $objects.url) }}
 {{- fail "collector.catalog needs a bucket that all collectors share (set collector.objectStore.url)" }}

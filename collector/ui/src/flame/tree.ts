@@ -1,6 +1,8 @@
 /** Lays a profile's call tree out in rows. Nothing here recurses, so depth is no limit. */
 
-export type FrameKind = "unknown" | "process" | "native" | "kernel" | "go" | "python" | "jvm" | "js";
+import type { components } from "../openapi";
+
+export type FrameKind = components["schemas"]["FrameKind"];
 
 export interface Frame {
   name: string;
