@@ -10,11 +10,11 @@ const NOT_BUILT: &str = "the page is not built (run `npm ci && npm run build` in
 
 /// What goes around an HTML report: the page's own flame graph. Set its `title` and `notes` for a report that has them.
 pub static REPORT_PAGE: LazyLock<Page<'static>> = LazyLock::new(|| {
-    let [script, style] = ["report.js", "report.css"].map(|name| {
-        let bytes = ReportFiles::get(name).expect(NOT_BUILT).data.into_owned();
-        &*String::from_utf8(bytes).expect("Vite writes UTF-8").leak()
-    });
-    Page { script, style, ..Page::default() }
+    let text =
+        |name| Some(&*String::from_utf8_lossy(&ReportFiles::get(name)?.data).into_owned().leak());
+    let script =
+        text("report.js").unwrap_or_else(|| format!("document.write({NOT_BUILT:?})").leak());
+    Page { script, style: text("report.css").unwrap_or_default(), ..Page::default() }
 });
 
 #[derive(rust_embed::Embed)]
