@@ -189,7 +189,8 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
         }
         return message;
     }
-    "no agent reports any container (`pilotlight targets` lists the agents, and what they profile)"
+    "no agent reports any container, and captures are only of containers (`pilotlight targets` lists \
+     the agents; for any other process, run `pilotlight record --pid PID` on its machine)"
         .into()
 }
 

@@ -57,8 +57,8 @@ impl Querier {
             );
             (EmptyCause::OtherTime, why)
         } else if all.is_empty() {
-            let why = "the collector has no data in that range \
-                       (choose another, or check with `pilotlight targets` that an agent is running)";
+            let why = "the collector has no data in that range (a new agent's first comes after 10 s; \
+                       or choose another range, or check with `pilotlight targets` that an agent is running)";
             (EmptyCause::NoData, why.to_owned())
         } else if !types.contains(&type_name) {
             types.truncate(MAX_NAMED_TYPES);

@@ -81,7 +81,7 @@ export function CaptureForm({ query, allowed }: { query: string; allowed: boolea
       <label>
         Workload
         <select required value={workload} onChange={(event) => setChosen({ workload: event.currentTarget.value, pod: "" })}>
-          <option value="">{data && workloads.length === 0 ? "No container is running" : "Choose…"}</option>
+          <option value="">{data && workloads.length === 0 ? "No container is running (for a process, use pilotlight record)" : "Choose…"}</option>
           {workloadIsGone && <option value={workload}>{workload} (gone)</option>}
           {workloads.map(([key, { name }]) => <option key={key} value={key}>{name}</option>)}
         </select>

@@ -93,7 +93,10 @@ export function describeCoverage(span: Span, skipsWarmUp: boolean): string[] {
   const read = secondsBetween(span.from, span.to);
   const moved = Math.abs(secondsBetween(span.from, span.asked_from)) + Math.abs(secondsBetween(span.to, span.asked_to));
   const remarks = [];
-  if (moved > NOTABLE_PART * asked) remarks.push(`rounded from the ${formatSeconds(asked)} asked for`);
+  if (moved > NOTABLE_PART * asked) {
+    const isAsLong = formatSeconds(read) === formatSeconds(asked);
+    remarks.push(isAsLong ? "moved to where the stored intervals begin" : `rounded from the ${formatSeconds(asked)} asked for`);
+  }
   const recorded = span.recorded_seconds;
   if (recorded && recorded < (1 - NOTABLE_PART) * read) {
     remarks.push(`recorded for ${formatSeconds(recorded)} of ${formatSeconds(read)}${skipsWarmUp ? ", not counting warm-up" : ""}`);

@@ -57,10 +57,11 @@ export function Timeline({ label, axes, bands, marks: { marks, remark } = { mark
     return () => observer.disconnect();
   }, []);
 
-  const from = Date.parse(axes.from);
-  const to = Date.parse(axes.to);
   const start = Date.parse(axes.start);
   const step = axes.step_seconds * 1000;
+  // The range that was read can reach a little past the steps. Drawn there, it would look idle.
+  const from = Math.max(Date.parse(axes.from), start);
+  const to = Math.min(Date.parse(axes.to), start + (bands[0]?.rates.length ?? Infinity) * step);
   const last = Math.max(0, Math.ceil((to - start) / step) - 1);
   const { ceiling, areas, gaps } = useMemo(() => {
     let sums: number[] = [];
