@@ -4,6 +4,7 @@ use serde::Serialize;
 use strum::{FromRepr, IntoStaticStr};
 
 use crate::limits::MAX_NAME_BYTES;
+use crate::prefix_tree::PrefixTree;
 use crate::table::{Strings, Table};
 
 /// What stands for a function, or a whole stack, about which nothing is known.
@@ -105,8 +106,7 @@ pub struct FrameRow {
 pub struct Stacks {
     pub strings: Strings,
     pub frames: Table<FrameRow>,
-    /// Entry n is stack n + 1: its callers and its leaf.
-    pub nodes: Table<(StackId, FrameId)>,
+    pub nodes: PrefixTree<FrameId>,
 }
 
 impl Stacks {
@@ -127,8 +127,9 @@ impl Stacks {
     }
 
     /// Interns the stack in which `parent` calls `frame`.
+    #[inline]
     pub fn push(&mut self, parent: StackId, frame: FrameId) -> StackId {
-        StackId(self.nodes.intern((parent, frame)) + 1)
+        self.nodes.intern(parent, frame)
     }
 
     /// As [`Self::push`], for a frame that is not interned yet.
@@ -161,12 +162,8 @@ impl Stacks {
     }
 
     /// A stack's frames, from leaf to root. Panics if the ID is not from here.
-    pub fn walk(&self, mut stack: StackId) -> impl Iterator<Item = FrameId> {
-        std::iter::from_fn(move || {
-            let (parent, leaf) = self.split(stack)?;
-            stack = parent;
-            Some(leaf)
-        })
+    pub fn walk(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        self.nodes.walk(stack)
     }
 
     /// How many stacks there are, with every prefix but the empty one.
@@ -184,15 +181,11 @@ impl Stacks {
 
     /// The frame in which a stack ends. Nothing is known of the empty stack's.
     pub fn leaf(&self, stack: StackId) -> Frame<'_> {
-        self.split(stack).map(|(_, leaf)| self.get(leaf)).unwrap_or_default()
+        self.nodes.split(stack).map(|(_, leaf)| self.get(leaf)).unwrap_or_default()
     }
 
     pub fn memory_bytes(&self) -> usize {
         self.strings.memory_bytes() + self.frames.memory_bytes() + self.nodes.memory_bytes()
-    }
-
-    fn split(&self, stack: StackId) -> Option<(StackId, FrameId)> {
-        stack.0.checked_sub(1).map(|index| self.nodes[index as usize])
     }
 }
 
@@ -220,7 +213,7 @@ impl<'a> StackCopier<'a> {
     /// The same stack in `into`, which must be the same table on every call.
     pub fn copy(&mut self, mut stack: StackId, into: &mut Stacks) -> StackId {
         while self.stacks.get(stack.0).is_none()
-            && let Some((parent, leaf)) = self.from.split(stack)
+            && let Some((parent, leaf)) = self.from.nodes.split(stack)
         {
             self.path.push((stack, leaf));
             stack = parent;
