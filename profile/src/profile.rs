@@ -245,6 +245,15 @@ impl Profile {
         self.period.unwrap_or(0)
     }
 
+    /// The ticks that a sample stands for. They are more than its count if its agent was overloaded.
+    pub fn ticks_of(&self, sample: &Sample) -> u64 {
+        let period = u128::from(self.period());
+        match sample.value.checked_rem(period) {
+            Some(0) => sample.count.max((sample.value / period).try_into().unwrap_or(u64::MAX)),
+            _ => sample.count,
+        }
+    }
+
     /// A block of one slice without labels, from which [`Self::from_blocks`] gives this profile.
     pub fn into_block(self) -> Block {
         let slices = vec![self.slice_of(self.samples().collect())];

@@ -46,7 +46,7 @@ impl Side {
 /// Other tools expect sample counts for CPU time. Where a stack has none, its value must do.
 fn weight(profile: &Profile) -> impl Fn(&Sample) -> u128 {
     let counts = profile.profile_type().name == "cpu" && profile.samples().all(|s| s.count > 0);
-    move |sample| if counts { sample.count.into() } else { sample.value }
+    move |sample| if counts { profile.ticks_of(sample).into() } else { sample.value }
 }
 
 fn write_tree(

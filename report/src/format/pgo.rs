@@ -28,9 +28,14 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     }
     // The compiler reads the counts, and not the times.
     let has_counts = profile.samples().all(|sample| sample.count > 0);
-    let samples = profile.samples().map(|Sample { stack, count, value, .. }| {
+    let samples = profile.samples().map(|sample| {
+        let Sample { stack, value, .. } = sample;
         let from_time = u64::try_from(value.div_ceil(NANOS_PER_COUNT)).unwrap_or(u64::MAX);
-        Sample::new(copies[stack.0 as usize], if has_counts { count } else { from_time }, value)
+        Sample::new(
+            copies[stack.0 as usize],
+            if has_counts { profile.ticks_of(&sample) } else { from_time },
+            value,
+        )
     });
     let samples: Vec<_> = samples.filter(|sample| sample.stack != StackId::ROOT).collect();
     if samples.is_empty() {
