@@ -61,6 +61,44 @@ pub struct Stream {
     pub root_pid: u32,
 }
 
+/// The value of `CONTROL`: what the agent changes while the programs run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Control {
+    /// The number of the current interval. Its lowest bit picks the count map, so that the agent
+    /// drains one while the other fills.
+    pub epoch: u32,
+    /// How many unwind tables the agent has withdrawn. A CPU's rules from before are not used.
+    pub withdrawn_tables: u32,
+    /// By stream, the least that its ticks are thinned.
+    pub thinning: [Thinning; (MAX_STREAMS as usize + 1).next_power_of_two()],
+}
+
+/// How often the rate of sampling has been halved, because the agent cannot keep up.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+pub struct Thinning(u8);
+
+impl Thinning {
+    pub const NONE: Self = Self(0);
+    const MAX_HALVINGS: u64 = 8;
+
+    /// For a buffer of which `used` is taken. Each eighth of `zone` halves the rate once more, and so
+    /// lasts twice as long as the one before.
+    #[inline(always)]
+    pub fn at(used: u64, zone: core::ops::Range<u64>) -> Self {
+        let Some(within) = used.checked_sub(zone.start) else { return Self::NONE };
+        let eighths = (Self::MAX_HALVINGS * within).checked_div(zone.end - zone.start).unwrap_or(0);
+        Self((eighths + 1).min(Self::MAX_HALVINGS) as u8)
+    }
+
+    /// The ticks that one sample stands for.
+    #[inline(always)]
+    pub fn weight(self) -> u64 {
+        1 << (self.0 % 16)
+    }
+}
+
 /// A thread's time away from its CPU. It is the value in `WAITS`, under the address of its task.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -188,3 +226,15 @@ pub struct Tick {
 pub const MAX_TARGETS: u32 = 4096;
 /// Past this many distinct stacks in an interval, a stack is sent each time that it is seen.
 pub const MAX_COUNTS: u64 = 1 << 17;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rate_is_halved_in_each_eighth_of_the_zone() {
+        let weights =
+            [0, 99, 100, 109, 110, 179, 500].map(|used| Thinning::at(used, 100..180).weight());
+        assert_eq!(weights, [1, 1, 2, 2, 4, 256, 256]);
+    }
+}

@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::maps::{CountKey, FileId, Mapping, ProcessKey};
+use crate::maps::{CountKey, FileId, Mapping, ProcessKey, Thinning};
 use crate::unwind::{GeneralRegisters, Registers};
 
 /// The kernel's own limit, `kernel.perf_event_max_stack`.
@@ -47,7 +47,9 @@ pub struct Header {
     /// An [`End`](crate::unwind::End).
     pub end: u16,
     /// 1 if the thread waits at this stack, and 0 if a tick found it running there.
-    pub is_wait: u16,
+    pub is_wait: u8,
+    /// It is part of the key, so all ticks that are counted under one key have the same weight.
+    pub thinning: Thinning,
 }
 
 /// A frame in one word: the top four bits are its type.
@@ -78,6 +80,7 @@ impl RawFrame {
         Self(Self::FILE << Self::TYPE_SHIFT | place)
     }
 
+    #[inline(always)]
     pub fn location(self) -> Location {
         match self.0 >> Self::TYPE_SHIFT {
             Self::KERNEL => Location::Kernel { address: self.0 },

@@ -15,6 +15,8 @@ use crate::target::{Target, Targets, processes_in};
 
 /// How many containers are tried.
 const MAX_TRIED: usize = 16;
+/// A node's security policy can change with nothing else changing.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// What came of trying one process in each of some containers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,23 +77,28 @@ fn explain(may_trace: bool, security_label: &str) -> &'static str {
     }
 }
 
-/// Tries again after each `interval`, and keeps the agent from being ready while most are denied.
+/// Keeps the agent from being ready while most are denied. It tries again when the targets have
+/// changed, and at most once in an `interval`.
 pub(crate) async fn watch(
-    targets: watch::Receiver<Targets>,
+    mut targets: watch::Receiver<Targets>,
     interval: Duration,
     health: watch::Sender<Health>,
 ) {
     let mut last = None;
     loop {
-        let current = targets.borrow().clone();
-        let check = move || Trial::run(&current).is_mostly_denied().then(cause_of_denial);
-        let denial = tokio::task::spawn_blocking(check).await.unwrap_or_default();
+        let current = targets.borrow_and_update().clone();
+        let trial =
+            tokio::task::spawn_blocking(move || Trial::run(&current)).await.unwrap_or_default();
+        let denial = trial.is_mostly_denied().then(cause_of_denial);
         if let Some(cause) = denial.filter(|_| denial != last) {
             tracing::warn!("{cause}");
         }
         health.send_modify(|health| health.denial = denial);
         last = denial;
         tokio::time::sleep(interval).await;
+        if trial.tried > 0 && trial.denied == 0 {
+            _ = tokio::time::timeout(LONGEST_PAUSE, targets.changed()).await;
+        }
     }
 }
 

@@ -47,7 +47,7 @@ impl Coverage {
     /// Sums go to `registry`, and the series that name a target to `by_target`.
     pub(crate) fn register(registry: &mut Registry, by_target: &mut Registry) -> Self {
         let by_reason = [
-            ("lost_samples", "Samples taken but not kept"),
+            ("lost_samples", "Ticks that have no sample of their own"),
             ("cut_stacks", "Samples whose stack is not whole"),
             ("unnamed_frames", "Frames with no name, summed over samples"),
         ];

@@ -2,7 +2,8 @@
 //!
 //! On a hybrid host the controllers are v1's, and runtimes give a container the same path in each.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -64,21 +65,44 @@ impl Cgroups {
     }
 }
 
+/// The CPU time of a cgroup and all below it, which v2 accounts even with no CPU controller. Its file
+/// stays open, as opening it costs more than reading it.
+#[derive(Debug)]
+pub(crate) struct CpuClock(File);
+
+impl CpuClock {
+    /// `None` for a target that is not a cgroup, whose directory is empty.
+    pub(crate) fn open(directory: &Path) -> Option<Self> {
+        File::open(Some(directory).filter(|path| path.is_absolute())?.join("cpu.stat"))
+            .ok()
+            .map(Self)
+    }
+
+    /// `None` once the cgroup is gone.
+    pub(crate) fn used_nanos(&self) -> Option<u64> {
+        // The line that is needed comes first.
+        let mut start = [0; 64];
+        let bytes = self.0.read_at(&mut start, 0).ok()?;
+        field(str::from_utf8(&start[..bytes]).ok()?, "usage_usec")?.checked_mul(1000)
+    }
+}
+
 /// Measures the CPU time that a cgroup uses from now on.
 #[derive(Debug)]
 pub(crate) struct CpuMeter {
-    directory: PathBuf,
-    start_micros: Option<u64>,
+    clock: Option<CpuClock>,
+    start_nanos: Option<u64>,
 }
 
 impl CpuMeter {
     pub(crate) fn start(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), start_micros: used_micros(directory) }
+        let clock = CpuClock::open(directory);
+        Self { start_nanos: clock.as_ref().and_then(CpuClock::used_nanos), clock }
     }
 
     /// `None` once the cgroup is gone.
     pub(crate) fn used(&self) -> Option<Duration> {
-        used_micros(&self.directory)?.checked_sub(self.start_micros?).map(Duration::from_micros)
+        self.clock.as_ref()?.used_nanos()?.checked_sub(self.start_nanos?).map(Duration::from_nanos)
     }
 }
 
@@ -90,10 +114,6 @@ pub(crate) fn account(block: &mut Block, used: Duration) {
             slice.completeness.sampled_nanos = slice.total().try_into().unwrap_or(u64::MAX);
         }
     }
-}
-
-pub(crate) fn used_micros(directory: &Path) -> Option<u64> {
-    field(&read(directory, "cpu.stat")?, "usage_usec")
 }
 
 pub(crate) fn read(directory: &Path, name: &str) -> Option<String> {

@@ -28,7 +28,7 @@ pub struct Completeness {
     pub samples: u64,
     /// Frames, summed over the stored samples.
     pub frames: u64,
-    /// Samples taken but not stored.
+    /// Ticks that have no sample of their own.
     pub lost: BTreeMap<String, u64>,
     /// Stored samples whose stack is not whole.
     pub cut: BTreeMap<String, u64>,

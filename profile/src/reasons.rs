@@ -25,6 +25,12 @@ reasons! {
         remedy: "give the agent more CPU, or lower --frequency",
     };
 
+    pub const THINNED: Reason = Reason {
+        name: "thinned",
+        cause: "the agent could not keep up, so it sampled less often and weighted each sample; totals are right, but less precise",
+        remedy: "give the agent more CPU, or lower --frequency",
+    };
+
     pub const SERIES_LIMIT: Reason = Reason {
         name: "series_limit",
         cause: "the collector refuses its new series, as its workload or source is at the limit of active series",

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use pilotlight_rig::workloads::{build, compile_c};
-use pilotlight_rig::{Agent, Cgroup, Container, Workload};
+use pilotlight_rig::{Agent, Cgroup, Collector, Container, Workload};
 use pilotlight_rig::{output_of, wait_until};
 use rustix::process::{Pid, Signal};
 
@@ -14,6 +14,7 @@ use crate::cluster::Cluster;
 use crate::recorded::{BINARY, Recorded, spinner, with_record_arguments};
 
 const FASTEST: [&str; 2] = ["--frequency", "999"];
+const HOT_PATH: &str = ";step_0;step_c;step_b;step_a;step_9;step_8;step_7;step_6;";
 
 impl Cluster {
     /// Two processes, half of whose samples are on paths never seen before.
@@ -41,32 +42,47 @@ fn hot_path_stands_out_among_new_ones() {
     assert_eq!(metric(&agent, "lost_samples_total"), 0.0);
     agent.terminate().unwrap();
     let stacks = cluster.stacks();
-    let hot = stacks.with(";step_0;step_c;step_b;step_a;step_9;step_8;step_7;step_6;");
+    let hot = stacks.with(HOT_PATH);
     assert!((hot.total() as f64 / stacks.total() as f64 - 0.5).abs() < 0.05, "{stacks:?}");
 }
 
-/// While the agent is stalled, the count map and the ring fill. Kept and lost samples still add up.
+/// While the agent is stalled, the count map and the ring fill. It then takes fewer samples, and says
+/// so. The total stays right, and the rare paths have the share that another agent finds.
 #[test]
-fn full_maps_are_counted() {
+fn stalled_agent_thins_its_samples_evenly() {
     let cluster = Cluster::start();
-    let agent = cluster.agent(&FASTEST);
+    let mut agent = cluster.agent(&FASTEST);
+    let collector = Collector::start(BINARY).unwrap();
+    let mut witness =
+        Agent::start(BINARY, &cluster.node.socket(), &collector.url(), &FASTEST).unwrap();
     let container = cluster.run_paths();
     wait_for_metric(&agent, "samples_total", 500.0);
     let pid = Pid::from_raw(agent.pid().cast_signed()).unwrap();
     rustix::process::kill_process(pid, Signal::STOP).unwrap();
     let cpus = std::thread::available_parallelism().unwrap().get() as u32;
-    let enough = container.cpu_time().unwrap() + Duration::from_secs(6) * cpus.max(4);
-    wait_until("the ring to fill", || Ok(container.cpu_time()? > enough)).unwrap();
+    for _ in 0..4 {
+        let enough = container.cpu_time().unwrap() + Duration::from_secs(5) * cpus;
+        wait_until("the ring to fill", || Ok(container.cpu_time()? > enough)).unwrap();
+    }
     container.cgroup().freeze(true).unwrap();
     rustix::process::kill_process(pid, Signal::CONT).unwrap();
 
-    let (_, table) = cluster.wait_for_reason("paths", "ring_full");
+    let (_, table) = cluster.wait_for_reason("paths", "thinned");
     assert!(table.contains("remedy: give the agent more CPU"), "{table}");
-    let lost = metric(&agent, r#"lost_samples_total{reason="ring_full"}"#);
-    let ticks = container.cpu_time().unwrap().as_secs_f64() * 999.0;
-    let share = (metric(&agent, "samples_total") + lost) / ticks;
-    assert!(lost > 1000.0 && (share - 1.0).abs() < 0.05, "{lost} lost, {share} accounted for");
+    let skipped = metric(&agent, r#"lost_samples_total{reason="thinned"}"#);
+    assert!(skipped > 1000.0 && skipped == metric(&agent, "lost_samples_total"), "{skipped}");
     assert!(metric(&agent, "counts_full_total") > 0.0);
+    agent.terminate().unwrap();
+    let stacks = cluster.stacks();
+    let total = stacks.total() as f64;
+    let share = total / (container.cpu_time().unwrap().as_secs_f64() * 999.0);
+    assert!((share - 1.0).abs() < 0.05, "{share} of the CPU time is accounted for");
+    assert!(stacks.with("[truncated]").total() as f64 / total < 0.001, "{stacks:?}");
+    witness.terminate().unwrap();
+    let query = &mut collector.client(&["query", "cpu", "--format", "folded"]);
+    let [ours, theirs] = [stacks, Recorded::parse(&output_of(query).unwrap())]
+        .map(|stacks| stacks.with(HOT_PATH).total() as f64 / stacks.total() as f64);
+    assert!((ours - theirs).abs() < 0.04, "{ours} on the hot path, and not {theirs}");
 }
 
 /// `targets` and `/metrics` say how complete each container is, and what to do about the rest.

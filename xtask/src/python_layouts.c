@@ -13,6 +13,11 @@
 #define AT(name, type, field) IS(name, offsetof(type, field))
 #define PUBLISHED(name, field) AT(name, _PyRuntimeState, debug_offsets.field)
 
+#if PY_MINOR_VERSION >= 12
+_Static_assert(offsetof(PyCodeObject, co_version) - offsetof(PyCodeObject, co_firstlineno) == 24,
+               "co_version has moved: change VERSION_BYTES in the agent's python/layout.rs");
+#endif
+
 int main(void) {
 #if PY_MINOR_VERSION >= 13
     PUBLISHED(free_threaded, free_threaded);

@@ -1,13 +1,8 @@
 //! Counts a finished stack, and sends the agent those that it has not seen in this interval.
 
-use aya_ebpf::bindings::{
-    BPF_ANY, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
-    BPF_RB_RING_SIZE,
-};
+use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
-use aya_ebpf::helpers::{
-    bpf_get_smp_processor_id, bpf_ktime_get_ns, bpf_ringbuf_output, bpf_ringbuf_query,
-};
+use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
 use pilotlight_agent_ebpf::maps::{CONTINUOUS, RECENT_TICKS, Tick};
@@ -17,7 +12,8 @@ use pilotlight_agent_ebpf::record::{
 use pilotlight_agent_ebpf::unwind::End;
 
 use crate::counters::{self, Trouble};
-use crate::maps::{COUNTS_EVEN, COUNTS_ODD, Counts, RECORDS, STREAM_COUNTS, TICKS};
+use crate::maps::{COUNTS_EVEN, COUNTS_ODD, Counts, STREAM_COUNTS, TICKS};
+use crate::ring::Fill;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 use crate::waits;
@@ -32,8 +28,8 @@ const MAX_STACK_BYTES: u64 = 64 << 20;
 pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
     let Some(counts) = counts_of(&scratch.header) else { return };
     if scratch.header.end == End::Pending as u16 {
-        // Copies are large, so they leave half of the ring to the stacks that are finished.
-        if ring_eighths() < 4 && send_with_copy(scratch) {
+        let fill = Fill::now(scratch);
+        if fill.has_room_for_copy(&scratch.header) && send_with_copy(scratch, fill) {
             if reload(&scratch.header.is_wait) != 0 {
                 remember(&scratch.header, counts);
             }
@@ -41,7 +37,8 @@ pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
         }
         scratch.header.end = End::NotReady as u16;
     }
-    scratch.mix(u64::from(scratch.header.end) << 1 | u64::from(scratch.header.is_wait));
+    let Header { end, is_wait, thinning, .. } = scratch.header;
+    scratch.mix(thinning.weight() << 32 | u64::from(end) << 1 | u64::from(is_wait));
     let header = &scratch.header;
     if header.is_wait == 0 {
         log_tick(header);
@@ -57,15 +54,12 @@ pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
         debug!(ctx, target: "pilotlight_ebpf", "the stack of process {} is cut at {:x} (end {})", pid, pc, end);
     }
     // The record stands for this sample, so two CPUs that both see a stack first lose nothing.
-    // The agent empties the ring several times a second, and is woken only if that is too slow.
-    let eighths = ring_eighths();
-    let wakeup = if eighths == 0 { BPF_RB_NO_WAKEUP } else { BPF_RB_FORCE_WAKEUP };
-    // The last quarter of the ring is kept for the continuous stream.
-    let may_send = eighths < 6 || header.key.target.stream == CONTINUOUS.into();
-    if may_send && send(scratch, 0, wakeup) {
+    let fill = Fill::now(scratch);
+    let header = &scratch.header;
+    if fill.has_room_for_stack(header) && fill.send(scratch, None) {
         remember(header, counts);
     } else {
-        counters::report(&header.key.target, Trouble::RingFull);
+        counters::report(&header.key.target, Trouble::RingFull, header.thinning.weight());
     }
 }
 
@@ -103,15 +97,14 @@ fn remember(header: &Header, counts: &Counts) {
     match (has_room, reload(&header.is_wait) != 0) {
         (true, false) => {}
         (true, true) => waits::begin(Task::current(), &header.key, BPF_ANY),
-        (false, false) => counters::report(&header.key.target, Trouble::CountsFull),
-        (false, true) => counters::report(&header.key.target, Trouble::WaitLost),
+        (false, false) => counters::report(&header.key.target, Trouble::CountsFull, 1),
+        (false, true) => counters::report(&header.key.target, Trouble::WaitLost, 1),
     }
 }
 
-/// Sends the frames so far with the stack from where the walk stopped, and wakes the agent, which
-/// has to open the process's files before it exits.
+/// Sends the frames so far with the stack from where the walk stopped.
 #[inline(always)]
-fn send_with_copy(scratch: &mut Scratch) -> bool {
+fn send_with_copy(scratch: &mut Scratch, fill: Fill) -> bool {
     let task = Task::current();
     let sp = scratch.header.registers.sp;
     let start = sp.wrapping_sub(RED_ZONE_BYTES) & PAGE_START;
@@ -145,26 +138,5 @@ fn send_with_copy(scratch: &mut Scratch) -> bool {
             scratch.carried = (offset + COPY_PAGE_BYTES) as u64;
         }
     }
-    send(scratch, (reload(&scratch.carried) as usize).min(MAX_COPY_BYTES), BPF_RB_FORCE_WAKEUP)
-}
-
-#[inline(always)]
-fn send(scratch: &Scratch, copy_bytes: usize, wakeup: u32) -> bool {
-    let bytes = size_of::<Header>() + scratch.frames() * 8 + copy_bytes;
-    let record = (&raw const scratch.header).cast_mut().cast();
-    // SAFETY: the header is followed by that many bytes of `words`.
-    unsafe { bpf_ringbuf_output(ring(), record, bytes as u64, wakeup.into()) == 0 }
-}
-
-/// How many whole eighths of the ring are in use.
-#[inline(always)]
-fn ring_eighths() -> u64 {
-    // SAFETY: the pointer is to a ring buffer map.
-    let query = |what: u32| unsafe { bpf_ringbuf_query(ring(), what.into()) };
-    (8 * query(BPF_RB_AVAIL_DATA)).checked_div(query(BPF_RB_RING_SIZE)).unwrap_or(8)
-}
-
-#[inline(always)]
-fn ring() -> *mut core::ffi::c_void {
-    (&raw const RECORDS).cast_mut().cast()
+    fill.send(scratch, Some((reload(&scratch.carried) as usize).min(MAX_COPY_BYTES)))
 }

@@ -22,8 +22,8 @@ pub enum Trouble {
 }
 
 #[inline(always)]
-pub fn report(target: &TargetKey, trouble: Trouble) {
+pub fn report(target: &TargetKey, trouble: Trouble, times: u64) {
     if let Some(state) = TARGETS.get_ptr_mut(target) {
-        add(state.wrapping_byte_add(trouble as usize).cast(), 1);
+        add(state.wrapping_byte_add(trouble as usize).cast(), times);
     }
 }

@@ -10,27 +10,31 @@
 #![expect(internal_features, reason = "`core` offers this target no atomic add")]
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
+mod call_sites;
 mod count;
 mod counters;
 mod filter;
 mod maps;
+mod memory;
 mod registers;
+mod ring;
 mod rules;
 mod runtimes;
 mod scratch;
 mod sleepers;
-mod stack;
 mod task;
 mod waits;
 mod walk;
+mod window;
 
 use aya_ebpf::EbpfContext as _;
-use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid};
+use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_get_prandom_u32};
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
-use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Stream};
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Stream, Thinning};
 use pilotlight_agent_ebpf::unwind::End;
 
+use crate::ring::Fill;
 use crate::scratch::Scratch;
 use crate::task::Task;
 
@@ -49,9 +53,30 @@ fn sample(ctx: PerfEventContext) {
     }
     let is_idle = bpf_get_current_pid_tgid() == 0;
     let (false, Some(scratch)) = (is_idle, Scratch::of_this_cpu()) else { return };
-    scratch.begin(target, stream.is_wait);
+    let Some(control) = maps::CONTROL.get(0) else { return };
+    let thinning = thinning(stream, control, scratch);
+    // SAFETY: the helper takes no pointers.
+    if thinning != Thinning::NONE
+        && u64::from(unsafe { bpf_get_prandom_u32() }) & (thinning.weight() - 1) != 0
+    {
+        return;
+    }
+    scratch.begin(target, stream.is_wait, thinning, control);
     let next = walk::begin(&ctx, scratch).map(|()| runtimes::begin(scratch));
     go_on(&ctx, scratch, next);
+}
+
+/// What the agent asks for, or what the ring has room for. Waits are timed, so all of them are taken.
+#[inline(always)]
+fn thinning(stream: Stream, control: &Control, scratch: &mut Scratch) -> Thinning {
+    if stream.is_wait != 0 {
+        return Thinning::NONE;
+    }
+    let asked = control.thinning[usize::from(stream.id) % control.thinning.len()];
+    if scratch.was_ring_high == 0 {
+        return asked;
+    }
+    asked.max(Fill::now(scratch).thinning(stream.id.into()))
 }
 
 /// Each walks the next few user frames.
@@ -104,12 +129,18 @@ fn sleepers(ctx: *mut core::ffi::c_void) -> i32 {
 /// Goes to the next stage of the walk or, at its end, to `count`.
 #[inline(always)]
 fn go_on(ctx: &PerfEventContext, scratch: &mut Scratch, next: Result<u32, End>) {
-    scratch.stages += 1;
-    let next = if next.is_ok() && scratch.stages > MAX_STAGES { Err(End::TooDeep) } else { next };
-    let stage = next.unwrap_or_else(|end| {
-        scratch.header.end = end as u16;
+    let mut end_with = |end: End| {
+        // SAFETY: a reference is valid for writes. This keeps the compiler from looking at an `Ok`'s
+        // unset `End`, which an older verifier refuses.
+        unsafe { core::ptr::write_volatile(&raw mut scratch.header.end, end as u16) };
         COUNT_STAGE
-    });
+    };
+    let stage = match next {
+        Err(end) => end_with(end),
+        Ok(_) if scratch::reload(&scratch.stages) >= MAX_STAGES => end_with(End::TooDeep),
+        Ok(stage) => stage,
+    };
+    scratch.stages += 1;
     // SAFETY: nothing on this program's stack is needed afterwards.
     unsafe { maps::STAGES.tail_call(ctx, stage) };
 }

@@ -4,8 +4,8 @@ use aya_ebpf::Global;
 use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LruHashMap, ProgramArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use pilotlight_agent_ebpf::maps::{
-    CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, RecentTicks, Stream,
-    TABLE_FLAGS, TargetKey, TargetState, Wait,
+    Control, CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, RecentTicks,
+    Stream, TABLE_FLAGS, TargetKey, TargetState, Wait,
 };
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::runtimes::Runtime;
@@ -23,16 +23,18 @@ pub static KERNEL_LAYOUT: Global<KernelLayout> = Global::new(unsafe { core::mem:
 #[unsafe(no_mangle)]
 pub static PID_NAMESPACE: Global<u32> = Global::new(0);
 
+/// The size of `RECORDS`.
+#[unsafe(no_mangle)]
+pub static RING_BYTES: Global<u32> = Global::new(0);
+
 #[btf_map]
 pub static STAGES: ProgramArray<16> = ProgramArray::new();
 
 #[btf_map]
 pub static TARGETS: HashMap<TargetKey, TargetState, 1> = HashMap::new();
 
-/// The number of the current interval. Its lowest bit picks the count map, so that the agent drains
-/// one while the other fills.
 #[btf_map]
-pub static EPOCH: Array<u32, 1> = Array::new();
+pub static CONTROL: Array<Control, 1> = Array::new();
 
 #[btf_map]
 pub static COUNTS_EVEN: Counts = HashMap::new();

@@ -1,8 +1,8 @@
 //! The rules that this CPU has used lately. Callers repeat from sample to sample, and finding one in
 //! its table takes about eight map lookups.
 
-use pilotlight_agent_ebpf::maps::Mapping;
-use pilotlight_agent_ebpf::record::RawFrame;
+use pilotlight_agent_ebpf::record::{Location, RawFrame};
+use pilotlight_agent_ebpf::runtimes::SPREAD;
 use pilotlight_agent_ebpf::unwind::{End, table};
 
 use crate::maps::TABLES;
@@ -11,7 +11,6 @@ use crate::scratch::reload;
 /// Most programs need only the small cache, which is on few pages. A compiler needs the large one.
 const SMALL_BITS: u32 = 9;
 const LARGE_BITS: u32 = 12;
-const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[repr(C)]
 struct Slot {
@@ -26,21 +25,22 @@ pub struct RecentRules {
 }
 
 impl RecentRules {
-    /// The packed rule for `address`, which is in a file. A slot holds for one epoch, so that a
-    /// table that the agent has withdrawn is missed.
+    /// The packed rule for a frame in a file. A slot holds until the number of `withdrawn` tables
+    /// changes, so that one that the agent has withdrawn is missed.
     #[inline(always)]
-    pub fn find(&mut self, mapping: &Mapping, address: u64, epoch: u32) -> Result<u64, End> {
-        let frame = RawFrame::user(mapping, address).0;
-        let tag = frame ^ u64::from(epoch).wrapping_mul(SPREAD);
+    pub fn find(&mut self, RawFrame(frame): RawFrame, withdrawn: u32) -> Result<u64, End> {
+        let tag = frame ^ u64::from(withdrawn).wrapping_mul(SPREAD);
         let hash = frame.wrapping_mul(SPREAD);
         let small = &mut self.small[(hash >> (64 - SMALL_BITS)) as usize];
         if small.tag != tag {
             let large = &mut self.large[(hash >> (64 - LARGE_BITS)) as usize];
             if large.tag != tag {
+                let Location::File { file, offset } = RawFrame(frame).location() else {
+                    return Err(End::NoRule);
+                };
                 // SAFETY: the kernel frees a removed table only after running programs have ended.
-                let words = unsafe { TABLES.get(&mapping.file) }.ok_or(End::Pending)?;
-                let rule =
-                    table::find(mapping.offset_of(address), |index| words.get(index).copied());
+                let words = unsafe { TABLES.get(&file) }.ok_or(End::Pending)?;
+                let rule = table::find(offset, |index| words.get(index).copied());
                 *large = Slot { tag, rule: rule.ok_or(End::NoRule)? };
             }
             *small = Slot { tag, rule: reload(&large.rule) };

@@ -1,15 +1,15 @@
 //! Runs the unwinders of language runtimes on the current task.
 
-use core::mem::MaybeUninit;
-
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use bytemuck::Pod;
 use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
-use pilotlight_agent_ebpf::runtimes::{ReadWords, Reference, Stage, go, hotspot, python, v8};
+use pilotlight_agent_ebpf::runtimes::{
+    ReadMemory as _, Reference, Stage, go, hotspot, mix, python, v8,
+};
 use pilotlight_agent_ebpf::unwind::{Arch, End, Kept, Registers, Rule, step};
 
 use crate::maps::RUNTIMES;
+use crate::memory::UserMemory;
 use crate::registers::ARCH;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
@@ -17,6 +17,8 @@ use crate::walk;
 
 /// Each change between a runtime's frames and native ones costs a stage, so these do more in one.
 const FRAMES_IN_A_STAGE: usize = 28;
+/// One stage for all of Python's frames would be near the limit of an older verifier.
+pub const PYTHON_STAGES: usize = 2;
 /// Its index among x86-64's general registers.
 const R13: usize = 2;
 
@@ -29,10 +31,10 @@ pub fn begin(scratch: &mut Scratch) -> u32 {
     };
     scratch.claim = reload(&runtime.claim);
     // The same addresses mean other functions in another process.
-    scratch.mix(scratch.header.process.start_nanos);
-    scratch.mix(
-        u64::from(scratch.header.process.exec_id) << 32 | u64::from(scratch.header.process.pid),
-    );
+    let [start_nanos, generation]: [u64; 2] = bytemuck::cast(scratch.header.process);
+    scratch.mix(start_nanos);
+    scratch.mix(generation);
+    scratch.reads.process = mix(mix(0, start_nanos), generation);
     if runtime.first_stage == 0 { UNWIND_STAGE } else { runtime.first_stage as u32 }
 }
 
@@ -42,9 +44,10 @@ pub fn goroutine(scratch: &mut Scratch) -> Result<u32, End> {
     let Rule::Goroutine { switch, frame_bytes } = Rule::unpack(reload(&scratch.rule)) else {
         return Err(End::Goroutine);
     };
+    let memory = UserMemory::of(scratch);
     let header = &scratch.header;
     let switch = go::Switch::unpack(switch);
-    let caller = switch.caller(ARCH, frame_bytes, &header.registers, &header.general, read)?;
+    let caller = switch.caller(ARCH, frame_bytes, &header.registers, &header.general, memory)?;
     scratch.set_registers(caller);
     Ok(UNWIND_STAGE)
 }
@@ -53,15 +56,22 @@ pub fn goroutine(scratch: &mut Scratch) -> Result<u32, End> {
 #[inline(always)]
 pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &python::Settings = settings(scratch)?;
-    scratch.python_frame = settings.innermost(Task::current().thread_pointer(), read);
-    scratch.carried = reload(&scratch.python_frame);
-    for _ in 0..python::MAX_FRAMES {
+    let memory = UserMemory::of(scratch);
+    // It follows `sample`, and then itself.
+    if reload(&scratch.stages) == 1 {
+        scratch.python_frame = settings.innermost(Task::current().thread_pointer(), memory);
+        scratch.carried = reload(&scratch.python_frame);
+    }
+    for _ in 0..python::MAX_FRAMES / PYTHON_STAGES {
         let frame @ 1.. = reload(&scratch.carried) else { return Ok(Stage::UnderPython as u32) };
         let reference;
-        (reference, scratch.carried) = settings.step(frame, read, UserMemory);
+        (reference, scratch.carried) = settings.step(frame, memory);
         scratch.push_reference(reference);
     }
     if reload(&scratch.carried) != 0 {
+        if (reload(&scratch.stages) as usize) < PYTHON_STAGES {
+            return Ok(Stage::Python as u32);
+        }
         scratch.push_reference(Reference::CUT);
     }
     Ok(Stage::UnderPython as u32)
@@ -72,8 +82,9 @@ pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
 #[inline(always)]
 pub fn python_jit(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &python::Settings = settings(scratch)?;
+    let memory = UserMemory::of(scratch);
     if matches!(ARCH, Arch::X86_64) {
-        if let Some(caller) = python::caller_of_trampoline(&scratch.header.registers, read) {
+        if let Some(caller) = python::caller_of_trampoline(&scratch.header.registers, memory) {
             scratch.set_registers(caller);
             return Ok(Stage::UnderPython as u32);
         }
@@ -83,12 +94,12 @@ pub fn python_jit(scratch: &mut Scratch) -> Result<u32, End> {
             if frame == 0 || settings.is_entry_above(frame, &scratch.header.registers) {
                 break;
             }
-            scratch.carried = read(frame.wrapping_add(settings.frame_previous.into()));
+            scratch.carried = memory.word(frame.wrapping_add(settings.frame_previous.into()));
         }
         let at = reload(&scratch.header.registers);
         let entry = reload(&scratch.carried);
         if settings.is_entry_above(entry, &at)
-            && let Some(caller) = settings.caller_of_jit(&at, entry, read, settler(scratch))
+            && let Some(caller) = settings.caller_of_jit(&at, entry, memory)
         {
             scratch.set_registers(caller);
             return Ok(Stage::UnderPython as u32);
@@ -102,7 +113,9 @@ pub fn python_jit(scratch: &mut Scratch) -> Result<u32, End> {
             max_frames: MAX_FRAMES_UNDER_PYTHON,
         },
         #[inline(always)]
-        |at, _| (None, step(ARCH, Rule::FramePointer, at, |_| 0, |address| Some(read(address)))),
+        |at, _| {
+            (None, step(ARCH, Rule::FramePointer, at, |_| 0, |address| Some(memory.word(address))))
+        },
     )
 }
 
@@ -110,10 +123,10 @@ pub fn python_jit(scratch: &mut Scratch) -> Result<u32, End> {
 #[inline(always)]
 pub fn spills(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &hotspot::Settings = settings(scratch)?;
+    let memory = UserMemory::of(scratch);
     if matches!(ARCH, Arch::X86_64) {
-        let settle = settler(scratch);
         let at = &mut scratch.header.registers;
-        at.sp = at.sp.wrapping_add(settings.spilled_bytes(at, read, UserMemory, settle));
+        at.sp = at.sp.wrapping_add(settings.spilled_bytes(at, memory));
     }
     scratch.claim.stage = Stage::HotSpot as u32;
     // A running interpreted frame cannot be told from one that has called Java at the same bytecode.
@@ -126,8 +139,9 @@ pub fn spills(scratch: &mut Scratch) -> Result<u32, End> {
 #[inline(always)]
 pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &hotspot::Settings = settings(scratch)?;
-    let settle = settler(scratch);
+    let memory = UserMemory::of(scratch);
     let r13 = scratch.header.general[R13];
+    let sites = &raw mut scratch.call_sites;
     let next = walk_claimed(
         scratch,
         Walker::among_native_frames(Stage::HotSpot),
@@ -136,7 +150,15 @@ pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
             if at.pc == settings.continuations.return_barrier && at.returned != 0 {
                 return (None, Err(End::VirtualThread));
             }
-            settings.step(ARCH, at, r13, read, UserMemory, settle)
+            if settings.is_interpreted(at.pc) {
+                return settings.step_interpreted(ARCH, at, r13, memory);
+            }
+            // SAFETY: it is in a map's value, and nothing else in the walk uses it.
+            let Some(site) = (unsafe { (*sites).find(at, settings, memory) }) else {
+                return (None, Err(End::UnknownCode));
+            };
+            let (reference, caller) = site.step(ARCH, at, memory);
+            (Some(reference), caller)
         },
     );
     if matches!(next, Err(End::VirtualThread)) { Ok(Stage::Frozen as u32) } else { next }
@@ -146,13 +168,13 @@ pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
 #[inline(always)]
 pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &hotspot::Settings = settings(scratch)?;
-    let settle = settler(scratch);
+    let memory = UserMemory::of(scratch);
     if reload(&scratch.frozen.entry) == 0 {
-        let first = settings.first_frozen(&scratch.header.registers, read);
+        let first = settings.first_frozen(&scratch.header.registers, memory);
         scratch.frozen = first.ok_or(End::VirtualThread)?;
-        let (top, _) = settings.step_frozen(&reload(&scratch.frozen), read, UserMemory, settle)?;
+        let (top, _) = settings.step_frozen(&reload(&scratch.frozen), memory)?;
         if let Some(top) = top {
-            drop_frames_being_frozen(scratch, settings, top);
+            drop_frames_being_frozen(scratch, settings, top, memory);
         }
     }
     for _ in 0..FRAMES_IN_A_STAGE {
@@ -161,13 +183,13 @@ pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
         }
         scratch.depth += 1;
         let at = reload(&scratch.frozen);
-        let (reference, next) = settings.step_frozen(&at, read, UserMemory, settle)?;
+        let (reference, next) = settings.step_frozen(&at, memory)?;
         if let Some(next) = next {
             scratch.frozen = next;
         } else {
             scratch.frozen.entry = 0;
             scratch.set_registers(Registers::returning_to(
-                read(settings.continuations.entry_pc_variable),
+                memory.word(settings.continuations.entry_pc_variable),
                 at.entry,
                 0,
             ));
@@ -183,10 +205,15 @@ pub fn frozen(scratch: &mut Scratch) -> Result<u32, End> {
 /// While the JVM freezes a virtual thread, its frames are both on the stack and in the heap. The
 /// `top` one there has then called the JVM, itself or through a stub. At any other time it has called Java.
 #[inline(always)]
-fn drop_frames_being_frozen(scratch: &mut Scratch, settings: &hotspot::Settings, top: Reference) {
+fn drop_frames_being_frozen(
+    scratch: &mut Scratch,
+    settings: &hotspot::Settings,
+    top: Reference,
+    memory: UserMemory,
+) {
     let first = reload(&scratch.java_caller) as usize;
     let Some(innermost) = scratch.reference_at(first) else { return };
-    let index = if settings.is_stub(innermost, UserMemory) { first + 3 } else { first };
+    let index = if settings.is_stub(innermost, memory) { first + 3 } else { first };
     if scratch.reference_at(index) == Some(top) {
         scratch.header.frames = index as u16;
     }
@@ -195,11 +222,12 @@ fn drop_frames_being_frozen(scratch: &mut Scratch, settings: &hotspot::Settings,
 #[inline(always)]
 pub fn v8(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &v8::Settings = settings(scratch)?;
+    let memory = UserMemory::of(scratch);
     walk_claimed(
         scratch,
         Walker::among_native_frames(Stage::V8),
         #[inline(always)]
-        |at, in_file| settings.step(ARCH, at, in_file, read, UserMemory),
+        |at, in_file| settings.step(ARCH, at, in_file, memory),
     )
 }
 
@@ -247,42 +275,9 @@ fn walk_claimed(
     Ok(walker.stage as u32)
 }
 
-/// Passes a word through the map, after which the verifier has forgotten how it was found.
-#[inline(always)]
-fn settler(scratch: &mut Scratch) -> impl Fn(u64) -> u64 + Copy + use<> {
-    let carried = &raw mut scratch.carried;
-    // SAFETY: the field is in a map's value, and nothing else uses it in a stage that calls this.
-    move |word| unsafe {
-        carried.write_volatile(word);
-        carried.read_volatile()
-    }
-}
-
 #[inline(always)]
 fn settings<T: Pod>(scratch: &Scratch) -> Result<&'static T, End> {
     // SAFETY: as in `begin`.
     let runtime = unsafe { RUNTIMES.get(scratch.header.process) };
     runtime.and_then(|runtime| runtime.settings()).ok_or(End::NotReady)
-}
-
-/// That of the current task.
-#[derive(Clone, Copy)]
-struct UserMemory;
-
-impl ReadWords for UserMemory {
-    #[inline(always)]
-    fn at<const N: usize>(self, address: u64) -> [u64; N] {
-        let mut words = MaybeUninit::<[u64; N]>::uninit();
-        // SAFETY: the helper checks the source, and fills the words, with zeros if it fails.
-        unsafe {
-            bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * N as u32, address as _);
-            words.assume_init()
-        }
-    }
-}
-
-#[inline(always)]
-fn read(address: u64) -> u64 {
-    let [word] = UserMemory.at(address);
-    word
 }

@@ -1,17 +1,18 @@
 //! The sample in the making, which one stage hands to the next.
 
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
-use pilotlight_agent_ebpf::maps::{Mapping, TargetKey};
+use pilotlight_agent_ebpf::maps::{Control, Mapping, TargetKey, Thinning};
 use pilotlight_agent_ebpf::record::{
     Header, MAX_COPY_BYTES, MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, RawFrame,
 };
 use pilotlight_agent_ebpf::runtimes::{Claim, Reference, hotspot, python};
 use pilotlight_agent_ebpf::unwind::Registers;
 
-use crate::maps::{EPOCH, SCRATCH};
+use crate::call_sites::CallSites;
+use crate::maps::SCRATCH;
+use crate::memory::Reads;
 use crate::registers::SavedRegisters;
 use crate::rules::RecentRules;
-use crate::stack::StackWindow;
 
 /// A runtime's frame takes three.
 const MAX_FRAME_WORDS: usize =
@@ -19,8 +20,12 @@ const MAX_FRAME_WORDS: usize =
 
 #[repr(C)]
 pub struct Scratch {
+    pub reads: Reads,
     pub saved_registers: SavedRegisters,
-    pub stack: StackWindow,
+    /// 1 if the ring was filling up when this CPU last looked. Only then does each tick look at it.
+    pub was_ring_high: u32,
+    /// As in [`Control`].
+    pub withdrawn_tables: u32,
     /// The mapping of the last frame, which is most often that of the next.
     pub mapping: Mapping,
     /// The packed rule of the frame being walked.
@@ -40,8 +45,9 @@ pub struct Scratch {
     pub header: Header,
     /// The frames, and right after the last one the copy of the stack.
     pub words: [u64; MAX_FRAME_WORDS + MAX_COPY_BYTES / 8],
-    /// Last, as an instruction reaches only the first 32 KiB of a struct by itself.
+    /// These are last, as an instruction reaches only the first 32 KiB of a struct by itself.
     pub rules: RecentRules,
+    pub call_sites: CallSites,
 }
 
 impl Scratch {
@@ -53,18 +59,20 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn begin(&mut self, target: TargetKey, is_wait: u8) {
-        self.stack.clear();
+    pub fn begin(&mut self, target: TargetKey, is_wait: u8, thinning: Thinning, control: &Control) {
+        self.reads.begin();
+        self.withdrawn_tables = control.withdrawn_tables;
         self.mapping.end = 0;
         self.claim.stage = 0;
         self.frozen.entry = 0;
         (self.depth, self.stages) = (0, 0);
         self.header.key.target = target;
         self.header.key.hash = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344];
-        self.header.epoch = EPOCH.get(0).copied().unwrap_or(0);
+        self.header.epoch = control.epoch;
         self.header.kernel_frames = 0;
         self.header.frames = 0;
-        self.header.is_wait = is_wait.into();
+        self.header.is_wait = is_wait;
+        self.header.thinning = thinning;
     }
 
     /// Stores each word by itself. The compiler would join those that are zero into a `memset` call.

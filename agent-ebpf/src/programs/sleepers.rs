@@ -88,7 +88,7 @@ pub fn visit(visit: &Visit) -> Option<()> {
         return None;
     }
     if counts.insert(header.key, 0, BPF_NOEXIST.into()).is_err() {
-        counters::report(&target, Trouble::WaitLost);
+        counters::report(&target, Trouble::WaitLost, 1);
         return None;
     }
     waits::begin(task, &header.key, BPF_NOEXIST);

@@ -1,6 +1,6 @@
 //! Reads the kernel's `task_struct`, at the offsets that the agent found in BTF.
 
-use core::mem::offset_of;
+use core::mem::{MaybeUninit, offset_of};
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task};
@@ -45,7 +45,7 @@ impl Task {
 
     #[inline(always)]
     pub fn name(self) -> [u64; 2] {
-        [read(self.0, offset!(task_comm)), read(self.0, offset!(task_comm) + 8)]
+        read(self.0, offset!(task_comm))
     }
 
     /// The task's ID in the agent's PID namespace, or 0 if it has none there.
@@ -142,9 +142,11 @@ impl Cgroup {
 /// The value at `base + offset`, or zeros if it cannot be read.
 #[inline(always)]
 fn read<T: bytemuck::Pod>(base: u64, offset: u64) -> T {
-    let mut value = T::zeroed();
+    let mut value = MaybeUninit::<T>::uninit();
     let source = base.wrapping_add(offset) as *const _;
-    // SAFETY: the helper checks the source, and any bits are a valid `T`.
-    unsafe { bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, source) };
-    value
+    // SAFETY: the helper checks the source and fills the value, and any bits are a valid `T`.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, source);
+        value.assume_init()
+    }
 }

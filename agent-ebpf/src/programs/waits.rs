@@ -15,7 +15,7 @@ pub fn begin(task: Task, key: &CountKey, flags: u32) {
     // SAFETY: the helper takes no pointers.
     let wait = Wait { key: *key, since_nanos: unsafe { bpf_ktime_get_ns() } };
     if !is_present(waits.insert(task.0, bytemuck::cast::<_, WaitWords>(wait), flags.into())) {
-        counters::report(&key.target, Trouble::WaitLost);
+        counters::report(&key.target, Trouble::WaitLost, 1);
     }
 }
 

@@ -11,13 +11,18 @@ use pilotlight_agent_ebpf::unwind::{Base, End, Rule, step};
 
 use crate::maps::PROCESSES;
 use crate::registers::{ARCH, interrupted_kernel};
+use crate::runtimes::PYTHON_STAGES;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 
 /// Takes the process, the kernel's frames and the registers at which the user's begin.
 #[inline(always)]
 pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
-    let task = Task::current();
+    // SAFETY: the helper takes no pointers.
+    let pointer = unsafe { bpf_get_current_task_btf() };
+    // Read back from the map, the pointer is a number to which any offset may be added.
+    scratch.carried = pointer as u64;
+    let task = Task(reload(&scratch.carried));
     let leader = task.leader();
     let name = leader.name();
     scratch.header.process = Task::current_process(leader);
@@ -31,9 +36,7 @@ pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
             return Err(End::Whole);
         }
     }
-    // SAFETY: the helper takes no pointers.
-    let registers = scratch.saved_registers.of_user_code(unsafe { bpf_get_current_task_btf() });
-    let registers = registers.ok_or(End::ForeignCode)?;
+    let registers = scratch.saved_registers.of_user_code(pointer).ok_or(End::ForeignCode)?;
     scratch.set_registers(registers);
     scratch.saved_registers.copy_general(&mut scratch.header.general);
     match (scratch.header.registers.pc, scratch.header.process.pid) {
@@ -72,19 +75,17 @@ pub fn under_python(scratch: &mut Scratch) -> Result<u32, End> {
 /// Walks on for one stage. `Ok` means that there is more, and gives the stage for it.
 #[inline(always)]
 fn resume(scratch: &mut Scratch, max_frames: usize, stage: u32) -> Result<u32, End> {
-    // The deepest stack leaves a stage for a runtime, and one to see that it is too deep.
-    for _ in 0..max_frames.div_ceil(crate::MAX_STAGES as usize - 2) {
+    // The deepest stack leaves stages for a runtime, and one to see that it is too deep.
+    for _ in 0..max_frames.div_ceil(crate::MAX_STAGES as usize - PYTHON_STAGES - 1) {
         if enter_frame(scratch, max_frames)? {
             return Ok(scratch.claim.stage);
         }
         scratch.depth += 1;
-        scratch.rule = find_rule(scratch)?;
-        let address = scratch.header.registers.frame_address(reload(&scratch.rule));
-        scratch.push(RawFrame::user(&scratch.mapping, address));
+        take_frame(scratch)?;
         // Unpacked right where it is matched. Otherwise the compiler leaves pointers in the fields
         // that a variant lacks, and an older verifier cannot see that they are never used.
         let rule = Rule::unpack(reload(&scratch.rule));
-        let read = |address: u64| scratch.stack.read(address);
+        let read = |address: u64| scratch.reads.stack.read(address).map(|[word]| word);
         let general = |register: Base| register.value_in(&scratch.header.general);
         match step(ARCH, rule, &scratch.header.registers, general, read) {
             Ok(caller) => scratch.set_registers(caller),
@@ -105,18 +106,22 @@ pub fn enter_frame(scratch: &mut Scratch, max_frames: usize) -> Result<bool, End
     if !scratch.mapping.contains(address) {
         scratch.mapping = find_mapping(&scratch.header.process, address)?;
     }
-    Ok(scratch.claim.covers(&reload(&scratch.mapping), address))
+    Ok(reload(&scratch.claim.stage) != 0 && scratch.claim.covers(&scratch.mapping, address))
 }
 
-/// The packed rule for the current frame, if the agent has supplied its table.
+/// Adds the current frame to the record and finds its rule, if the agent has supplied its table.
 #[inline(always)]
-fn find_rule(scratch: &mut Scratch) -> Result<u64, End> {
-    let address = reload(&scratch.header.registers).lookup_address();
-    let mapping = reload(&scratch.mapping);
-    if mapping.file == FileId::ANONYMOUS {
-        return Ok(Rule::FramePointer.pack());
-    }
-    scratch.rules.find(&mapping, address, scratch.header.epoch)
+fn take_frame(scratch: &mut Scratch) -> Result<(), End> {
+    let at = &scratch.header.registers;
+    let address = reload(&at.pc).wrapping_sub(reload(&at.returned));
+    let frame = RawFrame::user(&scratch.mapping, address);
+    scratch.rule = match scratch.mapping.file {
+        FileId::ANONYMOUS => Rule::FramePointer.pack(),
+        _ => scratch.rules.find(frame, scratch.withdrawn_tables)?,
+    };
+    let shift = at.frame_address(reload(&scratch.rule)).wrapping_sub(address);
+    scratch.push(RawFrame(frame.0.wrapping_add(shift)));
+    Ok(())
 }
 
 #[inline(always)]

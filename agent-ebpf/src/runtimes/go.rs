@@ -2,7 +2,7 @@
 //!
 //! The offsets are those of `g`, `m` and `gobuf` in Go's `src/runtime/runtime2.go`.
 
-use super::field;
+use super::ReadMemory;
 use crate::unwind::{Arch, Base, End, GeneralRegisters, Registers};
 
 const G_STACK_HIGH: u32 = 8;
@@ -56,29 +56,29 @@ impl Switch {
         frame_bytes: i32,
         at: &Registers,
         general: &GeneralRegisters,
-        read: impl Fn(u64) -> u64 + Copy,
+        memory: impl ReadMemory,
     ) -> Result<Registers, End> {
         // Short of its call, the function may be on either stack.
         if at.returned == 0 {
             return Err(End::Goroutine);
         }
         let sp = match self.kind {
-            Kind::Cgo => match (read(at.sp), field(read, at.sp, 8)) {
+            Kind::Cgo => match (memory.word(at.sp), memory.field(at.sp, 8)) {
                 // It was on the system stack already, and has saved the stack pointer itself.
                 (0, sp) => sp,
-                (goroutine, depth) => field(read, goroutine, G_STACK_HIGH).wrapping_sub(depth),
+                (goroutine, depth) => memory.field(goroutine, G_STACK_HIGH).wrapping_sub(depth),
             },
-            Kind::Systemstack => field(read, self.running(arch, general, read)?, G_SCHED_SP),
+            Kind::Systemstack => memory.field(self.running(arch, general, memory)?, G_SCHED_SP),
             Kind::Morestack => {
-                let goroutine = self.running(arch, general, read)?;
-                let pc = field(read, goroutine, G_SCHED_PC);
-                let sp = field(read, goroutine, G_SCHED_SP);
-                let lr = field(read, goroutine, G_SCHED_LR + self.shift_bytes());
+                let goroutine = self.running(arch, general, memory)?;
+                let pc = memory.field(goroutine, G_SCHED_PC);
+                let sp = memory.field(goroutine, G_SCHED_SP);
+                let lr = memory.field(goroutine, G_SCHED_LR + self.shift_bytes());
                 let caller = Registers { lr, ..Registers::returning_to(pc, sp, at.fp) };
                 return if sp == 0 { Err(End::Goroutine) } else { Ok(caller) };
             }
         };
-        let pc @ 1.. = read(sp) else { return Err(End::Goroutine) };
+        let pc @ 1.. = memory.word(sp) else { return Err(End::Goroutine) };
         Ok(Registers::returning_to(pc, sp.wrapping_add_signed(frame_bytes.into()), at.fp))
     }
 
@@ -88,15 +88,15 @@ impl Switch {
         self,
         arch: Arch,
         general: &GeneralRegisters,
-        read: impl Fn(u64) -> u64 + Copy,
+        memory: impl ReadMemory,
     ) -> Result<u64, End> {
         let register = Base::of_dwarf(arch, if matches!(arch, Arch::X86_64) { 14 } else { 28 });
-        let thread = field(read, register.map_or(0, |it| it.value_in(general)), G_M);
-        let is_threads = |goroutine: u64| thread != 0 && field(read, goroutine, G_M) == thread;
-        if !is_threads(field(read, thread, M_G0)) {
+        let thread = memory.field(register.map_or(0, |it| it.value_in(general)), G_M);
+        let is_threads = |goroutine: u64| thread != 0 && memory.field(goroutine, G_M) == thread;
+        if !is_threads(memory.field(thread, M_G0)) {
             return Err(End::Goroutine);
         }
-        match field(read, thread, M_CURG + self.shift_bytes()) {
+        match memory.field(thread, M_CURG + self.shift_bytes()) {
             // It was preempted, and the scheduler works for no goroutine.
             0 => Err(End::Whole),
             running if is_threads(running) => Ok(running),
@@ -113,6 +113,14 @@ impl Switch {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Addresses, and the words at them.
+    impl ReadMemory for &[(u64, u64)] {
+        fn words<const N: usize>(self, address: u64) -> [u64; N] {
+            let word = |index| self.iter().find(|word| word.0 == address + 8 * index as u64);
+            core::array::from_fn(|index| word(index).map_or(0, |word| word.1))
+        }
+    }
 
     /// Each of arm64's switches leads to the goroutine's frame, whatever is in the frame pointer.
     #[test]
@@ -132,13 +140,13 @@ mod tests {
             (0x7008, 0x100),
             (0x8f00, 0xddd),
         ];
-        let read = |address| words.iter().find(|word| word.0 == address).map_or(0, |word| word.1);
+        let memory = &words[..];
         let caller = |kind, x28| {
             let mut general = [0; 16];
             general[28 - 15] = x28;
             let switch = Switch::unpack(Switch { kind, has_ret: false }.pack());
             let at = Registers::returning_to(0x400, 0x7000, 0);
-            switch.caller(Arch::Arm64, 16, &at, &general, read).map(|it| [it.pc, it.sp, it.lr])
+            switch.caller(Arch::Arm64, 16, &at, &general, memory).map(|it| [it.pc, it.sp, it.lr])
         };
         assert_eq!(caller(Kind::Morestack, g0), Ok([0xaaa, 0x8800, 0xbbb]));
         assert_eq!(caller(Kind::Systemstack, g0), Ok([0xccc, 0x8810, 0]));

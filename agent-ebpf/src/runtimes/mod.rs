@@ -1,5 +1,5 @@
 //! The unwinders of language runtimes. Each is a pure function of some settings, which the agent
-//! works out for one process, and a reader of that process's words, which gives 0 where it fails.
+//! works out for one process, and of that process's [memory](ReadMemory).
 //!
 //! They name nothing. For each frame they give a [`Reference`], which the agent looks up.
 
@@ -138,33 +138,86 @@ impl Reference {
     pub const CUT: Self = Self { address: 0, position: 0, check: 0 };
 }
 
-/// Reads neighbouring words at one go, which costs the kernel little more than reading one.
-pub trait ReadWords: Copy {
-    /// All are 0 if any cannot be read.
-    fn at<const N: usize>(self, address: u64) -> [u64; N];
-}
+/// An odd number that spreads a word's bits upwards when it is multiplied by it.
+pub const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// The first `N` words of an object.
-struct Header<const N: usize> {
-    address: u64,
-    words: [u64; N],
-}
-
-impl<const N: usize> Header<N> {
-    #[inline(always)]
-    fn read(address: u64, words: impl ReadWords) -> Self {
-        Self { address, words: words.at(address) }
-    }
-
-    /// The field at `offset`, in the lowest bits.
-    #[inline(always)]
-    fn field(&self, offset: u32) -> u64 {
-        self.words[(offset as usize / 8).min(N - 1)] >> (8 * (offset % 8))
-    }
-}
-
-/// The word at `offset` from `base`.
+/// Adds a word to a hash that makes a key.
 #[inline(always)]
-fn field(read: impl Fn(u64) -> u64, base: u64, offset: u32) -> u64 {
-    read(base.wrapping_add(offset.into()))
+pub fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(32) ^ word).wrapping_mul(SPREAD)
+}
+
+/// The words of a [`ReadMemory::pair`] are less than this far apart.
+pub const MAX_PAIR_BYTES: u32 = 512;
+
+/// A process's memory. The agent needs only [`Self::words`]. The other methods say how words are
+/// used, which lets the kernel get them with fewer calls of its helper.
+pub trait ReadMemory: Copy {
+    /// All are 0 if any cannot be read.
+    fn words<const N: usize>(self, address: u64) -> [u64; N];
+
+    #[inline(always)]
+    fn word(self, address: u64) -> u64 {
+        let [word] = self.words(address);
+        word
+    }
+
+    /// The word at `offset` from `base`.
+    #[inline(always)]
+    fn field(self, base: u64, offset: u32) -> u64 {
+        self.word(base.wrapping_add(offset.into()))
+    }
+
+    /// Words of the native stack, which is walked upwards.
+    #[inline(always)]
+    fn stack<const N: usize>(self, address: u64) -> Option<[u64; N]> {
+        Some(self.words(address))
+    }
+
+    /// Says that what lies below `address` will be asked of [`Self::prefetched`].
+    #[inline(always)]
+    fn prefetch_below(self, _address: u64) {}
+
+    #[inline(always)]
+    fn prefetched<const N: usize>(self, address: u64) -> [u64; N] {
+        self.words(address)
+    }
+
+    /// An aligned word, and the field `distance` bytes further on. Only that field's own bits are
+    /// sure to be right.
+    #[inline(always)]
+    fn pair(self, address: u64, distance: u32) -> [u64; 2] {
+        [self.word(address), self.field(address, distance)]
+    }
+
+    /// At most three words that `find` works out. They depend only on `key`, for as long as a
+    /// thread stands still.
+    #[inline(always)]
+    fn once<const N: usize>(self, _key: u64, find: impl FnOnce() -> [u64; N]) -> [u64; N] {
+        find()
+    }
+
+    /// A word that `find` works out. Under a key, it is the same in every sample of the process, if
+    /// `find` also says that all its reads went well.
+    #[inline(always)]
+    fn kept(self, _key: Option<u64>, find: impl FnOnce() -> (u64, bool)) -> u64 {
+        find().0
+    }
+
+    /// Returns `word`, in a way that makes a verifier forget how that was found.
+    #[inline(always)]
+    fn settle(self, word: u64) -> u64 {
+        word
+    }
+}
+
+/// Some neighbouring words of an object.
+struct Fields<const N: usize>([u64; N]);
+
+impl<const N: usize> Fields<N> {
+    /// The field at `offset` from the first, in the lowest bits.
+    #[inline(always)]
+    fn at(&self, offset: u32) -> u64 {
+        self.0[(offset as usize / 8).min(N - 1)] >> (8 * (offset % 8))
+    }
 }

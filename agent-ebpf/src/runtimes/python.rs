@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Header, ReadWords, Reference, field};
+use super::{Fields, ReadMemory, Reference, SPREAD};
 use crate::unwind::Registers;
 
 /// Threads that are looked at, over all interpreters.
@@ -17,6 +17,12 @@ pub const MARKER_SHIFT: u32 = 56;
 /// No frame is smaller, and the fields that [`Settings`] names are within it. Only before 3.11 is
 /// the position further on.
 pub const FRAME_HEADER_BYTES: u32 = 80;
+/// The fields of a code object that [`Settings`] names are within this many bytes.
+pub const CODE_FIELDS_BYTES: u32 = 80;
+/// The owner of a frame that lies right above its caller's, in the thread's stack of frames.
+const OWNED_BY_THREAD: u8 = 0;
+/// From 3.12, a frame whose owner is this or higher stands for a call from C, and has no function.
+pub const OWNED_BY_C: u8 = 3;
 
 /// The JIT's frames take less than this, and with the interpreter's loop less than the second.
 const JIT_WORDS: u64 = 64;
@@ -43,10 +49,17 @@ pub struct Settings {
     pub frame_position: u32,
     /// A byte that tells where the interpreter was entered from C. 0 if there is none.
     pub frame_marker: u32,
+    /// A byte that says where the frame is kept. 0 before 3.11, when each is an object of its own.
+    pub frame_owner: u32,
+    /// Where the next four are measured from.
+    pub code_fields: u32,
     pub code_name: u32,
     pub code_file: u32,
     pub code_first_line: u32,
+    /// A number that each new code object gets. 0 before 3.12, which has none.
+    pub code_version: u32,
     pub string_hash: u32,
+    pub unused: u32,
 }
 
 impl Settings {
@@ -54,51 +67,52 @@ impl Settings {
     ///
     /// The list of threads is searched, since thread-local storage differs with each libc and build.
     #[inline(always)]
-    pub fn innermost(&self, thread_pointer: u64, read: impl Fn(u64) -> u64 + Copy) -> u64 {
-        let (mut next_interpreter, mut thread) = (read(self.interpreters), 0);
+    pub fn innermost(&self, thread_pointer: u64, memory: impl ReadMemory) -> u64 {
+        let (mut next_interpreter, mut thread) = (memory.word(self.interpreters), 0);
         for _ in 0..MAX_THREADS {
             if thread == 0 {
                 if next_interpreter == 0 {
                     break;
                 }
-                thread = field(read, next_interpreter, self.interpreter_threads);
-                next_interpreter = field(read, next_interpreter, self.interpreter_next);
+                thread = memory.field(next_interpreter, self.interpreter_threads);
+                next_interpreter = memory.field(next_interpreter, self.interpreter_next);
             }
-            let id = field(read, thread, self.thread_id);
+            let id = memory.field(thread, self.thread_id);
             if thread_pointer.wrapping_sub(id) < MAX_THREAD_DATA_BYTES {
-                let frame = field(read, thread, self.thread_frame);
+                let frame = memory.field(thread, self.thread_frame);
                 let frame =
-                    self.holder_frame.checked_sub(1).map_or(frame, |at| field(read, frame, at));
+                    self.holder_frame.checked_sub(1).map_or(frame, |at| memory.field(frame, at));
                 // One thread has a state in each interpreter that it has run.
                 if frame != 0 {
                     return frame;
                 }
             }
-            thread = field(read, thread, self.thread_next);
+            thread = memory.field(thread, self.thread_next);
         }
         0
     }
 
     /// A frame, and its caller or 0.
     #[inline(always)]
-    pub fn step(
-        &self,
-        frame: u64,
-        read: impl Fn(u64) -> u64 + Copy,
-        words: impl ReadWords,
-    ) -> (Reference, u64) {
-        let header = Header::<{ FRAME_HEADER_BYTES as usize / 8 }>::read(frame, words);
+    pub fn step(&self, frame: u64, memory: impl ReadMemory) -> (Reference, u64) {
+        let header = Fields::<{ FRAME_HEADER_BYTES as usize / 8 }>(memory.prefetched(frame));
         // From 3.14, the low bits are flags.
-        let code = header.field(self.frame_code) & !7;
-        let marker = if self.frame_marker == 0 { 0 } else { header.field(self.frame_marker) };
-        let caller = header.field(self.frame_previous);
+        let code = header.at(self.frame_code) & !7;
+        let marker = if self.frame_marker == 0 { 0 } else { header.at(self.frame_marker) };
+        let caller = header.at(self.frame_previous);
         let position = if self.frame_position < FRAME_HEADER_BYTES {
-            header.field(self.frame_position)
+            header.at(self.frame_position)
         } else {
-            field(read, frame, self.frame_position)
+            memory.field(frame, self.frame_position)
         };
-        let position = position & self.position_mask | marker << MARKER_SHIFT;
-        (Reference { address: code, position, check: self.check(code, read) }, caller)
+        let position = memory.settle(position & self.position_mask | marker << MARKER_SHIFT);
+        let owner = header.at(self.frame_owner) as u8;
+        if self.frame_owner != 0 && owner == OWNED_BY_THREAD {
+            memory.prefetch_below(frame);
+        }
+        let has_function = self.code_version == 0 || owner < OWNED_BY_C;
+        let check = if has_function { self.check(code, memory) } else { 0 };
+        (Reference { address: code, position, check }, caller)
     }
 
     /// Whether `frame` is where the interpreter was entered just above `at`. Such a frame is a
@@ -110,15 +124,12 @@ impl Settings {
 
     /// The call by which the loop entered the code of x86-64's JIT, which has neither tables nor
     /// frame pointers. `entry` is that loop's entry frame.
-    ///
-    /// `settle` returns its argument, in a way that makes a verifier forget how that was found.
     #[inline(always)]
     pub fn caller_of_jit(
         &self,
         at: &Registers,
         entry: u64,
-        read: impl Fn(u64) -> u64,
-        settle: impl Fn(u64) -> u64,
+        memory: impl ReadMemory,
     ) -> Option<Registers> {
         // If the loop has a frame pointer, the JIT has left it alone or pushed it somewhere. It is the
         // nearest of the words that point above the loop's variables.
@@ -126,41 +137,49 @@ impl Settings {
         let mut least = height(at.fp);
         for index in 0..JIT_WORDS {
             let slot = at.sp.wrapping_add(8 * index);
-            let word = read(slot);
+            let word = memory.word(slot);
             let [[hot, hot_bytes], [cold, cold_bytes]] = self.loop_parts;
             let in_loop =
                 word.wrapping_sub(hot) < hot_bytes || word.wrapping_sub(cold) < cold_bytes;
-            if in_loop && follows_indirect_call(read(word.wrapping_sub(8))) {
+            if in_loop && follows_indirect_call(memory.word(word.wrapping_sub(8))) {
                 let fp = entry.wrapping_add(1).wrapping_add(least);
                 return Some(Registers::returning_to(word, slot.wrapping_add(8), fp));
             }
-            least = settle(least.min(height(word)));
+            least = memory.settle(least.min(height(word)));
         }
         None
     }
 
-    /// Code that is made in a loop gets the same addresses again, so the name's hash is in it.
+    /// Code that is made in a loop gets the same addresses again, so its version is in this. Without
+    /// one it is the name's hash, which takes another read.
     #[inline(always)]
-    pub fn check(&self, code: u64, read: impl Fn(u64) -> u64 + Copy) -> u64 {
-        field(read, field(read, code, self.code_name), self.string_hash)
-            ^ field(read, code, self.code_file)
-            ^ field(read, code, self.code_first_line) << 32
+    pub fn check(&self, code: u64, memory: impl ReadMemory) -> u64 {
+        let start = code.wrapping_add(self.code_fields.into());
+        let fields = Fields::<{ CODE_FIELDS_BYTES as usize / 8 }>(memory.words(start));
+        let name = fields.at(self.code_name);
+        let identity = match fields.at(self.code_version) as u32 {
+            version @ 1.. if self.code_version != 0 => {
+                u64::from(version).wrapping_mul(SPREAD) ^ name
+            }
+            _ => memory.field(name, self.string_hash),
+        };
+        identity ^ fields.at(self.code_file) ^ fields.at(self.code_first_line) << 32
     }
 }
 
 /// The caller of the x86-64 trampoline that `-X perf` makes for each function, if `at` is in one.
 #[inline(always)]
-pub fn caller_of_trampoline(at: &Registers, read: impl Fn(u64) -> u64) -> Option<Registers> {
+pub fn caller_of_trampoline(at: &Registers, memory: impl ReadMemory) -> Option<Registers> {
     // After `call rcx` comes `add rsp, 8` or `pop rbp`, and then `ret`.
-    let code = read(at.pc.wrapping_sub(2));
+    let code = memory.word(at.pc.wrapping_sub(2));
     let fp = if code << 8 == 0xc308_c483_48d1_ff00 {
         at.fp
     } else if code as u32 == 0xc35d_d1ff {
-        read(at.sp)
+        memory.word(at.sp)
     } else {
         return None;
     };
-    Some(Registers::returning_to(field(read, at.sp, 8), at.sp.wrapping_add(16), fp))
+    Some(Registers::returning_to(memory.field(at.sp, 8), at.sp.wrapping_add(16), fp))
 }
 
 /// Whether eight bytes of x86-64 code end in a call through a register, with or without an offset.

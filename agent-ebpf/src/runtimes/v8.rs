@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{ReadWords, Reference, field};
+use super::{ReadMemory, Reference, SPREAD};
 use crate::unwind::{Arch, End, Registers, Rule, step};
 
 /// Where a frame has its function, in bytes below its frame pointer.
@@ -19,7 +19,8 @@ pub const ADDRESS_MASK: u64 = (1 << 48) - 1;
 pub struct Settings {
     pub function_shared: u32,
     pub shared_script: u32,
-    pub shared_literal_id: u32,
+    /// From `shared_script`.
+    pub literal_id_distance: u32,
     pub script_id: u32,
 }
 
@@ -31,46 +32,60 @@ impl Settings {
         arch: Arch,
         at: &Registers,
         is_builtin: bool,
-        read: impl Fn(u64) -> u64 + Copy,
-        words: impl ReadWords,
+        memory: impl ReadMemory,
     ) -> (Option<Reference>, Result<Registers, End>) {
         let function_slot = at.fp.wrapping_sub(FUNCTION);
-        let [function, context_or_type, callers_fp, callers_pc] = words.at(function_slot);
+        let [function, context_or_type, callers_fp, callers_pc] =
+            memory.stack(function_slot).unwrap_or_default();
         let saved = |address: u64| Some(if address == at.fp { callers_fp } else { callers_pc });
         let caller = step(arch, Rule::FramePointer, at, |_| 0, saved);
         if caller.is_err() || function_slot < at.sp || context_or_type & 1 == 0 {
             return (None, caller);
         }
-        let shared = field(read, function, self.function_shared);
-        let address = match (is_builtin, at.returned) {
-            // A tick, like a call, belongs to the instruction that has just run.
-            (false, _) => at.pc.wrapping_sub(1),
-            (true, 0) => caller_of_builtin(arch, at, read),
-            (true, _) => 0,
-        };
-        let position = if address == 0 { 0 } else { position(address, read) };
-        (Some(Reference { address: shared, position, check: self.check(shared, read) }), caller)
+        let key = function ^ at.lookup_address().wrapping_mul(SPREAD);
+        let [address, position, check] = memory.once(
+            key,
+            #[inline(always)]
+            || {
+                let shared = memory.field(function, self.function_shared);
+                let address = match (is_builtin, at.returned) {
+                    // A tick, like a call, belongs to the instruction that has just run.
+                    (false, _) => at.pc.wrapping_sub(1),
+                    (true, 0) => caller_of_builtin(arch, at, memory),
+                    (true, _) => 0,
+                };
+                let position = if address == 0 { 0 } else { position(address, memory) };
+                [shared, memory.settle(position), self.check(shared, memory)]
+            },
+        );
+        (Some(Reference { address, position, check }), caller)
     }
 
     /// Scripts are numbered, and so are the functions in each. The garbage collector changes neither.
     #[inline(always)]
-    pub fn check(&self, shared: u64, read: impl Fn(u64) -> u64 + Copy) -> u64 {
-        let script = field(read, field(read, shared, self.shared_script), self.script_id);
-        script ^ u64::from(field(read, shared, self.shared_literal_id) as u32)
+    pub fn check(&self, shared: u64, memory: impl ReadMemory) -> u64 {
+        let script_slot = shared.wrapping_add(self.shared_script.into());
+        let [script, literal_id] = memory.pair(script_slot, self.literal_id_distance);
+        let [script_id] = memory.once(
+            script,
+            #[inline(always)]
+            || [memory.field(script, self.script_id)],
+        );
+        script_id ^ u64::from(literal_id as u32)
     }
 }
 
 /// Code that is thrown away makes room for other code, of the same function too.
 #[inline(always)]
-pub fn position(address: u64, read: impl Fn(u64) -> u64) -> u64 {
-    address & ADDRESS_MASK | read(address).wrapping_mul(0x9e37_79b9_7f4a_7c15) & !ADDRESS_MASK
+pub fn position(address: u64, memory: impl ReadMemory) -> u64 {
+    address & ADDRESS_MASK | memory.word(address).wrapping_mul(SPREAD) & !ADDRESS_MASK
 }
 
 /// Where compiled code called a built-in routine that has no frame, or 0.
 #[inline(always)]
-fn caller_of_builtin(arch: Arch, at: &Registers, read: impl Fn(u64) -> u64) -> u64 {
-    let returns_to = if matches!(arch, Arch::X86_64) { read(at.sp) } else { at.lr };
-    let before = read(returns_to.wrapping_sub(8));
+fn caller_of_builtin(arch: Arch, at: &Registers, memory: impl ReadMemory) -> u64 {
+    let returns_to = if matches!(arch, Arch::X86_64) { memory.word(at.sp) } else { at.lr };
+    let before = memory.word(returns_to.wrapping_sub(8));
     // `call OFFSET`, or `call r10`.
     let follows_call = (before >> 24) as u8 == 0xe8 || before >> 40 == 0xd2_ff41;
     let is_call = follows_call || matches!(arch, Arch::Arm64);

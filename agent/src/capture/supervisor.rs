@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pilotlight_proto::capture::Cause;
+use pilotlight_proto::capture::{Cause, MAX_FREQUENCY};
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Delivery, Fault, Order, Progress};
 use tokio_util::sync::CancellationToken;
@@ -45,7 +45,7 @@ impl Terms {
             duration = duration.checked_sub(age).ok_or_else(|| fault.clone())?;
             late = Some(fault);
         }
-        let frequency = (order.frequency > 0).then_some(order.frequency);
+        let frequency = (order.frequency > 0).then_some(order.frequency.min(MAX_FREQUENCY));
         Ok(Self { frequency, duration, late })
     }
 }

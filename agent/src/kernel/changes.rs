@@ -27,6 +27,10 @@ pub(crate) enum Change {
     Exit {
         pid: u32,
     },
+    /// Of a thread that is not its main one. It may have been the last.
+    ThreadExit {
+        pid: u32,
+    },
     /// Some changes were not reported.
     Lost,
 }
@@ -69,6 +73,7 @@ fn parse_one(record: &[u8]) -> Option<(u64, Change)> {
         // Threads come and go with the same records, but with an ID of their own.
         perf::PERF_RECORD_FORK if u32_at(16)? == pid => Change::Fork { pid, parent: u32_at(12)? },
         perf::PERF_RECORD_EXIT if u32_at(16)? == pid => Change::Exit { pid },
+        perf::PERF_RECORD_EXIT => Change::ThreadExit { pid },
         perf::PERF_RECORD_COMM if flags & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
             Change::Exec { pid }
         }

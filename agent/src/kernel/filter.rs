@@ -12,6 +12,7 @@ use super::syscalls::Plain;
 use crate::metrics::Metrics;
 use crate::stack::{MAX_WAIT, Usage};
 use crate::target::{CgroupId, Target, Targets};
+use crate::usage::CpuClock;
 
 /// A target's labels are kept this long after it has gone, for samples that still wait for a table.
 const LINGER: Duration = MAX_WAIT.saturating_mul(2);
@@ -19,6 +20,7 @@ const LINGER: Duration = MAX_WAIT.saturating_mul(2);
 #[derive(Debug)]
 struct Watched {
     target: Arc<Target>,
+    clock: Option<CpuClock>,
     used_nanos: Option<u64>,
     /// The kernel's counters, when they were last read.
     state: TargetState,
@@ -38,12 +40,16 @@ impl Filter {
         Self { stream, map, watched: BTreeMap::new(), metrics }
     }
 
-    pub(crate) fn set(&mut self, targets: &Targets) {
+    /// Says whether any target has gone.
+    pub(crate) fn set(&mut self, targets: &Targets) -> bool {
+        let mut has_lost_any = false;
         for (&cgroup, watched) in &mut self.watched {
             if watched.gone_at.is_none() && !targets.contains_key(&cgroup) {
                 let key = key(self.stream, cgroup);
                 watched.read_counters(&self.map, &key, &self.metrics);
                 watched.gone_at = Some(Instant::now());
+                watched.clock = None;
+                has_lost_any = true;
                 // It can only fail for a target that was never let in.
                 let _ = self.map.remove(&key);
             }
@@ -68,14 +74,17 @@ impl Filter {
                 }
                 continue;
             }
-            let (target, used_nanos) = (Arc::clone(target), used_nanos(&target.directory));
+            let target = Arc::clone(target);
+            let clock = CpuClock::open(&target.directory);
+            let used_nanos = clock.as_ref().and_then(CpuClock::used_nanos);
             // One that had gone may have lost samples that are yet to be reported.
             let unreported_ring_full =
                 self.watched.get(&cgroup).map_or(0, |gone| gone.unreported_ring_full);
             let watched =
-                Watched { target, used_nanos, state, unreported_ring_full, gone_at: None };
+                Watched { target, clock, used_nanos, state, unreported_ring_full, gone_at: None };
             self.watched.insert(cgroup, watched);
         }
+        has_lost_any
     }
 
     pub(crate) fn directory(&self, cgroup: CgroupId) -> Option<&Path> {
@@ -95,7 +104,7 @@ impl Filter {
             let before = watched.used_nanos.take();
             if watched.gone_at.is_none() {
                 watched.read_counters(&self.map, &key(self.stream, cgroup), &self.metrics);
-                watched.used_nanos = used_nanos(&watched.target.directory);
+                watched.used_nanos = watched.clock.as_ref().and_then(CpuClock::used_nanos);
             }
             let accounted_nanos = before.zip(watched.used_nanos).map(|(a, b)| b.saturating_sub(a));
             let ring_full = std::mem::take(&mut watched.unreported_ring_full);
@@ -127,11 +136,6 @@ impl Watched {
 
 fn key(stream: u32, cgroup: CgroupId) -> Plain<TargetKey> {
     Plain(TargetKey { stream: stream.into(), cgroup: cgroup.0 })
-}
-
-/// The CPU time of a cgroup and all below it. v2 accounts it even with no CPU controller.
-fn used_nanos(directory: &Path) -> Option<u64> {
-    crate::usage::used_micros(Some(directory).filter(|path| path.is_absolute())?)?.checked_mul(1000)
 }
 
 /// Takes each target's time out of the nearest target above it, as the kernel does with samples.

@@ -10,15 +10,13 @@ mod programs;
 mod streams;
 mod syscalls;
 
-use pilotlight_proto::capture::MAX_FREQUENCY;
-
 pub(crate) use self::changes::Change;
-pub(crate) use self::cpus::Cpus;
+pub(crate) use self::cpus::{Cpus, online as online_cpus};
 pub(crate) use self::filter::Filter;
 pub(crate) use self::programs::{Kernel, ProcessMap, RuntimeMap, TableMap};
 pub(crate) use self::streams::{Attached, Hooks};
 pub(crate) use self::syscalls::Plain;
 
 pub(crate) fn period_nanos(frequency: u32) -> u64 {
-    1_000_000_000 / u64::from(frequency.clamp(1, MAX_FREQUENCY))
+    1_000_000_000 / u64::from(frequency.max(1))
 }

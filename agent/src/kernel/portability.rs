@@ -11,6 +11,7 @@ const HELPERS: &[id] = &[
     id::BPF_FUNC_map_update_elem,
     id::BPF_FUNC_map_delete_elem,
     id::BPF_FUNC_ktime_get_ns,
+    id::BPF_FUNC_get_prandom_u32,
     id::BPF_FUNC_get_smp_processor_id,
     id::BPF_FUNC_tail_call,
     id::BPF_FUNC_get_current_pid_tgid,

@@ -8,14 +8,15 @@ use aya::programs::{PerfEvent, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use pilotlight_agent_ebpf::maps::{
-    COUNT_STAGE, CountKey, FileId, GOROUTINE_STAGE, MAX_COUNTS, MAX_TARGETS, Mappings, ProcessKey,
-    RecentTicks, TargetKey, TargetState, Tick, UNWIND_STAGE,
+    COUNT_STAGE, Control, CountKey, FileId, GOROUTINE_STAGE, MAX_COUNTS, MAX_TARGETS, Mappings,
+    ProcessKey, RecentTicks, TargetKey, TargetState, Tick, UNWIND_STAGE,
 };
 use pilotlight_agent_ebpf::runtimes::{Runtime, Unwinder};
 
 use super::Hooks;
 use super::syscalls::{self, Plain};
 use crate::binary::files::MAX_FILES;
+use crate::stack::Capacity;
 use crate::sys::{Error, btf, privileges};
 
 pub(crate) type ProcessMap = HashMap<MapData, Plain<ProcessKey>, Plain<Mappings>>;
@@ -28,8 +29,11 @@ pub(crate) type CountMap = HashMap<MapData, Plain<CountKey>, u64>;
 pub(crate) struct Kernel {
     pub(crate) program: ProgramFd,
     pub(crate) records: RingBuf<MapData>,
+    pub(crate) ring_bytes: usize,
     pub(crate) log: Option<EbpfLogger<&'static dyn log::Log>>,
-    epoch: Array<MapData, u32>,
+    control_map: Array<MapData, Plain<Control>>,
+    /// What that map holds.
+    control: Control,
     counts: [CountMap; 2],
     ticks: Array<MapData, Plain<RecentTicks>>,
     /// The kernel empties a program array when its last descriptor is closed.
@@ -49,7 +53,7 @@ pub(crate) struct Inputs {
 
 impl Kernel {
     /// Loads the programs, with maps for `ticks` samples on each CPU in an interval.
-    pub(crate) fn load(ticks: u64) -> Result<(Self, Inputs), Error> {
+    pub(crate) fn load(ticks: u64, capacity: Capacity) -> Result<(Self, Inputs), Error> {
         privileges::require_essential()?;
         let layout = Plain(btf::running_kernel()?);
         privileges::missing().iter().for_each(|need| tracing::warn!("{need}"));
@@ -60,12 +64,14 @@ impl Kernel {
             .map_err(|(_, error)| Error::system("count the possible CPUs")(error))?;
         let cpus = super::cpus::online()?.len() as u32;
         let counts = (u64::from(cpus) * ticks).clamp(1024, MAX_COUNTS) as u32;
+        let ring_bytes = capacity.ring_bytes() as u32;
         let logging = tracing::enabled!(target: "pilotlight_ebpf", tracing::Level::DEBUG);
 
         let mut programs = EbpfLoader::new()
             .btf(None)
             .override_global("KERNEL_LAYOUT", &layout, true)
             .override_global("PID_NAMESPACE", &pid_namespace, true)
+            .override_global("RING_BYTES", &ring_bytes, true)
             .override_global("AYA_LOG_LEVEL", &if logging { u8::MAX } else { 0 }, true)
             .map_max_entries("TARGETS", MAX_TARGETS)
             .map_max_entries("COUNTS_EVEN", counts)
@@ -75,7 +81,7 @@ impl Kernel {
             .map_max_entries("TABLES", 2 * MAX_FILES as u32)
             .map_max_entries("SCRATCH", slots as u32)
             .map_max_entries("TICKS", slots as u32)
-            .map_max_entries("RECORDS", (cpus << 19).clamp(2 << 20, 32 << 20).next_power_of_two())
+            .map_max_entries("RECORDS", ring_bytes)
             .load(pilotlight_agent_ebpf::object())
             .map_err(Error::load)?;
 
@@ -94,7 +100,9 @@ impl Kernel {
             program,
             records: take(&mut programs, "RECORDS")?,
             log: log.map_err(Error::load)?,
-            epoch: take(&mut programs, "EPOCH")?,
+            ring_bytes: ring_bytes as usize,
+            control_map: take(&mut programs, "CONTROL")?,
+            control: Control::default(),
             counts: [take(&mut programs, "COUNTS_EVEN")?, take(&mut programs, "COUNTS_ODD")?],
             ticks: take(&mut programs, "TICKS")?,
             stages,
@@ -123,9 +131,16 @@ impl Kernel {
         })
     }
 
-    /// Makes the samples from now on part of interval `epoch`.
-    pub(crate) fn begin_epoch(&mut self, epoch: u32) -> Result<(), Error> {
-        self.epoch.set(0, epoch, 0).map_err(Error::system("start a new interval"))
+    /// Changes what holds for the samples from now on.
+    pub(crate) fn steer(&mut self, change: impl FnOnce(&mut Control)) -> Result<(), Error> {
+        let before = self.control;
+        change(&mut self.control);
+        if self.control == before {
+            return Ok(());
+        }
+        self.control_map
+            .set(0, Plain(self.control), 0)
+            .map_err(Error::system("steer the kernel programs"))
     }
 
     /// The last samples that were counted on each CPU, in no order.

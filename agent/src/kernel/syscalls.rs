@@ -71,8 +71,10 @@ pub(super) fn drain<K: bytemuck::Pod, V: bytemuck::Pod + aya::Pod>(
         map: i32,
     }
     let room = map.map().info().map_err(io::Error::other)?.max_entries();
-    let mut keys: Vec<K> = vec![K::zeroed(); room as usize];
-    let (mut values, mut next): (Vec<V>, u32) = (vec![V::zeroed(); room as usize], 0);
+    // The pages that the kernel does not fill are never touched.
+    let mut keys: Vec<K> = bytemuck::zeroed_vec(room as usize);
+    let mut values: Vec<V> = bytemuck::zeroed_vec(room as usize);
+    let mut next = 0_u32;
     let mut attr = Attr {
         from: 0,
         next: &raw mut next as u64,

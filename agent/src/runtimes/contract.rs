@@ -5,7 +5,7 @@
 //! | recognise | in a reader process, once for each distinct file | [`Language::recognise`] |
 //! | attach | on a worker, once for each process that maps that file | [`Language::attach`] |
 //! | interleave | on the sampler's thread, for each new stack | [`Language::interleave`] |
-//! | follow mappings | on a worker, before each batch of names | [`Runtime::new_images`] |
+//! | follow mappings | on a worker, before each batch of names | [`Runtime::catch_up`] |
 //! | name | on a worker, for each new frame | [`Runtime::name`] |
 
 use std::ops::Range;
@@ -62,19 +62,27 @@ pub(super) trait Language {
 pub(super) trait Runtime: Send {
     /// The function of a frame, and then each call that is inlined in it.
     fn name(
-        &self,
+        &mut self,
         reference: Reference,
         memory: &Memory,
         known: &mut Functions,
     ) -> Option<Vec<Line>>;
+
+    /// The memory of what it keeps for [`Self::name`], apart from the functions.
+    fn cache_bytes(&self) -> usize {
+        0
+    }
+
+    fn clear_cache(&mut self) {}
 
     /// The frames of a thread that is asleep, if they are kept apart from the native stack.
     fn frames_of(&self, _thread_pointer: u64, _memory: &Memory) -> Vec<Reference> {
         Vec::new()
     }
 
-    /// Code that it has generated for good since the last call, and that is walked as a library's is.
-    fn new_images(&mut self, _memory: &Memory) -> Vec<Image> {
+    /// Reads what has changed since the last call. It returns the code that has been generated for
+    /// good meanwhile, and that is walked as a library's is.
+    fn catch_up(&mut self, _memory: &Memory) -> Vec<Image> {
         Vec::new()
     }
 }

@@ -1,22 +1,20 @@
-//! Reads another process's memory, in small pages.
+//! Reads another process's memory, a page at a time.
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt as _;
 
 use bytemuck::Pod;
-use foldhash::HashMap;
-use pilotlight_agent_ebpf::runtimes::ReadWords;
+use pilotlight_agent_ebpf::runtimes::ReadMemory;
 
-/// Most reads are of a few scattered words, and a whole page costs more to copy than to ask for.
-const PAGE_BYTES: usize = 1024;
-const MAX_PAGES: usize = 256;
-/// More than this is read at one go, and is not kept.
-const MAX_PAGED_BYTES: usize = 16 * PAGE_BYTES;
+/// A whole page costs little more to read than a word of it.
+const PAGE_BYTES: usize = 4096;
+/// Few enough to stay in the CPU's cache. Reading into a buffer that is not there costs half as much again.
+const MAX_PAGES: usize = 16;
 /// The most that one call reads.
 const MAX_BYTES: usize = 4 << 20;
 
-/// A process's memory. It keeps the pages that it has read, so it is for one short piece of work.
+/// A process's memory. It keeps the pages that it has read last, so it is for one short piece of work.
 pub(super) struct Memory<'a> {
     /// `/proc/PID/mem`. It stays with the program that it was opened on, and never waits for a
     /// process's own handler of page faults.
@@ -24,40 +22,28 @@ pub(super) struct Memory<'a> {
     pages: RefCell<Pages>,
 }
 
+/// Each with its address, and the one that was used last at the end.
 #[derive(Default)]
-struct Pages {
-    /// By address. `None` is a page that cannot be read.
-    indexes: HashMap<u64, Option<usize>>,
-    #[expect(
-        clippy::vec_box,
-        reason = "growing would copy the pages, and fault their memory in anew"
-    )]
-    contents: Vec<Box<[u8; PAGE_BYTES]>>,
-    /// The entry that was used last, as most reads are next to the one before.
-    last: Option<(u64, usize)>,
-}
+struct Pages(Vec<(u64, Box<[u8; PAGE_BYTES]>)>);
 
 impl Pages {
     fn get_or_read(&mut self, start: u64, file: &File) -> Option<&[u8; PAGE_BYTES]> {
-        if self.last.is_none_or(|(last, _)| last != start) {
-            if self.indexes.len() >= MAX_PAGES {
-                self.indexes.clear();
-                self.contents.clear();
-            }
-            let index = *self.indexes.entry(start).or_insert_with(|| {
-                let mut page = Box::new([0; PAGE_BYTES]);
+        let page = match self.0.iter().rposition(|page| page.0 == start) {
+            Some(index) => self.0.remove(index).1,
+            None => {
+                let is_full = self.0.len() == MAX_PAGES;
+                let mut page = if is_full { self.0.remove(0).1 } else { Box::new([0; PAGE_BYTES]) };
                 file.read_exact_at(&mut *page, start).ok()?;
-                self.contents.push(page);
-                Some(self.contents.len() - 1)
-            });
-            self.last = index.map(|index| (start, index));
-        }
-        Some(&self.contents[self.last?.1])
+                page
+            }
+        };
+        self.0.push((start, page));
+        self.0.last().map(|page| &*page.1)
     }
 }
 
-impl ReadWords for &Memory<'_> {
-    fn at<const N: usize>(self, address: u64) -> [u64; N] {
+impl ReadMemory for &Memory<'_> {
+    fn words<const N: usize>(self, address: u64) -> [u64; N] {
         self.get(address, 0).unwrap_or([0; N])
     }
 }
@@ -78,15 +64,10 @@ impl<'a> Memory<'a> {
         Some(value)
     }
 
-    /// The word at an address or 0, as the kernel's unwinders read.
-    pub(super) fn words(&self) -> impl Fn(u64) -> u64 + Copy {
-        |address| self.get(address, 0).unwrap_or(0)
-    }
-
     pub(super) fn bytes(&self, base: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; Some(length).filter(|&length| length <= MAX_BYTES)?];
         let address = base.wrapping_add(offset.into());
-        if length > MAX_PAGED_BYTES {
+        if length > PAGE_BYTES {
             return self.file?.read_exact_at(&mut bytes, address).ok().map(|()| bytes);
         }
         self.fill(address, &mut bytes).map(|()| bytes)

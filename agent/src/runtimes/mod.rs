@@ -25,7 +25,7 @@ use self::contract::{Attached, Language, Refusal, Runtime};
 use self::functions::Functions;
 use self::memory::Memory;
 pub(crate) use self::processes::Runtimes;
-pub(crate) use self::worker::Job;
+pub(crate) use self::worker::Batch;
 use crate::binary::elf::{Elf, Segment};
 
 /// Calls that are inlined deeper in one frame make it unknown.

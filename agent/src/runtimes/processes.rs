@@ -1,49 +1,56 @@
 //! The processes that have a runtime or a JIT, on the sampler's thread: what the kernel is told of
 //! each, and which of its frames have been asked about.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
+use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey, Thinning};
 use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
 use pilotlight_agent_ebpf::runtimes::Unwinder;
 use pilotlight_agent_ebpf::unwind::End;
 
-use super::worker::{FrameKey, Job, ProcessCache};
+use super::worker::{Batch, FrameKey, Job, ProcessCache};
 use super::{Binary, Refusal};
 use crate::binary::files::{GRACE, OpenFiles};
 use crate::kernel::{Plain, RuntimeMap};
 use crate::metrics::Metrics;
-use crate::stack::{Call, Record, Slot, SlotWriter, Unnamed};
+use crate::stack::{Call, Capacity, Record, Slot, SlotWriter, Unnamed};
 use crate::sys::{Mailbox, monotonic_nanos, start_workers};
 use crate::target::CgroupId;
 
 const MAX_PROCESSES: usize = 8192;
-/// Distinct frames, over all processes. Each takes about 150 bytes.
-const MAX_SLOTS: usize = 1 << 18;
-/// How many intervals a frame is kept unused, while less than half of that room is taken.
+/// How many intervals a frame is kept unused, while less than half of the room for frames is taken.
 const IDLE_INTERVALS: u8 = 12;
-/// Functions and perf maps, over all processes.
-const MAX_KNOWN_BYTES: usize = 32 << 20;
+/// So many frames that wait for a worker show that the workers are not keeping up.
+const BACKLOG: Range<u64> = 8192..32_768;
 const SECOND_NANOS: u64 = 1_000_000_000;
 /// A process is likely to exit while it is younger, and then its names can no longer be read.
-const YOUNG_NANOS: u64 = 3 * SECOND_NANOS;
+const YOUNG: Duration = Duration::from_secs(3);
+/// How often frames are read while there is such a process, or while they wait for a worker's return.
+const HURRIED_PAUSE: Duration = Duration::from_millis(25);
+const LEAST_USUAL_PAUSE: Duration = Duration::from_millis(250);
+/// The frames that a process takes with it as it exits are new ones, from at most this part of its life.
+const PAUSES_IN_A_LIFE: u32 = 40;
 
 pub(crate) struct Runtimes {
     all: HashMap<ProcessKey, TrackedProcess>,
     /// Those that have something for a worker, now or later.
     waiting: HashSet<ProcessKey>,
-    /// A cgroup has one job at a time, so one that stalls holds up no other.
-    busy: HashSet<CgroupId>,
-    /// Started when they are first needed. Their queue has room for one job of every cgroup.
-    workers: Option<SyncSender<Box<Job>>>,
+    /// Since when each has had a batch out. It has one at a time, so one that stalls holds up no other.
+    busy: HashMap<CgroupId, u64>,
+    /// Until when it is worth looking out for a batch that others wait behind.
+    held_up_until_nanos: u64,
+    /// Started when they are first needed. Their queue has room for one batch of every cgroup.
+    workers: Option<flume::Sender<Batch>>,
     map: RuntimeMap,
     slots: usize,
     known_bytes: usize,
-    young_until_nanos: u64,
-    mailbox: Mailbox<Box<Job>>,
+    /// When the youngest process that has a runtime began.
+    latest_start_nanos: u64,
+    capacity: Capacity,
+    mailbox: Mailbox<Batch>,
     metrics: Metrics,
 }
 
@@ -86,16 +93,23 @@ impl TrackedProcess {
 }
 
 impl Runtimes {
-    pub(crate) fn new(map: RuntimeMap, mailbox: Mailbox<Box<Job>>, metrics: Metrics) -> Self {
+    pub(crate) fn new(
+        map: RuntimeMap,
+        mailbox: Mailbox<Batch>,
+        capacity: Capacity,
+        metrics: Metrics,
+    ) -> Self {
         Self {
             all: HashMap::default(),
             waiting: HashSet::default(),
-            busy: HashSet::default(),
+            busy: HashMap::default(),
+            held_up_until_nanos: 0,
             workers: None,
             map,
             slots: 0,
             known_bytes: 0,
-            young_until_nanos: 0,
+            latest_start_nanos: 0,
+            capacity,
             mailbox,
             metrics,
         }
@@ -106,14 +120,26 @@ impl Runtimes {
         !self.busy.is_empty()
     }
 
-    /// Whether no process has a runtime or a JIT.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.all.is_empty()
+    /// What lets the workers catch up, and keeps the frames within their limit.
+    pub(crate) fn thinning(&self) -> Thinning {
+        let waiting = self.waiting.iter().filter_map(|key| self.all.get(key));
+        let backlog: usize = waiting.map(|process| process.unnamed.len()).sum();
+        let most = self.capacity.runtime_frames() as u64;
+        Thinning::at(backlog as u64, BACKLOG)
+            .max(Thinning::at(self.slots as u64, most - most / 4..most))
     }
 
-    /// Whether new stacks should be read without delay.
-    pub(crate) fn is_in_a_hurry(&self) -> bool {
-        monotonic_nanos() < self.young_until_nanos
+    /// How long new frames may wait before they are read. Fewer, larger batches cost much less.
+    pub(crate) fn longest_pause(&self) -> Duration {
+        let now = monotonic_nanos();
+        let least_age = Duration::from_nanos(now.saturating_sub(self.latest_start_nanos));
+        if self.all.is_empty() {
+            Duration::MAX
+        } else if least_age < YOUNG || now < self.held_up_until_nanos {
+            HURRIED_PAUSE
+        } else {
+            LEAST_USUAL_PAUSE.max(least_age / PAUSES_IN_A_LIFE)
+        }
     }
 
     /// Notes that the process of a sample maps a runtime.
@@ -134,8 +160,7 @@ impl Runtimes {
             process.attach_nanos = 0;
             process.has_ended = has_ended;
             self.waiting.insert(sample.process);
-            let young_until = sample.process.start_nanos.saturating_add(YOUNG_NANOS);
-            self.young_until_nanos = self.young_until_nanos.max(young_until);
+            self.latest_start_nanos = self.latest_start_nanos.max(sample.process.start_nanos);
         }
     }
 
@@ -189,7 +214,7 @@ impl Runtimes {
                     *idle = 0;
                     Call::Late(slot.clone())
                 }
-                None if is_worth_asking && self.slots < MAX_SLOTS => {
+                None if is_worth_asking && self.slots < self.capacity.runtime_frames() => {
                     let (slot, writer) = Slot::new(lack);
                     process.slots.insert(frame_key, (slot.clone(), 0));
                     process.unnamed.push((frame_key, writer));
@@ -207,25 +232,33 @@ impl Runtimes {
     pub(crate) fn dispatch(&mut self) {
         if self.workers.is_none() && !self.waiting.is_empty() {
             let mailbox = self.mailbox.clone();
-            let workers = start_workers("runtimes", move |mut job: Box<Job>| {
-                job.run();
-                mailbox.post(job);
+            let workers = start_workers("runtimes", move |mut batch: Batch| {
+                batch.jobs.iter_mut().for_each(Job::run);
+                match batch.jobs.iter().any(Job::is_urgent) {
+                    true => mailbox.post(batch),
+                    false => mailbox.post_quietly(batch),
+                }
             });
             self.workers = workers.inspect_err(|error| tracing::warn!("{error}")).ok();
         }
         let Some(workers) = &self.workers else { return };
         let now = monotonic_nanos();
+        let mut due = HashMap::<CgroupId, Vec<Job>>::default();
+        self.held_up_until_nanos = 0;
         self.waiting.retain(|key| {
             let Some(process) = self.all.get_mut(key) else { return false };
             let attaches = process.wants_attaching() && process.attach_nanos <= now;
             if !attaches && process.unnamed.is_empty() && process.asleep.is_empty() {
                 return process.wants_attaching();
             }
-            if self.busy.insert(CgroupId(process.cgroup)) {
-                _ = workers.try_send(Box::new(Job {
+            let cgroup = CgroupId(process.cgroup);
+            match self.busy.get(&cgroup) {
+                Some(since) => {
+                    self.held_up_until_nanos = self.held_up_until_nanos.max(since + SECOND_NANOS)
+                }
+                None => due.entry(cgroup).or_default().push(Job {
                     process: *key,
                     thread: process.thread,
-                    cgroup: CgroupId(process.cgroup),
                     cache: std::mem::take(&mut process.cache),
                     attach_to: process.binary.clone().filter(|_| attaches),
                     unnamed: std::mem::take(&mut process.unnamed),
@@ -233,10 +266,19 @@ impl Runtimes {
                     attachment: None,
                     images: Vec::new(),
                     lacks_perf_map: false,
-                }));
+                }),
             }
             true
         });
+        for (cgroup, jobs) in due {
+            self.busy.insert(cgroup, now);
+            _ = workers.try_send(Batch { cgroup, jobs });
+        }
+    }
+
+    /// Notes that a cgroup's batch has come back. Each of its jobs is then for [`Self::take`].
+    pub(crate) fn end_batch(&mut self, cgroup: CgroupId) {
+        self.busy.remove(&cgroup);
     }
 
     /// Takes a job back, and returns the stacks that it held. `load` makes an unwinder ready.
@@ -245,7 +287,6 @@ impl Runtimes {
         mut job: Job,
         load: impl FnOnce(Unwinder) -> bool,
     ) -> Vec<Record> {
-        self.busy.remove(&job.cgroup);
         job.asleep.iter_mut().for_each(|record| record.thread_pointer = None);
         let Some(process) = self.all.get_mut(&job.process) else { return job.asleep };
         // What was missing is looked for less often as the process gets older.
@@ -259,7 +300,7 @@ impl Runtimes {
             }));
         }
         self.known_bytes -= process.known_bytes;
-        let is_over = self.known_bytes + job.cache.bytes() > MAX_KNOWN_BYTES;
+        let is_over = self.known_bytes + job.cache.bytes() > self.capacity.function_bytes();
         if is_over {
             job.cache.shrink();
         }
@@ -296,7 +337,8 @@ impl Runtimes {
     /// Ends an interval. A perf map may since have given an address to other code, and what could
     /// not be read gets another try.
     pub(crate) fn sweep(&mut self) {
-        let most_idle = if self.slots < MAX_SLOTS / 2 { IDLE_INTERVALS } else { 1 };
+        let most_idle =
+            if self.slots < self.capacity.runtime_frames() / 2 { IDLE_INTERVALS } else { 1 };
         self.all.retain(|_, process| {
             process.slots.retain(|frame_key, (slot, idle)| {
                 *idle += 1;

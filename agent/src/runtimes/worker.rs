@@ -34,12 +34,15 @@ pub(super) struct ProcessCache {
 
 impl ProcessCache {
     pub(super) fn bytes(&self) -> usize {
-        self.functions.bytes + self.perf_map.as_ref().map_or(0, PerfMap::bytes)
+        self.functions.bytes
+            + self.runtime.as_ref().map_or(0, |runtime| runtime.cache_bytes())
+            + self.perf_map.as_ref().map_or(0, PerfMap::bytes)
     }
 
     /// Frees what can be read again.
     pub(super) fn shrink(&mut self) {
         (self.functions, self.perf_map) = Default::default();
+        self.runtime.iter_mut().for_each(|runtime| runtime.clear_cache());
     }
 }
 
@@ -49,7 +52,6 @@ pub(crate) struct Job {
     pub(crate) process: ProcessKey,
     /// A thread that was sampled. The main thread may have exited and left nothing in /proc.
     pub(super) thread: u32,
-    pub(super) cgroup: CgroupId,
     pub(super) cache: ProcessCache,
     pub(super) attach_to: Option<(Arc<Binary>, Mapping)>,
     pub(super) unnamed: Vec<(FrameKey, SlotWriter)>,
@@ -61,6 +63,11 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    /// Whether it has come back with something that should not wait for the sampler's next pass.
+    pub(super) fn is_urgent(&self) -> bool {
+        self.attachment.is_some() || !self.images.is_empty() || !self.asleep.is_empty()
+    }
+
     pub(super) fn run(&mut self) {
         let ProcessCache { memory, runtime, functions, perf_map } = &mut self.cache;
         if memory.is_none() && self.attach_to.is_some() {
@@ -74,18 +81,22 @@ impl Job {
             *runtime = Some(found);
             Ok((unwinder, settings))
         });
-        self.images =
-            runtime.as_mut().map(|runtime| runtime.new_images(&memory)).unwrap_or_default();
+        self.images = runtime.as_mut().map(|runtime| runtime.catch_up(&memory)).unwrap_or_default();
         if self.unnamed.iter().any(|(frame_key, _)| matches!(frame_key, FrameKey::Address(_))) {
             *perf_map = PerfMap::read(perf_map.take(), self.process);
             self.lacks_perf_map = perf_map.is_none();
         }
+        // The frames of one function then follow each other, and find its pages still there.
+        self.unnamed.sort_unstable_by_key(|(frame_key, _)| match frame_key {
+            FrameKey::Reference(reference) => (reference.address, reference.position),
+            FrameKey::Address(address) => (*address, 0),
+        });
         for (frame_key, writer) in self.unnamed.drain(..) {
             let lines = match frame_key {
                 _ if functions.bytes > MAX_FUNCTION_BYTES => None,
                 FrameKey::Address(address) => perf_map.as_ref().and_then(|map| map.name(address)),
                 FrameKey::Reference(reference) => {
-                    runtime.as_ref().and_then(|runtime| runtime.name(reference, &memory, functions))
+                    runtime.as_mut().and_then(|runtime| runtime.name(reference, &memory, functions))
                 }
             };
             if let Some(lines) = lines {
@@ -101,4 +112,10 @@ impl Job {
             record.frames.splice(at..at, frames);
         }
     }
+}
+
+/// The jobs of one cgroup, which go to a worker together.
+pub(crate) struct Batch {
+    pub(crate) cgroup: CgroupId,
+    pub(crate) jobs: Vec<Job>,
 }

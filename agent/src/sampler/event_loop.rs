@@ -14,30 +14,31 @@ use super::clock::{Moment, interval_start};
 use super::streams::{Captures, Opening};
 use super::{Config, Naming};
 use crate::binary::files::{Inspected, Inspectors, OpenFiles};
-use crate::kernel::{Change, Cpus, Filter, Kernel, changes, period_nanos};
+use crate::kernel::{Change, Cpus, Filter, Kernel, changes, online_cpus, period_nanos};
 use crate::metrics::Metrics;
-use crate::runtimes::{Job, Runtimes};
-use crate::stack::{Call, Interval, MAX_WAIT, Record, Release, Sampled, Tally};
+use crate::runtimes::{Batch, Runtimes};
+use crate::stack::{Call, Capacity, Interval, MAX_WAIT, Record, Release, Sampled, Tally};
 use crate::sys::{Error, Inbox, Mailbox, monotonic_nanos, trim_heap};
 use crate::target::Targets;
 use crate::unwind::{Built, Processes, Replaced, Tables};
 
 /// A sleep bounds how long the kernel keeps a mapping that another has replaced.
 const USUAL_SLEEP: Duration = Duration::from_millis(250);
-/// With no capture, no names to read from a process and no file to close.
+/// With no capture and no file to close.
 const QUIET_SLEEP: Duration = Duration::from_millis(600);
-/// While a process that may soon exit has names to be read from its memory.
-const HURRIED_SLEEP: Duration = Duration::from_millis(25);
+/// While the last names are read, after sampling has stopped.
+const DRAINING_SLEEP: Duration = Duration::from_millis(25);
 /// The least time between two looks at which files are still mapped.
 const REVIEW_GAP: Duration = Duration::from_millis(200);
+const INTERVALS_BETWEEN_TRIMS: u32 = 6;
 
 /// What other threads post to the sampler's.
 pub(super) enum Event {
     Targets(Targets),
     Inspected(Inspected),
     Built(Built),
-    /// What was read of a process that has a runtime.
-    Read(Box<Job>),
+    /// What was read of some processes that have a runtime.
+    Read(Batch),
     Open(Opening),
     Close(u32),
     /// A thread that was found asleep, now with a copy of its stack.
@@ -88,14 +89,15 @@ impl EventLoop {
         metrics: Metrics,
     ) -> Result<Self, Error> {
         let period = period_nanos(config.frequency);
-        let (kernel, inputs) = Kernel::load(nanos(config.interval) / period)?;
+        let capacity = Capacity::new(online_cpus()?.len(), config.frequency);
+        let (kernel, inputs) = Kernel::load(nanos(config.interval) / period, capacity)?;
         let mut filter = Filter::new(CONTINUOUS, inputs.hooks.target_map()?, metrics.clone());
         let captures =
             Captures::new(inputs.hooks, mailbox.of_kind(Event::Sleeper), metrics.clone());
         let inspectors = Inspectors::start(mailbox.of_kind(Event::Inspected))?;
         let open_files = OpenFiles::start()?;
         let runtimes =
-            Runtimes::new(inputs.runtimes, mailbox.of_kind(Event::Read), metrics.clone());
+            Runtimes::new(inputs.runtimes, mailbox.of_kind(Event::Read), capacity, metrics.clone());
         let tables = Tables::start(
             inputs.tables,
             config.table_budget_bytes as usize,
@@ -111,6 +113,7 @@ impl EventLoop {
             runtimes,
             inspectors,
             open_files,
+            capacity,
             metrics.clone(),
         );
         Ok(Self {
@@ -144,13 +147,14 @@ impl EventLoop {
             }
             self.hand_over_captures()?;
             self.release_files();
-            let Some(late) = monotonic_nanos().checked_sub(due) else { continue };
-            due += (late / length + 1) * length;
-            if self.held_back.is_none() {
+            let late = monotonic_nanos().checked_sub(due);
+            due += late.map_or(0, |late| (late / length + 1) * length);
+            if (late.is_some() || self.tally.is_large()) && self.held_back.is_none() {
                 let interval = self.close_interval()?;
                 self.held_back = self.hand_over(interval)?;
                 self.tidy()?;
             }
+            self.thin()?;
         }
         self.finish()
     }
@@ -165,7 +169,7 @@ impl EventLoop {
         let deadline = stopped.nanos + nanos(self.config.drain_timeout);
         self.pass(0)?;
         while self.processes.is_waiting() && monotonic_nanos() < deadline {
-            self.pass(deadline)?;
+            self.pass(deadline.min(monotonic_nanos() + nanos(DRAINING_SLEEP)))?;
         }
         self.advance(|_| true);
         self.captures.conclude(|_| true, &mut self.processes.tables);
@@ -196,10 +200,15 @@ impl EventLoop {
         let mut stop = false;
         for event in events {
             match event {
-                Event::Targets(targets) => self.filter.set(&targets),
+                Event::Targets(targets) => {
+                    // The files of a container that has gone must not be held for any process.
+                    if self.filter.set(&targets) {
+                        self.processes.check_all(now);
+                    }
+                }
                 Event::Inspected(answer) => self.processes.take_inspection(answer),
                 Event::Built(built) => self.processes.tables.take(built),
-                Event::Read(job) => self.take_read(*job),
+                Event::Read(batch) => self.take_read(batch),
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
                     self.next_shift_nanos = 0;
@@ -214,18 +223,21 @@ impl EventLoop {
         Ok(stop)
     }
 
+    /// Has each stream sampled less often for as long as something that it fills is near its limit.
+    fn thin(&mut self) -> Result<(), Error> {
+        let shared = self.processes.thinning();
+        let own = |stream: u32| match stream {
+            CONTINUOUS => self.tally.thinning(),
+            _ => self.captures.thinning(stream),
+        };
+        let thinning = std::array::from_fn(|stream| own(stream as u32).max(shared));
+        self.kernel.steer(|control| control.thinning = thinning)
+    }
+
     fn longest_sleep(&self) -> Duration {
         let Processes { runtimes, open_files, .. } = &self.processes;
-        let wanted = if runtimes.is_in_a_hurry() {
-            HURRIED_SLEEP
-        } else if runtimes.is_empty()
-            && !open_files.is_closing()
-            && self.captures.tallies().next().is_none()
-        {
-            QUIET_SLEEP
-        } else {
-            USUAL_SLEEP
-        };
+        let is_quiet = !open_files.is_closing() && self.captures.tallies().next().is_none();
+        let wanted = runtimes.longest_pause().min(if is_quiet { QUIET_SLEEP } else { USUAL_SLEEP });
         wanted.min(sleep_within_tick_log(self.config.frequency + self.captures.frequency()))
     }
 
@@ -240,15 +252,18 @@ impl EventLoop {
         self.captures.add(&record);
     }
 
-    fn take_read(&mut self, mut job: Job) {
-        self.processes.add_images(job.process, std::mem::take(&mut job.images));
-        let load =
-            |unwinder| self.kernel.load_unwinder(&mut self.captures.hooks.programs, unwinder);
-        for mut sleeper in self.processes.runtimes.take(job, load) {
-            if !self.captures.still_sleeps(&sleeper) {
-                sleeper.frames.retain(|call| !matches!(call, Call::Reference(_)));
+    fn take_read(&mut self, Batch { cgroup, jobs }: Batch) {
+        self.processes.runtimes.end_batch(cgroup);
+        for mut job in jobs {
+            self.processes.add_images(job.process, std::mem::take(&mut job.images));
+            let load =
+                |unwinder| self.kernel.load_unwinder(&mut self.captures.hooks.programs, unwinder);
+            for mut sleeper in self.processes.runtimes.take(job, load) {
+                if !self.captures.still_sleeps(&sleeper) {
+                    sleeper.frames.retain(|call| !matches!(call, Call::Reference(_)));
+                }
+                self.processes.finished.push(sleeper);
             }
-            self.processes.finished.push(sleeper);
         }
     }
 
@@ -267,7 +282,12 @@ impl EventLoop {
     fn read_kernel(&mut self) {
         // Every CPU's changes up to this time are in its buffer before any buffer is read.
         let mut settled = monotonic_nanos();
-        while let Some(bytes) = self.kernel.records.next() {
+        // An overloaded agent would never find the ring empty. This takes all that it holds now.
+        let mut left_bytes = self.kernel.ring_bytes;
+        while left_bytes > 0
+            && let Some(bytes) = self.kernel.records.next()
+        {
+            left_bytes = left_bytes.saturating_sub(bytes.len());
             let Some(record) = Record::parse(&bytes) else { continue };
             if record.end == End::Pending {
                 self.metrics.stack_copies.inc();
@@ -360,7 +380,10 @@ impl EventLoop {
     fn close_interval(&mut self) -> Result<Interval, Error> {
         let closed = self.epoch;
         self.epoch = closed.wrapping_add(1);
-        self.kernel.begin_epoch(self.epoch)?;
+        self.kernel.steer(|control| {
+            control.epoch = self.epoch;
+            control.withdrawn_tables = self.processes.tables.withdrawn();
+        })?;
         let now = Moment::now();
         let began = std::mem::replace(&mut self.began, now);
         let usage = self.filter.take_usage();
@@ -428,7 +451,10 @@ impl EventLoop {
             self.processes.apply(Change::Lost, now);
         }
         self.processes.sweep(now);
-        trim_heap();
+        // Each interval needs about as much again, and pages that are given back have to be faulted in.
+        if self.epoch % INTERVALS_BETWEEN_TRIMS == 1 {
+            trim_heap();
+        }
         Ok(())
     }
 }

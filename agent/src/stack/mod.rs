@@ -3,6 +3,7 @@
 //! Each stack arrives as a [`Record`] and joins a [`Tally`], which becomes an [`Interval`] and then
 //! a [`Named`] one. A runtime's frame holds a [`Slot`], which gets its names meanwhile.
 
+mod capacity;
 mod function;
 mod interval;
 mod record;
@@ -11,6 +12,7 @@ mod tally;
 
 use std::time::Duration;
 
+pub(crate) use self::capacity::Capacity;
 pub(crate) use self::function::{Function, Line};
 pub use self::interval::Sampled;
 pub(crate) use self::interval::{Interval, Named, Release, Usage};

@@ -6,31 +6,33 @@ use bytemuck::Zeroable as _;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_COUNTS, TargetKey, Tick};
+use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_COUNTS, TargetKey, Thinning, Tick};
 use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
 use pilotlight_agent_ebpf::unwind::End;
+use pilotlight_profile::{PrefixTree, StackId};
 
 use super::{Call, Record, Slot, Unnamed};
 
-/// About 32 MiB. Stacks past this lose their frames and keep their count.
-const MAX_NODES: usize = 1 << 20;
+/// 8 MiB, and four times that while they are named. Stacks past this lose their frames and keep
+/// their count.
+const MAX_NODES: u64 = 1 << 20;
 
 /// A node's own part of a stack.
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+#[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// An index into [`Tally::names`].
-    Process(u32),
+    /// Its name, padded with zeros.
+    Process([u8; 16]),
     /// Stands for the callers that are missing.
     Cut,
     Frame(RawFrame),
-    /// These three are as in [`Call`]. The last is an index into [`Tally::slots`].
+    /// These three are as in [`Call`].
     IfNamed(RawFrame),
     Opaque(RawFrame, Unnamed),
-    Late(u32),
+    Late(Slot),
 }
 
 impl Step {
-    fn location(self) -> Option<Location> {
+    fn location(&self) -> Option<Location> {
         match self {
             Self::Frame(frame) | Self::IfNamed(frame) | Self::Opaque(frame, _) => {
                 Some(frame.location())
@@ -39,32 +41,26 @@ impl Step {
         }
     }
 
-    fn file(self) -> Option<FileId> {
+    fn file(&self) -> Option<FileId> {
         if let Location::File { file, .. } = self.location()? { Some(file) } else { None }
     }
-}
-
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-pub(crate) struct Node {
-    /// An index into [`Tally::nodes`], and always a lower one than the node's own.
-    pub(crate) parent: Option<u32>,
-    pub(crate) step: Step,
 }
 
 /// A stack that was seen.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub(crate) struct Seen {
     pub(crate) target: TargetKey,
-    pub(crate) leaf: u32,
+    pub(crate) stack: StackId,
     pub(crate) end: End,
     pub(crate) is_wait: bool,
+    pub(crate) thinning: Thinning,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
-    pub(crate) names: IndexSet<[u8; 16], RandomState>,
-    pub(crate) nodes: IndexSet<Node, RandomState>,
-    pub(crate) slots: IndexSet<Slot, RandomState>,
+    pub(crate) steps: IndexSet<Step, RandomState>,
+    /// Of indexes into `steps`.
+    pub(crate) nodes: PrefixTree<u32>,
     /// The ticks at each stack, or the nanoseconds waited there.
     pub(crate) stacks: IndexMap<Seen, u64, RandomState>,
     /// The stacks that the kernel counts, as indexes into `stacks`.
@@ -83,8 +79,20 @@ impl Tally {
     pub(crate) fn successor(&self) -> Self {
         let mut next = Self::default();
         next.nodes.reserve(self.nodes.len());
-        next.slots.reserve(self.slots.len());
+        next.steps.reserve(self.steps.len());
+        next.stacks.reserve(self.stacks.len());
+        next.by_key.reserve(self.by_key.len());
         next
+    }
+
+    /// Whether an interval should end before its time, so that none nears the limit.
+    pub(crate) fn is_large(&self) -> bool {
+        self.nodes.len() as u64 >= MAX_NODES / 3
+    }
+
+    /// What keeps it from reaching the limit if it cannot be ended.
+    pub(crate) fn thinning(&self) -> Thinning {
+        Thinning::at(self.nodes.len() as u64, MAX_NODES / 2..MAX_NODES)
     }
 
     /// Adds a stack that the kernel finished. It counts further sightings itself.
@@ -126,18 +134,18 @@ impl Tally {
     /// Cuts one sample of a stack, so that it keeps only the callees of its frames in `files`.
     fn cut_one(&mut self, index: usize, files: &[FileId]) {
         let Some((&seen, &(1..))) = self.stacks.get_index(index) else { return };
-        let leaf = self.nodes[seen.leaf as usize];
-        let path =
-            std::iter::successors(Some(leaf), |node| Some(self.nodes[node.parent? as usize]));
-        let steps = Vec::from_iter(path.map(|node| node.step));
-        let is_false = |step: &Step| step.file().is_some_and(|file| files.contains(&file));
+        let steps = Vec::from_iter(self.nodes.walk(seen.stack));
+        let is_false = |&step: &u32| {
+            self.steps[step as usize].file().is_some_and(|file| files.contains(&file))
+        };
         let Some(callees) = steps.iter().position(is_false) else { return };
         let Some(&process) = steps.last() else { return };
-        let kept = [Step::Cut].into_iter().chain(steps[..callees].iter().rev().copied());
-        let root = self.node(None, process);
-        let leaf = kept.fold(root, |parent, step| self.node(Some(parent), step));
+        let root = self.nodes.intern(StackId::ROOT, process);
+        let cut = self.push(root, Step::Cut);
+        let stack =
+            steps[..callees].iter().rfold(cut, |parent, &step| self.nodes.intern(parent, step));
         self.stacks[index] -= 1;
-        *self.stacks.entry(Seen { leaf, end: End::NotReady, ..seen }).or_default() += 1;
+        *self.stacks.entry(Seen { stack, end: End::NotReady, ..seen }).or_default() += 1;
     }
 
     fn add_count(&mut self, key: &CountKey, amount: u64) {
@@ -160,12 +168,11 @@ impl Tally {
 
     /// The index of a stack in `stacks`.
     fn place(&mut self, header: &Header, frames: &[Call], end: End) -> usize {
-        let has_room = self.nodes.len() < MAX_NODES;
+        let has_room = (self.nodes.len() as u64) < MAX_NODES;
         let (frames, end) = if has_room { (frames, end) } else { (&[][..], End::NoRoom) };
-        let name = self.names.insert_full(header.name).0 as u32;
-        let mut leaf = self.node(None, Step::Process(name));
+        let mut stack = self.push(StackId::ROOT, Step::Process(header.name));
         if end != End::Whole {
-            leaf = self.node(Some(leaf), Step::Cut);
+            stack = self.push(stack, Step::Cut);
         }
         for (index, call) in frames.iter().enumerate().rev() {
             let step = match *call {
@@ -177,28 +184,25 @@ impl Tally {
                 Call::Reference(_) => Step::Opaque(RawFrame(0), Unnamed::UnreadableRuntime),
                 Call::IfNamed(frame) => Step::IfNamed(frame),
                 Call::Opaque(frame, reason) => Step::Opaque(frame, reason),
-                Call::Late(ref slot) => {
-                    let known = self.slots.get_index_of(slot);
-                    let index = known.unwrap_or_else(|| self.slots.insert_full(slot.clone()).0);
-                    Step::Late(index as u32)
-                }
+                Call::Late(ref slot) => Step::Late(slot.clone()),
             };
-            leaf = self.node(Some(leaf), step);
+            stack = self.push(stack, step);
         }
-        let seen = Seen { target: header.key.target, leaf, end, is_wait: header.is_wait != 0 };
+        let Header { key: CountKey { target, .. }, is_wait, thinning, .. } = *header;
+        let seen = Seen { target, stack, end, is_wait: is_wait != 0, thinning };
         let entry = self.stacks.entry(seen);
         let index = entry.index();
         entry.or_default();
         index
     }
 
-    fn node(&mut self, parent: Option<u32>, step: Step) -> u32 {
-        self.nodes.insert_full(Node { parent, step }).0 as u32
+    fn push(&mut self, parent: StackId, step: Step) -> StackId {
+        self.nodes.intern(parent, self.steps.insert_full(step).0 as u32)
     }
 
-    /// Where the frame of each node is.
+    /// Where each distinct frame is.
     pub(crate) fn locations(&self) -> impl Iterator<Item = Location> {
-        self.nodes.iter().filter_map(|node| node.step.location())
+        self.steps.iter().filter_map(Step::location)
     }
 
     pub(crate) fn offsets_in(&self, files: &HashSet<FileId>) -> Offsets {
@@ -215,6 +219,6 @@ impl Tally {
 
     /// The files that its frames are in.
     pub(crate) fn files(&self) -> HashSet<FileId> {
-        self.nodes.iter().filter_map(|node| node.step.file()).collect()
+        self.steps.iter().filter_map(Step::file).collect()
     }
 }

@@ -1,7 +1,6 @@
 //! Turns an interval of raw stacks into a block, and counts how complete each target's part is.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
@@ -79,9 +78,14 @@ impl Namer {
             let (count, nanos) = if seen.is_wait {
                 (amount.div_ceil(period), amount)
             } else {
-                (amount, amount * period)
+                add(
+                    &mut completeness.lost,
+                    &reasons::THINNED,
+                    amount * (seen.thinning.weight() - 1),
+                );
+                (amount, amount * period * seen.thinning.weight())
             };
-            let leaf = placed[seen.leaf as usize];
+            let leaf = placed[seen.stack.0 as usize];
             samples.push(Sample::new(leaf.stack, count, nanos.into()));
             completeness.sampled_nanos += if seen.is_wait { 0 } else { nanos };
             completeness.samples += count;
@@ -154,31 +158,36 @@ impl Namer {
             }
         }
         let deadline = Instant::now() + RUNTIME_NAMES_TIMEOUT;
-        for slot in &interval.tally.slots {
+        for step in &interval.tally.steps {
+            let Step::Late(slot) = step else { continue };
             while !slot.is_filled() && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_millis(2));
+                std::thread::sleep(Duration::from_millis(20));
             }
         }
     }
 
-    /// Puts each node of the raw tree in `stacks`. A parent always comes before its children.
+    /// Puts each stack of the raw tree in `stacks`, the empty one first.
     fn place(&self, tally: &Tally, stacks: &mut Stacks) -> Vec<Placed> {
-        let mut frames: Vec<FrameId> = Vec::new();
-        let mut known: HashMap<Step, (Range<usize>, Option<Unnamed>)> = HashMap::default();
-        let mut placed: Vec<Placed> = Vec::with_capacity(tally.nodes.len());
-        for node in &tally.nodes {
-            let (range, unnamed) = known.entry(node.step).or_insert_with(|| {
-                let start = frames.len();
-                let unnamed =
-                    self.frames_of(node.step, tally, |frame| frames.push(stacks.frame(frame)));
-                (start..frames.len(), unnamed)
-            });
-            let root = Placed { stack: StackId::ROOT, frames: 0, unnamed: [0; UNNAMED.len()] };
-            let mut place = node.parent.map_or(root, |parent| placed[parent as usize]);
-            let own = &frames[range.clone()];
+        let mut frames: Vec<FrameId> = Vec::with_capacity(tally.steps.len());
+        stacks.frames.reserve(tally.steps.len());
+        let name = |step: &Step| {
+            let start = frames.len() as u32;
+            let unnamed = self.frames_of(step, |frame| frames.push(stacks.frame(frame)));
+            let own = start..frames.len() as u32;
+            let is_frame = !own.is_empty() && !matches!(step, Step::Process(_) | Step::Cut);
+            (own, is_frame, unnamed)
+        };
+        let steps = Vec::from_iter(tally.steps.iter().map(name));
+
+        let mut placed = Vec::with_capacity(tally.nodes.len() + 1);
+        placed.push(Placed { stack: StackId::ROOT, frames: 0, unnamed: [0; UNNAMED.len()] });
+        stacks.nodes.reserve(tally.nodes.len());
+        for &(parent, step) in &tally.nodes {
+            let (own, is_frame, unnamed) = &steps[step as usize];
+            let own = &frames[own.start as usize..own.end as usize];
+            let mut place = placed[parent.0 as usize];
             place.stack = own.iter().fold(place.stack, |parent, &frame| stacks.push(parent, frame));
-            let is_marker = matches!(node.step, Step::Process(_) | Step::Cut);
-            place.frames += u16::from(!is_marker && !own.is_empty());
+            place.frames += u16::from(*is_frame);
             if let Some(reason) = *unnamed {
                 place.unnamed[reason as usize] += 1;
             }
@@ -188,16 +197,11 @@ impl Namer {
     }
 
     /// Calls `emit` with the frames that `step` stands for, outermost first.
-    fn frames_of(
-        &self,
-        step: Step,
-        tally: &Tally,
-        mut emit: impl FnMut(&Frame<'_>),
-    ) -> Option<Unnamed> {
-        match step {
+    fn frames_of(&self, step: &Step, mut emit: impl FnMut(&Frame<'_>)) -> Option<Unnamed> {
+        match *step {
             Step::Cut => emit(&plain("[truncated]", "", FrameKind::Unknown)),
-            Step::Process(index) => {
-                let name = tally.names[index as usize].split(|&byte| byte == 0).next();
+            Step::Process(name) => {
+                let name = name.split(|&byte| byte == 0).next();
                 let name = name.filter(|name| !name.is_empty()).unwrap_or(b"[unknown]");
                 emit(&plain(&String::from_utf8_lossy(name), "", FrameKind::Process));
             }
@@ -211,7 +215,7 @@ impl Namer {
                 self.native_frames(frame, emit);
                 return Some(reason);
             }
-            Step::Late(index) => match tally.slots[index as usize].frames() {
+            Step::Late(ref slot) => match slot.frames() {
                 Ok(frames) => frames.for_each(|frame| emit(&frame)),
                 Err(reason) => {
                     emit(&plain("[unknown]", "", FrameKind::Unknown));

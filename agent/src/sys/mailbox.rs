@@ -11,8 +11,8 @@ use super::Error;
 /// The receiver takes all messages each time that it is woken, so a sender hardly ever waits.
 const CAPACITY: usize = 1024;
 
-/// The sending end.
-pub(crate) struct Mailbox<T>(Arc<dyn Fn(T) + Send + Sync>);
+/// The sending end. Its function takes a message, and whether to wake the receiver.
+pub(crate) struct Mailbox<T>(Arc<dyn Fn(T, bool) + Send + Sync>);
 
 /// The receiving end. Its descriptor is readable while a message waits.
 pub(crate) struct Inbox<T> {
@@ -26,8 +26,8 @@ impl<T: Send + 'static> Mailbox<T> {
         let eventfd = Arc::new(eventfd.map_err(Error::system("create an eventfd"))?);
         let (sender, receiver) = mpsc::sync_channel(CAPACITY);
         let inbox = Inbox { receiver, eventfd: Arc::clone(&eventfd) };
-        let post = move |message| {
-            if sender.send(message).is_ok() {
+        let post = move |message, wakes| {
+            if sender.send(message).is_ok() && wakes {
                 let _ = rustix::io::write(&eventfd, &1_u64.to_ne_bytes());
             }
         };
@@ -36,13 +36,18 @@ impl<T: Send + 'static> Mailbox<T> {
 
     /// Does nothing once the receiver has ended.
     pub(crate) fn post(&self, message: T) {
-        self.0(message);
+        self.0(message, true);
+    }
+
+    /// Leaves a message for when the receiver next wakes.
+    pub(crate) fn post_quietly(&self, message: T) {
+        self.0(message, false);
     }
 
     /// A mailbox for one kind of message, so that its senders need not know the others.
     pub(crate) fn of_kind<U: 'static>(&self, wrap: fn(U) -> T) -> Mailbox<U> {
         let all = self.clone();
-        Mailbox(Arc::new(move |message| all.post(wrap(message))))
+        Mailbox(Arc::new(move |message, wakes| all.0(wrap(message), wakes)))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Starts the agent's threads.
 
-use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pilotlight_agent_ebpf::maps::MAX_TARGETS;
@@ -25,15 +24,13 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 pub(crate) fn start_workers<J: Send + 'static>(
     name: &str,
     work: impl Fn(J) + Send + Sync + 'static,
-) -> Result<SyncSender<J>, Error> {
-    let (sender, queue) = mpsc::sync_channel::<J>(2 * MAX_TARGETS as usize);
-    let queue = Arc::new(Mutex::new(queue));
+) -> Result<flume::Sender<J>, Error> {
+    let (sender, queue) = flume::bounded::<J>(2 * MAX_TARGETS as usize);
     let work = Arc::new(work);
     for _ in 0..WORKERS {
-        let queue = Arc::clone(&queue);
+        let queue = queue.clone();
         let work = Arc::clone(&work);
-        let next = move || lock(&queue).recv().ok();
-        spawn(name, move || std::iter::from_fn(next).for_each(&*work))?;
+        spawn(name, move || queue.iter().for_each(&*work))?;
     }
     Ok(sender)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use pilotlight_agent_ebpf::maps::{FileId, ProcessKey};
+use pilotlight_agent_ebpf::maps::{FileId, ProcessKey, Thinning};
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::unwind::End;
 use rustix::io::Errno;
@@ -22,11 +22,13 @@ use crate::binary::{Generation, Image};
 use crate::kernel::{Change, ProcessMap};
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
-use crate::stack::Record;
+use crate::stack::{Capacity, Record};
 use crate::target::CgroupId;
 
-/// The copies that may be parked: seconds of samples, while the tables of a large program are built.
-const MAX_PARKED_BYTES: usize = 32 << 20;
+/// For how long a process is looked for after a sign that it may be ending.
+const SUSPICION_NANOS: u64 = 2_000_000_000;
+/// How often all are looked for, in case one took longer than that.
+const CHECK_NANOS: u64 = 60_000_000_000;
 /// Past this, a process is followed only once it has been sampled.
 const MAX_FOLLOWED: usize = 32_768;
 
@@ -51,9 +53,17 @@ pub(crate) struct Processes {
     all: HashMap<Generation, Process>,
     current: HashMap<u32, Generation>,
     ended: Vec<Generation>,
+    /// The processes that may be ending with no report of it, and since when.
+    suspects: HashMap<u32, u64>,
+    /// Whether, since the last sweep, some process has mapped code, and some file could not be opened.
+    has_remapped: bool,
+    has_unreadable: bool,
+    /// When every process was last looked for.
+    checked_nanos: u64,
     next: u64,
     waiting: HashSet<Generation>,
     parked_bytes: usize,
+    max_parked_bytes: usize,
     /// A cgroup has one inspection at a time, so a hung volume holds up no other container.
     inspected: HashSet<CgroupId>,
     inspectors: Inspectors,
@@ -68,6 +78,7 @@ impl Processes {
         runtimes: Runtimes,
         inspectors: Inspectors,
         open_files: OpenFiles,
+        capacity: Capacity,
         metrics: Metrics,
     ) -> Self {
         Self {
@@ -80,9 +91,14 @@ impl Processes {
             all: HashMap::default(),
             current: HashMap::default(),
             ended: Vec::new(),
+            suspects: HashMap::default(),
+            has_remapped: false,
+            has_unreadable: false,
+            checked_nanos: 0,
             next: 0,
             waiting: HashSet::default(),
             parked_bytes: 0,
+            max_parked_bytes: capacity.parked_bytes(),
             inspected: HashSet::default(),
             inspectors,
             map,
@@ -92,6 +108,12 @@ impl Processes {
 
     pub(crate) fn is_waiting(&self) -> bool {
         !self.waiting.is_empty() || self.runtimes.is_waiting()
+    }
+
+    /// What keeps the parked walks, and the frames that wait for names, within their limits.
+    pub(crate) fn thinning(&self) -> Thinning {
+        let most = self.max_parked_bytes as u64;
+        Thinning::at(self.parked_bytes as u64, most / 2..most).max(self.runtimes.thinning())
     }
 
     /// The streams that have a walk parked.
@@ -114,9 +136,16 @@ impl Processes {
             Change::Fork { pid, .. } | Change::Exec { pid } | Change::Exit { pid } => {
                 self.end(pid, nanos)
             }
+            // A process that outlives its main thread is found again by a sample, and so has no parent here.
+            Change::ThreadExit { pid } => {
+                if self.live(pid).is_some_and(|process| process.parent == 0) {
+                    self.suspects.insert(pid, nanos);
+                }
+            }
             Change::Map { pid, range } => {
                 let Some(generation) = self.current.get(&pid) else { return };
                 let Some(process) = self.all.get_mut(generation) else { return };
+                self.has_remapped |= process.key.is_some();
                 let files = process.replace_files(&range).into_iter();
                 self.replaced.extend(files.map(|file| Replaced { pid, file, since_nanos: nanos }));
                 if process.space.is_in_doubt(&range) {
@@ -151,7 +180,11 @@ impl Processes {
             Some((generation, process)) if process.key.is_none_or(|known| known == key) => {
                 generation
             }
-            _ => self.begin(Process::new(key.pid, 0, nanos, AddressSpace::default())),
+            _ => {
+                // Its exit may have been reported just before this sample came.
+                self.suspects.insert(key.pid, nanos);
+                self.begin(Process::new(key.pid, 0, nanos, AddressSpace::default()))
+            }
         };
         if let Some(process) = self.all.get_mut(&generation) {
             process.key = Some(key);
@@ -180,8 +213,10 @@ impl Processes {
         self.inspected.remove(&answer.cgroup);
         let opened = answer.files.iter().flatten().filter(|file| !file.is_retired());
         opened.for_each(|file| self.open_files.add(file));
-        self.needs_review = true;
-        let Some(process) = self.all.get_mut(&answer.generation) else { return };
+        let process = self.all.get_mut(&answer.generation);
+        self.needs_review |= process.as_ref().is_none_or(|process| process.ended_nanos.is_some());
+        let Some(process) = process else { return };
+        self.has_remapped = true;
         if let Some((nanos, ranges)) = answer.listing {
             process.listed_nanos = Some(nanos);
             // After an exec, the listing is of another program.
@@ -201,6 +236,10 @@ impl Processes {
                 }
                 _ => Identity::Unreadable,
             });
+            // Such a file may be open, and is then in no mapping.
+            if mapped.identity.get() == Identity::Unreadable {
+                (self.has_unreadable, self.needs_review) = (true, true);
+            }
         }
     }
 
@@ -221,7 +260,7 @@ impl Processes {
             let latest = process.parked.last().map(|(record, _)| record.header);
             for (mut record, then) in std::mem::take(&mut process.parked) {
                 let header = record.header;
-                let mut gives_up = is_overdue(&header) || self.parked_bytes > MAX_PARKED_BYTES;
+                let mut gives_up = is_overdue(&header) || self.parked_bytes > self.max_parked_bytes;
                 let spaces = [&then, &process.space];
                 record.end = match copy::walk(&mut record, spaces, &self.tables, &mut hit) {
                     Ok(end) => end,
@@ -281,9 +320,8 @@ impl Processes {
 
     /// The open files that no running process has mapped for a while.
     pub(crate) fn review_files(&mut self, nanos: u64) -> Vec<Due> {
-        // perf reports the exit of a main thread. A process that outlives its own is found by a
-        // sample, and so has no parent here.
-        self.end_vanished(nanos, |process| process.parent == 0);
+        self.end_vanished(nanos, Vec::from_iter(self.suspects.keys().copied()));
+        self.suspects.retain(|_, since| nanos < *since + SUSPICION_NANOS);
         if !std::mem::take(&mut self.needs_review) && !self.open_files.is_closing() {
             return Vec::new();
         }
@@ -316,36 +354,55 @@ impl Processes {
 
     /// Ends the processes whose exit was not seen, and evicts the files that are no longer needed.
     pub(crate) fn sweep(&mut self, nanos: u64) {
-        self.end_vanished(nanos, |_| true);
-        // A process may have mapped another file over one that is open.
-        self.needs_review = true;
-
-        let mut mapped: HashSet<FileId> = HashSet::default();
-        for (_, file) in self.all.values().flat_map(|process| process.space.files()) {
-            match file.identity.get() {
-                Identity::Known(id, _) => _ = mapped.insert(id),
-                // What failed once, for want of a descriptor say, is tried again.
-                _ => file.identity.set(Identity::NotAsked),
-            }
+        if nanos >= self.checked_nanos + CHECK_NANOS {
+            self.check_all(nanos);
         }
-        self.tables.evict(&mapped);
+        // A process may have mapped another file over one that is open.
+        self.needs_review |= std::mem::take(&mut self.has_remapped);
+
+        let files = || {
+            self.all
+                .values()
+                .flat_map(|process| process.space.files())
+                .map(|(_, file)| &file.identity)
+        };
+        if std::mem::take(&mut self.has_unreadable) {
+            // What failed once, for want of a descriptor say, is tried again.
+            files()
+                .filter(|file| file.get() == Identity::Unreadable)
+                .for_each(|file| file.set(Identity::NotAsked));
+        }
+        // Each question is most often answered by one of the first processes.
+        let mut unseen = files().filter_map(|file| match file.get() {
+            Identity::Known(id, _) => Some(id),
+            Identity::NotAsked | Identity::Unreadable => None,
+        });
+        let mut seen: HashSet<FileId> = HashSet::default();
+        self.tables.evict(|file| {
+            seen.contains(&file)
+                || unseen.by_ref().inspect(|&id| _ = seen.insert(id)).any(|id| id == file)
+        });
         self.runtimes.sweep();
         self.metrics.processes.set(self.all.len() as i64);
     }
 
-    /// Of the sampled processes that `is_suspect` picks, ends those that the kernel no longer has.
-    fn end_vanished(&mut self, nanos: u64, is_suspect: impl Fn(&Process) -> bool) {
+    /// Ends every process whose exit was not seen.
+    pub(crate) fn check_all(&mut self, nanos: u64) {
+        self.checked_nanos = nanos;
+        self.end_vanished(nanos, Vec::from_iter(self.current.keys().copied()));
+    }
+
+    /// Of these processes, ends those that have been sampled and that the kernel no longer has.
+    fn end_vanished(&mut self, nanos: u64, pids: Vec<u32>) {
         let is_gone = |pid: u32| {
             Pid::from_raw(pid.cast_signed())
                 .is_none_or(|pid| test_kill_process(pid) == Err(Errno::SRCH))
         };
-        let sampled = self
-            .all
-            .values()
-            .filter(|process| process.key.is_some() && process.ended_nanos.is_none());
-        let suspects = sampled.filter(|process| is_suspect(process)).map(|process| process.pid);
-        let gone: Vec<u32> = suspects.filter(|&pid| is_gone(pid)).collect();
-        gone.into_iter().for_each(|pid| self.end(pid, nanos));
+        for pid in pids {
+            if self.live(pid).is_some_and(|process| process.key.is_some()) && is_gone(pid) {
+                self.end(pid, nanos);
+            }
+        }
         self.forget_ended();
     }
 

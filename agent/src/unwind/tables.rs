@@ -3,12 +3,13 @@
 use std::collections::hash_map::Entry;
 use std::io::{self, Write as _};
 use std::os::fd::AsFd as _;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use aya::maps::{Array, IterableMap as _, MapData};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use memmap2::{MmapMut, MmapOptions};
 use pilotlight_agent_ebpf::maps::{FileId, TABLE_FLAGS};
 use pilotlight_agent_ebpf::unwind::{Rule, table};
@@ -99,6 +100,8 @@ pub(crate) struct Tables {
     sweeps: u64,
     builder: SyncSender<Arc<CodeFile>>,
     publisher: SyncSender<Update>,
+    /// How many the publisher has taken from the kernel.
+    withdrawn: Arc<AtomicU32>,
     /// A second handle on the map, and the empty table that [`Self::wait_for_programs`] puts in it.
     barrier: (TableMap, Arc<Table>),
     metrics: Metrics,
@@ -119,9 +122,21 @@ impl Tables {
         let (publisher, updates) = mpsc::sync_channel(4 * MAX_FILES);
         let reader = Reader::new(Some(READER_BYTES), metrics.clone());
         spawn("tables", move || build(reader, &files, &mailbox))?;
-        spawn("publisher", move || publish(map, &updates))?;
+        let withdrawn = Arc::new(AtomicU32::new(0));
+        let counter = Arc::clone(&withdrawn);
+        spawn("publisher", move || publish(map, &updates, &counter))?;
         let held = HashMap::default();
-        Ok(Self { held, bytes: 0, budget_bytes, sweeps: 0, builder, publisher, barrier, metrics })
+        Ok(Self {
+            held,
+            bytes: 0,
+            budget_bytes,
+            sweeps: 0,
+            builder,
+            publisher,
+            withdrawn,
+            barrier,
+            metrics,
+        })
     }
 
     /// Returns once no program is running that started before the call. The kernel promises that of
@@ -130,6 +145,11 @@ impl Tables {
         let (map, empty) = &mut self.barrier;
         map.insert(Plain(FileId::ANONYMOUS), &empty.array, 0)
             .map_err(Error::system("end an interval"))
+    }
+
+    /// A number that changes after a table has left the kernel.
+    pub(crate) fn withdrawn(&self) -> u32 {
+        self.withdrawn.load(Ordering::Acquire)
     }
 
     pub(super) fn knows(&self, file: FileId) -> bool {
@@ -214,7 +234,7 @@ impl Tables {
     }
 
     /// Ends an interval: lets go of the files that nothing is likely to need again.
-    pub(super) fn evict(&mut self, mapped: &HashSet<FileId>) {
+    pub(super) fn evict(&mut self, mut is_mapped: impl FnMut(FileId) -> bool) {
         let is_spent = |held: &Held| match held.state {
             State::Ready(_) => {
                 held.used_at.elapsed() > KEEP_UNMAPPED
@@ -222,7 +242,7 @@ impl Tables {
             }
             State::NotBuilt | State::Building => true,
         };
-        let idle = self.idle().filter(|held| !mapped.contains(&held.file.id) && is_spent(held));
+        let idle = self.idle().filter(|held| !is_mapped(held.file.id) && is_spent(held));
         let mut spent: Vec<FileId> = idle.map(|held| held.file.id).collect();
         // Processes that have the same content from an intact file identify it again.
         let changed = self.held.values().filter(|held| held.file.condition() == Condition::Changed);
@@ -286,13 +306,17 @@ fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox<
     }
 }
 
-fn publish(mut map: TableMap, updates: &Receiver<Update>) {
+fn publish(mut map: TableMap, updates: &Receiver<Update>, withdrawn: &AtomicU32) {
     for update in updates {
         let done = match update {
             Update::Add(file, table) => {
                 table.upgrade().map(|table| map.insert(Plain(file), &table.array, 0))
             }
-            Update::Remove(file) => Some(map.remove(&Plain(file))),
+            Update::Remove(file) => {
+                let removed = map.remove(&Plain(file));
+                withdrawn.fetch_add(1, Ordering::Release);
+                Some(removed)
+            }
         };
         if let Some(Err(error)) = done {
             tracing::debug!("cannot update the kernel's unwind tables: {error}");

@@ -87,6 +87,9 @@ pub(crate) struct AgentFlags {
     pods: PodFlags,
     #[command(flatten)]
     sampling: SamplingFlags,
+    /// For `cargo xtask bench`, in which a few CPUs give the samples of a large node
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    benchmark_frequency: Option<u32>,
     /// How often to send a batch, from 1s to 5m
     #[arg(long, env = "PILOTLIGHT_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = interval)]
     interval: Duration,
@@ -144,7 +147,7 @@ impl AgentFlags {
         Config {
             discovery,
             uplink: uplink::Config { collector, node, state_dir, spool_bytes: self.spool_size },
-            frequency: self.sampling.frequency,
+            frequency: self.benchmark_frequency.unwrap_or(self.sampling.frequency),
             interval: self.interval,
             table_budget_bytes: self.table_budget,
             symbol_budget_bytes: self.symbol_budget,

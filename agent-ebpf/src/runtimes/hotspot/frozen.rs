@@ -16,8 +16,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Blob, CALLERS_SP, INTERPRETED, Settings, X86_64_BYTECODE};
-use crate::runtimes::{ReadWords, Reference, field};
+use super::{
+    Blob, CALLERS_SP, INTERPRETED, METHOD, Settings, X86_64_BYTECODE, compiled, interpreted,
+};
+use crate::runtimes::{ReadMemory, Reference};
 use crate::unwind::{End, Registers};
 
 /// Values of [`Continuations::pointer_shift`]: pointers are whole addresses, or they are ZGC's.
@@ -68,8 +70,8 @@ pub struct Cursor {
 impl Continuations {
     /// The object that a field points to, or 0.
     #[inline(always)]
-    fn object(&self, holder: u64, offset: u32, read: impl Fn(u64) -> u64) -> u64 {
-        let word = field(read, holder, offset);
+    fn object(&self, holder: u64, offset: u32, memory: impl ReadMemory) -> u64 {
+        let word = memory.field(holder, offset);
         match self.pointer_shift {
             WIDE => word,
             // One of four bits is set, and the address begins right above it.
@@ -81,8 +83,8 @@ impl Continuations {
 
     /// The top frame of a chunk.
     #[inline(always)]
-    fn top_of(&self, chunk: u64, entry: u64, read: impl Fn(u64) -> u64 + Copy) -> Cursor {
-        let bytes = |offset: u32| 8 * u64::from(field(read, chunk, offset) as u32);
+    fn top_of(&self, chunk: u64, entry: u64, memory: impl ReadMemory) -> Cursor {
+        let bytes = |offset: u32| 8 * u64::from(memory.field(chunk, offset) as u32);
         let stack = chunk.wrapping_add(self.chunk_stack.into());
         let arguments = if self.chunk_arguments == 0 { 0 } else { bytes(self.chunk_arguments) };
         let sp = stack.wrapping_add(bytes(self.chunk_sp));
@@ -95,14 +97,14 @@ impl Settings {
     /// Whether a frame is only a return address and a frame pointer, as that of the stub that yields
     /// is. A compiled method that calls anything has a larger one.
     #[inline(always)]
-    pub fn is_stub(&self, frame: Reference, words: impl ReadWords) -> bool {
+    pub fn is_stub(&self, frame: Reference, memory: impl ReadMemory) -> bool {
         frame.position & INTERPRETED == 0
-            && self.frame_bytes(&Blob::read(frame.address, words)) == 16
+            && self.frame_bytes(&Blob::read(frame.address, memory)) == 16
     }
 
     /// The first frozen frame, where `at` is a return to the barrier.
     #[inline(always)]
-    pub fn first_frozen(&self, at: &Registers, read: impl Fn(u64) -> u64 + Copy) -> Option<Cursor> {
+    pub fn first_frozen(&self, at: &Registers, memory: impl ReadMemory) -> Option<Cursor> {
         let layout = &self.continuations;
         if layout.entry_pc_variable == 0 {
             return None;
@@ -113,20 +115,20 @@ impl Settings {
                 // An entry is aligned, and has its continuation in its second or third word.
                 let before = at.sp.wrapping_add(8 * index);
                 let entry = before & !15;
-                let continuation = field(read, before, 8);
+                let continuation = memory.field(before, 8);
                 let mut top = layout.top_of(
-                    layout.object(continuation, layout.continuation_tail, read),
+                    layout.object(continuation, layout.continuation_tail, memory),
                     entry,
-                    read,
+                    memory,
                 );
                 if top.sp >= top.end {
                     top = layout.top_of(
-                        layout.object(top.chunk, layout.chunk_parent, read),
+                        layout.object(top.chunk, layout.chunk_parent, memory),
                         entry,
-                        read,
+                        memory,
                     );
                 }
-                (top.sp < top.end && self.heap_of(field(read, top.link, 8)).0 != 0).then_some(top)
+                (top.sp < top.end && self.heap_of(memory.field(top.link, 8)).0 != 0).then_some(top)
             },
         )
     }
@@ -136,32 +138,34 @@ impl Settings {
     pub fn step_frozen(
         &self,
         at: &Cursor,
-        read: impl Fn(u64) -> u64 + Copy,
-        words: impl ReadWords,
-        settle: impl Fn(u64) -> u64,
+        memory: impl ReadMemory,
     ) -> Result<(Option<Reference>, Option<Cursor>), End> {
         let layout = &self.continuations;
         if at.sp.wrapping_add(16) >= at.end {
-            let parent = settle(layout.object(at.chunk, layout.chunk_parent, read));
-            return Ok((None, (parent != 0).then(|| layout.top_of(parent, at.entry, read))));
+            let parent = memory.settle(layout.object(at.chunk, layout.chunk_parent, memory));
+            return Ok((None, (parent != 0).then(|| layout.top_of(parent, at.entry, memory))));
         }
-        let pc = field(read, at.link, 8);
+        let pc = memory.field(at.link, 8);
         if self.is_interpreted(pc) {
             // A chunk can be moved, so these are kept as distances in words.
-            let from = |base: u64, slot: u64| base.wrapping_add(read(slot).wrapping_mul(8));
+            let from = |base: u64, slot: u64| base.wrapping_add(memory.word(slot).wrapping_mul(8));
             let fp = from(at.link, at.link);
             let is_last = from(fp, fp.wrapping_sub(LOCALS)).wrapping_add(8) >= at.end;
             let sp = if is_last { at.end } else { from(fp, fp.wrapping_sub(CALLERS_SP)) };
-            let reference = self.interpreted(fp, read(fp.wrapping_sub(X86_64_BYTECODE)), read);
+            let slot = |below: u64| memory.word(fp.wrapping_sub(below));
+            let method = slot(METHOD);
+            let reference = interpreted(method, slot(X86_64_BYTECODE), self.check(method, memory));
             return Ok((Some(reference), Some(Cursor { sp, link: fp, ..*at })));
         }
-        let blob @ 1.. = settle(self.find_blob(pc, read, &settle).unwrap_or(0)) else {
+        let blob @ 1.. = memory.settle(self.find_blob(pc, memory).unwrap_or(0)) else {
             return Err(End::VirtualThread);
         };
-        let blob = Blob::read(blob, words);
+        let blob = Blob::read(blob, memory);
         let bytes @ 1.. = self.frame_bytes(&blob) else { return Err(End::VirtualThread) };
         let sp = at.sp.wrapping_add_signed(bytes.into());
         let next = Cursor { sp, link: sp.wrapping_sub(16), ..*at };
-        Ok((Some(self.compiled(&blob, pc, 1, read)), Some(next)))
+        let offset = pc.wrapping_sub(self.code_start(&blob)) as u32;
+        let compile_id = memory.field(blob.address, self.nmethod_compile_id) as u32;
+        Ok((Some(compiled(blob.address, offset, compile_id, 1)), Some(next)))
     }
 }

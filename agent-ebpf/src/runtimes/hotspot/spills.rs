@@ -5,7 +5,7 @@
 use core::hint::black_box;
 
 use super::{Blob, Settings, frame};
-use crate::runtimes::ReadWords;
+use crate::runtimes::ReadMemory;
 use crate::unwind::{Arch, Registers, Saved};
 
 /// Enough for a barrier that saves and restores 20 registers.
@@ -18,31 +18,26 @@ const SUB_RSP: u64 = 0xec_8148;
 const SHORT_OPERAND: u64 = 0x200;
 
 impl Settings {
-    /// How many bytes lie between `at.sp` and the frame. See [`Self::step`] for `settle`.
+    /// How many bytes lie between `at.sp` and the frame.
     #[inline(always)]
-    pub fn spilled_bytes(
-        &self,
-        at: &Registers,
-        read: impl Fn(u64) -> u64 + Copy,
-        words: impl ReadWords,
-        settle: impl Fn(u64) -> u64,
-    ) -> u64 {
+    pub fn spilled_bytes(&self, at: &Registers, memory: impl ReadMemory) -> u64 {
         if self.is_interpreted(at.pc) {
             return 0;
         }
-        let blob @ 1.. = settle(self.find_blob(at.pc, read, &settle).unwrap_or(0)) else {
+        let blob @ 1.. = memory.settle(self.find_blob(at.pc, memory).unwrap_or(0)) else {
             return 0;
         };
-        let blob = Blob::read(blob, words);
+        let blob = Blob::read(blob, memory);
         let bytes = self.frame_bytes(&blob);
-        let rule = settle(self.rule(Arch::X86_64, at, &blob, read).pack());
+        let rule = memory.settle(self.rule(Arch::X86_64, at, &blob, memory).pack());
         if rule != frame(bytes, Saved(-2)).pack() {
             return 0;
         }
         let slot = at.sp.wrapping_add(bytes as u64).wrapping_sub(8);
-        let returns_to_java =
-            |spilled: u64| settle(self.heap_of(read(slot.wrapping_add(spilled))).0) != 0;
-        let saved = settle(saved_bytes(at.pc, words, &settle));
+        let returns_to_java = |spilled: u64| {
+            memory.settle(self.heap_of(memory.word(slot.wrapping_add(spilled))).0) != 0
+        };
+        let saved = memory.settle(saved_bytes(at.pc, memory));
         if saved != 0 && returns_to_java(saved) {
             return saved;
         }
@@ -61,9 +56,9 @@ impl Settings {
 /// A barrier's slow path begins with `sub rsp`, and ends with `add rsp` and a jump back. So `pc`
 /// is in one if that end comes before any other change of the stack pointer.
 #[inline(always)]
-fn saved_bytes(pc: u64, words: impl ReadWords, settle: impl Fn(u64) -> u64) -> u64 {
-    let change @ 1.. = settle(next_change(pc, words)) else { return 0 };
-    let [code] = words.at(change);
+fn saved_bytes(pc: u64, memory: impl ReadMemory) -> u64 {
+    let change @ 1.. = memory.settle(next_change(pc, memory)) else { return 0 };
+    let [code] = memory.words(change);
     let (operand, next) = if code & SHORT_OPERAND == 0 {
         (code >> 24 & 0xffff_ffff, code >> 56)
     } else {
@@ -75,11 +70,11 @@ fn saved_bytes(pc: u64, words: impl ReadWords, settle: impl Fn(u64) -> u64) -> u
 
 /// The address of the next `add rsp` or `sub rsp`, or 0.
 #[inline(always)]
-fn next_change(pc: u64, words: impl ReadWords) -> u64 {
+fn next_change(pc: u64, memory: impl ReadMemory) -> u64 {
     let mut last_three_bytes = 0;
     for first in (0..SEARCHED_WORDS).step_by(WORDS_IN_A_PART) {
         let start = pc.wrapping_add(8 * first as u64);
-        let part: [u64; WORDS_IN_A_PART] = words.at(start);
+        let part: [u64; WORDS_IN_A_PART] = memory.words(start);
         let bytes: &[u8] = bytemuck::cast_slice(&part);
         // A bound that the compiler cannot see keeps it from unrolling this loop. Each sample would
         // otherwise fetch kilobytes of the program from memory.
@@ -98,8 +93,8 @@ mod tests {
     use super::*;
 
     /// Code that begins at address 1.
-    impl ReadWords for &[u8] {
-        fn at<const N: usize>(self, address: u64) -> [u64; N] {
+    impl ReadMemory for &[u8] {
+        fn words<const N: usize>(self, address: u64) -> [u64; N] {
             let byte = |offset: usize| self.get(address as usize - 1 + offset).map_or(0, |&it| it);
             let word = |index| u64::from_le_bytes(core::array::from_fn(|n| byte(8 * index + n)));
             core::array::from_fn(word)
@@ -121,7 +116,7 @@ mod tests {
             (long.concat(), 0, 0x110),
             (epilogue.concat(), 0, 0),
         ] {
-            assert_eq!(saved_bytes(pc + 1, &code[..], |word| word), expected, "{pc} in {code:x?}");
+            assert_eq!(saved_bytes(pc + 1, &code[..]), expected, "{pc} in {code:x?}");
         }
     }
 }

@@ -10,7 +10,6 @@ use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
@@ -56,7 +55,7 @@ pub(crate) struct Inspected {
     pub(crate) files: Vec<Option<Arc<OpenFile>>>,
 }
 
-pub(crate) struct Inspectors(SyncSender<Inspection>);
+pub(crate) struct Inspectors(flume::Sender<Inspection>);
 
 impl Inspectors {
     pub(crate) fn start(mailbox: Mailbox<Inspected>) -> Result<Self, Error> {

@@ -8,7 +8,6 @@
 //! ```
 
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -56,7 +55,7 @@ type Chore = Box<dyn FnOnce() + Send>;
 /// Every file that is open, on the sampler's thread.
 pub(crate) struct OpenFiles {
     all: HashMap<OpenId, Tracked>,
-    closers: SyncSender<Chore>,
+    closers: flume::Sender<Chore>,
 }
 
 impl OpenFiles {

@@ -5,8 +5,10 @@ mod packed;
 mod scopes;
 mod structs;
 mod stubs;
+mod unloading;
 mod variables;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,15 +16,18 @@ use pilotlight_agent_ebpf::maps::Mapping;
 use pilotlight_agent_ebpf::runtimes::hotspot::{
     BLOB_HEADER_BYTES, Heap, INTERPRETED, RETURNED, Settings,
 };
-use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
+use pilotlight_agent_ebpf::runtimes::{
+    self as kernel, MAX_PAIR_BYTES, ReadMemory as _, Reference, Stage, Unwinder,
+};
 use pilotlight_profile::FrameKind;
 use pilotlight_profile::read::jfr;
 
 use self::lines::Lines;
 use self::packed::Packing;
-use self::scopes::Scopes;
+use self::scopes::{Scope, Scopes};
 pub(super) use self::structs::Binary;
 use self::structs::Structs;
+use self::unloading::Unloading;
 use self::variables::{Variable, Variables};
 use super::{Attached, Functions, Language, Memory, Refusal, Runtime};
 use crate::binary::Image;
@@ -31,6 +36,9 @@ use crate::binary::names::MAX_NAME_BYTES;
 use crate::stack::{Function, Line};
 
 const OLDEST: u32 = 11;
+/// Past this many, all are forgotten. Each takes about `RUN_BYTES`.
+const MAX_RUNS: usize = 8192;
+const RUN_BYTES: usize = 160;
 const INTERPRETER: &str = "AbstractInterpreter::_code";
 
 struct HotSpot {
@@ -38,6 +46,12 @@ struct HotSpot {
     scopes: Scopes,
     lines: Lines,
     variables: Variables,
+    unloading: Unloading,
+    /// The runs of instructions that ticks have fallen in, by their blob, its check and their last
+    /// offset. Each has its first offset and its frames.
+    runs: BTreeMap<(u64, u64, u32), (u32, Vec<Line>)>,
+    /// Where compiled methods have their blob's name, once one has been seen.
+    nmethod_name: Option<u64>,
     /// The newest stub that is in an image.
     known_stub: u64,
     /// Whether `DebugNonSafepoints` is known to be on.
@@ -69,6 +83,8 @@ impl Language for Binary {
         let mut hotspot = HotSpot::new(&structs, variables).ok_or(Refusal::Unsupported)?;
         hotspot.records_all_inlining =
             variables.value(Variable::DebugNonSafepoints, memory) == Some(1_u8);
+        hotspot.unloading = Unloading::find(&structs, memory);
+        hotspot.settings.unloaded_classes = hotspot.unloading.counter.unwrap_or(0);
         hotspot.settings.continuations =
             variables.continuations(&structs, memory).ok_or(Refusal::NotYet)?;
         find_code(&structs, memory, &mut hotspot.settings).ok_or(Refusal::NotYet)?;
@@ -121,7 +137,8 @@ impl HotSpot {
             nmethod_verified_entry: structs
                 .any(["nmethod::_verified_entry_point", "nmethod::_verified_entry_offset"])?,
             method_constant: at("Method::_constMethod")?,
-            constant_name_index: at("ConstMethod::_name_index")?,
+            name_index_distance: at("ConstMethod::_name_index")?
+                .checked_sub(at("ConstMethod::_constants")?)?,
             constant_pool: at("ConstMethod::_constants")?,
             pool_class: at("ConstantPool::_pool_holder")?,
             class_name: at("Klass::_name")?,
@@ -133,11 +150,17 @@ impl HotSpot {
         let in_header =
             [settings.blob_code, settings.blob_frame_words, settings.blob_frame_complete];
         in_header.iter().all(|&offset| offset < BLOB_HEADER_BYTES).then_some(())?;
+        let distances =
+            [settings.nmethod_compile_id.saturating_add(8), settings.name_index_distance];
+        distances.iter().all(|&distance| distance < MAX_PAIR_BYTES).then_some(())?;
         Some(Self {
             settings,
             scopes: Scopes::new(structs, packing)?,
             lines: Lines::new(structs, packing)?,
             variables,
+            unloading: Unloading::default(),
+            runs: BTreeMap::new(),
+            nmethod_name: None,
             known_stub: 0,
             records_all_inlining: false,
             blob_name: at("CodeBlob::_name")?,
@@ -153,7 +176,9 @@ impl HotSpot {
         let offsets = &self.settings;
         let constant = memory.get(method, offsets.method_constant)?;
         let pool = memory.get(constant, offsets.constant_pool)?;
-        let name_index = u32::from(memory.get::<u16>(constant, offsets.constant_name_index)?);
+        let name_index = u32::from(
+            memory.get::<u16>(constant, offsets.constant_pool + offsets.name_index_distance)?,
+        );
         let name =
             self.symbol(memory.get(pool, self.pool_header_bytes + 8 * name_index)?, memory)?;
         let class = memory.get(pool, offsets.pool_class)?;
@@ -175,7 +200,7 @@ impl HotSpot {
 
 impl Runtime for HotSpot {
     fn name(
-        &self,
+        &mut self,
         reference: Reference,
         memory: &Memory,
         known: &mut Functions,
@@ -183,50 +208,82 @@ impl Runtime for HotSpot {
         let Reference { address, position, check } = reference;
         if position & INTERPRETED != 0 {
             let read = |_: &mut _| {
-                (self.settings.check(address, memory.words()) == check)
+                (self.settings.check(address, memory) == check)
                     .then(|| self.read(address, memory))?
             };
             let function = known.get_or_read([address, check], read)?;
-            let constant =
-                memory.words()(address.wrapping_add(self.settings.method_constant.into()));
+            let constant = memory.field(address, self.settings.method_constant);
             let index = (position as u32)
                 .wrapping_sub(constant as u32)
                 .wrapping_sub(self.lines.header_bytes);
             return Some(vec![line_of(function, index)]);
         }
+        let offset = position as u32;
+        let is_return = position & RETURNED != 0;
+        if !is_return
+            && let Some((_, (first, lines))) =
+                self.runs.range((address, check, offset)..=(address, check, u32::MAX)).next()
+            && *first <= offset
+        {
+            return Some(lines.clone());
+        }
         // No two compilations have one ID. Of a stub, this is some other word that stays as it is.
         if u64::from(memory.get::<u32>(address, self.settings.nmethod_compile_id)?) != check {
             return None;
         }
-        let is_return = position & RETURNED != 0;
-        let name = memory.c_string(memory.get(address, self.blob_name)?, 100)?;
-        if !name.ends_with("nmethod") {
-            // A stub that calls something is only a way into it.
-            let name = if name == "vtable chunks" { "vtable stub" } else { &name };
-            return Some(Vec::from_iter((!is_return).then(|| Line::native(name))));
+        let name_address = memory.get(address, self.blob_name)?;
+        if self.nmethod_name != Some(name_address) {
+            match &*memory.c_string(name_address, 100)? {
+                "nmethod" => self.nmethod_name = Some(name_address),
+                "native nmethod" => {}
+                // A stub that calls something is only a way into it.
+                _ if is_return => return Some(Vec::new()),
+                "vtable chunks" => return Some(vec![Line::native("vtable stub")]),
+                name => return Some(vec![Line::native(name)]),
+            }
         }
         let outermost = memory.get(address, self.nmethod_method)?;
-        let methods = self.scopes.methods(address, position as u32, memory);
-        let (methods, has_own_pc_desc) = methods
-            .filter(|(scopes, _)| scopes.first().is_some_and(|&(first, _)| first == outermost))
-            .unwrap_or_else(|| (vec![(outermost, u32::MAX)], false));
+        let scope = self.scopes.at(address, offset, memory);
+        let scope = scope
+            .filter(|scope| scope.methods.first().is_some_and(|&(first, _)| first == outermost));
+        let (methods, offsets) = match scope {
+            Some(Scope { methods, offsets }) => (methods, Some(offsets)),
+            None => (vec![(outermost, u32::MAX)], None),
+        };
+        // Compiled code keeps its methods loaded, so without a generation its ID will do.
+        let lifetime = self.unloading.generation.map_or(check, |generation| !generation);
         let line = |(method, index)| {
             let find = |known: &mut Functions| {
-                let key = [method, self.settings.check(method, memory.words())];
+                let key = [method, self.settings.check(method, memory)];
                 known.get_or_read(key, |_| self.read(method, memory))
             };
-            // Compiled code keeps its methods loaded.
-            known.get_or_find([method, check], find).map(|function| line_of(function, index))
+            known.get_or_find([method, lifetime], find).map(|function| line_of(function, index))
         };
         let mut lines: Vec<Line> = methods.into_iter().map(line).collect::<Option<_>>()?;
-        let is_exact = is_return && has_own_pc_desc || self.records_all_inlining;
-        if !is_exact {
+        let is_at_call =
+            is_return && offsets.as_ref().is_some_and(|offsets| *offsets.end() == offset);
+        if !is_at_call && !self.records_all_inlining {
             lines[1..].iter_mut().for_each(|inlined| inlined.is_approximate = true);
+        }
+        if let Some(offsets) = offsets.filter(|_| !is_return) {
+            if self.runs.len() >= MAX_RUNS {
+                self.runs.clear();
+            }
+            self.runs.insert((address, check, *offsets.end()), (*offsets.start(), lines.clone()));
         }
         Some(lines)
     }
 
-    fn new_images(&mut self, memory: &Memory) -> Vec<Image> {
+    fn cache_bytes(&self) -> usize {
+        self.runs.len() * RUN_BYTES
+    }
+
+    fn clear_cache(&mut self) {
+        self.runs.clear();
+    }
+
+    fn catch_up(&mut self, memory: &Memory) -> Vec<Image> {
+        self.unloading.look(memory);
         let newest = self.variables.value(Variable::Stubs, memory).unwrap_or(0);
         let images = stubs::images(newest, self.known_stub, &self.settings, memory);
         images.inspect(|_| self.known_stub = newest).unwrap_or_default()

@@ -4,12 +4,25 @@
 //! chain of scopes, and each scope has an index into the method's table of metadata. The layouts are
 //! those of HotSpot's `pcDesc.hpp`, `scopeDesc.cpp` and `nmethod.hpp`.
 
+use std::ops::RangeInclusive;
+
 use super::packed::Packing;
 use super::structs::Structs;
 use crate::runtimes::{MAX_INLINED, Memory};
 
 /// A `PcDesc` is its offset in the code, its scope, and two more numbers.
 const PC_DESC_BYTES: u32 = 16;
+/// So many are read at one go, which costs less than searching among them would.
+const PC_DESCS_IN_A_READ: u32 = 256;
+
+/// What is inlined at some offsets in compiled code.
+pub(super) struct Scope {
+    /// The address of each method, outermost first, with the index of its bytecode there.
+    pub(super) methods: Vec<(u64, u32)>,
+    /// The last has a `PcDesc` of its own, as a call of a method does. The instructions since the one
+    /// before are taken to be in its scope, as HotSpot itself takes them.
+    pub(super) offsets: RangeInclusive<u32>,
+}
 
 /// Offsets of the fields of an `nmethod` that say where its tables are.
 pub(super) struct Scopes {
@@ -55,15 +68,7 @@ impl Scopes {
         Some(Self { pc_descs_start, pc_descs_end, tables, packing })
     }
 
-    /// The address of each method at `offset`, outermost first, with the index of its bytecode there.
-    /// A call of a method has a `PcDesc` of its own, and then this also gives true. Any other instruction
-    /// is taken to be in the scope of the next one, as HotSpot itself takes it.
-    pub(super) fn methods(
-        &self,
-        nmethod: u64,
-        offset: u32,
-        memory: &Memory,
-    ) -> Option<(Vec<(u64, u32)>, bool)> {
+    pub(super) fn at(&self, nmethod: u64, offset: u32, memory: &Memory) -> Option<Scope> {
         let number = |field: u32| memory.get::<u32>(nmethod, field);
         let pointer = |field: u32| memory.get::<u64>(nmethod, field);
         let past = |base: u64, field: u32| base.checked_add(number(field)?.into());
@@ -84,18 +89,27 @@ impl Scopes {
         let pc_descs = past(base, self.pc_descs_start)?;
         let count =
             number(self.pc_descs_end)?.checked_sub(number(self.pc_descs_start)?)? / PC_DESC_BYTES;
-        let pc_desc = |index: u32| memory.get::<[i32; 2]>(pc_descs, index * PC_DESC_BYTES);
+        let is_before = |pc: i32| pc < offset.cast_signed();
         let (mut low, mut high) = (0, count);
-        while low < high {
+        while high - low > PC_DESCS_IN_A_READ {
             let middle = low.midpoint(high);
-            if pc_desc(middle)?[0] < offset.cast_signed() {
-                low = middle + 1
+            if is_before(memory.get(pc_descs, middle * PC_DESC_BYTES)?) {
+                low = middle
             } else {
-                high = middle
+                high = middle + 1
             }
         }
-        let [next_offset, mut scope] =
-            pc_desc(low).filter(|_| low < count)?.map(i32::cast_unsigned);
+        let near =
+            memory.bytes(pc_descs, low * PC_DESC_BYTES, ((high - low) * PC_DESC_BYTES) as usize)?;
+        let (near, _) = near.as_chunks::<{ PC_DESC_BYTES as usize }>();
+        let words = |pc_desc: &[u8; 16]| bytemuck::cast::<_, [i32; 4]>(*pc_desc);
+        let (before, after) =
+            near.split_at(near.partition_point(|pc_desc| is_before(words(pc_desc)[0])));
+        let first = before
+            .last()
+            .map_or(0, |pc_desc| words(pc_desc)[0].saturating_add(1).max(0).cast_unsigned());
+        let [last, scope, ..] = words(after.first()?);
+        let mut scope = scope.cast_unsigned();
         let mut methods = Vec::new();
         while scope != 0 && methods.len() < MAX_INLINED {
             let mut bytes = (0..).map_while(|at| memory.get::<u8>(scopes, scope.checked_add(at)?));
@@ -106,6 +120,6 @@ impl Scopes {
             methods.insert(0, (method, bytecode.saturating_sub(1)));
             scope = caller;
         }
-        (scope == 0).then_some((methods, next_offset == offset))
+        (scope == 0).then_some(Scope { methods, offsets: first..=last.cast_unsigned() })
     }
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use foldhash::HashMap;
+use pilotlight_agent_ebpf::runtimes::ReadMemory as _;
 use serde::{Deserialize, Serialize};
 
 use super::variables::Variables;
@@ -49,8 +50,8 @@ pub(super) struct Structs<'a> {
 
 impl<'a> Structs<'a> {
     pub(super) fn read(binary: &Binary, bias: u64, memory: &'a Memory<'a>) -> Option<Self> {
-        let variable = |address: u64| memory.words()(bias.wrapping_add(address));
-        let word = |entry: u64, offset: u64| memory.words()(entry.wrapping_add(offset));
+        let variable = |address: u64| memory.word(bias.wrapping_add(address));
+        let word = |entry: u64, offset: u64| memory.word(entry.wrapping_add(offset));
         let text = |entry: u64, offset: u64| memory.c_string(word(entry, offset), MAX_NAME_BYTES);
         // An entry with no name ends a table.
         let entries = |first: u64, stride: u64, name: u64| {
@@ -84,8 +85,13 @@ impl<'a> Structs<'a> {
         self.offset(name)
     }
 
+    /// Where a static field is.
+    pub(super) fn address(&self, field: &str) -> Option<u64> {
+        self.numbers.get(field).copied()
+    }
+
     /// What a static field holds.
     pub(super) fn value<T: Pod>(&self, field: &str) -> Option<T> {
-        self.memory.get(*self.numbers.get(field)?, 0)
+        self.memory.get(self.address(field)?, 0)
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn images(
 
     let is_transition =
         |(_, name): &(_, String)| TRANSITIONS.iter().any(|part| name.to_lowercase().contains(part));
-    let blob = |code: &Range<u64>| settings.find_blob(code.start, memory.words(), |word| word);
+    let blob = |code: &Range<u64>| settings.find_blob(code.start, memory);
     let runs =
         stubs.split(is_transition).flat_map(|run| run.chunk_by(|a, b| blob(&a.0) == blob(&b.0)));
     let image = |run: &[(Range<u64>, String)]| {

@@ -6,14 +6,11 @@
 use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_agent_ebpf::record::Location;
 use pilotlight_agent_ebpf::runtimes::Reference;
-use pilotlight_agent_ebpf::runtimes::python::MARKER_SHIFT;
+use pilotlight_agent_ebpf::runtimes::python::{MARKER_SHIFT, OWNED_BY_C};
 use pilotlight_agent_ebpf::unwind::End;
 
 use super::Binary;
 use crate::stack::{Call, Record, Unnamed};
-
-/// From 3.12, a frame whose owner is this or higher stands for the call from C, and has no function.
-const OWNED_BY_C: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
@@ -111,7 +108,7 @@ impl Binary {
 
     /// The frames of each call of the loop, all from the leaf up.
     fn runs(&self, references: &[Reference]) -> Vec<Vec<Reference>> {
-        let marker = |reference: &Reference| reference.position >> MARKER_SHIFT;
+        let marker = |reference: &Reference| (reference.position >> MARKER_SHIFT) as u8;
         let is_shim = |frame: &Reference| self.minor >= 12 && marker(frame) >= OWNED_BY_C;
         let ends_run = |frame: &Reference| {
             self.minor < 11 || self.minor == 11 && marker(frame) != 0 || is_shim(frame)
@@ -139,7 +136,7 @@ mod tests {
         let binary = Binary { minor: 12, runtime: 0, code_type: 0, eval: vec![76..77, 0..0] };
         let reference = |c: u8| Reference {
             address: c.into(),
-            position: if c == b'|' { OWNED_BY_C << MARKER_SHIFT } else { 0 },
+            position: if c == b'|' { u64::from(OWNED_BY_C) << MARKER_SHIFT } else { 0 },
             check: 0,
         };
         let native = |c: u8| {

@@ -9,6 +9,8 @@ use crate::runtimes::{Memory, Refusal};
 /// From this version on, `_PyRuntime` begins with the offsets, since builds differ in them.
 const FIRST_TO_PUBLISH: u8 = 13;
 const COOKIE: [u8; 8] = *b"xdebugpy";
+/// From `co_firstlineno` to `co_version`, which no process publishes. See `Include/cpython/code.h`.
+const VERSION_BYTES: u32 = 24;
 const MAX_OFFSET: u64 = 1 << 20;
 
 #[repr(C)]
@@ -62,6 +64,8 @@ impl Layout {
     }
 
     pub(super) fn settings(&self, minor: u8, runtime: u64) -> Settings {
+        let code_fields = self.code_first_line & !7;
+        let in_fields = |offset: u32| offset.wrapping_sub(code_fields);
         Settings {
             interpreters: runtime.wrapping_add(self.runtime_interpreters.into()),
             position_mask: if minor < 11 { u32::MAX.into() } else { (1 << MARKER_SHIFT) - 1 },
@@ -76,10 +80,19 @@ impl Layout {
             frame_code: self.frame_code,
             frame_position: self.frame_position,
             frame_marker: self.frame_marker,
-            code_name: self.code_name,
-            code_file: self.code_file,
-            code_first_line: self.code_first_line,
+            // In 3.11 the marker is `is_entry`, and from 3.12 the owner itself.
+            frame_owner: self.frame_marker + u32::from(minor == 11),
+            code_fields,
+            code_name: in_fields(self.code_name),
+            code_file: in_fields(self.code_file),
+            code_first_line: in_fields(self.code_first_line),
+            code_version: if minor < 12 {
+                0
+            } else {
+                in_fields(self.code_first_line + VERSION_BYTES)
+            },
             string_hash: self.string_length + 8,
+            unused: 0,
         }
     }
 }

@@ -8,7 +8,7 @@ mod lines;
 
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
 use pilotlight_agent_ebpf::runtimes::python::{
-    FRAME_HEADER_BYTES, MARKER_SHIFT, MAX_FRAMES, Settings,
+    CODE_FIELDS_BYTES, FRAME_HEADER_BYTES, MARKER_SHIFT, MAX_FRAMES, Settings,
 };
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
 use pilotlight_profile::FrameKind;
@@ -49,7 +49,9 @@ impl Language for Binary {
         let layout = Layout::of(self.minor, runtime, memory)?;
         let mut settings = layout.settings(self.minor, runtime);
         let in_header = [settings.frame_code, settings.frame_previous, settings.frame_marker];
-        if in_header.iter().any(|&offset| offset >= FRAME_HEADER_BYTES) {
+        if in_header.iter().any(|&offset| offset >= FRAME_HEADER_BYTES)
+            || settings.code_name.max(settings.code_file) >= CODE_FIELDS_BYTES
+        {
             return Err(Refusal::Unsupported);
         }
         let file_start = mapping.start.wrapping_sub(mapping.file_offset.into());
@@ -68,14 +70,14 @@ impl Language for Binary {
 
 impl Runtime for Python {
     fn name(
-        &self,
+        &mut self,
         reference: Reference,
         memory: &Memory,
         known: &mut Functions,
     ) -> Option<Vec<Line>> {
         let Reference { address: code, position, check } = reference;
         let read = |_: &mut _| {
-            (self.settings.check(code, memory.words()) == check).then(|| self.read(code, memory))?
+            (self.settings.check(code, memory) == check).then(|| self.read(code, memory))?
         };
         let function = known.get_or_read([code, check], read)?;
         // From 3.13, a frame of the interpreter's own checks what `__init__` returns.
@@ -96,9 +98,9 @@ impl Runtime for Python {
 
     fn frames_of(&self, thread_pointer: u64, memory: &Memory) -> Vec<Reference> {
         let mut frames = Vec::new();
-        let mut frame = self.settings.innermost(thread_pointer, memory.words());
+        let mut frame = self.settings.innermost(thread_pointer, memory);
         while frame != 0 && frames.len() < MAX_FRAMES {
-            let (reference, caller) = self.settings.step(frame, memory.words(), memory);
+            let (reference, caller) = self.settings.step(frame, memory);
             frames.push(reference);
             frame = caller;
         }

@@ -22,6 +22,10 @@ pub(super) struct Heap<'a> {
 }
 
 impl Heap<'_> {
+    pub(super) fn may_be_pointer(word: u64) -> bool {
+        address(word).is_some()
+    }
+
     pub(super) fn field(self, object: u64, offset: u32) -> Option<u64> {
         self.memory.get(address(object)?, offset)
     }

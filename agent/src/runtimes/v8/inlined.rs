@@ -7,60 +7,101 @@
 //!       | inlining + 1 | offset in script + 1 | is in no script |
 //! ```
 
+use std::sync::Arc;
+
 use prost::encoding::decode_varint;
 
 use super::heap::Heap;
 use crate::runtimes::MAX_INLINED;
+use crate::stack::Function;
 
-/// Instructions begin at a multiple of this, right after a header that points to their `Code`.
-const ALIGNMENT: u64 = 32;
-const MAX_CODE_BYTES: u64 = 512 << 10;
 /// An inlining is the position of its call, and the index of the function among the literals.
 const INLINING_BYTES: usize = 16;
+/// The index of the function whose code it is.
+const OWNER: i32 = -1;
 
-/// `shared` and then each function that is inlined in it, with the offset in its script that it has
-/// reached. `None` unless the code is optimised, and is its.
-pub(super) fn at(heap: Heap<'_>, shared: u64, address: u64) -> Option<Vec<(u64, Option<u32>)>> {
-    let layout = heap.layout;
-    let (start, code) = find_code(heap, address)?;
-    let data = heap.field(code, layout.code_deoptimization)?;
-    let owner = heap.element(data, layout.deoptimization_shared)?;
-    // Later versions have it in a wrapper.
-    (owner == shared || heap.field(owner, 8)? == shared).then_some(())?;
-    let inlinings = heap.bytes(heap.element(data, layout.deoptimization_inlinings)?)?;
-    let literals = heap.element(data, layout.deoptimization_literals)?;
-    let table = heap.bytes(heap.field(code, layout.code_positions)?)?;
-    let mut position = position_at(&table, address - start, layout.position_flag_bits)?;
-    let mut functions = Vec::new();
-    while let Some(number) = usize::from((position >> 31) as u16).checked_sub(1) {
-        let inlining =
-            inlinings.get(number * INLINING_BYTES..).filter(|_| functions.len() < MAX_INLINED)?;
-        let (call, index) = inlining.split_first_chunk()?;
-        let function = match i32::from_le_bytes(*index.first_chunk()?) {
-            -1 => shared,
-            index => heap.element(literals, index.cast_unsigned())? & !2,
-        };
-        functions.insert(0, (function, script_offset(position)));
-        position = u64::from_le_bytes(*call);
+/// The tables of some optimised code.
+pub(super) struct Inlining {
+    code: u64,
+    positions: Vec<u8>,
+    inlinings: Vec<u8>,
+    /// The description of its function, once a frame has been seen to have that one.
+    owner: Option<u64>,
+    /// By their indexes among the literals, the inlined functions that have been read.
+    functions: Vec<(i32, Arc<Function>)>,
+}
+
+impl Inlining {
+    /// `None` unless `code` is optimised.
+    pub(super) fn read(heap: Heap<'_>, code: u64) -> Option<Self> {
+        let layout = heap.layout;
+        let data = heap.field(code, layout.code_deoptimization)?;
+        // Code that is not optimised has its bytecodes there.
+        Heap::may_be_pointer(heap.element(data, layout.deoptimization_shared)?).then_some(())?;
+        let inlinings = heap.bytes(heap.element(data, layout.deoptimization_inlinings)?)?;
+        let positions = heap.bytes(heap.field(code, layout.code_positions)?)?;
+        Some(Self { code, positions, inlinings, owner: None, functions: Vec::new() })
     }
-    functions.insert(0, (shared, script_offset(position)));
-    Some(functions)
+
+    /// It allows for all of its functions.
+    pub(super) fn bytes(&self) -> usize {
+        self.positions.len() + 2 * self.inlinings.len()
+    }
+
+    /// `owner`, and then each function that is inlined in it at `offset`, with the offset in its script
+    /// that it has reached. `None` unless this is the code of `shared`, which describes `owner`.
+    pub(super) fn calls(
+        &mut self,
+        heap: Heap<'_>,
+        (shared, owner): (u64, &Arc<Function>),
+        offset: u64,
+        mut read: impl FnMut(u64) -> Option<Arc<Function>>,
+    ) -> Option<Vec<(Arc<Function>, Option<u32>)>> {
+        let layout = heap.layout;
+        let data = || heap.field(self.code, layout.code_deoptimization);
+        if self.owner != Some(shared) {
+            let found = heap.element(data()?, layout.deoptimization_shared)?;
+            // Later versions have it in a wrapper.
+            (found == shared || heap.field(found, 8)? == shared).then_some(())?;
+            self.owner = Some(shared);
+        }
+        let mut position = position_at(&self.positions, offset, layout.position_flag_bits)?;
+        let mut calls = Vec::new();
+        while let Some(number) = usize::from((position >> 31) as u16).checked_sub(1) {
+            let inlining = self
+                .inlinings
+                .get(number * INLINING_BYTES..)
+                .filter(|_| calls.len() < MAX_INLINED)?;
+            let (call, index) = inlining.split_first_chunk()?;
+            calls.push((i32::from_le_bytes(*index.first_chunk()?), script_offset(position)));
+            position = u64::from_le_bytes(*call);
+        }
+        calls.push((OWNER, script_offset(position)));
+
+        let mut function = |index: i32| {
+            if index == OWNER {
+                return Some(Arc::clone(owner));
+            }
+            if let Some((_, known)) = self.functions.iter().find(|known| known.0 == index) {
+                return Some(Arc::clone(known));
+            }
+            let literals = heap.element(data()?, layout.deoptimization_literals)?;
+            let function = read(heap.element(literals, index.cast_unsigned())? & !2)?;
+            self.functions.push((index, Arc::clone(&function)));
+            Some(function)
+        };
+        Some(
+            calls
+                .into_iter()
+                .rev()
+                .map_while(|(index, offset)| Some((function(index)?, offset)))
+                .collect(),
+        )
+    }
 }
 
 fn script_offset(position: u64) -> Option<u32> {
     (position as u32 >> 1 & ((1 << 30) - 1)).checked_sub(1).filter(|_| position & 1 == 0)
-}
-
-/// The start and the `Code` of the instructions at `address`. The function's own pointer will not
-/// do: a frame may run code that has since been replaced.
-fn find_code(heap: Heap<'_>, address: u64) -> Option<(u64, u64)> {
-    let last = address - address % ALIGNMENT;
-    (0..MAX_CODE_BYTES / ALIGNMENT).find_map(|back| {
-        let start = last.checked_sub(back * ALIGNMENT)?;
-        let code =
-            heap.memory.get(start.checked_sub(heap.layout.stream_header_bytes.into())?, 8)?;
-        (heap.field(code, heap.layout.code_start)? == start).then_some((start, code))
-    })
 }
 
 /// A table is pairs of varints: a step in the code, and a signed step in the position.

@@ -1,19 +1,22 @@
 //! V8, as Node has it: names the functions that its frames refer to.
 
 mod binary;
+mod code;
 mod heap;
 mod inlined;
 mod script;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::Mapping;
 use pilotlight_agent_ebpf::runtimes::v8::{ADDRESS_MASK, Settings, position};
-use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Stage, Unwinder};
+use pilotlight_agent_ebpf::runtimes::{self as kernel, MAX_PAIR_BYTES, Reference, Stage, Unwinder};
 use pilotlight_profile::{FrameKind, anonymous_function};
 
 pub(super) use self::binary::Binary;
 use self::binary::Layout;
+use self::code::CodeCache;
 use self::heap::Heap;
 use self::script::Script;
 use super::{Attached, Functions, Language, Memory, Refusal, Runtime};
@@ -23,6 +26,7 @@ use crate::stack::{Function, Line};
 struct V8 {
     layout: Layout,
     settings: Settings,
+    code: CodeCache,
 }
 
 impl Language for Binary {
@@ -37,46 +41,59 @@ impl Language for Binary {
     fn attach(&self, _bias: u64, mapping: &Mapping, _memory: &Memory) -> Result<Attached, Refusal> {
         let layout = self.layout.ok_or(Refusal::Unsupported)?;
         let from_pointer = |offset: u32| offset.wrapping_sub(1);
+        let distance = layout.shared_literal_id.checked_sub(layout.shared_script);
+        let distance = distance.filter(|&distance| distance < MAX_PAIR_BYTES);
         let settings = Settings {
             function_shared: from_pointer(layout.function_shared),
             shared_script: from_pointer(layout.shared_script),
-            shared_literal_id: from_pointer(layout.shared_literal_id),
+            literal_id_distance: distance.ok_or(Refusal::Unsupported)?,
             script_id: from_pointer(layout.script_id),
         };
         let builtins = (mapping.file, self.builtins.clone());
         Ok(Attached {
             unwinder: Unwinder::V8,
             settings: kernel::Runtime::on_the_stack(Stage::V8, settings, builtins),
-            runtime: Box::new(V8 { layout, settings }),
+            runtime: Box::new(V8 { layout, settings, code: CodeCache::default() }),
         })
     }
 }
 
 impl Runtime for V8 {
     fn name(
-        &self,
+        &mut self,
         reference: Reference,
         memory: &Memory,
         known: &mut Functions,
     ) -> Option<Vec<Line>> {
         let shared = reference.address;
         let heap = Heap { layout: &self.layout, memory };
-        let check = |shared| self.settings.check(shared, memory.words());
-        let mut line = |shared, expected, offset: Option<u32>| {
-            let function = known.get_or_read([shared, expected], |known| {
+        let check = |shared| self.settings.check(shared, memory);
+        let mut function = |shared, expected| {
+            known.get_or_read([shared, expected], |known| {
                 (check(shared) == expected).then(|| read(heap, shared, known))?
-            })?;
+            })
+        };
+        let owner = function(shared, reference.check)?;
+        let address = reference.position & ADDRESS_MASK;
+        let code = (address != 0).then(|| self.code.optimised(heap, address)).flatten();
+        let code = code.filter(|_| position(address, memory) == reference.position);
+        let calls = code.and_then(|(code, offset)| {
+            code.calls(heap, (shared, &owner), offset, |shared| function(shared, check(shared)))
+        });
+        let line = |(function, offset): (Arc<Function>, Option<u32>)| {
             let place = offset.zip(function.script.as_ref());
             let place = place.and_then(|(offset, script)| Script(script).place(offset));
-            Some(Line::new(function, place.map_or(0, |(line, _)| line)))
+            Line::new(function, place.map_or(0, |(line, _)| line))
         };
-        let address = reference.position & ADDRESS_MASK;
-        let is_unchanged = address != 0 && position(address, memory.words()) == reference.position;
-        let calls = is_unchanged.then(|| inlined::at(heap, shared, address)).flatten();
-        let mut calls = calls.into_iter().flatten();
-        let mut lines = vec![line(shared, reference.check, calls.next().and_then(|call| call.1))?];
-        lines.extend(calls.map_while(|(shared, offset)| line(shared, check(shared), offset)));
-        Some(lines)
+        Some(calls.unwrap_or_else(|| vec![(owner, None)]).into_iter().map(line).collect())
+    }
+
+    fn cache_bytes(&self) -> usize {
+        self.code.bytes
+    }
+
+    fn clear_cache(&mut self) {
+        self.code = CodeCache::default();
     }
 }
 

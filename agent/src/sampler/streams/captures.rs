@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_STREAMS};
+use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_STREAMS, Thinning};
 use tokio::sync::oneshot;
 
 use super::Opening;
@@ -137,6 +137,11 @@ impl Captures {
     /// The most ticks that all captures together take in a second, on one CPU.
     pub(crate) fn frequency(&self) -> u32 {
         self.all.values().map(|capture| capture.frequency).sum()
+    }
+
+    /// What keeps a stream's tally within its limit.
+    pub(crate) fn thinning(&self, stream: u32) -> Thinning {
+        self.all.get(&stream).map_or(Thinning::NONE, |capture| capture.tally.thinning())
     }
 
     pub(crate) fn tally_of(&mut self, stream: u32) -> Option<&mut Tally> {
