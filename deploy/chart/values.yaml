@@ -85,10 +85,11 @@ agent:
   # Where SELinux enforces, a type that may use containerd's socket and read other containers.
   seLinuxOptions: {}
 
+  # The cores of the largest node. The agent requests 4m and 2Mi for each, on top of 36m and 96Mi.
+  nodeCores: 16
+  # A request here takes the place of that one. On a saturated node the agent gets only the CPU that it requests.
   # The memory limit is above the sum of the default budgets: tables, symbols and both readers.
-  # On a saturated node the agent gets only the CPU that it requests. It uses 2m to 5m for each busy core.
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
     limits: {cpu: 1, memory: 1Gi}
   # Every node, tainted or not.
   tolerations:

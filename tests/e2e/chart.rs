@@ -48,6 +48,25 @@ fn plain_text_has_to_be_asked_for() {
     render(&format!("{INGRESS},ingress.allowHttp=true")).unwrap();
 }
 
+/// The agent's requests follow the size of the nodes, unless they are given.
+#[test]
+fn agent_requests_follow_the_nodes() {
+    for (values, cpu, memory) in [
+        ("", "100m", "128Mi"),
+        ("agent.nodeCores=4", "52m", "104Mi"),
+        ("agent.nodeCores=128", "548m", "352Mi"),
+        ("agent.nodeCores=128,agent.resources.requests.cpu=200m", "200m", "352Mi"),
+    ] {
+        let objects = render(values).unwrap();
+        let agent = &pod(&objects, "DaemonSet", "pilotlight-agent")["containers"][0];
+        let limits = json!({"cpu": 1, "memory": "1Gi"});
+        assert_eq!(
+            agent["resources"],
+            json!({"requests": {"cpu": cpu, "memory": memory}, "limits": limits})
+        );
+    }
+}
+
 /// nginx is told the collector's own limit and its scheme, unless the user says otherwise.
 #[test]
 fn ingress_takes_what_the_collector_takes() {

@@ -82,3 +82,10 @@ nodeAffinity:
 agent.{{ include "pilotlight.name" . }}.{{ .Release.Namespace }}
 {{- end -}}
 {{- end -}}
+
+{{/* The agent's resources, with requests that suit the nodes where none are given. */}}
+{{- define "pilotlight.agentResources" -}}
+{{- $cores := int (.Values.agent.nodeCores | default 16) -}}
+{{- $requests := dict "cpu" (printf "%dm" (add 36 (mul 4 $cores))) "memory" (printf "%dMi" (add 96 (mul 2 $cores))) -}}
+{{- mergeOverwrite (dict "requests" $requests) (.Values.agent.resources | default dict) | toYaml -}}
+{{- end }}

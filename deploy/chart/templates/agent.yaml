@@ -112,7 +112,7 @@ spec:
             timeoutSeconds: 10
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
-            {{- toYaml $agent.resources | nindent 12 }}
+            {{- include "pilotlight.agentResources" . | nindent 12 }}
           securityContext:
             {{- include "pilotlight.agentSecurityContext" . | nindent 12 }}
           volumeMounts:
