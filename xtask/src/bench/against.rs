@@ -1,10 +1,9 @@
 //! Two builds of the agent on one load, at once, so that a change in cost is a ratio from one run.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use clap::ValueEnum as _;
+use anyhow::{Result, bail, ensure};
 use pilotlight_rig::{Collector, Containerd};
 use xshell::Shell;
 
@@ -12,11 +11,12 @@ use super::agent::start_agent;
 use super::applications::{self, WARM_UP};
 use super::load::{Kind, Load};
 use super::meter::{BpfStats, Cost, Meter, watch_for};
+use super::peers::{self, Peer};
 use super::report::{self, mib};
 
 const HEADER: &str = "Each cell gives the other build, and then this one.\n\n\
-    | load | share of the CPU profiled, % | ratio | processes, ms | eBPF, µs a sample | working set, MiB |\n\
-    |---|--:|--:|--:|--:|--:|";
+    | load | share of the CPU profiled, % | ratio | processes, ms | eBPF, µs a sample | bcc's | working set, MiB |\n\
+    |---|--:|--:|--:|--:|--:|--:|";
 /// An application runs this much longer than it is measured, as the agents take time to start.
 const SPARE_TIME: Duration = Duration::from_secs(30);
 
@@ -24,7 +24,8 @@ const SPARE_TIME: Duration = Duration::from_secs(30);
 pub(super) fn run(sh: &Shell, binaries: [&Path; 2], loads: &[Load], seconds: u64) -> Result<()> {
     report::print(&report::machine("99")?)?;
     report::print(HEADER)?;
-    for load in if loads.is_empty() { Load::value_variants() } else { loads } {
+    let busy = [Load::Steady, Load::Containers, Load::Builds, Load::Python, Load::Java, Load::Node];
+    for load in if loads.is_empty() { &busy } else { loads } {
         report::print(&measure(sh, binaries, *load, Duration::from_secs(seconds))?)?;
     }
     Ok(())
@@ -42,17 +43,23 @@ fn measure(sh: &Shell, binaries: [&Path; 2], load: Load, window: Duration) -> Re
             let start = |id| program.start(&node, id, out.path(), seconds);
             vec![start("first")?, start("second")?]
         }
+        Kind::Idle | Kind::Large | Kind::Slowdown => {
+            bail!("`{}` measures one build (leave out --against)", load.name())
+        }
     };
     let _stats = BpfStats::enable()?;
     let mut meters = [Meter::new()?, Meter::new()?];
     let mut running = Vec::new();
     for (binary, meter) in binaries.into_iter().zip(&mut meters) {
         let collector = Collector::start(binary)?;
-        running.push((start_agent(binary, meter, &node, &collector)?, collector));
+        running.push((start_agent(binary, meter, &node, &collector, &[])?, collector));
     }
-    watch_for(&mut meters.each_mut(), WARM_UP)?;
-
     let cgroup = node.containers_cgroup()?;
+    let began = Instant::now();
+    let mut bcc = Peer::start(peers::Kind::Bcc, &cgroup, &containers)?;
+    watch_for(&mut meters.each_mut(), WARM_UP.saturating_sub(began.elapsed()))?;
+
+    bcc.meter.lap()?;
     meters.iter_mut().try_for_each(|meter| meter.lap().map(drop))?;
     let before = cgroup.cpu_time()?;
     watch_for(&mut meters.each_mut(), window)?;
@@ -66,12 +73,13 @@ fn measure(sh: &Shell, binaries: [&Path; 2], load: Load, window: Duration) -> Re
         costs.map(|cost| format!("{:.decimals$}", figure(cost))).join(", ")
     };
     Ok(format!(
-        "| `{}` | {} | {:.2} | {} | {} | {} |",
+        "| `{}` | {} | {:.2} | {} | {} | {:.1} | {} |",
         load.name(),
         cell(3, &|cost| 100.0 * cost.cpu().div_duration_f64(profiled)),
         costs[1].cpu().div_duration_f64(costs[0].cpu()),
         cell(0, &|cost| cost.process.as_secs_f64() * 1e3),
         cell(1, &|cost| cost.micros_a_sample()),
+        bcc.meter.lap()?.micros_a_sample(),
         cell(1, &|cost| mib(cost.working_set_bytes)),
     ))
 }

@@ -12,7 +12,7 @@ use super::load::{self, Load, Native};
 use super::meter::{BpfStats, Meter, watch, watch_for};
 use super::peers::{Kind, Peer};
 use super::report::{self, Measured, Row, Stacks};
-use super::{applications, slowdown};
+use super::{applications, idle, large, slowdown};
 
 /// The time that the agent gets to build its tables before the window opens.
 const COLD_START: Duration = Duration::from_secs(20);
@@ -25,9 +25,12 @@ pub(super) fn run(sh: &Shell, binary: &Path, loads: &[Load], seconds: u64) -> Re
         report::print(&match load.kind() {
             load::Kind::Native(load) => measure(sh, binary, load, window)?.markdown(),
             load::Kind::Application(load) => applications::measure(sh, binary, load, window)?,
+            load::Kind::Idle => idle::measure(binary, window)?,
+            load::Kind::Large => large::measure(sh, binary, window)?,
+            load::Kind::Slowdown => slowdown::measure(binary, window)?,
         })?;
     }
-    if loads.is_empty() { report::print(&slowdown::measure(binary, seconds)?) } else { Ok(()) }
+    Ok(())
 }
 
 /// Starts an agent with the product's own interval, and follows its memory meanwhile.
@@ -36,14 +39,15 @@ pub(super) fn start_agent(
     meter: &mut Meter,
     node: &Containerd,
     collector: &Collector,
+    flags: &[&str],
 ) -> Result<Agent> {
     // Its memory is charged to its cgroup, as a pod's is.
     const NO_LIMIT: u64 = 1 << 40;
     let command = meter.cgroup.command_with_memory(NO_LIMIT, binary)?;
     let (socket, url) = (node.socket(), collector.url());
+    let flags = [&["--interval", "10s"], flags].concat();
     std::thread::scope(|scope| {
-        let agent =
-            scope.spawn(|| Agent::start_with(command, &socket, &url, &["--interval", "10s"]));
+        let agent = scope.spawn(|| Agent::start_with(command, &socket, &url, &flags));
         watch(&mut [meter], |_| Ok(agent.is_finished()))?;
         agent.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
@@ -65,7 +69,7 @@ fn measure(sh: &Shell, binary: &Path, load: Native, window: Duration) -> Result<
     let cold_start = COLD_START.min(window);
     eprintln!("xtask: starting the agent, and giving it {} s", cold_start.as_secs());
     let mut meter = Meter::new()?;
-    let mut agent = start_agent(binary, &mut meter, &node, &collector)?;
+    let mut agent = start_agent(binary, &mut meter, &node, &collector, &[])?;
     watch_for(&mut [&mut meter], cold_start)?;
     let agent_start = meter.lap()?;
 

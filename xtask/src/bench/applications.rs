@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pilotlight_rig::workloads::sources;
@@ -14,13 +14,13 @@ use super::agent::{stacks, start_agent};
 use super::hottest::Hottest;
 use super::load::Application;
 use super::meter::{BpfStats, Cost, Meter, watch, watch_for};
-use super::report::mib;
+use super::peers::{Kind, Peer};
+use super::report::{Target, mib, verdicts};
 use super::stacks::java_method;
 use crate::install;
 
 /// For the agent's tables, and for the JITs to do most of their compiling.
 pub(super) const WARM_UP: Duration = Duration::from_secs(20);
-const MAX_PERCENT: f64 = 0.7;
 
 /// A shell script and its arguments, whose containers see `mounts`. It writes in `/out`.
 pub(super) struct Program {
@@ -105,11 +105,14 @@ pub(super) fn measure(
     let collector = Collector::start(binary)?;
     let _stats = BpfStats::enable()?;
     let (mut meter, mut peer) = (Meter::new()?, Meter::new()?);
-    let mut agent = start_agent(binary, &mut meter, &node, &collector)?;
+    let mut agent = start_agent(binary, &mut meter, &node, &collector, &[])?;
     let seconds = (WARM_UP + window).as_secs() + 2;
-    let watched = program.start(&node, "watched", out.path(), seconds)?;
-    let plain = program.start(&node, "plain", out.path(), seconds)?;
-    watch_for(&mut [&mut meter], WARM_UP)?;
+    let start = |id| program.start(&node, id, out.path(), seconds);
+    let containers = [start("watched")?, start("plain")?];
+    let [watched, plain] = &containers;
+    let began = Instant::now();
+    let mut bcc = Peer::start(Kind::Bcc, &node.containers_cgroup()?, &containers)?;
+    watch_for(&mut [&mut meter], WARM_UP.saturating_sub(began.elapsed()))?;
 
     let profile = out.path().join("profile");
     let mut spy = None;
@@ -124,10 +127,12 @@ pub(super) fn measure(
         command.arg(format!("--duration={}", window.as_secs())).arg("--output").arg(&profile);
         spy = Some(command.stdout(std::process::Stdio::null()).spawn()?);
     }
-    let (start, profiled) = (meter.lap()?, node.containers_cgroup()?);
+    meter.lap()?;
+    bcc.meter.lap()?;
+    let profiled = node.containers_cgroup()?;
     let (before, watched_before) = (profiled.cpu_time()?, watched.cpu_time()?);
     watch_for(&mut [&mut meter, &mut peer], window)?;
-    let (cost, spy_cost) = (meter.lap()?, peer.lap()?);
+    let [cost, spy_cost, bcc_cost] = [meter.lap()?, peer.lap()?, bcc.meter.lap()?];
     let profiled = profiled.cpu_time()? - before;
     let watched_time = watched.cpu_time()? - watched_before;
     ensure!(!plain.cgroup().is_empty()?, "the program ended early: {}", plain.output()?);
@@ -139,36 +144,36 @@ pub(super) fn measure(
 
     let theirs =
         fs::read_to_string(&profile).with_context(|| watched.output().unwrap_or_default())?;
-    let (name, theirs, mebibytes) = match application {
-        Application::Python => ("py-spy", Hottest::of_py_spy(&theirs), 60.0),
-        Application::Java => ("async-profiler", Hottest::of_folded(&theirs, java_method), 100.0),
-        Application::Node => ("`--cpu-prof`", Hottest::of_cpu_profile(&theirs)?, 100.0),
+    let (name, theirs, most_percent) = match application {
+        Application::Python => ("py-spy", Hottest::of_py_spy(&theirs), 0.35),
+        Application::Java => ("async-profiler", Hottest::of_folded(&theirs, java_method), 0.40),
+        Application::Node => ("`--cpu-prof`", Hottest::of_cpu_profile(&theirs)?, 0.55),
     };
     let ours = [
         Hottest::of_container(&collector, "watched")?,
         Hottest::of_container(&collector, "plain")?,
     ];
-    let figures = |cost: Cost, of: Duration| {
-        (100.0 * cost.cpu().div_duration_f64(of), mib(cost.peak.total()))
-    };
-    let (percent, peak) = figures(cost, profiled);
-    let peak = peak.max(mib(start.peak.total()));
-    let verdict = if percent <= MAX_PERCENT && peak <= mebibytes { "pass" } else { "miss" };
+    let percent = |cost: Cost, of: Duration| 100.0 * cost.cpu().div_duration_f64(of);
+    let targets = [
+        Target::new("CPU, % of that profiled", most_percent, percent(cost, profiled)),
+        Target::new("working set, MiB", 48.0, mib(cost.working_set_bytes)),
+    ];
     let mut text = format!(
-        "### {application:?}\n\nThe containers used {:.1} CPU seconds in a window of {} s. The agent took {percent:.3}% of \
-         that ({:.3} s in its processes, {:.1} µs a sample in eBPF) and {peak:.1} MiB, against {MAX_PERCENT}% and \
-         {mebibytes} MiB: {verdict}. Its working set was {:.1} MiB. {}\n\n",
+        "### {application:?}\n\nThe containers used {:.1} CPU seconds in a window of {} s. The agent took {:.3} s in its \
+         processes, and {:.1} µs a sample in eBPF. bcc, which sees no frame of the language, took {:.1} µs. {}\n\n{}\n",
         profiled.as_secs_f64(),
         window.as_secs(),
         cost.process.as_secs_f64(),
         cost.micros_a_sample(),
-        mib(cost.working_set_bytes),
+        bcc_cost.micros_a_sample(),
         stacks(&collector)?.sentence(),
+        verdicts(&targets),
     );
     if spy.is_some() {
-        let (percent, peak) = figures(spy_cost, watched_time);
         text += &format!(
-            "py-spy took {percent:.2}% of the CPU of the one container that it watched, and {peak:.1} MiB.\n\n"
+            "py-spy took {:.2}% of the CPU of the one container that it watched, and {:.1} MiB.\n\n",
+            percent(spy_cost, watched_time),
+            mib(spy_cost.peak.total()),
         );
     }
     Ok(text + &theirs.beside(name, &ours))

@@ -30,7 +30,7 @@ pub(super) fn run(binary: &Path, binaries: u32) -> Result<()> {
     let spec = node.container("churn").file(&template).mount(staging.path());
     let container = spec.run("sleep", &["86400"])?;
     let mut meter = Meter::new()?;
-    let mut agent = start_agent(binary, &mut meter, &node, &collector)?;
+    let mut agent = start_agent(binary, &mut meter, &node, &collector, &[])?;
 
     report::print(&report::machine("99")?)?;
     report::print(

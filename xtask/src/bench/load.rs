@@ -1,4 +1,4 @@
-//! What the profilers are pointed at. Each load keeps every core busy until its node is dropped.
+//! What the profilers are pointed at. A native load keeps every core busy until its node is dropped.
 
 use std::path::{Path, PathBuf};
 
@@ -25,6 +25,12 @@ pub(super) enum Load {
     Java,
     /// TypeScript's checker on the web page, beside --cpu-prof
     Node,
+    /// 100 containers that sleep
+    Idle,
+    /// javac and TypeScript's checker, at the 10,000 samples a second of 100 busy cores
+    Large,
+    /// Sorting on every core, with the agent paused half of the time
+    Slowdown,
 }
 
 pub(super) enum Kind {
@@ -32,6 +38,9 @@ pub(super) enum Kind {
     Native(Native),
     /// Measured beside its runtime's own profiler.
     Application(Application),
+    Idle,
+    Large,
+    Slowdown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +66,9 @@ impl Load {
             Self::Python => Kind::Application(Application::Python),
             Self::Java => Kind::Application(Application::Java),
             Self::Node => Kind::Application(Application::Node),
+            Self::Idle => Kind::Idle,
+            Self::Large => Kind::Large,
+            Self::Slowdown => Kind::Slowdown,
         }
     }
 

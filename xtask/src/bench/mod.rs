@@ -6,6 +6,8 @@ mod applications;
 mod churn;
 mod convert;
 mod hottest;
+mod idle;
+mod large;
 mod load;
 mod meter;
 mod peers;
@@ -42,7 +44,7 @@ pub(crate) struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 enum Bench {
-    /// The agent's CPU time and memory beside bcc's and perf's, and the workload's slowdown
+    /// The agent's CPU time and memory beside bcc's and perf's, and a workload's slowdown
     Agent {
         /// The loads to run [default: all]
         #[arg(long, value_delimiter = ',')]
@@ -50,7 +52,7 @@ enum Bench {
         /// The length of each load's window
         #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(5..=3600))]
         seconds: u64,
-        /// Measure another `pilotlight` binary on the same loads, in place of the peers
+        /// Measure another `pilotlight` binary on the same loads, in place of perf and the runtimes' profilers
         #[arg(long, value_name = "PATH", value_parser = |path: &str| std::path::absolute(path))]
         against: Option<PathBuf>,
     },

@@ -111,13 +111,9 @@ impl Measured {
                 mib(self.agent.window.working_set_bytes),
                 self.stacks.sentence()
             ),
-            "| target | at most | measured | |\n|---|--:|--:|---|".to_owned(),
+            verdicts(&self.targets()),
         ];
-        let targets = self.targets().into_iter().map(|(name, limit, measured)| {
-            let verdict = if measured <= limit { "pass" } else { "miss" };
-            format!("| {name} | {limit:.2} | {measured:.2} | {verdict} |")
-        });
-        lines.into_iter().chain(targets).map(|line| line + "\n").collect()
+        lines.into_iter().map(|line| line + "\n").collect()
     }
 
     fn row(&self, name: &str, row: &Row) -> String {
@@ -143,26 +139,25 @@ impl Measured {
         row
     }
 
-    /// Each target's name, its limit and the agent's figure.
-    fn targets(&self) -> Vec<(&'static str, f64, f64)> {
+    fn targets(&self) -> Vec<Target> {
         let (percent, mebibytes) = match self.load {
-            Native::Steady => (0.3, 40.0),
-            Native::Containers => (0.5, 80.0),
-            Native::Builds => (1.5, 120.0),
+            Native::Steady => (0.14, 32.0),
+            Native::Containers => (0.18, 32.0),
+            Native::Builds => (0.35, 48.0),
         };
         let agent = self.agent.window;
         let mut targets = vec![
-            ("CPU, % of that profiled", percent, self.share(agent.cpu())),
-            ("peak RSS + maps, MiB", mebibytes, mib(self.agent.peak().total())),
+            Target::new("CPU, % of that profiled", percent, self.share(agent.cpu())),
+            Target::new("working set, MiB", mebibytes, mib(agent.working_set_bytes)),
         ];
         if self.load != Native::Containers {
             let ratio = agent.cpu().div_duration_f64(self.dwarf_with_script().window.cpu());
             let name = "CPU, times that of perf with DWARF and `perf script`";
-            targets.push((name, 1.0 / 3.0, ratio));
+            targets.push(Target::new(name, 1.0 / 3.0, ratio));
         }
         if self.load == Native::Steady {
             let ratio = agent.micros_a_sample() / self.bcc.window.micros_a_sample();
-            targets.push(("eBPF time a sample, times bcc's", 2.0, ratio));
+            targets.push(Target::new("eBPF time a sample, times bcc's", 1.1, ratio));
         }
         targets
     }
@@ -170,6 +165,29 @@ impl Measured {
     fn share(&self, time: Duration) -> f64 {
         100.0 * time.div_duration_f64(self.profiled)
     }
+}
+
+/// A figure, and the most that it is meant to be.
+pub(super) struct Target {
+    name: &'static str,
+    limit: f64,
+    measured: f64,
+}
+
+impl Target {
+    pub(super) fn new(name: &'static str, limit: f64, measured: f64) -> Self {
+        Self { name, limit, measured }
+    }
+}
+
+pub(super) fn verdicts(targets: &[Target]) -> String {
+    let rows = targets.iter().map(|Target { name, limit, measured }| {
+        let verdict = if measured <= limit { "pass" } else { "miss" };
+        format!("| {name} | {limit:.2} | {measured:.3} | {verdict} |\n")
+    });
+    rows.fold("| target | at most | measured | |\n|---|--:|--:|---|\n".to_owned(), |table, row| {
+        table + &row
+    })
 }
 
 pub(super) fn mib(bytes: u64) -> f64 {

@@ -1,58 +1,137 @@
-//! How much longer fixed work takes on every core with the agent running, and nothing else.
+//! How much less work every core does with the agent running.
+//!
+//! A shared machine's speed drifts by more than the agent costs. So the agent is paused and resumed
+//! several times a second, and each stretch with it is compared with its neighbour without it.
 
-use std::path::Path;
+use std::fs;
+use std::os::fd::{AsRawFd as _, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use perf_event_open_sys::ioctls;
 use pilotlight_rig::workloads::compile_c;
-use pilotlight_rig::{Collector, Container, Containerd, output_of};
+use pilotlight_rig::{Cgroup, Collector, Containerd};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::agent::start_agent;
 use super::meter::Meter;
 
-/// About two seconds of work.
-const ROUNDS: &str = "12000";
+const STRETCH: Duration = Duration::from_millis(200);
+/// For the agent to build its tables.
+const WARM_UP: Duration = Duration::from_secs(3);
 
-pub(super) fn measure(binary: &Path, seconds: u64) -> Result<String> {
-    let pairs = (seconds / 15).clamp(2, 20);
-    eprintln!("xtask: timing fixed work with and without the agent, {pairs} times each");
-    let program = compile_c("fixed", "fixed.c", &["-O2", "-fomit-frame-pointer"])?;
-    let (node, collector) = (Containerd::start()?, Collector::start(binary)?);
-    let container = node.container("fixed").file(&program).run("sleep", &["86400"])?;
+pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
+    let pairs = (window.div_duration_f64(2 * STRETCH)) as usize;
+    eprintln!("xtask: counting work with and without the agent, {pairs} times each");
+    let program = compile_c("progress", "progress.c", &["-O2", "-fomit-frame-pointer"])?;
+    let node = Containerd::start()?;
+    let collector = Collector::start(binary)?;
+    // In memory, so that no page of it is written back meanwhile.
+    let directory = tempfile::tempdir_in("/dev/shm")?;
+    let shared =
+        format!("--mount=type=bind,src={},dst=/out,options=rbind", directory.path().display());
+    let mut counters = Vec::new();
+    for core in 0..std::thread::available_parallelism()?.get() {
+        let counter = directory.path().join(core.to_string());
+        fs::write(&counter, 0_u64.to_ne_bytes())?;
+        counters.push(counter);
+        let spec = node.container(&format!("c{core}")).flag(shared.clone());
+        spec.run(&program, &[&format!("/out/{core}")])?;
+    }
+    let mut meter = Meter::new()?;
+    let agent = start_agent(binary, &mut meter, &node, &collector, &[])?;
+    std::thread::sleep(WARM_UP);
 
-    let without = || time(&container, &program, ROUNDS);
+    let switch = Switch::off(agent.pid(), &meter.cgroup)?;
+    let without = || rate(&counters, || Ok(()), || Ok(()));
     let with = || {
-        let mut meter = Meter::new()?;
-        let _agent = start_agent(binary, &mut meter, &node, &collector)?;
-        // A first run has the agent build its tables.
-        time(&container, &program, "3000")?;
-        time(&container, &program, ROUNDS)
+        switch.set_clocks(true)?;
+        let rate = rate(&counters, || switch.cgroup.freeze(false), || switch.cgroup.freeze(true));
+        switch.set_clocks(false)?;
+        rate
     };
     // The order swaps, so that a machine that drifts favours neither.
-    let pair = |n| {
-        let ratio = if n % 2 == 0 { with()? / without()? } else { (without()? / with()?).recip() };
-        Ok(100.0 * (ratio - 1.0))
+    let pair = |n: usize| {
+        let ratio =
+            if n.is_multiple_of(2) { without()? / with()? } else { (with()? / without()?).recip() };
+        Ok(100.0 * ratio.ln())
     };
     let percents = (0..pairs).map(pair).collect::<Result<Vec<f64>>>()?;
+    switch.cgroup.freeze(false)?;
+    let samples = agent.metric("pilotlight_agent_samples_total")?;
 
     let n = pairs as f64;
     let mean = percents.iter().sum::<f64>() / n;
     let variance = percents.iter().map(|p| (p - mean).powi(2)).sum::<f64>() / (n - 1.0);
     Ok(format!(
-        "### slowdown\n\nFixed work on every core took {mean:+.2}% longer with the agent: the mean \
-         of {pairs} pairs of runs, with a standard error of {:.2} points and a range of {:+.2}% to \
-         {:+.2}%.",
+        "### slowdown\n\nWork on every core took {mean:+.2}% longer with the agent, with a standard error of \
+         {:.2} points. That is the mean of {pairs} pairs of {} ms. The agent had sent {samples} samples by their end.",
         (variance / n).sqrt(),
-        percents.iter().copied().fold(f64::INFINITY, f64::min),
-        percents.iter().copied().fold(f64::NEG_INFINITY, f64::max),
+        STRETCH.as_millis(),
     ))
 }
 
-/// The mean of the seconds that one copy on each core takes.
-fn time(container: &Container<'_>, program: &Path, rounds: &str) -> Result<f64> {
-    let cores = std::thread::available_parallelism()?.get();
-    let script = format!(r#"for core in $(seq {cores}); do "$0" {rounds} & done; wait"#);
-    let printed = output_of(container.exec("sh").args(["-c", &script]).arg(program))?;
-    let times = printed.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-    anyhow::ensure!(times.len() == cores, "the fixed work printed {printed:?}");
-    Ok(times.iter().sum::<f64>() / cores as f64)
+/// The rounds a second of all the workers, over one stretch between `begin` and `end`.
+fn rate(
+    counters: &[PathBuf],
+    begin: impl Fn() -> Result<()>,
+    end: impl Fn() -> Result<()>,
+) -> Result<f64> {
+    let rounds = |file: &PathBuf| {
+        anyhow::Ok(u64::from_ne_bytes(
+            *fs::read(file)?.first_chunk().context("a counter is cut short")?,
+        ))
+    };
+    let total = || counters.iter().map(rounds).sum::<Result<u64>>();
+    let before = total()?;
+    let began = Instant::now();
+    begin()?;
+    std::thread::sleep(STRETCH);
+    end()?;
+    let done = total()? - before;
+    ensure!(done > 0, "the workers have stopped");
+    Ok(done as f64 / began.elapsed().as_secs_f64())
+}
+
+/// Pauses an agent's processes and its perf events.
+struct Switch<'a> {
+    cgroup: &'a Cgroup,
+    events: Vec<OwnedFd>,
+}
+
+impl<'a> Switch<'a> {
+    fn off(pid: u32, cgroup: &'a Cgroup) -> Result<Self> {
+        let process = Pid::from_raw(pid.cast_signed()).context("the agent has no ID")?;
+        let process = pidfd_open(process, PidfdFlags::empty())?;
+        let mut events = Vec::new();
+        for entry in fs::read_dir(format!("/proc/{pid}/fd"))?.flatten() {
+            if fs::read_link(entry.path())
+                .is_ok_and(|file| file == Path::new("anon_inode:[perf_event]"))
+            {
+                let number = entry.file_name().to_string_lossy().parse()?;
+                events.push(pidfd_getfd(&process, number, PidfdGetfdFlags::empty())?);
+            }
+        }
+        ensure!(!events.is_empty(), "the agent has no perf events");
+        cgroup.freeze(true)?;
+        let switch = Self { cgroup, events };
+        switch.set_clocks(false)?;
+        Ok(switch)
+    }
+
+    #[expect(unsafe_code, reason = "rustix does not wrap perf's requests")]
+    fn set_clocks(&self, is_on: bool) -> Result<()> {
+        let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+        for event in &self.events {
+            // SAFETY: the descriptor is a perf event's, and the request takes no pointers.
+            let outcome = unsafe { request(event.as_raw_fd(), 0) };
+            ensure!(
+                outcome == 0,
+                "cannot switch a perf event: {}",
+                std::io::Error::last_os_error()
+            );
+        }
+        Ok(())
+    }
 }

@@ -1,0 +1,20 @@
+// Sorts for ever, and counts its rounds where another program can see them.
+// Run: progress FILE
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static int compare(const void *a, const void *b) {
+    return (*(const int *)a > *(const int *)b) - (*(const int *)a < *(const int *)b);
+}
+int main(int argc, char **argv) {
+    static int v[256];
+    int file = argc > 1 ? open(argv[1], O_RDWR) : -1;
+    volatile uint64_t *rounds = mmap(0, sizeof *rounds, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (rounds == MAP_FAILED) return 1;
+    for (unsigned x = 1;; ++*rounds) {
+        for (int i = 0; i < 256; i++) v[i] = x = x * 1664525 + 1013904223;
+        qsort(v, 256, sizeof *v, compare);
+    }
+}
