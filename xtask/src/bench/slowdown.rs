@@ -57,8 +57,11 @@ pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
             if n.is_multiple_of(2) { without()? / with()? } else { (with()? / without()?).recip() };
         Ok(100.0 * ratio.ln())
     };
+    let before = switch.cgroup.cpu_time()?;
     let percents = (0..pairs).map(pair).collect::<Result<Vec<f64>>>()?;
+    let used = switch.cgroup.cpu_time()? - before;
     switch.cgroup.freeze(false)?;
+    let available = STRETCH * (pairs * counters.len()) as u32;
     let samples = agent.metric("pilotlight_agent_samples_total")?;
 
     let n = pairs as f64;
@@ -66,9 +69,11 @@ pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
     let variance = percents.iter().map(|p| (p - mean).powi(2)).sum::<f64>() / (n - 1.0);
     Ok(format!(
         "### slowdown\n\nWork on every core took {mean:+.2}% longer with the agent, with a standard error of \
-         {:.2} points. That is the mean of {pairs} pairs of {} ms. The agent had sent {samples} samples by their end.",
+         {:.2} points. That is the mean of {pairs} pairs of {} ms. The agent's processes took {:.2}% of the \
+         CPU time, pausing and resuming included, and it had sent {samples} samples by the end.",
         (variance / n).sqrt(),
         STRETCH.as_millis(),
+        100.0 * used.div_duration_f64(available),
     ))
 }
 

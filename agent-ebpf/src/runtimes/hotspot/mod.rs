@@ -12,6 +12,8 @@ use crate::unwind::{Arch, Base, End, Registers, Rule, Saved, step};
 
 /// Each goes back up to 254 segments, of 64 bytes or more.
 const MAX_HOPS: usize = 16;
+/// `push rbp` and `mov rbp, rsp`. Between the two, the frame pointer is still the caller's.
+const MID_ENTER: u32 = 0xec8b_4855;
 /// Where an interpreted frame has these, in bytes below its frame pointer.
 const CALLERS_SP: u64 = 8;
 const METHOD: u64 = 24;
@@ -275,6 +277,11 @@ impl Settings {
         }
         let complete = blob.fields.at(self.blob_frame_complete) as i16;
         if bytes <= 0 || complete <= 0 {
+            if matches!(arch, Arch::X86_64)
+                && memory.word(at.pc.wrapping_sub(1)) as u32 == MID_ENTER
+            {
+                return frame(16, Saved(-2));
+            }
             // A stub either has a frame pointer, or has left its return address where the call put it.
             let top = if matches!(arch, Arch::X86_64) { memory.word(at.sp) } else { at.lr };
             let is_bare = at.fp != at.sp && self.heap_of(top).0 != 0;
@@ -375,4 +382,54 @@ fn x86_rule(code: u64, is_in_prologue: bool, bytes: i32) -> Rule {
         }
     };
     frame(offset_bytes, if offset_bytes == 8 { Saved::NOT } else { Saved(-2) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLOB: u64 = 0x10_0010;
+    const CODE: u64 = 0x10_0040;
+    const COMPILE_ID: u64 = BLOB + 200;
+
+    /// A heap whose first block is at 0x10_0000, and whose map of segments is all zeros.
+    fn settings() -> Settings {
+        let heap = Heap { start: BLOB - 16, bytes: 1 << 20, segment_map: 0x8000 };
+        Settings {
+            heaps: [heap; 3],
+            segment_shift: 7,
+            block_header_bytes: 16,
+            blob_frame_words: 8,
+            blob_frame_complete: 16,
+            nmethod_compile_id: 200,
+            ..Settings::zeroed()
+        }
+    }
+
+    /// A freed method keeps its compile ID, and other code can take the end of its block.
+    #[test]
+    fn site_is_forgotten_once_its_block_is_freed_or_used_again() {
+        let words = |used, id| [(BLOB - 8, used), (BLOB, CODE), (BLOB + 8, 4), (COMPILE_ID, id)];
+        let at = Registers::returning_to(CODE + 9, 0x7000, 0);
+        let site = settings().locate(Arch::X86_64, &at, &words(1, 77)[..]).unwrap();
+        let holds = [(1, 77), (0, 77), (1, 78)]
+            .map(|(used, id)| settings().still_has(&site, &words(used, id)[..]));
+        assert_eq!(holds, [true, false, false]);
+    }
+
+    /// Its caller's frame pointer would lead past the compiled frames in between.
+    #[test]
+    fn stub_that_has_just_pushed_rbp_returns_to_its_caller() {
+        let words = [
+            (BLOB, CODE),
+            (CODE, MID_ENTER.into()),
+            (0x7000, 0x7100),
+            (0x7008, 0xaaa),
+            (0x7108, 0xbbb),
+        ];
+        let at = Registers { pc: CODE + 1, sp: 0x7000, fp: 0x7100, ..Registers::default() };
+        let site = settings().locate(Arch::X86_64, &at, &words[..]).unwrap();
+        let (_, caller) = site.step(Arch::X86_64, &at, &words[..]);
+        assert_eq!(caller, Ok(Registers::returning_to(0xaaa, 0x7010, 0x7100)));
+    }
 }
