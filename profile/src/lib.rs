@@ -33,13 +33,13 @@ pub use culprits::Culprits;
 pub use fraction::Fraction;
 pub use label_selector::{LabelSelector, LabelSelectorError};
 pub use labels::Labels;
-pub use prefix_tree::PrefixTree;
+pub use prefix_tree::{PrefixTree, StackId};
 pub use profile::Profile;
 pub use reading::Reading;
 pub use sample_labels::SampleLabels;
 pub use selector::{Matchers, Selector, SelectorError};
 pub use series::{ProfileType, Sample, Series, Slice};
 pub use stacks::{
-    Frame, FrameId, FrameKind, FrameRow, StackCopier, StackId, Stacks, TRUNCATED, UNKNOWN,
+    Frame, FrameId, FrameKind, FrameRow, StackCopier, Stacks, TRUNCATED, UNKNOWN,
     anonymous_function,
 };

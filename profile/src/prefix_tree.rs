@@ -6,7 +6,14 @@ use std::ops::Deref;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::StackId;
+/// A stack in the [`PrefixTree`] that made it. It is greater than the ID of its callers' stack.
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StackId(pub u32);
+
+impl StackId {
+    /// The empty stack.
+    pub const ROOT: Self = Self(0);
+}
 
 /// Row n is stack n + 1: its callers and its leaf.
 ///

@@ -4,7 +4,7 @@ use serde::Serialize;
 use strum::{FromRepr, IntoStaticStr};
 
 use crate::limits::MAX_NAME_BYTES;
-use crate::prefix_tree::PrefixTree;
+use crate::prefix_tree::{PrefixTree, StackId};
 use crate::table::{Strings, Table};
 
 /// What stands for a function, or a whole stack, about which nothing is known.
@@ -76,15 +76,6 @@ impl<'a> Frame<'a> {
 /// A frame in the [`Stacks`] that made it.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FrameId(pub u32);
-
-/// A stack in the [`Stacks`] that made it. It is greater than the ID of its callers' stack.
-#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StackId(pub u32);
-
-impl StackId {
-    /// The empty stack.
-    pub const ROOT: Self = Self(0);
-}
 
 /// A [`Frame`] with its strings interned.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]

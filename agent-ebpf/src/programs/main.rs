@@ -56,9 +56,8 @@ fn sample(ctx: PerfEventContext) {
     let Some(control) = maps::CONTROL.get(0) else { return };
     let thinning = thinning(stream, control, scratch);
     // SAFETY: the helper takes no pointers.
-    if thinning != Thinning::NONE
-        && u64::from(unsafe { bpf_get_prandom_u32() }) & (thinning.weight() - 1) != 0
-    {
+    let random = || u64::from(unsafe { bpf_get_prandom_u32() });
+    if thinning != Thinning::NONE && random() & (thinning.weight() - 1) != 0 {
         return;
     }
     scratch.begin(target, stream.is_wait, thinning, control);

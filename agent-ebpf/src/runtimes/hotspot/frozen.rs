@@ -16,9 +16,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{
-    Blob, CALLERS_SP, INTERPRETED, METHOD, Settings, X86_64_BYTECODE, compiled, interpreted,
-};
+use super::compiled::{Blob, compiled};
+use super::{CALLERS_SP, INTERPRETED, METHOD, Settings, X86_64_BYTECODE, interpreted};
 use crate::runtimes::{ReadMemory, Reference};
 use crate::unwind::{End, Registers};
 

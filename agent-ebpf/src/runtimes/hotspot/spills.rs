@@ -4,7 +4,8 @@
 
 use core::hint::black_box;
 
-use super::{Blob, Settings, frame};
+use super::Settings;
+use super::compiled::{Blob, frame};
 use crate::runtimes::ReadMemory;
 use crate::unwind::{Arch, Registers, Saved};
 

@@ -43,14 +43,15 @@ impl Unloading {
     }
 
     pub(super) fn look(&mut self, memory: &Memory) {
-        let mut generation = || {
-            memory.get::<u8>(self.may_redefine?, 0).filter(|&flag| flag == 0)?;
-            let count = memory.get(self.counter?, 0)?;
-            if std::mem::replace(&mut self.count, count) != count {
-                self.changed_at = Some(Instant::now());
-            }
-            self.changed_at.is_none_or(|at| at.elapsed() > SETTLING_TIME).then_some(count)
-        };
-        self.generation = generation();
+        self.generation = self.settled_count(memory);
+    }
+
+    fn settled_count(&mut self, memory: &Memory) -> Option<u64> {
+        memory.get::<u8>(self.may_redefine?, 0).filter(|&flag| flag == 0)?;
+        let count = memory.get(self.counter?, 0)?;
+        if std::mem::replace(&mut self.count, count) != count {
+            self.changed_at = Some(Instant::now());
+        }
+        self.changed_at.is_none_or(|at| at.elapsed() > SETTLING_TIME).then_some(count)
     }
 }

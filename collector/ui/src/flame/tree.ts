@@ -1,8 +1,6 @@
 /** Lays a profile's call tree out in rows. Nothing here recurses, so depth is no limit. */
 
-import type { components } from "../openapi";
-
-export type FrameKind = components["schemas"]["FrameKind"];
+export type FrameKind = "unknown" | "process" | "native" | "kernel" | "go" | "python" | "jvm" | "js";
 
 export interface Frame {
   name: string;
