@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
+use pilotlight_profile::reasons::THINNED;
 use pilotlight_profile::{Completeness, Culprits, Labels};
 use pilotlight_proto::v1;
 use prometheus_client::metrics::counter::Counter;
@@ -80,6 +81,9 @@ impl Coverage {
                 culprits.add_slice(&named.block.stacks, slice, &reason.name);
             }
             self.samples.inc_by(*samples);
+            if lost.contains_key(THINNED.name) {
+                tracing::warn!("{} ({})", THINNED.cause, THINNED.remedy);
+            }
             for (family, counts) in self.by_reason.iter().zip([lost, cut, unnamed]) {
                 for (reason, &count) in counts {
                     family.get_or_create(&vec![("reason", reason.clone())]).inc_by(count);

@@ -128,7 +128,7 @@ reasons! {
     pub const UNREADABLE_RUNTIME: Reason = Reason {
         name: "unreadable_runtime",
         cause: "a Python, Java or JavaScript function could not be read from its process",
-        remedy: "this is usual as a process starts or exits; if it lasts, run `pilotlight doctor`",
+        remedy: "this is usual as a process starts or exits, and for functions that are freed within a second; if it lasts, run `pilotlight doctor`",
     };
 
     pub const KERNEL_HIDDEN: Reason = Reason {

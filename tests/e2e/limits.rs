@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use pilotlight_rig::workloads::{build, compile_c};
 use pilotlight_rig::{Agent, Cgroup, Collector, Container, Workload};
 use pilotlight_rig::{output_of, wait_until};
@@ -72,6 +73,7 @@ fn stalled_agent_thins_its_samples_evenly() {
     let skipped = metric(&agent, r#"lost_samples_total{reason="thinned"}"#);
     assert!(skipped > 1000.0 && skipped == metric(&agent, "lost_samples_total"), "{skipped}");
     assert!(metric(&agent, "counts_full_total") > 0.0);
+    assert!(agent.stderr().contains("sampled less often"), "{}", agent.stderr());
     agent.terminate().unwrap();
     let stacks = cluster.stacks();
     let total = stacks.total() as f64;
@@ -83,6 +85,39 @@ fn stalled_agent_thins_its_samples_evenly() {
     let [ours, theirs] = [stacks, Recorded::parse(&output_of(query).unwrap())]
         .map(|stacks| stacks.with(HOT_PATH).total() as f64 / stacks.total() as f64);
     assert!((ours - theirs).abs() < 0.04, "{ours} on the hot path, and not {theirs}");
+}
+
+/// Samples that wait some intervals for their table are filed under their own time, and not as a spike.
+#[test]
+fn late_samples_keep_their_time() {
+    let cluster = Cluster::start();
+    let mut agent = cluster.agent(&[]);
+    let first = cluster.node.container("first").run(spinner("a"), &["spin", "600"]).unwrap();
+    wait_for_metric(&agent, "samples_total", 100.0);
+    first.cgroup().freeze(true).unwrap();
+    let signal_readers = |signal| {
+        for pid in crate::volumes::readers(&agent) {
+            rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal)
+                .unwrap();
+        }
+    };
+    signal_readers(Signal::STOP);
+    let late = cluster.node.container("late").run(spinner("b"), &["spin", "600"]).unwrap();
+    wait_until("some work", || Ok(late.cpu_time()? > Duration::from_secs(3))).unwrap();
+    late.cgroup().freeze(true).unwrap();
+    let frozen_at = Timestamp::now();
+    let resume_at = frozen_at + Duration::from_secs(4);
+    wait_until("some intervals", || Ok(Timestamp::now() > resume_at)).unwrap();
+    signal_readers(Signal::CONT);
+    agent.terminate().unwrap();
+
+    let until = (frozen_at + Duration::from_secs(2)).to_string();
+    let query =
+        ["query", r#"cpu{container="late"}"#, "--from", "5m", "--to", &until, "--format", "folded"];
+    let stacks = Recorded::parse(&cluster.print(&query));
+    let share = stacks.total() as f64 / (late.cpu_time().unwrap().as_secs_f64() * 99.0);
+    assert!((share - 1.0).abs() < 0.1, "{share} of its CPU time is where it was used");
+    stacks.assert_mostly(0.9, ";main;spin_b;");
 }
 
 /// `targets` and `/metrics` say how complete each container is, and what to do about the rest.

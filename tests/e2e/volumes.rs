@@ -48,7 +48,7 @@ fn assert_freed(container: &Container<'_>, is_free: impl Fn() -> bool) {
     assert!(ended.elapsed() < LIMIT);
 }
 
-fn readers(agent: &Agent) -> Vec<u32> {
+pub fn readers(agent: &Agent) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{}/task", agent.pid())).unwrap().flatten();
     let children = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
     children.collect::<String>().split_whitespace().map(|pid| pid.parse().unwrap()).collect()

@@ -44,10 +44,11 @@ pub(crate) struct Interval {
 pub(super) type Intervals = VecDeque<Arc<Interval>>;
 
 /// Keeps what a kill in the newest interval would need.
-pub(super) fn remember(intervals: &mut Intervals, newest: Interval) {
-    let start = intervals.back().map_or(newest.end, |before| before.end);
+pub(super) fn remember(intervals: &mut Intervals, new: Interval) {
+    let start = intervals.back().map_or(new.end, |before| before.end.min(new.end));
     intervals.retain(|interval| interval.end > start - LAST);
-    intervals.push_back(Arc::new(newest));
+    // One that holds late samples is older than the last.
+    intervals.insert(intervals.partition_point(|interval| interval.end <= new.end), Arc::new(new));
 }
 
 pub(super) async fn keep_last(node: Arc<Node>, cgroups: Cgroups, mut kills: mpsc::Receiver<Kill>) {

@@ -11,6 +11,7 @@ use pilotlight_agent_ebpf::unwind::End;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::clock::{Moment, interval_start};
+use super::late::Late;
 use super::streams::{Captures, Opening};
 use super::{Config, Naming};
 use crate::binary::files::{Inspected, Inspectors, OpenFiles};
@@ -66,6 +67,7 @@ pub(super) struct EventLoop {
     tally: Tally,
     /// The tally of the epoch that is being closed.
     closing: Option<Tally>,
+    late: Late,
     /// When the current interval began.
     began: Moment,
     /// An interval for which the namer had no room yet.
@@ -128,6 +130,7 @@ impl EventLoop {
             epoch: 0,
             tally: Tally::default(),
             closing: None,
+            late: Late::default(),
             began: Moment::now(),
             held_back: None,
             releases: VecDeque::new(),
@@ -348,7 +351,7 @@ impl EventLoop {
         let Processes { finished, runtimes, .. } = &mut self.processes;
         for record in finished.drain(..).filter_map(|record| runtimes.resolve(record)) {
             match record.stream() {
-                CONTINUOUS => self.tally.add(&record),
+                CONTINUOUS => self.late.tally_for(&record).unwrap_or(&mut self.tally).add(&record),
                 _ => self.captures.add(&record),
             }
         }
@@ -398,7 +401,7 @@ impl EventLoop {
 
         let tables = &mut self.processes.tables;
         self.captures.keep_files(tables);
-        Ok(Interval {
+        let interval = Interval {
             sampled: Sampled::Cpu,
             period_nanos: period_nanos(self.config.frequency),
             reply: None,
@@ -407,7 +410,11 @@ impl EventLoop {
             files: tally.files().into_iter().filter_map(|file| tables.mark_used(file)).collect(),
             tally,
             usage,
-        })
+        };
+        // These wait for the namer as a capture does.
+        self.captures.concluded.extend(self.late.take(&interval, tables));
+        self.late.follow(closed, &interval, now.nanos);
+        Ok(interval)
     }
 
     /// Gives the namer an interval, or returns it if the namer has no room.
@@ -428,7 +435,10 @@ impl EventLoop {
             if !files.is_empty() {
                 let ids = files.iter().map(|due| due.file.code.id).collect();
                 let held_back = self.held_back.iter().map(|interval| &interval.tally);
-                let tallies = held_back.chain([&self.tally]).chain(self.captures.tallies());
+                let tallies = held_back
+                    .chain([&self.tally])
+                    .chain(self.late.tallies())
+                    .chain(self.captures.tallies());
                 let sampled = tallies.map(|tally| tally.offsets_in(&ids)).collect();
                 self.releases.push_back(Release { files, sampled });
             }

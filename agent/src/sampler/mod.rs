@@ -2,6 +2,7 @@
 
 mod clock;
 mod event_loop;
+mod late;
 mod streams;
 
 use std::sync::mpsc;

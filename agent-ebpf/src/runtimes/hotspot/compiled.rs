@@ -300,6 +300,6 @@ mod tests {
         let at = Registers { pc: CODE + 1, sp: 0x7000, fp: 0x7100, ..Registers::default() };
         let site = settings().locate(Arch::X86_64, &at, &words[..]).unwrap();
         let (_, caller) = site.step(Arch::X86_64, &at, &words[..]);
-        assert_eq!(caller, Ok(Registers::returning_to(0xaaa, 0x7010, 0x7100)));
+        assert_eq!(caller.map(|it| [it.pc, it.sp, it.fp]), Ok([0xaaa, 0x7010, 0x7100]));
     }
 }

@@ -1,0 +1,84 @@
+//! Samples whose walks ended well after their interval did, as when a starved agent is slow to build a
+//! table. In a later interval they would show a spike that never was, after a gap that never was.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::stack::{Interval, MAX_WAIT, Record, Sampled, Tally, Usage};
+use crate::target::CgroupId;
+use crate::unwind::Tables;
+
+/// A sample that is at most this much older than the current interval is counted in it.
+const TOLERANCE_NANOS: u64 = 1_000_000_000;
+
+/// An interval that has been closed.
+struct Past {
+    epoch: u32,
+    times: Range<Timestamp>,
+    ended_nanos: u64,
+    /// The samples that it was sent without.
+    tally: Tally,
+}
+
+/// The oldest is first.
+#[derive(Default)]
+pub(super) struct Late(VecDeque<Past>);
+
+impl Late {
+    /// Notes that an interval has been closed.
+    pub(super) fn follow(&mut self, epoch: u32, interval: &Interval, ended_nanos: u64) {
+        let kept_nanos = 2 * MAX_WAIT.as_nanos() as u64;
+        self.0.retain(|past| {
+            past.ended_nanos + kept_nanos > ended_nanos || !past.tally.stacks.is_empty()
+        });
+        let times = interval.start..interval.end;
+        self.0.push_back(Past { epoch, times, ended_nanos, tally: Tally::default() });
+    }
+
+    /// The tally of an earlier interval, if that is where a sample belongs.
+    pub(super) fn tally_for(&mut self, record: &Record) -> Option<&mut Tally> {
+        let header = &record.header;
+        self.0.back().filter(|last| header.time_nanos + TOLERANCE_NANOS < last.ended_nanos)?;
+        self.0.iter_mut().find(|past| past.epoch == header.epoch).map(|past| &mut past.tally)
+    }
+
+    pub(super) fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        self.0.iter().map(|past| &past.tally)
+    }
+
+    /// A second interval over the time of each that has got more samples. `current` lends its targets.
+    pub(super) fn take(&mut self, current: &Interval, tables: &mut Tables) -> Vec<Interval> {
+        let supplement = |past: &mut Past| {
+            let tally = std::mem::take(&mut past.tally);
+            Interval {
+                sampled: Sampled::Cpu,
+                period_nanos: current.period_nanos,
+                reply: None,
+                start: past.times.start,
+                end: past.times.end,
+                files: tally
+                    .files()
+                    .into_iter()
+                    .filter_map(|file| tables.mark_used(file))
+                    .collect(),
+                tally,
+                usage: already_accounted(&current.usage),
+            }
+        };
+        self.0.iter_mut().filter(|past| !past.tally.stacks.is_empty()).map(supplement).collect()
+    }
+}
+
+/// The first interval over that time has the cgroups' own accounts of it.
+fn already_accounted(usage: &BTreeMap<CgroupId, Usage>) -> BTreeMap<CgroupId, Usage> {
+    let nothing = |usage: &Usage| Usage {
+        target: Arc::clone(&usage.target),
+        accounted_nanos: usage.accounted_nanos.map(|_| 0),
+        ring_full: 0,
+        waits_lost: 0,
+    };
+    usage.iter().map(|(&cgroup, usage)| (cgroup, nothing(usage))).collect()
+}
