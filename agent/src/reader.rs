@@ -66,7 +66,9 @@ fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Option<Binary>)> {
     let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
     let elf = Elf::parse(&bytes).map_err(|error| error.to_string())?;
     let table = table::build(&elf, Binary::keeps_frame_pointers);
-    Ok((table.ok_or("its table would be too large")?, Binary::of(&elf)))
+    let runtime = Binary::of(&elf);
+    elf::mark_cold(&bytes);
+    Ok((table.ok_or("its table would be too large")?, runtime))
 }
 
 /// Keeps only the right to read files, and makes this the first process to go if memory runs out.

@@ -15,6 +15,7 @@ use object::{
     LittleEndian as LE, Object as _, ObjectSection as _, ObjectSymbol as _, SymbolIndex, elf,
 };
 use pilotlight_agent_ebpf::unwind::Arch;
+use rustix::mm::{Advice, madvise};
 use serde::{Deserialize, Serialize};
 
 pub(crate) type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
@@ -34,6 +35,14 @@ pub(crate) fn map(file: &File) -> Result<Mmap, Error> {
     // SAFETY: the owner can change or truncate the file under us. That is why this runs in a
     // process of its own, whose answers are checked and whose death costs one file's names.
     Ok(unsafe { Mmap::map(file) }?)
+}
+
+/// Tells the kernel that the pages which were read will not be needed again, so that they leave the
+/// agent's working set. None is dropped, and those that another process maps are left alone.
+#[expect(unsafe_code, reason = "the agent's system-call edge")]
+pub(crate) fn mark_cold(bytes: &Mmap) {
+    // SAFETY: the range is a whole mapping, and this advice changes none of its contents.
+    _ = unsafe { madvise(bytes.as_ptr().cast_mut().cast(), bytes.len(), Advice::LinuxCold) };
 }
 
 /// A loadable segment, as far as the file holds it: a large `.bss` adds nothing.
