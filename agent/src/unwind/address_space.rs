@@ -51,6 +51,11 @@ impl AddressSpace {
         self.0.iter().filter_map(|region| Some((region, region.file.as_ref()?)))
     }
 
+    /// The code that no file backs.
+    pub(super) fn anonymous(&self) -> impl Iterator<Item = &Region> {
+        self.0.iter().filter(|region| region.file.is_none())
+    }
+
     pub(super) fn open_files(&self) -> impl Iterator<Item = OpenId> {
         self.files().filter_map(|(_, file)| match file.identity.get() {
             Identity::Known(_, open) => Some(open),

@@ -84,7 +84,10 @@ impl Process {
             self.space.find(mapping.start).is_some_and(|region| region.settled_nanos <= now)
         };
         hit.retain(|mapping| has_settled(mapping) && is_current(mapping, &self.space, tables));
-        let ready = self.space.files().filter_map(|(region, _)| copy::mapping(region, tables).ok());
+        // While copies are held back, code that the kernel has not been told of cuts every stack in it.
+        let anonymous = self.space.anonymous().filter(|_| self.futile.1 >= MAX_FUTILE_COPIES);
+        let regions = self.space.files().map(|(region, _)| region).chain(anonymous);
+        let ready = regions.filter_map(|region| copy::mapping(region, tables).ok());
         let ready = ready.filter(has_settled);
         let usable = |mapping: &Mapping| {
             mapping.file == FileId::ANONYMOUS || tables.table(mapping.file).is_some()
@@ -140,8 +143,8 @@ impl Process {
     pub(super) fn withdraw_stale(&mut self, tables: &Tables, map: &mut ProcessMap) {
         let before = self.installed.len();
         self.installed.retain(|old| is_current(old, &self.space, tables));
-        if self.installed.len() < before {
-            // Only a copy can bring the kernel what has taken their place.
+        if self.installed.len() < before || self.futile.1 >= MAX_FUTILE_COPIES {
+            // Only a copy can bring the kernel what is new.
             self.futile = (0, 0);
             self.write(map);
         }
