@@ -22,6 +22,7 @@ const SECOND_NANOS: u64 = 1_000_000_000;
 const RELIST_NANOS: u64 = 10 * SECOND_NANOS;
 /// After this many copies in a second that end in unknown code, the rest of the second has none.
 const MAX_FUTILE_COPIES: u32 = 4;
+const STARTING_NANOS: u64 = 5 * SECOND_NANOS;
 /// How many more files an inspection opens than were asked for, since the process may soon be gone.
 const OPENED_AHEAD: usize = 24;
 
@@ -72,7 +73,13 @@ impl Process {
         self.asked.iter().map(|file| file.mapping.clone()).collect()
     }
 
-    pub(super) fn note_futile_copy(&mut self, nanos: u64) {
+    pub(super) fn note_futile_copy(&mut self, nanos: u64, tables: &Tables) {
+        // Until a runtime's unwinder has taken over, futile copies say nothing of those to come.
+        let is_starting = nanos < self.since_nanos + STARTING_NANOS;
+        if is_starting && self.runtime(tables).is_some_and(|(binary, _)| binary.has_unwinder()) {
+            self.futile = (0, 0);
+            return;
+        }
         let (since, count) = self.futile;
         self.futile = if nanos > since + SECOND_NANOS { (nanos, 1) } else { (since, count + 1) };
     }

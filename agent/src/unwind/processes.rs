@@ -286,7 +286,7 @@ impl Processes {
                     }
                 };
                 if matches!(record.end, End::UnknownCode | End::UnreadableFile) {
-                    process.note_futile_copy(header.time_nanos);
+                    process.note_futile_copy(header.time_nanos, &self.tables);
                 }
                 self.parked_bytes -= size_of_val(&*std::mem::take(&mut record.copy));
                 self.finished.push(record);
