@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::{
-    Block, Completeness, Frame, FrameKind, Labels, Profile, ProfileType, Sample, SampleLabels,
-    Series, Slice, StackId, Stacks,
+    Block, Completeness, ContainerCounters, Frame, FrameKind, Labels, Profile, ProfileType, Sample,
+    SampleLabels, Series, Slice, StackId, Stacks,
 };
 
 pub const PERIOD: u64 = 10_000_000;
@@ -26,6 +26,7 @@ pub fn slice(samples: Vec<Sample>) -> Slice {
         end: Timestamp::constant(1_700_000_010, 0),
         period: PERIOD,
         completeness: Completeness::default(),
+        counters: ContainerCounters::new(),
         samples,
     }
 }

@@ -17,7 +17,7 @@ mod profile;
 pub mod read;
 mod reading;
 pub mod reasons;
-mod sample_labels;
+pub mod sample_labels;
 mod selector;
 mod series;
 mod stacks;
@@ -38,7 +38,7 @@ pub use profile::Profile;
 pub use reading::Reading;
 pub use sample_labels::SampleLabels;
 pub use selector::{Matchers, Selector, SelectorError};
-pub use series::{ProfileType, Sample, Series, Slice};
+pub use series::{ContainerCounters, ProfileType, Sample, Series, Slice};
 pub use stacks::{
     Frame, FrameId, FrameKind, FrameRow, StackCopier, Stacks, TRUNCATED, UNKNOWN,
     anonymous_function,

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::table::Table;
 use crate::{
-    Block, Completeness, Fraction, Labels, ProfileType, Reading, Sample, SampleLabels, Series,
-    Slice, StackCopier, StackId, Stacks, UNKNOWN,
+    Block, Completeness, ContainerCounters, Fraction, Labels, ProfileType, Reading, Sample,
+    SampleLabels, Series, Slice, StackCopier, StackId, Stacks, UNKNOWN,
 };
 
 /// Samples of one type, summed by stack and labels.
@@ -264,6 +264,14 @@ impl Profile {
     pub fn slice_of(&self, samples: Vec<Sample>) -> Slice {
         let ((start, end), period) = (self.span.unwrap_or_default(), self.period());
         let series = Series { profile_type: self.profile_type.clone(), labels: Labels::new() };
-        Slice { series, start, end, period, completeness: self.completeness.clone(), samples }
+        Slice {
+            series,
+            start,
+            end,
+            period,
+            completeness: self.completeness.clone(),
+            counters: ContainerCounters::new(),
+            samples,
+        }
     }
 }

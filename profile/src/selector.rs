@@ -6,6 +6,7 @@ use promql_parser::label::{METRIC_NAME, MatchOp, Matcher};
 use promql_parser::parser::{self, Expr, VectorSelector};
 
 use crate::Series;
+use crate::labels::label;
 use crate::text::printable;
 
 const MAX_BYTES: usize = 8192;
@@ -64,7 +65,7 @@ impl Selector {
     }
 
     pub fn matches(&self, series: &Series) -> bool {
-        let value = |name| series.labels.get(name).map_or("", String::as_str);
+        let value = |name| label(&series.labels, name);
         series.profile_type.name == self.type_name
             && self.matchers.0.iter().all(|matcher| matcher.is_match(value(&matcher.name)))
     }
@@ -170,6 +171,12 @@ impl Matchers {
     /// Whether the conditions on one label let it have this value.
     pub fn allows(&self, label: &str, value: &str) -> bool {
         self.0.iter().all(|matcher| matcher.name != label || matcher.is_match(value))
+    }
+
+    /// The conditions of both.
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
     }
 
     /// Selects a type. Each condition moves to the label that `rename` gives, or else is dropped.

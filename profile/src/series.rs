@@ -1,5 +1,7 @@
 //! Samples, and the series and intervals that they belong to.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -66,6 +68,9 @@ impl Sample {
     }
 }
 
+/// What a container's cgroup counted in an interval, by name. Each adds up over time and over series.
+pub type ContainerCounters = BTreeMap<String, u64>;
+
 /// One series in one interval. Its samples may repeat a stack, and there may be none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slice {
@@ -75,6 +80,7 @@ pub struct Slice {
     /// The value of one sample, or 0 if they have none in common.
     pub period: u64,
     pub completeness: Completeness,
+    pub counters: ContainerCounters,
     pub samples: Vec<Sample>,
 }
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_client::connection::{self, Connection};
-use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice, Stacks};
+use pilotlight_profile::{
+    Block, Completeness, ContainerCounters, ProfileType, Sample, Series, Slice, Stacks,
+};
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::batch::Payload;
@@ -38,6 +40,7 @@ pub(crate) fn block_ending(
         end,
         period: PERIOD,
         completeness: Completeness::default(),
+        counters: ContainerCounters::new(),
         samples: counts.iter().map(sample).collect(),
     };
     Block { stacks, slices: vec![slice] }

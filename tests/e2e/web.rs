@@ -9,7 +9,8 @@ use futures_util::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_client::connection;
 use pilotlight_profile::{
-    Block, Completeness, Frame, FrameKind, ProfileType, Sample, Series, Slice, StackId, reasons,
+    Block, Completeness, ContainerCounters, Frame, FrameKind, ProfileType, Sample, Series, Slice,
+    StackId, reasons,
 };
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
@@ -187,6 +188,7 @@ fn add<'a>(
         end,
         period: SECOND / SAMPLES_PER_SECOND,
         completeness: Completeness::default(),
+        counters: ContainerCounters::new(),
         samples: samples.collect(),
     };
     let index = block.slices.len();

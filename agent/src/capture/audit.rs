@@ -47,6 +47,7 @@ mod tests {
             end: Default::default(),
             period: PERIOD,
             completeness: Completeness::default(),
+            counters: Default::default(),
             samples: Vec::from_iter((samples > 0).then_some(sample)),
         };
         let mut block = Block { stacks, slices: vec![slice] };

@@ -9,7 +9,8 @@ use pilotlight_agent_ebpf::record::{Location, RawFrame};
 use pilotlight_agent_ebpf::unwind::End;
 use pilotlight_profile::reasons::{self, Reason};
 use pilotlight_profile::{
-    Block, Completeness, Frame, FrameId, FrameKind, Labels, Sample, Series, Slice, StackId, Stacks,
+    Block, Completeness, ContainerCounters, Frame, FrameId, FrameKind, Labels, Sample, Series,
+    Slice, StackId, Stacks,
 };
 use tokio::sync::oneshot;
 
@@ -116,7 +117,15 @@ impl Namer {
             let series = Series { profile_type: interval.sampled.profile_type(), labels };
             let (start, end) = (interval.start, interval.end);
             let period = if interval.sampled == Sampled::Cpu { period } else { 0 };
-            named.block.slices.push(Slice { series, start, end, period, completeness, samples });
+            named.block.slices.push(Slice {
+                series,
+                start,
+                end,
+                period,
+                completeness,
+                counters: ContainerCounters::new(),
+                samples,
+            });
             named.cgroups.push(cgroup);
         }
         drop((interval.files, interval.tally));

@@ -6,8 +6,8 @@
 use pilotlight_profile::table::Table;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{
-    BlockError, FrameId, FrameKind, FrameRow, Sample, SampleLabels, Series, Slice, StackCopier,
-    StackId, Stacks, UNKNOWN, meter,
+    BlockError, ContainerCounters, FrameId, FrameKind, FrameRow, Sample, SampleLabels, Series,
+    Slice, StackCopier, StackId, Stacks, UNKNOWN, meter,
 };
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -111,7 +111,15 @@ impl Dictionary {
             samples.push(Sample { stack, count, value, labels: self.labels(labels) });
         })?;
         let (start, end) = (timestamp(start), timestamp(end));
-        Ok(Slice { series, start, end, period, completeness, samples })
+        Ok(Slice {
+            series,
+            start,
+            end,
+            period,
+            completeness,
+            counters: ContainerCounters::new(),
+            samples,
+        })
     }
 
     pub fn key_count(&self) -> usize {

@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::labels::is_label_name;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{
-    Block, BlockError, Completeness, Directory, ProfileType, Sample, Selector, Series, Slice,
-    Stacks,
+    Block, BlockError, Completeness, ContainerCounters, Directory, ProfileType, Sample, Selector,
+    Series, Slice, Stacks,
 };
 use pilotlight_proto::v1::PlainProfile;
 use pilotlight_proto::v1::batch::Payload;
@@ -151,5 +151,16 @@ fn from_plain(plain: &PlainProfile, now: Timestamp) -> Result<Block, Refusal> {
     held.keep();
     let series = Series { profile_type, labels };
     let completeness = Completeness::default();
-    Ok(Block { stacks, slices: vec![Slice { series, start, end, period, completeness, samples }] })
+    Ok(Block {
+        stacks,
+        slices: vec![Slice {
+            series,
+            start,
+            end,
+            period,
+            completeness,
+            counters: ContainerCounters::new(),
+            samples,
+        }],
+    })
 }

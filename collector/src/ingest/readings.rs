@@ -144,7 +144,7 @@ fn stated_level(start: i64, end: i64, last: Option<LastReading>) -> LastReading 
 
 #[cfg(test)]
 mod tests {
-    use pilotlight_profile::{Completeness, Labels, ProfileType, Series};
+    use pilotlight_profile::{Completeness, ContainerCounters, Labels, ProfileType, Series};
 
     use super::*;
 
@@ -158,6 +158,7 @@ mod tests {
                 end: timestamp(end * SECOND),
                 period: 0,
                 completeness: Completeness::default(),
+                counters: ContainerCounters::new(),
                 samples: Vec::new(),
             }];
             Readings::LevelsAndAllWithoutLength.place(&mut slices, &mut latest);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_compact::{Dictionary, FunctionFilter, Run};
+use pilotlight_profile::labels::label;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{Block, BlockError, Labels, ProfileType, Reading};
 use pilotlight_report::analysis::StackFilter;
@@ -41,8 +42,9 @@ pub(super) fn groups<'a>(scan: &Scan, by: impl Fn(&Labels) -> &'a [&'a str]) -> 
     let mut groups = BTreeMap::<Labels, Vec<usize>>::new();
     for member in scan.present() {
         let labels = &scan.members()[member].series.labels;
-        let pairs = by(labels).iter().filter_map(|&name| labels.get_key_value(name));
-        let shared = pairs.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let pairs =
+            by(labels).iter().map(|&name| (name.to_owned(), label(labels, name).to_owned()));
+        let shared = pairs.filter(|(_, value)| !value.is_empty()).collect();
         groups.entry(shared).or_default().push(member);
     }
     let mut groups = Vec::from_iter(groups);

@@ -47,6 +47,7 @@ pub(super) fn encode(
             (&mut section.lost, &completeness.lost),
             (&mut section.cut, &completeness.cut),
             (&mut section.unnamed, &completeness.unnamed),
+            (&mut section.counters, &slice.counters),
         ] {
             let column = column.get_or_insert_default();
             column.sizes.push(counts.len() as u32);
@@ -57,6 +58,7 @@ pub(super) fn encode(
             }
         }
     }
+    section.counters.take_if(|column| column.counts.is_empty());
     for series in &all_series {
         budget.charge_all(pairs(&series.labels))?;
         section.types.push(strings.intern(&series.profile_type.name));
@@ -77,7 +79,7 @@ pub(super) fn decode(
     let rows = section.series.len();
     within(rows.max(section.types.len()), MAX_SLICES, "slices")?;
     meter::charge(
-        rows * (size_of::<(Slice, u128)>() + size_of::<Slice>() + size_of::<[Counts; 4]>()),
+        rows * (size_of::<(Slice, u128)>() + size_of::<Slice>() + size_of::<[Counts; 5]>()),
     )?;
     let strings = decode_strings(section.strings.as_ref())?;
     let labels = decode_labels(section.labels.as_ref(), &strings, budget, |pairs| {
@@ -93,7 +95,8 @@ pub(super) fn decode(
     };
     let (mut lost, mut cut, mut unnamed) =
         (counts(&section.lost)?, counts(&section.cut)?, counts(&section.unnamed)?);
-    same_length(rows, &[totals.len(), lost.len(), cut.len(), unnamed.len()])?;
+    let mut counters = counts(&section.counters)?;
+    same_length(rows, &[totals.len(), lost.len(), cut.len(), unnamed.len(), counters.len()])?;
     same_length(rows, &[section.start_deltas.len(), section.duration_nanos.len()])?;
     same_length(rows, &[section.periods.len(), section.samples.len(), section.frames.len()])?;
     same_length(rows, &[section.accounted_nanos.len(), section.sampled_nanos.len()])?;
@@ -116,6 +119,7 @@ pub(super) fn decode(
             end: timestamp(start.checked_add_unsigned(section.duration_nanos[row]).ok_or(FAR_OFF)?),
             period: section.periods[row],
             samples: Vec::new(),
+            counters: std::mem::take(&mut counters[row]),
             completeness: Completeness {
                 accounted_nanos: section.accounted_nanos[row],
                 sampled_nanos: section.sampled_nanos[row],

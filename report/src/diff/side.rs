@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::{
-    Block, Completeness, Labels, Profile, ProfileType, Sample, Series, Slice, StackCopier, StackId,
-    Stacks, time,
+    Block, Completeness, ContainerCounters, Labels, Profile, ProfileType, Sample, Series, Slice,
+    StackCopier, StackId, Stacks, time,
 };
 
 use super::Evidence;
@@ -127,6 +127,7 @@ impl Side {
                 end: sums.end,
                 period: sums.period,
                 completeness: Completeness::default(),
+                counters: ContainerCounters::new(),
                 samples: samples.collect(),
             }
         };

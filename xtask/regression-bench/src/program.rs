@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::{
-    Completeness, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks,
+    Completeness, ContainerCounters, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks,
 };
 use pilotlight_report::diff::{self, Cell, Judgement, Side, Standard};
 use rand::seq::SliceRandom;
@@ -212,6 +212,7 @@ pub(crate) fn slice(labels: Labels, start: Timestamp, samples: Vec<Sample>) -> S
         end: start + INTERVAL,
         period: PERIOD_NANOS,
         completeness: Completeness::default(),
+        counters: ContainerCounters::new(),
         samples,
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_profile::{
-    Completeness, Frame, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks,
+    Completeness, ContainerCounters, Frame, Labels, ProfileType, Sample, Series, Slice, StackId,
+    Stacks,
 };
 
 /// The nanoseconds of one sample at 100 Hz.
@@ -59,6 +60,7 @@ pub(crate) fn slice(labels: Labels, end: Timestamp, samples: Vec<Sample>) -> Sli
         end,
         period: PERIOD,
         completeness: Completeness::default(),
+        counters: ContainerCounters::new(),
         samples,
     }
 }

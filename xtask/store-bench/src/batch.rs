@@ -5,8 +5,8 @@ use bytes::{Buf, BufMut};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use pilotlight_profile::{
-    Block, Completeness, Frame, FrameId, Labels, ProfileType, Sample, Series, Slice, StackId,
-    Stacks,
+    Block, Completeness, ContainerCounters, Frame, FrameId, Labels, ProfileType, Sample, Series,
+    Slice, StackId, Stacks,
 };
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -48,7 +48,15 @@ pub(crate) fn slice((labels, start, end): Place, samples: Vec<Sample>) -> Slice 
         ..Completeness::default()
     };
     let series = Series { profile_type: ProfileType::cpu(), labels };
-    Slice { series, start: at(start), end: at(end), period: PERIOD, completeness, samples }
+    Slice {
+        series,
+        start: at(start),
+        end: at(end),
+        period: PERIOD,
+        completeness,
+        counters: ContainerCounters::new(),
+        samples,
+    }
 }
 
 /// A workload's own build of a program. It shares names with other workloads, but no frames

@@ -1,6 +1,7 @@
 //! Gives a pushed profile Pilotlight's labels, types and times.
 
 use jiff::Timestamp;
+use pilotlight_profile::labels::label_name;
 use pilotlight_profile::read::name_for_store;
 use pilotlight_profile::{Block, Labels, Slice};
 
@@ -62,11 +63,7 @@ impl Upload {
         let public = |(name, value): &(&String, &String)| {
             !name.is_empty() && !name.starts_with("__") && !value.is_empty()
         };
-        let spelled = |(name, value): (&String, &String)| {
-            let lead = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
-            let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            (format!("{lead}{name}"), value.clone())
-        };
+        let spelled = |(name, value): (&String, &String)| (label_name(name).into(), value.clone());
         let mut labels: Labels = self.labels.iter().filter(public).map(spelled).collect();
         for (theirs, ours) in ALIASES {
             if let Some(value) = labels.get(theirs).cloned() {

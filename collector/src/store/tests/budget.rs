@@ -22,6 +22,7 @@ fn traced(round: u64, samples: u64) -> Block {
         end: timestamp(end),
         period: PERIOD,
         completeness: Completeness::default(),
+        counters: ContainerCounters::new(),
         samples: (0..samples).map(sample).collect(),
     });
     block

@@ -14,7 +14,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use pilotlight_profile::time::{TimeRange, nanos, timestamp};
-use pilotlight_profile::{Block, Completeness, ProfileType, Sample, Series, Slice};
+use pilotlight_profile::{
+    Block, Completeness, ContainerCounters, ProfileType, Sample, Series, Slice,
+};
 use pilotlight_proto::v1::ack::Outcome;
 use prometheus_client::registry::Registry;
 
@@ -86,7 +88,15 @@ impl Site {
             let samples = counts.iter().map(sample).collect();
             let (series, start, end) = (series.clone(), timestamp(*start), timestamp(*end));
             let completeness = Completeness { samples: 1, ..Completeness::default() };
-            block.slices.push(Slice { series, start, end, period: PERIOD, completeness, samples });
+            block.slices.push(Slice {
+                series,
+                start,
+                end,
+                period: PERIOD,
+                completeness,
+                counters: ContainerCounters::new(),
+                samples,
+            });
         }
         self.send_block(position, &block).await
     }

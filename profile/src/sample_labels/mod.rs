@@ -1,11 +1,16 @@
 //! The labels of one sample, packed, as a tracer may give each sample a set of its own.
 
+mod heaviest;
+mod names;
+
 use std::fmt;
 use std::sync::Arc;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use self::heaviest::{MAX_VALUES, OTHER, OTHER_LABELS, keep_heaviest};
+pub use self::names::{ENDPOINT, IDS, PROCESS, ROOT_SPAN_ID, SPAN_ID, THREAD, TRACE_ID, pool_name};
 use crate::{Labels, meter};
 
 /// Follows each name and each value. UTF-8 has no such byte.
@@ -28,6 +33,19 @@ impl SampleLabels {
         std::iter::from_fn(move || texts.next().zip(texts.next()))
     }
 
+    /// A label's value, which is empty if there is no such label.
+    pub fn get(&self, wanted: &str) -> &str {
+        self.iter().find(|&(name, _)| name == wanted).map_or("", |(_, value)| value)
+    }
+
+    /// The labels whose names are `wanted`.
+    pub fn filtered(&self, wanted: impl Fn(&str) -> bool) -> Self {
+        match self.iter().all(|(name, _)| wanted(name)) {
+            true => self.clone(),
+            false => Self::of_pairs(self.iter().filter(|(name, _)| wanted(name)).collect()),
+        }
+    }
+
     /// What it and all of its clones share.
     pub fn memory_bytes(&self) -> usize {
         self.0.as_ref().map_or(0, |packed| OVERHEAD_BYTES + packed.len())
@@ -38,7 +56,7 @@ impl SampleLabels {
     }
 
     /// Of two pairs with one name, the later counts.
-    pub(crate) fn of_pairs(mut pairs: Vec<(&str, &str)>) -> Self {
+    pub fn of_pairs(mut pairs: Vec<(&str, &str)>) -> Self {
         pairs.reverse();
         pairs.sort_by_key(|&(name, _)| name);
         pairs.dedup_by_key(|&mut (name, _)| name);
