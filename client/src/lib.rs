@@ -6,6 +6,7 @@ pub mod causes;
 pub mod cluster;
 pub mod connection;
 pub mod credentials;
+pub mod delivery;
 pub mod go;
 pub mod import;
 

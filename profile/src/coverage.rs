@@ -1,9 +1,12 @@
 //! The time that slices cover. Rates are taken over it. Levels are stored as value times
 //! milliseconds, and divided by it.
 
+use std::fmt;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
 
 use crate::Slice;
 use crate::time::nanos;
@@ -14,18 +17,35 @@ const NANOS_PER_MILLI: i64 = 1_000_000;
 ///
 /// After [`Self::add`] they may overlap, and must be [joined](Self::join) before they are measured.
 /// The first compacted blocks hold none for a flow.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Coverage(Vec<(i64, i64)>);
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Coverage(SmallVec<[(i64, i64); 1]>);
 
 impl Coverage {
     /// The coverage of one interval. An instant lasts one millisecond.
     pub fn of(start: i64, end: i64) -> Self {
         let (start, end) = (start.div_euclid(NANOS_PER_MILLI), end.div_euclid(NANOS_PER_MILLI));
-        Self(vec![(start, end.max(start + 1))])
+        Self([(start, end.max(start + 1))].into())
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Moves it back by the whole milliseconds in `nanos`, which makes its numbers small to store.
+    pub fn earlier_by(self, nanos: i64) -> Self {
+        self.moved(-(nanos / NANOS_PER_MILLI))
+    }
+
+    /// Undoes [`Self::earlier_by`].
+    pub fn later_by(self, nanos: i64) -> Self {
+        self.moved(nanos / NANOS_PER_MILLI)
+    }
+
+    fn moved(mut self, millis: i64) -> Self {
+        for (start, end) in &mut self.0 {
+            (*start, *end) = (start.wrapping_add(millis), end.wrapping_add(millis));
+        }
+        self
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -39,6 +59,13 @@ impl Coverage {
 
     fn extend(&mut self, intervals: impl Iterator<Item = (i64, i64)>) {
         for interval in intervals {
+            // Most come in order, and go on from the one before.
+            if let Some(last) =
+                self.0.last_mut().filter(|last| (last.0..=last.1).contains(&interval.0))
+            {
+                last.1 = last.1.max(interval.1);
+                continue;
+            }
             // Joining only before it would grow keeps this linear, and the list near its least size.
             if self.0.len() == self.0.capacity() {
                 self.join();
@@ -96,6 +123,34 @@ impl Coverage {
         inside
             .map(move |&(start, end)| (start.max(from), end.min(to)))
             .filter(|(start, end)| start < end)
+    }
+}
+
+impl Serialize for Coverage {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.0[..].serialize(to)
+    }
+}
+
+/// Without allocating, as nearly all have one interval and a query reads many thousands.
+impl<'de> Deserialize<'de> for Coverage {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Coverage {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("intervals")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut intervals: A) -> Result<Self, A::Error> {
+        while let Some(interval) = intervals.next_element()? {
+            self.0.push(interval);
+        }
+        Ok(self)
     }
 }
 

@@ -12,6 +12,7 @@ mod label_selector;
 pub mod labels;
 pub mod limits;
 pub mod meter;
+pub mod offer;
 mod prefix_tree;
 mod profile;
 pub mod read;
@@ -34,10 +35,10 @@ pub use fraction::Fraction;
 pub use label_selector::{LabelSelector, LabelSelectorError};
 pub use labels::Labels;
 pub use prefix_tree::{PrefixTree, StackId};
-pub use profile::Profile;
+pub use profile::{Merging, Profile};
 pub use reading::Reading;
 pub use sample_labels::SampleLabels;
-pub use selector::{Matchers, Selector, SelectorError};
+pub use selector::{Conditions, Matchers, Selector, SelectorError};
 pub use series::{ContainerCounters, ProfileType, Sample, Series, Slice};
 pub use stacks::{
     Frame, FrameId, FrameKind, FrameRow, StackCopier, Stacks, TRUNCATED, UNKNOWN,

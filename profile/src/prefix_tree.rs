@@ -101,6 +101,13 @@ impl<T: Copy + Hash + Eq> PrefixTree<T> {
     }
 }
 
+/// Takes rows without looking for equal ones. Each must come after its parent's.
+impl<T> From<Vec<(StackId, T)>> for PrefixTree<T> {
+    fn from(rows: Vec<(StackId, T)>) -> Self {
+        Self { rows, ..Self::default() }
+    }
+}
+
 impl<T> Deref for PrefixTree<T> {
     type Target = [(StackId, T)];
 

@@ -11,6 +11,20 @@ use crate::{
     SampleLabels, Series, Slice, StackCopier, StackId, Stacks, UNKNOWN,
 };
 
+/// Up to so many stacks, with their prefixes, are put side by side for a graph.
+const MAX_APPENDED_STACKS: usize = 3_000_000;
+
+/// What is known of samples that are merged, and needed of the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merging {
+    Any,
+    /// No two have the same stack and labels.
+    Distinct,
+    /// It is only for an analysis by function. So the profile may have one stack several times,
+    /// which saves hashing, and its named frames may lose their builds, which saves memory.
+    ForGraph,
+}
+
 /// Samples of one type, summed by stack and labels.
 #[derive(Clone, Debug)]
 pub struct Profile {
@@ -28,6 +42,7 @@ pub struct Profile {
     period: Option<u64>,
     completeness: Completeness,
     reading: Option<Reading>,
+    has_forgotten_builds: bool,
 }
 
 impl Profile {
@@ -44,6 +59,7 @@ impl Profile {
             period: None,
             completeness: Completeness::default(),
             reading: None,
+            has_forgotten_builds: false,
         }
     }
 
@@ -77,27 +93,42 @@ impl Profile {
         }
     }
 
-    /// Adds samples of `stacks` that are distinct, and of which none is empty.
-    pub fn merge_distinct(
+    /// Adds samples of `stacks`, of which none is empty. Most of those stacks should have some.
+    pub fn merge_table(
         &mut self,
-        stacks: Stacks,
+        mut stacks: Stacks,
         samples: impl Iterator<Item = Sample>,
-        sample_count: usize,
+        how: Merging,
     ) {
-        // Taking the table whole hashes nothing, but every report then passes over all of it.
-        if self.keys.is_empty() && sample_count * 64 >= stacks.stack_count() {
-            self.stacks = stacks;
-            self.keys.reserve(sample_count);
-            self.counts.reserve(sample_count);
-            self.values.reserve(sample_count);
-            for Sample { stack, count, value, labels } in samples {
-                self.label_bytes += labels.memory_bytes();
-                self.keys.append((stack, labels));
-                self.counts.push(count);
-                self.values.push(value);
+        let is_first = self.keys.is_empty();
+        let nodes = self.stacks.stack_count() + stacks.stack_count();
+        let shift = match how {
+            Merging::Distinct | Merging::ForGraph if is_first => {
+                self.stacks = stacks;
+                0
             }
-        } else {
-            self.merge_samples(&stacks, samples);
+            Merging::ForGraph if nodes <= MAX_APPENDED_STACKS => self.stacks.append(&stacks),
+            _ => {
+                if how == Merging::ForGraph {
+                    stacks.forget_builds();
+                    if !std::mem::replace(&mut self.has_forgotten_builds, true) {
+                        self.stacks.forget_builds();
+                    }
+                }
+                let copies = self.stacks.absorb(&stacks);
+                return samples
+                    .for_each(|sample| self.add(copies[sample.stack.0 as usize], &sample));
+            }
+        };
+        let count = samples.size_hint().1.unwrap_or(0);
+        self.keys.reserve(count);
+        self.counts.reserve(count);
+        self.values.reserve(count);
+        for Sample { stack, count, value, labels } in samples {
+            self.label_bytes += labels.memory_bytes();
+            self.keys.append((StackId(stack.0 + shift), labels));
+            self.counts.push(count);
+            self.values.push(value);
         }
     }
 
@@ -107,6 +138,16 @@ impl Profile {
         for sample in samples {
             let stack = copier.copy(sample.stack, &mut self.stacks);
             self.add(stack, &sample);
+        }
+    }
+
+    /// Adds another of the same type.
+    pub fn absorb(&mut self, mut other: Self, how: Merging) {
+        if let Some((start, end)) = other.span {
+            self.cover(start, end, other.period(), &other.completeness);
+        }
+        if !other.keys.is_empty() {
+            self.merge_table(std::mem::take(&mut other.stacks), other.samples(), how);
         }
     }
 

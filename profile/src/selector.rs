@@ -1,13 +1,15 @@
 //! Prometheus-style selectors: `cpu{namespace="shop", pod=~"web-.*"}`.
 
+use std::ops::BitAnd;
 use std::str::FromStr;
 
 use promql_parser::label::{METRIC_NAME, MatchOp, Matcher};
 use promql_parser::parser::{self, Expr, VectorSelector};
 
-use crate::Series;
 use crate::labels::label;
+use crate::sample_labels::{IDS, ROOT_SPAN_ID, SPAN_ID};
 use crate::text::printable;
+use crate::{SampleLabels, Series};
 
 const MAX_BYTES: usize = 8192;
 const MAX_MATCHERS: usize = 64;
@@ -25,6 +27,25 @@ pub struct Selector {
 /// label like any other.
 #[derive(Clone, Debug, Default)]
 pub struct Matchers(Vec<Matcher>);
+
+/// Some of one selector's conditions. It has at most twice [`MAX_MATCHERS`].
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Conditions(u128);
+
+impl Conditions {
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// Those that are in both.
+impl BitAnd for Conditions {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -70,6 +91,35 @@ impl Selector {
             && self.matchers.0.iter().all(|matcher| matcher.is_match(value(&matcher.name)))
     }
 
+    /// The conditions on the labels that are `chosen`.
+    pub fn conditions_on(&self, chosen: impl Fn(&str) -> bool) -> Conditions {
+        self.conditions(|matcher| chosen(&matcher.name))
+    }
+
+    /// Whether a series matches, if those of its labels that it lacks and that some conditions are
+    /// on may be on its samples. If so, gives the conditions that these are left to meet.
+    pub fn leaves_to_samples(&self, series: &Series, of_samples: Conditions) -> Option<Conditions> {
+        let left = of_samples & self.conditions_on(|name| label(&series.labels, name).is_empty());
+        let failed =
+            self.conditions(|matcher| !matcher.is_match(label(&series.labels, &matcher.name)));
+        (series.profile_type.name == self.type_name && failed & left == failed).then_some(left)
+    }
+
+    /// The conditions that a sample with these labels does not meet.
+    pub fn failed_by(&self, labels: &SampleLabels) -> Conditions {
+        self.conditions(|matcher| match &*matcher.name {
+            // A request's span stands for those inside it too, as it does in a trace's view.
+            SPAN_ID => ![SPAN_ID, ROOT_SPAN_ID].iter().any(|name| is_id(matcher, labels.get(name))),
+            name if IDS.contains(&name) => !is_id(matcher, labels.get(name)),
+            name => !matcher.is_match(labels.get(name)),
+        })
+    }
+
+    fn conditions(&self, chosen: impl Fn(&Matcher) -> bool) -> Conditions {
+        let bit = |(index, matcher)| u128::from(chosen(matcher)) << index;
+        Conditions(self.matchers.0.iter().enumerate().map(bit).sum())
+    }
+
     /// The labels on which there is a condition.
     pub fn labels(&self) -> impl Iterator<Item = &str> {
         self.matchers.0.iter().map(|matcher| &*matcher.name)
@@ -113,6 +163,17 @@ impl Selector {
             matchers: Matchers(matchers),
         })
     }
+}
+
+/// An ID may be typed in either case, or in decimal as Datadog shows its last 64 bits.
+fn is_id(matcher: &Matcher, hex: &str) -> bool {
+    let low =
+        hex.get(hex.len().saturating_sub(16)..).and_then(|low| u64::from_str_radix(low, 16).ok());
+    let is_typed = || {
+        matcher.value.eq_ignore_ascii_case(hex)
+            || low.is_some() && matcher.value.parse().ok() == low
+    };
+    matcher.is_match(hex) || matcher.op == MatchOp::Equal && is_typed()
 }
 
 fn check_length(text: &str) -> Result<(), String> {

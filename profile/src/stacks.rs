@@ -29,6 +29,9 @@ pub enum FrameKind {
     Python = 5,
     Jvm = 6,
     Js = 7,
+    /// Stands for a whole stack that is not in its block: see [`offer`](crate::offer). No answer has it.
+    #[schemars(skip)]
+    Elsewhere = 8,
 }
 
 impl FrameKind {
@@ -78,7 +81,7 @@ impl<'a> Frame<'a> {
 pub struct FrameId(pub u32);
 
 /// A [`Frame`] with its strings interned.
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq)]
 pub struct FrameRow {
     pub function: u32,
     pub module: u32,
@@ -89,6 +92,13 @@ pub struct FrameRow {
     pub line: u32,
     pub start_line: u32,
     pub inlined: bool,
+}
+
+impl FrameRow {
+    /// The numbers of its strings.
+    pub fn texts(&mut self) -> [&mut u32; 4] {
+        [&mut self.function, &mut self.module, &mut self.build_id, &mut self.file]
+    }
 }
 
 /// Frames, and a prefix tree of the stacks made of them. Nothing is allocated for what is already
@@ -175,6 +185,47 @@ impl Stacks {
         self.nodes.split(stack).map(|(_, leaf)| self.get(leaf)).unwrap_or_default()
     }
 
+    /// Adds all rows of another table without looking for their equals. Gives what is to be added
+    /// to the number of each of its stacks.
+    pub fn append(&mut self, other: &Self) -> u32 {
+        let [strings, frames, nodes] =
+            [self.strings.iter().len(), self.frames.len(), self.nodes.len()]
+                .map(|rows| rows as u32);
+        let moved = |number: u32, by: u32| if number == 0 { 0 } else { number + by };
+        other.strings.iter().for_each(|text| _ = self.strings.append(text));
+        for &(mut row) in other.frames.iter() {
+            row.texts().into_iter().for_each(|text| *text = moved(*text, strings));
+            self.frames.append(row);
+        }
+        self.nodes.reserve(other.nodes.len());
+        for (parent, leaf) in &other.nodes {
+            self.nodes.append((StackId(moved(parent.0, nodes)), FrameId(leaf.0 + frames)));
+        }
+        nodes
+    }
+
+    /// Interns all stacks of another table, and gives the copy of each by its number.
+    pub fn absorb(&mut self, other: &Self) -> Vec<StackId> {
+        let mut copier = StackCopier::new(other);
+        let frames = (0..other.frames.len() as u32).map(|id| copier.copy_frame(FrameId(id), self));
+        let frames = Vec::from_iter(frames);
+        let mut copies = Vec::with_capacity(other.nodes.len() + 1);
+        copies.push(StackId::ROOT);
+        for (parent, leaf) in &other.nodes {
+            copies.push(self.push(copies[parent.0 as usize], FrameId(frames[leaf.0 as usize])));
+        }
+        copies
+    }
+
+    /// Takes from each named frame what differs between builds of the same code.
+    pub fn forget_builds(&mut self) {
+        let forget = |&row: &FrameRow| match row.function {
+            0 => row,
+            _ => FrameRow { build_id: 0, address: 0, ..row },
+        };
+        self.frames = Vec::from_iter(self.frames.iter().map(forget)).into();
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.strings.memory_bytes() + self.frames.memory_bytes() + self.nodes.memory_bytes()
     }
@@ -227,7 +278,7 @@ impl<'a> StackCopier<'a> {
 
     fn copy_frame(&mut self, id: FrameId, into: &mut Stacks) -> u32 {
         let mut row = self.from.frames[id.0 as usize];
-        for string in [&mut row.function, &mut row.module, &mut row.build_id, &mut row.file] {
+        for string in row.texts() {
             *string = self.strings.get(*string).unwrap_or_else(|| {
                 self.strings.set(*string, into.strings.intern(self.from.strings.get(*string)))
             });

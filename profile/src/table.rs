@@ -91,6 +91,13 @@ impl<T: Hash + Eq> Table<T> {
     }
 }
 
+/// Takes rows without looking for equal ones.
+impl<T> From<Vec<T>> for Table<T> {
+    fn from(rows: Vec<T>) -> Self {
+        Self { rows, index: Index::default() }
+    }
+}
+
 impl<T> Deref for Table<T> {
     type Target = [T];
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pilotlight_client::connection::Collector;
+use pilotlight_client::delivery::Delivery;
 use pilotlight_profile::text::printable;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::batch::Payload;
+use pilotlight_proto::v1::collector_message::Kind as Answer;
 use pilotlight_proto::v1::{
-    Ack, AgentMessage, CollectorMessage, Goodbye, Hello, Inventory, NodeReport, Progress,
-    collector_message,
+    Ack, AgentMessage, Batch, CollectorMessage, Goodbye, Hello, Inventory, NodeReport, Progress,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -116,11 +117,9 @@ impl Sender {
                 if let Some(Payload::Block(block)) = &mut batch.payload {
                     clock.skew_of(origin).correct_block(block);
                 }
-                let (sequence, sent_at) = (batch.sequence, Instant::now());
+                let sent_at = Instant::now();
                 let asked = clock::uptime();
-                stream.send(Kind::Batch(batch)).await?;
-                let ack = timeout(ANSWER_TIMEOUT, stream.ack_of(sequence)).await;
-                let (ack, collector_time) = ack.map_err(|_| silent(&self.collector))??;
+                let (ack, collector_time) = stream.deliver(batch).await?;
                 clock.observe(asked, collector_time);
                 self.metrics.ack_seconds.observe(sent_at.elapsed().as_secs_f64());
                 let refusal = (ack.outcome() == Outcome::Refused).then(|| printable(&ack.message));
@@ -225,15 +224,29 @@ impl Stream {
         Ok(())
     }
 
-    /// With the collector's time.
-    async fn ack_of(&mut self, sequence: u64) -> Result<(Ack, i64), String> {
+    /// Gives the batch's acknowledgement, with the collector's time.
+    async fn deliver(&mut self, batch: Batch) -> Result<(Ack, i64), String> {
+        let sequence = batch.sequence;
+        let (mut delivery, mut next) = Delivery::begin(batch);
+        loop {
+            self.send(next).await?;
+            let answer = timeout(ANSWER_TIMEOUT, self.answer_to(sequence)).await;
+            match answer.map_err(|_| silent(&self.collector))?? {
+                (Answer::Ack(ack), unix_nanos) => return Ok((ack, unix_nanos)),
+                (Answer::Wanted(wanted), _) => next = delivery.answer(&wanted),
+            }
+        }
+    }
+
+    async fn answer_to(&mut self, sequence: u64) -> Result<(Answer, i64), String> {
         loop {
             let CollectorMessage { kind, unix_nanos } = self.receive().await?;
-            match kind {
-                Some(collector_message::Kind::Ack(ack)) if ack.sequence == sequence => {
-                    return Ok((ack, unix_nanos));
-                }
-                _ => {}
+            let number = |answer: &Answer| match answer {
+                Answer::Ack(ack) => ack.sequence,
+                Answer::Wanted(wanted) => wanted.sequence,
+            };
+            if let Some(answer) = kind.filter(|answer| number(answer) == sequence) {
+                return Ok((answer, unix_nanos));
             }
         }
     }

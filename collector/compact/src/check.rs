@@ -2,34 +2,49 @@
 
 use pilotlight_profile::BlockError;
 
-use crate::{BucketFunctions, Index, Outline, Run, SectionRange, inflate};
+use crate::{BucketFunctions, Outline, Run, SectionRange, inflate};
 
 const DISAGREES: BlockError = BlockError::Corrupt("its totals are not the sums of its samples");
 
 /// `shared_keys` is how many keys the block's dictionary has, unless it has its own.
 pub fn check(outline: &Outline, block: &[u8], shared_keys: usize) -> Result<(), BlockError> {
-    let keys = outline.own_dictionary(block)?.map_or(shared_keys, |own| own.key_count());
-    let agrees = |run: &Run<'_>, value: u128| {
+    let own = outline.own_dictionary(block)?.map(|own| own.whole()).transpose()?;
+    let keys = own.map_or(shared_keys, |own| own.key_count());
+    let labels = outline.labels_in(block)?;
+    let all_sets = vec![true; labels.as_ref().map_or(1, |labels| labels.sets.len())];
+    let equal = |a: u128, b: u128| if a == b { Ok(()) } else { Err(DISAGREES) };
+    let agrees = |run: Run<'_>, value: u128| {
         let mut sum = 0u128;
-        run.for_each(keys.min(outline.keys), |row| sum = sum.saturating_add(row.value))?;
-        if sum == value { Ok(()) } else { Err(DISAGREES) }
+        let add = |row: crate::run::Row| sum = sum.saturating_add(row.value);
+        run.filtered(&all_sets).for_each(keys.min(outline.keys), add)?;
+        equal(sum, value)
     };
     let total_agrees = |place: Option<SectionRange>, value| match place {
-        Some(place) => agrees(&Run::decode(&inflate(place.within(block)?)?)?, value),
+        Some(place) => {
+            agrees(Run::decode(&inflate(place.within(block)?)?, outline.version)?, value)
+        }
         None => Ok(()),
     };
-    let index = Index::decode(outline.index.within(block)?)?;
-    for chunk in &index.0 {
-        let all = vec![true; chunk.entries.len()];
-        chunk.for_each_run(chunk.place.within(block)?, &all, |entry, run| {
-            agrees(&run, entry.value)
-        })?;
+    let mut total = 0u128;
+    outline.for_each_run(block, |entry, run| {
+        total = total.saturating_add(entry.value);
+        agrees(run, entry.value)
+    })?;
+    let buckets = outline.buckets()?;
+    for bucket in buckets.iter().chain(outline.periods.iter().map(|period| &period.whole)) {
+        total_agrees(bucket.total, bucket.value)?;
     }
-    outline.buckets.iter().try_for_each(|bucket| total_agrees(bucket.total, bucket.value))?;
-    let total = index.entries().fold(0u128, |sum, entry| sum.saturating_add(entry.value));
+    for (bucket, values) in buckets.iter().zip(labels.iter().flat_map(|labels| &labels.buckets)) {
+        equal(sum(values.iter().map(|&(_, value)| value)), bucket.value)?;
+    }
     total_agrees(outline.total, total)?;
-    BucketFunctions::decode(&inflate(outline.functions.within(block)?)?)?.sum(|_| true)?;
-    let outlined =
-        outline.buckets.iter().fold(0u128, |sum, bucket| sum.saturating_add(bucket.value));
-    if outlined == total { Ok(()) } else { Err(DISAGREES) }
+    if let Some(place) = outline.functions {
+        BucketFunctions::decode(&inflate(place.within(block)?)?)?.sum(|_| true)?;
+    }
+    equal(sum(buckets.iter().map(|bucket| bucket.value)), total)?;
+    equal(outline.value(), total)
+}
+
+fn sum(values: impl Iterator<Item = u128>) -> u128 {
+    values.fold(0, u128::saturating_add)
 }

@@ -14,7 +14,7 @@ impl FunctionFilter {
     /// For the runs that share a dictionary.
     pub fn of_keys(dictionary: &Dictionary, function: &str, lens: &StackFilter) -> Self {
         let Self(by_stack) = Self::of_stacks(&dictionary.stacks, function, lens);
-        Self(dictionary.keys.iter().map(|(stack, _)| by_stack[stack.0 as usize]).collect())
+        Self(dictionary.keys.iter().map(|stack| by_stack[stack.0 as usize]).collect())
     }
 
     /// For the slices of a block that is not compacted.

@@ -1,87 +1,79 @@
-//! Tells a stack's key in a dictionary from a hash of the stack, with no dictionary at hand.
-//!
-//! Hashing a block's stacks is one pass over its tables. Copying them is a lookup for each frame.
+//! Tells a stack's key in a dictionary from its fingerprint, with no dictionary at hand.
 
-use foldhash::HashMap;
-use pilotlight_profile::{FrameRow, Sample, StackId, Stacks};
-use xxhash_rust::xxh3::xxh3_128;
+use pilotlight_profile::offer::{Fingerprints, StoredStack};
 
 use crate::Dictionary;
 
-/// 96 bits: against a million keys, one new stack in 10^22 is taken for another.
-type Fingerprint = [u32; 3];
+/// What a key's score gains in a merge that has it. It loses 1 in any other.
+const USE_SCORE: u8 = 16;
+const ENTRY_BYTES: usize = size_of::<u64>() + size_of::<u32>() + 1;
 
-/// The keys that a dictionary had at some time. They hold for as long as it exists.
+/// Keys that a dictionary had at some time. They hold for as long as it exists.
 #[derive(Debug)]
 pub struct KnownStacks {
-    /// Only those without sample labels, which seldom recur.
-    keys: HashMap<Fingerprint, u32>,
-    key_count: usize,
+    dictionary: i64,
+    /// In order.
+    fingerprints: Vec<u64>,
+    /// One for each fingerprint.
+    keys: Vec<u32>,
+    /// Where the fingerprints of each of some equal ranges begin, and where the last ones end.
+    starts: Vec<u32>,
+    /// For every key of the dictionary, how often and how lately it was used.
+    scores: Vec<u8>,
 }
 
 impl KnownStacks {
-    pub fn new(dictionary: &Dictionary) -> Self {
-        let fingerprints = Fingerprints::new(&dictionary.stacks);
-        let plain = || dictionary.keys.iter().zip(0..).filter(|((_, labels), _)| *labels == 0);
-        let mut keys = HashMap::default();
-        keys.reserve(plain().count());
-        keys.extend(plain().map(|((stack, _), key)| (fingerprints.of(*stack), key)));
-        Self { keys, key_count: dictionary.key_count() }
+    /// `used` has the keys of a merge. If not all keys fit in `max_bytes`, those stay that this and
+    /// the merges `before` it have used most.
+    pub fn new(
+        id: i64,
+        dictionary: &Dictionary,
+        used: &[bool],
+        before: Option<&Self>,
+        max_bytes: usize,
+    ) -> Self {
+        let before = before.filter(|before| before.dictionary == id);
+        let score = |(key, &is_used): (usize, &bool)| {
+            let old = before.and_then(|before| before.scores.get(key)).copied().unwrap_or(0);
+            if is_used { old.saturating_add(USE_SCORE) } else { old.saturating_sub(1) }
+        };
+        let scores = Vec::from_iter(used.iter().enumerate().map(score));
+        let mut kept = Vec::from_iter(0..scores.len() as u32);
+        let room = max_bytes.saturating_sub(scores.len()) / ENTRY_BYTES;
+        if kept.len() > room {
+            kept.select_nth_unstable_by_key(room, |&key| (u8::MAX - scores[key as usize], key));
+            kept.truncate(room);
+        }
+        let all = Fingerprints::new(&dictionary.stacks);
+        let entries = kept.into_iter().map(|key| (all.of(dictionary.keys[key as usize]), key));
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_unstable();
+        let (fingerprints, keys): (Vec<_>, _) = entries.into_iter().unzip();
+        let mut starts = vec![0; fingerprints.len() / 4 + 2];
+        let ranges = starts.len() - 1;
+        fingerprints.iter().for_each(|&fingerprint| starts[range_of(fingerprint, ranges) + 1] += 1);
+        (0..ranges).for_each(|range| starts[range + 1] += starts[range]);
+        Self { dictionary: id, fingerprints, keys, starts, scores }
     }
 
     pub fn memory_bytes(&self) -> usize {
-        // A table has a control byte for each entry, and is at most 7/8 full.
-        self.keys.capacity() * (size_of::<(Fingerprint, u32)>() + 1) * 8 / 7
+        self.keys.len() * ENTRY_BYTES + self.scores.len()
     }
 
-    pub(super) fn key_count(&self) -> usize {
-        self.key_count
+    /// The ID of its dictionary.
+    pub fn dictionary(&self) -> i64 {
+        self.dictionary
     }
 
-    pub(super) fn key(&self, fingerprints: &Fingerprints, sample: &Sample) -> Option<u32> {
-        let key = self.keys.get(&fingerprints.of(sample.stack)).copied();
-        key.filter(|_| sample.labels.is_empty())
-    }
-}
-
-/// A hash of each stack in a table, from every field of its frames and not from their numbers.
-pub(super) struct Fingerprints(Vec<u128>);
-
-impl Fingerprints {
-    pub(super) fn new(stacks: &Stacks) -> Self {
-        let strings = std::iter::once("").chain(stacks.strings.iter());
-        let strings: Vec<u128> = strings.map(|text| xxh3_128(text.as_bytes())).collect();
-        let frame = |row: &FrameRow| {
-            let FrameRow {
-                function,
-                module,
-                build_id,
-                file,
-                kind,
-                address,
-                line,
-                start_line,
-                inlined,
-            } = *row;
-            let [a, b, c, d] = [function, module, build_id, file].map(|id| strings[id as usize]);
-            let place = u128::from(address) << 64 | u128::from(line) << 32 | u128::from(start_line);
-            hash([a, b, c, d, place, (kind as u128) << 1 | u128::from(inlined)])
-        };
-        let frames: Vec<u128> = stacks.frames.iter().map(frame).collect();
-        let mut hashes = Vec::with_capacity(stacks.nodes.len() + 1);
-        hashes.push(0);
-        for (parent, leaf) in &stacks.nodes {
-            hashes.push(hash([hashes[parent.0 as usize], frames[leaf.0 as usize]]));
-        }
-        Self(hashes)
-    }
-
-    fn of(&self, stack: StackId) -> Fingerprint {
-        [0, 32, 64].map(|shift| (self.0[stack.0 as usize] >> shift) as u32)
+    pub fn find(&self, fingerprint: u64) -> Option<StoredStack> {
+        let range = range_of(fingerprint, self.starts.len() - 1);
+        let mut near = self.starts[range] as usize..self.starts[range + 1] as usize;
+        let index = near.find(|&index| self.fingerprints[index] == fingerprint)?;
+        Some(StoredStack { dictionary: self.dictionary, key: self.keys[index] })
     }
 }
 
-#[inline]
-fn hash<const N: usize>(words: [u128; N]) -> u128 {
-    xxh3_128(words.map(u128::to_le_bytes).as_flattened())
+/// Fingerprints are spread evenly, so each of so many equal ranges has about as many.
+fn range_of(fingerprint: u64, ranges: usize) -> usize {
+    (u128::from(fingerprint) * ranges as u128 >> 64) as usize
 }

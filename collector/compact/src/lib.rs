@@ -2,13 +2,17 @@
 //! `docs/storage.md` describes them.
 //!
 //! Structs are stored with postcard, by the position of their fields. Any change to one is a new
-//! [`VERSION`], and the old shape must still be read.
+//! [`Version`], and the old shape must still be read.
 
 mod check;
 mod dictionary;
 mod filter;
+mod first_version;
 mod functions;
+mod index;
+mod keyed;
 mod known;
+mod labels;
 mod merge;
 mod outline;
 mod prune;
@@ -22,18 +26,20 @@ mod tier;
 mod writer;
 
 pub use check::check;
-pub use dictionary::{Dictionary, Extent};
+pub use dictionary::{Dictionary, Extent, StoredDictionary};
 pub use filter::FunctionFilter;
+pub use first_version::KeyLabels;
 pub use functions::{BucketFunctions, Costliest};
+pub use index::{Chunk, Index, SliceEntry};
+pub use keyed::KeyedSamples;
 pub use known::KnownStacks;
-pub use merge::Merger;
-pub use outline::{Bucket, Chunk, Index, Outline, SliceEntry};
+pub use labels::BlockLabels;
+pub use merge::{Merged, Merger, with_labels};
+pub use outline::{Bucket, Outline, Period};
 pub use prune::Pruner;
 pub use run::Run;
-pub use section::{SectionRange, inflate};
-pub use split::{Address, Splitter};
-pub use sums::Sums;
-pub use tier::{DAY, HOUR, MILLISECOND, MINUTE, SECOND, Tier};
+pub use section::{SectionRange, Version, inflate};
+pub use split::{Address, SplitOff, Splitter};
+pub use sums::{Summed, Sums};
+pub use tier::{DAY, HOUR, MILLISECOND, MINUTE, SECOND, SPANS_KEPT_FOR, Tier};
 pub use writer::Compacted;
-
-const VERSION: u8 = 1;

@@ -2,33 +2,50 @@
 
 use std::ops::Range;
 
+use pilotlight_profile::BlockError;
 use pilotlight_profile::coverage::Coverage;
-use pilotlight_profile::{BlockError, meter};
 use serde::{Deserialize, Serialize};
 
 use crate::section::{self, MALFORMED, SectionRange};
-use crate::{Dictionary, Run};
+use crate::{BlockLabels, Index, Run, SliceEntry, StoredDictionary, Version, first_version};
 
 /// The part of a block that the catalog keeps, so that a query fetches only what it adds up.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outline {
+    #[serde(skip)]
+    pub version: Version,
     /// Every key in the block is below this.
     pub keys: usize,
     /// The sum of its counts.
     pub samples: u64,
     /// Only in a block that does not share its workload's dictionary yet.
     pub dictionary: Option<SectionRange>,
-    /// An [`Index`].
-    pub index: SectionRange,
-    /// [`BucketFunctions`](super::BucketFunctions).
-    pub functions: SectionRange,
-    /// The run of all its samples. Totals are left out where they would save a query little.
+    /// [`BlockLabels`], if any sample has labels.
+    pub labels: Option<SectionRange>,
+    /// [`BucketFunctions`](super::BucketFunctions). A block has none until its first merge.
+    pub functions: Option<SectionRange>,
+    /// The run of all its samples, if it has several periods. Totals are left out where they would
+    /// save a query little.
     pub total: Option<SectionRange>,
     /// In order of time.
-    pub buckets: Vec<Bucket>,
+    pub periods: Vec<Period>,
 }
 
-/// All series in one step of the block's resolution.
+/// A part of a block that has an index of its own: ten minutes of an hour, or else all of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Period {
+    /// An [`Index`].
+    pub index: SectionRange,
+    /// The sum of its buckets.
+    pub whole: Bucket,
+    /// The number that its first bucket has in the block.
+    pub first_bucket: usize,
+    /// Its buckets, with times from that of `whole`. Most queries pass over most of them.
+    #[serde(with = "section::bytes")]
+    buckets: Vec<u8>,
+}
+
+/// All series in one step of a block's outline.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bucket {
     /// The time of its first slice, in Unix nanoseconds.
@@ -42,12 +59,62 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    /// The time of its last slice.
+    pub fn last(&self) -> i64 {
+        self.first.saturating_add(self.width)
+    }
+
     pub fn overlaps(&self, range: &Range<i64>) -> bool {
-        self.first < range.end && self.first + self.width >= range.start
+        self.first < range.end && self.last() >= range.start
     }
 
     pub fn lies_in(&self, range: &Range<i64>) -> bool {
-        self.first >= range.start && self.first + self.width < range.end
+        self.first >= range.start && self.last() < range.end
+    }
+
+    /// One that holds all of these times, values and coverages.
+    pub(super) fn of<'a>(parts: impl Iterator<Item = ([i64; 2], u128, &'a Coverage)>) -> Self {
+        let (mut first, mut last) = (i64::MAX, i64::MIN);
+        let mut sum = 0u128;
+        let mut all = Coverage::default();
+        for (times, value, coverage) in parts {
+            (first, last) = (first.min(times[0]), last.max(times[1]));
+            sum = sum.saturating_add(value);
+            all.add(coverage);
+        }
+        all.join();
+        Self { first, width: last.saturating_sub(first), value: sum, coverage: all, total: None }
+    }
+}
+
+impl Period {
+    pub(super) fn new(
+        index: SectionRange,
+        total: Option<SectionRange>,
+        first_bucket: usize,
+        buckets: Vec<Bucket>,
+    ) -> Self {
+        let parts =
+            buckets.iter().map(|each| ([each.first, each.last()], each.value, &each.coverage));
+        let whole = Bucket { total, ..Bucket::of(parts) };
+        let relative = buckets.into_iter().map(|bucket| Bucket {
+            first: bucket.first.wrapping_sub(whole.first),
+            coverage: bucket.coverage.earlier_by(bucket.first),
+            ..bucket
+        });
+        let buckets = section::put(&Vec::from_iter(relative), Vec::new());
+        Self { index, whole, first_bucket, buckets }
+    }
+
+    /// In order of time.
+    pub fn buckets(&self) -> Result<Vec<Bucket>, BlockError> {
+        let mut buckets: Vec<Bucket> =
+            postcard::from_bytes(&self.buckets).map_err(|_| MALFORMED)?;
+        for bucket in &mut buckets {
+            bucket.first = bucket.first.wrapping_add(self.whole.first);
+            bucket.coverage = std::mem::take(&mut bucket.coverage).later_by(bucket.first);
+        }
+        Ok(buckets)
     }
 }
 
@@ -57,68 +124,55 @@ impl Outline {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
-        section::decode(bytes)
+        match section::version(bytes)? {
+            Version::First => first_version::outline(bytes),
+            Version::Second => section::decode(bytes),
+        }
+    }
+
+    /// The times of its first and its last slice.
+    pub fn times(&self) -> Option<[i64; 2]> {
+        Some([self.periods.first()?.whole.first, self.periods.last()?.whole.last()])
+    }
+
+    /// The sum of its values.
+    pub fn value(&self) -> u128 {
+        self.periods.iter().fold(0, |sum, period| sum.saturating_add(period.whole.value))
+    }
+
+    /// Those of all its periods.
+    pub fn buckets(&self) -> Result<Vec<Bucket>, BlockError> {
+        let each = self.periods.iter().map(Period::buckets).collect::<Result<Vec<_>, _>>()?;
+        Ok(each.into_iter().flatten().collect())
     }
 
     /// The dictionary in a whole block, unless it shares its workload's.
-    pub(super) fn own_dictionary(&self, block: &[u8]) -> Result<Option<Dictionary>, BlockError> {
-        let Some(place) = self.dictionary else { return Ok(None) };
-        let mut own = Dictionary::default();
-        own.extend(place.within(block)?).map(|()| Some(own))
-    }
-}
-
-/// A block's slices, in order of series. Timelines by any label need no more than this.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Index(pub Vec<Chunk>);
-
-impl Index {
-    pub fn decode(stored: &[u8]) -> Result<Self, BlockError> {
-        let inflated = section::inflate(stored)?;
-        // An entry of some 25 bytes becomes a struct and its coverage.
-        meter::charge(inflated.len() * 8)?;
-        section::decode(&inflated)
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = &SliceEntry> {
-        self.0.iter().flat_map(|chunk| &chunk.entries)
-    }
-}
-
-/// Slices whose runs lie end to end in one section.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Chunk {
-    pub place: SectionRange,
-    pub entries: Vec<SliceEntry>,
-}
-
-impl Chunk {
-    /// Calls `visit` with the run of each entry that is `wanted`.
-    pub fn for_each_run(
+    pub(super) fn own_dictionary(
         &self,
-        stored: &[u8],
-        wanted: &[bool],
+        block: &[u8],
+    ) -> Result<Option<StoredDictionary>, BlockError> {
+        let Some(place) = self.dictionary else { return Ok(None) };
+        let mut own = StoredDictionary::default();
+        own.add(place.within(block)?.to_vec().into()).map(|()| Some(own))
+    }
+
+    /// The labels in a whole block.
+    pub(super) fn labels_in(&self, block: &[u8]) -> Result<Option<BlockLabels>, BlockError> {
+        self.labels.map(|place| BlockLabels::decode(place.within(block)?)).transpose()
+    }
+
+    /// Calls `visit` with each slice of a whole block.
+    pub(super) fn for_each_run(
+        &self,
+        block: &[u8],
         mut visit: impl FnMut(&SliceEntry, Run<'_>) -> Result<(), BlockError>,
     ) -> Result<(), BlockError> {
-        let inflated = section::inflate(stored)?;
-        let mut rest = &inflated[..];
-        for (entry, &wanted) in self.entries.iter().zip(wanted) {
-            let bytes = rest.split_off(..entry.run_bytes).ok_or(MALFORMED)?;
-            if wanted {
-                visit(entry, Run::decode(bytes)?)?;
+        for period in &self.periods {
+            for chunk in Index::decode(period.index.within(block)?, |_| true)?.chunks {
+                let stored = chunk.place.within(block)?;
+                chunk.for_each_run(stored, |_| true, |n, run| visit(&chunk.entries[n], run))?;
             }
         }
         Ok(())
     }
-}
-
-/// One slice.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SliceEntry {
-    pub series: i64,
-    /// It counts in the ranges that hold this, in Unix nanoseconds.
-    pub time: i64,
-    pub value: u128,
-    pub coverage: Coverage,
-    pub(super) run_bytes: usize,
 }

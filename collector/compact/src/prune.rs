@@ -2,7 +2,7 @@
 
 use pilotlight_profile::{BlockError, StackCopier};
 
-use crate::{Dictionary, Index, Outline};
+use crate::{Dictionary, Outline};
 
 /// What a key stands for once its stack has gone. No sample has such a key.
 const DELETED: &str = "[deleted]";
@@ -22,26 +22,19 @@ impl Pruner {
     /// Keeps the stacks of a whole block, which shares this dictionary.
     pub fn keep(&mut self, outline: &Outline, block: &[u8]) -> Result<(), BlockError> {
         let is_used = &mut self.is_used;
-        for chunk in Index::decode(outline.index.within(block)?)?.0 {
-            let all = vec![true; chunk.entries.len()];
-            chunk.for_each_run(chunk.place.within(block)?, &all, |_, run| {
-                run.for_each(is_used.len(), |row| is_used[row.key as usize] = true)
-            })?;
-        }
-        Ok(())
+        outline.for_each_run(block, |_, run| {
+            run.for_each(is_used.len(), |row| is_used[row.key as usize] = true)
+        })
     }
 
     /// A dictionary that serves the blocks which were kept, and no others.
     pub fn finish(self) -> Dictionary {
         let Self { dictionary, is_used } = self;
         let mut pruned = Dictionary::default();
-        let deleted = (pruned.stacks.named([DELETED]), 0);
+        let deleted = pruned.stacks.named([DELETED]);
         let mut copier = StackCopier::new(&dictionary.stacks);
-        for (&(stack, labels), is_used) in dictionary.keys.iter().zip(is_used) {
-            let meaning = match is_used {
-                true => pruned.take_in(&mut copier, stack, &dictionary.labels(labels)),
-                false => deleted,
-            };
+        for (&stack, is_used) in dictionary.keys.iter().zip(is_used) {
+            let meaning = if is_used { copier.copy(stack, &mut pruned.stacks) } else { deleted };
             pruned.keys.append(meaning);
         }
         pruned

@@ -1,18 +1,26 @@
 //! A section is one zstd frame with its size and checksum, which can be fetched alone.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 
 use pilotlight_profile::{BlockError, meter};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use zstd::bulk::Decompressor;
 use zstd::zstd_safe::{CParameter, get_frame_content_size};
-
-use crate::VERSION;
 
 /// Far above what compaction writes. It keeps a damaged size from being allocated.
 const MAX_INFLATED_BYTES: u64 = 1 << 30;
 pub(super) const MALFORMED: BlockError = BlockError::Corrupt("a section is malformed");
+
+/// Of the format. It is the first byte of an outline, and of every section but runs and numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Version {
+    First = 1,
+    #[default]
+    Second = 2,
+}
 
 /// Where a section lies, from the start of its block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +77,11 @@ pub fn inflate(stored: &[u8]) -> Result<Vec<u8>, BlockError> {
     let size = get_frame_content_size(stored).ok().flatten();
     let size = size.filter(|&size| size <= MAX_INFLATED_BYTES).ok_or(FAILS)? as usize;
     meter::charge(size)?;
-    zstd::bulk::decompress(stored, size).map_err(|_| FAILS)
+    thread_local! {
+        /// Making one costs as much as a small section does.
+        static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+    }
+    DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(stored, size)).map_err(|_| FAILS)
 }
 
 pub(super) fn put(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
@@ -78,18 +90,37 @@ pub(super) fn put(value: &impl Serialize, bytes: Vec<u8>) -> Vec<u8> {
 
 /// The format's version, then the value.
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
-    put(value, vec![VERSION])
+    put(value, vec![Version::Second as u8])
+}
+
+/// That of what [`encode`] gave.
+pub(super) fn version(bytes: &[u8]) -> Result<Version, BlockError> {
+    match bytes.first() {
+        None | Some(0) => Err(MALFORMED),
+        Some(1) => Ok(Version::First),
+        Some(2) => Ok(Version::Second),
+        Some(&newer) => Err(BlockError::NewerVersion(newer.into())),
+    }
 }
 
 pub(super) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, BlockError> {
-    match bytes.split_first().ok_or(MALFORMED)? {
-        (&version, _) if version > VERSION => Err(BlockError::NewerVersion(version.into())),
-        (_, rest) => {
-            let decoded = postcard::from_bytes(rest);
-            // postcard drops the cause of an error, and a want of memory is no sign of damage.
-            meter::charge(0)?;
-            decoded.map_err(|_| MALFORMED)
-        }
+    version(bytes)?;
+    let decoded = postcard::from_bytes(&bytes[1..]);
+    // postcard drops the cause of an error, and a want of memory is no sign of damage.
+    meter::charge(0)?;
+    decoded.map_err(|_| MALFORMED)
+}
+
+/// For a field of bytes, which serde would otherwise take one at a time.
+pub(super) mod bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(bytes)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        <&[u8]>::deserialize(from).map(Vec::from)
     }
 }
 

@@ -1,95 +1,152 @@
-//! Adds up runs that share a dictionary, for compaction and for queries.
+//! Adds up the runs that share a dictionary, for a query.
 
+use pilotlight_profile::table::{IndexMap, IndexSet};
 use pilotlight_profile::time::timestamp;
-use pilotlight_profile::{BlockError, Profile, Sample};
+use pilotlight_profile::{
+    BlockError, Merging, Profile, Sample, SampleLabels, StackId, Stacks, meter,
+};
 
-use crate::run::{self, Header, Row};
-use crate::{Dictionary, Run};
+use crate::run::{Header, Row};
+use crate::{Run, StoredDictionary};
 
-/// A count and a value for each key.
+/// A count and a value for each key, and for each set of labels that the runs come with.
 #[derive(Debug)]
 pub struct Sums {
     header: Option<Header>,
     /// That of the first run.
     period: u64,
-    /// The samples that are each worth `period`, which in a CPU profile are all.
+    /// The samples that have no labels and are each worth `period`, which in a CPU profile are all.
     counts: Vec<u64>,
-    /// The count and the value of the rest. It is empty until there are any.
+    /// The count and the value of the rest that have none. It is empty until there are any.
     others: Vec<(u64, u128)>,
+    sets: IndexSet<SampleLabels>,
+    set_bytes: usize,
+    /// By key, and by index into `sets`.
+    labelled: IndexMap<(u32, u32), (u64, u128)>,
+}
+
+/// The stacks that some [`Sums`] have, and their samples.
+#[derive(Debug)]
+pub struct Summed {
+    pub stacks: Stacks,
+    sums: Sums,
+    keys: Vec<u32>,
+    /// One for each of `keys`.
+    of_key: Vec<StackId>,
+    is_distinct: bool,
 }
 
 impl Sums {
     pub fn new(keys: usize) -> Self {
-        Self { header: None, period: 0, counts: vec![0; keys], others: Vec::new() }
+        Self {
+            header: None,
+            period: 0,
+            counts: vec![0; keys],
+            others: Vec::new(),
+            sets: IndexSet::default(),
+            set_bytes: 0,
+            labelled: IndexMap::default(),
+        }
     }
 
-    /// The most that it takes, whatever is added.
+    /// Without labels, it is the most that it takes whatever is added.
     pub fn memory_bytes(&self) -> usize {
-        self.counts.len() * (size_of::<u64>() + size_of::<(u64, u128)>())
+        let plain = self.counts.len() * (size_of::<u64>() + size_of::<(u64, u128)>());
+        plain + self.labelled.capacity() * 64 + self.sets.capacity() * 32 + self.set_bytes
     }
 
     pub fn add(&mut self, run: &Run<'_>) -> Result<(), BlockError> {
-        self.cover(&run.header);
-        run.for_each(self.counts.len(), |row| self.add_row(row))
+        if self.header.is_none() {
+            self.period = run.header.period;
+        }
+        run.header.add_to(&mut self.header);
+        // The number in its block of the last row's labels, and their index here.
+        let mut last = (0, None);
+        run.for_each(self.counts.len(), |row| {
+            if row.labels != last.0 {
+                last = (row.labels, self.intern(run.labels(row.labels)));
+            }
+            match last.1 {
+                None => self.add_plain(row),
+                Some(set) => add(self.labelled.entry((row.key, set)).or_default(), row),
+            }
+        })
     }
 
-    fn cover(&mut self, header: &Header) {
-        if self.header.is_none() {
-            self.period = header.period;
-        }
-        header.add_to(&mut self.header);
+    fn intern(&mut self, labels: SampleLabels) -> Option<u32> {
+        let bytes = Some(labels.memory_bytes()).filter(|_| !labels.is_empty())?;
+        let (index, is_new) = self.sets.insert_full(labels);
+        self.set_bytes += if is_new { bytes } else { 0 };
+        Some(index as u32)
     }
 
     #[inline]
-    fn add_row(&mut self, Row { key, count, value }: Row) {
-        let sum = &mut self.counts[key as usize];
-        match sum.checked_add(count) {
-            Some(more) if value == u128::from(count) * u128::from(self.period) => *sum = more,
-            _ => self.add_other(key as usize, count, value),
+    fn add_plain(&mut self, row: Row) {
+        let sum = &mut self.counts[row.key as usize];
+        match sum.checked_add(row.count) {
+            Some(more) if row.value == u128::from(row.count) * u128::from(self.period) => {
+                *sum = more
+            }
+            _ => self.add_other(row),
         }
     }
 
     #[cold]
-    fn add_other(&mut self, key: usize, count: u64, value: u128) {
+    fn add_other(&mut self, row: Row) {
         self.others.resize(self.counts.len(), (0, 0));
-        let sum = &mut self.others[key];
-        *sum = (sum.0.saturating_add(count), sum.1.saturating_add(value));
+        add(&mut self.others[row.key as usize], row);
     }
 
-    /// Adds the samples to a profile, with the stacks that their keys stand for.
-    pub fn merge_into(
-        self,
-        profile: &mut Profile,
-        mut dictionary: Dictionary,
-    ) -> Result<(), BlockError> {
-        let Some(Header { start, end, period, completeness }) = &self.header else { return Ok(()) };
-        if self.counts.len() > dictionary.keys.len() {
-            return Err(BlockError::Corrupt("its dictionary is older than it is"));
+    /// The count and the value of a key's samples that have no labels.
+    #[inline]
+    fn plain(&self, key: u32) -> (u64, u128) {
+        let count = self.counts[key as usize];
+        let others = self.others.get(key as usize).copied().unwrap_or_default();
+        let value = u128::from(count) * u128::from(self.period);
+        (count.saturating_add(others.0), value.saturating_add(others.1))
+    }
+
+    /// Finds the stacks that its keys stand for.
+    pub fn with_stacks(self, dictionary: StoredDictionary) -> Result<Summed, BlockError> {
+        let used = (0..self.counts.len() as u32).filter(|&key| self.plain(key) != (0, 0));
+        let mut keys = Vec::from_iter(used);
+        meter::charge(size_of_val(&*keys))?;
+        if !self.labelled.is_empty() {
+            keys.extend(self.labelled.keys().map(|&(key, _)| key));
+            keys.sort_unstable();
+            keys.dedup();
         }
-        profile.cover(timestamp(*start), timestamp(*end), *period, completeness);
-        let stacks = std::mem::take(&mut dictionary.stacks);
-        let samples = self.rows().map(|Row { key, count, value }| {
-            let (stack, labels) = dictionary.keys[key as usize];
-            Sample { stack, count, value, labels: dictionary.labels(labels) }
+        let is_distinct = dictionary.has_distinct_stacks();
+        let (stacks, of_key) = dictionary.select(&keys)?;
+        Ok(Summed { stacks, sums: self, keys, of_key, is_distinct })
+    }
+}
+
+fn add(sum: &mut (u64, u128), row: Row) {
+    *sum = (sum.0.saturating_add(row.count), sum.1.saturating_add(row.value));
+}
+
+impl Summed {
+    pub fn merge_into(mut self, profile: &mut Profile, how: Merging) {
+        if let Some(Header { start, end, period, completeness, .. }) = &self.sums.header {
+            profile.cover(timestamp(*start), timestamp(*end), *period, completeness);
+        }
+        let stacks = std::mem::take(&mut self.stacks);
+        let how = if how == Merging::Distinct && !self.is_distinct { Merging::Any } else { how };
+        profile.merge_table(stacks, self.samples(), how);
+    }
+
+    /// Two may have the same stack and labels, but only with a dictionary of the first version.
+    pub fn samples(&self) -> impl Iterator<Item = Sample> + Clone {
+        let Self { sums, keys, of_key, .. } = self;
+        let plain = keys.iter().zip(of_key).map(|(&key, &stack)| {
+            let (count, value) = sums.plain(key);
+            Sample::new(stack, count, value)
         });
-        match dictionary.has_distinct_keys() {
-            true => profile.merge_distinct(stacks, samples, self.rows().count()),
-            false => profile.merge_samples(&stacks, samples),
-        }
-        Ok(())
-    }
-
-    pub(super) fn rows(&self) -> impl Iterator<Item = Row> + Clone {
-        let row = |(key, &count): (u32, &u64)| {
-            let others = self.others.get(key as usize).copied().unwrap_or_default();
-            let value = (u128::from(count) * u128::from(self.period)).saturating_add(others.1);
-            Row { key, count: count.saturating_add(others.0), value }
-        };
-        (0..).zip(&self.counts).map(row).filter(|row| row.count > 0 || row.value > 0)
-    }
-
-    /// As one run, if any was added.
-    pub(super) fn encode(&self) -> Option<Vec<u8>> {
-        Some(run::encode(self.header.as_ref()?, self.rows()))
+        let labelled = sums.labelled.iter().map(|(&(key, set), &(count, value))| {
+            let stack = of_key[keys.partition_point(|&other| other < key)];
+            Sample { stack, count, value, labels: sums.sets[set as usize].clone() }
+        });
+        plain.chain(labelled).filter(|sample| sample.count > 0 || sample.value > 0)
     }
 }

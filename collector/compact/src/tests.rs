@@ -1,10 +1,13 @@
 //! Compaction keeps every sample, and damage to its blocks is noticed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::examples::{self, any_block, seeded};
-use pilotlight_profile::{Block, BlockError, Frame, FrameKind, Profile, ProfileType, StackId};
+use pilotlight_profile::{
+    Block, BlockError, Frame, FrameKind, Merging, Profile, ProfileType, Sample, StackId, Stacks,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -16,8 +19,9 @@ fn split(blocks: &[Block]) -> Vec<Compacted> {
 
 /// Both partitions share the dictionary.
 fn split_knowing(dictionary: &Dictionary, blocks: &[Block]) -> Vec<Compacted> {
-    let known = Arc::new(KnownStacks::new(dictionary));
-    split_with(Splitter::new([(0, known.clone()), (1, known)].into()), blocks)
+    let used = vec![true; dictionary.key_count()];
+    let known = Arc::new(KnownStacks::new(1, dictionary, &used, None, usize::MAX));
+    split_with(Splitter::new([(0, known.clone()), (1, known)].into(), 0), blocks)
 }
 
 fn split_with(mut splitter: Splitter, blocks: &[Block]) -> Vec<Compacted> {
@@ -28,30 +32,34 @@ fn split_with(mut splitter: Splitter, blocks: &[Block]) -> Vec<Compacted> {
         };
         splitter.add(block.clone(), address).unwrap();
     }
-    splitter.finish().unwrap().into_iter().map(|(_, block)| block).collect()
+    splitter.finish().unwrap().into_iter().map(|it| it.block).collect()
+}
+
+fn stored(dictionary: &Dictionary) -> StoredDictionary {
+    let mut stored = StoredDictionary::default();
+    stored.add(dictionary.encode(Extent::default()).unwrap().into()).unwrap();
+    stored
 }
 
 fn merged(blocks: &[Compacted], dictionary: Dictionary, now: i64) -> (Vec<Compacted>, Dictionary) {
-    let mut merger = Merger::new(dictionary, now);
+    let mut merger = Merger::new(stored(&dictionary), now).unwrap();
     for block in blocks {
         let outline = Outline::decode(&block.outline.encode()).unwrap();
         merger.add(block.tier, &outline, &block.bytes).unwrap();
     }
-    merger.finish().unwrap()
+    let Merged { blocks, dictionary, .. } = merger.finish().unwrap();
+    (blocks, dictionary)
 }
 
 fn read_back(blocks: &[Compacted], dictionary: Dictionary) -> Profile {
     let mut sums = Sums::new(dictionary.key_count());
     for Compacted { bytes, outline, .. } in blocks {
         check(outline, bytes, dictionary.key_count()).unwrap();
-        for chunk in Index::decode(outline.index.within(bytes).unwrap()).unwrap().0 {
-            let stored = chunk.place.within(bytes).unwrap();
-            let all = vec![true; chunk.entries.len()];
-            chunk.for_each_run(stored, &all, |_, run| sums.add(&run)).unwrap();
-        }
+        let sets = outline.labels_in(bytes).unwrap().map(|it| it.sets).unwrap_or_default();
+        outline.for_each_run(bytes, |_, run| sums.add(&run.labelled(&sets))).unwrap();
     }
     let mut profile = Profile::new(ProfileType::cpu());
-    sums.merge_into(&mut profile, dictionary).unwrap();
+    sums.with_stacks(stored(&dictionary)).unwrap().merge_into(&mut profile, Merging::Distinct);
     profile
 }
 
@@ -71,11 +79,11 @@ proptest! {
         let (base, extent) = (dictionary.encode(Extent::default()).unwrap(), dictionary.extent());
         let second = [&first[..1], &second].concat();
         let (more, dictionary) = merged(&split_knowing(&dictionary, &second), dictionary, 0);
-        let mut stored = Dictionary::default();
-        stored.extend(&base).unwrap();
-        stored.extend(&dictionary.encode(extent).unwrap()).unwrap();
+        let mut stored = StoredDictionary::default();
+        stored.add(base.into()).unwrap();
+        stored.add(dictionary.encode(extent).unwrap().into()).unwrap();
         blocks.extend(more);
-        let (blocks, dictionary) = merged(&blocks, stored, i64::MAX);
+        let (blocks, dictionary) = merged(&blocks, stored.whole().unwrap(), i64::MAX);
 
         prop_assert!(blocks.iter().all(|block| block.tier == Tier::Hours));
         let profile = read_back(&blocks, dictionary);
@@ -92,8 +100,7 @@ proptest! {
         let (mut blocks, dictionary) = merged(&split_knowing(&dictionary, &kept), dictionary, 0);
         let mut pruner = Pruner::new(dictionary);
         blocks.iter().for_each(|block| pruner.keep(&block.outline, &block.bytes).unwrap());
-        let mut pruned = Dictionary::default();
-        pruned.extend(&pruner.finish().encode(Extent::default()).unwrap()).unwrap();
+        let pruned = stored(&pruner.finish()).whole().unwrap();
         let (again, dictionary) = merged(&split_knowing(&pruned, &deleted), pruned, 0);
         blocks.extend(again);
 
@@ -112,17 +119,65 @@ fn known_stacks_need_no_dictionary() {
     second.slices[0].completeness.samples = 14;
     let parts = split_knowing(&dictionary, &[second.clone()]);
     let shapes = parts.iter().map(|it| (it.outline.dictionary.is_some(), it.outline.samples));
-    assert_eq!(Vec::from_iter(shapes), [(true, 6), (false, 8)]);
-    let costliest = inflate(&parts[1].costliest).unwrap();
-    assert_eq!(Costliest::decode(&costliest).unwrap().0[0].0, "a\0unknown");
+    assert_eq!(BTreeSet::from_iter(shapes), [(true, 6), (false, 8)].into());
 
     let (blocks, dictionary) = merged(&parts, dictionary, 0);
-    let Compacted { bytes, outline, .. } = &blocks[0];
-    let index = Index::decode(outline.index.within(bytes).unwrap()).unwrap();
-    assert_eq!(Vec::from_iter(index.entries().map(|it| it.value)), [second.slices[0].total()]);
-    let runs = inflate(index.0[0].place.within(bytes).unwrap()).unwrap();
-    let slice = dictionary.slice(&Run::decode(&runs).unwrap(), second.slices[0].series.clone());
-    assert_eq!(slice.unwrap().completeness, second.slices[0].completeness);
+    let Compacted { bytes, outline, costliest, .. } = &blocks[0];
+    let mut found = Vec::new();
+    let note = |entry: &SliceEntry, run: Run<'_>| {
+        found.push((
+            entry.value,
+            dictionary.slice(&run, second.slices[0].series.clone())?.completeness,
+        ));
+        Ok(())
+    };
+    outline.for_each_run(bytes, note).unwrap();
+    assert_eq!(found, [(second.slices[0].total(), second.slices[0].completeness.clone())]);
+    let costliest = inflate(costliest).unwrap();
+    assert_eq!(
+        Costliest::decode(&costliest).unwrap().0.iter().max_by_key(|it| it.1).unwrap().0,
+        "a\0unknown"
+    );
+}
+
+/// Stacks from several pages of each table come out as they went in, and no others come with them.
+#[test]
+fn selection_takes_only_its_own_stacks() {
+    let mut block = examples::block(&[(&["f"], 1)]);
+    let stack = |n: u32| block.stacks.named(["main", &format!("g{}", n % 7), &format!("f{n}")]);
+    let stacks = Vec::from_iter((0..40_000).map(stack));
+    block.slices[0].samples = stacks.iter().map(|&stack| Sample::new(stack, 1, 1)).collect();
+    let (_, dictionary) = merged(&split(&[block]), Dictionary::default(), 0);
+    let keys = [0, 16_383, 16_384, 39_999];
+    let (selected, of_key) = stored(&dictionary).select(&keys).unwrap();
+    let names = |stacks: &Stacks, stack| {
+        Vec::from_iter(stacks.walk(stack).map(|it| stacks.get(it).function.to_owned()))
+    };
+    for (key, stack) in keys.into_iter().zip(of_key) {
+        assert_eq!(
+            names(&selected, stack),
+            names(dictionary.stacks(), dictionary.keys[key as usize])
+        );
+    }
+    assert!(selected.stack_count() <= 1 + 2 * keys.len());
+}
+
+/// Counters add up through the tiers, and count once though their slice was split.
+#[test]
+fn counters_are_kept() {
+    let (_, dictionary) =
+        merged(&split(&[examples::block(&[(&["a"], 1)])]), Dictionary::default(), 0);
+    let mut block = examples::block(&[(&["a"], 1), (&["b"], 1)]);
+    block.slices[0].counters.insert("throttled_nanos".into(), 7);
+    let parts = split_knowing(&dictionary, &[block.clone(), block.clone()]);
+    let (blocks, dictionary) = merged(&parts, dictionary, i64::MAX);
+    let mut found = Vec::new();
+    let note = |_: &_, run: Run<'_>| {
+        found.extend(dictionary.slice(&run, block.slices[0].series.clone())?.counters);
+        Ok(())
+    };
+    blocks[0].outline.for_each_run(&blocks[0].bytes, note).unwrap();
+    assert_eq!(found, [("throttled_nanos".into(), 14)]);
 }
 
 /// A stack is new if any field of any of its frames is.
@@ -174,7 +229,7 @@ fn damage_is_noticed() {
 fn newer_version_is_named() {
     let mut outline = split(&[examples::block(&[(&["f"], 1)])])[0].outline.encode();
     outline[0] += 1;
-    assert!(matches!(Outline::decode(&outline), Err(BlockError::NewerVersion(2))));
+    assert!(matches!(Outline::decode(&outline), Err(BlockError::NewerVersion(3))));
 }
 
 /// Time that several series have data for counts once, and a gap does not count.

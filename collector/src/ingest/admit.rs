@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::labels::is_label_name;
+use pilotlight_profile::offer::has_stand_ins;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{
     Block, BlockError, Completeness, ContainerCounters, Directory, ProfileType, Sample, Selector,
@@ -13,6 +14,8 @@ use pilotlight_profile::{
 use pilotlight_proto::v1::PlainProfile;
 use pilotlight_proto::v1::batch::Payload;
 
+use super::offer::Offer;
+use super::sample_labels;
 use crate::memory::{self, Shortage};
 use crate::store::{MAX_SLICE_TOTAL, Source, ago};
 
@@ -24,10 +27,20 @@ const MAX_INFLATED_BYTES: usize = 32 << 20;
 /// Decides which `source` a batch may name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Sender {
-    /// An agent, or anyone where there are no tokens.
+    /// On its stream, where it sends one batch at a time.
+    Agent,
+    /// Anyone where there are no tokens.
     Trusted,
     /// It came with a `push` token, so what it calls an agent's is stored as pushed.
     Pusher,
+}
+
+/// What a batch's block is made from.
+#[derive(Debug)]
+pub(super) enum Input {
+    Payload(Option<Payload>),
+    /// An offer, and its supplement if any stack was missing.
+    Offered(Offer, Option<Bytes>),
 }
 
 /// Why a batch will never be stored.
@@ -43,6 +56,8 @@ pub(crate) enum Refusal {
     Expired(Timestamp),
     #[error("the batch is too large: {0} (split it, or raise that limit)")]
     Memory(Shortage),
+    #[error("its block leaves stacks to a dictionary, as only a stored one may")]
+    StandIns,
     #[error("it ends before it starts")]
     Backwards,
     #[error("its total is over the limit of 2^72 for one series in one interval")]
@@ -57,26 +72,26 @@ pub(crate) enum Refusal {
     NoValue(String),
 }
 
-/// Checks a payload, and gives its block both encoded and decoded.
+/// Checks an input, and gives its block both encoded and decoded.
 pub(super) fn admit(
-    payload: Option<&Payload>,
+    input: &Input,
     sender: Sender,
     now: Timestamp,
     retention: Duration,
 ) -> Result<(Bytes, Block), Refusal> {
-    let (mut bytes, mut block) = match payload.ok_or(Refusal::NoPayload)? {
-        Payload::Block(bytes) => {
-            if Directory::parse(bytes)?.inflated_bytes() > MAX_INFLATED_BYTES {
-                let what = "inflated bytes in a batch";
-                return Err(BlockError::Limit { what, limit: MAX_INFLATED_BYTES }.into());
-            }
-            (bytes.clone(), Block::decode(bytes)?)
-        }
-        Payload::Plain(plain) => {
-            let block = from_plain(plain, now)?;
-            (encode(&block)?, block)
+    let (sent, mut block) = match input {
+        Input::Payload(None) => return Err(Refusal::NoPayload),
+        Input::Payload(Some(Payload::Plain(plain))) => (None, from_plain(plain, now)?),
+        Input::Payload(Some(Payload::Block(bytes))) => (Some(bytes), decode(bytes)?),
+        Input::Offered(offer, supplement) => {
+            memory::keep(2 * offer.assembly.memory_bytes()).map_err(BlockError::from)?;
+            let supplement = supplement.as_deref().map(decode).transpose()?;
+            (None, offer.assembly.clone().complete(supplement.unwrap_or_default())?)
         }
     };
+    if sent.is_some() && has_stand_ins(&block) {
+        return Err(Refusal::StandIns);
+    }
     let oldest = ago(now, retention);
     for slice in &block.slices {
         let ProfileType { name, unit } = &slice.series.profile_type;
@@ -93,10 +108,27 @@ pub(super) fn admit(
             return Err(Refusal::TooLarge);
         }
     }
-    if sender == Sender::Pusher && relabel_as_pushed(&mut block) {
-        bytes = encode(&block)?;
+    let is_relabelled = sender == Sender::Pusher && relabel_as_pushed(&mut block);
+    let _sets = memory::charge(label_bytes(&block)).map_err(BlockError::from)?;
+    let has_changed = sample_labels::normalise(&mut block.slices) || is_relabelled;
+    match sent {
+        Some(bytes) if !has_changed => Ok((bytes.clone(), block)),
+        _ => Ok((encode(&block)?, block)),
     }
-    Ok((bytes, block))
+}
+
+/// What it takes to look at the labels of a block's samples, of which each may have its own.
+fn label_bytes(block: &Block) -> usize {
+    let samples = block.slices.iter().flat_map(|slice| &slice.samples);
+    samples.map(|sample| 3 * sample.labels.memory_bytes()).sum()
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<Block, BlockError> {
+    if Directory::parse(bytes)?.inflated_bytes() > MAX_INFLATED_BYTES {
+        let what = "inflated bytes in a batch";
+        return Err(BlockError::Limit { what, limit: MAX_INFLATED_BYTES });
+    }
+    Block::decode(bytes)
 }
 
 pub(crate) fn encode(block: &Block) -> Result<Bytes, BlockError> {

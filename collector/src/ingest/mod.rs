@@ -2,15 +2,19 @@
 
 mod admission;
 mod admit;
+mod offer;
 mod prepare;
 mod push;
 mod readings;
 mod refused_targets;
+mod sample_labels;
 mod stream;
 mod turns;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use jiff::Timestamp;
 use pilotlight_profile::Labels;
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::batch::Payload;
@@ -20,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 pub(crate) use self::admission::AdmissionControl;
-use self::admit::Sender;
+use self::admit::{Input, Sender};
 pub(crate) use self::push::Push;
 use self::readings::Readings;
 pub(crate) use self::stream::{HEARTBEAT_INTERVAL, check_name};
@@ -28,6 +32,19 @@ use self::turns::Turns;
 use crate::access::Authorization;
 use crate::metrics::{Held, Metrics};
 use crate::store::{CommitQueue, Committed, Entry, Position, Store};
+
+/// A batch as it came: whole, or as an offer.
+struct Received {
+    spool_id: Bytes,
+    sequence: u64,
+    input: Input,
+}
+
+impl From<Batch> for Received {
+    fn from(Batch { spool_id, sequence, payload }: Batch) -> Self {
+        Self { spool_id, sequence, input: Input::Payload(payload) }
+    }
+}
 
 /// A batch's answer, and the labels of each of its slices that was refused at a limit of series.
 struct Settled {
@@ -62,12 +79,12 @@ impl Ingest {
     /// Stores or refuses a batch, and counts the outcome. An error leaves it unsettled.
     async fn settle(
         &self,
-        batch: Batch,
+        batch: impl Into<Received>,
         sender: Sender,
         readings: Readings,
     ) -> Result<Settled, Status> {
         let _pending = Held::new(&self.metrics.pending_batches);
-        let settled = self.admit_and_commit(batch, sender, readings).await;
+        let settled = self.admit_and_commit(batch.into(), sender, readings).await;
         let outcome = match settled.as_ref().map(|settled| settled.ack.outcome()) {
             Ok(Outcome::Stored) => "stored",
             Ok(Outcome::Duplicate) => "duplicate",
@@ -80,14 +97,17 @@ impl Ingest {
 
     async fn admit_and_commit(
         &self,
-        batch: Batch,
+        batch: Received,
         sender: Sender,
         readings: Readings,
     ) -> Result<Settled, Status> {
         let position = position(&batch)?;
-        let (prepared, _turn, _memory) = self.prepare(batch.payload, sender, readings).await?;
+        let (prepared, _turn, _memory) = self.prepare(batch.input, sender, readings).await?;
         let mut message = prepared.as_ref().err().map(ToString::to_string).unwrap_or_default();
         let mut contents = prepared.ok();
+        if sender == Sender::Agent && self.store.is_in_bucket() {
+            contents.iter_mut().for_each(|contents| contents.let_wait(Timestamp::now()));
+        }
         let mut refusals = Vec::new();
         let mut left_out = Vec::new();
         // Each round takes at least one slice out.
@@ -126,7 +146,7 @@ impl Ingest {
     }
 }
 
-fn position(batch: &Batch) -> Result<Option<Position>, Status> {
+fn position(batch: &Received) -> Result<Option<Position>, Status> {
     if batch.spool_id.is_empty() {
         return Ok(None);
     }

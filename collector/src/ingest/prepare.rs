@@ -6,11 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 use pilotlight_profile::{Block, Labels};
-use pilotlight_proto::v1::batch::Payload;
 use tokio::task::JoinError;
 use tonic::Status;
 
-use super::admit::{self, Refusal, Sender};
+use super::admit::{self, Input, Refusal, Sender};
 use super::turns::Turn;
 use super::{Ingest, Readings};
 use crate::memory::{self, Reservation, Shortage};
@@ -32,15 +31,15 @@ fn crashed(error: JoinError) -> Status {
 }
 
 impl Ingest {
-    /// Checks and encodes a payload. Hold the turn and the reservation until its commit.
+    /// Checks and encodes an input. Hold the turn and the reservation until its commit.
     pub(super) async fn prepare(
         &self,
-        payload: Option<Payload>,
+        input: Input,
         sender: Sender,
         readings: Readings,
     ) -> Result<(Prepared, Turn, Reservation), Status> {
-        let payload = Arc::new(payload);
-        let attempt = || self.try_to_prepare(payload.clone(), sender, readings);
+        let input = Arc::new(input);
+        let attempt = || self.try_to_prepare(input.clone(), sender, readings);
         match self.store.memory.decoding.run(attempt).await {
             Ok((prepared, mut reservation)) => {
                 let (prepared, turn) = prepared?;
@@ -56,12 +55,12 @@ impl Ingest {
 
     async fn try_to_prepare(
         &self,
-        payload: Arc<Option<Payload>>,
+        input: Arc<Input>,
         sender: Sender,
         readings: Readings,
     ) -> Result<(Prepared, Turn), Status> {
         let retention = self.store.retention().age;
-        let admit = move || admit::admit((*payload).as_ref(), sender, Timestamp::now(), retention);
+        let admit = move || admit::admit(&input, sender, Timestamp::now(), retention);
         let (admitted, _decoded) = memory::blocking(admit).await.map_err(crashed)?;
         let (bytes, mut block) = match admitted {
             Ok(admitted) => admitted,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
 use pilotlight_profile::text::printable;
@@ -10,15 +11,19 @@ use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::agent::State;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_server::AgentService;
-use pilotlight_proto::v1::{AgentMessage, CollectorMessage, Hello, NodeReport, collector_message};
+use pilotlight_proto::v1::batch::Payload;
+use pilotlight_proto::v1::{
+    AgentMessage, Batch, CollectorMessage, Hello, NodeReport, Wanted, collector_message,
+};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::admission::{AgentStreamBody, Frames};
+use super::offer::Offer;
 use super::refused_targets::RefusedTargets;
-use super::{Ingest, Readings, Sender, Settled};
+use super::{Ingest, Input, Readings, Received, Sender, Settled};
 use crate::access::Authorization;
 use crate::metrics::Held;
 use crate::protocol::grpc::PREFIX_BYTES;
@@ -87,6 +92,7 @@ impl Ingest {
         catalog.saw_agent(&presence, None, None);
         let mut refusing = false;
         let mut refused_targets = RefusedTargets::default();
+        let mut offered: Option<(Bytes, u64, Offer)> = None;
         loop {
             let next = self.next(&mut messages).await;
             let Ok(Some((message, room))) = next else {
@@ -97,23 +103,40 @@ impl Ingest {
             };
             authorization.as_ref().map_or(Ok(()), Authorization::renew)?;
             presence.last_seen = Timestamp::now();
-            match message.kind {
-                Some(Kind::Batch(batch)) => {
-                    let Settled { ack, left_out } =
-                        self.settle(batch, Sender::Trusted, Readings::None).await?;
-                    refused_targets.note(left_out);
-                    drop(room);
-                    let refused = ack.outcome() == Outcome::Refused;
-                    if refused && !refusing {
-                        tracing::warn!(node = hello.node, "refused a batch: {}", ack.message);
+            let batch = match message.kind {
+                Some(Kind::Batch(batch)) => batch.into(),
+                Some(Kind::Offer(batch)) => {
+                    offered = None;
+                    let Batch { spool_id, sequence, .. } = batch.clone();
+                    let offer = self.look_up(block_of(batch)).await;
+                    let missing = offer.as_ref().and_then(|offer| offer.assembly.missing());
+                    let stacks = Bytes::copy_from_slice(missing.unwrap_or_default());
+                    match offer {
+                        Some(offer) if stacks.is_empty() => {
+                            Received { spool_id, sequence, input: Input::Offered(offer, None) }
+                        }
+                        offer => {
+                            offered = offer.map(|offer| (spool_id, sequence, offer));
+                            let wanted =
+                                collector_message::Kind::Wanted(Wanted { sequence, stacks });
+                            match reply(replies, wanted).await {
+                                true => continue,
+                                false => break,
+                            }
+                        }
                     }
-                    refusing = refused;
-                    let reply = CollectorMessage {
-                        kind: Some(collector_message::Kind::Ack(ack)),
-                        unix_nanos: nanos(Timestamp::now()),
-                    };
-                    if replies.send_timeout(Ok(reply), MAX_SILENCE).await.is_err() {
-                        break;
+                }
+                Some(Kind::Supplement(batch)) => {
+                    let is_its =
+                        |(id, number, _): &_| (id, number) == (&batch.spool_id, &batch.sequence);
+                    let (spool_id, sequence, offer) =
+                        offered.take().filter(is_its).ok_or_else(|| {
+                            Status::invalid_argument("a supplement must follow its offer")
+                        })?;
+                    Received {
+                        spool_id,
+                        sequence,
+                        input: Input::Offered(offer, Some(block_of(batch))),
                     }
                 }
                 Some(Kind::Report(report)) => {
@@ -126,12 +149,28 @@ impl Ingest {
                         // A failure ends the stream, and the agent then reports everything again.
                         catalog.note_progress(&hello.node, &progress).await?;
                     }
+                    continue;
                 }
                 Some(Kind::Goodbye(_)) => {
                     catalog.saw_agent(&Presence { state: State::Stopped, ..presence }, None, None);
                     break;
                 }
-                Some(Kind::Hello(_)) | None => catalog.saw_agent(&presence, None, None),
+                Some(Kind::Hello(_)) | None => {
+                    catalog.saw_agent(&presence, None, None);
+                    continue;
+                }
+            };
+            let Settled { ack, left_out } =
+                self.settle(batch, Sender::Agent, Readings::None).await?;
+            refused_targets.note(left_out);
+            drop(room);
+            let refused = ack.outcome() == Outcome::Refused;
+            if refused && !refusing {
+                tracing::warn!(node = hello.node, "refused a batch: {}", ack.message);
+            }
+            refusing = refused;
+            if !reply(replies, collector_message::Kind::Ack(ack)).await {
+                break;
             }
         }
         Ok(())
@@ -147,6 +186,17 @@ impl Ingest {
         let message = AgentMessage::decode(bytes.slice(PREFIX_BYTES..));
         Ok(Some((message.map_err(|error| Status::internal(error.to_string()))?, room)))
     }
+}
+
+/// Empty if the batch has none, which is then refused as any other bytes that are no block.
+fn block_of(batch: Batch) -> Bytes {
+    if let Some(Payload::Block(bytes)) = batch.payload { bytes } else { Bytes::new() }
+}
+
+/// False if the agent has gone, or no longer reads.
+async fn reply(replies: &Replies, kind: collector_message::Kind) -> bool {
+    let message = CollectorMessage { kind: Some(kind), unix_nanos: nanos(Timestamp::now()) };
+    replies.send_timeout(Ok(message), MAX_SILENCE).await.is_ok()
 }
 
 /// A message of no kind is a heartbeat.

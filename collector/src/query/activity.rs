@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::scan::{Apart, Needs, Part};
+use super::scan::{Apart, Grain, Needs, Part};
 use super::{Querier, Result, Selection};
 use crate::memory;
 use crate::store::{SeriesId, address};
@@ -22,7 +22,7 @@ impl Querier {
                 times[part.member]
                     .extend((part.is_in_range && part.value > 0).then_some(part.time));
             };
-            scan.for_each_part(note).await?;
+            scan.for_each_part(Grain::Series, note).await?;
             times.iter_mut().for_each(|times| times.sort_unstable());
             let ids = scan.members().iter().map(|member| address(&member.series).series);
             Ok(ids.zip(times).collect())

@@ -1,23 +1,24 @@
 //! The functions that cost most across workloads, from the lists that blocks keep.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use pilotlight_compact::{BucketFunctions, Costliest, Dictionary, Outline, Run, inflate};
+use pilotlight_compact::{BucketFunctions, Costliest, Summed, inflate};
 use pilotlight_profile::{Block, BlockError, Fraction, Labels, Sample, Series, Stacks};
 use pilotlight_report::function::{Key, labels};
 
 use super::Result;
-use super::scan::{Part, Runs, Scan, Sink, in_order};
+use super::scan::{Feeding, Grain, Part, Scan, ScanBlock, Sink, SumSink, in_order};
 use crate::memory;
-use crate::store::{BlockId, ListedBlock, PARTITION_LABELS, PartitionId};
+use crate::store::{BlockId, PARTITION_LABELS, PartitionId, ReadError};
 
-/// Batches that are not compacted yet are decoded up to this size. Beyond it the cluster is so
-/// busy that they are only its last seconds.
-const MAX_RAW_BYTES: u64 = 4 << 20;
+/// The newest data has no lists yet. All of it is read if it is stored in no more bytes than this.
+const MAX_UNLISTED_BYTES: u64 = 4 << 20;
+/// Otherwise, where it is at most one part in so many of a workload, it is taken to be like the rest.
+const UNLISTED_PARTS: u128 = 5;
 /// A function's entry in the table of costs, and in the ranking that is made of it.
 const FUNCTION_BYTES: usize = 384;
 
@@ -37,7 +38,6 @@ struct Costs {
     /// A function whose list has only its name is kept apart by partition, as it may have namesakes.
     functions: HashMap<(String, Option<PartitionId>), HashMap<PartitionId, u128>>,
     functions_bytes: usize,
-    dictionary: Dictionary,
 }
 
 impl Costs {
@@ -54,10 +54,20 @@ impl Costs {
         *sum = sum.saturating_add(value);
     }
 
-    fn add_samples(&mut self, stacks: &Stacks, samples: &[Sample], part: &Part) {
-        let partition = self.scan.members()[part.member].partition;
-        for sample in samples {
-            self.add(&Key::of(&stacks.leaf(sample.stack)).encode(), partition, sample.value);
+    fn add_samples(
+        &mut self,
+        stacks: &Stacks,
+        samples: impl Iterator<Item = Sample>,
+        partition: PartitionId,
+    ) {
+        let mut by_leaf = BTreeMap::<_, (_, u128)>::new();
+        for Sample { stack, value, .. } in samples {
+            let leaf = stacks.walk(stack).next().map(|frame| frame.0);
+            let (_, sum) = by_leaf.entry(leaf).or_insert((stack, 0));
+            *sum = sum.saturating_add(value);
+        }
+        for (stack, value) in by_leaf.into_values() {
+            self.add(&Key::of(&stacks.leaf(stack)).encode(), partition, value);
         }
     }
 
@@ -129,30 +139,21 @@ fn partition_labels(series: &Series) -> Labels {
 }
 
 impl Sink for Costs {
-    const RUNS: Runs = Runs::BySeries;
-
-    fn take_dictionary(&mut self, dictionary: Dictionary) -> Result<(), BlockError> {
-        self.dictionary = dictionary;
-        Ok(())
-    }
-
-    fn add_run(&mut self, run: &Run<'_>, part: Option<&Part>) -> Result<(), BlockError> {
-        let Some(part) = part else { return Ok(()) };
-        let slice = self.dictionary.slice(run, self.scan.members()[part.member].series.clone())?;
-        let dictionary = std::mem::take(&mut self.dictionary);
-        self.add_samples(dictionary.stacks(), &slice.samples, part);
-        self.dictionary = dictionary;
-        Ok(())
-    }
-
     fn add_block(&mut self, block: Block, parts: &[Part]) {
-        for (slice, part) in block.slices.iter().zip(parts) {
-            self.add_samples(&block.stacks, &slice.samples, part);
+        for (slice, part) in block.slices.into_iter().zip(parts) {
+            let partition = self.scan.members()[part.member].partition;
+            self.add_samples(&block.stacks, slice.samples.into_iter(), partition);
         }
     }
 
     fn memory_bytes(&self) -> usize {
-        self.dictionary.memory_bytes() + self.functions_bytes
+        self.functions_bytes
+    }
+}
+
+impl SumSink for Costs {
+    fn add_sums(&mut self, summed: Summed, partition: PartitionId) {
+        self.add_samples(&summed.stacks, summed.samples(), partition);
     }
 }
 
@@ -163,16 +164,6 @@ struct Cut {
     buckets: Vec<(u128, u128)>,
 }
 
-impl Cut {
-    fn new(block: &ListedBlock, outline: &Outline, read: &BTreeMap<i64, u128>) -> Self {
-        let tier = block.row.tier;
-        let of_bucket = |first| read.get(&tier.bucket(first)).copied().unwrap_or(0);
-        let buckets =
-            outline.buckets.iter().map(|bucket| (of_bucket(bucket.first), bucket.value)).collect();
-        Self { partition: block.row.partition, buckets }
-    }
-}
-
 /// Each block lists only its costliest functions, so a value may be too low by what a function cost
 /// where it was not among them. A selector of `some_series` within workloads reads stacks instead.
 pub(super) async fn costliest(
@@ -180,61 +171,106 @@ pub(super) async fn costliest(
     some_series: bool,
     limit: usize,
 ) -> Result<Vec<FunctionCost>> {
-    let (functions, dictionary) = Default::default();
-    let mut costs = Costs { scan: scan.clone(), functions, functions_bytes: 0, dictionary };
-    if some_series {
-        costs = scan.feed(costs).await?;
-    } else {
-        costs = add_lists(scan, costs).await?;
-        let raw_bytes: u64 = scan.raw_blocks(Costs::RUNS).iter().map(|block| block.length).sum();
-        if raw_bytes <= MAX_RAW_BYTES {
-            costs = scan.feed_segments(costs).await?;
-        }
-    }
+    let costs = Costs { scan: scan.clone(), functions: HashMap::new(), functions_bytes: 0 };
+    let costs = match some_series {
+        true => scan.feed_sums(costs, &Feeding::ALL).await?,
+        false => from_lists(scan, costs).await?,
+    };
     Ok(memory::blocking(move || costs.finish(limit)).await?.0)
 }
 
-async fn add_lists(scan: &Scan, mut costs: Costs) -> Result<Costs> {
-    // By block, and then by bucket.
-    let mut read = HashMap::<BlockId, BTreeMap<i64, u128>>::new();
-    let note = |part: Part| {
-        if let (Some(block), true) = (part.block, part.is_in_range) {
-            let sum =
-                read.entry(block).or_default().entry(part.tier.bucket(part.time)).or_default();
-            *sum = sum.saturating_add(part.value);
-        }
-    };
-    scan.for_each_part(note).await?;
-    let blocks =
-        Vec::from_iter(scan.blocks().iter().filter(|block| read.contains_key(&block.row.id)));
-    let fetches = blocks.iter().map(|block| lists_by_bucket(scan, block, &read[&block.row.id]));
-    let mut fetches = in_order(fetches.collect());
-    for block in &blocks {
-        let Some(by_bucket) = fetches.next().await.transpose()? else { break };
-        let partition = block.row.partition;
-        let whole = block.costliest.clone();
-        let add = move |costs: &mut Costs| match by_bucket {
-            Some((cut, stored)) => stored.map_or(Ok(()), |stored| costs.add_buckets(&cut, &stored)),
-            None => {
-                costs.add_list(Costliest::decode(&inflate(&whole)?)?, partition, 1, 1);
-                Ok(())
-            }
-        };
-        costs = scan.step(costs, block.row.place, add).await?;
+async fn from_lists(scan: &Arc<Scan>, costs: Costs) -> Result<Costs> {
+    let (listed, unlisted): (Vec<_>, Vec<_>) =
+        scan.wanted_blocks().into_iter().partition(|block| block.outline.functions.is_some());
+    let (mut costs, listed_sums) = add_lists(scan, costs, &listed).await?;
+
+    let mut sums = HashMap::<PartitionId, u128>::new();
+    for member in scan.present() {
+        let sum = sums.entry(scan.members()[member].partition).or_default();
+        *sum = sum.saturating_add(scan.sum(&[member]));
     }
-    Ok(costs)
+    let raw = scan.raw_blocks(&Feeding::ALL).into_iter().map(|block| block.length);
+    let others = unlisted.iter().map(|block| block.row.place.length + scan.dictionary_bytes(block));
+    let is_cheap = raw.chain(others).sum::<u64>() <= MAX_UNLISTED_BYTES;
+    let (mut read, mut scaled) = (HashSet::new(), HashMap::new());
+    for (partition, sum) in sums {
+        let listed = listed_sums.get(&partition).copied().unwrap_or(0);
+        match sum.saturating_sub(listed) {
+            0 => {}
+            rest if is_cheap || rest > sum / UNLISTED_PARTS => _ = read.insert(partition),
+            rest => _ = scaled.insert(partition, Fraction::new(rest, listed)),
+        }
+    }
+    for (partition, value) in costs.functions.values_mut().flatten() {
+        *value = value.saturating_add(scaled.get(partition).map_or(0, |more| more.of(*value)));
+    }
+    scan.feed_sums(costs, &Feeding { unlisted_of: Some(read.into()), ..Feeding::ALL }).await
 }
 
-/// A block's lists for each bucket, unless all of it is read.
-async fn lists_by_bucket(
+/// Also gives the sum of each partition that the lists stand for.
+async fn add_lists(
     scan: &Scan,
-    block: &ListedBlock,
-    read: &BTreeMap<i64, u128>,
-) -> Result<Option<(Cut, Option<Bytes>)>> {
-    let Ok(outline) = Outline::decode(&block.outline) else { return Ok(None) };
-    let cut = Cut::new(block, &outline, read);
-    if cut.buckets.iter().all(|(read, whole)| read == whole) {
-        return Ok(None);
+    mut costs: Costs,
+    blocks: &[&ScanBlock],
+) -> Result<(Costs, HashMap<PartitionId, u128>)> {
+    let mut read = HashMap::<BlockId, u128>::new();
+    let note = |part: Part| {
+        if let (Some(block), true) = (part.block, part.is_in_range) {
+            read.entry(block)
+                .and_modify(|sum| *sum = sum.saturating_add(part.value))
+                .or_insert(part.value);
+        }
+    };
+    scan.for_each_part_in(blocks, Grain::Any, note).await?;
+    let mut sums = HashMap::<PartitionId, u128>::new();
+    let (mut whole, mut cut) = (Vec::new(), Vec::new());
+    for &block in blocks {
+        let Some(&value) = read.get(&block.row.id) else { continue };
+        let sum = sums.entry(block.row.partition).or_default();
+        *sum = sum.saturating_add(value);
+        if value == block.outline.value() { whole.push(block) } else { cut.push(block) }
     }
-    Ok(Some((cut, scan.section(block, outline.functions).await?)))
+    // A step for each would take longer than the work does.
+    for blocks in whole.chunks(256) {
+        let lists =
+            Vec::from_iter(blocks.iter().map(|it| (it.row.partition, it.costliest.clone())));
+        let add = move |costs: &mut Costs| {
+            lists.iter().try_for_each(|(partition, stored)| {
+                costs.add_list(Costliest::decode(&inflate(stored)?)?, *partition, 1, 1);
+                Ok(())
+            })
+        };
+        costs =
+            scan.step(costs, &Vec::from_iter(blocks.iter().map(|it| it.row.place)), add).await?;
+    }
+    let mut fetches = in_order(cut.iter().map(|block| lists_by_bucket(scan, block)).collect());
+    for block in &cut {
+        let Some(fetched) = fetches.next().await else { break };
+        let Some((cut, stored)) = fetched? else { continue };
+        let add = move |costs: &mut Costs| costs.add_buckets(&cut, &stored);
+        costs = scan.step(costs, &[block.row.place], add).await?;
+    }
+    Ok((costs, sums))
+}
+
+/// How much of each of a block's buckets is read, and their lists. `None` if it is left out.
+async fn lists_by_bucket(scan: &Scan, block: &ScanBlock) -> Result<Option<(Cut, Bytes)>> {
+    let tier = block.row.tier;
+    let mut read = BTreeMap::<i64, u128>::new();
+    let note = |part: Part| {
+        let sum = read.entry(tier.bucket(part.time)).or_default();
+        *sum = sum.saturating_add(if part.is_in_range { part.value } else { 0 });
+    };
+    scan.for_each_part_in(&[block], Grain::Step(tier.bucket_length()), note).await?;
+    let fetch = async {
+        let of_bucket = |first| read.get(&tier.bucket(first)).copied().unwrap_or(0);
+        let buckets = block.outline.buckets()?.into_iter();
+        let buckets = buckets.map(|bucket| (of_bucket(bucket.first), bucket.value)).collect();
+        let stored = scan.sections(block, block.outline.functions.as_slice()).await?.pop();
+        Ok::<_, ReadError>((
+            Cut { partition: block.row.partition, buckets },
+            stored.unwrap_or_default(),
+        ))
+    };
+    scan.check(block.row.place, fetch.await)
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use pilotlight_profile::Selector;
+use pilotlight_profile::sample_labels::IDS;
 use pilotlight_profile::time::{nanos, timestamp};
 use pilotlight_report::{Empty, EmptyCause};
 
@@ -39,7 +40,18 @@ impl Querier {
         let type_name = selector.type_name();
         let deleted_until = self.store.catalog.view().await?.last_deletion().await?;
         let deleted_until = deleted_until.map_or(Timestamp::MIN, |(until, _)| timestamp(until));
-        let (cause, why) = if is_recorded {
+        let (cause, why) = if is_recorded && self.names_sample_labels(selector).await? {
+            let why = match selector.labels().any(|name| IDS.contains(&name)) {
+                true => {
+                    "no sample was taken in that span or trace (one that runs for 10 ms has about \
+                    one, and IDs are kept for a day)"
+                }
+                false => {
+                    "the series that match have no samples with those labels (check their values)"
+                }
+            };
+            (EmptyCause::NoLabels, why.to_owned())
+        } else if is_recorded {
             let why = "the series that match were idle, or not running (choose a longer range)";
             (EmptyCause::Idle, why.to_owned())
         } else if let Some([first, last]) = self.times_of(selector).await? {
@@ -73,6 +85,13 @@ impl Querier {
         };
         let message = format!("no samples from {:.0} to {:.0}: {why}", range.from, range.to);
         Ok(Empty { cause, message })
+    }
+
+    async fn names_sample_labels(&self, selector: &Selector) -> Result<bool> {
+        let mut view = self.store.catalog.view().await?;
+        let partitions = view.partition_ids(selector).await?;
+        let kinds = view.label_kinds(&partitions, selector.labels()).await?;
+        Ok(kinds.values().any(|kinds| selector.labels().any(|name| kinds.is_only_on_samples(name))))
     }
 
     /// When the first of the series that match began, and about when the last one ended.

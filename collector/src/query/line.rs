@@ -45,10 +45,16 @@ impl Steps {
         let blocks = scan.blocks().iter().map(|block| &block.row);
         let inside =
             blocks.filter(|row| row.first_time < extent.end && row.last_time >= extent.start);
-        let resolution = inside.map(|row| row.tier).max().unwrap_or(Tier::Recent).resolution();
+        let tiers = inside.map(|row| row.tier);
         let least = extent.end.abs_diff(extent.start) / MAX_POINTS_IN_A_LINE;
         let step = asked.as_nanos().max(least.into()).clamp(1, i64::MAX as u128 / 4);
-        let step = step.next_multiple_of(resolution as u128) as i64;
+        // A step that holds whole buckets needs no more than the catalog.
+        let unit = |tier: Tier| match step > tier.bucket_length() as u128 {
+            true => tier.bucket_length(),
+            false => tier.resolution(),
+        };
+        let unit = tiers.map(unit).max().unwrap_or(Tier::Recent.resolution());
+        let step = step.next_multiple_of(unit as u128) as i64;
         let from = extent.start.saturating_sub(extent.start.rem_euclid(step));
         let count = extent.end.abs_diff(from).div_ceil(step as u64).max(1) as usize;
         let range_read = scan.range_read().clone();

@@ -2,51 +2,49 @@
 
 use std::sync::Arc;
 
-use pilotlight_compact::{Dictionary, Run, Sums};
-use pilotlight_profile::{Block, BlockError, Profile};
+use pilotlight_compact::Summed;
+use pilotlight_profile::{Block, Merging, Profile};
 
 use super::Result;
-use super::scan::{Part, Runs, Scan, Sink};
+use super::scan::{Feeding, Part, Scan, Sink, SumSink};
 use crate::memory;
+use crate::store::PartitionId;
 
 struct Merge {
     profile: Profile,
-    /// Of the runs whose dictionary is yet to come.
-    sums: Sums,
+    /// Of the blocks that are not compacted. It is kept apart so that the largest dictionary,
+    /// which comes after them, can be taken as it is.
+    fresh: Profile,
+    how: Merging,
 }
 
 impl Sink for Merge {
-    const RUNS: Runs = Runs::Totals;
-
-    fn begin(&mut self, keys: usize) {
-        self.sums = Sums::new(keys);
-    }
-
-    fn take_dictionary(&mut self, dictionary: Dictionary) -> Result<(), BlockError> {
-        std::mem::replace(&mut self.sums, Sums::new(0)).merge_into(&mut self.profile, dictionary)
-    }
-
-    fn add_run(&mut self, run: &Run<'_>, _: Option<&Part>) -> Result<(), BlockError> {
-        self.sums.add(run)
-    }
-
     fn add_block(&mut self, block: Block, _: &[Part]) {
-        self.profile.merge(&block, |_| true);
+        self.fresh.merge(&block, |_| true);
     }
 
     fn memory_bytes(&self) -> usize {
-        self.profile.memory_bytes() + self.sums.memory_bytes()
+        self.profile.memory_bytes() + self.fresh.memory_bytes()
+    }
+}
+
+impl SumSink for Merge {
+    fn add_sums(&mut self, summed: Summed, _: PartitionId) {
+        summed.merge_into(&mut self.profile, self.how);
     }
 }
 
 /// A flow's sum, or a level's average.
-pub(super) async fn merge(scan: &Arc<Scan>) -> Result<Profile> {
-    let empty = Merge { profile: Profile::new(scan.profile_type.clone()), sums: Sums::new(0) };
-    let Merge { mut profile, .. } = scan.feed(empty).await?;
+pub(super) async fn merge(scan: &Arc<Scan>, how: Merging) -> Result<Profile> {
+    let empty = Profile::new(scan.profile_type.clone());
+    let merge = Merge { profile: empty.clone(), fresh: empty, how };
+    let Merge { mut profile, fresh, .. } = scan.feed_sums(merge, &Feeding::ALL).await?;
     let fraction = scan.recorded_for_all().to_total();
-    let scale = move || {
+    let _grown = memory::charge(fresh.memory_bytes())?;
+    let finish = move || {
+        profile.absorb(fresh, how);
         profile.scale(fraction);
         profile
     };
-    Ok(memory::blocking(scale).await?.0)
+    Ok(memory::blocking(finish).await?.0)
 }

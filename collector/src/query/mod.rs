@@ -3,6 +3,7 @@
 
 mod activity;
 mod captured;
+mod completion;
 mod costliest;
 mod empty;
 mod known;
@@ -19,11 +20,11 @@ use std::time::Instant;
 use jiff::Timestamp;
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::time::{TimeError, TimeRange};
-use pilotlight_profile::{Profile, Reading, Selector, SelectorError, Series};
+use pilotlight_profile::{Merging, Profile, Reading, Selector, SelectorError, Series};
 use pilotlight_proto::v1::Agent;
 
 pub(crate) use self::activity::Activity;
-pub(crate) use self::known::FirstValues;
+pub(crate) use self::completion::{Completion, FirstValues, FoundLabels};
 pub(crate) use self::line::Timeline;
 pub(crate) use self::overview::{Overview, Trend};
 pub(crate) use self::scan::WarmUp;
@@ -76,6 +77,23 @@ pub(crate) struct Selection {
 impl Selection {
     pub(crate) fn parse(query: &str, from: &str, to: &str) -> Result<Self> {
         Ok(Self { selector: query.parse()?, range: TimeRange::parse(from, to, Timestamp::now())? })
+    }
+}
+
+/// What a merged profile must tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Detail {
+    /// Only what an analysis does: see [`Merging::ForGraph`].
+    Functions,
+    /// One sample for each stack.
+    Stacks,
+    /// One for each stack and set of labels.
+    Labels,
+}
+
+impl Detail {
+    pub(crate) fn of_file(has_sample_labels: bool) -> Self {
+        if has_sample_labels { Self::Labels } else { Self::Stacks }
     }
 }
 
@@ -153,24 +171,26 @@ impl Querier {
         .await
     }
 
-    /// Adds up a selection into one profile, whose samples have no labels.
+    /// Adds up a selection into one profile, for an analysis by function.
     pub(crate) async fn merge(&self, selection: &Selection) -> Result<Merged> {
-        self.merge_with(selection, false, None).await
+        self.merge_with(selection, Detail::Functions, None).await
     }
 
-    /// The same, with a choice of labels. `as_side` makes it a comparison's, whose pods are counted.
+    /// The same, with a choice of detail. `as_side` makes it a comparison's, whose pods are counted.
     pub(crate) async fn merge_with(
         &self,
         selection: &Selection,
-        sample_labels: bool,
+        detail: Detail,
         as_side: Option<WarmUp>,
     ) -> Result<Merged> {
         let apart = if as_side.is_some() { Apart::All } else { Apart::None };
         let warm_up = as_side.unwrap_or_default();
+        let how = if detail == Detail::Functions { Merging::ForGraph } else { Merging::Distinct };
+        let sample_labels = detail == Detail::Labels;
         let needs = Needs { apart, warm_up, sample_labels, ..Needs::default() };
         let started = Instant::now();
         let merged = self.scan(selection, needs, async |scan| {
-            let mut profile = merge::merge(&scan).await?;
+            let mut profile = merge::merge(&scan, how).await?;
             let (reading, warnings) = scan.finish(&self.metrics);
             profile.set_reading(reading);
             self.metrics.query_seconds.observe(started.elapsed().as_secs_f64());
@@ -193,7 +213,7 @@ impl Querier {
     async fn scan<T>(
         &self,
         selection: &Selection,
-        needs: Needs,
+        needs: Needs<'_>,
         work: impl AsyncFnOnce(Arc<Scan>) -> Result<T>,
     ) -> Result<T> {
         let work = async { work(Scan::open(&self.store, selection, needs).await?).await };

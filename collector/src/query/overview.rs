@@ -75,9 +75,11 @@ impl Querier {
             )?;
 
             let mut current = workloads(&now);
-            current.retain(|(_, members)| now.sum(members) > 0);
-            let previous = BTreeMap::from_iter(workloads(&before));
-            let trend = |(labels, members): &Group| {
+            current.retain(|group| group.sum > 0);
+            let previous = BTreeMap::from_iter(
+                workloads(&before).into_iter().map(|it| (it.labels, it.members)),
+            );
+            let trend = |Group { labels, members, .. }: &Group| {
                 Trend::new(
                     (&now, members),
                     (&before, previous.get(labels).map_or(&[], Vec::as_slice)),

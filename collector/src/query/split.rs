@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use pilotlight_compact::{Dictionary, Run};
+use pilotlight_compact::{Dictionary, MILLISECOND, Run};
+use pilotlight_profile::coverage::Coverage;
+use pilotlight_profile::time::nanos;
 use pilotlight_profile::{Block, BlockError, Fraction, Sample, Slice};
 use pilotlight_report::diff::{Cell, Side, SideAdder};
 
-use super::scan::{Apart, Member, Needs, Part, Runs, Scan, Sink, WarmUp};
+use super::scan::{Apart, Grain, Member, Needs, Part, RunSink, Scan, Sink, WarmUp};
 use super::{Querier, Result, Selection};
 use crate::memory;
 
@@ -22,6 +24,8 @@ struct Grid {
     groups: Vec<Option<u32>>,
     span: Range<i64>,
     to_total: Fraction,
+    /// When each member ran in each cell. A slice may come in pieces, and must count once.
+    times: BTreeMap<(Cell, usize), Coverage>,
 }
 
 impl Grid {
@@ -34,15 +38,19 @@ impl Grid {
             groups: scan.members().iter().map(group).collect(),
             span: span(scan),
             to_total: scan.recorded_for_all().to_total(),
+            times: BTreeMap::new(),
         }
     }
 
-    fn add(&self, adder: &mut SideAdder<'_>, part: &Part, slice: &mut Slice) {
+    fn add(&mut self, adder: &mut SideAdder<'_>, part: &Part, slice: &mut Slice) {
         let Some(pod) = self.groups[part.member] else { return };
         let length = (self.span.end - self.span.start) / INTERVALS + 1;
         let interval = ((part.time - self.span.start) / length).clamp(0, INTERVALS - 1) as u32;
         self.to_total.scale(&mut slice.samples);
-        adder.add(Cell { pod, interval }, slice);
+        let cell = Cell { pod, interval };
+        let time = Coverage::of(nanos(slice.start), nanos(slice.end));
+        self.times.entry((cell, part.member)).or_default().add_lasting(&time);
+        adder.add_samples(cell, slice);
     }
 }
 
@@ -75,17 +83,14 @@ impl Split {
     }
 }
 
-impl Sink for Split {
-    const RUNS: Runs = Runs::BySeries;
-
-    fn take_dictionary(&mut self, dictionary: Dictionary) -> Result<(), BlockError> {
+impl RunSink for Split {
+    fn take_dictionary(&mut self, dictionary: Dictionary) -> bool {
         self.add_pending();
         self.dictionary = dictionary;
-        Ok(())
+        true
     }
 
-    fn add_run(&mut self, run: &Run<'_>, part: Option<&Part>) -> Result<(), BlockError> {
-        let Some(part) = part else { return Ok(()) };
+    fn add_run(&mut self, run: &Run<'_>, part: &Part) -> Result<(), BlockError> {
         let slice = self.dictionary.slice(run, self.scan.members()[part.member].series.clone())?;
         // A slice's labels weigh about as much as this many samples.
         self.pending_samples += slice.samples.len() + 32;
@@ -95,7 +100,9 @@ impl Sink for Split {
         }
         Ok(())
     }
+}
 
+impl Sink for Split {
     fn add_block(&mut self, mut block: Block, parts: &[Part]) {
         let mut adder = self.side.adder(&block.stacks);
         for (slice, part) in block.slices.iter_mut().zip(parts) {
@@ -106,7 +113,10 @@ impl Sink for Split {
     fn memory_bytes(&self) -> usize {
         // Each may become a row of the side too.
         let pending_bytes = self.pending_samples * 2 * size_of::<Sample>();
-        self.side.memory_bytes() + self.dictionary.memory_bytes() + pending_bytes
+        self.side.memory_bytes()
+            + self.dictionary.memory_bytes()
+            + pending_bytes
+            + 128 * self.grid.times.len()
     }
 }
 
@@ -133,9 +143,13 @@ impl Querier {
                 pending: Vec::new(),
                 pending_samples: 0,
             };
-            let mut split = scan.feed(empty).await?;
+            let mut split = scan.feed_runs(empty, Grain::Series).await?;
             let finish = move || {
                 split.add_pending();
+                for ((cell, _), mut time) in split.grid.times {
+                    time.join();
+                    split.side.add_time(cell, time.millis().saturating_mul(MILLISECOND as u64));
+                }
                 split.side
             };
             let (side, _) = memory::blocking(finish).await?;

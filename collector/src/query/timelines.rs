@@ -6,15 +6,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pilotlight_compact::{Dictionary, FunctionFilter, Run};
 use pilotlight_profile::labels::label;
+use pilotlight_profile::table::IndexMap;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{Block, BlockError, Labels, ProfileType, Reading};
 use pilotlight_report::analysis::StackFilter;
 
 use super::line::{Line, Steps, Timeline};
-use super::scan::{Apart, Needs, Part, Runs, Scan, Sink};
+use super::scan::{Grain, Needs, Part, RunSink, Scan, Sink};
 use super::{Querier, QueryError, Result, Selection};
 use crate::memory;
-use crate::store::PARTITION_LABELS;
 
 const MAX_POINTS: usize = 4_000_000;
 /// While it is added up, and then in the answer and its JSON.
@@ -34,21 +34,43 @@ pub(crate) struct Timelines {
     pub(crate) warnings: Vec<String>,
 }
 
-/// The members of a scan that have some labels in common.
-pub(super) type Group = (Labels, Vec<usize>);
+/// The samples of a scan that have some labels in common.
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    pub(super) labels: Labels,
+    pub(super) members: Vec<usize>,
+    /// Each is a member, and the number of one of its groups of samples.
+    shares: Vec<(usize, u32)>,
+    pub(super) sum: u128,
+}
+
+impl Group {
+    fn add(&mut self, member: usize, group: u32, sum: u128) {
+        if self.members.last() != Some(&member) {
+            self.members.push(member);
+        }
+        self.shares.push((member, group));
+        self.sum = self.sum.saturating_add(sum);
+    }
+}
 
 /// A group for each set of values that the labels which `by` chooses have, the largest first.
 pub(super) fn groups<'a>(scan: &Scan, by: impl Fn(&Labels) -> &'a [&'a str]) -> Vec<Group> {
-    let mut groups = BTreeMap::<Labels, Vec<usize>>::new();
+    let mut groups = BTreeMap::<Labels, Group>::new();
     for member in scan.present() {
         let labels = &scan.members()[member].series.labels;
-        let pairs =
-            by(labels).iter().map(|&name| (name.to_owned(), label(labels, name).to_owned()));
-        let shared = pairs.filter(|(_, value)| !value.is_empty()).collect();
-        groups.entry(shared).or_default().push(member);
+        for (group, own, sum) in scan.groups_of(member) {
+            let pair = |&name: &&str| {
+                let value =
+                    [label(labels, name), own.get(name)].into_iter().find(|it| !it.is_empty());
+                Some((name.to_owned(), value?.to_owned()))
+            };
+            let shared = by(labels).iter().filter_map(pair).collect();
+            groups.entry(shared).or_default().add(member, group, sum);
+        }
     }
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_cached_key(|(_, members)| std::cmp::Reverse(scan.total(members)));
+    let mut groups = Vec::from_iter(groups.into_iter().map(|(labels, it)| Group { labels, ..it }));
+    groups.sort_by_cached_key(|group| std::cmp::Reverse(scan.total_of(&group.members, group.sum)));
     groups
 }
 
@@ -61,10 +83,7 @@ impl Querier {
         by: &[&str],
         limit: usize,
     ) -> Result<Timelines> {
-        let by_series = by.iter().any(|name| !PARTITION_LABELS.contains(name));
-        let needs =
-            Needs { apart: if by_series { Apart::All } else { Apart::None }, ..Needs::default() };
-        self.scan(selection, needs, async |scan| {
+        self.scan(selection, Needs { by, ..Needs::default() }, async |scan| {
             self.lines_of(&scan, step, &groups(&scan, |_| by), limit).await
         })
         .await
@@ -79,8 +98,13 @@ impl Querier {
         limit: usize,
     ) -> Result<Timelines> {
         let (shown, others) = groups.split_at(limit.min(groups.len()));
-        let others = Vec::from_iter(others.iter().flat_map(|(_, members)| members).copied());
-        let rest = (!others.is_empty()).then(|| (Labels::new(), others));
+        let rest = (!others.is_empty()).then(|| {
+            let mut shares = Vec::from_iter(others.iter().flat_map(|it| &it.shares).copied());
+            shares.sort_unstable();
+            let mut rest = Group::default();
+            shares.into_iter().for_each(|(member, group)| rest.add(member, group, 0));
+            rest
+        });
         let groups = Vec::from_iter(shown.iter().chain(&rest));
         let steps = Steps::new(scan, step);
         if groups.len() > MAX_POINTS / steps.count {
@@ -88,19 +112,22 @@ impl Querier {
             return Err(QueryError::TooLarge(cause));
         }
         memory::keep(groups.len() * steps.count * POINT_BYTES)?;
-        let mut line_of = vec![None; scan.members().len()];
-        for (line, (_, members)) in groups.iter().enumerate() {
-            members.iter().for_each(|&member| line_of[member] = Some(line));
-        }
+        let shares = groups
+            .iter()
+            .zip(0..)
+            .flat_map(|(it, line)| it.shares.iter().map(move |&it| (it, line)));
+        let line_of = IndexMap::<_, usize>::from_iter(shares);
         let mut lines = vec![Line::new(&steps); groups.len()];
         let add = |part: Part| {
-            if let Some(line) = line_of[part.member] {
-                lines[line].add(&steps, &part, part.value);
+            for (group, value) in part.shares() {
+                if let Some(&line) = line_of.get(&(part.member, group)) {
+                    lines[line].add(&steps, &part, value);
+                }
             }
         };
-        scan.for_each_part(add).await?;
-        let finish = |(line, (labels, members)): (Line, &Group)| {
-            line.finish(&steps, &scan.recorded(members), labels.clone())
+        scan.for_each_part(Grain::Step(steps.step), add).await?;
+        let finish = |(line, group): (Line, &Group)| {
+            line.finish(&steps, &scan.recorded(&group.members), group.labels.clone())
         };
         let mut lines = Vec::from_iter(lines.into_iter().zip(groups).map(finish));
         let rest = rest.and_then(|_| lines.pop());
@@ -120,8 +147,9 @@ impl Querier {
             let lines = [Line::new(&steps), Line::new(&steps)];
             let function = function.to_owned();
             let filter = FunctionFilter::default();
+            let grain = Grain::Step(steps.step);
             let costs = FunctionCosts { function, lens, filter, steps, lines };
-            let FunctionCosts { steps, lines, .. } = scan.feed(costs).await?;
+            let FunctionCosts { steps, lines, .. } = scan.feed_runs(costs, grain).await?;
             let recorded = scan.recorded_for_all();
             let finish = |(line, value): (Line, &str)| {
                 line.finish(&steps, &recorded, Labels::from([("value".into(), value.into())]))
@@ -162,24 +190,19 @@ impl FunctionCosts {
     }
 }
 
-impl Sink for FunctionCosts {
-    const RUNS: Runs = Runs::ByTime;
-
-    fn take_dictionary(&mut self, dictionary: Dictionary) -> Result<(), BlockError> {
+impl RunSink for FunctionCosts {
+    fn take_dictionary(&mut self, dictionary: Dictionary) -> bool {
         self.filter = FunctionFilter::of_keys(&dictionary, &self.function, &self.lens);
-        Ok(())
-    }
-
-    fn wants_runs(&self) -> bool {
         self.filter.matches_any()
     }
 
-    fn add_run(&mut self, run: &Run<'_>, part: Option<&Part>) -> Result<(), BlockError> {
-        let costs = self.filter.cost_in_run(run)?;
-        part.into_iter().for_each(|part| self.add(part, costs));
+    fn add_run(&mut self, run: &Run<'_>, part: &Part) -> Result<(), BlockError> {
+        self.add(part, self.filter.cost_in_run(run)?);
         Ok(())
     }
+}
 
+impl Sink for FunctionCosts {
     fn add_block(&mut self, block: Block, parts: &[Part]) {
         let filter = FunctionFilter::of_stacks(&block.stacks, &self.function, &self.lens);
         for (slice, part) in block.slices.iter().zip(parts) {

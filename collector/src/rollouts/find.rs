@@ -159,7 +159,7 @@ async fn list_of_partition(
 ) -> Result<(), QueryError> {
     let catalog = &store.catalog;
     let mut view = catalog.view().await?;
-    let series = view.series(&[partition], None, kept.start..i64::MAX, |_| true).await?;
+    let series = view.series_since(partition, kept.start).await?;
     std::mem::take(&mut view.memory).keep();
     drop(view);
     for (place, rows) in by_place(&series) {

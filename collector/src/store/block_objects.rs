@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt, future};
+use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use jiff::Timestamp;
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt, PutMode, PutPayload};
@@ -173,6 +173,16 @@ impl Store {
 
     pub(super) async fn delete(&self, id: ObjectId) -> Result<(), Error> {
         self.delete_path(&id.path()).await
+    }
+
+    /// Deletes those that are not gone already, in as few requests as the store takes.
+    pub(super) async fn delete_all(&self, ids: &[ObjectId]) -> Result<(), Error> {
+        let paths = Vec::from_iter(ids.iter().map(|id| Ok(id.path())));
+        let mut deleted = self.objects.delete_stream(stream::iter(paths).boxed());
+        while let Some(outcome) = in_time(async { Ok(deleted.next().await) }).await? {
+            if_found(future::ready(outcome)).await?;
+        }
+        Ok(())
     }
 
     /// Deletes any object, unless it is gone already.

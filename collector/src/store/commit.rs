@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use pilotlight_profile::Block;
+use pilotlight_profile::{Block, Slice};
 use pilotlight_proto::v1::ack::Outcome;
 use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::timeout_at;
 
 use super::catalog::{LastReadings, SeriesCache, SeriesLimits, SliceRow};
-use super::{Excess, ObjectId, RefusalRow, Result, SeriesId, Store};
+use super::{Excess, ObjectId, RefusalRow, Result, SeriesId, Store, StoreError, nanos};
 use crate::jobs::{self, Failing};
 
 /// The catalog sums totals as two 64-bit halves. This is 150,000 years of CPU time.
@@ -24,6 +25,8 @@ const GROUP_PART_OF_COMPACTION: usize = 16;
 /// Each commit is an object and two syncs. After a burst, they are spaced out so that groups grow.
 const COMMIT_SPACING: Duration = Duration::from_millis(50);
 const BURST: Duration = Duration::from_secs(10);
+/// Less than the time for which an agent that is stopping still sends.
+const MAX_WAIT: Duration = Duration::from_secs(4);
 
 /// A batch's place in its sender's spool.
 #[derive(Clone, Copy, Debug)]
@@ -53,21 +56,43 @@ pub(crate) struct Contents {
     pub(super) slices: Vec<SliceRow>,
     /// What become its series' latest readings, if it is stored.
     pub(crate) readings: LastReadings,
+    /// Until when it may wait for others to share its segment.
+    waits_until: Option<Instant>,
 }
 
 impl Contents {
     pub(crate) fn new(encoded: Bytes, block: &Block) -> Self {
         Self {
             block: encoded,
-            decoded_bytes: block.memory_bytes(),
-            slices: block.slices.iter().map(SliceRow::new).collect(),
+            decoded_bytes: split_bytes(block),
+            slices: block.slices.iter().map(|slice| SliceRow::new(slice, &block.stacks)).collect(),
             readings: LastReadings::new(),
+            waits_until: None,
         }
+    }
+
+    /// Lets an agent's batch wait for as long as that holds up none that comes after it: for half of
+    /// its own interval, from the end of that.
+    pub(crate) fn let_wait(&mut self, now: Timestamp) {
+        let left = |slice: &SliceRow| slice.middle + slice.duration - nanos(now);
+        let left = self.slices.iter().map(left).min().and_then(|left| u64::try_from(left).ok());
+        self.waits_until =
+            left.map(|left| Instant::now() + MAX_WAIT.min(Duration::from_nanos(left)));
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
         self.block.len() + self.slices.iter().map(SliceRow::memory_bytes).sum::<usize>()
     }
+}
+
+/// About what a block adds to the memory of the job that splits its segment.
+fn split_bytes(block: &Block) -> usize {
+    let of_slice = |slice: &Slice| {
+        let ids = slice.samples.iter().filter(|sample| sample.labels.has_ids());
+        let sets: usize = ids.map(|sample| 2 * sample.labels.memory_bytes()).sum();
+        slice.series.memory_bytes() + 16 * slice.samples.len() + sets
+    };
+    block.stacks.memory_bytes() + block.slices.iter().map(of_slice).sum::<usize>()
 }
 
 /// A batch that waits for its commit.
@@ -138,7 +163,7 @@ impl Committer {
                 tokio::time::sleep(wait.min(COMMIT_SPACING)).await;
             }
             paid_until = paid_until.min(Instant::now() + BURST);
-            let (entries, replies) = gather(first, &mut receiver, max_decoded_bytes);
+            let (entries, replies) = gather(first, &mut receiver, max_decoded_bytes).await;
             let started = Instant::now();
             let outcomes = store.commit(&entries, &mut series_cache, Timestamp::now()).await;
             store.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
@@ -163,8 +188,8 @@ impl Committer {
     }
 }
 
-/// Takes what has queued up during the commit before, without waiting for more.
-fn gather(
+/// Takes what has queued up during the commit before, and waits for more for as long as all may.
+async fn gather(
     first: (Entry, Reply),
     receiver: &mut mpsc::Receiver<(Entry, Reply)>,
     max_decoded_bytes: usize,
@@ -172,8 +197,10 @@ fn gather(
     let mut group = Vec::new();
     let mut stored_bytes = 0;
     let mut decoded_bytes = 0;
+    let mut until = Some(Instant::now() + MAX_WAIT);
     let mut next = Some(first);
     while let Some(queued) = next.take() {
+        until = until.min(queued.0.contents.as_ref().and_then(|contents| contents.waits_until));
         if let Some(contents) = &queued.0.contents {
             stored_bytes += contents.block.len();
             decoded_bytes += contents.decoded_bytes;
@@ -183,7 +210,10 @@ fn gather(
             && stored_bytes < MAX_GROUP_BYTES
             && decoded_bytes < max_decoded_bytes
         {
-            next = receiver.try_recv().ok();
+            next = match until {
+                Some(until) => timeout_at(until.into(), receiver.recv()).await.ok().flatten(),
+                None => receiver.try_recv().ok(),
+            };
         }
     }
     group.into_iter().unzip()
@@ -226,8 +256,13 @@ impl Store {
             self.write(segment, blocks).await?;
         }
         let outcomes = self.catalog.commit(segment, entries, series_cache, now).await;
+        let is_stale = matches!(outcomes, Err(StoreError::DictionaryGone));
+        if is_stale {
+            let open = self.catalog.open_dictionaries(nanos(now)).await.unwrap_or_default();
+            self.known.lock().keep_open(&open, nanos(now));
+        }
         if written && !matches!(outcomes, Ok((_, true))) {
-            self.discard_unlisted(vec![segment], outcomes.is_err()).await;
+            self.discard_unlisted(vec![segment], outcomes.is_err() && !is_stale).await;
         }
         self.grown.notify_one();
         Ok(outcomes?.0)

@@ -1,23 +1,19 @@
 //! A shared dictionary as objects: a base, and a tail that is rewritten as it grows.
 
-use bytes::Bytes;
-use pilotlight_compact::{Dictionary, Extent};
+use pilotlight_compact::{Extent, StoredDictionary};
 
 use super::{BlockRange, ReadError, Store};
 
-/// A dictionary's parts, fetched but not decoded.
+/// A dictionary's parts, fetched but not checked.
 #[derive(Debug)]
-pub(crate) struct DictionaryParts(Vec<(BlockRange, Bytes)>);
+pub(crate) struct DictionaryParts(Vec<(BlockRange, bytes::Bytes)>);
 
 impl DictionaryParts {
-    /// Fills an empty dictionary, and also gives the extent of the base.
-    pub(crate) fn decode(
-        &self,
-        mut dictionary: Dictionary,
-    ) -> Result<(Dictionary, Extent), ReadError> {
-        let mut base = None;
-        for (part, bytes) in &self.0 {
-            dictionary.extend(bytes).map_err(|cause| unreadable(*part, cause.into()))?;
+    /// Also gives the extent of the base.
+    pub(crate) fn open(self) -> Result<(StoredDictionary, Extent), ReadError> {
+        let (mut dictionary, mut base) = (StoredDictionary::default(), None);
+        for (part, bytes) in self.0 {
+            dictionary.add(bytes).map_err(|cause| unreadable(part, cause.into()))?;
             base.get_or_insert(dictionary.extent());
         }
         Ok((dictionary, base.unwrap_or_default()))

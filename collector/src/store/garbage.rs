@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
@@ -18,7 +17,8 @@ const SHARED_GRACE: Duration = Duration::from_secs(300);
 /// An object is listed within this time of being named, or never.
 const MAX_WRITE_TIME: Duration = Duration::from_secs(15 * 60);
 const PAUSE: Duration = Duration::from_secs(1);
-const CONCURRENT_DELETES: usize = 16;
+/// One request to a bucket deletes all that has gathered meanwhile.
+const BUCKET_PAUSE: Duration = Duration::from_secs(30);
 
 /// The readers in this process. The lock guards a swap, and is never held across a wait.
 #[derive(Debug, Default)]
@@ -50,7 +50,7 @@ impl Store {
                 tracing::warn!("cannot delete objects that are no longer needed: {error}");
             }
             self.metrics.retention_failures.inc_by(result.is_err().into());
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(if self.is_in_bucket() { BUCKET_PAUSE } else { PAUSE }).await;
         }
     }
 
@@ -62,8 +62,7 @@ impl Store {
                 return Ok(());
             }
             self.readers.outlast().await;
-            let deletes: Vec<_> = garbage.iter().map(|&id| self.delete(id)).collect();
-            stream::iter(deletes).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
+            self.delete_all(&garbage).await?;
             self.catalog.forget_garbage(&garbage).await?;
         }
     }

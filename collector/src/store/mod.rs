@@ -12,6 +12,7 @@ mod dictionary;
 mod garbage;
 mod identity;
 mod ids;
+mod known;
 mod objects;
 mod open;
 mod orphans;
@@ -41,16 +42,18 @@ pub use self::bounds::{Bounds, MaxSize};
 pub(crate) use self::bounds::{Retention, ago};
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{
-    Address, BlockRow, DictionaryRow, Excess, LastReading, LastReadings, ListedBlock, Node,
-    PARTITION_LABELS, Presence, RawSlice, RefusalRow, RolloutRow, Schedule, SeriesReadings,
-    SeriesRow, Source, StoredRound, View, Work, address, label, nanos, recording_node,
+    Address, BlockRow, DictionaryRow, Excess, LabelKinds, LastReading, LastReadings, ListedBlock,
+    Node, PARTITION_LABELS, Presence, RawSlice, RefusalRow, RolloutRow, Schedule, SeriesReadings,
+    SeriesRow, Source, StoredRound, View, Work, address, is_told_by, label, nanos, recording_node,
 };
 pub(crate) use self::commit::{
     CommitQueue, Committed, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
 };
+pub(crate) use self::dictionary::DictionaryParts;
 use self::garbage::Readers;
 pub(crate) use self::garbage::{MAX_READ_TIME, ReadGuard};
 pub(crate) use self::ids::{BlockId, CaptureId, DictionaryId, PartitionId, SeriesId};
+use self::known::KnownStacksCache;
 use self::open::Disk;
 use self::orphans::Suspects;
 pub use self::orphans::{Orphans, delete_orphans};
@@ -122,6 +125,8 @@ pub enum StoreError {
     OlderCatalog,
     #[error("a write took over 15 minutes, and was given up (check the store and the clock)")]
     Stalled,
+    #[error("a batch has keys of a dictionary that has just been deleted (send it again)")]
+    DictionaryGone,
     #[error("{0} (please report this)")]
     Compaction(String),
     #[error(transparent)]
@@ -181,8 +186,13 @@ pub(crate) struct Store {
     suspects: Mutex<Suspects>,
     /// The dictionaries that have lost blocks since they were written, and wait to be pruned.
     overgrown: Mutex<BTreeSet<(PartitionId, DictionaryId)>>,
-    /// Held by compaction and by retention's pruning, which share one part of the memory.
-    compaction_turn: tokio::sync::Mutex<()>,
+    pub(crate) known: Mutex<KnownStacksCache>,
+    /// The partitions that compaction's workers are merging.
+    merging: Mutex<BTreeSet<PartitionId>>,
+    /// Shared by those workers. Retention's pruning takes it alone, and all of their memory with it.
+    compaction_turn: tokio::sync::RwLock<()>,
+    /// Held from naming a job's objects until they are listed, so that a crash leaves few orphans.
+    publishing: tokio::sync::Mutex<()>,
     /// Signalled by each commit, so that retention keeps up with a burst.
     grown: Notify,
     metrics: Metrics,

@@ -9,12 +9,15 @@ use jiff::Timestamp;
 
 use super::backends::without_secrets;
 use super::catalog::{Access, Catalog};
+use super::compaction::known_bytes;
 use super::identity::{MARKER, has_objects};
+use super::known::KnownStacksCache;
 use super::orphans::GENERATION;
 use super::volume::{self, Space};
 use super::{Backends, PREFIXES, Result, Store, StoreError, objects, private};
 use crate::memory::{self, Budget};
 use crate::metrics::Metrics;
+use crate::mutex::Mutex;
 
 /// In a directory that others share, a partial write this old is no longer under way.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
@@ -39,6 +42,11 @@ impl Store {
     ) -> Result<Self> {
         let opened = Self::open_for(Access::Migrate, directory, backends, metrics).await;
         opened.map_err(|error| explained(error, backends))
+    }
+
+    /// Whether its objects are in a bucket, which charges for each request.
+    pub(crate) fn is_in_bucket(&self) -> bool {
+        self.disk.objects.is_none()
     }
 
     /// Opens a store that a collector may be using, with no lock, migration or repair.
@@ -114,10 +122,12 @@ impl Store {
             }
             volume::keep_reserve(directory, 0, 0).map_err(unusable)?;
         }
+        let memory = Budget::new(memory::limit(), &metrics);
+        let known = KnownStacksCache::new(known_bytes(memory.compaction_bytes));
         let store = Self {
             catalog,
             objects,
-            memory: Budget::new(memory::limit(), &metrics),
+            memory,
             sole,
             changing_results: Default::default(),
             opened: Timestamp::now(),
@@ -126,7 +136,10 @@ impl Store {
             limits: Default::default(),
             suspects: Default::default(),
             overgrown: Default::default(),
+            known: Mutex::new(known),
+            merging: Default::default(),
             compaction_turn: Default::default(),
+            publishing: Default::default(),
             grown: Default::default(),
             metrics,
             _lock: lock,
@@ -150,6 +163,7 @@ impl Store {
         store.notice_restore().await?;
         store.catalog.partition_series(store.opened).await?;
         store.catalog.record_older_series().await?;
+        store.catalog.list_older_labels(store.opened).await?;
         Ok(store)
     }
 }

@@ -239,6 +239,7 @@ impl Store {
         let mut freed = 0;
         for partitions in Vec::from_iter(partitions).chunks(PARTITIONS_AT_ONCE) {
             freed += self.delete_series(partitions, until, read_indexes, now).await?;
+            self.catalog.forget_labels(Some(partitions), until, now).await?;
         }
         Ok(freed)
     }
@@ -270,8 +271,14 @@ impl Store {
     }
 
     async fn series_in(&self, block: BlockRow, outline: &[u8]) -> Result<Vec<SeriesId>, ReadError> {
-        let stored = self.read(block.place.section(Outline::decode(outline)?.index)).await?;
-        Ok(Index::decode(&stored)?.entries().map(|entry| SeriesId(entry.series)).collect())
+        let mut series = Vec::new();
+        for period in Outline::decode(outline)?.periods {
+            let stored = self.read(block.place.section(period.index)).await?;
+            let index = Index::decode(&stored, |_| true)?;
+            series.extend(index.entries().map(|entry| SeriesId(entry.series)));
+            series.dedup();
+        }
+        Ok(series)
     }
 
     /// Deletes the oldest finished captures in the same way, and gives the size of the rest.
@@ -305,6 +312,7 @@ impl Store {
         now: Timestamp,
     ) -> Result<()> {
         self.catalog.forget_series(now).await?;
+        self.catalog.forget_labels(None, i64::MAX, now).await?;
         self.sweep_orphans(alone_since, Instant::now()).await?;
         let rollouts = self.catalog.forget_rollouts(nanos(ago(now, retention.age))).await?;
         if rollouts > 0 {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use pilotlight_compact::{Dictionary, Outline};
+use pilotlight_compact::{Outline, Tier};
 use pilotlight_profile::{Block, BlockError};
 use serde::Serialize;
 use tokio::task::spawn_blocking;
@@ -11,10 +11,19 @@ use tokio::task::spawn_blocking;
 use super::{Backends, BlockRange, ListedBlock, Orphans, ReadError, Result, Store};
 
 const ALL_TIME: std::ops::Range<i64> = -i64::MAX..i64::MAX;
-const TIERS: [&str; 6] = ["raw", "10s", "1m", "1h", "stacks", "captures"];
+const TIERS: [&str; 7] = ["raw", "10s", "1m", "1h", "stacks", "captures", "spans"];
 const RAW: usize = 0;
 const STACKS: usize = 4;
 const CAPTURES: usize = 5;
+
+fn position(tier: Tier) -> usize {
+    match tier {
+        Tier::Recent | Tier::Joined => 1,
+        Tier::Minutes => 2,
+        Tier::Hours => 3,
+        Tier::Spans => 6,
+    }
+}
 
 /// What a store holds, and what is wrong with it.
 #[derive(Debug, Serialize)]
@@ -26,7 +35,8 @@ pub struct Verification {
 
 #[derive(Debug, Serialize)]
 pub struct TierSize {
-    /// `raw`, a resolution, `stacks` for the dictionaries that blocks share, or `captures`.
+    /// `raw`, a resolution, `stacks` for the dictionaries that blocks share, `captures`, or `spans`
+    /// for the second copy of samples that have IDs.
     pub name: &'static str,
     /// With what the catalog keeps of its blocks.
     pub bytes: u64,
@@ -59,7 +69,8 @@ impl Store {
         for partition in partitions {
             let mut view = self.catalog.view().await?;
             let id = [partition.partition];
-            let blocks = view.blocks(&id, ALL_TIME, true).await?;
+            let mut blocks = view.blocks(&id, ALL_TIME, false, true).await?;
+            blocks.extend(view.blocks(&id, ALL_TIME, true, true).await?);
             let dictionaries = view.dictionaries(&id).await?;
             for slice in view.slices(&id, ALL_TIME).await? {
                 *raw.entry(slice.block).or_default() += slice.total;
@@ -69,8 +80,8 @@ impl Store {
             for row in dictionaries {
                 report.count(STACKS, row.bytes(), 0);
                 let parts = self.fetch_dictionary(row.parts()).await;
-                match blocking(move || parts?.decode(Dictionary::default())).await {
-                    Ok((dictionary, _)) => _ = keys.insert(row.id, dictionary.key_count()),
+                match blocking(move || Ok(parts?.open()?.0.whole()?)).await {
+                    Ok(dictionary) => _ = keys.insert(row.id, dictionary.key_count()),
                     Err(ReadError::Dictionary(object, cause)) => {
                         faults.push((object, format!("the stacks in {object}: {cause}")));
                         keys.insert(row.id, usize::MAX);
@@ -87,7 +98,7 @@ impl Store {
                     0
                 });
                 let samples = if partition.series.profile_type.is_level() { 0 } else { samples };
-                report.count(row.tier as usize + 1, row.place.length + listed as u64, samples);
+                report.count(position(row.tier), row.place.length + listed as u64, samples);
             }
         }
         for (place, total) in raw {
@@ -114,7 +125,11 @@ impl Store {
         let bytes = self.read(block.row.place).await?;
         blocking(move || {
             let outline = Outline::decode(&block.outline)?;
-            pilotlight_compact::Costliest::decode(&pilotlight_compact::inflate(&block.costliest)?)?;
+            if outline.functions.is_some() {
+                pilotlight_compact::Costliest::decode(&pilotlight_compact::inflate(
+                    &block.costliest,
+                )?)?;
+            }
             pilotlight_compact::check(&outline, &bytes, keys)?;
             Ok(outline.samples)
         })

@@ -167,7 +167,7 @@ fn stack_of<'a>(stacks: &mut Stacks, frames: impl Iterator<Item = Frame<'a>>) ->
     Ok(stack)
 }
 
-fn timeless(profile_type: ProfileType, period: u64, samples: Vec<Sample>) -> Slice {
+pub(crate) fn timeless(profile_type: ProfileType, period: u64, samples: Vec<Sample>) -> Slice {
     let (start, end, completeness) = Default::default();
     let series = Series { profile_type, labels: Labels::new() };
     Slice { series, start, end, period, completeness, counters: ContainerCounters::new(), samples }

@@ -6,6 +6,8 @@ mod names;
 use std::fmt;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
+use hashbrown::HashMap;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -63,6 +65,29 @@ impl SampleLabels {
         let texts = pairs.into_iter().flat_map(|(name, value)| [name, value]);
         let packed = Vec::from_iter(texts.flat_map(|text| text.bytes().chain([END])));
         Self((!packed.is_empty()).then(|| packed.into()))
+    }
+}
+
+/// Works something out once for each set of labels, as many samples share each.
+#[derive(Debug)]
+pub struct PerSet<T, F> {
+    known: HashMap<SampleLabels, T, RandomState>,
+    find: F,
+}
+
+impl<T, F: FnMut(&SampleLabels) -> T> PerSet<T, F> {
+    pub fn new(find: F) -> Self {
+        Self { known: HashMap::default(), find }
+    }
+
+    pub fn of(&mut self, labels: &SampleLabels) -> &T {
+        self.known.entry_ref(labels).or_insert_with(|| (self.find)(labels))
+    }
+}
+
+impl From<&Self> for SampleLabels {
+    fn from(labels: &Self) -> Self {
+        labels.clone()
     }
 }
 

@@ -54,9 +54,15 @@ pub struct SideAdder<'a> {
 
 impl SideAdder<'_> {
     pub fn add(&mut self, cell: Cell, slice: &Slice) {
-        self.side.covered.add(&Coverage::of(time::nanos(slice.start), time::nanos(slice.end)));
+        self.add_samples(cell, slice);
         let nanos = slice.end.duration_since(slice.start).as_nanos();
-        self.add_lasting(cell, slice, nanos.try_into().unwrap_or(0));
+        self.side.add_time(cell, nanos.try_into().unwrap_or(0));
+    }
+
+    /// The same for a caller that gives the cell's [time](Side::add_time) apart.
+    pub fn add_samples(&mut self, cell: Cell, slice: &Slice) {
+        self.side.covered.add(&Coverage::of(time::nanos(slice.start), time::nanos(slice.end)));
+        self.add_lasting(cell, slice, 0);
     }
 
     fn add_lasting(&mut self, cell: Cell, slice: &Slice, nanos: u64) {
@@ -86,6 +92,11 @@ impl Side {
 
     pub fn adder<'a>(&'a mut self, stacks: &'a Stacks) -> SideAdder<'a> {
         SideAdder { side: self, copier: StackCopier::new(stacks) }
+    }
+
+    /// Adds to how long the pods of a cell ran, if it has been given a slice.
+    pub fn add_time(&mut self, cell: Cell, nanos: u64) {
+        self.cells.entry(cell).and_modify(|sums| sums.nanos = sums.nanos.saturating_add(nanos));
     }
 
     /// Adds a file, or a target of a capture, as a pod of its own.

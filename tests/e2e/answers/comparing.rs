@@ -58,7 +58,7 @@ fn comparing_two_types_is_warned_of() {
 #[test]
 fn overview_tells_namesakes_apart() {
     let collector = Collector::start(BINARY).unwrap();
-    let starts = [ago(60, 10), ago(75 * HOUR, HOUR)];
+    let starts = [ago(60, 10), ago(220 * HOUR, HOUR)];
     let heavy = Frame { function: "heavy", ..Frame::default() };
     let malloc =
         Frame { function: "malloc", module: "libc.so.6", kind: FrameKind::Native, ..heavy };

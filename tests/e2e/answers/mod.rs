@@ -123,13 +123,14 @@ fn assert_near(found: &Value, expected: f64, what: impl std::fmt::Debug) {
     assert!(is_near, "{found} is not {expected}: {what:?}");
 }
 
-/// Until the tiers of minutes and of hours hold so many samples.
-fn wait_for_tiers(collector: &Collector, minutes: u64, hours: u64) {
+/// Until the tier of hours holds so many samples, and that of ten seconds at least so many.
+fn wait_for_tiers(collector: &Collector, seconds: u64, hours: u64) {
     let directory = collector.data_dir();
     wait_until("old data to reach its tiers", || {
         let mut verify = collector.client(&["store", "verify", "--format", "json", "--data-dir"]);
         let report: Value = serde_json::from_slice(&verify.arg(&directory).output()?.stdout)?;
-        Ok(report["tiers"][2]["samples"] == minutes && report["tiers"][3]["samples"] == hours)
+        Ok(report["tiers"][1]["samples"].as_u64() >= Some(seconds)
+            && report["tiers"][3]["samples"] == hours)
     })
     .unwrap();
 }

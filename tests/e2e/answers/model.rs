@@ -277,12 +277,12 @@ fn every_answer_agrees_with_the_model() {
     let seed = std::env::var("PILOTLIGHT_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (collector, random) = (Collector::start(BINARY).unwrap(), StdRng::seed_from_u64(seed));
     let mut model = Model { collector, random, loads: Vec::new(), sent: Vec::new() };
-    let [old, middle, live] = [ago(76 * HOUR, HOUR), ago(4 * HOUR, HOUR), ago(900, 60)];
+    let [old, middle, live] = [ago(221 * HOUR, HOUR), ago(4 * HOUR, HOUR), ago(900, 60)];
     model.record(live, live + 300, 10);
     model.restart();
     let in_hours = model.record(old, old + 2 * HOUR, 60);
-    let in_minutes = model.record(middle, middle + 1200, 60);
-    wait_for_tiers(&model.collector, in_minutes, in_hours);
+    let in_seconds = model.record(middle, middle + 1200, 60);
+    wait_for_tiers(&model.collector, in_seconds, in_hours);
     model.restart();
     time::import(&model.collector, live - 300, live - 60);
     model.loads.push(Load::new(

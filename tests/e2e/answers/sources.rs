@@ -37,7 +37,7 @@ fn pod_that_also_pushes_counts_once() {
 #[test]
 fn source_is_chosen_by_time() {
     let collector = Collector::start(BINARY).unwrap();
-    let starts = [ago(900, 60), ago(75 * HOUR, HOUR)];
+    let starts = [ago(900, 60), ago(220 * HOUR, HOUR)];
     for start in starts {
         for minute in (start..start + 660).step_by(60) {
             push_folded(&collector, "checkout{}", minute, minute + 60, "main;work 6000");

@@ -11,7 +11,7 @@ use crate::batches::BINARY;
 #[test]
 fn steady_load_reads_the_same_in_any_range_and_tier() {
     let collector = Collector::start(BINARY).unwrap();
-    let [old, middle, live] = [ago(75 * HOUR, HOUR), ago(4 * HOUR, HOUR), ago(600, 60)];
+    let [old, middle, live] = [ago(220 * HOUR, HOUR), ago(4 * HOUR, HOUR), ago(600, 60)];
     for (node, phase) in [("a", 0), ("b", 3), ("c", 8)] {
         for (from, to) in [(old - HOUR, old + 2 * HOUR), (middle, middle + 600), (live, live + 300)]
         {
@@ -158,7 +158,7 @@ fn empty_answer_has_its_true_cause() {
 /// What is out of reach for now fails every answer. What is lost is left out, where that can be seen.
 #[test]
 fn unreadable_data_is_never_left_out_in_silence() {
-    let (collector, start) = (Collector::start(BINARY).unwrap(), ago(75 * HOUR, HOUR));
+    let (collector, start) = (Collector::start(BINARY).unwrap(), ago(220 * HOUR, HOUR));
     let objects = || {
         let files = fs::read_dir(collector.data_dir().join("objects/blocks")).unwrap();
         Vec::from_iter(files.map(|file| file.unwrap().path()))

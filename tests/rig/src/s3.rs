@@ -66,6 +66,17 @@ impl S3 {
         variables.map(|(name, value)| (name.into(), value.into())).into()
     }
 
+    /// How many calls it has had of an operation, such as `putobject`.
+    pub fn requests(&self, operation: &str) -> Result<f64> {
+        let (_, metrics) = http::get(self.address(), "/minio/metrics/v3/api/requests")?;
+        let label = format!("name=\"{operation}\"");
+        let is_count = |line: &&str| {
+            line.starts_with("minio_api_requests_total{") && line.to_lowercase().contains(&label)
+        };
+        let counts = metrics.lines().filter(is_count).filter_map(|line| line.rsplit(' ').next());
+        counts.map(|count| Ok(count.parse::<f64>()?)).sum()
+    }
+
     /// Sends SIGKILL and waits for the exit.
     pub fn stop(&mut self) -> Result<()> {
         self.0.stop()
@@ -81,6 +92,7 @@ impl S3 {
         command.current_dir(self.0.path()).env("HOME", self.0.path());
         command.envs([("MINIO_ROOT_USER", KEY_ID), ("MINIO_ROOT_PASSWORD", Self::SECRET_KEY)]);
         command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
+        command.env("MINIO_PROMETHEUS_AUTH_TYPE", "public");
         let ready = || http::get(address, "/minio/health/cluster").is_ok_and(|it| it.0 == 200);
         self.0.run(&mut command, ready)
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
-use pilotlight_profile::Block;
+use pilotlight_profile::sample_labels::THREAD;
+use pilotlight_profile::{Block, Sample, SampleLabels};
 use pilotlight_proto::v1::ack::Outcome;
 use pilotlight_proto::v1::{Ack, Batch};
 use rand::rngs::SmallRng;
@@ -39,8 +40,10 @@ pub(crate) const ONE_POD: &str =
 
 #[derive(Debug, Default)]
 pub(crate) struct Sent {
-    /// By namespace.
-    nanos: BTreeMap<String, u64>,
+    /// By namespace and thread.
+    nanos: BTreeMap<(String, String), u64>,
+    /// The batches that left out stacks.
+    shortened: u64,
     batches: u32,
     resends: u32,
     longest_wait: Duration,
@@ -49,11 +52,12 @@ pub(crate) struct Sent {
 impl Sent {
     /// Checks that all of it is stored, both by the blocks' totals and by their stacks.
     pub(crate) fn check(&self, api: &Api) -> Result<()> {
-        for (namespace, &sent) in &self.nanos {
-            let selector = format!(r#"cpu{{source="ebpf", namespace="{namespace}"}}"#);
+        for ((namespace, thread), &sent) in &self.nanos {
+            let selector =
+                format!(r#"cpu{{source="ebpf", namespace="{namespace}", thread="{thread}"}}"#);
             let timeline = api.json("timeline", &[("query", &selector), ("from", "3h")])?;
             let stored = [timeline["lines"][0]["total"].as_u64(), Some(api.total(&selector)?)];
-            ensure!(stored == [Some(sent); 2], "{namespace} sent {sent} ns, and has {stored:?}");
+            ensure!(stored == [Some(sent); 2], "{selector} sent {sent} ns, and has {stored:?}");
         }
         Ok(())
     }
@@ -61,11 +65,12 @@ impl Sent {
 
 impl fmt::Display for Sent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { batches, resends, longest_wait, .. } = self;
+        let Self { batches, resends, longest_wait, shortened, .. } = self;
         let jobs = batches * JOBS_A_BATCH;
         write!(
             f,
-            "{batches} batches with {jobs} short-lived pods, and exact totals; \
+            "{batches} batches with {jobs} short-lived pods, and exact totals by thread; \
+             {shortened} without known stacks; \
              {resends} sent again, and the latest stored {longest_wait:.1?} after it was due"
         )
     }
@@ -80,6 +85,7 @@ pub(crate) fn send(api: &Api, run: Run) -> Result<Sent> {
             .for_each(|(name, nanos)| *all.nanos.entry(name).or_default() += nanos);
         all.batches += sent.batches;
         all.resends += sent.resends;
+        all.shortened += sent.shortened;
         all.longest_wait = all.longest_wait.max(sent.longest_wait);
     }
     Ok(all)
@@ -96,8 +102,11 @@ async fn send_as(url: &str, node: u32, run: Run) -> Result<Sent> {
         sent.batches += 1;
         let block = draw(node, sent.batches, Timestamp::now() - due.elapsed(), &mut random);
         for slice in &block.slices {
-            let nanos = sent.nanos.entry(slice.series.labels["namespace"].clone()).or_default();
-            *nanos += slice.samples.iter().map(|sample| sample.count * PERIOD).sum::<u64>();
+            for sample in &slice.samples {
+                let key =
+                    (slice.series.labels["namespace"].clone(), sample.labels.get(THREAD).into());
+                *sent.nanos.entry(key).or_default() += sample.count * PERIOD;
+            }
         }
         let batch = sender::batch(&spool_id, sent.batches.into(), block.encode()?);
         drop(block);
@@ -113,6 +122,7 @@ async fn send_as(url: &str, node: u32, run: Run) -> Result<Sent> {
         let ack = timeout(MAX_DELIVERY, deliver).await.context("a batch was never acknowledged")?;
         ensure!(ack.outcome() != Outcome::Refused && ack.message.is_empty(), "{}", ack.message);
         sent.longest_wait = sent.longest_wait.max(due.elapsed());
+        sent.shortened += stream.as_mut().map_or(0, |open| std::mem::take(&mut open.shortened));
         due += INTERVAL;
     }
     Ok(sent)
@@ -135,12 +145,14 @@ async fn offer(
 /// Low numbers are drawn most, so that a few stacks are hot and most are rare.
 fn draw(node: u32, batch: u32, end: Timestamp, random: &mut SmallRng) -> Block {
     let mut block = Block::default();
+    let threads = ["main", "worker-N"].map(|name| SampleLabels::of_pairs(vec![(THREAD, name)]));
     let node_name = format!("node-{node}");
     let mut add = |namespace: &str, workload: &str, pod: &str, samples: u32, stacks: u32| {
         let mut program = Program::new(workload);
         let draw = |_| {
             let number = f64::from(stacks).powf(random.random::<f64>()) as u32;
-            sample(program.stack(number, &mut block.stacks))
+            let labels = threads[usize::from(random.random_bool(0.25))].clone();
+            Sample { labels, ..sample(program.stack(number, &mut block.stacks)) }
         };
         let samples = (0..samples).map(draw).collect();
         let labels = labels(&[

@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use self::api::Api;
-pub use self::subject::SetUp;
 use self::subject::Subject;
+pub use self::subject::{Limited, SetUp};
 
 #[derive(Debug)]
 pub struct Report {
@@ -92,6 +92,8 @@ fn load(subject: &mut Subject, length: Duration) -> Result<Report> {
     sent.check(&api)?;
     let stored_spans = api.total(pushers::TRACED)?;
     ensure!(stored_spans == spans * stacks::PERIOD, "{stored_spans} ns of {spans} traced samples");
+    let of_one = api.total(&pushers::span(spans))?;
+    ensure!(of_one == stacks::PERIOD, "the last span has {of_one} ns");
     tags.check(&api)?;
 
     small.sort_unstable();

@@ -30,6 +30,15 @@ pub(crate) fn wide(api: &Api) -> Result<()> {
     push(api, &block).map(drop)
 }
 
+fn span_id(number: u64) -> String {
+    format!("{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
+/// The selector of one of the samples that [`span_ids`] has sent, from 1.
+pub(crate) fn span(number: u64) -> String {
+    format!(r#"cpu{{workload="traced", span_id="{}"}}"#, span_id(number))
+}
+
 /// 200 stacks in pprof, with a new `span_id` on each sample: two million in the first minute, and
 /// then those of 40 cores. Gives how many samples it has sent.
 pub(crate) fn span_ids(api: &Api, run: Run) -> Result<u64> {
@@ -40,7 +49,7 @@ pub(crate) fn span_ids(api: &Api, run: Run) -> Result<u64> {
         let count = if second < 60 { 33_400 } else { 4000 };
         let traced = |_| {
             sent += 1;
-            let span = format!("{:016x}", u64::wrapping_mul(sent, 0x9e37_79b9_7f4a_7c15));
+            let span = span_id(sent);
             let stack = program.stack((sent % 200) as u32, &mut block.stacks);
             Sample { labels: labels(&[("span_id", &span)]).into(), ..sample(stack) }
         };

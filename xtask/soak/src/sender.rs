@@ -2,11 +2,14 @@
 
 use anyhow::{Result, bail};
 use pilotlight_client::connection::{Collector, Connection};
+use pilotlight_client::delivery::Delivery;
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
-use pilotlight_proto::v1::{Ack, AgentMessage, Batch, CollectorMessage, Hello, collector_message};
+use pilotlight_proto::v1::{
+    Ack, AgentMessage, Batch, CollectorMessage, Hello, Wanted, collector_message,
+};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -39,6 +42,8 @@ pub fn push(url: &str, batch: Batch) -> Result<Ack> {
 pub struct AgentStream {
     outgoing: mpsc::Sender<AgentMessage>,
     incoming: tonic::Streaming<CollectorMessage>,
+    /// How many batches were stored without being sent whole.
+    pub shortened: u64,
 }
 
 impl AgentStream {
@@ -48,19 +53,39 @@ impl AgentStream {
         outgoing.send(AgentMessage { kind: Some(hello) }).await?;
         let mut client = AgentServiceClient::new(connect(url).await?);
         let incoming = client.attach(ReceiverStream::new(messages)).await?.into_inner();
-        Ok(Self { outgoing, incoming })
+        Ok(Self { outgoing, incoming, shortened: 0 })
     }
 
     pub async fn send(&self, kind: Kind) -> Result<()> {
         Ok(self.outgoing.send(AgentMessage { kind: Some(kind) }).await?)
     }
 
-    /// Sends a batch, and reads past heartbeats to its acknowledgement.
+    /// Sends a batch as an agent does.
     pub async fn deliver(&mut self, batch: Batch) -> Result<Ack> {
-        self.send(Kind::Batch(batch)).await?;
+        let (mut delivery, first) = Delivery::begin(batch);
+        self.exchange(first, |wanted| Ok(delivery.answer(wanted))).await
+    }
+
+    /// Sends a message and then what `answer` gives, and reads past heartbeats to the acknowledgement.
+    pub async fn exchange(
+        &mut self,
+        first: Kind,
+        mut answer: impl FnMut(&Wanted) -> Result<Kind>,
+    ) -> Result<Ack> {
+        let mut is_whole = matches!(first, Kind::Batch(_));
+        self.send(first).await?;
         while let Some(reply) = self.incoming.message().await? {
-            if let Some(collector_message::Kind::Ack(ack)) = reply.kind {
-                return Ok(ack);
+            match reply.kind {
+                Some(collector_message::Kind::Ack(ack)) => {
+                    self.shortened += u64::from(!is_whole);
+                    return Ok(ack);
+                }
+                Some(collector_message::Kind::Wanted(wanted)) => {
+                    let next = answer(&wanted)?;
+                    is_whole = matches!(next, Kind::Batch(_));
+                    self.send(next).await?;
+                }
+                None => {}
             }
         }
         bail!("the collector ended the stream")

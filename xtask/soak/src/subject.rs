@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -28,25 +28,53 @@ pub(crate) struct Subject {
     pub(crate) collector: Collector,
     /// The proxy is before PostgreSQL.
     shared: Option<(Proxy, Postgres, S3)>,
-    _cgroup: Cgroup,
-    _directory: TempDir,
+    _limited: Limited,
+}
+
+/// A data directory, and a cgroup of 1 GiB, for one collector.
+#[derive(Debug)]
+pub struct Limited {
+    cgroup: Cgroup,
+    directory: TempDir,
+}
+
+impl Limited {
+    pub fn new() -> Result<Self> {
+        // Not in the temporary directory, which may be in memory.
+        let directory =
+            TempDir::with_prefix_in("soak-", std::env::current_exe()?.with_file_name(""))?;
+        Ok(Self { cgroup: Cgroup::create()?, directory })
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.directory.path().join("data")
+    }
+
+    pub fn start(
+        &self,
+        binary: &Path,
+        flags: &[&str],
+        mut environment: Vec<(String, String)>,
+    ) -> Result<Collector> {
+        let launcher = self.directory.path().join("launch");
+        fs::write(&launcher, LAUNCHER)?;
+        fs::set_permissions(&launcher, fs::Permissions::from_mode(0o700))?;
+        let text = |path: &Path| path.display().to_string();
+        environment.extend([
+            ("SOAK_CGROUP".into(), text(&self.cgroup.limit_memory(LIMIT_BYTES)?)),
+            ("SOAK_BINARY".into(), text(binary)),
+            ("PILOTLIGHT_DATA_DIR".into(), text(&self.data_dir())),
+        ]);
+        let collector = Collector::start_in(launcher, flags, environment)?;
+        let limit = collector.metric("pilotlight_collector_memory_limit_bytes")?;
+        ensure!(limit == LIMIT_BYTES as f64, "the collector takes its limit to be {limit} bytes");
+        Ok(collector)
+    }
 }
 
 impl Subject {
     pub(crate) fn start(binary: &Path, set_up: SetUp) -> Result<Self> {
-        // Not in the temporary directory, which may be in memory.
-        let directory =
-            TempDir::with_prefix_in("soak-", std::env::current_exe()?.with_file_name(""))?;
-        let cgroup = Cgroup::create()?;
-        let launcher = directory.path().join("launch");
-        fs::write(&launcher, LAUNCHER)?;
-        fs::set_permissions(&launcher, fs::Permissions::from_mode(0o700))?;
-        let text = |path: &Path| path.display().to_string();
-        let mut environment = vec![
-            ("SOAK_CGROUP".into(), text(&cgroup.limit_memory(LIMIT_BYTES)?)),
-            ("SOAK_BINARY".into(), text(binary)),
-            ("PILOTLIGHT_DATA_DIR".into(), text(&directory.path().join("data"))),
-        ];
+        let (limited, mut environment) = (Limited::new()?, Vec::new());
         let mut shared = None;
         if set_up == SetUp::Shared {
             let postgres = Postgres::start()?;
@@ -57,10 +85,7 @@ impl Subject {
             environment.push(("PILOTLIGHT_CATALOG".into(), postgres.url_through(proxy.address())));
             shared = Some((proxy, postgres, s3));
         }
-        let collector = Collector::start_in(launcher, &[], environment)?;
-        let limit = collector.metric("pilotlight_collector_memory_limit_bytes")?;
-        ensure!(limit == LIMIT_BYTES as f64, "the collector takes its limit to be {limit} bytes");
-        Ok(Self { collector, shared, _cgroup: cgroup, _directory: directory })
+        Ok(Self { collector: limited.start(binary, &[], environment)?, shared, _limited: limited })
     }
 
     /// Each minute one connection goes silent: a commit's after its `INSERT`, and next a query's.

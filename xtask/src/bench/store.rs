@@ -19,7 +19,10 @@ const FREQUENCY: &str = "999";
 
 /// What is done as the user.
 pub(super) fn prepare(sh: &Shell) -> Result<()> {
-    install::packages(sh, &[install::DOWNLOADS, install::KUBERNETES])?;
+    install::packages(
+        sh,
+        &[install::DOWNLOADS, install::KUBERNETES, &[("faketime", &["faketime"])]],
+    )?;
     install::tool(sh, &install::GO)?;
     Ok(cmd!(sh, "cargo build --locked --release --workspace --bin store-bench").run()?)
 }

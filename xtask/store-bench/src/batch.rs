@@ -4,31 +4,44 @@ use anyhow::Result;
 use bytes::{Buf, BufMut};
 use foldhash::HashMap;
 use jiff::Timestamp;
+use pilotlight_profile::sample_labels::{PROCESS, THREAD};
 use pilotlight_profile::{
-    Block, Completeness, ContainerCounters, Frame, FrameId, Labels, ProfileType, Sample, Series,
-    Slice, StackId, Stacks,
+    Block, Completeness, ContainerCounters, Frame, FrameId, Labels, ProfileType, Sample,
+    SampleLabels, Series, Slice, StackId, Stacks,
 };
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use crate::fleet::Fleet;
-use crate::program::Node;
+use crate::program::{Node, Program};
 
 /// The nanoseconds of one sample at 99 Hz.
 pub(crate) const PERIOD: u64 = 10_101_010;
+/// The pools of threads in each program.
+const THREADS: usize = 8;
 
 /// A slice's labels, and its start and end in Unix seconds.
 pub(crate) type Place = (Labels, i64, i64);
 
-/// A slice for each workload and number of samples, with no labels or times yet.
-pub(crate) fn draw(fleet: &Fleet, seed: usize, slices: &[(usize, usize)]) -> Block {
+/// A slice for each workload and number of samples, with no labels or times yet. Its programs
+/// are those of one `release`.
+pub(crate) fn draw(fleet: &Fleet, [seed, release]: [usize; 2], slices: &[(usize, usize)]) -> Block {
     let (mut random, mut block) = (SmallRng::seed_from_u64(seed as u64), Block::default());
     let mut builds = HashMap::<usize, Build>::default();
+    let thread = |pool| {
+        SampleLabels::of_pairs(vec![
+            (PROCESS, "server"),
+            (THREAD, &format!("pool-{pool}-thread-N")),
+        ])
+    };
+    let threads = Vec::from_iter((0..THREADS).map(thread));
     for &(workload, samples) in slices {
-        let build = builds.entry(workload).or_default();
-        let sample = |(stack, count)| {
-            let stack = build.copy(fleet, workload, stack, &mut block.stacks);
-            Sample::new(stack, count, u128::from(count * PERIOD))
+        let build = builds.entry(workload).or_insert_with(|| Build::new(workload, release));
+        let program = fleet.workload(workload).0;
+        let sample = |(node, count)| {
+            let stack = build.copy(program, node, &mut block.stacks);
+            let labels = threads[program.entry_point(node) as usize % THREADS].clone();
+            Sample { stack, count, value: u128::from(count * PERIOD), labels }
         };
         let drawn = fleet.workload(workload).1.draw(samples, &mut random);
         let samples = drawn.into_iter().map(sample).collect();
@@ -70,11 +83,13 @@ struct Build {
 }
 
 impl Build {
-    fn copy(&mut self, fleet: &Fleet, workload: usize, stack: Node, into: &mut Stacks) -> StackId {
-        if self.id.is_empty() {
-            self.id = format!("{:040x}", (workload as u128 + 1).wrapping_mul(u128::MAX / 1009));
-        }
-        let (program, mut copy) = (fleet.workload(workload).0, StackId::ROOT);
+    fn new(workload: usize, release: usize) -> Self {
+        let number = ((release as u128) << 32) + workload as u128 + 1;
+        Self { id: format!("{:040x}", number.wrapping_mul(u128::MAX / 1009)), ..Self::default() }
+    }
+
+    fn copy(&mut self, program: &Program, stack: Node, into: &mut Stacks) -> StackId {
+        let mut copy = StackId::ROOT;
         for (node, frame) in program.path(stack) {
             if let Some(known) = self.stacks.get(&node) {
                 copy = *known;

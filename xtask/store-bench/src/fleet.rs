@@ -96,17 +96,17 @@ impl Replica {
         format!("{}-7d4b9c6f5-{generation:x}-{}", workload_name(self.workload), self.number)
     }
 
-    pub(crate) fn labels(self, pod: String) -> Labels {
+    pub(crate) fn labels(self, pod: String, release: usize) -> Labels {
         let name = workload_name(self.workload);
         let labels = [
             ("node", format!("node-{}", self.node)),
             ("namespace", format!("team-{}", self.workload % 20)),
             ("pod", pod),
             ("container", "main".into()),
-            ("image", format!("registry.example.com/{name}:1.0.0")),
+            ("image", format!("registry.example.com/{name}:1.0.{release}")),
             ("source", "ebpf".into()),
             ("label_app_kubernetes_io_name", name.clone()),
-            ("label_app_kubernetes_io_version", "1.0.0".into()),
+            ("label_app_kubernetes_io_version", format!("1.0.{release}")),
             ("workload", name),
         ];
         labels.map(|(name, value)| (name.to_owned(), value)).into()

@@ -27,6 +27,7 @@ pub(crate) fn lasting_pod(workload: usize) -> String {
 /// Minutes as agents would have sent them: a slice for each pod and ten seconds. None repeats.
 pub(crate) struct Detail {
     workload: usize,
+    release: usize,
     pods: usize,
     pub(crate) minutes: Vec<Encoded>,
 }
@@ -34,18 +35,27 @@ pub(crate) struct Detail {
 impl Detail {
     pub(crate) fn draw(
         fleet: &Fleet,
-        workload: usize,
+        [workload, release]: [usize; 2],
         pods: usize,
         minutes: usize,
     ) -> Result<Self> {
-        let minute = |minute| Encoded::new(&Self::minute(fleet, workload, pods, minute));
-        Ok(Self { workload, pods, minutes: in_parallel(minutes, minute)? })
+        let minute = |minute| Encoded::new(&Self::minute(fleet, [workload, release], pods, minute));
+        Ok(Self { workload, release, pods, minutes: in_parallel(minutes, minute)? })
     }
 
     /// The same block every time.
-    pub(crate) fn minute(fleet: &Fleet, workload: usize, pods: usize, minute: usize) -> Block {
+    pub(crate) fn minute(
+        fleet: &Fleet,
+        [workload, release]: [usize; 2],
+        pods: usize,
+        minute: usize,
+    ) -> Block {
         let slices = pods * (MINUTE / INTERVAL_SECONDS) as usize;
-        batch::draw(fleet, minute, &vec![(workload, samples(1, INTERVAL_SECONDS)); slices])
+        batch::draw(
+            fleet,
+            [minute, release],
+            &vec![(workload, samples(1, INTERVAL_SECONDS)); slices],
+        )
     }
 
     pub(crate) fn samples(&self) -> u64 {
@@ -61,35 +71,45 @@ impl Detail {
         Ok(())
     }
 
+    /// Each node's intervals begin at a second of their own.
     fn place(&self, number: usize, start: i64) -> Place {
         let replica = Replica { workload: self.workload, number, node: number };
         let pod = if number == 0 { lasting_pod(self.workload) } else { replica.pod(start) };
-        (replica.labels(pod), start, start + INTERVAL_SECONDS)
+        let start = start + number as i64 % INTERVAL_SECONDS - INTERVAL_SECONDS / 2;
+        (replica.labels(pod, self.release), start, start + INTERVAL_SECONDS)
     }
 }
 
 /// Loads a span of whole `step`s, in each of which one pod has the samples of all 150. A batch has
-/// up to `slices` steps, and the samples repeat after `pool` batches. Gives the number of samples.
+/// up to `slices` steps, and all batches have the same samples. Gives the number of samples.
 pub(crate) fn load_coarse(
     subject: &Subject,
     fleet: &Fleet,
-    workload: usize,
+    [workload, release]: [usize; 2],
     span: Range<i64>,
-    Coarse { step, slices, pool }: Coarse,
+    Coarse { step, slices }: Coarse,
 ) -> Result<u64> {
     let starts: Vec<_> = span.step_by(step as usize).collect();
     let replica = Replica { workload, number: 1, node: 1 };
-    let (mut drawn, mut sent) = (Vec::<Encoded>::new(), 0);
-    for (index, starts) in starts.chunks(slices).enumerate() {
-        let slot = if index < pool || starts.len() < slices { drawn.len() } else { index % pool };
-        if slot == drawn.len() {
-            let shape = vec![(workload, samples(PODS, step)); starts.len()];
-            let seed = starts[0] as usize * 1000 + workload;
-            drawn.push(Encoded::new(&batch::draw(fleet, seed, &shape))?);
-        }
-        let place = |&start: &i64| (replica.labels(replica.pod(start)), start, start + step);
-        subject.push(drawn[slot].placed(starts.iter().map(place))?)?;
-        sent += drawn[slot].counts.iter().sum::<u64>();
+    let (mut last, mut sent) = (None::<Encoded>, 0);
+    for starts in starts.chunks(slices) {
+        let drawn = match last.take().filter(|drawn| drawn.counts.len() == starts.len()) {
+            Some(drawn) => drawn,
+            None => {
+                let shape = vec![(workload, samples(PODS, step)); starts.len()];
+                let seed = starts[0] as usize * 1000 + workload;
+                Encoded::new(&batch::draw(fleet, [seed, release], &shape))?
+            }
+        };
+        let place = |&start: &i64| {
+            let mut labels = replica.labels(replica.pod(start), release);
+            // It stands for the pods of many nodes.
+            labels.remove("node");
+            (labels, start, start + step)
+        };
+        subject.push(drawn.placed(starts.iter().map(place))?)?;
+        sent += drawn.counts.iter().sum::<u64>();
+        last = Some(drawn);
     }
     Ok(sent)
 }
@@ -98,5 +118,4 @@ pub(crate) fn load_coarse(
 pub(crate) struct Coarse {
     pub(crate) step: i64,
     pub(crate) slices: usize,
-    pub(crate) pool: usize,
 }

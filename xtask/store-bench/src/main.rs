@@ -8,6 +8,7 @@ mod fleet;
 mod history;
 mod ingest;
 mod merge;
+mod nodes;
 mod program;
 mod queries;
 mod subject;
@@ -34,9 +35,11 @@ struct Arguments {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Part {
     Ingest,
+    Bucket,
     Disk,
     Query,
     Overview,
+    Labels,
     Merge,
 }
 
@@ -54,6 +57,8 @@ fn main() -> Result<()> {
         let started = Instant::now();
         match part {
             Part::Ingest => ingest::run(&binary, &fleet, seconds),
+            Part::Bucket => ingest::bucket(&binary, &fleet, seconds),
+            Part::Labels => queries::labels(&binary, &fleet),
             Part::Disk => disk::run(&binary, &fleet),
             Part::Query => queries::one_workload(&binary, &fleet),
             Part::Overview => queries::overview(&binary, &fleet),

@@ -37,9 +37,9 @@ pub(crate) fn pprof_file(block: &Block, slice: usize) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn run(binary: &Path, fleet: &Fleet) -> Result<()> {
-    let (detail, directory) = (Detail::draw(fleet, LARGE, PODS, 60)?, tempfile::tempdir()?);
+    let (detail, directory) = (Detail::draw(fleet, [LARGE, 0], PODS, 60)?, tempfile::tempdir()?);
     let files = in_parallel(detail.minutes.len(), |minute| {
-        let block = Detail::minute(fleet, LARGE, PODS, minute);
+        let block = Detail::minute(fleet, [LARGE, 0], PODS, minute);
         let write = |slice| {
             let name = format!("{minute}-{slice}.pb.gz");
             fs::write(directory.path().join(&name), pprof_file(&block, slice)?)?;
@@ -50,7 +50,7 @@ pub(crate) fn run(binary: &Path, fleet: &Fleet) -> Result<()> {
     .concat();
     let mut subject = Subject::start(binary)?;
     let end = Timestamp::now().as_second() / MINUTE * MINUTE;
-    detail.load(&subject, end - HOUR)?;
+    detail.load(&subject, end - HOUR - MINUTE)?;
     subject.settle()?;
 
     let pprof = |files: &[String]| {
@@ -73,7 +73,7 @@ pub(crate) fn run(binary: &Path, fleet: &Fleet) -> Result<()> {
     println!("\n## Merging an hour of {PODS} pods: {} profiles\n", files.len());
     println!("| by | time | times faster |\n|---|--:|--:|");
     println!("| `go tool pprof`, to a pprof file | {theirs:.2?} | |");
-    let (from, to) = ((end - HOUR).to_string(), end.to_string());
+    let (from, to) = ((end - HOUR - 2 * MINUTE).to_string(), end.to_string());
     let range = [("query", "cpu"), ("from", &from), ("to", &to), ("format", "pprof")];
     for (name, route, parameters) in
         [("a pprof file", "profile", &range[..]), ("a flame graph", "flamegraph", &range[..3])]

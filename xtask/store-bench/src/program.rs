@@ -13,6 +13,8 @@ use rand::{RngExt, SeedableRng};
 /// A stack, or a prefix of one: its position in [`Program::nodes`], plus one. 0 is the empty stack.
 pub(crate) type Node = u32;
 
+const ENTRY_DEPTH: u32 = 6;
+
 pub(crate) struct Program {
     pub(crate) name: &'static str,
     /// Holds the frames.
@@ -20,6 +22,7 @@ pub(crate) struct Program {
     nodes: IndexSet<(Node, FrameId)>,
     /// The recorded stacks, commonest first and with their counts, and then the derived ones.
     stacks: IndexMap<Node, u64>,
+    entry_points: Vec<Node>,
     pub(crate) recorded_stacks: usize,
     pub(crate) recorded_samples: u64,
 }
@@ -40,6 +43,7 @@ impl Program {
             recording: block.stacks,
             nodes: IndexSet::default(),
             stacks: IndexMap::default(),
+            entry_points: vec![0],
             recorded_stacks: 0,
             recorded_samples: samples.iter().map(|sample| sample.count).sum(),
         };
@@ -52,6 +56,13 @@ impl Program {
         program.recorded_stacks = recorded.len();
         program.stacks = recorded;
         program.grow(size)?;
+        let mut depths = vec![0];
+        for (&(parent, _), node) in program.nodes.iter().zip(1..) {
+            let depth = depths[parent as usize] + 1;
+            depths.push(depth);
+            let inherited = program.entry_points[parent as usize];
+            program.entry_points.push(if depth <= ENTRY_DEPTH { node } else { inherited });
+        }
         Ok(program)
     }
 
@@ -95,6 +106,11 @@ impl Program {
 
     fn push(&mut self, parent: Node, frame: FrameId) -> Node {
         self.nodes.insert_full((parent, frame)).0 as Node + 1
+    }
+
+    /// A stack's outermost frames, which tell its thread.
+    pub(crate) fn entry_point(&self, stack: Node) -> Node {
+        self.entry_points[stack as usize]
     }
 
     /// A stack and its prefixes, each with its last frame, from the leaf to the root.

@@ -1,17 +1,19 @@
 //! Times flame graphs of the large workload, and the overview of all.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::batch::PERIOD;
-use crate::fleet::{Fleet, LARGE, PODS, workload_name};
+use crate::batch::{self, Encoded, PERIOD};
+use crate::fleet::{Fleet, INTERVAL_SECONDS, LARGE, PODS, Replica, workload_name};
 use crate::history::{Coarse, DAY, Detail, HOUR, MINUTE, lasting_pod, load_coarse};
-use crate::subject::Subject;
+use crate::subject::{Answer, Subject};
 use crate::{in_parallel, mebibytes, quantile};
 
 const RUNS: usize = 20;
@@ -21,25 +23,34 @@ const HEADER: &str = "| query | fresh process: median | p95 | same process: medi
                       | answer |\n|---|--:|--:|--:|--:|--:|--:|";
 
 pub(crate) fn one_workload(binary: &Path, fleet: &Fleet) -> Result<()> {
-    const HOURS: Coarse = Coarse { step: HOUR, slices: 12, pool: 4 };
-    const MINUTES: Coarse = Coarse { step: MINUTE, slices: 30, pool: 4 };
+    const HOURS: Coarse = Coarse { step: HOUR, slices: 6 };
+    const PERIODS: Coarse = Coarse { step: JITTER, slices: 6 };
     eprintln!("store-bench: loading 30 days");
-    let detail = Detail::draw(fleet, LARGE, PODS, ((HOUR + JITTER) / MINUTE) as usize)?;
     let mut subject = Subject::start(binary)?;
-    let end = Timestamp::now().as_second() / MINUTE * MINUTE;
-    let (detailed, hour_of) = (end - HOUR - JITTER, |second| second / HOUR * HOUR);
-    // The day's query cuts through these hours.
-    let cut = hour_of(end - DAY - JITTER)..hour_of(end - DAY) + HOUR;
-    let mut sent = detail.samples();
-    for (span, coarse) in [
-        (hour_of(end - 30 * DAY - JITTER)..cut.start, HOURS),
-        (cut.clone(), MINUTES),
-        (cut.end..hour_of(detailed), HOURS),
-        (hour_of(detailed)..detailed, MINUTES),
-    ] {
-        sent += load_coarse(&subject, fleet, LARGE, span, coarse)?;
+    let end = Timestamp::now().as_second() / JITTER * JITTER;
+    let hour_of = |second| second / HOUR * HOUR;
+    // The last rollout was half a day ago, and there was one on each day before.
+    let rollouts = Vec::from_iter((0..=30).rev().map(|day| hour_of(end) - DAY / 2 - day * DAY));
+    // The hour's query and the day's cut through these, which are as agents would have sent them.
+    let detailed = [end - DAY - JITTER..end - DAY, end - HOUR - JITTER..end];
+    let mut cuts = BTreeSet::from_iter(rollouts.iter().copied());
+    for Range { start, end } in detailed.clone() {
+        cuts.extend([hour_of(start), start, end, hour_of(end + HOUR - 1)]);
     }
-    detail.load(&subject, detailed)?;
+    cuts.insert(hour_of(end - 30 * DAY - JITTER));
+    cuts.retain(|&cut| (hour_of(end - 30 * DAY - JITTER)..=end).contains(&cut));
+    let mut sent = 0;
+    for &[from, to] in Vec::from_iter(cuts).array_windows() {
+        let program = [LARGE, rollouts.partition_point(|&time| time <= from)];
+        if detailed.iter().any(|span| span.contains(&from)) {
+            let detail = Detail::draw(fleet, program, PODS, ((to - from) / MINUTE) as usize)?;
+            detail.load(&subject, from)?;
+            sent += detail.samples();
+        } else {
+            let coarse = if from % HOUR == 0 && to % HOUR == 0 { HOURS } else { PERIODS };
+            sent += load_coarse(&subject, fleet, program, from..to, coarse)?;
+        }
+    }
     eprintln!("store-bench: waiting for compaction");
     let (settled, peak) = (subject.settle()?, mebibytes(subject.collector.peak_rss_bytes()?));
 
@@ -56,11 +67,13 @@ pub(crate) fn one_workload(binary: &Path, fleet: &Fleet) -> Result<()> {
          stacks. Compaction ended {settled:.0?} after loading, with a peak RSS of {peak}.\n\n{HEADER}",
         hour.slices.iter().map(|slice| slice.samples.len()).max().unwrap_or(0)
     );
+    let threads = format!("cpu{{workload=\"{}\", thread=~\"pool-.*\"}}", workload_name(LARGE));
     for (name, selector, seconds, pods) in [
         ("an hour", &workload, HOUR, PODS),
         ("a day", &workload, DAY, PODS),
         ("30 days", &workload, 30 * DAY, PODS),
         ("one pod's hour", &pod, HOUR, 1),
+        ("a day, selected by thread", &threads, DAY, PODS),
     ] {
         // An answer that is quick because it is short must not pass.
         let expected = (seconds * 40 / 3) as f64 * pods as f64 * PERIOD as f64;
@@ -75,11 +88,11 @@ pub(crate) fn one_workload(binary: &Path, fleet: &Fleet) -> Result<()> {
 }
 
 pub(crate) fn overview(binary: &Path, fleet: &Fleet) -> Result<()> {
-    const HOURS: Coarse = Coarse { step: HOUR, slices: 13, pool: 1 };
-    eprintln!("store-bench: loading a day of {} workloads", fleet.workloads);
+    const HOURS: Coarse = Coarse { step: HOUR, slices: 13 };
+    eprintln!("store-bench: loading two days of {} workloads", fleet.workloads);
     let mut subject = Subject::start(binary)?;
     let end = Timestamp::now().as_second() / HOUR * HOUR;
-    let load = |workload| load_coarse(&subject, fleet, workload, end - 26 * HOUR..end, HOURS);
+    let load = |workload| load_coarse(&subject, fleet, [workload, 0], end - 52 * HOUR..end, HOURS);
     let sent: u64 = in_parallel(fleet.workloads, load)?.iter().sum();
     eprintln!("store-bench: waiting for compaction");
     let settled = subject.settle()?;
@@ -93,12 +106,70 @@ pub(crate) fn overview(binary: &Path, fleet: &Fleet) -> Result<()> {
     time(&mut subject, "a day", ("overview", "cpu"), (DAY, end), check)
 }
 
-/// Prints a row. Each range is asked of a process that has just started, and then others of one
-/// that has not.
+pub(crate) fn labels(binary: &Path, fleet: &Fleet) -> Result<()> {
+    const PODS_A_WORKLOAD: usize = 5000;
+    eprintln!("store-bench: loading {} series", fleet.workloads * PODS_A_WORKLOAD);
+    let mut subject = Subject::start(binary)?;
+    let end = Timestamp::now().as_second();
+    let drawn = Encoded::new(&batch::draw(fleet, [0, 0], &vec![(1, 1); PODS_A_WORKLOAD]))?;
+    for workload in 0..fleet.workloads {
+        let place = |number: usize| {
+            let replica = Replica { workload, number, node: number % fleet.nodes };
+            let start = end - DAY + number as i64 * (DAY - HOUR) / PODS_A_WORKLOAD as i64;
+            (replica.labels(replica.pod(start), 0), start, start + INTERVAL_SECONDS)
+        };
+        subject.push(drawn.placed((0..PODS_A_WORKLOAD).map(place))?)?;
+    }
+    subject.settle()?;
+    println!("\n## Labels among {} series\n\n{HEADER}", fleet.workloads * PODS_A_WORKLOAD);
+    let has = |text: &'static str| {
+        move |body: &[u8]| {
+            ensure!(String::from_utf8_lossy(body).contains(text), "the answer lacks {text}");
+            Ok(())
+        }
+    };
+    let range = (DAY + HOUR, end);
+    time(
+        &mut subject,
+        "the first 1,000 values of every label",
+        ("labels", "cpu"),
+        range,
+        has("service-0-"),
+    )?;
+    let of_one = format!("cpu{{workload=\"{}\"}}", workload_name(1));
+    time(&mut subject, "the same for one workload", ("labels", &of_one), range, has("service-1-"))?;
+    for (label, text) in [("node", "node-0"), ("pod", "service-0-")] {
+        let ask = |subject: &Subject, from: i64, to: i64| {
+            let request = json!({"name": label, "start": from * 1000, "end": to * 1000});
+            subject.ask_as_grafana("LabelValues", &request)
+        };
+        time_with(&mut subject, &format!("Grafana's values of `{label}`"), ask, range, has(text))?;
+    }
+    Ok(())
+}
+
 fn time(
     subject: &mut Subject,
     name: &str,
     (route, selector): (&str, &str),
+    range: (i64, i64),
+    check: impl Fn(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let ask = |subject: &Subject, from: i64, to: i64| {
+        subject.ask(
+            route,
+            &[("query", selector), ("from", &from.to_string()), ("to", &to.to_string())],
+        )
+    };
+    time_with(subject, name, ask, range, check)
+}
+
+/// Prints a row. Each range is asked of a process that has just started, and then others of one
+/// that has not.
+fn time_with(
+    subject: &mut Subject,
+    name: &str,
+    ask: impl Fn(&Subject, i64, i64) -> Result<Answer>,
     (seconds, end): (i64, i64),
     check: impl Fn(&[u8]) -> Result<()>,
 ) -> Result<()> {
@@ -111,9 +182,7 @@ fn time(
                 subject.restart()?;
             }
             let to = end - random.random_range(1..JITTER);
-            let (from, to) = ((to - seconds).to_string(), to.to_string());
-            let answer =
-                subject.ask(route, &[("query", selector), ("from", &from), ("to", &to)])?;
+            let answer = ask(subject, to - seconds, to)?;
             check(&answer.body)?;
             times.push(answer.time);
             (peak, size) = (peak.max(subject.collector.peak_rss_bytes()?), answer.body.len());

@@ -10,15 +10,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pilotlight_rig::{Collector, output_of};
 use serde_json::Value;
-use soak::sender;
-use tempfile::TempDir;
+use soak::{Limited, sender};
 
 /// The longest that compaction may take to catch up.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1800);
+const FLAGS: [&str; 2] = ["--retention=40d", "--max-size=1TB"];
 
 pub(crate) struct Subject {
     pub(crate) collector: Collector,
-    directory: TempDir,
+    binary: PathBuf,
+    limited: Limited,
 }
 
 /// A query's answer, and the time from connecting until its last byte.
@@ -28,14 +29,28 @@ pub(crate) struct Answer {
 }
 
 impl Subject {
-    /// A collector with an empty store, from which retention takes nothing.
+    /// A collector in 1 GiB with an empty store, from which retention takes nothing.
     pub(crate) fn start(binary: &Path) -> Result<Self> {
-        // Not in the temporary directory, which may be in memory.
-        let directory =
-            TempDir::with_prefix_in("store-", std::env::current_exe()?.with_file_name(""))?;
-        let data_dir = format!("--data-dir={}", directory.path().display());
-        let flags = [&data_dir, "--retention=40d", "--max-size=1TB"];
-        Ok(Self { collector: Collector::start_with(binary, &flags)?, directory })
+        Self::start_in(binary, Vec::new())
+    }
+
+    pub(crate) fn start_in(binary: &Path, environment: Vec<(String, String)>) -> Result<Self> {
+        let limited = Limited::new()?;
+        let collector = limited.start(binary, &FLAGS, environment)?;
+        Ok(Self { collector, binary: binary.into(), limited })
+    }
+
+    /// Starts it again with a clock that is ahead, so that later merges are due.
+    pub(crate) fn skip_ahead(&mut self, seconds: i64) -> Result<()> {
+        self.collector.terminate()?;
+        let environment = [
+            ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1"),
+            ("FAKETIME", &format!("+{seconds}")),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+        ];
+        let environment = environment.map(|(name, value)| (name.into(), value.into()));
+        self.collector = self.limited.start(&self.binary, &FLAGS, environment.into())?;
+        Ok(())
     }
 
     pub(crate) fn push(&self, block: Vec<u8>) -> Result<()> {
@@ -72,8 +87,19 @@ impl Subject {
     pub(crate) fn ask(&self, route: &str, parameters: &[(&str, &str)]) -> Result<Answer> {
         let query =
             url::form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
-        let request =
-            format!("GET /api/v1/{route}?{query} HTTP/1.0\r\nAccept-Encoding: gzip\r\n\r\n");
+        self.exchange(&format!("GET /api/v1/{route}?{query}"), "")
+    }
+
+    pub(crate) fn ask_as_grafana(&self, call: &str, request: &Value) -> Result<Answer> {
+        self.exchange(&format!("POST /querier.v1.QuerierService/{call}"), &request.to_string())
+    }
+
+    fn exchange(&self, line: &str, json: &str) -> Result<Answer> {
+        let request = format!(
+            "{line} HTTP/1.0\r\nAccept-Encoding: gzip\r\nContent-Type: application/json\r\n\
+            Content-Length: {}\r\n\r\n{json}",
+            json.len()
+        );
         let (started, mut reply) = (Instant::now(), Vec::new());
         let mut stream = TcpStream::connect(self.collector.address())?;
         stream.write_all(request.as_bytes())?;
@@ -87,14 +113,14 @@ impl Subject {
             flate2::read::GzDecoder::new(&reply[end + 4..]).read_to_end(&mut body)?;
         }
         let ok = head.starts_with("HTTP/1.0 200");
-        ensure!(ok, "{route}?{query} failed: {}", String::from_utf8_lossy(&body));
+        ensure!(ok, "{line} failed: {}", String::from_utf8_lossy(&body));
         Ok(Answer { time, body })
     }
 
     /// The bytes of each tier, by `store verify`.
     pub(crate) fn tiers(&self) -> Result<BTreeMap<String, u64>> {
         let mut verify = self.collector.client(&["store", "verify", "--format", "json"]);
-        let report = output_of(verify.arg("--data-dir").arg(self.directory.path()))?;
+        let report = output_of(verify.arg("--data-dir").arg(self.limited.data_dir()))?;
         let report: Value = serde_json::from_str(&report)?;
         let tier =
             |tier: &Value| Some((tier["name"].as_str()?.to_owned(), tier["bytes"].as_u64()?));
@@ -103,9 +129,9 @@ impl Subject {
     }
 
     /// The size of the catalog's pages that are in use, with the collector stopped.
-    pub(crate) fn catalog_bytes(mut self) -> Result<u64> {
+    pub(crate) fn catalog_bytes(&mut self) -> Result<u64> {
         self.collector.terminate()?;
-        let mut file = fs::File::open(self.directory.path().join("catalog.db"))?;
+        let mut file = fs::File::open(self.limited.data_dir().join("catalog.db"))?;
         let mut header = [0; 40];
         file.read_exact(&mut header)?;
         let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte));

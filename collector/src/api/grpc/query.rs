@@ -7,7 +7,7 @@ use pilotlight_proto::v1::{
 use tonic::{Code, Request, Response, Status};
 
 use crate::memory;
-use crate::query::{Querier, QueryError, Selection};
+use crate::query::{Detail, Querier, QueryError, Selection};
 
 #[tonic::async_trait]
 impl QueryService for Querier {
@@ -17,7 +17,8 @@ impl QueryService for Querier {
     ) -> Result<Response<MergeProfileResponse>, Status> {
         let MergeProfileRequest { query, from, to, without_sample_labels } = request.into_inner();
         let selection = Selection::parse(&query, &from, &to)?;
-        let merged = self.merge_with(&selection, !without_sample_labels, None).await?;
+        let merged =
+            self.merge_with(&selection, Detail::of_file(!without_sample_labels), None).await?;
         let empty = self.explain(&selection, &merged).await?;
         let response = merged.render(|profile, warnings| {
             memory::keep(profile.writing_bytes())?;

@@ -13,7 +13,7 @@ use super::question::{self, Analysed, Comparison, Question, Subject};
 use super::{Answer, Written};
 use crate::captures::Captures;
 use crate::protocol::HttpError;
-use crate::query::{Merged, Querier, QueryError, Selection, WarmUp};
+use crate::query::{Detail, Merged, Querier, QueryError, Selection, WarmUp};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Sources {
@@ -98,7 +98,7 @@ impl Sources {
         &self,
         source: &Source,
         as_side: Option<WarmUp>,
-        sample_labels: bool,
+        detail: Detail,
     ) -> Result<(Merged, Option<Empty>), HttpError> {
         let selection = match source {
             Source::Captured(request) => {
@@ -106,7 +106,7 @@ impl Sources {
             }
             Source::Stored(selection) => selection,
         };
-        let merged = self.querier.merge_with(selection, sample_labels, as_side).await?;
+        let merged = self.querier.merge_with(selection, detail, as_side).await?;
         let empty = self.querier.explain(selection, &merged).await?;
         Ok((merged, empty))
     }
@@ -116,17 +116,18 @@ impl Sources {
         &self,
         selecting: &Selecting,
         asked: &Sides,
-        sample_labels: bool,
+        detail: Detail,
         render: impl FnOnce(&Subject, Option<&Subject>) -> Result<Response, QueryError> + Send + 'static,
     ) -> Answer {
         let (source, base) = (asked.source(selecting)?, asked.base(selecting)?);
         let as_side = (base.is_some() || asked.warm_up == WarmUp::LeftOut).then_some(asked.warm_up);
         let mut base_subject = None;
         if let Some(base) = base {
-            let (Merged { profile, warnings }, empty) = self.merge(&base, as_side, false).await?;
+            let (Merged { profile, warnings }, empty) =
+                self.merge(&base, as_side, Detail::Functions).await?;
             base_subject = Some(Subject { empty, ..Subject::new(profile, warnings) });
         }
-        let (merged, empty) = self.merge(&source, as_side, sample_labels).await?;
+        let (merged, empty) = self.merge(&source, as_side, detail).await?;
         let response = merged.render(move |profile, warnings| {
             let new = Subject { empty, ..Subject::new(profile, warnings) };
             base_subject.iter().try_for_each(|base| new.check_against(base))?;
@@ -147,7 +148,7 @@ pub(crate) async fn ask<Q: Question>(
     let write = move |new: &Subject, base: Option<&Subject>| {
         question::answer(question, filtering, new, base.zip(Some(compare)))
     };
-    Ok(sources.render(&selecting, &sides, false, write).await?.into())
+    Ok(sources.render(&selecting, &sides, Detail::Functions, write).await?.into())
 }
 
 /// As a file. With a base, that is a differential flame graph.
@@ -160,5 +161,8 @@ pub(crate) async fn profile(
     let format = formatting.parse()?;
     let write =
         move |new: &Subject, base: Option<&Subject>| download::attachment(new, base, format, None);
-    Ok(sources.render(&selecting, &sides, format.has_sample_labels(), write).await?.into())
+    Ok(sources
+        .render(&selecting, &sides, Detail::of_file(format.has_sample_labels()), write)
+        .await?
+        .into())
 }

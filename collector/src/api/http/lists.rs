@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Answer;
 use super::input::{Count, Params, Selecting};
-use crate::memory;
-use crate::query::{FirstValues, Querier, Selection};
+use crate::query::{Completion, FoundLabels, Querier, Selection};
 use crate::rollouts::{Insights, image_changes, latest_activity};
 
 /// The latest are given.
@@ -69,18 +68,10 @@ pub(crate) async fn labels(
     Params(LabelLimit { limit }): Params<LabelLimit>,
 ) -> Answer<Json<LabelList>> {
     let Selection { selector, range } = selecting.parse()?;
-    let mut labels = BTreeMap::<String, FirstValues>::new();
-    let note = |series: Series| {
-        for (name, value) in series.labels {
-            if !labels.contains_key(&name) {
-                memory::keep(3 * name.len() + size_of::<[String; 32]>())?;
-            }
-            labels.entry(name).or_insert_with(|| FirstValues::new(limit.0)).insert(value)?;
-        }
-        Ok(())
-    };
-    querier.for_each_known_series(&selector, range, note).await?;
-    let labels = labels.into_iter().map(|(name, values)| (name, values.into_vec())).collect();
+    let mut found = FoundLabels::default();
+    let asked = Completion { unit: None, name: None, limit: limit.0 };
+    querier.complete(&selector, range, asked, &mut found).await?;
+    let labels = found.into_map();
     Ok(Json(LabelList { types: Vec::from_iter(querier.profile_types(range).await?), labels }))
 }
 

@@ -1,17 +1,23 @@
 //! The one way to read stored profiles. A scan decides what counts and what an error means.
 //!
-//! `scope` asks the catalog what a selection may touch. `parts` walks its totals, which need no
-//! stacks, and says which of them count. `tally` adds those up, so that `sources` and `warm_up` can
-//! leave some out, and `recorded` can tell what time the rest stands for. `stacks` then feeds the
-//! same parts' samples to a sink. Whatever cannot be read goes through `damage`, and `doubts`
-//! has the notes on what is not known exactly.
+//! `scope` asks the catalog what a selection may touch, and `labels` says which samples of it count.
+//! `listing` walks its totals, which need no stacks, and `parts` says which of them count. `tally`
+//! adds those up, so that `sources` and `warm_up` can leave some out, and `recorded` can tell what
+//! time the rest stands for. `stacks` then feeds the same parts' samples to a sink, from `segments`
+//! and from the `blocks` that it has to `fetch`. Whatever cannot be read goes through `damage`, and
+//! `doubts` has the notes on what is not known exactly.
 
+mod blocks;
 mod damage;
 mod doubts;
+mod fetch;
+mod labels;
+mod listing;
 mod parts;
 mod recorded;
 mod refusals;
 mod scope;
+mod segments;
 mod sources;
 mod stacks;
 mod tally;
@@ -21,18 +27,21 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use pilotlight_compact::Tier;
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::time::{TimeRange, timestamp};
-use pilotlight_profile::{ProfileType, Reading};
+use pilotlight_profile::{ProfileType, Reading, SampleLabels};
 
+pub(super) use self::blocks::ScanBlock;
 use self::damage::Damage;
-pub(super) use self::parts::{Part, in_order};
+use self::labels::LabelQuery;
+use self::listing::KnownPeriod;
+pub(super) use self::listing::{Grain, in_order};
+pub(super) use self::parts::Part;
 pub(super) use self::recorded::Recorded;
 use self::scope::Scope;
 pub(super) use self::scope::{Member, in_nanos};
-pub(super) use self::stacks::{Runs, Sink};
+pub(super) use self::stacks::{Feeding, RunSink, Sink, SumSink};
 use self::tally::Tally;
 pub(crate) use self::warm_up::WarmUp;
 use super::Selection;
@@ -40,12 +49,14 @@ use crate::memory::Charge;
 use crate::metrics::Metrics;
 use crate::mutex::Mutex;
 use crate::query::Result;
-use crate::store::{BlockId, ListedBlock, Store};
+use crate::store::{BlockId, BlockRange, ReadError, Store};
 
 /// What a query needs beyond its selection.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Needs {
+pub(super) struct Needs<'a> {
     pub(super) apart: Apart,
+    /// The labels by which totals are told apart, whether series or samples have them.
+    pub(super) by: &'a [&'a str],
     pub(super) warm_up: WarmUp,
     /// Each block's list of its costliest functions.
     pub(super) costliest: bool,
@@ -78,8 +89,9 @@ pub(super) struct Scan {
     range_read: Range<i64>,
     notes: Vec<String>,
     damage: Damage,
-    /// Blocks' indexes by their IDs, as stored, and their size. Most scans go over them twice.
-    indexes: Mutex<(HashMap<BlockId, Bytes>, usize)>,
+    labels: LabelQuery,
+    /// By block and number, with the size of their indexes.
+    periods: Mutex<(HashMap<(BlockId, usize), KnownPeriod>, usize)>,
     /// For the sink that is being fed.
     sink_memory: Mutex<Charge>,
     sample_labels: bool,
@@ -92,9 +104,10 @@ impl Scan {
     pub(super) async fn open(
         store: &Arc<Store>,
         selection: &Selection,
-        needs: Needs,
+        needs: Needs<'_>,
     ) -> Result<Arc<Self>> {
-        let scope = Scope::read(store, selection, needs).await?;
+        let (labels, damage) = (LabelQuery::new(&selection.selector, needs.by), Damage::default());
+        let scope = Scope::read(store, selection, needs, (&labels, &damage)).await?;
         let named = || ProfileType::named(selection.selector.type_name());
         let profile_type = scope.members.first().map(|first| first.series.profile_type.clone());
         let mut scan = Self {
@@ -105,8 +118,9 @@ impl Scan {
             tally: Tally::default(),
             range_read: scope.range.clone(),
             notes: Vec::new(),
-            damage: Damage::default(),
-            indexes: Mutex::default(),
+            damage,
+            labels,
+            periods: Mutex::default(),
             sink_memory: Mutex::default(),
             sample_labels: needs.sample_labels,
             selector: selection.selector.text().to_owned(),
@@ -114,6 +128,10 @@ impl Scan {
             warm_up: needs.warm_up,
             scope,
         };
+        if scan.selects_samples() || needs.sample_labels {
+            scan.read_labels().await?;
+            scan.sift_slices().await?;
+        }
         scan.tally = Tally::of(&scan).await?;
         if scan.scope.is_mixed && !needs.every_source {
             scan.choose_sources(&selection.selector)?;
@@ -146,6 +164,20 @@ impl Scan {
         (0..self.scope.members.len()).filter(|&member| self.tally.members[member].is_present)
     }
 
+    /// Whether anything is asked of the labels that samples have.
+    pub(super) fn selects_samples(&self) -> bool {
+        !self.scope.rules.is_empty()
+    }
+
+    /// A member's groups of samples: the number of each, its labels, and its part of the [sum](Self::sum).
+    pub(super) fn groups_of(&self, member: usize) -> Vec<(u32, SampleLabels, u128)> {
+        let tally = &self.tally.members[member];
+        let rest = tally.by_group.values().fold(tally.value, |rest, &sum| rest.saturating_sub(sum));
+        let first = (rest > 0 || tally.by_group.is_empty()).then_some((&0, &rest));
+        let groups = first.into_iter().chain(&tally.by_group);
+        groups.map(|(&group, &sum)| (group, self.labels.group(group), sum)).collect()
+    }
+
     /// A flow's sum, or a level's sum of value times milliseconds.
     pub(super) fn sum(&self, members: &[usize]) -> u128 {
         let values = members.iter().map(|&member| self.tally.members[member].value);
@@ -154,10 +186,24 @@ impl Scan {
 
     /// A flow's sum, or a level's average.
     pub(super) fn total(&self, members: &[usize]) -> u128 {
+        self.total_of(members, self.sum(members))
+    }
+
+    /// The same for a part of their sum.
+    pub(super) fn total_of(&self, members: &[usize], sum: u128) -> u128 {
         match self.profile_type.is_level() {
-            true => self.recorded(members).to_total().of(self.sum(members)),
-            false => self.sum(members),
+            true => self.recorded(members).to_total().of(sum),
+            false => sum,
         }
+    }
+
+    /// Gives what was read of a block, or `None` if the block is left out.
+    pub(super) fn check<T>(
+        &self,
+        block: BlockRange,
+        read: Result<T, ReadError>,
+    ) -> Result<Option<T>> {
+        Ok(self.damage.check(&[block], read)?)
     }
 
     /// The times of a member's first and last part with samples.
@@ -165,7 +211,7 @@ impl Scan {
         self.tally.members[member].life
     }
 
-    pub(super) fn blocks(&self) -> &[ListedBlock] {
+    pub(super) fn blocks(&self) -> &[ScanBlock] {
         &self.scope.blocks
     }
 
@@ -197,6 +243,8 @@ impl Scan {
             skips_warm_up: self.warm_up == WarmUp::LeftOut,
             is_partial: !damage.is_empty(),
         };
-        (reading, [damage, self.refusals(), self.notes.clone(), self.doubts(&recorded)].concat())
+        let has_spans = self.present().any(|member| self.scope.members[member].rule.of_spans);
+        let notes = self.notes.iter().cloned().chain(self.labels.notes(has_spans)).collect();
+        (reading, [damage, self.refusals(), notes, self.doubts(&recorded)].concat())
     }
 }

@@ -1,33 +1,20 @@
-//! A scan's totals over time, and the rule by which each counts.
+//! The parts of a scan's totals, and the rule by which each counts.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
-use pilotlight_compact::{Bucket, Index, MILLISECOND, Outline, SliceEntry, Tier};
+use pilotlight_compact::{Bucket, SliceEntry, Tier};
 use pilotlight_profile::Fraction;
 use pilotlight_profile::coverage::Coverage;
 
-use super::{Member, Scan};
-use crate::memory::{self, Charge};
-use crate::query::Result;
-use crate::store::{Address, BlockId, BlockRow, ListedBlock, RawSlice, ReadError, SeriesId};
+use super::labels::{Rule, Shares};
+use super::segments::ScanSlice;
+use super::{Member, Scan, ScanBlock};
+use crate::store::{Address, BlockId, SeriesId};
 
-const CONCURRENT_READS: usize = 16;
-const MAX_KEPT_INDEX_BYTES: usize = 16 << 20;
-/// One agent's intervals differ in length by less than this.
-const JITTER_NANOS: i64 = 100 * MILLISECOND;
 /// A part this short goes whole to the source that has most of its time. A longer one is divided.
 const UNDIVIDED_MILLIS: u64 = 20_000;
 
-/// Runs the futures a few at a time, and gives their results in order.
-pub(in crate::query) fn in_order<'a, T: Send + 'a>(
-    futures: Vec<impl Future<Output = T> + Send + 'a>,
-) -> BoxStream<'a, T> {
-    stream::iter(futures).buffered(CONCURRENT_READS).boxed()
-}
-
-/// What cannot be cut: a slice, one series' minute or hour, or all of a partition's series in one.
+/// What is not cut: a slice, one series' minute or hour, or a stretch of all of a partition's series.
 #[derive(Clone, Debug)]
 pub(in crate::query) struct Part {
     pub(in crate::query) member: usize,
@@ -35,21 +22,34 @@ pub(in crate::query) struct Part {
     pub(super) series: Option<SeriesId>,
     /// The ID of its block, unless it is still in a segment.
     pub(in crate::query) block: Option<BlockId>,
+    /// `Recent` if it is as it was sent, or has slices from ten seconds only.
     pub(in crate::query) tier: Tier,
+    pub(super) rule: Rule,
     /// Its middle.
     pub(in crate::query) time: i64,
     /// Never empty.
     pub(in crate::query) coverage: Coverage,
     /// Whether it was stored without its coverage, and is taken to fill its step.
     pub(super) is_assumed: bool,
-    /// What of its value counts, after the choice of sources. A level's is times milliseconds.
+    /// What of its value counts, by its labels and its source. A level's is times milliseconds.
     pub(in crate::query) value: u128,
+    /// The same for each group of samples, if its rule splits.
+    by_group: Vec<(u32, u128)>,
+    /// Whether it has any samples, whatever their labels.
+    pub(super) has_samples: bool,
     pub(super) fraction: Fraction,
     /// A part outside the range is still of use, for the rate at the ends of a timeline.
     pub(in crate::query) is_in_range: bool,
 }
 
 impl Part {
+    /// The number of each group that it has samples of, with their value.
+    pub(in crate::query) fn shares(&self) -> impl Iterator<Item = (u32, u128)> {
+        let mut scale = self.fraction.carrying();
+        let unsplit = self.by_group.is_empty().then_some((0, self.value));
+        self.by_group.iter().map(move |&(group, value)| (group, scale(value))).chain(unsplit)
+    }
+
     pub(in crate::query) fn hull(&self) -> Range<i64> {
         self.coverage.hull().unwrap_or(self.time..self.time)
     }
@@ -94,152 +94,63 @@ struct Stored {
     middles: (i64, i64),
     coverage: Coverage,
     value: u128,
-}
-
-/// How a block is read: by what the catalog has of it, or by its index.
-pub(super) enum Listing {
-    Buckets(Vec<Option<Part>>),
-    Entries(Index, Charge),
+    /// `None` if all of it counts.
+    shares: Option<Shares>,
 }
 
 impl Scan {
-    /// Calls `visit` with each part that counts, or would if it were in the range, in no order.
-    pub(in crate::query) async fn for_each_part(&self, mut visit: impl FnMut(Part)) -> Result<()> {
-        let blocks = self.wanted_blocks();
-        let list = async |block: &ListedBlock| {
-            self.list(block, &mut Outline::decode(&block.outline)?).await
-        };
-        let mut listings = in_order(blocks.iter().map(|block| list(block)).collect());
-        for ListedBlock { row, .. } in blocks {
-            let Some(listing) = listings.next().await else { break };
-            match self.damage.check(&[row.place], listing)? {
-                Some(Listing::Buckets(parts)) => parts.into_iter().flatten().for_each(&mut visit),
-                Some(Listing::Entries(index, _decoded)) => {
-                    let parts = index.entries().filter_map(|entry| self.of_entry(row, entry));
-                    parts.for_each(&mut visit);
-                }
-                None => {}
-            }
-            memory::check()?;
-            tokio::task::consume_budget().await;
-        }
-        self.scope.slices.iter().filter_map(|slice| self.of_raw(slice)).for_each(visit);
-        Ok(memory::check()?)
-    }
-
-    /// The blocks of the partitions that still count, but for those that only lie near the range.
-    pub(super) fn wanted_blocks(&self) -> Vec<&ListedBlock> {
-        let members = self.scope.members.iter().zip(&self.counts_from);
-        let counted =
-            members.filter(|(_, from)| from.is_some()).map(|(member, _)| member.partition);
-        let partitions = HashSet::<_>::from_iter(counted);
-        let range = &self.scope.range;
-        let reaches_range = |ListedBlock { row, outline, .. }: &ListedBlock| {
-            let overlaps = |bucket: &Bucket| {
-                let hull = bucket.coverage.hull().unwrap_or(bucket.first..bucket.first);
-                hull.start < range.end && hull.end > range.start
-            };
-            row.first_time < range.end && row.last_time >= range.start
-                || Outline::decode(outline)
-                    .is_ok_and(|outline| outline.buckets.iter().any(overlaps))
-        };
-        let blocks = self.scope.blocks.iter();
-        blocks
-            .filter(|block| partitions.contains(&block.row.partition) && reaches_range(block))
-            .collect()
-    }
-
-    /// The outline is enough for a whole partition, unless its slices decide where the range ends.
-    /// Its buckets give up their coverage.
-    pub(super) async fn list(
+    /// The bucket gives up its coverage.
+    pub(super) fn of_bucket(
         &self,
-        block: &ListedBlock,
-        outline: &mut Outline,
-    ) -> Result<Listing, ReadError> {
-        let range = &self.scope.range;
-        if let Some(member) = self.scope.whole(block.row.partition) {
-            let parts =
-                outline.buckets.iter_mut().map(|bucket| self.of_bucket(member, &block.row, bucket));
-            let parts = Vec::from_iter(parts);
-            let is_cut = |(bucket, part): (&Bucket, &Option<Part>)| {
-                let Some(part) = part else { return false };
-                match bucket.lies_in(range) {
-                    true => self.is_blurred(part),
-                    false => bucket.overlaps(range) || part.is_in_range,
-                }
-            };
-            if !outline.buckets.iter().zip(&parts).any(is_cut) {
-                return Ok(Listing::Buckets(parts));
-            }
-        }
-        self.index(block, outline).await.map(|(index, charge)| Listing::Entries(index, charge))
-    }
-
-    /// Whether a bucket hides when its slices begin and end: any of them at an end of the range, and
-    /// long ones anywhere.
-    fn is_blurred(&self, bucket: &Part) -> bool {
-        let hull = bucket.hull();
-        let near = Tier::Recent.resolution();
-        let Range { start, end } = self.scope.range;
-        let excess = hull.end - hull.start - bucket.tier.resolution();
-        let is_at_an_end = hull.start - near < start || hull.end + near > end.min(self.scope.now);
-        excess > if is_at_an_end { JITTER_NANOS } else { 2 * near }
-    }
-
-    pub(super) async fn index(
-        &self,
-        ListedBlock { row, .. }: &ListedBlock,
-        outline: &Outline,
-    ) -> Result<(Index, Charge), ReadError> {
-        let decode = |stored: &[u8]| {
-            let (index, charge) = memory::metered(|| Index::decode(stored));
-            index.map(|index| (index, charge))
-        };
-        let known = self.indexes.lock().0.get(&row.id).cloned();
-        if let Some(stored) = known {
-            return Ok(decode(&stored)?);
-        }
-        let stored = self.store.read_charged(&[row.place.section(outline.index)]).await?.remove(0);
-        let index = decode(&stored)?;
-        let (indexes, bytes) = &mut *self.indexes.lock();
-        if *bytes + stored.len() <= MAX_KEPT_INDEX_BYTES {
-            *bytes += stored.len();
-            indexes.insert(row.id, stored);
-        }
-        Ok(index)
-    }
-
-    fn of_bucket(&self, member: usize, row: &BlockRow, bucket: &mut Bucket) -> Option<Part> {
+        member: usize,
+        block: &ScanBlock,
+        tier: Tier,
+        bucket: &mut Bucket,
+        shares: Option<Shares>,
+    ) -> Option<Part> {
         self.part(Stored {
             member,
             series: None,
-            block: Some(row.id),
-            tier: row.tier,
-            middles: (bucket.first, bucket.first + bucket.width),
+            block: Some(block.row.id),
+            tier,
+            middles: (bucket.first, bucket.last()),
             coverage: std::mem::take(&mut bucket.coverage),
             value: bucket.value,
+            shares,
         })
     }
 
-    pub(super) fn of_entry(&self, row: &BlockRow, entry: &SliceEntry) -> Option<Part> {
+    pub(super) fn of_entry(
+        &self,
+        ScanBlock { row, .. }: &ScanBlock,
+        entry: &SliceEntry,
+        shares: Option<Shares>,
+    ) -> Option<Part> {
         let series = SeriesId(entry.series);
         self.part(Stored {
             member: self.scope.member(Address { partition: row.partition, series })?,
             series: Some(series),
             block: Some(row.id),
-            tier: row.tier,
+            tier: if row.tier.is_as_sent() { Tier::Recent } else { row.tier },
             middles: (entry.time, entry.time),
             coverage: entry.coverage.clone(),
             value: entry.value,
+            shares,
         })
     }
 
-    pub(super) fn of_raw(&self, slice: &RawSlice) -> Option<Part> {
-        self.of_slice(slice.address, slice.time.clone(), slice.total)
+    pub(super) fn of_raw(&self, ScanSlice { slice, shares }: &ScanSlice) -> Option<Part> {
+        self.of_slice(slice.address, slice.time.clone(), slice.total, shares.clone())
     }
 
     /// `total` is as it was sent.
-    pub(super) fn of_slice(&self, address: Address, time: Range<i64>, total: u128) -> Option<Part> {
+    pub(super) fn of_slice(
+        &self,
+        address: Address,
+        time: Range<i64>,
+        total: u128,
+        shares: Option<Shares>,
+    ) -> Option<Part> {
         let middle = time.start + time.end.saturating_sub(time.start) / 2;
         let coverage = Coverage::of(time.start, time.end);
         let weight = if self.profile_type.is_level() { coverage.millis() } else { 1 };
@@ -251,13 +162,17 @@ impl Scan {
             middles: (middle, middle),
             coverage,
             value: total.saturating_mul(weight.into()),
+            shares,
         })
     }
 
     /// Decides how much of a stored part counts. `None` if none does, whatever the range.
     fn part(&self, stored: Stored) -> Option<Part> {
-        let Stored { member, series, block, tier, middles: (first, last), mut coverage, value } =
+        let Stored { member, series, block, tier, middles: (first, last), mut coverage, .. } =
             stored;
+        let has_samples = stored.value > 0;
+        let Shares { value, by_group } =
+            stored.shares.unwrap_or(Shares { value: stored.value, by_group: Vec::new() });
         let time = first + (last - first) / 2;
         self.counts_from[member].filter(|&from| time >= from)?;
         let is_assumed = coverage.is_empty();
@@ -274,10 +189,13 @@ impl Scan {
             series,
             block,
             tier,
+            rule: self.scope.members[member].rule,
             time,
             coverage,
             is_assumed,
             value,
+            by_group,
+            has_samples,
             fraction: Fraction::ALL,
             is_in_range: false,
         };

@@ -9,13 +9,16 @@ use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::time::{TimeRange, nanos};
 use pilotlight_profile::{ProfileType, Selector, Series};
 
+use super::damage::Damage;
+use super::labels::{LabelQuery, Rule};
+use super::segments::ScanSlice;
 use super::sources::{self, Candidates, Rivals, is_import};
-use super::{Apart, Needs};
+use super::{Apart, Needs, ScanBlock};
 use crate::memory::Charge;
-use crate::query::Selection;
+use crate::query::{Result, Selection};
 use crate::store::{
-    Address, DictionaryId, DictionaryRow, ListedBlock, PARTITION_LABELS, PartitionId, RawSlice,
-    ReadGuard, RefusalRow, SeriesId, SeriesRow, Store, StoreError, View, recording_node,
+    Address, DictionaryId, DictionaryRow, LabelKinds, ListedBlock, PartitionId, ReadGuard,
+    RefusalRow, SeriesId, SeriesRow, Store, StoreError, View, recording_node,
 };
 
 /// A slice is filed by its middle, and is found from this far away: an agent's, a push's, an import's.
@@ -43,6 +46,7 @@ pub(in crate::query) struct Member {
     pub(super) death: i64,
     /// Where it ran, if agents sampled it.
     pub(in crate::query) nodes: Vec<String>,
+    pub(super) rule: Rule,
 }
 
 #[derive(Debug)]
@@ -55,9 +59,11 @@ pub(super) struct Scope {
     single: HashMap<SeriesId, usize>,
     /// Whether it has more than one unit or source.
     pub(super) is_mixed: bool,
-    pub(super) blocks: Vec<ListedBlock>,
+    /// Those of each partition's members, unless all are plain.
+    pub(super) rules: HashMap<PartitionId, Vec<Rule>>,
+    pub(super) blocks: Vec<ScanBlock>,
     pub(super) dictionaries: HashMap<DictionaryId, DictionaryRow>,
-    pub(super) slices: Vec<RawSlice>,
+    pub(super) slices: Vec<ScanSlice>,
     /// By node.
     pub(super) recordings: BTreeMap<String, Coverage>,
     /// The time of the newest data that a bound has deleted, and that bound's flag.
@@ -80,22 +86,40 @@ impl Scope {
     pub(super) async fn read(
         store: &Store,
         Selection { selector, range }: &Selection,
-        needs: Needs,
-    ) -> Result<Self, StoreError> {
+        needs: Needs<'_>,
+        (labels, damage): (&LabelQuery, &Damage),
+    ) -> Result<Self> {
         let guard = store.begin_reading();
         let range = in_nanos(*range);
         let mut view = store.catalog.view().await?;
         let partitions = view.partitions(selector, None).await?;
         let is_mixed = differ(partitions.iter(), |series| &series.profile_type.unit)
             || differ(partitions.iter(), sources::source);
-        let (whole, single) = members(&mut view, partitions, selector, &range, needs).await?;
+        let ids = Vec::from_iter(partitions.iter().map(|row| row.partition));
+        let kinds = view.label_kinds(&ids, labels.names()).await?;
+        let none = LabelKinds::default();
+        let kinds = |partition: PartitionId| kinds.get(&partition).unwrap_or(&none);
+        // A bucket does not say which of its series had which level when.
+        let is_level = ProfileType::named(selector.type_name()).is_level();
+        let is_apart = |row: &SeriesRow| {
+            let is_asked = match needs.apart {
+                Apart::None => false,
+                Apart::WithoutWorkload => !row.series.labels.contains_key("workload"),
+                Apart::All => true,
+            };
+            is_asked || is_level || labels.needs_series(&row.series, kinds(row.partition))
+        };
+        let (whole, single) = members(&mut view, partitions, selector, &range, is_apart).await?;
         view.memory.add((whole.len() + single.len()) * MEMBER_BYTES)?;
-        let member = |row: SeriesRow| Member {
-            series: row.series,
-            partition: row.partition,
-            birth: row.first_time,
-            death: row.last_time,
-            nodes: Vec::new(),
+        let member = |row: SeriesRow| {
+            Ok(Member {
+                rule: labels.rule(&row.series, kinds(row.partition))?,
+                series: row.series,
+                partition: row.partition,
+                birth: row.first_time,
+                death: row.last_time,
+                nodes: Vec::new(),
+            })
         };
         let mut scope = Self {
             refusals: view.refusals(selector, range.clone()).await?,
@@ -103,8 +127,9 @@ impl Scope {
             now: nanos(Timestamp::now()),
             whole: whole.iter().map(|row| row.partition).zip(0..).collect(),
             single: single.iter().map(|row| row.id).zip(whole.len()..).collect(),
-            members: whole.into_iter().chain(single).map(member).collect(),
+            members: whole.into_iter().chain(single).map(member).collect::<Result<_>>()?,
             is_mixed,
+            rules: HashMap::new(),
             blocks: Vec::new(),
             dictionaries: HashMap::new(),
             slices: Vec::new(),
@@ -113,41 +138,60 @@ impl Scope {
             memory: std::mem::take(&mut view.memory),
             _guard: guard,
         };
-        scope.list_data(&mut view, needs).await?;
-        let widened = scope.in_whole_steps();
+        for member in &scope.members {
+            let rules = scope.rules.entry(member.partition).or_default();
+            rules.extend(Some(member.rule).filter(|rule| !rules.contains(rule)));
+        }
+        scope.rules.retain(|_, rules| rules.iter().any(|rule| !rule.is_plain()));
+        let mut blocks = scope.list_data(&mut view, needs).await?;
+        let widened = scope.in_whole_steps(&blocks);
         if widened != scope.range {
             scope.range = widened;
-            scope.list_data(&mut view, needs).await?;
+            blocks = scope.list_data(&mut view, needs).await?;
         }
+        for block in blocks {
+            let row = block.row;
+            let is_inside = row.first_time < scope.range.end && row.last_time >= scope.range.start;
+            let places = Vec::from_iter(is_inside.then_some(row.place));
+            scope.blocks.extend(damage.check(&places, ScanBlock::new(block))?);
+        }
+        let periods = scope.blocks.iter().map(|block| size_of_val(&*block.outline.periods));
+        view.memory.add(periods.sum::<usize>() + 2 * size_of_val(&*scope.blocks))?;
         scope.list_nodes(&mut view, selector).await?;
         scope.memory.merge(std::mem::take(&mut view.memory));
         Ok(scope)
     }
 
-    async fn list_data(&mut self, view: &mut View, needs: Needs) -> Result<(), StoreError> {
-        (self.blocks, self.slices) = (Vec::new(), Vec::new());
+    /// Gives the blocks.
+    async fn list_data(&mut self, view: &mut View, needs: Needs<'_>) -> Result<Vec<ListedBlock>> {
+        let mut blocks = Vec::new();
+        self.slices = Vec::new();
         view.memory = Charge::default();
         for distance in REACHES {
             let members = self.members.iter().filter(|member| reach(&member.series) == distance);
             let ids =
                 Vec::from_iter(HashSet::<_>::from_iter(members.map(|member| member.partition)));
             let range = around(&self.range, distance);
-            self.blocks.extend(view.blocks(&ids, range.clone(), needs.costliest).await?);
-            self.slices.extend(view.slices(&ids, range).await?);
+            let (of_spans, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| {
+                self.rules.get(id).is_some_and(|rules| rules.iter().any(|rule| rule.of_spans))
+            });
+            for (ids, of_spans) in [(of_spans, true), (others, false)] {
+                blocks.extend(view.blocks(&ids, range.clone(), of_spans, needs.costliest).await?);
+            }
+            let slices = view.slices(&ids, range).await?.into_iter();
+            self.slices.extend(slices.map(|slice| ScanSlice { slice, shares: None }));
             let dictionaries = view.dictionaries(&ids).await?;
             self.dictionaries.extend(dictionaries.into_iter().map(|row| (row.id, row)));
         }
-        Ok(())
+        Ok(blocks)
     }
 
     /// A minute or an hour that has been added up cannot be cut, so an end that is in one moves out.
-    fn in_whole_steps(&self) -> Range<i64> {
+    fn in_whole_steps(&self, blocks: &[ListedBlock]) -> Range<i64> {
         let Range { start: first, end } = self.range;
         let last = end.saturating_sub(1).max(first);
         let mut widened = self.range.clone();
-        for ListedBlock { row, .. } in
-            self.blocks.iter().filter(|block| block.row.tier != Tier::Recent)
-        {
+        for ListedBlock { row, .. } in blocks.iter().filter(|block| !block.row.tier.is_as_sent()) {
             let tier = row.tier;
             let step = row.tier.resolution();
             let held = tier.bucket(row.first_time)..=tier.bucket(row.last_time);
@@ -200,24 +244,15 @@ async fn members(
     partitions: Vec<SeriesRow>,
     selector: &Selector,
     range: &Range<i64>,
-    needs: Needs,
+    is_apart: impl Fn(&SeriesRow) -> bool,
 ) -> Result<(Vec<SeriesRow>, Vec<SeriesRow>), StoreError> {
-    // A bucket does not say which of its series had which level when.
-    let is_level = ProfileType::named(selector.type_name()).is_level();
-    let by_series = needs.apart == Apart::All
-        || is_level
-        || selector.labels().any(|name| !PARTITION_LABELS.contains(&name));
-    let is_apart = |partition: &&SeriesRow| {
-        let has_workload = partition.series.labels.contains_key("workload");
-        by_series || needs.apart == Apart::WithoutWorkload && !has_workload
-    };
     let mut apart: HashSet<_> =
-        partitions.iter().filter(is_apart).map(|row| row.partition).collect();
+        partitions.iter().filter(|row| is_apart(row)).map(|row| row.partition).collect();
     // It takes a series' own labels to tell whether another source has the same work.
     let live = partitions.iter().filter(|partition| !is_import(&partition.series));
     let may_repeat = !selector.names("source") && differ(live, sources::source);
 
-    if may_repeat && !by_series {
+    if may_repeat && apart.len() < partitions.len() {
         apart.extend(with_rivals(view, &partitions, selector, range).await?);
     }
     let (single, whole): (Vec<_>, _) =
@@ -266,7 +301,7 @@ async fn series_of(
         let near = partitions.iter().filter(|partition| reach(&partition.series) == distance);
         let ids = Vec::from_iter(near.map(|row| row.partition));
         let range = around(range, distance + HOUR);
-        series.extend(view.series(&ids, Some(selector), range, &wanted).await?);
+        series.extend(view.series(&ids, selector, range, &wanted).await?);
     }
     Ok(series)
 }

@@ -74,9 +74,17 @@ impl Scan {
         let is_counted = |&member: &usize| self.counts_from[member].is_some() && is_series(member);
         let counted = Vec::from_iter((0..self.scope.members.len()).filter(is_counted));
         let all = Vec::from_iter(counted.iter().map(|&member| self.series(member)));
-        let mut superseded = HashMap::new();
+        let mut superseded = HashMap::<_, Coverage>::new();
         let mut choices = BTreeMap::<(&str, &str), BTreeSet<String>>::new();
-        for Rivals { worse, better } in rivals(&all)? {
+        for Rivals { mut worse, mut better } in rivals(&all)? {
+            // A source that lacks a label would give all of its samples for `!=`, and none for `=`.
+            let known_labels = |&index: &usize| match self.has_samples(counted[index]) {
+                true => self.members()[counted[index]].rule.known_labels,
+                false => 0,
+            };
+            if worse.iter().map(known_labels).max() > better.iter().map(known_labels).max() {
+                std::mem::swap(&mut worse, &mut better);
+            }
             let left = source(all[worse[0]]);
             let worse = Vec::from_iter(worse.into_iter().map(|index| counted[index]));
             let with_samples = worse.iter().filter(|&&member| self.has_samples(member));
@@ -97,7 +105,11 @@ impl Scan {
                 }
             }
             coverage.join();
-            superseded.extend(worse.into_iter().map(|member| (member, coverage.clone())));
+            for member in worse {
+                let before = superseded.entry(member).or_default();
+                before.add(&coverage);
+                before.join();
+            }
         }
         let note = |((taken, left), workloads): ((&str, &str), BTreeSet<String>)| {
             format!(

@@ -1,317 +1,233 @@
-//! Feeds the samples of a scan's parts to a sink, and fetches no more than that takes.
+//! Feeds the samples of a scan's parts to a sink, one dictionary at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
-use pilotlight_compact::{Chunk, Dictionary, Index, Outline, Run, SectionRange, inflate};
-use pilotlight_profile::coverage::weigh;
-use pilotlight_profile::time::nanos;
-use pilotlight_profile::{Block, BlockError, Fraction, SampleLabels};
+use pilotlight_compact::{Dictionary, KeyedSamples, Run, Summed, Sums};
+use pilotlight_profile::{Block, BlockError};
 
-use super::parts::{Listing, in_order};
-use super::{Part, Scan};
+use super::blocks::DictionaryPlace;
+use super::segments::Keyed;
+use super::{Grain, Part, Scan, ScanBlock, in_order};
 use crate::memory::{self, Charge};
 use crate::query::Result;
-use crate::store::{BlockRange, DictionaryId, ListedBlock, ReadError, address};
+use crate::store::{BlockRange, PartitionId, ReadError};
 
-/// The next dictionary is fetched and decoded ahead, unless some are stored in more bytes than this.
-const MAX_PREFETCHED_BYTES: u64 = 2 << 20;
-
-/// How finely a sink needs its runs. The coarser they may be, the less is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::query) enum Runs {
-    /// Any totals. They come without their parts, and the dictionary comes after them.
-    Totals,
-    /// Each has one step's samples at most. Those that only overlap the range come too.
-    ByTime,
-    /// Each is of one series.
-    BySeries,
-}
+/// Two dictionaries are worked on at once, unless some are stored in more bytes than this.
+const MAX_PAIRED_BYTES: u64 = 8 << 20;
 
 /// What adds up samples. Its methods are called where they hold up no other request. Levels come
 /// as value times milliseconds.
 pub(in crate::query) trait Sink: Send + 'static {
-    const RUNS: Runs;
-
-    /// The next runs have one dictionary, and keys below this.
-    fn begin(&mut self, _keys: usize) {}
-
-    fn take_dictionary(&mut self, dictionary: Dictionary) -> Result<(), BlockError>;
-
-    /// Whether the runs of the dictionary that it has just taken could add anything.
-    fn wants_runs(&self) -> bool {
-        true
-    }
-
-    fn add_run(&mut self, run: &Run<'_>, part: Option<&Part>) -> Result<(), BlockError>;
-
     /// A block that is not compacted, with the part that each of its slices is.
     fn add_block(&mut self, block: Block, parts: &[Part]);
 
     fn memory_bytes(&self) -> usize;
 }
 
-/// The sections of one block that a sink needs.
-#[derive(Default)]
-struct Fetched {
-    /// Each holds one run.
-    totals: Vec<(Option<Part>, Bytes)>,
-    /// Each with the part of each entry that is wanted.
-    chunks: Vec<(Chunk, Vec<Option<Part>>, Bytes)>,
-    /// For the chunks' entries and parts.
-    _listed: Charge,
+/// One that takes the sum of each dictionary's samples. Only the stacks that have any are decoded.
+pub(in crate::query) trait SumSink: Sink {
+    fn add_sums(&mut self, summed: Summed, partition: PartitionId);
 }
 
-impl Fetched {
-    fn feed(&self, sink: &mut impl Sink) -> Result<(), BlockError> {
-        for (part, stored) in &self.totals {
-            memory::metered(|| sink.add_run(&Run::decode(&inflate(stored)?)?, part.as_ref())).0?;
-        }
-        for (chunk, parts, stored) in &self.chunks {
-            let wanted = Vec::from_iter(parts.iter().map(Option::is_some));
-            let mut parts = parts.iter().flatten();
-            let add = |_: &_, run: Run<'_>| {
-                let part = parts.next();
-                sink.add_run(&run.scaled(part.map_or(Fraction::ALL, |part| part.fraction)), part)
-            };
-            // Each is metered alone, as it is freed before the next is inflated.
-            memory::metered(|| chunk.for_each_run(stored, &wanted, add)).0?;
-        }
-        Ok(())
+/// One that takes each part's samples. A part may come more than once, with others of them.
+pub(in crate::query) trait RunSink: Sink {
+    /// Takes that of the next runs, and says whether they could add anything.
+    fn take_dictionary(&mut self, dictionary: Dictionary) -> bool;
+
+    fn add_run(&mut self, run: &Run<'_>, part: &Part) -> Result<(), BlockError>;
+}
+
+/// What a sink is fed.
+#[derive(Clone, Debug)]
+pub(in crate::query) struct Feeding {
+    pub(in crate::query) grain: Grain,
+    /// If set, only these partitions are, and of them only what has no lists of functions.
+    pub(in crate::query) unlisted_of: Option<Arc<HashSet<PartitionId>>>,
+}
+
+impl Feeding {
+    pub(in crate::query) const ALL: Self = Self { grain: Grain::Any, unlisted_of: None };
+
+    pub(super) fn has(&self, partition: PartitionId) -> bool {
+        self.unlisted_of.as_ref().is_none_or(|some| some.contains(&partition))
+    }
+}
+
+/// What has one dictionary.
+struct Group<'a> {
+    dictionary: DictionaryPlace,
+    partition: PartitionId,
+    blocks: Vec<&'a ScanBlock>,
+    keyed: Vec<(BlockRange, Part, KeyedSamples)>,
+}
+
+impl Group<'_> {
+    fn places(&self) -> Vec<BlockRange> {
+        let blocks = self.blocks.iter().map(|block| block.row.place);
+        blocks.chain(self.keyed.iter().map(|(place, ..)| *place)).collect()
     }
 }
 
 impl Scan {
-    /// Feeds a sink all that counts. Between steps, a query whose client has left is dropped.
-    pub(in crate::query) async fn feed<S: Sink>(self: &Arc<Self>, mut sink: S) -> Result<S> {
-        let groups = self.by_dictionary();
-        let dictionaries = Vec::from_iter(groups.iter().map(|blocks| self.dictionary(blocks)));
-        let mut lengths = self.scope.dictionaries.values().map(|row| row.base.length);
-        let at_once = if lengths.any(|length| length > MAX_PREFETCHED_BYTES) { 1 } else { 2 };
-        let mut dictionaries = stream::iter(dictionaries).buffered(at_once).boxed();
-        for blocks in &groups {
-            let outlines = blocks.iter().filter_map(|block| Outline::decode(&block.outline).ok());
-            sink.begin(outlines.map(|outline| outline.keys).max().unwrap_or(0));
-            self.charge_for(&sink)?;
-            let next = async { dictionaries.next().await.unwrap_or(Ok(None)) };
-            let dictionary;
-            if S::RUNS == Runs::Totals {
-                (dictionary, sink) = tokio::try_join!(next, self.feed_runs(sink, blocks))?;
-            } else {
-                dictionary = next.await?;
-            }
+    /// Between steps, a query whose client has left is dropped.
+    pub(in crate::query) async fn feed_sums<S: SumSink>(
+        self: &Arc<Self>,
+        sink: S,
+        feeding: &Feeding,
+    ) -> Result<S> {
+        let (mut sink, mut keyed) = self.feed_segments(sink, feeding).await?;
+        let groups = self.groups(&mut keyed, feeding);
+        let largest = groups.first().map_or(0, |group| self.bytes_at(group.dictionary));
+        let sums = Vec::from_iter(groups.into_iter().map(|group| self.add_up(group)));
+        let at_once = if largest > MAX_PAIRED_BYTES { 1 } else { 2 };
+        let mut sums = stream::iter(sums).buffered(at_once).boxed();
+        while let Some(next) = sums.next().await {
             // The charge for decoding it also covers its copy in the sink, until that is measured.
-            let Some((dictionary, decoded)) = dictionary else { continue };
-            let take = |sink: &mut S| sink.take_dictionary(dictionary);
-            sink = self.step(sink, blocks[0].row.place, take).await?;
-            drop(decoded);
-            if S::RUNS != Runs::Totals && sink.wants_runs() {
-                sink = self.feed_runs(sink, blocks).await?;
-            }
+            let Some((summed, partition, _decoded)) = next? else { continue };
+            let add = move |sink: &mut S| {
+                sink.add_sums(summed, partition);
+                Ok(())
+            };
+            sink = self.step(sink, &[], add).await?;
         }
-        drop(dictionaries);
-        self.feed_segments(sink).await
+        Ok(sink)
     }
 
-    /// Feeds only the blocks that are still in segments.
-    pub(in crate::query) async fn feed_segments<S: Sink>(
+    /// `None` if the group is left out.
+    async fn add_up(&self, group: Group<'_>) -> Result<Option<(Summed, PartitionId, Charge)>> {
+        let (places, partition) = (group.places(), group.partition);
+        let keys = group.blocks.iter().map(|block| block.outline.keys);
+        let sums = Sums::new(keys.chain(group.keyed.iter().map(|it| it.2.keys)).max().unwrap_or(0));
+        let mut held = memory::charge(sums.memory_bytes())?;
+        let fetch = self.fetch_dictionary(group.dictionary, group.blocks.first().copied());
+        let open = async {
+            let parts = fetch.await;
+            Ok(memory::blocking(move || parts?.open()).await?)
+        };
+        let add = |sums: &mut Sums, run: &Run<'_>, _: &Part| sums.add(run);
+        let charge = |sums: &Sums| Ok(held.resize(sums.memory_bytes())?);
+        let add_all = self.for_each_run(sums, group, Grain::Any, add, charge);
+        let ((stored, opened), sums) = tokio::try_join!(open, add_all)?;
+        let select = move || Ok::<_, ReadError>(sums.with_stacks(stored?.0)?);
+        let (summed, selected) = memory::blocking(select).await?;
+        held.merge(opened);
+        held.merge(selected);
+        Ok(self.damage.check(&places, summed)?.map(|summed| (summed, partition, held)))
+    }
+
+    pub(in crate::query) async fn feed_runs<S: RunSink>(
         self: &Arc<Self>,
-        mut sink: S,
+        sink: S,
+        grain: Grain,
     ) -> Result<S> {
-        let places = self.raw_blocks(S::RUNS);
-        let segments = Vec::from_iter(places.chunk_by(|a, b| a.object == b.object));
-        let mut reads =
-            in_order(segments.iter().map(|blocks| self.store.read_charged(blocks)).collect());
-        for places in segments.clone() {
-            let Some(read) = reads.next().await else { break };
-            let stored = self.damage.check(places, read)?.unwrap_or_default();
-            for (&place, bytes) in places.iter().zip(stored) {
-                let scan = self.clone();
-                let add = move |sink: &mut S| {
-                    let (block, parts) = scan.decode_raw(&bytes, S::RUNS)?;
-                    sink.add_block(block, &parts);
-                    Ok(())
-                };
-                sink = self.step(sink, place, add).await?;
+        let feeding = Feeding { grain, ..Feeding::ALL };
+        let (mut sink, mut keyed) = self.feed_segments(sink, &feeding).await?;
+        for group in self.groups(&mut keyed, &feeding) {
+            let parts =
+                self.fetch_dictionary(group.dictionary, group.blocks.first().copied()).await;
+            let take = move || {
+                let whole = parts.and_then(|parts| Ok(parts.open()?.0.whole()?));
+                (whole.map(|dictionary| sink.take_dictionary(dictionary)), sink)
+            };
+            let (is_wanted, decoded);
+            ((is_wanted, sink), decoded) = memory::blocking(take).await?;
+            let is_wanted = self.damage.check(&group.places(), is_wanted)?;
+            drop(decoded);
+            self.charge_for(&sink)?;
+            if is_wanted == Some(true) {
+                let charge = |sink: &S| self.charge_for(sink);
+                sink = self.for_each_run(sink, group, grain, S::add_run, charge).await?;
             }
         }
         Ok(sink)
     }
 
-    /// The wanted blocks that are still in segments, in order of segment.
-    pub(in crate::query) fn raw_blocks(&self, runs: Runs) -> Vec<BlockRange> {
-        let slices = self.scope.slices.iter();
-        let wanted =
-            slices.filter(|slice| self.of_raw(slice).is_some_and(|part| self.wants(&part, runs)));
-        Vec::from_iter(BTreeSet::from_iter(wanted.map(|slice| slice.block)))
-    }
-
-    /// One section of a block, or `None` if the block is left out.
-    pub(in crate::query) async fn section(
+    /// Calls `charge` between the steps.
+    async fn for_each_run<T: Send + 'static>(
         &self,
-        block: &ListedBlock,
-        section: SectionRange,
-    ) -> Result<Option<Bytes>> {
-        let place = block.row.place;
-        Ok(self.damage.check(&[place], self.store.read(place.section(section)).await)?)
+        mut state: T,
+        Group { blocks, keyed, .. }: Group<'_>,
+        grain: Grain,
+        add: fn(&mut T, &Run<'_>, &Part) -> Result<(), BlockError>,
+        mut charge: impl FnMut(&T) -> Result<()>,
+    ) -> Result<T> {
+        let mut fetches = in_order(blocks.iter().map(|block| self.fetch(block, grain)).collect());
+        for block in &blocks {
+            let Some(fetched) = fetches.next().await else { break };
+            let Some(fetched) = self.damage.check(&[block.row.place], fetched)? else { continue };
+            let work = move |state: &mut T| fetched.for_each_run(|run, part| add(state, run, part));
+            state = self.work_on(state, &[block.row.place], work).await?;
+            charge(&state)?;
+        }
+        if !keyed.is_empty() {
+            let places = Vec::from_iter(keyed.iter().map(|(place, ..)| *place));
+            let work = move |state: &mut T| {
+                keyed.iter().try_for_each(|(_, part, samples)| add(state, &samples.run()?, part))
+            };
+            state = self.work_on(state, &places, work).await?;
+            charge(&state)?;
+        }
+        Ok(state)
     }
 
-    /// Does some of a sink's work on one block.
+    /// Does some of a sink's work on some blocks.
     pub(in crate::query) async fn step<S: Sink>(
         &self,
-        mut sink: S,
-        block: BlockRange,
+        sink: S,
+        blocks: &[BlockRange],
         work: impl FnOnce(&mut S) -> Result<(), BlockError> + Send + 'static,
     ) -> Result<S> {
-        let ((done, sink), _) = memory::blocking(move || (work(&mut sink), sink)).await?;
-        self.damage.check(&[block], done)?;
+        let sink = self.work_on(sink, blocks, work).await?;
         self.charge_for(&sink)?;
         Ok(sink)
     }
 
+    pub(super) async fn work_on<T: Send + 'static>(
+        &self,
+        mut state: T,
+        blocks: &[BlockRange],
+        work: impl FnOnce(&mut T) -> Result<(), BlockError> + Send + 'static,
+    ) -> Result<T> {
+        let ((done, state), _) = memory::blocking(move || (work(&mut state), state)).await?;
+        self.damage.check(blocks, done)?;
+        Ok(state)
+    }
+
     /// Charges for a sink with half as much again, for a table that the next step doubles.
-    fn charge_for(&self, sink: &impl Sink) -> Result<()> {
+    pub(super) fn charge_for(&self, sink: &impl Sink) -> Result<()> {
         Ok(self.sink_memory.lock().resize(sink.memory_bytes() * 3 / 2)?)
     }
 
-    fn wants(&self, part: &Part, runs: Runs) -> bool {
-        part.is_in_range || runs == Runs::ByTime && part.overlaps(&self.range_read)
-    }
-
-    /// The wanted blocks in groups that have one dictionary, the largest first.
-    fn by_dictionary(&self) -> Vec<Vec<&ListedBlock>> {
+    /// What is wanted, by dictionary. The largest comes first.
+    fn groups(&self, keyed: &mut Keyed, feeding: &Feeding) -> Vec<Group<'_>> {
         let present =
             BTreeSet::from_iter(self.present().map(|member| self.scope.members[member].partition));
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for block in
-            self.wanted_blocks().into_iter().filter(|block| present.contains(&block.row.partition))
-        {
-            groups.entry(block.row.dictionary.ok_or(block.row.id)).or_default().push(block);
-        }
-        let mut groups = Vec::from_iter(groups);
-        let bytes = |id: &DictionaryId| self.scope.dictionaries.get(id).map(|row| row.base.length);
-        groups.sort_by_key(|(id, _)| std::cmp::Reverse(id.as_ref().ok().and_then(bytes)));
-        groups.into_iter().map(|(_, blocks)| blocks).collect()
-    }
-
-    /// The dictionary that these blocks share, or `None` if they are left out.
-    async fn dictionary(&self, blocks: &[&ListedBlock]) -> Result<Option<(Dictionary, Charge)>> {
-        let ListedBlock { row, outline, .. } = blocks[0];
-        let fetch = async {
-            let missing = BlockError::Corrupt("its dictionary is missing");
-            let parts = match row.dictionary {
-                Some(id) => self.scope.dictionaries.get(&id).ok_or(missing)?.parts(),
-                None => {
-                    vec![row.place.section(Outline::decode(outline)?.dictionary.ok_or(missing)?)]
-                }
-            };
-            self.store.fetch_dictionary(parts).await
+        let is_fed = |block: &&ScanBlock| {
+            let is_listed = feeding.unlisted_of.is_some() && block.outline.functions.is_some();
+            let is_sifted_out = block.sieves.as_ref().is_some_and(|it| it.by_rule.is_empty());
+            let partition = block.row.partition;
+            present.contains(&partition) && feeding.has(partition) && !is_listed && !is_sifted_out
         };
-        let parts = fetch.await;
-        let empty =
-            if self.sample_labels { Dictionary::default() } else { Dictionary::without_labels() };
-        let (decoded, charge) = memory::blocking(move || parts?.decode(empty)).await?;
-        let places = Vec::from_iter(blocks.iter().map(|block| block.row.place));
-        Ok(self.damage.check(&places, decoded)?.map(|(dictionary, _)| (dictionary, charge)))
-    }
-
-    async fn feed_runs<S: Sink>(&self, mut sink: S, blocks: &[&ListedBlock]) -> Result<S> {
-        let mut fetches = in_order(blocks.iter().map(|block| self.fetch(block, S::RUNS)).collect());
-        for block in blocks {
-            let Some(fetched) = fetches.next().await else { break };
-            let Some(fetched) = self.damage.check(&[block.row.place], fetched)? else { continue };
-            sink = self.step(sink, block.row.place, move |sink| fetched.feed(sink)).await?;
+        let mut groups = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        for block in self.wanted_blocks().into_iter().filter(is_fed) {
+            groups.entry((block.dictionary, block.row.partition)).or_default().0.push(block);
         }
-        Ok(sink)
-    }
-
-    async fn fetch(&self, block: &ListedBlock, runs: Runs) -> Result<Fetched, ReadError> {
-        let row = &block.row;
-        let mut outline = Outline::decode(&block.outline)?;
-        let listing = self.list(block, &mut outline).await?;
-        if let Some(totals) = self.totals(block, &outline, &listing, runs) {
-            let places = Vec::from_iter(totals.iter().map(|(_, place)| row.place.section(*place)));
-            let stored = self.store.read_charged(&places).await?;
-            let totals = totals.into_iter().map(|(part, _)| part).zip(stored).collect();
-            return Ok(Fetched { totals, ..Fetched::default() });
-        }
-        let (Index(chunks), mut listed) = match listing {
-            Listing::Entries(index, charge) => (index, charge),
-            Listing::Buckets(_) => self.index(block, &outline).await?,
-        };
-        let mut picked = Vec::new();
-        for chunk in chunks {
-            let bytes = chunk.entries.len() * size_of::<Option<Part>>();
-            listed.add(bytes).map_err(BlockError::from)?;
-            let wanted = |entry| self.of_entry(row, entry).filter(|part| self.wants(part, runs));
-            let parts = Vec::from_iter(chunk.entries.iter().map(wanted));
-            picked.extend(parts.iter().any(Option::is_some).then_some((chunk, parts)));
-        }
-        let places = Vec::from_iter(picked.iter().map(|(chunk, _)| row.place.section(chunk.place)));
-        let stored = self.store.read_charged(&places).await?;
-        let chunks =
-            picked.into_iter().zip(stored).map(|((chunk, parts), bytes)| (chunk, parts, bytes));
-        Ok(Fetched { totals: Vec::new(), chunks: chunks.collect(), _listed: listed })
-    }
-
-    /// The fewest of a block's totals that hold all that is wanted and nothing else, if any do.
-    fn totals(
-        &self,
-        ListedBlock { row, .. }: &ListedBlock,
-        outline: &Outline,
-        listing: &Listing,
-        runs: Runs,
-    ) -> Option<Vec<(Option<Part>, SectionRange)>> {
-        let wanted: Vec<Option<Part>> = match (listing, runs) {
-            (_, Runs::BySeries) => return None,
-            (Listing::Buckets(parts), _) => parts
-                .iter()
-                .map(|part| part.clone().filter(|part| self.wants(part, runs)))
-                .collect(),
-            (Listing::Entries(..), Runs::ByTime) => return None,
-            (Listing::Entries(index, _), Runs::Totals) => {
-                let mut by_bucket = BTreeMap::new();
-                for entry in index.entries() {
-                    let part = self.of_entry(row, entry).filter(|part| part.is_in_range);
-                    let is_whole = part.as_ref().is_none_or(|part| part.fraction == Fraction::ALL);
-                    let is_wanted = part.is_some();
-                    let first = by_bucket.entry(row.tier.bucket(entry.time)).or_insert(part);
-                    if !is_whole || first.is_some() != is_wanted {
-                        return None;
-                    }
-                }
-                by_bucket.into_values().collect()
+        for (id, all) in std::mem::take(&mut keyed.by_dictionary) {
+            for samples in all {
+                let partition = self.scope.members[samples.1.member].partition;
+                groups.entry((DictionaryPlace::Shared(id), partition)).or_default().1.push(samples);
             }
-        };
-        if let Some(total) = outline.total
-            && runs == Runs::Totals
-            && wanted.iter().all(Option::is_some)
-        {
-            return Some(vec![(None, total)]);
         }
-        let buckets = wanted.into_iter().zip(&outline.buckets).filter(|(part, _)| part.is_some());
-        let part_for_sink = |part: Option<Part>| part.filter(|_| runs == Runs::ByTime);
-        buckets.map(|(part, bucket)| Some((part_for_sink(part), bucket.total?))).collect()
-    }
-
-    /// Keeps the slices that are wanted, each weighed and scaled as its part is.
-    fn decode_raw(&self, bytes: &[u8], runs: Runs) -> Result<(Block, Vec<Part>), BlockError> {
-        let mut block = Block::decode(bytes)?;
-        let mut parts = Vec::new();
-        block.slices.retain_mut(|slice| {
-            let time = nanos(slice.start)..nanos(slice.end);
-            let part = self.of_slice(address(&slice.series), time, slice.total());
-            let Some(part) = part.filter(|part| self.wants(part, runs)) else { return false };
-            if !self.sample_labels {
-                slice.samples.iter_mut().for_each(|sample| sample.labels = SampleLabels::default());
-            }
-            weigh(slice);
-            part.fraction.scale(&mut slice.samples);
-            parts.push(part);
-            true
-        });
-        Ok((block, parts))
+        let group = |((dictionary, partition), (blocks, keyed))| Group {
+            dictionary,
+            partition,
+            blocks,
+            keyed,
+        };
+        let mut groups = Vec::from_iter(groups.into_iter().map(group));
+        groups.sort_by_key(|group| std::cmp::Reverse(self.bytes_at(group.dictionary)));
+        groups
     }
 }

@@ -1,12 +1,12 @@
 //! Adds up a scan's parts by member, and finds the range that they stand for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use pilotlight_compact::{MILLISECOND, Tier};
 use pilotlight_profile::coverage::Coverage;
 
-use super::{Part, Scan};
+use super::{Grain, Part, Scan};
 use crate::memory::Charge;
 use crate::query::Result;
 use crate::store::SeriesId;
@@ -19,6 +19,8 @@ pub(super) struct Tally {
     pub(super) members: Vec<MemberTally>,
     /// The minutes and hours that were stored without their coverage, and the longest such step.
     pub(super) assumed: (Coverage, i64),
+    /// How many entries the members' `by_group` have.
+    groups: usize,
     start: Edge,
     end: Edge,
     /// By member and series, until all parts are seen.
@@ -40,6 +42,8 @@ pub(super) struct MemberTally {
     /// Whether any of its parts is in the range.
     pub(super) is_present: bool,
     pub(super) value: u128,
+    /// The same by the numbers of its groups of samples, but for the first.
+    pub(super) by_group: BTreeMap<u32, u128>,
     pub(super) covered: Coverage,
     pub(super) life: Option<(i64, i64)>,
     /// When it had samples, in the range or near it. Kept only where sources are mixed.
@@ -93,9 +97,9 @@ impl Tally {
         let add = |part: Part| {
             tally.add(scan, &part);
             // A failure ends the walk after this block.
-            _ = edges.resize(tally.outermost.len() * OUTERMOST_BYTES);
+            _ = edges.resize((tally.outermost.len() + tally.groups) * OUTERMOST_BYTES);
         };
-        scan.for_each_part(add).await?;
+        scan.for_each_part(Grain::Any, add).await?;
         tally.settle_edges(&scan.scope.range);
         for member in &mut tally.members {
             member.covered.join();
@@ -105,12 +109,14 @@ impl Tally {
             }
         }
         tally.assumed.0.join();
+        edges.resize(tally.groups * OUTERMOST_BYTES)?;
+        edges.keep();
         Ok(tally)
     }
 
     fn add(&mut self, scan: &Scan, part: &Part) {
         let member = &mut self.members[part.member];
-        if scan.scope.is_mixed && part.value > 0 {
+        if scan.scope.is_mixed && part.has_samples {
             member.sampled.add(&part.time_taken());
         }
         if !part.is_in_range {
@@ -118,6 +124,13 @@ impl Tally {
         }
         member.is_present = true;
         member.value = member.value.saturating_add(part.value);
+        for (group, value) in part.shares().filter(|&(group, _)| group > 0) {
+            let sum = member.by_group.entry(group).or_insert_with(|| {
+                self.groups += 1;
+                0
+            });
+            *sum = sum.saturating_add(value);
+        }
         match scan.profile_type.is_level() {
             true => member.covered.add(&part.coverage),
             false => member.covered.add_lasting(&part.coverage),

@@ -19,8 +19,8 @@ pub(in crate::store) struct Change {
     pub(in crate::store) old_blocks: Vec<BlockRow>,
     /// Their objects are written already.
     pub(in crate::store) new_blocks: Vec<ListedBlock>,
-    /// A dictionary as it was read, unless it is new, and as it is to be.
-    pub(in crate::store) dictionary: Option<(Option<DictionaryRow>, DictionaryRow)>,
+    /// Each as it was read, unless it is new, and as it is to be.
+    pub(in crate::store) dictionaries: Vec<(Option<DictionaryRow>, DictionaryRow)>,
     pub(in crate::store) moved: Option<Move>,
 }
 
@@ -53,13 +53,24 @@ impl Catalog {
         change: &Change,
         now: Timestamp,
     ) -> Result<bool> {
-        let old = change.dictionary.and_then(|(old, _)| old);
+        let segments: Vec<_> = change.old_segments.iter().map(|id| id.number).collect();
+        let old = change.dictionaries.iter().filter_map(|(old, _)| *old);
         let used = change.old_blocks.iter().filter_map(|block| block.dictionary);
         let left = change.moved.as_ref().map(|moved| moved.from);
-        let dictionaries: BTreeSet<_> = used.chain(old.map(|old| old.id)).chain(left).collect();
+        let mut dictionaries: BTreeSet<_> = used.chain(old.map(|old| old.id)).chain(left).collect();
+        // Segments that are deleted, and not split, may be the last to use some.
+        if change.new_blocks.is_empty() && !segments.is_empty() {
+            let sql = format!(
+                "SELECT DISTINCT dictionary_id FROM slices
+                WHERE dictionary_id <> 0 AND segment_id IN ({})",
+                list(&segments)
+            );
+            let select = sqlx::query_scalar::<_, DictionaryId>(AssertSqlSafe(sql));
+            dictionaries.extend(select.persistent(false).fetch_all(&mut *connection).await?);
+        }
 
         // Locking these first keeps one that is gaining a block from being deleted as unused.
-        let (locked, lock) = if change.old_blocks.is_empty() && left.is_none() {
+        let (locked, lock) = if dictionaries.is_empty() && change.old_blocks.is_empty() {
             (&change.new_blocks.iter().filter_map(|new| new.row.dictionary).collect(), "FOR SHARE")
         } else {
             (&dictionaries, "FOR UPDATE")
@@ -73,7 +84,6 @@ impl Catalog {
             return Ok(false);
         }
         let blocks = change.old_blocks.iter().map(|block| block.id.0).collect();
-        let segments: Vec<_> = change.old_segments.iter().map(|id| id.number).collect();
         for (table, ids) in [("blocks", &blocks), ("segments", &segments)] {
             let sql = format!("DELETE FROM {table} WHERE id IN ({})", list(ids));
             if !ids.is_empty() && run(connection, sql).await? != ids.len() as u64 {
@@ -87,7 +97,7 @@ impl Catalog {
 
         let mut uses = Uses::default();
         change.old_blocks.iter().for_each(|block| uses.add(block.place.object, -1, 0));
-        if let Some((old, new)) = &change.dictionary {
+        for (old, new) in &change.dictionaries {
             if !replace_dictionary(connection, old.as_ref(), new).await? {
                 return Ok(false);
             }
@@ -120,7 +130,7 @@ impl Catalog {
     }
 
     /// Locks dictionaries, in order so that there is no deadlock. False if one has gone.
-    async fn lock_dictionaries(
+    pub(super) async fn lock_dictionaries(
         &self,
         connection: &mut Connection,
         ids: &BTreeSet<DictionaryId>,
@@ -151,7 +161,7 @@ impl Uses {
 
     /// Gives the objects that have lost their last user.
     ///
-    /// Blocks share an object only until their first merge. If retention `is_deleting` some, their
+    /// Only blocks of about one time share an object. If retention `is_deleting` some, their
     /// part counts as freed at once, or it would go on to delete all the others.
     async fn write(self, connection: &mut Connection, is_deleting: bool) -> Result<Vec<ObjectId>> {
         let mut unused = Vec::new();
@@ -178,8 +188,12 @@ impl Uses {
     }
 }
 
-/// False if the dictionary has gained a block since it was pruned.
+/// False if the dictionary has gained a block since it was pruned, or a segment has its keys.
 async fn move_blocks(connection: &mut Connection, moved: &Move) -> sqlx::Result<bool> {
+    let select = statement!("SELECT 1 FROM slices WHERE dictionary_id = $1 LIMIT 1", moved.from);
+    if select.fetch_optional(&mut *connection).await?.is_some() {
+        return Ok(false);
+    }
     let update = "UPDATE blocks SET dictionary_id = $1 WHERE dictionary_id = $2 RETURNING id";
     let update = sqlx::query_scalar::<_, BlockId>(update).bind(moved.to).bind(moved.from);
     Ok(update.fetch_all(connection).await?.iter().all(|id| moved.blocks.contains(id)))
@@ -200,13 +214,16 @@ async fn replace_dictionary(
     let (old_base, _) = columns(old.map(|old| old.base));
     let (old_tail, _) = columns(old.and_then(|old| old.tail));
     let upsert = "INSERT INTO dictionaries
-          (id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes)
-        VALUES ($1, $2, $3, $4, $5, $6, $7)
+          (id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes, tail_offset,
+        tail_is_packed) VALUES ($1, $2, $3, $4, $5, $6, $7, $10, $11)
         ON CONFLICT (id) DO UPDATE SET base_id = $4, base_bytes = $5, tail_id = $6, tail_bytes = $7,
+        tail_offset = $10, tail_is_packed = $11,
           open_until = CASE WHEN $3 = 0 THEN $3 ELSE dictionaries.open_until END
         WHERE dictionaries.base_id = $8 AND dictionaries.tail_id = $9";
     let upsert = statement!(upsert, new.id, new.partition, new.open_until, base, base_bytes);
     let upsert = upsert.bind(tail).bind(tail_bytes).bind(old_base).bind(old_tail);
+    let upsert = upsert.bind(new.tail.map_or(0, |tail| tail.offset as i64));
+    let upsert = upsert.bind(i64::from(new.tail_is_packed));
     Ok(upsert.execute(connection).await?.rows_affected() == 1)
 }
 
@@ -219,7 +236,8 @@ async fn delete_unused(
     }
     let sql = format!(
         "DELETE FROM dictionaries WHERE id IN ({})
-         AND NOT EXISTS (SELECT 1 FROM blocks WHERE dictionary_id = dictionaries.id) RETURNING {}",
+         AND NOT EXISTS (SELECT 1 FROM blocks WHERE dictionary_id = dictionaries.id)
+        AND NOT EXISTS (SELECT 1 FROM slices WHERE dictionary_id = dictionaries.id) RETURNING {}",
         list(&dictionaries),
         DictionaryRow::COLUMNS
     );
@@ -236,7 +254,7 @@ async fn insert_block(connection: &mut Connection, block: &ListedBlock) -> sqlx:
     );
     let dictionary = block.row.dictionary.map_or(0, i64::from);
     let (object, offset, length) = (place.object.number, place.offset as i64, place.length as i64);
-    let insert = [id.0, partition.0, dictionary, block.row.tier as i64, first_time, last_time]
+    let insert = [id.0, partition.0, dictionary, block.row.tier.number(), first_time, last_time]
         .into_iter()
         .chain([object, offset, length, rests_until, due_at])
         .fold(sqlx::query(AssertSqlSafe(sql)), |insert, number| insert.bind(number));

@@ -66,16 +66,21 @@ impl Catalog {
         self.update_each([(update, ids.to_vec())].into()).await
     }
 
-    /// The partition that has waited longest, unless another collector gets it first.
+    /// The partition that has waited longest, of those that are not `busy` and that no other
+    /// collector gets first.
     pub(in crate::store) async fn claim_partition(
         &self,
+        busy: &BTreeSet<PartitionId>,
         now: i64,
         until: i64,
     ) -> Result<Option<PartitionId>> {
-        let select = "SELECT partition_id FROM blocks WHERE due_at <= $1 ORDER BY due_at LIMIT 1";
+        let select = format!(
+            "SELECT partition_id FROM blocks WHERE due_at <= {now} AND partition_id NOT IN ({})
+            ORDER BY due_at LIMIT 1",
+            list(busy.iter().chain([&PartitionId(0)]))
+        );
         loop {
-            let select = sqlx::query_scalar::<_, PartitionId>(select).bind(now);
-            let Some(partition) = select.fetch_optional(&self.readers).await? else {
+            let Some((partition,)) = self.select(select.clone()).await?.pop() else {
                 return Ok(None);
             };
             let claim = "UPDATE blocks SET due_at = $1 WHERE partition_id = $2 AND due_at <= $3";

@@ -1,7 +1,10 @@
 //! The transaction that settles a group of batches.
 
 use jiff::Timestamp;
-use pilotlight_profile::{ProfileType, Slice};
+use pilotlight_profile::offer::StoredStack;
+use pilotlight_profile::sample_labels::{IDS, SPAN_ID};
+use pilotlight_profile::table::IndexSet;
+use pilotlight_profile::{ProfileType, SampleLabels, Slice, Stacks};
 use pilotlight_proto::v1::ack::Outcome;
 
 use super::pool::Connection;
@@ -10,7 +13,9 @@ use super::series_cache::{id_of, json, partition_json};
 use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, SeriesCache, Source, nanos, refusals, run};
 use crate::store::compaction::split_time;
 use crate::store::garbage::check_not_orphaned;
-use crate::store::{BlockRange, Entry, ObjectId, PartitionId, Position, Result, SeriesId};
+use crate::store::{
+    BlockRange, DictionaryId, Entry, ObjectId, PartitionId, Position, Result, SeriesId, StoreError,
+};
 
 /// What a row of `slices` takes with its two indexes, a little over.
 const ROW_BYTES: u64 = 128;
@@ -23,14 +28,22 @@ pub(crate) struct SliceRow {
     pub(super) source: Source,
     pub(super) profile_type: ProfileType,
     pub(super) labels: String,
-    pub(super) middle: i64,
-    pub(super) duration: i64,
+    pub(in crate::store) middle: i64,
+    pub(in crate::store) duration: i64,
     pub(super) node: Option<String>,
     total: u128,
+    /// The one that has the stacks which its block lacks.
+    dictionary: Option<DictionaryId>,
+    /// Its samples' sets of labels. IDs have no value here.
+    pub(super) sample_labels: Vec<SampleLabels>,
 }
 
 impl SliceRow {
-    pub(crate) fn new(slice: &Slice) -> Self {
+    pub(crate) fn new(slice: &Slice, stacks: &Stacks) -> Self {
+        let counted = slice.samples.iter().filter(|sample| sample.count > 0 || sample.value > 0);
+        let stored = counted.clone().find_map(|sample| StoredStack::at(stacks, sample.stack));
+        let sets = IndexSet::from_iter(counted.map(|sample| &sample.labels));
+        let sets = IndexSet::from_iter(sets.into_iter().map(without_values_of_ids));
         let profile_type = slice.series.profile_type.clone();
         let labels = json(&slice.series.labels);
         let duration = nanos(slice.end).saturating_sub(nanos(slice.start));
@@ -44,12 +57,25 @@ impl SliceRow {
             duration,
             node: recording_node(&slice.series.labels).map(String::from),
             total: slice.total(),
+            dictionary: stored.map(|stored| DictionaryId(stored.dictionary)),
+            sample_labels: sets.into_iter().collect(),
         }
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
-        2 * (size_of::<Self>() + self.labels.len())
+        let sets = self.sample_labels.iter().map(|set| size_of_val(set) + set.memory_bytes());
+        2 * (size_of::<Self>() + self.labels.len()) + sets.sum::<usize>()
     }
+}
+
+fn without_values_of_ids(set: &SampleLabels) -> SampleLabels {
+    if !set.has_ids() {
+        return set.clone();
+    }
+    let pairs =
+        set.iter().map(|(name, value)| (name, if IDS.contains(&name) { "" } else { value }));
+    // A condition on this is met by the outermost span too.
+    SampleLabels::of_pairs(pairs.chain([(SPAN_ID, "")]).collect())
 }
 
 impl Catalog {
@@ -88,6 +114,10 @@ impl Catalog {
                 outcomes.push(Outcome::Refused);
             }
         }
+        let dictionaries = slices.iter().filter_map(|(slice, _)| slice.dictionary).collect();
+        if !self.lock_dictionaries(&mut transaction, &dictionaries, "FOR KEY SHARE").await? {
+            return Err(StoreError::DictionaryGone);
+        }
         let rows = slices.iter().map(|&(slice, _)| slice).collect();
         let written = series_cache.write(&mut transaction, rows, now).await?;
         recordings::extend(&mut transaction, slices.iter().map(|&(slice, _)| slice)).await?;
@@ -106,7 +136,7 @@ impl Catalog {
         refusals::write(&mut transaction, refused).await?;
         super::readings::write(&mut transaction, readings, now).await?;
         transaction.commit().await?;
-        series_cache.trust(written);
+        series_cache.trust(written, now);
         Ok((outcomes, !slices.is_empty()))
     }
 
@@ -138,12 +168,15 @@ fn insert_slices(slices: &[(&SliceRow, BlockRange)]) -> String {
     let row = |(slice, block): &(&SliceRow, BlockRange)| {
         let SliceRow { series: SeriesId(series), middle, duration, total, .. } = slice;
         let BlockRange { object: ObjectId { number, .. }, offset, length } = block;
+        let dictionary = slice.dictionary.map_or(0, i64::from);
         let (high, low) = (total >> 32, *total as u32);
-        format!("({series},{middle},{duration},{number},{offset},{length},{high},{low})")
+        format!(
+            "({series},{middle},{duration},{number},{offset},{length},{high},{low},{dictionary})"
+        )
     };
     format!(
         "INSERT INTO slices (series_id, middle, duration, segment_id, block_offset, block_length,
-                             total_high, total_low) VALUES {}",
+                             total_high, total_low, dictionary_id) VALUES {}",
         slices.iter().map(row).collect::<Vec<_>>().join(",")
     )
 }

@@ -15,6 +15,8 @@ mod commit;
 mod connect;
 mod file;
 mod identity;
+mod label_cache;
+mod labels;
 mod pool;
 mod readings;
 mod recordings;
@@ -28,6 +30,7 @@ mod series_limits;
 mod upkeep;
 mod view;
 
+pub(crate) use pilotlight_profile::labels::label;
 pub(crate) use pilotlight_profile::time::nanos;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
@@ -41,6 +44,7 @@ pub(super) use self::change::{Change, Move};
 pub(super) use self::claims::SegmentRow;
 pub(super) use self::commit::SliceRow;
 pub(super) use self::connect::Access;
+pub(crate) use self::labels::LabelKinds;
 use self::pool::{Connection, Pool};
 pub(crate) use self::readings::{LastReading, LastReadings, SeriesReadings};
 pub(crate) use self::recordings::recording_node;
@@ -49,7 +53,7 @@ pub(crate) use self::rollouts::RolloutRow;
 pub(crate) use self::rounds::{Schedule, StoredRound};
 pub(crate) use self::rows::{BlockRow, DictionaryRow};
 pub(super) use self::series_cache::SeriesCache;
-pub(crate) use self::series_cache::{Address, PARTITION_LABELS, address, label};
+pub(crate) use self::series_cache::{Address, PARTITION_LABELS, address, is_told_by};
 pub(super) use self::series_limits::SeriesLimits;
 pub(crate) use self::series_limits::{Excess, Source};
 pub(super) use self::upkeep::Oldest;
@@ -71,6 +75,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (11, "refusals", include_str!("../../../migrations/11_refusals.sql")),
     (12, "uploads", include_str!("../../../migrations/12_uploads.sql")),
     (13, "inventory", include_str!("../../../migrations/13_inventory.sql")),
+    (14, "labels", include_str!("../../../migrations/14_labels.sql")),
 ];
 const IDS_PER_STATEMENT: usize = 500;
 /// A file takes whole pages of this size.

@@ -29,12 +29,12 @@ impl BlockRow {
 impl FromRow<'_, AnyRow> for BlockRow {
     fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
         let column = |index: usize| row.try_get::<i64, _>(index);
-        let tier = Tier::ALL.get(column(3)? as usize);
+        let tier = Tier::of_number(column(3)?);
         Ok(Self {
             id: row.try_get(0)?,
             partition: row.try_get(1)?,
             dictionary: Some(column(2)?).filter(|&id| id != 0).map(DictionaryId),
-            tier: *tier.ok_or_else(|| sqlx::Error::Decode("a block's tier is unknown".into()))?,
+            tier: tier.ok_or_else(|| sqlx::Error::Decode("a block's tier is unknown".into()))?,
             first_time: column(4)?,
             last_time: column(5)?,
             place: BlockRange {
@@ -55,13 +55,15 @@ pub(crate) struct DictionaryRow {
     pub(crate) open_until: i64,
     pub(crate) base: BlockRange,
     pub(crate) tail: Option<BlockRange>,
+    /// Whether its tail is in an object with those of others.
+    pub(crate) tail_is_packed: bool,
 }
 
 impl DictionaryRow {
-    pub(super) const COLUMNS: &str =
-        "id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes";
+    pub(super) const COLUMNS: &str = "id, partition_id, open_until, base_id, base_bytes, tail_id, tail_bytes, \
+        tail_offset, tail_is_packed";
 
-    /// The size of its objects.
+    /// The size of its parts.
     pub(crate) fn bytes(&self) -> u64 {
         self.parts().iter().map(|part| part.length).sum()
     }
@@ -74,17 +76,18 @@ impl DictionaryRow {
 impl FromRow<'_, AnyRow> for DictionaryRow {
     fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
         let column = |index: usize| row.try_get::<i64, _>(index);
-        let part = |number, bytes: i64| BlockRange {
+        let part = |number, offset: i64, bytes: i64| BlockRange {
             object: ObjectId::compacted(number),
-            offset: 0,
+            offset: offset as u64,
             length: bytes as u64,
         };
         Ok(Self {
             id: row.try_get(0)?,
             partition: row.try_get(1)?,
             open_until: column(2)?,
-            base: part(column(3)?, column(4)?),
-            tail: Some(part(column(5)?, column(6)?)).filter(|tail| tail.length > 0),
+            base: part(column(3)?, 0, column(4)?),
+            tail: Some(part(column(5)?, column(7)?, column(6)?)).filter(|tail| tail.length > 0),
+            tail_is_packed: column(8)? != 0,
         })
     }
 }

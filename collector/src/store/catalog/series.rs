@@ -12,8 +12,8 @@ use crate::store::{BlockId, ObjectId, PartitionId, Result, SeriesId};
 
 /// Far longer than any collector trusts a row that it has written.
 const KEPT_FOR: SignedDuration = SignedDuration::from_mins(30);
-/// What a row takes with its indexes, in pages that are partly empty.
-const ROW_BYTES: &str = "CAST(LENGTH(labels) + LENGTH(labels) / 4 + 200 AS BIGINT)";
+/// What a row takes with its indexes and the rows of its own labels, in pages that are partly empty.
+const ROW_BYTES: &str = "CAST(LENGTH(labels) + LENGTH(labels) / 4 + 400 AS BIGINT)";
 /// Compaction moves a slice's time by less than this.
 const MARGIN: i64 = HOUR;
 /// The most blocks whose indexes are read after one deletion.

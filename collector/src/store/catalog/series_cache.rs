@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::labels::SERVICE;
 use pilotlight_profile::{Labels, ProfileType, Series};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::label_cache::{LabelCache, LabelRows};
 use super::pool::Connection;
 use super::series_limits::ActiveSeries;
 use super::{Catalog, SeriesLimits, SliceRow, from_json, nanos};
@@ -31,9 +33,9 @@ pub(super) fn partition_json(labels: &Labels) -> String {
     json(&pairs.filter(|(_, value)| !value.is_empty()).collect::<BTreeMap<_, _>>())
 }
 
-/// A label's value, which is empty if there is no such label.
-pub(crate) fn label<'a>(labels: &'a Labels, name: &str) -> &'a str {
-    labels.get(name).map_or("", String::as_str)
+/// Whether all series of the partition with these labels have the same value of a label.
+pub(crate) fn is_told_by(partition: &Labels, name: &str) -> bool {
+    PARTITION_LABELS.contains(&name) || name == SERVICE && partition.contains_key("workload")
 }
 
 /// Where the catalog files a series.
@@ -62,14 +64,19 @@ pub(in crate::store) struct SeriesCache {
     listed: HashMap<SeriesId, Listing>,
     /// The rows of series past this many are written with every batch.
     capacity: usize,
+    labels: LabelCache,
     pub(super) active: ActiveSeries,
 }
+
+/// What a transaction has written.
+pub(super) struct Written(Vec<(SeriesId, Listing)>, LabelRows);
 
 impl SeriesCache {
     pub(in crate::store) fn new(limits: SeriesLimits, memory_bytes: usize) -> Self {
         // The table may be half empty.
-        let capacity = memory_bytes / (2 * size_of::<(SeriesId, Listing)>());
-        Self { listed: HashMap::new(), capacity, active: ActiveSeries::new(limits) }
+        let capacity = memory_bytes / 2 / (2 * size_of::<(SeriesId, Listing)>());
+        let labels = LabelCache::new(memory_bytes / 2);
+        Self { listed: HashMap::new(), capacity, labels, active: ActiveSeries::new(limits) }
     }
 
     fn covers(&self, slice: &SliceRow, now: Timestamp) -> bool {
@@ -90,11 +97,13 @@ impl SeriesCache {
 
     /// Writes the rows that the slices need. Pass what it gives to [`Self::trust`] once committed.
     pub(super) async fn write(
-        &self,
+        &mut self,
         connection: &mut Connection,
         slices: Vec<&SliceRow>,
         now: Timestamp,
-    ) -> sqlx::Result<Vec<(SeriesId, Listing)>> {
+    ) -> sqlx::Result<Written> {
+        let mut labels = LabelRows::default();
+        slices.iter().for_each(|slice| self.labels.add_samples(&mut labels, slice, now));
         let ahead = TRUSTED_FOR.as_nanos() as i64;
         // Rows are written in order of ID, so that two collectors never wait for each other.
         let mut rows = BTreeMap::new();
@@ -107,6 +116,8 @@ impl SeriesCache {
         let series = rows.values().map(|(slice, _)| (&slice.profile_type, &*slice.labels));
         let partitions = write_partitions(connection, series.collect(), now).await?;
         for ((id, (slice, row)), partition) in rows.iter().zip(partitions) {
+            let own = (partition, &from_json(&slice.labels)?);
+            self.labels.add_series(&mut labels, own, [row.first, row.last], now);
             let upsert = "INSERT INTO series
                   (id, type, unit, labels, first_time, last_time, partition_id, touched_at, node)
                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
@@ -117,10 +128,12 @@ impl SeriesCache {
             let upsert = statement!(upsert, id, name, unit, labels, row.first, row.last, partition);
             upsert.bind(nanos(now)).bind(node.clone()).execute(&mut *connection).await?;
         }
-        Ok(rows.into_iter().map(|(id, (_, row))| (id, row)).collect())
+        labels.write(connection, now).await?;
+        Ok(Written(rows.into_iter().map(|(id, (_, row))| (id, row)).collect(), labels))
     }
 
-    pub(super) fn trust(&mut self, written: Vec<(SeriesId, Listing)>) {
+    pub(super) fn trust(&mut self, Written(written, labels): Written, now: Timestamp) {
+        self.labels.trust(labels, now);
         for (series, listing) in written {
             if self.listed.len() < self.capacity || self.lists(series) {
                 self.listed.insert(series, listing);

@@ -1,18 +1,21 @@
 //! What a query reads of the catalog, all as it was at one moment.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::TryStreamExt;
 use pilotlight_compact::{HOUR, MINUTE, Tier};
+use pilotlight_profile::labels::SERVICE;
 use pilotlight_profile::meter::OverBudget;
-use pilotlight_profile::{Labels, ProfileType, Selector, Series};
+use pilotlight_profile::{Conditions, Labels, ProfileType, Selector, Series};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
 
 use super::pool::Connection;
 use super::series_cache::{TRUSTED_FOR, json};
 use super::{
-    BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, from_json, label, list,
+    BlockRow, Catalog, DictionaryRow, IDS_PER_STATEMENT, PARTITION_LABELS, from_json, is_told_by,
+    label, list,
 };
 use crate::memory::{self, Charge};
 use crate::store::{Address, BlockRange, ObjectId, PartitionId, Result, SeriesId};
@@ -24,6 +27,8 @@ const CHARGE_STEP_BYTES: usize = 64 << 10;
 const ROW_WEIGHT_BYTES: usize = 24 << 10;
 const SELECT_PARTITIONS: &str =
     "SELECT id, id, type, unit, labels, touched_at, touched_at FROM partitions";
+const SELECT_SERIES: &str =
+    "SELECT id, partition_id, type, unit, labels, first_time, last_time FROM series";
 /// A longer label would make a slow pattern.
 const MAX_PATTERN_BYTES: usize = 512;
 
@@ -92,7 +97,7 @@ impl View {
         let during =
             during.map(|range| format!(" AND {}", has_series_during(range))).unwrap_or_default();
         let mut texts = vec![selector.type_name().to_owned()];
-        let likes = likes(selector, true, &mut texts);
+        let likes = likes(selector, |name| PARTITION_LABELS.contains(&name), &mut texts);
         let sql = format!("{SELECT_PARTITIONS} WHERE type = $1{likes}{during}");
         self.rows(sql, &texts, |row| {
             let row = series_row(row)?;
@@ -109,11 +114,21 @@ impl View {
         self.rows(SELECT_PARTITIONS.into(), &[], |row| series_row(row).map(Some)).await
     }
 
+    /// All of a partition's series that may have data from then on.
+    pub(crate) async fn series_since(
+        &mut self,
+        partition: PartitionId,
+        time: i64,
+    ) -> Result<Vec<SeriesRow>> {
+        let sql = format!("{SELECT_SERIES} WHERE last_time >= {time}");
+        self.rows_in(&sql, &[partition], series_row).await
+    }
+
     /// Those of [`Self::for_each_series`] that are `wanted`.
     pub(crate) async fn series(
         &mut self,
         partitions: &[PartitionId],
-        selector: Option<&Selector>,
+        selector: &Selector,
         range: Range<i64>,
         wanted: impl Fn(&Series) -> bool,
     ) -> Result<Vec<SeriesRow>> {
@@ -131,29 +146,41 @@ impl View {
         Ok(rows)
     }
 
-    /// The series that match, and that began before the range's end and ended after its start.
+    /// The series that match or whose samples may, and that began before the range's end and ended after its start.
     pub(crate) async fn for_each_series(
         &mut self,
         partitions: &[PartitionId],
-        selector: Option<&Selector>,
+        selector: &Selector,
         Range { start, end }: Range<i64>,
         mut visit: impl FnMut(SeriesRow) -> Result<(), OverBudget>,
     ) -> Result<()> {
-        let mut texts = Vec::new();
-        let likes = selector.map(|selector| likes(selector, false, &mut texts)).unwrap_or_default();
-        let sql = format!(
-            "SELECT id, partition_id, type, unit, labels, first_time, last_time FROM series
-             WHERE last_time >= {start} AND first_time < {end}{likes}"
-        );
-        for sql in for_partitions(&sql, partitions) {
-            let read = |row: &AnyRow| {
-                let row = series_row(row)?;
-                if selector.is_none_or(|selector| selector.matches(&row.series)) {
-                    visit(row)?;
-                }
-                Ok(())
+        let kinds = self.label_kinds(partitions, selector.labels()).await?;
+        let mut alike = BTreeMap::<Conditions, Vec<PartitionId>>::new();
+        for partition in partitions {
+            let on_samples =
+                |name: &str| kinds.get(partition).is_some_and(|it| it.may_be_on_samples(name));
+            alike.entry(selector.conditions_on(on_samples)).or_default().push(*partition);
+        }
+        for (of_samples, partitions) in alike {
+            let is_of_series = |name: &str| {
+                let may_be_on_samples =
+                    !(selector.conditions_on(|other| other == name) & of_samples).is_empty();
+                !may_be_on_samples && name != SERVICE && !PARTITION_LABELS.contains(&name)
             };
-            self.for_each_row(sql, &texts, read).await?;
+            let mut texts = Vec::new();
+            let likes = likes(selector, is_of_series, &mut texts);
+            let sql =
+                format!("{SELECT_SERIES} WHERE last_time >= {start} AND first_time < {end}{likes}");
+            for sql in for_partitions(&sql, &partitions) {
+                let read = |row: &AnyRow| {
+                    let row = series_row(row)?;
+                    if selector.leaves_to_samples(&row.series, of_samples).is_some() {
+                        visit(row)?;
+                    }
+                    Ok(())
+                };
+                self.for_each_row(sql, &texts, read).await?;
+            }
         }
         Ok(())
     }
@@ -167,7 +194,7 @@ impl View {
                 lives.push((row.first_time, row.last_time));
                 Ok(())
             };
-            self.for_each_series(&ids, Some(selector), 0..i64::MAX, note).await?;
+            self.for_each_series(&ids, selector, 0..i64::MAX, note).await?;
         } else {
             for ids in ids.chunks(IDS_PER_STATEMENT) {
                 let sql = format!(
@@ -239,20 +266,23 @@ impl View {
         self.rows(sql, &[type_name.to_owned()], read).await
     }
 
-    /// The blocks with a slice in the range, or with one of their hours partly in it.
+    /// The blocks with a slice in the range, or with one of their hours partly in it: those of
+    /// spans, or else the others.
     pub(crate) async fn blocks(
         &mut self,
         partitions: &[PartitionId],
         Range { start, end }: Range<i64>,
+        of_spans: bool,
         with_costliest: bool,
     ) -> Result<Vec<ListedBlock>> {
-        let hours = Tier::Hours as i64;
+        let (hours, spans) = (Tier::Hours.number(), Tier::Spans.number());
+        let is = if of_spans { "=" } else { "<>" };
         let (earlier, later) = (start.saturating_sub(HOUR), end.saturating_add(HOUR));
         let columns = BlockRow::COLUMNS;
         let more = if with_costliest { ", costliest" } else { "" };
         let sql = format!(
             "SELECT {columns}, outline{more} FROM blocks
-             WHERE last_time >= {earlier} AND first_time < {later}
+             WHERE last_time >= {earlier} AND first_time < {later} AND tier {is} {spans}
              AND (tier = {hours} OR last_time >= {start} AND first_time < {end})"
         );
         self.rows_in(&sql, partitions, |row| {
@@ -349,7 +379,7 @@ impl View {
         Ok(all)
     }
 
-    async fn for_each_row(
+    pub(super) async fn for_each_row(
         &mut self,
         sql: String,
         texts: &[String],
@@ -402,14 +432,15 @@ fn has_series_during(Range { start, end }: Range<i64>) -> String {
 }
 
 /// The statement once for each few of the partitions.
-fn for_partitions(sql: &str, partitions: &[PartitionId]) -> Vec<String> {
+pub(super) fn for_partitions(sql: &str, partitions: &[PartitionId]) -> Vec<String> {
     let narrowed = |ids| format!("{sql} AND partition_id IN ({})", list(ids));
     partitions.chunks(IDS_PER_STATEMENT).map(narrowed).collect()
 }
 
 /// Whether a partition with these labels may have series that match.
 pub(super) fn allows_partition(selector: &Selector, labels: &Labels) -> bool {
-    PARTITION_LABELS.iter().all(|&name| selector.allows(name, label(labels, name)))
+    let mut told = selector.labels().filter(|name| is_told_by(labels, name));
+    told.all(|name| selector.allows(name, label(labels, name)))
 }
 
 fn series_row(row: &AnyRow) -> sqlx::Result<SeriesRow> {
@@ -426,11 +457,11 @@ fn series_row(row: &AnyRow) -> sqlx::Result<SeriesRow> {
 
 /// Conditions that let the database pass over most rows which cannot match. Their patterns are
 /// added to `texts`, to be bound.
-fn likes(selector: &Selector, of_partition: bool, texts: &mut Vec<String>) -> String {
+fn likes(selector: &Selector, chosen: impl Fn(&str) -> bool, texts: &mut Vec<String>) -> String {
     let mut sql = String::new();
     for (name, value) in selector.required() {
         let pair = format!("{}:{}", json(&name), json(&value));
-        if PARTITION_LABELS.contains(&name) == of_partition && pair.len() <= MAX_PATTERN_BYTES {
+        if chosen(name) && pair.len() <= MAX_PATTERN_BYTES {
             let pair = pair.replace('!', "!!").replace('%', "!%").replace('_', "!_");
             texts.push(format!("%{pair}%"));
             sql += &format!(" AND labels LIKE ${} ESCAPE '!'", texts.len());

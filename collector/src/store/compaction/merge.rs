@@ -1,101 +1,169 @@
-//! The job that rewrites some blocks of one partition against its dictionary.
+//! The job that rewrites some blocks of each of a few partitions against their dictionaries.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use pilotlight_compact::{Compacted, DAY, Dictionary, Extent, KnownStacks, Merger, Outline, Tier};
+use pilotlight_compact::{
+    Dictionary, Extent, KnownStacks, Merged, Merger, Outline, StoredDictionary,
+};
 use pilotlight_profile::BlockError;
 use pilotlight_profile::meter::OverBudget;
+use pilotlight_profile::time::timestamp;
 
-use super::known::Remembered;
-use super::{CLAIM, Worker, describe, is_over_budget, new_id, plan, within};
+use super::pack::{Growth, Rewritten, is_short_lived, lay_out};
+use super::{CLAIM, Worker, is_over_budget, new_id, plan, within};
+use crate::mutex::Mutex;
 use crate::store::catalog::{BlockRow, Change, DictionaryRow};
-use crate::store::{
-    BlockRange, DictionaryId, ObjectId, PartitionId, ReadError, Result, Store, StoreError,
-};
+use crate::store::{DictionaryId, PartitionId, ReadError, Result, Store, StoreError};
 
-/// A dictionary is read whole, and gathers stacks that never recur. So it is closed at this age.
-const OPEN_FOR: i64 = 7 * DAY;
+/// A job takes no further partition after this long, so that segments have their turn again.
+const LONGEST_JOB: Duration = Duration::from_secs(2);
 
-/// How to store a dictionary that has grown.
-struct Growth {
-    /// Whether `bytes` are all of it, or else all that follows its base.
-    is_base: bool,
-    bytes: Vec<u8>,
+/// How a try to merge some blocks has ended.
+enum Try {
+    Done(Box<Rewritten>, Option<KnownStacks>),
+    /// They do not fit in memory. So many of them may.
+    Fewer(usize),
+    /// They have gone, or are put off.
+    Left,
+}
+
+/// The partitions that one job has, which this collector's other workers leave alone.
+struct Taken<'a> {
+    of_all_workers: &'a Mutex<BTreeSet<PartitionId>>,
+    own: Vec<PartitionId>,
+}
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        self.of_all_workers.lock().retain(|partition| !self.own.contains(partition));
+    }
 }
 
 impl Store {
-    /// Merges some blocks of the partition that has waited longest. False if none is due.
+    /// Merges some blocks of the partitions that have waited longest. False if none is due.
     pub(in crate::store) async fn merge_blocks(&self, worker: &Worker, now: i64) -> Result<bool> {
-        let Some(partition) = self.catalog.claim_partition(now, now + CLAIM).await? else {
-            return Ok(false);
-        };
-        let reading = self.begin_reading();
-        let mut blocks = self.catalog.blocks_of(partition).await?;
         let max_bytes = worker.sizes.merged_bytes();
-        if let Some(inputs) = plan::blocks_to_merge(&blocks, max_bytes, now) {
-            let mut count = inputs.len();
-            while let Some(fewer) =
-                self.merge(worker, partition, inputs[..count].to_vec(), now).await?
-            {
-                count = fewer;
+        let mut taken = Taken { of_all_workers: &self.merging, own: Vec::new() };
+        let (mut all, mut known, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (reading, started) = (self.begin_reading(), Instant::now());
+        while bytes < worker.sizes.enough_to_write() && started.elapsed() < LONGEST_JOB {
+            let busy = self.merging.lock().clone();
+            let Some(partition) = self.catalog.claim_partition(&busy, now, now + CLAIM).await?
+            else {
+                break;
+            };
+            if !self.merging.lock().insert(partition) {
+                continue;
             }
-            blocks = self.catalog.blocks_of(partition).await?;
+            taken.own.push(partition);
+            let blocks = self.without_old_spans(partition, now).await?;
+            let Some(inputs) = plan::blocks_to_merge(&blocks, max_bytes, now) else { continue };
+            let mut tried = Try::Fewer(inputs.len());
+            while let Try::Fewer(count) = tried {
+                tried = self.merge(worker, partition, inputs[..count].to_vec(), now).await?;
+            }
+            if let Try::Done(rewritten, stacks) = tried {
+                bytes +=
+                    rewritten.stored_bytes() + stacks.as_ref().map_or(0, KnownStacks::memory_bytes);
+                known.push((partition, rewritten.is_full, stacks));
+                all.push(*rewritten);
+            }
+        }
+        if !all.is_empty() && self.publish(|| lay_out(all, now), now).await? {
+            let (mut cache, overgrown) = (self.known.lock(), self.overgrown.lock());
+            for (partition, is_full, stacks) in known {
+                match stacks {
+                    // A dictionary cannot be pruned while segments have its keys.
+                    Some(stacks) if overgrown.iter().all(|(other, _)| *other != partition) => {
+                        cache.learn(partition, stacks, now);
+                    }
+                    _ if is_full => cache.forget(partition),
+                    _ => {}
+                }
+            }
         }
         drop(reading);
-        // With more to do, the partition goes to the back of the queue.
-        let next = plan::blocks_to_merge(&blocks, max_bytes, now).map(|inputs| inputs[0].id);
-        let due = |block: &BlockRow| {
-            let time = if next == Some(block.id) { now } else { plan::due_time(block, now) };
-            (time != block.due_at).then_some((block.id, time))
-        };
-        self.catalog.schedule(blocks.iter().filter_map(due).collect()).await?;
-        Ok(true)
+        self.schedule(&taken.own, max_bytes, now).await?;
+        Ok(!taken.own.is_empty())
     }
 
-    /// If the inputs do not fit in memory, it stores nothing and gives how many of them to try.
+    /// Deletes a partition's spans that are past their time, and gives its other blocks.
+    async fn without_old_spans(&self, partition: PartitionId, now: i64) -> Result<Vec<BlockRow>> {
+        let blocks = self.catalog.blocks_of(partition).await?.into_iter();
+        let (old_blocks, others): (Vec<_>, _) =
+            blocks.partition(|block| plan::expiry(block).is_some_and(|time| time <= now));
+        if !old_blocks.is_empty() {
+            self.catalog.apply(&Change { old_blocks, ..Change::default() }, timestamp(now)).await?;
+        }
+        Ok(others)
+    }
+
+    /// Says when each block is next due. A partition with more to do goes to the back of the queue.
+    async fn schedule(&self, partitions: &[PartitionId], max_bytes: u64, now: i64) -> Result<()> {
+        let mut times = Vec::new();
+        for &partition in partitions {
+            let blocks = self.catalog.blocks_of(partition).await?;
+            let next = plan::blocks_to_merge(&blocks, max_bytes, now).map(|inputs| inputs[0].id);
+            times.extend(blocks.iter().filter_map(|block| {
+                let time = if next == Some(block.id) { now } else { plan::due_time(block, now) };
+                (time != block.due_at).then_some((block.id, time))
+            }));
+        }
+        self.catalog.schedule(times).await
+    }
+
     async fn merge(
         &self,
         worker: &Worker,
         partition: PartitionId,
         mut inputs: Vec<BlockRow>,
         now: i64,
-    ) -> Result<Option<usize>> {
+    ) -> Result<Try> {
         let sizes = worker.sizes;
-        let rest =
-            async |blocks, until| self.catalog.rest_blocks(blocks, until).await.map(|()| None);
+        let rest = async |blocks: &[BlockRow], until| {
+            let ids = blocks.iter().map(|block| block.id).collect();
+            self.catalog.rest_blocks(ids, until).await.map(|()| Try::Left)
+        };
         let dictionaries = self.catalog.dictionaries_of(partition).await?.into_iter();
         let shared = inputs.iter().find_map(|block| block.dictionary);
         let sharing =
-            inputs.iter().filter_map(|block| block.dictionary.and(Some(block.id))).collect();
+            Vec::from_iter(inputs.iter().copied().filter(|block| block.dictionary.is_some()));
         let old = dictionaries
             .filter(|row| shared.map_or(row.open_until > now, |id| id == row.id))
             .max_by_key(|row| row.open_until);
-        let (dictionary, base) = match (old, shared) {
-            (None, None) => Default::default(),
+        let is_open = old.is_none_or(|row| row.open_until > now);
+        if !is_open {
+            inputs.clone_from(&sharing);
+        }
+        let parts = match (old, shared) {
+            (None, None) => None,
             // Retention has taken the blocks, or else they are of no use.
-            (None, Some(_)) => return rest(sharing, now + 2 * CLAIM).await,
-            (Some(row), _) => {
-                let parts = self.fetch_dictionary(row.parts()).await;
-                let decode = || parts?.decode(Dictionary::default());
-                match worker.run(move || within(sizes.job_bytes, decode)).await? {
-                    Ok(decoded) => decoded,
-                    Err(cause) => {
-                        let until = self.put_off(inputs[0].place, &cause, now);
-                        if cause.is_lasting() {
-                            // The other inputs go on to a new dictionary.
-                            self.catalog.close_dictionary(row.id).await?;
-                            return rest(sharing, until).await;
-                        }
-                        return rest(inputs.iter().map(|block| block.id).collect(), until).await;
-                    }
-                }
+            (None, Some(_)) => return rest(&sharing, now + 2 * CLAIM).await,
+            (Some(row), _) => Some(self.fetch_dictionary(row.parts()).await),
+        };
+        let open = move || {
+            let (stored, base) = match parts {
+                Some(parts) => parts?.open()?,
+                None => (StoredDictionary::default(), Extent::default()),
+            };
+            Ok::<_, ReadError>((Merger::new(stored, now)?, base))
+        };
+        let (mut merger, base) = match worker.run(move || within(sizes.job_bytes, open)).await? {
+            Ok(opened) => opened,
+            Err(cause) => {
+                let until = self.put_off(inputs[0].place, &cause, now);
+                let Some(row) = old.filter(|_| cause.is_lasting()) else {
+                    return rest(&inputs, until).await;
+                };
+                // The other inputs go on to a new dictionary.
+                self.close_dictionary(row).await?;
+                return rest(&sharing, until).await;
             }
         };
-        let read = dictionary.extent();
+        let read = merger.dictionary().extent();
 
-        let mut merger = Merger::new(dictionary, now);
         let mut outlines = self.catalog.outlines(&inputs).await?;
         let reads: Vec<_> = inputs.iter().map(|block| self.read(block.place)).collect();
         let at_once = sizes.reads_at_once(inputs.iter().map(|block| block.place.length));
@@ -103,12 +171,13 @@ impl Store {
         let mut taken = 0;
         while let Some(&block) = inputs.get(taken) {
             let adds_stacks = block.dictionary.is_none();
-            if taken > 0 && adds_stacks && merger.dictionary_bytes() > sizes.full_dictionary() {
+            let is_full = merger.dictionary().memory_bytes() > sizes.full_dictionary();
+            if taken > 0 && adds_stacks && is_full {
                 break;
             }
             let bytes = reads.next().await;
             let (Some(bytes), Some(outline)) = (bytes, outlines.remove(&block.id)) else {
-                return Ok(None);
+                return Ok(Try::Left);
             };
             let add = move || {
                 let outline = Outline::decode(&outline)?;
@@ -122,22 +191,22 @@ impl Store {
             };
             // One that is neither new nor too fine would be written again as it is, for ever.
             let first = inputs[0];
-            let gains_alone = first.rests_until > 0 || first.tier < Tier::at(first.first_time, now);
+            let gains_alone =
+                first.rests_until > 0 || first.tier < first.tier.aged(first.first_time, now);
             merger = match worker.run(add).await? {
                 Ok(merger) => merger,
                 Err(cause)
                     if is_over_budget(&cause) && (taken > 1 || taken == 1 && gains_alone) =>
                 {
-                    return Ok(Some(taken));
+                    return Ok(Try::Fewer(taken));
                 }
                 Err(cause) => {
                     if let Some(row) = old.filter(|_| is_over_budget(&cause) && adds_stacks) {
                         // It may fit with a dictionary that starts empty.
-                        self.catalog.close_dictionary(row.id).await?;
-                        return Ok(Some(1));
+                        self.close_dictionary(row).await?;
+                        return Ok(Try::Fewer(1));
                     }
-                    let until = self.put_off(block.place, &cause, now);
-                    return rest(vec![block.id], until).await;
+                    return rest(&[block], self.put_off(block.place, &cause, now)).await;
                 }
             };
             taken += 1;
@@ -145,38 +214,34 @@ impl Store {
         drop(reads);
         inputs.truncate(taken);
 
+        let id = old.map_or_else(|| DictionaryId(new_id()), |row| row.id);
         // Blocks that only grow coarser say nothing of whether more samples will come.
-        let is_live = inputs.iter().any(|block| block.rests_until > 0);
-        let finish = move || {
-            let (blocks, dictionary) = merger.finish()?;
-            let is_full = dictionary.memory_bytes() > sizes.full_dictionary();
-            let has_grown = old.is_none() || dictionary.extent() != read;
-            let growth = has_grown.then(|| growth(&dictionary, old, base)).transpose()?;
-            let known = is_live.then(|| KnownStacks::new(&dictionary));
-            Ok::<_, BlockError>((blocks, growth, is_full, known))
+        let is_live = is_open && inputs.iter().any(|block| block.rests_until > 0);
+        let (before, room) = {
+            let cache = self.known.lock();
+            (cache.get(partition), cache.room(partition))
         };
-        let finished = worker.run(finish).await?;
-        let (blocks, growth, is_full, known) =
-            finished.map_err(|e| StoreError::Compaction(e.to_string()))?;
+        let finish = move || {
+            let Merged { blocks, dictionary, used } = merger.finish()?;
+            let is_full = is_open && dictionary.memory_bytes() > sizes.full_dictionary();
+            let leaves_pack =
+                old.is_some_and(|row| row.tail_is_packed) && !blocks.iter().any(is_short_lived);
+            let is_written = old.is_none() || dictionary.extent() != read || leaves_pack;
+            let growth = is_written.then(|| growth(&dictionary, old, base)).transpose()?;
+            let known = (is_live && !is_full)
+                .then(|| KnownStacks::new(id.0, &dictionary, &used, before.as_deref(), room));
+            let rewritten =
+                Rewritten { partition, inputs, blocks, dictionary: id, old, growth, is_full };
+            Ok::<_, BlockError>(Try::Done(rewritten.into(), known))
+        };
+        worker.run(finish).await?.map_err(|error| StoreError::Compaction(error.to_string()))
+    }
 
-        let mut objects = Vec::new();
-        let new = store_dictionary(old, growth, partition, now, &mut objects);
-        let new = DictionaryRow { open_until: if is_full { 0 } else { new.open_until }, ..new };
-        let adds = inputs.iter().any(|block| block.dictionary.is_none());
-        let mut change = Change { old_blocks: inputs, ..Change::default() };
-        change.dictionary = adds.then_some((old, new));
-        add_blocks(&mut change, blocks, &new, now, &mut objects);
-        if self.publish(objects, &change, now).await?
-            && let Some(stacks) = known.filter(|_| new.open_until > now)
-        {
-            let known = Remembered { dictionary: new.id, stacks: Arc::new(stacks), since: now };
-            worker.known.lock().learn(partition, known);
-        }
-        Ok(None)
+    pub(super) async fn close_dictionary(&self, row: DictionaryRow) -> Result<()> {
+        self.known.lock().forget(row.partition);
+        self.catalog.close_dictionary(row.id).await
     }
 }
-
-type Objects = Vec<(ObjectId, Vec<Bytes>)>;
 
 /// The base is rewritten only when the tail has grown to a fair part of it.
 fn growth(
@@ -184,47 +249,7 @@ fn growth(
     old: Option<DictionaryRow>,
     base: Extent,
 ) -> Result<Growth, BlockError> {
-    let is_base = old.is_none_or(|row| row.tail.is_some_and(|t| t.length > row.base.length / 4));
+    let is_base = old.is_none_or(|row| row.tail.is_some_and(|t| t.length > row.base.length / 2));
     let bytes = dictionary.encode(if is_base { Extent::default() } else { base })?;
     Ok(Growth { is_base, bytes })
-}
-
-fn store_dictionary(
-    old: Option<DictionaryRow>,
-    growth: Option<Growth>,
-    partition: PartitionId,
-    now: i64,
-    objects: &mut Objects,
-) -> DictionaryRow {
-    let object = ObjectId::compacted(ObjectId::new_number());
-    let length = growth.as_ref().map_or(0, |growth| growth.bytes.len() as u64);
-    let part = BlockRange { object, offset: 0, length };
-    let id = DictionaryId(new_id());
-    let open_until = now + OPEN_FOR;
-    let row = old.unwrap_or(DictionaryRow { id, partition, open_until, base: part, tail: None });
-    let Some(Growth { is_base, bytes }) = growth else { return row };
-    objects.push((object, vec![bytes.into()]));
-    if is_base {
-        DictionaryRow { base: part, tail: None, ..row }
-    } else {
-        DictionaryRow { tail: Some(part), ..row }
-    }
-}
-
-/// Gives each block an object of its own, since each is rewritten or deleted in its own time.
-fn add_blocks(
-    change: &mut Change,
-    blocks: Vec<Compacted>,
-    dictionary: &DictionaryRow,
-    now: i64,
-    objects: &mut Objects,
-) {
-    // Counting up keeps the many blocks of a late batch from drawing the same number.
-    for (block, number) in blocks.into_iter().zip(ObjectId::new_number()..) {
-        let owner = (dictionary.partition, Some(dictionary.id));
-        let object = ObjectId::compacted(number);
-        let (block, bytes) = describe(block, owner, (object, 0), now);
-        change.new_blocks.push(block);
-        objects.push((object, vec![bytes]));
-    }
 }

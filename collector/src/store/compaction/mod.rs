@@ -3,8 +3,8 @@
 //! Segments are split by partition. New stacks go to blocks that each have their own dictionary,
 //! and are folded into the one that the partition shares. From then on, merging adds up integers.
 
-mod known;
 mod merge;
+mod pack;
 mod plan;
 mod prune;
 mod sizes;
@@ -12,20 +12,22 @@ mod split;
 mod worker;
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::num::NonZero;
+use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future, stream};
 use jiff::Timestamp;
 use pilotlight_compact::{Compacted, HOUR, MINUTE, SECOND};
 use pilotlight_profile::BlockError;
 use pilotlight_profile::meter::{self, OverBudget};
 use pilotlight_profile::time::{nanos, timestamp};
 
+use self::pack::Objects;
 pub(super) use self::plan::split_time;
+pub(super) use self::sizes::known_bytes;
 pub(super) use self::worker::Worker;
 use super::catalog::{BlockRow, Change, ListedBlock};
-use super::{BlockRange, ObjectId, ReadError, Store, StoreError};
+use super::{BlockRange, ReadError, Store, StoreError};
 use crate::jobs::Failing;
 use crate::store::{BlockId, DictionaryId, PartitionId, Result};
 
@@ -33,14 +35,18 @@ use crate::store::{BlockId, DictionaryId, PartitionId, Result};
 const CLAIM: i64 = MINUTE;
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const FAILURE_PAUSE: Duration = Duration::from_secs(5);
-/// Merges get about this long before segments have their turn again.
-const MERGE_TURN: Duration = Duration::from_secs(2);
 const CONCURRENT_WRITES: usize = 8;
 
 impl Store {
     /// Runs for as long as it is polled.
     pub(crate) async fn keep_compacted(&self) {
-        let worker = Worker::start(self.memory.compaction_bytes);
+        let share = self.memory.compaction_bytes;
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let count = sizes::workers(share, cores);
+        future::join_all((0..count).map(|_| self.keep_working(Worker::start(share / count)))).await;
+    }
+
+    async fn keep_working(&self, worker: Worker) {
         let mut failing = Failing::default();
         loop {
             let turn = self.take_turn(&worker).await;
@@ -51,7 +57,7 @@ impl Store {
             }
             if let Err(StoreError::Catalog(_)) = turn {
                 // It may come back as a replica that lacks a dictionary's latest stacks.
-                worker.known.lock().clear();
+                self.known.lock().clear();
             }
             self.metrics.compaction_failures.inc_by(turn.is_err().into());
             match turn {
@@ -64,28 +70,21 @@ impl Store {
 
     /// Splits and merges what is due. False if nothing was.
     async fn take_turn(&self, worker: &Worker) -> Result<bool> {
-        let _turn = self.compaction_turn.lock().await;
+        let _turn = self.compaction_turn.read().await;
         let now = || nanos(Timestamp::now());
         let (backlog, due_since) = self.catalog.backlog(now()).await?;
         self.metrics.compaction_backlog.set(backlog);
         self.metrics.compaction_lag_seconds.set(now().saturating_sub(due_since).max(0) / SECOND);
         // Merging goes on even while splitting fails.
         let split = self.split_segments(worker, now()).await;
-        let mut merged = false;
-        let started = Instant::now();
-        while started.elapsed() < MERGE_TURN && self.merge_blocks(worker, now()).await? {
-            merged = true;
-        }
+        let merged = self.merge_blocks(worker, now()).await?;
         Ok(split? || merged)
     }
 
-    /// Writes the objects, and then makes the change that lists them.
-    async fn publish(
-        &self,
-        objects: Vec<(ObjectId, Vec<Bytes>)>,
-        change: &Change,
-        now: i64,
-    ) -> Result<bool> {
+    /// Writes the objects that `lay_out` names, and then makes the change that lists them.
+    async fn publish(&self, lay_out: impl FnOnce() -> (Objects, Change), now: i64) -> Result<bool> {
+        let _alone = self.publishing.lock().await;
+        let (objects, change) = lay_out();
         let ids = objects.iter().map(|(id, _)| *id).collect();
         let writes: Vec<_> = objects.into_iter().map(|(id, bytes)| self.write(id, bytes)).collect();
         let written = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES);
@@ -93,7 +92,7 @@ impl Store {
             self.discard_unlisted(ids, false).await;
             return Err(error.into());
         }
-        let applied = self.catalog.apply(change, timestamp(now)).await;
+        let applied = self.catalog.apply(&change, timestamp(now)).await;
         if !matches!(applied, Ok(true)) {
             self.discard_unlisted(ids, applied.is_err()).await;
         }
@@ -125,15 +124,14 @@ fn within<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     meter::metered(take, work)
 }
 
-/// The catalog's row for a block at `offset` in `object`, and its bytes.
+/// The catalog's row for a block that lies at `place`.
 fn describe(
-    Compacted { tier, bytes, outline, costliest }: Compacted,
+    Compacted { tier, outline, costliest, .. }: Compacted,
     (partition, dictionary): (PartitionId, Option<DictionaryId>),
-    (object, offset): (ObjectId, u64),
+    place: BlockRange,
     now: i64,
-) -> (ListedBlock, Bytes) {
-    let first_time = outline.buckets.first().map_or(now, |bucket| bucket.first);
-    let last_time = outline.buckets.last().map_or(now, |bucket| bucket.first + bucket.width);
+) -> ListedBlock {
+    let [first_time, last_time] = outline.times().unwrap_or([now; 2]);
     let row = BlockRow {
         id: BlockId(new_id()),
         partition,
@@ -141,12 +139,12 @@ fn describe(
         tier,
         first_time,
         last_time,
-        place: BlockRange { object, offset, length: bytes.len() as u64 },
+        place,
         rests_until: 0,
         // A merge goes on to schedule its blocks. This is for when it does not get that far.
         due_at: now + CLAIM,
     };
-    (ListedBlock { row, outline: outline.encode(), costliest }, bytes.into())
+    ListedBlock { row, outline: outline.encode(), costliest }
 }
 
 /// A random ID for a block or a dictionary. It is never 0, which in the catalog stands for none.

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use pilotlight_compact::{HOUR, MINUTE, SECOND, Tier};
+use pilotlight_compact::{HOUR, MINUTE, SECOND, SPANS_KEPT_FOR, Tier};
 
 use crate::store::catalog::{BlockRow, SegmentRow};
 
-/// Stored bytes that one job claims, unless a single input is larger. It takes those that fit in memory.
-const SPLIT_BYTES: u64 = 128 << 20;
+/// The stored bytes of new blocks that one merge takes, unless one is larger.
 const FOLD_BYTES: u64 = 16 << 20;
-/// So much is split before it is due, since queries are slow to read it.
-const PRESSING_BYTES: u64 = 64 << 20;
 const MAX_INPUTS: usize = 1000;
 /// A larger block is not rewritten only to add a little to it.
 const SMALL_BYTES: u64 = 256 << 10;
@@ -20,9 +17,13 @@ pub(in crate::store) fn split_time(last_time: i64, now: i64) -> i64 {
     now + if is_late(last_time, now) { 0 } else { 10 * SECOND }
 }
 
-/// When a block that is split off now should be joined with the others of its partition.
+/// When a block that is split off now should be joined with the others of its partition. All
+/// partitions are due at the same moments, so that their merges share objects.
 pub(super) fn fold_time(last_time: i64, now: i64) -> i64 {
-    now + if is_late(last_time, now) { 5 * SECOND } else { MINUTE }
+    match is_late(last_time, now) {
+        true => now + 5 * SECOND,
+        false => (now / MINUTE + 1) * MINUTE,
+    }
 }
 
 /// Whether data is over an hour old. More of its time may never come, so none is waited for.
@@ -30,13 +31,17 @@ fn is_late(time: i64, now: i64) -> bool {
     time < now - HOUR
 }
 
-/// The first of the segments, if they are due or enough.
-pub(super) fn segments_to_split(mut segments: Vec<SegmentRow>, now: i64) -> Vec<SegmentRow> {
+/// The first of the segments, if they are due or enough for a job.
+pub(super) fn segments_to_split(
+    mut segments: Vec<SegmentRow>,
+    max_bytes: u64,
+    now: i64,
+) -> Vec<SegmentRow> {
     let bytes: u64 = segments.iter().map(|segment| segment.bytes).sum();
-    if bytes < PRESSING_BYTES && segments.iter().all(|segment| segment.due_at > now) {
+    if bytes < max_bytes && segments.iter().all(|segment| segment.due_at > now) {
         return Vec::new();
     }
-    keep_within(&mut segments, SPLIT_BYTES, |segment| segment.bytes);
+    keep_within(&mut segments, max_bytes, |segment| segment.bytes);
     segments
 }
 
@@ -47,7 +52,7 @@ pub(super) fn blocks_to_merge(
     now: i64,
 ) -> Option<Vec<BlockRow>> {
     // A rest that ends later than any new block's is that of a block that could not be read.
-    let is_new = |b: &BlockRow| (1..=fold_time(now, now)).contains(&b.rests_until);
+    let is_new = |b: &BlockRow| (1..=now + MINUTE).contains(&b.rests_until);
     let mut new: Vec<_> = blocks.iter().copied().filter(is_new).collect();
     if new.iter().any(|block| block.rests_until <= now) {
         new.sort_by_key(|block| block.rests_until);
@@ -58,7 +63,7 @@ pub(super) fn blocks_to_merge(
     }
     let mut groups = BTreeMap::<_, Vec<BlockRow>>::new();
     for block in blocks.iter().filter(|b| b.rests_until == 0) {
-        let tier = Tier::at(block.first_time, now).max(block.tier);
+        let tier = block.tier.aged(block.first_time, now);
         if tier.begins(block.first_time) <= now {
             let window = tier.window(block.first_time).start;
             groups.entry((tier, window, block.dictionary)).or_default().push(*block);
@@ -87,8 +92,14 @@ pub(super) fn due_time(block: &BlockRow, now: i64) -> i64 {
     if block.rests_until > now {
         return block.rests_until;
     }
-    let changes = Tier::ALL.into_iter().map(|tier| tier.begins(block.first_time));
-    changes.filter(|&time| time > now).min().unwrap_or(i64::MAX)
+    let changes = Tier::AGES.into_iter().map(|tier| tier.begins(block.first_time));
+    let next = changes.filter(|&time| time > now).min().unwrap_or(i64::MAX);
+    next.min(expiry(block).unwrap_or(i64::MAX))
+}
+
+/// When a block is deleted whatever the store's bounds are, if it is one of spans.
+pub(super) fn expiry(block: &BlockRow) -> Option<i64> {
+    (block.tier == Tier::Spans).then(|| block.last_time.saturating_add(SPANS_KEPT_FOR))
 }
 
 /// Keeps the first item, and those after it that fit.
@@ -168,7 +179,7 @@ mod tests {
     #[test]
     fn jobs_are_bounded() {
         let huge = |tier| [1, 2].map(|id| block(id, tier, id * 60, 40 << 20));
-        assert_eq!(chosen(&huge(Tier::Minutes), 5000), [1]);
-        assert_eq!(chosen(&huge(Tier::Hours), 5000), [0; 0]);
+        assert_eq!(chosen(&huge(Tier::Joined), 12_000), [1]);
+        assert_eq!(chosen(&huge(Tier::Hours), 12_000), [0; 0]);
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use pilotlight_compact::{Dictionary, Extent, Outline, Pruner};
+use pilotlight_compact::{Extent, Outline, Pruner};
 
 use super::{Worker, new_id, within};
 use crate::store::catalog::{BlockRow, Change, DictionaryRow, Move};
@@ -29,7 +29,9 @@ impl Store {
         let mut unfreed = Unfreed::default();
         let overgrown = self.overgrown.lock().clone();
         for (partition, id) in overgrown {
-            let _turn = self.compaction_turn.lock().await;
+            let _turn = self.compaction_turn.write().await;
+            // So that no further segment has its keys.
+            self.known.lock().forget(partition);
             let rows = self.catalog.dictionaries_of(partition).await?;
             if let Some(old) = rows.into_iter().find(|row| row.id == id)
                 && let Some((bytes, blocks)) = self.prune(old).await?
@@ -37,14 +39,25 @@ impl Store {
                 let object = ObjectId::compacted(ObjectId::new_number());
                 let base = BlockRange { object, offset: 0, length: bytes.len() as u64 };
                 // Under a new ID, so that no job which knows the old stacks can list a block.
-                let new = DictionaryRow { id: DictionaryId(new_id()), base, tail: None, ..old };
+                let new = DictionaryRow {
+                    id: DictionaryId(new_id()),
+                    base,
+                    tail: None,
+                    tail_is_packed: false,
+                    ..old
+                };
                 let change = Change {
-                    dictionary: Some((None, new)),
+                    dictionaries: vec![(None, new)],
                     moved: Some(Move { from: old.id, to: new.id, blocks }),
                     ..Change::default()
                 };
-                let stored = self.publish(vec![(object, vec![bytes.into()])], &change, now).await;
+                let stored =
+                    self.publish(|| (vec![(object, vec![bytes.into()])], change), now).await;
                 if !matches!(stored, Ok(true)) {
+                    if !self.sole && stored.is_ok() {
+                        // Other collectors would go on giving its keys to segments.
+                        self.close_dictionary(old).await?;
+                    }
                     unfreed.bytes += old.bytes() - new.bytes();
                     unfreed.failure = unfreed.failure.or(stored.err());
                     continue;
@@ -64,7 +77,8 @@ impl Store {
         let mut blocks = self.catalog.blocks_of(dictionary.partition).await?;
         blocks.retain(|block| block.dictionary == Some(dictionary.id));
         match self.stacks_used_by(&blocks, dictionary).await? {
-            Ok(bytes) => {
+            Ok(None) => Ok(None),
+            Ok(Some(bytes)) => {
                 let most = dictionary.bytes() - dictionary.bytes() / LEAST_GAIN;
                 let ids = blocks.iter().map(|block| block.id).collect();
                 Ok(((bytes.len() as u64) < most).then_some((bytes, ids)))
@@ -80,20 +94,25 @@ impl Store {
         }
     }
 
-    /// Encodes the part of a dictionary that these blocks use. The outer error is the catalog's or
-    /// a thread's, and the inner one is about the data.
+    /// Encodes the part of a dictionary that these blocks use, unless it holds their labels as those
+    /// of the first version do. The outer error is the catalog's or a thread's, and the inner one is
+    /// about the data.
     async fn stacks_used_by(
         &self,
         blocks: &[BlockRow],
         dictionary: DictionaryRow,
-    ) -> Result<Result<Vec<u8>, ReadError>> {
+    ) -> Result<Result<Option<Vec<u8>>, ReadError>> {
         let worker = Worker::start(self.memory.compaction_bytes);
         // Each step leaves room for the dictionary and its pruned copy.
         let room = worker.sizes.job_bytes / 2;
         let parts = self.fetch_dictionary(dictionary.parts()).await;
-        let decode = || Ok(Pruner::new(parts?.decode(Dictionary::default())?.0));
-        let mut pruner: Result<Pruner, ReadError> =
-            worker.run(move || within(room, decode)).await?;
+        let decode = || {
+            let (mut stored, _) = parts?.open()?;
+            let has_labels = stored.take_key_labels().is_some_and(|labels| !labels.is_empty());
+            Ok(if has_labels { None } else { Some(Pruner::new(stored.whole()?)) })
+        };
+        let decoded: Result<_, ReadError> = worker.run(move || within(room, decode)).await?;
+        let Some(mut pruner) = decoded.transpose() else { return Ok(Ok(None)) };
         for block in blocks {
             if pruner.is_err() {
                 break;
@@ -109,6 +128,8 @@ impl Store {
             };
             pruner = worker.run(move || within(room, keep)).await?;
         }
-        worker.run(move || within(room, || Ok(pruner?.finish().encode(Extent::default())?))).await
+        worker
+            .run(move || within(room, || Ok(Some(pruner?.finish().encode(Extent::default())?))))
+            .await
     }
 }

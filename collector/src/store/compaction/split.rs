@@ -2,21 +2,26 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use pilotlight_compact::{Address, Splitter};
+use pilotlight_compact::{Address, SplitOff, Splitter, Tier};
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::{Block, BlockError, Series};
 
 use super::{CLAIM, Worker, describe, is_over_budget, plan, within};
 use crate::store::catalog::{Change, address};
-use crate::store::{BlockRange, ObjectId, PartitionId, ReadError, Result, Store, StoreError};
+use crate::store::{
+    BlockRange, DictionaryId, ObjectId, PartitionId, ReadError, Result, Store, StoreError,
+};
 
 /// To finish, a splitter takes up to so many times what it holds.
-const FINISH_FACTOR: usize = 3;
+const FINISH_FACTOR: usize = 2;
 
 impl Store {
     /// Splits the first segments. False if none is due.
     pub(in crate::store) async fn split_segments(&self, worker: &Worker, now: i64) -> Result<bool> {
-        let due = plan::segments_to_split(self.catalog.unclaimed_segments(now).await?, now);
+        let open = self.catalog.open_dictionaries(now).await?;
+        self.known.lock().keep_open(&open, now);
+        let segments = self.catalog.unclaimed_segments(now).await?;
+        let due = plan::segments_to_split(segments, worker.sizes.split_bytes(), now);
         if due.is_empty() {
             return Ok(false);
         }
@@ -47,10 +52,7 @@ impl Store {
         let at_once = sizes.reads_at_once(lengths);
         let reads: Vec<_> = segments.iter().map(|blocks| self.read_blocks(blocks)).collect();
         let mut reads = stream::iter(reads).buffered(at_once);
-        let open = self.catalog.open_dictionaries(now).await?;
-        let known = worker.known.lock().recall(&open, now);
-        let stacks = known.iter().map(|(partition, known)| (partition.0, known.stacks.clone()));
-        let mut splitter = Splitter::new(stacks.collect());
+        let mut splitter = Splitter::new(self.known.lock().all(), now);
         let mut taken = 0;
         while splitter.memory_bytes() < sizes.enough_to_split()
             && let Some(read) = reads.next().await
@@ -72,24 +74,28 @@ impl Store {
         let blocks = worker.run(move || splitter.finish()).await?;
         let blocks = blocks.map_err(|error| StoreError::Compaction(error.to_string()))?;
 
-        let object = ObjectId::compacted(ObjectId::new_number());
-        let mut change = Change { old_segments: left[..taken].to_vec(), ..Change::default() };
-        let mut pieces = Vec::new();
-        let mut offset = 0;
-        for (partition, block) in blocks {
-            let partition = PartitionId(partition);
-            let shared = known.get(&partition).filter(|_| block.outline.dictionary.is_none());
-            let stack = if shared.is_some() { "known" } else { "new" };
-            self.metrics.compacted_samples.of(stack).inc_by(block.outline.samples);
-            let owner = (partition, shared.map(|known| known.dictionary));
-            let (mut block, bytes) = describe(block, owner, (object, offset), now);
-            block.row.rests_until = plan::fold_time(block.row.last_time, now);
-            block.row.due_at = block.row.rests_until;
-            offset += bytes.len() as u64;
-            change.new_blocks.push(block);
-            pieces.push(bytes);
-        }
-        if self.publish(vec![(object, pieces)], &change, now).await? {
+        let old_segments = left[..taken].to_vec();
+        let lay_out = || {
+            let object = ObjectId::compacted(ObjectId::new_number());
+            let mut change = Change { old_segments, ..Change::default() };
+            let (mut pieces, mut offset) = (Vec::new(), 0);
+            for SplitOff { partition, dictionary, mut block } in blocks {
+                if block.tier != Tier::Spans {
+                    let stack = if dictionary.is_some() { "known" } else { "new" };
+                    self.metrics.compacted_samples.of(stack).inc_by(block.outline.samples);
+                }
+                let place = BlockRange { object, offset, length: block.bytes.len() as u64 };
+                offset += place.length;
+                pieces.push(std::mem::take(&mut block.bytes).into());
+                let owner = (PartitionId(partition), dictionary.map(DictionaryId));
+                let mut block = describe(block, owner, place, now);
+                block.row.rests_until = plan::fold_time(block.row.last_time, now);
+                block.row.due_at = block.row.rests_until;
+                change.new_blocks.push(block);
+            }
+            (vec![(object, pieces)], change)
+        };
+        if self.publish(lay_out, now).await? {
             left.drain(..taken);
         }
         Ok(None)

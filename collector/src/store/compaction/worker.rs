@@ -1,12 +1,10 @@
-//! The one thread on which compaction computes, so that it never takes more than a core.
+//! A thread on which compaction computes, with its part of the memory.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::known::KnownStacksCache;
 use super::sizes::Sizes;
-use crate::mutex::Mutex;
 use crate::store::{Result, StoreError};
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -15,7 +13,6 @@ type Job = Box<dyn FnOnce() + Send>;
 pub(in crate::store) struct Worker {
     jobs: mpsc::Sender<Job>,
     pub(super) sizes: Sizes,
-    pub(super) known: Mutex<KnownStacksCache>,
 }
 
 impl Worker {
@@ -29,7 +26,7 @@ impl Worker {
                 _ = catch_unwind(AssertUnwindSafe(job));
             }
         });
-        Self { jobs: sender, sizes, known: Mutex::new(KnownStacksCache::new(sizes.known_bytes)) }
+        Self { jobs: sender, sizes }
     }
 
     pub(super) async fn run<T: Send + 'static>(

@@ -28,8 +28,8 @@ fn traced(round: u64, samples: u64) -> Block {
     block
 }
 
-/// Labels that together are many times a job's memory are all compacted, and none is lost. A query
-/// that does not ask for them has one sample for each stack.
+/// IDs that together are many times a job's memory are all compacted, and none is lost for a day.
+/// A query that does not ask for them has one sample for each stack.
 #[tokio::test]
 async fn span_ids_are_compacted_in_jobs_that_fit() {
     let directory = tempfile::tempdir().unwrap();
@@ -38,16 +38,21 @@ async fn span_ids_are_compacted_in_jobs_that_fit() {
     for round in 0..40 {
         site.send_block(None, &traced(round, 2000)).await;
     }
-    for wait in [0, 2 * HOUR, 3 * DAY] {
+    for (wait, with_ids) in [(0, 80_000), (2 * HOUR, 80_000), (21 * HOUR, 80_000), (9 * DAY, 0)] {
         site.now += wait;
         site.compact().await;
         assert_eq!(site.store.metrics.compaction_failures.get(), 0);
-        assert_eq!(site.tiers().await.len(), 1 + 1, "one tier, and its dictionaries");
-        let all = select("cpu", 0, i64::MAX);
-        let plain = site.querier.merge(&all).await.unwrap().profile;
-        let labelled = site.querier.merge_with(&all, true, None).await.unwrap().profile;
-        assert_eq!([plain.samples().len(), labelled.samples().len()], [200, 80_000]);
-        assert_eq!([plain.total(), labelled.total()], [800_000; 2]);
+        let tiers = site.tiers().await;
+        assert_eq!(
+            tiers.len(),
+            2 + usize::from(with_ids > 0),
+            "one tier and dictionaries: {tiers:?}"
+        );
+        let (all, spans) = (select("cpu", 0, i64::MAX), select(r#"cpu{span_id!=""}"#, 0, i64::MAX));
+        let plain = site.querier.merge_with(&all, Detail::Labels, None).await.unwrap().profile;
+        let labelled = site.querier.merge_with(&spans, Detail::Labels, None).await.unwrap().profile;
+        assert_eq!([plain.samples().len(), labelled.samples().len()], [200, with_ids]);
+        assert_eq!([plain.total(), labelled.total()], [800_000, 10 * with_ids as u128]);
     }
 }
 

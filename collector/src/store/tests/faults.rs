@@ -40,7 +40,7 @@ async fn damaged_object_is_named_and_kept() {
         let (good, name) = (fs::read(&path).unwrap(), path.file_name().unwrap().to_str().unwrap());
         fs::write(&path, vec![7; good.len()]).unwrap();
         site.send(None, &work("b", START, 20)).await;
-        site.now += 3 * DAY;
+        site.now += 9 * DAY;
         site.compact().await;
 
         let (folded, warnings) = site.query(&select("cpu", 0, site.now)).await;
@@ -163,7 +163,7 @@ async fn level_is_an_average() {
     let pods = (0..100)
         .flat_map(|n| ["a", "b"].map(|it| pod(format!("{it}{n}"), START - n * 30 * SECOND)));
     site.send(None, &pods.collect::<Vec<_>>()).await;
-    for wait in [0, 0, 2 * HOUR, 3 * DAY] {
+    for wait in [0, 0, 2 * HOUR, 9 * DAY] {
         assert_eq!(site.total(r#"inuse_space{pod=~"a.*"}"#).await, 1000);
         assert_eq!(site.total("inuse_space").await, 2000);
         site.now += wait;

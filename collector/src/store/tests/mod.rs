@@ -4,6 +4,7 @@ mod bounds;
 mod budget;
 mod faults;
 mod fixtures;
+mod labels;
 mod marks;
 mod model;
 mod orphans;
@@ -13,18 +14,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use pilotlight_profile::offer::{Assembly, Offered, has_stand_ins};
 use pilotlight_profile::time::{TimeRange, nanos, timestamp};
 use pilotlight_profile::{
-    Block, Completeness, ContainerCounters, ProfileType, Sample, Series, Slice,
+    Block, Completeness, ContainerCounters, ProfileType, Sample, SampleLabels, Series, Slice,
 };
 use pilotlight_proto::v1::ack::Outcome;
 use prometheus_client::registry::Registry;
 
 use super::catalog::{SeriesCache, SeriesLimits};
 use super::compaction::Worker;
-use super::{Backends, Committed, Contents, Entry, Position, Store};
+use super::{Backends, Committed, Contents, Entry, Position, Store, address};
 use crate::metrics::Metrics;
-use crate::query::{Querier, Selection};
+use crate::query::{Detail, Querier, Selection};
 
 const SECOND: i64 = 1_000_000_000;
 const MINUTE: i64 = 60 * SECOND;
@@ -44,6 +46,8 @@ struct Sent {
     start: i64,
     end: i64,
     counts: Vec<(String, u64)>,
+    /// Those of its first samples.
+    sample_labels: Vec<SampleLabels>,
 }
 
 impl Sent {
@@ -51,7 +55,19 @@ impl Sent {
         let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         let series = Series { profile_type: ProfileType::named(name), labels };
         let counts = counts.iter().map(|&(stack, count)| (stack.into(), count)).collect();
-        Self { series, start: end - 10 * SECOND, end, counts }
+        Self { series, start: end - 10 * SECOND, end, counts, sample_labels: Vec::new() }
+    }
+
+    fn with(self, sets: &[&[(&str, &str)]]) -> Self {
+        let sample_labels =
+            sets.iter().map(|pairs| SampleLabels::of_pairs(pairs.to_vec())).collect();
+        Self { sample_labels, ..self }
+    }
+
+    fn samples(&self) -> impl Iterator<Item = (&String, u64, SampleLabels)> {
+        let sets =
+            self.sample_labels.iter().cloned().chain(std::iter::repeat(SampleLabels::default()));
+        self.counts.iter().zip(sets).map(|((stack, count), labels)| (stack, *count, labels))
     }
 }
 
@@ -61,6 +77,9 @@ struct Site {
     worker: Worker,
     series_cache: SeriesCache,
     now: i64,
+    /// Whether batches leave out the stacks that the store has, and how many have done so.
+    offers: bool,
+    assembled: usize,
 }
 
 impl Site {
@@ -71,7 +90,7 @@ impl Site {
         let series_cache =
             SeriesCache::new(SeriesLimits::default(), store.memory.series_cache_bytes);
         let worker = Worker::start(store.memory.compaction_bytes);
-        Self { store, querier, worker, series_cache, now: START }
+        Self { store, querier, worker, series_cache, now: START, offers: false, assembled: 0 }
     }
 
     fn limit_series(&mut self, of_source: u64) {
@@ -81,11 +100,12 @@ impl Site {
 
     async fn send(&mut self, position: Option<Position>, slices: &[Sent]) -> Outcome {
         let mut block = Block::default();
-        for Sent { series, start, end, counts } in slices {
-            let sample = |(stack, count): &(String, u64)| {
-                Sample::new(block.stacks.named(stack.split(';')), *count, (count * PERIOD).into())
+        for sent @ Sent { series, start, end, .. } in slices {
+            let sample = |(stack, count, labels): (&String, u64, _)| {
+                let stack = block.stacks.named(stack.split(';'));
+                Sample { stack, count, value: (count * PERIOD).into(), labels }
             };
-            let samples = counts.iter().map(sample).collect();
+            let samples = sent.samples().map(sample).collect();
             let (series, start, end) = (series.clone(), timestamp(*start), timestamp(*end));
             let completeness = Completeness { samples: 1, ..Completeness::default() };
             block.slices.push(Slice {
@@ -98,7 +118,23 @@ impl Site {
                 samples,
             });
         }
+        if self.offers {
+            block = self.assemble(block);
+            self.assembled += usize::from(has_stand_ins(&block));
+        }
         self.send_block(position, &block).await
+    }
+
+    /// What is stored of a block that an agent offers.
+    fn assemble(&self, block: Block) -> Block {
+        let (offered, offer) = Offered::new(block);
+        let finder = |series: &Series| {
+            let known = self.store.known.lock().get(address(series).partition);
+            move |fingerprint| known.as_ref()?.find(fingerprint)
+        };
+        let assembly = Assembly::new(offer, finder).unwrap();
+        let supplement = assembly.missing().map(|missing| offered.supplement(missing));
+        assembly.complete(supplement.unwrap_or_default()).unwrap()
     }
 
     async fn send_block(&mut self, position: Option<Position>, block: &Block) -> Outcome {
