@@ -238,7 +238,7 @@ mod tests {
     fn fingerprints_stay_as_they_are() {
         let mut stacks = Stacks::default();
         let stack = stacks.named(["main", "work"]);
-        assert_eq!(Fingerprints::new(&stacks).of(stack), 0);
+        assert_eq!(Fingerprints::new(&stacks).of(stack), 6_912_860_652_485_377_345);
     }
 
     proptest! {

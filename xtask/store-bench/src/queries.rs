@@ -23,8 +23,8 @@ const HEADER: &str = "| query | fresh process: median | p95 | same process: medi
                       | answer |\n|---|--:|--:|--:|--:|--:|--:|";
 
 pub(crate) fn one_workload(binary: &Path, fleet: &Fleet) -> Result<()> {
-    const HOURS: Coarse = Coarse { step: HOUR, slices: 6 };
-    const PERIODS: Coarse = Coarse { step: JITTER, slices: 6 };
+    const HOURS: Coarse = Coarse { step: HOUR, slices: 3 };
+    const PERIODS: Coarse = Coarse { step: JITTER, slices: 3 };
     eprintln!("store-bench: loading 30 days");
     let mut subject = Subject::start(binary)?;
     let end = Timestamp::now().as_second() / JITTER * JITTER;
@@ -88,11 +88,13 @@ pub(crate) fn one_workload(binary: &Path, fleet: &Fleet) -> Result<()> {
 }
 
 pub(crate) fn overview(binary: &Path, fleet: &Fleet) -> Result<()> {
-    const HOURS: Coarse = Coarse { step: HOUR, slices: 13 };
     eprintln!("store-bench: loading two days of {} workloads", fleet.workloads);
     let mut subject = Subject::start(binary)?;
     let end = Timestamp::now().as_second() / HOUR * HOUR;
-    let load = |workload| load_coarse(&subject, fleet, [workload, 0], end - 52 * HOUR..end, HOURS);
+    let load = |workload| {
+        let hours = Coarse { step: HOUR, slices: if workload == LARGE { 2 } else { 13 } };
+        load_coarse(&subject, fleet, [workload, 0], end - 52 * HOUR..end, hours)
+    };
     let sent: u64 = in_parallel(fleet.workloads, load)?.iter().sum();
     eprintln!("store-bench: waiting for compaction");
     let settled = subject.settle()?;

@@ -33,7 +33,7 @@ pub(super) struct Rule {
     is_split: bool,
     /// Whether only samples that have IDs count, which blocks of their own hold.
     pub(super) of_spans: bool,
-    /// How many of the query's labels its samples are known to have.
+    /// How many of the query's labels its samples may have.
     pub(super) known_labels: usize,
 }
 
@@ -99,7 +99,7 @@ impl LabelQuery {
             conditions: self.selector.conditions_on(is_open),
             is_split: self.by.iter().any(|name| is_open(name)),
             of_spans: self.names().any(|name| is_id(&name)),
-            known_labels: self.names().filter(|name| kinds.is_on_samples(name)).count(),
+            known_labels: self.names().filter(|name| kinds.may_be_on_samples(name)).count(),
         })
     }
 

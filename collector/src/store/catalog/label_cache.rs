@@ -80,8 +80,10 @@ impl LabelCache {
             if !self.covers((partition, &**name, false), needed, now) {
                 rows.add_name(partition, name, false, times);
             }
-            if !self.covers((&**name, &**value, partition), needed, now) {
-                rows.add_value(partition, name, value, times);
+            let key = (&**name, &**value, partition);
+            if !self.covers(key, needed, now) {
+                let is_shared = self.listed.contains_key(&self.hasher.hash_one(key));
+                rows.add_value(partition, name, value, if is_shared { times } else { needed });
             }
         }
     }
@@ -124,6 +126,11 @@ impl LabelCache {
         let added = self.added.entry(self.hasher.hash_one(kind)).or_default();
         *added = (hour, if added.0 == hour { added.1.saturating_add(1) } else { 1 });
         added.1 <= MAX_NEW_ROWS
+    }
+
+    /// For when some rows have been deleted.
+    pub(super) fn distrust(&mut self) {
+        self.listed.values_mut().for_each(|(_, written)| *written = Timestamp::UNIX_EPOCH);
     }
 
     /// Takes rows that have been committed.

@@ -29,7 +29,7 @@ pub(crate) struct LabelKinds {
 }
 
 impl LabelKinds {
-    pub(crate) fn is_on_samples(&self, name: &str) -> bool {
+    fn is_on_samples(&self, name: &str) -> bool {
         self.of_samples.contains(name)
     }
 

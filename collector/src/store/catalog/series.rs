@@ -7,7 +7,7 @@ use pilotlight_compact::HOUR;
 use sqlx::AssertSqlSafe;
 
 use super::series_cache::TRUSTED_FOR;
-use super::{BlockRow, Catalog, IDS_PER_STATEMENT, list, nanos};
+use super::{BlockRow, Catalog, IDS_PER_STATEMENT, list, nanos, run};
 use crate::store::{BlockId, ObjectId, PartitionId, Result, SeriesId};
 
 /// Far longer than any collector trusts a row that it has written.
@@ -117,6 +117,16 @@ impl Catalog {
             let deleted: Vec<(SeriesId, PartitionId, i64)> =
                 delete.fetch_all(&mut transaction).await?;
             let partitions = list(deleted.iter().map(|row| &row.1).chain([&PartitionId(0)]));
+            // A value's row lasts at least as long as that of any series which has it.
+            let sql = format!(
+                "DELETE FROM label_values WHERE partition_id IN ({partitions}) AND touched_at < {}
+                AND last_time < (SELECT MIN(last_time) FROM series
+                    WHERE partition_id = label_values.partition_id)
+                AND name NOT IN (SELECT name FROM label_names
+                    WHERE partition_id IN ({partitions}) AND of_samples = 1)",
+                self.settled_before(now)
+            );
+            run(&mut transaction, sql).await?;
             let sql = self.delete_empty_partitions(&format!("id IN ({partitions})"), now);
             let delete = sqlx::query_scalar::<_, i64>(AssertSqlSafe(sql)).persistent(false);
             freed += delete.fetch_all(&mut transaction).await?.into_iter().sum::<i64>();

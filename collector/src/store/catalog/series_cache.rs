@@ -144,6 +144,9 @@ impl SeriesCache {
     /// Has the rows of these series written again, as they have been deleted.
     pub(super) fn distrust(&mut self, deleted: Vec<SeriesId>) {
         deleted.iter().for_each(|id| _ = self.listed.remove(id));
+        if !deleted.is_empty() {
+            self.labels.distrust();
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use pilotlight_compact::{
-    Dictionary, Extent, KnownStacks, Merged, Merger, Outline, StoredDictionary,
+    Dictionary, Extent, KnownStacks, Merged, Merger, Outline, StoredDictionary, Tier,
 };
 use pilotlight_profile::BlockError;
 use pilotlight_profile::meter::OverBudget;
@@ -199,6 +199,10 @@ impl Store {
                     if is_over_budget(&cause) && (taken > 1 || taken == 1 && gains_alone) =>
                 {
                     return Ok(Try::Fewer(taken));
+                }
+                // Spans are never made coarser, so those that are too many to join stay apart.
+                Err(cause) if is_over_budget(&cause) && taken == 1 && block.tier == Tier::Spans => {
+                    return rest(&[block], plan::expiry(&block).unwrap_or(now)).await;
                 }
                 Err(cause) => {
                     if let Some(row) = old.filter(|_| is_over_budget(&cause) && adds_stacks) {

@@ -42,6 +42,35 @@ async fn released_stores_open() {
     }
 }
 
+/// Labels come back whole and can be selected by, before and after their blocks are rewritten.
+#[tokio::test]
+async fn stored_labels_are_kept_and_selected() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
+    for (name, thread) in [("store-4", ("thread name", "worker-7"))] {
+        let directory = tempfile::tempdir().unwrap();
+        let mut tar = Command::new("tar");
+        tar.arg("-xzf").arg(fixtures.join(format!("{name}.tar.gz"))).current_dir(&directory);
+        assert!(tar.status().unwrap().success());
+        let mut site = Site::open(&directory.path().join(name), &Backends::default()).await;
+        site.now = 30_000 * DAY;
+        for _ in 0..2 {
+            let mut totals = Vec::new();
+            for selector in ["cpu", r#"cpu{route="pay"}"#, r#"cpu{route!="pay"}"#] {
+                totals.push(site.total(selector).await / 1_000_000);
+            }
+            assert_eq!(totals, [400, 200, 200], "{name}");
+            let all = select("cpu", 0, site.now);
+            let merged = site.querier.merge_with(&all, Detail::Labels, None).await.unwrap();
+            let of_thread = merged.profile.samples().filter(|it| it.labels.get(thread.0) == thread.1);
+            assert_eq!(Vec::from_iter(of_thread.map(|it| it.count)), [8], "{name}");
+            let plain = site.querier.merge_with(&all, Detail::Stacks, None).await.unwrap();
+            assert_eq!(plain.profile.samples().len(), 2, "{name}");
+            site.compact().await;
+        }
+        assert_eq!(Vec::from_iter(site.tiers().await.into_keys()), ["1h", "stacks"]);
+    }
+}
+
 /// A node's time from before recordings were kept is known by the lives of its series.
 #[tokio::test]
 async fn older_series_tell_when_their_node_was_recorded() {

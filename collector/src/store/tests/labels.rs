@@ -66,7 +66,7 @@ async fn label_with_too_many_values_keeps_its_heaviest() {
     }
     site.compact().await;
     assert_eq!(site.total("cpu").await, 10 * 1200 * 1201 / 2);
-    let all = select("cpu", 0, site.now);
+    let all = select("cpu", START - HOUR, site.now);
     let by_user = site.querier.timelines(&all, Duration::from_secs(3600), &["user"], 1000).await;
     let lines = by_user.unwrap().lines;
     let line = |number: usize| (&*lines[number].labels["user"], lines[number].total);
