@@ -41,7 +41,7 @@ fn main() {
     println!("cargo::rerun-if-changed=querier");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
-    let generated = with_json(tonic_prost_build::configure())
+    let generated = with_pprof_json(with_json(tonic_prost_build::configure()))
         .build_client(grpc)
         .build_server(grpc)
         .build_transport(false)
@@ -79,6 +79,27 @@ fn with_json(mut builder: Builder) -> Builder {
     builder
 }
 
+/// Grafana also asks for pprof in protobuf's JSON, where 64-bit numbers are strings.
+fn with_pprof_json(mut builder: Builder) -> Builder {
+    let mut message = "";
+    for line in include_str!("pprof/pprof.proto").lines() {
+        let (field, writer) = match Vec::from_iter(line.split_whitespace())[..] {
+            ["message", name, "{"] => {
+                message = name;
+                continue;
+            }
+            ["int64" | "uint64", field, "=", _] => (field, "quoted"),
+            ["repeated", "int64" | "uint64", field, "=", _] => (field, "each_quoted"),
+            ["repeated", "bytes", field, "=", _] => (field, "each_as_text"),
+            _ => continue,
+        };
+        let attribute = format!(r#"#[serde(serialize_with = "crate::json::{writer}")]"#);
+        builder = builder.field_attribute(format!(".pprof.{message}.{field}"), attribute);
+    }
+    let serde = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
+    builder.message_attribute(".pprof", serde)
+}
+
 /// These are not served over gRPC, so they stay out of the descriptors. Connect also has them in JSON.
 fn querier() -> io::Result<()> {
     const NUMBER: &str = r#"deserialize_with = "crate::json::number""#;
@@ -89,19 +110,26 @@ fn querier() -> io::Result<()> {
         .build_client(false)
         .build_server(false)
         .emit_rerun_if_changed(false)
+        .extern_path(".pprof", "crate::pprof")
         .message_attribute(".", serde);
     let mut add = |field: &str, how: &str| {
         builder = builder.clone().field_attribute(field, format!("#[serde({how})]"));
     };
     ["start", "end", "max_nodes", "step", "limit"].iter().for_each(|field| add(field, NUMBER));
-    ["total", "max_self", "timestamp"].iter().for_each(|field| add(field, QUOTED));
+    ["total", "max_self", "timestamp", "oldest_profile_time", "newest_profile_time"]
+        .iter()
+        .for_each(|field| add(field, QUOTED));
     add("values", r#"serialize_with = "crate::json::each_quoted""#);
     add("flamegraph", r#"skip_serializing_if = "Option::is_none""#);
+    add("SelectMergeStacktracesResponse.pprof", r#"skip_serializing_if = "Option::is_none""#);
+    add("PprofProfile.profile", "skip_deserializing");
+    add("format", r#"deserialize_with = "crate::json::profile_format""#);
     add("ID", r#"rename = "ID""#);
     add("profile_typeID", r#"rename = "profileTypeID""#);
     // A request may also name a field as the file does.
     let file = std::fs::read_to_string(QUERIER)?;
-    let fields = file.lines().filter_map(|line| line.split_once(" = ")?.0.rsplit(' ').next());
+    let fields = file.lines().filter_map(|line| line.split_once(" = ")?.0.trim().rsplit_once(' '));
+    let fields = fields.map(|(_, field)| field);
     for field in BTreeSet::from_iter(fields.filter(|field| field.contains('_'))) {
         add(field, &format!("alias = {field:?}"));
     }

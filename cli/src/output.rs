@@ -43,6 +43,19 @@ pub(crate) struct Destination {
 impl OutputFlags {
     /// Finds what is wrong with the flags before the work is done. No file is touched yet.
     pub(crate) fn check(self) -> Result<Output> {
+        let output = self.choose()?;
+        if matches!(output.format, Format::Pprof | Format::Pdf | Format::Pgo)
+            && output.to.path.is_none()
+            && io::stdout().is_terminal()
+        {
+            let name = output.format.name();
+            bail!("{name} is binary and stdout is a terminal (pass -o FILE, or pipe it)");
+        }
+        Ok(output)
+    }
+
+    /// The same for a caller that takes only some formats, all of them text.
+    pub(crate) fn choose(self) -> Result<Output> {
         let to = Destination::check(self.output)?;
         let format = match (self.format, &to.path) {
             (Some(format), _) => format,
@@ -52,15 +65,6 @@ impl OutputFlags {
                 })?,
             (None, _) => Format::default(),
         };
-        if matches!(format, Format::Pprof | Format::Pdf | Format::Pgo)
-            && to.path.is_none()
-            && io::stdout().is_terminal()
-        {
-            bail!(
-                "{} is binary and stdout is a terminal (pass -o FILE, or pipe it)",
-                format.name()
-            );
-        }
         Ok(Output { format, to })
     }
 }

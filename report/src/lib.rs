@@ -13,5 +13,8 @@ pub mod targets;
 pub mod title;
 
 pub use analysis::{FlameGraph, FlameNode};
-pub use format::{Format, Page, StacksFile, UnknownFormat, write, write_difference, write_pprof};
+pub use format::{
+    Format, LabelTotals, Page, StacksFile, UnknownFormat, pprof_message, write, write_difference,
+    write_pprof,
+};
 pub use summary::{BaseSummary, Empty, EmptyCause, RangeRead, Summary};

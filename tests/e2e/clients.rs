@@ -5,7 +5,9 @@ use std::process::Command;
 use anyhow::Result;
 use futures_util::stream;
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::{Completeness, Frame, ProfileType, Sample, StackId, reasons};
+use pilotlight_profile::{
+    Completeness, Frame, ProfileType, Sample, SampleLabels, StackId, reasons,
+};
 use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
     Container, DeliveredFile, DeliveredProfile, Delivery, NodeReport, Target,
@@ -19,7 +21,7 @@ use crate::batches::{BINARY, block, block_ending, call, offering, report, store}
 use crate::regressions::{SLOWER, USUAL, judged, rollout};
 use crate::web::{playwright, run};
 
-/// `grafana.spec.ts` asks what Grafana's data source does, and checks the values of [`store_known`].
+/// `grafana.spec.ts` asks what Grafana and its app do, and checks the values of [`store_known`].
 #[test]
 fn connect_client_reads_known_stacks() -> Result<()> {
     run_project("grafana", |_, _| {})
@@ -68,7 +70,8 @@ fn run_project(name: &str, prepare: impl FnOnce(&Collector, &mut Command)) -> Re
     run(&mut project)
 }
 
-/// A minute in slices of ten seconds, and another three hours before it. 100 samples are a second.
+/// A minute in slices of ten seconds, another three hours before it, and two minutes after its start
+/// a slice of traced requests. 100 samples are a second.
 fn store_known(collector: &Collector, start: Timestamp) {
     let pod = |namespace, workload, pod, image| {
         let labels = [("namespace", namespace), ("workload", workload), ("pod", pod)];
@@ -100,6 +103,16 @@ fn store_known(collector: &Collector, start: Timestamp) {
     cut.slices[0].samples[0].stack = cut.stacks.push(StackId::ROOT, frame);
     cut.slices[0].completeness = lossy();
     store(collector, &cut);
+
+    let requests = [("web;serve;pay", 300), ("web;serve;refund", 100), ("web;serve;list", 200)];
+    let mut traced = slice(12, &web_1, &requests);
+    let spans = [("POST /pay", "a", "1"), ("POST /pay", "b", "1"), ("GET /cart", "c", "2")];
+    for (sample, (endpoint, span, trace)) in traced.slices[0].samples.iter_mut().zip(spans) {
+        let (span, trace) = (span.repeat(16), trace.repeat(32));
+        let labels = [("endpoint", endpoint), ("span_id", &span), ("trace_id", &trace)];
+        sample.labels = SampleLabels::conventional(labels);
+    }
+    store(collector, &traced);
 
     for (index, labels, name, unit, value) in [
         (0, &web_1, "inuse_space", "bytes", 1000),

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pilotlight_profile::{Frame, Sample};
+use pilotlight_profile::{Frame, ProfileType, Sample, SampleLabels};
 use pilotlight_proto::v1::batch::Payload;
 use pilotlight_proto::v1::{Batch, PlainProfile, PlainStack};
 use pilotlight_rig::{Collector, output_of};
@@ -72,6 +72,90 @@ fn empty_answer_has_a_hint() {
     store(&collector, &block(&[("pod", "web")], &[("f", 1)]));
     assert!(hint("CPU").contains("try cpu"));
     assert!(hint(r#"cpu{pod="wbe"}"#).contains("no series has those labels"));
+}
+
+/// The rows of `--by` come heaviest first, and add up to what the same query gives without it.
+#[test]
+fn totals_by_label_add_up() {
+    let collector = Collector::start(BINARY).unwrap();
+    let end = Timestamp::now();
+    for (pod, count) in [("a", 100), ("b\u{1b}", 500), ("c", 150)] {
+        store(&collector, &block_ending(end, &[("pod", pod), ("node", "n")], &[("f", count)]));
+    }
+    store(&collector, &block_ending(end, &[("node", "n")], &[("f", 250)]));
+    let query = |flags: &[&str]| output_of(collector.client(&["query"]).args(flags)).unwrap();
+
+    let table = query(&["--by", "pod,node", "--limit", "2"]);
+    let lines = Vec::from_iter(table.lines());
+    assert_eq!(lines[0], query(&[]).lines().next().unwrap().replace(" in 1000 samples", ""));
+    let expected = [
+        r"VALUE   SHARE         RATE  POD      NODE",
+        r"5.00s  50.00%  0.500 cores  b\u{1b}  n",
+        r"2.50s  25.00%  0.250 cores  (none)   n",
+        r"2.50s  25.00%  0.250 cores  (rest)   (rest)",
+    ];
+    assert_eq!(lines[2..], expected);
+
+    let json = query(&["--by", "pod", "--limit", "2", "--format", "json"]);
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let row = |labels, total: u64, share| json!({"labels": labels, "total": total * PERIOD, "share": share, "rate": (total * PERIOD) as f64 / 10.0});
+    let quarter = row(json!({}), 250, 0.25);
+    assert_eq!(json["rows"], json!([row(json!({"pod": "b\u{1b}"}), 500, 0.5), quarter]));
+    assert_eq!((&json["rest"], &json["total"]), (&quarter, &json!(1000 * PERIOD)));
+}
+
+/// Samples of one series are told apart by their own labels.
+#[test]
+fn totals_by_thread_split_a_series() {
+    let collector = Collector::start(BINARY).unwrap();
+    let mut pools = block(&[("pod", "web")], &[("run;a", 600), ("run;b", 300), ("gc", 100)]);
+    for (sample, thread) in pools.slices[0].samples.iter_mut().zip(["http-N", "batch-N"]) {
+        sample.labels = SampleLabels::conventional([("thread", thread)]);
+    }
+    store(&collector, &pools);
+    let table = output_of(&mut collector.client(&["query", "--by", "thread"])).unwrap();
+    let expected = [
+        "6.00s  60.00%  0.600 cores  http-N",
+        "3.00s  30.00%  0.300 cores  batch-N",
+        "1.00s  10.00%  0.100 cores  (none)",
+    ];
+    assert_eq!(Vec::from_iter(table.lines().skip(3)), expected);
+}
+
+/// Two pods that each held 1,000 bytes, one after the other, are 1,000 bytes and not 2,000.
+#[test]
+fn totals_of_a_level_add_up_to_its_average() {
+    let collector = Collector::start(BINARY).unwrap();
+    let end = Timestamp::now() - Duration::from_secs(120);
+    for (pod, end) in [("old", end - Duration::from_secs(10)), ("new", end)] {
+        let mut held = block_ending(end, &[("pod", pod)], &[("f", 1)]);
+        held.slices[0].series.profile_type = ProfileType::named("inuse_space");
+        (held.slices[0].period, held.slices[0].samples[0].value) = (0, 1000);
+        store(&collector, &held);
+    }
+    assert_eq!(collector.total("inuse_space").unwrap(), 1000);
+    let table = output_of(&mut collector.client(&["query", "inuse_space", "--by", "pod"])).unwrap();
+    let expected = ["VALUE   SHARE  POD", " 500B  50.00%  new", " 500B  50.00%  old"];
+    assert_eq!(Vec::from_iter(table.lines().skip(2)), expected);
+}
+
+/// `--by` says why it has nothing to show, and refuses what it cannot do.
+#[test]
+fn totals_by_label_explain_themselves() {
+    let collector = Collector::start(BINARY).unwrap();
+    store(&collector, &block(&[("pod", "web")], &[("f", 1)]));
+    for (flags, code, expected) in [
+        (&[r#"{pod="wbe"}"#, "--by", "pod"][..], 0, "no series has those labels"),
+        (&["--by", "thraed"], 0, "nothing that is selected has the label thraed"),
+        (&["--by", "pod=web"], 1, "`pod=web` is not a label's name"),
+        (&["--by", "pod", "--format", "svg"], 1, "svg holds stacks (choose top or json"),
+        (&["--by", "pod", "--limit", "10001"], 1, "over the limit of 10000"),
+        (&["--limit", "3"], 2, "--by"),
+    ] {
+        let output = collector.client(&["query"]).args(flags).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(code) && said.contains(expected), "{flags:?}: {said}");
+    }
 }
 
 /// Without `--format`, the extension of `-o` decides.

@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::{Reading, Selector};
-use pilotlight_proto::v1::MergeProfileRequest;
+use pilotlight_proto::v1::{MergeProfileRequest, TotalByLabelsRequest};
+use pilotlight_report::{Format, LabelTotals};
 
 use crate::flags::client::UserFlags;
 use crate::output::{self, OutputFlags};
@@ -23,6 +24,12 @@ pub(crate) struct Args {
     /// The end, written like --from
     #[arg(long, env = "PILOTLIGHT_TO", value_name = "TIME", default_value = "now")]
     to: String,
+    /// Give totals by these labels, such as thread, endpoint or pod, in place of stacks
+    #[arg(long, env = "PILOTLIGHT_BY", value_name = "LABEL,…", value_delimiter = ',')]
+    by: Vec<String>,
+    /// The number of rows for --by. The others are summed in one more [default: 100]
+    #[arg(long, env = "PILOTLIGHT_QUERY_LIMIT", value_name = "N", requires = "by", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
@@ -33,6 +40,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // A slip is reported even with no collector. The collector reads the times by its own clock.
     args.selector.parse::<Selector>()?;
     TimeRange::parse(&args.from, &args.to, Timestamp::now())?;
+    if !args.by.is_empty() {
+        return total_by_labels(args);
+    }
     let output = args.output.check()?;
 
     let request = MergeProfileRequest {
@@ -49,5 +59,32 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
     answer.warnings.iter().for_each(|warning| output::note(warning));
     output.write(&profile, &answer.warnings)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn total_by_labels(args: Args) -> Result<ExitCode> {
+    let output = args.output.choose()?;
+    let write = match output.format {
+        Format::Top => LabelTotals::write_table,
+        Format::Json => LabelTotals::write_json,
+        other => bail!(
+            "--by gives totals, and {} holds stacks (choose top or json; for one value's stacks, \
+             leave out --by and put the value in the selector)",
+            other.name()
+        ),
+    };
+    let by = Vec::from_iter(args.by.iter().map(|name| name.trim().to_owned()));
+    let request = TotalByLabelsRequest {
+        query: args.selector,
+        from: args.from,
+        to: args.to,
+        by: by.clone(),
+        limit: args.limit.unwrap_or_default(),
+    };
+    let answer = args.client.ask(async |mut client| client.total_by_labels(request).await);
+    let answer = runtime::on_this_thread(answer)?;
+    answer.warnings.iter().for_each(|warning| output::note(warning));
+    let totals = LabelTotals::new(answer, by).context("cannot read the collector's answer")?;
+    output.to.write_with(|out| write(&totals, out))?;
     Ok(ExitCode::SUCCESS)
 }

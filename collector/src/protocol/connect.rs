@@ -11,11 +11,18 @@ use tonic::{Code, Status};
 
 use crate::protocol::HttpError;
 
-const SERVICES: [&str; 2] = ["/push.v1.PusherService/", "/querier.v1.QuerierService/"];
+const PREFIXES: [&str; 5] = [
+    "/push.v1.PusherService/",
+    "/querier.v1.QuerierService/",
+    "/settings.v1.SettingsService/",
+    "/capabilities.v1.FeatureFlagsService/",
+    // Not Connect, but Grafana logs in to these and reads their errors in the same way.
+    "/pyroscope/render",
+];
 
-/// Whether the path is under a service whose clients speak Connect.
+/// Whether the path is one whose clients speak Connect.
 pub(crate) fn serves(path: &str) -> bool {
-    SERVICES.iter().any(|service| path.starts_with(service))
+    PREFIXES.iter().any(|prefix| path.starts_with(prefix))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

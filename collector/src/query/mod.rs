@@ -12,6 +12,7 @@ mod merge;
 mod overview;
 mod scan;
 mod split;
+mod stored_range;
 mod timelines;
 
 use std::sync::Arc;

@@ -10,6 +10,7 @@ mod svg;
 #[cfg(test)]
 mod tests;
 mod top;
+mod totals;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -19,7 +20,9 @@ use pilotlight_profile::{Block, Profile};
 use strum::{IntoStaticStr, VariantArray};
 
 pub use self::json::StacksFile;
+pub use self::pprof::pprof_message;
 pub(crate) use self::top::quantity;
+pub use self::totals::LabelTotals;
 
 /// What a profile can be written as.
 #[derive(

@@ -25,6 +25,23 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     write_rows(profile.stacks(), &Head { types, main: Some(measured), period, span }, rows, out)
 }
 
+/// A profile as pprof's message. It has one value for each sample, as Grafana reads only the first.
+pub fn pprof_message(profile: &Profile) -> io::Result<pprof::Profile> {
+    let measured = profile.profile_type();
+    let head = Head {
+        types: vec![measured],
+        main: Some(measured),
+        period: Some((measured, profile.period())),
+        span: profile.recorded_span(),
+    };
+    let mut tables = Tables::default();
+    let samples = profile.samples().map(|sample| {
+        tables.sample(profile.stacks(), sample.stack, &sample.labels, vec![sample.value])
+    });
+    let sample = samples.collect::<io::Result<_>>()?;
+    tables.finish(&head, pprof::Profile { sample, ..pprof::Profile::default() })
+}
+
 pub(super) fn write_slices(block: &Block, main: usize, out: &mut impl Write) -> io::Result<()> {
     let mut rows = IndexMap::<_, Vec<u128>>::default();
     for (column, slice) in block.slices.iter().enumerate() {
@@ -70,17 +87,7 @@ fn write_rows(
             gzip.write_all(&std::mem::take(&mut part).encode_to_vec())?;
         }
     }
-    part.sample_type = head.types.iter().map(|measured| tables.value_type(measured)).collect();
-    part.default_sample_type = head.main.map_or(0, |main| tables.string(&main.name));
-    if let Some((period_type, period)) = head.period {
-        part.period_type = Some(tables.value_type(period_type));
-        part.period = signed(period.into())?;
-    }
-    if let Some((start, end)) = head.span {
-        part.time_nanos = i64::try_from(start.as_nanosecond()).unwrap_or(0);
-        part.duration_nanos = i64::try_from(end.duration_since(start).as_nanos()).unwrap_or(0);
-    }
-    gzip.write_all(&tables.fill(part).encode_to_vec())?;
+    gzip.write_all(&tables.finish(head, part)?.encode_to_vec())?;
     gzip.finish().map(drop)
 }
 
@@ -156,6 +163,21 @@ impl Tables {
         self.locations.push(location);
         self.location_ids.insert(frames.to_vec(), id);
         id
+    }
+
+    /// Adds all but the samples.
+    fn finish(mut self, head: &Head<'_>, mut part: pprof::Profile) -> io::Result<pprof::Profile> {
+        part.sample_type = head.types.iter().map(|measured| self.value_type(measured)).collect();
+        part.default_sample_type = head.main.map_or(0, |main| self.string(&main.name));
+        if let Some((period_type, period)) = head.period {
+            part.period_type = Some(self.value_type(period_type));
+            part.period = signed(period.into())?;
+        }
+        if let Some((start, end)) = head.span {
+            part.time_nanos = i64::try_from(start.as_nanosecond()).unwrap_or(0);
+            part.duration_nanos = i64::try_from(end.duration_since(start).as_nanos()).unwrap_or(0);
+        }
+        Ok(self.fill(part))
     }
 
     fn fill(self, profile: pprof::Profile) -> pprof::Profile {

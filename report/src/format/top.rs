@@ -51,21 +51,29 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 
 /// What was measured, how much of it, and when.
 pub(super) fn headline(profile: &Profile) -> String {
-    let profile_type = profile.profile_type();
-    let total = quantity(profile.total(), &profile_type.unit);
-    let mut line = format!("{}: {total}", printable(&profile_type.name));
+    let samples = profile.samples().map(|sample| u128::from(sample.count)).sum();
+    headline_of(profile.profile_type(), profile.total(), samples, &profile.reading())
+}
+
+/// The same from its figures. `samples` is 0 if their number is not known.
+pub(super) fn headline_of(
+    profile_type: &ProfileType,
+    total: u128,
+    samples: u128,
+    reading: &Reading,
+) -> String {
+    let amount = quantity(total, &profile_type.unit);
+    let mut line = format!("{}: {amount}", printable(&profile_type.name));
     if !["nanoseconds", "bytes", "count"].contains(&&*profile_type.unit) {
         line += &format!(" {}", printable(&profile_type.unit));
     }
-    let samples: u128 = profile.samples().map(|sample| u128::from(sample.count)).sum();
     if samples > 0 && profile_type.unit != "count" {
         line += &format!(" in {samples} sample{}", if samples == 1 { "" } else { "s" });
     }
-    let reading = profile.reading();
     if let Some(TimeRange { from, to }) = reading.range {
         line += &format!(", from {from:.0} to {to:.0}");
     }
-    line.extend(pace(profile, &reading).map(|pace| format!(" ({pace})")));
+    line.extend(pace(profile_type, total, reading).map(|pace| format!(" ({pace})")));
     if reading.skips_warm_up {
         line += ", not counting warm-up";
     }
@@ -84,16 +92,18 @@ pub(super) fn title(profile: &Profile) -> String {
 }
 
 /// Such as `0.250 cores over 180.00s recorded`.
-fn pace(profile: &Profile, reading: &Reading) -> Option<String> {
-    let ProfileType { name, unit } = profile.profile_type();
-    let rate = reading.rate(profile.profile_type(), profile.total())?;
-    let rate = match (&**name, &**unit) {
+fn pace(profile_type: &ProfileType, total: u128, reading: &Reading) -> Option<String> {
+    let rate = rate_text(profile_type, reading.rate(profile_type, total)?);
+    let recorded = quantity((reading.recorded_seconds? * 1e9).round() as u128, "nanoseconds");
+    Some(format!("{rate} over {recorded} recorded"))
+}
+
+pub(super) fn rate_text(ProfileType { name, unit }: &ProfileType, rate: f64) -> String {
+    match (&**name, &**unit) {
         ("cpu", "nanoseconds") => format!("{:.3} cores", rate / 1e9),
         (_, "nanoseconds" | "bytes") => format!("{}/s", quantity(rate.round() as u128, unit)),
         _ => format!("{rate:.2}/s"),
-    };
-    let recorded = quantity((reading.recorded_seconds? * 1e9).round() as u128, "nanoseconds");
-    Some(format!("{rate} over {recorded} recorded"))
+    }
 }
 
 /// How complete the profile is, if its source says.

@@ -51,6 +51,15 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("POST", "/querier.v1.QuerierService/LabelValues", READERS),
     ("POST", "/querier.v1.QuerierService/SelectMergeStacktraces", READERS),
     ("POST", "/querier.v1.QuerierService/SelectSeries", READERS),
+    ("POST", "/querier.v1.QuerierService/Series", READERS),
+    ("POST", "/querier.v1.QuerierService/SelectMergeSpanProfile", READERS),
+    ("POST", "/querier.v1.QuerierService/SelectMergeProfile", READERS),
+    ("POST", "/querier.v1.QuerierService/GetProfileStats", READERS),
+    ("POST", "/settings.v1.SettingsService/Get", READERS),
+    ("POST", "/settings.v1.SettingsService/Set", READERS),
+    ("POST", "/capabilities.v1.FeatureFlagsService/GetFeatureFlags", READERS),
+    ("GET", "/pyroscope/render", READERS),
+    ("GET", "/pyroscope/render-diff", READERS),
     ("POST", "/ingest", &["push"]),
     ("POST", "/pyroscope/ingest", &["push"]),
     ("POST", "/push.v1.PusherService/Push", &["push"]),
@@ -68,6 +77,7 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.AgentService/Attach", &["agent"]),
     ("/pilotlight.v1.IngestService/Push", &["push"]),
     ("/pilotlight.v1.QueryService/MergeProfile", READERS),
+    ("/pilotlight.v1.QueryService/TotalByLabels", READERS),
     ("/pilotlight.v1.QueryService/ListTargets", READERS),
     ("/pilotlight.v1.InsightService/ListRollouts", READERS),
     ("/pilotlight.v1.InsightService/SplitProfile", READERS),
@@ -96,12 +106,17 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     if path.ends_with("/ingest") || path.starts_with("/push.v1") {
         return (if path.ends_with("/ingest") { 400 } else { 415 }, Code::InvalidArgument);
     }
+    if path.ends_with("SettingsService/Set") {
+        return (501, Code::Unimplemented);
+    }
     let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
     let needs_more = path.to_lowercase().contains("capture")
         || path.contains("/file/")
         || path.contains("QuerierService/Select")
-        || path.ends_with("/LabelValues")
-        || ["/TakeOrders", "Rounds"].iter().any(|end| path.ends_with(end));
+        || path.starts_with("/pyroscope/render")
+        || ["/LabelValues", "/TotalByLabels", "/TakeOrders", "Rounds"]
+            .iter()
+            .any(|end| path.ends_with(end));
     if needs_more && !lists { (400, Code::InvalidArgument) } else { (200, Code::Ok) }
 }
 

@@ -1,96 +1,101 @@
-//! A merged profile as rows of bars.
-
-use std::collections::HashMap;
+//! The Connect calls that give a merged profile, as a flame graph or in pprof's format.
 
 use pilotlight_profile::Profile;
+use pilotlight_proto::pprof;
 use pilotlight_proto::querier::{
-    self, Level, SelectMergeStacktracesRequest, SelectMergeStacktracesResponse,
+    FlameGraph, Level, PprofProfile, ProfileFormat, SelectMergeProfileRequest,
+    SelectMergeSpanProfileRequest, SelectMergeStacktracesRequest, SelectMergeStacktracesResponse,
 };
-use pilotlight_report::FlameGraph;
 
-use super::{Result, request, types};
+use super::levels::Levels;
+use super::{Result, stacks, unimplemented};
 use crate::memory;
-use crate::query::{Querier, QueryError, Selection};
+use crate::protocol::HttpError;
+use crate::query::{Detail, Querier, QueryError};
 
-const DEFAULT_NODES: usize = 16_384;
-/// Grafana numbers the names in 16 bits, and the root has one too.
-const MAX_NODES: usize = u16::MAX as usize;
-const BAR_BYTES: usize = 192;
-const ROOT: &str = "total";
+/// One frame of one sample, in a pprof message.
+const LOCATION_ID_BYTES: usize = size_of::<u64>();
 
 pub(super) async fn select(
     querier: Querier,
     asked: SelectMergeStacktracesRequest,
 ) -> Result<SelectMergeStacktracesResponse> {
-    let ids = [asked.profile_id_selector, asked.trace_id_selector, asked.span_selector];
-    request::refuse_filters(asked.stack_trace_selector, &ids)?;
-    let profile_type = types::parse(&asked.profile_type_id)?;
-    let range = request::range(asked.start, asked.end)?;
-    let matchers = request::matchers(&asked.label_selector)?;
-    let Some(selector) = request::selector(&profile_type, &matchers) else {
-        return Ok(SelectMergeStacktracesResponse::default());
-    };
-    let max_nodes = match asked.max_nodes {
-        0 => DEFAULT_NODES,
-        nodes => usize::try_from(nodes).map_or(MAX_NODES, |nodes| nodes.min(MAX_NODES)),
-    };
-    let merged = querier.merge(&Selection { selector, range }).await?;
-    super::require_whole(&merged.profile.reading(), &merged.warnings)?;
-    let (found, graph) = merged
-        .render(move |profile, _| {
-            Ok((profile.profile_type().clone(), levels(&profile, max_nodes)?))
-        })
-        .await?;
-    if graph.total == 0 {
-        return Ok(SelectMergeStacktracesResponse::default());
+    let mut response = SelectMergeStacktracesResponse::default();
+    match ProfileFormat::try_from(asked.format) {
+        Ok(ProfileFormat::Unspecified | ProfileFormat::Flamegraph) => {
+            response.flamegraph = graph(&querier, asked).await?;
+        }
+        Ok(ProfileFormat::Pprof) => {
+            response.pprof = Some(PprofProfile { profile: Some(message(&querier, asked).await?) });
+        }
+        Ok(ProfileFormat::Tree | ProfileFormat::Dot) | Err(_) => {
+            let text = "Pilotlight does not serve that format (ask for a flame graph or pprof)";
+            return Err(unimplemented(text));
+        }
     }
-    types::check_unit(&profile_type, &found)?;
-    Ok(SelectMergeStacktracesResponse { flamegraph: Some(graph) })
+    Ok(response)
 }
 
-/// A row while its bars are added.
-#[derive(Default)]
-struct Row {
-    values: Vec<i64>,
-    /// Where its last bar ends.
-    end: i64,
-    /// Where the next bar begins.
-    next: i64,
+pub(super) async fn of_spans(
+    querier: Querier,
+    asked: SelectMergeSpanProfileRequest,
+) -> Result<SelectMergeStacktracesResponse> {
+    if asked.span_selector.is_empty() {
+        return Err(HttpError::bad_request("give the ID of a span".into()));
+    }
+    let asked = SelectMergeStacktracesRequest {
+        profile_type_id: asked.profile_type_id,
+        label_selector: asked.label_selector,
+        span_selector: asked.span_selector,
+        start: asked.start,
+        end: asked.end,
+        max_nodes: asked.max_nodes,
+        format: asked.format,
+        ..SelectMergeStacktracesRequest::default()
+    };
+    select(querier, asked).await
 }
 
-fn levels(
-    profile: &Profile,
-    max_nodes: usize,
-) -> std::result::Result<querier::FlameGraph, QueryError> {
-    // No bar is wider than this, so all of them fit if it does.
-    let total = i64::try_from(profile.total()).map_err(|_| {
-        QueryError::TooLarge("the total is over the limit of Grafana's 64-bit numbers".into())
-    })?;
-    let bars = max_nodes.min(profile.stacks().stack_count());
-    memory::keep(profile.analysis_bytes() + bars * BAR_BYTES)?;
-    let graph = FlameGraph::new(profile, max_nodes);
-    let outermost: u128 = graph.nodes().filter(|node| node.depth == 0).map(|node| node.total).sum();
-    let bars =
-        graph.nodes().map(|node| (node.depth + 1, node.name, node.total as i64, node.own as i64));
-    let root = (0, ROOT, total, total - outermost as i64);
+pub(super) async fn as_pprof(
+    querier: Querier,
+    asked: SelectMergeProfileRequest,
+) -> Result<pprof::Profile> {
+    let asked = SelectMergeStacktracesRequest {
+        profile_type_id: asked.profile_type_id,
+        label_selector: asked.label_selector,
+        start: asked.start,
+        end: asked.end,
+        stack_trace_selector: asked.stack_trace_selector,
+        profile_id_selector: asked.profile_id_selector,
+        trace_id_selector: asked.trace_id_selector,
+        ..SelectMergeStacktracesRequest::default()
+    };
+    message(&querier, asked).await
+}
 
-    let (mut names, mut numbers) = (Vec::new(), HashMap::new());
-    let (mut rows, mut max_self) = (vec![Row::default()], 0);
-    for (depth, name, total, own) in std::iter::once(root).chain(bars) {
-        let number = *numbers.entry(name).or_insert_with(|| {
-            names.push(name.to_owned());
-            names.len() as i64 - 1
-        });
-        rows.resize_with(rows.len().max(depth + 2), Row::default);
-        let row = &mut rows[depth];
-        let start = row.next;
-        row.values.extend([start - row.end, total, own, number]);
-        (row.end, row.next) = (start + total, start + total);
-        // A bar's own value lies to the left of its children.
-        rows[depth + 1].next = start + own;
-        max_self = max_self.max(own);
-    }
-    rows.pop();
-    let levels = rows.into_iter().map(|row| Level { values: row.values }).collect();
-    Ok(querier::FlameGraph { names, levels, total, max_self })
+/// `None` if there are no samples.
+async fn graph(
+    querier: &Querier,
+    asked: SelectMergeStacktracesRequest,
+) -> Result<Option<FlameGraph>> {
+    let max_nodes = asked.max_nodes;
+    let merged = stacks::merge(querier, asked, Detail::Functions).await?;
+    let Levels { names, rows, total, max_self } =
+        merged.render(move |profile, _| Levels::new(&profile, None, max_nodes)).await?;
+    let levels = rows.into_iter().map(|values| Level { values }).collect();
+    Ok((total > 0).then_some(FlameGraph { names, levels, total, max_self }))
+}
+
+async fn message(
+    querier: &Querier,
+    asked: SelectMergeStacktracesRequest,
+) -> Result<pprof::Profile> {
+    let convert = |profile: Profile, _| {
+        // Stacks share their callers in a profile, but not in pprof.
+        let depths = profile.samples().map(|sample| profile.stacks().walk(sample.stack).count());
+        memory::keep(profile.writing_bytes() + 2 * LOCATION_ID_BYTES * depths.sum::<usize>())?;
+        pilotlight_report::pprof_message(&profile)
+            .map_err(|error| QueryError::TooLarge(error.to_string()))
+    };
+    Ok(stacks::merge(querier, asked, Detail::Stacks).await?.render(convert).await?)
 }

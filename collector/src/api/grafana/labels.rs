@@ -1,15 +1,14 @@
 //! Label names and values, for the query editor's completion and for dashboards' variables.
 
 use pilotlight_profile::time::TimeRange;
-use pilotlight_profile::{Labels, Matchers, Series};
+use pilotlight_profile::{Labels, Series};
 use pilotlight_proto::querier::{LabelNamesRequest, LabelValuesRequest, NamesResponse};
 
 use super::Result;
-use super::request::{self, SERVICE_NAME, stored_name};
+use super::request::{self, stored_name, with_service_name};
 use crate::protocol::HttpError;
 use crate::query::{FirstValues, Querier};
 
-const MAX_SELECTORS: usize = 16;
 /// The first in alphabetical order are given.
 const MAX_NAMES: usize = 100_000;
 
@@ -36,15 +35,7 @@ async fn gather(
     only: Option<&str>,
     pick: impl Fn(Labels) -> Vec<String>,
 ) -> Result<NamesResponse> {
-    if selectors.len() > MAX_SELECTORS {
-        let message = format!("the request is over the limit of {MAX_SELECTORS} selectors");
-        return Err(HttpError::bad_request(message));
-    }
-    let mut any =
-        selectors.iter().map(|text| request::matchers(text)).collect::<Result<Vec<_>>>()?;
-    if any.is_empty() {
-        any.push(Matchers::default());
-    }
+    let any = request::any_of(selectors)?;
     let mut names = FirstValues::new(MAX_NAMES);
     for profile_type in querier.profile_types(range).await? {
         for matchers in &any {
@@ -64,12 +55,4 @@ async fn gather(
         }
     }
     Ok(NamesResponse { names: names.into_vec() })
-}
-
-fn with_service_name(mut labels: Labels) -> Labels {
-    match labels.get(stored_name(SERVICE_NAME)).cloned() {
-        Some(workload) => labels.insert(SERVICE_NAME.into(), workload),
-        None => labels.remove(SERVICE_NAME),
-    };
-    labels
 }

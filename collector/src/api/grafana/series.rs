@@ -5,43 +5,40 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::querier::{
-    LabelPair, Point, SelectSeriesRequest, SelectSeriesResponse, Series,
+    LabelPair, Point, SelectSeriesRequest, SelectSeriesResponse, Series, StackTraceSelector,
 };
 
 use super::request::{self, stored_name};
-use super::{Result, types};
+use super::{Result, types, unimplemented};
 use crate::protocol::HttpError;
 use crate::query::{Querier, Selection, Timeline, Timelines};
 
 const STEP_SECONDS: std::ops::RangeInclusive<f64> = 0.001..=366.0 * 86_400.0;
-const MAX_GROUP_LABELS: usize = 64;
 
 pub(super) async fn select(
     querier: Querier,
     asked: SelectSeriesRequest,
 ) -> Result<SelectSeriesResponse> {
-    let SelectSeriesRequest { mut group_by, step, limit, .. } = asked;
-    request::refuse_filters(asked.stack_trace_selector, &[])?;
+    let SelectSeriesRequest { group_by, step, limit, .. } = asked;
+    if asked.stack_trace_selector.is_some_and(|given| given != StackTraceSelector::default()) {
+        let message = "Pilotlight does not select stacks by their frames here (select by labels)";
+        return Err(unimplemented(message));
+    }
     let profile_type = types::parse(&asked.profile_type_id)?;
     let range = request::range(asked.start, asked.end)?;
     let matchers = request::matchers(&asked.label_selector)?;
     if !STEP_SECONDS.contains(&step) {
         return Err(HttpError::bad_request("give a step in seconds, from 0.001 to a year".into()));
     }
-    group_by.sort_unstable();
-    group_by.dedup();
-    if group_by.len() > MAX_GROUP_LABELS {
-        let message =
-            format!("the request is over the limit of {MAX_GROUP_LABELS} labels to group by");
-        return Err(HttpError::bad_request(message));
-    }
+    let group_by = request::label_names(group_by)?;
     let Some(selector) = request::selector(&profile_type, &matchers) else {
         return Ok(SelectSeriesResponse::default());
     };
 
     let by: Vec<_> = group_by.iter().map(|label| stored_name(label)).collect();
     let step = Duration::from_secs_f64(step);
-    let found = querier.timelines(&Selection { selector, range }, step, &by, usize::MAX).await?;
+    let limit = usize::try_from(limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
+    let found = querier.timelines(&Selection { selector, range }, step, &by, limit).await?;
     super::require_whole(&found.reading, &found.warnings)?;
     let series = found.lines.iter().map(|line| {
         let pair = |name: &String| {
@@ -51,8 +48,7 @@ pub(super) async fn select(
         let labels = group_by.iter().filter_map(pair).collect();
         Series { labels, points: points(&found, line, step, range) }
     });
-    let limit = usize::try_from(limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-    let series: Vec<_> = series.filter(|line| !line.points.is_empty()).take(limit).collect();
+    let series: Vec<_> = series.filter(|line| !line.points.is_empty()).collect();
     if !series.is_empty() {
         types::check_unit(&profile_type, &found.profile_type)?;
     }

@@ -3,3 +3,4 @@
 mod captures;
 mod query;
 mod rollouts;
+mod totals;

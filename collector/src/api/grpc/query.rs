@@ -3,9 +3,11 @@
 use pilotlight_proto::v1::query_service_server::QueryService;
 use pilotlight_proto::v1::{
     ListTargetsRequest, ListTargetsResponse, MergeProfileRequest, MergeProfileResponse,
+    TotalByLabelsRequest, TotalByLabelsResponse,
 };
 use tonic::{Code, Request, Response, Status};
 
+use super::totals;
 use crate::memory;
 use crate::query::{Detail, Querier, QueryError, Selection};
 
@@ -31,6 +33,13 @@ impl QueryService for Querier {
         let mut response = response.await?;
         response.warnings.extend(empty.map(|empty| empty.message));
         Ok(Response::new(response))
+    }
+
+    async fn total_by_labels(
+        &self,
+        request: Request<TotalByLabelsRequest>,
+    ) -> Result<Response<TotalByLabelsResponse>, Status> {
+        Ok(Response::new(totals::by_labels(self, request.into_inner()).await?))
     }
 
     async fn list_targets(

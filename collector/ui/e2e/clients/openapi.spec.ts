@@ -67,7 +67,7 @@ test("it is OpenAPI 3.1, and has exactly the collector's own routes", async () =
   expect(await validator.validate({ ...structuredClone(api.document) })).toEqual({ valid: true });
   expect(validator.version).toBe("3.1");
   // The rest are the page, gRPC and Pyroscope's protocols.
-  const served = (JSON.parse(setting("ROUTES")) as string[]).filter((route) => !/ \/$|\/ingest$|\.v1(alpha)?\./.test(route));
+  const served = (JSON.parse(setting("ROUTES")) as string[]).filter((route) => !/ \/$|\/ingest$| \/pyroscope\/|\.v1(alpha)?\./.test(route));
   expect(api.routes.map(({ method, path }) => `${method} ${path}`).sort()).toEqual(served.sort());
 });
 
