@@ -3,6 +3,23 @@
 import { expect } from "@playwright/test";
 import { test, WEB_1 } from "./ui";
 
+test("a large graph is drawn from its widest frames, and then filled in", async ({ ui, page }) => {
+  const asked: string[] = [];
+  page.on("request", (request) => {
+    const { pathname, searchParams } = new URL(request.url());
+    if (pathname.endsWith("/flamegraph")) asked.push(searchParams.get("max_nodes") ?? "usual");
+  });
+  await ui.open({ query: "wall" });
+  await ui.settle();
+  expect(asked).toEqual(["4096", "usual"]);
+  // The 2,000 small frames and some 600 big ones are merged, where the outline had merged four fifths of all.
+  await expect(page.getByRole("list", { name: "Legend" })).toContainText(/Small frames, merged \d\.\d%/);
+
+  await ui.open({ query: WEB_1 });
+  await ui.settle();
+  expect(asked.slice(2)).toEqual(["4096"]);
+});
+
 test("a tooltip gives total and self, and a zoom spreads the frame over the width", async ({ ui, page }) => {
   await ui.open({ query: WEB_1 });
   await ui.hover(3, 0.9);

@@ -52,13 +52,15 @@ export function Viewport({ tree, measure, focus, palette, matches, spotlight, la
   useLayoutEffect(() => {
     const element = scroller.current;
     if (!element) return undefined;
-    // A new object each time, so that a change of theme repaints too.
     const update = () => {
-      setSize({ width: element.clientWidth, height: element.clientHeight, ratio: devicePixelRatio });
+      const next = { width: element.clientWidth, height: element.clientHeight, ratio: devicePixelRatio };
+      // An observer also reports the size that it starts with, which has been painted already.
+      setSize((old) => (old.width === next.width && old.height === next.height && old.ratio === next.ratio ? old : next));
     };
     const observer = new ResizeObserver(update);
     observer.observe(element);
-    const theme = new MutationObserver(update);
+    // A new object, so that a change of theme repaints.
+    const theme = new MutationObserver(() => setSize((old) => ({ ...old })));
     theme.observe(document.documentElement, { attributeFilter: ["data-theme"] });
     const resolution = matchMedia(`(resolution: ${size.ratio}dppx)`);
     resolution.addEventListener("change", update);

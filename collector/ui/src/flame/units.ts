@@ -7,15 +7,17 @@ const SCALES: Record<string, Scale> = {
   bytes: [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"], [2 ** 40, "TiB"]],
 };
 
-const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
-const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+// A page's first formatter takes tens of milliseconds to make, so none is made before its first request.
+let threeDigits: Intl.NumberFormat | undefined;
+let noFraction: Intl.NumberFormat | undefined;
 
-const rounded = (value: number) => (value < 100 ? THREE_DIGITS : WHOLE).format(value);
+const inFull = (value: number) => (noFraction ??= new Intl.NumberFormat("en", { maximumFractionDigits: 0 })).format(value);
+const rounded = (value: number) => (value < 100 ? (threeDigits ??= new Intl.NumberFormat("en", { maximumSignificantDigits: 3 })).format(value) : inFull(value));
 
 export function formatValue(value: number, unit: string): string {
   const scale = Object.hasOwn(SCALES, unit) ? SCALES[unit] : undefined;
-  if (!scale && WHOLE.format(value) === "1" && unit.endsWith("s")) return `1 ${unit.slice(0, -1)}`;
-  if (!scale) return unit === "count" ? WHOLE.format(value) : `${WHOLE.format(value)} ${unit}`;
+  if (!scale && inFull(value) === "1" && unit.endsWith("s")) return `1 ${unit.slice(0, -1)}`;
+  if (!scale) return unit === "count" ? inFull(value) : `${inFull(value)} ${unit}`;
   const step = scale.findLast(([size]) => size <= value);
   return step ? `${rounded(value / step[0])} ${step[1]}` : "0";
 }

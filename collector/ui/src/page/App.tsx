@@ -1,5 +1,6 @@
 /** The bar at the top, and the page under it. */
 
+import { useEffect } from "preact/hooks";
 import { CapturePage } from "../capture/CapturePage";
 import { CapturesPage } from "../capture/CapturesPage";
 import { ComparePage } from "../compare/ComparePage";
@@ -11,6 +12,7 @@ import logo from "../logo.svg";
 import { OverviewPage } from "../overview/OverviewPage";
 import { TargetsPage } from "../targets/TargetsPage";
 import { Link } from "./Link";
+import { prepareFormats } from "./range";
 import { RangePicker } from "./RangePicker";
 import { Shortcuts } from "./Shortcuts";
 import { ThemeButton } from "./ThemeButton";
@@ -23,6 +25,7 @@ export function App({ canCapture, onLogOut }: { canCapture: boolean; onLogOut: (
   const view = useView();
   const { page, query } = view;
   const needsToken = onLogOut !== undefined;
+  useEffect(prepareFormats, []);
 
   const viewOf = (tab: string) => pageOf(view, tab.toLowerCase(), tab === "Explore" || tab === "Compare" ? { query } : {});
   useKeys((key) => {

@@ -1,11 +1,12 @@
 /** Shows the login form or the page, as the collector requires. */
 
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import { access, fetchSession, logIn, logOut, messageOf } from "../api";
 import type { Session } from "../model";
 import { App } from "./App";
 import { Login } from "./Login";
 
+/** Also taken if the collector cannot be reached, since the page says so best. */
 const OPEN: Session = { login_required: false, logged_in: false, login_ended: false, can_capture: true };
 const LOGGED_OUT: Session = { login_required: true, logged_in: false, login_ended: false, can_capture: false };
 
@@ -21,17 +22,18 @@ export function Gate() {
   /** Why the token of a link was not taken. */
   const [refusal, setRefusal] = useState<string>();
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     const controller = new AbortController();
     const { signal } = controller;
     const start = () => {
       const token = takeToken();
-      const asked = token === undefined ? fetchSession() : logIn(token).catch((cause: unknown) => {
+      // Asked even with a token, so that the answer which index.html preloads is not left for a later time.
+      const current = fetchSession().catch(() => OPEN);
+      const asked = token === undefined ? current : logIn(token).catch((cause: unknown) => {
         setRefusal(messageOf(cause));
-        return fetchSession();
+        return current;
       });
-      // If the collector cannot be reached, the page says so best.
-      void asked.catch(() => OPEN).then(setSession);
+      void asked.then(setSession);
     };
     start();
     addEventListener("hashchange", start, { signal });

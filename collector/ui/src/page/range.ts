@@ -60,7 +60,7 @@ export function fromLocalInput(value: string): string {
   return fixedRange(Date.parse(value), 0).from;
 }
 
-const CLOCK = new Intl.DateTimeFormat(undefined, {
+const CLOCK: Intl.DateTimeFormatOptions = {
   month: "short",
   day: "numeric",
   hour: "2-digit",
@@ -68,14 +68,23 @@ const CLOCK = new Intl.DateTimeFormat(undefined, {
   second: "2-digit",
   hourCycle: "h23",
   timeZoneName: "short",
-});
+};
+
+let formatter: Intl.DateTimeFormat | undefined;
+const clock = () => (formatter ??= new Intl.DateTimeFormat(undefined, CLOCK));
+
+/** Has the browser load its locale's data, which takes tens of milliseconds. Call it while waiting for an answer. */
+export function prepareFormats(): void {
+  clock().formatRange(0, 1000);
+  formatSeconds(1);
+}
 
 export function describeTime(time: string): string {
-  return CLOCK.format(new Date(time));
+  return clock().format(new Date(time));
 }
 
 export function describeRange(from: string, to: string): string {
-  return CLOCK.formatRange(new Date(from), new Date(to));
+  return clock().formatRange(new Date(from), new Date(to));
 }
 
 /** The range that gives the same answer again, whatever the time is by then. */

@@ -114,7 +114,7 @@ export function ProfilePanel({ loaded }: { loaded: Shown }) {
           </div>
         )}
         {!isEmpty && shown !== "table" && (
-          <div class="pane-graph" aria-busy={awaited || sandwich.callers.awaited || sandwich.callees.awaited}>
+          <div class="pane-graph" aria-busy={awaited || loaded.isFillingIn || sandwich.callers.awaited || sandwich.callees.awaited}>
             {error !== undefined && <p class="notice failed" role="alert"><b>Cannot load the detail:</b> {error}</p>}
             {inCallers ? wanted !== "" && <Sandwich key={wanted} sandwich={sandwich} palette={palette} actions={actions} onLeave={close} /> : (
               <FlameGraph

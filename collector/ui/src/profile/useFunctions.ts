@@ -3,6 +3,7 @@
 import { useEffect, useRef } from "preact/hooks";
 import { fetchFunctions, type Parameters } from "../api";
 import type { FunctionRow, Functions } from "../model";
+import { usePainted } from "../page/usePainted";
 import { useLoaded, useSettled } from "../page/usePolled";
 import { revisionOf, type Shown } from "./useProfile";
 
@@ -13,7 +14,8 @@ async function loadTable([pinned, ranking]: [Parameters, Parameters], cancel: Ab
 
 export function useTable({ pinned, catchUpWith }: Shown, sort: string, search: string, limit: number) {
   const settled = useSettled(search);
-  const table = useLoaded([pinned, { sort, search: settled, limit: String(limit) }], loadTable);
+  const painted = usePainted();
+  const table = useLoaded(painted ? [pinned, { sort, search: settled, limit: String(limit) }] : undefined, loadTable);
   const current = table.data?.of === JSON.stringify(pinned) ? table.data : undefined;
   // Once for each table, so that a steady flow of samples cannot keep the graph loading.
   const checked = useRef<Functions>(undefined);
@@ -21,7 +23,7 @@ export function useTable({ pinned, catchUpWith }: Shown, sort: string, search: s
     if (current && current !== checked.current) catchUpWith(current);
     checked.current = current;
   }, [current, catchUpWith]);
-  return { ...table, loading: table.loading || settled !== search };
+  return { ...table, loading: !painted || table.loading || settled !== search };
 }
 
 export interface Selected {

@@ -1,11 +1,12 @@
 /** Loads a flame graph, and the detail that a zoom needs. */
 
-import { useMemo, useState } from "preact/hooks";
+import { useCallback, useMemo, useRef, useState } from "preact/hooks";
 import { fetchProfile, type Parameters } from "../api";
 import { buildTree, contains, findPath, isPruned, type Tree } from "../flame/tree";
 import type { Footing, Measure } from "../flame/units";
 import type { Profile } from "../model";
 import { askedRange } from "../page/range";
+import { usePainted } from "../page/usePainted";
 import { type Polled, useLoaded } from "../page/usePolled";
 import type { View } from "../page/view";
 
@@ -16,11 +17,15 @@ export interface Loaded {
   asked: Parameters;
   /** The same with its times and footing fixed, so that all else on the screen is of the very same samples. */
   pinned: Parameters;
+  /** It has fewer nodes than a graph usually has, and the usual one is to follow. */
+  isOutline?: boolean;
 }
 
 export interface Shown extends Loaded {
   /** Takes another answer to `pinned`. Samples can arrive late for a range, and if that answer has more the graph is loaded again. */
   catchUpWith: (answer: Measure) => void;
+  /** The graph that is to replace an outline is on its way. */
+  isFillingIn: boolean;
 }
 
 /** Sides whose numbers of pods are closer than this are taken to have as many. */
@@ -52,6 +57,14 @@ async function loadView(asked: Parameters, cancel: AbortSignal): Promise<Loaded>
   return { ...(byPod ? await loadProfile({ ...first.pinned, compare: "pod" }, cancel) : first), asked };
 }
 
+/** A quarter of the usual nodes. Those that it lacks are mostly narrower than a pixel. */
+const OUTLINE_NODES = 4096;
+
+async function loadOutline(asked: Parameters, cancel: AbortSignal): Promise<Loaded> {
+  const outline = await loadProfile({ ...asked, max_nodes: String(OUTLINE_NODES) }, cancel);
+  return { ...outline, asked, pinned: { ...outline.pinned, max_nodes: undefined }, isOutline: isPruned(outline.tree, outline.tree.root) };
+}
+
 /** Equal for two answers to one request, unless samples arrived between them. */
 export const revisionOf = ({ whole_total, base }: Measure) => [whole_total, base?.whole_total].join();
 
@@ -62,19 +75,29 @@ async function loadAgain([pinned]: [Parameters, revision: string], cancel: Abort
 /** `source` is a selection, a capture or a file, with or without a base. */
 export function useProfile(source: Parameters | undefined, view: View, live: boolean): Polled<Shown | undefined> {
   const { focus, hide } = view;
-  const polled = useLoaded(source && { ...source, focus, hide, fold: view.fold && "true", invert: view.invert && "true" }, loadView, live);
+  // While there is nothing to look at, a selection starts with its outline. A zoom fetches its own detail.
+  const wantsOutline = useRef(view.page === "explore" && view.zoom === "");
+  const load = useCallback(async (asked: Parameters, cancel: AbortSignal) => {
+    const loaded = await (wantsOutline.current ? loadOutline : loadView)(asked, cancel);
+    wantsOutline.current = false;
+    return loaded;
+  }, []);
+  const polled = useLoaded(source && { ...source, focus, hide, fold: view.fold && "true", invert: view.invert && "true" }, load, live);
   const first = polled.data;
   const [late, setLate] = useState<{ first: Loaded; revision: string }>();
   const isLate = first !== undefined && late?.first === first;
-  const again = useLoaded(isLate ? [first.pinned, late.revision] : undefined, loadAgain).data;
+  const painted = usePainted(first !== undefined);
+  const isStale = isLate || (painted && first?.isOutline === true);
+  const { data: again, error } = useLoaded(isStale ? [first.pinned, isLate ? late.revision : ""] : undefined, loadAgain);
   const data = useMemo(() => {
     if (!first) return undefined;
-    const { profile, tree } = isLate && again?.of === JSON.stringify(first.pinned) ? again : first;
+    const newer = isStale && again?.of === JSON.stringify(first.pinned) ? again : undefined;
+    const { profile, tree } = newer ?? first;
     const catchUpWith = (answer: Measure) => {
       if (revisionOf(answer) !== revisionOf(profile)) setLate({ first, revision: revisionOf(answer) });
     };
-    return { ...first, profile, tree, catchUpWith };
-  }, [first, isLate, again]);
+    return { ...first, profile, tree, catchUpWith, isFillingIn: first.isOutline === true && !newer && error === undefined };
+  }, [first, isStale, again, error]);
   return { ...polled, data };
 }
 
