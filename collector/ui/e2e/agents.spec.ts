@@ -34,6 +34,14 @@ test("an agent that dies or ends stays listed with its containers, by the collec
   await ui.expectAccessible();
 });
 
+test("the capture form finds its workload from a selector that names a thread", async ({ ui, page, collector }) => {
+  new Agent(collector, "node-1", [WEB_1, podOf("db-1")]);
+  await page.clock.install();
+  await ui.open({ page: "captures", query: 'cpu{workload="web", thread="http-N"}' });
+  await refreshUntil(page, () => expect(page.getByLabel("Workload")).toHaveValue('cpu{namespace="shop", workload="web"}', SOON));
+  await expect(page.getByRole("note")).toHaveText("A capture records whole containers, so the filter on thread is not used.");
+});
+
 test("an OOM kill looks like one, shows its notes at once, and is compared with its own workload", async ({ ui, page, collector }) => {
   await collector.run(WEB_2, [10, 2], LOAD);
   await collector.run(podOf("db-1"), [10, 2], { "db;scan": 2 });

@@ -100,10 +100,11 @@ export class Collector {
     await Promise.all(starts.map((start) => this.push(labels, start, start + 1000 * seconds, stacks, type)));
   }
 
-  /** A steady CPU load as an SDK would push it, whose frames are written `function@file`. */
-  async runWithFiles(labels: Labels, [from, to]: [number, number], stacks: Stacks) {
+  /** A steady CPU load as an SDK would push it, whose frames are written `function@file`. `tags` has some stacks' own labels. */
+  async runWithFiles(labels: Labels, [from, to]: [number, number], stacks: Stacks, tags: Record<string, Labels> = {}) {
     const frames = [...new Set(Object.keys(stacks).flatMap((folded) => folded.split(";")))];
-    const strings = ["", "cpu", "nanoseconds", ...frames.flatMap((frame) => frame.split("@"))];
+    const strings = ["", "cpu", "nanoseconds", ...frames.flatMap((frame) => frame.split("@")), ...Object.values(tags).flatMap((own) => Object.entries(own).flat())];
+    const labelsOf = (folded: string) => Object.entries(tags[folded] ?? {}).map(([key, value]) => ({ key: strings.indexOf(key), str: strings.indexOf(value) }));
     const kind = { type: 1, unit: 2 };
     const name = `${labels.workload ?? ""}{${Object.entries(labels).map((pair) => pair.join("=")).join(",")}}`;
     for (let minute = from; minute > to; minute--) {
@@ -116,7 +117,7 @@ export class Collector {
         durationNanos: nanosOf(MINUTE),
         function: frames.map((_, i) => ({ id: i + 1, name: 3 + 2 * i, filename: 4 + 2 * i })),
         location: frames.map((_, i) => ({ id: i + 1, line: [{ functionId: i + 1 }] })),
-        sample: Object.entries(stacks).map(([folded, cores]) => ({ locationId: folded.split(";").map((frame) => frames.indexOf(frame) + 1).reverse(), value: [nanosOf(cores * MINUTE)] })),
+        sample: Object.entries(stacks).map(([folded, cores]) => ({ locationId: folded.split(";").map((frame) => frames.indexOf(frame) + 1).reverse(), value: [nanosOf(cores * MINUTE)], label: labelsOf(folded) })),
       });
       const response = await fetch(`${this.url}/ingest?${new URLSearchParams({ name, format: "pprof" }).toString()}`, { method: "POST", body: Buffer.from(body) });
       if (!response.ok) throw new Error(await response.text());

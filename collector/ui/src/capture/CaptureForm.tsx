@@ -4,6 +4,7 @@ import { useMemo, useState } from "preact/hooks";
 import { fetchTargets, messageOf, startCapture } from "../api";
 import type { Target } from "../model";
 import { workloadOf } from "../overview/workloads";
+import { SERIES_LABELS } from "../page/labels";
 import { fixedLabels, selectorOf } from "../page/selector";
 import { usePolled } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
@@ -51,7 +52,11 @@ export function CaptureForm({ query, allowed }: { query: string; allowed: boolea
     }
     return [...found].sort(([, a], [, b]) => a.name.localeCompare(b.name));
   }, [data]);
-  const wanted = fixedLabels(query);
+  // A label of samples, such as a thread or a span's ID, says nothing of which container is meant.
+  const isOfTargets = (name: string) => SERIES_LABELS.includes(name) || (data?.targets.some(({ labels }) => Object.hasOwn(labels, name)) ?? false);
+  const fixed = Object.entries(fixedLabels(query));
+  const wanted = Object.fromEntries(fixed.filter(([name]) => isOfTargets(name)));
+  const passedOver = fixed.map(([name]) => name).filter((name) => !isOfTargets(name));
   const isWanted = ({ labels }: Target) => Object.entries(wanted).every(([name, value]) => (labels[name] ?? "") === value);
   const fitting = workloads.filter(([, { targets }]) => targets.some(isWanted));
   const workload = chosen.workload ?? (fitting.length === 1 ? fitting[0]?.[0] : undefined) ?? "";
@@ -122,6 +127,7 @@ export function CaptureForm({ query, allowed }: { query: string; allowed: boolea
       <button type="submit" class="button primary" disabled={!allowed || outcome.busy === true || targets.length === 0 || podIsGone || events.length === 0}>Start capture</button>
       {!allowed && <p class="notice" role="note">Your token can only read. To start a capture, log out, and log in with one that has the role <code>capture</code>.</p>}
       {isGone && <p class="notice" role="note">No running container matches <bdi>{query}</bdi>. Only containers can be captured.</p>}
+      {data && passedOver.length > 0 && <p class="notice" role="note">A capture records whole containers, so the filter on <bdi>{passedOver.join(" and ")}</bdi> is not used.</p>}
       {workloadIsGone && <p class="notice" role="note">That workload has no running container now. Choose another.</p>}
       {podIsGone && !workloadIsGone && <p class="notice" role="note"><bdi>{pod}</bdi> is no longer running. Choose another pod.</p>}
       {failure !== undefined && <p class="notice failed" role="alert"><b>Cannot start:</b> <bdi>{failure}</bdi></p>}

@@ -19,8 +19,9 @@ import type { View } from "../page/view";
 import { describeEmpty } from "../page/words";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { podsDiffer, useProfile } from "../profile/useProfile";
+import { PairPicker } from "./PairPicker";
 import { describePods, Side, useTimelines } from "./Side";
-import { asBase, rangeWithData, sidesOf, singleOut, type Source } from "./sides";
+import { asBase, rangeWithData, sideBySide, sidesOf, singleOut, type Source } from "./sides";
 import "./compare.css";
 
 const asked = ({ capture, target, ...selection }: Source) => (capture ? { capture, target } : selection);
@@ -72,7 +73,7 @@ export function ComparePage() {
         actions={(
           <>
             {view.warm_up === "skip" && <Chip name="without" value="each pod's warm-up" onRemove={() => navigate({ warm_up: "", zoom: "" })} />}
-            {["pod", "image"].map((label) => {
+            {["pod", "image", "endpoint", "thread"].map((label) => {
               const value = fixed[label];
               return value && <button key={label} type="button" class="button" onClick={() => follow(singleOut(now, label, value))}>Against the other {label}s</button>;
             })}
@@ -84,6 +85,11 @@ export function ComparePage() {
                     <FilterPicker selection={now} onlyEqual onPick={([label, , value]) => { close(); follow(singleOut(now, label, value)); }} />
                   </>
                 )}
+              </Popover>
+            )}
+            {!now.capture && (
+              <Popover label="Two side by side">
+                {(close) => <PairPicker selection={now} onPick={(label, values) => { close(); navigate(sideBySide(now.query, label, values)); }} />}
               </Popover>
             )}
             <Choice

@@ -2,6 +2,7 @@
 
 import { fetchKnown, fetchTimelines } from "../api";
 import type { Selection } from "../model";
+import { isIdLabel } from "../page/labels";
 import { periodBefore, type Range } from "../page/range";
 import { withLabels, withMatcher, withoutLabel } from "../page/selector";
 import type { View } from "../page/view";
@@ -23,6 +24,12 @@ export function asBase({ query, from, to, capture, target }: Partial<Source>) {
   return { base_query: query, base_from: from, base_to: to, base_capture: capture, base_target: target };
 }
 
+/** The view that compares two values of a label, over the same range. */
+export function sideBySide(query: string, label: string, [base, now]: [base: string, now: string]): Partial<View> {
+  const baseSide = { query: withMatcher(query, [label, "=", base]), from: "", to: "", capture: "", target: "" };
+  return { query: withMatcher(query, [label, "=", now]), ...asBase(baseSide), zoom: "" };
+}
+
 const labelsOf = async (query: string, { from, to }: Range) => (await fetchKnown({ query, from, to })).labels;
 
 /** The first of `ranges` in which the selector has samples, or else the first of all. */
@@ -34,20 +41,25 @@ export async function rangeWithData(query: string, ranges: [Range, ...Range[]]):
   return ranges[0];
 }
 
-/** What a pod or an image is set against: the others of its own workload. A sidecar's image is no older build. */
+/** What a value is set against: the others of its own workload. A sidecar's image is no older build. */
 const SCOPES: Partial<Record<string, string[]>> = {
   pod: ["namespace", "workload"],
   image: ["namespace", "workload", "container"],
   image_digest: ["namespace", "workload", "container"],
+  endpoint: ["namespace", "workload", "container"],
+  thread: ["namespace", "workload", "container"],
 };
 
 /** The view that compares one value of a label with the others. */
 export async function singleOut(now: Selection, label: string, value: string): Promise<Partial<View>> {
+  if (isIdLabel(label)) throw new Error("A span or a trace cannot be set against the rest. Filter New by it, and the base by its endpoint.");
   const chosen = withMatcher(now.query, [label, "=", value]);
   const own = await labelsOf(chosen, now);
   const shared = (SCOPES[label] ?? []).filter((name) => own[name]?.length === 1);
   const scope = withLabels(withoutLabel(now.query, label), Object.fromEntries(shared.map((name) => [name, own[name]?.[0]])));
-  const rest = withMatcher(scope, [label, "!=", value]);
+  const others = withMatcher(scope, [label, "!=", value]);
+  // What runs outside any request, such as garbage collection, is not another endpoint.
+  const rest = label === "endpoint" ? withMatcher(others, [label, "!=", ""]) : others;
   const range = await rangeWithData(rest, [now, periodBefore(now)]);
   const [only, ...more] = (await labelsOf(rest, range))[label] ?? [];
   return {

@@ -1,20 +1,14 @@
 /** Completes a filter: pick a label and then a value, or type any part of either. */
 
-import { useId, useRef, useState } from "preact/hooks";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { fetchKnown } from "../api";
 import type { Known, Selection } from "../model";
 import { filtered } from "../page/FilterBox";
+import { idLabelOf, labelNames, RARE, RARE_HELP } from "../page/labels";
 import { type Matcher, parseSelector, withoutLabel } from "../page/selector";
 import { useLoaded } from "../page/usePolled";
 
-const FIRST = ["namespace", "workload", "pod", "container", "image", "node", "unit", "source"];
 const MAX_OPTIONS = 100;
-
-/** The usual ones first. */
-export function labelNames(known: Known | undefined): string[] {
-  const names = Object.keys(known?.labels ?? {});
-  return [...FIRST.filter((name) => names.includes(name)), ...names.filter((name) => !FIRST.includes(name))];
-}
 
 /** A label that the selector has already is offered with the values that it could have instead. */
 async function loadCompletions({ query, from, to }: Selection, cancel: AbortSignal): Promise<Known> {
@@ -28,24 +22,34 @@ interface Props {
   selection: Selection;
   /** There is no choice of operator. */
   onlyEqual?: boolean;
+  /** Only the other values of this matcher's label can be picked. */
+  otherThan?: Matcher;
   onPick: (matcher: Matcher) => void;
 }
 
-export function FilterPicker({ selection, onlyEqual = false, onPick }: Props) {
+export function FilterPicker({ selection, onlyEqual = false, otherThan, onPick }: Props) {
   // As it was when the picker opened, so that a refresh does not move the options.
   const [opened] = useState(selection);
   const { data: known, error, loading } = useLoaded(opened, loadCompletions);
   const id = useId();
   const input = useRef<HTMLInputElement>(null);
-  const [{ label, text, active }, setState] = useState({ label: "", text: "", active: 0 });
+  const [{ label, text, active }, setState] = useState({ label: otherThan?.[0] ?? "", text: "", active: 0 });
   const [operator, setOperator] = useState("=");
+  // It takes the place of another picker, in a panel that is open already.
+  useLayoutEffect(() => { if (otherThan) input.current?.focus(); }, [otherThan]);
 
-  const valuesOf = (name: string) => (known?.labels[name] ?? []).map((value) => ({ name, value }));
+  const valuesOf = (name: string) => (known?.labels[name] ?? []).filter((value) => value !== otherThan?.[2]).map((value) => ({ name, value }));
   const all = label ? valuesOf(label) : text ? labelNames(known).flatMap(valuesOf) : labelNames(known).map((name) => ({ name, value: "" }));
   const found = filtered(all, operator === "=~" ? "" : text, ({ name, value }) => (label ? value : `${name} ${value}`)).slice(0, MAX_OPTIONS);
   // The collector lists only so many values, so what is typed is offered too.
   const typed = label && text && !found.some(({ value }) => value === text) ? [{ name: label, value: text }] : [];
-  const options = operator === "=~" ? [...typed, ...found] : [...found, ...typed];
+  const idLabel = label ? undefined : idLabelOf(text.trim());
+  const pasted = idLabel ? [{ name: idLabel, value: text.trim().toLowerCase() }] : [];
+  const options = operator === "=~" ? [...typed, ...found, ...pasted] : [...found, ...typed, ...pasted];
+  const hintOf = ({ name, value }: { name: string; value: string }) => {
+    if (value === "") return known?.labels[name]?.length;
+    return [!label && name, value === RARE && RARE_HELP].filter(Boolean).join(": ");
+  };
 
   const pick = ({ name, value }: { name: string; value: string }) => {
     if (value) onPick([name, operator, value]);
@@ -59,7 +63,7 @@ export function FilterPicker({ selection, onlyEqual = false, onPick }: Props) {
       setState({ label, text, active: next });
       document.getElementById(`${id}-${next}`)?.scrollIntoView({ block: "nearest" });
     } else if (event.key === "Enter" && option) pick(option);
-    else if (event.key === "Backspace" && text === "") setState({ label: "", text, active: 0 });
+    else if (event.key === "Backspace" && text === "" && !otherThan) setState({ label: "", text, active: 0 });
     else return;
     event.preventDefault();
   };
@@ -80,7 +84,7 @@ export function FilterPicker({ selection, onlyEqual = false, onPick }: Props) {
           aria-expanded
           aria-controls={id}
           aria-activedescendant={options[active] && `${id}-${active}`}
-          placeholder={label ? "Value" : "A label, or any value"}
+          placeholder={label ? "Value" : "A label, any value, or a span's ID"}
           spellcheck={false}
           value={text}
           onInput={(event) => setState({ label, text: event.currentTarget.value, active: 0 })}
@@ -90,7 +94,7 @@ export function FilterPicker({ selection, onlyEqual = false, onPick }: Props) {
       <ul id={id} class="menu" role="listbox" aria-label="Completions">
         {options.map((option, i) => (
           <li key={i} id={`${id}-${i}`} role="option" aria-selected={i === active} onClick={() => pick(option)}>
-            <bdi>{option.value || option.name}</bdi> <span>{option.value ? !label && option.name : known?.labels[option.name]?.length}</span>
+            <bdi>{option.value || option.name}</bdi> <span>{hintOf(option)}</span>
           </li>
         ))}
       </ul>

@@ -4,7 +4,7 @@ import { useLayoutEffect, useState } from "preact/hooks";
 import type { Known, Selection } from "../model";
 import { Chip } from "../page/Chip";
 import { Popover } from "../page/Popover";
-import { EVERYTHING, parseSelector, withMatcher, writeSelector } from "../page/selector";
+import { EVERYTHING, fromPasted, parseSelector, withMatcher, writeSelector } from "../page/selector";
 import { FilterPicker } from "./FilterPicker";
 
 interface Props {
@@ -56,8 +56,7 @@ function SelectorBox({ query, onSubmit }: { query: string; onSubmit: (query: str
       class="selector"
       onSubmit={(event) => {
         event.preventDefault();
-        // A selector copied from a command line comes with the shell's quotes.
-        const next = draft.trim().replace(/^'(.*)'$/, "$1") || EVERYTHING;
+        const next = fromPasted(draft, query);
         setDraft(next);
         if (next !== query) onSubmit(next);
       }}

@@ -1,6 +1,7 @@
 /** Reads and writes Prometheus-style selectors. */
 
 import type { Labels } from "../model";
+import { idLabelOf, isIdLabel } from "./labels";
 
 export const EVERYTHING = "cpu";
 
@@ -32,6 +33,16 @@ export function parseSelector(query: string): Selector | undefined {
   } catch {
     return undefined;
   }
+}
+
+/** The selector that typed or pasted text stands for. Bare matchers, or a span's or trace's bare ID, keep the type of `current`. */
+export function fromPasted(pasted: string, current: string): string {
+  // A selector copied from a command line comes with the shell's quotes.
+  const text = pasted.trim().replace(/^'(.*)'$/, "$1");
+  if (text === "") return EVERYTHING;
+  const idLabel = idLabelOf(text);
+  const matchers = idLabel ? [[idLabel, "=", text.toLowerCase()] satisfies Matcher] : parseSelector(`{${text}}`)?.matchers;
+  return matchers ? writeSelector({ type: parseSelector(current)?.type ?? EVERYTHING, matchers }) : text;
 }
 
 /** An `=` takes the place of every matcher on its label. */
@@ -69,7 +80,11 @@ export function fixedLabels(query: string): Labels {
 export function titleOf(query: string): string[] {
   const matchers = parseSelector(query)?.matchers;
   if (!matchers) return [query];
-  const parts = matchers.filter(([, , value]) => value !== "").map(([label, operator, value]) => (operator === "=" ? value : label + operator + value));
+  const describe = ([label, operator, value]: Matcher) => {
+    if (operator !== "=") return label + operator + value;
+    return isIdLabel(label) ? `${label.replace("_id", "")} ${value}` : value;
+  };
+  const parts = matchers.filter(([, , value]) => value !== "").map(describe);
   return parts.length > 0 ? parts : [matchers.length > 0 ? query : "Everything"];
 }
 

@@ -1,11 +1,23 @@
 import { expect, test } from "vitest";
 import { isLive, periodBefore } from "./range";
-import { admits, parseSelector, withMatcher } from "./selector";
+import { admits, fromPasted, parseSelector, withMatcher } from "./selector";
 import { HOME, parseView, viewUrl } from "./view";
 
 test("a view survives its URL", () => {
   const view = { ...HOME, query: 'cpu{pod=~"a&b+#%"}', from: "2025-01-01T00:00:00+02:00", to: "5m", zoom: "a-b", search: "</script>|שלום", hide: ["a,b", " c"], page: "compare" };
   expect(parseView(new URL(viewUrl(view), "http://localhost/").search)).toEqual(view);
+});
+
+test.for([
+  ['span_id="00000000000000ab"', 'wall{span_id="00000000000000ab"}'],
+  [" 00000000000000AB\n", 'wall{span_id="00000000000000ab"}'],
+  ["f".repeat(32), `wall{trace_id="${"f".repeat(32)}"}`],
+  [`'cpu{pod="a"}'`, 'cpu{pod="a"}'],
+  ['{pod="a"}', '{pod="a"}'],
+  ["lock", "lock"],
+  ["", "cpu"],
+] as const)("pasting %j gives %s", ([pasted, selector]) => {
+  expect(fromPasted(pasted, 'wall{pod="b"}')).toBe(selector);
 });
 
 test("defaults stay out of the URL, and fill in for blanks", () => {

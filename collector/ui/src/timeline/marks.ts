@@ -3,8 +3,9 @@
 import { fetchCaptures, fetchRollouts } from "../api";
 import { describeTargets, isKill } from "../capture/targets";
 import type { Capture, Rollout, Selection } from "../model";
+import { SAMPLE_LABELS } from "../page/labels";
 import { describeTime } from "../page/range";
-import { parseSelector, selectorOf } from "../page/selector";
+import { fixedLabels, parseSelector, selectorOf } from "../page/selector";
 import { useLoaded } from "../page/usePolled";
 import { HOME, type View } from "../page/view";
 
@@ -30,7 +31,10 @@ export function buildsOf({ image, previous_image, digest, previous_digest }: Rol
 function markOfRollout(rollout: Rollout, { query, from, to }: Selection): Mark {
   const { time, namespace, workload, container } = rollout;
   const sameTag = rollout.image === rollout.previous_image;
-  const select = (image: string, image_digest: string) => selectorOf({ namespace, workload, container, image, ...(sameTag && { image_digest }) }, parseSelector(query)?.type);
+  // An endpoint or a thread that was being looked at is compared across the rollout too.
+  const ofSamples = Object.fromEntries(Object.entries(fixedLabels(query)).filter(([label]) => SAMPLE_LABELS.includes(label)));
+  const select = (image: string, image_digest: string) =>
+    selectorOf({ namespace, workload, container, image, ...(sameTag && { image_digest }), ...ofSamples }, parseSelector(query)?.type);
   const base = { base_query: select(rollout.previous_image, rollout.previous_digest), base_from: from, base_to: time };
   const link = { ...HOME, page: "compare", query: select(rollout.image, rollout.digest), from: time, to, ...base, warm_up: "skip" };
   const { previous, next } = buildsOf(rollout);
