@@ -75,5 +75,5 @@ impl KnownStacks {
 
 /// Fingerprints are spread evenly, so each of so many equal ranges has about as many.
 fn range_of(fingerprint: u64, ranges: usize) -> usize {
-    (u128::from(fingerprint) * ranges as u128 >> 64) as usize
+    ((u128::from(fingerprint) * ranges as u128) >> 64) as usize
 }

@@ -54,8 +54,11 @@ pub(super) struct Writer {
 struct Gathered<'a> {
     samples: u64,
     values_by_labels: Vec<Vec<(u32, u128)>>,
-    functions: Option<(Tally<'a>, Vec<Vec<(&'a str, u128)>>)>,
+    functions: Option<(Tally<'a>, Vec<Costs<'a>>)>,
 }
+
+/// Functions with their self values.
+type Costs<'a> = Vec<(&'a str, u128)>;
 
 impl Writer {
     /// `write` appends the slice's run.
@@ -153,7 +156,7 @@ impl Writer {
             costliest = section::compress(&Costliest(tally.take()))?;
             functions = Some(sections.add(&section::encode(&BucketFunctions::new(lists)))?);
         }
-        let labels = (sets.len() > 1).then(|| BlockLabels { sets, buckets: values_by_labels });
+        let labels = (sets.len() > 1).then_some(BlockLabels { sets, buckets: values_by_labels });
         let labels = labels.map(|labels| sections.add(&section::encode(&labels))).transpose()?;
         let (version, keys) = (Version::Second, plan.keys);
         let outline =

@@ -109,18 +109,12 @@ pub(super) fn admit(
         }
     }
     let is_relabelled = sender == Sender::Pusher && relabel_as_pushed(&mut block);
-    let _sets = memory::charge(label_bytes(&block)).map_err(BlockError::from)?;
-    let has_changed = sample_labels::normalise(&mut block.slices) || is_relabelled;
+    let has_changed =
+        sample_labels::normalise(&mut block.slices).map_err(BlockError::from)? || is_relabelled;
     match sent {
         Some(bytes) if !has_changed => Ok((bytes.clone(), block)),
         _ => Ok((encode(&block)?, block)),
     }
-}
-
-/// What it takes to look at the labels of a block's samples, of which each may have its own.
-fn label_bytes(block: &Block) -> usize {
-    let samples = block.slices.iter().flat_map(|slice| &slice.samples);
-    samples.map(|sample| 3 * sample.labels.memory_bytes()).sum()
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Block, BlockError> {

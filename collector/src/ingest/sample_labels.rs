@@ -1,14 +1,17 @@
 //! Gives the labels of samples the names that selectors use, and bounds their values.
 
 use pilotlight_profile::labels::SERVICE;
+use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::sample_labels::{PerSet, keep_heaviest};
 use pilotlight_profile::table::IndexMap;
 use pilotlight_profile::{Labels, SampleLabels, Slice};
 
+use crate::memory::Charge;
 use crate::store::PARTITION_LABELS;
 
 /// Says whether any has changed.
-pub(super) fn normalise(slices: &mut [Slice]) -> bool {
+pub(super) fn normalise(slices: &mut [Slice]) -> Result<bool, OverBudget> {
+    let mut held = Charge::default();
     let mut conventional = PerSet::new(|set: &SampleLabels| SampleLabels::conventional(set.iter()));
     let mut has_changed = false;
     for Slice { series, samples, .. } in slices {
@@ -20,6 +23,8 @@ pub(super) fn normalise(slices: &mut [Slice]) -> bool {
             weights[index] = weights[index].saturating_add(sample.value);
             indexes.push(index);
         }
+        // A tracer may give each sample a set of its own, which is then copied a few times.
+        held.add(weights.keys().map(|set| 3 * set.memory_bytes()).sum())?;
         let rename = |(set, &weight)| (beside(&series.labels, conventional.of(set)), weight);
         let renamed = Vec::from_iter(weights.iter().map(rename));
         let sets = keep_heaviest(&renamed)
@@ -30,7 +35,7 @@ pub(super) fn normalise(slices: &mut [Slice]) -> bool {
             labelled.zip(indexes).for_each(|(sample, index)| sample.labels = sets[index].clone());
         }
     }
-    has_changed
+    Ok(has_changed)
 }
 
 /// A series' own labels say where a sample is from, and no program can claim otherwise. As in

@@ -43,7 +43,11 @@ impl FoundLabels {
         Ok(self.0.entry(name.to_owned()).or_insert_with(|| FirstValues::new(limit)))
     }
 
-    fn add_series(&mut self, labels: &Labels, asked: Completion<'_>) -> Result<(), OverBudget> {
+    pub(crate) fn add_series(
+        &mut self,
+        labels: &Labels,
+        asked: Completion<'_>,
+    ) -> Result<(), OverBudget> {
         let mut add = |name, value: &str| self.of(name, asked.limit)?.insert(value.to_owned());
         match asked.name.map(|name| (name, label(labels, name))) {
             None => labels.iter().try_for_each(|(name, value)| add(name, value)),
@@ -108,18 +112,18 @@ impl Querier {
 
 /// Of the values that it is given, the first few in alphabetical order.
 #[derive(Debug)]
-pub(crate) struct FirstValues {
+struct FirstValues {
     values: BTreeSet<String>,
     limit: usize,
     memory: memory::Charge,
 }
 
 impl FirstValues {
-    pub(crate) fn new(limit: usize) -> Self {
+    fn new(limit: usize) -> Self {
         Self { values: BTreeSet::new(), limit, memory: memory::Charge::default() }
     }
 
-    pub(crate) fn insert(&mut self, value: String) -> Result<(), OverBudget> {
+    fn insert(&mut self, value: String) -> Result<(), OverBudget> {
         let size = |value: &String| VALUE_BYTES + 3 * value.len();
         let mut bytes = self.memory.bytes() + size(&value);
         if !self.values.insert(value) {
@@ -131,7 +135,7 @@ impl FirstValues {
         self.memory.resize(bytes)
     }
 
-    pub(crate) fn into_vec(self) -> Vec<String> {
+    fn into_vec(self) -> Vec<String> {
         self.memory.keep();
         self.values.into_iter().collect()
     }

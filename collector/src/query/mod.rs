@@ -25,7 +25,7 @@ use pilotlight_profile::{Merging, Profile, Reading, Selector, SelectorError, Ser
 use pilotlight_proto::v1::Agent;
 
 pub(crate) use self::activity::Activity;
-pub(crate) use self::completion::{Completion, FirstValues, FoundLabels};
+pub(crate) use self::completion::{Completion, FoundLabels};
 pub(crate) use self::line::Timeline;
 pub(crate) use self::overview::{Overview, Trend};
 pub(crate) use self::scan::WarmUp;

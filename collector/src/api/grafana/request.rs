@@ -10,7 +10,7 @@ use crate::protocol::HttpError;
 use crate::query::QueryError;
 
 /// Grafana's name for [`SERVICE`]. Profiles Drilldown shows no series that lacks it.
-const SERVICE_NAME: &str = "service_name";
+pub(super) const SERVICE_NAME: &str = "service_name";
 const TYPE_LABELS: [&str; 2] = ["__name__", "__profile_type__"];
 const MAX_SELECTORS: usize = 16;
 const MAX_LABEL_NAMES: usize = 64;

@@ -1,6 +1,6 @@
 //! Walks a scan's parts, in the coarsest form that each block has them in and that will do.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::labels::Shares;
 use super::{Part, Scan, ScanBlock};
 use crate::memory::{self, Charge};
 use crate::query::Result;
-use crate::store::{Address, ReadError, SeriesId};
+use crate::store::{Address, BlockId, ReadError, SeriesId};
 
 const CONCURRENT_READS: usize = 16;
 const MAX_KEPT_INDEX_BYTES: usize = 16 << 20;
@@ -74,9 +74,15 @@ impl Listing {
     }
 }
 
-/// What was read for one period. Most scans go over it twice.
+/// What was read for each period, by its block and its number. Most scans go over it twice.
+#[derive(Debug, Default)]
+pub(super) struct KnownPeriods {
+    periods: HashMap<(BlockId, usize), KnownPeriod>,
+    index_bytes: usize,
+}
+
 #[derive(Clone, Debug, Default)]
-pub(super) struct KnownPeriod {
+struct KnownPeriod {
     index: Option<Bytes>,
     /// One for each entry.
     shares: Option<Arc<[Option<Shares>]>>,
@@ -214,7 +220,8 @@ impl Scan {
         periods: &[usize],
     ) -> Result<Vec<Entries>, ReadError> {
         let key = |period: usize| (block.row.id, period);
-        let known = |&period| self.periods.lock().0.get(&key(period)).cloned().unwrap_or_default();
+        let known =
+            |&period| self.periods.lock().periods.get(&key(period)).cloned().unwrap_or_default();
         let known: Vec<KnownPeriod> = periods.iter().map(known).collect();
         let missing = periods.iter().zip(&known).filter(|(_, known)| known.index.is_none());
         let places =
@@ -238,7 +245,7 @@ impl Scan {
                 .extend(entries.map(|(number, entry)| self.of_entry(block, entry, shares(number))));
             all.push(Entries { index, parts, memory });
 
-            let (periods, bytes) = &mut *self.periods.lock();
+            let KnownPeriods { periods, index_bytes: bytes } = &mut *self.periods.lock();
             if known.index.is_none() && *bytes + stored.len() <= MAX_KEPT_INDEX_BYTES {
                 *bytes += stored.len();
                 // Alone, as it may share its buffer with the chunks that lie between indexes.

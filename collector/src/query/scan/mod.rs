@@ -35,7 +35,7 @@ use pilotlight_profile::{ProfileType, Reading, SampleLabels};
 pub(super) use self::blocks::ScanBlock;
 use self::damage::Damage;
 use self::labels::LabelQuery;
-use self::listing::KnownPeriod;
+use self::listing::KnownPeriods;
 pub(super) use self::listing::{Grain, in_order};
 pub(super) use self::parts::Part;
 pub(super) use self::recorded::Recorded;
@@ -49,7 +49,7 @@ use crate::memory::Charge;
 use crate::metrics::Metrics;
 use crate::mutex::Mutex;
 use crate::query::Result;
-use crate::store::{BlockId, BlockRange, ReadError, Store};
+use crate::store::{BlockRange, ReadError, Store};
 
 /// What a query needs beyond its selection.
 #[derive(Clone, Copy, Debug, Default)]
@@ -90,8 +90,7 @@ pub(super) struct Scan {
     notes: Vec<String>,
     damage: Damage,
     labels: LabelQuery,
-    /// By block and number, with the size of their indexes.
-    periods: Mutex<(HashMap<(BlockId, usize), KnownPeriod>, usize)>,
+    periods: Mutex<KnownPeriods>,
     /// For the sink that is being fed.
     sink_memory: Mutex<Charge>,
     sample_labels: bool,

@@ -61,7 +61,8 @@ async fn stored_labels_are_kept_and_selected() {
             assert_eq!(totals, [400, 200, 200], "{name}");
             let all = select("cpu", 0, site.now);
             let merged = site.querier.merge_with(&all, Detail::Labels, None).await.unwrap();
-            let of_thread = merged.profile.samples().filter(|it| it.labels.get(thread.0) == thread.1);
+            let of_thread =
+                merged.profile.samples().filter(|it| it.labels.get(thread.0) == thread.1);
             assert_eq!(Vec::from_iter(of_thread.map(|it| it.count)), [8], "{name}");
             let plain = site.querier.merge_with(&all, Detail::Stacks, None).await.unwrap();
             assert_eq!(plain.profile.samples().len(), 2, "{name}");
