@@ -7,6 +7,7 @@ mod blank;
 mod chunk;
 mod cursor;
 mod frames;
+mod labels;
 mod metadata;
 mod samples;
 mod settings;

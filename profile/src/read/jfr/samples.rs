@@ -4,12 +4,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::chunk::{Chunk, Event, Header};
 use super::frames::{Tracer, class_name};
+use super::labels::{Labeller, thread_of};
 use super::{Result, rows_within};
-use crate::limits::MAX_LABEL_BYTES;
 use crate::read::timeless;
 use crate::reasons::JVM_TOO_DEEP;
+use crate::sample_labels::OTHER;
 use crate::time::timestamp;
-use crate::{Block, Completeness, Labels, ProfileType, Sample, SampleLabels, Slice, StackId};
+use crate::{Block, Completeness, ProfileType, Sample, SampleLabels, Slice, StackId};
 
 pub(super) const EXECUTION: &str = "jdk.ExecutionSample";
 pub(super) const WALL_CLOCK: &str = "profiler.WallClockSample";
@@ -45,8 +46,8 @@ const LOCKS: [&str; 4] = [
 /// recording. It counts for no more than this.
 const MAX_FIRST_WEIGHT: u64 = 1 << 20;
 const MAX_SAMPLES: usize = 1 << 19;
-const MAX_CLASSES: usize = 1 << 14;
-const MAX_CLASS_BYTES: usize = MAX_LABEL_BYTES / 8;
+/// Past this many, threads are no longer told apart, so that they do not put a file over the limit.
+const MAX_SAMPLES_BY_THREAD: usize = MAX_SAMPLES / 4;
 
 /// What to take from a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,9 +75,10 @@ pub enum Measure {
 }
 
 /// A block of one slice without labels, from a file's finished chunks. `process` is a frame to put
-/// at the root of every stack.
+/// at the root of every stack, and a label. Each sample has the label `thread`.
 pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result<Block> {
-    let mut sums = Sums { tracer: Tracer::new(process), ..Sums::default() };
+    let mut sums =
+        Sums { tracer: Tracer::new(process), labeller: Labeller::new(process), ..Sums::default() };
     let (mut start, mut end) = (i64::MAX, i64::MIN);
     for header in Header::all(bytes)? {
         sums.add(&Chunk::parse(bytes)?, measure)?;
@@ -109,7 +111,7 @@ pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result
 struct Sums {
     tracer: Tracer,
     samples: HashMap<(StackId, SampleLabels), (u64, u128)>,
-    classes: HashMap<String, SampleLabels>,
+    labeller: Labeller,
     threads_that_allocated: HashSet<u64>,
     completeness: Completeness,
     has_cpu_time: bool,
@@ -157,7 +159,11 @@ impl Sums {
             let event = event?;
             let Some(weight) = self.weigh(chunk, measure, dialect, event)? else { continue };
             let trace = self.tracer.trace(chunk, event.value())?;
-            let labels = weight.class.map(|class| self.label(class)).unwrap_or_default();
+            let thread = match self.samples.len() {
+                ..MAX_SAMPLES_BY_THREAD => thread_of(chunk, event.value())?,
+                _ => OTHER.to_owned(),
+            };
+            let labels = self.labeller.labels(weight.class.unwrap_or_default(), thread);
             let (count, value) = self.samples.entry((trace.stack, labels)).or_default();
             (*count, *value) = (*count + weight.count, value.saturating_add(weight.value));
             rows_within(self.samples.len(), MAX_SAMPLES, "distinct samples", 256)?;
@@ -232,20 +238,6 @@ impl Sums {
             }),
             _ => None,
         })
-    }
-
-    /// The label `class`, shared among samples. Past the limit, new classes go without it.
-    fn label(&mut self, mut class: String) -> SampleLabels {
-        class.truncate(class.floor_char_boundary(MAX_CLASS_BYTES));
-        if let Some(known) = self.classes.get(&class) {
-            return known.clone();
-        }
-        if class.is_empty() || self.classes.len() == MAX_CLASSES {
-            return SampleLabels::default();
-        }
-        let labels = SampleLabels::from(Labels::from([("class".into(), class.clone())]));
-        self.classes.insert(class.clone(), labels.clone());
-        labels
     }
 }
 

@@ -47,6 +47,20 @@ fn both_recorders_are_read() {
     }
 }
 
+/// Each recorder's samples of each kind have their thread, with a pool's numbers folded.
+#[test]
+fn samples_have_their_threads() {
+    for bytes in [JDK_25, ASYNC_PROFILER_4].map(unpack) {
+        for measure in [CPU, Measure::Alloc, Measure::Lock] {
+            let block = read(&bytes, measure, Some("java")).unwrap();
+            let samples = &block.slices[0].samples;
+            let threads = Vec::from_iter(samples.iter().map(|sample| sample.labels.get("thread")));
+            assert!(threads.contains(&"Thread-N") && !threads.contains(&""), "{threads:?}");
+            assert!(samples.iter().all(|sample| sample.labels.get("process") == "java"));
+        }
+    }
+}
+
 /// Each sample with its labels and frames, in an order that does not depend on hashes.
 fn described(file: &[u8], measure: Measure) -> Vec<String> {
     let block = read(file, measure, None).unwrap();
