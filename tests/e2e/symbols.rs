@@ -123,6 +123,26 @@ fn stripped_program_shows_module_and_offset() {
     assert!(recorded.stderr.contains("mostly in app"), "{recorded:?}");
 }
 
+/// A frame without a name keeps what is needed to name it later: its file's build ID, and its address.
+#[test]
+fn unnamed_frame_keeps_build_id_and_address() {
+    let symbols = output_of(Command::new("nm").arg(with_dwarf())).unwrap();
+    let address = symbols.lines().find_map(|line| line.strip_suffix(" T inlining")).unwrap();
+    let address = u64::from_str_radix(address, 16).unwrap();
+    let notes = output_of(Command::new("readelf").arg("-n").arg(with_dwarf())).unwrap();
+    let build_id = notes.lines().find_map(|line| line.trim().strip_prefix("Build ID: ")).unwrap();
+
+    let directory = split_debug("");
+    let mut command = Command::new(crate::recorded::BINARY);
+    command.args(["record", "--format=pprof", "--"]).arg(directory.path().join("app"));
+    let output = command.args(["inlining", "1"]).env_remove("DEBUGINFOD_URLS").output().unwrap();
+    let block = pilotlight_profile::read::pprof(&output.stdout).unwrap();
+    let frames = block.slices[0].samples.iter().flat_map(|sample| block.stacks.walk(sample.stack));
+    let name = format!("[app+{address:#x}]");
+    let frame = frames.map(|id| block.stacks.get(id)).find(|frame| frame.function == name).unwrap();
+    assert_eq!((frame.build_id, frame.address), (build_id, address));
+}
+
 /// A debug link is followed, and a file of that name from another build is not believed.
 #[test]
 fn debug_link_is_followed_and_checked() {
