@@ -132,6 +132,9 @@ pub struct TargetState {
 
 /// The key of the count maps. The value is how often a tick saw the stack again or, for the stack
 /// of a wait, the nanoseconds spent in it.
+///
+/// The maps also note what the agent has been sent: a stack under [`Self::of_stack`], and a set of
+/// labels under [`Self::of_labels`]. Those values stay 0.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Pod, Zeroable)]
 pub struct CountKey {
@@ -139,6 +142,22 @@ pub struct CountKey {
     /// Covers the process name, the frames and how the walk ended. Frames are offsets in files, so
     /// a thousand runs of one compiler share their stacks.
     pub hash: [u64; 2],
+    /// The hash of the sample's [set of labels](crate::labels), which is never 0.
+    pub labels: u64,
+}
+
+impl CountKey {
+    /// What it shares with every sample of its stack.
+    #[inline(always)]
+    pub fn of_stack(self) -> Self {
+        Self { labels: 0, ..self }
+    }
+
+    /// What it shares with every sample that has its labels.
+    #[inline(always)]
+    pub fn of_labels(self) -> Self {
+        Self { hash: [self.labels; 2], ..self }
+    }
 }
 
 /// One generation of a process, and the key of `PROCESSES`. PID reuse and exec both change it, so
@@ -216,6 +235,8 @@ pub struct RecentTicks {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Tick {
     pub key: CountKey,
+    /// As in its [`Header`](crate::record::Header).
+    pub ids: u64,
     /// `CLOCK_MONOTONIC`.
     pub time_nanos: u64,
     pub pid: u32,

@@ -1,5 +1,6 @@
 //! What the kernel sends through the ring buffer: a [`Header`], the frames from the leaf up (the
-//! kernel's first) and, if the agent has to finish the walk, a copy of the stack.
+//! kernel's first), the set of labels, the IDs and, if the agent has to finish the walk, a copy of
+//! the stack. Frames and sets that the agent has been sent in this interval are left out.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -28,6 +29,9 @@ pub struct Header {
     pub process: ProcessKey,
     /// The process name, padded with zeros.
     pub name: [u8; 16],
+    pub thread_name: [u8; 16],
+    /// The hash of the sample's [IDs](crate::labels), or 0 if it has none.
+    pub ids: u64,
     /// Where the walk stopped.
     pub registers: Registers,
     /// As the sample found them.
@@ -50,6 +54,12 @@ pub struct Header {
     pub is_wait: u8,
     /// It is part of the key, so all ticks that are counted under one key have the same weight.
     pub thinning: Thinning,
+    /// The words that the set of labels and the IDs take.
+    pub set_words: u16,
+    pub id_words: u16,
+    /// 1 if the frames, or the set of labels, were in an earlier record and are not in this one.
+    pub omits_frames: u16,
+    pub omits_set: u16,
 }
 
 /// A frame in one word: the top four bits are its type.

@@ -1,10 +1,10 @@
 //! The node agent: finds containers, samples them and sends their stacks.
 //!
 //! [`discovery`] says what to profile. `sampler` runs the programs in `kernel`, and passes each `stack`
-//! through `unwind`, `runtimes` and `symbols`, which read files through `binary`. [`uplink`] sends the
-//! result. [`Agent`] joins these for good, and [`record`] for one local profile. [`scrape`] fetches the
-//! profiles that Go programs take themselves, and [`rules`] ask for a `capture` when a container's
-//! `usage` is high.
+//! through `unwind`, `runtimes` and `symbols`, which read files through `binary`. `labels` finds
+//! where a process keeps labels of its own, and [`uplink`] sends the result. [`Agent`] joins these for
+//! good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go programs take
+//! themselves, and [`rules`] ask for a `capture` when a container's `usage` is high.
 
 mod access;
 mod backoff;
@@ -17,6 +17,7 @@ pub mod discovery;
 pub mod doctor;
 mod health;
 mod kernel;
+mod labels;
 mod metrics;
 mod reader;
 pub mod record;

@@ -14,6 +14,7 @@ use crate::binary::elf::{self, Elf};
 use crate::binary::names::{FileSymbols, Origin};
 use crate::binary::reader::protocol::{self, Answer, Names, Request};
 use crate::binary::table;
+use crate::labels::GoProgram;
 use crate::runtimes::Binary;
 use crate::sys::{keep_heap_small, trim_heap};
 
@@ -33,8 +34,7 @@ pub fn serve_reader() -> io::Result<()> {
         match request {
             Request::Table => {
                 let built = next_fd().and_then(build_table);
-                let answer =
-                    built.as_ref().map(|(words, runtime)| (size_of_val(&**words), runtime));
+                let answer = built.as_ref().map(|(words, found)| (size_of_val(&**words), found));
                 protocol::send(&socket, &answer, &[])?;
                 socket.write_all(bytemuck::cast_slice(&built.unwrap_or_default().0))?;
                 trim_heap();
@@ -62,13 +62,16 @@ pub fn serve_reader() -> io::Result<()> {
     }
 }
 
-fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Option<Binary>)> {
+/// What a file holds that the agent has to know of, apart from its unwind table.
+type Found = (Option<Binary>, Option<GoProgram>);
+
+fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Found)> {
     let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
     let elf = Elf::parse(&bytes).map_err(|error| error.to_string())?;
     let table = table::build(&elf, Binary::keeps_frame_pointers);
-    let runtime = Binary::of(&elf);
+    let found = (Binary::of(&elf), GoProgram::of(&elf));
     elf::mark_cold(&bytes);
-    Ok((table.ok_or("its table would be too large")?, runtime))
+    Ok((table.ok_or("its table would be too large")?, found))
 }
 
 /// Keeps only the right to read files, and makes this the first process to go if memory runs out.

@@ -20,6 +20,7 @@ mod http_api;
 mod jvm;
 mod kernels;
 mod kubernetes;
+mod labels;
 mod limits;
 mod nodes;
 mod privacy;

@@ -280,7 +280,8 @@ fn runtime_unwinders_pass_the_verifier() {
     #[cfg(not(target_arch = "aarch64"))]
     let object = aya::include_bytes_aligned!("../../agent-ebpf/objects/x86_64.o");
     let mut programs = aya::EbpfLoader::new().btf(None).load(object).unwrap();
-    for name in ["python", "under_python", "python_jit", "spills", "hotspot", "frozen", "v8"] {
+    let runtimes = ["python", "under_python", "python_jit", "spills", "hotspot", "frozen", "v8"];
+    for name in runtimes.into_iter().chain(["count_go", "count_traced"]) {
         let program = programs.program_mut(name).unwrap();
         <&mut aya::programs::PerfEvent>::try_from(program).unwrap().load().unwrap();
     }

@@ -1,11 +1,12 @@
-//! Counts a finished stack, and sends the agent those that it has not seen in this interval.
+//! Counts a finished sample by its stack and its labels, and sends the agent whichever of the two it
+//! has not seen in this interval.
 
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use pilotlight_agent_ebpf::maps::{CONTINUOUS, RECENT_TICKS, Tick};
+use pilotlight_agent_ebpf::maps::{CONTINUOUS, CountKey, RECENT_TICKS, Tick};
 use pilotlight_agent_ebpf::record::{
     COPY_PAGE_BYTES, Header, LEAF_COPY_BYTES, MAX_COPY_BYTES, ROOT_COPY_BYTES,
 };
@@ -24,14 +25,16 @@ const PAGE_START: u64 = !(COPY_PAGE_BYTES as u64 - 1);
 /// A stack that seems longer is a coroutine's, whose root end is not known.
 const MAX_STACK_BYTES: u64 = 64 << 20;
 
+/// `STAGE` gives each program its own copy of the closure in `debug!`. One that they shared would
+/// not be inlined.
 #[inline(always)]
-pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
+pub fn count<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch) {
     let Some(counts) = counts_of(&scratch.header) else { return };
     if scratch.header.end == End::Pending as u16 {
         let fill = Fill::now(scratch);
         if fill.has_room_for_copy(&scratch.header) && send_with_copy(scratch, fill) {
             if reload(&scratch.header.is_wait) != 0 {
-                remember(&scratch.header, counts);
+                begin_first_wait(&scratch.header, counts);
             }
             return;
         }
@@ -39,27 +42,67 @@ pub fn count(ctx: &PerfEventContext, scratch: &mut Scratch) {
     }
     let Header { end, is_wait, thinning, .. } = scratch.header;
     scratch.mix(thinning.weight() << 32 | u64::from(end) << 1 | u64::from(is_wait));
-    let header = &scratch.header;
-    if header.is_wait == 0 {
-        log_tick(header);
+    if reload(&scratch.header.is_wait) == 0 {
+        log_tick(&scratch.header);
+    }
+    if add_to_count(&scratch.header, counts) {
+        return;
+    }
+    let header = &mut scratch.header;
+    header.omits_frames = counts.get_ptr(header.key.of_stack()).is_some().into();
+    header.omits_set = counts.get_ptr(header.key.of_labels()).is_some().into();
+    if !begin_count(header, counts) {
+        send::<STAGE>(ctx, scratch, counts);
+    }
+}
+
+/// Counts a sample whose stack has been counted with these labels before. False for any other.
+#[inline(always)]
+fn add_to_count(header: &Header, counts: &Counts) -> bool {
+    if reload(&header.ids) != 0 {
+        return false;
     }
     match counts.get_ptr_mut(header.key) {
-        Some(count) if header.is_wait == 0 => return counters::add(count, 1),
-        Some(_) => return waits::begin(Task::current(), &header.key, BPF_ANY),
-        None => {}
+        Some(count) if reload(&header.is_wait) == 0 => counters::add(count, 1),
+        Some(_) => waits::begin(Task::current(), &header.key, BPF_ANY),
+        None => return false,
     }
+    true
+}
 
-    if header.end != End::Whole as u16 {
+/// Counts a tick of which the agent has both the stack and the labels. A stack that is seen only
+/// once thus takes one entry in the map, and not two.
+#[inline(always)]
+fn begin_count(header: &Header, counts: &Counts) -> bool {
+    let is_known = reload(&header.omits_frames) != 0 && reload(&header.omits_set) != 0;
+    is_known
+        && reload(&header.ids) == 0
+        && reload(&header.is_wait) == 0
+        && counts.insert(header.key, 1, BPF_NOEXIST.into()).is_ok()
+}
+
+/// The record stands for this sample, so two CPUs that both see a stack first lose nothing.
+#[inline(always)]
+fn send<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch, counts: &Counts) {
+    let header = &scratch.header;
+    if reload(&header.omits_frames) == 0 && reload(&header.end) != End::Whole as u16 {
         let (pid, pc, end) = (header.process.pid, header.registers.pc, header.end);
         debug!(ctx, target: "pilotlight_ebpf", "the stack of process {} is cut at {:x} (end {})", pid, pc, end);
     }
-    // The record stands for this sample, so two CPUs that both see a stack first lose nothing.
+    scratch.complete_record();
     let fill = Fill::now(scratch);
     let header = &scratch.header;
-    if fill.has_room_for_stack(header) && fill.send(scratch, None) {
-        remember(header, counts);
-    } else {
-        counters::report(&header.key.target, Trouble::RingFull, header.thinning.weight());
+    if !(fill.has_room_for_stack(header) && fill.send(scratch, None)) {
+        return counters::report(&header.key.target, Trouble::RingFull, header.thinning.weight());
+    }
+    if reload(&header.is_wait) != 0 {
+        begin_first_wait(header, counts);
+    }
+    if reload(&header.omits_frames) == 0 && !add_key(&header.key.of_stack(), counts) {
+        counters::report(&header.key.target, Trouble::CountsFull, 1);
+    }
+    if reload(&header.omits_set) == 0 {
+        add_key(&header.key.of_labels(), counts);
     }
 }
 
@@ -73,6 +116,7 @@ fn log_tick(header: &Header) {
         (*recent).count = count.wrapping_add(1);
         (*recent).ticks[count as usize % RECENT_TICKS] = Tick {
             key: header.key,
+            ids: header.ids,
             time_nanos: bpf_ktime_get_ns(),
             pid: header.process.pid,
             epoch: header.epoch,
@@ -90,15 +134,19 @@ fn counts_of(header: &Header) -> Option<&'static Counts> {
     }
 }
 
-/// Marks a stack as sent, so that the kernel can count it from now on.
+/// False if the map has no room.
 #[inline(always)]
-fn remember(header: &Header, counts: &Counts) {
-    let has_room = waits::is_present(counts.insert(header.key, 0, BPF_NOEXIST.into()));
-    match (has_room, reload(&header.is_wait) != 0) {
-        (true, false) => {}
-        (true, true) => waits::begin(Task::current(), &header.key, BPF_ANY),
-        (false, false) => counters::report(&header.key.target, Trouble::CountsFull, 1),
-        (false, true) => counters::report(&header.key.target, Trouble::WaitLost, 1),
+fn add_key(key: &CountKey, counts: &Counts) -> bool {
+    waits::is_present(counts.insert(key, 0, BPF_NOEXIST.into()))
+}
+
+/// Begins a wait under a key that is not in the map yet.
+#[inline(always)]
+fn begin_first_wait(header: &Header, counts: &Counts) {
+    if add_key(&header.key, counts) {
+        waits::begin(Task::current(), &header.key, BPF_ANY);
+    } else {
+        counters::report(&header.key.target, Trouble::WaitLost, 1);
     }
 }
 
@@ -123,16 +171,21 @@ fn send_with_copy(scratch: &mut Scratch, fill: Fill) -> bool {
     scratch.mix(task.0);
     scratch.mix(scratch.header.time_nanos);
 
+    // The agent may finish it in another interval, whose tally has been sent nothing.
+    (scratch.header.omits_frames, scratch.header.omits_set) = (0, 0);
+    scratch.complete_record();
+
     // In the map, or Linux 6.1's verifier would follow the rest once for each value that it can have.
     scratch.carried = 0;
     for offset in (0..MAX_COPY_BYTES).step_by(COPY_PAGE_BYTES) {
         if offset as u64 > used_bytes {
             break;
         }
-        let page = scratch.words.as_mut_ptr().wrapping_add(scratch.frames() + offset / 8);
+        let page =
+            scratch.words.as_mut_ptr().wrapping_add(scratch.frames_and_labels() + offset / 8);
         let from = if offset < LEAF_COPY_BYTES { start } else { start.wrapping_add(skipped) };
         let source = from.wrapping_add(offset as u64) as *const _;
-        // SAFETY: `words` has room for a whole copy after the frames. A page that is not present,
+        // SAFETY: `words` has room for a whole copy after the labels. A page that is not present,
         // such as part of a large buffer, is left as zeros.
         if unsafe { bpf_probe_read_user(page.cast(), COPY_PAGE_BYTES as u32, source) } == 0 {
             scratch.carried = (offset + COPY_PAGE_BYTES) as u64;

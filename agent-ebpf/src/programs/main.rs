@@ -1,6 +1,7 @@
 //! The kernel programs. A tick runs `sample`, then `unwind` as often as it takes, then `count`.
 //! So does a thread's leaving its CPU, in an off-CPU capture; `resumed` and `sleepers` serve those.
-//! In a process with a language runtime, that runtime's stage takes turns with `unwind`.
+//! In a process with a language runtime, that runtime's stage takes turns with `unwind`. In one that
+//! has labels of its own, `count_go` or `count_traced` takes the place of `count`.
 //!
 //! They load on Linux 5.15: stages are joined by tail calls, maps are preallocated, and everything
 //! is inlined, because that kernel cannot mix calls with tail calls on arm64.
@@ -14,6 +15,7 @@ mod call_sites;
 mod count;
 mod counters;
 mod filter;
+mod labels;
 mod maps;
 mod memory;
 mod registers;
@@ -31,6 +33,7 @@ use aya_ebpf::EbpfContext as _;
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_get_prandom_u32};
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use pilotlight_agent_ebpf::labels::LabelStage;
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Stream, Thinning};
 use pilotlight_agent_ebpf::unwind::End;
 
@@ -61,7 +64,10 @@ fn sample(ctx: PerfEventContext) {
         return;
     }
     scratch.begin(target, stream.is_wait, thinning, control);
-    let next = walk::begin(&ctx, scratch).map(|()| runtimes::begin(scratch));
+    let next = walk::begin(&ctx, scratch).map(|()| {
+        labels::begin(scratch);
+        runtimes::begin(scratch)
+    });
     go_on(&ctx, scratch, next);
 }
 
@@ -106,7 +112,25 @@ stages! {
 #[perf_event]
 fn count(ctx: PerfEventContext) {
     if let Some(scratch) = Scratch::of_this_cpu() {
-        count::count(&ctx, scratch);
+        count::count::<COUNT_STAGE>(&ctx, scratch);
+    }
+}
+
+/// The same, with the goroutine's labels.
+#[perf_event]
+fn count_go(ctx: PerfEventContext) {
+    if let Some(scratch) = Scratch::of_this_cpu() {
+        labels::of_goroutine(scratch);
+        count::count::<{ LabelStage::Go as u32 }>(&ctx, scratch);
+    }
+}
+
+/// The same, with the labels of OpenTelemetry's thread context.
+#[perf_event]
+fn count_traced(ctx: PerfEventContext) {
+    if let Some(scratch) = Scratch::of_this_cpu() {
+        labels::of_thread_context(scratch);
+        count::count::<{ LabelStage::ThreadContext as u32 }>(&ctx, scratch);
     }
 }
 
@@ -132,7 +156,7 @@ fn go_on(ctx: &PerfEventContext, scratch: &mut Scratch, next: Result<u32, End>) 
         // SAFETY: a reference is valid for writes. This keeps the compiler from looking at an `Ok`'s
         // unset `End`, which an older verifier refuses.
         unsafe { core::ptr::write_volatile(&raw mut scratch.header.end, end as u16) };
-        COUNT_STAGE
+        scratch::reload(&scratch.last_stage)
     };
     let stage = match next {
         Err(end) => end_with(end),

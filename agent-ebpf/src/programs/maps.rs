@@ -3,6 +3,7 @@
 use aya_ebpf::Global;
 use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LruHashMap, ProgramArray, RingBuf};
 use aya_ebpf::macros::btf_map;
+use pilotlight_agent_ebpf::labels::LabelSource;
 use pilotlight_agent_ebpf::maps::{
     Control, CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, RecentTicks,
     Stream, TABLE_FLAGS, TargetKey, TargetState, Wait,
@@ -67,6 +68,10 @@ pub static PROCESSES: LruHashMap<ProcessKey, Mappings, 1> = LruHashMap::new();
 
 #[btf_map]
 pub static RUNTIMES: HashMap<ProcessKey, Runtime, 1> = HashMap::new();
+
+/// The processes that have labels of their own.
+#[btf_map]
+pub static LABEL_SOURCES: HashMap<ProcessKey, LabelSource, 1> = HashMap::new();
 
 #[btf_map]
 pub static TABLES: HashOfMaps<FileId, Array<u64, 1, { TABLE_FLAGS as usize }>, 1> =

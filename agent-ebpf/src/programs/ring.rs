@@ -64,7 +64,7 @@ impl Fill {
     pub fn send(self, scratch: &Scratch, copy_bytes: Option<usize>) -> bool {
         let wakes = copy_bytes.is_some() || self.0 >= WAKES_AGENT;
         let wakeup = if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
-        let bytes = size_of::<Header>() + scratch.frames() * 8 + copy_bytes.unwrap_or(0);
+        let bytes = size_of::<Header>() + scratch.frames_and_labels() * 8 + copy_bytes.unwrap_or(0);
         let record = (&raw const scratch.header).cast_mut().cast();
         // SAFETY: the header is followed by that many bytes of `words`.
         unsafe { bpf_ringbuf_output(ring(), record, bytes as u64, wakeup.into()) == 0 }

@@ -59,7 +59,8 @@ pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
     let memory = UserMemory::of(scratch);
     // It follows `sample`, and then itself.
     if reload(&scratch.stages) == 1 {
-        scratch.python_frame = settings.innermost(Task::current().thread_pointer(), memory);
+        (scratch.python_thread, scratch.python_frame) =
+            settings.innermost(Task::current().thread_pointer(), memory);
         scratch.carried = reload(&scratch.python_frame);
     }
     for _ in 0..python::MAX_FRAMES / PYTHON_STAGES {

@@ -1,7 +1,8 @@
 //! The sample in the making, which one stage hands to the next.
 
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
-use pilotlight_agent_ebpf::maps::{Control, Mapping, TargetKey, Thinning};
+use pilotlight_agent_ebpf::labels::{MAX_ID_WORDS, MAX_SET_WORDS};
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Mapping, TargetKey, Thinning};
 use pilotlight_agent_ebpf::record::{
     Header, MAX_COPY_BYTES, MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, RawFrame,
 };
@@ -9,6 +10,7 @@ use pilotlight_agent_ebpf::runtimes::{Claim, Reference, hotspot, python};
 use pilotlight_agent_ebpf::unwind::Registers;
 
 use crate::call_sites::CallSites;
+use crate::labels::Labels;
 use crate::maps::SCRATCH;
 use crate::memory::Reads;
 use crate::registers::SavedRegisters;
@@ -33,7 +35,8 @@ pub struct Scratch {
     pub claim: Claim,
     /// What a loop hands to its next round. See [`reload`].
     pub carried: u64,
-    /// The thread's innermost Python frame.
+    /// The thread's `PyThreadState`, or 0, and its innermost Python frame.
+    pub python_thread: u64,
     pub python_frame: u64,
     pub frozen: hotspot::Cursor,
     /// The index in `words` of the innermost Java frame, if it may have called the JVM.
@@ -41,10 +44,13 @@ pub struct Scratch {
     /// The frames of the native stack that have been walked, and the stages that have run.
     pub depth: u32,
     pub stages: u32,
+    /// The stage that counts the sample once the walk has ended.
+    pub last_stage: u32,
+    pub labels: Labels,
     /// The record starts here.
     pub header: Header,
-    /// The frames, and right after the last one the copy of the stack.
-    pub words: [u64; MAX_FRAME_WORDS + MAX_COPY_BYTES / 8],
+    /// The frames, and right after the last one the labels and the copy of the stack.
+    pub words: [u64; MAX_FRAME_WORDS + MAX_SET_WORDS + MAX_ID_WORDS + MAX_COPY_BYTES / 8],
     /// These are last, as an instruction reaches only the first 32 KiB of a struct by itself.
     pub rules: RecentRules,
     pub call_sites: CallSites,
@@ -66,6 +72,10 @@ impl Scratch {
         self.claim.stage = 0;
         self.frozen.entry = 0;
         (self.depth, self.stages) = (0, 0);
+        self.last_stage = COUNT_STAGE;
+        self.python_thread = 0;
+        self.labels.pairs.clear();
+        self.header.ids = 0;
         self.header.key.target = target;
         self.header.key.hash = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344];
         self.header.epoch = control.epoch;
@@ -101,6 +111,32 @@ impl Scratch {
     #[inline(always)]
     pub fn frames(&self) -> usize {
         usize::from(reload(&self.header.frames)).min(MAX_FRAME_WORDS)
+    }
+
+    /// The same for the frames and the labels together.
+    #[inline(always)]
+    pub fn frames_and_labels(&self) -> usize {
+        self.frames_and_set() + usize::from(reload(&self.header.id_words)) % MAX_ID_WORDS
+    }
+
+    #[inline(always)]
+    fn frames_and_set(&self) -> usize {
+        self.frames() + usize::from(reload(&self.header.set_words)) % MAX_SET_WORDS
+    }
+
+    /// Puts the labels after the frames, and leaves out what the header says that the record omits.
+    #[inline(always)]
+    pub fn complete_record(&mut self) {
+        if reload(&self.header.omits_frames) != 0 {
+            self.header.frames = 0;
+        }
+        self.header.set_words = 0;
+        if reload(&self.header.omits_set) == 0 {
+            let at = self.frames();
+            self.header.set_words = self.labels.pairs.write_set(&mut self.words[at..]);
+        }
+        let at = self.frames_and_set();
+        self.header.id_words = self.labels.pairs.write_ids(&mut self.words[at..]);
     }
 
     #[inline(always)]

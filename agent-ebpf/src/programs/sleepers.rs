@@ -7,6 +7,7 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::{BPF_NOEXIST, task_struct};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
+use pilotlight_agent_ebpf::labels::hash_of_names;
 use pilotlight_agent_ebpf::record::{Header, MAX_KERNEL_FRAMES};
 use pilotlight_agent_ebpf::runtimes::Reference;
 use pilotlight_agent_ebpf::unwind::End;
@@ -56,7 +57,10 @@ pub fn visit(visit: &Visit) -> Option<()> {
     header.key.target = target;
     header.key.hash = [task.0, header.time_nanos];
     header.process = leader.process(leader.id());
-    header.name = bytemuck::cast(leader.name());
+    let (name, thread_name) = (leader.name(), task.name());
+    header.name = bytemuck::cast(name);
+    header.thread_name = bytemuck::cast(thread_name);
+    header.key.labels = hash_of_names(name, thread_name);
     (header.thread, header.is_wait) = (task.id(), 1);
     let end = match sleeper.saved_registers.of_user_code(pointer) {
         None => End::ForeignCode,

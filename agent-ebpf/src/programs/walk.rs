@@ -2,6 +2,7 @@
 
 use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_get_stack, bpf_ktime_get_ns};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
+use pilotlight_agent_ebpf::labels::hash_of_names;
 use pilotlight_agent_ebpf::maps::{FileId, GOROUTINE_STAGE, Mapping, ProcessKey, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{
     MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, MAX_USER_FRAMES, RawFrame,
@@ -15,7 +16,7 @@ use crate::runtimes::PYTHON_STAGES;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 
-/// Takes the process, the kernel's frames and the registers at which the user's begin.
+/// Takes the process and the thread, the kernel's frames and the registers at which the user's begin.
 #[inline(always)]
 pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
     // SAFETY: the helper takes no pointers.
@@ -29,6 +30,9 @@ pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
     scratch.header.name = bytemuck::cast(name);
     scratch.mix(name[0]);
     scratch.mix(name[1]);
+    let thread_name = if task.0 == leader.0 { name } else { task.name() };
+    scratch.header.thread_name = bytemuck::cast(thread_name);
+    scratch.header.key.labels = hash_of_names(name, thread_name);
 
     if interrupted_kernel(ctx) {
         take_kernel_frames(ctx, scratch);

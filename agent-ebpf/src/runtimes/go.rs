@@ -6,7 +6,7 @@ use super::ReadMemory;
 use crate::unwind::{Arch, Base, End, GeneralRegisters, Registers};
 
 const G_STACK_HIGH: u32 = 8;
-const G_M: u32 = 48;
+pub const G_M: u32 = 48;
 const G_SCHED_SP: u32 = 56;
 const G_SCHED_PC: u32 = 64;
 const M_G0: u32 = 0;

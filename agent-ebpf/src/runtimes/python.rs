@@ -63,11 +63,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The innermost frame of the thread that has this thread pointer, or 0.
+    /// The state and the innermost frame of the thread that has this thread pointer, or zeros.
     ///
     /// The list of threads is searched, since thread-local storage differs with each libc and build.
     #[inline(always)]
-    pub fn innermost(&self, thread_pointer: u64, memory: impl ReadMemory) -> u64 {
+    pub fn innermost(&self, thread_pointer: u64, memory: impl ReadMemory) -> (u64, u64) {
         let (mut next_interpreter, mut thread) = (memory.word(self.interpreters), 0);
         for _ in 0..MAX_THREADS {
             if thread == 0 {
@@ -84,12 +84,12 @@ impl Settings {
                     self.holder_frame.checked_sub(1).map_or(frame, |at| memory.field(frame, at));
                 // One thread has a state in each interpreter that it has run.
                 if frame != 0 {
-                    return frame;
+                    return (thread, frame);
                 }
             }
             thread = memory.field(thread, self.thread_next);
         }
-        0
+        (0, 0)
     }
 
     /// A frame, and its caller or 0.

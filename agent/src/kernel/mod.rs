@@ -13,7 +13,7 @@ mod syscalls;
 pub(crate) use self::changes::Change;
 pub(crate) use self::cpus::{Cpus, online as online_cpus};
 pub(crate) use self::filter::Filter;
-pub(crate) use self::programs::{Kernel, ProcessMap, RuntimeMap, TableMap};
+pub(crate) use self::programs::{Kernel, LabelSourceMap, ProcessMap, RuntimeMap, TableMap};
 pub(crate) use self::streams::{Attached, Hooks};
 pub(crate) use self::syscalls::Plain;
 

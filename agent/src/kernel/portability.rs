@@ -3,6 +3,7 @@
 use aya_obj::Object;
 use aya_obj::generated::bpf_func_id::{self as id};
 use aya_obj::generated::bpf_map_type::{self as kind};
+use pilotlight_agent_ebpf::labels::LabelStage;
 use pilotlight_agent_ebpf::runtimes::Unwinder;
 
 /// The helpers that 5.15 gives to tracing programs, of those that a profiler could want.
@@ -59,7 +60,7 @@ fn objects() -> [Object; 2] {
 #[test]
 fn programs_fit_linux_5_15() {
     for object in objects() {
-        assert_eq!(object.programs.len(), 13);
+        assert_eq!(object.programs.len(), 15);
         let mut calls = 0;
         for program in object.programs.values() {
             let function = &object.functions[&program.function_key()];
@@ -103,7 +104,8 @@ fn maps_fit_linux_5_15() {
 fn arm64_stages_pass_the_verifier() {
     let mut programs = aya::EbpfLoader::new().btf(None).load_file(path("aarch64")).unwrap();
     let runtimes = Unwinder::ALL.into_iter().flat_map(Unwinder::stages).map(|stage| stage.1);
-    for name in ["unwind", "goroutine", "count"].into_iter().chain(runtimes) {
+    let labels = LabelStage::ALL.map(LabelStage::program);
+    for name in ["unwind", "goroutine", "count"].into_iter().chain(runtimes).chain(labels) {
         super::programs::load_program(&mut programs, name).unwrap();
     }
 }

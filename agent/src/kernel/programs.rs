@@ -7,6 +7,7 @@ use aya::maps::{Array, HashMap, HashOfMaps, Map, MapData, MapError, ProgramArray
 use aya::programs::{PerfEvent, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use pilotlight_agent_ebpf::labels::{LabelSource, LabelStage};
 use pilotlight_agent_ebpf::maps::{
     COUNT_STAGE, Control, CountKey, FileId, GOROUTINE_STAGE, MAX_COUNTS, MAX_TARGETS, Mappings,
     ProcessKey, RecentTicks, TargetKey, TargetState, Tick, UNWIND_STAGE,
@@ -21,6 +22,7 @@ use crate::sys::{Error, btf, privileges};
 
 pub(crate) type ProcessMap = HashMap<MapData, Plain<ProcessKey>, Plain<Mappings>>;
 pub(crate) type RuntimeMap = HashMap<MapData, Plain<ProcessKey>, Plain<Runtime>>;
+pub(crate) type LabelSourceMap = HashMap<MapData, Plain<ProcessKey>, Plain<LabelSource>>;
 pub(crate) type TableMap = HashOfMaps<MapData, Plain<FileId>, Array<MapData, u64>>;
 pub(crate) type TargetMap = HashMap<MapData, Plain<TargetKey>, Plain<TargetState>>;
 pub(crate) type CountMap = HashMap<MapData, Plain<CountKey>, u64>;
@@ -40,12 +42,14 @@ pub(crate) struct Kernel {
     stages: ProgramArray<MapData>,
     /// Those that have been tried, and whether the kernel took them.
     unwinders: foldhash::HashMap<Unwinder, bool>,
+    label_stages: foldhash::HashMap<LabelStage, bool>,
 }
 
 /// The maps through which the agent tells the programs what to sample and how to unwind it.
 pub(crate) struct Inputs {
     pub(crate) processes: ProcessMap,
     pub(crate) runtimes: RuntimeMap,
+    pub(crate) label_sources: LabelSourceMap,
     /// Two handles on one map, for two threads.
     pub(crate) tables: [TableMap; 2],
     pub(crate) hooks: Hooks,
@@ -78,6 +82,7 @@ impl Kernel {
             .map_max_entries("COUNTS_ODD", counts)
             .map_max_entries("PROCESSES", (cpus * 256).clamp(2048, 8192))
             .map_max_entries("RUNTIMES", (cpus * 128).clamp(1024, 8192))
+            .map_max_entries("LABEL_SOURCES", (cpus * 128).clamp(1024, 8192))
             .map_max_entries("TABLES", 2 * MAX_FILES as u32)
             .map_max_entries("SCRATCH", slots as u32)
             .map_max_entries("TICKS", slots as u32)
@@ -107,10 +112,12 @@ impl Kernel {
             ticks: take(&mut programs, "TICKS")?,
             stages,
             unwinders: Default::default(),
+            label_stages: Default::default(),
         };
         let inputs = Inputs {
             processes: take(&mut programs, "PROCESSES")?,
             runtimes: take(&mut programs, "RUNTIMES")?,
+            label_sources: take(&mut programs, "LABEL_SOURCES")?,
             tables: take_tables(&mut programs)?,
             hooks: Hooks::new(programs)?,
         };
@@ -127,6 +134,16 @@ impl Kernel {
                 .inspect_err(|error| {
                     tracing::warn!("{unwinder:?} shows only native frames: {error}")
                 })
+                .is_ok()
+        })
+    }
+
+    /// The same for a stage that reads labels.
+    pub(crate) fn load_label_stage(&mut self, programs: &mut Ebpf, stage: LabelStage) -> bool {
+        *self.label_stages.entry(stage).or_insert_with(|| {
+            load_program(programs, stage.program())
+                .and_then(|program| self.stages.set(stage as u32, &program, 0).map_err(Error::load))
+                .inspect_err(|error| tracing::warn!("samples go without {stage:?} labels: {error}"))
                 .is_ok()
         })
     }

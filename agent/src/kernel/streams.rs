@@ -71,7 +71,8 @@ impl Hooks {
     ) -> Result<Attached, Error> {
         let failed = Error::system("make a capture's maps");
         let (id, online) = (u32::from(stream.id), cpus::online()?);
-        let room = (online.len() as u64 * 8192).clamp(32_768, MAX_COUNTS) as u32;
+        // A stack has an entry that says it was sent, and another for each set of labels.
+        let room = (online.len() as u64 * 16_384).clamp(65_536, MAX_COUNTS) as u32;
         let counts = CountMap::create(room, 0).map_err(&failed)?;
         self.counts.insert(id, &counts, 0).map_err(&failed)?;
         let phase = Phase::new(period_nanos, monotonic_nanos());

@@ -15,7 +15,7 @@ const MAX_PAGES: usize = 16;
 const MAX_BYTES: usize = 4 << 20;
 
 /// A process's memory. It keeps the pages that it has read last, so it is for one short piece of work.
-pub(super) struct Memory<'a> {
+pub(crate) struct Memory<'a> {
     /// `/proc/PID/mem`. It stays with the program that it was opened on, and never waits for a
     /// process's own handler of page faults.
     file: Option<&'a File>,
@@ -49,22 +49,22 @@ impl ReadMemory for &Memory<'_> {
 }
 
 impl<'a> Memory<'a> {
-    pub(super) fn new(file: Option<&'a File>) -> Self {
+    pub(crate) fn new(file: Option<&'a File>) -> Self {
         Self { file, pages: RefCell::default() }
     }
 
     /// The same memory, with none of the pages that were read before.
-    pub(super) fn afresh(&self) -> Self {
+    pub(crate) fn afresh(&self) -> Self {
         Self::new(self.file)
     }
 
-    pub(super) fn get<T: Pod>(&self, base: u64, offset: u32) -> Option<T> {
+    pub(crate) fn get<T: Pod>(&self, base: u64, offset: u32) -> Option<T> {
         let mut value = T::zeroed();
         self.fill(base.wrapping_add(offset.into()), bytemuck::bytes_of_mut(&mut value))?;
         Some(value)
     }
 
-    pub(super) fn bytes(&self, base: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
+    pub(crate) fn bytes(&self, base: u64, offset: u32, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; Some(length).filter(|&length| length <= MAX_BYTES)?];
         let address = base.wrapping_add(offset.into());
         if length > PAGE_BYTES {
@@ -74,7 +74,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Up to `limit` bytes of a string that ends in a zero.
-    pub(super) fn c_string(&self, address: u64, limit: u32) -> Option<String> {
+    pub(crate) fn c_string(&self, address: u64, limit: u32) -> Option<String> {
         let bytes = (0..limit).map(|offset| self.get::<u8>(address, offset));
         let bytes: Option<Vec<u8>> = bytes.take_while(|&byte| byte != Some(0)).collect();
         Some(String::from_utf8_lossy(&bytes?).into_owned())

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use self::contract::{Attached, Language, Refusal, Runtime};
 use self::functions::Functions;
-use self::memory::Memory;
+pub(crate) use self::memory::Memory;
 pub(crate) use self::processes::Runtimes;
 pub(crate) use self::worker::Batch;
 use crate::binary::elf::{Elf, Segment};

@@ -14,8 +14,9 @@ use super::clock::{Moment, interval_start};
 use super::late::Late;
 use super::streams::{Captures, Opening};
 use super::{Config, Naming};
-use crate::binary::files::{Inspected, Inspectors, OpenFiles};
+use crate::binary::files::{Inspected, Inspectors};
 use crate::kernel::{Change, Cpus, Filter, Kernel, changes, online_cpus, period_nanos};
+use crate::labels::{LabelSources, Search};
 use crate::metrics::Metrics;
 use crate::runtimes::{Batch, Runtimes};
 use crate::stack::{Call, Capacity, Interval, MAX_WAIT, Record, Release, Sampled, Tally};
@@ -40,6 +41,8 @@ pub(super) enum Event {
     Built(Built),
     /// What was read of some processes that have a runtime.
     Read(Batch),
+    /// What was found of some processes' tracers.
+    Searched(Search),
     Open(Opening),
     Close(u32),
     /// A thread that was found asleep, now with a copy of its stack.
@@ -97,7 +100,8 @@ impl EventLoop {
         let captures =
             Captures::new(inputs.hooks, mailbox.of_kind(Event::Sleeper), metrics.clone());
         let inspectors = Inspectors::start(mailbox.of_kind(Event::Inspected))?;
-        let open_files = OpenFiles::start()?;
+        let label_sources =
+            LabelSources::new(inputs.label_sources, mailbox.of_kind(Event::Searched));
         let runtimes =
             Runtimes::new(inputs.runtimes, mailbox.of_kind(Event::Read), capacity, metrics.clone());
         let tables = Tables::start(
@@ -113,11 +117,11 @@ impl EventLoop {
             inputs.processes,
             tables,
             runtimes,
+            label_sources,
             inspectors,
-            open_files,
             capacity,
             metrics.clone(),
-        );
+        )?;
         Ok(Self {
             config,
             cpus,
@@ -212,6 +216,7 @@ impl EventLoop {
                 Event::Inspected(answer) => self.processes.take_inspection(answer),
                 Event::Built(built) => self.processes.tables.take(built),
                 Event::Read(batch) => self.take_read(batch),
+                Event::Searched(search) => self.processes.label_sources.take(search),
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
                     self.next_shift_nanos = 0;
@@ -223,6 +228,9 @@ impl EventLoop {
         }
         let deadline = monotonic_nanos().saturating_sub(nanos(MAX_WAIT));
         self.advance(|header| header.time_nanos < deadline);
+        let load = |stage| self.kernel.load_label_stage(&mut self.captures.hooks.programs, stage);
+        self.processes.label_sources.publish(load);
+        self.processes.label_sources.dispatch();
         Ok(stop)
     }
 
@@ -291,7 +299,11 @@ impl EventLoop {
             && let Some(bytes) = self.kernel.records.next()
         {
             left_bytes = left_bytes.saturating_sub(bytes.len());
-            let Some(record) = Record::parse(&bytes) else { continue };
+            let Some(mut record) = Record::parse(&bytes) else { continue };
+            if !record.labels.words.is_empty() {
+                record.labels.attribute_names =
+                    self.processes.label_sources.attribute_names(&record.header.process);
+            }
             if record.end == End::Pending {
                 self.metrics.stack_copies.inc();
                 settled = settled.max(record.header.time_nanos);
@@ -300,7 +312,7 @@ impl EventLoop {
             }
             let Some(record) = self.processes.runtimes.resolve(record) else { continue };
             if record.stream() == CONTINUOUS {
-                self.metrics.new_stacks.inc();
+                self.metrics.new_stacks.inc_by(u64::from(record.header.omits_frames == 0));
                 let closing = self.closing.as_mut().filter(|_| record.header.epoch != self.epoch);
                 closing.unwrap_or(&mut self.tally).add_counted(&record);
             } else if let Some(tally) = self.captures.tally_of(record.stream()) {
@@ -407,7 +419,7 @@ impl EventLoop {
             reply: None,
             start: interval_start(began, now),
             end: now.wall,
-            files: tally.files().into_iter().filter_map(|file| tables.mark_used(file)).collect(),
+            files: tables.lend_files(&tally),
             tally,
             usage,
         };

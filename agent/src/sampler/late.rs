@@ -28,12 +28,10 @@ struct Past {
 pub(super) struct Late(VecDeque<Past>);
 
 impl Late {
-    /// Notes that an interval has been closed.
+    /// Notes that an interval has been closed, once the samples of the earlier ones have been taken.
     pub(super) fn follow(&mut self, epoch: u32, interval: &Interval, ended_nanos: u64) {
         let kept_nanos = 2 * MAX_WAIT.as_nanos() as u64;
-        self.0.retain(|past| {
-            past.ended_nanos + kept_nanos > ended_nanos || !past.tally.stacks.is_empty()
-        });
+        self.0.retain(|past| past.ended_nanos + kept_nanos > ended_nanos);
         let times = interval.start..interval.end;
         self.0.push_back(Past { epoch, times, ended_nanos, tally: Tally::default() });
     }
@@ -59,11 +57,7 @@ impl Late {
                 reply: None,
                 start: past.times.start,
                 end: past.times.end,
-                files: tally
-                    .files()
-                    .into_iter()
-                    .filter_map(|file| tables.mark_used(file))
-                    .collect(),
+                files: tables.lend_files(&tally),
                 tally,
                 usage: already_accounted(&current.usage),
             }

@@ -6,6 +6,8 @@
 mod capacity;
 mod function;
 mod interval;
+mod label_sets;
+mod labels;
 mod record;
 mod slot;
 mod tally;
@@ -16,6 +18,8 @@ pub(crate) use self::capacity::Capacity;
 pub(crate) use self::function::{Function, Line};
 pub use self::interval::Sampled;
 pub(crate) use self::interval::{Interval, Named, Release, Usage};
+pub(crate) use self::label_sets::{LabelSets, LabelsId};
+pub(crate) use self::labels::{AttributeNames, RawLabels, task_name};
 pub(crate) use self::record::{Call, Record};
 pub(crate) use self::slot::{Slot, SlotWriter};
 pub(crate) use self::tally::{Step, Tally};

@@ -5,7 +5,7 @@ use pilotlight_agent_ebpf::record::{Header, RawFrame};
 use pilotlight_agent_ebpf::runtimes::Reference;
 use pilotlight_agent_ebpf::unwind::End;
 
-use super::{Slot, Unnamed};
+use super::{RawLabels, Slot, Unnamed};
 
 /// One frame of a record. The kernel sends the first two kinds, and `runtimes` makes the others.
 #[derive(Debug)]
@@ -25,6 +25,7 @@ pub(crate) struct Record {
     pub(crate) header: Header,
     /// From the leaf up.
     pub(crate) frames: Vec<Call>,
+    pub(crate) labels: RawLabels,
     pub(crate) end: End,
     /// The two ends of the stack, while `end` is [`End::Pending`].
     pub(crate) copy: Box<[u64]>,
@@ -41,7 +42,10 @@ impl Record {
         let (header, words) = bytes.split_at_checked(size_of::<Header>())?;
         let header: Header = bytemuck::pod_read_unaligned(header);
         let words: &[u64] = bytemuck::try_cast_slice(words).ok()?;
-        let (mut words, copy) = words.split_at_checked(header.frames.into())?;
+        let (mut words, rest) = words.split_at_checked(header.frames.into())?;
+        let label_words = usize::from(header.set_words) + usize::from(header.id_words);
+        let (labels, copy) = rest.split_at_checked(label_words)?;
+        let labels = RawLabels { words: labels.into(), attribute_names: None };
         let mut frames = Vec::with_capacity(words.len());
         let mut thread_pointer = None;
         while let Some(&word) = words.split_off_first() {
@@ -56,10 +60,10 @@ impl Record {
             }
         }
         let end = End::from_integer(header.end)?;
-        Some(Self { header, frames, end, copy: copy.into(), thread_pointer })
+        Some(Self { header, frames, labels, end, copy: copy.into(), thread_pointer })
     }
 
-    /// Parses records that have no copy, and lie end to end.
+    /// Parses records that have only frames, and lie end to end.
     pub(crate) fn parse_run(mut bytes: &[u8]) -> Vec<Self> {
         let next = || {
             let header: Header = bytemuck::pod_read_unaligned(bytes.get(..size_of::<Header>())?);

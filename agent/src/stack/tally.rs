@@ -11,11 +11,13 @@ use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
 use pilotlight_agent_ebpf::unwind::End;
 use pilotlight_profile::{PrefixTree, StackId};
 
-use super::{Call, Record, Slot, Unnamed};
+use super::{Call, LabelSets, LabelsId, Record, Slot, Unnamed};
 
 /// 8 MiB, and four times that while they are named. Stacks past this lose their frames and keep
 /// their count.
 const MAX_NODES: u64 = 1 << 20;
+/// Past this many pairs of a stack and its labels, a new pair loses its labels and keeps its count.
+const MAX_ROWS: usize = 1 << 19;
 
 /// A node's own part of a stack.
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
@@ -61,12 +63,13 @@ pub(crate) struct Tally {
     pub(crate) steps: IndexSet<Step, RandomState>,
     /// Of indexes into `steps`.
     pub(crate) nodes: PrefixTree<u32>,
-    /// The ticks at each stack, or the nanoseconds waited there.
-    pub(crate) stacks: IndexMap<Seen, u64, RandomState>,
-    /// The stacks that the kernel counts, as indexes into `stacks`.
-    by_key: HashMap<CountKey, usize>,
-    /// Ticks, by key and time, whose stacks are false if they pass through one of these files.
-    doubted: HashMap<(CountKey, u64), Vec<FileId>>,
+    pub(crate) labels: LabelSets,
+    /// The ticks at each stack with each set of labels, or the nanoseconds waited there.
+    pub(crate) stacks: IndexMap<(Seen, LabelsId), u64, RandomState>,
+    /// The stacks that the kernel does not send again, by [`CountKey::of_stack`].
+    by_key: HashMap<CountKey, Seen>,
+    /// Ticks, by key, IDs and time, whose stacks are false if they pass through one of these files.
+    doubted: HashMap<(CountKey, u64, u64), Vec<FileId>>,
     /// Lets the namer see whether this still waits for its names.
     token: Arc<()>,
 }
@@ -88,6 +91,8 @@ impl Tally {
     /// Whether an interval should end before its time, so that none nears the limit.
     pub(crate) fn is_large(&self) -> bool {
         self.nodes.len() as u64 >= MAX_NODES / 3
+            || self.stacks.len() >= MAX_ROWS / 2
+            || self.labels.is_large()
     }
 
     /// What keeps it from reaching the limit if it cannot be ended.
@@ -95,45 +100,56 @@ impl Tally {
         Thinning::at(self.nodes.len() as u64, MAX_NODES / 2..MAX_NODES)
     }
 
-    /// Adds a stack that the kernel finished. It counts further sightings itself.
+    /// Adds a sample that the kernel finished. It counts further ones itself, unless they have IDs.
     pub(crate) fn add_counted(&mut self, record: &Record) {
-        let index = match self.by_key.get(&record.header.key) {
-            Some(&index) => index,
+        let seen = match self.by_key.get(&record.header.key.of_stack()) {
+            Some(&seen) => seen,
+            // The record that had them was one of an earlier stream with this ID.
+            None if record.header.omits_frames != 0 => {
+                self.place(&record.header, &[], End::NotReady)
+            }
             None => self.place_keyed(record),
         };
-        self.stacks[index] += u64::from(record.header.is_wait == 0);
+        self.add_record(seen, record);
     }
 
     /// Adds a stack that the agent finished: one tick, or a wait that the kernel times.
     pub(crate) fn add(&mut self, record: &Record) {
-        if record.header.is_wait != 0 {
-            self.place_keyed(record);
-        } else {
-            let index = self.place(&record.header, &record.frames, record.end);
-            self.stacks[index] += 1;
-        }
+        let seen = match record.header.is_wait {
+            0 => self.place(&record.header, &record.frames, record.end),
+            _ => self.place_keyed(record),
+        };
+        self.add_record(seen, record);
+    }
+
+    fn add_record(&mut self, seen: Seen, record: &Record) {
+        self.labels.learn(record);
+        let labels = self.labels.find(&record.header.key, record.header.ids);
+        *self.amount(seen, labels) += u64::from(!seen.is_wait);
     }
 
     /// Notes that `files` were no longer mapped at a tick. Its record may be yet to come.
     pub(crate) fn doubt(&mut self, tick: &Tick, files: Vec<FileId>) {
-        self.doubted.entry((tick.key, tick.time_nanos)).or_default().extend(files);
+        self.doubted.entry((tick.key, tick.ids, tick.time_nanos)).or_default().extend(files);
     }
 
     /// Adds what the kernel counted for each stack, and cuts the samples that are false.
     pub(crate) fn close(&mut self, counts: Vec<(CountKey, u64)>) {
-        for (key, amount) in counts {
+        for (key, amount) in counts.into_iter().filter(|&(_, amount)| amount > 0) {
             self.add_count(&key, amount);
         }
-        for ((key, _), files) in std::mem::take(&mut self.doubted) {
-            if let Some(&index) = self.by_key.get(&key) {
-                self.cut_one(index, &files);
+        for ((key, ids, _), files) in std::mem::take(&mut self.doubted) {
+            if let Some(&seen) = self.by_key.get(&key.of_stack()) {
+                self.cut_one(seen, self.labels.find(&key, ids), &files);
             }
         }
     }
 
     /// Cuts one sample of a stack, so that it keeps only the callees of its frames in `files`.
-    fn cut_one(&mut self, index: usize, files: &[FileId]) {
-        let Some((&seen, &(1..))) = self.stacks.get_index(index) else { return };
+    fn cut_one(&mut self, seen: Seen, labels: LabelsId, files: &[FileId]) {
+        if *self.amount(seen, labels) == 0 {
+            return;
+        }
         let steps = Vec::from_iter(self.nodes.walk(seen.stack));
         let is_false = |&step: &u32| {
             self.steps[step as usize].file().is_some_and(|file| files.contains(&file))
@@ -144,30 +160,35 @@ impl Tally {
         let cut = self.push(root, Step::Cut);
         let stack =
             steps[..callees].iter().rfold(cut, |parent, &step| self.nodes.intern(parent, step));
-        self.stacks[index] -= 1;
-        *self.stacks.entry(Seen { stack, end: End::NotReady, ..seen }).or_default() += 1;
+        *self.amount(seen, labels) -= 1;
+        *self.amount(Seen { stack, end: End::NotReady, ..seen }, labels) += 1;
     }
 
     fn add_count(&mut self, key: &CountKey, amount: u64) {
         // The kernel counts a stack only once its record is on its way. Only that of a thread
         // found asleep can fail to arrive.
-        let index = self.by_key.get(key).copied().unwrap_or_else(|| {
+        let seen = self.by_key.get(&key.of_stack()).copied().unwrap_or_else(|| {
             self.place(&Header { key: *key, is_wait: 1, ..Header::zeroed() }, &[], End::NotReady)
         });
-        self.stacks[index] += amount;
+        *self.amount(seen, self.labels.find(key, 0)) += amount;
     }
 
-    fn place_keyed(&mut self, record: &Record) -> usize {
-        let index = self.place(&record.header, &record.frames, record.end);
+    fn amount(&mut self, seen: Seen, labels: LabelsId) -> &mut u64 {
+        let has_room = self.stacks.len() < MAX_ROWS || self.stacks.contains_key(&(seen, labels));
+        self.stacks.entry((seen, if has_room { labels } else { LabelsId::OTHER })).or_default()
+    }
+
+    fn place_keyed(&mut self, record: &Record) -> Seen {
+        let seen = self.place(&record.header, &record.frames, record.end);
         // The kernel's map filled up long before this many, so it counts none of the later ones.
         if self.by_key.len() < 2 * MAX_COUNTS as usize {
-            self.by_key.insert(record.header.key, index);
+            self.by_key.insert(record.header.key.of_stack(), seen);
         }
-        index
+        seen
     }
 
-    /// The index of a stack in `stacks`.
-    fn place(&mut self, header: &Header, frames: &[Call], end: End) -> usize {
+    /// Puts a stack in `nodes`.
+    fn place(&mut self, header: &Header, frames: &[Call], end: End) -> Seen {
         let has_room = (self.nodes.len() as u64) < MAX_NODES;
         let (frames, end) = if has_room { (frames, end) } else { (&[][..], End::NoRoom) };
         let mut stack = self.push(StackId::ROOT, Step::Process(header.name));
@@ -189,11 +210,7 @@ impl Tally {
             stack = self.push(stack, step);
         }
         let Header { key: CountKey { target, .. }, is_wait, thinning, .. } = *header;
-        let seen = Seen { target, stack, end, is_wait: is_wait != 0, thinning };
-        let entry = self.stacks.entry(seen);
-        let index = entry.index();
-        entry.or_default();
-        index
+        Seen { target, stack, end, is_wait: is_wait != 0, thinning }
     }
 
     fn push(&mut self, parent: StackId, step: Step) -> StackId {
@@ -220,5 +237,74 @@ impl Tally {
     /// The files that its frames are in.
     pub(crate) fn files(&self) -> HashSet<FileId> {
         self.steps.iter().filter_map(Step::file).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pilotlight_agent_ebpf::labels::PairHeader;
+    use pilotlight_agent_ebpf::maps::Mapping;
+
+    use super::*;
+    use crate::stack::RawLabels;
+
+    const FILE: FileId = FileId(1);
+
+    /// A tick at one stack, whose label `user` has this hash and 128 bytes. `span` is an ID, or 0.
+    fn record(user: u64, span: u64) -> Record {
+        let mut words = vec![PairHeader::new(PairHeader::NAMED, 4, 128).0];
+        words.push(u64::from_le_bytes(*b"user\0\0\0\0"));
+        words.extend(bytemuck::pod_collect_to_vec::<u8, u64>(format!("{user:0128}").as_bytes()));
+        let mut header = Header { ids: span, set_words: words.len() as u16, ..Header::zeroed() };
+        header.key.labels = user;
+        words.extend([PairHeader::new(PairHeader::SPAN, 0, 24).0, 0, 0, span.to_be()]);
+        let mapping = Mapping { file: FILE, ..Mapping::zeroed() };
+        Record {
+            header,
+            frames: vec![Call::Native(RawFrame::user(&mapping, 0))],
+            labels: RawLabels { words: words.into(), attribute_names: None },
+            end: End::Whole,
+            copy: Box::default(),
+            thread_pointer: None,
+        }
+    }
+
+    /// A doubted tick is cut under its own labels and IDs, and the other ticks of its stack are not.
+    #[test]
+    fn doubted_ticks_keep_their_labels() {
+        let mut tally = Tally::default();
+        let records = [record(1, 0), record(2, 0), record(2, 7)];
+        records.iter().for_each(|record| tally.add_counted(record));
+        for Record { header, .. } in [&records[0], &records[2]] {
+            tally.doubt(&Tick { key: header.key, ids: header.ids, ..Tick::zeroed() }, vec![FILE]);
+        }
+        tally.close(vec![(records[0].header.key, 4)]);
+        let describe = |(&(seen, labels), &amount): (&(Seen, LabelsId), &u64)| {
+            let text = |name| tally.labels.get(labels).get(name).trim_start_matches('0');
+            (amount > 0).then(|| (text("user"), text("span_id"), seen.end, amount))
+        };
+        let expected = [
+            ("1", "", End::Whole, 4),
+            ("1", "", End::NotReady, 1),
+            ("2", "", End::Whole, 1),
+            ("2", "7", End::NotReady, 1),
+        ];
+        let rows = HashSet::from_iter(tally.stacks.iter().filter_map(describe));
+        assert_eq!(rows, HashSet::from_iter(expected));
+    }
+
+    /// A tally that cannot be ended loses new IDs, then new labels, and never a sample.
+    #[test]
+    fn endless_labels_are_bounded() {
+        const TICKS: u64 = 70_000;
+        let mut tally = Tally::default();
+        (1..=TICKS).for_each(|tick| tally.add_counted(&record(tick, tick)));
+        assert!(tally.is_large());
+        assert_eq!(tally.stacks.values().sum::<u64>(), TICKS);
+        let sets = Vec::from_iter(tally.stacks.keys().map(|&(_, labels)| tally.labels.get(labels)));
+        let mut kinds =
+            Vec::from_iter(sets.iter().map(|set| (set.has_ids(), set.get("user").len())));
+        kinds.dedup();
+        assert_eq!(kinds, [(true, 128), (false, 128), (false, 0)]);
     }
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod debuginfod;
 mod kernel;
+mod label_limit;
 mod namer;
 
 pub use self::debuginfod::Debuginfod;

@@ -17,9 +17,10 @@ use tokio::sync::oneshot;
 use super::Debuginfod;
 use super::cache::Cache;
 use super::kernel::KernelSymbols;
+use super::label_limit::limit_labels;
 use crate::binary::reader::Reader;
 use crate::metrics::Metrics;
-use crate::stack::{Interval, Named, Release, Sampled, Step, Tally, Unnamed};
+use crate::stack::{Interval, Named, Release, Sampled, Step, Tally, Unnamed, task_name};
 use crate::sys::Error;
 use crate::target::CgroupId;
 
@@ -73,7 +74,9 @@ impl Namer {
         let placed = self.place(&interval.tally, &mut stacks);
         let mut parts: BTreeMap<CgroupId, (Vec<Sample>, Completeness)> = BTreeMap::new();
         let period = interval.period_nanos;
-        for (seen, &amount) in interval.tally.stacks.iter().filter(|(_, amount)| **amount > 0) {
+        for (&(seen, labels), &amount) in
+            interval.tally.stacks.iter().filter(|(_, amount)| **amount > 0)
+        {
             let (samples, completeness) = parts.entry(CgroupId(seen.target.cgroup)).or_default();
             // A wait counts as the ticks that would have fallen in it, so shares go by time.
             let (count, nanos) = if seen.is_wait {
@@ -87,7 +90,8 @@ impl Namer {
                 (amount, amount * period * seen.thinning.weight())
             };
             let leaf = placed[seen.stack.0 as usize];
-            samples.push(Sample::new(leaf.stack, count, nanos.into()));
+            let labels = interval.tally.labels.get(labels).clone();
+            samples.push(Sample { stack: leaf.stack, count, value: nanos.into(), labels });
             completeness.sampled_nanos += if seen.is_wait { 0 } else { nanos };
             completeness.samples += count;
             completeness.frames += count * u64::from(leaf.frames);
@@ -101,7 +105,8 @@ impl Namer {
 
         let mut named = Named { block: Block { stacks, slices: Vec::new() }, cgroups: Vec::new() };
         for (cgroup, usage) in interval.usage {
-            let (samples, mut completeness) = parts.remove(&cgroup).unwrap_or_default();
+            let (mut samples, mut completeness) = parts.remove(&cgroup).unwrap_or_default();
+            limit_labels(&mut samples);
             add(&mut completeness.lost, &reasons::RING_FULL, usage.ring_full);
             add(&mut completeness.lost, &reasons::TOO_MANY_STACKS, usage.waits_lost);
             if interval.sampled != Sampled::OffCpu {
@@ -209,11 +214,7 @@ impl Namer {
     fn frames_of(&self, step: &Step, mut emit: impl FnMut(&Frame<'_>)) -> Option<Unnamed> {
         match *step {
             Step::Cut => emit(&plain("[truncated]", "", FrameKind::Unknown)),
-            Step::Process(name) => {
-                let name = name.split(|&byte| byte == 0).next();
-                let name = name.filter(|name| !name.is_empty()).unwrap_or(b"[unknown]");
-                emit(&plain(&String::from_utf8_lossy(name), "", FrameKind::Process));
-            }
+            Step::Process(name) => emit(&plain(&task_name(&name), "", FrameKind::Process)),
             Step::Frame(frame) => return self.native_frames(frame, emit),
             Step::IfNamed(frame) => {
                 if self.native_frames(frame, |_| {}).is_none() {

@@ -13,6 +13,7 @@ use super::{Tables, copy};
 use crate::binary::CodeRange;
 use crate::binary::files::Wanted;
 use crate::kernel::{Plain, ProcessMap};
+use crate::labels::GoProgram;
 use crate::runtimes::Binary;
 use crate::stack::{Call, Record};
 use crate::sys::monotonic_nanos;
@@ -118,6 +119,11 @@ impl Process {
             |mapping: &Mapping| Some((tables.table(mapping.file)?.runtime.as_ref()?, *mapping));
         let runtimes = self.installed.iter().filter_map(with_runtime);
         runtimes.min_by_key(|(binary, mapping)| (!binary.has_unwinder(), mapping.file))
+    }
+
+    /// The Go program among the mappings that the kernel has, if it can set labels.
+    pub(super) fn go_program(&self, tables: &Tables) -> Option<GoProgram> {
+        self.installed.iter().find_map(|mapping| tables.table(mapping.file)?.go_program)
     }
 
     /// Notes and returns the other files that the kernel has at the addresses of `range`.

@@ -20,9 +20,11 @@ use super::process::Process;
 use crate::binary::files::{Demand, Due, Inspected, Inspection, Inspectors, OpenFile, OpenFiles};
 use crate::binary::{Generation, Image};
 use crate::kernel::{Change, ProcessMap};
+use crate::labels::LabelSources;
 use crate::metrics::Metrics;
 use crate::runtimes::Runtimes;
 use crate::stack::{Capacity, Record};
+use crate::sys::Error;
 use crate::target::CgroupId;
 
 /// For how long a process is looked for after a sign that it may be ending.
@@ -43,6 +45,7 @@ pub(crate) struct Replaced {
 pub(crate) struct Processes {
     pub(crate) tables: Tables,
     pub(crate) runtimes: Runtimes,
+    pub(crate) label_sources: LabelSources,
     pub(crate) open_files: OpenFiles,
     /// Whether some open file may have lost its last process since they were reviewed.
     needs_review: bool,
@@ -76,15 +79,16 @@ impl Processes {
         map: ProcessMap,
         tables: Tables,
         runtimes: Runtimes,
+        label_sources: LabelSources,
         inspectors: Inspectors,
-        open_files: OpenFiles,
         capacity: Capacity,
         metrics: Metrics,
-    ) -> Self {
-        Self {
+    ) -> Result<Self, Error> {
+        Ok(Self {
             tables,
             runtimes,
-            open_files,
+            label_sources,
+            open_files: OpenFiles::start()?,
             needs_review: false,
             finished: Vec::new(),
             replaced: Vec::new(),
@@ -103,7 +107,7 @@ impl Processes {
             inspectors,
             map,
             metrics,
-        }
+        })
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -146,6 +150,9 @@ impl Processes {
                 let Some(generation) = self.current.get(&pid) else { return };
                 let Some(process) = self.all.get_mut(generation) else { return };
                 self.has_remapped |= process.key.is_some();
+                if let Some(key) = process.key.filter(|_| !range.is_anonymous()) {
+                    self.label_sources.note_library(key, nanos);
+                }
                 let files = process.replace_files(&range).into_iter();
                 self.replaced.extend(files.map(|file| Replaced { pid, file, since_nanos: nanos }));
                 if process.space.is_in_doubt(&range) {
@@ -297,6 +304,9 @@ impl Processes {
                 {
                     self.runtimes.notice(&sample, binary, mapping, process.ended_nanos.is_some());
                 }
+                if let Some(sample) = latest.filter(|_| process.ended_nanos.is_none()) {
+                    self.label_sources.notice(&sample, process.go_program(&self.tables));
+                }
             }
             if !process.parked.is_empty() {
                 self.waiting.insert(generation);
@@ -383,6 +393,7 @@ impl Processes {
                 || unseen.by_ref().inspect(|&id| _ = seen.insert(id)).any(|id| id == file)
         });
         self.runtimes.sweep();
+        self.label_sources.sweep();
         self.metrics.processes.set(self.all.len() as i64);
     }
 
@@ -426,7 +437,10 @@ impl Processes {
             process.ended_nanos = Some(nanos);
             self.needs_review |= process.space.open_files().next().is_some();
             process.withdraw_all(&mut self.map);
-            process.key.into_iter().for_each(|key| self.runtimes.end(key));
+            if let Some(key) = process.key {
+                self.runtimes.end(key);
+                self.label_sources.end(key);
+            }
             self.ended.push(generation);
         }
     }

@@ -18,8 +18,10 @@ use crate::binary::files::{CodeFile, Condition, MAX_FILES};
 use crate::binary::reader::{self, Reader};
 use crate::binary::table::uniform;
 use crate::kernel::{Plain, TableMap};
+use crate::labels::GoProgram;
 use crate::metrics::Metrics;
 use crate::runtimes::Binary;
+use crate::stack::Tally;
 use crate::sys::{Error, Mailbox, spawn};
 
 /// A table that no process maps is kept this long, for the next run of the same program. Its file
@@ -34,6 +36,7 @@ pub(crate) struct Table {
     memory: MmapMut,
     /// The language runtime that is in its file.
     pub(super) runtime: Option<Arc<Binary>>,
+    pub(super) go_program: Option<GoProgram>,
 }
 
 impl Table {
@@ -45,7 +48,7 @@ impl Table {
         let mut memory =
             unsafe { MmapOptions::new().len(bytes).map_mut(&array.map().fd().as_fd()) }?;
         fill(&mut memory)?;
-        Ok(Self { array, memory, runtime: None })
+        Ok(Self { array, memory, runtime: None, go_program: None })
     }
 
     fn uniform(rule: Rule) -> io::Result<Self> {
@@ -186,11 +189,14 @@ impl Tables {
         true
     }
 
-    /// Notes that a sample hit `file`, and lends it for naming.
-    pub(crate) fn mark_used(&mut self, file: FileId) -> Option<Arc<CodeFile>> {
-        let held = self.held.get_mut(&file)?;
-        (held.used_at, held.used_sweep) = (Instant::now(), self.sweeps);
-        Some(Arc::clone(&held.file))
+    /// Notes that samples have hit the files that a tally's frames are in, and lends those for naming.
+    pub(crate) fn lend_files(&mut self, tally: &Tally) -> Vec<Arc<CodeFile>> {
+        let lend = |file: FileId| {
+            let held = self.held.get_mut(&file)?;
+            (held.used_at, held.used_sweep) = (Instant::now(), self.sweeps);
+            Some(Arc::clone(&held.file))
+        };
+        tally.files().into_iter().filter_map(lend).collect()
     }
 
     /// Asks for a file's table. False if it cannot be built, as the file has been closed.
@@ -290,10 +296,11 @@ impl Tables {
 
 fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox<Built>) {
     for file in files {
-        let table = reader.table(&file, |bytes, runtime: Option<Binary>, from| {
-            let table = Table::create(bytes, |out| from.read_exact(out))?;
-            Ok(Table { runtime: runtime.map(Arc::new), ..table })
-        });
+        let table =
+            reader.table(&file, |bytes, (runtime, go_program): (Option<Binary>, _), from| {
+                let table = Table::create(bytes, |out| from.read_exact(out))?;
+                Ok(Table { runtime: runtime.map(Arc::new), go_program, ..table })
+            });
         if table.as_ref().is_err_and(reader::was_closed) {
             mailbox.post(Built::Closed(file.id));
             continue;

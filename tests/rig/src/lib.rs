@@ -7,6 +7,7 @@ mod collector;
 pub mod conda;
 mod container;
 mod containerd;
+pub mod ddtrace;
 mod http;
 pub mod image;
 pub mod java;

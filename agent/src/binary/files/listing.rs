@@ -1,4 +1,4 @@
-//! Lists a process's executable mappings, from `/proc/PID/maps`.
+//! Lists a process's mappings, from `/proc/PID/maps`.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -16,11 +16,21 @@ struct Line {
     is_executable: bool,
 }
 
+/// Those that are executable.
 pub(super) fn list(process: &str) -> io::Result<Vec<CodeRange>> {
+    read(process).map(executable)
+}
+
+/// Those that have a name, whether or not they hold code.
+pub(crate) fn list_named(process: &str) -> io::Result<Vec<CodeRange>> {
+    let ranges = read(process)?.into_iter().map(|line| line.range);
+    Ok(ranges.filter(|range| !range.path.as_os_str().is_empty()).collect())
+}
+
+fn read(process: &str) -> io::Result<Vec<Line>> {
     let maps = io::Read::take(File::open(format!("/proc/{process}/maps"))?, MAX_LISTING_BYTES);
     let lines = BufReader::new(maps).split(b'\n');
-    let lines = lines.filter_map(|line| line.map(|line| parse(&line)).transpose());
-    Ok(executable(lines.collect::<io::Result<_>>()?))
+    lines.filter_map(|line| line.map(|line| parse(&line)).transpose()).collect()
 }
 
 fn executable(mut lines: Vec<Line>) -> Vec<CodeRange> {

@@ -91,19 +91,19 @@ impl Reader {
         Self { memory_limit, running: None, metrics }
     }
 
-    /// Builds a file's unwind table. `take` is given its size and the runtime in the file, and reads
-    /// that many bytes.
+    /// Builds a file's unwind table. `take` is given its size and what else was found in the file,
+    /// and reads that many bytes.
     pub(crate) fn table<R: DeserializeOwned, T>(
         &mut self,
         file: &CodeFile,
-        mut take: impl FnMut(usize, Option<R>, &mut dyn Read) -> io::Result<T>,
+        mut take: impl FnMut(usize, R, &mut dyn Read) -> io::Result<T>,
     ) -> io::Result<T> {
         let request = |_: &OpenFile, _| Request::Table;
-        self.ask(file, request, None, |(bytes, runtime): (usize, _), socket| {
+        self.ask(file, request, None, |(bytes, found): (usize, _), socket| {
             if bytes > MAX_TABLE_BYTES || !bytes.is_multiple_of(8) {
                 return Err(io::Error::other("the reader sent a table of a wrong size"));
             }
-            take(bytes, runtime, socket)
+            take(bytes, found, socket)
         })
     }
 

@@ -146,7 +146,14 @@ mod tests {
         let frames =
             python.bytes().map(reference).map(Call::Reference).chain(natives.bytes().map(native));
         let (header, frames) = (Header::zeroed(), frames.collect());
-        let mut record = Record { header, frames, end, copy: Box::default(), thread_pointer: None };
+        let mut record = Record {
+            labels: Default::default(),
+            header,
+            frames,
+            end,
+            copy: Box::default(),
+            thread_pointer: None,
+        };
         binary.place_frames(FileId(1), &mut record, Unnamed::UnsupportedRuntime);
         let letter = |call: &Call| match call {
             Call::Reference(reference) => reference.address as u8 as char,

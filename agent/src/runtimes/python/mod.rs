@@ -98,7 +98,7 @@ impl Runtime for Python {
 
     fn frames_of(&self, thread_pointer: u64, memory: &Memory) -> Vec<Reference> {
         let mut frames = Vec::new();
-        let mut frame = self.settings.innermost(thread_pointer, memory);
+        let (_, mut frame) = self.settings.innermost(thread_pointer, memory);
         while frame != 0 && frames.len() < MAX_FRAMES {
             let (reference, caller) = self.settings.step(frame, memory);
             frames.push(reference);

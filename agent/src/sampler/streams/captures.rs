@@ -199,7 +199,7 @@ impl Captures {
 
 impl Capture {
     fn keep_files(&mut self, tables: &mut Tables) {
-        let used = self.tally.files().into_iter().filter_map(|file| tables.mark_used(file));
+        let used = tables.lend_files(&self.tally).into_iter();
         self.files.extend(used.map(|file| (file.id, file)));
     }
 }

@@ -73,8 +73,9 @@ mod tests {
         let leaf_address = std::hint::black_box(stack.as_ptr()) as u64;
         let (root_address, thread) = (leaf_address + 8 * 49_999, std::process::id());
         let header = Header { leaf_address, root_address, thread, ..Header::zeroed() };
-        let (frames, copy) = (Vec::new(), Box::default());
-        let mut record = Record { header, frames, end: End::Pending, copy, thread_pointer: None };
+        let (frames, labels, copy) = Default::default();
+        let mut record =
+            Record { header, frames, labels, end: End::Pending, copy, thread_pointer: None };
         read_stack(&mut record).unwrap();
         assert_eq!(record.copy.len(), MAX_COPY_BYTES / 8);
         let (leaf, root) = record.copy.split_at(LEAF_COPY_BYTES / 8);

@@ -1,0 +1,125 @@
+//! Works out where each thread of a process has an exported thread-local variable.
+//!
+//! A program's own is at a fixed distance from the thread pointer. For a library's, the dynamic
+//! linker has left the answer where the library's code looks for it. The terms are those of
+//! Drepper's "ELF Handling For Thread-Local Storage" and Oliva's paper on TLS descriptors.
+
+use object::LittleEndian as LE;
+use object::elf::{self, ProgramHeader64};
+use pilotlight_agent_ebpf::labels::ThreadLocal;
+
+use super::loaded::{Loaded, Symbol};
+use crate::binary::CodeRange;
+use crate::runtimes::Memory;
+
+const IS_ARM64: bool = cfg!(target_arch = "aarch64");
+/// The relocations of the three models that a library can use.
+const DESCRIPTOR: u32 = if IS_ARM64 { elf::R_AARCH64_TLSDESC } else { elf::R_X86_64_TLSDESC };
+const GENERAL_DYNAMIC: u32 =
+    if IS_ARM64 { elf::R_AARCH64_TLS_DTPMOD } else { elf::R_X86_64_DTPMOD64 };
+const INITIAL_EXEC: u32 = if IS_ARM64 { elf::R_AARCH64_TLS_TPREL } else { elf::R_X86_64_TPOFF64 };
+
+/// The programs and libraries of one process that are looked at.
+const MAX_LOADED: usize = 1024;
+/// Of those that define the variable.
+const MAX_DEFINITIONS: usize = 4;
+/// A larger number is that of a descriptor which glibc has yet to resolve.
+const MAX_MODULE: u64 = 4096;
+/// No program is loaded below this, so a smaller number is an offset and not an address.
+const LOWEST_ADDRESS: i64 = 4 << 20;
+
+/// Each has its own form of dynamic thread vector (DTV).
+#[derive(Clone, Copy)]
+enum Libc {
+    Glibc,
+    Musl,
+}
+
+pub(super) fn locate(name: &str, mappings: &[CodeRange], memory: &Memory) -> Option<ThreadLocal> {
+    let starts = mappings.iter().filter(|mapping| {
+        mapping.file_offset == 0
+            && mapping.inode != 0
+            && !mapping.is_shared
+            // Reading a device's memory may act on the device.
+            && !mapping.path.starts_with("/dev")
+    });
+    let loaded = starts.take(MAX_LOADED).filter_map(|mapping| Loaded::at(mapping.start, memory));
+    let loaded = Vec::from_iter(loaded);
+    let is_defined = |name: &str| loaded.iter().any(|object| object.symbol(name).is_some());
+    // A library that lets glibc's programs run on musl has glibc's symbol too.
+    let marks = [("__dls3", Libc::Musl), ("gnu_get_libc_version", Libc::Glibc)];
+    let libc = marks.into_iter().find(|(mark, _)| is_defined(mark)).map(|(_, libc)| libc);
+    let definitions = loaded
+        .iter()
+        .filter_map(|object| Some((object, object.tls_segment?, object.symbol(name)?)));
+    definitions.take(MAX_DEFINITIONS).find_map(|(object, segment, symbol)| {
+        match object.is_program() {
+            true => in_program(&segment, symbol),
+            false => in_library(object, symbol, libc?, memory),
+        }
+    })
+}
+
+/// x86-64 has the program's block right below the thread pointer, and arm64 two words above it.
+fn in_program(segment: &ProgramHeader64<LE>, symbol: Symbol) -> Option<ThreadLocal> {
+    let (address, bytes) = (segment.p_vaddr.get(LE), segment.p_memsz.get(LE));
+    let alignment = segment.p_align.get(LE).max(1);
+    let block = match IS_ARM64 {
+        true => 16_u64.checked_next_multiple_of(alignment)?,
+        false => {
+            address.wrapping_sub(address.checked_add(bytes)?.checked_next_multiple_of(alignment)?)
+        }
+    };
+    Some(fixed(block.wrapping_add(symbol.value)))
+}
+
+fn in_library(
+    library: &Loaded,
+    symbol: Symbol,
+    libc: Libc,
+    memory: &Memory,
+) -> Option<ThreadLocal> {
+    library.relocations_of(symbol).find_map(|(kind, place)| match kind {
+        INITIAL_EXEC => memory.get(place, 0).filter(|&offset| offset != 0).map(fixed),
+        GENERAL_DYNAMIC => dynamic(libc, memory.get(place, 0)?, None),
+        DESCRIPTOR => match memory.get::<i64>(place, 8)? {
+            0 => None,
+            offset @ ..LOWEST_ADDRESS => Some(fixed(offset.cast_unsigned())),
+            // glibc's `tlsdesc_dynamic_arg`. musl's has only the first two words.
+            argument => {
+                let argument = argument.cast_unsigned();
+                dynamic(libc, memory.get(argument, 0)?, memory.get(argument, 16))
+            }
+        },
+        _ => None,
+    })
+}
+
+fn fixed(offset: u64) -> ThreadLocal {
+    ThreadLocal { offset, ..ThreadLocal::default() }
+}
+
+/// From glibc's `sysdeps/generic/dl-dtv.h` and musl's `src/internal/pthread_impl.h`.
+fn dynamic(libc: Libc, [module, offset]: [u64; 2], generation: Option<u64>) -> Option<ThreadLocal> {
+    if !(1..=MAX_MODULE).contains(&module) {
+        return None;
+    }
+    let dtv: i64 = match (IS_ARM64, libc) {
+        (false, _) => 8,
+        (true, Libc::Glibc) => 0,
+        (true, Libc::Musl) => -8,
+    };
+    // glibc's begins with its generation, and has its length before that. musl's begins with its length.
+    let (slot, guard, least): (_, i64, _) = match (libc, generation) {
+        (Libc::Glibc, Some(generation)) => (16 * module, 0, generation),
+        (Libc::Glibc, None) => (16 * module, -16, module),
+        (Libc::Musl, _) => (8 * module, 0, module),
+    };
+    Some(ThreadLocal {
+        offset,
+        dtv: dtv.cast_unsigned(),
+        slot,
+        guard: guard.cast_unsigned(),
+        least,
+    })
+}
