@@ -12,10 +12,8 @@ const ENTRY_BYTES: usize = size_of::<u64>() + size_of::<u32>() + 1;
 #[derive(Debug)]
 pub struct KnownStacks {
     dictionary: i64,
-    /// In order.
-    fingerprints: Vec<u64>,
-    /// One for each fingerprint.
-    keys: Vec<u32>,
+    /// In order of fingerprint: its halves and its key, which one read of memory then gives.
+    entries: Vec<[u32; 3]>,
     /// Where the fingerprints of each of some equal ranges begin, and where the last ones end.
     starts: Vec<u32>,
     /// For every key of the dictionary, how often and how lately it was used.
@@ -48,16 +46,16 @@ impl KnownStacks {
         let entries = kept.into_iter().map(|key| (all.of(dictionary.keys[key as usize]), key));
         let mut entries = Vec::from_iter(entries);
         entries.sort_unstable();
-        let (fingerprints, keys): (Vec<_>, _) = entries.into_iter().unzip();
-        let mut starts = vec![0; fingerprints.len() / 4 + 2];
+        let mut starts = vec![0; entries.len() / 4 + 2];
         let ranges = starts.len() - 1;
-        fingerprints.iter().for_each(|&fingerprint| starts[range_of(fingerprint, ranges) + 1] += 1);
+        entries.iter().for_each(|&(fingerprint, _)| starts[range_of(fingerprint, ranges) + 1] += 1);
         (0..ranges).for_each(|range| starts[range + 1] += starts[range]);
-        Self { dictionary: id, fingerprints, keys, starts, scores }
+        let entries = entries.iter().map(|&(print, key)| [(print >> 32) as u32, print as u32, key]);
+        Self { dictionary: id, entries: entries.collect(), starts, scores }
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.keys.len() * ENTRY_BYTES + self.scores.len()
+        self.entries.len() * ENTRY_BYTES + self.scores.len()
     }
 
     /// The ID of its dictionary.
@@ -67,9 +65,10 @@ impl KnownStacks {
 
     pub fn find(&self, fingerprint: u64) -> Option<StoredStack> {
         let range = range_of(fingerprint, self.starts.len() - 1);
-        let mut near = self.starts[range] as usize..self.starts[range + 1] as usize;
-        let index = near.find(|&index| self.fingerprints[index] == fingerprint)?;
-        Some(StoredStack { dictionary: self.dictionary, key: self.keys[index] })
+        let near = &self.entries[self.starts[range] as usize..self.starts[range + 1] as usize];
+        let wanted = [(fingerprint >> 32) as u32, fingerprint as u32];
+        let &[.., key] = near.iter().find(|entry| entry[..2] == wanted)?;
+        Some(StoredStack { dictionary: self.dictionary, key })
     }
 }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pilotlight_profile::coverage::weigh;
-use pilotlight_profile::offer::{Fingerprints, StoredStack};
+use pilotlight_profile::offer::{Fingerprints, StoredStack, has_stand_ins};
 use pilotlight_profile::sample_labels::PerSet;
 use pilotlight_profile::time::nanos;
 use pilotlight_profile::{Block, BlockError, SampleLabels, Series, Slice, StackCopier, meter};
@@ -72,9 +72,12 @@ impl Splitter {
     /// much memory. If the meter refuses that, the splitter is of no further use.
     pub fn add(
         &mut self,
-        Block { stacks, slices }: Block,
+        block: Block,
         address: impl Fn(&Series) -> Address,
     ) -> Result<(), BlockError> {
+        // The other stacks of such a block were looked up when it was offered.
+        let is_looked_up = has_stand_ins(&block);
+        let Block { stacks, slices } = block;
         let mut slices: Vec<_> =
             slices.into_iter().map(|slice| (address(&slice.series), slice)).collect();
         slices.sort_by_key(|(address, _)| address.partition);
@@ -90,8 +93,9 @@ impl Splitter {
                 let coverage = weigh(slice);
                 let keeps_spans = nanos(slice.end).saturating_add(SPANS_KEPT_FOR) > self.now;
                 for sample in slice.samples.iter().filter(|s| s.count > 0 || s.value > 0) {
-                    let stored = StoredStack::at(&stacks, sample.stack)
-                        .or_else(|| known?.find(fingerprints.of(sample.stack)));
+                    let stored = StoredStack::at(&stacks, sample.stack).or_else(|| {
+                        known.filter(|_| !is_looked_up)?.find(fingerprints.of(sample.stack))
+                    });
                     let (has_ids, labels) = without_ids.of(&sample.labels);
                     let spans = (*has_ids && keeps_spans).then_some((Tier::Spans, &sample.labels));
                     let places = [(Tier::Recent, labels)].into_iter().chain(spans);

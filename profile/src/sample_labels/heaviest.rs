@@ -21,6 +21,10 @@ const MAX_SETS: usize = 4096;
 /// What each of these distinct sets becomes, if any has to change. Each comes with its weight.
 /// IDs are left as they are, and do not count.
 pub fn keep_heaviest(sets: &[(SampleLabels, u128)]) -> Option<Vec<SampleLabels>> {
+    let names = || HashSet::from_iter(sets.iter().flat_map(|(set, _)| set.names()));
+    if sets.len() <= MAX_VALUES && names().len() <= MAX_NAMES {
+        return None;
+    }
     let pairs = || sets.iter().flat_map(|(set, weight)| set.iter().map(|pair| (pair, *weight)));
     let mut weights = BTreeMap::<&str, HashMap<&str, u128>>::new();
     for ((name, value), weight) in pairs().filter(|((name, _), _)| !IDS.contains(name)) {

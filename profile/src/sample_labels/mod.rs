@@ -35,6 +35,11 @@ impl SampleLabels {
         std::iter::from_fn(move || texts.next().zip(texts.next()))
     }
 
+    /// Quicker than [`Self::iter`], for what is asked of every sample.
+    fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.packed().split(|&byte| byte == END).step_by(2).filter(|name| !name.is_empty())
+    }
+
     /// A label's value, which is empty if there is no such label.
     pub fn get(&self, wanted: &str) -> &str {
         self.iter().find(|&(name, _)| name == wanted).map_or("", |(_, value)| value)

@@ -45,7 +45,7 @@ impl SampleLabels {
 
     /// Whether it says which span or trace was open.
     pub fn has_ids(&self) -> bool {
-        self.iter().any(|(name, _)| IDS.contains(&name))
+        self.names().any(|name| IDS.iter().any(|id| id.as_bytes() == name))
     }
 
     pub fn without_ids(&self) -> Self {

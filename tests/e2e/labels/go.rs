@@ -32,7 +32,9 @@ fn endpoints_split() {
     assert_split(|| site.seconds_by("endpoint", &container, &from), endpoints);
     let stacks_sent = sent() - sent_before;
 
-    let samples = site.samples(&container, &from).in_function("main.handler");
+    let samples = site.samples(&container, r#", span_id!="""#, &from).in_function("main.handler");
+    let of_cart = site.samples(&container, r#", endpoint="GET /cart""#, &from);
+    of_cart.assert_all("endpoint", endpoints[1]);
     let spans = samples.by("span_id").len();
     assert!(3.0 * stacks_sent < spans as f64, "{stacks_sent} stacks for {spans} spans");
     // Every fourth request is for the cart, so an ID that was out of date would show.
@@ -49,7 +51,7 @@ fn unique_values_are_bounded_and_keep_their_total() {
     let program = plain();
     let site = Site::start(&["--interval", "8s"]);
     let container = site.cluster.node.container("unique").run(&program, &["unique"]).unwrap();
-    let first = || Ok(Some(site.samples(&container, "1h")).filter(|it| !it.0.is_empty()));
+    let first = || Ok(Some(site.samples(&container, "", "1h")).filter(|it| !it.0.is_empty()));
     let sums = wait_for("an interval", first).unwrap().by("user");
     assert!(sums.contains_key(OTHER) && sums.contains_key(""), "{sums:?}");
     assert_eq!(sums.len(), MAX_VALUES + 2);

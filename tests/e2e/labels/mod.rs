@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use pilotlight_profile::{SampleLabels, read};
 use pilotlight_rig::workloads::sources;
 use pilotlight_rig::{Agent, Container, wait_for, wait_until};
+use serde_json::Value;
 
 use crate::cluster::Cluster;
 use crate::recorded::BINARY;
@@ -94,10 +95,14 @@ impl Site {
         spec.run("env", command).unwrap()
     }
 
-    fn samples(&self, container: &Container<'_>, from: &str) -> Samples {
-        let selector = format!("cpu{{container={:?}}}", container.id());
-        let arguments = ["query", &selector, "--from", from, "--format=pprof"];
-        Samples::of(&mut self.cluster.collector.client(&arguments))
+    /// `matchers` are added to the container's, each with a comma before it.
+    fn query(&self, container: &Container<'_>, matchers: &str, flags: &[&str]) -> Command {
+        let selector = format!("cpu{{container={:?}{matchers}}}", container.id());
+        self.cluster.collector.client(&[&["query", &selector], flags].concat())
+    }
+
+    fn samples(&self, container: &Container<'_>, matchers: &str, from: &str) -> Samples {
+        Samples::of(&mut self.query(container, matchers, &["--from", from, "--format=pprof"]))
     }
 
     /// The seconds of CPU time under each value of a label, for one container.
@@ -107,7 +112,14 @@ impl Site {
         container: &Container<'_>,
         from: &str,
     ) -> BTreeMap<String, f64> {
-        self.samples(container, from).by(label)
+        let flags = ["--from", from, "--by", label, "--format=json"];
+        let output = self.query(container, "", &flags).output().unwrap();
+        let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let row = |row: &Value| {
+            let value = row["labels"][label].as_str().unwrap_or_default().to_owned();
+            (value, row["total"].as_f64().unwrap() / 1e9)
+        };
+        answer["rows"].as_array().into_iter().flatten().map(row).collect()
     }
 
     /// Waits until a container's samples have a value, and gives a time from which they all can.

@@ -17,7 +17,7 @@ fn flask_endpoints_split_under_ddtrace() {
     let endpoints = ["GET /pay/<int:order>", "GET /cart"];
     let from = site.wait_for_value(&container, "endpoint", endpoints[1]);
     let spans_before = container.output().unwrap().matches("slow ").count();
-    let samples = || site.samples(&container, &from);
+    let samples = || site.samples(&container, "", &from);
     // The slow spans, and the client's own work, are no part of the known answer.
     assert_split(|| samples().in_function("handler").by("endpoint"), endpoints);
     samples().in_function("cart").assert_all("endpoint", endpoints[1]);
@@ -28,12 +28,14 @@ fn flask_endpoints_split_under_ddtrace() {
         Ok(line.map(|ids| Vec::from_iter(ids.split(' ').map(str::to_owned))))
     };
     let ids = wait_for("a slow span", next_span).unwrap();
-    let in_request = || Ok(Some(site.samples(&container, "1h").labelled("root_span_id", &ids[2])));
+    let with_id =
+        |name: &str, id: &str| site.samples(&container, &format!(", {name}={id:?}"), "1h");
+    let in_request = || Ok(Some(with_id("span_id", &ids[2])));
     let has_ended = |request: &Samples| !request.in_function("handler").0.is_empty();
     let request = wait_for("its request", || in_request().map(|it| it.filter(has_ended))).unwrap();
     request.assert_all("trace_id", &ids[0]);
     request.in_function("slow_query").assert_all("span_id", &ids[1]);
-    let span = site.samples(&container, "1h").labelled("span_id", &ids[1]);
+    let span = with_id("span_id", &ids[1]);
     span.in_function("slow_query").assert_all("endpoint", endpoints[0]);
     // The rest of it is the tracer's, as it opens and closes the span.
     assert!(span.in_function("slow_query").seconds() > 0.9 * span.seconds(), "{span:?}");

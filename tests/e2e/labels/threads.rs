@@ -24,7 +24,7 @@ fn jvm_pools_split() {
         sums
     };
     assert_split(of_pools, pools);
-    site.samples(&container, &from).assert_all("process", "java");
+    site.samples(&container, "", &from).assert_all("process", "java");
 }
 
 const NAPPERS: &str = "
