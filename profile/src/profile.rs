@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Up to so many stacks, with their prefixes, are put side by side for a graph.
-const MAX_APPENDED_STACKS: usize = 3_000_000;
+const MAX_APPENDED_STACKS: usize = 1_500_000;
 
 /// What is known of samples that are merged, and needed of the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -165,15 +165,15 @@ impl Selector {
     }
 }
 
-/// An ID may be typed in either case, or in decimal as Datadog shows its last 64 bits.
+/// An ID may be typed as any number in hex or in decimal, or as the last 64 bits that Datadog shows.
 fn is_id(matcher: &Matcher, hex: &str) -> bool {
-    let low =
-        hex.get(hex.len().saturating_sub(16)..).and_then(|low| u64::from_str_radix(low, 16).ok());
-    let is_typed = || {
-        matcher.value.eq_ignore_ascii_case(hex)
-            || low.is_some() && matcher.value.parse().ok() == low
+    let is_typed = |id: u128| {
+        let decimal = matcher.value.parse::<u128>().ok();
+        u128::from_str_radix(&matcher.value, 16) == Ok(id)
+            || decimal.is_some_and(|typed| typed == id || typed == u128::from(id as u64))
     };
-    matcher.is_match(hex) || matcher.op == MatchOp::Equal && is_typed()
+    matcher.is_match(hex)
+        || matcher.op == MatchOp::Equal && u128::from_str_radix(hex, 16).is_ok_and(is_typed)
 }
 
 fn check_length(text: &str) -> Result<(), String> {

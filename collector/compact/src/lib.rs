@@ -26,9 +26,8 @@ mod tier;
 mod writer;
 
 pub use check::check;
-pub use dictionary::{Dictionary, Extent, StoredDictionary};
+pub use dictionary::{Dictionary, Extent, KeyLabels, StoredDictionary};
 pub use filter::FunctionFilter;
-pub use first_version::KeyLabels;
 pub use functions::{BucketFunctions, Costliest};
 pub use index::{Chunk, Index, SliceEntry};
 pub use keyed::KeyedSamples;

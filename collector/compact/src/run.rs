@@ -10,8 +10,10 @@ use pilotlight_profile::{
 use prost::encoding::encode_varint;
 use serde::{Deserialize, Serialize};
 
+use crate::Version;
 use crate::section::{self, MALFORMED};
-use crate::{Version, first_version};
+
+const NO_SUCH_KEY: BlockError = BlockError::Corrupt("a sample's stack is not in its dictionary");
 
 /// All that is known of some samples but their stacks and labels.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +40,14 @@ impl Header {
             *counter = counter.saturating_add(amount);
         }
     }
+}
+
+/// In the first version a header had no counters, and a run had one group.
+fn take_first_header(bytes: &[u8]) -> postcard::Result<((Header, bool), &[u8])> {
+    let ((start, end, period, completeness, has_values), rows) =
+        postcard::take_from_bytes::<(i64, i64, u64, Completeness, bool)>(bytes)?;
+    let header = Header { start, end, period, completeness, counters: ContainerCounters::new() };
+    Ok(((header, has_values), rows))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +92,7 @@ pub(super) struct Group<'a> {
 impl<'a> Run<'a> {
     pub fn decode(bytes: &'a [u8], version: Version) -> Result<Self, BlockError> {
         let taken = match version {
-            Version::First => first_version::take_header(bytes),
+            Version::First => take_first_header(bytes),
             Version::Second => postcard::take_from_bytes(bytes),
         };
         let ((header, has_values), body) = taken.map_err(|_| MALFORMED)?;
@@ -138,6 +148,40 @@ impl<'a> Run<'a> {
         self.for_each_group(|group| group.for_each(keys, &mut scale))
     }
 
+    /// Adds each row's count to that of its key, if every value is its count times `period`, no
+    /// labels are wanted and all of it counts. That is so for most runs, and far quicker. Gives the rows
+    /// whose counts would have overflowed.
+    pub(super) fn add_counts(
+        &self,
+        period: u64,
+        counts: &mut [u64],
+    ) -> Result<Option<Vec<Row>>, BlockError> {
+        let is_plain = !self.has_values && self.header.period == period && self.sets.is_empty();
+        if !is_plain || self.fraction != Fraction::ALL {
+            return Ok(None);
+        }
+        let mut left = Vec::new();
+        self.for_each_group(|Group { mut rows, .. }| {
+            let mut next_key = 0u64;
+            while !rows.is_empty() {
+                let first = number(&mut rows)?;
+                let key = next_key.saturating_add(first >> 1);
+                let count = if first & 1 == 0 { 1 } else { number(&mut rows)? };
+                let Some(sum) = counts.get_mut(key as usize) else { return Err(NO_SUCH_KEY) };
+                match sum.checked_add(count) {
+                    Some(more) => *sum = more,
+                    None => {
+                        let value = u128::from(count) * u128::from(period);
+                        left.push(Row { labels: 0, key: key as u32, count, value });
+                    }
+                }
+                next_key = key + 1;
+            }
+            Ok(())
+        })?;
+        Ok(Some(left))
+    }
+
     #[inline]
     pub(super) fn for_each_group(
         &self,
@@ -181,7 +225,7 @@ impl Group<'_> {
             let first = number(&mut rest)?;
             let key = next_key.saturating_add(first >> 1);
             if key >= keys as u64 {
-                return Err(BlockError::Corrupt("a sample's stack is not in its dictionary"));
+                return Err(NO_SUCH_KEY);
             }
             next_key = key + 1;
             let count = if first & 1 == 0 { 1 } else { number(&mut rest)? };

@@ -60,6 +60,10 @@ impl Sums {
             self.period = run.header.period;
         }
         run.header.add_to(&mut self.header);
+        if let Some(left) = run.add_counts(self.period, &mut self.counts)? {
+            left.into_iter().for_each(|row| self.add_other(row));
+            return Ok(());
+        }
         // The number in its block of the last row's labels, and their index here.
         let mut last = (0, None);
         run.for_each(self.counts.len(), |row| {

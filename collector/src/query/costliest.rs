@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use pilotlight_compact::{BucketFunctions, Costliest, Summed, inflate};
+use pilotlight_profile::table::{IndexMap, Strings};
 use pilotlight_profile::{Block, BlockError, Fraction, Labels, Sample, Series, Stacks};
 use pilotlight_report::function::{Key, labels};
 
@@ -36,14 +37,16 @@ pub(crate) struct FunctionCost {
 struct Costs {
     scan: Arc<Scan>,
     /// A function whose list has only its name is kept apart by partition, as it may have namesakes.
-    functions: HashMap<(String, Option<PartitionId>), HashMap<PartitionId, u128>>,
+    functions: IndexMap<(u32, Option<PartitionId>), IndexMap<PartitionId, u128>>,
+    names: Strings,
     functions_bytes: usize,
 }
 
 impl Costs {
     fn add(&mut self, function: &str, partition: PartitionId, value: u128) {
-        let apart = Key::decode(function).is_none().then_some(partition);
-        let partitions = self.functions.entry((function.to_owned(), apart)).or_default();
+        let apart = (!function.contains('\0')).then_some(partition);
+        let number = self.names.intern(function);
+        let partitions = self.functions.entry((number, apart)).or_default();
         if partitions.is_empty() {
             self.functions_bytes += FUNCTION_BYTES + 2 * function.len();
         }
@@ -105,7 +108,7 @@ impl Costs {
         let ranked = self.functions.iter().map(|((function, _), partitions)| {
             let sum = partitions.values().fold(0u128, |sum, &value| sum.saturating_add(value));
             let main = partitions.iter().max_by_key(|&(&partition, &value)| (value, partition));
-            (Reverse(sum), function, main.map(|(&partition, _)| partition))
+            (Reverse(sum), self.names.get(*function), main.map(|(&partition, _)| partition))
         });
         let mut ranked = Vec::from_iter(ranked.filter(|(sum, ..)| sum.0 > 0));
         ranked.sort_unstable();
@@ -115,9 +118,9 @@ impl Costs {
         let partitions = scan.members().iter().map(|member| (member.partition, &member.series));
         let partitions = HashMap::<_, _>::from_iter(partitions);
         let cost =
-            |&(Reverse(sum), function, main): &(Reverse<u128>, &String, Option<PartitionId>)| {
+            |&(Reverse(sum), function, main): &(Reverse<u128>, &str, Option<PartitionId>)| {
                 let key = Key::decode(function);
-                let name = key.as_ref().map_or(function.clone(), |key| key.name.to_string());
+                let name = key.as_ref().map_or(function.to_owned(), |key| key.name.to_string());
                 let label = key.and_then(|key| labels_by_key.get(&key).cloned().flatten());
                 let series = main.and_then(|partition| partitions.get(&partition));
                 FunctionCost {
@@ -171,7 +174,8 @@ pub(super) async fn costliest(
     some_series: bool,
     limit: usize,
 ) -> Result<Vec<FunctionCost>> {
-    let costs = Costs { scan: scan.clone(), functions: HashMap::new(), functions_bytes: 0 };
+    let (functions, names) = Default::default();
+    let costs = Costs { scan: scan.clone(), functions, names, functions_bytes: 0 };
     let costs = match some_series {
         true => scan.feed_sums(costs, &Feeding::ALL).await?,
         false => from_lists(scan, costs).await?,

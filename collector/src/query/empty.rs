@@ -40,14 +40,18 @@ impl Querier {
         let type_name = selector.type_name();
         let deleted_until = self.store.catalog.view().await?.last_deletion().await?;
         let deleted_until = deleted_until.map_or(Timestamp::MIN, |(until, _)| timestamp(until));
-        let (cause, why) = if is_recorded && self.names_sample_labels(selector).await? {
-            let why = match selector.labels().any(|name| IDS.contains(&name)) {
+        let names_id = selector.labels().any(|name| IDS.contains(&name));
+        let (cause, why) = if (is_recorded || names_id)
+            && self.names_sample_labels(selector).await?
+        {
+            let why = match names_id {
                 true => {
-                    "no sample was taken in that span or trace (one that runs for 10 ms has about \
+                    "no sample of that span or trace is stored then (one that runs for 10 ms has about \
                     one, and IDs are kept for a day)"
                 }
                 false => {
-                    "the series that match have no samples with those labels (check their values)"
+                    "the series that match have no samples with those labels (`--by` lists their values; \
+                    a thread's number in its pool is N)"
                 }
             };
             (EmptyCause::NoLabels, why.to_owned())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{IDS, SampleLabels};
+use super::{ENDPOINT, IDS, PROCESS, SampleLabels, THREAD};
 
 /// The value that stands for all that were too light to keep.
 pub const OTHER: &str = "[other]";
@@ -45,7 +45,9 @@ pub fn keep_heaviest(sets: &[(SampleLabels, u128)]) -> Option<Vec<SampleLabels>>
             return Some(limited);
         }
         // Labels that are present or absent in every combination are left with no value to lose.
-        match labels.iter_mut().max_by_key(|label| label.kept) {
+        // Those that every view splits by are the last to lose any.
+        let is_spared = |label: &Label<'_>| [ENDPOINT, THREAD, PROCESS].contains(&label.name);
+        match labels.iter_mut().max_by_key(|it| (it.kept > 1 && !is_spared(it), it.kept)) {
             Some(widest) if widest.kept > 1 => widest.kept /= 2,
             _ => labels.truncate(labels.len() / 2),
         }
@@ -105,6 +107,13 @@ mod tests {
             let expected = [user, (number % 2).to_string(), number.to_string()];
             assert_eq!(["user", "thread", "span_id"].map(|name| set.get(name)), expected);
         }
+    }
+
+    #[test]
+    fn endpoints_outlast_other_labels() {
+        let sets = limited(10_000, |n| vec![pair("endpoint", n % 200), pair("tenant", n / 200)]);
+        assert!(sets.iter().all(|set| set.get("endpoint") != OTHER));
+        assert_eq!(sets[0].get("tenant"), OTHER);
     }
 
     #[test]

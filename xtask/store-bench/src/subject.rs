@@ -62,19 +62,24 @@ impl Subject {
         self.collector.metric(&format!("pilotlight_collector_{name}"))
     }
 
-    /// Waits until compaction has nothing to do, and says how long that took.
+    /// Waits until the collector has nothing to do, and says how long that took.
     pub(crate) fn settle(&self) -> Result<Duration> {
         // The gauge may be from before the last batch.
         const IDLE_FOR: Duration = Duration::from_secs(4);
+        const PAUSE: Duration = Duration::from_millis(250);
         let (started, mut busy_at) = (Instant::now(), Instant::now());
         while busy_at.elapsed() < IDLE_FOR {
             let is_in_time = started.elapsed() < SETTLE_TIMEOUT;
             ensure!(is_in_time, "compaction never ended: {}", self.collector.stderr());
-            if self.gauge("compaction_backlog")? > 0.0 {
+            // Rollouts are judged in the background too.
+            let cpu = self.cpu()?;
+            std::thread::sleep(PAUSE);
+            if self.gauge("compaction_backlog")? > 0.0 || self.cpu()? - cpu > PAUSE / 4 {
                 busy_at = Instant::now();
             }
-            std::thread::sleep(Duration::from_millis(250));
         }
+        let failures = self.gauge("compaction_failures_total")?;
+        ensure!(failures == 0.0, "compaction has failed: {}", self.collector.stderr());
         Ok(busy_at - started)
     }
 

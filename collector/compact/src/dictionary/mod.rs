@@ -3,6 +3,7 @@
 //! A key keeps its meaning for as long as a block uses it, so blocks that share a dictionary are
 //! merged by adding up integers.
 
+mod first_version;
 mod pages;
 mod stored;
 
@@ -13,8 +14,7 @@ use pilotlight_profile::{
 };
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::pages::{FramePage, StringPage, check, sums};
-pub(super) use self::stored::MISFIT;
+pub use self::first_version::KeyLabels;
 pub use self::stored::StoredDictionary;
 use crate::Run;
 use crate::functions::Leaves;

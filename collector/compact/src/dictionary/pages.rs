@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::section::{self, MALFORMED};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct StringPage<'a> {
+pub(super) struct StringPage<'a> {
     text: &'a str,
     #[serde(deserialize_with = "section::column")]
     lengths: Vec<u32>,
@@ -24,7 +24,7 @@ impl<'a> StringPage<'a> {
         self.lengths.len()
     }
 
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(&'a str)) -> Result<(), BlockError> {
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&'a str)) -> Result<(), BlockError> {
         meter::charge(2 * (self.text.len() + self.lengths.len() * size_of::<usize>()))?;
         let mut rest = self.text;
         for &length in &self.lengths {
@@ -37,7 +37,7 @@ impl<'a> StringPage<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct FramePage {
+pub(super) struct FramePage {
     /// For each frame, its function less that of the frame before.
     #[serde(deserialize_with = "section::column")]
     function_deltas: Vec<i32>,
@@ -64,7 +64,7 @@ impl FramePage {
     }
 
     /// The dictionary has so many `strings`.
-    pub(crate) fn for_each(
+    pub(super) fn for_each(
         &self,
         strings: usize,
         mut visit: impl FnMut(FrameRow),
@@ -153,7 +153,7 @@ fn take_column(page: &mut &[u8], rows: usize) -> Result<Vec<u32>, BlockError> {
     check(column.len() == rows).map(|()| column)
 }
 
-pub(crate) fn check(holds: bool) -> Result<(), BlockError> {
+pub(super) fn check(holds: bool) -> Result<(), BlockError> {
     if holds { Ok(()) } else { Err(MALFORMED) }
 }
 
@@ -162,7 +162,7 @@ fn deltas(numbers: impl Iterator<Item = u32> + Clone) -> impl Iterator<Item = i3
     numbers.zip(before).map(|(number, before)| number.wrapping_sub(before).cast_signed())
 }
 
-pub(crate) fn sums(deltas: &[i32]) -> impl Iterator<Item = u32> {
+pub(super) fn sums(deltas: &[i32]) -> impl Iterator<Item = u32> {
     deltas.iter().scan(0u32, |sum, &delta| {
         *sum = sum.wrapping_add_signed(delta);
         Some(*sum)

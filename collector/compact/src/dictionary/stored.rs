@@ -9,13 +9,13 @@ use pilotlight_profile::{BlockError, FrameId, FrameRow, StackId, Stacks, meter};
 use prost::bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::first_version::{self, KeyLabels};
 use super::pages::{self, FramePage, StringPage, check};
 use super::{Dictionary, Extent};
-use crate::first_version::{self, KeyLabels};
 use crate::section::{self, MALFORMED, SectionRange, Sections, inflate};
 
 const MAGIC: &[u8; 4] = b"PLDI";
-pub(crate) const MISFIT: BlockError =
+pub(super) const MISFIT: BlockError =
     BlockError::Corrupt("the parts of its dictionary do not fit together");
 
 // The tables, in the order of an `Extent`.
@@ -45,6 +45,8 @@ pub struct StoredDictionary {
     tables: [Vec<Page>; 4],
     /// One of the first version has no pages, and is decoded as it comes.
     first_version: Option<(Dictionary, KeyLabels)>,
+    /// The callers and the leaf of every stack, if they have been decoded ahead.
+    nodes: Option<Vec<[u32; 2]>>,
 }
 
 /// A row's number in what is selected, while it is only known to be needed.
@@ -103,13 +105,27 @@ impl StoredDictionary {
         self.first_version.as_ref().is_none_or(|(_, labels)| labels.is_empty())
     }
 
+    /// Does much of the work of [`Self::select`] before the keys are known, for when they will be
+    /// spread over all pages.
+    pub fn decode_stacks(&mut self) -> Result<(), BlockError> {
+        let [_, frames, stacks, _] = self.extent().0;
+        if self.first_version.is_none() && self.nodes.is_none() {
+            meter::charge(stacks * size_of::<[u32; 2]>())?;
+            let mut nodes = vec![[0; 2]; stacks];
+            self.tables[STACKS].iter().try_for_each(|page| page.fill_stacks(frames, &mut nodes))?;
+            self.nodes = Some(nodes);
+        }
+        Ok(())
+    }
+
     /// Decodes all of it.
-    pub fn whole(self) -> Result<Dictionary, BlockError> {
+    pub fn whole(mut self) -> Result<Dictionary, BlockError> {
+        self.decode_stacks()?;
         let [strings, frames, stacks, keys] = self.extent().0;
         if let Some((dictionary, _)) = self.first_version {
             return Ok(dictionary);
         }
-        meter::charge(stacks * size_of::<(StackId, FrameId)>() + keys * size_of::<StackId>())?;
+        meter::charge(keys * size_of::<StackId>())?;
         let mut whole = Dictionary::default();
         for page in &self.tables[STRINGS] {
             page.for_each_string(|_, text| _ = whole.stacks.strings.append(text))?;
@@ -118,9 +134,8 @@ impl StoredDictionary {
         for page in &self.tables[FRAMES] {
             page.for_each_frame(strings, |_, row| whole.stacks.frames.append(row))?;
         }
-        let mut nodes = vec![[0; 2]; stacks];
-        self.tables[STACKS].iter().try_for_each(|page| page.fill_stacks(frames, &mut nodes))?;
-        whole.stacks.nodes = nodes.into_iter().map(node).collect::<Vec<_>>().into();
+        whole.stacks.nodes =
+            self.nodes.unwrap_or_default().into_iter().map(node).collect::<Vec<_>>().into();
         whole.keys.reserve(keys);
         for page in &self.tables[KEYS] {
             page.keys(stacks)?.into_iter().for_each(|stack| whole.keys.append(StackId(stack)));
@@ -129,7 +144,7 @@ impl StoredDictionary {
     }
 
     /// A table with the stacks of these keys, which are in order, and the stack of each in it.
-    pub fn select(self, keys: &[u32]) -> Result<(Stacks, Vec<StackId>), BlockError> {
+    pub fn select(mut self, keys: &[u32]) -> Result<(Stacks, Vec<StackId>), BlockError> {
         if keys.last().is_some_and(|&last| last as usize >= self.key_count()) {
             return Err(BlockError::Corrupt("its dictionary is older than it is"));
         }
@@ -138,7 +153,10 @@ impl StoredDictionary {
             let wanted = keys.iter().map(|&key| dictionary.keys[key as usize]).collect();
             return Ok((dictionary.stacks, wanted));
         }
-        meter::charge(4 * (strings + frames + 3 * stacks + keys.len()))?;
+        let is_decoded = self.nodes.is_some();
+        meter::charge(
+            4 * (strings + frames + if is_decoded { 1 } else { 3 } * stacks + keys.len()),
+        )?;
         let (mut wanted, mut rest) = (Vec::with_capacity(keys.len()), keys);
         // Each of these has a row's new number, by its old one.
         let mut stack_numbers = vec![0; stacks + 1];
@@ -155,13 +173,15 @@ impl StoredDictionary {
         wanted.iter().for_each(|&stack| stack_numbers[stack as usize] = NEEDED);
 
         // Callers come before their callees, so one pass from the end finds all that is needed.
-        let mut nodes = vec![[0; 2]; stacks];
+        let mut nodes = self.nodes.take().unwrap_or_else(|| vec![[0; 2]; stacks]);
         let mut needed_pages = Vec::new();
         for page in self.tables[STACKS].iter().rev() {
             if !page.is_needed(&stack_numbers[1..]) {
                 continue;
             }
-            page.fill_stacks(frames, &mut nodes)?;
+            if !is_decoded {
+                page.fill_stacks(frames, &mut nodes)?;
+            }
             for row in page.rows.clone().rev() {
                 let (mark, [callers, leaf]) = (stack_numbers[row + 1], nodes[row]);
                 stack_numbers[callers as usize] |= mark;

@@ -8,7 +8,7 @@ use pilotlight_report::function::{Across, Pattern};
 use super::{Result, request, types, unimplemented};
 use crate::memory;
 use crate::protocol::HttpError;
-use crate::query::{Detail, Merged, Querier, QueryError, Selection};
+use crate::query::{Detail, FOLDED, Merged, Querier, QueryError, Selection};
 
 /// Of spans, and of traces. So many fit in a selector.
 const MAX_IDS: usize = 200;
@@ -38,6 +38,12 @@ pub(super) async fn merge(
         finer => querier.merge_with(&selection, finer, None).await?,
     };
     super::require_whole(&merged.profile.reading(), &merged.warnings)?;
+    // An empty graph would say that a value which was too light to keep never ran.
+    if let Some(note) = merged.warnings.iter().find(|note| note.starts_with(FOLDED))
+        && merged.profile.total() == 0
+    {
+        return Err(QueryError::Unfit(format!("no samples are left, and the answer {note}")).into());
+    }
     if merged.profile.total() == 0 {
         return Ok(nothing());
     }

@@ -41,7 +41,10 @@ pub(super) async fn by_labels(
             warnings.push(querier.why_empty(&selection).await?.message);
         }
         (false, None) => {
-            let is_absent = |name: &&&str| rows.iter().all(|row| !row.labels.contains_key(**name));
+            let is_absent = |name: &&&str| {
+                !selection.selector.names(name)
+                    && rows.iter().all(|row| !row.labels.contains_key(**name))
+            };
             warnings.extend(by.iter().filter(is_absent).map(|name| {
                 format!("nothing that is selected has the label {name} (check its name)")
             }));

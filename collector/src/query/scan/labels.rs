@@ -13,6 +13,9 @@ use crate::query::{QueryError, Result};
 use crate::store::{LabelKinds, is_told_by};
 use crate::text::some_of;
 
+/// How the note begins that says so.
+pub(crate) const FOLDED: &str = "may be too low for some values of";
+
 /// What a query asks of samples' labels.
 #[derive(Debug)]
 pub(super) struct LabelQuery {
@@ -20,7 +23,7 @@ pub(super) struct LabelQuery {
     by: Vec<String>,
     /// The values of `by` that samples were seen to have. The first has none.
     groups: Mutex<Table<SampleLabels>>,
-    /// The labels in the selector of which some values were folded in what was read.
+    /// The labels in the query of which some values were folded in what was read.
     folded: Mutex<BTreeSet<String>>,
 }
 
@@ -33,6 +36,9 @@ pub(super) struct Rule {
     is_split: bool,
     /// Whether only samples that have IDs count, which blocks of their own hold.
     pub(super) of_spans: bool,
+    /// Whether it may have samples from the first release, which kept IDs with the rest, and all
+    /// labels under the names that they came with.
+    pub(super) has_older_labels: bool,
     /// How many of the query's labels its samples may have.
     pub(super) known_labels: usize,
 }
@@ -99,6 +105,7 @@ impl LabelQuery {
             conditions: self.selector.conditions_on(is_open),
             is_split: self.by.iter().any(|name| is_open(name)),
             of_spans: self.names().any(|name| is_id(&name)),
+            has_older_labels: kinds.has_unlisted(),
             known_labels: self.names().filter(|name| kinds.may_be_on_samples(name)).count(),
         })
     }
@@ -110,12 +117,21 @@ impl LabelQuery {
 
     /// The group of the samples that have these labels, unless they do not count.
     fn judge(&self, rule: Rule, set: &SampleLabels) -> Option<u32> {
+        let renamed = rule.has_older_labels.then(|| SampleLabels::conventional(set.iter()));
+        let set = renamed.as_ref().unwrap_or(set);
         if set.iter().any(|(_, value)| value == OTHER) {
             let may_hide = |name: &&str| match set.get(name) {
-                "" => !set.get(OTHER_LABELS).is_empty(),
+                "" => !set.get(OTHER_LABELS).is_empty() && *name != OTHER_LABELS,
                 value => value == OTHER && self.selector.required().all(|it| it != (name, OTHER)),
             };
-            self.folded.lock().extend(self.selector.labels().filter(may_hide).map(String::from));
+            let is_asked = |name: &&str| {
+                let conditions = self.selector.conditions_on(|other| other == *name);
+                !(conditions & rule.conditions).is_empty()
+                    || rule.is_split && self.by.iter().any(|by| by == name)
+            };
+            self.folded
+                .lock()
+                .extend(self.names().filter(may_hide).filter(is_asked).map(String::from));
         }
         if !(self.selector.failed_by(set) & rule.conditions).is_empty()
             || rule.of_spans && !set.has_ids()
@@ -155,8 +171,8 @@ impl LabelQuery {
         let folded = self.folded.lock().clone();
         let folded = (!folded.is_empty()).then(|| {
             format!(
-                "may be wrong for a rare value of {}: there were too many to keep, and the \
-                lightest became {OTHER} (give that label fewer values)",
+                "{FOLDED} {}: for part of the time, the lightest values became {OTHER}, as samples \
+                had too many values or combinations of labels (give them fewer)",
                 some_of(folded)
             )
         });

@@ -34,6 +34,7 @@ use pilotlight_profile::{ProfileType, Reading, SampleLabels};
 
 pub(super) use self::blocks::ScanBlock;
 use self::damage::Damage;
+pub(crate) use self::labels::FOLDED;
 use self::labels::LabelQuery;
 use self::listing::KnownPeriods;
 pub(super) use self::listing::{Grain, in_order};

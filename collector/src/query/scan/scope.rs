@@ -172,9 +172,14 @@ impl Scope {
             let ids =
                 Vec::from_iter(HashSet::<_>::from_iter(members.map(|member| member.partition)));
             let range = around(&self.range, distance);
-            let (of_spans, others): (Vec<_>, Vec<_>) = ids.iter().partition(|id| {
-                self.rules.get(id).is_some_and(|rules| rules.iter().any(|rule| rule.of_spans))
-            });
+            let with_rule = |wanted: fn(&Rule) -> bool, otherwise| {
+                let has_rule = |id: &&PartitionId| {
+                    self.rules.get(id).map_or(otherwise, |all| all.iter().any(wanted))
+                };
+                Vec::from_iter(ids.iter().filter(has_rule).copied())
+            };
+            let of_spans = with_rule(|rule| rule.of_spans, false);
+            let others = with_rule(|rule| !rule.of_spans || rule.has_older_labels, true);
             for (ids, of_spans) in [(of_spans, true), (others, false)] {
                 blocks.extend(view.blocks(&ids, range.clone(), of_spans, needs.costliest).await?);
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
-use pilotlight_compact::{Dictionary, KeyedSamples, Run, Summed, Sums};
+use pilotlight_compact::{Dictionary, KeyedSamples, Run, Summed, Sums, Tier};
 use pilotlight_profile::{Block, BlockError};
 
 use super::blocks::DictionaryPlace;
@@ -102,15 +102,25 @@ impl Scan {
         let sums = Sums::new(keys.chain(group.keyed.iter().map(|it| it.2.keys)).max().unwrap_or(0));
         let mut held = memory::charge(sums.memory_bytes())?;
         let fetch = self.fetch_dictionary(group.dictionary, group.blocks.first().copied());
+        // Ten minutes of one pod already reach nearly every page.
+        let is_spread =
+            group.blocks.len() > 1 && group.blocks.iter().all(|it| it.row.tier != Tier::Spans);
         let open = async {
             let parts = fetch.await;
-            Ok(memory::blocking(move || parts?.open()).await?)
+            let open = move || {
+                let (mut stored, _) = parts?.open()?;
+                if is_spread {
+                    stored.decode_stacks()?;
+                }
+                Ok::<_, ReadError>(stored)
+            };
+            Ok(memory::blocking(open).await?)
         };
         let add = |sums: &mut Sums, run: &Run<'_>, _: &Part| sums.add(run);
         let charge = |sums: &Sums| Ok(held.resize(sums.memory_bytes())?);
         let add_all = self.for_each_run(sums, group, Grain::Any, add, charge);
         let ((stored, opened), sums) = tokio::try_join!(open, add_all)?;
-        let select = move || Ok::<_, ReadError>(sums.with_stacks(stored?.0)?);
+        let select = move || Ok::<_, ReadError>(sums.with_stacks(stored?)?);
         let (summed, selected) = memory::blocking(select).await?;
         held.merge(opened);
         held.merge(selected);

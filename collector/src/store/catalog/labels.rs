@@ -34,7 +34,12 @@ impl LabelKinds {
     }
 
     pub(crate) fn may_be_on_samples(&self, name: &str) -> bool {
-        self.is_on_samples(name) || self.is_on_samples(ANY_NAME) && can_be_on_samples(name)
+        self.is_on_samples(name) || self.has_unlisted() && can_be_on_samples(name)
+    }
+
+    /// Whether its samples may have labels that the catalog does not know.
+    pub(crate) fn has_unlisted(&self) -> bool {
+        self.is_on_samples(ANY_NAME)
     }
 
     pub(crate) fn is_only_on_samples(&self, name: &str) -> bool {

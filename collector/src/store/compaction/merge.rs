@@ -153,8 +153,8 @@ impl Store {
         let (mut merger, base) = match worker.run(move || within(sizes.job_bytes, open)).await? {
             Ok(opened) => opened,
             Err(cause) => {
-                let until = self.put_off(inputs[0].place, &cause, now);
-                let Some(row) = old.filter(|_| cause.is_lasting()) else {
+                let until = self.put_off(worker, inputs[0].place, &cause, now);
+                let Some(row) = old.filter(|_| cause.is_lasting() && until > now) else {
                     return rest(&inputs, until).await;
                 };
                 // The other inputs go on to a new dictionary.
@@ -210,7 +210,7 @@ impl Store {
                         self.close_dictionary(row).await?;
                         return Ok(Try::Fewer(1));
                     }
-                    return rest(&[block], self.put_off(block.place, &cause, now)).await;
+                    return rest(&[block], self.put_off(worker, block.place, &cause, now)).await;
                 }
             };
             taken += 1;

@@ -13,6 +13,7 @@ mod worker;
 
 use std::cell::Cell;
 use std::num::NonZero;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
@@ -43,13 +44,13 @@ impl Store {
         let share = self.memory.compaction_bytes;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let count = sizes::workers(share, cores);
-        future::join_all((0..count).map(|_| self.keep_working(Worker::start(share / count)))).await;
+        future::join_all((0..count).map(|_| self.keep_working(Worker::among(count, share)))).await;
     }
 
     async fn keep_working(&self, worker: Worker) {
         let mut failing = Failing::default();
         loop {
-            let turn = self.take_turn(&worker).await;
+            let turn = self.take_turn(&worker, || nanos(Timestamp::now())).await;
             match failing.change(&turn) {
                 Some(Err(error)) => tracing::warn!("cannot compact: {error}"),
                 Some(Ok(_)) => tracing::info!("compacting again"),
@@ -69,9 +70,16 @@ impl Store {
     }
 
     /// Splits and merges what is due. False if nothing was.
-    async fn take_turn(&self, worker: &Worker) -> Result<bool> {
+    pub(super) async fn take_turn(&self, worker: &Worker, now: impl Fn() -> i64) -> Result<bool> {
+        if worker.needs_all_memory.swap(false, Ordering::Relaxed) {
+            let _alone = self.compaction_turn.write().await;
+            return self.do_what_is_due(&Worker::start(self.memory.compaction_bytes), now).await;
+        }
         let _turn = self.compaction_turn.read().await;
-        let now = || nanos(Timestamp::now());
+        self.do_what_is_due(worker, now).await
+    }
+
+    async fn do_what_is_due(&self, worker: &Worker, now: impl Fn() -> i64) -> Result<bool> {
         let (backlog, due_since) = self.catalog.backlog(now()).await?;
         self.metrics.compaction_backlog.set(backlog);
         self.metrics.compaction_lag_seconds.set(now().saturating_sub(due_since).max(0) / SECOND);
@@ -100,7 +108,17 @@ impl Store {
     }
 
     /// Until when to leave alone what could not be read. It stays listed, and queries name it.
-    fn put_off(&self, what: impl std::fmt::Display, cause: &ReadError, now: i64) -> i64 {
+    fn put_off(
+        &self,
+        worker: &Worker,
+        what: impl std::fmt::Display,
+        cause: &ReadError,
+        now: i64,
+    ) -> i64 {
+        if worker.has_peers && is_over_budget(cause) {
+            worker.needs_all_memory.store(true, Ordering::Relaxed);
+            return now;
+        }
         let remedy =
             if is_over_budget(cause) { " (raise the collector's memory limit)" } else { "" };
         tracing::warn!("cannot compact {what}, which is kept as it is: {cause}{remedy}");

@@ -1,6 +1,7 @@
 //! A thread on which compaction computes, with its part of the memory.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -13,6 +14,10 @@ type Job = Box<dyn FnOnce() + Send>;
 pub(in crate::store) struct Worker {
     jobs: mpsc::Sender<Job>,
     pub(super) sizes: Sizes,
+    /// Whether others work beside it, each with a part of compaction's memory.
+    pub(super) has_peers: bool,
+    /// Set when something was too large for its part.
+    pub(super) needs_all_memory: AtomicBool,
 }
 
 impl Worker {
@@ -26,7 +31,12 @@ impl Worker {
                 _ = catch_unwind(AssertUnwindSafe(job));
             }
         });
-        Self { jobs: sender, sizes }
+        Self { jobs: sender, sizes, has_peers: false, needs_all_memory: AtomicBool::new(false) }
+    }
+
+    /// Starts one of `count` that share the memory.
+    pub(in crate::store) fn among(count: usize, memory_bytes: usize) -> Self {
+        Self { has_peers: count > 1, ..Self::start(memory_bytes / count) }
     }
 
     pub(super) async fn run<T: Send + 'static>(

@@ -79,6 +79,21 @@ async fn data_too_large_to_compact_is_kept_and_passed_over() {
     assert_eq!(site.total("cpu").await, 802_000);
 }
 
+/// What one of several workers has no room for is compacted with the memory of all, and at once.
+#[tokio::test]
+async fn large_batch_gets_all_of_compactions_memory() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut site = Site::open(directory.path(), &Backends::default()).await;
+    site.send_block(None, &traced(0, 40_000)).await;
+    let worker = Worker::among(2, 8 * MIB);
+    for minute in 1..4 {
+        while site.store.take_turn(&worker, || START + minute * MINUTE).await.unwrap() {}
+    }
+    assert_eq!(site.store.metrics.compaction_failures.get(), 0);
+    assert_eq!(site.store.catalog.backlog(START + 3 * MINUTE).await.unwrap().0, 0);
+    assert_eq!(site.total("cpu").await, 400_000);
+}
+
 /// A source that is at its limit takes no room from another, also after a restart.
 #[tokio::test]
 async fn each_source_has_its_own_limit_of_series() {

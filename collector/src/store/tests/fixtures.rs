@@ -46,19 +46,26 @@ async fn released_stores_open() {
 #[tokio::test]
 async fn stored_labels_are_kept_and_selected() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
-    for (name, thread) in [("store-4", ("thread name", "worker-7"))] {
+    for (name, thread) in
+        [("store-4", ("thread name", "worker-7")), ("store-5", ("thread", "worker-N"))]
+    {
         let directory = tempfile::tempdir().unwrap();
         let mut tar = Command::new("tar");
         tar.arg("-xzf").arg(fixtures.join(format!("{name}.tar.gz"))).current_dir(&directory);
         assert!(tar.status().unwrap().success());
         let mut site = Site::open(&directory.path().join(name), &Backends::default()).await;
         site.now = 30_000 * DAY;
-        for _ in 0..2 {
+        for of_span in [40_000_000, 30_000_000] {
             let mut totals = Vec::new();
             for selector in ["cpu", r#"cpu{route="pay"}"#, r#"cpu{route!="pay"}"#] {
                 totals.push(site.total(selector).await / 1_000_000);
             }
             assert_eq!(totals, [400, 200, 200], "{name}");
+            assert_eq!(site.total(r#"cpu{thread="worker-N"}"#).await, 80_000_000, "{name}");
+            if name == "store-4" {
+                // That of the segment expires once it is compacted.
+                assert_eq!(site.total(r#"cpu{span_id="a1"}"#).await, of_span);
+            }
             let all = select("cpu", 0, site.now);
             let merged = site.querier.merge_with(&all, Detail::Labels, None).await.unwrap();
             let of_thread =

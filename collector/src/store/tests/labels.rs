@@ -5,7 +5,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::*;
-use crate::query::{Completion, FoundLabels, QueryError, WarmUp};
+use crate::query::{Completion, FoundLabels, QueryError, Timelines, WarmUp};
 
 async fn site() -> (Site, TempDir) {
     let directory = tempfile::tempdir().unwrap();
@@ -68,14 +68,15 @@ async fn label_with_too_many_values_keeps_its_heaviest() {
     assert_eq!(site.total("cpu").await, 10 * 1200 * 1201 / 2);
     let all = select("cpu", START - HOUR, site.now);
     let by_user = site.querier.timelines(&all, Duration::from_secs(3600), &["user"], 1000).await;
-    let lines = by_user.unwrap().lines;
+    let Timelines { lines, warnings, .. } = by_user.unwrap();
+    assert!(warnings[0].contains("some values of user"), "{warnings:?}");
     let line = |number: usize| (&*lines[number].labels["user"], lines[number].total);
     assert_eq!(
         (lines.len(), line(0), line(1)),
         (501, ("[other]", 10 * 700 * 701 / 2), ("1199", 12_000))
     );
     let (folded, warnings) = site.query(&select(r#"cpu{user="3"}"#, 0, site.now)).await;
-    assert!(folded.is_empty() && warnings[0].contains("rare value of user"), "{warnings:?}");
+    assert!(folded.is_empty() && warnings[0].contains("some values of user"), "{warnings:?}");
 }
 
 /// A span's ID also finds the spans inside it that name it as their root.
@@ -98,6 +99,7 @@ async fn span_is_found_by_its_id_for_a_day() {
         assert_eq!(site.total(r#"cpu{span_id="00000000000000A1"}"#).await, 30);
         assert_eq!(site.total(r#"cpu{span_id="178"}"#).await, 20);
         assert_eq!(site.total(r#"cpu{trace_id="0000000000000000000000000000000f"}"#).await, 30);
+        assert_eq!(site.total(r#"cpu{span_id="b2"}"#).await, 20);
         assert_eq!(site.total("cpu").await, 150);
         site.age(wait).await;
     }

@@ -34,7 +34,8 @@ impl LabelSets {
         within(stored.len(), MAX_LABELS, "labels on a sample")?;
         let text = |index| tables.text(index, MAX_LABEL_BYTES);
         let mut labels = Labels::new();
-        for label in stored {
+        // With neither text, number nor unit, it is an empty text, which pprof too takes for no label.
+        for label in stored.iter().filter(|it| it.str != 0 || it.num != 0 || it.num_unit != 0) {
             let name = text(label.key)?.into_owned();
             let added = match (label.str, text(label.num_unit)?) {
                 (0, unit) if unit.is_empty() || unit == name => label.num.to_string().into(),
@@ -52,5 +53,31 @@ impl LabelSets {
         within(self.spent_bytes, limits.bytes, "bytes of labels")?;
         meter::charge(bytes)?;
         Ok(self.known.entry(stored.to_vec()).or_insert(labels).clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pilotlight_proto::pprof::{Profile, Sample, ValueType};
+    use prost::Message;
+
+    use super::*;
+
+    /// Go writes `pprof.Labels("tenant", "")` as a key with nothing else.
+    #[test]
+    fn empty_text_is_no_label() {
+        let sample = |str, num| {
+            let label = vec![Label { key: 2, str, num, num_unit: 0 }];
+            Sample { location_id: Vec::new(), value: vec![1], label }
+        };
+        let file = Profile {
+            sample_type: vec![ValueType { r#type: 1, unit: 1 }],
+            sample: vec![sample(0, 0), sample(3, 0), sample(0, 7)],
+            string_table: ["", "count", "tenant", "0"].map(Into::into).into(),
+            ..Profile::default()
+        };
+        let block = crate::read::pprof(&file.encode_to_vec()).unwrap();
+        let values = block.slices[0].samples.iter().map(|sample| sample.labels.get("tenant"));
+        assert_eq!(Vec::from_iter(values), ["", "0", "7"]);
     }
 }
