@@ -281,7 +281,7 @@ fn every_answer_agrees_with_the_model() {
     model.record(live, live + 300, 10);
     model.restart();
     let in_hours = model.record(old, old + 2 * HOUR, 60);
-    let in_seconds = model.record(middle, middle + 1200, 60);
+    let in_seconds = model.record(middle, middle + 1200, 10);
     wait_for_tiers(&model.collector, in_seconds, in_hours);
     model.restart();
     time::import(&model.collector, live - 300, live - 60);
@@ -298,7 +298,7 @@ fn every_answer_agrees_with_the_model() {
         if round % 30 == 0 {
             model.record(live + 300 + round * 4, live + 420 + round * 4, 10);
         }
-        let periods = [(old, 2 * HOUR, HOUR), (middle, 1200, 60), (live, 660, 10)];
+        let periods = [(old, 2 * HOUR, HOUR), (middle, 1200, 10), (live, 660, 10)];
         let selector = *SELECTORS.choose(&mut model.random).unwrap();
         let (start, length, resolution) = match selector.contains("import") {
             true => (live - 360, 360, 240),

@@ -73,11 +73,11 @@ enum Bench {
         /// The share of 1,000 nodes, 200 workloads and 200,000 stacks to run with
         #[arg(long, default_value_t = 1.0)]
         scale: f64,
-        /// How long the ingest part sends for
+        /// How long the parts ingest and bucket send for
         #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(10..=3600))]
         seconds: u64,
         /// The parts to run [default: all]
-        #[arg(long, value_delimiter = ',', value_parser = ["ingest", "disk", "query", "overview", "merge"])]
+        #[arg(long, value_delimiter = ',', value_parser = ["ingest", "bucket", "disk", "query", "overview", "labels", "merge"])]
         part: Vec<String>,
     },
     /// A collector in 1 GiB under every kind of bad load at once

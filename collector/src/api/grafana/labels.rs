@@ -43,7 +43,8 @@ async fn gather(
         let asked = Completion { unit: Some(&profile_type.unit), name, limit };
         for selector in any.iter().filter_map(|matchers| request::selector(&profile_type, matchers))
         {
-            if querier.complete(&selector, range, asked, &mut found).await? {
+            let has_any = querier.complete(&selector, range, asked, &mut found).await?;
+            if has_any && name.is_none_or(request::is_type_label) {
                 let of_type = request::type_labels(&profile_type);
                 found.add_series(&of_type, asked).map_err(QueryError::from)?;
             }

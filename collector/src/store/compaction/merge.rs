@@ -153,8 +153,10 @@ impl Store {
         let (mut merger, base) = match worker.run(move || within(sizes.job_bytes, open)).await? {
             Ok(opened) => opened,
             Err(cause) => {
-                let until = self.put_off(worker, inputs[0].place, &cause, now);
-                let Some(row) = old.filter(|_| cause.is_lasting() && until > now) else {
+                let Some(until) = self.put_off(worker, inputs[0].place, &cause, now) else {
+                    return Ok(Try::Left);
+                };
+                let Some(row) = old.filter(|_| cause.is_lasting()) else {
                     return rest(&inputs, until).await;
                 };
                 // The other inputs go on to a new dictionary.
@@ -210,7 +212,10 @@ impl Store {
                         self.close_dictionary(row).await?;
                         return Ok(Try::Fewer(1));
                     }
-                    return rest(&[block], self.put_off(worker, block.place, &cause, now)).await;
+                    return match self.put_off(worker, block.place, &cause, now) {
+                        Some(until) => rest(&[block], until).await,
+                        None => Ok(Try::Left),
+                    };
                 }
             };
             taken += 1;

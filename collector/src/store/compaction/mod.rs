@@ -108,22 +108,23 @@ impl Store {
     }
 
     /// Until when to leave alone what could not be read. It stays listed, and queries name it.
+    /// `None` if the worker's next turn is to try again, with more memory.
     fn put_off(
         &self,
         worker: &Worker,
         what: impl std::fmt::Display,
         cause: &ReadError,
         now: i64,
-    ) -> i64 {
+    ) -> Option<i64> {
         if worker.has_peers && is_over_budget(cause) {
             worker.needs_all_memory.store(true, Ordering::Relaxed);
-            return now;
+            return None;
         }
         let remedy =
             if is_over_budget(cause) { " (raise the collector's memory limit)" } else { "" };
         tracing::warn!("cannot compact {what}, which is kept as it is: {cause}{remedy}");
         self.metrics.compaction_failures.inc();
-        now + if cause.is_lasting() { HOUR } else { 2 * CLAIM }
+        Some(now + if cause.is_lasting() { HOUR } else { 2 * CLAIM })
     }
 }
 

@@ -62,7 +62,7 @@ impl Store {
                 Err(cause) if taken > 0 && is_over_budget(&cause) => return Ok(Some(taken)),
                 Err(cause) => {
                     let segment = left.remove(taken);
-                    let until = self.put_off(worker, segment, &cause, now);
+                    let until = self.put_off(worker, segment, &cause, now).unwrap_or(now);
                     return self.catalog.hold_segments(&[segment], until).await.map(|()| None);
                 }
             }

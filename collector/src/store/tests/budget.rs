@@ -94,6 +94,29 @@ async fn large_batch_gets_all_of_compactions_memory() {
     assert_eq!(site.total("cpu").await, 400_000);
 }
 
+/// So are two blocks that it can rewrite one by one but not join, and then it is at rest.
+#[tokio::test]
+async fn blocks_too_large_to_join_get_all_of_compactions_memory() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut site = Site::open(directory.path(), &Backends::default()).await;
+    let pod = |number: i64| Sent::new("cpu", &[("pod", &number.to_string())], START, &[("f", 1)]);
+    for half in [0..4000, 4000..8000] {
+        site.send(None, &Vec::from_iter(half.map(pod))).await;
+        site.now += 61 * SECOND;
+        assert!(site.store.split_segments(&site.worker, site.now).await.unwrap());
+        site.now += 61 * SECOND;
+        assert!(site.store.merge_blocks(&site.worker, site.now).await.unwrap());
+    }
+    let (worker, mut turns) = (Worker::among(2, 6 * MIB), 0);
+    while site.store.take_turn(&worker, || START + 20 * MINUTE).await.unwrap() {
+        turns += 1;
+        assert!(turns < 10, "it goes round in circles");
+    }
+    assert_eq!(site.store.metrics.compaction_failures.get(), 0);
+    let partition = address(&pod(0).series).partition;
+    assert_eq!(site.store.catalog.blocks_of(partition).await.unwrap().len(), 1);
+}
+
 /// A source that is at its limit takes no room from another, also after a restart.
 #[tokio::test]
 async fn each_source_has_its_own_limit_of_series() {
