@@ -11,9 +11,6 @@ use crate::{
     SampleLabels, Series, Slice, StackCopier, StackId, Stacks, UNKNOWN,
 };
 
-/// Up to so many stacks, with their prefixes, are put side by side for a graph.
-const MAX_APPENDED_STACKS: usize = 1_500_000;
-
 /// What is known of samples that are merged, and needed of the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Merging {
@@ -21,7 +18,7 @@ pub enum Merging {
     /// No two have the same stack and labels.
     Distinct,
     /// It is only for an analysis by function. So the profile may have one stack several times,
-    /// which saves hashing, and its named frames may lose their builds, which saves memory.
+    /// which saves hashing.
     ForGraph,
 }
 
@@ -42,7 +39,6 @@ pub struct Profile {
     period: Option<u64>,
     completeness: Completeness,
     reading: Option<Reading>,
-    has_forgotten_builds: bool,
 }
 
 impl Profile {
@@ -59,7 +55,6 @@ impl Profile {
             period: None,
             completeness: Completeness::default(),
             reading: None,
-            has_forgotten_builds: false,
         }
     }
 
@@ -96,25 +91,17 @@ impl Profile {
     /// Adds samples of `stacks`, of which none is empty. Most of those stacks should have some.
     pub fn merge_table(
         &mut self,
-        mut stacks: Stacks,
+        stacks: Stacks,
         samples: impl Iterator<Item = Sample>,
         how: Merging,
     ) {
-        let is_first = self.keys.is_empty();
-        let nodes = self.stacks.stack_count() + stacks.stack_count();
         let shift = match how {
-            Merging::Distinct | Merging::ForGraph if is_first => {
+            Merging::Distinct | Merging::ForGraph if self.keys.is_empty() => {
                 self.stacks = stacks;
                 0
             }
-            Merging::ForGraph if nodes <= MAX_APPENDED_STACKS => self.stacks.append(&stacks),
-            _ => {
-                if how == Merging::ForGraph {
-                    stacks.forget_builds();
-                    if !std::mem::replace(&mut self.has_forgotten_builds, true) {
-                        self.stacks.forget_builds();
-                    }
-                }
+            Merging::ForGraph => self.stacks.append(&stacks),
+            Merging::Any | Merging::Distinct => {
                 let copies = self.stacks.absorb(&stacks);
                 return samples
                     .for_each(|sample| self.add(copies[sample.stack.0 as usize], &sample));

@@ -120,7 +120,7 @@ fn orphans_are_reclaimed() {
 #[test]
 fn verify_reads_a_running_collectors_store() {
     let collector = Collector::start(BINARY).unwrap();
-    store(&collector, &block_ending(Timestamp::now() - 100 * HOUR, &[], &[("f", 3)]));
+    store(&collector, &block_ending(Timestamp::now() - 220 * HOUR, &[], &[("f", 3)]));
     let directory = collector.data_dir();
     let verify = || {
         let arguments = ["store", "verify", "--format", "json", "--data-dir"];

@@ -131,10 +131,15 @@ fn add(sum: &mut (u64, u128), row: Row) {
 }
 
 impl Summed {
-    pub fn merge_into(mut self, profile: &mut Profile, how: Merging) {
+    /// Gives a profile all that is known of the runs but their samples.
+    pub fn cover(&self, profile: &mut Profile) {
         if let Some(Header { start, end, period, completeness, .. }) = &self.sums.header {
             profile.cover(timestamp(*start), timestamp(*end), *period, completeness);
         }
+    }
+
+    pub fn merge_into(mut self, profile: &mut Profile, how: Merging) {
+        self.cover(profile);
         let stacks = std::mem::take(&mut self.stacks);
         let how = if how == Merging::Distinct && !self.is_distinct { Merging::Any } else { how };
         profile.merge_table(stacks, self.samples(), how);

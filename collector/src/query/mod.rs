@@ -6,6 +6,7 @@ mod captured;
 mod completion;
 mod costliest;
 mod empty;
+mod folded;
 mod known;
 mod line;
 mod merge;
@@ -84,7 +85,7 @@ impl Selection {
 /// What a merged profile must tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Detail {
-    /// Only what an analysis does: see [`Merging::ForGraph`].
+    /// Only what an analysis does. A stack may come several times, and named frames may lose their builds.
     Functions,
     /// One sample for each stack.
     Stacks,

@@ -95,6 +95,12 @@ impl Scan {
         Ok(sink)
     }
 
+    /// A bound on the number of stacks that a sink gets from dictionaries.
+    pub(in crate::query) fn key_count(&self) -> usize {
+        let groups = self.groups(&mut Keyed::default(), &Feeding::ALL);
+        groups.iter().filter_map(|it| it.blocks.iter().map(|block| block.outline.keys).max()).sum()
+    }
+
     /// `None` if the group is left out.
     async fn add_up(&self, group: Group<'_>) -> Result<Option<(Summed, PartitionId, Charge)>> {
         let (places, partition) = (group.places(), group.partition);
