@@ -7,7 +7,7 @@ use pilotlight_profile::{BlockError, meter};
 use serde::{Deserialize, Serialize};
 
 use crate::section::{self, MALFORMED, SectionRange};
-use crate::{Run, Version, first_version};
+use crate::{Run, Version};
 
 /// The slices of a [period](crate::Period), in order of series. Timelines by any label of series
 /// need no more than this.
@@ -63,7 +63,7 @@ impl Index {
     pub fn decode(stored: &[u8], wanted: impl Fn(i64) -> bool) -> Result<Self, BlockError> {
         let inflated = section::inflate(stored)?;
         if section::version(&inflated)? == Version::First {
-            return first_version::index(&inflated, wanted);
+            return first_version(&inflated, wanted);
         }
         let mut index = Self { chunks: Vec::new(), is_whole: true };
         for (place, all) in section::decode::<Vec<(_, Vec<StoredSeries<'_>>)>>(&inflated)? {
@@ -144,4 +144,27 @@ impl Chunk {
         }
         Ok(())
     }
+}
+
+/// In the first version: series, time, value, coverage and the length of the run.
+type FirstEntry = (i64, i64, u128, Coverage, usize);
+
+fn first_version(inflated: &[u8], wanted: impl Fn(i64) -> bool) -> Result<Index, BlockError> {
+    // An entry of some 25 bytes becomes two structs.
+    meter::charge(inflated.len() * 8)?;
+    let mut index = Index { chunks: Vec::new(), is_whole: true };
+    for (place, stored) in section::decode::<Vec<(_, Vec<FirstEntry>)>>(inflated)? {
+        let (mut entries, mut offset) = (Vec::new(), 0usize);
+        for (series, time, value, coverage, run_bytes) in stored {
+            let run = offset..offset.saturating_add(run_bytes);
+            offset = run.end;
+            match wanted(series) {
+                true => entries.push(SliceEntry { series, time, value, coverage, run }),
+                false => index.is_whole = false,
+            }
+        }
+        let chunk = Chunk { place, entries, version: Version::First };
+        index.chunks.extend(Some(chunk).filter(|chunk| !chunk.entries.is_empty()));
+    }
+    Ok(index)
 }

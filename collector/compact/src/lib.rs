@@ -7,7 +7,6 @@
 mod check;
 mod dictionary;
 mod filter;
-mod first_version;
 mod functions;
 mod index;
 mod keyed;

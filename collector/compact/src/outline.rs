@@ -7,7 +7,7 @@ use pilotlight_profile::coverage::Coverage;
 use serde::{Deserialize, Serialize};
 
 use crate::section::{self, MALFORMED, SectionRange};
-use crate::{BlockLabels, Index, Run, SliceEntry, StoredDictionary, Version, first_version};
+use crate::{BlockLabels, Index, Run, SliceEntry, StoredDictionary, Version};
 
 /// The part of a block that the catalog keeps, so that a query fetches only what it adds up.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,7 +125,7 @@ impl Outline {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
         match section::version(bytes)? {
-            Version::First => first_version::outline(bytes),
+            Version::First => first_version(bytes),
             Version::Second => section::decode(bytes),
         }
     }
@@ -175,4 +175,31 @@ impl Outline {
         }
         Ok(())
     }
+}
+
+/// In the first version, a block had one period.
+#[derive(Deserialize)]
+struct FirstOutline {
+    keys: usize,
+    samples: u64,
+    dictionary: Option<SectionRange>,
+    index: SectionRange,
+    functions: SectionRange,
+    total: Option<SectionRange>,
+    buckets: Vec<Bucket>,
+}
+
+fn first_version(bytes: &[u8]) -> Result<Outline, BlockError> {
+    let FirstOutline { keys, samples, dictionary, index, functions, total, buckets } =
+        section::decode(bytes)?;
+    Ok(Outline {
+        version: Version::First,
+        keys,
+        samples,
+        dictionary,
+        labels: None,
+        functions: Some(functions),
+        total: None,
+        periods: vec![Period::new(index, total, 0, buckets)],
+    })
 }
