@@ -247,6 +247,9 @@ impl Model {
         let start =
             timeline["start"].as_str().unwrap().parse::<Timestamp>().unwrap().as_second() as f64;
         let step = timeline["step_seconds"].as_f64().unwrap();
+        // A step's rate also has its part of an interval whose middle is outside the range.
+        let read = self.expected(ask.0, (range.0 - 4.999, range.1 + 4.999)).read;
+        let expected = Expected { read, witnesses: expected.witnesses.clone() };
         let rate_until = |end: f64| expected.rate((range.0.max(end - step), range.1.min(end)));
         for line in [&timeline["lines"][0], &of_main["lines"][1]] {
             self.check(ask, "timeline", stated(&timeline), line);

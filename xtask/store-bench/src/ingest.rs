@@ -15,6 +15,8 @@ use crate::nodes::{INTERVAL, Nodes};
 use crate::subject::{self, Subject};
 use crate::{mebibytes, quantile};
 
+const FIRST_SPACING: Duration = Duration::from_millis(30);
+
 pub(crate) fn run(binary: &Path, fleet: &Fleet, seconds: u64) -> Result<()> {
     eprintln!("store-bench: encoding a pool of batches");
     let nodes = Nodes::draw(fleet, fleet.nodes)?;
@@ -32,7 +34,7 @@ pub(crate) fn run(binary: &Path, fleet: &Fleet, seconds: u64) -> Result<()> {
     let (start, own_before, mut threads) = (Instant::now(), own_cpu(), BTreeMap::new());
     let end = start + Duration::from_secs(seconds);
     let (delivered, worst_lag) = std::thread::scope(|scope| {
-        let sending = scope.spawn(|| nodes.send(&url, start..end));
+        let sending = scope.spawn(|| nodes.send(&url, start..end, INTERVAL));
         let mut worst_lag = 0f64;
         while !sending.is_finished() {
             std::thread::sleep(Duration::from_millis(500));
@@ -115,8 +117,11 @@ pub(crate) fn bucket(binary: &Path, fleet: &Fleet, seconds: u64) -> Result<()> {
             anyhow::Ok([s3.requests("putobject")?, deletions])
         };
         let (before, start) = (requests()?, Instant::now());
-        let delivered =
-            nodes.send(&subject.collector.url(), start..start + Duration::from_secs(seconds))?;
+        let delivered = nodes.send(
+            &subject.collector.url(),
+            start..start + Duration::from_secs(seconds),
+            INTERVAL,
+        )?;
         let (after, elapsed) = (requests()?, start.elapsed().as_secs_f64().max(seconds as f64));
         let [batches, puts, deletions] =
             [delivered.len() as f64, after[0] - before[0], after[1] - before[1]]
@@ -129,8 +134,9 @@ pub(crate) fn bucket(binary: &Path, fleet: &Fleet, seconds: u64) -> Result<()> {
 /// Has each node send once to the empty store, whose every stack is new. Gives how many batches.
 fn first_sight(subject: &Subject, nodes: &Nodes<'_>) -> Result<usize> {
     eprintln!("store-bench: sending each node's first batch, and waiting for compaction");
-    let start = Instant::now();
-    let batches = nodes.send(&subject.collector.url(), start..start + INTERVAL)?.len();
+    // Whole batches take several times the work, so these come as when agents are rolled out.
+    let (start, length) = (Instant::now(), INTERVAL.max(FIRST_SPACING * nodes.count as u32));
+    let batches = nodes.send(&subject.collector.url(), start..start + length, length)?.len();
     subject.settle().map(|_| batches)
 }
 

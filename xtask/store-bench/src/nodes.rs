@@ -64,16 +64,27 @@ impl<'a> Nodes<'a> {
         Ok(Self { fleet, count, pool: in_parallel(count.next_multiple_of(ALIKE), draw)? })
     }
 
-    /// Batches that are late at the end are not sent.
-    pub(crate) fn send(&self, url: &str, run: Range<Instant>) -> Result<Vec<Delivered>> {
-        let nodes = (0..self.count).map(|node| self.send_as(url, node, run.clone()));
+    /// Each node sends at the `interval`. Batches that are late at the end are not sent.
+    pub(crate) fn send(
+        &self,
+        url: &str,
+        run: Range<Instant>,
+        interval: Duration,
+    ) -> Result<Vec<Delivered>> {
+        let nodes = (0..self.count).map(|node| self.send_as(url, node, run.clone(), interval));
         Ok(sender::runtime()?.block_on(try_join_all(nodes))?.concat())
     }
 
-    async fn send_as(&self, url: &str, node: usize, run: Range<Instant>) -> Result<Vec<Delivered>> {
+    async fn send_as(
+        &self,
+        url: &str,
+        node: usize,
+        run: Range<Instant>,
+        interval: Duration,
+    ) -> Result<Vec<Delivered>> {
         // Nodes that are alike take turns with the others.
         let turn = node % ALIKE * self.count.div_ceil(ALIKE) + node / ALIKE;
-        let mut due = run.start + INTERVAL.mul_f64((turn % self.count) as f64 / self.count as f64);
+        let mut due = run.start + interval.mul_f64((turn % self.count) as f64 / self.count as f64);
         sleep_until(due).await;
         let name = format!("node-{node}");
         let mut stream = AgentStream::open(url, name.clone(), "bench").await?;
@@ -110,7 +121,7 @@ impl<'a> Nodes<'a> {
             let ack = stream.exchange(offer, answer).await?;
             ensure!(ack.outcome() == Outcome::Stored, "a batch was not stored: {ack:?}");
             delivered.push(Delivered { wait: due.elapsed(), bytes });
-            due += INTERVAL;
+            due += interval;
         }
         ensure!(!listening.is_finished(), "the collector ended a node's stream of orders");
         Ok(delivered)
