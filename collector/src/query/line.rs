@@ -123,7 +123,8 @@ impl Line {
     pub(super) fn finish(self, steps: &Steps, recorded: &Recorded, labels: Labels) -> Timeline {
         let rate = |(index, &sum): (usize, &f64)| {
             // Profiles that do not say how long they took are all that some steps have.
-            let untimed = (sum > 0.0 && !steps.is_level).then(|| sum / (steps.step as f64 / 1e9));
+            let untimed =
+                (self.sums[index] > 0 && !steps.is_level).then(|| sum / (steps.step as f64 / 1e9));
             recorded.rate_over(sum, recorded.millis_within(&steps.times(index))).or(untimed)
         };
         let rates = Vec::from_iter(self.prorated.iter().enumerate().map(rate));

@@ -200,6 +200,9 @@ fn time_with(
 fn total(flame_graph: &[u8]) -> Result<u64> {
     let answer: Value = serde_json::from_slice(flame_graph)?;
     let warnings = answer["warnings"].as_array().map_or(&[][..], Vec::as_slice);
-    ensure!(warnings.is_empty(), "the answer has warnings: {warnings:?}");
+    // Only the detailed times have their nodes.
+    let is_of_nodes =
+        |it: &Value| it.as_str().is_some_and(|it| it.starts_with("only part of this time"));
+    ensure!(warnings.iter().all(is_of_nodes), "the answer has warnings: {warnings:?}");
     answer["total"].as_u64().context("the answer has no total")
 }
