@@ -119,15 +119,6 @@ impl Profile {
         }
     }
 
-    /// Adds samples of `stacks`, of which none is empty.
-    pub fn merge_samples(&mut self, stacks: &Stacks, samples: impl Iterator<Item = Sample>) {
-        let mut copier = StackCopier::new(stacks);
-        for sample in samples {
-            let stack = copier.copy(sample.stack, &mut self.stacks);
-            self.add(stack, &sample);
-        }
-    }
-
     /// Adds another of the same type.
     pub fn absorb(&mut self, mut other: Self, how: Merging) {
         if let Some((start, end)) = other.span {
