@@ -8,7 +8,7 @@ use pilotlight_agent_ebpf::maps::ProcessKey;
 use pilotlight_agent_ebpf::record::Header;
 
 use super::GoProgram;
-use super::tracer::Tracer;
+use super::tracer::{self, Finding, Tracer};
 use crate::kernel::{LabelSourceMap, Plain};
 use crate::stack::AttributeNames;
 use crate::sys::{Mailbox, monotonic_nanos, start_workers};
@@ -18,7 +18,8 @@ use crate::target::CgroupId;
 const MAX_PROCESSES: usize = 8192;
 /// Nothing reports a process context, which comes soon after a process starts or loads a library.
 /// So the wait for the next search is as long as the time since then, within these limits. Most
-/// processes end within the least, and are never searched.
+/// processes end within the least, and are never searched. Most others have no tracer's library,
+/// and are searched once.
 const LEAST_WAIT_NANOS: u64 = 1_000_000_000;
 const MOST_WAIT_NANOS: u64 = 300 * LEAST_WAIT_NANOS;
 /// A tracer may name new attributes at any time.
@@ -47,6 +48,8 @@ struct Followed {
     thread: u32,
     is_go: bool,
     tracer: Option<Tracer>,
+    /// Whether it had no tracer's library when it was searched, and has loaded none since.
+    lacks_library: bool,
     /// When it started or last loaded a library.
     changed_nanos: u64,
     searched_nanos: u64,
@@ -63,8 +66,7 @@ struct Searched {
     thread: u32,
     /// What is known, unless the process has loaded a library since.
     known: Option<Tracer>,
-    /// The answer, which is `None` if what is known still holds.
-    found: Option<Tracer>,
+    found: Finding,
 }
 
 impl LabelSources {
@@ -92,6 +94,7 @@ impl LabelSources {
             thread: sample.thread,
             is_go: false,
             tracer: None,
+            lacks_library: false,
             changed_nanos: key.start_nanos,
             searched_nanos: key.start_nanos,
         });
@@ -107,6 +110,7 @@ impl LabelSources {
     pub(crate) fn note_library(&mut self, key: ProcessKey, nanos: u64) {
         if let Some(process) = self.all.get_mut(&key) {
             process.changed_nanos = nanos;
+            process.lacks_library = false;
             self.due_nanos = self.due_nanos.min(process.due_nanos());
         }
     }
@@ -136,12 +140,20 @@ impl LabelSources {
         // Searches that were due meanwhile have been passed over.
         self.due_nanos = 0;
         for Searched { key, found, .. } in processes {
-            let Some((process, tracer)) = self.all.get_mut(&key).zip(found) else { continue };
-            if !process.is_go {
-                let source =
-                    LabelSource { thread_context: tracer.settings, ..LabelSource::zeroed() };
-                self.unpublished.push((key, LabelStage::ThreadContext, source));
-                process.tracer = Some(tracer);
+            let Some(process) = self.all.get_mut(&key).filter(|it| !it.is_go) else { continue };
+            match found {
+                Finding::Tracer(tracer) => {
+                    let source =
+                        LabelSource { thread_context: tracer.settings, ..LabelSource::zeroed() };
+                    self.unpublished.push((key, LabelStage::ThreadContext, source));
+                    process.tracer = Some(tracer);
+                }
+                // A library that came just before the search may not have been mapped whole.
+                Finding::NoLibrary => {
+                    process.lacks_library =
+                        process.changed_nanos + LEAST_WAIT_NANOS <= process.searched_nanos;
+                }
+                Finding::Nothing => {}
             }
         }
     }
@@ -174,7 +186,8 @@ impl LabelSources {
             if process.due_nanos() <= now {
                 let is_unchanged = process.changed_nanos <= process.searched_nanos;
                 let known = process.tracer.clone().filter(|_| is_unchanged);
-                let searched = Searched { key, thread: process.thread, known, found: None };
+                let searched =
+                    Searched { key, thread: process.thread, known, found: Finding::Nothing };
                 due.entry(process.cgroup).or_default().push(searched);
                 process.searched_nanos = now;
             }
@@ -195,7 +208,7 @@ impl LabelSources {
             let mailbox = self.mailbox.clone();
             let workers = start_workers("labels", move |mut search: Search| {
                 search.processes.iter_mut().for_each(Searched::run);
-                match search.processes.iter().any(|process| process.found.is_some()) {
+                match search.processes.iter().any(|it| matches!(it.found, Finding::Tracer(_))) {
                     true => mailbox.post(search),
                     false => mailbox.post_quietly(search),
                 }
@@ -210,7 +223,7 @@ impl Followed {
     /// When it is next searched.
     fn due_nanos(&self) -> u64 {
         let most = match self.tracer {
-            _ if self.is_go => return u64::MAX,
+            _ if self.is_go || self.lacks_library => return u64::MAX,
             Some(_) => MOST_WAIT_WITH_TRACER_NANOS,
             None => MOST_WAIT_NANOS,
         };
@@ -225,7 +238,7 @@ impl Searched {
         let has_memory = |task: &u32| std::fs::read_link(format!("/proc/{task}/exe")).is_ok();
         let Some(task) = [self.key.pid, self.thread].into_iter().find(has_memory) else { return };
         if !self.known.as_ref().is_some_and(|known| known.is_current(task)) {
-            self.found = Tracer::find(task);
+            self.found = tracer::search(task);
         }
     }
 }

@@ -35,7 +35,12 @@ enum Libc {
     Musl,
 }
 
-pub(super) fn locate(name: &str, mappings: &[CodeRange], memory: &Memory) -> Option<ThreadLocal> {
+/// Whether any of a process's programs and libraries exports such a variable.
+pub(super) fn is_exported(name: &str, mappings: &[CodeRange], memory: &Memory) -> bool {
+    loaded(mappings, memory).any(|it| it.tls_segment.is_some() && it.symbol(name).is_some())
+}
+
+fn loaded<'a>(mappings: &[CodeRange], memory: &'a Memory) -> impl Iterator<Item = Loaded<'a>> {
     let starts = mappings.iter().filter(|mapping| {
         mapping.file_offset == 0
             && mapping.inode != 0
@@ -43,8 +48,11 @@ pub(super) fn locate(name: &str, mappings: &[CodeRange], memory: &Memory) -> Opt
             // Reading a device's memory may act on the device.
             && !mapping.path.starts_with("/dev")
     });
-    let loaded = starts.take(MAX_LOADED).filter_map(|mapping| Loaded::at(mapping.start, memory));
-    let loaded = Vec::from_iter(loaded);
+    starts.take(MAX_LOADED).filter_map(|mapping| Loaded::at(mapping.start, memory))
+}
+
+pub(super) fn locate(name: &str, mappings: &[CodeRange], memory: &Memory) -> Option<ThreadLocal> {
+    let loaded = Vec::from_iter(loaded(mappings, memory));
     let is_defined = |name: &str| loaded.iter().any(|object| object.symbol(name).is_some());
     // A library that lets glibc's programs run on musl has glibc's symbol too.
     let marks = [("__dls3", Libc::Musl), ("gnu_get_libc_version", Libc::Glibc)];

@@ -11,6 +11,7 @@ use pilotlight_profile::sample_labels::ROOT_SPAN_ID;
 
 use super::process_context::{self, ProcessContext, Publication};
 use super::{ddtrace, thread_local};
+use crate::binary::CodeRange;
 use crate::binary::files::list_named;
 use crate::runtimes::Memory;
 use crate::stack::AttributeNames;
@@ -27,25 +28,44 @@ pub(super) struct Tracer {
     publication: Publication,
 }
 
+/// What a look at one process gave.
+#[derive(Debug)]
+pub(super) enum Finding {
+    Tracer(Tracer),
+    /// None of its code has thread contexts, so there is no tracer until it loads more.
+    NoLibrary,
+    /// A later look may find more.
+    Nothing,
+}
+
+/// `task` is the ID of any of the process's threads.
+pub(super) fn search(task: u32) -> Finding {
+    let (Ok(mappings), Some(file)) = (list_named(&task.to_string()), open_memory(task)) else {
+        return Finding::Nothing;
+    };
+    let memory = Memory::new(Some(&file));
+    match Tracer::find(&mappings, &memory) {
+        Some(tracer) => Finding::Tracer(tracer),
+        None if thread_local::is_exported(VARIABLE, &mappings, &memory) => Finding::Nothing,
+        None => Finding::NoLibrary,
+    }
+}
+
 impl Tracer {
-    /// `task` is the ID of any of the process's threads.
-    pub(super) fn find(task: u32) -> Option<Self> {
-        let mappings = list_named(&task.to_string()).ok()?;
-        let address = process_context::find(&mappings)?;
-        let file = open_memory(task)?;
-        let memory = Memory::new(Some(&file));
-        let (publication, context) = ProcessContext::read(address, &memory)?;
+    fn find(mappings: &[CodeRange], memory: &Memory) -> Option<Self> {
+        let address = process_context::find(mappings)?;
+        let (publication, context) = ProcessContext::read(address, memory)?;
         if !context.has_thread_contexts() {
             return None;
         }
         let names: AttributeNames = context.attribute_names().map(str::to_owned).collect();
         let mut settings = ThreadContext {
-            variable: thread_local::locate(VARIABLE, &mappings, &memory)?,
+            variable: thread_local::locate(VARIABLE, mappings, memory)?,
             names_hash: FixedState::default().hash_one(&names),
             ids: 0,
             names: names.len() as u16,
             root_span_index: u16::MAX,
-            python_context: ddtrace::python_context(&context, &mappings).unwrap_or(0),
+            python_context: ddtrace::python_context(&context, mappings).unwrap_or(0),
         };
         for (index, name) in names.iter().enumerate() {
             let label = SampleLabels::conventional([(&**name, "1")]);
