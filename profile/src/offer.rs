@@ -83,16 +83,19 @@ fn stand_in(stacks: &Stacks, stack: StackId) -> Option<&FrameRow> {
     Some(&stacks.frames[leaf.0 as usize]).filter(|row| row.kind == FrameKind::Elsewhere)
 }
 
-fn add_stand_in(stacks: &mut Stacks, address: u64, line: u32) -> StackId {
-    let leaf = FrameId(stacks.frames.len() as u32);
-    stacks.frames.append(FrameRow {
-        kind: FrameKind::Elsewhere,
-        address,
-        line,
-        ..FrameRow::default()
-    });
-    stacks.nodes.append((StackId::ROOT, leaf));
-    StackId(stacks.nodes.len() as u32)
+impl FrameRow {
+    pub(crate) fn stand_in(address: u64, line: u32) -> Self {
+        Self { kind: FrameKind::Elsewhere, address, line, ..Self::default() }
+    }
+}
+
+impl Stacks {
+    pub(crate) fn append_stand_in(&mut self, address: u64, line: u32) -> StackId {
+        let leaf = FrameId(self.frames.len() as u32);
+        self.frames.append(FrameRow::stand_in(address, line));
+        self.nodes.append((StackId::ROOT, leaf));
+        StackId(self.nodes.len() as u32)
+    }
 }
 
 /// Whether a block leaves any of its stacks to a dictionary, as only a collector's own may.
@@ -117,7 +120,7 @@ impl Offered {
         for sample in slices.iter_mut().flat_map(|slice| &mut slice.samples) {
             let number = &mut numbers[sample.stack.0 as usize];
             if *number == StackId::ROOT && sample.stack != StackId::ROOT {
-                *number = add_stand_in(&mut offered, fingerprints.of(sample.stack), 0);
+                *number = offered.append_stand_in(fingerprints.of(sample.stack), 0);
                 originals.push(sample.stack);
             }
             sample.stack = *number;
@@ -153,21 +156,24 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    /// `finder` gives what looks up the fingerprints of a series.
-    pub fn new<F: Fn(u64) -> Option<StoredStack>>(
+    /// `find` looks up some fingerprints of a series. It may give nothing if it knows none.
+    pub fn new(
         Block { stacks, slices }: Block,
-        finder: impl Fn(&Series) -> F,
+        find: impl Fn(&Series, &[u64]) -> Vec<Option<StoredStack>>,
     ) -> Result<Self, BlockError> {
-        let mut found = Vec::new();
+        let mut found = Vec::with_capacity(slices.iter().map(|slice| slice.samples.len()).sum());
         let mut missing = vec![0; stacks.nodes.len() / 8 + 1];
         for slice in &slices {
-            let find = finder(&slice.series);
+            let fingerprint = |&Sample { stack, .. }: &Sample| match stand_in(&stacks, stack) {
+                Some(row) => Ok(row.address),
+                None if stack == StackId::ROOT => Ok(0),
+                None => Err(BlockError::Corrupt("an offer has a stack of its own")),
+            };
+            let fingerprints: Vec<_> =
+                slice.samples.iter().map(fingerprint).collect::<Result<_, _>>()?;
+            let mut answers = find(&slice.series, &fingerprints).into_iter();
             for &Sample { stack, .. } in &slice.samples {
-                let stored = match stand_in(&stacks, stack) {
-                    Some(row) => find(row.address),
-                    None if stack == StackId::ROOT => None,
-                    None => return Err(BlockError::Corrupt("an offer has a stack of its own")),
-                };
+                let stored = answers.next().flatten().filter(|_| stack != StackId::ROOT);
                 let is_missing = stored.is_none() && stack != StackId::ROOT;
                 missing[stack.0 as usize / 8] |= u8::from(is_missing) << (stack.0 % 8);
                 found.push(stored);
@@ -197,7 +203,8 @@ impl Assembly {
             + labels.sum::<usize>()
     }
 
-    /// The block to store. With no stack missing, the supplement is an empty block.
+    /// The block to store, whose stacks are the supplement's and then stand-ins. With no stack
+    /// missing, the supplement is an empty block.
     pub fn complete(self, supplement: Block) -> Result<Block, BlockError> {
         const LACKING: BlockError = BlockError::Corrupt("its supplement lacks a stack");
         if has_stand_ins(&supplement) {
@@ -209,11 +216,13 @@ impl Assembly {
             *supplied.get_mut(sample.count as usize).ok_or(LACKING)? = Some(sample.stack);
         }
         let (mut stacks, mut slices) = (supplement.stacks, self.slices);
+        stacks.frames.reserve(self.found.len());
+        stacks.nodes.reserve(self.found.len());
         let samples = slices.iter_mut().flat_map(|slice| &mut slice.samples);
         for (sample, stored) in samples.zip(self.found) {
             sample.stack = match stored {
                 Some(StoredStack { dictionary, key }) => {
-                    add_stand_in(&mut stacks, dictionary.cast_unsigned(), key)
+                    stacks.append_stand_in(dictionary.cast_unsigned(), key)
                 }
                 None => supplied[sample.stack.0 as usize].ok_or(LACKING)?,
             };
@@ -253,9 +262,13 @@ mod tests {
             };
             let block = sent(&block);
             let (offered, offer) = Offered::new(block.clone());
-            let assembly = Assembly::new(sent(&offer), |_| find).unwrap();
-            let supplement = assembly.missing().map(|bits| sent(&offered.supplement(bits)));
-            let stored = assembly.complete(supplement.unwrap_or_default()).unwrap();
+            let assembly = Assembly::new(sent(&offer), |_, all| all.iter().copied().map(find).collect()).unwrap();
+            let supplement = assembly.missing().map(|bits| offered.supplement(bits));
+            let supplement = supplement.unwrap_or_default().encode().unwrap();
+            let stored = assembly.complete(Block::decode(&supplement).unwrap()).unwrap();
+            let bytes = stored.encode_with_stacks_of(&supplement).unwrap();
+            prop_assert_eq!(&bytes, &stored.encode().unwrap());
+            let stored = Block::decode(&bytes).unwrap();
             let rows = |block: &Block| {
                 let prints = Fingerprints::new(&block.stacks);
                 let row = |sample: &Sample| {

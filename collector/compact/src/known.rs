@@ -1,5 +1,7 @@
 //! Tells a stack's key in a dictionary from its fingerprint, with no dictionary at hand.
 
+use std::ops::Range;
+
 use pilotlight_profile::offer::{Fingerprints, StoredStack};
 
 use crate::Dictionary;
@@ -64,10 +66,27 @@ impl KnownStacks {
     }
 
     pub fn find(&self, fingerprint: u64) -> Option<StoredStack> {
+        self.find_among(self.near(fingerprint), fingerprint)
+    }
+
+    /// The same for many. The tables are too large for a cache, so each step is taken for all before
+    /// the next, and their reads overlap.
+    pub fn find_all(&self, fingerprints: &[u64]) -> Vec<Option<StoredStack>> {
+        let near = Vec::from_iter(fingerprints.iter().map(|&fingerprint| self.near(fingerprint)));
+        let firsts = near.iter().map(|range| self.entries.get(range.start).map_or(0, |it| it[0]));
+        std::hint::black_box(firsts.fold(0, u32::wrapping_add));
+        near.into_iter().zip(fingerprints).map(|(near, &it)| self.find_among(near, it)).collect()
+    }
+
+    /// The entries among which a fingerprint would be.
+    fn near(&self, fingerprint: u64) -> Range<usize> {
         let range = range_of(fingerprint, self.starts.len() - 1);
-        let near = &self.entries[self.starts[range] as usize..self.starts[range + 1] as usize];
+        self.starts[range] as usize..self.starts[range + 1] as usize
+    }
+
+    fn find_among(&self, near: Range<usize>, fingerprint: u64) -> Option<StoredStack> {
         let wanted = [(fingerprint >> 32) as u32, fingerprint as u32];
-        let &[.., key] = near.iter().find(|entry| entry[..2] == wanted)?;
+        let &[.., key] = self.entries[near].iter().find(|entry| entry[..2] == wanted)?;
         Some(StoredStack { dictionary: self.dictionary, key })
     }
 }

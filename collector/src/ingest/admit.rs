@@ -111,8 +111,12 @@ pub(super) fn admit(
     let is_relabelled = sender == Sender::Pusher && relabel_as_pushed(&mut block);
     let has_changed =
         sample_labels::normalise(&mut block.slices).map_err(BlockError::from)? || is_relabelled;
-    match sent {
-        Some(bytes) if !has_changed => Ok((bytes.clone(), block)),
+    match (sent, input) {
+        (Some(bytes), _) if !has_changed => Ok((bytes.clone(), block)),
+        (_, Input::Offered(_, Some(supplement))) => {
+            let _columns = memory::charge(block.memory_bytes()).map_err(BlockError::from)?;
+            Ok((block.encode_with_stacks_of(supplement)?.into(), block))
+        }
         _ => Ok((encode(&block)?, block)),
     }
 }

@@ -20,11 +20,11 @@ impl Ingest {
     pub(super) async fn look_up(&self, offered: Bytes) -> Option<Offer> {
         let store = self.store.clone();
         let job = move || {
-            let finder = |series: &Series| {
+            let find = |series: &Series, fingerprints: &[u64]| {
                 let known = store.known.lock().get(address(series).partition);
-                move |fingerprint| known.as_ref()?.find(fingerprint)
+                known.map(|known| known.find_all(fingerprints)).unwrap_or_default()
             };
-            Assembly::new(admit::decode(&offered).ok()?, finder).ok()
+            Assembly::new(admit::decode(&offered).ok()?, find).ok()
         };
         let assembly = self.store.memory.decoding.run_blocking(job).await.ok()?.ok()??;
         let mut memory = Reservation::default();

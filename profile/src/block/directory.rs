@@ -26,6 +26,7 @@ pub(super) enum Section {
     Index = 1,
     Stacks = 2,
     Samples = 3,
+    StandIns = 4,
 }
 
 #[derive(Debug)]
@@ -78,14 +79,28 @@ impl Directory {
         self.entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.inflated_bytes))
     }
 
-    /// Checks one section of the block, and inflates it.
-    pub(super) fn read(&self, section: Section, block: &[u8]) -> Result<Vec<u8>, BlockError> {
+    pub(super) fn has(&self, section: Section) -> bool {
+        self.entries.iter().any(|entry| entry.kind == section as u32)
+    }
+
+    /// Checks one section of the block, and gives it as it is stored.
+    fn find<'a>(
+        &self,
+        section: Section,
+        block: &'a [u8],
+    ) -> Result<(&Entry, &'a [u8]), BlockError> {
         let entry = self.entries.iter().find(|entry| entry.kind == section as u32);
         let entry = entry.ok_or(BlockError::Corrupt("a section is missing"))?;
         let stored = block.get(entry.stored.clone()).unwrap_or_default();
         if stored.len() != entry.stored.len() || crc32fast::hash(stored) != entry.checksum {
             return Err(BlockError::Corrupt("a section fails its checksum"));
         }
+        Ok((entry, stored))
+    }
+
+    /// Checks one section of the block, and inflates it.
+    pub(super) fn read(&self, section: Section, block: &[u8]) -> Result<Vec<u8>, BlockError> {
+        let (entry, stored) = self.find(section, block)?;
         meter::charge(entry.inflated_bytes * PARSED_BYTES_PER_BYTE)?;
         zstd::bulk::decompress(stored, entry.inflated_bytes)
             .ok()
@@ -115,13 +130,24 @@ impl Writer {
     }
 
     pub(super) fn add(&mut self, kind: u32, inflated: &[u8]) -> Result<(), BlockError> {
-        self.inflated_bytes += inflated.len();
-        within(self.inflated_bytes, MAX_INFLATED_BYTES, "inflated bytes")?;
         let stored = self.compressor.compress(inflated).map_err(BlockError::Compress)?;
-        for field in [kind, stored.len() as u32, inflated.len() as u32, crc32fast::hash(&stored)] {
+        self.put(kind, &stored, inflated.len())
+    }
+
+    /// Takes over a section of another block.
+    pub(super) fn copy(&mut self, section: Section, block: &[u8]) -> Result<(), BlockError> {
+        let directory = Directory::parse(block)?;
+        let (entry, stored) = directory.find(section, block)?;
+        self.put(entry.kind, stored, entry.inflated_bytes)
+    }
+
+    fn put(&mut self, kind: u32, stored: &[u8], inflated_bytes: usize) -> Result<(), BlockError> {
+        self.inflated_bytes += inflated_bytes;
+        within(self.inflated_bytes, MAX_INFLATED_BYTES, "inflated bytes")?;
+        for field in [kind, stored.len() as u32, inflated_bytes as u32, crc32fast::hash(stored)] {
             self.entries.put_u32_le(field);
         }
-        self.body.extend_from_slice(&stored);
+        self.body.extend_from_slice(stored);
         Ok(())
     }
 

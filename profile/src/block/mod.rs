@@ -4,6 +4,7 @@ mod columns;
 mod directory;
 mod index;
 mod samples;
+mod stand_ins;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -12,7 +13,8 @@ use prost::Message;
 
 use self::columns::LabelBudget;
 pub use self::directory::Directory;
-use self::directory::{NOT_PROTOBUF, Section, parse};
+use self::directory::{NOT_PROTOBUF, Section, Writer, parse};
+use crate::limits::MAX_ROWS;
 use crate::meter::OverBudget;
 use crate::{Sample, Slice, Stacks};
 
@@ -47,12 +49,38 @@ impl Block {
     /// Encodes all of `stacks`, used or not. The samples of a slice are sorted, and those with the
     /// same stack and labels become one. A slice that ends before it starts gets no duration.
     pub fn encode(&self) -> Result<Vec<u8>, BlockError> {
+        self.encode_around(|writer, stand_ins| {
+            let section = tree::encode(&self.stacks, stand_ins)?;
+            writer.add(Section::Stacks as u32, &section.encode_to_vec())
+        })
+    }
+
+    /// The same in less time, for a block whose stacks are those of `encoded` and then stand-ins.
+    pub fn encode_with_stacks_of(&self, encoded: &[u8]) -> Result<Vec<u8>, BlockError> {
+        self.encode_around(|writer, _| writer.copy(Section::Stacks, encoded))
+    }
+
+    /// `add_stacks` is told how many stand-ins it is to leave out.
+    fn encode_around(
+        &self,
+        add_stacks: impl FnOnce(&mut Writer, usize) -> Result<(), BlockError>,
+    ) -> Result<Vec<u8>, BlockError> {
+        within(
+            self.stacks.frames.len().max(self.stacks.nodes.len()),
+            MAX_ROWS,
+            "frames or stacks",
+        )?;
         let mut budget = LabelBudget::default();
-        let mut writer = directory::Writer::new()?;
-        let mut add = |section: Section, bytes: Vec<u8>| writer.add(section as u32, &bytes);
-        add(Section::Index, index::encode(&self.slices, &mut budget)?.encode_to_vec())?;
-        add(Section::Stacks, tree::encode(&self.stacks)?.encode_to_vec())?;
-        add(Section::Samples, samples::encode(self, &mut budget)?.encode_to_vec())?;
+        let mut writer = Writer::new()?;
+        let index = index::encode(&self.slices, &mut budget)?;
+        writer.add(Section::Index as u32, &index.encode_to_vec())?;
+        let stand_ins = stand_ins::at_end(&self.stacks);
+        add_stacks(&mut writer, stand_ins.len())?;
+        writer
+            .add(Section::Samples as u32, &samples::encode(self, &mut budget)?.encode_to_vec())?;
+        if !stand_ins.is_empty() {
+            writer.add(Section::StandIns as u32, &stand_ins::encode(stand_ins).encode_to_vec())?;
+        }
         Ok(writer.finish())
     }
 
@@ -65,7 +93,10 @@ impl Block {
         let mut budget = LabelBudget::default();
         let read = |section| directory.read(section, bytes);
         let summaries = index::decode(&parse(&read(Section::Index)?)?, &mut budget)?;
-        let stacks = tree::decode(&tree::parse(&read(Section::Stacks)?).ok_or(NOT_PROTOBUF)?)?;
+        let mut stacks = tree::decode(&tree::parse(&read(Section::Stacks)?).ok_or(NOT_PROTOBUF)?)?;
+        if directory.has(Section::StandIns) {
+            stand_ins::decode(&parse(&read(Section::StandIns)?)?, &mut stacks)?;
+        }
         let section = parse(&read(Section::Samples)?)?;
         let slices = samples::decode(&section, summaries, stacks.stack_count(), &mut budget)?;
         Ok(Self { stacks, slices })

@@ -14,13 +14,13 @@ fn sections(block: &Block) -> Vec<(u32, Vec<u8>)> {
     let budget = &mut LabelBudget::default();
     vec![
         (1, index::encode(&block.slices, budget).unwrap().encode_to_vec()),
-        (2, tree::encode(&block.stacks).unwrap().encode_to_vec()),
+        (2, tree::encode(&block.stacks, 0).unwrap().encode_to_vec()),
         (3, samples::encode(block, budget).unwrap().encode_to_vec()),
     ]
 }
 
 fn assemble(sections: &[(u32, Vec<u8>)]) -> Vec<u8> {
-    let mut writer = directory::Writer::new().unwrap();
+    let mut writer = Writer::new().unwrap();
     sections.iter().for_each(|(kind, bytes)| writer.add(*kind, bytes).unwrap());
     writer.finish()
 }

@@ -14,10 +14,12 @@ use crate::{FrameId, FrameKind, FrameRow, StackId, Stacks, meter};
 /// A stack, and its depth while that is checked.
 const NODE_BYTES: usize = size_of::<(StackId, FrameId, u16)>();
 
-pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
-    within(stacks.frames.len().max(stacks.nodes.len()), MAX_ROWS, "frames or stacks")?;
-    check_depth(stacks)?;
-    let frames = || stacks.frames.iter();
+/// Leaves out the last so many frames and stacks.
+pub(super) fn encode(stacks: &Stacks, left_out: usize) -> Result<v1::StacksSection, BlockError> {
+    let frames = &stacks.frames[..stacks.frames.len() - left_out];
+    let nodes = &stacks.nodes[..stacks.nodes.len() - left_out];
+    check_depth(frames, nodes)?;
+    let frames = || frames.iter();
     Ok(v1::StacksSection {
         strings: encode_strings(&stacks.strings)?,
         function_deltas: deltas(frames().map(|frame| frame.function)),
@@ -29,8 +31,8 @@ pub(super) fn encode(stacks: &Stacks) -> Result<v1::StacksSection, BlockError> {
         lines: frames().map(|frame| frame.line).collect(),
         start_lines: frames().map(|frame| frame.start_line).collect(),
         inlined: frames().map(|frame| frame.inlined).collect(),
-        parent_distances: stacks.nodes.iter().zip(1..).map(|(node, id)| id - node.0.0).collect(),
-        leaf_deltas: deltas(stacks.nodes.iter().map(|node| node.1.0)),
+        parent_distances: nodes.iter().zip(1..).map(|(node, id)| id - node.0.0).collect(),
+        leaf_deltas: deltas(nodes.iter().map(|node| node.1.0)),
     })
 }
 
@@ -99,16 +101,16 @@ pub(super) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> 
         };
         stacks.nodes.append((StackId(parent), FrameId(leaf)));
     }
-    check_depth(&stacks)?;
+    check_depth(&stacks.frames, &stacks.nodes)?;
     Ok(stacks)
 }
 
 /// Refuses a stack that is too deep, and IDs that were made by another table.
-fn check_depth(stacks: &Stacks) -> Result<(), BlockError> {
-    let mut depths = Vec::with_capacity(stacks.nodes.len() + 1);
+fn check_depth(frames: &[FrameRow], nodes: &[(StackId, FrameId)]) -> Result<(), BlockError> {
+    let mut depths = Vec::with_capacity(nodes.len() + 1);
     depths.push(0u16);
-    for (parent, leaf) in &stacks.nodes {
-        at(&stacks.frames, leaf.0)?;
+    for (parent, leaf) in nodes {
+        at(frames, leaf.0)?;
         let depth = at(&depths, parent.0)? + 1;
         within(depth.into(), MAX_DEPTH, "frames in a stack")?;
         depths.push(depth);

@@ -21,6 +21,8 @@ const END: u8 = 0xff;
 const OVERHEAD_BYTES: usize = 40;
 
 /// The labels that a sample came with, in order of name. It is cheap to clone.
+///
+/// After its texts comes one byte that says whether it has IDs, which is asked of every sample.
 #[derive(Clone, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SampleLabels(Option<Arc<[u8]>>);
 
@@ -59,7 +61,13 @@ impl SampleLabels {
     }
 
     fn packed(&self) -> &[u8] {
-        self.0.as_deref().unwrap_or_default()
+        self.0.as_deref().and_then(<[u8]>::split_last).map_or(&[], |(_, texts)| texts)
+    }
+
+    /// Whether it says which span or trace was open.
+    #[inline]
+    pub fn has_ids(&self) -> bool {
+        self.0.as_deref().is_some_and(|packed| packed.ends_with(&[1]))
     }
 
     /// Of two pairs with one name, the later counts.
@@ -67,9 +75,18 @@ impl SampleLabels {
         pairs.reverse();
         pairs.sort_by_key(|&(name, _)| name);
         pairs.dedup_by_key(|&mut (name, _)| name);
-        let texts = pairs.into_iter().flat_map(|(name, value)| [name, value]);
-        let packed = Vec::from_iter(texts.flat_map(|text| text.bytes().chain([END])));
-        Self((!packed.is_empty()).then(|| packed.into()))
+        if pairs.is_empty() {
+            return Self::default();
+        }
+        let texts = pairs.iter().flat_map(|&(name, value)| [name, value]);
+        let mut packed =
+            Vec::with_capacity(texts.clone().map(|text| text.len() + 1).sum::<usize>() + 1);
+        for text in texts {
+            packed.extend_from_slice(text.as_bytes());
+            packed.push(END);
+        }
+        packed.push(pairs.iter().any(|(name, _)| IDS.contains(name)).into());
+        Self(Some(packed.into()))
     }
 }
 

@@ -43,11 +43,6 @@ impl SampleLabels {
         Self::of_pairs(pairs)
     }
 
-    /// Whether it says which span or trace was open.
-    pub fn has_ids(&self) -> bool {
-        self.names().any(|name| IDS.iter().any(|id| id.as_bytes() == name))
-    }
-
     pub fn without_ids(&self) -> Self {
         self.filtered(|name| !IDS.contains(&name))
     }

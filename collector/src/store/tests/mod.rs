@@ -128,11 +128,11 @@ impl Site {
     /// What is stored of a block that an agent offers.
     fn assemble(&self, block: Block) -> Block {
         let (offered, offer) = Offered::new(block);
-        let finder = |series: &Series| {
+        let find = |series: &Series, fingerprints: &[u64]| {
             let known = self.store.known.lock().get(address(series).partition);
-            move |fingerprint| known.as_ref()?.find(fingerprint)
+            known.map(|known| known.find_all(fingerprints)).unwrap_or_default()
         };
-        let assembly = Assembly::new(offer, finder).unwrap();
+        let assembly = Assembly::new(offer, find).unwrap();
         let supplement = assembly.missing().map(|missing| offered.supplement(missing));
         assembly.complete(supplement.unwrap_or_default()).unwrap()
     }
