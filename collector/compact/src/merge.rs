@@ -1,5 +1,6 @@
 //! The later steps of compaction: from a workload's blocks to fewer and coarser ones.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use pilotlight_profile::coverage::Coverage;
@@ -57,7 +58,8 @@ impl Merger {
             let own = own.whole()?;
             // Its copy, and the rows of a run while they are given their new keys.
             meter::charge(2 * own.memory_bytes() + 2 * own.key_count() * size_of::<Row>())?;
-            new_keys = Some(self.dictionary.absorb(&own));
+            new_keys =
+                Some(self.dictionary.absorb(&own, &key_order(outline, block, own.key_count())?));
             self.has_new_stacks = true;
         }
         let key_labels = if new_keys.is_some() { &own_labels } else { &self.key_labels };
@@ -115,6 +117,21 @@ impl Merger {
         let blocks = writers.into_iter().map(finish).collect::<Result<_, _>>()?;
         Ok(Merged { blocks, dictionary, used })
     }
+}
+
+/// A block's keys by their labels, and then the commonest first. A run stores the gaps between the
+/// keys of each set of labels, which are small if keys are numbered in this order.
+fn key_order(outline: &Outline, block: &[u8], keys: usize) -> Result<Vec<u32>, BlockError> {
+    let mut uses = vec![(0, 0u32); keys];
+    outline.for_each_run(block, |_, run| {
+        run.for_each(keys, |row| {
+            let (labels, rows) = &mut uses[row.key as usize];
+            (*labels, *rows) = (row.labels, rows.saturating_add(1));
+        })
+    })?;
+    let mut order = Vec::from_iter(0..keys as u32);
+    order.sort_by_key(|&key| (uses[key as usize].0, Reverse(uses[key as usize].1)));
+    Ok(order)
 }
 
 /// Makes one slice of those that a series has in one step of the tier. Slices that are as they were

@@ -75,10 +75,14 @@ impl Dictionary {
         self.keys.intern(stack)
     }
 
-    /// Takes in all of another dictionary, and gives the key here of each of its keys.
-    pub(super) fn absorb(&mut self, other: &Self) -> Vec<u32> {
+    /// Takes in all keys of another dictionary, in the `order` given, and gives the key here of each.
+    pub(super) fn absorb(&mut self, other: &Self, order: &[u32]) -> Vec<u32> {
         let mut copier = StackCopier::new(&other.stacks);
-        other.keys.iter().map(|&stack| self.key(&mut copier, stack)).collect()
+        let mut keys = vec![0; other.keys.len()];
+        for &key in order {
+            keys[key as usize] = self.key(&mut copier, other.keys[key as usize]);
+        }
+        keys
     }
 
     /// The functions in which the keys that are `used` end.
