@@ -6,13 +6,15 @@
 pub(crate) fn return_freed_memory() {
     use std::time::Duration;
 
-    // Each batch is decoded into some megabytes, which should not be mapped anew every time.
-    // Larger blocks are mapped, and so go back to the kernel as they are freed.
+    crate::huge_pages::enable();
+    // Each batch is decoded into many smaller blocks, which should not be mapped anew every time.
     let settings = [
         (libc::M_MMAP_THRESHOLD, 4 << 20),
         (libc::M_TRIM_THRESHOLD, 16 << 20),
         // What one arena has freed, another cannot use.
         (libc::M_ARENA_MAX, 4),
+        // Fast bins would be swept at each larger allocation, of which every batch has many.
+        (libc::M_MXFAST, 0),
     ];
     for (setting, value) in settings {
         // SAFETY: it takes two integers, and no other thread allocates yet.

@@ -4,6 +4,8 @@ mod allocator;
 mod capture;
 mod commands;
 mod flags;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod huge_pages;
 mod input;
 mod judgement;
 mod log_limit;

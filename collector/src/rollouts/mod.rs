@@ -94,6 +94,9 @@ impl Insights {
         let mut finder = Finder::default();
         let mut failing = Failing::default();
         loop {
+            // The first pass waits too. It reads every live workload's series, and a collector
+            // that has just started has its agents' backlog to take first.
+            _ = timeout(MAX_PAUSE, self.wanted.notified()).await;
             let began = Instant::now();
             let passed = self.pass(&mut finder).await;
             if let Some(Err(error)) = failing.change(&passed) {
@@ -101,7 +104,6 @@ impl Insights {
             }
             self.passed.send_replace(began);
             sleep(MIN_PAUSE).await;
-            _ = timeout(MAX_PAUSE, self.wanted.notified()).await;
         }
     }
 
