@@ -20,6 +20,9 @@ use crate::store::{PartitionId, Result};
 /// Up to so many rows of values are read by partition and then sorted. Where there are more, they
 /// are read in order, and the first few are soon found.
 const MAX_SORTED_ROWS: usize = 40_000;
+/// Up to so many values are each looked up from the one before, which passes over the other
+/// partitions' rows of it. A label with more values has few rows of each.
+const MAX_SOUGHT_VALUES: usize = 5000;
 
 /// Which of some labels a partition has on its samples, and which on its series.
 #[derive(Clone, Debug, Default)]
@@ -129,21 +132,46 @@ impl View {
             );
             let count = format!("SELECT COUNT(*), 0 FROM (SELECT 1 AS one {some}) AS found");
             let read = |row: &AnyRow| Ok(Some((row.try_get::<i64, _>(0)?, ())));
-            let rows = match self.rows(count, &texts, read).await?[..] {
-                [(count, ())] if (count as usize) < MAX_SORTED_ROWS => {
-                    format!("(SELECT value, first_time {some}) AS found WHERE")
-                }
-                // The sum keeps the database from using the index by partition.
-                _ => format!("label_values WHERE partition_id + 0 IN ({ids}) AND {recent} AND"),
-            };
-            let sql = format!(
-                "SELECT DISTINCT value FROM {rows} first_time < {end} ORDER BY value LIMIT {limit}"
+            let is_few = matches!(
+                self.rows(count, &texts, read).await?[..],
+                [(count, ())] if (count as usize) < MAX_SORTED_ROWS
             );
+            let rows = match is_few {
+                true => format!("(SELECT value, first_time {some}) AS listed WHERE"),
+                // The sum keeps the database from using the index by partition.
+                false => format!("label_values WHERE partition_id + 0 IN ({ids}) AND {recent} AND"),
+            };
+            let rows = format!("{rows} first_time < {end}");
+            let mut found = 0;
+            let mut add = |row: &AnyRow| {
+                found += 1;
+                Ok(visit(String::from_utf8_lossy(row.try_get(0)?).into())?)
+            };
+            if !is_few {
+                let sought = first_values_by_seeking(&rows, limit.min(MAX_SOUGHT_VALUES));
+                self.for_each_row(sought, &texts, &mut add).await?;
+                if found < MAX_SOUGHT_VALUES || found == limit {
+                    continue;
+                }
+            }
+            let sql = format!("SELECT DISTINCT value FROM {rows} ORDER BY value LIMIT {limit}");
             let add = |row: &AnyRow| Ok(visit(String::from_utf8_lossy(row.try_get(0)?).into())?);
             self.for_each_row(sql, &texts, add).await?;
         }
         Ok(())
     }
+}
+
+/// A loose index scan, which neither database plans by itself. `rows` ends in a condition.
+fn first_values_by_seeking(rows: &str, limit: usize) -> String {
+    let first = |more| format!("(SELECT value FROM {rows} {more} ORDER BY value LIMIT 1)");
+    format!(
+        "WITH RECURSIVE found (known, number) AS (SELECT {}, 1
+            UNION ALL SELECT {}, number + 1 FROM found WHERE known IS NOT NULL AND number < {limit})
+        SELECT known FROM found WHERE known IS NOT NULL",
+        first(""),
+        first("AND value > found.known"),
+    )
 }
 
 impl Catalog {

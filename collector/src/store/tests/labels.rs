@@ -1,7 +1,9 @@
 //! The labels of samples: selecting by them, their limits, and completion.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use pilotlight_rig::{Postgres, S3};
 use tempfile::TempDir;
 
 use super::*;
@@ -22,9 +24,13 @@ impl Site {
     }
 
     async fn complete(&self, selector: &str) -> BTreeMap<String, Vec<String>> {
+        self.complete_up_to(selector, 9).await
+    }
+
+    async fn complete_up_to(&self, selector: &str, limit: usize) -> BTreeMap<String, Vec<String>> {
         let Selection { selector, range } = select(selector, START - HOUR, START + HOUR);
         let (mut found, asked) =
-            (FoundLabels::default(), Completion { unit: None, name: None, limit: 9 });
+            (FoundLabels::default(), Completion { unit: None, name: None, limit });
         self.querier.complete(&selector, range, asked, &mut found).await.unwrap();
         found.into_map()
     }
@@ -138,4 +144,33 @@ async fn slice_in_pieces_counts_once_in_a_comparison() {
     let selection = select("cpu", START + MINUTE, site.now);
     let (side, _) = site.querier.split(&selection, WarmUp::Kept).await.unwrap();
     assert_eq!(side.to_block().slices[0].series.labels["nanos"], (10 * SECOND).to_string());
+}
+
+/// With 45,000 rows of values, they are found by seeking. A label with too many for that is scanned.
+#[tokio::test]
+async fn values_among_very_many_rows_are_all_found() {
+    let (postgres, s3) = (Postgres::start().unwrap(), S3::start().unwrap());
+    for backends in [Backends::default(), Backends::of(&postgres, &s3)] {
+        let directory = tempfile::tempdir().unwrap();
+        let mut site = Site::open(directory.path(), &backends).await;
+        let (mut threads, mut users) = (BTreeSet::new(), BTreeSet::new());
+        for workload in 0..100 {
+            let mut sent = Sent::new("cpu", &[("workload", &workload.to_string())], START, &[]);
+            for number in 0..450 {
+                let (thread, user) =
+                    (format!("t{}", workload + number), format!("{workload}-{number}"));
+                sent.counts.push(("f".into(), 1));
+                sent.sample_labels
+                    .push(SampleLabels::of_pairs(vec![("thread", &thread), ("user", &user)]));
+                threads.insert(thread);
+                users.insert(user);
+            }
+            site.send(None, &[sent]).await;
+        }
+        for limit in [9, 100_000] {
+            let found = site.complete_up_to("cpu", limit).await;
+            assert!(found["thread"].iter().eq(threads.iter().take(limit)));
+            assert!(found["user"].iter().eq(users.iter().take(limit)));
+        }
+    }
 }
