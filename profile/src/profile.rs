@@ -112,7 +112,7 @@ impl Profile {
         self.counts.reserve(count);
         self.values.reserve(count);
         for Sample { stack, count, value, labels } in samples {
-            self.label_bytes += labels.memory_bytes();
+            let labels = self.share(&labels);
             self.keys.append((StackId(stack.0 + shift), labels));
             self.counts.push(count);
             self.values.push(value);
@@ -173,6 +173,7 @@ impl Profile {
         self.values[index] = self.values[index].saturating_add(sample.value);
     }
 
+    #[inline]
     fn share(&mut self, labels: &SampleLabels) -> SampleLabels {
         if !labels.is_empty() {
             if let Some(known) = self.label_sets.get(labels) {
@@ -224,6 +225,11 @@ impl Profile {
             value,
             labels: labels.clone(),
         })
+    }
+
+    /// The stack and the value of each sample, which is quicker to give than all of it.
+    pub fn values(&self) -> impl Iterator<Item = (StackId, u128)> {
+        self.keys.iter().zip(&self.values).map(|((stack, _), &value)| (*stack, value))
     }
 
     /// The sum of all values.

@@ -217,11 +217,11 @@ impl Stacks {
         copies
     }
 
-    /// Takes from each named frame what differs between builds of the same code.
+    /// Takes from each named frame what differs between builds of the same function.
     pub fn forget_builds(&mut self) {
         let forget = |&row: &FrameRow| match row.function {
             0 => row,
-            _ => FrameRow { build_id: 0, address: 0, ..row },
+            _ => FrameRow { build_id: 0, address: 0, line: 0, start_line: 0, ..row },
         };
         self.frames = Vec::from_iter(self.frames.iter().map(forget)).into();
     }

@@ -18,3 +18,13 @@ pub use format::{
     write_pprof,
 };
 pub use summary::{BaseSummary, Empty, EmptyCause, RangeRead, Summary};
+
+/// The same as a cast. Nearly every value is narrow, and those convert several times as fast.
+#[inline]
+fn float(value: u128) -> f64 {
+    #[cold]
+    fn wide(value: u128) -> f64 {
+        value as f64
+    }
+    u64::try_from(value).map_or_else(|_| wide(value), |narrow| narrow as f64)
+}

@@ -40,6 +40,8 @@ pub(crate) struct Namer {
     cache: Cache,
     kernel: KernelSymbols,
     labels: Labels,
+    /// Whether it serves `record`, and not an agent that is always on.
+    is_recording: bool,
     metrics: Metrics,
 }
 
@@ -64,14 +66,21 @@ impl Namer {
         let reader = Reader::new(limit, metrics.clone());
         let downloader = debuginfod.map(Debuginfod::start).transpose()?;
         let cache = Cache::new(reader, downloader, budget);
-        Ok(Self { cache, kernel: KernelSymbols::default(), labels, metrics })
+        Ok(Self {
+            cache,
+            kernel: KernelSymbols::default(),
+            labels,
+            is_recording: budget.is_none(),
+            metrics,
+        })
     }
 
     /// Returns the interval with names and, if it is a capture, where it goes.
     pub(crate) fn name(&mut self, interval: Interval) -> (Named, Option<oneshot::Sender<Named>>) {
         self.learn(&interval);
         let mut stacks = Stacks::default();
-        let placed = self.place(&interval.tally, &mut stacks);
+        let is_capture = interval.reply.is_some() || self.is_recording;
+        let placed = self.place(&interval.tally, is_capture, &mut stacks);
         let mut parts: BTreeMap<CgroupId, (Vec<Sample>, Completeness)> = BTreeMap::new();
         let period = interval.period_nanos;
         for (&(seen, labels), &amount) in
@@ -181,12 +190,19 @@ impl Namer {
     }
 
     /// Puts each stack of the raw tree in `stacks`, the empty one first.
-    fn place(&self, tally: &Tally, stacks: &mut Stacks) -> Vec<Placed> {
+    ///
+    /// Only in a capture does a named frame have its build ID. Without it, what a rollout leaves
+    /// unchanged is the same stack, which is not sent or stored again.
+    fn place(&self, tally: &Tally, is_capture: bool, stacks: &mut Stacks) -> Vec<Placed> {
         let mut frames: Vec<FrameId> = Vec::with_capacity(tally.steps.len());
         stacks.frames.reserve(tally.steps.len());
         let name = |step: &Step| {
             let start = frames.len() as u32;
-            let unnamed = self.frames_of(step, |frame| frames.push(stacks.frame(frame)));
+            let unnamed = self.frames_of(step, |&frame| {
+                let has_build = is_capture || frame.address != 0;
+                let build_id = if has_build { frame.build_id } else { "" };
+                frames.push(stacks.frame(&Frame { build_id, ..frame }));
+            });
             let own = start..frames.len() as u32;
             let is_frame = !own.is_empty() && !matches!(step, Step::Process(_) | Step::Cut);
             (own, is_frame, unnamed)

@@ -85,7 +85,8 @@ impl Selection {
 /// What a merged profile must tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Detail {
-    /// Only what an analysis does. A stack may come several times, and named frames may lose their builds.
+    /// Only what an analysis does. A stack may come several times, and named frames may lose
+    /// their builds and lines.
     Functions,
     /// One sample for each stack.
     Stacks,

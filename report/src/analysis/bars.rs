@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 
 use super::tree::ROOT;
 use super::{Analysis, Pair, Viewport, path};
+use crate::float;
 
 /// An inverted graph visits a stack at every level. After so many visits the rest is `[other]`.
 pub(super) const MAX_STEPS: usize = 100_000_000;
@@ -179,10 +180,7 @@ impl Growth<'_, '_> {
 
     /// Chooses among the candidates from `first` on, and their descendants.
     fn keep_widest(&mut self, mut first: usize, all: Pair, max_nodes: usize) {
-        // A small base has as much say as a large profile. Narrow numbers are quicker to convert.
-        let float = |value: u128| {
-            u64::try_from(value).map_or_else(|_| value as f64, |narrow| narrow as f64)
-        };
+        // A small base has as much say as a large profile.
         let scale = float(all.new.max(1)) / float(all.base.max(1));
         let width = |total: Pair| (float(total.new) + scale * float(total.base)).to_bits();
         let mut queue = BinaryHeap::new();

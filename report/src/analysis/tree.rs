@@ -82,8 +82,7 @@ impl<'a> Tree<'a> {
         let total = profile.total().saturating_add(base.map_or(0, Profile::total));
         let mut values = Values::new(size, total);
         for (side, shift) in [(profile, 0)].into_iter().chain(base.map(|base| (base, own_nodes))) {
-            side.samples()
-                .for_each(|sample| values.add((sample.stack.0 + shift) as usize, sample.value));
+            side.values().for_each(|(stack, value)| values.add((stack.0 + shift) as usize, value));
         }
         let mut tree =
             Self { edges, links: vec![[ROOT; 2]; size], values, first_of_base: own_nodes + 1 };

@@ -8,6 +8,7 @@ use pilotlight_profile::table::IndexMap;
 use pilotlight_profile::{Frame, FrameId, Profile, StackId, Stacks};
 
 use super::{Across, Key, NOWHERE, PROCESS, Pattern, labels, place};
+use crate::float;
 
 /// Takes the cost of a stack whose every frame is hidden.
 const HIDDEN: &str = "[hidden]";
@@ -28,7 +29,7 @@ pub(crate) struct Usage<'a> {
 impl<'a> Usage<'a> {
     pub(crate) fn new(stacks: &'a Stacks, values: impl Iterator<Item = (StackId, u128)>) -> Self {
         let mut totals = vec![0.0; stacks.nodes.len() + 1];
-        values.for_each(|(stack, value)| totals[stack.0 as usize] += value as f64);
+        values.for_each(|(stack, value)| totals[stack.0 as usize] += float(value));
         let mut shares = vec![0.0; stacks.frames.len()];
         for (index, (parent, leaf)) in stacks.nodes.iter().enumerate().rev() {
             totals[parent.0 as usize] += totals[index + 1];
@@ -39,7 +40,7 @@ impl<'a> Usage<'a> {
     }
 
     pub(crate) fn of(profile: &'a Profile) -> Self {
-        Self::new(profile.stacks(), profile.samples().map(|sample| (sample.stack, sample.value)))
+        Self::new(profile.stacks(), profile.values())
     }
 
     fn frames(&self) -> impl Iterator<Item = (usize, Frame<'a>)> {

@@ -19,6 +19,8 @@ use crate::program::{Node, Program};
 pub(crate) const PERIOD: u64 = 10_101_010;
 /// The pools of threads in each program.
 const THREADS: usize = 8;
+/// Each release moves the lines of one file in so many, and so renews every stack that passes through it.
+const EDITED_EVERY: usize = 50;
 
 /// A slice's labels, and its start and end in Unix seconds.
 pub(crate) type Place = (Labels, i64, i64);
@@ -76,7 +78,10 @@ pub(crate) fn slice((labels, start, end): Place, samples: Vec<Sample>) -> Slice 
 /// except the kernel's.
 #[derive(Default)]
 struct Build {
+    release: usize,
     id: String,
+    /// Named frames have this as their build ID in every release, where an agent's have none.
+    workload_mark: String,
     frames: HashMap<FrameId, FrameId>,
     stacks: HashMap<Node, StackId>,
     path: Vec<(Node, FrameId)>,
@@ -84,8 +89,22 @@ struct Build {
 
 impl Build {
     fn new(workload: usize, release: usize) -> Self {
-        let number = ((release as u128) << 32) + workload as u128 + 1;
-        Self { id: format!("{:040x}", number.wrapping_mul(u128::MAX / 1009)), ..Self::default() }
+        let id = |release: usize| {
+            let number = ((release as u128) << 32) + workload as u128 + 1;
+            format!("{:040x}", number.wrapping_mul(u128::MAX / 1009))
+        };
+        Self { release, id: id(release), workload_mark: id(0), ..Self::default() }
+    }
+
+    /// A recorded frame as this build has it.
+    fn frame<'a>(&'a self, frame: Frame<'a>) -> Frame<'a> {
+        let turn = crc32fast::hash(frame.file.as_bytes()) as usize % EDITED_EVERY;
+        let edits = (self.release + turn) / EDITED_EVERY;
+        match frame {
+            _ if frame.module.contains("kernel") => frame,
+            _ if frame.function.starts_with('[') => Frame { build_id: &self.id, ..frame },
+            _ => Frame { build_id: &self.workload_mark, line: frame.line + edits as u32, ..frame },
+        }
     }
 
     fn copy(&mut self, program: &Program, stack: Node, into: &mut Stacks) -> StackId {
@@ -98,12 +117,11 @@ impl Build {
             self.path.push((node, frame));
         }
         while let Some((node, frame)) = self.path.pop() {
-            let frame = self.frames.entry(frame).or_insert_with(|| {
-                let frame = program.recording.get(frame);
-                let in_kernel = frame.module.contains("kernel");
-                into.frame(&if in_kernel { frame } else { Frame { build_id: &self.id, ..frame } })
-            });
-            copy = into.push(copy, *frame);
+            let known = self.frames.get(&frame).copied();
+            let own =
+                known.unwrap_or_else(|| into.frame(&self.frame(program.recording.get(frame))));
+            self.frames.insert(frame, own);
+            copy = into.push(copy, own);
             self.stacks.insert(node, copy);
         }
         copy

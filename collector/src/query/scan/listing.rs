@@ -171,8 +171,9 @@ impl Scan {
         let (tier, sieves) = (block.row.tier, block.sieves.as_deref());
         let shares = |all: &[Shares], number: usize| all.get(number).cloned().unwrap_or_default();
         let hull = hull(whole);
+        let excess = hull.end.saturating_sub(hull.start).saturating_sub(whole.width);
         let is_sharp = block.outline.version == Version::Second
-            && hull.end.saturating_sub(hull.start).saturating_sub(whole.width) <= 3 * NEAR;
+            && (excess <= 3 * NEAR || self.takes_long_slices(grain));
         if grain.allows(whole) && is_sharp && !self.is_at_an_end(&hull) {
             let shares = sieves.map(|sieves| shares(&sieves.periods, number));
             let tier = if tier.is_as_sent() { Tier::Minutes } else { tier };
@@ -189,7 +190,7 @@ impl Scan {
             let shares = sieves.map(|sieves| shares(&sieves.buckets, number));
             let part = self.of_bucket(member, block, tier, &mut bucket, shares);
             let is_cut = part.as_ref().is_some_and(|part| match bucket.lies_in(range) {
-                true => self.is_blurred(part) || !grain.allows(&bucket),
+                true => self.is_blurred(part, grain) || !grain.allows(&bucket),
                 false => bucket.overlaps(range) || part.is_in_range,
             });
             if is_cut {
@@ -206,11 +207,20 @@ impl Scan {
     }
 
     /// Whether a bucket hides when its slices begin and end: any of them at an end of the range, and
-    /// long ones anywhere.
-    fn is_blurred(&self, bucket: &Part) -> bool {
+    /// long ones anywhere else that it matters.
+    fn is_blurred(&self, bucket: &Part, grain: Grain) -> bool {
         let hull = bucket.hull();
         let excess = hull.end - hull.start - bucket.tier.bucket_length();
-        excess > if self.is_at_an_end(&hull) { JITTER_NANOS } else { 2 * NEAR }
+        match self.is_at_an_end(&hull) {
+            true => excess > JITTER_NANOS,
+            false => excess > 2 * NEAR && !self.takes_long_slices(grain),
+        }
+    }
+
+    /// Whether long slices inside the range may be taken together. A timeline spreads each over its
+    /// own time, and each is held against other sources by that time.
+    fn takes_long_slices(&self, grain: Grain) -> bool {
+        matches!(grain, Grain::Any) && !self.scope.is_mixed
     }
 
     /// The members' slices in some periods of a block.
