@@ -14,7 +14,7 @@ mod worker;
 use std::cell::Cell;
 use std::num::NonZero;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use jiff::Timestamp;
@@ -36,6 +36,8 @@ use crate::store::{BlockId, DictionaryId, PartitionId, Result};
 const CLAIM: i64 = MINUTE;
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const FAILURE_PAUSE: Duration = Duration::from_secs(5);
+/// After this long, merges have their turn.
+const LONGEST_SPLITTING: Duration = Duration::from_secs(6);
 const CONCURRENT_WRITES: usize = 8;
 
 impl Store {
@@ -84,9 +86,22 @@ impl Store {
         self.metrics.compaction_backlog.set(backlog);
         self.metrics.compaction_lag_seconds.set(now().saturating_sub(due_since).max(0) / SECOND);
         // Merging goes on even while splitting fails.
-        let split = self.split_segments(worker, now()).await;
+        let split = self.split_for_a_while(worker, &now).await;
         let merged = self.merge_blocks(worker, now()).await?;
         Ok(split? || merged)
+    }
+
+    /// Splits come first. A merge costs about as much for many blocks as for few, as it decodes a
+    /// whole dictionary, so merges that wait under load take less time in all.
+    async fn split_for_a_while(&self, worker: &Worker, now: impl Fn() -> i64) -> Result<bool> {
+        let (started, mut has_split) = (Instant::now(), false);
+        while started.elapsed() < LONGEST_SPLITTING
+            && !worker.needs_all_memory.load(Ordering::Relaxed)
+            && self.split_segments(worker, now()).await?
+        {
+            has_split = true;
+        }
+        Ok(has_split)
     }
 
     /// Writes the objects that `lay_out` names, and then makes the change that lists them.
