@@ -5,6 +5,7 @@
 
 pub mod labels;
 pub mod maps;
+pub mod pages;
 pub mod record;
 pub mod runtimes;
 pub mod unwind;

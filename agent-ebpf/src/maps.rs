@@ -53,12 +53,25 @@ pub struct KernelLayout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Stream {
     pub id: u16,
-    /// 1 if the event is a thread's leaving its CPU, and 0 if it is a tick.
-    pub is_wait: u8,
+    pub trigger: Trigger,
     /// 1 to leave out the process `root_pid` itself.
     pub skips_root: u8,
     /// Sample this process and its descendants, as cgroup 0. If 0, sample the stream's cgroups.
     pub root_pid: u32,
+}
+
+/// The event at which a stack is taken.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, Pod, Zeroable)]
+pub struct Trigger(pub u8);
+
+impl Trigger {
+    /// A clock found the thread running.
+    pub const TICK: Self = Self(0);
+    /// The thread is leaving its CPU.
+    pub const WAIT: Self = Self(1);
+    /// The thread has touched a [page that is followed](crate::pages).
+    pub const FAULT: Self = Self(2);
 }
 
 /// The value of `CONTROL`: what the agent changes while the programs run.
@@ -90,6 +103,11 @@ impl Thinning {
         let Some(within) = used.checked_sub(zone.start) else { return Self::NONE };
         let eighths = (Self::MAX_HALVINGS * within).checked_div(zone.end - zone.start).unwrap_or(0);
         Self((eighths + 1).min(Self::MAX_HALVINGS) as u8)
+    }
+
+    #[inline(always)]
+    pub fn of_halvings(halvings: u32) -> Self {
+        Self(halvings.min(Self::MAX_HALVINGS as u32) as u8)
     }
 
     /// The ticks that one sample stands for.
@@ -128,6 +146,9 @@ pub struct TargetState {
     pub counts_full: u64,
     /// Waits that were not timed, for want of room for one more stack or thread.
     pub waits_lost: u64,
+    /// The stacks that were taken at its page faults in the interval `faults_epoch`.
+    pub fault_stacks: u32,
+    pub faults_epoch: u32,
 }
 
 /// The key of the count maps. The value is how often a tick saw the stack again or, for the stack

@@ -1,10 +1,13 @@
 //! What the kernel sends through the ring buffer: a [`Header`], the frames from the leaf up (the
 //! kernel's first), the set of labels, the IDs and, if the agent has to finish the walk, a copy of
 //! the stack. Frames and sets that the agent has been sent in this interval are left out.
+//!
+//! The records of [`pages`](crate::pages) are shorter than a header, and are told by their lengths.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::maps::{CountKey, FileId, Mapping, ProcessKey, Thinning};
+use crate::maps::{CountKey, FileId, Mapping, ProcessKey, Thinning, Trigger};
+use crate::pages::Fault;
 use crate::unwind::{GeneralRegisters, Registers};
 
 /// The kernel's own limit, `kernel.perf_event_max_stack`.
@@ -42,6 +45,8 @@ pub struct Header {
     /// its stack that the agent is to read.
     pub leaf_address: u64,
     pub root_address: u64,
+    /// Only set for [`Trigger::FAULT`].
+    pub fault: Fault,
     pub thread: u32,
     /// The interval that the sample belongs to.
     pub epoch: u32,
@@ -50,8 +55,7 @@ pub struct Header {
     pub frames: u16,
     /// An [`End`](crate::unwind::End).
     pub end: u16,
-    /// 1 if the thread waits at this stack, and 0 if a tick found it running there.
-    pub is_wait: u8,
+    pub trigger: Trigger,
     /// It is part of the key, so all ticks that are counted under one key have the same weight.
     pub thinning: Thinning,
     /// The words that the set of labels and the IDs take.

@@ -13,15 +13,16 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::capture::{Captures, Interval};
+use crate::capture::{Captures, Encoded, Interval};
 use crate::coverage::Coverage;
 use crate::discovery::{self, Discovery};
 use crate::health::Health;
+use crate::memory::{MemoryTracker, Update};
 use crate::metrics::Metrics;
 use crate::rules::{self, Rules, Watcher};
 use crate::sampler::{self, Sampler};
 use crate::scrape::{self, Fetcher, Scraper};
-use crate::stack::Named;
+use crate::stack::{INTERVALS_PER_READING, Named};
 use crate::status::StatusServer;
 use crate::symbols::Debuginfod;
 use crate::sys::privileges;
@@ -40,6 +41,8 @@ pub struct Config {
     /// Samples a second on each CPU.
     pub frequency: u32,
     pub interval: Duration,
+    /// Whether to profile resident memory and Go's heaps too.
+    pub follows_memory: bool,
     /// For the unwind tables in the kernel.
     pub table_budget_bytes: u64,
     /// For symbol tables, DWARF and cached names.
@@ -78,6 +81,7 @@ pub enum Error {
 pub struct Agent {
     targets: watch::Receiver<Targets>,
     sampler: Sampler,
+    memory: Option<MemoryTracker>,
     uplink: Uplink,
     captures: Captures,
     scraper: Scraper,
@@ -124,6 +128,7 @@ impl Agent {
             frequency: config.frequency,
             interval: config.interval,
             tree: None,
+            follows_memory: config.follows_memory,
             labels: labels.clone(),
             table_budget_bytes: config.table_budget_bytes,
             symbol_budget_bytes: Some(config.symbol_budget_bytes),
@@ -134,6 +139,8 @@ impl Agent {
         let count = first.values().filter(|target| !target.excluded).count();
         let sampler = Sampler::start(sampling, first, metrics.clone()).await?;
         tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
+        let start = || MemoryTracker::start(cgroups.clone(), labels.clone(), INTERVALS_PER_READING);
+        let memory = config.follows_memory.then(start).transpose()?;
         let go = Fetcher::start(config.go, config.uplink.node.clone(), listing.clone());
         let scraper = Scraper::start(go.clone(), registry);
         let mut watchers = JoinSet::new();
@@ -156,6 +163,7 @@ impl Agent {
         Ok(Self {
             targets,
             sampler,
+            memory,
             uplink,
             captures,
             scraper,
@@ -197,32 +205,49 @@ impl Agent {
         Ok(self.sampler.outcome().await?)
     }
 
-    async fn send(&mut self, named: Named) {
+    async fn send(&mut self, mut named: Named) {
         self.health.send_modify(|health| health.add(&named.block.slices));
         self.metrics.last_interval_timestamp_seconds.set(Timestamp::now().as_second());
         self.coverage.add(&named);
         self.report();
-        let Some(end) = named.block.slices.first().map(|slice| slice.end) else {
-            let (block, cgroups) = Default::default();
-            return self.captures.remember(Interval { end: clock::now(), block, cgroups });
+        let (memory, end) =
+            (named.memory.take(), named.block.slices.first().map(|slice| slice.end));
+        if let Some(end) = end {
+            self.metrics.naming_seconds.observe(clock::now().duration_since(end).as_secs_f64());
+        }
+        let cpu = self.spool(named).await;
+        let Update { reading, kills } = match self.memory.as_mut().zip(memory) {
+            Some((tracker, memory)) => tracker.add(memory).await,
+            None => Update::default(),
         };
-        self.metrics.naming_seconds.observe(clock::now().duration_since(end).as_secs_f64());
+        let memory = match reading {
+            Some(reading) => self.spool(reading).await,
+            None => Encoded::default(),
+        };
+        self.captures.remember(Interval {
+            end: end.unwrap_or_else(clock::now),
+            cpu,
+            memory,
+            kills,
+        });
+    }
+
+    async fn spool(&mut self, Named { block, cgroups, .. }: Named) -> Encoded {
+        if block.slices.is_empty() {
+            return Encoded::default();
+        }
         let began = Instant::now();
-        match named.block.encode() {
-            Ok(block) => {
-                self.captures.remember(Interval {
-                    end,
-                    block: block.clone(),
-                    cgroups: named.cgroups,
-                });
-                self.uplink.send(block).await;
-            }
+        let block = match block.encode() {
+            Ok(block) => block,
             Err(error) => {
                 self.metrics.blocks_refused.inc();
                 tracing::warn!("an interval is dropped: {error} (shorten --interval)");
+                return Encoded::default();
             }
-        }
+        };
+        self.uplink.send(block.clone()).await;
         self.metrics.spooling_seconds.observe(began.elapsed().as_secs_f64());
+        Encoded { block, cgroups }
     }
 
     fn report(&self) {

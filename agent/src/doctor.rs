@@ -7,7 +7,7 @@ use rustix::thread::CapabilitySet;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::access::{self, Trial};
-use crate::record::{Recording, Sampled, Subject};
+use crate::record::{Measure, Recording, Sampled, Subject};
 use crate::sys::{btf, privileges};
 use crate::target::Targets;
 use crate::{discovery, symbols};
@@ -81,7 +81,8 @@ pub async fn examine(config: &discovery::Config) -> Vec<Finding> {
 /// Profiles this process for a moment, which tries the programs, the events and the readers.
 async fn trial() -> Result<String, String> {
     let subject = Subject::process(std::process::id());
-    let recording = Recording::start(&subject, Sampled::Cpu, TRIAL_FREQUENCY, None).await;
+    let recording =
+        Recording::start(&subject, Measure::Time(Sampled::Cpu), TRIAL_FREQUENCY, None).await;
     let spin = async {
         let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
         let began = Instant::now();

@@ -2,7 +2,9 @@
 //!
 //! [`discovery`] says what to profile. `sampler` runs the programs in `kernel`, and passes each `stack`
 //! through `unwind`, `runtimes` and `symbols`, which read files through `binary`. `labels` finds
-//! where a process keeps labels of its own, and [`uplink`] sends the result. [`Agent`] joins these for
+//! where a process keeps labels of its own, and [`uplink`] sends the result. `memory` makes
+//! profiles of page faults and of what `go_heap` reads.
+//! [`Agent`] joins these for
 //! good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go programs take
 //! themselves, and [`rules`] ask for a `capture` when a container's `usage` is high.
 
@@ -15,9 +17,11 @@ mod coverage;
 mod daemon;
 pub mod discovery;
 pub mod doctor;
+mod go_heap;
 mod health;
 mod kernel;
 mod labels;
+mod memory;
 mod metrics;
 mod reader;
 pub mod record;

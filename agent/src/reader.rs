@@ -14,6 +14,7 @@ use crate::binary::elf::{self, Elf};
 use crate::binary::names::{FileSymbols, Origin};
 use crate::binary::reader::protocol::{self, Answer, Names, Request};
 use crate::binary::table;
+use crate::go_heap::HeapProfiler;
 use crate::labels::GoProgram;
 use crate::runtimes::Binary;
 use crate::sys::{keep_heap_small, trim_heap};
@@ -63,13 +64,13 @@ pub fn serve_reader() -> io::Result<()> {
 }
 
 /// What a file holds that the agent has to know of, apart from its unwind table.
-type Found = (Option<Binary>, Option<GoProgram>);
+type Found = (Option<Binary>, Option<GoProgram>, Option<HeapProfiler>);
 
 fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Found)> {
     let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
     let elf = Elf::parse(&bytes).map_err(|error| error.to_string())?;
     let table = table::build(&elf, Binary::keeps_frame_pointers);
-    let found = (Binary::of(&elf), GoProgram::of(&elf));
+    let found = (Binary::of(&elf), GoProgram::of(&elf), HeapProfiler::of(&elf));
     elf::mark_cold(&bytes);
     Ok((table.ok_or("its table would be too large")?, found))
 }

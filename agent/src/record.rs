@@ -1,19 +1,24 @@
 //! One local profile, with no collector: of a process tree or of a container.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pilotlight_profile::{Labels, Profile};
+use pilotlight_profile::{Labels, Profile, ProfileType};
 
+use crate::memory::MemoryTracker;
 use crate::metrics::Metrics;
 use crate::sampler::{self, ProcessTree, Sampler, Stream};
-use crate::stack::MAX_WAIT;
 pub use crate::stack::Sampled;
+use crate::stack::{MAX_WAIT, Named};
 pub use crate::symbols::Debuginfod;
 use crate::target::{CgroupId, Target, Targets};
+use crate::usage::Cgroups;
 
 /// Names are looked up this often, so that a long recording holds few raw stacks.
 const INTERVAL: Duration = Duration::from_secs(10);
+/// How often memory is read.
+const MEMORY_INTERVAL: Duration = Duration::from_millis(250);
 const TABLE_BUDGET_BYTES: u64 = 1 << 30;
 /// How many names an error lists.
 const MAX_SUGGESTIONS: usize = 8;
@@ -109,28 +114,46 @@ fn full_name(target: &Target) -> String {
     parts.map(String::as_str).collect::<Vec<_>>().join("/")
 }
 
+/// What a recording is of.
+#[derive(Clone, Debug)]
+pub enum Measure {
+    Time(Sampled),
+    /// Memory in use, when there was most of it. It has the place where cgroups are mounted.
+    Resident(PathBuf),
+}
+
 /// A recording that has begun.
 #[expect(missing_debug_implementations, reason = "it holds only handles on threads and tasks")]
 pub struct Recording {
     sampler: Sampler,
-    what: Sampled,
+    profile: Profile,
     /// The stream of an off-CPU or wall recording. CPU time needs none: it is named interval by
     /// interval, so that a recording may be of any length.
     stream: Option<Stream>,
+    memory: Option<MemoryTracker>,
+    peak_bytes: u128,
 }
 
 impl Recording {
     /// Returns once `subject` is being sampled, `frequency` times a second on each CPU.
     pub async fn start(
         subject: &Subject,
-        what: Sampled,
+        measure: Measure,
         frequency: u32,
         debuginfod: Option<Debuginfod>,
     ) -> Result<Self, Error> {
+        let (what, profile_type, memory) = match measure {
+            Measure::Time(what) => (what, what.profile_type(), None),
+            Measure::Resident(cgroups) => {
+                let tracker = MemoryTracker::start(Cgroups(cgroups), Labels::new(), 1)?;
+                (Sampled::Cpu, ProfileType::named("resident"), Some(tracker))
+            }
+        };
         let config = sampler::Config {
             frequency,
-            interval: INTERVAL,
+            interval: if memory.is_some() { MEMORY_INTERVAL } else { INTERVAL },
             tree: subject.tree,
+            follows_memory: memory.is_some(),
             labels: Labels::new(),
             table_budget_bytes: TABLE_BUDGET_BYTES,
             symbol_budget_bytes: None,
@@ -144,12 +167,11 @@ impl Recording {
             Sampled::Cpu => None,
             _ => Some(sampler.streams().open(what, frequency, targets).await?),
         };
-        Ok(Self { sampler, what, stream })
+        Ok(Self { sampler, profile: Profile::new(profile_type), stream, memory, peak_bytes: 0 })
     }
 
     /// Samples until `end`, and returns the profile with what `end` gave.
     pub async fn until<T>(mut self, end: impl Future<Output = T>) -> Result<(Profile, T), Error> {
-        let mut profile = Profile::new(self.what.profile_type());
         let mut end = std::pin::pin!(end);
         let mut ended = None;
         loop {
@@ -159,23 +181,34 @@ impl Recording {
                     self.sampler.stop();
                 }
                 named = self.sampler.next() => match named {
-                    Some(named) => profile.merge(&named.block, |_| true),
+                    Some(named) => self.add(named).await,
                     None => break,
                 },
             }
         }
         self.sampler.outcome().await?;
         if let Some(stream) = self.stream.take() {
-            stream.finish().await?.values().for_each(|block| profile.merge(block, |_| true));
+            stream.finish().await?.values().for_each(|block| self.profile.merge(block, |_| true));
         }
-        Ok((profile, ended.ok_or(crate::sys::Error::Stopped)?))
+        Ok((self.profile, ended.ok_or(crate::sys::Error::Stopped)?))
+    }
+
+    async fn add(&mut self, named: Named) {
+        let Some((tracker, memory)) = self.memory.as_mut().zip(named.memory) else {
+            return self.profile.merge(&named.block, |_| true);
+        };
+        let reading = tracker.add(memory).await.reading.map(|reading| reading.block);
+        let new = Profile::from_blocks(self.profile.profile_type().clone(), &reading);
+        // Of those near the peak the last is kept, as some stacks take a while to be finished.
+        self.peak_bytes = self.peak_bytes.max(new.total());
+        if new.total() >= self.peak_bytes - self.peak_bytes / 50 {
+            self.profile = new;
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::path::PathBuf;
-
     use super::*;
 
     fn find(name: &str) -> Result<u64, String> {

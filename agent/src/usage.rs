@@ -21,6 +21,42 @@ pub(crate) struct Cpu {
     pub(crate) limit_cores: Option<f64>,
 }
 
+/// What a cgroup is charged for, in bytes, by kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Memory {
+    pub(crate) limit: Option<u64>,
+    pub(crate) anonymous: u64,
+    /// The page cache that is in use, and that which the kernel would take back first.
+    pub(crate) cache: u64,
+    pub(crate) reclaimable: u64,
+    /// tmpfs, and shared anonymous mappings.
+    pub(crate) shared: u64,
+    pub(crate) sockets: u64,
+    /// All the rest.
+    pub(crate) kernel: u64,
+}
+
+impl Memory {
+    /// As the kubelet counts it.
+    pub(crate) fn working_set(&self) -> u64 {
+        self.unreclaimable() + self.cache
+    }
+
+    /// All but the page cache.
+    pub(crate) fn unreclaimable(&self) -> u64 {
+        self.anonymous + self.shared + self.sockets + self.kernel
+    }
+}
+
+/// The anonymous memory of some processes that have no cgroup of their own.
+pub(crate) fn memory_of_processes(pids: impl Iterator<Item = u32>) -> Memory {
+    let anonymous = |pid: u32| {
+        let pages = procfs::process::Process::new(pid.cast_signed()).ok()?.statm().ok()?;
+        Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+    };
+    Memory { anonymous: pids.filter_map(anonymous).sum(), ..Memory::default() }
+}
+
 /// Where the node's cgroups are mounted.
 #[derive(Clone, Debug)]
 pub(crate) struct Cgroups(pub(crate) PathBuf);
@@ -45,18 +81,38 @@ impl Cgroups {
         })
     }
 
-    /// Its working set as a share of its limit, if it has one. As for the kubelet, that leaves out
-    /// the page cache which the kernel would take back first.
-    pub(crate) fn memory_share(&self, directory: &Path) -> Option<f64> {
+    /// `None` if it has gone, or has no controller of memory.
+    pub(crate) fn memory(&self, directory: &Path) -> Option<Memory> {
         let v1 = self.v1(directory, "memory");
-        let [limit, used, cache] = match v1 {
-            Some(_) => ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"],
-            None => ["memory.max", "memory.current", "inactive_file"],
+        let ([limit, used], names) = match v1 {
+            Some(_) => (
+                ["memory.limit_in_bytes", "memory.usage_in_bytes"],
+                ["total_rss", "total_cache", "total_shmem", "total_inactive_file", "sock"],
+            ),
+            None => (
+                ["memory.max", "memory.current"],
+                ["anon", "file", "shmem", "inactive_file", "sock"],
+            ),
         };
         let directory = v1.as_deref().unwrap_or(directory);
-        let limit = number(directory, limit).filter(|limit| (1..UNLIMITED).contains(limit))?;
-        let cache = field(&read(directory, "memory.stat")?, cache)?;
-        Some(number(directory, used)?.saturating_sub(cache) as f64 / limit as f64)
+        let (used, stat) = (number(directory, used)?, read(directory, "memory.stat")?);
+        let [anonymous, file, shared, reclaimable, sockets] =
+            names.map(|name| field(&stat, name).unwrap_or(0));
+        Some(Memory {
+            limit: number(directory, limit).filter(|limit| (1..UNLIMITED).contains(limit)),
+            anonymous,
+            cache: file.saturating_sub(shared + reclaimable),
+            reclaimable,
+            shared,
+            sockets,
+            kernel: used.saturating_sub(anonymous + file.max(shared + reclaimable) + sockets),
+        })
+    }
+
+    /// Its working set as a share of its limit, if it has one.
+    pub(crate) fn memory_share(&self, directory: &Path) -> Option<f64> {
+        let memory = self.memory(directory)?;
+        Some(memory.working_set() as f64 / memory.limit? as f64)
     }
 
     fn v1(&self, directory: &Path, controller: &str) -> Option<PathBuf> {

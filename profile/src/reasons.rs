@@ -210,6 +210,23 @@ reasons! {
         remedy: "write true, or some of cpu, heap, mutex, block and goroutine",
     };
 
+    // Why a Go program's heap cannot be read from its process.
+    pub const HEAP_PROFILER_OFF: Reason = Reason {
+        name: "heap_profiler_off",
+        cause: "the Go program keeps no heap profile: its linker left the profiler out, or it has set MemProfileRate to 0",
+        remedy: "import _ \"net/http/pprof\" anywhere in it, which needs no port; `resident` shows its memory meanwhile",
+    };
+    pub const UNSUPPORTED_HEAP: Reason = Reason {
+        name: "unsupported_heap",
+        cause: "the heap profile of this version or build of Go cannot be read from its process",
+        remedy: "use a Go that the manual lists, or have the pod scraped",
+    };
+    pub const UNREADABLE_HEAP: Reason = Reason {
+        name: "unreadable_heap",
+        cause: "a Go program's heap profile could not be read from its process",
+        remedy: "this is usual as a process exits; if it lasts, run `pilotlight doctor`",
+    };
+
     /// Never counted by an agent: it stands for CPU time that no sample and no loss explains.
     pub const NOT_SAMPLED: Reason = Reason {
         name: "not_sampled",

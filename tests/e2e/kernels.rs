@@ -53,6 +53,21 @@ fn hotplugged_cpu_is_sampled() {
     recorded.of_process("returned").assert_mostly(0.8, ";main;spin_a;");
 }
 
+/// The programs for page faults and OOM kills load there too, and follow memory.
+#[test]
+fn resident_memory_is_followed_on_linux_6_1() {
+    let program = pilotlight_rig::workloads::compile_c("hold_c", "hold.c", &["-O1"]).unwrap();
+    let script = format!(
+        r#""$0" record -e resident -d 25s --format folded -- {} 32 2>/tmp/log
+        echo "warnings $(grep -c 'without its stacks' /tmp/log || true)""#,
+        program.display()
+    );
+    let output = run_script(Vm::default().file(&program), &script).output;
+    let recorded = Recorded::parse(&output);
+    assert!(recorded.with(";remember").total() > 24 << 20, "{output}");
+    assert_eq!(recorded.of_process("warnings").total(), 0);
+}
+
 /// A kernel that hides its addresses gives user stacks, a generic kernel frame and one warning.
 #[test]
 fn hardened_kernel_keeps_user_stacks() {

@@ -22,6 +22,7 @@ mod kernels;
 mod kubernetes;
 mod labels;
 mod limits;
+mod memory;
 mod nodes;
 mod privacy;
 mod querying;

@@ -1,4 +1,5 @@
 // Sorts for ever, and counts its rounds where another program can see them.
+// Built with -DFAULTS, it does nothing but touch new pages and give them back.
 // Run: progress FILE
 #include <fcntl.h>
 #include <stdint.h>
@@ -13,6 +14,13 @@ int main(int argc, char **argv) {
     int file = argc > 1 ? open(argv[1], O_RDWR) : -1;
     volatile uint64_t *rounds = mmap(0, sizeof *rounds, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (rounds == MAP_FAILED) return 1;
+#ifdef FAULTS
+    for (;;) {
+        volatile char *pages = mmap(0, 16 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        for (int at = 0; at < 16 << 20; at += 4096, ++*rounds) pages[at] = 1;
+        munmap((void *)pages, 16 << 20);
+    }
+#endif
     for (unsigned x = 1;; ++*rounds) {
         for (int i = 0; i < 256; i++) v[i] = x = x * 1664525 + 1013904223;
         qsort(v, 256, sizeof *v, compare);

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::debug;
-use pilotlight_agent_ebpf::maps::{CONTINUOUS, CountKey, RECENT_TICKS, Tick};
+use pilotlight_agent_ebpf::maps::{CONTINUOUS, CountKey, RECENT_TICKS, Tick, Trigger};
 use pilotlight_agent_ebpf::record::{
     COPY_PAGE_BYTES, Header, LEAF_COPY_BYTES, MAX_COPY_BYTES, ROOT_COPY_BYTES,
 };
@@ -33,16 +33,19 @@ pub fn count<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch) {
     if scratch.header.end == End::Pending as u16 {
         let fill = Fill::now(scratch);
         if fill.has_room_for_copy(&scratch.header) && send_with_copy(scratch, fill) {
-            if reload(&scratch.header.is_wait) != 0 {
+            if reload(&scratch.header.trigger) == Trigger::WAIT {
                 begin_first_wait(&scratch.header, counts);
             }
             return;
         }
         scratch.header.end = End::NotReady as u16;
     }
-    let Header { end, is_wait, thinning, .. } = scratch.header;
-    scratch.mix(thinning.weight() << 32 | u64::from(end) << 1 | u64::from(is_wait));
-    if reload(&scratch.header.is_wait) == 0 {
+    if reload(&scratch.header.trigger) == Trigger::FAULT {
+        return send_uncounted(scratch);
+    }
+    let Header { end, trigger, thinning, .. } = scratch.header;
+    scratch.mix(thinning.weight() << 32 | u64::from(end) << 1 | u64::from(trigger.0));
+    if reload(&scratch.header.trigger) == Trigger::TICK {
         log_tick(&scratch.header);
     }
     if add_to_count(&scratch.header, counts) {
@@ -63,7 +66,7 @@ fn add_to_count(header: &Header, counts: &Counts) -> bool {
         return false;
     }
     match counts.get_ptr_mut(header.key) {
-        Some(count) if reload(&header.is_wait) == 0 => counters::add(count, 1),
+        Some(count) if reload(&header.trigger) == Trigger::TICK => counters::add(count, 1),
         Some(_) => waits::begin(Task::current(), &header.key, BPF_ANY),
         None => return false,
     }
@@ -77,7 +80,7 @@ fn begin_count(header: &Header, counts: &Counts) -> bool {
     let is_known = reload(&header.omits_frames) != 0 && reload(&header.omits_set) != 0;
     is_known
         && reload(&header.ids) == 0
-        && reload(&header.is_wait) == 0
+        && reload(&header.trigger) == Trigger::TICK
         && counts.insert(header.key, 1, BPF_NOEXIST.into()).is_ok()
 }
 
@@ -95,7 +98,7 @@ fn send<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch, counts:
     if !(fill.has_room_for_stack(header) && fill.send(scratch, None)) {
         return counters::report(&header.key.target, Trouble::RingFull, header.thinning.weight());
     }
-    if reload(&header.is_wait) != 0 {
+    if reload(&header.trigger) == Trigger::WAIT {
         begin_first_wait(header, counts);
     }
     if reload(&header.omits_frames) == 0 && !add_key(&header.key.of_stack(), counts) {
@@ -104,6 +107,14 @@ fn send<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch, counts:
     if reload(&header.omits_set) == 0 {
         add_key(&header.key.of_labels(), counts);
     }
+}
+
+/// A fault's stack belongs to its page, so it is sent whole each time. Few are taken.
+#[inline(always)]
+fn send_uncounted(scratch: &mut Scratch) {
+    (scratch.header.omits_frames, scratch.header.omits_set) = (0, 0);
+    scratch.complete_record();
+    Fill::now(scratch).send(scratch, None);
 }
 
 #[inline(always)]

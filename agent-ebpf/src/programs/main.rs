@@ -1,5 +1,6 @@
 //! The kernel programs. A tick runs `sample`, then `unwind` as often as it takes, then `count`.
 //! So does a thread's leaving its CPU, in an off-CPU capture; `resumed` and `sleepers` serve those.
+//! A page fault runs `fault` in the place of `sample`.
 //! In a process with a language runtime, that runtime's stage takes turns with `unwind`. In one that
 //! has labels of its own, `count_go` or `count_traced` takes the place of `count`.
 //!
@@ -14,6 +15,7 @@
 mod call_sites;
 mod count;
 mod counters;
+mod faults;
 mod filter;
 mod labels;
 mod maps;
@@ -34,7 +36,7 @@ use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_get
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use pilotlight_agent_ebpf::labels::LabelStage;
-use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Stream, Thinning};
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Stream, Thinning, Trigger};
 use pilotlight_agent_ebpf::unwind::End;
 
 use crate::ring::Fill;
@@ -51,7 +53,7 @@ fn sample(ctx: PerfEventContext) {
     let stream: Stream = bytemuck::cast(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
     let Some(target) = filter::target_of_current(stream) else { return };
     // A thread that is exiting will not come back, and another may get the address of its task.
-    if stream.is_wait != 0 && !Task::current().has_program() {
+    if stream.trigger == Trigger::WAIT && !Task::current().has_program() {
         return;
     }
     let is_idle = bpf_get_current_pid_tgid() == 0;
@@ -63,7 +65,7 @@ fn sample(ctx: PerfEventContext) {
     if thinning != Thinning::NONE && random() & (thinning.weight() - 1) != 0 {
         return;
     }
-    scratch.begin(target, stream.is_wait, thinning, control);
+    scratch.begin(target, stream.trigger, thinning, control);
     let next = walk::begin(&ctx, scratch).map(|()| {
         labels::begin(scratch);
         runtimes::begin(scratch)
@@ -71,10 +73,33 @@ fn sample(ctx: PerfEventContext) {
     go_on(&ctx, scratch, next);
 }
 
+/// Runs after each page fault, and takes the stacks of a few.
+#[perf_event]
+fn fault(ctx: PerfEventContext) {
+    let Some(page) = faults::followed_page(&ctx) else { return };
+    // SAFETY: the context is the program's own.
+    let stream: Stream = bytemuck::cast(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
+    let Some(target) = filter::target_of_current(stream) else { return };
+    let Some(scratch) = Scratch::of_this_cpu() else { return };
+    let Some(control) = maps::CONTROL.get(0) else { return };
+    let Some(thinning) = faults::report(page, (stream, target), control.epoch, scratch) else {
+        return;
+    };
+    scratch.begin(target, Trigger::FAULT, thinning, control);
+    let next = walk::begin(&ctx, scratch).map(|()| runtimes::begin(scratch));
+    go_on(&ctx, scratch, next);
+}
+
+/// Reports the process that the kernel has chosen to kill for want of memory.
+#[raw_tracepoint(tracepoint = "mark_victim")]
+fn victim(ctx: RawTracePointContext) {
+    faults::report_victim(ctx.arg(0));
+}
+
 /// What the agent asks for, or what the ring has room for. Waits are timed, so all of them are taken.
 #[inline(always)]
 fn thinning(stream: Stream, control: &Control, scratch: &mut Scratch) -> Thinning {
-    if stream.is_wait != 0 {
+    if stream.trigger == Trigger::WAIT {
         return Thinning::NONE;
     }
     let asked = control.thinning[usize::from(stream.id) % control.thinning.len()];

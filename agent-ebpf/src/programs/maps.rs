@@ -24,6 +24,10 @@ pub static KERNEL_LAYOUT: Global<KernelLayout> = Global::new(unsafe { core::mem:
 #[unsafe(no_mangle)]
 pub static PID_NAMESPACE: Global<u32> = Global::new(0);
 
+/// The size of a page, as a power of two.
+#[unsafe(no_mangle)]
+pub static PAGE_SHIFT: Global<u32> = Global::new(0);
+
 /// The size of `RECORDS`.
 #[unsafe(no_mangle)]
 pub static RING_BYTES: Global<u32> = Global::new(0);
@@ -80,6 +84,10 @@ pub static TABLES: HashOfMaps<FileId, Array<u64, 1, { TABLE_FLAGS as usize }>, 1
 /// Indexed by CPU: a per-CPU map's values cannot be this large.
 #[btf_map]
 pub static SCRATCH: Array<Scratch, 1> = Array::new();
+
+/// By a hash of a page: more of that hash, and how many of its stacks this interval has taken.
+#[btf_map]
+pub static HOT_PAGES: Array<u32, 4096> = Array::new();
 
 /// Indexed by CPU.
 #[btf_map]

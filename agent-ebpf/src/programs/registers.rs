@@ -61,6 +61,9 @@ mod arch {
     }
 }
 
+/// The word of `bpf_perf_event_data` that follows the registers and the period.
+pub const FAULT_ADDRESS: usize = arch::WORDS + 1;
+
 #[repr(C)]
 pub struct SavedRegisters([u64; arch::WORDS]);
 

@@ -12,7 +12,7 @@
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_ringbuf_output, bpf_ringbuf_query};
-use pilotlight_agent_ebpf::maps::{CONTINUOUS, Thinning};
+use pilotlight_agent_ebpf::maps::{CONTINUOUS, Thinning, Trigger};
 use pilotlight_agent_ebpf::record::Header;
 
 use crate::maps::{RECORDS, RING_BYTES};
@@ -32,11 +32,16 @@ impl Fill {
     /// It also notes whether the next tick has to look again.
     #[inline(always)]
     pub fn now(scratch: &mut Scratch) -> Self {
+        let fill = Self::unnoted();
+        scratch.was_ring_high = (fill.0 >= CAPTURES_THINNED).into();
+        fill
+    }
+
+    #[inline(always)]
+    pub fn unnoted() -> Self {
         // SAFETY: the pointer is to a ring buffer map.
         let used = unsafe { bpf_ringbuf_query(ring(), BPF_RB_AVAIL_DATA.into()) };
-        let fill = (32 * used).checked_div(RING_BYTES.load().into()).unwrap_or(32);
-        scratch.was_ring_high = (fill >= CAPTURES_THINNED).into();
-        Self(fill)
+        Self((32 * used).checked_div(RING_BYTES.load().into()).unwrap_or(32))
     }
 
     #[inline(always)]
@@ -50,12 +55,29 @@ impl Fill {
         self.0 < thinned_from(header.key.target.stream) + THINNED_LENGTH
     }
 
-    /// Copies are large, so they leave some of the room to the stacks that are finished. Waits are
-    /// never thinned, and leave more.
+    /// Copies are large, so they leave some of the room to the stacks that are finished. Waits and
+    /// faults are not thinned by the ring, and leave more.
     #[inline(always)]
     pub fn has_room_for_copy(self, header: &Header) -> bool {
-        let beyond = if header.is_wait == 0 { THINNED_LENGTH / 2 } else { 0 };
+        let beyond = if header.trigger == Trigger::TICK { THINNED_LENGTH / 2 } else { 0 };
         self.0 < thinned_from(header.key.target.stream) + beyond
+    }
+
+    /// Page faults give way to everything else: first their stacks, and then the faults themselves.
+    #[inline(always)]
+    pub fn has_room_for_stack_of_fault(self) -> bool {
+        self.0 < CAPTURES_THINNED
+    }
+
+    /// Sends a record that has no stack.
+    #[inline(always)]
+    pub fn send_short<T: bytemuck::Pod>(self, record: &T) -> bool {
+        let wakeup = if self.0 >= WAKES_AGENT { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        let record = core::ptr::from_ref(record).cast_mut().cast();
+        // SAFETY: the size is the record's own.
+        self.0 < CONTINUOUS_THINNED
+            && unsafe { bpf_ringbuf_output(ring(), record, size_of::<T>() as u64, wakeup.into()) }
+                == 0
     }
 
     /// Sends the record, with so many bytes of a copy. For a copy it wakes the agent, which has to

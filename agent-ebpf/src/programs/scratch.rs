@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use pilotlight_agent_ebpf::labels::{MAX_ID_WORDS, MAX_SET_WORDS};
-use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Mapping, TargetKey, Thinning};
+use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Mapping, TargetKey, Thinning, Trigger};
 use pilotlight_agent_ebpf::record::{
     Header, MAX_COPY_BYTES, MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, RawFrame,
 };
@@ -65,7 +65,13 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn begin(&mut self, target: TargetKey, is_wait: u8, thinning: Thinning, control: &Control) {
+    pub fn begin(
+        &mut self,
+        target: TargetKey,
+        trigger: Trigger,
+        thinning: Thinning,
+        control: &Control,
+    ) {
         self.reads.begin();
         self.withdrawn_tables = control.withdrawn_tables;
         self.mapping.end = 0;
@@ -81,7 +87,7 @@ impl Scratch {
         self.header.epoch = control.epoch;
         self.header.kernel_frames = 0;
         self.header.frames = 0;
-        self.header.is_wait = is_wait;
+        self.header.trigger = trigger;
         self.header.thinning = thinning;
     }
 

@@ -8,6 +8,7 @@ use aya_ebpf::bindings::{BPF_NOEXIST, task_struct};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_seq_write};
 use pilotlight_agent_ebpf::labels::hash_of_names;
+use pilotlight_agent_ebpf::maps::Trigger;
 use pilotlight_agent_ebpf::record::{Header, MAX_KERNEL_FRAMES};
 use pilotlight_agent_ebpf::runtimes::Reference;
 use pilotlight_agent_ebpf::unwind::End;
@@ -61,7 +62,7 @@ pub fn visit(visit: &Visit) -> Option<()> {
     header.name = bytemuck::cast(name);
     header.thread_name = bytemuck::cast(thread_name);
     header.key.labels = hash_of_names(name, thread_name);
-    (header.thread, header.is_wait) = (task.id(), 1);
+    (header.thread, header.trigger) = (task.id(), Trigger::WAIT);
     let end = match sleeper.saved_registers.of_user_code(pointer) {
         None => End::ForeignCode,
         Some(at) if at.pc == 0 => End::Whole,

@@ -68,6 +68,12 @@ impl Task {
         0
     }
 
+    /// An ID of the first PID namespace, or 0 if that is not the agent's.
+    #[inline(always)]
+    pub fn id_here(id: u32) -> u32 {
+        if PID_NAMESPACE.load() == INITIAL_PID_NAMESPACE { id } else { 0 }
+    }
+
     /// The current process, given its leader.
     #[inline(always)]
     pub fn current_process(leader: Self) -> ProcessKey {

@@ -20,6 +20,7 @@ use super::supervisor::hand_in;
 use super::{Key, Node, containers};
 use crate::clock;
 use crate::discovery::{Kill, Listed};
+use crate::memory::BeforeKill;
 use crate::target::CgroupId;
 use crate::usage::Cgroups;
 
@@ -35,9 +36,30 @@ const MAX_IN_AN_HOUR: usize = 30;
 #[derive(Debug)]
 pub(crate) struct Interval {
     pub(crate) end: Timestamp,
-    /// Encoded, with a slice for each of `cgroups`.
+    pub(crate) cpu: Encoded,
+    /// Empty unless it ended in a reading of memory.
+    pub(crate) memory: Encoded,
+    pub(crate) kills: Vec<BeforeKill>,
+}
+
+/// A block, with the container of each of its slices.
+#[derive(Debug, Default)]
+pub(crate) struct Encoded {
     pub(crate) block: Vec<u8>,
     pub(crate) cgroups: Vec<CgroupId>,
+}
+
+impl Encoded {
+    /// Adds a container's slices of the profile's type.
+    fn merge_into(&self, profile: &mut Profile, cgroup: CgroupId) -> Result<(), String> {
+        if self.cgroups.contains(&cgroup) {
+            let mut block = Block::decode(&self.block).map_err(|error| error.to_string())?;
+            let mut cgroups = self.cgroups.iter();
+            block.slices.retain(|_| cgroups.next() == Some(&cgroup));
+            profile.merge(&block, |_| true);
+        }
+        Ok(())
+    }
 }
 
 /// The latest intervals, oldest first.
@@ -94,18 +116,21 @@ async fn keep(node: Arc<Node>, listed: Listed, time: Timestamp, heap: Option<Hea
         ended_unix_nanos: time.as_nanosecond() as i64,
         ..Delivery::default()
     };
-    match heap {
-        Some(heap) => add_heap(&node, heap, time, &mut delivery).await,
-        None => delivery.notes.push(
-            "there is no heap profile (one is kept of a Go pod that has the annotation \
-             pilotlight.dev/scrape and a memory limit)"
-                .into(),
-        ),
-    }
     let intervals = intervals_until(&node, time).await;
-    let cpu = spawn_blocking(move || cpu_of(&intervals, listed.cgroup)).await;
-    let cpu = cpu.unwrap_or_else(|error| Err(error.to_string()));
-    delivery.profiles.push(profile(Event::Cpu.name(), Engine::Ebpf.name(), cpu));
+    let cgroup = listed.cgroup;
+    let profiles = spawn_blocking(move || {
+        let [resident, last_fault] = memory_of(&intervals, cgroup, time);
+        [
+            ("resident", resident),
+            ("last_fault", last_fault),
+            (Event::Cpu.name(), cpu_of(&intervals, cgroup)),
+        ]
+        .map(|(event, block)| profile(event, Engine::Ebpf.name(), block))
+    });
+    delivery.profiles.extend(profiles.await.into_iter().flatten());
+    if let Some(heap) = heap {
+        add_heap(&node, heap, time, &mut delivery).await;
+    }
     let millis = node.clock.own_skew().correct(delivery.ended_unix_nanos) / 1_000_000;
     let key = Key { capture: capture::id(millis, rand::random()) as u64, index: 0 };
     tracing::info!(id = key.capture_id(), "keeping the last profiles before an OOM kill");
@@ -144,10 +169,38 @@ async fn intervals_until(node: &Node, time: Timestamp) -> Intervals {
 
 fn cpu_of(intervals: &Intervals, cgroup: CgroupId) -> Result<Vec<u8>, String> {
     let mut profile = Profile::new(ProfileType::cpu());
-    for interval in intervals.iter().filter(|interval| interval.cgroups.contains(&cgroup)) {
-        let block = Block::decode(&interval.block).map_err(|error| error.to_string())?;
-        let mut cgroups = interval.cgroups.iter();
-        profile.merge(&block, |_| cgroups.next() == Some(&cgroup));
+    intervals.iter().try_for_each(|interval| interval.cpu.merge_into(&mut profile, cgroup))?;
+    encode(&profile.into_block())
+}
+
+/// What was in memory, and the victim's last stack. With no victim known, it is the last reading.
+fn memory_of(
+    intervals: &Intervals,
+    cgroup: CgroupId,
+    time: Timestamp,
+) -> [Result<Vec<u8>, String>; 2] {
+    const NO_STACK: &str = "no stack was sampled of the process that was killed";
+    const NO_READING: &str = "its memory had not been read yet, or the agent runs with --no-memory";
+    let around =
+        intervals.iter().filter(|interval| interval.end > time - SignedDuration::from_secs(1));
+    if let Some(kill) =
+        around.flat_map(|interval| &interval.kills).find(|kill| kill.cgroup == cgroup)
+    {
+        let last_fault = kill.last_fault.as_ref().ok_or(NO_STACK.to_owned());
+        return [encode(&kill.resident), last_fault.and_then(encode)];
     }
-    profile.into_block().encode().map_err(|error| error.to_string())
+    let is_reading = |interval: &&Arc<Interval>| {
+        interval.end < time && interval.memory.cgroups.contains(&cgroup)
+    };
+    let reading = intervals.iter().rfind(is_reading).ok_or(NO_READING.to_owned());
+    let resident = reading.and_then(|interval| {
+        let mut profile = Profile::new(ProfileType::named("resident"));
+        interval.memory.merge_into(&mut profile, cgroup)?;
+        encode(&profile.into_block())
+    });
+    [resident, Err(NO_STACK.into())]
+}
+
+fn encode(block: &Block) -> Result<Vec<u8>, String> {
+    block.encode().map_err(|error| error.to_string())
 }

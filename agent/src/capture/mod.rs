@@ -27,7 +27,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::engines::jvm::Jvms;
-pub(crate) use self::kills::Interval;
+pub(crate) use self::kills::{Encoded, Interval};
 use self::outbox::Outbox;
 use crate::clock::CollectorClock;
 use crate::discovery::{Kill, Listing};

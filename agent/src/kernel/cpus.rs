@@ -1,15 +1,16 @@
-//! The perf events on each online CPU: one that ticks, and one that reports changes to processes.
+//! The perf events on each online CPU: one that ticks, one for page faults, and one that reports
+//! changes to processes.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
-use pilotlight_agent_ebpf::maps::Stream;
+use pilotlight_agent_ebpf::maps::{Stream, Trigger};
 
-use super::changes;
 use super::phase::Phase;
 use super::syscalls::{self, PerfBuffer};
+use super::{Kernel, changes};
 use crate::sys::{Error, monotonic_nanos};
 
 /// Holds the changes of about 300 process starts. The agent is woken when it is a quarter full.
@@ -22,14 +23,16 @@ pub(crate) fn online() -> Result<Vec<u32>, Error> {
 /// The event that makes `stream` take a sample on `cpu`.
 pub(crate) fn open_trigger(cpu: u32, stream: Stream, period_nanos: u64) -> io::Result<OwnedFd> {
     let mut attr = perf_event_attr::default();
-    if stream.is_wait == 0 {
-        // The software clock, because virtual machines often have no cycle counter.
-        (attr.config, attr.sample_period) = (perf::PERF_COUNT_SW_CPU_CLOCK.into(), period_nanos);
-    } else {
+    let (event, period) = match stream.trigger {
         // The scheduler counts this right after `sched_switch`. Unlike that tracepoint, it can run
         // the same programs as a tick.
-        (attr.config, attr.sample_period) = (perf::PERF_COUNT_SW_CONTEXT_SWITCHES.into(), 1);
-    }
+        Trigger::WAIT => (perf::PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
+        // It comes once the page is there, and not again for a fault that was retried.
+        Trigger::FAULT => (perf::PERF_COUNT_SW_PAGE_FAULTS_MIN, 1),
+        // The software clock, because virtual machines often have no cycle counter.
+        _ => (perf::PERF_COUNT_SW_CPU_CLOCK, period_nanos),
+    };
+    (attr.config, attr.sample_period) = (event.into(), period);
     attr.set_exclude_idle(1);
     syscalls::open_event(attr, cpu)
 }
@@ -43,8 +46,8 @@ pub(crate) struct Cpus {
 
 #[derive(Debug)]
 struct Cpu {
-    /// The program runs for as long as this is open.
-    link: Option<OwnedFd>,
+    /// The programs run for as long as these are open.
+    links: Vec<OwnedFd>,
     clock: OwnedFd,
     changes: OwnedFd,
     buffer: PerfBuffer,
@@ -61,7 +64,7 @@ impl Cpus {
     }
 
     /// Opens events on the CPUs that have come online, and says whether there were any.
-    pub(crate) fn follow_hotplug(&mut self, program: BorrowedFd<'_>) -> Result<bool, Error> {
+    pub(crate) fn follow_hotplug(&mut self, kernel: &Kernel) -> Result<bool, Error> {
         let online = online()?;
         // An event stays silent after its CPU has been offline, however briefly.
         self.open.retain(|number, cpu| online.contains(number) && cpu.is_ticking());
@@ -70,7 +73,7 @@ impl Cpus {
             if self.open.contains_key(&cpu) {
                 continue;
             }
-            match Cpu::open(cpu, program, self.stream, self.phase.clock_period_nanos) {
+            match Cpu::open(cpu, kernel, self.stream, self.phase.clock_period_nanos) {
                 Ok(events) => drop(self.open.insert(cpu, events)),
                 // It has gone offline again.
                 Err(Error::PerfEvent { cause, .. })
@@ -91,12 +94,12 @@ impl Cpus {
     }
 
     pub(crate) fn stop_ticks(&mut self) {
-        self.open.values_mut().for_each(|cpu| cpu.link = None);
+        self.open.values_mut().for_each(|cpu| cpu.links.clear());
     }
 }
 
 impl Cpu {
-    fn open(cpu: u32, program: BorrowedFd<'_>, stream: Stream, period: u64) -> Result<Self, Error> {
+    fn open(cpu: u32, kernel: &Kernel, stream: Stream, period: u64) -> Result<Self, Error> {
         let failed = |cause| Error::perf_event(cpu, cause);
         let bytes = CHANGE_BUFFER_BYTES.max(rustix::param::page_size());
         let changes =
@@ -108,8 +111,16 @@ impl Cpu {
             })?;
 
         let clock = open_trigger(cpu, stream, period).map_err(failed)?;
-        let link = syscalls::link(program, &clock, bytemuck::cast(stream)).map_err(failed)?;
-        Ok(Self { link: Some(link), clock, changes, buffer })
+        let ticks = syscalls::link(kernel.program.as_fd(), &clock, bytemuck::cast(stream));
+        let mut links = vec![ticks.map_err(failed)?];
+        if let Some(program) = &kernel.fault_program {
+            let stream = Stream { trigger: Trigger::FAULT, ..stream };
+            let faults = open_trigger(cpu, stream, period).map_err(failed)?;
+            links.push(
+                syscalls::link(program.as_fd(), &faults, bytemuck::cast(stream)).map_err(failed)?,
+            );
+        }
+        Ok(Self { links, clock, changes, buffer })
     }
 
     fn is_ticking(&self) -> bool {

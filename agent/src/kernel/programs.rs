@@ -4,7 +4,7 @@ use std::os::fd::AsFd as _;
 use std::os::unix::fs::MetadataExt as _;
 
 use aya::maps::{Array, HashMap, HashOfMaps, Map, MapData, MapError, ProgramArray, RingBuf};
-use aya::programs::{PerfEvent, ProgramFd};
+use aya::programs::{PerfEvent, ProgramFd, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use pilotlight_agent_ebpf::labels::{LabelSource, LabelStage};
@@ -30,6 +30,8 @@ pub(crate) type CountMap = HashMap<MapData, Plain<CountKey>, u64>;
 /// The loaded programs, with the maps through which samples come.
 pub(crate) struct Kernel {
     pub(crate) program: ProgramFd,
+    /// Set once memory is followed.
+    pub(super) fault_program: Option<ProgramFd>,
     pub(crate) records: RingBuf<MapData>,
     pub(crate) ring_bytes: usize,
     pub(crate) log: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -69,12 +71,14 @@ impl Kernel {
         let cpus = super::cpus::online()?.len() as u32;
         let counts = (u64::from(cpus) * ticks).clamp(1024, MAX_COUNTS) as u32;
         let ring_bytes = capacity.ring_bytes() as u32;
+        let page_shift = rustix::param::page_size().ilog2();
         let logging = tracing::enabled!(target: "pilotlight_ebpf", tracing::Level::DEBUG);
 
         let mut programs = EbpfLoader::new()
             .btf(None)
             .override_global("KERNEL_LAYOUT", &layout, true)
             .override_global("PID_NAMESPACE", &pid_namespace, true)
+            .override_global("PAGE_SHIFT", &page_shift, true)
             .override_global("RING_BYTES", &ring_bytes, true)
             .override_global("AYA_LOG_LEVEL", &if logging { u8::MAX } else { 0 }, true)
             .map_max_entries("TARGETS", MAX_TARGETS)
@@ -103,6 +107,7 @@ impl Kernel {
         let log = logging.then(|| EbpfLogger::init(&mut programs)).transpose();
         let kernel = Self {
             program,
+            fault_program: None,
             records: take(&mut programs, "RECORDS")?,
             log: log.map_err(Error::load)?,
             ring_bytes: ring_bytes as usize,
@@ -122,6 +127,15 @@ impl Kernel {
             hooks: Hooks::new(programs)?,
         };
         Ok((kernel, inputs))
+    }
+
+    /// Has the CPUs that are opened from now on report page faults, and the kernel its OOM kills.
+    pub(crate) fn follow_memory(&mut self, programs: &mut Ebpf) -> Result<(), Error> {
+        self.fault_program = Some(load_program(programs, "fault")?);
+        let victim = programs.program_mut("victim").ok_or_else(|| missing("victim"))?;
+        let victim: &mut RawTracePoint = victim.try_into().map_err(Error::load)?;
+        victim.load().map_err(Error::load)?;
+        victim.attach("mark_victim").map(drop).map_err(Error::system("follow OOM kills"))
     }
 
     /// Loads a runtime's stages when they are first needed, and says whether they can be used.

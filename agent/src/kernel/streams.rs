@@ -8,7 +8,7 @@ use aya::maps::{Array, HashMap, HashOfMaps, IterableMap as _, Map, MapData};
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{Iter, RawTracePoint};
 use aya::{Btf, Ebpf};
-use pilotlight_agent_ebpf::maps::{CountKey, MAX_COUNTS, Stream, Wait};
+use pilotlight_agent_ebpf::maps::{CountKey, MAX_COUNTS, Stream, Trigger, Wait};
 
 use super::phase::Phase;
 use super::programs::{self, CountMap, TargetMap, take};
@@ -83,7 +83,7 @@ impl Hooks {
             let waits = WaitMap::create(MAX_WAITS, 0).map_err(&failed)?;
             self.waits.insert(id, &waits, 0).map_err(&failed)?;
             attached.waits = Some((waits, self.hook_scheduler()?));
-            kinds.push(Stream { is_wait: 1, ..stream });
+            kinds.push(Stream { trigger: Trigger::WAIT, ..stream });
         }
         for cpu in online {
             for &kind in &kinds {
@@ -92,7 +92,7 @@ impl Hooks {
                 let event = cpus::open_trigger(cpu, kind, period).map_err(failed)?;
                 let link = syscalls::link(sample, &event, bytemuck::cast(kind)).map_err(failed)?;
                 attached.links.push(link);
-                if kind.is_wait == 0 {
+                if kind.trigger == Trigger::TICK {
                     attached.clocks.push(event);
                 }
             }

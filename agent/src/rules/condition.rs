@@ -18,6 +18,8 @@ pub(super) enum Measure {
     Cores,
     /// Its working set, against its limit.
     Memory,
+    /// The bytes a minute by which its memory grows, page cache aside.
+    Growth,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +39,7 @@ impl Measure {
             }
             Self::CpuShare => after.limit_cores.map(|limit| cores / limit),
             Self::Cores => Some(cores),
-            Self::Memory => None,
+            Self::Memory | Self::Growth => None,
         }
     }
 
@@ -46,6 +48,7 @@ impl Measure {
         match self {
             Self::Throttling => format!("{percent}% of periods"),
             Self::CpuShare | Self::Memory => format!("{percent}% of the limit"),
+            Self::Growth => format!("{:.1} MiB a minute", level / f64::from(1 << 20)),
             Self::Cores => format!("{} cores", (level * 1000.0).round() / 1000.0),
         }
     }
@@ -58,10 +61,14 @@ impl FromStr for Condition {
         let unknown = || {
             format!(
                 "{text:?} is not a condition \
-                 (write throttling > 25%, cpu > 90%, cpu > 1.5 cores, cpu > 500m or memory > 90%)"
+                 (write throttling > 25%, cpu > 90%, cpu > 1.5 cores, cpu > 500m, memory > 90% or \
+                 memory growing)"
             )
         };
         let plain: String = text.to_lowercase().split_whitespace().collect();
+        if plain == "memorygrowing" {
+            return Ok(Self { measure: Measure::Growth, above: 0.0 });
+        }
         let (name, level) = plain.split_once('>').ok_or_else(unknown)?;
         let (number, unit) =
             level.split_at(level.trim_end_matches(|c: char| !c.is_ascii_digit()).len());
@@ -84,6 +91,9 @@ impl FromStr for Condition {
 
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is above {}", self.measure, self.measure.spelled(self.above))
+        match self.measure {
+            Measure::Growth => f.write_str("memory is growing"),
+            measure => write!(f, "{measure} is above {}", measure.spelled(self.above)),
+        }
     }
 }

@@ -8,6 +8,7 @@ use pilotlight_profile::time::parse_duration;
 use pilotlight_proto::capture::Event;
 use pilotlight_proto::go::GoEvent;
 
+use super::condition::{Condition, Measure};
 use super::yaml::{self, Mistake, Node, Value};
 use super::{Rule, Rules, spelled};
 
@@ -16,6 +17,8 @@ const MAX_BUDGET: usize = 1000;
 const MAX_SELECTOR_BYTES: usize = 2048;
 /// These three are in seconds.
 const LASTING: RangeInclusive<u64> = 0..=3600;
+/// Each quarter of it needs a reading.
+const GROWING: RangeInclusive<u64> = 20..=86_400;
 const DURATION: RangeInclusive<u64> = 1..=600;
 pub(super) const COOLDOWN: RangeInclusive<u64> = 10..=7 * 24 * 3600;
 
@@ -67,13 +70,19 @@ fn rule(item: &Node, usual_cooldown: Duration) -> Result<Rule, Mistake> {
             port.mistake("a port is only for heap, mutex, block and goroutine (leave it out)")
         );
     }
+    let name = name.ok_or_else(|| missing("name: throttled"))?.parse(word)?;
+    let when: Condition =
+        when.ok_or_else(|| missing("when: throttling > 25%"))?.parse(str::parse)?;
     Ok(Rule {
-        name: name.ok_or_else(|| missing("name: throttled"))?.parse(word)?,
+        name,
         namespace: lower(namespace)?.unwrap_or_default(),
         container: lower(container)?.unwrap_or_default(),
         selector: selector.map(labels).transpose()?.unwrap_or_default(),
-        when: when.ok_or_else(|| missing("when: throttling > 25%"))?.parse(str::parse)?,
-        lasting: time(lasting, Duration::from_secs(30), LASTING)?,
+        when,
+        lasting: match when.measure {
+            Measure::Growth => time(lasting, Duration::from_secs(600), GROWING)?,
+            _ => time(lasting, Duration::from_secs(30), LASTING)?,
+        },
         cooldown: time(cooldown, usual_cooldown, COOLDOWN)?,
         events,
         go_events,

@@ -5,6 +5,7 @@
 
 mod condition;
 mod file;
+mod growth;
 mod ledger;
 #[cfg(test)]
 mod tests;

@@ -56,6 +56,17 @@ fn file_is_read_as_people_save_it() {
     }
 }
 
+/// Growth has no level, and is judged over a longer time.
+#[test]
+fn growth_is_a_condition() {
+    let meaning =
+        read("rules:\n  - {name: grows, when: Memory  growing, capture: heap}\n").unwrap();
+    assert!(
+        meaning.starts_with("grows: when memory is growing for 10m, capture heap"),
+        "{meaning}"
+    );
+}
+
 /// Each kind of mistake is reported with its line and its cause.
 #[test]
 fn mistake_has_its_line() {

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
 
 use super::condition::Measure;
+use super::growth::Growth;
 use super::ledger::Ledger;
 use super::{Rule, Rules, spelled};
 use crate::discovery::{Listed, Listing};
@@ -33,6 +34,7 @@ const MAX_RUNNING: usize = 2;
 #[derive(Clone, Copy, Debug, Default)]
 struct Track {
     cpu: Option<(Instant, Cpu)>,
+    growth: Growth,
     above_since: Option<Instant>,
     /// Whether it has been logged that the budget holds the rule back.
     is_waiting: bool,
@@ -44,6 +46,12 @@ impl Track {
         let directory = &listed.target.directory;
         let measure = rule.when.measure;
         let now = Instant::now();
+        if measure == Measure::Growth {
+            let rate =
+                self.growth.advance(now, cgroups.memory(directory)?.unreclaimable(), rule.lasting);
+            self.is_waiting &= rate.is_some();
+            return rate;
+        }
         let reading = if measure == Measure::Memory {
             cgroups.memory_share(directory).map(|level| (now, level))
         } else {

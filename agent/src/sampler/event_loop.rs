@@ -5,7 +5,7 @@ use std::os::fd::AsFd as _;
 use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
-use pilotlight_agent_ebpf::maps::{CONTINUOUS, RECENT_TICKS};
+use pilotlight_agent_ebpf::maps::{CONTINUOUS, RECENT_TICKS, Trigger};
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::unwind::End;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -15,11 +15,14 @@ use super::late::Late;
 use super::streams::{Captures, Opening};
 use super::{Config, Naming};
 use crate::binary::files::{Inspected, Inspectors};
+use crate::go_heap::{GoHeaps, Reading};
 use crate::kernel::{Change, Cpus, Filter, Kernel, changes, online_cpus, period_nanos};
 use crate::labels::{LabelSources, Search};
 use crate::metrics::Metrics;
 use crate::runtimes::{Batch, Runtimes};
-use crate::stack::{Call, Capacity, Interval, MAX_WAIT, Record, Release, Sampled, Tally};
+use crate::stack::{
+    Call, Capacity, Interval, MAX_WAIT, RawMemory, Record, Release, Sampled, Tally,
+};
 use crate::sys::{Error, Inbox, Mailbox, monotonic_nanos, trim_heap};
 use crate::target::Targets;
 use crate::unwind::{Built, Processes, Replaced, Tables};
@@ -43,6 +46,8 @@ pub(super) enum Event {
     Read(Batch),
     /// What was found of some processes' tracers.
     Searched(Search),
+    /// What was read of some Go processes' heaps.
+    Heaps(Reading),
     Open(Opening),
     Close(u32),
     /// A thread that was found asleep, now with a copy of its stack.
@@ -71,6 +76,8 @@ pub(super) struct EventLoop {
     /// The tally of the epoch that is being closed.
     closing: Option<Tally>,
     late: Late,
+    /// It stays empty unless memory is followed.
+    memory: RawMemory,
     /// When the current interval began.
     began: Moment,
     /// An interval for which the namer had no room yet.
@@ -95,7 +102,12 @@ impl EventLoop {
     ) -> Result<Self, Error> {
         let period = period_nanos(config.frequency);
         let capacity = Capacity::new(online_cpus()?.len(), config.frequency);
-        let (kernel, inputs) = Kernel::load(nanos(config.interval) / period, capacity)?;
+        let (mut kernel, mut inputs) = Kernel::load(nanos(config.interval) / period, capacity)?;
+        if config.follows_memory
+            && let Err(error) = kernel.follow_memory(&mut inputs.hooks.programs)
+        {
+            tracing::warn!("memory is profiled without its stacks or its victims: {error}");
+        }
         let mut filter = Filter::new(CONTINUOUS, inputs.hooks.target_map()?, metrics.clone());
         let captures =
             Captures::new(inputs.hooks, mailbox.of_kind(Event::Sleeper), metrics.clone());
@@ -112,12 +124,12 @@ impl EventLoop {
         )?;
         filter.set(targets);
         let mut cpus = Cpus::new(config.cookie(CONTINUOUS), period);
-        cpus.follow_hotplug(kernel.program.as_fd())?;
+        cpus.follow_hotplug(&kernel)?;
         let processes = Processes::new(
             inputs.processes,
             tables,
             runtimes,
-            label_sources,
+            (label_sources, GoHeaps::new(mailbox.of_kind(Event::Heaps))),
             inspectors,
             capacity,
             metrics.clone(),
@@ -135,6 +147,7 @@ impl EventLoop {
             tally: Tally::default(),
             closing: None,
             late: Late::default(),
+            memory: RawMemory::default(),
             began: Moment::now(),
             held_back: None,
             releases: VecDeque::new(),
@@ -217,6 +230,9 @@ impl EventLoop {
                 Event::Built(built) => self.processes.tables.take(built),
                 Event::Read(batch) => self.take_read(batch),
                 Event::Searched(search) => self.processes.label_sources.take(search),
+                Event::Heaps(reading) => {
+                    self.processes.go_heaps.take(reading).for_each(|it| self.memory.add_heap(it));
+                }
                 Event::Open(opening) => {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
                     self.next_shift_nanos = 0;
@@ -299,6 +315,9 @@ impl EventLoop {
             && let Some(bytes) = self.kernel.records.next()
         {
             left_bytes = left_bytes.saturating_sub(bytes.len());
+            if self.memory.add_short(&bytes) {
+                continue;
+            }
             let Some(mut record) = Record::parse(&bytes) else { continue };
             if !record.labels.words.is_empty() {
                 record.labels.attribute_names =
@@ -311,7 +330,9 @@ impl EventLoop {
                 continue;
             }
             let Some(record) = self.processes.runtimes.resolve(record) else { continue };
-            if record.stream() == CONTINUOUS {
+            if record.header.trigger == Trigger::FAULT {
+                self.memory.add_stack(&record);
+            } else if record.stream() == CONTINUOUS {
                 self.metrics.new_stacks.inc_by(u64::from(record.header.omits_frames == 0));
                 let closing = self.closing.as_mut().filter(|_| record.header.epoch != self.epoch);
                 closing.unwrap_or(&mut self.tally).add_counted(&record);
@@ -327,7 +348,12 @@ impl EventLoop {
         let count = self.timeline.partition_point(|&(time, _)| time <= settled);
         for (time, item) in self.timeline.drain(..count) {
             match item {
-                Timed::Change(change) => self.processes.apply(change, time),
+                Timed::Change(change) => {
+                    if let Change::Exit { pid } | Change::Exec { pid } = change {
+                        self.memory.add_end(pid, time);
+                    }
+                    self.processes.apply(change, time);
+                }
                 Timed::Copy(record) => self.processes.accept(record),
             }
         }
@@ -363,6 +389,7 @@ impl EventLoop {
         let Processes { finished, runtimes, .. } = &mut self.processes;
         for record in finished.drain(..).filter_map(|record| runtimes.resolve(record)) {
             match record.stream() {
+                _ if record.header.trigger == Trigger::FAULT => self.memory.add_stack(&record),
                 CONTINUOUS => self.late.tally_for(&record).unwrap_or(&mut self.tally).add(&record),
                 _ => self.captures.add(&record),
             }
@@ -413,13 +440,17 @@ impl EventLoop {
 
         let tables = &mut self.processes.tables;
         self.captures.keep_files(tables);
+        let memory = Some(std::mem::take(&mut self.memory)).filter(|_| self.config.follows_memory);
+        let mut files = tables.lend_files(&tally);
+        files.extend(memory.iter().flat_map(|memory| tables.lend_files(&memory.tally)));
         let interval = Interval {
             sampled: Sampled::Cpu,
             period_nanos: period_nanos(self.config.frequency),
             reply: None,
             start: interval_start(began, now),
             end: now.wall,
-            files: tables.lend_files(&tally),
+            files,
+            memory,
             tally,
             usage,
         };
@@ -446,9 +477,9 @@ impl EventLoop {
             let files = self.processes.review_files(now);
             if !files.is_empty() {
                 let ids = files.iter().map(|due| due.file.code.id).collect();
-                let held_back = self.held_back.iter().map(|interval| &interval.tally);
+                let held_back = self.held_back.iter().flat_map(Interval::tallies);
                 let tallies = held_back
-                    .chain([&self.tally])
+                    .chain([&self.tally, &self.memory.tally])
                     .chain(self.late.tallies())
                     .chain(self.captures.tallies());
                 let sampled = tallies.map(|tally| tally.offsets_in(&ids)).collect();
@@ -468,11 +499,14 @@ impl EventLoop {
 
     fn tidy(&mut self) -> Result<(), Error> {
         let now = monotonic_nanos();
-        if self.cpus.follow_hotplug(self.kernel.program.as_fd())? {
+        if self.cpus.follow_hotplug(&self.kernel)? {
             // What ran on a CPU before its events were opened went unreported.
             self.processes.apply(Change::Lost, now);
         }
         self.processes.sweep(now);
+        if self.config.follows_memory {
+            self.processes.go_heaps.dispatch(self.epoch);
+        }
         // Each interval needs about as much again, and pages that are given back have to be faulted in.
         if self.epoch % INTERVALS_BETWEEN_TRIMS == 1 {
             trim_heap();

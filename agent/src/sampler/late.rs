@@ -59,6 +59,7 @@ impl Late {
                 end: past.times.end,
                 files: tables.lend_files(&tally),
                 tally,
+                memory: None,
                 usage: already_accounted(&current.usage),
             }
         };

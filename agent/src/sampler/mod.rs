@@ -30,6 +30,8 @@ pub(crate) struct Config {
     pub(crate) interval: Duration,
     /// Sampled as the target with cgroup ID 0, by any stream that has that target.
     pub(crate) tree: Option<ProcessTree>,
+    /// Whether intervals also bring page faults and Go's heaps.
+    pub(crate) follows_memory: bool,
     /// Added to every series.
     pub(crate) labels: Labels,
     pub(crate) table_budget_bytes: u64,
@@ -53,7 +55,7 @@ impl Config {
     fn cookie(&self, id: u32) -> maps::Stream {
         let tree = self.tree.unwrap_or(ProcessTree { root_pid: 0, with_root: true });
         let (root_pid, skips_root) = (tree.root_pid, u8::from(!tree.with_root));
-        maps::Stream { id: id as u16, is_wait: 0, skips_root, root_pid }
+        maps::Stream { id: id as u16, trigger: maps::Trigger::TICK, skips_root, root_pid }
     }
 }
 

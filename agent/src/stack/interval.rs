@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use pilotlight_profile::{Block, ProfileType};
 use tokio::sync::oneshot;
 
+use super::memory::{NamedMemory, RawMemory};
 use super::tally::{Offsets, Tally};
 use crate::binary::files::{CodeFile, Due};
 use crate::target::{CgroupId, Target};
@@ -41,6 +42,14 @@ pub(crate) struct Interval {
     pub(crate) usage: BTreeMap<CgroupId, Usage>,
     /// The files that its frames are in.
     pub(crate) files: Vec<Arc<CodeFile>>,
+    /// Set for each interval in its turn, if memory is followed.
+    pub(crate) memory: Option<RawMemory>,
+}
+
+impl Interval {
+    pub(crate) fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        self.memory.iter().map(|memory| &memory.tally).chain([&self.tally])
+    }
 }
 
 /// Files that no process maps any more, with what has been sampled in them and has no name yet.
@@ -66,4 +75,5 @@ pub(crate) struct Named {
     pub(crate) block: Block,
     /// The target of each of the block's slices.
     pub(crate) cgroups: Vec<CgroupId>,
+    pub(crate) memory: Option<NamedMemory>,
 }

@@ -8,6 +8,7 @@ mod function;
 mod interval;
 mod label_sets;
 mod labels;
+mod memory;
 mod record;
 mod slot;
 mod tally;
@@ -20,6 +21,9 @@ pub use self::interval::Sampled;
 pub(crate) use self::interval::{Interval, Named, Release, Usage};
 pub(crate) use self::label_sets::{LabelSets, LabelsId};
 pub(crate) use self::labels::{AttributeNames, RawLabels, task_name};
+pub(crate) use self::memory::{
+    FaultStack, GoHeap, HeapOutcome, INTERVALS_PER_READING, MemoryEvents, NamedMemory, RawMemory,
+};
 pub(crate) use self::record::{Call, Record};
 pub(crate) use self::slot::{Slot, SlotWriter};
 pub(crate) use self::tally::{Step, Tally};

@@ -6,7 +6,9 @@ use bytemuck::Zeroable as _;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
-use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_COUNTS, TargetKey, Thinning, Tick};
+use pilotlight_agent_ebpf::maps::{
+    CountKey, FileId, MAX_COUNTS, TargetKey, Thinning, Tick, Trigger,
+};
 use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
 use pilotlight_agent_ebpf::unwind::End;
 use pilotlight_profile::{PrefixTree, StackId};
@@ -31,14 +33,17 @@ pub(crate) enum Step {
     IfNamed(RawFrame),
     Opaque(RawFrame, Unnamed),
     Late(Slot),
+    /// Only the innermost of the calls that are inlined at a frame. Go's own stacks list each apart.
+    Innermost(RawFrame),
 }
 
 impl Step {
     fn location(&self) -> Option<Location> {
         match self {
-            Self::Frame(frame) | Self::IfNamed(frame) | Self::Opaque(frame, _) => {
-                Some(frame.location())
-            }
+            Self::Frame(frame)
+            | Self::IfNamed(frame)
+            | Self::Opaque(frame, _)
+            | Self::Innermost(frame) => Some(frame.location()),
             Self::Process(_) | Self::Cut | Self::Late(_) => None,
         }
     }
@@ -115,9 +120,9 @@ impl Tally {
 
     /// Adds a stack that the agent finished: one tick, or a wait that the kernel times.
     pub(crate) fn add(&mut self, record: &Record) {
-        let seen = match record.header.is_wait {
-            0 => self.place(&record.header, &record.frames, record.end),
-            _ => self.place_keyed(record),
+        let seen = match record.header.trigger {
+            Trigger::WAIT => self.place_keyed(record),
+            _ => self.place(&record.header, &record.frames, record.end),
         };
         self.add_record(seen, record);
     }
@@ -168,7 +173,11 @@ impl Tally {
         // The kernel counts a stack only once its record is on its way. Only that of a thread
         // found asleep can fail to arrive.
         let seen = self.by_key.get(&key.of_stack()).copied().unwrap_or_else(|| {
-            self.place(&Header { key: *key, is_wait: 1, ..Header::zeroed() }, &[], End::NotReady)
+            self.place(
+                &Header { key: *key, trigger: Trigger::WAIT, ..Header::zeroed() },
+                &[],
+                End::NotReady,
+            )
         });
         *self.amount(seen, self.labels.find(key, 0)) += amount;
     }
@@ -188,7 +197,7 @@ impl Tally {
     }
 
     /// Puts a stack in `nodes`.
-    fn place(&mut self, header: &Header, frames: &[Call], end: End) -> Seen {
+    pub(super) fn place(&mut self, header: &Header, frames: &[Call], end: End) -> Seen {
         let has_room = (self.nodes.len() as u64) < MAX_NODES;
         let (frames, end) = if has_room { (frames, end) } else { (&[][..], End::NoRoom) };
         let mut stack = self.push(StackId::ROOT, Step::Process(header.name));
@@ -209,11 +218,11 @@ impl Tally {
             };
             stack = self.push(stack, step);
         }
-        let Header { key: CountKey { target, .. }, is_wait, thinning, .. } = *header;
-        Seen { target, stack, end, is_wait: is_wait != 0, thinning }
+        let Header { key: CountKey { target, .. }, trigger, thinning, .. } = *header;
+        Seen { target, stack, end, is_wait: trigger == Trigger::WAIT, thinning }
     }
 
-    fn push(&mut self, parent: StackId, step: Step) -> StackId {
+    pub(super) fn push(&mut self, parent: StackId, step: Step) -> StackId {
         self.nodes.intern(parent, self.steps.insert_full(step).0 as u32)
     }
 

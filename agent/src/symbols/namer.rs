@@ -1,6 +1,7 @@
 //! Turns an interval of raw stacks into a block, and counts how complete each target's part is.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
@@ -18,9 +19,12 @@ use super::Debuginfod;
 use super::cache::Cache;
 use super::kernel::KernelSymbols;
 use super::label_limit::limit_labels;
+use crate::binary::files::CodeFile;
 use crate::binary::reader::Reader;
 use crate::metrics::Metrics;
-use crate::stack::{Interval, Named, Release, Sampled, Step, Tally, Unnamed, task_name};
+use crate::stack::{
+    Interval, Named, NamedMemory, RawMemory, Release, Sampled, Step, Tally, Unnamed, task_name,
+};
 use crate::sys::Error;
 use crate::target::CgroupId;
 
@@ -76,8 +80,12 @@ impl Namer {
     }
 
     /// Returns the interval with names and, if it is a capture, where it goes.
-    pub(crate) fn name(&mut self, interval: Interval) -> (Named, Option<oneshot::Sender<Named>>) {
-        self.learn(&interval);
+    pub(crate) fn name(
+        &mut self,
+        mut interval: Interval,
+    ) -> (Named, Option<oneshot::Sender<Named>>) {
+        interval.tallies().for_each(|tally| self.learn(tally, &interval.files));
+        let memory = interval.memory.take().map(|memory| self.name_memory(memory, &interval));
         let mut stacks = Stacks::default();
         let is_capture = interval.reply.is_some() || self.is_recording;
         let placed = self.place(&interval.tally, is_capture, &mut stacks);
@@ -112,7 +120,8 @@ impl Namer {
             }
         }
 
-        let mut named = Named { block: Block { stacks, slices: Vec::new() }, cgroups: Vec::new() };
+        let block = Block { stacks, slices: Vec::new() };
+        let mut named = Named { block, cgroups: Vec::new(), memory };
         for (cgroup, usage) in interval.usage {
             let (mut samples, mut completeness) = parts.remove(&cgroup).unwrap_or_default();
             limit_labels(&mut samples);
@@ -162,10 +171,19 @@ impl Namer {
         }
     }
 
-    fn learn(&mut self, interval: &Interval) {
+    fn name_memory(&self, memory: RawMemory, interval: &Interval) -> NamedMemory {
+        let (mut stacks, mut events) = (Stacks::default(), memory.events);
+        let placed = self.place(&memory.tally, self.is_recording, &mut stacks);
+        events.stacks_mut().for_each(|stack| *stack = placed[stack.0 as usize].stack);
+        let targets = interval.usage.iter().map(|(&cgroup, usage)| (cgroup, usage.target.clone()));
+        let (start, end) = (interval.start, interval.end);
+        NamedMemory { stacks, events, start, end, targets: targets.collect() }
+    }
+
+    fn learn(&mut self, tally: &Tally, files: &[Arc<CodeFile>]) {
         let mut offsets = HashMap::<FileId, HashSet<u32>>::default();
         let mut kernel = Vec::new();
-        for location in interval.tally.locations() {
+        for location in tally.locations() {
             match location {
                 Location::File { file, offset } => {
                     _ = offsets.entry(file).or_default().insert(offset)
@@ -175,13 +193,13 @@ impl Namer {
             }
         }
         self.kernel.prepare(&kernel);
-        for file in &interval.files {
+        for file in files {
             if let Some(offsets) = offsets.get(&file.id) {
                 self.cache.learn(file, offsets);
             }
         }
         let deadline = Instant::now() + RUNTIME_NAMES_TIMEOUT;
-        for step in &interval.tally.steps {
+        for step in &tally.steps {
             let Step::Late(slot) = step else { continue };
             while !slot.is_filled() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(20));
@@ -232,6 +250,14 @@ impl Namer {
             Step::Cut => emit(&plain("[truncated]", "", FrameKind::Unknown)),
             Step::Process(name) => emit(&plain(&task_name(&name), "", FrameKind::Process)),
             Step::Frame(frame) => return self.native_frames(frame, emit),
+            Step::Innermost(frame) => {
+                let (mut count, mut number) = (0, 0);
+                self.native_frames(frame, |_| count += 1);
+                return self.native_frames(frame, |frame| {
+                    number += 1;
+                    (number == count).then(|| emit(frame));
+                });
+            }
             Step::IfNamed(frame) => {
                 if self.native_frames(frame, |_| {}).is_none() {
                     self.native_frames(frame, emit);

@@ -12,6 +12,7 @@ use super::address_space::{AddressSpace, Identity, MappedFile};
 use super::{Tables, copy};
 use crate::binary::CodeRange;
 use crate::binary::files::Wanted;
+use crate::go_heap::HeapProfiler;
 use crate::kernel::{Plain, ProcessMap};
 use crate::labels::GoProgram;
 use crate::runtimes::Binary;
@@ -124,6 +125,11 @@ impl Process {
     /// The Go program among the mappings that the kernel has, if it can set labels.
     pub(super) fn go_program(&self, tables: &Tables) -> Option<GoProgram> {
         self.installed.iter().find_map(|mapping| tables.table(mapping.file)?.go_program)
+    }
+
+    /// The heap profiler of the Go program among the same, with the mapping of its code.
+    pub(super) fn heap_profiler(&self, tables: &Tables) -> Option<(HeapProfiler, Mapping)> {
+        self.installed.iter().find_map(|&it| Some((tables.table(it.file)?.heap_profiler?, it)))
     }
 
     /// Notes and returns the other files that the kernel has at the addresses of `range`.

@@ -19,6 +19,7 @@ use super::copy::{self, Need};
 use super::process::Process;
 use crate::binary::files::{Demand, Due, Inspected, Inspection, Inspectors, OpenFile, OpenFiles};
 use crate::binary::{Generation, Image};
+use crate::go_heap::GoHeaps;
 use crate::kernel::{Change, ProcessMap};
 use crate::labels::LabelSources;
 use crate::metrics::Metrics;
@@ -46,6 +47,7 @@ pub(crate) struct Processes {
     pub(crate) tables: Tables,
     pub(crate) runtimes: Runtimes,
     pub(crate) label_sources: LabelSources,
+    pub(crate) go_heaps: GoHeaps,
     pub(crate) open_files: OpenFiles,
     /// Whether some open file may have lost its last process since they were reviewed.
     needs_review: bool,
@@ -79,7 +81,7 @@ impl Processes {
         map: ProcessMap,
         tables: Tables,
         runtimes: Runtimes,
-        label_sources: LabelSources,
+        (label_sources, go_heaps): (LabelSources, GoHeaps),
         inspectors: Inspectors,
         capacity: Capacity,
         metrics: Metrics,
@@ -88,6 +90,7 @@ impl Processes {
             tables,
             runtimes,
             label_sources,
+            go_heaps,
             open_files: OpenFiles::start()?,
             needs_review: false,
             finished: Vec::new(),
@@ -306,6 +309,9 @@ impl Processes {
                 }
                 if let Some(sample) = latest.filter(|_| process.ended_nanos.is_none()) {
                     self.label_sources.notice(&sample, process.go_program(&self.tables));
+                    if let Some((profiler, code)) = process.heap_profiler(&self.tables) {
+                        self.go_heaps.notice(&sample, profiler, code);
+                    }
                 }
             }
             if !process.parked.is_empty() {
@@ -440,6 +446,7 @@ impl Processes {
             if let Some(key) = process.key {
                 self.runtimes.end(key);
                 self.label_sources.end(key);
+                self.go_heaps.end(key);
             }
             self.ended.push(generation);
         }

@@ -17,6 +17,7 @@ use pilotlight_agent_ebpf::unwind::{Rule, table};
 use crate::binary::files::{CodeFile, Condition, MAX_FILES};
 use crate::binary::reader::{self, Reader};
 use crate::binary::table::uniform;
+use crate::go_heap::HeapProfiler;
 use crate::kernel::{Plain, TableMap};
 use crate::labels::GoProgram;
 use crate::metrics::Metrics;
@@ -37,6 +38,7 @@ pub(crate) struct Table {
     /// The language runtime that is in its file.
     pub(super) runtime: Option<Arc<Binary>>,
     pub(super) go_program: Option<GoProgram>,
+    pub(super) heap_profiler: Option<HeapProfiler>,
 }
 
 impl Table {
@@ -48,7 +50,7 @@ impl Table {
         let mut memory =
             unsafe { MmapOptions::new().len(bytes).map_mut(&array.map().fd().as_fd()) }?;
         fill(&mut memory)?;
-        Ok(Self { array, memory, runtime: None, go_program: None })
+        Ok(Self { array, memory, runtime: None, go_program: None, heap_profiler: None })
     }
 
     fn uniform(rule: Rule) -> io::Result<Self> {
@@ -296,11 +298,13 @@ impl Tables {
 
 fn build(mut reader: Reader, files: &Receiver<Arc<CodeFile>>, mailbox: &Mailbox<Built>) {
     for file in files {
-        let table =
-            reader.table(&file, |bytes, (runtime, go_program): (Option<Binary>, _), from| {
+        let table = reader.table(
+            &file,
+            |bytes, (runtime, go_program, heap_profiler): (Option<Binary>, _, _), from| {
                 let table = Table::create(bytes, |out| from.read_exact(out))?;
-                Ok(Table { runtime: runtime.map(Arc::new), go_program, ..table })
-            });
+                Ok(Table { runtime: runtime.map(Arc::new), go_program, heap_profiler, ..table })
+            },
+        );
         if table.as_ref().is_err_and(reader::was_closed) {
             mailbox.post(Built::Closed(file.id));
             continue;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use pilotlight_agent::record::{Debuginfod, Recording, Sampled, Subject};
+use pilotlight_agent::record::{Debuginfod, Measure, Recording, Sampled, Subject};
 use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::{percent, printable};
@@ -56,14 +56,18 @@ enum Event {
     Offcpu,
     /// Both
     Wall,
+    /// Memory in use at its peak, by the stack that first touched it
+    Resident,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let Args { pid, container, command, duration, event, sampling, output, node } = args;
+    let node = node.config();
     let what = match event {
-        Event::Cpu => Sampled::Cpu,
-        Event::Offcpu => Sampled::OffCpu,
-        Event::Wall => Sampled::Wall,
+        Event::Cpu => Measure::Time(Sampled::Cpu),
+        Event::Offcpu => Measure::Time(Sampled::OffCpu),
+        Event::Wall => Measure::Time(Sampled::Wall),
+        Event::Resident => Measure::Resident(node.cgroup_root.clone()),
     };
     let output = output.check()?;
     Agent::check_privileges()?;
@@ -71,9 +75,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let shutdown = runtime::shutdown_token()?;
         let subject = match (pid, container) {
             (Some(pid), _) => process(pid)?,
-            (_, Some(name)) => {
-                Subject::container(&name, &discovery::snapshot(&node.config()).await?)?
-            }
+            (_, Some(name)) => Subject::container(&name, &discovery::snapshot(&node).await?)?,
             (None, None) => {
                 let command = RecordedCommand::prepare(&command, output.to.path.is_none())?;
                 return record_command(command, duration, what, &sampling, &shutdown).await;
@@ -112,7 +114,7 @@ fn process(pid: u32) -> Result<Subject> {
 async fn record_command(
     mut command: RecordedCommand,
     duration: Option<Duration>,
-    what: Sampled,
+    what: Measure,
     sampling: &SamplingFlags,
     shutdown: &CancellationToken,
 ) -> Result<(Profile, u8)> {
@@ -131,7 +133,7 @@ async fn record_command(
     Ok((profile, code?))
 }
 
-async fn start(subject: &Subject, what: Sampled, sampling: &SamplingFlags) -> Result<Recording> {
+async fn start(subject: &Subject, what: Measure, sampling: &SamplingFlags) -> Result<Recording> {
     let home = || std::env::home_dir().unwrap_or_default().join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
     let debuginfod =
@@ -141,6 +143,16 @@ async fn start(subject: &Subject, what: Sampled, sampling: &SamplingFlags) -> Re
 
 fn summarize(profile: &Profile) {
     let completeness = profile.completeness();
+    if profile.profile_type().is_level() {
+        return note(match completeness.samples {
+            0 => {
+                "no stacks: it touched too little new memory, or ended within a quarter of a second"
+            }
+            _ => {
+                "memory is given to the code that first touched it, which for small objects may not be the code that holds it"
+            }
+        });
+    }
     if completeness.samples == 0 {
         return note(
             "no samples: it used too little CPU (record for longer, or raise --frequency)",

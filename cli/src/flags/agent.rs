@@ -110,6 +110,9 @@ pub(crate) struct AgentFlags {
     /// The most memory for symbols; a file's DWARF is used if it is under an eighth of this
     #[arg(long, env = "PILOTLIGHT_SYMBOL_BUDGET", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     symbol_budget: u64,
+    /// Profile only CPU time, and not resident memory or Go's heaps
+    #[arg(long, env = "PILOTLIGHT_NO_MEMORY", value_parser = clap::builder::BoolishValueParser::new())]
+    no_memory: bool,
     /// async-profiler's library, or its unpacked release, for captures of JVMs [default: use the
     /// JDK's Flight Recorder]
     #[arg(long, env = "PILOTLIGHT_ASYNC_PROFILER", value_name = "PATH")]
@@ -149,6 +152,7 @@ impl AgentFlags {
             uplink: uplink::Config { collector, node, state_dir, spool_bytes: self.spool_size },
             frequency: self.benchmark_frequency.unwrap_or(self.sampling.frequency),
             interval: self.interval,
+            follows_memory: !self.no_memory,
             table_budget_bytes: self.table_budget,
             symbol_budget_bytes: self.symbol_budget,
             debuginfod_urls: self.sampling.debuginfod_urls,

@@ -27,7 +27,7 @@ pub(super) fn run(sh: &Shell, binary: &Path, loads: &[Load], seconds: u64) -> Re
             load::Kind::Application(load) => applications::measure(sh, binary, load, window)?,
             load::Kind::Idle => idle::measure(binary, window)?,
             load::Kind::Large => large::measure(sh, binary, window)?,
-            load::Kind::Slowdown => slowdown::measure(binary, window)?,
+            load::Kind::Slowdown(work) => slowdown::measure(binary, work, window)?,
         })?;
     }
     Ok(())

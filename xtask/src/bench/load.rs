@@ -9,6 +9,8 @@ use xshell::Shell;
 
 use crate::toolchain;
 
+use super::slowdown::Work;
+
 const A_DAY: &str = "86400";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -31,6 +33,8 @@ pub(super) enum Load {
     Large,
     /// Sorting on every core, with the agent paused half of the time
     Slowdown,
+    /// The same, with nothing but page faults on every core
+    Faults,
 }
 
 pub(super) enum Kind {
@@ -40,7 +44,7 @@ pub(super) enum Kind {
     Application(Application),
     Idle,
     Large,
-    Slowdown,
+    Slowdown(Work),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +72,8 @@ impl Load {
             Self::Node => Kind::Application(Application::Node),
             Self::Idle => Kind::Idle,
             Self::Large => Kind::Large,
-            Self::Slowdown => Kind::Slowdown,
+            Self::Slowdown => Kind::Slowdown(Work::Sorting),
+            Self::Faults => Kind::Slowdown(Work::PageFaults),
         }
     }
 

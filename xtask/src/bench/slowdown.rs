@@ -21,10 +21,22 @@ const STRETCH: Duration = Duration::from_millis(200);
 /// For the agent to build its tables.
 const WARM_UP: Duration = Duration::from_secs(3);
 
-pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
+/// What every core does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Work {
+    Sorting,
+    PageFaults,
+}
+
+pub(super) fn measure(binary: &Path, work: Work, window: Duration) -> Result<String> {
     let pairs = (window.div_duration_f64(2 * STRETCH)) as usize;
     eprintln!("xtask: counting work with and without the agent, {pairs} times each");
-    let program = compile_c("progress", "progress.c", &["-O2", "-fomit-frame-pointer"])?;
+    let (title, definition) = match work {
+        Work::Sorting => ("slowdown", "-DSORTS"),
+        Work::PageFaults => ("faults", "-DFAULTS"),
+    };
+    let program =
+        compile_c("progress", "progress.c", &["-O2", "-fomit-frame-pointer", definition])?;
     let node = Containerd::start()?;
     let collector = Collector::start(binary)?;
     // In memory, so that no page of it is written back meanwhile.
@@ -68,7 +80,7 @@ pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
     let mean = percents.iter().sum::<f64>() / n;
     let variance = percents.iter().map(|p| (p - mean).powi(2)).sum::<f64>() / (n - 1.0);
     Ok(format!(
-        "### slowdown\n\nWork on every core took {mean:+.2}% longer with the agent, with a standard error of \
+        "### {title}\n\nWork on every core took {mean:+.2}% longer with the agent, with a standard error of \
          {:.2} points. That is the mean of {pairs} pairs of {} ms. The agent's processes took {:.2}% of the \
          CPU time, pausing and resuming included, and it had sent {samples} samples by the end.",
         (variance / n).sqrt(),

@@ -7,6 +7,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use pilotlight_agent_ebpf::labels::{
     MAX_ID_WORDS, MAX_PAIR_WORDS, MAX_SET_WORDS, MAX_VALUE_BYTES, PairHeader, mix,
 };
+use pilotlight_agent_ebpf::maps::Trigger;
 use pilotlight_agent_ebpf::record::Header;
 
 use super::read;
@@ -108,7 +109,7 @@ impl Pairs {
             header.key.labels = mix(header.key.labels, self.set.hash) | 1;
         }
         // A wait is timed under its key, in which IDs have no place.
-        if header.is_wait != 0 {
+        if header.trigger == Trigger::WAIT {
             self.ids.clear();
         }
         if reload(&self.ids.length) != 0 {

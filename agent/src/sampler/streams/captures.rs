@@ -192,6 +192,7 @@ impl Captures {
                 tally,
                 usage,
                 files: files.into_values().collect(),
+                memory: None,
             });
         }
     }

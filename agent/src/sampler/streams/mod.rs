@@ -57,7 +57,7 @@ impl Stream {
     /// Ends the sampling, and gives a block of one slice for each target.
     pub(crate) async fn finish(self) -> Result<BTreeMap<CgroupId, Block>, Error> {
         self.mailbox.post(Event::Close(self.id));
-        let Named { block, cgroups } = self.named.await.map_err(|_| Error::Stopped)?;
+        let Named { block, cgroups, .. } = self.named.await.map_err(|_| Error::Stopped)?;
         let blocks = block.slices.into_iter().map(|mut slice| {
             let (mut stacks, mut copier) = (Stacks::default(), StackCopier::new(&block.stacks));
             slice

@@ -1,0 +1,88 @@
+//! What an OOM kill keeps of a program that holds on to large blocks, with nothing set up.
+
+use std::fs;
+
+use pilotlight_rig::java::{classes_of, jdk};
+use pilotlight_rig::workloads::compile_c;
+
+use super::*;
+
+const LIMIT_MEBIBYTES: u64 = 256;
+/// More blocks than fit.
+const ENDLESS: &str = "100000";
+
+/// The function that keeps the blocks has more than the one that frees its own, and most of the limit.
+#[track_caller]
+fn assert_culprit(start: impl FnOnce(&Cluster) -> Container<'_>, least_share: f64) {
+    let cluster = Cluster::start();
+    let _agent = cluster.agent(&[]);
+    start(&cluster).wait().unwrap();
+    let id = wait_for("the kill's capture", || {
+        let list = cluster.print(&["capture", "list"]);
+        Ok(list.lines().find(|row| row.contains("finished")).map(|row| row[..16].to_owned()))
+    });
+    let out = tempfile::tempdir().unwrap();
+    let directory = out.path().to_str().unwrap();
+    cluster.print(&["capture", "get", &id.unwrap(), "--format=folded", "--out-dir", directory]);
+    let mut files = fs::read_dir(directory).unwrap().flatten().map(|file| file.path());
+    let is_resident = |path: &PathBuf| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        name.contains("resident") && !name.contains("last_fault")
+    };
+    let held = Held(fs::read_to_string(files.find(is_resident).unwrap()).unwrap());
+    let [kept, freed, all] = ["remember", "churn", ""].map(|text| held.mebibytes(text));
+    eprintln!("remember {kept:.0}, churn {freed:.0}, all {all:.0} MiB");
+    assert!(kept > freed && kept >= least_share * LIMIT_MEBIBYTES as f64, "{}", held.0);
+    held.assert_near("", LIMIT_MEBIBYTES as f64, 0.1);
+}
+
+fn native(program: &Path) {
+    assert_culprit(|cluster| run_program(cluster, LIMIT_MEBIBYTES, program, &[ENDLESS]), 0.75);
+}
+
+fn script(interpreter: &Path, source: &str, least_share: f64) {
+    let (home, source) = (interpreter.parent().unwrap(), sources().join(source));
+    let command = [interpreter.to_str().unwrap(), source.to_str().unwrap(), ENDLESS];
+    assert_culprit(|cluster| run(cluster, LIMIT_MEBIBYTES, &[home], &command), least_share);
+}
+
+#[test]
+fn c() {
+    native(&compile_c("hold_c", "hold.c", &["-O1"]).unwrap());
+}
+
+#[test]
+fn rust() {
+    native(&build("hold_rs", &["rustc"], &["hold.rs"], &["-Copt-level=2"]).unwrap());
+}
+
+/// Its garbage is up to half of its heap.
+#[test]
+fn go() {
+    let program = go_program();
+    assert_culprit(|cluster| run_program(cluster, LIMIT_MEBIBYTES, &program, &[ENDLESS]), 0.4);
+}
+
+#[test]
+fn python() {
+    script(Path::new("/usr/bin/python3"), "hold.py", 0.75);
+}
+
+#[test]
+fn node() {
+    let node = pilotlight_rig::output_of(
+        std::process::Command::new("node").args(["-p", "process.execPath"]),
+    );
+    script(Path::new(node.unwrap().trim()), "hold.js", 0.6);
+}
+
+/// Its heap may grow past the limit, as when -Xmx is set too high.
+#[test]
+fn java() {
+    let (home, classes) = (jdk(21).unwrap(), classes_of("Hold").unwrap());
+    let java = home.join("bin/java");
+    let classes_text = classes.to_str().unwrap();
+    let command =
+        [java.to_str().unwrap(), "-XX:+UseG1GC", "-Xmx1g", "-cp", classes_text, "Hold", ENDLESS];
+    assert_culprit(|cluster| run(cluster, LIMIT_MEBIBYTES, &[&home, &classes], &command), 0.4);
+}
