@@ -3,6 +3,7 @@
 //! The programs themselves are in `programs/`, and their compiled objects in `objects/`.
 #![cfg_attr(not(test), no_std)]
 
+pub mod allocations;
 pub mod labels;
 pub mod maps;
 pub mod pages;

@@ -72,6 +72,13 @@ impl Trigger {
     pub const WAIT: Self = Self(1);
     /// The thread has touched a [page that is followed](crate::pages).
     pub const FAULT: Self = Self(2);
+    /// The thread has been given a [block of memory](crate::allocations).
+    pub const ALLOCATION: Self = Self(3);
+
+    /// Whether its stacks have a time or a size, where a tick's have a count.
+    pub fn is_measured(self) -> bool {
+        self == Self::WAIT || self == Self::ALLOCATION
+    }
 }
 
 /// The value of `CONTROL`: what the agent changes while the programs run.

@@ -3,9 +3,8 @@
 //! [`discovery`] says what to profile. `sampler` runs the programs in `kernel`, and passes each `stack`
 //! through `unwind`, `runtimes` and `symbols`, which read files through `binary`. `labels` finds
 //! where a process keeps labels of its own, and [`uplink`] sends the result. `memory` makes
-//! profiles of page faults and of what `go_heap` reads.
-//! [`Agent`] joins these for
-//! good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go programs take
+//! profiles of page faults and of what `go_heap` reads, and `leaks` probes allocators. [`Agent`]
+//! joins these for good, and [`record`] for one local profile. [`scrape`] fetches the profiles that Go programs take
 //! themselves, and [`rules`] ask for a `capture` when a container's `usage` is high.
 
 mod access;
@@ -21,6 +20,7 @@ mod go_heap;
 mod health;
 mod kernel;
 mod labels;
+mod leaks;
 mod memory;
 mod metrics;
 mod reader;
@@ -40,5 +40,6 @@ pub mod uplink;
 mod usage;
 
 pub use daemon::{Agent, Config, Error};
+pub use leaks::Error as LeaksError;
 pub use reader::serve_reader;
 pub use sys::Error as SamplerError;

@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 use foldhash::HashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+use crate::binary::allocator::Allocator;
 use crate::binary::elf::{self, Elf};
 use crate::binary::names::{FileSymbols, Origin};
 use crate::binary::reader::protocol::{self, Answer, Names, Request};
@@ -58,6 +59,7 @@ pub fn serve_reader() -> io::Result<()> {
                     .and_then(|file| file.names(&offsets).map_err(|error| error.to_string()));
                 protocol::send(&socket, &names, &[])?;
             }
+            Request::Allocator => protocol::send(&socket, &next_fd().and_then(allocator), &[])?,
             Request::Forget(file) => drop(open.remove(&file)),
         }
     }
@@ -73,6 +75,11 @@ fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Found)> {
     let found = (Binary::of(&elf), GoProgram::of(&elf), HeapProfiler::of(&elf));
     elf::mark_cold(&bytes);
     Ok((table.ok_or("its table would be too large")?, found))
+}
+
+fn allocator(file: OwnedFd) -> Answer<Allocator> {
+    let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
+    Ok(Allocator::of(&Elf::parse(&bytes).map_err(|error| error.to_string())?))
 }
 
 /// Keeps only the right to read files, and makes this the first process to go if memory runs out.

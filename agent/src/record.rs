@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use pilotlight_profile::{Labels, Profile, ProfileType};
 
+use crate::leaks;
 use crate::memory::MemoryTracker;
 use crate::metrics::Metrics;
 use crate::sampler::{self, ProcessTree, Sampler, Stream};
@@ -27,6 +29,8 @@ const MAX_SUGGESTIONS: usize = 8;
 pub enum Error {
     #[error(transparent)]
     Sampler(#[from] crate::sys::Error),
+    #[error(transparent)]
+    Leaks(#[from] leaks::Error),
     #[error("no container is called {name:?} ({hint})")]
     NoContainer { name: String, hint: String },
     #[error("several containers are called {name:?}: {matches} (pass one of these, or an ID)")]
@@ -120,6 +124,10 @@ pub enum Measure {
     Time(Sampled),
     /// Memory in use, when there was most of it. It has the place where cgroups are mounted.
     Resident(PathBuf),
+    /// What is allocated meanwhile and still held at the end.
+    Leaks {
+        budget_percent: u32,
+    },
 }
 
 /// A recording that has begun.
@@ -132,6 +140,15 @@ pub struct Recording {
     stream: Option<Stream>,
     memory: Option<MemoryTracker>,
     peak_bytes: u128,
+    leaks: Option<leaks::Capture>,
+}
+
+/// What came of a recording.
+#[derive(Debug)]
+pub struct Recorded {
+    pub profile: Profile,
+    /// What it lacks, or how it is to be read.
+    pub notes: Vec<String>,
 }
 
 impl Recording {
@@ -142,8 +159,9 @@ impl Recording {
         frequency: u32,
         debuginfod: Option<Debuginfod>,
     ) -> Result<Self, Error> {
-        let (what, profile_type, memory) = match measure {
+        let (what, profile_type, memory) = match measure.clone() {
             Measure::Time(what) => (what, what.profile_type(), None),
+            Measure::Leaks { .. } => (Sampled::Cpu, Sampled::Leaks.profile_type(), None),
             Measure::Resident(cgroups) => {
                 let tracker = MemoryTracker::start(Cgroups(cgroups), Labels::new(), 1)?;
                 (Sampled::Cpu, ProfileType::named("resident"), Some(tracker))
@@ -167,12 +185,30 @@ impl Recording {
             Sampled::Cpu => None,
             _ => Some(sampler.streams().open(what, frequency, targets).await?),
         };
-        Ok(Self { sampler, profile: Profile::new(profile_type), stream, memory, peak_bytes: 0 })
+        // CPU time is sampled beside it, so that the tables are ready when probes need them.
+        let mut leaks = None;
+        if let Measure::Leaks { budget_percent } = measure {
+            let Subject { tree, cgroup, .. } = *subject;
+            let subject = leaks::Subject { cgroup, target: Arc::clone(&subject.target), tree };
+            leaks = Some(leaks::Capture::start(&sampler.streams(), subject, budget_percent).await?);
+        }
+        Ok(Self {
+            sampler,
+            profile: Profile::new(profile_type),
+            stream,
+            memory,
+            peak_bytes: 0,
+            leaks,
+        })
     }
 
     /// Samples until `end`, and returns the profile with what `end` gave.
-    pub async fn until<T>(mut self, end: impl Future<Output = T>) -> Result<(Profile, T), Error> {
-        let mut end = std::pin::pin!(end);
+    pub async fn until<T>(mut self, end: impl Future<Output = T>) -> Result<(Recorded, T), Error> {
+        let capture = self.leaks.take();
+        let mut end = std::pin::pin!(async {
+            let output = end.await;
+            (output, OptionFuture::from(capture.map(leaks::Capture::finish)).await)
+        });
         let mut ended = None;
         loop {
             tokio::select! {
@@ -188,14 +224,25 @@ impl Recording {
         }
         self.sampler.outcome().await?;
         if let Some(stream) = self.stream.take() {
-            stream.finish().await?.values().for_each(|block| self.profile.merge(block, |_| true));
+            stream
+                .finish(None)
+                .await?
+                .values()
+                .for_each(|block| self.profile.merge(block, |_| true));
         }
-        Ok((self.profile, ended.ok_or(crate::sys::Error::Stopped)?))
+        let (output, leaks) = ended.ok_or(crate::sys::Error::Stopped)?;
+        let mut notes = Vec::new();
+        if let Some(leaks) = leaks.transpose()? {
+            self.profile = Profile::from_blocks(Sampled::Leaks.profile_type(), [&leaks.block]);
+            notes = leaks.notes;
+        }
+        Ok((Recorded { profile: self.profile, notes }, output))
     }
 
     async fn add(&mut self, named: Named) {
         let Some((tracker, memory)) = self.memory.as_mut().zip(named.memory) else {
-            return self.profile.merge(&named.block, |_| true);
+            let is_wanted = *self.profile.profile_type() == ProfileType::cpu();
+            return self.profile.merge(&named.block, |_| is_wanted);
         };
         let reading = tracker.add(memory).await.reading.map(|reading| reading.block);
         let new = Profile::from_blocks(self.profile.profile_type().clone(), &reading);

@@ -26,7 +26,7 @@ impl ProfileType {
     pub fn named(name: &str) -> Self {
         let unit = match name {
             "cpu" | "offcpu" | "wall" | "lock" | "block" => "nanoseconds",
-            "alloc_space" | "inuse_space" | "malloc_space" | "resident" => "bytes",
+            "alloc_space" | "inuse_space" | "malloc_space" | "resident" | "leaks" => "bytes",
             _ => "count",
         };
         Self { name: name.into(), unit: unit.into() }

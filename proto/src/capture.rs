@@ -7,6 +7,9 @@ use crate::v1::capture_target::State;
 
 /// The highest sampling rate, in samples a second on each CPU.
 pub const MAX_FREQUENCY: u32 = 999;
+/// The share of a process's CPU time that a capture of leaks may cost it, unless another is asked for.
+pub const DEFAULT_BUDGET_PERCENT: u32 = 10;
+pub const MAX_BUDGET_PERCENT: u32 = 100;
 /// As a request's namespace, it stands for all of them.
 pub const ALL_NAMESPACES: &str = "*";
 
@@ -22,11 +25,12 @@ pub enum Event {
     Alloc,
     Lock,
     Itimer,
+    Leaks,
 }
 
 impl Event {
-    pub const ALL: [Self; 6] =
-        [Self::Cpu, Self::OffCpu, Self::Wall, Self::Alloc, Self::Lock, Self::Itimer];
+    pub const ALL: [Self; 7] =
+        [Self::Cpu, Self::OffCpu, Self::Wall, Self::Leaks, Self::Alloc, Self::Lock, Self::Itimer];
 
     pub fn name(self) -> &'static str {
         self.into()

@@ -109,6 +109,32 @@ fn send<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch, counts:
     }
 }
 
+/// Sends an allocation's stack and labels, unless the agent has them. It adds up the sizes itself.
+#[inline(always)]
+pub fn send_if_new(scratch: &mut Scratch) {
+    let Some(counts) = counts_of(&scratch.header) else { return };
+    if scratch.header.end == End::Pending as u16 {
+        let fill = Fill::now(scratch);
+        if fill.has_room_for_copy(&scratch.header) && send_with_copy(scratch, fill) {
+            return;
+        }
+        scratch.header.end = End::NotReady as u16;
+    }
+    scratch.mix(scratch.header.end.into());
+    let header = &mut scratch.header;
+    header.omits_frames = counts.get_ptr(header.key.of_stack()).is_some().into();
+    header.omits_set = counts.get_ptr(header.key.of_labels()).is_some().into();
+    if reload(&header.omits_frames) != 0 && reload(&header.omits_set) != 0 {
+        return;
+    }
+    scratch.complete_record();
+    let fill = Fill::now(scratch);
+    if fill.has_room_for_stack(&scratch.header) && fill.send(scratch, None) {
+        add_key(&scratch.header.key.of_stack(), counts);
+        add_key(&scratch.header.key.of_labels(), counts);
+    }
+}
+
 /// A fault's stack belongs to its page, so it is sent whole each time. Few are taken.
 #[inline(always)]
 fn send_uncounted(scratch: &mut Scratch) {

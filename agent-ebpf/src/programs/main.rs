@@ -1,6 +1,7 @@
 //! The kernel programs. A tick runs `sample`, then `unwind` as often as it takes, then `count`.
 //! So does a thread's leaving its CPU, in an off-CPU capture; `resumed` and `sleepers` serve those.
-//! A page fault runs `fault` in the place of `sample`.
+//! A page fault runs `fault` in the place of `sample`. A probe on an allocator runs `probe`, and ends
+//! in `count_allocation`.
 //! In a process with a language runtime, that runtime's stage takes turns with `unwind`. In one that
 //! has labels of its own, `count_go` or `count_traced` takes the place of `count`.
 //!
@@ -12,6 +13,7 @@
 #![expect(internal_features, reason = "`core` offers this target no atomic add")]
 #![expect(unsafe_code, reason = "BPF helpers and map values are raw pointers")]
 
+mod allocations;
 mod call_sites;
 mod count;
 mod counters;
@@ -35,6 +37,7 @@ use aya_ebpf::EbpfContext as _;
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_get_prandom_u32};
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use pilotlight_agent_ebpf::allocations::{Action, Probe};
 use pilotlight_agent_ebpf::labels::LabelStage;
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Stream, Thinning, Trigger};
 use pilotlight_agent_ebpf::unwind::End;
@@ -88,6 +91,31 @@ fn fault(ctx: PerfEventContext) {
     scratch.begin(target, Trigger::FAULT, thinning, control);
     let next = walk::begin(&ctx, scratch).map(|()| runtimes::begin(scratch));
     go_on(&ctx, scratch, next);
+}
+
+/// Runs where a process allocates or frees memory, and takes the stack of each allocation.
+#[perf_event]
+fn probe(ctx: PerfEventContext) {
+    // SAFETY: the context is the program's own.
+    let probe: Probe = bytemuck::cast(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
+    let Some(control) = maps::CONTROL.get(0) else { return };
+    let Some((scratch, target)) = allocations::hit(probe) else { return };
+    scratch.begin(target, Trigger::ALLOCATION, Thinning::NONE, control);
+    // It stays if a stage has not been loaded.
+    scratch.header.end = End::NotReady as u16;
+    let next = walk::begin(&ctx, scratch).map(|()| {
+        scratch.header.registers.returned = (probe.action == Action::RETURN).into();
+        runtimes::begin(scratch)
+    });
+    go_on(&ctx, scratch, next);
+}
+
+#[perf_event]
+fn count_allocation(_: PerfEventContext) {
+    if let Some(scratch) = Scratch::of_this_cpu() {
+        count::send_if_new(scratch);
+        allocations::report(scratch);
+    }
 }
 
 /// Reports the process that the kernel has chosen to kill for want of memory.

@@ -3,6 +3,7 @@
 use aya_ebpf::Global;
 use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LruHashMap, ProgramArray, RingBuf};
 use aya_ebpf::macros::btf_map;
+use pilotlight_agent_ebpf::allocations::{HeapEvent, Probed};
 use pilotlight_agent_ebpf::labels::LabelSource;
 use pilotlight_agent_ebpf::maps::{
     Control, CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, RecentTicks,
@@ -11,6 +12,7 @@ use pilotlight_agent_ebpf::maps::{
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::runtimes::Runtime;
 
+use crate::allocations::Call;
 use crate::scratch::Scratch;
 use crate::sleepers::Sleeper;
 
@@ -95,3 +97,14 @@ pub static TICKS: Array<RecentTicks, 1> = Array::new();
 
 #[btf_map]
 pub static RECORDS: RingBuf<Header, 4096> = RingBuf::new();
+
+/// This and the next two stand for maps that each capture of leaks makes for itself.
+#[btf_map]
+pub static PROBED: Array<Probed, 1> = Array::new();
+
+/// By thread.
+#[btf_map]
+pub static CALLS: HashMap<u64, Call, 1> = HashMap::new();
+
+#[btf_map]
+pub static HEAP_EVENTS: RingBuf<HeapEvent, 4096> = RingBuf::new();

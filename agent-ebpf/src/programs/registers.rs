@@ -1,12 +1,12 @@
 //! Where each architecture keeps the registers in `pt_regs`.
 
 use aya_ebpf::bindings::task_struct;
-use aya_ebpf::helpers::bpf_task_pt_regs;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
 use pilotlight_agent_ebpf::unwind::{Arch, GeneralRegisters, Kept, Registers};
 
-pub use self::arch::ARCH;
+pub use self::arch::{ARCH, RETURN_VALUE, STACK_POINTER};
 
 #[cfg(bpf_target_arch = "x86_64")]
 mod arch {
@@ -16,6 +16,8 @@ mod arch {
     pub const FIRST_GENERAL: usize = 0;
     pub const WORDS: usize = 21;
     pub const PC: usize = 16;
+    pub const STACK_POINTER: u8 = 19;
+    pub const RETURN_VALUE: u8 = 10;
     const SYSTEM_CALL: usize = 15;
     const RT_SIGRETURN: u64 = 15;
     const SYSCALL_BYTES: u64 = 2;
@@ -27,7 +29,7 @@ mod arch {
         let is_in_sigreturn = words[SYSTEM_CALL] == RT_SIGRETURN;
         let registers = Registers {
             pc: words[PC].wrapping_sub(if is_in_sigreturn { SYSCALL_BYTES } else { 0 }),
-            sp: words[19],
+            sp: words[STACK_POINTER as usize],
             fp: words[4],
             lr: 0,
             returned: 0,
@@ -45,11 +47,13 @@ mod arch {
     pub const FIRST_GENERAL: usize = 15;
     pub const WORDS: usize = 34;
     pub const PC: usize = 32;
+    pub const STACK_POINTER: u8 = 31;
+    pub const RETURN_VALUE: u8 = 0;
     const PSTATE_32_BIT: u64 = 0x10;
 
     #[inline(always)]
     pub fn decode(words: &[u64; WORDS]) -> Option<Registers> {
-        let (pc, sp, fp, lr) = (words[PC], words[31], words[29], words[30]);
+        let (pc, sp, fp, lr) = (words[PC], words[STACK_POINTER as usize], words[29], words[30]);
         (words[33] & PSTATE_32_BIT == 0).then_some(Registers {
             pc,
             sp,
@@ -86,6 +90,21 @@ impl SavedRegisters {
             *to = crate::scratch::reload(from);
         }
     }
+}
+
+/// One register of the current thread, by its index.
+#[inline(always)]
+pub fn of_user_code(index: u8) -> u64 {
+    let mut value = 0_u64;
+    // SAFETY: the helper checks the source, and the size is the destination's.
+    unsafe {
+        let all = bpf_task_pt_regs(bpf_get_current_task_btf()) as u64;
+        // Through the stack and back, the pointer is a number to which any offset may be added.
+        bpf_probe_read_kernel((&raw mut value).cast(), 8, (&raw const all).cast());
+        let source = value.wrapping_add(8 * u64::from(index));
+        bpf_probe_read_kernel((&raw mut value).cast(), 8, source as *const _);
+    }
+    value
 }
 
 /// Whether the tick interrupted the kernel, which has the upper half of the address space.

@@ -9,6 +9,7 @@ use pilotlight_agent_ebpf::record::{
 use pilotlight_agent_ebpf::runtimes::{Claim, Reference, hotspot, python};
 use pilotlight_agent_ebpf::unwind::Registers;
 
+use crate::allocations::Walked;
 use crate::call_sites::CallSites;
 use crate::labels::Labels;
 use crate::maps::SCRATCH;
@@ -46,6 +47,7 @@ pub struct Scratch {
     pub stages: u32,
     /// The stage that counts the sample once the walk has ended.
     pub last_stage: u32,
+    pub allocation: Walked,
     pub labels: Labels,
     /// The record starts here.
     pub header: Header,
@@ -60,7 +62,7 @@ impl Scratch {
     #[inline(always)]
     pub fn of_this_cpu() -> Option<&'static mut Self> {
         // SAFETY: the kernel runs one perf event program at a time on a CPU, and this slot is that
-        // CPU's alone.
+        // CPU's alone. Uprobes have other slots, which they claim.
         unsafe { SCRATCH.get_ptr_mut(bpf_get_smp_processor_id())?.as_mut() }
     }
 

@@ -1,8 +1,9 @@
 //! Executable files: opening them in their containers, telling them apart, and parsing them.
 //!
-//! [`files`] runs in the agent. [`elf`], [`table`] and [`names`] parse bytes that a container
-//! controls, so they run only in the processes that [`reader`] starts.
+//! [`files`] runs in the agent. [`elf`], [`table`], [`names`] and [`allocator`] parse bytes that a
+//! container controls, so they run only in the processes that [`reader`] starts.
 
+pub(crate) mod allocator;
 pub(crate) mod elf;
 pub(crate) mod files;
 mod mapping;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use pilotlight_proto::capture::{Cause, MAX_FREQUENCY};
+use pilotlight_proto::capture::{Cause, DEFAULT_BUDGET_PERCENT, MAX_BUDGET_PERCENT, MAX_FREQUENCY};
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Delivery, Fault, Order, Progress};
 use tokio_util::sync::CancellationToken;
@@ -19,6 +19,7 @@ const MAX_DELAY: Duration = Duration::from_secs(2);
 pub(super) struct Terms {
     pub(super) frequency: Option<u32>,
     pub(super) duration: Duration,
+    pub(super) budget_percent: u32,
     /// Set if the duration is less than was asked for.
     pub(super) late: Option<Fault>,
 }
@@ -46,7 +47,11 @@ impl Terms {
             late = Some(fault);
         }
         let frequency = (order.frequency > 0).then_some(order.frequency.min(MAX_FREQUENCY));
-        Ok(Self { frequency, duration, late })
+        let budget_percent = match order.budget_percent {
+            0 => DEFAULT_BUDGET_PERCENT,
+            asked => asked.min(MAX_BUDGET_PERCENT),
+        };
+        Ok(Self { frequency, duration, budget_percent, late })
     }
 }
 

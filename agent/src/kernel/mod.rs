@@ -6,6 +6,7 @@ mod filter;
 mod phase;
 #[cfg(test)]
 mod portability;
+mod probes;
 mod programs;
 mod streams;
 mod syscalls;
@@ -13,9 +14,10 @@ mod syscalls;
 pub(crate) use self::changes::Change;
 pub(crate) use self::cpus::{Cpus, online as online_cpus};
 pub(crate) use self::filter::Filter;
+pub(crate) use self::probes::{Probes, SharedMaps};
 pub(crate) use self::programs::{Kernel, LabelSourceMap, ProcessMap, RuntimeMap, TableMap};
 pub(crate) use self::streams::{Attached, Hooks};
-pub(crate) use self::syscalls::Plain;
+pub(crate) use self::syscalls::{Plain, process_cpu_nanos};
 
 pub(crate) fn period_nanos(frequency: u32) -> u64 {
     1_000_000_000 / u64::from(frequency.max(1))

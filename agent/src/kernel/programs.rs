@@ -14,8 +14,8 @@ use pilotlight_agent_ebpf::maps::{
 };
 use pilotlight_agent_ebpf::runtimes::{Runtime, Unwinder};
 
-use super::Hooks;
 use super::syscalls::{self, Plain};
+use super::{Hooks, SharedMaps};
 use crate::binary::files::MAX_FILES;
 use crate::stack::Capacity;
 use crate::sys::{Error, btf, privileges};
@@ -94,6 +94,7 @@ impl Kernel {
             .load(pilotlight_agent_ebpf::object())
             .map_err(Error::load)?;
 
+        let shared = SharedMaps::of(&programs)?;
         let program = load_program(&mut programs, "sample")?;
         let later = [
             (UNWIND_STAGE, load_program(&mut programs, "unwind")?),
@@ -124,7 +125,7 @@ impl Kernel {
             runtimes: take(&mut programs, "RUNTIMES")?,
             label_sources: take(&mut programs, "LABEL_SOURCES")?,
             tables: take_tables(&mut programs)?,
-            hooks: Hooks::new(programs)?,
+            hooks: Hooks::new(programs, shared)?,
         };
         Ok((kernel, inputs))
     }

@@ -3,6 +3,7 @@
 use std::io::Read as _;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use aya::maps::{Array, HashMap, HashOfMaps, IterableMap as _, Map, MapData};
 use aya::programs::raw_trace_point::RawTracePointLink;
@@ -12,7 +13,7 @@ use pilotlight_agent_ebpf::maps::{CountKey, MAX_COUNTS, Stream, Trigger, Wait};
 
 use super::phase::Phase;
 use super::programs::{self, CountMap, TargetMap, take};
-use super::{Plain, cpus, syscalls};
+use super::{Plain, SharedMaps, cpus, syscalls};
 use crate::stack::{Record, Sampled};
 use crate::sys::{Error, monotonic_nanos, trim_heap};
 
@@ -24,6 +25,7 @@ type WaitMap = HashMap<MapData, u64, Plain<Wait>>;
 pub(crate) struct Hooks {
     /// The programs for waits and for runtimes are loaded when they are first needed.
     pub(crate) programs: Ebpf,
+    pub(crate) maps: Arc<SharedMaps>,
     targets: TargetMap,
     counts: HashOfMaps<MapData, u32, CountMap>,
     waits: HashOfMaps<MapData, u32, WaitMap>,
@@ -45,13 +47,14 @@ pub(crate) struct Attached {
 }
 
 impl Hooks {
-    pub(crate) fn new(mut programs: Ebpf) -> Result<Self, Error> {
+    pub(crate) fn new(mut programs: Ebpf, maps: SharedMaps) -> Result<Self, Error> {
         Ok(Self {
             counts: take(&mut programs, "STREAM_COUNTS")?,
             waits: take(&mut programs, "WAITS")?,
             sleepers_stream: take(&mut programs, "SLEEPERS_STREAM")?,
             targets: take(&mut programs, "TARGETS")?,
             programs,
+            maps: maps.into(),
             resumed: Weak::new(),
         })
     }
@@ -78,8 +81,8 @@ impl Hooks {
         let phase = Phase::new(period_nanos, monotonic_nanos());
         let mut attached =
             Attached { id, links: Vec::new(), clocks: Vec::new(), phase, counts, waits: None };
-        let mut kinds = Vec::from_iter((what != Sampled::OffCpu).then_some(stream));
-        if what != Sampled::Cpu {
+        let mut kinds = Vec::from_iter(what.has_ticks().then_some(stream));
+        if what.has_waits() {
             let waits = WaitMap::create(MAX_WAITS, 0).map_err(&failed)?;
             self.waits.insert(id, &waits, 0).map_err(&failed)?;
             attached.waits = Some((waits, self.hook_scheduler()?));

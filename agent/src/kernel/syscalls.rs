@@ -1,13 +1,18 @@
-//! The system calls that aya does not wrap: perf events, links with a cookie, and batches.
+//! The system calls that aya does not wrap: perf events, links with a cookie, many uprobes, and batches.
 #![expect(unsafe_code, reason = "the agent's system-call edge")]
 
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aya::maps::{HashMap, IterableMap as _, MapData};
+use aya_obj::generated::bpf_insn;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
+
+const BPF_LINK_CREATE: libc::c_int = 28;
+const BPF_TRACE_UPROBE_MULTI: u32 = 48;
 
 /// Lets aya move any plain value in and out of maps.
 #[repr(transparent)]
@@ -40,7 +45,6 @@ pub(super) fn restart_clock(clock: BorrowedFd<'_>, period_nanos: u64) -> io::Res
 
 /// Runs `program` on every tick of `event`, with `cookie`, until the link is closed.
 pub(super) fn link(program: BorrowedFd<'_>, event: &OwnedFd, cookie: u64) -> io::Result<OwnedFd> {
-    const BPF_LINK_CREATE: libc::c_int = 28;
     const BPF_PERF_EVENT: u32 = 41;
     #[repr(C)]
     struct Attr {
@@ -54,6 +58,105 @@ pub(super) fn link(program: BorrowedFd<'_>, event: &OwnedFd, cookie: u64) -> io:
     let attr = Attr { program, event, attach_type: BPF_PERF_EVENT, flags: 0, cookie };
     // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
     owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attr, size_of::<Attr>()) })
+}
+
+/// Runs `program` at some offsets of the file at `path`, in one process, each with its cookie.
+pub(super) fn link_uprobes(
+    program: &OwnedFd,
+    pid: u32,
+    path: &str,
+    offsets: &[u64],
+    cookies: &[u64],
+    at_return: bool,
+) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Attr {
+        program: i32,
+        target: i32,
+        attach_type: [u32; 2],
+        path: u64,
+        offsets: u64,
+        semaphores: u64,
+        cookies: u64,
+        count: u32,
+        flags: u32,
+        pid: [u32; 2],
+    }
+    let path = CString::new(path)?;
+    let attr = Attr {
+        program: program.as_raw_fd(),
+        target: 0,
+        attach_type: [BPF_TRACE_UPROBE_MULTI, 0],
+        path: path.as_ptr() as u64,
+        offsets: offsets.as_ptr() as u64,
+        semaphores: 0,
+        cookies: cookies.as_ptr() as u64,
+        count: offsets.len().min(cookies.len()) as u32,
+        flags: at_return.into(),
+        pid: [pid, 0],
+    };
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and each array has `count` items.
+    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attr, size_of::<Attr>()) })
+}
+
+/// Loads instructions as a program for [`link_uprobes`].
+pub(super) fn load_uprobe(name: &str, code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
+    const BPF_PROG_LOAD: libc::c_int = 5;
+    const BPF_PROG_TYPE_KPROBE: u32 = 2;
+    #[repr(C)]
+    struct Attr {
+        kind: u32,
+        count: u32,
+        code: u64,
+        license: u64,
+        log_and_flags: [u32; 6],
+        name: [u8; 16],
+        attach_type: [u32; 2],
+    }
+    let mut attr = Attr {
+        kind: BPF_PROG_TYPE_KPROBE,
+        count: code.len() as u32,
+        code: code.as_ptr() as u64,
+        license: license.as_ptr() as u64,
+        log_and_flags: [0; 6],
+        name: [0; 16],
+        attach_type: [0, BPF_TRACE_UPROBE_MULTI],
+    };
+    attr.name.iter_mut().zip(name.bytes()).take(15).for_each(|(to, from)| *to = from);
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and `code` has `count` items.
+    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, &attr, size_of::<Attr>()) })
+}
+
+/// Makes a map of a type, whose keys and values have these sizes.
+pub(super) fn create_map(kind: u32, [key, value]: [u32; 2], entries: u32) -> io::Result<OwnedFd> {
+    const BPF_MAP_CREATE: libc::c_int = 0;
+    let attr = [kind, key, value, entries];
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
+    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_MAP_CREATE, &attr, size_of_val(&attr)) })
+}
+
+/// Puts a program in a slot of an array of programs.
+pub(super) fn set_program(array: &OwnedFd, slot: u32, program: &OwnedFd) -> io::Result<()> {
+    const BPF_MAP_UPDATE_ELEM: libc::c_int = 2;
+    let program = program.as_raw_fd();
+    let attr = [array.as_raw_fd() as u64, &raw const slot as u64, &raw const program as u64];
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and such a map has 32-bit keys
+    // and values.
+    match unsafe { libc::syscall(libc::SYS_bpf, BPF_MAP_UPDATE_ELEM, &attr, size_of_val(&attr)) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The CPU time of all of a process's threads. `None` once it has gone.
+pub(crate) fn process_cpu_nanos(pid: u32) -> Option<u64> {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: both calls write only through the pointers that they are given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid.cast_signed(), &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut time) == 0
+    };
+    is_read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 /// Empties a hash map in one call, where aya would take three for each entry.

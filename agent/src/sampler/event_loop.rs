@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::clock::{Moment, interval_start};
 use super::late::Late;
-use super::streams::{Captures, Opening};
+use super::streams::{Captures, Measured, Opening};
 use super::{Config, Naming};
 use crate::binary::files::{Inspected, Inspectors};
 use crate::go_heap::{GoHeaps, Reading};
@@ -49,7 +49,7 @@ pub(super) enum Event {
     /// What was read of some Go processes' heaps.
     Heaps(Reading),
     Open(Opening),
-    Close(u32),
+    Close(u32, Option<Measured>),
     /// A thread that was found asleep, now with a copy of its stack.
     Sleeper(Box<Record>),
     Stop,
@@ -237,7 +237,7 @@ impl EventLoop {
                     self.captures.open(opening, &self.config, self.kernel.program.as_fd());
                     self.next_shift_nanos = 0;
                 }
-                Event::Close(stream) => self.captures.close(stream),
+                Event::Close(stream, measured) => self.captures.close(stream, measured),
                 Event::Sleeper(record) => self.take_sleeper(*record),
                 Event::Stop => stop = true,
             }

@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit};
 use tokio::sync::{mpsc as channel, oneshot};
 
 use self::event_loop::{Event, EventLoop};
-pub(crate) use self::streams::{Stream, Streams};
+pub(crate) use self::streams::{Measured, Stream, Streams};
 use crate::metrics::Metrics;
 use crate::stack::{Interval, Named, Release};
 use crate::symbols::{Debuginfod, Namer};

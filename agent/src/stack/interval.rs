@@ -12,7 +12,7 @@ use super::tally::{Offsets, Tally};
 use crate::binary::files::{CodeFile, Due};
 use crate::target::{CgroupId, Target};
 
-/// Which part of its threads' time a profile is of.
+/// What a profile is of: a part of its threads' time, or their memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Sampled {
@@ -21,9 +21,19 @@ pub enum Sampled {
     OffCpu,
     /// Both.
     Wall,
+    /// The blocks that they are given and keep. Its stream has no events of its own.
+    Leaks,
 }
 
 impl Sampled {
+    pub(crate) fn has_ticks(self) -> bool {
+        matches!(self, Self::Cpu | Self::Wall)
+    }
+
+    pub(crate) fn has_waits(self) -> bool {
+        matches!(self, Self::OffCpu | Self::Wall)
+    }
+
     pub fn profile_type(self) -> ProfileType {
         ProfileType::named(self.into())
     }
@@ -33,6 +43,7 @@ impl Sampled {
 #[derive(Debug)]
 pub(crate) struct Interval {
     pub(crate) sampled: Sampled,
+    /// What one sample stands for. For leaks, it is in bytes.
     pub(crate) period_nanos: u64,
     /// Where a capture goes once it is named.
     pub(crate) reply: Option<oneshot::Sender<Named>>,

@@ -59,7 +59,7 @@ pub(crate) struct Seen {
     pub(crate) target: TargetKey,
     pub(crate) stack: StackId,
     pub(crate) end: End,
-    pub(crate) is_wait: bool,
+    pub(crate) is_measured: bool,
     pub(crate) thinning: Thinning,
 }
 
@@ -69,7 +69,7 @@ pub(crate) struct Tally {
     /// Of indexes into `steps`.
     pub(crate) nodes: PrefixTree<u32>,
     pub(crate) labels: LabelSets,
-    /// The ticks at each stack with each set of labels, or the nanoseconds waited there.
+    /// The ticks at each stack with each set of labels, or the nanoseconds or bytes there.
     pub(crate) stacks: IndexMap<(Seen, LabelsId), u64, RandomState>,
     /// The stacks that the kernel does not send again, by [`CountKey::of_stack`].
     by_key: HashMap<CountKey, Seen>,
@@ -118,10 +118,10 @@ impl Tally {
         self.add_record(seen, record);
     }
 
-    /// Adds a stack that the agent finished: one tick, or a wait that the kernel times.
+    /// Adds a stack that the agent finished: one tick, or one whose measure comes later.
     pub(crate) fn add(&mut self, record: &Record) {
         let seen = match record.header.trigger {
-            Trigger::WAIT => self.place_keyed(record),
+            Trigger::WAIT | Trigger::ALLOCATION => self.place_keyed(record),
             _ => self.place(&record.header, &record.frames, record.end),
         };
         self.add_record(seen, record);
@@ -130,7 +130,7 @@ impl Tally {
     fn add_record(&mut self, seen: Seen, record: &Record) {
         self.labels.learn(record);
         let labels = self.labels.find(&record.header.key, record.header.ids);
-        *self.amount(seen, labels) += u64::from(!seen.is_wait);
+        *self.amount(seen, labels) += u64::from(!seen.is_measured);
     }
 
     /// Notes that `files` were no longer mapped at a tick. Its record may be yet to come.
@@ -170,8 +170,8 @@ impl Tally {
     }
 
     fn add_count(&mut self, key: &CountKey, amount: u64) {
-        // The kernel counts a stack only once its record is on its way. Only that of a thread
-        // found asleep can fail to arrive.
+        // The kernel counts a stack only once its record is on its way. Only that of an
+        // allocation, or of a thread found asleep, can fail to arrive.
         let seen = self.by_key.get(&key.of_stack()).copied().unwrap_or_else(|| {
             self.place(
                 &Header { key: *key, trigger: Trigger::WAIT, ..Header::zeroed() },
@@ -219,7 +219,7 @@ impl Tally {
             stack = self.push(stack, step);
         }
         let Header { key: CountKey { target, .. }, trigger, thinning, .. } = *header;
-        Seen { target, stack, end, is_wait: trigger == Trigger::WAIT, thinning }
+        Seen { target, stack, end, is_measured: trigger.is_measured(), thinning }
     }
 
     pub(super) fn push(&mut self, parent: StackId, step: Step) -> StackId {

@@ -96,7 +96,7 @@ impl Namer {
         {
             let (samples, completeness) = parts.entry(CgroupId(seen.target.cgroup)).or_default();
             // A wait counts as the ticks that would have fallen in it, so shares go by time.
-            let (count, nanos) = if seen.is_wait {
+            let (count, nanos) = if seen.is_measured {
                 (amount.div_ceil(period), amount)
             } else {
                 add(
@@ -109,7 +109,7 @@ impl Namer {
             let leaf = placed[seen.stack.0 as usize];
             let labels = interval.tally.labels.get(labels).clone();
             samples.push(Sample { stack: leaf.stack, count, value: nanos.into(), labels });
-            completeness.sampled_nanos += if seen.is_wait { 0 } else { nanos };
+            completeness.sampled_nanos += if seen.is_measured { 0 } else { nanos };
             completeness.samples += count;
             completeness.frames += count * u64::from(leaf.frames);
             if let Some(reason) = cut_reason(seen.end) {
@@ -127,7 +127,7 @@ impl Namer {
             limit_labels(&mut samples);
             add(&mut completeness.lost, &reasons::RING_FULL, usage.ring_full);
             add(&mut completeness.lost, &reasons::TOO_MANY_STACKS, usage.waits_lost);
-            if interval.sampled != Sampled::OffCpu {
+            if interval.sampled.has_ticks() {
                 let taken_nanos = completeness.sampled_nanos + usage.ring_full * period;
                 completeness.accounted_nanos = usage.accounted_nanos.unwrap_or(taken_nanos);
             }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use pilotlight_agent::record::{Debuginfod, Measure, Recording, Sampled, Subject};
+use pilotlight_agent::record::{Debuginfod, Measure, Recorded, Recording, Sampled, Subject};
 use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::{percent, printable};
@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::flags::agent::{NodeFlags, SamplingFlags};
-use crate::flags::values::positive_duration;
+use crate::flags::values::{budget, positive_duration};
 use crate::output::{OutputFlags, note};
 use crate::recorded_command::RecordedCommand;
 use crate::runtime;
@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// What to sample
     #[arg(short, long, env = "PILOTLIGHT_EVENT", default_value = "cpu", ignore_case = true)]
     event: Event,
+    /// What the probes for leaks may cost a process, as a share of its CPU time
+    #[arg(long, env = "PILOTLIGHT_BUDGET", value_name = "PERCENT", default_value = "10%", value_parser = budget)]
+    budget: u32,
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
@@ -58,20 +61,23 @@ enum Event {
     Wall,
     /// Memory in use at its peak, by the stack that first touched it
     Resident,
+    /// Memory that is allocated meanwhile and still held at the end
+    Leaks,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let Args { pid, container, command, duration, event, sampling, output, node } = args;
+    let Args { pid, container, command, duration, event, budget, sampling, output, node } = args;
     let node = node.config();
     let what = match event {
         Event::Cpu => Measure::Time(Sampled::Cpu),
         Event::Offcpu => Measure::Time(Sampled::OffCpu),
         Event::Wall => Measure::Time(Sampled::Wall),
         Event::Resident => Measure::Resident(node.cgroup_root.clone()),
+        Event::Leaks => Measure::Leaks { budget_percent: budget },
     };
     let output = output.check()?;
     Agent::check_privileges()?;
-    let (profile, code) = runtime::on_this_thread(async {
+    let (Recorded { profile, notes }, code) = runtime::on_this_thread(async {
         let shutdown = runtime::shutdown_token()?;
         let subject = match (pid, container) {
             (Some(pid), _) => process(pid)?,
@@ -95,7 +101,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     })?;
     // A command that could not be run leaves nothing to write over an earlier profile.
     if profile.total() > 0 || !matches!(code, 126 | 127) {
-        summarize(&profile);
+        notes.iter().for_each(|text| note(text));
+        if notes.is_empty() {
+            summarize(&profile);
+        }
         output.write(&profile, &[])?;
     }
     Ok(code.into())
@@ -117,20 +126,30 @@ async fn record_command(
     what: Measure,
     sampling: &SamplingFlags,
     shutdown: &CancellationToken,
-) -> Result<(Profile, u8)> {
+) -> Result<(Recorded, u8)> {
+    // What a program frees on its way out was still held at the end.
+    let ends_first = matches!(what, Measure::Leaks { .. });
     let recording = start(&Subject::descendants(command.pid()), what, sampling).await?;
     let end = async {
-        let stopped = tokio::select! {
-            code = command.run() => return code,
+        let is_timed = tokio::select! {
+            code = command.run() => return Ok(code),
             () = shutdown.cancelled() => false,
             () = sleep(duration.unwrap_or(Duration::MAX)) => true,
         };
-        command.terminate();
-        // To end as it was asked to, when the time is up, is no failure.
-        command.run().await.map(|code| if stopped && code == 128 + 15 { 0 } else { code })
+        if ends_first { Err(is_timed) } else { Ok(terminate(&mut command, is_timed).await) }
     };
-    let (profile, code) = recording.until(end).await?;
-    Ok((profile, code?))
+    let (recorded, ended) = recording.until(end).await?;
+    let code = match ended {
+        Ok(code) => code,
+        Err(is_timed) => terminate(&mut command, is_timed).await,
+    };
+    Ok((recorded, code?))
+}
+
+/// To end as it was asked to, when the time is up, is no failure.
+async fn terminate(command: &mut RecordedCommand, is_timed: bool) -> Result<u8> {
+    command.terminate();
+    command.run().await.map(|code| if is_timed && code == 128 + 15 { 0 } else { code })
 }
 
 async fn start(subject: &Subject, what: Measure, sampling: &SamplingFlags) -> Result<Recording> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use pilotlight_profile::time::parse_duration;
-use pilotlight_proto::capture::MAX_FREQUENCY;
+use pilotlight_proto::capture::{MAX_BUDGET_PERCENT, MAX_FREQUENCY};
 
 /// Reads `HOST:PORT`, or `:PORT` for every interface.
 pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
@@ -37,6 +37,13 @@ pub(crate) fn interval(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(300);
     let interval = Some(positive_duration(text)?).filter(|interval| allowed.contains(interval));
     interval.ok_or_else(|| "it must be from 1s to 5m".into())
+}
+
+/// Reads `10` or `10%`.
+pub(crate) fn budget(text: &str) -> Result<u32, String> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    let percent = percent.filter(|percent| (1..=MAX_BUDGET_PERCENT).contains(percent));
+    percent.ok_or_else(|| format!("write a whole percentage from 1% to {MAX_BUDGET_PERCENT}%"))
 }
 
 /// Reads `99` or `99Hz`.

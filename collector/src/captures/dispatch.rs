@@ -67,6 +67,7 @@ pub(super) fn orders_for(node: &str, work: &[Work], now: Timestamp) -> Vec<Order
             events: request.events.clone(),
             engine: request.engine.clone(),
             frequency: request.frequency,
+            budget_percent: request.budget_percent,
             duration_nanos: capture.duration_nanos,
             age_nanos: (nanos(now) - capture.created_unix_nanos).try_into().unwrap_or(0),
             cancelled: capture.cancelled,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pilotlight_profile::LabelSelector;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::parse_duration;
-use pilotlight_proto::capture::{ALL_NAMESPACES, Engine, Event, MAX_FREQUENCY};
+use pilotlight_proto::capture::{ALL_NAMESPACES, Engine, Event, MAX_BUDGET_PERCENT, MAX_FREQUENCY};
 use pilotlight_proto::go::{self, Component, GoEvent};
 use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
 
@@ -87,6 +87,7 @@ impl Request {
             events: events(&asked.events, engine)?,
             duration: word(&asked.duration, "30s"),
             frequency: asked.frequency,
+            budget_percent: asked.budget_percent,
             engine: engine.name().into(),
             requested_by: text("requested_by", &asked.requested_by, MAX_NAME_BYTES)?,
             reason: text("reason", &asked.reason, MAX_TEXT_BYTES)?,
@@ -117,6 +118,9 @@ impl Request {
             return Err(format!(
                 "the frequency must be from 1 to {MAX_FREQUENCY} samples a second"
             ));
+        }
+        if fields.budget_percent > MAX_BUDGET_PERCENT {
+            return Err(format!("the budget must be from 1% to {MAX_BUDGET_PERCENT}%"));
         }
         Ok(Self { fields, selector, duration, go: None })
     }
@@ -178,7 +182,8 @@ fn events(asked: &[String], engine: Engine) -> Result<Vec<String>, String> {
         let possible = match engine {
             Engine::Auto => true,
             Engine::Ebpf => !event.needs_jvm(),
-            Engine::AsyncProfiler | Engine::Jfr => event != Event::OffCpu,
+            Engine::AsyncProfiler => event != Event::OffCpu,
+            Engine::Jfr => ![Event::OffCpu, Event::Leaks].contains(&event),
         };
         if !possible {
             let engine = engine.name();

@@ -23,6 +23,7 @@ use serde::de::DeserializeOwned;
 
 use self::protocol::{Answer, Request};
 pub(crate) use self::protocol::{Detail, Names, Position, Symbol};
+use super::allocator::Allocator;
 use super::files::{Borrower, CodeFile, Loan, OpenFile};
 use super::table::MAX_TABLE_BYTES;
 use crate::metrics::Metrics;
@@ -123,6 +124,16 @@ impl Reader {
             offsets: offsets.to_vec(),
         };
         self.ask(file, request, downloaded, |names: Names, _| Ok(names))
+    }
+
+    /// Finds where a file allocates and frees memory. The reader keeps nothing of the file.
+    pub(crate) fn allocator(&mut self, file: &File) -> io::Result<Allocator> {
+        let mut running = self.running.take().map_or_else(Self::launch, Ok)?;
+        running.limit_memory(self.memory_limit)?;
+        protocol::send(&running.socket, &Request::Allocator, &[file.as_fd()])?;
+        let (answer, _) = protocol::receive::<Answer<Allocator>>(&running.socket)?;
+        self.running = Some(running);
+        answer.map_err(io::Error::other)
     }
 
     /// Frees what the reader holds of a file.

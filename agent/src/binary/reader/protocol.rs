@@ -24,6 +24,8 @@ pub(crate) enum Request {
     Table,
     /// Comes with the file, its root if `has_root`, and a downloaded debug file if there is one.
     Names { file: u32, path: OsString, has_root: bool, detail: Detail, offsets: Vec<u32> },
+    /// Comes with the file. The answer is its allocator.
+    Allocator,
     /// Has no answer.
     Forget(u32),
 }

@@ -105,7 +105,7 @@ async fn sample(
     }
     let whole: Vec<_> = asks.iter().map(|ask| !ask.stop.is_cancelled()).collect();
     let mut blocks = match stream {
-        Ok(stream) => stream.finish().await,
+        Ok(stream) => stream.finish(None).await,
         Err(error) => Err(error),
     };
     for (ask, whole) in asks.into_iter().zip(whole) {

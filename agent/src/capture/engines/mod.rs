@@ -1,11 +1,12 @@
 //! The ways to record a capture.
 //!
 //! An order is for one [`Engine`]. [`sampling`] profiles containers, and gives each of their events to
-//! [`ebpf`] or to a [`jvm`]. [`go`] fetches the profiles that Go programs take themselves.
+//! [`ebpf`], [`probes`] or a [`jvm`]. [`go`] fetches the profiles that Go programs take themselves.
 
 mod ebpf;
 pub(super) mod go;
 pub(super) mod jvm;
+mod probes;
 pub(super) mod sampling;
 
 use bytes::Bytes;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use pilotlight_agent_ebpf::maps::{CountKey, FileId, MAX_STREAMS, Thinning};
+use pilotlight_agent_ebpf::maps::{FileId, MAX_STREAMS, Thinning};
 use tokio::sync::oneshot;
 
-use super::Opening;
 use super::sleepers::StackReader;
+use super::{Measured, Opening};
 use crate::binary::files::CodeFile;
 use crate::kernel::{Attached, Filter, Hooks, period_nanos};
 use crate::metrics::Metrics;
@@ -43,7 +43,7 @@ struct Capture {
 struct Closed {
     at: Moment,
     usage: BTreeMap<CgroupId, Usage>,
-    counts: Vec<(CountKey, u64)>,
+    measured: Measured,
 }
 
 impl Captures {
@@ -79,7 +79,7 @@ impl Captures {
                 reply,
             };
             self.all.insert(id, capture);
-            Ok(id)
+            Ok((id, Arc::clone(&self.hooks.maps)))
         });
         let _ = opened.send(outcome.inspect_err(|_| self.hooks.release(id)));
     }
@@ -94,7 +94,7 @@ impl Captures {
     ) -> Result<Filter, Error> {
         let mut filter = Filter::new(id, self.hooks.target_map()?, self.metrics.clone());
         filter.set(targets);
-        if what != Sampled::Cpu {
+        if what.has_waits() {
             let started = || StackReader::start(self.mailbox.clone());
             let reader = self.stack_reader.take().map_or_else(started, Ok)?;
             self.stack_reader.insert(reader).read(self.hooks.find_sleepers(config.cookie(id))?);
@@ -102,12 +102,14 @@ impl Captures {
         Ok(filter)
     }
 
-    pub(crate) fn close(&mut self, id: u32) {
+    pub(crate) fn close(&mut self, id: u32, measured: Option<Measured>) {
         let Some(capture) = self.all.get_mut(&id) else { return };
         let Some((attached, mut filter)) = capture.sampling.take() else { return };
         let (at, usage) = (Moment::now(), filter.take_usage());
         drop(filter);
-        capture.closed = Some(Closed { at, usage, counts: self.hooks.detach(attached, at.nanos) });
+        let counts = self.hooks.detach(attached, at.nanos);
+        let counted = Measured { amounts: counts, per_sample: period_nanos(capture.frequency) };
+        capture.closed = Some(Closed { at, usage, measured: measured.unwrap_or(counted) });
     }
 
     /// Restarts the clocks of each stream for which that is due, and gives when the next one is.
@@ -117,7 +119,7 @@ impl Captures {
     }
 
     pub(crate) fn close_all(&mut self) {
-        (1..=MAX_STREAMS).for_each(|id| self.close(id));
+        (1..=MAX_STREAMS).for_each(|id| self.close(id, None));
     }
 
     pub(crate) fn forget_abandoned(&mut self) {
@@ -179,13 +181,12 @@ impl Captures {
             self.all.extract_if(.., |&id, capture| capture.closed.is_some() && is_walked(id))
         {
             capture.keep_files(tables);
-            let Capture { sampled, frequency, began, closed, mut tally, files, reply, .. } =
-                capture;
-            let Some(Closed { at, usage, counts }) = closed else { continue };
-            tally.close(counts);
+            let Capture { sampled, began, closed, mut tally, files, reply, .. } = capture;
+            let Some(Closed { at, usage, measured }) = closed else { continue };
+            tally.close(measured.amounts);
             self.concluded.push(Interval {
                 sampled,
-                period_nanos: period_nanos(frequency),
+                period_nanos: measured.per_sample.max(1),
                 reply: Some(reply),
                 start: interval_start(began, at),
                 end: at.wall,

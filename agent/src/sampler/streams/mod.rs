@@ -5,13 +5,15 @@ mod captures;
 mod sleepers;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use pilotlight_agent_ebpf::maps;
+use pilotlight_agent_ebpf::maps::{self, CountKey};
 use pilotlight_profile::{Block, StackCopier, Stacks};
 use tokio::sync::oneshot;
 
 pub(super) use self::captures::Captures;
 use super::Event;
+use crate::kernel::SharedMaps;
 use crate::stack::{Named, Sampled};
 use crate::sys::{Error, Mailbox};
 use crate::target::{CgroupId, Targets};
@@ -24,8 +26,15 @@ pub(crate) struct Opening {
     what: Sampled,
     frequency: u32,
     targets: Targets,
-    opened: oneshot::Sender<Result<u32, Error>>,
+    opened: oneshot::Sender<Result<(u32, Arc<SharedMaps>), Error>>,
     reply: oneshot::Sender<Named>,
+}
+
+/// What each of a stream's stacks comes to.
+pub(crate) struct Measured {
+    pub(crate) amounts: Vec<(CountKey, u64)>,
+    /// How much counts as one sample.
+    pub(crate) per_sample: u64,
 }
 
 /// Opens streams on a running sampler.
@@ -42,21 +51,27 @@ impl Streams {
     ) -> Result<Stream, Error> {
         let ((opened, id), (reply, named)) = (oneshot::channel(), oneshot::channel());
         self.0.post(Event::Open(Opening { what, frequency, targets, opened, reply }));
-        Ok(Stream { id: id.await.map_err(|_| Error::Stopped)??, mailbox: self.0.clone(), named })
+        let (id, maps) = id.await.map_err(|_| Error::Stopped)??;
+        Ok(Stream { id, maps, mailbox: self.0.clone(), named })
     }
 }
 
 /// An open stream. Dropping it abandons what it has sampled.
 pub(crate) struct Stream {
-    id: u32,
+    pub(crate) id: u32,
+    pub(crate) maps: Arc<SharedMaps>,
     mailbox: Mailbox<Event>,
     named: oneshot::Receiver<Named>,
 }
 
 impl Stream {
-    /// Ends the sampling, and gives a block of one slice for each target.
-    pub(crate) async fn finish(self) -> Result<BTreeMap<CgroupId, Block>, Error> {
-        self.mailbox.post(Event::Close(self.id));
+    /// Ends the sampling, and gives a block of one slice for each target. `measured` takes the
+    /// place of what the kernel has counted.
+    pub(crate) async fn finish(
+        self,
+        measured: Option<Measured>,
+    ) -> Result<BTreeMap<CgroupId, Block>, Error> {
+        self.mailbox.post(Event::Close(self.id, measured));
         let Named { block, cgroups, .. } = self.named.await.map_err(|_| Error::Stopped)?;
         let blocks = block.slices.into_iter().map(|mut slice| {
             let (mut stacks, mut copier) = (Stacks::default(), StackCopier::new(&block.stacks));

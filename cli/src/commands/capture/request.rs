@@ -51,7 +51,7 @@ pub(super) struct RequestFlags {
     #[arg(long, env = "PILOTLIGHT_CAPTURE_VIA_APISERVER", value_parser = clap::builder::BoolishValueParser::new(), help_heading = GO)]
     pub(super) via_apiserver: bool,
 
-    /// Any of cpu, offcpu and wall; for Java also alloc, lock and itimer; from Go cpu, heap, mutex,
+    /// Any of cpu, offcpu, wall and leaks; for Java also alloc, lock and itimer; from Go cpu, heap, mutex,
     /// block and goroutine
     #[arg(short, long, env = "PILOTLIGHT_CAPTURE_EVENT", value_name = "EVENTS", value_delimiter = ',', default_value = "cpu", value_parser = filled, help_heading = SAMPLING)]
     event: Vec<String>,
@@ -61,6 +61,9 @@ pub(super) struct RequestFlags {
     /// Samples a second, up to 999 [default: the engine's; 99 for eBPF]
     #[arg(long, env = "PILOTLIGHT_CAPTURE_FREQUENCY", value_name = "HZ", value_parser = crate::flags::values::frequency, help_heading = SAMPLING)]
     frequency: Option<u32>,
+    /// What the probes for leaks may cost a process, as a share of its CPU time [default: 10%]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_BUDGET", value_name = "PERCENT", value_parser = crate::flags::values::budget, help_heading = SAMPLING)]
+    budget: Option<u32>,
     /// auto, ebpf, async-profiler or jfr
     #[arg(long, env = "PILOTLIGHT_CAPTURE_ENGINE", default_value = "auto", value_parser = filled, help_heading = SAMPLING)]
     engine: String,
@@ -123,6 +126,7 @@ impl RequestFlags {
             events: self.event.clone(),
             duration: format!("{:#}", SignedDuration::try_from(self.duration())?),
             frequency: self.frequency.unwrap_or_default(),
+            budget_percent: self.budget.unwrap_or_default(),
             engine: self.engine.clone(),
             requested_by: self.requested_by.clone().unwrap_or_else(whoami),
             reason: self.reason.clone().unwrap_or_default(),

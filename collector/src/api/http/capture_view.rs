@@ -20,13 +20,15 @@ pub(crate) struct CaptureRequest {
     /// Outside Kubernetes, the containerd ID.
     container: String,
     nodes: Vec<String>,
-    /// Any of `cpu`, `offcpu`, `wall`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`,
+    /// Any of `cpu`, `offcpu`, `wall`, `leaks`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`,
     /// `heap`, `mutex`, `block` and `goroutine`. None means `cpu`.
     events: Vec<String>,
     /// From 1s to 10m. By default 30s.
     duration: String,
     /// Samples a second, up to 999. 0 is the engine's own, which is 99 for eBPF.
     frequency: u32,
+    /// What the probes for `leaks` may cost a process, in percent of its CPU time. 0 means 10.
+    budget_percent: u32,
     /// `auto`, which is the default, `ebpf`, `async-profiler` or `jfr`.
     engine: String,
     /// Who, as the client states it.
@@ -47,6 +49,7 @@ impl From<CaptureRequest> for StartCaptureRequest {
             events: request.events,
             duration: request.duration,
             frequency: request.frequency,
+            budget_percent: request.budget_percent,
             engine: request.engine,
             requested_by: request.requested_by,
             reason: request.reason,

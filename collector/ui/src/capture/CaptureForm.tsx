@@ -14,6 +14,7 @@ const EVENTS = {
   cpu: "Where CPU time goes",
   offcpu: "Where threads wait",
   wall: "Running and waiting together",
+  leaks: "What allocates memory and keeps it",
   alloc: "What allocates memory",
   lock: "What waits for locks",
 };

@@ -68,7 +68,12 @@ pub enum Measure {
     Live {
         interval_bytes: u64,
     },
-    /// Native allocations, weighed in the same way.
+    /// The same objects, of a recording that was made to find them. Each is weighed by its chance of
+    /// having been sampled.
+    Leaks {
+        interval_bytes: u64,
+    },
+    /// Native allocations, weighed as for `Live`.
     Malloc {
         interval_bytes: u64,
     },
@@ -93,6 +98,7 @@ pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result
         Measure::Alloc => ("alloc_space", 0),
         Measure::Lock => ("lock", 0),
         Measure::Live { .. } => ("inuse_space", 0),
+        Measure::Leaks { .. } => ("leaks", 0),
         Measure::Malloc { .. } => ("malloc_space", 0),
     };
     let sample = |((stack, labels), (count, value))| Sample { stack, count, value, labels };
@@ -228,6 +234,10 @@ impl Sums {
             (Measure::Alloc, OUTSIDE_TLAB) => bytes(number("allocationSize")?)?,
             (Measure::Live { interval_bytes }, LIVE_OBJECT) => {
                 bytes(number("allocationSize")?.max(interval_bytes))?
+            }
+            (Measure::Leaks { interval_bytes }, LIVE_OBJECT) => {
+                let size = positive(number("allocationSize")?).max(1) as f64;
+                bytes((size / -(-size / interval_bytes as f64).exp_m1()) as u64)?
             }
             (Measure::Malloc { interval_bytes }, MALLOC) => {
                 one(positive(number("size")?).max(interval_bytes).into())

@@ -20,6 +20,14 @@ const WALL_FREQUENCY: u32 = 19;
 type Version = (u32, u32);
 
 const OLDEST: Version = (2, 9);
+/// The first JDK that tells an agent which objects it has sampled.
+const SAMPLES_OBJECTS: u32 = 11;
+const ALLOC_INTERVAL_BYTES: u64 = 512 << 10;
+/// It follows 1,024 objects at a time, garbage included. With a sample in every 300th of what the
+/// JVM has now, the heap can grow to three times that.
+const LIVE_SAMPLES_AT_START: u64 = 300;
+const MIN_LIVE_INTERVAL_BYTES: u64 = 256 << 10;
+
 /// The first release with `wall` beside another timer.
 const TWO_TIMERS: Version = (3, 0);
 
@@ -52,6 +60,7 @@ pub(super) struct AsyncProfiler<'a> {
     attached: Attached<'a>,
     library: String,
     output: File,
+    follows_objects: bool,
 }
 
 impl<'a> AsyncProfiler<'a> {
@@ -71,8 +80,18 @@ impl<'a> AsyncProfiler<'a> {
         }
         let output = scratch.write(OUTPUT, &[]).map_err(cannot_write)?;
         let library = scratch.path(LIBRARY);
+        let follows_objects = request.events.contains(&Event::Leaks);
+        if follows_objects && attached.jdk < SAMPLES_OBJECTS {
+            return Err(unusable(format!("leaks need JDK {SAMPLES_OBJECTS} or later")));
+        }
+        let interval_bytes = match follows_objects {
+            true => {
+                (attached.jvm.anonymous_bytes / LIVE_SAMPLES_AT_START).max(MIN_LIVE_INTERVAL_BYTES)
+            }
+            false => ALLOC_INTERVAL_BYTES,
+        };
         let start = |cpu_timer| {
-            let (events, plan) = plan(request, version, cpu_timer);
+            let (events, plan) = plan(request, version, cpu_timer, interval_bytes);
             let seconds = (request.duration + GRACE).as_secs() + 1;
             // A JVM that is killed loses only its last chunk. Each chunk repeats the names.
             let chunk_seconds = (seconds / 10).max(5);
@@ -88,7 +107,7 @@ impl<'a> AsyncProfiler<'a> {
             }
             other => other,
         }?;
-        Ok((Box::new(Self { attached, library, output }), plan))
+        Ok((Box::new(Self { attached, library, output, follows_objects }), plan))
     }
 }
 
@@ -102,6 +121,10 @@ impl Recorder for AsyncProfiler<'_> {
     }
 
     fn stop(&mut self) -> Result<(), Error> {
+        // An object counts as live until it has been collected.
+        if self.follows_objects {
+            self.attached.finishing().jcmd("GC.run")?;
+        }
         // With a file named, it prints nothing in the application's log. It fails only if it has
         // stopped by itself, which leaves a whole file too.
         let options = "stop,jfr,file=/dev/null,loglevel=none";
@@ -162,7 +185,12 @@ fn text_in(file: &File) -> String {
 }
 
 /// The options that choose the events, and how to read each from the result.
-fn plan(request: &Request, version: Version, cpu_timer: &str) -> (String, Plan) {
+fn plan(
+    request: &Request,
+    version: Version,
+    cpu_timer: &str,
+    interval_bytes: u64,
+) -> (String, Plan) {
     let wants = |event| request.events.contains(&event);
     let timer = wants(Event::Cpu).then_some(cpu_timer).or(wants(Event::Itimer).then_some("itimer"));
     let period = |default| 1_000_000_000 / u64::from(request.frequency.unwrap_or(default).max(1));
@@ -181,7 +209,17 @@ fn plan(request: &Request, version: Version, cpu_timer: &str) -> (String, Plan) 
     if wants(Event::Cpu) && wants(Event::Itimer) {
         plan = plan.noting("a JVM has one CPU timer, so cpu and itimer show the same samples");
     }
-    options.extend(wants(Event::Alloc).then(|| "alloc=512k".into()));
+    options.extend(
+        (wants(Event::Alloc) || wants(Event::Leaks)).then(|| format!("alloc={interval_bytes}")),
+    );
+    if wants(Event::Leaks) {
+        options.push("live".into());
+        plan = plan.noting(format!(
+            "leaks are the Java objects that outlived a full collection at the end, from a sample in \
+             every {} (--engine ebpf shows the JVM's native memory)",
+            bytesize::ByteSize(interval_bytes)
+        ));
+    }
     options.extend(wants(Event::Lock).then(|| "lock=100us".into()));
     let measure = |event| match event {
         Event::Cpu | Event::Itimer => Ok(Measure::Cpu { period_nanos: cpu }),
@@ -190,6 +228,7 @@ fn plan(request: &Request, version: Version, cpu_timer: &str) -> (String, Plan) 
             Err("async-profiler 2 has one timer (ask for wall without cpu or itimer)".into())
         }
         Event::Alloc => Ok(Measure::Alloc),
+        Event::Leaks => Ok(Measure::Leaks { interval_bytes }),
         Event::Lock => Ok(Measure::Lock),
         Event::OffCpu => Err(format!("async-profiler has no {event} event")),
     };
@@ -213,9 +252,9 @@ mod tests {
             frequency: Some(100),
             duration: Duration::ZERO,
         };
-        let (new, plan_of_new) = plan(&request, (4, 5), "cpu");
+        let (new, plan_of_new) = plan(&request, (4, 5), "cpu", 1);
         assert_eq!(new, "event=cpu,interval=10000000,wall=10000000,lock=100us");
-        let (old, plan_of_old) = plan(&request, (2, 9), "cpu");
+        let (old, plan_of_old) = plan(&request, (2, 9), "cpu", 1);
         assert_eq!(old, "event=cpu,interval=10000000,lock=100us");
         assert!(plan_of_new.measures[1].1.is_ok() && plan_of_old.measures[1].1.is_err());
     }

@@ -178,7 +178,7 @@ fn plan(request: &Request, jdk: u32) -> (String, Plan) {
                 enable("ThreadPark", &[("threshold", "1 ms")]);
                 Ok(Measure::Lock)
             }
-            Event::Wall | Event::Itimer | Event::OffCpu => {
+            Event::Wall | Event::Itimer | Event::OffCpu | Event::Leaks => {
                 Err(format!("Flight Recorder has no {event} event"))
             }
         };

@@ -61,6 +61,7 @@ pub(super) struct Jvm {
     pub(super) libraries: Libraries,
     /// How many more JVMs the container has.
     pub(super) others: usize,
+    pub(super) anonymous_bytes: u64,
     uid: u32,
     gid: u32,
     groups: Vec<u32>,
@@ -116,6 +117,7 @@ impl Jvm {
             name: field("Name")?.into(),
             libraries,
             others: 0,
+            anonymous_bytes: u64::from(numbers("RssAnon").next()?) << 10,
             uid: numbers("Uid").nth(1)?,
             gid: numbers("Gid").nth(1)?,
             groups: numbers("Groups").collect(),

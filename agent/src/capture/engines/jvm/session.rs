@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use pilotlight_profile::Block;
 use pilotlight_profile::read::jfr::{self, JfrError, Measure};
 use pilotlight_proto::capture::{Engine, Event};
 use tokio_util::sync::CancellationToken;
@@ -25,6 +26,11 @@ const TICK: Duration = Duration::from_millis(100);
 const EXIT_TIME: Duration = Duration::from_secs(2);
 /// A recording ends when it leaves less room than this.
 pub(super) const MIN_ROOM_BYTES: u64 = 8 << 20;
+
+/// Any program has a few new objects in use.
+const MIN_LIVE_SAMPLES: u64 = 4;
+/// async-profiler follows 1,024 objects.
+const NEARLY_ALL_LIVE_SAMPLES: u64 = 900;
 
 /// Held while a recording is decoded, which can take several times its size in memory.
 static DECODING: Mutex<()> = Mutex::new(());
@@ -150,18 +156,51 @@ pub(super) fn run(
         Err(JfrError::Unfinished) if partial == Some(Partial::JvmGone) => return Err(Error::Gone),
         other => other?,
     };
-    let read = |measure| {
+    let mut read = |measure| {
         let read = jfr::read(&recording, measure, Some(&name));
         let mut block = read.map_err(|error| error.to_string())?;
+        if matches!(measure, Measure::Leaks { .. }) {
+            check_leaks(&mut block, partial, &mut plan.notes)?;
+        }
         clock::adopt(&mut block, since, until);
         used.into_iter().for_each(|used| usage::account(&mut block, used));
         Ok(block)
     };
-    let profiles =
-        plan.measures.into_iter().map(|(event, measure)| (event, engine, measure.and_then(read)));
+    let profiles = plan
+        .measures
+        .into_iter()
+        .map(|(event, measure)| (event, engine, measure.and_then(&mut read)));
     let profiles = profiles.collect();
     let originals = vec![original("jfr", recording.into())];
     Ok(Outcome { profiles, notes: plan.notes, originals, partial })
+}
+
+/// Drops live objects that are too few to mean anything, and says if there was no room for more.
+fn check_leaks(
+    block: &mut Block,
+    partial: Option<Partial>,
+    notes: &mut Vec<String>,
+) -> Result<(), String> {
+    if matches!(partial, Some(Partial::JvmGone | Partial::Unfinished)) {
+        return Err("the JVM did not get to list its live objects".into());
+    }
+    for slice in &mut block.slices {
+        match slice.completeness.samples {
+            ..MIN_LIVE_SAMPLES => {
+                (slice.samples, slice.completeness) = Default::default();
+                notes.push(
+                    "nothing was found that was allocated meanwhile and is still held".into(),
+                );
+            }
+            NEARLY_ALL_LIVE_SAMPLES.. => {
+                notes.push(
+                    "async-profiler had no room for more objects, so sizes are too low".into(),
+                );
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Whether eBPF can record all that is asked for, if async-profiler cannot.

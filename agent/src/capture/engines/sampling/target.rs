@@ -16,7 +16,7 @@ use super::Sampling;
 use super::plan::{Plan, falls_back};
 use crate::capture::engines::ebpf::Ebpf;
 use crate::capture::engines::jvm::{self, Missing};
-use crate::capture::engines::{Outcome, Partial, profile};
+use crate::capture::engines::{Outcome, Partial, probes, profile};
 use crate::capture::supervisor::{Run, Terms, now};
 use crate::capture::{Key, audit, containers};
 use crate::discovery::Listed;
@@ -175,8 +175,12 @@ impl Capture<'_> {
     }
 
     async fn with_ebpf(&self, events: &[Event], gather_time: Duration) -> Outcome {
-        let sample = |&event| {
-            self.ebpf.sample(event, self.listed, gather_time, &self.stop, || self.mark_started())
+        let sample = |&event| async move {
+            let on_start = || self.mark_started();
+            match event {
+                Event::Leaks => probes::record(self.run, self.listed, &self.stop, on_start).await,
+                _ => self.ebpf.sample(event, self.listed, gather_time, &self.stop, on_start).await,
+            }
         };
         let mut outcome = Outcome::default();
         for sampled in join_all(Vec::from_iter(events.iter().map(sample))).await {

@@ -1,0 +1,168 @@
+//! Reports each block that a probed process is given, and each that it frees.
+//!
+//! The agent loads these programs and the stages once more for a capture, as uprobes, with a scratch
+//! of their own. A uprobe can be preempted, so a thread claims its CPU's scratch while it walks.
+
+use aya_ebpf::bindings::{BPF_ANY, BPF_RB_NO_WAKEUP};
+use aya_ebpf::helpers::{
+    bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_probe_read_user, bpf_ringbuf_output,
+};
+use pilotlight_agent_ebpf::allocations::{Action, HeapEvent, Probe, Probed};
+use pilotlight_agent_ebpf::maps::TargetKey;
+
+use crate::counters;
+use crate::maps::{CALLS, HEAP_EVENTS, PROBED};
+use crate::registers::{RETURN_VALUE, STACK_POINTER, of_user_code};
+use crate::scratch::{Scratch, reload};
+
+/// What a trap and the step over its instruction cost, under a hypervisor.
+const TRAP_NANOS: u64 = 4000;
+/// A claim that is older is of a walk that never ended.
+const CLAIM_NANOS: u64 = 1_000_000_000;
+
+// CPython's `struct pool_header`, in `Objects/obmalloc.c`. Pools have 4 KiB, and since 3.10 have 16.
+const POOL_ALIGNMENT: u64 = 4 << 10;
+const MAX_POOL_BYTES: u64 = 16 << 10;
+const POOL_FREE_BLOCK: u64 = 8;
+const POOL_SIZE_CLASS: u64 = 36;
+const SIZE_CLASSES: u32 = 32;
+const CLASS_STEP_BYTES: u64 = 16;
+
+/// A thread's outermost call into the allocator, which has not returned.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Call {
+    stack_pointer: u64,
+    bytes: u64,
+    /// Where the address will be stored, or 0 if it is returned.
+    into: u64,
+    window: u32,
+    action: u32,
+}
+
+/// The allocation whose stack a CPU is walking.
+#[repr(C)]
+pub struct Walked {
+    thread: u64,
+    event: HeapEvent,
+}
+
+/// Does what a probe is for. If a block has been allocated, gives the scratch to walk its stack in.
+#[inline(always)]
+pub fn hit(probe: Probe) -> Option<(&'static mut Scratch, TargetKey)> {
+    let probed = PROBED.get_ptr_mut(probe.slot.into())?;
+    charge(probed, TRAP_NANOS);
+    let (first, second) = (of_user_code(probe.operands[0]), of_user_code(probe.operands[1]));
+    let (address, bytes, action) = match probe.action {
+        Action::FREE | Action::REPLACE => (first, 0, probe.action.0.into()),
+        Action::GIVE_TO_POOL => (in_pool(first, second)?, 0, Action::FREE.0.into()),
+        Action::TAKE_FROM_POOL => {
+            let block = in_pool(first, read(first.wrapping_add(POOL_FREE_BLOCK))?)?;
+            let class = read::<u32>(first.wrapping_add(POOL_SIZE_CLASS));
+            let class = class.filter(|&class| class < SIZE_CLASSES)?;
+            (block, CLASS_STEP_BYTES * u64::from(class + 1), probe.action.0.into())
+        }
+        Action::RETURN => leave(probe.window)?,
+        Action::ALLOCATE_ARRAY => return enter(probe, first.wrapping_mul(second), 0),
+        Action::ALLOCATE_INTO => return enter(probe, first, second),
+        _ => return enter(probe, first, 0),
+    };
+    if address == 0 {
+        return None;
+    }
+    // SAFETY: the helper takes no pointers.
+    let time_nanos = unsafe { bpf_ktime_get_ns() };
+    let slot = probe.slot.into();
+    let mut event = HeapEvent { address, bytes, time_nanos, stack: [address; 3], slot, action };
+    let scratch = Scratch::of_this_cpu()?;
+    let walked = &mut scratch.allocation;
+    let is_claimed = walked.thread != 0 && time_nanos < walked.event.time_nanos + CLAIM_NANOS;
+    if bytes == 0 || is_claimed {
+        event.bytes = 0;
+        send(&event, probed);
+        return None;
+    }
+    *walked = Walked { thread: bpf_get_current_pid_tgid(), event };
+    // SAFETY: map values stay valid while the program runs.
+    Some((scratch, unsafe { (*probed).target }))
+}
+
+/// Reports the allocation whose stack has been walked, and gives up the claim.
+#[inline(always)]
+pub fn report(scratch: &mut Scratch) {
+    let Walked { thread, event } = &mut scratch.allocation;
+    // Two threads found the scratch free at once, and the other has it.
+    if reload(thread) != bpf_get_current_pid_tgid() {
+        return;
+    }
+    let key = &scratch.header.key;
+    event.stack = [key.hash[0], key.hash[1], key.labels];
+    if let Some(probed) = PROBED.get_ptr_mut(event.slot) {
+        send(event, probed);
+        // SAFETY: the helper takes no pointers.
+        charge(probed, unsafe { bpf_ktime_get_ns() }.saturating_sub(event.time_nanos));
+    }
+    *thread = 0;
+}
+
+/// Notes a call, unless the allocator itself makes it. It always gives `None`.
+#[inline(always)]
+fn enter<T>(probe: Probe, bytes: u64, into: u64) -> Option<T> {
+    let (thread, stack_pointer) = (bpf_get_current_pid_tgid(), of_user_code(STACK_POINTER));
+    // SAFETY: only this thread changes its entry.
+    let outer = unsafe { CALLS.get(thread) }.filter(|call| call.window == probe.window);
+    if outer.is_none_or(|call| call.stack_pointer < stack_pointer) {
+        let (window, action) = (probe.window, probe.action.0.into());
+        let call = Call { stack_pointer, bytes, into, window, action };
+        let _ = CALLS.insert(thread, call, BPF_ANY.into());
+    }
+    None
+}
+
+/// If the outermost call is returning: the address of its block, the size, and the call's action.
+#[inline(always)]
+fn leave(window: u32) -> Option<(u64, u64, u32)> {
+    let thread = bpf_get_current_pid_tgid();
+    // SAFETY: only this thread changes its entry.
+    let call = *unsafe { CALLS.get(thread) }?;
+    if call.window != window || of_user_code(STACK_POINTER) < call.stack_pointer {
+        return None;
+    }
+    let _ = CALLS.remove(thread);
+    let address = match (call.into, of_user_code(RETURN_VALUE)) {
+        (0, address) => address,
+        (into, status) if status as u32 == 0 => read(into)?,
+        _ => return None,
+    };
+    Some((address, call.bytes, call.action))
+}
+
+/// Other linked lists are changed by the same instructions as a pool's.
+#[inline(always)]
+fn in_pool(pool: u64, block: u64) -> Option<u64> {
+    (pool % POOL_ALIGNMENT == 0 && block.wrapping_sub(pool) < MAX_POOL_BYTES).then_some(block)
+}
+
+#[inline(always)]
+fn read<T>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bits are valid in an integer.
+    unsafe { bpf_probe_read_user(address as *const T) }.ok()
+}
+
+#[inline(always)]
+fn charge(probed: *mut Probed, nanos: u64) {
+    counters::add(
+        probed.wrapping_byte_add(core::mem::offset_of!(Probed, cost_nanos)).cast(),
+        nanos,
+    );
+}
+
+#[inline(always)]
+fn send(event: &HeapEvent, probed: *mut Probed) {
+    let ring = (&raw const HEAP_EVENTS).cast_mut().cast();
+    let (record, bytes) = (core::ptr::from_ref(event).cast_mut().cast(), size_of::<HeapEvent>());
+    // SAFETY: the size is the record's own.
+    if unsafe { bpf_ringbuf_output(ring, record, bytes as u64, BPF_RB_NO_WAKEUP.into()) } != 0 {
+        counters::add(probed.wrapping_byte_add(core::mem::offset_of!(Probed, lost)).cast(), 1);
+    }
+}
