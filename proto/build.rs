@@ -6,13 +6,14 @@ use std::{env, io};
 
 use tonic_prost_build::Builder;
 
-const FILES: [&str; 11] = [
+const FILES: [&str; 12] = [
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
     "pilotlight/v1/control.proto",
     "pilotlight/v1/go.proto",
     "pilotlight/v1/ingest.proto",
     "pilotlight/v1/insight.proto",
+    "pilotlight/v1/kill.proto",
     "pilotlight/v1/model.proto",
     "pilotlight/v1/query.proto",
     "pilotlight/v1/rounds.proto",
@@ -21,7 +22,8 @@ const FILES: [&str; 11] = [
 ];
 /// The messages that the HTTP API and the command line also give as JSON.
 const IN_JSON: &str = "ListRolloutsResponse Rollout Judgement Evidence Change StartCaptureRequest \
-                       Capture CaptureTarget TargetCounts EventResult OriginalFile";
+                       Capture CaptureTarget TargetCounts EventResult OriginalFile KillAccount \
+                       MemoryLevel MemoryKind MemoryRanking MemorySuspect KillVictim Replica NextStep";
 /// Their fields that the API's `capture_view` gives in another form.
 const NOT_IN_JSON: &str = "Capture.state Capture.created_unix_nanos Capture.deadline_unix_nanos \
     Capture.targets CaptureTarget.state CaptureTarget.started_unix_nanos CaptureTarget.ended_unix_nanos";

@@ -5,6 +5,7 @@ mod api;
 mod captures;
 mod ingest;
 mod jobs;
+mod kills;
 mod listener;
 mod memory;
 mod metrics;
@@ -19,6 +20,8 @@ mod server;
 mod store;
 mod text;
 mod tls;
+mod webhook;
+mod working_sets;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -36,6 +39,7 @@ use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
 use crate::captures::Captures;
 use crate::ingest::Ingest;
 use crate::jobs::{Jobs, Stuck};
+use crate::kills::Kills;
 pub use crate::listener::ListenError;
 use crate::listener::Listener;
 use crate::metrics::Metrics;
@@ -43,13 +47,13 @@ pub use crate::page::REPORT_PAGE;
 use crate::query::Querier;
 pub use crate::relay::Relay;
 use crate::rollouts::Insights;
-pub use crate::rollouts::{Webhook, WebhookError};
 use crate::store::Store;
 pub use crate::store::{
     Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
 };
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
+pub use crate::webhook::{Webhook, WebhookError};
 
 /// How long requests get to finish once the collector is told to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -72,7 +76,7 @@ pub struct Config {
     /// The names that HTTP requests may call it by, beside `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
     pub tls: Option<TlsFiles>,
-    /// Is told of each rollout that is judged a regression.
+    /// Is told of each rollout that is judged a regression, and of each OOM kill.
     pub webhook: Option<Webhook>,
 }
 
@@ -174,9 +178,15 @@ impl Collector {
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
         let querier = Querier::new(store.clone(), metrics.clone());
-        let insights =
-            Insights::new(store.clone(), querier.clone(), metrics.clone(), &mut registry, webhook);
-        let captures = Captures::new(store.clone(), querier.clone(), metrics, &shutdown);
+        let insights = Insights::new(
+            store.clone(),
+            querier.clone(),
+            metrics.clone(),
+            &mut registry,
+            webhook.clone(),
+        );
+        let captures = Captures::new(store.clone(), querier.clone(), metrics.clone(), &shutdown);
+        let kills = Kills::new(store.clone(), querier.clone(), captures.clone(), metrics);
 
         let mut jobs = Jobs::default();
         jobs.spawn("commit", COMMIT_STUCK, committer, |committer| committer.run().boxed());
@@ -191,6 +201,11 @@ impl Collector {
         });
         jobs.spawn("compaction", JOB_STUCK, store.clone(), |store| store.keep_compacted().boxed());
         jobs.spawn("garbage", JOB_STUCK, store.clone(), |store| store.take_out_garbage().boxed());
+        if let Some(webhook) = webhook {
+            jobs.spawn("kills", JOB_STUCK, (kills.clone(), webhook), |(kills, webhook)| {
+                kills.announce(webhook).boxed()
+            });
+        }
         if let Some(keys) = gate.keys.clone() {
             jobs.spawn("tokens", JOB_STUCK, keys, |keys| keys.follow().boxed());
         }
@@ -198,7 +213,7 @@ impl Collector {
             jobs.spawn("certificate", JOB_STUCK, tls, |tls| tls.follow().boxed());
         }
 
-        let router = api::routes::all(ingest, querier, captures, insights, registry, gate);
+        let router = api::routes::all(ingest, querier, captures, insights, kills, registry, gate);
         let router = router.layer(Extension(jobs.watch()));
         let overdue = async {
             shutdown.cancelled().await;

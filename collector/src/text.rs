@@ -12,3 +12,15 @@ pub(crate) fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>) -> Strin
         more => format!("{named} and {more} more"),
     }
 }
+
+/// Writes a selector. Each matcher is a label, an operator and a value.
+pub(crate) fn selector<'a>(
+    type_name: &str,
+    matchers: impl IntoIterator<Item = [&'a str; 3]>,
+) -> String {
+    // Every escape that JSON writes is also one of Prometheus's.
+    let write = |[name, operator, value]: [&str; 3]| {
+        format!("{name}{operator}{}", serde_json::Value::from(value))
+    };
+    format!("{type_name}{{{}}}", Vec::from_iter(matchers.into_iter().map(write)).join(", "))
+}

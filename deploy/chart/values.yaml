@@ -129,7 +129,7 @@ collector:
     secretName: ""
     key: url
   regressionWebhook:
-    # A Secret, and its key, that holds a URL to which each rollout's regression is posted.
+    # A Secret, and its key, that holds a URL to which each rollout's regression and each OOM kill is posted.
     secretName: ""
     key: url
   # Where people open the web page, for the links in those posts. Empty for the ingress's host.

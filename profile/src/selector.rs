@@ -80,6 +80,11 @@ impl Selector {
         &self.type_name
     }
 
+    /// Its conditions on labels.
+    pub fn matchers(&self) -> &Matchers {
+        &self.matchers
+    }
+
     /// Whether there is a condition on this label.
     pub fn names(&self, label: &str) -> bool {
         self.labels().any(|name| name == label)

@@ -26,7 +26,7 @@ impl ProfileType {
     pub fn named(name: &str) -> Self {
         let unit = match name {
             "cpu" | "offcpu" | "wall" | "lock" | "block" => "nanoseconds",
-            "alloc_space" | "inuse_space" | "malloc_space" => "bytes",
+            "alloc_space" | "inuse_space" | "malloc_space" | "resident" => "bytes",
             _ => "count",
         };
         Self { name: name.into(), unit: unit.into() }
@@ -34,7 +34,7 @@ impl ProfileType {
 
     /// Whether its values say how much there was, and so are averaged over time, not added up.
     pub fn is_level(&self) -> bool {
-        self.name.starts_with("inuse_") || self.name == "goroutines"
+        self.name.starts_with("inuse_") || ["goroutines", "resident"].contains(&&*self.name)
     }
 }
 

@@ -38,6 +38,16 @@ pub fn percent(share: Option<f64>) -> String {
     }
 }
 
+/// Bytes to three digits, as the web page writes them: `512 B`, `1.5 MiB` or `256 MiB`.
+pub fn size(bytes: u64) -> String {
+    const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+    let power = (bytes.max(1).ilog(1024) as usize).min(UNITS.len() - 1);
+    let amount = bytes as f64 / 1024_f64.powi(power as i32);
+    let scale = [(10.0, 100.0), (100.0, 10.0)].into_iter().find(|&(below, _)| amount < below);
+    let scale = scale.map_or(1.0, |(_, scale)| scale);
+    format!("{} {}", (amount * scale).round() / scale, UNITS[power])
+}
+
 /// JSON itself demands escapes only below U+0020.
 struct Escaping;
 

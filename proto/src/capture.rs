@@ -109,6 +109,9 @@ impl State {
 /// The `requested_by` of a capture that holds the last profiles before an OOM kill.
 pub const OOM_KILL: &str = "oom-kill";
 
+/// The event of an OOM kill that holds the victim's last sampled stack, as a `resident` profile.
+pub const LAST_FAULT: &str = "last_fault";
+
 /// A capture's ID: Unix milliseconds, then 20 of the random bits.
 pub fn id(unix_millis: i64, random: u32) -> i64 {
     unix_millis << 20 | i64::from(random >> 12)

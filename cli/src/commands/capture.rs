@@ -1,6 +1,7 @@
 //! `pilotlight capture`.
 
 mod deliver;
+mod explain;
 mod list;
 mod request;
 mod rounds;
@@ -11,6 +12,7 @@ use anyhow::{Result, ensure};
 use pilotlight_client::capture::direct::Direct;
 use pilotlight_client::capture::remote::{Client, Gone, Remote};
 use pilotlight_client::cluster::Role;
+use pilotlight_proto::capture::OOM_KILL;
 use pilotlight_proto::v1::Capture;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::go_capture_service_client::GoCaptureServiceClient;
@@ -57,6 +59,8 @@ enum Command {
         #[command(flatten)]
         delivery: Box<DeliveryFlags>,
     },
+    /// Say what filled the memory before an OOM kill
+    Explain(explain::Args),
     /// End the rounds that --detach began, and save the files of all of them
     Gather {
         #[command(flatten)]
@@ -92,6 +96,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             }
             Some(Command::List(args)) => list::run(args).await,
             Some(Command::Get { which, delivery }) => get(which, delivery.prepare()?).await,
+            Some(Command::Explain(args)) => explain::run(args).await,
             Some(Command::Gather { which, delivery }) => {
                 rounds::gather(which, delivery.prepare()?).await.map(Into::into)
             }
@@ -193,6 +198,9 @@ async fn get(Which { id, client }: Which, mut delivery: Delivery) -> Result<Exit
     let capture = remote.capture(&id).await?;
     note(&format!("capture {id}: {}", request::describe(&capture)));
     let capture = follow::until_finished(&remote, capture, &Progress::new()).await?;
+    if capture.request.as_ref().is_some_and(|request| request.requested_by == OOM_KILL) {
+        note(&format!("`{} capture explain {id}` says what filled the memory", program()));
+    }
     Ok(delivery.deliver(Source::Collector(&remote), &capture, &client).await?.into())
 }
 

@@ -47,7 +47,7 @@ pub(crate) struct CollectorFlags {
     /// The certificate's PEM private key
     #[arg(long, env = "PILOTLIGHT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Post each rollout's regression to this URL, as JSON
+    /// Post each rollout's regression, and each OOM kill, to this URL, as JSON
     #[arg(long, env = "PILOTLIGHT_REGRESSION_WEBHOOK", value_name = "URL", hide_env_values = true)]
     regression_webhook: Option<String>,
     /// Where people open the web page, for the links in those posts

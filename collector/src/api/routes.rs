@@ -13,6 +13,7 @@ use pilotlight_proto::v1::control_service_server::ControlServiceServer;
 use pilotlight_proto::v1::go_capture_service_server::GoCaptureServiceServer;
 use pilotlight_proto::v1::ingest_service_server::IngestServiceServer;
 use pilotlight_proto::v1::insight_service_server::InsightServiceServer;
+use pilotlight_proto::v1::kill_service_server::KillServiceServer;
 use pilotlight_proto::v1::query_service_server::QueryServiceServer;
 use pilotlight_proto::v1::rounds_service_server::RoundsServiceServer;
 use pilotlight_proto::v1::rule_service_server::RuleServiceServer;
@@ -24,12 +25,15 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 use super::http::download::MEDIA_TYPES;
 use super::http::question::{Graph, Table};
-use super::http::{analysis, budget, captures, files, lists, overview, probes, session, timeline};
+use super::http::{
+    analysis, budget, captures, files, lists, memory, overview, probes, session, timeline,
+};
 use super::openapi::{named, named_as, with_document};
 use super::{grafana, pyroscope};
 use crate::access::Gate;
 use crate::captures::{Captures, Inbox};
 use crate::ingest::{AdmissionControl, Ingest};
+use crate::kills::Kills;
 use crate::page;
 use crate::query::Querier;
 use crate::rollouts::Insights;
@@ -41,15 +45,17 @@ pub(crate) fn all(
     querier: Querier,
     captures: Captures,
     insights: Insights,
+    kills: Kills,
     registry: Registry,
     gate: Gate,
 ) -> Router {
     let admission = ingest.admission();
     let pushes = pyroscope::routes(ingest.clone(), admission.clone());
     // Of two routers that are merged only one may have a fallback, and tonic brings its own.
-    let grpc = grpc(ingest, admission, querier.clone(), captures.clone(), insights.clone())
-        .reset_fallback();
-    let http = with_document(|| http(querier, captures, insights, registry, &gate));
+    let grpc =
+        grpc(ingest, admission, querier.clone(), captures.clone(), insights.clone(), kills.clone())
+            .reset_fallback();
+    let http = with_document(|| http(querier, captures, insights, kills, registry, &gate));
     guarded(grpc.merge(pushes).merge(http), gate)
 }
 
@@ -74,6 +80,7 @@ fn grpc(
     querier: Querier,
     captures: Captures,
     insights: Insights,
+    kills: Kills,
 ) -> Router {
     let admission = middleware::from_fn_with_state(admission, AdmissionControl::read);
     let within_budget = middleware::from_fn_with_state(querier.clone(), budget::guard);
@@ -87,6 +94,7 @@ fn grpc(
         .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(QueryServiceServer::new(querier))
         .add_service(InsightServiceServer::new(insights))
+        .add_service(KillServiceServer::new(kills))
         .add_service(RuleServiceServer::new(captures.clone()))
         .add_service(CaptureServiceServer::new(captures.clone()))
         .add_service(GoCaptureServiceServer::new(captures.clone()))
@@ -107,6 +115,7 @@ fn http(
     querier: Querier,
     service: Captures,
     insights: Insights,
+    kills: Kills,
     registry: Registry,
     gate: &Gate,
 ) -> ApiRouter {
@@ -117,6 +126,7 @@ fn http(
         ApiRouter::new().api_route("/api/v1/capture/watch", watch).with_state(service.clone());
     let regressions =
         get(lists::regressions, named("listRegressions", "Rollouts, each with its judgement"));
+    let account = named("getKillAccount", "What filled the memory before an OOM kill");
     let for_readers = insights.gauges.for_readers.clone();
     let registries =
         probes::Registries { for_all: Arc::new(registry), for_readers, gate: gate.clone() };
@@ -126,6 +136,7 @@ fn http(
         .merge(of_captures().with_state(service))
         .merge(of_the_collector(registries))
         .api_route("/api/v1/regressions", regressions.with_state(insights))
+        .api_route("/api/v1/capture/account", get(memory::kill_account, account).with_state(kills))
         .api_route(crate::access::SESSION_PATH, session::route(gate))
         .merge(grafana::routes())
         .fallback(page::file)
@@ -142,6 +153,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
     let targets = named("listTargets", "Agents, and what they profile");
     let timeline = named("getTimeline", "Values over time");
     let overview = named("getOverview", "Each workload's CPU time, and the costliest functions");
+    let memory = named("getMemory", "Each workload's working set, and how it grows");
     ApiRouter::new()
         .api_route("/api/v1/series", get(lists::series, series))
         .api_route("/api/v1/labels", get(lists::labels, labels))
@@ -149,6 +161,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
         .api_route("/api/v1/targets", get(lists::targets, targets))
         .api_route("/api/v1/timeline", get(timeline::get, timeline))
         .api_route("/api/v1/overview", get(overview::get, overview))
+        .api_route("/api/v1/memory", get(memory::overview, memory))
 }
 
 fn of_profiles() -> ApiRouter<analysis::Sources> {

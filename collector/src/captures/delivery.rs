@@ -1,9 +1,10 @@
 //! Checks what an agent delivers for a target, and makes the target's final state of it.
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::{Block, ProfileType};
-use pilotlight_proto::capture::Cause;
+use pilotlight_proto::capture::{Cause, LAST_FAULT};
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{
     CaptureTarget, DeliveredFile, DeliveredProfile, Delivery, EventResult, Fault, OriginalFile,
@@ -13,7 +14,7 @@ use tonic::{Result, Status};
 use super::Captures;
 use super::request::profile_types;
 use crate::memory::Shortage;
-use crate::store::{CaptureId, TargetKey};
+use crate::store::{CaptureId, TargetKey, nanos};
 
 const MAX_MESSAGE_CHARS: usize = 600;
 /// Of notes, of profiles and of original files.
@@ -25,6 +26,7 @@ impl Captures {
         let Some(capture) = CaptureId::parse(&delivery.capture_id) else { return Ok(()) };
         if let Some(container) = &delivery.killed {
             self.note_kill(capture, container, &delivery).await?;
+            self.store.catalog.schedule_kill_post(capture, nanos(Timestamp::now())).await?;
         }
         let key = TargetKey { capture, index: delivery.target };
         let node = delivery.node.clone();
@@ -96,7 +98,8 @@ impl Checked {
         let failed = || results.clone().filter(|result| !result.error.is_empty());
         let none = failed().count() == self.results.len();
         let fault = self.fault.or_else(|| {
-            let message = match failed().next() {
+            // A kill whose victim is not known still has all of its profiles.
+            let message = match failed().find(|result| none || result.event != LAST_FAULT) {
                 Some(first) if self.results.len() == 1 => first.error.clone(),
                 Some(first) => format!("no {} profile: {}", first.event, first.error),
                 None if none => "the agent delivered no profile (see its log)".into(),

@@ -16,6 +16,9 @@ use super::{Captures, GRACE, choose};
 use crate::listener::peer_of;
 use crate::store::{CaptureId, nanos};
 
+/// `resident`, `last_fault`, `cpu` and `heap`.
+const MAX_KILL_EVENTS: usize = 4;
+
 #[tonic::async_trait]
 impl RuleService for Captures {
     async fn start_rule_capture(
@@ -62,7 +65,8 @@ impl Captures {
             return Ok(());
         };
         let events = delivery.profiles.iter().map(|profile| profile.event.clone());
-        fields.events = events.filter(|event| !profile_types(event).is_empty()).take(2).collect();
+        fields.events =
+            events.filter(|event| !profile_types(event).is_empty()).take(MAX_KILL_EVENTS).collect();
         let now = Timestamp::now();
         let killed = delivery.ended_unix_nanos;
         let duration_nanos = killed.saturating_sub(delivery.started_unix_nanos).max(0) as u64;

@@ -6,9 +6,11 @@ use std::time::Duration;
 use pilotlight_profile::LabelSelector;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::parse_duration;
-use pilotlight_proto::capture::{ALL_NAMESPACES, Engine, Event, MAX_FREQUENCY};
+use pilotlight_proto::capture::{ALL_NAMESPACES, Engine, Event, LAST_FAULT, MAX_FREQUENCY};
 use pilotlight_proto::go::{self, Component, GoEvent};
 use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
+
+use crate::working_sets::RESIDENT;
 
 pub(super) const MAX_TARGETS: usize = 500;
 const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
@@ -140,6 +142,8 @@ fn distinct<T: PartialEq>(
 pub(super) fn profile_types(event: &str) -> Vec<&'static str> {
     match GoEvent::named(event) {
         Ok(event) => event.profile_types().into(),
+        // Only an OOM kill has these two.
+        Err(_) if [RESIDENT, LAST_FAULT].contains(&event) => vec![RESIDENT],
         Err(_) => Event::named(event).map(Event::profile_type).into_iter().collect(),
     }
 }

@@ -11,9 +11,9 @@ use url::form_urlencoded::Serializer;
 
 use super::pod_runs::ContainerKey;
 use super::reconcile::images_of;
-use crate::memory;
 use crate::query::{Querier, QueryError, Selection, WarmUp};
 use crate::store::RolloutRow;
+use crate::{memory, text};
 
 pub(super) const FIRST_LOOK: i64 = MINUTE;
 /// The new image is judged on this much of its life.
@@ -54,11 +54,8 @@ fn choose(row: &RolloutRow, old: Range<i64>, new: Range<i64>) -> (&'static str, 
 
 pub(super) fn selector(type_name: &str, place: ContainerKey<'_>, more: &[(&str, &str)]) -> String {
     let labels = ["namespace", "workload", "container"].into_iter().zip(place);
-    // Every escape that JSON writes is also one of Prometheus's.
-    let matcher =
-        |(name, value): (&str, &str)| format!("{name}={}", serde_json::Value::from(value));
-    let matchers = Vec::from_iter(labels.chain(more.iter().copied()).map(matcher));
-    format!("{type_name}{{{}}}", matchers.join(", "))
+    let labels = labels.chain(more.iter().copied());
+    text::selector(type_name, labels.map(|(name, value)| [name, "=", value]))
 }
 
 /// The selectors of the base and of the new side.

@@ -2,15 +2,15 @@
 //!
 //! `find` watches the catalog's series. The `pod_runs` of their pods show the changes of `images`, which
 //! `reconcile` lists as rollouts. `compare` judges each again and again as its data grows. The
-//! verdicts go to `gauges` and to the `webhook`.
+//! verdicts go to `gauges` and, as an `announcement`, to the webhook.
 
+mod announcement;
 mod compare;
 mod find;
 mod gauges;
 mod images;
 mod pod_runs;
 mod reconcile;
-mod webhook;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,16 +24,16 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use self::announcement::announcement;
 use self::find::Finder;
 pub(crate) use self::find::latest_activity;
 use self::gauges::Gauges;
 pub(crate) use self::images::image_changes;
-use self::webhook::Event;
-pub use self::webhook::{Webhook, WebhookError};
 use crate::jobs::Failing;
 use crate::metrics::Metrics;
 use crate::query::{Querier, QueryError};
 use crate::store::{RolloutRow, Store, ago, nanos};
+use crate::webhook::{Event, Webhook};
 
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 const MIN_PAUSE: Duration = Duration::from_millis(200);
@@ -149,7 +149,8 @@ impl Insights {
         if now > since + ANNOUNCED_FOR {
             return None;
         }
-        let Err(cause) = self.webhook.as_ref()?.post(event, &row.rollout).await else {
+        let Err(cause) = self.webhook.as_ref()?.post(announcement(event, &row.rollout)).await
+        else {
             row.is_announced = is_regression;
             return None;
         };

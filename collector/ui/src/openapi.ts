@@ -21,6 +21,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/capture/account": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** What filled the memory before an OOM kill */
+        get: operations["getKillAccount"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/capture/cancel": {
         parameters: {
             query?: never;
@@ -218,6 +235,23 @@ export interface paths {
         };
         /** The labels of the series that match, and the range's types */
         get: operations["listLabels"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/memory": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Each workload's working set, and how it grows */
+        get: operations["getMemory"];
         put?: never;
         post?: never;
         delete?: never;
@@ -576,6 +610,26 @@ export interface components {
             /** @description Of the stacks. */
             whole: number | null;
         };
+        ContainerMemory: {
+            /** @description Its working set in its last step. */
+            bytes: number;
+            /** @description Null unless its shape is `steady`. */
+            bytes_per_second: number | null;
+            /** @description From the step that holds `since` to the one that holds `until`. */
+            grown_bytes: number;
+            /** @description Those that select it. */
+            labels: {
+                [key: string]: string;
+            };
+            limit_bytes: number | null;
+            /** @description From the end of the range, at that pace. Null also if there is no limit, or if that is over 100 times as long as it was watched. */
+            seconds_to_limit: number | null;
+            shape: components["schemas"]["MemoryShape"];
+            /** @description The middle of its first step in the range, or after its last restart. */
+            since: string;
+            /** @description The middle of its last step. */
+            until: string;
+        };
         CostlyFunction: {
             label: string;
             /** @description Of the workload where it costs most. */
@@ -729,6 +783,61 @@ export interface components {
             /** @description regression, improvement, unchanged or too_little_data; and with a limit, within_limit. */
             verdict: string;
         };
+        /** @description What filled a container's memory before the kernel killed in it. Times are in RFC 3339. */
+        KillAccount: {
+            /** @description high, medium, low, or none if there is no answer. */
+            confidence: string;
+            container: string;
+            /** @description The function that the headline names. Empty if it names none. */
+            culprit: string;
+            /** @description The working set before that, oldest first. Steps that were not recorded are left out. */
+            curve: components["schemas"]["MemoryLevel"][];
+            curve_step_seconds: number;
+            /** @description Anonymous memory, by the function that first touched it. */
+            first_touch: components["schemas"]["MemoryRanking"] | null;
+            /** @description The answer, in one sentence. */
+            headline: string;
+            /** @description The heap, by the function that allocated it. Null if there is no heap profile. */
+            heap: components["schemas"]["MemoryRanking"] | null;
+            /** @description Of its capture. */
+            id: string;
+            /** @description Largest first. */
+            kinds: components["schemas"]["MemoryKind"][];
+            /** @description Null if the container had none, or it is not known. */
+            limit_bytes: number | null;
+            /** @description The account in the web page, relative to that. */
+            link: string;
+            namespace: string;
+            /** @description The most useful first. */
+            next_steps: components["schemas"]["NextStep"][];
+            pod: string;
+            /** @description What that rests on, in sentences. */
+            reasons: string[];
+            /** @description The largest ten of those. */
+            replicas: components["schemas"]["Replica"][];
+            /** @description How the same container in the workload's other pods compares, in a sentence. */
+            replicas_summary: string;
+            /** @description Selects the container's continuous `resident` profile. */
+            selector: string;
+            time: string;
+            /** @description Null if it is not known. */
+            victim: components["schemas"]["KillVictim"] | null;
+            /** @description What could not be read, or was not recorded. */
+            warnings: string[];
+            /** @description Just before the kill. Null if it is not known. */
+            working_set_bytes: number | null;
+            /** @description Empty outside Kubernetes, as `pod` is. */
+            workload: string;
+        };
+        /** @description The process that the kernel killed. */
+        KillVictim: {
+            /** @description As the node sees it. */
+            pid: number | null;
+            /** @description Empty if it has no sampled stack. */
+            process: string;
+            /** @description Where it last was seen to touch new memory, from root to leaf. */
+            stack: string[];
+        };
         LabelList: {
             /** @description Each label's first values, in alphabetical order. */
             labels: {
@@ -762,6 +871,69 @@ export interface components {
             /** @description Whether the text was used as a regular expression. */
             regex: boolean;
             total: number;
+        };
+        MemoryKind: {
+            bytes: number;
+            /** @description Since `first_touch.since`. Null if that is empty. */
+            grown_bytes: number | null;
+            /** @description A value of the label `memory`: anonymous, cache, reclaimable, shared, sockets or kernel. */
+            kind: string;
+        };
+        MemoryLevel: {
+            bytes: number;
+            /** @description When its step begins. */
+            time: string;
+        };
+        /** @description It is read from `resident`, whatever type the query names. Conditions on samples are dropped. */
+        MemoryOverview: {
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            /** @description Of the range that was really read. */
+            from: string;
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
+            recorded_seconds: number | null;
+            step_seconds: number;
+            to: string;
+            /** @description What was left out, such as an unreadable block. */
+            warnings: string[];
+            /** @description Largest first. */
+            workloads: components["schemas"]["WorkloadMemory"][];
+        };
+        /** @description Functions by how much their memory grew, or else by how much they held. */
+        MemoryRanking: {
+            /** @description The sum of all rows, listed or not. What shrank is not in it. */
+            bytes: number;
+            /** @description The largest five. */
+            rows: components["schemas"]["MemorySuspect"][];
+            /** @description The time of the earlier reading. Empty if the ranking is by what was held. */
+            since: string;
+            /** @description The part of that for which no function can be named. */
+            unattributed_bytes: number;
+        };
+        /**
+         * @description `steady` is growth at one pace, `flat` is next to no change, and `uneven` is any other change. `unknown` is a line of under five minutes.
+         * @enum {string}
+         */
+        MemoryShape: "steady" | "flat" | "uneven" | "unknown";
+        MemorySuspect: {
+            /** @description Its growth, or what it held if the ranking has no `since`. */
+            bytes: number;
+            /** @description The application's function that is nearest to the allocation, or else a name in brackets. */
+            function: string;
+            held_bytes: number;
+            is_function: boolean;
+            /** @description Its file and line, or its library. It may be empty. */
+            place: string;
+            /** @description How many sampled pages `bytes` is estimated from. 0 in a heap. */
+            samples: number;
+            /** @description Of the stack that has most of `bytes`, from root to leaf. `…` stands for frames that are left out. */
+            stack: string[];
+        };
+        NextStep: {
+            /** @description For a POSIX shell. */
+            command: string;
+            purpose: string;
         };
         OriginalFile: {
             /** @description Such as "jfr": lower-case letters and digits. */
@@ -808,6 +980,14 @@ export interface components {
         ProfileType: {
             type: string;
             unit: string;
+        };
+        Replica: {
+            /** @description In the time over which the killed container grew. Null if it was not recorded for long enough. */
+            grown_bytes: number | null;
+            image: string;
+            pod: string;
+            /** @description At the time of the kill. */
+            working_set_bytes: number;
         };
         /** @description A container of a workload has begun to run another image. It is listed once for each profile type. */
         Rollout: {
@@ -971,6 +1151,21 @@ export interface components {
             /** @description A flow's sum, or a level's average. */
             total: number;
         };
+        /** @description A workload that was running at the end of the range. */
+        WorkloadMemory: {
+            /** @description The sum of its containers' working sets, each in its last step. */
+            bytes: number;
+            /** @description How many of its containers were running. */
+            containers: number;
+            /** @description `namespace` and `workload`. What has no workload has its `container` or `unit`. */
+            labels: {
+                [key: string]: string;
+            };
+            /** @description That sum in each step in which any was recorded. */
+            rates: (number | null)[];
+            /** @description The container that will reach its limit first, or else the one that grows most steadily and fastest, or else the one that is nearest to its limit. */
+            worst: components["schemas"]["ContainerMemory"];
+        };
     };
     responses: {
         /** @description The request is wrong, or over a limit. */
@@ -1090,6 +1285,37 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Capture"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getKillAccount: {
+        parameters: {
+            query: {
+                /** @description A capture's ID. */
+                id: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What filled the memory before an OOM kill */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["KillAccount"];
                 };
             };
             400: components["responses"]["400"];
@@ -1696,6 +1922,39 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["LabelList"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getMemory: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Each workload's working set, and how it grows */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MemoryOverview"];
                 };
             };
             400: components["responses"]["400"];

@@ -39,6 +39,7 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/profile", READERS),
     ("GET", "/api/v1/timeline", READERS),
     ("GET", "/api/v1/overview", READERS),
+    ("GET", "/api/v1/memory", READERS),
     ("GET", "/api/v1/labels", READERS),
     ("GET", "/api/v1/rollouts", READERS),
     ("GET", "/api/v1/regressions", READERS),
@@ -67,6 +68,7 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("POST", "/api/v1/capture/cancel", &["capture"]),
     ("GET", "/api/v1/captures", READERS),
     ("GET", "/api/v1/capture", READERS),
+    ("GET", "/api/v1/capture/account", READERS),
     ("GET", "/api/v1/capture/watch", READERS),
     ("GET", "/api/v1/capture/flamegraph", READERS),
     ("GET", "/api/v1/capture/profile", READERS),
@@ -82,6 +84,7 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.InsightService/ListRollouts", READERS),
     ("/pilotlight.v1.InsightService/SplitProfile", READERS),
     ("/pilotlight.v1.RuleService/StartRuleCapture", &["agent"]),
+    ("/pilotlight.v1.KillService/GetKillAccount", READERS),
     ("/pilotlight.v1.CaptureService/StartCapture", &["capture"]),
     ("/pilotlight.v1.CaptureService/CancelCapture", &["capture"]),
     ("/pilotlight.v1.CaptureService/WatchCapture", READERS),
@@ -114,7 +117,7 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
         || path.contains("/file/")
         || path.contains("QuerierService/Select")
         || path.starts_with("/pyroscope/render")
-        || ["/LabelValues", "/TotalByLabels", "/TakeOrders", "Rounds"]
+        || ["/LabelValues", "/TotalByLabels", "/TakeOrders", "Rounds", "/GetKillAccount"]
             .iter()
             .any(|end| path.ends_with(end));
     if needs_more && !lists { (400, Code::InvalidArgument) } else { (200, Code::Ok) }

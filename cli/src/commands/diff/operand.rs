@@ -59,7 +59,8 @@ impl Operand {
 /// Whether Pilotlight records a type of this name. Any other word is more likely a missing file.
 fn is_type(word: &str) -> bool {
     let of_go = GoEvent::ALL.iter().flat_map(|event| event.profile_types()).copied();
-    of_go.chain(Event::ALL.map(Event::profile_type)).any(|name| name.eq_ignore_ascii_case(word))
+    let mut all = of_go.chain(Event::ALL.map(Event::profile_type)).chain(["resident"]);
+    all.any(|name| name.eq_ignore_ascii_case(word))
 }
 
 /// The files of a directory, less the hidden ones.

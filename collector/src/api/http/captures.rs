@@ -29,7 +29,7 @@ use crate::protocol::Failure;
 #[derive(Debug, Deserialize, JsonSchema)]
 pub(crate) struct Id {
     /// A capture's ID.
-    id: String,
+    pub(super) id: String,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -8,6 +8,7 @@ pub(crate) mod download;
 pub(crate) mod files;
 mod input;
 pub(crate) mod lists;
+pub(crate) mod memory;
 pub(crate) mod overview;
 mod packed_file;
 pub(crate) mod probes;

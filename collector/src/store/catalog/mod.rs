@@ -15,6 +15,7 @@ mod commit;
 mod connect;
 mod file;
 mod identity;
+mod kill_posts;
 mod label_cache;
 mod labels;
 mod pool;
@@ -76,6 +77,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (12, "uploads", include_str!("../../../migrations/12_uploads.sql")),
     (13, "inventory", include_str!("../../../migrations/13_inventory.sql")),
     (14, "labels", include_str!("../../../migrations/14_labels.sql")),
+    (15, "kill_posts", include_str!("../../../migrations/15_kill_posts.sql")),
 ];
 const IDS_PER_STATEMENT: usize = 500;
 /// A file takes whole pages of this size.

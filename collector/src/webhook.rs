@@ -1,18 +1,16 @@
-//! Posts each regression, and each withdrawal of one, to a URL, as JSON.
+//! Posts regressions and OOM kills to a URL, as JSON.
 
 use std::fmt;
 use std::time::Duration;
 
 use pilotlight_profile::text::printable;
-use pilotlight_proto::v1::Rollout;
-use pilotlight_report::diff::{describe, image_names};
 use reqwest::redirect::Policy;
 use serde::Serialize;
 use url::Url;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where regressions are announced. Its URL is taken for a secret, and never shown.
+/// Where regressions and OOM kills are announced. Its URL is taken for a secret, and never shown.
 #[derive(Clone)]
 pub struct Webhook {
     url: Url,
@@ -30,20 +28,30 @@ pub enum WebhookError {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Event {
+pub(crate) enum Event {
     Regression,
     /// More data has refuted a regression that was posted.
     Withdrawal,
+    OomKill,
+}
+
+pub(crate) struct Message<'a, T> {
+    pub(crate) event: Event,
+    pub(crate) text: String,
+    /// Relative to the web page.
+    pub(crate) link: &'a str,
+    /// Its fields are those of the post.
+    pub(crate) subject: &'a T,
 }
 
 #[derive(Serialize)]
-struct Message<'a> {
+struct Body<'a, T> {
     /// Slack and its like show this, and pass over the rest.
     text: String,
     event: Event,
     url: Option<String>,
     #[serde(flatten)]
-    rollout: &'a Rollout,
+    subject: &'a T,
 }
 
 impl Webhook {
@@ -65,24 +73,13 @@ impl Webhook {
         Ok(Self { url, web_url, client: client.map_err(cause_of).map_err(WebhookError::Client)? })
     }
 
-    pub(super) async fn post(&self, event: Event, rollout: &Rollout) -> Result<(), String> {
-        let Rollout { namespace, workload, judgement, link, .. } = rollout;
+    pub(crate) async fn post(&self, message: Message<'_, impl Serialize>) -> Result<(), String> {
+        let Message { event, text, link, subject } = message;
         let url = self.web_url.as_ref().and_then(|base| base.join(link).ok()).map(String::from);
-        let what =
-            judgement.as_ref().map(|judged| format!("{} {}", judged.r#type, describe(judged)));
-        let what = what.unwrap_or_default();
-        let [_, image] = image_names(rollout);
-        let back = if rollout.rolled_back_at.is_empty() { "" } else { " and rolled it back" };
-        let withdrawn = match event {
-            Event::Regression => "",
-            Event::Withdrawal => "the regression is withdrawn, as more data shows ",
-        };
-        let text = format!("{namespace}/{workload} rolled out {image}{back}: {withdrawn}{what}");
         // With these three, a name could make a link or call a whole channel.
         let text = printable(&text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let text = url.iter().fold(text, |text, url| format!("{text}\n{url}"));
-        let request =
-            self.client.post(self.url.clone()).json(&Message { text, event, url, rollout });
+        let request = self.client.post(self.url.clone()).json(&Body { text, event, url, subject });
         match request.send().await.map_err(cause_of)?.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("it answered {status}")),
