@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use crate::access::request;
 use crate::access::secrets::{ROLES, Secrets, token};
 use crate::batches::{BINARY, block, block_ending, call, offering, report, store};
+use crate::kills::store_known_kill;
 use crate::regressions::{SLOWER, USUAL, judged, rollout};
 use crate::web::{playwright, run};
 
@@ -37,6 +38,7 @@ fn openapi_document_is_true() -> Result<()> {
         judged(collector, 2);
         let routes = pilotlight_collector::routes().map(|(method, path)| [method, path].join(" "));
         project.env("ROUTES", Value::from_iter(routes).to_string());
+        project.env("KILL", store_known_kill(collector, Timestamp::now()));
         project.env("CAPTURE", finished_capture(collector));
     })
 }

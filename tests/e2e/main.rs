@@ -19,6 +19,7 @@ mod go;
 mod http_api;
 mod jvm;
 mod kernels;
+mod kills;
 mod kubernetes;
 mod labels;
 mod limits;

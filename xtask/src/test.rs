@@ -40,6 +40,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("upgrade::", &[]),
     ("chart::", &[Kubernetes]),
     ("clients::", &[Browser]),
+    ("kills::", &[Browser, SharedStore]),
     ("web::", &[Browser]),
     ("access::", &[Browser, Containers]),
     ("reports::", &[Browser, Containers]),

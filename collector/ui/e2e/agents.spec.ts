@@ -51,6 +51,8 @@ test("an OOM kill looks like one, shows its notes at once, and is compared with 
   await expect(page.getByRole("note")).toHaveText([/^Out of memory: the container was killed at/, "The heap profile is 40 s older than the kill."]);
   await expect(page.getByRole("complementary")).toContainText("30 s before");
   await expect(page.locator(".status")).toHaveText(["OOM kill", "killed"]);
+  await expect(page.getByRole("region", { name: "Answer" }).getByRole("heading")).toHaveText("Memory from grow was 1 MiB at the kill. low confidence");
+  await ui.button("cpu").click();
   await expect(ui.figure("Cores")).toHaveText("1.00");
   await ui.expectAccessible();
   await ui.button("inuse_space").click();

@@ -1,7 +1,7 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
 import { contentsOf } from "./file/opened";
-import type { Capture, Captures, Failure, Functions, JudgedRollouts, Known, NewCapture, Overview, Profile, Rollouts, Session, Targets, Timelines } from "./model";
+import type { Capture, Captures, Failure, Functions, JudgedRollouts, KillAccount, Known, MemoryOverview, NewCapture, Overview, Profile, Rollouts, Session, Targets, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -57,11 +57,13 @@ export const fetchProfile = analyse<Profile>("flamegraph");
 export const fetchFunctions = analyse<Functions>("functions");
 export const fetchTimelines = get<Timelines>("timeline");
 export const fetchOverview = get<Overview>("overview");
+export const fetchMemory = get<MemoryOverview>("memory");
 export const fetchKnown = get<Known>("labels");
 export const fetchRollouts = get<Rollouts>("rollouts");
 export const fetchRegressions = get<JudgedRollouts>("regressions");
 export const fetchCaptures = get<Captures>("captures");
 export const fetchCapture = get<Capture>("capture");
+export const fetchKillAccount = get<KillAccount>("capture/account");
 export const fetchTargets = (signal: AbortSignal) => get<Targets>("targets")({}, signal);
 
 export const startCapture = (request: NewCapture) => send<Capture>("api/v1/captures", json(request));

@@ -40,6 +40,11 @@ export type CaptureTarget = Schemas["CaptureTarget"];
 export type NewCapture = operations["startCapture"]["requestBody"]["content"]["application/json"];
 export type CaptureRequest = Capture["request"];
 
+export type KillAccount = Schemas["KillAccount"];
+export type MemoryRanking = Schemas["MemoryRanking"];
+export type MemoryOverview = Schemas["MemoryOverview"];
+export type WorkloadMemory = Schemas["WorkloadMemory"];
+
 export interface Selection {
   query: string;
   from: string;

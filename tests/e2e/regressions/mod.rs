@@ -111,10 +111,15 @@ pub(crate) fn judged(collector: &Collector, count: usize) -> Vec<Value> {
     wait_for("the rollouts to be judged", list).unwrap()
 }
 
-fn collector_with_webhook() -> (Collector, TcpListener) {
+/// The flag that has a collector post to the listener.
+pub(crate) fn webhook() -> (String, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
-    let webhook = format!("--regression-webhook=http://{}/secret", listener.local_addr().unwrap());
+    (format!("--regression-webhook=http://{}/secret", listener.local_addr().unwrap()), listener)
+}
+
+pub(crate) fn collector_with_webhook() -> (Collector, TcpListener) {
+    let (webhook, listener) = webhook();
     let flags = [&*webhook, "--web-url=https://profiles.example.com/"];
     (Collector::start_with(BINARY, &flags).unwrap(), listener)
 }
@@ -139,7 +144,7 @@ pub(crate) fn assert_same_figure(rollout: &Value, answer: &str) {
 }
 
 /// The JSON of the next request.
-fn take_post(listener: &TcpListener) -> Value {
+pub(crate) fn take_post(listener: &TcpListener) -> Value {
     let mut stream = wait_for("the webhook's call", || Ok(listener.accept().ok())).unwrap().0;
     let mut reader = BufReader::new(&stream);
     let head: Vec<_> =

@@ -50,7 +50,9 @@ function route(id: string): Route {
 }
 
 const parameters = (route: Route) => (route.parameters ?? []).map((parameter) => api.resolve(parameter));
-const ask = (route: Route, query: Query, more: Call = {}) => api.call(COLLECTOR, route, { query, body: body(route), ...more });
+/** Only an OOM kill's capture has an account. */
+const ownQuery = ({ operationId }: Route, query: Query) => (operationId === "getKillAccount" && query.id === CAPTURE ? { id: setting("KILL") } : query);
+const ask = (route: Route, query: Query, more: Call = {}) => api.call(COLLECTOR, route, { query: ownQuery(route, query), body: body(route), ...more });
 
 async function answer(route: Route, query: Query) {
   const { status, text, what } = await ask(route, query);
@@ -142,6 +144,7 @@ test("errors are described", async () => {
     ["logIn", {}, { body: {} }, 400],
     ["startCapture", {}, { body: { namespace: "none" } }, 404],
     ["getCapture", { id: "0000000000000001" }, {}, 404],
+    ["getKillAccount", { id }, {}, 404],
     ["getCaptureOriginal", { id }, {}, 404],
     ["getFlameGraph", { capture: id }, {}, 409],
   ] as [string, Query, Call, number][]) {

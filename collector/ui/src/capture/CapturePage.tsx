@@ -3,6 +3,8 @@
 import { useEffect, useState } from "preact/hooks";
 import { cancelCapture, fetchCapture, messageOf, url } from "../api";
 import { formatValue } from "../flame/units";
+import { AboutResident } from "../memory/AboutResident";
+import { Account } from "../memory/Account";
 import type { Capture, Labels } from "../model";
 import { Choice } from "../page/Choice";
 import { Downloads, formatsOf } from "../page/Downloads";
@@ -24,6 +26,8 @@ const RUNNING_REFRESH_SECONDS = 1;
 const HOUR = 3_600_000;
 /** A Go heap is several profiles, which are asked for by these names. */
 const HEAP_TYPES = ["alloc_space", "alloc_objects", "inuse_space", "inuse_objects"];
+/** An OOM kill opens on this, which is listed before its events. */
+const ACCOUNT = "account";
 
 export function CapturePage({ canCapture }: { canCapture: boolean }) {
   const view = useView();
@@ -35,9 +39,11 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
   const finished = capture ? capture.state === "finished" : loaded.error !== undefined;
   useEffect(() => setRunning(!finished), [finished]);
 
-  const events = capture?.request.events.flatMap((name) => (name === "heap" ? HEAP_TYPES : name)) ?? [];
-  const usualHeap = capture && isKill(capture.request) ? "inuse_space" : HEAP_TYPES[0];
-  const wanted = (view.event || capture?.request.events[0]) === "heap" ? usualHeap : view.event;
+  const [killed] = capture && isKill(capture.request) ? capture.targets : [];
+  const names = [...(killed ? [ACCOUNT] : []), ...capture?.request.events ?? []];
+  const events = names.flatMap((name) => (name === "heap" ? HEAP_TYPES : name));
+  const usualHeap = killed ? "inuse_space" : HEAP_TYPES[0];
+  const wanted = (view.event || names[0]) === "heap" ? usualHeap : view.event;
   const event = events.find((name) => name === wanted) ?? events[0] ?? "";
   const recorded = HEAP_TYPES.includes(event) ? "heap" : event;
   const picked = capture?.targets.find(({ index }) => String(index) === view.target);
@@ -47,7 +53,6 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
   // The merged graph grows as results come in, so their number is part of the request.
   const graph = useProfile(results > 0 ? { capture: id, target, event, results: String(results) } : undefined, view, false);
   const shown = results > 0 ? graph.data : undefined;
-  const [killed] = capture && isKill(capture.request) ? capture.targets : [];
   const whole = killed ? nameOf(killed) : "All targets";
   const titleOf = (index: unknown, of: unknown) => [capture?.targets.filter((it) => String(it.index) === index).map(nameOf)[0] ?? whole, String(of)];
 
@@ -70,8 +75,8 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
     <>
       {events.length > 1 && <Choice label="Event" value={event} options={events.map((it) => [it, it])} onPick={(next) => navigate({ event: next, zoom: "" })} />}
       {!finished && canCapture && <button type="button" class="button" onClick={() => void cancelCapture(id).catch((cause: unknown) => setRefusal(messageOf(cause)))}>Stop now</button>}
-      {shown && <Link class="button" to={comparison(capture)}>Compare</Link>}
-      <Downloads downloads={shown ? [...formatsOf((format) => url("capture/profile", { id, target, event, format })), ...originals ?? []] : []} />
+      {shown && event !== "last_fault" && <Link class="button" to={comparison(capture)}>Compare</Link>}
+      {event !== ACCOUNT && <Downloads downloads={shown ? [...formatsOf((format) => url("capture/profile", { id, target, event, format })), ...originals ?? []] : []} />}
     </>
   );
 
@@ -84,15 +89,17 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
           ? <Summary title={titleOf(shown.asked.target, shown.asked.event)} profile={shown.profile}>{actions}</Summary>
           : capture && <Heading title={titleOf(target, event)} actions={actions} />}
         {capture && killed && (
-          <p class="notice failed" role="note"><b>Out of memory:</b> the container was killed at {describeTime(capture.created)}. These are its last profiles from before that.</p>
+          <p class="notice failed" role="note"><b>Out of memory:</b> the container was killed at {describeTime(capture.created)}.{event !== ACCOUNT && " These are its last profiles from before that."}</p>
         )}
+        {event === ACCOUNT && finished && <Account id={id} />}
+        {event === "resident" && <AboutResident type={event} />}
         {capture && notesOf(capture, picked).map((note) => <p key={note} class="notice" role="note">{note}</p>)}
         {refusal !== undefined && <p class="notice failed" role="alert"><b>Not stopped:</b> {refusal}</p>}
         {results > 0 && <Progress of={graph} what="its profile" />}
         {shown && (hasStacks(shown)
           ? <ProfilePanel key={[shown.asked.target, shown.asked.event].join()} loaded={shown} />
           : <div class="state" role="status"><h2>No samples</h2><p>Nothing of this kind happened during the capture.</p></div>)}
-        {capture && results === 0 && (
+        {capture && results === 0 && event !== ACCOUNT && (
           <div class="state" role="status">
             <h2>No {event} profile{!finished && " yet"}</h2>
             {whyNoProfile(covered, recorded).map((reason) => <p key={reason}>{reason}</p>)}

@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import { fetchCaptures, messageOf, url } from "../api";
 import { FilterPicker } from "../explore/FilterPicker";
 import { compare } from "../flame/change";
+import { AboutResident } from "../memory/AboutResident";
 import type { Measured, Profile } from "../model";
 import { Chip } from "../page/Chip";
 import { Choice } from "../page/Choice";
@@ -112,6 +113,7 @@ export function ComparePage() {
       {step.failure !== undefined && <p class="notice failed" role="alert"><b>Cannot choose the sides:</b> <bdi>{step.failure}</bdi></p>}
       <Progress of={graph} what="this comparison" />
       {profile && <Remarks profile={profile} />}
+      <AboutResident type={profile?.type} />
       {loaded && (hasStacks(loaded) && !lacksBase
         ? <ProfilePanel loaded={loaded} />
         : <div class="state" role="status"><h2>Nothing to compare</h2><p>{hasStacks(loaded) ? "The base was not recorded, so no change is known." : "Neither side has samples."} Pick other ranges or selectors.</p></div>)}

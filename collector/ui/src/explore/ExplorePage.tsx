@@ -1,6 +1,7 @@
 /** One selection: its filters, its timeline and its profile. */
 
 import { fetchKnown, url } from "../api";
+import { AboutResident } from "../memory/AboutResident";
 import { Downloads, formatsOf } from "../page/Downloads";
 import { Empty } from "../page/Empty";
 import { Link } from "../page/Link";
@@ -39,6 +40,7 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
             <Link class="button" to={pageOf(view, "captures", { query })} title="Take a closer profile now">Capture</Link>
             <Downloads downloads={hasStacks(loaded) ? formatsOf((format) => url("profile", { ...shown, format })) : []} />
           </Summary>
+          <AboutResident type={loaded.profile.type} />
           {hasStacks(loaded)
             ? (
               <>

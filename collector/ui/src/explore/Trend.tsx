@@ -3,7 +3,10 @@
 import { useMemo } from "preact/hooks";
 import { fetchTimelines, type Parameters } from "../api";
 import { sideBySide } from "../compare/sides";
-import type { Known, Selection } from "../model";
+import { isLevel } from "../flame/units";
+import { isWholeMemory, loadLimit, workingSetBands } from "../memory/limit";
+import { growthBetween } from "../memory/words";
+import type { Known, Selection, Timelines } from "../model";
 import { isIdLabel, labelNames, RARE, RARE_HELP, SAMPLE_LABELS } from "../page/labels";
 import { Link } from "../page/Link";
 import { widen } from "../page/range";
@@ -12,11 +15,25 @@ import { useLoaded } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
 import { pageOf } from "../page/view";
 import { useMarks } from "../timeline/marks";
+import { sumOf } from "../timeline/rates";
 import { type Band, COLOURS, Timeline } from "../timeline/Timeline";
 
 const HEIGHT = 72;
 
-const loadLines = async ([asked]: [Parameters, revision: string], cancel: AbortSignal) => ({ ...(await fetchTimelines(asked, cancel)), by: String(asked.by) });
+/** Memory that is not split by anything else is split by its kinds, to tell the working set from the rest. */
+async function loadLines([asked]: [Parameters, revision: string], cancel: AbortSignal) {
+  const hasKinds = asked.by === "" && isWholeMemory(String(asked.query));
+  return { ...(await fetchTimelines(hasKinds ? { ...asked, by: "memory" } : asked, cancel)), by: String(asked.by), hasKinds };
+}
+
+/** A level's last recorded step against its first. */
+function growthOf(query: string, timelines: Timelines) {
+  const levels = sumOf(timelines.lines.map(({ rates }) => rates));
+  const first = levels.findIndex((level) => level !== null);
+  const last = levels.findLastIndex((level) => level !== null);
+  const middleOf = (step: number) => new Date(Date.parse(timelines.start) + 1000 * timelines.step_seconds * (step + 0.5)).toISOString();
+  return isLevel(timelines) && first < last ? growthBetween(query, middleOf(first), middleOf(last), timelines.step_seconds) : undefined;
+}
 
 function nameOf(label: string, value: string): string {
   if (value === "") return `no ${label}`;
@@ -27,8 +44,10 @@ export function Trend({ shown, revision, known }: { shown: Selection; revision: 
   const view = useView();
   const { data, error, loading } = useLoaded([{ ...shown, by: view.split, limit: String(COLOURS) }, revision], loadLines);
   const marks = useMarks(shown);
+  const limit = useLoaded(isWholeMemory(shown.query) ? shown : undefined, loadLimit);
   const bands = useMemo((): Band[] => {
     const { lines = [], rest, by = "", type = "" } = data ?? {};
+    if (data?.hasKinds) return workingSetBands(lines);
     const named = lines.map(({ labels, rates }) => {
       if (by === "") return { name: type, rates };
       const value = labels[by] ?? "";
@@ -42,8 +61,12 @@ export function Trend({ shown, revision, known }: { shown: Selection; revision: 
   const names = labelNames(known);
   const shortcuts = SAMPLE_LABELS.filter((name) => names.includes(name));
   const [largest, second] = data.lines.map(({ labels }) => labels[data.by] ?? "").filter((value) => value !== "" && value !== RARE);
+  const growth = growthOf(shown.query, data);
+  const remark = limit.error === undefined ? limit.data?.remark : `No limit is drawn: ${limit.error}`;
   return (
-    <Timeline label="Timeline" axes={data} bands={bands} marks={marks} height={HEIGHT} busy={loading} onBrush={navigate}>
+    <Timeline label="Timeline" axes={data} bands={bands} marks={marks} height={HEIGHT} limit={limit.data?.bytes} busy={loading} onBrush={navigate}>
+      {remark !== undefined && <span class="timeline-key">{remark}</span>}
+      {growth && <Link class="quiet" to={growth} title="The end of the range against its start">See what grew</Link>}
       {largest !== undefined && second !== undefined && (
         <Link class="quiet" to={pageOf(view, "compare", sideBySide(view.query, data.by, [second, largest]))} title={`${largest} against ${second}`}>Compare the top two</Link>
       )}

@@ -19,6 +19,7 @@ interface Props {
 
 const NOTES: Partial<Record<Category, string>> = {
   unnamed: "No symbol was found for this code.",
+  stackless: "The container is charged for this memory, but no code can be named for it.",
   truncated: "These stacks were cut, so their outer callers are not known.",
   pruned: "Frames too small to show here. They count in every total.",
 };

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { shorterNames } from "./category";
+import { categoryOf, shorterNames } from "./category";
 
 test.each([
   ["k8s.io/apiserver/pkg/handlers.(*patcher).patch.func2", ["handlers.(*patcher).patch.func2", "(*patcher).patch.func2", "patch.func2"]],
@@ -9,4 +9,8 @@ test.each([
   ["[libc.so.6+0x1a2b]", []],
 ])("%s loses its qualifiers from the left", (name, shorter) => {
   expect([...shorterNames({ label: name, kind: "native" })]).toEqual([name, ...shorter]);
+});
+
+test("memory that has no stack is not taken for code that lacks a name", () => {
+  expect(["[page cache]", "[libc.so.6+0x1a2b]"].map((name) => categoryOf({ name, kind: "unknown" }))).toEqual(["stackless", "unnamed"]);
 });

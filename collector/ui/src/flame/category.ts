@@ -12,6 +12,7 @@ export const CATEGORY_NAMES = {
   kernel: "Kernel",
   unknown: "Other code",
   unnamed: "Unnamed",
+  stackless: "Memory with no stack",
   truncated: "Callers missing",
   pruned: "Small frames, merged",
 } as const;
@@ -20,10 +21,14 @@ export type Category = keyof typeof CATEGORY_NAMES;
 
 export const CATEGORIES = Object.keys(CATEGORY_NAMES) as Category[];
 
+/** What stands in a `resident` profile for memory that no code can be named for. */
+const STACKLESS = ["[before the agent]", "[not sampled]", "[page cache]", "[shared memory]", "[sockets]", "[kernel memory]"];
+
 export function categoryOf({ name, kind }: Pick<Frame, "name" | "kind">): Category {
   if (kind === "process") return kind;
   if (name === "[truncated]") return "truncated";
   if (name === OTHER) return "pruned";
+  if (STACKLESS.includes(name)) return "stackless";
   if (name.startsWith("[")) return "unnamed";
   return kind in CATEGORY_NAMES ? kind : "unknown";
 }

@@ -33,7 +33,7 @@ export function byLanguage(tree: Tree): Palette {
 
 /** The modules that take the most room get a colour each, in the order of their names so that a refresh keeps them. */
 export function byModule(tree: Tree): Palette {
-  const isCode = (frame: Omit<Frame, "hash">) => !["process", "truncated", "pruned"].includes(categoryOf(frame));
+  const isCode = (frame: Omit<Frame, "hash">) => !["process", "stackless", "truncated", "pruned"].includes(categoryOf(frame));
   const modules = new Map<Omit<Frame, "hash">, string>(tree.frames.map((frame) => [frame, isCode(frame) ? moduleOf(frame) : ""]));
   const room = new Map<string, number>();
   for (const { frame, width } of tree.nodes) {
@@ -41,7 +41,7 @@ export function byModule(tree: Tree): Palette {
     if (module) room.set(module, (room.get(module) ?? 0) + width);
   }
   const largest = [...room].sort((a, b) => b[1] - a[1]).slice(0, MODULE_COLOURS).map(([name]) => name).sort();
-  const names = new Map([...largest.map((name, i) => [`module-${i}`, name] as const), ["process", "Others"], ["pruned", CATEGORY_NAMES.pruned]]);
+  const names = new Map([...largest.map((name, i) => [`module-${i}`, name] as const), ["process", "Others"], ["stackless", CATEGORY_NAMES.stackless], ["pruned", CATEGORY_NAMES.pruned]]);
   const swatchOf = (frame: Omit<Frame, "hash">) => {
     if (!isCode(frame)) return categoryOf(frame);
     const place = largest.indexOf(modules.get(frame) ?? moduleOf(frame));

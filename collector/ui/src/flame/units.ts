@@ -66,7 +66,7 @@ export interface Measure extends Kind, Totals {
 }
 
 /** A level's values are averages over time, where the others' are sums. */
-export const isLevel = ({ type }: Kind) => ["inuse_space", "inuse_objects", "goroutines"].includes(type);
+export const isLevel = ({ type }: Kind) => ["inuse_space", "inuse_objects", "goroutines", "resident"].includes(type);
 
 export const isCpuTime = ({ type, unit }: Kind) => type === "cpu" && unit === "nanoseconds";
 

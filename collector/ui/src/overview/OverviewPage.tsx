@@ -1,9 +1,11 @@
-/** The first page: which workloads and functions use the CPU, and what has changed. */
+/** The first page: which workloads and functions use the CPU and memory, and what has changed. */
 
 import { useMemo } from "preact/hooks";
 import { fetchOverview } from "../api";
 import { QueryBar } from "../explore/QueryBar";
 import { rateAsCores } from "../flame/units";
+import { MemoryTable } from "../memory/MemoryTable";
+import { RecentKills } from "../memory/RecentKills";
 import type { Overview, Selection } from "../model";
 import { Empty } from "../page/Empty";
 import { Progress } from "../page/Progress";
@@ -51,7 +53,9 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
         <p class="notice slight" role="note">The period before was not recorded, so there is no change to show. A shorter range may have one.</p>
       )}
       {hasUsage && <Usage overview={overview} shown={shown} />}
+      {overview && <RecentKills query={selection.query} />}
       {(overview ?? loaded.error) !== undefined && <Regressions query={selection.query} />}
+      {overview && <MemoryTable selection={selection} live={live} />}
       <Progress of={loaded} what="the overview" />
       {hasUsage && (
         <div class="overview">

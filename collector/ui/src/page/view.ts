@@ -9,7 +9,7 @@ export const HOME = {
   query: EVERYTHING, from: "15m", to: "now",
   capture: "", target: "", event: "", file: "", type: "",
   base_query: "", base_from: "", base_to: "", base_capture: "", base_target: "", compare: "share", warm_up: "",
-  split: "", filter: "", view: "both", sort: "self", colour: "",
+  split: "", filter: "", memory: "growth", view: "both", sort: "self", colour: "",
   invert: "", fold: "", focus: [] as string[], hide: [] as string[],
   function: "", zoom: "", search: "",
 };

@@ -31,6 +31,8 @@ interface Props {
   height: number;
   /** The axis reaches at least this rate, so that two timelines can share a scale. */
   reach?: number;
+  /** A level that is drawn as a line, and that the axis reaches. */
+  limit?: number;
   /** It is of the last request, and the next is on its way. */
   busy?: boolean;
   onBrush: (range: Range) => void;
@@ -46,7 +48,7 @@ const PIXELS_A_LETTER = 8;
 
 const colourOf = (band: Band, index: number) => `var(--series-${band.rest ? COLOURS : index})`;
 
-export function Timeline({ label, axes, bands, marks: { marks, remark } = { marks: [] }, height, reach = 0, busy = false, onBrush, children }: Props) {
+export function Timeline({ label, axes, bands, marks: { marks, remark } = { marks: [] }, height, reach = 0, limit, busy = false, onBrush, children }: Props) {
   const plot = useRef<HTMLDivElement>(null);
   const [width, setWidth] = useState(0);
   /** The point under the pointer or keys, and the one where a selection began. */
@@ -66,10 +68,10 @@ export function Timeline({ label, axes, bands, marks: { marks, remark } = { mark
   const { ceiling, areas, gaps } = useMemo(() => {
     let sums: number[] = [];
     const tops = bands.map(({ rates }) => (sums = rates.map((rate, i) => (rate ?? 0) + (sums[i] ?? 0))));
-    const top = ceilingOf(Math.max(reach, ...sums) || (isCpuTime(axes) ? CORE : 1), axes.unit);
+    const top = ceilingOf(Math.max(reach, limit ?? 0, ...sums) || (isCpuTime(axes) ? CORE : 1), axes.unit);
     const heights = tops.map((row) => row.map((sum) => sum / top));
     return { ceiling: top, areas: heights.map((row, i) => areaUnder(row, heights[i - 1])), gaps: gapsOf(sumOf(bands.map(({ rates }) => rates))) };
-  }, [bands, reach, axes]);
+  }, [bands, reach, limit, axes]);
 
   const fractionOf = (time: number) => Math.min(1, Math.max(0, (time - from) / (to - from)));
   const percentOf = (time: number) => `${100 * fractionOf(time)}%`;
@@ -139,6 +141,7 @@ export function Timeline({ label, axes, bands, marks: { marks, remark } = { mark
           <svg viewBox={`${(from - start) / step} 0 ${(to - from) / step} 1`} preserveAspectRatio="none" aria-hidden>
             {bands.map((band, i) => <path key={i} d={areas[i]} style={{ fill: colourOf(band, i) }} />)}
           </svg>
+          {limit !== undefined && <div class="timeline-limit" style={{ bottom: `${(100 * limit) / ceiling}%` }}><span>limit {formatRate(limit, axes)}</span></div>}
           <span class="timeline-ceiling">{formatRate(ceiling, axes).replace(/\.?0+ cores/, (end) => (ceiling < 100 * CORE ? " cores" : end))}</span>
           {cursor && <div class="timeline-brush" style={{ left: percentOf(left), width: `${100 * (fractionOf(right) - fractionOf(left))}%` }} />}
         </div>
