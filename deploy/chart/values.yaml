@@ -54,6 +54,9 @@ agent:
     asyncProfiler: /usr/lib/pilotlight/libasyncProfiler.so
     # Add SETUID and SETGID, without which only a JVM that runs as root can be attached to.
     otherUsers: true
+  node:
+    # Add KILL and SYS_ADMIN, without which a capture of leaks has Node's buffers and not its objects.
+    inspector: false
   # Go's own profiles, from /debug/pprof.
   go:
     # What `capture --component` may ask: any of kube-apiserver, kube-scheduler,
@@ -129,7 +132,7 @@ collector:
     secretName: ""
     key: url
   regressionWebhook:
-    # A Secret, and its key, that holds a URL to which each rollout's regression is posted.
+    # A Secret, and its key, that holds a URL to which each rollout's regression and each OOM kill is posted.
     secretName: ""
     key: url
   # Where people open the web page, for the links in those posts. Empty for the ingress's host.

@@ -47,6 +47,9 @@ pub(crate) const TESTS: &[Need] = &[
     ("php", &["php-cli"]),
     ("ruby", &["ruby"]),
     ("/usr/share/doc/libboost-context-dev", &["libboost-context-dev"]),
+    ("/usr/share/doc/libjemalloc2", &["libjemalloc2"]),
+    ("/usr/share/doc/libtcmalloc-minimal4", &["libtcmalloc-minimal4"]),
+    ("/usr/share/doc/libmimalloc2.0", &["libmimalloc2.0"]),
     ("/usr/lib/python3/dist-packages/greenlet", &["python3-greenlet"]),
     ("/usr/aarch64-linux-gnu/lib/libc.so.6", &["libc6-arm64-cross"]),
 ];

@@ -24,7 +24,10 @@ capabilities:
     - SETUID # attach to a JVM as its own user,
     - SETGID # and in its own group
     {{- end }}
-    {{- if $agent.sysAdmin }}
+    {{- if dig "node" "inspector" false $agent }}
+    - KILL # have Node open its inspector,
+    - SYS_ADMIN # and reach that inside its pod's network
+    {{- else if $agent.sysAdmin }}
     - SYS_ADMIN # sample where kernel.perf_event_paranoid is above 2
     {{- end }}
 seccompProfile: {type: {{ $agent.seccompProfile }}}
