@@ -5,7 +5,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::maps::TargetKey;
 
 /// The processes that one capture probes at once.
-pub const MAX_PROBED: u32 = 16;
+pub const MAX_PROBED: u8 = 16;
+/// The slot after theirs, which is for the objects that V8 samples.
+pub const V8_SLOT: u8 = MAX_PROBED;
 
 /// What to do at one instruction. It reaches the program as the probe's cookie.
 #[repr(C)]
@@ -43,6 +45,8 @@ impl Action {
     pub const TAKE_FROM_POOL: Self = Self(7);
     /// It is about to give one back. The operands are the pool and the block.
     pub const GIVE_TO_POOL: Self = Self(8);
+    /// V8 has sampled an object. The operands are its address and its size.
+    pub const SAMPLE_OBJECT: Self = Self(9);
 }
 
 /// The value of `PROBED`.

@@ -7,7 +7,7 @@ use rustix::thread::CapabilitySet;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::access::{self, Trial};
-use crate::record::{Measure, Recording, Sampled, Subject};
+use crate::record::{Measure, Recorded, Recording, Sampled, Subject};
 use crate::sys::{btf, privileges};
 use crate::target::Targets;
 use crate::{discovery, symbols};
@@ -90,7 +90,7 @@ async fn trial() -> Result<String, String> {
         while cpu_time().is_ok_and(|used| used < until) && began.elapsed() < 50 * TRIAL {}
     };
     let recorded = recording.map_err(|error| error.to_string())?.until(spin).await;
-    let (profile, ()) = recorded.map_err(|error| error.to_string())?;
+    let (Recorded { profile, .. }, ()) = recorded.map_err(|error| error.to_string())?;
     let completeness = profile.completeness();
     let samples = completeness.samples;
     let whole = completeness.whole().unwrap_or(0.0);

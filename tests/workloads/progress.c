@@ -1,5 +1,6 @@
 // Sorts for ever, and counts its rounds where another program can see them.
 // Built with -DFAULTS, it does nothing but touch new pages and give them back.
+// Built with -DALLOCATES, each round is a short sum and one block that is allocated and freed.
 // Run: progress FILE
 #include <fcntl.h>
 #include <stdint.h>
@@ -19,6 +20,13 @@ int main(int argc, char **argv) {
         volatile char *pages = mmap(0, 16 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         for (int at = 0; at < 16 << 20; at += 4096, ++*rounds) pages[at] = 1;
         munmap((void *)pages, 16 << 20);
+    }
+#endif
+#ifdef ALLOCATES
+    for (volatile unsigned x = 1;; ++*rounds) {
+        void *volatile block = malloc(64);
+        for (int i = 0; i < 64; i++) x = x * 1664525 + 1013904223;
+        free(block);
     }
 #endif
     for (unsigned x = 1;; ++*rounds) {

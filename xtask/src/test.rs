@@ -61,6 +61,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("waits::", &[Containers]),
     ("files::", &[Containers, Sdks]),
     ("jvm::", &[Containers, Java]),
+    ("memory::", &[Containers, Java]),
     ("runtimes::", &[Containers, Java]),
     ("capture_service::", &[Containers, SharedStore]),
     ("regressions::", &[Containers, SharedStore]),

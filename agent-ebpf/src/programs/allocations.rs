@@ -62,6 +62,7 @@ pub fn hit(probe: Probe) -> Option<(&'static mut Scratch, TargetKey)> {
             let class = class.filter(|&class| class < SIZE_CLASSES)?;
             (block, CLASS_STEP_BYTES * u64::from(class + 1), probe.action.0.into())
         }
+        Action::SAMPLE_OBJECT => (first, second, probe.action.0.into()),
         Action::RETURN => leave(probe.window)?,
         Action::ALLOCATE_ARRAY => return enter(probe, first.wrapping_mul(second), 0),
         Action::ALLOCATE_INTO => return enter(probe, first, second),

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use aya::Ebpf;
 use aya::maps::{Array, Map, MapData, RingBuf};
 use aya_obj::Object;
-use pilotlight_agent_ebpf::allocations::{HeapEvent, MAX_PROBED, Probe, Probed};
+use pilotlight_agent_ebpf::allocations::{HeapEvent, Probe, Probed, V8_SLOT};
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, GOROUTINE_STAGE, TargetKey, UNWIND_STAGE};
 use pilotlight_agent_ebpf::runtimes::Unwinder;
 
@@ -20,6 +20,7 @@ use super::programs::missing;
 use super::{Plain, syscalls};
 use crate::sys::{Error, lock, path_of};
 
+const SLOTS: u32 = V8_SLOT as u32 + 1;
 const STAGE_SLOTS: u32 = 16;
 /// The threads that can be inside the allocator at once.
 const MAX_CALLS: u32 = 4096;
@@ -62,7 +63,7 @@ struct State {
     probed: Array<MapData, Plain<Probed>>,
     ring: RingBuf<MapData>,
     /// By slot, those that have been taken from the ring.
-    events: [Vec<HeapEvent>; MAX_PROBED as usize],
+    events: [Vec<HeapEvent>; SLOTS as usize],
     unwinders: HashSet<Unwinder>,
 }
 
@@ -80,7 +81,7 @@ impl Probes {
         };
         let own = [
             create("STAGES", STAGE_SLOTS)?,
-            create("PROBED", MAX_PROBED)?,
+            create("PROBED", SLOTS)?,
             create("HEAP_EVENTS", RING_BYTES)?,
             create("SCRATCH", cpus)?,
             create("CALLS", MAX_CALLS)?,

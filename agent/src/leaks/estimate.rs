@@ -6,15 +6,19 @@
 
 use pilotlight_agent_ebpf::allocations::Action;
 
-use super::ledger::{Block, Fate, Window};
+use super::ledger::{Block, Fate, Ledger, Window};
 use super::watch::Watched;
 
 /// A stack that has freed so many times what it holds is one whose young blocks will go too.
 const TURNOVER: u64 = 4;
-/// Less growth than this is noise.
-const MIN_GROWTH_BYTES: u64 = 256 << 10;
-/// However slow the probes make a process, it is taken to keep this much of its pace.
+/// Less than this in all is noise.
+pub(super) const MIN_HELD_BYTES: u64 = 256 << 10;
+/// Once probes take this part of a window, how far the process got in it cannot be told,
+const UNKNOWN_PACE_SHARE: f64 = 0.25;
+/// and it is taken to have kept at least this much of its pace.
 const MIN_PACE: f64 = 0.001;
+/// Fewer blocks than this, all from one window, are taken for something that happened once.
+const MIN_REPEATED_BLOCKS: u64 = 8;
 
 /// What a look at a block at the end shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,70 +32,106 @@ pub(super) enum Contents {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Held {
     pub(super) bytes: f64,
-    /// The blocks that were seen, and how many of them have changed since.
+    /// The blocks that were seen, with the address of one of them.
     pub(super) blocks: u64,
-    changed: u64,
-    /// The address of one of them.
     pub(super) example: u64,
+    /// Whether its blocks have changed, and so may have been freed and used again.
+    pub(super) is_doubtful: bool,
 }
 
-/// Gives what each stack of the ledger holds. `growth_bytes` is the most that all can have.
+/// The blocks of one stack that were watched for long enough, and not seen to be freed.
+#[derive(Clone, Copy, Default)]
+struct Survivors {
+    held: Held,
+    /// A buffer that grows is one block, however often it is seen to.
+    resized_bytes: f64,
+    last_window: Option<usize>,
+    spans_windows: bool,
+    /// Of the young and of the old: how many there are, and how many have changed.
+    looks: [(u64, u64); 2],
+}
+
+/// Gives what each stack of the ledger holds. All that the process has grown by is `growth_bytes`.
+/// Unless that `is_all_allocated`, it is only a limit, and does not help to find the sizes.
 pub(super) fn estimate(
     watched: &Watched,
-    growth_bytes: u64,
+    (growth_bytes, is_all_allocated): (u64, bool),
     look: impl Fn(u64, &Block) -> Contents,
 ) -> Vec<Held> {
-    let ledger = &watched.ledger;
-    // What the last window left has had no time to change.
-    let windows = match &ledger.windows[..] {
-        [earlier @ .., _] if earlier.len() >= 2 => earlier,
-        all => all,
+    let Watched { ledger, is_complete, .. } = watched;
+    let (margins, windows) = (margins(ledger), &ledger.windows[..]);
+    let all = survivors(watched, &margins, look);
+    if *is_complete {
+        return all
+            .iter()
+            .map(|it| Held { bytes: it.held.bytes + it.resized_bytes, ..it.held })
+            .collect();
+    }
+    let span_nanos = (watched.end_nanos - watched.start_nanos).max(1) as f64;
+    let most = if is_all_allocated { most_unseen(windows) } else { 1.0 };
+    // That is the least chance of seeing a free, so a few that were seen stand for many.
+    let probed = windows.iter().map(|it| it.frees_end_nanos - it.start_nanos);
+    let chance = probed.sum::<u64>() as f64 / span_nanos;
+    let extrapolate = |((it, fate), &margin): ((&Survivors, &Fate), &u64)| {
+        if fate.late_frees as f64 > chance * it.held.blocks as f64 / 2.0 {
+            return Held::default();
+        }
+        let seen = windows.iter().map(|it| last_birth(it, margin).saturating_sub(it.start_nanos));
+        let is_repeated = it.spans_windows || it.held.blocks >= MIN_REPEATED_BLOCKS;
+        let weight =
+            if is_repeated { most * span_nanos / seen.sum::<u64>().max(1) as f64 } else { 1.0 };
+        // The young have had little time to change.
+        let (looked, changed) = if it.looks[1].0 > 0 { it.looks[1] } else { it.looks[0] };
+        let bytes = weight * it.held.bytes + it.resized_bytes;
+        Held { bytes, is_doubtful: 2 * changed > looked, ..it.held }
     };
+    let mut all =
+        Vec::from_iter(all.iter().zip(ledger.stacks.values()).zip(&margins).map(extrapolate));
+    fit(&mut all, growth_bytes as f64);
+    if all.iter().map(|held| held.bytes).sum::<f64>() < MIN_HELD_BYTES as f64 {
+        all.fill(Held::default());
+    }
+    all
+}
+
+/// For each stack, how long a block has to be watched before it counts as held.
+fn margins(ledger: &Ledger) -> Vec<u64> {
     let mut unfreed = vec![0_u64; ledger.stacks.len()];
-    ledger
-        .blocks
-        .values()
-        .for_each(|it| unfreed[it.stack] = unfreed[it.stack].saturating_add(it.bytes));
-    let margin = |(fate, &bytes): (&Fate, &u64)| {
+    for block in ledger.blocks.values() {
+        unfreed[block.stack] = unfreed[block.stack].saturating_add(block.bytes);
+    }
+    let margin = |(fate, bytes): (&Fate, u64)| {
         if fate.freed_bytes / TURNOVER >= bytes { 2 * fate.longest_life_nanos } else { 0 }
     };
-    let margins = Vec::from_iter(ledger.stacks.values().zip(&unfreed).map(margin));
-    let span_nanos = (watched.end_nanos - watched.start_nanos).max(1) as f64;
-    let weight = |&margin: &u64| {
-        let seen = windows.iter().map(|it| last_birth(it, margin).saturating_sub(it.start_nanos));
-        span_nanos / (seen.sum::<u64>().max(1) as f64 * pace(windows))
-    };
-    let weights = Vec::from_iter(margins.iter().map(weight));
+    ledger.stacks.values().zip(unfreed).map(margin).collect()
+}
 
-    let mut all = vec![Held::default(); ledger.stacks.len()];
+fn survivors(
+    watched: &Watched,
+    margins: &[u64],
+    look: impl Fn(u64, &Block) -> Contents,
+) -> Vec<Survivors> {
+    let Watched { ledger, start_nanos, end_nanos, .. } = watched;
+    let mut all = vec![Survivors::default(); margins.len()];
     for (&address, block) in &ledger.blocks {
-        let after = windows.partition_point(|window| window.start_nanos <= block.born_nanos);
-        let last =
-            after.checked_sub(1).map(|index| last_birth(&windows[index], margins[block.stack]));
-        if last.is_none_or(|last| block.born_nanos > last) {
+        let after = ledger.windows.partition_point(|window| window.start_nanos <= block.born_nanos);
+        let is_early_enough = |&window: &usize| {
+            block.born_nanos <= last_birth(&ledger.windows[window], margins[block.stack])
+        };
+        let Some(window) = after.checked_sub(1).filter(is_early_enough) else { continue };
+        let contents = if watched.is_complete { Contents::Same } else { look(address, block) };
+        if contents == Contents::Unmapped {
             continue;
         }
-        let contents = if watched.is_complete { Contents::Same } else { look(address, block) };
-        // A buffer that grows is one block, however often it is seen to.
-        let is_alone = watched.is_complete || block.action == Action::RESIZE;
-        let held = &mut all[block.stack];
-        if contents != Contents::Unmapped {
-            held.bytes += block.bytes as f64 * if is_alone { 1.0 } else { weights[block.stack] };
-            held.blocks += 1;
-            held.changed += u64::from(contents == Contents::Changed);
-            held.example = address;
-        }
-    }
-    if !watched.is_complete {
-        // That is the least chance of seeing a free, so a few that were seen stand for many.
-        let probed = ledger.windows.iter().map(|it| it.frees_end_nanos - it.start_nanos);
-        let chance = probed.sum::<u64>() as f64 / span_nanos;
-        for (held, fate) in all.iter_mut().zip(ledger.stacks.values()) {
-            if fate.late_frees as f64 > chance * held.blocks as f64 / 2.0 {
-                *held = Held::default();
-            }
-        }
-        fit(&mut all, if growth_bytes < MIN_GROWTH_BYTES { 0.0 } else { growth_bytes as f64 });
+        let it = &mut all[block.stack];
+        let sum =
+            if block.action == Action::RESIZE { &mut it.resized_bytes } else { &mut it.held.bytes };
+        *sum += block.bytes as f64;
+        (it.held.blocks, it.held.example) = (it.held.blocks + 1, address);
+        it.spans_windows |= it.last_window.replace(window).is_some_and(|last| last != window);
+        let is_old = block.born_nanos < start_nanos.midpoint(*end_nanos);
+        let (looked, changed) = &mut it.looks[usize::from(is_old)];
+        (*looked, *changed) = (*looked + 1, *changed + u64::from(contents == Contents::Changed));
     }
     all
 }
@@ -101,19 +141,21 @@ fn last_birth(window: &Window, margin_nanos: u64) -> u64 {
     window.allocations_end_nanos.min(window.frees_end_nanos.saturating_sub(margin_nanos))
 }
 
-/// The least of its usual pace that the process kept while it was probed.
-fn pace(windows: &[Window]) -> f64 {
+/// How many times as much the process may have done in each second as it did in the windows. Probes
+/// slow it, and a few windows may have fallen in its quiet moments.
+fn most_unseen(windows: &[Window]) -> f64 {
     let time: u64 = windows.iter().map(|it| it.allocations_end_nanos - it.start_nanos).sum();
-    let cost: u64 = windows.iter().map(|it| it.cost_nanos).sum();
-    (1.0 - cost as f64 / time.max(1) as f64).max(MIN_PACE)
+    let share = windows.iter().map(|it| it.cost_nanos).sum::<u64>() as f64 / time.max(1) as f64;
+    let pace = if share < UNKNOWN_PACE_SHARE { 1.0 - share } else { MIN_PACE };
+    (1.0 + 2.0 / (windows.len() as f64).sqrt()) / pace
 }
 
-/// Scales what stacks hold down to the growth. One whose blocks have changed may have had them freed
-/// and used again, so it gets a part only if the others leave much unexplained.
+/// Scales what stacks hold down to the growth. A doubtful one gets a part only if the others leave
+/// much unexplained.
 fn fit(all: &mut [Held], growth_bytes: f64) {
     let mut room = growth_bytes;
     for is_doubtful in [false, true] {
-        let is_chosen = |held: &&mut Held| (2 * held.changed > held.blocks) == is_doubtful;
+        let is_chosen = |held: &&mut Held| held.is_doubtful == is_doubtful;
         let bytes: f64 = all.iter_mut().filter(is_chosen).map(|held| held.bytes).sum();
         let scale = if room < growth_bytes / 2.0 { 0.0 } else { (room / bytes.max(1.0)).min(1.0) };
         all.iter_mut().filter(is_chosen).for_each(|held| held.bytes *= scale);
@@ -173,7 +215,6 @@ mod tests {
                     };
                     (phase < turns).then(|| watched.ledger.add(&event));
                 };
-                // Allocators keep no order that the windows could fall in step with.
                 let address = free.pop().unwrap_or_else(|| {
                     top += BYTES;
                     top
@@ -191,7 +232,7 @@ mod tests {
             _ => Contents::Same,
         };
         let growth = if leaks { TURNS * BYTES } else { 0 };
-        let held = estimate(&watched, growth, look);
+        let held = estimate(&watched, (growth, true), look);
         std::array::from_fn(|stack| {
             (held[stack].bytes / (TURNS * BYTES) as f64 * 10.0).round() / 10.0
         })

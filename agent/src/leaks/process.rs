@@ -28,6 +28,8 @@ pub(super) struct Process {
     code_address: u64,
     pub(super) allocators: Vec<(File, Vec<Site>)>,
     pub(super) runtime: Option<Runtime>,
+    /// The file that the runtime is in.
+    pub(super) runtime_file: Option<File>,
 }
 
 /// What is known of the files that processes map, by device and inode.
@@ -51,6 +53,7 @@ impl Process {
         let proc = process::Process::new(pid.cast_signed()).ok()?;
         let (memory, stat) = (proc.mem().ok()?, proc.stat().ok()?);
         let (mut allocators, mut runtime, mut seen) = (Vec::new(), None, HashSet::default());
+        let mut runtime_file = None;
         let maps = proc.maps().ok()?.into_iter();
         let code = maps.filter(|map| map.inode != 0 && map.perms.contains(MMPermissions::EXECUTE));
         for map in code.filter(|map| seen.insert((map.dev, map.inode))).take(MAX_FILES) {
@@ -61,13 +64,19 @@ impl Process {
             let Some(file) = located.ok().and_then(|it| open_regular(&it).ok()) else { continue };
             let read = || files.reader.allocator(&file).unwrap_or_default();
             let allocator = files.known.entry((map.dev, map.inode)).or_insert_with(read);
-            runtime = runtime.or(allocator.runtime);
+            if runtime.is_none() && allocator.runtime.is_some() {
+                (runtime, runtime_file) = (allocator.runtime, file.try_clone().ok());
+            }
             allocators
                 .extend((!allocator.sites.is_empty()).then(|| (file, allocator.sites.clone())));
         }
         let (name, code_address) = (stat.comm, stat.startcode);
-        Some(Self { pid, name, proc, memory, code_address, allocators, runtime })
+        Some(Self { pid, name, proc, memory, code_address, allocators, runtime, runtime_file })
             .filter(Self::is_running)
+    }
+
+    pub(super) fn is_node(&self) -> bool {
+        matches!(self.runtime, Some(Runtime::Node { .. }))
     }
 
     /// It is false after an `exec` too.

@@ -49,7 +49,13 @@ impl Finding {
     ) -> Self {
         let lack = match (process.runtime, &heap) {
             (_, Some(Err(error))) => Some(format!("JavaScript's objects are missing: {error}")),
-            (Some(Runtime::Node), None) => Some("JavaScript's objects are missing: only the largest Node process is asked".into()),
+            (Some(Runtime::Node { .. }), None) => Some("JavaScript's objects are missing: only the largest Node process is asked".into()),
+            (Some(Runtime::Node { sampler: None }), _) => {
+                Some("this Node lacks its symbols, so an inlined function's objects are under its caller".into())
+            }
+            (_, Some(Ok(heap))) if !heap.objects.is_empty() => {
+                Some("from Node 22, an inlined function's objects may be under its caller".into())
+            }
             (Some(Runtime::HotSpot), _) => Some("Java's objects are missing: they take a capture with async-profiler".into()),
             (Some(Runtime::Go), _) => Some("this is only its C code: Go's heap is always profiled (query inuse_space)".into()),
             (Some(Runtime::Python { has_pools: false, .. }), _) => {
@@ -66,11 +72,12 @@ impl Finding {
             heap: heap.and_then(Result::ok).unwrap_or_default(),
             notes: vec![coverage(&watched)],
         };
+        finding.stacks = std::mem::take(&mut finding.heap.objects);
+        finding.blocks = finding.stacks.len() as u64;
         finding.add_blocks(process, &watched);
         let unexplained = watched.growth_bytes.saturating_sub(finding.bytes());
         // A garbage collector takes memory for its own reasons.
-        if unexplained >= MIN_UNEXPLAINED_BYTES.max(watched.growth_bytes / 2)
-            && process.runtime != Some(Runtime::Node)
+        if unexplained >= MIN_UNEXPLAINED_BYTES.max(watched.growth_bytes / 2) && !process.is_node()
         {
             finding.notes.push(format!(
                 "it grew by {}, of which {} is in no stack here (see `resident`, or capture for longer)",
@@ -93,7 +100,24 @@ impl Finding {
             (now, Some(first)) if now != Some(first) => Contents::Changed,
             _ => Contents::Same,
         };
-        let held = estimate(watched, watched.growth_bytes.saturating_sub(self.heap.bytes()), look);
+        let has_collector =
+            matches!(process.runtime, Some(Runtime::Node { .. } | Runtime::HotSpot | Runtime::Go));
+        let held = estimate(
+            watched,
+            (watched.growth_bytes.saturating_sub(self.bytes()), !has_collector),
+            look,
+        );
+        let blocks = |is_left_out: bool| -> u64 {
+            let chosen = held.iter().filter(|it| (it.bytes < 1.0 && it.is_doubtful) == is_left_out);
+            chosen.map(|it| it.blocks).sum()
+        };
+        if blocks(true) > blocks(false) {
+            self.notes.push(
+                "most of the blocks that were not seen to be freed have changed since, and are left out \
+                 as ones that were used again (a higher --budget sees more)"
+                    .into(),
+            );
+        }
         for (held, &hashes) in
             held.iter().zip(watched.ledger.stacks.keys()).filter(|it| it.0.bytes >= 1.0)
         {
@@ -160,6 +184,7 @@ impl Findings {
 
     /// Adds the rest to a block that has those stacks.
     pub(super) fn complete(self, mut block: Block) -> Leaks {
+        inspector::tidy(&mut block);
         let (mut samples, mut notes) = (Vec::new(), Vec::new());
         for (index, finding) in self.all.iter().enumerate() {
             let root = block.stacks.push_frame(StackId::ROOT, &Frame::process(&finding.name));

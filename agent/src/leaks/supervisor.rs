@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use pilotlight_agent_ebpf::allocations::MAX_PROBED;
+use pilotlight_agent_ebpf::allocations::{MAX_PROBED, V8_SLOT};
 use pilotlight_agent_ebpf::maps::TargetKey;
 use pilotlight_agent_ebpf::runtimes::Unwinder;
 use tokio_util::sync::CancellationToken;
@@ -103,8 +103,7 @@ impl Supervisor<'_, '_> {
         self.skipped = 0;
         for pid in pids {
             let looks = before.get(&pid).copied().unwrap_or(0);
-            let Some(slot) = (0..MAX_PROBED as u8).find(|slot| !self.running.contains_key(slot))
-            else {
+            let Some(slot) = (0..MAX_PROBED).find(|slot| !self.running.contains_key(slot)) else {
                 self.skipped += 1;
                 continue;
             };
@@ -123,7 +122,7 @@ impl Supervisor<'_, '_> {
             Some(Runtime::Go) if process.allocators.is_empty() => return Err(Error::Go),
             _ if process.allocators.is_empty() => return Err(Error::NoAllocator),
             Some(Runtime::Python { .. }) => self.probes.load_unwinder(Unwinder::Python)?,
-            Some(Runtime::Node) => self.probes.load_unwinder(Unwinder::V8)?,
+            Some(Runtime::Node { .. }) => self.probes.load_unwinder(Unwinder::V8)?,
             Some(Runtime::HotSpot) => self.probes.load_unwinder(Unwinder::HotSpot)?,
             Some(Runtime::Go) | None => {}
         }
@@ -132,16 +131,19 @@ impl Supervisor<'_, '_> {
             return Err(Error::Seccomp(kernel_release()));
         }
         let Self { job, probes, .. } = *self;
-        let is_node = process.runtime == Some(Runtime::Node);
         // All of a pod's would want the same port.
-        let inspects = is_node && !std::mem::replace(&mut self.has_inspected, true);
+        let inspects = process.is_node() && !std::mem::replace(&mut self.has_inspected, true);
         // V8's sampling takes the other half.
         let budget = if inspects { job.budget / 2.0 } else { job.budget };
         probes.reset(slot, job.target);
+        if inspects {
+            probes.reset(V8_SLOT, job.target);
+        }
         let pid = process.pid;
         let work = move || {
             let probe = || Watch::new(probes, slot, &process, budget, &job.stop).run();
-            let inspect = || inspector::sample(&process, job.tree.is_none(), budget, &job.stop);
+            let inspect =
+                || inspector::sample(probes, &process, job.tree.is_none(), budget, &job.stop);
             thread::scope(|scope| {
                 let heap = inspects.then(|| scope.spawn(inspect));
                 let watched = probe()?;

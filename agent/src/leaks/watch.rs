@@ -33,6 +33,8 @@ const MAX_CREDIT_NANOS: f64 = 100e6;
 const ADVANCE_NANOS: f64 = 2e9;
 /// The time between two windows, unless the credit is at its most sooner.
 const GAP_NANOS: u64 = 1_500_000_000;
+/// The time after a window in which its blocks are filled.
+const SETTLING_NANOS: u64 = 100_000_000;
 const MAX_GRACE_NANOS: u64 = 250_000_000;
 const PROBED_POLL: Duration = Duration::from_millis(2);
 const IDLE_POLL: Duration = Duration::from_millis(50);
@@ -102,14 +104,15 @@ impl<'a> Watch<'a> {
                 Err(_) if !self.process.is_running() => self.seen.has_exited = true,
                 outcome => outcome?,
             }
-            let due = monotonic_nanos() + GAP_NANOS;
-            self.wait(IDLE_POLL, |it| {
-                let is_due = it.last.time_nanos >= due && it.credit_nanos > 0.0;
-                (is_due || it.credit_nanos >= MAX_CREDIT_NANOS) && !it.seen.ledger.is_full()
-            });
+            let closed = monotonic_nanos();
+            self.wait(IDLE_POLL, |it| it.last.time_nanos >= closed + SETTLING_NANOS);
             if !self.is_over() {
                 self.seen.ledger.note_contents(&Memory::new(Some(&self.process.memory)));
             }
+            self.wait(IDLE_POLL, |it| {
+                let is_due = it.last.time_nanos >= closed + GAP_NANOS && it.credit_nanos > 0.0;
+                (is_due || it.credit_nanos >= MAX_CREDIT_NANOS) && !it.seen.ledger.is_full()
+            });
         }
         self.measure();
         self.seen.end_nanos = monotonic_nanos();

@@ -51,6 +51,10 @@ pub(super) fn one_command_captures_three_pods(site: &Site) {
             assert_hot(&serde_json::from_slice(&profile).unwrap(), event);
         }
     }
+    // The chart's capabilities are enough for probes, in a pod that has none.
+    let out = TempDir::new().unwrap();
+    let (pod, out) = (PODS[1], out.path().display());
+    site.run(&format!("kubectl pilotlight capture -n shop --pod {pod} -d 2s --engine ebpf -e leaks --out-dir {out}"));
     let pods = site.cluster.get(&["-n", "shop", "pods", "-l", "team=orders"]).unwrap();
     for pod in pods["items"].as_array().unwrap() {
         assert_eq!(pod["status"]["phase"], "Running");

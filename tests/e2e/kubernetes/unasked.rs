@@ -52,8 +52,10 @@ pub(super) fn regression_and_captures(site: &Site) {
             && top.contains("main.mix"),
         "{why}\n{top}"
     );
-    let (_, top) = capture_by(site, "oom-kill", "inuse_space");
+    let (row, top) = capture_by(site, "oom-kill", "inuse_space");
     assert!(top.contains("main.remember"), "{top}");
+    let account = site.run(&format!("kubectl pilotlight capture explain {}", &row[..16]));
+    assert!(account.contains("Memory from `main.remember`"), "{account}");
     // At their limits, the pods need 20 s for this. An image that ran for under 15 s has no rollout.
     site.wait_for_samples(r#"workload="pay""#, 18 * FREQUENCY);
     rollout::regression_is_found_and_kept(site);

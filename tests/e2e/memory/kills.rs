@@ -12,6 +12,7 @@ const LIMIT_MEBIBYTES: u64 = 256;
 const ENDLESS: &str = "100000";
 
 /// The function that keeps the blocks has more than the one that frees its own, and most of the limit.
+/// The account names it.
 #[track_caller]
 fn assert_culprit(start: impl FnOnce(&Cluster) -> Container<'_>, least_share: f64) {
     let cluster = Cluster::start();
@@ -21,9 +22,10 @@ fn assert_culprit(start: impl FnOnce(&Cluster) -> Container<'_>, least_share: f6
         let list = cluster.print(&["capture", "list"]);
         Ok(list.lines().find(|row| row.contains("finished")).map(|row| row[..16].to_owned()))
     });
+    let id = id.unwrap();
     let out = tempfile::tempdir().unwrap();
     let directory = out.path().to_str().unwrap();
-    cluster.print(&["capture", "get", &id.unwrap(), "--format=folded", "--out-dir", directory]);
+    cluster.print(&["capture", "get", &id, "--format=folded", "--out-dir", directory]);
     let mut files = fs::read_dir(directory).unwrap().flatten().map(|file| file.path());
     let is_resident = |path: &PathBuf| {
         let name = path.file_name().unwrap().to_str().unwrap();
@@ -34,6 +36,12 @@ fn assert_culprit(start: impl FnOnce(&Cluster) -> Container<'_>, least_share: f6
     eprintln!("remember {kept:.0}, churn {freed:.0}, all {all:.0} MiB");
     assert!(kept > freed && kept >= least_share * LIMIT_MEBIBYTES as f64, "{}", held.0);
     held.assert_near("", LIMIT_MEBIBYTES as f64, 0.1);
+    eprintln!("{}", cluster.print(&["capture", "explain", &id]));
+    let account: serde_json::Value =
+        serde_json::from_str(&cluster.print(&["capture", "explain", &id, "--json"])).unwrap();
+    let culprit = account["culprit"].as_str().unwrap();
+    // In Go, `remember` has a function of its own that makes the block.
+    assert!(culprit.ends_with("remember") || culprit == "main.filled", "{account}");
 }
 
 fn native(program: &Path) {
@@ -41,9 +49,12 @@ fn native(program: &Path) {
 }
 
 fn script(interpreter: &Path, source: &str, least_share: f64) {
-    let (home, source) = (interpreter.parent().unwrap(), sources().join(source));
+    let (home, source) = (interpreter.ancestors().nth(2).unwrap(), sources().join(source));
     let command = [interpreter.to_str().unwrap(), source.to_str().unwrap(), ENDLESS];
-    assert_culprit(|cluster| run(cluster, LIMIT_MEBIBYTES, &[home], &command), least_share);
+    assert_culprit(
+        |cluster| run_as(cluster, "app", LIMIT_MEBIBYTES, &[home], &command),
+        least_share,
+    );
 }
 
 #[test]
@@ -70,10 +81,7 @@ fn python() {
 
 #[test]
 fn node() {
-    let node = pilotlight_rig::output_of(
-        std::process::Command::new("node").args(["-p", "process.execPath"]),
-    );
-    script(Path::new(node.unwrap().trim()), "hold.js", 0.6);
+    script(&node_program(), "hold.js", 0.6);
 }
 
 /// Its heap may grow past the limit, as when -Xmx is set too high.
@@ -84,5 +92,8 @@ fn java() {
     let classes_text = classes.to_str().unwrap();
     let command =
         [java.to_str().unwrap(), "-XX:+UseG1GC", "-Xmx1g", "-cp", classes_text, "Hold", ENDLESS];
-    assert_culprit(|cluster| run(cluster, LIMIT_MEBIBYTES, &[&home, &classes], &command), 0.4);
+    assert_culprit(
+        |cluster| run_as(cluster, "app", LIMIT_MEBIBYTES, &[&home, &classes], &command),
+        0.4,
+    );
 }

@@ -2,12 +2,14 @@
 
 mod go_heap;
 mod kills;
+mod leaks;
 mod resident;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use pilotlight_rig::workloads::{build, sources};
-use pilotlight_rig::{Container, wait_for};
+use pilotlight_rig::{Container, conda, output_of, wait_for};
 
 use crate::cluster::Cluster;
 
@@ -40,13 +42,14 @@ impl Held {
 }
 
 /// Runs a command of the host in a pod with a limit, which sees `mounts` and the host's libraries.
-fn run<'a>(
+fn run_as<'a>(
     cluster: &'a Cluster,
+    pod: &str,
     limit_mebibytes: u64,
     mounts: &[&Path],
     command: &[&str],
 ) -> Container<'a> {
-    let spec = cluster.node.container("app").in_pod("shop", "app", "main").file("/bin/true");
+    let spec = cluster.node.container(pod).in_pod("shop", pod, "main").file("/bin/true");
     let spec = spec.flag(format!("--memory-limit={}", limit_mebibytes << 20)).mount(&sources());
     let spec = mounts.iter().fold(spec.mount(Path::new("/usr")), |spec, path| spec.mount(path));
     spec.run("env", command).unwrap()
@@ -59,7 +62,7 @@ fn run_program<'a>(
     arguments: &[&str],
 ) -> Container<'a> {
     let command = [&[program.to_str().unwrap()], arguments].concat();
-    run(cluster, limit_mebibytes, &[program.parent().unwrap()], &command)
+    run_as(cluster, "app", limit_mebibytes, &[program.parent().unwrap()], &command)
 }
 
 /// A level of the pod, from readings that were all taken after this call began.
@@ -74,6 +77,10 @@ fn level(cluster: &Cluster, type_name: &str) -> Held {
         Ok((!text.is_empty()).then_some(Held(text)))
     };
     wait_for("a reading", read).unwrap()
+}
+
+fn node_program() -> PathBuf {
+    conda::prefix("nodejs=20").unwrap().join("bin/node")
 }
 
 /// Stripped.

@@ -1,10 +1,9 @@
 //! `resident`, against the cgroup's own figure and the sizes that a program asks for.
 
 use std::fs;
-use std::process::Command;
 
+use pilotlight_rig::wait_until;
 use pilotlight_rig::workloads::compile_c;
-use pilotlight_rig::{output_of, wait_until};
 
 use super::*;
 use crate::recorded::BINARY;

@@ -43,7 +43,7 @@ fn measure(sh: &Shell, binaries: [&Path; 2], load: Load, window: Duration) -> Re
             let start = |id| program.start(&node, id, out.path(), seconds);
             vec![start("first")?, start("second")?]
         }
-        Kind::Idle | Kind::Large | Kind::Slowdown(_) => {
+        Kind::Idle | Kind::Large | Kind::Slowdown(_) | Kind::Leaks => {
             bail!("`{}` measures one build (leave out --against)", load.name())
         }
     };

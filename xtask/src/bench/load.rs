@@ -35,6 +35,8 @@ pub(super) enum Load {
     Slowdown,
     /// The same, with nothing but page faults on every core
     Faults,
+    /// A capture of leaks, on a program that does little but allocate
+    Leaks,
 }
 
 pub(super) enum Kind {
@@ -45,6 +47,7 @@ pub(super) enum Kind {
     Idle,
     Large,
     Slowdown(Work),
+    Leaks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +77,7 @@ impl Load {
             Self::Large => Kind::Large,
             Self::Slowdown => Kind::Slowdown(Work::Sorting),
             Self::Faults => Kind::Slowdown(Work::PageFaults),
+            Self::Leaks => Kind::Leaks,
         }
     }
 

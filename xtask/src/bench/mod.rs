@@ -8,6 +8,7 @@ mod convert;
 mod hottest;
 mod idle;
 mod large;
+mod leaks;
 mod load;
 mod meter;
 mod peers;

@@ -31,7 +31,10 @@ pub(crate) enum Runtime {
         minor: u8,
         has_pools: bool,
     },
-    Node,
+    /// With the entry of the function in which V8 samples an object, if it has that symbol.
+    Node {
+        sampler: Option<Site>,
+    },
     HotSpot,
 }
 
@@ -59,7 +62,7 @@ impl Allocator {
             sites.extend(pools);
             Some(Runtime::Python { minor, has_pools })
         } else if has("node_module_register") {
-            Some(Runtime::Node)
+            Some(Runtime::Node { sampler: v8_sampler(elf) })
         } else if has("gHotSpotVMStructs") {
             Some(Runtime::HotSpot)
         } else {
@@ -85,19 +88,26 @@ fn functions(elf: &Elf<'_>) -> Vec<Site> {
             found.insert(code.start, steps);
         }
     }
+    let sites = |(offset, steps): (u32, &'static [Step])| {
+        steps.iter().map(move |&step| site(elf, offset, step))
+    };
+    found.into_iter().filter(|_| is_allocator).flat_map(sites).collect()
+}
+
+fn v8_sampler(elf: &Elf<'_>) -> Option<Site> {
+    const NAME: &str = "_ZN2v88internal20SamplingHeapProfiler12SampleObjectEmm";
+    let mut symbols = elf.file.dynamic_symbols().chain(elf.file.symbols());
+    let address = symbols.find(|it| it.is_definition() && it.name() == Ok(NAME))?.address();
+    Some(site(elf, elf.offsets_of(address..address)?.start, (Action::SAMPLE_OBJECT, [1, 2])))
+}
+
+fn site(elf: &Elf<'_>, offset: u32, (action, arguments): Step) -> Site {
     // Where `pt_regs` has the first three arguments.
     let registers = match elf.arch {
         Arch::X86_64 => [14, 13, 12],
         Arch::Arm64 => [0, 1, 2],
     };
-    let sites = |(offset, steps): (u32, &'static [Step])| {
-        steps.iter().map(move |(action, arguments)| Site {
-            offset,
-            action: action.0,
-            operands: arguments.map(|argument| registers[argument]),
-        })
-    };
-    found.into_iter().filter(|_| is_allocator).flat_map(sites).collect()
+    Site { offset, action: action.0, operands: arguments.map(|argument| registers[argument]) }
 }
 
 fn steps_of(name: &str) -> &'static [Step] {

@@ -5,6 +5,7 @@
 
 mod heap;
 mod session;
+mod stacks;
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,7 +23,10 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::heap::Heap;
 use self::session::Session;
+use self::stacks::KernelStacks;
+pub(super) use self::stacks::tidy;
 use super::process::Process;
+use crate::kernel::Probes;
 
 const OPEN_TIME: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(20);
@@ -31,7 +35,7 @@ const TIMER_MILLIS: u32 = 10_000;
 const TIMER_REFRESH: Duration = Duration::from_secs(2);
 /// The mean distance between two samples at which they cost a process that only allocates about
 /// as much again. Less of a budget makes it longer.
-const DEAREST_INTERVAL_BYTES: f64 = 2048.0;
+const DEAREST_INTERVAL_BYTES: f64 = 6400.0;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -61,6 +65,7 @@ impl Error {
 
 /// Samples until `stop`, or until the process is about to exit. It moves its thread to the process's network.
 pub(super) fn sample(
+    probes: &Probes,
     process: &Process,
     is_container: bool,
     budget: f64,
@@ -79,9 +84,11 @@ pub(super) fn sample(
     // Node does not exit while anyone is connected, and this makes it say when it would.
     session.call("NodeRuntime.notifyWhenWaitingForDisconnect", &json!({ "enabled": true }))?;
     let interval = (DEAREST_INTERVAL_BYTES / budget).round();
+    let mut stacks = KernelStacks::attach(probes, process);
     session.call("HeapProfiler.startSampling", &json!({ "samplingInterval": interval }))?;
     let mut refreshed = Instant::now();
     while !stop.is_cancelled() && !session.is_exiting()? {
+        stacks.take_events();
         if refreshed.elapsed() >= TIMER_REFRESH {
             evaluate(&mut session, format!("void {TIMER}.refresh()"))?;
             refreshed = Instant::now();
@@ -91,7 +98,8 @@ pub(super) fn sample(
     let answer = session.call("HeapProfiler.stopSampling", &json!({}));
     // If this fails, the first timer is still there.
     _ = evaluate(&mut session, close_after(0));
-    Heap::parse(answer?.get(), interval).map_err(Error::failed)
+    stacks.take_events();
+    Heap::parse(answer?.get(), |ordinal, bytes| stacks.find(ordinal, bytes)).map_err(Error::failed)
 }
 
 /// Opens the inspector, and gives its address.

@@ -48,13 +48,37 @@ impl Inlining {
         self.positions.len() + 2 * self.inlinings.len()
     }
 
-    /// `owner`, and then each function that is inlined in it at `offset`, with the offset in its script
+    /// The source position of the instruction at an offset in the code.
+    pub(super) fn position_at(&self, heap: Heap<'_>, offset: u64) -> Option<u64> {
+        Some(positions_around(&self.positions, offset, heap.layout.position_flag_bits)?[0])
+    }
+
+    /// The same for an instruction that has none: it is in the innermost function that has both of
+    /// the positions beside it.
+    pub(super) fn position_around(&self, heap: Heap<'_>, offset: u64) -> Option<u64> {
+        let around = positions_around(&self.positions, offset, heap.layout.position_flag_bits)?;
+        let [before, after] = around.map(|position| {
+            let callers =
+                std::iter::successors(Some(position), |&it| Some(self.inlining_of(it)?.0));
+            Vec::from_iter(callers.take(MAX_INLINED))
+        });
+        before.into_iter().find(|&it| after.iter().any(|&other| inlining(other) == inlining(it)))
+    }
+
+    /// If a position is in an inlined function: the position of its call, and its index among the literals.
+    fn inlining_of(&self, position: u64) -> Option<(u64, i32)> {
+        let (call, index) =
+            self.inlinings.get(inlining(position)? * INLINING_BYTES..)?.split_first_chunk()?;
+        Some((u64::from_le_bytes(*call), i32::from_le_bytes(*index.first_chunk()?)))
+    }
+
+    /// `owner`, and then each function that is inlined in it at `position`, with the offset in its script
     /// that it has reached. `None` unless this is the code of `shared`, which describes `owner`.
     pub(super) fn calls(
         &mut self,
         heap: Heap<'_>,
         (shared, owner): (u64, &Arc<Function>),
-        offset: u64,
+        mut position: u64,
         mut read: impl FnMut(u64) -> Option<Arc<Function>>,
     ) -> Option<Vec<(Arc<Function>, Option<u32>)>> {
         let layout = heap.layout;
@@ -65,16 +89,11 @@ impl Inlining {
             (found == shared || heap.field(found, 8)? == shared).then_some(())?;
             self.owner = Some(shared);
         }
-        let mut position = position_at(&self.positions, offset, layout.position_flag_bits)?;
         let mut calls = Vec::new();
-        while let Some(number) = usize::from((position >> 31) as u16).checked_sub(1) {
-            let inlining = self
-                .inlinings
-                .get(number * INLINING_BYTES..)
-                .filter(|_| calls.len() < MAX_INLINED)?;
-            let (call, index) = inlining.split_first_chunk()?;
-            calls.push((i32::from_le_bytes(*index.first_chunk()?), script_offset(position)));
-            position = u64::from_le_bytes(*call);
+        while inlining(position).is_some() {
+            let (call, index) = self.inlining_of(position).filter(|_| calls.len() < MAX_INLINED)?;
+            calls.push((index, script_offset(position)));
+            position = call;
         }
         calls.push((OWNER, script_offset(position)));
 
@@ -104,17 +123,23 @@ fn script_offset(position: u64) -> Option<u32> {
     (position as u32 >> 1 & ((1 << 30) - 1)).checked_sub(1).filter(|_| position & 1 == 0)
 }
 
-/// A table is pairs of varints: a step in the code, and a signed step in the position.
-fn position_at(mut table: &[u8], offset: u64, flag_bits: u32) -> Option<u64> {
+fn inlining(position: u64) -> Option<usize> {
+    usize::from((position >> 31) as u16).checked_sub(1)
+}
+
+/// The last position up to `offset`, and the next. A table is pairs of varints: a step in the code,
+/// and a signed step in the position.
+fn positions_around(mut table: &[u8], offset: u64, flag_bits: u32) -> Option<[u64; 2]> {
     let mut at = 0u64;
     let mut position = 0u64;
     while !table.is_empty() {
         at = at.checked_add(decode_varint(&mut table).ok()? >> flag_bits)?;
-        if at > offset {
-            break;
-        }
         let step = decode_varint(&mut table).ok()?;
-        position = position.wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
+        let next = position.wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
+        if at > offset {
+            return Some([position, next]);
+        }
+        position = next;
     }
-    Some(position)
+    Some([position; 2])
 }

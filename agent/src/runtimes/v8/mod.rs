@@ -5,6 +5,7 @@ mod code;
 mod heap;
 mod inlined;
 mod script;
+mod slow_path;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -78,7 +79,12 @@ impl Runtime for V8 {
         let code = (address != 0).then(|| self.code.optimised(heap, address)).flatten();
         let code = code.filter(|_| position(address, memory) == reference.position);
         let calls = code.and_then(|(code, offset)| {
-            code.calls(heap, (shared, &owner), offset, |shared| function(shared, check(shared)))
+            let back = slow_path::distance_back(address + 1, memory);
+            let position = match back.and_then(|back| (offset + 1).checked_sub(back)) {
+                Some(resumed) => code.position_around(heap, resumed)?,
+                None => code.position_at(heap, offset)?,
+            };
+            code.calls(heap, (shared, &owner), position, |shared| function(shared, check(shared)))
         });
         let line = |(function, offset): (Arc<Function>, Option<u32>)| {
             let place = offset.zip(function.script.as_ref());

@@ -72,6 +72,8 @@ pub enum Measure {
     /// having been sampled.
     Leaks {
         interval_bytes: u64,
+        /// Younger ones came after the last collection, and may be garbage.
+        min_age_nanos: u64,
     },
     /// Native allocations, weighed as for `Live`.
     Malloc {
@@ -235,7 +237,12 @@ impl Sums {
             (Measure::Live { interval_bytes }, LIVE_OBJECT) => {
                 bytes(number("allocationSize")?.max(interval_bytes))?
             }
-            (Measure::Leaks { interval_bytes }, LIVE_OBJECT) => {
+            (Measure::Leaks { min_age_nanos, .. }, LIVE_OBJECT)
+                if nanos("startTime")? < nanos("allocationTime")? + u128::from(min_age_nanos) =>
+            {
+                None
+            }
+            (Measure::Leaks { interval_bytes, .. }, LIVE_OBJECT) => {
                 let size = positive(number("allocationSize")?).max(1) as f64;
                 bytes((size / -(-size / interval_bytes as f64).exp_m1()) as u64)?
             }

@@ -228,7 +228,7 @@ fn plan(
             Err("async-profiler 2 has one timer (ask for wall without cpu or itimer)".into())
         }
         Event::Alloc => Ok(Measure::Alloc),
-        Event::Leaks => Ok(Measure::Leaks { interval_bytes }),
+        Event::Leaks => Ok(Measure::Leaks { interval_bytes, min_age_nanos: 0 }),
         Event::Lock => Ok(Measure::Lock),
         Event::OffCpu => Err(format!("async-profiler has no {event} event")),
     };

@@ -126,7 +126,7 @@ pub(super) fn run(
     let since = clock::now();
     let meter = CpuMeter::start(cgroup);
     let mut partial = wait(&jvm, &mut *recorder, request.duration, stop);
-    let used = meter.used();
+    let (used, stopping) = (meter.used(), Instant::now());
     if partial != Some(Partial::JvmGone) && recorder.stop().is_err() {
         let deadline = Instant::now() + EXIT_TIME;
         while jvm.is_alive() && Instant::now() < deadline {
@@ -135,6 +135,12 @@ pub(super) fn run(
         partial = Some(if jvm.is_alive() { Partial::Unfinished } else { Partial::JvmGone });
     }
 
+    // The recorder has the garbage collected as it stops.
+    for (_, measure) in &mut plan.measures {
+        if let Ok(Measure::Leaks { min_age_nanos, .. }) = measure {
+            *min_age_nanos = stopping.elapsed().as_nanos() as u64;
+        }
+    }
     let until = clock::now();
     let mut files = Vec::new();
     let mut left = MAX_RECORDING_BYTES;
