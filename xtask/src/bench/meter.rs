@@ -168,7 +168,8 @@ impl Meter {
             let field = |name| field(&info, name);
             if let (Some(id), Some(nanos)) = (field("prog_id"), field("run_time_ns")) {
                 let program = Program {
-                    samples: field("prog_type") == Some(BPF_PROG_TYPE_PERF_EVENT),
+                    samples: field("prog_type") == Some(BPF_PROG_TYPE_PERF_EVENT)
+                        && self.programs.get(&id).map_or_else(|| !runs_at_faults(&info), |it| it.samples),
                     run_time: Duration::from_nanos(nanos),
                     runs: field("run_cnt").unwrap_or(0),
                 };
@@ -208,4 +209,12 @@ pub(super) fn watch_for(meters: &mut [&mut Meter], time: Duration) -> Result<()>
 fn field(text: &str, name: &str) -> Option<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     value.split_whitespace().next()?.parse().ok()
+}
+
+/// Whether a program is the agent's for page faults, whose runs are not samples. `info` is its
+/// descriptor's, and has only the tag that goes with its name among the kernel's symbols.
+fn runs_at_faults(info: &str) -> bool {
+    let tag = info.lines().find_map(|line| line.strip_prefix("prog_tag:")).unwrap_or_default();
+    let symbol = format!("bpf_prog_{}_fault\t", tag.trim());
+    fs::read_to_string("/proc/kallsyms").is_ok_and(|symbols| symbols.contains(&symbol))
 }
