@@ -141,7 +141,8 @@ fn leave(window: u32) -> Option<(u64, u64, u32)> {
 /// Other linked lists are changed by the same instructions as a pool's.
 #[inline(always)]
 fn in_pool(pool: u64, block: u64) -> Option<u64> {
-    (pool % POOL_ALIGNMENT == 0 && block.wrapping_sub(pool) < MAX_POOL_BYTES).then_some(block)
+    (pool.is_multiple_of(POOL_ALIGNMENT) && block.wrapping_sub(pool) < MAX_POOL_BYTES)
+        .then_some(block)
 }
 
 #[inline(always)]

@@ -1066,12 +1066,14 @@ export interface components {
             unit: string;
         };
         StartCaptureRequest: {
+            /** @description What the probes for leaks may cost a process, in percent of its CPU time. 0 means 10. */
+            budget_percent: number;
             container: string;
             /** @description Such as "30s", which is also what empty means. */
             duration: string;
             /** @description auto, ebpf, async-profiler or jfr. Empty means auto. */
             engine: string;
-            /** @description cpu, offcpu, wall, alloc, lock or itimer. None means cpu. */
+            /** @description cpu, offcpu, wall, leaks, alloc, lock or itimer. None means cpu. */
             events: string[];
             /** @description Samples a second. 0 leaves it to the engine. */
             frequency: number;
@@ -1565,6 +1567,11 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": {
+                    /**
+                     * @description What the probes for `leaks` may cost a process, in percent of its CPU time. 0 means 10.
+                     * @default 0
+                     */
+                    budget_percent?: number;
                     /** @description Outside Kubernetes, the containerd ID. */
                     container?: string;
                     /** @description From 1s to 10m. By default 30s. */
@@ -1572,7 +1579,7 @@ export interface operations {
                     /** @description `auto`, which is the default, `ebpf`, `async-profiler` or `jfr`. */
                     engine?: string;
                     /**
-                     * @description Any of `cpu`, `offcpu`, `wall`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`, `heap`, `mutex`, `block` and `goroutine`. None means `cpu`.
+                     * @description Any of `cpu`, `offcpu`, `wall`, `leaks`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`, `heap`, `mutex`, `block` and `goroutine`. None means `cpu`.
                      * @default []
                      */
                     events?: string[];

@@ -169,7 +169,10 @@ impl Meter {
             if let (Some(id), Some(nanos)) = (field("prog_id"), field("run_time_ns")) {
                 let program = Program {
                     samples: field("prog_type") == Some(BPF_PROG_TYPE_PERF_EVENT)
-                        && self.programs.get(&id).map_or_else(|| !runs_at_faults(&info), |it| it.samples),
+                        && self
+                            .programs
+                            .get(&id)
+                            .map_or_else(|| !runs_at_faults(&info), |it| it.samples),
                     run_time: Duration::from_nanos(nanos),
                     runs: field("run_cnt").unwrap_or(0),
                 };
