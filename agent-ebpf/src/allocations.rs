@@ -33,13 +33,13 @@ impl Action {
     pub const ALLOCATE_ARRAY: Self = Self(1);
     /// The same, with the size and then the place where the call is to store the address.
     pub const ALLOCATE_INTO: Self = Self(2);
-    /// A call for a block that replaces another. Its operand is the new size.
+    /// A call for a block that replaces another. The operands are the new size and that other.
     pub const RESIZE: Self = Self(3);
     /// The return of any of those.
     pub const RETURN: Self = Self(4);
     /// Its operand is the address of a block.
     pub const FREE: Self = Self(5);
-    /// The same, for the block that a resize replaces.
+    /// Only in events: a resize has replaced the block.
     pub const REPLACE: Self = Self(6);
     /// CPython is about to take the first free block of a pool, which is the operand.
     pub const TAKE_FROM_POOL: Self = Self(7);
@@ -47,6 +47,8 @@ impl Action {
     pub const GIVE_TO_POOL: Self = Self(8);
     /// V8 has sampled an object. The operands are its address and its size.
     pub const SAMPLE_OBJECT: Self = Self(9);
+    /// As `FREE`, in glibc, which has the size in the word before the block.
+    pub const FREE_CHUNK: Self = Self(10);
 }
 
 /// The value of `PROBED`.
@@ -69,7 +71,8 @@ pub struct HeapEvent {
     pub bytes: u64,
     /// `CLOCK_MONOTONIC`.
     pub time_nanos: u64,
-    /// The hashes of its stack and its labels, as in a [`CountKey`](crate::maps::CountKey).
+    /// The hashes of its stack and its labels, as in a [`CountKey`](crate::maps::CountKey). For a
+    /// free, each is the size of the block, or 0 if that is not known.
     pub stack: [u64; 3],
     pub slot: u32,
     /// An [`Action`].

@@ -52,6 +52,8 @@ pub struct Touch {
 pub struct Victim {
     /// In the agent's PID namespace.
     pub pid: u64,
+    /// That of the task which ran out of memory. At a container's limit, it is the victim's too.
+    pub cgroup: u64,
     /// `CLOCK_MONOTONIC`.
     pub time_nanos: u64,
 }

@@ -109,6 +109,14 @@ impl Cgroups {
         })
     }
 
+    /// All that it is charged for. It costs far less to read than the kinds.
+    pub(crate) fn charged_bytes(&self, directory: &Path) -> Option<u64> {
+        match self.v1(directory, "memory") {
+            Some(v1) => number(&v1, "memory.usage_in_bytes"),
+            None => number(directory, "memory.current"),
+        }
+    }
+
     /// Its working set as a share of its limit, if it has one.
     pub(crate) fn memory_share(&self, directory: &Path) -> Option<f64> {
         let memory = self.memory(directory)?;

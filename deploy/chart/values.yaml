@@ -55,7 +55,7 @@ agent:
     # Add SETUID and SETGID, without which only a JVM that runs as root can be attached to.
     otherUsers: true
   node:
-    # Add KILL and SYS_ADMIN, without which a capture of leaks has Node's buffers and not its objects.
+    # Add KILL and SYS_ADMIN, without which a capture of leaks lacks Node's objects and buffers.
     inspector: false
   # Go's own profiles, from /debug/pprof.
   go:

@@ -20,6 +20,10 @@ const TRAP_NANOS: u64 = 4000;
 /// A claim that is older is of a walk that never ended.
 const CLAIM_NANOS: u64 = 1_000_000_000;
 
+// glibc's `struct malloc_chunk`, in `malloc/malloc.c`.
+const CHUNK_HEADER_BYTES: u64 = 8;
+const CHUNK_FLAGS: u64 = 7;
+
 // CPython's `struct pool_header`, in `Objects/obmalloc.c`. Pools have 4 KiB, and since 3.10 have 16.
 const POOL_ALIGNMENT: u64 = 4 << 10;
 const MAX_POOL_BYTES: u64 = 16 << 10;
@@ -34,8 +38,8 @@ const CLASS_STEP_BYTES: u64 = 16;
 pub struct Call {
     stack_pointer: u64,
     bytes: u64,
-    /// Where the address will be stored, or 0 if it is returned.
-    into: u64,
+    /// Where the address will be stored, or the block that is to be resized.
+    pointer: u64,
     window: u32,
     action: u32,
 }
@@ -53,32 +57,54 @@ pub fn hit(probe: Probe) -> Option<(&'static mut Scratch, TargetKey)> {
     let probed = PROBED.get_ptr_mut(probe.slot.into())?;
     charge(probed, TRAP_NANOS);
     let (first, second) = (of_user_code(probe.operands[0]), of_user_code(probe.operands[1]));
-    let (address, bytes, action) = match probe.action {
-        Action::FREE | Action::REPLACE => (first, 0, probe.action.0.into()),
-        Action::GIVE_TO_POOL => (in_pool(first, second)?, 0, Action::FREE.0.into()),
-        Action::TAKE_FROM_POOL => {
-            let block = in_pool(first, read(first.wrapping_add(POOL_FREE_BLOCK))?)?;
-            let class = read::<u32>(first.wrapping_add(POOL_SIZE_CLASS));
-            let class = class.filter(|&class| class < SIZE_CLASSES)?;
-            (block, CLASS_STEP_BYTES * u64::from(class + 1), probe.action.0.into())
-        }
-        Action::SAMPLE_OBJECT => (first, second, probe.action.0.into()),
-        Action::RETURN => leave(probe.window)?,
-        Action::ALLOCATE_ARRAY => return enter(probe, first.wrapping_mul(second), 0),
-        Action::ALLOCATE_INTO => return enter(probe, first, second),
-        _ => return enter(probe, first, 0),
-    };
-    if address == 0 {
-        return None;
-    }
     // SAFETY: the helper takes no pointers.
     let time_nanos = unsafe { bpf_ktime_get_ns() };
     let slot = probe.slot.into();
-    let mut event = HeapEvent { address, bytes, time_nanos, stack: [address; 3], slot, action };
+    let mut event = HeapEvent {
+        address: first,
+        bytes: 0,
+        time_nanos,
+        stack: [first; 3],
+        slot,
+        action: probe.action.0.into(),
+    };
+    match probe.action {
+        Action::FREE => return release(event, 0, probed),
+        Action::FREE_CHUNK => {
+            let chunk = read::<u64>(first.wrapping_sub(CHUNK_HEADER_BYTES))? & !CHUNK_FLAGS;
+            return release(event, chunk.saturating_sub(CHUNK_HEADER_BYTES), probed);
+        }
+        Action::GIVE_TO_POOL => {
+            event.address = second;
+            return release(event, bytes_in_pool(first, second)?, probed);
+        }
+        Action::TAKE_FROM_POOL => {
+            event.address = read(first.wrapping_add(POOL_FREE_BLOCK))?;
+            event.bytes = bytes_in_pool(first, event.address)?;
+        }
+        Action::SAMPLE_OBJECT => event.bytes = second,
+        Action::RETURN => {
+            let call = leave(probe.window)?;
+            let result = of_user_code(RETURN_VALUE);
+            if call.action == Action::RESIZE.0.into() && result != 0 {
+                (event.address, event.action) = (call.pointer, Action::REPLACE.0.into());
+                send(&event, probed);
+            }
+            let is_stored = call.action == Action::ALLOCATE_INTO.0.into();
+            event.address =
+                if is_stored { read(call.pointer).filter(|_| result as u32 == 0)? } else { result };
+            (event.bytes, event.action) = (call.bytes, call.action);
+        }
+        Action::ALLOCATE_ARRAY => return enter(probe, first.wrapping_mul(second), 0),
+        _ => return enter(probe, first, second),
+    }
+    if event.address == 0 {
+        return None;
+    }
     let scratch = Scratch::of_this_cpu()?;
     let walked = &mut scratch.allocation;
     let is_claimed = walked.thread != 0 && time_nanos < walked.event.time_nanos + CLAIM_NANOS;
-    if bytes == 0 || is_claimed {
+    if event.bytes == 0 || is_claimed {
         event.bytes = 0;
         send(&event, probed);
         return None;
@@ -108,21 +134,21 @@ pub fn report(scratch: &mut Scratch) {
 
 /// Notes a call, unless the allocator itself makes it. It always gives `None`.
 #[inline(always)]
-fn enter<T>(probe: Probe, bytes: u64, into: u64) -> Option<T> {
+fn enter<T>(probe: Probe, bytes: u64, pointer: u64) -> Option<T> {
     let (thread, stack_pointer) = (bpf_get_current_pid_tgid(), of_user_code(STACK_POINTER));
     // SAFETY: only this thread changes its entry.
     let outer = unsafe { CALLS.get(thread) }.filter(|call| call.window == probe.window);
     if outer.is_none_or(|call| call.stack_pointer < stack_pointer) {
         let (window, action) = (probe.window, probe.action.0.into());
-        let call = Call { stack_pointer, bytes, into, window, action };
+        let call = Call { stack_pointer, bytes, pointer, window, action };
         let _ = CALLS.insert(thread, call, BPF_ANY.into());
     }
     None
 }
 
-/// If the outermost call is returning: the address of its block, the size, and the call's action.
+/// Gives the outermost call, if that is the one that is returning.
 #[inline(always)]
-fn leave(window: u32) -> Option<(u64, u64, u32)> {
+fn leave(window: u32) -> Option<Call> {
     let thread = bpf_get_current_pid_tgid();
     // SAFETY: only this thread changes its entry.
     let call = *unsafe { CALLS.get(thread) }?;
@@ -130,19 +156,28 @@ fn leave(window: u32) -> Option<(u64, u64, u32)> {
         return None;
     }
     let _ = CALLS.remove(thread);
-    let address = match (call.into, of_user_code(RETURN_VALUE)) {
-        (0, address) => address,
-        (into, status) if status as u32 == 0 => read(into)?,
-        _ => return None,
-    };
-    Some((address, call.bytes, call.action))
+    Some(call)
 }
 
-/// Other linked lists are changed by the same instructions as a pool's.
+/// Reports a free. It always gives `None`.
 #[inline(always)]
-fn in_pool(pool: u64, block: u64) -> Option<u64> {
+fn release<T>(mut event: HeapEvent, bytes: u64, probed: *mut Probed) -> Option<T> {
+    // Read back, a zero does not become a call of `memset`.
+    (event.stack, event.action) = ([reload(&bytes); 3], Action::FREE.0.into());
+    if event.address != 0 {
+        send(&event, probed);
+    }
+    None
+}
+
+/// The size of a pool's block. Other linked lists are changed by the same instructions, and give `None`.
+#[inline(always)]
+fn bytes_in_pool(pool: u64, block: u64) -> Option<u64> {
     (pool.is_multiple_of(POOL_ALIGNMENT) && block.wrapping_sub(pool) < MAX_POOL_BYTES)
-        .then_some(block)
+        .then_some(())?;
+    let class =
+        read::<u32>(pool.wrapping_add(POOL_SIZE_CLASS)).filter(|&class| class < SIZE_CLASSES)?;
+    Some(CLASS_STEP_BYTES * u64::from(class + 1))
 }
 
 #[inline(always)]

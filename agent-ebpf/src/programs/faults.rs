@@ -4,7 +4,7 @@
 //! were passed over. So the thinning here costs precision, and favours no code.
 
 use aya_ebpf::EbpfContext as _;
-use aya_ebpf::helpers::{bpf_get_prandom_u32, bpf_ktime_get_ns};
+use aya_ebpf::helpers::{bpf_get_current_cgroup_id, bpf_get_prandom_u32, bpf_ktime_get_ns};
 use aya_ebpf::programs::PerfEventContext;
 use pilotlight_agent_ebpf::labels::mix;
 use pilotlight_agent_ebpf::maps::{Stream, TargetKey, Thinning};
@@ -88,7 +88,7 @@ pub fn report_victim(argument: u64) {
         0 => Task::id_here(argument as u32),
         _ => Task(argument).leader().id(),
     };
-    // SAFETY: the helper takes no pointers.
-    let time_nanos = unsafe { bpf_ktime_get_ns() };
-    Fill::unnoted().send_short(&Victim { pid: pid.into(), time_nanos });
+    // SAFETY: the helpers take no pointers.
+    let (cgroup, time_nanos) = unsafe { (bpf_get_current_cgroup_id(), bpf_ktime_get_ns()) };
+    Fill::unnoted().send_short(&Victim { pid: pid.into(), cgroup, time_nanos });
 }

@@ -4,8 +4,10 @@
 //! windows. To blame its stack would be worse than to miss it, so such blocks have to pass some tests,
 //! and together may not come to more than the process has grown by.
 
+use foldhash::HashMap;
 use pilotlight_agent_ebpf::allocations::Action;
 
+use super::balance::SizeClass;
 use super::ledger::{Block, Fate, Ledger, Window};
 use super::watch::Watched;
 
@@ -13,6 +15,8 @@ use super::watch::Watched;
 const TURNOVER: u64 = 4;
 /// Less than this in all is noise.
 pub(super) const MIN_HELD_BYTES: u64 = 256 << 10;
+/// So is less than this part of the growth, whose cause was then missed.
+const LEAST_PART: u64 = 10;
 /// Once probes take this part of a window, how far the process got in it cannot be told,
 const UNKNOWN_PACE_SHARE: f64 = 0.25;
 /// and it is taken to have kept at least this much of its pace.
@@ -40,9 +44,11 @@ pub(super) struct Held {
 }
 
 /// The blocks of one stack that were watched for long enough, and not seen to be freed.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Survivors {
     held: Held,
+    /// Their number and their bytes.
+    by_class: HashMap<SizeClass, (u64, f64)>,
     /// A buffer that grows is one block, however often it is seen to.
     resized_bytes: f64,
     last_window: Option<usize>,
@@ -60,11 +66,14 @@ pub(super) fn estimate(
 ) -> Vec<Held> {
     let Watched { ledger, is_complete, .. } = watched;
     let (margins, windows) = (margins(ledger), &ledger.windows[..]);
-    let all = survivors(watched, &margins, look);
+    let mut all = survivors(watched, &margins, look);
     if *is_complete {
         return all
             .iter()
-            .map(|it| Held { bytes: it.held.bytes + it.resized_bytes, ..it.held })
+            .map(|it| Held {
+                bytes: it.held.bytes + it.resized_bytes.min(growth_bytes as f64),
+                ..it.held
+            })
             .collect();
     }
     let span_nanos = (watched.end_nanos - watched.start_nanos).max(1) as f64;
@@ -72,26 +81,49 @@ pub(super) fn estimate(
     // That is the least chance of seeing a free, so a few that were seen stand for many.
     let probed = windows.iter().map(|it| it.frees_end_nanos - it.start_nanos);
     let chance = probed.sum::<u64>() as f64 / span_nanos;
-    let extrapolate = |((it, fate), &margin): ((&Survivors, &Fate), &u64)| {
+    for (it, fate) in all.iter_mut().zip(ledger.stacks.values()) {
+        // The young have had little time to change.
+        let (looked, changed) = if it.looks[1].0 > 0 { it.looks[1] } else { it.looks[0] };
+        it.held.is_doubtful = 2 * changed > looked;
         if fate.late_frees as f64 > chance * it.held.blocks as f64 / 2.0 {
-            return Held::default();
+            *it = Survivors::default();
         }
+    }
+    keep_what_grew(&mut all, ledger);
+    let extrapolate = |(it, &margin): (&Survivors, &u64)| {
         let seen = windows.iter().map(|it| last_birth(it, margin).saturating_sub(it.start_nanos));
         let is_repeated = it.spans_windows || it.held.blocks >= MIN_REPEATED_BLOCKS;
         let weight =
             if is_repeated { most * span_nanos / seen.sum::<u64>().max(1) as f64 } else { 1.0 };
-        // The young have had little time to change.
-        let (looked, changed) = if it.looks[1].0 > 0 { it.looks[1] } else { it.looks[0] };
-        let bytes = weight * it.held.bytes + it.resized_bytes;
-        Held { bytes, is_doubtful: 2 * changed > looked, ..it.held }
+        Held { bytes: weight * it.held.bytes + it.resized_bytes, ..it.held }
     };
-    let mut all =
-        Vec::from_iter(all.iter().zip(ledger.stacks.values()).zip(&margins).map(extrapolate));
+    let mut all = Vec::from_iter(all.iter().zip(&margins).map(extrapolate));
     fit(&mut all, growth_bytes as f64);
-    if all.iter().map(|held| held.bytes).sum::<f64>() < MIN_HELD_BYTES as f64 {
+    let least = MIN_HELD_BYTES.max(if is_all_allocated { growth_bytes / LEAST_PART } else { 0 });
+    if all.iter().map(|held| held.bytes).sum::<f64>() < least as f64 {
         all.fill(Held::default());
     }
     all
+}
+
+/// Keeps of each size only as many blocks as came and did not go. Doubtful stacks have what the others leave.
+fn keep_what_grew(all: &mut [Survivors], ledger: &Ledger) {
+    let mut flows = ledger.balance.flows();
+    for is_doubtful in [false, true] {
+        let is_chosen = |it: &&mut Survivors| it.held.is_doubtful == is_doubtful;
+        let mut counts = HashMap::<SizeClass, u64>::default();
+        for (&class, &(blocks, _)) in all.iter_mut().filter(is_chosen).flat_map(|it| &it.by_class) {
+            *counts.entry(class).or_default() += blocks;
+        }
+        for it in all.iter_mut().filter(is_chosen) {
+            let share = |class| flows.get(class).map_or(1.0, |flow| flow.share_kept(counts[class]));
+            it.held.bytes =
+                it.by_class.iter().map(|(class, (_, bytes))| bytes * share(class)).sum();
+        }
+        counts
+            .into_iter()
+            .for_each(|(class, blocks)| flows.entry(class).or_default().net -= blocks as i64);
+    }
 }
 
 /// For each stack, how long a block has to be watched before it counts as held.
@@ -124,9 +156,13 @@ fn survivors(
             continue;
         }
         let it = &mut all[block.stack];
-        let sum =
-            if block.action == Action::RESIZE { &mut it.resized_bytes } else { &mut it.held.bytes };
-        *sum += block.bytes as f64;
+        if block.action == Action::RESIZE {
+            it.resized_bytes += block.bytes as f64;
+        } else {
+            it.held.bytes += block.bytes as f64;
+            let (blocks, bytes) = it.by_class.entry(SizeClass::of(block.bytes)).or_default();
+            (*blocks, *bytes) = (*blocks + 1, *bytes + block.bytes as f64);
+        }
         (it.held.blocks, it.held.example) = (it.held.blocks + 1, address);
         it.spans_windows |= it.last_window.replace(window).is_some_and(|last| last != window);
         let is_old = block.born_nanos < start_nanos.midpoint(*end_nanos);
@@ -176,20 +212,20 @@ mod tests {
     const BYTES: u64 = 64;
 
     /// In each turn, three stacks get a block from one free list: one keeps it if it `leaks`, one frees
-    /// it after 3 turns and one after a second. Probes are on for `probed` turns in 10,000. Gives
+    /// it after 3 turns and one after 1.5 s. Probes are on for `probed` turns in 10,000. Gives
     /// each stack's share of what one leak comes to.
-    fn shares(leaks: bool, probed: u64) -> [f64; 3] {
+    fn shares(leaks: bool, probed: u64, has_contents: bool) -> [f64; 3] {
         let mut watched = Watched { end_nanos: TURNS * TURN_NANOS, ..Watched::default() };
         watched.is_complete = probed == TURNS;
         let period = probed.max(10_000);
         let (mut free, mut top, mut owners) = (Vec::new(), 0, BTreeMap::new());
         let mut queues =
-            [(if leaks { u64::MAX } else { 0 }), 3, 10_000].map(|life| (life, VecDeque::new()));
+            [(if leaks { u64::MAX } else { 0 }), 3, 15_000].map(|life| (life, VecDeque::new()));
         (0..3).for_each(|stack| _ = watched.ledger.stacks.insert([stack; 3], Fate::default()));
         for turn in 0..TURNS {
             let (time_nanos, phase) = (turn * TURN_NANOS, turn % period);
             if phase == 0 {
-                watched.ledger.open_window(time_nanos);
+                watched.ledger.open_window(time_nanos, time_nanos);
                 for (address, block) in &mut watched.ledger.blocks {
                     block.digest.get_or_insert(owners[address]);
                 }
@@ -203,15 +239,18 @@ mod tests {
                     cost_nanos: 0,
                 });
             }
+            if phase == probed {
+                watched.ledger.balance.close();
+            }
             for (stack, (life, queue)) in (0..).zip(&mut queues) {
                 let mut report = |address, bytes, turns| {
                     let event = HeapEvent {
                         address,
                         bytes,
                         time_nanos,
-                        stack: [stack; 3],
+                        stack: [if bytes == 0 { 0 } else { stack }; 3],
                         slot: 0,
-                        action: 0,
+                        action: if bytes == 0 { Action::FREE } else { Action::ALLOCATE }.0.into(),
                     };
                     (phase < turns).then(|| watched.ledger.add(&event));
                 };
@@ -228,22 +267,25 @@ mod tests {
             }
         }
         let look = |address, block: &Block| match block.digest {
-            Some(digest) if digest != owners[&address] => Contents::Changed,
+            Some(digest) if has_contents && digest != owners[&address] => Contents::Changed,
             _ => Contents::Same,
         };
-        let growth = if leaks { TURNS * BYTES } else { 0 };
+        // It may grow for some other reason.
+        let growth = TURNS * BYTES;
         let held = estimate(&watched, (growth, true), look);
         std::array::from_fn(|stack| {
             (held[stack].bytes / (TURNS * BYTES) as f64 * 10.0).round() / 10.0
         })
     }
 
-    /// Blocks that live for a moment, or for longer than any window, are not taken for a leak.
+    /// Blocks that live for a moment, or for longer than any window, are not taken for a leak,
+    /// even if all look alike.
     #[test]
     fn only_what_stays_is_held() {
         for probed in [TURNS, 100] {
-            assert_eq!(shares(true, probed), [1.0, 0.0, 0.0], "{probed}");
-            assert_eq!(shares(false, probed), [0.0; 3], "{probed}");
+            assert_eq!(shares(true, probed, true), [1.0, 0.0, 0.0], "{probed}");
+            assert_eq!(shares(false, probed, true), [0.0; 3], "{probed}");
+            assert_eq!(shares(false, probed, false), [0.0; 3], "{probed}");
         }
     }
 }

@@ -7,6 +7,7 @@ use foldhash::fast::{FixedState, RandomState};
 use indexmap::IndexMap;
 use pilotlight_agent_ebpf::allocations::{Action, HeapEvent};
 
+use super::balance::Balance;
 use crate::runtimes::Memory;
 
 /// With so many, no further window opens. They take about 6 MiB.
@@ -23,6 +24,7 @@ pub(super) struct Ledger {
     pub(super) stacks: IndexMap<[u64; 3], Fate, RandomState>,
     /// Those that have ended.
     pub(super) windows: Vec<Window>,
+    pub(super) balance: Balance,
     /// When the first probes of the latest were attached.
     opened_nanos: u64,
 }
@@ -63,13 +65,22 @@ impl Ledger {
         self.blocks.len() >= MAX_BLOCKS || self.stacks.len() >= MAX_BLOCKS
     }
 
-    pub(super) fn open_window(&mut self, time_nanos: u64) {
-        self.opened_nanos = time_nanos;
+    /// Takes the times at which the first probe was attached, and the last.
+    pub(super) fn open_window(&mut self, first_nanos: u64, last_nanos: u64) {
+        self.opened_nanos = first_nanos;
+        self.balance.open(last_nanos);
     }
 
     pub(super) fn add(&mut self, event: &HeapEvent) {
         let HeapEvent { address, bytes, time_nanos, .. } = *event;
         let action = Action(event.action as u8);
+        if action == Action::FREE {
+            let known = self.blocks.get(&address).map(|block| (block.bytes, block.born_nanos));
+            let (bytes, born_nanos) = known.unwrap_or((event.stack[0], 0));
+            self.balance.free(address, bytes, [born_nanos, time_nanos]);
+        } else if bytes > 0 && action != Action::RESIZE {
+            self.balance.allocate(address, bytes, time_nanos);
+        }
         // A block that another overlaps was freed unseen.
         while let Some((&start, &block)) =
             self.blocks.range(..address.saturating_add(bytes.max(1))).next_back()
@@ -77,7 +88,7 @@ impl Ledger {
         {
             self.blocks.remove(&start);
             let fate = &mut self.stacks[block.stack];
-            if action == Action::REPLACE {
+            if action == Action::REPLACE || action == Action::RESIZE && block.action == action {
                 continue;
             } else if block.born_nanos < self.opened_nanos {
                 fate.late_frees += 1;

@@ -16,14 +16,15 @@ use crate::binary::allocator::Runtime;
 use crate::runtimes::Memory;
 use crate::sampler::Measured;
 
-/// Growth is worth a note if this much of it, and over half, is in no stack.
-const MIN_UNEXPLAINED_BYTES: u64 = 4 << 20;
+/// Growth is worth a note if this much of it, and over a quarter, is in no stack.
+const MIN_UNEXPLAINED_BYTES: u64 = 1 << 20;
 /// The processes that get notes of their own, the largest holders first.
 const MAX_NOTED: usize = 3;
 
 /// What one process holds.
 pub(super) struct Finding {
     name: String,
+    pid: u32,
     pub(super) has_exited: bool,
     /// By the hashes of a stack and its labels.
     stacks: Vec<([u64; 3], u64)>,
@@ -48,7 +49,7 @@ impl Finding {
         heap: Option<Result<Heap, inspector::Error>>,
     ) -> Self {
         let lack = match (process.runtime, &heap) {
-            (_, Some(Err(error))) => Some(format!("JavaScript's objects are missing: {error}")),
+            (_, Some(Err(error))) => Some(format!("JavaScript's objects and buffers are missing: {error}")),
             (Some(Runtime::Node { .. }), None) => Some("JavaScript's objects are missing: only the largest Node process is asked".into()),
             (Some(Runtime::Node { sampler: None }), _) => {
                 Some("this Node lacks its symbols, so an inlined function's objects are under its caller".into())
@@ -65,6 +66,7 @@ impl Finding {
         };
         let mut finding = Self {
             name: process.name.clone(),
+            pid: process.pid,
             has_exited: watched.has_exited,
             stacks: Vec::new(),
             blocks: 0,
@@ -77,10 +79,11 @@ impl Finding {
         finding.add_blocks(process, &watched);
         let unexplained = watched.growth_bytes.saturating_sub(finding.bytes());
         // A garbage collector takes memory for its own reasons.
-        if unexplained >= MIN_UNEXPLAINED_BYTES.max(watched.growth_bytes / 2) && !process.is_node()
+        if unexplained >= MIN_UNEXPLAINED_BYTES.max(watched.growth_bytes / 4) && !process.is_node()
         {
             finding.notes.push(format!(
-                "it grew by {}, of which {} is in no stack here (see `resident`, or capture for longer)",
+                "it grew by {}, of which {} is in no stack here (probes miss \
+                 most of what is allocated seldom: `resident` shows large blocks, and a higher --budget sees more)",
                 ByteSize(watched.growth_bytes),
                 ByteSize(unexplained)
             ));
@@ -184,7 +187,7 @@ impl Findings {
 
     /// Adds the rest to a block that has those stacks.
     pub(super) fn complete(self, mut block: Block) -> Leaks {
-        inspector::tidy(&mut block);
+        inspector::tidy(&mut block, self.all.iter().map(|it| it.heap.buffer_bytes).sum());
         let (mut samples, mut notes) = (Vec::new(), Vec::new());
         for (index, finding) in self.all.iter().enumerate() {
             let root = block.stacks.push_frame(StackId::ROOT, &Frame::process(&finding.name));
@@ -197,7 +200,10 @@ impl Findings {
                 ));
             }
             samples.extend(finding.heap.samples(root, &mut block.stacks));
+            let has_twin =
+                self.all.iter().any(|other| other.name == finding.name && other.pid != finding.pid);
             let name = printable(&finding.name);
+            let name = if has_twin { format!("{name} (PID {})", finding.pid) } else { name.into() };
             notes.extend(
                 finding
                     .notes

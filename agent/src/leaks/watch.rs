@@ -31,8 +31,10 @@ const AIM: f64 = 0.8;
 const MAX_CREDIT_NANOS: f64 = 100e6;
 /// The credit at the start is that of an idle process after this time.
 const ADVANCE_NANOS: f64 = 2e9;
-/// The time between two windows, unless the credit is at its most sooner.
-const GAP_NANOS: u64 = 1_500_000_000;
+/// The time between two windows grows by this, up to the most, unless the credit is full sooner. A
+/// short capture still has a few, and a long one has windows that outlast a burst of work.
+const GAP_STEP_NANOS: u64 = 1_500_000_000;
+const MAX_GAP_NANOS: u64 = 4_500_000_000;
 /// The time after a window in which its blocks are filled.
 const SETTLING_NANOS: u64 = 100_000_000;
 const MAX_GRACE_NANOS: u64 = 250_000_000;
@@ -105,12 +107,13 @@ impl<'a> Watch<'a> {
                 outcome => outcome?,
             }
             let closed = monotonic_nanos();
+            let gap = MAX_GAP_NANOS.min(self.seen.ledger.windows.len() as u64 * GAP_STEP_NANOS);
             self.wait(IDLE_POLL, |it| it.last.time_nanos >= closed + SETTLING_NANOS);
             if !self.is_over() {
                 self.seen.ledger.note_contents(&Memory::new(Some(&self.process.memory)));
             }
             self.wait(IDLE_POLL, |it| {
-                let is_due = it.last.time_nanos >= closed + GAP_NANOS && it.credit_nanos > 0.0;
+                let is_due = it.last.time_nanos >= closed + gap && it.credit_nanos > 0.0;
                 (is_due || it.credit_nanos >= MAX_CREDIT_NANOS) && !it.seen.ledger.is_full()
             });
         }
@@ -122,16 +125,16 @@ impl<'a> Watch<'a> {
 
     fn window(&mut self) -> Result<(), Error> {
         let is_free =
-            |action| matches!(action, Action::FREE | Action::REPLACE | Action::GIVE_TO_POOL);
+            |action| matches!(action, Action::FREE | Action::FREE_CHUNK | Action::GIVE_TO_POOL);
         let is_call = |action| !is_free(action) && action != Action::TAKE_FROM_POOL;
-        let before = (self.last, self.seen.cost_nanos);
+        let before = self.last;
         let frees = self.attach(is_free, false)?;
         let returns = self.attach(is_call, true)?;
         let mut allocations = self.attach(|action| !is_free(action), false)?;
         allocations.extend(returns);
         self.account();
         let (start_nanos, first_cost) = (self.last.time_nanos, self.seen.cost_nanos);
-        self.seen.ledger.open_window(before.0.time_nanos);
+        self.seen.ledger.open_window(before.time_nanos, start_nanos);
 
         // Frees are one hit in three, and their probes stay as long again.
         let mut highest = self.credit_nanos;
@@ -141,6 +144,7 @@ impl<'a> Watch<'a> {
         });
         let (allocations_end_nanos, cost_nanos) =
             (self.last.time_nanos, self.seen.cost_nanos - first_cost);
+        self.seen.ledger.balance.close();
         self.seen.is_complete = self.is_over() && self.seen.ledger.windows.is_empty();
         // Each link takes a while to close, which must not keep the others' probes in place.
         thread::scope(|scope| {

@@ -24,6 +24,7 @@ const RESIDENT: &str = "resident";
 const FREED_PART: f64 = 0.02;
 /// and otherwise in one reading of so many.
 const READINGS_BETWEEN_CHECKS: u32 = 10;
+const GROWN_PARTS: u64 = 20;
 const MAX_PROCESSES: usize = 16_384;
 
 #[derive(Debug)]
@@ -83,6 +84,14 @@ impl Container {
         self.readings == 0
     }
 
+    /// Whether it has grown by a part of its limit since the last reading. What has no page faults,
+    /// such as a tmpfs, is known at a kill only from such a reading.
+    pub(super) fn has_grown(&self, cgroups: &Cgroups) -> bool {
+        let Some(memory @ Memory { limit: Some(limit), .. }) = self.memory else { return false };
+        let threshold = memory.working_set() + memory.reclaimable + limit / GROWN_PARTS;
+        cgroups.charged_bytes(&self.target.directory).is_some_and(|bytes| bytes > threshold)
+    }
+
     pub(super) fn touch(&mut self, process: ProcessKey, touched: HashMap<u64, u64>) {
         if self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&process) {
             let pages = self.processes.entry(process).or_default();
@@ -120,18 +129,17 @@ impl Container {
         let lives_at = |process: &ProcessKey, pages: &Pages, nanos: u64| {
             end_after(process.pid, pages.last_touch_nanos).is_none_or(|end| end >= nanos)
         };
-        let find = |victim: &Victim| {
-            let mut all = self.processes.iter();
-            let (&key, _) = all.find(|(key, pages)| {
+        let is_here = |victim: &&Victim| {
+            let is_its = |(key, pages): (&ProcessKey, &Pages)| {
                 u64::from(key.pid) == victim.pid
                     && key.start_nanos <= victim.time_nanos
                     && lives_at(key, pages, victim.time_nanos)
-            })?;
-            Some((key, victim.time_nanos))
+            };
+            victim.cgroup == self.cgroup.0 || self.processes.iter().any(is_its)
         };
-        let kill = victims.iter().find_map(find).map(|(victim, nanos)| {
-            self.processes.retain(|key, pages| lives_at(key, pages, nanos));
-            self.before_kill(victim, nanos, now)
+        let kill = victims.iter().find(is_here).map(|victim| {
+            self.processes.retain(|key, pages| lives_at(key, pages, victim.time_nanos));
+            self.before_kill(victim.pid as u32, victim.time_nanos, now)
         });
         self.processes.retain(|key, pages| lives_at(key, pages, u64::MAX));
         let last_touch = |key: &ProcessKey| self.processes.get(key).map(|it| it.last_touch_nanos);
@@ -142,7 +150,7 @@ impl Container {
 
     /// The victim's pages can no longer be checked, so all that it has touched since the last
     /// reading counts, as far as the limit has room for it.
-    fn before_kill(&mut self, victim: ProcessKey, nanos: u64, now: Timestamp) -> BeforeKill {
+    fn before_kill(&mut self, victim_pid: u32, nanos: u64, now: Timestamp) -> BeforeKill {
         let mut memory = self.memory.unwrap_or_default();
         let later = self.processes.extract_if(|key, _| key.start_nanos > nanos);
         let later = Vec::from_iter(later);
@@ -159,10 +167,14 @@ impl Container {
         let (samples, completeness) = self.resident(&memory, &mut resident.stacks);
         self.processes.extend(later);
         let mut slice = slice(RESIDENT, Labels::new(), [now; 2], samples, completeness);
-        slice.counters.insert("victim_pid".into(), victim.pid.into());
+        slice.counters.insert("victim_pid".into(), victim_pid.into());
         slice.counters.extend(memory.limit.map(|limit| ("memory_limit_bytes".into(), limit)));
         resident.slices.push(slice);
-        let last = self.processes.get(&victim).and_then(|pages| pages.last_stack);
+        let last = self
+            .processes
+            .iter()
+            .filter(|(key, _)| key.pid == victim_pid && key.start_nanos <= nanos);
+        let last = last.filter_map(|(_, pages)| pages.last_stack).max();
         let last_fault = last.map(|(_, origin)| {
             let mut block = Block::default();
             let estimate = Estimate::from([(origin, (1, rustix::param::page_size() as f64))]);

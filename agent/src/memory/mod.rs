@@ -34,6 +34,7 @@ pub(crate) struct MemoryTracker {
     away: BTreeSet<CgroupId>,
     workers: flume::Sender<Lent>,
     returns: mpsc::UnboundedReceiver<Lent>,
+    cgroups: Cgroups,
     /// Added to every series.
     labels: Labels,
     intervals: u32,
@@ -56,12 +57,22 @@ impl MemoryTracker {
     ) -> Result<Self, Error> {
         // It holds at most one of each container.
         let (back, returns) = mpsc::unbounded_channel();
+        let for_workers = cgroups.clone();
         let workers = start_workers("memory", move |(cgroup, mut container): Lent| {
-            container.read(&cgroups);
+            container.read(&for_workers);
             _ = back.send((cgroup, container));
         })?;
         let (containers, away) = Default::default();
-        Ok(Self { containers, away, workers, returns, labels, intervals: 0, intervals_per_reading })
+        Ok(Self {
+            containers,
+            away,
+            workers,
+            returns,
+            cgroups,
+            labels,
+            intervals: 0,
+            intervals_per_reading,
+        })
     }
 
     pub(crate) async fn add(&mut self, mut memory: NamedMemory) -> Update {
@@ -71,7 +82,8 @@ impl MemoryTracker {
         let is_due = self.intervals.is_multiple_of(self.intervals_per_reading);
         self.intervals = self.intervals.wrapping_add(1);
         // A new one is read at once, so that its limit is known if it is soon killed.
-        self.read(|container| is_due || container.is_new()).await;
+        let cgroups = self.cgroups.clone();
+        self.read(|it| is_due || it.is_new() || it.has_grown(&cgroups)).await;
         Update { reading: is_due.then(|| self.profiles(&memory)), kills }
     }
 

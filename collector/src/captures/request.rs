@@ -183,7 +183,11 @@ fn events(asked: &[String], engine: Engine) -> Result<Vec<String>, String> {
     let mut events = Vec::new();
     for name in asked.iter().map(|name| word(name, "")) {
         let event = Event::named(&name).ok_or_else(|| {
-            format!("{name:?} is not an event (use {})", Event::ALL.map(Event::name).join(", "))
+            let known = Event::ALL.map(Event::name).join(", ");
+            match &*name {
+                "resident" => "resident is always profiled, and takes no capture (query it)".into(),
+                _ => format!("{name:?} is not an event (use {known})"),
+            }
         })?;
         let possible = match engine {
             Engine::Auto => true,

@@ -45,7 +45,8 @@ pub(super) fn of(evidence: &Evidence) -> KillAccount {
         link: format!("?capture={id}"),
         ..KillAccount::default()
     };
-    let verdict = verdict::judge(&facts, evidence.time, why_unread(evidence));
+    let verdict =
+        verdict::judge(&facts, evidence.time, why_unread(evidence), evidence.has_new_agent);
     KillAccount {
         next_steps: next_steps::suggest(evidence, verdict::other_kind(&facts).is_none()),
         headline: verdict.headline,

@@ -54,6 +54,16 @@ pub(super) fn culprit(frames: &[Frame<'_>]) -> Option<usize> {
     (owner != Owner::Platform).then_some(index)
 }
 
+/// Whether a stack, from root to leaf, touched its pages as the allocator cut small blocks from them.
+/// A large block is first touched by whatever fills it.
+pub(super) fn is_of_small_objects(stack: &[String]) -> bool {
+    let Some(leaf) = stack.last().map(|name| name.trim_start_matches('_')) else { return false };
+    let is_allocator = |name: &String| name == "malloc" || name.starts_with("operator new");
+    let is_pool =
+        ["Py", "pymalloc", "allocate_from_new_pool"].iter().any(|it| leaf.starts_with(it));
+    is_pool || stack.iter().any(is_allocator)
+}
+
 fn owner(frame: &Frame<'_>) -> Owner {
     let script =
         |is_library| if is_library { Owner::ScriptLibrary } else { Owner::ScriptApplication };

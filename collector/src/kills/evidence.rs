@@ -25,6 +25,8 @@ pub(super) struct Evidence {
     pub(super) curve: Vec<Point>,
     pub(super) curve_step: Duration,
     /// All of the others, the largest first.
+    /// Whether the agent restarted while the container grew, so that earlier stacks cannot be compared.
+    pub(super) has_new_agent: bool,
     pub(super) replicas: Vec<Replica>,
     pub(super) warnings: Vec<String>,
 }

@@ -11,7 +11,7 @@ use pilotlight_proto::go::GoEvent;
 use pilotlight_proto::v1::{Capture, CaptureTarget, Replica};
 
 use super::evidence::{Evidence, Readings};
-use super::{Kills, history, ranking};
+use super::{Kills, history, ranking, replicas};
 use crate::memory;
 use crate::query::{Detail, QueryError, Selection, Timeline};
 use crate::store::{CaptureId, TargetKey, nanos};
@@ -110,6 +110,9 @@ impl Kills {
             evidence.limit_bytes = self.last_limit(evidence).await?;
         }
         self.read_heap(evidence, earlier_kill, onset).await?;
+        if let Some(resident) = evidence.resident.as_mut().filter(|it| ranking::has_new_agent(it)) {
+            (resident.earlier, evidence.has_new_agent) = (None, true);
+        }
         self.read_replicas(evidence, onset).await
     }
 
@@ -225,12 +228,11 @@ impl Kills {
                 pod: label(&line.labels, "pod").into(),
                 image: label(&line.labels, "image").into(),
                 working_set_bytes: last.bytes as u64,
-                grown_bytes: ran_throughout.then_some((last.bytes - first.bytes) as i64),
+                grown_bytes: ran_throughout.then(|| replicas::growth(&all)),
             })
         };
-        let mut replicas = Vec::from_iter(found.lines.iter().filter_map(replica));
-        replicas.sort_by_key(|replica| std::cmp::Reverse(replica.working_set_bytes));
-        evidence.replicas = replicas;
+        evidence.replicas = found.lines.iter().filter_map(replica).collect();
+        evidence.replicas.sort_by_key(|replica| std::cmp::Reverse(replica.working_set_bytes));
         if found.rest.is_some() {
             evidence
                 .warnings

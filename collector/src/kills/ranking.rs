@@ -14,6 +14,7 @@ use crate::working_sets::{KIND, RECLAIMABLE};
 pub(super) const ANONYMOUS: &str = "anonymous";
 /// Stands for the stacks that hold nothing of the application, such as a garbage collector's.
 pub(super) const RUNTIME: &str = "[the runtime]";
+pub(super) const BEFORE_THE_AGENT: &str = "[before the agent]";
 const MAX_ROWS: usize = 5;
 /// A stack that is shown keeps so many frames on each side of the one that is blamed.
 const MAX_CALLERS: usize = 16;
@@ -71,6 +72,17 @@ pub(super) fn kinds(Readings { last, earlier }: &Readings) -> Vec<MemoryKind> {
     kinds.sort_by_key(|kind| std::cmp::Reverse(kind.bytes));
     kinds.truncate(MAX_KINDS);
     kinds
+}
+
+/// Whether more has come to be from before the agent, which only a restart of the agent can do.
+pub(super) fn has_new_agent(Readings { last, earlier }: &Readings) -> bool {
+    let older = |profile: &Profile| {
+        let key = Key { name: BEFORE_THE_AGENT.into(), place: "" };
+        holdings(profile).get(&key).map_or(0, |held| held.bytes)
+    };
+    earlier
+        .as_ref()
+        .is_some_and(|(_, earlier)| older(last) > older(earlier) + working_set(last) / 20)
 }
 
 /// Of the anonymous memory.

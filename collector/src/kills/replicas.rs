@@ -3,6 +3,18 @@
 use pilotlight_profile::text::size;
 use pilotlight_proto::v1::Replica;
 
+use crate::working_sets::Point;
+
+/// What a replica grew by. One that fell by half may have been killed too, so its largest rise counts.
+pub(super) fn growth(points: &[Point]) -> i64 {
+    let rise = |life: &[Point]| Some((life.last()?.bytes - life.first()?.bytes) as i64);
+    points
+        .chunk_by(|before, after| after.bytes >= before.bytes / 2.0)
+        .filter_map(rise)
+        .max()
+        .unwrap_or(0)
+}
+
 /// `replicas` has the largest first. `grown_bytes` is the killed container's growth, if it grew.
 pub(super) fn summary(replicas: &[Replica], grown_bytes: Option<u64>, image: &str) -> String {
     let (Some(largest), Some(smallest)) = (replicas.first(), replicas.last()) else {
@@ -22,7 +34,7 @@ pub(super) fn summary(replicas: &[Replica], grown_bytes: Option<u64>, image: &st
                 "None grew half as much, so look at what only this pod was given to do.".into()
             }
             0 => "None that was recorded for as long grew half as much.".into(),
-            _ => format!("{alike} grew at least half as much, and may be killed next."),
+            _ => format!("{alike} grew at least half as much, and may be killed too."),
         });
     }
     let differing = replicas.iter().filter(|replica| replica.image != image).count();

@@ -181,10 +181,35 @@ fn replicas_are_compared() {
     let start = "The 2 other replicas used 50 MiB to 180 MiB.";
     assert_eq!(
         summary([Some(130), Some(0)]),
-        format!("{start} 1 grew at least half as much, and may be killed next.")
+        format!("{start} 1 grew at least half as much, and may be killed too.")
     );
     assert!(summary([Some(9), Some(-9)]).starts_with(&format!("{start} None grew half as much")));
     assert_eq!(summary([None, None]), start);
+}
+
+/// Whoever the allocator was serving when it needed a new page is not named.
+#[test]
+fn small_objects_have_no_culprit() {
+    let account = account::of(&evidence(
+        &[("web;a", 50)],
+        &[("web;a", 50), ("web;parse;malloc;sysmalloc", 200)],
+    ));
+    assert_eq!([&*account.culprit, &*account.confidence], ["", "none"]);
+    assert!(
+        account.headline.starts_with("Memory for small objects grew by 200 MiB"),
+        "{account:?}"
+    );
+}
+
+/// A replica that was killed a moment earlier has grown, although it is small again.
+#[test]
+fn restarted_replica_has_grown() {
+    let growth = |levels: &[f64]| {
+        let point =
+            |&bytes: &f64| crate::working_sets::Point { time: Timestamp::UNIX_EPOCH, bytes };
+        super::replicas::growth(&Vec::from_iter(levels.iter().map(point)))
+    };
+    assert_eq!([growth(&[80.0, 250.0, 410.0, 70.0]), growth(&[80.0, 90.0, 70.0])], [330, -10]);
 }
 
 /// A real shell takes each name in a command as text, and the selector still selects it.

@@ -9,7 +9,8 @@ use pilotlight_profile::text::size;
 use pilotlight_proto::v1::{KillAccount, MemoryKind, MemoryRanking, MemorySuspect};
 use pilotlight_report::function::lasting;
 
-use super::ranking::{ANONYMOUS, RUNTIME};
+use super::blame;
+use super::ranking::{ANONYMOUS, BEFORE_THE_AGENT, RUNTIME};
 use crate::working_sets::RECLAIMABLE;
 
 /// With less of the growth than this, a function is not named.
@@ -49,7 +50,12 @@ struct Whole<'a> {
 }
 
 /// `facts` has its figures, and `why_unread` is for when it has no ranking by first touch.
-pub(super) fn judge(facts: &KillAccount, killed: Timestamp, why_unread: &str) -> Verdict {
+pub(super) fn judge(
+    facts: &KillAccount,
+    killed: Timestamp,
+    why_unread: &str,
+    has_new_agent: bool,
+) -> Verdict {
     let Some(ranking) = &facts.first_touch else { return by_heap_alone(facts, killed, why_unread) };
     let others = in_use(facts).filter(|kind| kind.kind != ANONYMOUS);
     let bytes = others.fold(ranking.bytes, |sum, kind| sum.saturating_add(amount(kind)));
@@ -61,6 +67,9 @@ pub(super) fn judge(facts: &KillAccount, killed: Timestamp, why_unread: &str) ->
     if ranking.since.is_empty() {
         verdict.reasons.push(
             match facts.curve.is_empty() {
+                _ if has_new_agent => {
+                    "The agent restarted meanwhile, so this is all that it held, with stacks only for what came since."
+                }
                 true => {
                     "There is no earlier reading of this container, so this is all that it held."
                 }
@@ -84,6 +93,10 @@ pub(super) fn judge(facts: &KillAccount, killed: Timestamp, why_unread: &str) ->
             percent(full)
         )),
         Some(_) => {}
+    }
+    if facts.limit_bytes.is_some_and(|limit| share(used, limit) < NEARLY_FULL) {
+        verdict.headline = verdict.headline.replace(" at the kill", " at the last reading");
+        verdict.confidence = verdict.confidence.min(Confidence::Medium);
     }
     if facts.limit_bytes.is_none_or(|limit| share(used, limit) < HALF_FULL) {
         verdict.confidence = verdict.confidence.min(Confidence::Low);
@@ -164,7 +177,7 @@ fn by_function(heap: Option<&MemoryRanking>, whole: &Whole<'_>) -> Verdict {
         if share(row.bytes, whole.bytes) >= LEAST_SHARE && (is_comparable || toucher.is_none()) {
             let reason = format!(
                 "The heap profile shows who keeps memory, which first touch cannot. In it, `{}` \
-                 allocated {has}.",
+                 allocated {has}. It is as of an earlier collection, so more was held at the kill.",
                 row.function
             );
             reasons.insert(0, reason);
@@ -190,6 +203,16 @@ fn by_function(heap: Option<&MemoryRanking>, whole: &Whole<'_>) -> Verdict {
             reasons,
         };
     };
+    if blame::is_of_small_objects(&toucher.stack) {
+        reasons.push(
+            "Those pages were touched inside the allocator, which is how small objects grow. The \
+             function that keeps them is often another, so capture its leaks."
+                .into(),
+        );
+        let what = whole.did(ranking.bytes);
+        let headline = format!("Memory for small objects {what}, and who keeps them is not known.");
+        return Verdict { headline, culprit: String::new(), confidence: Confidence::None, reasons };
+    }
     reasons.push(
         "First touch names the right function for large blocks. Where small objects are kept, it \
          often names another that allocates beside it."
@@ -203,7 +226,7 @@ fn by_function(heap: Option<&MemoryRanking>, whole: &Whole<'_>) -> Verdict {
 fn unattributed(whole: &Whole<'_>) -> Option<String> {
     let MemoryRanking { unattributed_bytes, rows, .. } = whole.ranking;
     let mostly = match rows.iter().find(|row| !row.is_function).map(|row| &*row.function) {
-        Some("[before the agent]") => ": mostly it was in use before the agent began to watch",
+        Some(BEFORE_THE_AGENT) => ": mostly it was in use before the agent began to watch",
         Some("[not sampled]") => ": mostly it came with no page fault that was sampled",
         Some(RUNTIME) => ": mostly the runtime touched it, as a garbage collector does",
         _ => "",

@@ -17,6 +17,7 @@ fn heap_agrees_with_the_programs_own() {
     let held = level(&cluster, "inuse_space");
     held.assert_near("", own / MIB, 0.1);
     held.assert_near(";runtime.main;main.main;main.remember;main.filled", 192.0, 0.25);
+    assert!(held.mebibytes("churn") < 4.0, "{}", held.0);
 }
 
 #[test]

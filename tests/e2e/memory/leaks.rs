@@ -42,6 +42,11 @@ fn results(client: Child, out: &Path) -> (Held, String) {
     (Held(folded.map(|path| fs::read_to_string(path).unwrap()).collect()), notes)
 }
 
+/// The MiB that a container keeps in the time of a capture, at its pace since it had `before`.
+fn kept_since(container: &Container<'_>, before: f64, began: Instant) -> f64 {
+    (printed(container) - before) / MIB * SECONDS as f64 / began.elapsed().as_secs_f64()
+}
+
 fn start<'a>(cluster: &'a Cluster, pod: &str, mounts: &[&Path], command: &[&str]) -> Container<'a> {
     let container = run_as(cluster, pod, 1024, mounts, command);
     printed(&container);
@@ -67,8 +72,7 @@ fn assert_leak(mounts: &[&Path], command: &[&str]) {
         (capture(&cluster, pod, out.path()), out)
     });
     let [(held, _), (none, notes)] = clients.map(|(client, out)| results(client, out.path()));
-    let kept = (printed(leaking) - before) / MIB * SECONDS as f64 / began.elapsed().as_secs_f64();
-    held.assert_near("remember", kept, 0.25);
+    held.assert_near("remember", kept_since(leaking, before, began), 0.25);
     assert!(held.mebibytes("remember") > 0.9 * held.mebibytes(""), "{}", held.0);
     assert!(none.0.is_empty() && notes.contains("nothing was found"), "{}", none.0);
 }
@@ -143,6 +147,20 @@ fn java() {
         &[&home, &classes],
         &[java.to_str().unwrap(), "-cp", classes.to_str().unwrap(), "Drip", "KEEPS"],
     );
+}
+
+/// A buffer from before the capture counts for what it has grown by.
+#[test]
+fn resized_buffer_is_held() {
+    let cluster = Cluster::start();
+    let _agent = cluster.agent(&[]);
+    let (program, out) =
+        (compile_c("append", "append.c", &["-O1"]).unwrap(), tempfile::tempdir().unwrap());
+    let container =
+        start(&cluster, "app", &[program.parent().unwrap()], &[program.to_str().unwrap()]);
+    let (before, began) = (printed(&container), Instant::now());
+    let (held, _) = results(capture(&cluster, "app", out.path()), out.path());
+    held.assert_near("remember", kept_since(&container, before, began), 0.25);
 }
 
 /// Whether a process's copy of the code of some files differs from them, as it does at a breakpoint.

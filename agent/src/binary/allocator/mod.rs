@@ -83,15 +83,17 @@ fn functions(elf: &Elf<'_>) -> Vec<Site> {
         let Some(name) = symbol.name().ok().filter(|_| is_function) else { continue };
         let name = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
         let address = symbol.address();
-        if let (steps @ [_, ..], Some(code)) = (steps_of(name), elf.offsets_of(address..address)) {
+        if let (Some(step), Some(code)) = (step_of(name), elf.offsets_of(address..address)) {
             is_allocator |= name == "malloc";
-            found.insert(code.start, steps);
+            found.insert(code.start, step);
         }
     }
-    let sites = |(offset, steps): (u32, &'static [Step])| {
-        steps.iter().map(move |&step| site(elf, offset, step))
+    let is_glibc = elf.export("gnu_get_libc_version").is_some();
+    let site = |(offset, (action, arguments))| {
+        let action = if is_glibc && action == Action::FREE { Action::FREE_CHUNK } else { action };
+        site(elf, offset, (action, arguments))
     };
-    found.into_iter().filter(|_| is_allocator).flat_map(sites).collect()
+    found.into_iter().filter(|_| is_allocator).map(site).collect()
 }
 
 fn v8_sampler(elf: &Elf<'_>) -> Option<Site> {
@@ -110,27 +112,25 @@ fn site(elf: &Elf<'_>, offset: u32, (action, arguments): Step) -> Site {
     Site { offset, action: action.0, operands: arguments.map(|argument| registers[argument]) }
 }
 
-fn steps_of(name: &str) -> &'static [Step] {
+fn step_of(name: &str) -> Option<Step> {
     // Parts that the compiler has split off, such as `_Znwm.cold`, are not entries.
     let is_operator =
         |starts: [&str; 2]| !name.contains('.') && starts.iter().any(|it| name.starts_with(it));
     match name {
         "malloc" | "valloc" | "mallocx" | "zalloc" | "malloc_aligned" | "zalloc_aligned" => {
-            &[(Action::ALLOCATE, [0, 0])]
+            Some((Action::ALLOCATE, [0, 0]))
         }
-        "aligned_alloc" | "memalign" => &[(Action::ALLOCATE, [1, 1])],
-        "calloc" => &[(Action::ALLOCATE_ARRAY, [0, 1])],
-        "posix_memalign" => &[(Action::ALLOCATE_INTO, [2, 0])],
-        "realloc" | "rallocx" | "realloc_aligned" => {
-            &[(Action::REPLACE, [0, 0]), (Action::RESIZE, [1, 1])]
-        }
+        "aligned_alloc" | "memalign" => Some((Action::ALLOCATE, [1, 1])),
+        "calloc" => Some((Action::ALLOCATE_ARRAY, [0, 1])),
+        "posix_memalign" => Some((Action::ALLOCATE_INTO, [2, 0])),
+        "realloc" | "rallocx" | "realloc_aligned" => Some((Action::RESIZE, [1, 0])),
         "free" | "free_sized" | "free_aligned_sized" | "dallocx" | "sdallocx" => {
-            &[(Action::FREE, [0, 0])]
+            Some((Action::FREE, [0, 0]))
         }
         // Placement `new` and `delete` allocate and free nothing.
-        "_ZnwmPv" | "_ZnamPv" | "_ZdlPvS_" | "_ZdaPvS_" => &[],
-        _ if is_operator(["_Znwm", "_Znam"]) => &[(Action::ALLOCATE, [0, 0])],
-        _ if is_operator(["_ZdlPv", "_ZdaPv"]) => &[(Action::FREE, [0, 0])],
-        _ => &[],
+        "_ZnwmPv" | "_ZnamPv" | "_ZdlPvS_" | "_ZdaPvS_" => None,
+        _ if is_operator(["_Znwm", "_Znam"]) => Some((Action::ALLOCATE, [0, 0])),
+        _ if is_operator(["_ZdlPv", "_ZdaPv"]) => Some((Action::FREE, [0, 0])),
+        _ => None,
     }
 }

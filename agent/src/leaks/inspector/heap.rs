@@ -14,6 +14,8 @@ const MIN_SAMPLES: usize = 8;
 pub(in crate::leaks) struct Heap {
     /// The objects whose stacks the kernel has taken: the hashes of each one's, and the bytes that it stands for.
     pub(in crate::leaks) objects: Vec<([u64; 3], u64)>,
+    /// What the buffers that are in use have grown by, by Node's own count.
+    pub(in crate::leaks) buffer_bytes: u64,
     /// V8's own tree, which has the other objects. Each node comes after its caller.
     nodes: Vec<Node>,
 }

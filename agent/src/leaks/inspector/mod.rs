@@ -18,7 +18,7 @@ use procfs::net::TcpState;
 use procfs::process::FDTarget;
 use rustix::process::{Pid, PidfdFlags, Signal};
 use rustix::thread::LinkNameSpaceType;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::heap::Heap;
@@ -84,6 +84,7 @@ pub(super) fn sample(
     // Node does not exit while anyone is connected, and this makes it say when it would.
     session.call("NodeRuntime.notifyWhenWaitingForDisconnect", &json!({ "enabled": true }))?;
     let interval = (DEAREST_INTERVAL_BYTES / budget).round();
+    let first_buffers = buffers_in_use(&mut session)?;
     let mut stacks = KernelStacks::attach(probes, process);
     session.call("HeapProfiler.startSampling", &json!({ "samplingInterval": interval }))?;
     let mut refreshed = Instant::now();
@@ -96,10 +97,23 @@ pub(super) fn sample(
     }
     // V8 collects the garbage first.
     let answer = session.call("HeapProfiler.stopSampling", &json!({}));
+    let last_buffers = buffers_in_use(&mut session).unwrap_or(0);
     // If this fails, the first timer is still there.
     _ = evaluate(&mut session, close_after(0));
     stacks.take_events();
-    Heap::parse(answer?.get(), |ordinal, bytes| stacks.find(ordinal, bytes)).map_err(Error::failed)
+    let heap = Heap::parse(answer?.get(), |ordinal, bytes| stacks.find(ordinal, bytes));
+    let mut heap = heap.map_err(Error::failed)?;
+    heap.buffer_bytes = last_buffers.saturating_sub(first_buffers);
+    Ok(heap)
+}
+
+/// The bytes of the buffers that outlive a collection.
+fn buffers_in_use(session: &mut Session) -> Result<u64, Error> {
+    session.call("HeapProfiler.collectGarbage", &json!({}))?;
+    let expression = json!({ "expression": "process.memoryUsage().arrayBuffers" });
+    let answer = session.call("Runtime.evaluate", &expression)?;
+    let answer: Value = serde_json::from_str(answer.get()).map_err(Error::failed)?;
+    answer["result"]["value"].as_u64().ok_or_else(|| Error::failed("it does not count its buffers"))
 }
 
 /// Opens the inspector, and gives its address.

@@ -18,6 +18,7 @@ use crate::leaks::process::Process;
 /// At the usual budget, they stand for 128 GiB of allocations.
 const MAX_SAMPLES: usize = 1 << 20;
 const MAX_STACKS: usize = 1 << 16;
+const UNSEEN_BUFFERS: &str = "[buffers whose stacks were not seen]";
 const SAMPLER: &str = "v8::internal::SamplingHeapProfiler::SampleObject";
 /// How the names begin of the functions that allocate only because of the capture.
 const OWN_WORK: [&str; 3] = [SAMPLER, "node::inspector::", "v8_inspector::"];
@@ -67,8 +68,9 @@ impl<'a> KernelStacks<'a> {
 }
 
 /// Ends each sampled object's stack at its JavaScript function, and drops what was allocated for the
-/// capture or for V8's own books.
-pub(in crate::leaks) fn tidy(Block { stacks, slices }: &mut Block) {
+/// capture or for V8's own books. Buffers wait for a collection to be freed, so probes take garbage for
+/// held ones: their stacks have at most `buffer_bytes`.
+pub(in crate::leaks) fn tidy(Block { stacks, slices }: &mut Block, buffer_bytes: u64) {
     for slice in slices {
         let before = slice.samples.len();
         slice.samples.retain_mut(|Sample { stack, .. }| {
@@ -85,6 +87,21 @@ pub(in crate::leaks) fn tidy(Block { stacks, slices }: &mut Block) {
             *stack = callers.iter().rfold(StackId::ROOT, |parent, &id| stacks.push(parent, id));
             true
         });
+        let is_buffer = |sample: &&mut Sample| {
+            let mut names = stacks.walk(sample.stack).map(|id| stacks.get(id).function);
+            names.any(|name| name.starts_with("v8::") && name.contains("BackingStore"))
+        };
+        let seen: u128 = slice.samples.iter_mut().filter(is_buffer).map(|it| it.value).sum();
+        let held = if buffer_bytes < MIN_HELD_BYTES { 0 } else { u128::from(buffer_bytes) };
+        slice
+            .samples
+            .iter_mut()
+            .filter(is_buffer)
+            .for_each(|it| it.value = it.value * held.min(seen) / seen.max(1));
+        slice.samples.retain(|sample| sample.value > 0);
+        if held > seen {
+            slice.samples.push(Sample::new(stacks.named([UNSEEN_BUFFERS]), 1, held - seen));
+        }
         if slice.samples.len() < before && slice.total() < MIN_HELD_BYTES.into() {
             slice.samples.clear();
         }

@@ -24,11 +24,11 @@ export function detailOf(target: CaptureTarget, event: string): string {
   return [outcome, target.namespace, target.node].filter(Boolean).join(" · ");
 }
 
-/** The notes to show: the picked target's, or else the capture's and, if it is of one pod, that pod's. */
+/** The notes to show: the picked target's, or else the capture's with those of its one pod, or those that all of its targets have. */
 export function notesOf({ warnings, targets }: Pick<Capture, "warnings" | "targets">, picked: CaptureTarget | undefined): string[] {
   if (picked) return picked.notes;
   const pods = new Set(targets.map(({ node, namespace, pod, container }) => [node, namespace, pod || container].join("/")));
-  if (pods.size > 1) return warnings;
+  if (pods.size > 1) return [...warnings, ...(targets[0]?.notes ?? []).filter((note) => targets.every(({ notes }) => notes.includes(note)))];
   const notes = targets.flatMap(({ container, notes: own }) => own.map((note) => (targets.length > 1 ? `${container}: ${note}` : note)));
   return [...new Set([...warnings, ...notes])];
 }
