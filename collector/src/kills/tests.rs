@@ -232,7 +232,7 @@ fn commands_keep_names_as_text() {
         &pod,
         "--container=app",
         "-e",
-        "alloc",
+        "leaks",
     ];
     assert_eq!(words(&steps[0].command), capture);
     let selector: Selector = words(&steps[1].command)[3].parse().unwrap();
