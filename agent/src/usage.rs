@@ -117,6 +117,16 @@ impl Cgroups {
         }
     }
 
+    /// How many of its processes have been killed for want of memory. The kernel counts a kill
+    /// before the victim loses a page.
+    pub(crate) fn oom_kills(&self, directory: &Path) -> Option<u64> {
+        let events = match self.v1(directory, "memory") {
+            Some(v1) => read(&v1, "memory.oom_control"),
+            None => read(directory, "memory.events"),
+        };
+        field(&events?, "oom_kill")
+    }
+
     /// Its working set as a share of its limit, if it has one.
     pub(crate) fn memory_share(&self, directory: &Path) -> Option<f64> {
         let memory = self.memory(directory)?;

@@ -1,5 +1,6 @@
 //! One container's memory: its processes' pages, scaled to what its cgroup is charged for.
 
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -37,13 +38,18 @@ pub(super) struct Container {
     origins: IndexSet<(StackId, SampleLabels)>,
     /// How many origins there were when the unused ones were last dropped.
     kept_origins: usize,
-    /// The cgroup's figures at the last reading, unless it had gone.
+    /// The cgroup's figures at the last reading.
     memory: Option<Memory>,
     /// The anonymous bytes then, less those of the followed pages.
     unexplained_bytes: f64,
     /// The most of those that can be from before the agent. `None` until it is known.
     older_bytes: Option<u64>,
     readings: u32,
+    /// How many of its cgroup's OOM kills have been dealt with.
+    known_kills: u64,
+    /// Those of them whose victims the next interval will name.
+    awaited_kills: u64,
+    has_gone: bool,
     /// Where its next slice begins.
     since: Timestamp,
 }
@@ -76,6 +82,9 @@ impl Container {
             unexplained_bytes: 0.0,
             older_bytes: (!is_older).then_some(0),
             readings: 0,
+            known_kills: 0,
+            awaited_kills: 0,
+            has_gone: false,
             since,
         }
     }
@@ -137,7 +146,10 @@ impl Container {
             };
             victim.cgroup == self.cgroup.0 || self.processes.iter().any(is_its)
         };
-        let kill = victims.iter().find(is_here).map(|victim| {
+        let victims = Vec::from_iter(victims.iter().filter(is_here));
+        // A reading that was undone for a kill has counted it already.
+        self.known_kills += (victims.len() as u64).saturating_sub(take(&mut self.awaited_kills));
+        let kill = victims.first().map(|victim| {
             self.processes.retain(|key, pages| lives_at(key, pages, victim.time_nanos));
             self.before_kill(victim.pid as u32, victim.time_nanos, now)
         });
@@ -192,7 +204,27 @@ impl Container {
     }
 
     /// Reads its cgroup's figures, and checks its pages. A process can stall this.
+    ///
+    /// A reading comes a moment after its interval. If a kill has fallen in that moment, the reading
+    /// is undone, as the kill's account needs the pages from before it.
     pub(super) fn read(&mut self, cgroups: &Cgroups) {
+        let pages = self.processes.clone();
+        let figures = (self.memory, self.unexplained_bytes, self.older_bytes, self.readings);
+        self.take_reading(cgroups);
+        let kills = cgroups.oom_kills(&self.target.directory).unwrap_or(0);
+        self.awaited_kills = kills.saturating_sub(replace(&mut self.known_kills, kills));
+        let was_read = self.memory.is_some() && self.target.directory.is_absolute();
+        self.has_gone = self.memory.is_none() || (was_read && !self.target.directory.is_dir());
+        if self.has_gone || self.awaited_kills > 0 {
+            let limit = self.memory.map(|now| Memory { limit: now.limit, ..Memory::default() });
+            self.processes = pages;
+            (self.memory, self.unexplained_bytes, self.older_bytes, self.readings) = figures;
+            self.memory = self.memory.or(limit);
+        }
+        self.drop_unused_origins();
+    }
+
+    fn take_reading(&mut self, cgroups: &Cgroups) {
         self.readings += 1;
         self.check(false);
         self.memory = match self.target.directory.is_absolute() {
@@ -210,7 +242,6 @@ impl Container {
         // Only a check lowers it, so that many small frees add up to one.
         self.unexplained_bytes = self.unexplained_bytes.max(unexplained);
         self.older_bytes = self.older_bytes.or((anonymous > 0).then_some(unexplained as u64));
-        self.drop_unused_origins();
     }
 
     fn check(&mut self, all: bool) {
@@ -225,8 +256,7 @@ impl Container {
         if self.origins.len() <= 2 * self.kept_origins + 64 {
             return;
         }
-        let (stacks, origins) =
-            (std::mem::take(&mut self.stacks), std::mem::take(&mut self.origins));
+        let (stacks, origins) = (take(&mut self.stacks), take(&mut self.origins));
         let mut copier = StackCopier::new(&stacks);
         for origin in self.processes.values_mut().flat_map(Pages::origins_mut) {
             let (stack, labels) = &origins[*origin as usize];
@@ -238,9 +268,9 @@ impl Container {
 
     /// Adds its profiles as of the last reading, for the time since the last call.
     pub(super) fn add_slices(&mut self, block: &mut Block, common: &Labels, end: Timestamp) {
-        let times = [std::mem::replace(&mut self.since, end), end];
+        let times = [replace(&mut self.since, end), end];
         let labels: Labels = self.target.labels.clone().into_iter().chain(common.clone()).collect();
-        if let Some(memory) = self.memory.filter(|memory| memory.anonymous > 0) {
+        if let Some(memory) = self.memory.filter(|memory| memory.anonymous > 0 && !self.has_gone) {
             let (samples, completeness) = self.resident(&memory, &mut block.stacks);
             let mut labels = labels.clone();
             labels.extend(memory.limit.map(|limit| ("memory_limit".into(), limit.to_string())));
@@ -302,5 +332,42 @@ fn slice(
         completeness,
         counters: ContainerCounters::new(),
         samples,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable as _;
+    use pilotlight_agent_ebpf::pages::{RUN_PAGES, stands_for_run};
+
+    use super::*;
+
+    /// A kill between an interval's end and its reading keeps the victim's pages, whether or not
+    /// the cgroup is still there.
+    #[test]
+    fn reading_just_after_a_kill_is_undone() {
+        const NO_PROCESS: u32 = u32::MAX;
+        let files = [
+            ("memory.max", "1000000000"),
+            ("memory.current", "4096"),
+            ("memory.stat", "anon 0"),
+            ("memory.events", "oom 1\noom_kill 1"),
+        ];
+        for files in [&files[..], &[]] {
+            let root = tempfile::tempdir().unwrap();
+            for (name, text) in files {
+                std::fs::write(root.path().join(name), text).unwrap();
+            }
+            let target = Arc::new(Target { directory: root.path().into(), ..Target::default() });
+            let mut container = Container::new(CgroupId(1), target, Timestamp::MIN, false);
+            let pages = (0..).filter(|&page| stands_for_run(page)).take(100);
+            let process = ProcessKey { pid: NO_PROCESS, ..ProcessKey::zeroed() };
+            container.touch(process, pages.map(|page| (page, 1)).collect());
+            container.read(&Cgroups(root.path().into()));
+            let victim = Victim { pid: NO_PROCESS.into(), cgroup: 1, time_nanos: 2 };
+            let kill = container.end_processes(&[(NO_PROCESS, 3)], &[victim], Timestamp::MIN);
+            let bytes = 100 * RUN_PAGES * rustix::param::page_size() as u64;
+            assert_eq!(kill.unwrap().resident.slices[0].total(), bytes.into());
+        }
     }
 }

@@ -23,7 +23,7 @@ const MAX_SCALE: f64 = 2.0;
 /// The number of a stack with its labels, in its container.
 pub(super) type Origin = u32;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Pages {
     by_number: BTreeMap<u64, Page>,
     pub(super) last_touch_nanos: u64,
