@@ -25,7 +25,9 @@ mod stacks;
 pub mod table;
 pub mod text;
 pub mod time;
+pub mod timeline;
 pub mod varint;
+pub mod waits;
 
 pub use block::{Block, BlockError, Directory};
 pub use completeness::{Completeness, Explanation, Shares};

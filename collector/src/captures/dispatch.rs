@@ -63,6 +63,8 @@ pub(super) fn orders_for(node: &str, work: &[Work], now: Timestamp) -> Vec<Order
         let targets = targets.get(node)?;
         let request = capture.request.as_ref()?;
         Some(Order {
+            last_nanos: 0,
+            ago_nanos: 0,
             capture_id: capture.id.clone(),
             events: request.events.clone(),
             engine: request.engine.clone(),

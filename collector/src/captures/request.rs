@@ -79,6 +79,8 @@ impl Request {
             format!("{engine:?} is not an engine (use one of {known})")
         })?;
         let fields = StartCaptureRequest {
+            last: String::new(),
+            ago: String::new(),
             namespace: text("namespace", &asked.namespace, MAX_NAME_BYTES)?,
             selector: text(
                 "selector",

@@ -118,6 +118,8 @@ impl RequestFlags {
              `targets` lists what there is)"
         );
         let mut capture = StartCaptureRequest {
+            last: String::new(),
+            ago: String::new(),
             namespace: self.namespace(client).await?,
             selector: self.selector.clone().unwrap_or_default(),
             pods: self.pod.clone(),

@@ -41,6 +41,8 @@ pub(crate) struct CaptureRequest {
 impl From<CaptureRequest> for StartCaptureRequest {
     fn from(request: CaptureRequest) -> Self {
         Self {
+            last: String::new(),
+            ago: String::new(),
             namespace: request.namespace,
             selector: request.selector,
             pods: request.pods,
