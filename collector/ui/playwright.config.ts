@@ -4,11 +4,13 @@ import { defineConfig } from "@playwright/test";
 export default defineConfig({
   testDir: "e2e",
   projects: [
-    { name: "page", testIgnore: ["capture.spec.ts", "memory.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
+    { name: "page", testIgnore: ["capture.spec.ts", "memory.spec.ts", "patch.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
     // tests/e2e/reports/files.rs runs this one, on captures of real containers.
     { name: "capture", testMatch: "capture.spec.ts", outputDir: "test-results/capture" },
     // tests/e2e/kills.rs runs this one, on a known OOM kill.
     { name: "memory", testMatch: "memory.spec.ts", outputDir: "test-results/memory" },
+    // tests/e2e/capture_service/timelines.rs runs this one, on a known timeline.
+    { name: "patch", testMatch: "patch.spec.ts", outputDir: "test-results/patch" },
     // tests/e2e/clients.rs runs these two, which open no browser.
     { name: "grafana", testMatch: "grafana.spec.ts", outputDir: "test-results/grafana" },
     { name: "openapi", testMatch: "openapi.spec.ts", outputDir: "test-results/openapi" },

@@ -2,6 +2,8 @@
 
 use strum::{Display, EnumString, IntoStaticStr};
 
+use crate::Block;
+
 /// The label that holds a [`Wait`]. In what is always on, idle waits are a series of their own with
 /// this label, and any other wait has it on its sample.
 pub const WAIT: &str = "wait";
@@ -55,6 +57,16 @@ impl Wait {
     pub fn named(name: &str) -> Option<Self> {
         name.parse().ok()
     }
+}
+
+/// Takes the idle waits out of a block's `offcpu` slices, and gives their time in nanoseconds.
+pub fn leave_out_idle(block: &mut Block) -> u128 {
+    let mut idle_nanos = 0u128;
+    for slice in block.slices.iter_mut().filter(|it| it.series.profile_type.name == "offcpu") {
+        let idle = slice.samples.extract_if(.., |it| it.labels.get(WAIT) == Wait::Idle.name());
+        idle_nanos = idle.fold(idle_nanos, |sum, sample| sum.saturating_add(sample.value));
+    }
+    idle_nanos
 }
 
 /// The names of the [`ContainerCounters`](crate::ContainerCounters) on a `cpu` slice. A container

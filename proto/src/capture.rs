@@ -2,8 +2,8 @@
 
 use strum::{Display, EnumString, IntoStaticStr};
 
-use crate::v1::Fault;
 use crate::v1::capture_target::State;
+use crate::v1::{Capture, Fault};
 
 /// The highest sampling rate, in samples a second on each CPU.
 pub const MAX_FREQUENCY: u32 = 999;
@@ -107,6 +107,25 @@ impl State {
     /// Whether it is done, partial or failed.
     pub fn is_settled(self) -> bool {
         self >= Self::Done
+    }
+}
+
+impl Capture {
+    /// Whether its profiles come from the flight recorder, so that nothing is sampled for it.
+    pub fn is_of_the_past(&self) -> bool {
+        self.last_nanos > 0 && self.request.as_ref().is_some_and(|asked| asked.duration.is_empty())
+    }
+
+    /// The target whose timeline goes with a report of one target, or of all: the only one that has any.
+    pub fn sole_timeline(&self, target: Option<u32>) -> Option<u32> {
+        let timed = self.targets.iter().filter(|it| it.timeline_nanos > 0).map(|it| it.index);
+        let mut timed = timed.filter(|&index| target.is_none_or(|wanted| wanted == index));
+        timed.next().filter(|_| timed.next().is_none())
+    }
+
+    /// How long its agents sample for it.
+    pub fn sampling_nanos(&self) -> u64 {
+        if self.is_of_the_past() { 0 } else { self.duration_nanos }
     }
 }
 

@@ -1,7 +1,8 @@
 //! What is made of profiles: tables, graphs, comparisons, and the files that hold them.
 //!
 //! [`function`] says when two frames are one function. [`analysis`] answers the page's questions,
-//! [`diff`] judges a change, and [`write()`] writes a file in any [`Format`].
+//! [`diff`] judges a change, and [`write()`] writes a file in any [`Format`]. [`timeline`] shows
+//! the time inside a capture.
 
 pub mod analysis;
 mod call_tree;
@@ -10,6 +11,7 @@ mod format;
 pub mod function;
 mod summary;
 pub mod targets;
+pub mod timeline;
 pub mod title;
 
 pub use analysis::{FlameGraph, FlameNode};

@@ -6,12 +6,18 @@ use std::time::Duration;
 use pilotlight_profile::time;
 use pilotlight_proto::go;
 use pilotlight_proto::v1::capture_target::State;
-use pilotlight_proto::v1::{Capture, CaptureTarget};
+use pilotlight_proto::v1::{Capture, CaptureTarget, Patch};
 
 /// `(30) seconds [cpu] POD IMAGE TIMESTAMP`, for one target of a capture or for all, merged.
 pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> String {
     let covered = target.map_or(&*capture.targets, std::slice::from_ref);
-    let covered: Vec<_> = covered.iter().filter(|target| has_profile(target, event)).collect();
+    // A patch of a timeline may be of an event that was not asked for.
+    let is_recorded = covered.iter().any(|target| has_profile(target, event));
+    let has_data = |target: &CaptureTarget| match is_recorded {
+        true => has_profile(target, event),
+        false => target.timeline_nanos > 0,
+    };
+    let covered: Vec<_> = covered.iter().filter(|target| has_data(target)).collect();
     let seconds = covered.iter().map(|target| seconds(capture, target)).fold(0.0, f64::max);
     if go::is_go(capture) {
         let time = if event == "cpu" { format!("({seconds}) seconds ") } else { String::new() };
@@ -30,6 +36,15 @@ pub fn title(capture: &Capture, target: Option<&CaptureTarget>, event: &str) -> 
         _ => format!("{} images", images.len()),
     };
     format!("({seconds}) seconds [{event}] {pod} {image} {}", timestamp(capture))
+}
+
+/// What follows the title of a report that is of a patch, such as `, new from 12.3s to 12.6s`.
+pub fn of_patch(patch: &Patch) -> String {
+    let seconds = |nanos| format!("{}s", Duration::from_nanos(nanos).as_secs_f64());
+    let to = if patch.to_nanos == 0 { "the end".into() } else { seconds(patch.to_nanos) };
+    let wait = if patch.wait.is_empty() { String::new() } else { format!(" {}", patch.wait) };
+    let new = if patch.only_new { " new" } else { "" };
+    format!(",{wait}{new} from {} to {to}", seconds(patch.from_nanos))
 }
 
 /// What tells the replicas of a Go program apart: a pod's name, or a component's node.

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use futures_util::stream;
 use jiff::{SignedDuration, Timestamp};
+use pilotlight_profile::timeline::{Event, Thread, Timeline};
 use pilotlight_profile::{
     Completeness, Frame, ProfileType, Sample, SampleLabels, StackId, reasons,
 };
@@ -150,6 +151,25 @@ fn attach_agent(collector: &Collector) {
     report(collector, "node-1", NodeReport { targets: vec![target], ..containers });
 }
 
+/// An encoded timeline of ten seconds, with one function in the first and another in the rest.
+fn two_phases(thread_id: u32) -> Vec<u8> {
+    let end = Timestamp::now();
+    let start = end - SignedDuration::from_secs(10);
+    let threads = vec![Thread { id: thread_id, ..Thread::default() }];
+    let mut timeline = Timeline { start, end, threads, ..Timeline::default() };
+    for (second, function) in (0..10).zip(["parse"].into_iter().chain(["render"; 9])) {
+        timeline.events.push(Event {
+            start_nanos: second * 1_000_000_000,
+            length_nanos: 1_000_000_000,
+            value_nanos: 1_000_000_000,
+            thread: 0,
+            stack: timeline.stacks.named(["web", "main", function]),
+            wait: None,
+        });
+    }
+    timeline.encode().unwrap()
+}
+
 /// The ID of a capture in which each target, event and original file differs from the others.
 fn finished_capture(collector: &Collector) -> String {
     let start = request("POST", &format!("{}/api/v1/captures", collector.url()));
@@ -160,6 +180,7 @@ fn finished_capture(collector: &Collector) -> String {
             let stacks = [("web;main;parse;parse", 1 + u64::from(target)), ("web;main;render", 5)];
             let mut block = block(&[], &stacks);
             block.slices[0].series.profile_type = ProfileType::named(event);
+            block.slices[0].samples[1].labels = SampleLabels::of_pairs(vec![("wait", "idle")]);
             let block = block.encode().unwrap().into();
             DeliveredProfile { event: event.into(), block, ..DeliveredProfile::default() }
         };
@@ -175,6 +196,7 @@ fn finished_capture(collector: &Collector) -> String {
             started_unix_nanos: now - 1,
             ended_unix_nanos: now,
             profiles: ["cpu", "offcpu"].map(profile).into(),
+            timeline: two_phases(target).into(),
             originals: ["first", "second"].map(file).into(),
             ..Delivery::default()
         }]);

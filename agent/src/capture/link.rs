@@ -135,5 +135,6 @@ fn by_collectors_clock(mut delivery: Delivery, clock: &CollectorClock) -> Delive
     delivery.started_unix_nanos = skew.correct(delivery.started_unix_nanos);
     delivery.ended_unix_nanos = skew.correct(delivery.ended_unix_nanos);
     delivery.profiles.iter_mut().for_each(|profile| skew.correct_block(&mut profile.block));
+    skew.correct_timeline(&mut delivery.timeline);
     delivery
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use jiff::SignedDuration;
 use pilotlight_profile::Block;
 use pilotlight_profile::time::{nanos, timestamp};
+use pilotlight_profile::timeline::Timeline;
 use pilotlight_proto::TIME_HEADER;
 use tokio::sync::watch;
 use tonic::metadata::MetadataMap;
@@ -101,6 +102,19 @@ impl Skew {
             *encoded = moved.into();
         }
     }
+
+    /// As [`Self::correct_block`]. Events are timed from the start, so they move with it.
+    pub(crate) fn correct_timeline(self, encoded: &mut Bytes) {
+        if self.0 == 0 {
+            return;
+        }
+        let Ok(mut timeline) = Timeline::decode(encoded) else { return };
+        timeline.start = timestamp(self.correct(nanos(timeline.start)));
+        timeline.end = timestamp(self.correct(nanos(timeline.end)));
+        if let Ok(moved) = timeline.encode() {
+            *encoded = moved.into();
+        }
+    }
 }
 
 #[cfg(test)]
@@ -118,6 +132,16 @@ mod tests {
         assert_eq!(revise(0, -50 * SECOND, 0), 0);
         assert_eq!(revise(0, DAY - 1000, DAY + 1000), DAY);
         assert_eq!(revise(DAY, -1000, 1000), 0);
+    }
+
+    /// A timeline moves as a whole.
+    #[test]
+    fn timeline_is_corrected() {
+        let [start, end] = [3 * DAY, 3 * DAY + SECOND].map(timestamp);
+        let mut encoded = Timeline { start, end, ..Timeline::default() }.encode().unwrap().into();
+        Skew(DAY).correct_timeline(&mut encoded);
+        let moved = Timeline::decode(&encoded).unwrap();
+        assert_eq!([moved.start, moved.end].map(nanos), [2 * DAY, 2 * DAY + SECOND]);
     }
 
     /// A file is corrected by its own clock's skew, whichever agent and boot it comes from.

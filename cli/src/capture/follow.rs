@@ -18,7 +18,7 @@ pub(crate) async fn until_finished(
     progress: &Progress,
 ) -> Result<Capture> {
     let reference = CaptureRef { id: capture.id.clone() };
-    let max_outage = Duration::from_nanos(capture.duration_nanos) + MAX_OUTAGE;
+    let max_outage = Duration::from_nanos(capture.sampling_nanos()) + MAX_OUTAGE;
     let mut lost = false;
     progress.show(&capture);
     while capture.state() != State::Finished {

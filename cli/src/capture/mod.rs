@@ -2,6 +2,7 @@
 
 pub(crate) mod follow;
 pub(crate) mod names;
+pub(crate) mod patch_flags;
 pub(crate) mod progress;
 pub(crate) mod save;
 pub(crate) mod source;

@@ -50,7 +50,8 @@ impl Progress {
             if std::mem::replace(shown, state) != state {
                 bar.take_if(|_| state.is_settled()).inspect(|bar| self.remove(bar));
                 bar.iter().for_each(|bar| restyle(bar, capture, target));
-                if state.is_settled() || (self.terminal.is_none() && state == State::Sampling) {
+                let begins = state == State::Sampling && !capture.is_of_the_past();
+                if state.is_settled() || (self.terminal.is_none() && begins) {
                     lines.extend(describe(target));
                 }
             }
@@ -98,7 +99,7 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 fn restyle(bar: &ProgressBar, capture: &Capture, target: &CaptureTarget) {
-    if target.state() != State::Sampling {
+    if target.state() != State::Sampling || capture.is_of_the_past() {
         bar.set_style(style("{prefix}  {wide_msg}"));
         let pending = target.state() == State::Pending;
         return bar.set_message(if pending { "waiting for its agent" } else { "finishing" });

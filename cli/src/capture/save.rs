@@ -5,28 +5,35 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use pilotlight_client::capture::remote::Gone;
 use pilotlight_profile::Profile;
-use pilotlight_proto::capture::OOM_KILL;
+use pilotlight_profile::timeline::Timeline;
+use pilotlight_proto::capture::{Event, OOM_KILL};
 use pilotlight_proto::go::{self, GoEvent};
 use pilotlight_proto::v1::{
     Capture, CaptureTarget, GetCaptureOriginalRequest, GetCaptureProfileRequest,
+    GetCaptureTimelineRequest, Patch,
 };
-use pilotlight_report::{Format, Page, title};
+use pilotlight_report::timeline::{Activity, TimelineView, write_trace};
+use pilotlight_report::{Format, Page, UnknownFormat, title};
 use tempfile::NamedTempFile;
 
 use super::names::{self, Subject, Template};
+use super::patch_flags;
 use super::source::Source;
 use crate::output::note;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Files")]
 pub(crate) struct FileFlags {
-    /// Any of html, svg, pdf, perf, folded, pprof, json and top, with commas between them
-    /// [default: html; for Go's own profiles, pprof,pdf]
-    #[arg(long, env = "PILOTLIGHT_CAPTURE_FORMAT", value_name = "FORMATS", value_delimiter = ',')]
-    format: Vec<Format>,
+    /// Any of html, svg, pdf, perf, folded, pprof, json, top and trace (the timeline, for Perfetto), with
+    /// commas between them [default: html; for Go's own profiles, pprof,pdf]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_FORMAT", value_name = "FORMATS", value_delimiter = ',', value_parser = file_format)]
+    format: Vec<FileFormat>,
+    /// Keep the waits of threads that had no work in offcpu profiles
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_IDLE", value_parser = clap::builder::BoolishValueParser::new())]
+    idle: bool,
     /// What to draw of a heap: any of alloc_space, alloc_objects, inuse_space and inuse_objects
     /// [default: alloc_space; before an OOM kill, inuse_space]
     #[arg(long, env = "PILOTLIGHT_CAPTURE_SAMPLE_TYPE", value_name = "TYPES", value_delimiter = ',', value_parser = sample_type)]
@@ -44,6 +51,16 @@ pub(crate) struct FileFlags {
     /// Also save what a JVM's profiler wrote, such as its .jfr file
     #[arg(long, env = "PILOTLIGHT_CAPTURE_ORIGINALS", value_parser = clap::builder::BoolishValueParser::new())]
     originals: bool,
+    /// Its reports are of this part of each timeline.
+    #[arg(skip)]
+    pub(crate) patch: Option<Patch>,
+}
+
+/// A value of `--format`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum FileFormat {
+    Report(Format),
+    Trace,
 }
 
 /// A file that was written, or that could not be.
@@ -59,6 +76,7 @@ pub(crate) struct Saved<'a> {
 enum Content {
     Report(Format),
     Original(u32),
+    Trace,
 }
 
 impl FileFlags {
@@ -78,28 +96,58 @@ impl FileFlags {
         capture: &'a Capture,
     ) -> Result<Vec<Saved<'a>>> {
         let (subjects, contents): (Vec<_>, Vec<_>) = self.plan(capture).into_iter().unzip();
+        let needs_timeline = self.patch.is_some() || self.format == [FileFormat::Trace];
+        ensure!(
+            !needs_timeline || capture.targets.iter().any(|target| target.timeline_nanos > 0),
+            "this capture has no timeline, so only its whole profiles can be saved \
+             (leave out --from, --to and the format trace)"
+        );
+        let ends = self.tag.clone().into_iter().chain(self.patch.as_ref().map(patch_flags::suffix));
+        let tag = ends.reduce(|tag, patch| format!("{tag}_{patch}"));
         let (names, changed) =
-            names::assign(self.name.as_ref(), self.tag.as_deref(), capture, &subjects);
+            names::assign(self.name.as_ref(), tag.as_deref(), capture, &subjects);
+        let has_waits = subjects.iter().any(|subject| subject.event == Event::OffCpu.name());
+        if has_waits && !self.idle {
+            note("offcpu leaves out the waits of threads that had no work (--idle keeps them)");
+        }
         if changed {
             note("some files would have had the same name, so what tells them apart is added");
         }
         let (mut saved, mut fetched) = (Vec::new(), None);
+        let mut timelines = Timelines { source, capture, last: None };
         for ((subject, content), name) in subjects.iter().zip(contents).zip(names) {
             let path = match content {
                 Content::Report(format) => {
-                    let profile = fetch_profile(source, capture, subject, &mut fetched).await;
-                    profile.and_then(|Fetched { profile, notes, .. }| {
-                        let title = title::title(capture, subject.target, &subject.event);
+                    let report = async {
+                        let request = self.request(capture, subject);
+                        let fetched = fetch_profile(source, request, subject, &mut fetched).await?;
+                        let mut notes = fetched.notes.clone();
+                        let mut timeline = None;
+                        if format == Format::Html && self.patch.is_none() {
+                            match timelines.of(subject).await {
+                                Ok(found) => timeline = found.map(TimelineView::new),
+                                Err(error) if error.is::<Gone>() => return Err(error),
+                                Err(error) => notes.push(format!("it has no heat map: {error:#}")),
+                            }
+                        }
+                        let title = title::title(capture, subject.target, &subject.event)
+                            + &self.patch.as_ref().map(title::of_patch).unwrap_or_default();
                         let page = Page {
                             title: Some(&title),
-                            notes,
+                            notes: &notes,
+                            timeline: timeline.as_ref(),
                             ..*pilotlight_collector::REPORT_PAGE
                         };
                         self.write(&name, |file| {
-                            pilotlight_report::write(profile, format, &page, file)
+                            pilotlight_report::write(&fetched.profile, format, &page, file)
                         })
-                    })
+                    };
+                    report.await
                 }
+                Content::Trace => timelines.of(subject).await.and_then(|timeline| {
+                    let timeline = timeline.context("its target has no timeline")?;
+                    self.write(&name, |file| write_trace(timeline, file))
+                }),
                 Content::Original(original) => {
                     let target = subject.target.map_or(0, |target| target.index);
                     let id = capture.id.clone();
@@ -116,17 +164,41 @@ impl FileFlags {
         Ok(saved)
     }
 
+    fn request(&self, capture: &Capture, subject: &Subject<'_>) -> GetCaptureProfileRequest {
+        GetCaptureProfileRequest {
+            id: capture.id.clone(),
+            target: subject.target.map(|target| target.index),
+            event: subject.sample_type.unwrap_or(&subject.event).into(),
+            idle: self.idle,
+            patch: self.patch.clone(),
+        }
+    }
+
+    /// The events that get reports. A patch has only those that a timeline holds, and at least `cpu`.
+    fn events<'a>(&self, capture: &'a Capture) -> Vec<&'a str> {
+        let events = capture.request.iter().flat_map(|request| &request.events);
+        let mut events = Vec::from_iter(events.map(String::as_str));
+        if self.patch.is_some() {
+            events.retain(|event| Activity::of_event(event, self.idle).is_some());
+            events.extend(events.is_empty().then_some(Event::Cpu.name()));
+        }
+        events
+    }
+
     /// Each target's files, and then the merged ones.
     fn plan<'a>(&self, capture: &'a Capture) -> Vec<(Subject<'a>, Content)> {
         let is_go = go::is_go(capture);
         let mut formats = match (&*self.format, is_go) {
             ([], false) => vec![Format::Html],
             ([], true) => vec![Format::Pprof, Format::Pdf],
-            (given, _) => given.into(),
+            (given, _) => Vec::from_iter(given.iter().filter_map(|format| match format {
+                FileFormat::Report(format) => Some(*format),
+                FileFormat::Trace => None,
+            })),
         };
         formats.sort_by_key(|format| format.name());
         formats.dedup();
-        let events = capture.request.as_ref().map_or(&[][..], |request| &request.events);
+        let events = self.events(capture);
         // The sum of different Go programs would mean nothing.
         let is_alike = capture.targets.windows(2).all(|two| two[0].container == two[1].container);
         let merged = (!is_go || (is_alike && capture.targets.len() > 1)).then_some(None);
@@ -136,10 +208,14 @@ impl FileFlags {
             // The merged file of one profile is a copy, and gives way where it would take its name.
             let collides = self.name.as_ref().is_some_and(|name| !name.names_target());
             let least = if target.is_none() && collides { 2 } else { 1 };
-            let sampled = |event: &&String| {
-                covered.iter().filter(|target| title::has_profile(target, event)).count() >= least
+            let sampled = |event: &&str| {
+                let has_it = |target: &&CaptureTarget| match self.patch {
+                    Some(_) => target.timeline_nanos > 0,
+                    None => title::has_profile(target, event),
+                };
+                covered.iter().filter(has_it).count() >= least
             };
-            let events: Vec<_> = events.iter().filter(sampled).map(String::as_str).collect();
+            let events: Vec<_> = events.iter().copied().filter(sampled).collect();
             for &event in &events {
                 let subject = |format: Format, sample_type| Subject {
                     target,
@@ -166,6 +242,12 @@ impl FileFlags {
                 let subject = Subject { target, event, sample_type: None, extension };
                 (subject, Content::Original(index))
             }));
+            let has_timeline = target.is_some_and(|target| target.timeline_nanos > 0);
+            if has_timeline && self.format.contains(&FileFormat::Trace) {
+                let event = "timeline".into();
+                let subject = Subject { target, event, sample_type: None, extension: "trace.json" };
+                files.push((subject, Content::Trace));
+            }
         }
         files
     }
@@ -217,19 +299,45 @@ struct Fetched {
 /// The subject's profile. `last` keeps the one before, since each is written in several formats.
 async fn fetch_profile<'a>(
     source: Source<'_>,
-    capture: &Capture,
+    request: GetCaptureProfileRequest,
     subject: &Subject<'_>,
     last: &'a mut Option<Fetched>,
 ) -> Result<&'a Fetched> {
-    let (id, event) = (capture.id.clone(), subject.sample_type.unwrap_or(&subject.event).into());
-    let request =
-        GetCaptureProfileRequest { id, target: subject.target.map(|target| target.index), event };
     if let Some(fetched) = last.take().filter(|last| last.request == request) {
         return Ok(last.insert(fetched));
     }
     let (profile, mut notes) = source.profile(&request).await?;
     notes.extend(subject.target.iter().flat_map(|target| &target.notes).cloned());
     Ok(last.insert(Fetched { request, profile, notes }))
+}
+
+/// Fetches timelines, and keeps the last, since each goes into several files.
+#[derive(Debug)]
+struct Timelines<'a> {
+    source: Source<'a>,
+    capture: &'a Capture,
+    /// With its target's index.
+    last: Option<(u32, Timeline)>,
+}
+
+impl Timelines<'_> {
+    async fn of(&mut self, subject: &Subject<'_>) -> Result<Option<&Timeline>> {
+        let target = self.capture.sole_timeline(subject.target.map(|target| target.index));
+        let Some(index) = target else { return Ok(None) };
+        if self.last.as_ref().is_none_or(|(last, _)| *last != index) {
+            let request = GetCaptureTimelineRequest { id: self.capture.id.clone(), target };
+            self.last = Some((index, self.source.timeline(&request).await?));
+        }
+        Ok(self.last.as_ref().map(|(_, timeline)| timeline))
+    }
+}
+
+fn file_format(text: &str) -> Result<FileFormat, String> {
+    if text.trim().eq_ignore_ascii_case("trace") {
+        return Ok(FileFormat::Trace);
+    }
+    let format = text.parse().map(FileFormat::Report);
+    format.map_err(|error: UnknownFormat| format!("{error}; a capture also has trace"))
 }
 
 /// Which of a Go target's originals is that event's. A collector short of room keeps none.

@@ -1,11 +1,15 @@
-//! Where a finished capture's profiles and original files are.
+//! Where a finished capture's profiles, timelines and original files are.
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use pilotlight_client::capture::direct::Direct;
 use pilotlight_client::capture::remote::{MAX_OUTAGE, Remote};
 use pilotlight_profile::Profile;
+use pilotlight_profile::timeline::Timeline;
 use pilotlight_proto::go::GoEvent;
-use pilotlight_proto::v1::{GetCaptureOriginalRequest, GetCaptureProfileRequest};
+use pilotlight_proto::v1::{
+    FilePiece, GetCaptureOriginalRequest, GetCaptureProfileRequest, GetCaptureTimelineRequest,
+};
+use tonic::Streaming;
 
 use crate::input;
 
@@ -42,13 +46,24 @@ impl Source<'_> {
             Self::Direct(direct) => return direct.original(request.target, request.original),
         };
         let file = remote.retry(MAX_OUTAGE, async |mut client| {
-            let mut pieces = client.get_capture_original(request.clone()).await?.into_inner();
-            let mut bytes = Vec::new();
-            while let Some(piece) = pieces.message().await? {
-                bytes.extend_from_slice(&piece.data);
-            }
-            Ok(bytes)
+            joined(client.get_capture_original(request.clone()).await?.into_inner()).await
         });
         file.await
     }
+
+    pub(super) async fn timeline(self, request: &GetCaptureTimelineRequest) -> Result<Timeline> {
+        let Self::Collector(remote) = self else { bail!("Go's own profiles have no timeline") };
+        let file = remote.retry(MAX_OUTAGE, async |mut client| {
+            joined(client.get_capture_timeline(request.clone()).await?.into_inner()).await
+        });
+        Timeline::decode(&file.await?).context("cannot read the timeline")
+    }
+}
+
+async fn joined(mut pieces: Streaming<FilePiece>) -> tonic::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while let Some(piece) = pieces.message().await? {
+        bytes.extend_from_slice(&piece.data);
+    }
+    Ok(bytes)
 }

@@ -22,6 +22,7 @@ use self::deliver::{Delivery, DeliveryFlags};
 use self::request::{Asked, RequestFlags};
 use self::rounds::RoundFlags;
 use crate::capture::follow;
+use crate::capture::patch_flags::PatchFlags;
 use crate::capture::progress::Progress;
 use crate::capture::source::Source;
 use crate::flags::client::UserFlags;
@@ -58,6 +59,8 @@ enum Command {
         which: Which,
         #[command(flatten)]
         delivery: Box<DeliveryFlags>,
+        #[command(flatten)]
+        patch: PatchFlags,
     },
     /// Say what filled the memory before an OOM kill
     Explain(explain::Args),
@@ -95,7 +98,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                 take(args.request, args.rounds, args.delivery, &args.client).await.map(Into::into)
             }
             Some(Command::List(args)) => list::run(args).await,
-            Some(Command::Get { which, delivery }) => get(which, delivery.prepare()?).await,
+            Some(Command::Get { which, delivery, patch }) => {
+                let patch = patch.patch()?;
+                get(which, delivery.prepare()?.of_patch(patch)).await
+            }
             Some(Command::Explain(args)) => explain::run(args).await,
             Some(Command::Gather { which, delivery }) => {
                 rounds::gather(which, delivery.prepare()?).await.map(Into::into)

@@ -97,6 +97,8 @@ const HTTP: &[(&str, &str, Need)] = &[
     ("GET", "/api/v1/capture/flamegraph", READ),
     ("GET", "/api/v1/capture/profile", READ),
     ("GET", "/api/v1/capture/original", READ),
+    ("GET", "/api/v1/capture/timeline", READ),
+    ("GET", "/api/v1/capture/trace", READ),
 ];
 
 const RPCS: &[(&str, Need)] = &[
@@ -115,6 +117,7 @@ const RPCS: &[(&str, Need)] = &[
     ("/pilotlight.v1.CaptureService/ListCaptures", READ),
     ("/pilotlight.v1.CaptureService/GetCaptureProfile", READ),
     ("/pilotlight.v1.CaptureService/GetCaptureOriginal", READ),
+    ("/pilotlight.v1.CaptureService/GetCaptureTimeline", READ),
     ("/pilotlight.v1.GoCaptureService/StartGoCapture", CAPTURE),
     ("/pilotlight.v1.RoundsService/StartRounds", CAPTURE),
     ("/pilotlight.v1.RoundsService/StopRounds", CAPTURE),

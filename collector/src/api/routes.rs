@@ -188,6 +188,8 @@ fn of_captures() -> ApiRouter<Captures> {
     let download = named_as("getCaptureProfile", "A capture's profile, as a file", MEDIA_TYPES);
     let bytes = &["application/octet-stream"];
     let original = named_as("getCaptureOriginal", "A file as the engine wrote it", bytes);
+    let timeline = named("getCaptureTimeline", "A target's ticks and waits, by thread");
+    let trace = named_as("getCaptureTrace", "A timeline, for Perfetto", &["application/json"]);
     ApiRouter::new()
         .api_route("/api/v1/captures", get(captures::list, list).post_with(captures::start, start))
         .api_route("/api/v1/capture", get(captures::get, named("getCapture", "A capture")))
@@ -195,6 +197,8 @@ fn of_captures() -> ApiRouter<Captures> {
         .api_route("/api/v1/capture/flamegraph", get(captures::flame_graph, graph))
         .api_route("/api/v1/capture/profile", get(captures::profile, download))
         .api_route("/api/v1/capture/original", get(captures::original, original))
+        .api_route("/api/v1/capture/timeline", get(captures::timeline, timeline))
+        .api_route("/api/v1/capture/trace", get(captures::trace, trace))
 }
 
 fn of_the_collector(registries: probes::Registries) -> ApiRouter<Querier> {

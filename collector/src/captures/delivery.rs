@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use pilotlight_profile::text::printable;
+use pilotlight_profile::timeline::Timeline;
 use pilotlight_profile::{Block, ProfileType};
 use pilotlight_proto::capture::{Cause, LAST_FAULT};
 use pilotlight_proto::v1::capture_target::State;
@@ -30,7 +31,11 @@ impl Captures {
         }
         let key = TargetKey { capture, index: delivery.target };
         let node = delivery.node.clone();
-        let checked = self.check(delivery).await?;
+        let timeline = delivery.timeline.clone();
+        let mut checked = self.check(delivery).await?;
+        if !timeline.is_empty() {
+            checked.add_timeline(self.measure(timeline.clone()).await?, timeline);
+        }
         let fill = |target: &mut CaptureTarget, room| checked.fill(target, room);
         let budget = self.store.retention().capture_bytes;
         if let Some(target) = self.store.settle_target(key, &node, budget, fill).await? {
@@ -52,6 +57,19 @@ impl Captures {
             }
         }
     }
+
+    /// A timeline's length, or why it cannot be kept. That costs its target no profile.
+    async fn measure(&self, timeline: Bytes) -> Result<Result<u64, String>> {
+        let measure = move || Timeline::decode(&timeline).map(|read| read.duration_nanos());
+        match self.store.memory.decoding.run_blocking(measure).await {
+            Ok(measured) => {
+                let measured = measured.map_err(|error| Status::internal(error.to_string()))?;
+                Ok(measured.map_err(|error| error.to_string()))
+            }
+            Err(busy @ Shortage::Busy) => Err(Status::unavailable(busy.to_string())),
+            Err(shortage) => Ok(Err(format!("{shortage} (raise that limit)"))),
+        }
+    }
 }
 
 /// A delivery within the limits, whose blocks can all be read.
@@ -62,6 +80,8 @@ struct Checked {
     ended: i64,
     results: Vec<(EventResult, Bytes)>,
     originals: Vec<DeliveredFile>,
+    /// With its length in nanoseconds.
+    timeline: Option<(Bytes, u64)>,
 }
 
 impl Checked {
@@ -79,6 +99,14 @@ impl Checked {
             ended: delivery.ended_unix_nanos,
             results: delivery.profiles.into_iter().take(MAX_ITEMS).map(check).collect(),
             originals: delivery.originals.into_iter().filter(is_file).take(MAX_ITEMS).collect(),
+            timeline: None,
+        }
+    }
+
+    fn add_timeline(&mut self, measured: Result<u64, String>, timeline: Bytes) {
+        match measured {
+            Ok(nanos) => self.timeline = (nanos > 0).then_some((timeline, nanos)),
+            Err(why) => self.notes.push(format!("its timeline is left out: {why}")),
         }
     }
 
@@ -87,10 +115,15 @@ impl Checked {
         const REMEDY: &str = "captures may take a quarter of the collector's --max-size";
         let blocks: u64 = self.results.iter().map(|(_, block)| block.len() as u64).sum();
         let originals: u64 = self.originals.iter().map(|file| file.data.len() as u64).sum();
+        let mut timeline = self.timeline.as_ref().map_or(0, |(bytes, _)| bytes.len() as u64);
+        if blocks <= room && blocks + timeline > room {
+            self.notes.push(format!("there was no room for its timeline ({REMEDY})"));
+            (self.timeline, timeline) = (None, 0);
+        }
         if blocks > room {
             self.fault = Some(Cause::TooLarge.fault(format!("there is no room for it ({REMEDY})")));
-            (self.results, self.originals) = Default::default();
-        } else if blocks + originals > room {
+            (self.results, self.originals, self.timeline) = Default::default();
+        } else if blocks + timeline + originals > room {
             self.notes.push(format!("there was no room for its original file ({REMEDY})"));
             self.originals.clear();
         }
@@ -122,6 +155,10 @@ impl Checked {
         for DeliveredFile { extension, data } in self.originals {
             target.originals.push(OriginalFile { extension, size_bytes: data.len() as u64 });
             pieces.push(data);
+        }
+        if let Some((timeline, nanos)) = self.timeline {
+            target.timeline_nanos = nanos;
+            pieces.push(timeline);
         }
         pieces
     }
@@ -188,6 +225,26 @@ mod tests {
         assert_eq!(some.message, "no lock profile: this is not a Pilotlight block");
         assert_eq!(settle(vec![bad], 9000).state(), State::Failed);
         assert_eq!(settle(vec![], 9000).state(), State::Failed);
+    }
+
+    /// A timeline outlasts the original file. One that has no room, or is damaged, costs only a note.
+    #[test]
+    fn timeline_gives_way_to_the_profile() {
+        let settle = |measured, room| {
+            let profiles = vec![profile("cpu", &Block::default().encode().unwrap())];
+            let data = vec![0; 5000].into();
+            let originals = vec![DeliveredFile { extension: "jfr".into(), data }];
+            let mut checked = Checked::new(Delivery { profiles, originals, ..Delivery::default() });
+            checked.add_timeline(measured, vec![0; 9000].into());
+            let mut target = CaptureTarget::default();
+            let pieces = checked.fill(&mut target, room).len();
+            assert_eq!(target.state(), State::Done);
+            (pieces, target.timeline_nanos, target.notes.len())
+        };
+        assert_eq!(settle(Ok(7), 15_000), (3, 7, 0));
+        assert_eq!(settle(Ok(7), 10_000), (2, 7, 1));
+        assert_eq!(settle(Ok(7), 6000), (2, 0, 1));
+        assert_eq!(settle(Err("damaged".into()), 15_000), (2, 0, 1));
     }
 
     /// Where room is short the original file goes first, with a note, and then the profile.

@@ -63,14 +63,14 @@ pub(super) fn orders_for(node: &str, work: &[Work], now: Timestamp) -> Vec<Order
         let targets = targets.get(node)?;
         let request = capture.request.as_ref()?;
         Some(Order {
-            last_nanos: 0,
-            ago_nanos: 0,
             capture_id: capture.id.clone(),
             events: request.events.clone(),
             engine: request.engine.clone(),
             frequency: request.frequency,
             budget_percent: request.budget_percent,
-            duration_nanos: capture.duration_nanos,
+            duration_nanos: capture.sampling_nanos(),
+            last_nanos: capture.last_nanos,
+            ago_nanos: capture.ago_nanos,
             age_nanos: (nanos(now) - capture.created_unix_nanos).try_into().unwrap_or(0),
             cancelled: capture.cancelled,
             targets: targets.clone(),

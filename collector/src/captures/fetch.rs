@@ -2,14 +2,16 @@
 
 use bytes::Bytes;
 use pilotlight_profile::time::{TimeRange, timestamp};
-use pilotlight_profile::{ProfileType, Reading};
+use pilotlight_profile::{Block, ProfileType, Reading};
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{
     Capture, CaptureTarget, GetCaptureOriginalRequest, GetCaptureProfileRequest,
 };
+use pilotlight_report::title;
 use tonic::{Result, Status};
 
 use super::request::profile_types;
+use super::timelines::activity_of;
 use super::{Captures, parse_id};
 use crate::query::Merged;
 use crate::store::TargetKey;
@@ -21,11 +23,11 @@ impl Captures {
     pub(crate) async fn profile(&self, request: GetCaptureProfileRequest) -> Result<Merged> {
         let id = parse_id(&request.id)?;
         let capture = self.get(&request.id).await?;
+        if let Some(patch) = &request.patch {
+            return self.patch(&capture, &request, patch).await;
+        }
         let (event, profile_type) = event_of(&capture, &request.event)?;
-        let targets = match request.target {
-            Some(index) => std::slice::from_ref(target_of(&capture, index)?),
-            None => &capture.targets,
-        };
+        let targets = targets_of(&capture, request.target)?;
         let mut parts = Vec::new();
         let mut warnings = Vec::new();
         let mut times = Vec::new();
@@ -43,10 +45,7 @@ impl Captures {
                 }
             }
         }
-        if warnings.len() > MAX_WARNINGS {
-            let more = warnings.split_off(MAX_WARNINGS).len();
-            warnings.push(format!("{more} more targets are partial or have no profile"));
-        }
+        shorten(&mut warnings);
         if parts.is_empty() {
             return Err(Status::failed_precondition(warnings.join("; ")));
         }
@@ -54,7 +53,9 @@ impl Captures {
         let times = times.into_iter().map(timestamp);
         let (from, to) = (times.clone().min().unwrap_or_default(), times.max().unwrap_or_default());
         let profile_type = ProfileType::named(profile_type);
-        let mut merged = self.querier.merge_captured(profile_type, parts, warnings).await?;
+        let read = |bytes: &[u8]| Block::decode(bytes).ok();
+        let merged = self.querier.merge_captured(profile_type, parts, read, request.idle, warnings);
+        let mut merged = merged.await?;
         let range = Some(TimeRange { from, to });
         merged.profile.set_reading(Reading { range, pods: Some(pods), ..merged.profile.reading() });
         Ok(merged)
@@ -64,7 +65,13 @@ impl Captures {
     pub(crate) async fn title(&self, request: &GetCaptureProfileRequest) -> Result<String> {
         let capture = self.get(&request.id).await?;
         let target = request.target.map(|index| target_of(&capture, index)).transpose()?;
-        Ok(pilotlight_report::title::title(&capture, target, event_of(&capture, &request.event)?.0))
+        Ok(match &request.patch {
+            None => title::title(&capture, target, event_of(&capture, &request.event)?.0),
+            Some(patch) => {
+                let event = activity_of(&capture, request, patch)?.profile_type();
+                title::title(&capture, target, event) + &title::of_patch(patch)
+            }
+        })
     }
 
     /// The file's extension and contents.
@@ -101,6 +108,19 @@ fn event_of<'a>(capture: &'a Capture, asked: &str) -> Result<(&'a str, &'static 
     })
 }
 
+/// Keeps the first few warnings about targets, and counts the rest.
+pub(super) fn shorten(warnings: &mut Vec<String>) {
+    if warnings.len() > MAX_WARNINGS {
+        let more = warnings.split_off(MAX_WARNINGS).len();
+        warnings.push(format!("{more} more targets are partial or have no profile"));
+    }
+}
+
+/// One target, or else all.
+pub(super) fn targets_of(capture: &Capture, index: Option<u32>) -> Result<&[CaptureTarget]> {
+    index.map_or(Ok(&capture.targets), |index| target_of(capture, index).map(std::slice::from_ref))
+}
+
 fn target_of(capture: &Capture, index: u32) -> Result<&CaptureTarget> {
     capture.targets.get(index as usize).ok_or_else(|| {
         let last = capture.targets.len().saturating_sub(1);
@@ -118,7 +138,7 @@ fn place_of<'a>(event: &str, target: &'a CaptureTarget) -> Result<usize, &'a str
     }
 }
 
-fn name(target: &CaptureTarget) -> String {
+pub(super) fn name(target: &CaptureTarget) -> String {
     match target.pod.as_str() {
         "" => target.container.clone(),
         pod => format!("{pod}/{}", target.container),

@@ -26,10 +26,14 @@ impl RuleService for Captures {
         request: tonic::Request<StartGoCaptureRequest>,
     ) -> Result<Response<CaptureRef>> {
         let peer = peer_of(&request);
-        let asked = request.into_inner();
+        let mut asked = request.into_inner();
         let request = match asked.port.is_empty() {
             true => Request::check(asked.capture.unwrap_or_default()),
-            false => Request::check_go(asked),
+            false => {
+                // A rule looks back where it can, and Go's own profiles cannot.
+                asked.capture.iter_mut().for_each(|capture| capture.last.clear());
+                Request::check_go(asked)
+            }
         };
         let request = request.map_err(Status::invalid_argument)?;
         let StartCaptureRequest { nodes, container, requested_by, .. } = &request.fields;

@@ -2,7 +2,7 @@
 //!
 //! `request` checks what is asked for and `choose` fixes the targets. `dispatch` turns rows into
 //! orders, which `control` sends to agents. Their results come through `inbox` to `delivery`, and
-//! `fetch` serves them.
+//! `fetch` and `timelines` serve them.
 //! `go` fixes the targets of a Go capture, and `rounds` repeats a capture. `from_nodes` has those
 //! that begin on a node. `list` finds captures, and `series` ties them to the continuous profile.
 
@@ -18,6 +18,7 @@ mod list;
 mod request;
 mod rounds;
 mod series;
+mod timelines;
 mod watch;
 
 use std::net::IpAddr;
@@ -112,16 +113,18 @@ impl Captures {
             Some(Go::Components(wanted)) => go::components(wanted, &request.fields.nodes, &nodes)?,
             Some(Go::Port(port)) => go::pods(&request, port, &nodes, &unreported)?,
         };
-        let capture = Capture {
+        let mut capture = Capture {
             duration_nanos: request.duration.as_nanos() as u64,
+            last_nanos: request.look_back.last.as_nanos() as u64,
+            ago_nanos: request.look_back.ago.as_nanos() as u64,
             requested_from: peer.map(|peer| peer.to_canonical().to_string()).unwrap_or_default(),
             created_unix_nanos: nanos(now),
-            deadline_unix_nanos: nanos(now + request.duration + GRACE),
             request: Some(request.fields),
             targets,
             warnings,
             ..Capture::default()
         };
+        capture.deadline_unix_nanos = nanos(now + GRACE) + capture.sampling_nanos().cast_signed();
         let added = catalog.add_capture(id, capture, MAX_RUNNING).await?;
         let capture = added.map(series::with_selector).ok_or_else(|| {
             Status::unavailable(format!(

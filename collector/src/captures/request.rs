@@ -16,6 +16,8 @@ use crate::working_sets::RESIDENT;
 
 pub(super) const MAX_TARGETS: usize = 500;
 const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
+/// How far back a node's flight recorder reaches.
+const MAX_LOOK_BACK: Duration = Duration::from_secs(300);
 const MAX_NAME_BYTES: usize = 253;
 const MAX_TEXT_BYTES: usize = 2048;
 /// In all of a request, so that a page of captures fits in a gRPC message.
@@ -26,8 +28,63 @@ pub(super) struct Request {
     /// Tidied, and with its defaults.
     pub(super) fields: StartCaptureRequest,
     pub(super) selector: LabelSelector,
+    /// The length of time that its profiles are of.
     pub(super) duration: Duration,
+    pub(super) look_back: LookBack,
     pub(super) go: Option<Go>,
+}
+
+/// How far a capture reaches into the flight recorder.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct LookBack {
+    pub(super) last: Duration,
+    pub(super) ago: Duration,
+    /// Nothing is sampled for it.
+    is_alone: bool,
+}
+
+impl LookBack {
+    fn check(asked: &StartCaptureRequest, engine: Engine) -> Result<Self, String> {
+        let parse = |text: &str| {
+            let given = Some(word(text, "")).filter(|text| !text.is_empty());
+            given.map(|text| parse_duration(&text)).transpose().map_err(|error| error.to_string())
+        };
+        let ago = parse(&asked.ago)?.unwrap_or_default();
+        let Some(last) = parse(&asked.last)? else {
+            let alone = "ago says when the time to look back on ended (give its length as last)";
+            return if ago.is_zero() { Ok(Self::default()) } else { Err(alone.into()) };
+        };
+        let is_alone = parse(&asked.duration)?.is_none_or(|duration| duration.is_zero());
+        let mistake = if last < *DURATIONS.start() {
+            "last must be at least 1s"
+        } else if last.saturating_add(ago) > MAX_LOOK_BACK {
+            "nodes keep only the last 5m, so last and ago together must be within that \
+             (shorten them, or query the continuous profile)"
+        } else if !is_alone && !ago.is_zero() {
+            "a capture with a duration begins now (leave out ago, or the duration)"
+        } else if is_alone && asked.frequency != 0 {
+            "the past has been sampled already (leave out the frequency, or give a duration)"
+        } else if is_alone && ![Engine::Auto, Engine::Ebpf].contains(&engine) {
+            "only eBPF records the past (leave out the engine, or give a duration)"
+        } else {
+            return Ok(Self { last, ago, is_alone });
+        };
+        Err(mistake.into())
+    }
+
+    fn events(self, asked: &[String], engine: Engine) -> Result<Vec<String>, String> {
+        let recorded = [Event::Cpu, Event::OffCpu].map(|event| event.to_string());
+        if self.is_alone && asked.is_empty() {
+            return Ok(recorded.into());
+        }
+        let events = events(asked, engine)?;
+        match events.iter().find(|event| self.is_alone && !recorded.contains(event)) {
+            Some(event) => Err(format!(
+                "only cpu and offcpu are kept of the past (leave out {event}, or give a duration)"
+            )),
+            None => Ok(events),
+        }
+    }
 }
 
 /// Where a Go capture fetches from.
@@ -46,6 +103,9 @@ impl Request {
         let engine = word(&std::mem::take(&mut capture.engine), "auto");
         if capture.frequency != 0 || !["auto", go::ENGINE].contains(&&*engine) {
             return Err("Go takes its own profiles (leave out the engine and the frequency)".into());
+        }
+        if !(capture.last.trim().is_empty() && capture.ago.trim().is_empty()) {
+            return Err("Go's own profiles have no past (leave out last, or the port)".into());
         }
         let events = distinct(&std::mem::take(&mut capture.events), GoEvent::named)?;
         let components = distinct(&components, Component::named)?;
@@ -78,9 +138,8 @@ impl Request {
             let known = Engine::ALL.map(Engine::name).join(", ");
             format!("{engine:?} is not an engine (use one of {known})")
         })?;
+        let look_back = LookBack::check(&asked, engine)?;
         let fields = StartCaptureRequest {
-            last: String::new(),
-            ago: String::new(),
             namespace: text("namespace", &asked.namespace, MAX_NAME_BYTES)?,
             selector: text(
                 "selector",
@@ -90,8 +149,10 @@ impl Request {
             pods: names("pod", &asked.pods)?,
             container: text("container", &asked.container, MAX_NAME_BYTES)?,
             nodes: names("node", &asked.nodes)?,
-            events: events(&asked.events, engine)?,
-            duration: word(&asked.duration, "30s"),
+            events: look_back.events(&asked.events, engine)?,
+            duration: if look_back.is_alone { String::new() } else { word(&asked.duration, "30s") },
+            last: word(&asked.last, ""),
+            ago: word(&asked.ago, ""),
             frequency: asked.frequency,
             budget_percent: asked.budget_percent,
             engine: engine.name().into(),
@@ -116,7 +177,10 @@ impl Request {
                 "the pods and nodes are over {limit} KiB of names (use a selector)"
             ));
         }
-        let duration = parse_duration(&fields.duration).map_err(|error| error.to_string())?;
+        let duration = match look_back.is_alone {
+            true => look_back.last,
+            false => parse_duration(&fields.duration).map_err(|error| error.to_string())?,
+        };
         if !DURATIONS.contains(&duration) {
             return Err(format!("the duration must be from 1s to 10m, not {}", fields.duration));
         }
@@ -128,7 +192,7 @@ impl Request {
         if fields.budget_percent > MAX_BUDGET_PERCENT {
             return Err(format!("the budget must be from 1% to {MAX_BUDGET_PERCENT}%"));
         }
-        Ok(Self { fields, selector, duration, go: None })
+        Ok(Self { fields, selector, duration, look_back, go: None })
     }
 }
 
@@ -230,6 +294,42 @@ mod tests {
         assert_eq!(fields.events, ["wall", "cpu"]);
         assert_eq!((&*fields.engine, &*fields.reason), ("ebpf", "slow\\u{1b}[2J"));
         assert_eq!(duration, Duration::from_secs(30));
+    }
+
+    /// The past alone has both events and no duration. With a duration, the defaults are as usual.
+    #[test]
+    fn past_has_defaults_of_its_own() {
+        let past = check(|asked| (asked.last, asked.ago) = ("2M".into(), "3m".into())).unwrap();
+        assert_eq!(past.fields.events, ["cpu", "offcpu"]);
+        assert_eq!((&*past.fields.duration, past.duration.as_secs()), ("", 120));
+        let both =
+            check(|asked| (asked.last, asked.duration) = ("2m".into(), "5s".into())).unwrap();
+        assert_eq!(both.fields.events, ["cpu"]);
+        assert_eq!([both.duration, both.look_back.last].map(|it| it.as_secs()), [5, 120]);
+    }
+
+    /// What cannot be had of the past is refused with a remedy.
+    #[test]
+    fn mistakes_about_the_past_are_named() {
+        type Change = fn(&mut StartCaptureRequest);
+        let cases: [(Change, &str); 8] = [
+            (|it| it.ago = "241s".into(), "only the last 5m"),
+            (|it| it.ago = "then".into(), "not a duration"),
+            (|it| it.last = "0.5s".into(), "at least 1s"),
+            (|it| (it.last, it.ago) = (String::new(), "1m".into()), "give its length as last"),
+            (|it| (it.duration, it.ago) = ("5s".into(), "1m".into()), "leave out ago"),
+            (|it| it.frequency = 99, "leave out the frequency"),
+            (|it| it.engine = "jfr".into(), "leave out the engine"),
+            (|it| it.events = vec!["cpu".into(), "wall".into()], "leave out wall"),
+        ];
+        for (change, expected) in cases {
+            let checked = check(|asked| {
+                asked.last = "1m".into();
+                change(asked);
+            });
+            let message = checked.unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
     }
 
     /// Each limit and each mistake has its own message.

@@ -46,7 +46,7 @@ impl Captures {
         let lasts = if lasts == 0 { DAY } else { lasts };
         let refuse = |why: &str| Err(Status::invalid_argument(why));
         if Duration::from_nanos(every) < request.duration {
-            return refuse("a round is longer than the time between two (shorten the duration)");
+            return refuse("a round is longer than the time between two (shorten it)");
         } else if every.max(lasts) > 7 * DAY {
             return refuse("rounds may go on for up to 7 days");
         } else if asked.for_nanos.div_ceil(every) > MAX_ROUNDS {

@@ -1,4 +1,4 @@
-//! The results of captures: an object for each target, with its blocks and original files end to end.
+//! The results of captures: an object for each target, with its blocks, original files and timeline end to end.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,6 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt, PutPayload};
+use pilotlight_profile::timeline::Timeline;
 use pilotlight_profile::{Block, BlockError};
 use pilotlight_proto::v1::CaptureTarget;
 use prost::Message;
@@ -96,7 +97,7 @@ impl Store {
         Ok(settled.then_some(target))
     }
 
-    /// One of a target's results, or after those one of its originals. `None` if there is no such.
+    /// One of a target's results, then one of its originals, then its timeline. `None` if there is no such.
     pub(crate) async fn read_piece(&self, key: TargetKey, piece: usize) -> Result<Option<Bytes>> {
         let StoredResult { upload, sizes } = self.catalog.stored_result(key).await?;
         let Some(size) = sizes.get(piece).filter(|size| **size > 0) else { return Ok(None) };
@@ -118,6 +119,7 @@ impl Store {
                     Ok(Some(read)) if read.len() as u64 == size => match Block::decode(&read) {
                         // An original file has no checksum.
                         Ok(_) | Err(BlockError::NotABlock) => continue,
+                        Err(_) if Timeline::decode(&read).is_ok() => continue,
                         Err(error) => error.to_string(),
                     },
                     Ok(_) if self.catalog.stored_result(key).await?.sizes.is_empty() => break,

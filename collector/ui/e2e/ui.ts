@@ -91,7 +91,7 @@ export class Ui {
 
   /** Points at a graph: row 0 is "all", and `fraction` is of its width. */
   async hover(row: number, fraction: number, graph = 0) {
-    const canvas = this.page.locator("canvas").nth(graph);
+    const canvas = this.page.locator(".flame canvas").nth(graph);
     await expect(canvas).toBeVisible();
     const width = await canvas.evaluate((element) => element.clientWidth);
     await canvas.hover({ position: { x: fraction * width, y: (row + 0.5) * ROW_HEIGHT } });
@@ -105,7 +105,7 @@ export class Ui {
 
   /** The painted red, green, blue and alpha near the top of a row, clear of its text. */
   pixel(row: number, fraction: number) {
-    return this.page.locator("canvas").evaluate(
+    return this.page.locator(".flame canvas").evaluate(
       (canvas: HTMLCanvasElement, at) => [...(canvas.getContext("2d")?.getImageData(at.fraction * canvas.width, at.y * devicePixelRatio, 1, 1).data ?? [])],
       { fraction, y: row * ROW_HEIGHT + 1 },
     );

@@ -1,7 +1,7 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
 import { contentsOf } from "./file/opened";
-import type { Capture, Captures, Failure, Functions, JudgedRollouts, KillAccount, Known, MemoryOverview, NewCapture, Overview, Profile, Rollouts, Session, Targets, Timelines } from "./model";
+import type { Capture, Captures, CaptureTimeline, Failure, Functions, JudgedRollouts, KillAccount, Known, MemoryOverview, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -63,6 +63,8 @@ export const fetchRollouts = get<Rollouts>("rollouts");
 export const fetchRegressions = get<JudgedRollouts>("regressions");
 export const fetchCaptures = get<Captures>("captures");
 export const fetchCapture = get<Capture>("capture");
+export const fetchCaptureTimeline = get<CaptureTimeline>("capture/timeline");
+export const fetchSeries = get<SeriesList>("series");
 export const fetchKillAccount = get<KillAccount>("capture/account");
 export const fetchTargets = (signal: AbortSignal) => get<Targets>("targets")({}, signal);
 

@@ -8,6 +8,7 @@ type Schemas = components["schemas"];
 export type Labels = Partial<Schemas["Line"]["labels"]>;
 export type Failure = Schemas["Error"];
 export type Session = Schemas["Session"];
+export type SeriesList = Schemas["SeriesList"];
 export type Known = Schemas["LabelList"];
 
 export type Span = Pick<Measured, "from" | "to" | "asked_from" | "asked_to" | "recorded_seconds">;
@@ -37,6 +38,7 @@ export type Target = Targets["targets"][number];
 export type Captures = Schemas["CaptureList"];
 export type Capture = Schemas["Capture"];
 export type CaptureTarget = Schemas["CaptureTarget"];
+export type CaptureTimeline = Schemas["CaptureTimeline"];
 export type NewCapture = operations["startCapture"]["requestBody"]["content"]["application/json"];
 export type CaptureRequest = Capture["request"];
 

@@ -106,6 +106,40 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/capture/timeline": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** A target's ticks and waits, by thread */
+        get: operations["getCaptureTimeline"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/capture/trace": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** A timeline, for Perfetto */
+        get: operations["getCaptureTrace"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/capture/watch": {
         parameters: {
             query?: never;
@@ -511,6 +545,7 @@ export interface components {
             whole_total: number;
         };
         Capture: {
+            ago_nanos: number;
             cancelled: boolean;
             counts: components["schemas"]["TargetCounts"];
             /** Format: date-time */
@@ -520,9 +555,12 @@ export interface components {
              * @description Targets that have no result by then fail.
              */
             deadline: string;
+            /** @description The length of time that its profiles are of. For a capture of the past alone, that is `last`. */
             duration_nanos: number;
             /** @description 16 hexadecimal digits. */
             id: string;
+            /** @description The request's `last` and `ago`, or 0. */
+            last_nanos: number;
             /** @description With its defaults filled in, and its events and engine in lower case. */
             request: components["schemas"]["StartCaptureRequest"];
             /** @description The IP address that the request came from. */
@@ -564,10 +602,26 @@ export interface components {
             /** @description When the sampling began, in RFC 3339 by the collector's clock. Null until then. */
             started: string | null;
             state: components["schemas"]["CaptureTargetState"];
+            /** @description The length of its timeline, or 0 if it has none. */
+            timeline_nanos: number;
             /** @description As the label of that name. Empty outside Kubernetes. */
             workload: string;
         };
         CaptureTargetState: "sampling" | "pending" | "finishing" | "done" | "partial" | "failed";
+        /** @description One container's ticks and waits. Nothing is known of a thread between its events. */
+        CaptureTimeline: {
+            duration_micros: number;
+            events: components["schemas"]["TimelineEvents"];
+            frames: components["schemas"]["FunctionView"][];
+            paths: components["schemas"]["TimelinePaths"];
+            /** Format: date-time */
+            start: string;
+            /** @description `running` and the classes of waits, as far as events have them. */
+            states: string[];
+            /** @description Above 1, only one event in so many is here, with its value multiplied to match. */
+            thinning: number;
+            threads: components["schemas"]["TimelineThread"][];
+        };
         /** @description A function whose share has moved, beyond what any stronger change explains. */
         Change: {
             base_percent: number;
@@ -1066,17 +1120,21 @@ export interface components {
             unit: string;
         };
         StartCaptureRequest: {
+            /** @description For a capture of the past alone: how long ago that time ended. Empty means now. */
+            ago: string;
             /** @description What the probes for leaks may cost a process, in percent of its CPU time. 0 means 10. */
             budget_percent: number;
             container: string;
-            /** @description Such as "30s", which is also what empty means. */
+            /** @description Such as "30s", which is also what empty means unless there is a `last`. */
             duration: string;
             /** @description auto, ebpf, async-profiler or jfr. Empty means auto. */
             engine: string;
-            /** @description cpu, offcpu, wall, leaks, alloc, lock or itimer. None means cpu. */
+            /** @description cpu, offcpu, wall, leaks, alloc, lock or itimer. None means cpu, and of the past alone cpu and offcpu. */
             events: string[];
             /** @description Samples a second. 0 leaves it to the engine. */
             frequency: number;
+            /** @description How far to look back, such as "2m", and up to five minutes. Without a duration, the capture is of that time alone, and its events are cpu and offcpu. With one, its timeline begins so much earlier. */
+            last: string;
             /** @description A container is a target if it passes each of these five that is given. At least one must be. "\*" means every namespace. Empty means whichever has matches, and is refused if several have. */
             namespace: string;
             nodes: string[];
@@ -1132,6 +1190,36 @@ export interface components {
             unit: string;
             /** @description What was left out, such as another source, another unit or an unreadable block. */
             warnings: string[];
+        };
+        /** @description Columns of one length, in the order of the events' starts. */
+        TimelineEvents: {
+            /** @description From the start of the event before, or of the timeline. */
+            delay_micros: number[];
+            /** @description A wait's own length, or the time from one tick to the next. */
+            length_micros: number[];
+            /** @description Numbers of `paths`, from 1. */
+            path: number[];
+            /** @description Indexes into `states`. */
+            state: number[];
+            /** @description Indexes into `threads`. */
+            thread: number[];
+            /** @description The time that it stands for in a profile, with that of the events that were not sampled. */
+            value_micros: number[];
+        };
+        /** @description Columns of one length. Row n is call path n + 1, and path 0 is empty. */
+        TimelinePaths: {
+            /** @description An earlier path. */
+            caller: number[];
+            /** @description Indexes into `frames`. */
+            frame: number[];
+        };
+        TimelineThread: {
+            /** @description As the node numbers it. */
+            id: number;
+            name: string;
+            /** @description Its label `thread`, which the threads of one pool share. */
+            pool: string;
+            process: string;
         };
         /** @description One line of a watch. An error is the last, and the watch can be opened again. */
         Update: components["schemas"]["Capture"] | components["schemas"]["Error"];
@@ -1370,6 +1458,16 @@ export interface operations {
                 id: string;
                 /** @description The `index` of one of the capture's targets. Without it, all are merged. */
                 target?: number;
+                /** @description Keeps the idle waits of a capture's `offcpu` profile. */
+                idle?: boolean;
+                /** @description Keeps only what the patch has clearly more of than the rest of the timeline. */
+                only_new?: boolean;
+                /** @description Makes a capture's profile from a patch of its timeline, which starts so long after the timeline does, such as `12.3s`. `event` is then `cpu`, `offcpu` or `wall`. */
+                patch_from?: string;
+                /** @description Where the patch ends. By default that is with the timeline. */
+                patch_to?: string;
+                /** @description Makes a capture's profile from the waits of this class in its timeline, or in the patch. */
+                wait?: string;
                 /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
                 focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
@@ -1454,6 +1552,16 @@ export interface operations {
                 id: string;
                 /** @description The `index` of one of the capture's targets. Without it, all are merged. */
                 target?: number;
+                /** @description Keeps the idle waits of a capture's `offcpu` profile. */
+                idle?: boolean;
+                /** @description Keeps only what the patch has clearly more of than the rest of the timeline. */
+                only_new?: boolean;
+                /** @description Makes a capture's profile from a patch of its timeline, which starts so long after the timeline does, such as `12.3s`. `event` is then `cpu`, `offcpu` or `wall`. */
+                patch_from?: string;
+                /** @description Where the patch ends. By default that is with the timeline. */
+                patch_to?: string;
+                /** @description Makes a capture's profile from the waits of this class in its timeline, or in the patch. */
+                wait?: string;
                 /** @description The kind of file, which is an attachment with a header `Pilotlight-Warning` for each warning. A comparison is `html` or `svg`. `pgo` is refused unless the profile is of Go's CPU time. */
                 format?: "top" | "folded" | "perf" | "json" | "pprof" | "svg" | "html" | "pdf" | "pgo";
             };
@@ -1475,6 +1583,72 @@ export interface operations {
                     "image/svg+xml": unknown;
                     "text/html": unknown;
                     "text/plain": unknown;
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getCaptureTimeline: {
+        parameters: {
+            query: {
+                /** @description A capture's ID. */
+                id: string;
+                /** @description The `index` of one of the capture's targets. It may be left out if only one has a timeline. */
+                target?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A target's ticks and waits, by thread */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CaptureTimeline"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getCaptureTrace: {
+        parameters: {
+            query: {
+                /** @description A capture's ID. */
+                id: string;
+                /** @description The `index` of one of the capture's targets. It may be left out if only one has a timeline. */
+                target?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A timeline, for Perfetto */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": unknown;
                 };
             };
             400: components["responses"]["400"];
@@ -1567,6 +1741,8 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": {
+                    /** @description For a capture of the past alone: how long ago that time ended. With `last`, at most 5m. */
+                    ago?: string;
                     /**
                      * @description What the probes for `leaks` may cost a process, in percent of its CPU time. 0 means 10.
                      * @default 0
@@ -1574,7 +1750,7 @@ export interface operations {
                     budget_percent?: number;
                     /** @description Outside Kubernetes, the containerd ID. */
                     container?: string;
-                    /** @description From 1s to 10m. By default 30s. */
+                    /** @description From 1s to 10m. By default 30s, unless there is a `last`. */
                     duration?: string;
                     /** @description `auto`, which is the default, `ebpf`, `async-profiler` or `jfr`. */
                     engine?: string;
@@ -1588,6 +1764,8 @@ export interface operations {
                      * @default 0
                      */
                     frequency?: number;
+                    /** @description How far to look back, from 1s to 5m. Without a `duration`, the capture is of that time alone, and its events are `cpu` and `offcpu`. With one, its timeline begins so much earlier. */
+                    last?: string;
                     /** @description `*` for every namespace. Without it, matches in several namespaces are refused. */
                     namespace?: string;
                     /** @default [] */
@@ -1809,6 +1987,16 @@ export interface operations {
                 target?: number;
                 /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
                 warm_up?: "keep" | "skip";
+                /** @description Keeps the idle waits of a capture's `offcpu` profile. */
+                idle?: boolean;
+                /** @description Keeps only what the patch has clearly more of than the rest of the timeline. */
+                only_new?: boolean;
+                /** @description Makes a capture's profile from a patch of its timeline, which starts so long after the timeline does, such as `12.3s`. `event` is then `cpu`, `offcpu` or `wall`. */
+                patch_from?: string;
+                /** @description Where the patch ends. By default that is with the timeline. */
+                patch_to?: string;
+                /** @description Makes a capture's profile from the waits of this class in its timeline, or in the patch. */
+                wait?: string;
                 /** @description `share` scales the base so that the whole totals are equal. `absolute` scales it to the same recorded time, which leaves a level as it is, and `pod` also to the same number of pods. */
                 compare?: "share" | "absolute" | "pod";
             };
@@ -1876,6 +2064,16 @@ export interface operations {
                 target?: number;
                 /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
                 warm_up?: "keep" | "skip";
+                /** @description Keeps the idle waits of a capture's `offcpu` profile. */
+                idle?: boolean;
+                /** @description Keeps only what the patch has clearly more of than the rest of the timeline. */
+                only_new?: boolean;
+                /** @description Makes a capture's profile from a patch of its timeline, which starts so long after the timeline does, such as `12.3s`. `event` is then `cpu`, `offcpu` or `wall`. */
+                patch_from?: string;
+                /** @description Where the patch ends. By default that is with the timeline. */
+                patch_to?: string;
+                /** @description Makes a capture's profile from the waits of this class in its timeline, or in the patch. */
+                wait?: string;
                 /** @description `share` scales the base so that the whole totals are equal. `absolute` scales it to the same recorded time, which leaves a level as it is, and `pod` also to the same number of pods. */
                 compare?: "share" | "absolute" | "pod";
             };
@@ -2058,6 +2256,16 @@ export interface operations {
                 target?: number;
                 /** @description `skip` leaves out the start of each pod's life, as the judgement of a rollout does. */
                 warm_up?: "keep" | "skip";
+                /** @description Keeps the idle waits of a capture's `offcpu` profile. */
+                idle?: boolean;
+                /** @description Keeps only what the patch has clearly more of than the rest of the timeline. */
+                only_new?: boolean;
+                /** @description Makes a capture's profile from a patch of its timeline, which starts so long after the timeline does, such as `12.3s`. `event` is then `cpu`, `offcpu` or `wall`. */
+                patch_from?: string;
+                /** @description Where the patch ends. By default that is with the timeline. */
+                patch_to?: string;
+                /** @description Makes a capture's profile from the waits of this class in its timeline, or in the patch. */
+                wait?: string;
                 /** @description The kind of file, which is an attachment with a header `Pilotlight-Warning` for each warning. A comparison is `html` or `svg`. `pgo` is refused unless the profile is of Go's CPU time. */
                 format?: "top" | "folded" | "perf" | "json" | "pprof" | "svg" | "html" | "pdf" | "pgo";
             };

@@ -36,7 +36,7 @@ pub struct FlameNode<'a> {
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-struct FunctionView {
+pub(crate) struct FunctionView {
     name: String,
     /// Its name, or `name (place)` if another function has that name too. It selects this one alone.
     label: String,
@@ -47,6 +47,19 @@ struct FunctionView {
     /// This and `file` are empty if they are not known.
     module: String,
     file: String,
+}
+
+impl FunctionView {
+    pub(crate) fn of(function: &Function<'_>) -> Self {
+        Self {
+            name: function.name.to_string(),
+            label: function.label().to_owned(),
+            hash: Hash::of(function),
+            kind: function.frame.kind,
+            module: function.frame.module.to_owned(),
+            file: function.frame.file.to_owned(),
+        }
+    }
 }
 
 /// Columns of one length, in pre-order with siblings by name. Only a comparison has a base.
@@ -106,14 +119,7 @@ impl FlameGraph {
             base_total: has_base.then(|| ordered().map(|bar| bar.total.base).collect()),
             base_self: has_base.then(|| ordered().map(|bar| bar.own.base).collect()),
         };
-        let frames = used.into_iter().map(function).map(|function| FunctionView {
-            name: function.name.to_string(),
-            label: function.label().to_owned(),
-            hash: Hash::of(function),
-            kind: function.frame.kind,
-            module: function.frame.module.to_owned(),
-            file: function.frame.file.to_owned(),
-        });
+        let frames = used.into_iter().map(function).map(FunctionView::of);
         Self { frames: frames.collect(), nodes }
     }
 }

@@ -12,6 +12,7 @@ mod tree;
 
 use pilotlight_profile::Profile;
 
+pub(crate) use self::flame_graph::FunctionView;
 pub use self::flame_graph::{FlameGraph, FlameNode};
 pub use self::table::{FunctionTable, Order, Ranking};
 use self::tree::Tree;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Page, top};
 use crate::analysis::{Analysis, StackFilter, Viewport};
+use crate::timeline::TimelineView;
 use crate::{BaseSummary, FlameGraph, Summary};
 
 /// The smallest frames of a larger graph are merged.
@@ -25,6 +26,8 @@ struct Data<'a> {
     base: Option<BaseSummary>,
     #[serde(flatten)]
     graph: FlameGraph,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeline: Option<&'a TimelineView>,
 }
 
 pub(super) fn write(
@@ -42,7 +45,7 @@ pub(super) fn write(
         summary: Summary::new(base, base.total(), Vec::new()),
         scale: profile.total().max(1) as f64 / base.total().max(1) as f64,
     });
-    let data = Data { title: &title, summary, base, graph };
+    let data = Data { title: &title, summary, base, graph, timeline: page.timeline };
     let title = title.replace('&', "&amp;").replace('<', "&lt;");
     let Page { script, style, .. } = page;
     write!(

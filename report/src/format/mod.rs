@@ -23,6 +23,7 @@ pub use self::json::StacksFile;
 pub use self::pprof::pprof_message;
 pub(crate) use self::top::quantity;
 pub use self::totals::LabelTotals;
+use crate::timeline::TimelineView;
 
 /// What a profile can be written as.
 #[derive(
@@ -57,6 +58,8 @@ pub struct Page<'a> {
     pub title: Option<&'a str>,
     /// What the reader of an HTML report should know about the profile.
     pub notes: &'a [String],
+    /// Gives an HTML report a heat map and a lane for each thread.
+    pub timeline: Option<&'a TimelineView>,
     /// The code that draws an HTML report.
     pub script: &'a str,
     pub style: &'a str,

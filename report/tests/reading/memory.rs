@@ -51,7 +51,7 @@ fn charges_bound_what_is_allocated() {
         let (charged, allocated) = charged_and_allocated(reader);
         assert!((charged / 5..=charged).contains(&allocated), "{name}: {allocated} of {charged}");
     }
-    let page = Page { title: None, notes: &[], script: "", style: "" };
+    let page = Page::default();
     for format in
         [Format::Folded, Format::Pprof, Format::Svg, Format::Html, Format::Json, Format::Top]
     {

@@ -73,6 +73,8 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/capture/flamegraph", READERS),
     ("GET", "/api/v1/capture/profile", READERS),
     ("GET", "/api/v1/capture/original", READERS),
+    ("GET", "/api/v1/capture/timeline", READERS),
+    ("GET", "/api/v1/capture/trace", READERS),
 ];
 
 const RPCS: &[(&str, &[&str])] = &[
@@ -92,6 +94,7 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.CaptureService/ListCaptures", READERS),
     ("/pilotlight.v1.CaptureService/GetCaptureProfile", READERS),
     ("/pilotlight.v1.CaptureService/GetCaptureOriginal", READERS),
+    ("/pilotlight.v1.CaptureService/GetCaptureTimeline", READERS),
     ("/pilotlight.v1.GoCaptureService/StartGoCapture", &["capture"]),
     ("/pilotlight.v1.RoundsService/StartRounds", &["capture"]),
     ("/pilotlight.v1.RoundsService/StopRounds", &["capture"]),

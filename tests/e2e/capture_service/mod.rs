@@ -7,6 +7,7 @@ mod running;
 mod shared;
 mod slow;
 mod stored;
+mod timelines;
 
 use std::time::Duration;
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use pilotlight_client::capture::remote::Remote;
 use pilotlight_client::capture::upload::Uploader;
 use pilotlight_profile::text::printable;
-use pilotlight_proto::v1::Capture;
 use pilotlight_proto::v1::capture_target::State;
+use pilotlight_proto::v1::{Capture, Patch};
 use pilotlight_report::Format;
 use reqwest::Url;
 
@@ -55,6 +55,11 @@ impl DeliveryFlags {
 }
 
 impl Delivery {
+    pub(super) fn of_patch(mut self, patch: Option<Patch>) -> Self {
+        self.files.patch = patch;
+        self
+    }
+
     pub(super) fn skip_upload(&mut self) {
         if self.uploader.take().is_some() {
             note("nothing is uploaded after Ctrl-C (`capture get` takes --upload too)");

@@ -1,7 +1,6 @@
 //! `pilotlight capture list`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use pilotlight_client::cluster::Role;
@@ -71,7 +70,7 @@ fn row(capture: &Capture) -> Vec<String> {
         format!("{:.0}", timestamp(capture.created_unix_nanos)),
         state.into(),
         request.events.join(","),
-        format!("{:?}", Duration::from_nanos(capture.duration_nanos)),
+        super::request::length(capture),
         format!("{total}{troubled}"),
         Vec::from_iter(given.map(|(flag, value)| format!("{flag} {value}"))).join(" "),
         request.requested_by,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::SignedDuration;
 use pilotlight_client::cluster::proxies::{self, Route};
+use pilotlight_profile::time::parse_duration;
 use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::go::{self, Component, GoEvent};
 pub(super) use pilotlight_proto::v1::start_rounds_request::Request as Asked;
@@ -52,12 +53,18 @@ pub(super) struct RequestFlags {
     pub(super) via_apiserver: bool,
 
     /// Any of cpu, offcpu, wall and leaks; for Java also alloc, lock and itimer; from Go cpu, heap, mutex,
-    /// block and goroutine
-    #[arg(short, long, env = "PILOTLIGHT_CAPTURE_EVENT", value_name = "EVENTS", value_delimiter = ',', default_value = "cpu", value_parser = filled, help_heading = SAMPLING)]
+    /// block and goroutine [default: cpu; of the past alone, cpu,offcpu]
+    #[arg(short, long, env = "PILOTLIGHT_CAPTURE_EVENT", value_name = "EVENTS", value_delimiter = ',', value_parser = filled, help_heading = SAMPLING)]
     event: Vec<String>,
-    /// How long to sample, from 1s to 10m
-    #[arg(short, long, env = "PILOTLIGHT_CAPTURE_DURATION", default_value = "30s", value_parser = positive_duration, help_heading = SAMPLING)]
-    duration: Duration,
+    /// How long to sample, from 1s to 10m [default: 30s; with --last, not at all]
+    #[arg(short, long, env = "PILOTLIGHT_CAPTURE_DURATION", value_parser = positive_duration, help_heading = SAMPLING)]
+    duration: Option<Duration>,
+    /// Save what has just happened, up to 5m back; with -d, the timeline begins so much earlier
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_LAST", value_name = "DURATION", value_parser = positive_duration, help_heading = SAMPLING, conflicts_with_all = ["component", "port"])]
+    last: Option<Duration>,
+    /// How long ago the time of --last ended [default: now]
+    #[arg(long, env = "PILOTLIGHT_CAPTURE_AGO", value_name = "DURATION", value_parser = parse_duration, help_heading = SAMPLING, requires = "last")]
+    ago: Option<Duration>,
     /// Samples a second, up to 999 [default: the engine's; 99 for eBPF]
     #[arg(long, env = "PILOTLIGHT_CAPTURE_FREQUENCY", value_name = "HZ", value_parser = crate::flags::values::frequency, help_heading = SAMPLING)]
     frequency: Option<u32>,
@@ -75,6 +82,7 @@ pub(super) struct RequestFlags {
     requested_by: Option<String>,
 }
 
+const USUAL_DURATION: Duration = Duration::from_secs(30);
 const GO: &str = "Go's own profiles";
 const SAMPLING: &str = "Sampling";
 
@@ -89,10 +97,21 @@ impl RequestFlags {
         !self.component.is_empty() || self.port.is_some()
     }
 
-    /// How long the capture lasts. Of Go's profiles only that of the CPU takes time.
+    fn is_of_the_past(&self) -> bool {
+        self.last.is_some() && self.duration.is_none()
+    }
+
+    /// None leaves them to the collector.
+    fn events(&self) -> Vec<String> {
+        let is_usual = self.event.is_empty() && !self.is_of_the_past();
+        if is_usual { vec![GoEvent::Cpu.to_string()] } else { self.event.clone() }
+    }
+
+    /// The time that its profiles are of. Of Go's profiles only that of the CPU takes time.
     pub(super) fn duration(&self) -> Duration {
-        let has_cpu = self.event.iter().any(|name| GoEvent::named(name) == Ok(GoEvent::Cpu));
-        if self.is_go() && !has_cpu { Duration::from_secs(1) } else { self.duration }
+        let has_cpu = self.events().iter().any(|name| GoEvent::named(name) == Ok(GoEvent::Cpu));
+        let asked = self.duration.or(self.last).unwrap_or(USUAL_DURATION);
+        if self.is_go() && !has_cpu { Duration::from_secs(1) } else { asked }
     }
 
     /// The namespace to ask for: empty if the collector is to find it, and for components.
@@ -118,22 +137,22 @@ impl RequestFlags {
              `targets` lists what there is)"
         );
         let mut capture = StartCaptureRequest {
-            last: String::new(),
-            ago: String::new(),
             namespace: self.namespace(client).await?,
             selector: self.selector.clone().unwrap_or_default(),
             pods: self.pod.clone(),
             container: self.container.clone().unwrap_or_default(),
             nodes: self.node.clone(),
-            events: self.event.clone(),
-            duration: format!("{:#}", SignedDuration::try_from(self.duration())?),
+            events: self.events(),
+            duration: spelled(Some(self.duration()).filter(|_| !self.is_of_the_past()))?,
+            last: spelled(self.last)?,
+            ago: spelled(self.ago)?,
             frequency: self.frequency.unwrap_or_default(),
             budget_percent: self.budget.unwrap_or_default(),
             engine: self.engine.clone(),
             requested_by: self.requested_by.clone().unwrap_or_else(whoami),
             reason: self.reason.clone().unwrap_or_default(),
         };
-        let events = self.event.iter().map(|name| GoEvent::named(name));
+        let events = self.events().into_iter().map(|name| GoEvent::named(&name));
         if !self.is_go() {
             ensure!(
                 !self.via_apiserver && events.flatten().all(|event| event == GoEvent::Cpu),
@@ -168,6 +187,24 @@ impl RequestFlags {
     }
 }
 
+/// As a request has it: empty for none.
+fn spelled(duration: Option<Duration>) -> Result<String> {
+    let signed = duration.map(SignedDuration::try_from).transpose()?;
+    Ok(signed.map(|duration| format!("{duration:#}")).unwrap_or_default())
+}
+
+/// Such as `30s`, `the last 120s` or `20s that ended 60s earlier`.
+pub(super) fn length(capture: &Capture) -> String {
+    let [duration, last, ago] =
+        [capture.duration_nanos, capture.last_nanos, capture.ago_nanos].map(Duration::from_nanos);
+    match (capture.is_of_the_past(), last.is_zero(), ago.is_zero()) {
+        (true, _, true) => format!("the last {last:?}"),
+        (true, _, false) => format!("{last:?} that ended {ago:?} earlier"),
+        (false, true, _) => format!("{duration:?}"),
+        (false, false, _) => format!("{duration:?} and {last:?} before"),
+    }
+}
+
 fn whoami() -> String {
     let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
     let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
@@ -178,11 +215,11 @@ fn whoami() -> String {
 pub(super) fn describe(capture: &Capture) -> String {
     let events =
         capture.request.as_ref().map(|request| request.events.join(", ")).unwrap_or_default();
-    let (duration, count) = (Duration::from_nanos(capture.duration_nanos), capture.targets.len());
+    let (duration, count) = (length(capture), capture.targets.len());
     let plural = if count == 1 { "" } else { "s" };
     match (go::is_go(capture), events.contains("cpu")) {
-        (false, _) => format!("{events} for {duration:?} in {count} container{plural}"),
-        (true, true) => format!("{events} for {duration:?} from {count} Go program{plural}"),
+        (false, _) => format!("{events} for {duration} in {count} container{plural}"),
+        (true, true) => format!("{events} for {duration} from {count} Go program{plural}"),
         (true, false) => format!("{events} from {count} Go program{plural}"),
     }
 }

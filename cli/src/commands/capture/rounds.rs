@@ -45,7 +45,7 @@ impl RoundFlags {
     pub(super) fn check(&self, duration: Duration) -> Result<()> {
         ensure!(
             self.every.is_none_or(|every| every >= duration),
-            "a round takes {duration:?}, which is longer than --every (shorten -d)"
+            "a round takes {duration:?}, which is longer than --every (shorten -d or --last)"
         );
         Ok(())
     }

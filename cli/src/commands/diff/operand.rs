@@ -131,7 +131,9 @@ impl Loader<'_> {
         let (mut side, mut failure) = (None, None);
         for target in &capture.targets {
             let (id, event) = (id.into(), event.clone());
-            let request = GetCaptureProfileRequest { id, target: Some(target.index), event };
+            let index = Some(target.index);
+            let request =
+                GetCaptureProfileRequest { id, target: index, event, ..Default::default() };
             match Source::Collector(remote).profile(&request).await {
                 Ok((profile, warnings)) => {
                     warnings.iter().for_each(|warning| note(warning));

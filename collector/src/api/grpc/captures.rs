@@ -1,13 +1,15 @@
 //! Captures over gRPC.
 
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use pilotlight_proto::v1::capture_service_server::CaptureService;
 use pilotlight_proto::v1::go_capture_service_server::GoCaptureService;
 use pilotlight_proto::v1::rounds_service_server::RoundsService;
 use pilotlight_proto::v1::{
     Capture, CaptureRef, FilePiece, GetCaptureOriginalRequest, GetCaptureProfileRequest,
-    GetCaptureProfileResponse, ListCapturesRequest, ListCapturesResponse, RoundList,
-    StartCaptureRequest, StartGoCaptureRequest, StartRoundsRequest,
+    GetCaptureProfileResponse, GetCaptureTimelineRequest, ListCapturesRequest,
+    ListCapturesResponse, RoundList, StartCaptureRequest, StartGoCaptureRequest,
+    StartRoundsRequest,
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Result};
@@ -18,10 +20,21 @@ use crate::query::QueryError;
 
 const PIECE_BYTES: usize = 1 << 20;
 
+type Pieces = BoxStream<'static, Result<FilePiece>>;
+
+fn in_pieces(mut rest: Bytes) -> Response<Pieces> {
+    let pieces = std::iter::from_fn(move || {
+        let data = rest.split_to(rest.len().min(PIECE_BYTES));
+        (!data.is_empty()).then_some(Ok(FilePiece { data }))
+    });
+    Response::new(stream::iter(pieces).boxed())
+}
+
 #[tonic::async_trait]
 impl CaptureService for Captures {
     type WatchCaptureStream = ReceiverStream<Result<Capture>>;
-    type GetCaptureOriginalStream = BoxStream<'static, Result<FilePiece>>;
+    type GetCaptureOriginalStream = Pieces;
+    type GetCaptureTimelineStream = Pieces;
 
     async fn start_capture(
         &self,
@@ -72,12 +85,14 @@ impl CaptureService for Captures {
         &self,
         request: Request<GetCaptureOriginalRequest>,
     ) -> Result<Response<Self::GetCaptureOriginalStream>> {
-        let (_, mut rest) = self.original(request.into_inner()).await?;
-        let pieces = std::iter::from_fn(move || {
-            let data = rest.split_to(rest.len().min(PIECE_BYTES));
-            (!data.is_empty()).then_some(Ok(FilePiece { data }))
-        });
-        Ok(Response::new(stream::iter(pieces).boxed()))
+        Ok(in_pieces(self.original(request.into_inner()).await?.1))
+    }
+
+    async fn get_capture_timeline(
+        &self,
+        request: Request<GetCaptureTimelineRequest>,
+    ) -> Result<Response<Self::GetCaptureTimelineStream>> {
+        Ok(in_pieces(self.encoded_timeline(request.get_ref()).await?))
     }
 }
 

@@ -7,6 +7,7 @@ use pilotlight_report::{Empty, StacksFile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::capture_part::CapturePart;
 use super::download::{self, Formatting};
 use super::input::{Filtering, Params, Selecting};
 use super::question::{self, Analysed, Comparison, Question, Subject};
@@ -61,17 +62,16 @@ enum Source {
 }
 
 impl Sides {
-    fn source(&self, selecting: &Selecting) -> Result<Source, HttpError> {
+    fn source(&self, selecting: &Selecting, part: &CapturePart) -> Result<Source, HttpError> {
         Ok(if self.capture.is_empty() {
             Source::Stored(selecting.parse()?)
         } else {
-            let (id, event) = (self.capture.clone(), self.event.clone());
-            Source::Captured(GetCaptureProfileRequest { id, target: self.target, event })
+            Source::Captured(part.request(self.capture.clone(), self.target, self.event.clone())?)
         })
     }
 
     /// What the base's parameters leave out is the same as in the other profile.
-    fn base(&self, selecting: &Selecting) -> Result<Option<Source>, HttpError> {
+    fn base(&self, selecting: &Selecting, part: &CapturePart) -> Result<Option<Source>, HttpError> {
         let given = [&self.base_query, &self.base_from, &self.base_to, &self.base_capture];
         if given.into_iter().all(Option::is_none) {
             return Ok(None);
@@ -88,7 +88,7 @@ impl Sides {
             event: or(&self.base_event, &self.event),
             ..Self::default()
         };
-        base.source(&selecting).map(Some)
+        base.source(&selecting, &part.without_patch()).map(Some)
     }
 }
 
@@ -115,11 +115,11 @@ impl Sources {
     async fn render(
         &self,
         selecting: &Selecting,
-        asked: &Sides,
+        (asked, part): (&Sides, &CapturePart),
         detail: Detail,
         render: impl FnOnce(&Subject, Option<&Subject>) -> Result<Response, QueryError> + Send + 'static,
     ) -> Answer {
-        let (source, base) = (asked.source(selecting)?, asked.base(selecting)?);
+        let (source, base) = (asked.source(selecting, part)?, asked.base(selecting, part)?);
         let as_side = (base.is_some() || asked.warm_up == WarmUp::LeftOut).then_some(asked.warm_up);
         let mut base_subject = None;
         if let Some(base) = base {
@@ -143,12 +143,13 @@ pub(crate) async fn ask<Q: Question>(
     Params(filtering): Params<Filtering>,
     Params(question): Params<Q>,
     Params(sides): Params<Sides>,
+    Params(part): Params<CapturePart>,
     Params(Comparing { compare }): Params<Comparing>,
 ) -> Written<Analysed<Q::Body>> {
     let write = move |new: &Subject, base: Option<&Subject>| {
         question::answer(question, filtering, new, base.zip(Some(compare)))
     };
-    Ok(sources.render(&selecting, &sides, Detail::Functions, write).await?.into())
+    Ok(sources.render(&selecting, (&sides, &part), Detail::Functions, write).await?.into())
 }
 
 /// As a file. With a base, that is a differential flame graph.
@@ -156,13 +157,15 @@ pub(crate) async fn profile(
     State(sources): State<Sources>,
     Params(selecting): Params<Selecting>,
     Params(sides): Params<Sides>,
+    Params(part): Params<CapturePart>,
     Params(formatting): Params<Formatting>,
 ) -> Written<StacksFile> {
     let format = formatting.parse()?;
-    let write =
-        move |new: &Subject, base: Option<&Subject>| download::attachment(new, base, format, None);
+    let write = move |new: &Subject, base: Option<&Subject>| {
+        download::attachment(new, base, format, None, None)
+    };
     Ok(sources
-        .render(&selecting, &sides, Detail::of_file(format.has_sample_labels()), write)
+        .render(&selecting, (&sides, &part), Detail::of_file(format.has_sample_labels()), write)
         .await?
         .into())
 }

@@ -23,8 +23,13 @@ pub(crate) struct CaptureRequest {
     /// Any of `cpu`, `offcpu`, `wall`, `leaks`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`,
     /// `heap`, `mutex`, `block` and `goroutine`. None means `cpu`.
     events: Vec<String>,
-    /// From 1s to 10m. By default 30s.
+    /// From 1s to 10m. By default 30s, unless there is a `last`.
     duration: String,
+    /// How far to look back, from 1s to 5m. Without a `duration`, the capture is of that time alone,
+    /// and its events are `cpu` and `offcpu`. With one, its timeline begins so much earlier.
+    last: String,
+    /// For a capture of the past alone: how long ago that time ended. With `last`, at most 5m.
+    ago: String,
     /// Samples a second, up to 999. 0 is the engine's own, which is 99 for eBPF.
     frequency: u32,
     /// What the probes for `leaks` may cost a process, in percent of its CPU time. 0 means 10.
@@ -41,8 +46,6 @@ pub(crate) struct CaptureRequest {
 impl From<CaptureRequest> for StartCaptureRequest {
     fn from(request: CaptureRequest) -> Self {
         Self {
-            last: String::new(),
-            ago: String::new(),
             namespace: request.namespace,
             selector: request.selector,
             pods: request.pods,
@@ -50,6 +53,8 @@ impl From<CaptureRequest> for StartCaptureRequest {
             nodes: request.nodes,
             events: request.events,
             duration: request.duration,
+            last: request.last,
+            ago: request.ago,
             frequency: request.frequency,
             budget_percent: request.budget_percent,
             engine: request.engine,

@@ -10,13 +10,16 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use futures_util::StreamExt;
 use pilotlight_proto::v1::{
-    GetCaptureOriginalRequest, GetCaptureProfileRequest, ListCapturesRequest, StartGoCaptureRequest,
+    GetCaptureOriginalRequest, GetCaptureTimelineRequest, ListCapturesRequest,
+    StartGoCaptureRequest,
 };
-use pilotlight_report::{FlameGraph, StacksFile};
+use pilotlight_report::timeline::TimelineView;
+use pilotlight_report::{FlameGraph, Format, StacksFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::capture_part::CapturePart;
 use super::capture_view::{CaptureRequest, CaptureView};
 use super::download::{self, Formatting};
 use super::input::{Filtering, JsonBody, Params, Selecting};
@@ -43,10 +46,12 @@ pub(crate) struct ProfileChoice {
     event: String,
 }
 
-impl From<ProfileChoice> for GetCaptureProfileRequest {
-    fn from(ProfileChoice { id, target, event }: ProfileChoice) -> Self {
-        Self { id, target, event }
-    }
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct TimelineChoice {
+    /// A capture's ID.
+    id: String,
+    /// The `index` of one of the capture's targets. It may be left out if only one has a timeline.
+    target: Option<u32>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -140,28 +145,58 @@ pub(crate) async fn watch(
 
 pub(crate) async fn flame_graph(
     State(captures): State<Captures>,
-    Params(choice): Params<ProfileChoice>,
+    Params(ProfileChoice { id, target, event }): Params<ProfileChoice>,
+    Params(part): Params<CapturePart>,
     Params(filtering): Params<Filtering>,
     Params(graph): Params<Graph>,
 ) -> Written<Analysed<FlameGraph>> {
     let write = move |profile, warnings| {
         question::answer(graph, filtering, &Subject::new(profile, warnings), None)
     };
-    Ok(captures.profile(choice.into()).await?.render(write).await?.into())
+    Ok(captures.profile(part.request(id, target, event)?).await?.render(write).await?.into())
 }
 
 pub(crate) async fn profile(
     State(captures): State<Captures>,
-    Params(choice): Params<ProfileChoice>,
+    Params(ProfileChoice { id, target, event }): Params<ProfileChoice>,
+    Params(part): Params<CapturePart>,
     Params(formatting): Params<Formatting>,
 ) -> Written<StacksFile> {
     let format = formatting.parse()?;
-    let request = choice.into();
+    let request = part.request(id.clone(), target, event)?;
     let title = captures.title(&request).await?;
+    let timed = match format == Format::Html && request.patch.is_none() {
+        true => captures.get(&id).await?.sole_timeline(target),
+        false => None,
+    };
+    let mut timeline = None;
+    if timed.is_some() {
+        let request = GetCaptureTimelineRequest { id, target: timed };
+        timeline = Some(captures.render_timeline(&request, |it| Ok(TimelineView::new(it))).await?);
+    }
     let write = move |profile, warnings| {
-        download::attachment(&Subject::new(profile, warnings), None, format, Some(&title))
+        let subject = Subject::new(profile, warnings);
+        download::attachment(&subject, None, format, Some(&title), timeline.as_ref())
     };
     Ok(captures.profile(request).await?.render(write).await?.into())
+}
+
+pub(crate) async fn timeline(
+    State(captures): State<Captures>,
+    Params(TimelineChoice { id, target }): Params<TimelineChoice>,
+) -> Written<TimelineView> {
+    let request = GetCaptureTimelineRequest { id, target };
+    let written =
+        captures.render_timeline(&request, |it| Ok(Json(TimelineView::new(it)).into_response()));
+    Ok(written.await?.into())
+}
+
+pub(crate) async fn trace(
+    State(captures): State<Captures>,
+    Params(TimelineChoice { id, target }): Params<TimelineChoice>,
+) -> Answer {
+    let request = GetCaptureTimelineRequest { id, target };
+    Ok(captures.render_timeline(&request, download::trace).await?)
 }
 
 pub(crate) async fn original(

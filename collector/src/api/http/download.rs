@@ -5,7 +5,9 @@ use std::io;
 use axum::Extension;
 use axum::http::header;
 use axum::response::{AppendHeaders, IntoResponse, Response};
+use pilotlight_profile::timeline::Timeline;
 use pilotlight_profile::{Profile, Selector};
+use pilotlight_report::timeline::{TimelineView, write_trace};
 use pilotlight_report::{Format, Page, UnknownFormat, write_difference};
 use strum::VariantNames;
 
@@ -47,18 +49,15 @@ pub(super) fn attachment(
     base: Option<&Subject>,
     format: Format,
     title: Option<&str>,
+    timeline: Option<&TimelineView>,
 ) -> Result<Response, QueryError> {
     let of_base =
         base.iter().flat_map(|base| &base.warnings).map(|text| format!("the base: {text}"));
     let warnings = Vec::from_iter(new.warnings.iter().cloned().chain(of_base));
     let subjects = base.into_iter().chain([new]);
     memory::keep(subjects.map(|subject| subject.profile.writing_bytes()).sum())?;
-    let failed = |error: io::Error| match error.kind() {
-        io::ErrorKind::InvalidInput => QueryError::Unfit(error.to_string()),
-        _ => QueryError::TooLarge(error.to_string()),
-    };
     let mut file = PackedFile::new().map_err(failed)?;
-    let page = Page { title, notes: &warnings, ..*crate::REPORT_PAGE };
+    let page = Page { title, notes: &warnings, timeline, ..*crate::REPORT_PAGE };
     let written = match (base, format) {
         (None, _) => pilotlight_report::write(&new.profile, format, &page, &mut file),
         (Some(base), Format::Html | Format::Svg) => {
@@ -71,13 +70,37 @@ pub(super) fn attachment(
         }
     };
     written.map_err(failed)?;
+    let stem = stem(&new.profile, title) + if base.is_some() { "_diff" } else { "" };
+    respond(file, &format!("{stem}.{}", format.extension()), format.media_type(), &warnings)
+}
+
+/// A timeline as a trace for Perfetto.
+pub(super) fn trace(timeline: &Timeline) -> Result<Response, QueryError> {
+    let mut file = PackedFile::new().map_err(failed)?;
+    write_trace(timeline, &mut file).map_err(failed)?;
+    let name = timeline.start.strftime("timeline_%Y-%m-%d_%H-%M-%S.trace.json").to_string();
+    respond(file, &name, "application/json", &[])
+}
+
+fn failed(error: io::Error) -> QueryError {
+    match error.kind() {
+        io::ErrorKind::InvalidInput => QueryError::Unfit(error.to_string()),
+        _ => QueryError::TooLarge(error.to_string()),
+    }
+}
+
+fn respond(
+    file: PackedFile,
+    name: &str,
+    media_type: &str,
+    warnings: &[String],
+) -> Result<Response, QueryError> {
     let length = file.length();
     let (body, held_bytes) = file.into_body().map_err(failed)?;
-    let stem = stem(&new.profile, title) + if base.is_some() { "_diff" } else { "" };
     // As an attachment, a report's script never runs in the collector's origin.
-    let disposition = format!("attachment; filename=\"{stem}.{}\"", format.extension());
+    let disposition = format!("attachment; filename=\"{name}\"");
     let headers = [
-        (header::CONTENT_TYPE, format.media_type().to_owned()),
+        (header::CONTENT_TYPE, media_type.to_owned()),
         (header::CONTENT_DISPOSITION, disposition),
         (header::CONTENT_LENGTH, length.to_string()),
     ];

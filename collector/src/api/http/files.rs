@@ -90,6 +90,6 @@ pub(crate) async fn profile(
     UseApi(body, _): UseApi<Body, ProfileFile>,
 ) -> Written<StacksFile> {
     let format = formatting.parse()?;
-    let render = move |file: Subject| Ok(download::attachment(&file, None, format, None)?);
+    let render = move |file: Subject| Ok(download::attachment(&file, None, format, None, None)?);
     Ok(answer(body, choice, render).await?.into())
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod analysis;
 pub(crate) mod budget;
+mod capture_part;
 mod capture_view;
 pub(crate) mod captures;
 pub(crate) mod download;

@@ -22,6 +22,7 @@ const VALUES: Query = {
   // The path to `parse`, under `web` and `main`.
   zoom: "exqv6q-9cb4rz",
   sort: "name", limit: "1", search: "^r", step: "30s", by: "pod", format: "json",
+  idle: "true", patch_from: "1s", patch_to: "1s", wait: "lock", only_new: "true",
 };
 
 /** Queries that a route answers, of those that it has the parameters for. */
@@ -29,6 +30,7 @@ function queries(names: string[]): Query[] {
   const all: Query[] = [
     {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE, ...(names.includes("format") && { format: "svg" }) }, { base_query: "cpu", search: "parse" }, { from: "4h" },
     { function: "main" }, { base_query: "cpu", format: "svg" }, { query: '{pod="none"}' },
+    ...(names.includes("capture") ? [{ capture: CAPTURE }] : [{}]).flatMap((of) => [{ ...of, event: "offcpu" }, { ...of, patch_to: "2s" }]),
     // The captures are made after the stored minute.
     { to: seconds(TOMORROW) }, { from: seconds(TOMORROW), to: seconds(TOMORROW + 1000) },
   ];
@@ -50,8 +52,11 @@ function route(id: string): Route {
 }
 
 const parameters = (route: Route) => (route.parameters ?? []).map((parameter) => api.resolve(parameter));
-/** Only an OOM kill's capture has an account. */
-const ownQuery = ({ operationId }: Route, query: Query) => (operationId === "getKillAccount" && query.id === CAPTURE ? { id: setting("KILL") } : query);
+/** Only an OOM kill's capture has an account, and a timeline is of one target. */
+function ownQuery({ operationId }: Route, query: Query): Query {
+  if (operationId === "getKillAccount" && query.id === CAPTURE) return { id: setting("KILL") };
+  return ["getCaptureTimeline", "getCaptureTrace"].includes(operationId) ? { target: "0", ...query } : query;
+}
 const ask = (route: Route, query: Query, more: Call = {}) => api.call(COLLECTOR, route, { query: ownQuery(route, query), body: body(route), ...more });
 
 async function answer(route: Route, query: Query) {

@@ -16,10 +16,12 @@ import { Heading, Summary } from "../page/Summary";
 import { useLoaded } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
 import { pageOf } from "../page/view";
+import { TimePanel } from "../patch/TimePanel";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { useProfile } from "../profile/useProfile";
 import { TargetList } from "./TargetList";
-import { hasProfile, isKill, nameOf, notesOf, whyNoProfile } from "./targets";
+import { hasProfile, isKill, nameOf, notesOf, startOf, whyNoProfile } from "./targets";
+import { describeCut, useRecording } from "./useRecording";
 import "./capture.css";
 
 const RUNNING_REFRESH_SECONDS = 1;
@@ -50,16 +52,20 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
   const target = picked ? view.target : "";
   const covered = picked ? [picked] : capture?.targets ?? [];
   const results = covered.filter((it) => hasProfile(it, recorded)).length;
+  const time = useRecording(view, covered, event);
+  const hasGraph = results > 0 || time.parameters !== undefined;
+  const chosen = { target, event, idle: view.idle && "true", ...time.parameters };
   // The merged graph grows as results come in, so their number is part of the request.
-  const graph = useProfile(results > 0 ? { capture: id, target, event, results: String(results) } : undefined, view, false);
-  const shown = results > 0 ? graph.data : undefined;
+  const graph = useProfile(hasGraph ? { capture: id, ...chosen, results: String(results) } : undefined, view, false);
+  const shown = hasGraph ? graph.data : undefined;
   const whole = killed ? nameOf(killed) : "All targets";
   const titleOf = (index: unknown, of: unknown) => [capture?.targets.filter((it) => String(it.index) === index).map(nameOf)[0] ?? whole, String(of)];
 
   /** With the hour before it in the continuous profile: of the pod that is picked, or else of the targets' workloads. */
-  const comparison = ({ created, duration_nanos, request, selector, targets }: Capture) => {
-    // A kill's own profile is cut from the continuous one, and must not be in its base too.
-    const end = Date.parse(created) - (killed ? duration_nanos / 1e6 : 0);
+  const comparison = (of: Capture) => {
+    const { request, selector, targets } = of;
+    // A profile of the past has the samples of the continuous one, which must not be in its base too.
+    const end = startOf(of);
     const { from, to } = fixedRange(end - HOUR, end);
     const given = (labels: Labels) => Object.fromEntries(Object.entries(labels).filter(([, value]) => value));
     const container = targets.every((other) => other.container === targets[0]?.container) ? targets[0]?.container : request.container;
@@ -71,12 +77,16 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
     use: `as it was recorded, ${formatValue(size_bytes, "bytes")}`,
     source: url("capture/original", { id, target, original: String(i) }),
   }));
+  const trace = time.timelines === 1 ? [{ name: "Trace", use: "the timeline, for Perfetto", source: url("capture/trace", { id, target }) }] : [];
   const actions = capture && (
     <>
-      {events.length > 1 && <Choice label="Event" value={event} options={events.map((it) => [it, it])} onPick={(next) => navigate({ event: next, zoom: "" })} />}
+      {events.length > 1 && <Choice label="Event" value={event} options={events.map((it) => [it, it])} onPick={(next) => navigate({ event: next, activity: "", zoom: "" })} />}
+      {chosen.event === "offcpu" && !time.parameters?.wait && (
+        <button type="button" class="button" aria-pressed={view.idle !== ""} title="Also the threads that waited for work" onClick={() => navigate({ idle: view.idle ? "" : "1", zoom: "" })}>Show idle</button>
+      )}
       {!finished && canCapture && <button type="button" class="button" onClick={() => void cancelCapture(id).catch((cause: unknown) => setRefusal(messageOf(cause)))}>Stop now</button>}
-      {shown && event !== "last_fault" && <Link class="button" to={comparison(capture)}>Compare</Link>}
-      {event !== ACCOUNT && <Downloads downloads={shown ? [...formatsOf((format) => url("capture/profile", { id, target, event, format })), ...originals ?? []] : []} />}
+      {shown && event !== "last_fault" && !time.parameters && <Link class="button" to={comparison(capture)}>Compare</Link>}
+      {(event !== ACCOUNT || time.timelines > 0) && <Downloads downloads={[...shown ? formatsOf((format) => url("capture/profile", { id, ...chosen, format })) : [], ...trace, ...shown ? originals ?? [] : []]} />}
     </>
   );
 
@@ -86,7 +96,7 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
       <main aria-busy={graph.loading}>
         <Progress of={loaded} what="this capture" />
         {shown
-          ? <Summary title={titleOf(shown.asked.target, shown.asked.event)} profile={shown.profile}>{actions}</Summary>
+          ? <Summary title={[...titleOf(shown.asked.target, shown.asked.event), ...describeCut(shown.asked)]} profile={shown.profile}>{actions}</Summary>
           : capture && <Heading title={titleOf(target, event)} actions={actions} />}
         {capture && killed && (
           <p class="notice failed" role="note"><b>Out of memory:</b> the container was killed at {describeTime(capture.created)}.{event !== ACCOUNT && " These are its last profiles from before that."}</p>
@@ -95,11 +105,15 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
         {event === "resident" && <AboutResident type={event} />}
         {capture && notesOf(capture, picked).map((note) => <p key={note} class="notice" role="note">{note}</p>)}
         {refusal !== undefined && <p class="notice failed" role="alert"><b>Not stopped:</b> {refusal}</p>}
-        {results > 0 && <Progress of={graph} what="its profile" />}
+        {time.timelines > 1 && <p class="notice slight" role="note">Pick a target to see its heat map and its threads.</p>}
+        {time.loaded.error !== undefined && <p class="notice failed" role="alert"><b>No heat map:</b> <bdi>{time.loaded.error}</bdi></p>}
+        {time.timelines === 1 && time.loaded.loading && <div class="time-space" aria-busy />}
+        {time.baseline && <TimePanel baseline={time.baseline} choice={{ ...view, activity: time.activity }} onChange={(change) => navigate("time" in change ? change : { ...change, zoom: "" })} />}
+        {hasGraph && <Progress of={graph} what="its profile" />}
         {shown && (hasStacks(shown)
           ? <ProfilePanel key={[shown.asked.target, shown.asked.event].join()} loaded={shown} />
-          : <div class="state" role="status"><h2>No samples</h2><p>Nothing of this kind happened during the capture.</p></div>)}
-        {capture && results === 0 && event !== ACCOUNT && (
+          : <div class="state" role="status"><h2>No samples</h2><p>{shown.asked.only_new ? "Nothing is new in this patch." : `Nothing of this kind ${shown.asked.patch_from ? "was sampled in this time" : "happened during the capture"}.`}</p></div>)}
+        {capture && !hasGraph && event !== ACCOUNT && (
           <div class="state" role="status">
             <h2>No {event} profile{!finished && " yet"}</h2>
             {whyNoProfile(covered, recorded).map((reason) => <p key={reason}>{reason}</p>)}

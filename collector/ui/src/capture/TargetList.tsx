@@ -5,7 +5,7 @@ import type { Capture, CaptureTarget } from "../model";
 import { Link } from "../page/Link";
 import { describeTime } from "../page/range";
 import type { View } from "../page/view";
-import { detailOf, isKill, nameOf, stateOf } from "./targets";
+import { detailOf, isKill, nameOf, startOf, stateOf } from "./targets";
 
 export function TargetList({ capture, event, view }: { capture: Capture; event: string; view: View }) {
   const { requested_by, reason } = capture.request;
@@ -15,7 +15,7 @@ export function TargetList({ capture, event, view }: { capture: Capture; event: 
     return ({ pending: 0, sampling: Math.min(1, Math.max(0, sampled)), finishing: 1 } as Partial<Record<string, number>>)[state];
   };
   const link = (target: string, name: string, state: string, detail: string, progress?: number) => (
-    <Link to={{ ...view, target, zoom: "" }} aria-current={killed || target === view.target} title={`${name}\n${detail}`}>
+    <Link to={{ ...view, target, zoom: "", patch: "", only_new: "" }} aria-current={killed || target === view.target} title={`${name}\n${detail}`}>
       <bdi class="choice-name" dir="ltr">{name}</bdi> <span class="status" data-state={state}>{state}</span>{" "}
       <bdi class="choice-detail" dir="ltr">{detail}</bdi>
       {progress !== undefined && <progress value={progress} aria-hidden />}
@@ -28,7 +28,7 @@ export function TargetList({ capture, event, view }: { capture: Capture; event: 
         <p><b>{killed ? "Last profiles" : "Capture"}</b> <span class="status" data-state={stateOf(capture)}>{stateOf(capture)}</span></p>
         {reason && !killed && <p><bdi>{reason}</bdi></p>}
         <p class="muted">
-          {formatValue(capture.duration_nanos, "nanoseconds")} {killed ? "before" : "from"} {describeTime(capture.created)}{requested_by && !killed && <>, by <bdi>{requested_by}</bdi></>}
+          {formatValue(capture.duration_nanos, "nanoseconds")} {killed ? `before ${describeTime(capture.created)}` : `from ${describeTime(new Date(startOf(capture)).toISOString())}`}{requested_by && !killed && <>, by <bdi>{requested_by}</bdi></>}
         </p>
         <p class="muted">{capture.id}</p>
       </div>

@@ -4,7 +4,7 @@ import { detailOf, notesOf, stateOf } from "./targets";
 
 function target(change: Partial<CaptureTarget>): CaptureTarget {
   const place = { node: "n1", namespace: "shop", workload: "web", pod: "web-1", container: "app", image: "web:1", container_id: "c1" };
-  return { ...place, index: 0, state: "done", cause: "", message: "", notes: [], started: null, ended: null, results: [], originals: [], ...change };
+  return { ...place, index: 0, state: "done", cause: "", message: "", notes: [], started: null, ended: null, results: [], originals: [], timeline_nanos: 0, ...change };
 }
 
 test.each([[0, "0 samples"], [1, "1 sample"], [2, "2 samples"]])("a result of %d reads %s", (samples, text) => {
@@ -31,6 +31,6 @@ test("a note that every pod has shows without picking one", () => {
 });
 
 test.each([["oom-kill", "OOM kill"], ["web page", "done"]])("a whole capture by %s has the state %s", (requested_by, state) => {
-  const request = { namespace: "", selector: "", pods: [], container: "", nodes: [], events: [], duration: "", frequency: 0, budget_percent: 0, engine: "", reason: "", requested_by };
+  const request = { namespace: "", selector: "", pods: [], container: "", nodes: [], events: [], duration: "", last: "", ago: "", frequency: 0, budget_percent: 0, engine: "", reason: "", requested_by };
   expect(stateOf({ state: "finished", cancelled: false, counts: { total: 1, done: 1, partial: 0, failed: 0 }, request })).toBe(state);
 });

@@ -49,6 +49,12 @@ export function describeTargets({ namespace, selector, pods, container, nodes }:
 /** Whether it holds the last profiles before an OOM kill. */
 export const isKill = ({ requested_by }: CaptureRequest) => requested_by === "oom-kill";
 
+/** When the time of its profiles began, in Unix milliseconds. That of a kill, or of the past alone, lies before the request. */
+export function startOf({ created, duration_nanos, ago_nanos, request }: Capture): number {
+  const looksBack = isKill(request) || request.duration === "";
+  return Date.parse(created) - (looksBack ? (duration_nanos + ago_nanos) / 1e6 : 0);
+}
+
 export function stateOf({ state, cancelled, counts, request }: Pick<Capture, "state" | "cancelled" | "counts" | "request">): string {
   if (isKill(request)) return "OOM kill";
   if (state === "running") return state;

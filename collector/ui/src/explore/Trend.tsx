@@ -2,6 +2,7 @@
 
 import { useMemo } from "preact/hooks";
 import { fetchTimelines, type Parameters } from "../api";
+import { SaveRange } from "../capture/SaveRange";
 import { sideBySide } from "../compare/sides";
 import { isLevel } from "../flame/units";
 import { isWholeMemory, loadLimit, workingSetBands } from "../memory/limit";
@@ -71,6 +72,7 @@ export function Trend({ shown, revision, known }: { shown: Selection; revision: 
         <Link class="quiet" to={pageOf(view, "compare", sideBySide(view.query, data.by, [second, largest]))} title={`${largest} against ${second}`}>Compare the top two</Link>
       )}
       <button type="button" class="quiet" onClick={() => navigate(widen(shown))}>Zoom out</button>
+      <SaveRange />
       {shortcuts.length > 0 && (
         <div class="segments" role="group" aria-label="Split samples">
           {shortcuts.map((name) => (

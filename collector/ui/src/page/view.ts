@@ -8,6 +8,7 @@ export const HOME = {
   page: "overview",
   query: EVERYTHING, from: "15m", to: "now",
   capture: "", target: "", event: "", file: "", type: "",
+  time: "heat", activity: "", patch: "", only_new: "", idle: "",
   base_query: "", base_from: "", base_to: "", base_capture: "", base_target: "", compare: "share", warm_up: "",
   split: "", filter: "", memory: "growth", view: "both", sort: "self", colour: "",
   invert: "", fold: "", focus: [] as string[], hide: [] as string[],
