@@ -20,24 +20,41 @@ pub(super) struct Counts {
     pub(super) outside: f64,
 }
 
-/// For each path, the share of its time in the patch that is new. `scale` is the patch's length
-/// over the rest's.
-pub(super) fn new_shares(tree: &PrefixTree<u32>, mut counts: Vec<Counts>, scale: f64) -> Vec<f64> {
-    // Callees first. What they explain is not held against their callers.
-    let mut own = vec![None; counts.len()];
-    for path in (0..counts.len()).rev() {
-        let Counts { inside, outside } = counts[path];
+impl Counts {
+    fn is_surprising(self, scale: f64) -> bool {
+        let Self { inside, outside } = self;
         // A path that the rest lacks could still have had one sample there.
         let expected = (outside + 1.0) * scale;
-        if inside >= MIN_SAMPLES
+        inside >= MIN_SAMPLES
             && inside >= MIN_RATIO * expected
             && inside * (inside / expected).ln() - (inside - expected) >= MIN_SURPRISE
-        {
-            own[path] = Some(1.0 - outside * scale / inside);
-        } else if let Some(row) = path.checked_sub(1) {
-            let caller = &mut counts[tree[row].0.0 as usize];
-            caller.inside += inside;
-            caller.outside += outside;
+    }
+
+    fn add(&mut self, other: Self) {
+        self.inside += other.inside;
+        self.outside += other.outside;
+    }
+}
+
+/// For each path, the share of its time in the patch that is new. `scale` is the patch's length
+/// over the rest's.
+pub(super) fn new_shares(tree: &PrefixTree<u32>, counts: Vec<Counts>, scale: f64) -> Vec<f64> {
+    // Callees first. What is new in them is taken out of their callers' remainders.
+    let mut own = vec![None; counts.len()];
+    let mut totals = counts.clone();
+    let mut remainders = counts;
+    for path in (0..own.len()).rev() {
+        let total = totals[path];
+        let remainder = remainders[path];
+        let usual = remainder.outside * scale;
+        // The callees of one new function need not each prove it again.
+        let goes_along = remainder.inside > MIN_RATIO * usual && total.is_surprising(scale);
+        let is_new = goes_along || remainder.is_surprising(scale);
+        own[path] = is_new.then(|| 1.0 - usual / remainder.inside);
+        if let Some(row) = path.checked_sub(1) {
+            let caller = tree[row].0.0 as usize;
+            totals[caller].add(total);
+            remainders[caller].add(if is_new { Counts::default() } else { remainder });
         }
     }
     let mut shares = vec![own[0].unwrap_or(0.0)];

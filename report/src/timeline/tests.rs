@@ -74,6 +74,21 @@ fn spike_is_what_is_new_in_its_patch() {
     }
 }
 
+/// Where only one callee of a new function has enough samples to prove it, the others are new too.
+#[test]
+fn callees_of_a_new_function_go_together() {
+    let mut timeline = timeline(10, 1);
+    for millis in (0..10_000).step_by(10) {
+        let stack = match millis {
+            0..200 => "main;spike;sort",
+            200..220 => "main;spike;copy",
+            _ => "main;serve",
+        };
+        add(&mut timeline, 0, millis..millis + 10, stack, None);
+    }
+    assert_eq!(millis_in(&timeline, &patch(0..1000, Activity::Running, true), "copy"), [220, 20]);
+}
+
 /// Each activity has its own events, which count by their weight and by their part in the patch.
 #[test]
 fn patch_has_the_parts_of_its_events() {

@@ -37,15 +37,15 @@ function paintCells({ values, full, unusual }: Cells, ...[context, colour]: Para
   layer("--heat-unusual", (cell) => unusual[cell] ?? 0);
 }
 
-/** A span is the end of one column, some whole ones, and the start of another. */
-function boxesOf({ from, to }: Span, seconds: number) {
+/** The corners of a span, which is the top of one column, some whole ones, and the bottom of another. Across is in seconds, and down in milliseconds. */
+function outlineOf({ from, to }: Span): string {
   const first = Math.floor(from / 1000);
-  const last = Math.min(seconds, Math.ceil(to / 1000)) - 1;
-  const box = (second: number, columns: number, bottom: number, top: number) =>
-    ({ left: `${(100 * second) / seconds}%`, width: `${(100 * columns) / seconds}%`, bottom: `${bottom / 10}%`, height: `${(Math.min(1000, top) - bottom) / 10}%` });
-  if (last <= first) return last === first ? [box(first, 1, from % 1000, to - 1000 * first)] : [];
-  const between = last > first + 1 ? [box(first + 1, last - first - 1, 0, 1000)] : [];
-  return [box(first, 1, from % 1000, 1000), ...between, box(last, 1, 0, to - 1000 * last)];
+  const last = Math.ceil(to / 1000) - 1;
+  const start = 1000 * (first + 1) - from;
+  const end = 1000 * (last + 1) - to;
+  const top = first === last ? [[first, end]] : [[first, 0], [last, 0], [last, end]];
+  const bottom = first === last ? [[last + 1, start]] : [[last + 1, 1000], [first + 1, 1000], [first + 1, start]];
+  return [[first, start], ...top, [last + 1, end], ...bottom].join(" ");
 }
 
 export function HeatMap({ cells, moments, patch, onPatch }: Props) {
@@ -84,7 +84,7 @@ export function HeatMap({ cells, moments, patch, onPatch }: Props) {
         onPointerLeave={() => setCursor(undefined)}
       >
         <Plot paint={paint} />
-        {outlined && boxesOf(outlined, seconds).map((style, i) => <i key={i} class="patch-outline" style={style} />)}
+        {outlined && <svg viewBox={`0 0 ${seconds} 1000`} preserveAspectRatio="none"><polygon points={outlineOf(outlined)} /></svg>}
       </div>
       <Axis span={{ from: 0, to: 1000 * seconds }} leastStep={1000} />
       <p class="time-legend">

@@ -27,7 +27,7 @@ interface Props {
   onChange: (change: Partial<TimeChoice>) => void;
 }
 
-const VIEWS: [string, string][] = [["heat", "Heat map"], ["threads", "Threads"], ["both", "Both"]];
+const VIEWS: [string, string][] = [["heat", "Heat map"], ["threads", "Threads"], ["both", "Together"]];
 const NAMES: Partial<Record<string, string>> = { running: "On a CPU", waiting: "All waits", any: "Running and waiting" };
 /** The longest are listed. */
 const MAX_MOMENTS = 50;

@@ -42,26 +42,31 @@ export function newShares({ recording, samples }: Baseline, events: Event[], spa
   const callerOf = (path: number) => recording.paths[path]?.caller ?? 0;
   const length = Math.min(span.to, recording.duration) - span.from;
   const scale = length / Math.max(1e-6, recording.duration - length);
-  const counts = new Map<number, { inside: number; explained: number; share?: number }>();
+  const isSurprising = (inside: number, all: number) => {
+    const expected = (Math.max(0, all - inside) + 1) * scale;
+    return inside >= MIN_SAMPLES && inside >= MIN_RATIO * expected && inside * Math.log(inside / expected) - (inside - expected) >= MIN_SURPRISE + Math.log(tries);
+  };
+  /** `total` and `remainder` are samples in the span. `explained` are those of its new callees, in the span or not. */
+  const counts = new Map<number, { total: number; remainder: number; explained: number; share?: number }>();
   for (const event of events) {
     const inside = samplesOf(event) * partWithin(event, span);
     if (inside === 0) continue;
-    for (let path = event.path; !counts.has(path); path = callerOf(path)) counts.set(path, { inside: 0, explained: 0 });
+    for (let path = event.path; !counts.has(path); path = callerOf(path)) counts.set(path, { total: 0, remainder: 0, explained: 0 });
     const own = counts.get(event.path);
-    if (own) own.inside += inside;
+    if (own) own.total = own.remainder += inside;
   }
   const calleesFirst = [...counts].sort(([a], [b]) => b - a);
   for (const [path, own] of calleesFirst) {
-    const { inside, explained } = own;
+    const { total, remainder, explained } = own;
     const all = samples[path] ?? 0;
-    const outside = Math.max(0, all - explained - inside);
-    const expected = (outside + 1) * scale;
-    const isNew = inside >= MIN_SAMPLES && inside >= MIN_RATIO * expected && inside * Math.log(inside / expected) - (inside - expected) >= MIN_SURPRISE + Math.log(tries);
-    if (isNew) own.share = 1 - (outside * scale) / inside;
+    const usual = Math.max(0, all - explained - remainder) * scale;
+    const isNew = (remainder > MIN_RATIO * usual && isSurprising(total, all)) || isSurprising(remainder, all - explained);
+    if (isNew) own.share = 1 - usual / remainder;
     const caller = path > 0 ? counts.get(callerOf(path)) : undefined;
     if (!caller) continue;
+    caller.total += total;
+    caller.remainder += isNew ? 0 : remainder;
     caller.explained += isNew ? all : explained;
-    caller.inside += isNew ? 0 : inside;
   }
   const shares = new Map<number, number>();
   for (const [path, { share }] of calleesFirst.reverse()) shares.set(path, share ?? shares.get(callerOf(path)) ?? 0);
