@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
 use rustix::time::{ClockId, clock_gettime};
+use tokio::task::spawn_blocking;
 
 use crate::access::{self, Trial};
 use crate::record::{Measure, Recorded, Recording, Sampled, Subject};
@@ -83,14 +84,18 @@ async fn trial() -> Result<String, String> {
     let subject = Subject::process(std::process::id());
     let recording =
         Recording::start(&subject, Measure::Time(Sampled::Cpu), TRIAL_FREQUENCY, None).await;
-    let spin = async {
+    // On a new thread, as a stack that is longer than a copy is cut until its tables are built.
+    let spin = || {
         let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
         let began = Instant::now();
         let until = cpu_time().unwrap_or_default() + TRIAL;
         while cpu_time().is_ok_and(|used| used < until) && began.elapsed() < 50 * TRIAL {}
     };
-    let recorded = recording.map_err(|error| error.to_string())?.until(spin).await;
-    let (Recorded { profile, .. }, ()) = recorded.map_err(|error| error.to_string())?;
+    let recorded = recording
+        .map_err(|error| error.to_string())?
+        .until(async { spawn_blocking(spin).await })
+        .await;
+    let (Recorded { profile, .. }, _) = recorded.map_err(|error| error.to_string())?;
     let completeness = profile.completeness();
     let samples = completeness.samples;
     let whole = completeness.whole().unwrap_or(0.0);
