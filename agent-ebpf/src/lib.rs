@@ -10,6 +10,7 @@ pub mod pages;
 pub mod record;
 pub mod runtimes;
 pub mod unwind;
+pub mod waits;
 
 /// The compiled programs for this machine's architecture.
 #[cfg(not(target_arch = "bpf"))]

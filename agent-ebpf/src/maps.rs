@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::waits::Budget;
+
 /// How many of a process's mappings the kernel holds. The agent keeps those that samples hit.
 pub const MAX_MAPPINGS: usize = 48;
 /// The deepest cgroup, or ancestor process, that the filter looks for.
@@ -46,6 +48,13 @@ pub struct KernelLayout {
     pub cgroup_parent: u32,
     pub cgroup_node: u32,
     pub kernfs_node_id: u32,
+    /// These are 0 in a kernel that has no such field. The last four are of a `task_group`.
+    pub task_run_delay: u32,
+    pub task_group: u32,
+    pub group_parent: u32,
+    pub group_periods: u32,
+    pub group_throttled_periods: u32,
+    pub group_throttled_nanos: u32,
 }
 
 /// A set of perf events and what they sample. It reaches the program as the events' cookie.
@@ -68,17 +77,12 @@ pub struct Trigger(pub u8);
 impl Trigger {
     /// A clock found the thread running.
     pub const TICK: Self = Self(0);
-    /// The thread is leaving its CPU.
+    /// The thread is back on a CPU after a [wait](crate::waits).
     pub const WAIT: Self = Self(1);
     /// The thread has touched a [page that is followed](crate::pages).
     pub const FAULT: Self = Self(2);
     /// The thread has been given a [block of memory](crate::allocations).
     pub const ALLOCATION: Self = Self(3);
-
-    /// Whether its stacks have a time or a size, where a tick's have a count.
-    pub fn is_measured(self) -> bool {
-        self == Self::WAIT || self == Self::ALLOCATION
-    }
 }
 
 /// The value of `CONTROL`: what the agent changes while the programs run.
@@ -117,20 +121,16 @@ impl Thinning {
         Self(halvings.min(Self::MAX_HALVINGS as u32) as u8)
     }
 
+    #[inline(always)]
+    pub fn halvings(self) -> u64 {
+        self.0.into()
+    }
+
     /// The ticks that one sample stands for.
     #[inline(always)]
     pub fn weight(self) -> u64 {
         1 << (self.0 % 16)
     }
-}
-
-/// A thread's time away from its CPU. It is the value in `WAITS`, under the address of its task.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Wait {
-    pub key: CountKey,
-    /// `CLOCK_MONOTONIC`.
-    pub since_nanos: u64,
 }
 
 /// The key of `TARGETS`.
@@ -151,15 +151,17 @@ pub struct TargetState {
     pub ring_full: u64,
     /// Stacks that found the count map full. They are sent again each time, so none is lost.
     pub counts_full: u64,
-    /// Waits that were not timed, for want of room for one more stack or thread.
+    /// Waits that were not timed, for want of room for one more thread.
     pub waits_lost: u64,
+    /// If not 0, a capture wants its waits, so they have a larger budget.
+    pub is_captured: u64,
+    pub wait_budget: Budget,
     /// The stacks that were taken at its page faults in the interval `faults_epoch`.
     pub fault_stacks: u32,
     pub faults_epoch: u32,
 }
 
-/// The key of the count maps. The value is how often a tick saw the stack again or, for the stack
-/// of a wait, the nanoseconds spent in it.
+/// The key of the count maps. The value is how often a tick saw the stack again.
 ///
 /// The maps also note what the agent has been sent: a stack under [`Self::of_stack`], and a set of
 /// labels under [`Self::of_labels`]. Those values stay 0.
@@ -248,8 +250,8 @@ pub struct Mappings {
 /// How many ticks a CPU remembers, of all streams together. The agent sleeps for fewer.
 pub const RECENT_TICKS: usize = 512;
 
-/// The value of `TICKS`, for one CPU. The agent learns late that a mapping has been replaced, and
-/// finds here which of the counted samples were taken meanwhile.
+/// The value of `TICKS`, for one CPU. The flight recorder has its times from here. And the agent learns
+/// late that a mapping has been replaced, and finds here which samples were taken meanwhile.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RecentTicks {
@@ -269,6 +271,10 @@ pub struct Tick {
     pub time_nanos: u64,
     pub pid: u32,
     pub epoch: u32,
+    pub thread: u32,
+    /// The low bits of its cgroup's `nr_periods` and `nr_throttled`.
+    pub periods: u16,
+    pub throttled_periods: u16,
 }
 
 /// The most cgroups that can be profiled or excluded.

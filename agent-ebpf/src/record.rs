@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::maps::{CountKey, FileId, Mapping, ProcessKey, Thinning, Trigger};
 use crate::pages::Fault;
 use crate::unwind::{GeneralRegisters, Registers};
+use crate::waits::Waited;
 
 /// The kernel's own limit, `kernel.perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -39,7 +40,7 @@ pub struct Header {
     pub registers: Registers,
     /// As the sample found them.
     pub general: GeneralRegisters,
-    /// `CLOCK_MONOTONIC`. Like `thread` and the copy, only set for [`End::Pending`](crate::unwind::End::Pending).
+    /// `CLOCK_MONOTONIC`. Like `thread`, only set for [`Trigger::WAIT`] and for a record with a copy.
     pub time_nanos: u64,
     /// Where the two ends of the copy were read. For a thread that was found asleep, the part of
     /// its stack that the agent is to read.
@@ -47,6 +48,8 @@ pub struct Header {
     pub root_address: u64,
     /// Only set for [`Trigger::FAULT`].
     pub fault: Fault,
+    /// Only set for [`Trigger::WAIT`]. It is all 0 for a thread that was found stuck.
+    pub waited: Waited,
     pub thread: u32,
     /// The interval that the sample belongs to.
     pub epoch: u32,

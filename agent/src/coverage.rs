@@ -72,7 +72,7 @@ impl Coverage {
             self.minutes.truncate(MINUTES);
             self.minutes.push_front((Instant::now(), BTreeMap::new()));
         }
-        for (&cgroup, slice) in named.cgroups.iter().zip(&named.block.slices) {
+        for (cgroup, slice) in named.cpu_slices() {
             let Completeness { samples, lost, cut, unnamed, .. } = &slice.completeness;
             let minute = self.minutes[0].1.entry(cgroup).or_default();
             minute.completeness += &slice.completeness;

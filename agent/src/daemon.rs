@@ -19,6 +19,7 @@ use crate::discovery::{self, Discovery};
 use crate::health::Health;
 use crate::memory::{MemoryTracker, Update};
 use crate::metrics::Metrics;
+use crate::recorder::FlightRecorder;
 use crate::rules::{self, Rules, Watcher};
 use crate::sampler::{self, Sampler};
 use crate::scrape::{self, Fetcher, Scraper};
@@ -43,6 +44,8 @@ pub struct Config {
     pub interval: Duration,
     /// Whether to profile resident memory and Go's heaps too.
     pub follows_memory: bool,
+    /// And waits.
+    pub follows_waits: bool,
     /// For the unwind tables in the kernel.
     pub table_budget_bytes: u64,
     /// For symbol tables, DWARF and cached names.
@@ -82,6 +85,7 @@ pub struct Agent {
     targets: watch::Receiver<Targets>,
     sampler: Sampler,
     memory: Option<MemoryTracker>,
+    recorder: FlightRecorder,
     uplink: Uplink,
     captures: Captures,
     scraper: Scraper,
@@ -129,6 +133,8 @@ impl Agent {
             interval: config.interval,
             tree: None,
             follows_memory: config.follows_memory,
+            follows_waits: config.follows_waits,
+            cgroups: Some(cgroups.clone()),
             labels: labels.clone(),
             table_budget_bytes: config.table_budget_bytes,
             symbol_budget_bytes: Some(config.symbol_budget_bytes),
@@ -139,18 +145,20 @@ impl Agent {
         let count = first.values().filter(|target| !target.excluded).count();
         let sampler = Sampler::start(sampling, first, metrics.clone()).await?;
         tracing::info!("sampling at {} Hz; targets so far: {count}", config.frequency);
+        let recorder =
+            FlightRecorder::new(sampler.capacity.recorder_bytes(), sampler.follows_waits);
         let start = || MemoryTracker::start(cgroups.clone(), labels.clone(), INTERVALS_PER_READING);
         let memory = config.follows_memory.then(start).transpose()?;
         let go = Fetcher::start(config.go, config.uplink.node.clone(), listing.clone());
         let scraper = Scraper::start(go.clone(), registry);
         let mut watchers = JoinSet::new();
-        let watcher = Watcher::new(&config.uplink, cgroups.clone(), registry);
+        let watcher = Watcher::new(&config.uplink, cgroups.clone(), recorder.clone(), registry);
         watchers.spawn(watcher.run(wanted, listing.clone()));
         let mut captures = Captures::start(
             &config.uplink,
             config.async_profiler,
             listing,
-            sampler.streams(),
+            (sampler.streams(), recorder.clone()),
             go,
             &uplink,
         );
@@ -164,6 +172,7 @@ impl Agent {
             targets,
             sampler,
             memory,
+            recorder,
             uplink,
             captures,
             scraper,
@@ -206,7 +215,7 @@ impl Agent {
     }
 
     async fn send(&mut self, mut named: Named) {
-        self.health.send_modify(|health| health.add(&named.block.slices));
+        self.health.send_modify(|health| health.add(named.cpu_slices().map(|(_, slice)| slice)));
         self.metrics.last_interval_timestamp_seconds.set(Timestamp::now().as_second());
         self.coverage.add(&named);
         self.report();
@@ -215,7 +224,9 @@ impl Agent {
         if let Some(end) = end {
             self.metrics.naming_seconds.observe(clock::now().duration_since(end).as_secs_f64());
         }
+        let moments = std::mem::take(&mut named.moments);
         let cpu = self.spool(named).await;
+        self.recorder.add(&cpu.block, &cpu.cgroups, moments);
         let Update { reading, kills } = match self.memory.as_mut().zip(memory) {
             Some((tracker, memory)) => tracker.add(memory).await,
             None => Update::default(),

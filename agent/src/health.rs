@@ -35,10 +35,10 @@ impl Health {
     }
 
     /// Takes note of a finished interval.
-    pub(crate) fn add(&mut self, slices: &[Slice]) {
+    pub(crate) fn add<'a>(&mut self, slices: impl Iterator<Item = &'a Slice> + Clone) {
         let periods = |slice: &Slice| slice.completeness.accounted_nanos / slice.period.max(1);
-        let samples = slices.iter().map(|slice| slice.completeness.samples).sum();
-        self.count(samples, slices.iter().map(periods).sum());
+        let samples = slices.clone().map(|slice| slice.completeness.samples).sum();
+        self.count(samples, slices.map(periods).sum());
     }
 
     fn count(&mut self, samples: u64, used_periods: u64) {

@@ -25,6 +25,7 @@ mod memory;
 mod metrics;
 mod reader;
 pub mod record;
+mod recorder;
 pub mod rules;
 mod runtimes;
 mod sampler;
@@ -38,6 +39,7 @@ pub mod target;
 mod unwind;
 pub mod uplink;
 mod usage;
+mod waits;
 
 pub use daemon::{Agent, Config, Error};
 pub use leaks::Error as LeaksError;

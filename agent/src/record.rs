@@ -172,6 +172,8 @@ impl Recording {
             interval: if memory.is_some() { MEMORY_INTERVAL } else { INTERVAL },
             tree: subject.tree,
             follows_memory: memory.is_some(),
+            follows_waits: false,
+            cgroups: None,
             labels: Labels::new(),
             table_budget_bytes: TABLE_BUDGET_BYTES,
             symbol_budget_bytes: None,

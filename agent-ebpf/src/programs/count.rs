@@ -1,7 +1,7 @@
 //! Counts a finished sample by its stack and its labels, and sends the agent whichever of the two it
 //! has not seen in this interval.
 
-use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
+use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::programs::PerfEventContext;
@@ -17,7 +17,6 @@ use crate::maps::{COUNTS_EVEN, COUNTS_ODD, Counts, STREAM_COUNTS, TICKS};
 use crate::ring::Fill;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
-use crate::waits;
 
 /// An x86-64 function may keep saved registers this far below the stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
@@ -29,25 +28,20 @@ const MAX_STACK_BYTES: u64 = 64 << 20;
 /// not be inlined.
 #[inline(always)]
 pub fn count<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch) {
-    let Some(counts) = counts_of(&scratch.header) else { return };
     if scratch.header.end == End::Pending as u16 {
         let fill = Fill::now(scratch);
         if fill.has_room_for_copy(&scratch.header) && send_with_copy(scratch, fill) {
-            if reload(&scratch.header.trigger) == Trigger::WAIT {
-                begin_first_wait(&scratch.header, counts);
-            }
             return;
         }
         scratch.header.end = End::NotReady as u16;
     }
-    if reload(&scratch.header.trigger) == Trigger::FAULT {
+    if reload(&scratch.header.trigger) != Trigger::TICK {
         return send_uncounted(scratch);
     }
-    let Header { end, trigger, thinning, .. } = scratch.header;
-    scratch.mix(thinning.weight() << 32 | u64::from(end) << 1 | u64::from(trigger.0));
-    if reload(&scratch.header.trigger) == Trigger::TICK {
-        log_tick(&scratch.header);
-    }
+    let Some(counts) = counts_of(&scratch.header) else { return };
+    let Header { end, thinning, .. } = scratch.header;
+    scratch.mix(thinning.weight() << 32 | u64::from(end));
+    log_tick(&scratch.header);
     if add_to_count(&scratch.header, counts) {
         return;
     }
@@ -65,12 +59,7 @@ fn add_to_count(header: &Header, counts: &Counts) -> bool {
     if reload(&header.ids) != 0 {
         return false;
     }
-    match counts.get_ptr_mut(header.key) {
-        Some(count) if reload(&header.trigger) == Trigger::TICK => counters::add(count, 1),
-        Some(_) => waits::begin(Task::current(), &header.key, BPF_ANY),
-        None => return false,
-    }
-    true
+    counts.get_ptr_mut(header.key).map(|count| counters::add(count, 1)).is_some()
 }
 
 /// Counts a tick of which the agent has both the stack and the labels. A stack that is seen only
@@ -78,10 +67,7 @@ fn add_to_count(header: &Header, counts: &Counts) -> bool {
 #[inline(always)]
 fn begin_count(header: &Header, counts: &Counts) -> bool {
     let is_known = reload(&header.omits_frames) != 0 && reload(&header.omits_set) != 0;
-    is_known
-        && reload(&header.ids) == 0
-        && reload(&header.trigger) == Trigger::TICK
-        && counts.insert(header.key, 1, BPF_NOEXIST.into()).is_ok()
+    is_known && reload(&header.ids) == 0 && counts.insert(header.key, 1, BPF_NOEXIST.into()).is_ok()
 }
 
 /// The record stands for this sample, so two CPUs that both see a stack first lose nothing.
@@ -97,9 +83,6 @@ fn send<const STAGE: u32>(ctx: &PerfEventContext, scratch: &mut Scratch, counts:
     let header = &scratch.header;
     if !(fill.has_room_for_stack(header) && fill.send(scratch, None)) {
         return counters::report(&header.key.target, Trouble::RingFull, header.thinning.weight());
-    }
-    if reload(&header.trigger) == Trigger::WAIT {
-        begin_first_wait(header, counts);
     }
     if reload(&header.omits_frames) == 0 && !add_key(&header.key.of_stack(), counts) {
         counters::report(&header.key.target, Trouble::CountsFull, 1);
@@ -135,29 +118,36 @@ pub fn send_if_new(scratch: &mut Scratch) {
     }
 }
 
-/// A fault's stack belongs to its page, so it is sent whole each time. Few are taken.
+/// The stack of a fault or a wait has figures of its own, so it is sent whole each time. Few are taken.
 #[inline(always)]
 fn send_uncounted(scratch: &mut Scratch) {
     (scratch.header.omits_frames, scratch.header.omits_set) = (0, 0);
     scratch.complete_record();
-    Fill::now(scratch).send(scratch, None);
+    if !Fill::now(scratch).send(scratch, None) && reload(&scratch.header.trigger) == Trigger::WAIT {
+        counters::report(&scratch.header.key.target, Trouble::RingFull, 1);
+    }
 }
 
 #[inline(always)]
 fn log_tick(header: &Header) {
+    let task = Task::current();
+    let (thread, [periods, throttled_periods]) = (task.current_id(), task.group().periods());
     // SAFETY: the helpers take no pointers. One perf event program runs at a time on a CPU, and
     // this slot is that CPU's alone.
     unsafe {
         let Some(recent) = TICKS.get_ptr_mut(bpf_get_smp_processor_id()) else { return };
         let count = (*recent).count;
-        (*recent).count = count.wrapping_add(1);
         (*recent).ticks[count as usize % RECENT_TICKS] = Tick {
             key: header.key,
             ids: header.ids,
             time_nanos: bpf_ktime_get_ns(),
             pid: header.process.pid,
             epoch: header.epoch,
+            thread,
+            periods,
+            throttled_periods,
         };
+        (&raw mut (*recent).count).write_volatile(count.wrapping_add(1));
     }
 }
 
@@ -174,17 +164,8 @@ fn counts_of(header: &Header) -> Option<&'static Counts> {
 /// False if the map has no room.
 #[inline(always)]
 fn add_key(key: &CountKey, counts: &Counts) -> bool {
-    waits::is_present(counts.insert(key, 0, BPF_NOEXIST.into()))
-}
-
-/// Begins a wait under a key that is not in the map yet.
-#[inline(always)]
-fn begin_first_wait(header: &Header, counts: &Counts) {
-    if add_key(&header.key, counts) {
-        waits::begin(Task::current(), &header.key, BPF_ANY);
-    } else {
-        counters::report(&header.key.target, Trouble::WaitLost, 1);
-    }
+    const EXISTS: i32 = -17;
+    matches!(counts.insert(key, 0, BPF_NOEXIST.into()), Ok(()) | Err(EXISTS))
 }
 
 /// Sends the frames so far with the stack from where the walk stopped.
@@ -204,7 +185,7 @@ fn send_with_copy(scratch: &mut Scratch, fill: Fill) -> bool {
     scratch.header.thread = task.id();
     // SAFETY: the helper takes no pointers.
     scratch.header.time_nanos = unsafe { bpf_ktime_get_ns() };
-    // The rest of the stack is not known yet, so a wait at it is timed under a key of its own.
+    // The rest of the stack is not known yet, so an allocation at it is added up under a key of its own.
     scratch.mix(task.0);
     scratch.mix(scratch.header.time_nanos);
 

@@ -1,6 +1,6 @@
 //! The kernel programs. A tick runs `sample`, then `unwind` as often as it takes, then `count`.
-//! So does a thread's leaving its CPU, in an off-CPU capture; `resumed` and `sleepers` serve those.
-//! A page fault runs `fault` in the place of `sample`. A probe on an allocator runs `probe`, and ends
+//! The end of a wait runs `resumed` in the place of `sample`, and `sleepers` finds the waits that do
+//! not end. A page fault runs `fault`. A probe on an allocator runs `probe`, and ends
 //! in `count_allocation`.
 //! In a process with a language runtime, that runtime's stage takes turns with `unwind`. In one that
 //! has labels of its own, `count_go` or `count_traced` takes the place of `count`.
@@ -42,6 +42,7 @@ use pilotlight_agent_ebpf::labels::LabelStage;
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Stream, Thinning, Trigger};
 use pilotlight_agent_ebpf::unwind::End;
 
+use crate::registers::interrupted_kernel;
 use crate::ring::Fill;
 use crate::scratch::Scratch;
 use crate::task::Task;
@@ -55,10 +56,6 @@ fn sample(ctx: PerfEventContext) {
     // SAFETY: the context is the program's own.
     let stream: Stream = bytemuck::cast(unsafe { bpf_get_attach_cookie(ctx.as_ptr()) });
     let Some(target) = filter::target_of_current(stream) else { return };
-    // A thread that is exiting will not come back, and another may get the address of its task.
-    if stream.trigger == Trigger::WAIT && !Task::current().has_program() {
-        return;
-    }
     let is_idle = bpf_get_current_pid_tgid() == 0;
     let (false, Some(scratch)) = (is_idle, Scratch::of_this_cpu()) else { return };
     let Some(control) = maps::CONTROL.get(0) else { return };
@@ -69,7 +66,7 @@ fn sample(ctx: PerfEventContext) {
         return;
     }
     scratch.begin(target, stream.trigger, thinning, control);
-    let next = walk::begin(&ctx, scratch).map(|()| {
+    let next = walk::begin(&ctx, scratch, interrupted_kernel(&ctx)).map(|()| {
         labels::begin(scratch);
         runtimes::begin(scratch)
     });
@@ -89,7 +86,8 @@ fn fault(ctx: PerfEventContext) {
         return;
     };
     scratch.begin(target, Trigger::FAULT, thinning, control);
-    let next = walk::begin(&ctx, scratch).map(|()| runtimes::begin(scratch));
+    let next =
+        walk::begin(&ctx, scratch, interrupted_kernel(&ctx)).map(|()| runtimes::begin(scratch));
     go_on(&ctx, scratch, next);
 }
 
@@ -103,7 +101,7 @@ fn probe(ctx: PerfEventContext) {
     scratch.begin(target, Trigger::ALLOCATION, Thinning::NONE, control);
     // It stays if a stage has not been loaded.
     scratch.header.end = End::NotReady as u16;
-    let next = walk::begin(&ctx, scratch).map(|()| {
+    let next = walk::begin(&ctx, scratch, interrupted_kernel(&ctx)).map(|()| {
         scratch.header.registers.returned = (probe.action == Action::RETURN).into();
         runtimes::begin(scratch)
     });
@@ -124,12 +122,9 @@ fn victim(ctx: RawTracePointContext) {
     faults::report_victim(ctx.arg(0));
 }
 
-/// What the agent asks for, or what the ring has room for. Waits are timed, so all of them are taken.
+/// What the agent asks for, or what the ring has room for.
 #[inline(always)]
 fn thinning(stream: Stream, control: &Control, scratch: &mut Scratch) -> Thinning {
-    if stream.trigger == Trigger::WAIT {
-        return Thinning::NONE;
-    }
     let asked = control.thinning[usize::from(stream.id) % control.thinning.len()];
     if scratch.was_ring_high == 0 {
         return asked;
@@ -187,13 +182,29 @@ fn count_traced(ctx: PerfEventContext) {
     }
 }
 
-/// Ends the waits of the thread that `sched_switch` is about to run.
-#[raw_tracepoint(tracepoint = "sched_switch")]
-fn resumed(ctx: RawTracePointContext) {
-    waits::end(ctx.arg(2));
+/// Runs in each thread that has just been given a CPU, and takes the stacks of a few. The agent loads
+/// it as a tracepoint or a kprobe.
+#[perf_event]
+fn resumed(ctx: PerfEventContext) {
+    let Some((scratch, target)) = waits::end() else { return };
+    let Some(control) = maps::CONTROL.get(0) else { return };
+    scratch.begin(target, Trigger::WAIT, Thinning::NONE, control);
+    // It stays if a stage has not been loaded.
+    scratch.header.end = End::NotReady as u16;
+    let next = walk::begin(&ctx, scratch, true).map(|()| {
+        labels::begin(scratch);
+        runtimes::begin(scratch)
+    });
+    go_on(&ctx, scratch, next);
 }
 
-/// Runs for every thread when a stream opens, and begins the waits of those that are asleep already.
+/// Another thread may get the address of this one's task.
+#[raw_tracepoint(tracepoint = "sched_process_exit")]
+fn exited(_: RawTracePointContext) {
+    _ = maps::THREADS.remove(Task::current().0);
+}
+
+/// Runs for every thread now and then, and hands over the time of those that are stuck.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 fn sleepers(ctx: *mut core::ffi::c_void) -> i32 {

@@ -1,20 +1,24 @@
 //! The maps and constants. The agent sets the sizes that are 1 here, from the number of CPUs.
 
 use aya_ebpf::Global;
-use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, LruHashMap, ProgramArray, RingBuf};
+use aya_ebpf::btf_maps::{
+    Array, HashMap, HashOfMaps, LruHashMap, PerCpuArray, ProgramArray, RingBuf,
+};
 use aya_ebpf::macros::btf_map;
 use pilotlight_agent_ebpf::allocations::{HeapEvent, Probed};
 use pilotlight_agent_ebpf::labels::LabelSource;
 use pilotlight_agent_ebpf::maps::{
     Control, CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, RecentTicks,
-    Stream, TABLE_FLAGS, TargetKey, TargetState, Wait,
+    TABLE_FLAGS, TargetKey, TargetState,
 };
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::runtimes::Runtime;
+use pilotlight_agent_ebpf::waits::{Budget, Site, Thread, WaitControl};
 
 use crate::allocations::Call;
 use crate::scratch::Scratch;
 use crate::sleepers::Sleeper;
+use crate::waits::Switches;
 
 pub type Counts = HashMap<CountKey, u64, 1>;
 
@@ -53,16 +57,21 @@ pub static COUNTS_ODD: Counts = HashMap::new();
 #[btf_map]
 pub static STREAM_COUNTS: HashOfMaps<u32, Counts, { MAX_STREAMS as usize }> = HashOfMaps::new();
 
-/// Until Linux 6.2, a map made without BTF does not match a template whose value is a struct.
-pub type WaitWords = [u64; size_of::<Wait>() / 8];
+/// This and the next two stand for maps that the agent makes once it follows waits.
+#[btf_map]
+pub static THREADS: HashMap<u64, Thread, 1> = HashMap::new();
 
 #[btf_map]
-pub static WAITS: HashOfMaps<u32, HashMap<u64, WaitWords, 1>, { MAX_STREAMS as usize }> =
-    HashOfMaps::new();
+pub static WAIT_SITES: Array<Site, 1> = Array::new();
 
-/// The stream for which `sleepers` is being run.
 #[btf_map]
-pub static SLEEPERS_STREAM: Array<Stream, 1> = Array::new();
+pub static WAIT_CONTROL: Array<WaitControl, 1> = Array::new();
+
+#[btf_map]
+pub static NODE_BUDGET: Array<Budget, 1> = Array::new();
+
+#[btf_map]
+pub static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();
 
 /// `sleepers` can be interrupted by a tick, so it cannot use its CPU's scratch.
 #[btf_map]

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::{bpf_get_current_task_btf, bpf_task_pt_regs};
 use aya_ebpf::{EbpfContext as _, programs::PerfEventContext};
 use pilotlight_agent_ebpf::unwind::{Arch, GeneralRegisters, Kept, Registers};
 
-pub use self::arch::{ARCH, RETURN_VALUE, STACK_POINTER};
+pub use self::arch::{ARCH, PC, RETURN_VALUE, STACK_POINTER};
 
 #[cfg(bpf_target_arch = "x86_64")]
 mod arch {
@@ -15,7 +15,7 @@ mod arch {
     pub const ARCH: Arch = Arch::X86_64;
     pub const FIRST_GENERAL: usize = 0;
     pub const WORDS: usize = 21;
-    pub const PC: usize = 16;
+    pub const PC: u8 = 16;
     pub const STACK_POINTER: u8 = 19;
     pub const RETURN_VALUE: u8 = 10;
     const SYSTEM_CALL: usize = 15;
@@ -28,7 +28,7 @@ mod arch {
         // This call is the last instruction of its trampoline, so what follows is another function's.
         let is_in_sigreturn = words[SYSTEM_CALL] == RT_SIGRETURN;
         let registers = Registers {
-            pc: words[PC].wrapping_sub(if is_in_sigreturn { SYSCALL_BYTES } else { 0 }),
+            pc: words[PC as usize].wrapping_sub(if is_in_sigreturn { SYSCALL_BYTES } else { 0 }),
             sp: words[STACK_POINTER as usize],
             fp: words[4],
             lr: 0,
@@ -46,14 +46,15 @@ mod arch {
     pub const ARCH: Arch = Arch::Arm64;
     pub const FIRST_GENERAL: usize = 15;
     pub const WORDS: usize = 34;
-    pub const PC: usize = 32;
+    pub const PC: u8 = 32;
     pub const STACK_POINTER: u8 = 31;
     pub const RETURN_VALUE: u8 = 0;
     const PSTATE_32_BIT: u64 = 0x10;
 
     #[inline(always)]
     pub fn decode(words: &[u64; WORDS]) -> Option<Registers> {
-        let (pc, sp, fp, lr) = (words[PC], words[STACK_POINTER as usize], words[29], words[30]);
+        let (pc, sp, fp, lr) =
+            (words[PC as usize], words[STACK_POINTER as usize], words[29], words[30]);
         (words[33] & PSTATE_32_BIT == 0).then_some(Registers {
             pc,
             sp,
@@ -111,5 +112,5 @@ pub fn of_user_code(index: u8) -> u64 {
 #[inline(always)]
 pub fn interrupted_kernel(ctx: &PerfEventContext) -> bool {
     // SAFETY: a perf event's context starts with the interrupted registers.
-    unsafe { ctx.as_ptr().cast::<i64>().add(arch::PC).read_volatile() < 0 }
+    unsafe { ctx.as_ptr().cast::<i64>().add(PC.into()).read_volatile() < 0 }
 }

@@ -56,7 +56,7 @@ impl Fill {
     }
 
     /// Copies are large, so they leave some of the room to the stacks that are finished. Waits and
-    /// faults are not thinned by the ring, and leave more.
+    /// faults leave more.
     #[inline(always)]
     pub fn has_room_for_copy(self, header: &Header) -> bool {
         let beyond = if header.trigger == Trigger::TICK { THINNED_LENGTH / 2 } else { 0 };

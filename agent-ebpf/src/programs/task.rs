@@ -68,6 +68,15 @@ impl Task {
         0
     }
 
+    /// The same for the current task, in less time.
+    #[inline(always)]
+    pub fn current_id(self) -> u32 {
+        match PID_NAMESPACE.load() {
+            INITIAL_PID_NAMESPACE => bpf_get_current_pid_tgid() as u32,
+            _ => self.id(),
+        }
+    }
+
     /// An ID of the first PID namespace, or 0 if that is not the agent's.
     #[inline(always)]
     pub fn id_here(id: u32) -> u32 {
@@ -98,6 +107,18 @@ impl Task {
     #[inline(always)]
     pub fn is_on_cpu(self) -> bool {
         read::<u8>(self.0, offset!(task_on_cpu)) != 0
+    }
+
+    /// All the time that it has been ready to run without a CPU.
+    #[inline(always)]
+    pub fn run_delay_nanos(self) -> u64 {
+        read_optional(self.0, offset!(task_run_delay))
+    }
+
+    /// Its cgroup in the hierarchy of the CPU controller.
+    #[inline(always)]
+    pub fn group(self) -> TaskGroup {
+        TaskGroup(read_optional(self.0, offset!(task_group)))
     }
 
     /// Its cgroup in the v2 hierarchy.
@@ -143,6 +164,31 @@ impl Cgroup {
     pub fn parent(self) -> Self {
         Self(read(self.0, offset!(cgroup_parent)))
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct TaskGroup(u64);
+
+impl TaskGroup {
+    /// The throttled time of the group and its parent, which are a container and its pod.
+    #[inline(always)]
+    pub fn throttled_nanos(self) -> u64 {
+        let of = |group: u64| read_optional::<u64>(group, offset!(group_throttled_nanos));
+        of(self.0).wrapping_add(of(read_optional(self.0, offset!(group_parent))))
+    }
+
+    /// The low bits of its `nr_periods` and `nr_throttled`.
+    #[inline(always)]
+    pub fn periods(self) -> [u16; 2] {
+        let of = |offset: u64| read_optional::<u32>(self.0, offset) as u16;
+        [of(offset!(group_periods)), of(offset!(group_throttled_periods))]
+    }
+}
+
+/// Zeros for a field that this kernel lacks. A read that faults would be slow.
+#[inline(always)]
+fn read_optional<T: bytemuck::Pod>(base: u64, offset: u64) -> T {
+    if base == 0 || offset == 0 { T::zeroed() } else { read(base, offset) }
 }
 
 /// The value at `base + offset`, or zeros if it cannot be read.

@@ -11,14 +11,14 @@ use pilotlight_agent_ebpf::runtimes::Stage;
 use pilotlight_agent_ebpf::unwind::{Base, End, Rule, step};
 
 use crate::maps::PROCESSES;
-use crate::registers::{ARCH, interrupted_kernel};
+use crate::registers::ARCH;
 use crate::runtimes::PYTHON_STAGES;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 
 /// Takes the process and the thread, the kernel's frames and the registers at which the user's begin.
 #[inline(always)]
-pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
+pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch, is_in_kernel: bool) -> Result<(), End> {
     // SAFETY: the helper takes no pointers.
     let pointer = unsafe { bpf_get_current_task_btf() };
     // Read back from the map, the pointer is a number to which any offset may be added.
@@ -34,7 +34,7 @@ pub fn begin(ctx: &PerfEventContext, scratch: &mut Scratch) -> Result<(), End> {
     scratch.header.thread_name = bytemuck::cast(thread_name);
     scratch.header.key.labels = hash_of_names(name, thread_name);
 
-    if interrupted_kernel(ctx) {
+    if is_in_kernel {
         take_kernel_frames(ctx, scratch);
         if !task.has_program() {
             return Err(End::Whole);

@@ -15,6 +15,11 @@ pub enum Arch {
     Arm64,
 }
 
+#[cfg(not(target_arch = "bpf"))]
+impl Arch {
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::X86_64 };
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Registers {

@@ -14,13 +14,14 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::Instant;
 
-use super::engines::{original, profile};
+use super::engines::{add_timeline, original, profile};
 use super::heaps::{Heap, Heaps};
 use super::supervisor::hand_in;
 use super::{Key, Node, containers};
 use crate::clock;
 use crate::discovery::{Kill, Listed};
 use crate::memory::BeforeKill;
+use crate::recorder::REACH;
 use crate::target::CgroupId;
 use crate::usage::Cgroups;
 
@@ -128,6 +129,7 @@ async fn keep(node: Arc<Node>, listed: Listed, time: Timestamp, heap: Option<Hea
         .map(|(event, block)| profile(event, Engine::Ebpf.name(), block))
     });
     delivery.profiles.extend(profiles.await.into_iter().flatten());
+    add_timeline(&node, cgroup, [time - REACH, time], &mut delivery).await;
     if let Some(heap) = heap {
         add_heap(&node, heap, time, &mut delivery).await;
     }

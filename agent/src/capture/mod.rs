@@ -20,6 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use pilotlight_proto::v1::Progress;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
@@ -31,6 +32,7 @@ pub(crate) use self::kills::{Encoded, Interval};
 use self::outbox::Outbox;
 use crate::clock::CollectorClock;
 use crate::discovery::{Kill, Listing};
+use crate::recorder::FlightRecorder;
 use crate::sampler::Streams;
 use crate::scrape::Fetcher;
 use crate::uplink::{self, Uplink};
@@ -70,7 +72,15 @@ struct Node {
     clock: CollectorClock,
     /// The latest of the continuous profile.
     intervals: watch::Sender<kills::Intervals>,
+    recorder: FlightRecorder,
     stopping: CancellationToken,
+}
+
+impl Node {
+    /// Waits until the flight recorder has this time.
+    async fn catch_up(&self, time: Timestamp) {
+        self.recorder.catch_up(time, &self.streams).await;
+    }
 }
 
 /// Dropping it leaves the collector at once. Results that it lacks stay for the next start.
@@ -85,7 +95,7 @@ impl Captures {
         config: &uplink::Config,
         async_profiler: Option<PathBuf>,
         listing: watch::Receiver<Listing>,
-        streams: Streams,
+        (streams, recorder): (Streams, FlightRecorder),
         go: Arc<Fetcher>,
         uplink: &Uplink,
     ) -> Self {
@@ -100,6 +110,7 @@ impl Captures {
             outbox: Outbox::open(config.state_dir.join(crate::state::CAPTURES)),
             clock: uplink.clock(),
             intervals: watch::Sender::default(),
+            recorder,
             stopping: CancellationToken::new(),
         });
         let mut tasks = JoinSet::new();

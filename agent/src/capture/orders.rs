@@ -8,6 +8,7 @@ use pilotlight_proto::v1::Order;
 use tokio_util::sync::CancellationToken;
 
 use super::engines::go::Go;
+use super::engines::past::Past;
 use super::engines::sampling::Sampling;
 use super::supervisor::run;
 use super::{Key, Node};
@@ -32,6 +33,9 @@ pub(super) fn reconcile(node: &Arc<Node>, runs: &mut Runs, orders: Vec<Order>) {
             let (node, cancel) = (node.clone(), cancel.clone());
             match order.engine.as_str() {
                 ENGINE => tokio::spawn(run::<Go>(node, capture, order, cancel)),
+                _ if order.duration_nanos == 0 => {
+                    tokio::spawn(run::<Past>(node, capture, order, cancel))
+                }
                 _ => tokio::spawn(run::<Sampling>(node, capture, order, cancel)),
             };
         }

@@ -134,11 +134,15 @@ fn key_of(file_name: &str) -> Option<Key> {
     Some(Key { capture: u64::from_str_radix(capture, 16).ok()?, index: index.parse().ok()? })
 }
 
-/// Leaves out the original files and then the profiles, until the rest is within `room`.
+/// Leaves out the original files, the timeline and then the profiles, until the rest is within `room`.
 fn fit(delivery: &mut Delivery, room: usize, why: &str) {
     if delivery.encoded_len() > room && !delivery.originals.is_empty() {
         delivery.originals.clear();
         delivery.notes.push(format!("there was no room for its original file ({why})"));
+    }
+    if delivery.encoded_len() > room && !delivery.timeline.is_empty() {
+        delivery.timeline.clear();
+        delivery.notes.push(format!("there was no room for its timeline ({why})"));
     }
     if delivery.encoded_len() > room
         && delivery.profiles.iter().any(|profile| !profile.block.is_empty())

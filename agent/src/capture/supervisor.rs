@@ -20,6 +20,8 @@ pub(super) struct Terms {
     pub(super) frequency: Option<u32>,
     pub(super) duration: Duration,
     pub(super) budget_percent: u32,
+    /// How much earlier than the sampling a timeline begins.
+    pub(super) look_back: Duration,
     /// Set if the duration is less than was asked for.
     pub(super) late: Option<Fault>,
 }
@@ -51,7 +53,13 @@ impl Terms {
             0 => DEFAULT_BUDGET_PERCENT,
             asked => asked.min(MAX_BUDGET_PERCENT),
         };
-        Ok(Self { frequency, duration, budget_percent, late })
+        Ok(Self {
+            frequency,
+            duration,
+            budget_percent,
+            look_back: Duration::from_nanos(order.last_nanos),
+            late,
+        })
     }
 }
 

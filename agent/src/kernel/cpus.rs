@@ -24,9 +24,6 @@ pub(crate) fn online() -> Result<Vec<u32>, Error> {
 pub(crate) fn open_trigger(cpu: u32, stream: Stream, period_nanos: u64) -> io::Result<OwnedFd> {
     let mut attr = perf_event_attr::default();
     let (event, period) = match stream.trigger {
-        // The scheduler counts this right after `sched_switch`. Unlike that tracepoint, it can run
-        // the same programs as a tick.
-        Trigger::WAIT => (perf::PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
         // It comes once the page is there, and not again for a fault that was retried.
         Trigger::FAULT => (perf::PERF_COUNT_SW_PAGE_FAULTS_MIN, 1),
         // The software clock, because virtual machines often have no cycle counter.

@@ -12,7 +12,7 @@ use super::syscalls::Plain;
 use crate::metrics::Metrics;
 use crate::stack::{MAX_WAIT, Usage};
 use crate::target::{CgroupId, Target, Targets};
-use crate::usage::CpuClock;
+use crate::usage::{Cgroups, CpuClock, ThrottlingMeter};
 
 /// A target's labels are kept this long after it has gone, for samples that still wait for a table.
 const LINGER: Duration = MAX_WAIT.saturating_mul(2);
@@ -22,6 +22,7 @@ struct Watched {
     target: Arc<Target>,
     clock: Option<CpuClock>,
     used_nanos: Option<u64>,
+    throttling: Option<ThrottlingMeter>,
     /// The kernel's counters, when they were last read.
     state: TargetState,
     unreported_ring_full: u64,
@@ -32,12 +33,20 @@ pub(crate) struct Filter {
     stream: u32,
     map: TargetMap,
     watched: BTreeMap<CgroupId, Watched>,
+    /// Set if the targets' throttling is measured too.
+    cgroups: Option<Cgroups>,
+    taken_at: Instant,
     metrics: Metrics,
 }
 
 impl Filter {
-    pub(crate) fn new(stream: u32, map: TargetMap, metrics: Metrics) -> Self {
-        Self { stream, map, watched: BTreeMap::new(), metrics }
+    pub(crate) fn new(
+        stream: u32,
+        map: TargetMap,
+        cgroups: Option<Cgroups>,
+        metrics: Metrics,
+    ) -> Self {
+        Self { stream, map, watched: BTreeMap::new(), cgroups, taken_at: Instant::now(), metrics }
     }
 
     /// Says whether any target has gone.
@@ -80,8 +89,17 @@ impl Filter {
             // One that had gone may have lost samples that are yet to be reported.
             let unreported_ring_full =
                 self.watched.get(&cgroup).map_or(0, |gone| gone.unreported_ring_full);
-            let watched =
-                Watched { target, clock, used_nanos, state, unreported_ring_full, gone_at: None };
+            let meter = |cgroups| ThrottlingMeter::start(cgroups, &target.directory);
+            let throttling = self.cgroups.as_ref().map(meter);
+            let watched = Watched {
+                target,
+                clock,
+                used_nanos,
+                throttling,
+                state,
+                unreported_ring_full,
+                gone_at: None,
+            };
             self.watched.insert(cgroup, watched);
         }
         has_lost_any
@@ -99,6 +117,7 @@ impl Filter {
     /// Each target's usage since the last call.
     pub(crate) fn take_usage(&mut self) -> BTreeMap<CgroupId, Usage> {
         self.watched.retain(|_, watched| watched.gone_at.is_none_or(|at| at.elapsed() < LINGER));
+        let length = std::mem::replace(&mut self.taken_at, Instant::now()).elapsed();
         let mut usage = BTreeMap::new();
         for (&cgroup, watched) in &mut self.watched {
             let before = watched.used_nanos.take();
@@ -109,9 +128,10 @@ impl Filter {
             let accounted_nanos = before.zip(watched.used_nanos).map(|(a, b)| b.saturating_sub(a));
             let ring_full = std::mem::take(&mut watched.unreported_ring_full);
             let target = Arc::clone(&watched.target);
-            // Only a capture has waits, and its usage is taken once.
-            let waits_lost = watched.state.waits_lost;
-            usage.insert(cgroup, Usage { target, accounted_nanos, ring_full, waits_lost });
+            let has_run = accounted_nanos.is_some_and(|nanos| nanos > 0);
+            let meter = watched.throttling.as_mut().filter(|_| has_run);
+            let counters = meter.map(|meter| meter.take(length)).unwrap_or_default();
+            usage.insert(cgroup, Usage { target, accounted_nanos, ring_full, counters });
         }
         subtract_nested(&mut usage);
         usage
@@ -168,7 +188,7 @@ mod tests {
             let (directory, labels) = (directory.into(), BTreeMap::new());
             let target =
                 Arc::new(Target { directory, labels, container_id: None, excluded: false });
-            Usage { target, accounted_nanos: Some(nanos), ring_full: 0, waits_lost: 0 }
+            Usage { target, accounted_nanos: Some(nanos), ring_full: 0, counters: BTreeMap::new() }
         };
         let mut all = BTreeMap::from([
             (CgroupId(1), usage("/cg", 100)),

@@ -8,15 +8,19 @@ mod phase;
 mod portability;
 mod probes;
 mod programs;
+mod retyped;
+mod scheduler;
 mod streams;
 mod syscalls;
 
 pub(crate) use self::changes::Change;
 pub(crate) use self::cpus::{Cpus, online as online_cpus};
 pub(crate) use self::filter::Filter;
-pub(crate) use self::probes::{Probes, SharedMaps};
+pub(crate) use self::probes::Probes;
 pub(crate) use self::programs::{Kernel, LabelSourceMap, ProcessMap, RuntimeMap, TableMap};
-pub(crate) use self::streams::{Attached, Hooks};
+pub(crate) use self::retyped::SharedMaps;
+pub(crate) use self::scheduler::{Scheduler, Wanted};
+pub(crate) use self::streams::Attached;
 pub(crate) use self::syscalls::{Plain, process_cpu_nanos};
 
 pub(crate) fn period_nanos(frequency: u32) -> u64 {

@@ -1,17 +1,22 @@
-//! The system calls that aya does not wrap: perf events, links with a cookie, many uprobes, and batches.
+//! The system calls that aya does not wrap: perf events, programs of another type, their links, and batches.
 #![expect(unsafe_code, reason = "the agent's system-call edge")]
 
 use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aya::maps::{HashMap, IterableMap as _, MapData};
 use aya_obj::generated::bpf_insn;
+use aya_obj::generated::bpf_prog_type::{
+    BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_RAW_TRACEPOINT, BPF_PROG_TYPE_TRACING,
+};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr, perf_event_mmap_page};
 
 const BPF_LINK_CREATE: libc::c_int = 28;
+const BPF_TRACE_ITER: u32 = 28;
 const BPF_TRACE_UPROBE_MULTI: u32 = 48;
 
 /// Lets aya move any plain value in and out of maps.
@@ -25,6 +30,10 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 /// Opens a software event that covers every process on `cpu`.
 pub(super) fn open_event(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
     attr.type_ = perf::PERF_TYPE_SOFTWARE;
+    open(attr, cpu)
+}
+
+fn open(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
     attr.size = perf::PERF_ATTR_SIZE_VER5;
     let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` is valid and at least as large as its `size` says.
@@ -99,32 +108,110 @@ pub(super) fn link_uprobes(
     owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attr, size_of::<Attr>()) })
 }
 
-/// Loads instructions as a program for [`link_uprobes`].
-pub(super) fn load_uprobe(name: &str, code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
+/// What a program is loaded to be attached to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ProgramKind {
+    /// See [`link_uprobes`].
+    Uprobes,
+    Kprobe,
+    RawTracepoint,
+    /// With the kernel's function that says what it is run for, by its ID in BTF.
+    Iterator(u32),
+}
+
+/// Loads instructions as a program. If the verifier refuses them, the error has the end of its log.
+pub(super) fn load(
+    name: &str,
+    kind: ProgramKind,
+    code: &[bpf_insn],
+    license: &CStr,
+) -> io::Result<OwnedFd> {
     const BPF_PROG_LOAD: libc::c_int = 5;
-    const BPF_PROG_TYPE_KPROBE: u32 = 2;
+    const LOG_BYTES: usize = 16 << 20;
     #[repr(C)]
+    #[derive(Default)]
     struct Attr {
         kind: u32,
         count: u32,
         code: u64,
         license: u64,
-        log_and_flags: [u32; 6],
+        log_level: u32,
+        log_bytes: u32,
+        log: u64,
+        version_and_flags: [u32; 2],
         name: [u8; 16],
         attach_type: [u32; 2],
+        debug_information: [u32; 9],
+        attach_to: u32,
     }
+    let (kind, attach_type, attach_to) = match kind {
+        ProgramKind::Uprobes => (BPF_PROG_TYPE_KPROBE, BPF_TRACE_UPROBE_MULTI, 0),
+        ProgramKind::Kprobe => (BPF_PROG_TYPE_KPROBE, 0, 0),
+        ProgramKind::RawTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0),
+        ProgramKind::Iterator(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_ITER, id),
+    };
     let mut attr = Attr {
-        kind: BPF_PROG_TYPE_KPROBE,
+        kind: kind as u32,
         count: code.len() as u32,
         code: code.as_ptr() as u64,
         license: license.as_ptr() as u64,
-        log_and_flags: [0; 6],
-        name: [0; 16],
-        attach_type: [0, BPF_TRACE_UPROBE_MULTI],
+        attach_type: [0, attach_type],
+        attach_to,
+        ..Attr::default()
     };
     attr.name.iter_mut().zip(name.bytes()).take(15).for_each(|(to, from)| *to = from);
-    // SAFETY: `attr` is the start of `bpf_attr` for this command, and `code` has `count` items.
-    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, &attr, size_of::<Attr>()) })
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, `code` has `count` items, and `log`
+    // has `log_bytes`.
+    let load = |attr: &Attr| unsafe {
+        owned(libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, attr, size_of::<Attr>()))
+    };
+    load(&attr).map_err(|error| {
+        let mut log = vec![0_u8; LOG_BYTES];
+        drop(load(&Attr {
+            log_level: 1,
+            log_bytes: LOG_BYTES as u32,
+            log: log.as_mut_ptr() as u64,
+            ..attr
+        }));
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        io::Error::new(error.kind(), format!("{log}{name}: {error}"))
+    })
+}
+
+/// Runs `program` at a tracepoint, until the link is closed.
+pub(super) fn link_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
+    const BPF_RAW_TRACEPOINT_OPEN: libc::c_int = 17;
+    let attr = [name.as_ptr() as u64, program.as_raw_fd() as u64];
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
+    owned(unsafe {
+        libc::syscall(libc::SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &attr, size_of_val(&attr))
+    })
+}
+
+/// Opens an event at the start of a function of the kernel. A program on it runs on every CPU.
+pub(super) fn open_kprobe(function: &str) -> io::Result<OwnedFd> {
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
+    let function = CString::new(function)?;
+    let mut attr = perf_event_attr::default();
+    attr.type_ = kind.trim().parse().map_err(io::Error::other)?;
+    attr.config1 = function.as_ptr() as u64;
+    open(attr, 0)
+}
+
+/// Makes an iterator's program ready for [`iterate`].
+pub(super) fn link_iterator(program: &OwnedFd) -> io::Result<OwnedFd> {
+    let attr = [program.as_raw_fd().cast_unsigned(), 0, BPF_TRACE_ITER, 0];
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
+    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &attr, size_of_val(&attr)) })
+}
+
+/// A file whose reading runs an iterator once.
+pub(super) fn iterate(link: &OwnedFd) -> io::Result<File> {
+    const BPF_ITER_CREATE: libc::c_int = 33;
+    let attr = [link.as_raw_fd(), 0];
+    // SAFETY: `attr` is the start of `bpf_attr` for this command, and the size is its own.
+    owned(unsafe { libc::syscall(libc::SYS_bpf, BPF_ITER_CREATE, &attr, size_of_val(&attr)) })
+        .map(File::from)
 }
 
 /// Makes a map of a type, whose keys and values have these sizes.

@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::container::BeforeKill;
 use self::container::Container;
-use crate::stack::{MemoryEvents, Named, NamedMemory};
+use crate::stack::{MemoryEvents, Moments, Named, NamedMemory};
 use crate::sys::{Error, start_workers};
 use crate::target::{CgroupId, Target};
 use crate::usage::Cgroups;
@@ -175,6 +175,6 @@ impl MemoryTracker {
             container.add_slices(&mut block, &self.labels, memory.end);
             cgroups.resize(block.slices.len(), cgroup);
         }
-        Named { block, cgroups, memory: None }
+        Named { block, cgroups, memory: None, moments: Moments::default() }
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use pilotlight_profile::waits::Wait;
+
 use crate::usage::Cpu;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -20,6 +22,8 @@ pub(super) enum Measure {
     Memory,
     /// The bytes a minute by which its memory grows, page cache aside.
     Growth,
+    /// How many of its threads are in waits of one class, or else of any but `idle` and `sleep`.
+    Waits(Option<Wait>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +43,7 @@ impl Measure {
             }
             Self::CpuShare => after.limit_cores.map(|limit| cores / limit),
             Self::Cores => Some(cores),
-            Self::Memory | Self::Growth => None,
+            Self::Memory | Self::Growth | Self::Waits(_) => None,
         }
     }
 
@@ -49,6 +53,7 @@ impl Measure {
             Self::Throttling => format!("{percent}% of periods"),
             Self::CpuShare | Self::Memory => format!("{percent}% of the limit"),
             Self::Growth => format!("{:.1} MiB a minute", level / f64::from(1 << 20)),
+            Self::Waits(_) => format!("{} threads", (level * 100.0).round() / 100.0),
             Self::Cores => format!("{} cores", (level * 1000.0).round() / 1000.0),
         }
     }
@@ -61,8 +66,8 @@ impl FromStr for Condition {
         let unknown = || {
             format!(
                 "{text:?} is not a condition \
-                 (write throttling > 25%, cpu > 90%, cpu > 1.5 cores, cpu > 500m, memory > 90% or \
-                 memory growing)"
+                 (write throttling > 25%, cpu > 90%, cpu > 1.5 cores, cpu > 500m, memory > 90%, \
+                 memory growing, waits > 2 or lock waits > 0.5)"
             )
         };
         let plain: String = text.to_lowercase().split_whitespace().collect();
@@ -78,11 +83,16 @@ impl FromStr for Condition {
             ("cpu", "core" | "cores") => (Measure::Cores, 1.0),
             ("cpu", "m") => (Measure::Cores, 1000.0),
             ("memory", "%") => (Measure::Memory, 100.0),
+            ("waits", "" | "thread" | "threads") => (Measure::Waits(None), 1.0),
+            (_, "" | "thread" | "threads") => {
+                let class = name.strip_suffix("waits").and_then(Wait::named).ok_or_else(unknown)?;
+                (Measure::Waits(Some(class)), 1.0)
+            }
             _ => return Err(unknown()),
         };
         let above =
             number.parse::<f64>().ok().filter(|&level| level >= 0.0).ok_or_else(unknown)? / scale;
-        if measure != Measure::Cores && above >= 1.0 {
+        if !matches!(measure, Measure::Cores | Measure::Waits(_)) && above >= 1.0 {
             return Err(format!("{name} never stays above 100% (choose a lower level)"));
         }
         Ok(Self { measure, above })
@@ -93,6 +103,10 @@ impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.measure {
             Measure::Growth => f.write_str("memory is growing"),
+            measure @ Measure::Waits(class) => {
+                class.iter().try_for_each(|class| write!(f, "{class} "))?;
+                write!(f, "waits are above {}", measure.spelled(self.above))
+            }
             measure => write!(f, "{measure} is above {}", measure.spelled(self.above)),
         }
     }

@@ -95,6 +95,15 @@ fn mistake_has_its_line() {
     assert!(read("[".repeat(100_000)).unwrap_err().contains("line 1"));
 }
 
+/// Waits are in threads, of one class or of all, however they are spelled.
+#[test]
+fn waits_are_a_condition() {
+    let said = |text: &str| text.parse::<Condition>().map(|condition| condition.to_string());
+    assert_eq!(said("waits>2").unwrap(), "waits are above 2 threads");
+    assert_eq!(said("Lock waits > 0.5 threads").unwrap(), "lock waits are above 0.5 threads");
+    assert!(said("locked waits > 1").unwrap_err().contains("lock waits > 0.5"));
+}
+
 /// Throttling is a share of periods, and CPU is in cores or against the limit.
 #[test]
 fn levels_come_from_two_readings() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_profile::text::printable;
+use pilotlight_profile::waits::Wait;
 use pilotlight_proto::v1::rule_service_client::RuleServiceClient;
 use pilotlight_proto::v1::{StartCaptureRequest, StartGoCaptureRequest};
 use prometheus_client::metrics::counter::Counter;
@@ -21,12 +22,15 @@ use super::ledger::Ledger;
 use super::{Rule, Rules, spelled};
 use crate::discovery::{Listed, Listing};
 use crate::metrics::register;
+use crate::recorder::{FlightRecorder, REACH};
 use crate::target::CgroupId;
 use crate::uplink;
 use crate::usage::{Cgroups, Cpu};
 
 const TICK: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A capture's timeline begins this long before its rule's condition did, if the recorder reaches.
+const BEFORE_THE_CAUSE: Duration = Duration::from_secs(60);
 /// No rule fires while this many of their captures run, which leaves a place for a person's.
 const MAX_RUNNING: usize = 2;
 
@@ -42,7 +46,8 @@ struct Track {
 
 impl Track {
     /// Takes a reading, and gives the level if it has been above the rule's for long enough.
-    fn advance(&mut self, rule: &Rule, cgroups: &Cgroups, listed: &Listed) -> Option<f64> {
+    fn advance(&mut self, rule: &Rule, watcher: &Watcher, listed: &Listed) -> Option<f64> {
+        let Watcher { cgroups, recorder, .. } = watcher;
         let directory = &listed.target.directory;
         let measure = rule.when.measure;
         let now = Instant::now();
@@ -54,6 +59,10 @@ impl Track {
         }
         let reading = if measure == Measure::Memory {
             cgroups.memory_share(directory).map(|level| (now, level))
+        } else if let Measure::Waits(class) = measure {
+            let is_counted =
+                |wait| class.map_or(!matches!(wait, Wait::Idle | Wait::Sleep), |it| it == wait);
+            recorder.waiting_threads(listed.cgroup, is_counted).map(|level| (now, level))
         } else {
             let before =
                 std::mem::replace(&mut self.cpu, cgroups.cpu(directory).map(|cpu| (now, cpu)));
@@ -73,16 +82,23 @@ impl Track {
 pub(crate) struct Watcher {
     uplink: uplink::Config,
     cgroups: Cgroups,
+    recorder: FlightRecorder,
     /// When each of the rules' captures ends.
     running: Vec<Instant>,
     firings: Family<[(&'static str, String); 2], Counter>,
 }
 
 impl Watcher {
-    pub(crate) fn new(config: &uplink::Config, cgroups: Cgroups, registry: &mut Registry) -> Self {
+    pub(crate) fn new(
+        config: &uplink::Config,
+        cgroups: Cgroups,
+        recorder: FlightRecorder,
+        registry: &mut Registry,
+    ) -> Self {
         Self {
             uplink: config.clone(),
             cgroups,
+            recorder,
             running: Vec::new(),
             firings: register(registry, "rule_firings", "Times that a rule was due, by outcome"),
         }
@@ -102,7 +118,7 @@ impl Watcher {
                     let key = (number, listed.cgroup);
                     let track =
                         tracks.entry(key).or_insert(earlier.get(&key).copied().unwrap_or_default());
-                    let Some(level) = track.advance(rule, &self.cgroups, listed) else { continue };
+                    let Some(level) = track.advance(rule, &self, listed) else { continue };
                     let [namespace, pod, container] = listed.names();
                     let subject = [&rule.name, namespace, pod, container].map(String::from);
                     let now = Timestamp::now().as_second().unsigned_abs();
@@ -193,10 +209,15 @@ fn requests(rule: &Rule, listed: &Listed, node: &str, level: f64) -> Vec<StartGo
         (None, [only]) => only.number.to_string(),
         (None, _) => "pprof".into(),
     };
+    let look_back =
+        (rule.lasting + BEFORE_THE_CAUSE).min(REACH.unsigned_abs().saturating_sub(rule.duration));
+    let look_back = look_back.max(Duration::from_secs(1));
     let kinds = [(&rule.events, String::new()), (&rule.go_events, port)];
     let request = |(events, port): (&Vec<&str>, String)| {
         let events = events.iter().map(ToString::to_string).collect();
-        let capture = Some(StartCaptureRequest { events, ..capture.clone() });
+        let last =
+            if port.is_empty() { format!("{}s", look_back.as_secs()) } else { String::new() };
+        let capture = Some(StartCaptureRequest { events, last, ..capture.clone() });
         StartGoCaptureRequest { capture, port, components: Vec::new() }
     };
     kinds.into_iter().filter(|(events, _)| !events.is_empty()).map(request).collect()

@@ -13,6 +13,7 @@ use std::path::Path;
 
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
+use pilotlight_agent_ebpf::unwind::{End, Registers};
 
 use super::{Functions, Memory};
 use crate::binary::Image;
@@ -45,6 +46,11 @@ pub(super) trait Language {
         Self: Sized,
     {
         false
+    }
+
+    /// The offsets in its file of code whose frames it walks itself, as it does those of generated code.
+    fn own_code(&self) -> Range<u32> {
+        0..0
     }
 
     /// Whether its frames are apart from the native stack, as most interpreters' are. If so, it needs
@@ -80,12 +86,20 @@ pub(super) trait Runtime: Send {
         Vec::new()
     }
 
+    /// One step in the stack of a thread that is asleep, if its frames are on the native stack.
+    fn step(&self, _at: &Registers, _is_in_file: bool, _memory: &Memory) -> Option<Stepped> {
+        None
+    }
+
     /// Reads what has changed since the last call. It returns the code that has been generated for
     /// good meanwhile, and that is walked as a library's is.
     fn catch_up(&mut self, _memory: &Memory) -> Vec<Image> {
         Vec::new()
     }
 }
+
+/// A frame, unless it is only the runtime's book-keeping, and its caller's registers.
+pub(super) type Stepped = (Option<Reference>, Result<Registers, End>);
 
 /// What a process's unwinder has to be told, and what names its frames.
 pub(super) struct Attached {

@@ -3,6 +3,7 @@
 //! A language is a folder here that keeps the [`contract`], a line in `languages!` below, and an
 //! unwinder in `agent-ebpf/src/runtimes`.
 
+mod asleep;
 mod contract;
 mod functions;
 mod hotspot;
@@ -21,7 +22,7 @@ use std::path::Path;
 use pilotlight_agent_ebpf::maps::Mapping;
 use serde::{Deserialize, Serialize};
 
-use self::contract::{Attached, Language, Refusal, Runtime};
+use self::contract::{Attached, Language, Refusal, Runtime, Stepped};
 use self::functions::Functions;
 pub(crate) use self::memory::Memory;
 pub(crate) use self::processes::Runtimes;
@@ -86,6 +87,12 @@ impl Binary {
 
     pub(crate) fn has_unwinder(&self) -> bool {
         !matches!(self.kind, Kind::Unsupported(_))
+    }
+
+    /// Whether its runtime walks the frames at an address in this file.
+    pub(crate) fn walks(&self, mapping: &Mapping, address: u64) -> bool {
+        mapping.contains(address)
+            && self.language().own_code().contains(&mapping.offset_of(address))
     }
 
     fn attach(&self, mapping: &Mapping, memory: &Memory) -> Result<Attached, Refusal> {

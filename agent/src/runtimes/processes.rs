@@ -174,11 +174,25 @@ impl Runtimes {
     }
 
     /// Gives each frame that is a runtime's or a JIT's a slot for its name. The stack of a thread
-    /// that was found asleep may be kept, to come back from [`Self::take`].
+    /// that was found stuck may be kept, to come back from [`Self::take`], or be left pending.
     pub(crate) fn resolve(&mut self, mut record: Record) -> Option<Record> {
         let key = record.header.process;
-        if !self.all.contains_key(&key)
-            && !record.frames.iter().any(|call| frame_key(call).is_some())
+        if record.asleep.is_some() {
+            let is_needed = |binary: &Binary| {
+                record.end == End::Pending || binary.language().keeps_frames_apart()
+            };
+            let process = self.all.get_mut(&key);
+            if let Some(process) = process.filter(|it| it.binary.iter().any(|it| is_needed(&it.0)))
+            {
+                process.asleep.push(record);
+                self.waiting.insert(key);
+                return None;
+            }
+            record.asleep = None;
+        }
+        if record.end == End::Pending
+            || !self.all.contains_key(&key)
+                && !record.frames.iter().any(|call| frame_key(call).is_some())
         {
             return Some(record);
         }
@@ -186,11 +200,6 @@ impl Runtimes {
         process.was_sampled = true;
         let lack = process.lack();
         if let Some((binary, mapping)) = &process.binary {
-            if record.thread_pointer.is_some() && binary.language().keeps_frames_apart() {
-                process.asleep.push(record);
-                self.waiting.insert(key);
-                return None;
-            }
             binary.language().interleave(mapping.file, &mut record, lack);
             if binary.has_unwinder()
                 && lack != Unnamed::UnsupportedRuntime
@@ -260,7 +269,8 @@ impl Runtimes {
                     process: *key,
                     thread: process.thread,
                     cache: std::mem::take(&mut process.cache),
-                    attach_to: process.binary.clone().filter(|_| attaches),
+                    binary: process.binary.clone(),
+                    attaches,
                     unnamed: std::mem::take(&mut process.unnamed),
                     asleep: std::mem::take(&mut process.asleep),
                     attachment: None,
@@ -287,7 +297,6 @@ impl Runtimes {
         mut job: Job,
         load: impl FnOnce(Unwinder) -> bool,
     ) -> Vec<Record> {
-        job.asleep.iter_mut().for_each(|record| record.thread_pointer = None);
         let Some(process) = self.all.get_mut(&job.process) else { return job.asleep };
         // What was missing is looked for less often as the process gets older.
         let now = monotonic_nanos();

@@ -7,9 +7,9 @@ use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
 
 use super::perf_map::PerfMap;
-use super::{Attached, Binary, Functions, Memory, Refusal, Runtime};
+use super::{Attached, Binary, Functions, Memory, Refusal, Runtime, asleep};
 use crate::binary::Image;
-use crate::stack::{Call, Record, SlotWriter};
+use crate::stack::{Record, SlotWriter};
 use crate::target::CgroupId;
 
 /// A job reads no further function once its process's take this much.
@@ -53,9 +53,10 @@ pub(crate) struct Job {
     /// A thread that was sampled. The main thread may have exited and left nothing in /proc.
     pub(super) thread: u32,
     pub(super) cache: ProcessCache,
-    pub(super) attach_to: Option<(Arc<Binary>, Mapping)>,
+    pub(super) binary: Option<(Arc<Binary>, Mapping)>,
+    pub(super) attaches: bool,
     pub(super) unnamed: Vec<(FrameKey, SlotWriter)>,
-    /// Stacks of threads that were found asleep, which get their runtime's frames.
+    /// Stacks of threads that were found stuck, which get their runtime's frames.
     pub(super) asleep: Vec<Record>,
     pub(super) attachment: Option<Result<(Unwinder, kernel::Runtime), Refusal>>,
     pub(crate) images: Vec<Image>,
@@ -70,17 +71,18 @@ impl Job {
 
     pub(super) fn run(&mut self) {
         let ProcessCache { memory, runtime, functions, perf_map } = &mut self.cache;
-        if memory.is_none() && self.attach_to.is_some() {
+        if memory.is_none() && self.attaches {
             let open = |id: u32| File::open(format!("/proc/{id}/mem")).ok();
             *memory = [self.thread, self.process.pid].into_iter().find_map(open);
         }
         let memory = Memory::new(memory.as_ref());
-        self.attachment = self.attach_to.take().map(|(binary, mapping)| {
-            let Attached { unwinder, settings, runtime: found } =
-                binary.attach(&mapping, &memory)?;
-            *runtime = Some(found);
-            Ok((unwinder, settings))
-        });
+        self.attachment =
+            self.binary.as_ref().filter(|_| self.attaches).map(|(binary, mapping)| {
+                let Attached { unwinder, settings, runtime: found } =
+                    binary.attach(mapping, &memory)?;
+                *runtime = Some(found);
+                Ok((unwinder, settings))
+            });
         self.images = runtime.as_mut().map(|runtime| runtime.catch_up(&memory)).unwrap_or_default();
         if self.unnamed.iter().any(|(frame_key, _)| matches!(frame_key, FrameKey::Address(_))) {
             *perf_map = PerfMap::read(perf_map.take(), self.process);
@@ -103,14 +105,13 @@ impl Job {
                 writer.fill(lines);
             }
         }
-        for record in &mut self.asleep {
-            let Some((runtime, thread)) = runtime.as_ref().zip(record.thread_pointer.take()) else {
-                continue;
-            };
-            let at = record.frames.len().min(record.header.kernel_frames.into());
-            let frames = runtime.frames_of(thread, &memory).into_iter().map(Call::Reference);
-            record.frames.splice(at..at, frames);
-        }
+        let Some((runtime, (binary, mapping))) = runtime.as_deref().zip(self.binary.as_ref())
+        else {
+            return self.asleep.iter_mut().for_each(|record| record.asleep = None);
+        };
+        let (memory, new_images) = (&memory.afresh(), &self.images);
+        let process = asleep::Process { runtime, binary, mapping, memory, new_images };
+        self.asleep.iter_mut().for_each(|record| process.read_frames(record));
     }
 }
 

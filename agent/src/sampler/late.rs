@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::stack::{Interval, MAX_WAIT, Record, Sampled, Tally, Usage};
+use crate::stack::{Interval, MAX_WAIT, Record, Sampled, Tally, Usage, Waits};
 use crate::target::CgroupId;
 use crate::unwind::Tables;
 
@@ -58,7 +58,9 @@ impl Late {
                 start: past.times.start,
                 end: past.times.end,
                 files: tables.lend_files(&tally),
+                end_nanos: past.ended_nanos,
                 tally,
+                waits: Waits::default(),
                 memory: None,
                 usage: already_accounted(&current.usage),
             }
@@ -73,7 +75,7 @@ fn already_accounted(usage: &BTreeMap<CgroupId, Usage>) -> BTreeMap<CgroupId, Us
         target: Arc::clone(&usage.target),
         accounted_nanos: usage.accounted_nanos.map(|_| 0),
         ring_full: 0,
-        waits_lost: 0,
+        counters: BTreeMap::new(),
     };
     usage.iter().map(|(&cgroup, usage)| (cgroup, nothing(usage))).collect()
 }

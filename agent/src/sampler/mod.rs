@@ -3,7 +3,9 @@
 mod clock;
 mod event_loop;
 mod late;
+mod stack_reader;
 mod streams;
+mod stuck;
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -15,11 +17,13 @@ use tokio::sync::{mpsc as channel, oneshot};
 
 use self::event_loop::{Event, EventLoop};
 pub(crate) use self::streams::{Measured, Stream, Streams};
+use crate::kernel::online_cpus;
 use crate::metrics::Metrics;
-use crate::stack::{Interval, Named, Release};
+use crate::stack::{Capacity, Interval, Named, Release};
 use crate::symbols::{Debuginfod, Namer};
 use crate::sys::{Error, Mailbox, keep_heap_small, spawn, trim_heap};
 use crate::target::Targets;
+use crate::usage::Cgroups;
 
 /// How many jobs may wait for the namer. The current interval grows longer while they do.
 const MAX_NAMER_JOBS: usize = 2;
@@ -32,6 +36,10 @@ pub(crate) struct Config {
     pub(crate) tree: Option<ProcessTree>,
     /// Whether intervals also bring page faults and Go's heaps.
     pub(crate) follows_memory: bool,
+    /// Whether they also bring waits. A capture can have those in any case.
+    pub(crate) follows_waits: bool,
+    /// Set if they also say how much each target was throttled.
+    pub(crate) cgroups: Option<Cgroups>,
     /// Added to every series.
     pub(crate) labels: Labels,
     pub(crate) table_budget_bytes: u64,
@@ -51,7 +59,7 @@ pub(crate) struct ProcessTree {
 }
 
 impl Config {
-    /// What the kernel is told of the ticks of stream `id`.
+    /// What the kernel is told of stream `id`.
     fn cookie(&self, id: u32) -> maps::Stream {
         let tree = self.tree.unwrap_or(ProcessTree { root_pid: 0, with_root: true });
         let (root_pid, skips_root) = (tree.root_pid, u8::from(!tree.with_root));
@@ -68,6 +76,9 @@ enum Naming {
 
 /// The handle on a running sampler. Dropping it stops the sampling.
 pub(crate) struct Sampler {
+    pub(crate) capacity: Capacity,
+    /// False if that was not asked for, or the kernel has refused.
+    pub(crate) follows_waits: bool,
     mailbox: Mailbox<Event>,
     named: channel::Receiver<Named>,
     outcome: oneshot::Receiver<Result<(), Error>>,
@@ -88,6 +99,7 @@ impl Sampler {
             Rlimit { current: files.maximum, ..files },
         );
 
+        let capacity = Capacity::new(online_cpus()?.len(), config.frequency);
         let (to_namer, jobs) = mpsc::sync_channel::<Naming>(MAX_NAMER_JOBS);
         let (named_sender, named) = channel::channel(1);
         let (mailbox, inbox) = Mailbox::open()?;
@@ -96,18 +108,26 @@ impl Sampler {
         let (our_config, our_metrics, our_mailbox) =
             (config.clone(), metrics.clone(), mailbox.clone());
         spawn("sampler", move || {
-            let events =
-                EventLoop::new(our_config, &targets, our_mailbox, inbox, to_namer, our_metrics);
+            let events = EventLoop::new(
+                our_config,
+                capacity,
+                targets,
+                our_mailbox,
+                inbox,
+                to_namer,
+                our_metrics,
+            );
             let outcome = events.and_then(|events| {
                 trim_heap();
-                let _ = started_sender.send(());
+                let _ = started_sender.send(events.config.follows_waits);
                 events.run()
             });
             let _ = outcome_sender.send(outcome);
         })?;
-        let mut sampler = Self { mailbox, named, outcome };
-        if started.await.is_err() {
-            return Err(sampler.outcome().await.err().unwrap_or(Error::Stopped));
+        let mut sampler = Self { capacity, follows_waits: false, mailbox, named, outcome };
+        match started.await {
+            Ok(follows_waits) => sampler.follows_waits = follows_waits,
+            Err(_) => return Err(sampler.outcome().await.err().unwrap_or(Error::Stopped)),
         }
 
         let mut namer =

@@ -22,6 +22,11 @@ impl Capacity {
         (self.0 * MEBIBYTE / 2).clamp(32 * MEBIBYTE, 128 * MEBIBYTE)
     }
 
+    /// For the flight recorder: five minutes of CPUs that are all busy, unless there are very many.
+    pub(crate) fn recorder_bytes(self) -> usize {
+        (self.0 * MEBIBYTE * 3 / 2).clamp(10 * MEBIBYTE, 96 * MEBIBYTE)
+    }
+
     /// For the functions and perf maps of all processes.
     pub(crate) fn function_bytes(self) -> usize {
         self.0.clamp(32, 128) * MEBIBYTE

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use pilotlight_profile::{Block, ProfileType};
+use pilotlight_profile::{Block, ContainerCounters, ProfileType, Slice};
 use tokio::sync::oneshot;
 
 use super::memory::{NamedMemory, RawMemory};
 use super::tally::{Offsets, Tally};
+use super::{Moments, Waits};
 use crate::binary::files::{CodeFile, Due};
 use crate::target::{CgroupId, Target};
 
@@ -49,7 +50,10 @@ pub(crate) struct Interval {
     pub(crate) reply: Option<oneshot::Sender<Named>>,
     pub(crate) start: Timestamp,
     pub(crate) end: Timestamp,
+    /// That end by `CLOCK_MONOTONIC`.
+    pub(crate) end_nanos: u64,
     pub(crate) tally: Tally,
+    pub(crate) waits: Waits,
     pub(crate) usage: BTreeMap<CgroupId, Usage>,
     /// The files that its frames are in.
     pub(crate) files: Vec<Arc<CodeFile>>,
@@ -59,7 +63,7 @@ pub(crate) struct Interval {
 
 impl Interval {
     pub(crate) fn tallies(&self) -> impl Iterator<Item = &Tally> {
-        self.memory.iter().map(|memory| &memory.tally).chain([&self.tally])
+        self.memory.iter().map(|memory| &memory.tally).chain([&self.tally, &self.waits.tally])
     }
 }
 
@@ -77,7 +81,7 @@ pub(crate) struct Usage {
     /// `None` if the cgroup is gone, or the target is not a cgroup.
     pub(crate) accounted_nanos: Option<u64>,
     pub(crate) ring_full: u64,
-    pub(crate) waits_lost: u64,
+    pub(crate) counters: ContainerCounters,
 }
 
 /// An interval with names.
@@ -87,4 +91,14 @@ pub(crate) struct Named {
     /// The target of each of the block's slices.
     pub(crate) cgroups: Vec<CgroupId>,
     pub(crate) memory: Option<NamedMemory>,
+    /// A capture has none.
+    pub(crate) moments: Moments,
+}
+
+impl Named {
+    /// Its slices of CPU time, each with its target.
+    pub(crate) fn cpu_slices(&self) -> impl Iterator<Item = (CgroupId, &Slice)> + Clone {
+        let slices = self.cgroups.iter().copied().zip(&self.block.slices);
+        slices.filter(|(_, slice)| slice.series.profile_type.name == "cpu")
+    }
 }

@@ -12,7 +12,7 @@ use pilotlight_profile::sample_labels::{ENDPOINT, PROCESS, SPAN_ID, THREAD, TRAC
 pub(crate) type AttributeNames = Arc<[String]>;
 
 /// A record's labels as the kernel sent them: its set, and then its IDs.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct RawLabels {
     pub(crate) words: Box<[u64]>,
     pub(crate) attribute_names: Option<AttributeNames>,

@@ -9,9 +9,12 @@ mod interval;
 mod label_sets;
 mod labels;
 mod memory;
+mod moments;
 mod record;
 mod slot;
 mod tally;
+mod ticks;
+mod waits;
 
 use std::time::Duration;
 
@@ -24,9 +27,11 @@ pub(crate) use self::labels::{AttributeNames, RawLabels, task_name};
 pub(crate) use self::memory::{
     FaultStack, GoHeap, HeapOutcome, INTERVALS_PER_READING, MemoryEvents, NamedMemory, RawMemory,
 };
-pub(crate) use self::record::{Call, Record};
+pub(crate) use self::moments::{Moments, Source};
+pub(crate) use self::record::{Asleep, Call, Record};
 pub(crate) use self::slot::{Slot, SlotWriter};
 pub(crate) use self::tally::{Step, Tally};
+pub(crate) use self::waits::{Span, State, Waits};
 
 /// How long a walk may be parked. It is then counted as far as it got.
 pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30);

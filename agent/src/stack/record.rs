@@ -1,6 +1,9 @@
 //! Parses the records that the eBPF programs send.
 
+use std::ops::Range;
+
 use bytemuck::Contiguous as _;
+use pilotlight_agent_ebpf::maps::Trigger;
 use pilotlight_agent_ebpf::record::{Header, RawFrame};
 use pilotlight_agent_ebpf::runtimes::Reference;
 use pilotlight_agent_ebpf::unwind::End;
@@ -8,7 +11,7 @@ use pilotlight_agent_ebpf::unwind::End;
 use super::{RawLabels, Slot, Unnamed};
 
 /// One frame of a record. The kernel sends the first two kinds, and `runtimes` makes the others.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Call {
     Native(RawFrame),
     Reference(Reference),
@@ -20,7 +23,7 @@ pub(crate) enum Call {
 }
 
 /// A stack as the kernel sent it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub(crate) header: Header,
     /// From the leaf up.
@@ -29,8 +32,16 @@ pub(crate) struct Record {
     pub(crate) end: End,
     /// The two ends of the stack, while `end` is [`End::Pending`].
     pub(crate) copy: Box<[u64]>,
-    /// Set for a thread that was found asleep, whose runtime's frames are yet to be read.
-    pub(crate) thread_pointer: Option<u64>,
+    /// Set for a thread that was found stuck, while its runtime's frames are yet to be read.
+    pub(crate) asleep: Option<Asleep>,
+}
+
+/// What the agent needs to do for a thread what a runtime's stage does in the kernel.
+#[derive(Clone, Debug)]
+pub(crate) struct Asleep {
+    pub(crate) thread_pointer: u64,
+    /// Its process's code that no file backs, once the walk has come to a runtime's code.
+    pub(crate) generated: Vec<Range<u64>>,
 }
 
 impl Record {
@@ -47,7 +58,7 @@ impl Record {
         let (labels, copy) = rest.split_at_checked(label_words)?;
         let labels = RawLabels { words: labels.into(), attribute_names: None };
         let mut frames = Vec::with_capacity(words.len());
-        let mut thread_pointer = None;
+        let mut asleep = None;
         while let Some(&word) = words.split_off_first() {
             let address = word & !Reference::TAG_MASK;
             match word & Reference::TAG_MASK {
@@ -55,20 +66,24 @@ impl Record {
                     let (&position, &check) = (words.split_off_first()?, words.split_off_first()?);
                     frames.push(Call::Reference(Reference { address, position, check }));
                 }
-                Reference::THREAD_TAG => thread_pointer = Some(address),
+                Reference::THREAD_TAG => {
+                    asleep = Some(Asleep { thread_pointer: address, generated: Vec::new() });
+                }
                 _ => frames.push(Call::Native(RawFrame(word))),
             }
         }
         let end = End::from_integer(header.end)?;
-        Some(Self { header, frames, labels, end, copy: copy.into(), thread_pointer })
+        Some(Self { header, frames, labels, end, copy: copy.into(), asleep })
     }
 
-    /// Parses records that have only frames, and lie end to end.
-    pub(crate) fn parse_run(mut bytes: &[u8]) -> Vec<Self> {
-        let next = || {
-            let header: Header = bytemuck::pod_read_unaligned(bytes.get(..size_of::<Header>())?);
-            Self::parse(bytes.split_off(..size_of::<Header>() + 8 * usize::from(header.frames))?)
-        };
-        std::iter::from_fn(next).collect()
+    /// Takes a record that has only frames from the start of `bytes`.
+    pub(crate) fn take_first(bytes: &mut &[u8]) -> Option<Self> {
+        let header: Header = bytemuck::pod_read_unaligned(bytes.get(..size_of::<Header>())?);
+        Self::parse(bytes.split_off(..size_of::<Header>() + 8 * usize::from(header.frames))?)
+    }
+
+    /// Whether it is of a thread that was found stuck.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.header.trigger == Trigger::WAIT && self.header.waited.length_nanos == 0
     }
 }

@@ -7,19 +7,20 @@ use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use pilotlight_agent_ebpf::maps::{
-    CountKey, FileId, MAX_COUNTS, TargetKey, Thinning, Tick, Trigger,
+    CONTINUOUS, CountKey, FileId, MAX_COUNTS, TargetKey, Thinning, Tick, Trigger,
 };
 use pilotlight_agent_ebpf::record::{Header, Location, RawFrame};
 use pilotlight_agent_ebpf::unwind::End;
 use pilotlight_profile::{PrefixTree, StackId};
 
+use super::ticks::{TimedTick, find_throttled};
 use super::{Call, LabelSets, LabelsId, Record, Slot, Unnamed};
 
 /// 8 MiB, and four times that while they are named. Stacks past this lose their frames and keep
 /// their count.
 const MAX_NODES: u64 = 1 << 20;
 /// Past this many pairs of a stack and its labels, a new pair loses its labels and keeps its count.
-const MAX_ROWS: usize = 1 << 19;
+pub(super) const MAX_ROWS: usize = 1 << 19;
 
 /// A node's own part of a stack.
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
@@ -59,6 +60,7 @@ pub(crate) struct Seen {
     pub(crate) target: TargetKey,
     pub(crate) stack: StackId,
     pub(crate) end: End,
+    /// Whether it has a size, where a tick's has a count.
     pub(crate) is_measured: bool,
     pub(crate) thinning: Thinning,
 }
@@ -69,8 +71,11 @@ pub(crate) struct Tally {
     /// Of indexes into `steps`.
     pub(crate) nodes: PrefixTree<u32>,
     pub(crate) labels: LabelSets,
-    /// The ticks at each stack with each set of labels, or the nanoseconds or bytes there.
+    /// The ticks at each stack with each set of labels, or the bytes there.
     pub(crate) stacks: IndexMap<(Seen, LabelsId), u64, RandomState>,
+    /// The continuous stream's ticks one by one. Those that the kernel `logged` join them at the end.
+    pub(crate) ticks: Vec<TimedTick>,
+    pub(crate) logged: Vec<Tick>,
     /// The stacks that the kernel does not send again, by [`CountKey::of_stack`].
     by_key: HashMap<CountKey, Seen>,
     /// Ticks, by key, IDs and time, whose stacks are false if they pass through one of these files.
@@ -121,16 +126,22 @@ impl Tally {
     /// Adds a stack that the agent finished: one tick, or one whose measure comes later.
     pub(crate) fn add(&mut self, record: &Record) {
         let seen = match record.header.trigger {
-            Trigger::WAIT | Trigger::ALLOCATION => self.place_keyed(record),
+            Trigger::ALLOCATION => self.place_keyed(record),
             _ => self.place(&record.header, &record.frames, record.end),
         };
-        self.add_record(seen, record);
+        let row = self.add_record(seen, record);
+        if record.stream() == CONTINUOUS {
+            let Header { time_nanos, thread, .. } = record.header;
+            self.ticks.push(TimedTick { time_nanos, thread, row, is_throttled: false });
+        }
     }
 
-    fn add_record(&mut self, seen: Seen, record: &Record) {
+    /// Gives its row.
+    fn add_record(&mut self, seen: Seen, record: &Record) -> u32 {
         self.labels.learn(record);
         let labels = self.labels.find(&record.header.key, record.header.ids);
         *self.amount(seen, labels) += u64::from(!seen.is_measured);
+        self.row(seen, labels)
     }
 
     /// Notes that `files` were no longer mapped at a tick. Its record may be yet to come.
@@ -143,38 +154,53 @@ impl Tally {
         for (key, amount) in counts.into_iter().filter(|&(_, amount)| amount > 0) {
             self.add_count(&key, amount);
         }
-        for ((key, ids, _), files) in std::mem::take(&mut self.doubted) {
+        let mut cut = HashMap::default();
+        for (tick @ (key, ids, _), files) in std::mem::take(&mut self.doubted) {
             if let Some(&seen) = self.by_key.get(&key.of_stack()) {
-                self.cut_one(seen, self.labels.find(&key, ids), &files);
+                cut.extend(
+                    self.cut_one(seen, self.labels.find(&key, ids), &files).map(|it| (tick, it)),
+                );
+            }
+        }
+        let mut logged = std::mem::take(&mut self.logged);
+        for (is_throttled, tick) in find_throttled(&mut logged).into_iter().zip(&logged) {
+            let Tick { key, ids, time_nanos, thread, .. } = *tick;
+            let seen =
+                cut.get(&(key, ids, time_nanos)).or_else(|| self.by_key.get(&key.of_stack()));
+            if let Some(&seen) = seen {
+                let row = self.row(seen, self.labels.find(&key, ids));
+                self.ticks.push(TimedTick { time_nanos, thread, row, is_throttled });
             }
         }
     }
 
-    /// Cuts one sample of a stack, so that it keeps only the callees of its frames in `files`.
-    fn cut_one(&mut self, seen: Seen, labels: LabelsId, files: &[FileId]) {
+    /// Cuts one sample of a stack, so that it keeps only the callees of its frames in `files`. Gives
+    /// the stack that it has then, if it has any such frame.
+    fn cut_one(&mut self, seen: Seen, labels: LabelsId, files: &[FileId]) -> Option<Seen> {
         if *self.amount(seen, labels) == 0 {
-            return;
+            return None;
         }
         let steps = Vec::from_iter(self.nodes.walk(seen.stack));
         let is_false = |&step: &u32| {
             self.steps[step as usize].file().is_some_and(|file| files.contains(&file))
         };
-        let Some(callees) = steps.iter().position(is_false) else { return };
-        let Some(&process) = steps.last() else { return };
-        let root = self.nodes.intern(StackId::ROOT, process);
+        let callees = steps.iter().position(is_false)?;
+        let root = self.nodes.intern(StackId::ROOT, *steps.last()?);
         let cut = self.push(root, Step::Cut);
         let stack =
             steps[..callees].iter().rfold(cut, |parent, &step| self.nodes.intern(parent, step));
         *self.amount(seen, labels) -= 1;
-        *self.amount(Seen { stack, end: End::NotReady, ..seen }, labels) += 1;
+        let seen = Seen { stack, end: End::NotReady, ..seen };
+        *self.amount(seen, labels) += 1;
+        Some(seen)
     }
 
     fn add_count(&mut self, key: &CountKey, amount: u64) {
         // The kernel counts a stack only once its record is on its way. Only that of an
-        // allocation, or of a thread found asleep, can fail to arrive.
+        // allocation can fail to arrive.
         let seen = self.by_key.get(&key.of_stack()).copied().unwrap_or_else(|| {
             self.place(
-                &Header { key: *key, trigger: Trigger::WAIT, ..Header::zeroed() },
+                &Header { key: *key, trigger: Trigger::ALLOCATION, ..Header::zeroed() },
                 &[],
                 End::NotReady,
             )
@@ -183,8 +209,16 @@ impl Tally {
     }
 
     fn amount(&mut self, seen: Seen, labels: LabelsId) -> &mut u64 {
+        let row = self.row(seen, labels);
+        &mut self.stacks[row as usize]
+    }
+
+    fn row(&mut self, seen: Seen, labels: LabelsId) -> u32 {
         let has_room = self.stacks.len() < MAX_ROWS || self.stacks.contains_key(&(seen, labels));
-        self.stacks.entry((seen, if has_room { labels } else { LabelsId::OTHER })).or_default()
+        let entry = self.stacks.entry((seen, if has_room { labels } else { LabelsId::OTHER }));
+        let row = entry.index() as u32;
+        entry.or_default();
+        row
     }
 
     fn place_keyed(&mut self, record: &Record) -> Seen {
@@ -219,7 +253,7 @@ impl Tally {
             stack = self.push(stack, step);
         }
         let Header { key: CountKey { target, .. }, trigger, thinning, .. } = *header;
-        Seen { target, stack, end, is_measured: trigger.is_measured(), thinning }
+        Seen { target, stack, end, is_measured: trigger == Trigger::ALLOCATION, thinning }
     }
 
     pub(super) fn push(&mut self, parent: StackId, step: Step) -> StackId {
@@ -274,7 +308,7 @@ mod tests {
             labels: RawLabels { words: words.into(), attribute_names: None },
             end: End::Whole,
             copy: Box::default(),
-            thread_pointer: None,
+            asleep: None,
         }
     }
 

@@ -5,6 +5,7 @@ mod debuginfod;
 mod kernel;
 mod label_limit;
 mod namer;
+mod slices;
 
 pub use self::debuginfod::Debuginfod;
 pub(crate) use self::kernel::check_kernel_addresses;

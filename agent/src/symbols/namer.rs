@@ -1,42 +1,26 @@
-//! Turns an interval of raw stacks into a block, and counts how complete each target's part is.
+//! Gives names to an interval's raw stacks.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_agent_ebpf::record::{Location, RawFrame};
-use pilotlight_agent_ebpf::unwind::End;
-use pilotlight_profile::reasons::{self, Reason};
-use pilotlight_profile::{
-    Block, Completeness, ContainerCounters, Frame, FrameId, FrameKind, Labels, Sample, Series,
-    Slice, StackId, Stacks,
-};
+use pilotlight_profile::{Frame, FrameId, FrameKind, Labels, StackId, Stacks};
 use tokio::sync::oneshot;
 
 use super::Debuginfod;
 use super::cache::Cache;
 use super::kernel::KernelSymbols;
-use super::label_limit::limit_labels;
+use super::slices::{Placed, Slices, UNNAMED};
 use crate::binary::files::CodeFile;
 use crate::binary::reader::Reader;
 use crate::metrics::Metrics;
 use crate::stack::{
-    Interval, Named, NamedMemory, RawMemory, Release, Sampled, Step, Tally, Unnamed, task_name,
+    Interval, Named, NamedMemory, RawMemory, Release, Step, Tally, Unnamed, task_name,
 };
 use crate::sys::Error;
-use crate::target::CgroupId;
 
-/// In the order of [`Unnamed`].
-const UNNAMED: [&Reason; 6] = [
-    &reasons::NO_SYMBOLS,
-    &reasons::JIT_CODE,
-    &reasons::UNREADABLE_FILE,
-    &reasons::KERNEL_HIDDEN,
-    &reasons::UNSUPPORTED_RUNTIME,
-    &reasons::UNREADABLE_RUNTIME,
-];
 /// How long an interval waits for the names that are still being read from processes.
 const RUNTIME_NAMES_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -47,14 +31,6 @@ pub(crate) struct Namer {
     /// Whether it serves `record`, and not an agent that is always on.
     is_recording: bool,
     metrics: Metrics,
-}
-
-/// A node of the raw tree in the block, with the frames from the root down to it.
-#[derive(Clone, Copy)]
-struct Placed {
-    stack: StackId,
-    frames: u16,
-    unnamed: [u16; UNNAMED.len()],
 }
 
 impl Namer {
@@ -86,72 +62,16 @@ impl Namer {
     ) -> (Named, Option<oneshot::Sender<Named>>) {
         interval.tallies().for_each(|tally| self.learn(tally, &interval.files));
         let memory = interval.memory.take().map(|memory| self.name_memory(memory, &interval));
-        let mut stacks = Stacks::default();
         let is_capture = interval.reply.is_some() || self.is_recording;
+        let mut stacks = Stacks::default();
         let placed = self.place(&interval.tally, is_capture, &mut stacks);
-        let mut parts: BTreeMap<CgroupId, (Vec<Sample>, Completeness)> = BTreeMap::new();
-        let period = interval.period_nanos;
-        for (&(seen, labels), &amount) in
-            interval.tally.stacks.iter().filter(|(_, amount)| **amount > 0)
-        {
-            let (samples, completeness) = parts.entry(CgroupId(seen.target.cgroup)).or_default();
-            // A wait counts as the ticks that would have fallen in it, so shares go by time.
-            let (count, nanos) = if seen.is_measured {
-                (amount.div_ceil(period), amount)
-            } else {
-                add(
-                    &mut completeness.lost,
-                    &reasons::THINNED,
-                    amount * (seen.thinning.weight() - 1),
-                );
-                (amount, amount * period * seen.thinning.weight())
-            };
-            let leaf = placed[seen.stack.0 as usize];
-            let labels = interval.tally.labels.get(labels).clone();
-            samples.push(Sample { stack: leaf.stack, count, value: nanos.into(), labels });
-            completeness.sampled_nanos += if seen.is_measured { 0 } else { nanos };
-            completeness.samples += count;
-            completeness.frames += count * u64::from(leaf.frames);
-            if let Some(reason) = cut_reason(seen.end) {
-                add(&mut completeness.cut, reason, count);
-            }
-            for (reason, frames) in UNNAMED.into_iter().zip(leaf.unnamed) {
-                add(&mut completeness.unnamed, reason, count * u64::from(frames));
-            }
-        }
-
-        let block = Block { stacks, slices: Vec::new() };
-        let mut named = Named { block, cgroups: Vec::new(), memory };
-        for (cgroup, usage) in interval.usage {
-            let (mut samples, mut completeness) = parts.remove(&cgroup).unwrap_or_default();
-            limit_labels(&mut samples);
-            add(&mut completeness.lost, &reasons::RING_FULL, usage.ring_full);
-            add(&mut completeness.lost, &reasons::TOO_MANY_STACKS, usage.waits_lost);
-            if interval.sampled.has_ticks() {
-                let taken_nanos = completeness.sampled_nanos + usage.ring_full * period;
-                completeness.accounted_nanos = usage.accounted_nanos.unwrap_or(taken_nanos);
-            }
-            let is_empty = completeness == Completeness::default();
-            if usage.target.excluded || (is_empty && interval.reply.is_none()) {
-                continue;
-            }
-            let labels =
-                usage.target.labels.clone().into_iter().chain(self.labels.clone()).collect();
-            let series = Series { profile_type: interval.sampled.profile_type(), labels };
-            let (start, end) = (interval.start, interval.end);
-            let period = if interval.sampled == Sampled::Cpu { period } else { 0 };
-            named.block.slices.push(Slice {
-                series,
-                start,
-                end,
-                period,
-                completeness,
-                counters: ContainerCounters::new(),
-                samples,
-            });
-            named.cgroups.push(cgroup);
-        }
-        drop((interval.files, interval.tally));
+        let mut slices = Slices::new(&interval, stacks);
+        slices.add_ticks(&placed);
+        let mut of_waits = Stacks::default();
+        let placed = self.place(&interval.waits.tally, is_capture, &mut of_waits);
+        slices.add_waits(&placed, &of_waits);
+        let named = Named { memory, ..slices.finish(&self.labels) };
+        drop((interval.files, interval.tally, interval.waits));
         self.metrics.name_bytes.set(self.cache.evict() as i64);
         (named, interval.reply)
     }
@@ -297,28 +217,4 @@ impl Namer {
 
 fn plain<'a>(function: &'a str, module: &'a str, kind: FrameKind) -> Frame<'a> {
     Frame { function, module, kind, ..Frame::default() }
-}
-
-fn cut_reason(end: End) -> Option<&'static Reason> {
-    Some(match end {
-        End::Whole => return None,
-        End::Pending | End::NotReady => &reasons::NOT_READY,
-        End::TooDeep => &reasons::TOO_DEEP,
-        End::NoRule => &reasons::NO_UNWIND_INFO,
-        End::BadStack => &reasons::UNREADABLE_STACK,
-        End::UnknownCode => &reasons::UNKNOWN_CODE,
-        End::UnreadableFile => &reasons::UNREADABLE_FILE,
-        End::ForeignCode => &reasons::FOREIGN_CODE,
-        End::HiddenProcess => &reasons::HIDDEN_PROCESS,
-        End::NoRoom => &reasons::TOO_MANY_STACKS,
-        End::Goroutine | End::VirtualThread => &reasons::SWITCHED_STACK,
-    })
-}
-
-fn add(counts: &mut BTreeMap<String, u64>, reason: &Reason, count: u64) {
-    match counts.get_mut(reason.name) {
-        Some(sum) => *sum += count,
-        None if count > 0 => drop(counts.insert(reason.name.to_owned(), count)),
-        None => {}
-    }
 }

@@ -14,11 +14,19 @@ const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "f
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const FUNCTION: u32 = 12;
 /// Unnamed structs and unions nest only a few deep.
 const MAX_NESTING: u32 = 8;
 
 pub(crate) fn running_kernel() -> Result<KernelLayout, Error> {
     kernel_layout(&std::fs::read(PATH).map_err(Error::NoBtf)?).map_err(Error::Layout)
+}
+
+/// The ID of a function of the running kernel.
+pub(crate) fn function_id(name: &str) -> Result<u32, Error> {
+    let bytes = std::fs::read(PATH).map_err(Error::NoBtf)?;
+    let index = Btf::parse(&bytes).and_then(|btf| btf.index_of(FUNCTION, name));
+    index.map(|index| index as u32 + 1).ok_or_else(|| Error::Layout(name.into()))
 }
 
 /// The layout of the kernel that `bytes` describe, or the name of what they lack.
@@ -29,6 +37,12 @@ fn kernel_layout(bytes: &[u8]) -> Result<KernelLayout, String> {
             .and_then(|start| btf.member_offset(start, field, MAX_NESTING))
             .ok_or_else(|| format!("{name}.{field}"))
     };
+    let optional = |outer: [&str; 2], field: &str| {
+        offset(outer[0], outer[1])
+            .and_then(|start| Ok(start + offset(outer[1], field)?))
+            .unwrap_or(0)
+    };
+    let of_bandwidth = |field| optional(["task_group", "cfs_bandwidth"], field);
     Ok(KernelLayout {
         task_cgroups: offset("task_struct", "cgroups")?,
         task_comm: offset("task_struct", "comm")?,
@@ -52,6 +66,12 @@ fn kernel_layout(bytes: &[u8]) -> Result<KernelLayout, String> {
         cgroup_parent: offset("cgroup_subsys_state", "parent")?,
         cgroup_node: offset("cgroup", "kn")?,
         kernfs_node_id: offset("kernfs_node", "id")?,
+        task_run_delay: optional(["task_struct", "sched_info"], "run_delay"),
+        task_group: offset("task_struct", "sched_task_group").unwrap_or(0),
+        group_parent: offset("task_group", "parent").unwrap_or(0),
+        group_periods: of_bandwidth("nr_periods"),
+        group_throttled_periods: of_bandwidth("nr_throttled"),
+        group_throttled_nanos: of_bandwidth("throttled_time"),
     })
 }
 
@@ -104,8 +124,12 @@ impl<'a> Btf<'a> {
     }
 
     fn struct_named(&self, name: &str) -> Option<u32> {
-        self.starts.iter().copied().find(|&start| {
-            matches!(self.kind_and_members(start), Some((STRUCT, _)))
+        self.index_of(STRUCT, name).map(|index| self.starts[index])
+    }
+
+    fn index_of(&self, kind: u32, name: &str) -> Option<usize> {
+        self.starts.iter().position(|&start| {
+            self.kind_and_members(start).is_some_and(|found| found.0 == kind)
                 && self.name(start) == Some(name.as_bytes())
         })
     }

@@ -57,6 +57,11 @@ pub enum Error {
          capture is over)"
     )]
     TooManyStreams,
+    #[error(
+        "cannot follow the scheduler: {0} (waits need Linux 6.16 or later, or a kernel that is \
+         built with CONFIG_KPROBES)"
+    )]
+    NoSchedulerHook(io::Error),
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: String },
     #[error("sampling stopped unexpectedly (please report this, with the log above)")]

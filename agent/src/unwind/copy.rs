@@ -1,6 +1,7 @@
 //! Finishes a walk on a copy of the stack, with the same step as the kernel's.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
 use pilotlight_agent_ebpf::record::{LEAF_COPY_BYTES, MAX_USER_FRAMES, RawFrame};
@@ -10,8 +11,6 @@ use super::Tables;
 use super::address_space::{AddressSpace, Identity, MappedFile, Region};
 use crate::runtimes::Binary;
 use crate::stack::{Call, Record};
-
-const ARCH: Arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::X86_64 };
 
 /// Why a walk cannot go on for now. It keeps its progress in the record.
 #[derive(Debug)]
@@ -23,7 +22,8 @@ pub(super) enum Need {
 }
 
 /// Walks `record` to its end, in the address space as it was `then` and as it is `now`, and
-/// adds the mappings that it passes through to `hit`.
+/// adds the mappings that it passes through to `hit`. That of a stuck thread stays pending at a runtime's
+/// code, for `runtimes` to go on with.
 pub(super) fn walk(
     record: &mut Record,
     [then, now]: [&AddressSpace; 2],
@@ -50,6 +50,14 @@ pub(super) fn walk(
         if !hit.contains(&mapping) {
             hit.push(mapping);
         }
+        let runtime = || tables.table(mapping.file)?.runtime.as_ref();
+        let is_runtimes = |binary: &Arc<Binary>| binary.walks(&mapping, address);
+        if let Some(asleep) = &mut record.asleep
+            && (mapping.file == FileId::ANONYMOUS || runtime().is_some_and(is_runtimes))
+        {
+            asleep.generated = now.anonymous().map(|region| region.start..region.end).collect();
+            return Ok(End::Pending);
+        }
         let frame = RawFrame::user(&mapping, header.registers.frame_address(rule.pack()));
         record.frames.push(Call::Native(frame));
         let read = |address: u64| {
@@ -61,7 +69,7 @@ pub(super) fn walk(
             word(leaf, header.leaf_address).or_else(|| word(root, header.root_address))
         };
         let general = |register: Base| register.value_in(&header.general);
-        match step(ARCH, rule, &header.registers, general, read) {
+        match step(Arch::HOST, rule, &header.registers, general, read) {
             Ok(caller) => header.registers = caller,
             // The rest of the stack is not in the copy. The kernel will reach it from now on.
             Err(End::BadStack | End::Goroutine) => return Ok(End::NotReady),

@@ -298,7 +298,10 @@ impl Processes {
                 if matches!(record.end, End::UnknownCode | End::UnreadableFile) {
                     process.note_futile_copy(header.time_nanos, &self.tables);
                 }
-                self.parked_bytes -= size_of_val(&*std::mem::take(&mut record.copy));
+                self.parked_bytes -= size_of_val(&*record.copy);
+                if record.end != End::Pending {
+                    record.copy = Box::default();
+                }
                 self.finished.push(record);
             }
             if !hit.is_empty() || self.finished.len() > finished_before {

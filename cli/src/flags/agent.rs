@@ -110,9 +110,12 @@ pub(crate) struct AgentFlags {
     /// The most memory for symbols; a file's DWARF is used if it is under an eighth of this
     #[arg(long, env = "PILOTLIGHT_SYMBOL_BUDGET", value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     symbol_budget: u64,
-    /// Profile only CPU time, and not resident memory or Go's heaps
+    /// Do not profile resident memory or Go's heaps
     #[arg(long, env = "PILOTLIGHT_NO_MEMORY", value_parser = clap::builder::BoolishValueParser::new())]
     no_memory: bool,
+    /// Profile waits only during a capture
+    #[arg(long, env = "PILOTLIGHT_NO_WAITS", value_parser = clap::builder::BoolishValueParser::new())]
+    no_waits: bool,
     /// async-profiler's library, or its unpacked release, for captures of JVMs [default: use the
     /// JDK's Flight Recorder]
     #[arg(long, env = "PILOTLIGHT_ASYNC_PROFILER", value_name = "PATH")]
@@ -153,6 +156,7 @@ impl AgentFlags {
             frequency: self.benchmark_frequency.unwrap_or(self.sampling.frequency),
             interval: self.interval,
             follows_memory: !self.no_memory,
+            follows_waits: !self.no_waits,
             table_budget_bytes: self.table_budget,
             symbol_budget_bytes: self.symbol_budget,
             debuginfod_urls: self.sampling.debuginfod_urls,

@@ -1,21 +1,26 @@
 //! The ways to record a capture.
 //!
 //! An order is for one [`Engine`]. [`sampling`] profiles containers, and gives each of their events to
-//! [`ebpf`], [`probes`] or a [`jvm`]. [`go`] fetches the profiles that Go programs take themselves.
+//! [`ebpf`], [`probes`] or a [`jvm`]. [`go`] fetches the profiles that Go programs take themselves,
+//! and [`past`] reads the flight recorder.
 
 mod ebpf;
 pub(super) mod go;
 pub(super) mod jvm;
+pub(super) mod past;
 mod probes;
 pub(super) mod sampling;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use pilotlight_profile::Block;
+use pilotlight_profile::timeline::Timeline;
 use pilotlight_proto::capture::{self, Event};
-use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Fault, Order};
+use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile, Delivery, Fault, Order};
 
 use super::supervisor::Run;
 use super::{Key, Node};
+use crate::target::CgroupId;
 
 /// How the targets of one order are recorded. The supervisor does all that is the same for every engine.
 pub(super) trait Engine: Sized {
@@ -87,4 +92,23 @@ pub(super) fn profile(
 /// A file as the profiled program wrote it.
 pub(super) fn original(extension: &str, data: Bytes) -> DeliveredFile {
     DeliveredFile { extension: extension.into(), data }
+}
+
+/// Gives a result its container's timeline between two times, as far as the flight recorder has it.
+pub(super) async fn add_timeline(
+    node: &Node,
+    cgroup: CgroupId,
+    [start, end]: [Timestamp; 2],
+    delivery: &mut Delivery,
+) {
+    node.catch_up(end).await;
+    let replays = node.recorder.replay(vec![cgroup], start, end).await;
+    replays.iter().flatten().for_each(|(_, replay)| attach(&replay.timeline, delivery));
+}
+
+fn attach(timeline: &Timeline, delivery: &mut Delivery) {
+    match timeline.encode() {
+        Ok(bytes) => delivery.timeline = bytes.into(),
+        Err(error) => delivery.notes.push(format!("it has no timeline: {error}")),
+    }
 }

@@ -29,11 +29,12 @@ pub(super) use self::structs::Binary;
 use self::structs::Structs;
 use self::unloading::Unloading;
 use self::variables::{Variable, Variables};
-use super::{Attached, Functions, Language, Memory, Refusal, Runtime};
+use super::{Attached, Functions, Language, Memory, Refusal, Runtime, Stepped};
 use crate::binary::Image;
 use crate::binary::elf::Elf;
 use crate::binary::names::MAX_NAME_BYTES;
 use crate::stack::{Function, Line};
+use pilotlight_agent_ebpf::unwind::{Arch, End, Registers};
 
 const OLDEST: u32 = 11;
 /// Past this many, all are forgotten. Each takes about `RUN_BYTES`.
@@ -199,6 +200,21 @@ impl HotSpot {
 }
 
 impl Runtime for HotSpot {
+    fn step(&self, at: &Registers, _: bool, memory: &Memory) -> Option<Stepped> {
+        let settings = &self.settings;
+        Some(if at.pc == settings.continuations.return_barrier {
+            (None, Err(End::VirtualThread))
+        } else if settings.is_interpreted(at.pc) {
+            // Only a frame that is running has its bytecode in a register.
+            settings.step_interpreted(Arch::HOST, at, 0, memory)
+        } else if let Some(site) = settings.locate(Arch::HOST, at, memory) {
+            let (reference, caller) = site.step(Arch::HOST, at, memory);
+            (Some(reference), caller)
+        } else {
+            (None, Err(End::UnknownCode))
+        })
+    }
+
     fn name(
         &mut self,
         reference: Reference,

@@ -152,7 +152,7 @@ mod tests {
             frames,
             end,
             copy: Box::default(),
-            thread_pointer: None,
+            asleep: None,
         };
         binary.place_frames(FileId(1), &mut record, Unnamed::UnsupportedRuntime);
         let letter = |call: &Call| match call {

@@ -20,9 +20,10 @@ use self::binary::Layout;
 use self::code::CodeCache;
 use self::heap::Heap;
 use self::script::Script;
-use super::{Attached, Functions, Language, Memory, Refusal, Runtime};
+use super::{Attached, Functions, Language, Memory, Refusal, Runtime, Stepped};
 use crate::binary::elf::Elf;
 use crate::stack::{Function, Line};
+use pilotlight_agent_ebpf::unwind::{Arch, Registers};
 
 struct V8 {
     layout: Layout,
@@ -37,6 +38,10 @@ impl Language for Binary {
 
     fn keeps_frame_pointers(elf: &Elf<'_>, code: &Range<u64>) -> bool {
         Self::are_builtins(elf, code)
+    }
+
+    fn own_code(&self) -> Range<u32> {
+        self.builtins.clone()
     }
 
     fn attach(&self, _bias: u64, mapping: &Mapping, _memory: &Memory) -> Result<Attached, Refusal> {
@@ -92,6 +97,10 @@ impl Runtime for V8 {
             Line::new(function, place.map_or(0, |(line, _)| line))
         };
         Some(calls.unwrap_or_else(|| vec![(owner, None)]).into_iter().map(line).collect())
+    }
+
+    fn step(&self, at: &Registers, is_in_file: bool, memory: &Memory) -> Option<Stepped> {
+        Some(self.settings.step(Arch::HOST, at, is_in_file, memory))
     }
 
     fn cache_bytes(&self) -> usize {

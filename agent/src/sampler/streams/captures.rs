@@ -1,41 +1,42 @@
 //! The streams that are open, on the sampler's thread: from a request to an interval for the namer.
 
 use std::collections::BTreeMap;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::{FileId, MAX_STREAMS, Thinning};
+use pilotlight_agent_ebpf::waits::WAITS;
 use tokio::sync::oneshot;
 
-use super::sleepers::StackReader;
 use super::{Measured, Opening};
 use crate::binary::files::CodeFile;
-use crate::kernel::{Attached, Filter, Hooks, period_nanos};
+use crate::kernel::{Attached, Filter, Kernel, period_nanos};
 use crate::metrics::Metrics;
 use crate::sampler::Config;
 use crate::sampler::clock::{Moment, interval_start};
-use crate::stack::{Interval, Named, Record, Sampled, Tally, Usage};
-use crate::sys::{Error, Mailbox};
+use crate::stack::{Interval, Named, Record, Sampled, Span, Tally, Usage, Waits};
+use crate::sys::Error;
 use crate::target::{CgroupId, Targets};
 use crate::unwind::Tables;
+
+/// How often a capture of waits looks for stuck threads. It needs their files before they exit.
+const SEARCH_GAP_NANOS: u64 = 1_000_000_000;
 
 pub(crate) struct Captures {
     /// Those that wait for the namer.
     pub(crate) concluded: Vec<Interval>,
     all: BTreeMap<u32, Capture>,
-    pub(crate) hooks: Hooks,
-    stack_reader: Option<StackReader>,
-    mailbox: Mailbox<Box<Record>>,
     metrics: Metrics,
 }
 
 struct Capture {
     sampled: Sampled,
     frequency: u32,
+    targets: Targets,
     began: Moment,
     sampling: Option<(Attached, Filter)>,
     closed: Option<Closed>,
     tally: Tally,
+    waits: Waits,
     files: BTreeMap<FileId, Arc<CodeFile>>,
     reply: oneshot::Sender<Named>,
 }
@@ -47,67 +48,59 @@ struct Closed {
 }
 
 impl Captures {
-    pub(crate) fn new(hooks: Hooks, mailbox: Mailbox<Box<Record>>, metrics: Metrics) -> Self {
-        Self {
-            concluded: Vec::new(),
-            all: BTreeMap::new(),
-            hooks,
-            stack_reader: None,
-            mailbox,
-            metrics,
-        }
+    pub(crate) fn new(metrics: Metrics) -> Self {
+        Self { concluded: Vec::new(), all: BTreeMap::new(), metrics }
     }
 
-    pub(crate) fn open(&mut self, opening: Opening, config: &Config, sample: BorrowedFd<'_>) {
+    /// `prepare` is called once the stream is open, before anyone is told so.
+    pub(crate) fn open(
+        &mut self,
+        opening: Opening,
+        config: &Config,
+        kernel: &mut Kernel,
+        prepare: impl FnOnce(&Self, &mut Kernel),
+    ) {
         let Opening { what, frequency, targets, opened, reply } = opening;
-        self.forget_abandoned();
+        self.forget_abandoned(kernel);
         let Some(id) = (1..=MAX_STREAMS).find(|id| !self.all.contains_key(id)) else {
             return drop(opened.send(Err(Error::TooManyStreams)));
         };
-        let attached = self.hooks.attach(sample, config.cookie(id), what, period_nanos(frequency));
-        let began = Moment::now();
-        let outcome = attached.and_then(|attached| {
-            let sampling = Some((attached, self.begin(id, what, &targets, config)?));
+        let open = || {
+            if what.has_waits() {
+                kernel.follow_waits(config.cookie(WAITS))?;
+            }
+            let attached =
+                kernel.attach(config.cookie(id), what.has_ticks(), period_nanos(frequency))?;
+            let began = Moment::now();
+            // This starts the sampling on every CPU at once.
+            let mut filter = Filter::new(id, kernel.target_map()?, None, self.metrics.clone());
+            filter.set(&targets);
             let capture = Capture {
                 sampled: what,
                 frequency,
+                targets,
                 began,
-                sampling,
+                sampling: Some((attached, filter)),
                 closed: None,
                 tally: Tally::default(),
+                waits: Waits::default(),
                 files: BTreeMap::new(),
                 reply,
             };
             self.all.insert(id, capture);
-            Ok((id, Arc::clone(&self.hooks.maps)))
-        });
-        let _ = opened.send(outcome.inspect_err(|_| self.hooks.release(id)));
+            prepare(self, kernel);
+            Ok((id, Arc::clone(&kernel.maps)))
+        };
+        let outcome = open();
+        let _ = opened.send(outcome.inspect_err(|_| kernel.release(id)));
     }
 
-    /// Lets the targets through the filter, which starts the sampling on every CPU at once.
-    fn begin(
-        &mut self,
-        id: u32,
-        what: Sampled,
-        targets: &Targets,
-        config: &Config,
-    ) -> Result<Filter, Error> {
-        let mut filter = Filter::new(id, self.hooks.target_map()?, self.metrics.clone());
-        filter.set(targets);
-        if what.has_waits() {
-            let started = || StackReader::start(self.mailbox.clone());
-            let reader = self.stack_reader.take().map_or_else(started, Ok)?;
-            self.stack_reader.insert(reader).read(self.hooks.find_sleepers(config.cookie(id))?);
-        }
-        Ok(filter)
-    }
-
-    pub(crate) fn close(&mut self, id: u32, measured: Option<Measured>) {
+    pub(crate) fn close(&mut self, id: u32, measured: Option<Measured>, kernel: &mut Kernel) {
         let Some(capture) = self.all.get_mut(&id) else { return };
         let Some((attached, mut filter)) = capture.sampling.take() else { return };
         let (at, usage) = (Moment::now(), filter.take_usage());
         drop(filter);
-        let counts = self.hooks.detach(attached, at.nanos);
+        let counts = kernel.detach(attached);
         let counted = Measured { amounts: counts, per_sample: period_nanos(capture.frequency) };
         capture.closed = Some(Closed { at, usage, measured: measured.unwrap_or(counted) });
     }
@@ -118,14 +111,14 @@ impl Captures {
         sampling.map(|(attached, _)| attached.shift_phase(now_nanos)).min().unwrap_or(u64::MAX)
     }
 
-    pub(crate) fn close_all(&mut self) {
-        (1..=MAX_STREAMS).for_each(|id| self.close(id, None));
+    pub(crate) fn close_all(&mut self, kernel: &mut Kernel) {
+        (1..=MAX_STREAMS).for_each(|id| self.close(id, None, kernel));
     }
 
-    pub(crate) fn forget_abandoned(&mut self) {
-        for (id, _) in self.all.extract_if(.., |_, capture| capture.reply.is_closed()) {
-            self.hooks.release(id);
-        }
+    /// Says whether there were any.
+    pub(crate) fn forget_abandoned(&mut self, kernel: &mut Kernel) -> bool {
+        let abandoned = self.all.extract_if(.., |_, capture| capture.reply.is_closed());
+        abandoned.map(|(id, _)| kernel.release(id)).count() > 0
     }
 
     /// The streams that have been closed, each with the time.
@@ -158,16 +151,47 @@ impl Captures {
         }
     }
 
-    /// Whether a thread that was found asleep has not run since.
-    pub(crate) fn still_sleeps(&self, record: &Record) -> bool {
-        let sampling = self.all.get(&record.stream()).and_then(|capture| capture.sampling.as_ref());
-        sampling.is_some_and(|(attached, _)| attached.still_sleeps(&record.header.key))
+    /// Adds a wait to the captures of its target, as far as it lies in their time.
+    pub(crate) fn add_wait(&mut self, record: &Record, spans: &[Span], holders: &Targets) {
+        for capture in self.with_waits_of(CgroupId(record.header.key.target.cgroup)) {
+            let end = capture.closed.as_ref().map_or(u64::MAX, |closed| closed.at.nanos);
+            let spans = spans.iter().filter_map(|span| span.within(capture.began.nanos..end));
+            capture.waits.add(record, spans, holders, false);
+        }
+    }
+
+    pub(crate) fn add_lost_waits(&mut self, cgroup: CgroupId, count: u64) {
+        self.with_waits_of(cgroup)
+            .for_each(|it| *it.waits.lost.entry(cgroup).or_default() += count);
+    }
+
+    fn with_waits_of(&mut self, cgroup: CgroupId) -> impl Iterator<Item = &mut Capture> {
+        let has_them =
+            move |it: &&mut Capture| it.sampled.has_waits() && it.targets.contains_key(&cgroup);
+        self.all.values_mut().filter(has_them)
+    }
+
+    /// The targets whose waits are being captured.
+    pub(crate) fn waiting_targets(&self) -> impl Iterator<Item = CgroupId> {
+        let with_waits = self.all.values().filter(|capture| capture.sampled.has_waits());
+        with_waits.flat_map(|capture| capture.targets.keys().copied())
+    }
+
+    /// When stuck threads are next to be searched for, given the last search, and whether that is for
+    /// a capture's end. That one has to find every thread that is waiting.
+    pub(crate) fn next_search(&self, searched_nanos: u64) -> Option<(u64, bool)> {
+        let next = |capture: &Capture| match &capture.closed {
+            Some(Closed { at, .. }) => (searched_nanos < at.nanos).then_some((0, true)),
+            None if searched_nanos < capture.began.nanos => Some((capture.began.nanos, false)),
+            None => Some((searched_nanos + SEARCH_GAP_NANOS, false)),
+        };
+        self.all.values().filter(|capture| capture.sampled.has_waits()).filter_map(next).min()
     }
 
     /// The samples of every capture that the namer does not have yet.
     pub(crate) fn tallies(&self) -> impl Iterator<Item = &Tally> {
-        let concluded = self.concluded.iter().map(|interval| &interval.tally);
-        self.all.values().map(|capture| &capture.tally).chain(concluded)
+        let concluded = self.concluded.iter().flat_map(Interval::tallies);
+        self.all.values().flat_map(|it| [&it.tally, &it.waits.tally]).chain(concluded)
     }
 
     /// Remembers the files that the captures' frames are in, which are named only at the end.
@@ -175,13 +199,21 @@ impl Captures {
         self.all.values_mut().for_each(|capture| capture.keep_files(tables));
     }
 
-    /// Moves the closed streams that have no walk left to `concluded`.
-    pub(crate) fn conclude(&mut self, is_walked: impl Fn(u32) -> bool, tables: &mut Tables) {
-        for (_, mut capture) in
-            self.all.extract_if(.., |&id, capture| capture.closed.is_some() && is_walked(id))
-        {
+    /// Moves the closed streams that `are_walked` to `concluded`, and says whether there were any.
+    /// That is asked with a stream's ID, or with that of the waits, and the time of its end.
+    pub(crate) fn conclude(
+        &mut self,
+        are_walked: impl Fn(u32, u64) -> bool,
+        tables: &mut Tables,
+    ) -> bool {
+        let is_over = |&id: &u32, capture: &mut Capture| {
+            let mut streams = capture.sampled.has_waits().then_some(WAITS).into_iter().chain([id]);
+            capture.closed.as_ref().is_some_and(|it| streams.all(|id| are_walked(id, it.at.nanos)))
+        };
+        let before = self.concluded.len();
+        for (_, mut capture) in self.all.extract_if(.., is_over) {
             capture.keep_files(tables);
-            let Capture { sampled, began, closed, mut tally, files, reply, .. } = capture;
+            let Capture { sampled, began, closed, mut tally, waits, files, reply, .. } = capture;
             let Some(Closed { at, usage, measured }) = closed else { continue };
             tally.close(measured.amounts);
             self.concluded.push(Interval {
@@ -190,18 +222,22 @@ impl Captures {
                 reply: Some(reply),
                 start: interval_start(began, at),
                 end: at.wall,
+                end_nanos: at.nanos,
                 tally,
+                waits,
                 usage,
                 files: files.into_values().collect(),
                 memory: None,
             });
         }
+        self.concluded.len() > before
     }
 }
 
 impl Capture {
     fn keep_files(&mut self, tables: &mut Tables) {
-        let used = tables.lend_files(&self.tally).into_iter();
+        let used =
+            [&self.tally, &self.waits.tally].into_iter().flat_map(|it| tables.lend_files(it));
         self.files.extend(used.map(|file| (file.id, file)));
     }
 }

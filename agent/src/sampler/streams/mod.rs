@@ -2,12 +2,11 @@
 //! continuous stream nor another. All share the unwind tables and the names.
 
 mod captures;
-mod sleepers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pilotlight_agent_ebpf::maps::{self, CountKey};
+use pilotlight_agent_ebpf::maps::CountKey;
 use pilotlight_profile::{Block, StackCopier, Stacks};
 use tokio::sync::oneshot;
 
@@ -17,9 +16,6 @@ use crate::kernel::SharedMaps;
 use crate::stack::{Named, Sampled};
 use crate::sys::{Error, Mailbox};
 use crate::target::{CgroupId, Targets};
-
-/// How many may be open at once.
-const MAX_STREAMS: usize = maps::MAX_STREAMS as usize;
 
 /// A request to the sampler's thread.
 pub(crate) struct Opening {
@@ -42,6 +38,11 @@ pub(crate) struct Measured {
 pub(crate) struct Streams(pub(super) Mailbox<Event>);
 
 impl Streams {
+    /// Has the continuous stream end its interval within about a second.
+    pub(crate) fn flush(&self) {
+        self.0.post(Event::Flush);
+    }
+
     /// Returns once `targets` are being sampled.
     pub(crate) async fn open(
         &self,

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use pilotlight_profile::Block;
+use pilotlight_profile::{Block, time};
 use pilotlight_proto::capture::{Cause, Engine, Event};
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{DeliveredProfile, Delivery, Fault};
@@ -16,7 +16,7 @@ use super::Sampling;
 use super::plan::{Plan, falls_back};
 use crate::capture::engines::ebpf::Ebpf;
 use crate::capture::engines::jvm::{self, Missing};
-use crate::capture::engines::{Outcome, Partial, probes, profile};
+use crate::capture::engines::{Outcome, Partial, add_timeline, probes, profile};
 use crate::capture::supervisor::{Run, Terms, now};
 use crate::capture::{Key, audit, containers};
 use crate::discovery::Listed;
@@ -77,7 +77,14 @@ pub(super) async fn capture(
     profiles.extend(plan.impossible.iter().map(no_jvm));
     profiles.sort_by_key(|(event, ..)| asked.events.iter().position(|asked| asked == event));
     let encoded = tokio::task::spawn_blocking(|| profiles.into_iter().map(encode).collect());
-    Delivery { profiles: encoded.await.unwrap_or_default(), notes, originals, ..delivery }
+    delivery =
+        Delivery { profiles: encoded.await.unwrap_or_default(), notes, originals, ..delivery };
+    if started_unix_nanos != 0 {
+        let [start, end] = [started_unix_nanos, ended_unix_nanos].map(time::timestamp);
+        let start = start.checked_sub(run.terms.look_back).unwrap_or(start);
+        add_timeline(run.node, listed.cgroup, [start, end], &mut delivery).await;
+    }
+    delivery
 }
 
 fn encode((event, engine, block): (Event, Engine, Result<Block, String>)) -> DeliveredProfile {

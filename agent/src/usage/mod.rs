@@ -2,12 +2,16 @@
 //!
 //! On a hybrid host the controllers are v1's, and runtimes give a container the same path in each.
 
+mod throttling;
+
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pilotlight_profile::{Block, ProfileType};
+
+pub(crate) use self::throttling::ThrottlingMeter;
 
 /// v1 has no word for "no limit", only a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;

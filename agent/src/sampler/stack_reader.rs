@@ -1,4 +1,4 @@
-//! Reads the stacks of threads that were found asleep. A process can stall that, so it has a thread.
+//! Reads the stacks of threads that were found stuck. A process can stall that, so it has a thread.
 
 use std::fs::File;
 use std::io;
@@ -8,19 +8,21 @@ use std::sync::mpsc::{self, SyncSender};
 use pilotlight_agent_ebpf::record::{LEAF_COPY_BYTES, ROOT_COPY_BYTES};
 use pilotlight_agent_ebpf::unwind::End;
 
-use super::MAX_STREAMS;
 use crate::stack::Record;
 use crate::sys::{Error, Mailbox, spawn};
 
 /// A top that is further away is that of another stack, as it is for a goroutine.
 const MAX_STACK_BYTES: u64 = 64 << 20;
 
+/// The searches whose threads may wait to be read.
+const MAX_QUEUED: usize = 8;
+
 pub(super) struct StackReader(SyncSender<Vec<Record>>);
 
 impl StackReader {
     pub(super) fn start(mailbox: Mailbox<Box<Record>>) -> Result<Self, Error> {
-        let (sender, queue) = mpsc::sync_channel::<Vec<Record>>(MAX_STREAMS);
-        spawn("sleepers", move || {
+        let (sender, queue) = mpsc::sync_channel::<Vec<Record>>(MAX_QUEUED);
+        spawn("stuck", move || {
             for mut record in queue.into_iter().flatten() {
                 if record.end == End::Pending && read_stack(&mut record).is_err() {
                     record.end = End::BadStack;
@@ -31,7 +33,7 @@ impl StackReader {
         Ok(Self(sender))
     }
 
-    /// If the reader is stalled, these threads keep their time and go without their stacks.
+    /// If the reader is stalled, these threads keep their time until they are found again.
     pub(super) fn read(&self, sleepers: Vec<Record>) {
         let _ = self.0.try_send(sleepers);
     }
@@ -74,8 +76,7 @@ mod tests {
         let (root_address, thread) = (leaf_address + 8 * 49_999, std::process::id());
         let header = Header { leaf_address, root_address, thread, ..Header::zeroed() };
         let (frames, labels, copy) = Default::default();
-        let mut record =
-            Record { header, frames, labels, end: End::Pending, copy, thread_pointer: None };
+        let mut record = Record { header, frames, labels, end: End::Pending, copy, asleep: None };
         read_stack(&mut record).unwrap();
         assert_eq!(record.copy.len(), MAX_COPY_BYTES / 8);
         let (leaf, root) = record.copy.split_at(LEAF_COPY_BYTES / 8);

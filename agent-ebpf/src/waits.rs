@@ -1,0 +1,199 @@
+//! Chooses the few waits whose stacks are taken, and says how much each counts for.
+//!
+//! A wait is seen as it ends, when its length is known and its thread still has the stack at which
+//! it began. One that is longer than a quantum is taken, and counts for itself. Shorter ones add up,
+//! and the one that completes a quantum counts for all of it:
+//!
+//! ```text
+//! waits    |--|-|---|  |------------|  |-|--|-|--|
+//! quanta   |      |      (apart)          |      |
+//! taken         ^           ^              ^     ^
+//! ```
+//!
+//! Each [`Site`] has its own sum and quantum, so that a pool of idle threads leaves samples for a
+//! lock that is seldom waited for. The quanta grow while a [`Budget`] is overspent.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::maps::{MAX_STREAMS, Stream};
+
+/// The stream of all waits. The agent shares them out to the continuous profile and to captures.
+pub const WAITS: u32 = MAX_STREAMS + 1;
+/// The least quantum, about a millisecond. Shorter waits are thinned before anything is looked up.
+pub const LEAST_QUANTUM_NANOS: u64 = 1 << 20;
+/// What a sample takes from its target's budget, which makes 10 a second, or 500 during a capture.
+pub const TARGET_COST_NANOS: u64 = 100_000_000;
+pub const CAPTURED_COST_NANOS: u64 = 2_000_000;
+/// The node's budget, apart from captures.
+pub const SAMPLES_A_SECOND_PER_CPU: u64 = 16;
+pub const SITES: u32 = 8192;
+
+const MAX_DOUBLINGS: u64 = 24;
+/// A site's sum starts again after 2^33 ns, which is 8.6 s.
+const WINDOW_SHIFT: u32 = 33;
+const WHOLE_PHASE: u64 = 1 << 16;
+
+/// What is known of a sampled wait. It ended at its header's time.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Waited {
+    pub length_nanos: u64,
+    /// What it counts for.
+    pub value_nanos: u64,
+    /// The parts of its length in which the thread was ready to run.
+    pub throttled_nanos: u64,
+    pub runqueue_nanos: u64,
+    /// The target that held the CPU meanwhile, [`Self::NO_TARGET`], or [`Self::NOBODY`].
+    pub holder: u64,
+}
+
+impl Waited {
+    pub const NOBODY: u64 = u64::MAX;
+    pub const NO_TARGET: u64 = u64::MAX - 1;
+}
+
+/// The value of `THREADS`, under the address of a task.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Thread {
+    /// Since when it has waited without that being counted (`CLOCK_MONOTONIC`). 0 while it runs.
+    pub since_nanos: u64,
+    /// When it was found stuck, or 0 if it has run since.
+    pub found_nanos: u64,
+    /// Set by the agent once it has the stack at which the thread was found. Only then is its time
+    /// handed over, as a thread that wakes sooner is sampled as any other.
+    pub is_known: u64,
+    /// The scheduler's sums of its time on a run queue, and of its cgroup's throttled time.
+    pub run_delay_nanos: u64,
+    pub throttled_nanos: u64,
+}
+
+/// What `sleepers` writes for a thread that is stuck. If it has just been found, a record follows
+/// and no time is handed over.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Stuck {
+    pub task: u64,
+    pub found_nanos: u64,
+    /// The part of its wait that is handed to the agent.
+    pub since_nanos: u64,
+    pub until_nanos: u64,
+}
+
+/// The value of `WAIT_CONTROL`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct WaitControl {
+    pub stream: Stream,
+    /// What a sample takes from the node's budget.
+    pub node_cost_nanos: u64,
+    /// How long a thread has to have waited to be found stuck: in general, and during a capture.
+    pub stuck_nanos: [u64; 2],
+    /// How many more may be found, apart from captures.
+    pub stuck_left: u64,
+}
+
+/// A leaky bucket: the time until which samples have been paid for.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Budget(u64);
+
+impl Budget {
+    /// Each second of debt doubles the quanta.
+    #[inline(always)]
+    pub fn doublings(self, now_nanos: u64) -> u64 {
+        self.0.saturating_sub(now_nanos) >> 30
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, now_nanos: u64, cost_nanos: u64) {
+        self.0 = (self.0.max(now_nanos) + cost_nanos).min(now_nanos + ((MAX_DOUBLINGS + 1) << 30));
+    }
+}
+
+/// The waits of one target that have about one length, at one instruction and depth of the stack.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Site {
+    tag: u32,
+    window: u32,
+    /// The time waited in this window, and in the one before.
+    sum_nanos: u64,
+    last_sum_nanos: u64,
+    /// How much of a quantum has been waited, of `WHOLE_PHASE`. It starts at random.
+    phase: u64,
+}
+
+impl Site {
+    /// Adds a wait of the site `tag`. If its stack is to be taken, gives what that counts for.
+    #[inline(always)]
+    pub fn add(
+        &mut self,
+        tag: u32,
+        now_nanos: u64,
+        nanos: u64,
+        doublings: u64,
+        random: u32,
+    ) -> Option<u64> {
+        let window = (now_nanos >> WINDOW_SHIFT) as u32;
+        if self.tag != tag {
+            (self.tag, self.phase) = (tag, u64::from(random) % WHOLE_PHASE);
+            self.window = window.wrapping_sub(2);
+        }
+        if self.window != window {
+            self.last_sum_nanos = self.sum_nanos * u64::from(self.window.wrapping_add(1) == window);
+            (self.window, self.sum_nanos) = (window, 0);
+        }
+        let quantum = self.quantum(doublings.min(MAX_DOUBLINGS));
+        self.sum_nanos += nanos;
+        if nanos >= quantum {
+            return Some(nanos);
+        }
+        // The uneven steps keep the quanta from falling in step with a program's own rhythm.
+        let step = WHOLE_PHASE - WHOLE_PHASE / 8 + u64::from(random >> 18);
+        self.phase += (nanos * step + quantum / 2).checked_div(quantum).unwrap_or(0);
+        self.phase = self.phase.checked_sub(WHOLE_PHASE)?;
+        Some(quantum)
+    }
+
+    /// With 13 doublings a site gets 8 samples in a window, and with 16 it gets one.
+    #[inline(always)]
+    fn quantum(&self, doublings: u64) -> u64 {
+        let of_sum = self.sum_nanos.max(self.last_sum_nanos) >> 16_u64.saturating_sub(doublings);
+        of_sum.max(LEAST_QUANTUM_NANOS << doublings.saturating_sub(8))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::labels::mix;
+
+    /// For ten minutes, 200 idle threads wake ten times a second, and two functions wait for a lock
+    /// at one site: in turns, for 3 ms and for 7 ms. All totals hold on 10 samples a second.
+    #[test]
+    fn rare_waits_keep_their_totals_beside_an_idle_pool() {
+        const MILLISECOND: u64 = 1_000_000;
+        let (mut sites, mut budget) = ([Site::default(); 2], Budget::default());
+        let (mut exact, mut estimated, mut samples) = ([0; 3], [0; 3], 0);
+        for turn in 0..1_200_000 {
+            let now = turn * MILLISECOND / 2;
+            let (function, millis) = match turn % 200 {
+                0 => (1, 3),
+                100 => (2, 7),
+                _ => (0, 100),
+            };
+            let (site, nanos) = (usize::from(function > 0), millis * MILLISECOND);
+            exact[function] += nanos;
+            let random = (mix(mix(1, turn), 2) >> 32) as u32;
+            if let Some(value) = sites[site].add(1, now, nanos, budget.doublings(now), random) {
+                budget.spend(now, TARGET_COST_NANOS);
+                estimated[function] += value;
+                samples += 1;
+            }
+        }
+        assert!((5900..6300).contains(&samples), "{samples}");
+        let ratios = [0, 1, 2].map(|at| estimated[at] as f64 / exact[at] as f64);
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.06), "{ratios:?}");
+    }
+}
