@@ -16,3 +16,9 @@ pub const MAX_LABELS: usize = 512;
 pub const MAX_LABEL_BYTES: usize = 4096;
 /// Bytes that the labels and reasons of all slices and samples take in memory.
 pub const MAX_LABEL_MEMORY_BYTES: usize = 256 << 20;
+/// Events in a timeline.
+pub const MAX_EVENTS: usize = 4 << 20;
+/// Threads in a timeline.
+pub const MAX_THREADS: usize = 262_144;
+/// Seconds from a timeline's start to its end.
+pub const MAX_TIMELINE_SECONDS: usize = 3600;

@@ -12,14 +12,14 @@ use crate::table::Strings;
 use crate::{Labels, meter};
 
 pub(super) const RAGGED: BlockError = BlockError::Corrupt("its columns differ in length");
-pub(super) const DANGLING: BlockError = BlockError::Corrupt("an index is out of range");
+pub(crate) const DANGLING: BlockError = BlockError::Corrupt("an index is out of range");
 
 /// The entry that a stored index names.
-pub(super) fn at<T>(table: &[T], index: impl TryInto<usize>) -> Result<&T, BlockError> {
+pub(crate) fn at<T>(table: &[T], index: impl TryInto<usize>) -> Result<&T, BlockError> {
     index.try_into().ok().and_then(|index| table.get(index)).ok_or(DANGLING)
 }
 
-pub(super) fn same_length(rows: usize, lengths: &[usize]) -> Result<(), BlockError> {
+pub(crate) fn same_length(rows: usize, lengths: &[usize]) -> Result<(), BlockError> {
     if lengths.iter().all(|&length| length == rows) { Ok(()) } else { Err(RAGGED) }
 }
 
@@ -40,13 +40,13 @@ pub(super) fn runs<'a, A, B>(
     Ok(runs)
 }
 
-pub(super) fn encode_strings(strings: &Strings) -> Result<Option<v1::Strings>, BlockError> {
+pub(crate) fn encode_strings(strings: &Strings) -> Result<Option<v1::Strings>, BlockError> {
     within(strings.iter().len(), MAX_ROWS, "strings")?;
     let lengths = strings.iter().map(|text| text.len() as u32).collect();
     Ok(Some(v1::Strings { lengths, text: strings.iter().collect() }))
 }
 
-pub(super) fn decode_strings(column: Option<&v1::Strings>) -> Result<Vec<&str>, BlockError> {
+pub(crate) fn decode_strings(column: Option<&v1::Strings>) -> Result<Vec<&str>, BlockError> {
     let mut strings = vec![""];
     let Some(column) = column else { return Ok(strings) };
     within(column.lengths.len(), MAX_ROWS, "strings")?;

@@ -19,14 +19,15 @@ const ENTRY_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = 4;
 /// An inflated byte, and the integer of 4 or 8 bytes that it becomes if it is a varint.
 const PARSED_BYTES_PER_BYTE: usize = 7;
-pub(super) const NOT_PROTOBUF: BlockError = BlockError::Corrupt("a section is not valid protobuf");
+pub(crate) const NOT_PROTOBUF: BlockError = BlockError::Corrupt("a section is not valid protobuf");
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Section {
+pub(crate) enum Section {
     Index = 1,
     Stacks = 2,
     Samples = 3,
     StandIns = 4,
+    Timeline = 5,
 }
 
 #[derive(Debug)]
@@ -41,7 +42,7 @@ struct Entry {
 #[derive(Debug)]
 pub struct Directory {
     entries: Vec<Entry>,
-    pub(super) block_bytes: usize,
+    pub(crate) block_bytes: usize,
 }
 
 impl Directory {
@@ -99,7 +100,7 @@ impl Directory {
     }
 
     /// Checks one section of the block, and inflates it.
-    pub(super) fn read(&self, section: Section, block: &[u8]) -> Result<Vec<u8>, BlockError> {
+    pub(crate) fn read(&self, section: Section, block: &[u8]) -> Result<Vec<u8>, BlockError> {
         let (entry, stored) = self.find(section, block)?;
         meter::charge(entry.inflated_bytes * PARSED_BYTES_PER_BYTE)?;
         zstd::bulk::decompress(stored, entry.inflated_bytes)
@@ -109,12 +110,12 @@ impl Directory {
     }
 }
 
-pub(super) fn parse<M: Message + Default>(inflated: &[u8]) -> Result<M, BlockError> {
+pub(crate) fn parse<M: Message + Default>(inflated: &[u8]) -> Result<M, BlockError> {
     M::decode(inflated).map_err(|_| NOT_PROTOBUF)
 }
 
 /// Compresses sections, and puts the directory in front of them.
-pub(super) struct Writer {
+pub(crate) struct Writer {
     compressor: zstd::bulk::Compressor<'static>,
     entries: Vec<u8>,
     body: Vec<u8>,
@@ -122,14 +123,14 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new() -> Result<Self, BlockError> {
+    pub(crate) fn new() -> Result<Self, BlockError> {
         // Level 1 with a 128 KiB window: agents do this on a small CPU and memory budget.
         let mut compressor = zstd::bulk::Compressor::new(1).map_err(BlockError::Compress)?;
         compressor.set_parameter(CParameter::WindowLog(17)).map_err(BlockError::Compress)?;
         Ok(Self { compressor, entries: Vec::new(), body: Vec::new(), inflated_bytes: 0 })
     }
 
-    pub(super) fn add(&mut self, kind: u32, inflated: &[u8]) -> Result<(), BlockError> {
+    pub(crate) fn add(&mut self, kind: u32, inflated: &[u8]) -> Result<(), BlockError> {
         let stored = self.compressor.compress(inflated).map_err(BlockError::Compress)?;
         self.put(kind, &stored, inflated.len())
     }
@@ -151,7 +152,7 @@ impl Writer {
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Vec<u8> {
+    pub(crate) fn finish(self) -> Vec<u8> {
         let header_bytes = PREFIX_BYTES + self.entries.len() + CHECKSUM_BYTES;
         let mut block = Vec::with_capacity(header_bytes + self.body.len());
         block.put_slice(MAGIC);

@@ -1,13 +1,13 @@
 //! The one encoding of the spool, the wire and the store. `docs/storage.md` describes it.
 
-mod columns;
-mod directory;
+pub(crate) mod columns;
+pub(crate) mod directory;
 mod index;
 mod samples;
 mod stand_ins;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(crate) mod tree;
 
 use prost::Message;
 
@@ -113,6 +113,6 @@ impl Block {
     }
 }
 
-fn within(amount: usize, limit: usize, what: &'static str) -> Result<(), BlockError> {
+pub(crate) fn within(amount: usize, limit: usize, what: &'static str) -> Result<(), BlockError> {
     if amount <= limit { Ok(()) } else { Err(BlockError::Limit { what, limit }) }
 }

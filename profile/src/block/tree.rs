@@ -15,7 +15,7 @@ use crate::{FrameId, FrameKind, FrameRow, StackId, Stacks, meter};
 const NODE_BYTES: usize = size_of::<(StackId, FrameId, u16)>();
 
 /// Leaves out the last so many frames and stacks.
-pub(super) fn encode(stacks: &Stacks, left_out: usize) -> Result<v1::StacksSection, BlockError> {
+pub(crate) fn encode(stacks: &Stacks, left_out: usize) -> Result<v1::StacksSection, BlockError> {
     let frames = &stacks.frames[..stacks.frames.len() - left_out];
     let nodes = &stacks.nodes[..stacks.nodes.len() - left_out];
     check_depth(frames, nodes)?;
@@ -37,7 +37,7 @@ pub(super) fn encode(stacks: &Stacks, left_out: usize) -> Result<v1::StacksSecti
 }
 
 /// Gives what [`Message::decode`] would, sooner: these columns are most of a batch.
-pub(super) fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
+pub(crate) fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
     let (mut section, rest) = (v1::StacksSection::default(), &mut bytes);
     let narrow = |number: u64| number as u32;
     let signed = |number: u64| (number >> 1).cast_signed() ^ -(number & 1).cast_signed();
@@ -61,7 +61,7 @@ pub(super) fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
 }
 
 /// Builds the tables without hashing, so what the writer repeated stays so until it is merged.
-pub(super) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> {
+pub(crate) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> {
     let (frame_rows, stack_rows) = (section.function_deltas.len(), section.leaf_deltas.len());
     within(frame_rows.max(stack_rows), MAX_ROWS, "frames or stacks")?;
     same_length(frame_rows, &[section.modules.len(), section.build_ids.len()])?;

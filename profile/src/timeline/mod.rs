@@ -1,10 +1,13 @@
 //! One container's samples with their times and threads, as the flight recorder kept them.
 
+mod encoding;
+
 use jiff::Timestamp;
 
 use crate::waits::Wait;
 use crate::{StackId, Stacks};
 
+/// Ticks and waits, each with its time, its thread and its stack.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     /// The time that was recorded. Every event lies within it.
@@ -14,6 +17,13 @@ pub struct Timeline {
     pub threads: Vec<Thread>,
     /// In the order of their starts.
     pub events: Vec<Event>,
+}
+
+impl Timeline {
+    /// The time from its start to its end.
+    pub fn duration_nanos(&self) -> u64 {
+        u64::try_from(self.end.duration_since(self.start).as_nanos()).unwrap_or(0)
+    }
 }
 
 #[derive(Clone, Debug, Default, Hash, PartialEq, Eq)]
