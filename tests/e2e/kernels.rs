@@ -20,18 +20,18 @@ const KERNEL_TESTS: &str = "c_is_whole_through_libc deeper_recursion system_call
     sleep_and_lock thread_that_never_wakes";
 
 /// Those tests pass on the oldest kernel that Debian has. With `PILOTLIGHT_TEST_ALL_VERSIONS`, all
-/// of `sampler` and `waits` do.
+/// of `sampler` and `waits::recording` do.
 #[test]
 fn sampler_works_on_linux_6_1() {
     crate::sampler::build_workloads();
-    crate::waits::with_frame_pointers();
+    crate::waits::recording::with_frame_pointers();
     let tests = std::env::current_exe().unwrap();
     let vm = Vm::default().built_workloads().unwrap().file(BINARY).file(&tests);
     let vm = vm.timeout(Duration::from_secs(870));
     let script = r#"for name in $("$0" --list $1 | sed -n 's/: test$//p'); do
         "$0" --exact "$name" || failed=1; done; exit ${failed:-0}"#;
     let every = std::env::var_os("PILOTLIGHT_TEST_ALL_VERSIONS").is_some();
-    let chosen = if every { "sampler:: waits::" } else { KERNEL_TESTS };
+    let chosen = if every { "sampler:: waits::recording::" } else { KERNEL_TESTS };
     let arguments = [&format!("{EMULATED}=1"), "sh", "-c", script, tests.to_str().unwrap(), chosen];
     let ran = vm.run("env", &arguments).unwrap();
     assert_eq!(ran.code, 0, "{}\n{}", ran.output, ran.console);

@@ -124,6 +124,15 @@ impl Recorded {
         self.filter(|stack| stack.contains(text))
     }
 
+    /// The function with the most time of its own.
+    pub fn first_row(&self) -> String {
+        let mut sums = std::collections::BTreeMap::<&str, u64>::new();
+        for (stack, count) in &self.stacks {
+            *sums.entry(stack.rsplit(';').nth(1).unwrap()).or_default() += count;
+        }
+        sums.into_iter().max_by_key(|row| row.1).map(|row| row.0.to_owned()).unwrap_or_default()
+    }
+
     pub fn of_process(&self, name: &str) -> Self {
         self.filter(|stack| stack.starts_with(&format!(";{name};")))
     }

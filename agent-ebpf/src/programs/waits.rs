@@ -61,7 +61,8 @@ pub fn end() -> Option<(&'static mut Scratch, TargetKey)> {
         return None;
     };
     let since = core::mem::take(&mut thread.since_nanos);
-    thread.found_nanos = 0;
+    // SAFETY: a reference is valid for writes. This keeps two zeros from becoming a `memset` call.
+    unsafe { core::ptr::write_volatile(&raw mut thread.found_nanos, 0) };
     let (length, run_delay) = (now.saturating_sub(since), task.run_delay_nanos());
     let ready = run_delay.wrapping_sub(core::mem::replace(&mut thread.run_delay_nanos, run_delay));
     if since == 0 || u64::from(random()) % LEAST_QUANTUM_NANOS >= length {

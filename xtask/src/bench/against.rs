@@ -24,7 +24,15 @@ const SPARE_TIME: Duration = Duration::from_secs(30);
 pub(super) fn run(sh: &Shell, binaries: [&Path; 2], loads: &[Load], seconds: u64) -> Result<()> {
     report::print(&report::machine("99")?)?;
     report::print(HEADER)?;
-    let busy = [Load::Steady, Load::Containers, Load::Builds, Load::Python, Load::Java, Load::Node];
+    let busy = [
+        Load::Steady,
+        Load::Server,
+        Load::Containers,
+        Load::Builds,
+        Load::Python,
+        Load::Java,
+        Load::Node,
+    ];
     for load in if loads.is_empty() { &busy } else { loads } {
         report::print(&measure(sh, binaries, *load, Duration::from_secs(seconds))?)?;
     }
@@ -43,7 +51,7 @@ fn measure(sh: &Shell, binaries: [&Path; 2], load: Load, window: Duration) -> Re
             let start = |id| program.start(&node, id, out.path(), seconds);
             vec![start("first")?, start("second")?]
         }
-        Kind::Idle | Kind::Large | Kind::Slowdown(_) | Kind::Leaks => {
+        Kind::Idle | Kind::Large | Kind::Slowdown(_) | Kind::Leaks | Kind::Switches => {
             bail!("`{}` measures one build (leave out --against)", load.name())
         }
     };

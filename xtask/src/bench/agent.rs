@@ -28,6 +28,7 @@ pub(super) fn run(sh: &Shell, binary: &Path, loads: &[Load], seconds: u64) -> Re
             load::Kind::Idle => idle::measure(binary, window)?,
             load::Kind::Large => large::measure(sh, binary, window)?,
             load::Kind::Slowdown(work) => slowdown::measure(binary, work, window)?,
+            load::Kind::Switches => super::switches::measure(binary, window)?,
             load::Kind::Leaks => super::leaks::measure(binary, window)?,
         })?;
     }

@@ -17,6 +17,8 @@ const A_DAY: &str = "86400";
 pub(super) enum Load {
     /// The native workloads: C, C++, Rust, musl, Go and the deep recursion
     Steady,
+    /// The same beside a server, whose 50 clients make 2,500 requests a second
+    Server,
     /// 100 containers and 1,000 processes, with half of the samples on new stacks
     Containers,
     /// rustc and gcc, compiling in a loop
@@ -37,6 +39,8 @@ pub(super) enum Load {
     Faults,
     /// A capture of leaks, on a program that does little but allocate
     Leaks,
+    /// Two processes that do nothing but switch, with and without a capture of their waits
+    Switches,
 }
 
 pub(super) enum Kind {
@@ -48,6 +52,7 @@ pub(super) enum Kind {
     Large,
     Slowdown(Work),
     Leaks,
+    Switches,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +65,7 @@ pub(super) enum Application {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Native {
     Steady,
+    Server,
     Containers,
     Builds,
 }
@@ -68,6 +74,7 @@ impl Load {
     pub(super) fn kind(self) -> Kind {
         match self {
             Self::Steady => Kind::Native(Native::Steady),
+            Self::Server => Kind::Native(Native::Server),
             Self::Containers => Kind::Native(Native::Containers),
             Self::Builds => Kind::Native(Native::Builds),
             Self::Python => Kind::Application(Application::Python),
@@ -78,6 +85,7 @@ impl Load {
             Self::Slowdown => Kind::Slowdown(Work::Sorting),
             Self::Faults => Kind::Slowdown(Work::PageFaults),
             Self::Leaks => Kind::Leaks,
+            Self::Switches => Kind::Switches,
         }
     }
 
@@ -90,6 +98,11 @@ impl Native {
     pub(super) fn start<'a>(self, sh: &Shell, node: &'a Containerd) -> Result<Vec<Container<'a>>> {
         match self {
             Self::Steady => steady(node),
+            Self::Server => {
+                let program = compile_c("server", "server.c", &["-O2", "-pthread"])?;
+                let server = node.container("server").run(program, &[])?;
+                Ok(steady(node)?.into_iter().chain([server]).collect())
+            }
             Self::Containers => containers(node),
             Self::Builds => builds(sh, node),
         }

@@ -18,6 +18,7 @@ mod slowdown;
 mod soak;
 mod stacks;
 mod store;
+mod switches;
 mod truth;
 mod ui;
 

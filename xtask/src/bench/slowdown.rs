@@ -90,7 +90,7 @@ pub(super) fn measure(binary: &Path, work: Work, window: Duration) -> Result<Str
 }
 
 /// The rounds a second of all the workers, over one stretch between `begin` and `end`.
-fn rate(
+pub(super) fn rate(
     counters: &[PathBuf],
     begin: impl Fn() -> Result<()>,
     end: impl Fn() -> Result<()>,

@@ -19,15 +19,14 @@ fn assert_seconds(recorded: &Recorded, path: &str, seconds: f64) {
     assert!((found / seconds - 1.0).abs() < 0.1, "{found} s in {path}\n{recorded:?}");
 }
 
-/// A sleep of 3 s and a wait of 1 s for a lock each have their time, and all time is in the scheduler.
+/// A sleep of 3 s and a wait of 1 s for a lock each have their time, in the function that waited.
 #[test]
 fn sleep_and_lock_are_told_apart() {
     let recorded =
         Recorded::of(recorder().args(["-e", "offcpu", "--"]).arg(cases()).args(["waiting", "1"]));
     assert_seconds(&recorded, ";main;waiting;sleeps;nap;", 3.0);
-    assert_seconds(&recorded, ";main;waiting;contends;", 1.0);
-    assert_seconds(&recorded.with(";contends;"), "futex_wait", 1.0);
-    recorded.assert_mostly(0.99, "schedule");
+    assert_seconds(&recorded.filter(|it| it.ends_with(";contends;")), ";main;waiting;", 1.0);
+    assert_eq!((recorded.first_row(), recorded.with("schedule").total()), ("nap".into(), 0));
     // The recorder's own parent process waits all along, and is left out.
     assert!(recorded.of_process("pilotlight").total() < 500_000_000, "{recorded:?}");
 }
@@ -38,8 +37,10 @@ fn wall_time_is_running_and_waiting() {
     let recorded =
         Recorded::of(recorder().args(["-e", "wall", "--"]).arg(cases()).args(["waiting", "1"]));
     assert_seconds(&recorded, ";main;waiting;sleeps;nap;", 3.0);
-    let running = recorded.filter(|it| !it.contains("schedule;"));
-    assert_seconds(&running, ";main;waiting;spin;", 1.0);
+    assert_seconds(&recorded.with("nanosleep;"), ";main;waiting;sleeps;nap;", 3.0);
+    // What a neighbour takes of its time comes on top.
+    let spinning = recorded.whole().with(";main;waiting;spin;");
+    assert_seconds(&spinning.filter(|it| !it.contains("exit")), ";spin;", 1.0);
 }
 
 /// A thread that sleeps from before the start until after the end has all of that time.
@@ -53,6 +54,6 @@ fn thread_that_never_wakes_is_seen() {
         wait_until("the process to sleep", is_asleep).unwrap();
         let recorded = Recorded::of(recorder().args(["-e", "offcpu", "-d", "3", "--pid", &pid]));
         assert_seconds(&recorded, ";main;waiting;sleeps;nap;", 3.0);
-        recorded.assert_mostly(1.0, "nanosleep");
+        assert_eq!(recorded.filter(|it| it.ends_with(";nap;")).total(), recorded.total());
     }
 }

@@ -1,0 +1,1 @@
+//! Captures of what has already happened.
