@@ -6,7 +6,7 @@ use std::{env, io};
 
 use tonic_prost_build::Builder;
 
-const FILES: [&str; 12] = [
+const FILES: [&str; 13] = [
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
     "pilotlight/v1/control.proto",
@@ -18,22 +18,28 @@ const FILES: [&str; 12] = [
     "pilotlight/v1/query.proto",
     "pilotlight/v1/rounds.proto",
     "pilotlight/v1/rules.proto",
+    "pilotlight/v1/throttling.proto",
     "pprof/pprof.proto",
 ];
 /// The messages that the HTTP API and the command line also give as JSON.
 const IN_JSON: &str = "ListRolloutsResponse Rollout Judgement Evidence Change StartCaptureRequest \
                        Capture CaptureTarget TargetCounts EventResult OriginalFile KillAccount \
-                       MemoryLevel MemoryKind MemoryRanking MemorySuspect KillVictim Replica NextStep";
+                       MemoryLevel MemoryKind MemoryRanking MemorySuspect KillVictim Replica NextStep \
+                       Throttling CpuContention ThrottledWorkload ThrottlingStep ThrottledContainer TimeShare";
 /// Their fields that the API's `capture_view` gives in another form.
 const NOT_IN_JSON: &str = "Capture.state Capture.created_unix_nanos Capture.deadline_unix_nanos \
     Capture.targets CaptureTarget.state CaptureTarget.started_unix_nanos CaptureTarget.ended_unix_nanos";
 /// Their fields that are messages and are always set, with their types.
-const NEVER_NULL: [(&str, &str); 5] = [
+const NEVER_NULL: [(&str, &str); 9] = [
     ("Rollout.judgement", "Judgement"),
     ("Judgement.base", "Evidence"),
     ("Judgement.new", "Evidence"),
     ("Capture.request", "StartCaptureRequest"),
     ("Capture.counts", "TargetCounts"),
+    ("Throttling.total", "CpuContention"),
+    ("ThrottledWorkload.contention", "CpuContention"),
+    ("ThrottlingStep.contention", "CpuContention"),
+    ("ThrottledContainer.contention", "CpuContention"),
 ];
 const QUERIER: &str = "querier/querier.proto";
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::{printable, write_json};
-use pilotlight_report::{Format, Page};
+use pilotlight_report::{Format, Page, goroutines};
 
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
@@ -72,6 +72,7 @@ impl OutputFlags {
 impl Output {
     /// Writes the profile. Only an HTML report holds the notes.
     pub(crate) fn write(&self, profile: &Profile, notes: &[String]) -> Result<()> {
+        goroutines::missing_note(profile, notes).into_iter().for_each(note);
         let page = Page { notes, ..*pilotlight_collector::REPORT_PAGE };
         if self.format != Format::Pgo {
             return self

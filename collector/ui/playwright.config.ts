@@ -4,11 +4,13 @@ import { defineConfig } from "@playwright/test";
 export default defineConfig({
   testDir: "e2e",
   projects: [
-    { name: "page", testIgnore: ["capture.spec.ts", "memory.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
+    { name: "page", testIgnore: ["capture.spec.ts", "memory.spec.ts", "waits.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
     // tests/e2e/reports/files.rs runs this one, on captures of real containers.
     { name: "capture", testMatch: "capture.spec.ts", outputDir: "test-results/capture" },
     // tests/e2e/kills.rs runs this one, on a known OOM kill.
     { name: "memory", testMatch: "memory.spec.ts", outputDir: "test-results/memory" },
+    // tests/e2e/web.rs runs this one, on known waits and throttling.
+    { name: "waits", testMatch: "waits.spec.ts", outputDir: "test-results/waits" },
     // tests/e2e/clients.rs runs these two, which open no browser.
     { name: "grafana", testMatch: "grafana.spec.ts", outputDir: "test-results/grafana" },
     { name: "openapi", testMatch: "openapi.spec.ts", outputDir: "test-results/openapi" },

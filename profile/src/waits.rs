@@ -2,6 +2,8 @@
 
 use strum::{Display, EnumString, IntoStaticStr};
 
+/// The type of a profile of waits.
+pub const OFFCPU: &str = "offcpu";
 /// The label that holds a [`Wait`]. In what is always on, idle waits are a series of their own with
 /// this label, and any other wait has it on its sample.
 pub const WAIT: &str = "wait";

@@ -8,6 +8,7 @@ mod call_tree;
 pub mod diff;
 mod format;
 pub mod function;
+pub mod goroutines;
 mod summary;
 pub mod targets;
 pub mod title;

@@ -4,6 +4,8 @@ use pilotlight_profile::{Profile, ProfileType, Reading, Shares};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::goroutines;
+
 /// Why a selection has no samples.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Empty {
@@ -70,7 +72,8 @@ pub struct Summary {
 
 impl Summary {
     /// `total` is that of the stacks shown.
-    pub fn new(profile: &Profile, total: u128, warnings: Vec<String>) -> Self {
+    pub fn new(profile: &Profile, total: u128, mut warnings: Vec<String>) -> Self {
+        warnings.extend(goroutines::missing_note(profile, &warnings).map(String::from));
         let reading = profile.reading();
         Self {
             profile_type: profile.profile_type().clone(),

@@ -19,6 +19,7 @@ use crate::access::request;
 use crate::access::secrets::{ROLES, Secrets, token};
 use crate::batches::{BINARY, block, block_ending, call, offering, report, store};
 use crate::kills::store_known_kill;
+use crate::known_waits::held_back;
 use crate::regressions::{SLOWER, USUAL, judged, rollout};
 use crate::web::{playwright, run};
 
@@ -36,6 +37,8 @@ fn openapi_document_is_true() -> Result<()> {
         let time = Timestamp::now() - SignedDuration::from_mins(150);
         store(collector, &rollout("pay", time, "cpu", [USUAL, SLOWER]));
         judged(collector, 2);
+        let now = Timestamp::now().as_second();
+        store(collector, &held_back(now - 720..now - 480));
         let routes = pilotlight_collector::routes().map(|(method, path)| [method, path].join(" "));
         project.env("ROUTES", Value::from_iter(routes).to_string());
         project.env("KILL", store_known_kill(collector, Timestamp::now()));

@@ -20,6 +20,7 @@ mod http_api;
 mod jvm;
 mod kernels;
 mod kills;
+mod known_waits;
 mod kubernetes;
 mod labels;
 mod limits;

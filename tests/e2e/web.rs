@@ -20,7 +20,8 @@ use pilotlight_rig::Collector;
 
 use crate::access::secrets::{Secrets, token};
 use crate::access::ui::Ui;
-use crate::batches::batch;
+use crate::batches::{batch, store};
+use crate::known_waits::held_back;
 use crate::regressions::{SLOWER, USUAL, rollout};
 
 const SECOND: u64 = 1_000_000_000;
@@ -66,6 +67,15 @@ async fn page_shows_what_the_collector_was_sent() -> Result<()> {
         .env("READ_TOKEN", token("read"))
         .env("AGENT_TOKEN", token("agent"))
         .env("UI_LINK", &relay.url))
+}
+
+/// `waits.spec.ts` reads the values of [`held_back`] off the page.
+#[test]
+fn page_shows_waits_and_throttling() -> Result<()> {
+    let collector = Collector::start(env!("CARGO_BIN_EXE_pilotlight"))?;
+    let end = Timestamp::now().as_second() / 10 * 10 - 60;
+    store(&collector, &held_back(end - 600..end));
+    run(playwright("waits")?.env("PILOTLIGHT_COLLECTOR", collector.url()))
 }
 
 /// The command that runs one project of collector/ui/playwright.config.ts.

@@ -1,12 +1,15 @@
 //! `pilotlight query`.
 
+mod throttling;
+
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::waits::OFFCPU;
 use pilotlight_profile::{Reading, Selector};
-use pilotlight_proto::v1::{MergeProfileRequest, TotalByLabelsRequest};
+use pilotlight_proto::v1::{GetThrottlingRequest, MergeProfileRequest, TotalByLabelsRequest};
 use pilotlight_report::{Format, LabelTotals};
 
 use crate::flags::client::UserFlags;
@@ -30,6 +33,9 @@ pub(crate) struct Args {
     /// The number of rows for --by. The others are summed in one more [default: 100]
     #[arg(long, env = "PILOTLIGHT_QUERY_LIMIT", value_name = "N", requires = "by", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
+    /// Give CPU limits, throttling, pressure and neighbours, in place of stacks
+    #[arg(long, env = "PILOTLIGHT_THROTTLING", conflicts_with = "by")]
+    throttling: bool,
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
@@ -38,20 +44,31 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     // A slip is reported even with no collector. The collector reads the times by its own clock.
-    args.selector.parse::<Selector>()?;
+    let selector = args.selector.parse::<Selector>()?;
     TimeRange::parse(&args.from, &args.to, Timestamp::now())?;
+    let (query, from, to) = (args.selector.clone(), args.from.clone(), args.to.clone());
+    let throttling = GetThrottlingRequest { query, from, to };
+    if args.throttling {
+        return write_throttling(args, throttling);
+    }
+    let throttling = ["cpu", OFFCPU].contains(&selector.type_name()).then_some(throttling);
     if !args.by.is_empty() {
-        return total_by_labels(args);
+        return total_by_labels(args, throttling);
     }
     let output = args.output.check()?;
 
+    let shows_waits = output.format == Format::Top && selector.type_name() == OFFCPU;
     let request = MergeProfileRequest {
         query: args.selector.clone(),
         from: args.from,
         to: args.to,
-        without_sample_labels: !output.format.has_sample_labels(),
+        without_sample_labels: !output.format.has_sample_labels() && !shows_waits,
     };
-    let answer = args.client.ask(async |mut client| client.merge_profile(request).await);
+    let answer = args.client.ask(async |mut client| {
+        let answer = client.merge_profile(request).await?;
+        throttling::note(&mut client, throttling).await;
+        Ok(answer)
+    });
     let answer = runtime::on_this_thread(answer)?;
     let mut profile = input::of_answer(&answer.block)?;
     if let Some(reading) = answer.reading {
@@ -62,7 +79,24 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn total_by_labels(args: Args) -> Result<ExitCode> {
+fn write_throttling(args: Args, request: GetThrottlingRequest) -> Result<ExitCode> {
+    let output = args.output.choose()?;
+    let write = match output.format {
+        Format::Top => throttling::write_table,
+        Format::Json => output::write_json_line,
+        other => bail!(
+            "--throttling gives figures, and {} holds stacks (choose top or json)",
+            other.name()
+        ),
+    };
+    let answer = args.client.ask(async |mut client| client.get_throttling(request).await);
+    let answer = runtime::on_this_thread(answer)?;
+    answer.warnings.iter().for_each(|warning| output::note(warning));
+    output.to.write_with(|out| write(&answer, out))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn total_by_labels(args: Args, throttling: Option<GetThrottlingRequest>) -> Result<ExitCode> {
     let output = args.output.choose()?;
     let write = match output.format {
         Format::Top => LabelTotals::write_table,
@@ -81,7 +115,11 @@ fn total_by_labels(args: Args) -> Result<ExitCode> {
         by: by.clone(),
         limit: args.limit.unwrap_or_default(),
     };
-    let answer = args.client.ask(async |mut client| client.total_by_labels(request).await);
+    let answer = args.client.ask(async |mut client| {
+        let answer = client.total_by_labels(request).await?;
+        throttling::note(&mut client, throttling).await;
+        Ok(answer)
+    });
     let answer = runtime::on_this_thread(answer)?;
     answer.warnings.iter().for_each(|warning| output::note(warning));
     let totals = LabelTotals::new(answer, by).context("cannot read the collector's answer")?;

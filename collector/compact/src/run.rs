@@ -115,6 +115,11 @@ impl<'a> Run<'a> {
         Self { wanted, ..self }
     }
 
+    /// What its containers' cgroups counted, whichever of its samples count.
+    pub fn counters(&self) -> &ContainerCounters {
+        &self.header.counters
+    }
+
     /// The number of each set of labels that it has, with the value of its samples.
     pub fn values_by_labels(&self) -> Result<Vec<(u32, u128)>, BlockError> {
         let mut values = Vec::new();

@@ -65,7 +65,7 @@ impl Sums {
             return Ok(());
         }
         // The number in its block of the last row's labels, and their index here.
-        let mut last = (0, None);
+        let mut last = (0, self.intern(run.labels(0)));
         run.for_each(self.counts.len(), |row| {
             if row.labels != last.0 {
                 last = (row.labels, self.intern(run.labels(row.labels)));

@@ -26,7 +26,8 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use super::http::download::MEDIA_TYPES;
 use super::http::question::{Graph, Table};
 use super::http::{
-    analysis, budget, captures, files, lists, memory, overview, probes, session, timeline,
+    analysis, budget, captures, files, lists, memory, overview, probes, session, throttling,
+    timeline,
 };
 use super::openapi::{named, named_as, with_document};
 use super::{grafana, pyroscope};
@@ -154,6 +155,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
     let timeline = named("getTimeline", "Values over time");
     let overview = named("getOverview", "Each workload's CPU time, and the costliest functions");
     let memory = named("getMemory", "Each workload's working set, and how it grows");
+    let throttling = named("getThrottling", "CPU limits, throttling, pressure and neighbours");
     ApiRouter::new()
         .api_route("/api/v1/series", get(lists::series, series))
         .api_route("/api/v1/labels", get(lists::labels, labels))
@@ -162,6 +164,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
         .api_route("/api/v1/timeline", get(timeline::get, timeline))
         .api_route("/api/v1/overview", get(overview::get, overview))
         .api_route("/api/v1/memory", get(memory::overview, memory))
+        .api_route("/api/v1/throttling", get(throttling::get, throttling))
 }
 
 fn of_profiles() -> ApiRouter<analysis::Sources> {

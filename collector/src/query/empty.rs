@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use pilotlight_profile::Selector;
 use pilotlight_profile::sample_labels::IDS;
 use pilotlight_profile::time::{nanos, timestamp};
+use pilotlight_profile::waits::{OFFCPU, WAIT};
 use pilotlight_report::{Empty, EmptyCause};
 
 use super::scan::Needs;
@@ -41,9 +42,18 @@ impl Querier {
         let deleted_until = self.store.catalog.view().await?.last_deletion().await?;
         let deleted_until = deleted_until.map_or(Timestamp::MIN, |(until, _)| timestamp(until));
         let names_id = selector.labels().any(|name| IDS.contains(&name));
-        let (cause, why) = if (is_recorded || names_id)
-            && self.names_sample_labels(selector).await?
-        {
+        let had_no_waits = is_recorded && type_name == OFFCPU && !names_id;
+        let (cause, why) = if had_no_waits {
+            let why = match selector.names(WAIT) {
+                true => {
+                    "the series that match had no such waits (`--by wait` lists those that they had)"
+                }
+                false => {
+                    "the series that match had no waits, or only idle ones (choose a longer range)"
+                }
+            };
+            (EmptyCause::Idle, why.to_owned())
+        } else if (is_recorded || names_id) && self.names_sample_labels(selector).await? {
             let why = match names_id {
                 true => {
                     "no sample of that span or trace is stored then (one that runs for 10 ms has about \

@@ -73,6 +73,22 @@ impl Steps {
         };
         edge(index)..edge(index + 1)
     }
+
+    /// The part of a step that is in the range read. It may be empty.
+    pub(super) fn time_read(&self, index: usize) -> Range<i64> {
+        let Range { start, end } = self.times(index);
+        start.max(self.range_read.start)..end.min(self.range_read.end)
+    }
+
+    /// Each step that a part may reach, with the share of its time that is there and in the range read.
+    pub(super) fn shares_of(&self, part: &Part) -> impl Iterator<Item = (usize, f64)> {
+        let hull = part.hull();
+        let millis = part.coverage.millis();
+        (self.index(hull.start)..=self.index(hull.end - 1)).filter_map(move |index| {
+            let read = Some(self.time_read(index)).filter(|read| !read.is_empty())?;
+            Some((index, part.coverage.millis_within(&read) as f64 / millis as f64))
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -91,16 +107,8 @@ impl Line {
     }
 
     pub(super) fn add(&mut self, steps: &Steps, part: &Part, value: u128) {
-        let hull = part.hull();
-        let millis = part.coverage.millis();
-        let (first, last) = (steps.index(hull.start), steps.index(hull.end - 1));
-        for index in first..=last {
-            let Range { start, end } = steps.times(index);
-            let read = start.max(steps.range_read.start)..end.min(steps.range_read.end);
-            if !read.is_empty() {
-                let share = part.coverage.millis_within(&read) as f64 / millis as f64;
-                self.prorated[index] += value as f64 * share;
-            }
+        for (index, share) in steps.shares_of(part) {
+            self.prorated[index] += value as f64 * share;
         }
         if !part.is_in_range {
             return;
@@ -111,6 +119,9 @@ impl Line {
         if !part.outlasts(steps.step as u64 + JITTER_NANOS) {
             return add(steps.index(part.time), value);
         }
+        let hull = part.hull();
+        let millis = part.coverage.millis();
+        let (first, last) = (steps.index(hull.start), steps.index(hull.end - 1));
         let mut given = 0;
         for index in first..=last {
             let until = if index == last { hull.end } else { steps.times(index).end };

@@ -7,6 +7,7 @@ mod completion;
 mod costliest;
 mod empty;
 mod folded;
+mod goroutines;
 mod known;
 mod line;
 mod merge;
@@ -14,6 +15,7 @@ mod overview;
 mod scan;
 mod split;
 mod stored_range;
+mod throttling;
 mod timelines;
 
 use std::sync::Arc;
@@ -22,7 +24,10 @@ use std::time::Instant;
 use jiff::Timestamp;
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::time::{TimeError, TimeRange};
-use pilotlight_profile::{Merging, Profile, Reading, Selector, SelectorError, Series};
+use pilotlight_profile::waits::{self, OFFCPU};
+use pilotlight_profile::{
+    Matchers, Merging, Profile, Reading, Selector, SelectorError, Series, sample_labels,
+};
 use pilotlight_proto::v1::Agent;
 
 pub(crate) use self::activity::Activity;
@@ -80,6 +85,20 @@ impl Selection {
     pub(crate) fn parse(query: &str, from: &str, to: &str) -> Result<Self> {
         Ok(Self { selector: query.parse()?, range: TimeRange::parse(from, to, Timestamp::now())? })
     }
+
+    /// Another type of the same containers, without the conditions on their threads and waits.
+    /// `more` is in braces.
+    pub(crate) fn of_containers(&self, type_name: &str, more: &str) -> Result<Self> {
+        fn of_series(name: &str) -> Option<&str> {
+            use sample_labels::{ENDPOINT, IDS, PROCESS, THREAD};
+            use waits::{NEIGHBOUR, THROTTLED, WAIT, WAITS_IN};
+            let of_samples = [WAIT, WAITS_IN, NEIGHBOUR, THROTTLED, PROCESS, THREAD, ENDPOINT];
+            (!of_samples.contains(&name) && !IDS.contains(&name)).then_some(name)
+        }
+        let kept = self.selector.matchers().select(type_name, of_series).matchers().clone();
+        let matchers = kept.and(more.parse::<Matchers>()?);
+        Ok(Self { selector: matchers.select(type_name, |name| Some(name)), range: self.range })
+    }
 }
 
 /// What a merged profile must tell apart.
@@ -88,6 +107,8 @@ pub(crate) enum Detail {
     /// Only what an analysis does. A stack may come several times, and named frames may lose
     /// their builds and lines.
     Functions,
+    /// The same, with the labels from which a table tells each function's class of wait.
+    Table,
     /// One sample for each stack.
     Stacks,
     /// One for each stack and set of labels.
@@ -188,8 +209,12 @@ impl Querier {
     ) -> Result<Merged> {
         let apart = if as_side.is_some() { Apart::All } else { Apart::None };
         let warm_up = as_side.unwrap_or_default();
-        let how = if detail == Detail::Functions { Merging::ForGraph } else { Merging::Distinct };
-        let sample_labels = detail == Detail::Labels;
+        let (how, sample_labels) = match detail {
+            Detail::Functions => (Merging::ForGraph, false),
+            Detail::Table => (Merging::ForGraph, selection.selector.type_name() == OFFCPU),
+            Detail::Stacks => (Merging::Distinct, false),
+            Detail::Labels => (Merging::Distinct, true),
+        };
         let needs = Needs { apart, warm_up, sample_labels, ..Needs::default() };
         let started = Instant::now();
         let merged = self.scan(selection, needs, async |scan| {

@@ -103,7 +103,7 @@ impl Querier {
 }
 
 /// Outside Kubernetes, a container or a service is a workload of its own.
-fn workloads(scan: &Scan) -> Vec<Group> {
+pub(super) fn workloads(scan: &Scan) -> Vec<Group> {
     groups(scan, |labels: &Labels| match labels.contains_key("workload") {
         true => &["namespace", "workload"],
         false => &["namespace", "container", "unit"],

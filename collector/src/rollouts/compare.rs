@@ -5,6 +5,7 @@ use std::ops::Range;
 use pilotlight_compact::{MINUTE, SECOND};
 use pilotlight_profile::ProfileType;
 use pilotlight_profile::time::{TimeRange, nanos, timestamp};
+use pilotlight_profile::waits::{OFFCPU, WAIT};
 use pilotlight_proto::v1::{Judgement, Rollout};
 use pilotlight_report::diff::{self, Standard, Verdict};
 use url::form_urlencoded::Serializer;
@@ -23,6 +24,10 @@ pub(super) const LEAST_BEFORE: i64 = 15 * MINUTE;
 const STRAGGLERS: i64 = 2 * MINUTE;
 /// The most that is left out of a resumed series, as [`WarmUp::LeftOut`] does of a new one.
 const WARM_UP: i64 = 5 * MINUTE;
+/// A sleep is meant, and a wait for a CPU is the doing of the node or of the limit.
+const UNJUDGED_WAITS: &str = "idle|sleep|runqueue|throttled";
+const SHARES_OF_WAITS: &str = "shares are of the time in which threads ran or waited, \
+                               without idle waits, sleeps and waits for a CPU";
 
 /// All the time whose data can count towards a rollout's judgement.
 pub(super) fn window(row: &RolloutRow) -> Range<i64> {
@@ -55,7 +60,8 @@ fn choose(row: &RolloutRow, old: Range<i64>, new: Range<i64>) -> (&'static str, 
 pub(super) fn selector(type_name: &str, place: ContainerKey<'_>, more: &[(&str, &str)]) -> String {
     let labels = ["namespace", "workload", "container"].into_iter().zip(place);
     let labels = labels.chain(more.iter().copied());
-    text::selector(type_name, labels.map(|(name, value)| [name, "=", value]))
+    let judged = (type_name == OFFCPU).then_some([WAIT, "!~", UNJUDGED_WAITS]);
+    text::selector(type_name, labels.map(|(name, value)| [name, "=", value]).chain(judged))
 }
 
 /// The selectors of the base and of the new side.
@@ -111,22 +117,33 @@ async fn weigh(
     earlier: Judgement,
 ) -> Result<Option<Rollout>, QueryError> {
     let queries = selectors(rollout, &earlier.r#type);
+    let is_of_waits = earlier.r#type == OFFCPU;
+    // An image may have no waits, so it is its CPU time that tells when it ran.
+    let lives = if is_of_waits { selectors(rollout, "cpu") } else { queries.clone() };
+    let split = async |selection: &Selection| match is_of_waits {
+        true => querier.split_waits(selection).await,
+        false => querier.split(selection, WarmUp::LeftOut).await,
+    };
     let end = now.min(window(row).end).max(row.began);
     // Old data is read in whole minutes, and the last of them may hold the old image's return.
     let is_coarse = row.superseded == Some(end) && now - row.began >= LONGEST;
     let old_end = if is_coarse { (end - end.rem_euclid(MINUTE)).max(row.began) } else { end };
-    let old = querier.span(&selection(&queries[0], row.began..old_end)?).await?;
-    let new = querier.span(&selection(&queries[1], row.began..end)?).await?;
+    let old = querier.span(&selection(&lives[0], row.began..old_end)?).await?;
+    let new = querier.span(&selection(&lives[1], row.began..end)?).await?;
     let (method, [before, after]) = choose(row, old, new);
     let is_side_by_side = before == after;
 
     let after = selection(&queries[1], whole_seconds(after))?;
-    let (new, warnings) = querier.split(&after, WarmUp::LeftOut).await?;
+    let (mut new, mut warnings) = split(&after).await?;
     // The old pods leave out the new ones' start-up too, so that the intervals line up.
     let beside = new.span().filter(|(from, to)| is_side_by_side && from < to);
     let before = beside.map_or(before, |(from, to)| nanos(from)..nanos(to));
     let before = selection(&queries[0], whole_seconds(before))?;
-    let (base, mut notes) = querier.split(&before, WarmUp::LeftOut).await?;
+    let (mut base, mut notes) = split(&before).await?;
+    if is_of_waits {
+        base.weigh_alike(&mut new);
+        warnings.push(SHARES_OF_WAITS.into());
+    }
 
     let judge = move || diff::judge_again(&base, &new, &Standard::ROLLOUT, &earlier);
     let Some(mut judgement) = memory::blocking(judge).await?.0 else { return Ok(None) };
@@ -135,20 +152,24 @@ async fn weigh(
     judgement.notes.append(&mut notes);
     Ok(Some(Rollout {
         method: method.into(),
-        link: link(&queries, [before.range, after.range]),
+        link: link(&queries, [before.range, after.range], is_of_waits),
         judgement: Some(judgement),
         ..rollout.clone()
     }))
 }
 
 /// A link to the web page's comparison of a base and a new side.
-fn link(queries: &[String; 2], ranges: [TimeRange; 2]) -> String {
+fn link(queries: &[String; 2], ranges: [TimeRange; 2], is_of_waits: bool) -> String {
     let mut link = Serializer::for_suffix("?page=compare".to_owned(), 1);
     for ((prefix, query), range) in ["base_", ""].into_iter().zip(queries).zip(ranges) {
         let [from, to] = [range.from, range.to].map(|time| time.to_string());
         for (name, value) in [("query", query), ("from", &from), ("to", &to)] {
             link.append_pair(&format!("{prefix}{name}"), value);
         }
+    }
+    if is_of_waits {
+        // The page has only the waits, whose shares of each other hide growth of them all.
+        link.append_pair("compare", "absolute");
     }
     link.append_pair("warm_up", "skip").finish()
 }

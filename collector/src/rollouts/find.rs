@@ -5,14 +5,17 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use pilotlight_compact::{MINUTE, SECOND};
+use pilotlight_profile::ProfileType;
+use pilotlight_profile::waits::OFFCPU;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::compare::{self, LONGEST};
-use super::images::changes;
+use super::images::{ImageChange, changes};
 use super::pod_runs::{ContainerKey, by_place, place_of, pod_runs};
 use super::reconcile::{Reconciler, place_id};
 use crate::query::{Activity, Querier, QueryError};
-use crate::store::{PartitionId, RolloutRow, SeriesId, SeriesRow, Store, nanos};
+use crate::store::{PartitionId, RolloutRow, SeriesId, SeriesRow, Store, label, nanos};
+use crate::text;
 
 const TYPES: [&str; 2] = ["cpu", "alloc_space"];
 /// A series' row can be committed this long after its time, or by a collector with another clock.
@@ -170,14 +173,44 @@ async fn list_of_partition(
         if changes.is_empty() {
             continue;
         }
-        let mut listed = catalog.rollouts_of(place_id(&profile_type.name, place)).await?;
-        listed.extend(Reconciler::adopted(unplaced, &profile_type.name, place));
-        let reconciler = Reconciler { profile_type, late, kept: kept.clone() };
-        for (row, reopened) in reconciler.writes(&changes, listed) {
-            catalog.put_rollout(&row, reopened).await?;
+        let waits = ProfileType::named(OFFCPU);
+        let with_waits = match *profile_type == ProfileType::cpu() {
+            true => with_waits(store, rows[0], &changes).await?,
+            false => Vec::new(),
+        };
+        for (profile_type, changes) in [(profile_type, &changes), (&waits, &with_waits)] {
+            if changes.is_empty() {
+                continue;
+            }
+            let mut listed = catalog.rollouts_of(place_id(&profile_type.name, place)).await?;
+            listed.extend(Reconciler::adopted(unplaced, &profile_type.name, place));
+            let reconciler = Reconciler { profile_type, late, kept: kept.clone() };
+            for (row, reopened) in reconciler.writes(changes, listed) {
+                catalog.put_rollout(&row, reopened).await?;
+            }
         }
     }
     Ok(())
+}
+
+/// Of the changes that a container's `cpu` shows, those around which it has waits too. The series of
+/// waits cannot show a rollout themselves, as they pause whenever nothing waits.
+async fn with_waits<'a>(
+    store: &Store,
+    row: &SeriesRow,
+    changes: &[ImageChange<'a>],
+) -> Result<Vec<ImageChange<'a>>, QueryError> {
+    let equal = |name| [name, "=", label(&row.series.labels, name)];
+    let selector =
+        text::selector(OFFCPU, ["namespace", "workload", "container", "source"].map(equal));
+    // Labels that are too long for a selector must not stop the other workloads from being judged.
+    let Ok(selector) = selector.parse() else { return Ok(Vec::new()) };
+    let Some((first, last)) = store.catalog.view().await?.lives(&selector).await? else {
+        return Ok(Vec::new());
+    };
+    let is_near =
+        |change: &&ImageChange<'_>| (first - LONGEST..last + LONGEST).contains(&change.time);
+    Ok(changes.iter().filter(is_near).cloned().collect())
 }
 
 /// What [`image_changes`](super::image_changes) needs to tell quick rollbacks in the hour before `end`.

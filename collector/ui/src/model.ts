@@ -24,6 +24,9 @@ export type Timelines = Schemas["Timeline"];
 export type Overview = Schemas["Overview"];
 export type Growth = Pick<Overview, "rate" | "rate_before" | "change">;
 
+export type Throttling = Schemas["Throttling"];
+export type Contention = Schemas["CpuContention"];
+
 export type Rollouts = Schemas["RolloutList"];
 export type Rollout = Rollouts["rollouts"][number];
 export type JudgedRollouts = Schemas["ListRolloutsResponse"];

@@ -9,6 +9,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod waits;
 
 use pilotlight_profile::Profile;
 
@@ -72,6 +73,7 @@ impl Pair {
 /// A profile, with or without a base, seen through a [`StackFilter`].
 #[derive(Debug)]
 pub struct Analysis<'a> {
+    profile: &'a Profile,
     tree: Tree<'a>,
     functions: Functions<'a>,
     total: Pair,
@@ -84,7 +86,7 @@ impl<'a> Analysis<'a> {
         let tree = Tree::new(profile, base, filter, &functions);
         let mut total = Pair::default();
         tree.children(tree::ROOT).for_each(|node| total.add(tree.total(node)));
-        Self { tree, functions, total, has_base: base.is_some() }
+        Self { profile, tree, functions, total, has_base: base.is_some() }
     }
 
     /// The value of the stacks that the filter keeps.

@@ -1,10 +1,12 @@
 //! Functions, with what each costs itself and with its callees.
 
 use pilotlight_profile::FrameKind;
+use pilotlight_profile::waits::OFFCPU;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::tree::{ROOT, Tree};
+use super::waits::main_waits;
 use super::{Analysis, Pair, search};
 use crate::function::Functions;
 
@@ -46,6 +48,13 @@ pub struct FunctionTable {
     pub(super) matched: Option<Matched>,
 }
 
+impl FunctionTable {
+    /// Each row's label, with the value in that function itself.
+    pub fn own_costs(&self) -> impl Iterator<Item = (&str, u128)> {
+        self.functions.iter().map(|row| (&*row.label, row.own))
+    }
+}
+
 #[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Row {
     pub(super) name: String,
@@ -61,6 +70,12 @@ pub(crate) struct Row {
     base_self: Option<u128>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) base_total: Option<u128>,
+    /// Only for `offcpu`: the main class of its own waits, or if it has none, of its callees'.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) wait: Option<&'static str>,
+    /// The call in which it spent most of its own waits of that class, such as `pthread_mutex_lock`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waits_in: Option<String>,
 }
 
 /// The value of the stacks that hold a match for `search`.
@@ -80,7 +95,7 @@ struct Cost {
 }
 
 pub(super) fn rank(analysis: &Analysis<'_>, ranking: &Ranking) -> FunctionTable {
-    let Analysis { tree, functions, has_base, .. } = analysis;
+    let Analysis { profile, tree, functions, has_base, .. } = analysis;
     let costs = costs(tree, functions);
     let mut rows: Vec<usize> =
         (0..costs.len()).filter(|&row| !costs[row].total.is_zero()).collect();
@@ -113,7 +128,14 @@ pub(super) fn rank(analysis: &Analysis<'_>, ranking: &Ranking) -> FunctionTable 
         rows.truncate(ranking.limit);
     }
     rows.sort_unstable_by(order);
-    let rows = rows.into_iter().map(|row| (&all[row], costs[row])).map(|(function, cost)| Row {
+    let waits = match profile.profile_type().name == OFFCPU {
+        true => main_waits(profile, tree, functions),
+        false => Vec::new(),
+    };
+    let rows = rows
+        .into_iter()
+        .map(|row| (&all[row], costs[row], waits.get(row).and_then(Option::as_ref)));
+    let rows = rows.map(|(function, cost, wait)| Row {
         name: function.name.to_string(),
         label: function.label().to_owned(),
         kind: function.frame.kind,
@@ -123,6 +145,8 @@ pub(super) fn rank(analysis: &Analysis<'_>, ranking: &Ranking) -> FunctionTable 
         total: cost.total.new,
         base_self: of_base(cost.own),
         base_total: of_base(cost.total),
+        wait: wait.map(|wait| wait.class.name()),
+        waits_in: wait.and_then(|wait| wait.call.clone()),
     });
     FunctionTable { functions: rows.collect(), count, matched }
 }

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use pilotlight_profile::waits::OFFCPU;
 use pilotlight_profile::{FrameId, Profile, StackId};
 
 use super::{Pair, StackFilter};
@@ -61,6 +62,9 @@ pub(super) struct Tree<'a> {
     /// Each node's own value, until `link` makes that its total.
     values: Values,
     first_of_base: u32,
+    /// For each of the profile's stacks, the node that has its value, or [`ROOT`] if the filter
+    /// drops it. It is empty unless the profile is of waits, whose labels have to follow the values.
+    owners: Vec<u32>,
 }
 
 impl<'a> Tree<'a> {
@@ -84,8 +88,12 @@ impl<'a> Tree<'a> {
         for (side, shift) in [(profile, 0)].into_iter().chain(base.map(|base| (base, own_nodes))) {
             side.values().for_each(|(stack, value)| values.add((stack.0 + shift) as usize, value));
         }
-        let mut tree =
-            Self { edges, links: vec![[ROOT; 2]; size], values, first_of_base: own_nodes + 1 };
+        let owners = match profile.profile_type().name == OFFCPU {
+            true => (ROOT..=own_nodes).collect(),
+            false => Vec::new(),
+        };
+        let links = vec![[ROOT; 2]; size];
+        let mut tree = Self { edges, links, values, first_of_base: own_nodes + 1, owners };
         for name in &filter.focus {
             tree.focus(&functions.frames_of(&functions.named(std::slice::from_ref(name))));
         }
@@ -102,6 +110,9 @@ impl<'a> Tree<'a> {
             passes[node] = passes[parent.0 as usize] || wanted_frames[frame.0 as usize];
             if !passes[node] {
                 self.values.take(node);
+                if let Some(owner) = self.owners.get_mut(node) {
+                    *owner = ROOT;
+                }
             }
         }
     }
@@ -125,6 +136,9 @@ impl<'a> Tree<'a> {
                 heirs[node] = caller;
                 let own = self.values.take(node);
                 self.values.add(caller as usize, own);
+                if let Some(owner) = self.owners.get_mut(node).filter(|owner| **owner != ROOT) {
+                    *owner = caller;
+                }
             }
         }
     }
@@ -139,6 +153,11 @@ impl<'a> Tree<'a> {
                 self.links[node][1] = std::mem::replace(&mut self.links[parent][0], node as u32);
             }
         }
+    }
+
+    /// The node that has the value of one of the stacks of a profile of waits.
+    pub(super) fn owner(&self, stack: StackId) -> Option<u32> {
+        self.owners.get(stack.0 as usize).copied().filter(|&node| node != ROOT)
     }
 
     pub(super) fn parent(&self, node: u32) -> u32 {

@@ -18,6 +18,7 @@ mod tests;
 mod words;
 
 use pilotlight_profile::ProfileType;
+use pilotlight_profile::waits::OFFCPU;
 pub use pilotlight_proto::v1::{Change, Evidence, Judgement};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
@@ -141,6 +142,8 @@ fn judge_against(
         judgement.notes = Vec::from_iter(relabel::pass_over_renamed(&mut forest));
         let search = Search::new(&forest, standard, Scale::candidates([base, new], standard));
         judgement.changes = search.changes();
+        // That is for the judgement of `cpu` to report.
+        judgement.changes.retain(|change| change.function != side::RUNNING);
         is_decided = true;
         if !has_grown(&judgement) {
             match recheck(&search, reported) {
@@ -212,6 +215,8 @@ fn add_sizes(changes: &mut [Change], new: &Side) {
     for change in changes {
         let size = rate.map(|rate| rate * change.points / 100.0);
         change.cores = size.filter(|_| *measured == ProfileType::cpu()).map(|nanos| nanos / 1e9);
+        change.threads =
+            size.filter(|_| *measured == ProfileType::named(OFFCPU)).map(|nanos| nanos / 1e9);
         change.bytes_per_second = size.filter(|_| measured.name == "alloc_space");
     }
 }

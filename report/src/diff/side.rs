@@ -16,6 +16,8 @@ use super::Evidence;
 const BYTES_A_SAMPLE: u64 = 512 << 10;
 /// For times that come with no counts.
 const NANOS_A_SAMPLE: u64 = 10_000_000;
+/// In a side of waits, the one frame that stands for all time on a CPU.
+pub(super) const RUNNING: &str = "[running]";
 
 /// A pod, a run or a group of pods, in one part of the time. Only equality of the numbers matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +45,9 @@ pub struct Side {
     pub(super) cells: BTreeMap<Cell, Sums>,
     /// When any of its pods ran.
     covered: Coverage,
+    /// The stack of [`RUNNING`], if it has that.
+    running: Option<StackId>,
+    least_sample_value: f64,
 }
 
 /// Adds slices whose stacks are all in one table.
@@ -87,6 +92,8 @@ impl Side {
             stacks: Stacks::default(),
             cells: BTreeMap::new(),
             covered: Coverage::default(),
+            running: None,
+            least_sample_value: 1.0,
         }
     }
 
@@ -97,6 +104,26 @@ impl Side {
     /// Adds to how long the pods of a cell ran, if it has been given a slice.
     pub fn add_time(&mut self, cell: Cell, nanos: u64) {
         self.cells.entry(cell).and_modify(|sums| sums.nanos = sums.nanos.saturating_add(nanos));
+    }
+
+    /// Adds CPU time to a side of waits. Their shares are then of all the time that the work took, so
+    /// waits can grow as a whole, or from nothing, and small ones stay small.
+    pub fn add_running(&mut self, cell: Cell, [start, end]: [Timestamp; 2], nanos: u128) {
+        let stack = *self.running.get_or_insert_with(|| self.stacks.named([RUNNING]));
+        self.covered.add(&Coverage::of(time::nanos(start), time::nanos(end)));
+        let empty = || Sums { stacks: HashMap::default(), start, end, nanos: 0, period: 0 };
+        let sums = self.cells.entry(cell).or_insert_with(empty);
+        (sums.start, sums.end) = (sums.start.min(start), sums.end.max(end));
+        let (_, value) = sums.stacks.entry(stack).or_default();
+        *value = value.saturating_add(nanos);
+    }
+
+    /// Has both sides of waits count in the heavier samples of the two. One that has no waits may
+    /// have missed by chance the few heavy ones that the other has.
+    pub fn weigh_alike(&mut self, other: &mut Self) {
+        let heavier = self.sample_value().max(other.sample_value()).max(NANOS_A_SAMPLE as f64);
+        self.least_sample_value = heavier;
+        other.least_sample_value = heavier;
     }
 
     /// Adds a file, or a target of a capture, as a pod of its own.
@@ -169,13 +196,16 @@ impl Side {
         Profile::from_blocks(self.profile_type.clone(), [&self.to_block()])
     }
 
-    fn sums(&self) -> impl Iterator<Item = (f64, f64)> {
-        let sums = self.cells.values().flat_map(|sums| sums.stacks.values());
-        sums.map(|&(count, value)| (count as f64, value as f64))
+    /// The count and the value of each stack in each cell, but for the time spent running.
+    fn sampled(&self) -> impl Iterator<Item = (f64, f64)> {
+        let sums = self.cells.values().flat_map(|sums| &sums.stacks);
+        let sums = sums.filter(|&(&stack, _)| Some(stack) != self.running);
+        sums.map(|(_, &(count, value))| (count as f64, value as f64))
     }
 
     pub(super) fn total(&self) -> f64 {
-        self.sums().map(|(_, value)| value).sum()
+        let sums = self.cells.values().flat_map(|sums| sums.stacks.values());
+        sums.map(|&(_, value)| value as f64).sum()
     }
 
     /// What one independent observation is worth. Where samples differ, the heavy ones set it.
@@ -188,8 +218,9 @@ impl Side {
             _ => 1.0,
         };
         let each = |count: f64, value: f64| if count > 0.0 { value / count } else { uncounted };
-        let weighted: f64 = self.sums().map(|(count, value)| value * each(count, value)).sum();
-        (weighted / self.total().max(1.0)).max(1.0)
+        let weighted: f64 = self.sampled().map(|(count, value)| value * each(count, value)).sum();
+        let total: f64 = self.sampled().map(|(_, value)| value).sum();
+        (weighted / total.max(1.0)).max(self.least_sample_value)
     }
 
     /// From its first slice's start to its last one's end, if they have times.

@@ -433,3 +433,29 @@ fn approximate_frames_are_their_compiled_methods() {
     assert_eq!(said(&change_to([1000, 4000])), "unchanged");
     assert_eq!(change_to([9000, 1000]).changes[0].function, "compiled");
 }
+
+/// Waits are sampled by length, so a few heavy samples come and go by chance. Many light ones do not.
+#[test]
+fn few_heavy_waits_are_no_regression() {
+    let side = |count: u64| {
+        let mut side = Side::new(ProfileType::named(OFFCPU));
+        let mut block = block(&[(&["web", "save"], 1)]);
+        let slice = &mut block.slices[0];
+        slice.period = 0;
+        slice.samples[0] = Sample::new(slice.samples[0].stack, count, 2_000_000_000);
+        for cell in (0..3).map(|pod| Cell { pod, interval: 0 }) {
+            let slice = &block.slices[0];
+            side.add_running(cell, [slice.start, slice.end], 40_000_000_000);
+            if count > 0 {
+                side.adder(&block.stacks).add(cell, slice);
+            }
+        }
+        side
+    };
+    let verdict = |count| {
+        let (mut base, mut new) = (side(0), side(count));
+        base.weigh_alike(&mut new);
+        judge(&base, &new, &Standard::ROLLOUT).verdict
+    };
+    assert_eq!([verdict(1), verdict(100)], ["too_little_data", "regression"]);
+}

@@ -82,10 +82,10 @@ fn has_sizes(judgement: &Judgement) -> bool {
 }
 
 fn size(change: &Change) -> Option<String> {
-    let cores = change
-        .cores
-        .map(|cores| format!("{cores:+.*} cores", if cores.abs() < 0.1 { 3 } else { 2 }));
-    cores.or_else(|| {
+    let time = |rate: Option<f64>, unit: &str| {
+        rate.map(|rate| format!("{rate:+.*} {unit}", if rate.abs() < 0.1 { 3 } else { 2 }))
+    };
+    time(change.cores, "cores").or(time(change.threads, "threads")).or_else(|| {
         let bytes = change.bytes_per_second?;
         let sign = if bytes < 0.0 { '-' } else { '+' };
         Some(format!("{sign}{}/s", quantity(bytes.abs() as u128, "bytes")))

@@ -1,15 +1,21 @@
 //! A table of functions, by the value spent in each itself.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use pilotlight_profile::text::{percent, printable};
 use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::waits::{OFFCPU, WAIT, Wait};
 use pilotlight_profile::{Profile, ProfileType, Reading, Sample};
 
 use crate::analysis::{Analysis, Ranking, StackFilter};
 
 const EXACT_INLINING: &str =
     "start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+
+/// A longer name of a call is cut, so that it leaves room for the functions.
+const MAX_CALL_CHARS: usize = 28;
 
 pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}", headline(profile))?;
@@ -40,13 +46,54 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let cells = |value: u128| {
         format!("{:>10} {:>6.2}%", quantity(value, unit), value as f64 * 100.0 / all as f64)
     };
-    writeln!(out, "\n{:>10} {:>7} {:>10} {:>7}  FUNCTION", "SELF", "SELF%", "TOTAL", "TOTAL%")?;
     let table =
         Analysis::new(profile, None, &StackFilter::default()).functions(&Ranking::new(usize::MAX));
-    for row in table.functions {
-        writeln!(out, "{} {}  {}", cells(row.own), cells(row.total), printable(&row.label))?;
+    let has_waits = table.functions.iter().any(|row| row.wait.is_some());
+    if has_waits {
+        writeln!(out, "{}", classes(profile))?;
+    }
+    let calls = table.functions.iter().filter_map(|row| row.waits_in.as_deref());
+    let call_width = calls.map(|call| short_call(call).chars().count().max("IN".len())).max();
+    let wait_cells = |class: &str, call: &str| match call_width {
+        _ if !has_waits => String::new(),
+        None => format!("{class:9}  "),
+        Some(width) => format!("{class:9}  {:width$}  ", short_call(call)),
+    };
+    let waits = wait_cells("WAIT", "IN");
+    writeln!(
+        out,
+        "\n{:>10} {:>7} {:>10} {:>7}  {waits}FUNCTION",
+        "SELF", "SELF%", "TOTAL", "TOTAL%"
+    )?;
+    for row in &table.functions {
+        let waits = wait_cells(row.wait.unwrap_or("-"), row.waits_in.as_deref().unwrap_or("-"));
+        writeln!(out, "{} {}  {waits}{}", cells(row.own), cells(row.total), printable(&row.label))?;
     }
     Ok(())
+}
+
+fn short_call(call: &str) -> String {
+    let call = printable(call);
+    match call.chars().count() > MAX_CALL_CHARS {
+        true => call.chars().take(MAX_CALL_CHARS - 1).chain(['…']).collect(),
+        false => call.into_owned(),
+    }
+}
+
+/// Such as `waits: lock 75.00s, network 25.00s`.
+fn classes(profile: &Profile) -> String {
+    let mut sums = BTreeMap::<Option<Wait>, u128>::new();
+    for sample in profile.samples() {
+        let sum = sums.entry(Wait::named(sample.labels.get(WAIT))).or_default();
+        *sum = sum.saturating_add(sample.value);
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|&(_, sum)| Reverse(sum));
+    let part = |(class, sum): (Option<Wait>, u128)| {
+        let name = class.map_or("of no known class", Wait::name);
+        format!("{name} {}", quantity(sum, &profile.profile_type().unit))
+    };
+    format!("waits: {}", Vec::from_iter(sums.into_iter().map(part)).join(", "))
 }
 
 /// What was measured, how much of it, and when.
@@ -101,6 +148,7 @@ fn pace(profile_type: &ProfileType, total: u128, reading: &Reading) -> Option<St
 pub(super) fn rate_text(ProfileType { name, unit }: &ProfileType, rate: f64) -> String {
     match (&**name, &**unit) {
         ("cpu", "nanoseconds") => format!("{:.3} cores", rate / 1e9),
+        (OFFCPU, "nanoseconds") => format!("{:.3} threads", rate / 1e9),
         (_, "nanoseconds" | "bytes") => format!("{}/s", quantity(rate.round() as u128, unit)),
         _ => format!("{rate:.2}/s"),
     }

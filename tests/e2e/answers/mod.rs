@@ -5,6 +5,7 @@ mod levels;
 mod model;
 mod sources;
 mod time;
+mod waits;
 
 use std::fs;
 

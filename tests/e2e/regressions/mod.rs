@@ -3,6 +3,7 @@
 mod diff;
 mod history;
 mod pgo;
+mod waits;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;

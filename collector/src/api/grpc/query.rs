@@ -2,8 +2,8 @@
 
 use pilotlight_proto::v1::query_service_server::QueryService;
 use pilotlight_proto::v1::{
-    ListTargetsRequest, ListTargetsResponse, MergeProfileRequest, MergeProfileResponse,
-    TotalByLabelsRequest, TotalByLabelsResponse,
+    GetThrottlingRequest, ListTargetsRequest, ListTargetsResponse, MergeProfileRequest,
+    MergeProfileResponse, Throttling, TotalByLabelsRequest, TotalByLabelsResponse,
 };
 use tonic::{Code, Request, Response, Status};
 
@@ -19,8 +19,9 @@ impl QueryService for Querier {
     ) -> Result<Response<MergeProfileResponse>, Status> {
         let MergeProfileRequest { query, from, to, without_sample_labels } = request.into_inner();
         let selection = Selection::parse(&query, &from, &to)?;
-        let merged =
+        let mut merged =
             self.merge_with(&selection, Detail::of_file(!without_sample_labels), None).await?;
+        self.warn_of_goroutines(&selection, &mut merged).await?;
         let empty = self.explain(&selection, &merged).await?;
         let response = merged.render(|profile, warnings| {
             memory::keep(profile.writing_bytes())?;
@@ -40,6 +41,16 @@ impl QueryService for Querier {
         request: Request<TotalByLabelsRequest>,
     ) -> Result<Response<TotalByLabelsResponse>, Status> {
         Ok(Response::new(totals::by_labels(self, request.into_inner()).await?))
+    }
+
+    async fn get_throttling(
+        &self,
+        request: Request<GetThrottlingRequest>,
+    ) -> Result<Response<Throttling>, Status> {
+        let GetThrottlingRequest { query, from, to } = request.into_inner();
+        let selection = Selection::parse(&query, &from, &to)?;
+        let whole_range = selection.range.to.duration_since(selection.range.from).unsigned_abs();
+        Ok(Response::new(self.throttling(&selection, whole_range).await?))
     }
 
     async fn list_targets(

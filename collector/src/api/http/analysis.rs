@@ -3,7 +3,7 @@
 use axum::extract::State;
 use axum::response::Response;
 use pilotlight_proto::v1::GetCaptureProfileRequest;
-use pilotlight_report::{Empty, StacksFile};
+use pilotlight_report::{Empty, Format, StacksFile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -106,7 +106,8 @@ impl Sources {
             }
             Source::Stored(selection) => selection,
         };
-        let merged = self.querier.merge_with(selection, detail, as_side).await?;
+        let mut merged = self.querier.merge_with(selection, detail, as_side).await?;
+        self.querier.warn_of_goroutines(selection, &mut merged).await?;
         let empty = self.querier.explain(selection, &merged).await?;
         Ok((merged, empty))
     }
@@ -148,7 +149,7 @@ pub(crate) async fn ask<Q: Question>(
     let write = move |new: &Subject, base: Option<&Subject>| {
         question::answer(question, filtering, new, base.zip(Some(compare)))
     };
-    Ok(sources.render(&selecting, &sides, Detail::Functions, write).await?.into())
+    Ok(sources.render(&selecting, &sides, Q::DETAIL, write).await?.into())
 }
 
 /// As a file. With a base, that is a differential flame graph.
@@ -161,8 +162,9 @@ pub(crate) async fn profile(
     let format = formatting.parse()?;
     let write =
         move |new: &Subject, base: Option<&Subject>| download::attachment(new, base, format, None);
-    Ok(sources
-        .render(&selecting, &sides, Detail::of_file(format.has_sample_labels()), write)
-        .await?
-        .into())
+    let detail = match format {
+        Format::Top => Detail::Table,
+        _ => Detail::of_file(format.has_sample_labels()),
+    };
+    Ok(sources.render(&selecting, &sides, detail, write).await?.into())
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::State;
 use pilotlight_profile::time::timestamp;
+use pilotlight_profile::waits::OFFCPU;
 use pilotlight_profile::{Labels, ProfileType, Series};
 use pilotlight_proto::v1::ListRolloutsResponse;
 use pilotlight_report::targets::TargetsView;
@@ -101,7 +102,12 @@ pub(crate) async fn rollouts(
     State(querier): State<Querier>,
     Params(selecting): Params<Selecting>,
 ) -> Answer<Json<RolloutList>> {
-    let Selection { selector, range } = selecting.parse()?;
+    let mut selection = selecting.parse()?;
+    // The series of waits pause whenever nothing waits.
+    if selection.selector.type_name() == OFFCPU {
+        selection = selection.of_containers("cpu", "")?;
+    }
+    let Selection { selector, range } = selection;
     let known = querier.known_series(&selector, range).await?;
     let activity = latest_activity(&querier, &known, range.to).await?;
     let mut found = image_changes(&known, &activity);

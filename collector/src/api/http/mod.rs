@@ -14,6 +14,7 @@ mod packed_file;
 pub(crate) mod probes;
 pub(crate) mod question;
 pub(crate) mod session;
+pub(crate) mod throttling;
 pub(crate) mod timeline;
 
 use aide::UseApi;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::input::{Count, Filtering};
 use crate::memory;
-use crate::query::QueryError;
+use crate::query::{Detail, QueryError};
 
 /// A bar or a row, in memory and as JSON.
 const BAR_BYTES: usize = 192;
@@ -20,6 +20,7 @@ const BAR_BYTES: usize = 192;
 /// The parameters of one way to show a profile.
 pub(crate) trait Question: DeserializeOwned + JsonSchema + Send + 'static {
     type Body: Serialize + JsonSchema;
+    const DETAIL: Detail;
 
     /// The most bars or rows that so many stacks can give.
     fn max_bars(&self, stacks: usize) -> usize;
@@ -47,6 +48,7 @@ pub(crate) struct Graph {
 
 impl Question for Graph {
     type Body = FlameGraph;
+    const DETAIL: Detail = Detail::Functions;
 
     fn max_bars(&self, stacks: usize) -> usize {
         // Turned over, each stack can have bars of its own for all of its callers.
@@ -80,6 +82,7 @@ pub(crate) struct Table {
 
 impl Question for Table {
     type Body = FunctionTable;
+    const DETAIL: Detail = Detail::Table;
 
     fn max_bars(&self, stacks: usize) -> usize {
         self.limit.0.min(stacks)

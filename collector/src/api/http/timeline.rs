@@ -68,6 +68,13 @@ pub(super) fn default_step(range: TimeRange) -> Duration {
     range.to.duration_since(range.from).unsigned_abs() / DEFAULT_POINTS
 }
 
+pub(super) fn parse_step(step: &str, range: TimeRange) -> Result<Duration, QueryError> {
+    match step.trim() {
+        "" => Ok(default_step(range)),
+        step => Ok(parse_duration(step)?),
+    }
+}
+
 pub(crate) async fn get(
     State(querier): State<Querier>,
     Params(selecting): Params<Selecting>,
@@ -75,10 +82,7 @@ pub(crate) async fn get(
     Params(filtering): Params<Filtering>,
 ) -> Answer<Json<TimelineView<Timeline>>> {
     let selection = selecting.parse()?;
-    let step = match asked.step.trim() {
-        "" => default_step(selection.range),
-        step => parse_duration(step).map_err(QueryError::from)?,
-    };
+    let step = parse_step(&asked.step, selection.range)?;
     let by: Vec<_> = asked.by.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
     let found = match (&*asked.function, &*by) {
         ("", by) => querier.timelines(&selection, step, by, asked.limit.0).await?,

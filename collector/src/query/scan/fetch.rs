@@ -1,15 +1,16 @@
 //! Fetches the fewest runs of a block that hold what a scan wants of it.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pilotlight_compact::{BlockLabels, Chunk, Run, SectionRange, Version, inflate};
-use pilotlight_profile::{BlockError, Fraction};
+use pilotlight_profile::{BlockError, Fraction, SampleLabels};
 
 use super::labels::{Rule, Sieves};
 use super::listing::{Entries, Listing};
-use super::{Grain, Part, Scan, ScanBlock};
+use super::{Grain, Part, Scan, ScanBlock, idle};
 use crate::memory::{self, Charge};
 use crate::store::ReadError;
 
@@ -35,7 +36,12 @@ impl Fetched {
     ) -> Result<(), BlockError> {
         let labels = self.labels.as_deref().map(BlockLabels::decode).transpose()?;
         let sets = labels.as_ref().map_or(&[][..], |labels| &labels.sets);
+        let idle_sets = LazyCell::new(|| match sets {
+            [] => vec![idle::marked(&SampleLabels::default())],
+            sets => sets.iter().map(idle::marked).collect(),
+        });
         let mut visit = |run: Run<'_>, part: &Part| {
+            let sets = if part.rule.marks_idle { &idle_sets[..] } else { sets };
             let run = run.scaled(part.fraction).labelled(sets);
             visit(&run.filtered(self.wanted(part.rule)), part)
         };

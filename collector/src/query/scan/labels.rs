@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use pilotlight_compact::Run;
 use pilotlight_profile::sample_labels::{IDS, OTHER, OTHER_LABELS, PerSet};
 use pilotlight_profile::table::Table;
+use pilotlight_profile::waits::{WAIT, Wait};
 use pilotlight_profile::{BlockError, Conditions, SampleLabels, Selector, Series, Slice, labels};
 
+use super::{Needs, idle, sources};
 use crate::memory;
 use crate::mutex::Mutex;
 use crate::query::{QueryError, Result};
@@ -21,6 +23,10 @@ pub(crate) const FOLDED: &str = "may be too low for some values of";
 pub(super) struct LabelQuery {
     selector: Selector,
     by: Vec<String>,
+    leaves_out_idle: bool,
+    /// As in [`Needs`].
+    sample_labels: bool,
+    whole_containers: bool,
     /// The values of `by` that samples were seen to have. The first has none.
     groups: Mutex<Table<SampleLabels>>,
     /// The labels in the query of which some values were folded in what was read.
@@ -41,6 +47,10 @@ pub(super) struct Rule {
     pub(super) has_older_labels: bool,
     /// How many of the query's labels its samples may have.
     pub(super) known_labels: usize,
+    /// Whether its samples may be idle waits, which do not count.
+    pub(super) drops_idle: bool,
+    /// Whether its samples are to be labelled as idle, which only their series is.
+    pub(super) marks_idle: bool,
 }
 
 /// What a rule leaves of a part.
@@ -62,15 +72,18 @@ pub(super) struct Sieve {
 impl Rule {
     /// Whether every sample counts, and all alike.
     pub(super) fn is_plain(self) -> bool {
-        self.conditions.is_empty() && !self.is_split
+        self.conditions.is_empty() && !self.is_split && !self.drops_idle
     }
 }
 
 impl LabelQuery {
-    pub(super) fn new(selector: &Selector, by: &[&str]) -> Self {
+    pub(super) fn new(selector: &Selector, needs: Needs<'_>) -> Self {
         Self {
             selector: selector.clone(),
-            by: by.iter().map(|&name| name.to_owned()).collect(),
+            by: needs.by.iter().map(|&name| name.to_owned()).collect(),
+            leaves_out_idle: idle::is_left_out(selector),
+            sample_labels: needs.sample_labels,
+            whole_containers: needs.whole_containers,
             groups: Mutex::new(vec![SampleLabels::default()].into()),
             folded: Mutex::default(),
         }
@@ -78,7 +91,8 @@ impl LabelQuery {
 
     /// Those that it selects or splits by.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.selector.labels().chain(self.by.iter().map(String::as_str))
+        let implied = self.leaves_out_idle.then_some(WAIT);
+        self.selector.labels().chain(self.by.iter().map(String::as_str)).chain(implied)
     }
 
     /// Whether it takes the labels of a partition's series to answer.
@@ -89,6 +103,9 @@ impl LabelQuery {
 
     /// `kinds` are those of the series' partition.
     pub(super) fn rule(&self, series: &Series, kinds: &LabelKinds) -> Result<Rule> {
+        if self.whole_containers {
+            return Ok(Rule::default());
+        }
         let is_open = |name: &str| {
             kinds.may_be_on_samples(name) && labels::label(&series.labels, name).is_empty()
         };
@@ -107,6 +124,8 @@ impl LabelQuery {
             of_spans: self.names().any(|name| is_id(&name)),
             has_older_labels: kinds.has_unlisted(),
             known_labels: self.names().filter(|name| kinds.may_be_on_samples(name)).count(),
+            drops_idle: self.leaves_out_idle && is_open(WAIT) && sources::source(series) != "ebpf",
+            marks_idle: self.sample_labels && idle::is_idle_series(series),
         })
     }
 
@@ -135,6 +154,7 @@ impl LabelQuery {
         }
         if !(self.selector.failed_by(set) & rule.conditions).is_empty()
             || rule.of_spans && !set.has_ids()
+            || rule.drops_idle && set.get(WAIT) == Wait::Idle.name()
         {
             return None;
         }

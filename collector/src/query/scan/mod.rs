@@ -5,12 +5,15 @@
 //! adds those up, so that `sources` and `warm_up` can leave some out, and `recorded` can tell what
 //! time the rest stands for. `stacks` then feeds the same parts' samples to a sink, from `segments`
 //! and from the `blocks` that it has to `fetch`. Whatever cannot be read goes through `damage`, and
-//! `doubts` has the notes on what is not known exactly.
+//! `doubts` has the notes on what is not known exactly. `idle` leaves out idle waits, and `counters`
+//! reads what is stored beside the samples.
 
 mod blocks;
+mod counters;
 mod damage;
 mod doubts;
 mod fetch;
+mod idle;
 mod labels;
 mod listing;
 mod parts;
@@ -65,6 +68,8 @@ pub(super) struct Needs<'a> {
     pub(super) every_source: bool,
     /// Samples' own labels, of which there can be as many sets as samples.
     pub(super) sample_labels: bool,
+    /// All of each container that matches, whatever the conditions on its samples.
+    pub(super) whole_containers: bool,
 }
 
 /// Which series are told apart even where all of their partition is selected. That reads more.
@@ -106,7 +111,8 @@ impl Scan {
         selection: &Selection,
         needs: Needs<'_>,
     ) -> Result<Arc<Self>> {
-        let (labels, damage) = (LabelQuery::new(&selection.selector, needs.by), Damage::default());
+        let labels = LabelQuery::new(&selection.selector, needs);
+        let damage = Damage::default();
         let scope = Scope::read(store, selection, needs, (&labels, &damage)).await?;
         let named = || ProfileType::named(selection.selector.type_name());
         let profile_type = scope.members.first().map(|first| first.series.profile_type.clone());
@@ -128,6 +134,9 @@ impl Scan {
             warm_up: needs.warm_up,
             scope,
         };
+        if idle::is_left_out(&selection.selector) {
+            scan.leave_out_idle_series();
+        }
         if scan.selects_samples() || needs.sample_labels {
             scan.read_labels().await?;
             scan.sift_slices().await?;

@@ -82,6 +82,12 @@ impl Scan {
         }
     }
 
+    /// Whether the scan's type was being recorded on a node at a time in its range.
+    pub(in crate::query) fn was_recorded(&self, node: &str, time: i64) -> bool {
+        let recording = self.scope.recordings.get(node);
+        recording.is_some_and(|recording| recording.millis_within(&(time..time + 1)) > 0)
+    }
+
     pub(in crate::query) fn nodes_of(&self, members: &[usize]) -> BTreeSet<&str> {
         let nodes = members.iter().flat_map(|&member| &self.scope.members[member].nodes);
         nodes.map(String::as_str).collect()

@@ -13,7 +13,7 @@ use pilotlight_profile::{Block, BlockError, SampleLabels};
 
 use super::labels::{Rule, Shares};
 use super::stacks::{Feeding, Sink};
-use super::{Part, Scan, in_order};
+use super::{Part, Scan, idle, in_order};
 use crate::memory::{self, Charge};
 use crate::query::Result;
 use crate::store::{Address, BlockRange, DictionaryId, RawSlice, address};
@@ -34,7 +34,7 @@ pub(super) struct Keyed {
 
 impl Scan {
     /// Those that can be read of some blocks that are in order of segment.
-    fn read_raw<'a>(
+    pub(super) fn read_raw<'a>(
         &'a self,
         places: &'a [BlockRange],
     ) -> BoxStream<'a, Result<(BlockRange, Bytes)>> {
@@ -124,7 +124,7 @@ impl Scan {
     }
 
     /// Keeps the slices and the samples that are wanted, each weighed and scaled as its part is.
-    fn decode_raw(
+    pub(super) fn decode_raw(
         &self,
         bytes: &[u8],
         feeding: &Feeding,
@@ -132,6 +132,7 @@ impl Scan {
         let mut block = Block::decode(bytes)?;
         let mut parts = Vec::new();
         let mut without_ids = PerSet::new(SampleLabels::without_ids);
+        let mut as_idle = PerSet::new(idle::marked);
         block.slices.retain_mut(|slice| {
             let time = nanos(slice.start)..nanos(slice.end);
             let part = self.of_slice(address(&slice.series), time, slice.total(), None);
@@ -146,6 +147,9 @@ impl Scan {
                     (true, false) => without_ids.of(&sample.labels).clone(),
                     (true, true) => continue,
                 };
+            }
+            for sample in slice.samples.iter_mut().filter(|_| part.rule.marks_idle) {
+                sample.labels = as_idle.of(&sample.labels).clone();
             }
             weigh(slice);
             part.fraction.scale(&mut slice.samples);

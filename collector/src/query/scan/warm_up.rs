@@ -20,12 +20,12 @@ pub(crate) enum WarmUp {
 }
 
 impl Member {
-    /// What identifies its pod: the namespace and the name. With no pod, the values of all labels.
+    /// What identifies its pod: the namespace and the name. With no pod, the values of its labels.
     pub(in crate::query) fn pod(&self) -> Vec<&str> {
         let labels = &self.series.labels;
         match ["namespace", "pod"].map(|name| labels.get(name).map(String::as_str)) {
             [namespace, Some(pod)] => vec![namespace.unwrap_or_default(), pod],
-            _ => labels.values().map(String::as_str).collect(),
+            _ => self.container_labels().map(|(_, value)| value).collect(),
         }
     }
 }

@@ -8,6 +8,7 @@ use pilotlight_compact::Tier;
 use pilotlight_profile::labels::SERVICE;
 use pilotlight_profile::meter::OverBudget;
 use pilotlight_profile::sample_labels::IDS;
+use pilotlight_profile::waits::WAIT;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
@@ -87,7 +88,7 @@ impl View {
     }
 
     /// The labels that the partitions have in a range, but for IDs. With `of_samples`, only those
-    /// that no series of the same partition has.
+    /// that no series of the same partition has, and `wait`, which series have for just one value.
     pub(crate) async fn label_names(
         &mut self,
         partitions: &[PartitionId],
@@ -95,8 +96,10 @@ impl View {
         of_samples: bool,
     ) -> Result<BTreeSet<String>> {
         let only = match of_samples {
-            true => "HAVING MIN(of_samples) = 1",
-            false => "",
+            true => {
+                format!("HAVING MIN(of_samples) = 1 OR name = '{WAIT}' AND MAX(of_samples) = 1")
+            }
+            false => String::new(),
         };
         let mut names = BTreeSet::new();
         for ids in partitions.chunks(IDS_PER_STATEMENT) {

@@ -7,6 +7,7 @@ use futures_util::TryStreamExt;
 use pilotlight_compact::{HOUR, MINUTE, Tier};
 use pilotlight_profile::labels::SERVICE;
 use pilotlight_profile::meter::OverBudget;
+use pilotlight_profile::waits::OFFCPU;
 use pilotlight_profile::{Conditions, Labels, ProfileType, Selector, Series};
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, FromRow, Row};
@@ -258,10 +259,20 @@ impl View {
         type_name: &str,
         Range { start, end }: Range<i64>,
     ) -> Result<Vec<(String, Range<i64>)>> {
-        let sql = format!(
-            "SELECT node, first_time, last_time FROM recordings
-             WHERE type = $1 AND last_time > {start} AND first_time < {end}"
+        let select = format!(
+            "SELECT node, first_time, last_time FROM recordings AS run
+             WHERE last_time > {start} AND first_time < {end}"
         );
+        let mut sql = format!("{select} AND type = $1");
+        // An interval without waits has no slice. But an unbroken recording of CPU time is one run
+        // of one agent, and if that sent any waits it was looking for them throughout.
+        if type_name == OFFCPU {
+            sql += &format!(
+                " UNION ALL {select} AND type = 'cpu' AND EXISTS (SELECT 1 FROM recordings
+                  WHERE type = $1 AND node = run.node
+                  AND last_time > run.first_time AND first_time < run.last_time)"
+            );
+        }
         let read = |row: &AnyRow| Ok(Some((row.try_get(0)?, row.try_get(1)?..row.try_get(2)?)));
         self.rows(sql, &[type_name.to_owned()], read).await
     }

@@ -29,6 +29,7 @@ function queries(names: string[]): Query[] {
   const all: Query[] = [
     {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE, ...(names.includes("format") && { format: "svg" }) }, { base_query: "cpu", search: "parse" }, { from: "4h" },
     { function: "main" }, { base_query: "cpu", format: "svg" }, { query: '{pod="none"}' },
+    { query: '{workload="held"}' }, { query: 'offcpu{workload="held"}', sort: "total" },
     // The captures are made after the stored minute.
     { to: seconds(TOMORROW) }, { from: seconds(TOMORROW), to: seconds(TOMORROW + 1000) },
   ];

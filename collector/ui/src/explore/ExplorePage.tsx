@@ -15,6 +15,10 @@ import { navigate, useView } from "../page/useView";
 import { pageOf } from "../page/view";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { revisionOf, useProfile } from "../profile/useProfile";
+import { isIdleWarning, isOfWaits } from "../waits/classes";
+import { Findings } from "../waits/Findings";
+import { hasThrottling, loadThrottling } from "../waits/throttling";
+import { WaitChips } from "../waits/WaitChips";
 import { QueryBar } from "./QueryBar";
 import { Trend } from "./Trend";
 
@@ -28,6 +32,11 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
   const shown = loaded && { query: String(loaded.asked.query), ...askedRange(loaded.profile) };
   const painted = usePainted(loaded !== undefined);
   const known = useLoaded(painted ? shown : undefined, fetchKnown).data;
+  const revision = loaded ? revisionOf(loaded.profile) : "";
+  const contention = useLoaded(painted && shown && hasThrottling(shown.query) ? [shown, revision] : undefined, loadThrottling);
+  const throttling = contention.data?.query === shown?.query ? contention.data : undefined;
+  // The classes of waits say this one themselves.
+  const warnings = loaded?.profile.warnings.filter((warning) => !isIdleWarning(warning)) ?? [];
 
   return (
     <main aria-busy={graph.loading}>
@@ -35,16 +44,19 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
       <Progress of={graph} what="this profile" />
       {loaded && shown && (
         <>
-          <Summary title={titleOf(shown.query)} profile={loaded.profile} live={live && graph.error === undefined}>
+          <Summary title={titleOf(shown.query)} profile={{ ...loaded.profile, warnings }} live={live && graph.error === undefined}>
             <Link class="button" to={pageOf(view, "compare", { query })} title="With the period before">Compare</Link>
             <Link class="button" to={pageOf(view, "captures", { query })} title="Take a closer profile now">Capture</Link>
             <Downloads downloads={hasStacks(loaded) ? formatsOf((format) => url("profile", { ...shown, format })) : []} />
           </Summary>
           <AboutResident type={loaded.profile.type} />
+          {throttling && <Findings found={throttling} query={shown.query} />}
+          {contention.error !== undefined && <p class="notice failed" role="alert"><b>Cannot show CPU throttling:</b> <bdi>{contention.error}</bdi></p>}
+          {isOfWaits(shown.query) && <WaitChips shown={shown} revision={revision} />}
           {hasStacks(loaded)
             ? (
               <>
-                {painted ? <Trend shown={shown} revision={revisionOf(loaded.profile)} known={known} /> : <div class="timeline-space" aria-busy />}
+                {painted ? <Trend shown={shown} revision={revision} known={known} throttling={throttling} /> : <div class="timeline-space" aria-busy />}
                 <ProfilePanel key={shown.query} loaded={loaded} />
               </>
             )

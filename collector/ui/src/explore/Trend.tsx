@@ -3,10 +3,10 @@
 import { useMemo } from "preact/hooks";
 import { fetchTimelines, type Parameters } from "../api";
 import { sideBySide } from "../compare/sides";
-import { isLevel } from "../flame/units";
+import { isCpuTime, isLevel } from "../flame/units";
 import { isWholeMemory, loadLimit, workingSetBands } from "../memory/limit";
 import { growthBetween } from "../memory/words";
-import type { Known, Selection, Timelines } from "../model";
+import type { Known, Selection, Throttling, Timelines } from "../model";
 import { isIdLabel, labelNames, RARE, RARE_HELP, SAMPLE_LABELS } from "../page/labels";
 import { Link } from "../page/Link";
 import { widen } from "../page/range";
@@ -17,13 +17,24 @@ import { pageOf } from "../page/view";
 import { useMarks } from "../timeline/marks";
 import { sumOf } from "../timeline/rates";
 import { type Band, COLOURS, Timeline } from "../timeline/Timeline";
+import { peakOf } from "../timeline/tracks";
+import { CLASSES, colourOfWait, isOfWaits } from "../waits/classes";
+import { describeLimit, limitOf, stripsOf } from "../waits/throttling";
 
 const HEIGHT = 72;
+/** A CPU limit that is more times the peak than this would flatten the rest, and is only written. */
+const FAR_LIMIT = 5;
 
 /** Memory that is not split by anything else is split by its kinds, to tell the working set from the rest. */
 async function loadLines([asked]: [Parameters, revision: string], cancel: AbortSignal) {
   const hasKinds = asked.by === "" && isWholeMemory(String(asked.query));
   return { ...(await fetchTimelines(hasKinds ? { ...asked, by: "memory" } : asked, cancel)), by: String(asked.by), hasKinds };
+}
+
+/** Waits that are not split by anything else are split by their classes, each of which has a colour of its own. */
+function splitOf(query: string, split: string, known: Known | undefined) {
+  const by = split === "" && isOfWaits(query) && known?.labels.wait ? "wait" : split;
+  return { by, limit: String(by === "wait" ? Object.keys(CLASSES).length + 1 : COLOURS) };
 }
 
 /** A level's last recorded step against its first. */
@@ -40,9 +51,16 @@ function nameOf(label: string, value: string): string {
   return value === RARE ? `${RARE}: ${RARE_HELP}` : value;
 }
 
-export function Trend({ shown, revision, known }: { shown: Selection; revision: string; known: Known | undefined }) {
+interface Props {
+  shown: Selection;
+  revision: string;
+  known: Known | undefined;
+  throttling: Throttling | undefined;
+}
+
+export function Trend({ shown, revision, known, throttling }: Props) {
   const view = useView();
-  const { data, error, loading } = useLoaded([{ ...shown, by: view.split, limit: String(COLOURS) }, revision], loadLines);
+  const { data, error, loading } = useLoaded([{ ...shown, ...splitOf(shown.query, view.split, known) }, revision], loadLines);
   const marks = useMarks(shown);
   const limit = useLoaded(isWholeMemory(shown.query) ? shown : undefined, loadLimit);
   const bands = useMemo((): Band[] => {
@@ -52,22 +70,27 @@ export function Trend({ shown, revision, known }: { shown: Selection; revision: 
       if (by === "") return { name: type, rates };
       const value = labels[by] ?? "";
       const link = { ...view, query: withMatcher(view.query, [by, "=", value]), zoom: "" };
-      return { name: nameOf(by, value), rates, link: value === "" && isIdLabel(by) ? undefined : link };
+      return { name: nameOf(by, value), rates, link: value === "" && isIdLabel(by) ? undefined : link, colour: by === "wait" ? colourOfWait(value) : undefined };
     });
     return rest ? [...named, { name: "others", rates: rest.rates, rest: true }] : named;
   }, [data, view]);
+  const cpuLimit = useMemo(() => {
+    const track = throttling && data && isCpuTime(data) ? limitOf(throttling) : undefined;
+    const peak = Math.max(0, ...sumOf(bands.map(({ rates }) => rates)).map((rate) => rate ?? 0));
+    return track && peakOf(track) <= FAR_LIMIT * peak ? track : undefined;
+  }, [throttling, data, bands]);
 
   if (!data) return <div class="timeline-space" aria-busy={loading}>{error !== undefined && <p class="notice failed" role="alert"><b>No timeline:</b> {error}</p>}</div>;
   const names = labelNames(known);
-  const shortcuts = SAMPLE_LABELS.filter((name) => names.includes(name));
+  const shortcuts = SAMPLE_LABELS.filter((name) => names.includes(name) && name !== "wait");
   const [largest, second] = data.lines.map(({ labels }) => labels[data.by] ?? "").filter((value) => value !== "" && value !== RARE);
   const growth = growthOf(shown.query, data);
-  const remark = limit.error === undefined ? limit.data?.remark : `No limit is drawn: ${limit.error}`;
+  const remark = limit.error === undefined ? limit.data?.remark ?? (throttling && describeLimit(throttling)) : `No limit is drawn: ${limit.error}`;
   return (
-    <Timeline label="Timeline" axes={data} bands={bands} marks={marks} height={HEIGHT} limit={limit.data?.bytes} busy={loading} onBrush={navigate}>
-      {remark !== undefined && <span class="timeline-key">{remark}</span>}
+    <Timeline label="Timeline" axes={data} bands={bands} marks={marks} height={HEIGHT} limit={limit.data?.bytes} limits={cpuLimit} strips={throttling && stripsOf(throttling)} busy={loading} onBrush={navigate}>
+      {remark !== undefined && <span class="timeline-key">{cpuLimit && <i class="timeline-dashes" />}{remark}</span>}
       {growth && <Link class="quiet" to={growth} title="The end of the range against its start">See what grew</Link>}
-      {largest !== undefined && second !== undefined && (
+      {data.by !== "wait" && largest !== undefined && second !== undefined && (
         <Link class="quiet" to={pageOf(view, "compare", sideBySide(view.query, data.by, [second, largest]))} title={`${largest} against ${second}`}>Compare the top two</Link>
       )}
       <button type="button" class="quiet" onClick={() => navigate(widen(shown))}>Zoom out</button>

@@ -70,6 +70,9 @@ export const isLevel = ({ type }: Kind) => ["inuse_space", "inuse_objects", "gor
 
 export const isCpuTime = ({ type, unit }: Kind) => type === "cpu" && unit === "nanoseconds";
 
+/** Its rate, in seconds waited each second, is the number of threads that wait. */
+export const isWaitTime = ({ type, unit }: Kind) => type === "offcpu" && unit === "nanoseconds";
+
 /** One core, as a rate of CPU time: nanoseconds each second. */
 export const CORE = 1e9;
 

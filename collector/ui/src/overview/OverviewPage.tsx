@@ -1,7 +1,7 @@
 /** The first page: which workloads and functions use the CPU and memory, and what has changed. */
 
 import { useMemo } from "preact/hooks";
-import { fetchOverview } from "../api";
+import { fetchOverview, fetchThrottling } from "../api";
 import { QueryBar } from "../explore/QueryBar";
 import { rateAsCores } from "../flame/units";
 import { MemoryTable } from "../memory/MemoryTable";
@@ -29,6 +29,9 @@ async function loadOverview(selection: Selection, cancel: AbortSignal) {
   return { overview, shown: { query: selection.query, ...askedRange(overview) } };
 }
 
+/** Only totals are shown, and a long step is quicker. */
+const loadContention = (selection: Selection, cancel: AbortSignal) => fetchThrottling({ ...selection, step: "365d" }, cancel);
+
 export function OverviewPage({ needsToken }: { needsToken: boolean }) {
   const view = useView();
   const selection = { query: withType(view.query, EVERYTHING), from: view.from, to: view.to };
@@ -36,6 +39,7 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
   const loaded = useLoaded(selection, loadOverview, live);
   const { overview, shown } = loaded.data ?? {};
   const hasUsage = overview !== undefined && shown !== undefined && overview.total > 0;
+  const throttling = useLoaded(hasUsage ? shown : undefined, loadContention);
   return (
     <main aria-busy={loaded.loading}>
       <QueryBar selection={selection} onlyCpu onChange={(query) => navigate({ query })} />
@@ -56,10 +60,11 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
       {overview && <RecentKills query={selection.query} />}
       {(overview ?? loaded.error) !== undefined && <Regressions query={selection.query} />}
       {overview && <MemoryTable selection={selection} live={live} />}
+      {throttling.error !== undefined && <p class="notice failed" role="alert"><b>Cannot show CPU throttling:</b> <bdi>{throttling.error}</bdi></p>}
       <Progress of={loaded} what="the overview" />
       {hasUsage && (
         <div class="overview">
-          <Workloads lines={overview.lines} total={overview.total} query={shown.query} />
+          <Workloads lines={overview.lines} total={overview.total} throttled={throttling.data?.workloads ?? []} query={shown.query} />
           <CostliestFunctions data={overview} query={shown.query} />
         </div>
       )}

@@ -17,8 +17,9 @@ const ROWS = 5;
 const REFRESH_SECONDS = 30;
 const TRAFFIC_HELP = "The samples cannot tell whether the code became slower or was asked to do more";
 
-function sizeOf({ cores, bytes_per_second: bytes }: ShareChange): string {
+function sizeOf({ cores, threads, bytes_per_second: bytes }: ShareChange): string {
   if (cores !== null) return `+${formatCores(cores)} cores`;
+  if (threads !== null) return `+${formatCores(threads)} threads`;
   return bytes === null ? "–" : `+${formatValue(bytes, "bytes")}/s`;
 }
 

@@ -2,7 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
-import { formatShare, formatValue, isCpuTime, isLevel, rateAsCores } from "../flame/units";
+import { formatShare, formatValue, isCpuTime, isLevel, isWaitTime, rateAsCores } from "../flame/units";
 import type { Completeness, Measured, Span } from "../model";
 import { describeCoverage, describeRange } from "./range";
 import { REFRESH_SECONDS } from "./usePolled";
@@ -24,7 +24,7 @@ export function poorShares(completeness: Completeness): string[] {
 export const CORES_HELP = "The average over the time that was recorded";
 
 function nameOfTotal(profile: Measured): { name: string; help: string } {
-  if (!isLevel(profile)) return { name: isCpuTime(profile) ? "CPU time" : "Total", help: "The total of the profile" };
+  if (!isLevel(profile)) return { name: isCpuTime(profile) ? "CPU time" : isWaitTime(profile) ? "Time waited" : "Total", help: "The total of the profile" };
   // Only a selection has a range to average over.
   return profile.asked_from ? { name: "Average", help: "The average while there was data" } : { name: "Reading", help: "As it stood when the profile was taken" };
 }
@@ -45,6 +45,7 @@ export function Summary({ title, profile, live = false, children }: Props) {
           <dl>
             <Figure {...nameOfTotal(profile)} value={formatValue(total, unit)} />
             {isCpuTime(profile) && rate !== null && <Figure name="Cores" value={rateAsCores(rate)} help={CORES_HELP} />}
+            {isWaitTime(profile) && rate !== null && <Figure name="Threads waiting" value={rateAsCores(rate)} help={CORES_HELP} />}
             {total < whole_total && <Figure name="In focus" value={formatShare(total, whole_total)} help="The share of the whole profile that passes through the focus" />}
             {SHARES.map(([key, name, help]) => {
               const share = completeness[key];

@@ -6,7 +6,7 @@ import type { Known } from "../model";
 export const SERIES_LABELS = ["namespace", "workload", "pod", "container", "image", "node", "unit", "source"];
 
 /** These tell apart the samples of one container. */
-export const SAMPLE_LABELS = ["endpoint", "thread", "process", "memory"];
+export const SAMPLE_LABELS = ["endpoint", "thread", "process", "memory", "wait", "waits_in", "neighbour", "throttled"];
 
 /** The value that stands for those of a sample label that were too rare to keep. */
 export const RARE = "[other]";

@@ -9,6 +9,7 @@ import { type Footing, formatShare, formatValue } from "../flame/units";
 import type { FunctionRow, Functions } from "../model";
 import { More } from "../page/FilterBox";
 import { navigate, useView } from "../page/useView";
+import { WaitTag } from "../waits/WaitTag";
 
 interface Props {
   table: Functions;
@@ -21,12 +22,18 @@ interface Props {
   onMore: () => void;
 }
 
+function describeWait({ wait, waits_in: call, self }: FunctionRow): string | undefined {
+  if (!wait) return undefined;
+  return self > 0 ? `Its own waits are mostly ${wait}${call ? `, in ${call}` : ""}` : `Its callees' waits are mostly ${wait}`;
+}
+
 export function FunctionTable({ table, palette, footing, selected, marked, onPick, onMore }: Props) {
   const view = useView();
   const measure = { ...table, footing };
   const changeOf = (row: FunctionRow, key: "self" | "total") => compare(row[key], row[`base_${key}`] ?? 0, measure);
   const sorted = view.sort === "total" ? "total" : "self";
   const largest = (key: "self" | "total") => table.functions.reduce((most, row) => Math.max(most, Math.abs(changeOf(row, key).size)), 1);
+  const hasWaits = table.functions.some(({ wait }) => wait);
   const scales = { self: largest("self"), total: largest("total") };
 
   // A link can select a function far down the table. Only the table scrolls to it, and not the page.
@@ -62,6 +69,7 @@ export function FunctionTable({ table, palette, footing, selected, marked, onPic
         <thead>
           <tr>
             {head("name", "Function")}
+            {hasWaits && <th scope="col" class="wait">Wait</th>}
             {view.view === "table" && <th scope="col" class="wide-only">Where</th>}
             {table.base && <><th scope="col" class="number side">Base {sorted}</th><th scope="col" class="number side">New {sorted}</th></>}
             {head("self", table.base ? "Δ self" : "Self")}
@@ -81,6 +89,12 @@ export function FunctionTable({ table, palette, footing, selected, marked, onPic
                     {tag && <> <span class={`tag ${tag === "new" ? "up" : "down"}`}>{tag}</span></>}
                   </button>
                 </th>
+                {hasWaits && (
+                  <td class={row.self > 0 ? "wait" : "wait muted"} title={describeWait(row)}>
+                    {row.wait && <WaitTag wait={row.wait} />}
+                    {row.waits_in && <> <bdi class="call muted">in {row.waits_in}</bdi></>}
+                  </td>
+                )}
                 {view.view === "table" && <td class="muted wide-only"><bdi>{[row.module, row.file].filter(Boolean).join(" · ")}</bdi></td>}
                 {table.base && <><td class="number side muted">{changeOf(row, sorted).before}</td><td class="number side">{changeOf(row, sorted).after}</td></>}
                 {cell(row, "self")}

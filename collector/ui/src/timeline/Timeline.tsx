@@ -2,7 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { CORE, isCpuTime } from "../flame/units";
+import { CORE, isCpuTime, isWaitTime } from "../flame/units";
 import type { Rate } from "../model";
 import { Link } from "../page/Link";
 import { describeRange, fixedRange, type Range } from "../page/range";
@@ -11,6 +11,8 @@ import type { View } from "../page/view";
 import { MarkKeys, MarkRow } from "./MarkRow";
 import type { Marks } from "./marks";
 import { areaUnder, type Axes, bandAt, ceilingOf, formatRate, gapsOf, sumOf, ticksOf } from "./rates";
+import { LimitLine, StripRow } from "./TrackRows";
+import { describeAt, peakOf, type Strip, type Track } from "./tracks";
 import "./timeline.css";
 
 export interface Band {
@@ -20,6 +22,8 @@ export interface Band {
   link?: View;
   /** Stands for all the others. */
   rest?: boolean;
+  /** In place of the one that its place gives it. */
+  colour?: string;
 }
 
 interface Props {
@@ -33,6 +37,9 @@ interface Props {
   reach?: number;
   /** A level that is drawn as a line, and that the axis reaches. */
   limit?: number;
+  /** The same for one that changes with time. */
+  limits?: Track;
+  strips?: Strip[];
   /** It is of the last request, and the next is on its way. */
   busy?: boolean;
   onBrush: (range: Range) => void;
@@ -45,10 +52,12 @@ export const COLOURS = 7;
 const PIXELS_A_TICK = 90;
 /** A label that the right edge would cut is left out. */
 const PIXELS_A_LETTER = 8;
+/** Keeps a limit's line off the top edge. */
+const LIMIT_HEADROOM = 1.05;
 
-const colourOf = (band: Band, index: number) => `var(--series-${band.rest ? COLOURS : index})`;
+const colourOf = (band: Band, index: number) => band.colour ?? `var(--series-${band.rest ? COLOURS : index})`;
 
-export function Timeline({ label, axes, bands, marks: { marks, remark } = { marks: [] }, height, reach = 0, limit, busy = false, onBrush, children }: Props) {
+export function Timeline({ label, axes, bands, marks: { marks, remark } = { marks: [] }, height, reach = 0, limit, limits, strips = [], busy = false, onBrush, children }: Props) {
   const plot = useRef<HTMLDivElement>(null);
   const [width, setWidth] = useState(0);
   /** The point under the pointer or keys, and the one where a selection began. */
@@ -68,10 +77,10 @@ export function Timeline({ label, axes, bands, marks: { marks, remark } = { mark
   const { ceiling, areas, gaps } = useMemo(() => {
     let sums: number[] = [];
     const tops = bands.map(({ rates }) => (sums = rates.map((rate, i) => (rate ?? 0) + (sums[i] ?? 0))));
-    const top = ceilingOf(Math.max(reach, limit ?? 0, ...sums) || (isCpuTime(axes) ? CORE : 1), axes.unit);
+    const top = ceilingOf(Math.max(reach, limit ?? 0, limits ? LIMIT_HEADROOM * peakOf(limits) : 0, ...sums) || (isCpuTime(axes) || isWaitTime(axes) ? CORE : 1), axes.unit);
     const heights = tops.map((row) => row.map((sum) => sum / top));
     return { ceiling: top, areas: heights.map((row, i) => areaUnder(row, heights[i - 1])), gaps: gapsOf(sumOf(bands.map(({ rates }) => rates))) };
-  }, [bands, reach, limit, axes]);
+  }, [bands, reach, limit, limits, axes]);
 
   const fractionOf = (time: number) => Math.min(1, Math.max(0, (time - from) / (to - from)));
   const percentOf = (time: number) => `${100 * fractionOf(time)}%`;
@@ -142,9 +151,11 @@ export function Timeline({ label, axes, bands, marks: { marks, remark } = { mark
             {bands.map((band, i) => <path key={i} d={areas[i]} style={{ fill: colourOf(band, i) }} />)}
           </svg>
           {limit !== undefined && <div class="timeline-limit" style={{ bottom: `${(100 * limit) / ceiling}%` }}><span>limit {formatRate(limit, axes)}</span></div>}
-          <span class="timeline-ceiling">{formatRate(ceiling, axes).replace(/\.?0+ cores/, (end) => (ceiling < 100 * CORE ? " cores" : end))}</span>
+          {limits && <LimitLine track={limits} times={{ from, to }} ceiling={ceiling} />}
+          <span class="timeline-ceiling">{formatRate(ceiling, axes).replace(/\.?0+( cores| threads)/, (end, unit: string) => (ceiling < 100 * CORE ? unit : end))}</span>
           {cursor && <div class="timeline-brush" style={{ left: percentOf(left), width: `${100 * (fractionOf(right) - fractionOf(left))}%` }} />}
         </div>
+        {strips.map((strip) => <StripRow key={strip.name} strip={strip} times={{ from, to }} />)}
         <MarkRow marks={marks} width={width} fractionOf={fractionOf} />
         <div aria-live="polite">
           {cursor && (
@@ -152,6 +163,9 @@ export function Timeline({ label, axes, bands, marks: { marks, remark } = { mark
               <p class="muted">{describeRange(picked.from, picked.to)}</p>
               {cursor.anchor === undefined && bands.map((band, i) => (
                 <p key={i}>{swatch(band, i)} <bdi>{band.name}</bdi> <b>{formatRate(band.rates[cursor.at] ?? null, axes)}</b></p>
+              ))}
+              {cursor.anchor === undefined && [...(limits ? [limits] : []), ...strips].map((track) => (
+                <p key={track.name}><i class="flame-swatch" style={{ background: track.colour }} /> {track.name} <b>{describeAt(track, start + (cursor.at + 0.5) * step)}</b></p>
               ))}
             </div>
           )}

@@ -1,14 +1,15 @@
 /** The axes and shapes of a timeline. */
 
-import { formatValue, isCpuTime, isLevel, type Kind, rateAsCores } from "../flame/units";
+import { formatValue, isCpuTime, isLevel, isWaitTime, type Kind, rateAsCores } from "../flame/units";
 import type { Rate, Timelines } from "../model";
 
 export type Axes = Omit<Timelines, "lines" | "rest">;
 
-/** Writes one of the collector's rates as cores, a level, or an amount each second. */
+/** Writes one of the collector's rates as cores, threads, a level, or an amount each second. */
 export function formatRate(rate: Rate, kind: Kind): string {
   if (rate === null) return "not recorded";
   if (isCpuTime(kind)) return `${rateAsCores(rate)} cores`;
+  if (isWaitTime(kind)) return `${rateAsCores(rate)} threads`;
   const isSmallCount = kind.unit !== "bytes" && kind.unit !== "nanoseconds" && rate < 100;
   const amount = isSmallCount ? `${Number(rate.toPrecision(2))}${kind.unit === "count" ? "" : ` ${kind.unit}`}` : formatValue(rate, kind.unit);
   return isLevel(kind) ? amount : `${amount}/s`;

@@ -1,0 +1,103 @@
+//! Throttling, pressure and neighbours on a terminal.
+
+use std::io::{self, Write};
+
+use pilotlight_client::connection::Connection;
+use pilotlight_profile::text::{percent, printable};
+use pilotlight_proto::v1::query_service_client::QueryServiceClient;
+use pilotlight_proto::v1::{CpuContention, GetThrottlingRequest, Throttling, TimeShare};
+use tonic::Code;
+
+use crate::output;
+
+const UNKNOWN: &str = "-";
+const NAMED_FUNCTIONS: usize = 3;
+
+/// Says beside a profile what has kept its containers from the CPU, if anything has.
+pub(super) async fn note(
+    client: &mut QueryServiceClient<Connection>,
+    request: Option<GetThrottlingRequest>,
+) {
+    let Some(request) = request else { return };
+    let found = match client.get_throttling(request).await {
+        Ok(answer) => answer.into_inner(),
+        // An older collector knows nothing of it.
+        Err(status) if status.code() == Code::Unimplemented => return,
+        Err(status) => {
+            return output::note(&format!("cannot read CPU throttling: {}", status.message()));
+        }
+    };
+    found.findings.iter().for_each(|finding| output::note(finding));
+    let named = found.functions.iter().take(NAMED_FUNCTIONS);
+    let named = Vec::from_iter(named.map(|it| format!("{} ({:.0}%)", it.name, 100.0 * it.share)));
+    if !named.is_empty() {
+        output::note(&format!(
+            "the quota went to {} (cpu with throttled=\"true\" has the stacks, and --throttling the figures)",
+            named.join(", ")
+        ));
+    }
+}
+
+pub(super) fn write_table(found: &Throttling, out: &mut dyn Write) -> io::Result<()> {
+    if found.workloads.is_empty() {
+        return writeln!(out, "no CPU limit or pressure is known of what is selected");
+    }
+    for finding in &found.findings {
+        writeln!(out, "{}", printable(finding))?;
+    }
+    if found.findings.is_empty() {
+        writeln!(out, "nothing was kept from the CPU for long")?;
+    }
+    let heading = |more: &[&str]| {
+        Vec::from_iter(
+            ["THROTTLED", "OF PERIODS", "PRESSURE"].iter().chain(more).map(|&name| name.into()),
+        )
+    };
+    let mut rows = Vec::new();
+    if found.containers.is_empty() {
+        rows.push(heading(&["WORKLOAD"]));
+        for workload in &found.workloads {
+            let names = ["namespace", "workload", "container", "unit"];
+            let names = names.iter().filter_map(|&name| workload.labels.get(name).cloned());
+            rows.push(
+                [figures(workload.contention), vec![Vec::from_iter(names).join("/")]].concat(),
+            );
+        }
+    } else {
+        rows.push(heading(&["LIMIT", "ENOUGH (ESTIMATE)", "CONTAINER"]));
+        for container in &found.containers {
+            let cores =
+                |cores: Option<f64>| cores.map_or(UNKNOWN.into(), |cores| format!("{cores} cores"));
+            let rest = vec![
+                cores(container.limit_cores),
+                cores(container.enough_cores),
+                container.name.clone(),
+            ];
+            rows.push([figures(container.contention), rest].concat());
+        }
+    }
+    writeln!(out)?;
+    output::write_table(&rows, 0..rows[0].len() - 1, out)?;
+    write_shares("USED THE QUOTA", &found.functions, out)?;
+    write_shares("HELD THE CPU", &found.neighbours, out)
+}
+
+fn figures(contention: Option<CpuContention>) -> Vec<String> {
+    let CpuContention { throttled_seconds, throttled_share, pressure } =
+        contention.unwrap_or_default();
+    let time = throttled_seconds.map_or(UNKNOWN.into(), |seconds| format!("{seconds:.2}s"));
+    vec![time, percent(throttled_share), percent(pressure)]
+}
+
+fn write_shares(heading: &str, shares: &[TimeShare], out: &mut dyn Write) -> io::Result<()> {
+    if shares.is_empty() {
+        return Ok(());
+    }
+    let mut rows = vec![["TIME", "SHARE", heading].map(String::from).to_vec()];
+    for TimeShare { name, seconds, share } in shares {
+        let name = if name.is_empty() { "(nothing for long)" } else { name };
+        rows.push(vec![format!("{seconds:.2}s"), percent(Some(*share)), name.into()]);
+    }
+    writeln!(out)?;
+    output::write_table(&rows, 0..2, out)
+}
