@@ -3,9 +3,9 @@
 use pilotlight_profile::waits::OFFCPU;
 use pilotlight_profile::{FrameId, FrameKind, Profile};
 
-pub const NOTE: &str = "these are the waits of threads, and a goroutine waits for a lock, a channel \
-    or the network without one (Go's block, mutex and goroutine profiles have those: capture them \
-    from /debug/pprof, as docs/go.md shows)";
+pub const NOTE: &str = "these are the waits of threads, and goroutines wait for locks, channels and \
+    the network without holding a thread (Go's block, mutex and goroutine profiles have those waits: \
+    capture them from /debug/pprof, as in `pilotlight capture --port PORT -e block,mutex,goroutine`)";
 
 pub fn has_go_frames(profile: &Profile) -> bool {
     let stacks = profile.stacks();

@@ -36,7 +36,7 @@ fn openapi_document_is_true() -> Result<()> {
         attach_agent(collector);
         let time = Timestamp::now() - SignedDuration::from_mins(150);
         store(collector, &rollout("pay", time, "cpu", [USUAL, SLOWER]));
-        judged(collector, 2);
+        judged(collector, 3);
         let now = Timestamp::now().as_second();
         store(collector, &held_back(now - 720..now - 480));
         let routes = pilotlight_collector::routes().map(|(method, path)| [method, path].join(" "));

@@ -18,6 +18,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pilotlight_compact::{DAY, HOUR, MINUTE};
 use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::waits::OFFCPU;
 use pilotlight_proto::v1::ListRolloutsResponse;
 use pilotlight_report::diff::Verdict;
 use prometheus_client::registry::Registry;
@@ -83,7 +84,11 @@ impl Insights {
         self.wanted.notify_one();
         _ = timeout(MAX_CATCH_UP, passed.wait_for(|&began| began >= asked)).await;
         let range = nanos(range.from)..nanos(range.to);
-        let rollouts = self.store.catalog.rollouts(range, MAX_LISTED).await?;
+        let mut rollouts = self.store.catalog.rollouts(range, MAX_LISTED).await?;
+        // A rollout's waits are listed with the time of its CPU, and go after that.
+        for at_once in rollouts.chunk_by_mut(|a, b| a.time == b.time) {
+            at_once.sort_by_key(|it| it.judgement.as_ref().is_some_and(|it| it.r#type == OFFCPU));
+        }
         let more = format!("only the latest {MAX_LISTED} rollouts are listed (shorten the range)");
         let warnings = Vec::from_iter((rollouts.len() == MAX_LISTED).then_some(more));
         Ok(ListRolloutsResponse { rollouts, warnings })

@@ -27,7 +27,7 @@ test("the overview leads to a throttled workload, its functions and its neighbou
   await expect(findings).toContainText("an estimated 0.6 cores would have been enough");
   await expect(findings).toContainText("The quota went to render (75.0%), parse (25.0%)");
   await expect(page.locator(".timeline-strip")).toHaveText(["throttled time: up to 320 ms/s", "CPU pressure: up to 30.0%"]);
-  await expect(page.getByText("Limit: 0.4 cores in all")).toBeVisible();
+  await expect(page.getByText("Sum of CPU limits: 0.4 cores")).toBeVisible();
 
   await findings.getByRole("link", { name: "See what ran in throttled periods" }).click();
   await expect(ui.figure("Cores")).toHaveText("0.160");

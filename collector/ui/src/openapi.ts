@@ -398,6 +398,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/throttling": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** CPU limits, throttling, pressure and neighbours */
+        get: operations["getThrottling"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/timeline": {
         parameters: {
             query?: never;
@@ -585,6 +602,8 @@ export interface components {
             /** @description The callers through which most of it comes, outermost first, and last the function. */
             path: string[];
             points: number;
+            /** @description As `cores`, for offcpu: seconds waited each second. */
+            threads: number | null;
         };
         /** @description Columns of one length, in pre-order with siblings by name. Only a comparison has a base. */
         Columns: {
@@ -639,6 +658,15 @@ export interface components {
             name: string;
             rate: number | null;
             self: number;
+        };
+        /** @description A figure that is not known is unset, and never 0. */
+        CpuContention: {
+            /** @description The share of a container's time in which some thread was ready and not running, which includes throttling. Unset if the kernel has no PSI. */
+            pressure: number | null;
+            /** @description Summed over the CPUs on which there was work. Unset if no container is known to have a limit. */
+            throttled_seconds: number | null;
+            /** @description Of the scheduler's periods in which a container with a limit ran, from 0 to 1. */
+            throttled_share: number | null;
         };
         /** @description Why a selection has no samples. */
         Empty: {
@@ -1026,6 +1054,10 @@ export interface components {
             self: number;
             /** @description A stack counts once, however often the function is in it. */
             total: number;
+            /** @description Only for `offcpu`: the main class of its own waits, or if it has none, of its callees'. */
+            wait?: string;
+            /** @description The call in which it spent most of its own waits of that class, such as `pthread_mutex_lock`. */
+            waits_in?: string;
         };
         /** @description Series of every `source` are listed, idle ones too. */
         SeriesList: {
@@ -1066,6 +1098,8 @@ export interface components {
             unit: string;
         };
         StartCaptureRequest: {
+            /** @description For a capture of the past alone: how long ago that time ended. Empty means now. */
+            ago: string;
             /** @description What the probes for leaks may cost a process, in percent of its CPU time. 0 means 10. */
             budget_percent: number;
             container: string;
@@ -1077,6 +1111,8 @@ export interface components {
             events: string[];
             /** @description Samples a second. 0 leaves it to the engine. */
             frequency: number;
+            /** @description How far to look back, such as "2m", and up to five minutes. Without a duration, the capture is of that time alone, and its events are cpu and offcpu. With one, its timeline begins so much earlier. */
+            last: string;
             /** @description A container is a target if it passes each of these five that is given. At least one must be. "\*" means every namespace. Empty means whichever has matches, and is refused if several have. */
             namespace: string;
             nodes: string[];
@@ -1110,6 +1146,59 @@ export interface components {
             node: string;
             /** @description Its agent's. */
             state: components["schemas"]["AgentState"];
+        };
+        ThrottledContainer: {
+            contention: components["schemas"]["CpuContention"];
+            /** @description An estimate of the limit that would have been enough. Unset unless it was throttled in at least one period of a hundred. */
+            enough_cores: number | null;
+            /** @description Of one pod, when it was last throttled, or else when it last ran. */
+            limit_cores: number | null;
+            /** @description The label `container`, or else `unit`. */
+            name: string;
+        };
+        ThrottledWorkload: {
+            contention: components["schemas"]["CpuContention"];
+            /** @description As in the overview. */
+            labels: {
+                [key: string]: string;
+            };
+        };
+        /** @description The fields from `containers` on are given only if the selection is in one workload. */
+        Throttling: {
+            /** @description By name, for all their pods together. The most throttled comes first. */
+            containers: components["schemas"]["ThrottledContainer"][];
+            /** @description What is worth saying, a sentence each. Empty if nothing was held back much. */
+            findings: string[];
+            /** @description The range that was read, in RFC 3339. */
+            from: string;
+            /** @description The functions that ran most in the periods that ended in throttling. */
+            functions: components["schemas"]["TimeShare"][];
+            /** @description Who had the CPU while threads were ready to run, if they waited much for one. The name is empty for the waits in which nothing held it for long. */
+            neighbours: components["schemas"]["TimeShare"][];
+            /** @description When the first step begins, in RFC 3339. */
+            start: string;
+            step_seconds: number;
+            steps: components["schemas"]["ThrottlingStep"][];
+            to: string;
+            /** @description Of all that is selected. */
+            total: components["schemas"]["CpuContention"];
+            /** @description What was left out, such as an unreadable block. */
+            warnings: string[];
+            /** @description Those of which anything is known, the most throttled first. */
+            workloads: components["schemas"]["ThrottledWorkload"][];
+        };
+        ThrottlingStep: {
+            contention: components["schemas"]["CpuContention"];
+            /** @description The sum of the limits, if the selection is in one workload and each of its containers has one. */
+            limit_cores: number | null;
+            /** @description The throttled time of each second in which a limit was known. */
+            throttled_rate: number | null;
+        };
+        TimeShare: {
+            name: string;
+            seconds: number;
+            /** @description From 0 to 1. */
+            share: number;
         };
         /** @description What a profile measures, and in which unit. */
         Timeline: {
@@ -2283,6 +2372,41 @@ export interface operations {
                     "application/json": components["schemas"]["TargetList"];
                 };
             };
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getThrottling: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description A duration, which is rounded up to what is stored. By default it is 1/180 of the range. A longer one is quicker. */
+                step?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description CPU limits, throttling, pressure and neighbours */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Throttling"];
+                };
+            };
+            400: components["responses"]["400"];
             401: components["responses"]["401"];
             403: components["responses"]["403"];
             422: components["responses"]["422"];

@@ -443,9 +443,9 @@ fn few_heavy_waits_are_no_regression() {
         let slice = &mut block.slices[0];
         slice.period = 0;
         slice.samples[0] = Sample::new(slice.samples[0].stack, count, 2_000_000_000);
-        for cell in (0..3).map(|pod| Cell { pod, interval: 0 }) {
+        for cell in (0..6).map(|pod| Cell { pod, interval: 0 }) {
             let slice = &block.slices[0];
-            side.add_running(cell, [slice.start, slice.end], 40_000_000_000);
+            side.add_running(cell, [slice.start, slice.end], 60_000_000_000);
             if count > 0 {
                 side.adder(&block.stacks).add(cell, slice);
             }
@@ -457,5 +457,44 @@ fn few_heavy_waits_are_no_regression() {
         base.weigh_alike(&mut new);
         judge(&base, &new, &Standard::ROLLOUT).verdict
     };
-    assert_eq!([verdict(1), verdict(100)], ["too_little_data", "regression"]);
+    assert_eq!([verdict(1), verdict(100)], ["unchanged", "regression"]);
+}
+
+/// Three pods in eight intervals, in each of which every function has up to `most` sampled waits.
+fn sampled_waits(random: &mut impl FnMut() -> u64, most: [u64; 3]) -> Side {
+    let mut side = Side::new(ProfileType::named(OFFCPU));
+    for cell in (0..24).map(|number| Cell { pod: number % 3, interval: number / 3 }) {
+        let mut block =
+            block(&[(&["web", "query"], 1), (&["web", "save"], 1), (&["web", "lock"], 1)]);
+        let slice = &mut block.slices[0];
+        slice.period = 0;
+        let weights = [100_000_000, 100_000_000, 1_500_000_000];
+        for ((sample, most), weight) in slice.samples.iter_mut().zip(most).zip(weights) {
+            let count = random() % (most + 1);
+            *sample = Sample::new(sample.stack, count, (count * weight).into());
+        }
+        side.add_running(cell, [slice.start, slice.end], 5_000_000_000);
+        side.adder(&block.stacks).add(cell, &block.slices[0]);
+    }
+    side
+}
+
+/// Waits that come in bursts, with a rare long one, raise no alarm, and a far slower query is still found.
+#[test]
+fn noise_in_sampled_waits_is_no_regression() {
+    let mut state = 1u64;
+    let mut random = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        state >> 33
+    };
+    let mut regressions = |most| {
+        let is_regression = |_: &u32| {
+            let mut base = sampled_waits(&mut random, [40, 10, 1]);
+            let mut new = sampled_waits(&mut random, most);
+            base.weigh_alike(&mut new);
+            judge(&base, &new, &Standard::ROLLOUT).verdict == "regression"
+        };
+        (0..200).filter(is_regression).count()
+    };
+    assert_eq!([regressions([40, 10, 1]), regressions([240, 10, 1])], [0, 200]);
 }

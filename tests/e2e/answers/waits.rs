@@ -191,7 +191,7 @@ fn throttling_is_read_from_the_counters() {
         let ask = |query| Ask(query, start, start + 120).http(&collector, "throttling", &[]);
         let held = ask(r#"offcpu{workload="held", wait="lock"}"#);
         let findings = [
-            "the container app was throttled in 50% of its periods, for 38.4 s in all, by its CPU \
+            "the container \"app\" was throttled in 50% of its periods, for 38.4 s in all, by its CPU \
              limit of 0.2 cores; an estimated 0.6 cores would have been enough",
             "threads waited 24.0 s for a CPU, which was held by batch/miner-0 (80%), the \
              container's own threads (20%)",

@@ -64,6 +64,7 @@ fn waits_are_judged_beside_cpu() {
     ];
     cases.iter().for_each(|&(workload, loads, _)| store(&collector, &rollout(workload, loads)));
     let all = judged(&collector, 2 * cases.len());
+    assert_eq!(all[0]["judgement"]["type"], "cpu");
     let of = |workload: &str| {
         let is_it = |it: &&serde_json::Value| {
             it["workload"] == workload && it["judgement"]["type"] == "offcpu"

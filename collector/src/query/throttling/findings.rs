@@ -53,7 +53,7 @@ fn throttled_container(container: &ThrottledContainer) -> Option<String> {
     let contention = container.contention?;
     let who = match &*container.name {
         "" => "it".to_owned(),
-        name => format!("the container {name}"),
+        name => format!("the container \"{name}\""),
     };
     Some(format!(
         "{who} was throttled in {} of its periods, for {} in all, by its CPU limit of {}; \

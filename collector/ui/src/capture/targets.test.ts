@@ -31,6 +31,6 @@ test("a note that every pod has shows without picking one", () => {
 });
 
 test.each([["oom-kill", "OOM kill"], ["web page", "done"]])("a whole capture by %s has the state %s", (requested_by, state) => {
-  const request = { namespace: "", selector: "", pods: [], container: "", nodes: [], events: [], duration: "", frequency: 0, budget_percent: 0, engine: "", reason: "", requested_by };
+  const request = { namespace: "", selector: "", pods: [], container: "", nodes: [], events: [], duration: "", frequency: 0, budget_percent: 0, engine: "", reason: "", last: "", ago: "", requested_by };
   expect(stateOf({ state: "finished", cancelled: false, counts: { total: 1, done: 1, partial: 0, failed: 0 }, request })).toBe(state);
 });

@@ -81,6 +81,7 @@ export function titleOf(query: string): string[] {
   const matchers = parseSelector(query)?.matchers;
   if (!matchers) return [query];
   const describe = ([label, operator, value]: Matcher) => {
+    if (label + operator + value === "wait=~.*") return "with idle waits";
     if (operator !== "=") return label + operator + value;
     return isIdLabel(label) ? `${label.replace("_id", "")} ${value}` : value;
   };

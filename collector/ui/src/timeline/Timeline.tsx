@@ -165,7 +165,7 @@ export function Timeline({ label, axes, bands, marks: { marks, remark } = { mark
                 <p key={i}>{swatch(band, i)} <bdi>{band.name}</bdi> <b>{formatRate(band.rates[cursor.at] ?? null, axes)}</b></p>
               ))}
               {cursor.anchor === undefined && [...(limits ? [limits] : []), ...strips].map((track) => (
-                <p key={track.name}><i class="flame-swatch" style={{ background: track.colour }} /> {track.name} <b>{describeAt(track, start + (cursor.at + 0.5) * step)}</b></p>
+                <p key={track.name}>{track === limits ? <i class="timeline-dashes" /> : <i class="flame-swatch" style={{ background: track.colour }} />} {track.name} <b>{describeAt(track, start + (cursor.at + 0.5) * step)}</b></p>
               ))}
             </div>
           )}

@@ -31,7 +31,7 @@ export function StripRow({ strip, times }: { strip: Strip; times: Times }) {
       <svg viewBox={boxOf(strip, times)} preserveAspectRatio="none" aria-hidden>
         <path d={areaUnder(values.map((value) => (value ?? 0) / ceiling))} style={{ fill: colour }} />
       </svg>
-      <span class="timeline-ceiling">{name}: {peakOf(strip) > 0 ? `up to ${format(peakOf(strip))}` : "none"}</span>
+      <span>{name}: {peakOf(strip) > 0 ? `up to ${format(peakOf(strip))}` : "none"}</span>
     </div>
   );
 }

@@ -18,7 +18,7 @@ test("what is not known is never drawn as zero", () => {
 
   const found = answer(WITHOUT_PSI, [NO_STEP, { contention: WITHOUT_PSI, throttled_rate: 0.3, limit_cores: 0.5 }]);
   expect(stripsOf(found).map((strip) => [strip.name, describeAt(strip, 5000), describeAt(strip, 15_000)])).toEqual([["throttled time", "not known", "300 ms/s"]]);
-  expect(describeLimit(found)).toBe("Limit: 0.5 cores in all. CPU pressure is not known");
+  expect(describeLimit(found)).toBe("Sum of CPU limits: 0.5 cores. CPU pressure is not known");
   expect(lineAlong([0.5, 0.25, null, 0.5])).toBe("M0 0.5000H1V0.7500H2M3 0.5000H4");
 });
 

@@ -52,6 +52,6 @@ export function describeLimit(found: Throttling): string | undefined {
   const { throttled_share, pressure } = found.total;
   if (throttled_share === null) return pressure === null ? undefined : "No CPU limit";
   const latest = found.steps.findLast(({ limit_cores }) => limit_cores !== null)?.limit_cores ?? null;
-  const limit = latest === null ? "Filter by one workload and container to see its limit" : `Limit: ${describeCores(latest)} in all`;
+  const limit = latest === null ? "Filter by one workload and container to see its limit" : `Sum of CPU limits: ${describeCores(latest)}`;
   return pressure === null ? `${limit}. CPU pressure is not known` : limit;
 }
