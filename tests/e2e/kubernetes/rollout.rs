@@ -41,12 +41,13 @@ pub(super) fn regression_is_found_and_kept(site: &Site) {
     assert_is_the_slowdown(site, &kept[1]);
 }
 
-/// What the overview asks for, once it is as wanted. The newest is first.
+/// The rows of `cpu` in what the overview asks for, once they are as wanted. The newest is first.
 fn rollouts_once(site: &Site, is_wanted: impl Fn(&Value) -> bool) -> Value {
     let began = Instant::now();
     let get = format!("{} https://{}/api/v1/regressions", site.curl(), Site::COLLECTOR);
     loop {
         let mut list: Value = serde_json::from_str(&site.run(&get)).unwrap();
+        list["rollouts"].as_array_mut().unwrap().retain(|it| it["judgement"]["type"] == "cpu");
         if is_wanted(&list["rollouts"]) {
             eprintln!("listed after {:.0?}", began.elapsed());
             return list["rollouts"].take();
