@@ -4,6 +4,8 @@ use strum::{Display, EnumString, IntoStaticStr};
 
 use crate::Block;
 
+/// The type of a profile of waits.
+pub const OFFCPU: &str = "offcpu";
 /// The label that holds a [`Wait`]. In what is always on, idle waits are a series of their own with
 /// this label, and any other wait has it on its sample.
 pub const WAIT: &str = "wait";
@@ -62,7 +64,7 @@ impl Wait {
 /// Takes the idle waits out of a block's `offcpu` slices, and gives their time in nanoseconds.
 pub fn leave_out_idle(block: &mut Block) -> u128 {
     let mut idle_nanos = 0u128;
-    for slice in block.slices.iter_mut().filter(|it| it.series.profile_type.name == "offcpu") {
+    for slice in block.slices.iter_mut().filter(|it| it.series.profile_type.name == OFFCPU) {
         let idle = slice.samples.extract_if(.., |it| it.labels.get(WAIT) == Wait::Idle.name());
         idle_nanos = idle.fold(idle_nanos, |sum, sample| sum.saturating_add(sample.value));
     }
