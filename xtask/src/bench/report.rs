@@ -142,6 +142,8 @@ impl Measured {
     fn targets(&self) -> Vec<Target> {
         let (percent, mebibytes) = match self.load {
             Native::Steady => (0.14, 32.0),
+            // What `steady` may cost, and what waits may add.
+            Native::Server => (0.14 + 0.1, 32.0 + 16.0),
             Native::Containers => (0.18, 32.0),
             Native::Builds => (0.35, 48.0),
         };
