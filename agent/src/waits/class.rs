@@ -8,7 +8,10 @@ use super::signs::Signs;
 pub(super) fn of(mechanism: Mechanism, signs: Signs) -> Wait {
     let has = |sign: Signs| signs.has(sign);
     // A thread of the JVM's own, or Go's scheduler with no goroutine to run.
-    let is_runtimes = has(Signs::RUNTIME) && !has(Signs::MANAGED);
+    let is_runtimes = has(Signs::RUNTIME) && !has(Signs::MANAGED) && !has(Signs::CUT);
+    // Only a language's own frames tell its locks from its pools.
+    let lacks_frames =
+        !has(Signs::MANAGED) && (has(Signs::UNREAD) || has(Signs::RUNTIME) && has(Signs::CUT));
     // Python's own locks are semaphores. Only the GIL has a condition variable.
     let is_gil = has(Signs::PYTHON) && has(Signs::TIMED_CONDITION);
     match mechanism {
@@ -20,6 +23,7 @@ pub(super) fn of(mechanism: Mechanism, signs: Signs) -> Wait {
         Mechanism::Futex if is_gil || has(Signs::CHECKOUT) || has(Signs::LOCK) => Wait::Lock,
         Mechanism::Futex if has(Signs::IDLE) || is_runtimes => Wait::Idle,
         Mechanism::Futex if has(Signs::SLEEP) => Wait::Sleep,
+        Mechanism::Futex if lacks_frames => Wait::Other,
         // Native code that waits on a condition is nearly always a pool that waits for work.
         Mechanism::Futex if has(Signs::CONDITION) && !has(Signs::MANAGED) => Wait::Idle,
         Mechanism::Futex => Wait::Lock,

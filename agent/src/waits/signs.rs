@@ -1,6 +1,6 @@
 //! What a frame says of a wait: whose code it is, and what that waits for.
 
-use pilotlight_profile::{Frame, FrameKind};
+use pilotlight_profile::{Frame, FrameKind, TRUNCATED};
 
 /// Whose code a frame is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,21 +74,25 @@ impl Signs {
     /// A pool of connections, whose queue looks like one of work.
     pub(super) const CHECKOUT: Self = Self(1 << 3);
     pub(super) const CHILD: Self = Self(1 << 4);
-    const ANYWHERE: u16 = (1 << 5) - 1;
+    /// The stack is cut, so it may lack a runtime's frames.
+    pub(super) const CUT: Self = Self(1 << 5);
+    /// An interpreter's loop, which shows only where its language's frames could not be read.
+    pub(super) const UNREAD: Self = Self(1 << 6);
+    const ANYWHERE: u16 = (1 << 7) - 1;
 
     /// These count only from the program's innermost function down.
-    pub(super) const IDLE: Self = Self(1 << 5);
-    pub(super) const LOCK: Self = Self(1 << 6);
-    pub(super) const SLEEP: Self = Self(1 << 7);
-    pub(super) const NETWORK: Self = Self(1 << 8);
+    pub(super) const IDLE: Self = Self(1 << 7);
+    pub(super) const LOCK: Self = Self(1 << 8);
+    pub(super) const SLEEP: Self = Self(1 << 9);
+    pub(super) const NETWORK: Self = Self(1 << 10);
     /// A condition variable, a semaphore, or the like.
-    pub(super) const CONDITION: Self = Self(1 << 9);
-    pub(super) const TIMED_CONDITION: Self = Self(1 << 10);
+    pub(super) const CONDITION: Self = Self(1 << 11);
+    pub(super) const TIMED_CONDITION: Self = Self(1 << 12);
     /// A server that reads the next request of a connection.
-    pub(super) const NEXT_REQUEST: Self = Self(1 << 11);
+    pub(super) const NEXT_REQUEST: Self = Self(1 << 13);
 
     /// A pool's loop, which is idle only if it has called no function of its language.
-    const LOOP: Self = Self(1 << 12);
+    const LOOP: Self = Self(1 << 14);
 
     pub(super) fn has(self, sign: Self) -> bool {
         self.0 & sign.0 != 0
@@ -118,6 +122,7 @@ impl Signs {
                 let place = format!("{}:{function};", frame.file);
                 Self::MANAGED.0 | Self::PYTHON.0 | in_table(PYTHON, &place)
             }
+            _ if frame.function == TRUNCATED => Self::CUT.0,
             _ => 0,
         })
     }
@@ -179,6 +184,7 @@ const NATIVE: &[(Signs, &[&str])] = &[
         &["getaddrinfo", "res_send", "res_context_send", "curl_easy_perform", "TcpStream"],
     ),
     (Signs::CHILD, &["SyncProcessRunner"]),
+    (Signs::UNREAD, &["_PyEval_EvalFrame"]),
 ];
 
 /// Of their files.

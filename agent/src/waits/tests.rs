@@ -9,6 +9,7 @@ fn explained(frames: &str) -> String {
     {
         let (function, file) = text[2..].split_once('@').unwrap_or((&text[2..], ""));
         let (kind, module) = match &text[..1] {
+            _ if function == "[truncated]" => (FrameKind::Unknown, ""),
             "k" => (FrameKind::Kernel, ""),
             "c" => (FrameKind::Native, "libc.so.6"),
             "n" => (FrameKind::Native, file),
@@ -80,6 +81,10 @@ fn look_alikes_are_told_apart() {
         (
             "g:main.save g:os.(*File).Sync g:syscall.Fsync k:vfs_fsync",
             "disk main.save os.(*File).Sync",
+        ),
+        (
+            "g:[truncated] n:park@libjvm.so c:pthread_cond_wait k:futex_wait",
+            "other park pthread_cond_wait",
         ),
         ("k:something_new", "other something_new -"),
     ];

@@ -10,6 +10,7 @@ use pilotlight_agent::record::{Debuginfod, Measure, Recorded, Recording, Sampled
 use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::{percent, printable};
+use pilotlight_profile::waits::leave_out_idle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +44,9 @@ pub(crate) struct Args {
     /// What the probes for leaks may cost a process, as a share of its CPU time
     #[arg(long, env = "PILOTLIGHT_BUDGET", value_name = "PERCENT", default_value = "10%", value_parser = budget)]
     budget: u32,
+    /// Keep the waits of threads that had no work in offcpu
+    #[arg(long, env = "PILOTLIGHT_IDLE", value_parser = clap::builder::BoolishValueParser::new())]
+    idle: bool,
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
@@ -66,7 +70,8 @@ enum Event {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let Args { pid, container, command, duration, event, budget, sampling, output, node } = args;
+    let Args { pid, container, command, duration, event, budget, idle, sampling, output, node } =
+        args;
     let node = node.config();
     let what = match event {
         Event::Cpu => Measure::Time(Sampled::Cpu),
@@ -77,7 +82,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     };
     let output = output.check()?;
     Agent::check_privileges()?;
-    let (Recorded { profile, notes }, code) = runtime::on_this_thread(async {
+    let (Recorded { mut profile, notes }, code) = runtime::on_this_thread(async {
         let shutdown = runtime::shutdown_token()?;
         let subject = match (pid, container) {
             (Some(pid), _) => process(pid)?,
@@ -105,9 +110,27 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         if notes.is_empty() {
             summarize(&profile);
         }
+        if !idle {
+            profile = without_idle(profile);
+        }
         output.write(&profile, &[])?;
     }
     Ok(code.into())
+}
+
+fn without_idle(profile: Profile) -> Profile {
+    let profile_type = profile.profile_type().clone();
+    if profile_type != Sampled::OffCpu.profile_type() {
+        return profile;
+    }
+    let mut block = profile.into_block();
+    let seconds = leave_out_idle(&mut block) as f64 / 1e9;
+    if seconds > 0.0 {
+        note(&format!(
+            "threads that had no work waited {seconds:.1} s, which is left out (--idle keeps it)"
+        ));
+    }
+    Profile::from_blocks(profile_type, [&block])
 }
 
 fn process(pid: u32) -> Result<Subject> {

@@ -47,7 +47,7 @@ fn waits_have_their_threads() {
         Ok(names.filter(|name| name.contains('-')).count() == 3)
     };
     wait_until("the threads to have names", all_are_named).unwrap();
-    let samples = Samples::record(&["-e", "offcpu", "-d", "2", "--pid", &pid]);
+    let samples = Samples::record(&["-e", "offcpu", "--idle", "-d", "2", "--pid", &pid]);
     samples.assert_all("process", "python3");
     let sums = samples.by("thread");
     assert_eq!(Vec::from_iter(sums.keys()), ["asleep-N", "napping-N", "python3"]);

@@ -112,7 +112,7 @@ fn waits_are_one_stack() {
         let pid = running.0.id().to_string();
         let waits_in = || std::fs::read_to_string(format!("/proc/{pid}/stack"));
         wait_until("Python to sleep", || Ok(waits_in()?.contains("nanosleep"))).unwrap();
-        let recorded = Recorded::of(recorder().args(["-e", "offcpu", "-d", "3", "--pid", &pid]));
+        let recorded = Recorded::of(recorder().args(["-e", "wall", "-d", "3", "--pid", &pid]));
         assert_in_order(
             &recorded,
             &[";<module>;waits;", ";nap;", "nanosleep;", ";do_syscall_64;", ";hrtimer_nanosleep;"],

@@ -1,7 +1,7 @@
 //! Faults that are planted in services with idle pools, and found with no capture.
 
-use pilotlight_rig::conda;
 use pilotlight_rig::java::{classes_of, jdk};
+use pilotlight_rig::{Workload, conda};
 
 use super::*;
 
@@ -42,8 +42,7 @@ fn assert_faults_are_found(service: &Service, faults: &[(&str, &str)]) {
             &format!(r#"offcpu{{pod="{class}"}}"#),
             &["--from", &from.to_string()],
         );
-        eprintln!("{all:?}");
-        assert!(all.first_row().ends_with(function), "{class}");
+        assert!(all.first_row().ends_with(function), "{class}: {all:?}");
         assert_near(class, seconds_in(&all, function), truth, 0.15);
         let of_class = stacks(&cluster, &format!(r#"offcpu{{pod="{class}",wait="{class}"}}"#), &[]);
         assert!(seconds_in(&of_class, function) > 0.6 * truth, "{class}: {of_class:?}");
@@ -96,4 +95,32 @@ fn busy_neighbour_is_named() {
     let held =
         stacks(&cluster, r#"offcpu{pod="victim",wait="runqueue",neighbour="shop/hog"}"#, &[]);
     assert_near("held by the neighbour", seconds_in(&held, "crunch"), truths[0], 0.15);
+}
+
+/// A Go pod's throttled time is its cgroup's, a query of `cpu` says so with the functions that used
+/// up the quota, and one of `offcpu` says where goroutines' waits are.
+#[test]
+fn throttling_is_the_cgroups_own() {
+    let (cluster, service) = (Cluster::start(), Service::in_c());
+    let _agent = cluster.agent(&[]);
+    let _clock = service.run(&cluster, "clock", "none", 0);
+    let spec = cluster.node.container("go").in_pod("shop", "go", "main").flag("--cpus=0.2");
+    let go = spec.run(Workload::Go.build().unwrap(), &["600"]).unwrap();
+    wait_until("6 s of throttling", || Ok(go.cgroup().throttled_time()?.as_secs() >= 6)).unwrap();
+    go.cgroup().freeze(true).unwrap();
+    catch_up(&cluster, "clock");
+
+    let json = cluster.print(&["query", r#"cpu{pod="go"}"#, "--throttling", "--format=json"]);
+    let answer: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let truth = go.cgroup().throttled_time().unwrap().as_secs_f64();
+    assert_near("throttled", answer["total"]["throttled_seconds"].as_f64().unwrap(), truth, 0.1);
+    assert!(answer["containers"][0]["enough_cores"].as_f64().unwrap() >= 0.9, "{answer}");
+    assert!(answer["functions"][0]["name"].as_str().unwrap().starts_with("main."), "{answer}");
+    let said = |selector: &str| {
+        let output = cluster.collector.client(&["query", selector]).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(said(r#"cpu{pod="go"}"#).contains("was throttled"));
+    let waits = said(r#"offcpu{pod="go"}"#);
+    assert!(waits.contains("waits: throttled") && waits.contains("goroutine"), "{waits}");
 }

@@ -98,6 +98,15 @@ impl Cgroup {
         Ok(fs::write(file, format!("{:.0}", cores * PERIOD_MICROS))?)
     }
 
+    /// For how long that quota has held it back.
+    pub fn throttled_time(&self) -> Result<Duration> {
+        let v1 = Path::new(MOUNTS).join("cpu").join(&self.name).join("cpu.stat");
+        Ok(match v1.exists() {
+            true => Duration::from_nanos(self.field(v1, "throttled_time")?),
+            false => Duration::from_micros(self.field("cpu.stat", "throttled_usec")?),
+        })
+    }
+
     /// Limits its memory, and allows no swap. Gives the file to which a process writes its ID to come
     /// under that limit, which on a hybrid host is that of v1's controller.
     pub fn limit_memory(&self, bytes: u64) -> Result<PathBuf> {
