@@ -46,8 +46,9 @@ impl StuckThreads {
         self.searched_nanos = monotonic_nanos();
         let oldest = self.searched_nanos.saturating_sub(2 * MAX_WAIT.as_nanos() as u64);
         self.being_read.retain(|&[_, found_nanos]| found_nanos > oldest);
+        let found = scheduler.find_stuck(ages)?;
         let (mut before, mut new) = (std::mem::take(&mut self.known), Vec::new());
-        for (stuck, record) in scheduler.find_stuck(ages)? {
+        for (stuck, record) in found {
             let key = [stuck.task, stuck.found_nanos];
             if let Some(record) = record {
                 self.being_read.insert(key);

@@ -180,7 +180,7 @@ impl EventLoop {
         let length = nanos(self.config.interval);
         self.retarget_waits();
         // The first search begins to time the threads that are asleep already.
-        self.search(true)?;
+        self.search(true);
         while !self.pass(self.due_nanos)? {
             if let Some(interval) = self.held_back.take() {
                 self.held_back = self.hand_over(interval)?;
@@ -239,7 +239,7 @@ impl EventLoop {
         self.next_shift_nanos = self.cpus.shift_phase(now).min(self.captures.shift_phases(now));
         // An answer is taken after the changes from before it, which may have outdated it.
         let events = self.inbox.take();
-        self.search(false)?;
+        self.search(false);
         self.read_kernel();
         if now >= self.ticks_read_nanos + nanos(self.sleep_within_tick_log()) {
             self.read_ticks();

@@ -7,7 +7,7 @@ use super::{EventLoop, nanos};
 use crate::kernel::{Kernel, Wanted};
 use crate::sampler::streams::Captures;
 use crate::stack::{Record, Span, Waits};
-use crate::sys::{Error, monotonic_nanos};
+use crate::sys::monotonic_nanos;
 use crate::target::Targets;
 
 /// How long a wait has to have lasted for its thread to be stuck: at most, and during a capture or
@@ -89,11 +89,11 @@ impl EventLoop {
     }
 
     /// Searches for stuck threads, if that is due or `in_any_case`.
-    pub(super) fn search(&mut self, in_any_case: bool) -> Result<(), Error> {
+    pub(super) fn search(&mut self, in_any_case: bool) {
         if !in_any_case && monotonic_nanos() < self.next_search_nanos() {
-            return Ok(());
+            return;
         }
-        let Some(scheduler) = &mut self.kernel.scheduler else { return Ok(()) };
+        let Some(scheduler) = &mut self.kernel.scheduler else { return };
         let is_last = self.captures.next_search(self.stuck.searched_nanos).is_some_and(|it| it.1);
         let ages = [
             if self.is_flushing { SOON_STUCK } else { STUCK.min(self.config.interval / 2) },
@@ -102,7 +102,9 @@ impl EventLoop {
         let continuous = self.config.follows_waits.then_some(&mut self.waits);
         let mut takers =
             Takers { continuous, captures: &mut self.captures, targets: &self.targets };
-        self.stuck
-            .search(scheduler, ages, |record, nanos| takers.add(record, &[Span::blocked(nanos)]))
+        let add = |record: &Record, nanos| takers.add(record, &[Span::blocked(nanos)]);
+        if let Err(error) = self.stuck.search(scheduler, ages, add) {
+            tracing::warn!("{error}");
+        }
     }
 }
