@@ -4,6 +4,7 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod allocations;
+pub mod budget;
 pub mod labels;
 pub mod maps;
 pub mod pages;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::waits::Budget;
+use crate::budget::Budget;
 
 /// How many of a process's mappings the kernel holds. The agent keeps those that samples hit.
 pub const MAX_MAPPINGS: usize = 48;

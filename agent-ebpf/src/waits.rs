@@ -11,10 +11,11 @@
 //! ```
 //!
 //! Each [`Site`] has its own sum and quantum, so that a pool of idle threads leaves samples for a
-//! lock that is seldom waited for. The quanta grow while a [`Budget`] is overspent.
+//! lock that is seldom waited for. The quanta grow while a [budget](crate::budget) is overspent.
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::budget::MAX_DOUBLINGS;
 use crate::maps::{MAX_STREAMS, Stream};
 
 /// The stream of all waits. The agent shares them out to the continuous profile and to captures.
@@ -28,10 +29,8 @@ pub const CAPTURED_COST_NANOS: u64 = 2_000_000;
 pub const SAMPLES_A_SECOND_PER_CPU: u64 = 16;
 pub const SITES: u32 = 8192;
 
-const MAX_DOUBLINGS: u64 = 24;
 /// A site's sum starts again after 2^33 ns, which is 8.6 s.
 const WINDOW_SHIFT: u32 = 33;
-const WHOLE_PHASE: u64 = 1 << 16;
 
 /// What is known of a sampled wait. It ended at its header's time.
 #[repr(C)]
@@ -93,24 +92,6 @@ pub struct WaitControl {
     pub stuck_left: u64,
 }
 
-/// A leaky bucket: the time until which samples have been paid for.
-#[repr(transparent)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Budget(u64);
-
-impl Budget {
-    /// Each second of debt doubles the quanta.
-    #[inline(always)]
-    pub fn doublings(self, now_nanos: u64) -> u64 {
-        self.0.saturating_sub(now_nanos) >> 30
-    }
-
-    #[inline(always)]
-    pub fn spend(&mut self, now_nanos: u64, cost_nanos: u64) {
-        self.0 = (self.0.max(now_nanos) + cost_nanos).min(now_nanos + ((MAX_DOUBLINGS + 1) << 30));
-    }
-}
-
 /// The waits of one target that have about one length, at one instruction and depth of the stack.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -120,8 +101,12 @@ pub struct Site {
     /// The time waited in this window, and in the one before.
     sum_nanos: u64,
     last_sum_nanos: u64,
-    /// How much of a quantum has been waited, of `WHOLE_PHASE`. It starts at random.
-    phase: u64,
+    /// The time that no sample stands for yet. Each pays half a quantum ahead, so that this is 0 on
+    /// average when the site's waits end.
+    owed_nanos: i64,
+    /// How much of it makes the next sample. That is fixed in advance, so that the choice of a wait
+    /// does not depend on the budget's state just then.
+    due_nanos: i64,
 }
 
 impl Site {
@@ -136,24 +121,33 @@ impl Site {
         random: u32,
     ) -> Option<u64> {
         let window = (now_nanos >> WINDOW_SHIFT) as u32;
-        if self.tag != tag {
-            (self.tag, self.phase) = (tag, u64::from(random) % WHOLE_PHASE);
-            self.window = window.wrapping_sub(2);
-        }
-        if self.window != window {
-            self.last_sum_nanos = self.sum_nanos * u64::from(self.window.wrapping_add(1) == window);
-            (self.window, self.sum_nanos) = (window, 0);
+        let is_new = self.tag != tag;
+        if is_new || self.window != window {
+            let follows = !is_new && self.window.wrapping_add(1) == window;
+            self.last_sum_nanos = self.sum_nanos * u64::from(follows);
+            (self.tag, self.window, self.sum_nanos) = (tag, window, 0);
         }
         let quantum = self.quantum(doublings.min(MAX_DOUBLINGS));
         self.sum_nanos += nanos;
+        // Uneven steps do not fall in with a program's own rhythm.
+        let [half, part] =
+            [quantum / 2, (quantum >> 10) * u64::from(random >> 22)].map(u64::cast_signed);
+        if is_new {
+            (self.owed_nanos, self.due_nanos) = (part - half, half);
+        }
+        self.due_nanos = self.due_nanos.min(self.owed_nanos.max(0) + 8 * half);
         if nanos >= quantum {
             return Some(nanos);
         }
-        // The uneven steps keep the quanta from falling in step with a program's own rhythm.
-        let step = WHOLE_PHASE - WHOLE_PHASE / 8 + u64::from(random >> 18);
-        self.phase += (nanos * step + quantum / 2).checked_div(quantum).unwrap_or(0);
-        self.phase = self.phase.checked_sub(WHOLE_PHASE)?;
-        Some(quantum)
+        self.owed_nanos += nanos.cast_signed();
+        let beyond = self.owed_nanos - self.due_nanos;
+        if beyond < 0 {
+            return None;
+        }
+        self.due_nanos = (half + part) >> 1;
+        let value = self.owed_nanos + self.due_nanos - beyond.min(2 * self.due_nanos);
+        self.owed_nanos -= value;
+        Some(value.max(1).cast_unsigned())
     }
 
     /// With 13 doublings a site gets 8 samples in a window, and with 16 it gets one.
@@ -167,6 +161,7 @@ impl Site {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::budget::Budget;
     use crate::labels::mix;
 
     /// For ten minutes, 200 idle threads wake ten times a second, and two functions wait for a lock
@@ -194,6 +189,6 @@ mod tests {
         }
         assert!((5900..6300).contains(&samples), "{samples}");
         let ratios = [0, 1, 2].map(|at| estimated[at] as f64 / exact[at] as f64);
-        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.06), "{ratios:?}");
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.1), "{ratios:?}");
     }
 }

@@ -22,7 +22,7 @@ public class Stall {
     static final Object LEDGER = new Object();
     static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
     static final DoubleAdder WAITED = new DoubleAdder();
-    static final byte[] PAGE = new byte[1 << 18];
+    static final byte[] PAGE = new byte[1 << 24];
     static volatile long turns;
     static long deadline;
 

@@ -16,7 +16,7 @@ enum { CLIENTS = 3, IDLE_THREADS = 20 };
 static pthread_mutex_t ledger = PTHREAD_MUTEX_INITIALIZER;
 static double deadline, waited[CLIENTS];
 static int sockets[CLIENTS];
-static char page[1 << 18];
+static char page[1 << 24];
 
 static double seconds(clockid_t clock) {
     struct timespec time;

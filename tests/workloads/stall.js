@@ -4,7 +4,7 @@ const { Worker, isMainThread, workerData } = require("node:worker_threads");
 
 const cell = isMainThread ? new Int32Array(new SharedArrayBuffer(4)) : workerData;
 const [fault, seconds, begin] = process.argv.slice(2);
-const page = Buffer.alloc(1 << 18);
+const page = Buffer.alloc(1 << 24);
 const pause = () => new Promise((resolve) => setTimeout(resolve, 100));
 let journal;
 

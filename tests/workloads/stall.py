@@ -39,7 +39,7 @@ def call_backend(client: int) -> None:
 
 
 def save(client: int) -> None:
-    os.pwrite(journal, bytes(1 << 18), 0)
+    os.pwrite(journal, bytes(1 << 24), 0)
     os.fsync(journal)
 
 

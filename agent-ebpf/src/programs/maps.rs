@@ -6,6 +6,7 @@ use aya_ebpf::btf_maps::{
 };
 use aya_ebpf::macros::btf_map;
 use pilotlight_agent_ebpf::allocations::{HeapEvent, Probed};
+use pilotlight_agent_ebpf::budget::Budget;
 use pilotlight_agent_ebpf::labels::LabelSource;
 use pilotlight_agent_ebpf::maps::{
     Control, CountKey, FileId, KernelLayout, MAX_STREAMS, Mappings, ProcessKey, RecentTicks,
@@ -13,7 +14,7 @@ use pilotlight_agent_ebpf::maps::{
 };
 use pilotlight_agent_ebpf::record::Header;
 use pilotlight_agent_ebpf::runtimes::Runtime;
-use pilotlight_agent_ebpf::waits::{Budget, Site, Thread, WaitControl};
+use pilotlight_agent_ebpf::waits::{Site, Thread, WaitControl};
 
 use crate::allocations::Call;
 use crate::scratch::Scratch;

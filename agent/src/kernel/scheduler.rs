@@ -8,9 +8,10 @@ use std::os::fd::{AsFd as _, OwnedFd};
 use std::time::Duration;
 
 use aya::maps::{Array, HashMap, Map, MapData};
+use pilotlight_agent_ebpf::budget::Budget;
 use pilotlight_agent_ebpf::maps::{CountKey, Stream, TargetKey, TargetState};
 use pilotlight_agent_ebpf::waits::{
-    Budget, SAMPLES_A_SECOND_PER_CPU, SITES, Stuck, Thread, WAITS, WaitControl,
+    SAMPLES_A_SECOND_PER_CPU, SITES, Stuck, Thread, WAITS, WaitControl,
 };
 
 use super::programs::TargetMap;

@@ -192,8 +192,8 @@ pub(super) fn link_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result<Owne
 pub(super) fn open_kprobe(function: &str) -> io::Result<OwnedFd> {
     let kind = std::fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
     let function = CString::new(function)?;
-    let mut attr = perf_event_attr::default();
-    attr.type_ = kind.trim().parse().map_err(io::Error::other)?;
+    let type_ = kind.trim().parse().map_err(io::Error::other)?;
+    let mut attr = perf_event_attr { type_, ..perf_event_attr::default() };
     attr.config1 = function.as_ptr() as u64;
     open(attr, 0)
 }

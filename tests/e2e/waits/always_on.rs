@@ -5,7 +5,7 @@ use pilotlight_rig::{Workload, conda};
 
 use super::*;
 
-const SECONDS: u32 = 8;
+const SECONDS: u32 = 12;
 const TIGHT_LIMIT_CORES: f64 = 0.2;
 /// Each class with the function that waits.
 const FAULTS: [(&str, &str); 4] =

@@ -28,7 +28,7 @@ fn finished_capture(cluster: &Cluster) -> String {
 #[test]
 fn spike_is_found_afterwards() {
     let (cluster, service) = (Cluster::start(), Service::in_c());
-    let _agent = cluster.agent(&["--interval=3s"]);
+    let _agent = cluster.agent(&["--interval", "3s"]);
     let container = service.run(&cluster, "web", "spike", 4);
     service.begin();
     wait_until("two spikes", || Ok(container.cpu_time()? > Duration::from_secs(9))).unwrap();
