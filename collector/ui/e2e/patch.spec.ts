@@ -81,7 +81,7 @@ test("lanes are by pool, zoom to the patch, and do not make up what was not samp
   await page.getByRole("combobox", { name: "Activity" }).selectOption("lock");
   await page.getByRole("combobox", { name: "Unusual moments" }).selectOption("30 s to 32 s");
   await expect(ui.title).toHaveText("All targets / offcpu / lock / 30 s to 32 s");
-  await expect(ui.figure("Total")).toHaveText("1.33 min");
+  await expect(ui.figure("Time waited")).toHaveText("1.33 min");
   await expect(pools.first()).toHaveText("http-N ×40");
   const readout = page.locator(".lanes .readout");
   const track = (name: string) => lanes(page).getByRole("listitem").filter({ hasText: name }).locator(".track");
@@ -99,7 +99,7 @@ test("idle waits are left out until they are asked for", async ({ ui, page }) =>
   await expect(note).toBeVisible();
   await ui.button("Show idle").click();
   await expect(note).toHaveCount(0);
-  await expect(ui.figure("Total")).toHaveText(/^2\.\d+ h$/);
+  await expect(ui.figure("Time waited")).toHaveText(/^2\.\d+ h$/);
   const report = await readFile(await (await ui.download("HTML")).path(), "utf8");
   expect(report).toContain('"duration_micros":60000000');
 });
