@@ -12,6 +12,11 @@ const MIN_SAMPLES: f64 = 2.5;
 const MIN_RATIO: f64 = 2.0;
 /// The log-likelihood ratio that chance reaches about once in 100,000 paths.
 const MIN_SURPRISE: f64 = 9.0;
+/// A path is striking if this share of it is new, which is eight times its usual rate.
+const STRIKING_SHARE: f64 = 0.875;
+/// If striking paths have this part of all that is new, the others are dropped. Ordinary requests
+/// come in bursts, so in any patch some are at a few times their average.
+const STRIKING_PART: f64 = 0.25;
 
 /// The samples of one path, without its callees'.
 #[derive(Clone, Copy, Debug, Default)]
@@ -56,6 +61,13 @@ pub(super) fn new_shares(tree: &PrefixTree<u32>, counts: Vec<Counts>, scale: f64
             totals[caller].add(total);
             remainders[caller].add(if is_new { Counts::default() } else { remainder });
         }
+    }
+    let new_samples = |least: f64| -> f64 {
+        let shares = own.iter().map(|share| share.filter(|&share| share >= least).unwrap_or(0.0));
+        shares.zip(&remainders).map(|(share, remainder)| share * remainder.inside).sum()
+    };
+    if new_samples(STRIKING_SHARE) >= STRIKING_PART * new_samples(0.0) {
+        own.iter_mut().for_each(|share| _ = share.take_if(|share| *share < STRIKING_SHARE));
     }
     let mut shares = vec![own[0].unwrap_or(0.0)];
     for ((caller, _), own) in tree.iter().zip(&own[1..]) {

@@ -89,6 +89,21 @@ fn callees_of_a_new_function_go_together() {
     assert_eq!(millis_in(&timeline, &patch(0..1000, Activity::Running, true), "copy"), [220, 20]);
 }
 
+/// A burst of common work is new by itself, and gives way to a spike beside it.
+#[test]
+fn burst_gives_way_to_a_spike() {
+    let mut timeline = timeline(60, 2);
+    for millis in (0..60_000).step_by(10) {
+        let stack = if millis % 2000 < 300 { "main;common" } else { "main;serve" };
+        add(&mut timeline, 0, millis..millis + 10, stack, None);
+        let stack = if millis < 300 { "main;spike" } else { "main;serve" };
+        add(&mut timeline, 1, millis..millis + 10, stack, None);
+    }
+    let of = |millis| millis_in(&timeline, &patch(millis, Activity::Running, true), "common");
+    assert_eq!(of(0..300), [300, 0]);
+    assert_eq!(of(2000..2300), [256, 256]);
+}
+
 /// Each activity has its own events, which count by their weight and by their part in the patch.
 #[test]
 fn patch_has_the_parts_of_its_events() {

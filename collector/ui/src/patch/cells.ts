@@ -8,8 +8,8 @@ export const ROWS = 1000 / CELL_MILLIS;
 
 /** Each moment is judged within windows of these lengths, which overlap by half. */
 const WINDOW_CELLS = [30, 250];
-/** Makes faint what is only a few times its average, as any burst of ordinary work is. */
-const CONTRAST = 4;
+/** So many times its usual rate gives a path the full colour. A burst of ordinary work, at a few times, stays faint. */
+const FULL_RATIO = 20;
 /** A cell that is less unusual than this is in no moment. */
 const NOTABLE = 0.3;
 /** A moment goes on over so many cells that are not notable. */
@@ -26,18 +26,18 @@ export interface Cells {
 
 export const spanOfCell = (cell: number): Span => ({ from: cell * CELL_MILLIS, to: (cell + 1) * CELL_MILLIS });
 
-/** Adds an event's value to the cells that it lies in, of those from `first` on. */
-function spread(event: Event, weight: number, cells: Float64Array, first: number) {
-  const end = Math.min(first + cells.length, Math.ceil(event.to / CELL_MILLIS));
+/** Gives `visit` each cell that an event lies in, of `count` from `first` on and numbered from there, with its value in it. */
+function eachCell(event: Event, first: number, count: number, visit: (index: number, value: number) => void) {
+  const end = Math.min(first + count, Math.ceil(event.to / CELL_MILLIS));
   for (let cell = Math.max(first, Math.floor(event.from / CELL_MILLIS)); cell < end; cell++) {
-    cells[cell - first] = (cells[cell - first] ?? 0) + weight * event.value * partWithin(event, spanOfCell(cell));
+    visit(cell - first, event.value * partWithin(event, spanOfCell(cell)));
   }
 }
 
 export function cellsOf(baseline: Baseline): Cells {
   const { recording, events } = baseline;
   const values = new Float64Array(Math.ceil(recording.duration / CELL_MILLIS));
-  for (const event of events) spread(event, 1, values, 0);
+  for (const event of events) eachCell(event, 0, values.length, (i, value) => { values[i] = (values[i] ?? 0) + value; });
   const used = values.filter((value) => value > 0).sort();
   const full = used[Math.floor(0.99 * used.length)] ?? CELL_MILLIS;
 
@@ -51,19 +51,26 @@ export function cellsOf(baseline: Baseline): Cells {
       for (let event = events[next]; event && event.from < span.to; event = events[++next]) within.push(event);
       const shares = newShares(baseline, within, span, Math.ceil(values.length / (size / 2)));
       const fresh = new Float64Array(Math.min(size, values.length - first));
+      // Many threads at once do not make a path any rarer.
+      const rarest = new Float64Array(fresh.length);
       for (const event of within) {
         const share = shares.get(event.path) ?? 0;
-        if (share > 0) spread(event, share ** CONTRAST, fresh, first);
+        if (share === 0) continue;
+        const rarity = Math.min(1, 1 / (1 - share) / FULL_RATIO) ** 2;
+        eachCell(event, first, fresh.length, (i, value) => {
+          fresh[i] = (fresh[i] ?? 0) + rarity * value;
+          rarest[i] = Math.max(rarest[i] ?? 0, rarity);
+        });
       }
       for (const [i, value] of fresh.entries()) {
-        unusual[first + i] = Math.max(unusual[first + i] ?? 0, Math.min(1, value / Math.min(full, CELL_MILLIS)));
+        unusual[first + i] = Math.max(unusual[first + i] ?? 0, Math.min(rarest[i] ?? 0, value / Math.min(full, CELL_MILLIS)));
       }
     }
   }
   return { values, full, unusual };
 }
 
-/** The runs of unusual cells, in the order of time. */
+/** The runs of unusual cells, in the order of time. One cell alone has too few samples to say what is new in it. */
 export function momentsOf({ unusual }: Cells): Span[] {
   const moments: Span[] = [];
   unusual.forEach((level, cell) => {
@@ -73,5 +80,5 @@ export function momentsOf({ unusual }: Cells): Span[] {
     if (last && span.from - last.to <= MAX_GAP_CELLS * CELL_MILLIS) last.to = span.to;
     else moments.push(span);
   });
-  return moments;
+  return moments.filter(({ from, to }) => to - from > CELL_MILLIS);
 }

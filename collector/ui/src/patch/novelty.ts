@@ -8,6 +8,8 @@ import { type Event, labelOf, partWithin, type Recording, type Span } from "./re
 const MIN_SAMPLES = 2.5;
 const MIN_RATIO = 2;
 const MIN_SURPRISE = 9;
+const STRIKING_SHARE = 0.875;
+const STRIKING_PART = 0.25;
 const TICK_MILLIS = 10;
 
 /** A wait is as much evidence as the ticks that would fit in it, and at least as much as one. */
@@ -68,8 +70,10 @@ export function newShares({ recording, samples }: Baseline, events: Event[], spa
     caller.remainder += isNew ? 0 : remainder;
     caller.explained += isNew ? all : explained;
   }
+  const newSamples = (least: number) => calleesFirst.reduce((sum, [, { share = 0, remainder }]) => sum + (share >= least ? share * remainder : 0), 0);
+  const least = newSamples(STRIKING_SHARE) >= STRIKING_PART * newSamples(0) ? STRIKING_SHARE : 0;
   const shares = new Map<number, number>();
-  for (const [path, { share }] of calleesFirst.reverse()) shares.set(path, share ?? shares.get(callerOf(path)) ?? 0);
+  for (const [path, { share = -1 }] of calleesFirst.reverse()) shares.set(path, share >= least ? share : shares.get(callerOf(path)) ?? 0);
   return shares;
 }
 

@@ -58,6 +58,15 @@ test.each([1, 16])("chance makes no moment among %d busy threads", (threads) => 
   expect(momentsOf(cellsOf(busy(threads, false)))).toEqual([]);
 });
 
+test("bursts of common work are not marked, and give way to a spike beside them", () => {
+  const tick = (thread: number, from: number, path: number) => ({ thread, from, to: from + 10, value: 10, state: "running", path });
+  const events = Array.from({ length: 12_000 }, (_, i) => [tick(0, 10 * i, i % 200 < 30 ? 5 : 6), tick(1, 10 * i, i < 30 ? SPIKE : 6)]).flat();
+  const baseline = baselineOf(recordingOf(["worker-N", "worker-N"], events), events);
+  expect(momentsOf(cellsOf(baseline))).toEqual([{ from: 0, to: 300 }]);
+  expect(newsOf(baseline, { from: 0, to: 300 })).toEqual({ total: 300, main: { label: "spike", total: 300 } });
+  expect(newsOf(baseline, { from: 2000, to: 2300 }).main?.label).toBe("f0");
+});
+
 const wait = (thread: number, from: number, to: number, state: string, weight = 1) => ({ thread, from, to, state, value: weight * (to - from), path: SERVE });
 
 test("pools and threads are in the order of their time that is not idle, in the patch", () => {
