@@ -104,9 +104,10 @@ pub struct Site {
     /// The time that no sample stands for yet. Each pays half a quantum ahead, so that this is 0 on
     /// average when the site's waits end.
     owed_nanos: i64,
-    /// How much of it makes the next sample. That is fixed in advance, so that the choice of a wait
-    /// does not depend on the budget's state just then.
+    /// How much of it makes the next sample. That and the one after it are fixed in advance, so
+    /// that neither the choice of a wait nor its weight depends on the budget's state just then.
     due_nanos: i64,
+    next_due_nanos: i64,
 }
 
 impl Site {
@@ -133,9 +134,10 @@ impl Site {
         let [half, part] =
             [quantum / 2, (quantum >> 10) * u64::from(random >> 22)].map(u64::cast_signed);
         if is_new {
-            (self.owed_nanos, self.due_nanos) = (part - half, half);
+            (self.owed_nanos, self.due_nanos, self.next_due_nanos) = (part - half, half, half);
         }
         self.due_nanos = self.due_nanos.min(self.owed_nanos.max(0) + 8 * half);
+        self.next_due_nanos = self.next_due_nanos.min(8 * half);
         if nanos >= quantum {
             return Some(nanos);
         }
@@ -144,7 +146,7 @@ impl Site {
         if beyond < 0 {
             return None;
         }
-        self.due_nanos = (half + part) >> 1;
+        self.due_nanos = core::mem::replace(&mut self.next_due_nanos, (half + part) >> 1);
         let value = self.owed_nanos + self.due_nanos - beyond.min(2 * self.due_nanos);
         self.owed_nanos -= value;
         Some(value.max(1).cast_unsigned())
