@@ -47,7 +47,7 @@ public class Stall {
     }
 
     static void crunch() {
-        for (int turn = 0; turn < 3_000_000; turn++) turns++;
+        for (int turn = 0; turn < 30_000_000; turn++) turns++;
     }
 
     static Thread start(Work work) {

@@ -16,6 +16,8 @@ enum { CLIENTS = 3, IDLE_THREADS = 20 };
 static pthread_mutex_t ledger = PTHREAD_MUTEX_INITIALIZER;
 static double deadline, waited[CLIENTS];
 static int sockets[CLIENTS];
+// Many, as reading a thread's CPU time makes the scheduler act at once, outside `crunch`.
+static int turns = 200000000;
 static char page[1 << 24];
 
 static double seconds(clockid_t clock) {
@@ -55,7 +57,7 @@ KEPT static void save(long client) {
 }
 
 KEPT static void crunch(long client) {
-    for (volatile int turn = 0; turn < 3000000; turn++) {}
+    for (volatile int turn = 0; turn < turns; turn++) {}
 }
 
 KEPT static void spike(long client) {
@@ -123,6 +125,7 @@ int main(int count, char **arguments) {
     while (access(arguments[3], F_OK)) await_work();
     // Busy all the time, and in `spike` for 300 ms of every SECONDS.
     for (double began = now(), period = atof(arguments[2]); !strcmp(fault, "spike");) {
+        turns = 3000000;
         double into = now() - began - period * (long)((now() - began) / period);
         (into > period - 0.3 ? spike : crunch)(0);
     }

@@ -19,9 +19,8 @@ function save() {
 }
 
 function crunch() {
-  // Too long for V8 to inline it in a moment, and with a result that is used.
   let sum = 0;
-  for (let turn = 0; turn < 3e7; turn++) sum += turn & 3;
+  for (let turn = 0; turn < 2e8; turn++) sum += turn & 3;
   return sum;
 }
 

@@ -44,7 +44,7 @@ def save(client: int) -> None:
 
 
 def crunch(client: int) -> None:
-    for _ in range(100_000):
+    for _ in range(10_000_000):
         pass
 
 

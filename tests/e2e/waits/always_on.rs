@@ -5,7 +5,6 @@ use pilotlight_rig::{Workload, conda};
 
 use super::*;
 
-const SECONDS: u32 = 12;
 const TIGHT_LIMIT_CORES: f64 = 0.2;
 /// Each class with the function that waits.
 const FAULTS: [(&str, &str); 4] =
@@ -18,10 +17,10 @@ fn seconds_in(stacks: &Recorded, function: &str) -> f64 {
 
 /// Each fault is its pod's first row, in its class and within 15% of the program's own figure. Two
 /// threads that were stuck before the agent began show while they stay so.
-fn assert_faults_are_found(service: &Service, faults: &[(&str, &str)]) {
+fn assert_faults_are_found(service: &Service, faults: &[(&str, &str)], seconds: u32) {
     let cluster = Cluster::start();
-    let _stuck = service.run(&cluster, "deadlock", "deadlock", SECONDS);
-    let run = |&(class, _): &(&str, &str)| service.run(&cluster, class, class, SECONDS);
+    let _stuck = service.run(&cluster, "deadlock", "deadlock", seconds);
+    let run = |&(class, _): &(&str, &str)| service.run(&cluster, class, class, seconds);
     let containers = Vec::from_iter(faults.iter().map(run));
     let _agent = cluster.agent(&[]);
     // Its tables are built by then, and the first stacks of each runtime are behind it.
@@ -47,15 +46,15 @@ fn assert_faults_are_found(service: &Service, faults: &[(&str, &str)]) {
         let of_class = stacks(&cluster, &format!(r#"offcpu{{pod="{class}",wait="{class}"}}"#), &[]);
         assert!(seconds_in(&of_class, function) > 0.6 * truth, "{class}: {of_class:?}");
     }
-    let range = [from, from + i64::from(SECONDS)].map(|second| second.to_string());
+    let range = [from, from + i64::from(seconds)].map(|second| second.to_string());
     let flags = ["--from", &range[0], "--to", &range[1]];
     let stuck = stacks(&cluster, r#"offcpu{pod="deadlock",wait="lock"}"#, &flags);
-    assert_near("deadlock", seconds_in(&stuck, "take_lock"), 2.0 * f64::from(SECONDS), 0.15);
+    assert_near("deadlock", seconds_in(&stuck, "take_lock"), 2.0 * f64::from(seconds), 0.15);
 }
 
 #[test]
 fn c() {
-    assert_faults_are_found(&Service::in_c(), &FAULTS);
+    assert_faults_are_found(&Service::in_c(), &FAULTS, 12);
 }
 
 #[test]
@@ -63,6 +62,7 @@ fn python() {
     assert_faults_are_found(
         &Service::new(&[&"/usr/bin/python3", &sources().join("stall.py")], &[]),
         &FAULTS,
+        12,
     );
 }
 
@@ -71,14 +71,15 @@ fn java() {
     let (home, classes) = (jdk(21).unwrap(), classes_of("Stall").unwrap());
     let service =
         Service::new(&[&home.join("bin/java"), &"-cp", &classes, &"Stall"], &[&home, &classes]);
-    assert_faults_are_found(&service, &FAULTS);
+    // A JVM waits in many places, which share its samples.
+    assert_faults_are_found(&service, &FAULTS, 36);
 }
 
 #[test]
 fn node() {
     let home = conda::prefix("nodejs=20").unwrap();
     let service = Service::new(&[&home.join("bin/node"), &sources().join("stall.js")], &[&home]);
-    assert_faults_are_found(&service, &[FAULTS[0], FAULTS[2], FAULTS[3]]);
+    assert_faults_are_found(&service, &[FAULTS[0], FAULTS[2], FAULTS[3]], 12);
 }
 
 /// Two pods on one CPU each name the other.
