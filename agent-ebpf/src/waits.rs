@@ -27,6 +27,11 @@ pub const TARGET_COST_NANOS: u64 = 100_000_000;
 pub const CAPTURED_COST_NANOS: u64 = 2_000_000;
 /// The node's budget, apart from captures.
 pub const SAMPLES_A_SECOND_PER_CPU: u64 = 16;
+/// Those budgets double the quanta at most so often, which leaves each site two samples in a window
+/// or one for each second waited. Beyond that the figures would be too coarse to act on.
+pub const USUAL_DOUBLINGS: u64 = 18;
+/// Only a node that then still takes so many times its budget goes further.
+pub const MOST_OVERSPENDING: u64 = 8;
 pub const SITES: u32 = 8192;
 
 /// A site's sum starts again after 2^33 ns, which is 8.6 s.
@@ -152,10 +157,11 @@ impl Site {
         Some(value.max(1).cast_unsigned())
     }
 
-    /// With 13 doublings a site gets 8 samples in a window, and with 16 it gets one.
+    /// With 13 doublings a site gets 8 samples in a window.
     #[inline(always)]
     fn quantum(&self, doublings: u64) -> u64 {
-        let of_sum = self.sum_nanos.max(self.last_sum_nanos) >> 16_u64.saturating_sub(doublings);
+        let of_sum = self.sum_nanos.max(self.last_sum_nanos) >> (16 - doublings.min(15));
+        let of_sum = of_sum << doublings.saturating_sub(USUAL_DOUBLINGS);
         of_sum.max(LEAST_QUANTUM_NANOS << doublings.saturating_sub(8))
     }
 }

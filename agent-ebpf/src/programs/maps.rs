@@ -68,8 +68,9 @@ pub static WAIT_SITES: Array<Site, 1> = Array::new();
 #[btf_map]
 pub static WAIT_CONTROL: Array<WaitControl, 1> = Array::new();
 
+/// The usual one, and that of the most overspending.
 #[btf_map]
-pub static NODE_BUDGET: Array<Budget, 1> = Array::new();
+pub static NODE_BUDGETS: Array<[Budget; 2], 1> = Array::new();
 
 #[btf_map]
 pub static SWITCHES: PerCpuArray<Switches, 1> = PerCpuArray::new();

@@ -8,11 +8,12 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_prandom_u32, bpf_ktime
 use pilotlight_agent_ebpf::labels::mix;
 use pilotlight_agent_ebpf::maps::{CONTINUOUS, Stream, TargetKey};
 use pilotlight_agent_ebpf::waits::{
-    CAPTURED_COST_NANOS, LEAST_QUANTUM_NANOS, SITES, TARGET_COST_NANOS, Thread, WAITS, Waited,
+    CAPTURED_COST_NANOS, LEAST_QUANTUM_NANOS, MOST_OVERSPENDING, SITES, TARGET_COST_NANOS, Thread,
+    USUAL_DOUBLINGS, WAITS, Waited,
 };
 
 use crate::counters::{self, Trouble};
-use crate::maps::{CONTROL, NODE_BUDGET, SWITCHES, TARGETS, THREADS, WAIT_CONTROL, WAIT_SITES};
+use crate::maps::{CONTROL, NODE_BUDGETS, SWITCHES, TARGETS, THREADS, WAIT_CONTROL, WAIT_SITES};
 use crate::ring::Fill;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
@@ -132,24 +133,28 @@ fn choose(task: Task, target: TargetKey, waited: &Waited, now: u64) -> Option<u6
     let magnitude = [23, 26, 29].map(|bits| u64::from(length >> bits != 0));
     let hash = mix(mix(target.cgroup, place), magnitude[0] + magnitude[1] + magnitude[2]);
     // SAFETY: any bits are valid in all three. A race between CPUs loses one wait or one payment.
-    let (site, state, node) = unsafe {
+    let (site, state, [node, utmost]) = unsafe {
         (
             WAIT_SITES.get_ptr_mut((hash >> 40) as u32 % SITES)?.as_mut()?,
             TARGETS.get_ptr_mut(target)?.as_mut()?,
-            NODE_BUDGET.get_ptr_mut(0)?.as_mut()?,
+            NODE_BUDGETS.get_ptr_mut(0)?.as_mut()?,
         )
     };
     let is_captured = reload(&state.is_captured) != 0;
-    let of_node = if is_captured { 0 } else { node.doublings(now) };
+    let own = state.wait_budget.doublings(now);
+    let usual = own.max(node.doublings(now)).min(USUAL_DOUBLINGS);
+    let of_budgets = if is_captured { own } else { usual.max(utmost.doublings(now)) };
     let overload = CONTROL.get(0)?.thinning[CONTINUOUS as usize];
     let overload = overload.max(Fill::unnoted().thinning(WAITS.into())).halvings();
-    let doublings = state.wait_budget.doublings(now).max(of_node).max(2 * overload);
+    let doublings = of_budgets.max(2 * overload);
     let value = site.add(hash as u32, now, length.max(LEAST_QUANTUM_NANOS), doublings, random())?;
     if reload(&state.is_captured) != 0 {
         state.wait_budget.spend(now, CAPTURED_COST_NANOS);
     } else {
         state.wait_budget.spend(now, TARGET_COST_NANOS);
-        node.spend(now, WAIT_CONTROL.get(0)?.node_cost_nanos);
+        let cost_nanos = WAIT_CONTROL.get(0)?.node_cost_nanos;
+        node.spend(now, cost_nanos);
+        utmost.spend(now, cost_nanos / MOST_OVERSPENDING);
     }
     Some(value)
 }

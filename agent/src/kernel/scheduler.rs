@@ -1,6 +1,7 @@
 //! What waits have in the kernel: the hook on the scheduler, its maps, and the search for stuck threads.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, BufRead as _, BufReader, Read as _};
 use std::ops::Range;
@@ -26,6 +27,8 @@ const THREADS_PER_CPU: u32 = 2048;
 const THREADS: [u32; 2] = [16_384, 131_072];
 /// The new ones that one search finds outside captures. The others keep their time for the next.
 const MAX_NEWLY_STUCK: u64 = 512;
+/// From Linux 6.16, it is passed by each thread that is given a CPU.
+const SWITCH_TRACEPOINT: &CStr = c"sched_exit_tp";
 /// The first function that a thread runs when it is given a CPU.
 const SWITCH_FUNCTION: &str = "finish_task_switch";
 
@@ -71,9 +74,13 @@ impl Scheduler {
         let exited = programs.load("exited", ProgramKind::RawTracepoint)?;
         let exits = syscalls::link_tracepoint(&exited, c"sched_process_exit");
         let exits = exits.map_err(Error::system("follow the exits of threads"))?;
-        let (kind, switches) = hook(&programs)?;
+        let (for_tasks, has_tracepoint) =
+            btf::function_and_tracepoint("bpf_iter_task", &SWITCH_TRACEPOINT.to_string_lossy())?;
+        let kind = if has_tracepoint { ProgramKind::RawTracepoint } else { ProgramKind::Kprobe };
+        let switches =
+            hook(&programs.load("resumed", kind)?, kind).map_err(Error::NoSchedulerHook)?;
         programs.load_native_stages("count", kind)?;
-        let iterator = ProgramKind::Iterator(btf::function_id("bpf_iter_task")?);
+        let iterator = ProgramKind::Iterator(for_tasks);
         let sleepers = syscalls::link_iterator(&programs.load("sleepers", iterator)?);
         Ok(Self {
             kind,
@@ -164,16 +171,14 @@ fn key(cgroup: CgroupId) -> Plain<TargetKey> {
     Plain(TargetKey { stream: WAITS.into(), cgroup: cgroup.0 })
 }
 
-/// Makes `resumed` run in each thread that is given a CPU. Linux 6.16 brought a tracepoint for that.
-fn hook(programs: &Retyped) -> Result<(ProgramKind, OwnedFd), Error> {
-    let program = programs.load("resumed", ProgramKind::RawTracepoint)?;
-    if let Ok(link) = syscalls::link_tracepoint(&program, c"sched_exit_tp") {
-        return Ok((ProgramKind::RawTracepoint, link));
+/// Makes `program` run in each thread that is given a CPU.
+fn hook(program: &OwnedFd, kind: ProgramKind) -> io::Result<OwnedFd> {
+    match kind {
+        ProgramKind::Kprobe => {
+            syscalls::link(program.as_fd(), &syscalls::open_kprobe(&switch_symbol()?)?, 0)
+        }
+        _ => syscalls::link_tracepoint(program, SWITCH_TRACEPOINT),
     }
-    let program = programs.load("resumed", ProgramKind::Kprobe)?;
-    let event = switch_symbol().and_then(|symbol| syscalls::open_kprobe(&symbol));
-    let link = event.and_then(|event| syscalls::link(program.as_fd(), &event, 0));
-    Ok((ProgramKind::Kprobe, link.map_err(Error::NoSchedulerHook)?))
 }
 
 /// GCC adds a suffix such as `.isra.0` to the name.

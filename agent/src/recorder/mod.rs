@@ -22,6 +22,8 @@ use crate::target::CgroupId;
 pub(crate) const REACH: SignedDuration = SignedDuration::from_mins(5);
 /// It keeps this much more, as a capture takes a moment to arrive.
 const SLACK: SignedDuration = SignedDuration::from_secs(15);
+/// The intervals that end within this make a level of waits. One alone has too few samples.
+const LATELY: SignedDuration = SignedDuration::from_secs(25);
 /// How long a capture waits for the interval that has its end.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -80,16 +82,20 @@ impl FlightRecorder {
         });
     }
 
-    /// How many of a target's threads were in such waits, on average over the last interval.
+    /// How many of a target's threads were in such waits, on average over the last half minute.
     pub(crate) fn waiting_threads(
         &self,
         cgroup: CgroupId,
         is_counted: impl Fn(Wait) -> bool,
     ) -> Option<f64> {
-        let last = Arc::clone(self.reels.borrow().back()?);
-        let classes = Wait::ALL.into_iter().filter(|&wait| is_counted(wait));
-        let nanos: f64 = classes.filter_map(|wait| last.waited.get(&(cgroup, wait))).sum();
-        let Moments { start, end, .. } = last.moments;
+        let reels = self.reels.borrow();
+        let end = reels.back()?.moments.end;
+        let (mut start, mut nanos) = (end, 0.0);
+        for reel in reels.iter().rev().take_while(|reel| reel.moments.end > end - LATELY) {
+            let classes = Wait::ALL.into_iter().filter(|&wait| is_counted(wait));
+            nanos += classes.filter_map(|wait| reel.waited.get(&(cgroup, wait))).sum::<f64>();
+            start = start.min(reel.moments.start);
+        }
         Some(nanos / end.duration_since(start).as_nanos().max(1) as f64)
     }
 

@@ -64,7 +64,7 @@ fn rule(item: &Node, usual_cooldown: Duration) -> Result<Rule, Mistake> {
     let lower = |node: Option<&Node>| {
         node.map(|node| node.parse(|text| word(&text.to_lowercase()))).transpose()
     };
-    let (events, go_events) = capture.map_or(Ok((vec!["cpu"], Vec::new())), events)?;
+    let (mut events, go_events) = capture.map_or(Ok((vec!["cpu"], Vec::new())), events)?;
     if let Some(port) = port.filter(|_| go_events.is_empty()) {
         return Err(
             port.mistake("a port is only for heap, mutex, block and goroutine (leave it out)")
@@ -73,6 +73,9 @@ fn rule(item: &Node, usual_cooldown: Duration) -> Result<Rule, Mistake> {
     let name = name.ok_or_else(|| missing("name: throttled"))?.parse(word)?;
     let when: Condition =
         when.ok_or_else(|| missing("when: throttling > 25%"))?.parse(str::parse)?;
+    if capture.is_none() && matches!(when.measure, Measure::Waits(_)) {
+        events.insert(0, "offcpu");
+    }
     Ok(Rule {
         name,
         namespace: lower(namespace)?.unwrap_or_default(),

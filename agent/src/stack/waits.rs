@@ -15,6 +15,9 @@ use crate::target::{CgroupId, Target, Targets};
 /// A part of a wait that is shorter than this, and than a 32nd of it, joins the longest part.
 const SLIGHT_NANOS: u64 = 200_000;
 
+/// runc waits in a container's cgroup to be told to start it. That is no wait of the program's.
+const RUNTIME_INIT: &[u8] = b"runc:[";
+
 /// What the scheduler says of a part of a wait. Only a stack says why a thread was blocked.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub(crate) enum State {
@@ -99,6 +102,9 @@ impl Waits {
         targets: &Targets,
         keeps_spans: bool,
     ) {
+        if record.header.name.starts_with(RUNTIME_INIT) {
+            return;
+        }
         let mut placed = None;
         for span in spans {
             let (seen, labels) = *placed.get_or_insert_with(|| {

@@ -14,6 +14,7 @@ const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "f
 const MAGIC: u32 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
 const FUNCTION: u32 = 12;
 /// Unnamed structs and unions nest only a few deep.
 const MAX_NESTING: u32 = 8;
@@ -22,11 +23,17 @@ pub(crate) fn running_kernel() -> Result<KernelLayout, Error> {
     kernel_layout(&std::fs::read(PATH).map_err(Error::NoBtf)?).map_err(Error::Layout)
 }
 
-/// The ID of a function of the running kernel.
-pub(crate) fn function_id(name: &str) -> Result<u32, Error> {
+/// The ID of a function of the running kernel, and whether that kernel has a tracepoint.
+pub(crate) fn function_and_tracepoint(
+    function: &str,
+    tracepoint: &str,
+) -> Result<(u32, bool), Error> {
     let bytes = std::fs::read(PATH).map_err(Error::NoBtf)?;
-    let index = Btf::parse(&bytes).and_then(|btf| btf.index_of(FUNCTION, name));
-    index.map(|index| index as u32 + 1).ok_or_else(|| Error::Layout(name.into()))
+    let found = Btf::parse(&bytes).and_then(|btf| {
+        let has_it = btf.index_of(TYPEDEF, &format!("btf_trace_{tracepoint}")).is_some();
+        Some((btf.index_of(FUNCTION, function)? as u32 + 1, has_it))
+    });
+    found.ok_or_else(|| Error::Layout(function.into()))
 }
 
 /// The layout of the kernel that `bytes` describe, or the name of what they lack.

@@ -42,7 +42,7 @@ impl Owner {
             FrameKind::Native if starts_with_any(function, LIBC_FUNCTIONS) => Self::Libc,
             FrameKind::Native => library_if(
                 starts_with_any(module, LIBRARY_FILES)
-                    || starts_with_any(function, LIBRARY_FUNCTIONS),
+                    || starts_with_any(without_type(function), LIBRARY_FUNCTIONS),
             ),
             FrameKind::Go => library_if(starts_with_any(function, GO_LIBRARY)),
             FrameKind::Jvm => library_if(starts_with_any(function, JAVA_LIBRARY)),
@@ -57,13 +57,19 @@ impl Owner {
     }
 }
 
+/// The name of a C++ template begins with the type that it returns.
+fn without_type(function: &str) -> &str {
+    let head = &function[..function.find(['<', '(']).unwrap_or(function.len())];
+    &function[head.rfind(' ').map_or(0, |space| space + 1)..]
+}
+
 fn starts_with_any(text: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| text.starts_with(start))
 }
 
 /// A set of signs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Signs(u16);
+pub(super) struct Signs(u32);
 
 impl Signs {
     /// These count anywhere in a stack. Python, Java or JavaScript:
@@ -78,7 +84,7 @@ impl Signs {
     pub(super) const CUT: Self = Self(1 << 5);
     /// An interpreter's loop, which shows only where its language's frames could not be read.
     pub(super) const UNREAD: Self = Self(1 << 6);
-    const ANYWHERE: u16 = (1 << 7) - 1;
+    const ANYWHERE: u32 = (1 << 7) - 1;
 
     /// These count only from the program's innermost function down.
     pub(super) const IDLE: Self = Self(1 << 7);
@@ -90,6 +96,11 @@ impl Signs {
     pub(super) const TIMED_CONDITION: Self = Self(1 << 12);
     /// A server that reads the next request of a connection.
     pub(super) const NEXT_REQUEST: Self = Self(1 << 13);
+
+    /// It reads a queue of work, under a lock that its fellows wait for.
+    pub(super) const SHARED_QUEUE: Self = Self(1 << 15);
+    /// Its name says that it takes something from a pool.
+    pub(super) const BORROWS: Self = Self(1 << 16);
 
     /// A pool's loop, which is idle only if it has called no function of its language.
     const LOOP: Self = Self(1 << 14);
@@ -112,15 +123,16 @@ impl Signs {
                 table.iter().filter(|(_, parts)| parts.iter().any(|part| text.contains(part)));
             rows.fold(0, |signs, (sign, _)| signs | sign.0)
         };
+        let own_name = frame.function.rsplit('.').next().unwrap_or_default();
+        let borrows = || in_table(BORROWERS, &own_name.to_ascii_lowercase());
         Self(match frame.kind {
             FrameKind::Native => in_table(NATIVE, frame.function) | in_table(FILES, frame.module),
             FrameKind::Go => Self::RUNTIME.0,
-            FrameKind::Jvm => Self::MANAGED.0 | in_table(JAVA, frame.function),
+            FrameKind::Jvm => Self::MANAGED.0 | in_table(JAVA, frame.function) | borrows(),
             FrameKind::Js => Self::MANAGED.0,
             FrameKind::Python => {
-                let function = frame.function.rsplit('.').next().unwrap_or_default();
-                let place = format!("{}:{function};", frame.file);
-                Self::MANAGED.0 | Self::PYTHON.0 | in_table(PYTHON, &place)
+                let place = format!("{}:{own_name};", frame.file);
+                Self::MANAGED.0 | Self::PYTHON.0 | in_table(PYTHON, &place) | borrows()
             }
             _ if frame.function == TRUNCATED => Self::CUT.0,
             _ => 0,
@@ -187,10 +199,15 @@ const NATIVE: &[(Signs, &[&str])] = &[
     (Signs::UNREAD, &["_PyEval_EvalFrame"]),
 ];
 
-/// Of their files.
+/// Of a method's own name, in lower case.
+const BORROWERS: &[(Signs, &[&str])] = &[(Signs::BORROWS, &["conn", "borrow", "checkout"])];
+
+/// Of native functions' files.
 const FILES: &[(Signs, &[&str])] = &[
+    // It sleeps only while another has the database locked.
+    (Signs::LOCK, &["libsqlite3"]),
     (Signs::RUNTIME, &["libjvm.so", "libjli.so"]),
-    (Signs::NETWORK, &["libpq", "libmysqlclient", "libmariadb", "libhiredis", "libssl"]),
+    (Signs::NETWORK, &["libpq", "libmysqlclient", "libmariadb", "libhiredis", "libcurl", "libssl"]),
 ];
 
 const JAVA: &[(Signs, &[&str])] = &[
@@ -222,7 +239,10 @@ const JAVA: &[(Signs, &[&str])] = &[
         ],
     ),
     (Signs::SLEEP, &["java.lang.Thread.sleep"]),
-    (Signs::NETWORK, &["NioSocketImpl", "SocketInputStream", "sun.nio.ch.Net.poll"]),
+    (
+        Signs::NETWORK,
+        &["NioSocketImpl", "SocketInputStream", "sun.nio.ch.Net.poll", "HttpClientImpl.send"],
+    ),
     (Signs::NEXT_REQUEST, &["parseRequestLine"]),
     (
         Signs::CHECKOUT,
@@ -236,12 +256,14 @@ const PYTHON: &[(Signs, &[&str])] = &[
         Signs::IDLE,
         &[
             "/queue.py:get;",
-            "/queues.py:get;",
             "/selectors.py:select;",
             "/socket.py:accept;",
             "/threading.py:wait;",
             "/threading.py:join;",
             "/threading.py:_shutdown;",
+            "/multiprocessing/pool.py:_handle_",
+            "/multiprocessing/resource_tracker.py:",
+            ":wait_result_broken_or_wakeup;",
             "/threading.py:_wait_for_tstate_lock;",
         ],
     ),
@@ -269,5 +291,6 @@ const PYTHON: &[(Signs, &[&str])] = &[
     ),
     (Signs::NEXT_REQUEST, &[":handle_one_request;", "/gunicorn/http/unreader.py:"]),
     (Signs::CHECKOUT, &["/sqlalchemy/pool/", "/psycopg_pool/", ":_get_conn;", ":get_connection;"]),
+    (Signs::SHARED_QUEUE, &["/multiprocessing/queues.py:get;"]),
     (Signs::CHILD, &["/subprocess.py:"]),
 ];

@@ -17,6 +17,7 @@ fn explained(frames: &str) -> String {
             "j" => (FrameKind::Jvm, ""),
             _ => (FrameKind::Go, ""),
         };
+        let function = &function.replace('~', " ");
         let file = file.replace('~', "/usr/lib/python3.11");
         stack = stacks
             .push_frame(stack, &Frame { function, module, file: &file, kind, ..Frame::default() });
@@ -85,6 +86,24 @@ fn look_alikes_are_told_apart() {
         (
             "g:[truncated] n:park@libjvm.so c:pthread_cond_wait k:futex_wait",
             "other park pthread_cond_wait",
+        ),
+        (
+            "p:main@a.py p:map@~/concurrent/futures/_base.py p:get@~/multiprocessing/queues.py k:futex_wait",
+            "idle main map",
+        ),
+        (
+            "p:_handle_results@~/multiprocessing/pool.py p:_recv@~/connection.py k:pipe_read",
+            "idle _recv -",
+        ),
+        ("p:get_conn@a.py p:Queue.get@~/queue.py k:futex_wait", "lock get_conn Queue.get"),
+        ("p:save@a.py n:busy@libsqlite3.so.0 c:usleep k:do_nanosleep", "lock save usleep"),
+        (
+            "j:App.ask j:jdk.internal.HttpClientImpl.send k:futex_wait",
+            "network App.ask jdk.internal.HttpClientImpl.send",
+        ),
+        (
+            "n:work n:void~std::sleep_for<long>() c:nanosleep k:do_nanosleep",
+            "sleep work void std::sleep_for<long>()",
         ),
         ("k:something_new", "other something_new -"),
     ];

@@ -74,7 +74,8 @@ impl Past {
         let of_event = |&event: &Event| {
             let block = match event {
                 Event::OffCpu if !node.recorder.has_waits => {
-                    Err("this agent keeps no waits (see its log, and drop --no-waits)".into())
+                    Err("this agent keeps no waits (drop its --no-waits, or else see its log)"
+                        .into())
                 }
                 _ => replay
                     .profile(ProfileType::named(event.name()))

@@ -101,6 +101,8 @@ export function newsOf(baseline: Baseline, span: Span): News {
   const line = recording.paths.flatMap(({ caller }, path) => (caller > 0 && (fresh[path] ?? 0) > total / 2 ? [path] : []));
   const rarities = line.map((path) => 1 - (((samples[path] ?? 0) / (inside[path] ?? 1) - 1) * length) / (recording.duration - length));
   const rarest = rarities.reduce((most, rarity) => Math.max(most, rarity), 0);
-  const main = line[rarities.findIndex((rarity) => rarity >= 0.9 * rarest)];
+  const outermost = rarities.findIndex((rarity) => rarity >= 0.9 * rarest);
+  // If all of the line is rare, as where a service otherwise does nothing, only its end says much.
+  const main = outermost === 0 ? line.at(-1) : line[outermost];
   return { total, main: main === undefined ? undefined : { label: labelOf(recording, main), total: fresh[main] ?? 0 } };
 }
