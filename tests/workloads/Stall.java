@@ -109,8 +109,10 @@ public class Stall {
                 }
             });
         } else if (fault.equals("disk")) {
-            var journal = new RandomAccessFile("/journal", "rw");
-            clients.add(client(() -> save(journal), true));
+            for (int n = 0; n < 3; n++) {
+                var journal = new RandomAccessFile("/journal", "rw");
+                clients.add(client(() -> save(journal), true));
+            }
         } else if (fault.equals("throttled")) {
             clients.add(client(Stall::crunch, false));
         }

@@ -122,6 +122,7 @@ fn throttling_is_the_cgroups_own() {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
     assert!(said(r#"cpu{pod="go"}"#).contains("was throttled"));
-    let waits = said(r#"offcpu{pod="go"}"#);
+    // Its time in the freezer is `other`.
+    let waits = said(r#"offcpu{pod="go",wait!~"idle|other"}"#);
     assert!(waits.contains("waits: throttled") && waits.contains("goroutine"), "{waits}");
 }
