@@ -34,15 +34,19 @@ pub struct Switches {
     held_until_nanos: u64,
     /// The task before the current one.
     previous: u64,
+    idle_task: u64,
 }
 
 /// Ends the current thread's wait. If its stack is to be taken, gives its target, and the scratch
 /// with the wait in its header. The first half of this runs at every context switch.
 #[inline(always)]
 pub fn end() -> Option<(&'static mut Scratch, TargetKey)> {
-    let task = if bpf_get_current_pid_tgid() == 0 { Task(0) } else { Task::current() };
     // SAFETY: the scheduler is not preempted here, and the value is this CPU's.
-    let cpu = unsafe { SWITCHES.get_ptr_mut(0)?.as_mut() }.filter(|cpu| cpu.task != task.0)?;
+    let cpu = unsafe { SWITCHES.get_ptr_mut(0)?.as_mut() }?;
+    let task = Some(Task::current()).filter(|task| task.0 != cpu.idle_task).unwrap_or(Task(0));
+    if cpu.task == task.0 {
+        return None;
+    }
     // SAFETY: the helper takes no pointers.
     let now = unsafe { bpf_ktime_get_ns() };
     if cpu.task != 0
@@ -58,7 +62,10 @@ pub fn end() -> Option<(&'static mut Scratch, TargetKey)> {
         return None;
     }
     let Some(thread) = thread(task) else {
-        follow(task, 0);
+        match bpf_get_current_pid_tgid() {
+            0 => (cpu.idle_task, cpu.task) = (task.0, 0),
+            _ => follow(task, 0),
+        }
         return None;
     };
     let since = core::mem::take(&mut thread.since_nanos);
@@ -66,7 +73,8 @@ pub fn end() -> Option<(&'static mut Scratch, TargetKey)> {
     unsafe { core::ptr::write_volatile(&raw mut thread.found_nanos, 0) };
     let (length, run_delay) = (now.saturating_sub(since), task.run_delay_nanos());
     let ready = run_delay.wrapping_sub(core::mem::replace(&mut thread.run_delay_nanos, run_delay));
-    if since == 0 || u64::from(random()) % LEAST_QUANTUM_NANOS >= length {
+    // A hash of the time is random enough, and costs less than a call.
+    if since == 0 || mix(now, cpu.previous) % LEAST_QUANTUM_NANOS >= length {
         return None;
     }
 

@@ -46,6 +46,8 @@ pub(crate) struct Scheduler {
     programs: Retyped,
     kind: ProgramKind,
     _links: [OwnedFd; 2],
+    /// Their descriptors give their run times to whoever measures the agent.
+    _hooks: [OwnedFd; 2],
     sleepers: OwnedFd,
     threads: HashMap<MapData, u64, Plain<Thread>>,
     control_map: Array<MapData, Plain<WaitControl>>,
@@ -77,14 +79,15 @@ impl Scheduler {
         let (for_tasks, has_tracepoint) =
             btf::function_and_tracepoint("bpf_iter_task", &SWITCH_TRACEPOINT.to_string_lossy())?;
         let kind = if has_tracepoint { ProgramKind::RawTracepoint } else { ProgramKind::Kprobe };
-        let switches =
-            hook(&programs.load("resumed", kind)?, kind).map_err(Error::NoSchedulerHook)?;
+        let resumed = programs.load("resumed", kind)?;
+        let switches = hook(&resumed, kind).map_err(Error::NoSchedulerHook)?;
         programs.load_native_stages("count", kind)?;
         let iterator = ProgramKind::Iterator(for_tasks);
         let sleepers = syscalls::link_iterator(&programs.load("sleepers", iterator)?);
         Ok(Self {
             kind,
             _links: [exits, switches],
+            _hooks: [exited, resumed],
             sleepers: sleepers.map_err(Error::load)?,
             threads: programs.map("THREADS", Map::HashMap)?,
             control_map,
