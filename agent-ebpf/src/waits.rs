@@ -22,16 +22,16 @@ use crate::maps::{MAX_STREAMS, Stream};
 pub const WAITS: u32 = MAX_STREAMS + 1;
 /// The least quantum, about a millisecond. Shorter waits are thinned before anything is looked up.
 pub const LEAST_QUANTUM_NANOS: u64 = 1 << 20;
-/// What a sample takes from its target's budget, which makes 10 a second, or 500 during a capture.
-pub const TARGET_COST_NANOS: u64 = 100_000_000;
+/// What a sample takes from its target's budget, which makes 25 a second, or 500 during a capture.
+pub const TARGET_COST_NANOS: u64 = 40_000_000;
 pub const CAPTURED_COST_NANOS: u64 = 2_000_000;
 /// The node's budget, apart from captures.
-pub const SAMPLES_A_SECOND_PER_CPU: u64 = 16;
+pub const SAMPLES_A_SECOND_PER_CPU: u64 = 48;
 /// Those budgets double the quanta at most so often, which leaves each site two samples in a window
 /// or one for each second waited. Beyond that the figures would be too coarse to act on.
 pub const USUAL_DOUBLINGS: u64 = 18;
 /// Only a node that then still takes so many times its budget goes further.
-pub const MOST_OVERSPENDING: u64 = 8;
+pub const MOST_OVERSPENDING: u64 = 4;
 pub const SITES: u32 = 8192;
 
 /// A site's sum starts again after 2^33 ns, which is 8.6 s.
@@ -173,7 +173,7 @@ mod tests {
     use crate::labels::mix;
 
     /// For ten minutes, 200 idle threads wake ten times a second, and two functions wait for a lock
-    /// at one site: in turns, for 3 ms and for 7 ms. All totals hold on 10 samples a second.
+    /// at one site: in turns, for 3 ms and for 7 ms. All totals hold on 25 samples a second.
     #[test]
     fn rare_waits_keep_their_totals_beside_an_idle_pool() {
         const MILLISECOND: u64 = 1_000_000;
@@ -195,7 +195,7 @@ mod tests {
                 samples += 1;
             }
         }
-        assert!((5900..6300).contains(&samples), "{samples}");
+        assert!((14_800..15_600).contains(&samples), "{samples}");
         let ratios = [0, 1, 2].map(|at| estimated[at] as f64 / exact[at] as f64);
         assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.1), "{ratios:?}");
     }
