@@ -113,6 +113,7 @@ pub struct Site {
     /// that neither the choice of a wait nor its weight depends on the budget's state just then.
     due_nanos: i64,
     next_due_nanos: i64,
+    doublings: u64,
 }
 
 impl Site {
@@ -133,7 +134,11 @@ impl Site {
             self.last_sum_nanos = self.sum_nanos * u64::from(follows);
             (self.tag, self.window, self.sum_nanos) = (tag, window, 0);
         }
-        let quantum = self.quantum(doublings.min(MAX_DOUBLINGS));
+        // A quantum that followed each flicker of the budget could fall in step with a program.
+        if self.sum_nanos == 0 || self.doublings.abs_diff(doublings) > 1 {
+            self.doublings = doublings;
+        }
+        let quantum = self.quantum(self.doublings.min(MAX_DOUBLINGS));
         self.sum_nanos += nanos;
         // Uneven steps do not fall in with a program's own rhythm.
         let [half, part] =
@@ -152,7 +157,9 @@ impl Site {
             return None;
         }
         self.due_nanos = core::mem::replace(&mut self.next_due_nanos, (half + part) >> 1);
-        let value = self.owed_nanos + self.due_nanos - beyond.min(2 * self.due_nanos);
+        // A wait that completes several steps counts for all of them.
+        let rest = beyond.cast_unsigned().checked_rem(2 * self.due_nanos.cast_unsigned());
+        let value = self.owed_nanos + self.due_nanos - rest.unwrap_or(0).cast_signed();
         self.owed_nanos -= value;
         Some(value.max(1).cast_unsigned())
     }
