@@ -91,7 +91,8 @@ fn stalled_agent_thins_its_samples_evenly() {
 #[test]
 fn late_samples_keep_their_time() {
     let cluster = Cluster::start();
-    let mut agent = cluster.agent(&[]);
+    // The frozen containers' waits would need names, and so hold up the intervals themselves.
+    let mut agent = cluster.agent(&["--no-waits"]);
     let first = cluster.node.container("first").run(spinner("a"), &["spin", "600"]).unwrap();
     wait_for_metric(&agent, "samples_total", 100.0);
     first.cgroup().freeze(true).unwrap();

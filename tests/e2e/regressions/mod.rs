@@ -128,7 +128,8 @@ pub(crate) fn collector_with_webhook() -> (Collector, TcpListener) {
 /// The path that the page asks for when it follows a rollout's link.
 pub(crate) fn comparison_path(rollout: &Value) -> String {
     let parameters = rollout["link"].as_str().unwrap().strip_prefix("?page=compare&").unwrap();
-    format!("/api/v1/functions?compare=share&{parameters}")
+    // A function that only calls others is far down a table that goes by self time.
+    format!("/api/v1/functions?compare=share&limit=1000&{parameters}")
 }
 
 /// Holds the rollout's first change against the answer to its [`comparison_path`].

@@ -90,7 +90,8 @@ fn every_kind_of_frame_is_in_order() {
         }
         assert_eq!(recorded.with(";other;replaced;made_first;").total(), 0);
         recorded.with(";called_back;").assert_mostly(0.9, ";call_back;");
-        let deep = recorded.with(&";deep".repeat(500));
+        // On its way down, a stack of that depth is still whole.
+        let deep = recorded.with(&";deep".repeat(500)).with(";deep;spin;");
         assert!(deep.total() >= 20 && deep.whole().total() == 0, "{deep:?}");
         if !package.contains("free") {
             assert_in_order(&recorded, &[&format!(";main:{};", line_of("résumé()")), ";résumé;"]);
