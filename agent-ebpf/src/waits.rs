@@ -204,6 +204,6 @@ mod tests {
         }
         assert!((14_800..15_600).contains(&samples), "{samples}");
         let ratios = [0, 1, 2].map(|at| estimated[at] as f64 / exact[at] as f64);
-        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.1), "{ratios:?}");
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.06), "{ratios:?}");
     }
 }
