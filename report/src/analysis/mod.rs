@@ -3,6 +3,8 @@
 
 pub(crate) mod bars;
 mod flame_graph;
+mod function;
+mod lookup;
 pub(crate) mod path;
 mod search;
 mod table;
@@ -15,6 +17,8 @@ use pilotlight_profile::Profile;
 
 pub(crate) use self::flame_graph::FunctionView;
 pub use self::flame_graph::{FlameGraph, FlameNode};
+pub use self::function::{Call, Cost, FunctionDetail, LineCost};
+pub use self::lookup::FunctionError;
 pub use self::table::{FunctionTable, Order, Ranking};
 use self::tree::Tree;
 use crate::function::{Functions, Usage};
@@ -109,5 +113,11 @@ impl<'a> Analysis<'a> {
     /// Each function's self and total value. A recursive one counts once in each stack.
     pub fn functions(&self, ranking: &Ranking) -> FunctionTable {
         table::rank(self, ranking)
+    }
+
+    /// The callers, callees and lines of the one function that has this name or label. A base
+    /// plays no part.
+    pub fn function(&self, name: &str) -> Result<FunctionDetail, FunctionError> {
+        function::detail(self, name)
     }
 }
