@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::binary::allocator::Allocator;
+use crate::binary::elf::go_build::GoBuild;
 use crate::binary::elf::{self, Elf};
 use crate::binary::names::{FileSymbols, Origin};
 use crate::binary::reader::protocol::{self, Answer, Names, Request};
@@ -60,6 +61,7 @@ pub fn serve_reader() -> io::Result<()> {
                 protocol::send(&socket, &names, &[])?;
             }
             Request::Allocator => protocol::send(&socket, &next_fd().and_then(allocator), &[])?,
+            Request::GoBuild => protocol::send(&socket, &next_fd().and_then(go_build), &[])?,
             Request::Forget(file) => drop(open.remove(&file)),
         }
     }
@@ -80,6 +82,11 @@ fn build_table(file: OwnedFd) -> Answer<(Vec<u64>, Found)> {
 fn allocator(file: OwnedFd) -> Answer<Allocator> {
     let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
     Ok(Allocator::of(&Elf::parse(&bytes).map_err(|error| error.to_string())?))
+}
+
+fn go_build(file: OwnedFd) -> Answer<Option<GoBuild>> {
+    let bytes = elf::map(&file.into()).map_err(|error| error.to_string())?;
+    Ok(Elf::parse(&bytes).ok().and_then(|elf| GoBuild::of(&elf)))
 }
 
 /// Keeps only the right to read files, and makes this the first process to go if memory runs out.

@@ -46,6 +46,11 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// A container's labels, as its image and its pod give them.
+    pub fn labels(&self) -> &pilotlight_profile::Labels {
+        &self.target.labels
+    }
+
     /// A process, with the descendants that it has and will have.
     pub fn process(pid: u32) -> Self {
         Self::tree(ProcessTree { root_pid: pid, with_root: true })

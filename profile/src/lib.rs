@@ -13,6 +13,7 @@ pub mod labels;
 pub mod limits;
 pub mod meter;
 pub mod offer;
+pub mod origin;
 mod prefix_tree;
 mod profile;
 pub mod read;

@@ -9,6 +9,7 @@ use futures_util::stream::BoxStream;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::go_builds::GoBuilds;
 use super::inventory::Inventory;
 use super::sources::containerd::{Containerd, Event, Kill};
 use super::{Error, Listing, Pods};
@@ -113,9 +114,14 @@ pub(super) async fn follow(
     kills: mpsc::Sender<Kill>,
 ) {
     let mut next_scan = Instant::now() + HOST_SCAN;
+    let mut go_builds = GoBuilds::new();
     loop {
         tokio::select! {
             () = sender.closed() => return,
+            () = when_some(inventory.next_look().map(sleep_until)) => {
+                go_builds.ask(inventory.take_due_looks());
+            }
+            Some(answer) = go_builds.answers.recv() => inventory.set_go_build(answer),
             () = sleep_until(next_scan), if inventory.has_host() => {
                 inventory.scan_host();
                 next_scan = Instant::now() + HOST_SCAN;

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pilotlight_profile::origin::{REPOSITORY, REVISION};
+use tokio::time::Instant;
+
 use super::cgroup::{self, Hierarchy};
+use super::go_builds;
 use super::layout::{Layout, classify};
 use super::metrics::Metrics;
 use super::sources::containerd::{Containerd, Record, Task};
@@ -96,6 +100,29 @@ impl Inventory {
             }
         }
         self.pods = pods;
+    }
+
+    /// When the next container's program is to be asked what it was built from.
+    pub(super) fn next_look(&self) -> Option<Instant> {
+        self.containers.values().filter_map(|known| known.subject.as_ref()?.schedule.due).min()
+    }
+
+    /// The profiled containers for which that time has come, each with its cgroup's directory.
+    pub(super) fn take_due_looks(&mut self) -> Vec<(Task, PathBuf)> {
+        let now = Instant::now();
+        let due = self.containers.iter_mut().filter_map(|(task, container)| {
+            let Subject { schedule, target, .. } = container.subject.as_mut()?;
+            let is_due = schedule.take(now) && !target.excluded && container.runs_in.is_none();
+            is_due.then(|| (task.clone(), target.directory.clone()))
+        });
+        due.collect()
+    }
+
+    pub(super) fn set_go_build(&mut self, (task, build): go_builds::Answer) {
+        if let Some(Container { subject: Some(subject), pod, .. }) = self.containers.get_mut(&task) {
+            subject.origin.go_build = build;
+            subject.update(pod, &self.config);
+        }
     }
 
     pub(super) fn has_host(&self) -> bool {
@@ -221,7 +248,7 @@ fn share_a_cgroup(first: &Task, second: &Task) -> bool {
 /// The target of a pod whose containers the kernel cannot tell apart, from that of any of them.
 fn whole_pod(container: &Target, sandbox_id: &str) -> Target {
     let mut target = Target { container_id: Some(sandbox_id.into()), ..container.clone() };
-    for name in ["container", "image", "image_digest"] {
+    for name in ["container", "image", "image_digest", REPOSITORY, REVISION] {
         target.labels.remove(name);
     }
     target

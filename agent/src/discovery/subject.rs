@@ -5,6 +5,8 @@ use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::go_builds::Schedule;
+use super::origin::Origin;
 use super::sources::containerd::Record;
 use super::{Config, Exclusion, Pod, labels};
 use crate::target::{CgroupId, Target};
@@ -43,6 +45,9 @@ pub(crate) type Listing = Vec<Listed>;
 pub(super) struct Subject {
     pub(super) target: Arc<Target>,
     pub(super) exclusion: Option<Exclusion>,
+    pub(super) origin: Origin,
+    /// When its program is asked what it was built from.
+    pub(super) schedule: Schedule,
     /// The labels that are fixed for the container's life.
     identity: BTreeMap<String, String>,
     /// Whether `image` is the pod's own spelling, and not containerd's name.
@@ -59,7 +64,7 @@ impl Subject {
         let identity = labels::identity(record, pod);
         let is_image_spelled = record.requested_image.is_some();
         let label_sets = BTreeSet::new();
-        let mut subject = Self { target, exclusion: None, identity, is_image_spelled, label_sets };
+        let mut subject = Self { target, exclusion: None, origin: Origin::of(record), schedule: Schedule::new(), identity, is_image_spelled, label_sets };
         subject.update(pod, config);
         subject
     }
@@ -80,6 +85,7 @@ impl Subject {
             labels.retain(|name, value| self.target.labels.get(name) == Some(value));
         }
         labels.extend(self.identity.clone());
+        labels.extend(self.origin.labels());
         let namespace = self.identity.get("namespace").map_or("", String::as_str);
         self.exclusion = config.choice.exclusion(namespace, pod);
         let excluded = self.exclusion.is_some();

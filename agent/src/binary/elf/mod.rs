@@ -2,6 +2,7 @@
 
 mod exports;
 pub(crate) mod go;
+pub(crate) mod go_build;
 pub(crate) mod old_go;
 mod plt;
 

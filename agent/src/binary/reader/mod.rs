@@ -24,6 +24,7 @@ use serde::de::DeserializeOwned;
 use self::protocol::{Answer, Request};
 pub(crate) use self::protocol::{Detail, Names, Position, Symbol};
 use super::allocator::Allocator;
+use super::elf::go_build::GoBuild;
 use super::files::{Borrower, CodeFile, Loan, OpenFile};
 use super::table::MAX_TABLE_BYTES;
 use crate::metrics::Metrics;
@@ -128,10 +129,19 @@ impl Reader {
 
     /// Finds where a file allocates and frees memory. The reader keeps nothing of the file.
     pub(crate) fn allocator(&mut self, file: &File) -> io::Result<Allocator> {
+        self.ask_once(&Request::Allocator, file)
+    }
+
+    /// The commit that a Go program was built from. The reader keeps nothing of the file.
+    pub(crate) fn go_build(&mut self, file: &File) -> io::Result<Option<GoBuild>> {
+        self.ask_once(&Request::GoBuild, file)
+    }
+
+    fn ask_once<T: DeserializeOwned>(&mut self, request: &Request, file: &File) -> io::Result<T> {
         let mut running = self.running.take().map_or_else(Self::launch, Ok)?;
         running.limit_memory(self.memory_limit)?;
-        protocol::send(&running.socket, &Request::Allocator, &[file.as_fd()])?;
-        let (answer, _) = protocol::receive::<Answer<Allocator>>(&running.socket)?;
+        protocol::send(&running.socket, request, &[file.as_fd()])?;
+        let (answer, _) = protocol::receive::<Answer<T>>(&running.socket)?;
         self.running = Some(running);
         answer.map_err(io::Error::other)
     }

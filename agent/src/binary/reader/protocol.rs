@@ -26,6 +26,8 @@ pub(crate) enum Request {
     Names { file: u32, path: OsString, has_root: bool, detail: Detail, offsets: Vec<u32> },
     /// Comes with the file. The answer is its allocator.
     Allocator,
+    /// Comes with the file. The answer is the commit that it was built from, if it is Go's.
+    GoBuild,
     /// Has no answer.
     Forget(u32),
 }

@@ -60,8 +60,17 @@ struct HotSpot {
     blob_name: u32,
     nmethod_method: u32,
     pool_header_bytes: u32,
+    source_file: Option<SourceFileIndex>,
     symbol_length: u32,
     symbol_body: u32,
+}
+
+/// The offset of the field that says where in a class's constant pool its source file's name is.
+#[derive(Clone, Copy)]
+enum SourceFileIndex {
+    /// Until JDK 14.
+    InClass(u32),
+    InPool(u32),
 }
 
 impl Language for Binary {
@@ -167,6 +176,8 @@ impl HotSpot {
             blob_name: at("CodeBlob::_name")?,
             nmethod_method: structs.any(["CompiledMethod::_method", "nmethod::_method"])?,
             pool_header_bytes: structs.size("ConstantPool")?,
+            source_file: (at("ConstantPool::_source_file_name_index").map(SourceFileIndex::InPool))
+                .or(at("InstanceKlass::_source_file_name_index").map(SourceFileIndex::InClass)),
             symbol_length: at("Symbol::_length")?,
             symbol_body: at("Symbol::_body")?,
         })
@@ -183,11 +194,24 @@ impl HotSpot {
         let name =
             self.symbol(memory.get(pool, self.pool_header_bytes + 8 * name_index)?, memory)?;
         let class = memory.get(pool, offsets.pool_class)?;
+        let file = self.source_file_name(class, pool, memory);
         let class = self.symbol(memory.get(class, offsets.class_name)?, memory)?;
+        let package = class.rfind('/').map_or("", |slash| &class[..=slash]);
+        let file = file.map(|file| format!("{package}{file}")).unwrap_or_default();
         Some(Function {
             line_table: self.lines.read(constant, memory).unwrap_or_default(),
-            ..Function::new(FrameKind::Jvm, &format!("{}.{name}", jfr::class_name(&class)), "")
+            ..Function::new(FrameKind::Jvm, &format!("{}.{name}", jfr::class_name(&class)), &file)
         })
+    }
+
+    /// Such as `Cart.java`. A class that was generated, or compiled with `-g:none`, has none.
+    fn source_file_name(&self, class: u64, pool: u64, memory: &Memory) -> Option<String> {
+        let index: u16 = match self.source_file? {
+            SourceFileIndex::InClass(offset) => memory.get(class, offset)?,
+            SourceFileIndex::InPool(offset) => memory.get(pool, offset)?,
+        };
+        let index = u32::from(Some(index).filter(|&index| index != 0)?);
+        self.symbol(memory.get(pool, self.pool_header_bytes + 8 * index)?, memory)
     }
 
     fn symbol(&self, symbol: u64, memory: &Memory) -> Option<String> {
