@@ -1,13 +1,15 @@
 //! Logs, which go to stderr.
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 
 use clap::ValueEnum;
+use pilotlight_report::terminal::style;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::log_limit::LogLimit;
+use crate::output::stderr_screen;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Logging")]
@@ -52,7 +54,7 @@ impl LogFlags {
         // Reporting a failed write would panic when stderr is a closed pipe.
         let layer =
             tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-        let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        let colour = stderr_screen().colour;
         let layer = match self.log_format {
             LogFormat::Text => layer.with_target(false).with_ansi(colour).boxed(),
             LogFormat::Json => layer.json().flatten_event(true).boxed(),
@@ -64,7 +66,14 @@ impl LogFlags {
     pub(crate) fn fatal(&self, message: &str) {
         match self.log_format {
             LogFormat::Json if self.log_level != LevelFilter::OFF => tracing::error!("{message}"),
-            _ => _ = writeln!(io::stderr(), "error: {message}"),
+            _ => {
+                _ = stderr_screen().write_labelled(
+                    &mut io::stderr(),
+                    style::BAD,
+                    "error: ",
+                    message,
+                )
+            }
         }
     }
 }

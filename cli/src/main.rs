@@ -61,7 +61,7 @@ enum Command {
     Convert(commands::convert::Args),
     /// Check this node, and say how to mend what is missing
     #[cfg(feature = "agent")]
-    Doctor(flags::agent::NodeFlags),
+    Doctor(commands::doctor::Args),
     /// Check a file of capture rules
     #[command(subcommand)]
     #[cfg(feature = "agent")]
@@ -69,11 +69,14 @@ enum Command {
     /// Check a collector's store, or delete its orphans
     #[command(subcommand)]
     Store(commands::store::Args),
+    /// Print the script that makes a shell complete these commands
+    Completions(commands::completions::Args),
     #[command(subcommand, hide = true)]
     Internal(commands::internal::Args),
 }
 
 fn main() -> ExitCode {
+    commands::completions::answer_if_asked(Cli::command);
     let mut command = Cli::command();
     if flags::cluster::is_kubectl_plugin() {
         command = command.bin_name(flags::cluster::program());
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         Command::Targets(args) => commands::targets::run(args),
         Command::Import(args) => commands::import::run(args),
         Command::Convert(args) => commands::convert::run(args),
+        Command::Completions(args) => commands::completions::run(args),
         Command::Ui(args) => commands::ui::run(args),
     };
     result.unwrap_or_else(|error| report(&error, &cli.logging))

@@ -2,23 +2,36 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::ops::Range;
 use std::path::PathBuf;
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result, anyhow, bail};
+use clap_complete::{ArgValueCandidates, CompletionCandidate};
 use pilotlight_profile::Profile;
-use pilotlight_profile::text::{printable, write_json};
-use pilotlight_report::{Format, Page, goroutines};
+use pilotlight_profile::text::write_json;
+use pilotlight_report::terminal::{Screen, style};
+use pilotlight_report::{Format, Page, goroutines, write_top};
+use strum::VariantNames;
+use terminal_size::{Height, Width};
+
+/// For a terminal that does not say its size, such as a serial console.
+const UNKNOWN_WIDTH: usize = 80;
+/// The rows of a ranking that a terminal gets with no `--limit`.
+const TERMINAL_ROWS: u32 = 20;
 
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
 pub(crate) struct OutputFlags {
     /// top, folded, perf, json, pprof, svg, html, pdf or pgo [default: by the extension of -o, else top]
-    #[arg(long, env = "PILOTLIGHT_FORMAT")]
+    #[arg(long, env = "PILOTLIGHT_FORMAT", add = ArgValueCandidates::new(format_names))]
     format: Option<Format>,
     /// Write to this file instead of stdout
     #[arg(short, long, env = "PILOTLIGHT_OUTPUT", value_name = "FILE")]
     output: Option<PathBuf>,
+}
+
+fn format_names() -> Vec<CompletionCandidate> {
+    Format::VARIANTS.iter().map(CompletionCandidate::new).collect()
 }
 
 /// For commands that give a list or a report.
@@ -32,6 +45,8 @@ pub(crate) enum ListFormat {
 pub(crate) struct Output {
     pub(crate) format: Format,
     pub(crate) to: Destination,
+    /// What `--limit` says.
+    limit: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -65,14 +80,33 @@ impl OutputFlags {
                 })?,
             (None, _) => Format::default(),
         };
-        Ok(Output { format, to })
+        Ok(Output { format, to, limit: None })
     }
 }
 
 impl Output {
+    /// Takes a `--limit` on the rows of `top`.
+    pub(crate) fn limited_to(self, limit: Option<u32>) -> Result<Self> {
+        if limit.is_some() && self.format != Format::Top {
+            let name = self.format.name();
+            bail!("--limit chooses rows of top, and {name} holds every stack (leave one out)");
+        }
+        Ok(Self { limit, ..self })
+    }
+
+    /// How many rows a ranking is to have. `None` is all.
+    pub(crate) fn rows(&self) -> Option<u32> {
+        let is_read_here = self.format == Format::Top && self.to.screen().width.is_some();
+        self.limit.or(is_read_here.then_some(TERMINAL_ROWS))
+    }
+
     /// Writes the profile. Only an HTML report holds the notes.
     pub(crate) fn write(&self, profile: &Profile, notes: &[String]) -> Result<()> {
         goroutines::missing_note(profile, notes).into_iter().for_each(note);
+        if self.format == Format::Top {
+            let rows = self.rows().map(|rows| rows as usize);
+            return self.to.write_with(|out| write_top(profile, self.to.screen(), rows, out));
+        }
         let page = Page { notes, ..*pilotlight_collector::REPORT_PAGE };
         if self.format != Format::Pgo {
             return self
@@ -100,13 +134,19 @@ impl Destination {
         Ok(Self { path })
     }
 
+    /// What it can show. A file takes everything, with no colour.
+    pub(crate) fn screen(&self) -> Screen {
+        if self.path.is_some() { Screen::PLAIN } else { stdout_screen() }
+    }
+
     pub(crate) fn write_with(
         &self,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
         let Some(path) = &self.path else { return to_stdout(write) };
         File::create(path)
-            .and_then(|mut file| write(&mut file))
+            .map(BufWriter::new)
+            .and_then(|mut file| write(&mut file).and_then(|()| file.flush()))
             .map_err(|error| anyhow!("cannot write {}: {error} (change -o)", path.display()))
     }
 }
@@ -119,6 +159,24 @@ impl std::fmt::Display for ClosedPipe {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("stdout was closed")
     }
+}
+
+pub(crate) fn stdout_screen() -> Screen {
+    let stdout = io::stdout();
+    let size = terminal_size::terminal_size_of(&stdout);
+    screen(stdout.is_terminal(), size, AutoStream::choice(&stdout))
+}
+
+pub(crate) fn stderr_screen() -> Screen {
+    let stderr = io::stderr();
+    let size = terminal_size::terminal_size_of(&stderr);
+    screen(stderr.is_terminal(), size, AutoStream::choice(&stderr))
+}
+
+/// anstream's choice follows `NO_COLOR`, `CLICOLOR_FORCE` and `TERM`.
+fn screen(is_terminal: bool, size: Option<(Width, Height)>, colour: ColorChoice) -> Screen {
+    let width = size.map_or(UNKNOWN_WIDTH, |(Width(columns), _)| columns.into());
+    Screen { width: is_terminal.then_some(width), colour: colour != ColorChoice::Never }
 }
 
 /// The one way to stdout.
@@ -137,30 +195,12 @@ pub(crate) fn write_json_line(
     write_json(&mut *out, value).and_then(|()| writeln!(out))
 }
 
-/// Rows of equal length, in columns. Those in `numbers` are aligned to the right.
-pub(crate) fn write_table(
-    rows: &[Vec<String>],
-    numbers: Range<usize>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let width =
-        |column: usize| rows.iter().map(|row| printable(&row[column]).chars().count()).max();
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
-    for row in rows {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-            let cell = printable(cell);
-            if numbers.contains(&column) {
-                format!("{cell:>width$}")
-            } else {
-                format!("{cell:width$}")
-            }
-        });
-        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
-    }
-    Ok(())
-}
-
 /// Tells the user something beside the result, on stderr.
 pub(crate) fn note(message: &str) {
-    _ = writeln!(io::stderr(), "note: {}", printable(message));
+    _ = stderr_screen().write_labelled(&mut io::stderr(), style::WARNING, "note: ", message);
+}
+
+/// Tells the user how the work goes, on stderr.
+pub(crate) fn say(message: &str) {
+    _ = stderr_screen().write_labelled(&mut io::stderr(), style::PLAIN, "", message);
 }

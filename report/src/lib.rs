@@ -2,7 +2,7 @@
 //!
 //! [`function`] says when two frames are one function. [`analysis`] answers the page's questions,
 //! [`diff`] judges a change, and [`write()`] writes a file in any [`Format`]. [`timeline`] shows
-//! the time inside a capture.
+//! the time inside a capture. [`terminal`] fits tables and prose to a window.
 
 pub mod analysis;
 mod call_tree;
@@ -10,15 +10,17 @@ pub mod diff;
 mod format;
 pub mod function;
 pub mod goroutines;
+pub mod spelling;
 mod summary;
 pub mod targets;
+pub mod terminal;
 pub mod timeline;
 pub mod title;
 
 pub use analysis::{FlameGraph, FlameNode};
 pub use format::{
     Format, LabelTotals, Page, StacksFile, UnknownFormat, pprof_message, write, write_difference,
-    write_pprof,
+    write_pprof, write_top,
 };
 pub use summary::{BaseSummary, Empty, EmptyCause, RangeRead, Summary};
 

@@ -1,7 +1,6 @@
 //! Each target's state, on stderr: as bars on a terminal, and elsewhere as a line for each change.
 
 use std::cell::RefCell;
-use std::io::{self, Write};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
@@ -9,6 +8,7 @@ use jiff::Timestamp;
 use pilotlight_profile::text::printable;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Capture, CaptureTarget};
+use pilotlight_report::terminal::Shorten;
 
 use crate::output;
 
@@ -61,14 +61,15 @@ impl Progress {
                 && running <= MAX_BARS
                 && bar.is_none()
             {
-                let new = ProgressBar::hidden().with_prefix(format!("{:width$}", name(target)));
+                let name = Shorten::Middle.apply(&name(target), width);
+                let new = ProgressBar::hidden().with_prefix(format!("{name:width$}"));
                 restyle(&new, capture, target);
                 bar.insert(terminal.add(new)).enable_steady_tick(TICK);
             }
         }
         self.count_rest(running.saturating_sub(MAX_BARS));
         if !lines.is_empty() {
-            self.above_bars(|| _ = writeln!(io::stderr(), "{}", lines.join("\n")));
+            self.above_bars(|| lines.iter().for_each(|line| output::say(line)));
         }
     }
 

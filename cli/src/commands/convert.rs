@@ -17,12 +17,15 @@ pub(crate) struct Args {
     file: PathBuf,
     #[command(flatten)]
     input: InputFlags,
+    /// The number of rows of top [default: 20 on a terminal, else all]
+    #[arg(long, env = "PILOTLIGHT_LIMIT", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
     #[command(flatten)]
     output: OutputFlags,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let output = args.output.check()?;
+    let output = args.output.check()?.limited_to(args.limit)?;
     let contents = args.input.read(&args.file)?;
     let names = contents.type_names();
     if output.format == Format::Pprof && (contents.kind == Kind::Pprof || names.len() > 1) {

@@ -27,8 +27,10 @@ const TOO_LITTLE_DATA: u8 = 4;
 pub(crate) struct Args {
     /// A profile file, a directory with one for each run, a query like 'cpu{image="web:1"}', or a
     /// capture's ID
+    #[arg(value_hint = clap::ValueHint::AnyPath)]
     base: String,
     /// What to compare with it, written like BASE
+    #[arg(value_hint = clap::ValueHint::AnyPath)]
     new: String,
     /// Fail if a function's share grows by more than this many points, like 5%
     #[arg(long, env = "PILOTLIGHT_FAIL_OVER", value_name = "POINTS", value_parser = points)]
@@ -78,7 +80,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let judged = diff::judge(&base, &new, &Standard::asked(args.fail_over, traffic_varies));
 
     let written = destination.write_with(|out| match format {
-        Format::Table => judgement::write(&judged, out),
+        Format::Table => judgement::write(&judged, destination.screen(), out),
         Format::Markdown => markdown::write(&judged, out),
         Format::Json => output::write_json_line(&judged, out),
         Format::Svg | Format::Html => draw([&base, &new], &judged, format, out),

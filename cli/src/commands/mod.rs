@@ -4,6 +4,7 @@
 pub(crate) mod agent;
 pub(crate) mod capture;
 pub(crate) mod collector;
+pub(crate) mod completions;
 pub(crate) mod convert;
 pub(crate) mod diff;
 #[cfg(feature = "agent")]

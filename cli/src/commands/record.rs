@@ -47,6 +47,9 @@ pub(crate) struct Args {
     /// Keep the waits of threads that had no work in offcpu
     #[arg(long, env = "PILOTLIGHT_IDLE", value_parser = clap::builder::BoolishValueParser::new())]
     idle: bool,
+    /// The number of rows of top [default: 20 on a terminal, else all]
+    #[arg(long, env = "PILOTLIGHT_LIMIT", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
@@ -70,8 +73,19 @@ enum Event {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let Args { pid, container, command, duration, event, budget, idle, sampling, output, node } =
-        args;
+    let Args {
+        pid,
+        container,
+        command,
+        duration,
+        event,
+        budget,
+        idle,
+        limit,
+        sampling,
+        output,
+        node,
+    } = args;
     let node = node.config();
     let what = match event {
         Event::Cpu => Measure::Time(Sampled::Cpu),
@@ -80,7 +94,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         Event::Resident => Measure::Resident(node.cgroup_root.clone()),
         Event::Leaks => Measure::Leaks { budget_percent: budget },
     };
-    let output = output.check()?;
+    let output = output.check()?.limited_to(limit)?;
     Agent::check_privileges()?;
     let (Recorded { mut profile, notes }, code) = runtime::on_this_thread(async {
         let shutdown = runtime::shutdown_token()?;

@@ -7,21 +7,22 @@ use anyhow::Result;
 use jiff::Timestamp;
 use pilotlight_client::cluster::Role;
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
-use pilotlight_profile::text::printable;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
 use pilotlight_proto::v1::{ListRolloutsRequest, Rollout};
 use pilotlight_report::diff::{self, Verdict};
+use pilotlight_report::spelling::nearest;
+use pilotlight_report::terminal::{Cell, Column, Screen, Shorten, Table, style};
 
 use crate::flags::client::UserFlags;
+use crate::flags::namespace::NamespaceFlags;
 use crate::output::{self, ListFormat};
 use crate::{judgement, runtime};
 
-const HEADING: [&str; 7] =
-    ["TIME", "NAMESPACE", "WORKLOAD", "CONTAINER", "IMAGE", "TYPE", "VERDICT"];
-
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
+    #[command(flatten)]
+    namespace: NamespaceFlags,
     /// List rollouts since this time: a duration ago, RFC 3339 or Unix seconds
     #[arg(long, env = "PILOTLIGHT_REGRESSIONS_FROM", value_name = "TIME", default_value = "7d")]
     from: String,
@@ -40,9 +41,10 @@ pub(crate) struct Args {
     client: UserFlags,
 }
 
-pub(crate) fn run(Args { from, to, format, client }: Args) -> Result<ExitCode> {
+pub(crate) fn run(Args { namespace, from, to, format, client }: Args) -> Result<ExitCode> {
     TimeRange::parse(&from, &to, Timestamp::now())?;
-    let list = runtime::on_this_thread(async {
+    namespace.note_default(&client);
+    let mut list = runtime::on_this_thread(async {
         let remote = client.connect(Role::Read).await?;
         let mut client = InsightServiceClient::new(remote.connection())
             .max_decoding_message_size(MAX_INFLATED_BYTES);
@@ -51,29 +53,50 @@ pub(crate) fn run(Args { from, to, format, client }: Args) -> Result<ExitCode> {
     list.warnings.iter().for_each(|warning| output::note(warning));
     if list.rollouts.is_empty() {
         output::note("no workload has changed its image in that time (--from looks further back)");
+    } else if let Some(namespace) = namespace.chosen() {
+        let all = Vec::from_iter(list.rollouts.iter().map(|rollout| rollout.namespace.clone()));
+        list.rollouts.retain(|rollout| rollout.namespace == namespace);
+        if list.rollouts.is_empty() {
+            let remedy = match nearest(namespace, all.iter().map(String::as_str)) {
+                Some(meant) => format!("did you mean {meant}?"),
+                None => "-A lists those of other namespaces".into(),
+            };
+            output::note(&format!(
+                "no workload in {namespace} has changed its image in that time ({remedy})"
+            ));
+        }
     }
     output::to_stdout(|out| match format {
         ListFormat::Json => output::write_json_line(&list, out),
         ListFormat::Table if list.rollouts.is_empty() => Ok(()),
-        ListFormat::Table => write_table(&list.rollouts, out),
+        ListFormat::Table => write_table(&list.rollouts, output::stdout_screen(), out),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// A row for each rollout, then each regression in full.
-fn write_table(rollouts: &[Rollout], out: &mut dyn Write) -> io::Result<()> {
+fn write_table(rollouts: &[Rollout], screen: Screen, out: &mut dyn Write) -> io::Result<()> {
     let judged = || rollouts.iter().filter_map(|one| Some((one, one.judgement.as_ref()?)));
-    let mut rows = vec![HEADING.map(String::from).to_vec()];
+    let mut table = Table::new([
+        Column::left("TIME"),
+        Column::left("NAMESPACE").shorten(Shorten::Middle, 12),
+        Column::left("WORKLOAD").shorten(Shorten::Middle, 16),
+        Column::left("CONTAINER").shorten(Shorten::Middle, 12).optional(1),
+        Column::left("IMAGE").shorten(Shorten::Start, 16),
+        Column::left("TYPE"),
+        Column::left("VERDICT").wrap(40).or_below(),
+    ]);
     for (rollout, judged) in judged() {
         let Rollout { time, namespace, workload, container, settled, rolled_back_at, .. } = rollout;
         let [_, image] = &diff::image_names(rollout);
         let back = if rolled_back_at.is_empty() { "" } else { "; rolled back at " };
         let so_far = if *settled { "" } else { ", so far" };
-        let verdict = format!("{}{so_far}{back}{rolled_back_at}", diff::describe(judged));
-        let row = [time, namespace, workload, container, image, &judged.r#type, &verdict];
-        rows.push(row.map(String::clone).into());
+        let verdict =
+            format!("{}{so_far}{back}{rolled_back_at}", judgement::describe(judged, screen));
+        let row = [time, namespace, workload, container, image, &judged.r#type].map(Cell::from);
+        table.row(row.into_iter().chain([Cell::styled(verdict, judgement::style_of(judged))]));
     }
-    output::write_table(&rows, 0..0, out)?;
+    table.write(screen, out)?;
     let regressions =
         judged().filter(|(_, judged)| Verdict::of(judged) == Some(Verdict::Regression));
     for (rollout, judged) in regressions {
@@ -81,8 +104,10 @@ fn write_table(rollouts: &[Rollout], out: &mut dyn Write) -> io::Result<()> {
         let [previous_image, image] = diff::image_names(rollout);
         let method = method.replace('_', " ");
         let what = format!("{namespace}/{workload}: {image} against {previous_image}, {method}");
-        writeln!(out, "\n{}\n{}", printable(&what), printable(&diff::extent(judged)))?;
-        judgement::write_changes(judged, out)?;
+        writeln!(out)?;
+        screen.write_styled(out, style::STRONG, &what)?;
+        screen.write_prose(out, &diff::extent(judged))?;
+        judgement::write_changes(judged, screen, out)?;
     }
     Ok(())
 }

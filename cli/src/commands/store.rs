@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use pilotlight_collector::{Orphans, Verification};
-use pilotlight_profile::text::printable;
+use pilotlight_report::terminal::{Column, Screen, Table, style};
 
 use crate::flags::store::StoreFlags;
 use crate::output::{self, ListFormat};
@@ -64,7 +64,7 @@ fn verify(format: ListFormat, store: StoreFlags) -> Result<ExitCode> {
     let report = runtime::on_all_cpus(verify)?;
     output::to_stdout(|out| match format {
         ListFormat::Json => output::write_json_line(&report, out),
-        ListFormat::Table => write_table(&report, out),
+        ListFormat::Table => write_table(&report, output::stdout_screen(), out),
     })?;
     if report.orphans.objects > 0 {
         output::note(&format!(
@@ -86,15 +86,16 @@ fn verify(format: ListFormat, store: StoreFlags) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_table(report: &Verification, out: &mut dyn Write) -> io::Result<()> {
-    let mut rows = vec![["TIER", "SIZE", "SAMPLES", "BYTES A SAMPLE"].map(String::from).to_vec()];
+fn write_table(report: &Verification, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
+    let figures = ["SIZE", "SAMPLES", "BYTES A SAMPLE"].map(Column::right);
+    let mut table = Table::new([Column::left("TIER")].into_iter().chain(figures));
     for tier in &report.tiers {
         let (samples, each) = match tier.samples {
             0 => ("-".to_owned(), "-".to_owned()),
             samples => (samples.to_string(), format!("{:.2}", tier.bytes as f64 / samples as f64)),
         };
-        rows.push(vec![tier.name.to_owned(), ByteSize(tier.bytes).to_string(), samples, each]);
+        table.row([tier.name.to_owned(), ByteSize(tier.bytes).to_string(), samples, each]);
     }
-    output::write_table(&rows, 1..4, out)?;
-    report.problems.iter().try_for_each(|problem| writeln!(out, "{}", printable(problem)))
+    table.write(screen, out)?;
+    report.problems.iter().try_for_each(|problem| screen.write_styled(out, style::BAD, problem))
 }

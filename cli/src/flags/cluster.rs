@@ -55,7 +55,7 @@ impl ClusterFlags {
 }
 
 /// Reads a namespace's name strictly, as it becomes part of a URL's path.
-fn namespace(text: &str) -> Result<String, String> {
+pub(super) fn namespace(text: &str) -> Result<String, String> {
     let name = Some(text.trim().to_ascii_lowercase()).filter(|name| is_name(name));
     name.ok_or_else(|| "a namespace's name has only letters, digits and -".into())
 }

@@ -7,5 +7,6 @@ pub(crate) mod cluster;
 pub(crate) mod collector;
 #[cfg(feature = "agent")]
 mod go;
+pub(crate) mod namespace;
 pub(crate) mod store;
 pub(crate) mod values;

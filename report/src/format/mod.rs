@@ -22,7 +22,9 @@ use strum::{IntoStaticStr, VariantArray};
 pub use self::json::StacksFile;
 pub use self::pprof::pprof_message;
 pub(crate) use self::top::quantity;
+pub use self::top::write_top;
 pub use self::totals::LabelTotals;
+use crate::terminal::Screen;
 use crate::timeline::TimelineView;
 
 /// What a profile can be written as.
@@ -129,7 +131,7 @@ pub fn write(
 ) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, &mut writer as &mut dyn Write);
     match format {
-        Format::Top => top::write(profile, &mut out),
+        Format::Top => write_top(profile, Screen::PLAIN, None, &mut out),
         Format::Folded => folded::write(profile, &mut out),
         Format::Json => json::write(profile, &mut out),
         Format::Pprof => pprof::write(profile, &mut out),

@@ -10,6 +10,7 @@ use pilotlight_profile::waits::{OFFCPU, WAIT, Wait};
 use pilotlight_profile::{Profile, ProfileType, Reading, Sample};
 
 use crate::analysis::{Analysis, Ranking, StackFilter};
+use crate::terminal::{Column, Screen, Shorten, Table, style};
 
 const EXACT_INLINING: &str =
     "start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
@@ -17,67 +18,97 @@ const EXACT_INLINING: &str =
 /// A longer name of a call is cut, so that it leaves room for the functions.
 const MAX_CALL_CHARS: usize = 28;
 
-pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "{}", headline(profile))?;
-    if let Some(shares) = shares(profile) {
-        writeln!(out, "{shares}")?;
-    }
-    if let Some(reason) = profile.shares().reason {
-        writeln!(out, "{}: {} ({})", printable(&reason.name), reason.cause, reason.remedy)?;
-        if !reason.files.is_empty() {
-            writeln!(out, "mostly in {}", printable(&reason.files.join(", ")))?;
-        }
-    }
+/// Writes what was measured and how completely, and then the first `limit` functions, or all.
+pub fn write_top(
+    profile: &Profile,
+    screen: Screen,
+    limit: Option<usize>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    screen.write_styled(out, style::STRONG, &headline(profile))?;
+    write_caveats(profile, screen, out)?;
     let all = profile.total();
     if all == 0 {
         return Ok(());
+    }
+    let functions =
+        Analysis::new(profile, None, &StackFilter::default()).functions(&Ranking::new(usize::MAX));
+    let functions = functions.functions;
+    let (shown, rest) = functions.split_at(limit.unwrap_or(usize::MAX).min(functions.len()));
+    let has_waits = functions.iter().any(|row| row.wait.is_some());
+    let has_calls = has_waits && shown.iter().any(|row| row.waits_in.is_some());
+    if has_waits {
+        screen.write_prose(out, &classes(profile))?;
+    }
+
+    let unit = &profile.profile_type().unit;
+    let share = |value: u128| format!("{:.2}%", value as f64 * 100.0 / all as f64);
+    let mut table = Table::new(columns(screen, has_waits, has_calls));
+    for row in shown {
+        let figures = [row.own, row.total].map(|value| [quantity(value, unit), share(value)]);
+        let mut cells = figures.concat();
+        cells.extend(has_waits.then(|| row.wait.unwrap_or("-").to_owned()));
+        cells.extend(has_calls.then(|| short_call(row.waits_in.as_deref().unwrap_or("-"))));
+        cells.push(row.label.clone());
+        table.row(cells);
+    }
+    writeln!(out)?;
+    table.write(screen, out)?;
+    // A program that reads the rows has asked for the limit itself.
+    if rest.is_empty() || screen.width.is_none() {
+        return Ok(());
+    }
+    let left_out = share(rest.iter().fold(0, |sum, row| row.own.saturating_add(sum)));
+    let (more, count) = (rest.len(), functions.len());
+    let text =
+        format!("and {more} more, with {left_out} of SELF (--limit {count}, or a pipe, gives all)");
+    screen.write_styled(out, style::FAINT, &text)
+}
+
+fn columns(screen: Screen, has_waits: bool, has_calls: bool) -> Vec<Column> {
+    // In files the figures keep their places, so that two can be compared by line.
+    let figure = |heading, width| {
+        Column::right(heading).padded_to(if screen.width.is_some() { 0 } else { width })
+    };
+    let mut columns = vec![
+        figure("SELF", 10),
+        figure("SELF%", 7).style(style::FIGURE),
+        figure("TOTAL", 10).optional(1),
+        figure("TOTAL%", 7).optional(2),
+    ];
+    columns.extend(has_waits.then(|| Column::left("WAIT").style(style::WARNING)));
+    columns.extend(has_calls.then(|| Column::left("IN").shorten(Shorten::Function, 14)));
+    columns.push(Column::left("FUNCTION").shorten(Shorten::Function, 26));
+    columns
+}
+
+/// Writes how complete and how exact the profile is.
+fn write_caveats(profile: &Profile, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
+    if let Some(shares) = shares(profile) {
+        screen.write_prose(out, &shares)?;
+    }
+    if let Some(reason) = profile.shares().reason {
+        let text = format!("{}: {} ({})", reason.name, reason.cause, reason.remedy);
+        screen.write_styled(out, style::WARNING, &text)?;
+        if !reason.files.is_empty() {
+            screen.write_prose(out, &format!("mostly in {}", reason.files.join(", ")))?;
+        }
     }
     let is_approximate = |sample: &Sample| profile.stacks().leaf(sample.stack).is_approximate();
     let approximate: u128 =
         profile.samples().filter(is_approximate).map(|sample| sample.value).sum();
     if approximate > 0 {
-        let share = percent(Some(approximate as f64 / all as f64));
-        writeln!(
-            out,
+        let share = percent(Some(approximate as f64 / profile.total() as f64));
+        let text = format!(
             "{share} is in inlined Java methods, whose shares are approximate ({EXACT_INLINING})"
-        )?;
-    }
-    let unit = &profile.profile_type().unit;
-    let cells = |value: u128| {
-        format!("{:>10} {:>6.2}%", quantity(value, unit), value as f64 * 100.0 / all as f64)
-    };
-    let table =
-        Analysis::new(profile, None, &StackFilter::default()).functions(&Ranking::new(usize::MAX));
-    let has_waits = table.functions.iter().any(|row| row.wait.is_some());
-    if has_waits {
-        writeln!(out, "{}", classes(profile))?;
-    }
-    let calls = table.functions.iter().filter_map(|row| row.waits_in.as_deref());
-    let call_width = calls.map(|call| short_call(call).chars().count().max("IN".len())).max();
-    let wait_cells = |class: &str, call: &str| match call_width {
-        _ if !has_waits => String::new(),
-        None => format!("{class:9}  "),
-        Some(width) => format!("{class:9}  {:width$}  ", short_call(call)),
-    };
-    let waits = wait_cells("WAIT", "IN");
-    writeln!(
-        out,
-        "\n{:>10} {:>7} {:>10} {:>7}  {waits}FUNCTION",
-        "SELF", "SELF%", "TOTAL", "TOTAL%"
-    )?;
-    for row in &table.functions {
-        let waits = wait_cells(row.wait.unwrap_or("-"), row.waits_in.as_deref().unwrap_or("-"));
-        writeln!(out, "{} {}  {waits}{}", cells(row.own), cells(row.total), printable(&row.label))?;
+        );
+        screen.write_prose(out, &text)?;
     }
     Ok(())
 }
 
 fn short_call(call: &str) -> String {
-    let call = printable(call);
-    match call.chars().count() > MAX_CALL_CHARS {
-        true => call.chars().take(MAX_CALL_CHARS - 1).chain(['…']).collect(),
-        false => call.into_owned(),
-    }
+    Shorten::End.apply(&printable(call), MAX_CALL_CHARS)
 }
 
 /// Such as `waits: lock 75.00s, network 25.00s`.

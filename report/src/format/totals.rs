@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 use std::num::ParseIntError;
 
-use pilotlight_profile::text::{printable, write_json};
+use pilotlight_profile::text::write_json;
 use pilotlight_profile::{Labels, ProfileType, Reading};
 use pilotlight_proto::v1::{LabelTotal, TotalByLabelsResponse};
 use serde::Serialize;
 
 use super::top::{headline_of, quantity, rate_text};
+use crate::terminal::{Column, Screen, Shorten, Table, style};
 
 /// In the table, for samples that lack a label.
 const NONE: &str = "(none)";
@@ -83,29 +84,32 @@ impl LabelTotals {
         })
     }
 
-    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, "{}", headline_of(&self.profile_type, self.total, 0, &self.reading))?;
+    pub fn write_table(&self, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
+        let headline = headline_of(&self.profile_type, self.total, 0, &self.reading);
+        screen.write_styled(out, style::STRONG, &headline)?;
         if self.total == 0 {
             return Ok(());
         }
         let has_rates = self.rows.iter().any(|row| row.rate.is_some());
-        let figures = ["VALUE", "SHARE", "RATE"];
-        let figures = &figures[..2 + usize::from(has_rates)];
-        let names = self.by.iter().map(|name| name.to_uppercase());
-        let mut table = vec![Vec::from_iter(figures.iter().map(|&name| name.into()).chain(names))];
+        let mut columns = vec![Column::right("VALUE").style(style::FIGURE), Column::right("SHARE")];
+        columns.extend(has_rates.then(|| Column::right("RATE")));
+        let figures = columns.len();
+        let label = |name: &String| Column::left(name.to_uppercase()).shorten(Shorten::Middle, 16);
+        columns.extend(self.by.iter().map(label));
+        let mut table = Table::new(columns);
         let rows = self.rows.iter().map(|row| (row, NONE));
         for (row, absent) in rows.chain(self.rest.iter().map(|rest| (rest, REST))) {
             let rate = row.rate.map_or("-".into(), |rate| rate_text(&self.profile_type, rate));
             let share = format!("{:.2}%", 100.0 * row.share);
             let mut cells = vec![quantity(row.total, &self.profile_type.unit), share, rate];
-            cells.truncate(figures.len());
+            cells.truncate(figures);
             let values =
                 self.by.iter().map(|name| row.labels.get(name).map_or(absent, |value| value));
-            cells.extend(values.map(|value| printable(value).into_owned()));
-            table.push(cells);
+            cells.extend(values.map(String::from));
+            table.row(cells);
         }
         writeln!(out)?;
-        write_columns(&table, figures.len(), out)
+        table.write(screen, out)
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -126,17 +130,4 @@ impl LabelTotals {
         };
         write_json(&mut *out, &document).and_then(|()| writeln!(out))
     }
-}
-
-/// The first `figures` columns are aligned to the right.
-fn write_columns(table: &[Vec<String>], figures: usize, out: &mut dyn Write) -> io::Result<()> {
-    let width = |column: usize| table.iter().map(|row| row[column].chars().count()).max();
-    let widths = Vec::from_iter((0..table.first().map_or(0, Vec::len)).filter_map(width));
-    for row in table {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-            if column < figures { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        });
-        writeln!(out, "{}", Vec::from_iter(cells).join("  ").trim_end())?;
-    }
-    Ok(())
 }

@@ -1,7 +1,6 @@
 //! What follows a capture: its files, their upload, its link and the exit code.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 
 use anyhow::Result;
 use pilotlight_client::capture::remote::Remote;
@@ -18,7 +17,7 @@ use crate::capture::source::Source;
 use crate::capture::upload_flags::UploadFlags;
 use crate::flags::client::UserFlags;
 use crate::flags::cluster::program;
-use crate::output::{self, ClosedPipe, note};
+use crate::output::{self, ClosedPipe, note, say};
 
 /// Shells give the codes above this one meanings of their own.
 const MAX_CODE: usize = 125;
@@ -145,10 +144,6 @@ pub(super) fn print(line: &str) -> Result<()> {
         Err(error) if error.is::<ClosedPipe>() => Ok(()),
         written => written,
     }
-}
-
-fn say(line: &str) {
-    _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
 #[cfg(test)]

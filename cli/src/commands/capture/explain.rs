@@ -5,73 +5,90 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pilotlight_client::cluster::Role;
-use pilotlight_profile::text::{printable, size, write_json};
+use pilotlight_profile::text::{printable, size};
 use pilotlight_proto::v1::kill_service_client::KillServiceClient;
 use pilotlight_proto::v1::{CaptureRef, KillAccount, KillVictim, MemoryRanking};
+use pilotlight_report::terminal::{Column, Screen, Shorten, Table, style};
 
 use super::Which;
 use crate::flags::cluster::program;
-use crate::output::{self, write_table};
+use crate::output::{self, ListFormat};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
     which: Which,
-    /// Print it as the API gives it
+    /// How to print it
+    #[arg(
+        long,
+        env = "PILOTLIGHT_CAPTURE_EXPLAIN_FORMAT",
+        default_value = "table",
+        ignore_case = true
+    )]
+    format: ListFormat,
+    /// The same as --format json
     #[arg(long, env = "PILOTLIGHT_CAPTURE_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
 }
 
-pub(super) async fn run(Args { which: Which { id, client }, json }: Args) -> Result<ExitCode> {
+pub(super) async fn run(
+    Args { which: Which { id, client }, format, json }: Args,
+) -> Result<ExitCode> {
     let remote = client.connect(Role::Read).await?;
     let mut kills = KillServiceClient::new(remote.connection());
     let account = remote.once(async |_| kills.get_kill_account(CaptureRef { id }).await).await?;
     account.warnings.iter().for_each(|warning| output::note(warning));
-    output::to_stdout(|out| match json {
-        true => write_json(&mut *out, &account).and_then(|()| writeln!(out)),
-        false => write(&account, out),
+    output::to_stdout(|out| match if json { ListFormat::Json } else { format } {
+        ListFormat::Json => output::write_json_line(&account, out),
+        ListFormat::Table => write(&account, output::stdout_screen(), out),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn write(account: &KillAccount, out: &mut dyn Write) -> io::Result<()> {
+fn write(account: &KillAccount, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
     let KillAccount { namespace, pod, container, time, headline, confidence, .. } = account;
     let names = [namespace, pod, container].into_iter().filter(|name| !name.is_empty());
     let place = Vec::from_iter(names.map(String::as_str)).join("/");
-    line(out, &format!("{place} ran out of memory at {time}."))?;
-    section(out, headline)?;
-    line(out, &format!("Confidence: {confidence}"))?;
-    account.reasons.iter().try_for_each(|reason| line(out, &format!("- {reason}")))?;
+    screen.write_prose(out, &format!("{place} ran out of memory at {time}."))?;
+    section(screen, out, headline)?;
+    screen.write_prose(out, &format!("Confidence: {confidence}"))?;
+    account
+        .reasons
+        .iter()
+        .try_for_each(|reason| screen.write_labelled(out, style::PLAIN, "- ", reason))?;
 
     if let Some(bytes) = account.working_set_bytes {
         let limit = account
             .limit_bytes
             .map_or("no limit".into(), |limit| format!("a limit of {}", size(limit)));
-        section(out, &format!("The working set was {}, with {limit}.", size(bytes)))?;
+        section(screen, out, &format!("The working set was {}, with {limit}.", size(bytes)))?;
     }
     if let Some(first) = account.curve.first() {
-        line(out, &format!("{}  from {} at {}", curve(account), size(first.bytes), first.time))?;
+        screen.write_prose(
+            out,
+            &format!("{}  from {} at {}", curve(account), size(first.bytes), first.time),
+        )?;
     }
     let kinds = account.kinds.iter();
     let kinds =
         kinds.map(|kind| vec![size(kind.bytes), change(kind.grown_bytes), kind.kind.clone()]);
-    table(out, &["AT THE KILL", "GROWTH", "KIND"], 2, kinds)?;
+    table(screen, out, "AT THE KILL", &[("KIND", Shorten::End)], kinds)?;
     for (title, ranking) in
         [("By first touch", &account.first_touch), ("In the heap", &account.heap)]
     {
-        ranking.iter().try_for_each(|ranking| write_ranking(title, ranking, out))?;
+        ranking.iter().try_for_each(|ranking| write_ranking(title, ranking, screen, out))?;
     }
     match &account.victim {
         Some(KillVictim { process, pid, stack }) => {
             let process = if process.is_empty() { "a process" } else { process };
             let pid = pid.map(|pid| format!(" (PID {pid} on its node)")).unwrap_or_default();
-            section(out, &format!("The kernel killed {process}{pid}."))?;
-            write_stack("It was last seen to touch new memory in", stack, out)?;
+            section(screen, out, &format!("The kernel killed {process}{pid}."))?;
+            write_stack("It was last seen to touch new memory in", stack, screen, out)?;
         }
-        None => section(out, "Which process the kernel killed is not known.")?,
+        None => section(screen, out, "Which process the kernel killed is not known.")?,
     }
 
-    section(out, &account.replicas_summary)?;
+    section(screen, out, &account.replicas_summary)?;
     let replicas = account.replicas.iter().map(|one| {
         vec![
             size(one.working_set_bytes),
@@ -80,39 +97,64 @@ fn write(account: &KillAccount, out: &mut dyn Write) -> io::Result<()> {
             one.image.clone(),
         ]
     });
-    table(out, &["WORKING SET", "GROWTH", "POD", "IMAGE"], 2, replicas)?;
-    section(out, "Next:")?;
+    table(
+        screen,
+        out,
+        "WORKING SET",
+        &[("POD", Shorten::Middle), ("IMAGE", Shorten::Start)],
+        replicas,
+    )?;
+    section(screen, out, "Next:")?;
     for step in &account.next_steps {
         // The collector cannot know how this program was called.
         let arguments = step.command.split_once("pilotlight ").map_or("", |(_, rest)| rest);
-        line(out, &format!("  # {}", step.purpose))?;
-        line(out, &format!("  {} {arguments}", program()))?;
+        screen.write_labelled(out, style::FAINT, "  # ", &step.purpose)?;
+        // It is to be copied, so it stays on one line.
+        writeln!(out, "  {} {}", program(), printable(arguments))?;
     }
     Ok(())
 }
 
-fn write_ranking(title: &str, ranking: &MemoryRanking, out: &mut dyn Write) -> io::Result<()> {
+fn write_ranking(
+    title: &str,
+    ranking: &MemoryRanking,
+    screen: Screen,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let has_growth = !ranking.since.is_empty();
     match has_growth {
-        true => section(out, &format!("{title}, since {}:", ranking.since))?,
-        false => section(out, &format!("{title}:"))?,
+        true => section(screen, out, &format!("{title}, since {}:", ranking.since))?,
+        false => section(screen, out, &format!("{title}:"))?,
     }
     let rows = ranking.rows.iter().map(|row| {
         let growth = change(has_growth.then_some(row.bytes as i64));
         vec![size(row.held_bytes), growth, row.function.clone(), row.place.clone()]
     });
-    table(out, &["HELD", "GROWTH", "FUNCTION", "WHERE"], 2, rows)?;
+    table(
+        screen,
+        out,
+        "HELD",
+        &[("FUNCTION", Shorten::Function), ("WHERE", Shorten::Start)],
+        rows,
+    )?;
     let first = ranking.rows.iter().find(|row| row.is_function);
     first.map_or(Ok(()), |row| {
-        write_stack(&format!("The stack of {}", row.function), &row.stack, out)
+        write_stack(&format!("The stack of {}", row.function), &row.stack, screen, out)
     })
 }
 
-fn write_stack(title: &str, stack: &[String], out: &mut dyn Write) -> io::Result<()> {
+fn write_stack(
+    title: &str,
+    stack: &[String],
+    screen: Screen,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     if !stack.is_empty() {
-        line(out, &format!("{title}, innermost first:"))?;
+        screen.write_prose(out, &format!("{title}, innermost first:"))?;
     }
-    stack.iter().rev().try_for_each(|name| line(out, &format!("    {name}")))
+    let width = screen.width.unwrap_or(usize::MAX).saturating_sub(4);
+    let short = |name: &String| Shorten::Function.apply(&printable(name), width);
+    stack.iter().rev().try_for_each(|name| writeln!(out, "    {}", short(name)))
 }
 
 /// A bar for each recorded step and one for the kill, on a scale from nothing to the limit.
@@ -133,22 +175,22 @@ fn change(bytes: Option<i64>) -> String {
     }
 }
 
-/// The first `numbers` columns are set to the right. Nothing is written if there are no rows.
+/// Two columns of sizes, and then those of `names`. Nothing is written if there are no rows.
 fn table(
+    screen: Screen,
     out: &mut dyn Write,
-    heading: &[&str],
-    numbers: usize,
+    size_heading: &str,
+    names: &[(&str, Shorten)],
     rows: impl Iterator<Item = Vec<String>>,
 ) -> io::Result<()> {
-    let heading = heading.iter().map(|&name| name.to_owned()).collect();
-    let all = Vec::from_iter([heading].into_iter().chain(rows));
-    if all.len() > 1 { write_table(&all, 0..numbers, out) } else { Ok(()) }
+    let sizes = [Column::right(size_heading).style(style::FIGURE), Column::right("GROWTH")];
+    let names = names.iter().map(|&(heading, how)| Column::left(heading).shorten(how, 16));
+    let mut table = Table::new(sizes.into_iter().chain(names));
+    rows.for_each(|row| table.row(row));
+    if table.is_empty() { Ok(()) } else { table.write(screen, out) }
 }
 
-fn section(out: &mut dyn Write, title: &str) -> io::Result<()> {
-    writeln!(out, "\n{}", printable(title))
-}
-
-fn line(out: &mut dyn Write, text: &str) -> io::Result<()> {
-    writeln!(out, "{}", printable(text))
+fn section(screen: Screen, out: &mut dyn Write, title: &str) -> io::Result<()> {
+    writeln!(out)?;
+    screen.write_styled(out, style::STRONG, title)
 }

@@ -8,12 +8,10 @@ use pilotlight_profile::time::timestamp;
 use pilotlight_proto::go;
 use pilotlight_proto::v1::capture::State;
 use pilotlight_proto::v1::{Capture, ListCapturesRequest, TargetCounts};
+use pilotlight_report::terminal::{Column, Shorten, Table, style};
 
 use crate::flags::client::UserFlags;
-use crate::output;
-
-const HEADING: [&str; 9] =
-    ["ID", "STARTED", "STATE", "EVENTS", "FOR", "TARGETS", "CHOSEN BY", "WHO", "WHY"];
+use crate::output::{self, ListFormat};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -23,25 +21,52 @@ pub(super) struct Args {
     /// Only those older than this one
     #[arg(long, env = "PILOTLIGHT_CAPTURE_BEFORE", value_name = "ID", value_parser = super::id)]
     before: Option<String>,
+    /// How to print the list
+    #[arg(
+        long,
+        env = "PILOTLIGHT_CAPTURE_LIST_FORMAT",
+        default_value = "table",
+        ignore_case = true
+    )]
+    format: ListFormat,
     #[command(flatten)]
     client: UserFlags,
 }
 
-pub(super) async fn run(Args { limit, before, client }: Args) -> Result<ExitCode> {
+pub(super) async fn run(Args { limit, before, format, client }: Args) -> Result<ExitCode> {
     let remote = client.connect(Role::Read).await?;
     let request = ListCapturesRequest { limit, before: before.unwrap_or_default() };
     let answer = remote.once(async |mut client| client.list_captures(request).await);
-    let captures = answer.await?.captures;
-    let Some(last) = captures.last() else {
-        output::note("there are no captures (take one with `capture`)");
-        return Ok(ExitCode::SUCCESS);
-    };
-    let rows = [HEADING.map(String::from).into()].into_iter().chain(captures.iter().map(row));
-    output::to_stdout(|out| output::write_table(&Vec::from_iter(rows), 0..0, out))?;
-    if captures.len() >= limit as usize {
-        output::note(&format!("for older ones, pass --before {}", last.id));
+    let list = answer.await?;
+    output::to_stdout(|out| match format {
+        ListFormat::Json => output::write_json_line(&list, out),
+        ListFormat::Table if list.captures.is_empty() => Ok(()),
+        ListFormat::Table => table(&list.captures).write(output::stdout_screen(), out),
+    })?;
+    match list.captures.last() {
+        None => output::note("there are no captures (take one with `capture`)"),
+        Some(last) if list.captures.len() >= limit as usize => {
+            output::note(&format!("for older ones, pass --before {}", last.id));
+        }
+        Some(_) => {}
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn table(captures: &[Capture]) -> Table {
+    let mut table = Table::new([
+        Column::left("ID").style(style::FIGURE),
+        Column::left("STARTED"),
+        Column::left("STATE"),
+        Column::left("EVENTS").shorten(Shorten::End, 10),
+        Column::left("FOR").wrap(8),
+        Column::left("TARGETS").wrap(10),
+        Column::left("CHOSEN BY").wrap(24).or_below(),
+        Column::left("WHO").shorten(Shorten::End, 12).optional(1),
+        Column::left("WHY").wrap(24).or_below(),
+    ]);
+    captures.iter().for_each(|capture| table.row(row(capture)));
+    table
 }
 
 fn row(capture: &Capture) -> Vec<String> {

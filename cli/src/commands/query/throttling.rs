@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use pilotlight_client::connection::Connection;
-use pilotlight_profile::text::{percent, printable};
+use pilotlight_profile::text::percent;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 use pilotlight_proto::v1::{CpuContention, GetThrottlingRequest, Throttling, TimeShare};
+use pilotlight_report::terminal::{Column, Screen, Shorten, Table, style};
 use tonic::Code;
 
 use crate::output;
@@ -38,33 +39,37 @@ pub(super) async fn note(
     }
 }
 
-pub(super) fn write_table(found: &Throttling, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write_table(
+    found: &Throttling,
+    screen: Screen,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     if found.workloads.is_empty() {
-        return writeln!(out, "no CPU limit or pressure is known of what is selected");
+        return screen.write_prose(out, "no CPU limit or pressure is known of what is selected");
     }
     for finding in &found.findings {
-        writeln!(out, "{}", printable(finding))?;
+        screen.write_styled(out, style::WARNING, finding)?;
     }
     if found.findings.is_empty() {
-        writeln!(out, "nothing was kept from the CPU for long")?;
+        screen.write_prose(out, "nothing was kept from the CPU for long")?;
     }
-    let heading = |more: &[&str]| {
-        Vec::from_iter(
-            ["THROTTLED", "OF PERIODS", "PRESSURE"].iter().chain(more).map(|&name| name.into()),
-        )
-    };
-    let mut rows = Vec::new();
+    let shared = ["THROTTLED", "OF PERIODS", "PRESSURE"].map(Column::right).into_iter();
+    let mut table;
     if found.containers.is_empty() {
-        rows.push(heading(&["WORKLOAD"]));
+        table = Table::new(shared.chain([Column::left("WORKLOAD").shorten(Shorten::Middle, 24)]));
         for workload in &found.workloads {
             let names = ["namespace", "workload", "container", "unit"];
             let names = names.iter().filter_map(|&name| workload.labels.get(name).cloned());
-            rows.push(
+            table.row(
                 [figures(workload.contention), vec![Vec::from_iter(names).join("/")]].concat(),
             );
         }
     } else {
-        rows.push(heading(&["LIMIT", "ENOUGH (ESTIMATE)", "CONTAINER"]));
+        table = Table::new(shared.chain([
+            Column::right("LIMIT"),
+            Column::right("ENOUGH (ESTIMATE)"),
+            Column::left("CONTAINER").shorten(Shorten::Middle, 32).or_below(),
+        ]));
         for container in &found.containers {
             let cores =
                 |cores: Option<f64>| cores.map_or(UNKNOWN.into(), |cores| format!("{cores} cores"));
@@ -73,13 +78,23 @@ pub(super) fn write_table(found: &Throttling, out: &mut dyn Write) -> io::Result
                 cores(container.enough_cores),
                 container.name.clone(),
             ];
-            rows.push([figures(container.contention), rest].concat());
+            table.row([figures(container.contention), rest].concat());
         }
     }
     writeln!(out)?;
-    output::write_table(&rows, 0..rows[0].len() - 1, out)?;
-    write_shares("USED THE QUOTA", &found.functions, out)?;
-    write_shares("HELD THE CPU", &found.neighbours, out)
+    table.write(screen, out)?;
+    write_shares(
+        Column::left("USED THE QUOTA").shorten(Shorten::Function, 24),
+        &found.functions,
+        screen,
+        out,
+    )?;
+    write_shares(
+        Column::left("HELD THE CPU").shorten(Shorten::Middle, 24),
+        &found.neighbours,
+        screen,
+        out,
+    )
 }
 
 fn figures(contention: Option<CpuContention>) -> Vec<String> {
@@ -89,15 +104,21 @@ fn figures(contention: Option<CpuContention>) -> Vec<String> {
     vec![time, percent(throttled_share), percent(pressure)]
 }
 
-fn write_shares(heading: &str, shares: &[TimeShare], out: &mut dyn Write) -> io::Result<()> {
+fn write_shares(
+    names: Column,
+    shares: &[TimeShare],
+    screen: Screen,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     if shares.is_empty() {
         return Ok(());
     }
-    let mut rows = vec![["TIME", "SHARE", heading].map(String::from).to_vec()];
+    let mut table =
+        Table::new([Column::right("TIME"), Column::right("SHARE").style(style::FIGURE), names]);
     for TimeShare { name, seconds, share } in shares {
         let name = if name.is_empty() { "(nothing for long)" } else { name };
-        rows.push(vec![format!("{seconds:.2}s"), percent(Some(*share)), name.into()]);
+        table.row([format!("{seconds:.2}s"), percent(Some(*share)), name.into()]);
     }
     writeln!(out)?;
-    output::write_table(&rows, 0..2, out)
+    table.write(screen, out)
 }

@@ -1,0 +1,58 @@
+//! `-n` and `-A`, for the commands that read what is stored.
+
+use anyhow::{Result, ensure};
+use pilotlight_profile::Selector;
+
+use super::client::UserFlags;
+use super::cluster;
+use crate::{output, runtime};
+
+/// The label that `-n` is a condition on.
+pub(crate) const NAMESPACE: &str = "namespace";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct NamespaceFlags {
+    /// Only this namespace [default: every namespace, and the nodes' own processes]
+    #[arg(short, long, env = "PILOTLIGHT_QUERY_NAMESPACE", value_name = "NAME", value_parser = cluster::namespace)]
+    namespace: Option<String>,
+    /// Every namespace, whatever -n says
+    #[arg(short = 'A', long, env = "PILOTLIGHT_QUERY_ALL_NAMESPACES", value_parser = clap::builder::BoolishValueParser::new())]
+    all_namespaces: bool,
+}
+
+impl NamespaceFlags {
+    /// The one namespace that is asked for.
+    pub(crate) fn chosen(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|_| !self.all_namespaces)
+    }
+
+    /// The selector's text, with a condition on the chosen namespace.
+    pub(crate) fn narrow(&self, selector: &Selector) -> Result<String> {
+        let text = selector.text();
+        let Some(name) = self.chosen() else { return Ok(text.to_owned()) };
+        ensure!(
+            selector.allows(NAMESPACE, name),
+            "-n chooses the namespace {name}, which the selector rules out (leave out one of them)"
+        );
+        // A namespace's name has nothing that needs an escape.
+        Ok(selector.text_with(&format!("{NAMESPACE}=\"{name}\"")))
+    }
+
+    /// kubectl keeps to the context's namespace unless told otherwise, and these commands do not.
+    /// This says so to a user whose context has one.
+    pub(crate) fn note_default(&self, client: &UserFlags) {
+        if self.namespace.is_some() || self.all_namespaces || !client.goes_through_kubernetes() {
+            return;
+        }
+        let of_context =
+            async { Ok(client.cluster.client().await?.default_namespace().to_owned()) };
+        // What is wrong with the kubeconfig is said when the collector is looked for.
+        if let Some(name) =
+            runtime::on_this_thread(of_context).ok().filter(|name| name != "default")
+        {
+            output::note(&format!(
+                "this is of every namespace (-n {name} keeps to your context's; -A drops this note)"
+            ));
+        }
+    }
+}
