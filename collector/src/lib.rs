@@ -20,6 +20,7 @@ mod server;
 mod store;
 mod text;
 mod tls;
+mod watches;
 mod webhook;
 mod working_sets;
 
@@ -36,6 +37,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{AccessError, routes};
 use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
+pub use crate::api::http::captures::capture_list;
 use crate::captures::Captures;
 use crate::ingest::Ingest;
 use crate::jobs::{Jobs, Stuck};
@@ -53,6 +55,7 @@ pub use crate::store::{
 };
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
+pub use crate::watches::{WatchError, Watches};
 pub use crate::webhook::{Webhook, WebhookError};
 
 /// How long requests get to finish once the collector is told to stop.
@@ -78,6 +81,8 @@ pub struct Config {
     pub tls: Option<TlsFiles>,
     /// Is told of each rollout that is judged a regression, and of each OOM kill.
     pub webhook: Option<Webhook>,
+    /// The selectors and functions whose cores `/metrics` gives.
+    pub watches: Option<Watches>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,6 +112,7 @@ pub struct Collector {
     metrics: Metrics,
     registry: Registry,
     webhook: Option<Webhook>,
+    watches: Option<Watches>,
 }
 
 impl Collector {
@@ -140,7 +146,16 @@ impl Collector {
             names => Hosts::LocalAnd(names.into()),
         };
         let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
-        Ok(Self { listener, gate, tls, store, metrics, registry, webhook: config.webhook })
+        Ok(Self {
+            listener,
+            gate,
+            tls,
+            store,
+            metrics,
+            registry,
+            webhook: config.webhook,
+            watches: config.watches,
+        })
     }
 
     /// Refuses the connections of all but these users of this machine. It must listen on loopback.
@@ -174,15 +189,19 @@ impl Collector {
 
     /// Serves until `shutdown` is cancelled, then lets running requests finish.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { listener, gate, tls, store, metrics, mut registry, webhook } = self;
+        let Self { listener, gate, tls, store, metrics, mut registry, webhook, watches } = self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
         let querier = Querier::new(store.clone(), metrics.clone());
+        let mut for_readers = Registry::default();
+        watches.iter().for_each(|watches| watches.register(&mut for_readers));
+        let watching = watches.map(|watches| (watches, querier.clone(), metrics.clone()));
         let insights = Insights::new(
             store.clone(),
             querier.clone(),
             metrics.clone(),
             &mut registry,
+            for_readers,
             webhook.clone(),
         );
         let captures = Captures::new(store.clone(), querier.clone(), metrics.clone(), &shutdown);
@@ -204,6 +223,11 @@ impl Collector {
         if let Some(webhook) = webhook {
             jobs.spawn("kills", JOB_STUCK, (kills.clone(), webhook), |(kills, webhook)| {
                 kills.announce(webhook).boxed()
+            });
+        }
+        if let Some(watching) = watching {
+            jobs.spawn("watches", JOB_STUCK, watching, |(watches, querier, metrics)| {
+                watches.follow(querier, metrics).boxed()
             });
         }
         if let Some(keys) = gate.keys.clone() {

@@ -133,10 +133,14 @@ collector:
     key: url
   regressionWebhook:
     # A Secret, and its key, that holds a URL to which each rollout's regression and each OOM kill is posted.
+    # One that ends in /api/v2/alerts is taken for Alertmanager's.
     secretName: ""
     key: url
   # Where people open the web page, for the links in those posts. Empty for the ingress's host.
   webUrl: ""
+  # Selectors and functions whose cores become Prometheus series. See docs/alerts.md. For example:
+  #   - {name: json, selector: 'cpu{namespace="shop"}', function: encoding/json.Marshal, by: [workload], alert_over: 2}
+  watches: []
   # An account of yours, for a cloud that gives pods access to a bucket by their account.
   serviceAccountName: ""
   persistence:
@@ -195,9 +199,21 @@ podMonitor:
   # Needs the Prometheus Operator.
   enabled: false
   interval: 30s
-  # The key, in the tokens' Secret, of a single `read` token. Empty to send none, and get no regression_points.
+  # The key, in the tokens' Secret, of a single `read` token. Empty to send none, and get no regression_points and no watches.
   tokenKey: read
   # A Secret whose key `token` opens the agents' metrics that name pods. It crosses the pod network without TLS, so
   # use it for nothing else. Empty to scrape only each node's sums.
   agentTokenSecretName: ""
+  labels: {}
+
+prometheusRule:
+  # Installs files/alerts.yaml. Needs the Prometheus Operator, and the metrics of podMonitor.
+  enabled: false
+  # Those by which your Prometheus chooses its rules, such as `release: kube-prometheus-stack`.
+  labels: {}
+
+dashboard:
+  # Installs files/dashboard.json as a ConfigMap, for the sidecar of Grafana's chart.
+  enabled: false
+  # Those by which the sidecar finds it. Empty for `grafana_dashboard: "1"`.
   labels: {}

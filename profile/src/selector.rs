@@ -76,15 +76,6 @@ impl Selector {
         &self.text
     }
 
-    /// Its [text](Self::text) with one more matcher, which is written like `pod="web"`.
-    pub fn text_with(&self, matcher: &str) -> String {
-        let Some(open) = self.text.strip_suffix('}').map(str::trim_end) else {
-            return format!("{}{{{matcher}}}", self.type_name);
-        };
-        let comma = if open.ends_with(['{', ',']) { "" } else { ", " };
-        format!("{open}{comma}{matcher}}}")
-    }
-
     pub fn type_name(&self) -> &str {
         &self.type_name
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 const INGRESS: &str = "ingress.enabled=true,ingress.host=profiles.example.com";
 
 /// The objects that `helm template` gives with these values, or its error.
-fn render(values: &str) -> Result<Vec<Value>, String> {
+pub(crate) fn render(values: &str) -> Result<Vec<Value>, String> {
     let mut helm = Command::new(kubernetes::tools().unwrap().join("helm"));
     helm.args(["template", "pilotlight", "--namespace", "ops", "--set", values]);
     helm.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart"));
@@ -19,7 +19,7 @@ fn render(values: &str) -> Result<Vec<Value>, String> {
     Ok(documents.map(|document| serde_saphyr::from_str(document).unwrap()).collect())
 }
 
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Option<&'a Value> {
+pub(crate) fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Option<&'a Value> {
     objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
 }
 

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
 mod access;
+mod alerts;
 mod answers;
 mod batches;
 mod capture_service;
@@ -40,6 +41,7 @@ mod scaling;
 mod senders;
 mod storage;
 mod symbols;
+mod terminal;
 mod unwinding;
 mod upgrade;
 mod volumes;

@@ -150,7 +150,7 @@ fn totals_by_label_explain_themselves() {
         (&["--by", "pod=web"], 1, "`pod=web` is not a label's name"),
         (&["--by", "pod", "--format", "svg"], 1, "svg holds stacks (choose top or json"),
         (&["--by", "pod", "--limit", "10001"], 1, "over the limit of 10000"),
-        (&["--limit", "3"], 2, "--by"),
+        (&["--limit", "3", "--format", "folded"], 1, "folded holds every stack"),
     ] {
         let output = collector.client(&["query"]).args(flags).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);

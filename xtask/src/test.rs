@@ -19,15 +19,16 @@ enum Need {
     Containers,
     Java,
     Kubernetes,
+    Prometheus,
     /// Pyroscope's.
     Sdks,
     /// MinIO, PostgreSQL and PgBouncer.
     SharedStore,
 }
 
-use Need::{Browser, Containers, Java, Kubernetes, Sdks, SharedStore};
+use Need::{Browser, Containers, Java, Kubernetes, Prometheus, Sdks, SharedStore};
 
-const EVERYTHING: &[Need] = &[Browser, Containers, Java, Kubernetes, Sdks, SharedStore];
+const EVERYTHING: &[Need] = &[Browser, Containers, Java, Kubernetes, Prometheus, Sdks, SharedStore];
 
 /// By the start of an end-to-end test's name. One that is not here gets everything.
 const END_TO_END: &[(&str, &[Need])] = &[
@@ -38,6 +39,8 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("senders::", &[]),
     ("storage::", &[]),
     ("upgrade::", &[]),
+    ("alerts::", &[Kubernetes, Prometheus]),
+    ("terminal::", &[Containers, Kubernetes]),
     ("chart::", &[Kubernetes]),
     ("clients::", &[Browser]),
     ("kills::", &[Browser, SharedStore]),
@@ -178,6 +181,7 @@ fn provide(sh: &Shell, need: Need) -> Result<()> {
             install::packages(sh, &[KUBERNETES])?;
             kubernetes::tools().map(drop)
         }
+        Prometheus => pilotlight_rig::Prometheus::install().map(drop),
         Sdks => {
             pyroscope::python()?;
             pyroscope::node(&install::search_path(sh)?).map(drop)

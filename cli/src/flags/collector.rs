@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Bounds, Collector, Config, MaxSize, TlsFiles, Webhook};
+use pilotlight_collector::{Bounds, Collector, Config, MaxSize, TlsFiles, Watches, Webhook};
 use rustix::fs::Mode;
 
 use super::store::StoreFlags;
@@ -47,12 +47,16 @@ pub(crate) struct CollectorFlags {
     /// The certificate's PEM private key
     #[arg(long, env = "PILOTLIGHT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Post each rollout's regression, and each OOM kill, to this URL, as JSON
+    /// Post each rollout's regression, and each OOM kill, to this URL, as JSON; as alerts if it ends in
+    /// /api/v2/alerts
     #[arg(long, env = "PILOTLIGHT_REGRESSION_WEBHOOK", value_name = "URL", hide_env_values = true)]
     regression_webhook: Option<String>,
     /// Where people open the web page, for the links in those posts
     #[arg(long, env = "PILOTLIGHT_WEB_URL", value_name = "URL")]
     web_url: Option<String>,
+    /// A YAML file of named selectors and functions, whose cores are served at /metrics
+    #[arg(long, env = "PILOTLIGHT_WATCHES", value_name = "FILE")]
+    watches: Option<PathBuf>,
 }
 
 impl CollectorFlags {
@@ -74,6 +78,7 @@ impl CollectorFlags {
             data_dir,
             backends,
             webhook,
+            watches: self.watches.map(Watches::read).transpose()?,
             bounds: Bounds {
                 retention: self.retention,
                 capture_retention: self.capture_retention,

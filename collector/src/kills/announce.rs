@@ -74,5 +74,12 @@ fn message(account: &KillAccount) -> Message<'_, KillAccount> {
     let names = [namespace, pod, container].into_iter().filter(|name| !name.is_empty());
     let place = Vec::from_iter(names.map(String::as_str)).join("/");
     let text = format!("{place} ran out of memory. {headline} Confidence: {confidence}.");
-    Message { event: Event::OomKill, text, link, subject: account }
+    let labels = [
+        ("namespace", namespace),
+        ("workload", &account.workload),
+        ("pod", pod),
+        ("container", container),
+    ];
+    let labels = labels.map(|(name, value)| (name, value.clone())).into();
+    Message { event: Event::OomKill, text, link, labels, subject: account }
 }

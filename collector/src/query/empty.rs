@@ -97,6 +97,15 @@ impl Querier {
             );
             (EmptyCause::NoLabels, why)
         };
+        let meant = match cause {
+            EmptyCause::NoLabels => self.did_you_mean(selection).await?,
+            _ => None,
+        };
+        // The question is a better remedy than the general one.
+        let why = match (meant, why.split_once(" (")) {
+            (Some(question), Some((fact, _))) => format!("{fact}; {question}"),
+            _ => why,
+        };
         let message = format!("no samples from {:.0} to {:.0}: {why}", range.from, range.to);
         Ok(Empty { cause, message })
     }

@@ -6,7 +6,7 @@ use pilotlight_report::diff::{describe, image_names};
 use crate::webhook::{Event, Message};
 
 pub(super) fn announcement(event: Event, rollout: &Rollout) -> Message<'_, Rollout> {
-    let Rollout { namespace, workload, judgement, link, .. } = rollout;
+    let Rollout { namespace, workload, container, judgement, link, .. } = rollout;
     let what = judgement.as_ref().map(|judged| format!("{} {}", judged.r#type, describe(judged)));
     let what = what.unwrap_or_default();
     let [_, image] = image_names(rollout);
@@ -16,5 +16,13 @@ pub(super) fn announcement(event: Event, rollout: &Rollout) -> Message<'_, Rollo
         _ => "",
     };
     let text = format!("{namespace}/{workload} rolled out {image}{back}: {withdrawn}{what}");
-    Message { event, text, link, subject: rollout }
+    let type_name = judgement.as_ref().map(|judged| judged.r#type.clone()).unwrap_or_default();
+    let labels = vec![
+        ("namespace", namespace.clone()),
+        ("workload", workload.clone()),
+        ("container", container.clone()),
+        ("image", image),
+        ("type", type_name),
+    ];
+    Message { event, text, link, labels, subject: rollout }
 }

@@ -21,8 +21,8 @@ pub(crate) struct Gauges {
 }
 
 impl Gauges {
-    pub(crate) fn register(registry: &mut Registry) -> Self {
-        let (verdicts, points, mut for_readers) = <(Family<_, _>, Points, Registry)>::default();
+    pub(crate) fn register(registry: &mut Registry, mut for_readers: Registry) -> Self {
+        let (verdicts, points) = <(Family<_, _>, Points)>::default();
         let help = "Each container's latest rollout of the last day, by verdict";
         registry.register("pilotlight_collector_rollouts", help, verdicts.clone());
         let help = "How far a function's share grew in such a rollout";

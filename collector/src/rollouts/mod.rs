@@ -64,9 +64,10 @@ impl Insights {
         querier: Querier,
         metrics: Metrics,
         registry: &mut Registry,
+        for_readers: Registry,
         webhook: Option<Webhook>,
     ) -> Self {
-        let gauges = Gauges::register(registry);
+        let gauges = Gauges::register(registry, for_readers);
         let wanted = Arc::default();
         let passed = watch::Sender::new(Instant::now());
         Self { store, querier, gauges, webhook: webhook.map(Arc::new), metrics, wanted, passed }

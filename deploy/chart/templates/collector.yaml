@@ -68,6 +68,9 @@ spec:
             {{- with and $webhook.secretName ($collector.webUrl | default $ingressUrl) }}
             - {{ print "--web-url=" . | quote }}
             {{- end }}
+            {{- if $collector.watches }}
+            - --watches=/etc/pilotlight/watches/watches.yaml
+            {{- end }}
             {{- range $collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -116,7 +119,14 @@ spec:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
             {{- end }}
+            {{- if $collector.watches }}
+            - {name: watches, mountPath: /etc/pilotlight/watches, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $collector.watches }}
+        - name: watches
+          configMap: {name: {{ include "pilotlight.name" . }}-watches}
+        {{- end }}
         {{- if not $catalog.secretName }}
         - name: data
           {{- if $collector.persistence.enabled }}

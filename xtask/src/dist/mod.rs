@@ -63,6 +63,7 @@ pub(crate) fn run(sh: &Shell, arguments: Arguments) -> Result<()> {
 
     sh.copy_file(&binary, unpacked.join("pilotlight"))?;
     symlink("pilotlight", unpacked.join("kubectl-pilotlight"))?;
+    symlink("pilotlight", unpacked.join("kubectl_complete-pilotlight"))?;
     sh.create_dir(unpacked.join("deploy"))?;
     cmd!(sh, "cp -R deploy/chart deploy/pilotlight.yaml {unpacked}/deploy").quiet().run()?;
     cmd!(sh, "cp -R docs {unpacked}").quiet().run()?;

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pilotlight_client::cluster::Role;
+use pilotlight_collector::capture_list;
 use pilotlight_profile::time::timestamp;
 use pilotlight_proto::go;
 use pilotlight_proto::v1::capture::State;
@@ -39,7 +40,7 @@ pub(super) async fn run(Args { limit, before, format, client }: Args) -> Result<
     let answer = remote.once(async |mut client| client.list_captures(request).await);
     let list = answer.await?;
     output::to_stdout(|out| match format {
-        ListFormat::Json => output::write_json_line(&list, out),
+        ListFormat::Json => output::write_json_line(&capture_list(list.captures.clone()), out),
         ListFormat::Table if list.captures.is_empty() => Ok(()),
         ListFormat::Table => table(&list.captures).write(output::stdout_screen(), out),
     })?;

@@ -45,9 +45,13 @@ pub(super) async fn by_labels(
                 !selection.selector.names(name)
                     && rows.iter().all(|row| !row.labels.contains_key(**name))
             };
-            warnings.extend(by.iter().filter(is_absent).map(|name| {
-                format!("nothing that is selected has the label {name} (check its name)")
-            }));
+            for name in Vec::from_iter(by.iter().filter(is_absent)) {
+                let remedy = match querier.label_meant(&selection, name).await? {
+                    Some(meant) => format!("did you mean {meant}?"),
+                    None => "check its name".into(),
+                };
+                warnings.push(format!("nothing that is selected has the label {name} ({remedy})"));
+            }
         }
         _ => {}
     }

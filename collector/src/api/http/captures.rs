@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use futures_util::StreamExt;
 use pilotlight_proto::v1::{
-    GetCaptureOriginalRequest, GetCaptureTimelineRequest, ListCapturesRequest,
+    Capture, GetCaptureOriginalRequest, GetCaptureTimelineRequest, ListCapturesRequest,
     StartGoCaptureRequest,
 };
 use pilotlight_report::timeline::TimelineView;
@@ -78,6 +78,11 @@ pub(crate) struct Paging {
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct CaptureList {
     captures: Vec<CaptureView>,
+}
+
+/// Captures in the JSON that `/api/v1/captures` gives, for the command line.
+pub fn capture_list(captures: Vec<Capture>) -> impl Serialize {
+    CaptureList { captures: captures.into_iter().map(CaptureView::from).collect() }
 }
 
 /// One line of a watch. An error is the last, and the watch can be opened again.
