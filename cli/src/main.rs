@@ -4,6 +4,7 @@ mod allocator;
 mod capture;
 mod commands;
 mod flags;
+mod function;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod huge_pages;
 mod input;

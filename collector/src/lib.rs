@@ -17,6 +17,7 @@ mod relay;
 mod reload;
 mod rollouts;
 mod server;
+mod source;
 mod store;
 mod text;
 mod tls;
@@ -47,6 +48,8 @@ pub use crate::page::REPORT_PAGE;
 use crate::query::Querier;
 pub use crate::relay::Relay;
 use crate::rollouts::Insights;
+use crate::source::Repositories;
+pub use crate::source::{SourceHosts, SourceHostsError};
 use crate::store::Store;
 pub use crate::store::{
     Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
@@ -78,6 +81,7 @@ pub struct Config {
     pub tls: Option<TlsFiles>,
     /// Is told of each rollout that is judged a regression, and of each OOM kill.
     pub webhook: Option<Webhook>,
+    pub source_hosts: SourceHosts,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,6 +111,7 @@ pub struct Collector {
     metrics: Metrics,
     registry: Registry,
     webhook: Option<Webhook>,
+    repositories: Repositories,
 }
 
 impl Collector {
@@ -140,7 +145,17 @@ impl Collector {
             names => Hosts::LocalAnd(names.into()),
         };
         let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
-        Ok(Self { listener, gate, tls, store, metrics, registry, webhook: config.webhook })
+        let repositories = Repositories::new(config.source_hosts);
+        Ok(Self {
+            listener,
+            gate,
+            tls,
+            store,
+            metrics,
+            registry,
+            webhook: config.webhook,
+            repositories,
+        })
     }
 
     /// Refuses the connections of all but these users of this machine. It must listen on loopback.
@@ -174,7 +189,8 @@ impl Collector {
 
     /// Serves until `shutdown` is cancelled, then lets running requests finish.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { listener, gate, tls, store, metrics, mut registry, webhook } = self;
+        let Self { listener, gate, tls, store, metrics, mut registry, webhook, repositories } =
+            self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
         let querier = Querier::new(store.clone(), metrics.clone());
@@ -214,7 +230,7 @@ impl Collector {
         }
 
         let router = api::routes::all(ingest, querier, captures, insights, kills, registry, gate);
-        let router = router.layer(Extension(jobs.watch()));
+        let router = router.layer(Extension(jobs.watch())).layer(Extension(repositories));
         let overdue = async {
             shutdown.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;

@@ -4,9 +4,11 @@ import { defineConfig } from "@playwright/test";
 export default defineConfig({
   testDir: "e2e",
   projects: [
-    { name: "page", testIgnore: ["capture.spec.ts", "memory.spec.ts", "patch.spec.ts", "waits.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
+    { name: "page", testIgnore: ["capture.spec.ts", "lines.spec.ts", "memory.spec.ts", "patch.spec.ts", "waits.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
     // tests/e2e/reports/files.rs runs this one, on captures of real containers.
     { name: "capture", testMatch: "capture.spec.ts", outputDir: "test-results/capture" },
+    // tests/e2e/lines/languages.rs runs this one, on real programs and a git server.
+    { name: "lines", testMatch: "lines.spec.ts", outputDir: "test-results/lines" },
     // tests/e2e/kills.rs runs this one, on a known OOM kill.
     { name: "memory", testMatch: "memory.spec.ts", outputDir: "test-results/memory" },
     // tests/e2e/capture_service/timelines.rs runs this one, on a known timeline.

@@ -137,6 +137,12 @@ collector:
     key: url
   # Where people open the web page, for the links in those posts. Empty for the ingress's host.
   webUrl: ""
+  # Git hosts from which the web page may show source, such as [github.com/acme].
+  sourceHosts: []
+  sourceTokens:
+    # A Secret, and its key, with a line for each of those that needs one: the host, a space and a token.
+    secretName: ""
+    key: tokens
   # An account of yours, for a cloud that gives pods access to a bucket by their account.
   serviceAccountName: ""
   persistence:

@@ -10,6 +10,7 @@ pub mod diff;
 mod format;
 pub mod function;
 pub mod goroutines;
+pub mod source;
 pub mod spelling;
 mod summary;
 pub mod targets;
@@ -19,8 +20,8 @@ pub mod title;
 
 pub use analysis::{FlameGraph, FlameNode};
 pub use format::{
-    Format, LabelTotals, Page, StacksFile, UnknownFormat, pprof_message, write, write_difference,
-    write_pprof, write_top,
+    Format, FunctionReport, LabelTotals, Page, StacksFile, UnknownFormat, pprof_message, write,
+    write_difference, write_pprof, write_top,
 };
 pub use summary::{BaseSummary, Empty, EmptyCause, RangeRead, Summary};
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use futures_util::stream;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::timeline::{Event, Thread, Timeline};
+use pilotlight_profile::waits::Wait;
 use pilotlight_profile::{
     Completeness, Frame, ProfileType, Sample, SampleLabels, StackId, reasons,
 };
@@ -13,7 +14,7 @@ use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
     Container, DeliveredFile, DeliveredProfile, Delivery, NodeReport, Target,
 };
-use pilotlight_rig::Collector;
+use pilotlight_rig::{Collector, GitServer};
 use serde_json::{Value, json};
 
 use crate::access::request;
@@ -21,19 +22,23 @@ use crate::access::secrets::{ROLES, Secrets, token};
 use crate::batches::{BINARY, block, block_ending, call, offering, report, store};
 use crate::kills::store_known_kill;
 use crate::known_waits::held_back;
+use crate::lines::revisions::store_two;
 use crate::regressions::{SLOWER, USUAL, judged, rollout};
 use crate::web::{playwright, run};
 
 /// `grafana.spec.ts` asks what Grafana and its app do, and checks the values of [`store_known`].
 #[test]
 fn connect_client_reads_known_stacks() -> Result<()> {
-    run_project("grafana", |_, _| {})
+    run_project("grafana", &[], |_, _, _| {})
 }
 
 /// `openapi.spec.ts` holds the served document to the routes, their parameters and their answers.
 #[test]
 fn openapi_document_is_true() -> Result<()> {
-    run_project("openapi", |collector, project| {
+    let git = GitServer::start()?;
+    run_project("openapi", &["--source-hosts", &git.url()], |collector, project, start| {
+        let (_, [old, _]) = store_two(collector, &git, start + SignedDuration::from_secs(50));
+        project.env("OLD_REVISION", old);
         attach_agent(collector);
         let time = Timestamp::now() - SignedDuration::from_mins(150);
         store(collector, &rollout("pay", time, "cpu", [USUAL, SLOWER]));
@@ -61,8 +66,12 @@ fn checked_in_openapi_document_is_current() -> Result<()> {
     Ok(())
 }
 
-fn run_project(name: &str, prepare: impl FnOnce(&Collector, &mut Command)) -> Result<()> {
-    let (collector, secrets) = (Collector::start(BINARY)?, Secrets::for_each_role());
+fn run_project(
+    name: &str,
+    flags: &[&str],
+    prepare: impl FnOnce(&Collector, &mut Command, Timestamp),
+) -> Result<()> {
+    let (collector, secrets) = (Collector::start_with(BINARY, flags)?, Secrets::for_each_role());
     let guarded = secrets.collector(&[]);
     let start = Timestamp::from_second((Timestamp::now().as_second() / 60 - 10) * 60)?;
     store_known(&collector, start);
@@ -72,7 +81,7 @@ fn run_project(name: &str, prepare: impl FnOnce(&Collector, &mut Command)) -> Re
         .env("GUARDED_COLLECTOR", guarded.url())
         .env("START_MILLIS", start.as_millisecond().to_string())
         .envs(ROLES.map(|role| (format!("{}_TOKEN", role.to_uppercase()), token(role))));
-    prepare(&collector, &mut project);
+    prepare(&collector, &mut project, start);
     run(&mut project)
 }
 
@@ -154,7 +163,8 @@ fn attach_agent(collector: &Collector) {
     report(collector, "node-1", NodeReport { targets: vec![target], ..containers });
 }
 
-/// An encoded timeline of ten seconds, with one function in the first and another in the rest.
+/// An encoded timeline of ten seconds, with one function in the first and another in the rest,
+/// which also waits in the last.
 fn two_phases(thread_id: u32) -> Vec<u8> {
     let end = Timestamp::now();
     let start = end - SignedDuration::from_secs(10);
@@ -170,6 +180,8 @@ fn two_phases(thread_id: u32) -> Vec<u8> {
             wait: None,
         });
     }
+    let locked = Event { wait: Some(Wait::Lock), ..timeline.events[9] };
+    timeline.events.push(locked);
     timeline.encode().unwrap()
 }
 

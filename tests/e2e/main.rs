@@ -24,6 +24,7 @@ mod known_waits;
 mod kubernetes;
 mod labels;
 mod limits;
+mod lines;
 mod memory;
 mod nodes;
 mod privacy;

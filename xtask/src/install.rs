@@ -14,6 +14,7 @@ pub(crate) type Need = (&'static str, &'static [&'static str]);
 
 pub(crate) const BUILD: &[Need] = &[
     ("g++", &["build-essential"]),
+    ("git", &["git"]),
     ("protoc", &["protobuf-compiler"]),
     ("/usr/include/google/protobuf/any.proto", &["libprotobuf-dev"]),
 ];

@@ -60,6 +60,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("volumes::", &[Containers]),
     ("files::", &[Containers, Sdks]),
     ("jvm::", &[Containers, Java]),
+    ("lines::", &[Browser, Containers, Java]),
     ("memory::", &[Containers, Java]),
     ("runtimes::", &[Containers, Java]),
     ("waits::", &[Containers, Java]),

@@ -119,7 +119,8 @@ impl Inventory {
     }
 
     pub(super) fn set_go_build(&mut self, (task, build): go_builds::Answer) {
-        if let Some(Container { subject: Some(subject), pod, .. }) = self.containers.get_mut(&task) {
+        if let Some(Container { subject: Some(subject), pod, .. }) = self.containers.get_mut(&task)
+        {
             subject.origin.go_build = build;
             subject.update(pod, &self.config);
         }

@@ -64,7 +64,15 @@ impl Subject {
         let identity = labels::identity(record, pod);
         let is_image_spelled = record.requested_image.is_some();
         let label_sets = BTreeSet::new();
-        let mut subject = Self { target, exclusion: None, origin: Origin::of(record), schedule: Schedule::new(), identity, is_image_spelled, label_sets };
+        let mut subject = Self {
+            target,
+            exclusion: None,
+            origin: Origin::of(record),
+            schedule: Schedule::new(),
+            identity,
+            is_image_spelled,
+            label_sets,
+        };
         subject.update(pod, config);
         subject
     }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use pilotlight_profile::read::Kind;
 use pilotlight_report::{Format, write_pprof};
 
+use crate::function::FunctionFlags;
 use crate::input::InputFlags;
 use crate::output::{self, OutputFlags};
 
@@ -21,11 +22,13 @@ pub(crate) struct Args {
     #[arg(long, env = "PILOTLIGHT_LIMIT", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
     #[command(flatten)]
+    function: FunctionFlags,
+    #[command(flatten)]
     output: OutputFlags,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let output = args.output.check()?.limited_to(args.limit)?;
+    let (function, output) = args.function.check(args.output, args.limit)?;
     let contents = args.input.read(&args.file)?;
     let names = contents.type_names();
     if output.format == Format::Pprof && (contents.kind == Kind::Pprof || names.len() > 1) {
@@ -36,6 +39,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let (shown, names) = (&names[contents.main_slice], names.join(", "));
         output::note(&format!("this is {shown}; --sample-type chooses among {names}"));
     }
-    output.write(&contents.into_profile(), &[])?;
+    let profile = contents.into_profile();
+    match function {
+        Some(function) => function.write(&profile, Vec::new(), &output)?,
+        None => output.write(&profile, &[])?,
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -14,6 +14,7 @@ use pilotlight_report::{Format, LabelTotals};
 
 use crate::flags::client::UserFlags;
 use crate::flags::namespace::{NAMESPACE, NamespaceFlags};
+use crate::function::FunctionFlags;
 use crate::output::{self, OutputFlags};
 use crate::{input, runtime};
 
@@ -31,14 +32,22 @@ pub(crate) struct Args {
     #[arg(long, env = "PILOTLIGHT_TO", value_name = "TIME", default_value = "now")]
     to: String,
     /// Give totals by these labels, such as thread, endpoint or pod, in place of stacks
-    #[arg(long, env = "PILOTLIGHT_BY", value_name = "LABEL,…", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "PILOTLIGHT_BY",
+        value_name = "LABEL,…",
+        value_delimiter = ',',
+        conflicts_with = "function"
+    )]
     by: Vec<String>,
     /// The number of rows of top or --by [default: 20 on a terminal; else all, or 100 for --by]
     #[arg(long, env = "PILOTLIGHT_QUERY_LIMIT", value_name = "N", conflicts_with = "throttling", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
     /// Give CPU limits, throttling, pressure and neighbours, in place of stacks
-    #[arg(long, env = "PILOTLIGHT_THROTTLING", conflicts_with = "by")]
+    #[arg(long, env = "PILOTLIGHT_THROTTLING", conflicts_with_all = ["by", "function"])]
     throttling: bool,
+    #[command(flatten)]
+    function: FunctionFlags,
     #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
@@ -62,7 +71,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     if !args.by.is_empty() {
         return total_by_labels(args, throttling);
     }
-    let output = args.output.check()?.limited_to(args.limit)?;
+    let (function, output) = args.function.check(args.output, args.limit)?;
 
     let shows_waits = output.format == Format::Top && selector.type_name() == OFFCPU;
     let request = MergeProfileRequest {
@@ -71,6 +80,10 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
         to: args.to,
         without_sample_labels: !output.format.has_sample_labels() && !shows_waits,
     };
+    if let Some(function) = function {
+        let request = MergeProfileRequest { without_sample_labels: true, ..request };
+        return function.query(&args.client, request, &output).map(|()| ExitCode::SUCCESS);
+    }
     let answer = args.client.ask(async |mut client| {
         let answer = client.merge_profile(request).await?;
         throttling::note(&mut client, throttling).await;

@@ -11,11 +11,13 @@ use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::{percent, printable};
 use pilotlight_profile::waits::leave_out_idle;
+use pilotlight_report::source::Version;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::flags::agent::{NodeFlags, SamplingFlags};
 use crate::flags::values::{budget, positive_duration};
+use crate::function::{FunctionFlags, LocalProgram};
 use crate::output::{OutputFlags, note};
 use crate::recorded_command::RecordedCommand;
 use crate::runtime;
@@ -53,6 +55,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
+    function: FunctionFlags,
+    #[command(flatten)]
     output: OutputFlags,
     #[command(flatten)]
     node: NodeFlags,
@@ -83,6 +87,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         idle,
         limit,
         sampling,
+        function,
         output,
         node,
     } = args;
@@ -94,7 +99,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         Event::Resident => Measure::Resident(node.cgroup_root.clone()),
         Event::Leaks => Measure::Leaks { budget_percent: budget },
     };
-    let output = output.check()?.limited_to(limit)?;
+    let (function, output) = function.check(output, limit)?;
+    let local_program = match (pid, &container) {
+        (Some(pid), _) => LocalProgram::of_process(pid),
+        (_, Some(_)) => None,
+        (None, None) => Some(LocalProgram::of_command(&command)),
+    };
+    let mut versions = Vec::new();
     Agent::check_privileges()?;
     let (Recorded { mut profile, notes }, code) = runtime::on_this_thread(async {
         let shutdown = runtime::shutdown_token()?;
@@ -106,6 +117,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                 return record_command(command, duration, what, &sampling, &shutdown).await;
             }
         };
+        versions = Version::all([(subject.labels().clone(), 1)]);
         let duration = duration.unwrap_or(DEFAULT_DURATION);
         let recording = start(&subject, what, &sampling).await?;
         note(&format!("recording for {duration:?}; Ctrl-C ends it early"));
@@ -127,7 +139,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         if !idle {
             profile = without_idle(profile);
         }
-        output.write(&profile, &[])?;
+        match (function, local_program) {
+            (Some(function), Some(program)) => function.write_local(&profile, &program, &output)?,
+            (Some(function), None) => function.write(&profile, versions, &output)?,
+            (None, _) => output.write(&profile, &[])?,
+        }
     }
     Ok(code.into())
 }

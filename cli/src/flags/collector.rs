@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Bounds, Collector, Config, MaxSize, TlsFiles, Webhook};
+use pilotlight_collector::{Bounds, Collector, Config, MaxSize, SourceHosts, TlsFiles, Webhook};
 use rustix::fs::Mode;
 
 use super::store::StoreFlags;
@@ -53,6 +53,18 @@ pub(crate) struct CollectorFlags {
     /// Where people open the web page, for the links in those posts
     #[arg(long, env = "PILOTLIGHT_WEB_URL", value_name = "URL")]
     web_url: Option<String>,
+    /// Git hosts from which the web page may show source, like github.com/acme, with commas between
+    /// them
+    #[arg(long, env = "PILOTLIGHT_SOURCE_HOSTS", value_name = "HOSTS", value_delimiter = ',')]
+    source_hosts: Vec<String>,
+    /// A file with a line for each of those that needs one: the host, a space and a token
+    #[arg(
+        long,
+        env = "PILOTLIGHT_SOURCE_TOKEN_FILE",
+        value_name = "FILE",
+        requires = "source_hosts"
+    )]
+    source_token_file: Option<PathBuf>,
 }
 
 impl CollectorFlags {
@@ -74,6 +86,7 @@ impl CollectorFlags {
             data_dir,
             backends,
             webhook,
+            source_hosts: SourceHosts::new(&self.source_hosts, self.source_token_file)?,
             bounds: Bounds {
                 retention: self.retention,
                 capture_retention: self.capture_retention,

@@ -26,8 +26,8 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use super::http::download::MEDIA_TYPES;
 use super::http::question::{Graph, Table};
 use super::http::{
-    analysis, budget, captures, files, lists, memory, overview, probes, session, throttling,
-    timeline,
+    analysis, budget, captures, files, function, lists, memory, overview, probes, session,
+    throttling, timeline,
 };
 use super::openapi::{named, named_as, with_document};
 use super::{grafana, pyroscope};
@@ -173,10 +173,16 @@ fn of_profiles() -> ApiRouter<analysis::Sources> {
     let download = named_as("getProfile", "A merged profile, as a file", MEDIA_TYPES);
     let file_graph = named("getFileFlameGraph", "A file's call tree");
     let file_table = named("getFileFunctions", "A file's functions by cost");
+    let one = named("getFunction", "One function's callers, callees and cost by line");
+    let file_one = named("getFileFunction", "The same for a function of a file");
+    let source = named("getSource", "The source of one function's lines");
     let convert = named_as("convertFile", "A file in another format", MEDIA_TYPES);
     ApiRouter::new()
         .api_route("/api/v1/flamegraph", get(analysis::ask::<Graph>, graph))
         .api_route("/api/v1/functions", get(analysis::ask::<Table>, table))
+        .api_route("/api/v1/function", get(function::get, one))
+        .api_route("/api/v1/source", get(function::source, source))
+        .api_route("/api/v1/file/function", post(function::of_file, file_one))
         .api_route("/api/v1/profile", get(analysis::profile, download))
         .api_route("/api/v1/file/flamegraph", post(files::ask::<Graph>, file_graph))
         .api_route("/api/v1/file/functions", post(files::ask::<Table>, file_table))

@@ -7,6 +7,7 @@ mod completion;
 mod costliest;
 mod empty;
 mod folded;
+mod function;
 mod goroutines;
 mod known;
 mod line;
@@ -17,6 +18,7 @@ mod split;
 mod stored_range;
 mod throttling;
 mod timelines;
+mod versions;
 
 use std::sync::Arc;
 use std::time::Instant;

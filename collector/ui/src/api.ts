@@ -1,7 +1,7 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
 import { contentsOf } from "./file/opened";
-import type { Capture, Captures, CaptureTimeline, Failure, Functions, JudgedRollouts, KillAccount, Known, MemoryOverview, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
+import type { Capture, Captures, CaptureTimeline, Failure, FunctionReport, Functions, FunctionSource, JudgedRollouts, KillAccount, Known, MemoryOverview, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -55,6 +55,8 @@ const analyse = <T>(route: string) => async ({ file, ...parameters }: Parameters
 
 export const fetchProfile = analyse<Profile>("flamegraph");
 export const fetchFunctions = analyse<Functions>("functions");
+export const fetchFunction = analyse<FunctionReport>("function");
+export const fetchSource = get<FunctionSource>("source");
 export const fetchTimelines = get<Timelines>("timeline");
 export const fetchOverview = get<Overview>("overview");
 export const fetchMemory = get<MemoryOverview>("memory");

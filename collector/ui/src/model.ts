@@ -19,6 +19,11 @@ export type Measured = Omit<Schemas["BaseSummary"], "scale">;
 export type Profile = Schemas["FlameGraph"] & Pick<Measure, "footing">;
 export type Functions = Schemas["FunctionTable"];
 export type FunctionRow = Functions["functions"][number];
+export type FunctionReport = Schemas["FunctionReport"];
+export type LineCost = Schemas["LineCost"];
+export type Version = Schemas["Version"];
+export type FunctionSource = Schemas["FunctionSource"];
+export type Excerpt = Schemas["Excerpt"];
 
 export type Rate = Schemas["Line"]["rate"];
 export type Timelines = Schemas["Timeline"];

@@ -5,6 +5,7 @@
 {{- $objects := $collector.objectStore }}
 {{- $catalog := $collector.catalog }}
 {{- $webhook := $collector.regressionWebhook }}
+{{- $sourceTokens := and $collector.sourceHosts ($collector.sourceTokens).secretName }}
 {{- $ingressUrl := and .Values.ingress.enabled .Values.ingress.host (printf "http%s://%s/" (ternary "s" "" (not (empty .Values.ingress.tlsSecretName))) .Values.ingress.host) }}
 {{- if and $catalog.secretName (not $objects.url) }}
 {{- fail "collector.catalog needs a bucket that all collectors share (set collector.objectStore.url)" }}
@@ -68,6 +69,12 @@ spec:
             {{- with and $webhook.secretName ($collector.webUrl | default $ingressUrl) }}
             - {{ print "--web-url=" . | quote }}
             {{- end }}
+            {{- with $collector.sourceHosts }}
+            - {{ print "--source-hosts=" (join "," .) | quote }}
+            {{- end }}
+            {{- if $sourceTokens }}
+            - --source-token-file=/etc/pilotlight/source/tokens
+            {{- end }}
             {{- range $collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -113,6 +120,9 @@ spec:
             {{- end }}
             - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
             - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
+            {{- if $sourceTokens }}
+            - {name: source, mountPath: /etc/pilotlight/source, readOnly: true}
+            {{- end }}
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
             {{- end }}
@@ -138,6 +148,13 @@ spec:
               - {key: {{ . }}, path: {{ . }}}
               {{- end }}
             {{- end }}
+        {{- with $sourceTokens }}
+        - name: source
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 288
+            items: [{key: {{ $collector.sourceTokens.key | default "tokens" | quote }}, path: tokens}]
+        {{- end }}
         {{- if $tls }}
         - name: tls
           secret:

@@ -1,6 +1,7 @@
 //! The files and reports that a profile can be written as.
 
 mod folded;
+mod function;
 mod html;
 mod json;
 mod pdf;
@@ -19,6 +20,7 @@ use std::str::FromStr;
 use pilotlight_profile::{Block, Profile};
 use strum::{IntoStaticStr, VariantArray};
 
+pub use self::function::FunctionReport;
 pub use self::json::StacksFile;
 pub use self::pprof::pprof_message;
 pub(crate) use self::top::quantity;

@@ -12,7 +12,12 @@ const GENERATED_WORDS: [&str; 10] =
 /// A Python function starts at its first decorator, and its name is within so many lines.
 const MAX_DECORATOR_LINES: usize = 100;
 
-pub(super) fn holds(function: &FunctionDetail, file: &str, sampled: &[u32], lines: &[&str]) -> bool {
+pub(super) fn holds(
+    function: &FunctionDetail,
+    file: &str,
+    sampled: &[u32],
+    lines: &[&str],
+) -> bool {
     let extension = file.rsplit('.').next().unwrap_or_default();
     let comment = if extension == "py" { "#" } else { "//" };
     // A script's top level is entered at its first line, whatever that holds.

@@ -144,7 +144,8 @@ fn excerpt(function: &FunctionDetail, file: &str, files: &impl Files) -> Result<
 }
 
 fn around(sampled: &[u32], lines: &[&str]) -> Vec<SourceLine> {
-    let near = |&line: &u32| line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES);
+    let near =
+        |&line: &u32| line.saturating_sub(CONTEXT_LINES)..=line.saturating_add(CONTEXT_LINES);
     let with_text = |line: u32| {
         let whole = lines.get((line as usize).checked_sub(1)?)?.trim_end();
         let mut text = String::from_iter(whole.chars().take(MAX_LINE_CHARS));

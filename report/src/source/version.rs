@@ -70,7 +70,13 @@ impl Version {
             Some(label(&labels, name).to_owned()).filter(|value| !value.is_empty())
         });
         let id = revision.clone().or(image).unwrap_or_else(|| "unknown".into());
-        Self { id, repository: origin::repository(label(&labels, REPOSITORY)), revision, share, labels }
+        Self {
+            id,
+            repository: origin::repository(label(&labels, REPOSITORY)),
+            revision,
+            share,
+            labels,
+        }
     }
 
     /// The index of the one whose ID begins with what was asked for, or of the first if nothing was.
@@ -110,9 +116,10 @@ impl Version {
 
     /// A selector for this version's part of what `selector` selects.
     pub fn narrow(&self, selector: &str) -> String {
-        let matchers = self.labels.iter().map(|(name, value)| {
-            format!("{name}={}", serde_json::Value::from(value.as_str()))
-        });
+        let matchers = self
+            .labels
+            .iter()
+            .map(|(name, value)| format!("{name}={}", serde_json::Value::from(value.as_str())));
         let matchers = Vec::from_iter(matchers).join(", ");
         let (type_name, others) = selector.trim().split_once('{').unwrap_or((selector, "}"));
         let comma = if others.trim() == "}" { "" } else { ", " };

@@ -36,6 +36,9 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/series", READERS),
     ("GET", "/api/v1/flamegraph", READERS),
     ("GET", "/api/v1/functions", READERS),
+    ("GET", "/api/v1/function", READERS),
+    ("GET", "/api/v1/source", READERS),
+    ("POST", "/api/v1/file/function", READERS),
     ("GET", "/api/v1/profile", READERS),
     ("GET", "/api/v1/timeline", READERS),
     ("GET", "/api/v1/overview", READERS),
@@ -83,6 +86,7 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.IngestService/Push", &["push"]),
     ("/pilotlight.v1.QueryService/MergeProfile", READERS),
     ("/pilotlight.v1.QueryService/TotalByLabels", READERS),
+    ("/pilotlight.v1.QueryService/TotalByVersion", READERS),
     ("/pilotlight.v1.QueryService/GetThrottling", READERS),
     ("/pilotlight.v1.QueryService/ListTargets", READERS),
     ("/pilotlight.v1.InsightService/ListRollouts", READERS),
@@ -120,6 +124,7 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
     let needs_more = path.to_lowercase().contains("capture")
         || path.contains("/file/")
+        || ["/api/v1/function", "/api/v1/source"].contains(&path)
         || path.contains("QuerierService/Select")
         || path.starts_with("/pyroscope/render")
         || ["/LabelValues", "/TotalByLabels", "/TakeOrders", "Rounds", "/GetKillAccount"]

@@ -1,5 +1,6 @@
 //! Containers on a test's containerd.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ pub struct ContainerSpec<'a> {
     image: Option<String>,
     cgroup: Option<String>,
     files: Vec<PathBuf>,
+    image_labels: BTreeMap<String, String>,
     flags: Vec<String>,
 }
 
@@ -35,6 +37,7 @@ impl Containerd {
             image: None,
             cgroup: None,
             files: Vec::new(),
+            image_labels: BTreeMap::new(),
             flags: Vec::new(),
         }
     }
@@ -58,6 +61,12 @@ impl<'a> ContainerSpec<'a> {
 
     pub fn label(self, name: &str, value: &str) -> Self {
         self.flag(format!("--label={name}={value}"))
+    }
+
+    /// A label of its image, as a Dockerfile's `LABEL` gives one.
+    pub fn image_label(mut self, name: &str, value: &str) -> Self {
+        self.image_labels.insert(name.to_owned(), value.to_owned());
+        self
     }
 
     /// Labels it as the kubelet does a container of a pod.
@@ -103,7 +112,7 @@ impl<'a> ContainerSpec<'a> {
         let Self { containerd, id, namespace, .. } = self;
         let name = program.file_name().unwrap_or_default().display();
         let image = self.image.unwrap_or_else(|| format!("localhost/{name}:1"));
-        containerd.import(&namespace, &image, &self.files)?;
+        containerd.import(&namespace, &image, &self.files, &self.image_labels)?;
 
         let path = self.cgroup.unwrap_or_else(|| format!("{namespace}/{id}"));
         let cgroup = containerd.containers_cgroup()?.below(&path);

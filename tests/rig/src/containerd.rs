@@ -1,6 +1,7 @@
 //! A real containerd of a test's own, which shares nothing with one that the machine may run.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -139,21 +140,32 @@ impl Containerd {
     }
 
     /// Imports an image of busybox and `files`, unless the same one is there.
-    pub(crate) fn import(&self, namespace: &str, name: &str, files: &[PathBuf]) -> Result<()> {
+    pub(crate) fn import(
+        &self,
+        namespace: &str,
+        name: &str,
+        files: &[PathBuf],
+        labels: &BTreeMap<String, String>,
+    ) -> Result<()> {
         let key = (namespace.to_owned(), name.to_owned(), files.to_vec());
-        if self.images.borrow().contains(&key) {
+        if labels.is_empty() && self.images.borrow().contains(&key) {
             return Ok(());
         }
         let staging = TempDir::new_in(self.directory())?;
         let tree = Tree::create(staging.path().join("tree"))?;
         files.iter().try_for_each(|file| tree.add(file))?;
         let archive = staging.path().join("image.tar");
-        image::write(name, tree.root(), json!({"Env": ["PATH=/usr/bin:/bin"]}), &archive)?;
+        image::write(
+            name,
+            tree.root(),
+            json!({"Env": ["PATH=/usr/bin:/bin"], "Labels": labels}),
+            &archive,
+        )?;
         output_of(self.ctr(namespace).args(["images", "import"]).arg(archive))?;
 
         let mut images = self.images.borrow_mut();
         images.retain(|(other_namespace, other, _)| (other_namespace, other) != (&key.0, &key.1));
-        images.insert(key);
+        images.extend(labels.is_empty().then_some(key));
         Ok(())
     }
 }

@@ -9,10 +9,7 @@ use crate::{ebpf, install, manifest};
 
 /// Runs every check, so that one run shows all that is wrong.
 pub(crate) fn run(sh: &Shell) -> Result<()> {
-    install::packages(
-        sh,
-        &[install::BUILD, &[("shellcheck", &["shellcheck"]), ("git", &["git"])]],
-    )?;
+    install::packages(sh, &[install::BUILD, &[("shellcheck", &["shellcheck"])]])?;
     install::tool(sh, &install::NODE)?;
     install::ui_dependencies(sh)?;
     for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {

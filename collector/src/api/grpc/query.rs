@@ -2,9 +2,11 @@
 
 use pilotlight_proto::v1::query_service_server::QueryService;
 use pilotlight_proto::v1::{
-    GetThrottlingRequest, ListTargetsRequest, ListTargetsResponse, MergeProfileRequest,
+    GetThrottlingRequest, LabelTotal, ListTargetsRequest, ListTargetsResponse, MergeProfileRequest,
     MergeProfileResponse, Throttling, TotalByLabelsRequest, TotalByLabelsResponse,
+    TotalByVersionRequest, TotalByVersionResponse,
 };
+use pilotlight_report::analysis::StackFilter;
 use tonic::{Code, Request, Response, Status};
 
 use super::totals;
@@ -41,6 +43,22 @@ impl QueryService for Querier {
         request: Request<TotalByLabelsRequest>,
     ) -> Result<Response<TotalByLabelsResponse>, Status> {
         Ok(Response::new(totals::by_labels(self, request.into_inner()).await?))
+    }
+
+    async fn total_by_version(
+        &self,
+        request: Request<TotalByVersionRequest>,
+    ) -> Result<Response<TotalByVersionResponse>, Status> {
+        let TotalByVersionRequest { query, from, to, function } = request.into_inner();
+        let selection = Selection::parse(&query, &from, &to)?;
+        let totals =
+            self.function_by_version(&selection, &function, StackFilter::default()).await?;
+        let row = |(labels, total): (_, u128)| LabelTotal {
+            labels,
+            total: total.to_string(),
+            rate: None,
+        };
+        Ok(Response::new(TotalByVersionResponse { rows: totals.into_iter().map(row).collect() }))
     }
 
     async fn get_throttling(

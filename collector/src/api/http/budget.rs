@@ -23,10 +23,11 @@ use crate::protocol::HttpError;
 use crate::protocol::connect::{self, ConnectError};
 use crate::query::{Querier, QueryError};
 
-/// These wait for news, and hold next to nothing meanwhile.
-const WAITING_ROUTES: [&str; 4] = [
+/// These wait for news or for a git host, and hold next to nothing meanwhile.
+const WAITING_ROUTES: [&str; 5] = [
     "/api/v1/capture/watch",
     "/api/v1/regressions",
+    "/api/v1/source",
     "/pilotlight.v1.CaptureService/WatchCapture",
     "/pilotlight.v1.InsightService/ListRollouts",
 ];

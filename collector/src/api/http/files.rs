@@ -40,7 +40,7 @@ impl OperationInput for ProfileFile {
 }
 
 /// [`budget`](super::budget) has read the body, and held it to its limits.
-async fn answer(
+pub(super) async fn answer(
     body: Body,
     choice: TypeChoice,
     render: impl FnOnce(Subject) -> Answer + Send + 'static,

@@ -7,6 +7,7 @@ mod capture_view;
 pub(crate) mod captures;
 pub(crate) mod download;
 pub(crate) mod files;
+pub(crate) mod function;
 mod input;
 pub(crate) mod lists;
 pub(crate) mod memory;

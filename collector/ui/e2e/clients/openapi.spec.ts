@@ -22,12 +22,17 @@ const VALUES: Query = {
   // The path to `parse`, under `web` and `main`.
   zoom: "exqv6q-9cb4rz",
   sort: "name", limit: "1", search: "^r", step: "30s", by: "pod", format: "json",
-  idle: "true", patch_from: "1s", patch_to: "1s", wait: "lock", only_new: "true",
+  idle: "true", patch_from: "1s", patch_to: "1s", wait: "lock", only_new: "true", revision: process.env.OLD_REVISION ?? "",
 };
 
 /** Queries that a route answers, of those that it has the parameters for. */
-function queries(names: string[]): Query[] {
-  const all: Query[] = [
+function queries({ path }: Route, names: string[]): Query[] {
+  // These refuse a function that has no samples.
+  const ofOneFunction: Query[] = [
+    { function: "main" }, { function: "parse" }, ...(names.includes("revision") ? [{ function: "tax" }] : []),
+    ...[{}, { event: "offcpu" }, { patch_to: "2s" }].map((part) => ({ function: "main", capture: CAPTURE, ...part })),
+  ];
+  const all: Query[] = /\/(function|source)$/.test(path) ? ofOneFunction : [
     {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE, ...(names.includes("format") && { format: "svg" }) }, { base_query: "cpu", search: "parse" }, { from: "4h" },
     { function: "main" }, { base_query: "cpu", format: "svg" }, { query: '{pod="none"}' },
     ...(names.includes("capture") ? [{ capture: CAPTURE }] : [{}]).flatMap((of) => [{ ...of, event: "offcpu" }, { ...of, patch_to: "2s" }]),
@@ -85,7 +90,7 @@ test("each parameter is read, and the answers have the described fields and no o
   await ask(route("getCapture"), {});
   const unread = [];
   for (const each of api.routes) {
-    const all = queries(parameters(each).map(({ name }) => name));
+    const all = queries(each, parameters(each).map(({ name }) => name));
     const plain = await Promise.all(all.map((query) => answer(each, query)));
     for (const { name } of parameters(each).filter(({ name }) => name !== "id" && name !== "type")) {
       const changes = async () => {
@@ -105,7 +110,7 @@ test("each parameter is read, and the answers have the described fields and no o
 test("parameters have the described defaults, choices and bounds", async () => {
   const wrong: string[] = [];
   for (const each of api.routes.filter((route) => route.parameters)) {
-    const [query = {}] = queries(parameters(each).map(({ name }) => name));
+    const [query = {}] = queries(each, parameters(each).map(({ name }) => name));
     const plain = await answer(each, query);
     for (const { name, required, schema } of parameters(each)) {
       const { enum: choices = [], minimum, maximum, maxItems } = schema;

@@ -12,6 +12,7 @@ const KEYS = [
   ["Esc", "Show all"],
   ["Shift ← →", "Select time, for Enter to zoom to"],
   ["c", "Callers and callees of the frame pointed at"],
+  ["l", "Its lines and source"],
   ["f", "Focus on its stacks"],
   ["h", "Hide it"],
   ["i", "Invert"],

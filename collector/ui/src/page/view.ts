@@ -12,7 +12,7 @@ export const HOME = {
   base_query: "", base_from: "", base_to: "", base_capture: "", base_target: "", compare: "share", warm_up: "",
   split: "", filter: "", memory: "growth", view: "both", sort: "self", colour: "",
   invert: "", fold: "", focus: [] as string[], hide: [] as string[],
-  function: "", zoom: "", search: "",
+  function: "", revision: "", zoom: "", search: "",
 };
 
 export type View = typeof HOME;

@@ -12,6 +12,7 @@ import { Progress } from "../page/Progress";
 import { navigate, navigateByTyping, useView } from "../page/useView";
 import type { View } from "../page/view";
 import { FunctionCard } from "./FunctionCard";
+import { FunctionLines } from "./FunctionLines";
 import { FunctionTable } from "./FunctionTable";
 import { Lenses } from "./Lenses";
 import { NoStacks } from "./NoStacks";
@@ -20,7 +21,7 @@ import { useSelected, useTable } from "./useFunctions";
 import { type Loaded, type Shown, useZoomed } from "./useProfile";
 import "./profile.css";
 
-const VIEWS: [string, string][] = [["both", "Both"], ["graph", "Graph"], ["table", "Table"], ["callers", "Callers"]];
+const VIEWS: [string, string][] = [["both", "Both"], ["graph", "Graph"], ["table", "Table"], ["callers", "Callers"], ["lines", "Lines"]];
 const ROWS = 100;
 
 /** The zoom to keep when another function is selected. That of the callers belongs to the old one. */
@@ -30,6 +31,7 @@ function actionsOn(view: View): FrameAction[] {
   const add = (labels: string[], label: string) => [...new Set([...labels, label])];
   return [
     { name: "Callers", key: "c", help: "Who calls it, and what it calls", run: (label) => navigate({ view: "callers", function: label, zoom: graphZoomOf(view) }) },
+    { name: "Lines", key: "l", help: "Its cost by line, beside its source", run: (label) => navigate({ view: "lines", function: label, revision: "", zoom: graphZoomOf(view) }) },
     { name: "Focus", key: "f", help: "Keep only the stacks that pass through it", run: (label) => navigate({ focus: add(view.focus, label), zoom: "" }) },
     { name: "Hide", key: "h", help: "Take it out of every stack", run: (label) => navigate({ hide: add(view.hide, label), zoom: "", function: label === view.function ? "" : view.function }) },
   ];
@@ -40,13 +42,15 @@ export function ProfilePanel({ loaded }: { loaded: Shown }) {
   const { profile } = loaded;
   const shown = VIEWS.find(([name]) => name === view.view)?.[0] ?? "both";
   const inCallers = shown === "callers";
+  const inLines = shown === "lines";
+  const needsFunction = inCallers || inLines;
   const zoom = graphZoomOf(view);
   const { tree, awaited, error } = useZoomed(loaded, zoom);
   const [limit, setLimit] = useState(ROWS);
   const text = view.search.trim();
   const table = useTable(loaded, view.sort, text, limit);
   const topLabel = table.data?.functions[0]?.label ?? "";
-  const wanted = view.function || (inCallers ? topLabel : "");
+  const wanted = view.function || (needsFunction ? topLabel : "");
   const card = useSelected(loaded, table.data, wanted);
   const selectedLabel = card.selected?.rows.length === 1 ? card.selected.rows[0]?.label ?? wanted : wanted;
   const sandwich = useSandwich(loaded, inCallers ? wanted : "", view.zoom, text);
@@ -68,8 +72,8 @@ export function ProfilePanel({ loaded }: { loaded: Shown }) {
   const trusted = counted?.regex || foundAll ? counted : undefined;
 
   const actions = actionsOn(view);
-  const select = (label: string) => navigate({ function: label, zoom: label === wanted ? view.zoom : zoom });
-  const close = () => navigate({ function: "", zoom, view: inCallers ? "both" : view.view });
+  const select = (label: string) => navigate({ function: label, revision: "", zoom: label === wanted ? view.zoom : zoom });
+  const close = () => navigate({ function: "", revision: "", zoom, view: needsFunction ? "both" : view.view });
   const onEnter = () => {
     const next = nextZoom(inCallers ? sandwich.matchZooms() : zoomsOf(matches), view.zoom);
     // A match that neither calls the function nor is called by it takes its place.
@@ -81,13 +85,13 @@ export function ProfilePanel({ loaded }: { loaded: Shown }) {
   return (
     <section class="profile" data-view={shown} data-compared={profile.base && profile.footing} aria-label="Profile">
       <div class="toolbar">
-        <Choice label="View" value={shown} options={VIEWS} onPick={(next) => navigate({ view: next, function: next === "callers" ? wanted || topLabel : view.function })} />
+        <Choice label="View" value={shown} options={VIEWS} onPick={(next) => navigate({ view: next, function: next === "callers" || next === "lines" ? wanted || topLabel : view.function })} />
         <SearchBox
           search={view.search}
           matches={matches}
           exact={trusted ?? (pruned ? undefined : matches)}
           measure={profile}
-          onSearch={(search) => navigateByTyping("search", search, { function: inCallers ? wanted : "" })}
+          onSearch={(search) => navigateByTyping("search", search, { function: needsFunction ? wanted : "" })}
           onEnter={onEnter}
         />
         <Lenses colours={profile.base ? undefined : colouring} />
@@ -104,16 +108,17 @@ export function ProfilePanel({ loaded }: { loaded: Shown }) {
                 footing={profile.footing}
                 selected={selectedLabel}
                 marked={zoomedLabel}
-                onPick={(label) => (label === selectedLabel && !inCallers ? close() : select(label))}
+                onPick={(label) => (label === selectedLabel && !needsFunction ? close() : select(label))}
                 onMore={() => setLimit(limit + 4 * ROWS)}
               />
             )}
             {wanted !== "" && (
-              <FunctionCard wanted={wanted} selected={card.selected} failure={card.error} loaded={loaded} actions={actions.filter(({ key }) => key !== "c" || !inCallers)} onClose={close} />
+              <FunctionCard wanted={wanted} selected={card.selected} failure={card.error} loaded={loaded} actions={actions.filter(({ name }) => name.toLowerCase() !== shown)} onClose={close} />
             )}
           </div>
         )}
-        {!isEmpty && shown !== "table" && (
+        {!isEmpty && inLines && wanted !== "" && <div class="pane-graph"><FunctionLines key={wanted} loaded={loaded} wanted={wanted} /></div>}
+        {!isEmpty && shown !== "table" && !inLines && (
           <div class="pane-graph" aria-busy={awaited || loaded.isFillingIn || sandwich.callers.awaited || sandwich.callees.awaited}>
             {error !== undefined && <p class="notice failed" role="alert"><b>Cannot load the detail:</b> {error}</p>}
             {inCallers ? wanted !== "" && <Sandwich key={wanted} sandwich={sandwich} palette={palette} actions={actions} onLeave={close} /> : (
