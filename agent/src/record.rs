@@ -47,7 +47,7 @@ pub struct Subject {
 
 impl Subject {
     /// A container's labels, as its image and its pod give them.
-    pub fn labels(&self) -> &pilotlight_profile::Labels {
+    pub fn labels(&self) -> &Labels {
         &self.target.labels
     }
 

@@ -18,7 +18,7 @@ const SHORT_HASH_CHARS: usize = 12;
 const MAX_OFFERED: usize = 8;
 
 /// The series that have one revision or, if they have none, one image.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Version {
     /// What chooses it: its revision, or else its image's digest or name, or else `unknown`.
     pub id: String,
