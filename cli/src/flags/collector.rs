@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Bounds, Collector, Config, MaxSize, SourceHosts, TlsFiles, Webhook};
+use pilotlight_collector::{
+    Bounds, Collector, Config, MaxSize, SourceHosts, TlsFiles, Watches, Webhook,
+};
 use rustix::fs::Mode;
 
 use super::store::StoreFlags;
@@ -47,7 +49,8 @@ pub(crate) struct CollectorFlags {
     /// The certificate's PEM private key
     #[arg(long, env = "PILOTLIGHT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Post each rollout's regression, and each OOM kill, to this URL, as JSON
+    /// Post each rollout's regression, and each OOM kill, to this URL, as JSON; as alerts if it ends in
+    /// /api/v2/alerts
     #[arg(long, env = "PILOTLIGHT_REGRESSION_WEBHOOK", value_name = "URL", hide_env_values = true)]
     regression_webhook: Option<String>,
     /// Where people open the web page, for the links in those posts
@@ -65,6 +68,9 @@ pub(crate) struct CollectorFlags {
         requires = "source_hosts"
     )]
     source_token_file: Option<PathBuf>,
+    /// A YAML file of named selectors and functions, whose cores are served at /metrics
+    #[arg(long, env = "PILOTLIGHT_WATCHES", value_name = "FILE")]
+    watches: Option<PathBuf>,
 }
 
 impl CollectorFlags {
@@ -87,6 +93,7 @@ impl CollectorFlags {
             backends,
             webhook,
             source_hosts: SourceHosts::new(&self.source_hosts, self.source_token_file)?,
+            watches: self.watches.map(Watches::read).transpose()?,
             bounds: Bounds {
                 retention: self.retention,
                 capture_retention: self.capture_retention,

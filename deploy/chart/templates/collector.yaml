@@ -75,6 +75,9 @@ spec:
             {{- if $sourceTokens }}
             - --source-token-file=/etc/pilotlight/source/tokens
             {{- end }}
+            {{- if $collector.watches }}
+            - --watches=/etc/pilotlight/watches/watches.yaml
+            {{- end }}
             {{- range $collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -126,7 +129,14 @@ spec:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
             {{- end }}
+            {{- if $collector.watches }}
+            - {name: watches, mountPath: /etc/pilotlight/watches, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $collector.watches }}
+        - name: watches
+          configMap: {name: {{ include "pilotlight.name" . }}-watches}
+        {{- end }}
         {{- if not $catalog.secretName }}
         - name: data
           {{- if $collector.persistence.enabled }}
