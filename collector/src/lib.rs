@@ -17,6 +17,7 @@ mod relay;
 mod reload;
 mod rollouts;
 mod server;
+mod source;
 mod store;
 mod text;
 mod tls;
@@ -49,6 +50,8 @@ pub use crate::page::REPORT_PAGE;
 use crate::query::Querier;
 pub use crate::relay::Relay;
 use crate::rollouts::Insights;
+use crate::source::Repositories;
+pub use crate::source::{SourceHosts, SourceHostsError};
 use crate::store::Store;
 pub use crate::store::{
     Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
@@ -81,6 +84,7 @@ pub struct Config {
     pub tls: Option<TlsFiles>,
     /// Is told of each rollout that is judged a regression, and of each OOM kill.
     pub webhook: Option<Webhook>,
+    pub source_hosts: SourceHosts,
     /// The selectors and functions whose cores `/metrics` gives.
     pub watches: Option<Watches>,
 }
@@ -112,6 +116,7 @@ pub struct Collector {
     metrics: Metrics,
     registry: Registry,
     webhook: Option<Webhook>,
+    repositories: Repositories,
     watches: Option<Watches>,
 }
 
@@ -146,6 +151,7 @@ impl Collector {
             names => Hosts::LocalAnd(names.into()),
         };
         let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
+        let repositories = Repositories::new(config.source_hosts);
         Ok(Self {
             listener,
             gate,
@@ -154,6 +160,7 @@ impl Collector {
             metrics,
             registry,
             webhook: config.webhook,
+            repositories,
             watches: config.watches,
         })
     }
@@ -189,7 +196,17 @@ impl Collector {
 
     /// Serves until `shutdown` is cancelled, then lets running requests finish.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { listener, gate, tls, store, metrics, mut registry, webhook, watches } = self;
+        let Self {
+            listener,
+            gate,
+            tls,
+            store,
+            metrics,
+            mut registry,
+            webhook,
+            repositories,
+            watches,
+        } = self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
         let querier = Querier::new(store.clone(), metrics.clone());
@@ -238,7 +255,7 @@ impl Collector {
         }
 
         let router = api::routes::all(ingest, querier, captures, insights, kills, registry, gate);
-        let router = router.layer(Extension(jobs.watch()));
+        let router = router.layer(Extension(jobs.watch())).layer(Extension(repositories));
         let overdue = async {
             shutdown.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;

@@ -138,6 +138,12 @@ collector:
     key: url
   # Where people open the web page, for the links in those posts. Empty for the ingress's host.
   webUrl: ""
+  # Git hosts from which the web page may show source, such as [github.com/acme].
+  sourceHosts: []
+  sourceTokens:
+    # A Secret, and its key, with a line for each of those that needs one: the host, a space and a token.
+    secretName: ""
+    key: tokens
   # Selectors and functions whose cores become Prometheus series. See docs/alerts.md. For example:
   #   - {name: json, selector: 'cpu{namespace="shop"}', function: encoding/json.Marshal, by: [workload], alert_over: 2}
   watches: []

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Bounds, Collector, Config, MaxSize, TlsFiles, Watches, Webhook};
+use pilotlight_collector::{
+    Bounds, Collector, Config, MaxSize, SourceHosts, TlsFiles, Watches, Webhook,
+};
 use rustix::fs::Mode;
 
 use super::store::StoreFlags;
@@ -54,6 +56,18 @@ pub(crate) struct CollectorFlags {
     /// Where people open the web page, for the links in those posts
     #[arg(long, env = "PILOTLIGHT_WEB_URL", value_name = "URL")]
     web_url: Option<String>,
+    /// Git hosts from which the web page may show source, like github.com/acme, with commas between
+    /// them
+    #[arg(long, env = "PILOTLIGHT_SOURCE_HOSTS", value_name = "HOSTS", value_delimiter = ',')]
+    source_hosts: Vec<String>,
+    /// A file with a line for each of those that needs one: the host, a space and a token
+    #[arg(
+        long,
+        env = "PILOTLIGHT_SOURCE_TOKEN_FILE",
+        value_name = "FILE",
+        requires = "source_hosts"
+    )]
+    source_token_file: Option<PathBuf>,
     /// A YAML file of named selectors and functions, whose cores are served at /metrics
     #[arg(long, env = "PILOTLIGHT_WATCHES", value_name = "FILE")]
     watches: Option<PathBuf>,
@@ -78,6 +92,7 @@ impl CollectorFlags {
             data_dir,
             backends,
             webhook,
+            source_hosts: SourceHosts::new(&self.source_hosts, self.source_token_file)?,
             watches: self.watches.map(Watches::read).transpose()?,
             bounds: Bounds {
                 retention: self.retention,

@@ -18,7 +18,7 @@ const SHORT_HASH_CHARS: usize = 12;
 const MAX_OFFERED: usize = 8;
 
 /// The series that have one revision or, if they have none, one image.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Version {
     /// What chooses it: its revision, or else its image's digest or name, or else `unknown`.
     pub id: String,
@@ -70,7 +70,13 @@ impl Version {
             Some(label(&labels, name).to_owned()).filter(|value| !value.is_empty())
         });
         let id = revision.clone().or(image).unwrap_or_else(|| "unknown".into());
-        Self { id, repository: origin::repository(label(&labels, REPOSITORY)), revision, share, labels }
+        Self {
+            id,
+            repository: origin::repository(label(&labels, REPOSITORY)),
+            revision,
+            share,
+            labels,
+        }
     }
 
     /// The index of the one whose ID begins with what was asked for, or of the first if nothing was.
@@ -110,9 +116,10 @@ impl Version {
 
     /// A selector for this version's part of what `selector` selects.
     pub fn narrow(&self, selector: &str) -> String {
-        let matchers = self.labels.iter().map(|(name, value)| {
-            format!("{name}={}", serde_json::Value::from(value.as_str()))
-        });
+        let matchers = self
+            .labels
+            .iter()
+            .map(|(name, value)| format!("{name}={}", serde_json::Value::from(value.as_str())));
         let matchers = Vec::from_iter(matchers).join(", ");
         let (type_name, others) = selector.trim().split_once('{').unwrap_or((selector, "}"));
         let comma = if others.trim() == "}" { "" } else { ", " };
