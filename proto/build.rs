@@ -6,10 +6,12 @@ use std::{env, io};
 
 use tonic_prost_build::Builder;
 
-const FILES: [&str; 13] = [
+const FILES: [&str; 15] = [
+    "pilotlight/v1/advice.proto",
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
     "pilotlight/v1/control.proto",
+    "pilotlight/v1/cost.proto",
     "pilotlight/v1/go.proto",
     "pilotlight/v1/ingest.proto",
     "pilotlight/v1/insight.proto",
@@ -25,12 +27,17 @@ const FILES: [&str; 13] = [
 const IN_JSON: &str = "ListRolloutsResponse Rollout Judgement Evidence Change StartCaptureRequest \
                        Capture CaptureTarget TargetCounts EventResult OriginalFile KillAccount \
                        MemoryLevel MemoryKind MemoryRanking MemorySuspect KillVictim Replica NextStep \
-                       Throttling CpuContention ThrottledWorkload ThrottlingStep ThrottledContainer TimeShare";
+                       Throttling CpuContention ThrottledWorkload ThrottlingStep ThrottledContainer TimeShare \
+                       Price Costs Cost Advice Finding";
 /// Their fields that the API's `capture_view` gives in another form.
 const NOT_IN_JSON: &str = "Capture.state Capture.created_unix_nanos Capture.deadline_unix_nanos \
     Capture.targets CaptureTarget.state CaptureTarget.started_unix_nanos CaptureTarget.ended_unix_nanos";
 /// Their fields that are messages and are always set, with their types.
-const NEVER_NULL: [(&str, &str); 9] = [
+const NEVER_NULL: [(&str, &str); 13] = [
+    ("Advice.price", "Price"),
+    ("Costs.core_price", "Price"),
+    ("Costs.gib_price", "Price"),
+    ("Costs.total", "Cost"),
     ("Rollout.judgement", "Judgement"),
     ("Judgement.base", "Evidence"),
     ("Judgement.new", "Evidence"),

@@ -8,7 +8,6 @@ mod function;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod huge_pages;
 mod input;
-mod judgement;
 mod log_limit;
 mod logging;
 mod output;
@@ -45,6 +44,10 @@ enum Command {
     Query(commands::query::Args),
     /// List rollouts, and the functions that each made slower
     Regressions(commands::regressions::Args),
+    /// Find well-known ways in which workloads waste CPU time, each with a remedy
+    Advice(commands::advice::Args),
+    /// Estimate what CPU time and memory cost in a month, by workload or by any label
+    Cost(commands::cost::Args),
     /// Judge what has changed between two files, queries or captures, and gate on it
     Diff(commands::diff::Args),
     /// Profile chosen pods in depth, all at once, and save a report for each
@@ -53,6 +56,8 @@ enum Command {
     Targets(commands::targets::Args),
     /// Serve a distant collector's web page on this machine, and print its URL
     Ui(commands::ui::Args),
+    /// Give an AI assistant read-only tools for a collector: MCP over stdin and stdout
+    Mcp(commands::mcp::Args),
     /// Take one profile of a process, a container or a command, with no collector
     #[cfg(feature = "agent")]
     Record(commands::record::Args),
@@ -98,6 +103,9 @@ fn main() -> ExitCode {
         Command::Query(args) => commands::query::run(args),
         Command::Capture(args) => commands::capture::run(*args),
         Command::Regressions(args) => commands::regressions::run(args),
+        Command::Advice(args) => commands::advice::run(args),
+        Command::Cost(args) => commands::cost::run(args),
+        Command::Mcp(args) => commands::mcp::run(args),
         Command::Diff(args) => commands::diff::run(args),
         #[cfg(feature = "agent")]
         Command::Rules(args) => commands::rules::run(args),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap_complete::{ArgValueCandidates, CompletionCandidate};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::write_json;
+use pilotlight_report::ownership::own_code;
 use pilotlight_report::terminal::{Screen, style};
 use pilotlight_report::{Format, Page, goroutines, write_top};
 use strum::VariantNames;
@@ -17,7 +18,7 @@ use terminal_size::{Height, Width};
 /// For a terminal that does not say its size, such as a serial console.
 const UNKNOWN_WIDTH: usize = 80;
 /// The rows of a ranking that a terminal gets with no `--limit`.
-const TERMINAL_ROWS: u32 = 20;
+pub(crate) const TERMINAL_ROWS: u32 = 20;
 
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
@@ -47,6 +48,8 @@ pub(crate) struct Output {
     pub(crate) to: Destination,
     /// What `--limit` says.
     limit: Option<u32>,
+    /// Whether stacks keep only the application's functions.
+    pub(crate) is_own_code: bool,
 }
 
 #[derive(Debug)]
@@ -80,7 +83,7 @@ impl OutputFlags {
                 })?,
             (None, _) => Format::default(),
         };
-        Ok(Output { format, to, limit: None })
+        Ok(Output { format, to, limit: None, is_own_code: false })
     }
 }
 
@@ -94,6 +97,13 @@ impl Output {
         Ok(Self { limit, ..self })
     }
 
+    pub(crate) fn of_own_code(self, is_own_code: bool) -> Result<Self> {
+        if is_own_code && self.format == Format::Pgo {
+            bail!("pgo needs the frames that --own takes out (leave out --own)");
+        }
+        Ok(Self { is_own_code, ..self })
+    }
+
     /// How many rows a ranking is to have. `None` is all.
     pub(crate) fn rows(&self) -> Option<u32> {
         let is_read_here = self.format == Format::Top && self.to.screen().width.is_some();
@@ -103,6 +113,8 @@ impl Output {
     /// Writes the profile. Only an HTML report holds the notes.
     pub(crate) fn write(&self, profile: &Profile, notes: &[String]) -> Result<()> {
         goroutines::missing_note(profile, notes).into_iter().for_each(note);
+        let own = self.is_own_code.then(|| own_code(profile));
+        let profile = own.as_ref().unwrap_or(profile);
         if self.format == Format::Top {
             let rows = self.rows().map(|rows| rows as usize);
             return self.to.write_with(|out| write_top(profile, self.to.screen(), rows, out));

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod captures;
+mod costs;
 mod ingest;
 mod jobs;
 mod kills;
@@ -33,12 +34,14 @@ use std::time::Duration;
 use axum::Extension;
 use futures_util::FutureExt;
 use pilotlight_client::connection;
+use pilotlight_profile::price::Prices;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{AccessError, routes};
 use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
 pub use crate::api::http::captures::capture_list;
+pub use crate::api::mcp::serve_stdio as serve_mcp;
 use crate::captures::Captures;
 use crate::ingest::Ingest;
 use crate::jobs::{Jobs, Stuck};
@@ -85,6 +88,7 @@ pub struct Config {
     /// Is told of each rollout that is judged a regression, and of each OOM kill.
     pub webhook: Option<Webhook>,
     pub source_hosts: SourceHosts,
+    pub prices: Prices,
     /// The selectors and functions whose cores `/metrics` gives.
     pub watches: Option<Watches>,
 }
@@ -117,6 +121,7 @@ pub struct Collector {
     registry: Registry,
     webhook: Option<Webhook>,
     repositories: Repositories,
+    prices: Prices,
     watches: Option<Watches>,
 }
 
@@ -161,6 +166,7 @@ impl Collector {
             registry,
             webhook: config.webhook,
             repositories,
+            prices: config.prices,
             watches: config.watches,
         })
     }
@@ -205,11 +211,12 @@ impl Collector {
             mut registry,
             webhook,
             repositories,
+            prices,
             watches,
         } = self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
-        let querier = Querier::new(store.clone(), metrics.clone());
+        let querier = Querier::new(store.clone(), metrics.clone()).with_prices(prices);
         let mut for_readers = Registry::default();
         watches.iter().for_each(|watches| watches.register(&mut for_readers));
         let watching = watches.map(|watches| (watches, querier.clone(), metrics.clone()));

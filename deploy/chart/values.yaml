@@ -138,6 +138,11 @@ collector:
     key: url
   # Where people open the web page, for the links in those posts. Empty for the ingress's host.
   webUrl: ""
+  # What you pay, for estimates of cost. Unset, they are 0.032 and 0.004 US dollars. A currency needs both.
+  prices:
+    coreHour: null
+    gibHour: null
+    currency: ""
   # Git hosts from which the web page may show source, such as [github.com/acme].
   sourceHosts: []
   sourceTokens:

@@ -15,6 +15,7 @@ pub mod meter;
 pub mod offer;
 pub mod origin;
 mod prefix_tree;
+pub mod price;
 mod profile;
 pub mod read;
 mod reading;

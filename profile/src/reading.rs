@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use pilotlight_proto::v1;
 
 use crate::ProfileType;
+use crate::price::{self, GIB, Price};
 use crate::time::{TimeRange, nanos, timestamp};
 
 /// What a profile or a timeline was read from. Every rate is worked out from this.
@@ -21,6 +22,10 @@ pub struct Reading {
     /// Whether stored data that is damaged was left out.
     pub is_partial: bool,
     pub skips_warm_up: bool,
+    /// Whether stacks have only the application's functions, which were given the rest.
+    pub is_own_code: bool,
+    /// Only stored CPU time and resident memory have one.
+    pub price: Option<Price>,
 }
 
 impl Reading {
@@ -34,7 +39,8 @@ impl Reading {
     pub fn from_message(message: v1::Reading, selector: String) -> Self {
         let [from, to] = [message.from_unix_nanos, message.to_unix_nanos].map(timestamp);
         let recorded_seconds = Some(message.recorded_seconds).filter(|&seconds| seconds > 0.0);
-        Self { selector, recorded_seconds, is_partial: message.partial, ..Self::of_span(from, to) }
+        let (is_partial, price) = (message.partial, message.price);
+        Self { selector, recorded_seconds, is_partial, price, ..Self::of_span(from, to) }
     }
 
     pub fn to_message(&self) -> v1::Reading {
@@ -43,6 +49,7 @@ impl Reading {
             to_unix_nanos: self.range.map_or(0, |range| nanos(range.to)),
             recorded_seconds: self.recorded_seconds.unwrap_or(0.0),
             partial: self.is_partial,
+            price: self.price.clone(),
         }
     }
 
@@ -50,5 +57,14 @@ impl Reading {
     pub fn rate(&self, profile_type: &ProfileType, value: u128) -> Option<f64> {
         let seconds = self.recorded_seconds.filter(|_| !profile_type.is_level())?;
         Some(value as f64 / seconds)
+    }
+
+    /// What a value costs in a month that is like the recorded time.
+    pub fn monthly_cost(&self, profile_type: &ProfileType, value: u128) -> Option<f64> {
+        let amount = match profile_type.is_level() {
+            true => value as f64 / GIB,
+            false => self.rate(profile_type, value)? / 1e9,
+        };
+        Some(price::monthly_cost(self.price.as_ref()?, amount))
     }
 }

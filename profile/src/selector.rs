@@ -76,6 +76,15 @@ impl Selector {
         &self.text
     }
 
+    /// Its [text](Self::text) with more matchers, which are written like `pod="web"`.
+    pub fn text_with(&self, matchers: &str) -> String {
+        let Some(open) = self.text.strip_suffix('}').map(str::trim_end) else {
+            return format!("{}{{{matchers}}}", self.type_name);
+        };
+        let comma = if open.ends_with(['{', ',']) { "" } else { ", " };
+        format!("{open}{comma}{matchers}}}")
+    }
+
     pub fn type_name(&self) -> &str {
         &self.type_name
     }

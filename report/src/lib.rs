@@ -2,14 +2,19 @@
 //!
 //! [`function`] says when two frames are one function. [`analysis`] answers the page's questions,
 //! [`diff`] judges a change, and [`write()`] writes a file in any [`Format`]. [`timeline`] shows
-//! the time inside a capture. [`terminal`] fits tables and prose to a window.
+//! the time inside a capture. [`terminal`] fits tables and prose to a window. [`ownership`] finds
+//! the application's own code, [`advice`] its well-known faults, and [`costs`] writes its price.
 
+pub mod advice;
 pub mod analysis;
 mod call_tree;
+pub mod costs;
 pub mod diff;
 mod format;
 pub mod function;
 pub mod goroutines;
+pub mod ownership;
+mod quantity;
 pub mod source;
 pub mod spelling;
 mod summary;
@@ -23,6 +28,7 @@ pub use format::{
     Format, FunctionReport, LabelTotals, Page, StacksFile, UnknownFormat, pprof_message, write,
     write_difference, write_pprof, write_top,
 };
+pub use quantity::quantity;
 pub use summary::{BaseSummary, Empty, EmptyCause, RangeRead, Summary};
 
 /// The same as a cast. Nearly every value is narrow, and those convert several times as fast.

@@ -1,5 +1,6 @@
 //! What goes with every answer: the range that was really read, and the time in it that was recorded.
 
+use pilotlight_profile::price::Price;
 use pilotlight_profile::{Profile, ProfileType, Reading, Shares};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -64,10 +65,14 @@ pub struct Summary {
     rate: Option<f64>,
     /// How many ran at one time, on average. A comparison always has it, unless a side is empty.
     pods: Option<f64>,
+    /// An estimate of what `whole_total` costs in a month. Null where there is no `price`.
+    monthly_cost: Option<f64>,
+    /// Only stored `cpu` and `resident` have one.
+    price: Option<Price>,
     completeness: Shares,
     pub empty: Option<Empty>,
     /// What was left out, such as another source, another unit or an unreadable block.
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Summary {
@@ -82,6 +87,8 @@ impl Summary {
             range: RangeRead::from(&reading),
             rate: reading.rate(profile.profile_type(), total),
             pods: reading.pods,
+            monthly_cost: reading.monthly_cost(profile.profile_type(), profile.total()),
+            price: reading.price,
             completeness: profile.shares(),
             empty: None,
             warnings,

@@ -89,3 +89,10 @@ impl From<Vec<Agent>> for TargetsView {
         view
     }
 }
+
+/// Such as `shop/web`, from the labels by which the overview tells workloads apart.
+pub fn workload_name(labels: &Labels) -> String {
+    let names = ["namespace", "workload", "container", "unit"];
+    let parts = Vec::from_iter(names.iter().filter_map(|&name| labels.get(name).cloned()));
+    if parts.is_empty() { "other processes".into() } else { parts.join("/") }
+}

@@ -24,7 +24,7 @@ const READINGS: i32 = 28;
 const KEEP: &str = "web;main;serve;remember;memset";
 
 /// A whole interval that has just passed.
-fn lately() -> Timestamp {
+pub(crate) fn lately() -> Timestamp {
     Timestamp::from_second((Timestamp::now().as_second() / 30 - 1) * 30).unwrap()
 }
 

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
 mod access;
+mod advice;
 mod alerts;
 mod answers;
 mod batches;
@@ -26,6 +27,7 @@ mod kubernetes;
 mod labels;
 mod limits;
 mod lines;
+mod mcp;
 mod memory;
 mod nodes;
 mod privacy;

@@ -19,6 +19,8 @@ enum Need {
     Containers,
     Java,
     Kubernetes,
+    /// Its official client.
+    Mcp,
     Prometheus,
     /// Pyroscope's.
     Sdks,
@@ -26,9 +28,9 @@ enum Need {
     SharedStore,
 }
 
-use Need::{Browser, Containers, Java, Kubernetes, Prometheus, Sdks, SharedStore};
+use Need::{Browser, Containers, Java, Kubernetes, Mcp, Prometheus, Sdks, SharedStore};
 
-const EVERYTHING: &[Need] = &[Browser, Containers, Java, Kubernetes, Prometheus, Sdks, SharedStore];
+const EVERYTHING: &[Need] = &[Browser, Containers, Java, Kubernetes, Mcp, Prometheus, Sdks, SharedStore];
 
 /// By the start of an end-to-end test's name. One that is not here gets everything.
 const END_TO_END: &[(&str, &[Need])] = &[
@@ -41,6 +43,8 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("upgrade::", &[]),
     ("alerts::", &[Kubernetes, Prometheus]),
     ("terminal::", &[Containers, Kubernetes]),
+    ("advice::", &[Containers, Java]),
+    ("mcp::", &[Containers, Mcp]),
     ("chart::", &[Kubernetes]),
     ("clients::", &[Browser]),
     ("kills::", &[Browser, SharedStore]),
@@ -182,6 +186,7 @@ fn provide(sh: &Shell, need: Need) -> Result<()> {
             install::packages(sh, &[KUBERNETES])?;
             kubernetes::tools().map(drop)
         }
+        Mcp => pilotlight_rig::mcp::client().map(drop),
         Prometheus => pilotlight_rig::Prometheus::install().map(drop),
         Sdks => {
             pyroscope::python()?;

@@ -31,7 +31,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let (function, output) = args.function.check(args.output, args.limit)?;
     let contents = args.input.read(&args.file)?;
     let names = contents.type_names();
-    if output.format == Format::Pprof && (contents.kind == Kind::Pprof || names.len() > 1) {
+    let keeps_all_types = output.format == Format::Pprof && !output.is_own_code;
+    if keeps_all_types && (contents.kind == Kind::Pprof || names.len() > 1) {
         output.to.write_with(|out| write_pprof(&contents.block, contents.main_slice, out))?;
         return Ok(ExitCode::SUCCESS);
     }

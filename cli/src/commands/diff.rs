@@ -16,7 +16,7 @@ use self::operand::{Loader, Operand};
 use crate::flags::client::UserFlags;
 use crate::input::InputFlags;
 use crate::output::{self, ClosedPipe, Destination};
-use crate::{judgement, runtime};
+use crate::runtime;
 
 const REGRESSION: u8 = 3;
 const TOO_LITTLE_DATA: u8 = 4;
@@ -80,7 +80,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let judged = diff::judge(&base, &new, &Standard::asked(args.fail_over, traffic_varies));
 
     let written = destination.write_with(|out| match format {
-        Format::Table => judgement::write(&judged, destination.screen(), out),
+        Format::Table => diff::text::write(&judged, destination.screen(), out),
         Format::Markdown => markdown::write(&judged, out),
         Format::Json => output::write_json_line(&judged, out),
         Format::Svg | Format::Html => draw([&base, &new], &judged, format, out),

@@ -5,32 +5,21 @@ mod throttling;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use jiff::Timestamp;
-use pilotlight_profile::time::TimeRange;
+use pilotlight_profile::Reading;
 use pilotlight_profile::waits::OFFCPU;
-use pilotlight_profile::{Reading, Selector};
 use pilotlight_proto::v1::{GetThrottlingRequest, MergeProfileRequest, TotalByLabelsRequest};
 use pilotlight_report::{Format, LabelTotals};
 
 use crate::flags::client::UserFlags;
-use crate::flags::namespace::{NAMESPACE, NamespaceFlags};
+use crate::flags::selection::{Selection, SelectionFlags};
 use crate::function::FunctionFlags;
 use crate::output::{self, OutputFlags};
 use crate::{input, runtime};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A profile type and label matchers, like 'cpu{namespace="shop", pod=~"web-.*"}'
-    #[arg(default_value = "cpu")]
-    selector: String,
     #[command(flatten)]
-    namespace: NamespaceFlags,
-    /// The start: a duration ago, now, RFC 3339 or Unix seconds
-    #[arg(long, env = "PILOTLIGHT_FROM", value_name = "TIME", default_value = "15m")]
-    from: String,
-    /// The end, written like --from
-    #[arg(long, env = "PILOTLIGHT_TO", value_name = "TIME", default_value = "now")]
-    to: String,
+    selection: SelectionFlags,
     /// Give totals by these labels, such as thread, endpoint or pod, in place of stacks
     #[arg(
         long,
@@ -54,30 +43,24 @@ pub(crate) struct Args {
     client: UserFlags,
 }
 
-pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
-    // A slip is reported even with no collector. The collector reads the times by its own clock.
-    let selector = args.selector.parse::<Selector>()?;
-    TimeRange::parse(&args.from, &args.to, Timestamp::now())?;
-    args.selector = args.namespace.narrow(&selector)?;
-    if !selector.names(NAMESPACE) {
-        args.namespace.note_default(&args.client);
-    }
-    let (query, from, to) = (args.selector.clone(), args.from.clone(), args.to.clone());
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let selection = args.selection.check(&args.client)?;
+    let Selection { type_name, query, from, to } = selection.clone();
     let throttling = GetThrottlingRequest { query, from, to };
     if args.throttling {
         return write_throttling(args, throttling);
     }
-    let throttling = ["cpu", OFFCPU].contains(&selector.type_name()).then_some(throttling);
+    let throttling = ["cpu", OFFCPU].contains(&&*type_name).then_some(throttling);
     if !args.by.is_empty() {
-        return total_by_labels(args, throttling);
+        return total_by_labels(args, selection, throttling);
     }
     let (function, output) = args.function.check(args.output, args.limit)?;
 
-    let shows_waits = output.format == Format::Top && selector.type_name() == OFFCPU;
+    let shows_waits = output.format == Format::Top && type_name == OFFCPU;
     let request = MergeProfileRequest {
-        query: args.selector.clone(),
-        from: args.from,
-        to: args.to,
+        query: selection.query.clone(),
+        from: selection.from,
+        to: selection.to,
         without_sample_labels: !output.format.has_sample_labels() && !shows_waits,
     };
     if let Some(function) = function {
@@ -92,7 +75,7 @@ pub(crate) fn run(mut args: Args) -> Result<ExitCode> {
     let answer = runtime::on_this_thread(answer)?;
     let mut profile = input::of_answer(&answer.block)?;
     if let Some(reading) = answer.reading {
-        profile.set_reading(Reading::from_message(reading, args.selector));
+        profile.set_reading(Reading::from_message(reading, selection.query));
     }
     answer.warnings.iter().for_each(|warning| output::note(warning));
     output.write(&profile, &answer.warnings)?;
@@ -119,7 +102,11 @@ fn write_throttling(args: Args, request: GetThrottlingRequest) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-fn total_by_labels(args: Args, throttling: Option<GetThrottlingRequest>) -> Result<ExitCode> {
+fn total_by_labels(
+    args: Args,
+    selection: Selection,
+    throttling: Option<GetThrottlingRequest>,
+) -> Result<ExitCode> {
     let output = args.output.choose()?;
     let is_json = match output.format {
         Format::Top => false,
@@ -132,9 +119,9 @@ fn total_by_labels(args: Args, throttling: Option<GetThrottlingRequest>) -> Resu
     };
     let by = Vec::from_iter(args.by.iter().map(|name| name.trim().to_owned()));
     let request = TotalByLabelsRequest {
-        query: args.selector,
-        from: args.from,
-        to: args.to,
+        query: selection.query,
+        from: selection.from,
+        to: selection.to,
         by: by.clone(),
         limit: args.limit.or(output.rows()).unwrap_or_default(),
     };

@@ -5,10 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pilotlight_client::cluster::Role;
-use pilotlight_profile::limits::MAX_INFLATED_BYTES;
 use pilotlight_profile::time::TimeRange;
-use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
 use pilotlight_proto::v1::{ListRolloutsRequest, Rollout};
 use pilotlight_report::diff::{self, Verdict};
 use pilotlight_report::spelling::nearest;
@@ -17,7 +14,7 @@ use pilotlight_report::terminal::{Cell, Column, Screen, Shorten, Table, style};
 use crate::flags::client::UserFlags;
 use crate::flags::namespace::NamespaceFlags;
 use crate::output::{self, ListFormat};
-use crate::{judgement, runtime};
+use crate::runtime;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -44,12 +41,9 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { namespace, from, to, format, client }: Args) -> Result<ExitCode> {
     TimeRange::parse(&from, &to, Timestamp::now())?;
     namespace.note_default(&client);
-    let mut list = runtime::on_this_thread(async {
-        let remote = client.connect(Role::Read).await?;
-        let mut client = InsightServiceClient::new(remote.connection())
-            .max_decoding_message_size(MAX_INFLATED_BYTES);
-        remote.once(async |_| client.list_rollouts(ListRolloutsRequest { from, to }).await).await
-    })?;
+    let request = ListRolloutsRequest { from, to };
+    let list = client.ask_for_insight(async |mut client| client.list_rollouts(request).await);
+    let mut list = runtime::on_this_thread(list)?;
     list.warnings.iter().for_each(|warning| output::note(warning));
     if list.rollouts.is_empty() {
         output::note("no workload has changed its image in that time (--from looks further back)");
@@ -92,9 +86,9 @@ fn write_table(rollouts: &[Rollout], screen: Screen, out: &mut dyn Write) -> io:
         let back = if rolled_back_at.is_empty() { "" } else { "; rolled back at " };
         let so_far = if *settled { "" } else { ", so far" };
         let verdict =
-            format!("{}{so_far}{back}{rolled_back_at}", judgement::describe(judged, screen));
+            format!("{}{so_far}{back}{rolled_back_at}", diff::text::describe(judged, screen));
         let row = [time, namespace, workload, container, image, &judged.r#type].map(Cell::from);
-        table.row(row.into_iter().chain([Cell::styled(verdict, judgement::style_of(judged))]));
+        table.row(row.into_iter().chain([Cell::styled(verdict, diff::text::style_of(judged))]));
     }
     table.write(screen, out)?;
     let regressions =
@@ -107,7 +101,7 @@ fn write_table(rollouts: &[Rollout], screen: Screen, out: &mut dyn Write) -> io:
         writeln!(out)?;
         screen.write_styled(out, style::STRONG, &what)?;
         screen.write_prose(out, &diff::extent(judged))?;
-        judgement::write_changes(judged, screen, out)?;
+        diff::text::write_changes(judged, screen, out)?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use pilotlight_client::capture::remote::Remote;
 use pilotlight_client::cluster::{Cluster, Role};
 use pilotlight_client::connection::{Collector, Connection};
 use pilotlight_profile::limits::MAX_INFLATED_BYTES;
+use pilotlight_proto::v1::insight_service_client::InsightServiceClient;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 
 use super::cluster::{self, ClusterFlags};
@@ -83,6 +84,17 @@ impl UserFlags {
     /// Whether the collector is reached with a kubeconfig, and not by its URL.
     pub(crate) fn goes_through_kubernetes(&self) -> bool {
         self.flags.collector.is_none() && (self.cluster.is_given() || cluster::is_kubectl_plugin())
+    }
+
+    /// As [`Self::ask`], of the other service.
+    pub(crate) async fn ask_for_insight<T>(
+        &self,
+        call: impl AsyncFnOnce(InsightServiceClient<Connection>) -> tonic::Result<tonic::Response<T>>,
+    ) -> Result<T> {
+        let remote = self.connect(Role::Read).await?;
+        let client = InsightServiceClient::new(remote.connection())
+            .max_decoding_message_size(MAX_INFLATED_BYTES);
+        remote.once(async |_| call(client).await).await
     }
 
     /// Connects, makes one call, and words any failure.

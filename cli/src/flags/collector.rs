@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use pilotlight_collector::{
     Bounds, Collector, Config, MaxSize, SourceHosts, TlsFiles, Watches, Webhook,
 };
+use pilotlight_profile::price::Prices;
 use rustix::fs::Mode;
 
 use super::store::StoreFlags;
@@ -68,6 +69,15 @@ pub(crate) struct CollectorFlags {
         requires = "source_hosts"
     )]
     source_token_file: Option<PathBuf>,
+    /// What a core costs for an hour, for estimates of cost [default: 0.032]
+    #[arg(long, env = "PILOTLIGHT_CORE_HOUR_PRICE", value_name = "AMOUNT", value_parser = price)]
+    core_hour_price: Option<f64>,
+    /// What a GiB of memory costs for an hour [default: 0.004]
+    #[arg(long, env = "PILOTLIGHT_GIB_HOUR_PRICE", value_name = "AMOUNT", value_parser = price)]
+    gib_hour_price: Option<f64>,
+    /// The sign or the code of those prices' currency, like € or CHF [default: $]
+    #[arg(long, env = "PILOTLIGHT_CURRENCY", value_name = "SIGN", requires_all = ["core_hour_price", "gib_hour_price"], value_parser = currency)]
+    currency: Option<String>,
     /// A YAML file of named selectors and functions, whose cores are served at /metrics
     #[arg(long, env = "PILOTLIGHT_WATCHES", value_name = "FILE")]
     watches: Option<PathBuf>,
@@ -93,6 +103,11 @@ impl CollectorFlags {
             backends,
             webhook,
             source_hosts: SourceHosts::new(&self.source_hosts, self.source_token_file)?,
+            prices: Prices::new(
+                self.core_hour_price,
+                self.gib_hour_price,
+                self.currency.as_deref().unwrap_or("$"),
+            ),
             watches: self.watches.map(Watches::read).transpose()?,
             bounds: Bounds {
                 retention: self.retention,
@@ -108,6 +123,20 @@ impl CollectorFlags {
         rustix::process::umask(Mode::RWXG | Mode::RWXO);
         Ok((Collector::bind(config).await?, place))
     }
+}
+
+fn price(text: &str) -> Result<f64, String> {
+    let price = text.trim().parse().ok().filter(|price| (0.0..=1e6).contains(price));
+    price.ok_or_else(|| {
+        "write a number up to a million, with a point and no sign, like 0.032".into()
+    })
+}
+
+fn currency(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let fits = |c: char| !c.is_control() && !c.is_whitespace() && !c.is_numeric();
+    let is_sign = (1..=8).contains(&text.chars().count()) && text.chars().all(fits);
+    if is_sign { Ok(text.into()) } else { Err("write a sign or a code, like € or CHF".into()) }
 }
 
 fn host_name(text: &str) -> Result<String, String> {

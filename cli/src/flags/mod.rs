@@ -8,5 +8,6 @@ pub(crate) mod collector;
 #[cfg(feature = "agent")]
 mod go;
 pub(crate) mod namespace;
+pub(crate) mod selection;
 pub(crate) mod store;
 pub(crate) mod values;

@@ -35,12 +35,7 @@ impl NamespaceFlags {
             "-n chooses the namespace {name}, which the selector rules out (leave out one of them)"
         );
         // A namespace's name has nothing that needs an escape.
-        let matcher = format!("{NAMESPACE}=\"{name}\"");
-        let Some(open) = text.strip_suffix('}').map(str::trim_end) else {
-            return Ok(format!("{}{{{matcher}}}", selector.type_name()));
-        };
-        let comma = if open.ends_with(['{', ',']) { "" } else { ", " };
-        Ok(format!("{open}{comma}{matcher}}}"))
+        Ok(selector.text_with(&format!("{NAMESPACE}=\"{name}\"")))
     }
 
     /// kubectl keeps to the context's namespace unless told otherwise, and these commands do not.

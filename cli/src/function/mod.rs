@@ -24,6 +24,9 @@ const WORKING_TREE: &str = "worktree";
 /// For commands that give a profile.
 #[derive(Debug, clap::Args)]
 pub(crate) struct FunctionFlags {
+    /// Give the cost of the kernel, runtimes and libraries to the application's nearest function
+    #[arg(long, env = "PILOTLIGHT_OWN", value_parser = clap::builder::BoolishValueParser::new())]
+    own: bool,
     /// Give this function's callers, callees and cost by line, in place of stacks
     #[arg(long, env = "PILOTLIGHT_FUNCTION", value_name = "NAME")]
     function: Option<String>,
@@ -63,7 +66,7 @@ impl FunctionFlags {
         limit: Option<u32>,
     ) -> Result<(Option<Wanted>, Output)> {
         let Some(name) = self.function else {
-            return Ok((None, output.check()?.limited_to(limit)?));
+            return Ok((None, output.check()?.limited_to(limit)?.of_own_code(self.own)?));
         };
         let output = output.choose()?;
         if !matches!(output.format, Format::Top | Format::Json) {
@@ -76,7 +79,8 @@ impl FunctionFlags {
         }
         let revision =
             self.revision.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let wanted = Wanted { name, directory, revision, filter: StackFilter::default() };
+        let filter = StackFilter { own: self.own, ..StackFilter::default() };
+        let wanted = Wanted { name, directory, revision, filter };
         Ok((Some(wanted), output.limited_to(limit)?))
     }
 }

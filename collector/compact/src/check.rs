@@ -2,7 +2,7 @@
 
 use pilotlight_profile::BlockError;
 
-use crate::{BucketFunctions, Outline, Run, SectionRange, inflate};
+use crate::{Outline, Run, SectionRange, inflate};
 
 const DISAGREES: BlockError = BlockError::Corrupt("its totals are not the sums of its samples");
 
@@ -39,7 +39,7 @@ pub fn check(outline: &Outline, block: &[u8], shared_keys: usize) -> Result<(), 
     }
     total_agrees(outline.total, total)?;
     if let Some(place) = outline.functions {
-        BucketFunctions::decode(&inflate(place.within(block)?)?)?.sum(|_| true)?;
+        inflate(place.within(block)?)?;
     }
     equal(sum(buckets.iter().map(|bucket| bucket.value)), total)?;
     equal(outline.value(), total)

@@ -1,8 +1,9 @@
 //! What one function costs in runs and slices, seen through a lens.
 
-use pilotlight_profile::{BlockError, FrameId, Slice, Stacks};
+use pilotlight_profile::{BlockError, FrameId, Slice, StackId, Stacks};
 use pilotlight_report::analysis::StackFilter;
 use pilotlight_report::function::{Across, Pattern};
+use pilotlight_report::ownership::OwnStacks;
 
 use crate::{Dictionary, Run};
 
@@ -19,6 +20,14 @@ impl FunctionFilter {
 
     /// For the slices of a block that is not compacted.
     pub fn of_stacks(stacks: &Stacks, function: &str, lens: &StackFilter) -> Self {
+        if lens.own {
+            let mut own = OwnStacks::new(stacks);
+            let all = (0..=stacks.nodes.len() as u32).map(|stack| own.copy(StackId(stack)));
+            let copies = Vec::from_iter(all);
+            let rest = StackFilter { own: false, ..lens.clone() };
+            let Self(by_copy) = Self::of_stacks(&own.into, function, &rest);
+            return Self(copies.iter().map(|copy| by_copy[copy.0 as usize]).collect());
+        }
         let frames_named = |texts: &[String]| {
             let patterns =
                 Vec::from_iter(texts.iter().map(|text| Pattern::new(text, Across::Runs)));

@@ -27,7 +27,7 @@ mod writer;
 pub use check::check;
 pub use dictionary::{Dictionary, Extent, KeyLabels, StoredDictionary};
 pub use filter::FunctionFilter;
-pub use functions::{BucketFunctions, Costliest};
+pub use functions::{BucketFunctions, Costliest, Owners};
 pub use index::{Chunk, Index, SliceEntry};
 pub use keyed::KeyedSamples;
 pub use known::KnownStacks;

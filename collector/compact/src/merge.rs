@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use pilotlight_profile::coverage::Coverage;
 use pilotlight_profile::{BlockError, meter};
 
+use crate::functions::KeyOwners;
 use crate::labels::LabelSets;
 use crate::run::{self, Adder, Row};
 use crate::section::MALFORMED;
@@ -103,14 +104,14 @@ impl Merger {
             writers.push((tier, writer));
         }
         drop(adder);
-        let leaves = dictionary.leaves(&used);
+        let owners = KeyOwners::new(&dictionary.stacks, &dictionary.keys, &used);
         let finish = |(tier, writer): (Tier, Writer)| {
             writer.finish(Plan {
                 tier,
                 keys,
                 sets: sets.all(),
                 keeps_all_labels: key_labels.is_some(),
-                leaves: (tier != Tier::Spans).then_some(&leaves),
+                owners: (tier != Tier::Spans).then_some(&owners),
                 own_dictionary: None,
             })
         };
@@ -242,7 +243,7 @@ pub fn with_labels(
         keys: outline.keys,
         sets: sets.all(),
         keeps_all_labels: true,
-        leaves: None,
+        owners: None,
         own_dictionary: None,
     })
 }

@@ -135,7 +135,7 @@ impl Splitter {
                     keys,
                     sets: sets.all(),
                     keeps_all_labels: false,
-                    leaves: None,
+                    owners: None,
                     own_dictionary: shared.is_none().then_some(&dictionary),
                 })?;
                 blocks.push(SplitOff { partition, dictionary: shared, block });

@@ -133,9 +133,15 @@ fn known_stacks_need_no_dictionary() {
     };
     outline.for_each_run(bytes, note).unwrap();
     assert_eq!(found, [(second.slices[0].total(), second.slices[0].completeness.clone())]);
-    let costliest = inflate(costliest).unwrap();
+    let costliest = inflate(Costliest::section(costliest).unwrap()).unwrap();
     assert_eq!(
-        Costliest::decode(&costliest).unwrap().0.iter().max_by_key(|it| it.1).unwrap().0,
+        Costliest::decode(&costliest)
+            .unwrap()
+            .functions
+            .iter()
+            .max_by_key(|it| it.1.total())
+            .unwrap()
+            .0,
         "a\0unknown"
     );
 }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use pilotlight_profile::sample_labels::keep_heaviest;
 use pilotlight_profile::{BlockError, SampleLabels};
+use pilotlight_report::ownership::Spending;
 
-use crate::functions::{Leaves, Tally};
+use crate::functions::{KeyOwners, Tally};
 use crate::labels::LabelSets;
 use crate::run::{self, Adder, Row};
 use crate::section::{self, MALFORMED, Sections};
 use crate::{
-    BlockLabels, Bucket, BucketFunctions, Costliest, Dictionary, Extent, Index, Outline, Period,
-    Run, SectionRange, SliceEntry, Tier, Version,
+    BlockLabels, Bucket, BucketFunctions, Dictionary, Extent, Index, Outline, Period, Run,
+    SectionRange, SliceEntry, Tier, Version,
 };
 
 /// A query for one series inflates about this much of the others.
@@ -23,7 +24,7 @@ pub struct Compacted {
     pub tier: Tier,
     pub bytes: Vec<u8>,
     pub outline: Outline,
-    /// A section that holds [`Costliest`]. It is empty if the outline has no functions.
+    /// Holds [`Costliest`](crate::Costliest). It is empty if the outline has no functions.
     pub costliest: Vec<u8>,
 }
 
@@ -38,7 +39,7 @@ pub(super) struct Plan<'a> {
     /// Whether labels stay however many values they have.
     pub(super) keeps_all_labels: bool,
     /// With these it gets totals and lists of functions, which a block that is soon merged goes without.
-    pub(super) leaves: Option<&'a Leaves>,
+    pub(super) owners: Option<&'a KeyOwners>,
     /// It goes into the block.
     pub(super) own_dictionary: Option<&'a Dictionary>,
 }
@@ -58,7 +59,7 @@ struct Gathered<'a> {
 }
 
 /// Functions with their self values.
-type Costs<'a> = Vec<(&'a str, u128)>;
+type Costs<'a> = Vec<(&'a str, Spending)>;
 
 impl Writer {
     /// `write` appends the slice's run.
@@ -105,8 +106,8 @@ impl Writer {
             _ => 0,
         };
         writer.entries.sort_by_key(|entry| (period(entry), entry.series, entry.time));
-        let mut adder = plan.leaves.map(|_| Adder::new(plan.keys));
-        let functions = plan.leaves.map(|leaves| (Tally::new(leaves), Vec::new()));
+        let mut adder = plan.owners.map(|_| Adder::new(plan.keys));
+        let functions = plan.owners.map(|owners| (Tally::new(owners), Vec::new()));
         let mut gathered = Gathered { samples: 0, values_by_labels: Vec::new(), functions };
         let (mut periods, mut totals, mut least_bytes) = (Vec::new(), Vec::new(), 0);
         for entries in writer.entries.chunk_by(|a, b| period(a) == period(b)) {
@@ -153,7 +154,7 @@ impl Writer {
             total = is_worth_it.then(|| sections.add(&run)).transpose()?;
             Run::decode(&run, Version::Second)?
                 .for_each(plan.keys, |row| tally.add(row.key, row.value))?;
-            costliest = section::compress(&Costliest(tally.take()))?;
+            costliest = tally.take_stored()?;
             functions = Some(sections.add(&section::encode(&BucketFunctions::new(lists)))?);
         }
         let labels = (sets.len() > 1).then_some(BlockLabels { sets, buckets: values_by_labels });

@@ -3,6 +3,7 @@
 mod grafana;
 mod grpc;
 pub(crate) mod http;
+pub(crate) mod mcp;
 mod openapi;
 mod pyroscope;
 pub(crate) mod routes;

@@ -26,11 +26,11 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use super::http::download::MEDIA_TYPES;
 use super::http::question::{Graph, Table};
 use super::http::{
-    analysis, budget, captures, files, function, lists, memory, overview, probes, session,
+    analysis, budget, captures, files, function, lists, memory, overview, probes, savings, session,
     throttling, timeline,
 };
 use super::openapi::{named, named_as, with_document};
-use super::{grafana, pyroscope};
+use super::{grafana, mcp, pyroscope};
 use crate::access::Gate;
 use crate::captures::{Captures, Inbox};
 use crate::ingest::{AdmissionControl, Ingest};
@@ -56,8 +56,14 @@ pub(crate) fn all(
     let grpc =
         grpc(ingest, admission, querier.clone(), captures.clone(), insights.clone(), kills.clone())
             .reset_fallback();
+    let tools = mcp::route(mcp::Sources {
+        querier: querier.clone(),
+        captures: captures.clone(),
+        insights: insights.clone(),
+        kills: kills.clone(),
+    });
     let http = with_document(|| http(querier, captures, insights, kills, registry, &gate));
-    guarded(grpc.merge(pushes).merge(http), gate)
+    guarded(grpc.merge(pushes).merge(tools).merge(http), gate)
 }
 
 /// Puts the gate before every route, and on every answer the headers that confine a browser.
@@ -156,6 +162,8 @@ fn of_the_catalog() -> ApiRouter<Querier> {
     let overview = named("getOverview", "Each workload's CPU time, and the costliest functions");
     let memory = named("getMemory", "Each workload's working set, and how it grows");
     let throttling = named("getThrottling", "CPU limits, throttling, pressure and neighbours");
+    let costs = named("getCosts", "What CPU time and memory cost in a month");
+    let advice = named("getAdvice", "Well-known ways in which workloads waste CPU time");
     ApiRouter::new()
         .api_route("/api/v1/series", get(lists::series, series))
         .api_route("/api/v1/labels", get(lists::labels, labels))
@@ -165,6 +173,8 @@ fn of_the_catalog() -> ApiRouter<Querier> {
         .api_route("/api/v1/overview", get(overview::get, overview))
         .api_route("/api/v1/memory", get(memory::overview, memory))
         .api_route("/api/v1/throttling", get(throttling::get, throttling))
+        .api_route("/api/v1/costs", get(savings::costs, costs))
+        .api_route("/api/v1/advice", get(savings::advice, advice))
 }
 
 fn of_profiles() -> ApiRouter<analysis::Sources> {

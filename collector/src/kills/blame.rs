@@ -1,37 +1,19 @@
 //! Finds the application's function in a stack that allocated or touched memory. The leaf is
 //! seldom it: that is `memset`, `malloc`, the kernel or an interpreter.
 
-use pilotlight_profile::{Frame, FrameKind, TRUNCATED, UNKNOWN};
+use pilotlight_profile::Frame;
+use pilotlight_report::ownership::{Language, Owner, is_call_of_libc};
 
-/// Whatever these call is the allocator, even in a static binary, where no library's name says so.
-const ALLOCATOR_ENTRIES: &str = "malloc calloc realloc reallocarray posix_memalign aligned_alloc \
-    memalign valloc strdup strndup mmap";
-const LIBC_FUNCTIONS: &str = "memset memcpy memmove mempcpy bzero strcpy stpcpy strncpy strcat read \
-    pread pread64 readv recv recvfrom recvmsg fread fgets getline getdelim sprintf snprintf vsnprintf \
-    vfprintf asprintf clone clone3 start_thread start fork syscall libc_start_main_stage2";
-/// How the names of the standard libraries of C, C++ and Rust begin, and those of allocators.
-const LIBRARY_PREFIXES: &str = "__ _IO_ _dl_ _start _int_ je_ _rjem_ mi_ _mi_ tc_ tcmalloc:: \
-    std:: core:: alloc:: hashbrown::";
-/// The same for the files of C libraries, allocators and runtimes.
-const RUNTIME_MODULES: &str = "libc.so libc- libc.musl ld-linux ld-musl libm.so libpthread libstdc++ \
-    libc++ libgcc libjemalloc libtcmalloc libmimalloc libjvm libjava libjli libpython python libnode \
-    [vdso";
-const GO_STANDARD_PACKAGES: &str = "archive bufio bytes compress container context crypto database \
-    encoding errors fmt hash html image internal io iter log maps math mime net os path reflect regexp \
-    runtime slices sort strconv strings sync syscall text time unicode unique vendor";
-const JAVA_STANDARD_PACKAGES: &str = "java javax jdk sun kotlin scala";
 /// V8 collects garbage on the thread of whichever function happened to allocate next.
 const COLLECTORS: [&str; 3] = ["Heap::CollectGarbage", "Scavenger", "MarkCompactCollector"];
 
-/// Whose code a frame is. The later, the better it is to name.
+/// How good a frame is to name. The later, the better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Owner {
-    /// The kernel, the allocator, a runtime or a compiled language's standard library.
-    Platform,
+enum Suspect {
     /// The standard library of Python, Node or Java, which may hold memory for the application.
     ScriptLibrary,
+    /// Dependencies are suspects too: the cache that grows is often a library's.
     NativeApplication,
-    /// Python, JavaScript or Java, dependencies included.
     ScriptApplication,
 }
 
@@ -44,14 +26,10 @@ pub(super) fn culprit(frames: &[Frame<'_>]) -> Option<usize> {
     if frames.iter().any(is_collector) {
         return None;
     }
-    let is_allocator = |frame: &Frame<'_>| {
-        matches!(frame.kind, FrameKind::Native | FrameKind::Unknown)
-            && (listed(ALLOCATOR_ENTRIES).any(|name| name == frame.function)
-                || frame.function.starts_with("operator new"))
-    };
-    let callers = &frames[..frames.iter().position(is_allocator).unwrap_or(frames.len())];
-    let (owner, index) = callers.iter().map(owner).zip(0..).max()?;
-    (owner != Owner::Platform).then_some(index)
+    let callers = &frames[..frames.iter().position(is_call_of_libc).unwrap_or(frames.len())];
+    let suspects =
+        callers.iter().zip(0..).filter_map(|(frame, index)| Some((suspect(frame)?, index)));
+    suspects.max().map(|(_, index)| index)
 }
 
 /// Whether a stack, from root to leaf, touched its pages as the allocator cut small blocks from them.
@@ -64,82 +42,20 @@ pub(super) fn is_of_small_objects(stack: &[String]) -> bool {
     is_pool || stack.iter().any(is_allocator)
 }
 
-fn owner(frame: &Frame<'_>) -> Owner {
-    let script =
-        |is_library| if is_library { Owner::ScriptLibrary } else { Owner::ScriptApplication };
-    let native = |is_platform| if is_platform { Owner::Platform } else { Owner::NativeApplication };
-    let name = frame.name();
-    // A pushed profile does not say which language a frame is in, and has the allocated class last.
-    let is_foreign = frame.kind == FrameKind::Unknown;
-    match frame.kind {
-        _ if name == UNKNOWN || name == TRUNCATED || name.ends_with("[]") => Owner::Platform,
-        FrameKind::Process | FrameKind::Kernel | FrameKind::Elsewhere => Owner::Platform,
-        FrameKind::Python => script(is_python_library(frame.file)),
-        FrameKind::Js => script(is_node_library(frame.file)),
-        // HotSpot's stubs have no class.
-        FrameKind::Jvm if !name.contains('.') => Owner::Platform,
-        FrameKind::Jvm => script(is_in(JAVA_STANDARD_PACKAGES, name)),
-        FrameKind::Go => native(is_go_library(name)),
-        _ if is_foreign && frame.file.ends_with(".py") => script(is_python_library(frame.file)),
-        _ if is_foreign && frame.file.starts_with("node:") => Owner::ScriptLibrary,
-        _ if is_foreign && name.starts_with('[') && frame.module.is_empty() => Owner::Platform,
-        _ if is_foreign && (is_go_library(name) || is_in(JAVA_STANDARD_PACKAGES, name)) => {
-            Owner::Platform
+fn suspect(frame: &Frame<'_>) -> Option<Suspect> {
+    let is_script = Language::of(frame).is_hosted();
+    match Owner::of(frame, |_| false) {
+        Owner::Application | Owner::Package(_) | Owner::Library(_) => {
+            Some(if is_script { Suspect::ScriptApplication } else { Suspect::NativeApplication })
         }
-        FrameKind::Native | FrameKind::Unknown => native(is_native_library(frame)),
+        Owner::Standard(_) if is_script => Some(Suspect::ScriptLibrary),
+        _ => None,
     }
-}
-
-fn listed(words: &str) -> impl Iterator<Item = &str> {
-    words.split_whitespace()
-}
-
-/// Whether a qualified name begins with one of these packages.
-fn is_in(packages: &str, name: &str) -> bool {
-    name.split_once(['.', '/'])
-        .is_some_and(|(first, _)| listed(packages).any(|known| known == first))
-}
-
-fn is_go_library(name: &str) -> bool {
-    // A dot before the first slash is a domain's, as in go.uber.org/zap.
-    let has_domain =
-        name.split_once('/').is_some_and(|(first, _)| first.contains('.') && !first.contains('['));
-    !has_domain && is_in(GO_STANDARD_PACKAGES, name)
-}
-
-fn is_python_library(file: &str) -> bool {
-    file.starts_with("<frozen ") || (file.contains("/lib/python") && !file.contains("-packages/"))
-}
-
-/// V8's built-in functions have no file.
-fn is_node_library(file: &str) -> bool {
-    file.is_empty() || file.starts_with("node:")
-}
-
-fn is_native_library(frame: &Frame<'_>) -> bool {
-    let module = frame.module.rsplit('/').next().unwrap_or_default();
-    let name = frame.name();
-    // Rust's `<T as Trait>::f` belongs to T, unless that is a primitive or a parameter, and a C++
-    // template's name comes after its return type.
-    let unqualified = name.trim_start_matches(['<', '&']);
-    let head = unqualified.split(['<', '(']).next().unwrap_or_default();
-    let owner = match head.split_once(" as ") {
-        Some((own_type, _)) if own_type.contains("::") => own_type,
-        _ => head.rsplit(' ').next().unwrap_or_default(),
-    };
-    module == "node"
-        || module == "java"
-        || module.contains(".cpython-") && frame.module.contains("/lib-dynload/")
-        || listed(RUNTIME_MODULES).any(|start| module.starts_with(start))
-        || listed(LIBC_FUNCTIONS).any(|known| known == name)
-        || listed(LIBRARY_PREFIXES).any(|start| owner.starts_with(start))
-        || frame.file.starts_with("/rustc/")
-        || frame.file.contains("/include/c++/")
 }
 
 #[cfg(test)]
 mod tests {
-    use FrameKind::{Go, Js, Jvm, Kernel, Native, Python, Unknown};
+    use pilotlight_profile::FrameKind::{self, Go, Js, Jvm, Kernel, Native, Python, Unknown};
 
     use super::*;
 

@@ -1,22 +1,23 @@
-//! The functions that cost most across workloads, from the lists that blocks keep.
+//! The applications' own functions that cost most across workloads, from the lists that blocks keep.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use pilotlight_compact::{BucketFunctions, Costliest, Summed, inflate};
+use pilotlight_compact::{BucketFunctions, Costliest, Owners, Summed, inflate};
 use pilotlight_profile::table::{IndexMap, Strings};
-use pilotlight_profile::{Block, BlockError, Fraction, Labels, Sample, Series, Stacks};
+use pilotlight_profile::{Block, BlockError, Fraction, Labels, Sample, Series};
 use pilotlight_report::function::{Key, labels};
+use pilotlight_report::ownership::Spending;
 
 use super::Result;
-use super::scan::{Feeding, Grain, Part, Scan, ScanBlock, Sink, SumSink, in_order};
+use super::scan::{Feeding, Grain, Part, Scan, ScanBlock, Sink, SumSink, Unlisted, in_order};
 use crate::memory;
 use crate::store::{BlockId, PARTITION_LABELS, PartitionId, ReadError};
 
-/// The newest data has no lists yet. All of it is read if it is stored in no more bytes than this.
+/// The newest data has no lists yet, nor has what an older release compacted. All of it is read if it is stored in no more bytes than this.
 const MAX_UNLISTED_BYTES: u64 = 4 << 20;
 /// Otherwise, where it is at most one part in so many of a workload, it is taken to be like the rest.
 const UNLISTED_PARTS: u128 = 5;
@@ -28,63 +29,63 @@ pub(crate) struct FunctionCost {
     pub(crate) name: String,
     pub(crate) label: String,
     pub(crate) self_value: u128,
+    pub(crate) spending: Spending,
     pub(crate) rate: Option<f64>,
     /// Of the partition in which it costs most.
     pub(crate) labels: Labels,
 }
 
-/// Self values by function, and then by partition.
+/// Values by function, and then by partition.
 struct Costs {
     scan: Arc<Scan>,
-    /// A function whose list has only its name is kept apart by partition, as it may have namesakes.
-    functions: IndexMap<(u32, Option<PartitionId>), IndexMap<PartitionId, u128>>,
+    /// A name in brackets, such as `[garbage collection]`, is another thing in each partition.
+    functions: IndexMap<(u32, Option<PartitionId>), IndexMap<PartitionId, Spending>>,
     names: Strings,
     functions_bytes: usize,
 }
 
 impl Costs {
-    fn add(&mut self, function: &str, partition: PartitionId, value: u128) {
-        let apart = (!function.contains('\0')).then_some(partition);
+    fn add(&mut self, function: &str, partition: PartitionId, value: Spending) {
+        let apart = function.starts_with('[').then_some(partition);
         let number = self.names.intern(function);
         let partitions = self.functions.entry((number, apart)).or_default();
         if partitions.is_empty() {
             self.functions_bytes += FUNCTION_BYTES + 2 * function.len();
         }
         let sum = partitions.entry(partition).or_insert_with(|| {
-            self.functions_bytes += 2 * size_of::<(PartitionId, u128)>();
-            0
+            self.functions_bytes += 2 * size_of::<(PartitionId, Spending)>();
+            Spending::default()
         });
-        *sum = sum.saturating_add(value);
+        sum.add(value);
     }
 
     fn add_samples(
         &mut self,
-        stacks: &Stacks,
+        owners: &mut Owners<'_>,
         samples: impl Iterator<Item = Sample>,
         partition: PartitionId,
     ) {
-        let mut by_leaf = BTreeMap::<_, (_, u128)>::new();
+        let mut by_function = BTreeMap::<u32, Spending>::new();
         for Sample { stack, value, .. } in samples {
-            let leaf = stacks.walk(stack).next().map(|frame| frame.0);
-            let (_, sum) = by_leaf.entry(leaf).or_insert((stack, 0));
-            *sum = sum.saturating_add(value);
+            let (function, spent) = owners.of(stack);
+            by_function.entry(function).or_default().spend(spent, value);
         }
-        for (stack, value) in by_leaf.into_values() {
-            self.add(&Key::of(&stacks.leaf(stack)).encode(), partition, value);
+        for (function, value) in by_function {
+            self.add(owners.names.get(function), partition, value);
         }
     }
 
     /// Adds the fraction `read / whole` of each value in a list.
     fn add_list(
         &mut self,
-        Costliest(list): Costliest<'_>,
+        list: Vec<(&str, Spending)>,
         partition: PartitionId,
         read: u128,
         whole: u128,
     ) {
         let fraction = Fraction::new(read, whole);
         for (function, value) in list {
-            self.add(function, partition, fraction.of(value));
+            self.add(function, partition, value.map(|part| fraction.of(part)));
         }
     }
 
@@ -105,32 +106,28 @@ impl Costs {
     fn finish(self, limit: usize) -> Vec<FunctionCost> {
         let scan = &self.scan;
         let recorded = self.scan.recorded_for_all();
-        let ranked = self.functions.iter().map(|((function, _), partitions)| {
-            let sum = partitions.values().fold(0u128, |sum, &value| sum.saturating_add(value));
-            let main = partitions.iter().max_by_key(|&(&partition, &value)| (value, partition));
-            (Reverse(sum), self.names.get(*function), main.map(|(&partition, _)| partition))
+        let ranked = self.functions.iter().filter_map(|((function, _), partitions)| {
+            let mut sum = Spending::default();
+            partitions.values().for_each(|&value| sum.add(value));
+            let main =
+                partitions.iter().max_by_key(|&(&partition, value)| (value.total(), partition));
+            Some((Key::decode(self.names.get(*function))?, sum, *main?.0))
         });
-        let mut ranked = Vec::from_iter(ranked.filter(|(sum, ..)| sum.0 > 0));
-        ranked.sort_unstable();
-        let keys =
-            Vec::from_iter(ranked.iter().filter_map(|(_, function, _)| Key::decode(function)));
+        let mut ranked = Vec::from_iter(ranked.filter(|(_, sum, _)| sum.total() > 0));
+        ranked.sort_by_cached_key(|(key, sum, main)| (Reverse(sum.total()), key.clone(), *main));
+        let keys = BTreeSet::from_iter(ranked.iter().map(|(key, ..)| key.clone()));
+        let keys = Vec::from_iter(keys);
         let labels_by_key = HashMap::<_, _>::from_iter(keys.iter().zip(labels(&keys)));
         let partitions = scan.members().iter().map(|member| (member.partition, &member.series));
         let partitions = HashMap::<_, _>::from_iter(partitions);
-        let cost =
-            |&(Reverse(sum), function, main): &(Reverse<u128>, &str, Option<PartitionId>)| {
-                let key = Key::decode(function);
-                let name = key.as_ref().map_or(function.to_owned(), |key| key.name.to_string());
-                let label = key.and_then(|key| labels_by_key.get(&key).cloned().flatten());
-                let series = main.and_then(|partition| partitions.get(&partition));
-                FunctionCost {
-                    label: label.unwrap_or_else(|| name.clone()),
-                    name,
-                    self_value: recorded.to_total().of(sum),
-                    rate: recorded.rate(sum),
-                    labels: series.map(|series| partition_labels(series)).unwrap_or_default(),
-                }
-            };
+        let cost = |(key, sum, main): &(Key<'_>, Spending, PartitionId)| FunctionCost {
+            name: key.name.to_string(),
+            label: labels_by_key[key].clone().unwrap_or_else(|| key.name.to_string()),
+            self_value: recorded.to_total().of(sum.total()),
+            spending: sum.map(|part| recorded.to_total().of(part)),
+            rate: recorded.rate(sum.total()),
+            labels: partitions.get(main).map(|series| partition_labels(series)).unwrap_or_default(),
+        };
         ranked.iter().take(limit).map(cost).collect()
     }
 }
@@ -143,9 +140,10 @@ fn partition_labels(series: &Series) -> Labels {
 
 impl Sink for Costs {
     fn add_block(&mut self, block: Block, parts: &[Part]) {
+        let mut owners = Owners::new(&block.stacks);
         for (slice, part) in block.slices.into_iter().zip(parts) {
             let partition = self.scan.members()[part.member].partition;
-            self.add_samples(&block.stacks, slice.samples.into_iter(), partition);
+            self.add_samples(&mut owners, slice.samples.into_iter(), partition);
         }
     }
 
@@ -156,7 +154,7 @@ impl Sink for Costs {
 
 impl SumSink for Costs {
     fn add_sums(&mut self, summed: Summed, partition: PartitionId) {
-        self.add_samples(&summed.stacks, summed.samples(), partition);
+        self.add_samples(&mut Owners::new(&summed.stacks), summed.samples(), partition);
     }
 }
 
@@ -184,8 +182,9 @@ pub(super) async fn costliest(
 }
 
 async fn from_lists(scan: &Arc<Scan>, costs: Costs) -> Result<Costs> {
+    let has_lists = |block: &&ScanBlock| Costliest::section(&block.costliest).is_some();
     let (listed, unlisted): (Vec<_>, Vec<_>) =
-        scan.wanted_blocks().into_iter().partition(|block| block.outline.functions.is_some());
+        scan.wanted_blocks().into_iter().partition(has_lists);
     let (mut costs, listed_sums) = add_lists(scan, costs, &listed).await?;
 
     let mut sums = HashMap::<PartitionId, u128>::new();
@@ -206,9 +205,12 @@ async fn from_lists(scan: &Arc<Scan>, costs: Costs) -> Result<Costs> {
         }
     }
     for (partition, value) in costs.functions.values_mut().flatten() {
-        *value = value.saturating_add(scaled.get(partition).map_or(0, |more| more.of(*value)));
+        if let Some(more) = scaled.get(partition) {
+            value.add(value.map(|part| more.of(part)));
+        }
     }
-    scan.feed_sums(costs, &Feeding { unlisted_of: Some(read.into()), ..Feeding::ALL }).await
+    let part = Unlisted { partitions: read, listed: listed.iter().map(|it| it.row.id).collect() };
+    scan.feed_sums(costs, &Feeding { only: Some(part.into()), ..Feeding::ALL }).await
 }
 
 /// Also gives the sum of each partition that the lists stand for.
@@ -240,7 +242,8 @@ async fn add_lists(
             Vec::from_iter(blocks.iter().map(|it| (it.row.partition, it.costliest.clone())));
         let add = move |costs: &mut Costs| {
             lists.iter().try_for_each(|(partition, stored)| {
-                costs.add_list(Costliest::decode(&inflate(stored)?)?, *partition, 1, 1);
+                let inflated = inflate(Costliest::section(stored).unwrap_or_default())?;
+                costs.add_list(Costliest::decode(&inflated)?.functions, *partition, 1, 1);
                 Ok(())
             })
         };

@@ -2,6 +2,7 @@
 //! labels and time, and gives with the result the range that it read and the time that was recorded.
 
 mod activity;
+mod advice;
 mod captured;
 mod completion;
 mod costliest;
@@ -9,6 +10,7 @@ mod empty;
 mod folded;
 mod function;
 mod goroutines;
+mod grouping;
 mod known;
 mod line;
 mod merge;
@@ -27,6 +29,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use pilotlight_profile::meter::OverBudget;
+use pilotlight_profile::price::Prices;
 use pilotlight_profile::time::{TimeError, TimeRange};
 use pilotlight_profile::waits::{self, OFFCPU};
 use pilotlight_profile::{
@@ -36,6 +39,7 @@ use pilotlight_proto::v1::Agent;
 
 pub(crate) use self::activity::Activity;
 pub(crate) use self::completion::{Completion, FoundLabels};
+pub(crate) use self::grouping::check_grouping;
 pub(crate) use self::line::Timeline;
 pub(crate) use self::overview::{Overview, Trend};
 pub(crate) use self::rates::{FunctionPart, Rates};
@@ -89,6 +93,11 @@ pub(crate) struct Selection {
 impl Selection {
     pub(crate) fn parse(query: &str, from: &str, to: &str) -> Result<Self> {
         Ok(Self { selector: query.parse()?, range: TimeRange::parse(from, to, Timestamp::now())? })
+    }
+
+    fn require_cpu(&self, what: &str) -> Result<()> {
+        let message = || format!(r#"{what} is of cpu (give a query like cpu{{namespace="shop"}})"#);
+        if self.selector.type_name() == "cpu" { Ok(()) } else { Err(QueryError::Unfit(message())) }
     }
 
     /// Another type of the same containers, without the conditions on their threads and waits.
@@ -147,11 +156,16 @@ impl Merged {
 pub(crate) struct Querier {
     store: Arc<Store>,
     metrics: Metrics,
+    pub(crate) prices: Arc<Prices>,
 }
 
 impl Querier {
     pub(crate) fn new(store: Arc<Store>, metrics: Metrics) -> Self {
-        Self { store, metrics }
+        Self { store, metrics, prices: Arc::default() }
+    }
+
+    pub(crate) fn with_prices(self, prices: Prices) -> Self {
+        Self { prices: Arc::new(prices), ..self }
     }
 
     /// Runs a query, perhaps more than once, in the memory that queries share. Queries do not nest.
@@ -224,7 +238,7 @@ impl Querier {
         let started = Instant::now();
         let merged = self.scan(selection, needs, async |scan| {
             let mut profile = merge::merge(&scan, how).await?;
-            let (reading, warnings) = scan.finish(&self.metrics);
+            let (reading, warnings) = self.finish(&scan);
             profile.set_reading(reading);
             self.metrics.query_seconds.observe(started.elapsed().as_secs_f64());
             Ok(Merged { profile, warnings })
@@ -240,6 +254,12 @@ impl Querier {
         let merged = merged?;
         memory::keep(merged.profile.memory_bytes())?;
         Ok(merged)
+    }
+
+    /// What goes with a scan's result, and its price.
+    fn finish(&self, scan: &Scan) -> (Reading, Vec<String>) {
+        let (reading, warnings) = scan.finish(&self.metrics);
+        (Reading { price: self.prices.of(&scan.profile_type), ..reading }, warnings)
     }
 
     /// Opens a scan for the work.

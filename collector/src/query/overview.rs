@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use pilotlight_profile::Labels;
 use pilotlight_profile::time::{TimeRange, timestamp};
 
 use super::costliest::{FunctionCost, costliest};
 use super::scan::{Apart, Needs, Scan};
-use super::timelines::{Group, Timelines, groups};
+use super::timelines::{Group, Timelines, workloads};
 use super::{Querier, Result, Selection};
 use crate::store::PARTITION_LABELS;
 
@@ -61,6 +60,7 @@ impl Querier {
         max_workloads: usize,
         max_functions: usize,
     ) -> Result<Overview> {
+        selection.require_cpu("the overview")?;
         let needs = Needs { apart: Apart::WithoutWorkload, ..Needs::default() };
         let some_series = selection.selector.labels().any(|name| !PARTITION_LABELS.contains(&name));
         self.scan(selection, Needs { costliest: !some_series, ..needs }, async |now| {
@@ -100,12 +100,4 @@ impl Querier {
         })
         .await
     }
-}
-
-/// Outside Kubernetes, a container or a service is a workload of its own.
-pub(super) fn workloads(scan: &Scan) -> Vec<Group> {
-    groups(scan, |labels: &Labels| match labels.contains_key("workload") {
-        true => &["namespace", "workload"],
-        false => &["namespace", "container", "unit"],
-    })
 }

@@ -12,7 +12,7 @@ use pilotlight_profile::{Block, BlockError, Labels, ProfileType, Reading};
 use pilotlight_report::analysis::StackFilter;
 
 use super::line::{Line, Steps, Timeline};
-use super::scan::{Grain, Needs, Part, RunSink, Scan, Sink};
+use super::scan::{Apart, Grain, Needs, Part, RunSink, Scan, Sink};
 use super::{Querier, QueryError, Result, Selection};
 use crate::memory;
 
@@ -32,6 +32,19 @@ pub(crate) struct Timelines {
     /// All that is past the limit of lines.
     pub(crate) rest: Option<Timeline>,
     pub(crate) warnings: Vec<String>,
+}
+
+impl Timelines {
+    /// A line's part of the whole. A line's level is an average over its own life, and only averages
+    /// over the same time add up.
+    pub(crate) fn part_of_whole(&self, line: &Timeline) -> u128 {
+        match (line.recorded_seconds, self.reading.recorded_seconds) {
+            (Some(own), Some(whole)) if self.profile_type.is_level() && own < whole => {
+                (line.total as f64 * own / whole).round() as u128
+            }
+            _ => line.total,
+        }
+    }
 }
 
 /// The samples of a scan that have some labels in common.
@@ -74,6 +87,14 @@ pub(super) fn groups<'a>(scan: &Scan, by: impl Fn(&Labels) -> &'a [&'a str]) -> 
     groups
 }
 
+/// Outside Kubernetes, a container or a service is a workload of its own.
+pub(super) fn workloads(scan: &Scan) -> Vec<Group> {
+    groups(scan, |labels: &Labels| match labels.contains_key("workload") {
+        true => &["namespace", "workload"],
+        false => &["namespace", "container", "unit"],
+    })
+}
+
 impl Querier {
     /// A line for each set of values that the labels in `by` have.
     pub(crate) async fn timelines(
@@ -85,6 +106,20 @@ impl Querier {
     ) -> Result<Timelines> {
         self.scan(selection, Needs { by, ..Needs::default() }, async |scan| {
             self.lines_of(&scan, step, &groups(&scan, |_| by), limit).await
+        })
+        .await
+    }
+
+    /// A line for each workload.
+    pub(crate) async fn workload_timelines(
+        &self,
+        selection: &Selection,
+        step: Duration,
+        limit: usize,
+    ) -> Result<Timelines> {
+        let needs = Needs { apart: Apart::WithoutWorkload, ..Needs::default() };
+        self.scan(selection, needs, async |scan| {
+            self.lines_of(&scan, step, &workloads(&scan), limit).await
         })
         .await
     }
@@ -161,7 +196,7 @@ impl Querier {
     }
 
     fn answer_with(&self, scan: &Scan, steps: &Steps, lines: Vec<Timeline>) -> Timelines {
-        let (reading, warnings) = scan.finish(&self.metrics);
+        let (reading, warnings) = self.finish(scan);
         Timelines {
             profile_type: scan.profile_type.clone(),
             reading,

@@ -17,9 +17,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_compact::{DAY, HOUR, MINUTE};
+use pilotlight_profile::price::monthly_cost;
 use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::waits::OFFCPU;
-use pilotlight_proto::v1::ListRolloutsResponse;
+use pilotlight_proto::v1::{ListRolloutsResponse, Rollout};
 use pilotlight_report::diff::Verdict;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
@@ -90,9 +91,22 @@ impl Insights {
         for at_once in rollouts.chunk_by_mut(|a, b| a.time == b.time) {
             at_once.sort_by_key(|it| it.judgement.as_ref().is_some_and(|it| it.r#type == OFFCPU));
         }
+        rollouts.iter_mut().for_each(|rollout| self.price(rollout));
         let more = format!("only the latest {MAX_LISTED} rollouts are listed (shorten the range)");
         let warnings = Vec::from_iter((rollouts.len() == MAX_LISTED).then_some(more));
         Ok(ListRolloutsResponse { rollouts, warnings })
+    }
+
+    /// Prices may change, so a judgement gets its costs whenever it is given out.
+    fn price(&self, rollout: &mut Rollout) {
+        let Some(judged) = rollout.judgement.as_mut().filter(|judged| judged.r#type == "cpu")
+        else {
+            return;
+        };
+        let price = judged.price.insert(self.querier.prices.core.clone());
+        for change in &mut judged.changes {
+            change.monthly_cost = change.cores.map(|cores| monthly_cost(price, cores));
+        }
     }
 
     /// Runs for as long as it is polled.
@@ -132,6 +146,7 @@ impl Insights {
             }
             let next = compare::next_look(&row, now);
             row.rollout.settled = next.is_none();
+            self.price(&mut row.rollout);
             let retry = self.announce(&mut row, now).await;
             let due = next.into_iter().chain(retry).min().unwrap_or(i64::MAX);
             catalog.save_rollout(&row, due).await?;

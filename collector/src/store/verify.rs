@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use pilotlight_compact::{Outline, Tier};
+use pilotlight_compact::{Costliest, Outline, Tier, inflate};
 use pilotlight_profile::{Block, BlockError};
 use serde::Serialize;
 use tokio::task::spawn_blocking;
@@ -125,10 +125,10 @@ impl Store {
         let bytes = self.read(block.row.place).await?;
         blocking(move || {
             let outline = Outline::decode(&block.outline)?;
-            if outline.functions.is_some() {
-                pilotlight_compact::Costliest::decode(&pilotlight_compact::inflate(
-                    &block.costliest,
-                )?)?;
+            if let Some(section) = Costliest::section(&block.costliest) {
+                Costliest::decode(&inflate(section)?)?;
+            } else if outline.functions.is_some() {
+                inflate(&block.costliest)?;
             }
             pilotlight_compact::check(&outline, &bytes, keys)?;
             Ok(outline.samples)

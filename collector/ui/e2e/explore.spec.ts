@@ -13,7 +13,7 @@ test("the overview ranks workloads and functions, and leads to both", async ({ u
     /^Other processes \| 0.200/,
   ]);
   await expect.poll(async () => (await ui.rows("Costliest functions")).slice(0, 2).sort())
-    .toEqual(["parse | web | 3.60 | 40.0%", "render | web | 3.60 | 40.0%"]);
+    .toEqual(["parse | web | 3.60 | 40.0% | $84.10", "render | web | 3.60 | 40.0% | $84.10"]);
   await ui.expectAccessible();
   for (const [row, total] of ["1.25 min", "9 s", "4 s", "2 s"].entries()) {
     await page.getByRole("table", { name: "Workloads" }).getByRole("rowheader").nth(row).getByRole("link").click();
@@ -27,7 +27,7 @@ test("the overview ranks workloads and functions, and leads to both", async ({ u
 
 test("a regression on the overview leads to its comparison", async ({ ui, page }) => {
   await ui.open();
-  await expect.poll(async () => (await ui.rows("Regressions")).at(-1)).toMatch(/^price \| pay till \| pay:2 \| .* \| \+10.0 pt \| \+0.300 cores \| 99.99%$/);
+  await expect.poll(async () => (await ui.rows("Regressions")).at(-1)).toMatch(/^price \| pay till \| pay:2 \| .* \| \+10.0 pt \| \+0.300 cores \| \+\$7.01 \| 99.99%$/);
   await page.getByRole("link", { name: "price" }).click();
   await expect.poll(async () => (await ui.rows("Functions")).find((row) => row.startsWith("price"))).toContain("+10.0 pt");
 });

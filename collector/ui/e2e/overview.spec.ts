@@ -10,7 +10,7 @@ test("a selector narrows the overview, and goes with its links", async ({ ui, pa
   await collector.run(podOf("dns-1", { namespace: "kube-system" }), [4, 0], { "dns;serve": 1 });
   await ui.open({ page: "overview", query: 'cpu{namespace="shop"}', ...collector.range(2, 0) });
   await ui.expectRows("Workloads", ["web shop | 0.750 | 100% | 0% | Capture"]);
-  await ui.expectRows("Costliest functions", ["parse | web | 0.750 | 100%"]);
+  await ui.expectRows("Costliest functions", ["parse | web | 0.750 | 100% | $17.52"]);
   await ui.filter("node", "node-2");
   await expect(ui.figure("Cores")).toHaveText("0.250");
   await page.getByRole("table", { name: "Workloads" }).getByRole("link", { name: "web shop" }).click();

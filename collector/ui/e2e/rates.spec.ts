@@ -15,7 +15,7 @@ test("rates are over the time that was recorded, on every page and in a report",
   await expect(ui.figure("Cores")).toHaveText("0.400");
   await expect(page.locator(".summary")).toContainText("recorded for 3 min of 15 min");
   await ui.expectRows("Workloads", ["web shop | 0.400 | 100% | – | Capture"]);
-  await ui.expectRows("Costliest functions", ["parse | web | 0.300 | 75.0%", "render | web | 0.100 | 25.0%"]);
+  await ui.expectRows("Costliest functions", ["parse | web | 0.300 | 75.0% | $7.01", "render | web | 0.100 | 25.0% | $2.34"]);
 
   await page.getByRole("table", { name: "Workloads" }).getByRole("link", { name: "web shop" }).click();
   await expect(ui.figure("CPU time")).toHaveText("1.2 min");

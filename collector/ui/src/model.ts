@@ -30,6 +30,12 @@ export type Timelines = Schemas["Timeline"];
 export type Overview = Schemas["Overview"];
 export type Growth = Pick<Overview, "rate" | "rate_before" | "change">;
 
+export type Price = Schemas["Price"];
+export type Costs = Schemas["Costs"];
+export type Cost = Schemas["Cost"];
+export type Advice = Schemas["Advice"];
+export type Finding = Schemas["Finding"];
+
 export type Throttling = Schemas["Throttling"];
 export type Contention = Schemas["CpuContention"];
 

@@ -69,6 +69,17 @@ spec:
             {{- with and $webhook.secretName ($collector.webUrl | default $ingressUrl) }}
             - {{ print "--web-url=" . | quote }}
             {{- end }}
+            {{- $prices := $collector.prices | default dict }}
+            {{- range $flag, $price := dict "core-hour-price" $prices.coreHour "gib-hour-price" $prices.gibHour }}
+            {{- if not (kindIs "invalid" $price) }}
+            - {{ print "--" $flag "=" $price | quote }}
+            {{- else if $prices.currency }}
+            {{- fail "collector.prices.currency needs both coreHour and gibHour, as the defaults are in dollars" }}
+            {{- end }}
+            {{- end }}
+            {{- with $prices.currency }}
+            - {{ print "--currency=" . | quote }}
+            {{- end }}
             {{- with $collector.sourceHosts }}
             - {{ print "--source-hosts=" (join "," .) | quote }}
             {{- end }}

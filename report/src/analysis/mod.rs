@@ -13,6 +13,8 @@ mod tests;
 mod tree;
 mod waits;
 
+use std::borrow::Cow;
+
 use pilotlight_profile::Profile;
 
 pub(crate) use self::flame_graph::FunctionView;
@@ -22,6 +24,7 @@ pub use self::lookup::FunctionError;
 pub use self::table::{FunctionTable, Order, Ranking};
 use self::tree::Tree;
 use crate::function::{Functions, Usage};
+use crate::ownership::own_code;
 
 /// Changes to the stacks themselves. Functions are given by their whole names or labels.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +35,15 @@ pub struct StackFilter {
     pub hide: Vec<String>,
     /// A function that calls itself becomes one frame.
     pub fold_recursion: bool,
+    /// Only the application's functions are kept, before any of the above. [`Self::prepare`] does it.
+    pub own: bool,
+}
+
+impl StackFilter {
+    /// The profile that an [`Analysis`] with this filter takes.
+    pub fn prepare<'a>(&self, profile: &'a Profile) -> Cow<'a, Profile> {
+        if self.own { Cow::Owned(own_code(profile)) } else { Cow::Borrowed(profile) }
+    }
 }
 
 /// Which tree a flame graph shows, and where it has detail.
@@ -87,6 +99,7 @@ pub struct Analysis<'a> {
 
 impl<'a> Analysis<'a> {
     pub fn new(profile: &'a Profile, base: Option<&'a Profile>, filter: &StackFilter) -> Self {
+        debug_assert!(!filter.own || profile.reading().is_own_code, "it is not prepared");
         let functions = Functions::new(&Usage::of(profile), base.map(Usage::of).as_ref());
         let tree = Tree::new(profile, base, filter, &functions);
         let mut total = Pair::default();

@@ -15,6 +15,7 @@ mod relabel;
 mod side;
 #[cfg(test)]
 mod tests;
+pub mod text;
 mod words;
 
 use pilotlight_profile::ProfileType;

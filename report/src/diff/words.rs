@@ -1,9 +1,10 @@
 //! A judgement in words and in rows, for terminals, Markdown and webhooks alike.
 
+use pilotlight_profile::price::money;
 use pilotlight_proto::v1::Rollout;
 
 use super::{Change, Evidence, Judgement};
-use crate::format::quantity;
+use crate::quantity;
 
 const MAY_BE_TRAFFIC: &str = ", which may be traffic";
 /// A table shows this many callers.
@@ -41,8 +42,11 @@ pub fn extent(judgement: &Judgement) -> String {
         0.0 => String::new(),
         points => format!("; noise up to {points:.1} points"),
     };
+    let priced = judgement.price.as_ref().filter(|_| has_costs(judgement));
+    let basis = priced.map(|price| format!("; a month is estimated at {}", price.basis));
+    let basis = basis.unwrap_or_default();
     format!(
-        "{}: {} against {}{noise}",
+        "{}: {} against {}{noise}{basis}",
         judgement.r#type,
         side(&judgement.new),
         side(&judgement.base)
@@ -53,7 +57,8 @@ pub fn extent(judgement: &Judgement) -> String {
 pub fn heading(judgement: &Judgement) -> Vec<&'static str> {
     let size = has_sizes(judgement).then_some("size");
     let rest = ["base", "new", "confidence", "function", "called from"];
-    ["points"].into_iter().chain(size).chain(rest).collect()
+    let cost = has_costs(judgement).then_some("month");
+    ["points"].into_iter().chain(size).chain(cost).chain(rest).collect()
 }
 
 /// A row of a table for each change.
@@ -65,6 +70,9 @@ pub fn rows(judgement: &Judgement) -> Vec<Vec<String>> {
         let doubt = if change.may_be_traffic { MAY_BE_TRAFFIC } else { "" };
         let mut row = vec![format!("{:+.1}", change.points)];
         row.extend(has_sizes(judgement).then(|| size(change).unwrap_or_default()));
+        let cost = change.monthly_cost.zip(judgement.price.as_ref());
+        let cost = cost.map(|(cost, price)| money(cost, price)).unwrap_or_default();
+        row.extend(has_costs(judgement).then_some(cost));
         row.extend([
             format!("{:.1}%", change.base_percent),
             format!("{:.1}%", change.new_percent),
@@ -75,6 +83,10 @@ pub fn rows(judgement: &Judgement) -> Vec<Vec<String>> {
         row
     };
     judgement.changes.iter().map(row).collect()
+}
+
+fn has_costs(judgement: &Judgement) -> bool {
+    judgement.changes.iter().any(|change| change.monthly_cost.is_some())
 }
 
 fn has_sizes(judgement: &Judgement) -> bool {

@@ -7,11 +7,11 @@ use pilotlight_profile::text::percent;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::top::{headline, quantity};
-use crate::Summary;
+use super::top::headline;
 use crate::analysis::{Analysis, Call, FunctionDetail, FunctionError, StackFilter};
 use crate::source::{self, Excerpt, Version};
 use crate::terminal::{Column, Screen, Shorten, Table, style};
+use crate::{Summary, costs, quantity};
 
 /// One function of a profile. Its lines are those of one version.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -33,6 +33,8 @@ pub struct FunctionReport {
     unit: String,
     #[serde(skip)]
     whole: u128,
+    #[serde(skip)]
+    cost: Option<String>,
 }
 
 impl FunctionReport {
@@ -42,8 +44,14 @@ impl FunctionReport {
         name: &str,
         warnings: Vec<String>,
     ) -> Result<Self, FunctionError> {
+        let profile = &*filter.prepare(profile);
         let analysis = Analysis::new(profile, None, filter);
         let function = analysis.function(name)?;
+        let reading = profile.reading();
+        let month = costs::cell(&reading, profile.profile_type(), function.total);
+        let cost = month.zip(reading.price).map(|(month, price)| {
+            format!("the total costs about {month} a month, at {}", price.basis)
+        });
         Ok(Self {
             summary: Summary::new(profile, analysis.total(), warnings),
             versions: Vec::new(),
@@ -54,7 +62,12 @@ impl FunctionReport {
             headline: headline(profile),
             unit: profile.profile_type().unit.clone(),
             whole: profile.total(),
+            cost,
         })
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.summary.warnings
     }
 
     /// Replaces the lines with those that the function has in one version's part of the profile.
@@ -63,7 +76,8 @@ impl FunctionReport {
         part: &Profile,
         filter: &StackFilter,
     ) -> Result<(), FunctionError> {
-        let there = Analysis::new(part, None, filter).function(&self.function.label)?;
+        let there =
+            Analysis::new(&filter.prepare(part), None, filter).function(&self.function.label)?;
         self.caveat = source::caveat(&there);
         self.version_total = there.total;
         let FunctionDetail { file, start_line, lines, without_line, .. } = there;
@@ -87,6 +101,7 @@ impl FunctionReport {
             .map(|value| format!("{} ({})", quantity(value, &self.unit), share(value, self.whole)));
         let place = if module.is_empty() { String::new() } else { format!(", in {module}") };
         screen.write_prose(out, &format!("self {own}, total {total}{place}"))?;
+        self.cost.iter().try_for_each(|cost| screen.write_prose(out, cost))?;
         let rows = rows.unwrap_or(usize::MAX);
         writeln!(out)?;
         self.write_lines(excerpts, source_from, rows, screen, out)?;

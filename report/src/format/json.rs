@@ -28,6 +28,9 @@ pub struct StacksFile {
     recorded_seconds: Option<f64>,
     #[schemars(skip_serializing_if = "Option::is_none")]
     rate: Option<f64>,
+    /// An estimate for `total`, in the collector's currency. Only stored `cpu` and `resident` have it.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    monthly_cost: Option<f64>,
     stacks: Vec<Stack<'static>>,
 }
 
@@ -51,6 +54,9 @@ pub(super) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     }
     if let Some(rate) = reading.rate(profile.profile_type(), profile.total()) {
         write!(out, r#","rate":{rate}"#)?;
+    }
+    if let Some(cost) = reading.monthly_cost(profile.profile_type(), profile.total()) {
+        write!(out, r#","monthly_cost":{cost}"#)?;
     }
     if reading.is_partial {
         write!(out, r#","partial":true"#)?;

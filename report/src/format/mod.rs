@@ -23,7 +23,6 @@ use strum::{IntoStaticStr, VariantArray};
 pub use self::function::FunctionReport;
 pub use self::json::StacksFile;
 pub use self::pprof::pprof_message;
-pub(crate) use self::top::quantity;
 pub use self::top::write_top;
 pub use self::totals::LabelTotals;
 use crate::terminal::Screen;

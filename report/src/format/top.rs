@@ -10,6 +10,8 @@ use pilotlight_profile::waits::{OFFCPU, WAIT, Wait};
 use pilotlight_profile::{Profile, ProfileType, Reading, Sample};
 
 use crate::analysis::{Analysis, Ranking, StackFilter};
+use crate::costs;
+use crate::quantity;
 use crate::terminal::{Column, Screen, Shorten, Table, style};
 
 const EXACT_INLINING: &str =
@@ -43,10 +45,15 @@ pub fn write_top(
 
     let unit = &profile.profile_type().unit;
     let share = |value: u128| format!("{:.2}%", value as f64 * 100.0 / all as f64);
-    let mut table = Table::new(columns(screen, has_waits, has_calls));
+    // Scripts count the columns of a pipe or a file.
+    let reading = profile.reading();
+    let cost = |value| costs::cell(&reading, profile.profile_type(), value);
+    let has_costs = screen.width.is_some() && cost(all).is_some();
+    let mut table = Table::new(columns(screen, has_costs, has_waits, has_calls));
     for row in shown {
         let figures = [row.own, row.total].map(|value| [quantity(value, unit), share(value)]);
         let mut cells = figures.concat();
+        cells.extend(cost(row.own).filter(|_| has_costs));
         cells.extend(has_waits.then(|| row.wait.unwrap_or("-").to_owned()));
         cells.extend(has_calls.then(|| short_call(row.waits_in.as_deref().unwrap_or("-"))));
         cells.push(row.label.clone());
@@ -55,17 +62,19 @@ pub fn write_top(
     writeln!(out)?;
     table.write(screen, out)?;
     // A program that reads the rows has asked for the limit itself.
-    if rest.is_empty() || screen.width.is_none() {
-        return Ok(());
+    if !rest.is_empty() && screen.width.is_some() {
+        let left_out = share(rest.iter().fold(0, |sum, row| row.own.saturating_add(sum)));
+        let (more, count) = (rest.len(), functions.len());
+        let text = format!(
+            "and {more} more, with {left_out} of SELF (--limit {count}, or a pipe, gives all)"
+        );
+        screen.write_styled(out, style::FAINT, &text)?;
     }
-    let left_out = share(rest.iter().fold(0, |sum, row| row.own.saturating_add(sum)));
-    let (more, count) = (rest.len(), functions.len());
-    let text =
-        format!("and {more} more, with {left_out} of SELF (--limit {count}, or a pipe, gives all)");
-    screen.write_styled(out, style::FAINT, &text)
+    let prices = Vec::from_iter(reading.price.iter().filter(|_| has_costs));
+    costs::write_basis("MONTH is an estimate for SELF", &prices, screen, out)
 }
 
-fn columns(screen: Screen, has_waits: bool, has_calls: bool) -> Vec<Column> {
+fn columns(screen: Screen, has_costs: bool, has_waits: bool, has_calls: bool) -> Vec<Column> {
     // In files the figures keep their places, so that two can be compared by line.
     let figure = |heading, width| {
         Column::right(heading).padded_to(if screen.width.is_some() { 0 } else { width })
@@ -76,6 +85,7 @@ fn columns(screen: Screen, has_waits: bool, has_calls: bool) -> Vec<Column> {
         figure("TOTAL", 10).optional(1),
         figure("TOTAL%", 7).optional(2),
     ];
+    columns.extend(has_costs.then(|| Column::right("MONTH").optional(3)));
     columns.extend(has_waits.then(|| Column::left("WAIT").style(style::WARNING)));
     columns.extend(has_calls.then(|| Column::left("IN").shorten(Shorten::Function, 14)));
     columns.push(Column::left("FUNCTION").shorten(Shorten::Function, 26));
@@ -152,6 +162,9 @@ pub(super) fn headline_of(
         line += &format!(", from {from:.0} to {to:.0}");
     }
     line.extend(pace(profile_type, total, reading).map(|pace| format!(" ({pace})")));
+    if reading.is_own_code {
+        line += ", by own code";
+    }
     if reading.skips_warm_up {
         line += ", not counting warm-up";
     }
@@ -198,27 +211,4 @@ pub(super) fn shares(profile: &Profile) -> Option<String> {
     .map(|(share, what)| format!("{} {what}", percent(share)))
     .collect();
     (!parts.is_empty()).then(|| parts.join(", "))
-}
-
-pub(crate) fn quantity(value: u128, unit: &str) -> String {
-    const KIB: u128 = 1024;
-    const SECOND: u128 = 1_000_000_000;
-    let scales: &[(u128, &str)] = match unit {
-        "nanoseconds" => {
-            &[(3600 * SECOND, "h"), (SECOND, "s"), (1_000_000, "ms"), (1000, "us"), (1, "ns")]
-        }
-        "bytes" => {
-            &[(KIB << 30, "TiB"), (KIB << 20, "GiB"), (KIB << 10, "MiB"), (KIB, "KiB"), (1, "B")]
-        }
-        _ => &[],
-    };
-    // What would round to 1000.00ms is 1.00s.
-    let smaller = scales.iter().skip(1).map(|&(scale, _)| scale).chain([0]);
-    let fitting =
-        scales.iter().zip(smaller).find(|(unit, smaller)| value >= unit.0 - smaller / 200);
-    match fitting.map(|(unit, _)| unit) {
-        None => value.to_string(),
-        Some((1, suffix)) => format!("{value}{suffix}"),
-        Some((scale, suffix)) => format!("{:.2}{suffix}", value as f64 / *scale as f64),
-    }
 }

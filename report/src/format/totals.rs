@@ -8,8 +8,9 @@ use pilotlight_profile::{Labels, ProfileType, Reading};
 use pilotlight_proto::v1::{LabelTotal, TotalByLabelsResponse};
 use serde::Serialize;
 
-use super::top::{headline_of, quantity, rate_text};
+use super::top::{headline_of, rate_text};
 use crate::terminal::{Column, Screen, Shorten, Table, style};
+use crate::{costs, quantity};
 
 /// In the table, for samples that lack a label.
 const NONE: &str = "(none)";
@@ -35,6 +36,8 @@ struct Row {
     share: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     rate: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    monthly_cost: Option<f64>,
 }
 
 /// It begins as a profile's JSON does.
@@ -68,20 +71,18 @@ impl LabelTotals {
         for part in answer.rows.iter().chain(&answer.rest) {
             total = total.saturating_add(part.total.parse()?);
         }
+        let reading = answer.reading.map(|message| Reading::from_message(message, String::new()));
+        let reading = reading.unwrap_or_default();
+        let profile_type = ProfileType { name: answer.r#type, unit: answer.unit };
         let row = |part: LabelTotal| {
             let own: u128 = part.total.parse()?;
             let share = own as f64 / total.max(1) as f64;
-            Ok(Row { labels: part.labels, total: own, share, rate: part.rate })
+            let monthly_cost = reading.monthly_cost(&profile_type, own);
+            Ok(Row { labels: part.labels, total: own, share, rate: part.rate, monthly_cost })
         };
-        let reading = answer.reading.map(|message| Reading::from_message(message, String::new()));
-        Ok(Self {
-            profile_type: ProfileType { name: answer.r#type, unit: answer.unit },
-            reading: reading.unwrap_or_default(),
-            by,
-            total,
-            rows: answer.rows.into_iter().map(row).collect::<Result<_, ParseIntError>>()?,
-            rest: answer.rest.map(row).transpose()?,
-        })
+        let rows = answer.rows.into_iter().map(row).collect::<Result<_, ParseIntError>>()?;
+        let rest = answer.rest.map(row).transpose()?;
+        Ok(Self { profile_type, reading, by, total, rows, rest })
     }
 
     pub fn write_table(&self, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
@@ -94,6 +95,9 @@ impl LabelTotals {
         let mut columns = vec![Column::right("VALUE").style(style::FIGURE), Column::right("SHARE")];
         columns.extend(has_rates.then(|| Column::right("RATE")));
         let figures = columns.len();
+        let cost = |value| costs::cell(&self.reading, &self.profile_type, value);
+        let has_costs = screen.width.is_some() && cost(self.total).is_some();
+        columns.extend(has_costs.then(|| Column::right("MONTH")));
         let label = |name: &String| Column::left(name.to_uppercase()).shorten(Shorten::Middle, 16);
         columns.extend(self.by.iter().map(label));
         let mut table = Table::new(columns);
@@ -103,13 +107,16 @@ impl LabelTotals {
             let share = format!("{:.2}%", 100.0 * row.share);
             let mut cells = vec![quantity(row.total, &self.profile_type.unit), share, rate];
             cells.truncate(figures);
+            cells.extend(cost(row.total).filter(|_| has_costs));
             let values =
                 self.by.iter().map(|name| row.labels.get(name).map_or(absent, |value| value));
             cells.extend(values.map(String::from));
             table.row(cells);
         }
         writeln!(out)?;
-        table.write(screen, out)
+        table.write(screen, out)?;
+        let prices = Vec::from_iter(self.reading.price.iter().filter(|_| has_costs));
+        costs::write_basis("MONTH is an estimate", &prices, screen, out)
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {

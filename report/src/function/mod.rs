@@ -58,7 +58,7 @@ impl<'a> Key<'a> {
         format!("{}\0{}", self.name, self.place)
     }
 
-    /// `None` for a bare name, which is all that the first compacted blocks hold.
+    /// `None` for a text that [`Self::encode`] did not give.
     pub fn decode(text: &'a str) -> Option<Self> {
         text.rsplit_once('\0').map(|(name, place)| Self { name: name.into(), place })
     }

@@ -44,6 +44,9 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/overview", READERS),
     ("GET", "/api/v1/memory", READERS),
     ("GET", "/api/v1/throttling", READERS),
+    ("GET", "/api/v1/costs", READERS),
+    ("GET", "/api/v1/advice", READERS),
+    ("POST", "/mcp", READERS),
     ("GET", "/api/v1/labels", READERS),
     ("GET", "/api/v1/rollouts", READERS),
     ("GET", "/api/v1/regressions", READERS),
@@ -91,6 +94,8 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.QueryService/ListTargets", READERS),
     ("/pilotlight.v1.InsightService/ListRollouts", READERS),
     ("/pilotlight.v1.InsightService/SplitProfile", READERS),
+    ("/pilotlight.v1.InsightService/GetAdvice", READERS),
+    ("/pilotlight.v1.InsightService/GetCosts", READERS),
     ("/pilotlight.v1.RuleService/StartRuleCapture", &["agent"]),
     ("/pilotlight.v1.KillService/GetKillAccount", READERS),
     ("/pilotlight.v1.CaptureService/StartCapture", &["capture"]),
@@ -117,6 +122,10 @@ const RPCS: &[(&str, &[&str])] = &[
 fn answer(method: &str, path: &str) -> (u16, Code) {
     if path.ends_with("/ingest") || path.starts_with("/push.v1") {
         return (if path.ends_with("/ingest") { 400 } else { 415 }, Code::InvalidArgument);
+    }
+    // MCP's clients must also accept a stream of events.
+    if path == "/mcp" {
+        return (406, Code::InvalidArgument);
     }
     if path.ends_with("SettingsService/Set") {
         return (501, Code::Unimplemented);

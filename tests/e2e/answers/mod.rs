@@ -1,8 +1,10 @@
 //! Every way of asking gives the right totals and rates, over the range that it states.
 
 mod comparing;
+mod costs;
 mod levels;
 mod model;
+mod own_code;
 mod sources;
 mod time;
 mod waits;

@@ -34,3 +34,13 @@ pub(crate) fn entry(
     }
     Ok(directory)
 }
+
+/// An entry in which pip has installed packages for an interpreter. It is what `PYTHONPATH` takes.
+pub(crate) fn python_packages(name: &str, python: &str, packages: &[&str]) -> Result<PathBuf> {
+    entry(name, &packages.join(" "), |directory| {
+        let mut pip = std::process::Command::new("python3");
+        pip.args(["-m", "pip", "--python", python, "install", "--quiet", "--upgrade"]);
+        pip.arg("--only-binary=:all:").args(packages).arg("--target").arg(directory);
+        crate::output_of(&mut pip).map(drop)
+    })
+}

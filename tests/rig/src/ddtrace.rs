@@ -1,11 +1,10 @@
 //! Datadog's tracer for Python, with Flask, installed in the cache.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
-use crate::{cache, output_of};
+use crate::cache;
 
 /// The Python that they are installed for.
 pub const PYTHON: &str = "/usr/bin/python3";
@@ -22,10 +21,5 @@ pub const OFFLINE: [&str; 5] = [
 
 /// What to set `PYTHONPATH` to. `ddtrace-run` is in its `bin`.
 pub fn packages() -> Result<PathBuf> {
-    cache::entry("ddtrace", &PACKAGES.join(" "), |directory| {
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "--python", PYTHON, "install", "--quiet", "--upgrade"]);
-        output_of(pip.arg("--only-binary=:all:").args(PACKAGES).arg("--target").arg(directory))
-            .map(drop)
-    })
+    cache::python_packages("ddtrace", PYTHON, &PACKAGES)
 }

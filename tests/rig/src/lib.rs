@@ -14,6 +14,7 @@ pub mod image;
 pub mod java;
 pub mod kernel;
 pub mod kubernetes;
+pub mod mcp;
 mod pgbouncer;
 mod postgres;
 mod process;

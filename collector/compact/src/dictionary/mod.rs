@@ -17,7 +17,6 @@ use serde::{Deserialize, Serialize};
 pub use self::first_version::KeyLabels;
 pub use self::stored::StoredDictionary;
 use crate::Run;
-use crate::functions::Leaves;
 use crate::run::{Header, Row};
 
 #[derive(Debug, Default)]
@@ -83,20 +82,5 @@ impl Dictionary {
             keys[key as usize] = self.key(&mut copier, other.keys[key as usize]);
         }
         keys
-    }
-
-    /// The functions in which the keys that are `used` end.
-    pub(super) fn leaves(&self, used: &[bool]) -> Leaves {
-        let mut leaves = Leaves::default();
-        let mut of_frame = vec![0; self.stacks.frames.len()];
-        for (&stack, &is_used) in self.keys.iter().zip(used) {
-            let frame = self.stacks.nodes[stack.0 as usize - 1].1;
-            let function = &mut of_frame[frame.0 as usize];
-            if *function == 0 && is_used {
-                *function = leaves.intern(&self.stacks.get(frame));
-            }
-            leaves.by_key.push(*function);
-        }
-        leaves
     }
 }

@@ -1,14 +1,15 @@
-//! Rollouts, and the sides of a comparison, over gRPC.
+//! Rollouts, the sides of a comparison, advice and costs, over gRPC.
 
 use pilotlight_proto::v1::insight_service_server::InsightService;
 use pilotlight_proto::v1::{
-    ListRolloutsRequest, ListRolloutsResponse, MergeProfileRequest, MergeProfileResponse,
+    Advice, Costs, GetAdviceRequest, GetCostsRequest, ListRolloutsRequest, ListRolloutsResponse,
+    MergeProfileRequest, MergeProfileResponse,
 };
 use tonic::{Request, Response, Result};
 
-use crate::memory;
 use crate::query::{QueryError, Selection, WarmUp};
 use crate::rollouts::Insights;
+use crate::{costs, memory};
 
 #[tonic::async_trait]
 impl InsightService for Insights {
@@ -18,6 +19,18 @@ impl InsightService for Insights {
     ) -> Result<Response<ListRolloutsResponse>> {
         let ListRolloutsRequest { from, to } = request.get_ref();
         Ok(Response::new(self.list(from, to).await?))
+    }
+
+    async fn get_advice(&self, request: Request<GetAdviceRequest>) -> Result<Response<Advice>> {
+        let GetAdviceRequest { query, from, to } = request.get_ref();
+        Ok(Response::new(self.querier.advice(&Selection::parse(query, from, to)?).await?))
+    }
+
+    async fn get_costs(&self, request: Request<GetCostsRequest>) -> Result<Response<Costs>> {
+        let GetCostsRequest { query, from, to, by, limit } = request.get_ref();
+        let selection = Selection::parse(query, from, to)?;
+        let by = Vec::from_iter(by.iter().map(String::as_str));
+        Ok(Response::new(costs::by_labels(&self.querier, &selection, &by, *limit).await?))
     }
 
     async fn split_profile(

@@ -24,7 +24,8 @@ use crate::protocol::connect::{self, ConnectError};
 use crate::query::{Querier, QueryError};
 
 /// These wait for news or for a git host, and hold next to nothing meanwhile.
-const WAITING_ROUTES: [&str; 5] = [
+const WAITING_ROUTES: [&str; 6] = [
+    "/mcp",
     "/api/v1/capture/watch",
     "/api/v1/regressions",
     "/api/v1/source",

@@ -111,7 +111,7 @@ impl Selecting {
     }
 }
 
-/// The parameters that can be given many times.
+/// What changes the stacks. `focus` and `hide` can be given many times.
 #[derive(Debug, JsonSchema)]
 pub(crate) struct Filtering {
     /// Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels.
@@ -121,6 +121,9 @@ pub(crate) struct Filtering {
     /// nothing left is `[hidden]`.
     #[schemars(default, length(max = MAX_FILTER_NAMES))]
     hide: Vec<String>,
+    /// Gives the cost of the kernel, runtimes and libraries to the application's nearest function.
+    #[schemars(default)]
+    pub(super) own: bool,
 }
 
 impl<'de> Deserialize<'de> for Filtering {
@@ -134,12 +137,15 @@ impl<'de> Deserialize<'de> for Filtering {
             let message = format!("focus and hide take at most {MAX_FILTER_NAMES} names together");
             return Err(serde::de::Error::custom(message));
         }
-        Ok(Self { focus, hide })
+        let own = pairs.iter().rfind(|(name, value)| name == "own" && !value.is_empty());
+        let own = own.map_or(Ok(false), |(_, value)| value.parse());
+        let own = own.map_err(|_| serde::de::Error::custom("own is true or false"))?;
+        Ok(Self { focus, hide, own })
     }
 }
 
 impl From<Filtering> for StackFilter {
-    fn from(Filtering { focus, hide }: Filtering) -> Self {
-        Self { focus, hide, fold_recursion: false }
+    fn from(Filtering { focus, hide, own }: Filtering) -> Self {
+        Self { focus, hide, own, fold_recursion: false }
     }
 }

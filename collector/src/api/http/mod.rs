@@ -15,6 +15,7 @@ pub(crate) mod overview;
 mod packed_file;
 pub(crate) mod probes;
 pub(crate) mod question;
+pub(crate) mod savings;
 pub(crate) mod session;
 pub(crate) mod throttling;
 pub(crate) mod timeline;

@@ -3,13 +3,14 @@
 use axum::Json;
 use axum::extract::State;
 use pilotlight_profile::Labels;
+use pilotlight_profile::price::Price;
+use pilotlight_report::ownership::Spending;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
 use super::input::{Count, Params, Selecting};
 use super::timeline::{TimelineView, default_step};
-use crate::protocol::HttpError;
 use crate::query::{Overview, Querier, Timeline, Trend};
 
 const MAX_WORKLOADS: usize = 2000;
@@ -38,7 +39,11 @@ pub(crate) struct OverviewView {
     before: Vec<u128>,
     /// Whether that period was recorded for about as long, so that the totals can be compared.
     before_is_whole: bool,
-    /// They come from each block's own list of its costliest, so a value can be a little low.
+    /// An estimate of what `total` costs in a month, at `price`.
+    monthly_cost: Option<f64>,
+    price: Option<Price>,
+    /// By own code, as `own` gives them elsewhere. They come from each block's list of its
+    /// costliest, so a value can be a little low.
     functions: Vec<CostlyFunction>,
 }
 
@@ -70,6 +75,8 @@ struct CostlyFunction {
     label: String,
     #[serde(rename = "self")]
     own: u128,
+    /// What `self` went to.
+    spent: Spending,
     rate: Option<f64>,
     /// Of the workload where it costs most.
     labels: Labels,
@@ -81,10 +88,6 @@ pub(crate) async fn get(
     Params(FunctionLimit { limit: Count(limit) }): Params<FunctionLimit>,
 ) -> Answer<Json<OverviewView>> {
     let selection = selecting.parse()?;
-    if selection.selector.type_name() != "cpu" {
-        let message = r#"the overview is of cpu (give a query like cpu{namespace="shop"})"#;
-        return Err(HttpError::bad_request(message.into()));
-    }
     let overview =
         querier.overview(&selection, default_step(selection.range), MAX_WORKLOADS, limit);
     let Overview { workloads, all, trends, functions } = overview.await?;
@@ -92,6 +95,7 @@ pub(crate) async fn get(
         name: function.name,
         label: function.label,
         own: function.self_value,
+        spent: function.spending,
         rate: function.rate,
         labels: function.labels,
     });
@@ -100,6 +104,8 @@ pub(crate) async fn get(
     let times = seconds(all.total_before, all.rate_before).zip(seconds(all.total, all.rate));
     let workload = |(number, line)| Workload { line, growth: Growth::from(&trends[number]) };
     Ok(Json(OverviewView {
+        monthly_cost: workloads.reading.monthly_cost(&workloads.profile_type, all.total),
+        price: workloads.reading.price.clone(),
         workloads: TimelineView::new(workloads, workload),
         total: all.total,
         rate: all.rate,

@@ -152,9 +152,13 @@ pub(super) fn answer(
     let base_profile = base.map(|(base, _)| &base.profile);
     let profiles = || base_profile.into_iter().chain([&new.profile]);
     let bars = question.max_bars(profiles().map(|profile| profile.stacks().stack_count()).sum());
-    memory::keep(profiles().map(Profile::analysis_bytes).sum::<usize>() + bars * BAR_BYTES)?;
+    let copies = if filtering.own { 2 } else { 1 };
+    let analysed = profiles().map(Profile::analysis_bytes).sum::<usize>();
+    memory::keep(copies * analysed + bars * BAR_BYTES)?;
     let filter = StackFilter { fold_recursion: question.folds_recursion(), ..filtering.into() };
-    let analysis = Analysis::new(&new.profile, base_profile, &filter);
+    let prepared = filter.prepare(&new.profile);
+    let prepared_base = base_profile.map(|base| filter.prepare(base));
+    let analysis = Analysis::new(&prepared, prepared_base.as_deref(), &filter);
     let mut warnings = new.warnings.clone();
     let base = base.map(|(base, comparison)| BaseSummary {
         scale: comparison.scale(&new.profile, &base.profile, &mut warnings),

@@ -45,7 +45,7 @@ pub(super) use self::parts::Part;
 pub(super) use self::recorded::Recorded;
 use self::scope::Scope;
 pub(super) use self::scope::{Member, in_nanos};
-pub(super) use self::stacks::{Feeding, RunSink, Sink, SumSink};
+pub(super) use self::stacks::{Feeding, RunSink, Sink, SumSink, Unlisted};
 use self::tally::Tally;
 pub(crate) use self::warm_up::WarmUp;
 use super::Selection;
@@ -251,6 +251,7 @@ impl Scan {
             pods: self.pods(&recorded),
             skips_warm_up: self.warm_up == WarmUp::LeftOut,
             is_partial: !damage.is_empty(),
+            ..Reading::default()
         };
         let has_spans = self.present().any(|member| self.scope.members[member].rule.of_spans);
         let notes = self.notes.iter().cloned().chain(self.labels.notes(has_spans)).collect();

@@ -12,7 +12,7 @@ use super::segments::Keyed;
 use super::{Grain, Part, Scan, ScanBlock, in_order};
 use crate::memory::{self, Charge};
 use crate::query::Result;
-use crate::store::{BlockRange, PartitionId, ReadError};
+use crate::store::{BlockId, BlockRange, PartitionId, ReadError};
 
 /// Two dictionaries are worked on at once, unless some are stored in more bytes than this.
 const MAX_PAIRED_BYTES: u64 = 8 << 20;
@@ -43,15 +43,22 @@ pub(in crate::query) trait RunSink: Sink {
 #[derive(Clone, Debug)]
 pub(in crate::query) struct Feeding {
     pub(in crate::query) grain: Grain,
-    /// If set, only these partitions are, and of them only what has no lists of functions.
-    pub(in crate::query) unlisted_of: Option<Arc<HashSet<PartitionId>>>,
+    /// If set, nothing else is.
+    pub(in crate::query) only: Option<Arc<Unlisted>>,
+}
+
+/// What some partitions have beside the blocks whose lists of functions are read.
+#[derive(Debug)]
+pub(in crate::query) struct Unlisted {
+    pub(in crate::query) partitions: HashSet<PartitionId>,
+    pub(in crate::query) listed: HashSet<BlockId>,
 }
 
 impl Feeding {
-    pub(in crate::query) const ALL: Self = Self { grain: Grain::Any, unlisted_of: None };
+    pub(in crate::query) const ALL: Self = Self { grain: Grain::Any, only: None };
 
     pub(super) fn has(&self, partition: PartitionId) -> bool {
-        self.unlisted_of.as_ref().is_none_or(|some| some.contains(&partition))
+        self.only.as_ref().is_none_or(|only| only.partitions.contains(&partition))
     }
 }
 
@@ -221,7 +228,8 @@ impl Scan {
         let present =
             BTreeSet::from_iter(self.present().map(|member| self.scope.members[member].partition));
         let is_fed = |block: &&ScanBlock| {
-            let is_listed = feeding.unlisted_of.is_some() && block.outline.functions.is_some();
+            let is_listed =
+                feeding.only.as_ref().is_some_and(|only| only.listed.contains(&block.row.id));
             let is_sifted_out = block.sieves.as_ref().is_some_and(|it| it.by_rule.is_empty());
             let partition = block.row.partition;
             present.contains(&partition) && feeding.has(partition) && !is_listed && !is_sifted_out

@@ -4,6 +4,7 @@ use pilotlight_profile::waits::{ELSEWHERE, ITSELF};
 use pilotlight_proto::v1::{
     CpuContention, ThrottledContainer, ThrottledWorkload, Throttling, TimeShare,
 };
+use pilotlight_report::targets::workload_name;
 
 use super::counts::NOTABLE_SHARE;
 use crate::text::some_of;
@@ -24,9 +25,17 @@ pub(super) fn of_workloads(workloads: &[ThrottledWorkload]) -> Vec<String> {
         let CpuContention { throttled_share, pressure, .. } =
             workload.contention.unwrap_or_default();
         if let Some(share) = throttled_share.filter(|&share| share >= NOTABLE_SHARE) {
-            throttled.push(format!("{} in {} of its periods", name(workload), percent(share)));
+            throttled.push(format!(
+                "{} in {} of its periods",
+                workload_name(&workload.labels),
+                percent(share)
+            ));
         } else if let Some(share) = pressure.filter(|&share| share >= NOTABLE_PRESSURE) {
-            pressed.push(format!("{} for {} of the time", name(workload), percent(share)));
+            pressed.push(format!(
+                "{} for {} of the time",
+                workload_name(&workload.labels),
+                percent(share)
+            ));
         }
     }
     let throttled = (!throttled.is_empty()).then(|| {
@@ -39,13 +48,6 @@ pub(super) fn of_workloads(workloads: &[ThrottledWorkload]) -> Vec<String> {
         format!("waiting for a CPU: {} (select one workload to see who held it)", some_of(pressed))
     });
     throttled.into_iter().chain(pressed).collect()
-}
-
-fn name(workload: &ThrottledWorkload) -> String {
-    let labels = ["namespace", "workload", "container", "unit"];
-    let parts =
-        Vec::from_iter(labels.iter().filter_map(|&name| workload.labels.get(name).cloned()));
-    if parts.is_empty() { "other processes".into() } else { parts.join("/") }
 }
 
 fn throttled_container(container: &ThrottledContainer) -> Option<String> {

@@ -17,9 +17,8 @@ use pilotlight_report::analysis::{Analysis, Ranking, StackFilter};
 
 use self::tally::Tally;
 use super::line::Steps;
-use super::overview::workloads;
 use super::scan::{Apart, Needs, Scan};
-use super::timelines::{Group, groups};
+use super::timelines::{Group, groups, workloads};
 use super::{Querier, Result, Selection, merge};
 use crate::memory;
 

@@ -100,7 +100,7 @@ export function ComparePage() {
               onPick={(by) => navigate({ compare: by })}
             />
             <button type="button" class="button" onClick={() => navigate({ ...base, ...asBase(now) })}>Swap</button>
-            <Downloads downloads={canSave ? formatsOf((format) => url("profile", { ...loaded.pinned, focus: [], hide: [], fold: "", invert: "", format }), ["html", "svg"]) : []} />
+            <Downloads downloads={canSave ? formatsOf((format) => url("profile", { ...loaded.pinned, focus: [], hide: [], fold: "", own: "", invert: "", format }), ["html", "svg"]) : []} />
           </>
         )}
       >

@@ -1,13 +1,15 @@
 /** One selection: its filters, its timeline and its profile. */
 
 import { fetchKnown, url } from "../api";
+import { AdviceList } from "../cost/AdviceList";
+import { isCpuTime } from "../flame/units";
 import { AboutResident } from "../memory/AboutResident";
 import { Downloads, formatsOf } from "../page/Downloads";
 import { Empty } from "../page/Empty";
 import { Link } from "../page/Link";
 import { Progress } from "../page/Progress";
 import { askedRange, isLive } from "../page/range";
-import { titleOf } from "../page/selector";
+import { fixedLabels, titleOf } from "../page/selector";
 import { Summary } from "../page/Summary";
 import { usePainted } from "../page/usePainted";
 import { useLoaded } from "../page/usePolled";
@@ -21,6 +23,8 @@ import { hasThrottling, loadThrottling } from "../waits/throttling";
 import { WaitChips } from "../waits/WaitChips";
 import { QueryBar } from "./QueryBar";
 import { Trend } from "./Trend";
+
+const isOfOneWorkload = (query: string) => ["workload", "pod", "container", "unit"].some((name) => fixedLabels(query)[name]);
 
 export function ExplorePage({ needsToken }: { needsToken: boolean }) {
   const view = useView();
@@ -58,6 +62,7 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
               <>
                 {painted ? <Trend shown={shown} revision={revision} known={known} throttling={throttling} /> : <div class="timeline-space" aria-busy />}
                 <ProfilePanel key={shown.query} loaded={loaded} />
+                {painted && isCpuTime(loaded.profile) && isOfOneWorkload(shown.query) && <AdviceList selection={{ query: shown.query, from, to }} live={live} />}
               </>
             )
             : <Empty shown={shown} needsToken={needsToken} />}

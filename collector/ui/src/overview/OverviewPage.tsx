@@ -2,6 +2,8 @@
 
 import { useMemo } from "preact/hooks";
 import { fetchOverview, fetchThrottling } from "../api";
+import { AdviceList } from "../cost/AdviceList";
+import { CostTable } from "../cost/CostTable";
 import { QueryBar } from "../explore/QueryBar";
 import { rateAsCores } from "../flame/units";
 import { MemoryTable } from "../memory/MemoryTable";
@@ -59,6 +61,7 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
       {hasUsage && <Usage overview={overview} shown={shown} />}
       {overview && <RecentKills query={selection.query} />}
       {(overview ?? loaded.error) !== undefined && <Regressions query={selection.query} />}
+      {hasUsage && <AdviceList selection={selection} live={live} />}
       {overview && <MemoryTable selection={selection} live={live} />}
       {throttling.error !== undefined && <p class="notice failed" role="alert"><b>Cannot show CPU throttling:</b> <bdi>{throttling.error}</bdi></p>}
       <Progress of={loaded} what="the overview" />
@@ -68,6 +71,7 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
           <CostliestFunctions data={overview} query={shown.query} />
         </div>
       )}
+      {hasUsage && <CostTable selection={selection} live={live} />}
       {shown && !hasUsage && <Empty shown={shown} needsToken={needsToken} />}
     </main>
   );

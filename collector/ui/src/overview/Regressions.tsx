@@ -2,6 +2,7 @@
 
 import { useState } from "preact/hooks";
 import { fetchRegressions } from "../api";
+import { describeBasis, formatMoney } from "../cost/money";
 import { shortName } from "../flame/category";
 import { formatCores, formatValue } from "../flame/units";
 import type { JudgedRollout, ShareChange } from "../model";
@@ -51,7 +52,7 @@ export function Regressions({ query }: { query: string }) {
           <thead>
             <tr>
               <th scope="col" class="culprit">Function</th><th scope="col">Workload</th><th scope="col" class="wide-only">Image</th><th scope="col" class="when wide-only">Rolled out</th>
-              <th scope="col" class="number">Share</th><th scope="col" class="number size" title="Those points of all that the new pods use">Share’s size</th><th scope="col" class="number size wide-only">Confidence</th>
+              <th scope="col" class="number">Share</th><th scope="col" class="number size" title="Those points of all that the new pods use">Share’s size</th><th scope="col" class="number size wide-only" title="An estimate of what that costs">A month</th><th scope="col" class="number size wide-only">Confidence</th>
             </tr>
           </thead>
           <tbody>{slower.slice(0, limit).map((rollout) => <Row key={rollout.link + rollout.judgement.type} rollout={rollout} />)}</tbody>
@@ -65,6 +66,7 @@ export function Regressions({ query }: { query: string }) {
 function Row({ rollout }: { rollout: JudgedRollout }) {
   const { time, namespace, workload, link, rolled_back_at, judgement } = rollout;
   const { previous, next } = buildsOf(rollout);
+  const { price } = judgement;
   const [change, ...others] = judgement.changes.filter(({ points }) => points > 0);
   if (!change) return null;
   const remark = [judgement.type !== "cpu" && judgement.type, others.length > 0 && `and ${others.length} more`].filter(Boolean).join(", ");
@@ -83,6 +85,7 @@ function Row({ rollout }: { rollout: JudgedRollout }) {
       <td class="muted wide-only">{describeTime(time)}</td>
       <td class={rolled_back_at ? "number muted" : "number up"}>+{change.points.toFixed(1)} pt</td>
       <td class="number size">{sizeOf(change)}</td>
+      <td class="number size wide-only" title={price ? describeBasis(price) : undefined}>{price && change.monthly_cost !== null ? `+${formatMoney(change.monthly_cost, price)}` : "–"}</td>
       <td class="number size muted wide-only">{Math.min(99.99, 100 * change.confidence).toFixed(2)}%</td>
     </tr>
   );

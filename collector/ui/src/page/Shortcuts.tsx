@@ -15,6 +15,7 @@ const KEYS = [
   ["l", "Its lines and source"],
   ["f", "Focus on its stacks"],
   ["h", "Hide it"],
+  ["o", "Own code"],
   ["i", "Invert"],
   ["r", "Fold recursion"],
 ];

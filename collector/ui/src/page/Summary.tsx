@@ -2,6 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import { useEffect } from "preact/hooks";
+import { describeBasis, monthOf } from "../cost/money";
 import { formatShare, formatValue, isCpuTime, isLevel, isWaitTime, rateAsCores } from "../flame/units";
 import type { Completeness, Measured, Span } from "../model";
 import { describeCoverage, describeRange } from "./range";
@@ -37,7 +38,8 @@ interface Props {
 }
 
 export function Summary({ title, profile, live = false, children }: Props) {
-  const { total, whole_total, unit, rate, completeness } = profile;
+  const { total, whole_total, unit, rate, completeness, price } = profile;
+  const month = monthOf(total, whole_total, profile);
   return (
     <>
       <Heading title={title} range={profile} live={live} actions={children}>
@@ -45,6 +47,7 @@ export function Summary({ title, profile, live = false, children }: Props) {
           <dl>
             <Figure {...nameOfTotal(profile)} value={formatValue(total, unit)} />
             {isCpuTime(profile) && rate !== null && <Figure name="Cores" value={rateAsCores(rate)} help={CORES_HELP} />}
+            {price && month && <Figure name="A month, estimated" value={month} help={describeBasis(price)} />}
             {isWaitTime(profile) && rate !== null && <Figure name="Threads waiting" value={rateAsCores(rate)} help={CORES_HELP} />}
             {total < whole_total && <Figure name="In focus" value={formatShare(total, whole_total)} help="The share of the whole profile that passes through the focus" />}
             {SHARES.map(([key, name, help]) => {

@@ -10,8 +10,8 @@ export const HOME = {
   capture: "", target: "", event: "", file: "", type: "",
   time: "heat", activity: "", patch: "", only_new: "", idle: "",
   base_query: "", base_from: "", base_to: "", base_capture: "", base_target: "", compare: "share", warm_up: "",
-  split: "", filter: "", memory: "growth", view: "both", sort: "self", colour: "",
-  invert: "", fold: "", focus: [] as string[], hide: [] as string[],
+  split: "", filter: "", memory: "growth", cost_by: "", view: "both", sort: "self", colour: "",
+  invert: "", fold: "", own: "", focus: [] as string[], hide: [] as string[],
   function: "", revision: "", zoom: "", search: "",
 };
 

@@ -2,6 +2,7 @@
 
 import { useMemo } from "preact/hooks";
 import { fetchTimelines, type Parameters } from "../api";
+import { describeBasis, monthOf, type Priced } from "../cost/money";
 import { compare } from "../flame/change";
 import { formatShare, formatValue, type Measure } from "../flame/units";
 import type { FrameAction } from "../flame/Viewport";
@@ -38,8 +39,8 @@ function bandsOf(history: Timelines | undefined): Band[] {
 }
 
 export function FunctionCard({ wanted, selected, failure, loaded: { pinned, profile }, actions, onClose }: Props) {
-  const { query, from, to, focus, hide, fold } = pinned;
-  const asked = { query, from, to, focus, hide, fold, function: wanted };
+  const { query, from, to, focus, hide, fold, own } = pinned;
+  const asked = { query, from, to, focus, hide, fold, own, function: wanted };
   const history = useLoaded(query && !profile.base ? [asked, revisionOf(profile)] : undefined, loadHistory);
   const bands = useMemo(() => bandsOf(history.data), [history.data]);
   const rows = selected?.rows ?? [];
@@ -68,11 +69,18 @@ export function FunctionCard({ wanted, selected, failure, loaded: { pinned, prof
   );
 }
 
-function Cost({ row, measure }: { row: FunctionRow; measure: Measure }) {
+function Cost({ row, measure }: { row: FunctionRow; measure: Measure & Priced }) {
   const write = (value: number, base = 0) => {
     if (!measure.base) return <><b>{formatShare(value, measure.whole_total)}</b> <span class="muted">{formatValue(value, measure.unit)}</span></>;
     const { before, after, change } = compare(value, base, measure);
     return <>{before} → <b>{after}</b> <span class="muted">({change})</span></>;
   };
-  return <p class="cost"><span>Self {write(row.self, row.base_self)}</span> <span>Total {write(row.total, row.base_total)}</span></p>;
+  const { price } = measure;
+  const [self, total] = [row.self, row.total].map((value) => monthOf(value, measure.whole_total, measure));
+  return (
+    <>
+      <p class="cost"><span>Self {write(row.self, row.base_self)}</span> <span>Total {write(row.total, row.base_total)}</span></p>
+      {price && total && !measure.base && <p class="muted" title={describeBasis(price)}>An estimated <bdi>{total}</bdi> a month, of which <bdi>{self}</bdi> in itself</p>}
+    </>
+  );
 }

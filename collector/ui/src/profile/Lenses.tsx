@@ -7,13 +7,14 @@ import { Choice } from "../page/Choice";
 import { navigate, useView } from "../page/useView";
 
 const SWITCHES = [
+  { field: "own", key: "o", name: "Own code", help: "Give the time of the kernel, runtimes and libraries to the application’s nearest function" },
   { field: "invert", key: "i", name: "Invert", help: "Start from the functions that were running, with their callers under them" },
   { field: "fold", key: "r", name: "Fold recursion", help: "Draw a function that calls itself once" },
 ] as const;
 
 export function Lenses({ colours }: { colours: string | undefined }) {
   const view = useView();
-  const flip = (field: "invert" | "fold") => navigate({ [field]: view[field] ? "" : "1", zoom: "" });
+  const flip = (field: (typeof SWITCHES)[number]["field"]) => navigate({ [field]: view[field] ? "" : "1", zoom: "" });
   useKeys((pressed) => {
     for (const { field, key } of SWITCHES) if (key === pressed) flip(field);
   });

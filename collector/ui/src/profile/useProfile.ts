@@ -82,7 +82,7 @@ export function useProfile(source: Parameters | undefined, view: View, live: boo
     wantsOutline.current = false;
     return loaded;
   }, []);
-  const polled = useLoaded(source && { ...source, focus, hide, fold: view.fold && "true", invert: view.invert && "true" }, load, live);
+  const polled = useLoaded(source && { ...source, focus, hide, fold: view.fold && "true", own: view.own && "true", invert: view.invert && "true" }, load, live);
   const first = polled.data;
   const [late, setLate] = useState<{ first: Loaded; revision: string }>();
   const isLate = first !== undefined && late?.first === first;

@@ -11,7 +11,8 @@ use pilotlight_profile::Profile;
 use svg2pdf::{ConversionOptions, PageOptions, usvg};
 
 use self::graph::Graph;
-use super::top::{self, quantity, shares};
+use super::top::{self, shares};
+use crate::quantity;
 
 pub(super) fn write(
     profile: &Profile,

@@ -12,7 +12,7 @@ use pilotlight_profile::text::printable;
 
 use super::canvas::{Canvas, Card, Stroke, text_width};
 use super::graph::{Edge, Graph, Node};
-use crate::format::top::quantity;
+use crate::quantity;
 
 const LINE_CHARS: usize = 24;
 const MAX_LINES: usize = 4;

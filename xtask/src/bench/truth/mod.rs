@@ -1,6 +1,7 @@
 //! Whether the agent's stacks are true: it and another profiler watch one process over one window.
 
 mod compare;
+mod own_code;
 mod programs;
 mod tools;
 mod witness;
@@ -49,9 +50,9 @@ pub(super) fn run(sh: &Shell, binary: &Path, chosen: &[String], seconds: u64) ->
         let Program { name, witness, .. } = program;
         let run = Run { program, tools: &tools, id: format!("program-{index}") };
         match run.measure(&node, &collector, seconds) {
-            Ok(agreement) => {
+            Ok((agreement, own_code)) => {
                 report::print(&format!("| {name} | {} {}", witness.name(), agreement.cells()))?;
-                findings += &format!("### {name}\n\n{}\n", agreement.findings());
+                findings += &format!("### {name}\n\n{}{own_code}\n", agreement.findings());
             }
             Err(error) => {
                 eprintln!("xtask: {name}: {error:#}");
@@ -71,7 +72,8 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn measure(&self, node: &Containerd, collector: &Collector, seconds: u64) -> Result<Agreement> {
+    /// Also gives what `--own` and `advice` say of the window, for a person to judge.
+    fn measure(&self, node: &Containerd, collector: &Collector, seconds: u64) -> Result<(Agreement, String)> {
         let Program { witness, warm_up_seconds, .. } = *self.program;
         let out = tempfile::tempdir()?;
         fs::set_permissions(&out, fs::Permissions::from_mode(0o777))?;
@@ -103,7 +105,7 @@ impl Run<'_> {
         ours.retain_mut(|(frames, _)| frames.remove(0).name != FILLER);
         let agreement = Agreement::of(&ours, witness, &theirs).with_context(logs)?;
         container.remove()?;
-        Ok(agreement)
+        Ok((agreement, own_code::describe(collector, &self.id, &range)?))
     }
 
     fn start<'n>(&self, node: &'n Containerd, out: &Path) -> Result<Container<'n>> {
