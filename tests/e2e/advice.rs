@@ -26,14 +26,17 @@ fn assert_each_is_found(command: &[&Path], mounts: &[&Path], faults: &[&str], cp
         if fault == THREADS {
             spec = spec.flag("--cpus=0.3");
         }
-        let words = Vec::from_iter(command.iter().map(|word| word.to_str().unwrap()).chain([fault]));
+        let words =
+            Vec::from_iter(command.iter().map(|word| word.to_str().unwrap()).chain([fault]));
         let container = spec.run("env", &words).unwrap();
         let has_used = |time| {
             assert!(!container.cgroup().is_empty()?, "{fault}: {}", container.output()?);
             Ok(container.cpu_time()? >= time)
         };
-        wait_until("a program to start", || Ok(has_used(Duration::ZERO)? && container.output()?.contains("ready")))
-            .unwrap();
+        wait_until("a program to start", || {
+            Ok(has_used(Duration::ZERO)? && container.output()?.contains("ready"))
+        })
+        .unwrap();
         let start = container.cpu_time().unwrap();
         wait_until("a program to run", || has_used(start + cpu_time)).unwrap();
         // Its counters are read at the end of an interval.
@@ -49,13 +52,16 @@ fn assert_each_is_found(command: &[&Path], mounts: &[&Path], faults: &[&str], cp
     let advice: Value = serde_json::from_str(&cluster.print(&["advice", "--format=json"])).unwrap();
     let findings = advice["findings"].as_array().unwrap();
     let pair = |finding: &Value| {
-        [&finding["labels"]["container"], &finding["rule"]].map(|it| it.as_str().unwrap().to_owned())
+        [&finding["labels"]["container"], &finding["rule"]]
+            .map(|it| it.as_str().unwrap().to_owned())
     };
     let expected = faults.iter().map(|&fault| [fault, fault].map(String::from));
     assert_eq!(BTreeSet::from_iter(findings.iter().map(pair)), BTreeSet::from_iter(expected));
     assert_eq!(advice["workloads"], faults.len() + 1);
 
-    let of_code = |finding: &&Value| ![THREADS, "garbage_collection"].contains(&finding["rule"].as_str().unwrap());
+    let of_code = |finding: &&Value| {
+        ![THREADS, "garbage_collection"].contains(&finding["rule"].as_str().unwrap())
+    };
     for finding in findings.iter().filter(of_code) {
         assert!(finding["callers"][0].as_str().unwrap().contains("faulty"), "{finding}");
         assert!(finding["monthly_cost"].as_f64().unwrap() > 0.0, "{finding}");
@@ -70,15 +76,22 @@ fn assert_each_is_found(command: &[&Path], mounts: &[&Path], faults: &[&str], cp
     }
 }
 
-const ALL: [&str; 6] =
-    ["garbage_collection", "regex_compilation", "logging", "exceptions", "tls_handshakes", "spinning"];
+const ALL: [&str; 6] = [
+    "garbage_collection",
+    "regex_compilation",
+    "logging",
+    "exceptions",
+    "tls_handshakes",
+    "spinning",
+];
 const BRIEF: Duration = Duration::from_millis(600);
 /// A JIT compiler takes much of the first second.
 const LONGER: Duration = Duration::from_secs(2);
 
 #[test]
 fn go() {
-    let program = build("waste", &["env", "CGO_ENABLED=0", "go", "build"], &["waste.go"], &[]).unwrap();
+    let program =
+        build("waste", &["env", "CGO_ENABLED=0", "go", "build"], &["waste.go"], &[]).unwrap();
     assert_each_is_found(&[&program], &[program.parent().unwrap()], &ALL, BRIEF);
 }
 

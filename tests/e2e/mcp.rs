@@ -69,13 +69,17 @@ fn official_client_finds_the_line_that_got_slower() {
         ("function", json!({"name": "prise"}), r#"did you mean "price"?"#),
         ("top", json!({"selector": "cpu"}), "has no argument selector"),
     ];
-    let calls = Value::from_iter(expected.iter().map(|(name, arguments, _)| json!([name, arguments])));
+    let calls =
+        Value::from_iter(expected.iter().map(|(name, arguments, _)| json!([name, arguments])));
     let (url, file) = (collector.url(), secrets.path("read"));
     let over_stdio = ["--", BINARY, "mcp", "--collector", &url, "--token-file", &file];
     for server in [&[&*format!("{url}/mcp"), &token("read")][..], &over_stdio] {
         let told = ask(server, &calls);
         let tools = told["tools"].as_array().unwrap();
-        assert!(tools.len() == 8 && tools.iter().all(|tool| tool["annotations"]["readOnlyHint"] == true));
+        assert!(
+            tools.len() == 8
+                && tools.iter().all(|tool| tool["annotations"]["readOnlyHint"] == true)
+        );
         let text = |answer: &Value| answer["text"].as_str().unwrap().to_owned();
         let texts = Vec::from_iter(told["answers"].as_array().unwrap().iter().map(text));
         eprintln!("{}", texts.join("\n----\n"));
@@ -90,7 +94,10 @@ fn official_client_finds_the_line_that_got_slower() {
     }
 
     let file = secrets.path("push");
-    let refused = ask(&["--", BINARY, "mcp", "--collector", &url, "--token-file", &file], &json!([]));
+    let refused =
+        ask(&["--", BINARY, "mcp", "--collector", &url, "--token-file", &file], &json!([]));
     let answer = &refused["answers"][0];
-    assert!(answer["failed"] == true && answer["text"].as_str().unwrap().contains("refused the token"));
+    assert!(
+        answer["failed"] == true && answer["text"].as_str().unwrap().contains("refused the token")
+    );
 }

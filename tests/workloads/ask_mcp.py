@@ -8,22 +8,20 @@ import json
 import os
 import sys
 
-import httpx
-from mcp import ClientSession, StdioServerParameters
-from mcp.client.stdio import stdio_client
+import httpx2
+from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 
 def transport():
     if sys.argv[1] == "--":
-        return stdio_client(StdioServerParameters(command=sys.argv[2], args=sys.argv[3:]))
-    http = httpx.AsyncClient(headers={"Authorization": f"Bearer {sys.argv[2]}"}, trust_env=False, timeout=60)
+        return StdioServerParameters(command=sys.argv[2], args=sys.argv[3:])
+    http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {sys.argv[2]}"}, trust_env=False, timeout=60)
     return streamable_http_client(sys.argv[1], http_client=http)
 
 
 async def main():
-    async with transport() as streams, ClientSession(*streams[:2]) as session:
-        await session.initialize()
+    async with Client(transport()) as session:
         tools = (await session.list_tools()).model_dump(by_alias=True)["tools"]
         answers = []
 

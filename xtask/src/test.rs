@@ -30,7 +30,8 @@ enum Need {
 
 use Need::{Browser, Containers, Java, Kubernetes, Mcp, Prometheus, Sdks, SharedStore};
 
-const EVERYTHING: &[Need] = &[Browser, Containers, Java, Kubernetes, Mcp, Prometheus, Sdks, SharedStore];
+const EVERYTHING: &[Need] =
+    &[Browser, Containers, Java, Kubernetes, Mcp, Prometheus, Sdks, SharedStore];
 
 /// By the start of an end-to-end test's name. One that is not here gets everything.
 const END_TO_END: &[(&str, &[Need])] = &[

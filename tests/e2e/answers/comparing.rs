@@ -83,7 +83,12 @@ fn overview_tells_namesakes_apart() {
         let found = Value::from_iter(rows.iter().map(|row| json!([row["label"], row["rate"]])));
         assert_eq!(
             found,
-            json!([["heavy (app.js)", 6e8], ["heavy (crunch)", 3e8], ["[runtime]", 5e7], ["[runtime]", 5e7]])
+            json!([
+                ["heavy (app.js)", 6e8],
+                ["heavy (crunch)", 3e8],
+                ["[runtime]", 5e7],
+                ["[runtime]", 5e7]
+            ])
         );
         assert_eq!(rows[1]["labels"]["workload"], "c");
         let only = Ask(r#"cpu{workload="c"}"#, start, start + 10).http(&collector, "overview", &[]);

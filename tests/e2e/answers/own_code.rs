@@ -38,14 +38,21 @@ fn every_answer_gives_the_application_its_time() {
         let rows = ask.http(&collector, "overview", &[])["functions"].take();
         let spent = json!({"itself": nanos(100), "libraries": nanos(200), "system_calls": nanos(300), "collection": nanos(50)});
         assert_eq!(json!([rows[0]["label"], rows[0]["spent"]]), json!(["main.save", spent]));
-        assert_eq!(json!([rows[1]["label"], rows[1]["self"]]), json!(["[garbage collection]", nanos(350)]));
+        assert_eq!(
+            json!([rows[1]["label"], rows[1]["self"]]),
+            json!(["[garbage collection]", nanos(350)])
+        );
 
         let own = [("own", "true"), ("function", "main.save")];
         let table = ask.http(&collector, "functions", &own[..1]);
-        assert_eq!(json!([table["total"], table["functions"][0]["self"]]), json!([nanos(1000), nanos(650)]));
+        assert_eq!(
+            json!([table["total"], table["functions"][0]["self"]]),
+            json!([nanos(1000), nanos(650)])
+        );
         assert_eq!(ask.http(&collector, "timeline", &own)["lines"][0]["total"], nanos(650));
         assert_eq!(ask.http(&collector, "function", &own)["function"]["self"], nanos(650));
-        let folded = output_of(ask.command(&collector).args(["--own", "--format", "folded"])).unwrap();
+        let folded =
+            output_of(ask.command(&collector).args(["--own", "--format", "folded"])).unwrap();
         assert_eq!(folded, "web;[garbage collection] 350\nweb;main.save 650\n");
     }
 }

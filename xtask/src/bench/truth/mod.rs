@@ -73,7 +73,12 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Also gives what `--own` and `advice` say of the window, for a person to judge.
-    fn measure(&self, node: &Containerd, collector: &Collector, seconds: u64) -> Result<(Agreement, String)> {
+    fn measure(
+        &self,
+        node: &Containerd,
+        collector: &Collector,
+        seconds: u64,
+    ) -> Result<(Agreement, String)> {
         let Program { witness, warm_up_seconds, .. } = *self.program;
         let out = tempfile::tempdir()?;
         fs::set_permissions(&out, fs::Permissions::from_mode(0o777))?;

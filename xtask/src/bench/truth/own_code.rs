@@ -24,6 +24,7 @@ pub(super) fn describe(collector: &Collector, id: &str, range: &str) -> Result<S
         format!("- own `{}`: {share:.1}\n", text(&row["label"]))
     };
     let advice = get("advice?")?;
-    let findings = items(&advice["findings"]).map(|it| format!("- advice: {}\n", text(&it["evidence"])));
+    let findings =
+        items(&advice["findings"]).map(|it| format!("- advice: {}\n", text(&it["evidence"])));
     Ok(items(&own["functions"]).map(row).chain(findings).collect())
 }
