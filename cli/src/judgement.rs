@@ -39,7 +39,9 @@ pub(crate) fn write_changes(
         let column = |name: &str| match name {
             "points" => Column::right(name.to_uppercase()).style(style::FIGURE),
             "function" => Column::left(name.to_uppercase()).wrap(function_width(screen)),
-            "called from" => Column::left(name.to_uppercase()).wrap(48).or_below(),
+            "called from" => {
+                Column::left(name.to_uppercase()).style(style::FAINT).wrap(48).or_below()
+            }
             _ => Column::right(name.to_uppercase()),
         };
         let mut table = Table::new(diff::heading(judged).into_iter().map(column));

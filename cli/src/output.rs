@@ -96,8 +96,11 @@ impl Output {
 
     /// How many rows a ranking is to have. `None` is all.
     pub(crate) fn rows(&self) -> Option<u32> {
-        let is_read_here = self.format == Format::Top && self.to.screen().width.is_some();
-        self.limit.or(is_read_here.then_some(TERMINAL_ROWS))
+        self.limit.or(self.is_table_on_terminal().then_some(TERMINAL_ROWS))
+    }
+
+    pub(crate) fn is_table_on_terminal(&self) -> bool {
+        self.format == Format::Top && self.to.screen().width.is_some()
     }
 
     /// Writes the profile. Only an HTML report holds the notes.

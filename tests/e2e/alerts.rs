@@ -171,7 +171,7 @@ fn promtool_passes_the_charts_rules_and_dashboard() {
     for (rules, count) in [(chart_rules(), 16), (panels, 13)] {
         let (file, text) = (directory.path().join("rules.yaml"), rules.to_string());
         fs::write(&file, &text).unwrap();
-        let mut promtool = Command::new(Prometheus::install().unwrap().join("promtool"));
+        let mut promtool = Command::new(Prometheus::promtool().unwrap());
         let said = output_of(promtool.args(["check", "rules"]).arg(file)).unwrap();
         assert!(said.contains(&format!("SUCCESS: {count} rules found")), "{said}");
         for word in text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {

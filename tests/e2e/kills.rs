@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::access::request;
 use crate::batches::{BINARY, block_ending, call, store};
 use crate::regressions::{collector_with_webhook, take_post, webhook};
+use crate::terminal::assert_fits;
 use crate::web::{playwright, run};
 
 const MIB: u64 = 1 << 20;
@@ -204,6 +205,11 @@ fn account_names_what_grew() {
     let explain =
         |flags: &[&str]| output_of(collector.client(&["capture", "explain", &id]).args(flags));
     assert_eq!(serde_json::from_str::<Value>(&explain(&["--json"]).unwrap()).unwrap(), account);
+    assert_fits(&collector, &format!("capture explain {id}"), "Confidence: high");
+    assert_fits(&collector, "capture list", &id);
+    let listed =
+        output_of(&mut collector.client(&["capture", "list", "--format", "json"])).unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&listed).unwrap(), get(&collector, "captures"));
     let text = explain(&[]).unwrap();
     assert!(text.contains(&format!("\n{headline}\nConfidence: high\n")), "{text}");
     let directory = tempfile::tempdir().unwrap();

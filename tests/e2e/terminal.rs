@@ -9,6 +9,7 @@ use pilotlight_rig::{Collector, output_of};
 use serde_json::Value;
 
 use crate::batches::{BINARY, PERIOD, block, report, store};
+use crate::known_waits::held_back;
 use crate::regressions::{SLOWER, USUAL, judged, rollout};
 
 const LONG: &str = "std::_Hashtable<std::basic_string<char, std::char_traits<char>>, \
@@ -22,6 +23,14 @@ fn on_terminal(collector: &Collector, command: &str) -> String {
     script.env("P", BINARY).env("PILOTLIGHT_COLLECTOR", collector.url()).env("SHELL", "/bin/sh");
     script.env("TERM", "xterm").env_remove("NO_COLOR").env_remove("CLICOLOR").stdin(Stdio::null());
     output_of(&mut script).unwrap().replace("\r\n", "\n")
+}
+
+/// Only a command that is there to be copied may be wider than the window.
+pub(crate) fn assert_fits(collector: &Collector, arguments: &str, expected: &str) {
+    let text = on_terminal(collector, &format!("NO_COLOR=1 $P {arguments}"));
+    println!("$ pilotlight {arguments}\n{text}");
+    let fits = |line: &str| line.chars().count() <= 80 || line.starts_with("  pilotlight ");
+    assert!(text.contains(expected) && text.lines().all(fits), "{text}");
 }
 
 /// Thirty functions and a long one in `shop`, and one in `bank`.
@@ -80,21 +89,23 @@ fn every_line_fits_the_window() {
     let time = Timestamp::now() - SignedDuration::from_mins(3);
     store(&collector, &rollout("payments-gateway-europe", time, "cpu", [USUAL, SLOWER]));
     judged(&collector, 1);
+    let start = time.as_second() / 10 * 10;
+    store(&collector, &held_back(start..start + 120));
     for (command, expected) in [
         ("query", "FUNCTION"),
         ("query --by namespace,workload,pod", "x2x4z"),
-        ("query --throttling", "no CPU limit"),
+        ("query --throttling", "shop/held"),
+        ("query 'cpu{workload=\"held\"}' --throttling", "0.6 cores"),
+        ("query offcpu", "WAIT"),
         ("query 'cpu{pod=\"nowhere\"}'", "note: no samples"),
         ("query 'cpu{pod=web}'", "error: cannot read the selector"),
         ("targets", "x2x4z"),
-        ("regressions", "called from: handle"),
+        ("regressions", "handle ← app"),
         ("diff 'cpu{image=~\".*:1\"}' 'cpu{image=~\".*:2\"}'", "+10.0"),
         ("capture list", "no captures"),
         ("--help", "completions"),
     ] {
-        let text = on_terminal(&collector, &format!("NO_COLOR=1 $P {command}"));
-        println!("$ {command}\n{text}");
-        assert!(text.contains(expected) && text.lines().all(|line| line.chars().count() <= 80));
+        assert_fits(&collector, command, expected);
     }
 }
 

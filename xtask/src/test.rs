@@ -43,7 +43,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("terminal::", &[Containers, Kubernetes]),
     ("chart::", &[Kubernetes]),
     ("clients::", &[Browser]),
-    ("kills::", &[Browser, SharedStore]),
+    ("kills::", &[Browser, Containers, SharedStore]),
     ("web::", &[Browser]),
     ("access::", &[Browser, Containers]),
     ("reports::", &[Browser, Containers]),
@@ -181,7 +181,10 @@ fn provide(sh: &Shell, need: Need) -> Result<()> {
             install::packages(sh, &[KUBERNETES])?;
             kubernetes::tools().map(drop)
         }
-        Prometheus => pilotlight_rig::Prometheus::install().map(drop),
+        Prometheus => {
+            pilotlight_rig::Prometheus::install()?;
+            pilotlight_rig::Prometheus::promtool().map(drop)
+        }
         Sdks => {
             pyroscope::python()?;
             pyroscope::node(&install::search_path(sh)?).map(drop)

@@ -122,7 +122,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if profile.total() > 0 || !matches!(code, 126 | 127) {
         notes.iter().for_each(|text| note(text));
         if notes.is_empty() {
-            summarize(&profile);
+            summarize(&profile, output.is_table_on_terminal());
         }
         if !idle {
             profile = without_idle(profile);
@@ -197,7 +197,8 @@ async fn start(subject: &Subject, what: Measure, sampling: &SamplingFlags) -> Re
     Ok(Recording::start(subject, what, sampling.frequency, debuginfod).await?)
 }
 
-fn summarize(profile: &Profile) {
+/// A table that the user is about to see says itself how complete the profile is.
+fn summarize(profile: &Profile, table_follows: bool) {
     let completeness = profile.completeness();
     if profile.profile_type().is_level() {
         return note(match completeness.samples {
@@ -213,6 +214,9 @@ fn summarize(profile: &Profile) {
         return note(
             "no samples: it used too little CPU (record for longer, or raise --frequency)",
         );
+    }
+    if table_follows {
+        return;
     }
     let (whole, named) = (percent(completeness.whole()), percent(completeness.named()));
     note(&format!(

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pilotlight_agent::rules::Rules;
+use pilotlight_report::terminal::style;
 
 use crate::output;
 
@@ -16,6 +17,14 @@ pub(crate) enum Args {
 
 pub(crate) fn run(Args::Check { file }: Args) -> Result<ExitCode> {
     let rules = Rules::read(&file)?;
-    output::to_stdout(|out| write!(out, "{rules}"))?;
+    let screen = output::stdout_screen();
+    output::to_stdout(|out| {
+        rules.to_string().lines().try_for_each(|line| match line.split_once(": ") {
+            Some((name, rule)) => {
+                screen.write_labelled(out, style::STRONG, &format!("{name}: "), rule)
+            }
+            None => screen.write_prose(out, line),
+        })
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -25,7 +25,7 @@ pub fn write_top(
     limit: Option<usize>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    screen.write_styled(out, style::STRONG, &headline(profile))?;
+    Headline::of(profile).write(screen, out)?;
     write_caveats(profile, screen, out)?;
     let all = profile.total();
     if all == 0 {
@@ -68,7 +68,8 @@ pub fn write_top(
 fn columns(screen: Screen, has_waits: bool, has_calls: bool) -> Vec<Column> {
     // In files the figures keep their places, so that two can be compared by line.
     let figure = |heading, width| {
-        Column::right(heading).padded_to(if screen.width.is_some() { 0 } else { width })
+        let column = Column::right(heading);
+        if screen.width.is_some() { column } else { column.padded_to(width) }
     };
     let mut columns = vec![
         figure("SELF", 10),
@@ -127,38 +128,70 @@ fn classes(profile: &Profile) -> String {
     format!("waits: {}", Vec::from_iter(sums.into_iter().map(part)).join(", "))
 }
 
-/// What was measured, how much of it, and when.
-pub(super) fn headline(profile: &Profile) -> String {
-    let samples = profile.samples().map(|sample| u128::from(sample.count)).sum();
-    headline_of(profile.profile_type(), profile.total(), samples, &profile.reading())
+/// What was measured, how much of it, and when. Each part but the first may be empty.
+pub(super) struct Headline {
+    amount: String,
+    range: String,
+    pace: String,
+    omissions: String,
 }
 
-/// The same from its figures. `samples` is 0 if their number is not known.
-pub(super) fn headline_of(
-    profile_type: &ProfileType,
-    total: u128,
-    samples: u128,
-    reading: &Reading,
-) -> String {
-    let amount = quantity(total, &profile_type.unit);
-    let mut line = format!("{}: {amount}", printable(&profile_type.name));
-    if !["nanoseconds", "bytes", "count"].contains(&&*profile_type.unit) {
-        line += &format!(" {}", printable(&profile_type.unit));
+impl Headline {
+    fn of(profile: &Profile) -> Self {
+        let samples = profile.samples().map(|sample| u128::from(sample.count)).sum();
+        Self::new(profile.profile_type(), profile.total(), samples, &profile.reading())
     }
-    if samples > 0 && profile_type.unit != "count" {
-        line += &format!(" in {samples} sample{}", if samples == 1 { "" } else { "s" });
+
+    /// `samples` is 0 if their number is not known.
+    pub(super) fn new(
+        profile_type: &ProfileType,
+        total: u128,
+        samples: u128,
+        reading: &Reading,
+    ) -> Self {
+        let ProfileType { name, unit } = profile_type;
+        let mut amount = format!("{}: {}", printable(name), quantity(total, unit));
+        if !["nanoseconds", "bytes", "count"].contains(&&**unit) {
+            amount += &format!(" {}", printable(unit));
+        }
+        if samples > 0 && unit != "count" {
+            amount += &format!(" in {samples} sample{}", if samples == 1 { "" } else { "s" });
+        }
+        let range =
+            reading.range.map(|TimeRange { from, to }| format!(", from {from:.0} to {to:.0}"));
+        let pace = pace(profile_type, total, reading).map(|pace| format!(" ({pace})"));
+        let mut omissions = String::new();
+        if reading.skips_warm_up {
+            omissions += ", not counting warm-up";
+        }
+        if reading.is_partial {
+            omissions += ", without stored data that is damaged";
+        }
+        Self { amount, range: range.unwrap_or_default(), pace: pace.unwrap_or_default(), omissions }
     }
-    if let Some(TimeRange { from, to }) = reading.range {
-        line += &format!(", from {from:.0} to {to:.0}");
+
+    fn line(&self) -> String {
+        [&*self.amount, &self.range, &self.pace, &self.omissions].concat()
     }
-    line.extend(pace(profile_type, total, reading).map(|pace| format!(" ({pace})")));
-    if reading.skips_warm_up {
-        line += ", not counting warm-up";
+
+    /// In a window that is too narrow for one line, the range takes another.
+    pub(super) fn write(&self, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
+        let line = self.line();
+        let is_too_wide = screen.width.is_some_and(|width| line.chars().count() > width);
+        let Some(range) = self.range.strip_prefix(", ").filter(|_| is_too_wide) else {
+            return screen.write_styled(out, style::STRONG, &line);
+        };
+        screen.write_styled(
+            out,
+            style::STRONG,
+            &[&*self.amount, &self.pace, &self.omissions].concat(),
+        )?;
+        screen.write_prose(out, range)
     }
-    if reading.is_partial {
-        line += ", without stored data that is damaged";
-    }
-    line
+}
+
+pub(super) fn headline(profile: &Profile) -> String {
+    Headline::of(profile).line()
 }
 
 /// The headline, and which series were selected, for a report that may be passed on.

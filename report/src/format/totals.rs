@@ -8,7 +8,7 @@ use pilotlight_profile::{Labels, ProfileType, Reading};
 use pilotlight_proto::v1::{LabelTotal, TotalByLabelsResponse};
 use serde::Serialize;
 
-use super::top::{headline_of, quantity, rate_text};
+use super::top::{Headline, quantity, rate_text};
 use crate::terminal::{Column, Screen, Shorten, Table, style};
 
 /// In the table, for samples that lack a label.
@@ -85,8 +85,7 @@ impl LabelTotals {
     }
 
     pub fn write_table(&self, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
-        let headline = headline_of(&self.profile_type, self.total, 0, &self.reading);
-        screen.write_styled(out, style::STRONG, &headline)?;
+        Headline::new(&self.profile_type, self.total, 0, &self.reading).write(screen, out)?;
         if self.total == 0 {
             return Ok(());
         }

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::server::Server;
-use crate::{conda, http};
+use crate::{cache, conda, http, output_of};
 
 const CONDA_PACKAGE: &str = "prometheus=2.34";
 
@@ -19,9 +19,20 @@ const CONDA_PACKAGE: &str = "prometheus=2.34";
 pub struct Prometheus(Server);
 
 impl Prometheus {
-    /// Installs it in the cache, and gives the directory of `prometheus` and `promtool`.
+    /// Installs it in the cache.
     pub fn install() -> Result<PathBuf> {
-        Ok(conda::prefix(CONDA_PACKAGE)?.join("bin"))
+        Ok(conda::prefix(CONDA_PACKAGE)?.join("bin/prometheus"))
+    }
+
+    /// conda-forge has no `promtool`. It is unpacked from the distribution's package, which older
+    /// releases join with the server's: to install that would start a server.
+    pub fn promtool() -> Result<PathBuf> {
+        let directory = cache::entry("promtool", "1", |directory| {
+            let script = "{ apt-get -qq download promtool || apt-get -qq download prometheus; } &&
+                dpkg-deb --fsys-tarfile prom*.deb | tar -x ./usr/bin/promtool && rm prom*.deb";
+            output_of(Command::new("sh").args(["-c", script]).current_dir(directory)).map(drop)
+        })?;
+        Ok(directory.join("usr/bin/promtool"))
     }
 
     /// Starts one that scrapes these collectors each second with a token. As under the chart's
@@ -43,7 +54,7 @@ impl Prometheus {
             json!({"scrape_configs": [job]}).to_string(),
         )?;
         let address = SocketAddr::from(([127, 0, 0, 1], server.port));
-        let mut command = Command::new(Self::install()?.join("prometheus"));
+        let mut command = Command::new(Self::install()?);
         command.current_dir(server.path()).arg(format!("--web.listen-address={address}"));
         server.run(&mut command, || {
             http::get(address, "/-/ready").is_ok_and(|(status, _)| status == 200)
