@@ -48,7 +48,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("mcp::", &[Containers, Mcp]),
     ("chart::", &[Kubernetes]),
     ("clients::", &[Browser]),
-    ("kills::", &[Browser, SharedStore]),
+    ("kills::", &[Browser, Containers, SharedStore]),
     ("web::", &[Browser]),
     ("access::", &[Browser, Containers]),
     ("reports::", &[Browser, Containers]),
@@ -188,7 +188,10 @@ fn provide(sh: &Shell, need: Need) -> Result<()> {
             kubernetes::tools().map(drop)
         }
         Mcp => pilotlight_rig::mcp::client().map(drop),
-        Prometheus => pilotlight_rig::Prometheus::install().map(drop),
+        Prometheus => {
+            pilotlight_rig::Prometheus::install()?;
+            pilotlight_rig::Prometheus::promtool().map(drop)
+        }
         Sdks => {
             pyroscope::python()?;
             pyroscope::node(&install::search_path(sh)?).map(drop)

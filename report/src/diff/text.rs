@@ -38,7 +38,9 @@ pub fn write_changes(judged: &Judgement, screen: Screen, out: &mut dyn Write) ->
                 Column::right(name.to_uppercase()).optional(u8::from(name == "confidence"))
             }
             "function" => Column::left(name.to_uppercase()).wrap(function_width(screen)),
-            "called from" => Column::left(name.to_uppercase()).wrap(48).or_below(),
+            "called from" => {
+                Column::left(name.to_uppercase()).style(style::FAINT).wrap(48).or_below()
+            }
             _ => Column::right(name.to_uppercase()),
         };
         let mut table = Table::new(words::heading(judged).into_iter().map(column));
