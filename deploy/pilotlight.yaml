@@ -386,14 +386,14 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: data, mountPath: /var/lib/pilotlight}
-            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
+            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables, and for debug files
             - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: "pilotlight-collector"}
         - name: tmp
-          emptyDir: {sizeLimit: 1Gi}
+          emptyDir: {sizeLimit: 5Gi}
         - name: tokens
           secret:
             secretName: "pilotlight-tokens"
@@ -404,6 +404,7 @@ spec:
               - {key: push, path: push}
               - {key: read, path: read}
               - {key: capture, path: capture}
+              - {key: symbols, path: symbols}
         - name: tls
           secret:
             secretName: "pilotlight-certificate"

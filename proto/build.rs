@@ -6,7 +6,7 @@ use std::{env, io};
 
 use tonic_prost_build::Builder;
 
-const FILES: [&str; 13] = [
+const FILES: [&str; 14] = [
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
     "pilotlight/v1/control.proto",
@@ -18,6 +18,7 @@ const FILES: [&str; 13] = [
     "pilotlight/v1/query.proto",
     "pilotlight/v1/rounds.proto",
     "pilotlight/v1/rules.proto",
+    "pilotlight/v1/symbols.proto",
     "pilotlight/v1/throttling.proto",
     "pprof/pprof.proto",
 ];
@@ -25,6 +26,7 @@ const FILES: [&str; 13] = [
 const IN_JSON: &str = "ListRolloutsResponse Rollout Judgement Evidence Change StartCaptureRequest \
                        Capture CaptureTarget TargetCounts EventResult OriginalFile KillAccount \
                        MemoryLevel MemoryKind MemoryRanking MemorySuspect KillVictim Replica NextStep \
+                       MissingSymbols UnnamedFile \
                        Throttling CpuContention ThrottledWorkload ThrottlingStep ThrottledContainer TimeShare";
 /// Their fields that the API's `capture_view` gives in another form.
 const NOT_IN_JSON: &str = "Capture.state Capture.created_unix_nanos Capture.deadline_unix_nanos \

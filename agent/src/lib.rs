@@ -41,6 +41,7 @@ pub mod uplink;
 mod usage;
 mod waits;
 
+pub use binary::reader::debug_file_reader;
 pub use daemon::{Agent, Config, Error};
 pub use leaks::Error as LeaksError;
 pub use reader::serve_reader;

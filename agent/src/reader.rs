@@ -12,6 +12,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use crate::binary::allocator::Allocator;
 use crate::binary::elf::{self, Elf};
+use crate::binary::names::upload::{self, UploadedFile};
 use crate::binary::names::{FileSymbols, Origin};
 use crate::binary::reader::protocol::{self, Answer, Names, Request};
 use crate::binary::table;
@@ -20,12 +21,13 @@ use crate::labels::GoProgram;
 use crate::runtimes::Binary;
 use crate::sys::{keep_heap_small, trim_heap};
 
-/// Runs as a reader for the agent that started this process as `pilotlight internal read`.
+/// Runs as a reader for the agent or the collector that started this process as `pilotlight internal read`.
 pub fn serve_reader() -> io::Result<()> {
     confine()?;
     keep_heap_small();
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut open: HashMap<u32, FileSymbols> = HashMap::default();
+    let mut uploaded: Option<((u64, bool), UploadedFile)> = None;
     loop {
         let (request, fds) = match protocol::receive(&socket) {
             Err(closed) if closed.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
@@ -60,6 +62,24 @@ pub fn serve_reader() -> io::Result<()> {
                 protocol::send(&socket, &names, &[])?;
             }
             Request::Allocator => protocol::send(&socket, &next_fd().and_then(allocator), &[])?,
+            Request::Inspect => {
+                let verdict = next_fd().and_then(|file| upload::inspect(&file.into()));
+                protocol::send(&socket, &verdict, &[])?;
+            }
+            Request::Addresses { key, with_lines, addresses } => {
+                let wanted = (key, with_lines);
+                let kept = uploaded.take().filter(|(held, _)| *held == wanted);
+                let names = next_fd().and_then(|file| {
+                    let opened = match kept {
+                        Some((_, opened)) => Ok(opened),
+                        None => UploadedFile::open(file.into(), with_lines),
+                    };
+                    let names =
+                        opened.and_then(|file| uploaded.insert((wanted, file)).1.names(&addresses));
+                    names.map_err(|error| error.to_string())
+                });
+                protocol::send(&socket, &names, &[])?;
+            }
             Request::Forget(file) => drop(open.remove(&file)),
         }
     }

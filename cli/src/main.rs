@@ -50,6 +50,9 @@ enum Command {
     Capture(Box<commands::capture::Args>),
     /// List what is being profiled, and how completely
     Targets(commands::targets::Args),
+    /// Upload debug files, or list the files whose frames have no names
+    #[command(subcommand)]
+    Symbols(commands::symbols::Args),
     /// Serve a distant collector's web page on this machine, and print its URL
     Ui(commands::ui::Args),
     /// Take one profile of a process, a container or a command, with no collector
@@ -99,6 +102,7 @@ fn main() -> ExitCode {
         Command::Rules(args) => commands::rules::run(args),
         Command::Store(args) => commands::store::run(args),
         Command::Targets(args) => commands::targets::run(args),
+        Command::Symbols(args) => commands::symbols::run(args),
         Command::Import(args) => commands::import::run(args),
         Command::Convert(args) => commands::convert::run(args),
         Command::Ui(args) => commands::ui::run(args),

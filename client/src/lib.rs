@@ -9,6 +9,7 @@ pub mod credentials;
 pub mod delivery;
 pub mod go;
 pub mod import;
+pub mod symbols;
 
 /// Tells the user something that is no error.
 pub type Note = fn(&str);

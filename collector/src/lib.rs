@@ -18,6 +18,7 @@ mod reload;
 mod rollouts;
 mod server;
 mod store;
+mod symbols;
 mod text;
 mod tls;
 mod webhook;
@@ -51,6 +52,8 @@ use crate::store::Store;
 pub use crate::store::{
     Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
 };
+use crate::symbols::Symbols;
+pub use crate::symbols::{NewReader, SymbolServers, SymbolServersError};
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
 pub use crate::webhook::{Webhook, WebhookError};
@@ -78,6 +81,10 @@ pub struct Config {
     pub tls: Option<TlsFiles>,
     /// Is told of each rollout that is judged a regression, and of each OOM kill.
     pub webhook: Option<Webhook>,
+    /// Without it, debug files are refused, and name nothing.
+    pub debug_file_reader: Option<NewReader>,
+    /// Are asked for the debug files of unnamed frames.
+    pub symbol_servers: Option<SymbolServers>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -104,6 +111,7 @@ pub struct Collector {
     gate: Gate,
     tls: Option<Tls>,
     store: Arc<Store>,
+    symbols: Arc<Symbols>,
     metrics: Metrics,
     registry: Registry,
     webhook: Option<Webhook>,
@@ -140,7 +148,8 @@ impl Collector {
             names => Hosts::LocalAnd(names.into()),
         };
         let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
-        Ok(Self { listener, gate, tls, store, metrics, registry, webhook: config.webhook })
+        let symbols = Symbols::new(store.clone(), config.debug_file_reader, config.symbol_servers);
+        Ok(Self { listener, gate, tls, store, symbols, metrics, registry, webhook: config.webhook })
     }
 
     /// Refuses the connections of all but these users of this machine. It must listen on loopback.
@@ -174,10 +183,10 @@ impl Collector {
 
     /// Serves until `shutdown` is cancelled, then lets running requests finish.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { listener, gate, tls, store, metrics, mut registry, webhook } = self;
+        let Self { listener, gate, tls, store, symbols, metrics, mut registry, webhook } = self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
-        let querier = Querier::new(store.clone(), metrics.clone());
+        let querier = Querier::new(store.clone(), symbols.clone(), metrics.clone());
         let insights = Insights::new(
             store.clone(),
             querier.clone(),
@@ -201,6 +210,8 @@ impl Collector {
         });
         jobs.spawn("compaction", JOB_STUCK, store.clone(), |store| store.keep_compacted().boxed());
         jobs.spawn("garbage", JOB_STUCK, store.clone(), |store| store.take_out_garbage().boxed());
+        jobs.spawn("symbols", JOB_STUCK, symbols.clone(), |symbols| symbols.keep_tidy().boxed());
+        jobs.spawn("debuginfod", JOB_STUCK, symbols, |symbols| symbols.ask_servers().boxed());
         if let Some(webhook) = webhook {
             jobs.spawn("kills", JOB_STUCK, (kills.clone(), webhook), |(kills, webhook)| {
                 kills.announce(webhook).boxed()

@@ -17,7 +17,7 @@ logFormat: text
 ipv6: false
 
 tokens:
-  # A Secret of your own, with the keys agent, push, read and capture, of which only agent is needed.
+  # A Secret of your own, with the keys agent, push, read, capture and symbols. Only agent is needed.
   # If this is empty, a Job makes the tokens in the cluster, once.
   existingSecret: ""
 
@@ -120,6 +120,8 @@ collector:
   captureRetention: ""
   # The oldest profiles make room past this. At first, auto: it follows the volume, and a bucket has no bound.
   maxSize: ""
+  # The URLs of debuginfod servers to ask for the debug files of unnamed frames. See docs/symbols.md.
+  symbolServers: []
   # More than one needs both objectStore and catalog. See docs/scaling.md.
   replicas: 1
   objectStore:

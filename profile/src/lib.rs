@@ -5,6 +5,7 @@ mod completeness;
 mod counters;
 pub mod coverage;
 mod culprits;
+pub mod debug_files;
 #[cfg(any(test, feature = "examples"))]
 pub mod examples;
 mod fraction;

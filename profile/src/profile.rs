@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::table::Table;
 use crate::{
     Block, Completeness, ContainerCounters, Fraction, Labels, ProfileType, Reading, Sample,
-    SampleLabels, Series, Slice, StackCopier, StackId, Stacks, UNKNOWN,
+    SampleLabels, Series, Slice, StackCopier, StackId, Stacks, UNKNOWN, reasons,
 };
 
 /// What is known of samples that are merged, and needed of the result.
@@ -214,6 +214,16 @@ impl Profile {
 
     pub fn completeness(&self) -> &Completeness {
         &self.completeness
+    }
+
+    /// Notes that only a part of the frames that were stored without a symbol still lack one.
+    pub fn scale_frames_without_symbols(&mut self, left: Fraction) {
+        self.completeness.unnamed.retain(|reason, frames| {
+            if reason == reasons::NO_SYMBOLS.name {
+                *frames = left.of((*frames).into()) as u64;
+            }
+            *frames > 0
+        });
     }
 
     /// One sample for each stack and set of labels.

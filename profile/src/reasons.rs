@@ -110,7 +110,7 @@ reasons! {
     pub const NO_SYMBOLS: Reason = Reason {
         name: "no_symbols",
         cause: "a program or library is stripped of its symbols",
-        remedy: "keep its symbol table, add its debug file to the image, or set DEBUGINFOD_URLS",
+        remedy: "keep its symbol table, set DEBUGINFOD_URLS, or give its debug file to `pilotlight symbols upload`, after which queries have the names",
     };
 
     pub const JIT_CODE: Reason = Reason {

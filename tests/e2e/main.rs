@@ -42,6 +42,7 @@ mod storage;
 mod symbols;
 mod unwinding;
 mod upgrade;
+mod uploads;
 mod volumes;
 mod waits;
 mod web;

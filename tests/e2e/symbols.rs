@@ -123,7 +123,8 @@ fn stripped_program_shows_module_and_offset() {
     assert!(recorded.stderr.contains("mostly in app"), "{recorded:?}");
 }
 
-/// A frame without a name keeps what is needed to name it later: its file's build ID, and its address.
+/// A frame without a name keeps what is needed to name it later: its file's build ID, and the address
+/// of its instruction.
 #[test]
 fn unnamed_frame_keeps_build_id_and_address() {
     let symbols = output_of(Command::new("nm").arg(with_dwarf())).unwrap();
@@ -140,7 +141,11 @@ fn unnamed_frame_keeps_build_id_and_address() {
     let frames = block.slices[0].samples.iter().flat_map(|sample| block.stacks.walk(sample.stack));
     let name = format!("[app+{address:#x}]");
     let frame = frames.map(|id| block.stacks.get(id)).find(|frame| frame.function == name).unwrap();
-    assert_eq!((frame.build_id, frame.address), (build_id, address));
+    assert_eq!(frame.build_id, build_id);
+    let mut witness = Command::new("addr2line");
+    witness.args(["-f", "-i", "-e"]).arg(with_dwarf()).arg(format!("{:#x}", frame.address));
+    let functions = output_of(&mut witness).unwrap();
+    assert_eq!(functions.lines().rev().nth(1), Some("inlining"), "{functions}");
 }
 
 /// A debug link is followed, and a file of that name from another build is not believed.

@@ -57,6 +57,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("sampler::", &[Containers]),
     ("symbols::", &[Containers]),
     ("unwinding::", &[Containers]),
+    ("uploads::", &[Containers, SharedStore]),
     ("volumes::", &[Containers]),
     ("files::", &[Containers, Sdks]),
     ("jvm::", &[Containers, Java]),

@@ -9,6 +9,7 @@ use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use pilotlight_agent_ebpf::maps::FileId;
+use pilotlight_profile::debug_files::CodeAddress;
 use pilotlight_profile::{Frame, FrameKind};
 
 use super::debuginfod::Downloader;
@@ -230,9 +231,11 @@ impl FileNames {
     pub(super) fn frames(&self, offset: u32, mut emit: impl FnMut(&Frame<'_>)) -> Option<Unnamed> {
         let Self { module, build_id, .. } = self;
         let blank = Frame { module, build_id, kind: FrameKind::Native, ..Frame::default() };
-        let (address, reason) = match self.known.by_offset.get(&offset) {
-            None => (offset.into(), Unnamed::UnreadableFile),
-            Some(&Position::Unnamed { address }) => (address, Unnamed::NoSymbols),
+        let (address, to_instruction, reason) = match self.known.by_offset.get(&offset) {
+            None => (offset.into(), None, Unnamed::UnreadableFile),
+            Some(&Position::Unnamed { address, to_instruction }) => {
+                (address, to_instruction, Unnamed::NoSymbols)
+            }
             Some(Position::Named(symbols)) => {
                 for (depth, symbol) in symbols.iter().enumerate() {
                     emit(&Frame {
@@ -249,7 +252,16 @@ impl FileNames {
             }
         };
         let function = &format!("[{}+{address:#x}]", module.trim_matches(['[', ']']));
-        emit(&Frame { function, address, ..blank });
+        // Only a file with a build ID can be named later, and is worth a frame for each instruction.
+        emit(&match to_instruction.filter(|_| !build_id.is_empty()) {
+            Some(bytes) => Frame {
+                function,
+                address: address.wrapping_add(bytes.into()),
+                start_line: CodeAddress::INSTRUCTION_MARK,
+                ..blank
+            },
+            None => Frame { function, address, ..blank },
+        });
         Some(reason)
     }
 }
@@ -260,7 +272,9 @@ impl Known {
 
     fn insert(&mut self, offset: u32, position: Position) {
         let entry = match position {
-            Position::Unnamed { address } => Position::Unnamed { address },
+            Position::Unnamed { address, to_instruction } => {
+                Position::Unnamed { address, to_instruction }
+            }
             Position::Named(symbols) => {
                 self.bytes += symbols.len() * size_of::<Symbol<u32>>();
                 let interned = |Symbol { function, file, line, start_line, is_go }| {

@@ -11,7 +11,7 @@ use crate::runtime::on_this_thread;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Args {
-    /// Read executable files for an agent
+    /// Read executable files for an agent, or debug files for a collector
     #[cfg(feature = "agent")]
     Read,
     /// Run the command of `record`

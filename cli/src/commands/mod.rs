@@ -17,6 +17,7 @@ pub(crate) mod regressions;
 #[cfg(feature = "agent")]
 pub(crate) mod rules;
 pub(crate) mod store;
+pub(crate) mod symbols;
 pub(crate) mod targets;
 pub(crate) mod ui;
 #[cfg(feature = "agent")]

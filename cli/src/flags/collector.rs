@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use pilotlight_collector::{Bounds, Collector, Config, MaxSize, TlsFiles, Webhook};
+use pilotlight_collector::{Bounds, Collector, Config, MaxSize, SymbolServers, TlsFiles, Webhook};
 use rustix::fs::Mode;
 
 use super::store::StoreFlags;
@@ -31,7 +31,7 @@ pub(crate) struct CollectorFlags {
     /// bucket unbounded. The store remembers it [default: as last given, or else auto]
     #[arg(long, env = "PILOTLIGHT_MAX_SIZE", value_name = "SIZE", value_parser = max_size)]
     max_size: Option<MaxSize>,
-    /// A directory with files named agent, push, read and capture, each with a token a line
+    /// A directory with files named agent, push, read, capture and symbols, each with a token a line
     #[arg(long, env = "PILOTLIGHT_TOKEN_DIR", value_name = "DIR")]
     token_dir: Option<PathBuf>,
     /// With no tokens, allow listening beyond loopback, and let every local user into `up`
@@ -47,6 +47,10 @@ pub(crate) struct CollectorFlags {
     /// The certificate's PEM private key
     #[arg(long, env = "PILOTLIGHT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// debuginfod servers that the collector asks for the debug files of stored frames that have no
+    /// names, with commas between them [default: none]
+    #[arg(long, env = "PILOTLIGHT_SYMBOL_SERVERS", value_name = "URLS", hide_env_values = true)]
+    symbol_servers: Option<String>,
     /// Post each rollout's regression, and each OOM kill, to this URL, as JSON
     #[arg(long, env = "PILOTLIGHT_REGRESSION_WEBHOOK", value_name = "URL", hide_env_values = true)]
     regression_webhook: Option<String>,
@@ -79,6 +83,11 @@ impl CollectorFlags {
                 capture_retention: self.capture_retention,
                 max_size: self.max_size,
             },
+            #[cfg(feature = "agent")]
+            debug_file_reader: Some(pilotlight_agent::debug_file_reader),
+            #[cfg(not(feature = "agent"))]
+            debug_file_reader: None,
+            symbol_servers: SymbolServers::parse(&self.symbol_servers.unwrap_or_default())?,
             token_dir: self.token_dir,
             insecure: self.insecure,
             allowed_hosts: self.allow_host,

@@ -26,6 +26,7 @@ pub enum Role {
     Read,
     Capture,
     Push,
+    Symbols,
 }
 
 /// Whether it could be a Kubernetes object's name, and so is safe in a URL's path.
@@ -81,6 +82,7 @@ impl Cluster {
             Role::Read => &["read", "capture"],
             Role::Push => &["push"],
             Role::Capture => &["capture"],
+            Role::Symbols => &["symbols"],
         };
         for key in keys {
             match Token::first_in(value(&secret, key)) {

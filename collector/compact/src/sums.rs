@@ -1,5 +1,6 @@
 //! Adds up the runs that share a dictionary, for a query.
 
+use pilotlight_profile::debug_files::NamedStacks;
 use pilotlight_profile::table::{IndexMap, IndexSet};
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{
@@ -131,6 +132,13 @@ fn add(sum: &mut (u64, u128), row: Row) {
 }
 
 impl Summed {
+    /// Takes the named copy of its stacks in their place.
+    pub fn take_names(&mut self, NamedStacks { stacks, copies }: NamedStacks) {
+        self.stacks = stacks;
+        self.of_key.iter_mut().for_each(|stack| *stack = copies[stack.0 as usize]);
+        self.is_distinct = false;
+    }
+
     /// Gives a profile all that is known of the runs but their samples.
     pub fn cover(&self, profile: &mut Profile) {
         if let Some(Header { start, end, period, completeness, .. }) = &self.sums.header {
@@ -145,7 +153,7 @@ impl Summed {
         profile.merge_table(stacks, self.samples(), how);
     }
 
-    /// Two may have the same stack and labels, but only with a dictionary of the first version.
+    /// Two may have the same stack and labels, with a dictionary of the first version or once named.
     pub fn samples(&self) -> impl Iterator<Item = Sample> + Clone {
         let Self { sums, keys, of_key, .. } = self;
         let plain = keys.iter().zip(of_key).map(|(&key, &stack)| {

@@ -66,7 +66,7 @@ impl Key {
 #[derive(Clone, Default)]
 pub(super) struct Keyring {
     /// In the order of [`Role::ALL`].
-    pub(super) from_files: [Vec<Key>; 4],
+    pub(super) from_files: [Vec<Key>; Role::ALL.len()],
     /// Made by this process, for itself.
     pub(super) minted: Vec<Key>,
 }

@@ -20,7 +20,7 @@ const SAFE_TOKEN_BYTES: usize = 16;
 pub enum AccessError {
     #[error(
         "--token-dir {0:?} has no tokens \
-         (pass a directory with files named agent, push, read or capture, each with a token a line)"
+         (pass a directory with files named agent, push, read, capture or symbols, each with a token a line)"
     )]
     NoTokens(PathBuf),
     #[error(
@@ -39,8 +39,8 @@ pub(crate) struct Keys {
 }
 
 struct Files {
-    paths: [PathBuf; 4],
-    first: [Contents; 4],
+    paths: [PathBuf; Role::ALL.len()],
+    first: [Contents; Role::ALL.len()],
     metrics: Metrics,
 }
 
@@ -64,7 +64,7 @@ impl Keys {
         let Some(files) = &self.files else {
             return crate::jobs::idle(std::future::pending()).await;
         };
-        let changed = |contents: &[Contents; 4]| {
+        let changed = |contents: &[Contents; Role::ALL.len()]| {
             let mut keyring = self.keyring.borrow().clone();
             for error in files.fill(&mut keyring, contents) {
                 match error {
@@ -93,7 +93,11 @@ impl Keys {
 impl Files {
     /// A file that cannot be read may be a passing fault of the machine, so its keys stay. One that
     /// is malformed was edited, perhaps to take a token out, so they go.
-    fn fill(&self, keyring: &mut Keyring, contents: &[Contents; 4]) -> Vec<AccessError> {
+    fn fill(
+        &self,
+        keyring: &mut Keyring,
+        contents: &[Contents; Role::ALL.len()],
+    ) -> Vec<AccessError> {
         let mut errors = Vec::new();
         for (index, role) in Role::ALL.into_iter().enumerate() {
             let keys = &mut keyring.from_files[index];
@@ -132,8 +136,8 @@ fn parse(path: &Path, contents: &Contents) -> Result<Vec<Token>, AccessError> {
 }
 
 fn log_counts(keyring: &Keyring) {
-    let [agent, push, read, capture] = keyring.from_files.each_ref().map(Vec::len);
-    tracing::info!(agent, push, read, capture, "tokens in force");
+    let [agent, push, read, capture, symbols] = keyring.from_files.each_ref().map(Vec::len);
+    tracing::info!(agent, push, read, capture, symbols, "tokens in force");
 }
 
 impl fmt::Debug for Keys {

@@ -14,10 +14,12 @@ pub(crate) enum Role {
     Push,
     Read,
     Capture,
+    Symbols,
 }
 
 impl Role {
-    pub(super) const ALL: [Self; 4] = [Self::Agent, Self::Push, Self::Read, Self::Capture];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Agent, Self::Push, Self::Read, Self::Capture, Self::Symbols];
 
     /// Also the name of its file.
     pub(crate) fn name(self) -> &'static str {
@@ -65,6 +67,7 @@ const HTTP: &[(&str, &str, Need)] = &[
     ("GET", "/api/v1/overview", READ),
     ("GET", "/api/v1/memory", READ),
     ("GET", "/api/v1/throttling", READ),
+    ("GET", "/api/v1/symbols/missing", READ),
     ("GET", "/api/v1/labels", READ),
     ("GET", "/api/v1/rollouts", READ),
     ("GET", "/api/v1/regressions", READ),
@@ -123,6 +126,9 @@ const RPCS: &[(&str, Need)] = &[
     ("/pilotlight.v1.GoCaptureService/StartGoCapture", CAPTURE),
     ("/pilotlight.v1.RoundsService/StartRounds", CAPTURE),
     ("/pilotlight.v1.RoundsService/StopRounds", CAPTURE),
+    ("/pilotlight.v1.SymbolService/FindDebugFile", Need::Role(Role::Symbols)),
+    ("/pilotlight.v1.SymbolService/UploadDebugFile", Need::Role(Role::Symbols)),
+    ("/pilotlight.v1.SymbolService/ListMissingSymbols", READ),
     ("/pilotlight.v1.RuleService/StartRuleCapture", Need::Role(Role::Agent)),
     ("/pilotlight.v1.ControlService/TakeOrders", Need::Role(Role::Agent)),
     ("/pilotlight.v1.ControlService/Deliver", Need::Role(Role::Agent)),

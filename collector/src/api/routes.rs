@@ -17,6 +17,7 @@ use pilotlight_proto::v1::kill_service_server::KillServiceServer;
 use pilotlight_proto::v1::query_service_server::QueryServiceServer;
 use pilotlight_proto::v1::rounds_service_server::RoundsServiceServer;
 use pilotlight_proto::v1::rule_service_server::RuleServiceServer;
+use pilotlight_proto::v1::symbol_service_server::SymbolServiceServer;
 use pilotlight_proto::{DESCRIPTORS, MAX_DELIVERY_BYTES, MAX_REQUEST_BYTES};
 use prometheus_client::registry::Registry;
 use tonic::service::Routes;
@@ -26,8 +27,8 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use super::http::download::MEDIA_TYPES;
 use super::http::question::{Graph, Table};
 use super::http::{
-    analysis, budget, captures, files, lists, memory, overview, probes, session, throttling,
-    timeline,
+    analysis, budget, captures, files, lists, memory, overview, probes, session, symbols,
+    throttling, timeline,
 };
 use super::openapi::{named, named_as, with_document};
 use super::{grafana, pyroscope};
@@ -93,6 +94,7 @@ fn grpc(
     };
     Routes::new(AgentServiceServer::new(ingest.clone()))
         .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(SymbolServiceServer::new(querier.clone()))
         .add_service(QueryServiceServer::new(querier))
         .add_service(InsightServiceServer::new(insights))
         .add_service(KillServiceServer::new(kills))
@@ -156,6 +158,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
     let overview = named("getOverview", "Each workload's CPU time, and the costliest functions");
     let memory = named("getMemory", "Each workload's working set, and how it grows");
     let throttling = named("getThrottling", "CPU limits, throttling, pressure and neighbours");
+    let missing = named("listMissingSymbols", "The files whose frames have no names, by cost");
     ApiRouter::new()
         .api_route("/api/v1/series", get(lists::series, series))
         .api_route("/api/v1/labels", get(lists::labels, labels))
@@ -165,6 +168,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
         .api_route("/api/v1/overview", get(overview::get, overview))
         .api_route("/api/v1/memory", get(memory::overview, memory))
         .api_route("/api/v1/throttling", get(throttling::get, throttling))
+        .api_route("/api/v1/symbols/missing", get(symbols::missing, missing))
 }
 
 fn of_profiles() -> ApiRouter<analysis::Sources> {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use pilotlight_profile::timeline::Timeline;
 use pilotlight_profile::waits::Wait;
-use pilotlight_profile::{ProfileType, Reading, meter};
+use pilotlight_profile::{BlockError, ProfileType, Reading, meter};
 use pilotlight_proto::v1::{
     self, Capture, CaptureTarget, GetCaptureProfileRequest, GetCaptureTimelineRequest,
 };
@@ -19,11 +19,20 @@ use crate::store::{CaptureId, TargetKey};
 const NO_TIMELINE: &str = "has no timeline (captures of containers have one once they are done)";
 
 impl Captures {
-    /// As its agent encoded it.
+    /// In the agents' encoding.
     pub(crate) async fn encoded_timeline(
         &self,
         request: &GetCaptureTimelineRequest,
     ) -> Result<Bytes> {
+        if !self.store.catalog.has_debug_files().await? {
+            return self.stored_timeline(request).await;
+        }
+        let too_large = |error: BlockError| QueryError::TooLarge(error.to_string());
+        let encode = move |timeline: &Timeline| timeline.encode().map_err(too_large);
+        Ok(self.render_timeline(request, encode).await?.into())
+    }
+
+    async fn stored_timeline(&self, request: &GetCaptureTimelineRequest) -> Result<Bytes> {
         let capture = self.get(&request.id).await?;
         let targets = targets_of(&capture, request.target)?;
         let mut timed = targets.iter().filter(|target| target.timeline_nanos > 0);
@@ -43,13 +52,15 @@ impl Captures {
         request: &GetCaptureTimelineRequest,
         render: impl FnOnce(&Timeline) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T> {
-        let encoded = self.encoded_timeline(request).await?;
+        let encoded = self.stored_timeline(request).await?;
+        let naming = self.querier.symbols.naming().await?;
         let rendered = memory::blocking(move || {
             let decoded = Timeline::decode(&encoded);
             memory::check().map_err(QueryError::from)?;
-            let timeline = decoded.map_err(|error| {
+            let mut timeline = decoded.map_err(|error| {
                 Status::data_loss(format!("cannot read the timeline: {error} (run `store verify`)"))
             })?;
+            naming.name_timeline(&mut timeline).map_err(QueryError::from)?;
             memory::keep(working_bytes(&timeline)).map_err(QueryError::from)?;
             Ok(render(&timeline)?)
         });

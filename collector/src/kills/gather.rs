@@ -81,8 +81,10 @@ impl Kills {
         };
         let bytes = self.store.read_piece(TargetKey { capture, index: 0 }, piece).await?;
         let profile_type = ProfileType::named(type_name);
+        let naming = self.querier.symbols.naming().await?;
         let decode = move || {
             let mut block = Block::decode(&bytes?).ok()?;
+            naming.name_block(&mut block).ok()?;
             let profile = Profile::from_blocks(profile_type, [&block]);
             Some((profile, block.slices.pop()?.counters))
         };

@@ -22,14 +22,17 @@ impl Querier {
         let mut profile = Profile::new(profile_type);
         let mut unreadable = 0;
         let mut idle_nanos = 0u128;
+        let naming = self.symbols.naming().await?;
         for (key, piece) in parts {
             let bytes = self.store.read_piece(key, piece).await?;
             let read = read.clone();
+            let naming = naming.clone();
             let merge = move || {
-                let idle = bytes.and_then(|bytes| read(&bytes)).map(|mut block| {
+                let idle = bytes.and_then(|bytes| read(&bytes)).and_then(|mut block| {
                     let idle = if keeps_idle { 0 } else { leave_out_idle(&mut block) };
+                    naming.name_block(&mut block).ok()?;
                     profile.merge(&block, |_| true);
-                    idle
+                    Some(idle)
                 });
                 (profile, idle)
             };
@@ -40,6 +43,8 @@ impl Querier {
             unreadable += u64::from(idle.is_none());
             held.resize(2 * profile.memory_bytes())?;
         }
+        naming.mend_completeness(&mut profile);
+        warnings.extend(naming.warnings());
         if unreadable > 0 {
             profile.set_reading(Reading { is_partial: true, ..profile.reading() });
             self.metrics.unreadable_blocks.inc_by(unreadable);

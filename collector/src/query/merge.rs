@@ -71,6 +71,7 @@ pub(super) async fn merge(scan: &Arc<Scan>, how: Merging) -> Result<Profile> {
             profile.absorb(repeating, Merging::Any);
         }
         profile.scale(fraction);
+        scan.naming.mend_completeness(&mut profile);
         profile
     };
     Ok(memory::blocking(finish).await?.0)

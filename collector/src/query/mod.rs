@@ -11,6 +11,7 @@ mod goroutines;
 mod known;
 mod line;
 mod merge;
+mod missing;
 mod overview;
 mod scan;
 mod split;
@@ -40,6 +41,7 @@ pub(crate) use self::timelines::Timelines;
 use crate::memory::{self, Pool, Reservation, Shortage};
 use crate::metrics::Metrics;
 use crate::store::{MAX_READ_TIME, Store, StoreError};
+use crate::symbols::Symbols;
 
 type Result<T, E = QueryError> = std::result::Result<T, E>;
 
@@ -141,12 +143,13 @@ impl Merged {
 #[derive(Clone, Debug)]
 pub(crate) struct Querier {
     store: Arc<Store>,
+    pub(crate) symbols: Arc<Symbols>,
     metrics: Metrics,
 }
 
 impl Querier {
-    pub(crate) fn new(store: Arc<Store>, metrics: Metrics) -> Self {
-        Self { store, metrics }
+    pub(crate) fn new(store: Arc<Store>, symbols: Arc<Symbols>, metrics: Metrics) -> Self {
+        Self { store, symbols, metrics }
     }
 
     /// Runs a query, perhaps more than once, in the memory that queries share. Queries do not nest.
@@ -244,7 +247,7 @@ impl Querier {
         needs: Needs<'_>,
         work: impl AsyncFnOnce(Arc<Scan>) -> Result<T>,
     ) -> Result<T> {
-        let work = async { work(Scan::open(&self.store, selection, needs).await?).await };
+        let work = async { work(Scan::open(self, selection, needs).await?).await };
         tokio::time::timeout(MAX_READ_TIME, work).await.map_err(|_| {
             let seconds = MAX_READ_TIME.as_secs();
             QueryError::TooLarge(format!("the query is over the limit of {seconds} seconds"))

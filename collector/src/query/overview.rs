@@ -70,7 +70,7 @@ impl Querier {
             let earlier =
                 Selection { selector: selection.selector.clone(), range: TimeRange { from, to } };
             let (before, functions) = tokio::try_join!(
-                Scan::open(&self.store, &earlier, needs),
+                Scan::open(self, &earlier, needs),
                 costliest(&now, some_series, max_functions),
             )?;
 

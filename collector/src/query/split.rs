@@ -191,7 +191,7 @@ impl Querier {
         let needs = Needs { apart: Apart::All, ..Needs::default() };
         let running = selection.of_containers("cpu", "")?;
         self.scan(&running, Needs { warm_up: WarmUp::LeftOut, ..needs }, async |running| {
-            let waits = Scan::open(&self.store, selection, needs).await?;
+            let waits = Scan::open(self, selection, needs).await?;
             let mut grid = Grid::new(&running);
             let mut side = Side::new(waits.profile_type.clone());
             let add = |part: Part| {

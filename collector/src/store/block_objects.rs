@@ -19,10 +19,13 @@ use crate::memory;
 
 pub(super) const SEGMENTS: &str = "segments";
 pub(super) const BLOCKS: &str = "blocks";
+pub(super) const SYMBOLS: &str = "symbols";
+/// The folders whose objects have an [`ObjectId`].
+pub(super) const FOLDERS: [&str; 3] = [SEGMENTS, BLOCKS, SYMBOLS];
 /// A bucket's client reads across a gap up to this size, and keeps it with the ranges.
 const COALESCED_BYTES: u64 = object_store::OBJECT_STORE_COALESCE_DEFAULT;
 
-/// The name of a segment, or of an object that compaction wrote.
+/// The name of a segment, of an object that compaction wrote, or of a debug file.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ObjectId {
     folder: &'static str,
@@ -41,6 +44,10 @@ impl ObjectId {
         Self { folder: BLOCKS, number }
     }
 
+    pub(super) fn debug_file(number: i64) -> Self {
+        Self { folder: SYMBOLS, number }
+    }
+
     pub(super) fn new_number() -> i64 {
         Timestamp::now().as_millisecond() << 20 | i64::from(rand::random::<u32>() >> 12)
     }
@@ -51,12 +58,12 @@ impl ObjectId {
 
     pub(super) fn parse(path: &str) -> Option<Self> {
         let (folder, name) = path.split_once('/')?;
-        let folder = [SEGMENTS, BLOCKS].into_iter().find(|&known| known == folder)?;
+        let folder = FOLDERS.into_iter().find(|&known| known == folder)?;
         let id = Self { folder, number: i64::from_str_radix(name, 16).ok()? };
         (id.to_string() == path).then_some(id)
     }
 
-    fn path(self) -> Path {
+    pub(super) fn path(self) -> Path {
         Path::from(self.to_string())
     }
 }

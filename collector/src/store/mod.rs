@@ -8,6 +8,7 @@ mod clock;
 mod commit;
 mod compaction;
 mod deadline;
+mod debug_files;
 mod dictionary;
 mod garbage;
 mod identity;
@@ -42,9 +43,10 @@ pub use self::bounds::{Bounds, MaxSize};
 pub(crate) use self::bounds::{Retention, ago};
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{
-    Address, BlockRow, DictionaryRow, Excess, LabelKinds, LastReading, LastReadings, ListedBlock,
-    Node, PARTITION_LABELS, Presence, RawSlice, RefusalRow, RolloutRow, Schedule, SeriesReadings,
-    SeriesRow, Source, StoredRound, View, Work, address, is_told_by, label, nanos, recording_node,
+    Address, BlockRow, DebugFileRow, DictionaryRow, Excess, LabelKinds, LastReading, LastReadings,
+    ListedBlock, Node, PARTITION_LABELS, Presence, RawSlice, RefusalRow, RolloutRow, Schedule,
+    SeriesReadings, SeriesRow, Source, StoredRound, View, Work, address, is_told_by, label, nanos,
+    recording_node,
 };
 pub(crate) use self::commit::{
     CommitQueue, Committed, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
@@ -64,7 +66,8 @@ use crate::metrics::Metrics;
 use crate::mutex::Mutex;
 
 /// The folders of the object store that hold data.
-const PREFIXES: &[&str] = &[block_objects::SEGMENTS, block_objects::BLOCKS, results::PREFIX];
+const PREFIXES: &[&str] =
+    &[block_objects::SEGMENTS, block_objects::BLOCKS, block_objects::SYMBOLS, results::PREFIX];
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 

@@ -16,7 +16,7 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path as ObjectPath;
 use serde::Serialize;
 
-use super::block_objects::{BLOCKS, SEGMENTS};
+use super::block_objects::FOLDERS;
 use super::deadline::{in_time, list_in_time};
 use super::{Backends, CaptureId, ObjectId, Result, Store, open, results};
 
@@ -189,7 +189,7 @@ impl Store {
         Ok(orphans)
     }
 
-    /// The segments and blocks that the catalog does not list, with their sizes. A second look
+    /// The segments, blocks and debug files that the catalog does not list, with their sizes. A second look
     /// leaves out those that were being listed or deleted.
     async fn unlisted_objects(&self) -> Result<BTreeMap<ObjectId, u64>> {
         let mut unlisted = self.look_for_unlisted().await?;
@@ -202,7 +202,7 @@ impl Store {
 
     async fn look_for_unlisted(&self) -> Result<BTreeMap<ObjectId, u64>> {
         let mut unlisted = BTreeMap::new();
-        for folder in [SEGMENTS, BLOCKS] {
+        for folder in FOLDERS {
             let mut chunks = pin!(self.list(folder).try_chunks(500).map_err(|error| error.1));
             while let Some(chunk) = chunks.try_next().await? {
                 let sizes = HashMap::<ObjectId, u64>::from_iter(chunk);

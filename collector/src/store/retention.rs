@@ -31,6 +31,7 @@ const PARTITIONS_AT_ONCE: usize = 500;
 #[derive(Clone, Copy, Debug)]
 struct Usage {
     captures: u64,
+    debug_files: u64,
     /// Segments, blocks and dictionaries.
     data: u64,
     series: u64,
@@ -38,7 +39,7 @@ struct Usage {
 
 impl Usage {
     fn total(self) -> u64 {
-        self.captures + self.data + self.series
+        self.captures + self.debug_files + self.data + self.series
     }
 
     /// How many of the first to delete next: those that would free half of the excess, if series
@@ -134,6 +135,7 @@ impl Store {
     async fn usage(&self, now: Timestamp) -> Result<Usage> {
         Ok(Usage {
             captures: self.catalog.capture_totals().await?.1,
+            debug_files: self.catalog.debug_file_totals().await?.1,
             data: self.catalog.footprint_bytes().await?,
             series: self.catalog.series_bytes(now).await?,
         })
@@ -153,6 +155,9 @@ impl Store {
     ) -> Result<bool> {
         let cutoff = nanos(ago(now, retention.age));
         usage.captures = self.expire_captures(retention, now).await?;
+        if usage.debug_files > 0 {
+            usage.debug_files = self.expire_debug_files(retention, now).await?;
+        }
         // The first transactions are the smallest, as a full volume has room for no others.
         let mut most = 1usize;
         loop {

@@ -11,10 +11,11 @@ use tokio::task::spawn_blocking;
 use super::{Backends, BlockRange, ListedBlock, Orphans, ReadError, Result, Store};
 
 const ALL_TIME: std::ops::Range<i64> = -i64::MAX..i64::MAX;
-const TIERS: [&str; 7] = ["raw", "10s", "1m", "1h", "stacks", "captures", "spans"];
+const TIERS: [&str; 8] = ["raw", "10s", "1m", "1h", "stacks", "captures", "spans", "symbols"];
 const RAW: usize = 0;
 const STACKS: usize = 4;
 const CAPTURES: usize = 5;
+const SYMBOLS: usize = 7;
 
 fn position(tier: Tier) -> usize {
     match tier {
@@ -35,8 +36,8 @@ pub struct Verification {
 
 #[derive(Debug, Serialize)]
 pub struct TierSize {
-    /// `raw`, a resolution, `stacks` for the dictionaries that blocks share, `captures`, or `spans`
-    /// for the second copy of samples that have IDs.
+    /// `raw`, a resolution, `stacks` for the dictionaries that blocks share, `captures`, `spans`
+    /// for the second copy of samples that have IDs, or `symbols` for debug files.
     pub name: &'static str,
     /// With what the catalog keeps of its blocks.
     pub bytes: u64,
@@ -116,6 +117,9 @@ impl Store {
         }
         let (bytes, problems) = self.verify_results().await?;
         report.count(CAPTURES, bytes, 0);
+        report.problems.extend(problems);
+        let (bytes, problems) = self.verify_debug_files().await?;
+        report.count(SYMBOLS, bytes, 0);
         report.problems.extend(problems);
         Ok(report)
     }

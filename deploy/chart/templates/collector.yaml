@@ -68,6 +68,9 @@ spec:
             {{- with and $webhook.secretName ($collector.webUrl | default $ingressUrl) }}
             - {{ print "--web-url=" . | quote }}
             {{- end }}
+            {{- with $collector.symbolServers }}
+            - {{ print "--symbol-servers=" (join "," .) | quote }}
+            {{- end }}
             {{- range $collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -111,7 +114,7 @@ spec:
             {{- if not $catalog.secretName }}
             - {name: data, mountPath: /var/lib/pilotlight}
             {{- end }}
-            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
+            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables, and for debug files
             - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
@@ -126,7 +129,7 @@ spec:
           {{- end }}
         {{- end }}
         - name: tmp
-          emptyDir: {sizeLimit: 1Gi}
+          emptyDir: {sizeLimit: 5Gi}
         - name: tokens
           secret:
             secretName: {{ include "pilotlight.tokenSecret" . | quote }}
@@ -134,7 +137,7 @@ spec:
             {{- if not .Values.tokens.existingSecret }}
             # Naming the keys holds the pod back until the Job has made them.
             items:
-              {{- range list "agent" "push" "read" "capture" }}
+              {{- range list "agent" "push" "read" "capture" "symbols" }}
               - {key: {{ . }}, path: {{ . }}}
               {{- end }}
             {{- end }}

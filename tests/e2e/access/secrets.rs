@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::batches::BINARY;
 
-pub(crate) const ROLES: [&str; 4] = ["agent", "push", "read", "capture"];
+pub(crate) const ROLES: [&str; 5] = ["agent", "push", "read", "capture", "symbols"];
 
 /// The token that [`Secrets::for_each_role`] gives a role.
 pub(crate) fn token(role: &str) -> String {

@@ -19,7 +19,7 @@ use super::secrets::{ROLES, Secrets, token};
 use super::{request, status};
 use crate::batches::{batch, block};
 
-const OPEN: &[&str] = &["nobody", "stranger", "agent", "push", "read", "capture"];
+const OPEN: &[&str] = &["nobody", "stranger", "agent", "push", "read", "capture", "symbols"];
 const ANY_ROLE: &[&str] = &ROLES;
 const READERS: &[&str] = &["read", "capture"];
 
@@ -41,6 +41,7 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/overview", READERS),
     ("GET", "/api/v1/memory", READERS),
     ("GET", "/api/v1/throttling", READERS),
+    ("GET", "/api/v1/symbols/missing", READERS),
     ("GET", "/api/v1/labels", READERS),
     ("GET", "/api/v1/rollouts", READERS),
     ("GET", "/api/v1/regressions", READERS),
@@ -87,6 +88,9 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.QueryService/ListTargets", READERS),
     ("/pilotlight.v1.InsightService/ListRollouts", READERS),
     ("/pilotlight.v1.InsightService/SplitProfile", READERS),
+    ("/pilotlight.v1.SymbolService/FindDebugFile", &["symbols"]),
+    ("/pilotlight.v1.SymbolService/UploadDebugFile", &["symbols"]),
+    ("/pilotlight.v1.SymbolService/ListMissingSymbols", READERS),
     ("/pilotlight.v1.RuleService/StartRuleCapture", &["agent"]),
     ("/pilotlight.v1.KillService/GetKillAccount", READERS),
     ("/pilotlight.v1.CaptureService/StartCapture", &["capture"]),
@@ -120,6 +124,7 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     let lists = (method, path) == ("GET", "/api/v1/captures") || path.ends_with("/ListCaptures");
     let needs_more = path.to_lowercase().contains("capture")
         || path.contains("/file/")
+        || path.ends_with("DebugFile")
         || path.contains("QuerierService/Select")
         || path.starts_with("/pyroscope/render")
         || ["/LabelValues", "/TotalByLabels", "/TakeOrders", "Rounds", "/GetKillAccount"]

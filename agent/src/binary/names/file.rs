@@ -86,6 +86,16 @@ impl FileSymbols {
     }
 
     pub(crate) fn names(&self, offsets: &[u32]) -> Result<Names, elf::Error> {
+        let offsets = offsets.iter().map(|&offset| offset.into());
+        self.names_at(offsets, |elf, offset| elf.address_of(offset))
+    }
+
+    /// The same for any numbers of which `address_of` gives the address, if they are in its code.
+    pub(super) fn names_at(
+        &self,
+        places: impl Iterator<Item = u64>,
+        address_of: impl Fn(&Elf<'_>, u64) -> Option<u64>,
+    ) -> Result<Names, elf::Error> {
         let elf = Elf::parse(&self.bytes)?;
         let go = self.go.and_then(|addresses| addresses.table(&elf));
         let frames = elf.call_frames();
@@ -109,16 +119,17 @@ impl FileSymbols {
             }
             Some(symbols)
         };
-        let positions = offsets.iter().map(|&offset| {
-            let Some(address) = elf.address_of(offset.into()) else {
-                return Position::Unnamed { address: offset.into() };
+        let positions = places.map(|place| {
+            let Some(address) = address_of(&elf, place) else {
+                return Position::Unnamed { address: place, to_instruction: None };
             };
             let symbols = go.and_then(|table| go_symbols(&table, address));
             match symbols.or_else(|| native(address)).or_else(|| in_plt(address)) {
                 Some(symbols) => Position::Named(symbols.into()),
                 None => {
-                    let start = function_start(frames.as_ref(), address);
-                    Position::Unnamed { address: start.unwrap_or(address) }
+                    let start = function_start(frames.as_ref(), address).unwrap_or(address);
+                    let to_instruction = address.wrapping_sub(start).try_into().ok();
+                    Position::Unnamed { address: start, to_instruction }
                 }
             }
         });
@@ -223,7 +234,7 @@ fn native(name: &str, code: Option<&CodeInfo<'_>>) -> Symbol {
 }
 
 /// The uncompressed size of a file's DWARF, if it has any that stands by itself.
-fn usable_dwarf_bytes(file: &File) -> Option<u64> {
+pub(super) fn usable_dwarf_bytes(file: &File) -> Option<u64> {
     let bytes = elf::map(file).ok()?;
     let elf = Elf::parse(&bytes).ok()?;
     elf.section(".debug_info").filter(|_| LINKS.iter().all(|link| elf.section(link).is_none()))?;

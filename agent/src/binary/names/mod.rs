@@ -3,6 +3,7 @@
 mod debug_file;
 mod file;
 mod split_dwarf;
+pub(crate) mod upload;
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;

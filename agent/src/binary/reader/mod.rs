@@ -6,6 +6,7 @@
 
 mod memory;
 pub(crate) mod protocol;
+mod uploads;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -18,11 +19,13 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use pilotlight_agent_ebpf::maps::FileId;
+pub(crate) use pilotlight_profile::debug_files::Symbol;
 use rustix::process::{Pid, Resource, Rlimit};
 use serde::de::DeserializeOwned;
 
 use self::protocol::{Answer, Request};
-pub(crate) use self::protocol::{Detail, Names, Position, Symbol};
+pub(crate) use self::protocol::{Detail, Names, Position};
+pub use self::uploads::debug_file_reader;
 use super::allocator::Allocator;
 use super::files::{Borrower, CodeFile, Loan, OpenFile};
 use super::table::MAX_TABLE_BYTES;
@@ -128,12 +131,7 @@ impl Reader {
 
     /// Finds where a file allocates and frees memory. The reader keeps nothing of the file.
     pub(crate) fn allocator(&mut self, file: &File) -> io::Result<Allocator> {
-        let mut running = self.running.take().map_or_else(Self::launch, Ok)?;
-        running.limit_memory(self.memory_limit)?;
-        protocol::send(&running.socket, &Request::Allocator, &[file.as_fd()])?;
-        let (answer, _) = protocol::receive::<Answer<Allocator>>(&running.socket)?;
-        self.running = Some(running);
-        answer.map_err(io::Error::other)
+        self.ask_once(&Request::Allocator, file)?.map_err(io::Error::other)
     }
 
     /// Frees what the reader holds of a file.
@@ -211,6 +209,21 @@ impl Reader {
             return answer;
         }
         Err(io::ErrorKind::StaleNetworkFileHandle.into())
+    }
+
+    /// Sends a request with a file that no container has lent.
+    fn ask_once<A: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        file: &File,
+    ) -> io::Result<Answer<A>> {
+        self.running.take_if(|running| !matches!(running.child.try_wait(), Ok(None)));
+        let mut running = self.running.take().map_or_else(Self::launch, Ok)?;
+        running.limit_memory(self.memory_limit)?;
+        protocol::send(&running.socket, request, &[file.as_fd()])?;
+        let (answer, _) = protocol::receive(&running.socket)?;
+        self.running = Some(running);
+        Ok(answer)
     }
 
     fn launch() -> io::Result<Running> {

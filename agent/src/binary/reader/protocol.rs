@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use pilotlight_profile::debug_files::{CodeAddress, Symbol};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -26,6 +27,10 @@ pub(crate) enum Request {
     Names { file: u32, path: OsString, has_root: bool, detail: Detail, offsets: Vec<u32> },
     /// Comes with the file. The answer is its allocator.
     Allocator,
+    /// Comes with an uploaded debug file. The answer is what it is of, if it is sound.
+    Inspect,
+    /// Comes with an uploaded debug file, which stays open until one with another `key` comes.
+    Addresses { key: u64, with_lines: bool, addresses: Vec<CodeAddress> },
     /// Has no answer.
     Forget(u32),
 }
@@ -54,16 +59,11 @@ pub(crate) enum Position<Text = String> {
     /// The function, then each call inlined in it.
     Named(Box<[Symbol<Text>]>),
     /// The start of its function where that is known, so that a function's samples stay together.
-    Unnamed { address: u64 },
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Symbol<Text = String> {
-    pub(crate) function: Text,
-    pub(crate) file: Text,
-    pub(crate) line: u32,
-    pub(crate) start_line: u32,
-    pub(crate) is_go: bool,
+    Unnamed {
+        address: u64,
+        /// How many bytes after that the instruction is. `None` if `address` is a bare offset.
+        to_instruction: Option<u32>,
+    },
 }
 
 pub(crate) fn send(

@@ -8,7 +8,7 @@ use kube::api::{Api, Patch, PatchParams};
 use pilotlight_client::cluster;
 use serde_json::json;
 
-const ROLES: [&str; 4] = ["agent", "push", "read", "capture"];
+const ROLES: [&str; 5] = ["agent", "push", "read", "capture", "symbols"];
 
 /// Gives a random token to each role that has no key in a Secret of this pod's namespace.
 pub(super) async fn fill_tokens(name: &str) -> Result<()> {

@@ -7,6 +7,7 @@ mod first_version;
 mod pages;
 mod stored;
 
+use pilotlight_profile::debug_files::NamedStacks;
 use pilotlight_profile::table::Table;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{
@@ -51,6 +52,13 @@ impl Dictionary {
         })?;
         let (start, end) = (timestamp(start), timestamp(end));
         Ok(Slice { series, start, end, period, completeness, counters, samples })
+    }
+
+    /// Takes the named copy of its stacks in their place. Two keys may then have one stack, so it
+    /// is only for reading.
+    pub fn take_names(&mut self, NamedStacks { stacks, copies }: NamedStacks) {
+        self.stacks = stacks;
+        self.keys = Vec::from_iter(self.keys.iter().map(|stack| copies[stack.0 as usize])).into();
     }
 
     pub fn key_count(&self) -> usize {

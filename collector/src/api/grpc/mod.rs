@@ -4,4 +4,5 @@ mod captures;
 mod kills;
 mod query;
 mod rollouts;
+mod symbols;
 mod totals;

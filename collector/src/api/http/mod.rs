@@ -15,6 +15,7 @@ mod packed_file;
 pub(crate) mod probes;
 pub(crate) mod question;
 pub(crate) mod session;
+pub(crate) mod symbols;
 pub(crate) mod throttling;
 pub(crate) mod timeline;
 

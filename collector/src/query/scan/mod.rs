@@ -48,12 +48,13 @@ pub(super) use self::scope::{Member, in_nanos};
 pub(super) use self::stacks::{Feeding, RunSink, Sink, SumSink};
 use self::tally::Tally;
 pub(crate) use self::warm_up::WarmUp;
-use super::Selection;
+use super::{Querier, Selection};
 use crate::memory::Charge;
 use crate::metrics::Metrics;
 use crate::mutex::Mutex;
 use crate::query::Result;
 use crate::store::{BlockRange, ReadError, Store};
+use crate::symbols::Naming;
 
 /// What a query needs beyond its selection.
 #[derive(Clone, Copy, Debug, Default)]
@@ -96,6 +97,8 @@ pub(super) struct Scan {
     notes: Vec<String>,
     damage: Damage,
     labels: LabelQuery,
+    /// All stacks pass through it on their way to a sink.
+    pub(super) naming: Arc<Naming>,
     periods: Mutex<KnownPeriods>,
     /// For the sink that is being fed.
     sink_memory: Mutex<Charge>,
@@ -107,7 +110,7 @@ pub(super) struct Scan {
 
 impl Scan {
     pub(super) async fn open(
-        store: &Arc<Store>,
+        Querier { store, symbols, .. }: &Querier,
         selection: &Selection,
         needs: Needs<'_>,
     ) -> Result<Arc<Self>> {
@@ -126,6 +129,7 @@ impl Scan {
             notes: Vec::new(),
             damage,
             labels,
+            naming: symbols.naming().await?,
             periods: Mutex::default(),
             sink_memory: Mutex::default(),
             sample_labels: needs.sample_labels,
@@ -161,6 +165,12 @@ impl Scan {
         }
         scan.range_read = scan.tally.range_read(&scan.scope.range);
         Ok(Arc::new(scan))
+    }
+
+    /// Whether any debug file is stored. If so, a block's list of functions may have unnamed ones
+    /// that its stacks, as a sink gets them, do not.
+    pub(super) fn has_debug_files(&self) -> bool {
+        self.naming.has_debug_files()
     }
 
     /// The series and whole partitions that are read. Each is known by its index.
@@ -254,6 +264,10 @@ impl Scan {
         };
         let has_spans = self.present().any(|member| self.scope.members[member].rule.of_spans);
         let notes = self.notes.iter().cloned().chain(self.labels.notes(has_spans)).collect();
-        (reading, [damage, self.refusals(), notes, self.doubts(&recorded)].concat())
+        (
+            reading,
+            [damage, self.refusals(), notes, self.doubts(&recorded), self.naming.warnings()]
+                .concat(),
+        )
     }
 }

@@ -114,6 +114,7 @@ impl Scan {
                         all.or_default().push((place, part.clone(), samples));
                     }
                 }
+                scan.naming.name_block(&mut block)?;
                 sink.add_block(block, &parts);
                 Ok(())
             };

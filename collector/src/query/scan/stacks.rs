@@ -126,7 +126,12 @@ impl Scan {
         let charge = |sums: &Sums| Ok(held.resize(sums.memory_bytes())?);
         let add_all = self.for_each_run(sums, group, Grain::Any, add, charge);
         let ((stored, opened), sums) = tokio::try_join!(open, add_all)?;
-        let select = move || Ok::<_, ReadError>(sums.with_stacks(stored?)?);
+        let naming = self.naming.clone();
+        let select = move || {
+            let mut summed = sums.with_stacks(stored?)?;
+            naming.name_sums(&mut summed).map_err(BlockError::from)?;
+            Ok::<_, ReadError>(summed)
+        };
         let (summed, selected) = memory::blocking(select).await?;
         held.merge(opened);
         held.merge(selected);
@@ -143,8 +148,13 @@ impl Scan {
         for group in self.groups(&mut keyed, &feeding) {
             let parts =
                 self.fetch_dictionary(group.dictionary, group.blocks.first().copied()).await;
+            let naming = self.naming.clone();
             let take = move || {
-                let whole = parts.and_then(|parts| Ok(parts.open()?.0.whole()?));
+                let whole = parts.and_then(|parts| {
+                    let mut dictionary = parts.open()?.0.whole()?;
+                    naming.name_dictionary(&mut dictionary).map_err(BlockError::from)?;
+                    Ok(dictionary)
+                });
                 (whole.map(|dictionary| sink.take_dictionary(dictionary)), sink)
             };
             let (is_wanted, decoded);

@@ -47,8 +47,7 @@ impl Querier {
             // Many workloads are read from their totals, in which containers cannot be told apart.
             let is_one_workload = workloads(&scan).len() == 1;
             if is_one_workload {
-                scan =
-                    Scan::open(&self.store, &running, Needs { apart: Apart::All, ..needs }).await?;
+                scan = Scan::open(self, &running, Needs { apart: Apart::All, ..needs }).await?;
             }
             let steps = Steps::new(&scan, step);
             memory::keep((steps.count + scan.members().len()) * ROW_BYTES)?;
@@ -88,7 +87,7 @@ impl Querier {
 
     async fn quota_users(&self, selection: &Selection) -> Result<Vec<TimeShare>> {
         let throttled = selection.of_containers("cpu", &format!(r#"{{{THROTTLED}="true"}}"#))?;
-        let scan = Scan::open(&self.store, &throttled, Needs::default()).await?;
+        let scan = Scan::open(self, &throttled, Needs::default()).await?;
         let profile = merge::merge(&scan, Merging::ForGraph).await?;
         let _analysed = memory::charge(profile.memory_bytes() + profile.analysis_bytes())?;
         let rank = move || {
@@ -108,8 +107,7 @@ impl Querier {
     ) -> Result<Vec<TimeShare>> {
         let ready = format!(r#"{{{WAIT}="{}"}}"#, Wait::Runqueue);
         let needs = Needs { by: &[NEIGHBOUR], ..Needs::default() };
-        let scan =
-            Scan::open(&self.store, &selection.of_containers(OFFCPU, &ready)?, needs).await?;
+        let scan = Scan::open(self, &selection.of_containers(OFFCPU, &ready)?, needs).await?;
         let total = scan.sum(&Vec::from_iter(scan.present()));
         if total as f64 / 1e9 < least_seconds {
             return Ok(Vec::new());

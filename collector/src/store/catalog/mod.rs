@@ -13,6 +13,7 @@ mod change;
 mod claims;
 mod commit;
 mod connect;
+mod debug_files;
 mod file;
 mod identity;
 mod kill_posts;
@@ -45,6 +46,7 @@ pub(super) use self::change::{Change, Move};
 pub(super) use self::claims::SegmentRow;
 pub(super) use self::commit::SliceRow;
 pub(super) use self::connect::Access;
+pub(crate) use self::debug_files::DebugFileRow;
 pub(crate) use self::labels::LabelKinds;
 use self::pool::{Connection, Pool};
 pub(crate) use self::readings::{LastReading, LastReadings, SeriesReadings};
@@ -78,6 +80,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (13, "inventory", include_str!("../../../migrations/13_inventory.sql")),
     (14, "labels", include_str!("../../../migrations/14_labels.sql")),
     (15, "kill_posts", include_str!("../../../migrations/15_kill_posts.sql")),
+    (16, "debug_files", include_str!("../../../migrations/16_debug_files.sql")),
 ];
 const IDS_PER_STATEMENT: usize = 500;
 /// A file takes whole pages of this size.

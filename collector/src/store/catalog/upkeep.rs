@@ -76,6 +76,7 @@ impl Catalog {
         let sql = format!(
             "SELECT id, '' FROM segments WHERE id IN ({numbers})
              UNION ALL SELECT id, '' FROM objects WHERE id IN ({numbers})
+             UNION ALL SELECT object_id, '' FROM debug_files WHERE object_id IN ({numbers})
              UNION ALL SELECT CAST(0 AS BIGINT), path FROM garbage WHERE path IN ({})",
             paths(&ids)
         );
@@ -90,7 +91,8 @@ impl Catalog {
     /// Whether a new query could find it.
     pub(in crate::store) async fn is_in_use(&self, id: ObjectId) -> Result<bool> {
         let sql =
-            "SELECT id FROM segments WHERE id = $1 UNION ALL SELECT id FROM objects WHERE id = $1";
+            "SELECT id FROM segments WHERE id = $1 UNION ALL SELECT id FROM objects WHERE id = $1
+             UNION ALL SELECT object_id FROM debug_files WHERE object_id = $1";
         Ok(sqlx::query(sql).bind(id.number).fetch_optional(&self.readers).await?.is_some())
     }
 

@@ -86,7 +86,11 @@ impl Site {
     async fn open(directory: &Path, backends: &Backends) -> Self {
         let metrics = Metrics::register(&mut Registry::default());
         let store = Arc::new(Store::open(directory, backends, metrics.clone()).await.unwrap());
-        let querier = Querier::new(store.clone(), metrics);
+        let querier = Querier::new(
+            store.clone(),
+            crate::symbols::Symbols::new(store.clone(), None, None),
+            metrics,
+        );
         let series_cache =
             SeriesCache::new(SeriesLimits::default(), store.memory.series_cache_bytes);
         let worker = Worker::start(store.memory.compaction_bytes);

@@ -1,0 +1,42 @@
+//! Debug files over gRPC.
+
+use futures_util::{StreamExt, TryStreamExt, future, stream};
+use pilotlight_proto::v1::symbol_service_server::SymbolService;
+use pilotlight_proto::v1::{
+    DebugFilePiece, FindDebugFileRequest, FindDebugFileResponse, ListMissingSymbolsRequest,
+    MissingSymbols, UploadDebugFileResponse,
+};
+use tonic::{Request, Response, Result, Streaming};
+
+use crate::query::{Querier, Selection};
+use crate::symbols::Expected;
+
+#[tonic::async_trait]
+impl SymbolService for Querier {
+    async fn find_debug_file(
+        &self,
+        request: Request<FindDebugFileRequest>,
+    ) -> Result<Response<FindDebugFileResponse>> {
+        let file = self.symbols.find(&request.get_ref().build_id).await?;
+        Ok(Response::new(FindDebugFileResponse { file }))
+    }
+
+    async fn upload_debug_file(
+        &self,
+        request: Request<Streaming<DebugFilePiece>>,
+    ) -> Result<Response<UploadDebugFileResponse>> {
+        let mut rest = request.into_inner();
+        let first = rest.message().await?.unwrap_or_default();
+        let expected = Expected { bytes: Some(first.file_bytes), build_id: None };
+        let pieces = stream::once(future::ok(first)).chain(rest).map_ok(|piece| piece.data);
+        self.symbols.take(expected, pieces.boxed()).await.map(Response::new)
+    }
+
+    async fn list_missing_symbols(
+        &self,
+        request: Request<ListMissingSymbolsRequest>,
+    ) -> Result<Response<MissingSymbols>> {
+        let ListMissingSymbolsRequest { query, from, to } = request.into_inner();
+        Ok(Response::new(self.missing_symbols(&Selection::parse(&query, &from, &to)?).await?))
+    }
+}
