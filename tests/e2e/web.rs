@@ -176,9 +176,14 @@ fn add<'a>(
         let stack = folded.split(';').fold(StackId::ROOT, |callers, function| {
             let kind =
                 if callers == StackId::ROOT { FrameKind::Process } else { FrameKind::Native };
-            let (module, file, line) =
-                if function == "parse" { ("libparse.so", "src/parse.c", 42) } else { ("", "", 0) };
+            let (module, file, line) = match function {
+                "parse" => ("libparse.so", "src/parse.c", 42),
+                "[libz.so+0x1a2b]" => ("libz.so", "", 0),
+                _ => ("", "", 0),
+            };
+            let build_id = if module == "libz.so" { "5eed" } else { "" };
             let frame = block.stacks.frame(&Frame {
+                build_id,
                 function,
                 kind,
                 module,

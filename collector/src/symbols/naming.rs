@@ -93,7 +93,8 @@ impl Naming {
     /// Mends the share of named frames in the merge of the blocks and sums that have been named. It
     /// goes by proportion, since agents count frames before samples are sifted or weighed.
     pub(crate) fn mend_completeness(&self, profile: &mut Profile) {
-        if let [named @ 1.., rest] = self.state.lock().frames {
+        let [named, rest] = self.state.lock().frames;
+        if named > 0 {
             profile.scale_frames_without_symbols(Fraction::new(rest, named.saturating_add(rest)));
         }
     }

@@ -14,6 +14,8 @@ test("targets with losses or errors come first, and lead to their profile and to
     `${ODD_CONTAINER} | node-1 | – | – | – | Capture`,
   ]);
   await expect(ui.figure("Incomplete")).toHaveText("2");
+  await page.getByText("Which files have lacked names").click();
+  await ui.expectRows("Unnamed files", [/^libz.so \| [\d.]+% \| [\d.]+% \| 5eed \| shop\/web$/]);
   await ui.expectAccessible();
   await page.getByRole("link", { name: "web-2 / app" }).click();
   await expect(ui.figure("CPU time")).toHaveText("30 s");

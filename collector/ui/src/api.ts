@@ -1,7 +1,7 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
 import { contentsOf } from "./file/opened";
-import type { Capture, Captures, CaptureTimeline, Failure, Functions, JudgedRollouts, KillAccount, Known, MemoryOverview, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
+import type { Capture, Captures, CaptureTimeline, Failure, Functions, JudgedRollouts, KillAccount, Known, MemoryOverview, MissingSymbols, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -59,6 +59,7 @@ export const fetchTimelines = get<Timelines>("timeline");
 export const fetchOverview = get<Overview>("overview");
 export const fetchMemory = get<MemoryOverview>("memory");
 export const fetchThrottling = get<Throttling>("throttling");
+export const fetchMissingSymbols = get<MissingSymbols>("symbols/missing");
 export const fetchKnown = get<Known>("labels");
 export const fetchRollouts = get<Rollouts>("rollouts");
 export const fetchRegressions = get<JudgedRollouts>("regressions");

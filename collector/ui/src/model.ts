@@ -25,6 +25,7 @@ export type Timelines = Schemas["Timeline"];
 export type Overview = Schemas["Overview"];
 export type Growth = Pick<Overview, "rate" | "rate_before" | "change">;
 
+export type MissingSymbols = Schemas["MissingSymbols"];
 export type Throttling = Schemas["Throttling"];
 export type Contention = Schemas["CpuContention"];
 

@@ -70,7 +70,7 @@ fn compacted_blocks_are_named() {
     assert_eq!(only_stack(&collector, "web"), expected(&build));
     let (_, body) = collector.get("/api/v1/timeline?query=cpu&from=30d&function=mix").unwrap();
     let timeline: Value = serde_json::from_str(&body).unwrap();
-    assert_eq!(timeline["series"][0]["total"], 10 * PERIOD, "{body:.600}");
+    assert_eq!(timeline["lines"][0]["total"], 10 * PERIOD, "{body:.600}");
     let missing = json(&collector, &["symbols", "missing", "--from", "30d"]);
     assert_eq!(missing["files"].as_array().unwrap().len(), 1, "{missing}");
 }

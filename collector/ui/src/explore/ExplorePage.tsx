@@ -15,12 +15,16 @@ import { navigate, useView } from "../page/useView";
 import { pageOf } from "../page/view";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
 import { revisionOf, useProfile } from "../profile/useProfile";
+import { UnnamedFiles } from "../symbols/UnnamedFiles";
 import { isIdleWarning, isOfWaits } from "../waits/classes";
 import { Findings } from "../waits/Findings";
 import { hasThrottling, loadThrottling } from "../waits/throttling";
 import { WaitChips } from "../waits/WaitChips";
 import { QueryBar } from "./QueryBar";
 import { Trend } from "./Trend";
+
+/** Nearly every profile has a few unnamed frames, in a library of the distribution. */
+const NEARLY_ALL = 0.99;
 
 export function ExplorePage({ needsToken }: { needsToken: boolean }) {
   const view = useView();
@@ -49,6 +53,7 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
             <Link class="button" to={pageOf(view, "captures", { query })} title="Take a closer profile now">Capture</Link>
             <Downloads downloads={hasStacks(loaded) ? formatsOf((format) => url("profile", { ...shown, format })) : []} />
           </Summary>
+          {(loaded.profile.completeness.named ?? 1) < NEARLY_ALL && <UnnamedFiles of={shown} title="Which files lack names?" />}
           <AboutResident type={loaded.profile.type} />
           {throttling && <Findings found={throttling} query={shown.query} />}
           {contention.error !== undefined && <p class="notice failed" role="alert"><b>Cannot show CPU throttling:</b> <bdi>{contention.error}</bdi></p>}

@@ -16,10 +16,12 @@ import { usePolled } from "../page/usePolled";
 import { useView } from "../page/useView";
 import { pageOf } from "../page/view";
 import { explainWaiting } from "../page/waiting";
+import { UnnamedFiles } from "../symbols/UnnamedFiles";
 import "./targets.css";
 
 const ROWS = 100;
 const AGENT_ROWS = 8;
+const LATELY = { query: "cpu", from: "15m", to: "now" };
 
 /** A smaller difference between two clocks is not worth a word. */
 const NOTABLE_SKEW_SECONDS = 5;
@@ -53,6 +55,7 @@ export function TargetsPage({ needsToken }: { needsToken: boolean }) {
       </Heading>
       <Progress of={loaded} what="the targets" />
       {data && data.agents.length > 0 && <Agents {...data} />}
+      {data && !waiting && <UnnamedFiles of={LATELY} title="Which files have lacked names in the last 15 minutes?" />}
       {data && !waiting && <Containers {...data} />}
       {waiting && <Explained explanation={waiting} needsToken={needsToken} />}
     </main>
