@@ -21,6 +21,7 @@ mod store;
 mod symbols;
 mod text;
 mod tls;
+mod watches;
 mod webhook;
 mod working_sets;
 
@@ -37,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{AccessError, routes};
 use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
+pub use crate::api::http::captures::capture_list;
 use crate::captures::Captures;
 use crate::ingest::Ingest;
 use crate::jobs::{Jobs, Stuck};
@@ -56,6 +58,7 @@ use crate::symbols::Symbols;
 pub use crate::symbols::{NewReader, SymbolServers, SymbolServersError};
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
+pub use crate::watches::{WatchError, Watches};
 pub use crate::webhook::{Webhook, WebhookError};
 
 /// How long requests get to finish once the collector is told to stop.
@@ -85,6 +88,8 @@ pub struct Config {
     pub debug_file_reader: Option<NewReader>,
     /// Are asked for the debug files of unnamed frames.
     pub symbol_servers: Option<SymbolServers>,
+    /// The selectors and functions whose cores `/metrics` gives.
+    pub watches: Option<Watches>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -115,6 +120,7 @@ pub struct Collector {
     metrics: Metrics,
     registry: Registry,
     webhook: Option<Webhook>,
+    watches: Option<Watches>,
 }
 
 impl Collector {
@@ -149,7 +155,17 @@ impl Collector {
         };
         let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
         let symbols = Symbols::new(store.clone(), config.debug_file_reader, config.symbol_servers);
-        Ok(Self { listener, gate, tls, store, symbols, metrics, registry, webhook: config.webhook })
+        Ok(Self {
+            listener,
+            gate,
+            tls,
+            store,
+            symbols,
+            metrics,
+            registry,
+            webhook: config.webhook,
+            watches: config.watches,
+        })
     }
 
     /// Refuses the connections of all but these users of this machine. It must listen on loopback.
@@ -183,15 +199,20 @@ impl Collector {
 
     /// Serves until `shutdown` is cancelled, then lets running requests finish.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { listener, gate, tls, store, symbols, metrics, mut registry, webhook } = self;
+        let Self { listener, gate, tls, store, symbols, metrics, mut registry, webhook, watches } =
+            self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
         let querier = Querier::new(store.clone(), symbols.clone(), metrics.clone());
+        let mut for_readers = Registry::default();
+        watches.iter().for_each(|watches| watches.register(&mut for_readers));
+        let watching = watches.map(|watches| (watches, querier.clone(), metrics.clone()));
         let insights = Insights::new(
             store.clone(),
             querier.clone(),
             metrics.clone(),
             &mut registry,
+            for_readers,
             webhook.clone(),
         );
         let captures = Captures::new(store.clone(), querier.clone(), metrics.clone(), &shutdown);
@@ -215,6 +236,11 @@ impl Collector {
         if let Some(webhook) = webhook {
             jobs.spawn("kills", JOB_STUCK, (kills.clone(), webhook), |(kills, webhook)| {
                 kills.announce(webhook).boxed()
+            });
+        }
+        if let Some(watching) = watching {
+            jobs.spawn("watches", JOB_STUCK, watching, |(watches, querier, metrics)| {
+                watches.follow(querier, metrics).boxed()
             });
         }
         if let Some(keys) = gate.keys.clone() {

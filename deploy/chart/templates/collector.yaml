@@ -71,6 +71,9 @@ spec:
             {{- with $collector.symbolServers }}
             - {{ print "--symbol-servers=" (join "," .) | quote }}
             {{- end }}
+            {{- if $collector.watches }}
+            - --watches=/etc/pilotlight/watches/watches.yaml
+            {{- end }}
             {{- range $collector.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -119,7 +122,14 @@ spec:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
             {{- end }}
+            {{- if $collector.watches }}
+            - {name: watches, mountPath: /etc/pilotlight/watches, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $collector.watches }}
+        - name: watches
+          configMap: {name: {{ include "pilotlight.name" . }}-watches}
+        {{- end }}
         {{- if not $catalog.secretName }}
         - name: data
           {{- if $collector.persistence.enabled }}
