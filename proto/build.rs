@@ -6,7 +6,7 @@ use std::{env, io};
 
 use tonic_prost_build::Builder;
 
-const FILES: [&str; 15] = [
+const FILES: [&str; 16] = [
     "pilotlight/v1/advice.proto",
     "pilotlight/v1/block.proto",
     "pilotlight/v1/capture.proto",
@@ -20,6 +20,7 @@ const FILES: [&str; 15] = [
     "pilotlight/v1/query.proto",
     "pilotlight/v1/rounds.proto",
     "pilotlight/v1/rules.proto",
+    "pilotlight/v1/symbols.proto",
     "pilotlight/v1/throttling.proto",
     "pprof/pprof.proto",
 ];
@@ -28,7 +29,7 @@ const IN_JSON: &str = "ListRolloutsResponse Rollout Judgement Evidence Change St
                        Capture CaptureTarget TargetCounts EventResult OriginalFile KillAccount \
                        MemoryLevel MemoryKind MemoryRanking MemorySuspect KillVictim Replica NextStep \
                        Throttling CpuContention ThrottledWorkload ThrottlingStep ThrottledContainer TimeShare \
-                       Price Costs Cost Advice Finding";
+                       Price Costs Cost Advice Finding MissingSymbols UnnamedFile";
 /// Their fields that the API's `capture_view` gives in another form.
 const NOT_IN_JSON: &str = "Capture.state Capture.created_unix_nanos Capture.deadline_unix_nanos \
     Capture.targets CaptureTarget.state CaptureTarget.started_unix_nanos CaptureTarget.ended_unix_nanos";

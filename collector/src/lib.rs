@@ -20,6 +20,7 @@ mod rollouts;
 mod server;
 mod source;
 mod store;
+mod symbols;
 mod text;
 mod tls;
 mod watches;
@@ -59,6 +60,8 @@ use crate::store::Store;
 pub use crate::store::{
     Backends, Bounds, MaxSize, Orphans, StoreError, TierSize, Verification, delete_orphans, verify,
 };
+use crate::symbols::Symbols;
+pub use crate::symbols::{NewReader, SymbolServers, SymbolServersError};
 use crate::tls::Tls;
 pub use crate::tls::{TlsError, TlsFiles};
 pub use crate::watches::{WatchError, Watches};
@@ -89,6 +92,10 @@ pub struct Config {
     pub webhook: Option<Webhook>,
     pub source_hosts: SourceHosts,
     pub prices: Prices,
+    /// Without it, debug files are refused, and name nothing.
+    pub debug_file_reader: Option<NewReader>,
+    /// Are asked for the debug files of unnamed frames.
+    pub symbol_servers: Option<SymbolServers>,
     /// The selectors and functions whose cores `/metrics` gives.
     pub watches: Option<Watches>,
 }
@@ -117,6 +124,7 @@ pub struct Collector {
     gate: Gate,
     tls: Option<Tls>,
     store: Arc<Store>,
+    symbols: Arc<Symbols>,
     metrics: Metrics,
     registry: Registry,
     webhook: Option<Webhook>,
@@ -157,11 +165,13 @@ impl Collector {
         };
         let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
         let repositories = Repositories::new(config.source_hosts);
+        let symbols = Symbols::new(store.clone(), config.debug_file_reader, config.symbol_servers);
         Ok(Self {
             listener,
             gate,
             tls,
             store,
+            symbols,
             metrics,
             registry,
             webhook: config.webhook,
@@ -207,6 +217,7 @@ impl Collector {
             gate,
             tls,
             store,
+            symbols,
             metrics,
             mut registry,
             webhook,
@@ -216,7 +227,8 @@ impl Collector {
         } = self;
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
-        let querier = Querier::new(store.clone(), metrics.clone()).with_prices(prices);
+        let querier =
+            Querier::new(store.clone(), symbols.clone(), metrics.clone()).with_prices(prices);
         let mut for_readers = Registry::default();
         watches.iter().for_each(|watches| watches.register(&mut for_readers));
         let watching = watches.map(|watches| (watches, querier.clone(), metrics.clone()));
@@ -244,6 +256,8 @@ impl Collector {
         });
         jobs.spawn("compaction", JOB_STUCK, store.clone(), |store| store.keep_compacted().boxed());
         jobs.spawn("garbage", JOB_STUCK, store.clone(), |store| store.take_out_garbage().boxed());
+        jobs.spawn("symbols", JOB_STUCK, symbols.clone(), |symbols| symbols.keep_tidy().boxed());
+        jobs.spawn("debuginfod", JOB_STUCK, symbols, |symbols| symbols.ask_servers().boxed());
         if let Some(webhook) = webhook {
             jobs.spawn("kills", JOB_STUCK, (kills.clone(), webhook), |(kills, webhook)| {
                 kills.announce(webhook).boxed()

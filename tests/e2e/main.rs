@@ -47,6 +47,7 @@ mod symbols;
 mod terminal;
 mod unwinding;
 mod upgrade;
+mod uploads;
 mod volumes;
 mod waits;
 mod web;

@@ -17,6 +17,7 @@ use pilotlight_proto::v1::kill_service_server::KillServiceServer;
 use pilotlight_proto::v1::query_service_server::QueryServiceServer;
 use pilotlight_proto::v1::rounds_service_server::RoundsServiceServer;
 use pilotlight_proto::v1::rule_service_server::RuleServiceServer;
+use pilotlight_proto::v1::symbol_service_server::SymbolServiceServer;
 use pilotlight_proto::{DESCRIPTORS, MAX_DELIVERY_BYTES, MAX_REQUEST_BYTES};
 use prometheus_client::registry::Registry;
 use tonic::service::Routes;
@@ -27,7 +28,7 @@ use super::http::download::MEDIA_TYPES;
 use super::http::question::{Graph, Table};
 use super::http::{
     analysis, budget, captures, files, function, lists, memory, overview, probes, savings, session,
-    throttling, timeline,
+    symbols, throttling, timeline,
 };
 use super::openapi::{named, named_as, with_document};
 use super::{grafana, mcp, pyroscope};
@@ -99,6 +100,7 @@ fn grpc(
     };
     Routes::new(AgentServiceServer::new(ingest.clone()))
         .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(SymbolServiceServer::new(querier.clone()))
         .add_service(QueryServiceServer::new(querier))
         .add_service(InsightServiceServer::new(insights))
         .add_service(KillServiceServer::new(kills))
@@ -164,6 +166,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
     let throttling = named("getThrottling", "CPU limits, throttling, pressure and neighbours");
     let costs = named("getCosts", "What CPU time and memory cost in a month");
     let advice = named("getAdvice", "Well-known ways in which workloads waste CPU time");
+    let missing = named("listMissingSymbols", "The files whose frames have no names, by cost");
     ApiRouter::new()
         .api_route("/api/v1/series", get(lists::series, series))
         .api_route("/api/v1/labels", get(lists::labels, labels))
@@ -175,6 +178,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
         .api_route("/api/v1/throttling", get(throttling::get, throttling))
         .api_route("/api/v1/costs", get(savings::costs, costs))
         .api_route("/api/v1/advice", get(savings::advice, advice))
+        .api_route("/api/v1/symbols/missing", get(symbols::missing, missing))
 }
 
 fn of_profiles() -> ApiRouter<analysis::Sources> {

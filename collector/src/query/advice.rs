@@ -58,7 +58,7 @@ impl Querier {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Finding>> {
         let selection = of_workload(all, labels)?;
-        let scan = Scan::open(&self.store, &selection, Needs::default()).await?;
+        let scan = Scan::open(self, &selection, Needs::default()).await?;
         let mut profile = merge::merge(&scan, Merging::ForGraph).await?;
         let (reading, more) = self.finish(&scan);
         if reading.is_partial {

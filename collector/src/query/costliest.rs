@@ -182,7 +182,10 @@ pub(super) async fn costliest(
 }
 
 async fn from_lists(scan: &Arc<Scan>, costs: Costs) -> Result<Costs> {
-    let has_lists = |block: &&ScanBlock| Costliest::section(&block.costliest).is_some();
+    let outdated = outdated_lists(scan).await?;
+    let has_lists = |block: &&ScanBlock| {
+        Costliest::section(&block.costliest).is_some() && !outdated.contains(&block.row.id)
+    };
     let (listed, unlisted): (Vec<_>, Vec<_>) =
         scan.wanted_blocks().into_iter().partition(has_lists);
     let (mut costs, listed_sums) = add_lists(scan, costs, &listed).await?;
@@ -211,6 +214,31 @@ async fn from_lists(scan: &Arc<Scan>, costs: Costs) -> Result<Costs> {
     }
     let part = Unlisted { partitions: read, listed: listed.iter().map(|it| it.row.id).collect() };
     scan.feed_sums(costs, &Feeding { only: Some(part.into()), ..Feeding::ALL }).await
+}
+
+/// The blocks whose lists have functions without a name that a debug file now gives one.
+async fn outdated_lists(scan: &Arc<Scan>) -> Result<HashSet<BlockId>> {
+    if !scan.naming.has_debug_files() {
+        return Ok(HashSet::new());
+    }
+    let listing = scan.clone();
+    let by_build = move || {
+        let mut blocks = HashMap::<String, Vec<BlockId>>::new();
+        for block in listing.wanted_blocks() {
+            // A list that is damaged is reported when it is added up.
+            let Some(Ok(inflated)) = Costliest::section(&block.costliest).map(inflate) else {
+                continue;
+            };
+            for build in Costliest::decode(&inflated).map_or(Vec::new(), |list| list.unnamed_builds)
+            {
+                blocks.entry(build.into()).or_default().push(block.row.id);
+            }
+        }
+        blocks
+    };
+    let (blocks, _) = memory::blocking(by_build).await?;
+    let named = scan.naming.with_files(&Vec::from_iter(blocks.keys().map(String::as_str))).await?;
+    Ok(named.iter().filter_map(|build| blocks.get(build)).flatten().copied().collect())
 }
 
 /// Also gives the sum of each partition that the lists stand for.

@@ -14,6 +14,7 @@ mod grouping;
 mod known;
 mod line;
 mod merge;
+mod missing;
 mod overview;
 mod rates;
 mod scan;
@@ -49,6 +50,7 @@ pub(crate) use self::timelines::Timelines;
 use crate::memory::{self, Pool, Reservation, Shortage};
 use crate::metrics::Metrics;
 use crate::store::{MAX_READ_TIME, Store, StoreError};
+use crate::symbols::Symbols;
 
 type Result<T, E = QueryError> = std::result::Result<T, E>;
 
@@ -155,13 +157,14 @@ impl Merged {
 #[derive(Clone, Debug)]
 pub(crate) struct Querier {
     store: Arc<Store>,
+    pub(crate) symbols: Arc<Symbols>,
     metrics: Metrics,
     pub(crate) prices: Arc<Prices>,
 }
 
 impl Querier {
-    pub(crate) fn new(store: Arc<Store>, metrics: Metrics) -> Self {
-        Self { store, metrics, prices: Arc::default() }
+    pub(crate) fn new(store: Arc<Store>, symbols: Arc<Symbols>, metrics: Metrics) -> Self {
+        Self { store, symbols, metrics, prices: Arc::default() }
     }
 
     pub(crate) fn with_prices(self, prices: Prices) -> Self {
@@ -269,7 +272,7 @@ impl Querier {
         needs: Needs<'_>,
         work: impl AsyncFnOnce(Arc<Scan>) -> Result<T>,
     ) -> Result<T> {
-        let work = async { work(Scan::open(&self.store, selection, needs).await?).await };
+        let work = async { work(Scan::open(self, selection, needs).await?).await };
         tokio::time::timeout(MAX_READ_TIME, work).await.map_err(|_| {
             let seconds = MAX_READ_TIME.as_secs();
             QueryError::TooLarge(format!("the query is over the limit of {seconds} seconds"))

@@ -36,6 +36,7 @@ export type Cost = Schemas["Cost"];
 export type Advice = Schemas["Advice"];
 export type Finding = Schemas["Finding"];
 
+export type MissingSymbols = Schemas["MissingSymbols"];
 export type Throttling = Schemas["Throttling"];
 export type Contention = Schemas["CpuContention"];
 

@@ -86,6 +86,9 @@ spec:
             {{- if $sourceTokens }}
             - --source-token-file=/etc/pilotlight/source/tokens
             {{- end }}
+            {{- with $collector.symbolServers }}
+            - {{ print "--symbol-servers=" (join "," .) | quote }}
+            {{- end }}
             {{- if $collector.watches }}
             - --watches=/etc/pilotlight/watches/watches.yaml
             {{- end }}
@@ -132,7 +135,7 @@ spec:
             {{- if not $catalog.secretName }}
             - {name: data, mountPath: /var/lib/pilotlight}
             {{- end }}
-            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables
+            - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables, and for debug files
             - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
             {{- if $sourceTokens }}
             - {name: source, mountPath: /etc/pilotlight/source, readOnly: true}
@@ -157,7 +160,7 @@ spec:
           {{- end }}
         {{- end }}
         - name: tmp
-          emptyDir: {sizeLimit: 1Gi}
+          emptyDir: {sizeLimit: 5Gi}
         - name: tokens
           secret:
             secretName: {{ include "pilotlight.tokenSecret" . | quote }}
@@ -165,7 +168,7 @@ spec:
             {{- if not .Values.tokens.existingSecret }}
             # Naming the keys holds the pod back until the Job has made them.
             items:
-              {{- range list "agent" "push" "read" "capture" }}
+              {{- range list "agent" "push" "read" "capture" "symbols" }}
               - {key: {{ . }}, path: {{ . }}}
               {{- end }}
             {{- end }}

@@ -19,7 +19,7 @@ use super::secrets::{ROLES, Secrets, token};
 use super::{request, status};
 use crate::batches::{batch, block};
 
-const OPEN: &[&str] = &["nobody", "stranger", "agent", "push", "read", "capture"];
+const OPEN: &[&str] = &["nobody", "stranger", "agent", "push", "read", "capture", "symbols"];
 const ANY_ROLE: &[&str] = &ROLES;
 const READERS: &[&str] = &["read", "capture"];
 
@@ -47,6 +47,7 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/costs", READERS),
     ("GET", "/api/v1/advice", READERS),
     ("POST", "/mcp", READERS),
+    ("GET", "/api/v1/symbols/missing", READERS),
     ("GET", "/api/v1/labels", READERS),
     ("GET", "/api/v1/rollouts", READERS),
     ("GET", "/api/v1/regressions", READERS),
@@ -96,6 +97,9 @@ const RPCS: &[(&str, &[&str])] = &[
     ("/pilotlight.v1.InsightService/SplitProfile", READERS),
     ("/pilotlight.v1.InsightService/GetAdvice", READERS),
     ("/pilotlight.v1.InsightService/GetCosts", READERS),
+    ("/pilotlight.v1.SymbolService/FindDebugFile", &["symbols"]),
+    ("/pilotlight.v1.SymbolService/UploadDebugFile", &["symbols"]),
+    ("/pilotlight.v1.SymbolService/ListMissingSymbols", READERS),
     ("/pilotlight.v1.RuleService/StartRuleCapture", &["agent"]),
     ("/pilotlight.v1.KillService/GetKillAccount", READERS),
     ("/pilotlight.v1.CaptureService/StartCapture", &["capture"]),
@@ -134,6 +138,7 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     let needs_more = path.to_lowercase().contains("capture")
         || path.contains("/file/")
         || ["/api/v1/function", "/api/v1/source"].contains(&path)
+        || path.ends_with("DebugFile")
         || path.contains("QuerierService/Select")
         || path.starts_with("/pyroscope/render")
         || ["/LabelValues", "/TotalByLabels", "/TakeOrders", "Rounds", "/GetKillAccount"]

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use pilotlight_profile::debug_files::{CodeAddress, Symbol};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -28,6 +29,10 @@ pub(crate) enum Request {
     Allocator,
     /// Comes with the file. The answer is the commit that it was built from, if it is Go's.
     GoBuild,
+    /// Comes with an uploaded debug file. The answer is what it is of, if it is sound.
+    Inspect,
+    /// Comes with an uploaded debug file, which stays open until one with another `key` comes.
+    Addresses { key: u64, with_lines: bool, addresses: Vec<CodeAddress> },
     /// Has no answer.
     Forget(u32),
 }
@@ -56,16 +61,11 @@ pub(crate) enum Position<Text = String> {
     /// The function, then each call inlined in it.
     Named(Box<[Symbol<Text>]>),
     /// The start of its function where that is known, so that a function's samples stay together.
-    Unnamed { address: u64 },
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Symbol<Text = String> {
-    pub(crate) function: Text,
-    pub(crate) file: Text,
-    pub(crate) line: u32,
-    pub(crate) start_line: u32,
-    pub(crate) is_go: bool,
+    Unnamed {
+        address: u64,
+        /// How many bytes after that the instruction is. `None` if `address` is a bare offset.
+        to_instruction: Option<u32>,
+    },
 }
 
 pub(crate) fn send(

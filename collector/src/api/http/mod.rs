@@ -17,6 +17,7 @@ pub(crate) mod probes;
 pub(crate) mod question;
 pub(crate) mod savings;
 pub(crate) mod session;
+pub(crate) mod symbols;
 pub(crate) mod throttling;
 pub(crate) mod timeline;
 
