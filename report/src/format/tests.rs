@@ -9,6 +9,7 @@ use pilotlight_proto::pprof;
 use prost::Message;
 
 use super::*;
+use crate::quantity;
 
 fn bytes(profile: &Profile, format: Format) -> Vec<u8> {
     let mut out = Vec::new();
