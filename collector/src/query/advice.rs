@@ -34,7 +34,8 @@ impl Querier {
             }
             let mut findings = Vec::new();
             for workload in &all {
-                findings.extend(self.advise(selection, &workload.labels, &mut warnings).await?);
+                let advise = self.advise(selection, &workload.labels, &mut warnings);
+                findings.extend(Box::pin(advise).await?);
             }
             let cores = |finding: &Finding| finding.cores.unwrap_or(0.0);
             findings.sort_by(|a, b| cores(b).total_cmp(&cores(a)));

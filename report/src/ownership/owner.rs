@@ -118,6 +118,9 @@ fn native<'a>(frame: &Frame<'a>) -> Owner<'a> {
     if frame.module.contains("/lib-dynload/") || module == "libjava.so" {
         return Owner::Libc;
     }
+    if let Some((name, _)) = module.split_once(".cpython-") {
+        return Owner::Library(name.trim_start_matches('_'));
+    }
     if module.ends_with(".so") || module.contains(".so.") || module.ends_with(".node") {
         return Owner::Package(module.split('.').next().unwrap_or(module));
     }
@@ -174,7 +177,8 @@ fn go<'a>(&Frame { function, file, module, .. }: &Frame<'a>) -> Owner<'a> {
         let is_runtime = package.starts_with("runtime") || package.starts_with("internal/");
         return if is_runtime { Owner::Runtime } else { Owner::Standard(package) };
     }
-    let end = package.match_indices('/').nth(2).map_or(package.len(), |(slash, _)| slash);
+    let has_owner = ["github.com/", "gitlab.com/", "golang.org/x/"].iter().any(|it| package.starts_with(it));
+    let end = package.match_indices('/').nth(1 + usize::from(has_owner)).map_or(package.len(), |(slash, _)| slash);
     let repository = &package[..end];
     let is_dependency =
         file.contains("@v") || file.contains("/vendor/") || known::GO_LIBRARIES.begin(function);
@@ -221,7 +225,8 @@ fn python(file: &str, holds_packages: impl Fn(&str) -> bool) -> Owner<'_> {
             || known::PYTHON_INSTALLED_LIBRARIES.contains(name);
         return if is_known { Owner::Library(name) } else { Owner::Package(name) };
     }
-    if file.starts_with("<frozen ")
+    // Such as `<frozen os>`, or `<attrs generated init>`.
+    if file.starts_with('<') && file.contains(' ')
         || file.contains("/lib/python")
         || file.contains("/lib64/python")
     {

@@ -64,7 +64,8 @@ impl Sources {
         T: Send + 'static,
         F: Future<Output = Result<T, Status>> + Send + 'static,
     {
-        let attempt = move || memory::on_own_thread(work(self.clone(), asked.clone()));
+        // A query's future is too large to be moved about on the stack.
+        let attempt = move || memory::on_own_thread(Box::pin(work(self.clone(), asked.clone())));
         self.querier.within_budget(attempt).await?.0.map_err(QueryError::from)?
     }
 
