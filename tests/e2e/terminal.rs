@@ -155,6 +155,21 @@ fn namespace_narrows_queries_and_lists() {
     assert!(page.contains("did you mean namespace="), "{page}");
 }
 
+/// kubectl would keep to that namespace, so its user is told. No cluster is needed for that.
+#[test]
+fn context_with_a_namespace_gets_a_note() {
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    let text = "{current-context: own, contexts: [{name: own, context: {cluster: none, user: none, namespace: shop}}]}";
+    std::fs::write(&kubeconfig, text).unwrap();
+    let is_told = |words: &[&str]| {
+        let ran =
+            Command::new(BINARY).args(words).arg("--kubeconfig").arg(kubeconfig.path()).output();
+        String::from_utf8(ran.unwrap().stderr).unwrap().contains("every namespace (-n shop keeps")
+    };
+    assert!(is_told(&["query"]) && is_told(&["targets"]) && is_told(&["regressions"]));
+    assert!(!is_told(&["query", "-A"]) && !is_told(&["query", "{namespace=\"bank\"}"]));
+}
+
 #[test]
 fn bash_and_kubectl_complete_words() {
     let directory = tempfile::tempdir().unwrap();

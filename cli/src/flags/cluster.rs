@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kube::Client;
+use kube::config::Kubeconfig;
 use pilotlight_client::cluster::{self, is_name};
 
 /// Whether kubectl ran this program. It finds its plugins by the names of their files.
@@ -38,6 +39,15 @@ impl ClusterFlags {
 
     pub(crate) async fn client(&self) -> Result<Client> {
         cluster::client(self.kubeconfig.as_deref(), self.context.clone()).await
+    }
+
+    /// The namespace that the context names. It runs no login program, as a client would, and
+    /// leaves what is wrong with the kubeconfig for [`Self::client`] to say.
+    pub(super) fn context_namespace(&self) -> Option<String> {
+        let file =
+            self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?;
+        let name = self.context.clone().or(file.current_context)?;
+        file.contexts.into_iter().find(|context| context.name == name)?.context?.namespace
     }
 
     /// These flags as a shell would take them, each after a space.

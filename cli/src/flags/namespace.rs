@@ -5,7 +5,7 @@ use pilotlight_profile::Selector;
 
 use super::client::UserFlags;
 use super::cluster;
-use crate::{output, runtime};
+use crate::output;
 
 /// The label that `-n` is a condition on.
 pub(crate) const NAMESPACE: &str = "namespace";
@@ -49,12 +49,7 @@ impl NamespaceFlags {
         if self.namespace.is_some() || self.all_namespaces || !client.goes_through_kubernetes() {
             return;
         }
-        let of_context =
-            async { Ok(client.cluster.client().await?.default_namespace().to_owned()) };
-        // What is wrong with the kubeconfig is said when the collector is looked for.
-        if let Some(name) =
-            runtime::on_this_thread(of_context).ok().filter(|name| name != "default")
-        {
+        if let Some(name) = client.cluster.context_namespace().filter(|name| name != "default") {
             output::note(&format!(
                 "this is of every namespace (-n {name} keeps to your context's; -A drops this note)"
             ));

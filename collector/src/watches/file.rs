@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pilotlight_profile::Selector;
 use pilotlight_profile::labels::is_label_name;
+use pilotlight_profile::text::printable;
 use pilotlight_profile::time::parse_duration;
 use pilotlight_report::spelling::nearest;
 use serde_json::Value;
@@ -63,6 +64,9 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Watch>, String> {
             None => format!("it is not YAML: {error}"),
         }
     })?;
+    if root.is_null() {
+        return Err("it is empty (for no watches, write `watches: []`)".into());
+    }
     let entries = match fields(&root, &["watches"])?.get("watches") {
         Some(Value::Array(entries)) => entries,
         Some(Value::Null) => return Ok(Vec::new()),
@@ -115,9 +119,8 @@ fn watch(entry: &Value) -> Result<Watch, String> {
     let fields = fields(entry, &KEYS)?;
     let text = |key: &str| fields.get(key).map(|value| text_of(key, value)).transpose();
     let name = text("name")?.ok_or("it has no name (give it one, for the label `watch`)")?;
-    let fits = |c: char| c.is_alphanumeric() || "-_.:/ ".contains(c);
-    if name.len() > MAX_NAME_BYTES || !name.chars().all(fits) {
-        return Err(format!("a name has up to {MAX_NAME_BYTES} letters, digits, spaces and -_.:/"));
+    if name.len() > MAX_NAME_BYTES || printable(&name) != name {
+        return Err(format!("a name is one line of up to {MAX_NAME_BYTES} bytes (shorten it)"));
     }
     let selector = text("selector")?.ok_or("it has no selector (write `selector: cpu` for all)")?;
     let selector = selector.parse::<Selector>().map_err(|error| error.to_string())?;
@@ -223,7 +226,7 @@ mod tests {
             ("alert_over: 2", "window: 1h", "from 20s to 15m"),
             ("    self", "\tself", "line 5 has a tab"),
             ("over: 2", "over: 2\n  - {name: json, selector: cpu}", "two watches are named"),
-            (FILE, "", "keys are expected"),
+            (FILE, "", "it is empty"),
         ] {
             let said = parse(FILE.replace(right, wrong).as_bytes()).unwrap_err();
             assert!(said.contains(expected), "{wrong}: {said}");

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_compact::SECOND;
+use pilotlight_profile::text::printable;
 use pilotlight_profile::time::{TimeRange, nanos, timestamp};
 use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep};
@@ -69,7 +70,10 @@ impl Watches {
             failing.set(parsed.is_err().into());
             match parsed {
                 Ok(watches) => self.findings.replace_watches(watches),
-                Err(error) => tracing::error!("{error}; the earlier ones stay in force"),
+                Err(error) => tracing::error!(
+                    "{}; the earlier ones stay in force",
+                    printable(&error.to_string())
+                ),
             }
         });
         tokio::join!(changes, self.work_out(querier));
