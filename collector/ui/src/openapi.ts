@@ -415,6 +415,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/symbols/missing": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The files whose frames have no names, by cost */
+        get: operations["listMissingSymbols"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/targets": {
         parameters: {
             query?: never;
@@ -1012,6 +1029,17 @@ export interface components {
             /** @description Of the stack that has most of `bytes`, from root to leaf. `…` stands for frames that are left out. */
             stack: string[];
         };
+        /** @description The files in which a selection has frames without names. */
+        MissingSymbols: {
+            /** @description Up to 1,000, by `self_value` and then by `total_value`, the largest first. */
+            files: components["schemas"]["UnnamedFile"][];
+            /** @description Of the whole selection: a flow's sum, or a level's average. */
+            total: number;
+            /** @description The profile's type and unit, such as cpu and nanoseconds. */
+            type: string;
+            unit: string;
+            warnings: string[];
+        };
         NextStep: {
             /** @description For a POSIX shell. */
             command: string;
@@ -1305,6 +1333,20 @@ export interface components {
             /** @description Its label `thread`, which the threads of one pool share. */
             pool: string;
             process: string;
+        };
+        UnnamedFile: {
+            /** @description Empty if it has none, and then no upload can name it. */
+            build_id: string;
+            /** @description Whether a debug file is stored for it, which does not name these frames. */
+            has_debug_file: boolean;
+            /** @description The program's or the library's name. */
+            name: string;
+            /** @description The value of the samples that end in one of its unnamed frames. */
+            self_value: number;
+            /** @description The value of those that have any. */
+            total_value: number;
+            /** @description As `namespace/workload`. Up to 20, the costliest first. */
+            workloads: string[];
         };
         /** @description One line of a watch. An error is the last, and the watch can be opened again. */
         Update: components["schemas"]["Capture"] | components["schemas"]["Error"];
@@ -2555,6 +2597,39 @@ export interface operations {
                 };
             };
             403: components["responses"]["403"];
+            503: components["responses"]["503"];
+        };
+    };
+    listMissingSymbols: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The files whose frames have no names, by cost */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MissingSymbols"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
             503: components["responses"]["503"];
         };
     };
