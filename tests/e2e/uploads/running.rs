@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use pilotlight_profile::Block;
-use pilotlight_rig::{Collector, wait_until};
+use pilotlight_rig::{Agent, Collector, wait_for, wait_until};
 
 use super::{Build, assert_stored, download, frames, json, spelled};
+use crate::access::request;
+use crate::batches::BINARY;
 use crate::cluster::Cluster;
 
 /// The value of each sequence of the program's own frames. With a witness, it names the unnamed.
@@ -48,7 +50,7 @@ fn upload_names_what_an_agent_stored() {
     let mut cluster = Cluster::start();
     let agent = cluster.agent(&[]);
     let containers = [("stripped", "app"), ("whole", "whole/app")]
-        .map(|(name, path)| cluster.node.container(name).run(&build.path(path), &[]).unwrap());
+        .map(|(name, path)| cluster.node.container(name).run(build.path(path), &[]).unwrap());
     let started = Instant::now();
     let seconds = std::env::var("PILOTLIGHT_TEST_SECONDS").map_or(0, |text| text.parse().unwrap());
     std::thread::sleep(Duration::from_secs(seconds));
@@ -93,4 +95,32 @@ fn upload_names_what_an_agent_stored() {
         collector.restart().unwrap();
     }
     eprintln!("{total} ns in {} stacks, after {:?}", expected.len(), started.elapsed());
+}
+
+/// A capture is stored apart, and its profile, its timeline and a patch of that get the names too.
+#[test]
+fn upload_names_a_capture() {
+    let build = Build::new("-static");
+    let Cluster { node, collector } = &Cluster::start();
+    let _agent = Agent::start(BINARY, &node.socket(), &collector.url(), &[]).unwrap();
+    let pod = node.container("web").in_pod("shop", "web", "main");
+    let _container = pod.run(build.path("app"), &[]).unwrap();
+    let asked = serde_json::json!({"namespace": "shop", "duration": "2s", "frequency": 499});
+    let id = wait_for("the collector to know the pod", || {
+        let answer =
+            request("POST", &(collector.url() + "/api/v1/captures")).json(&asked).send()?;
+        Ok(answer.json::<serde_json::Value>()?["id"].as_str().map(str::to_owned))
+    })
+    .unwrap();
+    let get = |route: &str| collector.get(&format!("/api/v1/capture{route}id={id}")).unwrap().1;
+    wait_until("its end", || Ok(get("?").contains(r#""state":"finished""#))).unwrap();
+
+    let routes = ["/flamegraph?", "/profile?format=folded&patch_to=1s&", "/timeline?", "/trace?"];
+    for answer in routes.map(get) {
+        assert!(answer.contains("[app+0x") && !answer.contains("hash_rows"), "{answer:.600}");
+    }
+    assert_stored(collector, build.path("app.debug"));
+    for answer in routes.map(get) {
+        assert!(answer.contains("hash_rows"), "{answer:.600}");
+    }
 }

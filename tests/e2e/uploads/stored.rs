@@ -71,6 +71,10 @@ fn compacted_blocks_are_named() {
     let (_, body) = collector.get("/api/v1/timeline?query=cpu&from=30d&function=mix").unwrap();
     let timeline: Value = serde_json::from_str(&body).unwrap();
     assert_eq!(timeline["lines"][0]["total"], 10 * PERIOD, "{body:.600}");
+    let sides = [r#"cpu{workload="cart"}"#, r#"cpu{workload="web"}"#];
+    let mut compare = collector.client(&["diff", "--from", "30d", "--format", "svg"]);
+    let compared = output_of(compare.args(sides)).unwrap();
+    assert!(compared.contains("<title>mix"), "{compared}");
     let missing = json(&collector, &["symbols", "missing", "--from", "30d"]);
     assert_eq!(missing["files"].as_array().unwrap().len(), 1, "{missing}");
 }
