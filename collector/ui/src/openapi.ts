@@ -192,6 +192,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/file/function": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** The same for a function of a file */
+        post: operations["getFileFunction"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/file/functions": {
         parameters: {
             query?: never;
@@ -235,6 +252,23 @@ export interface paths {
         };
         /** A merged call tree, alone or beside a base */
         get: operations["getFlameGraph"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/function": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** One function's callers, callees and cost by line */
+        get: operations["getFunction"];
         put?: never;
         post?: never;
         delete?: never;
@@ -415,6 +449,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/source": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The source of one function's lines */
+        get: operations["getSource"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/targets": {
         parameters: {
             query?: never;
@@ -561,6 +612,11 @@ export interface components {
             /** @description Of all stacks. */
             whole_total: number;
         };
+        /** @description A caller or a callee, with the value of the stacks that have the call. */
+        Call: {
+            label: string;
+            value: number;
+        };
         Capture: {
             ago_nanos: number;
             cancelled: boolean;
@@ -703,6 +759,11 @@ export interface components {
             /** @description The middle of its last step. */
             until: string;
         };
+        /** @description A value without and with callees. */
+        Cost: {
+            self: number;
+            total: number;
+        };
         CostlyFunction: {
             label: string;
             /** @description Of the workload where it costs most. */
@@ -751,6 +812,19 @@ export interface components {
             samples: number;
             to: string;
         };
+        /** @description The source of those lines of a function that are in one file, or why there is none. */
+        Excerpt: {
+            /** @description As the function's lines name it. */
+            file: string;
+            /** @description The lines that have a cost and those around them, in order. */
+            lines: components["schemas"]["SourceLine"][];
+            /** @description Its path in the repository, if it was found there. */
+            path: string | null;
+            /** @description Why there are no lines, and what to do. */
+            problem: string | null;
+            /** @description The file at the revision, on the repository's host. Without `path`, it is a guess. */
+            url: string | null;
+        };
         /** @description A reason in words, whether or not this release knows it. */
         Explanation: {
             cause: string;
@@ -792,6 +866,67 @@ export interface components {
         };
         /** @description What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names. */
         FrameKind: ("unknown" | "native" | "kernel" | "go" | "python" | "jvm" | "js") | "process";
+        /** @description All that a profile says about one function. In every figure a stack counts once, however often the function is in it. */
+        FunctionDetail: {
+            /** @description Largest first. */
+            callees: components["schemas"]["Call"][];
+            /** @description Largest first. A function is neither its own caller nor its own callee. */
+            callers: components["schemas"]["Call"][];
+            /** @description As the program names it. It may be empty. */
+            file: string;
+            kind: components["schemas"]["FrameKind"];
+            /** @description Its name, with its place if it has a namesake. */
+            label: string;
+            /** @description By `total`, hottest first. */
+            lines: components["schemas"]["LineCost"][];
+            module: string;
+            name: string;
+            self: number;
+            /** @description The line of `file` on which it starts, or 0 if that is not known. */
+            start_line: number;
+            total: number;
+            /** @description The part for which the profile has no line. */
+            without_line: components["schemas"]["Cost"];
+        };
+        /** @description One function of a profile. Its lines are those of one version. */
+        FunctionReport: {
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            /** @description What a reader has to know of lines in the function's language. */
+            caveat: string | null;
+            completeness: components["schemas"]["Completeness"];
+            empty: components["schemas"]["Empty"] | null;
+            /** @description Of the range that was really read. */
+            from: string;
+            function: components["schemas"]["FunctionDetail"];
+            /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
+            pods: number | null;
+            /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
+            rate: number | null;
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
+            recorded_seconds: number | null;
+            to: string;
+            /** @description Of the stacks that `focus` keeps. Values are in the profile's unit, and can pass 64 bits. */
+            total: number;
+            type: string;
+            unit: string;
+            /** @description The one that `function.lines` and `function.without_line` are of. */
+            version: components["schemas"]["Version"] | null;
+            /** @description The function's total in that version. */
+            version_total: number;
+            /** @description The builds that its samples come from, costliest first. A file or a capture names none. */
+            versions: components["schemas"]["Version"][];
+            /** @description What was left out, such as another source, another unit or an unreadable block. */
+            warnings: string[];
+            /** @description Of all stacks. */
+            whole_total: number;
+        };
+        /** @description The source of a function's lines. */
+        FunctionSource: {
+            /** @description One for each file that it has lines in, hottest first. */
+            files: components["schemas"]["Excerpt"][];
+        };
         /** @description A graph or a table, with what is known of its profile. */
         FunctionTable: {
             /** @description By the collector's clock. Null for a capture or a file. */
@@ -940,6 +1075,15 @@ export interface components {
             rates: (number | null)[];
             recorded_seconds: number | null;
             /** @description A flow's sum, or a level's average. */
+            total: number;
+        };
+        /** @description What one line of a function costs. */
+        LineCost: {
+            /** @description As the program names it. It may be empty. */
+            file: string;
+            line: number;
+            self: number;
+            /** @description With what the line calls. */
             total: number;
         };
         ListRolloutsResponse: {
@@ -1134,6 +1278,11 @@ export interface components {
             login_ended: boolean;
             login_required: boolean;
         };
+        SourceLine: {
+            line: number;
+            /** @description With spaces for tabs. */
+            text: string;
+        };
         Stack: {
             /** @description From root to leaf. */
             frames: string[];
@@ -1308,6 +1457,16 @@ export interface components {
         };
         /** @description One line of a watch. An error is the last, and the watch can be opened again. */
         Update: components["schemas"]["Capture"] | components["schemas"]["Error"];
+        /** @description The series that have one revision or, if they have none, one image. */
+        Version: {
+            /** @description What chooses it: its revision, or else its image's digest or name, or else `unknown`. */
+            id: string;
+            repository: string | null;
+            /** @description A commit's hash. It ends in `-dirty` if the build had uncommitted changes. */
+            revision: string | null;
+            /** @description Its part of the function's total, from 0 to 1. */
+            share: number;
+        };
         Workload: {
             /** @description From `rate_before` to `rate`, where 0.1 is a tenth more. Null if that was 0, or not recorded. */
             change: number | null;
@@ -1940,6 +2099,48 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    getFileFunction: {
+        parameters: {
+            query: {
+                /** @description A function's whole name, or its label. */
+                function: string;
+                /** @description One of the file's profile types, in place of its main one. */
+                type?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** @description pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not, of up to 64 MiB. It is not stored. */
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description The same for a function of a file */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FunctionReport"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            408: components["responses"]["408"];
+            413: components["responses"]["413"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     getFileFunctions: {
         parameters: {
             query?: {
@@ -2098,6 +2299,65 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["FlameGraph"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    getFunction: {
+        parameters: {
+            query: {
+                /** @description A function's whole name, or its label. */
+                function: string;
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description The start of the `id` of the version whose lines are wanted. By default it is the costliest. */
+                revision?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+                /** @description A capture's ID, in place of `query`, `from` and `to`. */
+                capture?: string;
+                /** @description One of the capture's events, or of a heap's types, in place of its first. */
+                event?: string;
+                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
+                target?: number;
+                /** @description Keeps the idle waits of a capture's `offcpu` profile. */
+                idle?: boolean;
+                /** @description Keeps only what the patch has clearly more of than the rest of the timeline. */
+                only_new?: boolean;
+                /** @description Makes a capture's profile from a patch of its timeline, which starts so long after the timeline does, such as `12.3s`. `event` is then `cpu`, `offcpu` or `wall`. */
+                patch_from?: string;
+                /** @description Where the patch ends. By default that is with the timeline. */
+                patch_to?: string;
+                /** @description Makes a capture's profile from the waits of this class in its timeline, or in the patch. */
+                wait?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description One function's callers, callees and cost by line */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FunctionReport"];
                 };
             };
             400: components["responses"]["400"];
@@ -2555,6 +2815,43 @@ export interface operations {
                 };
             };
             403: components["responses"]["403"];
+            503: components["responses"]["503"];
+        };
+    };
+    getSource: {
+        parameters: {
+            query: {
+                /** @description A function's whole name, or its label. */
+                function: string;
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description The start of the `id` of the version whose lines are wanted. By default it is the costliest. */
+                revision?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The source of one function's lines */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FunctionSource"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
             503: components["responses"]["503"];
         };
     };
