@@ -50,7 +50,7 @@ pub(super) struct Wanted {
 pub(super) fn own(function: &FunctionDetail, file: &str) -> Result<Wanted, String> {
     let is_jvm = function.kind == FrameKind::Jvm;
     let path = match file {
-        "" if is_jvm => file_of_class(&function.name),
+        file if is_jvm && !file.contains('/') => file_of_class(&function.name, file),
         file => file.trim_start_matches("file://").replace('\\', "/"),
     };
     let mut components = Vec::new();
@@ -70,10 +70,15 @@ pub(super) fn own(function: &FunctionDetail, file: &str) -> Result<Wanted, Strin
     Ok(Wanted { components, is_whole: is_jvm })
 }
 
-/// A JFR recording names no file. `a.b.Cart$Item.total` is nearly always in `a/b/Cart.java`.
-fn file_of_class(method: &str) -> String {
+/// Other profilers give a class's file without its package, or none. `a.b.Cart$Item.total` is then
+/// taken to be in `a/b/Cart.java`.
+fn file_of_class(method: &str, file: &str) -> String {
     let Some((class, _)) = method.rsplit_once('.') else { return String::new() };
-    format!("{}.java", class.split('$').next().unwrap_or(class).replace('.', "/"))
+    let outermost = class.split('$').next().unwrap_or(class).replace('.', "/");
+    match file {
+        "" => format!("{outermost}.java"),
+        file => format!("{}/{file}", outermost.rsplit_once('/').unwrap_or_default().0),
+    }
 }
 
 fn is_foreign(function: &FunctionDetail, path: &str) -> bool {

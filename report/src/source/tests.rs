@@ -85,6 +85,8 @@ fn library_is_never_the_repositorys() {
         (Go, "go.acme.io/shop.total", "go.acme.io/shop/sum.go", true),
         (Go, "main.total", "/src/sum.go", true),
         (Jvm, "org.other.Sum.total", "org/other/Sum.java", false),
+        (Jvm, "org.other.Sum.total", "Sum.java", false),
+        (Jvm, "shop.Sum.total", "Sum.java", true),
         (Jvm, "shop.Sum$Part.total", "", true),
     ] {
         let files = ["sum.py", "sum.js", "sum.h", "sum.go", "src/main/java/shop/Sum.java"];

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::{Block, Frame, FrameKind, StackId};
-use pilotlight_rig::{Collector, GitServer, Repository, output_of};
+use pilotlight_rig::{Collector, GitServer, Repository, output_of, wait_until};
 
 use super::{first_in_api, first_in_table, get};
 use crate::batches::{BINARY, block_ending, store};
@@ -97,6 +97,25 @@ fn lines_are_of_one_revision() {
         let failure = output_of(&mut collector.client(flags)).unwrap_err().to_string();
         assert!(failure.contains(error), "{failure}");
     }
+}
+
+/// Lines and revisions outlast compaction into the coarsest tier.
+#[test]
+fn old_profiles_keep_their_lines() {
+    let server = GitServer::start().unwrap();
+    let collector = Collector::start_with(BINARY, &["--source-hosts", &server.url()]).unwrap();
+    let end = Timestamp::now() - SignedDuration::from_hours(220);
+    let (_, [old, _]) = store_two(&collector, &server, end);
+    let is_compacted = || {
+        let mut verify = collector.client(&["store", "verify", "--format", "json", "--data-dir"]);
+        let report = verify.arg(collector.data_dir()).output()?.stdout;
+        Ok(serde_json::from_slice::<serde_json::Value>(&report)?["tiers"][3]["samples"] == 80)
+    };
+    wait_until("the hourly tier", is_compacted).unwrap();
+    let asked = |revision| [("function", "tax"), ("from", "10d"), ("revision", revision)];
+    assert_eq!(get(&collector, "function", &asked(""))["version"]["share"], 0.75);
+    assert_eq!(first_in_api(&collector, &asked("")), (4, "return rates.of(x)".into()));
+    assert_eq!(first_in_api(&collector, &asked(&old)), (2, "return x * 19".into()));
 }
 
 /// A dirty build, an unlabelled one and a file get source only on the user's word.

@@ -30,7 +30,7 @@ function queries({ path }: Route, names: string[]): Query[] {
   // These refuse a function that has no samples.
   const ofOneFunction: Query[] = [
     { function: "main" }, { function: "parse" }, ...(names.includes("revision") ? [{ function: "tax" }] : []),
-    ...[{}, { event: "offcpu" }, { patch_to: "2s" }].map((part) => ({ function: "main", capture: CAPTURE, ...part })),
+    { function: "main", capture: CAPTURE }, { function: "main", capture: CAPTURE, event: "offcpu" }, { function: "main", capture: CAPTURE, patch_to: "2s" },
   ];
   const all: Query[] = /\/(function|source)$/.test(path) ? ofOneFunction : [
     {}, { by: "pod" }, { max_nodes: "4" }, { capture: CAPTURE }, { base_capture: CAPTURE, ...(names.includes("format") && { format: "svg" }) }, { base_query: "cpu", search: "parse" }, { from: "4h" },

@@ -69,13 +69,13 @@ function Lines({ report, files }: { report: FunctionReport; files: Excerpt[] }) 
   );
   return (
     <>
-      <header>
+      <div class="lines-head">
         <h2>Lines</h2>
         {files.length === 0 && hasOneFile && <bdi class="muted">{rows[0]?.file}</bdi>}
         {files.map((file) => <FileLink key={file.file} excerpt={file} />)}
         {version && <Versions shown={version} all={versions} />}
         <Choice label="Order of lines" value={order} options={ORDERS} onPick={setOrder} />
-      </header>
+      </div>
       <table class={hasOneFile ? "list lines" : "list lines several"} aria-label="Lines">
         <thead>
           <tr>
