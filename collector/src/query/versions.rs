@@ -23,7 +23,7 @@ impl Querier {
             let function = function.to_owned();
             let filter = FunctionFilter::default();
             let totals = MemberTotals { function, lens, filter, sums: IndexMap::default() };
-            let MemberTotals { sums, .. } = scan.feed_runs(totals, Grain::Any).await?;
+            let MemberTotals { sums, .. } = scan.feed_runs(totals, Grain::Series).await?;
             let totals = groups(&scan, |_| by).into_iter().map(|group| {
                 let of_members = group.members.iter().filter_map(|member| sums.get(member));
                 let sum = of_members.fold(0u128, |sum, &value| sum.saturating_add(value));

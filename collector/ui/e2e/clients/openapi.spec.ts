@@ -29,7 +29,7 @@ const VALUES: Query = {
 function queries({ path }: Route, names: string[]): Query[] {
   // These refuse a function that has no samples.
   const ofOneFunction: Query[] = [
-    { function: "main" }, { function: "parse" }, ...(names.includes("revision") ? [{ function: "tax" }] : []),
+    { function: "parse" }, { function: "main" }, ...(names.includes("revision") ? [{ function: "tax" }] : []),
     { function: "main", capture: CAPTURE }, { function: "main", capture: CAPTURE, event: "offcpu" }, { function: "main", capture: CAPTURE, patch_to: "2s" },
   ];
   const all: Query[] = /\/(function|source)$/.test(path) ? ofOneFunction : [
