@@ -4,6 +4,23 @@
  */
 
 export interface paths {
+    "/api/v1/advice": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Well-known ways in which workloads waste CPU time */
+        get: operations["getAdvice"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/capture": {
         parameters: {
             query?: never;
@@ -175,6 +192,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/costs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** What CPU time and memory cost in a month */
+        get: operations["getCosts"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/file/flamegraph": {
         parameters: {
             query?: never;
@@ -186,6 +220,23 @@ export interface paths {
         put?: never;
         /** A file's call tree */
         post: operations["getFileFlameGraph"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/file/function": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** The same for a function of a file */
+        post: operations["getFileFunction"];
         delete?: never;
         options?: never;
         head?: never;
@@ -235,6 +286,23 @@ export interface paths {
         };
         /** A merged call tree, alone or beside a base */
         get: operations["getFlameGraph"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/function": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** One function's callers, callees and cost by line */
+        get: operations["getFunction"];
         put?: never;
         post?: never;
         delete?: never;
@@ -415,6 +483,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/source": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The source of one function's lines */
+        get: operations["getSource"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/symbols/missing": {
         parameters: {
             query?: never;
@@ -538,6 +623,18 @@ export interface paths {
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
+        Advice: {
+            /** @description The dearest first. */
+            findings: components["schemas"]["Finding"][];
+            /** @description The range that was read, in RFC 3339. */
+            from: string;
+            price: components["schemas"]["Price"];
+            to: string;
+            /** @description What was left out, or why nothing matched. */
+            warnings: string[];
+            /** @description How many workloads were looked at. */
+            workloads: number;
+        };
         /** @enum {string} */
         AgentState: "running" | "silent" | "stopped";
         AgentView: {
@@ -560,8 +657,12 @@ export interface components {
             empty: components["schemas"]["Empty"] | null;
             /** @description Of the range that was really read. */
             from: string;
+            /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
+            monthly_cost: number | null;
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
+            /** @description Only stored `cpu` and `resident` have one. */
+            price: components["schemas"]["Price"] | null;
             /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
             rate: number | null;
             /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
@@ -577,6 +678,11 @@ export interface components {
             warnings: string[];
             /** @description Of all stacks. */
             whole_total: number;
+        };
+        /** @description A caller or a callee, with the value of the stacks that have the call. */
+        Call: {
+            label: string;
+            value: number;
         };
         Capture: {
             ago_nanos: number;
@@ -667,6 +773,8 @@ export interface components {
             function: string;
             /** @description A change in the pods' load would look the same as this change in the code. */
             may_be_traffic: boolean;
+            /** @description An estimate of what `cores` cost in a month, at the judgement's price. */
+            monthly_cost: number | null;
             new_percent: number;
             /** @description self if it is in the function's own code, or total if it is spread over what that calls. */
             part: string;
@@ -720,6 +828,25 @@ export interface components {
             /** @description The middle of its last step. */
             until: string;
         };
+        /** @description A figure that was not recorded is unset, and never 0. */
+        Cost: {
+            /** @description Of the working set. */
+            bytes: number | null;
+            cores: number | null;
+            cpu_monthly_cost: number | null;
+            /** @description A label that these containers lack is left out. */
+            labels: {
+                [key: string]: string;
+            };
+            memory_monthly_cost: number | null;
+            /** @description Of both, as far as they are known. */
+            monthly_cost: number;
+        };
+        /** @description A value without and with callees. */
+        Cost2: {
+            self: number;
+            total: number;
+        };
         CostlyFunction: {
             label: string;
             /** @description Of the workload where it costs most. */
@@ -729,6 +856,23 @@ export interface components {
             name: string;
             rate: number | null;
             self: number;
+            /** @description What `self` went to. */
+            spent: components["schemas"]["Spending"];
+        };
+        /** @description What was used on average in a range, and an estimate of what a month of that costs. */
+        Costs: {
+            core_price: components["schemas"]["Price"];
+            /** @description The range that was read, in RFC 3339. */
+            from: string;
+            gib_price: components["schemas"]["Price"];
+            /** @description All that is past the limit, if anything is. With the rows, it adds up to `total`. */
+            rest: components["schemas"]["Cost"] | null;
+            /** @description The dearest first. */
+            rows: components["schemas"]["Cost"][];
+            to: string;
+            total: components["schemas"]["Cost"];
+            /** @description What was left out, or why nothing matched. */
+            warnings: string[];
         };
         /** @description A figure that is not known is unset, and never 0. */
         CpuContention: {
@@ -768,6 +912,19 @@ export interface components {
             samples: number;
             to: string;
         };
+        /** @description The source of those lines of a function that are in one file, or why there is none. */
+        Excerpt: {
+            /** @description As the function's lines name it. */
+            file: string;
+            /** @description The lines that have a cost and those around them, in order. */
+            lines: components["schemas"]["SourceLine"][];
+            /** @description Its path in the repository, if it was found there. */
+            path: string | null;
+            /** @description Why there are no lines, and what to do. */
+            problem: string | null;
+            /** @description The file at the revision, on the repository's host. Without `path`, it is a guess. */
+            url: string | null;
+        };
         /** @description A reason in words, whether or not this release knows it. */
         Explanation: {
             cause: string;
@@ -775,6 +932,28 @@ export interface components {
             files: string[];
             name: string;
             remedy: string;
+        };
+        Finding: {
+            /** @description The application's functions that spent most of that time, largest first. */
+            callers: string[];
+            cores: number | null;
+            /** @description What was seen, in a sentence. */
+            evidence: string;
+            /** @description The function that the rule looks for, through which most of the time went. It may be empty. */
+            function: string;
+            /** @description The workload's, as in the overview. */
+            labels: {
+                [key: string]: string;
+            };
+            monthly_cost: number | null;
+            remedy: string;
+            /** @description garbage_collection, regex_compilation, tls_handshakes, logging, exceptions, spinning or too_many_threads. */
+            rule: string;
+            /** @description Selects the workload's CPU time. */
+            selector: string;
+            /** @description Of the workload's CPU time, from 0 to 1. These three are unset if the loss is no CPU time. */
+            share: number | null;
+            title: string;
         };
         /** @description A graph or a table, with what is known of its profile. */
         FlameGraph: {
@@ -788,9 +967,13 @@ export interface components {
             frames: components["schemas"]["FunctionView"][];
             /** @description Of the range that was really read. */
             from: string;
+            /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
+            monthly_cost: number | null;
             nodes: components["schemas"]["Columns"];
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
+            /** @description Only stored `cpu` and `resident` have one. */
+            price: components["schemas"]["Price"] | null;
             /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
             rate: number | null;
             /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
@@ -809,6 +992,71 @@ export interface components {
         };
         /** @description What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names. */
         FrameKind: ("unknown" | "native" | "kernel" | "go" | "python" | "jvm" | "js") | "process";
+        /** @description All that a profile says about one function. In every figure a stack counts once, however often the function is in it. */
+        FunctionDetail: {
+            /** @description Largest first. */
+            callees: components["schemas"]["Call"][];
+            /** @description Largest first. A function is neither its own caller nor its own callee. */
+            callers: components["schemas"]["Call"][];
+            /** @description As the program names it. It may be empty. */
+            file: string;
+            kind: components["schemas"]["FrameKind"];
+            /** @description Its name, with its place if it has a namesake. */
+            label: string;
+            /** @description By `total`, hottest first. */
+            lines: components["schemas"]["LineCost"][];
+            module: string;
+            name: string;
+            self: number;
+            /** @description The line of `file` on which it starts, or 0 if that is not known. */
+            start_line: number;
+            total: number;
+            /** @description The part for which the profile has no line. */
+            without_line: components["schemas"]["Cost2"];
+        };
+        /** @description One function of a profile. Its lines are those of one version. */
+        FunctionReport: {
+            /** @description By the collector's clock. Null for a capture or a file. */
+            asked_from: string | null;
+            asked_to: string | null;
+            /** @description What a reader has to know of lines in the function's language. */
+            caveat: string | null;
+            completeness: components["schemas"]["Completeness"];
+            empty: components["schemas"]["Empty"] | null;
+            /** @description Of the range that was really read. */
+            from: string;
+            function: components["schemas"]["FunctionDetail"];
+            /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
+            monthly_cost: number | null;
+            /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
+            pods: number | null;
+            /** @description Only stored `cpu` and `resident` have one. */
+            price: components["schemas"]["Price"] | null;
+            /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
+            rate: number | null;
+            /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
+            recorded_seconds: number | null;
+            to: string;
+            /** @description Of the stacks that `focus` keeps. Values are in the profile's unit, and can pass 64 bits. */
+            total: number;
+            type: string;
+            unit: string;
+            /** @description The one that `function.lines` and `function.without_line` are of. */
+            version: components["schemas"]["Version"] | null;
+            /** @description The function's total in that version. */
+            version_total: number;
+            /** @description The builds that its samples come from, costliest first. A file or a capture names none. */
+            versions: components["schemas"]["Version"][];
+            /** @description What was left out, such as another source, another unit or an unreadable block. */
+            warnings: string[];
+            /** @description Of all stacks. */
+            whole_total: number;
+        };
+        /** @description The source of a function's lines. */
+        FunctionSource: {
+            /** @description One for each file that it has lines in, hottest first. */
+            files: components["schemas"]["Excerpt"][];
+        };
         /** @description A graph or a table, with what is known of its profile. */
         FunctionTable: {
             /** @description By the collector's clock. Null for a capture or a file. */
@@ -824,8 +1072,12 @@ export interface components {
             from: string;
             functions: components["schemas"]["Row"][];
             matched?: components["schemas"]["Matched"];
+            /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
+            monthly_cost: number | null;
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
+            /** @description Only stored `cpu` and `resident` have one. */
+            price: components["schemas"]["Price"] | null;
             /** @description The `total` of each recorded second, so 1e9 of `cpu` is a core. A level has none. */
             rate: number | null;
             /** @description The time in the range that was recorded. Null if there is none, or it is not known. */
@@ -877,6 +1129,8 @@ export interface components {
             /** @description How far noise moves the share of the noisiest function, in one comparison of twenty. */
             noise_points: number;
             notes: string[];
+            /** @description Of a core. Set only for a rollout's CPU time. */
+            price: components["schemas"]["Price"] | null;
             type: string;
             unit: string;
             /** @description regression, improvement, unchanged or too_little_data; and with a limit, within_limit. */
@@ -957,6 +1211,15 @@ export interface components {
             rates: (number | null)[];
             recorded_seconds: number | null;
             /** @description A flow's sum, or a level's average. */
+            total: number;
+        };
+        /** @description What one line of a function costs. */
+        LineCost: {
+            /** @description As the program names it. It may be empty. */
+            file: string;
+            line: number;
+            self: number;
+            /** @description With what the line calls. */
             total: number;
         };
         ListRolloutsResponse: {
@@ -1063,10 +1326,13 @@ export interface components {
             change: number | null;
             /** @description Of the range that was really read. */
             from: string;
-            /** @description They come from each block's own list of its costliest, so a value can be a little low. */
+            /** @description By own code, as `own` gives them elsewhere. They come from each block's list of its costliest, so a value can be a little low. */
             functions: components["schemas"]["CostlyFunction"][];
             /** @description Largest first. */
             lines: components["schemas"]["Workload"][];
+            /** @description An estimate of what `total` costs in a month, at `price`. */
+            monthly_cost: number | null;
+            price: components["schemas"]["Price"] | null;
             rate: number | null;
             /** @description Null unless the period before was recorded for at least half as long. */
             rate_before: number | null;
@@ -1085,6 +1351,14 @@ export interface components {
             unit: string;
             /** @description What was left out, such as another source, another unit or an unreadable block. */
             warnings: string[];
+        };
+        /** @description The price of one core, or of one GiB. */
+        Price: {
+            /** @description In words, such as `the default price of $0.032 a core-hour`. */
+            basis: string;
+            /** @description A sign such as `$`, or a code such as `CHF`. */
+            currency: string;
+            per_hour: number;
         };
         /** @description What a profile measures, and in which unit. */
         ProfileType: {
@@ -1162,6 +1436,22 @@ export interface components {
             login_ended: boolean;
             login_required: boolean;
         };
+        SourceLine: {
+            line: number;
+            /** @description With spaces for tabs. */
+            text: string;
+        };
+        /** @description A function's own-code value, by what it was spent on. */
+        Spending: {
+            /** @description Of garbage. */
+            collection: number;
+            /** @description In its own instructions, and in the interpreter that runs them. */
+            itself: number;
+            /** @description The language's standard library and the C library are among them. */
+            libraries: number;
+            /** @description All time in the kernel, so page faults too. */
+            system_calls: number;
+        };
         Stack: {
             /** @description From root to leaf. */
             frames: string[];
@@ -1171,6 +1461,8 @@ export interface components {
         Stacks: {
             /** @description This and the next three are left out unless the recorded time is known. */
             from?: string;
+            /** @description An estimate for `total`, in the collector's currency. Only stored `cpu` and `resident` have it. */
+            monthly_cost?: number;
             rate?: number;
             recorded_seconds?: number;
             stacks: components["schemas"]["Stack"][];
@@ -1350,6 +1642,16 @@ export interface components {
         };
         /** @description One line of a watch. An error is the last, and the watch can be opened again. */
         Update: components["schemas"]["Capture"] | components["schemas"]["Error"];
+        /** @description The series that have one revision or, if they have none, one image. */
+        Version: {
+            /** @description What chooses it: its revision, or else its image's digest or name, or else `unknown`. */
+            id: string;
+            repository: string | null;
+            /** @description A commit's hash. It ends in `-dirty` if the build had uncommitted changes. */
+            revision: string | null;
+            /** @description Its part of the function's total, from 0 to 1. */
+            share: number;
+        };
         Workload: {
             /** @description From `rate_before` to `rate`, where 0.1 is a tenth more. Null if that was 0, or not recorded. */
             change: number | null;
@@ -1483,6 +1785,39 @@ export interface components {
 }
 export type $defs = Record<string, never>;
 export interface operations {
+    getAdvice: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Well-known ways in which workloads waste CPU time */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Advice"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     getCapture: {
         parameters: {
             query: {
@@ -1599,6 +1934,8 @@ export interface operations {
                 focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
                 hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
                 /** @description Makes one frame of a function that calls itself directly. */
                 fold?: boolean;
                 /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
@@ -1932,6 +2269,43 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    getCosts: {
+        parameters: {
+            query?: {
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description Labels of containers, with commas between them. By default there is a row for each workload. */
+                by?: string;
+                /** @description The number of rows. */
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What CPU time and memory cost in a month */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Costs"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     getFileFlameGraph: {
         parameters: {
             query?: {
@@ -1941,6 +2315,8 @@ export interface operations {
                 focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
                 hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
                 /** @description Makes one frame of a function that calls itself directly. */
                 fold?: boolean;
                 /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
@@ -1982,6 +2358,50 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    getFileFunction: {
+        parameters: {
+            query: {
+                /** @description A function's whole name, or its label. */
+                function: string;
+                /** @description One of the file's profile types, in place of its main one. */
+                type?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** @description pprof, JFR, .cpuprofile, speedscope, or folded, perf, bcc or bpftrace stacks, gzipped or not, of up to 64 MiB. It is not stored. */
+        requestBody: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description The same for a function of a file */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FunctionReport"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            408: components["responses"]["408"];
+            413: components["responses"]["413"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     getFileFunctions: {
         parameters: {
             query?: {
@@ -1991,6 +2411,8 @@ export interface operations {
                 focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
                 hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
                 /** @description The number of rows. */
                 limit?: number;
                 /** @description Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It is plain text if it is not valid, or is a whole name or label. */
@@ -2084,6 +2506,8 @@ export interface operations {
                 focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
                 hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
                 /** @description Makes one frame of a function that calls itself directly. */
                 fold?: boolean;
                 /** @description Starts from this function's outermost calls: its callees, or with `invert` its callers. */
@@ -2152,6 +2576,67 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    getFunction: {
+        parameters: {
+            query: {
+                /** @description A function's whole name, or its label. */
+                function: string;
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description The start of the `id` of the version whose lines are wanted. By default it is the costliest. */
+                revision?: string;
+                /** @description Keeps the stacks that pass through these functions. With `hide`, up to 64 whole names or labels. */
+                focus?: string[];
+                /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
+                hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
+                /** @description A capture's ID, in place of `query`, `from` and `to`. */
+                capture?: string;
+                /** @description One of the capture's events, or of a heap's types, in place of its first. */
+                event?: string;
+                /** @description The `index` of one of the capture's targets. Without it, all are merged. */
+                target?: number;
+                /** @description Keeps the idle waits of a capture's `offcpu` profile. */
+                idle?: boolean;
+                /** @description Keeps only what the patch has clearly more of than the rest of the timeline. */
+                only_new?: boolean;
+                /** @description Makes a capture's profile from a patch of its timeline, which starts so long after the timeline does, such as `12.3s`. `event` is then `cpu`, `offcpu` or `wall`. */
+                patch_from?: string;
+                /** @description Where the patch ends. By default that is with the timeline. */
+                patch_to?: string;
+                /** @description Makes a capture's profile from the waits of this class in its timeline, or in the patch. */
+                wait?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description One function's callers, callees and cost by line */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FunctionReport"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            404: components["responses"]["404"];
+            409: components["responses"]["409"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     getFunctions: {
         parameters: {
             query?: {
@@ -2165,6 +2650,8 @@ export interface operations {
                 focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
                 hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
                 /** @description The number of rows. */
                 limit?: number;
                 /** @description Keeps the names that match this regular expression of up to 16,384 bytes, in either case. It is plain text if it is not valid, or is a whole name or label. */
@@ -2600,6 +3087,43 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    getSource: {
+        parameters: {
+            query: {
+                /** @description A function's whole name, or its label. */
+                function: string;
+                /** @description A duration ago such as `15m`, `now`, RFC 3339 or Unix seconds. */
+                from?: string;
+                /** @description A profile type and label matchers, such as `cpu{namespace="shop"}`. */
+                query?: string;
+                /** @description Written as `from` is. The range ends just before it. */
+                to?: string;
+                /** @description The start of the `id` of the version whose lines are wanted. By default it is the costliest. */
+                revision?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The source of one function's lines */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FunctionSource"];
+                };
+            };
+            400: components["responses"]["400"];
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     listMissingSymbols: {
         parameters: {
             query?: {
@@ -2714,6 +3238,8 @@ export interface operations {
                 focus?: string[];
                 /** @description Takes these functions out of every stack, and their callers take their cost. A stack with nothing left is `[hidden]`. */
                 hide?: string[];
+                /** @description Gives the cost of the kernel, runtimes and libraries to the application's nearest function. */
+                own?: boolean;
             };
             header?: never;
             path?: never;
