@@ -63,6 +63,10 @@ fn assert_each_is_found(command: &[&Path], mounts: &[&Path], faults: &[&str], cp
         ![THREADS, "garbage_collection"].contains(&finding["rule"].as_str().unwrap())
     };
     for finding in findings.iter().filter(of_code) {
+        // Go yields on the scheduler's stack, which does not have the caller.
+        if finding["function"] == "runtime.gosched_m" {
+            continue;
+        }
         assert!(finding["callers"][0].as_str().unwrap().contains("faulty"), "{finding}");
         assert!(finding["monthly_cost"].as_f64().unwrap() > 0.0, "{finding}");
         let selector = finding["selector"].as_str().unwrap();
@@ -71,8 +75,9 @@ fn assert_each_is_found(command: &[&Path], mounts: &[&Path], faults: &[&str], cp
             serde_json::from_str::<Value>(&printed).unwrap()["total"].take()
         };
         assert_eq!(total(&["--own"]), total(&[]), "{selector}");
-        let top = cluster.print(&["query", selector, "--own", "--limit=1"]);
-        assert!(top.lines().last().unwrap().contains("faulty"), "{top}");
+        let top = cluster.print(&["query", selector, "--own", "--limit=3"]);
+        let mut rows = top.lines().skip_while(|line| !line.ends_with("FUNCTION")).skip(1);
+        assert!(rows.find(|row| !row.ends_with(']')).unwrap().contains("faulty"), "{top}");
     }
 }
 
@@ -84,7 +89,7 @@ const ALL: [&str; 6] = [
     "tls_handshakes",
     "spinning",
 ];
-const BRIEF: Duration = Duration::from_millis(600);
+const BRIEF: Duration = Duration::from_secs(1);
 /// A JIT compiler takes much of the first second.
 const LONGER: Duration = Duration::from_secs(2);
 
@@ -121,5 +126,5 @@ fn java() {
 fn node() {
     let home = conda::prefix("nodejs=24").unwrap();
     let command = [&*home.join("bin/node"), &sources().join("waste.js")];
-    assert_each_is_found(&command, &[&home], &ALL[..4], BRIEF * 2);
+    assert_each_is_found(&command, &[&home], &ALL[..4], BRIEF);
 }

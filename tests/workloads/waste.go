@@ -45,6 +45,14 @@ func connect() (*tls.Conn, net.Conn) {
 }
 
 //go:noinline
+func faultyParse(depth int) {
+	if depth == 0 {
+		panic("no such item")
+	}
+	faultyParse(depth - 1)
+}
+
+//go:noinline
 func faulty(fault string, turn int) {
 	switch fault {
 	case "garbage_collection":
@@ -55,7 +63,7 @@ func faulty(fault string, turn int) {
 		logger.Printf("served request %d in %v", turn, 1.5)
 	case "exceptions":
 		defer func() { recover() }()
-		panic(turn)
+		faultyParse(30)
 	case "tls_handshakes":
 		client, pipe := connect()
 		client.Handshake()

@@ -61,7 +61,9 @@ impl Meanings<'_> {
             _ => row.file,
         };
         known.entry((row.function, place)).or_insert_with(|| {
-            let text = format!("{} {}", frame.function, stacks.strings.get(place));
+            // glibc's debug symbols give many functions under their internal aliases.
+            let function = frame.function.trim_start_matches("__GI_");
+            let text = format!("{function} {}", stacks.strings.get(place));
             let (ids, set) = &*SIGNS;
             let signs = set.matches(&text).into_iter().map(|index| ids[index]);
             Meaning {

@@ -56,7 +56,8 @@ fn finding(rule: &Rule, found: &Matches<'_>, profile: &Profile) -> Option<Findin
         without_parameters(function),
     );
     if !callers.is_empty() {
-        let described = |&(name, value)| format!("{name} ({:.0}%)", 100.0 * part(value));
+        let described =
+            |&(name, value)| format!("{} ({:.0}%)", without_parameters(name), 100.0 * part(value));
         let callers = Vec::from_iter(callers.iter().map(described)).join(", ");
         evidence += &format!(" It comes from {callers}.");
     }
@@ -74,8 +75,9 @@ fn finding(rule: &Rule, found: &Matches<'_>, profile: &Profile) -> Option<Findin
     })
 }
 
-/// Go writes a method's receiver in parentheses, after a dot.
+/// The name as its manual has it. Go writes a method's receiver in parentheses, after a dot.
 fn without_parameters(function: &str) -> &str {
+    let function = function.trim_start_matches("__GI_");
     let start = function
         .match_indices('(')
         .find(|&(at, _)| at > 0 && !function[..at].ends_with(['.', ':']));

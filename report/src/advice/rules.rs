@@ -209,7 +209,7 @@ pub(super) const RULES: &[Rule] = &[
             ),
             sign(
                 Native,
-                r"((__)?(GI_)?_*sched_yield|_*pthread_spin_lock|__(x64|arm64)_sys_sched_yield) |ObjectMonitor::(TrySpin|try_spin)",
+                r"(_*sched_yield|_*pthread_spin_lock|__(x64|arm64)_sys_sched_yield) |ObjectMonitor::(TrySpin|try_spin)",
                 BLOCK,
             ),
         ],

@@ -177,8 +177,12 @@ fn go<'a>(&Frame { function, file, module, .. }: &Frame<'a>) -> Owner<'a> {
         let is_runtime = package.starts_with("runtime") || package.starts_with("internal/");
         return if is_runtime { Owner::Runtime } else { Owner::Standard(package) };
     }
-    let has_owner = ["github.com/", "gitlab.com/", "golang.org/x/"].iter().any(|it| package.starts_with(it));
-    let end = package.match_indices('/').nth(1 + usize::from(has_owner)).map_or(package.len(), |(slash, _)| slash);
+    let has_owner =
+        ["github.com/", "gitlab.com/", "golang.org/x/"].iter().any(|it| package.starts_with(it));
+    let end = package
+        .match_indices('/')
+        .nth(1 + usize::from(has_owner))
+        .map_or(package.len(), |(slash, _)| slash);
     let repository = &package[..end];
     let is_dependency =
         file.contains("@v") || file.contains("/vendor/") || known::GO_LIBRARIES.begin(function);
