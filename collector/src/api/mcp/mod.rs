@@ -37,8 +37,8 @@ const INSTRUCTIONS: &str = "Pilotlight profiles every container all the time. Fo
 /// Where a server's answers come from.
 #[derive(Clone, Debug)]
 enum Server {
-    Here(Sources),
-    Elsewhere(stdio::Remote),
+    Here(Arc<Sources>),
+    Elsewhere(Arc<stdio::Remote>),
 }
 
 /// The gate has checked the host, the origin and the token by the time a request gets here.
@@ -48,6 +48,7 @@ pub(crate) fn route(sources: Sources) -> Router {
         .with_json_response(true)
         .with_max_request_body_bytes(MAX_REQUEST_BYTES)
         .disable_allowed_hosts();
+    let sources = Arc::new(sources);
     let server = move || Ok(Server::Here(sources.clone()));
     let service = StreamableHttpService::new(server, Arc::<NeverSessionManager>::default(), config);
     Router::new().route_service(PATH, service)

@@ -21,9 +21,10 @@ pub async fn serve_stdio(collector: Collector) -> io::Result<()> {
     let open =
         |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(|fd| File::from_std(fd.into()));
     let streams = (open(&io::stdin())?, open(&io::stdout())?);
-    let running = Server::Elsewhere(Remote(collector)).serve(streams).await.map_err(|error| {
-        io::Error::other(format!("{error} (this command is for an MCP client to start)"))
-    })?;
+    let running =
+        Server::Elsewhere(Remote(collector).into()).serve(streams).await.map_err(|error| {
+            io::Error::other(format!("{error} (this command is for an MCP client to start)"))
+        })?;
     running.waiting().await.map(drop).map_err(io::Error::other)
 }
 
