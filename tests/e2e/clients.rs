@@ -98,7 +98,7 @@ fn store_known(collector: &Collector, start: Timestamp) {
     for index in 0..6 {
         store(collector, &slice(index, &web_1, &serving));
         store(collector, &slice(index, &db, &[("db;scan;</script>\"<module>\" שלום", 250)]));
-        store(collector, &slice(index - 3 * 360, &[("workload", "old")], &[("old", 2000)]));
+        store(collector, &slice(index - 3 * 360, &[("workload", "old")], &[("[old+0x10]", 2000)]));
     }
     for index in [2, 5] {
         store(collector, &slice(index, &web_2, &[("web;main;render", 500)]));
