@@ -104,7 +104,8 @@ impl Inventory {
 
     /// When the next container's program is to be asked what it was built from.
     pub(super) fn next_look(&self) -> Option<Instant> {
-        self.containers.values().filter_map(|known| known.subject.as_ref()?.schedule.due).min()
+        let due = self.containers.values().filter_map(|known| known.subject.as_ref()?.schedule.due);
+        due.min().filter(|_| self.config.reads_go_builds)
     }
 
     /// The profiled containers for which that time has come, each with its cgroup's directory.

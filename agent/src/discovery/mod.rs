@@ -63,6 +63,9 @@ pub struct Config {
     pub choice: Choice,
     /// Pod labels that series do not take: names, or the start of one and `*`.
     pub drop_pod_labels: Vec<String>,
+    /// Ask Go programs for their revision. That runs this very executable as a
+    /// [reader](crate::serve_reader), so it must be one that can serve as one.
+    pub reads_go_builds: bool,
 }
 
 impl Default for Config {
@@ -74,6 +77,7 @@ impl Default for Config {
             host_without_containerd: false,
             watch_pods_on: None,
             remembered_pods: None,
+            reads_go_builds: false,
             choice: Choice::default(),
             drop_pod_labels: Vec::new(),
         }

@@ -140,6 +140,7 @@ impl AgentFlags {
         let node = self.node.unwrap_or_else(host_name);
         let discovery = discovery::Config {
             host: self.host,
+            reads_go_builds: true,
             watch_pods_on: self.pods.watch_pods.then(|| node.clone()),
             drop_pod_labels: self.pods.drop_pod_labels.concat(),
             choice: discovery::Choice {
