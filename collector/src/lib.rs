@@ -41,8 +41,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::access::{AccessError, routes};
 use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
-pub use crate::api::http::captures::capture_list;
-pub use crate::api::mcp::serve_stdio as serve_mcp;
+pub use crate::api::{capture_list, serve_mcp};
 use crate::captures::Captures;
 use crate::ingest::Ingest;
 use crate::jobs::{Jobs, Stuck};

@@ -3,7 +3,10 @@
 mod grafana;
 mod grpc;
 pub(crate) mod http;
-pub(crate) mod mcp;
+mod mcp;
 mod openapi;
 mod pyroscope;
 pub(crate) mod routes;
+
+pub use self::http::captures::capture_list;
+pub use self::mcp::serve_stdio as serve_mcp;
