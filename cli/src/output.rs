@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result, anyhow, bail};
 use clap_complete::{ArgValueCandidates, CompletionCandidate};
-use pilotlight_profile::Profile;
 use pilotlight_profile::text::write_json;
+use pilotlight_profile::{FrameRow, Profile};
 use pilotlight_report::ownership::own_code;
 use pilotlight_report::terminal::{Screen, style};
 use pilotlight_report::{Format, Page, goroutines, write_top};
@@ -116,6 +116,13 @@ impl Output {
     /// Writes the profile. Only an HTML report holds the notes.
     pub(crate) fn write(&self, profile: &Profile, notes: &[String]) -> Result<()> {
         goroutines::missing_note(profile, notes).into_iter().for_each(note);
+        let has_place = |row: &FrameRow| row.module != 0 || row.file != 0;
+        if self.is_own_code && profile.total() > 0 && !profile.stacks().frames.iter().any(has_place)
+        {
+            note(
+                "this profile has only names, so most libraries and the kernel pass for own code (use pprof)",
+            );
+        }
         let own = self.is_own_code.then(|| own_code(profile));
         let profile = own.as_ref().unwrap_or(profile);
         if self.format == Format::Top {

@@ -1,5 +1,6 @@
 //! Finds debug files on this machine, and sends a collector those that it lacks.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
@@ -120,12 +121,15 @@ fn read_headers<T>(
 pub struct Uploader {
     collector: Collector,
     client: SymbolServiceClient<Connection>,
+    /// The builds whose files have been replaced, if stored files are to be.
+    replaced: Option<HashSet<String>>,
 }
 
 impl Uploader {
-    pub async fn connect(collector: Collector) -> Result<Self> {
+    /// With `replace`, the first sound file of each build takes the place of the stored one.
+    pub async fn connect(collector: Collector, replace: bool) -> Result<Self> {
         let client = SymbolServiceClient::new(collector.connect_to_upload().await?);
-        Ok(Self { collector, client })
+        Ok(Self { collector, client, replaced: replace.then(HashSet::new) })
     }
 
     /// An error is not this file's fault, so the next would meet it too.
@@ -143,7 +147,11 @@ impl Uploader {
         let unreadable = |error: &io::Error| {
             Status::invalid_argument(format!("it cannot be read: {error} (check the path)"))
         };
-        if let Some(own) = file.headers.as_ref().map_err(unreadable)? {
+        let headers = file.headers.as_ref().map_err(unreadable)?.as_ref();
+        let is_first =
+            |done: &HashSet<String>| headers.is_some_and(|own| !done.contains(&own.build_id));
+        let replace = self.replaced.as_ref().is_some_and(is_first);
+        if let Some(own) = headers.filter(|_| !replace) {
             let request = FindDebugFileRequest { build_id: own.build_id.clone() };
             let stored = self.client.find_debug_file(request).await?.into_inner().file;
             if let Some(stored) = stored.filter(|stored| stored.has_lines >= own.has_lines) {
@@ -157,10 +165,11 @@ impl Uploader {
             let mut data = Vec::with_capacity(PIECE_BYTES as usize);
             let read = (&mut contents).take(PIECE_BYTES).read_to_end(&mut data).await;
             read.ok().filter(|&bytes| bytes > 0)?;
-            Some((DebugFilePiece { file_bytes, data: data.into() }, contents))
+            Some((DebugFilePiece { file_bytes, data: data.into(), replace }, contents))
         });
         let answer = self.client.upload_debug_file(pieces).await?.into_inner();
         let stored = answer.file.unwrap_or_default();
+        self.replaced.iter_mut().for_each(|done| _ = done.insert(stored.build_id.clone()));
         Ok(if answer.is_new { Outcome::Stored(stored) } else { Outcome::Known(stored) })
     }
 }

@@ -8,7 +8,7 @@ use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::{Cost, Costs};
 
 use crate::query::{Querier, QueryError, Selection, Timeline, Timelines, check_grouping};
-use crate::working_sets::working_set;
+use crate::working_sets::{KIND, RECLAIMABLE, RESIDENT};
 
 /// Of CPU time, and of memory. What is past this goes to the rest.
 const MAX_GROUPS: usize = 20_000;
@@ -27,9 +27,18 @@ pub(crate) async fn by_labels(
         [] => querier.workload_timelines(selection, step, MAX_GROUPS).await,
         by => querier.timelines(selection, step, by, MAX_GROUPS).await,
     };
-    let running = selection.of_containers("cpu", "")?;
-    let cpu = totals(&running).await?;
-    let memory = totals(&Selection { selector: working_set(&selection.selector)?, range }).await?;
+    let type_name = selection.selector.type_name();
+    if !["cpu", RESIDENT].contains(&type_name) {
+        let message =
+            format!("{type_name} has no price (give a query like cpu{{namespace=\"shop\"}})");
+        return Err(QueryError::Unfit(message));
+    }
+    let matchers = selection.selector.matchers();
+    let in_use = matchers.clone().and(format!("{{{KIND}!={RECLAIMABLE:?}}}").parse()?);
+    let cpu =
+        totals(&Selection { selector: matchers.select("cpu", |name| Some(name)), range }).await?;
+    let memory =
+        totals(&Selection { selector: in_use.select(RESIDENT, |name| Some(name)), range }).await?;
 
     let mut costs = add_up(&cpu, &memory, &querier.prices, limit);
     let TimeRange { from, to } = cpu.reading.range.unwrap_or(range);
@@ -77,6 +86,7 @@ fn add_up(cpu: &Timelines, memory: &Timelines, prices: &Prices, limit: usize) ->
         priced(sum, prices)
     };
     Costs {
+        recorded_seconds: cpu.reading.recorded_seconds,
         core_price: Some(prices.core.clone()),
         gib_price: Some(prices.gib.clone()),
         total: Some(sum(&mut rows.iter().chain(&others))),

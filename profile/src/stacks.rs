@@ -35,6 +35,11 @@ pub enum FrameKind {
 }
 
 impl FrameKind {
+    /// pprof has no field for a kind. These cannot be told from a frame's files, so they are written
+    /// as its function's system name.
+    pub const PPROF_MARKS: [(Self, &'static str); 3] =
+        [(Self::Process, "(process)"), (Self::Kernel, "(kernel)"), (Self::Js, "(javascript)")];
+
     pub fn from_number(number: u32) -> Self {
         Self::from_repr(number as usize).unwrap_or_default()
     }

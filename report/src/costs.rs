@@ -47,8 +47,12 @@ pub fn write_table(
         return Ok(());
     }
     let sum = money(total.monthly_cost, core);
-    let headline = format!("{sum} a month, at the average use from {} to {}", costs.from, costs.to);
+    let recorded = costs.recorded_seconds.map(|seconds| {
+        format!(" in the {} that were recorded", quantity((seconds * 1e9) as u128, "nanoseconds"))
+    });
+    let headline = format!("{sum} a month, at the average use{}", recorded.unwrap_or_default());
     screen.write_styled(out, style::STRONG, &headline)?;
+    screen.write_prose(out, &format!("from {} to {}", costs.from, costs.to))?;
 
     let present = BTreeSet::from_iter(costs.rows.iter().flat_map(|row| row.labels.keys()));
     let of_workloads = WORKLOAD_LABELS.map(String::from);

@@ -69,6 +69,8 @@ pub struct Summary {
     monthly_cost: Option<f64>,
     /// Only stored `cpu` and `resident` have one.
     price: Option<Price>,
+    /// Whether its stacks have only the application's functions.
+    own_code: bool,
     completeness: Shares,
     pub empty: Option<Empty>,
     /// What was left out, such as another source, another unit or an unreadable block.
@@ -88,6 +90,7 @@ impl Summary {
             rate: reading.rate(profile.profile_type(), total),
             pods: reading.pods,
             monthly_cost: reading.monthly_cost(profile.profile_type(), profile.total()),
+            own_code: reading.is_own_code,
             price: reading.price,
             completeness: profile.shares(),
             empty: None,

@@ -63,8 +63,8 @@ fn assert_each_is_found(command: &[&Path], mounts: &[&Path], faults: &[&str], cp
         ![THREADS, "garbage_collection"].contains(&finding["rule"].as_str().unwrap())
     };
     for finding in findings.iter().filter(of_code) {
-        // Go yields on the scheduler's stack, which does not have the caller.
-        if finding["function"] == "runtime.gosched_m" {
+        // Go yields on the scheduler's stack, and Node shakes hands in its event loop.
+        if ["runtime.gosched_m", "state_machine"].contains(&finding["function"].as_str().unwrap()) {
             continue;
         }
         assert!(finding["callers"][0].as_str().unwrap().contains("faulty"), "{finding}");
@@ -89,7 +89,7 @@ const ALL: [&str; 6] = [
     "tls_handshakes",
     "spinning",
 ];
-const BRIEF: Duration = Duration::from_secs(1);
+const BRIEF: Duration = Duration::from_millis(600);
 /// A JIT compiler takes much of the first second.
 const LONGER: Duration = Duration::from_secs(2);
 
@@ -126,5 +126,5 @@ fn java() {
 fn node() {
     let home = conda::prefix("nodejs=24").unwrap();
     let command = [&*home.join("bin/node"), &sources().join("waste.js")];
-    assert_each_is_found(&command, &[&home], &ALL[..4], BRIEF);
+    assert_each_is_found(&command, &[&home], &ALL[..5], 2 * BRIEF);
 }

@@ -40,6 +40,9 @@ fn openapi_document_is_true() -> Result<()> {
         let (_, [old, _]) = store_two(collector, &git, start + SignedDuration::from_secs(50));
         project.env("OLD_REVISION", old);
         attach_agent(collector);
+        let wasting = [("main.route;regexp.MustCompile", 100)];
+        let end = start + SignedDuration::from_secs(50);
+        store(collector, &block_ending(end, &[("workload", "wasteful")], &wasting));
         let time = Timestamp::now() - SignedDuration::from_mins(150);
         store(collector, &rollout("pay", time, "cpu", [USUAL, SLOWER]));
         judged(collector, 3);

@@ -83,7 +83,9 @@ fn totals_by_label_add_up() {
         store(&collector, &block_ending(end, &[("pod", pod), ("node", "n")], &[("f", count)]));
     }
     store(&collector, &block_ending(end, &[("node", "n")], &[("f", 250)]));
-    let query = |flags: &[&str]| output_of(collector.client(&["query"]).args(flags)).unwrap();
+    let range = [-60, 1].map(|seconds| (end.as_second() + seconds).to_string());
+    let command = ["query", "--from", &range[0], "--to", &range[1]];
+    let query = |flags: &[&str]| output_of(collector.client(&command).args(flags)).unwrap();
 
     let table = query(&["--by", "pod,node", "--limit", "2"]);
     let lines = Vec::from_iter(table.lines());
@@ -98,7 +100,7 @@ fn totals_by_label_add_up() {
 
     let json = query(&["--by", "pod", "--limit", "2", "--format", "json"]);
     let json: serde_json::Value = serde_json::from_str(&json).unwrap();
-    let row = |labels, total: u64, share| json!({"labels": labels, "total": total * PERIOD, "share": share, "rate": (total * PERIOD) as f64 / 10.0});
+    let row = |labels, total: u64, share: f64| json!({"labels": labels, "total": total * PERIOD, "share": share, "rate": (total * PERIOD) as f64 / 10.0, "monthly_cost": share * 0.032 * 730.0});
     let quarter = row(json!({}), 250, 0.25);
     assert_eq!(json["rows"], json!([row(json!({"pod": "b\u{1b}"}), 500, 0.5), quarter]));
     assert_eq!((&json["rest"], &json["total"]), (&quarter, &json!(1000 * PERIOD)));

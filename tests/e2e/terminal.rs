@@ -70,7 +70,7 @@ fn terminal_gets_the_top_twenty_and_a_pipe_gets_all() {
     assert!(rows(&plain) == 20 && !plain.contains('\u{1b}'), "{plain}");
     assert!(plain.contains("_M_find_before_node(…) const\n"), "{plain}");
     assert!(
-        plain.ends_with("and 11 more, with 6.60% of SELF (--limit 31, or a pipe, gives all)\n"),
+        plain.contains("and 11 more, with 6.60% of SELF (--limit 31, or a pipe, gives all)\nMONTH is an estimate"),
         "{plain}"
     );
     assert!(on_terminal(&collector, "$P query").contains("\u{1b}[36m"));
@@ -93,6 +93,10 @@ fn every_line_fits_the_window() {
     store(&collector, &held_back(start..start + 120));
     for (command, expected) in [
         ("query", "FUNCTION"),
+        ("query --own", "$"),
+        ("query -n shop --function step_30", "a month"),
+        ("cost", "WORKLOAD"),
+        ("advice", "workloads"),
         ("query --by namespace,workload,pod", "x2x4z"),
         ("query --throttling", "shop/held"),
         ("query 'cpu{workload=\"held\"}' --throttling", "0.6 cores"),

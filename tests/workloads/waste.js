@@ -1,5 +1,6 @@
 // Wastes CPU time in the way that its argument names. With "none", it does the same things well.
 const fs = require("node:fs");
+const tls = require("node:tls");
 
 const fault = process.argv[2];
 const ROUTE = /^\/items\/(\d+)\/(reviews|prices)$/;
@@ -24,8 +25,18 @@ function faulty(turn) {
   }
 }
 
+/** Opens one connection after another to a server in this process. */
+function connect() {
+  const options = { ciphers: "aNULL:@SECLEVEL=0", maxVersion: "TLSv1.2" };
+  const client = { secureContext: tls.createSecureContext(options), path: "\0waste", rejectUnauthorized: false };
+  const server = tls.createServer(options, (socket) => socket.on("error", () => {}).end());
+  const next = () => tls.connect(client).on("close", next).resume();
+  server.listen(client.path, next);
+}
+
 fs.writeSync(1, "ready\n");
-for (let turn = 0; ; turn++) {
+if (fault === "tls_handshakes") connect();
+else for (let turn = 0; ; turn++) {
   if (fault !== "none") {
     faulty(turn);
     continue;

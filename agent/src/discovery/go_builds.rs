@@ -82,6 +82,12 @@ impl GoBuilds {
     }
 }
 
+/// The commit that a program was built from, if it is Go's and says so.
+pub fn go_revision(program: &File) -> Option<String> {
+    let mut reader = Reader::new(Some(READER_BYTES), Metrics::default());
+    Some(reader.go_build(program).ok()??.revision)
+}
+
 fn busiest_program(cgroup: &Path) -> Option<File> {
     let with_time = |pid: u32| {
         let stat = procfs::process::Process::new(pid.try_into().ok()?).ok()?.stat().ok()?;

@@ -33,6 +33,7 @@ use self::cgroup::Hierarchy;
 pub use self::cgroup::find_hierarchy;
 pub use self::choice::Choice;
 pub(crate) use self::choice::Exclusion;
+pub use self::go_builds::go_revision;
 use self::inventory::Inventory;
 pub use self::pod::{Owner, Pod, Port};
 use self::remembered::Remembered;

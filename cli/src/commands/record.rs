@@ -11,6 +11,7 @@ use pilotlight_agent::{Agent, discovery};
 use pilotlight_profile::Profile;
 use pilotlight_profile::text::{percent, printable};
 use pilotlight_profile::waits::leave_out_idle;
+use pilotlight_report::analysis::FunctionError;
 use pilotlight_report::source::Version;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -139,11 +140,16 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         if !idle {
             profile = without_idle(profile);
         }
-        match (function, local_program) {
-            (Some(function), Some(program)) => function.write_local(&profile, &program, &output)?,
-            (Some(function), None) => function.write(&profile, versions, &output)?,
-            (None, _) => output.write(&profile, &[])?,
+        let written = match (function, local_program) {
+            (Some(function), Some(program)) => function.write_local(&profile, &program, &output),
+            (Some(function), None) => function.write(&profile, versions, &output),
+            (None, _) => output.write(&profile, &[]),
+        };
+        // A slip in a name must not cost the recording.
+        if written.as_ref().is_err_and(|error| error.is::<FunctionError>()) {
+            output.write(&profile, &[])?;
         }
+        written?;
     }
     Ok(code.into())
 }

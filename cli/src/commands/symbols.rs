@@ -5,23 +5,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use jiff::Timestamp;
 use pilotlight_client::cluster::Role;
 use pilotlight_client::symbols::{self, Outcome, Uploader};
-use pilotlight_profile::Selector;
 use pilotlight_profile::text::percent;
-use pilotlight_profile::time::TimeRange;
 use pilotlight_proto::v1::symbol_service_client::SymbolServiceClient;
 use pilotlight_proto::v1::{DebugFile, ListMissingSymbolsRequest, MissingSymbols};
 use pilotlight_report::terminal::{Column, Screen, Shorten, Table, style};
 
 use crate::flags::client::UserFlags;
-use crate::flags::namespace::NamespaceFlags;
-use crate::output::{self, ListFormat};
+use crate::flags::selection::{Selection, SelectionFlags};
+use crate::output::{self, ListFormat, TERMINAL_ROWS};
 use crate::runtime;
-
-/// The files that a terminal gets with no `--limit`.
-const TERMINAL_ROWS: u32 = 20;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Args {
@@ -36,23 +30,17 @@ pub(crate) struct UploadArgs {
     /// Debug files, unstripped programs and libraries, or directories to search for them
     #[arg(required = true, value_name = "FILE_OR_DIR")]
     paths: Vec<PathBuf>,
+    /// Send them even if the collector has files of their builds, as after a wrong upload
+    #[arg(long, env = "PILOTLIGHT_SYMBOLS_REPLACE", value_parser = clap::builder::BoolishValueParser::new())]
+    replace: bool,
     #[command(flatten)]
     client: UserFlags,
 }
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct MissingArgs {
-    /// A profile type and label matchers, like 'cpu{workload="web"}'
-    #[arg(default_value = "cpu")]
-    selector: String,
     #[command(flatten)]
-    namespace: NamespaceFlags,
-    /// The start: a duration ago, now, RFC 3339 or Unix seconds
-    #[arg(long, env = "PILOTLIGHT_FROM", value_name = "TIME", default_value = "15m")]
-    from: String,
-    /// The end, written like --from
-    #[arg(long, env = "PILOTLIGHT_TO", value_name = "TIME", default_value = "now")]
-    to: String,
+    selection: SelectionFlags,
     /// The number of files [default: 20 in a terminal's table, else all]
     #[arg(long, env = "PILOTLIGHT_SYMBOLS_LIMIT", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
@@ -77,7 +65,8 @@ async fn upload(args: UploadArgs) -> Result<()> {
         !files.is_empty(),
         "there is no program, library or debug file there (name the directory that the build wrote)"
     );
-    let mut uploader = Uploader::connect(args.client.collector(Role::Symbols).await?).await?;
+    let mut uploader =
+        Uploader::connect(args.client.collector(Role::Symbols).await?, args.replace).await?;
     let screen = output::stderr_screen();
     let mut refused = 0;
     for file in &files {
@@ -101,10 +90,8 @@ fn describe(DebugFile { build_id, has_lines }: &DebugFile) -> String {
 }
 
 fn list_missing(args: MissingArgs) -> Result<()> {
-    let query = args.namespace.narrow(&args.selector.parse::<Selector>()?)?;
-    TimeRange::parse(&args.from, &args.to, Timestamp::now())?;
-    args.namespace.note_default(&args.client);
-    let request = ListMissingSymbolsRequest { query, from: args.from, to: args.to };
+    let Selection { query, from, to, .. } = args.selection.check(&args.client)?;
+    let request = ListMissingSymbolsRequest { query, from, to };
     let mut missing = runtime::on_this_thread(async {
         let collector = args.client.collector(Role::Read).await?;
         let mut client = SymbolServiceClient::new(collector.connect().await?)

@@ -1,30 +1,32 @@
-//! The source of a program that was recorded on this machine, and names no revision.
+//! The source of a program that was recorded on this machine.
 //!
-//! A file on the disk is its source only if it has not changed since the program was made of it:
-//! since a script's process began, or since an executable was written.
+//! A script's file is its source if it has not changed since the process began, and a Go program
+//! names its commit. No time on the disk tells what any other executable was built from: it may be a copy.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use pilotlight_profile::{FrameKind, Profile};
+use pilotlight_agent::discovery::go_revision;
+use pilotlight_profile::origin::REVISION;
+use pilotlight_profile::{FrameKind, Labels, Profile};
 use pilotlight_report::FunctionReport;
 use pilotlight_report::analysis::FunctionDetail;
-use pilotlight_report::source::{self, Files};
+use pilotlight_report::source::{self, Files, Version};
 
 use super::checkout::WorkingTree;
 use super::{Source, WORKING_TREE, Wanted, write};
 use crate::output::Output;
 
-/// When a program began, and when the executables that it is known to run were written.
+/// When a program began, and the executables that it is known to run.
 #[derive(Debug)]
 pub(crate) struct LocalProgram {
     started: SystemTime,
     /// Each by its file's name, which is its frames' module.
-    executables: Vec<(OsString, SystemTime)>,
+    executables: Vec<(OsString, File)>,
 }
 
 impl LocalProgram {
@@ -36,7 +38,9 @@ impl LocalProgram {
             let on_path = std::env::split_paths(&search_path).filter(|_| is_bare);
             let mut places = on_path.chain([PathBuf::new()]).map(|directory| directory.join(word));
             let file = places.find_map(|place| place.canonicalize().ok())?;
-            Some((file.file_name()?.to_owned(), modified(&file)?))
+            // Opening a pipe would wait for its writer.
+            let name = file.file_name().filter(|_| file.is_file())?;
+            Some((name.to_owned(), File::open(&file).ok()?))
         };
         Self {
             started: SystemTime::now(),
@@ -58,21 +62,23 @@ impl LocalProgram {
         let started = SystemTime::now().checked_sub(Duration::try_from_secs_f64(age).ok()?)?;
         let link = process.join("exe");
         let name = fs::read_link(&link).ok()?.file_name()?.to_owned();
-        Some(Self { started, executables: vec![(name, modified(&link)?)] })
+        Some(Self { started, executables: vec![(name, File::open(&link).ok()?)] })
     }
 
-    /// When the function was made of its source, if that is known.
-    fn made(&self, function: &FunctionDetail) -> Option<SystemTime> {
-        if matches!(function.kind, FrameKind::Python | FrameKind::Js) {
-            return Some(self.started);
-        }
-        let own = self.executables.iter().filter(|(name, _)| *name == *function.module);
-        own.map(|&(_, written)| written).min()
+    /// That of the Go program which the function is in.
+    fn version(&self, function: &FunctionDetail) -> Option<Version> {
+        let is_its_own = |(name, _): &&(OsString, File)| *name == *function.module;
+        let (_, file) = self.executables.iter().find(is_its_own)?;
+        Version::all([(Labels::from([(REVISION.into(), go_revision(file)?)]), 1)]).pop()
     }
 }
 
-fn modified(path: &Path) -> Option<SystemTime> {
-    fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
+/// When a file was last written or moved. Unlike its time of modification, no program can set this.
+fn changed(path: &Path) -> Option<SystemTime> {
+    let metadata = fs::metadata(path).ok()?;
+    let since_epoch =
+        Duration::new(metadata.ctime().try_into().ok()?, metadata.ctime_nsec().try_into().ok()?);
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch)
 }
 
 /// A working tree that refuses the files which have changed since some time.
@@ -88,11 +94,11 @@ impl Files for Unchanged {
 
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         let contents = self.tree.read(path)?;
-        match modified(&self.tree.top.join(path)).is_some_and(|time| time <= self.since) {
+        match changed(&self.tree.top.join(path)).is_some_and(|time| time <= self.since) {
             true => Ok(contents),
             false => Err(format!(
-                "{path} has changed since the program was built or started (do that again, or \
-                 pass its commit as --revision)"
+                "{path} has changed since the program was started (start it again, or pass its \
+                 commit as --revision)"
             )),
         }
     }
@@ -111,6 +117,9 @@ impl Wanted {
         }
         let report = FunctionReport::new(profile, &self.filter, &self.name, Vec::new())?;
         let function = &report.function;
+        if let Some(version) = program.version(function) {
+            return self.write(profile, vec![version], output);
+        }
         let source = self.of_unchanged_files(function, program);
         let source =
             source.unwrap_or_else(|why| (source::no_excerpts(function, &why), String::new()));
@@ -122,12 +131,12 @@ impl Wanted {
         function: &FunctionDetail,
         program: &LocalProgram,
     ) -> Result<Source, String> {
-        let since = program.made(function).ok_or_else(|| {
-            format!(
-                "it is not known when this code was built (if that was from the files as they are \
-                 now, pass --revision {WORKING_TREE})"
-            )
-        })?;
+        if !matches!(function.kind, FrameKind::Python | FrameKind::Js) {
+            return Err(format!(
+                "it is not known what this code was built from (pass its commit as --revision, or \
+                 --revision {WORKING_TREE} for the files as they are now)"
+            ));
+        }
         let mut tree = WorkingTree::list(&self.directory)?;
         // A whole path that exists here is the very file, and no other will do.
         let whole = function.lines.iter().map(|line| Path::new(&line.file));
@@ -140,7 +149,7 @@ impl Wanted {
             let mut namesakes = whole.iter().filter(|file| file.file_name() == name).peekable();
             namesakes.peek().is_none() || namesakes.any(|file| *file == top.join(path))
         });
-        let mut excerpts = source::excerpts(function, &Unchanged { tree, since });
+        let mut excerpts = source::excerpts(function, &Unchanged { tree, since: program.started });
         for excerpt in excerpts.iter_mut().filter(|_| source::has_own_lines(function)) {
             let file = Path::new(&excerpt.file).canonicalize();
             if excerpt.path.is_none() && file.is_ok_and(|file| !file.starts_with(&top)) {

@@ -104,8 +104,17 @@ impl Wanted {
     fn choose_version(&self, report: &mut FunctionReport) -> Result<Option<&str>> {
         let asked = self.revision.as_deref();
         let versions = &report.versions;
-        let (index, stated) = match Version::choose(versions, asked.unwrap_or_default()) {
-            Ok(index) => (index, None),
+        let in_checkout = || Checkout::find(&self.directory).ok()?.resolve(asked?);
+        let chosen = Version::choose(versions, asked.unwrap_or_default()).or_else(|error| {
+            in_checkout().and_then(|hash| Version::choose(versions, &hash).ok()).ok_or(error)
+        });
+        let (index, stated) = match chosen {
+            // To name the commit under a build with uncommitted changes is to vouch for it.
+            Ok(index) => {
+                let Version { id, revision, .. } = &versions[index];
+                let is_dirty = revision.is_some() && versions[index].commit().is_none();
+                (index, asked.filter(|asked| is_dirty && asked != id))
+            }
             Err(_) if versions.is_empty() => return Ok(asked),
             Err(error) => (
                 versions.iter().position(|version| version.commit().is_none()).ok_or(error)?,

@@ -104,7 +104,7 @@ pub(crate) fn with_document(routes: impl FnOnce() -> ApiRouter) -> Router {
     document["info"] = json!({
         "title": "Pilotlight",
         "version": "1",
-        "description": "The collector's HTTP API. Answers may gain fields. gRPC, Pyroscope's routes \
+        "description": "The collector's HTTP API. Answers may gain fields. gRPC, MCP, Pyroscope's routes \
             for pushes and those for Grafana are not described here.",
         "license": {"name": "MIT OR Apache-2.0", "identifier": "MIT OR Apache-2.0"},
     });

@@ -159,7 +159,11 @@ impl Symbols {
             return Ok(false);
         }
         let response = response.error_for_status().map_err(failed)?;
-        let expected = Expected { bytes: response.content_length(), build_id: Some(build_id) };
+        let expected = Expected {
+            bytes: response.content_length(),
+            build_id: Some(build_id),
+            replaces: false,
+        };
         let pieces = stream::try_unfold(response, move |mut response| async move {
             Ok(response.chunk().await.map_err(failed)?.map(|piece| (piece, response)))
         });

@@ -23,6 +23,8 @@ pub(super) const NO_READER: &str =
 pub(crate) struct Expected<'a> {
     pub(crate) bytes: Option<u64>,
     pub(crate) build_id: Option<&'a str>,
+    /// Whether it takes the place of a stored file that is no poorer.
+    pub(crate) replaces: bool,
 }
 
 impl Symbols {
@@ -65,6 +67,11 @@ impl Symbols {
             return Err(Status::invalid_argument("it is of another build"));
         }
 
+        if expected.replaces
+            && let Some(old) = self.store.catalog.debug_files(&[build_id]).await?.pop()
+        {
+            self.store.catalog.unlist_debug_file(old.object).await?;
+        }
         let stored = self.find(build_id).await?;
         if stored.as_ref().is_some_and(|stored| stored.has_lines >= *has_lines) {
             return Ok(UploadDebugFileResponse { file: stored, is_new: false });

@@ -90,7 +90,7 @@ pub(crate) async fn by_workload(
 }
 
 /// A limit is for all of a container, so conditions on its samples are dropped.
-pub(crate) fn working_set(selector: &Selector) -> Result<Selector, QueryError> {
+fn working_set(selector: &Selector) -> Result<Selector, QueryError> {
     use sample_labels::{ENDPOINT, IDS, PROCESS, THREAD};
     fn of_series(name: &str) -> Option<&str> {
         let of_samples = [KIND, PROCESS, THREAD, ENDPOINT].contains(&name) || IDS.contains(&name);

@@ -4,7 +4,7 @@ import { expect } from "@playwright/test";
 import { podOf, test } from "./rig/collector";
 
 test("the overview leads from a cost and a finding to the application's function", async ({ ui, page, collector }) => {
-  const stacks = { "web;main.route;regexp.MustCompile": 0.6, "web;main.route": 0.2, "web;runtime.gcBgMarkWorker": 0.1, "web;main.render": 0.1 };
+  const stacks = { "web;main.route;regexp.MustCompile": 0.6, "web;main.route": 0.2, "runtime.gcBgMarkWorker": 0.1, "web;main.render": 0.1 };
   await collector.run(podOf("web-1", { label_team: "blue" }), [4, 0], stacks);
   await collector.run(podOf("dns-1", { namespace: "kube-system" }), [4, 0], { "dns;serve": 0.5 });
   await ui.open({ page: "overview", ...collector.range(2, 0) });

@@ -13,7 +13,7 @@ test("the overview ranks workloads and functions, and leads to both", async ({ u
     /^Other processes \| 0.200/,
   ]);
   await expect.poll(async () => (await ui.rows("Costliest functions")).slice(0, 2).sort())
-    .toEqual(["parse | web | 3.60 | 40.0% | $84.10", "render | web | 3.60 | 40.0% | $84.10"]);
+    .toEqual(["main 95% libraries | web | 3.80 | 42.2% | $88.77", "render | web | 3.60 | 40.0% | $84.10"]);
   await ui.expectAccessible();
   for (const [row, total] of ["1.25 min", "9 s", "4 s", "2 s"].entries()) {
     await page.getByRole("table", { name: "Workloads" }).getByRole("rowheader").nth(row).getByRole("link").click();

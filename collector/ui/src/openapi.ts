@@ -659,6 +659,8 @@ export interface components {
             from: string;
             /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
             monthly_cost: number | null;
+            /** @description Whether its stacks have only the application's functions. */
+            own_code: boolean;
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
             /** @description Only stored `cpu` and `resident` have one. */
@@ -865,6 +867,8 @@ export interface components {
             /** @description The range that was read, in RFC 3339. */
             from: string;
             gib_price: components["schemas"]["Price"];
+            /** @description The time in the range over which CPU time is averaged. Unset if none was recorded. */
+            recorded_seconds: number | null;
             /** @description All that is past the limit, if anything is. With the rows, it adds up to `total`. */
             rest: components["schemas"]["Cost"] | null;
             /** @description The dearest first. */
@@ -970,6 +974,8 @@ export interface components {
             /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
             monthly_cost: number | null;
             nodes: components["schemas"]["Columns"];
+            /** @description Whether its stacks have only the application's functions. */
+            own_code: boolean;
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
             /** @description Only stored `cpu` and `resident` have one. */
@@ -1028,6 +1034,8 @@ export interface components {
             function: components["schemas"]["FunctionDetail"];
             /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
             monthly_cost: number | null;
+            /** @description Whether its stacks have only the application's functions. */
+            own_code: boolean;
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
             /** @description Only stored `cpu` and `resident` have one. */
@@ -1074,6 +1082,8 @@ export interface components {
             matched?: components["schemas"]["Matched"];
             /** @description An estimate of what `whole_total` costs in a month. Null where there is no `price`. */
             monthly_cost: number | null;
+            /** @description Whether its stacks have only the application's functions. */
+            own_code: boolean;
             /** @description How many ran at one time, on average. A comparison always has it, unless a side is empty. */
             pods: number | null;
             /** @description Only stored `cpu` and `resident` have one. */

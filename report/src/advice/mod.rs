@@ -20,8 +20,6 @@ pub use self::threads::too_many_threads;
 
 /// With fewer samples, a share is mostly chance.
 const LEAST_SAMPLES: u64 = 50;
-/// A smaller waste is worth nobody's time.
-const LEAST_CORES: f64 = 0.01;
 const NAMED_CALLERS: usize = 3;
 /// A function that has less of a finding's time is not named.
 const LEAST_CALLER_SHARE: f64 = 0.05;
@@ -36,10 +34,7 @@ fn finding(rule: &Rule, found: &Matches<'_>, profile: &Profile) -> Option<Findin
     let reading = profile.reading();
     let share = found.value as f64 / profile.total().max(1) as f64;
     let cores = reading.rate(profile.profile_type(), found.value).map(|rate| rate / 1e9);
-    if share < rule.least_share
-        || found.samples < LEAST_SAMPLES
-        || cores.is_some_and(|cores| cores < LEAST_CORES)
-    {
+    if share < rule.least_share || found.samples < LEAST_SAMPLES {
         return None;
     }
     let &((function, sign), _) = matching::largest_first(&found.by_function).first()?;

@@ -104,7 +104,11 @@ pub(super) const RULES: &[Rule] = &[
                 r"(__)?regcomp |pcre2?_compile|re2::RE2::Init|std::__detail::_Compiler<",
                 HOIST,
             ),
-            sign(Native, r"<?regex::[\w:]*(Regex>?::new|RegexBuilder>?::build)\b", HOIST),
+            sign(
+                Native,
+                r"<?regex::[\w:]*(Regex>?::new|RegexBuilder>?::build)\b",
+                "Compile each pattern once, and keep it in a static LazyLock.",
+            ),
         ],
     },
     Rule {
@@ -123,6 +127,12 @@ pub(super) const RULES: &[Rule] = &[
             sign(
                 Native,
                 r"(SSL_(do_handshake|accept|connect)|ossl_statem_\w+) |\w+_ssl_handshake ",
+                REUSE,
+            ),
+            // Node begins one by reading.
+            sign(
+                Native,
+                r"state_machine (libssl|node)|tls_(construct|process)_\w+ |bssl::ssl_run_handshake",
                 REUSE,
             ),
             // Those jump to functions that a stripped libssl does not name. Only a handshake calls these.

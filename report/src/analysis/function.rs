@@ -224,16 +224,17 @@ mod tests {
         assert_eq!(detail.without_line, Cost { own: 2, total: 2 });
     }
 
-    /// A shared name gives the labels to choose from, and a slip or a bare method the near names.
+    /// A shared name gives the labels to choose from, and a slip the near names.
     #[test]
     fn name_that_is_not_one_function_gives_choices() {
         let samples = [("a.py run 1", 1), ("b.py run 1", 2), ("b.py Cart.total 9", 3)];
         let error = |name| detail_of(&samples, name).unwrap_err().to_string();
         assert!(error("run").ends_with(r#"(choose one: "run (b.py)", "run (a.py)")"#));
         assert_eq!(detail_of(&samples, "run (a.py)").unwrap().total, 1);
-        for typed in ["total", "cart.totla", "Cart"] {
+        assert_eq!(detail_of(&samples, "total").unwrap().label, "Cart.total");
+        for typed in ["cart.totla", "Cart"] {
             assert!(error(typed).ends_with(r#"(did you mean "Cart.total"?)"#), "{typed}");
         }
-        assert!(error("zebra").ends_with("from the table of functions)"));
+        assert!(error("zebra").contains("take a name from the table"));
     }
 }

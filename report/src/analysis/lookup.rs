@@ -6,6 +6,8 @@ use super::Analysis;
 
 /// The most labels that an error offers.
 const MAX_OFFERED: usize = 8;
+/// No more are offered once they take this much, as those of C++ templates soon do.
+const OFFERED_BYTES: usize = 300;
 /// An edit distance takes time by the product of two lengths, so longer names are not compared.
 const MAX_COMPARED_BYTES: usize = 256;
 
@@ -26,7 +28,7 @@ fn quoted(labels: &[String]) -> String {
 
 fn remedy(near: &[String]) -> String {
     match near {
-        [] => "take a name from the table of functions".to_owned(),
+        [] => "take a name from the table; a stripped program has none".to_owned(),
         near => format!("did you mean {}?", quoted(near)),
     }
 }
@@ -48,9 +50,19 @@ pub(super) fn one_function(analysis: &Analysis<'_>, name: &str) -> Result<u32, F
         return Ok(function);
     }
     let is_named = functions.named(&[name.to_owned()]);
-    let named = Vec::from_iter(sampled.iter().copied().filter(|&f| is_named[f as usize]));
-    let offer =
-        |chosen: &[u32]| chosen.iter().take(MAX_OFFERED).map(|&f| label(f).into()).collect();
+    let mut named = Vec::from_iter(sampled.iter().copied().filter(|&f| is_named[f as usize]));
+    if named.is_empty() {
+        named.extend(sampled.iter().copied().filter(|&f| is_short_for(name.trim(), label(f))));
+    }
+    let offer = |chosen: &[u32]| {
+        let mut bytes = 0;
+        let has_room = |label: &&str| {
+            bytes += label.len();
+            bytes - label.len() < OFFERED_BYTES
+        };
+        let labels = chosen.iter().take(MAX_OFFERED).map(|&f| label(f));
+        labels.take_while(has_room).map(String::from).collect()
+    };
     match named[..] {
         [function] => Ok(function),
         [] => {
@@ -69,6 +81,26 @@ pub(super) fn one_function(analysis: &Analysis<'_>, name: &str) -> Result<u32, F
     }
 }
 
+/// Whether it is the label as a table shortens it, or the end of its name without any parameters.
+fn is_short_for(typed: &str, label: &str) -> bool {
+    let mut pieces = typed.split('…');
+    if let (Some(first), Some(last)) = (pieces.next(), pieces.next_back()) {
+        let middle = label.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+        let after = |rest: &'_ str, piece| Some(rest.find(piece)? + str::len(piece));
+        let mut rest = middle;
+        pieces.for_each(|piece| rest = rest.and_then(|rest| rest.get(after(rest, piece)?..)));
+        return rest.is_some();
+    }
+    let is_whole_word = |(start, _): (usize, &str)| {
+        let (before, after) = (&label[..start], &label[start + typed.len()..]);
+        let count = |brackets: [char; 2]| before.matches(brackets).count();
+        (before.is_empty() || before.ends_with(['.', ':', '/', ' ']))
+            && count(['(', '<']) == count([')', '>'])
+            && (after.is_empty() || after.starts_with(['(', '<']) && !after.contains(")::"))
+    };
+    !typed.is_empty() && label.match_indices(typed).any(is_whole_word)
+}
+
 /// How unlike a name is to what was typed in lower case, if it is like it at all. People leave out
 /// packages, classes and parameters, and make slips.
 fn distance(typed: &str, name: &str) -> Option<usize> {
@@ -84,4 +116,29 @@ fn distance(typed: &str, name: &str) -> Option<usize> {
     let slips = spellings.map(|text| strsim::osa_distance(typed, text)).min();
     let holds_it = || (typed.len() >= 3 && name.contains(typed)).then_some(allowed + 1);
     slips.filter(|&slips| slips <= allowed).or_else(holds_it)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_short_for;
+
+    /// People leave out packages and parameters, and copy what a narrow table shows.
+    #[test]
+    fn short_names_stand_for_whole_ones() {
+        let sort = "void std::sort<shop::Item*>(shop::Item*, shop::Item*)";
+        for (typed, label, is_short) in [
+            ("price", "shop::price(int)", true),
+            ("shop::price", "shop::price(int) const", true),
+            ("price", "example.com/shop.(*Cart).price", true),
+            ("std::sort", sort, true),
+            ("…sort<…>(…)", sort, true),
+            ("Item", sort, false),
+            ("price", "shop::unit_price(int)", false),
+            ("price", "main.price.func1", false),
+            ("price", "price(int)::{lambda()#1}::operator()() const", false),
+            ("…sort<…>(…) const", sort, false),
+        ] {
+            assert_eq!(is_short_for(typed, label), is_short, "{typed} for {label}");
+        }
+    }
 }

@@ -96,6 +96,7 @@ impl FunctionReport {
     ) -> io::Result<()> {
         let FunctionDetail { label, module, own, total, callers, callees, .. } = &self.function;
         screen.write_styled(out, style::FAINT, &self.headline)?;
+        writeln!(out)?;
         screen.write_styled(out, style::STRONG, label)?;
         let [own, total] = [*own, *total]
             .map(|value| format!("{} ({})", quantity(value, &self.unit), share(value, self.whole)));
@@ -130,6 +131,10 @@ impl FunctionReport {
             only_file.filter(|file| !file.is_empty()).map(|f| format!(" of {}", path_of(f))),
         );
         heading.extend(has_source.then(|| format!(", {source_from}")));
+        let part = self.version.as_ref().filter(|_| self.versions.len() > 1);
+        heading.extend(
+            part.map(|version| format!(", in {} of the total", percent(Some(version.share)))),
+        );
         let mut table = Table::new(
             [
                 Column::right("SELF"),
@@ -162,7 +167,7 @@ impl FunctionReport {
         let mut notes = Vec::from_iter(problems.map(|problem| format!("no source: {problem}")));
         notes.dedup();
         notes.extend(self.other_versions().into_iter().chain(self.caveat.map(String::from)));
-        notes.iter().try_for_each(|note| screen.write_styled(out, style::WARNING, note))
+        notes.iter().try_for_each(|note| screen.write_labelled(out, style::WARNING, "note: ", note))
     }
 
     fn other_versions(&self) -> Option<String> {

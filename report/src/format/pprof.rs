@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use pilotlight_profile::table::{IndexMap, IndexSet, Strings};
 use pilotlight_profile::text::printable;
 use pilotlight_profile::{
-    Block, Frame, FrameId, Profile, ProfileType, Sample, SampleLabels, StackId, Stacks,
+    Block, Frame, FrameId, FrameKind, Profile, ProfileType, Sample, SampleLabels, StackId, Stacks,
 };
 use pilotlight_proto::pprof;
 use prost::Message;
@@ -151,7 +151,9 @@ impl Tables {
         let mut location = pprof::Location { id, ..pprof::Location::default() };
         for frame in frames.iter().map(|&frame| stacks.get(frame)) {
             // A location has one mapping for all of its frames, so the mark cannot stay in the module.
-            let mark = self.string(if frame.is_approximate() { Frame::APPROXIMATE } else { "" });
+            let of_kind = FrameKind::PPROF_MARKS.iter().find(|(kind, _)| *kind == frame.kind);
+            let mark = of_kind.map_or("", |(_, mark)| mark);
+            let mark = self.string(if frame.is_approximate() { Frame::APPROXIMATE } else { mark });
             let name = self.string(frame.name());
             let function = (name, mark, self.string(frame.file), frame.start_line);
             let function_id = self.functions.insert_full(function).0 as u64 + 1;

@@ -117,6 +117,15 @@ pub(super) static JAVA_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
     )
 });
 
+/// These are libraries in one program, and all of another.
+pub(super) static JAVA_PACKAGES: LazyLock<Starts> = LazyLock::new(|| {
+    Starts::new(
+        "com.google. com.hazelcast. com.microsoft. oracle. org.apache. org.eclipse. \
+         org.elasticsearch. org.h2. org.hsqldb. org.json. org.mariadb. org.opensearch. org.rocksdb. \
+         org.sqlite.",
+    )
+});
+
 /// Packages after which nobody names a directory of their own, so they are known wherever they are.
 pub(super) static PYTHON_LIBRARIES: Set = LazyLock::new(|| {
     set("aiohttp anyio asgiref billiard boto3 botocore ddtrace gevent gunicorn h11 httpcore httpx \

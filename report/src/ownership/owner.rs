@@ -219,7 +219,9 @@ fn known_java(name: &str) -> Option<Owner<'static>> {
     if known::JAVA_STANDARD.begin(&name) {
         return Some(Owner::Standard(""));
     }
-    known::JAVA_LIBRARIES.find(&name).map(|package| Owner::Library(package.trim_end_matches('.')))
+    let without_dot = |package: &'static str| package.trim_end_matches('.');
+    let library = known::JAVA_LIBRARIES.find(&name).map(without_dot).map(Owner::Library);
+    library.or_else(|| known::JAVA_PACKAGES.find(&name).map(without_dot).map(Owner::Package))
 }
 
 fn python(file: &str, holds_packages: impl Fn(&str) -> bool) -> Owner<'_> {

@@ -1,5 +1,5 @@
 use pilotlight_profile::FrameKind::{self, Go, Js, Jvm, Kernel, Native, Python, Unknown};
-use pilotlight_profile::{FrameId, ProfileType};
+use pilotlight_profile::{FrameId, ProfileType, read};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -54,6 +54,8 @@ fn native_code_takes_its_libraries_and_the_kernel() {
     ];
     check(&rust, "<shop::Cart as core::clone::Clone>::clone", Spent::Libraries);
     check(&rust[..1], "[library tokio]", Spent::Libraries);
+    let assembly = [rust[1], (Native, "ring::ec::mul", "web"), (Native, "LIMBS_shl_mod", "web")];
+    check(&assembly, rust[1].1, Spent::Libraries);
     let template = [(Native, "void std::sort<int*>(int*, int*)", "web")];
     check(&under_main(&template), "main", Spent::Libraries);
     check(&under_main(&[(Native, "[web+0x1a2b]", "web")]), "main;[web+0x1a2b]", Spent::Itself);
@@ -113,6 +115,9 @@ fn virtual_machines_keep_their_chores_apart() {
         (Native, "vtable stub", ""),
     ];
     check(&java, "shop.Cart.total", Spent::Libraries);
+    let database = (Jvm, "org.h2.value.Value.convertTo", "");
+    check(&[java[2], database], "shop.Cart.total", Spent::Libraries);
+    check(&[database], database.1, Spent::Itself);
     let in_jvm = |name| [(Native, "start_thread", "libc.so.6"), (Native, name, "libjvm.so")];
     check(&in_jvm("WorkerThread::run()"), "[garbage collection]", Spent::Collection);
     assert_eq!(owned(&in_jvm("CompileBroker::compiler_thread_loop()")).0, "[JIT compiler]");
@@ -187,4 +192,20 @@ proptest! {
         own.values().for_each(|(stack, value)| *found.entry(path(stack)).or_default() += value);
         prop_assert_eq!(found, expected);
     }
+}
+
+/// A profile that was saved as pprof has the own code that it had before.
+#[test]
+fn pprof_keeps_what_owners_are_told_by() {
+    let mut stacks = Stacks::default();
+    let calls = [(Native, "node::Start", "node"), (Js, "sort", ""), (Kernel, "do_softirq", "")];
+    let stack = push(&mut stacks, &calls);
+    let mut profile = Profile::new(ProfileType::named("cpu"));
+    profile.merge_table(stacks, [Sample::new(stack, 1, 1)].into_iter(), Merging::Any);
+    let mut file = Vec::new();
+    crate::write(&profile, crate::Format::Pprof, &crate::Page::default(), &mut file).unwrap();
+    let read = read::any(&file, read::Limits::NETWORK).unwrap().into_profile();
+    let own = own_code(&read);
+    let (stack, _) = own.values().next().unwrap();
+    assert_eq!(own.stacks().leaf(stack).function, "[standard library]");
 }

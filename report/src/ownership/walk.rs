@@ -43,6 +43,10 @@ struct Class {
     is_call_of_libc: bool,
     is_standard: bool,
     is_runtime: bool,
+    /// Whether it is a library's function in a namespace, such as a crate's.
+    is_qualified_library: bool,
+    /// Whether it has a plain name, as in C or assembly.
+    is_plain: bool,
 }
 
 /// What is known of a stack.
@@ -58,6 +62,7 @@ struct State {
     is_in_libc: bool,
     has_standard: bool,
     has_runtime: bool,
+    has_qualified_library: bool,
     is_known: bool,
 }
 
@@ -226,6 +231,10 @@ impl Class {
             is_call_of_libc: is_call_of_libc(frame),
             is_standard: matches!(owner, Owner::Standard(_)),
             is_runtime: owner == Owner::Runtime,
+            is_qualified_library: matches!(owner, Owner::Library(_) | Owner::Package(_))
+                && frame.function.contains("::"),
+            is_plain: claim == Claim::NativeApplication
+                && !frame.function.contains([':', '(', '[']),
         }
     }
 }
@@ -238,10 +247,13 @@ impl State {
         }
         // A runtime calls shared libraries, such as libuv, that are no application.
         let is_under_runtime = frame.claim == Claim::NativePackage && self.has_runtime;
+        // A crate's own C and assembly, such as ring's, have no namespace to be known by.
+        let is_under_crate = frame.is_plain && self.has_qualified_library;
         let is_same = frame.claim == self.claim && frame.package == self.package;
         let may_claim = frame.claim != Claim::None
             && !is_under_runtime
             && !self.is_in_libc
+            && !is_under_crate
             && (self.chore, frame.chore) == (Chore::None, Chore::None);
         if may_claim && (frame.claim > self.claim || is_same) {
             let Class { claim, package, .. } = frame;
@@ -255,6 +267,7 @@ impl State {
             is_in_libc: self.is_in_libc || frame.is_call_of_libc,
             has_standard: self.has_standard || frame.is_standard,
             has_runtime: self.has_runtime || frame.is_runtime,
+            has_qualified_library: self.has_qualified_library || frame.is_qualified_library,
             ..self
         }
     }

@@ -99,7 +99,8 @@ pub fn caveat(function: &FunctionDetail) -> Option<&'static str> {
         }
         FrameKind::Js if lacks_lines => "Node has lines only in optimised code",
         FrameKind::Native if function.lines.is_empty() => {
-            "native code has lines only with its debug information (build it with -g)"
+            "native code has lines only with its debug information (build it with -g, and if it \
+             is then stripped, give its debug file to `symbols upload`)"
         }
         FrameKind::Kernel => "the kernel's functions have no lines",
         _ => return None,

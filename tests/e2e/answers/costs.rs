@@ -45,13 +45,16 @@ fn costs_are_use_times_price() {
         assert_eq!(costs["rows"][1]["bytes"], Value::Null, "{by}");
         assert_near(&costs["total"]["monthly_cost"], 2.5 * 73.0 + 4.0 * 7.3, by);
     }
+    let of_thread = Ask(r#"cpu{thread="none"}"#, end - 60, end).http(&collector, "costs", &[]);
+    assert_eq!(of_thread["rows"], json!([]), "{of_thread}");
     assert_near(&ask.cli(&collector)["monthly_cost"], 2.5 * 73.0, "query");
     assert_near(&ask.http(&collector, "overview", &[])["monthly_cost"], 2.5 * 73.0, "overview");
 
     let table = cost(&collector, end, &["--by", "label_team", "--limit", "1"]);
     let rows = Vec::from_iter(table.lines().map(|line| Vec::from_iter(line.split_whitespace())));
-    assert_eq!(rows[3], ["€175", "€146", "€29.20", "2.000", "4.00GiB", "blue"], "{table}");
-    assert_eq!(rows[4], ["€36.50", "€36.50", "-", "0.500", "-", "(rest)"], "{table}");
+    assert_eq!(rows[4], ["€175", "€146", "€29.20", "2.000", "4.00GiB", "blue"], "{table}");
+    assert_eq!(rows[5], ["€36.50", "€36.50", "-", "0.500", "-", "(rest)"], "{table}");
+    assert!(table.contains("in the 60.00s that were recorded"), "{table}");
     assert!(table.contains("at €0.1 a core-hour and €0.01 a GiB-hour"), "{table}");
 }
 

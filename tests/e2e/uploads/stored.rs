@@ -71,6 +71,9 @@ fn compacted_blocks_are_named() {
     let (_, body) = collector.get("/api/v1/timeline?query=cpu&from=30d&function=mix").unwrap();
     let timeline: Value = serde_json::from_str(&body).unwrap();
     assert_eq!(timeline["lines"][0]["total"], 10 * PERIOD, "{body:.600}");
+    let (_, body) = collector.get("/api/v1/overview?from=30d").unwrap();
+    let rows = serde_json::from_str::<Value>(&body).unwrap()["functions"].take();
+    assert!(rows[1]["name"] == "mix" && rows[1]["self"] == 10 * PERIOD, "{rows}");
     let sides = [r#"cpu{workload="cart"}"#, r#"cpu{workload="web"}"#];
     let mut compare = collector.client(&["diff", "--from", "30d", "--format", "svg"]);
     let compared = output_of(compare.args(sides)).unwrap();
@@ -137,6 +140,20 @@ fn rotten_file_is_reported_and_replaced() {
     assert_stored(&collector, build.path("app.debug"));
     assert_eq!(only_stack(&collector, "web"), expected(&build));
     wait_until("the old object to go", || Ok(std::fs::read_dir(&folder)?.count() == 1)).unwrap();
+}
+
+/// A sound file with the right build ID may still be the wrong one.
+#[test]
+fn wrong_file_can_be_replaced() {
+    let (collector, build) = (Collector::start(BINARY).unwrap(), Build::new(""));
+    store(&collector, &build.block(Timestamp::now(), "web", 1));
+    build.run("sed s/hash_rows/hash_ROWS/g app.debug > wrong");
+    assert_stored(&collector, build.path("wrong"));
+    assert!(only_stack(&collector, "web")[0].starts_with("hash_ROWS"));
+    let (succeeded, said) =
+        upload(&collector, &["--replace".into(), build.path("app.debug"), build.path("app")]);
+    assert!(succeeded && said.starts_with("stored"), "{said}");
+    assert_eq!(only_stack(&collector, "web"), expected(&build));
 }
 
 /// Debug files keep to their quarter of the store, and the one that is unused for longest goes.

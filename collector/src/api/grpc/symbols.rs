@@ -27,7 +27,8 @@ impl SymbolService for Querier {
     ) -> Result<Response<UploadDebugFileResponse>> {
         let mut rest = request.into_inner();
         let first = rest.message().await?.unwrap_or_default();
-        let expected = Expected { bytes: Some(first.file_bytes), build_id: None };
+        let expected =
+            Expected { bytes: Some(first.file_bytes), build_id: None, replaces: first.replace };
         let pieces = stream::once(future::ok(first)).chain(rest).map_ok(|piece| piece.data);
         self.symbols.take(expected, pieces.boxed()).await.map(Response::new)
     }

@@ -162,10 +162,14 @@ pub(super) fn answer(
     let mut warnings = new.warnings.clone();
     let base = base.map(|(base, comparison)| BaseSummary {
         scale: comparison.scale(&new.profile, &base.profile, &mut warnings),
-        summary: base.summary(analysis.base_total(), base.warnings.clone()),
+        summary: base.summary(
+            prepared_base.as_deref().unwrap_or(&base.profile),
+            analysis.base_total(),
+            base.warnings.clone(),
+        ),
     });
     let body = question.body(&analysis, base.as_ref().map_or(1.0, |base| base.scale));
-    let summary = new.summary(analysis.total(), warnings);
+    let summary = new.summary(&prepared, analysis.total(), warnings);
     Ok(Json(Analysed { summary, base, types: new.types.clone(), body }).into_response())
 }
 
@@ -217,8 +221,9 @@ impl Subject {
         if ours == theirs { Ok(()) } else { Err(QueryError::Unfit(message())) }
     }
 
-    fn summary(&self, total: u128, warnings: Vec<String>) -> Summary {
-        let mut summary = Summary::new(&self.profile, total, warnings);
+    /// `analysed` is its profile, as the filter has prepared it.
+    fn summary(&self, analysed: &Profile, total: u128, warnings: Vec<String>) -> Summary {
+        let mut summary = Summary::new(analysed, total, warnings);
         summary.empty = self.empty.clone();
         summary
     }

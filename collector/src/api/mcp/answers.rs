@@ -1,5 +1,6 @@
 //! Each tool's answer, as the short text that a terminal would get.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use jiff::Timestamp;
@@ -17,6 +18,7 @@ use crate::memory;
 use crate::query::{Detail, Querier, QueryError, Selection, WarmUp};
 use crate::rollouts::Insights;
 use crate::source::Repositories;
+use crate::text::some_of;
 
 const ROWS: usize = 10;
 const TOP_ROWS: usize = 15;
@@ -147,6 +149,11 @@ impl Sources {
 
     async fn regressions(&self, Listing { namespace, from }: Listing) -> Result<String, Status> {
         let mut list = self.insights.list(&from.unwrap_or_default(), "").await?;
+        let all = BTreeSet::from_iter(list.rollouts.iter().map(|rollout| &*rollout.namespace));
+        if namespace.as_deref().is_some_and(|name| !all.is_empty() && !all.contains(name)) {
+            list.warnings
+                .push(format!("that namespace has no rollouts (these have: {})", some_of(all)));
+        }
         list.rollouts
             .retain(|rollout| namespace.as_ref().is_none_or(|it| *it == rollout.namespace));
         written(&list.warnings, |out| summaries::regressions(&list.rollouts, out))

@@ -12,6 +12,7 @@ use pilotlight_report::{costs, quantity};
 use serde_json::json;
 
 use crate::query::Overview;
+use crate::text::some_of;
 
 /// Wide enough that a name is seldom shortened, as the next call needs it whole.
 pub(super) const SCREEN: Screen = Screen { width: Some(400), colour: false };
@@ -61,11 +62,17 @@ pub(super) fn regressions(rollouts: &[Rollout], out: &mut dyn Write) -> io::Resu
     let with = |verdict| judged().filter(move |(_, judged)| Verdict::of(judged) == Some(verdict));
     let slower = with(Verdict::Regression).count();
     let of_cpu = judged().filter(|(_, judged)| judged.r#type == "cpu").count();
-    let unknown = with(Verdict::TooLittleData).filter(|(_, judged)| judged.r#type == "cpu").count();
-    writeln!(
-        out,
-        "Rollouts: {of_cpu}. Regressions: {slower}. With too little data to tell: {unknown}."
-    )?;
+    writeln!(out, "Rollouts: {of_cpu}. Regressions: {slower}.")?;
+    let unjudged = with(Verdict::TooLittleData).filter(|(_, judged)| judged.r#type == "cpu");
+    let name = |(it, _): (&Rollout, _)| format!("{}/{} to {}", it.namespace, it.workload, it.image);
+    let unjudged = some_of(unjudged.map(name));
+    if !unjudged.is_empty() {
+        let advice = "For a first look, call compare with each image in a query";
+        SCREEN.write_prose(
+            out,
+            &format!("These have too little data to tell: {unjudged}. {advice}."),
+        )?;
+    }
     if slower == 0 {
         return writeln!(out, "For a change that came with no new image, call compare.");
     }

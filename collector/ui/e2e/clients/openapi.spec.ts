@@ -18,7 +18,7 @@ const VALUES: Query = {
   capture: CAPTURE, target: "1", event: "offcpu", original: "1", before: CAPTURE,
   base_query: '{pod="web-1"}', base_from: seconds(START + 40_000), base_to: seconds(START + 50_000),
   base_capture: CAPTURE, base_target: "1", base_event: "offcpu", compare: "absolute", warm_up: "skip",
-  focus: ["main", "parse"], hide: ["main", "render"], fold: "true", max_nodes: "1", invert: "true", function: "parse",
+  focus: ["main", "parse"], hide: ["main", "render"], fold: "true", max_nodes: "1", invert: "true", own: "true", function: "parse",
   // The path to `parse`, under `web` and `main`.
   zoom: "exqv6q-9cb4rz",
   sort: "name", limit: "1", search: "^r", step: "30s", by: "pod", format: "json",
@@ -79,8 +79,8 @@ test("it is OpenAPI 3.1, and has exactly the collector's own routes", async () =
   const validator = new Validator();
   expect(await validator.validate({ ...structuredClone(api.document) })).toEqual({ valid: true });
   expect(validator.version).toBe("3.1");
-  // The rest are the page, gRPC and Pyroscope's protocols.
-  const served = (JSON.parse(setting("ROUTES")) as string[]).filter((route) => !/ \/$|\/ingest$| \/pyroscope\/|\.v1(alpha)?\./.test(route));
+  // The rest are the page, gRPC, MCP and Pyroscope's protocols.
+  const served = (JSON.parse(setting("ROUTES")) as string[]).filter((route) => !/ \/(mcp)?$|\/ingest$| \/pyroscope\/|\.v1(alpha)?\./.test(route));
   expect(api.routes.map(({ method, path }) => `${method} ${path}`).sort()).toEqual(served.sort());
 });
 

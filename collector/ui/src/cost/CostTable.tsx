@@ -49,7 +49,7 @@ export function CostTable({ selection, live }: { selection: Selection; live: boo
               <tr>
                 <th scope="col"><bdi>{data.by || "Workload"}</bdi></th>
                 <th scope="col" class="number wide-only">Cores</th><th scope="col" class="number wide-only">Working set</th>
-                <th scope="col" class="number">CPU</th><th scope="col" class="number">Memory</th><th scope="col" class="number">A month</th>
+                <th scope="col" class="number wide-only">CPU</th><th scope="col" class="number wide-only">Memory</th><th scope="col" class="number">A month</th>
               </tr>
             </thead>
             <tbody>
@@ -81,8 +81,8 @@ function Figures({ row, price, most }: { row: Cost; price: Price; most?: number 
     <>
       <td class="number muted wide-only">{row.cores === null ? "–" : formatCores(row.cores)}</td>
       <td class="number muted wide-only">{row.bytes === null ? "–" : formatValue(row.bytes, "bytes")}</td>
-      <td class="number">{money(row.cpu_monthly_cost)}</td>
-      <td class="number">{money(row.memory_monthly_cost)}</td>
+      <td class="number wide-only">{money(row.cpu_monthly_cost)}</td>
+      <td class="number wide-only">{money(row.memory_monthly_cost)}</td>
       <td class="number bar" style={{ "--share": `${most ? (100 * row.monthly_cost) / most : 0}%` }}>{money(row.monthly_cost)}</td>
     </>
   );

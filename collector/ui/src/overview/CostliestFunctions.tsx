@@ -41,7 +41,7 @@ export function CostliestFunctions({ data, query }: { data: Overview; query: str
             return (
               <tr key={label + inMain}>
                 <th scope="row">
-                  <Link class="name" title={label} to={pageOf(view, "explore", { query: label.startsWith("[") ? inMain : query, function: label, view: "callers", own: "1" })}><bdi dir="ltr">{shortName(label)}</bdi></Link>
+                  <Link class="name" title={label} to={pageOf(view, "explore", { query: label.startsWith("[") ? inMain : query, function: label, view: "callers", own: label.startsWith("[") ? "1" : "" })}><bdi dir="ltr">{shortName(label)}</bdi></Link>
                   {spending && <small class="muted" title={spending}> {spending}</small>}
                 </th>
                 <td class="where muted">

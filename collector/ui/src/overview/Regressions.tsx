@@ -24,9 +24,11 @@ function sizeOf({ cores, threads, bytes_per_second: bytes }: ShareChange): strin
   return bytes === null ? "–" : `+${formatValue(bytes, "bytes")}/s`;
 }
 
+const isUndecided = ({ judgement }: JudgedRollout) => judgement.type === "cpu" && judgement.verdict === "too_little_data";
+
 function tally(rollouts: JudgedRollout[]): string {
   const all = new Set(rollouts.map(({ time, namespace, workload, container }) => [time, namespace, workload, container].join())).size;
-  const unknown = rollouts.filter(({ judgement }) => judgement.type === "cpu" && judgement.verdict === "too_little_data").length;
+  const unknown = rollouts.filter(isUndecided).length;
   return `in the last 7 days, of ${all} rollout${all === 1 ? "" : "s"}${unknown > 0 ? `; ${unknown} with too little data` : ""}`;
 }
 
@@ -45,7 +47,7 @@ export function Regressions({ query }: { query: string }) {
   if (rollouts.length === 0) return failure || null;
   return (
     <section class="regressions">
-      <div class="section-head"><h2>{slower.length > 0 ? "Regressions" : "No regressions"}</h2><span class="muted">{tally(rollouts)}</span></div>
+      <div class="section-head"><h2>{slower.length > 0 ? "Regressions" : rollouts.some(isUndecided) ? "No regressions so far" : "No regressions"}</h2><span class="muted">{tally(rollouts)}</span></div>
       {failure}
       {slower.length > 0 && (
         <table class="list" aria-label="Regressions">

@@ -11,7 +11,7 @@ use crate::limits::MAX_NAME_BYTES;
 use crate::read::names::{kind_of, unnamed};
 use crate::read::wire::{self, Value};
 use crate::read::{Limits, MAX_TYPES, ReadError, Result, within};
-use crate::{Frame, FrameId, FrameRow, Stacks};
+use crate::{Frame, FrameId, FrameKind, FrameRow, Stacks};
 
 const NO_STRING: ReadError = ReadError::Pprof("a string's index is out of range");
 
@@ -144,7 +144,9 @@ impl Framer<'_> {
         let function = self.tables.functions.get(&line.function_id).copied().unwrap_or_default();
         let (module, file) = (self.string(mapping.filename)?, self.string(function.filename)?);
         let system_name = self.string(function.system_name)?;
-        let is_approximate = self.stacks.strings.get(system_name) == Frame::APPROXIMATE;
+        let mark = self.stacks.strings.get(system_name);
+        let is_approximate = mark == Frame::APPROXIMATE;
+        let marked = FrameKind::PPROF_MARKS.iter().find(|(_, known)| *known == mark);
         let name = match (self.string(function.name)?, system_name) {
             (0, 0) => {
                 let offset = location.address.wrapping_sub(mapping.memory_start);
@@ -159,7 +161,10 @@ impl Framer<'_> {
             module: if is_approximate { system_name } else { module },
             build_id: self.string(mapping.build_id)?,
             file,
-            kind: kind_of(self.stacks.strings.get(module), self.stacks.strings.get(file)),
+            kind: marked.map_or_else(
+                || kind_of(self.stacks.strings.get(module), self.stacks.strings.get(file)),
+                |&(kind, _)| kind,
+            ),
             address: location.address,
             line: line.line.try_into().unwrap_or(0),
             start_line: function.start_line.try_into().unwrap_or(0),
