@@ -128,9 +128,10 @@ pub(super) static JAVA_PACKAGES: LazyLock<Starts> = LazyLock::new(|| {
 
 /// Packages after which nobody names a directory of their own, so they are known wherever they are.
 pub(super) static PYTHON_LIBRARIES: Set = LazyLock::new(|| {
-    set("aiohttp anyio asgiref billiard boto3 botocore ddtrace gevent gunicorn h11 httpcore httpx \
-         jinja2 kombu markupsafe multidict numpy pandas psycopg psycopg2 pydantic pydantic_core \
-         scipy sentry_sdk sklearn sqlalchemy starlette urllib3 uvicorn uvloop werkzeug yarl")
+    set("aiohttp anyio asgiref billiard blinker boto3 botocore ddtrace gevent gunicorn h11 \
+         httpcore httpx itsdangerous jinja2 joblib kombu markupsafe multidict narwhals numpy \
+         pandas psycopg psycopg2 pydantic pydantic_core scipy sentry_sdk sklearn sqlalchemy \
+         starlette urllib3 uvicorn uvloop werkzeug yarl")
 });
 
 /// These are known only among other installed packages: `/srv/django/views.py` is an application.

@@ -124,7 +124,7 @@ fn native<'a>(frame: &Frame<'a>) -> Owner<'a> {
     if module.ends_with(".so") || module.contains(".so.") || module.ends_with(".node") {
         return Owner::Package(module.split('.').next().unwrap_or(module));
     }
-    if is_call_of_libc(frame) || known::LIBC_FUNCTIONS.begin(path) {
+    if is_call_of_libc(frame) || known::LIBC_FUNCTIONS.begin(path) || function.ends_with("@plt") {
         return Owner::Libc;
     }
     let namespace = path.split_once("::").map_or("", |(first, _)| first);

@@ -120,7 +120,7 @@ fn virtual_machines_keep_their_chores_apart() {
     check(&[database], database.1, Spent::Itself);
     let in_jvm = |name| [(Native, "start_thread", "libc.so.6"), (Native, name, "libjvm.so")];
     check(&in_jvm("WorkerThread::run()"), "[garbage collection]", Spent::Collection);
-    assert_eq!(owned(&in_jvm("CompileBroker::compiler_thread_loop()")).0, "[JIT compiler]");
+    check(&in_jvm("CompileBroker::compiler_thread_loop()"), "[JIT compiler]", Spent::Itself);
     let event_loop = [(Native, "node::Start", "node"), (Native, "uv_run", "libuv.so.1")];
     assert_eq!(owned(&event_loop).0, "[runtime]");
     let script = [

@@ -260,9 +260,11 @@ impl State {
             return Self { owner: stack, claim, package, is_known: true, ..Self::default() };
         }
         let is_first_library = self.claim == Claim::None && self.package == 0 && !is_under_runtime;
+        // The C library starts every thread, which is not time spent in it.
+        let enters_runtime = self.claim == Claim::None && frame.is_runtime && !self.has_runtime;
         Self {
             package: if is_first_library { frame.package } else { self.package },
-            spent: self.spent.max(frame.spent),
+            spent: if enters_runtime { Spent::Itself } else { self.spent.max(frame.spent) },
             chore: if self.chore == Chore::None { frame.chore } else { self.chore },
             is_in_libc: self.is_in_libc || frame.is_call_of_libc,
             has_standard: self.has_standard || frame.is_standard,
