@@ -111,7 +111,7 @@ fn prometheus_scrapes_the_cores_that_query_gives() {
     assert_eq!(found.len(), expected.len() - 1, "{found:?}");
     for (labels, cores) in expected {
         let (_, scraped) = found.iter().find(|(other, _)| *other == labels).expect("a series");
-        println!("{labels}: {scraped} cores, for {cores}");
+        eprintln!("{labels}: {scraped} cores, for {cores}");
         assert!((scraped / cores - 1.0).abs() < 0.01, "{labels}: {scraped} for {cores}");
     }
 

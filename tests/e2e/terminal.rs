@@ -28,7 +28,7 @@ fn on_terminal(collector: &Collector, command: &str) -> String {
 /// Only a command that is there to be copied may be wider than the window.
 pub(crate) fn assert_fits(collector: &Collector, arguments: &str, expected: &str) {
     let text = on_terminal(collector, &format!("NO_COLOR=1 $P {arguments}"));
-    println!("$ pilotlight {arguments}\n{text}");
+    eprintln!("$ pilotlight {arguments}\n{text}");
     let fits = |line: &str| line.chars().count() <= 80 || line.starts_with("  pilotlight ");
     assert!(text.contains(expected) && text.lines().all(fits), "{text}");
 }

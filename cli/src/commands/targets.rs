@@ -137,7 +137,7 @@ fn write_table(
     for (name, reason) in reasons {
         writeln!(out)?;
         screen.write_prose(out, &format!("{name}: {}", reason.cause))?;
-        screen.write_labelled(out, style::GOOD, "  remedy: ", &reason.remedy)?;
+        screen.write_labelled(out, style::GOOD, "  remedy: ", reason.remedy)?;
     }
     Ok(())
 }
