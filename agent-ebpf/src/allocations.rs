@@ -74,7 +74,9 @@ pub struct HeapEvent {
     /// The hashes of its stack and its labels, as in a [`CountKey`](crate::maps::CountKey). For a
     /// free, each is the size of the block, or 0 if that is not known.
     pub stack: [u64; 3],
-    pub slot: u32,
+    pub slot: u16,
+    /// 1 if the kernel could not finish its stack, and had no room to send the agent a copy.
+    pub lacks_stack: u16,
     /// An [`Action`].
     pub action: u32,
 }

@@ -66,6 +66,7 @@ pub fn hit(probe: Probe) -> Option<(&'static mut Scratch, TargetKey)> {
         time_nanos,
         stack: [first; 3],
         slot,
+        lacks_stack: 0,
         action: probe.action.0.into(),
     };
     match probe.action {
@@ -116,7 +117,7 @@ pub fn hit(probe: Probe) -> Option<(&'static mut Scratch, TargetKey)> {
 
 /// Reports the allocation whose stack has been walked, and gives up the claim.
 #[inline(always)]
-pub fn report(scratch: &mut Scratch) {
+pub fn report(scratch: &mut Scratch, lacks_stack: bool) {
     let Walked { thread, event } = &mut scratch.allocation;
     // Two threads found the scratch free at once, and the other has it.
     if reload(thread) != bpf_get_current_pid_tgid() {
@@ -124,7 +125,8 @@ pub fn report(scratch: &mut Scratch) {
     }
     let key = &scratch.header.key;
     event.stack = [key.hash[0], key.hash[1], key.labels];
-    if let Some(probed) = PROBED.get_ptr_mut(event.slot) {
+    event.lacks_stack = lacks_stack.into();
+    if let Some(probed) = PROBED.get_ptr_mut(event.slot.into()) {
         send(event, probed);
         // SAFETY: the helper takes no pointers.
         charge(probed, unsafe { bpf_ktime_get_ns() }.saturating_sub(event.time_nanos));

@@ -44,7 +44,7 @@ use pilotlight_agent_ebpf::unwind::End;
 
 use crate::registers::interrupted_kernel;
 use crate::ring::Fill;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 
 /// A chain may have 32 tail calls, and one of them leads to `count`.
@@ -111,8 +111,10 @@ fn probe(ctx: PerfEventContext) {
 #[perf_event]
 fn count_allocation(_: PerfEventContext) {
     if let Some(scratch) = Scratch::of_this_cpu() {
+        let needs_copy = reload(&scratch.header.end) == End::Pending as u16;
         count::send_if_new(scratch);
-        allocations::report(scratch);
+        let lacks_stack = needs_copy && reload(&scratch.header.end) == End::NotReady as u16;
+        allocations::report(scratch, lacks_stack);
     }
 }
 

@@ -83,7 +83,7 @@ impl Probes {
         for _ in 0..RING_BYTES as usize / size_of::<HeapEvent>() {
             let Some(bytes) = ring.next() else { break };
             let event: HeapEvent = bytemuck::pod_read_unaligned(&bytes);
-            events[event.slot as usize % events.len()].push(event);
+            events[usize::from(event.slot) % events.len()].push(event);
         }
         std::mem::take(&mut events[usize::from(slot)])
     }

@@ -250,6 +250,7 @@ mod tests {
                         time_nanos,
                         stack: [if bytes == 0 { 0 } else { stack }; 3],
                         slot: 0,
+                        lacks_stack: 0,
                         action: if bytes == 0 { Action::FREE } else { Action::ALLOCATE }.0.into(),
                     };
                     (phase < turns).then(|| watched.ledger.add(&event));

@@ -25,6 +25,8 @@ pub(super) struct Ledger {
     /// Those that have ended.
     pub(super) windows: Vec<Window>,
     pub(super) balance: Balance,
+    /// When the latest window first had a block without a stack.
+    pub(super) stackless_nanos: Option<u64>,
     /// When the first probes of the latest were attached.
     opened_nanos: u64,
 }
@@ -68,12 +70,16 @@ impl Ledger {
     /// Takes the times at which the first probe was attached, and the last.
     pub(super) fn open_window(&mut self, first_nanos: u64, last_nanos: u64) {
         self.opened_nanos = first_nanos;
+        self.stackless_nanos = None;
         self.balance.open(last_nanos);
     }
 
     pub(super) fn add(&mut self, event: &HeapEvent) {
         let HeapEvent { address, bytes, time_nanos, .. } = *event;
         let action = Action(event.action as u8);
+        if event.lacks_stack != 0 {
+            self.stackless_nanos.get_or_insert(time_nanos);
+        }
         if action == Action::FREE {
             let known = self.blocks.get(&address).map(|block| (block.bytes, block.born_nanos));
             let (bytes, born_nanos) = known.unwrap_or((event.stack[0], 0));

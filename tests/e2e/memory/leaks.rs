@@ -224,9 +224,8 @@ fn recording_ends_before_its_command() {
         .arg(out.path().join("out"));
     let output = output_of(record.arg("--").arg(c_program()).args(["1", "5000"])).unwrap();
     let kept: f64 = output.rsplit('\n').nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
-    Held(fs::read_to_string(out.path().join("out")).unwrap()).assert_near(
-        ";main;remember",
-        kept / MIB,
-        0.25,
-    );
+    let held = Held(fs::read_to_string(out.path().join("out")).unwrap());
+    held.assert_near(";main;remember", kept / MIB, 0.25);
+    // The first window opens before the kernel has any of its unwind tables.
+    assert!(!held.0.contains("[truncated]"), "{}", held.0);
 }
