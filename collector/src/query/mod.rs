@@ -97,7 +97,7 @@ impl Selection {
         Ok(Self { selector: query.parse()?, range: TimeRange::parse(from, to, Timestamp::now())? })
     }
 
-    fn require_cpu(&self, what: &str) -> Result<()> {
+    pub(crate) fn require_cpu(&self, what: &str) -> Result<()> {
         let message = || format!(r#"{what} is of cpu (give a query like cpu{{namespace="shop"}})"#);
         if self.selector.type_name() == "cpu" { Ok(()) } else { Err(QueryError::Unfit(message())) }
     }

@@ -60,7 +60,6 @@ impl Querier {
         max_workloads: usize,
         max_functions: usize,
     ) -> Result<Overview> {
-        selection.require_cpu("the overview")?;
         let needs = Needs { apart: Apart::WithoutWorkload, ..Needs::default() };
         let some_series = selection.selector.labels().any(|name| !PARTITION_LABELS.contains(&name));
         self.scan(selection, Needs { costliest: !some_series, ..needs }, async |now| {

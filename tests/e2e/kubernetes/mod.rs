@@ -234,7 +234,7 @@ fn plain_manifest_works_with_tokens_of_its_own(site: &Site) {
     apply_manifest(site);
     let tokens = site.tokens();
     let distinct: BTreeSet<_> = tokens.as_object().unwrap().values().map(Value::as_str).collect();
-    assert_eq!(distinct.len(), 4);
+    assert_eq!(distinct.len(), 5);
     site.kubectl("apply -f deploy/pilotlight.yaml");
     assert_eq!(site.tokens(), tokens);
     assert!(site.samples(WEB) > FREQUENCY);

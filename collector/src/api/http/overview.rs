@@ -88,6 +88,7 @@ pub(crate) async fn get(
     Params(FunctionLimit { limit: Count(limit) }): Params<FunctionLimit>,
 ) -> Answer<Json<OverviewView>> {
     let selection = selecting.parse()?;
+    selection.require_cpu("the overview")?;
     let overview =
         querier.overview(&selection, default_step(selection.range), MAX_WORKLOADS, limit);
     let Overview { workloads, all, trends, functions } = overview.await?;

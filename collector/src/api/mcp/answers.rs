@@ -73,6 +73,7 @@ impl Sources {
 
     async fn overview(self, asked: Selecting) -> Result<String, Status> {
         let selection = asked.parse()?;
+        selection.require_cpu("the overview")?;
         let step = selection.range.to.duration_since(selection.range.from).unsigned_abs();
         let overview = self.querier.overview(&selection, step, ROWS, ROWS).await?;
         if overview.all.total == 0 {
