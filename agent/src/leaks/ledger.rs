@@ -70,7 +70,12 @@ impl Ledger {
     /// Takes the times at which the first probe was attached, and the last.
     pub(super) fn open_window(&mut self, first_nanos: u64, last_nanos: u64) {
         self.opened_nanos = first_nanos;
-        self.stackless_nanos = None;
+        // Until the kernel has a process's unwind tables, each stack is copied, and a burst fills the
+        // ring. Now that there is a better window, that one counts only up to there.
+        if let Some((nanos, window)) = self.stackless_nanos.take().zip(self.windows.last_mut()) {
+            window.allocations_end_nanos =
+                nanos.saturating_sub(1).clamp(window.start_nanos, window.allocations_end_nanos);
+        }
         self.balance.open(last_nanos);
     }
 

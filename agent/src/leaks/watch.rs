@@ -143,15 +143,10 @@ impl<'a> Watch<'a> {
             let ledger = &it.seen.ledger;
             it.credit_nanos <= highest / 3.0 || ledger.is_full() || ledger.stackless_nanos.is_some()
         });
-        // Until the kernel has a process's unwind tables, each stack is copied, and a burst fills the
-        // ring. The window then counts only up to there, and the next one finds the tables in place.
-        let stackless_nanos = self.seen.ledger.stackless_nanos;
-        let allocations_end_nanos = stackless_nanos
-            .map_or(self.last.time_nanos, |nanos| nanos.saturating_sub(1).max(start_nanos));
-        let cost_nanos = self.seen.cost_nanos - first_cost;
+        let (allocations_end_nanos, cost_nanos) =
+            (self.last.time_nanos, self.seen.cost_nanos - first_cost);
         self.seen.ledger.balance.close();
-        self.seen.is_complete =
-            self.is_over() && self.seen.ledger.windows.is_empty() && stackless_nanos.is_none();
+        self.seen.is_complete = self.is_over() && self.seen.ledger.windows.is_empty();
         // Each link takes a while to close, which must not keep the others' probes in place.
         thread::scope(|scope| {
             let close = |links: Vec<OwnedFd>| {
