@@ -222,11 +222,11 @@ fn go_on(ctx: &PerfEventContext, scratch: &mut Scratch, next: Result<u32, End>) 
         // SAFETY: a reference is valid for writes. This keeps the compiler from looking at an `Ok`'s
         // unset `End`, which an older verifier refuses.
         unsafe { core::ptr::write_volatile(&raw mut scratch.header.end, end as u16) };
-        scratch::reload(&scratch.last_stage)
+        reload(&scratch.last_stage)
     };
     let stage = match next {
         Err(end) => end_with(end),
-        Ok(_) if scratch::reload(&scratch.stages) >= MAX_STAGES => end_with(End::TooDeep),
+        Ok(_) if reload(&scratch.stages) >= MAX_STAGES => end_with(End::TooDeep),
         Ok(stage) => stage,
     };
     scratch.stages += 1;

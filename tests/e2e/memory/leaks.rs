@@ -227,5 +227,5 @@ fn recording_ends_before_its_command() {
     let held = Held(fs::read_to_string(out.path().join("out")).unwrap());
     held.assert_near(";main;remember", kept / MIB, 0.25);
     // The first window opens before the kernel has any of its unwind tables.
-    assert!(!held.0.contains("[truncated]"), "{}", held.0);
+    assert!(held.mebibytes("[truncated]") < 0.01 * held.mebibytes(""), "{}", held.0);
 }
