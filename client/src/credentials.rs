@@ -10,7 +10,8 @@ use rustls::pki_types::pem::PemObject;
 
 /// Room for a system's whole bundle of CAs.
 const MAX_FILE_BYTES: usize = 1 << 20;
-const MAX_TOKEN_BYTES: usize = 1024;
+/// An ID token that lists its user's groups takes several KiB.
+pub const MAX_TOKEN_BYTES: usize = 16 << 10;
 /// Every request is compared with every token.
 const MAX_TOKENS: usize = 1000;
 
@@ -18,11 +19,63 @@ const MAX_TOKENS: usize = 1000;
 #[derive(Clone)]
 pub struct Token(String);
 
+/// What may follow a token on its line, as in `TOKEN name=shop-ci namespaces=shop,shop-*`.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub name: Option<String>,
+    /// `None` for all.
+    pub namespaces: Option<Vec<String>>,
+}
+
+impl Terms {
+    const KEYS: [&str; 3] = ["name", "namespace", "namespaces"];
+
+    fn parse(text: &str) -> Option<Self> {
+        let close_up =
+            |text: &str, mark| Vec::from_iter(text.split(mark).map(str::trim)).join(mark);
+        let mut terms = Self::default();
+        for term in close_up(&close_up(text, "="), ",").split_whitespace() {
+            let (key, value) = term
+                .split_once('=')
+                .filter(|(_, value)| !value.is_empty() && !value.contains('='))?;
+            let is_repeated = match key.to_ascii_lowercase().as_str() {
+                "name" => terms.name.replace(value.into()).is_some(),
+                "namespace" | "namespaces" => {
+                    let names =
+                        Vec::from_iter(value.split_terminator(',').map(str::to_ascii_lowercase));
+                    let is_pattern = |name: &String| {
+                        name == "*" || is_name(name.strip_suffix('*').unwrap_or(name))
+                    };
+                    names.iter().all(is_pattern).then_some(())?;
+                    terms.namespaces.replace(names).is_some()
+                }
+                _ => return None,
+            };
+            if is_repeated {
+                return None;
+            }
+        }
+        Some(terms)
+    }
+}
+
+/// Whether it could be a Kubernetes object's name, and so is safe in a URL's path.
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+}
+
 /// What is wrong with a file's contents. It never quotes them.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
     #[error("line {0} has a space or a character beyond ASCII (write one token a line, alone)")]
     Character(usize),
+    #[error(
+        "line {0} is not a token followed by its terms (write it like TOKEN name=ci namespaces=shop,lab-*)"
+    )]
+    Terms(usize),
+    #[error("line {0} holds a token to namespaces, which this use of it cannot be (take that out)")]
+    Namespaces(usize),
     #[error("line {0} is over the limit of {MAX_TOKEN_BYTES} bytes (write one token a line)")]
     TooLong(usize),
     #[error("it is over the limit of {MAX_TOKENS} tokens (remove some)")]
@@ -34,26 +87,46 @@ pub enum FormatError {
 }
 
 impl Token {
-    /// One token a line. Blank lines, spacing and lines that start with `#` are skipped.
+    /// One token a line, for a use that knows no namespaces.
     pub fn all_in(file: &[u8]) -> Result<Vec<Self>, FormatError> {
+        Ok(Self::all_with_terms_in(file, false)?.into_iter().map(|(token, _)| token).collect())
+    }
+
+    /// One token a line. Blank lines, spacing and lines that start with `#` are skipped.
+    pub fn all_with_terms_in(
+        file: &[u8],
+        takes_namespaces: bool,
+    ) -> Result<Vec<(Self, Terms)>, FormatError> {
         let mut tokens = Vec::new();
         for (line, number) in text(file).lines().map(str::trim).zip(1..) {
-            match line {
-                _ if line.is_empty() || line.starts_with('#') => {}
-                _ if !line.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let (token, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+            // Terms on a line of their own would pass for a token, with every right and easy to guess.
+            let is_term = token
+                .split_once('=')
+                .is_some_and(|(key, _)| Terms::KEYS.contains(&&*key.to_ascii_lowercase()));
+            let is_plain = token.bytes().all(|byte| byte.is_ascii_graphic());
+            match Terms::parse(rest) {
+                _ if !is_plain || !(rest.is_empty() || rest.contains('=')) => {
                     return Err(FormatError::Character(number));
                 }
                 _ if line.len() > MAX_TOKEN_BYTES => return Err(FormatError::TooLong(number)),
                 _ if tokens.len() == MAX_TOKENS => return Err(FormatError::TooMany),
-                _ => tokens.push(Self(line.to_owned())),
+                Some(Terms { namespaces: Some(_), .. }) if !takes_namespaces => {
+                    return Err(FormatError::Namespaces(number));
+                }
+                Some(terms) if !is_term => tokens.push((Self(token.to_owned()), terms)),
+                _ => return Err(FormatError::Terms(number)),
             }
         }
         Ok(tokens)
     }
 
-    /// The one that a client sends.
+    /// The one that a client sends. Its terms are for the collector.
     pub fn first_in(file: &[u8]) -> Result<Self, FormatError> {
-        Self::all_in(file)?.into_iter().next().ok_or(FormatError::NoToken)
+        Ok(Self::all_with_terms_in(file, true)?.into_iter().next().ok_or(FormatError::NoToken)?.0)
     }
 
     /// The token that spells these random bytes.
@@ -122,12 +195,42 @@ mod tests {
         assert_eq!(Token::first_in(b"\xff\xfea\x001\x00").unwrap().reveal(), "a1", "UTF-16");
     }
 
+    /// Terms are read however they are spaced, and a slip in them never leaves a token with every namespace.
+    #[test]
+    fn terms_are_read_or_refused() {
+        let read = |line: &str| {
+            Token::all_with_terms_in(line.as_bytes(), true).map(|mut all| all.remove(0).1)
+        };
+        let terms = || Terms {
+            name: Some("CI".into()),
+            namespaces: Some(vec!["shop".into(), "lab-*".into()]),
+        };
+        for line in ["t name=CI namespaces=shop,lab-*", "t\tNamespace = Shop , lab-*  NAME= CI\r\n"]
+        {
+            assert_eq!(read(line), Ok(terms()), "{line}");
+        }
+        for line in [
+            "t namespaces=",
+            "t namespaces= name=a",
+            "t namespaces=a b",
+            "t ns=a",
+            "t namespaces=a*b",
+            "t namespaces=a namespaces=b",
+            "t namespaces=\"a\"",
+            "namespaces=a",
+            "namespaces = a",
+        ] {
+            assert_eq!(read(line), Err(FormatError::Terms(1)), "{line}");
+        }
+        assert_eq!(Token::all_in(b"t namespaces=a").unwrap_err(), FormatError::Namespaces(1));
+    }
+
     /// What cannot be a token is refused by its line, and is not guessed at.
     #[test]
     fn faults_are_named() {
         let fault = |file: &[u8]| Token::first_in(file).unwrap_err();
         assert_eq!(fault(b"a1\r\nBearer b2"), FormatError::Character(2));
-        assert_eq!(fault(&[b'a'; 1025]), FormatError::TooLong(1));
+        assert_eq!(fault(&[b'a'; MAX_TOKEN_BYTES + 1]), FormatError::TooLong(1));
         assert_eq!(fault(&b"a\n".repeat(1001)), FormatError::TooMany);
         assert_eq!(fault(b"\n# none\n"), FormatError::NoToken);
     }

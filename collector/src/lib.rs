@@ -16,6 +16,7 @@ mod protocol;
 mod query;
 mod relay;
 mod reload;
+mod rights;
 mod rollouts;
 mod server;
 mod source;
@@ -39,8 +40,10 @@ use pilotlight_profile::price::Prices;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::access::{AccessError, routes};
-use crate::access::{Gate, Hosts, Keys, LocalUsers, Role};
+pub use crate::access::{AccessError, OidcSettings, routes};
+use crate::access::{Authority, Cluster, Gate, Hosts, Keys, LocalUsers, Oidc, Role};
+use crate::api::http::probes::Registries;
+use crate::api::services::{Gated, Services};
 pub use crate::api::{capture_list, serve_mcp};
 use crate::captures::Captures;
 use crate::ingest::Ingest;
@@ -52,6 +55,7 @@ use crate::metrics::Metrics;
 pub use crate::page::REPORT_PAGE;
 use crate::query::Querier;
 pub use crate::relay::Relay;
+use crate::rights::Caller;
 use crate::rollouts::Insights;
 use crate::source::Repositories;
 pub use crate::source::{SourceHosts, SourceHostsError};
@@ -80,9 +84,13 @@ pub struct Config {
     /// Where the objects and the catalog are, if not in `data_dir`.
     pub backends: Backends,
     pub bounds: Bounds,
-    /// Holds a file of tokens for each role. Without it, nobody is asked for a token.
+    /// Holds a file of tokens for each role.
     pub token_dir: Option<PathBuf>,
-    /// Whether it may listen beyond loopback with no tokens.
+    /// Whether the cluster's users get in, as its RBAC allows. With neither, nobody is asked who they are.
+    pub kubernetes_auth: bool,
+    /// How browsers log in as such users.
+    pub oidc: Option<OidcSettings>,
+    /// Whether it may listen beyond loopback though it asks nobody.
     pub insecure: bool,
     /// The names that HTTP requests may call it by, beside `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
@@ -105,7 +113,7 @@ pub enum Error {
     Listen(#[from] ListenError),
     #[error(
         "anyone who can reach {0} could read and write profiles \
-         (pass --token-dir, listen on 127.0.0.1, or pass --insecure)"
+         (pass --token-dir or --kubernetes-auth, listen on 127.0.0.1, or pass --insecure)"
     )]
     Exposed(SocketAddr),
     #[error(transparent)]
@@ -121,6 +129,7 @@ pub enum Error {
 pub struct Collector {
     listener: Listener,
     gate: Gate,
+    oidc: Option<Arc<Oidc>>,
     tls: Option<Tls>,
     store: Arc<Store>,
     symbols: Arc<Symbols>,
@@ -136,23 +145,28 @@ impl Collector {
     /// Takes the port and the data directory. From now on, connections wait to be served.
     pub async fn bind(config: Config) -> Result<Self, Error> {
         let on_loopback = config.listen.ip().to_canonical().is_loopback();
-        if !on_loopback && config.token_dir.is_none() && !config.insecure {
+        let asks_who = config.token_dir.is_some() || config.kubernetes_auth;
+        if !on_loopback && !asks_who && !config.insecure {
             return Err(Error::Exposed(config.listen));
         }
         let mut registry = Registry::default();
         let metrics = Metrics::register(&mut registry);
-        let tls = config.tls.map(|files| Tls::load(files, metrics.clone())).transpose()?;
+        let tls = config
+            .tls
+            .map(|files| Tls::load(files, config.kubernetes_auth, metrics.clone()))
+            .transpose()?;
         let keys = config.token_dir.map(|dir| Keys::load(dir, metrics.clone())).transpose()?;
+        let oidc = config.oidc.map(Oidc::new).transpose()?.map(Arc::new);
         let listener = Listener::bind(config.listen, tls.clone(), metrics.clone())?;
         let store =
             Arc::new(Store::open(&config.data_dir, &config.backends, metrics.clone()).await?);
         store.adopt_bounds(config.bounds).await?;
-        match (on_loopback, &keys, &tls) {
-            (false, None, _) => tracing::warn!(
+        match (on_loopback, asks_who, &tls) {
+            (false, false, _) => tracing::warn!(
                 "anyone who can reach {} can read and write profiles (pass --token-dir)",
                 listener.address()
             ),
-            (false, Some(_), None) => tracing::info!(
+            (false, true, None) => tracing::info!(
                 "tokens and profiles cross the network unencrypted (--tls-cert encrypts them)"
             ),
             _ => {}
@@ -162,12 +176,18 @@ impl Collector {
             names if names.is_empty() && (!on_loopback || tls.is_some()) => Hosts::Any,
             names => Hosts::LocalAnd(names.into()),
         };
-        let gate = Gate { keys, hosts, users: None, metrics: metrics.clone() };
+        let cluster = match config.kubernetes_auth {
+            true => Some(Arc::new(Cluster::new(store.clone()).await?)),
+            false => None,
+        };
+        let authority = asks_who.then(|| Authority { keys: keys.unwrap_or_default(), cluster });
+        let gate = Gate { authority, hosts, users: None, metrics: metrics.clone() };
         let repositories = Repositories::new(config.source_hosts);
         let symbols = Symbols::new(store.clone(), config.debug_file_reader, config.symbol_servers);
         Ok(Self {
             listener,
             gate,
+            oidc,
             tls,
             store,
             symbols,
@@ -198,8 +218,8 @@ impl Collector {
     /// The way in for an agent in the same process. It needs no network, token file or CA.
     pub fn for_own_agent(&self) -> connection::Collector {
         let collector = self.listener.in_process();
-        match &self.gate.keys {
-            Some(keys) => collector.with_token(keys.mint(Role::Agent)),
+        match &self.gate.authority {
+            Some(Authority { keys, .. }) => collector.with_token(keys.mint(Role::Agent)),
             None => collector,
         }
     }
@@ -214,6 +234,7 @@ impl Collector {
         let Self {
             listener,
             gate,
+            oidc,
             tls,
             store,
             symbols,
@@ -227,16 +248,15 @@ impl Collector {
         let (queue, committer) = store::commit_queue(store.clone());
         let ingest = Ingest::new(store.clone(), queue, metrics.clone(), &shutdown);
         let querier =
-            Querier::new(store.clone(), symbols.clone(), metrics.clone()).with_prices(prices);
-        let mut for_readers = Registry::default();
-        watches.iter().for_each(|watches| watches.register(&mut for_readers));
+            Querier::new(store.clone(), symbols.clone(), metrics.clone(), Caller::unrestricted())
+                .with_prices(prices);
+        let findings = watches.as_ref().map(Watches::findings);
         let watching = watches.map(|watches| (watches, querier.clone(), metrics.clone()));
         let insights = Insights::new(
             store.clone(),
             querier.clone(),
             metrics.clone(),
             &mut registry,
-            for_readers,
             webhook.clone(),
         );
         let captures = Captures::new(store.clone(), querier.clone(), metrics.clone(), &shutdown);
@@ -267,14 +287,18 @@ impl Collector {
                 watches.follow(querier, metrics).boxed()
             });
         }
-        if let Some(keys) = gate.keys.clone() {
+        if let Some(Authority { keys, .. }) = gate.authority.clone() {
             jobs.spawn("tokens", JOB_STUCK, keys, |keys| keys.follow().boxed());
         }
         if let Some(tls) = tls {
             jobs.spawn("certificate", JOB_STUCK, tls, |tls| tls.follow().boxed());
         }
 
-        let router = api::routes::all(ingest, querier, captures, insights, kills, registry, gate);
+        let services =
+            Gated::new(Services { querier, captures: captures.clone(), insights, kills });
+        let registries =
+            Registries { for_all: Arc::new(registry), watches: findings, services, gate };
+        let router = api::routes::all(ingest, captures, registries, oidc);
         let router = router.layer(Extension(jobs.watch())).layer(Extension(repositories));
         let overdue = async {
             shutdown.cancelled().await;

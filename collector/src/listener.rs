@@ -11,9 +11,10 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use crate::metrics::Metrics;
-use crate::tls::Tls;
+use crate::tls::{ClientChain, Tls};
 
 /// Handshakes under way. Past it, connections wait in the kernel's queue.
 const MAX_HANDSHAKES: usize = 1024;
@@ -22,7 +23,17 @@ const PIPE_BYTES: usize = 64 << 10;
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 22;
 
-type Accepted = (Box<dyn Stream>, SocketAddr);
+pub(crate) struct Accepted {
+    pub(crate) stream: Box<dyn Stream>,
+    pub(crate) peer: SocketAddr,
+    pub(crate) certificates: Option<ClientChain>,
+}
+
+impl Accepted {
+    fn plain(stream: impl Stream + 'static, peer: SocketAddr) -> Self {
+        Self { stream: Box::new(stream), peer, certificates: None }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause} ({})", listen_remedy(cause))]
@@ -90,7 +101,7 @@ impl Listener {
             tokio::select! {
                 (stream, peer) = serve::Listener::accept(&mut self.socket), if has_room => {
                     _ = stream.set_nodelay(true);
-                    let Some(tls) = &self.tls else { return (Box::new(stream), peer) };
+                    let Some(tls) = &self.tls else { return Accepted::plain(stream, peer) };
                     self.handshakes.spawn(greet(tls.acceptor(), stream, peer, self.metrics.clone()));
                 }
                 Some(done) = self.handshakes.join_next() => {
@@ -98,7 +109,7 @@ impl Listener {
                         return accepted;
                     }
                 }
-                Some(pipe) = self.pipes.1.recv() => return (Box::new(pipe), self.address),
+                Some(pipe) = self.pipes.1.recv() => return Accepted::plain(pipe, self.address),
             }
         }
     }
@@ -112,7 +123,12 @@ async fn greet(
 ) -> Option<Accepted> {
     let greeted = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(acceptor, stream)).await;
     match greeted.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
-        Ok(stream) => Some((stream?, peer)),
+        Ok(stream) => {
+            let stream = stream?;
+            let certificates =
+                stream.get_ref().1.peer_certificates().map(|chain| ClientChain(chain.into()));
+            Some(Accepted { stream: Box::new(stream), peer, certificates })
+        }
         Err(error) => {
             metrics.failed_handshakes.inc();
             tracing::warn!(peer = %peer.ip(), "a TLS handshake failed: {error}");
@@ -125,13 +141,13 @@ async fn greet(
 async fn handshake(
     acceptor: TlsAcceptor,
     mut stream: TcpStream,
-) -> io::Result<Option<Box<dyn Stream>>> {
+) -> io::Result<Option<TlsStream<TcpStream>>> {
     const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: application/json\r\n\r\n\
         {\"error\":\"this collector serves TLS (write its URL with https://)\"}\n";
     let mut first = [0];
     match (stream.peek(&mut first).await, first) {
         (Ok(0) | Err(_), _) => Ok(None),
-        (_, [HANDSHAKE_RECORD]) => Ok(Some(Box::new(acceptor.accept(stream).await?))),
+        (_, [HANDSHAKE_RECORD]) => acceptor.accept(stream).await.map(Some),
         _ => {
             stream.write_all(USE_HTTPS).await?;
             stream.shutdown().await?;

@@ -9,8 +9,16 @@ use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::Registry;
 
 /// Why access may be denied to a request.
-pub(crate) const DENIAL_REASONS: [&str; 7] =
-    ["no_token", "unknown_token", "session_over", "wrong_role", "origin", "host", "user"];
+pub(crate) const DENIAL_REASONS: [&str; 8] = [
+    "no_token",
+    "unknown_token",
+    "session_over",
+    "wrong_role",
+    "unchecked",
+    "origin",
+    "host",
+    "user",
+];
 
 /// Declares `Metrics`. Each field is registered under its own name, and starts as what follows `=>`,
 /// or else as its default.

@@ -17,7 +17,7 @@ use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::access::{Gate, Hosts, Keys, Role};
+use crate::access::{Authority, Gate, Hosts, Keys, Role};
 use crate::api::http::session;
 use crate::api::routes;
 use crate::listener::{ListenError, Listener};
@@ -33,7 +33,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// If `collector` has a token, that stays in this process, and a browser logs in with one that
+    /// If `collector` has credentials, they stay in this process, and a browser logs in with a token that
     /// only this relay takes. If not, logins go through to the collector.
     pub fn bind(
         address: SocketAddr,
@@ -42,12 +42,15 @@ impl Relay {
     ) -> Result<Self, ListenError> {
         let metrics = Metrics::register(&mut Registry::default());
         let listener = Listener::bind(address, None, metrics.clone())?;
-        let keys = collector.has_token().then(Keys::default);
+        let keys = collector.has_credentials().then(Keys::default);
         let token = keys.as_ref().map(|keys| keys.mint(Role::Read));
-        let gate = Gate { keys, hosts: Hosts::LocalAnd(Arc::default()), users: None, metrics };
+        let authority = keys.map(|keys| Authority { keys, cluster: None });
+        let gate = Gate { authority, hosts: Hosts::LocalAnd(Arc::default()), users: None, metrics };
         let mut router = Router::new().fallback(forward).with_state((collector, connection));
         if token.is_some() {
-            router = router.route(crate::access::SESSION_PATH, session::route(&gate).into());
+            let logins = session::Logins { gate: gate.clone(), oidc: None };
+            router = router
+                .route(crate::access::SESSION_PATH, session::methods().with_state(logins).into());
         }
         Ok(Self { listener, router: routes::guarded(router, gate), token })
     }
@@ -71,14 +74,14 @@ async fn forward(
 ) -> Result<Response, HttpError> {
     *request.version_mut() = Version::HTTP_2;
     request.headers_mut().remove(header::HOST);
-    if collector.has_token() {
+    if collector.has_credentials() {
         request.headers_mut().remove(header::COOKIE);
     }
     let failed = |message| HttpError(StatusCode::BAD_GATEWAY, message);
     let response = connection.oneshot(request.map(tonic::body::Body::new)).await;
     let response = response.map_err(|error| failed(collector.explain_failure(&error)))?;
     // A 401 would bring up the login form, which cannot help.
-    if collector.has_token() && response.status() == StatusCode::UNAUTHORIZED {
+    if collector.has_credentials() && response.status() == StatusCode::UNAUTHORIZED {
         return Err(failed("the collector no longer takes the token (run `ui` again)".into()));
     }
     Ok(response.map(Body::new))

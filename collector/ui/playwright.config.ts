@@ -4,13 +4,15 @@ import { defineConfig } from "@playwright/test";
 export default defineConfig({
   testDir: "e2e",
   projects: [
-    { name: "page", testIgnore: ["capture.spec.ts", "lines.spec.ts", "memory.spec.ts", "patch.spec.ts", "waits.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
+    { name: "page", testIgnore: ["capture.spec.ts", "lines.spec.ts", "memory.spec.ts", "oidc.spec.ts", "patch.spec.ts", "waits.spec.ts", "bench.spec.ts", "clients/*"], outputDir: "test-results/page" },
     // tests/e2e/reports/files.rs runs this one, on captures of real containers.
     { name: "capture", testMatch: "capture.spec.ts", outputDir: "test-results/capture" },
     // tests/e2e/lines/languages.rs runs this one, on real programs and a git server.
     { name: "lines", testMatch: "lines.spec.ts", outputDir: "test-results/lines" },
     // tests/e2e/kills.rs runs this one, on a known OOM kill.
     { name: "memory", testMatch: "memory.spec.ts", outputDir: "test-results/memory" },
+    // tests/e2e/kubernetes/teams.rs runs this one, with a cluster to ask for users' rights.
+    { name: "oidc", testMatch: "oidc.spec.ts", outputDir: "test-results/oidc" },
     // tests/e2e/capture_service/timelines.rs runs this one, on a known timeline.
     { name: "patch", testMatch: "patch.spec.ts", outputDir: "test-results/patch" },
     // tests/e2e/web.rs runs this one, on known waits and throttling.
@@ -45,8 +47,8 @@ export default defineConfig({
         "--disable-sync",
         "--no-pings",
         "--no-proxy-server",
-        // rebound.test stands for a site that has pointed its name at loopback.
-        "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        // rebound.test stands for a site that has pointed its name at loopback, and localhost for an OIDC provider's.
+        "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
       ],
     },
   },

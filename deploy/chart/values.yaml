@@ -21,7 +21,35 @@ tokens:
   # If this is empty, a Job makes the tokens in the cluster, once.
   existingSecret: ""
 
+# Who gets in without a shared token. See docs/teams.md.
+access:
+  # The cluster's own users and pods, each to the namespaces that its RBAC allows.
+  kubernetes: true
+  # Whoever has `view` in a namespace may read its profiles, and whoever has `edit` may take captures there.
+  aggregate: true
+  # RBAC subjects who may find the collector and forward a port to it, as `kubectl pilotlight` does. It shows them no data.
+  connect:
+    - {kind: Group, name: "system:authenticated"}
+  # How the web page logs people in. It needs ingress or collector.webUrl.
+  oidc:
+    issuer: ""
+    clientId: ""
+    # A Secret, and its key, that holds the client's secret. Empty for a public client.
+    clientSecret: {secretName: "", key: secret}
+    # The same for the provider's CA. Empty for the system's.
+    ca: {secretName: "", key: ca.crt}
+    # Give these four the API server's own values, so that users have the names that RoleBindings give them.
+    usernameClaim: email
+    usernamePrefix: ""
+    groupsClaim: groups
+    groupsPrefix: ""
+    # Beside openid. Dex and Okta also need `groups`.
+    scopes: [email, profile]
+
 agent:
+  # Show the collector the pod's own token, which is good only for its node, and not the shared one.
+  # It needs access.kubernetes and Kubernetes 1.30, and is passed over without them.
+  podToken: true
   # The node's path. k3s and RKE2 have /run/k3s/containerd/containerd.sock.
   containerdSocket: /run/containerd/containerd.sock
   # Samples a second on each CPU.
@@ -138,7 +166,7 @@ collector:
     # One that ends in /api/v2/alerts is taken for Alertmanager's.
     secretName: ""
     key: url
-  # Where people open the web page, for the links in those posts. Empty for the ingress's host.
+  # Where people open the web page, for the links in those posts and for OIDC. Empty for the ingress's host.
   webUrl: ""
   # What you pay, for estimates of cost. Unset, they are 0.032 and 0.004 US dollars. A currency needs both.
   prices:

@@ -18,6 +18,8 @@ pub const NEIGHBOUR: &str = "neighbour";
 pub const ITSELF: &str = "[itself]";
 /// The kernel, or anything else that is not profiled.
 pub const ELSEWHERE: &str = "[not profiled]";
+/// Stands for a neighbour in a namespace that the reader may not see.
+pub const HIDDEN: &str = "[outside your namespaces]";
 /// It is `true` on a `cpu` sample from a period in which its container ran out of quota.
 pub const THROTTLED: &str = "throttled";
 

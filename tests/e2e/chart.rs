@@ -126,3 +126,38 @@ fn agent_holds_its_own_on_a_crowded_node() {
         assert!(added.as_array().unwrap().contains(&json!("IPC_LOCK")));
     }
 }
+
+/// Agents leave the shared token only where their own names a node, and an older release's values change nothing.
+#[test]
+fn access_follows_the_values() {
+    for (values, reviews, has_pod_token) in [
+        ("", true, true),
+        ("agent.podToken=false", true, false),
+        ("access.kubernetes=false", false, false),
+        ("access=null", false, false),
+    ] {
+        let objects = render(values).unwrap();
+        let collector = pod(&objects, "StatefulSet", "pilotlight-collector");
+        assert_eq!(collector.to_string().contains("--kubernetes-auth"), reviews, "{values}");
+        assert_eq!(collector["automountServiceAccountToken"], reviews, "{values}");
+        assert_eq!(
+            find(&objects, "ClusterRoleBinding", "ops:pilotlight-collector").is_some(),
+            reviews,
+            "{values}"
+        );
+        let agent = pod(&objects, "DaemonSet", "pilotlight-agent").to_string();
+        assert_eq!(agent.contains("pilotlight-tokens"), !has_pod_token, "{values}");
+    }
+    let oidc = "access.oidc.issuer=https://sso.example.com,access.oidc.clientId=us,access.oidc.clientSecret.secretName=sso";
+    assert!(render(oidc).unwrap_err().contains("set ingress.host or collector.webUrl"));
+    let objects = render(&format!("{oidc},{INGRESS},ingress.tlsSecretName=web")).unwrap();
+    let collector = pod(&objects, "StatefulSet", "pilotlight-collector").to_string();
+    for part in [
+        "--web-url=https://profiles.example.com/",
+        "--oidc-scopes=email,profile",
+        "--oidc-client-secret-file=/etc/pilotlight/oidc/client-secret-file",
+        r#"{"key":"secret","path":"client-secret-file"}"#,
+    ] {
+        assert!(collector.contains(part), "{collector}");
+    }
+}

@@ -34,7 +34,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let client = QueryServiceClient::new(connection.clone());
         match client.max_decoding_message_size(64 << 20).list_targets(ListTargetsRequest {}).await {
             Ok(_) => {}
-            Err(status) if status.code() == Code::Unauthenticated && !collector.has_token() => {
+            Err(status)
+                if status.code() == Code::Unauthenticated && !collector.has_credentials() =>
+            {
                 output::note("the page will ask for a token with the role `read`");
             }
             Err(status) => bail!(collector.explain(&status)),

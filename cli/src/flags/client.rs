@@ -70,13 +70,13 @@ impl UserFlags {
             return Ok(flags.by_url());
         }
         let namespace = cluster.collector_namespace.as_deref();
-        let cluster = Cluster::find(cluster.client().await?, namespace, output::note).await?;
+        let cluster = Cluster::find(cluster.config().await?, namespace, output::note).await?;
         let mut collector = flags.add_files(cluster.collector()?);
-        if flags.token_file.is_none() {
-            collector = cluster.add_token(collector, role).await?;
-        }
         if flags.tls_ca.is_none() {
             collector = cluster.add_ca(collector).await?;
+        }
+        if flags.token_file.is_none() {
+            collector = cluster.add_credentials(collector, role).await?;
         }
         Ok(collector)
     }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use kube::Client;
 use kube::config::Kubeconfig;
+use kube::{Client, Config};
 use pilotlight_client::cluster::{self, is_name};
 
 /// Whether kubectl ran this program. It finds its plugins by the names of their files.
@@ -38,7 +38,11 @@ impl ClusterFlags {
     }
 
     pub(crate) async fn client(&self) -> Result<Client> {
-        cluster::client(self.kubeconfig.as_deref(), self.context.clone()).await
+        cluster::client(self.config().await?)
+    }
+
+    pub(super) async fn config(&self) -> Result<Config> {
+        cluster::config(self.kubeconfig.as_deref(), self.context.clone()).await
     }
 
     /// The namespace that the context names. It runs no login program, as a client would, and

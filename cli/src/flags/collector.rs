@@ -12,6 +12,7 @@ use pilotlight_collector::{
 use pilotlight_profile::price::Prices;
 use rustix::fs::Mode;
 
+use super::oidc::OidcFlags;
 use super::store::StoreFlags;
 use super::values::{address, positive_duration, size};
 
@@ -37,7 +38,10 @@ pub(crate) struct CollectorFlags {
     /// A directory with files named agent, push, read, capture and symbols, each with a token a line
     #[arg(long, env = "PILOTLIGHT_TOKEN_DIR", value_name = "DIR")]
     token_dir: Option<PathBuf>,
-    /// With no tokens, allow listening beyond loopback, and let every local user into `up`
+    /// Let the cluster's users and pods in, each to the namespaces that its RBAC allows
+    #[arg(long, env = "PILOTLIGHT_KUBERNETES_AUTH", value_parser = BoolishValueParser::new())]
+    kubernetes_auth: bool,
+    /// With neither, allow listening beyond loopback, and let every local user into `up`
     #[arg(long, env = "PILOTLIGHT_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
     /// Host names to answer HTTP for, beside localhost and IP addresses, with commas between them
@@ -58,7 +62,7 @@ pub(crate) struct CollectorFlags {
     /// /api/v2/alerts
     #[arg(long, env = "PILOTLIGHT_REGRESSION_WEBHOOK", value_name = "URL", hide_env_values = true)]
     regression_webhook: Option<String>,
-    /// Where people open the web page, for the links in those posts
+    /// Where people open the web page, for the links in those posts and for OIDC
     #[arg(long, env = "PILOTLIGHT_WEB_URL", value_name = "URL")]
     web_url: Option<String>,
     /// Git hosts from which the web page may show source, like github.com/acme, with commas between
@@ -85,13 +89,15 @@ pub(crate) struct CollectorFlags {
     /// A YAML file of named selectors and functions, whose cores are served at /metrics
     #[arg(long, env = "PILOTLIGHT_WATCHES", value_name = "FILE")]
     watches: Option<PathBuf>,
+    #[command(flatten)]
+    oidc: OidcFlags,
 }
 
 impl CollectorFlags {
-    /// Whether neither flag says who gets in. A collector then listens only on loopback.
+    /// Whether no flag says who gets in. A collector then listens only on loopback.
     #[cfg(feature = "agent")]
     pub(crate) fn leaves_access_unsaid(&self) -> bool {
-        self.token_dir.is_none() && !self.insecure
+        self.token_dir.is_none() && !self.kubernetes_auth && !self.insecure
     }
 
     /// The collector, and where it keeps its objects.
@@ -124,6 +130,8 @@ impl CollectorFlags {
             debug_file_reader: None,
             symbol_servers: SymbolServers::parse(&self.symbol_servers.unwrap_or_default())?,
             token_dir: self.token_dir,
+            kubernetes_auth: self.kubernetes_auth,
+            oidc: self.oidc.settings(self.web_url),
             insecure: self.insecure,
             allowed_hosts: self.allow_host,
             tls: tls.map(|(certificate, key)| TlsFiles { certificate, key }),

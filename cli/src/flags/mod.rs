@@ -8,6 +8,7 @@ pub(crate) mod collector;
 #[cfg(feature = "agent")]
 mod go;
 pub(crate) mod namespace;
+mod oidc;
 pub(crate) mod selection;
 pub(crate) mod store;
 pub(crate) mod values;

@@ -46,7 +46,7 @@ impl NamespaceFlags {
         }
         if let Some(name) = client.cluster.context_namespace().filter(|name| name != "default") {
             output::note(&format!(
-                "this is of every namespace (-n {name} keeps to your context's; -A drops this note)"
+                "this is of every namespace that you may read (-n {name} keeps to your context's; -A drops this note)"
             ));
         }
     }

@@ -24,21 +24,24 @@ pub(super) enum Error {
     Other(String),
 }
 
-/// Connects with a kubeconfig and its context, or else the default ones.
-pub async fn client(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Client> {
-    crate::connection::use_ring();
-    let remedy = "check --kubeconfig and --context, or pass the collector's URL as --collector";
-    let unusable = |cause: String| {
-        // After its first line, a YAML error quotes the file, which holds credentials.
-        let cause = cause.lines().next().unwrap_or_default();
-        anyhow!("cannot use the kubeconfig: {cause} ({remedy})")
-    };
-    let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    let file = file.map_err(|error| unusable(error.to_string()))?;
+/// A kubeconfig and its context, or else the default ones.
+pub async fn config(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Config> {
+    let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(unusable)?;
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let config = Config::from_custom_kubeconfig(file, &options).await;
-    Client::try_from(config.map_err(|error| unusable(error.to_string()))?)
-        .map_err(|error| unusable(error.to_string()))
+    Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)
+}
+
+pub fn client(config: Config) -> Result<Client> {
+    crate::connection::use_ring();
+    Client::try_from(config).map_err(unusable)
+}
+
+fn unusable(cause: impl ToString) -> anyhow::Error {
+    // After its first line, a YAML error quotes the file, which holds credentials.
+    anyhow!(
+        "cannot use the kubeconfig: {} (check --kubeconfig and --context, or pass the collector's URL as --collector)",
+        cause.to_string().lines().next().unwrap_or_default()
+    )
 }
 
 pub(super) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {

@@ -12,6 +12,7 @@ use super::{api, service};
 use crate::connection::{Stream, Tunnel};
 
 const PORT_NAME: &str = "http";
+const MAX_NUMBERED_PODS: usize = 16;
 
 /// A tunnel to the Service. Its pod is looked up for each connection, as it may have been replaced.
 pub(super) fn tunnel(client: Client, service: Service) -> Tunnel {
@@ -28,8 +29,13 @@ async fn open(client: Client, service: &Service) -> Result<Box<dyn Stream>> {
     ensure!(!selector.is_empty(), "it has no selector (pass its URL as --collector)");
 
     let pods = Api::<Pod>::namespaced(client, &namespace);
-    let found = api::call(pods.list(&ListParams::default().labels(&selector))).await?;
-    let pod = found.items.into_iter().find(is_ready).with_context(|| {
+    let found = match api::call(pods.list(&ListParams::default().labels(&selector))).await {
+        Err(refusal @ api::Error::Forbidden(_)) => {
+            vec![by_number(&pods, service).await.ok_or(refusal)?]
+        }
+        found => found?.items,
+    };
+    let pod = found.into_iter().find(is_ready).with_context(|| {
         format!("none of its pods is ready (see `kubectl get pods -n {namespace} -l {selector}`)")
     })?;
     let port = port(service, &pod).with_context(|| {
@@ -46,6 +52,21 @@ async fn open(client: Client, service: &Service) -> Result<Box<dyn Stream>> {
         }
     });
     Ok(Box::new(stream))
+}
+
+/// For someone who may get the collector's pods by name, but not list its namespace's. A StatefulSet
+/// numbers them. Gives the first that is ready, or else any.
+async fn by_number(pods: &Api<Pod>, service: &Service) -> Option<Pod> {
+    let mut found = None;
+    for number in 0..MAX_NUMBERED_PODS {
+        match api::call(pods.get(&format!("{}-{number}", service.name_any()))).await {
+            Ok(pod) if is_ready(&pod) => return Some(pod),
+            Ok(pod) => found = Some(pod),
+            Err(api::Error::NotFound(_)) => found = found.or_else(|| Some(Pod::default())),
+            Err(_) => break,
+        }
+    }
+    found
 }
 
 fn is_ready(pod: &Pod) -> bool {

@@ -2,16 +2,18 @@
 
 mod api;
 mod forward;
+mod identity;
 pub mod proxies;
 mod service;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::{Secret, Service};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Config, ResourceExt};
 
-pub use self::api::client;
+pub use self::api::{client, config};
 use crate::Note;
 use crate::connection::Collector;
+pub use crate::credentials::is_name;
 use crate::credentials::{FormatError, Token};
 
 const TOKEN_SECRET: &str = "pilotlight.dev/token-secret";
@@ -29,15 +31,10 @@ pub enum Role {
     Symbols,
 }
 
-/// Whether it could be a Kubernetes object's name, and so is safe in a URL's path.
-pub fn is_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-}
-
 /// A cluster, and the collector's Service in it.
 #[expect(missing_debug_implementations, reason = "kube's client has none")]
 pub struct Cluster {
+    config: Config,
     client: Client,
     service: Service,
     note: Note,
@@ -52,9 +49,10 @@ enum Lookup {
 }
 
 impl Cluster {
-    pub async fn find(client: Client, namespace: Option<&str>, note: Note) -> Result<Self> {
+    pub async fn find(config: Config, namespace: Option<&str>, note: Note) -> Result<Self> {
+        let client = client(config.clone())?;
         let service = service::find(&client, namespace).await?;
-        Ok(Self { client, service, note })
+        Ok(Self { config, client, service, note })
     }
 
     /// The cluster's collector. Each connection to it is a port-forward.
@@ -67,15 +65,35 @@ impl Cluster {
         Ok(url.parse::<Collector>()?.through(tunnel))
     }
 
-    /// Adds the least token that has the role, if the user may see it.
-    pub async fn add_token(&self, collector: Collector, role: Role) -> Result<Collector> {
+    /// Adds the least token that has the role, if the user may see it, and otherwise their own credentials.
+    pub async fn add_credentials(&self, collector: Collector, role: Role) -> Result<Collector> {
+        let shared = self.shared_token(role).await?;
+        let own = match (&shared, role) {
+            // A capture records who asked for it, which a shared token does not tell.
+            (Err(_), _) | (_, Role::Capture)
+                if identity::is_trusted(&self.client, &self.service).await? =>
+            {
+                identity::add(collector.clone(), &self.config).await?
+            }
+            _ => None,
+        };
+        Ok(match (shared, own) {
+            (Err(_), Some(own)) => own,
+            (Ok(_), Some(own)) if identity::may_capture_anywhere(&own).await => own,
+            (Ok(token), _) => collector.with_token(token),
+            (Err(lack), None) => {
+                lack.iter().for_each(|lack| (self.note)(lack));
+                collector
+            }
+        })
+    }
+
+    /// The inner error says why there is none, if the Service names a Secret at all.
+    async fn shared_token(&self, role: Role) -> Result<Result<Token, Option<String>>> {
         let secret = match self.secret(TOKEN_SECRET).await? {
             Lookup::Found(secret) => secret,
-            Lookup::NotNamed => return Ok(collector),
-            Lookup::OutOfReach(place) => {
-                (self.note)(&format!("the token is in {place}"));
-                return Ok(collector);
-            }
+            Lookup::NotNamed => return Ok(Err(None)),
+            Lookup::OutOfReach(place) => return Ok(Err(Some(format!("the token is in {place}")))),
         };
         let name = secret.name_any();
         let keys: &[_] = match role {
@@ -86,13 +104,12 @@ impl Cluster {
         };
         for key in keys {
             match Token::first_in(value(&secret, key)) {
-                Ok(token) => return Ok(collector.with_token(token)),
+                Ok(token) => return Ok(Ok(token)),
                 Err(FormatError::NoToken) => {}
                 Err(error) => bail!("cannot use `{key}` in the Secret {name}: {error}"),
             }
         }
-        (self.note)(&format!("the Secret {name} has no token under `{}`", keys.join("` or `")));
-        Ok(collector)
+        Ok(Err(Some(format!("the Secret {name} has no token under `{}`", keys.join("` or `")))))
     }
 
     /// Adds the CA, if the user may see it. A certificate from a public CA comes with none.

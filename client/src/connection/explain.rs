@@ -18,7 +18,7 @@ impl Collector {
                 "{self} does not know this request \
                  (check that --collector names a Pilotlight collector of this release or later)"
             ),
-            (_, Code::Unauthenticated, None) => {
+            (_, Code::Unauthenticated, _) if !self.has_credentials() => {
                 format!(
                     "the collector at {self} needs a token (pass a file with one as --token-file)"
                 )

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Uri};
 
 pub use self::tunnel::{Stream, Tunnel};
 use crate::causes::root_cause;
@@ -40,11 +41,22 @@ pub type Connection = InterceptedService<Channel, Bearer>;
 #[derive(Clone, Debug)]
 pub struct Collector {
     uri: Uri,
-    token: Option<Source<Token>>,
+    token: Option<Source<watch::Receiver<Token>>>,
+    certificate: Option<ClientCertificate>,
     /// PEM. Without it, the system's CAs are trusted.
     ca: Option<Source<String>>,
     tunnel: Option<Tunnel>,
     max_stream_age: Duration,
+}
+
+/// A certificate with its key. Its `Debug` shows nothing.
+#[derive(Clone)]
+struct ClientCertificate(Identity);
+
+impl fmt::Debug for ClientCertificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ClientCertificate(..)")
+    }
 }
 
 /// Where a token or a CA comes from.
@@ -67,12 +79,16 @@ pub struct ConnectError(String);
 
 /// Adds the token to each request.
 #[derive(Clone, Debug)]
-pub struct Bearer(Option<AsciiMetadataValue>);
+pub struct Bearer(Option<watch::Receiver<Token>>);
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
-        if let Some(value) = &self.0 {
-            request.metadata_mut().insert("authorization", value.clone());
+        if let Some(token) = &self.0 {
+            let mut value =
+                AsciiMetadataValue::try_from(format!("Bearer {}", token.borrow().reveal()))
+                    .expect("a token is printable ASCII");
+            value.set_sensitive(true);
+            request.metadata_mut().insert("authorization", value);
         }
         Ok(request)
     }
@@ -85,7 +101,18 @@ impl Collector {
     }
 
     pub fn with_token(self, token: Token) -> Self {
+        self.with_changing_token(watch::channel(token).1)
+    }
+
+    /// Sends the token that the channel holds at the time of each request.
+    pub(crate) fn with_changing_token(self, token: watch::Receiver<Token>) -> Self {
         Self { token: Some(Source::Value(token)), ..self }
+    }
+
+    /// Both are PEM. Without TLS there is no way to show them.
+    pub(crate) fn with_certificate(self, chain: &[u8], key: &[u8]) -> Self {
+        let certificate = self.is_tls().then(|| ClientCertificate(Identity::from_pem(chain, key)));
+        Self { certificate, ..self }
     }
 
     /// Trusts only the CAs that the file holds at the time of each connection.
@@ -111,8 +138,8 @@ impl Collector {
         self.max_stream_age
     }
 
-    pub fn has_token(&self) -> bool {
-        self.token.is_some()
+    pub fn has_credentials(&self) -> bool {
+        self.token.is_some() || self.certificate.is_some()
     }
 
     /// Opens a connection, which notices by itself when the other end has gone silent.
@@ -126,13 +153,9 @@ impl Collector {
     }
 
     async fn connect_with(&self, keepalive_timeout: Duration) -> Result<Connection, ConnectError> {
-        let token = self.token.as_ref().map(|token| token.get("--token-file", Token::first_in));
-        let bearer = token.transpose()?.map(|token| {
-            let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.reveal()))
-                .expect("a token is printable ASCII");
-            value.set_sensitive(true);
-            value
-        });
+        let parse = |file: &[u8]| Ok(watch::channel(Token::first_in(file)?).1);
+        let bearer =
+            self.token.as_ref().map(|token| token.get("--token-file", parse)).transpose()?;
         let endpoint = self
             .endpoint()?
             .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
@@ -166,6 +189,7 @@ impl Collector {
                 tls.ca_certificate(Certificate::from_pem(ca.get("--tls-ca", authorities)?))
             }
         };
+        let tls = self.certificate.iter().fold(tls, |tls, own| tls.identity(own.0.clone()));
         let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
         endpoint.tls_config(tls.domain_name(host)).map_err(|error| {
             let cause = root_cause(&error);
@@ -216,7 +240,14 @@ impl FromStr for Collector {
         if uri.port().is_none() && uri.authority().map(|a| a.as_str()) != uri.host() {
             return Err(AddressError("the port must be a number up to 65535".into()));
         }
-        Ok(Self { uri, token: None, ca: None, tunnel: None, max_stream_age: DEFAULT_STREAM_AGE })
+        Ok(Self {
+            uri,
+            token: None,
+            certificate: None,
+            ca: None,
+            tunnel: None,
+            max_stream_age: DEFAULT_STREAM_AGE,
+        })
     }
 }
 

@@ -19,6 +19,28 @@ pub(crate) enum Denial {
     SessionOver,
     #[error("the token is for another role (use one with the role `{}`)", .0.name())]
     WrongRole(Role),
+    #[error(
+        "neither the collector nor the cluster knows the token, or it has expired \
+         (use one that `kubectl` works with, or one for the audience `pilotlight`)"
+    )]
+    UnknownToCluster,
+    #[error(
+        "the client certificate is not of a user of this cluster, or has expired (use a token)"
+    )]
+    UnknownCertificate,
+    #[error("{}", .0.lack_of_permission())]
+    NotAllowed(Role),
+    #[error(
+        "the token does not name a node (give the agent its pod's own, which does from Kubernetes 1.30)"
+    )]
+    NoNode,
+    #[error(
+        "the Kubernetes API server cannot be asked for your rights \
+         (try again, or use a token from the collector's --token-dir)"
+    )]
+    NoApiServer,
+    #[error("the catalog cannot be asked for your rights (try again, and see the collector's log)")]
+    NoCatalog,
     #[error("the request comes from another site's page (open the collector's own page)")]
     ForeignOrigin,
     #[error(
@@ -35,39 +57,44 @@ pub(crate) enum Denial {
 
 impl Denial {
     pub(super) fn reason(self) -> &'static str {
-        let [no_token, unknown_token, session_over, wrong_role, origin, host, user] =
+        let [no_token, unknown_token, session_over, wrong_role, unchecked, origin, host, user] =
             DENIAL_REASONS;
         match self {
             Self::NoToken => no_token,
-            Self::UnknownToken => unknown_token,
+            Self::UnknownToken | Self::UnknownToCluster | Self::UnknownCertificate => unknown_token,
             Self::SessionOver => session_over,
-            Self::WrongRole(_) => wrong_role,
+            Self::WrongRole(_) | Self::NotAllowed(_) | Self::NoNode => wrong_role,
+            Self::NoApiServer | Self::NoCatalog => unchecked,
             Self::ForeignOrigin => origin,
             Self::ForeignHost => host,
             Self::OtherUser => user,
         }
     }
 
-    fn is_unauthenticated(self) -> bool {
-        matches!(self, Self::NoToken | Self::UnknownToken | Self::SessionOver)
+    pub(crate) fn status(self) -> StatusCode {
+        match self {
+            Self::NoToken
+            | Self::UnknownToken
+            | Self::UnknownToCluster
+            | Self::UnknownCertificate
+            | Self::SessionOver => StatusCode::UNAUTHORIZED,
+            Self::NoApiServer | Self::NoCatalog => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::FORBIDDEN,
+        }
     }
 }
 
 impl From<Denial> for HttpError {
     fn from(denial: Denial) -> Self {
-        let status = if denial.is_unauthenticated() {
-            StatusCode::UNAUTHORIZED
-        } else {
-            StatusCode::FORBIDDEN
-        };
-        Self(status, denial.to_string())
+        Self(denial.status(), denial.to_string())
     }
 }
 
 impl IntoResponse for Denial {
     fn into_response(self) -> Response {
         let challenge = [(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))];
-        (self.is_unauthenticated().then_some(challenge), HttpError::from(self)).into_response()
+        ((self.status() == StatusCode::UNAUTHORIZED).then_some(challenge), HttpError::from(self))
+            .into_response()
     }
 }
 

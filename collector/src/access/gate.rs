@@ -9,41 +9,27 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, Version, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use tonic::Status;
 
-use super::policy::{self, PAGE, Rule};
-use super::{Credential, Denial, Hosts, Keys, LocalUsers, Need, browser, cookie};
+use super::policy::{self, CALLBACK_PATH, LOGIN_PATH, PAGE, Rule};
+use super::{Authority, Authorization, Credential, Denial, Hosts, LocalUsers, Need, browser};
 use crate::metrics::Metrics;
 use crate::protocol::HttpError;
 use crate::protocol::connect::{self, ConnectError};
 use crate::protocol::grpc::is_grpc;
+use crate::rights::Caller;
 
 const MAX_DRAINED_BYTES: usize = 64 << 10;
 const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Gate {
-    /// `None` if nobody is asked for a token.
-    pub(crate) keys: Option<Keys>,
+    /// `None` if nobody is asked who they are.
+    pub(crate) authority: Option<Authority>,
     pub(crate) hosts: Hosts,
     /// `None` if it does not matter who has made a connection.
     pub(crate) users: Option<LocalUsers>,
     pub(crate) metrics: Metrics,
-}
-
-/// What a request was let in with, for a stream that may outlive its token.
-#[derive(Clone)]
-pub(crate) struct Authorization {
-    keys: Keys,
-    credential: Credential,
-    need: Need,
-}
-
-impl Authorization {
-    pub(crate) fn renew(&self) -> Result<(), Denial> {
-        self.keys.check(&self.credential, self.need)
-    }
 }
 
 impl Gate {
@@ -57,7 +43,10 @@ impl Gate {
             }
         };
         match gate.admit(&request, rule).await {
-            Ok(Some(authorization)) => _ = request.extensions.insert(authorization),
+            Ok(Some((caller, authorization))) => {
+                request.extensions.insert(caller);
+                request.extensions.insert(authorization);
+            }
             Ok(None) => {}
             Err(denial) => {
                 gate.record(&request, rule.path, denial);
@@ -79,7 +68,12 @@ impl Gate {
         response
     }
 
-    async fn admit(&self, request: &Parts, rule: Rule) -> Result<Option<Authorization>, Denial> {
+    /// `None` if the route is open to anyone, who then has no rights.
+    async fn admit(
+        &self,
+        request: &Parts,
+        rule: Rule,
+    ) -> Result<Option<(Caller, Authorization)>, Denial> {
         if let Some(users) = &self.users {
             users.check(peer(request).ok_or(Denial::OtherUser)?).await?;
         }
@@ -87,29 +81,33 @@ impl Gate {
             browser::check_no_page(request)?;
         } else {
             self.hosts.check(request)?;
-            // Anyone may link to the page, which holds no data.
-            if rule.path != PAGE {
+            // Anyone may link to the page, which holds no data. A login passes through another site.
+            if ![PAGE, LOGIN_PATH, CALLBACK_PATH].contains(&rule.path) {
                 browser::check_origin(request)?;
             }
         }
-        self.identify(request, rule.need)
+        if rule.need == Need::Nothing {
+            return Ok(None);
+        }
+        self.authorize(request, rule.need).await.map(Some)
     }
 
-    /// `None` if the request needs no credential.
-    pub(crate) fn identify(
+    /// Who has made the request, with their rights for what may be another need than its route's.
+    pub(crate) async fn identify(&self, request: &Parts, need: Need) -> Result<Caller, Denial> {
+        Ok(self.authorize(request, need).await?.0)
+    }
+
+    async fn authorize(
         &self,
         request: &Parts,
         need: Need,
-    ) -> Result<Option<Authorization>, Denial> {
-        let Some(keys) = self.keys.clone().filter(|_| need != Need::Nothing) else {
-            return Ok(None);
+    ) -> Result<(Caller, Authorization), Denial> {
+        let Some(authority) = &self.authority else {
+            return Ok((Caller::unrestricted(), Authorization::UNCHECKED));
         };
-        let takes_basic = need == policy::PUSH || connect::serves(request.uri.path());
-        let credential = bearer(request).or_else(|| basic(request).filter(|_| takes_basic));
-        let credential = credential.or_else(|| cookie::session(request));
-        let authorization =
-            Authorization { keys, credential: credential.ok_or(Denial::NoToken)?, need };
-        authorization.renew().map(|()| Some(authorization))
+        let credential = Credential::of(request, need).ok_or(Denial::NoToken)?;
+        let caller = authority.check(&credential, need).await?;
+        Ok((caller, Authorization::new(authority.clone(), credential, need)))
     }
 
     /// Nothing that the request wrote goes into the log: it could be a token in the wrong place.
@@ -125,23 +123,6 @@ impl Gate {
 
 fn peer(request: &Parts) -> Option<SocketAddr> {
     request.extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0)
-}
-
-/// The bearer token. Another scheme is for a proxy in front, and is passed over.
-fn bearer(request: &Parts) -> Option<Credential> {
-    let value = String::from_utf8_lossy(request.headers.get(header::AUTHORIZATION)?.as_bytes());
-    let (scheme, token) = value.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| Credential::token(token.trim()))
-}
-
-/// The token as the password of basic authentication. Some of Pyroscope's SDKs can send nothing
-/// else, and Grafana's settings offer it first.
-fn basic(request: &Parts) -> Option<Credential> {
-    let (scheme, login) =
-        request.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let is_basic = scheme.eq_ignore_ascii_case("basic");
-    let login = BASE64_STANDARD.decode(login.trim()).ok().filter(|_| is_basic)?;
-    Some(Credential::token(str::from_utf8(&login).ok()?.split_once(':')?.1.trim()))
 }
 
 /// An unread body closes an HTTP/1 connection, and its client then reports a broken pipe in place

@@ -6,23 +6,9 @@ use ring::digest::{Digest, SHA256, digest};
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
-use super::{Denial, Need, Role};
-
-/// What a request shows for itself.
-#[derive(Clone)]
-pub(crate) enum Credential {
-    /// Digests have one length, so comparing them does not even tell a token's.
-    Token(Digest),
-    /// A browser's: the end of the session in Unix seconds, signed with the token that began it.
-    /// So no collector has to remember it, and it goes when the token does.
-    Session { ends: i64, signature: String },
-}
-
-impl Credential {
-    pub(crate) fn token(text: &str) -> Self {
-        Self::Token(digest(&SHA256, text.as_bytes()))
-    }
-}
+use super::credential::hex;
+use super::{Credential, Denial, Need, Role};
+use crate::rights::Caller;
 
 /// The signature of a session that `token` begins.
 pub(super) fn signature(token: &str, ends: i64) -> String {
@@ -35,31 +21,27 @@ fn signer(token: &str) -> hmac::Key {
 
 fn sign(signer: &hmac::Key, ends: i64) -> String {
     let tag = hmac::sign(signer, format!("pilotlight session until {ends}").as_bytes());
-    tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(tag.as_ref())
 }
 
 #[derive(Clone)]
 pub(super) struct Key {
     role: Role,
+    caller: Caller,
+    /// Digests have one length, so comparing them does not even tell a token's.
     digest: Digest,
     signer: hmac::Key,
 }
 
 impl Key {
-    pub(super) fn new(role: Role, token: &Token) -> Self {
+    pub(super) fn new(role: Role, token: &Token, caller: Caller) -> Self {
         let token = token.reveal();
-        Self { role, digest: digest(&SHA256, token.as_bytes()), signer: signer(token) }
+        Self { role, caller, digest: digest(&SHA256, token.as_bytes()), signer: signer(token) }
     }
 
-    fn fits(&self, credential: &Credential, now: Timestamp) -> bool {
-        match credential {
-            Credential::Token(digest) => self.digest.as_ref().ct_eq(digest.as_ref()).into(),
-            Credential::Session { ends, signature } => {
-                self.role.meets(Need::Role(Role::Read))
-                    && *ends > now.as_second()
-                    && sign(&self.signer, *ends).as_bytes().ct_eq(signature.as_bytes()).into()
-            }
-        }
+    fn has_signed(&self, ends: i64, signature: &str) -> bool {
+        self.role.meets(Need::Role(Role::Read))
+            && sign(&self.signer, ends).as_bytes().ct_eq(signature.as_bytes()).into()
     }
 }
 
@@ -78,19 +60,33 @@ impl Keyring {
         credential: &Credential,
         need: Need,
         now: Timestamp,
-    ) -> Result<(), Denial> {
-        let (mut known, mut enough) = (false, false);
-        for key in self.from_files.iter().flatten().chain(&self.minted) {
-            let fits = key.fits(credential, now);
-            known |= fits;
-            enough |= fits & key.role.meets(need);
-        }
-        match (credential, need) {
-            _ if enough => Ok(()),
-            (_, Need::Role(role)) if known => Err(Denial::WrongRole(role)),
-            (Credential::Token(_), _) => Err(Denial::UnknownToken),
-            (Credential::Session { .. }, _) => Err(Denial::SessionOver),
-        }
+    ) -> Result<Caller, Denial> {
+        let keys = self.from_files.iter().flatten().chain(&self.minted);
+        let (fitting, unknown) = match credential {
+            Credential::Token(token) => {
+                let shown = digest(&SHA256, token.as_bytes());
+                let fits = |key: &&Key| key.digest.as_ref().ct_eq(shown.as_ref()).into();
+                (Vec::from_iter(keys.filter(fits)), Denial::UnknownToken)
+            }
+            Credential::Session { ends, signature } => {
+                let fits = |key: &&Key| *ends > now.as_second() && key.has_signed(*ends, signature);
+                (Vec::from_iter(keys.filter(fits)), Denial::SessionOver)
+            }
+            Credential::Login(_) => return Err(Denial::SessionOver),
+            Credential::Certificate(_) => return Err(Denial::NoToken),
+        };
+        // A token on several lines has the rights of them all.
+        let callers =
+            fitting.iter().filter(|key| key.role.meets(need)).map(|key| key.caller.clone());
+        let merge = |first: Caller, other: Caller| Caller {
+            user: if first.user.is_empty() { other.user } else { first.user },
+            namespaces: first.namespaces.union(&other.namespaces),
+            node: None,
+        };
+        callers.reduce(merge).ok_or(match need {
+            Need::Role(role) if !fitting.is_empty() => Denial::WrongRole(role),
+            _ => unknown,
+        })
     }
 }
 
@@ -102,12 +98,14 @@ mod tests {
     #[test]
     fn session_is_bound_to_its_end_and_to_reading() {
         let token = Token::first_in(b"shared").unwrap();
-        let minted = [Role::Read, Role::Push].map(|role| Key::new(role, &token)).into();
+        let minted = [Role::Read, Role::Push]
+            .map(|role| Key::new(role, &token, Caller::unrestricted()))
+            .into();
         let keyring = Keyring { minted, ..Keyring::default() };
         let at = |second| Timestamp::from_second(second).unwrap();
         let until = |ends| Credential::Session { ends, signature: signature("shared", 100) };
         let (session, read) = (until(100), Need::Role(Role::Read));
-        assert_eq!(keyring.check(&session, read, at(99)), Ok(()));
+        assert_eq!(keyring.check(&session, read, at(99)), Ok(Caller::unrestricted()));
         assert_eq!(keyring.check(&session, read, at(100)), Err(Denial::SessionOver));
         let pushing = keyring.check(&session, Need::Role(Role::Push), at(99));
         assert_eq!(pushing, Err(Denial::WrongRole(Role::Push)));

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use pilotlight_client::credentials::{FormatError, Token};
+use pilotlight_client::credentials::{FormatError, Terms, Token};
 use tokio::sync::watch;
 
-use super::keyring::{Credential, Key, Keyring};
-use super::{Denial, Need, Role};
+use super::keyring::{Key, Keyring};
+use super::{Credential, Denial, Need, Role};
 use crate::metrics::Metrics;
 use crate::reload::{self, Contents};
+use crate::rights::{Caller, Namespaces};
 
 /// Nothing slows guesses down, so a token's length is its only defence.
 const SAFE_TOKEN_BYTES: usize = 16;
@@ -30,6 +31,12 @@ pub enum AccessError {
     Unreadable { path: PathBuf, cause: String },
     #[error("cannot use {path:?}: {cause}")]
     Format { path: PathBuf, cause: FormatError },
+    #[error(
+        "cannot use --kubernetes-auth: {0} (run in a pod that has its service account's token, or set KUBECONFIG)"
+    )]
+    NoCluster(String),
+    #[error("cannot use {flag}: {cause}")]
+    Oidc { flag: &'static str, cause: String },
 }
 
 #[derive(Clone, Default)]
@@ -81,11 +88,12 @@ impl Keys {
     /// A new token, which lasts as long as the process.
     pub(crate) fn mint(&self, role: Role) -> Token {
         let token = Token::from_random(rand::random());
-        self.keyring.send_modify(|keyring| keyring.minted.push(Key::new(role, &token)));
+        let key = Key::new(role, &token, Caller::unrestricted());
+        self.keyring.send_modify(|keyring| keyring.minted.push(key));
         token
     }
 
-    pub(crate) fn check(&self, credential: &Credential, need: Need) -> Result<(), Denial> {
+    pub(crate) fn check(&self, credential: &Credential, need: Need) -> Result<Caller, Denial> {
         self.keyring.borrow().check(credential, need, Timestamp::now())
     }
 }
@@ -101,8 +109,8 @@ impl Files {
         let mut errors = Vec::new();
         for (index, role) in Role::ALL.into_iter().enumerate() {
             let keys = &mut keyring.from_files[index];
-            match parse(&self.paths[index], &contents[index]) {
-                Ok(tokens) => *keys = tokens.iter().map(|token| Key::new(role, token)).collect(),
+            match parse(role, &self.paths[index], &contents[index]) {
+                Ok(parsed) => *keys = parsed,
                 Err(error) => {
                     if matches!(error, AccessError::Format { .. }) {
                         keys.clear();
@@ -117,9 +125,9 @@ impl Files {
     }
 }
 
-fn parse(path: &Path, contents: &Contents) -> Result<Vec<Token>, AccessError> {
+fn parse(role: Role, path: &Path, contents: &Contents) -> Result<Vec<Key>, AccessError> {
     let tokens = match contents {
-        Ok(bytes) => Token::all_in(bytes)
+        Ok(bytes) => Token::all_with_terms_in(bytes, role.can_be_held_to_namespaces())
             .map_err(|cause| AccessError::Format { path: path.to_owned(), cause })?,
         Err(error) if error.absent => Vec::new(),
         Err(error) => {
@@ -127,12 +135,16 @@ fn parse(path: &Path, contents: &Contents) -> Result<Vec<Token>, AccessError> {
             return Err(AccessError::Unreadable { path, cause });
         }
     };
-    if tokens.iter().any(|token| token.reveal().len() < SAFE_TOKEN_BYTES) {
+    if tokens.iter().any(|(token, _)| token.reveal().len() < SAFE_TOKEN_BYTES) {
         tracing::warn!(
             "{path:?} has a token that is short enough to guess (`openssl rand -hex 24` makes one)"
         );
     }
-    Ok(tokens)
+    let key = |(token, Terms { name, namespaces })| {
+        let namespaces = namespaces.map_or(Namespaces::All, Namespaces::only);
+        Key::new(role, &token, Caller { user: name.unwrap_or_default(), namespaces, node: None })
+    };
+    Ok(tokens.into_iter().map(key).collect())
 }
 
 fn log_counts(keyring: &Keyring) {

@@ -6,8 +6,11 @@ use crate::page;
 
 /// Where a browser logs in and out.
 pub(crate) const SESSION_PATH: &str = "/api/v1/session";
+/// Where a browser leaves for the OIDC provider, and where it comes back.
+pub(crate) const LOGIN_PATH: &str = "/api/v1/login";
+pub(crate) const CALLBACK_PATH: &str = "/api/v1/callback";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Role {
     Agent,
@@ -24,6 +27,38 @@ impl Role {
     /// Also the name of its file.
     pub(crate) fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// An agent profiles a whole node, and a debug file names the frames of whoever runs its program.
+    pub(super) fn can_be_held_to_namespaces(self) -> bool {
+        matches!(self, Self::Push | Self::Read | Self::Capture)
+    }
+
+    /// The verb and the resource that stand for it in Kubernetes' RBAC.
+    pub(super) fn permission(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Agent => ("create", "batches"),
+            Self::Push => ("create", "profiles"),
+            Self::Read => ("get", "profiles"),
+            Self::Capture => ("create", "captures"),
+            Self::Symbols => ("create", "symbols"),
+        }
+    }
+
+    /// Tells a user of the cluster that they do not have it.
+    pub(super) fn lack_of_permission(self) -> String {
+        let (verb, resource) = self.permission();
+        let place = if self.can_be_held_to_namespaces() {
+            "in any namespace that has profiles"
+        } else {
+            "cluster-wide"
+        };
+        let remedy = match self {
+            Self::Read => "ask for the role `view` in yours",
+            Self::Capture => "ask for the role `edit` in yours",
+            _ => "ask the cluster's administrator for that right",
+        };
+        format!("you may not {verb} {resource}.pilotlight.dev {place} ({remedy})")
     }
 
     pub(super) fn meets(self, need: Need) -> bool {
@@ -43,9 +78,9 @@ pub(crate) enum Need {
     Role(Role),
 }
 
-const READ: Need = Need::Role(Role::Read);
+pub(crate) const READ: Need = Need::Role(Role::Read);
 pub(super) const PUSH: Need = Need::Role(Role::Push);
-const CAPTURE: Need = Need::Role(Role::Capture);
+pub(crate) const CAPTURE: Need = Need::Role(Role::Capture);
 
 /// Stands for each file of the web page.
 pub(super) const PAGE: &str = "/";
@@ -59,6 +94,9 @@ const HTTP: &[(&str, &str, Need)] = &[
     ("GET", SESSION_PATH, Need::Nothing),
     ("POST", SESSION_PATH, Need::Nothing),
     ("DELETE", SESSION_PATH, Need::Nothing),
+    ("GET", LOGIN_PATH, Need::Nothing),
+    ("GET", CALLBACK_PATH, Need::Nothing),
+    ("GET", "/api/v1/identity", READ),
     ("GET", "/api/v1/series", READ),
     ("GET", "/api/v1/flamegraph", READ),
     ("GET", "/api/v1/functions", READ),

@@ -7,6 +7,7 @@ mod mcp;
 mod openapi;
 mod pyroscope;
 pub(crate) mod routes;
+pub(crate) mod services;
 
 pub use self::http::captures::capture_list;
 pub use self::mcp::serve_stdio as serve_mcp;

@@ -13,7 +13,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
-use crate::access::{self, Need};
+use crate::access::{self, CALLBACK_PATH, LOGIN_PATH, Need};
 use crate::protocol::{Failure, HttpError};
 
 /// The document, in JSON.
@@ -33,14 +33,22 @@ enum Among {
 const FAILURES: [(u16, Among, &str); 10] = [
     (400, Among::WithInput, "The request is wrong, or over a limit."),
     (401, Among::WithToken, "There is no token or session, or it is not known."),
-    (403, Among::All, "The token is for another role, or the request is another site's."),
+    (
+        403,
+        Among::All,
+        "The caller lacks the role or the namespace, or the request is another site's.",
+    ),
     (404, Among::OfCaptures, "There is no such capture, target, event, file or container."),
     (408, Among::OfFiles, "The file took over 60 s to arrive."),
     (409, Among::OfCaptures, "There is no profile, or none yet."),
     (413, Among::OfFiles, "The file is over 64 MiB."),
     (422, Among::WithToken, "The answer would pass a limit."),
     (500, Among::WithToken, "The store failed, or a partial answer has no place to say so."),
-    (503, Among::All, "The collector is at a limit, or cannot reach its store. Try again."),
+    (
+        503,
+        Among::All,
+        "The collector is at a limit, or cannot reach its store or the API server. Try again.",
+    ),
 ];
 
 /// [`describe_failures`] has its responses.
@@ -121,7 +129,11 @@ pub(crate) fn with_document(routes: impl FnOnce() -> ApiRouter) -> Router {
             if let Need::Role(role) = need {
                 operation["security"] = json!([{"token": [role.name()]}, {}]);
             }
-            operation["responses"]["200"]["description"] = operation["summary"].clone();
+            if [LOGIN_PATH, CALLBACK_PATH].contains(&path) {
+                operation["responses"] = json!({"303": {"description": operation["summary"]}});
+            } else {
+                operation["responses"]["200"]["description"] = operation["summary"].clone();
+            }
             describe_failures(operation, path);
         }
     }

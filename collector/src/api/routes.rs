@@ -19,7 +19,6 @@ use pilotlight_proto::v1::rounds_service_server::RoundsServiceServer;
 use pilotlight_proto::v1::rule_service_server::RuleServiceServer;
 use pilotlight_proto::v1::symbol_service_server::SymbolServiceServer;
 use pilotlight_proto::{DESCRIPTORS, MAX_DELIVERY_BYTES, MAX_REQUEST_BYTES};
-use prometheus_client::registry::Registry;
 use tonic::service::Routes;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -27,43 +26,34 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use super::http::download::MEDIA_TYPES;
 use super::http::question::{Graph, Table};
 use super::http::{
-    analysis, budget, captures, files, function, lists, memory, overview, probes, savings, session,
-    symbols, throttling, timeline,
+    analysis, budget, captures, files, function, lists, memory, oidc, overview, probes, savings,
+    session, symbols, throttling, timeline,
 };
 use super::openapi::{named, named_as, with_document};
+use super::services::Gated;
 use super::{grafana, mcp, pyroscope};
-use crate::access::Gate;
+use crate::access::{CALLBACK_PATH, Gate, LOGIN_PATH, Oidc, SESSION_PATH};
 use crate::captures::{Captures, Inbox};
 use crate::ingest::{AdmissionControl, Ingest};
-use crate::kills::Kills;
 use crate::page;
-use crate::query::Querier;
-use crate::rollouts::Insights;
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'none'; form-action 'none'";
 
+/// `for_agents` has no caller: it gives agents their orders, and takes what they deliver.
 pub(crate) fn all(
     ingest: Ingest,
-    querier: Querier,
-    captures: Captures,
-    insights: Insights,
-    kills: Kills,
-    registry: Registry,
-    gate: Gate,
+    for_agents: Captures,
+    registries: probes::Registries,
+    oidc: Option<Arc<Oidc>>,
 ) -> Router {
+    let (services, gate) = (registries.services.clone(), registries.gate.clone());
     let admission = ingest.admission();
     let pushes = pyroscope::routes(ingest.clone(), admission.clone());
     // Of two routers that are merged only one may have a fallback, and tonic brings its own.
-    let grpc =
-        grpc(ingest, admission, querier.clone(), captures.clone(), insights.clone(), kills.clone())
-            .reset_fallback();
-    let tools = mcp::route(mcp::Sources {
-        querier: querier.clone(),
-        captures: captures.clone(),
-        insights: insights.clone(),
-        kills: kills.clone(),
-    });
-    let http = with_document(|| http(querier, captures, insights, kills, registry, &gate));
+    let grpc = grpc(ingest, admission, for_agents, services.clone()).reset_fallback();
+    let tools = mcp::route(services.clone());
+    let http =
+        with_document(|| http(services, registries, session::Logins { gate: gate.clone(), oidc }));
     guarded(grpc.merge(pushes).merge(tools).merge(http), gate)
 }
 
@@ -85,14 +75,12 @@ pub(crate) fn guarded(router: Router, gate: Gate) -> Router {
 fn grpc(
     ingest: Ingest,
     admission: AdmissionControl,
-    querier: Querier,
-    captures: Captures,
-    insights: Insights,
-    kills: Kills,
+    for_agents: Captures,
+    services: Gated,
 ) -> Router {
     let admission = middleware::from_fn_with_state(admission, AdmissionControl::read);
-    let within_budget = middleware::from_fn_with_state(querier.clone(), budget::guard);
-    let inbox = Inbox(querier.transfers().clone());
+    let within_budget = middleware::from_fn_with_state(services.without_rights(), budget::guard);
+    let inbox = Inbox(services.without_rights().transfers().clone());
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -100,16 +88,16 @@ fn grpc(
     };
     Routes::new(AgentServiceServer::new(ingest.clone()))
         .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(SymbolServiceServer::new(querier.clone()))
-        .add_service(QueryServiceServer::new(querier))
-        .add_service(InsightServiceServer::new(insights))
-        .add_service(KillServiceServer::new(kills))
-        .add_service(RuleServiceServer::new(captures.clone()))
-        .add_service(CaptureServiceServer::new(captures.clone()))
-        .add_service(GoCaptureServiceServer::new(captures.clone()))
-        .add_service(RoundsServiceServer::new(captures.clone()))
+        .add_service(SymbolServiceServer::new(services.clone()))
+        .add_service(QueryServiceServer::new(services.clone()))
+        .add_service(InsightServiceServer::new(services.clone()))
+        .add_service(KillServiceServer::new(services.clone()))
+        .add_service(RuleServiceServer::new(for_agents.clone()))
+        .add_service(CaptureServiceServer::new(services.clone()))
+        .add_service(GoCaptureServiceServer::new(services.clone()))
+        .add_service(RoundsServiceServer::new(services))
         .add_service(
-            ControlServiceServer::new(captures).max_decoding_message_size(MAX_DELIVERY_BYTES),
+            ControlServiceServer::new(for_agents).max_decoding_message_size(MAX_DELIVERY_BYTES),
         )
         .add_service(tonic_health::server::health_reporter().1)
         .add_service(reflection().build_v1().expect("protoc wrote the descriptors"))
@@ -120,42 +108,32 @@ fn grpc(
         .layer(within_budget)
 }
 
-fn http(
-    querier: Querier,
-    service: Captures,
-    insights: Insights,
-    kills: Kills,
-    registry: Registry,
-    gate: &Gate,
-) -> ApiRouter {
+fn http(services: Gated, registries: probes::Registries, logins: session::Logins) -> ApiRouter {
     // A compressor would hold a watch's lines back.
     let summary = "A capture now and after each change, until it is finished";
     let watch = get(captures::watch, named_as("watchCapture", summary, &["application/x-ndjson"]));
     let watch =
-        ApiRouter::new().api_route("/api/v1/capture/watch", watch).with_state(service.clone());
+        ApiRouter::new().api_route("/api/v1/capture/watch", watch).with_state(services.clone());
     let regressions =
         get(lists::regressions, named("listRegressions", "Rollouts, each with its judgement"));
     let account = named("getKillAccount", "What filled the memory before an OOM kill");
-    let for_readers = insights.gauges.for_readers.clone();
-    let registries =
-        probes::Registries { for_all: Arc::new(registry), for_readers, gate: gate.clone() };
-    let sources = analysis::Sources { querier: querier.clone(), captures: service.clone() };
+    let within_budget = middleware::from_fn_with_state(services.without_rights(), budget::guard);
     of_the_catalog()
-        .merge(of_profiles().with_state(sources))
-        .merge(of_captures().with_state(service))
+        .merge(of_profiles())
+        .merge(of_captures())
         .merge(of_the_collector(registries))
-        .api_route("/api/v1/regressions", regressions.with_state(insights))
-        .api_route("/api/v1/capture/account", get(memory::kill_account, account).with_state(kills))
-        .api_route(crate::access::SESSION_PATH, session::route(gate))
+        .api_route("/api/v1/regressions", regressions)
+        .api_route("/api/v1/capture/account", get(memory::kill_account, account))
+        .merge(of_logins().with_state(logins))
         .merge(grafana::routes())
         .fallback(page::file)
-        .with_state(querier.clone())
-        .layer(middleware::from_fn_with_state(querier, budget::guard))
+        .with_state(services)
+        .layer(within_budget)
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .merge(watch)
 }
 
-fn of_the_catalog() -> ApiRouter<Querier> {
+fn of_the_catalog() -> ApiRouter<Gated> {
     let series = named("listSeries", "The series that match");
     let labels = named("listLabels", "The labels of the series that match, and the range's types");
     let rollouts = named("listRollouts", "When workloads changed image");
@@ -181,7 +159,7 @@ fn of_the_catalog() -> ApiRouter<Querier> {
         .api_route("/api/v1/symbols/missing", get(symbols::missing, missing))
 }
 
-fn of_profiles() -> ApiRouter<analysis::Sources> {
+fn of_profiles() -> ApiRouter<Gated> {
     let graph = named("getFlameGraph", "A merged call tree, alone or beside a base");
     let table = named("getFunctions", "Functions by cost, alone or beside a base");
     let download = named_as("getProfile", "A merged profile, as a file", MEDIA_TYPES);
@@ -203,7 +181,7 @@ fn of_profiles() -> ApiRouter<analysis::Sources> {
         .api_route("/api/v1/file/profile", post(files::profile, convert))
 }
 
-fn of_captures() -> ApiRouter<Captures> {
+fn of_captures() -> ApiRouter<Gated> {
     let list = named("listCaptures", "Captures, newest first");
     let start = named("startCapture", "Starts a capture, and answers at once");
     let cancel = named("cancelCapture", "Ends a capture early, and keeps what was sampled");
@@ -224,7 +202,18 @@ fn of_captures() -> ApiRouter<Captures> {
         .api_route("/api/v1/capture/trace", get(captures::trace, trace))
 }
 
-fn of_the_collector(registries: probes::Registries) -> ApiRouter<Querier> {
+fn of_logins() -> ApiRouter<session::Logins> {
+    let identity = named("getIdentity", "Who the caller is, and their namespaces");
+    let begin = named("beginLogin", "Sends a browser to the OIDC provider");
+    let finish = named("finishLogin", "Takes a browser back from the OIDC provider");
+    ApiRouter::new()
+        .api_route(SESSION_PATH, session::methods())
+        .api_route("/api/v1/identity", get(session::identity, identity))
+        .api_route(LOGIN_PATH, get(oidc::begin, begin))
+        .api_route(CALLBACK_PATH, get(oidc::finish, finish))
+}
+
+fn of_the_collector(registries: probes::Registries) -> ApiRouter<Gated> {
     let health = named_as("getHealth", "Whether the process serves", &["text/plain"]);
     let readiness = named_as("getReadiness", "Whether the catalog answers", &["text/plain"]);
     let metrics = named_as("getMetrics", "Its own metrics", &["application/openmetrics-text"]);

@@ -13,6 +13,7 @@ use super::inbox::Room;
 use super::{Captures, shutting_down};
 use crate::access::Authorization;
 use crate::ingest::{HEARTBEAT_INTERVAL, check_name};
+use crate::rights::Caller;
 
 #[tonic::async_trait]
 impl ControlService for Captures {
@@ -22,15 +23,17 @@ impl ControlService for Captures {
         &self,
         request: Request<TakeOrdersRequest>,
     ) -> Result<Response<Self::TakeOrdersStream>> {
-        let authorization = request.extensions().get::<Authorization>().cloned();
+        let authorization = Authorization::of(&request)?;
+        let caller = Caller::of(request.extensions().get());
         let TakeOrdersRequest { node } = request.into_inner();
         check_name(&node)?;
+        caller.check_node(&node)?;
         let (orders, receiver) = mpsc::channel(2);
         let captures = self.clone();
         tokio::spawn(async move {
             let ended = tokio::select! {
                 () = orders.closed() => Ok(()),
-                ended = captures.send_orders(&node, &orders, authorization.as_ref()) => ended,
+                ended = captures.send_orders(&node, &orders, &authorization) => ended,
                 () = captures.shutdown.cancelled() => Err(shutting_down()),
             };
             if let Err(status) = ended {
@@ -43,8 +46,10 @@ impl ControlService for Captures {
 
     async fn deliver(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Receipt>> {
         let room = request.extensions().get::<Room>().cloned();
+        let caller = Caller::of(request.extensions().get());
         // It may take as long as it needs. The server ends a body that stalls.
         if let Some(delivery) = request.into_inner().message().await? {
+            caller.check_node(&delivery.node)?;
             let permit = self.deliveries.clone().acquire_owned().await;
             // Apart from the request, so that an agent that hangs up cannot cut it off half-way.
             let captures = self.clone();
@@ -63,7 +68,7 @@ impl Captures {
         &self,
         node: &str,
         sender: &mpsc::Sender<Result<Orders>>,
-        authorization: Option<&Authorization>,
+        authorization: &Authorization,
     ) -> Result<()> {
         // The agent may have heard of a newer capture from another collector, and would end it if
         // these orders lacked it.
@@ -78,8 +83,8 @@ impl Captures {
             let is_news = |work: &Option<Vec<_>>| as_of(work, Timestamp::UNIX_EPOCH) != sent;
             // With no news, the same orders are a heartbeat.
             _ = timeout(HEARTBEAT_INTERVAL, work.wait_for(is_news)).await;
+            authorization.renew().await?;
             let work = work.borrow();
-            authorization.map_or(Ok(()), Authorization::renew)?;
             sent = as_of(&work, Timestamp::UNIX_EPOCH);
             permit.send(Ok(Orders { orders: as_of(&work, Timestamp::now()).unwrap_or_default() }));
         }

@@ -14,6 +14,7 @@ use tonic::{Response, Result, Status};
 use super::request::{Request, profile_types};
 use super::{Captures, GRACE, choose};
 use crate::listener::peer_of;
+use crate::rights::Caller;
 use crate::store::{CaptureId, nanos};
 
 /// `resident`, `last_fault`, `cpu` and `heap`.
@@ -26,6 +27,7 @@ impl RuleService for Captures {
         request: tonic::Request<StartGoCaptureRequest>,
     ) -> Result<Response<CaptureRef>> {
         let peer = peer_of(&request);
+        let caller = Caller::of(request.extensions().get());
         let mut asked = request.into_inner();
         let request = match asked.port.is_empty() {
             true => Request::check(asked.capture.unwrap_or_default()),
@@ -41,8 +43,11 @@ impl RuleService for Captures {
             let message = "a rule's capture names its rule, one node and one container";
             return Err(Status::invalid_argument(message));
         }
+        caller.check_node(&nodes[0])?;
+        // It is the rule that asks, and not the agent's service account.
+        let caller = Caller { user: String::new(), ..caller };
         let Capture { id, .. } =
-            self.begin(CaptureId::new(Timestamp::now()), request, peer).await?;
+            self.for_caller(caller).begin(CaptureId::new(Timestamp::now()), request, peer).await?;
         Ok(Response::new(CaptureRef { id }))
     }
 }
@@ -64,7 +69,8 @@ impl Captures {
             reason: "the last profiles before the container ran out of memory".into(),
             ..StartCaptureRequest::default()
         });
-        let (Ok(Request { mut fields, .. }), None) = (asked, self.store.catalog.capture(id).await?)
+        let (Ok(Request { mut fields, .. }), None) =
+            (asked, self.store.catalog.capture(id, self.visible()).await?)
         else {
             return Ok(());
         };

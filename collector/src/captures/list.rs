@@ -76,7 +76,7 @@ impl Captures {
     ) -> Result<Vec<Capture>> {
         let mut found = Vec::new();
         while found.len() < limit {
-            let page = self.store.catalog.captures(before, &created, PAGE).await?;
+            let page = self.store.catalog.captures(before, &created, PAGE, self.visible()).await?;
             let Some(last) = page.last() else { break };
             before = Some(parse_id(&last.id)?);
             let wanted = page.into_iter().filter(&is_wanted).map(with_selector);

@@ -25,6 +25,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::v1::capture_target::State;
 use pilotlight_proto::v1::{Capture, CaptureTarget, StartCaptureRequest, StartGoCaptureRequest};
 use tokio::sync::Semaphore;
@@ -37,6 +38,7 @@ pub(crate) use self::inbox::Inbox;
 use self::request::{Go, Request};
 use crate::metrics::Metrics;
 use crate::query::Querier;
+use crate::rights::{Caller, Namespaces};
 use crate::store::{CaptureId, Store, StoreError, Work, nanos};
 
 /// How long an agent has to deliver, after the sampling should have ended.
@@ -82,6 +84,36 @@ impl Captures {
         }
     }
 
+    /// The same captures, as another's querier may see and take them.
+    pub(crate) fn with_querier(&self, querier: Querier) -> Self {
+        Self { querier, ..self.clone() }
+    }
+
+    fn for_caller(&self, caller: Caller) -> Self {
+        self.with_querier(self.querier.for_caller(caller))
+    }
+
+    fn visible(&self) -> &Namespaces {
+        self.querier.visible()
+    }
+
+    /// Refuses what plainly reaches past the caller's namespaces. The rest finds no target there.
+    fn check_rights(&self, request: &Request) -> Result<()> {
+        let open = self.visible();
+        let asked = request.fields.namespace.as_str();
+        let refusal = match &request.go {
+            _ if open.is_all() => return Ok(()),
+            Some(Go::Components(_)) => {
+                "a component's capture takes the right in every namespace".into()
+            }
+            _ if ["", ALL_NAMESPACES].contains(&asked) || open.has(asked) => return Ok(()),
+            _ => format!(
+                "you may not take captures in the namespace {asked:?}, or nothing there is profiled"
+            ),
+        };
+        Err(Status::permission_denied(format!("{refusal} (you may take them in {open})")))
+    }
+
     pub(crate) async fn start(
         &self,
         asked: StartCaptureRequest,
@@ -107,7 +139,12 @@ impl Captures {
         peer: Option<IpAddr>,
     ) -> Result<Capture> {
         let (catalog, now) = (&self.store.catalog, Timestamp::now());
-        let (nodes, unreported) = catalog.nodes(now).await?;
+        self.check_rights(&request)?;
+        let (nodes, mut unreported) = catalog.nodes(now, self.visible()).await?;
+        // Nothing tells whose pods are on those, and a node may be named after its team.
+        if !self.visible().is_all() && request.fields.nodes.is_empty() && !unreported.is_empty() {
+            unreported = vec!["some nodes".into()];
+        }
         let (targets, warnings) = match &request.go {
             None => choose::targets(&request, &nodes, &unreported)?,
             Some(Go::Components(wanted)) => go::components(wanted, &request.fields.nodes, &nodes)?,
@@ -117,6 +154,7 @@ impl Captures {
             duration_nanos: request.duration.as_nanos() as u64,
             last_nanos: request.look_back.last.as_nanos() as u64,
             ago_nanos: request.look_back.ago.as_nanos() as u64,
+            user: self.querier.caller().user.clone(),
             requested_from: peer.map(|peer| peer.to_canonical().to_string()).unwrap_or_default(),
             created_unix_nanos: nanos(now),
             request: Some(request.fields),
@@ -138,6 +176,7 @@ impl Captures {
         let asked = capture.request.as_ref();
         tracing::info!(
             id = capture.id,
+            user = capture.user,
             peer = capture.requested_from,
             by = asked.map(|asked| &asked.requested_by),
             reason = asked.map(|asked| &asked.reason),
@@ -149,16 +188,20 @@ impl Captures {
 
     pub(crate) async fn get(&self, id: &str) -> Result<Capture> {
         let id = parse_id(id)?;
-        self.store.catalog.capture(id).await?.map(series::with_selector).ok_or_else(|| {
+        let capture = self.store.catalog.capture(id, self.visible()).await?;
+        capture.map(series::with_selector).ok_or_else(|| {
+            let open = self.visible();
+            let place = if open.is_all() { String::new() } else { format!(" in {open}") };
             Status::not_found(format!(
-                "there is no capture {id} (list the captures; old ones are deleted)"
+                "there is no capture {id}{place} (list the captures; old ones are deleted)"
             ))
         })
     }
 
     pub(crate) async fn cancel(&self, id: &str) -> Result<Capture> {
         let deadline = nanos(Timestamp::now() + GRACE);
-        self.store.catalog.stop_schedule(parse_id(id)?).await?;
+        self.stop_schedule(parse_id(id)?).await?;
+        self.get(id).await?;
         self.store.catalog.cancel_capture(parse_id(id)?, deadline).await?;
         self.changed.send_replace(());
         self.get(id).await

@@ -14,6 +14,7 @@ use tonic::{Result, Status};
 use super::request::Request;
 use super::{Captures, parse_id};
 use crate::jobs::Failing;
+use crate::rights::{Caller, Namespaces};
 use crate::store::{CaptureId, Schedule, StoreError, StoredRound, ago, nanos};
 
 const DAY: u64 = pilotlight_compact::DAY as u64;
@@ -60,19 +61,34 @@ impl Captures {
                 "the collector is at its limit of {MAX_SCHEDULES} repeated captures (gather one)"
             )));
         }
-        let id = CaptureId::new(now);
-        let first = self.begin(id, request, peer).await?;
+        let user = self.querier.caller().user.clone();
+        let mut schedule = Schedule { id: CaptureId::new(now), due: 0, request: asked, user };
+        // Later rounds are started with nobody there whose rights could be asked.
+        if schedule.namespace().is_none() && !self.visible().is_all() {
+            self.check_rights(&request)?;
+            return refuse(
+                "rounds that are not open to every namespace keep to one (name it with -n)",
+            );
+        }
+        let first = self.begin(schedule.id, request, peer).await?;
         let started = first.created_unix_nanos;
-        let schedule = Schedule { id, due: started + every as i64, request: asked };
+        schedule.due = started + every as i64;
         catalog.add_schedule(&schedule, started + lasts as i64).await?;
         Ok(first)
     }
 
-    pub(crate) async fn stop_repeating(&self, id: &str) -> Result<RoundList> {
+    /// Gives the rounds after the first. There are none if the caller has no such schedule.
+    pub(super) async fn stop_schedule(&self, id: CaptureId) -> Result<Vec<StoredRound>> {
         let catalog = &self.store.catalog;
-        let key = parse_id(id)?;
-        catalog.stop_schedule(key).await?;
-        let later = catalog.rounds(key).await?;
+        let Some(schedule) = catalog.find_schedule(id, self.visible()).await? else {
+            return Ok(Vec::new());
+        };
+        catalog.stop_schedule(&schedule).await?;
+        Ok(catalog.rounds(&schedule).await?)
+    }
+
+    pub(crate) async fn stop_repeating(&self, id: &str) -> Result<RoundList> {
+        let later = self.stop_schedule(parse_id(id)?).await?;
         let now = nanos(Timestamp::now());
         let first = match self.get(id).await {
             Ok(Capture { id: capture_id, created_unix_nanos, .. }) => {
@@ -115,7 +131,11 @@ impl Captures {
             if !catalog.claim_round(&schedule, id, now, next).await? {
                 continue;
             }
-            let begun = async { self.begin(id, check(&schedule.request)?, None).await };
+            // Whoever sees its namespace sees why a round failed, so that must tell of no other.
+            let only = schedule.namespace().map(|name| Namespaces::only([name.to_owned()]));
+            let caller = Caller::in_namespaces(only.unwrap_or(Namespaces::All));
+            let captures = self.for_caller(Caller { user: schedule.user.clone(), ..caller });
+            let begun = async { captures.begin(id, check(&schedule.request)?, None).await };
             if let Err(status) = begun.await {
                 let error: String = status.message().chars().take(MAX_ERROR_CHARS).collect();
                 tracing::warn!(id = %schedule.id, "a round failed: {}", printable(&error));

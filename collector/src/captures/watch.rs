@@ -24,7 +24,7 @@ impl Captures {
     pub(crate) async fn watch(
         &self,
         id: &str,
-        authorization: Option<Authorization>,
+        authorization: Authorization,
     ) -> Result<ReceiverStream<Result<Capture>>> {
         let permit = self.watches.clone().try_acquire_owned().map_err(|_| {
             let limit = format!("the collector is at its limit of {MAX_WATCHES} watches at once");
@@ -50,7 +50,7 @@ impl Captures {
     async fn follow(
         &self,
         mut capture: Capture,
-        authorization: Option<Authorization>,
+        authorization: Authorization,
         sender: &mpsc::Sender<Result<Capture>>,
     ) -> Result<()> {
         let mut changed = self.changed.subscribe();
@@ -66,8 +66,8 @@ impl Captures {
             capture = loop {
                 sleep(MIN_PAUSE).await;
                 _ = timeout(MAX_PAUSE, changed.changed()).await;
-                authorization.as_ref().map_or(Ok(()), Authorization::renew)?;
-                let latest = self.get(&capture.id).await?;
+                let caller = authorization.renew().await?;
+                let latest = self.for_caller(caller).get(&capture.id).await?;
                 if latest != capture || Instant::now() >= heartbeat_at {
                     break latest;
                 }

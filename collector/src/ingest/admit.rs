@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
-use pilotlight_profile::labels::is_label_name;
+use pilotlight_profile::labels::{is_label_name, label};
 use pilotlight_profile::offer::has_stand_ins;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{
-    Block, BlockError, Completeness, ContainerCounters, Directory, ProfileType, Sample, Selector,
-    Series, Slice, Stacks,
+    Block, BlockError, Completeness, ContainerCounters, Directory, Labels, ProfileType, Sample,
+    Selector, Series, Slice, Stacks,
 };
 use pilotlight_proto::v1::PlainProfile;
 use pilotlight_proto::v1::batch::Payload;
@@ -17,6 +17,7 @@ use pilotlight_proto::v1::batch::Payload;
 use super::offer::Offer;
 use super::sample_labels;
 use crate::memory::{self, Shortage};
+use crate::rights::Namespaces;
 use crate::store::{MAX_SLICE_TOTAL, Source, ago};
 
 /// How far ahead of the collector's clock a sender's may be.
@@ -24,15 +25,29 @@ const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
 /// Lower than a block's own limit, as a few bytes from any sender can inflate to this.
 const MAX_INFLATED_BYTES: usize = 32 << 20;
 
-/// Decides which `source` a batch may name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Decides which labels a batch may have.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Sender {
-    /// On its stream, where it sends one batch at a time.
-    Agent,
+    /// On its stream, where it sends one batch at a time. It may be held to one node.
+    Agent { node: Option<String> },
     /// Anyone where there are no tokens.
     Trusted,
-    /// It came with a `push` token, so what it calls an agent's is stored as pushed.
-    Pusher,
+    /// It has the role `push` in these namespaces, so what it calls an agent's is stored as pushed.
+    Pusher(Namespaces),
+}
+
+impl Sender {
+    fn check(&self, labels: &Labels) -> Result<(), Refusal> {
+        match self {
+            Self::Agent { node: Some(node) } if label(labels, "node") != node => {
+                Err(Refusal::OtherNode(node.clone()))
+            }
+            Self::Pusher(open) if !open.covers(labels) => {
+                Err(Refusal::OtherNamespace(open.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// What a batch's block is made from.
@@ -70,12 +85,16 @@ pub(crate) enum Refusal {
     LabelName(String),
     #[error("a stack has no value in {0} (give each stack a value, or the profile a period)")]
     NoValue(String),
+    #[error("it has a series of another node, and the token is good only for {0}")]
+    OtherNode(String),
+    #[error("you may push only to {0} (give each series the label namespace, with such a value)")]
+    OtherNamespace(Namespaces),
 }
 
 /// Checks an input, and gives its block both encoded and decoded.
 pub(super) fn admit(
     input: &Input,
-    sender: Sender,
+    sender: &Sender,
     now: Timestamp,
     retention: Duration,
 ) -> Result<(Bytes, Block), Refusal> {
@@ -94,6 +113,7 @@ pub(super) fn admit(
     }
     let oldest = ago(now, retention);
     for slice in &block.slices {
+        sender.check(&slice.series.labels)?;
         let ProfileType { name, unit } = &slice.series.profile_type;
         if let Some(bad) = [name, unit].into_iter().find(|name| !Selector::is_type_name(name)) {
             return Err(Refusal::TypeName(bad.clone()));
@@ -108,7 +128,7 @@ pub(super) fn admit(
             return Err(Refusal::TooLarge);
         }
     }
-    let is_relabelled = sender == Sender::Pusher && relabel_as_pushed(&mut block);
+    let is_relabelled = matches!(sender, Sender::Pusher(_)) && relabel_as_pushed(&mut block);
     let has_changed =
         sample_labels::normalise(&mut block.slices).map_err(BlockError::from)? || is_relabelled;
     match (sent, input) {

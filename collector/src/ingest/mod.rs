@@ -31,6 +31,7 @@ pub(crate) use self::stream::{HEARTBEAT_INTERVAL, check_name};
 use self::turns::Turns;
 use crate::access::Authorization;
 use crate::metrics::{Held, Metrics};
+use crate::rights::Caller;
 use crate::store::{CommitQueue, Committed, Entry, Position, Store};
 
 /// A batch as it came: whole, or as an offer.
@@ -102,10 +103,10 @@ impl Ingest {
         readings: Readings,
     ) -> Result<Settled, Status> {
         let position = position(&batch)?;
-        let (prepared, _turn, _memory) = self.prepare(batch.input, sender, readings).await?;
+        let (prepared, _turn, _memory) = self.prepare(batch.input, &sender, readings).await?;
         let mut message = prepared.as_ref().err().map(ToString::to_string).unwrap_or_default();
         let mut contents = prepared.ok();
-        if sender == Sender::Agent && self.store.is_in_bucket() {
+        if matches!(sender, Sender::Agent { .. }) && self.store.is_in_bucket() {
             contents.iter_mut().for_each(|contents| contents.let_wait(Timestamp::now()));
         }
         let mut refusals = Vec::new();
@@ -163,8 +164,10 @@ fn position(batch: &Received) -> Result<Option<Position>, Status> {
 #[tonic::async_trait]
 impl IngestService for Ingest {
     async fn push(&self, request: Request<Batch>) -> Result<Response<Ack>, Status> {
-        let has_token = request.extensions().get::<Authorization>().is_some();
-        let sender = if has_token { Sender::Pusher } else { Sender::Trusted };
+        let sender = match Authorization::of(&request)?.is_checked() {
+            true => Sender::Pusher(Caller::of(request.extensions().get()).namespaces),
+            false => Sender::Trusted,
+        };
         let batch = request.into_inner();
         let readings = match batch.payload {
             Some(Payload::Plain(_)) => Readings::LevelsWithoutLength,

@@ -35,11 +35,11 @@ impl Ingest {
     pub(super) async fn prepare(
         &self,
         input: Input,
-        sender: Sender,
+        sender: &Sender,
         readings: Readings,
     ) -> Result<(Prepared, Turn, Reservation), Status> {
         let input = Arc::new(input);
-        let attempt = || self.try_to_prepare(input.clone(), sender, readings);
+        let attempt = || self.try_to_prepare(input.clone(), sender.clone(), readings);
         match self.store.memory.decoding.run(attempt).await {
             Ok((prepared, mut reservation)) => {
                 let (prepared, turn) = prepared?;
@@ -60,7 +60,7 @@ impl Ingest {
         readings: Readings,
     ) -> Result<(Prepared, Turn), Status> {
         let retention = self.store.retention().age;
-        let admit = move || admit::admit(&input, sender, Timestamp::now(), retention);
+        let admit = move || admit::admit(&input, &sender, Timestamp::now(), retention);
         let (admitted, _decoded) = memory::blocking(admit).await.map_err(crashed)?;
         let (bytes, mut block) = match admitted {
             Ok(admitted) => admitted,

@@ -10,6 +10,7 @@ use super::admit::{self, Refusal};
 use super::{Ingest, Readings, Sender};
 use crate::memory::Shortage;
 use crate::protocol::HttpError;
+use crate::rights::Caller;
 use crate::store::Position;
 
 /// What was read from a request.
@@ -27,6 +28,7 @@ impl Ingest {
     /// Returns once all of the block that `read` makes is on disk.
     pub(crate) async fn store_push(
         &self,
+        caller: Caller,
         read: impl Fn() -> Result<Push, HttpError> + Send + Sync + 'static,
     ) -> Result<(), HttpError> {
         let job = move || -> Result<_, HttpError> {
@@ -60,8 +62,10 @@ impl Ingest {
             sequence: Position::PUSH.cast_unsigned(),
             payload: Some(Payload::Block(bytes)),
         };
-        let ack =
-            self.settle(batch, Sender::Pusher, Readings::LevelsAndAllWithoutLength).await?.ack;
+        let ack = self
+            .settle(batch, Sender::Pusher(caller.namespaces), Readings::LevelsAndAllWithoutLength)
+            .await?
+            .ack;
         match ack.outcome() {
             Outcome::Refused => Err(HttpError(StatusCode::UNPROCESSABLE_ENTITY, ack.message)),
             _ => Ok(()),

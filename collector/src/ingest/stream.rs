@@ -27,6 +27,7 @@ use super::{Ingest, Input, Readings, Received, Sender, Settled};
 use crate::access::Authorization;
 use crate::metrics::Held;
 use crate::protocol::grpc::PREFIX_BYTES;
+use crate::rights::Caller;
 use crate::store::{Presence, nanos};
 
 /// Agents speak at least every 30 seconds, so one that is silent for this long is gone.
@@ -45,7 +46,7 @@ impl AgentService for Ingest {
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
-        let authorization = request.extensions().get::<Authorization>().cloned();
+        let authorization = Authorization::of(&request)?;
         let body = request.extensions().get::<AgentStreamBody>();
         let Some(mut messages) = body.and_then(|body| body.lock().take()) else {
             return Err(Status::internal("the stream was not diverted (please report this)"));
@@ -54,6 +55,7 @@ impl AgentService for Ingest {
             Some((AgentMessage { kind: Some(Kind::Hello(hello)) }, _)) => check(hello)?,
             _ => return Err(Status::invalid_argument("the first message must be a Hello")),
         };
+        Caller::of(request.extensions().get()).check_node(&hello.node)?;
         let (replies, receiver) = mpsc::channel(4);
         let ingest = self.clone();
         tokio::spawn(async move {
@@ -77,7 +79,7 @@ impl Ingest {
     async fn follow(
         &self,
         hello: &Hello,
-        authorization: Option<Authorization>,
+        authorization: Authorization,
         mut messages: Frames,
         replies: &Replies,
     ) -> Result<(), Status> {
@@ -101,7 +103,7 @@ impl Ingest {
                 }
                 return next.map(drop);
             };
-            authorization.as_ref().map_or(Ok(()), Authorization::renew)?;
+            let Caller { node, .. } = authorization.renew().await?;
             presence.last_seen = Timestamp::now();
             let batch = match message.kind {
                 Some(Kind::Batch(batch)) => batch.into(),
@@ -161,7 +163,7 @@ impl Ingest {
                 }
             };
             let Settled { ack, left_out } =
-                self.settle(batch, Sender::Agent, Readings::None).await?;
+                self.settle(batch, Sender::Agent { node }, Readings::None).await?;
             refused_targets.note(left_out);
             drop(room);
             let refused = ack.outcome() == Outcome::Refused;

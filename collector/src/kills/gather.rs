@@ -129,7 +129,9 @@ impl Kills {
                 && capture.targets.iter().any(is_same)
         };
         let before = 0..nanos(evidence.time);
-        let captures = self.store.catalog.captures(None, &before, MAX_EARLIER_CAPTURES).await?;
+        let visible = self.querier.visible();
+        let captures =
+            self.store.catalog.captures(None, &before, MAX_EARLIER_CAPTURES, visible).await?;
         Ok(captures.iter().find(is_kill).map(|capture| timestamp(capture.created_unix_nanos)))
     }
 

@@ -48,6 +48,11 @@ impl Kills {
         Self { store, querier, captures, metrics }
     }
 
+    /// The same kills, as another's querier may see them.
+    pub(crate) fn with_querier(&self, querier: Querier) -> Self {
+        Self { captures: self.captures.with_querier(querier.clone()), querier, ..self.clone() }
+    }
+
     /// It is worked out anew each time, so readings that came late are in it.
     pub(crate) async fn account(&self, id: &str) -> Result<KillAccount> {
         let capture = self.captures.get(id).await?;

@@ -33,6 +33,8 @@ impl From<Status> for HttpError {
     fn from(error: Status) -> Self {
         let status = match error.code() {
             Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::FailedPrecondition => StatusCode::CONFLICT,
             Code::ResourceExhausted => StatusCode::UNPROCESSABLE_ENTITY,

@@ -27,9 +27,11 @@ impl Querier {
             let bytes = self.store.read_piece(key, piece).await?;
             let read = read.clone();
             let naming = naming.clone();
+            let visible = self.visible().clone();
             let merge = move || {
                 let idle = bytes.and_then(|bytes| read(&bytes)).and_then(|mut block| {
                     let idle = if keeps_idle { 0 } else { leave_out_idle(&mut block) };
+                    block.slices.iter_mut().for_each(|slice| visible.hide_neighbours(slice));
                     naming.name_block(&mut block).ok()?;
                     profile.merge(&block, |_| true);
                     Some(idle)

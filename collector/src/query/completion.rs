@@ -68,7 +68,7 @@ impl Querier {
         found: &mut FoundLabels,
     ) -> Result<bool> {
         let range = in_nanos(range);
-        let mut view = self.store.catalog.view().await?;
+        let mut view = self.view().await?;
         let mut partitions = view.partitions(selector, Some(range.clone())).await?;
         partitions.retain(|row| asked.unit.is_none_or(|unit| row.series.profile_type.unit == unit));
         let ids = |rows: &[SeriesRow]| Vec::from_iter(rows.iter().map(|row| row.partition));

@@ -39,7 +39,7 @@ impl Querier {
         let mut types = Vec::from_iter(all.iter().map(|profile_type| &*profile_type.name));
         types.dedup();
         let type_name = selector.type_name();
-        let deleted_until = self.store.catalog.view().await?.last_deletion().await?;
+        let deleted_until = self.view().await?.last_deletion().await?;
         let deleted_until = deleted_until.map_or(Timestamp::MIN, |(until, _)| timestamp(until));
         let names_id = selector.labels().any(|name| IDS.contains(&name));
         let had_no_waits = is_recorded && type_name == OFFCPU && !names_id;
@@ -111,7 +111,7 @@ impl Querier {
     }
 
     async fn names_sample_labels(&self, selector: &Selector) -> Result<bool> {
-        let mut view = self.store.catalog.view().await?;
+        let mut view = self.view().await?;
         let partitions = view.partition_ids(selector).await?;
         let kinds = view.label_kinds(&partitions, selector.labels()).await?;
         Ok(kinds.values().any(|kinds| selector.labels().any(|name| kinds.is_only_on_samples(name))))
@@ -119,7 +119,7 @@ impl Querier {
 
     /// When the first of the series that match began, and about when the last one ended.
     async fn times_of(&self, selector: &Selector) -> Result<Option<[Timestamp; 2]>> {
-        let lives = self.store.catalog.view().await?.lives(selector).await?;
+        let lives = self.view().await?.lives(selector).await?;
         let now = nanos(Timestamp::now());
         Ok(lives.map(|(first, last)| [first, last.min(now.max(first))].map(timestamp)))
     }

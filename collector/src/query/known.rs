@@ -16,7 +16,7 @@ impl Querier {
         selector: &Selector,
         range: TimeRange,
     ) -> Result<Vec<SeriesRow>> {
-        let mut view = self.store.catalog.view().await?;
+        let mut view = self.view().await?;
         let partitions = view.partition_ids(selector).await?;
         let mut rows = view.series(&partitions, selector, in_nanos(range), |_| true).await?;
         std::mem::take(&mut view.memory).keep();
@@ -31,7 +31,7 @@ impl Querier {
         range: TimeRange,
         mut visit: impl FnMut(Series) -> Result<(), OverBudget>,
     ) -> Result<()> {
-        let mut view = self.store.catalog.view().await?;
+        let mut view = self.view().await?;
         let partitions = view.partition_ids(selector).await?;
         let visit = |row: SeriesRow| visit(row.series);
         Ok(view.for_each_series(&partitions, selector, in_nanos(range), visit).await?)
@@ -46,7 +46,7 @@ impl Querier {
         range: TimeRange,
         mut visit: impl FnMut(Series) -> Result<(), OverBudget>,
     ) -> Result<()> {
-        let mut view = self.store.catalog.view().await?;
+        let mut view = self.view().await?;
         let partitions = view.partitions(selector, Some(in_nanos(range))).await?;
         let (told, others): (Vec<_>, Vec<_>) = partitions.into_iter().partition(|row| {
             selector.labels().chain([label]).all(|name| is_told_by(&row.series.labels, name))
@@ -60,7 +60,7 @@ impl Querier {
 
     /// The types that have a series, in order.
     pub(crate) async fn profile_types(&self, range: TimeRange) -> Result<Vec<ProfileType>> {
-        let mut types = self.store.catalog.view().await?.types(in_nanos(range)).await?;
+        let mut types = self.view().await?.types(in_nanos(range)).await?;
         types.sort_unstable();
         Ok(types)
     }

@@ -49,7 +49,8 @@ pub(crate) use self::scan::{FOLDED, WarmUp};
 pub(crate) use self::timelines::Timelines;
 use crate::memory::{self, Pool, Reservation, Shortage};
 use crate::metrics::Metrics;
-use crate::store::{MAX_READ_TIME, Store, StoreError};
+use crate::rights::{Caller, NAMESPACE, Namespaces};
+use crate::store::{MAX_READ_TIME, Store, StoreError, View};
 use crate::symbols::Symbols;
 
 type Result<T, E = QueryError> = std::result::Result<T, E>;
@@ -64,6 +65,8 @@ pub(crate) enum QueryError {
     TooLarge(String),
     #[error("{0}")]
     Unfit(String),
+    #[error("the namespace {asked:?} is not open to you, or has no profiles (you may read {open})")]
+    Forbidden { asked: String, open: Namespaces },
     #[error(transparent)]
     Busy(Shortage),
     /// The query is run again with more memory, or else ends as one that is too large.
@@ -154,17 +157,48 @@ impl Merged {
     }
 }
 
+/// Reads the store for one caller, and gives nothing that is not in their namespaces.
 #[derive(Clone, Debug)]
 pub(crate) struct Querier {
     store: Arc<Store>,
+    caller: Caller,
     pub(crate) symbols: Arc<Symbols>,
     metrics: Metrics,
     pub(crate) prices: Arc<Prices>,
 }
 
 impl Querier {
-    pub(crate) fn new(store: Arc<Store>, symbols: Arc<Symbols>, metrics: Metrics) -> Self {
-        Self { store, symbols, metrics, prices: Arc::default() }
+    pub(crate) fn new(
+        store: Arc<Store>,
+        symbols: Arc<Symbols>,
+        metrics: Metrics,
+        caller: Caller,
+    ) -> Self {
+        Self { store, caller, symbols, metrics, prices: Arc::default() }
+    }
+
+    pub(crate) fn for_caller(&self, caller: Caller) -> Self {
+        Self { caller, ..self.clone() }
+    }
+
+    pub(crate) fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub(crate) fn visible(&self) -> &Namespaces {
+        &self.caller.namespaces
+    }
+
+    async fn view(&self) -> Result<View, StoreError> {
+        self.store.catalog.view(self.visible()).await
+    }
+
+    /// A selector that names a namespace which is not the caller's would pass for one with no data.
+    fn check_namespace(&self, selector: &Selector) -> Result<()> {
+        let is_closed = |&(name, value): &_| name == NAMESPACE && !self.visible().has(value);
+        selector.required().find(is_closed).map_or(Ok(()), |(_, asked)| {
+            Err(QueryError::Forbidden { asked: asked.into(), open: self.visible().clone() })
+        })
     }
 
     pub(crate) fn with_prices(self, prices: Prices) -> Self {
@@ -195,7 +229,7 @@ impl Querier {
     }
 
     pub(crate) async fn agents(&self) -> Result<Vec<Agent>> {
-        Ok(self.store.catalog.agents(Timestamp::now()).await?)
+        Ok(self.store.catalog.agents(Timestamp::now(), self.visible()).await?)
     }
 
     /// Every series that matches, whatever its source, in order, with its total. No stacks are read.

@@ -9,7 +9,7 @@ use super::{Querier, Result};
 impl Querier {
     /// `None` if nothing is stored. The end may be up to five minutes after the last data.
     pub(crate) async fn stored_range(&self) -> Result<Option<TimeRange>> {
-        let mut view = self.store.catalog.view().await?;
+        let mut view = self.view().await?;
         let mut lives = Vec::new();
         for profile_type in view.types(0..i64::MAX).await? {
             let all = Matchers::default().select(&profile_type.name, |label| Some(label));

@@ -14,6 +14,7 @@ use super::images::{ImageChange, changes};
 use super::pod_runs::{ContainerKey, by_place, place_of, pod_runs};
 use super::reconcile::{Reconciler, place_id};
 use crate::query::{Activity, Querier, QueryError};
+use crate::rights::Namespaces;
 use crate::store::{PartitionId, RolloutRow, SeriesId, SeriesRow, Store, label, nanos};
 use crate::text;
 
@@ -63,7 +64,7 @@ impl Finder {
         horizon: i64,
     ) -> Result<(), QueryError> {
         let now = nanos(Timestamp::now());
-        let mut view = store.catalog.view().await?;
+        let mut view = store.catalog.view(&Namespaces::All).await?;
         let since = match self.mark {
             Some(mark) => mark - OVERLAP,
             None => view.last_touch().await?.min(now) - 15 * MINUTE,
@@ -161,7 +162,7 @@ async fn list_of_partition(
     unplaced: &[RolloutRow],
 ) -> Result<(), QueryError> {
     let catalog = &store.catalog;
-    let mut view = catalog.view().await?;
+    let mut view = catalog.view(&Namespaces::All).await?;
     let series = view.series_since(partition, kept.start).await?;
     std::mem::take(&mut view.memory).keep();
     drop(view);
@@ -205,7 +206,8 @@ async fn with_waits<'a>(
         text::selector(OFFCPU, ["namespace", "workload", "container", "source"].map(equal));
     // Labels that are too long for a selector must not stop the other workloads from being judged.
     let Ok(selector) = selector.parse() else { return Ok(Vec::new()) };
-    let Some((first, last)) = store.catalog.view().await?.lives(&selector).await? else {
+    let Some((first, last)) = store.catalog.view(&Namespaces::All).await?.lives(&selector).await?
+    else {
         return Ok(Vec::new());
     };
     let is_near =

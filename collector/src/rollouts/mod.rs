@@ -50,8 +50,8 @@ const MAX_LISTED: usize = 1000;
 #[derive(Clone, Debug)]
 pub(crate) struct Insights {
     store: Arc<Store>,
-    pub(crate) querier: Querier,
-    pub(crate) gauges: Gauges,
+    querier: Querier,
+    gauges: Gauges,
     webhook: Option<Arc<Webhook>>,
     metrics: Metrics,
     wanted: Arc<Notify>,
@@ -65,13 +65,22 @@ impl Insights {
         querier: Querier,
         metrics: Metrics,
         registry: &mut Registry,
-        for_readers: Registry,
         webhook: Option<Webhook>,
     ) -> Self {
-        let gauges = Gauges::register(registry, for_readers);
+        let gauges = Gauges::register(registry);
         let wanted = Arc::default();
         let passed = watch::Sender::new(Instant::now());
         Self { store, querier, gauges, webhook: webhook.map(Arc::new), metrics, wanted, passed }
+    }
+
+    /// The same rollouts, as another's querier may see them.
+    pub(crate) fn with_querier(&self, querier: Querier) -> Self {
+        Self { querier, ..self.clone() }
+    }
+
+    /// Adds the metrics that name workloads and functions, as they are now.
+    pub(crate) fn register_named(&self, registry: &mut Registry) {
+        self.gauges.register_points(registry, self.querier.visible());
     }
 
     pub(crate) async fn list(
@@ -86,7 +95,8 @@ impl Insights {
         self.wanted.notify_one();
         _ = timeout(MAX_CATCH_UP, passed.wait_for(|&began| began >= asked)).await;
         let range = nanos(range.from)..nanos(range.to);
-        let mut rollouts = self.store.catalog.rollouts(range, MAX_LISTED).await?;
+        let mut rollouts =
+            self.store.catalog.rollouts(range, MAX_LISTED, self.querier.visible()).await?;
         // A rollout's waits are listed with the time of its CPU, and go after that.
         for at_once in rollouts.chunk_by_mut(|a, b| a.time == b.time) {
             at_once.sort_by_key(|it| it.judgement.as_ref().is_some_and(|it| it.r#type == OFFCPU));
@@ -152,7 +162,7 @@ impl Insights {
             catalog.save_rollout(&row, due).await?;
         }
         let day = nanos(began) - DAY..i64::MAX;
-        self.gauges.show(&catalog.rollouts(day, MAX_LISTED).await?);
+        self.gauges.show(&catalog.rollouts(day, MAX_LISTED, self.querier.visible()).await?);
         looked
     }
 

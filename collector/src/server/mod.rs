@@ -6,7 +6,6 @@ mod response_body;
 mod tests;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -18,14 +17,13 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto::Builder;
-use pilotlight_client::connection::Stream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::response_body::{ResponseBody, StreamExecutor, until_unread};
-use crate::listener::Listener;
+use crate::listener::{Accepted, Listener};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deadlines {
@@ -74,9 +72,9 @@ pub(crate) async fn serve(
     // Routes are built once here, and not for each request.
     let router = router.with_state(());
     let mut connections = JoinSet::new();
-    while let Some((stream, peer)) = shutdown.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
-        let served = connection(stream, peer, router.clone(), deadlines, shutdown.clone());
+        let served = connection(accepted, router.clone(), deadlines, shutdown.clone());
         connections.spawn(until_unread(deadlines.stall, served));
     }
     drop(listener);
@@ -84,8 +82,7 @@ pub(crate) async fn serve(
 }
 
 async fn connection(
-    stream: Box<dyn Stream>,
-    peer: SocketAddr,
+    Accepted { stream, peer, certificates }: Accepted,
     router: Router,
     deadlines: Deadlines,
     shutdown: CancellationToken,
@@ -95,6 +92,9 @@ async fn connection(
         let in_progress = InProgress::new(&counter);
         let router = router.clone();
         request.extensions_mut().insert(ConnectInfo(peer));
+        if let Some(certificates) = certificates.clone() {
+            request.extensions_mut().insert(certificates);
+        }
         async move {
             let response =
                 request_body::respond(router, request.map(Body::new), deadlines.stall).await;

@@ -331,6 +331,7 @@ impl Store {
         let before = ago(now, retention.age.max(MIN_MARK_AGE));
         self.catalog.forget_spools(before, now - PUSH_MARK_AGE).await?;
         self.catalog.forget_readings(now).await?;
+        self.catalog.forget_logins(now).await?;
         self.catalog.forget_stopped_agents(now).await
     }
 }

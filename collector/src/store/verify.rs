@@ -9,6 +9,7 @@ use serde::Serialize;
 use tokio::task::spawn_blocking;
 
 use super::{Backends, BlockRange, ListedBlock, Orphans, ReadError, Result, Store};
+use crate::rights::Namespaces;
 
 const ALL_TIME: std::ops::Range<i64> = -i64::MAX..i64::MAX;
 const TIERS: [&str; 8] = ["raw", "10s", "1m", "1h", "stacks", "captures", "spans", "symbols"];
@@ -66,9 +67,9 @@ impl Store {
         // The sum of each raw block's slices, as the catalog has them.
         let mut raw = BTreeMap::<BlockRange, u128>::new();
         let mut faults = Vec::new();
-        let partitions = self.catalog.view().await?.all_partitions().await?;
+        let partitions = self.catalog.view(&Namespaces::All).await?.all_partitions().await?;
         for partition in partitions {
-            let mut view = self.catalog.view().await?;
+            let mut view = self.catalog.view(&Namespaces::All).await?;
             let id = [partition.partition];
             let mut blocks = view.blocks(&id, ALL_TIME, false, true).await?;
             blocks.extend(view.blocks(&id, ALL_TIME, true, true).await?);

@@ -1,5 +1,6 @@
 //! Names the frames of the stacks that one query reads.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -63,7 +64,11 @@ impl Naming {
 
     pub(crate) fn name_block(&self, block: &mut Block) -> Result<(), OverBudget> {
         let samples = block.slices.iter().flat_map(|slice| slice.samples.iter().cloned());
-        if let Some(NamedStacks { stacks, copies }) = self.name(&block.stacks, samples)? {
+        // The other frames are those of slices that were left out, which a warning must not name.
+        let used = LazyCell::new(|| frames_in_use(&block.stacks, samples.clone()));
+        let named = self.name(&block.stacks, samples.clone(), |frame| used[frame.0 as usize])?;
+        drop(used);
+        if let Some(NamedStacks { stacks, copies }) = named {
             block.stacks = stacks;
             for sample in block.slices.iter_mut().flat_map(|slice| &mut slice.samples) {
                 sample.stack = copies[sample.stack.0 as usize];
@@ -73,21 +78,21 @@ impl Naming {
     }
 
     pub(crate) fn name_sums(&self, summed: &mut Summed) -> Result<(), OverBudget> {
-        if let Some(named) = self.name(&summed.stacks, summed.samples())? {
+        if let Some(named) = self.name(&summed.stacks, summed.samples(), |_| true)? {
             summed.take_names(named);
         }
         Ok(())
     }
 
     pub(crate) fn name_dictionary(&self, dictionary: &mut Dictionary) -> Result<(), OverBudget> {
-        if let Some(named) = self.name(dictionary.stacks(), std::iter::empty())? {
+        if let Some(named) = self.name(dictionary.stacks(), std::iter::empty(), |_| true)? {
             dictionary.take_names(named);
         }
         Ok(())
     }
 
     pub(crate) fn name_timeline(&self, timeline: &mut Timeline) -> Result<(), OverBudget> {
-        if let Some(named) = self.name(&timeline.stacks, std::iter::empty())? {
+        if let Some(named) = self.name(&timeline.stacks, std::iter::empty(), |_| true)? {
             timeline.stacks = named.stacks;
             for event in &mut timeline.events {
                 event.stack = named.copies[event.stack.0 as usize];
@@ -118,12 +123,14 @@ impl Naming {
         &self,
         stacks: &Stacks,
         samples: impl Iterator<Item = Sample>,
+        is_wanted: impl Fn(FrameId) -> bool,
     ) -> Result<Option<NamedStacks>, OverBudget> {
         if !self.has_debug_files && self.symbols.wanted.is_none() {
             return Ok(None);
         }
         let frames = (0..stacks.frames.len() as u32).map(FrameId);
-        let unnamed = Vec::from_iter(frames.filter(|&id| lacks_symbol(&stacks.get(id))));
+        let unnamed =
+            Vec::from_iter(frames.filter(|&id| lacks_symbol(&stacks.get(id)) && is_wanted(id)));
         if unnamed.is_empty() {
             return Ok(None);
         }
@@ -226,4 +233,19 @@ impl Naming {
     fn warn(&self, warning: String) {
         self.state.lock().warnings.insert(warning);
     }
+}
+
+/// For each frame, whether it is in the stack of any of these samples.
+fn frames_in_use(stacks: &Stacks, samples: impl Iterator<Item = Sample>) -> Vec<bool> {
+    let mut is_reached = vec![false; stacks.nodes.len() + 1];
+    samples.for_each(|sample| is_reached[sample.stack.0 as usize] = true);
+    let mut used = vec![false; stacks.frames.len()];
+    // A stack comes after its parent, and the empty one, which is 0, has no node.
+    for node in (0..stacks.nodes.len()).rev() {
+        let (parent, leaf) = stacks.nodes[node];
+        if is_reached[node + 1] {
+            (is_reached[parent.0 as usize], used[leaf.0 as usize]) = (true, true);
+        }
+    }
+    used
 }

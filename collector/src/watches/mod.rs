@@ -15,11 +15,11 @@ use jiff::Timestamp;
 use pilotlight_compact::SECOND;
 use pilotlight_profile::text::printable;
 use pilotlight_profile::time::{TimeRange, nanos, timestamp};
-use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep};
 
 use self::file::Watch;
-use self::series::{Finding, Findings, State};
+pub(crate) use self::series::Findings;
+use self::series::{Finding, State};
 use crate::metrics::Metrics;
 use crate::query::{Querier, QueryError, Rates, Selection};
 use crate::reload::{self, Contents};
@@ -54,9 +54,8 @@ impl Watches {
         Ok(Self { path, findings })
     }
 
-    /// The series hold users' names, so `registry` must be the one for readers.
-    pub(crate) fn register(&self, registry: &mut Registry) {
-        registry.register_collector(Box::new(self.findings.clone()));
+    pub(crate) fn findings(&self) -> Findings {
+        self.findings.clone()
     }
 
     /// Runs for as long as it is polled.

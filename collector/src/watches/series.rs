@@ -7,12 +7,14 @@ use std::time::Duration;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
 use strum::IntoStaticStr;
 use tokio::time::Instant;
 
 use super::file::{GROUP, WATCH, Watch};
 use crate::mutex::Mutex;
 use crate::query::Rates;
+use crate::rights::{NAMESPACE, Namespaces};
 
 /// An older finding is not given, so that a job that is stuck shows as a gap and not as a flat line.
 const FRESH_FOR: Duration = Duration::from_secs(120);
@@ -42,7 +44,7 @@ pub(super) struct Finding {
 
 /// Shared by the job, which writes, and by scrapes, which cannot wait for it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Findings(Arc<Mutex<Vec<Watched>>>);
+pub(crate) struct Findings(Arc<Mutex<Vec<Watched>>>);
 
 #[derive(Debug)]
 struct Watched {
@@ -52,7 +54,15 @@ struct Watched {
 
 type Sample = (Vec<(String, String)>, f64);
 
+/// The findings of the watches whose selectors keep to one of some namespaces.
+#[derive(Debug)]
+struct VisibleFindings(Findings, Namespaces);
+
 impl Findings {
+    pub(crate) fn register(&self, registry: &mut Registry, visible: &Namespaces) {
+        registry.register_collector(Box::new(VisibleFindings(self.clone(), visible.clone())));
+    }
+
     /// A watch that has not changed keeps its finding.
     pub(super) fn replace_watches(&self, watches: Vec<Arc<Watch>>) {
         let mut all = self.0.lock();
@@ -76,6 +86,12 @@ impl Findings {
 }
 
 impl Watched {
+    /// Empty unless its selector names one.
+    fn namespace(&self) -> &str {
+        let mut required = self.watch.selector.required();
+        required.find(|&(name, _)| name == NAMESPACE).map_or("", |(_, value)| value)
+    }
+
     fn fresh(&self) -> Option<&Finding> {
         self.finding.as_ref().filter(|finding| finding.at.elapsed() < FRESH_FOR)
     }
@@ -113,13 +129,15 @@ impl Watched {
     }
 }
 
-impl Collector for Findings {
+impl Collector for VisibleFindings {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let all = self.0.lock();
+        let Self(Findings(findings), visible) = self;
+        let all = findings.lock();
+        let all = Vec::from_iter(all.iter().filter(|watched| visible.has(watched.namespace())));
         let mut gauge = |name: &str, help, samples: fn(&Watched) -> Vec<Sample>| {
             let name = format!("pilotlight_collector_watch_{name}");
             let mut metric = encoder.encode_descriptor(&name, help, None, MetricType::Gauge)?;
-            for (labels, value) in all.iter().flat_map(samples) {
+            for (labels, value) in all.iter().copied().flat_map(samples) {
                 metric.encode_family(&labels)?.encode_gauge(&value)?;
             }
             Ok::<_, fmt::Error>(())

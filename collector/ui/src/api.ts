@@ -1,7 +1,7 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
 import { contentsOf } from "./file/opened";
-import type { Advice, Capture, Captures, CaptureTimeline, Costs, Failure, FunctionReport, Functions, FunctionSource, JudgedRollouts, KillAccount, Known, MemoryOverview, MissingSymbols, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
+import type { Advice, Capture, Captures, CaptureTimeline, Costs, Failure, FunctionReport, Functions, FunctionSource, Identity, JudgedRollouts, KillAccount, Known, MemoryOverview, MissingSymbols, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -72,6 +72,7 @@ export const fetchCapture = get<Capture>("capture");
 export const fetchCaptureTimeline = get<CaptureTimeline>("capture/timeline");
 export const fetchSeries = get<SeriesList>("series");
 export const fetchKillAccount = get<KillAccount>("capture/account");
+export const fetchIdentity = (signal: AbortSignal) => get<Identity>("identity")({}, signal);
 export const fetchTargets = (signal: AbortSignal) => get<Targets>("targets")({}, signal);
 
 export const startCapture = (request: NewCapture) => send<Capture>("api/v1/captures", json(request));

@@ -8,6 +8,7 @@ type Schemas = components["schemas"];
 export type Labels = Partial<Schemas["Line"]["labels"]>;
 export type Failure = Schemas["Error"];
 export type Session = Schemas["Session"];
+export type Identity = Schemas["Identity"];
 export type SeriesList = Schemas["SeriesList"];
 export type Known = Schemas["LabelList"];
 

@@ -99,3 +99,22 @@ With --reuse-values an older release's values have no `enabled`, and TLS is on f
 {{- define "pilotlight.anyAddress" -}}
 {{ if .Values.ipv6 }}[::]{{ else }}0.0.0.0{{ end }}
 {{- end -}}
+
+{{/* Not empty if the cluster's own identities get in. Under --reuse-values, an older release's values have no `access`. */}}
+{{- define "pilotlight.kubernetesAuth" -}}
+{{- if (.Values.access).kubernetes }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if agents show their pods' tokens. Those name a node only from 1.30. */}}
+{{- define "pilotlight.podToken" -}}
+{{- if and (include "pilotlight.kubernetesAuth" .) .Values.agent.podToken (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end -}}
+{{- end -}}
+
+{{/* The collector's service account, or nothing for the namespace's default. */}}
+{{- define "pilotlight.collectorAccount" -}}
+{{- if .Values.collector.serviceAccountName -}}
+{{ .Values.collector.serviceAccountName }}
+{{- else if include "pilotlight.kubernetesAuth" . -}}
+{{ include "pilotlight.name" . }}-collector
+{{- end -}}
+{{- end -}}

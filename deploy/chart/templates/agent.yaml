@@ -154,9 +154,15 @@ spec:
             path: {{ printf "%s/%s.%s" $agent.spool.hostPath .Release.Namespace .Release.Name | clean | quote }}
             type: DirectoryOrCreate
         - name: token
+          {{- if include "pilotlight.podToken" . }}
+          projected:
+            sources:
+              - serviceAccountToken: {audience: pilotlight, expirationSeconds: 14400, path: agent}
+          {{- else }}
           secret:
             secretName: {{ include "pilotlight.tokenSecret" . | quote }}
             items: [{key: agent, path: agent}]
+          {{- end }}
         {{- if $tls }}
         - name: tls
           secret:

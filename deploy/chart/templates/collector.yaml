@@ -7,6 +7,20 @@
 {{- $webhook := $collector.regressionWebhook }}
 {{- $sourceTokens := and $collector.sourceHosts ($collector.sourceTokens).secretName }}
 {{- $ingressUrl := and .Values.ingress.enabled .Values.ingress.host (printf "http%s://%s/" (ternary "s" "" (not (empty .Values.ingress.tlsSecretName))) .Values.ingress.host) }}
+{{- $webUrl := $collector.webUrl | default $ingressUrl }}
+{{- $kubernetesAuth := include "pilotlight.kubernetesAuth" . }}
+{{- $oidc := (.Values.access).oidc | default dict }}
+{{- $oidcFiles := dict }}
+{{- if $oidc.issuer }}
+{{- if not (and $kubernetesAuth $oidc.clientId $webUrl) }}
+{{- fail "access.oidc needs access.kubernetes, a clientId, and the page's address (set ingress.host or collector.webUrl)" }}
+{{- end }}
+{{- range $flag, $secret := dict "client-secret-file" $oidc.clientSecret "ca" $oidc.ca }}
+{{- if ($secret).secretName }}
+{{- $_ := set $oidcFiles $flag $secret }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- if and $catalog.secretName (not $objects.url) }}
 {{- fail "collector.catalog needs a bucket that all collectors share (set collector.objectStore.url)" }}
 {{- end }}
@@ -34,10 +48,10 @@ spec:
       {{- include "pilotlight.podMetadata" (list . "collector") | nindent 6 }}
     spec:
       {{- include "pilotlight.podSpec" (list . $collector) | nindent 6 }}
-      {{- with $collector.serviceAccountName }}
+      {{- with include "pilotlight.collectorAccount" . }}
       serviceAccountName: {{ quote . }}
       {{- end }}
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ not (empty $kubernetesAuth) }}
       securityContext:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
@@ -52,6 +66,17 @@ spec:
             - {{ print "--object-store=" . | quote }}
             {{- end }}
             - --token-dir=/etc/pilotlight/tokens
+            {{- if $kubernetesAuth }}
+            - --kubernetes-auth
+            {{- end }}
+            {{- range $flag, $value := dict "issuer" $oidc.issuer "client-id" $oidc.clientId "username-claim" $oidc.usernameClaim "username-prefix" $oidc.usernamePrefix "groups-claim" $oidc.groupsClaim "groups-prefix" $oidc.groupsPrefix "scopes" (join "," $oidc.scopes) }}
+            {{- if and $oidc.issuer $value }}
+            - {{ printf "--oidc-%s=%s" $flag $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range $flag, $_ := $oidcFiles }}
+            - --oidc-{{ $flag }}=/etc/pilotlight/oidc/{{ $flag }}
+            {{- end }}
             {{- if $tls }}
             - --tls-cert=/etc/pilotlight/tls/tls.crt
             - --tls-key=/etc/pilotlight/tls/tls.key
@@ -66,7 +91,7 @@ spec:
             {{- with $collector.maxSize }}
             - --max-size={{ . }}
             {{- end }}
-            {{- with and $webhook.secretName ($collector.webUrl | default $ingressUrl) }}
+            {{- with and (or $webhook.secretName $oidc.issuer) $webUrl }}
             - {{ print "--web-url=" . | quote }}
             {{- end }}
             {{- $prices := $collector.prices | default dict }}
@@ -137,6 +162,9 @@ spec:
             {{- end }}
             - {name: tmp, mountPath: /tmp} # for SQLite's temporary tables, and for debug files
             - {name: tokens, mountPath: /etc/pilotlight/tokens, readOnly: true}
+            {{- if $oidcFiles }}
+            - {name: oidc, mountPath: /etc/pilotlight/oidc, readOnly: true}
+            {{- end }}
             {{- if $sourceTokens }}
             - {name: source, mountPath: /etc/pilotlight/source, readOnly: true}
             {{- end }}
@@ -172,6 +200,15 @@ spec:
               - {key: {{ . }}, path: {{ . }}}
               {{- end }}
             {{- end }}
+        {{- with $oidcFiles }}
+        - name: oidc
+          projected:
+            defaultMode: 288
+            sources:
+              {{- range $flag, $secret := . }}
+              - secret: {name: {{ quote $secret.secretName }}, items: [{key: {{ quote $secret.key }}, path: {{ $flag }}}]}
+              {{- end }}
+        {{- end }}
         {{- with $sourceTokens }}
         - name: source
           secret:

@@ -4,6 +4,7 @@ mod browser;
 mod logs;
 pub(crate) mod secrets;
 mod table;
+pub(crate) mod teams;
 mod tls;
 mod tokens;
 pub(crate) mod ui;

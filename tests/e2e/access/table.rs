@@ -22,6 +22,8 @@ use crate::batches::{batch, block};
 const OPEN: &[&str] = &["nobody", "stranger", "agent", "push", "read", "capture", "symbols"];
 const ANY_ROLE: &[&str] = &ROLES;
 const READERS: &[&str] = &["read", "capture"];
+/// A browser comes to these from the provider's site. These collectors have none.
+const OF_OIDC: [&str; 2] = ["/api/v1/login", "/api/v1/callback"];
 
 /// Who gets an answer. `nobody` has no token, and `stranger` a wrong one.
 const HTTP: &[(&str, &str, &[&str])] = &[
@@ -33,6 +35,9 @@ const HTTP: &[(&str, &str, &[&str])] = &[
     ("GET", "/api/v1/session", OPEN),
     ("POST", "/api/v1/session", READERS),
     ("DELETE", "/api/v1/session", OPEN),
+    ("GET", "/api/v1/login", OPEN),
+    ("GET", "/api/v1/callback", OPEN),
+    ("GET", "/api/v1/identity", READERS),
     ("GET", "/api/v1/series", READERS),
     ("GET", "/api/v1/flamegraph", READERS),
     ("GET", "/api/v1/functions", READERS),
@@ -131,6 +136,9 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     if path == "/mcp" {
         return (406, Code::InvalidArgument);
     }
+    if OF_OIDC.contains(&path) {
+        return (404, Code::NotFound);
+    }
     if path.ends_with("SettingsService/Set") {
         return (501, Code::Unimplemented);
     }
@@ -216,7 +224,8 @@ fn each_route_refuses_another_origin() {
     let origin = "http://127.0.0.1:1";
     for &(method, path, _) in HTTP {
         let new = || request(method, &(collector.url() + path));
-        let expected = if path == "/" { 200 } else { 403 };
+        let expected =
+            if path == "/" || OF_OIDC.contains(&path) { answer(method, path).0 } else { 403 };
         assert_eq!(status(new().header("origin", origin)), expected, "{method} {path}");
         assert_eq!(status(new().header("sec-fetch-site", "same-site")), expected, "{path}");
         assert_eq!(status(new().header("host", "site.example:4040")), 403, "{method} {path}");

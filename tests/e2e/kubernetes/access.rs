@@ -32,13 +32,9 @@ pub(super) fn tls_is_on_and_is_renewed(site: &Site) {
     assert_eq!(agent.metric("uplink_failures_total"), failures);
 }
 
-/// Someone who has a token file and may only forward ports gets the CA from the Service.
+/// Someone who has a token file and no role at all gets the CA from the Service. The credentials of one
+/// who only impersonates them are not shown to the collector.
 fn reader_needs_no_right_to_a_secret(site: &Site) {
-    site.kubectl("create role list --verb list --resource services,pods");
-    site.kubectl("create role forward --verb get,create --resource pods/portforward");
-    for role in ["list", "forward"] {
-        site.kubectl(&format!("create rolebinding {role} --role {role} --user reader"));
-    }
     let kubeconfig = kubeconfig(site, |config| config["users"][0]["user"]["as"] = json!("reader"));
     let targets = format!("kubectl pilotlight targets --kubeconfig {kubeconfig}");
     let refusal = site.failure(&targets);
@@ -75,7 +71,7 @@ pub(super) fn capture_keeps_to_the_contexts_namespace(site: &Site) {
 }
 
 /// The path of a changed copy of the administrator's kubeconfig.
-fn kubeconfig(site: &Site, change: impl FnOnce(&mut Value)) -> String {
+pub(super) fn kubeconfig(site: &Site, change: impl FnOnce(&mut Value)) -> String {
     let mut config = serde_json::from_str(&site.run("kubectl config view --raw -o json")).unwrap();
     change(&mut config);
     site.file("kubeconfig", &config.to_string())

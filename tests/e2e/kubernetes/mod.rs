@@ -7,6 +7,7 @@ mod nodes;
 mod rollout;
 mod site;
 mod steps;
+mod teams;
 mod unasked;
 mod volume;
 
@@ -25,7 +26,7 @@ const STEPS_VARIABLE: &str = "PILOTLIGHT_TEST_STEPS";
 const WEB: &str = r#"namespace="shop",workload="web",label_team="checkout""#;
 const LEFT_OUT: [&str; 3] = ["opted-out", "experiment", "batch"];
 
-const STEPS: [Step; 16] = [
+const STEPS: [Step; 17] = [
     Step::new("node-check", Bare, nodes::install_stops_where_the_agent_cannot_run),
     Step::new("install", Bare, install).leaves(Chart),
     Step::new("workloads", Chart, workloads_are_named_after_their_controllers),
@@ -44,6 +45,7 @@ const STEPS: [Step; 16] = [
     Step::new("java", Manifest, java::one_command_captures_three_pods),
     Step::new("namespaces", Manifest, access::capture_keeps_to_the_contexts_namespace),
     Step::new("virtual-nodes", Manifest, nodes::virtual_nodes_get_no_agent),
+    Step::new("teams", Manifest, teams::each_team_has_its_own_by_the_clusters_rbac),
 ];
 
 /// The chart profiles the chosen pods, loses nothing through restarts, an upgrade and an outage, and

@@ -52,7 +52,7 @@ fn cluster_with_shop() -> Kubernetes {
 
 /// Removes all that a step makes, wherever the last run stopped.
 fn clear(cluster: &Kubernetes) {
-    const NAMESPACES: &str = "pilotlight shop secret-lab";
+    const NAMESPACES: &str = "pilotlight shop secret-lab crimson cobalt";
     let kubectl = |words: &str| cluster.kubectl(&Vec::from_iter(words.split(' '))).unwrap();
     let delete = |words: &str| kubectl(&format!("delete --ignore-not-found --wait=false {words}"));
     cluster.freeze_api_server(false).unwrap();

@@ -1,10 +1,14 @@
 //! A TCP proxy on a loopback port that fails as real networks and load balancers do.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 const CHUNK_BYTES: usize = 16 << 10;
 
@@ -42,6 +46,11 @@ struct Link {
 
 impl Proxy {
     pub fn start(upstream: SocketAddr) -> io::Result<Self> {
+        Self::start_into(None, upstream)
+    }
+
+    /// The server may be in another network namespace.
+    pub(crate) fn start_into(network: Option<File>, upstream: SocketAddr) -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let state = Arc::new(Mutex::new(State {
             upstream: Some(upstream),
@@ -52,6 +61,13 @@ impl Proxy {
         }));
         let proxy = Self { address: listener.local_addr()?, state: state.clone() };
         thread::spawn(move || {
+            // The listener stays where it was made. If this fails, it closes, and nothing connects from here.
+            let enter = |network: File| {
+                move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
+            };
+            if network.map_or(Ok(()), enter).is_err() {
+                return;
+            }
             for client in listener.incoming().flatten() {
                 let Some(upstream) = lock(&state).upstream else { return };
                 _ = connect(client, upstream, &state);

@@ -99,7 +99,7 @@ fn row(capture: &Capture) -> Vec<String> {
         super::request::length(capture),
         format!("{total}{troubled}"),
         Vec::from_iter(given.map(|(flag, value)| format!("{flag} {value}"))).join(" "),
-        request.requested_by,
+        if capture.user.is_empty() { request.requested_by } else { capture.user.clone() },
         request.reason,
     ]
 }

@@ -1,7 +1,7 @@
 //! `/pyroscope/render` and `/pyroscope/render-diff`, whose JSON Pyroscope calls a flamebearer.
 
 use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::Query;
 use axum::http::Uri;
 use axum::response::{IntoResponse, Response};
 use pilotlight_profile::{Profile, ProfileType};
@@ -76,7 +76,7 @@ struct Metadata {
     spy_name: &'static str,
 }
 
-pub(super) async fn single(State(querier): State<Querier>, uri: Uri) -> Response {
+pub(super) async fn single(querier: Querier, uri: Uri) -> Response {
     let answer = async {
         let max_nodes = max_nodes(&uri)?;
         let merged =
@@ -86,7 +86,7 @@ pub(super) async fn single(State(querier): State<Querier>, uri: Uri) -> Response
     answer.await.map_err(ConnectError).into_response()
 }
 
-pub(super) async fn diff(State(querier): State<Querier>, uri: Uri) -> Response {
+pub(super) async fn diff(querier: Querier, uri: Uri) -> Response {
     let answer = async {
         let max_nodes = max_nodes(&uri)?;
         let [left, right] = parameters::<Sides>(&uri)?.requests()?;

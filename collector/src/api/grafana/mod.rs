@@ -19,12 +19,13 @@ use axum::routing::get;
 use pilotlight_profile::Reading;
 
 use self::unary::rpc;
+use crate::api::services::Gated;
 use crate::protocol::HttpError;
-use crate::query::{Querier, QueryError};
+use crate::query::QueryError;
 
 type Result<T> = std::result::Result<T, HttpError>;
 
-pub(crate) fn routes() -> Router<Querier> {
+pub(crate) fn routes() -> Router<Gated> {
     Router::new()
         .route("/querier.v1.QuerierService/ProfileTypes", rpc(types::list))
         .route("/querier.v1.QuerierService/LabelNames", rpc(labels::names))

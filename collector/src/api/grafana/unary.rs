@@ -1,7 +1,6 @@
 //! Serves one unary Connect call.
 
 use axum::body::{Body, to_bytes};
-use axum::extract::State;
 use axum::http::header::CONTENT_ENCODING;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{MethodRouter, post};
@@ -10,6 +9,7 @@ use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::api::services::Gated;
 use crate::memory;
 use crate::protocol::HttpError;
 use crate::protocol::connect::{ConnectError, Encoding};
@@ -19,13 +19,13 @@ use crate::query::{Querier, QueryError};
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 /// The route that answers a small request with `call`, in the encoding that the request came in.
-pub(super) fn rpc<Q, A, F>(call: fn(Querier, Q) -> F) -> MethodRouter<Querier>
+pub(super) fn rpc<Q, A, F>(call: fn(Querier, Q) -> F) -> MethodRouter<Gated>
 where
     Q: Message + Default + DeserializeOwned + 'static,
     A: Message + Serialize + 'static,
     F: Future<Output = Result<A, HttpError>> + Send + 'static,
 {
-    post(move |State(querier): State<Querier>, headers: HeaderMap, body: Body| {
+    post(move |querier: Querier, headers: HeaderMap, body: Body| {
         let respond = async move {
             let (encoding, request) = decode::<Q>(&headers, whole(body).await)?;
             let answer = call(querier, request).await?;

@@ -14,7 +14,8 @@ use pilotlight_proto::v1::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Result};
 
-use crate::captures::Captures;
+use crate::access::Authorization;
+use crate::api::services::Gated;
 use crate::listener::peer_of;
 use crate::query::QueryError;
 
@@ -31,7 +32,7 @@ fn in_pieces(mut rest: Bytes) -> Response<Pieces> {
 }
 
 #[tonic::async_trait]
-impl CaptureService for Captures {
+impl CaptureService for Gated {
     type WatchCaptureStream = ReceiverStream<Result<Capture>>;
     type GetCaptureOriginalStream = Pieces;
     type GetCaptureTimelineStream = Pieces;
@@ -40,40 +41,46 @@ impl CaptureService for Captures {
         &self,
         request: Request<StartCaptureRequest>,
     ) -> Result<Response<Capture>> {
+        let captures = self.of(&request).captures;
         let peer = peer_of(&request);
-        self.start(request.into_inner(), peer).await.map(Response::new)
+        captures.start(request.into_inner(), peer).await.map(Response::new)
     }
 
     async fn watch_capture(
         &self,
         request: Request<CaptureRef>,
     ) -> Result<Response<Self::WatchCaptureStream>> {
-        let authorization = request.extensions().get().cloned();
-        self.watch(&request.get_ref().id, authorization).await.map(Response::new)
+        let captures = self.of(&request).captures;
+        let authorization = Authorization::of(&request)?;
+        captures.watch(&request.get_ref().id, authorization).await.map(Response::new)
     }
 
     async fn get_capture(&self, request: Request<CaptureRef>) -> Result<Response<Capture>> {
-        self.get(&request.get_ref().id).await.map(Response::new)
+        let captures = self.of(&request).captures;
+        captures.get(&request.get_ref().id).await.map(Response::new)
     }
 
     async fn list_captures(
         &self,
         request: Request<ListCapturesRequest>,
     ) -> Result<Response<ListCapturesResponse>> {
+        let captures = self.of(&request).captures;
         Ok(Response::new(ListCapturesResponse {
-            captures: self.list(request.into_inner(), None).await?,
+            captures: captures.list(request.into_inner(), None).await?,
         }))
     }
 
     async fn cancel_capture(&self, request: Request<CaptureRef>) -> Result<Response<Capture>> {
-        self.cancel(&request.get_ref().id).await.map(Response::new)
+        let captures = self.of(&request).captures;
+        captures.cancel(&request.get_ref().id).await.map(Response::new)
     }
 
     async fn get_capture_profile(
         &self,
         request: Request<GetCaptureProfileRequest>,
     ) -> Result<Response<GetCaptureProfileResponse>> {
-        let merged = self.profile(request.into_inner()).await?;
+        let captures = self.of(&request).captures;
+        let merged = captures.profile(request.into_inner()).await?;
         let response = merged.render(|profile, warnings| match profile.into_block().encode() {
             Ok(block) => Ok(GetCaptureProfileResponse { block: block.into(), warnings }),
             Err(error) => Err(QueryError::TooLarge(error.to_string())),
@@ -85,39 +92,44 @@ impl CaptureService for Captures {
         &self,
         request: Request<GetCaptureOriginalRequest>,
     ) -> Result<Response<Self::GetCaptureOriginalStream>> {
-        Ok(in_pieces(self.original(request.into_inner()).await?.1))
+        let captures = self.of(&request).captures;
+        Ok(in_pieces(captures.original(request.into_inner()).await?.1))
     }
 
     async fn get_capture_timeline(
         &self,
         request: Request<GetCaptureTimelineRequest>,
     ) -> Result<Response<Self::GetCaptureTimelineStream>> {
-        Ok(in_pieces(self.encoded_timeline(request.get_ref()).await?))
+        let captures = self.of(&request).captures;
+        Ok(in_pieces(captures.encoded_timeline(request.get_ref()).await?))
     }
 }
 
 #[tonic::async_trait]
-impl GoCaptureService for Captures {
+impl GoCaptureService for Gated {
     async fn start_go_capture(
         &self,
         request: Request<StartGoCaptureRequest>,
     ) -> Result<Response<Capture>> {
+        let captures = self.of(&request).captures;
         let peer = peer_of(&request);
-        self.start_go(request.into_inner(), peer).await.map(Response::new)
+        captures.start_go(request.into_inner(), peer).await.map(Response::new)
     }
 }
 
 #[tonic::async_trait]
-impl RoundsService for Captures {
+impl RoundsService for Gated {
     async fn start_rounds(
         &self,
         request: Request<StartRoundsRequest>,
     ) -> Result<Response<Capture>> {
+        let captures = self.of(&request).captures;
         let peer = peer_of(&request);
-        self.start_repeating(request.into_inner(), peer).await.map(Response::new)
+        captures.start_repeating(request.into_inner(), peer).await.map(Response::new)
     }
 
     async fn stop_rounds(&self, request: Request<CaptureRef>) -> Result<Response<RoundList>> {
-        self.stop_repeating(&request.get_ref().id).await.map(Response::new)
+        let captures = self.of(&request).captures;
+        captures.stop_repeating(&request.get_ref().id).await.map(Response::new)
     }
 }

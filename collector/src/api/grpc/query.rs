@@ -10,21 +10,23 @@ use pilotlight_report::analysis::StackFilter;
 use tonic::{Code, Request, Response, Status};
 
 use super::totals;
+use crate::api::services::Gated;
 use crate::memory;
-use crate::query::{Detail, Querier, QueryError, Selection};
+use crate::query::{Detail, QueryError, Selection};
 
 #[tonic::async_trait]
-impl QueryService for Querier {
+impl QueryService for Gated {
     async fn merge_profile(
         &self,
         request: Request<MergeProfileRequest>,
     ) -> Result<Response<MergeProfileResponse>, Status> {
+        let querier = self.of(&request).querier;
         let MergeProfileRequest { query, from, to, without_sample_labels } = request.into_inner();
         let selection = Selection::parse(&query, &from, &to)?;
         let mut merged =
-            self.merge_with(&selection, Detail::of_file(!without_sample_labels), None).await?;
-        self.warn_of_goroutines(&selection, &mut merged).await?;
-        let empty = self.explain(&selection, &merged).await?;
+            querier.merge_with(&selection, Detail::of_file(!without_sample_labels), None).await?;
+        querier.warn_of_goroutines(&selection, &mut merged).await?;
+        let empty = querier.explain(&selection, &merged).await?;
         let response = merged.render(|profile, warnings| {
             memory::keep(profile.writing_bytes())?;
             let reading = Some(profile.reading().to_message());
@@ -42,17 +44,19 @@ impl QueryService for Querier {
         &self,
         request: Request<TotalByLabelsRequest>,
     ) -> Result<Response<TotalByLabelsResponse>, Status> {
-        Ok(Response::new(totals::by_labels(self, request.into_inner()).await?))
+        let querier = self.of(&request).querier;
+        Ok(Response::new(totals::by_labels(&querier, request.into_inner()).await?))
     }
 
     async fn total_by_version(
         &self,
         request: Request<TotalByVersionRequest>,
     ) -> Result<Response<TotalByVersionResponse>, Status> {
+        let querier = self.of(&request).querier;
         let TotalByVersionRequest { query, from, to, function } = request.into_inner();
         let selection = Selection::parse(&query, &from, &to)?;
         let totals =
-            self.function_by_version(&selection, &function, StackFilter::default()).await?;
+            querier.function_by_version(&selection, &function, StackFilter::default()).await?;
         let row = |(labels, total): (_, u128)| LabelTotal {
             labels,
             total: total.to_string(),
@@ -65,17 +69,19 @@ impl QueryService for Querier {
         &self,
         request: Request<GetThrottlingRequest>,
     ) -> Result<Response<Throttling>, Status> {
+        let querier = self.of(&request).querier;
         let GetThrottlingRequest { query, from, to } = request.into_inner();
         let selection = Selection::parse(&query, &from, &to)?;
         let whole_range = selection.range.to.duration_since(selection.range.from).unsigned_abs();
-        Ok(Response::new(self.throttling(&selection, whole_range).await?))
+        Ok(Response::new(querier.throttling(&selection, whole_range).await?))
     }
 
     async fn list_targets(
         &self,
-        _: Request<ListTargetsRequest>,
+        request: Request<ListTargetsRequest>,
     ) -> Result<Response<ListTargetsResponse>, Status> {
-        Ok(Response::new(ListTargetsResponse { agents: self.agents().await? }))
+        let querier = self.of(&request).querier;
+        Ok(Response::new(ListTargetsResponse { agents: querier.agents().await? }))
     }
 }
 
@@ -86,6 +92,7 @@ impl From<QueryError> for Status {
                 Code::InvalidArgument
             }
             QueryError::TooLarge(_) | QueryError::OverBudget(_) => Code::ResourceExhausted,
+            QueryError::Forbidden { .. } => Code::PermissionDenied,
             QueryError::Damaged(_) => Code::DataLoss,
             QueryError::Busy(_) => Code::Unavailable,
             QueryError::Store(ref cause) if cause.is_outage() => Code::Unavailable,

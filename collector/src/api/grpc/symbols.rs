@@ -8,16 +8,18 @@ use pilotlight_proto::v1::{
 };
 use tonic::{Request, Response, Result, Streaming};
 
-use crate::query::{Querier, Selection};
+use crate::api::services::Gated;
+use crate::query::Selection;
 use crate::symbols::Expected;
 
 #[tonic::async_trait]
-impl SymbolService for Querier {
+impl SymbolService for Gated {
     async fn find_debug_file(
         &self,
         request: Request<FindDebugFileRequest>,
     ) -> Result<Response<FindDebugFileResponse>> {
-        let file = self.symbols.find(&request.get_ref().build_id).await?;
+        let querier = self.of(&request).querier;
+        let file = querier.symbols.find(&request.get_ref().build_id).await?;
         Ok(Response::new(FindDebugFileResponse { file }))
     }
 
@@ -25,19 +27,21 @@ impl SymbolService for Querier {
         &self,
         request: Request<Streaming<DebugFilePiece>>,
     ) -> Result<Response<UploadDebugFileResponse>> {
+        let querier = self.of(&request).querier;
         let mut rest = request.into_inner();
         let first = rest.message().await?.unwrap_or_default();
         let expected =
             Expected { bytes: Some(first.file_bytes), build_id: None, replaces: first.replace };
         let pieces = stream::once(future::ok(first)).chain(rest).map_ok(|piece| piece.data);
-        self.symbols.take(expected, pieces.boxed()).await.map(Response::new)
+        querier.symbols.take(expected, pieces.boxed()).await.map(Response::new)
     }
 
     async fn list_missing_symbols(
         &self,
         request: Request<ListMissingSymbolsRequest>,
     ) -> Result<Response<MissingSymbols>> {
+        let querier = self.of(&request).querier;
         let ListMissingSymbolsRequest { query, from, to } = request.into_inner();
-        Ok(Response::new(self.missing_symbols(&Selection::parse(&query, &from, &to)?).await?))
+        Ok(Response::new(querier.missing_symbols(&Selection::parse(&query, &from, &to)?).await?))
     }
 }

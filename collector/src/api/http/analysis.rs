@@ -1,6 +1,5 @@
 //! Flame graphs and tables of functions, of a selection or a capture, alone or beside a base.
 
-use axum::extract::State;
 use axum::response::Response;
 use pilotlight_proto::v1::GetCaptureProfileRequest;
 use pilotlight_report::{Empty, Format, StacksFile};
@@ -12,15 +11,9 @@ use super::download::{self, Formatting};
 use super::input::{Filtering, Params, Selecting};
 use super::question::{self, Analysed, Comparison, Question, Subject};
 use super::{Answer, Written};
-use crate::captures::Captures;
+use crate::api::services::Services;
 use crate::protocol::HttpError;
-use crate::query::{Detail, Merged, Querier, QueryError, Selection, WarmUp};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Sources {
-    pub(crate) querier: Querier,
-    pub(crate) captures: Captures,
-}
+use crate::query::{Detail, Merged, QueryError, Selection, WarmUp};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -92,7 +85,7 @@ impl Sides {
     }
 }
 
-impl Sources {
+impl Services {
     /// Also says why it is empty, if it is.
     async fn merge(
         &self,
@@ -139,7 +132,7 @@ impl Sources {
 }
 
 pub(crate) async fn ask<Q: Question>(
-    State(sources): State<Sources>,
+    services: Services,
     Params(selecting): Params<Selecting>,
     Params(filtering): Params<Filtering>,
     Params(question): Params<Q>,
@@ -150,12 +143,12 @@ pub(crate) async fn ask<Q: Question>(
     let write = move |new: &Subject, base: Option<&Subject>| {
         question::answer(question, filtering, new, base.zip(Some(compare)))
     };
-    Ok(sources.render(&selecting, (&sides, &part), Q::DETAIL, write).await?.into())
+    Ok(services.render(&selecting, (&sides, &part), Q::DETAIL, write).await?.into())
 }
 
 /// As a file. With a base, that is a differential flame graph.
 pub(crate) async fn profile(
-    State(sources): State<Sources>,
+    services: Services,
     Params(selecting): Params<Selecting>,
     Params(sides): Params<Sides>,
     Params(part): Params<CapturePart>,
@@ -169,5 +162,5 @@ pub(crate) async fn profile(
         Format::Top => Detail::Table,
         _ => Detail::of_file(format.has_sample_labels()),
     };
-    Ok(sources.render(&selecting, (&sides, &part), detail, write).await?.into())
+    Ok(services.render(&selecting, (&sides, &part), detail, write).await?.into())
 }

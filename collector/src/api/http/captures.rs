@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 
 use axum::body::Body;
-use axum::extract::{ConnectInfo, State};
+use axum::extract::ConnectInfo;
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
@@ -96,7 +96,7 @@ pub(crate) enum Update {
 type One = Answer<Json<CaptureView>>;
 
 pub(crate) async fn start(
-    State(captures): State<Captures>,
+    captures: Captures,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     JsonBody(asked): JsonBody<CaptureRequest>,
 ) -> One {
@@ -112,16 +112,16 @@ pub(crate) async fn start(
     Ok(Json(capture.into()))
 }
 
-pub(crate) async fn cancel(State(captures): State<Captures>, Params(Id { id }): Params<Id>) -> One {
+pub(crate) async fn cancel(captures: Captures, Params(Id { id }): Params<Id>) -> One {
     Ok(Json(captures.cancel(&id).await?.into()))
 }
 
-pub(crate) async fn get(State(captures): State<Captures>, Params(Id { id }): Params<Id>) -> One {
+pub(crate) async fn get(captures: Captures, Params(Id { id }): Params<Id>) -> One {
     Ok(Json(captures.get(&id).await?.into()))
 }
 
 pub(crate) async fn list(
-    State(captures): State<Captures>,
+    captures: Captures,
     Params(selecting): Params<Selecting>,
     Params(Paging { limit, before }): Params<Paging>,
 ) -> Answer<Json<CaptureList>> {
@@ -131,11 +131,11 @@ pub(crate) async fn list(
 }
 
 pub(crate) async fn watch(
-    State(captures): State<Captures>,
-    authorization: Option<Extension<Authorization>>,
+    captures: Captures,
+    Extension(authorization): Extension<Authorization>,
     Params(Id { id }): Params<Id>,
 ) -> Written<Update> {
-    let updates = captures.watch(&id, authorization.map(|extension| extension.0)).await?;
+    let updates = captures.watch(&id, authorization).await?;
     let lines = updates.map(|update| {
         let line = match update {
             Ok(capture) => Update::Capture(Box::new(capture.into())),
@@ -149,7 +149,7 @@ pub(crate) async fn watch(
 }
 
 pub(crate) async fn flame_graph(
-    State(captures): State<Captures>,
+    captures: Captures,
     Params(ProfileChoice { id, target, event }): Params<ProfileChoice>,
     Params(part): Params<CapturePart>,
     Params(filtering): Params<Filtering>,
@@ -162,7 +162,7 @@ pub(crate) async fn flame_graph(
 }
 
 pub(crate) async fn profile(
-    State(captures): State<Captures>,
+    captures: Captures,
     Params(ProfileChoice { id, target, event }): Params<ProfileChoice>,
     Params(part): Params<CapturePart>,
     Params(formatting): Params<Formatting>,
@@ -187,7 +187,7 @@ pub(crate) async fn profile(
 }
 
 pub(crate) async fn timeline(
-    State(captures): State<Captures>,
+    captures: Captures,
     Params(TimelineChoice { id, target }): Params<TimelineChoice>,
 ) -> Written<TimelineView> {
     let request = GetCaptureTimelineRequest { id, target };
@@ -197,7 +197,7 @@ pub(crate) async fn timeline(
 }
 
 pub(crate) async fn trace(
-    State(captures): State<Captures>,
+    captures: Captures,
     Params(TimelineChoice { id, target }): Params<TimelineChoice>,
 ) -> Answer {
     let request = GetCaptureTimelineRequest { id, target };
@@ -205,7 +205,7 @@ pub(crate) async fn trace(
 }
 
 pub(crate) async fn original(
-    State(captures): State<Captures>,
+    captures: Captures,
     Params(Id { id }): Params<Id>,
     Params(OriginalChoice { target, original }): Params<OriginalChoice>,
 ) -> Answer {

@@ -3,7 +3,7 @@
 use aide::UseApi;
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Extension, State};
+use axum::extract::Extension;
 use axum::response::IntoResponse;
 use pilotlight_profile::limits::MAX_NAME_BYTES;
 use pilotlight_report::FunctionReport;
@@ -12,12 +12,12 @@ use pilotlight_report::source::Excerpt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::analysis::Sources;
 use super::capture_part::CapturePart;
 use super::files::{self, ProfileFile, TypeChoice};
 use super::input::{Filtering, Params, Selecting};
 use super::question::Subject;
 use super::{Answer, Written};
+use crate::api::services::Services;
 use crate::memory;
 use crate::protocol::HttpError;
 use crate::query::QueryError;
@@ -63,7 +63,7 @@ pub(crate) struct FunctionSource {
 }
 
 pub(crate) async fn get(
-    State(sources): State<Sources>,
+    services: Services,
     Params(naming): Params<Naming>,
     Params(selecting): Params<Selecting>,
     Params(Choosing { revision }): Params<Choosing>,
@@ -74,9 +74,9 @@ pub(crate) async fn get(
     let name = naming.checked()?;
     let lens = filtering.into();
     Ok(Json(if capture.is_empty() {
-        sources.querier.function(&selecting.parse()?, &name, &revision, &lens).await?
+        services.querier.function(&selecting.parse()?, &name, &revision, &lens).await?
     } else {
-        let merged = sources.captures.profile(part.request(capture, target, event)?).await?;
+        let merged = services.captures.profile(part.request(capture, target, event)?).await?;
         merged.function(&name, &lens).await?
     }))
 }
@@ -99,20 +99,20 @@ pub(crate) async fn of_file(
 /// A caller names no repository or file, and gets only what is near lines that were sampled. The
 /// query gives its memory back before the wait for a git host begins.
 pub(crate) async fn source(
-    State(sources): State<Sources>,
+    services: Services,
     Extension(repositories): Extension<Repositories>,
     Params(naming): Params<Naming>,
     Params(selecting): Params<Selecting>,
     Params(Choosing { revision }): Params<Choosing>,
 ) -> Answer<Json<FunctionSource>> {
-    let asked = (sources.querier.clone(), selecting, naming.checked()?, revision);
+    let asked = (services.querier.clone(), selecting, naming.checked()?, revision);
     let query = || {
         let (querier, selecting, name, revision) = asked.clone();
         memory::on_own_thread(async move {
             querier.function(&selecting.parse()?, &name, &revision, &StackFilter::default()).await
         })
     };
-    let report = sources.querier.within_budget(query).await?.0.map_err(QueryError::from)??;
+    let report = services.querier.within_budget(query).await?.0.map_err(QueryError::from)??;
     let files = repositories.excerpts(report.function, report.version.unwrap_or_default()).await;
     Ok(Json(FunctionSource { files }))
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::State;
 use pilotlight_profile::time::timestamp;
 use pilotlight_profile::waits::OFFCPU;
 use pilotlight_profile::{Labels, ProfileType, Series};
@@ -36,7 +35,7 @@ struct SeriesTotal {
 }
 
 pub(crate) async fn series(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
 ) -> Answer<Json<SeriesList>> {
     let found = querier.series(&selecting.parse()?).await?.into_iter();
@@ -64,7 +63,7 @@ pub(crate) struct LabelList {
 }
 
 pub(crate) async fn labels(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
     Params(LabelLimit { limit }): Params<LabelLimit>,
 ) -> Answer<Json<LabelList>> {
@@ -99,7 +98,7 @@ struct ImageChange {
 }
 
 pub(crate) async fn rollouts(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
 ) -> Answer<Json<RolloutList>> {
     let mut selection = selecting.parse()?;
@@ -140,12 +139,12 @@ pub(crate) struct Period {
 }
 
 pub(crate) async fn regressions(
-    State(insights): State<Insights>,
+    insights: Insights,
     Params(Period { from, to }): Params<Period>,
 ) -> Answer<Json<ListRolloutsResponse>> {
     Ok(Json(insights.list(&from, &to).await?))
 }
 
-pub(crate) async fn targets(State(querier): State<Querier>) -> Answer<Json<TargetsView>> {
+pub(crate) async fn targets(querier: Querier) -> Answer<Json<TargetsView>> {
     Ok(Json(querier.agents().await?.into()))
 }

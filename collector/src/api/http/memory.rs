@@ -1,7 +1,6 @@
 //! Workloads by their memory, and the account of an OOM kill.
 
 use axum::Json;
-use axum::extract::State;
 use pilotlight_proto::v1::KillAccount;
 use pilotlight_report::RangeRead;
 use schemars::JsonSchema;
@@ -27,7 +26,7 @@ pub(crate) struct MemoryOverview {
 }
 
 pub(crate) async fn overview(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
 ) -> Answer<Json<MemoryOverview>> {
     let (found, workloads) = working_sets::by_workload(&querier, &selecting.parse()?).await?;
@@ -40,7 +39,7 @@ pub(crate) async fn overview(
 }
 
 pub(crate) async fn kill_account(
-    State(kills): State<Kills>,
+    kills: Kills,
     Params(Id { id }): Params<Id>,
 ) -> Answer<Json<KillAccount>> {
     Ok(Json(kills.account(&id).await?))

@@ -11,6 +11,7 @@ pub(crate) mod function;
 mod input;
 pub(crate) mod lists;
 pub(crate) mod memory;
+pub(crate) mod oidc;
 pub(crate) mod overview;
 mod packed_file;
 pub(crate) mod probes;

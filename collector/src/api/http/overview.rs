@@ -1,7 +1,6 @@
 //! The first page's figures: the CPU time of each workload and of the costliest functions.
 
 use axum::Json;
-use axum::extract::State;
 use pilotlight_profile::Labels;
 use pilotlight_profile::price::Price;
 use pilotlight_report::ownership::Spending;
@@ -83,7 +82,7 @@ struct CostlyFunction {
 }
 
 pub(crate) async fn get(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
     Params(FunctionLimit { limit: Count(limit) }): Params<FunctionLimit>,
 ) -> Answer<Json<OverviewView>> {

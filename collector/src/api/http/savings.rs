@@ -1,7 +1,6 @@
 //! What workloads cost, and advice on what they waste.
 
 use axum::Json;
-use axum::extract::State;
 use pilotlight_proto::v1::{Advice, Costs};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,7 +20,7 @@ pub(crate) struct Grouping {
 }
 
 pub(crate) async fn costs(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
     Params(Grouping { by, limit: Count(limit) }): Params<Grouping>,
 ) -> Answer<Json<Costs>> {
@@ -30,7 +29,7 @@ pub(crate) async fn costs(
 }
 
 pub(crate) async fn advice(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
 ) -> Answer<Json<Advice>> {
     Ok(Json(querier.advice(&selecting.parse()?).await?))

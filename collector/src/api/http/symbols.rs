@@ -1,7 +1,6 @@
 //! The files whose frames have no names.
 
 use axum::Json;
-use axum::extract::State;
 use pilotlight_proto::v1::MissingSymbols;
 
 use super::Answer;
@@ -9,7 +8,7 @@ use super::input::{Params, Selecting};
 use crate::query::Querier;
 
 pub(crate) async fn missing(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
 ) -> Answer<Json<MissingSymbols>> {
     Ok(Json(querier.missing_symbols(&selecting.parse()?).await?))

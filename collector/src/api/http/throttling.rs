@@ -1,7 +1,6 @@
 //! How long containers were kept from the CPU.
 
 use axum::Json;
-use axum::extract::State;
 use pilotlight_proto::v1::Throttling;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,7 +19,7 @@ pub(crate) struct Stepping {
 }
 
 pub(crate) async fn get(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
     Params(Stepping { step }): Params<Stepping>,
 ) -> Answer<Json<Throttling>> {

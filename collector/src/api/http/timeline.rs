@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use pilotlight_profile::ProfileType;
 use pilotlight_profile::time::{TimeRange, parse_duration};
 use pilotlight_report::RangeRead;
@@ -76,7 +75,7 @@ pub(super) fn parse_step(step: &str, range: TimeRange) -> Result<Duration, Query
 }
 
 pub(crate) async fn get(
-    State(querier): State<Querier>,
+    querier: Querier,
     Params(selecting): Params<Selecting>,
     Params(asked): Params<Lines>,
     Params(filtering): Params<Filtering>,

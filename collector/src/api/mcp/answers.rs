@@ -12,11 +12,9 @@ use tonic::Status;
 
 use super::summaries::{self, SCREEN};
 use super::tools::{Call, Compare, Costs, Function, Listing, Selecting, Top};
-use crate::captures::Captures;
-use crate::kills::Kills;
+use crate::api::services::Services;
 use crate::memory;
-use crate::query::{Detail, Querier, QueryError, Selection, WarmUp};
-use crate::rollouts::Insights;
+use crate::query::{Detail, QueryError, Selection, WarmUp};
 use crate::source::Repositories;
 use crate::text::some_of;
 
@@ -26,15 +24,7 @@ const MAX_TOP_ROWS: usize = 50;
 const MAX_KILLS: usize = 5;
 const MAX_ANSWER_BYTES: usize = 12_000;
 
-#[derive(Clone, Debug)]
-pub(crate) struct Sources {
-    pub(crate) querier: Querier,
-    pub(crate) captures: Captures,
-    pub(crate) insights: Insights,
-    pub(crate) kills: Kills,
-}
-
-impl Sources {
+impl Services {
     pub(super) async fn answer(
         &self,
         call: Call,
@@ -100,9 +90,9 @@ impl Sources {
         asked: Function,
         repositories: Option<&Repositories>,
     ) -> Result<String, Status> {
-        let query = |sources: Self, Function { name, selecting, revision, own }| async move {
+        let query = |services: Self, Function { name, selecting, revision, own }| async move {
             let filter = StackFilter { own, ..StackFilter::default() };
-            Ok(sources.querier.function(&selecting.parse()?, &name, &revision, &filter).await?)
+            Ok(services.querier.function(&selecting.parse()?, &name, &revision, &filter).await?)
         };
         let report = self.in_budget(asked, query).await?;
         let version = report.version.clone().unwrap_or_default();

@@ -21,9 +21,10 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
-pub(crate) use self::answers::Sources;
 pub use self::stdio::serve_stdio;
 use self::tools::Call;
+use crate::api::services::Gated;
+use crate::rights::Caller;
 use crate::source::Repositories;
 
 const PATH: &str = "/mcp";
@@ -37,19 +38,19 @@ const INSTRUCTIONS: &str = "Pilotlight profiles every container all the time. Fo
 /// Where a server's answers come from.
 #[derive(Clone, Debug)]
 enum Server {
-    Here(Arc<Sources>),
+    Here(Arc<Gated>),
     Elsewhere(Arc<stdio::Remote>),
 }
 
 /// The gate has checked the host, the origin and the token by the time a request gets here.
-pub(crate) fn route(sources: Sources) -> Router {
+pub(crate) fn route(services: Gated) -> Router {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_max_request_body_bytes(MAX_REQUEST_BYTES)
         .disable_allowed_hosts();
-    let sources = Arc::new(sources);
-    let server = move || Ok(Server::Here(sources.clone()));
+    let services = Arc::new(services);
+    let server = move || Ok(Server::Here(services.clone()));
     let service = StreamableHttpService::new(server, Arc::<NeverSessionManager>::default(), config);
     Router::new().route_service(PATH, service)
 }
@@ -81,10 +82,14 @@ impl ServerHandler for Server {
         let answer = async {
             match self {
                 Self::Elsewhere(remote) => remote.call(&name, arguments).await,
-                Self::Here(sources) => {
+                Self::Here(services) => {
                     let request = context.extensions.get::<Parts>();
                     let repositories = request.and_then(|it| it.extensions.get::<Repositories>());
-                    sources.answer(Call::parse(&name, arguments)?, repositories).await
+                    let caller = Caller::of(request.and_then(|it| it.extensions.get()));
+                    services
+                        .for_caller(caller)
+                        .answer(Call::parse(&name, arguments)?, repositories)
+                        .await
                 }
             }
         };

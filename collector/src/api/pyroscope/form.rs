@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Query, Request, State};
+use axum::extract::{DefaultBodyLimit, Extension, FromRequest, Multipart, Query, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use bytes::Bytes;
@@ -18,6 +18,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::upload::{Upload, states_its_time};
 use super::{HttpError, Push, PushReceiver, invalid, unreadable};
+use crate::rights::Caller;
 
 /// The aggregation of values that are averaged over time, not added up.
 const AVERAGE: &str = "average";
@@ -66,6 +67,7 @@ struct TypeConfig {
 
 pub(super) async fn ingest(
     State(receiver): State<PushReceiver>,
+    Extension(caller): Extension<Caller>,
     parameters: Result<Query<Parameters>, QueryRejection>,
     headers: HeaderMap,
     body: Body,
@@ -73,7 +75,10 @@ pub(super) async fn ingest(
     let (body, _room) = receiver.admission.whole(body).await?;
     let Query(parameters) = parameters?;
     let fields = fields(&headers, body).await?;
-    receiver.ingest.store_push(move || read_push(&parameters, &fields, Timestamp::now())).await
+    receiver
+        .ingest
+        .store_push(caller, move || read_push(&parameters, &fields, Timestamp::now()))
+        .await
 }
 
 async fn fields(headers: &HeaderMap, body: Bytes) -> Result<Fields, HttpError> {

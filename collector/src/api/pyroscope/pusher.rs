@@ -1,7 +1,7 @@
 //! `push.v1.PusherService/Push`, over Connect and over gRPC.
 
 use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -18,6 +18,7 @@ use super::{HttpError, Push, PushReceiver, TOO_LARGE, invalid, unreadable};
 use crate::memory;
 use crate::protocol::connect::{ConnectError, Encoding};
 use crate::protocol::grpc::{self, PREFIX_BYTES};
+use crate::rights::Caller;
 
 const MAX_PROFILES: usize = 256;
 const MAX_SLICES: usize = 4 * MAX_PROFILES;
@@ -28,6 +29,7 @@ const EMPTY_FRAME: &[u8] = &[0; PREFIX_BYTES];
 
 pub(super) async fn push(
     State(receiver): State<PushReceiver>,
+    Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
@@ -39,7 +41,7 @@ pub(super) async fn push(
             return Err(HttpError(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
         let message = body.slice(if is_grpc { PREFIX_BYTES.min(body.len()) } else { 0 }..);
-        receiver.ingest.store_push(move || read_push(&message, Timestamp::now())).await
+        receiver.ingest.store_push(caller, move || read_push(&message, Timestamp::now())).await
     };
     match stored.await {
         Ok(()) if is_grpc => {

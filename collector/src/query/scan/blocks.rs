@@ -12,6 +12,7 @@ use super::labels::Sieves;
 use super::{Scan, in_order};
 use crate::memory;
 use crate::query::Result;
+use crate::rights::Namespaces;
 use crate::store::{BlockId, BlockRow, DictionaryId, DictionaryParts, ListedBlock, ReadError};
 
 const NO_DICTIONARY: BlockError = BlockError::Corrupt("its dictionary is missing");
@@ -46,6 +47,16 @@ impl ScanBlock {
             row.dictionary.map(DictionaryPlace::Shared).or(own).ok_or(NO_DICTIONARY)?;
         Ok(Self { row, outline, costliest, dictionary, rewritten: None, sieves: None })
     }
+}
+
+/// A block's labels, as someone who sees only these namespaces may have them.
+pub(super) fn decode_labels(
+    stored: &[u8],
+    visible: &Namespaces,
+) -> Result<BlockLabels, BlockError> {
+    let mut labels = BlockLabels::decode(stored)?;
+    labels.sets.iter_mut().for_each(|set| visible.hide_neighbour(set));
+    Ok(labels)
 }
 
 impl Scan {
@@ -113,7 +124,7 @@ impl Scan {
         let is_whole = self.scope.whole(block.row.partition).is_some();
         let apply = || {
             let labels = match stored {
-                Some(stored) => BlockLabels::decode(&stored)?,
+                Some(stored) => decode_labels(&stored, &self.visible)?,
                 None => BlockLabels {
                     sets: vec![SampleLabels::default()],
                     buckets: block

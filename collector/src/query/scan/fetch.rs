@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pilotlight_compact::{BlockLabels, Chunk, Run, SectionRange, Version, inflate};
+use pilotlight_compact::{Chunk, Run, SectionRange, Version, inflate};
 use pilotlight_profile::{BlockError, Fraction, SampleLabels};
 
+use super::blocks::decode_labels;
 use super::labels::{Rule, Sieves};
 use super::listing::{Entries, Listing};
 use super::{Grain, Part, Scan, ScanBlock, idle};
 use crate::memory::{self, Charge};
+use crate::rights::Namespaces;
 use crate::store::ReadError;
 
 /// The sections of one block that a sink needs.
@@ -20,7 +22,7 @@ pub(super) struct Fetched {
     version: Version,
     sieves: Option<Arc<Sieves>>,
     /// Only if samples are to have their labels.
-    labels: Option<Bytes>,
+    labels: Option<(Bytes, Namespaces)>,
     /// Each is one run. With [`Grain::Any`], its part is any of those that it holds.
     totals: Vec<(Part, Bytes)>,
     /// Each with the part of each entry that is wanted.
@@ -34,7 +36,11 @@ impl Fetched {
         &self,
         mut visit: impl FnMut(&Run<'_>, &Part) -> Result<(), BlockError>,
     ) -> Result<(), BlockError> {
-        let labels = self.labels.as_deref().map(BlockLabels::decode).transpose()?;
+        let labels = self
+            .labels
+            .as_ref()
+            .map(|(stored, visible)| decode_labels(stored, visible))
+            .transpose()?;
         let sets = labels.as_ref().map_or(&[][..], |labels| &labels.sets);
         let idle_sets = LazyCell::new(|| match sets {
             [] => vec![idle::marked(&SampleLabels::default())],
@@ -123,7 +129,7 @@ impl Scan {
         fetched.totals = totals.into_iter().map(|(_, part)| part).zip(&mut stored).collect();
         let chunks = chunks.into_iter().zip(&mut stored);
         fetched.chunks = chunks.map(|((chunk, parts), bytes)| (chunk, parts, bytes)).collect();
-        fetched.labels = stored.next();
+        fetched.labels = stored.next().map(|labels| (labels, self.visible.clone()));
         Ok(fetched)
     }
 }

@@ -53,6 +53,7 @@ use crate::memory::Charge;
 use crate::metrics::Metrics;
 use crate::mutex::Mutex;
 use crate::query::Result;
+use crate::rights::Namespaces;
 use crate::store::{BlockRange, ReadError, Store};
 use crate::symbols::Naming;
 
@@ -85,6 +86,8 @@ pub(super) enum Apart {
 #[derive(Debug)]
 pub(super) struct Scan {
     store: Arc<Store>,
+    /// The scope has only these. Samples' labels may name others, and are hidden as they are decoded.
+    visible: Namespaces,
     scope: Scope,
     pub(super) profile_type: ProfileType,
     /// For each member, the time from which its parts count, if any do.
@@ -110,17 +113,20 @@ pub(super) struct Scan {
 
 impl Scan {
     pub(super) async fn open(
-        Querier { store, symbols, .. }: &Querier,
+        querier: &Querier,
         selection: &Selection,
         needs: Needs<'_>,
     ) -> Result<Arc<Self>> {
+        let Querier { store, symbols, .. } = querier;
+        querier.check_namespace(&selection.selector)?;
         let labels = LabelQuery::new(&selection.selector, needs);
         let damage = Damage::default();
-        let scope = Scope::read(store, selection, needs, (&labels, &damage)).await?;
+        let scope = Scope::read(querier, selection, needs, (&labels, &damage)).await?;
         let named = || ProfileType::named(selection.selector.type_name());
         let profile_type = scope.members.first().map(|first| first.series.profile_type.clone());
         let mut scan = Self {
             store: store.clone(),
+            visible: querier.visible().clone(),
             profile_type: profile_type.unwrap_or_else(named),
             counts_from: vec![Some(i64::MIN); scope.members.len()],
             superseded: HashMap::new(),

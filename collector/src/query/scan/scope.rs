@@ -15,10 +15,10 @@ use super::segments::ScanSlice;
 use super::sources::{self, Candidates, Rivals, is_import};
 use super::{Apart, Needs, ScanBlock};
 use crate::memory::Charge;
-use crate::query::{Result, Selection};
+use crate::query::{Querier, Result, Selection};
 use crate::store::{
     Address, DictionaryId, DictionaryRow, LabelKinds, ListedBlock, PartitionId, ReadGuard,
-    RefusalRow, SeriesId, SeriesRow, Store, StoreError, View, recording_node,
+    RefusalRow, SeriesId, SeriesRow, StoreError, View, recording_node,
 };
 
 /// A slice is filed by its middle, and is found from this far away: an agent's, a push's, an import's.
@@ -84,14 +84,14 @@ fn around(range: &Range<i64>, reach: i64) -> Range<i64> {
 
 impl Scope {
     pub(super) async fn read(
-        store: &Store,
+        querier: &Querier,
         Selection { selector, range }: &Selection,
         needs: Needs<'_>,
         (labels, damage): (&LabelQuery, &Damage),
     ) -> Result<Self> {
-        let guard = store.begin_reading();
+        let guard = querier.store.begin_reading();
         let range = in_nanos(*range);
-        let mut view = store.catalog.view().await?;
+        let mut view = querier.view().await?;
         let partitions = view.partitions(selector, None).await?;
         let is_mixed = differ(partitions.iter(), |series| &series.profile_type.unit)
             || differ(partitions.iter(), sources::source);

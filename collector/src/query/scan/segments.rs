@@ -71,6 +71,7 @@ impl Scan {
                 let Some(rule) = self.rule_of(address) else { continue };
                 let (time, total) = (nanos(slice.start)..nanos(slice.end), slice.total());
                 weigh(&mut slice);
+                self.visible.hide_neighbours(&mut slice);
                 let shares = self.labels.sift(rule, &mut slice);
                 memory::keep(size_of::<ScanSlice>() + shares.memory_bytes())?;
                 let slice = RawSlice { address, time, block: place, total };
@@ -138,6 +139,7 @@ impl Scan {
             let time = nanos(slice.start)..nanos(slice.end);
             let part = self.of_slice(address(&slice.series), time, slice.total(), None);
             let Some(part) = part.filter(|part| self.is_fed(part, feeding)) else { return false };
+            self.visible.hide_neighbours(slice);
             if !part.rule.is_plain() {
                 self.labels.sift(part.rule, slice);
             }

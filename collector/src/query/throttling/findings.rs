@@ -1,6 +1,6 @@
 //! Throttling and neighbours in sentences, for the page and the command line alike.
 
-use pilotlight_profile::waits::{ELSEWHERE, ITSELF};
+use pilotlight_profile::waits::{ELSEWHERE, HIDDEN, ITSELF};
 use pilotlight_proto::v1::{
     CpuContention, ThrottledContainer, ThrottledWorkload, Throttling, TimeShare,
 };
@@ -75,6 +75,7 @@ fn neighbours(neighbours: &[TimeShare]) -> Option<String> {
             "" => return None,
             ITSELF => "the container's own threads",
             ELSEWHERE => "the kernel or what is not profiled",
+            HIDDEN => "something outside your namespaces",
             name => name,
         };
         Some(format!("{name} ({})", percent(neighbour.share)))

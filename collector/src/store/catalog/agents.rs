@@ -1,6 +1,6 @@
 //! The agents heard from in the last day, and what each has reported of its node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::{Catalog, nanos};
 use crate::jobs;
 use crate::mutex::Mutex;
+use crate::rights::Namespaces;
 use crate::store::Result;
 
 /// An agent reports every 30 seconds, and its report may wait for `MAX_PAUSE` before it is written.
@@ -133,7 +134,8 @@ impl Catalog {
         Ok(transaction.commit().await?)
     }
 
-    pub(crate) async fn agents(&self, now: Timestamp) -> Result<Vec<Agent>> {
+    /// Unless all is visible, only those that have a visible target.
+    pub(crate) async fn agents(&self, now: Timestamp, visible: &Namespaces) -> Result<Vec<Agent>> {
         self.write_reports().await;
         let select = sqlx::query_as::<_, (String, String, i64, Vec<u8>, i64, Option<i64>)>(
             "SELECT node, version, last_seen, targets, state, clock_skew_seconds FROM agents
@@ -145,7 +147,11 @@ impl Catalog {
         let rows = select.bind(MAX_STOPPED).fetch_all(&self.readers).await?;
         let mut agents = Vec::with_capacity(rows.len());
         for (node, version, last_seen_unix_nanos, list, state, clock_skew_seconds) in rows {
-            let NodeReport { targets, .. } = super::decode(&list)?;
+            let NodeReport { mut targets, .. } = super::decode(&list)?;
+            targets.retain(|target| visible.covers(&target.labels));
+            if targets.is_empty() && !visible.is_all() {
+                continue;
+            }
             let silence = SignedDuration::from_nanos(nanos(now) - last_seen_unix_nanos);
             agents.push(Agent {
                 node,
@@ -164,7 +170,11 @@ impl Catalog {
 
     /// The nodes that can take a capture, the last to be heard from first. Then the names of those
     /// whose agents run, but have sent no inventory.
-    pub(crate) async fn nodes(&self, now: Timestamp) -> Result<(Vec<Node>, Vec<String>)> {
+    pub(crate) async fn nodes(
+        &self,
+        now: Timestamp,
+        visible: &Namespaces,
+    ) -> Result<(Vec<Node>, Vec<String>)> {
         self.write_reports().await;
         let select = sqlx::query_as::<_, (String, Option<Vec<u8>>)>(
             "SELECT node, inventory FROM agents
@@ -175,7 +185,10 @@ impl Catalog {
         let (mut nodes, mut unreported) = (Vec::new(), Vec::new());
         for (name, inventory) in select.fetch_all(&self.readers).await? {
             match inventory {
-                Some(inventory) => nodes.push(Node { name, inventory: super::decode(&inventory)? }),
+                Some(inventory) => {
+                    let inventory = visible_part(super::decode(&inventory)?, visible);
+                    nodes.push(Node { name, inventory });
+                }
                 None => unreported.push(name),
             }
         }
@@ -187,6 +200,16 @@ impl Catalog {
         self.write(statement!("DELETE FROM agents WHERE last_seen < $1", nanos(now - LISTED_FOR)))
             .await
     }
+}
+
+fn visible_part(mut inventory: Inventory, visible: &Namespaces) -> Inventory {
+    if !visible.is_all() {
+        let Inventory { containers, endpoints } = &mut inventory;
+        containers.retain(|container| visible.has(&container.namespace));
+        let ids = HashSet::<_>::from_iter(containers.iter().map(|container| &container.id));
+        endpoints.retain(|found| found.component.is_empty() && ids.contains(&found.container_id));
+    }
+    inventory
 }
 
 fn state_after(silence: SignedDuration) -> State {

@@ -9,6 +9,7 @@ use sqlx::AssertSqlSafe;
 
 use super::capture_targets::UNSETTLED;
 use super::{Catalog, decode};
+use crate::rights::Namespaces;
 use crate::store::{CaptureId, Result};
 
 /// What a row takes beside its protobuf message, with its index entries.
@@ -44,6 +45,27 @@ fn with_targets(mut capture: Capture, targets: Vec<CaptureTarget>) -> Capture {
     let finished = counts.done + counts.partial + counts.failed == counts.total;
     capture.set_state(if finished { capture::State::Finished } else { capture::State::Running });
     Capture { counts: Some(counts), targets, ..capture }
+}
+
+/// A capture is visible if all of its targets are.
+fn seen_in(visible: &Namespaces, mut capture: Capture) -> Option<Capture> {
+    if visible.is_all() {
+        return Some(capture);
+    }
+    // The API server's Service is in `default`, but its profiles are the whole cluster's.
+    let is_api_server =
+        |target: &CaptureTarget| target.namespace == "default" && target.pod == "kubernetes";
+    let is_visible =
+        |target: &CaptureTarget| !is_api_server(target) && visible.has(&target.namespace);
+    if capture.targets.is_empty() || !capture.targets.iter().all(is_visible) {
+        return None;
+    }
+    // A request that reached further may name pods elsewhere, which gave it no target.
+    if let Some(asked) = capture.request.as_mut().filter(|asked| !visible.has(&asked.namespace)) {
+        asked.pods.retain(|pod| capture.targets.iter().any(|target| target.pod == *pod));
+        capture.warnings.clear();
+    }
+    Some(capture)
 }
 
 impl Catalog {
@@ -84,10 +106,15 @@ impl Catalog {
         Ok(Some(with_targets(Capture { id: id.to_string(), ..capture }, targets)))
     }
 
-    pub(crate) async fn capture(&self, id: CaptureId) -> Result<Option<Capture>> {
+    pub(crate) async fn capture(
+        &self,
+        id: CaptureId,
+        visible: &Namespaces,
+    ) -> Result<Option<Capture>> {
         // In this order, a capture that is deleted meanwhile is not seen without its targets.
         let targets = self.capture_targets(&[id]).await?.remove(&id).unwrap_or_default();
-        Ok(self.capture_without_targets(id).await?.map(|capture| with_targets(capture, targets)))
+        let capture = self.capture_without_targets(id).await?;
+        Ok(capture.and_then(|capture| seen_in(visible, with_targets(capture, targets))))
     }
 
     pub(super) async fn capture_without_targets(&self, id: CaptureId) -> Result<Option<Capture>> {
@@ -97,6 +124,26 @@ impl Catalog {
 
     /// The captures that were created in a range of Unix nanoseconds, newest first.
     pub(crate) async fn captures(
+        &self,
+        mut before: Option<CaptureId>,
+        created: &Range<i64>,
+        limit: u32,
+        visible: &Namespaces,
+    ) -> Result<Vec<Capture>> {
+        let mut found = Vec::new();
+        loop {
+            let page = self.page_of_captures(before, created, limit).await?;
+            let is_last = page.len() < limit as usize;
+            before = page.last().and_then(|last| CaptureId::parse(&last.id));
+            found.extend(page.into_iter().filter_map(|capture| seen_in(visible, capture)));
+            if is_last || found.len() >= limit as usize {
+                found.truncate(limit as usize);
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn page_of_captures(
         &self,
         before: Option<CaptureId>,
         created: &Range<i64>,

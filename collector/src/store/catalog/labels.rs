@@ -128,6 +128,11 @@ impl View {
         mut visit: impl FnMut(String) -> Result<(), OverBudget>,
     ) -> Result<()> {
         let texts = [name.to_owned()];
+        let visible = self.visible.clone();
+        let mut visit = |row: &AnyRow| -> Result<()> {
+            let value = String::from_utf8_lossy(row.try_get(0)?);
+            Ok(visit(visible.show(name, &value).to_owned())?)
+        };
         for ids in partitions.chunks(IDS_PER_STATEMENT).filter(|_| is_listed(name)) {
             let (ids, recent) = (list(ids), format!("name = $1 AND last_time >= {start}"));
             let some = format!(
@@ -148,7 +153,7 @@ impl View {
             let mut found = 0;
             let mut add = |row: &AnyRow| {
                 found += 1;
-                Ok(visit(String::from_utf8_lossy(row.try_get(0)?).into())?)
+                visit(row)
             };
             if !is_few {
                 let sought = first_values_by_seeking(&rows, limit.min(MAX_SOUGHT_VALUES));
@@ -158,8 +163,7 @@ impl View {
                 }
             }
             let sql = format!("SELECT DISTINCT value FROM {rows} ORDER BY value LIMIT {limit}");
-            let add = |row: &AnyRow| Ok(visit(String::from_utf8_lossy(row.try_get(0)?).into())?);
-            self.for_each_row(sql, &texts, add).await?;
+            self.for_each_row(sql, &texts, &mut visit).await?;
         }
         Ok(())
     }

@@ -19,6 +19,7 @@ mod identity;
 mod kill_posts;
 mod label_cache;
 mod labels;
+mod logins;
 mod pool;
 mod readings;
 mod recordings;
@@ -81,6 +82,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (14, "labels", include_str!("../../../migrations/14_labels.sql")),
     (15, "kill_posts", include_str!("../../../migrations/15_kill_posts.sql")),
     (16, "debug_files", include_str!("../../../migrations/16_debug_files.sql")),
+    (17, "logins", include_str!("../../../migrations/17_logins.sql")),
 ];
 const IDS_PER_STATEMENT: usize = 500;
 /// A file takes whole pages of this size.

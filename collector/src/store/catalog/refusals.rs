@@ -94,6 +94,7 @@ impl View {
             "SELECT type, labels, first_time, last_time FROM refusals
              WHERE type IN ($1, '') AND last_time >= {start} AND first_time < {end}"
         );
+        let visible = self.visible.clone();
         let read = |row: &AnyRow| {
             let labels = from_json(&row.try_get::<String, _>(1)?)?;
             let profile_type = ProfileType { name: row.try_get(0)?, unit: String::new() };
@@ -101,7 +102,10 @@ impl View {
             let row = RefusalRow { series, time: row.try_get(2)?..row.try_get(3)? };
             let may_match = match row.is_of_whole_source() {
                 true => selector.allows("source", Source::of(&row.series.labels).into()),
-                false => allows_partition(selector, &row.series.labels),
+                false => {
+                    visible.covers(&row.series.labels)
+                        && allows_partition(selector, &row.series.labels)
+                }
             };
             Ok(may_match.then_some(row))
         };

@@ -9,6 +9,7 @@ use sqlx::any::AnyRow;
 use sqlx::{FromRow, Row};
 
 use super::{Catalog, decode};
+use crate::rights::Namespaces;
 use crate::store::Result;
 
 /// A row of `rollouts`. The migrations describe its columns.
@@ -100,12 +101,25 @@ impl Catalog {
         &self,
         Range { start, end }: Range<i64>,
         limit: usize,
+        visible: &Namespaces,
     ) -> Result<Vec<Rollout>> {
-        let sql = format!(
-            "SELECT * FROM rollouts WHERE began >= {start} AND began < {end}
-             ORDER BY began DESC, id LIMIT {limit}"
-        );
-        Ok(self.select::<RolloutRow>(sql).await?.into_iter().map(|row| row.rollout).collect())
+        let mut found = Vec::new();
+        // A rollout's namespace is not a column, so others' are read and passed over.
+        for offset in (0_usize..).step_by(limit) {
+            let sql = format!(
+                "SELECT * FROM rollouts WHERE began >= {start} AND began < {end}
+                 ORDER BY began DESC, id LIMIT {limit} OFFSET {offset}"
+            );
+            let page = self.select::<RolloutRow>(sql).await?;
+            let is_last = page.len() < limit;
+            let rollouts = page.into_iter().map(|row| row.rollout);
+            found.extend(rollouts.filter(|rollout| visible.has(&rollout.namespace)));
+            if is_last || found.len() >= limit {
+                break;
+            }
+        }
+        found.truncate(limit);
+        Ok(found)
     }
 
     pub(in crate::store) async fn forget_rollouts(&self, before: i64) -> Result<u64> {

@@ -1,11 +1,14 @@
 //! Captures that are repeated. Of several collectors, the one that moves `due` starts the round.
 
+use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::v1::StartRoundsRequest;
+use pilotlight_proto::v1::start_rounds_request::Request;
 use prost::Message;
 use sqlx::AssertSqlSafe;
 
 use super::capture_targets::UNSETTLED;
 use super::{Catalog, decode};
+use crate::rights::Namespaces;
 use crate::store::{CaptureId, Result};
 
 /// A capture that is repeated. It has the ID of its first round.
@@ -15,6 +18,27 @@ pub(crate) struct Schedule {
     /// When its next round should start.
     pub(crate) due: i64,
     pub(crate) request: StartRoundsRequest,
+    /// Who asked, as in [`Capture::user`](pilotlight_proto::v1::Capture::user).
+    pub(crate) user: String,
+}
+
+impl Schedule {
+    /// The one namespace that its request names.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        let capture = match self.request.request.as_ref()? {
+            Request::Capture(capture) => capture,
+            Request::GoCapture(go) if go.components.is_empty() => go.capture.as_ref()?,
+            Request::GoCapture(_) => return None,
+        };
+        Some(capture.namespace.trim()).filter(|name| !["", ALL_NAMESPACES].contains(name))
+    }
+}
+
+const SELECT_SCHEDULES: &str = "SELECT id, due, request, user_name FROM schedules";
+type Row = (CaptureId, i64, Vec<u8>, String);
+
+fn from_row((id, due, request, user): Row) -> Result<Schedule> {
+    Ok(Schedule { id, due, request: decode(&request)?, user })
 }
 
 /// A round after the first.
@@ -29,11 +53,24 @@ pub(crate) struct StoredRound {
 impl Catalog {
     pub(crate) async fn add_schedule(
         &self,
-        Schedule { id, due, request }: &Schedule,
+        Schedule { id, due, request, user }: &Schedule,
         ends: i64,
     ) -> Result<()> {
-        let insert = "INSERT INTO schedules (id, due, ends, request) VALUES ($1, $2, $3, $4)";
-        self.write(statement!(insert, id, due, ends, request.encode_to_vec())).await
+        let insert = "INSERT INTO schedules (id, due, ends, request, user_name)
+                      VALUES ($1, $2, $3, $4, $5)";
+        self.write(statement!(insert, id, due, ends, request.encode_to_vec(), user)).await
+    }
+
+    /// It is visible if its request keeps to a namespace that is.
+    pub(crate) async fn find_schedule(
+        &self,
+        id: CaptureId,
+        visible: &Namespaces,
+    ) -> Result<Option<Schedule>> {
+        let row =
+            self.select::<Row>(format!("{SELECT_SCHEDULES} WHERE id = {}", id.0)).await?.pop();
+        let schedule = row.map(from_row).transpose()?;
+        Ok(schedule.filter(|schedule| visible.has(schedule.namespace().unwrap_or_default())))
     }
 
     pub(crate) async fn running_schedules(&self, now: i64) -> Result<i64> {
@@ -44,16 +81,12 @@ impl Catalog {
 
     /// The schedules whose time has come, and whose rounds so far are finished.
     pub(crate) async fn due_schedules(&self, now: i64) -> Result<Vec<Schedule>> {
-        let select = sqlx::query_as::<_, (CaptureId, i64, Vec<u8>)>(AssertSqlSafe(format!(
-            "SELECT id, due, request FROM schedules WHERE due <= $1 AND $1 < ends AND NOT EXISTS (
+        let select = sqlx::query_as::<_, Row>(AssertSqlSafe(format!(
+            "{SELECT_SCHEDULES} WHERE due <= $1 AND $1 < ends AND NOT EXISTS (
                SELECT 1 FROM capture_targets WHERE {UNSETTLED} AND (capture_id = schedules.id
                  OR capture_id IN (SELECT capture_id FROM rounds WHERE schedule_id = schedules.id)))"
         )));
-        let rows = select.bind(now).fetch_all(&self.readers).await?;
-        let schedule = |(id, due, request): (_, _, Vec<u8>)| {
-            Ok(Schedule { id, due, request: decode(&request)? })
-        };
-        rows.into_iter().map(schedule).collect()
+        select.bind(now).fetch_all(&self.readers).await?.into_iter().map(from_row).collect()
     }
 
     /// Lists a round, unless another collector has, or the schedule was stopped meanwhile.
@@ -87,12 +120,12 @@ impl Catalog {
         self.write(statement!(update, error, schedule, created)).await
     }
 
-    pub(crate) async fn stop_schedule(&self, id: CaptureId) -> Result<()> {
+    pub(crate) async fn stop_schedule(&self, Schedule { id, .. }: &Schedule) -> Result<()> {
         self.write(statement!("UPDATE schedules SET due = ends WHERE id = $1", id)).await
     }
 
     /// A schedule's rounds after the first, oldest first.
-    pub(crate) async fn rounds(&self, id: CaptureId) -> Result<Vec<StoredRound>> {
+    pub(crate) async fn rounds(&self, Schedule { id, .. }: &Schedule) -> Result<Vec<StoredRound>> {
         let select = sqlx::query_as::<_, (i64, CaptureId, i64, String)>(
             "SELECT created, capture_id,
                (SELECT COUNT(*) FROM captures WHERE captures.id = rounds.capture_id), error

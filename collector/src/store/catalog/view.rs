@@ -1,6 +1,6 @@
 //! What a query reads of the catalog, all as it was at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use futures_util::TryStreamExt;
@@ -19,6 +19,7 @@ use super::{
     label, list,
 };
 use crate::memory::{self, Charge};
+use crate::rights::{NAMESPACE, Namespaces};
 use crate::store::{Address, BlockRange, ObjectId, PartitionId, Result, SeriesId};
 
 /// Rows are charged for in steps of this size.
@@ -78,13 +79,27 @@ pub(crate) struct RawSlice {
 #[derive(Debug)]
 pub(crate) struct View {
     transaction: Connection,
+    /// It lists no other partitions, and everything else is found by its partition.
+    pub(super) visible: Namespaces,
     /// For the rows that it has given. Whoever keeps many of them takes this too.
     pub(crate) memory: Charge,
 }
 
 impl Catalog {
-    pub(crate) async fn view(&self) -> Result<View> {
-        Ok(View { transaction: self.snapshot().await?, memory: Charge::default() })
+    pub(crate) async fn view(&self, visible: &Namespaces) -> Result<View> {
+        let transaction = self.snapshot().await?;
+        Ok(View { transaction, visible: visible.clone(), memory: Charge::default() })
+    }
+
+    /// Those that have profiles, whoever may see them. It is for finding out who may.
+    pub(crate) async fn namespaces(&self) -> Result<BTreeSet<String>> {
+        let rows =
+            self.select::<(String,)>("SELECT DISTINCT labels FROM partitions".into()).await?;
+        let mut namespaces = BTreeSet::new();
+        for (labels,) in rows {
+            namespaces.extend(from_json::<Labels>(&labels)?.remove(NAMESPACE));
+        }
+        Ok(namespaces)
     }
 }
 
@@ -100,9 +115,20 @@ impl View {
         let mut texts = vec![selector.type_name().to_owned()];
         let likes = likes(selector, |name| PARTITION_LABELS.contains(&name), &mut texts);
         let sql = format!("{SELECT_PARTITIONS} WHERE type = $1{likes}{during}");
-        self.rows(sql, &texts, |row| {
+        self.visible_partitions(sql, &texts, |labels| allows_partition(selector, labels)).await
+    }
+
+    async fn visible_partitions(
+        &mut self,
+        sql: String,
+        texts: &[String],
+        wanted: impl Fn(&Labels) -> bool,
+    ) -> Result<Vec<SeriesRow>> {
+        let visible = self.visible.clone();
+        self.rows(sql, texts, |row| {
             let row = series_row(row)?;
-            Ok(allows_partition(selector, &row.series.labels).then_some(row))
+            let labels = &row.series.labels;
+            Ok((visible.covers(labels) && wanted(labels)).then_some(row))
         })
         .await
     }
@@ -112,7 +138,7 @@ impl View {
     }
 
     pub(crate) async fn all_partitions(&mut self) -> Result<Vec<SeriesRow>> {
-        self.rows(SELECT_PARTITIONS.into(), &[], |row| series_row(row).map(Some)).await
+        self.visible_partitions(SELECT_PARTITIONS.into(), &[], |_| true).await
     }
 
     /// All of a partition's series that may have data from then on.
@@ -233,8 +259,12 @@ impl View {
             "SELECT id, partition_id, type, unit, labels, first_time, last_time, touched_at
              FROM series WHERE touched_at > {since} AND type IN ($1, $2)"
         );
+        let visible = self.visible.clone();
         let read = |row: &AnyRow| {
-            visit(series_row(row)?, row.try_get(7)?);
+            let series = series_row(row)?;
+            if visible.covers(&series.series.labels) {
+                visit(series, row.try_get(7)?);
+            }
             Ok(())
         };
         self.for_each_row(sql, &types.map(String::from), read).await
@@ -343,10 +373,14 @@ impl View {
 
     /// The types that have a series in the range.
     pub(crate) async fn types(&mut self, range: Range<i64>) -> Result<Vec<ProfileType>> {
-        let sql = format!(
-            "SELECT DISTINCT type, unit FROM partitions WHERE {}",
-            has_series_during(range)
-        );
+        let during = has_series_during(range);
+        if !self.visible.is_all() {
+            let sql = format!("{SELECT_PARTITIONS} WHERE {during}");
+            let partitions = self.visible_partitions(sql, &[], |_| true).await?;
+            let types = partitions.into_iter().map(|row| row.series.profile_type);
+            return Ok(Vec::from_iter(BTreeSet::from_iter(types)));
+        }
+        let sql = format!("SELECT DISTINCT type, unit FROM partitions WHERE {during}");
         let read =
             |row: &AnyRow| Ok(Some(ProfileType { name: row.try_get(0)?, unit: row.try_get(1)? }));
         self.rows(sql, &[], read).await

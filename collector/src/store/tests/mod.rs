@@ -90,6 +90,7 @@ impl Site {
             store.clone(),
             crate::symbols::Symbols::new(store.clone(), None, None),
             metrics,
+            crate::rights::Caller::unrestricted(),
         );
         let series_cache =
             SeriesCache::new(SeriesLimits::default(), store.memory.series_cache_bytes);

@@ -14,6 +14,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 use crate::query::WarmUp;
+use crate::rights::Namespaces;
 use crate::store::Retention;
 use crate::store::block_objects::{BLOCKS, SEGMENTS};
 
@@ -295,7 +296,17 @@ impl Model {
             assert_eq!(store.list(folder).try_collect::<Vec<_>>().await.unwrap(), []);
         }
         assert_eq!(store.catalog.footprint_bytes().await.unwrap(), 0);
-        assert!(store.catalog.view().await.unwrap().all_partitions().await.unwrap().is_empty());
+        assert!(
+            store
+                .catalog
+                .view(&Namespaces::All)
+                .await
+                .unwrap()
+                .all_partitions()
+                .await
+                .unwrap()
+                .is_empty()
+        );
         let mut transaction = store.catalog.begin().await.unwrap();
         let count =
             "SELECT (SELECT COUNT(*) FROM label_names) + (SELECT COUNT(*) FROM label_values)";

@@ -34,9 +34,9 @@ export class Collector {
     this.pusher = this.connect("push");
   }
 
-  static async start(guarded: boolean): Promise<Collector> {
+  static async start(guarded: boolean, moreFlags: string[] = [], port = 0): Promise<Collector> {
     const directory = await mkdtemp(join(tmpdir(), "pilotlight-page-"));
-    const flags = ["--listen", "127.0.0.1:0", "--data-dir", join(directory, "data")];
+    const flags = ["--listen", `127.0.0.1:${port}`, "--data-dir", join(directory, "data"), ...moreFlags];
     if (guarded) {
       await mkdir(join(directory, "tokens"));
       for (const role of ROLES) await writeFile(join(directory, "tokens", role), tokenOf(role));

@@ -11,7 +11,7 @@ import { useLoaded } from "../page/usePolled";
 import { useView } from "../page/useView";
 import { pageOf } from "../page/view";
 import { CaptureForm } from "./CaptureForm";
-import { describeTargets, stateOf } from "./targets";
+import { askerOf, describeTargets, stateOf } from "./targets";
 
 const ROWS = 50;
 const REFRESH_SECONDS = 3;
@@ -56,7 +56,7 @@ export function CapturesPage({ canCapture }: { canCapture: boolean }) {
                   <td class="number wide-only">{formatValue(capture.duration_nanos, "nanoseconds")}</td>
                   <td class="number wide-only">{counts.done + counts.partial} of {counts.total}</td>
                   <td class="when muted">{describeTime(capture.created)}</td>
-                  <td class="muted wide-only"><bdi>{[request.reason, request.requested_by].filter(Boolean).join(" · ")}</bdi></td>
+                  <td class="muted wide-only"><bdi>{[request.reason, askerOf(capture)].filter(Boolean).join(" · ")}</bdi></td>
                 </tr>
               );
             })}

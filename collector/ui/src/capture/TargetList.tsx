@@ -5,10 +5,11 @@ import type { Capture, CaptureTarget } from "../model";
 import { Link } from "../page/Link";
 import { describeTime } from "../page/range";
 import type { View } from "../page/view";
-import { detailOf, isKill, nameOf, startOf, stateOf } from "./targets";
+import { askerOf, detailOf, isKill, nameOf, startOf, stateOf } from "./targets";
 
 export function TargetList({ capture, event, view }: { capture: Capture; event: string; view: View }) {
-  const { requested_by, reason } = capture.request;
+  const { reason } = capture.request;
+  const who = askerOf(capture);
   const killed = isKill(capture.request);
   const progressOf = ({ state, started }: CaptureTarget) => {
     const sampled = ((Date.now() - Date.parse(started ?? capture.created)) * 1e6) / capture.duration_nanos;
@@ -28,7 +29,7 @@ export function TargetList({ capture, event, view }: { capture: Capture; event: 
         <p><b>{killed ? "Last profiles" : "Capture"}</b> <span class="status" data-state={stateOf(capture)}>{stateOf(capture)}</span></p>
         {reason && !killed && <p><bdi>{reason}</bdi></p>}
         <p class="muted">
-          {formatValue(capture.duration_nanos, "nanoseconds")} {killed ? `before ${describeTime(capture.created)}` : `from ${describeTime(new Date(startOf(capture)).toISOString())}`}{requested_by && !killed && <>, by <bdi>{requested_by}</bdi></>}
+          {formatValue(capture.duration_nanos, "nanoseconds")} {killed ? `before ${describeTime(capture.created)}` : `from ${describeTime(new Date(startOf(capture)).toISOString())}`}{who && !killed && <>, by <bdi>{who}</bdi></>}
         </p>
         <p class="muted">{capture.id}</p>
       </div>

@@ -62,3 +62,6 @@ export function stateOf({ state, cancelled, counts, request }: Pick<Capture, "st
   if (counts.done === counts.total) return "done";
   return counts.failed === counts.total ? "failed" : "partial";
 }
+
+/** Who has proved to have asked for a capture, or else whom its client has named. */
+export const askerOf = ({ user, request }: Capture) => user || request.requested_by;

@@ -14,6 +14,7 @@ import { TargetsPage } from "../targets/TargetsPage";
 import { Link } from "./Link";
 import { prepareFormats } from "./range";
 import { RangePicker } from "./RangePicker";
+import { Reader } from "./Reader";
 import { Shortcuts } from "./Shortcuts";
 import { ThemeButton } from "./ThemeButton";
 import { navigate, useView } from "./useView";
@@ -45,6 +46,7 @@ export function App({ canCapture, onLogOut }: { canCapture: boolean; onLogOut: (
           <OpenFile />
           <ThemeButton />
           <Shortcuts />
+          {onLogOut && <Reader />}
           {onLogOut && <button type="button" class="quiet" onClick={onLogOut}>Log out</button>}
         </div>
       </header>

@@ -37,13 +37,13 @@ export function Gate() {
     };
     start();
     addEventListener("hashchange", start, { signal });
-    access.addEventListener("denied", () => setSession((old) => ({ ...LOGGED_OUT, login_ended: old !== undefined && (old.login_ended || old.logged_in) })), { signal });
+    access.addEventListener("denied", () => setSession((old) => ({ ...LOGGED_OUT, login_url: old?.login_url, login_ended: old !== undefined && (old.login_ended || old.logged_in) })), { signal });
     return () => controller.abort();
   }, []);
 
   if (!session) return null;
   if (session.login_required && !session.logged_in) {
-    return <Login key={refusal} ended={session.login_ended} refusal={refusal} onDone={(next) => { setRefusal(undefined); setSession(next); }} />;
+    return <Login key={refusal} ended={session.login_ended} provider={session.login_url} refusal={refusal ?? session.refusal} onDone={(next) => { setRefusal(undefined); setSession(next); }} />;
   };
   const leave = () => {
     logOut().then(setSession, () => alert("You are still logged in, because the collector did not answer. Try again."));

@@ -5,6 +5,7 @@ mod tools;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 pub use self::tools::{KUBERNETES_VERSION, tools};
-use crate::{Cgroup, Tree, image, output_of};
+use crate::{Cgroup, Proxy, Tree, image, output_of};
 
 /// The file in a cluster's directory that holds its cgroup's name.
 const CGROUP_FILE: &str = "cgroup";
@@ -100,6 +101,13 @@ impl Kubernetes {
         let mut command = Command::new(self.directory().join("node-exec"));
         command.arg(program);
         command
+    }
+
+    /// A port on this machine's loopback that leads to an address in the cluster.
+    pub fn forward(&self, address: SocketAddr) -> Result<Proxy> {
+        let pid = fs::read_to_string(self.directory.join("state/node.pid"))?;
+        let network = File::open(format!("/proc/{}/ns/net", pid.trim()))?;
+        Ok(Proxy::start_into(Some(network), address)?)
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {

@@ -29,11 +29,11 @@ async fn silent_agent_stays_listed_as_stopped() {
         [(40, State::Running), (90, State::Silent), (145, State::Stopped), (86_000, State::Stopped)]
     {
         catalog.forget_stopped_agents(at(seconds)).await.unwrap();
-        let agent = catalog.agents(at(seconds)).await.unwrap().remove(0);
+        let agent = catalog.agents(at(seconds), &Namespaces::All).await.unwrap().remove(0);
         assert_eq!((agent.state(), agent.silent_seconds), (state, seconds as u64));
         assert_eq!(agent.targets, targets);
     }
-    assert_eq!(catalog.agents(at(87_000)).await.unwrap(), []);
+    assert_eq!(catalog.agents(at(87_000), &Namespaces::All).await.unwrap(), []);
 }
 
 /// The end of an agent's old stream says nothing of its new one.
@@ -45,7 +45,10 @@ async fn late_end_of_an_old_stream_is_passed_over() {
     // First while the newer report waits, and then once it is written.
     for _ in 0..2 {
         catalog.saw_agent(&heard("a", 0, State::Silent), None, None);
-        assert_eq!(catalog.agents(at(11)).await.unwrap()[0].state(), State::Running);
+        assert_eq!(
+            catalog.agents(at(11), &Namespaces::All).await.unwrap()[0].state(),
+            State::Running
+        );
     }
 }
 
@@ -57,7 +60,7 @@ async fn stopped_agents_are_limited_to_the_latest() {
     for second in (0..=MAX_STOPPED).chain([1000]) {
         catalog.saw_agent(&heard(&format!("{second:04}"), second, State::Running), None, None);
     }
-    let agents = catalog.agents(at(1000)).await.unwrap();
+    let agents = catalog.agents(at(1000), &Namespaces::All).await.unwrap();
     assert_eq!((agents.len() as i64, &*agents[0].node), (MAX_STOPPED + 1, "0001"));
 }
 
@@ -77,11 +80,14 @@ async fn inventory_is_kept_until_it_is_replaced() {
         for node in ["a", "starting"] {
             catalog.saw_agent(&heard(node, seconds, State::Running), Some(Vec::new()), None);
         }
-        let (nodes, unreported) = catalog.nodes(at(seconds)).await.unwrap();
+        let (nodes, unreported) = catalog.nodes(at(seconds), &Namespaces::All).await.unwrap();
         assert_eq!((nodes.len(), &nodes[0].inventory), (1, &inventory));
         assert_eq!(unreported, ["starting"]);
     }
     catalog.saw_agent(&heard("a", 61, State::Running), None, Some(Inventory::default()));
-    assert_eq!(catalog.nodes(at(61)).await.unwrap().0[0].inventory, Inventory::default());
-    assert!(catalog.nodes(at(200)).await.unwrap().0.is_empty());
+    assert_eq!(
+        catalog.nodes(at(61), &Namespaces::All).await.unwrap().0[0].inventory,
+        Inventory::default()
+    );
+    assert!(catalog.nodes(at(200), &Namespaces::All).await.unwrap().0.is_empty());
 }

@@ -1,5 +1,7 @@
 //! The collector's certificate, which can be replaced while it runs.
 
+mod clients;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,10 +9,13 @@ use std::sync::Arc;
 use pilotlight_client::credentials;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{self, ServerConfig};
 
+pub(crate) use self::clients::ClientChain;
+use self::clients::KeyHolders;
 use crate::metrics::Metrics;
 use crate::reload::{self, Contents};
 
@@ -33,18 +38,24 @@ pub struct TlsError {
 #[derive(Clone)]
 pub(crate) struct Tls {
     paths: [PathBuf; 2],
+    asks_clients: bool,
     first: Arc<[Contents; 2]>,
     config: watch::Sender<Arc<ServerConfig>>,
     metrics: Metrics,
 }
 
 impl Tls {
-    pub(crate) fn load(files: TlsFiles, metrics: Metrics) -> Result<Self, TlsError> {
+    /// With `asks_clients`, they may show a certificate of their own.
+    pub(crate) fn load(
+        files: TlsFiles,
+        asks_clients: bool,
+        metrics: Metrics,
+    ) -> Result<Self, TlsError> {
         let paths = [files.certificate, files.key];
         let first = Arc::new(reload::read(&paths));
-        let config = watch::Sender::new(configure(&paths, &first)?);
+        let config = watch::Sender::new(configure(&paths, &first, asks_clients)?);
         metrics.reload_failing.of("tls").set(0);
-        Ok(Self { paths, first, config, metrics })
+        Ok(Self { paths, asks_clients, first, config, metrics })
     }
 
     pub(crate) fn acceptor(&self) -> TlsAcceptor {
@@ -54,7 +65,7 @@ impl Tls {
     /// Runs for as long as it is polled. Connections that are open keep their certificate.
     pub(crate) async fn follow(&self) {
         let changed = |contents: &[Contents; 2]| {
-            let config = configure(&self.paths, contents);
+            let config = configure(&self.paths, contents, self.asks_clients);
             self.metrics.reload_failing.of("tls").set(config.is_err().into());
             match config {
                 Ok(config) => {
@@ -68,9 +79,15 @@ impl Tls {
     }
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn configure(
     paths: &[PathBuf; 2],
     [chain, key]: &[Contents; 2],
+    asks_clients: bool,
 ) -> Result<Arc<ServerConfig>, TlsError> {
     let fault = |flag, path: &Path, cause| TlsError { flag, path: path.to_owned(), cause };
     let bad_chain = |cause| fault("--tls-cert", &paths[0], cause);
@@ -85,11 +102,18 @@ fn configure(
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| {
         bad_key("it holds no private key (it must be PEM, with no password)".into())
     })?;
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
+    let clients = Arc::new(KeyHolders::new(provider.signature_verification_algorithms));
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map(|builder| {
+            if asks_clients {
+                builder.with_client_cert_verifier(clients)
+            } else {
+                builder.with_no_client_auth()
+            }
+        })
+        .and_then(|builder| builder.with_single_cert(chain, key))
         .map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => bad_key(
                 "it is not the key of the first certificate in --tls-cert (pass a pair)".into(),
