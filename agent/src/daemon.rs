@@ -27,7 +27,7 @@ use crate::stack::{INTERVALS_PER_READING, Named};
 use crate::status::StatusServer;
 use crate::symbols::Debuginfod;
 use crate::sys::privileges;
-use crate::target::Targets;
+use crate::target::{CgroupId, Targets};
 use crate::uplink::{self, Uplink};
 use crate::usage::Cgroups;
 use crate::{access, clock, state};
@@ -125,7 +125,7 @@ impl Agent {
         let metrics = Metrics::register(registry);
         let mut metrics_by_target = Registry::with_prefix("pilotlight_agent");
         let coverage = Coverage::register(registry, &mut metrics_by_target);
-        let Discovery { mut targets, listing, kills, containerd_connected } =
+        let Discovery { mut targets, listing, kills, runtime_connected } =
             discovery::start(config.discovery, registry).await?;
         let uplink = Uplink::start(config.uplink.clone(), registry)?;
         let sampling = sampler::Config {
@@ -133,6 +133,7 @@ impl Agent {
             interval: config.interval,
             tree: None,
             follows_memory: config.follows_memory,
+            follows_kills: true,
             follows_waits: config.follows_waits,
             cgroups: Some(cgroups.clone()),
             labels: labels.clone(),
@@ -163,7 +164,7 @@ impl Agent {
             &uplink,
         );
         captures.follow_kills(kills, cgroups);
-        let health = watch::Sender::new(Health::new(config.interval, containerd_connected));
+        let health = watch::Sender::new(Health::new(config.interval, runtime_connected));
         watchers.spawn(access::watch(targets.clone(), config.interval, health.clone()));
         if let Some(server) = server {
             server.serve(health.subscribe(), served, metrics_by_target);
@@ -227,6 +228,8 @@ impl Agent {
         let moments = std::mem::take(&mut named.moments);
         let cpu = self.spool(named).await;
         self.recorder.add(&cpu.block, &cpu.cgroups, moments);
+        let victims = memory.iter().flat_map(|memory| &memory.events.victims);
+        let victims = victims.map(|victim| (CgroupId(victim.cgroup), victim.time_nanos)).collect();
         let Update { reading, kills } = match self.memory.as_mut().zip(memory) {
             Some((tracker, memory)) => tracker.add(memory).await,
             None => Update::default(),
@@ -240,6 +243,7 @@ impl Agent {
             cpu,
             memory,
             kills,
+            victims,
         });
     }
 

@@ -1,6 +1,7 @@
 //! Checks a node by trying what the agent does, and says how to mend what is missing.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::thread::CapabilitySet;
@@ -70,10 +71,18 @@ pub async fn examine(config: &discovery::Config) -> Vec<Finding> {
     findings.push(Finding::of("cgroups", Verdict::Bad, mount));
     let mut targets = Targets::new();
     if has_hierarchy {
-        // `up` and `record` do without containerd, unless they are told where it is.
-        let otherwise =
-            if config.containerd_socket.is_some() { Verdict::Bad } else { Verdict::Poor };
-        findings.push(Finding::of("containerd", otherwise, containerd(config, &mut targets).await));
+        // `up` and `record` do without a runtime, unless they are told where to find one.
+        let is_needed = !config.sockets.is_empty()
+            || !config.runtimes.is_empty()
+            || config.host_root != Path::new("/");
+        let runtimes;
+        (targets, runtimes) = discovery::survey(config).await;
+        let has_one = runtimes.iter().any(Result::is_ok);
+        findings.extend(runtimes.into_iter().map(|found| {
+            let is_spare = has_one && config.sockets.is_empty();
+            let is_bad = matches!(found, Err(discovery::Error::NoPods)) || (is_needed && !is_spare);
+            Finding::of("runtime", if is_bad { Verdict::Bad } else { Verdict::Poor }, found)
+        }));
     }
     findings.push(other_processes(&targets));
     findings
@@ -122,14 +131,4 @@ fn other_processes(targets: &Targets) -> Finding {
         (Verdict::Good, format!("other containers' can be read; tried: {tried}"))
     };
     Finding { subject: "processes", verdict, detail }
-}
-
-async fn containerd(
-    config: &discovery::Config,
-    targets: &mut Targets,
-) -> Result<String, discovery::Error> {
-    let socket = discovery::find_socket(config.containerd_socket.as_deref())?;
-    *targets = discovery::snapshot(config).await?;
-    let running = targets.values().filter(|target| target.is_profiled_container());
-    Ok(format!("at {}; containers running: {}", socket.display(), running.count()))
 }

@@ -16,19 +16,19 @@ pub(crate) struct Health {
     last_interval: Instant,
     /// The targets' CPU time since the last interval that had a sample.
     unsampled_periods: u64,
-    containerd_connected: Option<Gauge>,
+    runtime_connected: Option<Gauge>,
     /// Why most containers' processes cannot be read, if they cannot.
     pub(crate) denial: Option<&'static str>,
     pub(crate) stopping: bool,
 }
 
 impl Health {
-    pub(crate) fn new(interval: Duration, containerd_connected: Option<Gauge>) -> Self {
+    pub(crate) fn new(interval: Duration, runtime_connected: Option<Gauge>) -> Self {
         Self {
             interval,
             last_interval: Instant::now(),
             unsampled_periods: 0,
-            containerd_connected,
+            runtime_connected,
             denial: None,
             stopping: false,
         }
@@ -56,8 +56,8 @@ impl Health {
             Some("the sampler has not finished an interval for too long")
         } else if self.unsampled_periods > MAX_UNSAMPLED_PERIODS {
             Some("the targets use CPU time, but no samples come (run `pilotlight doctor`)")
-        } else if self.containerd_connected.as_ref().is_some_and(|gauge| gauge.get() == 0) {
-            Some("containerd is away, so new containers are not sampled")
+        } else if self.runtime_connected.as_ref().is_some_and(|gauge| gauge.get() == 0) {
+            Some("the container runtime is away, so new containers are not sampled")
         } else {
             self.denial
         }

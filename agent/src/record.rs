@@ -177,6 +177,7 @@ impl Recording {
             interval: if memory.is_some() { MEMORY_INTERVAL } else { INTERVAL },
             tree: subject.tree,
             follows_memory: memory.is_some(),
+            follows_kills: memory.is_some(),
             follows_waits: false,
             cgroups: None,
             labels: Labels::new(),

@@ -1,10 +1,13 @@
 //! What discovery tells the sampler: which cgroups to profile, and under which labels.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufRead as _, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+/// Of the cgroups below a target's, only so many are searched for processes.
+const MAX_INNER_CGROUPS: usize = 64;
 
 /// The inode of a cgroup v2 directory, which is how eBPF names a cgroup.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +20,7 @@ pub struct Target {
     pub directory: PathBuf,
     /// The labels of its series, apart from `node` and `source`.
     pub labels: BTreeMap<String, String>,
-    /// The containerd ID, or `None` for a part of the host.
+    /// The runtime's ID for it, or `None` for a part of the host.
     pub container_id: Option<String>,
     /// Set when the kernel is to drop its samples, even if an ancestor is profiled.
     pub excluded: bool,
@@ -39,11 +42,47 @@ impl Target {
     }
 }
 
-/// The PIDs that are directly in the cgroup at `directory`.
+/// The PIDs in a target's cgroup or, if it has none, in those below it. crun keeps a container's
+/// processes one level down, and so does a systemd inside one.
 pub(crate) fn processes_in(directory: &Path) -> io::Result<impl Iterator<Item = u32> + use<>> {
+    let mut own = processes_directly_in(directory)?.peekable();
+    let mut pending = VecDeque::from_iter(own.peek().is_none().then(|| directory.to_owned()));
+    let cgroups = std::iter::from_fn(move || {
+        let directory = pending.pop_front()?;
+        let entries = std::fs::read_dir(&directory).into_iter().flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        pending.extend(children.take(MAX_INNER_CGROUPS).map(|child| child.path()));
+        Some(directory)
+    });
+    let inner = cgroups.skip(1).take(MAX_INNER_CGROUPS);
+    Ok(own.chain(inner.filter_map(|inner| processes_directly_in(&inner).ok()).flatten()))
+}
+
+pub(crate) fn processes_directly_in(
+    directory: &Path,
+) -> io::Result<impl Iterator<Item = u32> + use<>> {
     let lines = BufReader::new(File::open(directory.join("cgroup.procs"))?).lines();
     Ok(lines.map_while(|line| line.ok()?.parse().ok()))
 }
 
 /// Every target on the node at one moment.
 pub type Targets = BTreeMap<CgroupId, Arc<Target>>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A container's processes are found where crun puts them, and the host's root keeps to its own.
+    #[test]
+    fn empty_cgroup_has_the_processes_below_it() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, pids) in
+            [("", "1\n"), ("crio-a.scope", ""), ("crio-a.scope/container", "7\n8\n")]
+        {
+            std::fs::create_dir_all(root.path().join(path)).unwrap();
+            std::fs::write(root.path().join(path).join("cgroup.procs"), pids).unwrap();
+        }
+        let found = |path| Vec::from_iter(processes_in(&root.path().join(path)).unwrap());
+        assert_eq!((found(""), found("crio-a.scope")), (vec![1], vec![7, 8]));
+    }
+}

@@ -16,6 +16,10 @@ logFormat: text
 # Listen on IPv6 too. A cluster whose pods have IPv6 addresses first needs this.
 ipv6: false
 
+# Let the agent use the privileged security context constraint, and leave other pods' users to the
+# cluster. With auto, the chart does so if the cluster has OpenShift's API.
+openshift: auto
+
 tokens:
   # A Secret of your own, with the keys agent, push, read, capture and symbols. Only agent is needed.
   # If this is empty, a Job makes the tokens in the cluster, once.
@@ -50,13 +54,16 @@ agent:
   # Show the collector the pod's own token, which is good only for its node, and not the shared one.
   # It needs access.kubernetes and Kubernetes 1.30, and is passed over without them.
   podToken: true
-  # The node's path. k3s and RKE2 have /run/k3s/containerd/containerd.sock.
-  containerdSocket: /run/containerd/containerd.sock
+  # The node's path of the container runtime's socket. If this is empty, the agent looks for
+  # containerd, CRI-O, cri-dockerd, Docker and Podman in the node's /run.
+  runtimeSocket: ""
+  # Use only these of containerd, cri, docker and podman, with commas. Empty for all.
+  runtime: ""
   # Samples a second on each CPU.
   frequency: 99
   # How often a batch is sent.
   interval: 10s
-  # Also profile the kubelet, containerd and all else outside containers, by `unit`.
+  # Also profile the kubelet, the runtime and all else outside containers, by `unit`.
   host: false
   # Profile only these namespaces. A name may end in *. Empty for all.
   namespaces: []
@@ -113,7 +120,8 @@ agent:
   privileged: false
   # RuntimeDefault, or Unconfined for a runtime whose profile refuses bpf or perf_event_open.
   seccompProfile: RuntimeDefault
-  # Where SELinux enforces, a type that may use containerd's socket and read other containers.
+  # Where SELinux enforces, a type that may use the runtime's socket and read other containers.
+  # On OpenShift the default is spc_t.
   seLinuxOptions: {}
 
   # The cores of the largest node. The agent requests 4m and 2Mi for each, on top of 36m and 96Mi.

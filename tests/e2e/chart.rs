@@ -161,3 +161,38 @@ fn access_follows_the_values() {
         assert!(collector.contains(part), "{collector}");
     }
 }
+
+/// The agent searches the node's `/run`, unless either value names a socket.
+#[test]
+fn runtime_is_searched_for_unless_its_socket_is_named() {
+    let named = ("/var/snap/run", "PILOTLIGHT_RUNTIME_SOCKET", "/host/runtime/c.sock");
+    for (values, (mounted, variable, value)) in [
+        ("", ("/run", "PILOTLIGHT_HOST_ROOT", "/host")),
+        ("agent.runtimeSocket=/var/snap/run/c.sock", named),
+        ("agent.containerdSocket=/var/snap/run/c.sock", named),
+    ] {
+        let objects = render(values).unwrap();
+        let agent = pod(&objects, "DaemonSet", "pilotlight-agent");
+        let volume = agent["volumes"].as_array().unwrap().iter().find(|it| it["name"] == "runtime");
+        assert_eq!(volume.unwrap()["hostPath"]["path"], mounted);
+        let variables = agent["containers"][0]["env"].as_array().unwrap();
+        assert!(variables.contains(&json!({"name": variable, "value": value})), "{variables:?}");
+    }
+}
+
+/// On OpenShift only the agent may be privileged, and every other pod leaves its user to the cluster.
+#[test]
+fn openshift_admits_every_pod() {
+    let objects = render("openshift=true").unwrap();
+    let binding = find(&objects, "RoleBinding", "pilotlight-agent-scc").unwrap();
+    let agent = pod(&objects, "DaemonSet", "pilotlight-agent");
+    assert_eq!(binding["roleRef"]["name"], "system:openshift:scc:privileged");
+    assert_eq!(binding["subjects"][0]["name"], agent["serviceAccountName"]);
+    assert_eq!(agent["containers"][0]["securityContext"]["seLinuxOptions"]["type"], "spc_t");
+    for object in objects.iter().filter(|object| object["kind"] != "DaemonSet") {
+        let text = object.to_string();
+        let fixed = ["runAsUser", "runAsGroup", "fsGroup"].map(|field| format!("{field:?}"));
+        assert!(!fixed.iter().any(|field| text.contains(field)), "{text}");
+    }
+    assert!(!json!(render("").unwrap()).to_string().contains("openshift"));
+}

@@ -57,7 +57,8 @@ fn agent_is_not_ready_without_containerd() {
     let (node, collector) = (Containerd::start().unwrap(), Collector::start(BINARY).unwrap());
     let agent = Agent::start(BINARY, &node.socket(), &collector.url(), &[]).unwrap();
     node.stop_daemon().unwrap();
-    let says_why = |error: anyhow::Error| error.to_string().contains("containerd is away");
+    let says_why =
+        |error: anyhow::Error| error.to_string().contains("the container runtime is away");
     wait_until("not ready", || Ok(agent.get("/readyz").is_err_and(says_why))).unwrap();
     agent.get("/healthz").unwrap();
     node.start_daemon().unwrap();

@@ -224,6 +224,6 @@ fn wrong_socket_gives_one_message() {
     let mut agent = Command::new(BINARY);
     agent.args(["agent", "--node", "n", "--containerd-socket"]).arg(&socket);
     agent.arg("--state-dir").arg(socket.with_file_name("state"));
-    let parts = [socket.to_str().unwrap(), "No such file", "--containerd-socket"];
+    let parts = [socket.to_str().unwrap(), "No such file", "--runtime-socket"];
     assert_fails_with(&mut agent, &parts);
 }

@@ -14,17 +14,21 @@ use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
 /// Discovery, following a node in the background.
-struct Following {
+pub(crate) struct Following {
     targets: watch::Receiver<Targets>,
     registry: Registry,
     _runtime: Runtime,
 }
 
 impl Following {
-    fn start(config: Config) -> Self {
+    pub(crate) fn start(config: Config) -> Self {
         let (runtime, mut registry) = (Runtime::new().unwrap(), Registry::default());
         let targets = runtime.block_on(discovery::start(config, &mut registry)).unwrap().targets;
         Self { targets, registry, _runtime: runtime }
+    }
+
+    pub(crate) fn targets(&self) -> Targets {
+        self.targets.borrow().clone()
     }
 
     fn get(&self, id: &str) -> Option<Arc<Target>> {
@@ -43,7 +47,7 @@ impl Following {
 }
 
 fn config(containerd: &Containerd) -> Config {
-    Config { containerd_socket: Some(containerd.socket()), ..Config::default() }
+    Config { sockets: vec![containerd.socket()], ..Config::default() }
 }
 
 fn idle(spec: ContainerSpec<'_>) -> Container<'_> {
@@ -182,12 +186,12 @@ fn host_has_units_and_excludes_pods() {
 /// A socket that was asked for has to be there, even where the host would do without one.
 #[test]
 fn explicit_wrong_socket_is_always_an_error() {
-    let containerd_socket = Some("/nonexistent/containerd.sock".into());
-    let config = Config { containerd_socket, host_without_containerd: true, ..Config::default() };
+    let sockets = vec!["/nonexistent/containerd.sock".into()];
+    let config = Config { sockets, host_without_runtime: true, ..Config::default() };
     let error = Runtime::new().unwrap().block_on(discovery::snapshot(&config)).unwrap_err();
     let message = error.to_string();
     assert!(message.starts_with("cannot open /nonexistent/containerd.sock: No such"), "{message}");
-    assert!(message.contains("--containerd-socket"), "{message}");
+    assert!(message.contains("--runtime-socket"), "{message}");
 }
 
 /// containerd's other socket, and one whose PIDs are not the agent's, are refused with the cause.
@@ -195,10 +199,10 @@ fn explicit_wrong_socket_is_always_an_error() {
 fn socket_of_the_wrong_kind_is_explained() {
     let runtime = Runtime::new().unwrap();
     let node = Containerd::start().unwrap();
-    let containerd_socket = Some(node.socket().with_extension("sock.ttrpc"));
-    let ttrpc = Config { containerd_socket, ..Config::default() };
+    let sockets = vec![node.socket().with_extension("sock.ttrpc")];
+    let ttrpc = Config { sockets, ..Config::default() };
     let message = runtime.block_on(discovery::snapshot(&ttrpc)).unwrap_err().to_string();
-    assert!(message.contains("does not answer as containerd does"), "{message}");
+    assert!(message.contains("does not answer as a container runtime does"), "{message}");
 
     let nested = Containerd::start_nested().unwrap();
     let message = runtime.block_on(discovery::snapshot(&config(&nested))).unwrap_err().to_string();

@@ -16,6 +16,7 @@ mod containers;
 mod deleting;
 mod delivery;
 mod discovery;
+mod engines;
 mod files;
 mod go;
 mod http_api;

@@ -134,7 +134,7 @@ fn doctor_tells_good_from_bad() {
         .lines()
         .filter_map(|line| line.strip_prefix("FAIL")?.split_whitespace().next())
         .collect();
-    assert_eq!((bad.status.code(), failed), (Some(1), vec!["kernel", "containerd"]), "{text}");
+    assert_eq!((bad.status.code(), failed), (Some(1), vec!["kernel", "runtime"]), "{text}");
 }
 
 /// With no containerd, `up` says so once and profiles the host, and SIGTERM ends it cleanly.
@@ -188,7 +188,7 @@ fn up_profiles_the_host_without_containerd() {
     said.extend(log);
     assert!(up.0.wait().unwrap().success(), "{said:?}");
     assert_eq!(
-        said.iter().filter(|line| line.contains("found no containerd")).count(),
+        said.iter().filter(|line| line.contains("found no container runtime")).count(),
         1,
         "{said:?}"
     );

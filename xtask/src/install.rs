@@ -45,6 +45,7 @@ pub(crate) const TESTS: &[Need] = &[
     ("pip3", &["python3-pip"]),
     ("unzip", &["unzip"]),
     ("openssl", &["openssl"]),
+    ("podman", &["podman"]),
     ("php", &["php-cli"]),
     ("ruby", &["ruby"]),
     ("/usr/share/doc/libboost-context-dev", &["libboost-context-dev"]),

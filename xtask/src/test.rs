@@ -56,6 +56,7 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("containers::", &[Containers]),
     ("delivery::", &[Containers]),
     ("discovery::", &[Containers]),
+    ("engines::", &[Containers]),
     ("go::", &[Containers]),
     ("limits::", &[Containers]),
     ("nodes::", &[Containers]),

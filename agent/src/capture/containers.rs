@@ -50,7 +50,7 @@ pub(super) fn find(listing: &[Listed], id: &str) -> Result<Listed, Fault> {
     }
 }
 
-/// containerd lists a container that has exited until someone deletes its task.
+/// A runtime may still list a container that has exited.
 pub(super) fn is_running(listed: &Listed) -> bool {
     listed.target.is_populated()
 }

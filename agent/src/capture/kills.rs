@@ -12,22 +12,24 @@ use pilotlight_proto::go::{self, GoEvent};
 use pilotlight_proto::v1::Delivery;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::engines::{add_timeline, original, profile};
 use super::heaps::{Heap, Heaps};
 use super::supervisor::hand_in;
+use super::unreported::Unreported;
 use super::{Key, Node, containers};
 use crate::clock;
 use crate::discovery::{Kill, Listed};
 use crate::memory::BeforeKill;
 use crate::recorder::REACH;
+use crate::sys::monotonic_nanos;
 use crate::target::CgroupId;
 use crate::usage::Cgroups;
 
 /// How much of the CPU profile before a kill is kept.
 const LAST: SignedDuration = SignedDuration::from_secs(30);
-/// The news of a kill can come after that of the container's end.
+/// The news of a kill can come after that of the container's end: this late, or with the next interval.
 const REMEMBERED: Duration = Duration::from_secs(60);
 /// A container that is killed again sooner, or a node with more kills, gets no more captures.
 const LEAST_PAUSE: Duration = Duration::from_secs(60);
@@ -41,6 +43,16 @@ pub(crate) struct Interval {
     /// Empty unless it ended in a reading of memory.
     pub(crate) memory: Encoded,
     pub(crate) kills: Vec<BeforeKill>,
+    /// For each OOM kill, the cgroup that ran out of memory and the monotonic time.
+    pub(crate) victims: Vec<(CgroupId, u64)>,
+}
+
+impl Interval {
+    /// The cgroups in which a process may have been killed, each with the monotonic time.
+    fn suspects(&self) -> impl Iterator<Item = (CgroupId, u64)> {
+        let by_pages = self.kills.iter().map(|kill| (kill.cgroup, kill.time_nanos));
+        by_pages.chain(self.victims.iter().copied())
+    }
 }
 
 /// A block, with the container of each of its slices.
@@ -75,39 +87,73 @@ pub(super) fn remember(intervals: &mut Intervals, new: Interval) {
 }
 
 pub(super) async fn keep_last(node: Arc<Node>, cgroups: Cgroups, mut kills: mpsc::Receiver<Kill>) {
-    let mut heaps = Heaps::new(node.go.clone(), cgroups);
+    let mut heaps = Heaps::new(node.go.clone(), cgroups.clone());
+    let mut unreported = Unreported::new(cgroups);
     let mut listing = node.listing.clone();
     listing.mark_changed();
-    // By container ID, each with the time of its end.
-    let mut known = BTreeMap::<String, (Listed, Option<Instant>)>::new();
+    let mut intervals = node.intervals.subscribe();
+    let mut searched_until = Timestamp::MIN;
+    // Each with the time of its end.
+    let mut known = BTreeMap::<CgroupId, (Listed, Option<Instant>)>::new();
     let mut kept = Vec::<(Instant, [String; 3])>::new();
     let mut tasks = JoinSet::new();
     loop {
+        let next_reading = unreported.next_reading();
+        let mut killed = Vec::new();
+        let mut has_searched = false;
         tokio::select! {
             biased;
             Ok(()) = listing.changed() => {
                 let listing = listing.borrow_and_update();
-                known.retain(|_, (_, ended)| ended.get_or_insert_with(Instant::now).elapsed() < REMEMBERED);
-                let entry = |listed: &Listed| Some((listed.target.container_id.clone()?, (listed.clone(), None)));
-                known.extend(listing.iter().filter_map(entry));
+                known.values_mut().for_each(|(_, ended)| _ = ended.get_or_insert_with(Instant::now));
+                known.extend(listing.iter().map(|listed| (listed.cgroup, (listed.clone(), None))));
+                listing.iter().for_each(|listed| unreported.add(listed));
                 heaps.follow(&listing);
-                heaps.latest.retain(|&cgroup, _| known.values().any(|(listed, _)| listed.cgroup == cgroup));
             }
             Some(Kill { container_id, time }) = kills.recv() => {
-                let Some((listed, _)) = known.get(&container_id) else { continue };
-                let name = listed.names().map(String::from);
-                kept.retain(|(time, _)| time.elapsed() < Duration::from_secs(3600));
-                let is_repeat = kept.iter().any(|(at, other)| *other == name && at.elapsed() < LEAST_PAUSE);
-                if listed.exclusion.is_none() && !is_repeat && kept.len() < MAX_IN_AN_HOUR {
-                    kept.push((Instant::now(), name));
-                    let heap = heaps.latest.get(&listed.cgroup).cloned();
-                    tasks.spawn(keep(node.clone(), listed.clone(), time, heap));
+                // Of a container's runs, the latest has the highest cgroup ID.
+                let has_id = |listed: &&Listed| listed.target.container_id.as_ref() == Some(&container_id);
+                let listed = known.values().map(|(listed, _)| listed).rfind(has_id);
+                killed.extend(listed.map(|listed| (listed.cgroup, time)));
+            }
+            Ok(()) = intervals.changed() => {
+                let all = intervals.borrow_and_update();
+                let new = all.iter().filter(|interval| interval.end > searched_until);
+                for (cgroup, nanos) in new.flat_map(|interval| interval.suspects()) {
+                    killed.extend(unreported.confirm(cgroup).map(|cgroup| (cgroup, time_at(nanos))));
                 }
+                searched_until = all.back().map_or(searched_until, |newest| newest.end);
+                has_searched = true;
+            }
+            () = sleep_until(next_reading.unwrap_or_else(Instant::now)), if next_reading.is_some() => {
+                killed.extend(unreported.read().into_iter().map(|cgroup| (cgroup, clock::now())));
             }
             Some(_) = tasks.join_next() => {}
             () = heaps.step() => {}
         }
+        for (cgroup, time) in killed {
+            let Some((listed, _)) = known.get(&cgroup) else { continue };
+            let name = listed.names().map(String::from);
+            kept.retain(|(time, _)| time.elapsed() < Duration::from_secs(3600));
+            let is_repeat =
+                kept.iter().any(|(at, other)| *other == name && at.elapsed() < LEAST_PAUSE);
+            if listed.exclusion.is_none() && !is_repeat && kept.len() < MAX_IN_AN_HOUR {
+                kept.push((Instant::now(), name));
+                let heap = heaps.latest.get(&cgroup).cloned();
+                tasks.spawn(keep(node.clone(), listed.clone(), time, heap));
+            }
+        }
+        if has_searched {
+            known.retain(|_, (_, ended)| ended.is_none_or(|ended| ended.elapsed() < REMEMBERED));
+            heaps.latest.retain(|cgroup, _| known.contains_key(cgroup));
+            unreported.retain(|cgroup| known.contains_key(cgroup));
+        }
     }
+}
+
+/// The time by the agent's clock, of a recent one by the kernel's.
+fn time_at(nanos: u64) -> Timestamp {
+    clock::now() - Duration::from_nanos(monotonic_nanos().saturating_sub(nanos))
 }
 
 async fn keep(node: Arc<Node>, listed: Listed, time: Timestamp, heap: Option<Heap>) {

@@ -14,6 +14,7 @@ mod link;
 mod orders;
 mod outbox;
 mod supervisor;
+mod unreported;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use crate::target::{CgroupId, processes_in};
+use crate::target::{CgroupId, processes_directly_in};
 
 const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
 
@@ -41,6 +41,11 @@ impl Hierarchy {
         let own_directory =
             find_process(&mount, &own_path, std::process::id()).ok_or_else(outside)?;
         Ok(Self { mount, own_path, own_directory })
+    }
+
+    /// The directory of the agent's own cgroup.
+    pub(super) fn own(&self) -> PathBuf {
+        self.mount.join(&self.own_directory)
     }
 
     /// The directory, relative to the mount, of a path from `/proc/PID/cgroup`.
@@ -90,7 +95,8 @@ fn components(path: &str) -> Vec<&str> {
 /// namespace is in the way.
 fn find_process(mount: &Path, path: &str, pid: u32) -> Option<PathBuf> {
     let holds_it = |directory: &Path| {
-        processes_in(&mount.join(directory)).is_ok_and(|mut pids| pids.any(|member| member == pid))
+        processes_directly_in(&mount.join(directory))
+            .is_ok_and(|mut pids| pids.any(|member| member == pid))
     };
     let likely: PathBuf = components(path).into_iter().filter(|name| *name != "..").collect();
     if holds_it(&likely) {

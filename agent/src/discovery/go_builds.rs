@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::sources::containerd::Task;
+use super::sources::Task;
 use crate::binary::elf::go_build::GoBuild;
 use crate::binary::reader::Reader;
 use crate::metrics::Metrics;

@@ -25,7 +25,8 @@ pub(super) fn scan(mount: &Path, is_container: impl Fn(CgroupId) -> bool) -> Tar
             let id = CgroupId(child.ino());
             let name = child.file_name();
             let name = name.to_string_lossy();
-            if is_container(id) {
+            // Each container of CRI-O's and Podman's has a monitor, whose scope is named after its ID.
+            if is_container(id) || name.contains("-conmon-") {
                 continue;
             } else if name == "kubepods" || name.ends_with("kubepods.slice") {
                 targets.insert(id, excluded(child.path(), None));
@@ -62,6 +63,7 @@ mod tests {
             "init.scope",
             "system.slice/kubelet.service/child.scope",
             "system.slice/docker-1.scope",
+            "machine.slice/libpod-conmon-4.scope",
             "kubepods.slice/kubepods-pod1.slice/cri-containerd-2.scope",
             "kubelet.slice/kubelet-kubepods.slice",
             "node/kubepods/pod1/3",

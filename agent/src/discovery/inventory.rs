@@ -1,7 +1,7 @@
 //! The containers and host units known so far, and the targets that they make.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pilotlight_profile::origin::{REPOSITORY, REVISION};
@@ -11,13 +11,16 @@ use super::cgroup::{self, Hierarchy};
 use super::go_builds;
 use super::layout::{Layout, classify};
 use super::metrics::Metrics;
-use super::sources::containerd::{Containerd, Record, Task};
+use super::session::Update;
+use super::sources::{Record, Task};
 use super::subject::Subject;
-use super::{Config, Error, Listed, Listing, Pod, Pods, host};
+use super::{Config, Listed, Listing, Pod, Pods, Runtime, host};
 use crate::target::{CgroupId, Target, Targets};
 
 #[derive(Debug)]
 struct Container {
+    /// The session that has listed it.
+    session: usize,
     is_sandbox: bool,
     pod_uid: Option<String>,
     /// The latest that is known of its pod, which outlasts the pod's deletion from the API server.
@@ -36,8 +39,10 @@ pub(super) struct Inventory {
     /// By task, so that a late event about a restarted container cannot touch its new run.
     containers: BTreeMap<Task, Container>,
     pods: Pods,
-    /// Whether a pod that is found now, and is not among `pods`, may have changed since it started.
-    pub(super) doubts_unlisted_pods: bool,
+    /// Set until the API server has listed the pods, if it is to.
+    pub(super) awaits_pods: bool,
+    /// The runtime of each session that has listed its containers.
+    runtimes: BTreeMap<usize, Runtime>,
     /// `None` unless the host is profiled.
     host: Option<Targets>,
     pub(super) metrics: Metrics,
@@ -45,9 +50,9 @@ pub(super) struct Inventory {
 
 impl Inventory {
     pub(super) fn new(config: Config, hierarchy: Hierarchy) -> Self {
-        let (containers, pods, metrics) = Default::default();
+        let (containers, pods, runtimes, metrics) = Default::default();
         let host = config.host.then(Targets::new);
-        Self { config, hierarchy, containers, pods, doubts_unlisted_pods: false, host, metrics }
+        Self { config, hierarchy, containers, pods, awaits_pods: false, runtimes, host, metrics }
     }
 
     pub(super) fn targets(&self) -> Targets {
@@ -82,6 +87,7 @@ impl Inventory {
                 pod: Arc::clone(&container.pod),
                 exclusion: *exclusion,
                 is_static: container.pod_uid.as_deref().is_some_and(is_static_uid),
+                runtime_reports_kills: self.runtimes.get(&container.session)?.reports_kills(),
             })
         };
         self.containers.values().filter_map(listed).collect()
@@ -100,6 +106,7 @@ impl Inventory {
             }
         }
         self.pods = pods;
+        self.awaits_pods = false;
     }
 
     /// When the next container's program is to be asked what it was built from.
@@ -139,52 +146,49 @@ impl Inventory {
         }
     }
 
-    /// Brings the containers in line with a full listing. Those already known keep their labels.
-    pub(super) async fn sync(&mut self, containerd: &Containerd) -> Result<(), Error> {
-        let tasks: BTreeSet<_> = containerd.tasks().await?.into_iter().collect();
-        // A listing also leaves out a task whose shim is slow to answer, so ask the kernel too.
-        self.containers.retain(|task, container| {
-            let alive = |(id, directory): &(CgroupId, PathBuf)| {
-                cgroup::id_of(directory) == Some(*id) && cgroup::path_of(task.pid).is_some()
-            };
-            tasks.contains(task) || container.cgroup.as_ref().is_some_and(alive)
+    /// Whether the agent runs in a pod, and yet no runtime has listed one. Then that of the pods is missing.
+    pub(super) fn misses_its_own_pod(&self) -> bool {
+        self.config.host_root != Path::new("/")
+            && self.hierarchy.own().to_string_lossy().contains("kubepods")
+            && self.containers.values().all(|container| container.pod_uid.is_none())
+    }
+
+    /// Brings a runtime's containers in line with its listing. Those already known keep their labels.
+    pub(super) fn sync(&mut self, Update { session, runtime, containers }: Update) {
+        // A pod that starts after the first listing has its present annotations in the runtime.
+        let is_first = self.runtimes.insert(session, runtime).is_none();
+        let has_docker = self.runtimes.values().any(|&runtime| runtime == Runtime::Docker);
+        let is_wanted = |task: &Task| !(has_docker && task.is_dockers());
+        self.containers.retain(|task, known| {
+            is_wanted(task) && (known.session != session || containers.contains_key(task))
         });
-        let mut new = Vec::new();
-        for task in tasks.into_iter().filter(|task| !self.containers.contains_key(task)) {
-            new.extend(containerd.record(&task).await?.map(|record| (task, record)));
-        }
-        new.sort_by_key(|(_, record)| !record.is_sandbox());
+        let is_new = |task: &Task| is_wanted(task) && !self.containers.contains_key(task);
+        let mut new = Vec::from_iter(containers.into_iter().filter(|(task, _)| is_new(task)));
+        new.sort_by_key(|(_, record)| !record.is_sandbox);
         for (task, record) in new {
-            self.insert(task, record);
+            self.insert(session, task, &record, is_first && self.awaits_pods);
         }
-        Ok(())
     }
 
-    pub(super) async fn add(&mut self, containerd: &Containerd, task: Task) -> Result<(), Error> {
-        if !self.containers.contains_key(&task) {
-            match containerd.record(&task).await? {
-                Some(record) => self.insert(task, record),
-                None => _ = self.metrics.missed.inc(),
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn remove(&mut self, task: &Task) {
-        self.containers.remove(task);
-    }
-
-    fn insert(&mut self, task: Task, record: Record) {
+    /// With `is_doubted`, a pod that is not among `pods` may have changed since it started.
+    fn insert(&mut self, session: usize, task: Task, record: &Record, is_doubted: bool) {
         let pod_uid = record.pod_uid().map(str::to_owned);
         let listed = pod_uid.as_ref().and_then(|uid| self.pods.get(uid)).cloned();
         // A static pod cannot be annotated once it runs.
         let is_unconfirmed =
-            self.doubts_unlisted_pods && pod_uid.as_deref().is_some_and(|uid| !is_static_uid(uid));
-        let container = if record.is_sandbox() {
-            let pod =
-                listed.unwrap_or_else(|| Arc::new(Pod { is_unconfirmed, ..record.into_pod() }));
-            let cgroup = self.has_host().then(|| self.locate(&task)).flatten();
-            Container { is_sandbox: true, pod_uid, pod, cgroup, subject: None, runs_in: None }
+            is_doubted && pod_uid.as_deref().is_some_and(|uid| !is_static_uid(uid));
+        let container = if record.is_sandbox {
+            let pod = listed.unwrap_or_else(|| Arc::new(Pod { is_unconfirmed, ..record.to_pod() }));
+            let cgroup = (self.has_host() && task.pid != 0).then(|| self.locate(&task)).flatten();
+            Container {
+                session,
+                is_sandbox: true,
+                pod_uid,
+                pod,
+                cgroup,
+                subject: None,
+                runs_in: None,
+            }
         } else {
             let sandbox = pod_uid.as_deref().and_then(|uid| self.sandbox_of(uid));
             let pod = listed.or_else(|| Some(Arc::clone(&sandbox?.1.pod)));
@@ -193,8 +197,8 @@ impl Inventory {
             let runs_in = runs_in.map(|(sandbox, _)| sandbox.container_id.clone());
             let cgroup = self.locate(&task);
             let subject = (cgroup.as_ref())
-                .map(|(_, directory)| Subject::new(directory.clone(), &record, &pod, &self.config));
-            Container { is_sandbox: false, pod_uid, pod, cgroup, subject, runs_in }
+                .map(|(_, directory)| Subject::new(directory.clone(), record, &pod, &self.config));
+            Container { session, is_sandbox: false, pod_uid, pod, cgroup, subject, runs_in }
         };
         // A scan may have taken the container's systemd scope for a unit of the host.
         if let (Some(host), Some((id, _))) = (&mut self.host, &container.cgroup) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pilotlight_profile::limits::{MAX_LABEL_BYTES, MAX_LABELS};
 
-use super::sources::containerd::Record;
+use super::sources::Record;
 use super::workload::workload;
 use super::{Pod, choice};
 
@@ -32,9 +32,12 @@ pub(super) fn identity(container: &Record, pod: &Pod) -> BTreeMap<String, String
     let pod_name = or("io.kubernetes.pod.name", "");
     let identity = [
         ("namespace", or("io.kubernetes.pod.namespace", &container.namespace)),
-        ("workload", workload(pod_name, pod)),
+        (
+            "workload",
+            if pod_name.is_empty() { &container.workload } else { workload(pod_name, pod) },
+        ),
         ("pod", pod_name),
-        ("container", or("io.kubernetes.container.name", &container.id)),
+        ("container", or("io.kubernetes.container.name", &container.name)),
         ("image", container.requested_image.as_ref().unwrap_or(&container.image)),
         ("image_digest", &container.image_digest),
     ];
@@ -79,12 +82,12 @@ mod tests {
     }
 
     fn record(labels: &[(&str, &str)]) -> Record {
-        let (namespace, id, image) = ("k8s.io".into(), "c0ffee".into(), "shop/web:2".into());
-        Record { namespace, id, image, labels: map(labels), ..Record::default() }
+        let (namespace, name, image) = ("k8s.io".into(), "c0ffee".into(), "shop/web:2".into());
+        Record { namespace, name, image, labels: map(labels), ..Record::default() }
     }
 
     fn series_labels(container: &Record, sandbox: Option<&Record>) -> BTreeMap<String, String> {
-        let pod = sandbox.cloned().map(Record::into_pod).unwrap_or_default();
+        let pod = sandbox.map(Record::to_pod).unwrap_or_default();
         identity(container, &pod).into_iter().chain(of_pod(&pod.labels, &[])).collect()
     }
 
@@ -123,9 +126,9 @@ mod tests {
         assert_eq!(series_labels(&container, Some(&sandbox)), expected);
     }
 
-    /// Outside Kubernetes a container goes by containerd's namespace and ID.
+    /// Outside Kubernetes a container goes by its runtime's names for it.
     #[test]
-    fn plain_container_is_named_by_containerd() {
+    fn plain_container_is_named_by_its_runtime() {
         let expected = [("container", "c0ffee"), ("image", "shop/web:2"), ("namespace", "k8s.io")];
         assert_eq!(series_labels(&record(&[("a", "b")]), None), map(&expected));
     }

@@ -34,7 +34,8 @@ fn names(name: &str, id: &str) -> bool {
     if let Some(prefix) = name.strip_suffix(".scope").and_then(|unit| unit.strip_suffix(id)) {
         return prefix.ends_with('-') && !prefix.ends_with("conmon-");
     }
-    name.strip_suffix(id).is_some_and(|p| p.is_empty() || p == "crio-" || p.ends_with(':'))
+    let is_prefix = |prefix| ["", "crio-", "libpod-", "libpod-payload-"].contains(&prefix);
+    name.strip_suffix(id).is_some_and(|prefix| is_prefix(prefix) || prefix.ends_with(':'))
 }
 
 #[cfg(test)]
@@ -58,6 +59,9 @@ mod tests {
             format!("kubepods/pod1-2/{ID}"),
             format!("kubepods/burstable/pod1-2/crio-{ID}"),
             format!("docker/{ID}"),
+            format!("machine.slice/libpod-{ID}.scope"),
+            format!("libpod_parent/libpod-{ID}"),
+            format!("system.slice/web.service/libpod-payload-{ID}"),
             format!("system.slice/containerd.service/kubepods-pod1_2.slice:cri-containerd:{ID}"),
             format!("system.slice/k3s.service/kubepods-pod1_2.slice:cri-containerd:{ID}"),
             format!("{kind}/cri-containerd-{ID}.scope"),

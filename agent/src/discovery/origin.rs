@@ -2,7 +2,7 @@
 
 use pilotlight_profile::origin::{self, DIRTY, REPOSITORY, REVISION};
 
-use super::sources::containerd::Record;
+use super::sources::Record;
 use crate::binary::elf::go_build::GoBuild;
 
 /// What a container's image and its program say.
@@ -14,7 +14,6 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    /// containerd gives a container the labels of its image.
     pub(super) fn of(container: &Record) -> Self {
         let label = |name: &str| container.label(&format!("org.opencontainers.image.{name}"));
         Self {

@@ -1,4 +1,4 @@
-//! What is known of a pod, from the API server or else from its sandbox in containerd.
+//! What is known of a pod, from the API server or else from its sandbox in the runtime.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ const MIRROR_OF: &str = "kubernetes.io/config.mirror";
 const NOT_THE_PODS: [&str; 4] =
     ["io.kubernetes.", "io.cri-containerd.", "io.containerd.", "org.opencontainers."];
 
-/// A pod. containerd knows only its labels and annotations, as they were when it started.
+/// A pod. A runtime knows only its labels and annotations, as they were when it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pod {
     pub labels: BTreeMap<String, String>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::go_builds::Schedule;
 use super::origin::Origin;
-use super::sources::containerd::Record;
+use super::sources::Record;
 use super::{Config, Exclusion, Pod, labels};
 use crate::target::{CgroupId, Target};
 
@@ -24,6 +24,8 @@ pub(crate) struct Listed {
     pub(crate) exclusion: Option<Exclusion>,
     /// Its pod comes from a file on the node, and not from the API server.
     pub(crate) is_static: bool,
+    /// Its OOM kills come as [`Kill`](super::Kill)s. Otherwise only the kernel can tell of them.
+    pub(crate) runtime_reports_kills: bool,
 }
 
 impl Listed {
@@ -50,7 +52,7 @@ pub(super) struct Subject {
     pub(super) schedule: Schedule,
     /// The labels that are fixed for the container's life.
     identity: BTreeMap<String, String>,
-    /// Whether `image` is the pod's own spelling, and not containerd's name.
+    /// Whether `image` is the pod's own spelling, and not the runtime's name.
     is_image_spelled: bool,
     /// Hashes of the sets of pod labels that it has had.
     label_sets: BTreeSet<u64>,
@@ -120,14 +122,14 @@ mod tests {
         after_each.collect()
     }
 
-    /// The pod's spelling of its image replaces containerd's, and then stays.
+    /// The pod's spelling of its image replaces the runtime's, and then stays.
     #[test]
     fn image_is_the_pods_own_spelling() {
         let config = Config::default();
         let pod =
             |image: &str| Pod { images: [("app".into(), image.into())].into(), ..Pod::default() };
         let mut record = Record {
-            id: "app".into(),
+            name: "app".into(),
             image: "docker.io/library/web:1".into(),
             ..Record::default()
         };

@@ -150,9 +150,14 @@ impl Kernel {
         Map::HashMap(duplicate(self.targets.map())?).try_into().map_err(Error::load)
     }
 
-    /// Has the CPUs that are opened from now on report page faults, and the kernel its OOM kills.
+    /// Has the CPUs that are opened from now on report page faults.
     pub(crate) fn follow_memory(&mut self) -> Result<(), Error> {
         self.fault_program = Some(load_program(&mut self.programs, "fault")?);
+        Ok(())
+    }
+
+    /// Has the kernel report the victim of each OOM kill.
+    pub(crate) fn follow_kills(&mut self) -> Result<(), Error> {
         let victim = self.programs.program_mut("victim").ok_or_else(|| missing("victim"))?;
         let victim: &mut RawTracePoint = victim.try_into().map_err(Error::load)?;
         victim.load().map_err(Error::load)?;

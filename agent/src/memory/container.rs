@@ -58,6 +58,8 @@ pub(super) struct Container {
 #[derive(Debug)]
 pub(crate) struct BeforeKill {
     pub(crate) cgroup: CgroupId,
+    /// By the monotonic clock.
+    pub(crate) time_nanos: u64,
     pub(crate) resident: Block,
     /// The victim's last stack at a page fault.
     pub(crate) last_fault: Option<Block>,
@@ -200,7 +202,7 @@ impl Container {
             ));
             block
         });
-        BeforeKill { cgroup: self.cgroup, resident, last_fault }
+        BeforeKill { cgroup: self.cgroup, time_nanos: nanos, resident, last_fault }
     }
 
     /// Reads its cgroup's figures, and checks its pages. A process can stall this.

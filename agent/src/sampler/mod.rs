@@ -36,6 +36,8 @@ pub(crate) struct Config {
     pub(crate) tree: Option<ProcessTree>,
     /// Whether intervals also bring page faults and Go's heaps.
     pub(crate) follows_memory: bool,
+    /// Whether they also bring the victims of OOM kills.
+    pub(crate) follows_kills: bool,
     /// Whether they also bring waits. A capture can have those in any case.
     pub(crate) follows_waits: bool,
     /// Set if they also say how much each target was throttled.

@@ -95,7 +95,7 @@ pub(super) fn has_accepted(pid: u32, ours: SocketAddr, theirs: SocketAddr) -> bo
 pub(super) enum Owner {
     Host,
     Container(Listed),
-    /// A container that containerd does not list, or a process that has gone.
+    /// A container that no runtime lists, or a process that has gone.
     Unknown,
 }
 

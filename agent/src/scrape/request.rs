@@ -111,7 +111,7 @@ impl Fetcher {
         let place = match Owner::of(pid, &self.listing.borrow()) {
             owner if owner.is_trusted() => return Ok(()),
             Owner::Container(listed) => listed.names().join("/"),
-            _ => "a container that containerd does not list, or has gone".into(),
+            _ => "a container that no runtime lists, or has gone".into(),
         };
         Err(Failure::new(reasons::UNTRUSTED, format!("the process {pid} is in {place}")))
     }

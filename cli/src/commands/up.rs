@@ -31,7 +31,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         }
         let url = format!("{}://{}", collector.scheme(), reachable(collector.address()));
         let mut config = args.agent.config(collector.for_own_agent());
-        (config.discovery.host, config.discovery.host_without_containerd) = (true, true);
+        (config.discovery.host, config.discovery.host_without_runtime) = (true, true);
         let agent = Agent::start(config, collector.registry_mut()).await?;
         tracing::info!("open {url} for the flame graphs; Ctrl-C stops");
 

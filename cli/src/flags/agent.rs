@@ -12,9 +12,18 @@ use super::values::{address, frequency, interval, size};
 /// Where a node keeps its containers.
 #[derive(Debug, clap::Args)]
 pub(crate) struct NodeFlags {
-    /// containerd's socket [default: where stock containerd, k3s, k0s or MicroK8s has it]
+    /// A container runtime's socket; may be repeated [default: where each usually is]
+    #[arg(long, env = "PILOTLIGHT_RUNTIME_SOCKET", value_name = "PATH", value_delimiter = ',')]
+    runtime_socket: Vec<PathBuf>,
+    /// The same as --runtime-socket
     #[arg(long, env = "PILOTLIGHT_CONTAINERD_SOCKET", value_name = "PATH")]
     containerd_socket: Option<PathBuf>,
+    /// Use only these of containerd, cri, docker and podman [default: all that are found]
+    #[arg(long, env = "PILOTLIGHT_RUNTIME", value_name = "NAMES", value_delimiter = ',', value_parser = runtime)]
+    runtime: Vec<discovery::Runtime>,
+    /// Where the node's files are mounted, in which runtimes are looked for
+    #[arg(long, env = "PILOTLIGHT_HOST_ROOT", value_name = "DIR", default_value = "/")]
+    host_root: PathBuf,
     /// Where the node's cgroups are mounted
     #[arg(
         long,
@@ -27,8 +36,13 @@ pub(crate) struct NodeFlags {
 
 impl NodeFlags {
     pub(crate) fn config(self) -> discovery::Config {
-        let Self { containerd_socket, cgroup_root } = self;
-        discovery::Config { containerd_socket, cgroup_root, ..Default::default() }
+        discovery::Config {
+            sockets: self.containerd_socket.into_iter().chain(self.runtime_socket).collect(),
+            runtimes: self.runtime,
+            host_root: self.host_root,
+            cgroup_root: self.cgroup_root,
+            ..Default::default()
+        }
     }
 }
 
@@ -179,6 +193,16 @@ fn patterns(text: &str) -> Result<Patterns, String> {
         false => Err(format!("{name:?} is not a name (write names, or the start of one and *)")),
     };
     names.map(check).collect()
+}
+
+fn runtime(text: &str) -> Result<discovery::Runtime, String> {
+    match text.trim().to_lowercase().as_str() {
+        "containerd" => Ok(discovery::Runtime::Containerd),
+        "cri" | "cri-o" | "crio" => Ok(discovery::Runtime::Cri),
+        "docker" => Ok(discovery::Runtime::Docker),
+        "podman" => Ok(discovery::Runtime::Podman),
+        _ => Err("choose from containerd, cri, docker and podman".into()),
+    }
 }
 
 /// Kubernetes has no capitals in a namespace's name, and `Shop` can only mean `shop`.

@@ -19,7 +19,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: 'The agent {{ $labels.instance }} cannot reach containerd, and misses new containers'
+          summary: 'The agent {{ $labels.instance }} cannot reach its container runtime, and misses new containers'
       - alert: PilotlightCannotSend
         expr: pilotlight_agent_uplink_connected == 0 or pilotlight_agent_uplink_spool_batches > 30
         for: 10m

@@ -1,7 +1,7 @@
 {{/* What the agent's pods have in common with those that check the nodes for it. */}}
 {{- define "pilotlight.agentSecurityContext" -}}
 {{- $agent := .Values.agent -}}
-runAsUser: 0 # containerd's socket is root's
+runAsUser: 0 # the runtime's socket is root's
 runAsGroup: 0
 readOnlyRootFilesystem: true
 {{- if $agent.privileged }}
@@ -35,7 +35,7 @@ seccompProfile: {type: {{ $agent.seccompProfile }}}
 {{- if not (include "pilotlight.appArmorMetadata" .) }}
 appArmorProfile: {type: Unconfined} # the default profile hides other processes
 {{- end }}
-{{- with $agent.seLinuxOptions }}
+{{- with $agent.seLinuxOptions | default (and (include "pilotlight.onOpenShift" .) (dict "type" "spc_t")) }}
 seLinuxOptions:
   {{- toYaml . | nindent 2 }}
 {{- end }}
@@ -48,22 +48,34 @@ annotations: {container.apparmor.security.beta.kubernetes.io/agent: unconfined}
 {{- end -}}
 {{- end -}}
 
+{{/* The node's path of the runtime's socket, or nothing if the agent is to find it. */}}
+{{- define "pilotlight.runtimeSocket" -}}
+{{- .Values.agent.runtimeSocket | default .Values.agent.containerdSocket | default "" -}}
+{{- end -}}
+
 {{- define "pilotlight.nodeEnv" -}}
 # Not flags, so that `pilotlight doctor` and `record` have them under `kubectl exec`.
-- {name: PILOTLIGHT_CONTAINERD_SOCKET, value: {{ printf "/host/containerd/%s" (base .Values.agent.containerdSocket) | quote }}}
+{{- with .Values.agent.runtime }}
+- {name: PILOTLIGHT_RUNTIME, value: {{ quote . }}}
+{{- end }}
+{{- with include "pilotlight.runtimeSocket" . }}
+- {name: PILOTLIGHT_RUNTIME_SOCKET, value: {{ printf "/host/runtime/%s" (base .) | quote }}}
+{{- end }}
+- {name: PILOTLIGHT_HOST_ROOT, value: /host}
 - {name: PILOTLIGHT_CGROUP_ROOT, value: /host/cgroup}
 {{- end -}}
 
 {{- define "pilotlight.nodeMounts" -}}
-# The socket's directory, because containerd makes a new socket when it restarts. With
+# A directory, because a runtime makes a new socket when it restarts. With
 # propagation, the agent does not keep other containers' file systems mounted.
-- {name: containerd, mountPath: /host/containerd, readOnly: true, mountPropagation: HostToContainer}
+- {name: runtime, mountPath: /host/{{ if include "pilotlight.runtimeSocket" . }}runtime{{ else }}run{{ end }}, readOnly: true, mountPropagation: HostToContainer}
 - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
 {{- end -}}
 
 {{- define "pilotlight.nodeVolumes" -}}
-- name: containerd
-  hostPath: {path: {{ dir .Values.agent.containerdSocket | quote }}, type: Directory}
+{{- $socket := include "pilotlight.runtimeSocket" . -}}
+- name: runtime
+  hostPath: {path: {{ ternary "/run" (dir $socket) (empty $socket) | quote }}, type: Directory}
 - name: cgroup
   hostPath: {path: /sys/fs/cgroup, type: Directory}
 {{- end -}}

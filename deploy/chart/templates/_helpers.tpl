@@ -56,10 +56,18 @@ image: {{ print $image.repository $version | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end -}}
 
+{{/* Not empty on OpenShift, which gives each namespace users and groups of its own. */}}
+{{- define "pilotlight.onOpenShift" -}}
+{{- $chosen := .Values.openshift -}}
+{{- if kindIs "bool" $chosen | ternary $chosen (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end -}}
+{{- end -}}
+
 {{- define "pilotlight.unprivileged" -}}
 runAsNonRoot: true
+{{- if not (include "pilotlight.onOpenShift" .) }}
 runAsUser: 65532
 runAsGroup: 65532
+{{- end }}
 readOnlyRootFilesystem: true
 allowPrivilegeEscalation: false
 capabilities: {drop: [ALL]}

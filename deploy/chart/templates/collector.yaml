@@ -53,7 +53,9 @@ spec:
       {{- end }}
       automountServiceAccountToken: {{ not (empty $kubernetesAuth) }}
       securityContext:
+        {{- if not (include "pilotlight.onOpenShift" .) }}
         fsGroup: 65532
+        {{- end }}
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: collector

@@ -45,6 +45,9 @@ spec:
       {{- include "pilotlight.podSpec" (list $ dict) | nindent 6 }}
       nodeName: {{ quote $node }}
       restartPolicy: Never
+      {{- if include "pilotlight.onOpenShift" $ }}
+      serviceAccountName: {{ include "pilotlight.name" $ }}-node-check
+      {{- end }}
       automountServiceAccountToken: false
       hostPID: true
       containers:

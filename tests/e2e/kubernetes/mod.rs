@@ -1,6 +1,7 @@
 //! The release on a real Kubernetes, from `helm install` to `helm uninstall`.
 
 mod access;
+mod cri;
 mod go;
 mod java;
 mod nodes;
@@ -36,6 +37,7 @@ const STEPS: [Step; 17] = [
     Step::new("tls", Chart, access::tls_is_on_and_is_renewed).runs(Beside),
     Step::new("pod-changes", Chart, changes_to_a_pod_are_followed).runs(Beside),
     Step::new("volume", Chart, volume::deleted_pod_frees_its_volume).runs(Beside),
+    Step::new("cri", Chart, cri::cri_agrees_with_containerd).runs(Beside),
     Step::new("go", Chart, go::captures_and_scrapes).runs(Beside),
     Step::new("restarts", Chart, restarts_and_an_upgrade_lose_nothing),
     Step::new("outage", Chart, profiling_goes_on_without_the_api_server),
@@ -60,7 +62,9 @@ fn chart_profiles_pods_from_install_to_uninstall() {
 fn values() -> String {
     format!(
         "--set agent.interval=1s --set agent.frequency={FREQUENCY} --set agent.podSelector=tier!=batch \
-         --set agent.excludeNamespaces={{pilotlight,secret-*}} --set agent.dropPodLabels={{build}}"
+         --set agent.excludeNamespaces={{pilotlight,secret-*}} --set agent.dropPodLabels={{build}} \
+         --set agent.runtime={}",
+        cri::chosen_runtime()
     )
 }
 
@@ -72,6 +76,7 @@ fn install(site: &Site) {
         "helm install pilotlight deploy/chart -n pilotlight --wait --timeout 120s {values}"
     ));
     site.wait_until_ready();
+    cri::assert_runtime_is_the_chosen_one(site);
     site.wait_for_shop();
     wait_until("the agent's first report", || Ok(!site.targets().is_empty())).unwrap();
 }
@@ -228,6 +233,7 @@ fn uninstall_leaves_no_program(site: &Site) {
 fn apply_manifest(site: &Site) {
     site.kubectl("apply -f deploy/pilotlight.yaml");
     site.wait_until_ready();
+    cri::assert_runtime_is_the_chosen_one(site);
     site.wait_for_shop();
 }
 

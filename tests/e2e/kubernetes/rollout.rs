@@ -21,7 +21,15 @@ pub(super) fn add_images(site: &Site) {
             "ctr -n k8s.io images tag --force {name} {}",
             name.replace("pay", "alias")
         ));
+        // A pull would file it under its digest too, and CRI knows the digest only by that name.
+        let pulled = format!("localhost/pay@{}", digest_of(site, name));
+        site.run(&format!("ctr -n k8s.io images tag --force {name} {pulled}"));
     }
+}
+
+fn digest_of(site: &Site, name: &str) -> String {
+    let listed = site.run(&format!("ctr -n k8s.io images list name=={name}"));
+    listed.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap().to_owned()
 }
 
 /// The Deployment `pay` has run the old image for a while.
@@ -66,9 +74,7 @@ fn assert_is_the_slowdown(site: &Site, rollout: &Value) {
         "{rollout}"
     );
     for (name, field) in [(OLD, "previous_digest"), (NEW, "digest")] {
-        let listed = site.run(&format!("ctr -n k8s.io images list name=={name}"));
-        let digest = listed.split_whitespace().find(|word| word.starts_with("sha256:"));
-        assert_eq!(rollout[field], digest.unwrap());
+        assert_eq!(rollout[field], digest_of(site, name));
     }
     assert_ne!(rollout["previous_digest"], rollout["digest"]);
     assert_same_figure(rollout, &site.get(&comparison_path(rollout)));

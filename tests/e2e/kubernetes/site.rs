@@ -79,6 +79,14 @@ impl Site {
         });
         cluster.import(&release.image).unwrap();
         cluster.add_program(&release.unpacked.join("kubectl-pilotlight")).unwrap();
+        let runtime = super::cri::chosen_runtime();
+        if !runtime.is_empty() {
+            let path = release.unpacked.join("deploy/pilotlight.yaml");
+            let next = "            - {name: PILOTLIGHT_HOST_ROOT";
+            let choice =
+                format!("            - {{name: PILOTLIGHT_RUNTIME, value: {runtime}}}\n{next}");
+            fs::write(&path, fs::read_to_string(&path).unwrap().replace(next, &choice)).unwrap();
+        }
         Self { cluster, release }
     }
 

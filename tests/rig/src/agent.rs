@@ -44,9 +44,19 @@ impl Agent {
         collector: &str,
         flags: &[&str],
     ) -> Result<Self> {
+        command.arg("agent").arg("--containerd-socket").arg(socket);
+        Self::launch(command, collector, flags)
+    }
+
+    /// The same with no socket. The command has to keep the agent from finding the machine's runtimes.
+    pub fn start_searching(mut command: Command, collector: &str, flags: &[&str]) -> Result<Self> {
+        command.arg("agent");
+        Self::launch(command, collector, flags)
+    }
+
+    fn launch(mut command: Command, collector: &str, flags: &[&str]) -> Result<Self> {
         let directory = TempDir::with_prefix("pilotlight-agent-")?;
         let metrics = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        command.arg("agent").arg("--containerd-socket").arg(socket);
         command.arg("--state-dir").arg(directory.path().join("state"));
         command.args(["--collector", collector, "--metrics-listen", &metrics.to_string()]);
         let tokens = directory.path().join("metrics-tokens");

@@ -61,6 +61,21 @@ impl Cgroup {
         if hybrid.exists() { hybrid } else { MOUNTS.into() }.join(&self.name)
     }
 
+    /// A stand-in for `/sys/fs/cgroup` that shows only this cgroup. A hybrid host's is made in `links`.
+    pub(crate) fn as_root(&self, links: &Path) -> Result<PathBuf> {
+        if !Path::new(MOUNTS).join("unified").exists() {
+            return Ok(self.directory());
+        }
+        if !links.exists() {
+            fs::create_dir(links)?;
+            for mount in ["unified", "memory", "cpu"] {
+                let own = Path::new(MOUNTS).join(mount).join(&self.name);
+                std::os::unix::fs::symlink(own, links.join(mount))?;
+            }
+        }
+        Ok(links.into())
+    }
+
     /// A command whose process starts in this cgroup.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("/bin/sh");

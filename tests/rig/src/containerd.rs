@@ -78,6 +78,13 @@ impl Containerd {
         self.directory().join("run/containerd/containerd.sock")
     }
 
+    /// The variables with which an agent [on the node](Self::command) searches only the node's own
+    /// sockets and cgroups.
+    pub fn search_variables(&self) -> Result<[(&str, PathBuf); 2]> {
+        let cgroups = self.cgroup.as_root(&self.directory().join("cgroup"))?;
+        Ok([("PILOTLIGHT_HOST_ROOT", self.directory().into()), ("PILOTLIGHT_CGROUP_ROOT", cgroups)])
+    }
+
     /// The cgroup above all of the containers, which holds neither containerd nor its shims.
     pub fn containers_cgroup(&self) -> Result<Cgroup> {
         self.cgroup.child("containers")

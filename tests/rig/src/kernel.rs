@@ -64,7 +64,7 @@ fn newest(patterns: &[&str]) -> Result<String> {
     bail!("apt knows no package like {} (run apt-get update)", patterns.join(" or "))
 }
 
-fn unpack(package: &str, directory: &Path, files: &str) -> Result<()> {
+pub(crate) fn unpack(package: &str, directory: &Path, files: &str) -> Result<()> {
     let script = r#"apt-get -qq download "$0" &&
         dpkg-deb --fsys-tarfile "$0"_*.deb | tar -x --wildcards "$1" && rm "$0"_*.deb"#;
     let mut shell = Command::new("sh");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use containerd_client::events::{TaskCreate, TaskDelete, TaskOom};
 use containerd_client::services::v1::{
@@ -10,17 +10,16 @@ use containerd_client::services::v1::{
 };
 use containerd_client::types::Envelope;
 use containerd_client::types::v1::Status as TaskStatus;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use jiff::Timestamp;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tonic::{Code, Request, Response, Status};
 
-use crate::discovery::{Error, Pod};
+use super::grpc::{self, within};
+use super::{
+    CALL_TIMEOUT, Containers, Event, Events, GREETING_TIMEOUT, Kill, Record, Runtime, Task,
+};
+use crate::discovery::{Error, cgroup};
 
-/// containerd asks every shim for its state when it lists tasks, which is slow on a busy node.
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const CREATED: &str = "/tasks/create";
 const DELETED: &str = "/tasks/delete";
 const KILLED: &str = "/tasks/oom";
@@ -28,58 +27,6 @@ const KILLED: &str = "/tasks/oom";
 const SANDBOX_METADATA: &str = "io.cri-containerd.sandbox.metadata";
 /// The same for a pod's other containers (`internal/cri/store/container/metadata.go`).
 const CONTAINER_METADATA: &str = "io.cri-containerd.container.metadata";
-
-/// A container's first process.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Task {
-    pub(crate) namespace: String,
-    pub(crate) container_id: String,
-    pub(crate) pid: u32,
-}
-
-/// What containerd knows of a container.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Record {
-    /// The containerd namespace.
-    pub(crate) namespace: String,
-    pub(crate) id: String,
-    /// containerd's name for the image. Of an image's several tags, a pod's container gets the
-    /// first in alphabetical order.
-    pub(crate) image: String,
-    /// The image as its pod spells it. containerd keeps that from version 2.
-    pub(crate) requested_image: Option<String>,
-    /// The digest of the image, in a pod. Otherwise empty.
-    pub(crate) image_digest: String,
-    pub(crate) labels: BTreeMap<String, String>,
-    /// The pod's annotations, if it is a sandbox.
-    pub(crate) annotations: BTreeMap<String, String>,
-}
-
-impl Record {
-    pub(crate) fn is_sandbox(&self) -> bool {
-        self.label("io.cri-containerd.kind") == Some("sandbox")
-    }
-
-    pub(crate) fn pod_uid(&self) -> Option<&str> {
-        self.label("io.kubernetes.pod.uid")
-    }
-
-    pub(crate) fn label(&self, name: &str) -> Option<&str> {
-        self.labels.get(name).map(String::as_str)
-    }
-
-    /// The pod of a sandbox, which is the only container that has the pod's own labels.
-    pub(crate) fn into_pod(self) -> Pod {
-        Pod::from_sandbox(self.labels, self.annotations)
-    }
-}
-
-/// The kernel has killed a process of a container for want of memory.
-#[derive(Debug)]
-pub(crate) struct Kill {
-    pub(crate) container_id: String,
-    pub(crate) time: Timestamp,
-}
 
 /// What the CRI plugin has noted of a container's image.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -107,28 +54,15 @@ impl CriImage {
     }
 }
 
-#[derive(Debug)]
-pub(crate) enum Event {
-    Created(Task),
-    Deleted(Task),
-    Killed(Kill),
-}
-
+#[derive(Clone)]
 pub(crate) struct Containerd {
-    pub(crate) socket: PathBuf,
-    client: containerd_client::Client,
+    pub(super) socket: PathBuf,
+    client: Arc<containerd_client::Client>,
 }
 
 impl Containerd {
-    pub(crate) async fn connect(socket: &Path) -> Result<Self, Error> {
-        let path = socket.to_owned();
-        let peer = tokio::net::UnixStream::connect(socket).await.and_then(|s| s.peer_cred());
-        let peer = peer.map_err(|cause| Error::Socket { path: path.clone(), cause })?;
-        if !peer.pid().is_some_and(shares_pid_namespace) {
-            return Err(Error::PidNamespace { path });
-        }
-        let client = containerd_client::Client::from_path(socket).await;
-        let client = client.map_err(|e| Error::Containerd { path, cause: e.to_string() })?;
+    pub(super) async fn connect(socket: &Path) -> Result<Self, Error> {
+        let client = Arc::new(grpc::channel(Runtime::Containerd, socket).await?.into());
         let containerd = Self { socket: socket.to_owned(), client };
         let mut version = containerd.client.version();
         within(GREETING_TIMEOUT, version.version(())).await.map_err(|e| containerd.failed(&e))?;
@@ -136,7 +70,7 @@ impl Containerd {
     }
 
     /// Starts to receive events from every namespace. The stream ends when containerd does.
-    pub(crate) fn subscribe(&self) -> BoxStream<'static, Result<Event, Status>> {
+    pub(super) fn subscribe(&self) -> Events {
         let filters = [CREATED, DELETED, KILLED].map(|topic| format!("topic==\"{topic}\"")).into();
         let mut events = self.client.events();
         let mut response =
@@ -146,15 +80,54 @@ impl Containerd {
         if let Some(early) = (&mut response).now_or_never() {
             response = std::future::ready(early).boxed();
         }
-        stream::once(response)
-            .map_ok(Response::into_inner)
-            .try_flatten()
-            .try_filter_map(|envelope| std::future::ready(Ok(decode(envelope))))
-            .boxed()
+        let containerd = self.clone();
+        let event = move |envelope: Result<Envelope, Status>| {
+            let containerd = containerd.clone();
+            async move { containerd.event(envelope.map_err(|e| containerd.failed(&e))?).await }
+        };
+        let envelopes = stream::once(response).map_ok(Response::into_inner).try_flatten();
+        envelopes.then(event).try_filter_map(|event| std::future::ready(Ok(event))).boxed()
+    }
+
+    async fn event(&self, envelope: Envelope) -> Result<Option<Event>, Error> {
+        let payload = envelope.event.unwrap_or_default().value;
+        let task = |container_id, pid| Task { namespace: envelope.namespace, container_id, pid };
+        Ok(match envelope.topic.as_str() {
+            CREATED => {
+                let Ok(event) = TaskCreate::decode(&*payload) else { return Ok(None) };
+                let task = task(event.container_id, event.pid);
+                let record = self.record(&task).await?;
+                Some(record.map_or(Event::Missed, |record| Event::Started(task, record)))
+            }
+            DELETED => {
+                let event = TaskDelete::decode(&*payload).ok().filter(|event| event.pid != 0);
+                event.map(|event| Event::Ended(task(event.container_id, event.pid)))
+            }
+            KILLED => TaskOom::decode(&*payload).ok().map(|TaskOom { container_id }| {
+                Event::Killed(Kill { container_id, time: crate::clock::now() })
+            }),
+            _ => None,
+        })
+    }
+
+    pub(super) async fn list(&self, known: &Containers) -> Result<Containers, Error> {
+        // A listing also leaves out a task whose shim is slow to answer, so ask the kernel too.
+        let mut found = known.clone();
+        found.retain(|task, record| {
+            record.cgroup_path.is_some() && record.cgroup_path == cgroup::path_of(task.pid)
+        });
+        for task in self.tasks().await? {
+            let record = match known.get(&task) {
+                Some(record) => Some(Arc::clone(record)),
+                None => self.record(&task).await?.map(Arc::new),
+            };
+            found.extend(record.map(|record| (task, record)));
+        }
+        Ok(found)
     }
 
     /// The tasks of all namespaces that have not stopped.
-    pub(crate) async fn tasks(&self) -> Result<Vec<Task>, Error> {
+    async fn tasks(&self) -> Result<Vec<Task>, Error> {
         let mut namespaces = self.client.namespaces();
         let mut tasks = self.client.tasks();
         let listed = within(CALL_TIMEOUT, namespaces.list(ListNamespacesRequest::default())).await;
@@ -171,7 +144,7 @@ impl Containerd {
     }
 
     /// A task's container, or `None` if it has been deleted since.
-    pub(crate) async fn record(&self, task: &Task) -> Result<Option<Record>, Error> {
+    async fn record(&self, task: &Task) -> Result<Option<Record>, Error> {
         let request = GetContainerRequest { id: task.container_id.clone() };
         let mut containers = self.client.containers();
         let answer = within(CALL_TIMEOUT, containers.get(request_in(&task.namespace, request)));
@@ -184,8 +157,13 @@ impl Containerd {
             (None, Some(id)) => self.digest_of(&task.namespace, id).await?,
             (digest, _) => digest,
         };
+        let kind = container.labels.get("io.cri-containerd.kind");
         Ok(Some(Record {
             namespace: task.namespace.clone(),
+            workload: String::new(),
+            name: container.id.clone(),
+            cgroup_path: cgroup::path_of(task.pid),
+            is_sandbox: kind.is_some_and(|kind| kind == "sandbox"),
             annotations: extension(SANDBOX_METADATA).and_then(annotations_in).unwrap_or_default(),
             id: container.id,
             image: container.image,
@@ -213,16 +191,8 @@ impl Containerd {
     }
 
     fn failed(&self, status: &Status) -> Error {
-        Error::Containerd { path: self.socket.clone(), cause: status.message().to_owned() }
+        Error::answer(Runtime::Containerd, &self.socket, status.message())
     }
-}
-
-/// Whether the PIDs that a process reports are the agent's too. The kernel gives 0 for a peer
-/// that the agent cannot see, and lists more PIDs for one in a deeper namespace.
-fn shares_pid_namespace(pid: i32) -> bool {
-    let depth = |pid| Some(procfs::process::Process::new(pid).ok()?.status().ok()?.nspid?.len());
-    let own = depth(rustix::process::getpid().as_raw_pid());
-    pid != 0 && depth(pid).zip(own).is_none_or(|(theirs, own)| theirs == own)
 }
 
 fn annotations_in(sandbox_metadata: &[u8]) -> Option<BTreeMap<String, String>> {
@@ -237,34 +207,6 @@ fn request_in<T>(namespace: &str, message: T) -> Request<T> {
         request.metadata_mut().insert("containerd-namespace", namespace);
     }
     request
-}
-
-async fn within<T>(
-    limit: Duration,
-    call: impl Future<Output = Result<Response<T>, Status>>,
-) -> Result<T, Status> {
-    let late = |_| Status::deadline_exceeded(format!("no reply in {} s", limit.as_secs()));
-    Ok(tokio::time::timeout(limit, call).await.map_err(late)??.into_inner())
-}
-
-fn decode(envelope: Envelope) -> Option<Event> {
-    let payload = envelope.event?.value;
-    let task = |container_id, pid| Task { namespace: envelope.namespace, container_id, pid };
-    match envelope.topic.as_str() {
-        CREATED => {
-            let event = TaskCreate::decode(&*payload).ok()?;
-            Some(Event::Created(task(event.container_id, event.pid)))
-        }
-        DELETED => {
-            let event = TaskDelete::decode(&*payload).ok()?;
-            Some(Event::Deleted(task(event.container_id, event.pid)))
-        }
-        KILLED => {
-            let TaskOom { container_id } = TaskOom::decode(&*payload).ok()?;
-            Some(Event::Killed(Kill { container_id, time: crate::clock::now() }))
-        }
-        _ => None,
-    }
 }
 
 #[cfg(test)]

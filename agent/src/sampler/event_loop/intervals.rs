@@ -76,7 +76,8 @@ impl EventLoop {
 
         let tables = &mut self.processes.tables;
         self.captures.keep_files(tables);
-        let memory = Some(std::mem::take(&mut self.memory)).filter(|_| self.config.follows_memory);
+        let memory = Some(std::mem::take(&mut self.memory))
+            .filter(|memory| self.config.follows_memory || !memory.events.victims.is_empty());
         let waits = std::mem::take(&mut self.waits);
         let mut files = tables.lend_files(&tally);
         files.extend(tables.lend_files(&waits.tally));

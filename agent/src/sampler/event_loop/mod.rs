@@ -111,7 +111,12 @@ impl EventLoop {
         if config.follows_memory
             && let Err(error) = kernel.follow_memory()
         {
-            tracing::warn!("memory is profiled without its stacks or its victims: {error}");
+            tracing::warn!("memory is profiled without its stacks: {error}");
+        }
+        if config.follows_kills
+            && let Err(error) = kernel.follow_kills()
+        {
+            tracing::warn!("the victims of OOM kills are not known: {error}");
         }
         if config.follows_waits
             && let Err(error) = kernel.follow_waits(config.cookie(WAITS))

@@ -88,6 +88,11 @@ impl Kubernetes {
         &self.directory
     }
 
+    /// The socket of the node's containerd, as seen from outside.
+    pub fn runtime_socket(&self) -> PathBuf {
+        self.directory.join("state/run/containerd/containerd.sock")
+    }
+
     /// The process from which all of the cluster's daemons descend, if this one started it.
     pub fn pid(&self) -> Option<u32> {
         match &self.owner {
