@@ -5,6 +5,7 @@ mod access;
 mod advice;
 mod alerts;
 mod answers;
+mod arm64;
 mod batches;
 mod capture_service;
 mod chart;

@@ -46,6 +46,9 @@ fn assert_split(workload: Workload, outer: &str, heavy: &str) {
     // Go's scheduler has stacks of its own.
     recorded.assert_mostly(if is_emulated() { 0.7 } else { 0.95 }, outer);
     let share = recorded.with(heavy).total() as f64 / recorded.with(outer).total() as f64;
+    let named = recorded.whole().filter(|stack| !stack.contains("[unknown]")).with(outer);
+    let named = 100.0 * named.total() as f64 / recorded.total() as f64;
+    eprintln!("{}: {named:.1}% whole and named, heavy {:.1}%", workload.name(), share * 100.0);
     assert!((0.70..=0.80).contains(&share), "heavy has {share}\n{recorded:?}");
 }
 

@@ -1,5 +1,6 @@
 //! Set-up, builds, tests and benchmarks: `cargo xtask --help`.
 
+mod arm64;
 mod bench;
 mod cluster;
 mod dist;
@@ -40,6 +41,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Cross-build for arm64, and run the sampler's and the runtimes' tests under QEMU, as root
+    TestArm64 {
+        /// Parts of the names of the tests to run, such as `sampler::`
+        filters: Vec<String>,
+    },
+    /// Run the tests on every kernel of the matrix, under QEMU, as root
+    TestKernels,
     /// Run the formatter's check, the linters and the checks for stale generated files
     Lint,
     /// Rebuild the eBPF objects that are checked in
@@ -72,6 +80,8 @@ fn main() -> ExitCode {
     let done = shell().and_then(|sh| match task {
         Task::Up { arguments } => run::up(&sh, &arguments),
         Task::Test { arguments } => test::run(&sh, &arguments),
+        Task::TestArm64 { filters } => arm64::test(&sh, &filters),
+        Task::TestKernels => test::run_outside_ci(&sh, &["on_linux_"]),
         Task::Lint => lint::run(&sh),
         Task::Ebpf { check } => ebpf::build(&sh, check),
         Task::Manifest { check } => manifest::build(&sh, check),

@@ -52,12 +52,14 @@ const END_TO_END: &[(&str, &[Need])] = &[
     ("web::", &[Browser]),
     ("access::", &[Browser, Containers]),
     ("reports::", &[Browser, Containers]),
+    ("arm64::", &[Containers]),
     ("choosing::", &[Containers]),
     ("containers::", &[Containers]),
     ("delivery::", &[Containers]),
     ("discovery::", &[Containers]),
     ("engines::", &[Containers]),
     ("go::", &[Containers]),
+    ("kernels::", &[Containers]),
     ("limits::", &[Containers]),
     ("nodes::", &[Containers]),
     ("privacy::", &[Containers]),
@@ -115,6 +117,12 @@ pub(crate) fn run(sh: &Shell, arguments: &[OsString]) -> Result<()> {
     let run = ["env", &slots, "cargo", "nextest", "run"];
     let words = Vec::from_iter(run.iter().chain(flags).map(OsString::from));
     run_as_root(sh, words.iter().chain(arguments)).context("the tests did not pass")
+}
+
+/// Runs the tests that `filters` name, those that CI leaves out too, and shows their output.
+pub(crate) fn run_outside_ci(sh: &Shell, filters: &[&str]) -> Result<()> {
+    sh.set_var("NEXTEST_PROFILE", "outside-ci");
+    run(sh, &Vec::from_iter(filters.iter().chain(&["--no-capture"]).map(OsString::from)))
 }
 
 /// A debug build reads the page from `collector/ui/dist`.

@@ -55,7 +55,7 @@ pub(crate) fn install(sh: &Shell) -> Result<()> {
 }
 
 /// There is no prebuilt `core` for BPF, so it is built from the standard library's source.
-fn install_rust_source(sh: &Shell) -> Result<()> {
+pub(crate) fn install_rust_source(sh: &Shell) -> Result<()> {
     let rustlib = sysroot(sh)?.join("lib/rustlib");
     if rustlib.join("src/rust/library/core").exists() {
         return Ok(());

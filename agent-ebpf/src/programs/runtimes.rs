@@ -19,8 +19,8 @@ use crate::walk;
 const FRAMES_IN_A_STAGE: usize = 28;
 /// One stage for all of Python's frames would be near the limit of an older verifier.
 pub const PYTHON_STAGES: usize = 2;
-/// Its index among x86-64's general registers.
-const R13: usize = 2;
+/// The index among the general registers of HotSpot's `rbcp`, which is `r13` or `x22`.
+const NEXT_BYTECODE: usize = if matches!(ARCH, Arch::X86_64) { 2 } else { 7 };
 
 /// Notes which code the process's runtime claims, if it has one, and gives the first stage.
 #[inline(always)]
@@ -141,7 +141,7 @@ pub fn spills(scratch: &mut Scratch) -> Result<u32, End> {
 pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
     let settings: &hotspot::Settings = settings(scratch)?;
     let memory = UserMemory::of(scratch);
-    let r13 = scratch.header.general[R13];
+    let next_bytecode = scratch.header.general[NEXT_BYTECODE];
     let sites = &raw mut scratch.call_sites;
     let next = walk_claimed(
         scratch,
@@ -152,7 +152,7 @@ pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
                 return (None, Err(End::VirtualThread));
             }
             if settings.is_interpreted(at.pc) {
-                return settings.step_interpreted(ARCH, at, r13, memory);
+                return settings.step_interpreted(ARCH, at, next_bytecode, memory);
             }
             // SAFETY: it is in a map's value, and nothing else in the walk uses it.
             let Some(site) = (unsafe { (*sites).find(at, settings, memory) }) else {

@@ -97,14 +97,15 @@ pub fn step(
             if at.fp.wrapping_sub(at.sp) > MAX_GUESSED_FRAME_BYTES || at.fp & 7 != 0 {
                 return Err(End::NoRule);
             }
-            return caller(arch, at, at.fp.wrapping_add(16), Saved(-2), Saved(-1), read);
+            let cfa = at.fp.wrapping_add(16);
+            return caller(arch, at, cfa, Saved(-2), Saved(-1), End::BadStack, read);
         }
         Rule::Realigned { base, slot_bytes, add_words, fp } => {
             let cfa = read(if base == Base::SP { at.sp } else { at.fp }, slot_bytes.into())?;
             let cfa = cfa.wrapping_add_signed(i64::from(add_words) * 8);
             // In this form the frame pointer is saved where it points.
             let fp = if base == Base::SP { fp } else { Saved::WHERE_IT_POINTS };
-            return caller(arch, at, cfa, fp, Saved(-1), read);
+            return caller(arch, at, cfa, fp, Saved(-1), End::BadStack, read);
         }
         Rule::Popped { .. } if at.kept != Kept::ALL => return Err(End::NoRule),
         Rule::Popped { register, offset_bytes } => {
@@ -142,10 +143,13 @@ pub fn step(
     } else {
         at.kept
     };
-    Ok(Registers { kept, ..caller(arch, at, cfa, fp, pc, read)? })
+    // musl's arm64 entry point clears both registers and jumps, so the next function saves zeros.
+    let can_be_first = matches!(arch, Arch::Arm64) && pc != Saved::NOT;
+    let at_zeros = if can_be_first { End::Whole } else { End::BadStack };
+    Ok(Registers { kept, ..caller(arch, at, cfa, fp, pc, at_zeros, read)? })
 }
 
-/// The registers that are saved in the frame at `cfa`.
+/// The registers that are saved in the frame at `cfa`. If both are 0, the walk ends with `at_zeros`.
 #[inline(always)]
 fn caller(
     arch: Arch,
@@ -153,6 +157,7 @@ fn caller(
     cfa: u64,
     fp: Saved,
     pc: Saved,
+    at_zeros: End,
     mut read: impl FnMut(u64, i64) -> Result<u64, End>,
 ) -> Result<Registers, End> {
     let fp = match fp {
@@ -162,6 +167,9 @@ fn caller(
     };
     let pc = if pc == Saved::NOT { at.lr } else { read(cfa, i64::from(pc.0) * 8)? };
     let pc = if matches!(arch, Arch::Arm64) { pc & ARM64_ADDRESS_MASK } else { pc };
+    if matches!(arch, Arch::Arm64) && pc | fp == 0 {
+        return Err(at_zeros);
+    }
     if pc == 0 || (pc == at.pc && cfa == at.sp) {
         return Err(End::BadStack);
     }

@@ -3,6 +3,8 @@
 pub(crate) mod changes;
 mod cpus;
 mod filter;
+#[cfg(test)]
+mod old_verifier;
 mod phase;
 #[cfg(test)]
 mod portability;

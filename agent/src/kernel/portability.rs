@@ -1,4 +1,6 @@
-//! Checks the objects for the systems that no test can boot: Linux 5.15, and arm64.
+//! Checks the objects for the systems that CI does not boot: Linux 5.15, and arm64.
+
+use std::path::{Path, PathBuf};
 
 use aya_obj::Object;
 use aya_obj::generated::bpf_func_id::{self as id};
@@ -48,12 +50,15 @@ const MAP_KINDS: &[kind] = &[
 /// `RDONLY_PROG`, `MMAPABLE` and `INNER_MAP`. Until 6.1 a perf event program needs preallocated maps.
 const MAP_FLAGS: u32 = 1 << 7 | 1 << 10 | 1 << 12;
 
-fn path(architecture: &str) -> String {
-    format!("{}/../agent-ebpf/objects/{architecture}.o", env!("CARGO_MANIFEST_DIR"))
+pub(super) const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+
+pub(super) fn path(architecture: &str) -> PathBuf {
+    let objects = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("agent-ebpf/objects");
+    objects.join(architecture).with_extension("o")
 }
 
 fn objects() -> [Object; 2] {
-    ["x86_64", "aarch64"].map(|name| Object::parse(&std::fs::read(path(name)).unwrap()).unwrap())
+    ARCHITECTURES.map(|name| Object::parse(&std::fs::read(path(name)).unwrap()).unwrap())
 }
 
 /// Every call is to a helper that 5.15 has, and no instruction is a later one.

@@ -3,11 +3,13 @@
 //! A tail call cannot change a program's type, and aya loads each program as its section says.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::os::fd::{AsFd as _, AsRawFd as _, OwnedFd};
 
 use aya::Ebpf;
 use aya::maps::{Map, MapData, MapError};
 use aya_obj::Object;
+use aya_obj::generated::bpf_insn;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use pilotlight_agent_ebpf::maps::{COUNT_STAGE, GOROUTINE_STAGE, UNWIND_STAGE};
 
@@ -48,7 +50,14 @@ pub(super) struct Retyped {
 impl Retyped {
     /// The programs get their own stages and scratch, and the maps in `own` with so many entries.
     pub(super) fn new(shared: &SharedMaps, own: &[(&'static str, u32)]) -> Result<Self, Error> {
-        let mut object = Object::parse(pilotlight_agent_ebpf::object()).map_err(Error::load)?;
+        Self::of(Object::parse(pilotlight_agent_ebpf::object()).map_err(Error::load)?, shared, own)
+    }
+
+    pub(super) fn of(
+        mut object: Object,
+        shared: &SharedMaps,
+        own: &[(&'static str, u32)],
+    ) -> Result<Self, Error> {
         let definitions = std::mem::take(&mut object.maps);
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| Error::load(error))? as u32;
         let create = |&(name, entries): &(&'static str, u32)| {
@@ -80,10 +89,29 @@ impl Retyped {
     }
 
     pub(super) fn load(&self, name: &str, kind: ProgramKind) -> Result<OwnedFd, Error> {
+        let (code, license) = self.code(name)?;
+        syscalls::load(name, kind, code, license).map_err(Error::load)
+    }
+
+    /// How many instructions the verifier follows in a program.
+    #[cfg(test)]
+    pub(super) fn verified_instructions(
+        &self,
+        name: &str,
+        kind: ProgramKind,
+    ) -> Result<u32, Error> {
+        const STATISTICS: u32 = 4;
+        let (code, license) = self.code(name)?;
+        let (loaded, log) = syscalls::load_with_log(name, kind, code, license, STATISTICS);
+        let count = log.split_once("processed ").and_then(|(_, rest)| rest.split(' ').next());
+        loaded.ok().and(count.and_then(|count| count.parse().ok())).ok_or(Error::Load(log))
+    }
+
+    /// A program's instructions and licence.
+    fn code(&self, name: &str) -> Result<(&[bpf_insn], &CStr), Error> {
         let program = self.object.programs.get(name).ok_or_else(|| missing(name))?;
         let function = self.object.functions.get(&program.function_key());
-        let code = &function.ok_or_else(|| missing(name))?.instructions;
-        syscalls::load(name, kind, code, &program.license).map_err(Error::load)
+        Ok((&function.ok_or_else(|| missing(name))?.instructions, &program.license))
     }
 
     /// Loads the stages for native code. A walk that comes to any other ends in `last`.

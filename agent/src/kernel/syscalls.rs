@@ -115,6 +115,9 @@ pub(super) enum ProgramKind {
     Uprobes,
     Kprobe,
     RawTracepoint,
+    /// The agent leaves these to aya.
+    #[cfg(test)]
+    PerfEvent,
     /// With the kernel's function that says what it is run for, by its ID in BTF.
     Iterator(u32),
 }
@@ -126,6 +129,20 @@ pub(super) fn load(
     code: &[bpf_insn],
     license: &CStr,
 ) -> io::Result<OwnedFd> {
+    load_with_log(name, kind, code, license, 0).0.map_err(|error| {
+        let (_, log) = load_with_log(name, kind, code, license, 1);
+        io::Error::new(error.kind(), format!("{log}{name}: {error}"))
+    })
+}
+
+/// The same, with the verifier's log at a level. At level 0 there is none.
+pub(super) fn load_with_log(
+    name: &str,
+    kind: ProgramKind,
+    code: &[bpf_insn],
+    license: &CStr,
+    log_level: u32,
+) -> (io::Result<OwnedFd>, String) {
     const BPF_PROG_LOAD: libc::c_int = 5;
     const LOG_BYTES: usize = 16 << 20;
     #[repr(C)]
@@ -148,13 +165,21 @@ pub(super) fn load(
         ProgramKind::Uprobes => (BPF_PROG_TYPE_KPROBE, BPF_TRACE_UPROBE_MULTI, 0),
         ProgramKind::Kprobe => (BPF_PROG_TYPE_KPROBE, 0, 0),
         ProgramKind::RawTracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0),
+        #[cfg(test)]
+        ProgramKind::PerfEvent => {
+            (aya_obj::generated::bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, 0, 0)
+        }
         ProgramKind::Iterator(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_ITER, id),
     };
+    let mut log = vec![0_u8; if log_level == 0 { 0 } else { LOG_BYTES }];
     let mut attr = Attr {
         kind: kind as u32,
         count: code.len() as u32,
         code: code.as_ptr() as u64,
         license: license.as_ptr() as u64,
+        log_level,
+        log_bytes: log.len() as u32,
+        log: if log.is_empty() { 0 } else { log.as_mut_ptr() as u64 },
         attach_type: [0, attach_type],
         attach_to,
         ..Attr::default()
@@ -162,20 +187,8 @@ pub(super) fn load(
     attr.name.iter_mut().zip(name.bytes()).take(15).for_each(|(to, from)| *to = from);
     // SAFETY: `attr` is the start of `bpf_attr` for this command, `code` has `count` items, and `log`
     // has `log_bytes`.
-    let load = |attr: &Attr| unsafe {
-        owned(libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, attr, size_of::<Attr>()))
-    };
-    load(&attr).map_err(|error| {
-        let mut log = vec![0_u8; LOG_BYTES];
-        drop(load(&Attr {
-            log_level: 1,
-            log_bytes: LOG_BYTES as u32,
-            log: log.as_mut_ptr() as u64,
-            ..attr
-        }));
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        io::Error::new(error.kind(), format!("{log}{name}: {error}"))
-    })
+    let fd = unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, &attr, size_of::<Attr>()) };
+    (owned(fd), CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into_owned())
 }
 
 /// Runs `program` at a tracepoint, until the link is closed.

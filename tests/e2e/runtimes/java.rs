@@ -11,6 +11,15 @@ use crate::recorded::BINARY;
 
 const RELEASES: [u32; 8] = [11, 17, 20, 21, 22, 23, 24, 25];
 
+pub fn build_workloads() {
+    for release in versions(&RELEASES).into_iter().chain([21]) {
+        jdk(release).unwrap();
+    }
+    for name in ["Cases", "Digest", "Inlined", "Spills", "Split", "Virtual"] {
+        classes_of(name).unwrap();
+    }
+}
+
 /// The workload's own methods are named in a container.
 #[test]
 fn split_is_named() {

@@ -4,19 +4,33 @@ mod java;
 mod node;
 mod python;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use jiff::Timestamp;
 use pilotlight_profile::{Frame, read};
 use pilotlight_rig::workloads::{compile_c, sources};
-use pilotlight_rig::{Container, wait_for, wait_until};
+use pilotlight_rig::{Container, arm64, wait_for, wait_until};
 
 use crate::cluster::Cluster;
-use crate::recorded::{BINARY, Recorded};
+use crate::recorded::{BINARY, Recorded, frequency, is_emulated};
+
+/// The versions that the emulated arm64 machine has.
+const ON_ARM64: [&str; 5] = ["python=3.9", "python=3.14", "17", "25", "nodejs=20"];
+
+/// Builds and installs what these tests run, so that `arm64` can run them with no compiler.
+pub fn build_workloads() {
+    java::build_workloads();
+    node::build_workloads();
+    python::build_workloads();
+    perf_map();
+}
 
 /// The oldest and the newest or, with `PILOTLIGHT_TEST_ALL_VERSIONS`, all.
-fn versions<T: Copy>(all: &[T]) -> Vec<T> {
+fn versions<T: Copy + ToString>(all: &[T]) -> Vec<T> {
+    if is_emulated() || arm64::tests().is_some() {
+        return all.iter().copied().filter(|it| ON_ARM64.contains(&&*it.to_string())).collect();
+    }
     let every = std::env::var_os("PILOTLIGHT_TEST_ALL_VERSIONS").is_some();
     if every { all.to_vec() } else { vec![all[0], all[all.len() - 1]] }
 }
@@ -29,7 +43,8 @@ struct Site {
 impl Site {
     fn start() -> Self {
         let cluster = Cluster::start();
-        Self { _agent: cluster.agent(&["--frequency", "499", "--interval", "1s"]), cluster }
+        let frequency = frequency().to_string();
+        Self { _agent: cluster.agent(&["--frequency", &frequency, "--interval", "1s"]), cluster }
     }
 
     /// Runs a program of the host in a container, which sees `mounts` and the host's libraries.
@@ -93,7 +108,7 @@ impl Site {
 fn record(program: &Command, spell: impl Fn(&Frame<'_>) -> String) -> Recorded {
     let mut recorder = Command::new(BINARY);
     recorder
-        .args(["record", "--format=pprof", "--frequency=499", "--"])
+        .args(["record", "--format=pprof", "--frequency", &frequency().to_string(), "--"])
         .env_remove("DEBUGINFOD_URLS");
     recorder.arg(program.get_program()).args(program.get_args()).stdin(Stdio::null());
     let output = recorder
@@ -162,11 +177,14 @@ fn perf_map_names_code_in_a_memfd() {
     assert_named_by_perf_map(&["memfd"]);
 }
 
+fn perf_map() -> PathBuf {
+    compile_c("perf_map", "perf_map.c", &["-O2"]).unwrap()
+}
+
 fn assert_named_by_perf_map(arguments: &[&str]) {
     let site = Site::start();
-    let program = compile_c("perf_map", "perf_map.c", &["-O2"]).unwrap();
     let spec = site.cluster.node.container("jit").flag("--mount=type=tmpfs,dst=/tmp");
-    let container = spec.run(program, arguments).unwrap();
+    let container = spec.run(perf_map(), arguments).unwrap();
     let rounds = |stacks: &Recorded| {
         (0..50)
             .filter(|it| stacks.with(&format!(";main;compiled in round {it};")).total() > 0)

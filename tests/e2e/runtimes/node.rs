@@ -9,6 +9,12 @@ use super::{Site, assert_in_order, record, versions};
 
 const PACKAGES: [&str; 5] = ["nodejs=20", "nodejs=22", "nodejs=24", "nodejs=25", "nodejs=26"];
 
+pub fn build_workloads() {
+    for package in versions(&PACKAGES) {
+        conda::prefix(package).unwrap();
+    }
+}
+
 /// The workload's own functions are named in a container.
 #[test]
 fn split_is_named() {

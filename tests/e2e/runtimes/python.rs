@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use pilotlight_rig::workloads::{compile_c, sources};
-use pilotlight_rig::{conda, output_of, wait_until};
+use pilotlight_rig::{conda, wait_until};
 
 use super::{Site, assert_each_start_is_named, assert_in_order, record, versions};
 use crate::recorded::{Recorded, Running, recorder};
@@ -26,13 +26,30 @@ fn python(package: &str) -> PathBuf {
 
 /// `cases.py`, with the extension built for that Python.
 fn cases(python: &Path) -> Command {
-    let ask = ["-c", "import sysconfig; print(sysconfig.get_path('include'), end='')"];
-    let headers = format!("-I{}", output_of(Command::new(python).args(ask)).unwrap().trim());
+    let include = std::fs::read_dir(python.ancestors().nth(2).unwrap().join("include")).unwrap();
+    let headers =
+        include.map(|entry| entry.unwrap().path()).find(|it| it.join("Python.h").exists());
+    let headers = format!("-I{}", headers.unwrap().display());
     let extension =
         compile_c("extension.so", "extension.c", &["-O2", "-shared", "-fPIC", &headers]).unwrap();
     let mut command = Command::new(python);
     command.arg(sources().join("cases.py")).env("PYTHONPATH", extension.parent().unwrap());
     command
+}
+
+/// A program that embeds the shared library, as the official images' `python` does.
+fn embedder() -> PathBuf {
+    let prefix = conda::prefix(PACKAGES[0]).unwrap();
+    let library = prefix.join("lib/libpython3.9.so");
+    let flags = [library.to_str().unwrap(), &format!("-Wl,-rpath,{}/lib", prefix.display())];
+    compile_c("embedder", "embedder.c", &flags).unwrap()
+}
+
+pub fn build_workloads() {
+    for package in versions(&PACKAGES) {
+        cases(&python(package));
+    }
+    embedder();
 }
 
 /// The workload's own functions are named in a container, in each version and kind of build.
@@ -49,11 +66,8 @@ fn split_is_named() {
         str::to_owned,
     );
 
-    // A program that embeds the shared library, as the official images' `python` does.
     let prefix = conda::prefix(PACKAGES[0]).unwrap();
-    let library = prefix.join("lib/libpython3.9.so");
-    let flags = [library.to_str().unwrap(), &format!("-Wl,-rpath,{}/lib", prefix.display())];
-    let embedder = compile_c("embedder", "embedder.c", &flags).unwrap();
+    let embedder = embedder();
     let home = PathBuf::from(format!("PYTHONHOME={}", prefix.display()));
     let arguments = [&[embedder.to_str().unwrap()], &arguments[..]].concat();
     let mounts = [&prefix, embedder.parent().unwrap()];

@@ -7,7 +7,15 @@ use anyhow::{Context, Result};
 
 /// `target/rig`, found from the running test or xtask.
 pub(crate) fn root() -> Result<PathBuf> {
-    let program = std::env::current_exe()?;
+    root_of(&std::env::current_exe()?)
+}
+
+/// The cache of the tests that run the workloads: these, or those that were built for arm64.
+pub(crate) fn workloads_root() -> Result<PathBuf> {
+    crate::arm64::tests().map_or_else(root, |tests| root_of(&tests))
+}
+
+fn root_of(program: &Path) -> Result<PathBuf> {
     let mut ancestors = program.ancestors();
     let profile = ancestors.find(|path| path.ends_with("release") || path.ends_with("debug"));
     let profile =
@@ -22,7 +30,23 @@ pub(crate) fn entry(
     version: &str,
     fill: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    let directory = root()?.join(name);
+    entry_at(root()?.join(name), version, fill)
+}
+
+/// The same for a workload or its runtime, in [`workloads_root`].
+pub(crate) fn workload_entry(
+    name: &str,
+    version: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    entry_at(workloads_root()?.join(name), version, fill)
+}
+
+fn entry_at(
+    directory: PathBuf,
+    version: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     fs::create_dir_all(&directory)?;
     let lock = File::open(&directory)?;
     lock.lock()?;

@@ -6,11 +6,25 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::{cache, output_of};
+use crate::{arm64, cache, output_of};
 
 /// The prefix that holds a package, such as `python=3.9`, and what it needs.
 pub fn prefix(package: &str) -> Result<PathBuf> {
-    install(&package.replace('=', "-"), "1", package, |prefix| create(prefix, &[package]))
+    let name = package.replace('=', "-");
+    if arm64::tests().is_some() {
+        let arguments = ["--platform=linux-aarch64", "--no-pyc", package];
+        return install_for_arm64(&name, |prefix| create(prefix, &arguments));
+    }
+    install(&name, "1", package, |prefix| create(prefix, &[package]))
+}
+
+/// The prefix that the tests on arm64 take for version 1 of the entry `name`.
+pub(crate) fn install_for_arm64(
+    name: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let fill = |directory: &Path| replace_prefix(directory, name, fill);
+    Ok(cache::workload_entry(name, "1", fill)?.join("prefix"))
 }
 
 /// The prefix in the cache's entry `name`, which `fill` makes anew for each `version`.
@@ -20,13 +34,19 @@ pub(crate) fn install(
     what: &str,
     fill: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    let directory = cache::entry(name, version, |directory| {
-        let prefix = directory.join("prefix");
-        eprintln!("installing {what} in {}", prefix.display());
-        _ = fs::remove_dir_all(&prefix);
-        fill(&prefix)
-    })?;
-    Ok(directory.join("prefix"))
+    let fill = |directory: &Path| replace_prefix(directory, what, fill);
+    Ok(cache::entry(name, version, fill)?.join("prefix"))
+}
+
+fn replace_prefix(
+    directory: &Path,
+    what: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    let prefix = directory.join("prefix");
+    eprintln!("installing {what} in {}", prefix.display());
+    _ = fs::remove_dir_all(&prefix);
+    fill(&prefix)
 }
 
 /// `arguments` are packages, and any flags of `micromamba create`.

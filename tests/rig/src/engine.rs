@@ -10,9 +10,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::debian::Archive;
 use crate::process::signal;
 use crate::tree::Tree;
-use crate::{Containerd, cache, image, kernel, output_of, wait_until};
+use crate::{Containerd, cache, image, output_of, wait_until};
 
 /// Hides what both would otherwise change on the machine. `$0` is the node's directory.
 const PRIVATE_FILES: &str = r#"mkdir -p /etc/docker /var/lib/containers "$0/containers"
@@ -141,9 +142,9 @@ impl<'a> Engine<'a> {
 /// The `usr` of the distribution's Docker. Installed, it would displace the machine's own.
 fn unpacked_docker() -> Result<PathBuf> {
     let directory = cache::entry("docker", "docker.io", |directory| {
-        kernel::unpack("docker.io", directory, "./usr/*bin/*")?;
+        Archive::OWN.unpack("docker.io", directory, &["./usr/*bin/*"])?;
         if !directory.join("usr/bin/docker").exists() {
-            kernel::unpack("docker-cli", directory, "./usr/bin/*")?;
+            Archive::OWN.unpack("docker-cli", directory, &["./usr/bin/*"])?;
         }
         Ok(())
     })?;

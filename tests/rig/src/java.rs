@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::tree::libraries_of;
-use crate::{cache, conda, output_of, workloads};
+use crate::{arm64, cache, conda, output_of, workloads};
 
 /// The JDKs that tests use.
 pub const JDKS: [u32; 3] = [17, 21, 25];
@@ -31,8 +31,17 @@ fn architecture(arm: &'static str) -> &'static str {
     if cfg!(target_arch = "aarch64") { arm } else { "x64" }
 }
 
-/// A JDK's home. It comes from conda-forge where there is `micromamba`, and else from Adoptium.
+/// The home of a JDK that runs workloads.
 pub fn jdk(release: u32) -> Result<PathBuf> {
+    if arm64::tests().is_none() {
+        return own_jdk(release);
+    }
+    let install = |prefix: &Path| arm64::install_java(release, prefix);
+    Ok(conda::install_for_arm64(&format!("jdk-{release}"), install)?.join("lib/jvm"))
+}
+
+/// One for this machine. It comes from conda-forge where there is `micromamba`, and else from Adoptium.
+fn own_jdk(release: u32) -> Result<PathBuf> {
     let name = format!("jdk-{release}");
     let prefix = conda::install(&name, "1", &name, |prefix| {
         if conda::has_micromamba() {
@@ -78,11 +87,11 @@ pub fn classes() -> Result<PathBuf> {
 /// The same for any program in `tests/workloads`. They run on JDK 11 and later.
 pub fn classes_of(name: &str) -> Result<PathBuf> {
     let source = workloads::sources().join(name).with_extension("java");
-    let javac = jdk(JDKS[0])?.join("bin/javac");
-    cache::entry(
+    cache::workload_entry(
         &format!("workloads/{}", name.to_lowercase()),
         &fs::read_to_string(&source)?,
         |directory| {
+            let javac = own_jdk(JDKS[0])?.join("bin/javac");
             output_of(
                 Command::new(javac).args(["--release", "11", "-d"]).arg(directory).arg(&source),
             )

@@ -1,11 +1,12 @@
-//! Kernel packages of the distribution, unpacked in the cache and never installed.
+//! Kernels for virtual machines, and headers for bcc.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
+use crate::debian::Archive;
 use crate::{cache, output_of};
 
 /// Debian 12's Linux 6.1 or, on a distribution without it, that distribution's own kernel.
@@ -15,22 +16,59 @@ const IMAGES: [&str; 3] = [
     r"^linux-image-[0-9].*-generic$",
 ];
 
-/// The kernel that virtual machines boot. Its file's name ends in its release.
-pub fn image() -> Result<PathBuf> {
-    let directory = cache::entry("kernel", IMAGES[0], |directory| {
-        unpack(&newest(&IMAGES)?, directory, "./boot/vmlinuz-*")
-    })?;
-    let file = fs::read_dir(directory.join("boot"))?.next();
-    Ok(file.context("the kernel's package holds no image")??.path())
+/// A kernel that virtual machines boot. All but the last are for x86-64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linux {
+    /// Debian 11's. It is older than any that the agent runs on.
+    V5_10,
+    V6_1,
+    /// Debian 13's.
+    V6_12,
+    V6_1OnArm64,
+}
+
+/// The kernel's image. Its file's name ends in its release.
+pub fn image(linux: Linux) -> Result<PathBuf> {
+    only_file_in(&unpacked(linux)?.join("boot"))
+}
+
+/// The module of overlayfs, which containerd needs. Only arm64's is unpacked.
+pub(crate) fn overlay_module(linux: Linux) -> Result<PathBuf> {
+    let modules = only_file_in(&unpacked(linux)?.join("lib/modules"))?;
+    Ok(modules.join("kernel/fs/overlayfs/overlay.ko"))
+}
+
+fn unpacked(linux: Linux) -> Result<PathBuf> {
+    const IMAGE: &str = "./boot/vmlinuz-*";
+    let (release, architecture, files) = match linux {
+        Linux::V5_10 => ("bullseye", "amd64", &[IMAGE][..]),
+        Linux::V6_1 => {
+            return cache::entry("kernel", IMAGES[0], |directory| {
+                Archive::OWN.unpack(&Archive::OWN.newest(&IMAGES)?, directory, &[IMAGE])
+            });
+        }
+        Linux::V6_12 => ("trixie", "amd64", &[IMAGE][..]),
+        Linux::V6_1OnArm64 => ("bookworm", "arm64", &[IMAGE, "*/overlay.ko"][..]),
+    };
+    cache::entry(&format!("kernel-{release}-{architecture}"), "1", |directory| {
+        let archive = Archive::of(release, architecture)?;
+        let package = archive.newest(&[&format!("^linux-image-[0-9].*-cloud-{architecture}$")])?;
+        archive.unpack(&package, directory, files)
+    })
+}
+
+fn only_file_in(directory: &Path) -> Result<PathBuf> {
+    let file = fs::read_dir(directory)?.next();
+    Ok(file.with_context(|| format!("{} is empty", directory.display()))??.path())
 }
 
 /// Debian's 6.1 headers as one tree, for bcc to compile against where the running kernel has none.
 pub fn headers() -> Result<PathBuf> {
     let pattern = r"^linux-headers-6\.1\.0-[0-9]+-amd64$";
     let directory = cache::entry("kernel-headers", pattern, |directory| {
-        let generated = newest(&[pattern])?;
+        let generated = Archive::OWN.newest(&[pattern])?;
         for package in [generated.replace("amd64", "common"), generated] {
-            unpack(&package, directory, "./usr/src/*")?;
+            Archive::OWN.unpack(&package, directory, &["./usr/src/*"])?;
             let tree = directory.join("usr/src").join(package).join(".");
             output_of(Command::new("cp").arg("-a").arg(tree).arg(directory.join("tree")))?;
         }
@@ -47,26 +85,4 @@ pub fn give_headers_to(bcc: &mut Command) -> Result<()> {
         bcc.env("BCC_KERNEL_SOURCE", headers()?);
     }
     Ok(())
-}
-
-/// The newest package of the first pattern that matches any.
-fn newest(patterns: &[&str]) -> Result<String> {
-    for pattern in patterns {
-        let found = output_of(Command::new("apt-cache").args(["search", "--names-only", pattern]))?;
-        let numbers = |name: &&str| -> Vec<u32> {
-            name.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok()).collect()
-        };
-        let names = found.lines().filter_map(|line| line.split(' ').next());
-        if let Some(name) = names.max_by_key(numbers) {
-            return Ok(name.to_owned());
-        }
-    }
-    bail!("apt knows no package like {} (run apt-get update)", patterns.join(" or "))
-}
-
-pub(crate) fn unpack(package: &str, directory: &Path, files: &str) -> Result<()> {
-    let script = r#"apt-get -qq download "$0" &&
-        dpkg-deb --fsys-tarfile "$0"_*.deb | tar -x --wildcards "$1" && rm "$0"_*.deb"#;
-    let mut shell = Command::new("sh");
-    output_of(shell.args(["-c", script, package, files]).current_dir(directory)).map(drop)
 }

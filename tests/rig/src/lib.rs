@@ -1,6 +1,7 @@
 //! Real containerd, Kubernetes, PostgreSQL, S3 and QEMU machines for tests and benchmarks.
 
 mod agent;
+pub mod arm64;
 mod cache;
 mod cgroup;
 mod collector;
@@ -8,6 +9,7 @@ pub mod conda;
 mod container;
 mod containerd;
 pub mod ddtrace;
+mod debian;
 mod engine;
 mod git;
 mod http;

@@ -1,4 +1,4 @@
-//! A virtual machine with Linux 6.1 and cgroup v2 only, for tests that need another kernel or
+//! A virtual machine with cgroup v2 only, for tests that need another kernel or
 //! change the whole machine.
 
 use std::fs;
@@ -10,8 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+use crate::kernel::{self, Linux};
 use crate::tree::Tree;
-use crate::{cache, kernel, output_of, workloads};
+use crate::{cache, output_of, workloads};
 
 /// The initial root cannot be pivoted or unmounted, so a mount of it takes its place.
 const INIT: &str = "#!/bin/sh
@@ -39,6 +40,7 @@ reboot -f
 #[must_use]
 pub struct Vm {
     files: Vec<PathBuf>,
+    kernel: Linux,
     kernel_arguments: String,
     timeout: Duration,
 }
@@ -56,7 +58,12 @@ pub struct VmOutput {
 impl Default for Vm {
     fn default() -> Self {
         let kernel_arguments = "console=ttyS0 quiet panic=-1 cgroup_no_v1=all".to_owned();
-        Self { files: Vec::new(), kernel_arguments, timeout: Duration::from_secs(600) }
+        Self {
+            files: Vec::new(),
+            kernel: Linux::V6_1,
+            kernel_arguments,
+            timeout: Duration::from_secs(600),
+        }
     }
 }
 
@@ -70,6 +77,11 @@ impl Vm {
     /// Adds every workload built so far, so that asking for one again needs no compiler.
     pub fn built_workloads(self) -> Result<Self> {
         Ok(self.file(workloads::sources()).file(cache::root()?.join("workloads")))
+    }
+
+    /// Boots this kernel, in place of Linux 6.1.
+    pub fn kernel(self, kernel: Linux) -> Self {
+        Self { kernel, ..self }
     }
 
     /// Adds to the kernel's command line: `maxcpus=1` boots with the second CPU offline.
@@ -93,17 +105,16 @@ impl Vm {
         qemu.args(["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3G"]);
         qemu.args(["-nodefaults", "-display", "none", "-nic", "none", "-no-reboot"]);
         qemu.args(["-serial", "file:console", "-serial", "file:output", "-initrd", "initramfs"]);
-        qemu.arg("-kernel").arg(kernel::image()?).args(["-append", &self.kernel_arguments]);
+        qemu.arg("-kernel")
+            .arg(kernel::image(self.kernel)?)
+            .args(["-append", &self.kernel_arguments]);
         let ended = output_of(&mut qemu);
 
         let [console, output] = ["console", "output"].map(|name| {
             let bytes = fs::read(directory.path().join(name)).unwrap_or_default();
             String::from_utf8_lossy(&bytes).into_owned()
         });
-        let code = ended.and_then(|_| {
-            let status = console.split_once("exit status of the command: ");
-            status.and_then(|(_, rest)| rest.lines().next()?.parse().ok()).context("it crashed")
-        });
+        let code = ended.and_then(|_| exit_status(&console).context("it crashed"));
         let code =
             code.with_context(|| format!("the machine did not finish:\n{console}\n{output}"))?;
         Ok(VmOutput { code, output, console })
@@ -114,15 +125,22 @@ impl Vm {
         let files = self.files.iter().map(PathBuf::as_path);
         files.chain(program.is_absolute().then_some(program)).try_for_each(|f| tree.add(f))?;
         let program = program.to_string_lossy();
-        let words = [&*program].into_iter().chain(arguments.iter().copied());
-        let quoted: Vec<_> =
-            words.map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
-        for (name, script) in [("init", INIT), ("boot.sh", BOOT), ("command.sh", &quoted.join(" "))]
-        {
+        let command = shell_line(&[&[&*program], arguments].concat());
+        for (name, script) in [("init", INIT), ("boot.sh", BOOT), ("command.sh", &command)] {
             fs::write(tree.root().join(name), script)?;
             fs::set_permissions(tree.root().join(name), fs::Permissions::from_mode(0o755))?;
         }
         let archive = "find . | cpio --create --quiet --format=newc >../initramfs";
         output_of(Command::new("sh").args(["-c", archive]).current_dir(tree.root())).map(drop)
     }
+}
+
+/// The command's exit code, from what a machine wrote to its console.
+pub(crate) fn exit_status(console: &str) -> Option<i32> {
+    console.split_once("exit status of the command: ")?.1.lines().next()?.parse().ok()
+}
+
+pub(crate) fn shell_line(words: &[&str]) -> String {
+    let quoted = words.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''")));
+    Vec::from_iter(quoted).join(" ")
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{cache, output_of};
+use crate::{arm64, cache, output_of};
 
 /// A program with a known profile, which runs for as many seconds as its argument says. All but
 /// [`Deep`](Self::Deep) spend 75% of their time in `heavy` and 25% in `light`, under `outer`.
@@ -90,7 +90,6 @@ pub fn compile_c(name: &str, source: &str, flags: &[&str]) -> Result<PathBuf> {
 /// those files and the headers and linker scripts beside them last changed. The result is shared:
 /// copy it before deleting or changing it.
 pub fn build(name: &str, compiler: &[&str], files: &[&str], flags: &[&str]) -> Result<PathBuf> {
-    let (program, arguments) = compiler.split_first().context("no compiler was given")?;
     let mut inputs: Vec<_> = files.iter().map(|file| sources().join(file)).collect();
     for entry in fs::read_dir(sources())? {
         let path = entry?.path();
@@ -101,7 +100,12 @@ pub fn build(name: &str, compiler: &[&str], files: &[&str], flags: &[&str]) -> R
     let contents = inputs.iter().map(read).collect::<Result<Vec<_>>>()?;
 
     let entry = format!("workloads/{name}-{}", digest((compiler, files, flags)));
-    let directory = cache::entry(&entry, &digest(contents), |directory| {
+    let directory = cache::workload_entry(&entry, &digest(contents), |directory| {
+        let words = match arm64::tests() {
+            Some(_) => arm64::cross_compiler(compiler)?,
+            None => compiler.iter().copied().map(str::to_owned).collect(),
+        };
+        let (program, arguments) = words.split_first().context("no compiler was given")?;
         let mut command = Command::new(program);
         command.current_dir(sources()).args(arguments).arg("-o").arg(directory.join(name));
         output_of(command.args(files).args(flags)).map(drop)

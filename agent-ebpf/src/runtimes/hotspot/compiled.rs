@@ -1,6 +1,6 @@
 //! Compiled methods and stubs: finds the blob of code at an address, and how much of a frame it has there.
 
-use super::{BLOB_HEADER_BYTES, Settings};
+use super::{BLOB_HEADER_BYTES, Settings, arm64};
 use crate::runtimes::{Fields, ReadMemory, Reference};
 use crate::unwind::{Arch, Base, End, Registers, Rule, Saved, step};
 
@@ -172,8 +172,7 @@ impl Settings {
         }
         match arch {
             Arch::X86_64 => x86_rule(memory.word(at.pc.wrapping_sub(1)), is_in_prologue, bytes),
-            Arch::Arm64 if is_in_prologue => Rule::Unknown,
-            Arch::Arm64 => frame(bytes, Saved(-2)),
+            Arch::Arm64 => arm64::rule(at.pc, is_in_prologue, bytes, memory),
         }
     }
 }
@@ -198,7 +197,9 @@ fn leave(
 ) -> Result<Registers, End> {
     let link = cfa.wrapping_sub(16);
     let [fp, pc] = memory.stack(link).unwrap_or_default();
-    step(arch, rule, at, |_| 0, |address| Some(if address == link { fp } else { pc }))
+    // No Java frame is the first of its stack, so a return address of 0 is a wrong one.
+    let saved = |address| if address == link { Some(fp) } else { (pc != 0).then_some(pc) };
+    step(arch, rule, at, |_| 0, saved)
 }
 
 #[inline(always)]
@@ -210,9 +211,7 @@ pub(super) fn frame(offset_bytes: i32, fp: Saved) -> Rule {
 fn on_entry(arch: Arch) -> Rule {
     match arch {
         Arch::X86_64 => frame(8, Saved::NOT),
-        Arch::Arm64 => {
-            Rule::Frame { base: Base::SP, offset_bytes: 0, fp: Saved::NOT, pc: Saved::NOT }
-        }
+        Arch::Arm64 => arm64::unsaved(0),
     }
 }
 

@@ -1,6 +1,7 @@
 //! HotSpot's frames are on the native stack. Interpreted ones have frame pointers. The size of a
 //! compiled one is in the header of its code, which the code cache's map of segments leads to.
 
+mod arm64;
 mod compiled;
 mod frozen;
 mod spills;
@@ -17,6 +18,8 @@ const CALLERS_SP: u64 = 8;
 const METHOD: u64 = 24;
 const X86_64_POOL_CACHE: u64 = 48;
 const X86_64_BYTECODE: u64 = 64;
+const ARM64_POOL_CACHE: u64 = 56;
+const ARM64_BYTECODE: u64 = 72;
 /// In the position of an interpreted frame, whose address is that of a `Method`, beside the lower
 /// half of its bytecode's address.
 pub const INTERPRETED: u64 = 1 << 33;
@@ -68,19 +71,23 @@ pub struct Settings {
 impl Settings {
     /// The interpreted frame at `at`, unless it is half built, and its caller's registers.
     ///
-    /// `r13` is that register as the sample found it, where the interpreter keeps its next bytecode.
+    /// `next_bytecode` is the interpreter's register for that, as the sample found it.
     #[inline(always)]
     pub fn step_interpreted(
         &self,
         arch: Arch,
         at: &Registers,
-        r13: u64,
+        next_bytecode: u64,
         memory: impl ReadMemory,
     ) -> (Option<Reference>, Result<Registers, End>) {
-        let lowest = at.fp.wrapping_sub(X86_64_BYTECODE);
-        let slots: [u64; X86_64_BYTECODE as usize / 8 + 2] =
+        let (saved_bytecode, pool_cache) = match arch {
+            Arch::X86_64 => (X86_64_BYTECODE, X86_64_POOL_CACHE),
+            Arch::Arm64 => (ARM64_BYTECODE, ARM64_POOL_CACHE),
+        };
+        let lowest = at.fp.wrapping_sub(ARM64_BYTECODE);
+        let slots: [u64; ARM64_BYTECODE as usize / 8 + 2] =
             memory.stack(lowest).unwrap_or_default();
-        let slot = |below: u64| slots[(X86_64_BYTECODE - below) as usize / 8];
+        let slot = |below: u64| slots[(ARM64_BYTECODE - below) as usize / 8];
         let [.., callers_fp, callers_pc] = slots;
         let saved = |address: u64| Some(if address == at.fp { callers_fp } else { callers_pc });
         // A compiled caller's frame is measured from before its arguments were laid out anew.
@@ -89,13 +96,9 @@ impl Settings {
         if caller.is_err() || at.fp.wrapping_sub(METHOD) < at.sp {
             return (None, caller);
         }
-        let bytecode = match arch {
-            Arch::X86_64 if at.returned == 0 => r13,
-            Arch::X86_64 => slot(X86_64_BYTECODE),
-            Arch::Arm64 => 0,
-        };
+        let is_at_call = at.returned != 0;
+        let bytecode = if is_at_call { slot(saved_bytecode) } else { next_bytecode };
         // Until a class is unloaded, these are those of one method. Redefining changes the cache.
-        let is_at_call = matches!(arch, Arch::X86_64) && at.returned != 0;
         let key = (is_at_call && self.unloaded_classes != 0).then(
             #[inline(always)]
             || {
@@ -105,7 +108,7 @@ impl Settings {
                     #[inline(always)]
                     || [memory.word(address)],
                 );
-                mix(mix(mix(mix(0, slot(METHOD)), slot(X86_64_POOL_CACHE)), bytecode), unloaded)
+                mix(mix(mix(mix(0, slot(METHOD)), slot(pool_cache)), bytecode), unloaded)
             },
         );
         let check = memory.kept(

@@ -1,5 +1,6 @@
 //! Reads executable files. They come from containers, so this runs only in the reader processes.
 
+mod arm64;
 mod exports;
 pub(crate) mod go;
 pub(crate) mod go_build;
@@ -18,6 +19,8 @@ use object::{
 use pilotlight_agent_ebpf::unwind::Arch;
 use rustix::mm::{Advice, madvise};
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::arm64::arm64_address;
 
 pub(crate) type Slice<'a> = EndianSlice<'a, gimli::LittleEndian>;
 

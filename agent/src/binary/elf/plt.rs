@@ -4,27 +4,26 @@
 use object::{Object as _, ObjectSymbol as _, ObjectSymbolTable as _, SymbolIndex};
 use pilotlight_agent_ebpf::unwind::Arch;
 
-use super::Elf;
+use super::{Elf, arm64_address};
 
 const SECTIONS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 const BND_PREFIX: &[u8] = b"\xf2";
 /// `jmp [rip + OFFSET]`.
 const JUMP: &[u8] = b"\xff\x25";
+const BTI_C: u32 = 0xd503_245f;
 
 impl<'a> Elf<'a> {
-    /// The function that an x86-64 entry is about to jump to, if `address` is in one.
+    /// The function that an entry is about to jump to, if `address` is in one.
     pub(crate) fn plt_target(&self, address: u64) -> Option<&'a str> {
-        let mut sections = SECTIONS.into_iter().filter(|_| self.arch == Arch::X86_64);
-        let code = sections.find_map(|name| {
+        let code = SECTIONS.into_iter().find_map(|name| {
             let (start, bytes) = self.section(name)?;
             bytes.get(address.checked_sub(start)? as usize..).filter(|code| !code.is_empty())
         })?;
-        let jump = code.strip_prefix(ENDBR64).unwrap_or(code);
-        let jump = jump.strip_prefix(BND_PREFIX).unwrap_or(jump);
-        let (offset, rest) = jump.strip_prefix(JUMP)?.split_first_chunk()?;
-        let next = address.checked_add((code.len() - rest.len()) as u64)?;
-        let slot = next.checked_add_signed(i32::from_le_bytes(*offset).into())?;
+        let slot = match self.arch {
+            Arch::X86_64 => x86_slot(code, address)?,
+            Arch::Arm64 => self.arm64_slot(address)?,
+        };
 
         // A relocation is an address, a symbol's index above a type, and an addend. The first
         // section is by far the shorter, and has most of the entries' slots.
@@ -36,4 +35,21 @@ impl<'a> Elf<'a> {
         let symbol = self.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
         symbol.name().ok().filter(|name| !name.is_empty())
     }
+
+    /// An entry is `[bti c;] adrp x16; ldr x17; add x16; [autia1716;] br x17`.
+    fn arm64_slot(&self, address: u64) -> Option<u64> {
+        let first = if self.u32_at(address)? == BTI_C { address.checked_add(4)? } else { address };
+        (0..5)
+            .filter_map(|back| first.checked_sub(4 * back))
+            .find_map(|at| arm64_address([self.u32_at(at)?, self.u32_at(at.checked_add(4)?)?], at))
+    }
+}
+
+/// The address from which `code`, which is at `address`, takes its target.
+fn x86_slot(code: &[u8], address: u64) -> Option<u64> {
+    let jump = code.strip_prefix(ENDBR64).unwrap_or(code);
+    let jump = jump.strip_prefix(BND_PREFIX).unwrap_or(jump);
+    let (offset, rest) = jump.strip_prefix(JUMP)?.split_first_chunk()?;
+    let next = address.checked_add((code.len() - rest.len()) as u64)?;
+    next.checked_add_signed(i32::from_le_bytes(*offset).into())
 }

@@ -8,7 +8,7 @@ use object::{Object as _, SymbolIndex};
 use pilotlight_agent_ebpf::unwind::{Arch, Base, Rule, Saved};
 
 use super::rows::Rows;
-use super::{KeepsFramePointers, x86};
+use super::{KeepsFramePointers, arm64, x86};
 use crate::binary::elf::Elf;
 
 /// A shorter gap is padding, or a function too small to have a frame. It is not even read.
@@ -17,8 +17,6 @@ const MIN_GAP_BYTES: u64 = 16;
 const MAX_READ_BYTES: u64 = 32 << 20;
 /// A table that gives a shorter function no frame is believed.
 const MIN_CHECKED_BYTES: u64 = 256;
-/// The entry point's own code is a handful of instructions.
-const ENTRY_BYTES: u64 = 32;
 
 /// The `rt_sigreturn` system call, in each way that it is written.
 const X86_64_SIGRETURN: &[&[u8]] = &[b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
@@ -106,25 +104,16 @@ impl<'e, 'a> Gaps<'e, 'a> {
     fn read(&self, start: u64, code: &[u8]) -> BTreeMap<u64, Rule> {
         let end = start + code.len() as u64;
         let program_entry = Some(self.elf.file.entry()).filter(|at| (start..end).contains(at));
+        let starts = self.starts.get_or_init(|| self.elf.function_starts());
+        let inside = &starts[starts.partition_point(|&(at, _)| at < start)..];
+        // Names are read only here, as a large program has tens of megabytes of them.
+        let inside = inside.iter().take_while(|&&(at, _)| at < end);
+        let is_cold = |symbol| self.elf.is_cold_part(symbol);
+        let entered = inside.filter(|(_, symbol)| !symbol.is_some_and(is_cold));
+        let entries = Vec::from_iter(entered.map(|&(at, _)| at));
         let (mut rules, sigreturns) = match self.elf.arch {
-            Arch::X86_64 => {
-                let starts = self.starts.get_or_init(|| self.elf.function_starts());
-                let inside = &starts[starts.partition_point(|&(at, _)| at < start)..];
-                // Names are read only here, as a large program has tens of megabytes of them.
-                let inside = inside.iter().take_while(|&&(at, _)| at < end);
-                let is_cold = |symbol| self.elf.is_cold_part(symbol);
-                let entered = inside.filter(|(_, symbol)| !symbol.is_some_and(is_cold));
-                let entries = Vec::from_iter(entered.map(|&(at, _)| at));
-                (x86::rules(start, code, &entries, program_entry), X86_64_SIGRETURN)
-            }
-            Arch::Arm64 => {
-                // The arm64 ABI keeps frame pointers, so they are a fair guess.
-                let mut rules = BTreeMap::from([(start, Rule::FramePointer)]);
-                if let Some(at) = program_entry {
-                    overlay(&mut rules, at..(at + ENTRY_BYTES).min(end), Rule::Outermost);
-                }
-                (rules, ARM64_SIGRETURN)
-            }
+            Arch::X86_64 => (x86::rules(start, code, &entries, program_entry), X86_64_SIGRETURN),
+            Arch::Arm64 => (arm64::rules(start, code, &entries, program_entry), ARM64_SIGRETURN),
         };
         let find = |pattern| memchr::memmem::find_iter(code, pattern).map(|at| start + at as u64);
         for at in BOOST_TRAMPOLINES.into_iter().flat_map(find) {

@@ -1,6 +1,7 @@
 //! Builds a file's unwind table: from `.eh_frame`, from Go's own table, and for code that has
 //! neither, from its instructions.
 
+mod arm64;
 mod eh_frame;
 mod gaps;
 mod go;

@@ -195,6 +195,46 @@ fn rules_from_instructions_match_the_compilers() {
     }
 }
 
+/// So they are on arm64, for the frame's size and for where the return address is.
+#[test]
+fn arm64_rules_from_instructions_match_the_compilers() {
+    for path in ARM64_LIBRARIES {
+        let bytes = read(path);
+        let elf = Elf::parse(&bytes).unwrap();
+        let frames = elf.call_frames().unwrap();
+        let (mut right, mut unknown, mut wrong) = (0, 0, Vec::new());
+        let mut rules = None;
+        for_each_row(&frames, |entry, row| {
+            let CfaRule::RegisterAndOffset { register: AArch64::SP, offset } = *row.cfa() else {
+                return;
+            };
+            let (start, at) = (entry.initial_address(), row.start_address());
+            if at == start {
+                let code = &elf.bytes_from(start).unwrap()[..entry.len() as usize];
+                rules = (offset == 0).then(|| (start, arm64::rules(start, code, &[start], None)));
+            }
+            let Some((_, rules)) = rules.as_ref().filter(|rules| rules.0 == start) else { return };
+            let saved = match row.register(AArch64::X30) {
+                Some(RegisterRule::Offset(bytes)) => Saved::at(bytes).unwrap(),
+                _ => Saved::NOT,
+            };
+            match *rules.range(..=at).next_back().unwrap().1 {
+                // A compiler is late to say that a register is saved or restored, when both are true.
+                Rule::Frame { base: Base::SP, offset_bytes, pc, .. } => {
+                    let is_right = i64::from(offset_bytes) == offset
+                        && (pc == saved || pc == Saved::NOT || saved == Saved::NOT);
+                    if is_right { right += 1 } else { wrong.push(at) }
+                }
+                Rule::Unknown => unknown += 1,
+                _ => {}
+            }
+        });
+        let counts = format!("{path}: {right} right, {unknown} unknown, wrong at {wrong:x?}");
+        eprintln!("{counts}");
+        assert!(right > 1000 && unknown * 50 < right && wrong.len() * 200 < right, "{counts}");
+    }
+}
+
 /// Code that aligns its stack is measured from the register or the word that holds the old one.
 #[test]
 fn realigned_code_is_followed_through_its_copy() {
