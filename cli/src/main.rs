@@ -10,6 +10,8 @@ mod huge_pages;
 mod input;
 mod log_limit;
 mod logging;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod name_service;
 mod output;
 #[cfg(feature = "agent")]
 mod recorded_command;
@@ -85,6 +87,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if cfg!(target_feature = "crt-static") {
+        name_service::use_no_modules();
+    }
     commands::completions::answer_if_asked(Cli::command);
     let mut command = Cli::command();
     if flags::cluster::is_kubectl_plugin() {

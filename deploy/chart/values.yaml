@@ -1,6 +1,6 @@
 image:
-  # Where you pushed the image that `cargo xtask dist` made. The default is the name in its archive,
-  # which works on nodes that have imported it.
+  # A published chart names the published image here. In a clone, this is the name in the archive
+  # that `cargo xtask dist` makes, which works on nodes that have imported it.
   repository: localhost/pilotlight
   # Empty for the chart's version.
   tag: ""

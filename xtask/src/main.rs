@@ -1,6 +1,7 @@
 //! Set-up, builds, tests and benchmarks: `cargo xtask --help`.
 
 mod arm64;
+#[cfg(target_os = "linux")]
 mod bench;
 mod cluster;
 mod dist;
@@ -10,6 +11,7 @@ mod install;
 mod lint;
 mod manifest;
 mod python_layouts;
+mod release;
 mod run;
 mod test;
 mod toolchain;
@@ -64,13 +66,17 @@ enum Task {
     },
     /// Rewrite the agent's table of CPython's structs, from each version's headers
     PythonLayouts,
-    /// Make the release tarball and the container image
+    /// Make a tarball and a container image for this machine
     Dist(dist::Arguments),
+    /// Build, check and publish a release, as the GitHub workflow does
+    #[command(subcommand)]
+    Release(release::Step),
     /// Run a single-node Kubernetes until Enter is pressed, as root
     Cluster,
     /// Fuzz the parsers
     Fuzz(fuzz::Arguments),
     /// Measure what Pilotlight costs, as root
+    #[cfg(target_os = "linux")]
     Bench(bench::Arguments),
 }
 
@@ -87,8 +93,10 @@ fn main() -> ExitCode {
         Task::Manifest { check } => manifest::build(&sh, check),
         Task::PythonLayouts => python_layouts::write(&sh),
         Task::Dist(arguments) => dist::run(&sh, arguments),
+        Task::Release(step) => release::run(&sh, step),
         Task::Cluster => cluster::run(&sh),
         Task::Fuzz(arguments) => fuzz::run(&sh, arguments),
+        #[cfg(target_os = "linux")]
         Task::Bench(arguments) => bench::run(&sh, arguments),
     });
     match done {

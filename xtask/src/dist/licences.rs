@@ -5,14 +5,15 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use super::platform::Platform;
 use crate::{target_directory, toolchain};
 
 /// A list of the crates with their terms, and then each distinct text once.
 pub(super) fn third_party(sh: &Shell) -> Result<String> {
-    let packages = toolchain::packages(sh)?;
-    let linked = linked(sh)?;
+    let packages = linked_crates(sh)?;
 
     let mut report = String::from("The pilotlight binary includes these crates, and Preact.\n\n");
     let mut users_by_text = BTreeMap::<String, BTreeSet<&str>>::new();
@@ -20,9 +21,6 @@ pub(super) fn third_party(sh: &Shell) -> Result<String> {
         let field = |name: &str| package[name].as_str().unwrap_or_default();
         let [name, version, terms, source] =
             ["name", "version", "license", "repository"].map(field);
-        if !linked.contains(&format!("{name} v{version}")) || package["source"].is_null() {
-            continue;
-        }
         writeln!(report, "{name} {version}: {terms} {source}")?;
         let root = Path::new(field("manifest_path")).with_file_name("");
         let mut files = sh.read_dir(&root)?;
@@ -59,9 +57,20 @@ fn preact(sh: &Shell) -> Result<String> {
     Ok(text.context("cannot find Preact's licence (run `npm ci` in collector/ui)")?.trim().into())
 }
 
-/// The packages that `pilotlight` depends on, without those for its build and tests, each as `NAME vVERSION`.
-fn linked(sh: &Shell) -> Result<BTreeSet<String>> {
+/// Others' packages that `pilotlight` depends on here, without those for its build scripts and
+/// tests, as `cargo metadata` gives them.
+pub(crate) fn linked_crates(sh: &Shell) -> Result<Vec<Value>> {
     let tree = cmd!(sh, "cargo tree --locked --package=pilotlight --edges=normal --prefix=none");
-    let package = |line: &str| Vec::from_iter(line.split(' ').take(2)).join(" ");
-    Ok(tree.read()?.lines().map(package).collect())
+    let tree = tree.args(Platform::HOST.features()).read()?;
+    // A line begins `NAME vVERSION`.
+    let linked = BTreeSet::from_iter(tree.lines().filter_map(|line| {
+        let mut words = line.split(' ');
+        Some((words.next()?, words.next()?.strip_prefix('v')?))
+    }));
+    let mut packages = toolchain::packages(sh)?;
+    packages.retain(|package| {
+        let field = |name: &str| package[name].as_str().unwrap_or_default();
+        !package["source"].is_null() && linked.contains(&(field("name"), field("version")))
+    });
+    Ok(packages)
 }

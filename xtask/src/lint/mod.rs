@@ -3,6 +3,7 @@
 mod cycles;
 
 use anyhow::{Result, ensure};
+use pilotlight_rig::conda;
 use xshell::{Shell, cmd};
 
 use crate::{ebpf, install, manifest};
@@ -26,6 +27,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let mut results = vec![
         cmd!(sh, "cargo fmt --all --check").run().map_err(Into::into),
         shellcheck(sh),
+        actionlint(sh),
         cmd!(sh, "npm --prefix collector/ui run lint").run().map_err(Into::into),
         cmd!(sh, "npm --prefix collector/ui run typecheck").run().map_err(Into::into),
         cycles::check(sh),
@@ -65,4 +67,10 @@ fn shellcheck(sh: &Shell) -> Result<()> {
     let listed = cmd!(sh, "git ls-files -z --cached --others --exclude-standard *.sh").read()?;
     let scripts = listed.split_terminator('\0');
     Ok(cmd!(sh, "shellcheck --external-sources .ci/run {scripts...}").run()?)
+}
+
+/// Checks the GitHub workflows.
+fn actionlint(sh: &Shell) -> Result<()> {
+    let actionlint = conda::prefix("actionlint=1.7.12")?.join("bin/actionlint");
+    Ok(cmd!(sh, "{actionlint}").run()?)
 }
