@@ -27,7 +27,7 @@ const STEPS_VARIABLE: &str = "PILOTLIGHT_TEST_STEPS";
 const WEB: &str = r#"namespace="shop",workload="web",label_team="checkout""#;
 const LEFT_OUT: [&str; 3] = ["opted-out", "experiment", "batch"];
 
-const STEPS: [Step; 17] = [
+const STEPS: [Step; 18] = [
     Step::new("node-check", Bare, nodes::install_stops_where_the_agent_cannot_run),
     Step::new("install", Bare, install).leaves(Chart),
     Step::new("workloads", Chart, workloads_are_named_after_their_controllers),
