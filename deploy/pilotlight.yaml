@@ -21,6 +21,17 @@ description: Lets Pilotlight's agent onto a node that is full.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: pilotlight-collector
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: collector
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: pilotlight-agent
   namespace: "pilotlight"
   labels:
@@ -94,6 +105,86 @@ spec:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: "pilotlight:pilotlight-capture"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {"apiGroups":["pilotlight.dev"],"resources":["captures"],"verbs":["create"]}
+  - {"apiGroups":["pilotlight.dev"],"resources":["profiles"],"verbs":["get"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "pilotlight:pilotlight-client-ca"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+rules:
+  - {"apiGroups":[""],"resourceNames":["extension-apiserver-authentication"],"resources":["configmaps"],"verbs":["get"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "pilotlight:pilotlight-connect"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+rules:
+  - {"apiGroups":["rbac.authorization.k8s.io"],"resourceNames":["pilotlight:pilotlight-collector"],"resources":["clusterrolebindings"],"verbs":["get"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "pilotlight:pilotlight-node"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+rules:
+  - {"apiGroups":["pilotlight.dev"],"resources":["batches"],"verbs":["create"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "pilotlight:pilotlight-push"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+rules:
+  - {"apiGroups":["pilotlight.dev"],"resources":["profiles"],"verbs":["create"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "pilotlight:pilotlight-read"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {"apiGroups":["pilotlight.dev"],"resources":["profiles"],"verbs":["get"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "pilotlight:pilotlight-symbols"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+rules:
+  - {"apiGroups":["pilotlight.dev"],"resources":["symbols"],"verbs":["create"]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: "pilotlight:pilotlight-agent"
   labels:
     app.kubernetes.io/name: pilotlight
@@ -101,6 +192,63 @@ metadata:
     app.kubernetes.io/component: agent
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+---
+# Lets the collector ask who a caller is, and what they may do. `kubectl pilotlight` sends a user's
+# credentials only to a Service that has a binding of this name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "pilotlight:pilotlight-collector"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:auth-delegator"}
+subjects:
+  - kind: ServiceAccount
+    name: pilotlight-collector
+    namespace: pilotlight
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "pilotlight:pilotlight-client-ca"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "pilotlight:pilotlight-client-ca"}
+subjects:
+  - kind: ServiceAccount
+    name: pilotlight-collector
+    namespace: pilotlight
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "pilotlight:pilotlight-connect"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "pilotlight:pilotlight-connect"}
+subjects:
+  - kind: Group
+    name: system:authenticated
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "pilotlight:pilotlight-node"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: access
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "pilotlight:pilotlight-node"}
+subjects:
+  - kind: ServiceAccount
+    name: pilotlight-agent
+    namespace: pilotlight
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -113,6 +261,20 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "pilotlight:pilotlight-agent"}
 subjects:
   - {kind: ServiceAccount, name: pilotlight-agent, namespace: "pilotlight"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pilotlight-connect
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: connect
+rules:
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], resourceNames: ["pilotlight-collector-0"], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/portforward], resourceNames: ["pilotlight-collector-0"], verbs: [get, create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -132,6 +294,20 @@ rules:
       - pilotlight-ca-keys
     verbs: [get, patch]
   - {apiGroups: [""], resources: [services], resourceNames: [pilotlight-collector], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pilotlight-connect
+  namespace: "pilotlight"
+  labels:
+    app.kubernetes.io/name: pilotlight
+    app.kubernetes.io/instance: "pilotlight"
+    app.kubernetes.io/component: connect
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pilotlight-connect}
+subjects:
+  - kind: Group
+    name: system:authenticated
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -241,7 +417,7 @@ spec:
             - name: PILOTLIGHT_NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             # Not flags, so that `pilotlight doctor` and `record` have them under `kubectl exec`.
-            - {name: PILOTLIGHT_CONTAINERD_SOCKET, value: "/host/containerd/containerd.sock"}
+            - {name: PILOTLIGHT_HOST_ROOT, value: /host}
             - {name: PILOTLIGHT_CGROUP_ROOT, value: /host/cgroup}
           ports:
             - {name: metrics, containerPort: 4041}
@@ -266,7 +442,7 @@ spec:
               cpu: 100m
               memory: 128Mi
           securityContext:
-            runAsUser: 0 # containerd's socket is root's
+            runAsUser: 0 # the runtime's socket is root's
             runAsGroup: 0
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
@@ -285,16 +461,16 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             appArmorProfile: {type: Unconfined} # the default profile hides other processes
           volumeMounts:
-            # The socket's directory, because containerd makes a new socket when it restarts. With
+            # A directory, because a runtime makes a new socket when it restarts. With
             # propagation, the agent does not keep other containers' file systems mounted.
-            - {name: containerd, mountPath: /host/containerd, readOnly: true, mountPropagation: HostToContainer}
+            - {name: runtime, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
             - {name: cgroup, mountPath: /host/cgroup, readOnly: true}
             - {name: spool, mountPath: /var/lib/pilotlight/agent}
             - {name: token, mountPath: /etc/pilotlight/tokens, readOnly: true}
             - {name: tls, mountPath: /etc/pilotlight/tls, readOnly: true}
       volumes:
-        - name: containerd
-          hostPath: {path: "/run/containerd", type: Directory}
+        - name: runtime
+          hostPath: {path: "/run", type: Directory}
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: spool
@@ -302,9 +478,9 @@ spec:
             path: "/var/lib/pilotlight/pilotlight.pilotlight"
             type: DirectoryOrCreate
         - name: token
-          secret:
-            secretName: "pilotlight-tokens"
-            items: [{key: agent, path: agent}]
+          projected:
+            sources:
+              - serviceAccountToken: {audience: pilotlight, expirationSeconds: 14400, path: agent}
         - name: tls
           secret:
             secretName: "pilotlight-certificate"
@@ -339,7 +515,8 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-      automountServiceAccountToken: false
+      serviceAccountName: "pilotlight-collector"
+      automountServiceAccountToken: true
       securityContext:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
@@ -352,6 +529,7 @@ spec:
             - --listen=0.0.0.0:4040
             - --data-dir=/var/lib/pilotlight/collector
             - --token-dir=/etc/pilotlight/tokens
+            - --kubernetes-auth
             - --tls-cert=/etc/pilotlight/tls/tls.crt
             - --tls-key=/etc/pilotlight/tls/tls.key
             - --log-format=text

@@ -102,9 +102,10 @@ pub(super) fn probes(method: &str, path: &str, own: &Held, other: &Held) -> (Giv
         ("POST", "InsightService/ListRollouts") => (Names, vec![Request::rpc(&[ListRolloutsRequest { from: own.from.to_string(), to: String::new() }])]),
         ("POST", "CaptureService/ListCaptures") => (Names, vec![Request::rpc(&[ListCapturesRequest::default()])]),
         ("POST", "KillService/GetKillAccount" | "CaptureService/CancelCapture" | "CaptureService/WatchCapture" | "CaptureService/GetCapture"
-            | "CaptureService/GetCaptureOriginal" | "CaptureService/GetCaptureTimeline" | "RoundsService/StopRounds") => {
+            | "CaptureService/GetCaptureOriginal" | "CaptureService/GetCaptureTimeline") => {
             (Names, ask.of_captures(|id| Request::rpc(&[CaptureRef { id }])))
         }
+        ("POST", "RoundsService/StopRounds") => (NoNames, ask.of_captures(|id| Request::rpc(&[CaptureRef { id }]))),
         ("POST", "CaptureService/GetCaptureProfile") => {
             (Names, ask.of_captures(|id| Request::rpc(&[GetCaptureProfileRequest { id, event: "offcpu".into(), ..Default::default() }])))
         }
@@ -241,7 +242,7 @@ impl Questions<'_> {
             labels.iter().map(move |label| {
                 Request::json(json!({
                     "profileTypeID": GRAFANA_CPU, "labelSelector": selector, "matchers": [selector], "start": start, "end": end,
-                    "name": label, "groupBy": [label], "step": 3600, "spanSelector": ["00000000000000aa"],
+                    "name": label, "groupBy": [label], "step": 60, "spanSelector": ["00000000000000aa"],
                 }))
             })
         };
