@@ -27,7 +27,7 @@ pub const SYSROOT_VARIABLE: &str = "PILOTLIGHT_TEST_ARM64_SYSROOT";
 /// Debian 13, whose libraries sign their return addresses.
 const RELEASE: &str = "trixie";
 const PACKAGES: &str = "bash busybox-static containerd coreutils dash grep libc-bin libstdc++6 mount \
-    python3 python3-greenlet sed tar util-linux";
+    nodejs python3 python3-greenlet sed tar util-linux";
 
 /// The clock counts instructions, 2 ns each. So a test's result does not depend on the host's load,
 /// and a tick can fall on any instruction. Otherwise QEMU interrupts only after a branch, and so
@@ -87,7 +87,8 @@ fn write_disk(directory: &Path, files: &[&Path], command: &[&str]) -> Result<()>
     output_of(Command::new("cp").args(["--archive", "--link"]).arg(debian_root()?).arg(&root))?;
     let tests = tests().with_context(|| format!("{TESTS_VARIABLE} is not set"))?;
     let mut copy = Command::new("cp");
-    copy.args(["--archive", "--parents"]).arg(tests).args(files);
+    // Some versions look for the parents' attributes below the current directory.
+    copy.current_dir("/").args(["--archive", "--parents"]).arg(tests).args(files);
     output_of(copy.arg(cache::workloads_root()?).arg(workloads::sources()).arg(&root))?;
     fs::copy(kernel::overlay_module(Linux::V6_1OnArm64)?, root.join("overlay.ko"))?;
     for (name, script) in [("boot.sh", BOOT), ("command.sh", &shell_line(command))] {
@@ -164,4 +165,10 @@ pub(crate) fn install_java(release: u32, prefix: &Path) -> Result<()> {
     Archive::of(debian, "arm64")?.unpack(&package, prefix, &[])?;
     let mut shell = Command::new("sh");
     output_of(shell.args(["-c", MAKE_HOME, &release.to_string()]).current_dir(prefix)).map(drop)
+}
+
+/// Makes the machine's own Node, which is Debian's 20, the one in `prefix`.
+pub(crate) fn link_node(prefix: &Path) -> Result<()> {
+    fs::create_dir_all(prefix.join("bin"))?;
+    Ok(symlink("/usr/bin/node", prefix.join("bin/node"))?)
 }

@@ -11,6 +11,9 @@ use crate::{arm64, cache, output_of};
 /// The prefix that holds a package, such as `python=3.9`, and what it needs.
 pub fn prefix(package: &str) -> Result<PathBuf> {
     let name = package.replace('=', "-");
+    if arm64::tests().is_some() && package.starts_with("nodejs") {
+        return install_for_arm64(&name, arm64::link_node);
+    }
     if arm64::tests().is_some() {
         let arguments = ["--platform=linux-aarch64", "--no-pyc", package];
         return install_for_arm64(&name, |prefix| create(prefix, &arguments));
