@@ -8,6 +8,12 @@ use crate::unwind::{Arch, End, Registers, Rule, step};
 
 /// Where a frame has its function, in bytes below its frame pointer.
 const FUNCTION: u64 = 16;
+/// The types of the frames by which C++ calls JavaScript.
+const ENTRY: u64 = 2;
+const CONSTRUCT_ENTRY: u64 = 4;
+/// On arm64 these have `x19` to `x28` and `d8` to `d15` above the frame record, and not below it. See
+/// V8's `src/execution/arm64/frame-constants-arm64.h`.
+const ARM64_SAVED_BY_ENTRY_BYTES: u64 = 18 * 8;
 /// No two of V8's built-in routines are further apart.
 const BUILTINS_BYTES: u64 = 4 << 20;
 /// A position is an address in compiled code, or 0, under a hash of the instructions there.
@@ -38,7 +44,10 @@ impl Settings {
         let [function, context_or_type, callers_fp, callers_pc] =
             memory.stack(function_slot).unwrap_or_default();
         let saved = |address: u64| Some(if address == at.fp { callers_fp } else { callers_pc });
-        let caller = step(arch, Rule::FramePointer, at, |_| 0, saved);
+        let is_entry = matches!(arch, Arch::Arm64) && matches!(context_or_type, ENTRY | CONSTRUCT_ENTRY);
+        let above = if is_entry { ARM64_SAVED_BY_ENTRY_BYTES } else { 0 };
+        let caller = step(arch, Rule::FramePointer, at, |_| 0, saved)
+            .map(|caller| Registers { sp: caller.sp.wrapping_add(above), ..caller });
         if caller.is_err() || function_slot < at.sp || context_or_type & 1 == 0 {
             return (None, caller);
         }

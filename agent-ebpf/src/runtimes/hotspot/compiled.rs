@@ -197,9 +197,9 @@ fn leave(
 ) -> Result<Registers, End> {
     let link = cfa.wrapping_sub(16);
     let [fp, pc] = memory.stack(link).unwrap_or_default();
+    let caller = step(arch, rule, at, |_| 0, |address| Some(if address == link { fp } else { pc }));
     // No Java frame is the first of its stack, so a return address of 0 is a wrong one.
-    let saved = |address| if address == link { Some(fp) } else { (pc != 0).then_some(pc) };
-    step(arch, rule, at, |_| 0, saved)
+    caller.map_err(|end| if end == End::Whole { End::BadStack } else { end })
 }
 
 #[inline(always)]
