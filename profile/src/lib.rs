@@ -46,6 +46,6 @@ pub use sample_labels::SampleLabels;
 pub use selector::{Conditions, Matchers, Selector, SelectorError};
 pub use series::{ContainerCounters, ProfileType, Sample, Series, Slice};
 pub use stacks::{
-    Frame, FrameId, FrameKind, FrameRow, StackCopier, Stacks, TRUNCATED, UNKNOWN,
-    anonymous_function,
+    Frame, FrameId, FrameKind, FrameRow, GARBAGE_COLLECTION, StackCopier, Stacks, TRUNCATED,
+    UNKNOWN, anonymous_function,
 };

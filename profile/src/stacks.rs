@@ -11,6 +11,8 @@ use crate::table::{Strings, Table};
 pub const UNKNOWN: &str = "[unknown]";
 /// What stands for the callers that a cut stack lacks.
 pub const TRUNCATED: &str = "[truncated]";
+/// The frame above the native ones of a collector that has no symbols to be known by.
+pub const GARBAGE_COLLECTION: &str = "(garbage collection)";
 
 /// What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,13 +34,20 @@ pub enum FrameKind {
     /// Stands for a whole stack that is not in its block: see [`offer`](crate::offer). No answer has it.
     #[schemars(skip)]
     Elsewhere = 8,
+    Php = 9,
+    Ruby = 10,
 }
 
 impl FrameKind {
     /// pprof has no field for a kind. These cannot be told from a frame's files, so they are written
     /// as its function's system name.
-    pub const PPROF_MARKS: [(Self, &'static str); 3] =
-        [(Self::Process, "(process)"), (Self::Kernel, "(kernel)"), (Self::Js, "(javascript)")];
+    pub const PPROF_MARKS: [(Self, &'static str); 5] = [
+        (Self::Process, "(process)"),
+        (Self::Kernel, "(kernel)"),
+        (Self::Js, "(javascript)"),
+        (Self::Php, "(php)"),
+        (Self::Ruby, "(ruby)"),
+    ];
 
     pub fn from_number(number: u32) -> Self {
         Self::from_repr(number as usize).unwrap_or_default()

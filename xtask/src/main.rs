@@ -8,9 +8,9 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod install;
+mod layouts;
 mod lint;
 mod manifest;
-mod python_layouts;
 mod release;
 mod run;
 mod test;
@@ -64,8 +64,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Rewrite the agent's table of CPython's structs, from each version's headers
-    PythonLayouts,
+    /// Rewrite the agent's table of a runtime's structs, from each version's headers
+    Layouts { language: layouts::Language },
     /// Make a tarball and a container image for this machine
     Dist(dist::Arguments),
     /// Build, check and publish a release, as the GitHub workflow does
@@ -91,7 +91,7 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(&sh),
         Task::Ebpf { check } => ebpf::build(&sh, check),
         Task::Manifest { check } => manifest::build(&sh, check),
-        Task::PythonLayouts => python_layouts::write(&sh),
+        Task::Layouts { language } => layouts::write(&sh, language),
         Task::Dist(arguments) => dist::run(&sh, arguments),
         Task::Release(step) => release::run(&sh, step),
         Task::Cluster => cluster::run(&sh),

@@ -156,6 +156,8 @@ stages! {
     hotspot => runtimes::hotspot,
     frozen => runtimes::frozen,
     v8 => runtimes::v8,
+    php => runtimes::php,
+    ruby => runtimes::ruby,
 }
 
 /// Counts the stack, and sends it to the agent if it is new.

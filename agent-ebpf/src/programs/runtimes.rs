@@ -3,8 +3,9 @@
 use bytemuck::Pod;
 use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::runtimes::interpreter::{self, Interpreter};
 use pilotlight_agent_ebpf::runtimes::{
-    ReadMemory as _, Reference, Stage, go, hotspot, mix, python, v8,
+    ReadMemory as _, Reference, Stage, go, hotspot, mix, php, python, ruby, v8,
 };
 use pilotlight_agent_ebpf::unwind::{Arch, End, Kept, Registers, Rule, step};
 
@@ -19,6 +20,8 @@ use crate::walk;
 const FRAMES_IN_A_STAGE: usize = 28;
 /// One stage for all of Python's frames would be near the limit of an older verifier.
 pub const PYTHON_STAGES: usize = 2;
+/// The same for PHP and Ruby, whose steps are longer.
+const INTERPRETER_STAGES: usize = 8;
 /// The index among the general registers of HotSpot's `rbcp`, which is `r13` or `x22`.
 const NEXT_BYTECODE: usize = if matches!(ARCH, Arch::X86_64) { 2 } else { 7 };
 
@@ -230,6 +233,58 @@ pub fn v8(scratch: &mut Scratch) -> Result<u32, End> {
         #[inline(always)]
         |at, in_file| settings.step(ARCH, at, in_file, memory),
     )
+}
+
+#[inline(always)]
+pub fn php(scratch: &mut Scratch) -> Result<u32, End> {
+    interpret::<php::Settings>(scratch, Stage::Php)
+}
+
+#[inline(always)]
+pub fn ruby(scratch: &mut Scratch) -> Result<u32, End> {
+    interpret::<ruby::Settings>(scratch, Stage::Ruby)
+}
+
+/// Takes all of an interpreter's frames before the native walk, and ends that at the interpreter's loop.
+#[inline(always)]
+fn interpret<T: Interpreter>(scratch: &mut Scratch, stage: Stage) -> Result<u32, End> {
+    let is_after_native_walk = reload(&scratch.mapping.end) != 0;
+    if is_after_native_walk {
+        scratch.push(RawFrame::user(&scratch.mapping, scratch.header.registers.lookup_address()));
+        return Err(End::Whole);
+    }
+    let settings: &T = settings(scratch)?;
+    let memory = UserMemory::of(scratch);
+    // It follows `sample`, and then itself.
+    if reload(&scratch.stages) == 1 {
+        scratch.interpreted = settings.innermost(
+            ARCH,
+            Task::current().thread_pointer(),
+            &scratch.header.general,
+            memory,
+        );
+        if reload(&scratch.interpreted.frame) == 0 {
+            scratch.claim.stage = 0;
+        }
+    }
+    for _ in 0..interpreter::MAX_FRAMES / INTERPRETER_STAGES {
+        let at = reload(&scratch.interpreted);
+        if at.frame == 0 {
+            return Ok(UNWIND_STAGE);
+        }
+        let reference;
+        (reference, scratch.interpreted) = settings.step(at, memory);
+        if let Some(reference) = reference {
+            scratch.push_reference(reference);
+        }
+    }
+    if reload(&scratch.interpreted.frame) != 0 {
+        if (reload(&scratch.stages) as usize) < INTERPRETER_STAGES {
+            return Ok(stage as u32);
+        }
+        scratch.push_reference(Reference::CUT);
+    }
+    Ok(UNWIND_STAGE)
 }
 
 /// A stage that walks a runtime's code, and the one that takes over in any other.

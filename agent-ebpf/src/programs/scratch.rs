@@ -6,7 +6,7 @@ use pilotlight_agent_ebpf::maps::{COUNT_STAGE, Control, Mapping, TargetKey, Thin
 use pilotlight_agent_ebpf::record::{
     Header, MAX_COPY_BYTES, MAX_FRAMES_UNDER_PYTHON, MAX_KERNEL_FRAMES, RawFrame,
 };
-use pilotlight_agent_ebpf::runtimes::{Claim, Reference, hotspot, python};
+use pilotlight_agent_ebpf::runtimes::{Claim, Reference, hotspot, interpreter, python};
 use pilotlight_agent_ebpf::unwind::Registers;
 
 use crate::allocations::Walked;
@@ -39,6 +39,7 @@ pub struct Scratch {
     /// The thread's `PyThreadState`, or 0, and its innermost Python frame.
     pub python_thread: u64,
     pub python_frame: u64,
+    pub interpreted: interpreter::Cursor,
     pub frozen: hotspot::Cursor,
     /// The index in `words` of the innermost Java frame, if it may have called the JVM.
     pub java_caller: u32,

@@ -5,7 +5,10 @@
 
 pub mod go;
 pub mod hotspot;
+pub mod interpreter;
+pub mod php;
 pub mod python;
+pub mod ruby;
 pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
@@ -18,6 +21,8 @@ pub enum Unwinder {
     Python,
     HotSpot,
     V8,
+    Php,
+    Ruby,
 }
 
 /// A program of a runtime, by its slot in `STAGES`.
@@ -30,11 +35,13 @@ pub enum Stage {
     Spills,
     HotSpot,
     Frozen,
+    Php,
+    Ruby,
     V8,
 }
 
 impl Unwinder {
-    pub const ALL: [Self; 3] = [Self::Python, Self::HotSpot, Self::V8];
+    pub const ALL: [Self; 5] = [Self::Python, Self::HotSpot, Self::V8, Self::Php, Self::Ruby];
 
     /// Each with its name in the object.
     pub fn stages(self) -> &'static [(Stage, &'static str)] {
@@ -48,6 +55,8 @@ impl Unwinder {
                 &[(Stage::Spills, "spills"), (Stage::HotSpot, "hotspot"), (Stage::Frozen, "frozen")]
             }
             Self::V8 => &[(Stage::V8, "v8")],
+            Self::Php => &[(Stage::Php, "php")],
+            Self::Ruby => &[(Stage::Ruby, "ruby")],
         }
     }
 }
@@ -64,11 +73,10 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// One that keeps its frames apart from the native stack, as an interpreter does. `first` takes
-    /// those, and `jit` walks anonymous code.
-    pub fn beside_the_stack(first: Stage, jit: Stage, settings: impl Pod) -> Self {
-        let walker = Self::on_the_stack(jit, settings, (FileId::ANONYMOUS, 0..0));
-        Self { first_stage: first as u64, ..walker }
+    /// Has `first` run before the native walk, to take frames that are kept apart from that stack.
+    #[must_use]
+    pub fn beginning_with(self, first: Stage) -> Self {
+        Self { first_stage: first as u64, ..self }
     }
 
     /// One whose frames are on the native stack: those of anonymous code, and of a part of a file.

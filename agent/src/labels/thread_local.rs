@@ -30,7 +30,7 @@ const LOWEST_ADDRESS: i64 = 4 << 20;
 
 /// Each has its own form of dynamic thread vector (DTV).
 #[derive(Clone, Copy)]
-enum Libc {
+pub(crate) enum Libc {
     Glibc,
     Musl,
 }
@@ -87,7 +87,12 @@ fn in_library(
     libc: Libc,
     memory: &Memory,
 ) -> Option<ThreadLocal> {
-    library.relocations_of(symbol).find_map(|(kind, place)| match kind {
+    library.relocations_of(symbol).find_map(|(kind, place)| in_slot(kind, place, libc, memory))
+}
+
+/// The variable for which the dynamic linker has filled in `place`, by a relocation of this kind.
+pub(crate) fn in_slot(kind: u32, place: u64, libc: Libc, memory: &Memory) -> Option<ThreadLocal> {
+    match kind {
         INITIAL_EXEC => memory.get(place, 0).filter(|&offset| offset != 0).map(fixed),
         GENERAL_DYNAMIC => dynamic(libc, memory.get(place, 0)?, None),
         DESCRIPTOR => match memory.get::<i64>(place, 8)? {
@@ -100,7 +105,7 @@ fn in_library(
             }
         },
         _ => None,
-    })
+    }
 }
 
 fn fixed(offset: u64) -> ThreadLocal {

@@ -8,10 +8,14 @@ mod contract;
 mod functions;
 mod hotspot;
 mod image;
+mod interpreter;
 mod memory;
 mod perf_map;
+mod php;
 mod processes;
 mod python;
+mod ruby;
+mod thread_local;
 mod unsupported;
 mod v8;
 mod worker;
@@ -66,6 +70,8 @@ languages! {
     Python(python::Binary),
     HotSpot(hotspot::Binary),
     V8(v8::Binary),
+    Php(php::Binary),
+    Ruby(ruby::Binary),
     Unsupported(unsupported::Binary),
 }
 

@@ -9,7 +9,7 @@ use super::{Attached, Language, Memory, Refusal};
 use crate::binary::elf::Elf;
 use crate::stack::{Call, Record, Unnamed};
 
-/// What PHP, Ruby and Perl export.
+/// What Perl exports, and a PHP or a Ruby in which nothing else could be found.
 const MARKS: [&str; 3] = ["zend_execute_ex", "ruby_init", "Perl_runops_standard"];
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -39,9 +39,9 @@ pub(super) fn of(mechanism: Mechanism, signs: Signs) -> Wait {
             Wait::Network
         }
         Mechanism::Epoll => Wait::Idle,
+        Mechanism::Poll | Mechanism::Select if has(Signs::SLEEP) => Wait::Sleep,
         // That is how a socket with a time-out waits.
         Mechanism::Poll if has(Signs::MANAGED) => Wait::Network,
-        Mechanism::Select if has(Signs::SLEEP) => Wait::Sleep,
         Mechanism::Timer if is_runtimes => Wait::Idle,
         Mechanism::Timer if has(Signs::LOCK) => Wait::Lock,
         Mechanism::Timer => Wait::Sleep,

@@ -22,8 +22,18 @@ const SCHEDULER: &[&str] =
 const LIBC_FILES: &[&str] =
     &["libc.", "libc-", "libpthread", "ld-musl", "ld-linux", "librt", "[vdso]"];
 const LIBC_FUNCTIONS: &[&str] = &["__", "pthread_", "sem_"];
-const LIBRARY_FILES: &[&str] =
-    &["libstdc++", "libc++", "libjvm", "libpython", "libnode", "libuv", "libssl", "libcrypto"];
+const LIBRARY_FILES: &[&str] = &[
+    "libstdc++",
+    "libc++",
+    "libjvm",
+    "libpython",
+    "libnode",
+    "libruby",
+    "libphp",
+    "libuv",
+    "libssl",
+    "libcrypto",
+];
 const LIBRARY_FUNCTIONS: &[&str] =
     &["std::", "<std::", "core::", "<core::", "parking_lot", "<parking_lot"];
 const GO_LIBRARY: &[&str] =
@@ -52,6 +62,13 @@ impl Owner {
                     || file.contains("/lib/python3") && !file.contains("-packages/")
                     || file.contains("/lib64/python3") && !file.contains("-packages/"),
             ),
+            // A function in C has no file.
+            FrameKind::Php => library_if(file.is_empty()),
+            FrameKind::Ruby => library_if(
+                file.is_empty()
+                    || file.starts_with("<internal:")
+                    || file.contains("/lib/ruby/") && !file.contains("/gems/"),
+            ),
             FrameKind::Process | FrameKind::Unknown | FrameKind::Elsewhere => Self::Root,
         }
     }
@@ -72,7 +89,7 @@ fn starts_with_any(text: &str, starts: &[&str]) -> bool {
 pub(super) struct Signs(u32);
 
 impl Signs {
-    /// These count anywhere in a stack. Python, Java or JavaScript:
+    /// These count anywhere in a stack. A language whose frames the agent reads:
     pub(super) const MANAGED: Self = Self(1);
     pub(super) const PYTHON: Self = Self(1 << 1);
     /// The JVM's own code, or Go's.
@@ -130,6 +147,8 @@ impl Signs {
             FrameKind::Go => Self::RUNTIME.0,
             FrameKind::Jvm => Self::MANAGED.0 | in_table(JAVA, frame.function) | borrows(),
             FrameKind::Js => Self::MANAGED.0,
+            FrameKind::Php => Self::MANAGED.0 | in_table(PHP, &format!(";{};", frame.function)),
+            FrameKind::Ruby => Self::MANAGED.0 | in_table(RUBY, &format!("{};", frame.function)),
             FrameKind::Python => {
                 let place = format!("{}:{own_name};", frame.file);
                 Self::MANAGED.0 | Self::PYTHON.0 | in_table(PYTHON, &place) | borrows()
@@ -196,7 +215,7 @@ const NATIVE: &[(Signs, &[&str])] = &[
         &["getaddrinfo", "res_send", "res_context_send", "curl_easy_perform", "TcpStream"],
     ),
     (Signs::CHILD, &["SyncProcessRunner"]),
-    (Signs::UNREAD, &["_PyEval_EvalFrame"]),
+    (Signs::UNREAD, &["_PyEval_EvalFrame", "vm_exec_core"]),
 ];
 
 /// Of a method's own name, in lower case.
@@ -293,4 +312,48 @@ const PYTHON: &[(Signs, &[&str])] = &[
     (Signs::CHECKOUT, &["/sqlalchemy/pool/", "/psycopg_pool/", ":_get_conn;", ":get_connection;"]),
     (Signs::SHARED_QUEUE, &["/multiprocessing/queues.py:get;"]),
     (Signs::CHILD, &["/subprocess.py:"]),
+];
+
+/// Parts of `;FUNCTION;`.
+const PHP: &[(Signs, &[&str])] = &[
+    (
+        Signs::IDLE,
+        &[
+            ";stream_select;",
+            ";stream_socket_accept;",
+            ";frankenphp_handle_request;",
+            "Worker::waitPayload;",
+        ],
+    ),
+    (Signs::CHILD, &[";exec;", ";shell_exec;", ";system;", ";passthru;", ";proc_close;"]),
+];
+
+/// Parts of `METHOD;`.
+const RUBY: &[(Signs, &[&str])] = &[
+    (
+        Signs::IDLE,
+        &[
+            "Queue#pop;",
+            "Thread#join;",
+            "Server#accept;",
+            "Timeout.create_timeout_thread;",
+            "Puma::ThreadPool",
+            "Puma::Server#handle_servers;",
+            "Puma::Reactor#select_loop;",
+            "Puma::Cluster#run;",
+            "Puma::Cluster::Worker#run;",
+            "Unicorn::HttpServer#master_sleep;",
+            "Unicorn::HttpServer#worker_loop;",
+            "ConnectionPool::Reaper",
+            "Sidekiq::Launcher#start_heartbeat;",
+            "Sidekiq::CLI#launch;",
+        ],
+    ),
+    (Signs::SLEEP, &["Kernel#sleep;", "Kernel.sleep;"]),
+    (
+        Signs::NETWORK,
+        &["Net::BufferedIO#", "Socket#", "Socket.tcp;", "IO#wait_readable;", "IO#wait_writable;"],
+    ),
+    (Signs::CHECKOUT, &["ConnectionPool#checkout;", "ConnectionPool::TimedStack#pop;"]),
+    (Signs::CHILD, &["Kernel#system;", "Kernel#`;", "Open3."]),
 ];

@@ -131,7 +131,10 @@ impl Wanted {
         function: &FunctionDetail,
         program: &LocalProgram,
     ) -> Result<Source, String> {
-        if !matches!(function.kind, FrameKind::Python | FrameKind::Js) {
+        if !matches!(
+            function.kind,
+            FrameKind::Python | FrameKind::Js | FrameKind::Php | FrameKind::Ruby
+        ) {
             return Err(format!(
                 "it is not known what this code was built from (pass its commit as --revision, or \
                  --revision {WORKING_TREE} for the files as they are now)"

@@ -1,6 +1,6 @@
 //! The table of rules. To add a fault, add a [`Rule`]; to know it in one more library, a [`Sign`].
 
-use crate::ownership::Language::{self, Go, Java, JavaScript, Native, Python};
+use crate::ownership::Language::{self, Go, Java, JavaScript, Native, Python, Ruby};
 
 /// A way to waste CPU time.
 #[derive(Debug)]
@@ -65,6 +65,18 @@ pub(super) const RULES: &[Rule] = &[
                 r"gc_collect|_PyGC_Collect|_Py_RunGC",
                 "Call gc.freeze() once the program has started, and raise the first number of \
                  gc.set_threshold().",
+            ),
+            sign(
+                Ruby,
+                r"\(garbage collection\)",
+                "Allocate fewer objects, or let the heap start larger and grow faster with the \
+                 RUBY_GC_HEAP_ variables.",
+            ),
+            sign(
+                Native,
+                r"zend_gc_collect_cycles",
+                "Make fewer objects that refer to each other, or call gc_disable() around a job that \
+                 builds a large graph.",
             ),
             sign(
                 Native,

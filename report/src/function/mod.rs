@@ -68,7 +68,7 @@ impl<'a> Key<'a> {
 pub(crate) fn is_scripted(frame: &Frame<'_>) -> bool {
     let extension = || frame.file.rsplit_once('.').map_or("", |(_, extension)| extension);
     match frame.kind {
-        FrameKind::Python | FrameKind::Js => true,
+        FrameKind::Python | FrameKind::Js | FrameKind::Php | FrameKind::Ruby => true,
         FrameKind::Unknown => SCRIPT_EXTENSIONS.contains(&extension()),
         _ => false,
     }
@@ -81,6 +81,9 @@ fn place<'a>(frame: &Frame<'a>) -> &'a str {
         FrameKind::Kernel => "kernel",
         // A method's name holds its class and package.
         FrameKind::Jvm => "",
+        // So do most of these, whose files move with each release of a gem or of the application.
+        FrameKind::Php if !frame.name().starts_with('{') => "php",
+        FrameKind::Ruby if frame.file.is_empty() || frame.name().contains(['#', '.']) => "ruby",
         FrameKind::Python if frame.file.is_empty() => "python",
         FrameKind::Js if frame.file.is_empty() => "js",
         _ if is_scripted(frame) => frame.file,

@@ -6,14 +6,16 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// The JVM's hidden classes, and what frameworks generate. In each, the first group is what stays.
-const NUMBERED_BY_RUN: [&str; 3] = [
+const NUMBERED_BY_RUN: [&str; 4] = [
     r"(\$\$Lambda|LambdaForm\$[A-Z]+)(?:\$\d+)?(?:[/.+](?:0x[[:xdigit:]]+|\d+\b))*",
     r"(\$\$\w*(?:CGLIB|Guice)\w*\$\$|\$ByteBuddy\$|\$HibernateProxy\$)[[:alnum:]]+",
     r"(\$Proxy|Generated\w+Accessor|jdk[./]proxy)\d+",
+    // The method that Rails compiles a template to.
+    r"(_(?:erb|haml|slim|jbuilder|builder))_+\d+_\d+$",
 ];
 
 /// Within one build these tell functions apart, so only a comparison drops them.
-const NUMBERED_BY_BUILD: [&str; 12] = [
+const NUMBERED_BY_BUILD: [&str; 13] = [
     // An unnamed frame's offset, and its library's version.
     r"^(\[[^\]]+?(?:\.so)?)(?:\.\d+)*\+0x[[:xdigit:]]+\b",
     // Rust's symbol hashes, crate hashes and closure numbers.
@@ -34,6 +36,8 @@ const NUMBERED_BY_BUILD: [&str; 12] = [
     r"(\(anonymous in .*?)[.-][[:xdigit:]]{8,}\b",
     // The line and column of a JavaScript function that has no name.
     r":\d+:\d+(\))$",
+    // The line of a PHP closure.
+    r":\d+(\})$",
 ];
 
 static BY_RUN: LazyLock<Regex> = LazyLock::new(|| any_of(&NUMBERED_BY_RUN));
@@ -47,7 +51,7 @@ fn any_of(patterns: &[&str]) -> Regex {
 /// What two processes' names for one function have in common.
 pub(super) fn of_any_run(name: &str) -> Cow<'_, str> {
     // Every profile's names pass through here, and few have anything to drop.
-    let may_match = name.contains('$') || name.contains("Accessor");
+    let may_match = name.contains('$') || name.contains("Accessor") || name.contains("__");
     if may_match { drop_numbers(&BY_RUN, name) } else { name.into() }
 }
 
@@ -86,6 +90,12 @@ mod tests {
             ("a.B$$Lambda$17/0x0000000800c0.run", "a.B$$Lambda.0x00007f01.run", "a.B$$Lambda.run"),
             ("a/B$$Lambda$17.1234567.run", "a/B$$Lambda+0x7f.88.run", "a/B$$Lambda.run"),
             ("a.B.lambda$go$0", "a.B.lambda$go$7", "a.B.lambda$go$"),
+            ("{closure:cart.php:12}", "{closure:cart.php:40}", "{closure:cart.php}"),
+            (
+                "_app_views_a_html_erb___123_456",
+                "_app_views_a_html_erb__78_9",
+                "_app_views_a_html_erb",
+            ),
             ("a.B$1.run", "a.B$2.run", "a.B$.run"),
             ("jdk.proxy2.$Proxy14.get", "jdk.proxy3.$Proxy9.get", "jdk.proxy.$Proxy.get"),
             (

@@ -36,9 +36,12 @@ pub(super) static LIBC_FILES: LazyLock<Starts> = LazyLock::new(|| {
     )
 });
 
-/// With the executables `node` and `java`.
-pub(super) static RUNTIME_FILES: LazyLock<Starts> =
-    LazyLock::new(|| Starts::new("libpython python2 python3 libnode libjvm libjli [JVM"));
+/// With the executables `node`, `java` and their like.
+pub(super) static RUNTIME_FILES: LazyLock<Starts> = LazyLock::new(|| {
+    Starts::new(
+        "libpython python2 python3 libnode libjvm libjli [JVM libruby libphp php7 php8 php-fpm php-cgi",
+    )
+});
 
 /// The C library in a static binary. None of these calls the application back.
 pub(super) static LIBC_CALLS: Set = LazyLock::new(|| {
@@ -163,7 +166,9 @@ pub(super) static COLLECTORS: LazyLock<Starts> = LazyLock::new(|| {
         "v8::internal::ConcurrentMarking v8::internal::IncrementalMarking v8::internal::Sweeper ",
         "v8::internal::PageEvacuationJob v8::internal::PointersUpdatingJob ",
         // CPython.
-        "gc_collect _PyGC_Collect _Py_RunGC",
+        "gc_collect _PyGC_Collect _Py_RunGC ",
+        // PHP, and the frame that the agent adds for Ruby.
+        "zend_gc_collect_cycles (garbage",
     ))
 });
 

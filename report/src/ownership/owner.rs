@@ -1,6 +1,6 @@
 //! Whose code a frame is, judged by its language, its file and its name.
 
-use pilotlight_profile::{Frame, FrameKind, UNKNOWN};
+use pilotlight_profile::{Frame, FrameKind, GARBAGE_COLLECTION, UNKNOWN};
 
 use super::known;
 
@@ -32,6 +32,8 @@ pub enum Language {
     Python,
     Java,
     JavaScript,
+    Php,
+    Ruby,
 }
 
 impl Language {
@@ -42,6 +44,8 @@ impl Language {
             FrameKind::Python => Self::Python,
             FrameKind::Jvm => Self::Java,
             FrameKind::Js => Self::JavaScript,
+            FrameKind::Php => Self::Php,
+            FrameKind::Ruby => Self::Ruby,
             FrameKind::Unknown => Self::guess(frame),
             _ => Self::Native,
         }
@@ -52,6 +56,8 @@ impl Language {
             "go" => Self::Go,
             "py" => Self::Python,
             "js" | "mjs" | "cjs" | "ts" => Self::JavaScript,
+            "php" => Self::Php,
+            "rb" => Self::Ruby,
             "java" | "kt" | "scala" => Self::Java,
             _ if file.starts_with("<frozen ") => Self::Python,
             _ if file.starts_with("node:") => Self::JavaScript,
@@ -64,7 +70,7 @@ impl Language {
 
     /// Whether its code is run by native code that is not the application's.
     pub fn is_hosted(self) -> bool {
-        matches!(self, Self::Python | Self::Java | Self::JavaScript)
+        !matches!(self, Self::Native | Self::Go)
     }
 }
 
@@ -88,6 +94,8 @@ impl<'a> Owner<'a> {
             Language::Python => python(frame.file, holds_packages),
             Language::Java => java(name),
             Language::JavaScript => javascript(frame.file),
+            Language::Php => php(frame.file),
+            Language::Ruby => ruby(frame),
         }
     }
 }
@@ -107,7 +115,9 @@ fn native<'a>(frame: &Frame<'a>) -> Owner<'a> {
     }
     // What a runtime generates is in no file.
     let is_stub = frame.kind == FrameKind::Native && module.is_empty() && is_hotspot_stub(function);
-    if is_stub || ["node", "java", "python"].contains(&module) || known::RUNTIME_FILES.begin(module)
+    if is_stub
+        || ["node", "java", "python", "php", "ruby"].contains(&module)
+        || known::RUNTIME_FILES.begin(module)
     {
         return Owner::Runtime;
     }
@@ -271,4 +281,37 @@ fn javascript(file: &str) -> Owner<'_> {
     };
     let name = installed.split('/').next().unwrap_or(installed);
     if known::NODE_LIBRARIES.contains(name) { Owner::Library(name) } else { Owner::Package(name) }
+}
+
+/// Composer installs each package in `vendor/VENDOR/NAME`.
+fn php(file: &str) -> Owner<'_> {
+    match file.rsplit_once("/vendor/") {
+        // A function in C has no file.
+        None if file.is_empty() => Owner::Standard(""),
+        None => Owner::Application,
+        Some((_, installed)) => Owner::Library(installed.split('/').next().unwrap_or(installed)),
+    }
+}
+
+/// A gem is installed in `gems/NAME-VERSION`.
+fn ruby<'a>(&Frame { function, file, .. }: &Frame<'a>) -> Owner<'a> {
+    if let Some((_, installed)) = file.rsplit_once("/gems/") {
+        let directory = installed.split('/').next().unwrap_or(installed);
+        let version = directory
+            .match_indices('-')
+            .find(|(at, _)| directory[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
+        // Without a version, it is a directory of the application's own that has that name.
+        if let Some((end, _)) = version {
+            return Owner::Library(&directory[..end]);
+        }
+    }
+    // What RubyGems writes to start a gem, such as `/usr/local/bundle/bin/puma`.
+    let is_launcher = file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
+    if function == GARBAGE_COLLECTION || is_launcher && function.starts_with('<') {
+        Owner::Runtime
+    } else if file.is_empty() || file.starts_with("<internal:") || file.contains("/lib/ruby/") {
+        Owner::Standard("")
+    } else {
+        Owner::Application
+    }
 }

@@ -19,6 +19,7 @@ pub mod kernel;
 pub mod kubernetes;
 pub mod mcp;
 mod pgbouncer;
+pub mod php;
 mod postgres;
 mod process;
 mod prometheus;

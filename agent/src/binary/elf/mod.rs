@@ -142,6 +142,11 @@ impl<'a> Elf<'a> {
         bytes.get((address - segment.address) as usize..)
     }
 
+    /// The bytes of a function.
+    pub(crate) fn code_of(&self, function: &Range<u64>) -> Option<&'a [u8]> {
+        self.bytes_from(function.start)?.get(..function.end.checked_sub(function.start)? as usize)
+    }
+
     pub(crate) fn u32_at(&self, address: u64) -> Option<u32> {
         u32_at(self.bytes_from(address)?, 0)
     }

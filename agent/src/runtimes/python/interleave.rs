@@ -99,8 +99,7 @@ impl Binary {
     fn place(&self, file: FileId, location: Location) -> Place {
         match location {
             Location::File { file: found, offset } if found == file => {
-                let in_loop = self.eval.iter().any(|part| part.contains(&offset));
-                if in_loop { Place::Loop } else { Place::Interpreter }
+                if self.eval.contains(offset) { Place::Loop } else { Place::Interpreter }
             }
             _ => Place::Elsewhere,
         }
@@ -129,11 +128,12 @@ mod tests {
     use pilotlight_agent_ebpf::record::{Header, RawFrame};
 
     use super::*;
+    use crate::runtimes::interpreter::Loop;
 
     /// From the leaf up. Of the native frames, `L` is the loop, `i` the rest of the interpreter and
     /// `x` another file. A Python frame is a digit, and `|` follows the last of each run.
     fn interleaved(natives: &str, python: &str, end: End) -> String {
-        let binary = Binary { minor: 12, runtime: 0, code_type: 0, eval: vec![76..77, 0..0] };
+        let binary = Binary { minor: 12, runtime: 0, code_type: 0, eval: Loop(vec![76..77, 0..0]) };
         let reference = |c: u8| Reference {
             address: c.into(),
             position: if c == b'|' { u64::from(OWNED_BY_C) << MARKER_SHIFT } else { 0 },

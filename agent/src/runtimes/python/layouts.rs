@@ -1,4 +1,4 @@
-//! Made from CPython's headers by `cargo xtask python-layouts`.
+//! Made from CPython's headers by `cargo xtask layouts python`.
 
 use super::layout::Layout;
 

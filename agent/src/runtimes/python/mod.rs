@@ -55,14 +55,19 @@ impl Language for Binary {
             return Err(Refusal::Unsupported);
         }
         let file_start = mapping.start.wrapping_sub(mapping.file_offset.into());
-        let parts = self.eval.iter().rev().filter(|_| self.minor >= FIRST_WITH_JIT);
+        let parts = self.eval.0.iter().rev().filter(|_| self.minor >= FIRST_WITH_JIT);
         for (known, part) in settings.loop_parts.iter_mut().zip(parts) {
             *known = [file_start.wrapping_add(part.start.into()), part.len() as u64];
         }
         let code_type = bias.wrapping_add(self.code_type);
         Ok(Attached {
             unwinder: Unwinder::Python,
-            settings: kernel::Runtime::beside_the_stack(Stage::Python, Stage::PythonJit, settings),
+            settings: kernel::Runtime::on_the_stack(
+                Stage::PythonJit,
+                settings,
+                (FileId::ANONYMOUS, 0..0),
+            )
+            .beginning_with(Stage::Python),
             runtime: Box::new(Python { minor: self.minor, layout, settings, code_type }),
         })
     }

@@ -9,6 +9,8 @@ export const CATEGORY_NAMES = {
   python: "Python",
   jvm: "JVM",
   js: "JavaScript",
+  php: "PHP",
+  ruby: "Ruby",
   kernel: "Kernel",
   unknown: "Other code",
   unnamed: "Unnamed",
@@ -40,6 +42,8 @@ export function moduleOf({ name, kind, module, file }: Pick<Frame, "name" | "kin
     case "go": return /^(github\.com\/[^/]+\/[^/.]+|[\w-]+(\.[\w-]+)+\/[\w-]+|[\w-]+)/.exec(name)?.[0] ?? "";
     case "jvm": return name.split(/[./]/).slice(0, -2).slice(0, 2).join(".");
     case "python": case "js": return /(?:-packages|node_modules)\/([^/]+)/.exec(file ?? "")?.[1] ?? lastOf(file);
+    case "php": return /\/vendor\/([^/]+)/.exec(file ?? "")?.[1] ?? lastOf(file);
+    case "ruby": return /.*\/gems\/([^/]+?)-\d/.exec(file ?? "")?.[1] ?? lastOf(file);
     case "kernel": return "kernel";
     default: return lastOf(module);
   }

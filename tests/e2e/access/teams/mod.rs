@@ -88,7 +88,8 @@ fn without_words_of(request: &Request, answer: &str) -> String {
     let words = |text| str::split(text, |c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
     let asked = request.text();
     // These come back joined to other text, as in the name of a download.
-    let names = TEAMS.iter().flat_map(|team| ["-web-20", "_type"].map(|end| format!("{team}{end}")));
+    let names =
+        TEAMS.iter().flat_map(|team| ["-web-20", "_type"].map(|end| format!("{team}{end}")));
     let repeated = names.filter(|name| asked.contains(name));
     let answer = &repeated.fold(answer.to_owned(), |answer, name| answer.replace(&name, " "));
     let asked = BTreeSet::from_iter(words(&asked));

@@ -6,12 +6,10 @@ use anyhow::Result;
 use pilotlight_rig::conda;
 use xshell::{Shell, cmd};
 
-use crate::install;
-
 const MINORS: std::ops::RangeInclusive<u8> = 9..=15;
 const OUTPUT: &str = "agent/src/runtimes/python/layouts.rs";
 const HEAD: &str = "\
-//! Made from CPython's headers by `cargo xtask python-layouts`.
+//! Made from CPython's headers by `cargo xtask layouts python`.
 
 use super::layout::Layout;
 
@@ -20,14 +18,13 @@ use super::layout::Layout;
 pub(super) const LAYOUTS: &[(u8, Layout)] = &[
 ";
 
-pub(crate) fn write(sh: &Shell) -> Result<()> {
-    install::packages(sh, &[install::BUILD, install::DOWNLOADS])?;
+pub(super) fn write(sh: &Shell) -> Result<()> {
     let (scratch, mut text) = (sh.create_temp_dir()?, HEAD.to_owned());
     let program = scratch.path().join("layout");
     for minor in MINORS {
         let headers =
             conda::prefix(&format!("python=3.{minor}"))?.join(format!("include/python3.{minor}"));
-        cmd!(sh, "gcc -I{headers} -I{headers}/internal -o {program} xtask/src/python_layouts.c")
+        cmd!(sh, "gcc -I{headers} -I{headers}/internal -o {program} xtask/src/layouts/python.c")
             .quiet()
             .run()?;
         writeln!(text, "    ({minor}, Layout {{")?;
