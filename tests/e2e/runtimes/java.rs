@@ -33,7 +33,7 @@ fn split_is_named() {
             &home.join("bin/java"),
             &arguments,
         );
-        site.assert_split(container, |name| format!("Split.{name}"));
+        site.assert_split(container, 0.95, |name| format!("Split.{name}"));
     }
 }
 

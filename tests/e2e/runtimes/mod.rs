@@ -1,8 +1,10 @@
-//! Python, Java and JavaScript functions in eBPF profiles, from runtimes with their default flags.
+//! The functions of language runtimes in eBPF profiles, from runtimes with their default flags.
 
 mod java;
 mod node;
+mod php;
 mod python;
+mod ruby;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -33,6 +35,18 @@ fn versions<T: Copy + ToString>(all: &[T]) -> Vec<T> {
     }
     let every = std::env::var_os("PILOTLIGHT_TEST_ALL_VERSIONS").is_some();
     if every { all.to_vec() } else { vec![all[0], all[all.len() - 1]] }
+}
+
+/// The same where Debian's build stands for the oldest.
+fn beside_debians<T: Copy + ToString>(all: &[T]) -> Vec<T> {
+    let chosen = versions(all);
+    if chosen.len() == all.len() { chosen } else { chosen.last().copied().into_iter().collect() }
+}
+
+/// The number of the first line of a workload's source that has `text`.
+fn line_of(file: &str, text: &str) -> usize {
+    let source = std::fs::read_to_string(sources().join(file)).unwrap();
+    source.lines().position(|line| line.contains(text)).unwrap() + 1
 }
 
 struct Site {
@@ -66,10 +80,10 @@ impl Site {
         ]))
     }
 
-    /// Once the runtime has been found, 95% of the workload's stacks are whole and named, and `heavy`
+    /// Once the runtime has been found, `least` of the workload's stacks are whole and named, and `heavy`
     /// has 75% of them to within 5 points. `of` spells a function's name.
     #[track_caller]
-    fn assert_split(&self, container: Container<'_>, of: impl Fn(&str) -> String) {
+    fn assert_split(&self, container: Container<'_>, least: f64, of: impl Fn(&str) -> String) {
         let [outer, heavy] = [["main", "outer"], ["outer", "heavy"]]
             .map(|it| format!(";{};", it.map(&of).join(";")));
         let is_named = || {
@@ -96,7 +110,7 @@ impl Site {
         );
         assert!(
             own.total() * 2 > all.total()
-                && shares[0] >= 0.95
+                && shares[0] >= least
                 && (0.70..=0.80).contains(&shares[1]),
             "{all:?}"
         );
@@ -200,11 +214,6 @@ fn assert_named_by_perf_map(arguments: &[&str]) {
 /// An interpreter that has no unwinder is not passed off as named.
 #[test]
 fn other_interpreters_are_reported() {
-    for [program, flag, script] in [
-        ["php", "-r", "for ($end = microtime(true) + 0.5; microtime(true) < $end;);"],
-        ["ruby", "-e", "stop = Time.now + 0.5; nil while Time.now < stop"],
-    ] {
-        let recorded = crate::recorded::record(program, &[flag, script]);
-        assert!(recorded.stderr.contains("this language"), "{recorded:?}");
-    }
+    let recorded = crate::recorded::record("perl", &["-e", "1 while times < 0.5"]);
+    assert!(recorded.stderr.contains("this language"), "{recorded:?}");
 }

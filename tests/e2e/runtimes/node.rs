@@ -23,7 +23,7 @@ fn split_is_named() {
         let (id, prefix) = (package.replace('=', "-"), conda::prefix(package).unwrap());
         let container =
             site.run(&id, &[&prefix], &prefix.join("bin/node"), &[script.to_str().unwrap(), "600"]);
-        site.assert_split(container, str::to_owned);
+        site.assert_split(container, 0.95, str::to_owned);
     }
 }
 

@@ -59,10 +59,11 @@ fn split_is_named() {
     let arguments = [script.to_str().unwrap(), "600"];
     for package in versions(&PACKAGES) {
         let (id, prefix) = (package.replace('=', "-"), conda::prefix(package).unwrap());
-        site.assert_split(site.run(&id, &[&prefix], &python(package), &arguments), str::to_owned);
+        site.assert_split(site.run(&id, &[&prefix], &python(package), &arguments), 0.95, str::to_owned);
     }
     site.assert_split(
         site.run("system", &[], Path::new("/usr/bin/python3"), &arguments),
+        0.95,
         str::to_owned,
     );
 
@@ -71,7 +72,7 @@ fn split_is_named() {
     let home = PathBuf::from(format!("PYTHONHOME={}", prefix.display()));
     let arguments = [&[embedder.to_str().unwrap()], &arguments[..]].concat();
     let mounts = [&prefix, embedder.parent().unwrap()];
-    site.assert_split(site.run("shared", &mounts, &home, &arguments), str::to_owned);
+    site.assert_split(site.run("shared", &mounts, &home, &arguments), 0.95, str::to_owned);
 }
 
 /// Generators, coroutines, threads, children, C and new code all have their place, file and line.
