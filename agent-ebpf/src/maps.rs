@@ -247,6 +247,30 @@ pub struct Mappings {
     pub list: [Mapping; MAX_MAPPINGS],
 }
 
+impl Mappings {
+    /// Which of them holds `address`. A branch costs an older verifier some hundred instructions in
+    /// each frame of a stage, so eight mappings are compared with none.
+    #[inline(always)]
+    pub fn index_of(&self, address: u64) -> Option<usize> {
+        for (first, group) in (0..).step_by(8).zip(self.list.as_chunks::<8>().0) {
+            let mut outside = 0;
+            for mapping in group.iter().rev() {
+                let (above, below) = (
+                    address.wrapping_sub(mapping.start),
+                    mapping.end.wrapping_sub(1).wrapping_sub(address),
+                );
+                outside = outside << 1 | (above | below) >> 63;
+            }
+            // At most one bit is set, and each mask gives a binary digit of its place.
+            if let inside @ 1.. = outside ^ 0xff {
+                let digit = |mask: u64| ((inside & mask) + 0xff) >> 8;
+                return Some(first + (digit(0xaa) | digit(0xcc) << 1 | digit(0xf0) << 2) as usize);
+            }
+        }
+        None
+    }
+}
+
 /// How many ticks a CPU remembers, of all streams together. The agent sleeps for fewer.
 pub const RECENT_TICKS: usize = 512;
 
@@ -291,5 +315,19 @@ mod tests {
         let weights =
             [0, 99, 100, 109, 110, 179, 500].map(|used| Thinning::at(used, 100..180).weight());
         assert_eq!(weights, [1, 1, 2, 2, 4, 256, 256]);
+    }
+
+    /// Each place in the list is found from its first byte to its last, and an unused one never is.
+    #[test]
+    fn mapping_is_found_at_any_place() {
+        let mut mappings = Mappings::zeroed();
+        for index in 0..MAX_MAPPINGS {
+            let start = 0x2000 * (index as u64 + 1);
+            assert_eq!([0, start, 1 << 63, u64::MAX].map(|at| mappings.index_of(at)), [None; 4]);
+            mappings.list[index] = Mapping { start, end: start + 0x1000, ..Mapping::zeroed() };
+            let found =
+                [start - 1, start, start + 0xfff, start + 0x1000].map(|at| mappings.index_of(at));
+            assert_eq!(found, [None, Some(index), Some(index), None]);
+        }
     }
 }

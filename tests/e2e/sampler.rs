@@ -46,10 +46,10 @@ fn assert_split(workload: Workload, outer: &str, heavy: &str) {
     // Go's scheduler has stacks of its own.
     recorded.assert_mostly(if is_emulated() { 0.7 } else { 0.95 }, outer);
     let share = recorded.with(heavy).total() as f64 / recorded.with(outer).total() as f64;
-    let named = recorded.whole().filter(|stack| !stack.contains("[unknown]")).with(outer);
+    let named = recorded.whole().filter(|stack| !stack.contains("[unknown]"));
     let named = 100.0 * named.total() as f64 / recorded.total() as f64;
     eprintln!("{}: {named:.1}% whole and named, heavy {:.1}%", workload.name(), share * 100.0);
-    assert!((0.70..=0.80).contains(&share), "heavy has {share}\n{recorded:?}");
+    assert!(named >= 95.0 && (0.70..=0.80).contains(&share), "heavy has {share}\n{recorded:?}");
 }
 
 /// C without frame pointers is walked through libc's `qsort`, which has none either.
@@ -130,9 +130,11 @@ fn vdso_is_walked() {
 /// A sample in a PLT entry finds its caller, and is named after the function that it leads to.
 #[test]
 fn plt_entry_is_walked() {
-    record(cases(), &["plt", if is_emulated() { "8" } else { "3" }])
-        .filter(|stack| stack.contains("labs@plt;") || stack.contains(";[cases+0x"))
-        .assert_mostly(0.99, ";main;through_plt;labs@plt;");
+    let recorded = record(cases(), &["plt", if is_emulated() { "8" } else { "3" }]);
+    let in_entry =
+        recorded.filter(|stack| stack.contains("labs@plt;") || stack.contains(";[cases+0x"));
+    assert!(in_entry.total() > 0, "{recorded:?}");
+    in_entry.assert_mostly(0.99, ";main;through_plt;labs@plt;");
 }
 
 /// A handler's stack goes on into the code that the signal interrupted, in glibc and in musl.

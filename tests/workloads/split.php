@@ -3,12 +3,12 @@
 const N = 100000;
 
 function heavy($x) {
-    for ($i = 0; $i < 3 * N; $i++) $x = ($x * 31 + 7) & 0xFFFFF;
+    for ($left = 3 * N; $left > 0; $left--) $x = ($x * 31 + 7) & 0xFFFFF;
     return $x;
 }
 
 function light($x) {
-    for ($i = 0; $i < N; $i++) $x = ($x * 31 + 7) & 0xFFFFF;
+    for ($left = N; $left > 0; $left--) $x = ($x * 31 + 7) & 0xFFFFF;
     return $x;
 }
 

@@ -97,8 +97,8 @@ impl ReadMemory for UserMemory {
     }
 
     #[inline(always)]
-    fn stack<const N: usize>(self, address: u64) -> Option<[u64; N]> {
-        self.window().read(address)
+    fn stack<const N: usize>(self, address: u64) -> [u64; N] {
+        self.window().read_or_zeros(address)
     }
 
     #[inline(always)]

@@ -25,11 +25,21 @@ pub struct RecentRules {
 }
 
 impl RecentRules {
+    /// The packed rule for a frame, if the small cache has it.
+    #[inline(always)]
+    pub fn recent(&self, RawFrame(frame): RawFrame, withdrawn: u32) -> Option<u64> {
+        let small = &self.small[(frame.wrapping_mul(SPREAD) >> (64 - SMALL_BITS)) as usize];
+        (small.tag == tag(frame, withdrawn)).then(
+            #[inline(always)]
+            || reload(&small.rule),
+        )
+    }
+
     /// The packed rule for a frame in a file. A slot holds until the number of `withdrawn` tables
     /// changes, so that one that the agent has withdrawn is missed.
     #[inline(always)]
     pub fn find(&mut self, RawFrame(frame): RawFrame, withdrawn: u32) -> Result<u64, End> {
-        let tag = frame ^ u64::from(withdrawn).wrapping_mul(SPREAD);
+        let tag = tag(frame, withdrawn);
         let hash = frame.wrapping_mul(SPREAD);
         let small = &mut self.small[(hash >> (64 - SMALL_BITS)) as usize];
         if small.tag != tag {
@@ -47,4 +57,9 @@ impl RecentRules {
         }
         Ok(reload(&small.rule))
     }
+}
+
+#[inline(always)]
+fn tag(frame: u64, withdrawn: u32) -> u64 {
+    frame ^ u64::from(withdrawn).wrapping_mul(SPREAD)
 }

@@ -1,6 +1,6 @@
 //! Runs the unwinders of language runtimes on the current task.
 
-use bytemuck::Pod;
+use bytemuck::{Contiguous as _, Pod};
 use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
 use pilotlight_agent_ebpf::runtimes::interpreter::{self, Interpreter};
@@ -18,10 +18,8 @@ use crate::walk;
 
 /// Each change between a runtime's frames and native ones costs a stage, so these do more in one.
 const FRAMES_IN_A_STAGE: usize = 28;
-/// One stage for all of Python's frames would be near the limit of an older verifier.
-pub const PYTHON_STAGES: usize = 2;
-/// The same for PHP and Ruby, whose steps are longer.
-const INTERPRETER_STAGES: usize = 8;
+/// One stage for all of an interpreter's frames would be near the limit of an older verifier.
+pub const INTERPRETER_STAGES: usize = 4;
 /// The index among the general registers of HotSpot's `rbcp`, which is `r13` or `x22`.
 const NEXT_BYTECODE: usize = if matches!(ARCH, Arch::X86_64) { 2 } else { 7 };
 
@@ -66,14 +64,14 @@ pub fn python(scratch: &mut Scratch) -> Result<u32, End> {
             settings.innermost(Task::current().thread_pointer(), memory);
         scratch.carried = reload(&scratch.python_frame);
     }
-    for _ in 0..python::MAX_FRAMES / PYTHON_STAGES {
+    for _ in 0..python::MAX_FRAMES / INTERPRETER_STAGES {
         let frame @ 1.. = reload(&scratch.carried) else { return Ok(Stage::UnderPython as u32) };
         let reference;
         (reference, scratch.carried) = settings.step(frame, memory);
         scratch.push_reference(reference);
     }
     if reload(&scratch.carried) != 0 {
-        if (reload(&scratch.stages) as usize) < PYTHON_STAGES {
+        if (reload(&scratch.stages) as usize) < INTERPRETER_STAGES {
             return Ok(Stage::Python as u32);
         }
         scratch.push_reference(Reference::CUT);
@@ -118,7 +116,10 @@ pub fn python_jit(scratch: &mut Scratch) -> Result<u32, End> {
         },
         #[inline(always)]
         |at, _| {
-            (None, step(ARCH, Rule::FramePointer, at, |_| 0, |address| Some(memory.word(address))))
+            (
+                Reference::NONE,
+                step(ARCH, Rule::FramePointer, at, |_| 0, |address| Some(memory.word(address))),
+            )
         },
     )
 }
@@ -152,17 +153,16 @@ pub fn hotspot(scratch: &mut Scratch) -> Result<u32, End> {
         #[inline(always)]
         |at, _| {
             if at.pc == settings.continuations.return_barrier && at.returned != 0 {
-                return (None, Err(End::VirtualThread));
+                return (Reference::NONE, Err(End::VirtualThread));
             }
             if settings.is_interpreted(at.pc) {
                 return settings.step_interpreted(ARCH, at, next_bytecode, memory);
             }
             // SAFETY: it is in a map's value, and nothing else in the walk uses it.
             let Some(site) = (unsafe { (*sites).find(at, settings, memory) }) else {
-                return (None, Err(End::UnknownCode));
+                return (Reference::NONE, Err(End::UnknownCode));
             };
-            let (reference, caller) = site.step(ARCH, at, memory);
-            (Some(reference), caller)
+            site.step(ARCH, at, memory)
         },
     );
     if matches!(next, Err(End::VirtualThread)) { Ok(Stage::Frozen as u32) } else { next }
@@ -306,29 +306,53 @@ impl Walker {
 fn walk_claimed(
     scratch: &mut Scratch,
     walker: Walker,
-    step: impl Fn(&Registers, bool) -> (Option<Reference>, Result<Registers, End>),
+    step: impl Fn(&Registers, bool) -> (Reference, Result<Registers, End>),
 ) -> Result<u32, End> {
-    for _ in 0..FRAMES_IN_A_STAGE {
-        if !walk::enter_frame(scratch, walker.max_frames)? {
+    if !step_claimed(scratch, &walker, &step, true)? {
+        return Ok(walker.native);
+    }
+    for _ in 1..FRAMES_IN_A_STAGE {
+        if !step_claimed(scratch, &walker, &step, false)? {
             return Ok(walker.native);
         }
-        scratch.depth += 1;
-        let at = &scratch.header.registers;
-        let is_anonymous = reload(&scratch.mapping.file) == FileId::ANONYMOUS;
-        let (reference, caller) = step(at, !is_anonymous);
-        let address = at.lookup_address();
-        // Stored at once, or the compiler copies an `Err`'s unset fields, which the verifier refuses.
-        let moved = caller.map(|it| scratch.set_registers(Registers { kept: Kept::NONE, ..it }));
-        match reference {
-            Some(reference) => scratch.push_reference(reference),
-            None if moved == Err(End::VirtualThread) => {}
-            // WebAssembly, say, which a perf map may name.
-            None if is_anonymous => scratch.push(RawFrame(address)),
-            None => {}
-        }
-        moved?;
     }
     Ok(walker.stage as u32)
+}
+
+/// Takes one frame, and is false if that is not the runtime's. Only a stage's first can have been
+/// interrupted, so the verifier is spared those cases in all others.
+#[inline(always)]
+fn step_claimed(
+    scratch: &mut Scratch,
+    walker: &Walker,
+    step: &impl Fn(&Registers, bool) -> (Reference, Result<Registers, End>),
+    is_first: bool,
+) -> Result<bool, End> {
+    if !walk::enter_frame(scratch, walker.max_frames)? {
+        return Ok(false);
+    }
+    scratch.depth += 1;
+    let returned = if is_first { scratch.header.registers.returned } else { 1 };
+    let at = &Registers { returned, ..scratch.header.registers };
+    let is_anonymous = reload(&scratch.mapping.file) == FileId::ANONYMOUS;
+    let (reference, caller) = step(at, !is_anonymous);
+    let address = at.lookup_address();
+    // Stored at once, or the compiler copies an `Err`'s unset fields, which the verifier refuses.
+    // An end is kept as a number for the same reason.
+    scratch.carried = match caller {
+        Ok(caller) => {
+            scratch.set_registers(Registers { kept: Kept::NONE, ..caller });
+            u64::MAX
+        }
+        Err(end) => end as u64,
+    };
+    if reference.is_some() {
+        scratch.push_reference(reference);
+    } else if is_anonymous && reload(&scratch.carried) != End::VirtualThread as u64 {
+        // WebAssembly, say, which a perf map may name.
+        scratch.push(RawFrame(address));
+    }
+    End::from_integer(reload(&scratch.carried) as u16).map_or(Ok(true), Err)
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ use pilotlight_agent_ebpf::unwind::{Base, End, Rule, step};
 
 use crate::maps::PROCESSES;
 use crate::registers::ARCH;
-use crate::runtimes::PYTHON_STAGES;
+use crate::runtimes::INTERPRETER_STAGES;
 use crate::scratch::{Scratch, reload};
 use crate::task::Task;
 
@@ -68,19 +68,24 @@ fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
 
 #[inline(always)]
 pub fn native(scratch: &mut Scratch) -> Result<u32, End> {
-    resume(scratch, MAX_USER_FRAMES, UNWIND_STAGE)
+    resume::<0>(scratch, MAX_USER_FRAMES, UNWIND_STAGE)
 }
 
 #[inline(always)]
 pub fn under_python(scratch: &mut Scratch) -> Result<u32, End> {
-    resume(scratch, MAX_FRAMES_UNDER_PYTHON, Stage::UnderPython as u32)
+    resume::<2>(scratch, MAX_FRAMES_UNDER_PYTHON, Stage::UnderPython as u32)
 }
 
-/// Walks on for one stage. `Ok` means that there is more, and gives the stage for it.
+/// Walks on for one stage. `Ok` means that there is more, and gives the stage for it. After each
+/// frame, it tries a [quick step](step_quickly) so many times.
 #[inline(always)]
-fn resume(scratch: &mut Scratch, max_frames: usize, stage: u32) -> Result<u32, End> {
+fn resume<const QUICK: usize>(
+    scratch: &mut Scratch,
+    max_frames: usize,
+    stage: u32,
+) -> Result<u32, End> {
     // The deepest stack leaves stages for a runtime, and one to see that it is too deep.
-    for _ in 0..max_frames.div_ceil(crate::MAX_STAGES as usize - PYTHON_STAGES - 1) {
+    for _ in 0..MAX_USER_FRAMES.div_ceil(crate::MAX_STAGES as usize - INTERPRETER_STAGES - 1) {
         if enter_frame(scratch, max_frames)? {
             return Ok(scratch.claim.stage);
         }
@@ -96,8 +101,35 @@ fn resume(scratch: &mut Scratch, max_frames: usize, stage: u32) -> Result<u32, E
             Err(End::Goroutine) => return Ok(GOROUTINE_STAGE),
             Err(end) => return Err(end),
         }
+        for _ in 0..QUICK {
+            step_quickly(scratch, max_frames)?;
+        }
     }
     Ok(stage)
+}
+
+/// Takes a frame only if it is an ordinary one, in the same file as the last, and its rule has been
+/// used lately. Nearly all of an interpreter's are, and this takes an older verifier far less to check.
+#[inline(always)]
+fn step_quickly(scratch: &mut Scratch, max_frames: usize) -> Result<(), End> {
+    let address = reload(&scratch.header.registers.pc)
+        .wrapping_sub(reload(&scratch.header.registers.returned));
+    if reload(&scratch.depth) as usize >= max_frames || !scratch.mapping.contains(address) {
+        return Ok(());
+    }
+    let frame = RawFrame::user(&scratch.mapping, address);
+    let Some(rule) = scratch.rules.recent(frame, scratch.withdrawn_tables) else { return Ok(()) };
+    let rule @ (Rule::Frame { base: Base::SP | Base::FP, .. }
+    | Rule::SavesRbx { base: Base::SP | Base::FP, .. }) = Rule::unpack(rule)
+    else {
+        return Ok(());
+    };
+    scratch.depth += 1;
+    scratch.push(frame);
+    let read = |address: u64| scratch.reads.stack.read(address).map(|[word]| word);
+    let caller = step(ARCH, rule, &scratch.header.registers, |_| 0, read)?;
+    scratch.set_registers(caller);
+    Ok(())
 }
 
 /// Finds the mapping of the current frame, and says whether the process's runtime claims it.
@@ -132,8 +164,7 @@ fn take_frame(scratch: &mut Scratch) -> Result<(), End> {
 fn find_mapping(process: &ProcessKey, address: u64) -> Result<Mapping, End> {
     // SAFETY: an update replaces the whole entry, which stays readable until the program ends.
     let mappings = unsafe { PROCESSES.get(process) }.ok_or(End::Pending)?;
-    let mut listed = mappings.list.iter().take_while(|mapping| mapping.end != 0);
-    match listed.find(|mapping| mapping.contains(address)) {
+    match mappings.index_of(address).and_then(|index| mappings.list.get(reload(&index))) {
         Some(mapping) => Ok(reload(mapping)),
         // SAFETY: the helper takes no pointers.
         None if unsafe { bpf_ktime_get_ns() } < mappings.no_copies_until_nanos => {

@@ -31,7 +31,9 @@ impl Window {
     #[inline(always)]
     pub fn holds(&self, address: u64, bytes: u64) -> bool {
         let offset = address.wrapping_sub(reload(&self.start));
-        offset < BYTES && offset + bytes <= reload(&self.bytes)
+        // One branch, as each costs an older verifier much. Neither may be negative.
+        let room = reload(&self.bytes).wrapping_sub(bytes).wrapping_sub(offset);
+        (offset | room) >> 63 == 0
     }
 
     /// Words that it [holds](Self::holds).
@@ -49,16 +51,30 @@ impl Window {
     /// Words of a stack that is walked upwards.
     #[inline(always)]
     pub fn read<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
-        let bytes = 8 * N as u64;
         if address & 7 != 0 {
             return None;
         }
-        if !self.holds(address, bytes) {
-            let start = address.wrapping_sub(SLACK_BYTES).max(address & !IN_PAGE);
-            let page_end = (address.wrapping_add(bytes - 1) | IN_PAGE).wrapping_add(1);
-            self.fill(start, page_end.wrapping_sub(start))?;
-        }
+        self.reach(address, 8 * N as u64)?;
         Some(self.get(address))
+    }
+
+    /// The same with no `Option`, whose unset words an older verifier would see being loaded. A read
+    /// that fails leaves zeros.
+    #[inline(always)]
+    pub fn read_or_zeros<const N: usize>(&mut self, address: u64) -> [u64; N] {
+        let address = address & !7;
+        self.reach(address, 8 * N as u64);
+        self.get(address)
+    }
+
+    #[inline(always)]
+    fn reach(&mut self, address: u64, bytes: u64) -> Option<()> {
+        if self.holds(address, bytes) {
+            return Some(());
+        }
+        let start = address.wrapping_sub(SLACK_BYTES).max(address & !IN_PAGE);
+        let page_end = (address.wrapping_add(bytes - 1) | IN_PAGE).wrapping_add(1);
+        self.fill(start, page_end.wrapping_sub(start))
     }
 
     /// Takes in what lies below `end`, for a stack that is walked downwards.

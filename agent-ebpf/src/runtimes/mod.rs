@@ -144,6 +144,13 @@ impl Reference {
     pub const TAG_MASK: u64 = 0xf << 60;
     /// Stands for callers past the limit.
     pub const CUT: Self = Self { address: 0, position: 0, check: 0 };
+    /// Stands for no frame, where an older verifier would see an `Option`'s unset words being copied.
+    pub const NONE: Self = Self { address: u64::MAX, position: 0, check: 0 };
+
+    #[inline(always)]
+    pub fn is_some(&self) -> bool {
+        self.address != Self::NONE.address
+    }
 }
 
 /// An odd number that spreads a word's bits upwards when it is multiplied by it.
@@ -176,10 +183,10 @@ pub trait ReadMemory: Copy {
         self.word(base.wrapping_add(offset.into()))
     }
 
-    /// Words of the native stack, which is walked upwards.
+    /// Aligned words of a stack that is walked upwards, as the native one is.
     #[inline(always)]
-    fn stack<const N: usize>(self, address: u64) -> Option<[u64; N]> {
-        Some(self.words(address))
+    fn stack<const N: usize>(self, address: u64) -> [u64; N] {
+        self.words(address)
     }
 
     /// Says that what lies below `address` will be asked of [`Self::prefetched`].

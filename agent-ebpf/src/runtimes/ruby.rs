@@ -101,7 +101,7 @@ impl Interpreter for Settings {
         let next = at.frame.wrapping_add(self.frame_bytes.into());
         let caller =
             Cursor { frame: memory.settle(if next < at.context { next } else { 0 }), ..at };
-        let [pc, _, iseq, _, ep] = memory.stack(at.frame).unwrap_or_default();
+        let [pc, _, iseq, _, ep] = memory.stack(at.frame);
         let mut env: [u64; 3] = memory.words(ep.wrapping_sub(16));
         let magic = env[2] & MAGIC_MASK;
         if magic == DUMMY || magic == C_BLOCK {

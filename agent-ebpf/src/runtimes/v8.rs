@@ -39,17 +39,17 @@ impl Settings {
         at: &Registers,
         is_builtin: bool,
         memory: impl ReadMemory,
-    ) -> (Option<Reference>, Result<Registers, End>) {
+    ) -> (Reference, Result<Registers, End>) {
         let function_slot = at.fp.wrapping_sub(FUNCTION);
-        let [function, context_or_type, callers_fp, callers_pc] =
-            memory.stack(function_slot).unwrap_or_default();
+        let [function, context_or_type, callers_fp, callers_pc] = memory.stack(function_slot);
         let saved = |address: u64| Some(if address == at.fp { callers_fp } else { callers_pc });
-        let is_entry = matches!(arch, Arch::Arm64) && matches!(context_or_type, ENTRY | CONSTRUCT_ENTRY);
+        let is_entry =
+            matches!(arch, Arch::Arm64) && matches!(context_or_type, ENTRY | CONSTRUCT_ENTRY);
         let above = if is_entry { ARM64_SAVED_BY_ENTRY_BYTES } else { 0 };
         let caller = step(arch, Rule::FramePointer, at, |_| 0, saved)
             .map(|caller| Registers { sp: caller.sp.wrapping_add(above), ..caller });
         if caller.is_err() || function_slot < at.sp || context_or_type & 1 == 0 {
-            return (None, caller);
+            return (Reference::NONE, caller);
         }
         let key = function ^ at.lookup_address().wrapping_mul(SPREAD);
         let [address, position, check] = memory.once(
@@ -67,7 +67,7 @@ impl Settings {
                 [shared, memory.settle(position), self.check(shared, memory)]
             },
         );
-        (Some(Reference { address, position, check }), caller)
+        (Reference { address, position, check }, caller)
     }
 
     /// Scripts are numbered, and so are the functions in each. The garbage collector changes neither.

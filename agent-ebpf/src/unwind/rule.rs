@@ -38,7 +38,7 @@ impl Base {
 }
 
 /// Where a register was saved, in words from the canonical frame address (CFA): the stack pointer
-/// at the call.
+/// at the call. On arm64, one that is not negative is from the frame's own stack pointer.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub struct Saved(pub i16);
 
@@ -53,6 +53,13 @@ impl Saved {
     pub fn at(bytes: i64) -> Option<Self> {
         let words = i16::try_from(bytes / 8).ok()?;
         (bytes % 8 == 0 && words > Self::WHERE_IT_POINTS.0).then_some(Self(words))
+    }
+
+    /// The same on arm64, where registers are saved at the far end of a frame, however large it is.
+    /// `frame_bytes` is from the stack pointer to the CFA, if that is known.
+    pub fn on_arm64(bytes: i64, frame_bytes: Option<i64>) -> Option<Self> {
+        let from_sp = || Self::at(frame_bytes?.checked_add(bytes)?).filter(|slot| slot.0 >= 0);
+        Self::at(bytes).filter(|slot| slot.0 < 0).or_else(from_sp)
     }
 }
 

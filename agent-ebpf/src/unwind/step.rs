@@ -160,12 +160,13 @@ fn caller(
     at_zeros: End,
     mut read: impl FnMut(u64, i64) -> Result<u64, End>,
 ) -> Result<Registers, End> {
+    let origin = |words: i16| if matches!(arch, Arch::Arm64) && words >= 0 { at.sp } else { cfa };
     let fp = match fp {
         Saved::WHERE_IT_POINTS if (at.sp..cfa).contains(&at.fp) => read(at.fp, 0)?,
         Saved::NOT | Saved::WHERE_IT_POINTS => at.fp,
-        Saved(words) => read(cfa, i64::from(words) * 8)?,
+        Saved(words) => read(origin(words), i64::from(words) * 8)?,
     };
-    let pc = if pc == Saved::NOT { at.lr } else { read(cfa, i64::from(pc.0) * 8)? };
+    let pc = if pc == Saved::NOT { at.lr } else { read(origin(pc.0), i64::from(pc.0) * 8)? };
     let pc = if matches!(arch, Arch::Arm64) { pc & ARM64_ADDRESS_MASK } else { pc };
     if matches!(arch, Arch::Arm64) && pc | fp == 0 {
         return Err(at_zeros);

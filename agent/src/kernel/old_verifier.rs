@@ -67,7 +67,7 @@ fn verify_all(architecture: &str) -> Vec<String> {
     for function in object.functions.values_mut() {
         function.instructions.iter_mut().for_each(|it| adapt(it, architecture));
     }
-    let programs = Retyped::of(object, &SharedMaps::of(&maps).unwrap(), &[]).unwrap();
+    let shared = SharedMaps::of(&maps).unwrap();
 
     let (for_tasks, _) = btf::function_and_tracepoint("bpf_iter_task", "").unwrap();
     let fails = |name: &String| {
@@ -77,6 +77,8 @@ fn verify_all(architecture: &str) -> Vec<String> {
             "resumed" | "probe" | "count_allocation" => ProgramKind::Kprobe,
             _ => ProgramKind::PerfEvent,
         };
+        // A table of stages takes only programs of one type, so each has its own.
+        let programs = Retyped::of(object.clone(), &shared, &[]).unwrap();
         let followed = programs.verified_instructions(name, kind);
         match &followed {
             Ok(count) => eprintln!("{architecture:8} {name:17} {count:7}"),

@@ -2,6 +2,7 @@
 
 use pilotlight_agent_ebpf::maps::Mapping;
 use pilotlight_agent_ebpf::record::{MAX_USER_FRAMES, RawFrame};
+use pilotlight_agent_ebpf::runtimes::Reference;
 use pilotlight_agent_ebpf::unwind::{End, Kept, Registers};
 
 use super::{Binary, Memory, Runtime};
@@ -54,6 +55,7 @@ impl Process<'_> {
             };
             let unknown =
                 (is_generated && caller != Err(End::VirtualThread)).then_some(RawFrame(address));
+            let reference = Some(reference).filter(Reference::is_some);
             record.frames.extend(reference.map(Call::Reference).or(unknown.map(Call::Native)));
             *at = Registers { kept: Kept::NONE, ..caller? };
         }

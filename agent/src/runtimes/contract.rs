@@ -98,8 +98,8 @@ pub(super) trait Runtime: Send {
     }
 }
 
-/// A frame, unless it is only the runtime's book-keeping, and its caller's registers.
-pub(super) type Stepped = (Option<Reference>, Result<Registers, End>);
+/// A frame, or [`Reference::NONE`] for the runtime's book-keeping, and its caller's registers.
+pub(super) type Stepped = (Reference, Result<Registers, End>);
 
 /// What a process's unwinder has to be told, and what names its frames.
 pub(super) struct Attached {

@@ -17,6 +17,9 @@ use pilotlight_rig::{Container, arm64, wait_for, wait_until};
 use crate::cluster::Cluster;
 use crate::recorded::{BINARY, Recorded, frequency, is_emulated};
 
+/// A frame of the kernel that every system call has.
+const SYSTEM_CALL: &str =
+    if cfg!(target_arch = "aarch64") { ";el0_svc;" } else { ";do_syscall_64;" };
 /// The versions that the emulated arm64 machine has.
 const ON_ARM64: [&str; 5] = ["python=3.9", "python=3.14", "17", "25", "nodejs=20"];
 

@@ -6,16 +6,21 @@ use std::process::Command;
 use pilotlight_rig::workloads::sources;
 use pilotlight_rig::{conda, wait_until};
 
-use super::{Site, assert_in_order, beside_debians, line_of, record};
+use super::{SYSTEM_CALL, Site, assert_in_order, beside_debians, line_of, record};
 use crate::recorded::{Recorded, Running, recorder};
 
 const PACKAGES: [&str; 4] = ["php=7.4", "php=8.0", "php=8.1", "php=8.5"];
-const JIT: [&str; 3] = ["-dopcache.enable_cli=1", "-dopcache.jit=tracing", "-dopcache.jit_buffer_size=16M"];
+const JIT: [&str; 3] =
+    ["-dopcache.enable_cli=1", "-dopcache.jit=tracing", "-dopcache.jit_buffer_size=16M"];
 
 /// Debian's, which is stripped, and conda-forge's. Each has a name, and a prefix to mount.
 fn builds() -> Vec<(String, PathBuf)> {
     let of_conda = |package: &&str| (package.replace('=', "-"), conda::prefix(package).unwrap());
-    beside_debians(&PACKAGES).iter().map(of_conda).chain([("debian".into(), "/usr".into())]).collect()
+    beside_debians(&PACKAGES)
+        .iter()
+        .map(of_conda)
+        .chain([("debian".into(), "/usr".into())])
+        .collect()
 }
 
 /// The workload's own functions are named in a container, and with the JIT.
@@ -33,7 +38,11 @@ fn split_is_named() {
         match &*id {
             "php-7.4" => {}
             "php-8.5" => run("php-8.5-jit", &prefix, &JIT),
-            _ => run(&format!("{id}-jit"), &prefix, &[&["-dzend_extension=opcache"][..], &JIT].concat()),
+            _ => run(
+                &format!("{id}-jit"),
+                &prefix,
+                &[&["-dzend_extension=opcache"][..], &JIT].concat(),
+            ),
         }
     }
 }
@@ -57,7 +66,7 @@ fn every_kind_of_frame_is_in_order() {
             &[&format!(";{{main:cases.php}}:{};", line("Cart::résumé();")), ";Shop\\Cart::résumé;"],
             &[";Shop\\generator;", ";Shop\\spin;"],
             &[";Shop\\hashes;", ";hash;"],
-            &[";Shop\\reads;", ";fread;", ";do_syscall_64;"],
+            &[";Shop\\reads;", ";fread;", SYSTEM_CALL],
         ] {
             assert_in_order(&recorded, parts);
         }
@@ -72,10 +81,11 @@ fn every_kind_of_frame_is_in_order() {
 /// PHP, libc and the kernel are one stack in a process that never wakes.
 #[test]
 fn waits_are_one_stack() {
-    let running = Running(Command::new("php").arg(sources().join("cases.php")).arg("nap").spawn().unwrap());
+    let running =
+        Running(Command::new("php").arg(sources().join("cases.php")).arg("nap").spawn().unwrap());
     let pid = running.0.id().to_string();
     let waits_in = || std::fs::read_to_string(format!("/proc/{pid}/stack"));
     wait_until("PHP to sleep", || Ok(waits_in()?.contains("nanosleep"))).unwrap();
     let recorded = Recorded::of(recorder().args(["-e", "wall", "-d", "2", "--pid", &pid]));
-    assert_in_order(&recorded, &[";{main:cases.php};Shop\\nap;sleep;", "nanosleep;", ";do_syscall_64;"]);
+    assert_in_order(&recorded, &[";{main:cases.php};Shop\\nap;sleep;", "nanosleep;", SYSTEM_CALL]);
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use pilotlight_rig::workloads::{compile_c, sources};
 use pilotlight_rig::{conda, wait_until};
 
-use super::{Site, assert_each_start_is_named, assert_in_order, record, versions};
+use super::{SYSTEM_CALL, Site, assert_each_start_is_named, assert_in_order, record, versions};
 use crate::recorded::{Recorded, Running, recorder};
 
 const PACKAGES: [&str; 8] = [
@@ -59,7 +59,11 @@ fn split_is_named() {
     let arguments = [script.to_str().unwrap(), "600"];
     for package in versions(&PACKAGES) {
         let (id, prefix) = (package.replace('=', "-"), conda::prefix(package).unwrap());
-        site.assert_split(site.run(&id, &[&prefix], &python(package), &arguments), 0.95, str::to_owned);
+        site.assert_split(
+            site.run(&id, &[&prefix], &python(package), &arguments),
+            0.95,
+            str::to_owned,
+        );
     }
     site.assert_split(
         site.run("system", &[], Path::new("/usr/bin/python3"), &arguments),
@@ -97,7 +101,7 @@ fn every_kind_of_frame_is_in_order() {
             &[";main;in_child;", ";spin;"],
             &[";main;résumé;", ";名前;spin;"],
             &[";call_back;", ";called_back;spin;"],
-            &[";main;in_kernel;", ";read_zeros;", "read;", ";do_syscall_64;"],
+            &[";main;in_kernel;", ";read_zeros;", "read;", SYSTEM_CALL],
             &[";main;first;", ";replaced;made_first;spin;"],
             &[";main;other;", ";replaced;made_other;spin;"],
         ] {
@@ -131,7 +135,7 @@ fn waits_are_one_stack() {
         let recorded = Recorded::of(recorder().args(["-e", "wall", "-d", "3", "--pid", &pid]));
         assert_in_order(
             &recorded,
-            &[";<module>;waits;", ";nap;", "nanosleep;", ";do_syscall_64;", ";hrtimer_nanosleep;"],
+            &[";<module>;waits;", ";nap;", "nanosleep;", SYSTEM_CALL, ";hrtimer_nanosleep;"],
         );
         recorded.assert_mostly(0.7, ";<module>;waits;");
     }

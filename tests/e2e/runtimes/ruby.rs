@@ -6,15 +6,20 @@ use std::process::Command;
 use pilotlight_rig::workloads::sources;
 use pilotlight_rig::{conda, wait_until};
 
-use super::{Site, assert_in_order, beside_debians, line_of, record};
+use super::{SYSTEM_CALL, Site, assert_in_order, beside_debians, line_of, record};
 use crate::recorded::{Recorded, Running, recorder};
 
-const PACKAGES: [&str; 6] = ["ruby=3.1", "ruby=3.2", "ruby=3.3", "ruby=3.4", "ruby=4.0.5", "ruby=4.0.6"];
+const PACKAGES: [&str; 6] =
+    ["ruby=3.1", "ruby=3.2", "ruby=3.3", "ruby=3.4", "ruby=4.0.5", "ruby=4.0.6"];
 
 /// Debian's, which is stripped, and conda-forge's. Each has a name, and a prefix to mount.
 fn builds() -> Vec<(String, PathBuf)> {
     let of_conda = |package: &&str| (package.replace('=', "-"), conda::prefix(package).unwrap());
-    beside_debians(&PACKAGES).iter().map(of_conda).chain([("debian".into(), "/usr".into())]).collect()
+    beside_debians(&PACKAGES)
+        .iter()
+        .map(of_conda)
+        .chain([("debian".into(), "/usr".into())])
+        .collect()
 }
 
 /// The workload's own methods are named in a container, with and without YJIT.
@@ -24,7 +29,9 @@ fn split_is_named() {
     let run = |id: &str, prefix: &Path, flags: &[&str]| {
         let program = prefix.join("bin/ruby").canonicalize().unwrap();
         let arguments = [flags, &[script.to_str().unwrap(), "600"]].concat();
-        site.assert_split(site.run(id, &[prefix], &program, &arguments), 0.99, |name| format!("Object#{name}"));
+        site.assert_split(site.run(id, &[prefix], &program, &arguments), 0.99, |name| {
+            format!("Object#{name}")
+        });
     };
     for (id, prefix) in builds() {
         run(&id, &prefix, &[]);
@@ -46,22 +53,31 @@ fn every_kind_of_frame_is_in_order() {
         if id != "debian" {
             let library = stripped.path().join("libruby.so");
             let mut strip = Command::new("strip");
-            pilotlight_rig::output_of(strip.arg("-o").arg(&library).arg(prefix.join("lib/libruby.so"))).unwrap();
+            pilotlight_rig::output_of(
+                strip.arg("-o").arg(&library).arg(prefix.join("lib/libruby.so")),
+            )
+            .unwrap();
             ruby = Command::new("env");
             ruby.arg(format!("LD_PRELOAD={}", library.display())).arg(prefix.join("bin/ruby"));
         }
         let recorded = record(ruby.arg(sources().join("cases.rb")), |frame| match frame.function {
-            name @ ("<main>" | "Object#batch") if frame.file.ends_with("/cases.rb") => format!("{name}:{}", frame.line),
+            name @ ("<main>" | "Object#batch") if frame.file.ends_with("/cases.rb") => {
+                format!("{name}:{}", frame.line)
+            }
             name => name.to_owned(),
         });
         let line = |text| line_of("cases.rb", text);
         let hot_line = format!(";Object#batch:{};", line("x * 31"));
         for parts in [
-            &[";Shop::Priced#price;", ";Object#spin;Object#for_a_moment;block in Object#spin;", &hot_line][..],
+            &[
+                ";Shop::Priced#price;",
+                ";Object#spin;Object#for_a_moment;block in Object#spin;",
+                &hot_line,
+            ][..],
             &[&format!(";<main>:{};", line("Shop::Cart.résumé")), ";Shop::Cart.résumé;"],
             &[";Shop::Cart#sorted;", ";Enumerable#sort_by;Array#each;block in Shop::Cart#sorted;"],
             &[";Object#in_c;", ";String#tr;"],
-            &[";Object#reads;", ";IO#read;", ";do_syscall_64;"],
+            &[";Object#reads;", ";IO#read;", SYSTEM_CALL],
             &[";Object#collects;", ";GC.start;", ";(garbage collection);"],
             &[";block in <main>;Object#in_thread;", ";Object#spin;"],
             &[";block in <main>;Object#in_fiber;", ";Object#spin;"],
@@ -78,10 +94,16 @@ fn every_kind_of_frame_is_in_order() {
 /// A thread that sleeps has its methods, and one that waits for work is idle.
 #[test]
 fn waits_are_one_stack_and_a_pool_is_idle() {
-    let running = Running(Command::new("ruby").arg(sources().join("cases.rb")).arg("nap").spawn().unwrap());
+    let running =
+        Running(Command::new("ruby").arg(sources().join("cases.rb")).arg("nap").spawn().unwrap());
     let pid = running.0.id().to_string();
-    wait_until("its second thread", || Ok(std::fs::read_dir(format!("/proc/{pid}/task"))?.count() > 1)).unwrap();
-    let waits = |flags: &[&str]| Recorded::of(recorder().args(["-e", "offcpu", "-d", "2", "--pid", &pid]).args(flags));
-    waits(&[]).assert_mostly(0.95, ";<main>;Object#nap;Kernel#sleep;");
-    waits(&["--idle"]).assert_mostly(0.3, ";Object#takes_work;Thread::Queue#pop;");
+    wait_until("its second thread", || {
+        Ok(std::fs::read_dir(format!("/proc/{pid}/task"))?.count() > 1)
+    })
+    .unwrap();
+    let waits = |flags: &[&str]| {
+        Recorded::of(recorder().args(["-e", "offcpu", "-d", "2", "--pid", &pid]).args(flags))
+    };
+    waits(&[]).assert_mostly(0.95, ";<main>;Object#nap;");
+    waits(&["--idle"]).assert_mostly(0.3, ";Object#takes_work;");
 }

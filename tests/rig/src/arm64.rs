@@ -27,7 +27,7 @@ pub const SYSROOT_VARIABLE: &str = "PILOTLIGHT_TEST_ARM64_SYSROOT";
 /// Debian 13, whose libraries sign their return addresses.
 const RELEASE: &str = "trixie";
 const PACKAGES: &str = "bash busybox-static containerd coreutils dash grep libc-bin libstdc++6 mount \
-    nodejs python3 python3-greenlet sed tar util-linux";
+    nodejs php8.4-cli php8.4-opcache python3 ruby sed tar util-linux";
 
 /// The clock counts instructions, 2 ns each. So a test's result does not depend on the host's load,
 /// and a tick can fall on any instruction. Otherwise QEMU interrupts only after a branch, and so
@@ -111,7 +111,9 @@ fn debian_root() -> Result<PathBuf> {
         }
         let archive = Archive::of(RELEASE, "arm64")?;
         let packages = archive.with_dependencies(&Vec::from_iter(PACKAGES.split_whitespace()))?;
-        packages.iter().try_for_each(|package| archive.unpack(package, &root, &[]))
+        packages.iter().try_for_each(|package| archive.unpack(package, &root, &[]))?;
+        // Its package would make this link as it is installed.
+        Ok(symlink("php8.4", root.join("usr/bin/php"))?)
     })?;
     Ok(directory.join("root"))
 }

@@ -196,7 +196,7 @@ fn leave(
     memory: impl ReadMemory,
 ) -> Result<Registers, End> {
     let link = cfa.wrapping_sub(16);
-    let [fp, pc] = memory.stack(link).unwrap_or_default();
+    let [fp, pc] = memory.stack(link);
     let caller = step(arch, rule, at, |_| 0, |address| Some(if address == link { fp } else { pc }));
     // No Java frame is the first of its stack, so a return address of 0 is a wrong one.
     caller.map_err(|end| if end == End::Whole { End::BadStack } else { end })

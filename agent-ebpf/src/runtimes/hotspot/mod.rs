@@ -79,14 +79,13 @@ impl Settings {
         at: &Registers,
         next_bytecode: u64,
         memory: impl ReadMemory,
-    ) -> (Option<Reference>, Result<Registers, End>) {
+    ) -> (Reference, Result<Registers, End>) {
         let (saved_bytecode, pool_cache) = match arch {
             Arch::X86_64 => (X86_64_BYTECODE, X86_64_POOL_CACHE),
             Arch::Arm64 => (ARM64_BYTECODE, ARM64_POOL_CACHE),
         };
         let lowest = at.fp.wrapping_sub(ARM64_BYTECODE);
-        let slots: [u64; ARM64_BYTECODE as usize / 8 + 2] =
-            memory.stack(lowest).unwrap_or_default();
+        let slots: [u64; ARM64_BYTECODE as usize / 8 + 2] = memory.stack(lowest);
         let slot = |below: u64| slots[(ARM64_BYTECODE - below) as usize / 8];
         let [.., callers_fp, callers_pc] = slots;
         let saved = |address: u64| Some(if address == at.fp { callers_fp } else { callers_pc });
@@ -94,7 +93,7 @@ impl Settings {
         let caller = step(arch, Rule::FramePointer, at, |_| 0, saved)
             .map(|caller| Registers { sp: slot(CALLERS_SP), ..caller });
         if caller.is_err() || at.fp.wrapping_sub(METHOD) < at.sp {
-            return (None, caller);
+            return (Reference::NONE, caller);
         }
         let is_at_call = at.returned != 0;
         let bytecode = if is_at_call { slot(saved_bytecode) } else { next_bytecode };
@@ -119,7 +118,7 @@ impl Settings {
                 (check, check >> HASH_SHIFT != 0)
             },
         );
-        (Some(interpreted(slot(METHOD), bytecode, check)), caller)
+        (interpreted(slot(METHOD), bytecode, check), caller)
     }
 
     #[inline(always)]

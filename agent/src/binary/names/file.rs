@@ -124,7 +124,8 @@ impl FileSymbols {
                 return Position::Unnamed { address: place, to_instruction: None };
             };
             let symbols = go.and_then(|table| go_symbols(&table, address));
-            match symbols.or_else(|| native(address)).or_else(|| in_plt(address)) {
+            // On arm64 the PLT has no unwind table, so the label before it would seem to reach over it.
+            match symbols.or_else(|| in_plt(address)).or_else(|| native(address)) {
                 Some(symbols) => Position::Named(symbols.into()),
                 None => {
                     let start = function_start(frames.as_ref(), address).unwrap_or(address);

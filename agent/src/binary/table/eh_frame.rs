@@ -45,12 +45,19 @@ fn translate(
     };
     // `longjmp` and its like describe the frame that they jump to, which did not call them.
     let jumps = || row.register(sp).is_some();
+    let saved = |bytes: i64| match (arch, row.cfa()) {
+        (Arch::X86_64, _) => Saved::at(bytes),
+        (_, &CfaRule::RegisterAndOffset { register, offset }) if register == sp => {
+            Saved::on_arm64(bytes, Some(offset))
+        }
+        _ => Saved::on_arm64(bytes, None),
+    };
     let pc = match row.register(return_address) {
         Some(RegisterRule::Undefined) => return Some(Rule::Outermost),
         Some(RegisterRule::Register(register)) if !jumps() => {
             return popped(arch, register, row.cfa());
         }
-        Some(RegisterRule::Offset(bytes)) => Saved::at(bytes)?,
+        Some(RegisterRule::Offset(bytes)) => saved(bytes)?,
         None | Some(RegisterRule::SameValue) if arch == Arch::Arm64 => match return_address {
             AArch64::X30 => Saved::NOT,
             other => return popped(arch, other, row.cfa()),
@@ -58,7 +65,7 @@ fn translate(
         _ => return None,
     };
     let saved_fp = match row.register(fp) {
-        Some(RegisterRule::Offset(bytes)) => Saved::at(bytes)?,
+        Some(RegisterRule::Offset(bytes)) => saved(bytes)?,
         Some(RegisterRule::Expression(expression))
             if arch == Arch::X86_64
                 && expression.get(section).ok()?.0.slice() == [dw::DW_OP_breg6.0, 0] =>

@@ -227,15 +227,14 @@ impl Runtime for HotSpot {
     fn step(&self, at: &Registers, _: bool, memory: &Memory) -> Option<Stepped> {
         let settings = &self.settings;
         Some(if at.pc == settings.continuations.return_barrier {
-            (None, Err(End::VirtualThread))
+            (Reference::NONE, Err(End::VirtualThread))
         } else if settings.is_interpreted(at.pc) {
             // Only a frame that is running has its bytecode in a register.
             settings.step_interpreted(Arch::HOST, at, 0, memory)
         } else if let Some(site) = settings.locate(Arch::HOST, at, memory) {
-            let (reference, caller) = site.step(Arch::HOST, at, memory);
-            (Some(reference), caller)
+            site.step(Arch::HOST, at, memory)
         } else {
-            (None, Err(End::UnknownCode))
+            (Reference::NONE, Err(End::UnknownCode))
         })
     }
 

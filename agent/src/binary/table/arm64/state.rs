@@ -33,8 +33,11 @@ impl State {
     }
 
     fn frame(&self) -> Option<Rule> {
-        let saved =
-            |slot: Option<i32>| slot.map_or(Some(Saved::NOT), |at| Saved::at(-i64::from(at)));
+        let saved = |slot: Option<i32>| {
+            slot.map_or(Some(Saved::NOT), |at| {
+                Saved::on_arm64(-i64::from(at), self.sp.map(i64::from))
+            })
+        };
         let (base, offset_bytes) = match self.sp {
             Some(sp) => (Base::SP, sp),
             None => (Base::FP, self.fp?),
