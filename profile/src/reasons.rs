@@ -122,12 +122,12 @@ reasons! {
     pub const UNSUPPORTED_RUNTIME: Reason = Reason {
         name: "unsupported_runtime",
         cause: "this language, or this version or build of it, is not supported, so only its native frames are shown",
-        remedy: "run a Python, Java or Node that the manual lists, or push profiles from the language's own profiler",
+        remedy: "run a version that the manual lists, or push profiles from the language's own profiler",
     };
 
     pub const UNREADABLE_RUNTIME: Reason = Reason {
         name: "unreadable_runtime",
-        cause: "a Python, Java or JavaScript function could not be read from its process",
+        cause: "a runtime's function could not be read from its process",
         remedy: "this is usual as a process starts or exits, and for functions that are freed within a second; if it lasts, run `pilotlight doctor`",
     };
 
