@@ -515,6 +515,7 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      # Left out, it would keep the name that an earlier release gave it.
       serviceAccountName: "pilotlight-collector"
       automountServiceAccountToken: true
       securityContext:

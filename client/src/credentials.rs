@@ -103,6 +103,7 @@ impl Token {
                 continue;
             }
             let (token, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+            let rest = rest.split('#').next().unwrap_or(rest).trim_end();
             // Terms on a line of their own would pass for a token, with every right and easy to guess.
             let is_term = token
                 .split_once('=')
@@ -205,8 +206,10 @@ mod tests {
             name: Some("CI".into()),
             namespaces: Some(vec!["shop".into(), "lab-*".into()]),
         };
-        for line in ["t name=CI namespaces=shop,lab-*", "t\tNamespace = Shop , lab-*  NAME= CI\r\n"]
-        {
+        for line in [
+            "t name=CI namespaces=shop,lab-*",
+            "t\tNamespace = Shop , lab-*  NAME= CI # a note\r\n",
+        ] {
             assert_eq!(read(line), Ok(terms()), "{line}");
         }
         for line in [

@@ -39,11 +39,14 @@ impl Relay {
         address: SocketAddr,
         collector: connection::Collector,
         connection: Connection,
+        may_capture: bool,
     ) -> Result<Self, ListenError> {
         let metrics = Metrics::register(&mut Registry::default());
         let listener = Listener::bind(address, None, metrics.clone())?;
         let keys = collector.has_credentials().then(Keys::default);
-        let token = keys.as_ref().map(|keys| keys.mint(Role::Read));
+        let token = keys
+            .as_ref()
+            .map(|keys| keys.mint(if may_capture { Role::Capture } else { Role::Read }));
         let authority = keys.map(|keys| Authority { keys, cluster: None });
         let gate = Gate { authority, hosts: Hosts::LocalAnd(Arc::default()), users: None, metrics };
         let mut router = Router::new().fallback(forward).with_state((collector, connection));
@@ -76,6 +79,7 @@ async fn forward(
     request.headers_mut().remove(header::HOST);
     if collector.has_credentials() {
         request.headers_mut().remove(header::COOKIE);
+        request.headers_mut().remove(header::AUTHORIZATION);
     }
     let failed = |message| HttpError(StatusCode::BAD_GATEWAY, message);
     let response = connection.oneshot(request.map(tonic::body::Body::new)).await;

@@ -43,6 +43,11 @@ impl Namespaces {
         }
     }
 
+    /// The same, for an answer.
+    pub(crate) fn listed(&self) -> Option<Vec<String>> {
+        self.names().map(|names| names.iter().cloned().collect())
+    }
+
     pub(crate) fn union(self, other: &Self) -> Self {
         match self.names().zip(other.names()) {
             Some((ours, theirs)) => Self::only(ours.union(theirs).cloned()),

@@ -13,6 +13,9 @@ pub struct TargetsView {
     pub agents: Vec<AgentView>,
     /// By node, then by namespace, pod, container and unit.
     pub targets: Vec<TargetView>,
+    /// If the caller may read only some namespaces, those. Agents that have no target there are left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespaces: Option<Vec<String>>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]

@@ -8,7 +8,7 @@ use crate::recorded::EMULATED;
 /// The runtimes' other tests record a program of a few seconds, which is over before an emulated agent
 /// has read its files.
 const CHOSEN: &str =
-    "sampler:: waits::recording:: ::split_is_named ::waits_are_one_stack perf_map_names";
+    "sampler:: waits::recording:: ::split_is_named php::waits_are_one_stack perf_map_names";
 
 /// All of them pass, or those that `PILOTLIGHT_TEST_ARM64_FILTERS` names.
 #[test]

@@ -141,6 +141,10 @@ fn access_follows_the_values() {
         assert_eq!(collector.to_string().contains("--kubernetes-auth"), reviews, "{values}");
         assert_eq!(collector["automountServiceAccountToken"], reviews, "{values}");
         assert_eq!(
+            collector["serviceAccountName"],
+            if reviews { "pilotlight-collector" } else { "default" }
+        );
+        assert_eq!(
             find(&objects, "ClusterRoleBinding", "ops:pilotlight-collector").is_some(),
             reviews,
             "{values}"

@@ -28,6 +28,13 @@ function generator() {
     yield spin();
 }
 
+function delegates() { yield from delegates_again(); }
+function delegates_again() { yield from steps(); }
+function steps() {
+    yield;
+    yield spin();
+}
+
 function hashes() {
     $text = str_repeat('x', 1 << 20);
     for ($end = microtime(true) + 0.25; microtime(true) < $end;) hash('sha256', $text);
@@ -56,6 +63,7 @@ warm_up();
 Cart::résumé();
 (new Cart)->each();
 foreach (generator() as $_);
+foreach (delegates() as $_);
 hashes();
 reads();
 deep(600);

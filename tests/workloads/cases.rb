@@ -34,6 +34,7 @@ end
 
 def reads = File.open("/dev/urandom") { |file| for_a_moment { file.read(1 << 16) } }
 def collects = for_a_moment { GC.start }
+def evaluates = eval("spin")
 def in_thread = spin
 def in_fiber = spin
 def in_child = 3.times { spin }
@@ -52,6 +53,7 @@ Shop::Cart.new.sorted
 in_c
 reads
 collects
+evaluates
 Thread.new { in_thread }.join
 Fiber.new { in_fiber }.resume
 Process.wait(fork { in_child })

@@ -12,10 +12,14 @@ use crate::unwind::{Arch, GeneralRegisters};
 
 /// These are the same in every version, which `cargo xtask layouts` checks.
 const INTERNAL_FUNCTION: u8 = 1;
+const OBJECT: u8 = 8;
 const OPLINE_LINE: u32 = 24;
 const CLASS_NAME: u32 = 8;
 /// A `zend_string` has its hash here, then its length, and then its text.
 pub const STRING_HASH: u32 = 8;
+
+/// Of a longer chain of `yield from`, the inner generators are left out.
+const MAX_DELEGATIONS: usize = 8;
 
 /// An aligned pointer takes this many bits.
 const POINTER_BITS: u32 = 45;
@@ -37,6 +41,9 @@ pub struct Settings {
     pub function_file: u32,
     /// `ZEND_ACC_CLOSURE`. The next bit is `ZEND_ACC_FAKE_CLOSURE`, for one made of a named function.
     pub closure_flag: u32,
+    /// Of `execute_data` and `node.parent` in a `zend_generator`.
+    pub generator_frame: u32,
+    pub generator_delegate: u32,
 }
 
 /// What a [`Reference`] holds. Each name is the address of a `zend_string`, or 0.
@@ -58,7 +65,7 @@ const fn lowest(word: u64, bits: u32) -> u64 {
 
 impl Call {
     #[inline(always)]
-    fn pack(self) -> Reference {
+    pub fn pack(self) -> Reference {
         let word =
             |pointer: u64, rest: u64| lowest(pointer >> 3, POINTER_BITS) | rest << POINTER_BITS;
         let line = u64::from(self.line);
@@ -108,8 +115,24 @@ fn fingerprint(string: u64, memory: impl ReadMemory) -> u64 {
     mix(mix(hash, length), start << (56 - 8 * length.min(7)))
 }
 
+impl Settings {
+    /// Of the chain of `yield from` that begins at `outermost`, the generator that waits for `inner`.
+    #[inline(always)]
+    fn delegating_to(&self, inner: u64, outermost: u64, memory: impl ReadMemory) -> u64 {
+        let mut generator = outermost;
+        for _ in 1..MAX_DELEGATIONS {
+            let delegate = memory.field(generator, self.generator_delegate);
+            if delegate == inner {
+                break;
+            }
+            generator = delegate;
+        }
+        memory.settle(generator)
+    }
+}
+
 impl Interpreter for Settings {
-    /// The context is the loop's own opline, which it saves in the frame only before a call.
+    /// Here the context is the loop's own opline, which it saves in the frame only before a call.
     #[inline(always)]
     fn innermost(
         &self,
@@ -130,8 +153,23 @@ impl Interpreter for Settings {
 
     #[inline(always)]
     fn step(&self, at: Cursor, memory: impl ReadMemory) -> (Option<Reference>, Cursor) {
-        let [opline, _, _, function, _, _, previous] = memory.words(at.frame);
-        let caller = Cursor { frame: previous, context: 0 };
+        let [mut opline, _, _, mut function, this, this_type, previous] = memory.words(at.frame);
+        let mut caller = Cursor { frame: previous, context: 0 };
+        let mut running = at.context;
+        // One frame with no function stands for all the generators that are in a `yield from`.
+        if function == 0 && this_type as u8 == OBJECT {
+            let generator = self.delegating_to(at.context, this, memory);
+            if generator != this {
+                caller = Cursor { context: generator, ..at };
+            }
+            // The innermost has had a frame of its own.
+            if memory.field(generator, self.generator_delegate) == 0 {
+                return (None, caller);
+            }
+            [opline, _, _, function] = memory.words(memory.field(generator, self.generator_frame));
+            running = 0;
+        }
+        let running = memory.settle(running);
         if function == 0 {
             return (None, caller);
         }
@@ -145,7 +183,7 @@ impl Interpreter for Settings {
                 let line = if opline == 0 { 0 } else { memory.field(opline, OPLINE_LINE) as u32 };
                 memory.settle(if first <= line && line <= last { line.into() } else { 0 })
             };
-            let running = line_of(at.context);
+            let running = line_of(running);
             call.line = memory.settle(if running == 0 { line_of(opline) } else { running }) as u32;
             call.file = file;
             let is_closure =

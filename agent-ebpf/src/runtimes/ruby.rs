@@ -37,6 +37,8 @@ const SPECIAL_VARIABLES: u64 = 0x201a;
 /// In any other, the address is that of the iseq's body, or 0 for a method in C, and the check is
 /// that of the method entry, or 0. The position has a hash above the index of the next instruction.
 pub const COLLECTOR: Reference = Reference { address: 0, position: 1, check: 0 };
+/// The index where it is not known.
+pub const NO_INSTRUCTION: u32 = u32::MAX;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -123,8 +125,11 @@ impl Interpreter for Settings {
         let (hash, instructions) = self.identify_body(body, memory);
         // YJIT sets `pc` only when something may look at it.
         let is_set = instructions.start <= pc && pc <= instructions.end;
-        let index =
-            memory.settle(if is_set { (pc - instructions.start) >> 3 } else { u32::MAX.into() });
+        let index = memory.settle(if is_set {
+            (pc - instructions.start) >> 3
+        } else {
+            NO_INSTRUCTION.into()
+        });
         (Some(Reference { address: body, position: hash << 32 | index, check: method }), caller)
     }
 }

@@ -46,7 +46,15 @@ impl Loop {
 
     /// Puts the interpreter's frames in the place of the innermost call of the loop, and of all its
     /// callers. Without them, the loop counts as unnamed for `lack`.
-    pub(super) fn interleave(&self, file: FileId, record: &mut Record, lack: Unnamed) {
+    ///
+    /// A JIT notes a frame's position only before a call, so the running one is given `without_line`.
+    pub(super) fn interleave(
+        &self,
+        file: FileId,
+        record: &mut Record,
+        lack: Unnamed,
+        without_line: fn(Reference) -> Reference,
+    ) {
         let offset = |frame: RawFrame| match frame.location() {
             Location::File { file: found, offset } if found == file => Some(offset),
             _ => None,
@@ -71,6 +79,9 @@ impl Loop {
             return record.frames.extend(natives.into_iter().map(call));
         }
         if let Some(entered) = entered {
+            if is_generated(natives[entered]) {
+                references[0] = without_line(references[0]);
+            }
             natives.truncate(entered);
             record.end = End::Whole;
         }
@@ -130,7 +141,7 @@ mod tests {
     use super::*;
 
     /// From the leaf up. Of the native frames, `L` is the loop, `j` generated code, `i` the rest of
-    /// the interpreter and `x` another file. The interpreter's frames are digits, and `.` is the cut.
+    /// the interpreter and `x` another file. The interpreter's frames are digits, `0` has no line, and `.` is the cut.
     fn interleaved(natives: &str, own: &str, end: End) -> (String, End) {
         let reference = |c: u8| match c {
             b'.' => Reference::CUT,
@@ -154,7 +165,12 @@ mod tests {
             copy: Box::default(),
             asleep: None,
         };
-        Loop(vec![76..77, 0..0]).interleave(FileId(1), &mut record, Unnamed::UnsupportedRuntime);
+        Loop(vec![76..77, 0..0]).interleave(
+            FileId(1),
+            &mut record,
+            Unnamed::UnsupportedRuntime,
+            |_| Reference { address: b'0'.into(), ..Reference::CUT },
+        );
         let letter = |call: &Call| match call {
             Call::Reference(reference) => reference.address as u8 as char,
             Call::Native(frame) | Call::IfNamed(frame) => frame.0 as u8 as char,
@@ -168,7 +184,7 @@ mod tests {
     fn frames_replace_the_loop_and_its_callers() {
         for (natives, own, end, expected) in [
             ("xiLiLix", "123", End::Whole, ("xi123", End::Whole)),
-            ("ijx", "12", End::UnknownCode, ("i12", End::Whole)),
+            ("ijx", "12", End::UnknownCode, ("i02", End::Whole)),
             ("L", "12.", End::Whole, ("12", End::TooDeep)),
             ("xx", "12", End::NoRule, ("xx12", End::NoRule)),
             ("xix", "12", End::Whole, ("xix", End::Whole)),

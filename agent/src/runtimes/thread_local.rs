@@ -37,6 +37,10 @@ pub(super) enum Access {
 impl Access {
     /// That of the first such variable that `function` reads.
     pub(super) fn first_in(elf: &Elf<'_>, function: &Range<u64>) -> Option<Self> {
+        Self::read_by(elf, function).or_else(|| Self::read_by(elf, &arm64_callee(elf, function)?))
+    }
+
+    fn read_by(elf: &Elf<'_>, function: &Range<u64>) -> Option<Self> {
         let code = elf.code_of(function)?;
         let code = &code[..code.len().min(MAX_CODE_BYTES)];
         let slots =
@@ -73,6 +77,15 @@ impl Access {
             }
         }
     }
+}
+
+/// The first function that one calls. On arm64, Ruby leaves the reading to a function of its own.
+fn arm64_callee(elf: &Elf<'_>, function: &Range<u64>) -> Option<Range<u64>> {
+    let words = elf.code_of(function).filter(|_| elf.arch == Arch::Arm64)?.as_chunks().0;
+    let mut words =
+        (function.start..).step_by(4).zip(words.iter().copied().map(u32::from_le_bytes));
+    let (at, call) = words.find(|(_, word)| word & 0xfc00_0000 == 0x9400_0000)?;
+    elf.call_frames()?.function(at.wrapping_add_signed(((call << 6).cast_signed() >> 4).into()))
 }
 
 fn in_x86(code: &[u8], start: u64, slot: impl Fn(u64) -> Option<Access>) -> Option<Access> {

@@ -30,6 +30,7 @@ pub(super) fn of(mechanism: Mechanism, signs: Signs) -> Wait {
         Mechanism::Futex if lacks_frames => Wait::Other,
         // Native code that waits on a condition is nearly always a pool that waits for work.
         Mechanism::Futex if has(Signs::CONDITION) && !has(Signs::MANAGED) => Wait::Idle,
+        Mechanism::Futex if has(Signs::CHILD) => Wait::Other,
         Mechanism::Futex => Wait::Lock,
         _ if has(Signs::CHILD) => Wait::Other,
         _ if has(Signs::IDLE) => Wait::Idle,

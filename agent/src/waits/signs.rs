@@ -352,7 +352,14 @@ const RUBY: &[(Signs, &[&str])] = &[
     (Signs::SLEEP, &["Kernel#sleep;", "Kernel.sleep;"]),
     (
         Signs::NETWORK,
-        &["Net::BufferedIO#", "Socket#", "Socket.tcp;", "IO#wait_readable;", "IO#wait_writable;"],
+        &[
+            "Net::BufferedIO#",
+            "Socket#",
+            "Socket.tcp;",
+            "IO.select;",
+            "IO#wait_readable;",
+            "IO#wait_writable;",
+        ],
     ),
     (Signs::CHECKOUT, &["ConnectionPool#checkout;", "ConnectionPool::TimedStack#pop;"]),
     (Signs::CHILD, &["Kernel#system;", "Kernel#`;", "Open3."]),

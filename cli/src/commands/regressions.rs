@@ -44,6 +44,7 @@ pub(crate) fn run(Args { namespace, from, to, format, client }: Args) -> Result<
     let request = ListRolloutsRequest { from, to };
     let list = client.ask_for_insight(async |mut client| client.list_rollouts(request).await);
     let mut list = runtime::on_this_thread(list)?;
+    namespace.check_open(&list.namespaces)?;
     list.warnings.iter().for_each(|warning| output::note(warning));
     if list.rollouts.is_empty() {
         output::note("no workload has changed its image in that time (--from looks further back)");

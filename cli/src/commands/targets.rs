@@ -34,8 +34,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     args.namespace.note_default(&args.client);
     let answer =
         args.client.ask(async |mut client| client.list_targets(ListTargetsRequest {}).await);
-    let mut view = TargetsView::from(runtime::on_this_thread(answer)?.agents);
-    if view.agents.is_empty() {
+    let answer = runtime::on_this_thread(answer)?;
+    args.namespace.check_open(&answer.namespaces)?;
+    let mut view = TargetsView::from(answer.agents);
+    if view.agents.is_empty() && !answer.namespaces.is_empty() {
+        let open = answer.namespaces.join(", ");
+        output::note(&format!(
+            "no container is profiled in the namespaces that you may read ({open})"
+        ));
+    } else if view.agents.is_empty() {
         output::note(
             "no agent has reported in the last day \
              (start one with `pilotlight agent`, and check its --collector)",

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use pilotlight_client::cluster::Role;
+use pilotlight_client::cluster::{Captures, Role};
 use pilotlight_collector::{ListenError, Relay};
 use pilotlight_proto::v1::ListTargetsRequest;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
@@ -42,7 +42,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             Err(status) => bail!(collector.explain(&status)),
         }
         let name = collector.to_string();
-        let relay = Relay::bind((Ipv4Addr::LOCALHOST, args.port).into(), collector, connection);
+        let may_capture = Captures::of(&collector).await != Captures::Nowhere;
+        let relay = Relay::bind(
+            (Ipv4Addr::LOCALHOST, args.port).into(),
+            collector,
+            connection,
+            may_capture,
+        );
         let relay = relay.map_err(|ListenError { address, cause }| {
             anyhow!("cannot listen on {address}: {cause} (pass another --port, or none)")
         })?;

@@ -26,6 +26,20 @@ impl NamespaceFlags {
         self.namespace.as_deref().filter(|_| !self.all_namespaces)
     }
 
+    /// For a list that is narrowed here. `open` has what the collector showed, or nothing for all.
+    pub(crate) fn check_open(&self, open: &[String]) -> Result<()> {
+        let Some(name) = self.chosen().filter(|_| !open.is_empty()) else { return Ok(()) };
+        let covers = |open: &String| {
+            open.strip_suffix('*').map_or(name == open, |start| name.starts_with(start))
+        };
+        ensure!(
+            open.iter().any(covers),
+            "the namespace {name:?} is not open to you, or has no profiles (you may read {})",
+            open.join(", ")
+        );
+        Ok(())
+    }
+
     /// The selector's text, with a condition on the chosen namespace.
     pub(crate) fn narrow(&self, selector: &Selector) -> Result<String> {
         let text = selector.text();

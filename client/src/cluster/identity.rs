@@ -14,6 +14,7 @@ use kube::client::{Body, ConfigExt};
 use kube::config::AuthInfo;
 use kube::{Api, Client, Config, ResourceExt};
 use secrecy::ExposeSecret;
+use serde_json::Value;
 use tokio::sync::watch;
 use tower::{Layer, ServiceExt};
 
@@ -100,14 +101,27 @@ async fn token(config: &Config) -> Result<Option<watch::Receiver<Token>>> {
     Ok(Some(receiver))
 }
 
-/// Whether the collector lets these credentials take captures in every namespace.
-pub(super) async fn may_capture_anywhere(collector: &Collector) -> bool {
-    let ask = async {
-        let request = Request::get("/api/v1/identity").body(tonic::body::Body::empty()).ok()?;
-        let answer = collector.connect().await.ok()?.oneshot(request).await.ok()?;
-        let body = Limited::new(answer.into_body(), MAX_IDENTITY_BYTES).collect().await.ok()?;
-        serde_json::from_slice::<serde_json::Value>(&body.to_bytes()).ok()
-    };
-    ask.await
-        .is_some_and(|identity| identity.get("capture").is_some_and(serde_json::Value::is_null))
+/// Where a collector lets some credentials take captures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Captures {
+    /// Or it does not say.
+    Nowhere,
+    InSomeNamespaces,
+    Everywhere,
+}
+
+impl Captures {
+    pub async fn of(collector: &Collector) -> Self {
+        let ask = async {
+            let request = Request::get("/api/v1/identity").body(tonic::body::Body::empty()).ok()?;
+            let answer = collector.connect().await.ok()?.oneshot(request).await.ok()?;
+            let body = Limited::new(answer.into_body(), MAX_IDENTITY_BYTES).collect().await.ok()?;
+            serde_json::from_slice::<Value>(&body.to_bytes()).ok()
+        };
+        match ask.await.unwrap_or_default().get("capture") {
+            Some(Value::Null) => Self::Everywhere,
+            Some(Value::Array(namespaces)) if !namespaces.is_empty() => Self::InSomeNamespaces,
+            _ => Self::Nowhere,
+        }
+    }
 }

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::{Api, Client, Config, ResourceExt};
 
 pub use self::api::{client, config};
+pub use self::identity::Captures;
 use crate::Note;
 use crate::connection::Collector;
 pub use crate::credentials::is_name;
@@ -79,7 +80,7 @@ impl Cluster {
         };
         Ok(match (shared, own) {
             (Err(_), Some(own)) => own,
-            (Ok(_), Some(own)) if identity::may_capture_anywhere(&own).await => own,
+            (Ok(_), Some(own)) if Captures::of(&own).await == Captures::Everywhere => own,
             (Ok(token), _) => collector.with_token(token),
             (Err(lack), None) => {
                 lack.iter().for_each(|lack| (self.note)(lack));

@@ -1,5 +1,6 @@
 //! Keeps the keyring in step with `--token-dir`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -140,11 +141,17 @@ fn parse(role: Role, path: &Path, contents: &Contents) -> Result<Vec<Key>, Acces
             "{path:?} has a token that is short enough to guess (`openssl rand -hex 24` makes one)"
         );
     }
+    // Whoever holds a token to namespaces on a new line may forget its old one.
+    let held = tokens.iter().filter(|(_, terms)| terms.namespaces.is_some());
+    let held = BTreeSet::from_iter(held.map(|(token, _)| token.reveal().to_owned()));
+    let tokens = tokens
+        .into_iter()
+        .filter(|(token, terms)| terms.namespaces.is_some() || !held.contains(token.reveal()));
     let key = |(token, Terms { name, namespaces })| {
         let namespaces = namespaces.map_or(Namespaces::All, Namespaces::only);
         Key::new(role, &token, Caller { user: name.unwrap_or_default(), namespaces, node: None })
     };
-    Ok(tokens.into_iter().map(key).collect())
+    Ok(tokens.map(key).collect())
 }
 
 fn log_counts(keyring: &Keyring) {

@@ -58,7 +58,9 @@ impl Role {
             Self::Capture => "ask for the role `edit` in yours",
             _ => "ask the cluster's administrator for that right",
         };
-        format!("you may not {verb} {resource}.pilotlight.dev {place} ({remedy})")
+        format!(
+            "you may not {verb} {resource}.pilotlight.dev {place} ({remedy}; a new right takes up to a minute)"
+        )
     }
 
     pub(super) fn meets(self, need: Need) -> bool {

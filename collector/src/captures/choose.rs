@@ -189,7 +189,7 @@ fn no_match(request: &Request, all: &[Candidate<'_>]) -> String {
         }
         return message;
     }
-    "no agent reports any container, and captures are only of containers (`pilotlight targets` lists \
+    "no agent reports any container that is open to you, and captures are only of containers (`pilotlight targets` lists \
      the agents; for any other process, run `pilotlight record --pid PID` on its machine)"
         .into()
 }

@@ -82,6 +82,12 @@ impl Querier {
                  (they have data between about {first:.0} and {last:.0})"
             );
             (EmptyCause::OtherTime, why)
+        } else if all.is_empty() && !self.visible().is_all() {
+            let why = format!(
+                "there is no data in that range in {} (you may read no other namespace)",
+                self.visible()
+            );
+            (EmptyCause::NoData, why)
         } else if all.is_empty() {
             let why = "the collector has no data in that range (a new agent's first comes after 10 s; \
                        or choose another range, or check with `pilotlight targets` that an agent is running)";

@@ -104,7 +104,8 @@ impl Insights {
         rollouts.iter_mut().for_each(|rollout| self.price(rollout));
         let more = format!("only the latest {MAX_LISTED} rollouts are listed (shorten the range)");
         let warnings = Vec::from_iter((rollouts.len() == MAX_LISTED).then_some(more));
-        Ok(ListRolloutsResponse { rollouts, warnings })
+        let namespaces = self.querier.visible().listed().unwrap_or_default();
+        Ok(ListRolloutsResponse { rollouts, warnings, namespaces })
     }
 
     /// Prices may change, so a judgement gets its costs whenever it is given out.

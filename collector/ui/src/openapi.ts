@@ -21,6 +21,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/callback": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Takes a browser back from the OIDC provider */
+        get: operations["finishLogin"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/capture": {
         parameters: {
             query?: never;
@@ -328,6 +345,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/identity": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Who the caller is, and their namespaces */
+        get: operations["getIdentity"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/labels": {
         parameters: {
             query?: never;
@@ -337,6 +371,23 @@ export interface paths {
         };
         /** The labels of the series that match, and the range's types */
         get: operations["listLabels"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/login": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Sends a browser to the OIDC provider */
+        get: operations["beginLogin"];
         put?: never;
         post?: never;
         delete?: never;
@@ -476,7 +527,7 @@ export interface paths {
         put?: never;
         /** Trades a token for a cookie, which then stands for it */
         post: operations["logIn"];
-        /** Clears the cookie */
+        /** Ends the login, and clears the cookie */
         delete: operations["logOut"];
         options?: never;
         head?: never;
@@ -712,6 +763,8 @@ export interface components {
             state: components["schemas"]["CaptureState"];
             /** @description Fixed at the start. Empty in a list of captures. */
             targets: components["schemas"]["CaptureTarget"][];
+            /** @description Who asked, by the name that the cluster or a file of tokens has for them. Empty if neither has one. */
+            user: string;
             /** @description Nodes that take no captures, and pods and nodes that were named and gave no target. */
             warnings: string[];
         };
@@ -997,7 +1050,7 @@ export interface components {
             whole_total: number;
         };
         /** @description What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names. */
-        FrameKind: ("unknown" | "native" | "kernel" | "go" | "python" | "jvm" | "js") | "process";
+        FrameKind: ("unknown" | "native" | "kernel" | "go" | "python" | "jvm" | "js" | "php" | "ruby") | "process";
         /** @description All that a profile says about one function. In every figure a stack counts once, however often the function is in it. */
         FunctionDetail: {
             /** @description Largest first. */
@@ -1118,6 +1171,14 @@ export interface components {
             module: string;
             name: string;
         };
+        Identity: {
+            /** @description The same for taking captures. */
+            capture: string[] | null;
+            /** @description The namespaces that the caller may read, or null for all. A name may end in `*`. */
+            read: string[] | null;
+            /** @description Empty if the token has no name. */
+            user: string;
+        };
         /** @description The first data from a new build in a workload's container, where the range also has data from an older one. */
         ImageChange: {
             container: string;
@@ -1233,6 +1294,8 @@ export interface components {
             total: number;
         };
         ListRolloutsResponse: {
+            /** @description If the caller may read only some namespaces, those. */
+            namespaces: string[];
             /** @description Newest first. */
             rollouts: components["schemas"]["Rollout"][];
             warnings: string[];
@@ -1445,6 +1508,10 @@ export interface components {
             /** @description The browser has a login that has expired, or whose token has been removed. */
             login_ended: boolean;
             login_required: boolean;
+            /** @description Where a browser logs in by OIDC. A parameter `next` is the query of the page to come back to. */
+            login_url?: string;
+            /** @description Why the browser is not let in, though it has just logged in or tried to. */
+            refusal?: string;
         };
         SourceLine: {
             line: number;
@@ -1504,7 +1571,7 @@ export interface components {
             pods: string[];
             /** @description Why. */
             reason: string;
-            /** @description Who asks, in their own words: tokens have roles, not names. */
+            /** @description Who asks, in their own words. Capture.user is who they have proved to be. */
             requested_by: string;
             /** @description As for `kubectl -l`, on the pod's own labels. */
             selector: string;
@@ -1517,6 +1584,8 @@ export interface components {
         };
         TargetList: {
             agents: components["schemas"]["AgentView"][];
+            /** @description If the caller may read only some namespaces, those. Agents that have no target there are left out. */
+            namespaces?: string[];
             /** @description By node, then by namespace, pod, container and unit. */
             targets: components["schemas"]["TargetView"][];
         };
@@ -1715,7 +1784,7 @@ export interface components {
                 "application/json": components["schemas"]["Error"];
             };
         };
-        /** @description The token is for another role, or the request is another site's. */
+        /** @description The caller lacks the role or the namespace, or the request is another site's. */
         403: {
             headers: {
                 [name: string]: unknown;
@@ -1778,7 +1847,7 @@ export interface components {
                 "application/json": components["schemas"]["Error"];
             };
         };
-        /** @description The collector is at a limit, or cannot reach its store. Try again. */
+        /** @description The collector is at a limit, or cannot reach its store or the API server. Try again. */
         503: {
             headers: {
                 [name: string]: unknown;
@@ -1825,6 +1894,32 @@ export interface operations {
             403: components["responses"]["403"];
             422: components["responses"]["422"];
             500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    finishLogin: {
+        parameters: {
+            query?: {
+                code?: string;
+                error?: string;
+                error_description?: string;
+                state?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Takes a browser back from the OIDC provider */
+            303: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["400"];
+            403: components["responses"]["403"];
             503: components["responses"]["503"];
         };
     };
@@ -2726,6 +2821,31 @@ export interface operations {
             503: components["responses"]["503"];
         };
     };
+    getIdentity: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Who the caller is, and their namespaces */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Identity"];
+                };
+            };
+            401: components["responses"]["401"];
+            403: components["responses"]["403"];
+            422: components["responses"]["422"];
+            500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
     listLabels: {
         parameters: {
             query?: {
@@ -2758,6 +2878,30 @@ export interface operations {
             403: components["responses"]["403"];
             422: components["responses"]["422"];
             500: components["responses"]["500"];
+            503: components["responses"]["503"];
+        };
+    };
+    beginLogin: {
+        parameters: {
+            query?: {
+                /** @description The query of the page to come back to. */
+                next?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Sends a browser to the OIDC provider */
+            303: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            400: components["responses"]["400"];
+            403: components["responses"]["403"];
             503: components["responses"]["503"];
         };
     };
@@ -3052,7 +3196,7 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": {
-                    /** @description With the role `read` or `capture`. */
+                    /** @description With the role `read` or `capture`, or of a user of the cluster. */
                     token: string;
                 };
             };
@@ -3084,7 +3228,7 @@ export interface operations {
         };
         requestBody?: never;
         responses: {
-            /** @description Clears the cookie */
+            /** @description Ends the login, and clears the cookie */
             200: {
                 headers: {
                     [name: string]: unknown;

@@ -48,9 +48,8 @@ spec:
       {{- include "pilotlight.podMetadata" (list . "collector") | nindent 6 }}
     spec:
       {{- include "pilotlight.podSpec" (list . $collector) | nindent 6 }}
-      {{- with include "pilotlight.collectorAccount" . }}
-      serviceAccountName: {{ quote . }}
-      {{- end }}
+      # Left out, it would keep the name that an earlier release gave it.
+      serviceAccountName: {{ include "pilotlight.collectorAccount" . | default "default" | quote }}
       automountServiceAccountToken: {{ not (empty $kubernetesAuth) }}
       securityContext:
         {{- if not (include "pilotlight.onOpenShift" .) }}

@@ -39,7 +39,7 @@ pub(super) static LIBC_FILES: LazyLock<Starts> = LazyLock::new(|| {
 /// With the executables `node`, `java` and their like.
 pub(super) static RUNTIME_FILES: LazyLock<Starts> = LazyLock::new(|| {
     Starts::new(
-        "libpython python2 python3 libnode libjvm libjli [JVM libruby libphp php7 php8 php-fpm php-cgi",
+        "libpython python2 python3 libnode libjvm libjli [JVM libruby ruby3 ruby4 libphp php7 php8 php-fpm php-cgi",
     )
 });
 

@@ -1,4 +1,6 @@
-use pilotlight_profile::FrameKind::{self, Go, Js, Jvm, Kernel, Native, Python, Unknown};
+use pilotlight_profile::FrameKind::{
+    self, Go, Js, Jvm, Kernel, Native, Php, Python, Ruby, Unknown,
+};
 use pilotlight_profile::{FrameId, ProfileType, read};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -34,6 +36,31 @@ fn owned(calls: &[Call]) -> (String, Spent) {
 #[track_caller]
 fn check(calls: &[Call], expected: &str, spent: Spent) {
     assert_eq!(owned(calls), (expected.to_owned(), spent));
+}
+
+/// Gems, Composer's packages, functions in C and the native code under them are not the application.
+#[test]
+fn php_and_ruby_take_their_libraries() {
+    let cart = (Ruby, "Cart#total", "/app/models/cart.rb");
+    let puma = (
+        Ruby,
+        "Puma::Reactor#select_loop",
+        "/usr/local/bundle/gems/puma-6.4.2/lib/puma/reactor.rb",
+    );
+    check(&[puma, cart, (Ruby, "Array#sum", "")], "Cart#total", Spent::Libraries);
+    check(&[cart, (Ruby, "(garbage collection)", "")], "Cart#total", Spent::Collection);
+    check(
+        &[puma, (Native, "NIO_Selector_run", "nio4r_ext.so")],
+        "[library puma]",
+        Spent::Libraries,
+    );
+    check(&[(Ruby, "Gem#cut", "/app/gems/jewels/gem.rb")], "Gem#cut", Spent::Itself);
+    let twig = (Php, "Twig\\Template::render", "/app/vendor/twig/twig/src/Template.php");
+    check(
+        &[(Php, "show", "/app/src/show.php"), twig, (Php, "strtr", "")],
+        "show",
+        Spent::Libraries,
+    );
 }
 
 /// In C, C++ and Rust, linked statically or not, the caller of a library gets its time.

@@ -43,6 +43,7 @@ struct Class {
     is_call_of_libc: bool,
     is_standard: bool,
     is_runtime: bool,
+    is_hosted: bool,
     /// Whether it is a library's function in a namespace, such as a crate's.
     is_qualified_library: bool,
     /// Whether it has a plain name, as in C or assembly.
@@ -62,6 +63,7 @@ struct State {
     is_in_libc: bool,
     has_standard: bool,
     has_runtime: bool,
+    has_hosted: bool,
     has_qualified_library: bool,
     is_known: bool,
 }
@@ -199,7 +201,8 @@ impl<'a> Ownership<'a> {
 
 impl Class {
     fn new(frame: &Frame<'_>, owner: Owner<'_>, packages: &mut Strings) -> Self {
-        let claim = match (owner, Language::of(frame).is_hosted()) {
+        let is_hosted = Language::of(frame).is_hosted();
+        let claim = match (owner, is_hosted) {
             (Owner::Application, true) => Claim::HostedApplication,
             (Owner::Package(_), true) => Claim::HostedPackage,
             (Owner::Application, false) => Claim::NativeApplication,
@@ -231,6 +234,7 @@ impl Class {
             is_call_of_libc: is_call_of_libc(frame),
             is_standard: matches!(owner, Owner::Standard(_)),
             is_runtime: owner == Owner::Runtime,
+            is_hosted,
             is_qualified_library: matches!(owner, Owner::Library(_) | Owner::Package(_))
                 && frame.function.contains("::"),
             is_plain: claim == Claim::NativeApplication
@@ -246,7 +250,8 @@ impl State {
             return Self { owner: stack, is_known: true, ..Self::default() };
         }
         // A runtime calls shared libraries, such as libuv, that are no application.
-        let is_under_runtime = frame.claim == Claim::NativePackage && self.has_runtime;
+        let is_under_runtime =
+            frame.claim == Claim::NativePackage && (self.has_runtime || self.has_hosted);
         // A crate's own C and assembly, such as ring's, have no namespace to be known by.
         let is_under_crate = frame.is_plain && self.has_qualified_library;
         let is_same = frame.claim == self.claim && frame.package == self.package;
@@ -269,6 +274,7 @@ impl State {
             is_in_libc: self.is_in_libc || frame.is_call_of_libc,
             has_standard: self.has_standard || frame.is_standard,
             has_runtime: self.has_runtime || frame.is_runtime,
+            has_hosted: self.has_hosted || frame.is_hosted,
             has_qualified_library: self.has_qualified_library || frame.is_qualified_library,
             ..self
         }

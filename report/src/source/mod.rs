@@ -98,6 +98,9 @@ pub fn caveat(function: &FunctionDetail) -> Option<&'static str> {
              -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"
         }
         FrameKind::Js if lacks_lines => "Node has lines only in optimised code",
+        FrameKind::Php | FrameKind::Ruby if lacks_lines && !function.file.is_empty() => {
+            "code that a JIT has compiled has lines only at its calls"
+        }
         FrameKind::Native if function.lines.is_empty() => {
             "native code has lines only with its debug information (build it with -g, and if it \
              is then stripped, give its debug file to `symbols upload`)"

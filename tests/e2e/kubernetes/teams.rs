@@ -17,6 +17,13 @@ use crate::access::teams::{Callers, TEAMS, assert_kept_apart, store};
 use crate::batches::{BINARY, batch, block};
 use crate::web::{playwright, run};
 
+/// Starts `ui` with the kubeconfig `$1`, and asks it who its user is. `$2` gets its URL.
+const THROUGH_UI: &str = r#"kubectl-pilotlight ui --kubeconfig "$1" >"$2" &
+    until [ -s "$2" ]; do kill -0 $! || exit; sleep 0.1; done; url=$(cat "$2")
+    for route in identity session; do
+        curl -sS -m 60 -H "Authorization: Bearer ${url#*=}" "${url%#*}api/v1/$route"
+    done; kill $!"#;
+
 /// A Service of the cluster, on this machine's loopback.
 fn forward(site: &Site, namespace: &str, name: &str) -> Proxy {
     let service = site.cluster.get(&["-n", namespace, "service", name]).unwrap();
@@ -145,11 +152,13 @@ fn plugin_needs_only_a_kubeconfig(site: &Site) {
         stacks.lines().count() > 0 && stacks.lines().all(|stack| stack.contains("crimson")),
         "{stacks}"
     );
-    let refusal = site.failure(&plugin(&viewer, "query -n shop"));
-    assert!(
-        refusal.contains("not open to you") && refusal.contains("you may read crimson"),
-        "{refusal}"
-    );
+    for command in ["query", "targets", "regressions"] {
+        let refusal = site.failure(&plugin(&viewer, &format!("{command} -n shop")));
+        assert!(
+            refusal.contains("not open to you") && refusal.contains("you may read crimson"),
+            "{refusal}"
+        );
+    }
     let refusal = site.failure(&plugin(&viewer, "capture -n crimson -d 1s"));
     assert!(refusal.contains("may not create captures"), "{refusal}");
 
@@ -179,6 +188,13 @@ fn plugin_needs_only_a_kubeconfig(site: &Site) {
     assert_eq!(who_took(&kubeconfig(site, |_| ())), "kubernetes-super-admin");
     let targets = site.run(&plugin(&editor, "targets"));
     assert!(targets.contains("shop") && !targets.contains("secret-lab"), "{targets}");
+
+    let through_ui = site.file("ui.sh", THROUGH_UI);
+    let answers = site.run(&format!("sh {through_ui} {editor} {}", site.file("url", "")));
+    assert!(
+        answers.contains(r#""user":"on-call""#) && answers.contains(r#""can_capture":true"#),
+        "{answers}"
+    );
 
     // The front proxy's CA is the cluster's too, but signs no users.
     let (forged, key) =

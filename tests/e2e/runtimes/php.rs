@@ -65,6 +65,7 @@ fn every_kind_of_frame_is_in_order() {
             &[";Shop\\Cart::each;", &closure, ";Shop\\spin;"],
             &[&format!(";{{main:cases.php}}:{};", line("Cart::résumé();")), ";Shop\\Cart::résumé;"],
             &[";Shop\\generator;", ";Shop\\spin;"],
+            &[";Shop\\delegates;", ";Shop\\delegates_again;", ";Shop\\steps;"],
             &[";Shop\\hashes;", ";hash;"],
             &[";Shop\\reads;", ";fread;", SYSTEM_CALL],
         ] {

@@ -81,6 +81,7 @@ fn every_kind_of_frame_is_in_order() {
             &[";Object#collects;", ";GC.start;", ";(garbage collection);"],
             &[";block in <main>;Object#in_thread;", ";Object#spin;"],
             &[";block in <main>;Object#in_fiber;", ";Object#spin;"],
+            &[";Object#evaluates;Kernel#eval;", ";Object#evaluates;Object#spin;"],
             &[";Object#in_child;", ";Object#spin;"],
         ] {
             assert_in_order(&recorded, parts);
@@ -106,4 +107,16 @@ fn waits_are_one_stack_and_a_pool_is_idle() {
     };
     waits(&[]).assert_mostly(0.95, ";<main>;Object#nap;");
     waits(&["--idle"]).assert_mostly(0.3, ";Object#takes_work;");
+}
+
+/// YJIT does not note where the running method is, so that has no line and not a wrong one.
+#[test]
+fn compiled_method_has_no_wrong_line() {
+    let mut ruby = Command::new("ruby");
+    ruby.arg("--yjit").arg(sources().join("split.rb")).arg("2");
+    let recorded =
+        record(&ruby, |frame| format!("{}:{}", frame.function, frame.line)).with(";Object#heavy:");
+    let [unknown, right] = [0, line_of("split.rb", "x * 31")]
+        .map(|line| recorded.with(&format!(";Object#heavy:{line};")).total());
+    assert!(unknown > 0 && (unknown + right) * 100 >= recorded.total() * 99, "{recorded:?}");
 }

@@ -29,11 +29,12 @@ struct Layout {
     globals_frame: u32,
     function_file: u32,
     closure_flag: u32,
+    generator_frame: u32,
+    generator_delegate: u32,
 }
 
-/// No package of it could be had for the table. It has 8.2's globals, and 8.1's functions.
-const PHP_8_3: ([u8; 2], Layout) =
-    ([8, 3], Layout { globals_frame: 488, function_file: 144, closure_flag: 1 << 22 });
+/// No package of it could be had for the table. It is as 8.2, but for one field.
+const PHP_8_3: ([u8; 2], Layout) = ([8, 3], Layout { function_file: 144, ..LAYOUTS[3].1 });
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Binary {
@@ -86,14 +87,26 @@ impl Language for Binary {
     }
 
     fn interleave(&self, file: FileId, record: &mut Record, lack: Unnamed) {
-        self.execute.interleave(file, record, lack);
+        self.execute
+            .interleave(file, record, lack, |it| Call { line: 0, ..Call::unpack(it) }.pack());
     }
 
     fn attach(&self, bias: u64, mapping: &Mapping, memory: &Memory) -> Result<Attached, Refusal> {
         let known = LAYOUTS.iter().chain([&PHP_8_3]).find(|known| Some(known.0) == self.version);
-        let Layout { globals_frame, function_file, closure_flag } =
-            known.ok_or(Refusal::Unsupported)?.1;
-        let mut settings = Settings { function_file, closure_flag, ..Settings::zeroed() };
+        let Layout {
+            globals_frame,
+            function_file,
+            closure_flag,
+            generator_frame,
+            generator_delegate,
+        } = known.ok_or(Refusal::Unsupported)?.1;
+        let mut settings = Settings {
+            function_file,
+            closure_flag,
+            generator_frame,
+            generator_delegate,
+            ..Settings::zeroed()
+        };
         let globals = match self.globals.as_ref().ok_or(Refusal::Unsupported)? {
             Globals::At(address) => bias.wrapping_add(*address),
             Globals::OfThread { block, offset_variable } => {

@@ -10,7 +10,7 @@ use std::path::Path;
 use pilotlight_agent_ebpf::maps::{FileId, Mapping};
 use pilotlight_agent_ebpf::record::Location;
 use pilotlight_agent_ebpf::runtimes::ruby::{
-    COLLECTOR, IMEMO_MASK, METHOD_ENTRY, Settings, identify_method,
+    COLLECTOR, IMEMO_MASK, METHOD_ENTRY, NO_INSTRUCTION, Settings, identify_method,
 };
 use pilotlight_agent_ebpf::runtimes::{Reference, Stage, Unwinder, mix};
 use pilotlight_profile::{FrameKind, GARBAGE_COLLECTION};
@@ -21,6 +21,9 @@ use self::layouts::LAYOUTS;
 use super::{Attached, Functions, Language, Memory, Refusal, Runtime, interpreter};
 use crate::binary::elf::Elf;
 use crate::stack::{Call, Function, Line, Record, Unnamed};
+
+/// The label of the code of `eval`, from 3.4. It is named after the method that it runs in.
+const EVAL: &str = "<compiled>";
 
 /// Where the fields are that differ between versions.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +76,10 @@ impl Language for Binary {
         if !matches!(leaf, Some(Location::File { file: found, .. }) if found == file) {
             record.frames.retain(|call| !matches!(call, Call::Reference(COLLECTOR)));
         }
-        self.execute.interleave(file, record, lack);
+        self.execute.interleave(file, record, lack, |running| match running.address {
+            0 => running,
+            _ => Reference { position: running.position | u64::from(NO_INSTRUCTION), ..running },
+        });
     }
 
     fn attach(&self, bias: u64, mapping: &Mapping, memory: &Memory) -> Result<Attached, Refusal> {
@@ -127,7 +133,7 @@ impl Runtime for Ruby {
             }
             _ => is_in_place().then(|| self.read(heap, body, entry))?,
         })?;
-        let has_line = body != 0 && index != u32::MAX && is_in_place();
+        let has_line = body != 0 && index != NO_INSTRUCTION && is_in_place();
         let info = body.wrapping_add(self.layout.body_lines.into());
         // The frame is at the instruction after the one that is running.
         let line = has_line.then(|| lines::find(info, index.saturating_sub(1), memory)).flatten();
@@ -156,9 +162,9 @@ impl Ruby {
         let file = heap.string(paths).or_else(|| path(1)).or_else(|| path(0))?;
         let (base, label) = (heap.string(base_label)?, heap.string(label)?);
         // A block's label is its method's with `block in` before it.
-        let method = self.method(heap, entry).filter(|method| method.name == base);
+        let method = self.method(heap, entry).filter(|method| method.name == base || base == EVAL);
         let name = match method.zip(label.strip_suffix(&base)) {
-            Some((method, before)) => format!("{before}{}{base}", method.qualifier),
+            Some((method, before)) => format!("{before}{}{}", method.qualifier, method.name),
             None => label,
         };
         // In 3.1 it is a Ruby integer.

@@ -81,7 +81,8 @@ impl QueryService for Gated {
         request: Request<ListTargetsRequest>,
     ) -> Result<Response<ListTargetsResponse>, Status> {
         let querier = self.of(&request).querier;
-        Ok(Response::new(ListTargetsResponse { agents: querier.agents().await? }))
+        let namespaces = querier.visible().listed().unwrap_or_default();
+        Ok(Response::new(ListTargetsResponse { agents: querier.agents().await?, namespaces }))
     }
 }
 

@@ -146,5 +146,8 @@ pub(crate) async fn regressions(
 }
 
 pub(crate) async fn targets(querier: Querier) -> Answer<Json<TargetsView>> {
-    Ok(Json(querier.agents().await?.into()))
+    Ok(Json(TargetsView {
+        namespaces: querier.visible().listed(),
+        ..querier.agents().await?.into()
+    }))
 }

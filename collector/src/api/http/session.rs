@@ -20,7 +20,7 @@ use crate::access::cookie::{self, Jar};
 use crate::access::{Authority, CAPTURE, Credential, Denial, Gate, Oidc, READ, SESSION_PATH};
 use crate::api::openapi::named;
 use crate::protocol::HttpError;
-use crate::rights::{Caller, Namespaces};
+use crate::rights::Caller;
 
 const MAX_BODY_BYTES: usize = MAX_TOKEN_BYTES + 4096;
 /// The token is not kept, so nothing tells when it expires or is revoked.
@@ -181,8 +181,6 @@ pub(crate) async fn identity(
     request: Parts,
 ) -> Answer<Json<Identity>> {
     let capturer = unless_refused(logins.gate.identify(&request, CAPTURE).await)?;
-    let list =
-        |namespaces: &Namespaces| namespaces.names().map(|names| names.iter().cloned().collect());
-    let capture = list(&Caller::of(capturer.as_ref()).namespaces);
-    Ok(Json(Identity { read: list(&reader.namespaces), capture, user: reader.user }))
+    let capture = Caller::of(capturer.as_ref()).namespaces.listed();
+    Ok(Json(Identity { read: reader.namespaces.listed(), capture, user: reader.user }))
 }

@@ -29,6 +29,9 @@ export function explainWaiting(all: Targets): Explanation {
   const agents = all.agents.filter(({ state }) => state === "running");
   const targets = all.targets.filter(({ state }) => state === "running");
   const latest = all.agents.toSorted((a, b) => a.silent_seconds - b.silent_seconds)[0];
+  if (!latest && all.namespaces) {
+    return { title: "Nothing is profiled in your namespaces", text: `You may read ${all.namespaces.join(", ")}, and no agent reports a container there.` };
+  }
   if (!latest) {
     return {
       title: "Waiting for an agent",

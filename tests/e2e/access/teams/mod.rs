@@ -102,7 +102,8 @@ fn without_words_of(request: &Request, answer: &str) -> String {
 fn nothing_of_one_team_reaches_the_other() {
     let lines = |role: &str| {
         let teams = TEAMS.map(|team| format!("{} name={team}-ci namespaces={team}\n", token(team)));
-        format!("{}\n{}", token(role), teams.concat())
+        // The first team's token also has the line from before it was held.
+        format!("{}\n{}\n{}", token(role), token(TEAMS[0]), teams.concat())
     };
     let watches = TEAMS.map(|team| json!({"name": format!("{team}_watch"), "selector": format!("cpu{{namespace='{team}'}}")}));
     let everything = json!({"name": "all", "selector": "cpu", "by": ["workload"]});
