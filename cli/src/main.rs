@@ -36,10 +36,10 @@ struct Cli {
 enum Command {
     /// Profile this machine and its containers, and serve the web page: all in one process
     #[cfg(feature = "agent")]
-    Up(commands::up::Args),
+    Up(Box<commands::up::Args>),
     /// Profile a node's containers, and send their stacks to a collector
     #[cfg(feature = "agent")]
-    Agent(commands::agent::Args),
+    Agent(Box<commands::agent::Args>),
     /// Store profiles, and serve the web page and the API
     Collector(flags::collector::CollectorFlags),
     /// Print or save a merged profile
@@ -100,9 +100,9 @@ fn main() -> ExitCode {
     cli.logging.install();
     let result = match cli.command {
         #[cfg(feature = "agent")]
-        Command::Up(args) => commands::up::run(args),
+        Command::Up(args) => commands::up::run(*args),
         #[cfg(feature = "agent")]
-        Command::Agent(args) => commands::agent::run(args),
+        Command::Agent(args) => commands::agent::run(*args),
         #[cfg(feature = "agent")]
         Command::Record(args) => commands::record::run(args),
         #[cfg(feature = "agent")]

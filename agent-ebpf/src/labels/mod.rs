@@ -11,7 +11,7 @@ pub use self::pair::{
     MAX_ID_WORDS, MAX_NAME_BYTES, MAX_PAIR_WORDS, MAX_PAIRS, MAX_SET_WORDS, MAX_VALUE_BYTES,
     PairHeader,
 };
-pub use self::source::{GoLabels, LabelSource, LabelStage, ThreadContext, ThreadLocal};
+pub use self::source::{GoLabels, LabelSource, LabelStage, ThreadContext};
 pub use self::thread_name::hash_of_names;
 
 /// Adds a word to the hash of some labels.

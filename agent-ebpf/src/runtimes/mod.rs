@@ -9,10 +9,12 @@ pub mod interpreter;
 pub mod php;
 pub mod python;
 pub mod ruby;
+mod thread_local;
 pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use self::thread_local::ThreadLocal;
 use crate::maps::{FileId, Mapping};
 
 /// A runtime's programs.

@@ -6,8 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::interpreter::{Cursor, Interpreter};
-use super::{ReadMemory, Reference, mix};
-use crate::labels::ThreadLocal;
+use super::{ReadMemory, Reference, ThreadLocal, mix};
 use crate::unwind::{Arch, GeneralRegisters};
 
 /// These are the same in every version, which `cargo xtask layouts` checks.

@@ -10,8 +10,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::interpreter::{Cursor, Interpreter};
-use super::{Fields, ReadMemory, Reference, mix};
-use crate::labels::ThreadLocal;
+use super::{Fields, ReadMemory, Reference, ThreadLocal, mix};
 use crate::unwind::{Arch, GeneralRegisters};
 
 /// Blocks that are nested deeper in their method go without its class.

@@ -122,7 +122,7 @@ impl Session {
             tokio::select! {
                 event = events.next() => match event? {
                     Ok(Event::Started(task, record)) => {
-                        self.containers.entry(task).or_insert_with(|| Arc::new(record));
+                        self.containers.entry(task).or_insert_with(|| Arc::new(*record));
                     }
                     Ok(Event::Ended(ended)) => self.containers.retain(|task, _| {
                         let is_any_run = ended.pid == 0 && task.container_id == ended.container_id;

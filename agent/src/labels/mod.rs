@@ -8,7 +8,7 @@ mod go;
 mod loaded;
 mod process_context;
 mod sources;
-pub(crate) mod thread_local;
+mod thread_local;
 mod tracer;
 
 pub(crate) use self::go::GoProgram;

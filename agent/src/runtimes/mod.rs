@@ -16,6 +16,7 @@ mod processes;
 mod python;
 mod ruby;
 mod thread_local;
+pub(crate) mod tls_slot;
 mod unsupported;
 mod v8;
 mod worker;

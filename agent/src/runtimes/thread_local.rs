@@ -6,13 +6,13 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Register};
 use object::{Object as _, RelocationFlags, elf};
-use pilotlight_agent_ebpf::labels::ThreadLocal;
+use pilotlight_agent_ebpf::runtimes::ThreadLocal;
 use pilotlight_agent_ebpf::unwind::Arch;
 use serde::{Deserialize, Serialize};
 
 use super::Memory;
+use super::tls_slot::{Libc, fixed, in_slot};
 use crate::binary::elf::{Elf, arm64_address};
-use crate::labels::thread_local::{Libc, in_slot};
 
 /// The most of a function that is read.
 const MAX_CODE_BYTES: usize = 128;
@@ -49,9 +49,9 @@ impl Access {
                 RELOCATIONS.contains(&r_type).then_some((address, r_type))
             });
         let slots = Vec::from_iter(slots);
-        let is_musl = !elf
+        let is_musl = elf
             .section(".dynstr")
-            .is_some_and(|(_, names)| memchr::memmem::find(names, b"GLIBC_").is_some());
+            .is_none_or(|(_, names)| memchr::memmem::find(names, b"GLIBC_").is_none());
         let slot = |address: u64| {
             let &(_, relocation) = slots.iter().find(|slot| slot.0 == address)?;
             Some(Self::Slot { address, relocation, is_musl })
@@ -70,7 +70,7 @@ impl Access {
     /// Where it is in a process that has the file `bias` higher than its addresses say.
     pub(super) fn resolve(&self, bias: u64, memory: &Memory) -> Option<ThreadLocal> {
         match *self {
-            Self::Fixed(offset) => Some(ThreadLocal { offset, ..ThreadLocal::default() }),
+            Self::Fixed(offset) => Some(fixed(offset)),
             Self::Slot { address, relocation, is_musl } => {
                 let libc = if is_musl { Libc::Musl } else { Libc::Glibc };
                 in_slot(relocation, bias.wrapping_add(address), libc, memory)

@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+pub use crate::cache::{ARM64_TESTS_VARIABLE as TESTS_VARIABLE, arm64_tests as tests};
 use crate::debian::Archive;
 use crate::kernel::{self, Linux};
 use crate::vm::{exit_status, shell_line};
@@ -19,8 +20,6 @@ use crate::{cache, output_of, workloads};
 
 pub const TARGET: &str = "aarch64-unknown-linux-gnu";
 pub const GCC: &str = "aarch64-linux-gnu-gcc";
-/// Names the cross-built test binary.
-pub const TESTS_VARIABLE: &str = "PILOTLIGHT_TEST_ARM64_BINARY";
 /// Names a sysroot that has Rust's standard library for [`TARGET`].
 pub const SYSROOT_VARIABLE: &str = "PILOTLIGHT_TEST_ARM64_SYSROOT";
 
@@ -51,11 +50,6 @@ sh /command.sh </dev/null
 echo \"exit status of the command: $?\"
 busybox reboot -f
 ";
-
-/// The cross-built test binary, if the rig is making programs for it.
-pub fn tests() -> Option<PathBuf> {
-    std::env::var_os(TESTS_VARIABLE).map(PathBuf::from)
-}
 
 /// Boots Linux 6.1 with two CPUs, runs a command as root and powers off. The machine has the test
 /// binary, its cache and `files`, each at its own path. What it prints goes to standard error as it

@@ -5,6 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+/// Names the test binary that has been built for arm64.
+pub const ARM64_TESTS_VARIABLE: &str = "PILOTLIGHT_TEST_ARM64_BINARY";
+
+/// That binary, if the rig is making programs for it.
+pub fn arm64_tests() -> Option<PathBuf> {
+    std::env::var_os(ARM64_TESTS_VARIABLE).map(PathBuf::from)
+}
+
 /// `target/rig`, found from the running test or xtask.
 pub(crate) fn root() -> Result<PathBuf> {
     root_of(&std::env::current_exe()?)
@@ -12,7 +20,7 @@ pub(crate) fn root() -> Result<PathBuf> {
 
 /// The cache of the tests that run the workloads: these, or those that were built for arm64.
 pub(crate) fn workloads_root() -> Result<PathBuf> {
-    crate::arm64::tests().map_or_else(root, |tests| root_of(&tests))
+    arm64_tests().map_or_else(root, |tests| root_of(&tests))
 }
 
 fn root_of(program: &Path) -> Result<PathBuf> {

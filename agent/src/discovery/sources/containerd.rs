@@ -97,7 +97,7 @@ impl Containerd {
                 let Ok(event) = TaskCreate::decode(&*payload) else { return Ok(None) };
                 let task = task(event.container_id, event.pid);
                 let record = self.record(&task).await?;
-                Some(record.map_or(Event::Missed, |record| Event::Started(task, record)))
+                Some(record.map_or(Event::Missed, |record| Event::Started(task, record.into())))
             }
             DELETED => {
                 let event = TaskDelete::decode(&*payload).ok().filter(|event| event.pid != 0);

@@ -163,7 +163,7 @@ impl Docker {
                 Some(inspected) if inspected.is_of_a_pod() => None,
                 Some(inspected) if inspected.state.pid != 0 => {
                     let task = Task::new(id.clone(), inspected.state.pid);
-                    Some(Event::Started(task, self.record(id, inspected).await?))
+                    Some(Event::Started(task, self.record(id, inspected).await?.into()))
                 }
                 _ => Some(Event::Missed),
             },

@@ -32,7 +32,7 @@ impl Heap<'_> {
 
     fn flags(self, object: u64, types: &[u64]) -> Option<u64> {
         self.field(object, 0)
-            .filter(|flags| object % 8 == 0 && types.contains(&(flags & TYPE_MASK)))
+            .filter(|flags| object.is_multiple_of(8) && types.contains(&(flags & TYPE_MASK)))
     }
 
     pub(super) fn string(self, object: u64) -> Option<String> {

@@ -92,7 +92,7 @@ impl ApiServer {
         queue: Queue,
     ) -> Result<Option<UserInfo>, Denial> {
         let audiences = audience.map(|audience| vec![audience.to_owned()]);
-        let spec = TokenReviewSpec { token: token.to_owned().into(), audiences };
+        let spec = TokenReviewSpec { token: token.to_owned(), audiences };
         let (api, review) =
             (Api::all(self.client.clone()), TokenReview { spec, ..TokenReview::default() });
         let answer = self.call(queue, api.create(&PostParams::default(), &review)).await?;
