@@ -1,19 +1,20 @@
 <?php
 // Known answer: main -> outer -> {heavy 75%, light 25%}. Run: php split.php SECONDS
-const N = 100000;
 
-function heavy($x) {
-    for ($left = 3 * N; $left > 0; $left--) $x = ($x * 31 + 7) & 0xFFFFF;
+function heavy($x, $n) {
+    for ($left = 3 * $n; $left > 0; $left--) $x = ($x * 31 + 7) & 0xFFFFF;
     return $x;
 }
 
-function light($x) {
-    for ($left = N; $left > 0; $left--) $x = ($x * 31 + 7) & 0xFFFFF;
+function light($x, $n) {
+    for ($left = $n; $left > 0; $left--) $x = ($x * 31 + 7) & 0xFFFFF;
     return $x;
 }
 
 function outer($x) {
-    return light(heavy($x));
+    // Rounds of one length could keep step with the sampler.
+    $n = mt_rand(20000, 180000);
+    return light(heavy($x, $n), $n);
 }
 
 function main($seconds) {

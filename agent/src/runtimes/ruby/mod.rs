@@ -160,9 +160,10 @@ impl Ruby {
         // It is the path, or else the path as it was given and then the real one, which `eval` lacks.
         let path = |index| heap.string(heap.element(paths, index)?);
         let file = heap.string(paths).or_else(|| path(1)).or_else(|| path(0))?;
-        let (base, label) = (heap.string(base_label)?, heap.string(label)?);
+        let base = heap.string(base_label)?;
+        let label = heap.string(label)?.replace(EVAL, &base);
         // A block's label is its method's with `block in` before it.
-        let method = self.method(heap, entry).filter(|method| method.name == base || base == EVAL);
+        let method = self.method(heap, entry).filter(|method| method.name == base);
         let name = match method.zip(label.strip_suffix(&base)) {
             Some((method, before)) => format!("{before}{}{}", method.qualifier, method.name),
             None => label,
