@@ -144,6 +144,9 @@ fn docker_beside_containerd() {
     idle(&docker, &["--name=later"]);
     expected[3] = "docker/later/later";
     wait_for_targets(&cluster, &expected);
+    docker.call(&["rename", "later", "renamed"]).unwrap();
+    expected[3] = "docker/renamed/renamed";
+    wait_for_targets(&cluster, &expected);
     assert_eq!(agent.metric("pilotlight_agent_discovery_reconnects_total").unwrap(), 1.0);
 
     let mut doctor = on_node(&cluster);

@@ -124,6 +124,12 @@ impl Session {
                     Ok(Event::Started(task, record)) => {
                         self.containers.entry(task).or_insert_with(|| Arc::new(*record));
                     }
+                    Ok(Event::Renamed(task, record)) => {
+                        // A container that is known keeps its labels, so this one goes and comes back.
+                        self.containers.remove(&task);
+                        _ = outputs.updates.send(self.update(source.runtime())).await;
+                        self.containers.insert(task, Arc::new(*record));
+                    }
                     Ok(Event::Ended(ended)) => self.containers.retain(|task, _| {
                         let is_any_run = ended.pid == 0 && task.container_id == ended.container_id;
                         *task != ended && !is_any_run

@@ -83,8 +83,8 @@ pub(super) fn judge(
     let used = facts.kinds.iter().fold(0, |sum: u64, kind| sum.saturating_add(kind.bytes));
     match facts.limit_bytes.map(|limit| share(used, limit)) {
         None => verdict.reasons.push(
-            "The container has no memory limit that is known. Its pod or its node may have run out, \
-             through another container."
+            "The container ended before its limit could be read, or has no memory limit. With none, \
+             its pod or its node ran out, perhaps through another container."
                 .into(),
         ),
         Some(full) if full < NEARLY_FULL => verdict.reasons.push(format!(

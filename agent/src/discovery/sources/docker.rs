@@ -26,9 +26,9 @@ use super::{
 };
 use crate::discovery::Error;
 
-/// `{"type":["container"],"event":["start","die","oom"]}`
+/// `{"type":["container"],"event":["start","die","oom","rename"]}`
 const EVENTS: &str = "/events?filters=%7B%22type%22:%5B%22container%22%5D,\
-                      %22event%22:%5B%22start%22,%22die%22,%22oom%22%5D%7D";
+                      %22event%22:%5B%22start%22,%22die%22,%22oom%22,%22rename%22%5D%7D";
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 /// The labels of Compose and of Swarm, which name a container's project and its service.
 const PROJECT: [&str; 2] = ["com.docker.compose.project", "com.docker.stack.namespace"];
@@ -166,6 +166,13 @@ impl Docker {
                     Some(Event::Started(task, self.record(id, inspected).await?.into()))
                 }
                 _ => Some(Event::Missed),
+            },
+            "rename" => match self.inspect(&id, CALL_TIMEOUT).await? {
+                Some(inspected) if inspected.state.pid != 0 && !inspected.is_of_a_pod() => {
+                    let task = Task::new(id.clone(), inspected.state.pid);
+                    Some(Event::Renamed(task, self.record(id, inspected).await?.into()))
+                }
+                _ => None,
             },
             "die" => Some(Event::Ended(Task::new(id, 0))),
             "oom" => Some(Event::Killed(Kill { container_id: id, time: crate::clock::now() })),

@@ -60,6 +60,7 @@ pub(crate) struct Kill {
 #[derive(Debug)]
 pub(super) enum Event {
     Started(Task, Box<Record>),
+    Renamed(Task, Box<Record>),
     /// A container has come and gone before it could be looked up.
     Missed,
     /// With a `pid` of 0, it stands for any run of the container.

@@ -60,7 +60,7 @@ fn write(account: &KillAccount, screen: Screen, out: &mut dyn Write) -> io::Resu
     if let Some(bytes) = account.working_set_bytes {
         let limit = account
             .limit_bytes
-            .map_or("no limit".into(), |limit| format!("a limit of {}", size(limit)));
+            .map_or("no limit that is known".into(), |limit| format!("a limit of {}", size(limit)));
         section(screen, out, &format!("The working set was {}, with {limit}.", size(bytes)))?;
     }
     if let Some(first) = account.curve.first() {

@@ -31,7 +31,7 @@ pub(super) struct RequestFlags {
     /// In one of these pods
     #[arg(long, env = "PILOTLIGHT_CAPTURE_POD", value_name = "NAMES", value_delimiter = ',', value_parser = filled)]
     pod: Vec<String>,
-    /// With this name; outside Kubernetes, with this ID
+    /// With this name; under containerd outside Kubernetes, that is its ID
     #[arg(short, long, env = "PILOTLIGHT_CAPTURE_CONTAINER", value_name = "NAME", value_parser = filled)]
     container: Option<String>,
     /// On one of these nodes

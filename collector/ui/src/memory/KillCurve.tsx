@@ -10,7 +10,7 @@ import { Timeline } from "../timeline/Timeline";
 export function KillCurve({ account }: { account: KillAccount }) {
   const { limit_bytes, working_set_bytes } = account;
   const chart = useMemo(() => chartOf(account), [account]);
-  const limit = limit_bytes === null ? "no limit" : `a limit of ${formatValue(limit_bytes, "bytes")}`;
+  const limit = limit_bytes === null ? "no limit that is known" : `a limit of ${formatValue(limit_bytes, "bytes")}`;
   if (!chart && working_set_bytes === null) return null;
   return (
     <section aria-label="Working set">
