@@ -36,17 +36,19 @@ pub enum FrameKind {
     Elsewhere = 8,
     Php = 9,
     Ruby = 10,
+    Dotnet = 11,
 }
 
 impl FrameKind {
     /// pprof has no field for a kind. These cannot be told from a frame's files, so they are written
     /// as its function's system name.
-    pub const PPROF_MARKS: [(Self, &'static str); 5] = [
+    pub const PPROF_MARKS: [(Self, &'static str); 6] = [
         (Self::Process, "(process)"),
         (Self::Kernel, "(kernel)"),
         (Self::Js, "(javascript)"),
         (Self::Php, "(php)"),
         (Self::Ruby, "(ruby)"),
+        (Self::Dotnet, "(.net)"),
     ];
 
     pub fn from_number(number: u32) -> Self {

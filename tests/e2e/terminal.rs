@@ -168,7 +168,7 @@ fn context_with_a_namespace_gets_a_note() {
     let is_told = |words: &[&str]| {
         let ran =
             Command::new(BINARY).args(words).arg("--kubeconfig").arg(kubeconfig.path()).output();
-        String::from_utf8(ran.unwrap().stderr).unwrap().contains("every namespace (-n shop keeps")
+        String::from_utf8(ran.unwrap().stderr).unwrap().contains("you may read (-n shop keeps")
     };
     assert!(is_told(&["query"]) && is_told(&["targets"]) && is_told(&["regressions"]));
     assert!(!is_told(&["query", "-A"]) && !is_told(&["query", "{namespace=\"bank\"}"]));

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use pilotlight_rig::arm64::{GCC, SYSROOT_VARIABLE, TARGET, TESTS_VARIABLE};
+use pilotlight_rig::arm64::TESTS_VARIABLE;
+use pilotlight_rig::cross::{GCC, SYSROOT_VARIABLE, TARGET};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 

@@ -158,6 +158,7 @@ stages! {
     v8 => runtimes::v8,
     php => runtimes::php,
     ruby => runtimes::ruby,
+    dotnet => runtimes::dotnet,
 }
 
 /// Counts the stack, and sends it to the agent if it is new.

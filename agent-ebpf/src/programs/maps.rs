@@ -40,7 +40,7 @@ pub static PAGE_SHIFT: Global<u32> = Global::new(0);
 pub static RING_BYTES: Global<u32> = Global::new(0);
 
 #[btf_map]
-pub static STAGES: ProgramArray<16> = ProgramArray::new();
+pub static STAGES: ProgramArray<32> = ProgramArray::new();
 
 #[btf_map]
 pub static TARGETS: HashMap<TargetKey, TargetState, 1> = HashMap::new();

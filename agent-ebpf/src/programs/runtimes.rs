@@ -5,7 +5,7 @@ use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
 use pilotlight_agent_ebpf::runtimes::interpreter::{self, Interpreter};
 use pilotlight_agent_ebpf::runtimes::{
-    ReadMemory as _, Reference, Stage, go, hotspot, mix, php, python, ruby, v8,
+    ReadMemory as _, Reference, Stage, dotnet, go, hotspot, mix, php, python, ruby, v8,
 };
 use pilotlight_agent_ebpf::unwind::{Arch, End, Kept, Registers, Rule, step};
 
@@ -232,6 +232,17 @@ pub fn v8(scratch: &mut Scratch) -> Result<u32, End> {
         Walker::among_native_frames(Stage::V8),
         #[inline(always)]
         |at, in_file| settings.step(ARCH, at, in_file, memory),
+    )
+}
+
+#[inline(always)]
+pub fn dotnet(scratch: &mut Scratch) -> Result<u32, End> {
+    let memory = UserMemory::of(scratch);
+    walk_claimed(
+        scratch,
+        Walker::among_native_frames(Stage::Dotnet),
+        #[inline(always)]
+        |at, _| dotnet::step_managed(ARCH, at, memory),
     )
 }
 

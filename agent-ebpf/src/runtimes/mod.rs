@@ -3,6 +3,7 @@
 //!
 //! They name nothing. For each frame they give a [`Reference`], which the agent looks up.
 
+pub mod dotnet;
 pub mod go;
 pub mod hotspot;
 pub mod interpreter;
@@ -25,6 +26,7 @@ pub enum Unwinder {
     V8,
     Php,
     Ruby,
+    Dotnet,
 }
 
 /// A program of a runtime, by its slot in `STAGES`.
@@ -39,11 +41,13 @@ pub enum Stage {
     Frozen,
     Php,
     Ruby,
+    Dotnet,
     V8,
 }
 
 impl Unwinder {
-    pub const ALL: [Self; 5] = [Self::Python, Self::HotSpot, Self::V8, Self::Php, Self::Ruby];
+    pub const ALL: [Self; 6] =
+        [Self::Python, Self::HotSpot, Self::V8, Self::Php, Self::Ruby, Self::Dotnet];
 
     /// Each with its name in the object.
     pub fn stages(self) -> &'static [(Stage, &'static str)] {
@@ -59,6 +63,7 @@ impl Unwinder {
             Self::V8 => &[(Stage::V8, "v8")],
             Self::Php => &[(Stage::Php, "php")],
             Self::Ruby => &[(Stage::Ruby, "ruby")],
+            Self::Dotnet => &[(Stage::Dotnet, "dotnet")],
         }
     }
 }

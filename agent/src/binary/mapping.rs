@@ -34,8 +34,11 @@ impl CodeRange {
         let shared = [&b"/dev/zero"[..], b"/anon_hugepage", b"/SYSV"];
         // .NET and Erlang map a memfd twice, so that no page is both writable and executable.
         let is_second_view = self.is_shared && path.starts_with(b"/memfd:");
+        // Only its runtime can walk and name the precompiled code of a .NET assembly.
+        let is_assembly = path.strip_suffix(b" (deleted)").unwrap_or(path).ends_with(b".dll");
         (self.inode == 0 && !self.is_vdso())
             || is_second_view
+            || is_assembly
             || shared.iter().any(|name| path.starts_with(name))
     }
 }

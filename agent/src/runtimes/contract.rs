@@ -53,6 +53,11 @@ pub(super) trait Language {
         0..0
     }
 
+    /// The offsets in its file of code that is mapped apart, and treated as if it had been generated.
+    fn bundled_code(&self) -> Range<u32> {
+        0..0
+    }
+
     /// Whether its frames are apart from the native stack, as most interpreters' are. If so, it needs
     /// [`Self::interleave`] and [`Runtime::frames_of`].
     fn keeps_frames_apart(&self) -> bool {
@@ -66,7 +71,8 @@ pub(super) trait Language {
 
 /// A runtime in one process. Nothing that it reads can be trusted, or be expected to stay.
 pub(super) trait Runtime: Send {
-    /// The function of a frame, and then each call that is inlined in it.
+    /// The functions that a frame stands for, outermost first: most often its own, and then each call
+    /// that is inlined in it.
     fn name(
         &mut self,
         reference: Reference,

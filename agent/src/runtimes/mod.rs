@@ -5,6 +5,7 @@
 
 mod asleep;
 mod contract;
+mod dotnet;
 mod functions;
 mod hotspot;
 mod image;
@@ -73,6 +74,7 @@ languages! {
     V8(v8::Binary),
     Php(php::Binary),
     Ruby(ruby::Binary),
+    Dotnet(dotnet::Binary),
     Unsupported(unsupported::Binary),
 }
 
@@ -100,6 +102,11 @@ impl Binary {
     pub(crate) fn walks(&self, mapping: &Mapping, address: u64) -> bool {
         mapping.contains(address)
             && self.language().own_code().contains(&mapping.offset_of(address))
+    }
+
+    /// Whether what is mapped from this offset of its file counts as generated code.
+    pub(crate) fn bundles(&self, file_offset: u32) -> bool {
+        self.language().bundled_code().contains(&file_offset)
     }
 
     fn attach(&self, mapping: &Mapping, memory: &Memory) -> Result<Attached, Refusal> {

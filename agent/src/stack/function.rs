@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pilotlight_profile::{Frame, FrameKind};
+use pilotlight_profile::{Frame, FrameKind, UNKNOWN};
 
 use crate::binary::names::bounded;
 
@@ -33,11 +33,23 @@ pub(crate) struct Line {
     pub(crate) number: u32,
     /// Whether the running instruction is only near this function's.
     pub(crate) is_approximate: bool,
+    /// Whether it has a frame of its own, even where it comes with its caller.
+    is_called: bool,
 }
 
 impl Line {
     pub(crate) fn new(function: Arc<Function>, number: u32) -> Self {
-        Self { function, number, is_approximate: false }
+        Self { function, number, is_approximate: false, is_called: false }
+    }
+
+    /// A function that is never inlined, and has no lines.
+    pub(crate) fn called(function: Arc<Function>) -> Self {
+        Self { is_called: true, ..Self::new(function, 0) }
+    }
+
+    /// A caller that is known to be missing.
+    pub(crate) fn unknown() -> Self {
+        Self::called(Arc::new(Function::new(FrameKind::Unknown, UNKNOWN, "")))
     }
 
     /// The frame of generated code of which only a name is known.
@@ -45,7 +57,7 @@ impl Line {
         Self::new(Arc::new(Function::new(FrameKind::Native, name, "")), 0)
     }
 
-    pub(crate) fn frame(&self, inlined: bool) -> Frame<'_> {
+    pub(crate) fn frame(&self, has_caller: bool) -> Frame<'_> {
         let Function { kind, ref name, ref file, start_line, .. } = *self.function;
         Frame {
             function: name,
@@ -54,7 +66,7 @@ impl Line {
             kind,
             line: self.number,
             start_line,
-            inlined,
+            inlined: has_caller && !self.is_called,
             ..Frame::default()
         }
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_agent_ebpf::record::{Location, RawFrame};
-use pilotlight_profile::{Frame, FrameId, FrameKind, Labels, StackId, Stacks};
+use pilotlight_profile::{Frame, FrameId, FrameKind, Labels, StackId, Stacks, UNKNOWN};
 use tokio::sync::oneshot;
 
 use super::Debuginfod;
@@ -188,9 +188,12 @@ impl Namer {
                 return Some(reason);
             }
             Step::Late(ref slot) => match slot.frames() {
-                Ok(frames) => frames.for_each(|frame| emit(&frame)),
+                Ok(frames) => {
+                    let unknown = frames.inspect(&mut emit).filter(|it| it.function == UNKNOWN);
+                    return (unknown.count() > 0).then_some(Unnamed::UnreadableRuntime);
+                }
                 Err(reason) => {
-                    emit(&plain("[unknown]", "", FrameKind::Unknown));
+                    emit(&plain(UNKNOWN, "", FrameKind::Unknown));
                     return Some(reason);
                 }
             },
@@ -202,9 +205,9 @@ impl Namer {
         let (function, module, kind, unnamed) = match frame.location() {
             Location::File { file, offset } => match self.cache.get(file) {
                 Some(names) => return names.frames(offset, emit),
-                None => ("[unknown]", "", FrameKind::Native, Some(Unnamed::UnreadableFile)),
+                None => (UNKNOWN, "", FrameKind::Native, Some(Unnamed::UnreadableFile)),
             },
-            Location::Anonymous { .. } => ("[unknown]", "", FrameKind::Unknown, Some(Unnamed::Jit)),
+            Location::Anonymous { .. } => (UNKNOWN, "", FrameKind::Unknown, Some(Unnamed::Jit)),
             Location::Kernel { address } => match self.kernel.name(address) {
                 Some((function, module)) => (function, module, FrameKind::Kernel, None),
                 None => ("[kernel]", "kernel", FrameKind::Kernel, Some(Unnamed::KernelHidden)),

@@ -55,7 +55,9 @@ pub(super) fn walk(
         if let Some(asleep) = &mut record.asleep
             && (mapping.file == FileId::ANONYMOUS || runtime().is_some_and(is_runtimes))
         {
-            asleep.generated = now.anonymous().map(|region| region.start..region.end).collect();
+            let anonymous = now.anonymous().map(|region| region.start..region.end);
+            let bundled = hit.iter().filter(|it| it.file == FileId::ANONYMOUS);
+            asleep.generated = anonymous.chain(bundled.map(|it| it.start..it.end)).collect();
             return Ok(End::Pending);
         }
         let frame = RawFrame::user(&mapping, header.registers.frame_address(rule.pack()));
@@ -96,13 +98,14 @@ fn look_for_jit(space: &AddressSpace, tables: &Tables, hit: &mut Vec<Mapping>) -
 /// A region as the kernel takes it. The error is `None` if its file cannot be read.
 pub(super) fn mapping(region: &Region, tables: &Tables) -> Result<Mapping, Option<Need>> {
     let Region { start, end, .. } = *region;
-    let Some(mapped) = &region.file else {
-        return Ok(Mapping { start, end, file_offset: 0, file: FileId::ANONYMOUS });
-    };
+    let anonymous = Mapping { start, end, file_offset: 0, file: FileId::ANONYMOUS };
+    let Some(mapped) = &region.file else { return Ok(anonymous) };
     match (mapped.identity.get(), region.file_offset()) {
         (Identity::Unreadable, _) | (_, None) => Err(None),
         (Identity::Known(file, _), Some(file_offset)) if tables.knows(file) => {
-            Ok(Mapping { start, end, file_offset, file })
+            let runtime = tables.table(file).and_then(|table| table.runtime.as_ref());
+            let is_bundled = runtime.is_some_and(|binary| binary.bundles(file_offset));
+            Ok(if is_bundled { anonymous } else { Mapping { start, end, file_offset, file } })
         }
         _ => Err(Some(Need::File(Rc::clone(mapped)))),
     }

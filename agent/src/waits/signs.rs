@@ -30,6 +30,8 @@ const LIBRARY_FILES: &[&str] = &[
     "libnode",
     "libruby",
     "libphp",
+    "libcoreclr",
+    "libSystem.",
     "libuv",
     "libssl",
     "libcrypto",
@@ -39,6 +41,7 @@ const LIBRARY_FUNCTIONS: &[&str] =
 const GO_LIBRARY: &[&str] =
     &["runtime.", "runtime/", "syscall.", "internal/", "os.", "os/", "sync.", "time."];
 const JAVA_LIBRARY: &[&str] = &["java.", "javax.", "jdk.", "sun.", "com.sun."];
+const DOTNET_LIBRARY: &[&str] = &["System.", "Interop.", "Microsoft.Win32."];
 
 impl Owner {
     pub(super) fn of(frame: &Frame<'_>) -> Self {
@@ -56,6 +59,10 @@ impl Owner {
             ),
             FrameKind::Go => library_if(starts_with_any(function, GO_LIBRARY)),
             FrameKind::Jvm => library_if(starts_with_any(function, JAVA_LIBRARY)),
+            // A stub has no type.
+            FrameKind::Dotnet => {
+                library_if(starts_with_any(function, DOTNET_LIBRARY) || !function.contains('.'))
+            }
             FrameKind::Js => library_if(file.starts_with("node:")),
             FrameKind::Python => library_if(
                 file.starts_with("<frozen")
@@ -92,7 +99,7 @@ impl Signs {
     /// These count anywhere in a stack. A language whose frames the agent reads:
     pub(super) const MANAGED: Self = Self(1);
     pub(super) const PYTHON: Self = Self(1 << 1);
-    /// The JVM's own code, or Go's.
+    /// The own code of the JVM, of .NET or of Go.
     pub(super) const RUNTIME: Self = Self(1 << 2);
     /// A pool of connections, whose queue looks like one of work.
     pub(super) const CHECKOUT: Self = Self(1 << 3);
@@ -146,6 +153,7 @@ impl Signs {
             FrameKind::Native => in_table(NATIVE, frame.function) | in_table(FILES, frame.module),
             FrameKind::Go => Self::RUNTIME.0,
             FrameKind::Jvm => Self::MANAGED.0 | in_table(JAVA, frame.function) | borrows(),
+            FrameKind::Dotnet => Self::MANAGED.0 | in_table(DOTNET, frame.function) | borrows(),
             FrameKind::Js => Self::MANAGED.0,
             FrameKind::Php => Self::MANAGED.0 | in_table(PHP, &format!(";{};", frame.function)),
             FrameKind::Ruby => Self::MANAGED.0 | in_table(RUBY, &format!("{};", frame.function)),
@@ -225,7 +233,7 @@ const BORROWERS: &[(Signs, &[&str])] = &[(Signs::BORROWS, &["conn", "borrow", "c
 const FILES: &[(Signs, &[&str])] = &[
     // It sleeps only while another has the database locked.
     (Signs::LOCK, &["libsqlite3"]),
-    (Signs::RUNTIME, &["libjvm.so", "libjli.so"]),
+    (Signs::RUNTIME, &["libjvm.so", "libjli.so", "libcoreclr.so", "libclrgc"]),
     (Signs::NETWORK, &["libpq", "libmysqlclient", "libmariadb", "libhiredis", "libcurl", "libssl"]),
 ];
 
@@ -267,6 +275,32 @@ const JAVA: &[(Signs, &[&str])] = &[
         Signs::CHECKOUT,
         &["ConcurrentBag.borrow", "borrowObject", "borrowConnection", "getConnection"],
     ),
+];
+
+const DOTNET: &[(Signs, &[&str])] = &[
+    (
+        Signs::IDLE,
+        &[
+            "LowLevelLifoSemaphore.Wait",
+            "PortableThreadPool.GateThread.",
+            "PortableThreadPool.WaitThread.",
+            "TimerQueue.TimerThread",
+            "SocketAsyncEngine.EventLoop",
+            "BlockingCollection<T>.TryTake",
+            "System.Threading.Thread.Join",
+            "Socket.Accept",
+            "HostingAbstractionsHostExtensions.Run",
+            "WebHostExtensions.Run",
+            "ConsoleLoggerProcessor.TryDequeue",
+            "Heartbeat.TimerLoop",
+            "FileSystemWatcher.RunningInstance.",
+            "CounterGroup.PollForValues",
+        ],
+    ),
+    (Signs::SLEEP, &["System.Threading.Thread.Sleep"]),
+    (Signs::NETWORK, &["System.Net.Sockets.Socket.", "System.Net.Http.", "System.Net.Dns."]),
+    (Signs::CHECKOUT, &["DbConnectionPool.TryGetConnection", "PoolingDataSource.Get"]),
+    (Signs::CHILD, &["Process.WaitForExit"]),
 ];
 
 /// Parts of `FILE:FUNCTION;`.

@@ -28,6 +28,7 @@ enum Among {
     WithToken,
     OfCaptures,
     OfFiles,
+    WithLookUp,
 }
 
 const FAILURES: [(u16, Among, &str); 10] = [
@@ -38,7 +39,11 @@ const FAILURES: [(u16, Among, &str); 10] = [
         Among::All,
         "The caller lacks the role or the namespace, or the request is another site's.",
     ),
-    (404, Among::OfCaptures, "There is no such capture, target, event, file or container."),
+    (
+        404,
+        Among::WithLookUp,
+        "There is no such capture, target, event, file, container or provider of logins.",
+    ),
     (408, Among::OfFiles, "The file took over 60 s to arrive."),
     (409, Among::OfCaptures, "There is no profile, or none yet."),
     (413, Among::OfFiles, "The file is over 64 MiB."),
@@ -144,12 +149,14 @@ fn describe_failures(operation: &mut Value, path: &str) {
     let has = |field| operation.get(field).is_some();
     let mut parameters = operation["parameters"].as_array().into_iter().flatten();
     let takes_capture = parameters.any(|parameter| parameter["name"] == "capture");
+    let is_of_captures = takes_capture || path.starts_with("/api/v1/capture");
     let failures = FAILURES.iter().filter(|(_, among, _)| match among {
         Among::All => true,
         Among::WithInput => has("parameters") || has("requestBody"),
         // Logging in needs no token, but can be given a wrong one.
         Among::WithToken => has("security") || has("requestBody"),
-        Among::OfCaptures => takes_capture || path.starts_with("/api/v1/capture"),
+        Among::OfCaptures => is_of_captures,
+        Among::WithLookUp => is_of_captures || [LOGIN_PATH, CALLBACK_PATH].contains(&path),
         Among::OfFiles => path.starts_with("/api/v1/file/"),
     });
     for (status, ..) in Vec::from_iter(failures) {

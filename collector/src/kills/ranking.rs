@@ -177,7 +177,7 @@ pub(super) fn excerpt(frames: &[Frame<'_>]) -> Vec<String> {
 fn place(frame: &Frame<'_>) -> String {
     let file = frame.file.rsplit('/').next().unwrap_or_default();
     clip(&match (file, frame.line) {
-        ("", _) if frame.kind == FrameKind::Jvm => String::new(),
+        ("", _) if matches!(frame.kind, FrameKind::Jvm | FrameKind::Dotnet) => String::new(),
         ("", _) => frame.module.rsplit('/').next().unwrap_or_default().to_owned(),
         (file, 0) => file.to_owned(),
         (file, line) => format!("{file}:{line}"),

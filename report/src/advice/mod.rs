@@ -14,7 +14,7 @@ use pilotlight_profile::Profile;
 pub use pilotlight_proto::v1::Finding;
 
 use self::matching::Matches;
-use self::rules::{RULES, Rule};
+use self::rules::{COLLECTION, RULES, Rule};
 pub use self::text::write;
 pub use self::threads::too_many_threads;
 
@@ -27,10 +27,18 @@ const LEAST_CALLER_SHARE: f64 = 0.05;
 /// What the rules find in a profile of CPU time, without the labels and the selector.
 pub fn find(profile: &Profile) -> Vec<Finding> {
     let matches = matching::add_up(profile);
-    RULES.iter().zip(matches).filter_map(|(rule, found)| finding(rule, &found, profile)).collect()
+    let all = || RULES.iter().zip(&matches);
+    let collection = all().find(|(rule, _)| rule.id == COLLECTION).map_or(0, |(_, it)| it.value);
+    all().filter_map(|(rule, found)| finding(rule, found, collection, profile)).collect()
 }
 
-fn finding(rule: &Rule, found: &Matches<'_>, profile: &Profile) -> Option<Finding> {
+/// `collection` is the time that goes to collecting garbage.
+fn finding(
+    rule: &Rule,
+    found: &Matches<'_>,
+    collection: u128,
+    profile: &Profile,
+) -> Option<Finding> {
     let reading = profile.reading();
     let share = found.value as f64 / profile.total().max(1) as f64;
     let cores = reading.rate(profile.profile_type(), found.value).map(|rate| rate / 1e9);
@@ -38,6 +46,9 @@ fn finding(rule: &Rule, found: &Matches<'_>, profile: &Profile) -> Option<Findin
         return None;
     }
     let &((function, sign), _) = matching::largest_first(&found.by_function).first()?;
+    if rule.signs[sign].may_be_collectors && found.value < collection {
+        return None;
+    }
     let part = |value: u128| value as f64 / found.value as f64;
     let mut callers = matching::largest_first(&found.by_caller);
     callers.retain(|&(_, value)| part(value) >= LEAST_CALLER_SHARE);

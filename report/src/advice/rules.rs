@@ -1,6 +1,6 @@
 //! The table of rules. To add a fault, add a [`Rule`]; to know it in one more library, a [`Sign`].
 
-use crate::ownership::Language::{self, Go, Java, JavaScript, Native, Python, Ruby};
+use crate::ownership::Language::{self, Dotnet, Go, Java, JavaScript, Native, Python, Ruby};
 
 /// A way to waste CPU time.
 #[derive(Debug)]
@@ -22,10 +22,12 @@ pub(super) struct Sign {
     /// caller's module.
     pub(super) pattern: &'static str,
     pub(super) remedy: &'static str,
+    /// Whether a garbage collector gives it too, in stacks that do not say who asked.
+    pub(super) may_be_collectors: bool,
 }
 
 const fn sign(language: Language, pattern: &'static str, remedy: &'static str) -> Sign {
-    Sign { language, pattern, remedy }
+    Sign { language, pattern, remedy, may_be_collectors: false }
 }
 
 /// It takes whatever [`Spent::Collection`](crate::ownership::Spent) does, so its signs only choose
@@ -110,6 +112,7 @@ pub(super) const RULES: &[Rule] = &[
                 "Keep what re.compile gives. The module's own cache holds only 512 patterns, so one \
                  that is built from data misses it.",
             ),
+            sign(Dotnet, r"System\.Text\.RegularExpressions\.Regex\.\.ctor ", HOIST),
             sign(Native, r"v8::internal::(RegExp|RegExpImpl)::Compile", HOIST),
             sign(
                 Native,
@@ -222,7 +225,10 @@ pub(super) const RULES: &[Rule] = &[
         activity: "spinning",
         least_share: 0.1,
         signs: &[
-            sign(Go, r"runtime\.(Gosched|gosched_m|procyield|osyield)\w* ", BLOCK),
+            Sign {
+                may_be_collectors: true,
+                ..sign(Go, r"runtime\.(Gosched|gosched_m|procyield|osyield)\w* ", BLOCK)
+            },
             sign(Java, r"java[./]lang[./]Thread\.(onSpinWait|yield0?) ", BLOCK),
             sign(
                 Native,

@@ -9,12 +9,19 @@ type Call = (FrameKind, &'static str, &'static str);
 
 /// The findings in a profile of 1,000 samples, of which so many have this stack.
 fn findings(calls: &[Call], samples: u64) -> Vec<Finding> {
+    findings_beside(calls, samples, &[(FrameKind::Unknown, "work", "")])
+}
+
+/// The same, where the rest have the stack `others`.
+fn findings_beside(calls: &[Call], samples: u64, others: &[Call]) -> Vec<Finding> {
     let mut stacks = Stacks::default();
-    let stack = calls.iter().fold(StackId::ROOT, |parent, &(kind, function, place)| {
-        let (module, file) = if kind == Native { (place, "") } else { ("", place) };
-        stacks.push_frame(parent, &Frame { kind, function, module, file, ..Frame::default() })
+    let counts = [(calls, samples), (others, 1000 - samples)].map(|(calls, count)| {
+        let stack = calls.iter().fold(StackId::ROOT, |parent, &(kind, function, place)| {
+            let (module, file) = if kind == Native { (place, "") } else { ("", place) };
+            stacks.push_frame(parent, &Frame { kind, function, module, file, ..Frame::default() })
+        });
+        (stack, count)
     });
-    let counts = [(stack, samples), (stacks.named(["work"]), 1000 - samples)];
     let sample = |(stack, count): (StackId, u64)| Sample {
         stack,
         count,
@@ -93,4 +100,13 @@ fn threads_are_too_many_only_past_the_limit_in_whole_cores() {
         .is_some()
     };
     assert_eq!([is_found(0.2, 1.1), is_found(0.5, 2.0), is_found(2.0, 2.2)], [false, true, false]);
+}
+
+/// Go's collector yields too, on a stack that has lost its goroutine.
+#[test]
+fn yields_beside_more_collection_are_no_spinning() {
+    let yields = [(Go, "runtime.mcall", ""), (Go, "runtime.gosched_m", "")];
+    assert_eq!(rules(&yields, 150), ["spinning"]);
+    let found = findings_beside(&yields, 150, &[(Go, "runtime.gcBgMarkWorker", "")]);
+    assert_eq!(Vec::from_iter(found.iter().map(|it| &it.rule)), ["garbage_collection"]);
 }

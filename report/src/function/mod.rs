@@ -80,7 +80,7 @@ fn place<'a>(frame: &Frame<'a>) -> &'a str {
         _ if frame.name().starts_with('[') => "",
         FrameKind::Kernel => "kernel",
         // A method's name holds its class and package.
-        FrameKind::Jvm => "",
+        FrameKind::Jvm | FrameKind::Dotnet => "",
         // So do most of these, whose files move with each release of a gem or of the application.
         FrameKind::Php if !frame.name().starts_with('{') => "php",
         FrameKind::Ruby if frame.file.is_empty() || frame.name().contains(['#', '.']) => "ruby",

@@ -39,7 +39,8 @@ pub(super) static LIBC_FILES: LazyLock<Starts> = LazyLock::new(|| {
 /// With the executables `node`, `java` and their like.
 pub(super) static RUNTIME_FILES: LazyLock<Starts> = LazyLock::new(|| {
     Starts::new(
-        "libpython python2 python3 libnode libjvm libjli [JVM libruby ruby3 ruby4 libphp php7 php8 php-fpm php-cgi",
+        "libpython python2 python3 libnode libjvm libjli [JVM libruby ruby3 ruby4 libphp php7 php8 php-fpm \
+         php-cgi libcoreclr libclrjit libclrgc libhostfxr libhostpolicy libSystem.",
     )
 });
 
@@ -128,6 +129,24 @@ pub(super) static JAVA_PACKAGES: LazyLock<Starts> = LazyLock::new(|| {
          org.sqlite.",
     )
 });
+
+pub(super) static DOTNET_STANDARD: LazyLock<Starts> = LazyLock::new(|| {
+    Starts::new("System. Interop. Internal. Microsoft.Win32. Microsoft.CSharp. Microsoft.FSharp.")
+});
+
+/// As in Java, any other namespace is the application's.
+pub(super) static DOTNET_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
+    Starts::new(
+        "Amazon. AutoMapper. Autofac. Azure. Castle. Confluent.Kafka. Dapper. Datadog. \
+         FluentValidation. Google.Protobuf. Grpc. Hangfire. MassTransit. MediatR. MessagePack. \
+         Microsoft.AspNetCore. Microsoft.Data. Microsoft.EntityFrameworkCore. Microsoft.Extensions. \
+         Microsoft.IdentityModel. Microsoft.Net. MongoDB. MySqlConnector. NLog. Newtonsoft. Npgsql. \
+         OpenTelemetry. Polly. Prometheus. RabbitMQ. Serilog. StackExchange. log4net.",
+    )
+});
+
+pub(super) static DOTNET_PACKAGES: LazyLock<Starts> =
+    LazyLock::new(|| Starts::new("Microsoft. Google. Oracle. Orleans. Roslyn. Yarp."));
 
 /// Packages after which nobody names a directory of their own, so they are known wherever they are.
 pub(super) static PYTHON_LIBRARIES: Set = LazyLock::new(|| {

@@ -34,6 +34,7 @@ pub enum Language {
     JavaScript,
     Php,
     Ruby,
+    Dotnet,
 }
 
 impl Language {
@@ -46,6 +47,7 @@ impl Language {
             FrameKind::Js => Self::JavaScript,
             FrameKind::Php => Self::Php,
             FrameKind::Ruby => Self::Ruby,
+            FrameKind::Dotnet => Self::Dotnet,
             FrameKind::Unknown => Self::guess(frame),
             _ => Self::Native,
         }
@@ -63,6 +65,7 @@ impl Language {
             _ if file.starts_with("node:") => Self::JavaScript,
             // The last frame of an allocation may be the class of what was allocated.
             _ if function.ends_with("[]") || known_java(function).is_some() => Self::Java,
+            _ if known::DOTNET_STANDARD.begin(function) => Self::Dotnet,
             _ if is_standard_go(function) || known::GO_LIBRARIES.begin(function) => Self::Go,
             _ => Self::Native,
         }
@@ -96,6 +99,7 @@ impl<'a> Owner<'a> {
             Language::JavaScript => javascript(frame.file),
             Language::Php => php(frame.file),
             Language::Ruby => ruby(frame),
+            Language::Dotnet => dotnet(name),
         }
     }
 }
@@ -116,7 +120,7 @@ fn native<'a>(frame: &Frame<'a>) -> Owner<'a> {
     // What a runtime generates is in no file.
     let is_stub = frame.kind == FrameKind::Native && module.is_empty() && is_hotspot_stub(function);
     if is_stub
-        || ["node", "java", "python", "php", "ruby"].contains(&module)
+        || ["node", "java", "python", "php", "ruby", "dotnet"].contains(&module)
         || known::RUNTIME_FILES.begin(module)
     {
         return Owner::Runtime;
@@ -314,4 +318,18 @@ fn ruby<'a>(&Frame { function, file, .. }: &Frame<'a>) -> Owner<'a> {
     } else {
         Owner::Application
     }
+}
+
+fn dotnet(name: &str) -> Owner<'static> {
+    // Neither a stub nor a method that was made at run time has a type.
+    if !name.contains('.') {
+        return Owner::Runtime;
+    }
+    if known::DOTNET_STANDARD.begin(name) {
+        return Owner::Standard("");
+    }
+    let without_dot = |namespace: &'static str| namespace.trim_end_matches('.');
+    let library = known::DOTNET_LIBRARIES.find(name).map(without_dot).map(Owner::Library);
+    let package = || known::DOTNET_PACKAGES.find(name).map(without_dot).map(Owner::Package);
+    library.or_else(package).unwrap_or(Owner::Application)
 }

@@ -105,6 +105,7 @@ pub fn caveat(function: &FunctionDetail) -> Option<&'static str> {
             "native code has lines only with its debug information (build it with -g, and if it \
              is then stripped, give its debug file to `symbols upload`)"
         }
+        FrameKind::Dotnet => ".NET's methods have no lines, which are only in PDB files",
         FrameKind::Kernel => "the kernel's functions have no lines",
         _ => return None,
     })

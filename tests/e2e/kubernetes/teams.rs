@@ -103,9 +103,11 @@ pub(super) fn each_team_has_its_own_by_the_clusters_rbac(site: &Site) {
 }
 
 fn agent_writes_only_for_its_node(site: &Site, client: &impl Fn(&str) -> Client) {
-    let pod = site.kubectl(
-        "get pods -l app.kubernetes.io/component=agent -o jsonpath={.items[0].metadata.name}",
-    );
+    let pod = site.kubectl(&format!(
+        "get pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName={} \
+         -o jsonpath={{.items[0].metadata.name}}",
+        Kubernetes::NODE
+    ));
     let token = |flags: &str| {
         site.kubectl(&format!("create token pilotlight-agent --audience pilotlight {flags}"))
     };

@@ -94,8 +94,10 @@ fn java() {
     let (home, classes) = (jdk(21).unwrap(), classes_of("Hold").unwrap());
     let java = home.join("bin/java");
     let classes_text = classes.to_str().unwrap();
+    // Left to itself, G1 may let garbage fill as much as what is kept.
+    let heap = ["-XX:+UseG1GC", "-Xmx1g", "-Xmn32m"];
     let command =
-        [java.to_str().unwrap(), "-XX:+UseG1GC", "-Xmx1g", "-cp", classes_text, "Hold", ENDLESS];
+        [&[java.to_str().unwrap()], &heap[..], &["-cp", classes_text, "Hold", ENDLESS]].concat();
     assert_culprit(
         |cluster| run_as(cluster, "app", LIMIT_MEBIBYTES, &[&home, &classes], &command),
         0.4,

@@ -1,5 +1,6 @@
 //! The functions of language runtimes in eBPF profiles, from runtimes with their default flags.
 
+mod dotnet;
 mod java;
 mod node;
 mod php;

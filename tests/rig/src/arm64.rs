@@ -13,18 +13,12 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 pub use crate::cache::{ARM64_TESTS_VARIABLE as TESTS_VARIABLE, arm64_tests as tests};
+use crate::cross::RELEASE;
 use crate::debian::Archive;
 use crate::kernel::{self, Linux};
 use crate::vm::{exit_status, shell_line};
 use crate::{cache, output_of, workloads};
 
-pub const TARGET: &str = "aarch64-unknown-linux-gnu";
-pub const GCC: &str = "aarch64-linux-gnu-gcc";
-/// Names a sysroot that has Rust's standard library for [`TARGET`].
-pub const SYSROOT_VARIABLE: &str = "PILOTLIGHT_TEST_ARM64_SYSROOT";
-
-/// Debian 13, whose libraries sign their return addresses.
-const RELEASE: &str = "trixie";
 const PACKAGES: &str = "bash busybox-static containerd coreutils dash grep libc-bin libstdc++6 mount \
     nodejs php8.4-cli php8.4-opcache python3 ruby sed tar util-linux";
 
@@ -110,39 +104,6 @@ fn debian_root() -> Result<PathBuf> {
         Ok(symlink("php8.4", root.join("usr/bin/php"))?)
     })?;
     Ok(directory.join("root"))
-}
-
-/// The command that does for arm64 what `compiler` does for this machine.
-pub(crate) fn cross_compiler(compiler: &[&str]) -> Result<Vec<String>> {
-    let mut words = Vec::new();
-    for &word in compiler {
-        words.extend(match word {
-            "gcc" | "g++" => vec![format!("aarch64-linux-gnu-{word}")],
-            "musl-gcc" => vec![GCC.to_owned(), format!("-specs={}", musl_specs()?.display())],
-            // For Go.
-            "CC=gcc" => vec![format!("CC={GCC}"), "GOARCH=arm64".to_owned()],
-            "rustc" => vec![
-                word.to_owned(),
-                format!("--target={TARGET}"),
-                format!("--sysroot={}", std::env::var(SYSROOT_VARIABLE)?),
-                format!("-Clinker={GCC}"),
-            ],
-            _ => vec![word.to_owned()],
-        });
-    }
-    Ok(words)
-}
-
-/// The file that has gcc build with musl.
-fn musl_specs() -> Result<PathBuf> {
-    let directory = cache::entry("arm64-musl", RELEASE, |directory| {
-        Archive::of(RELEASE, "arm64")?.unpack("musl-dev", directory, &[])?;
-        let usr = directory.join("usr");
-        let specs = fs::read_to_string(usr.join("lib/aarch64-linux-musl/musl-gcc.specs"))?;
-        let moved = specs.replace("/usr/", &format!("{}/", usr.display()));
-        Ok(fs::write(directory.join("specs"), moved)?)
-    })?;
-    Ok(directory.join("specs"))
 }
 
 /// Puts Debian's runtime of a Java release in `prefix`, with its home at `lib/jvm`.

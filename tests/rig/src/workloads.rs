@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{arm64, cache, output_of};
+use crate::{cache, cross, output_of};
 
 /// A program with a known profile, which runs for as many seconds as its argument says. All but
 /// [`Deep`](Self::Deep) spend 75% of their time in `heavy` and 25% in `light`, under `outer`.
@@ -101,8 +101,8 @@ pub fn build(name: &str, compiler: &[&str], files: &[&str], flags: &[&str]) -> R
 
     let entry = format!("workloads/{name}-{}", digest((compiler, files, flags)));
     let directory = cache::workload_entry(&entry, &digest(contents), |directory| {
-        let words = match arm64::tests() {
-            Some(_) => arm64::cross_compiler(compiler)?,
+        let words = match cache::arm64_tests() {
+            Some(_) => cross::compiler(compiler)?,
             None => compiler.iter().copied().map(str::to_owned).collect(),
         };
         let (program, arguments) = words.split_first().context("no compiler was given")?;

@@ -32,6 +32,9 @@ pub(super) fn run(sh: &Shell, binaries: [&Path; 2], loads: &[Load], seconds: u64
         Load::Python,
         Load::Java,
         Load::Node,
+        Load::Php,
+        Load::Ruby,
+        Load::Dotnet,
     ];
     for load in if loads.is_empty() { &busy } else { loads } {
         report::print(&measure(sh, binaries, *load, Duration::from_secs(seconds))?)?;

@@ -1,5 +1,5 @@
-//! The agent on real Python, Java and Node programs: what it costs, and whether it finds the same hot
-//! functions as the runtime's own profiler. That profiler watches one of two equal containers.
+//! What the agent costs on real programs of each runtime and, for Python, Java and Node, whether it finds
+//! the same hot functions as the runtime's own profiler. That profiler watches one of two equal containers.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pilotlight_rig::workloads::sources;
-use pilotlight_rig::{Collector, Container, Containerd, conda, java};
+use pilotlight_rig::{Collector, Container, Containerd, conda, dotnet, java};
 use xshell::{Shell, cmd};
 
 use super::agent::{stacks, start_agent};
@@ -16,6 +16,7 @@ use super::load::Application;
 use super::meter::{BpfStats, Cost, Meter, watch, watch_for};
 use super::peers::{Kind, Peer};
 use super::report::{Target, mib, verdicts};
+use super::servers;
 use super::stacks::java_method;
 use crate::install;
 
@@ -70,6 +71,25 @@ pub(super) fn program(sh: &Shell, application: Application) -> Result<Program> {
                     .into();
             let arguments = vec![prefix.join("bin/node"), project.clone(), sources()];
             Program { script, arguments, mounts: vec![prefix, project], peer_flags }
+        }
+        Application::Php => {
+            let [wiki, plug_ins] = servers::wiki_files(sh)?;
+            let script = r#"sh "$1/wiki_readers.sh" /tmp "$0" & exec sh "$1/wiki.sh" "$2" /tmp"#;
+            let mounts = vec![wiki.clone(), plug_ins, "/etc".into()];
+            Program { script, arguments: vec![sources(), wiki], mounts, peer_flags: String::new() }
+        }
+        Application::Ruby => {
+            let script = r#"until wrk -t1 -c8 -d"$0" http://127.0.0.1:8080/items/100; do sleep 0.2; done &
+                exec /usr/bin/puma -e production -b tcp://127.0.0.1:8080 "$1/shop.ru""#;
+            let mounts = vec!["/etc".into()];
+            Program { script, arguments: vec![sources()], mounts, peer_flags: String::new() }
+        }
+        Application::Dotnet => {
+            let (sdk, compile) = (dotnet::root(dotnet::SDK)?, dotnet::assembly("Compile")?);
+            let script = r#"exec "$1/dotnet" "$2" "$0" "$3" "$4/Cases.cs""#;
+            let mounts = vec![sdk.clone(), compile.with_file_name("")];
+            let arguments = vec![sdk, compile, dotnet::compiler()?, sources()];
+            Program { script, arguments, mounts, peer_flags: String::new() }
         }
     })
 }
@@ -138,16 +158,20 @@ pub(super) fn measure(
     ensure!(!plain.cgroup().is_empty()?, "the program ended early: {}", plain.output()?);
     match &mut spy {
         Some(spy) => ensure!(spy.wait()?.success(), "py-spy failed"),
+        None if program.peer_flags.is_empty() => {}
         None => watch(&mut [], |_| watched.cgroup().is_empty())?,
     }
     ensure!(agent.terminate()?.success(), "the agent failed: {}", agent.stderr());
 
-    let theirs =
-        fs::read_to_string(&profile).with_context(|| watched.output().unwrap_or_default())?;
-    let (name, theirs, most_percent) = match application {
-        Application::Python => ("py-spy", Hottest::of_py_spy(&theirs), 0.35),
-        Application::Java => ("async-profiler", Hottest::of_folded(&theirs, java_method), 0.40),
-        Application::Node => ("`--cpu-prof`", Hottest::of_cpu_profile(&theirs)?, 0.55),
+    let read =
+        || fs::read_to_string(&profile).with_context(|| watched.output().unwrap_or_default());
+    let (theirs, most_percent) = match application {
+        Application::Python => (Some(("py-spy", Hottest::of_py_spy(&read()?))), 0.35),
+        Application::Java => {
+            (Some(("async-profiler", Hottest::of_folded(&read()?, java_method))), 0.40)
+        }
+        Application::Node => (Some(("`--cpu-prof`", Hottest::of_cpu_profile(&read()?)?)), 0.55),
+        Application::Php | Application::Ruby | Application::Dotnet => (None, 0.5),
     };
     let ours = [
         Hottest::of_container(&collector, "watched")?,
@@ -176,5 +200,5 @@ pub(super) fn measure(
             mib(spy_cost.peak.total()),
         );
     }
-    Ok(text + &theirs.beside(name, &ours))
+    Ok(text + &theirs.map(|(name, theirs)| theirs.beside(name, &ours)).unwrap_or_default())
 }

@@ -29,6 +29,12 @@ pub(super) enum Load {
     Java,
     /// TypeScript's checker on the web page, beside --cpu-prof
     Node,
+    /// DokuWiki under php-fpm
+    Php,
+    /// A Sinatra app under Puma
+    Ruby,
+    /// The C# compiler
+    Dotnet,
     /// 100 containers that sleep
     Idle,
     /// javac and TypeScript's checker, at the 10,000 samples a second of 100 busy cores
@@ -46,7 +52,7 @@ pub(super) enum Load {
 pub(super) enum Kind {
     /// Measured beside bcc and perf.
     Native(Native),
-    /// Measured beside its runtime's own profiler.
+    /// Measured beside bcc, and for some runtimes beside their own profiler.
     Application(Application),
     Idle,
     Large,
@@ -60,6 +66,9 @@ pub(super) enum Application {
     Python,
     Java,
     Node,
+    Php,
+    Ruby,
+    Dotnet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +89,9 @@ impl Load {
             Self::Python => Kind::Application(Application::Python),
             Self::Java => Kind::Application(Application::Java),
             Self::Node => Kind::Application(Application::Node),
+            Self::Php => Kind::Application(Application::Php),
+            Self::Ruby => Kind::Application(Application::Ruby),
+            Self::Dotnet => Kind::Application(Application::Dotnet),
             Self::Idle => Kind::Idle,
             Self::Large => Kind::Large,
             Self::Slowdown => Kind::Slowdown(Work::Sorting),

@@ -14,6 +14,7 @@ mod meter;
 mod peers;
 mod regressions;
 mod report;
+mod servers;
 mod slowdown;
 mod soak;
 mod stacks;

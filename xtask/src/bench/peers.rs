@@ -35,7 +35,7 @@ exec env --default-signal=INT profile-bpfcc --frequency 99 --folded --cgroupmap 
 
 /// What is done as the user.
 pub(super) fn prepare(sh: &Shell) -> Result<()> {
-    install::packages(sh, &[PACKAGES])?;
+    install::packages(sh, &[PACKAGES, super::servers::PACKAGES])?;
     install::tool(sh, &install::GO)
 }
 

@@ -57,6 +57,8 @@ function route(id: string): Route {
   return found;
 }
 
+/** The others send a browser to a provider of logins and back, which oidc.spec.ts follows. */
+const answering = () => api.routes.filter(({ responses }) => 200 in responses);
 const parameters = (route: Route) => (route.parameters ?? []).map((parameter) => api.resolve(parameter));
 /** Only an OOM kill's capture has an account, and a timeline is of one target. */
 function ownQuery({ operationId }: Route, query: Query): Query {
@@ -89,7 +91,7 @@ test("each parameter is read, and the answers have the described fields and no o
   await answer(route("startCapture"), {});
   await ask(route("getCapture"), {});
   const unread = [];
-  for (const each of api.routes) {
+  for (const each of answering()) {
     const all = queries(each, parameters(each).map(({ name }) => name));
     const plain = await Promise.all(all.map((query) => answer(each, query)));
     for (const { name } of parameters(each).filter(({ name }) => name !== "id" && name !== "type")) {
@@ -109,7 +111,7 @@ test("each parameter is read, and the answers have the described fields and no o
 
 test("parameters have the described defaults, choices and bounds", async () => {
   const wrong: string[] = [];
-  for (const each of api.routes.filter((route) => route.parameters)) {
+  for (const each of answering().filter((route) => route.parameters)) {
     const [query = {}] = queries(each, parameters(each).map(({ name }) => name));
     const plain = await answer(each, query);
     for (const { name, required, schema } of parameters(each)) {
@@ -134,7 +136,7 @@ test("parameters have the described defaults, choices and bounds", async () => {
 });
 
 test("each route needs the described role", async () => {
-  for (const each of api.routes) {
+  for (const each of answering()) {
     const role = each.security?.[0]?.token?.[0];
     const status = async (headers: Record<string, string>) => (await api.call(GUARDED, each, { body: body(each), headers })).status;
     const as = (role: string) => status({ authorization: `Bearer ${token(role)}` });
@@ -154,6 +156,7 @@ test("errors are described", async () => {
     ["startCapture", {}, { body: misspelt }, 400],
     ["logIn", {}, { body: {} }, 400],
     ["startCapture", {}, { body: { namespace: "none" } }, 404],
+    ["beginLogin", {}, {}, 404],
     ["getCapture", { id: "0000000000000001" }, {}, 404],
     ["getKillAccount", { id }, {}, 404],
     ["getCaptureOriginal", { id }, {}, 404],

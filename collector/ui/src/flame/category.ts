@@ -11,6 +11,7 @@ export const CATEGORY_NAMES = {
   js: "JavaScript",
   php: "PHP",
   ruby: "Ruby",
+  dotnet: ".NET",
   kernel: "Kernel",
   unknown: "Other code",
   unnamed: "Unnamed",
@@ -40,7 +41,7 @@ export function moduleOf({ name, kind, module, file }: Pick<Frame, "name" | "kin
   const lastOf = (path?: string | null) => path?.split("/").at(-1) ?? "";
   switch (kind) {
     case "go": return /^(github\.com\/[^/]+\/[^/.]+|[\w-]+(\.[\w-]+)+\/[\w-]+|[\w-]+)/.exec(name)?.[0] ?? "";
-    case "jvm": return name.split(/[./]/).slice(0, -2).slice(0, 2).join(".");
+    case "jvm": case "dotnet": return name.split(/[./]/).slice(0, -2).slice(0, 2).join(".");
     case "python": case "js": return /(?:-packages|node_modules)\/([^/]+)/.exec(file ?? "")?.[1] ?? lastOf(file);
     case "php": return /\/vendor\/([^/]+)/.exec(file ?? "")?.[1] ?? lastOf(file);
     case "ruby": return /.*\/gems\/([^/]+?)-\d/.exec(file ?? "")?.[1] ?? lastOf(file);

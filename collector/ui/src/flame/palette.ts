@@ -56,7 +56,7 @@ export function byModule(tree: Tree): Palette {
 export function tellingColours(tree: Tree): "language" | "module" {
   const sums = selfBy(tree, categoryOf);
   const sum = (categories: string[]) => categories.reduce((all, it) => all + (sums.get(it) ?? 0), 0);
-  const packaged = ["go", "jvm", "python", "js", "php", "ruby"];
+  const packaged = ["go", "jvm", "python", "js", "php", "ruby", "dotnet"];
   return packaged.some((it) => sum([it]) > 0.9 * sum([...packaged, "native", "unnamed", "unknown"])) ? "module" : "language";
 }
 

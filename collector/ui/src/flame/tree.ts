@@ -1,6 +1,6 @@
 /** Lays a profile's call tree out in rows. Nothing here recurses, so depth is no limit. */
 
-export type FrameKind = "unknown" | "process" | "native" | "kernel" | "go" | "python" | "jvm" | "js" | "php" | "ruby";
+export type FrameKind = "unknown" | "process" | "native" | "kernel" | "go" | "python" | "jvm" | "js" | "php" | "ruby" | "dotnet";
 
 export interface Frame {
   name: string;

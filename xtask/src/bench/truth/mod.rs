@@ -2,6 +2,7 @@
 
 mod compare;
 mod own_code;
+mod perf_map;
 mod programs;
 mod tools;
 mod witness;

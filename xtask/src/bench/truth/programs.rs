@@ -46,6 +46,16 @@ END
     }
 }
 
+const fn csc(name: &'static str, variant: &'static str) -> Program {
+    let script = "exec env $VARIANT DOTNET_PerfMapEnabled=3 DOTNET_PerfMapJitDumpPath=$OUT $DOTNET $COMPILE 600 $CSC $SOURCES/Cases.cs";
+    Program {
+        witness: Witness::PerfMap,
+        variant,
+        warm_up_seconds: 30,
+        ..native(name, script, NO_LOAD)
+    }
+}
+
 const NO_LOAD: &str = "true";
 const SHOP: &str = "PYTHONPATH=$PYTHONPATH:$SOURCES exec $PYTHON -m gunicorn $VARIANT --bind 127.0.0.1:8080 shop:app";
 const SHOPPERS: &str =
@@ -53,7 +63,7 @@ const SHOPPERS: &str =
 const REDIS_CLIENTS: &str = "until redis-cli ping; do sleep 0.2; done
     while :; do redis-benchmark -q -n 20000 -r 10000 -P 16 -t set,get,zadd,lpush,hset >/dev/null; done";
 
-pub(super) const PROGRAMS: [Program; 21] = [
+pub(super) const PROGRAMS: [Program; 25] = [
     native(
         "nginx with TLS",
         r#"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key -out certificate 2>/dev/null
@@ -150,4 +160,23 @@ app = web.Application(); app.router.add_get("/items/{count}", items); web.run_ap
         "exec $NODE --cpu-prof --cpu-prof-name=profile -r $SOURCES/exit_when_told.js $SOURCES/tsc.js 600 $PROJECT",
         NO_LOAD,
     ),
+    Program {
+        witness: Witness::Excimer,
+        ..native(
+            "DokuWiki on php-fpm",
+            "exec sh $SOURCES/wiki.sh $WIKI $OUT",
+            "sh $SOURCES/wiki_readers.sh $OUT 600",
+        )
+    },
+    Program {
+        witness: Witness::RbSpy,
+        ..native(
+            "Sinatra on Puma",
+            "exec puma -e production -b tcp://127.0.0.1:8080 $SOURCES/shop.ru",
+            SHOPPERS,
+        )
+    },
+    csc("C# compiler", ""),
+    // perf follows frame pointers, so only here does it see every caller.
+    csc("C# compiler, all frame pointers", "DOTNET_JitFramed=1 DOTNET_ReadyToRun=0"),
 ];

@@ -4,15 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use pilotlight_rig::workloads::sources;
-use pilotlight_rig::{conda, java};
+use pilotlight_rig::{conda, dotnet, java};
 use xshell::{Shell, cmd};
 
+use crate::bench::servers;
 use crate::install::{self, Need};
 
 const PACKAGES: &[Need] = &[
     ("perf", &["linux-perf", "linux-tools-generic"]),
-    ("wrk", &["wrk"]),
-    ("nginx", &["nginx-light", "nginx"]),
     ("openssl", &["openssl"]),
     ("redis-server", &["redis-server"]),
     ("sqlite3", &["sqlite3"]),
@@ -58,7 +57,7 @@ pub(super) struct Tools {
 
 /// The part that may need `sudo`.
 pub(in crate::bench) fn prepare(sh: &Shell) -> Result<()> {
-    install::packages(sh, &[PACKAGES])?;
+    install::packages(sh, &[PACKAGES, servers::PACKAGES])?;
     install::tool(sh, &install::GO)?;
     install::tool(sh, &install::NODE)?;
     install::ui_dependencies(sh)
@@ -72,6 +71,8 @@ impl Tools {
         let jdk = java::jdk(21)?;
         let profiler = java::async_profiler()?;
         let project = sh.current_dir().join("collector/ui");
+        let [wiki, plug_ins] = servers::wiki_files(sh)?;
+        let (sdk, compile) = (dotnet::root(dotnet::SDK)?, dotnet::assembly("Compile")?);
         let variables = vec![
             ("BUILT", built.clone()),
             ("SOURCES", sources()),
@@ -81,6 +82,11 @@ impl Tools {
             ("PROJECT", project.clone()),
             ("JDK", jdk.clone()),
             ("PROFILER", profiler.clone()),
+            ("WIKI", wiki.clone()),
+            ("RBSPY", conda::prefix("rbspy")?.join("bin/rbspy")),
+            ("DOTNET", sdk.join("dotnet")),
+            ("COMPILE", compile.clone()),
+            ("CSC", dotnet::compiler()?),
         ];
         for (name, script) in RECIPES.into_iter().filter(|(name, _)| !built.join(name).exists()) {
             eprintln!("xtask: installing the programs of `{name}`");
@@ -90,8 +96,8 @@ impl Tools {
             cmd!(sh, "sh -ec {script}").envs(variables.clone()).quiet().run()?;
             cmd!(sh, "cp -a . {built}/{name}").quiet().run()?;
         }
-        let mounts =
-            vec![built, sources(), python, node, project, jdk, profiler.with_file_name("")];
+        let mut mounts = vec![built, sources(), python, node, project, jdk, wiki, plug_ins, sdk];
+        mounts.extend([profiler, compile].map(|file| file.with_file_name("")));
         Ok(Self { variables, mounts })
     }
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use pilotlight_rig::{Container, output_of};
 use serde_json::Value;
 
-use super::{FILLER, PROGRAM_CPU};
+use super::{FILLER, PROGRAM_CPU, perf_map};
 use crate::bench::stacks::{Frame, Stack, V8_COLLECTION, items, java_method, of_folded};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,11 @@ pub(super) enum Witness {
     AsyncProfiler,
     /// Node's own, which the program is started with.
     CpuProf,
+    /// An extension of PHP, which `wiki.php` starts.
+    Excimer,
+    RbSpy,
+    /// perf, with the names that .NET writes for it.
+    PerfMap,
 }
 
 impl Witness {
@@ -36,6 +41,9 @@ impl Witness {
             Self::PySpy => "py-spy",
             Self::AsyncProfiler => "async-profiler",
             Self::CpuProf => "`--cpu-prof`",
+            Self::Excimer => "Excimer",
+            Self::RbSpy => "rbspy",
+            Self::PerfMap => "perf map",
         }
     }
 
@@ -118,6 +126,28 @@ impl Witness {
                 container.wait()?;
                 of_cpu_profile(&profile()?, from..from + length)?
             }
+            Self::Excimer => {
+                run(&format!("touch watch; sleep {seconds}; rm watch; sleep 1"))?;
+                of_folded(&profile()?, |frame| Some(frame.to_owned()))
+            }
+            Self::RbSpy => {
+                run(&format!(
+                    "$RBSPY record --silent --rate 499 --format collapsed --duration {seconds} --pid $PID --raw-file data --file profile"
+                ))?;
+                of_folded(&profile()?, |frame| {
+                    let (name, place) = frame.split_once(" - ")?;
+                    ruby(name, place.split(':').next()?)
+                })
+            }
+            Self::PerfMap => {
+                run(&format!(
+                    "perf record -qN -e cpu-clock -F 1009 -g -p $PID -o data sleep {seconds}"
+                ))?;
+                perf_map::stacks(
+                    &run("perf script -i data --dump-raw-trace -F ip | grep -E 'SAMPLE|^[.]{5} '")?,
+                    &run("cat perf-*.map")?,
+                )
+            }
         };
         Ok((start..start + length, stacks))
     }
@@ -129,11 +159,15 @@ impl Witness {
         }
         let spell = |frame: &Rc<Frame>| match (self, &*frame.kind) {
             (Self::Perf, "native") => Some(native(&frame.name)),
-            (Self::Go { .. }, "go") | (Self::AsyncProfiler, "jvm") => Some(frame.name.clone()),
+            (Self::Go { .. }, "go") | (Self::AsyncProfiler, "jvm") | (Self::Excimer, "php") => {
+                Some(frame.name.clone())
+            }
             (Self::PySpy, "python") => Some(scripted(frame.name.rsplit('.').next()?, &frame.file)),
             (Self::CpuProf, "js") if !frame.file.is_empty() => {
                 Some(scripted(&frame.name, &frame.file))
             }
+            (Self::RbSpy, "ruby") => ruby(&frame.name, &frame.file),
+            (Self::PerfMap, "dotnet") => perf_map::agents_method(&frame.name),
             _ => None,
         };
         Some(frames.iter().filter_map(spell).collect())
@@ -152,6 +186,13 @@ fn native(name: &str) -> String {
 
 fn scripted(name: &str, file: &str) -> String {
     format!("{name} in {}", file.rsplit('/').next().unwrap_or(file))
+}
+
+/// A method or block that is written in Ruby, without its class.
+fn ruby(name: &str, file: &str) -> Option<String> {
+    let (block, method) = name.rsplit_once(" in ").map_or(("", name), |(_, it)| ("block in ", it));
+    let method = method.rsplit(['#', '.']).next()?;
+    file.contains('/').then(|| scripted(&format!("{block}{method}"), file))
 }
 
 /// A sample is a paragraph, with a line for each frame from the leaf up: an address, and a name.

@@ -1,0 +1,105 @@
+//! Finds a method in an assembly's precompiled (ReadyToRun) code. The assembly lists its functions,
+//! and the runtime keeps a hash table from the start of each that it has used to its `MethodDesc`.
+
+use super::Memory;
+use super::code::Code;
+use super::pe::{self, partition_point};
+
+/// Of a `RUNTIME_FUNCTION`. It begins with its start, which on x86-64 its end follows.
+const FUNCTION_BYTES: u32 = if cfg!(target_arch = "aarch64") { 8 } else { 12 };
+/// A method's handlers of exceptions follow it, as functions of their own.
+const MAX_HANDLERS: u32 = 256;
+/// How far into a `Module` and a `ReadyToRunInfo` their fields are searched for.
+const MODULE_BYTES: u32 = 2048;
+const INFO_BYTES: u32 = 768;
+const MAX_BUCKETS: u64 = 1 << 22;
+const MAX_PROBES: usize = 64;
+
+/// Those that have been found.
+#[derive(Debug, Default)]
+pub(super) struct Offsets {
+    /// Of `Module::m_pReadyToRunInfo`.
+    info: Option<u32>,
+    /// Of the buckets of `ReadyToRunInfo::m_entryPointToMethodDescMap`.
+    buckets: Option<u32>,
+}
+
+pub(super) struct Assembly {
+    base: u64,
+    functions: u64,
+    count: u32,
+    /// The `ReadyToRunInfo` of its file, which several assemblies may share.
+    info: u64,
+}
+
+impl Assembly {
+    pub(super) fn read(
+        base: u64,
+        module: u64,
+        offsets: &mut Offsets,
+        memory: &Memory,
+    ) -> Option<Self> {
+        let (offset, bytes) = pe::directory(base, pe::EXCEPTIONS, memory)?;
+        let functions = base.checked_add(offset.into())?;
+        // An assembly's info points to the list of functions, and before that to its file's info.
+        let start_of = |info: u64| memory.get::<[u64; 16]>(info, 0);
+        let is_info = |info: &u64| start_of(*info).is_some_and(|it| it.contains(&functions));
+        let (offset, own) = candidates(offsets.info, MODULE_BYTES)
+            .find_map(|offset| Some((offset, memory.get(module, offset).filter(is_info)?)))?;
+        offsets.info = Some(offset);
+        let info = start_of(own)?.into_iter().take(8).find(is_info)?;
+        Some(Self { base, functions, count: bytes / FUNCTION_BYTES, info })
+    }
+
+    pub(super) fn code_at(
+        &self,
+        address: u64,
+        offsets: &mut Offsets,
+        memory: &Memory,
+    ) -> Option<Code> {
+        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
+        let function = |index: u32| memory.get::<[u32; 2]>(self.functions, index * FUNCTION_BYTES);
+        let after = partition_point(0..self.count, |index| Some(function(index)?[0] <= offset))?;
+        // The stubs that bind calls lie before and after the methods.
+        let Some(last) = after.checked_sub(1) else { return Some(Code::Stub) };
+        if cfg!(target_arch = "x86_64") && offset >= function(last)?[1] {
+            return Some(Code::Stub);
+        }
+        for index in (last.saturating_sub(MAX_HANDLERS)..=last).rev() {
+            let start = self.base.checked_add(function(index)?[0].into())?;
+            let found = candidates(offsets.buckets, INFO_BYTES).find_map(|offset| {
+                Some((offset, look_up(memory.get(self.info, offset)?, start, memory)?))
+            });
+            if let Some((offset, descriptor)) = found {
+                offsets.buckets = Some(offset);
+                return Some(Code::Method { start, descriptor });
+            }
+        }
+        None
+    }
+}
+
+/// The offset of a pointer if that is known, or else each that it may have.
+pub(super) fn candidates(known: Option<u32>, bytes: u32) -> impl Iterator<Item = u32> {
+    known.map_or(0..bytes, |offset| offset..offset + 1).step_by(8)
+}
+
+/// The value of a key in a `PtrHashMap` (`src/coreclr/vm/hash.cpp`). A bucket has four keys and four
+/// halved values, and the first bucket has only the number of the others.
+fn look_up(buckets: u64, key: u64, memory: &Memory) -> Option<u64> {
+    const HAS_OVERFLOWED: u64 = 1 << 63;
+    let count = memory.get(buckets, 0).filter(|it| (2..MAX_BUCKETS).contains(it))? as u32;
+    let mut hash = (key >> 2) as u32;
+    let stride = 1 + ((key >> 5) as u32).wrapping_add(1) % (count - 1);
+    for _ in 0..MAX_PROBES {
+        let [keys, values]: [[u64; 4]; 2] = memory.get(buckets, 64 * (1 + hash % count))?;
+        if let Some(index) = keys.iter().position(|&it| it == key) {
+            return Some(values[index] << 1);
+        }
+        if values[0] & HAS_OVERFLOWED == 0 {
+            break;
+        }
+        hash = hash.wrapping_add(stride);
+    }
+    None
+}
