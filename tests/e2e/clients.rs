@@ -36,7 +36,9 @@ fn connect_client_reads_known_stacks() -> Result<()> {
 #[test]
 fn openapi_document_is_true() -> Result<()> {
     let git = GitServer::start()?;
+    let (for_teams, _secrets) = collector_for_teams()?;
     run_project("openapi", &["--source-hosts", &git.url()], |collector, project, start| {
+        project.env("TEAMS_COLLECTOR", for_teams.url());
         let (_, [old, _]) = store_two(collector, &git, start + SignedDuration::from_secs(50));
         project.env("OLD_REVISION", old);
         attach_agent(collector);
@@ -53,6 +55,24 @@ fn openapi_document_is_true() -> Result<()> {
         project.env("KILL", store_known_kill(collector, Timestamp::now()));
         project.env("CAPTURE", finished_capture(collector));
     })
+}
+
+/// One with a team's token, whose cluster and provider of logins are both away.
+fn collector_for_teams() -> Result<(Collector, [Secrets; 2])> {
+    const AWAY: &str = "http://127.0.0.1:1";
+    let kubeconfig = json!({
+        "current-context": "away",
+        "contexts": [{"name": "away", "context": {"cluster": "away", "user": "away"}}],
+        "clusters": [{"name": "away", "cluster": {"server": AWAY}}],
+        "users": [{"name": "away", "user": {}}],
+    });
+    let cluster = Secrets::new(&[("kubeconfig", kubeconfig.to_string())]);
+    let tokens = Secrets::new(&[("read", format!("{} namespaces=shop", token("read")))]);
+    let logins = ["--oidc-issuer", AWAY, "--oidc-client-id", "page", "--web-url", AWAY];
+    let directory = tokens.path("");
+    let flags = [&["--kubernetes-auth", "--token-dir", &directory], &logins[..]].concat();
+    let environment = vec![("KUBECONFIG".into(), cluster.path("kubeconfig"))];
+    Ok((Collector::start_in(BINARY, &flags, environment)?, [cluster, tokens]))
 }
 
 /// `collector/openapi.json`, from which the page's types are made, is the document that is served.

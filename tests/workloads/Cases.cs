@@ -54,7 +54,7 @@ static class Cases
     }
 
     [MethodImpl(NoInlining)]
-    public static void Spin() => ForAMoment(() => { for (int i = 0; i < 100_000; i++) sink += i; });
+    public static void Spin() => ForAMoment([MethodImpl(NoInlining)] () => { for (int i = 0; i < 100_000; i++) sink += i; });
 
     static async Task RésuméAsync()
     {
@@ -150,7 +150,9 @@ static class Cases
     {
         if (arguments.Length > 0) Nap();
         // The profiler finds the runtime meanwhile.
-        for (int i = 0; i < 4; i++) Spin();
+        Spin();
+        Spin();
+        Spin();
         new Cart<string>().Total(1);
         new Cart<int>.Line();
         RésuméAsync().Wait();

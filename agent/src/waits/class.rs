@@ -20,6 +20,8 @@ pub(super) fn of(mechanism: Mechanism, signs: Signs) -> Wait {
         Mechanism::FileLock | Mechanism::KernelLock => Wait::Lock,
         Mechanism::Disk => Wait::Disk,
         Mechanism::Event => Wait::Idle,
+        // Its own threads wait for signals, a debugger, or something to collect or compile.
+        _ if has(Signs::CORECLR) && !has(Signs::MANAGED) && !has(Signs::CUT) => Wait::Idle,
         Mechanism::Futex if is_gil => Wait::Lock,
         _ if has(Signs::SHARED_QUEUE) => Wait::Idle,
         Mechanism::Futex if has(Signs::CHECKOUT) || has(Signs::LOCK) => Wait::Lock,

@@ -99,7 +99,7 @@ impl Signs {
     /// These count anywhere in a stack. A language whose frames the agent reads:
     pub(super) const MANAGED: Self = Self(1);
     pub(super) const PYTHON: Self = Self(1 << 1);
-    /// The own code of the JVM, of .NET or of Go.
+    /// The JVM's own code, or Go's.
     pub(super) const RUNTIME: Self = Self(1 << 2);
     /// A pool of connections, whose queue looks like one of work.
     pub(super) const CHECKOUT: Self = Self(1 << 3);
@@ -108,7 +108,9 @@ impl Signs {
     pub(super) const CUT: Self = Self(1 << 5);
     /// An interpreter's loop, which shows only where its language's frames could not be read.
     pub(super) const UNREAD: Self = Self(1 << 6);
-    const ANYWHERE: u32 = (1 << 7) - 1;
+    /// .NET's own code.
+    pub(super) const CORECLR: Self = Self(1 << 17);
+    const ANYWHERE: u32 = ((1 << 7) - 1) | Self::CORECLR.0;
 
     /// These count only from the program's innermost function down.
     pub(super) const IDLE: Self = Self(1 << 7);
@@ -233,7 +235,8 @@ const BORROWERS: &[(Signs, &[&str])] = &[(Signs::BORROWS, &["conn", "borrow", "c
 const FILES: &[(Signs, &[&str])] = &[
     // It sleeps only while another has the database locked.
     (Signs::LOCK, &["libsqlite3"]),
-    (Signs::RUNTIME, &["libjvm.so", "libjli.so", "libcoreclr.so", "libclrgc"]),
+    (Signs::RUNTIME, &["libjvm.so", "libjli.so"]),
+    (Signs::CORECLR, &["libcoreclr.so", "libSystem.Native.so"]),
     (Signs::NETWORK, &["libpq", "libmysqlclient", "libmariadb", "libhiredis", "libcurl", "libssl"]),
 ];
 

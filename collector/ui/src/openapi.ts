@@ -1050,7 +1050,7 @@ export interface components {
             whole_total: number;
         };
         /** @description What kind of code a frame ran. Blocks store the numbers, and links hold hashes of the names. */
-        FrameKind: ("unknown" | "native" | "kernel" | "go" | "python" | "jvm" | "js" | "php" | "ruby") | "process";
+        FrameKind: ("unknown" | "native" | "kernel" | "go" | "python" | "jvm" | "js" | "php" | "ruby" | "dotnet") | "process";
         /** @description All that a profile says about one function. In every figure a stack counts once, however often the function is in it. */
         FunctionDetail: {
             /** @description Largest first. */
@@ -1793,7 +1793,7 @@ export interface components {
                 "application/json": components["schemas"]["Error"];
             };
         };
-        /** @description There is no such capture, target, event, file or container. */
+        /** @description There is no such capture, target, event, file, container or provider of logins. */
         404: {
             headers: {
                 [name: string]: unknown;
@@ -1920,6 +1920,7 @@ export interface operations {
             };
             400: components["responses"]["400"];
             403: components["responses"]["403"];
+            404: components["responses"]["404"];
             503: components["responses"]["503"];
         };
     };
@@ -2902,6 +2903,7 @@ export interface operations {
             };
             400: components["responses"]["400"];
             403: components["responses"]["403"];
+            404: components["responses"]["404"];
             503: components["responses"]["503"];
         };
     };

@@ -90,6 +90,10 @@ test("each parameter is read, and the answers have the described fields and no o
   // So that there are two captures to list, and one answer is an error.
   await answer(route("startCapture"), {});
   await ask(route("getCapture"), {});
+  // Some fields are only for a team, or for a user of the cluster.
+  const asTeam = (id: string, token: string) => api.call(setting("TEAMS_COLLECTOR"), route(id), { headers: { authorization: `Bearer ${token}` } });
+  await asTeam("listTargets", token("read"));
+  await asTeam("getSession", "token.of.a-user-of-the-cluster");
   const unread = [];
   for (const each of answering()) {
     const all = queries(each, parameters(each).map(({ name }) => name));
