@@ -198,7 +198,11 @@ pub(crate) fn stderr_screen() -> Screen {
 /// anstream's choice follows `NO_COLOR`, `CLICOLOR_FORCE` and `TERM`.
 fn screen(is_terminal: bool, size: Option<(Width, Height)>, colour: ColorChoice) -> Screen {
     let width = size.map_or(UNKNOWN_WIDTH, |(Width(columns), _)| columns.into());
-    Screen { width: is_terminal.then_some(width), colour: colour != ColorChoice::Never }
+    Screen {
+        width: is_terminal.then_some(width),
+        colour: colour != ColorChoice::Never,
+        is_assistant: false,
+    }
 }
 
 /// The one way to stdout.

@@ -56,7 +56,7 @@ pub use crate::page::REPORT_PAGE;
 use crate::query::Querier;
 pub use crate::relay::Relay;
 use crate::rights::Caller;
-use crate::rollouts::Insights;
+use crate::rollouts::Rollouts;
 use crate::source::Repositories;
 pub use crate::source::{SourceHosts, SourceHostsError};
 use crate::store::Store;
@@ -252,7 +252,7 @@ impl Collector {
                 .with_prices(prices);
         let findings = watches.as_ref().map(Watches::findings);
         let watching = watches.map(|watches| (watches, querier.clone(), metrics.clone()));
-        let insights = Insights::new(
+        let rollouts = Rollouts::new(
             store.clone(),
             querier.clone(),
             metrics.clone(),
@@ -269,7 +269,7 @@ impl Collector {
         });
         jobs.spawn("captures", JOB_STUCK, captures.clone(), |captures| captures.dispatch().boxed());
         jobs.spawn("rounds", JOB_STUCK, captures.clone(), |captures| captures.repeat().boxed());
-        jobs.spawn("rollouts", JOB_STUCK, insights.clone(), |insights| insights.follow().boxed());
+        jobs.spawn("rollouts", JOB_STUCK, rollouts.clone(), |rollouts| rollouts.follow().boxed());
         jobs.spawn("retention", JOB_STUCK, store.clone(), |store| {
             store.keep_within_bounds().boxed()
         });
@@ -295,7 +295,7 @@ impl Collector {
         }
 
         let services =
-            Gated::new(Services { querier, captures: captures.clone(), insights, kills });
+            Gated::new(Services { querier, captures: captures.clone(), rollouts, kills });
         let registries =
             Registries { for_all: Arc::new(registry), watches: findings, services, gate };
         let router = api::routes::all(ingest, captures, registries, oidc);

@@ -361,6 +361,10 @@ fn workloads_are_listed_by_memory() {
     let api = json!([140, "api-1", "uneven", null]);
     assert_eq!(rows("cpu"), json!([web, api, [40, "db-1", "flat", null]]));
     assert_eq!(rows("cpu{workload=%22api%22,thread=%22main%22}"), json!([api]));
+    // A step of a week's range is much longer than the time since a pod ended.
+    let week = end - SignedDuration::from_hours(7 * 24);
+    let answer = get(&collector, &format!("memory?from={week}&to={end}&query=cpu")).to_string();
+    assert!(answer.contains("db-1") && !answer.contains("gone-1"), "{answer}");
 }
 
 /// `memory.spec.ts` reads the values of [`store_known_kill`] off the page.

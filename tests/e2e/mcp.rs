@@ -83,7 +83,7 @@ fn official_client_finds_the_line_that_got_slower() {
         let text = |answer: &Value| answer["text"].as_str().unwrap().to_owned();
         let texts = Vec::from_iter(told["answers"].as_array().unwrap().iter().map(text));
         eprintln!("{}", texts.join("\n----\n"));
-        assert!(texts[0].contains("regression: price +10.0 points") && texts[0].contains("$7.01"));
+        assert!(texts[0].contains("regression: price +10.0 points") && texts[0].contains("$7.79"));
         let first_line = texts[1].lines().skip_while(|line| !line.ends_with("SOURCE")).nth(1);
         assert!(first_line.unwrap().ends_with(" 3  return sum(rates(base))"), "{}", texts[1]);
         for (number, (name, _, wanted)) in (2..).zip(&expected) {

@@ -5,5 +5,5 @@ echo "daemon off; master_process off; pid pid; events {} http { access_log off;
     server { listen 127.0.0.1:8080; root /usr/share/dokuwiki; location / {
         include /etc/nginx/fastcgi.conf; fastcgi_buffers 64 16k; fastcgi_pass unix:$1/fpm; } } }" >nginx.conf
 until [ -e fpm ]; do sleep 0.2; done
-timeout "$2" /usr/sbin/nginx -e stderr -p . -c nginx.conf &
-until wrk -t1 -c2 -d"$2" 'http://127.0.0.1:8080/doku.php?id=wiki:syntax&purge=true'; do sleep 0.2; done
+timeout "$2" /usr/sbin/nginx -e /dev/null -p . -c nginx.conf &
+until wrk -t1 -c1 -d"$2" 'http://127.0.0.1:8080/doku.php?id=wiki:syntax&purge=true'; do sleep 0.2; done

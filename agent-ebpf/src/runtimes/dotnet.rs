@@ -28,7 +28,7 @@ pub struct Frame {
     pub pc: u64,
     /// Whether `pc` is the next instruction of the running code, and not a return address.
     pub is_running: bool,
-    /// See [`check`]. 0 if the kernel did not see the code.
+    /// See [`check`]. 0 if the kernel cannot vouch for the frame.
     pub check: u64,
     pub returns: [Return; 2],
 }
@@ -92,8 +92,11 @@ pub fn step_managed(
     if matches!(arch, Arch::Arm64) {
         // Only a stub has no frame there, and it calls nothing.
         frame.returns[0] = Return(if frame.is_running { at.lr & ADDRESS_MASK } else { 0 });
-    } else if let own @ 1.. = replaced_frame(at, code, memory) {
-        (frame, fp) = (Frame::REPLACED, own);
+    } else if let Some(counter) = patchpoint_counter(code).filter(|_| !frame.is_running) {
+        (frame, fp) = match replaced_frame(at, counter, memory) {
+            0 => (Frame { check: 0, ..frame }, fp),
+            own => (Frame::REPLACED, own),
+        };
     } else {
         frame.returns = returns_above(at, memory);
     }
@@ -160,8 +163,7 @@ pub fn patchpoint_counter([earlier, last]: [u64; 2]) -> Option<i64> {
 /// The frame of such a loop goes under its method's old one, and has the same caller's frame pointer.
 /// This is the old frame's own pointer, or 0.
 #[inline(always)]
-fn replaced_frame(at: &Registers, code: [u64; 2], memory: impl ReadMemory) -> u64 {
-    let Some(counter) = patchpoint_counter(code).filter(|_| at.returned != 0) else { return 0 };
+fn replaced_frame(at: &Registers, counter: i64, memory: impl ReadMemory) -> u64 {
     // Few variables lie below the counter.
     let mut first = memory.settle(at.sp.wrapping_sub(counter.cast_unsigned()) & !15);
     for _ in 0..2 {

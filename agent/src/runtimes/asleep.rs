@@ -25,7 +25,7 @@ impl Process<'_> {
     pub(super) fn read_frames(&self, record: &mut Record) {
         let Some(asleep) = record.asleep.take() else { return };
         if self.binary.language().keeps_frames_apart() {
-            let at = record.frames.len().min(record.header.kernel_frames.into());
+            let at = record.first_user_frame();
             let frames = self.runtime.frames_of(asleep.thread_pointer, self.memory);
             record.frames.splice(at..at, frames.into_iter().map(Call::Reference));
             return;

@@ -80,6 +80,11 @@ pub(super) trait Runtime: Send {
         known: &mut Functions,
     ) -> Option<Vec<Line>>;
 
+    /// Whether a name that cannot be read may be back in its place a moment later.
+    fn has_fleeting_names(&self) -> bool {
+        false
+    }
+
     /// The memory of what it keeps for [`Self::name`], apart from the functions.
     fn cache_bytes(&self) -> usize {
         0

@@ -60,7 +60,7 @@ impl Loop {
             _ => None,
         };
         let is_loop = |frame: RawFrame| offset(frame).is_some_and(|offset| self.contains(offset));
-        let first = record.frames.len().min(record.header.kernel_frames.into());
+        let first = record.first_user_frame();
         let (mut references, mut natives) = (Vec::new(), Vec::new());
         for call in record.frames.drain(first..) {
             match call {

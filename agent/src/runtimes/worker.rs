@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pilotlight_agent_ebpf::maps::{Mapping, ProcessKey};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, Reference, Unwinder};
@@ -14,6 +15,10 @@ use crate::target::CgroupId;
 
 /// A job reads no further function once its process's take this much.
 const MAX_FUNCTION_BYTES: usize = 32 << 20;
+
+/// How often fleeting names are looked for. Each pause is this much longer than the last.
+const MAX_LOOKS: u32 = 5;
+const LOOK_PAUSE: Duration = Duration::from_millis(2);
 
 /// A frame whose name has to be read from its process.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
@@ -93,18 +98,31 @@ impl Job {
             FrameKey::Reference(reference) => (reference.address, reference.position),
             FrameKey::Address(address) => (*address, 0),
         });
-        for (frame_key, writer) in self.unnamed.drain(..) {
-            let lines = match frame_key {
-                _ if functions.bytes > MAX_FUNCTION_BYTES => None,
-                FrameKey::Address(address) => perf_map.as_ref().and_then(|map| map.name(address)),
-                FrameKey::Reference(reference) => {
-                    runtime.as_mut().and_then(|runtime| runtime.name(reference, &memory, functions))
+        let is_fleeting = runtime.as_ref().is_some_and(|runtime| runtime.has_fleeting_names());
+        for look in 0..if is_fleeting { MAX_LOOKS } else { 1 } {
+            if self.unnamed.is_empty() {
+                break;
+            }
+            std::thread::sleep(look * LOOK_PAUSE);
+            let memory = memory.afresh();
+            for (frame_key, writer) in std::mem::take(&mut self.unnamed) {
+                let lines = match frame_key {
+                    _ if functions.bytes > MAX_FUNCTION_BYTES => continue,
+                    FrameKey::Address(address) => {
+                        perf_map.as_ref().and_then(|map| map.name(address))
+                    }
+                    FrameKey::Reference(reference) => runtime
+                        .as_mut()
+                        .and_then(|runtime| runtime.name(reference, &memory, functions)),
+                };
+                match lines {
+                    Some(lines) => writer.fill(lines),
+                    None if matches!(frame_key, FrameKey::Address(_)) => {}
+                    None => self.unnamed.push((frame_key, writer)),
                 }
-            };
-            if let Some(lines) = lines {
-                writer.fill(lines);
             }
         }
+        self.unnamed.clear();
         let Some((runtime, (binary, mapping))) = runtime.as_deref().zip(self.binary.as_ref())
         else {
             return self.asleep.iter_mut().for_each(|record| record.asleep = None);

@@ -49,6 +49,11 @@ impl Record {
         self.header.key.target.stream as u32
     }
 
+    /// The index in `frames` of the first that is not the kernel's.
+    pub(crate) fn first_user_frame(&self) -> usize {
+        self.frames.len().min(self.header.kernel_frames.into())
+    }
+
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let (header, words) = bytes.split_at_checked(size_of::<Header>())?;
         let header: Header = bytemuck::pod_read_unaligned(header);

@@ -26,7 +26,7 @@ const MAX_MEMORY_BYTES: usize = 2 << 20;
 #[derive(Debug)]
 struct SpooledBatch {
     sequence: u64,
-    place: Storage,
+    storage: Storage,
 }
 
 #[derive(Debug)]
@@ -105,23 +105,23 @@ impl Spool {
             );
         }
         self.disk_failing = written.is_err();
-        let place = if self.disk_failing {
+        let storage = if self.disk_failing {
             self.metrics.spool_write_failures.inc();
             _ = fs::remove_file(self.path(sequence));
             Storage::Memory(record)
         } else {
             Storage::Disk { bytes: (record.len() as u64).next_multiple_of(PAGE_BYTES) }
         };
-        self.append(sequence, place);
+        self.append(sequence, storage);
     }
 
     /// The oldest batch, with its key for [`Self::settle`] and the clock that stamped it. Unreadable
     /// ones before it are dropped.
     pub(super) fn oldest(&mut self) -> Option<(u64, Batch, Option<Origin>)> {
         loop {
-            let SpooledBatch { sequence, place } = self.entries.front()?;
+            let SpooledBatch { sequence, storage } = self.entries.front()?;
             let (sequence, path) = (*sequence, self.path(*sequence));
-            let bytes = match place {
+            let bytes = match storage {
                 Storage::Memory(record) => Ok(record.clone()),
                 Storage::Disk { .. } => fs::read(&path).map(Bytes::from),
             };
@@ -155,7 +155,7 @@ impl Spool {
 
     pub(super) fn log_remainder(&self) {
         let in_memory =
-            self.entries.iter().filter(|e| matches!(e.place, Storage::Memory(_))).count();
+            self.entries.iter().filter(|e| matches!(e.storage, Storage::Memory(_))).count();
         let on_disk = self.entries.len() - in_memory;
         if on_disk > 0 {
             tracing::info!("batches kept in {:?} for the next start: {on_disk}", self.directory);
@@ -166,12 +166,12 @@ impl Spool {
     }
 
     /// Makes room by dropping the oldest, but never the one that it adds.
-    fn append(&mut self, sequence: u64, place: Storage) {
-        match &place {
+    fn append(&mut self, sequence: u64, storage: Storage) {
+        match &storage {
             Storage::Disk { bytes } => self.disk_bytes += bytes,
             Storage::Memory(record) => self.memory_bytes += record.len(),
         }
-        self.entries.push_back(SpooledBatch { sequence, place });
+        self.entries.push_back(SpooledBatch { sequence, storage });
         while self.disk_bytes > self.max_disk_bytes
             && self.evict(|p| matches!(p, Storage::Disk { .. }))
         {
@@ -190,17 +190,20 @@ impl Spool {
 
     fn evict(&mut self, is_candidate: impl Fn(&Storage) -> bool) -> bool {
         let mut older = self.entries.iter().take(self.entries.len() - 1);
-        older.position(|entry| is_candidate(&entry.place)).map(|index| self.remove(index)).is_some()
+        older
+            .position(|entry| is_candidate(&entry.storage))
+            .map(|index| self.remove(index))
+            .is_some()
     }
 
     fn remove(&mut self, index: usize) {
         match self.entries.remove(index) {
-            Some(SpooledBatch { sequence, place: Storage::Disk { bytes } }) => {
+            Some(SpooledBatch { sequence, storage: Storage::Disk { bytes } }) => {
                 // A file that stays is sent again after a restart, and is a duplicate then.
                 _ = fs::remove_file(self.path(sequence));
                 self.disk_bytes -= bytes;
             }
-            Some(SpooledBatch { place: Storage::Memory(record), .. }) => {
+            Some(SpooledBatch { storage: Storage::Memory(record), .. }) => {
                 self.memory_bytes -= record.len()
             }
             None => {}

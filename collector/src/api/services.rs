@@ -8,14 +8,14 @@ use crate::captures::Captures;
 use crate::kills::Kills;
 use crate::query::Querier;
 use crate::rights::Caller;
-use crate::rollouts::Insights;
+use crate::rollouts::Rollouts;
 
 /// All that reads the store, for one caller.
 #[derive(Clone, Debug)]
 pub(crate) struct Services {
     pub(crate) querier: Querier,
     pub(crate) captures: Captures,
-    pub(crate) insights: Insights,
+    pub(crate) rollouts: Rollouts,
     pub(crate) kills: Kills,
 }
 
@@ -29,11 +29,11 @@ impl Gated {
     }
 
     pub(crate) fn for_caller(&self, caller: Caller) -> Services {
-        let Services { querier, captures, insights, kills } = &self.0;
+        let Services { querier, captures, rollouts, kills } = &self.0;
         let querier = querier.for_caller(caller);
         Services {
             captures: captures.with_querier(querier.clone()),
-            insights: insights.with_querier(querier.clone()),
+            rollouts: rollouts.with_querier(querier.clone()),
             kills: kills.with_querier(querier.clone()),
             querier,
         }
@@ -68,5 +68,5 @@ macro_rules! extractor {
 extractor!(Services);
 extractor!(Querier, querier);
 extractor!(Captures, captures);
-extractor!(Insights, insights);
+extractor!(Rollouts, rollouts);
 extractor!(Kills, kills);

@@ -10,7 +10,7 @@ const COLLECTORS: [&str; 3] = ["Heap::CollectGarbage", "Scavenger", "MarkCompact
 /// How good a frame is to name. The later, the better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Suspect {
-    /// The standard library of Python, Node or Java, which may hold memory for the application.
+    /// The standard library of a language with a runtime, which may hold memory for the application.
     ScriptLibrary,
     /// Dependencies are suspects too: the cache that grows is often a library's.
     NativeApplication,

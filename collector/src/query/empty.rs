@@ -46,7 +46,7 @@ impl Querier {
         let (cause, why) = if had_no_waits {
             let why = match selector.names(WAIT) {
                 true => {
-                    "the series that match had no such waits (`--by wait` lists those that they had)"
+                    "the series that match had no such waits (totals by the label `wait` list those that they had)"
                 }
                 false => {
                     "the series that match had no waits, or only idle ones (choose a longer range)"
@@ -60,7 +60,7 @@ impl Querier {
                     one, and IDs are kept for a day)"
                 }
                 false => {
-                    "the series that match have no samples with those labels (`--by` lists their values; \
+                    "the series that match have no samples with those labels (totals by a label list its values; \
                     a thread's number in its pool is N)"
                 }
             };

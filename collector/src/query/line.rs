@@ -20,6 +20,9 @@ pub(crate) struct Timeline {
     /// A flow's sum, or a level's average.
     pub(crate) total: u128,
     pub(crate) recorded_seconds: Option<f64>,
+    /// In Unix nanoseconds.
+    #[serde(skip)]
+    pub(crate) recorded_until: Option<i64>,
     /// A flow's amount each second, or a level.
     pub(crate) rate: Option<f64>,
     /// The total of each step. Point i covers one step from `start` plus i steps.
@@ -144,6 +147,7 @@ impl Line {
             labels,
             total: recorded.to_total().of(self.sum),
             recorded_seconds: recorded.seconds(),
+            recorded_until: recorded.end(),
             rate: recorded.rate(self.sum),
             points: if steps.is_level { levels() } else { self.sums },
             rates,

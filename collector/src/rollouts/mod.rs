@@ -48,7 +48,7 @@ const ANNOUNCED_FOR: i64 = 2 * HOUR;
 const MAX_LISTED: usize = 1000;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Insights {
+pub(crate) struct Rollouts {
     store: Arc<Store>,
     querier: Querier,
     gauges: Gauges,
@@ -59,7 +59,7 @@ pub(crate) struct Insights {
     passed: watch::Sender<Instant>,
 }
 
-impl Insights {
+impl Rollouts {
     pub(crate) fn new(
         store: Arc<Store>,
         querier: Querier,

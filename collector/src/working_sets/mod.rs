@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pilotlight_profile::labels::label;
+use pilotlight_profile::time::timestamp;
 use pilotlight_profile::{Labels, Matchers, Selector, sample_labels};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -137,7 +138,7 @@ fn container(found: &Timelines, line: &Timeline, end: Timestamp) -> Option<Conta
     let all = points(found, line);
     let life = since_restart(&all);
     let (first, last) = (life.first()?, life.last()?);
-    if last.time + found.step / 2 + MAX_SILENCE < end {
+    if timestamp(line.recorded_until?) + MAX_SILENCE < end {
         return None;
     }
     let limit_bytes = label(&line.labels, LIMIT).parse().ok().filter(|&limit| limit > 0);

@@ -27,7 +27,7 @@ test("the overview ranks workloads and functions, and leads to both", async ({ u
 
 test("a regression on the overview leads to its comparison", async ({ ui, page }) => {
   await ui.open();
-  await expect.poll(async () => (await ui.rows("Regressions")).at(-1)).toMatch(/^price \| pay till \| pay:2 \| .* \| \+10.0 pt \| \+0.300 cores \| \+\$7.01 \| 99.99%$/);
+  await expect.poll(async () => (await ui.rows("Regressions")).at(-1)).toMatch(/^price \| pay till \| pay:2 \| .* \| \+10.0 pt \| \+0.333 cores \| \+\$7.79 \| 99.99%$/);
   await page.getByRole("link", { name: "price" }).click();
   await expect.poll(async () => (await ui.rows("Functions")).find((row) => row.startsWith("price"))).toContain("+10.0 pt");
 });

@@ -823,7 +823,7 @@ export interface components {
             bytes_per_second: number | null;
             /** @description One less the chance that noise alone moves any function this far. */
             confidence: number;
-            /** @description Those points of all that the new side's pods use: for cpu, and for alloc_space. */
+            /** @description How much more the new side's pods use, if the rest costs what it did: for cpu, and for alloc_space. */
             cores: number | null;
             function: string;
             /** @description A change in the pods' load would look the same as this change in the code. */
@@ -2318,7 +2318,7 @@ export interface operations {
                      * @default 0
                      */
                     budget_percent?: number;
-                    /** @description Outside Kubernetes, the containerd ID. */
+                    /** @description Its name. Under containerd outside Kubernetes, that is its ID. */
                     container?: string;
                     /** @description From 1s to 10m. By default 30s, unless there is a `last`. */
                     duration?: string;

@@ -214,7 +214,9 @@ fn add_sizes(changes: &mut [Change], new: &Side) {
     let measured = new.profile_type();
     let rate = new.rate();
     for change in changes {
-        let size = rate.map(|rate| rate * change.points / 100.0);
+        // The whole grows with the function. The rest is taken to cost what it did for the same work.
+        let rest_percent = 100.0 - change.base_percent;
+        let size = rate.map(|rate| rate * change.points / rest_percent).filter(|it| it.is_finite());
         change.cores = size.filter(|_| *measured == ProfileType::cpu()).map(|nanos| nanos / 1e9);
         change.threads =
             size.filter(|_| *measured == ProfileType::named(OFFCPU)).map(|nanos| nanos / 1e9);

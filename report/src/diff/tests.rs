@@ -78,8 +78,8 @@ fn cause_is_reported_once_with_its_size() {
     // Three pods spend 110 s each in 10 s, of which parse has 30.
     let points = 100.0 * (30.0 / 110.0 - 0.2);
     assert!((change.points - points).abs() < 1e-6 && change.confidence > 0.999, "{change:?}");
-    assert!((change.cores.unwrap() - 33.0 * points / 100.0).abs() < 1e-6, "{change:?}");
-    assert_eq!(describe(&judgement), "regression: parse +7.3 points (+2.40 cores)");
+    assert!((change.cores.unwrap() - 3.0).abs() < 1e-6, "{change:?}");
+    assert_eq!(describe(&judgement), "regression: parse +7.3 points (+3.00 cores)");
 }
 
 /// A shared function is given with the caller that brings the change, and more calls as their root.

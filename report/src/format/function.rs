@@ -166,11 +166,11 @@ impl FunctionReport {
         let problems = excerpts.iter().filter_map(|excerpt| excerpt.problem.as_ref());
         let mut notes = Vec::from_iter(problems.map(|problem| format!("no source: {problem}")));
         notes.dedup();
-        notes.extend(self.other_versions().into_iter().chain(self.caveat.map(String::from)));
+        notes.extend(self.other_versions(screen).into_iter().chain(self.caveat.map(String::from)));
         notes.iter().try_for_each(|note| screen.write_labelled(out, style::WARNING, "note: ", note))
     }
 
-    fn other_versions(&self) -> Option<String> {
+    fn other_versions(&self, screen: Screen) -> Option<String> {
         const MAX_NAMED: usize = 4;
         let shown = self.version.as_ref().filter(|_| self.versions.len() > 1)?;
         let name =
@@ -178,8 +178,9 @@ impl FunctionReport {
         let others = self.versions.iter().filter(|&version| version != shown);
         let others = Vec::from_iter(others.take(MAX_NAMED).map(name)).join(", ");
         let more = if self.versions.len() > MAX_NAMED + 1 { ", …" } else { "" };
+        let argument = if screen.is_assistant { "revision" } else { "--revision" };
         Some(format!(
-            "these lines are of {} alone, one of {} revisions; --revision chooses another: {others}{more}",
+            "these lines are of {} alone, one of {} revisions; {argument} chooses another: {others}{more}",
             name(shown),
             self.versions.len()
         ))
@@ -217,6 +218,7 @@ fn share(part: u128, whole: u128) -> String {
 fn write_rest(count: usize, rows: usize, screen: Screen, out: &mut dyn Write) -> io::Result<()> {
     match count.saturating_sub(rows) {
         0 => Ok(()),
+        rest if screen.is_assistant => writeln!(out, "and {rest} more"),
         rest => screen.write_styled(out, style::FAINT, &format!("and {rest} more (raise --limit)")),
     }
 }

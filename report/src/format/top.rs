@@ -65,9 +65,10 @@ pub fn write_top(
     if !rest.is_empty() && screen.width.is_some() {
         let left_out = share(rest.iter().fold(0, |sum, row| row.own.saturating_add(sum)));
         let (more, count) = (rest.len(), functions.len());
-        let text = format!(
-            "and {more} more, with {left_out} of SELF (--limit {count}, or a pipe, gives all)"
-        );
+        let mut text = format!("and {more} more, with {left_out} of SELF");
+        if !screen.is_assistant {
+            text += &format!(" (--limit {count}, or a pipe, gives all)");
+        }
         screen.write_styled(out, style::FAINT, &text)?;
     }
     let prices = Vec::from_iter(reading.price.iter().filter(|_| has_costs));

@@ -6,12 +6,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 /// The JVM's hidden classes, and what frameworks generate. In each, the first group is what stays.
-const NUMBERED_BY_RUN: [&str; 4] = [
+const NUMBERED_BY_RUN: [&str; 5] = [
     r"(\$\$Lambda|LambdaForm\$[A-Z]+)(?:\$\d+)?(?:[/.+](?:0x[[:xdigit:]]+|\d+\b))*",
     r"(\$\$\w*(?:CGLIB|Guice)\w*\$\$|\$ByteBuddy\$|\$HibernateProxy\$)[[:alnum:]]+",
     r"(\$Proxy|Generated\w+Accessor|jdk[./]proxy)\d+",
     // The method that Rails compiles a template to.
     r"(_(?:erb|haml|slim|jbuilder|builder))_+\d+_\d+$",
+    // The same in Sinatra.
+    r"(__tilt)_\d+",
 ];
 
 /// Within one build these tell functions apart, so only a comparison drops them.
@@ -78,6 +80,7 @@ mod tests {
             ("[server+0x10]", "[server+0x20]", "[server]"),
             ("a::b::h0123456789abcdef", "a::b::hfedcba9876543210.llvm.77", "a::b"),
             ("a[12ab34cd56ef]::b::{closure#0}", "a[ffab34cd56]::b::{closure#3}", "a::b::{closure}"),
+            ("block in __tilt_1500", "block in __tilt_2280", "block in __tilt"),
             ("parse.constprop.0.isra.1", "parse.cold", "parse"),
             ("f(int) [clone .cold]", "f(int)", "f(int)"),
             (

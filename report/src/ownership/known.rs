@@ -131,7 +131,10 @@ pub(super) static JAVA_PACKAGES: LazyLock<Starts> = LazyLock::new(|| {
 });
 
 pub(super) static DOTNET_STANDARD: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new("System. Interop. Internal. Microsoft.Win32. Microsoft.CSharp. Microsoft.FSharp.")
+    Starts::new(
+        "System. Interop. Internal. Microsoft.Win32. Microsoft.CSharp. Microsoft.FSharp. \
+ AnonymousType. <PrivateImplementationDetails>",
+    )
 });
 
 /// As in Java, any other namespace is the application's.

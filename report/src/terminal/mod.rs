@@ -38,11 +38,13 @@ pub struct Screen {
     /// In columns. `None` is a pipe or a file, whose lines may have any length.
     pub width: Option<usize>,
     pub colour: bool,
+    /// Whether its reader is an MCP client, which has no flags to pass.
+    pub is_assistant: bool,
 }
 
 impl Screen {
     /// For pipes and files.
-    pub const PLAIN: Self = Self { width: None, colour: false };
+    pub const PLAIN: Self = Self { width: None, colour: false, is_assistant: false };
 
     /// The text in a style, if there is colour.
     pub fn paint(self, style: Style, text: &str) -> String {

@@ -9,7 +9,7 @@ fn text(table: &Table, screen: Screen) -> String {
 }
 
 fn window(width: usize) -> Screen {
-    Screen { width: Some(width), colour: false }
+    Screen { width: Some(width), ..Screen::PLAIN }
 }
 
 fn pods() -> Table {
@@ -48,7 +48,7 @@ fn narrow_window_moves_cells_below_and_then_hides_columns() {
 
 #[test]
 fn colour_moves_no_column() {
-    let coloured = text(&pods(), Screen { width: Some(60), colour: true });
+    let coloured = text(&pods(), Screen { colour: true, ..window(60) });
     assert!(coloured.contains("\u{1b}[36m1.5\u{1b}[0m"), "{coloured:?}");
     let codes = regex::Regex::new("\u{1b}\\[[0-9;]*m").unwrap();
     assert_eq!(codes.replace_all(&coloured, ""), text(&pods(), window(60)));

@@ -10,7 +10,7 @@ use crate::regressions::{assert_same_figure, comparison_path, service};
 const OLD: &str = "localhost/pay:1";
 const NEW: &str = "localhost/pay:2";
 /// A verdict takes minutes of samples, which is longer than the rig waits for anything else.
-const PATIENCE: Duration = Duration::from_secs(240);
+const TIMEOUT: Duration = Duration::from_secs(240);
 
 /// Each also has a tag that no pod names, and that comes first in the alphabet.
 pub(super) fn add_images(site: &Site) {
@@ -60,7 +60,7 @@ fn rollouts_once(site: &Site, is_wanted: impl Fn(&Value) -> bool) -> Value {
             eprintln!("listed after {:.0?}", began.elapsed());
             return list["rollouts"].take();
         }
-        assert!(began.elapsed() < PATIENCE, "{list}");
+        assert!(began.elapsed() < TIMEOUT, "{list}");
         std::thread::sleep(Duration::from_secs(1));
     }
 }

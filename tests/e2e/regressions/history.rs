@@ -85,7 +85,7 @@ fn doubt_and_withdrawal_reach_the_webhook() {
     let time = Timestamp::now() - SignedDuration::from_mins(5);
     store(&collector, &rollout("pay", time, "cpu", [USUAL, [1400, 200, 200]]));
     let post = take_post(&listener);
-    let doubt = "regression: handle +8.9 points (+0.48 cores), which may be traffic";
+    let doubt = "regression: handle +8.9 points (+2.40 cores), which may be traffic";
     assert!(
         post["event"] == "regression" && post["text"].as_str().unwrap().contains(doubt),
         "{post}"

@@ -172,7 +172,7 @@ fn rollouts_are_judged_and_announced() {
         store(&collector, &rollout(workload, ago(minutes), type_name, [USUAL, new]));
     }
     let post = take_post(&listener);
-    let text = "till/pay rolled out pay:2: cpu regression: price +10.0 points (+0.30 cores)\n\
+    let text = "till/pay rolled out pay:2: cpu regression: price +10.0 points (+0.33 cores)\n\
                 https://profiles.example.com/?page=compare&base_query=";
     assert!(post["text"].as_str().unwrap().starts_with(text), "{post}");
     assert_eq!(post["judgement"]["changes"][0]["path"], Value::from(["app", "handle", "price"]));
@@ -183,8 +183,11 @@ fn rollouts_are_judged_and_announced() {
     let expected = ["regression", "unchanged", "too_little_data", "regression"];
     assert_eq!(verdicts(&collector), expected);
     let table = output_of(&mut collector.client(&["regressions"])).unwrap();
-    for part in ["pay:2 against pay:1, before and after", "handle ← app", "price +10.0 points (+15"]
-    {
+    for part in [
+        "pay:2 against pay:1, before and after",
+        "handle ← app",
+        "price +10.0 points (+16.67MiB/s)",
+    ] {
         assert!(table.contains(part), "{table}");
     }
     let slower = r#"pilotlight_collector_rollouts{verdict="regression"}"#;

@@ -56,7 +56,7 @@ fn assert_cases(program: &Command) {
         &[";Main;HasLocal;", ";HasLocal.Local;Spin;"],
         &[";Sorts.lambda;System.Collections.Generic.List<T>.Sort;", ".ArraySortHelper<T>."],
         &[";Main;Generates;lambda_method;", ";System.Linq.Enumerable.Count;Items;Spin;"],
-        &[";Main;Reads;", ";Interop.Sys.", SYSTEM_CALL],
+        &[";Main;Reads;", SYSTEM_CALL],
         &[";Main;Collects;", ";System.GC.Collect;"],
         &[";Catches;Spin;", ";ForAMoment;"],
         &[";System.Threading.Thread.StartCallback;InThread;", ";Spin;"],
@@ -65,12 +65,13 @@ fn assert_cases(program: &Command) {
     }
     // Methods and stubs that have no frame pointer hide no caller, and nor does an optimised loop.
     for (leaf, callers) in [
-        (".Price;", ";Main.lambda;Prices;Thin;Thinner;Shop."),
-        (";Thinner;", ";Main.lambda;Prices;Thin;Thinner;"),
+        (".Price;", ";Prices;Thin;Thinner;Shop."),
+        (";Thinner;", ";Prices;Thin;Thinner;"),
         (";LongLoop;", ";Main;CallsLongLoop;LongLoop;"),
     ] {
         recorded.with(leaf).assert_mostly(0.99, callers);
     }
+    assert_eq!(recorded.with(";Main;Prices;").total(), 0);
     assert_eq!(recorded.with(";LongLoop;LongLoop;").total(), 0);
     let deep = recorded.with(";Deep;Spin;");
     assert!(deep.total() >= 20 && deep.whole().total() == 0, "{deep:?}");

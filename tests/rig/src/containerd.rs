@@ -130,11 +130,6 @@ impl Containerd {
         output_of(self.ctr("default").arg("version")).map(drop)
     }
 
-    pub fn restart_daemon(&self) -> Result<()> {
-        self.stop_daemon()?;
-        self.start_daemon()
-    }
-
     /// `ctr`, aimed at one namespace of this containerd.
     pub fn ctr(&self, namespace: &str) -> Command {
         let mut command = self.command("ctr");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 /// Long enough for a loaded machine or an emulated one. Only a failing test waits it out.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until `check` gives a value, and fails with `what` if it never does.
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
@@ -14,7 +14,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> 
         if let Some(value) = check()? {
             return Ok(value);
         }
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             bail!("timed out waiting for {what}");
         }
         let (least, most) = (Duration::from_millis(5), Duration::from_millis(250));

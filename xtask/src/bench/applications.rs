@@ -184,11 +184,12 @@ pub(super) fn measure(
     ];
     let mut text = format!(
         "### {application:?}\n\nThe containers used {:.1} CPU seconds in a window of {} s. The agent took {:.3} s in its \
-         processes, and {:.1} µs a sample in eBPF. bcc, which sees no frame of the language, took {:.1} µs. {}\n\n{}\n",
+         processes, and {:.1} µs a sample in eBPF. Its hooks for waits and memory took {:.3} s. bcc, which sees no frame of the language, took {:.1} µs. {}\n\n{}\n",
         profiled.as_secs_f64(),
         window.as_secs(),
         cost.process.as_secs_f64(),
         cost.micros_a_sample(),
+        (cost.ebpf - cost.sampling).as_secs_f64(),
         bcc_cost.micros_a_sample(),
         stacks(&collector)?.sentence(),
         verdicts(&targets),

@@ -1,6 +1,8 @@
 //! The entries of the procedure linkage table, through which a file calls another's functions. They
 //! have no symbols.
 
+use std::ops::Range;
+
 use object::{Object as _, ObjectSymbol as _, ObjectSymbolTable as _, SymbolIndex};
 use pilotlight_agent_ebpf::unwind::Arch;
 
@@ -11,6 +13,7 @@ const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
 const BND_PREFIX: &[u8] = b"\xf2";
 /// `jmp [rip + OFFSET]`.
 const JUMP: &[u8] = b"\xff\x25";
+const PUSH: u8 = 0x68;
 const BTI_C: u32 = 0xd503_245f;
 
 impl<'a> Elf<'a> {
@@ -34,6 +37,13 @@ impl<'a> Elf<'a> {
         let index = SymbolIndex((info >> 32) as usize);
         let symbol = self.file.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
         symbol.name().ok().filter(|name| !name.is_empty())
+    }
+
+    /// The entries of x86-64 that are `jmp [SLOT]; push INDEX; jmp FIRST`, if the file has such.
+    pub(crate) fn lazy_plt_entries(&self) -> Option<Range<u64>> {
+        let (start, bytes) = self.section(".plt").filter(|_| self.arch == Arch::X86_64)?;
+        let is_lazy = bytes.get(16..)?.starts_with(JUMP) && bytes.get(22) == Some(&PUSH);
+        is_lazy.then_some(start.checked_add(16)?..start.checked_add(bytes.len() as u64)?)
     }
 
     /// An entry is `[bti c;] adrp x16; ldr x17; add x16; [autia1716;] br x17`.

@@ -119,6 +119,11 @@ impl<'e, 'a> Gaps<'e, 'a> {
         for at in BOOST_TRAMPOLINES.into_iter().flat_map(find) {
             overlay(&mut rules, at + 2..at + 3, Rule::Trampoline);
         }
+        // LLVM's linker gives the procedure linkage table no unwind table.
+        let entries = self.elf.lazy_plt_entries().map(|it| it.start.max(start)..it.end.min(end));
+        if let Some(entries) = entries.filter(|it| !it.is_empty()) {
+            overlay(&mut rules, entries, Rule::Plt { push_end: 11 });
+        }
         for &pattern in sigreturns {
             for at in find(pattern) {
                 // A handler returns to it, so it is looked up by the byte before.

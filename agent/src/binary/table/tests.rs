@@ -276,6 +276,19 @@ fn cleared_frame_pointer_is_no_root_in_the_midst_of_code() {
     assert_eq!([is_root(b""), is_root(system_call), is_root(addition)], [true, true, false]);
 }
 
+/// Rust links with LLVM's linker, which does not describe those entries.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn undescribed_plt_has_its_rule() {
+    let bytes = std::fs::read(pilotlight_rig::Workload::Rust.build().unwrap()).unwrap();
+    let elf = Elf::parse(&bytes).unwrap();
+    let (start, plt) = elf.section(".plt").unwrap();
+    let last = elf.offsets_of(start..start + plt.len() as u64).unwrap().end - 16;
+    let words = build(&elf, |_, _| false).unwrap();
+    let rule = table::find(last, |index| words.get(index as usize).copied());
+    assert_eq!(rule.map(Rule::unpack), Some(Rule::Plt { push_end: 11 }));
+}
+
 /// Whatever a container makes of a file's headers and frames, a table is built or refused.
 #[test]
 fn damaged_file_never_panics() {

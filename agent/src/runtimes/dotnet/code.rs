@@ -13,6 +13,7 @@ const MAX_FRAGMENTS: usize = 64;
 const MAX_METHOD_BYTES: u64 = 4 << 20;
 
 /// Flags of a `RangeSection`.
+const COLLECTIBLE: u32 = 1;
 const CODE_HEAP: u32 = 2;
 const RANGE_LIST: u32 = 4;
 /// In place of the pointer before a method, a block of stubs has a number up to this.
@@ -20,15 +21,23 @@ const LAST_STUB_KIND: u64 = 0xf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Code {
-    Method {
+    /// A method, one of its handlers of exceptions, or a block of stubs.
+    Function {
         start: u64,
-        /// Its `MethodDesc`.
-        descriptor: u64,
+        is_permanent: bool,
     },
     Stub,
+    /// The runtime lists no code there.
+    Unlisted,
 }
 
-enum Section {
+struct Section {
+    end: u64,
+    is_permanent: bool,
+    content: Content,
+}
+
+enum Content {
     /// The JIT's code from `base`, and the nibble map of where its methods start.
     Heap {
         base: u64,
@@ -42,8 +51,8 @@ pub(super) struct CodeMap {
     ranges: Ranges,
     /// The address of the list's head, or of the tree's top level.
     root: u64,
-    /// By start, each with its end.
-    sections: BTreeMap<u64, (u64, Section)>,
+    /// By start.
+    sections: BTreeMap<u64, Section>,
     offsets: precompiled::Offsets,
 }
 
@@ -52,53 +61,81 @@ impl CodeMap {
         Self { ranges: layout.ranges, root, sections: BTreeMap::new(), offsets: Default::default() }
     }
 
-    pub(super) fn forget(&mut self) {
-        self.sections.clear();
+    pub(super) fn forget_collectible(&mut self) {
+        self.sections.retain(|_, section| section.is_permanent);
     }
 
     pub(super) fn at(&mut self, address: u64, memory: &Memory) -> Option<Code> {
         let before = self.sections.range(..=address).next_back();
-        let start = match before.filter(|(_, (end, _))| address < *end) {
+        let start = match before.filter(|(_, section)| address < section.end) {
             Some((&start, _)) => start,
-            None => self.read_section(address, memory)?,
+            None => match self.find_section(address, memory) {
+                Some(section) => self.read_section(section, memory)?,
+                None => return memory.get::<u64>(self.root, 0).map(|_| Code::Unlisted),
+            },
         };
-        match &self.sections.get(&start)?.1 {
-            &Section::Heap { base, map } => {
+        let &Section { is_permanent, ref content, .. } = self.sections.get(&start)?;
+        let start = match content {
+            &Content::Heap { base, map } => {
                 let word = |index: u64| memory.get(map.wrapping_add(4 * index), 0);
-                let start = base.checked_add(method_start(address.checked_sub(base)?, word)?)?;
-                match memory.get(start.checked_sub(8)?, 0)? {
-                    0..=LAST_STUB_KIND => Some(Code::Stub),
-                    // A `RealCodeHeader`.
-                    header => Some(Code::Method { start, descriptor: memory.get(header, 24)? }),
-                }
+                Some(base.checked_add(method_start(address.checked_sub(base)?, word)?)?)
             }
-            Section::Precompiled(assembly) => assembly.code_at(address, &mut self.offsets, memory),
-            Section::Stubs => Some(Code::Stub),
+            Content::Precompiled(assembly) => assembly.function_at(address, memory)?,
+            Content::Stubs => None,
+        };
+        Some(start.map_or(Code::Stub, |start| Code::Function { start, is_permanent }))
+    }
+
+    /// The entry and the `MethodDesc` of the method that a function is part of, unless it is a stub.
+    pub(super) fn method(&mut self, start: u64, memory: &Memory) -> Option<Option<(u64, u64)>> {
+        match &self.sections.range(..=start).next_back()?.1.content {
+            Content::Heap { .. } => match memory.get(start.checked_sub(8)?, 0)? {
+                0..=LAST_STUB_KIND => Some(None),
+                // A `RealCodeHeader`.
+                header => Some(Some((start, memory.get(header, 24)?))),
+            },
+            Content::Precompiled(assembly) => {
+                assembly.method(start, &mut self.offsets, memory).map(Some)
+            }
+            Content::Stubs => Some(None),
         }
     }
 
-    /// Adds the section that holds an address, and returns its start.
-    fn read_section(&mut self, address: u64, memory: &Memory) -> Option<u64> {
-        let (section, [flags, module, heap]) = match self.ranges {
-            Ranges::List => (self.in_list(address, memory)?, [0x28, 0x30, 0x30]),
-            Ranges::Tree => (self.in_tree(address, memory)?, [0x10, 0x20, 0x28]),
+    pub(super) fn bytes(&self) -> usize {
+        2 * self.sections.len() * size_of::<(u64, Section)>()
+    }
+
+    fn find_section(&self, address: u64, memory: &Memory) -> Option<u64> {
+        match self.ranges {
+            Ranges::List => self.in_list(address, memory),
+            Ranges::Tree => self.in_tree(address, memory),
+        }
+    }
+
+    /// Adds a `RangeSection`, and returns the start of its code.
+    fn read_section(&mut self, section: u64, memory: &Memory) -> Option<u64> {
+        // The offsets of its flags, its `Module` and its `HeapList`.
+        let [flags, module, heap] = match self.ranges {
+            Ranges::List => [0x28, 0x30, 0x30],
+            Ranges::Tree => [0x10, 0x20, 0x28],
         };
         let [start, end]: [u64; 2] = memory.get(section, 0)?;
         let flags: u32 = memory.get(section, flags)?;
-        let section = if flags & CODE_HEAP != 0 {
+        let content = if flags & CODE_HEAP != 0 {
             // A `HeapList`.
             let [base, map] = memory.get(memory.get(section, heap)?, 0x20)?;
-            Section::Heap { base, map }
+            Content::Heap { base, map }
         } else if flags & RANGE_LIST != 0 && matches!(self.ranges, Ranges::Tree) {
-            Section::Stubs
+            Content::Stubs
         } else {
             let module = memory.get(section, module)?;
-            Section::Precompiled(Assembly::read(start, module, &mut self.offsets, memory)?)
+            Content::Precompiled(Assembly::read(start, module, &mut self.offsets, memory)?)
         };
         if self.sections.len() >= MAX_RANGES {
-            self.forget();
+            self.sections.clear();
         }
-        self.sections.insert(start, (end, section));
+        self.sections
+            .insert(start, Section { end, is_permanent: flags & COLLECTIBLE == 0, content });
         Some(start)
     }
 

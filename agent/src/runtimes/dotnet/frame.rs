@@ -7,14 +7,25 @@ use super::Memory;
 /// No prologue or epilogue that the JIT writes is longer.
 const READ_BYTES: usize = 64;
 
-/// How far above the stack pointer a frame has its return address, or `None` if its frame pointer
-/// leads to that. On arm64, 0 stands for the link register.
-pub(super) fn return_offset(start: u64, pc: u64, is_running: bool, memory: &Memory) -> Option<u64> {
-    let read = |address| memory.get::<[u8; READ_BYTES]>(address, 0);
-    let prologue = read(start)?;
-    let done = &prologue[..usize::try_from(pc.checked_sub(start)?).ok()?.min(READ_BYTES)];
-    let next = if is_running { read(pc) } else { None };
-    if cfg!(target_arch = "aarch64") { arm64(done, &next?) } else { x86(done, next.as_ref()) }
+/// A method's first instructions.
+#[derive(Clone, Copy)]
+pub(super) struct Prologue {
+    entry: u64,
+    code: [u8; READ_BYTES],
+}
+
+impl Prologue {
+    pub(super) fn read(entry: u64, memory: &Memory) -> Option<Self> {
+        Some(Self { entry, code: memory.get(entry, 0)? })
+    }
+
+    /// How far above the stack pointer a frame has its return address, or `None` if its frame pointer
+    /// leads to that. On arm64, 0 stands for the link register.
+    pub(super) fn return_offset(&self, pc: u64, is_running: bool, memory: &Memory) -> Option<u64> {
+        let done = &self.code[..pc.checked_sub(self.entry)?.min(READ_BYTES as u64) as usize];
+        let next: Option<[u8; READ_BYTES]> = if is_running { memory.get(pc, 0) } else { None };
+        if cfg!(target_arch = "aarch64") { arm64(done, &next?) } else { x86(done, next.as_ref()) }
+    }
 }
 
 /// `done` is what has run of the method's start, and `next` is there if the method is running.

@@ -136,6 +136,7 @@ impl Metadata {
     pub(super) fn parameters(&self, row: u32, count: u8, memory: &Memory) -> Option<Vec<String>> {
         let end = self.first_past(GENERIC_PARAM, 1, row << 1, memory)?;
         let rows = end.checked_sub(count.into())?..end;
+        self.cell(GENERIC_PARAM, rows.start, 1, memory).filter(|&owner| owner == row << 1)?;
         rows.map(|row| self.text(GENERIC_PARAM, row, 2, memory)).collect()
     }
 

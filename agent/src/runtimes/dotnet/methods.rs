@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use pilotlight_agent_ebpf::runtimes::mix;
 use pilotlight_profile::FrameKind;
 
 use super::layout::Layout;
@@ -38,23 +37,31 @@ impl Methods {
         Self { layout, assembly_offset: None, modules: HashMap::default() }
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.modules.capacity() * size_of::<(u64, Option<Metadata>)>()
+    }
+
     pub(super) fn forget(&mut self) {
         self.modules = HashMap::default();
     }
 
-    /// The method of a `MethodDesc`, which has code at `start`.
+    /// The method of a `MethodDesc`. One that is not permanent may have had another's address, so it
+    /// is read each time.
     pub(super) fn function(
         &mut self,
         descriptor: u64,
-        start: u64,
+        is_permanent: bool,
         memory: &Memory,
         known: &mut Functions,
     ) -> Option<Arc<Function>> {
-        // The addresses of code that has been freed are used again.
-        let check = start ^ memory.get::<[u64; 4]>(start, 0)?.into_iter().fold(0, mix);
-        known.get_or_read([descriptor, check], |known| {
+        let mut read = |known: &mut Functions| {
             Some(Function::new(FrameKind::Dotnet, &self.name(descriptor, memory, known)?, ""))
-        })
+        };
+        if is_permanent {
+            known.get_or_read([descriptor, 0], read)
+        } else {
+            read(&mut Functions::default()).map(Arc::new)
+        }
     }
 
     fn name(&mut self, descriptor: u64, memory: &Memory, known: &mut Functions) -> Option<String> {
@@ -111,7 +118,7 @@ impl Methods {
     /// Follows `Module`, `PEAssembly`, `PEImage` and `PEImageLayout` to the assembly's bytes. The
     /// right ones hold the name that the module points to.
     fn read_metadata(&mut self, module: u64, memory: &Memory) -> Option<Metadata> {
-        let fields: [u64; MODULE_WORDS] = bytemuck::cast(memory.get::<[[u64; 16]; 3]>(module, 0)?);
+        let fields: [u64; MODULE_WORDS] = memory.get(module, 0)?;
         let through = |assembly: u64| {
             let image: u64 = memory.get(assembly, 8)?;
             candidates(None, IMAGE_BYTES).find_map(|offset| {

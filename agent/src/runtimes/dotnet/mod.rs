@@ -4,6 +4,7 @@
 //! [`metadata`] ([`methods`]), and the row to a [name](names).
 
 mod code;
+mod compiled;
 mod frame;
 mod layout;
 mod metadata;
@@ -27,9 +28,8 @@ use pilotlight_agent_ebpf::unwind::{Arch, Registers};
 use pilotlight_profile::FrameKind;
 use serde::{Deserialize, Serialize};
 
-use self::code::{Code, CodeMap};
+use self::compiled::{Compiled, Found};
 use self::layout::Layout;
-use self::methods::Methods;
 use super::{Attached, Functions, Language, Memory, Refusal, Runtime, Stepped};
 use crate::binary::Image;
 use crate::binary::elf::Elf;
@@ -49,8 +49,7 @@ pub(super) struct Binary {
 }
 
 struct CoreClr {
-    code: CodeMap,
-    methods: Methods,
+    compiled: Compiled,
     stub: Arc<Function>,
 }
 
@@ -92,8 +91,7 @@ impl Language for Binary {
             unwinder: Unwinder::Dotnet,
             settings: kernel::Runtime::on_the_stack(Stage::Dotnet, 0_u64, (mapping.file, 0..0)),
             runtime: Box::new(CoreClr {
-                code: CodeMap::new(layout, ranges.ok_or(Refusal::NotYet)?),
-                methods: Methods::new(layout),
+                compiled: Compiled::new(layout, ranges.ok_or(Refusal::NotYet)?),
                 stub: Arc::new(Function::new(FrameKind::Dotnet, STUB, "")),
             }),
         })
@@ -104,7 +102,7 @@ impl Language for Binary {
         if lack == Unnamed::UnsupportedRuntime {
             return;
         }
-        let leaf = usize::from(record.header.kernel_frames);
+        let leaf = record.first_user_frame();
         for (index, call) in record.frames.iter_mut().enumerate() {
             if let Call::Native(frame) = *call
                 && let Location::Anonymous { address } = frame.location()
@@ -130,32 +128,29 @@ impl Runtime for CoreClr {
         if frame == Frame::REPLACED {
             return Some(Vec::new());
         }
-        let code = memory.words(frame.pc.wrapping_sub(16));
-        // An old frame that the kernel has not found stands in the place of its caller.
-        if frame.check != 0 && frame.check != check(code[1])
-            || !frame.is_running && patchpoint_counter(code).is_some()
-        {
-            return None;
-        }
         let returns_to = |offset| frame.returns.iter().find_map(|it| it.at(offset));
         let (mut pc, mut is_running, mut sp_offset) = (frame.pc, frame.is_running, 0);
         let mut lines = Vec::new();
+        // The offset grows with each turn, so each return address is followed once at most.
         loop {
-            let code = self.code.at(pc.checked_sub((!is_running).into())?, memory);
-            let (function, return_offset) = match code {
-                Some(Code::Method { start, descriptor }) => (
-                    self.methods.function(descriptor, start, memory, known)?,
-                    frame::return_offset(start, pc, is_running, memory),
-                ),
+            let found = self.compiled.at(pc.checked_sub((!is_running).into())?, memory, known)?;
+            let (function, return_offset) = match found {
+                Found::Method(method) => {
+                    let is_sure = !lines.is_empty() || method.is_permanent && frame.check != 0;
+                    if !is_sure && !is_as_sampled(&frame, memory) {
+                        return None;
+                    }
+                    (method.function, method.prologue.return_offset(pc, is_running, memory))
+                }
                 // Some stubs are in no list. One may have pushed a register, or two arguments.
                 _ if is_running => {
                     let offset = [0, 8, 16].into_iter().find(|&it| returns_to(it).is_some());
-                    if code.is_none() && offset.is_none() {
+                    if matches!(found, Found::Unlisted) && offset.is_none() {
                         return None;
                     }
                     (Arc::clone(&self.stub), offset.or(Some(0)))
                 }
-                None if lines.is_empty() => return None,
+                Found::Unlisted if lines.is_empty() => return None,
                 // The runtime calls managed code through stubs of its own, which have frame pointers.
                 _ => (Arc::clone(&self.stub), None),
             };
@@ -175,10 +170,24 @@ impl Runtime for CoreClr {
         Some(step_managed(Arch::HOST, at, memory))
     }
 
-    /// An assembly that is unloaded leaves its addresses to another.
     fn catch_up(&mut self, _: &Memory) -> Vec<Image> {
-        self.code.forget();
-        self.methods.forget();
+        self.compiled.forget_collectible();
         Vec::new()
     }
+
+    fn cache_bytes(&self) -> usize {
+        self.compiled.bytes()
+    }
+
+    fn clear_cache(&mut self) {
+        self.compiled.clear();
+    }
+}
+
+/// Whether a frame's code is still there. Nor may it be the old frame of an optimised loop, which the
+/// kernel has not put right, and which then stands in its caller's place.
+fn is_as_sampled(frame: &Frame, memory: &Memory) -> bool {
+    let code = memory.words(frame.pc.wrapping_sub(16));
+    (frame.check == 0 || frame.check == check(code[1]))
+        && (frame.is_running || patchpoint_counter(code).is_none())
 }

@@ -19,9 +19,7 @@ pub(super) fn add_type(
             format!("{}{STATE_MACHINE}", own_name(method))
         }
         // Such as `<>f__AnonymousType0`, or `<File>F0123__Local` for a type of one file.
-        Some((_, kind)) if kind.contains("__") => {
-            without_digits(kind.split_once("__").map_or(kind, |(_, name)| name))
-        }
+        Some((_, kind)) if kind.contains("__") => name_in(kind),
         _ => {
             // F# puts a closure's line after its name.
             let own = own.split('@').next().unwrap_or(own);
@@ -42,9 +40,10 @@ pub(super) fn method(owner: &str, own: &str) -> String {
     }
 }
 
-/// A method that was made at run time, such as `lambda_method12` or `Regex3_Scan`.
+/// A method that was made at run time, such as `lambda_method12` or `Regex3_Scan`. It has no type, so
+/// its name has no dot.
 pub(super) fn dynamic(name: &str) -> String {
-    without_digits(name)
+    without_digits(name).replace('.', "_")
 }
 
 fn own_name(name: &str) -> String {
@@ -58,7 +57,7 @@ fn own_name(name: &str) -> String {
         Some((method, kind)) if kind.starts_with("g__") => {
             format!("{}.{}", outer(method), kind[3..].split('|').next().unwrap_or_default())
         }
-        Some(("", kind)) => without_digits(kind.split_once("__").map_or(kind, |(_, name)| name)),
+        Some(("", kind)) => name_in(kind),
         _ => outer(name),
     }
 }
@@ -74,6 +73,11 @@ fn plain(method: &str) -> &str {
 /// Splits `<METHOD>KIND`, which is how C# names what it generates for a method.
 fn generated(name: &str) -> Option<(&str, &str)> {
     name.strip_prefix('<')?.rsplit_once('>')
+}
+
+/// The name in a kind such as `f__AnonymousType0`.
+fn name_in(kind: &str) -> String {
+    without_digits(kind.split_once("__").map_or(kind, |(_, name)| name))
 }
 
 fn without_digits(name: &str) -> String {

@@ -29,6 +29,7 @@ pub(super) fn directory(base: u64, number: u32, memory: &Memory) -> Option<(u32,
 pub(super) fn metadata(base: u64, memory: &Memory) -> Option<u64> {
     let (header, _) = directory(base, CLI_HEADER, memory)?;
     let find = |place: &dyn Fn(u32) -> Option<u32>| {
+        // The header begins with its own size, which is always 72.
         let [header_bytes, _, root]: [u32; 3] = memory.get(base, place(header)?)?;
         let root = base.checked_add(place(root).filter(|_| header_bytes == 72)?.into())?;
         memory.get::<[u8; 4]>(root, 0).filter(|it| it == b"BSJB").map(|_| root)

@@ -2,7 +2,6 @@
 //! and the runtime keeps a hash table from the start of each that it has used to its `MethodDesc`.
 
 use super::Memory;
-use super::code::Code;
 use super::pe::{self, partition_point};
 
 /// Of a `RUNTIME_FUNCTION`. It begins with its start, which on x86-64 its end follows.
@@ -15,7 +14,7 @@ const INFO_BYTES: u32 = 768;
 const MAX_BUCKETS: u64 = 1 << 22;
 const MAX_PROBES: usize = 64;
 
-/// Those that have been found.
+/// The offsets of the fields that are searched for, once they have been found.
 #[derive(Debug, Default)]
 pub(super) struct Offsets {
     /// Of `Module::m_pReadyToRunInfo`.
@@ -51,31 +50,49 @@ impl Assembly {
         Some(Self { base, functions, count: bytes / FUNCTION_BYTES, info })
     }
 
-    pub(super) fn code_at(
+    /// The start of the function at an address, unless that is in the stubs around the functions.
+    pub(super) fn function_at(&self, address: u64, memory: &Memory) -> Option<Option<u64>> {
+        let Some(last) = self.count_up_to(address, memory)?.checked_sub(1) else {
+            return Some(None);
+        };
+        let [start, mut end] = self.function(last, memory)?;
+        if cfg!(target_arch = "aarch64") {
+            // There the second word leads to unwind data, which begins with the number of instructions.
+            end = start.checked_add(4 * u64::from(memory.get::<u32>(end, 0)? & 0x3_ffff))?;
+        }
+        Some((address < end).then_some(start))
+    }
+
+    /// The entry and the `MethodDesc` of the method that a function is part of.
+    pub(super) fn method(
         &self,
-        address: u64,
+        function: u64,
         offsets: &mut Offsets,
         memory: &Memory,
-    ) -> Option<Code> {
-        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
-        let function = |index: u32| memory.get::<[u32; 2]>(self.functions, index * FUNCTION_BYTES);
-        let after = partition_point(0..self.count, |index| Some(function(index)?[0] <= offset))?;
-        // The stubs that bind calls lie before and after the methods.
-        let Some(last) = after.checked_sub(1) else { return Some(Code::Stub) };
-        if cfg!(target_arch = "x86_64") && offset >= function(last)?[1] {
-            return Some(Code::Stub);
-        }
-        for index in (last.saturating_sub(MAX_HANDLERS)..=last).rev() {
-            let start = self.base.checked_add(function(index)?[0].into())?;
+    ) -> Option<(u64, u64)> {
+        let after = self.count_up_to(function, memory)?;
+        // Until the table has been found, each try searches all of the info for it.
+        let handlers = if offsets.buckets.is_some() { MAX_HANDLERS } else { 8 };
+        for index in (after.saturating_sub(handlers)..after).rev() {
+            let [start, _] = self.function(index, memory)?;
             let found = candidates(offsets.buckets, INFO_BYTES).find_map(|offset| {
                 Some((offset, look_up(memory.get(self.info, offset)?, start, memory)?))
             });
             if let Some((offset, descriptor)) = found {
                 offsets.buckets = Some(offset);
-                return Some(Code::Method { start, descriptor });
+                return Some((start, descriptor));
             }
         }
         None
+    }
+
+    fn count_up_to(&self, address: u64, memory: &Memory) -> Option<u32> {
+        partition_point(0..self.count, |index| Some(self.function(index, memory)?[0] <= address))
+    }
+
+    fn function(&self, index: u32, memory: &Memory) -> Option<[u64; 2]> {
+        let offsets: [u32; 2] = memory.get(self.functions, index * FUNCTION_BYTES)?;
+        Some(offsets.map(|offset| self.base.wrapping_add(offset.into())))
     }
 }
 

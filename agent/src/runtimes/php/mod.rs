@@ -152,6 +152,11 @@ impl Runtime for Php {
         Some(vec![Line::new(read.or(earlier)?, call.line)])
     }
 
+    /// Without opcache, each request compiles its files anew, most often to the same addresses.
+    fn has_fleeting_names(&self) -> bool {
+        true
+    }
+
     fn frames_of(&self, thread_pointer: u64, memory: &Memory) -> Vec<Reference> {
         interpreter::frames_of(&self.0, thread_pointer, memory)
     }

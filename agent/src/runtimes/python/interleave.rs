@@ -22,7 +22,7 @@ enum Place {
 impl Binary {
     /// `file` is this binary. Without Python frames, the loop counts as unnamed for `lack`.
     pub(super) fn place_frames(&self, file: FileId, record: &mut Record, lack: Unnamed) {
-        let first = record.frames.len().min(record.header.kernel_frames.into());
+        let first = record.first_user_frame();
         let (mut references, mut natives) = (Vec::new(), Vec::new());
         for call in record.frames.drain(first..) {
             match call {

@@ -68,7 +68,7 @@ impl Language for Binary {
 
     fn interleave(&self, file: FileId, record: &mut Record, lack: Unnamed) {
         // The collector's flag is the whole process's. Other threads meanwhile wait, or run a library.
-        let first = record.frames.len().min(record.header.kernel_frames.into());
+        let first = record.first_user_frame();
         let leaf = record.frames[first..].iter().find_map(|call| match call {
             Call::Native(frame) => Some(frame.location()),
             _ => None,

@@ -7,7 +7,6 @@ use pilotlight_profile::text::percent;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 use pilotlight_proto::v1::{CpuContention, GetThrottlingRequest, Throttling, TimeShare};
 use pilotlight_report::terminal::{Column, Screen, Shorten, Table, style};
-use tonic::Code;
 
 use crate::output;
 
@@ -22,8 +21,6 @@ pub(super) async fn note(
     let Some(request) = request else { return };
     let found = match client.get_throttling(request).await {
         Ok(answer) => answer.into_inner(),
-        // An older collector knows nothing of it.
-        Err(status) if status.code() == Code::Unimplemented => return,
         Err(status) => {
             return output::note(&format!("cannot read CPU throttling: {}", status.message()));
         }

@@ -18,7 +18,7 @@ impl InsightService for Gated {
         request: Request<ListRolloutsRequest>,
     ) -> Result<Response<ListRolloutsResponse>> {
         let ListRolloutsRequest { from, to } = request.get_ref();
-        Ok(Response::new(self.of(&request).insights.list(from, to).await?))
+        Ok(Response::new(self.of(&request).rollouts.list(from, to).await?))
     }
 
     async fn get_advice(&self, request: Request<GetAdviceRequest>) -> Result<Response<Advice>> {

@@ -17,7 +17,7 @@ pub(crate) struct CaptureRequest {
     selector: String,
     /// Whole names.
     pods: Vec<String>,
-    /// Outside Kubernetes, the containerd ID.
+    /// Its name. Under containerd outside Kubernetes, that is its ID.
     container: String,
     nodes: Vec<String>,
     /// Any of `cpu`, `offcpu`, `wall`, `leaks`, `alloc`, `lock` and `itimer`. With `port`, any of `cpu`,

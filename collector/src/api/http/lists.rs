@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Answer;
 use super::input::{Count, Params, Selecting};
 use crate::query::{Completion, FoundLabels, Querier, Selection};
-use crate::rollouts::{Insights, image_changes, latest_activity};
+use crate::rollouts::{Rollouts, image_changes, latest_activity};
 
 /// The latest are given.
 const MAX_ROLLOUTS: usize = 1000;
@@ -139,10 +139,10 @@ pub(crate) struct Period {
 }
 
 pub(crate) async fn regressions(
-    insights: Insights,
+    rollouts: Rollouts,
     Params(Period { from, to }): Params<Period>,
 ) -> Answer<Json<ListRolloutsResponse>> {
-    Ok(Json(insights.list(&from, &to).await?))
+    Ok(Json(rollouts.list(&from, &to).await?))
 }
 
 pub(crate) async fn targets(querier: Querier) -> Answer<Json<TargetsView>> {

@@ -48,7 +48,7 @@ impl Registries {
     fn for_reader(&self, caller: Caller) -> Registry {
         let mut registry = Registry::default();
         self.watches.iter().for_each(|it| it.register(&mut registry, &caller.namespaces));
-        self.services.for_caller(caller).insights.register_named(&mut registry);
+        self.services.for_caller(caller).rollouts.register_named(&mut registry);
         registry
     }
 }

@@ -139,7 +139,7 @@ impl Services {
     }
 
     async fn regressions(&self, Listing { namespace, from }: Listing) -> Result<String, Status> {
-        let mut list = self.insights.list(&from.unwrap_or_default(), "").await?;
+        let mut list = self.rollouts.list(&from.unwrap_or_default(), "").await?;
         let all = BTreeSet::from_iter(list.rollouts.iter().map(|rollout| &*rollout.namespace));
         if namespace.as_deref().is_some_and(|name| !all.is_empty() && !all.contains(name)) {
             list.warnings

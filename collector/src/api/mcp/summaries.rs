@@ -15,7 +15,7 @@ use crate::query::Overview;
 use crate::text::some_of;
 
 /// Wide enough that a name is seldom shortened, as the next call needs it whole.
-pub(super) const SCREEN: Screen = Screen { width: Some(400), colour: false };
+pub(super) const SCREEN: Screen = Screen { width: Some(400), colour: false, is_assistant: true };
 const MAX_REGRESSIONS: usize = 5;
 const MAX_CHANGES: usize = 3;
 

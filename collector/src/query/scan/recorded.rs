@@ -26,6 +26,11 @@ impl Recorded {
         self.coverage.millis_within(&self.range)
     }
 
+    /// When the last of it ends, in Unix nanoseconds.
+    pub(in crate::query) fn end(&self) -> Option<i64> {
+        self.coverage.hull().map(|hull| hull.end)
+    }
+
     pub(in crate::query) fn millis_within(&self, range: &Range<i64>) -> u64 {
         let both = self.range.start.max(range.start)..self.range.end.min(range.end);
         if both.is_empty() { 0 } else { self.coverage.millis_within(&both) }

@@ -164,7 +164,8 @@ app = web.Application(); app.router.add_get("/items/{count}", items); web.run_ap
         witness: Witness::Excimer,
         ..native(
             "DokuWiki on php-fpm",
-            "exec sh $SOURCES/wiki.sh $WIKI $OUT",
+            // Excimer's timer has a thread, which on the same CPU would run only while PHP waits.
+            "exec taskset -c 0,1 sh $SOURCES/wiki.sh $WIKI $OUT",
             "sh $SOURCES/wiki_readers.sh $OUT 600",
         )
     },

@@ -132,7 +132,7 @@ impl Witness {
             }
             Self::RbSpy => {
                 run(&format!(
-                    "$RBSPY record --silent --rate 499 --format collapsed --duration {seconds} --pid $PID --raw-file data --file profile"
+                    "$RBSPY record --silent --on-cpu --rate 499 --format collapsed --duration {seconds} --pid $PID --raw-file data --file profile"
                 ))?;
                 of_folded(&profile()?, |frame| {
                     let (name, place) = frame.split_once(" - ")?;
