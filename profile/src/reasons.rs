@@ -66,7 +66,7 @@ reasons! {
     pub const NO_UNWIND_INFO: Reason = Reason {
         name: "no_unwind_info",
         cause: "some code has neither unwind tables nor frame pointers, or its table is over budget",
-        remedy: "build with -fasynchronous-unwind-tables, turn on the JIT's frame pointers, or raise --table-budget",
+        remedy: "build with -fasynchronous-unwind-tables, turn on the JIT's frame pointers, or raise an agent's --table-budget",
     };
 
     pub const UNREADABLE_STACK: Reason = Reason {

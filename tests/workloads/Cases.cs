@@ -7,6 +7,9 @@ using System.IO;
 using System.Linq;
 using System.Linq.Expressions;
 using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
+using System.Runtime.Loader;
+using System.Text;
 using System.Threading;
 using System.Threading.Tasks;
 using static System.Runtime.CompilerServices.MethodImplOptions;
@@ -40,6 +43,15 @@ class Pen : IPriced
 {
     [MethodImpl(NoInlining | AggressiveOptimization)]
     public long Price(long x) => x * x / 11 % 1_000_003;
+}
+
+static class PlugXYZZY
+{
+    public static void Run(Action work)
+    {
+        work();
+        GC.KeepAlive(work);
+    }
 }
 
 static class Cases
@@ -91,6 +103,8 @@ static class Cases
     [MethodImpl(NoInlining)]
     static void LongLoop()
     {
+        // The loop's offset in the method takes more than a byte.
+        kept = $"{sink} {sink} {sink} {sink} {sink} {sink} {sink} {sink} {sink} {sink} {sink} {sink}";
         for (long i = 0; i < 200_000_000; i++) sink += i;
     }
 
@@ -125,6 +139,43 @@ static class Cases
     {
         try { throw new InvalidOperationException(); }
         catch (InvalidOperationException) { Spin(); }
+    }
+
+    [UnmanagedCallersOnly]
+    static int Compares(IntPtr left, IntPtr right)
+    {
+        Spin();
+        return 0;
+    }
+
+    [DllImport("libc")]
+    static extern unsafe void qsort(int* items, nint count, nint bytes, delegate* unmanaged<IntPtr, IntPtr, int> compare);
+
+    static unsafe void CallsBack()
+    {
+        var items = stackalloc int[8];
+        qsort(items, 8, 4, &Compares);
+    }
+
+    // Each of two assemblies with the same instructions runs for a while, and is unloaded.
+    static void LoadsInTurn()
+    {
+        foreach (var name in new[] { "Alpha", "Omega" })
+        {
+            Loads(name);
+            for (int i = 0; i < 5; i++) { GC.Collect(); GC.WaitForPendingFinalizers(); }
+        }
+    }
+
+    [MethodImpl(NoInlining)]
+    static void Loads(string name)
+    {
+        var image = File.ReadAllBytes(Path.Combine(AppContext.BaseDirectory, "Cases.dll"));
+        Encoding.ASCII.GetBytes(name).CopyTo(image, image.AsSpan().IndexOf(Encoding.ASCII.GetBytes("PlugXYZZY")) + 4);
+        var context = new AssemblyLoadContext(name, isCollectible: true);
+        var run = context.LoadFromStream(new MemoryStream(image)).GetType("Shop.Plug" + name).GetMethod("Run");
+        for (int i = 0; i < 4; i++) run.Invoke(null, new object[] { (Action)Spin });
+        context.Unload();
     }
 
     static void InThread() => Spin();
@@ -165,9 +216,13 @@ static class Cases
         Reads();
         Collects();
         Catches();
+        CallsBack();
+        LoadsInTurn();
         var thread = new Thread(InThread);
         thread.Start();
         thread.Join();
         Deep(2000);
+        // Names are read while it runs.
+        Thread.Sleep(700);
     }
 }

@@ -18,7 +18,7 @@ static class Compile
         var copies = Enumerable.Range(0, 50).Select(number => Path.Combine(directory, $"Copy{number}.cs")).ToList();
         copies.ForEach(path => File.WriteAllText(path, File.ReadAllText(args[2]).Replace("Shop", Path.GetFileNameWithoutExtension(path))));
         var libraries = Directory.GetFiles(Path.GetDirectoryName(typeof(object).Assembly.Location), "*.dll");
-        var flags = new[] { "-nologo", "-optimize", "-parallel-", "-target:library", $"-out:{directory}/Copies.dll" };
+        var flags = new[] { "-nologo", "-optimize", "-unsafe", "-parallel-", "-target:library", $"-out:{directory}/Copies.dll" };
         var words = flags.Concat(copies).Concat(libraries.Select(path => $"-reference:{path}")).ToArray();
         while (DateTime.UtcNow < stop)
         {

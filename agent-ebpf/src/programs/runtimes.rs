@@ -1,5 +1,6 @@
 //! Runs the unwinders of language runtimes on the current task.
 
+use aya_ebpf::helpers::bpf_ktime_get_ns;
 use bytemuck::{Contiguous as _, Pod};
 use pilotlight_agent_ebpf::maps::{FileId, UNWIND_STAGE};
 use pilotlight_agent_ebpf::record::{MAX_FRAMES_UNDER_PYTHON, MAX_USER_FRAMES, RawFrame};
@@ -237,12 +238,15 @@ pub fn v8(scratch: &mut Scratch) -> Result<u32, End> {
 
 #[inline(always)]
 pub fn dotnet(scratch: &mut Scratch) -> Result<u32, End> {
+    let settings: &dotnet::Settings = settings(scratch)?;
+    // SAFETY: the helper takes no pointers.
+    let now_nanos = unsafe { bpf_ktime_get_ns() };
     let memory = UserMemory::of(scratch);
     walk_claimed(
         scratch,
         Walker::among_native_frames(Stage::Dotnet),
         #[inline(always)]
-        |at, _| dotnet::step_managed(ARCH, at, memory),
+        |at, _| settings.step(ARCH, at, now_nanos, memory),
     )
 }
 

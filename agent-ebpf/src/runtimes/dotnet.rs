@@ -10,6 +10,9 @@
 //!
 //! Only the agent can tell what kind of frame a method has. So each frame comes with the first two
 //! return addresses above its stack pointer. In a frame that has a pointer, they are leftovers.
+//! Where that does not do, the agent gives the kernel the frame's size, for the next time.
+
+use bytemuck::{Pod, Zeroable};
 
 use super::{ReadMemory, Reference, SPREAD};
 use crate::unwind::{Arch, End, Registers, Rule, step};
@@ -22,46 +25,72 @@ const ADDRESS_BITS: u32 = 48;
 const ADDRESS_MASK: u64 = (1 << ADDRESS_BITS) - 1;
 const CHECK_BITS: u32 = 10;
 
+pub const MAX_MEASURED: usize = 24;
+/// An era lasts about a quarter of a second.
+const ERA_SHIFT: u32 = 28;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Settings {
+    /// The start and the length of the addresses at which unloadable assemblies have had code.
+    pub unloadable: [u64; 2],
+    /// Return addresses, each under the offset at which its frame has its own.
+    pub measured: [u64; MAX_MEASURED],
+}
+
 /// What a [`Reference`] holds of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     pub pc: u64,
     /// Whether `pc` is the next instruction of the running code, and not a return address.
     pub is_running: bool,
+    /// Whether the walk went on from the first of `returns`, and not from the frame pointer.
+    pub is_measured: bool,
     /// See [`check`]. 0 if the kernel cannot vouch for the frame.
     pub check: u64,
     pub returns: [Return; 2],
 }
 
-/// A return address under its distance in bytes from the stack pointer, or 0.
+/// A return address under its distance in words from the stack pointer, or 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Return(u64);
 
 impl Return {
+    /// Those of frames up to 2 KiB can be told apart.
+    const MASK: u64 = (1 << (ADDRESS_BITS + 8)) - 1;
+
+    #[inline(always)]
+    fn new(offset_bytes: u64, address: u64) -> Self {
+        Self(((offset_bytes / 8) << ADDRESS_BITS | address & ADDRESS_MASK) & Self::MASK)
+    }
+
     /// The address, if it was found at this distance.
     pub fn at(self, offset_bytes: u64) -> Option<u64> {
-        (self.0 != 0 && self.0 >> ADDRESS_BITS == offset_bytes).then_some(self.0 & ADDRESS_MASK)
+        (self.0 != 0 && self == Self::new(offset_bytes, self.0)).then_some(self.0 & ADDRESS_MASK)
     }
 }
 
 impl Frame {
-    /// The first frame of a method whose loop now runs in a second one.
-    pub const REPLACED: Self = Self { pc: 1, is_running: false, check: 0, returns: [Return(0); 2] };
-
+    /// Frames of different eras have different references, so each is named anew.
     #[inline(always)]
-    pub fn pack(&self) -> Reference {
-        let address = (self.pc & ADDRESS_MASK) << 1 | u64::from(self.is_running);
-        let [Return(position), Return(check)] = self.returns;
-        Reference { address: address << CHECK_BITS | self.check, position, check }
+    pub fn pack(&self, era: u64) -> Reference {
+        let flags = u64::from(self.is_running) << 1 | u64::from(self.is_measured);
+        let [Return(first), Return(second)] = self.returns;
+        Reference {
+            address: ((self.pc & ADDRESS_MASK) << 2 | flags) << CHECK_BITS | self.check,
+            position: first | era << 56,
+            check: second | era >> 8 << 56,
+        }
     }
 
     pub fn unpack(reference: Reference) -> Self {
         let address = reference.address >> CHECK_BITS;
         Self {
-            pc: address >> 1,
-            is_running: address & 1 != 0,
+            pc: address >> 2,
+            is_running: address & 2 != 0,
+            is_measured: address & 1 != 0,
             check: reference.address & ((1 << CHECK_BITS) - 1),
-            returns: [Return(reference.position), Return(reference.check)],
+            returns: [reference.position, reference.check].map(|word| Return(word & Return::MASK)),
         }
     }
 }
@@ -74,40 +103,84 @@ pub fn check(word_before: u64) -> u64 {
     word_before.wrapping_mul(SPREAD) >> (64 - CHECK_BITS) | is_read
 }
 
-/// The frame that `at` is in, and the registers of the nearest caller that a frame pointer leads to.
+impl Settings {
+    /// The frame that `at` is in, and the registers of the nearest caller that can be found.
+    #[inline(always)]
+    pub fn step(
+        &self,
+        arch: Arch,
+        at: &Registers,
+        now_nanos: u64,
+        memory: impl ReadMemory,
+    ) -> (Reference, Result<Registers, End>) {
+        let code = memory.words(at.pc.wrapping_sub(16));
+        let mut frame = Frame {
+            pc: at.pc,
+            is_running: at.returned == 0,
+            is_measured: false,
+            check: check(code[1]),
+            returns: [Return(0); 2],
+        };
+        let mut offset = 0;
+        if matches!(arch, Arch::Arm64) {
+            // Only a stub has no frame there, and it calls nothing.
+            frame.returns[0] = Return::new(0, if frame.is_running { at.lr } else { 0 });
+        } else {
+            offset = memory.settle(if frame.is_running { 0 } else { self.measure(at.pc) });
+            if offset == 0
+                && !frame.is_running
+                && let Some(counter) = patchpoint_counter(code)
+            {
+                offset = replaced_frame(at, counter, memory);
+                frame.check *= u64::from(offset != 0);
+            }
+            // A loop that is being optimised still has its frame pointer.
+            let has_own_pointer = at.sp.wrapping_add(offset) == at.fp.wrapping_add(8);
+            offset = memory.settle(if has_own_pointer { 0 } else { offset });
+            frame.is_measured = offset != 0;
+            frame.returns = match offset {
+                0 => returns_above(at, memory),
+                _ => [Return::new(offset, 1), Return(0)],
+            };
+        }
+        // Another assembly may take the place of one that is unloaded, with the very same instructions.
+        let [start, bytes] = self.unloadable;
+        let era = if at.pc.wrapping_sub(start) < bytes { now_nanos >> ERA_SHIFT } else { 0 };
+        let Reference { address, position, check } = frame.pack(memory.settle(era));
+        let [address, position, check] =
+            [memory.settle(address), memory.settle(position), memory.settle(check)];
+        (Reference { address, position, check }, caller(arch, at, memory.settle(offset), memory))
+    }
+
+    /// The offset that the agent has given for a return address, or 0. It has no branch.
+    #[inline(always)]
+    fn measure(&self, pc: u64) -> u64 {
+        let offset_of = |&entry: &u64| {
+            let is_its = ((entry & ADDRESS_MASK) ^ pc).wrapping_sub(1).cast_signed() >> 63;
+            (entry >> ADDRESS_BITS) & is_its.cast_unsigned()
+        };
+        self.measured.iter().map(offset_of).fold(0, |all, one| all | one)
+    }
+
+    /// What [`Self::measured`] holds for a frame, unless that is too large.
+    pub fn entry(pc: u64, return_offset: u64) -> Option<u64> {
+        (return_offset >> 16 == 0).then_some(return_offset << ADDRESS_BITS | pc & ADDRESS_MASK)
+    }
+}
+
+/// By the return address at `offset` from the stack pointer, or else by the frame pointer.
 #[inline(always)]
-pub fn step_managed(
+fn caller(
     arch: Arch,
     at: &Registers,
+    offset: u64,
     memory: impl ReadMemory,
-) -> (Reference, Result<Registers, End>) {
-    let code = memory.words(at.pc.wrapping_sub(16));
-    let mut frame = Frame {
-        pc: at.pc,
-        is_running: at.returned == 0,
-        check: check(code[1]),
-        returns: [Return(0); 2],
-    };
-    let mut fp = at.fp;
-    if matches!(arch, Arch::Arm64) {
-        // Only a stub has no frame there, and it calls nothing.
-        frame.returns[0] = Return(if frame.is_running { at.lr & ADDRESS_MASK } else { 0 });
-    } else if let Some(counter) = patchpoint_counter(code).filter(|_| !frame.is_running) {
-        (frame, fp) = match replaced_frame(at, counter, memory) {
-            0 => (Frame { check: 0, ..frame }, fp),
-            own => (Frame::REPLACED, own),
-        };
-    } else {
-        frame.returns = returns_above(at, memory);
-    }
-    let [address, position, check] = {
-        let Reference { address, position, check } = frame.pack();
-        [memory.settle(address), memory.settle(position), memory.settle(check)]
-    };
-    let at = Registers { fp: memory.settle(fp), ..*at };
-    let [callers_fp, callers_pc] = memory.stack(at.fp);
-    let saved = |address: u64| Some(if address == at.fp { callers_fp } else { callers_pc });
-    (Reference { address, position, check }, step(arch, Rule::FramePointer, &at, |_| 0, saved))
+) -> Result<Registers, End> {
+    let record = if offset == 0 { at.fp } else { at.sp.wrapping_add(offset - 8) };
+    let [saved_fp, pc] = memory.stack(record);
+    let fp = if offset == 0 { saved_fp } else { at.fp };
+    let saved = |address: u64| Some(if address == record { fp } else { pc });
+    step(arch, Rule::FramePointer, &Registers { fp: record, ..*at }, |_| 0, saved)
 }
 
 #[inline(always)]
@@ -122,7 +195,7 @@ fn returns_above(at: &Registers, memory: impl ReadMemory) -> [Return; 2] {
         // One branch, as each costs an older verifier much.
         let is_wrong = distance >> NEAR_BITS | at.fp.wrapping_sub(slot) >> 63;
         if memory.settle(is_wrong) == 0 && ends_in_call(memory.word(word.wrapping_sub(8))) {
-            let packed = slot.wrapping_sub(at.sp) << ADDRESS_BITS | word;
+            let Return(packed) = Return::new(slot.wrapping_sub(at.sp), word);
             found = [Return(memory.settle(packed)), found[0]];
         }
     }
@@ -148,9 +221,9 @@ fn ends_in_call(code: u64) -> bool {
 /// ```
 #[inline(always)]
 pub fn patchpoint_counter([earlier, last]: [u64; 2]) -> Option<i64> {
-    let lea = match last as u32 {
-        0xe800_0000 if (earlier >> 48) as u8 == 0xbe => earlier << 16,
-        ends if ends >> 8 == 0xe8_f633 => last << 56 | earlier >> 8,
+    let lea = match last as u32 >> 8 {
+        0xe8_0000 if (earlier >> 48) as u8 == 0xbe => earlier << 16,
+        0xe8_f633 => last << 56 | earlier >> 8,
         _ => return None,
     };
     match (lea >> 40) as u16 {
@@ -161,17 +234,22 @@ pub fn patchpoint_counter([earlier, last]: [u64; 2]) -> Option<i64> {
 }
 
 /// The frame of such a loop goes under its method's old one, and has the same caller's frame pointer.
-/// This is the old frame's own pointer, or 0.
+/// This is the offset of the old frame's return address, or 0.
 #[inline(always)]
 fn replaced_frame(at: &Registers, counter: i64, memory: impl ReadMemory) -> u64 {
     // Few variables lie below the counter.
-    let mut first = memory.settle(at.sp.wrapping_sub(counter.cast_unsigned()) & !15);
+    let mut first =
+        memory.settle(at.sp.wrapping_sub(counter.cast_unsigned()).wrapping_add(15) & !15);
     for _ in 0..2 {
         let words: [u64; SEARCHED_WORDS] = memory.stack(first);
         for index in 0..SEARCHED_WORDS / 2 {
             if words[2 * index] == at.fp {
                 let slot = first.wrapping_add(16 * index as u64);
-                return if slot < at.fp { memory.settle(slot) } else { 0 };
+                return if slot < at.fp {
+                    memory.settle(slot.wrapping_sub(at.sp).wrapping_add(8))
+                } else {
+                    0
+                };
             }
         }
         first = first.wrapping_add(8 * SEARCHED_WORDS as u64);

@@ -7,6 +7,7 @@
 //! | interleave | on the sampler's thread, for each new stack | [`Language::interleave`] |
 //! | follow mappings | on a worker, before each batch of names | [`Runtime::catch_up`] |
 //! | name | on a worker, for each new frame | [`Runtime::name`] |
+//! | correct the unwinder | on a worker, after each batch of names | [`Runtime::new_settings`] |
 
 use std::ops::Range;
 use std::path::Path;
@@ -79,6 +80,11 @@ pub(super) trait Runtime: Send {
         memory: &Memory,
         known: &mut Functions,
     ) -> Option<Vec<Line>>;
+
+    /// What the unwinder is to be told from now on, if naming has shown that it needs something new.
+    fn new_settings(&mut self) -> Option<kernel::Runtime> {
+        None
+    }
 
     /// Whether a name that cannot be read may be back in its place a moment later.
     fn has_fleeting_names(&self) -> bool {

@@ -274,6 +274,7 @@ impl Runtimes {
                     unnamed: std::mem::take(&mut process.unnamed),
                     asleep: std::mem::take(&mut process.asleep),
                     attachment: None,
+                    new_settings: None,
                     images: Vec::new(),
                     lacks_perf_map: false,
                 }),
@@ -307,6 +308,12 @@ impl Runtimes {
                 load(unwinder).then_some(()).ok_or(Refusal::Unsupported)?;
                 self.map.insert(Plain(job.process), Plain(settings), 0).map_err(|_| Refusal::NotYet)
             }));
+        }
+        if let Some(settings) = job.new_settings
+            && process.attachment == Some(Ok(()))
+            && !process.has_ended
+        {
+            _ = self.map.insert(Plain(job.process), Plain(settings), 0);
         }
         self.known_bytes -= process.known_bytes;
         let is_over = self.known_bytes + job.cache.bytes() > self.capacity.function_bytes();

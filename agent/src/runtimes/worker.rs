@@ -51,7 +51,7 @@ impl ProcessCache {
     }
 }
 
-/// What a worker is to read of one process. It comes back with the answers in its last three
+/// What a worker is to read of one process. It comes back with the answers in its last four
 /// fields.
 pub(crate) struct Job {
     pub(crate) process: ProcessKey,
@@ -64,6 +64,7 @@ pub(crate) struct Job {
     /// Stacks of threads that were found stuck, which get their runtime's frames.
     pub(super) asleep: Vec<Record>,
     pub(super) attachment: Option<Result<(Unwinder, kernel::Runtime), Refusal>>,
+    pub(super) new_settings: Option<kernel::Runtime>,
     pub(crate) images: Vec<Image>,
     pub(super) lacks_perf_map: bool,
 }
@@ -71,7 +72,10 @@ pub(crate) struct Job {
 impl Job {
     /// Whether it has come back with something that should not wait for the sampler's next pass.
     pub(super) fn is_urgent(&self) -> bool {
-        self.attachment.is_some() || !self.images.is_empty() || !self.asleep.is_empty()
+        self.attachment.is_some()
+            || self.new_settings.is_some()
+            || !self.images.is_empty()
+            || !self.asleep.is_empty()
     }
 
     pub(super) fn run(&mut self) {
@@ -123,6 +127,7 @@ impl Job {
             }
         }
         self.unnamed.clear();
+        self.new_settings = runtime.as_mut().and_then(|runtime| runtime.new_settings());
         let Some((runtime, (binary, mapping))) = runtime.as_deref().zip(self.binary.as_ref())
         else {
             return self.asleep.iter_mut().for_each(|record| record.asleep = None);

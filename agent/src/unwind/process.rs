@@ -101,13 +101,8 @@ impl Process {
         let usable = |mapping: &Mapping| {
             mapping.file == FileId::ANONYMOUS || tables.table(mapping.file).is_some()
         };
-        for mapping in self.installed.drain(..).chain(ready).filter(usable) {
-            let overlaps = |other: &Mapping| other.start < mapping.end && mapping.start < other.end;
-            if hit.len() < MAX_MAPPINGS && !hit.iter().any(overlaps) {
-                hit.push(mapping);
-            }
-        }
-        hit.truncate(MAX_MAPPINGS);
+        let others = self.installed.drain(..).chain(ready).filter(usable);
+        let hit = without_overlaps(hit.into_iter().chain(others));
         self.stale_files.retain(|&file| hit.iter().all(|mapping| mapping.file != file));
         self.installed = hit;
         self.write(map);
@@ -190,6 +185,19 @@ impl Process {
     }
 }
 
+/// The first that fit, as the kernel finds the wrong one where two overlap. Walks from different moments
+/// may have hit anonymous code that has grown meanwhile.
+fn without_overlaps(mappings: impl Iterator<Item = Mapping>) -> Vec<Mapping> {
+    let mut kept = Vec::<Mapping>::new();
+    for mapping in mappings {
+        let overlaps = |other: &Mapping| other.start < mapping.end && mapping.start < other.end;
+        if kept.len() < MAX_MAPPINGS && !kept.iter().any(overlaps) {
+            kept.push(mapping);
+        }
+    }
+    kept
+}
+
 /// Whether a mapping still says what is at its addresses.
 fn is_current(old: &Mapping, space: &AddressSpace, tables: &Tables) -> bool {
     let now = space.find(old.start).and_then(|region| copy::mapping(region, tables).ok());
@@ -198,4 +206,17 @@ fn is_current(old: &Mapping, space: &AddressSpace, tables: &Tables) -> bool {
             && now.end >= old.end
             && (now.file == FileId::ANONYMOUS || now.offset_of(old.start) == old.file_offset)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernel_is_given_no_two_mappings_of_one_address() {
+        let anonymous = |(start, end)| Mapping { start, end, ..Mapping::zeroed() };
+        let hit = [(0x5000, 0x6000), (0x1000, 0x2000), (0x1000, 0x3000), (0x2000, 0x3000)];
+        let kept = without_overlaps(hit.into_iter().map(anonymous));
+        assert_eq!(kept, [hit[0], hit[1], hit[3]].map(anonymous));
+    }
 }

@@ -133,7 +133,7 @@ pub(super) static JAVA_PACKAGES: LazyLock<Starts> = LazyLock::new(|| {
 pub(super) static DOTNET_STANDARD: LazyLock<Starts> = LazyLock::new(|| {
     Starts::new(
         "System. Interop. Internal. Microsoft.Win32. Microsoft.CSharp. Microsoft.FSharp. \
- AnonymousType. <PrivateImplementationDetails>",
+ AnonymousType. <PrivateImplementationDetails> <StartupCode$FSharp-Core>",
     )
 });
 

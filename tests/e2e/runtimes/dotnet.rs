@@ -34,6 +34,8 @@ fn split_is_named() {
 #[test]
 fn program_in_a_single_file_is_named() {
     let directory = tempfile::tempdir().unwrap();
+    // It loads a copy of itself.
+    std::fs::copy(assembly("Cases").unwrap(), directory.path().join("Cases.dll")).unwrap();
     let mut program = Command::new(single_file("Cases", directory.path()).unwrap());
     // Hardened images set it. The runtime then has no socket for tools.
     assert_cases(program.env("DOTNET_EnableDiagnostics", "0"));
@@ -73,6 +75,12 @@ fn assert_cases(program: &Command) {
     }
     assert_eq!(recorded.with(";Main;Prices;").total(), 0);
     assert_eq!(recorded.with(";LongLoop;LongLoop;").total(), 0);
+    // The kernel learns of a callback's frame from its first samples.
+    recorded.with(";Compares;").whole().assert_mostly(0.9, ";Main;CallsBack;");
+    recorded.with(";Compares;").assert_mostly(0.5, "qsort");
+    for name in ["Alpha", "Omega"] {
+        recorded.with(";Loads;").assert_mostly(0.35, &format!(";Shop.Plug{name}.Run;"));
+    }
     let deep = recorded.with(";Deep;Spin;");
     assert!(deep.total() >= 20 && deep.whole().total() == 0, "{deep:?}");
 }

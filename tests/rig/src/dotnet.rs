@@ -57,7 +57,10 @@ fn compile(name: &str, release: u32, library: Option<&Path>) -> Result<PathBuf> 
     let source = workloads::sources().join(format!("{name}.cs"));
     let fill = |directory: &Path| {
         let mut csc = dotnet()?;
-        csc.arg(compiler()?).args(["-nologo", "-optimize"]).arg(&source).current_dir(directory);
+        csc.arg(compiler()?)
+            .args(["-nologo", "-optimize", "-unsafe"])
+            .arg(&source)
+            .current_dir(directory);
         let mut references = libraries(release)?;
         if let Some(library) = library {
             fs::copy(library, directory.join(library.file_name().unwrap_or_default()))?;

@@ -1,6 +1,7 @@
 //! Finds the method that an address is in, as CoreCLR's `ExecutionManager` does.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::Memory;
 use super::layout::{Layout, Ranges};
@@ -99,6 +100,10 @@ impl CodeMap {
             }
             Content::Stubs => Some(None),
         }
+    }
+
+    pub(super) fn section_around(&self, address: u64) -> Option<Range<u64>> {
+        self.sections.range(..=address).next_back().map(|(&start, section)| start..section.end)
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -2,6 +2,7 @@
 //! is kept, and a new address in it takes few reads or none.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::code::{Code, CodeMap};
@@ -31,6 +32,8 @@ pub(super) struct Compiled {
     /// By start, each with the last address that is known to be in it.
     permanent: BTreeMap<u64, (u64, Method)>,
     has_read_collectible: bool,
+    /// Spans all code that has been seen of assemblies that can be unloaded.
+    pub(super) unloadable: Range<u64>,
 }
 
 impl Compiled {
@@ -41,6 +44,7 @@ impl Compiled {
             methods: Methods::new(layout),
             permanent: BTreeMap::new(),
             has_read_collectible: false,
+            unloadable: 0..0,
         }
     }
 
@@ -71,11 +75,21 @@ impl Compiled {
         self.has_read_collectible |= !is_permanent;
         let prologue = Prologue::read(entry, memory)?;
         let function = self.methods.function(descriptor, is_permanent, memory, known)?;
+        // A dynamic method's name has no type. Many programs run those all the time.
+        if !is_permanent && function.name.contains('.') {
+            let (new, old) = (self.code.section_around(start)?, self.unloadable.clone());
+            self.unloadable =
+                if old.is_empty() { new } else { new.start.min(old.start)..new.end.max(old.end) };
+        }
         let method = Method { function, prologue, is_permanent };
         if is_permanent {
             self.permanent.insert(start, (address, method.clone()));
         }
         Some(Found::Method(method))
+    }
+
+    pub(super) fn is_permanent(&self, address: u64) -> bool {
+        self.permanent.range(..=address).next_back().is_some_and(|(_, (last, _))| address <= *last)
     }
 
     /// An assembly that is unloaded leaves its addresses to another.

@@ -19,6 +19,11 @@ impl Prologue {
         Some(Self { entry, code: memory.get(entry, 0)? })
     }
 
+    /// How far it lowers the stack pointer, on x86-64.
+    pub(super) fn frame_bytes(&self) -> u64 {
+        lowered(&self.code).0
+    }
+
     /// How far above the stack pointer a frame has its return address, or `None` if its frame pointer
     /// leads to that. On arm64, 0 stands for the link register.
     pub(super) fn return_offset(&self, pc: u64, is_running: bool, memory: &Memory) -> Option<u64> {
@@ -33,23 +38,28 @@ fn x86(done: &[u8], next: Option<&[u8; READ_BYTES]>) -> Option<u64> {
     if let Some(bytes) = next.and_then(|next| popped_before_return(next)) {
         return Some(bytes);
     }
+    let (bytes, has_own_fp) = lowered(done);
+    (!has_own_fp).then_some(bytes)
+}
+
+/// How far some code at a method's start lowers the stack pointer, and whether it sets the frame pointer.
+fn lowered(code: &[u8]) -> (u64, bool) {
     let (mut bytes, mut has_saved_fp) = (0_u64, false);
-    for instruction in Decoder::new(64, done, DecoderOptions::NONE) {
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
         match (instruction.mnemonic(), instruction.op0_register()) {
             (Mnemonic::Push, register) => {
                 has_saved_fp |= register == Register::RBP;
                 bytes += 8;
             }
             (Mnemonic::Sub, Register::RSP) => {
-                bytes += u64::from(instruction.try_immediate(1).ok()? as u32);
+                bytes += u64::from(instruction.try_immediate(1).unwrap_or(0) as u32);
             }
             (Mnemonic::Vzeroupper, _) => {}
             // The code of an optimised loop begins by copying the frame pointer.
-            _ if has_saved_fp || instruction.memory_base() == Register::RBP => return None,
-            _ => break,
+            _ => return (bytes, has_saved_fp || instruction.memory_base() == Register::RBP),
         }
     }
-    Some(bytes)
+    (bytes, false)
 }
 
 /// Of an epilogue that has no frame pointer left to restore.

@@ -20,14 +20,14 @@ pub(super) fn add_type(
         }
         // Such as `<>f__AnonymousType0`, or `<File>F0123__Local` for a type of one file.
         Some((_, kind)) if kind.contains("__") => name_in(kind),
-        _ => {
-            // F# puts a closure's line after its name.
-            let own = own.split('@').next().unwrap_or(own);
-            match count.parse().ok().and_then(parameters) {
-                Some(parameters) => format!("{own}<{}>", parameters.join(",")),
-                None => own.to_owned(),
-            }
+        // F# puts the line after the name of a closure or of a `task`.
+        None if let Some((function, _)) = own.split_once('@') => {
+            format!("{function}{STATE_MACHINE}")
         }
+        _ => match count.parse().ok().and_then(parameters) {
+            Some(parameters) => format!("{own}<{}>", parameters.join(",")),
+            None => own.to_owned(),
+        },
     };
     name.extend([if name.is_empty() { "" } else { "." }, &part]);
 }
@@ -105,6 +105,7 @@ mod tests {
             ("Program/<>c/<<<Main>$>b__0_0>d", "MoveNext", "Program.Main.lambda"),
             ("<>f__AnonymousType7`2", "Equals", "AnonymousType.Equals"),
             ("Cart/total@12-1", "Invoke", "Cart.total.Invoke"),
+            ("Cart/pay@40", "MoveNext", "Cart.pay"),
             ("<>", "<", "<>.<"),
         ] {
             let mut owner = "Shop".to_owned();
