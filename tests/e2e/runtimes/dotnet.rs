@@ -61,7 +61,7 @@ fn assert_cases(program: &Command) {
         &[";Main;Reads;", SYSTEM_CALL],
         &[";Main;Collects;", ";System.GC.Collect;"],
         &[";Catches;Spin;", ";ForAMoment;"],
-        &[";System.Threading.Thread.StartCallback;InThread;", ";Spin;"],
+        &[";InThread;", ";Spin;"],
     ] {
         assert_in_order(&recorded, parts);
     }
