@@ -89,6 +89,9 @@ func main() {
 		for i := 0; i < 500000; i++ {
 			kept = &link{kept}
 		}
+	} else if fault != "none" {
+		// With so small a heap, the garbage of another fault would be a second one.
+		debug.SetGCPercent(1000)
 	}
 	pattern := regexp.MustCompile(route)
 	client, _ := connect()

@@ -1,3 +1,4 @@
+#!/bin/sh
 # DokuWiki under php-fpm, on the socket DIRECTORY/fpm. Run: sh wiki.sh DATA DIRECTORY [PHP SETTING...]
 set -e
 data=$1 here=$2

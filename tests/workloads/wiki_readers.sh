@@ -1,3 +1,4 @@
+#!/bin/sh
 # Has the wiki of wiki.sh render its longest page again and again. Run: sh wiki_readers.sh DIRECTORY SECONDS
 cd "$1" || exit
 echo "daemon off; master_process off; pid pid; events {} http { access_log off;

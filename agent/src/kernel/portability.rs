@@ -65,7 +65,7 @@ fn objects() -> [Object; 2] {
 #[test]
 fn programs_fit_linux_5_15() {
     for object in objects() {
-        assert_eq!(object.programs.len(), 22);
+        assert_eq!(object.programs.len(), 23);
         let mut calls = 0;
         for program in object.programs.values() {
             let function = &object.functions[&program.function_key()];
