@@ -110,9 +110,13 @@ fn orphans_are_reclaimed() {
         fs::create_dir_all(&folder).unwrap();
         orphans.extend(["00000000000000aa", "00000000000000bb#1"].map(|name| folder.join(name)));
     }
-    orphans.iter().for_each(|orphan| fs::write(orphan, "left behind").unwrap());
+    let [marker, foreign] =
+        ["generation#7", "notes#1"].map(|name| collector.data_dir().join("objects").join(name));
+    orphans.push(marker);
+    orphans.iter().chain([&foreign]).for_each(|file| fs::write(file, "left behind").unwrap());
     collector.restart().unwrap();
     wait_until("the orphans to go", || Ok(!orphans.iter().any(|it| it.exists()))).unwrap();
+    assert!(foreign.exists());
     assert_eq!(collector.total("cpu").unwrap(), PERIOD);
 }
 

@@ -108,6 +108,13 @@ impl Process {
         self.write(map);
     }
 
+    /// When the newest of the files that the kernel has was mapped.
+    pub(super) fn newest_file_nanos(&self) -> u64 {
+        let regions = self.installed.iter().filter_map(|mapping| self.space.find(mapping.start));
+        let files = regions.filter(|region| region.file.is_some());
+        files.map(|region| region.since_nanos).max().unwrap_or(0)
+    }
+
     /// The runtime among the mappings that the kernel has, whether or not a copy passed through it.
     /// Of several, it is always the same, and one that is supported if any is.
     pub(super) fn runtime<'t>(&self, tables: &'t Tables) -> Option<(&'t Arc<Binary>, Mapping)> {

@@ -55,6 +55,8 @@ pub(crate) struct Processes {
     pub(crate) finished: Vec<Record>,
     /// Files that have been replaced, for the caller to take and doubt the ticks since then.
     pub(crate) replaced: Vec<Replaced>,
+    /// When the newest file that the kernel has been given was mapped.
+    pub(crate) newest_file_nanos: u64,
     all: HashMap<Generation, Process>,
     current: HashMap<u32, Generation>,
     ended: Vec<Generation>,
@@ -95,6 +97,7 @@ impl Processes {
             needs_review: false,
             finished: Vec::new(),
             replaced: Vec::new(),
+            newest_file_nanos: 0,
             all: HashMap::default(),
             current: HashMap::default(),
             ended: Vec::new(),
@@ -306,6 +309,7 @@ impl Processes {
             }
             if !hit.is_empty() || self.finished.len() > finished_before {
                 process.install(hit, &self.tables, &mut self.map);
+                self.newest_file_nanos = self.newest_file_nanos.max(process.newest_file_nanos());
                 if let Some(((binary, mapping), sample)) = process.runtime(&self.tables).zip(latest)
                 {
                     self.runtimes.notice(&sample, binary, mapping, process.ended_nanos.is_some());

@@ -50,17 +50,23 @@ pub(super) fn in_bucket(url: &Url, settings: &[(String, String)]) -> Result<Arc<
     })
 }
 
-/// A local write is staged as `NAME#N`, which no listing shows and a crash leaves behind.
-pub(super) fn remove_partial_writes(directory: &std::path::Path, age: Duration) -> io::Result<()> {
+/// A local write is staged as `NAME#N`, which no listing shows and a crash leaves behind. Of what is in
+/// `directory`, only the files and folders whose names are `ours` are looked at.
+pub(super) fn remove_partial_writes(
+    directory: &std::path::Path,
+    ours: &dyn Fn(&str) -> bool,
+    age: Duration,
+) -> io::Result<()> {
     let entries = match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         entries => entries?,
     };
     for entry in entries {
         let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            remove_partial_writes(&entry.path(), age)?;
-        } else if entry.file_name().as_encoded_bytes().contains(&b'#') {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.path().is_dir() && ours(&name) {
+            remove_partial_writes(&entry.path(), &|_| true, age)?;
+        } else if name.split_once('#').is_some_and(|(object, _)| ours(object)) {
             let written = entry.metadata().and_then(|file| file.modified());
             // Another collector may have finished or removed it meanwhile.
             if written.is_ok_and(|written| written.elapsed().unwrap_or_default() >= age)

@@ -14,7 +14,7 @@ use super::identity::{MARKER, has_objects};
 use super::known::KnownStacksCache;
 use super::orphans::GENERATION;
 use super::volume::{self, Space};
-use super::{Backends, PREFIXES, Result, Store, StoreError, objects, private};
+use super::{Backends, Result, Store, StoreError, objects, private};
 use crate::memory::{self, Budget};
 use crate::metrics::Metrics;
 use crate::mutex::Mutex;
@@ -153,12 +153,12 @@ impl Store {
         }
         store.pair(&place).await?;
         if let Some(local) = local {
-            private::close_objects(&local).map_err(|cause| local_failure(&local, cause))?;
             let age = if sole { Duration::ZERO } else { ABANDONED_AFTER };
-            for prefix in PREFIXES {
-                let removed = objects::remove_partial_writes(&local.join(prefix), age);
-                removed.map_err(|cause| local_failure(&local, cause))?;
-            }
+            let is_ours = |name: &str| private::top_names().contains(&name);
+            let tidied = objects::remove_partial_writes(&local, &is_ours, age);
+            tidied
+                .and_then(|()| private::close_objects(&local))
+                .map_err(|cause| local_failure(&local, cause))?;
         }
         store.notice_restore().await?;
         store.catalog.partition_series(store.opened).await?;

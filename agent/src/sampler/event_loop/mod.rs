@@ -32,6 +32,9 @@ use crate::unwind::{Built, Processes, Tables};
 
 /// A sleep bounds how long the kernel keeps a mapping that another has replaced.
 const USUAL_SLEEP: Duration = Duration::from_millis(250);
+/// A library that was loaded a moment ago is the likeliest to be replaced, so no sleep is longer than the
+/// newest one's age, or than this.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(30);
 /// With no capture and no file to close.
 const QUIET_SLEEP: Duration = Duration::from_millis(600);
 /// While the last names are read, after sampling has stopped.
@@ -302,10 +305,11 @@ impl EventLoop {
     }
 
     fn longest_sleep(&self) -> Duration {
-        let Processes { runtimes, open_files, .. } = &self.processes;
+        let Processes { runtimes, open_files, newest_file_nanos, .. } = &self.processes;
         let is_quiet = !open_files.is_closing() && self.captures.tallies().next().is_none();
         let wanted = runtimes.longest_pause().min(if is_quiet { QUIET_SLEEP } else { USUAL_SLEEP });
-        wanted.min(self.sleep_within_tick_log())
+        let age = Duration::from_nanos(monotonic_nanos().saturating_sub(*newest_file_nanos));
+        wanted.min(age.max(SHORTEST_SLEEP)).min(self.sleep_within_tick_log())
     }
 
     fn sleep_within_tick_log(&self) -> Duration {
