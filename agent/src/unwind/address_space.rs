@@ -101,13 +101,15 @@ impl AddressSpace {
         }
     }
 
-    /// Adds the mappings that were listed at `nanos`, except where perf has reported a later one.
+    /// Adds the mappings that were listed at `nanos`, except where perf has reported a later one. A file
+    /// that is open already stays as it is, or the kernel would be without it until it is opened again.
     pub(super) fn merge_listing(&mut self, ranges: Vec<CodeRange>, nanos: u64) -> bool {
         ranges.into_iter().all(|range| {
             let known = &self.0[self.overlapping(range.start, range.end)];
             let is_old = known.iter().any(|region| region.since_nanos > nanos);
             let settled_nanos = known.iter().map(|region| region.settled_nanos).max().unwrap_or(0);
             is_old
+                || matches!(known, [only] if only.is_open_as(&range))
                 || self.covers_as_anonymous(&range)
                 || self.insert(Region { settled_nanos, ..Region::new(range, 0, nanos, None) })
         })
@@ -170,6 +172,16 @@ impl Region {
         Self { start, end, since_nanos, settled_nanos: 0, file }
     }
 
+    fn is_open_as(&self, range: &CodeRange) -> bool {
+        let is_same = |file: &Rc<MappedFile>| {
+            matches!(file.identity.get(), Identity::Known(..))
+                && file.mapping.range.inode == range.inode
+        };
+        (self.start, self.end) == (range.start, range.end)
+            && self.file_offset().map(u64::from) == Some(range.file_offset)
+            && self.file.as_ref().is_some_and(is_same)
+    }
+
     fn is_image(&self) -> bool {
         self.file.as_ref().is_some_and(|file| file.mapping.image.is_some())
     }
@@ -227,6 +239,18 @@ mod tests {
         space.map(range(0x1000, 0x2000, 2), 20);
         space.merge_listing(vec![range(0x1000, 0x2000, 1), range(0x5000, 0x6000, 3)], 10);
         assert_eq!([0x1000, 0x5000].map(|at| inode_at(&space, at)), [Some(2), Some(3)]);
+    }
+
+    #[test]
+    fn listing_keeps_only_the_open_files_that_are_still_mapped() {
+        let mut space = AddressSpace::default();
+        space.map(range(0x1000, 0x2000, 1), 1);
+        space.map(range(0x5000, 0x6000, 2), 1);
+        let open = Identity::Known(FileId::ANONYMOUS, OpenId::default());
+        space.files().for_each(|(_, file)| file.identity.set(open));
+        space.merge_listing(vec![range(0x1000, 0x2000, 1), range(0x5000, 0x6000, 3)], 2);
+        let identities = Vec::from_iter(space.files().map(|(_, file)| file.identity.get()));
+        assert_eq!(identities, [open, Identity::NotAsked]);
     }
 
     /// An image outlasts a listing, in which it is part of a JIT's memory.

@@ -102,7 +102,12 @@ impl Process {
             mapping.file == FileId::ANONYMOUS || tables.table(mapping.file).is_some()
         };
         let others = self.installed.drain(..).chain(ready).filter(usable);
-        let hit = without_overlaps(hit.into_iter().chain(others));
+        // Anonymous code may have grown since a walk passed through it.
+        let grown = |old: Mapping| {
+            let now = self.space.find(old.start).map(|region| copy::mapping(region, tables));
+            now.and_then(Result::ok).unwrap_or(old)
+        };
+        let hit = without_overlaps(hit.into_iter().chain(others).map(grown));
         self.stale_files.retain(|&file| hit.iter().all(|mapping| mapping.file != file));
         self.installed = hit;
         self.write(map);
@@ -192,8 +197,7 @@ impl Process {
     }
 }
 
-/// The first that fit, as the kernel finds the wrong one where two overlap. Walks from different moments
-/// may have hit anonymous code that has grown meanwhile.
+/// The first that fit, as the kernel finds the wrong one where two overlap.
 fn without_overlaps(mappings: impl Iterator<Item = Mapping>) -> Vec<Mapping> {
     let mut kept = Vec::<Mapping>::new();
     for mapping in mappings {

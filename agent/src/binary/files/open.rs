@@ -24,6 +24,7 @@ const COPY_STEP_BYTES: u64 = 1 << 20;
 
 /// Tells apart all the files that have been opened.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct OpenId(pub(super) u64);
 
 /// A [`CodeFile`] as it was opened through one container's mount.
