@@ -6,6 +6,8 @@ use pilotlight_rig::{Workload, conda};
 use super::*;
 
 const TIGHT_LIMIT_CORES: f64 = 0.2;
+/// A fast disk's waits last some 50 µs each, and a thread's own clock takes a sixth of that for running.
+const SLOW_DISK_BYTES_PER_SECOND: u64 = 100 << 20;
 /// Each class with the function that waits.
 const FAULTS: [(&str, &str); 4] =
     [("lock", "take_lock"), ("network", "call_backend"), ("disk", "save"), ("throttled", "crunch")];
@@ -30,6 +32,8 @@ fn assert_faults_are_found(service: &Service, faults: &[(&str, &str)], seconds: 
     .unwrap();
     catch_up(&cluster, "deadlock");
     containers.last().unwrap().cgroup().limit_cores(TIGHT_LIMIT_CORES).unwrap();
+    let writer = &containers[faults.iter().position(|&(class, _)| class == "disk").unwrap()];
+    writer.cgroup().limit_writes(service.gate.path(), SLOW_DISK_BYTES_PER_SECOND).unwrap();
     let from = jiff::Timestamp::now().as_second();
     service.begin();
     let truths = Vec::from_iter(containers.iter().map(waited));

@@ -113,7 +113,23 @@ impl Cgroup {
         Ok(fs::write(file, format!("{:.0}", cores * PERIOD_MICROS))?)
     }
 
-    /// For how long that quota has held it back.
+    /// Limits how fast it writes to the disk that holds `path`.
+    pub fn limit_writes(&self, path: &Path, bytes_per_second: u64) -> Result<()> {
+        let id = rustix::fs::stat(path)?.st_dev;
+        let (major, minor) = (rustix::fs::major(id), rustix::fs::minor(id));
+        let device = PathBuf::from(format!("/sys/dev/block/{major}:{minor}"));
+        let whole = if device.join("partition").exists() { "../dev" } else { "dev" };
+        let disk = fs::read_to_string(device.join(whole))
+            .with_context(|| format!("{path:?} is not on a block device"))?;
+        let v1 = Path::new(MOUNTS).join("blkio");
+        let (file, key) = match v1.exists() {
+            true => (v1.join(&self.name).join("blkio.throttle.write_bps_device"), ""),
+            false => (self.directory().join("io.max"), "wbps="),
+        };
+        Ok(fs::write(file, format!("{} {key}{bytes_per_second}", disk.trim()))?)
+    }
+
+    /// For how long its CPU quota has held it back.
     pub fn throttled_time(&self) -> Result<Duration> {
         let v1 = Path::new(MOUNTS).join("cpu").join(&self.name).join("cpu.stat");
         Ok(match v1.exists() {
