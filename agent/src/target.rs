@@ -1,7 +1,7 @@
 //! What discovery tells the sampler: which cgroups to profile, and under which labels.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::{self, BufRead as _, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -42,6 +42,12 @@ impl Target {
     }
 }
 
+/// The cgroups directly below one. Cgroups come and go, so what cannot be read is skipped.
+pub(crate) fn child_cgroups(directory: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+}
+
 /// The PIDs in a target's cgroup or, if it has none, in those below it. crun keeps a container's
 /// processes one level down, and so does a systemd inside one.
 pub(crate) fn processes_in(directory: &Path) -> io::Result<impl Iterator<Item = u32> + use<>> {
@@ -49,9 +55,7 @@ pub(crate) fn processes_in(directory: &Path) -> io::Result<impl Iterator<Item = 
     let mut pending = VecDeque::from_iter(own.peek().is_none().then(|| directory.to_owned()));
     let cgroups = std::iter::from_fn(move || {
         let directory = pending.pop_front()?;
-        let entries = std::fs::read_dir(&directory).into_iter().flatten().flatten();
-        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        pending.extend(children.take(MAX_INNER_CGROUPS).map(|child| child.path()));
+        pending.extend(child_cgroups(&directory).take(MAX_INNER_CGROUPS).map(|child| child.path()));
         Some(directory)
     });
     let inner = cgroups.skip(1).take(MAX_INNER_CGROUPS);

@@ -1,5 +1,6 @@
 //! The node's containers as captures see them: which there are, and which may be profiled.
 
+use pilotlight_client::annotations::opt_out_fault;
 use pilotlight_proto::capture::Cause;
 use pilotlight_proto::v1::{Container, Fault};
 
@@ -28,9 +29,7 @@ pub(super) fn describe(listed: &Listed) -> Container {
 
 pub(super) fn refusal(exclusion: Exclusion) -> Fault {
     match exclusion {
-        Exclusion::OptedOut => Cause::OptedOut.fault(
-            "the pod has opted out of profiling (remove its annotation pilotlight.dev/profile)",
-        ),
+        Exclusion::OptedOut => opt_out_fault(),
         Exclusion::Unconfirmed => Cause::LeftOut.fault(
             "the agent cannot tell whether the pod has opted out (let it reach the API server)",
         ),

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until};
 
-use super::engines::{add_timeline, original, profile};
+use super::engines::{add_timeline, encode, original, profile};
 use super::heaps::{Heap, Heaps};
 use super::supervisor::hand_in;
 use super::unreported::Unreported;
@@ -169,7 +169,7 @@ async fn keep(node: Arc<Node>, listed: Listed, time: Timestamp, heap: Option<Hea
         let [resident, last_fault] = memory_of(&intervals, cgroup, time);
         [
             ("resident", resident),
-            ("last_fault", last_fault),
+            (capture::LAST_FAULT, last_fault),
             (Event::Cpu.name(), cpu_of(&intervals, cgroup)),
         ]
         .map(|(event, block)| profile(event, Engine::Ebpf.name(), block))
@@ -247,8 +247,4 @@ fn memory_of(
         encode(&profile.into_block())
     });
     [resident, Err(NO_STACK.into())]
-}
-
-fn encode(block: &Block) -> Result<Vec<u8>, String> {
-    block.encode().map_err(|error| error.to_string())
 }

@@ -4,7 +4,6 @@
 //! be removed sooner. For that, the kernel's own word on each victim comes with the interval.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::{DirEntryExt as _, MetadataExt as _};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::discovery::Listed;
-use crate::target::CgroupId;
+use crate::target::{CgroupId, child_cgroups};
 use crate::usage::Cgroups;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -46,15 +45,11 @@ impl Unreported {
     }
 
     fn add_cgroup(&mut self, cgroup: CgroupId, directory: PathBuf) {
-        self.counters.entry(cgroup).or_insert_with(|| {
-            let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-            let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            Counter {
-                inner: inner.take(4).map(|entry| CgroupId(entry.ino())).collect(),
-                kills: self.cgroups.oom_kills(&directory).unwrap_or(0),
-                has_gone: false,
-                directory,
-            }
+        self.counters.entry(cgroup).or_insert_with(|| Counter {
+            inner: child_cgroups(&directory).take(4).map(|entry| CgroupId(entry.ino())).collect(),
+            kills: self.cgroups.oom_kills(&directory).unwrap_or(0),
+            has_gone: false,
+            directory,
         });
     }
 
@@ -101,6 +96,8 @@ impl Counter {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     /// A kill counts once and an earlier one never. The kernel is believed once the cgroup has gone.

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use crate::target::{CgroupId, processes_directly_in};
+use crate::target::{CgroupId, child_cgroups, processes_directly_in};
 
 const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
 
@@ -77,12 +77,6 @@ pub(super) fn id_of(directory: &Path) -> Option<CgroupId> {
     fs::metadata(directory).ok().map(|metadata| CgroupId(metadata.ino()))
 }
 
-/// The cgroups directly below one. Cgroups come and go, so what cannot be read is skipped.
-pub(super) fn children(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-}
-
 fn v2_path(proc_cgroup: &str) -> Option<&str> {
     proc_cgroup.lines().find_map(|line| line.strip_prefix("0::"))
 }
@@ -107,7 +101,8 @@ fn find_process(mount: &Path, path: &str, pid: u32) -> Option<PathBuf> {
         if holds_it(&directory) {
             return Some(directory);
         }
-        pending.extend(children(&mount.join(&directory)).map(|c| directory.join(c.file_name())));
+        let children = child_cgroups(&mount.join(&directory));
+        pending.extend(children.map(|child| directory.join(child.file_name())));
     }
     None
 }

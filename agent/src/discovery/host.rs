@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::cgroup;
-use crate::target::{CgroupId, Target, Targets};
+use crate::target::{CgroupId, Target, Targets, child_cgroups};
 
 /// The `unit` of whatever is in no service or scope: kernel threads, or a host without systemd.
 const CATCH_ALL: &str = "host";
@@ -21,7 +21,7 @@ pub(super) fn scan(mount: &Path, is_container: impl Fn(CgroupId) -> bool) -> Tar
     targets.extend(cgroup::id_of(mount).map(|id| (id, unit(mount.to_owned(), CATCH_ALL))));
     let mut pending = vec![(mount.to_owned(), 1)];
     while let Some((directory, depth)) = pending.pop() {
-        for child in cgroup::children(&directory) {
+        for child in child_cgroups(&directory) {
             let id = CgroupId(child.ino());
             let name = child.file_name();
             let name = name.to_string_lossy();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pilotlight_client::annotations::NO;
+use pilotlight_client::annotations::{NO, normalize};
 use pilotlight_client::go::Failure;
 use pilotlight_profile::reasons;
 use pilotlight_proto::go::GoEvent;
@@ -25,7 +25,7 @@ pub(super) fn usual_events() -> impl Iterator<Item = GoEvent> {
 /// Each event's port, and whether that has TLS. Ours take the place of all of Grafana's.
 pub(super) fn wanted(pod: &Pod) -> Result<BTreeMap<GoEvent, (&Port, bool)>, Failure> {
     let get = |name: &str| {
-        let value = pod.annotations.get(name)?.trim().trim_matches(['"', '\'']).to_lowercase();
+        let value = normalize(pod.annotations.get(name)?);
         Some(value).filter(|value| !value.is_empty())
     };
     let place = |prefix: &str| {

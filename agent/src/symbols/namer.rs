@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use pilotlight_agent_ebpf::maps::FileId;
 use pilotlight_agent_ebpf::record::{Location, RawFrame};
-use pilotlight_profile::{Frame, FrameId, FrameKind, Labels, StackId, Stacks, UNKNOWN};
+use pilotlight_profile::{Frame, FrameId, FrameKind, Labels, StackId, Stacks, TRUNCATED, UNKNOWN};
 use tokio::sync::oneshot;
 
 use super::Debuginfod;
@@ -167,8 +167,8 @@ impl Namer {
     /// Calls `emit` with the frames that `step` stands for, outermost first.
     fn frames_of(&self, step: &Step, mut emit: impl FnMut(&Frame<'_>)) -> Option<Unnamed> {
         match *step {
-            Step::Cut => emit(&plain("[truncated]", "", FrameKind::Unknown)),
-            Step::Process(name) => emit(&plain(&task_name(&name), "", FrameKind::Process)),
+            Step::Cut => emit(&plain(TRUNCATED, "", FrameKind::Unknown)),
+            Step::Process(name) => emit(&Frame::process(&task_name(&name))),
             Step::Frame(frame) => return self.native_frames(frame, emit),
             Step::Innermost(frame) => {
                 let (mut count, mut number) = (0, 0);

@@ -5,12 +5,12 @@ use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use pilotlight_proto::capture::{ALL_NAMESPACES, Cause};
+use pilotlight_proto::capture::ALL_NAMESPACES;
 use pilotlight_proto::go::Component;
 use pilotlight_proto::v1::{CaptureTarget, Fault, StartCaptureRequest, StartGoCaptureRequest};
 
 use super::{api, is_name, service};
-use crate::Note;
+use crate::{Note, annotations};
 
 /// A target, and what comes before `/debug/pprof` in its path or else why it has none.
 pub type Route = (CaptureTarget, Result<String, Fault>);
@@ -121,7 +121,7 @@ async fn pods(
     let (mut routes, mut left_out) = (Vec::new(), 0);
     for pod in api::call(api.list(&running)).await? {
         let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
-        let has_opted_out = crate::annotations::opt_out(pod.annotations());
+        let has_opted_out = annotations::opt_out(pod.annotations());
         let spec = pod.spec.unwrap_or_default();
         let node = spec.node_name.unwrap_or_default();
         if !among(&asked.pods, &name) || !among(&asked.nodes, &node) {
@@ -139,9 +139,7 @@ async fn pods(
             continue;
         };
         let path = match has_opted_out {
-            true => Err(Cause::OptedOut.fault(
-                "the pod has opted out of profiling (remove its annotation pilotlight.dev/profile)",
-            )),
+            true => Err(annotations::opt_out_fault()),
             false => Ok(format!("/api/v1/namespaces/{namespace}/pods/{name}:{number}/proxy")),
         };
         routes.push((target(&node, &namespace, &name, container), path));

@@ -89,6 +89,11 @@ pub(super) fn profile(
     DeliveredProfile { event: event.into(), engine: engine.into(), error, block }
 }
 
+/// A block in the form that [`profile`] takes.
+pub(super) fn encode(block: &Block) -> Result<Vec<u8>, String> {
+    block.encode().map_err(|error| error.to_string())
+}
+
 /// A file as the profiled program wrote it.
 pub(super) fn original(extension: &str, data: Bytes) -> DeliveredFile {
     DeliveredFile { extension: extension.into(), data }

@@ -8,7 +8,7 @@ use pilotlight_profile::{ProfileType, time};
 use pilotlight_proto::capture::{self, Cause, Event};
 use pilotlight_proto::v1::{Delivery, Fault, Order};
 
-use super::{Engine, profile};
+use super::{Engine, encode, profile};
 use crate::capture::supervisor::{Run, failed, hand_in};
 use crate::capture::{Key, Node, containers};
 use crate::clock;
@@ -77,10 +77,7 @@ impl Past {
                     Err("this agent keeps no waits (drop its --no-waits, or else see its log)"
                         .into())
                 }
-                _ => replay
-                    .profile(ProfileType::named(event.name()))
-                    .encode()
-                    .map_err(|it| it.to_string()),
+                _ => encode(&replay.profile(ProfileType::named(event.name()))),
             };
             profile(event.name(), capture::Engine::Ebpf.name(), block)
         };

@@ -17,7 +17,7 @@ use tokio::net::unix::pipe;
 
 use super::record::is_id;
 use super::{Event, Events};
-use crate::discovery::cgroup;
+use crate::target::child_cgroups;
 
 /// How deep a container's cgroup may be, and how many others are looked through for it.
 const MAX_DEPTH: usize = 12;
@@ -62,7 +62,7 @@ impl CgroupTree {
             found.extend(named);
             if !is_leaf && directory.components().count() < deepest {
                 visit(&directory);
-                pending.extend(cgroup::children(&directory).map(|child| child.path()));
+                pending.extend(child_cgroups(&directory).map(|child| child.path()));
             }
         }
         found

@@ -10,7 +10,7 @@ use super::attach::Attached;
 use super::error::quoted;
 use super::scratch::{self, LIBRARY, LOG, OUTPUT, Scratch};
 use super::session::{Plan, Recorder, Started};
-use super::{Error, GRACE, Request};
+use super::{Error, Request};
 
 const MAX_LIBRARY_BYTES: u64 = 64 << 20;
 const CPU_FREQUENCY: u32 = 99;
@@ -92,7 +92,7 @@ impl<'a> AsyncProfiler<'a> {
         };
         let start = |cpu_timer| {
             let (events, plan) = plan(request, version, cpu_timer, interval_bytes);
-            let seconds = (request.duration + GRACE).as_secs() + 1;
+            let seconds = request.timeout_seconds();
             // A JVM that is killed loses only its last chunk. Each chunk repeats the names.
             let chunk_seconds = (seconds / 10).max(5);
             let options = format!("start,{events},jfr,timeout={seconds},chunktime={chunk_seconds}");

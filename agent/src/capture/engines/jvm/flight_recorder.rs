@@ -19,7 +19,7 @@ use super::attach::Attached;
 use super::error::quoted;
 use super::scratch::{self, SETTINGS, Scratch};
 use super::session::{MIN_ROOM_BYTES, Plan, Recorder, Started};
-use super::{Error, GRACE, Request};
+use super::{Error, Request};
 use crate::sys::{locate_in, open_in};
 
 const NAME: &str = "name=pilotlight";
@@ -73,7 +73,7 @@ impl<'a> FlightRecorder<'a> {
         let scratch = Scratch::create(attached.tmp, attached.jvm).map_err(cannot_write)?;
         scratch.write(SETTINGS, settings.as_bytes()).map_err(cannot_write)?;
         let settings = scratch.path(SETTINGS);
-        let seconds = (request.duration + GRACE).as_secs() + 1;
+        let seconds = request.timeout_seconds();
         let reply = attached.jcmd(&format!(
             "JFR.start {NAME} settings={settings} duration={seconds}s disk=true filename=/dev/null"
         ))?;

@@ -47,6 +47,13 @@ pub(crate) struct Request {
     pub(crate) duration: Duration,
 }
 
+impl Request {
+    /// After how long the JVM ends the recording by itself.
+    fn timeout_seconds(&self) -> u64 {
+        (self.duration + GRACE).as_secs() + 1
+    }
+}
+
 /// The events that the engine does not have, each with the reason. Another may take them.
 pub(crate) type Missing = Vec<(Event, String)>;
 

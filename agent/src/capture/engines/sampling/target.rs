@@ -16,7 +16,7 @@ use super::Sampling;
 use super::plan::{Plan, falls_back};
 use crate::capture::engines::ebpf::Ebpf;
 use crate::capture::engines::jvm::{self, Missing};
-use crate::capture::engines::{Outcome, Partial, add_timeline, probes, profile};
+use crate::capture::engines::{Outcome, Partial, add_timeline, encode, probes, profile};
 use crate::capture::supervisor::{Run, Terms, now};
 use crate::capture::{Key, audit, containers};
 use crate::discovery::Listed;
@@ -76,7 +76,7 @@ pub(super) async fn capture(
     };
     profiles.extend(plan.impossible.iter().map(no_jvm));
     profiles.sort_by_key(|(event, ..)| asked.events.iter().position(|asked| asked == event));
-    let encoded = tokio::task::spawn_blocking(|| profiles.into_iter().map(encode).collect());
+    let encoded = tokio::task::spawn_blocking(|| profiles.into_iter().map(delivered).collect());
     delivery =
         Delivery { profiles: encoded.await.unwrap_or_default(), notes, originals, ..delivery };
     if started_unix_nanos != 0 {
@@ -87,13 +87,9 @@ pub(super) async fn capture(
     delivery
 }
 
-fn encode((event, engine, block): (Event, Engine, Result<Block, String>)) -> DeliveredProfile {
+fn delivered((event, engine, block): (Event, Engine, Result<Block, String>)) -> DeliveredProfile {
     let engine = if engine == Engine::Auto { "" } else { engine.name() };
-    profile(
-        event.name(),
-        engine,
-        block.and_then(|block| block.encode().map_err(|error| error.to_string())),
-    )
+    profile(event.name(), engine, block.and_then(|block| encode(&block)))
 }
 
 impl Capture<'_> {

@@ -11,7 +11,6 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read as _};
-use std::os::fd::AsRawFd as _;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::Path;
 
@@ -22,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 use super::super::record::{Record, is_id, oci_labels};
 use super::conmon::Conmon;
+use crate::sys::path_of;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -88,7 +88,7 @@ fn read<T: DeserializeOwned>(path: &Path, owner: u32) -> Option<T> {
     let place =
         File::from(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?);
     place.metadata().ok().filter(|file| file.is_file() && file.uid() == owner)?;
-    let file = File::open(format!("/proc/self/fd/{}", place.as_raw_fd())).ok()?;
+    let file = File::open(path_of(&place)).ok()?;
     serde_json::from_reader(BufReader::new(file.take(MAX_FILE_BYTES))).ok()
 }
 
