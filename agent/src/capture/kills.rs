@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use super::engines::{add_timeline, encode, original, profile};
 use super::heaps::{Heap, Heaps};
 use super::supervisor::hand_in;
-use super::unreported::Unreported;
+use super::unreported::KillCounters;
 use super::{Key, Node, containers};
 use crate::clock;
 use crate::discovery::{Kill, Listed};
@@ -88,7 +88,7 @@ pub(super) fn remember(intervals: &mut Intervals, new: Interval) {
 
 pub(super) async fn keep_last(node: Arc<Node>, cgroups: Cgroups, mut kills: mpsc::Receiver<Kill>) {
     let mut heaps = Heaps::new(node.go.clone(), cgroups.clone());
-    let mut unreported = Unreported::new(cgroups);
+    let mut unreported = KillCounters::new(cgroups);
     let mut listing = node.listing.clone();
     listing.mark_changed();
     let mut intervals = node.intervals.subscribe();

@@ -27,13 +27,13 @@ struct Counter {
 }
 
 #[derive(Debug)]
-pub(super) struct Unreported {
+pub(super) struct KillCounters {
     cgroups: Cgroups,
     counters: BTreeMap<CgroupId, Counter>,
     next_reading: Instant,
 }
 
-impl Unreported {
+impl KillCounters {
     pub(super) fn new(cgroups: Cgroups) -> Self {
         Self { cgroups, counters: BTreeMap::new(), next_reading: Instant::now() }
     }
@@ -108,7 +108,7 @@ mod tests {
         fs::create_dir_all(&inner).unwrap();
         let set = |kills| fs::write(scope.join("memory.events"), format!("oom_kill {kills}"));
         let [own, inner] = [&scope, &inner].map(|path| CgroupId(path.metadata().unwrap().ino()));
-        let mut unreported = Unreported::new(Cgroups(root.path().into()));
+        let mut unreported = KillCounters::new(Cgroups(root.path().into()));
         set(3).unwrap();
         unreported.add_cgroup(own, scope.clone());
         assert_eq!((unreported.read(), unreported.confirm(inner)), (vec![], None));

@@ -29,7 +29,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// One interval.
 #[derive(Debug)]
-pub(crate) struct Reel {
+pub(crate) struct Interval {
     /// It is empty if nothing was sampled.
     block: Box<[u8]>,
     /// The target of each of the block's slices.
@@ -41,12 +41,12 @@ pub(crate) struct Reel {
 }
 
 /// By their ends, oldest first.
-type Reels = VecDeque<Arc<Reel>>;
+type Intervals = VecDeque<Arc<Interval>>;
 
 /// Its clones share what is recorded.
 #[derive(Clone, Debug)]
 pub(crate) struct FlightRecorder {
-    reels: watch::Sender<Reels>,
+    intervals: watch::Sender<Intervals>,
     budget_bytes: usize,
     /// Whether the intervals have waits.
     pub(crate) has_waits: bool,
@@ -54,7 +54,7 @@ pub(crate) struct FlightRecorder {
 
 impl FlightRecorder {
     pub(crate) fn new(budget_bytes: usize, has_waits: bool) -> Self {
-        Self { reels: watch::Sender::default(), budget_bytes, has_waits }
+        Self { intervals: watch::Sender::default(), budget_bytes, has_waits }
     }
 
     /// Adds an interval, and drops the oldest that are out of reach or over the budget.
@@ -67,17 +67,21 @@ impl FlightRecorder {
             }
         }
         let bytes = block.len() + size_of_val(cgroups) + moments.memory_bytes();
-        let reel = Reel { block: block.into(), cgroups: cgroups.into(), moments, waited, bytes };
-        self.reels.send_modify(|reels| {
-            let (end, oldest) = (reel.moments.end, reel.moments.end - REACH - SLACK);
+        let interval =
+            Interval { block: block.into(), cgroups: cgroups.into(), moments, waited, bytes };
+        self.intervals.send_modify(|intervals| {
+            let (end, oldest) = (interval.moments.end, interval.moments.end - REACH - SLACK);
             // One that holds late samples is older than the last.
-            reels.insert(reels.partition_point(|other| other.moments.end <= end), reel.into());
-            let mut bytes: usize = reels.iter().map(|reel| reel.bytes).sum();
-            while let [first, _, ..] = &*reels.make_contiguous()
+            intervals.insert(
+                intervals.partition_point(|other| other.moments.end <= end),
+                interval.into(),
+            );
+            let mut bytes: usize = intervals.iter().map(|interval| interval.bytes).sum();
+            while let [first, _, ..] = &*intervals.make_contiguous()
                 && (first.moments.end < oldest || bytes > self.budget_bytes)
             {
                 bytes -= first.bytes;
-                reels.pop_front();
+                intervals.pop_front();
             }
         });
     }
@@ -88,24 +92,27 @@ impl FlightRecorder {
         cgroup: CgroupId,
         is_counted: impl Fn(Wait) -> bool,
     ) -> Option<f64> {
-        let reels = self.reels.borrow();
-        let end = reels.back()?.moments.end;
+        let intervals = self.intervals.borrow();
+        let end = intervals.back()?.moments.end;
         let (mut start, mut nanos) = (end, 0.0);
-        for reel in reels.iter().rev().take_while(|reel| reel.moments.end > end - LATELY) {
+        for interval in
+            intervals.iter().rev().take_while(|interval| interval.moments.end > end - LATELY)
+        {
             let classes = Wait::ALL.into_iter().filter(|&wait| is_counted(wait));
-            nanos += classes.filter_map(|wait| reel.waited.get(&(cgroup, wait))).sum::<f64>();
-            start = start.min(reel.moments.start);
+            nanos += classes.filter_map(|wait| interval.waited.get(&(cgroup, wait))).sum::<f64>();
+            start = start.min(interval.moments.start);
         }
         Some(nanos / end.duration_since(start).as_nanos().max(1) as f64)
     }
 
     /// Has the interval ended that holds `time`, and waits for it.
     pub(crate) async fn catch_up(&self, time: Timestamp, streams: &Streams) {
-        let has_it = |reels: &Reels| reels.back().is_some_and(|last| last.moments.end >= time);
-        let mut reels = self.reels.subscribe();
-        if !has_it(&reels.borrow()) {
+        let has_it =
+            |intervals: &Intervals| intervals.back().is_some_and(|last| last.moments.end >= time);
+        let mut intervals = self.intervals.subscribe();
+        if !has_it(&intervals.borrow()) {
             streams.flush();
-            drop(tokio::time::timeout(TIMEOUT, reels.wait_for(has_it)).await);
+            drop(tokio::time::timeout(TIMEOUT, intervals.wait_for(has_it)).await);
         }
     }
 
@@ -116,10 +123,11 @@ impl FlightRecorder {
         start: Timestamp,
         end: Timestamp,
     ) -> Option<BTreeMap<CgroupId, Replay>> {
-        let reels = self.reels.borrow().clone();
+        let intervals = self.intervals.borrow().clone();
         let (start, end) =
-            (start.max(reels.front()?.moments.start), end.min(reels.back()?.moments.end));
-        let replay = move || (start < end).then(|| replay::replay(&reels, &cgroups, start..end));
+            (start.max(intervals.front()?.moments.start), end.min(intervals.back()?.moments.end));
+        let replay =
+            move || (start < end).then(|| replay::replay(&intervals, &cgroups, start..end));
         tokio::task::spawn_blocking(replay).await.ok()?
     }
 }

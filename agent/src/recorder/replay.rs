@@ -13,7 +13,7 @@ use pilotlight_profile::{
     Block, Completeness, Profile, ProfileType, Sample, SampleLabels, Slice, StackCopier, StackId,
 };
 
-use super::{Reel, Reels};
+use super::{Interval, Intervals};
 use crate::stack::Source;
 use crate::target::CgroupId;
 
@@ -51,19 +51,20 @@ impl Replay {
     }
 
     /// Adds a container's part of one interval.
-    fn add(&mut self, cgroup: CgroupId, reel: &Reel, block: &Block) {
+    fn add(&mut self, cgroup: CgroupId, interval: &Interval, block: &Block) {
         let window = self.timeline.start..self.timeline.end;
-        let slices = reel.cgroups.iter().zip(&block.slices).filter(|(other, _)| **other == cgroup);
+        let slices =
+            interval.cgroups.iter().zip(&block.slices).filter(|(other, _)| **other == cgroup);
         slices.for_each(|(_, slice)| self.cover(slice, &window));
         let mut copier = StackCopier::new(&block.stacks);
         let mut threads = HashMap::default();
-        for moment in &reel.moments.all {
+        for moment in &interval.moments.all {
             let Source { cgroup: owner, ref labels, wait } =
-                reel.moments.sources[moment.source as usize];
+                interval.moments.sources[moment.source as usize];
             if owner != cgroup {
                 continue;
             }
-            let time = reel.moments.time_of(moment);
+            let time = interval.moments.time_of(moment);
             let (start, end) = (time.start.max(window.start), time.end.min(window.end));
             // A tick belongs to the instant at its end.
             if start >= end || wait.is_none() && end < time.end {
@@ -117,18 +118,18 @@ impl Replay {
 
 /// A wait is in the interval in which it ended, so those after the window are read too.
 pub(super) fn replay(
-    reels: &Reels,
+    intervals: &Intervals,
     cgroups: &[CgroupId],
     Range { start, end }: Range<Timestamp>,
 ) -> BTreeMap<CgroupId, Replay> {
     let empty =
         || Replay { timeline: Timeline { start, end, ..Timeline::default() }, ..Replay::default() };
     let mut replays = BTreeMap::from_iter(cgroups.iter().map(|&cgroup| (cgroup, empty())));
-    for reel in reels.iter().filter(|reel| reel.moments.end > start) {
+    for interval in intervals.iter().filter(|interval| interval.moments.end > start) {
         let mut present =
-            replays.iter_mut().filter(|(cgroup, _)| reel.cgroups.contains(cgroup)).peekable();
-        if let Some(Ok(block)) = present.peek().map(|_| Block::decode(&reel.block)) {
-            present.for_each(|(&cgroup, replay)| replay.add(cgroup, reel, &block));
+            replays.iter_mut().filter(|(cgroup, _)| interval.cgroups.contains(cgroup)).peekable();
+        if let Some(Ok(block)) = present.peek().map(|_| Block::decode(&interval.block)) {
+            present.for_each(|(&cgroup, replay)| replay.add(cgroup, interval, &block));
         }
     }
     for replay in replays.values_mut() {

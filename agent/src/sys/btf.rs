@@ -12,10 +12,27 @@ pub(super) const PATH: &str = "/sys/kernel/btf/vmlinux";
 /// On arm64 it is the first field of `uw`.
 const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "fsbase" };
 const MAGIC: u32 = 0xeb9f;
+// The `BTF_KIND_*` of `include/uapi/linux/btf.h`.
+const INT: u32 = 1;
+const PTR: u32 = 2;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const ENUM: u32 = 6;
+const FWD: u32 = 7;
 const TYPEDEF: u32 = 8;
-const FUNCTION: u32 = 12;
+const VOLATILE: u32 = 9;
+const CONST: u32 = 10;
+const RESTRICT: u32 = 11;
+const FUNC: u32 = 12;
+const FUNC_PROTO: u32 = 13;
+const VAR: u32 = 14;
+const DATASEC: u32 = 15;
+const FLOAT: u32 = 16;
+const DECL_TAG: u32 = 17;
+const TYPE_TAG: u32 = 18;
+const ENUM64: u32 = 19;
+
 /// Unnamed structs and unions nest only a few deep.
 const MAX_NESTING: u32 = 8;
 
@@ -31,7 +48,7 @@ pub(crate) fn function_and_tracepoint(
     let bytes = std::fs::read(PATH).map_err(Error::NoBtf)?;
     let found = Btf::parse(&bytes).and_then(|btf| {
         let has_it = btf.index_of(TYPEDEF, &format!("btf_trace_{tracepoint}")).is_some();
-        Some((btf.index_of(FUNCTION, function)? as u32 + 1, has_it))
+        Some((btf.index_of(FUNC, function)? as u32 + 1, has_it))
     });
     found.ok_or_else(|| Error::Layout(function.into()))
 }
@@ -106,11 +123,11 @@ impl<'a> Btf<'a> {
         while let Some((kind, members)) = btf.kind_and_members(start) {
             btf.starts.push(start);
             start += 3 + match kind {
-                2 | 7..=12 | 16 | 18 => 0,
-                1 | 14 | 17 => 1,
-                3 => 3,
-                6 | 13 => 2 * members,
-                STRUCT | UNION | 15 | 19 => 3 * members,
+                PTR | FWD | TYPEDEF | VOLATILE | CONST | RESTRICT | FUNC | FLOAT | TYPE_TAG => 0,
+                INT | VAR | DECL_TAG => 1,
+                ARRAY => 3,
+                ENUM | FUNC_PROTO => 2 * members,
+                STRUCT | UNION | DATASEC | ENUM64 => 3 * members,
                 // A newer kind has no known size. The core structs come early, so go on without the rest.
                 _ => break,
             };

@@ -34,7 +34,7 @@ pub(crate) struct Explained {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Known {
+struct FrameFacts {
     owner: Owner,
     mechanism: Mechanism,
     signs: Signs,
@@ -43,16 +43,16 @@ struct Known {
 /// Explains the stacks of one table, and looks at each frame once.
 pub(crate) struct Explainer<'a> {
     stacks: &'a Stacks,
-    frames: Vec<Known>,
+    frames: Vec<FrameFacts>,
 }
 
 impl<'a> Explainer<'a> {
     pub(crate) fn new(stacks: &'a Stacks) -> Self {
-        let know = |frame: Frame<'_>| {
+        let facts_of = |frame: Frame<'_>| {
             let owner = Owner::of(&frame);
-            Known { owner, mechanism: Mechanism::of(&frame, owner), signs: Signs::of(&frame) }
+            FrameFacts { owner, mechanism: Mechanism::of(&frame, owner), signs: Signs::of(&frame) }
         };
-        let frames = (0..stacks.frames.len() as u32).map(|id| know(stacks.get(FrameId(id))));
+        let frames = (0..stacks.frames.len() as u32).map(|id| facts_of(stacks.get(FrameId(id))));
         Self { stacks, frames: frames.collect() }
     }
 
@@ -62,25 +62,25 @@ impl<'a> Explainer<'a> {
         let path = std::iter::successors(step(stack), |&(.., up)| step(up));
         let path =
             Vec::from_iter(path.map(|(stack, id, _)| (stack, id, self.frames[id.0 as usize])));
-        let first = |wanted: &dyn Fn(&Known) -> bool| path.iter().position(|it| wanted(&it.2));
+        let first = |wanted: &dyn Fn(&FrameFacts) -> bool| path.iter().position(|it| wanted(&it.2));
 
         // Whatever native code an interpreter has called is a library to the program's author.
-        let managed = first(&|known| known.signs.has(Signs::MANAGED));
+        let managed = first(&|facts| facts.signs.has(Signs::MANAGED));
         let is_own = |&at: &usize| path[at].2.owner == Owner::Program;
         let own = (managed.unwrap_or(0)..path.len())
             .filter(is_own)
             .find(|&at| managed.is_none() || path[at].2.signs.has(Signs::MANAGED));
-        let user = first(&|known| !matches!(known.owner, Owner::Scheduler | Owner::Kernel));
+        let user = first(&|facts| !matches!(facts.owner, Owner::Scheduler | Owner::Kernel));
         let unscheduled =
             path.iter().rposition(|it| it.2.owner == Owner::Scheduler).map_or(0, |at| at + 1);
-        let library = first(&|known| known.owner == Owner::Library);
+        let library = first(&|facts| facts.owner == Owner::Library);
         let user = user.filter(|&at| path[at].2.owner != Owner::Root);
         let caller = own.or(managed).or(library).or(user).unwrap_or(unscheduled);
 
         let mut signs = Signs::default();
-        for (at, (.., known)) in path.iter().enumerate() {
+        for (at, (.., facts)) in path.iter().enumerate() {
             let is_innermost = at == managed.unwrap_or(caller);
-            signs.add(known.signs, own.is_none_or(|own| at <= own), is_innermost);
+            signs.add(facts.signs, own.is_none_or(|own| at <= own), is_innermost);
         }
         let mechanism = |of_kernel: bool| {
             let frames = path[..=caller.min(path.len() - 1)].iter().map(|it| it.2);
@@ -89,10 +89,10 @@ impl<'a> Explainer<'a> {
         };
         let mechanism = mechanism(true).or_else(|| mechanism(false)).unwrap_or(Mechanism::Unknown);
 
-        let is_telling = |&(_, id, known): &(StackId, FrameId, Known)| {
-            let is_glue = managed.is_some() && !known.signs.has(Signs::MANAGED);
+        let is_telling = |&(_, id, facts): &(StackId, FrameId, FrameFacts)| {
+            let is_glue = managed.is_some() && !facts.signs.has(Signs::MANAGED);
             let frame = self.stacks.get(id);
-            (!is_glue || known.owner == Owner::Libc)
+            (!is_glue || facts.owner == Owner::Libc)
                 && frame.kind != FrameKind::Kernel
                 && !frame.name().starts_with('[')
         };

@@ -34,7 +34,7 @@ pub(crate) struct CgroupTree {
 
 /// A cgroup that is named after a container.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Named {
+pub(super) struct ContainerCgroup {
     pub(super) container_id: String,
     pub(super) is_podmans: bool,
     pub(super) directory: PathBuf,
@@ -46,18 +46,18 @@ impl CgroupTree {
     }
 
     /// The containers' cgroups, without those of containers inside containers.
-    pub(super) fn containers(&self) -> Vec<Named> {
+    pub(super) fn containers(&self) -> Vec<ContainerCgroup> {
         self.walk(&self.mount, |_| {})
     }
 
     /// Gives the containers at or below `top`. It passes each other cgroup to `visit` before it reads it.
-    fn walk(&self, top: &Path, mut visit: impl FnMut(&Path)) -> Vec<Named> {
+    fn walk(&self, top: &Path, mut visit: impl FnMut(&Path)) -> Vec<ContainerCgroup> {
         let deepest = self.mount.components().count() + MAX_DEPTH;
         let mut found = Vec::new();
         let mut pending = VecDeque::from([top.to_owned()]);
         for _ in 0..MAX_DIRECTORIES {
             let Some(directory) = pending.pop_front() else { break };
-            let named = Named::of(&directory);
+            let named = ContainerCgroup::of(&directory);
             let is_leaf = named.is_some() && !self.own.starts_with(&directory);
             found.extend(named);
             if !is_leaf && directory.components().count() < deepest {
@@ -93,7 +93,7 @@ fn warn_of(error: io::Error) -> io::Error {
     error
 }
 
-impl Named {
+impl ContainerCgroup {
     /// Reads `ID`, `RUNTIME-ID`, `RUNTIME-ID.scope` or `SLICE:RUNTIME:ID`. The `conmon` that CRI-O and
     /// Podman put beside each container is not one.
     fn of(directory: &Path) -> Option<Self> {
@@ -161,7 +161,7 @@ impl Watcher {
                     has_changed |= self.add(&directory)?;
                 } else if flags.contains(ReadFlags::ISDIR | ReadFlags::DELETE) {
                     self.remove(&directory);
-                    has_changed |= Named::of(&directory).is_some();
+                    has_changed |= ContainerCgroup::of(&directory).is_some();
                 }
             }
             if has_changed {

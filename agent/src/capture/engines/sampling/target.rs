@@ -36,8 +36,14 @@ struct Capture<'a> {
     key: Key,
     listed: &'a Listed,
     stop: CancellationToken,
-    /// When the sampling began and ended, in Unix nanoseconds. 0 until then.
-    times: watch::Sender<(i64, i64)>,
+    times: watch::Sender<Times>,
+}
+
+/// When the sampling began and ended, in Unix nanoseconds. Each is 0 until then.
+#[derive(Clone, Copy, Default)]
+struct Times {
+    started: i64,
+    ended: i64,
 }
 
 /// Captures one container. The caller adds which capture, target and node the delivery is for.
@@ -53,7 +59,7 @@ pub(super) async fn capture(
     let capture = Capture { run, asked, ebpf, key, listed, stop, times: watch::Sender::default() };
     let (outcome, fault) = capture.supervise(&plan).await;
     capture.mark_ended();
-    let (started_unix_nanos, ended_unix_nanos) = *capture.times.borrow();
+    let Times { started: started_unix_nanos, ended: ended_unix_nanos } = *capture.times.borrow();
     let mut delivery = Delivery { started_unix_nanos, ended_unix_nanos, ..Delivery::default() };
     // Nothing leaves the node of a pod that has opted out meanwhile.
     let refusals = [Cause::OptedOut.name(), Cause::LeftOut.name()];
@@ -142,7 +148,7 @@ impl Capture<'_> {
                     }
                 }
             };
-            return cause.fault(match self.times.borrow().0 {
+            return cause.fault(match self.times.borrow().started {
                 0 => format!("{what} before the sampling began"),
                 started => {
                     let (spent, all) = ((now() - started) as f64 / 1e9, self.run.terms.duration);
@@ -154,27 +160,27 @@ impl Capture<'_> {
 
     /// Reports when the sampling is over.
     async fn clock(&self) {
-        _ = self.times.subscribe().wait_for(|times| times.0 != 0).await;
+        _ = self.times.subscribe().wait_for(|times| times.started != 0).await;
         _ = timeout(self.run.terms.duration, self.stop.cancelled()).await;
         self.mark_ended();
         self.report(State::Finishing);
     }
 
     fn mark_started(&self) {
-        if self.times.borrow().0 == 0 {
-            self.times.send_modify(|times| times.0 = now());
+        if self.times.borrow().started == 0 {
+            self.times.send_modify(|times| times.started = now());
             self.report(State::Sampling);
         }
     }
 
     fn mark_ended(&self) {
-        if matches!(*self.times.borrow(), (1.., 0)) {
-            self.times.send_modify(|times| times.1 = now());
+        if matches!(*self.times.borrow(), Times { started: 1.., ended: 0 }) {
+            self.times.send_modify(|times| times.ended = now());
         }
     }
 
     fn report(&self, state: State) {
-        self.run.report(self.key, state, self.times.borrow().0);
+        self.run.report(self.key, state, self.times.borrow().started);
     }
 
     async fn with_ebpf(&self, events: &[Event], gather_time: Duration) -> Outcome {

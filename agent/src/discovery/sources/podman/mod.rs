@@ -13,7 +13,7 @@ use futures_util::{StreamExt as _, stream};
 use tokio::sync::Semaphore;
 
 use self::conmon::Conmon;
-use super::cgroup_tree::Named;
+use super::cgroup_tree::ContainerCgroup;
 use super::docker::Docker;
 use super::{CgroupTree, Containers, Record, Runtime, Task};
 use crate::discovery::Error;
@@ -71,8 +71,12 @@ impl Podman {
     }
 
     /// `None` unless a container runs in the cgroup.
-    async fn find(&self, cgroup: Named, known: &Containers) -> Option<(Task, Arc<Record>)> {
-        let Named { container_id: id, directory, .. } = cgroup;
+    async fn find(
+        &self,
+        cgroup: ContainerCgroup,
+        known: &Containers,
+    ) -> Option<(Task, Arc<Record>)> {
+        let ContainerCgroup { container_id: id, directory, .. } = cgroup;
         let pids = Vec::from_iter(processes_in(&directory).ok()?.take(MAX_PROCESSES));
         let as_known = |&pid: &u32| known.get_key_value(&Task::new(id.clone(), pid));
         if let Some((task, record)) = pids.iter().find_map(as_known) {
