@@ -84,6 +84,8 @@ impl Node {
     }
 }
 
+/// The tasks that take the node's captures and deliver their results.
+///
 /// Dropping it leaves the collector at once. Results that it lacks stay for the next start.
 pub(crate) struct Captures {
     node: Arc<Node>,
@@ -121,7 +123,7 @@ impl Captures {
         Self { node, tasks }
     }
 
-    /// From now on, each of these leaves a capture.
+    /// From now on, an OOM kill leaves a capture of its container's last profiles.
     pub(crate) fn follow_kills(&mut self, kills: mpsc::Receiver<Kill>, cgroups: Cgroups) {
         self.tasks.spawn(kills::keep_last(self.node.clone(), cgroups, kills));
     }

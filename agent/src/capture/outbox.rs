@@ -18,6 +18,7 @@ const MAX_DISK_BYTES: usize = 256 << 20;
 /// What is held in memory while the disk takes nothing.
 const MAX_MEMORY_BYTES: usize = 8 << 20;
 
+/// Where a result is. The numbers are its size in bytes.
 #[derive(Clone, Debug)]
 enum Storage {
     /// Its room is taken, and its file is being written.

@@ -26,6 +26,7 @@ struct Counter {
     has_gone: bool,
 }
 
+/// The `oom_kill` counters of the containers whose runtimes report no kills.
 #[derive(Debug)]
 pub(super) struct KillCounters {
     cgroups: Cgroups,

@@ -32,6 +32,7 @@ struct Container {
     runs_in: Option<String>,
 }
 
+/// All that discovery knows of the node, from which it makes the targets and the listing.
 #[derive(Debug)]
 pub(super) struct Inventory {
     config: Config,

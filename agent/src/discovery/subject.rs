@@ -43,6 +43,7 @@ impl Listed {
 /// Every container on the node at one moment, apart from sandboxes.
 pub(crate) type Listing = Vec<Listed>;
 
+/// A container's target, with all that its labels are made from.
 #[derive(Debug)]
 pub(super) struct Subject {
     pub(super) target: Arc<Target>,

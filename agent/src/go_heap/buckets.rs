@@ -90,7 +90,7 @@ fn holding(mut next: u64, memory: &Memory) -> Result<Vec<Bucket>, &'static Reaso
     Err(&TOO_LARGE)
 }
 
-/// That of an object's being sampled, where one is taken in every `rate` bytes on average.
+/// The probability that Go samples an object, when it takes one in every `rate` bytes on average.
 fn chance(object_bytes: u64, rate: i64) -> f64 {
     if rate == 1 { 1.0 } else { -(-(object_bytes as f64) / rate as f64).exp_m1() }
 }

@@ -18,7 +18,9 @@ const FIRST_RATE: u32 = 512 << 10;
 /// The versions whose buckets have the layout that is read.
 const MINORS: std::ops::RangeInclusive<u32> = 18..=26;
 
-/// Sent from the reader with serde. A Go program that cannot be read has no `variables`.
+/// Where a Go program keeps its heap profile. One whose profile cannot be read has no `variables`.
+///
+/// It is sent from the reader with serde.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct HeapProfiler {
     pub(super) variables: Option<Variables>,

@@ -70,7 +70,7 @@ impl Balance {
         }
     }
 
-    /// `bytes` is 0 if it is not known, and so is `born_nanos`.
+    /// Counts a free. `bytes` and `born_nanos` are each 0 if they are not known.
     pub(super) fn free(&mut self, address: u64, bytes: u64, [born_nanos, time_nanos]: [u64; 2]) {
         if self.freed.len() >= MAX_ADDRESSES {
             self.freed.clear();

@@ -1,9 +1,9 @@
 //! Finds what some processes allocate during a capture and still hold at its end.
 //!
 //! Each `process` gets a `watch`, which probes its allocator for as much of the time as the budget
-//! allows, and keeps a `ledger` of its blocks and the `balance` of each size. From those comes an `estimate` for the whole time.
-//! `python` knows the objects whose stacks mislead, and `inspector` asks Node for its own heap.
-//! `docs/memory.md` has the method.
+//! allows, and keeps a `ledger` of its blocks and the `balance` of each size. From those comes an
+//! `estimate` for the whole time. `python` knows the objects whose stacks mislead, and `inspector`
+//! asks Node for its own heap. `docs/memory.md` has the method.
 
 mod balance;
 mod estimate;

@@ -14,6 +14,7 @@ const TYPE_NAME: u32 = 24;
 /// From this version, small integers are reused too.
 const REUSES_INTEGERS: u8 = 14;
 
+/// Whether the block at this address holds such an object. `minor` is 0 for any Python before 3.11.
 pub(super) fn is_reused(block: u64, minor: u8, memory: &Memory<'_>) -> bool {
     let type_name = |offset| memory.c_string(memory.get(memory.get(block, offset)?, TYPE_NAME)?, 8);
     let has_free_list = |name: String| {

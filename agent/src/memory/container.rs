@@ -25,9 +25,11 @@ const RESIDENT: &str = "resident";
 const FREED_PART: f64 = 0.02;
 /// and otherwise in one reading of so many.
 const READINGS_BETWEEN_CHECKS: u32 = 10;
+/// A container is read out of turn once it has grown by its limit divided by this.
 const GROWN_PARTS: u64 = 20;
 const MAX_PROCESSES: usize = 16_384;
 
+/// What is known of one container's memory, kept from one interval to the next.
 #[derive(Debug)]
 pub(super) struct Container {
     cgroup: CgroupId,

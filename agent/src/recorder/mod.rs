@@ -27,7 +27,7 @@ const LATELY: SignedDuration = SignedDuration::from_secs(25);
 /// How long a capture waits for the interval that has its end.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// One interval.
+/// What is kept of one interval: its encoded block, and the time and thread of each sample.
 #[derive(Debug)]
 pub(crate) struct Interval {
     /// It is empty if nothing was sampled.
@@ -43,7 +43,7 @@ pub(crate) struct Interval {
 /// By their ends, oldest first.
 type Intervals = VecDeque<Arc<Interval>>;
 
-/// Its clones share what is recorded.
+/// The latest intervals, within a budget of memory. Its clones share what is recorded.
 #[derive(Clone, Debug)]
 pub(crate) struct FlightRecorder {
     intervals: watch::Sender<Intervals>,

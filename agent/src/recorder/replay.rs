@@ -17,6 +17,7 @@ use super::{Interval, Intervals};
 use crate::stack::Source;
 use crate::target::CgroupId;
 
+/// One container's samples between two times, as a timeline and as sums by stack.
 #[derive(Debug, Default)]
 pub(crate) struct Replay {
     pub(crate) timeline: Timeline,

@@ -9,7 +9,8 @@ use pilotlight_proto::go::GoEvent;
 
 use crate::discovery::{Pod, Port};
 
-/// Each has its name in Grafana's annotations. Its `cpu` is left to eBPF.
+/// The events that a plain yes asks for, each with its name in Grafana's annotations. `cpu` is
+/// left to eBPF.
 const USUAL: [(GoEvent, &str); 4] = [
     (GoEvent::Heap, "memory"),
     (GoEvent::Goroutine, "goroutine"),

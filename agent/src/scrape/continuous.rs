@@ -54,7 +54,7 @@ pub(super) struct Shared {
     scrapes: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
-/// Dropping it ends the scraping.
+/// The tasks that scrape Go programs, and the blocks that they make. Dropping it ends them.
 #[derive(Debug)]
 pub(crate) struct Scraper {
     shared: Arc<Shared>,

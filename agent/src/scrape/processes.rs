@@ -91,6 +91,7 @@ pub(super) fn has_accepted(pid: u32, ours: SocketAddr, theirs: SocketAddr) -> bo
     sockets().iter().any(|socket| is_other_end(socket) && held.contains(&socket.inode))
 }
 
+/// Where a process runs, which decides whether it may be shown credentials.
 #[derive(Debug)]
 pub(super) enum Owner {
     Host,

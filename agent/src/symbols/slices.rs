@@ -46,6 +46,7 @@ enum Kind {
     Idle,
 }
 
+/// The samples of one slice, while they are being gathered.
 #[derive(Default)]
 struct Part {
     samples: Vec<Sample>,

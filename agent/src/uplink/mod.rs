@@ -55,6 +55,8 @@ struct Shared {
     closing: CancellationToken,
 }
 
+/// The spool, with the task that sends it to the collector.
+///
 /// Dropping it stops the sending at once. What is spooled stays for the next start.
 #[derive(Debug)]
 pub struct Uplink {

@@ -35,6 +35,8 @@ const RENEW_TIMEOUT: Duration = Duration::from_secs(5);
 /// A collector takes up to 15 s to note an agent.
 const OVERLAP: Duration = Duration::from_secs(20);
 
+/// The task that keeps a stream open and empties the spool into it.
+///
 /// Its errors are messages with a cause and a remedy.
 pub(super) struct Sender {
     collector: Collector,
@@ -47,6 +49,7 @@ pub(super) struct Sender {
     outage: Option<String>,
 }
 
+/// One open `Attach` call, and what the collector has been told on it.
 struct Stream {
     collector: Collector,
     outgoing: mpsc::Sender<AgentMessage>,

@@ -33,6 +33,7 @@ pub(crate) struct Explained {
     pub(crate) unscheduled: StackId,
 }
 
+/// What one frame says of a wait, whichever stack it is in.
 #[derive(Clone, Copy, Debug)]
 struct FrameFacts {
     owner: Owner,

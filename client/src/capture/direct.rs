@@ -27,7 +27,7 @@ use crate::go::{self, Failure};
 const MAX_TARGETS: usize = 500;
 const DURATIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(600);
 
-/// Each target's files, in the order of its profiles.
+/// One target's files, in the order of its profiles.
 type Files = Vec<(GoEvent, Vec<u8>)>;
 
 /// A finished capture as a collector would describe it, and its files.

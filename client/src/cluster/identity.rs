@@ -104,7 +104,7 @@ async fn token(config: &Config) -> Result<Option<watch::Receiver<Token>>> {
 /// Where a collector lets some credentials take captures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Captures {
-    /// Or it does not say.
+    /// In no namespace, or the collector does not say where.
     Nowhere,
     InSomeNamespaces,
     Everywhere,

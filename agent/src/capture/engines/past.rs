@@ -15,7 +15,7 @@ use crate::clock;
 use crate::discovery::Listed;
 use crate::recorder::Replay;
 
-/// A capture that lacks less of its time is whole.
+/// A capture counts as whole if it lacks no more than this of the time that was asked for.
 const TOLERANCE: SignedDuration = SignedDuration::from_millis(500);
 
 pub(in crate::capture) struct Past {

@@ -29,6 +29,7 @@ const LIFE_POLL: Duration = Duration::from_millis(250);
 /// A JVM ends a moment before its container does.
 const EXIT_LAG: Duration = Duration::from_secs(1);
 
+/// One container's part of a running capture.
 struct Capture<'a> {
     run: &'a Run<'a>,
     asked: &'a Sampling,
