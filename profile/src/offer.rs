@@ -11,7 +11,6 @@
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::read::timeless;
 use crate::{
     Block, BlockError, FrameId, FrameKind, FrameRow, ProfileType, Sample, Series, Slice,
     StackCopier, StackId, Stacks,
@@ -136,7 +135,8 @@ impl Offered {
         let sample = |(&stack, number): (_, u32)| {
             Sample::new(copier.copy(stack, &mut stacks), number.into(), 0)
         };
-        let slices = vec![timeless(ProfileType::named("samples"), 0, wanted.map(sample).collect())];
+        let slices =
+            vec![Slice::timeless(ProfileType::named("samples"), 0, wanted.map(sample).collect())];
         Block { stacks, slices }
     }
 }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::table::Table;
 use crate::{
-    Block, Completeness, ContainerCounters, Fraction, Labels, ProfileType, Reading, Sample,
-    SampleLabels, Series, Slice, StackCopier, StackId, Stacks, UNKNOWN, reasons,
+    Block, Completeness, Fraction, ProfileType, Reading, Sample, SampleLabels, Slice, StackCopier,
+    StackId, Stacks, UNKNOWN, reasons,
 };
 
 /// What is known of samples that are merged, and needed of the result.
@@ -297,16 +297,8 @@ impl Profile {
 
     /// A slice with all that is known of this profile, but these samples.
     pub fn slice_of(&self, samples: Vec<Sample>) -> Slice {
-        let ((start, end), period) = (self.span.unwrap_or_default(), self.period());
-        let series = Series { profile_type: self.profile_type.clone(), labels: Labels::new() };
-        Slice {
-            series,
-            start,
-            end,
-            period,
-            completeness: self.completeness.clone(),
-            counters: ContainerCounters::new(),
-            samples,
-        }
+        let (start, end) = self.span.unwrap_or_default();
+        let slice = Slice::timeless(self.profile_type.clone(), self.period(), samples);
+        Slice { start, end, completeness: self.completeness.clone(), ..slice }
     }
 }

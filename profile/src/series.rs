@@ -85,6 +85,19 @@ pub struct Slice {
 }
 
 impl Slice {
+    /// A slice without labels or counters, which starts and ends at the Unix epoch.
+    pub fn timeless(profile_type: ProfileType, period: u64, samples: Vec<Sample>) -> Self {
+        Self {
+            series: Series { profile_type, labels: Labels::new() },
+            start: Timestamp::UNIX_EPOCH,
+            end: Timestamp::UNIX_EPOCH,
+            period,
+            completeness: Completeness::default(),
+            counters: ContainerCounters::new(),
+            samples,
+        }
+    }
+
     /// The sum of its values.
     pub fn total(&self) -> u128 {
         self.samples.iter().fold(0, |total, sample| total.saturating_add(sample.value))

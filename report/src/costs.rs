@@ -8,10 +8,8 @@ use pilotlight_profile::{ProfileType, Reading};
 use pilotlight_proto::v1::{Cost, Costs};
 
 use crate::quantity;
+use crate::targets::WORKLOAD_LABELS;
 use crate::terminal::{Column, Screen, Shorten, Table, style};
-
-/// The labels by which workloads are told apart, in the order of their columns.
-const WORKLOAD_LABELS: [&str; 4] = ["namespace", "workload", "container", "unit"];
 
 /// What a value costs in a month, if it has a price.
 pub fn cell(reading: &Reading, profile_type: &ProfileType, value: u128) -> Option<String> {

@@ -7,6 +7,9 @@ use pilotlight_proto::v1::agent::State;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+/// The labels by which workloads are told apart, in the order in which they are shown.
+pub(crate) const WORKLOAD_LABELS: [&str; 4] = ["namespace", "workload", "container", "unit"];
+
 #[derive(Debug, Default, Serialize, JsonSchema)]
 #[schemars(rename = "TargetList")]
 pub struct TargetsView {
@@ -95,7 +98,7 @@ impl From<Vec<Agent>> for TargetsView {
 
 /// Such as `shop/web`, from the labels by which the overview tells workloads apart.
 pub fn workload_name(labels: &Labels) -> String {
-    let names = ["namespace", "workload", "container", "unit"];
-    let parts = Vec::from_iter(names.iter().filter_map(|&name| labels.get(name).cloned()));
+    let parts =
+        Vec::from_iter(WORKLOAD_LABELS.iter().filter_map(|&name| labels.get(name).cloned()));
     if parts.is_empty() { "other processes".into() } else { parts.join("/") }
 }

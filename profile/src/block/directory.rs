@@ -19,7 +19,7 @@ const ENTRY_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = 4;
 /// An inflated byte, and the integer of 4 or 8 bytes that it becomes if it is a varint.
 const PARSED_BYTES_PER_BYTE: usize = 7;
-pub(crate) const NOT_PROTOBUF: BlockError = BlockError::Corrupt("a section is not valid protobuf");
+pub(super) const NOT_PROTOBUF: BlockError = BlockError::Corrupt("a section is not valid protobuf");
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Section {
@@ -42,7 +42,7 @@ struct Entry {
 #[derive(Debug)]
 pub struct Directory {
     entries: Vec<Entry>,
-    pub(crate) block_bytes: usize,
+    block_bytes: usize,
 }
 
 impl Directory {
@@ -72,6 +72,15 @@ impl Directory {
             .collect();
         let directory = Self { entries, block_bytes: end };
         within(directory.inflated_bytes(), MAX_INFLATED_BYTES, "inflated bytes")?;
+        Ok(directory)
+    }
+
+    /// Reads the directory of a whole block, and checks that the block is as long as it says.
+    pub(crate) fn of_whole(block: &[u8]) -> Result<Self, BlockError> {
+        let directory = Self::parse(block)?;
+        if directory.block_bytes != block.len() {
+            return Err(BlockError::Corrupt("its length is not what its directory says"));
+        }
         Ok(directory)
     }
 

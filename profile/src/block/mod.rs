@@ -13,7 +13,7 @@ use prost::Message;
 
 use self::columns::LabelBudget;
 pub use self::directory::Directory;
-use self::directory::{NOT_PROTOBUF, Section, Writer, parse};
+use self::directory::{Section, Writer, parse};
 use crate::limits::MAX_ROWS;
 use crate::meter::OverBudget;
 use crate::{Sample, Slice, Stacks};
@@ -86,14 +86,11 @@ impl Block {
 
     /// Decodes bytes from anywhere: every checksum, index, total and limit is checked.
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
-        let directory = Directory::parse(bytes)?;
-        if directory.block_bytes != bytes.len() {
-            return Err(BlockError::Corrupt("its length is not what its directory says"));
-        }
+        let directory = Directory::of_whole(bytes)?;
         let mut budget = LabelBudget::default();
         let read = |section| directory.read(section, bytes);
         let summaries = index::decode(&parse(&read(Section::Index)?)?, &mut budget)?;
-        let mut stacks = tree::decode(&tree::parse(&read(Section::Stacks)?).ok_or(NOT_PROTOBUF)?)?;
+        let mut stacks = tree::read(&directory, bytes)?;
         if directory.has(Section::StandIns) {
             stand_ins::decode(&parse(&read(Section::StandIns)?)?, &mut stacks)?;
         }

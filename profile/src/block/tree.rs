@@ -6,6 +6,7 @@ use prost::encoding::WireType::LengthDelimited;
 use prost::encoding::{DecodeContext, decode_key};
 
 use super::columns::{DANGLING, at, decode_strings, encode_strings, same_length};
+use super::directory::{Directory, NOT_PROTOBUF, Section};
 use super::{BlockError, within};
 use crate::limits::{MAX_DEPTH, MAX_NAME_BYTES, MAX_ROWS};
 use crate::varint::take_packed;
@@ -36,8 +37,14 @@ pub(crate) fn encode(stacks: &Stacks, left_out: usize) -> Result<v1::StacksSecti
     })
 }
 
+/// Checks, inflates and decodes the stacks section of a block.
+pub(crate) fn read(directory: &Directory, block: &[u8]) -> Result<Stacks, BlockError> {
+    let section = parse(&directory.read(Section::Stacks, block)?).ok_or(NOT_PROTOBUF)?;
+    decode(&section)
+}
+
 /// Gives what [`Message::decode`] would, sooner: these columns are most of a batch.
-pub(crate) fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
+fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
     let (mut section, rest) = (v1::StacksSection::default(), &mut bytes);
     let narrow = |number: u64| number as u32;
     let signed = |number: u64| (number >> 1).cast_signed() ^ -(number & 1).cast_signed();
@@ -61,7 +68,7 @@ pub(crate) fn parse(mut bytes: &[u8]) -> Option<v1::StacksSection> {
 }
 
 /// Builds the tables without hashing, so what the writer repeated stays so until it is merged.
-pub(crate) fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> {
+fn decode(section: &v1::StacksSection) -> Result<Stacks, BlockError> {
     let (frame_rows, stack_rows) = (section.function_deltas.len(), section.leaf_deltas.len());
     within(frame_rows.max(stack_rows), MAX_ROWS, "frames or stacks")?;
     same_length(frame_rows, &[section.modules.len(), section.build_ids.len()])?;

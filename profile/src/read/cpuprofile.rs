@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::json::invalid;
-use super::{Contents, Kind, Limits, Result, check_depth, timeless};
-use crate::{Block, Frame, FrameKind, ProfileType, Sample, StackId, Stacks};
+use super::{Contents, Kind, Limits, Result, check_depth};
+use crate::{Block, Frame, FrameKind, ProfileType, Sample, Slice, StackId, Stacks};
 
 /// Times are in microseconds, on a clock that starts anywhere.
 #[derive(Deserialize)]
@@ -73,8 +73,10 @@ pub(super) fn read(file: File, limits: Limits) -> Result<Contents> {
     let is_idle =
         |stack| stacks.walk(stack).next().is_some_and(|id| stacks.get(id).function == "(idle)");
     let busy = wall.iter().filter(|sample| !is_idle(sample.stack)).cloned().collect();
-    let slices =
-        vec![timeless(ProfileType::cpu(), 0, busy), timeless(ProfileType::named("wall"), 0, wall)];
+    let slices = vec![
+        Slice::timeless(ProfileType::cpu(), 0, busy),
+        Slice::timeless(ProfileType::named("wall"), 0, wall),
+    ];
     Ok(Contents::new(Kind::CpuProfile, Block { stacks, slices }))
 }
 

@@ -1,8 +1,8 @@
 //! Folded stacks: `root;caller;leaf 42`.
 
 use super::text::{Skipped, lines};
-use super::{Contents, Kind, Limits, ReadError, Result, stack_of, timeless};
-use crate::{Block, Frame, FrameKind, ProfileType, Sample, Stacks};
+use super::{Contents, Kind, Limits, ReadError, Result, stack_of};
+use crate::{Block, Frame, FrameKind, ProfileType, Sample, Slice, Stacks};
 
 /// Prose and code have lines that end in a number too. With more bad lines than this, and more
 /// than good ones, the file is something else.
@@ -45,7 +45,7 @@ pub(super) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -> Result<
     } else if sentences * 2 > samples.len() && !stacks_of_lines().any(|line| line.0.contains(';')) {
         return Err(ReadError::Unknown("it reads like a log, with sentences and no `;`"));
     }
-    let slices = vec![timeless(ProfileType::named("samples"), 1, samples)];
+    let slices = vec![Slice::timeless(ProfileType::named("samples"), 1, samples)];
     let mut contents = Contents::new(Kind::Folded, Block { stacks, slices });
     if is_difference {
         let note = "each line has two counts, as a difference does; the second is taken";

@@ -25,9 +25,7 @@ use self::jfr::JfrError;
 pub use self::names::{adopt, name_for_store};
 use crate::limits::{MAX_DEPTH, MAX_ROWS};
 use crate::meter::{self, OverBudget};
-use crate::{
-    Block, ContainerCounters, Frame, Labels, ProfileType, Sample, Series, Slice, StackId, Stacks,
-};
+use crate::{Block, Frame, StackId, Stacks};
 
 /// Sample types in one file.
 const MAX_TYPES: usize = 64;
@@ -165,10 +163,4 @@ fn stack_of<'a>(stacks: &mut Stacks, frames: impl Iterator<Item = Frame<'a>>) ->
         stack = stacks.push(stack, frame);
     }
     Ok(stack)
-}
-
-pub(crate) fn timeless(profile_type: ProfileType, period: u64, samples: Vec<Sample>) -> Slice {
-    let (start, end, completeness) = Default::default();
-    let series = Series { profile_type, labels: Labels::new() };
-    Slice { series, start, end, period, completeness, counters: ContainerCounters::new(), samples }
 }

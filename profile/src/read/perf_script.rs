@@ -4,9 +4,9 @@
 
 use super::names::kind_of;
 use super::text::{Skipped, lines};
-use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, stack_of, timeless, within};
+use super::{Limits, MAX_TYPES, ReadError, Result, check_depth, stack_of, within};
 use crate::table::IndexMap;
-use crate::{Block, Frame, ProfileType, Sample, StackId, Stacks};
+use crate::{Block, Frame, ProfileType, Sample, Slice, StackId, Stacks};
 
 /// The letters that `-F +misc` prints, such as `U` for a sample of user code.
 const MISC_FLAGS: &str = "KUHGgMESp";
@@ -164,7 +164,7 @@ pub(super) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -> Result<
     }
     let slice = |(name, sums): (&str, Sums)| {
         let sample = |(stack, (count, value))| Sample::new(stack, count, value);
-        timeless(ProfileType::named(name), 0, sums.into_iter().map(sample).collect())
+        Slice::timeless(ProfileType::named(name), 0, sums.into_iter().map(sample).collect())
     };
     Ok(Block { stacks: reader.stacks, slices: reader.types.into_iter().map(slice).collect() })
 }

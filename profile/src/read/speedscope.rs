@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::json::invalid;
 use super::names::kind_of;
-use super::{Contents, Kind, Limits, Result, check_depth, timeless};
+use super::{Contents, Kind, Limits, Result, check_depth};
 use crate::table::IndexMap;
-use crate::{Block, Frame, FrameId, ProfileType, Sample, StackId, Stacks};
+use crate::{Block, Frame, FrameId, ProfileType, Sample, Slice, StackId, Stacks};
 
 #[derive(Deserialize)]
 pub(super) struct File {
@@ -117,7 +117,7 @@ pub(super) fn read(file: File, limits: Limits) -> Result<Contents> {
             Sample::new(stack, if unit == "count" { value } else { 0 }, value.into())
         };
         let profile_type = ProfileType { name: name.into(), unit: unit.into() };
-        timeless(profile_type, 0, weights.into_iter().map(sample).collect())
+        Slice::timeless(profile_type, 0, weights.into_iter().map(sample).collect())
     };
     let slices = types.into_iter().map(slice).collect();
     Ok(Contents::new(Kind::Speedscope, Block { stacks, slices }))

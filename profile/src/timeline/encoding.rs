@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::{Event, Thread, Timeline};
 use crate::block::columns::{DANGLING, at, decode_strings, encode_strings, same_length};
-use crate::block::directory::{NOT_PROTOBUF, Section, Writer, parse};
+use crate::block::directory::{Section, Writer, parse};
 use crate::block::{tree, within};
 use crate::limits::{MAX_EVENTS, MAX_ROWS, MAX_THREADS, MAX_TIMELINE_SECONDS};
 use crate::table::Strings;
@@ -35,13 +35,9 @@ impl Timeline {
 
     /// Decodes bytes from anywhere: every checksum, index, time and limit is checked.
     pub fn decode(bytes: &[u8]) -> Result<Self, BlockError> {
-        let directory = Directory::parse(bytes)?;
-        if directory.block_bytes != bytes.len() {
-            return Err(BlockError::Corrupt("its length is not what its directory says"));
-        }
-        let read = |section| directory.read(section, bytes);
-        let stacks = tree::decode(&tree::parse(&read(Section::Stacks)?).ok_or(NOT_PROTOBUF)?)?;
-        let section: v1::TimelineSection = parse(&read(Section::Timeline)?)?;
+        let directory = Directory::of_whole(bytes)?;
+        let stacks = tree::read(&directory, bytes)?;
+        let section: v1::TimelineSection = parse(&directory.read(Section::Timeline, bytes)?)?;
         check(&section, stacks.stack_count())?;
         let strings = decode_strings(section.strings.as_ref())?;
         let start = Timestamp::from_nanosecond(section.start.into()).map_err(|_| OUT_OF_TIME)?;

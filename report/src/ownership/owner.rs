@@ -2,7 +2,7 @@
 
 use pilotlight_profile::{Frame, FrameKind, GARBAGE_COLLECTION, UNKNOWN};
 
-use super::known;
+use super::known::{self, Starts};
 
 /// Whose code a frame is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -233,9 +233,20 @@ fn known_java(name: &str) -> Option<Owner<'static>> {
     if known::JAVA_STANDARD.begin(&name) {
         return Some(Owner::Standard(""));
     }
-    let without_dot = |package: &'static str| package.trim_end_matches('.');
-    let library = known::JAVA_LIBRARIES.find(&name).map(without_dot).map(Owner::Library);
-    library.or_else(|| known::JAVA_PACKAGES.find(&name).map(without_dot).map(Owner::Package))
+    known_namespace(&name, &known::JAVA_LIBRARIES, &known::JAVA_PACKAGES)
+}
+
+/// The owner of a Java or .NET method, if its name starts with a namespace in either list.
+fn known_namespace(name: &str, libraries: &Starts, packages: &Starts) -> Option<Owner<'static>> {
+    let without_dot = |namespace: &'static str| namespace.trim_end_matches('.');
+    let library = libraries.find(name).map(without_dot).map(Owner::Library);
+    library.or_else(|| packages.find(name).map(without_dot).map(Owner::Package))
+}
+
+/// Whether a file is a script that pip or RubyGems wrote to start a package, such as
+/// `/usr/local/bin/gunicorn` or `/usr/local/bundle/bin/puma`.
+fn is_launcher(file: &str) -> bool {
+    file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']))
 }
 
 fn python(file: &str, holds_packages: impl Fn(&str) -> bool) -> Owner<'_> {
@@ -252,8 +263,7 @@ fn python(file: &str, holds_packages: impl Fn(&str) -> bool) -> Owner<'_> {
     {
         return Owner::Standard("");
     }
-    // What pip writes to start a package, such as `/usr/local/bin/gunicorn`.
-    if file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/'])) {
+    if is_launcher(file) {
         return Owner::Runtime;
     }
     let is_library = |&(parent, name): &(&str, &str)| {
@@ -309,9 +319,7 @@ fn ruby<'a>(&Frame { function, file, .. }: &Frame<'a>) -> Owner<'a> {
             return Owner::Library(&directory[..end]);
         }
     }
-    // What RubyGems writes to start a gem, such as `/usr/local/bundle/bin/puma`.
-    let is_launcher = file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
-    if function == GARBAGE_COLLECTION || is_launcher && function.starts_with('<') {
+    if function == GARBAGE_COLLECTION || is_launcher(file) && function.starts_with('<') {
         Owner::Runtime
     } else if file.is_empty() || file.starts_with("<internal:") || file.contains("/lib/ruby/") {
         Owner::Standard("")
@@ -328,8 +336,6 @@ fn dotnet(name: &str) -> Owner<'static> {
     if known::DOTNET_STANDARD.begin(name) {
         return Owner::Standard("");
     }
-    let without_dot = |namespace: &'static str| namespace.trim_end_matches('.');
-    let library = known::DOTNET_LIBRARIES.find(name).map(without_dot).map(Owner::Library);
-    let package = || known::DOTNET_PACKAGES.find(name).map(without_dot).map(Owner::Package);
-    library.or_else(package).unwrap_or(Owner::Application)
+    known_namespace(name, &known::DOTNET_LIBRARIES, &known::DOTNET_PACKAGES)
+        .unwrap_or(Owner::Application)
 }

@@ -7,10 +7,7 @@ use pilotlight_profile::sample_labels::{PROCESS, THREAD, pool_name};
 use pilotlight_profile::table::IndexMap;
 use pilotlight_profile::timeline::{Event, Timeline};
 use pilotlight_profile::waits::{WAIT, Wait};
-use pilotlight_profile::{
-    Block, Completeness, ContainerCounters, Labels, ProfileType, Sample, SampleLabels, Series,
-    Slice, StackId,
-};
+use pilotlight_profile::{Block, ProfileType, Sample, SampleLabels, Slice, StackId};
 
 use super::call_paths::CallPaths;
 use super::novelty::{Counts, new_shares};
@@ -100,13 +97,9 @@ impl Patch {
         });
         let profile_type = ProfileType::named(self.activity.profile_type());
         let slice = Slice {
-            series: Series { profile_type, labels: Labels::new() },
             start: timeline.start + Duration::from_nanos(range.start),
             end: timeline.start + Duration::from_nanos(range.end),
-            period: 0,
-            completeness: Completeness::default(),
-            counters: ContainerCounters::new(),
-            samples: samples.collect(),
+            ..Slice::timeless(profile_type, 0, samples.collect())
         };
         Block { stacks: timeline.stacks, slices: vec![slice] }
     }

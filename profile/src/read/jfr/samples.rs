@@ -6,7 +6,6 @@ use super::chunk::{Chunk, Event, Header};
 use super::frames::{Tracer, class_name};
 use super::labels::{Labeller, thread_of};
 use super::{Result, rows_within};
-use crate::read::timeless;
 use crate::reasons::JVM_TOO_DEEP;
 use crate::sample_labels::OTHER;
 use crate::time::timestamp;
@@ -109,7 +108,7 @@ pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result
         start: timestamp(start),
         end: timestamp(end),
         completeness: sums.completeness,
-        ..timeless(ProfileType::named(name), period, samples)
+        ..Slice::timeless(ProfileType::named(name), period, samples)
     };
     Ok(Block { stacks: sums.tracer.stacks, slices: vec![slice] })
 }

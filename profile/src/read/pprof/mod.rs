@@ -8,7 +8,7 @@ use pilotlight_proto::pprof;
 
 use self::labels::LabelSets;
 use self::tables::{Locations, Tables};
-use super::{Contents, Kind, Limits, ReadError, Result, check_depth, timeless, wire, within};
+use super::{Contents, Kind, Limits, ReadError, Result, check_depth, wire, within};
 use crate::time::timestamp;
 use crate::{Block, FrameId, ProfileType, Sample, Slice, StackId, Stacks};
 
@@ -138,7 +138,7 @@ fn empty_slices(tables: &Tables<'_>) -> Result<Vec<Slice>> {
         if slices.iter().any(|slice| slice.series.profile_type.name == profile_type.name) {
             profile_type.name += &format!("_{}", slices.len() + 1);
         }
-        let slice = timeless(profile_type, period, Vec::new());
+        let slice = Slice::timeless(profile_type, period, Vec::new());
         slices.push(Slice { start: timestamp(start), end: timestamp(end), ..slice });
     }
     Ok(slices)

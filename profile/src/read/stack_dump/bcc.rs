@@ -2,8 +2,8 @@
 
 use super::intern;
 use crate::read::text::{Skipped, lines};
-use crate::read::{Limits, ReadError, Result, check_depth, timeless};
-use crate::{Block, ProfileType, Sample, StackId, Stacks};
+use crate::read::{Limits, ReadError, Result, check_depth};
+use crate::{Block, ProfileType, Sample, Slice, StackId, Stacks};
 
 pub(in crate::read) const EMPTY: ReadError =
     ReadError::Unknown("it is from bcc, with no whole stack: idle, or cut short");
@@ -55,7 +55,7 @@ pub(in crate::read) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -
     if samples.is_empty() {
         return Err(EMPTY);
     }
-    Ok(Block { stacks, slices: vec![timeless(measure.profile_type(), 0, samples)] })
+    Ok(Block { stacks, slices: vec![Slice::timeless(measure.profile_type(), 0, samples)] })
 }
 
 /// What the numbers under bcc's stacks are, as the tool's first line tells.

@@ -2,9 +2,9 @@
 
 use super::intern;
 use crate::read::text::{Skipped, lines};
-use crate::read::{Limits, MAX_TYPES, ReadError, Result, check_depth, timeless, within};
+use crate::read::{Limits, MAX_TYPES, ReadError, Result, check_depth, within};
 use crate::table::IndexMap;
-use crate::{Block, ProfileType, Sample, StackId, Stacks};
+use crate::{Block, ProfileType, Sample, Slice, StackId, Stacks};
 
 pub(in crate::read) const EMPTY: ReadError =
     ReadError::Unknown("it is from bpftrace, with no count: idle, or cut short");
@@ -130,7 +130,7 @@ pub(in crate::read) fn read(text: &str, limits: Limits, skipped: &mut Skipped) -
     let is_alone = maps.len() == 1;
     let slice = |(map, samples): (&str, Vec<Sample>)| {
         let name = if is_alone || map.is_empty() { "samples".into() } else { format!("map_{map}") };
-        timeless(ProfileType::named(&name), 1, samples)
+        Slice::timeless(ProfileType::named(&name), 1, samples)
     };
     Ok(Block { stacks, slices: maps.into_iter().map(slice).collect() })
 }
