@@ -31,7 +31,7 @@ pub(crate) enum Section {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct SectionEntry {
     kind: u32,
     stored: Range<usize>,
     inflated_bytes: usize,
@@ -41,7 +41,7 @@ struct Entry {
 /// Where a block's sections lie, and how large each is once inflated.
 #[derive(Debug)]
 pub struct Directory {
-    entries: Vec<Entry>,
+    entries: Vec<SectionEntry>,
     block_bytes: usize,
 }
 
@@ -67,7 +67,12 @@ impl Directory {
                 let (kind, start) = (entry.get_u32_le(), end);
                 end = end.saturating_add(entry.get_u32_le() as usize);
                 let inflated_bytes = entry.get_u32_le() as usize;
-                Entry { kind, stored: start..end, inflated_bytes, checksum: entry.get_u32_le() }
+                SectionEntry {
+                    kind,
+                    stored: start..end,
+                    inflated_bytes,
+                    checksum: entry.get_u32_le(),
+                }
             })
             .collect();
         let directory = Self { entries, block_bytes: end };
@@ -98,7 +103,7 @@ impl Directory {
         &self,
         section: Section,
         block: &'a [u8],
-    ) -> Result<(&Entry, &'a [u8]), BlockError> {
+    ) -> Result<(&SectionEntry, &'a [u8]), BlockError> {
         let entry = self.entries.iter().find(|entry| entry.kind == section as u32);
         let entry = entry.ok_or(BlockError::Corrupt("a section is missing"))?;
         let stored = block.get(entry.stored.clone()).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Lenses, framings and tables, on profiles small enough to add up by hand.
+//! Filters, viewports and tables, on profiles small enough to add up by hand.
 
 use std::collections::BTreeMap;
 
@@ -23,8 +23,8 @@ fn stacks(graph: &FlameGraph) -> Vec<String> {
     graph.stacks().into_iter().map(|(path, own)| format!("{path} {}", own / UNIT)).collect()
 }
 
-fn seen(lens: &StackFilter, framing: &Viewport) -> Vec<String> {
-    stacks(&Analysis::new(&example(), None, lens).flame_graph(framing))
+fn seen(filter: &StackFilter, viewport: &Viewport) -> Vec<String> {
+    stacks(&Analysis::new(&example(), None, filter).flame_graph(viewport))
 }
 
 fn of(function: &str, invert: bool) -> Viewport {
@@ -40,9 +40,9 @@ fn lenses_change_the_stacks() {
         seen(&StackFilter { hide, ..StackFilter::default() }, &all),
         ["[hidden] 3", "main 1", "main;alloc 4", "main;render;alloc 2"]
     );
-    let lens =
+    let filter =
         StackFilter { focus: vec!["parse".into()], fold_recursion: true, ..StackFilter::default() };
-    assert_eq!(seen(&lens, &all), ["web;main;parse 1", "web;main;parse;alloc 4"]);
+    assert_eq!(seen(&filter, &all), ["web;main;parse 1", "web;main;parse;alloc 4"]);
 }
 
 /// A function's callers and callees each add up to its total, with recursion counted once.
@@ -154,8 +154,8 @@ fn wide_total_is_exact() {
 fn inverted_graph_has_self_on_top() {
     let profile = example();
     let analysis = Analysis::new(&profile, None, &StackFilter::default());
-    let own = |framing: Viewport| {
-        let graph = analysis.flame_graph(&framing);
+    let own = |viewport: Viewport| {
+        let graph = analysis.flame_graph(&viewport);
         let nodes = graph.nodes().filter(|node| node.own > 0);
         Vec::from_iter(
             nodes.map(|node| format!("{} {} {}", node.depth, node.name, node.own / UNIT)),

@@ -22,6 +22,7 @@ struct Cause {
     may_be_traffic: bool,
 }
 
+/// The search for the causes of one comparison, with what it has found.
 pub(super) struct Search<'a> {
     pub(super) forest: &'a Forest,
     pub(super) standard: &'a Standard,
@@ -74,7 +75,7 @@ impl<'a> Search<'a> {
 
     fn best(&self, tests: &[Test]) -> Option<Test> {
         let stands_out = |test: &&Test| {
-            self.chance(test) <= self.standard.false_alarms
+            self.corrected_p_value(test) <= self.standard.false_alarms
                 && test.points_among_kept().abs() >= self.standard.least_points
         };
         let found: Vec<_> = tests.iter().filter(stands_out).collect();
@@ -179,13 +180,13 @@ impl<'a> Search<'a> {
                 && !self.scale.is_some_and(|scale| scale.is_steady(test))
         };
         let over = tests.filter(|(test, _)| is_over(test));
-        let (test, kept) = over.min_by(|a, b| a.0.chance.total_cmp(&b.0.chance))?;
+        let (test, kept) = over.min_by(|a, b| a.0.p_value.total_cmp(&b.0.p_value))?;
         Some(self.change(&test, kept))
     }
 
-    /// The chance that noise alone moves any function as far.
-    fn chance(&self, test: &Test) -> f64 {
-        (test.chance * self.tests.len().max(1) as f64).min(1.0)
+    /// The chance that noise alone moves any function as far, by Bonferroni's correction.
+    fn corrected_p_value(&self, test: &Test) -> f64 {
+        (test.p_value * self.tests.len().max(1) as f64).min(1.0)
     }
 
     /// Its figures are of all the function's stacks, as a flame graph's are, unless those set aside
@@ -203,7 +204,7 @@ impl<'a> Search<'a> {
             base_percent,
             new_percent,
             points: new_percent - base_percent,
-            confidence: 1.0 - self.chance(test),
+            confidence: 1.0 - self.corrected_p_value(test),
             path,
             may_be_traffic: self
                 .load()

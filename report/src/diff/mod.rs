@@ -26,7 +26,7 @@ use strum::{EnumString, IntoStaticStr, VariantArray};
 use self::causes::Search;
 use self::cost::Scale;
 use self::forest::Forest;
-use self::recheck::{Finding, recheck};
+use self::recheck::{Outcome, recheck};
 pub use self::side::{Cell, Side, SideAdder};
 pub use self::words::{describe, extent, heading, image_names, rows};
 pub use crate::function::lasting as lasting_name;
@@ -148,9 +148,9 @@ fn judge_against(
         is_decided = true;
         if !has_grown(&judgement) {
             match recheck(&search, reported) {
-                Finding::Confirmed(changes) => judgement.changes = changes,
-                Finding::Refuted => {}
-                Finding::Unknown => is_decided = false,
+                Outcome::Confirmed(changes) => judgement.changes = changes,
+                Outcome::Refuted => {}
+                Outcome::Unknown => is_decided = false,
             }
         }
         judgement.verdict = decide(&search, standard, &mut judgement).name().into();

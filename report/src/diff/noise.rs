@@ -19,7 +19,7 @@ const ONE_IN_TWENTY: f64 = 1.645;
 const LARGE_CHANGE_OF_CALLS: f64 = 0.15;
 const LARGE_CHANGE_OF_OWN_CODE: f64 = 0.1;
 
-/// One part of one function, in the stacks that are still kept.
+/// The significance test of one [`Part`], among the stacks that no earlier cause has set aside.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Test {
     pub(super) part: Part,
@@ -28,7 +28,7 @@ pub(super) struct Test {
     /// The share of each side that the kept stacks have.
     pub(super) kept: [f64; 2],
     /// The chance that noise moves this one so far.
-    pub(super) chance: f64,
+    pub(super) p_value: f64,
     /// How much of the difference between the sides it explains: the G statistic.
     pub(super) explained: f64,
     /// How far noise moves its share in one comparison of twenty.
@@ -65,6 +65,7 @@ fn angle(share: f64) -> f64 {
 struct Spread {
     /// For each test, the squared deviations of the groups, weighted by their samples.
     squares: Vec<f64>,
+    /// The degrees of freedom of `squares`.
     freedom: f64,
     /// What a unit of variance between groups adds to `squares`.
     scale: f64,
@@ -144,11 +145,11 @@ pub(super) fn test(forest: &Forest, kept: &[bool], standard: &Standard) -> Vec<T
 
     // Runs differ by about the same part of each share, and that is this much of an angle.
     let mean = |[base, new]: [f64; 2]| (base * sizes[0] + new * sizes[1]) / (sizes[0] + sizes[1]);
-    let leverage = |shares| (mean(shares) * (1.0 - mean(shares))).max(0.0);
+    let binomial_variance = |shares| (mean(shares) * (1.0 - mean(shares))).max(0.0);
     // Whole calls and functions' own code do not differ alike, so each has a pool. Much smaller
     // functions are left out of it: their estimates are rough, and one deep stack gives many.
     let pool_of = |&(index, shares): &(usize, [f64; 2])| {
-        (Part::at(index).is_own, leverage(shares).max(1e-9).log2().floor() as i32)
+        (Part::at(index).is_own, binomial_variance(shares).max(1e-9).log2().floor() as i32)
     };
     let usual_in = |(is_own, size): (bool, i32)| {
         if pods.freedom == 0.0 {
@@ -156,7 +157,8 @@ pub(super) fn test(forest: &Forest, kept: &[bool], standard: &Standard) -> Vec<T
         }
         let pools = tested.iter().map(pool_of).enumerate();
         let peers = pools.filter(|(_, pool)| pool.0 == is_own && pool.1 >= size - 1);
-        let relative = |test: usize| pods.excess(test) / leverage(tested[test].1).max(1e-9);
+        let relative =
+            |test: usize| pods.excess(test) / binomial_variance(tested[test].1).max(1e-9);
         typical(peers.map(|(test, _)| relative(test)).collect())
     };
     let mut usual = BTreeMap::new();
@@ -165,7 +167,7 @@ pub(super) fn test(forest: &Forest, kept: &[bool], standard: &Standard) -> Vec<T
     let all = tested.iter().enumerate().map(|(test, &(index, shares))| {
         let usual =
             *usual.entry(pool_of(&(index, shares))).or_insert_with_key(|&pool| usual_in(pool));
-        let between_pods = pods.excess(test).max(usual * leverage(shares)) * pods.reach;
+        let between_pods = pods.excess(test).max(usual * binomial_variance(shares)) * pods.reach;
         let between = between_pods.max(intervals.excess(test) * intervals.reach);
         let large =
             if Part::at(index).is_own { LARGE_CHANGE_OF_OWN_CODE } else { LARGE_CHANGE_OF_CALLS };
@@ -185,9 +187,9 @@ pub(super) fn test(forest: &Forest, kept: &[bool], standard: &Standard) -> Vec<T
             part: Part::at(index),
             shares,
             kept: [sizes[0] / whole[0], sizes[1] / whole[1]],
-            chance: chance(errors, freedom),
+            p_value: p_value(errors, freedom),
             explained: 2.0 * (divergence(0) + divergence(1)),
-            noise: ONE_IN_TWENTY * (variance * leverage(shares)).sqrt(),
+            noise: ONE_IN_TWENTY * (variance * binomial_variance(shares)).sqrt(),
         }
     });
     all.collect()
@@ -218,7 +220,7 @@ fn divergence(share: f64, from: f64) -> f64 {
 }
 
 /// Both tails of Student's t, by Wallace's approximation.
-fn chance(t: f64, freedom: f64) -> f64 {
+fn p_value(t: f64, freedom: f64) -> f64 {
     let normal = (freedom * (t * t / freedom).ln_1p()).sqrt();
     libm::erfc(normal * (8.0 * freedom + 1.0) / (8.0 * freedom + 3.0) / SQRT_2)
 }
@@ -233,7 +235,7 @@ mod tests {
         for (t, freedom, expected) in
             [(2.042, 30.0, 0.05), (3.646, 30.0, 0.001), (3.891, 1e9, 1e-4)]
         {
-            assert!((chance(t, freedom) / expected - 1.0).abs() < 0.1, "{}", chance(t, freedom));
+            assert!((p_value(t, freedom) / expected - 1.0).abs() < 0.1, "{}", p_value(t, freedom));
         }
     }
 }

@@ -5,8 +5,9 @@ use super::causes::Search;
 use super::noise::Test;
 use super::{Change, lasting_name};
 
+/// What later data says of the changes that were reported.
 #[derive(Debug)]
-pub(super) enum Finding {
+pub(super) enum Outcome {
     /// These still show, each with its figures as they are now.
     Confirmed(Vec<Change>),
     /// Each has grown less than was reported, and by no more than noise explains.
@@ -14,7 +15,7 @@ pub(super) enum Finding {
     Unknown,
 }
 
-pub(super) fn recheck(search: &Search<'_>, reported: &[Change]) -> Finding {
+pub(super) fn recheck(search: &Search<'_>, reported: &[Change]) -> Outcome {
     let every = vec![true; search.forest.nodes.len()];
     let mut confirmed = Vec::new();
     let mut is_refuted = true;
@@ -24,14 +25,15 @@ pub(super) fn recheck(search: &Search<'_>, reported: &[Change]) -> Finding {
         let noise = 100.0 * test.noise;
         if test.points() - noise >= search.standard.least_points {
             // It was named beforehand, so it is not one of many tests.
-            confirmed.push(Change { confidence: 1.0 - test.chance, ..search.change(test, &every) });
+            confirmed
+                .push(Change { confidence: 1.0 - test.p_value, ..search.change(test, &every) });
         }
         is_refuted &= test.points() + noise < change.points;
     }
     match (confirmed.is_empty(), is_refuted) {
-        (false, _) => Finding::Confirmed(confirmed),
-        (true, true) => Finding::Refuted,
-        (true, false) => Finding::Unknown,
+        (false, _) => Outcome::Confirmed(confirmed),
+        (true, true) => Outcome::Refuted,
+        (true, false) => Outcome::Unknown,
     }
 }
 

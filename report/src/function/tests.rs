@@ -30,8 +30,8 @@ fn profile(stacks: &[(&str, u64)]) -> Profile {
 }
 
 /// Each row as `label total`, and `/base` where there is one, by label.
-fn rows(new: &Profile, base: Option<&Profile>, lens: &StackFilter) -> Vec<String> {
-    let table = Analysis::new(new, base, lens).functions(&Ranking::new(99));
+fn rows(new: &Profile, base: Option<&Profile>, filter: &StackFilter) -> Vec<String> {
+    let table = Analysis::new(new, base, filter).functions(&Ranking::new(99));
     let table = serde_json::to_value(table).unwrap();
     let samples = |value: &Value| value.as_u64().map(|value| value / PERIOD);
     let row = |row: &Value| {

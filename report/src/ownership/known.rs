@@ -4,15 +4,15 @@ use std::sync::LazyLock;
 
 use foldhash::HashSet;
 
-/// Of names with white space between them.
+/// The set of the names in a text that has white space between them.
 fn set(names: &'static str) -> HashSet<&'static str> {
     names.split_ascii_whitespace().collect()
 }
 
-/// Names with which a text may begin.
-pub(super) struct Starts(Vec<&'static str>);
+/// A list of prefixes. A text matches if it starts with any of them.
+pub(super) struct Prefixes(Vec<&'static str>);
 
-impl Starts {
+impl Prefixes {
     fn new(names: &'static str) -> Self {
         Self(names.split_ascii_whitespace().collect())
     }
@@ -22,23 +22,23 @@ impl Starts {
         self.0.iter().copied().find(|name| name.as_bytes()[0] == *first && text.starts_with(name))
     }
 
-    pub(super) fn begin(&self, text: &str) -> bool {
+    pub(super) fn matches(&self, text: &str) -> bool {
         self.find(text).is_some()
     }
 }
 
 type Set = LazyLock<HashSet<&'static str>>;
 
-pub(super) static LIBC_FILES: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static LIBC_FILES: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "libc.so libc- libc.musl ld-linux ld-musl libm.so libpthread librt libdl libstdc++ libc++ \
          libgcc libjemalloc libtcmalloc libmimalloc [vdso",
     )
 });
 
 /// With the executables `node`, `java` and their like.
-pub(super) static RUNTIME_FILES: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static RUNTIME_FILES: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "libpython python2 python3 libnode libjvm libjli [JVM libruby ruby3 ruby4 libphp php7 php8 php-fpm \
          php-cgi libcoreclr libclrjit libclrgc libhostfxr libhostpolicy libSystem.",
     )
@@ -57,16 +57,16 @@ pub(super) static LIBC_CALLS: Set = LazyLock::new(|| {
 });
 
 /// The rest of it, and allocators.
-pub(super) static LIBC_FUNCTIONS: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static LIBC_FUNCTIONS: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "__ _IO_ _dl_ _start _int_ _Unwind_ pthread_ start_thread libc_start_ je_ _rjem_ mi_ _mi_ \
          tcmalloc::",
     )
 });
 
 /// Interpreters that are linked into a program of another name.
-pub(super) static RUNTIME_FUNCTIONS: LazyLock<Starts> =
-    LazyLock::new(|| Starts::new("v8:: Builtins_ _Py Py_ PyEval_ PyObject_"));
+pub(super) static RUNTIME_FUNCTIONS: LazyLock<Prefixes> =
+    LazyLock::new(|| Prefixes::new("v8:: Builtins_ _Py Py_ PyEval_ PyObject_"));
 
 /// The namespaces of C++ and the crates of Rust that come with the compiler.
 pub(super) static STANDARD_NAMESPACES: Set =
@@ -91,8 +91,8 @@ pub(super) static GO_STANDARD: Set = LazyLock::new(|| {
 });
 
 /// A Go module's path holds its version, so these are needed only for a build without modules.
-pub(super) static GO_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static GO_LIBRARIES: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "github.com/gin-gonic/gin github.com/gogo/protobuf github.com/golang/ github.com/gorilla/ \
          github.com/grpc-ecosystem/ github.com/json-iterator/go github.com/klauspost/compress \
          github.com/prometheus/client_golang github.com/rs/zerolog github.com/sirupsen/logrus \
@@ -102,12 +102,12 @@ pub(super) static GO_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
     )
 });
 
-pub(super) static JAVA_STANDARD: LazyLock<Starts> =
-    LazyLock::new(|| Starts::new("java. javax. jakarta. jdk. sun. com.sun. kotlin. scala."));
+pub(super) static JAVA_STANDARD: LazyLock<Prefixes> =
+    LazyLock::new(|| Prefixes::new("java. javax. jakarta. jdk. sun. com.sun. kotlin. scala."));
 
 /// A method does not say which archive it came from, so any other package is the application's.
-pub(super) static JAVA_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static JAVA_LIBRARIES: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "akka. ch.qos.logback. clojure. com.amazonaws. com.fasterxml. com.github.benmanes. \
          com.google.common. com.google.gson. com.google.inject. com.google.protobuf. com.mongodb. \
          com.mysql. com.zaxxer. datadog. groovy. io.grpc. io.lettuce. io.micrometer. io.micronaut. \
@@ -122,24 +122,24 @@ pub(super) static JAVA_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
 });
 
 /// These are libraries in one program, and all of another.
-pub(super) static JAVA_PACKAGES: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static JAVA_PACKAGES: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "com.google. com.hazelcast. com.microsoft. oracle. org.apache. org.eclipse. \
          org.elasticsearch. org.h2. org.hsqldb. org.json. org.mariadb. org.opensearch. org.rocksdb. \
          org.sqlite.",
     )
 });
 
-pub(super) static DOTNET_STANDARD: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static DOTNET_STANDARD: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "System. Interop. Internal. Microsoft.Win32. Microsoft.CSharp. Microsoft.FSharp. \
  AnonymousType. <PrivateImplementationDetails> <StartupCode$FSharp-Core>",
     )
 });
 
 /// As in Java, any other namespace is the application's.
-pub(super) static DOTNET_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static DOTNET_LIBRARIES: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "Amazon. AutoMapper. Autofac. Azure. Castle. Confluent.Kafka. Dapper. Datadog. \
          FluentValidation. Google.Protobuf. Grpc. Hangfire. MassTransit. MediatR. MessagePack. \
          Microsoft.AspNetCore. Microsoft.Data. Microsoft.EntityFrameworkCore. Microsoft.Extensions. \
@@ -148,8 +148,8 @@ pub(super) static DOTNET_LIBRARIES: LazyLock<Starts> = LazyLock::new(|| {
     )
 });
 
-pub(super) static DOTNET_PACKAGES: LazyLock<Starts> =
-    LazyLock::new(|| Starts::new("Microsoft. Google. Oracle. Orleans. Roslyn. Yarp."));
+pub(super) static DOTNET_PACKAGES: LazyLock<Prefixes> =
+    LazyLock::new(|| Prefixes::new("Microsoft. Google. Oracle. Orleans. Roslyn. Yarp."));
 
 /// Packages after which nobody names a directory of their own, so they are known wherever they are.
 pub(super) static PYTHON_LIBRARIES: Set = LazyLock::new(|| {
@@ -173,8 +173,8 @@ pub(super) static NODE_LIBRARIES: Set = LazyLock::new(|| {
 });
 
 /// Functions under which all is garbage collection. Each is the start of a name.
-pub(super) static COLLECTORS: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(concat!(
+pub(super) static COLLECTORS: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(concat!(
         // Go.
         "runtime.gcBgMarkWorker runtime.gcAssistAlloc runtime.gcDrain runtime.gcStart ",
         "runtime.gcMarkDone runtime.bgsweep runtime.bgscavenge runtime.sweepone runtime.GC ",
@@ -195,8 +195,8 @@ pub(super) static COLLECTORS: LazyLock<Starts> = LazyLock::new(|| {
 });
 
 /// The same for compiling at run time.
-pub(super) static COMPILERS: LazyLock<Starts> = LazyLock::new(|| {
-    Starts::new(
+pub(super) static COMPILERS: LazyLock<Prefixes> = LazyLock::new(|| {
+    Prefixes::new(
         "CompileBroker::compiler_thread_loop v8::internal::OptimizedCompilationJob:: \
          v8::internal::OptimizingCompile v8::internal::maglev::MaglevConcurrentDispatcher \
          v8::internal::baseline::ConcurrentBaselineCompiler",

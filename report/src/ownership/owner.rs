@@ -2,7 +2,7 @@
 
 use pilotlight_profile::{Frame, FrameKind, GARBAGE_COLLECTION, UNKNOWN};
 
-use super::known::{self, Starts};
+use super::known::{self, Prefixes};
 
 /// Whose code a frame is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,8 +65,8 @@ impl Language {
             _ if file.starts_with("node:") => Self::JavaScript,
             // The last frame of an allocation may be the class of what was allocated.
             _ if function.ends_with("[]") || known_java(function).is_some() => Self::Java,
-            _ if known::DOTNET_STANDARD.begin(function) => Self::Dotnet,
-            _ if is_standard_go(function) || known::GO_LIBRARIES.begin(function) => Self::Go,
+            _ if known::DOTNET_STANDARD.matches(function) => Self::Dotnet,
+            _ if is_standard_go(function) || known::GO_LIBRARIES.matches(function) => Self::Go,
             _ => Self::Native,
         }
     }
@@ -114,19 +114,19 @@ pub fn is_call_of_libc(frame: &Frame<'_>) -> bool {
 fn native<'a>(frame: &Frame<'a>) -> Owner<'a> {
     let &Frame { function, file, .. } = frame;
     let module = frame.module.rsplit('/').next().unwrap_or_default();
-    if known::LIBC_FILES.begin(module) {
+    if known::LIBC_FILES.matches(module) {
         return Owner::Libc;
     }
     // What a runtime generates is in no file.
     let is_stub = frame.kind == FrameKind::Native && module.is_empty() && is_hotspot_stub(function);
     if is_stub
         || ["node", "java", "python", "php", "ruby", "dotnet"].contains(&module)
-        || known::RUNTIME_FILES.begin(module)
+        || known::RUNTIME_FILES.matches(module)
     {
         return Owner::Runtime;
     }
     let path = qualified_name(function);
-    if known::RUNTIME_FUNCTIONS.begin(path) {
+    if known::RUNTIME_FUNCTIONS.matches(path) {
         return Owner::Runtime;
     }
     if frame.module.contains("/lib-dynload/") || module == "libjava.so" {
@@ -138,7 +138,7 @@ fn native<'a>(frame: &Frame<'a>) -> Owner<'a> {
     if module.ends_with(".so") || module.contains(".so.") || module.ends_with(".node") {
         return Owner::Package(module.split('.').next().unwrap_or(module));
     }
-    if is_call_of_libc(frame) || known::LIBC_FUNCTIONS.begin(path) || function.ends_with("@plt") {
+    if is_call_of_libc(frame) || known::LIBC_FUNCTIONS.matches(path) || function.ends_with("@plt") {
         return Owner::Libc;
     }
     let namespace = path.split_once("::").map_or("", |(first, _)| first);
@@ -199,7 +199,7 @@ fn go<'a>(&Frame { function, file, module, .. }: &Frame<'a>) -> Owner<'a> {
         .map_or(package.len(), |(slash, _)| slash);
     let repository = &package[..end];
     let is_dependency =
-        file.contains("@v") || file.contains("/vendor/") || known::GO_LIBRARIES.begin(function);
+        file.contains("@v") || file.contains("/vendor/") || known::GO_LIBRARIES.matches(function);
     // `go install` builds the main module as it does a dependency, and names the binary after it.
     let is_main = package == "main" || repository.rsplit('/').next() == Some(module);
     if is_dependency && !is_main { Owner::Library(repository) } else { Owner::Application }
@@ -230,14 +230,18 @@ fn java(name: &str) -> Owner<'static> {
 fn known_java(name: &str) -> Option<Owner<'static>> {
     // async-profiler writes packages with slashes.
     let name = name.replace('/', ".");
-    if known::JAVA_STANDARD.begin(&name) {
+    if known::JAVA_STANDARD.matches(&name) {
         return Some(Owner::Standard(""));
     }
     known_namespace(&name, &known::JAVA_LIBRARIES, &known::JAVA_PACKAGES)
 }
 
 /// The owner of a Java or .NET method, if its name starts with a namespace in either list.
-fn known_namespace(name: &str, libraries: &Starts, packages: &Starts) -> Option<Owner<'static>> {
+fn known_namespace(
+    name: &str,
+    libraries: &Prefixes,
+    packages: &Prefixes,
+) -> Option<Owner<'static>> {
     let without_dot = |namespace: &'static str| namespace.trim_end_matches('.');
     let library = libraries.find(name).map(without_dot).map(Owner::Library);
     library.or_else(|| packages.find(name).map(without_dot).map(Owner::Package))
@@ -333,7 +337,7 @@ fn dotnet(name: &str) -> Owner<'static> {
     if !name.contains('.') {
         return Owner::Runtime;
     }
-    if known::DOTNET_STANDARD.begin(name) {
+    if known::DOTNET_STANDARD.matches(name) {
         return Owner::Standard("");
     }
     known_namespace(name, &known::DOTNET_LIBRARIES, &known::DOTNET_PACKAGES)

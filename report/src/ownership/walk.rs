@@ -212,8 +212,8 @@ impl Class {
         // Without files, as in folded stacks, a runtime's C functions are known by name alone.
         let may_be_runtime = owner == Owner::Runtime || frame.kind == FrameKind::Unknown;
         let chore = match frame.function {
-            name if may_be_runtime && known::COLLECTORS.begin(name) => Chore::Collection,
-            name if may_be_runtime && known::COMPILERS.begin(name) => Chore::Compilation,
+            name if may_be_runtime && known::COLLECTORS.matches(name) => Chore::Collection,
+            name if may_be_runtime && known::COMPILERS.matches(name) => Chore::Compilation,
             _ => Chore::None,
         };
         Self {

@@ -20,7 +20,7 @@ pub(super) struct Trace {
 
 /// Interns the stack traces of one chunk after another.
 #[derive(Debug, Default)]
-pub(super) struct Tracer {
+pub(super) struct TraceInterner {
     pub(super) stacks: Stacks,
     root: StackId,
     names_bytes: usize,
@@ -29,13 +29,13 @@ pub(super) struct Tracer {
     methods: HashMap<Value, FrameId>,
 }
 
-impl Tracer {
+impl TraceInterner {
     pub(super) fn new(process: Option<&str>) -> Self {
-        let mut tracer = Self::default();
+        let mut interner = Self::default();
         if let Some(name) = process {
-            tracer.root = tracer.stacks.push_frame(StackId::ROOT, &Frame::process(name));
+            interner.root = interner.stacks.push_frame(StackId::ROOT, &Frame::process(name));
         }
-        tracer
+        interner
     }
 
     pub(super) fn next_chunk(&mut self) {

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::chunk::{Chunk, Event, Header};
-use super::frames::{Tracer, class_name};
+use super::frames::{TraceInterner, class_name};
 use super::labels::{Labeller, thread_of};
 use super::{Result, rows_within};
 use crate::reasons::JVM_TOO_DEEP;
@@ -83,8 +83,11 @@ pub enum Measure {
 /// A block of one slice without labels, from a file's finished chunks. `process` is a frame to put
 /// at the root of every stack, and a label. Each sample has the label `thread`.
 pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result<Block> {
-    let mut sums =
-        Sums { tracer: Tracer::new(process), labeller: Labeller::new(process), ..Sums::default() };
+    let mut sums = Sums {
+        interner: TraceInterner::new(process),
+        labeller: Labeller::new(process),
+        ..Sums::default()
+    };
     let (mut start, mut end) = (i64::MAX, i64::MIN);
     for header in Header::all(bytes)? {
         sums.add(&Chunk::parse(bytes)?, measure)?;
@@ -110,13 +113,13 @@ pub fn read(mut bytes: &[u8], measure: Measure, process: Option<&str>) -> Result
         completeness: sums.completeness,
         ..Slice::timeless(ProfileType::named(name), period, samples)
     };
-    Ok(Block { stacks: sums.tracer.stacks, slices: vec![slice] })
+    Ok(Block { stacks: sums.interner.stacks, slices: vec![slice] })
 }
 
 /// The samples of the chunks that were read so far.
 #[derive(Default)]
 struct Sums {
-    tracer: Tracer,
+    interner: TraceInterner,
     samples: HashMap<(StackId, SampleLabels), (u64, u128)>,
     labeller: Labeller,
     threads_that_allocated: HashSet<u64>,
@@ -146,7 +149,7 @@ const NO_STATE: &str = "STATE_DEFAULT";
 
 impl Sums {
     fn add(&mut self, chunk: &Chunk<'_>, measure: Measure) -> Result<()> {
-        self.tracer.next_chunk();
+        self.interner.next_chunk();
         let mut states = chunk.constants_of(THREAD_STATE);
         let stateless =
             states.any(|state| chunk.text(state, &["name"]).is_ok_and(|name| name == NO_STATE));
@@ -165,7 +168,7 @@ impl Sums {
         for event in chunk.events() {
             let event = event?;
             let Some(weight) = self.weigh(chunk, measure, dialect, event)? else { continue };
-            let trace = self.tracer.trace(chunk, event.value())?;
+            let trace = self.interner.trace(chunk, event.value())?;
             let thread = match self.samples.len() {
                 ..MAX_SAMPLES_BY_THREAD => thread_of(chunk, event.value())?,
                 _ => OTHER.to_owned(),

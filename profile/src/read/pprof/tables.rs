@@ -98,15 +98,16 @@ impl Locations {
         let pruning = Pruning::of(tables)?;
         // By name, so that a long one is matched once.
         let mut verdicts = HashMap::<u32, bool>::default();
-        let mut framer = Framer { tables, stacks, interned: vec![None; tables.strings.len()] };
+        let mut builder =
+            FrameBuilder { tables, stacks, interned: vec![None; tables.strings.len()] };
         wire::for_each(bytes, wire::LOCATION, |location: &Location| {
             let (start, bare) = (locations.frames.len(), [Line::default()]);
             let lines = if location.line.is_empty() { &bare[..] } else { &location.line };
             for (depth, line) in lines.iter().rev().enumerate() {
-                let row = framer.row(location, line, depth > 0)?;
-                let judge = || pruning.drops(framer.stacks.strings.get(row.function));
+                let row = builder.row(location, line, depth > 0)?;
+                let judge = || pruning.drops(builder.stacks.strings.get(row.function));
                 let is_dropped = *verdicts.entry(row.function).or_insert_with(judge);
-                locations.frames.push((framer.stacks.frame_row(row), is_dropped));
+                locations.frames.push((builder.stacks.frame_row(row), is_dropped));
             }
             locations.ranges.insert(location.id, start..locations.frames.len());
             limits.check_rows(locations.frames.len(), "frames")
@@ -122,14 +123,15 @@ impl Locations {
     }
 }
 
-struct Framer<'a> {
+/// Turns each line of a location into a [`FrameRow`], and interns its strings.
+struct FrameBuilder<'a> {
     tables: &'a Tables<'a>,
     stacks: &'a mut Stacks,
     /// So that a long string is hashed once, however many frames name it.
     interned: Vec<Option<u32>>,
 }
 
-impl Framer<'_> {
+impl FrameBuilder<'_> {
     fn string(&mut self, index: i64) -> Result<u32> {
         let slot = usize::try_from(index).ok().and_then(|index| self.interned.get_mut(index));
         Ok(match slot.ok_or(NO_STRING)? {
