@@ -111,7 +111,7 @@ pub struct Offered {
 }
 
 impl Offered {
-    /// Gives the offer for a block too.
+    /// Splits a block into what the agent keeps, and the offer that it sends.
     pub fn new(Block { stacks, mut slices }: Block) -> (Self, Block) {
         let fingerprints = Fingerprints::new(&stacks);
         let mut numbers = vec![StackId::ROOT; stacks.nodes.len() + 1];
@@ -182,12 +182,13 @@ impl Assembly {
         Ok(Self { slices, found, missing })
     }
 
-    /// For [`Offered::supplement`]. `None` if no stack is.
+    /// The bitmap of missing stacks that [`Offered::supplement`] takes, or `None` if none is missing.
     pub fn missing(&self) -> Option<&[u8]> {
         Some(&*self.missing).filter(|bits| bits.iter().any(|&byte| byte != 0))
     }
 
-    /// If not, the block as it is costs less than its supplement.
+    /// Whether the collector has any of the stacks. If not, the whole block costs less to send than
+    /// its supplement.
     pub fn has_found_any(&self) -> bool {
         self.found.iter().any(Option::is_some)
     }

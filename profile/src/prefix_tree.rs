@@ -15,7 +15,7 @@ impl StackId {
     pub const ROOT: Self = Self(0);
 }
 
-/// Row n is stack n + 1: its callers and its leaf.
+/// Interned stacks, which share their callers. Row n is stack n + 1: its callers and its leaf.
 ///
 /// Stacks are added from the root down, so most rows come right after their parent's. Those are found
 /// there, and only the others are hashed: at most one for each stack that was added.

@@ -14,11 +14,12 @@ use crate::{
 /// What is known of samples that are merged, and needed of the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Merging {
+    /// Samples may repeat, and those with the same stack and labels are summed.
     Any,
     /// No two have the same stack and labels.
     Distinct,
-    /// It is only for an analysis by function. So the profile may have one stack several times,
-    /// which saves hashing.
+    /// The result is only for an analysis by function, so it may hold one stack several times.
+    /// That saves hashing.
     ForGraph,
 }
 

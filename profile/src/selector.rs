@@ -28,7 +28,8 @@ pub struct Selector {
 #[derive(Clone, Debug, Default)]
 pub struct Matchers(Vec<Matcher>);
 
-/// Some of one selector's conditions. It has at most twice [`MAX_MATCHERS`].
+/// A set of one selector's conditions, with a bit for each. A selector has at most twice
+/// [`MAX_MATCHERS`], since [`Matchers::and`] may join two lists.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Conditions(u128);
 
@@ -110,8 +111,8 @@ impl Selector {
         self.conditions(|matcher| chosen(&matcher.name))
     }
 
-    /// Whether a series matches, if those of its labels that it lacks and that some conditions are
-    /// on may be on its samples. If so, gives the conditions that these are left to meet.
+    /// The conditions that a series' samples must still meet, or `None` if the series cannot match.
+    /// A condition is left to the samples if it is in `of_samples` and the series lacks its label.
     pub fn leaves_to_samples(&self, series: &Series, of_samples: Conditions) -> Option<Conditions> {
         let left = of_samples & self.conditions_on(|name| label(&series.labels, name).is_empty());
         let failed =

@@ -188,6 +188,7 @@ impl Stacks {
         self.nodes.len()
     }
 
+    /// Interns a string, cut to [`MAX_NAME_BYTES`].
     pub fn name(&mut self, text: &str) -> u32 {
         self.strings.intern(&text[..text.floor_char_boundary(MAX_NAME_BYTES)])
     }

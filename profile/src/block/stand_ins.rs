@@ -1,4 +1,5 @@
-//! The section of stand-ins: the last stacks of a block, where each is [elsewhere](crate::offer).
+//! The section of stand-ins. A stand-in is a stack of one frame, which names a stack that the block
+//! does not hold: see [`offer`](crate::offer). They come after all of a block's other stacks.
 
 use pilotlight_proto::v1;
 

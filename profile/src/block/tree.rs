@@ -15,7 +15,7 @@ use crate::{FrameId, FrameKind, FrameRow, StackId, Stacks, meter};
 /// A stack, and its depth while that is checked.
 const NODE_BYTES: usize = size_of::<(StackId, FrameId, u16)>();
 
-/// Leaves out the last so many frames and stacks.
+/// Encodes a table without its last `left_out` frames and stacks, which are stand-ins.
 pub(crate) fn encode(stacks: &Stacks, left_out: usize) -> Result<v1::StacksSection, BlockError> {
     let frames = &stacks.frames[..stacks.frames.len() - left_out];
     let nodes = &stacks.nodes[..stacks.nodes.len() - left_out];

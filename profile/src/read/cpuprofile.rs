@@ -7,7 +7,7 @@ use super::json::invalid;
 use super::{Contents, Kind, Limits, Result, check_depth};
 use crate::{Block, Frame, FrameKind, ProfileType, Sample, Slice, StackId, Stacks};
 
-/// Times are in microseconds, on a clock that starts anywhere.
+/// A whole `.cpuprofile`. Times are in microseconds, on a clock that starts anywhere.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct File {

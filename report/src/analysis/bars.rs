@@ -40,6 +40,7 @@ struct Candidate {
     total: Pair,
 }
 
+/// A flame graph while it is built: the bars that are kept, and the candidates under them.
 struct Growth<'g, 'a> {
     analysis: &'g Analysis<'a>,
     invert: bool,

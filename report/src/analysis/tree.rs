@@ -52,6 +52,7 @@ impl Values {
     }
 }
 
+/// The call tree of a profile and of its base, after a [`StackFilter`]. A node is known by its number.
 #[derive(Debug)]
 pub(super) struct Tree<'a> {
     /// Entry n is node n + 1: its parent, which has a lower number, and its frame. They are the

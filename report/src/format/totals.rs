@@ -40,7 +40,7 @@ struct Row {
     monthly_cost: Option<f64>,
 }
 
-/// It begins as a profile's JSON does.
+/// The totals in JSON. Its first fields are those of a profile's JSON.
 #[derive(Serialize)]
 struct Document<'a> {
     #[serde(flatten)]

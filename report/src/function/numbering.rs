@@ -74,6 +74,8 @@ impl<'a> Function<'a> {
     }
 }
 
+/// The functions of a profile and of its base, and the function that each frame is in.
+///
 /// The profile's frames are numbered first, then the base's, and last the one frame of [`HIDDEN`].
 /// Frames that no sample has are in that function too.
 #[derive(Debug)]

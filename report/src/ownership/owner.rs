@@ -23,7 +23,7 @@ pub enum Owner<'a> {
     Application,
 }
 
-/// The way in which a frame is named.
+/// A frame's language, which decides how its name and its file are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     /// C, C++ or Rust.
@@ -78,8 +78,8 @@ impl Language {
 }
 
 impl<'a> Owner<'a> {
-    /// `holds_packages` says whether Python's packages are installed in a directory whose name does
-    /// not tell.
+    /// Judges one frame. `holds_packages` says whether a directory has installed Python packages,
+    /// and is asked where the path has no `site-packages` or `dist-packages`.
     pub fn of(frame: &Frame<'a>, holds_packages: impl Fn(&str) -> bool) -> Self {
         let name = frame.name();
         match frame.kind {

@@ -30,7 +30,7 @@ const SLICE_BYTES: usize = 88;
 /// Ticks jitter, so a gap of up to a tenth of one is no gap.
 const TICK_SLACK_DIVISOR: u64 = 10;
 
-/// Times are in microseconds.
+/// A complete event, with the field names of the Trace Event Format. Times are in microseconds.
 #[derive(Serialize)]
 struct Slice<'a> {
     ph: char,
