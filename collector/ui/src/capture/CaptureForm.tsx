@@ -4,6 +4,7 @@ import { useMemo, useState } from "preact/hooks";
 import { fetchTargets, messageOf, startCapture } from "../api";
 import type { Target } from "../model";
 import { workloadOf } from "../overview/workloads";
+import { Alert } from "../page/Alert";
 import { SERIES_LABELS } from "../page/labels";
 import { fixedLabels, selectorOf } from "../page/selector";
 import { usePolled } from "../page/usePolled";
@@ -131,7 +132,7 @@ export function CaptureForm({ query, allowed }: { query: string; allowed: boolea
       {data && passedOver.length > 0 && <p class="notice" role="note">A capture records whole containers, so the filter on <bdi>{passedOver.join(" and ")}</bdi> is not used.</p>}
       {workloadIsGone && <p class="notice" role="note">That workload has no running container now. Choose another.</p>}
       {podIsGone && !workloadIsGone && <p class="notice" role="note"><bdi>{pod}</bdi> is no longer running. Choose another pod.</p>}
-      {failure !== undefined && <p class="notice failed" role="alert"><b>Cannot start:</b> <bdi>{failure}</bdi></p>}
+      <Alert title="Cannot start" error={failure} />
     </form>
   );
 }

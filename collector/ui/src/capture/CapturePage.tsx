@@ -6,6 +6,7 @@ import { formatValue } from "../flame/units";
 import { AboutResident } from "../memory/AboutResident";
 import { Account } from "../memory/Account";
 import type { Capture, Labels } from "../model";
+import { Alert } from "../page/Alert";
 import { Choice } from "../page/Choice";
 import { Downloads, formatsOf } from "../page/Downloads";
 import { Link } from "../page/Link";
@@ -104,9 +105,9 @@ export function CapturePage({ canCapture }: { canCapture: boolean }) {
         {event === ACCOUNT && finished && <Account id={id} />}
         {event === "resident" && <AboutResident type={event} />}
         {capture && notesOf(capture, picked).map((note) => <p key={note} class="notice" role="note">{note}</p>)}
-        {refusal !== undefined && <p class="notice failed" role="alert"><b>Not stopped:</b> {refusal}</p>}
+        <Alert title="Not stopped" error={refusal} />
         {time.timelines > 1 && <p class="notice slight" role="note">Pick a target to see its heat map and its threads.</p>}
-        {time.loaded.error !== undefined && <p class="notice failed" role="alert"><b>No heat map:</b> <bdi>{time.loaded.error}</bdi></p>}
+        <Alert title="No heat map" error={time.loaded.error} />
         {time.timelines === 1 && time.loaded.loading && <div class="time-space" aria-busy />}
         {time.baseline && <TimePanel baseline={time.baseline} choice={{ ...view, activity: time.activity }} onChange={(change) => navigate("time" in change ? change : { ...change, zoom: "" })} />}
         {hasGraph && <Progress of={graph} what="its profile" />}

@@ -6,6 +6,7 @@ import { FilterPicker } from "../explore/FilterPicker";
 import { compare } from "../flame/change";
 import { AboutResident } from "../memory/AboutResident";
 import type { Measured, Profile } from "../model";
+import { Alert } from "../page/Alert";
 import { Chip } from "../page/Chip";
 import { Choice } from "../page/Choice";
 import { Downloads, formatsOf } from "../page/Downloads";
@@ -110,7 +111,7 @@ export function ComparePage() {
         <Side {...common} name="Base" source={base} completeOver={now.capture ? base : spanning(base, now)} measured={profile?.base} timelines={baseTimelines} onChange={setBase} />
         <Side {...common} name="New" source={now} completeOver={now} measured={profile} timelines={newTimelines} onChange={(next) => navigate({ ...next, zoom: "" })} />
       </div>
-      {step.failure !== undefined && <p class="notice failed" role="alert"><b>Cannot choose the sides:</b> <bdi>{step.failure}</bdi></p>}
+      <Alert title="Cannot choose the sides" error={step.failure} />
       <Progress of={graph} what="this comparison" />
       {profile && <Remarks profile={profile} />}
       <AboutResident type={profile?.type} />

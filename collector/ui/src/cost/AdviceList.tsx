@@ -6,6 +6,7 @@ import { shortName } from "../flame/category";
 import { count, formatCores } from "../flame/units";
 import type { Finding, Price, Selection } from "../model";
 import { workloadOf } from "../overview/workloads";
+import { Alert } from "../page/Alert";
 import { More } from "../page/FilterBox";
 import { Link } from "../page/Link";
 import { useLoaded } from "../page/usePolled";
@@ -22,7 +23,7 @@ const REFRESH_SECONDS = 300;
 export function AdviceList({ selection, live }: { selection: Selection; live: boolean }) {
   const [limit, setLimit] = useState(ROWS);
   const { data, error, loading } = useLoaded({ ...selection }, fetchAdvice, live, REFRESH_SECONDS);
-  if (error !== undefined) return <p class="notice failed" role="alert"><b>Cannot show advice:</b> <bdi>{error}</bdi></p>;
+  if (error !== undefined) return <Alert title="Cannot show advice" error={error} />;
   if (loading || !data || data.findings.length === 0) return null;
   return (
     <section class="advice" aria-label="Advice">

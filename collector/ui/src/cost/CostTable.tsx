@@ -5,6 +5,7 @@ import { fetchCosts, fetchKnown } from "../api";
 import { formatCores, formatValue } from "../flame/units";
 import type { Cost, Price, Selection } from "../model";
 import { workloadOf } from "../overview/workloads";
+import { Alert } from "../page/Alert";
 import { More } from "../page/FilterBox";
 import { Link } from "../page/Link";
 import { withLabels } from "../page/selector";
@@ -41,7 +42,7 @@ export function CostTable({ selection, live }: { selection: Selection; live: boo
           {choices.map((name) => <option key={name} value={name}>by {name}</option>)}
         </select>
       </div>
-      {error !== undefined && <p class="notice failed" role="alert"><b>Cannot show costs:</b> <bdi>{error}</bdi></p>}
+      <Alert title="Cannot show costs" error={error} />
       {data && (
         <>
           <table class="list" aria-label="Cost">

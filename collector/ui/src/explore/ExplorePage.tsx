@@ -4,6 +4,7 @@ import { fetchKnown, url } from "../api";
 import { AdviceList } from "../cost/AdviceList";
 import { isCpuTime } from "../flame/units";
 import { AboutResident } from "../memory/AboutResident";
+import { Alert } from "../page/Alert";
 import { Downloads, formatsOf } from "../page/Downloads";
 import { Empty } from "../page/Empty";
 import { Link } from "../page/Link";
@@ -59,7 +60,7 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
           {(loaded.profile.completeness.named ?? 1) < NEARLY_ALL && <UnnamedFiles of={shown} title="Which files lack names?" />}
           <AboutResident type={loaded.profile.type} />
           {throttling && <Findings found={throttling} query={shown.query} />}
-          {contention.error !== undefined && <p class="notice failed" role="alert"><b>Cannot show CPU throttling:</b> <bdi>{contention.error}</bdi></p>}
+          <Alert title="Cannot show CPU throttling" error={contention.error} />
           {isOfWaits(shown.query) && <WaitChips shown={shown} revision={revision} />}
           {hasStacks(loaded)
             ? (

@@ -8,6 +8,7 @@ import { isCpuTime, isLevel } from "../flame/units";
 import { isWholeMemory, loadLimit, workingSetBands } from "../memory/limit";
 import { growthBetween } from "../memory/words";
 import type { Known, Selection, Throttling, Timelines } from "../model";
+import { Alert } from "../page/Alert";
 import { isIdLabel, labelNames, RARE, RARE_HELP, SAMPLE_LABELS } from "../page/labels";
 import { Link } from "../page/Link";
 import { widen } from "../page/range";
@@ -81,7 +82,7 @@ export function Trend({ shown, revision, known, throttling }: Props) {
     return track && peakOf(track) <= FAR_LIMIT * peak ? track : undefined;
   }, [throttling, data, bands]);
 
-  if (!data) return <div class="timeline-space" aria-busy={loading}>{error !== undefined && <p class="notice failed" role="alert"><b>No timeline:</b> {error}</p>}</div>;
+  if (!data) return <div class="timeline-space" aria-busy={loading}><Alert title="No timeline" error={error} /></div>;
   const names = labelNames(known);
   const shortcuts = SAMPLE_LABELS.filter((name) => names.includes(name) && name !== "wait");
   const [largest, second] = data.lines.map(({ labels }) => labels[data.by] ?? "").filter((value) => value !== "" && value !== RARE);

@@ -6,6 +6,7 @@ import { podAndContainer } from "../capture/targets";
 import { count, formatShare, formatValue } from "../flame/units";
 import type { Selection, WorkloadMemory } from "../model";
 import { workloadOf } from "../overview/workloads";
+import { Alert } from "../page/Alert";
 import { Choice } from "../page/Choice";
 import { More } from "../page/FilterBox";
 import { Link } from "../page/Link";
@@ -28,12 +29,8 @@ export function MemoryTable({ selection, live }: { selection: Selection; live: b
   const view = useView();
   const [limit, setLimit] = useState(ROWS);
   const { data, error, loading, retry } = useLoaded({ ...selection }, fetchMemory, live, REFRESH_SECONDS);
-  const failure = error !== undefined && (
-    <p class="notice failed" role="alert">
-      <b>{data ? "Memory is not up to date:" : "Cannot show memory:"}</b> <bdi>{error}</bdi> <button type="button" class="button" onClick={retry}>Try again</button>
-    </p>
-  );
-  if (!data?.workloads.length) return failure || null;
+  const failure = <Alert title={data ? "Memory is not up to date" : "Cannot show memory"} error={error} onRetry={retry} />;
+  if (!data?.workloads.length) return failure;
   const bySize = view.memory === "size";
   const rows = (bySize ? data.workloads : data.workloads.toSorted(byUrgency)).map((memory) => ({ memory, ...workloadOf(memory.labels) }));
   return (

@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import { fetchCaptures, fetchKillAccount } from "../api";
 import { isKill, podAndContainer } from "../capture/targets";
 import type { Capture } from "../model";
+import { Alert } from "../page/Alert";
 import { More } from "../page/FilterBox";
 import { Link } from "../page/Link";
 import { describeTime } from "../page/range";
@@ -37,13 +38,12 @@ export function RecentKills({ query }: { query: string }) {
   const [limit, setLimit] = useState(ROWS);
   const { data, error } = usePolled(loadKills, true);
   const kills = data?.kills.filter(({ selector, request }) => admits(query, { ...fixedLabels(selector), pod: request.pods[0] ?? "", node: request.nodes[0] })) ?? [];
-  const failure = error !== undefined && data !== undefined && <p class="notice failed" role="alert"><b>OOM kills are not up to date:</b> <bdi>{error}</bdi></p>;
-  if (error !== undefined && !data) return <p class="notice failed" role="alert"><b>Cannot show OOM kills:</b> <bdi>{error}</bdi></p>;
+  if (error !== undefined && !data) return <Alert title="Cannot show OOM kills" error={error} />;
   if (kills.length === 0) return null;
   return (
     <section class="kills">
       <div class="section-head"><h2>OOM kills</h2><span class="muted">{data?.isCut && "at least "}{kills.length} in the last 24 hours</span></div>
-      {failure}
+      <Alert title="OOM kills are not up to date" error={error} />
       <table class="list" aria-label="OOM kills">
         <thead><tr><th scope="col" class="where">Container</th><th scope="col">What filled the memory</th><th scope="col" class="when wide-only">Killed</th></tr></thead>
         <tbody>{kills.slice(0, limit).map((kill) => <Row key={kill.id} kill={kill} />)}</tbody>

@@ -9,6 +9,7 @@ import { rateAsCores } from "../flame/units";
 import { MemoryTable } from "../memory/MemoryTable";
 import { RecentKills } from "../memory/RecentKills";
 import type { Overview, Selection } from "../model";
+import { Alert } from "../page/Alert";
 import { Empty } from "../page/Empty";
 import { Progress } from "../page/Progress";
 import { askedRange, isLive } from "../page/range";
@@ -63,7 +64,7 @@ export function OverviewPage({ needsToken }: { needsToken: boolean }) {
       {(overview ?? loaded.error) !== undefined && <Regressions query={selection.query} />}
       {hasUsage && <AdviceList selection={selection} live={live} />}
       {overview && <MemoryTable selection={selection} live={live} />}
-      {throttling.error !== undefined && <p class="notice failed" role="alert"><b>Cannot show CPU throttling:</b> <bdi>{throttling.error}</bdi></p>}
+      <Alert title="Cannot show CPU throttling" error={throttling.error} />
       <Progress of={loaded} what="the overview" />
       {hasUsage && (
         <div class="overview">

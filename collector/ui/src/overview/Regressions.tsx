@@ -6,6 +6,7 @@ import { describeBasis, formatMoney } from "../cost/money";
 import { shortName } from "../flame/category";
 import { formatCores, formatValue } from "../flame/units";
 import type { JudgedRollout, ShareChange } from "../model";
+import { Alert } from "../page/Alert";
 import { More } from "../page/FilterBox";
 import { Link } from "../page/Link";
 import { describeTime } from "../page/range";
@@ -38,13 +39,8 @@ export function Regressions({ query }: { query: string }) {
   const { data, error, retry } = useLoaded({ from: "7d" }, fetchRegressions, true, REFRESH_SECONDS);
   const rollouts = data?.rollouts.filter(({ namespace, workload, container }) => admits(query, { namespace, workload, container })) ?? [];
   const slower = rollouts.filter(({ judgement }) => judgement.verdict === "regression");
-  const failure = error !== undefined && (
-    <p class="notice failed" role="alert">
-      <b>{data ? "Regressions are not up to date:" : "Cannot show regressions:"}</b> <bdi>{error}</bdi>{" "}
-      <button type="button" class="button" onClick={retry}>Try again</button>
-    </p>
-  );
-  if (rollouts.length === 0) return failure || null;
+  const failure = <Alert title={data ? "Regressions are not up to date" : "Cannot show regressions"} error={error} onRetry={retry} />;
+  if (rollouts.length === 0) return failure;
   return (
     <section class="regressions">
       <div class="section-head"><h2>{slower.length > 0 ? "Regressions" : rollouts.some(isUndecided) ? "No regressions so far" : "No regressions"}</h2><span class="muted">{tally(rollouts)}</span></div>

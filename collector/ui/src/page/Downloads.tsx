@@ -2,6 +2,7 @@
 
 import { useState } from "preact/hooks";
 import { fetchFile, messageOf } from "../api";
+import { Alert } from "./Alert";
 import { Popover } from "./Popover";
 
 const FORMATS = [
@@ -57,7 +58,7 @@ function Menu({ downloads }: { downloads: Download[] }) {
           return typeof source === "string" ? <a key={i} href={source} onClick={onClick}>{text}</a> : <button key={i} type="button" onClick={onClick}>{text}</button>;
         })}
       </div>
-      {outcome.error !== undefined && <p class="notice failed" role="alert"><b>Not saved:</b> <bdi>{outcome.error}</bdi></p>}
+      <Alert title="Not saved" error={outcome.error} />
     </>
   );
 }

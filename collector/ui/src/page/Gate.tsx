@@ -44,7 +44,7 @@ export function Gate() {
   if (!session) return null;
   if (session.login_required && !session.logged_in) {
     return <Login key={refusal} ended={session.login_ended} provider={session.login_url} refusal={refusal ?? session.refusal} onDone={(next) => { setRefusal(undefined); setSession(next); }} />;
-  };
+  }
   const leave = () => {
     logOut().then(setSession, () => alert("You are still logged in, because the collector did not answer. Try again."));
   };

@@ -4,6 +4,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { fetchSession, logIn, messageOf } from "../api";
 import logo from "../logo.svg";
 import type { Session } from "../model";
+import { Alert } from "./Alert";
 
 interface Props {
   /** The reader was logged in, until the collector refused a request. */
@@ -48,7 +49,7 @@ export function Login({ ended, provider, refusal, onDone }: Props) {
           <a ref={providerLink} class="button primary" href={`${provider}?${new URLSearchParams({ next: location.search }).toString()}`}>Log in with single sign-on</a>
         )}
         <label>{provider === undefined ? "Token" : "Or with a token"} <input ref={input} type="password" autocomplete="current-password" required /></label>
-        {error !== undefined && <p class="notice failed" role="alert"><b>Not logged in:</b> {error}</p>}
+        <Alert title="Not logged in" error={error} />
         <button type="submit" class={provider === undefined ? "button primary" : "button"} disabled={busy}>Log in</button>
         <p class="hint">
           Ask whoever runs this collector for a token with the role <code>read</code>. On Kubernetes, <code>kubectl pilotlight ui</code> prints

@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import { fetchFunction, fetchSource, type Parameters } from "../api";
 import { formatShare, formatValue } from "../flame/units";
 import type { Excerpt, FunctionReport, Version } from "../model";
+import { Alert } from "../page/Alert";
 import { Choice } from "../page/Choice";
 import { Progress } from "../page/Progress";
 import { useLoaded } from "../page/usePolled";
@@ -43,7 +44,7 @@ export function FunctionLines({ loaded: { pinned, profile }, wanted }: { loaded:
         <>
           {profile.base && <p class="muted">These are the new side’s figures.</p>}
           <Lines report={data} files={files} />
-          {source.error !== undefined && <p class="notice failed" role="alert"><b>Cannot load the source:</b> <bdi>{source.error}</bdi></p>}
+          <Alert title="Cannot load the source" error={source.error} />
           <div class="calls">
             <Calls title="Called by" calls={data.function.callers} report={data} />
             <Calls title="Calls" calls={data.function.callees} report={data} />

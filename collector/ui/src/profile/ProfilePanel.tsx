@@ -7,6 +7,7 @@ import { findFunction, nextZoom, searchTree, zoomsOf } from "../flame/search";
 import { SearchBox } from "../flame/SearchBox";
 import { findPath, isPruned } from "../flame/tree";
 import type { FrameAction } from "../flame/Viewport";
+import { Alert } from "../page/Alert";
 import { Choice } from "../page/Choice";
 import { Progress } from "../page/Progress";
 import { navigate, navigateByTyping, useView } from "../page/useView";
@@ -120,7 +121,7 @@ export function ProfilePanel({ loaded }: { loaded: Shown }) {
         {!isEmpty && inLines && wanted !== "" && <div class="pane-graph"><FunctionLines key={wanted} loaded={loaded} wanted={wanted} /></div>}
         {!isEmpty && shown !== "table" && !inLines && (
           <div class="pane-graph" aria-busy={awaited || loaded.isFillingIn || sandwich.callers.awaited || sandwich.callees.awaited}>
-            {error !== undefined && <p class="notice failed" role="alert"><b>Cannot load the detail:</b> {error}</p>}
+            <Alert title="Cannot load the detail" error={error} />
             {inCallers ? wanted !== "" && <Sandwich key={wanted} sandwich={sandwich} palette={palette} actions={actions} onLeave={close} /> : (
               <FlameGraph
                 tree={tree}

@@ -3,6 +3,7 @@
 import { fetchTimelines } from "../api";
 import { formatValue } from "../flame/units";
 import type { Selection } from "../model";
+import { Alert } from "../page/Alert";
 import { Link } from "../page/Link";
 import { admits, fixedLabels, withMatcher, withoutLabel } from "../page/selector";
 import { useLoaded } from "../page/usePolled";
@@ -20,7 +21,7 @@ export function WaitChips({ shown, revision }: { shown: Selection; revision: str
   const view = useView();
   const { query } = shown;
   const { data, error, loading } = useLoaded([{ ...shown, query: withEveryWait(query) }, revision], loadClasses);
-  if (error !== undefined && !data) return <p class="notice failed" role="alert"><b>Cannot show the classes of waits:</b> <bdi>{error}</bdi></p>;
+  if (error !== undefined && !data) return <Alert title="Cannot show the classes of waits" error={error} />;
   if (!data?.classes.length) return loading ? <div class="waits" aria-busy /> : null;
   const chosen = fixedLabels(query).wait;
   const counts = (wait: string) => (namesWait(query) ? admits(query, { wait }) : wait !== "idle");
