@@ -1,7 +1,7 @@
 /** The collector's HTTP API. Every request the page makes goes through `ask`. */
 
 import { contentsOf } from "./file/opened";
-import type { Advice, Capture, Captures, CaptureTimeline, Costs, Failure, FunctionReport, Functions, FunctionSource, Identity, JudgedRollouts, KillAccount, Known, MemoryOverview, MissingSymbols, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
+import type { Advice, Capture, Captures, CaptureTimeline, Costs, Failure, FunctionReport, Functions, FunctionSource, Identity, JudgedRollouts, KillAccount, LabelList, MemoryOverview, MissingSymbols, NewCapture, Overview, Profile, Rollouts, SeriesList, Session, Targets, Throttling, Timelines } from "./model";
 
 /** A list is a parameter that repeats. What is empty is left out. */
 export type Parameters = Partial<Record<string, string | string[]>>;
@@ -64,7 +64,7 @@ export const fetchThrottling = get<Throttling>("throttling");
 export const fetchCosts = get<Costs>("costs");
 export const fetchAdvice = get<Advice>("advice");
 export const fetchMissingSymbols = get<MissingSymbols>("symbols/missing");
-export const fetchKnown = get<Known>("labels");
+export const fetchLabels = get<LabelList>("labels");
 export const fetchRollouts = get<Rollouts>("rollouts");
 export const fetchRegressions = get<JudgedRollouts>("regressions");
 export const fetchCaptures = get<Captures>("captures");

@@ -10,11 +10,13 @@ export type Failure = Schemas["Error"];
 export type Session = Schemas["Session"];
 export type Identity = Schemas["Identity"];
 export type SeriesList = Schemas["SeriesList"];
-export type Known = Schemas["LabelList"];
+export type LabelList = Schemas["LabelList"];
 
+/** The range that an answer covers, the one that was asked for, and how much of it was recorded. */
 export type Span = Pick<Measured, "from" | "to" | "asked_from" | "asked_to" | "recorded_seconds">;
 export type Completeness = Schemas["Completeness"];
 export type Emptiness = NonNullable<Measured["empty"]>;
+/** A profile's totals, range and completeness, without its stacks. Each side of a comparison has them. */
 export type Measured = Omit<Schemas["BaseSummary"], "scale">;
 /** The page adds the footing of a comparison. */
 export type Profile = Schemas["FlameGraph"] & Pick<Measure, "footing">;
@@ -63,6 +65,7 @@ export type MemoryRanking = Schemas["MemoryRanking"];
 export type MemoryOverview = Schemas["MemoryOverview"];
 export type WorkloadMemory = Schemas["WorkloadMemory"];
 
+/** A selector and a time range, as the API takes them. */
 export interface Selection {
   query: string;
   from: string;

@@ -1,7 +1,7 @@
 /** One side of a comparison: a selector and a range, or a capture. */
 
 import { useMemo } from "preact/hooks";
-import { fetchKnown, fetchTimelines, type Parameters, url } from "../api";
+import { fetchLabels, fetchTimelines, type Parameters, url } from "../api";
 import { describeTargets } from "../capture/targets";
 import { QueryBar } from "../explore/QueryBar";
 import { count, formatValue, isCpuTime, rateAsCores } from "../flame/units";
@@ -39,7 +39,7 @@ interface Props {
 
 export function Side({ name, source, completeOver, event, skipsWarmUp, measured, timelines: { data: timelines, loading }, reach, captures, onChange }: Props) {
   const { query, from, to, capture, target } = source;
-  const known = useLoaded(capture ? undefined : { query, from, to, limit: "1" }, fetchKnown, isLive(from, to)).data;
+  const known = useLoaded(capture ? undefined : { query, from, to, limit: "1" }, fetchLabels, isLive(from, to)).data;
   const bands = useMemo(() => timelines?.lines.map(({ rates }) => ({ name: timelines.type, rates })) ?? [], [timelines]);
   const change = (part: Partial<Source>) => onChange({ ...source, ...part });
   const downloadsOf = (side: Measured) =>

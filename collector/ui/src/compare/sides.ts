@@ -1,14 +1,15 @@
 /** Which two profiles a view compares, and the steps that choose both at once. */
 
-import { fetchKnown, fetchTimelines } from "../api";
+import { fetchLabels, fetchTimelines } from "../api";
 import type { Selection } from "../model";
 import { isIdLabel } from "../page/labels";
 import { periodBefore, type Range } from "../page/range";
 import { withLabels, withMatcher, withoutLabel } from "../page/selector";
 import type { View } from "../page/view";
 
+/** Where one side of a comparison gets its profile. */
 export interface Source extends Selection {
-  /** In place of the selection. */
+  /** A capture's ID. Unless it is empty, the selection is not used. */
   capture: string;
   target: string;
 }
@@ -30,7 +31,7 @@ export function sideBySide(query: string, label: string, [base, now]: [base: str
   return { query: withMatcher(query, [label, "=", now]), ...asBase(baseSide), zoom: "" };
 }
 
-const labelsOf = async (query: string, { from, to }: Range) => (await fetchKnown({ query, from, to })).labels;
+const labelsOf = async (query: string, { from, to }: Range) => (await fetchLabels({ query, from, to })).labels;
 
 /** The first of `ranges` in which the selector has samples, or else the first of all. */
 export async function rangeWithData(query: string, ranges: [Range, ...Range[]]): Promise<Range> {

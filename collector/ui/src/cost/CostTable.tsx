@@ -1,7 +1,7 @@
 /** What CPU time and memory cost in a month, by workload or by any label. */
 
 import { useState } from "preact/hooks";
-import { fetchCosts, fetchKnown } from "../api";
+import { fetchCosts, fetchLabels } from "../api";
 import { formatCores, formatValue } from "../flame/units";
 import type { Cost, Price, Selection } from "../model";
 import { workloadOf } from "../overview/workloads";
@@ -29,7 +29,7 @@ export function CostTable({ selection, live }: { selection: Selection; live: boo
   const [limit, setLimit] = useState(ROWS);
   const [wantsLabels, setWantsLabels] = useState(false);
   const { data, error, loading } = useLoaded({ ...selection, by: view.cost_by }, loadCosts, live, REFRESH_SECONDS);
-  const known = useLoaded(wantsLabels ? { ...selection } : undefined, fetchKnown).data;
+  const known = useLoaded(wantsLabels ? { ...selection } : undefined, fetchLabels).data;
   const podLabels = Object.keys(known?.labels ?? {}).filter((name) => name.startsWith(POD_LABEL));
   const choices = [...new Set(["namespace", "node", ...podLabels, view.cost_by])].filter(Boolean);
   const offerLabels = () => setWantsLabels(true);

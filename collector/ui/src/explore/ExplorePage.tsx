@@ -1,6 +1,6 @@
 /** One selection: its filters, its timeline and its profile. */
 
-import { fetchKnown, url } from "../api";
+import { fetchLabels, url } from "../api";
 import { AdviceList } from "../cost/AdviceList";
 import { isCpuTime } from "../flame/units";
 import { AboutResident } from "../memory/AboutResident";
@@ -17,7 +17,7 @@ import { useLoaded } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
 import { pageOf } from "../page/view";
 import { hasStacks, ProfilePanel } from "../profile/ProfilePanel";
-import { revisionOf, useProfile } from "../profile/useProfile";
+import { cacheKeyOf, useProfile } from "../profile/useProfile";
 import { UnnamedFiles } from "../symbols/UnnamedFiles";
 import { isIdleWarning, isOfWaits } from "../waits/classes";
 import { Findings } from "../waits/Findings";
@@ -39,9 +39,9 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
   // The rest of the page is of the graph on screen, which is still the old one while the next loads.
   const shown = loaded && { query: String(loaded.asked.query), ...askedRange(loaded.profile) };
   const painted = usePainted(loaded !== undefined);
-  const known = useLoaded(painted ? shown : undefined, fetchKnown).data;
-  const revision = loaded ? revisionOf(loaded.profile) : "";
-  const contention = useLoaded(painted && shown && hasThrottling(shown.query) ? [shown, revision] : undefined, loadThrottling);
+  const known = useLoaded(painted ? shown : undefined, fetchLabels).data;
+  const cacheKey = loaded ? cacheKeyOf(loaded.profile) : "";
+  const contention = useLoaded(painted && shown && hasThrottling(shown.query) ? [shown, cacheKey] : undefined, loadThrottling);
   const throttling = contention.data?.query === shown?.query ? contention.data : undefined;
   // The classes of waits say this one themselves.
   const warnings = loaded?.profile.warnings.filter((warning) => !isIdleWarning(warning)) ?? [];
@@ -61,11 +61,11 @@ export function ExplorePage({ needsToken }: { needsToken: boolean }) {
           <AboutResident type={loaded.profile.type} />
           {throttling && <Findings found={throttling} query={shown.query} />}
           <Alert title="Cannot show CPU throttling" error={contention.error} />
-          {isOfWaits(shown.query) && <WaitChips shown={shown} revision={revision} />}
+          {isOfWaits(shown.query) && <WaitChips shown={shown} cacheKey={cacheKey} />}
           {hasStacks(loaded)
             ? (
               <>
-                {painted ? <Trend shown={shown} revision={revision} known={known} throttling={throttling} /> : <div class="timeline-space" aria-busy />}
+                {painted ? <Trend shown={shown} cacheKey={cacheKey} known={known} throttling={throttling} /> : <div class="timeline-space" aria-busy />}
                 <ProfilePanel key={shown.query} loaded={loaded} />
                 {painted && isCpuTime(loaded.profile) && isOfOneWorkload(shown.query) && <AdviceList selection={{ query: shown.query, from, to }} live={live} />}
               </>

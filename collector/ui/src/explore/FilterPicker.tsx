@@ -1,8 +1,8 @@
 /** Completes a filter: pick a label and then a value, or type any part of either. */
 
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
-import { fetchKnown } from "../api";
-import type { Known, Selection } from "../model";
+import { fetchLabels } from "../api";
+import type { LabelList, Selection } from "../model";
 import { filtered } from "../page/FilterBox";
 import { idLabelOf, labelNames, RARE, RARE_HELP } from "../page/labels";
 import { type Matcher, parseSelector, withoutLabel } from "../page/selector";
@@ -11,10 +11,10 @@ import { useLoaded } from "../page/usePolled";
 const MAX_OPTIONS = 100;
 
 /** A label that the selector has already is offered with the values that it could have instead. */
-async function loadCompletions({ query, from, to }: Selection, cancel: AbortSignal): Promise<Known> {
+async function loadCompletions({ query, from, to }: Selection, cancel: AbortSignal): Promise<LabelList> {
   const taken = [...new Set(parseSelector(query)?.matchers.map(([label]) => label))];
-  const othersOf = async (label: string) => [label, (await fetchKnown({ query: withoutLabel(query, label), from, to }, cancel)).labels[label]] as const;
-  const [known, others] = await Promise.all([fetchKnown({ query, from, to }, cancel), Promise.all(taken.map(othersOf))]);
+  const othersOf = async (label: string) => [label, (await fetchLabels({ query: withoutLabel(query, label), from, to }, cancel)).labels[label]] as const;
+  const [known, others] = await Promise.all([fetchLabels({ query, from, to }, cancel), Promise.all(taken.map(othersOf))]);
   return { ...known, labels: { ...known.labels, ...Object.fromEntries(others.flatMap(([label, values]) => (values ? [[label, values]] : []))) } };
 }
 

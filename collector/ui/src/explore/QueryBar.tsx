@@ -1,7 +1,7 @@
 /** A selector, as a type and filters to pick, and as text to edit. */
 
 import { useLayoutEffect, useState } from "preact/hooks";
-import type { Known, Selection } from "../model";
+import type { LabelList, Selection } from "../model";
 import { Chip } from "../page/Chip";
 import { Popover } from "../page/Popover";
 import { EVERYTHING, fromPasted, parseSelector, withMatcher, writeSelector } from "../page/selector";
@@ -11,7 +11,7 @@ interface Props {
   /** The selector, and the range whose labels complete it. */
   selection: Selection;
   /** The types of the range. */
-  types?: Known["types"];
+  types?: LabelList["types"];
   /** There is no choice of type. */
   onlyCpu?: boolean;
   onChange: (query: string) => void;

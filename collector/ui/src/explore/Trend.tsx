@@ -7,7 +7,7 @@ import { sideBySide } from "../compare/sides";
 import { isCpuTime, isLevel } from "../flame/units";
 import { isWholeMemory, loadLimit, workingSetBands } from "../memory/limit";
 import { growthBetween } from "../memory/words";
-import type { Known, Selection, Throttling, Timelines } from "../model";
+import type { LabelList, Selection, Throttling, Timelines } from "../model";
 import { Alert } from "../page/Alert";
 import { isIdLabel, labelNames, RARE, RARE_HELP, SAMPLE_LABELS } from "../page/labels";
 import { Link } from "../page/Link";
@@ -28,13 +28,13 @@ const HEIGHT = 72;
 const FAR_LIMIT = 5;
 
 /** Memory that is not split by anything else is split by its kinds, to tell the working set from the rest. */
-async function loadLines([asked]: [Parameters, revision: string], cancel: AbortSignal) {
+async function loadLines([asked]: [Parameters, cacheKey: string], cancel: AbortSignal) {
   const hasKinds = asked.by === "" && isWholeMemory(String(asked.query));
   return { ...(await fetchTimelines(hasKinds ? { ...asked, by: "memory" } : asked, cancel)), by: String(asked.by), hasKinds };
 }
 
 /** Waits that are not split by anything else are split by their classes, each of which has a colour of its own. */
-function splitOf(query: string, split: string, known: Known | undefined) {
+function splitOf(query: string, split: string, known: LabelList | undefined) {
   const by = split === "" && isOfWaits(query) && known?.labels.wait ? "wait" : split;
   return { by, limit: String(by === "wait" ? Object.keys(CLASSES).length + 1 : COLOURS) };
 }
@@ -55,14 +55,14 @@ function nameOf(label: string, value: string): string {
 
 interface Props {
   shown: Selection;
-  revision: string;
-  known: Known | undefined;
+  cacheKey: string;
+  known: LabelList | undefined;
   throttling: Throttling | undefined;
 }
 
-export function Trend({ shown, revision, known, throttling }: Props) {
+export function Trend({ shown, cacheKey, known, throttling }: Props) {
   const view = useView();
-  const { data, error, loading } = useLoaded([{ ...shown, ...splitOf(shown.query, view.split, known) }, revision], loadLines);
+  const { data, error, loading } = useLoaded([{ ...shown, ...splitOf(shown.query, view.split, known) }, cacheKey], loadLines);
   const marks = useMarks(shown);
   const limit = useLoaded(isWholeMemory(shown.query) ? shown : undefined, loadLimit);
   const bands = useMemo((): Band[] => {

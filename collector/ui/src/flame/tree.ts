@@ -6,7 +6,7 @@ export interface Frame {
   name: string;
   /** The name, and its place too if another function shares it. The collector takes it back as one function. */
   label: string;
-  /** The collector's, of all that makes it one function. It is the same in every profile. */
+  /** The collector's hash of the function's identity. It is the same in every profile. */
   hash: [number, number];
   kind: FrameKind;
   module?: string | null;

@@ -59,6 +59,7 @@ export interface Kind {
   unit: string;
 }
 
+/** What it takes to write a profile's values: their unit, and the totals that shares and cores come from. */
 export interface Measure extends Kind, Totals {
   /** `scale` brings the base's values to the profile's footing. */
   base?: Totals & { scale: number };

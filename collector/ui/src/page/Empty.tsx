@@ -1,7 +1,7 @@
 /** Stands in for a view that has no samples, and says why. */
 
 import type { ComponentChildren } from "preact";
-import { fetchFunctions, fetchKnown, fetchTargets } from "../api";
+import { fetchFunctions, fetchLabels, fetchTargets } from "../api";
 import type { Selection } from "../model";
 import { Link } from "./Link";
 import { widen } from "./range";
@@ -50,7 +50,7 @@ async function load(selection: Selection, cancel: AbortSignal) {
   const [{ empty }, targets, known] = await Promise.all([
     fetchFunctions({ ...selection, limit: "1" }, cancel),
     fetchTargets(cancel),
-    fetchKnown({ from, to, limit: "1" }, cancel),
+    fetchLabels({ from, to, limit: "1" }, cancel),
   ]);
   return { empty, targets, known };
 }

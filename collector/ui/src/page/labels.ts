@@ -1,6 +1,6 @@
 /** The labels that the page knows by name. The collector lists those of series and of samples alike. */
 
-import type { Known } from "../model";
+import type { LabelList } from "../model";
 
 /** These say where a series ran, and how it came. */
 export const SERIES_LABELS = ["namespace", "workload", "pod", "container", "image", "node", "unit", "source"];
@@ -23,7 +23,7 @@ export function idLabelOf(text: string): string | undefined {
 }
 
 /** The usual ones first. */
-export function labelNames(known: Known | undefined): string[] {
+export function labelNames(known: LabelList | undefined): string[] {
   const names = Object.keys(known?.labels ?? {});
   const usual = [...SERIES_LABELS.slice(0, 4), ...SAMPLE_LABELS, ...SERIES_LABELS.slice(4)];
   return [...usual.filter((name) => names.includes(name)), ...names.filter((name) => !usual.includes(name))];

@@ -5,7 +5,7 @@ import { idLabelOf, isIdLabel } from "./labels";
 
 export const EVERYTHING = "cpu";
 
-/** An empty value matches the series that lack the label. */
+/** One condition of a selector. An empty value matches the series that lack the label. */
 export type Matcher = [label: string, operator: string, value: string];
 
 export interface Selector {

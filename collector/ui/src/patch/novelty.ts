@@ -15,11 +15,11 @@ const TICK_MILLIS = 10;
 /** A wait is as much evidence as the ticks that would fit in it, and at least as much as one. */
 const samplesOf = ({ from, to }: Event) => Math.max(1, (to - from) / TICK_MILLIS);
 
-/** What spans are compared with. */
+/** A whole recording's events of one activity, which a span of it is compared with. */
 export interface Baseline {
   recording: Recording;
   events: Event[];
-  /** For each path, with its callees. */
+  /** The number of samples in each path, with those of its callees. */
   samples: Float64Array;
 }
 

@@ -11,7 +11,7 @@ import { useLoaded } from "../page/usePolled";
 import { navigate } from "../page/useView";
 import { type Band, Timeline } from "../timeline/Timeline";
 import type { Selected } from "./useFunctions";
-import { type Loaded, revisionOf } from "./useProfile";
+import { cacheKeyOf, type Loaded } from "./useProfile";
 
 interface Props {
   /** A function's label, or a bare name. */
@@ -27,7 +27,7 @@ interface Props {
 /** The costliest are offered. */
 const MAX_NAMESAKES = 5;
 
-async function loadHistory([asked]: [Parameters, revision: string], cancel: AbortSignal) {
+async function loadHistory([asked]: [Parameters, cacheKey: string], cancel: AbortSignal) {
   return { ...(await fetchTimelines(asked, cancel)), wanted: asked.function };
 }
 
@@ -41,7 +41,7 @@ function bandsOf(history: Timelines | undefined): Band[] {
 export function FunctionCard({ wanted, selected, failure, loaded: { pinned, profile }, actions, onClose }: Props) {
   const { query, from, to, focus, hide, fold, own } = pinned;
   const asked = { query, from, to, focus, hide, fold, own, function: wanted };
-  const history = useLoaded(query && !profile.base ? [asked, revisionOf(profile)] : undefined, loadHistory);
+  const history = useLoaded(query && !profile.base ? [asked, cacheKeyOf(profile)] : undefined, loadHistory);
   const bands = useMemo(() => bandsOf(history.data), [history.data]);
   const rows = selected?.rows ?? [];
   const row = rows.length === 1 ? rows[0] : undefined;

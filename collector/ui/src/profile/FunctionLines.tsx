@@ -10,30 +10,30 @@ import { Progress } from "../page/Progress";
 import { useLoaded } from "../page/usePolled";
 import { navigate, useView } from "../page/useView";
 import { type LineRow, rowsOf } from "./lineRows";
-import { type Loaded, revisionOf } from "./useProfile";
+import { cacheKeyOf, type Loaded } from "./useProfile";
 import "./lines.css";
 
 const ORDERS: [string, string][] = [["cost", "Hottest first"], ["file", "In order"]];
 /** Of each table. */
 const MAX_ROWS = 500;
 
-async function loadFunction([asked]: [Parameters, revision: string], cancel: AbortSignal) {
+async function loadFunction([asked]: [Parameters, cacheKey: string], cancel: AbortSignal) {
   return { ...(await fetchFunction(asked, cancel)), asked };
 }
 
-async function loadSource([asked]: [Parameters, revision: string], cancel: AbortSignal) {
+async function loadSource([asked]: [Parameters, cacheKey: string], cancel: AbortSignal) {
   return { ...(await fetchSource(asked, cancel)), of: JSON.stringify([asked.function, asked.revision]) };
 }
 
 export function FunctionLines({ loaded: { pinned, profile }, wanted }: { loaded: Loaded; wanted: string }) {
   const { revision } = useView();
-  const report = useLoaded([{ ...pinned, function: wanted, revision }, revisionOf(profile)], loadFunction);
+  const report = useLoaded([{ ...pinned, function: wanted, revision }, cacheKeyOf(profile)], loadFunction);
   const { data } = report;
   // The source is asked for by the version of these very lines, and is shown with no others.
   const { query, from, to } = data?.asked ?? {};
   const label = data?.function.label;
   const id = data?.version?.id;
-  const source = useLoaded(id !== undefined && data?.function.lines.length ? [{ query, from, to, function: label, revision: id }, revisionOf(profile)] : undefined, loadSource);
+  const source = useLoaded(id !== undefined && data?.function.lines.length ? [{ query, from, to, function: label, revision: id }, cacheKeyOf(profile)] : undefined, loadSource);
   const files = source.data?.of === JSON.stringify([label, id]) ? source.data.files : [];
   return (
     <section class="function-lines" aria-label="Lines and calls" aria-busy={report.loading || source.loading}>

@@ -10,7 +10,7 @@ import { Progress } from "../page/Progress";
 import { useLoaded } from "../page/usePolled";
 import { navigate } from "../page/useView";
 import { NoStacks } from "./NoStacks";
-import { type Loaded, loadProfile, revisionOf, useZoomed } from "./useProfile";
+import { cacheKeyOf, type Loaded, loadProfile, useZoomed } from "./useProfile";
 
 /** The view's one `zoom` holds both graphs', with this between them. */
 const SEPARATOR = ".";
@@ -18,7 +18,7 @@ const SEPARATOR = ".";
 export const isSandwichZoom = (zoom: string) => zoom.includes(SEPARATOR);
 const joinZooms = (callers: string, callees: string) => (callers === "" && callees === "" ? "" : callers + SEPARATOR + callees);
 
-async function loadCalls([pinned, wanted]: [Parameters, wanted: string, revision: string], cancel: AbortSignal) {
+async function loadCalls([pinned, wanted]: [Parameters, wanted: string, cacheKey: string], cancel: AbortSignal) {
   const load = (invert: string) => loadProfile({ ...pinned, function: wanted, invert }, cancel);
   const [callers, callees] = await Promise.all([load("true"), load("")]);
   return { callers, callees, wanted };
@@ -32,7 +32,7 @@ function useHalf(loaded: Loaded | undefined, zoom: string, search: string) {
 
 /** Loads nothing if `wanted` is empty. */
 export function useSandwich({ pinned, profile }: Loaded, wanted: string, zoom: string, search: string) {
-  const polled = useLoaded(wanted === "" ? undefined : [pinned, wanted, revisionOf(profile)], loadCalls);
+  const polled = useLoaded(wanted === "" ? undefined : [pinned, wanted, cacheKeyOf(profile)], loadCalls);
   const data = polled.data?.wanted === wanted ? polled.data : undefined;
   const [callersZoom = "", calleesZoom = ""] = isSandwichZoom(zoom) ? zoom.split(SEPARATOR) : [];
   const callers = useHalf(data?.callers, callersZoom, search);

@@ -5,7 +5,7 @@ import { fetchFunctions, type Parameters } from "../api";
 import type { FunctionRow, Functions } from "../model";
 import { usePainted } from "../page/usePainted";
 import { useLoaded, useSettled } from "../page/usePolled";
-import { revisionOf, type Shown } from "./useProfile";
+import { cacheKeyOf, type Shown } from "./useProfile";
 
 async function loadTable([pinned, ranking]: [Parameters, Parameters], cancel: AbortSignal) {
   const table = await fetchFunctions({ ...pinned, invert: "", ...ranking }, cancel);
@@ -36,7 +36,7 @@ export interface Selected {
 /** Of a search for one name, among only the stacks that have it. */
 const MAX_ROWS = 1000;
 
-async function loadSelected([pinned, wanted]: [Parameters, wanted: string, revision: string], cancel: AbortSignal) {
+async function loadSelected([pinned, wanted]: [Parameters, wanted: string, cacheKey: string], cancel: AbortSignal) {
   const focus = [pinned.focus ?? [], wanted].flat();
   const table = await fetchFunctions({ ...pinned, invert: "", focus, search: wanted, limit: String(MAX_ROWS) }, cancel);
   const named = table.functions.filter(({ name, label }) => name === wanted || label === wanted);
@@ -49,7 +49,7 @@ async function loadSelected([pinned, wanted]: [Parameters, wanted: string, revis
 export function useSelected({ pinned, profile }: Shown, table: Functions | undefined, wanted: string) {
   const row = table?.functions.find(({ label }) => label === wanted);
   const isMissing = table !== undefined && !row && wanted !== "";
-  const { data, loading, error } = useLoaded(isMissing ? [pinned, wanted, revisionOf(profile)] : undefined, loadSelected);
+  const { data, loading, error } = useLoaded(isMissing ? [pinned, wanted, cacheKeyOf(profile)] : undefined, loadSelected);
   const selected: Selected | undefined = table && row ? { rows: [row], table } : data?.wanted === wanted ? data : undefined;
   return { selected, loading: isMissing && loading, error };
 }

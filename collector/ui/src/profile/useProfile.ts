@@ -10,6 +10,7 @@ import { usePainted } from "../page/usePainted";
 import { type Polled, useLoaded } from "../page/usePolled";
 import type { View } from "../page/view";
 
+/** A flame graph, with the request that it answers. */
 export interface Loaded {
   profile: Profile;
   tree: Tree;
@@ -21,6 +22,7 @@ export interface Loaded {
   isOutline?: boolean;
 }
 
+/** The flame graph that is on the screen. */
 export interface Shown extends Loaded {
   /** Takes another answer to `pinned`. Samples can arrive late for a range, and if that answer has more the graph is loaded again. */
   catchUpWith: (answer: Measure) => void;
@@ -65,10 +67,13 @@ async function loadOutline(asked: Parameters, cancel: AbortSignal): Promise<Load
   return { ...outline, asked, pinned: { ...outline.pinned, max_nodes: undefined }, isOutline: isPruned(outline.tree, outline.tree.root) };
 }
 
-/** Equal for two answers to one request, unless samples arrived between them. */
-export const revisionOf = ({ whole_total, base }: Measure) => [whole_total, base?.whole_total].join();
+/**
+ * Equal for two answers to one request, unless samples arrived between them. It is never sent: as a part of
+ * the key of a `useLoaded`, it has that load again when the graph has gained samples.
+ */
+export const cacheKeyOf = ({ whole_total, base }: Measure) => [whole_total, base?.whole_total].join();
 
-async function loadAgain([pinned]: [Parameters, revision: string], cancel: AbortSignal) {
+async function loadAgain([pinned]: [Parameters, cacheKey: string], cancel: AbortSignal) {
   return { ...(await loadProfile(pinned, cancel)), of: JSON.stringify(pinned) };
 }
 
@@ -84,24 +89,24 @@ export function useProfile(source: Parameters | undefined, view: View, live: boo
   }, []);
   const polled = useLoaded(source && { ...source, focus, hide, fold: view.fold && "true", own: view.own && "true", invert: view.invert && "true" }, load, live);
   const first = polled.data;
-  const [late, setLate] = useState<{ first: Loaded; revision: string }>();
+  const [late, setLate] = useState<{ first: Loaded; cacheKey: string }>();
   const isLate = first !== undefined && late?.first === first;
   const painted = usePainted(first !== undefined);
   const isStale = isLate || (painted && first?.isOutline === true);
-  const { data: again, error } = useLoaded(isStale ? [first.pinned, isLate ? late.revision : ""] : undefined, loadAgain);
+  const { data: again, error } = useLoaded(isStale ? [first.pinned, isLate ? late.cacheKey : ""] : undefined, loadAgain);
   const data = useMemo(() => {
     if (!first) return undefined;
     const newer = isStale && again?.of === JSON.stringify(first.pinned) ? again : undefined;
     const { profile, tree } = newer ?? first;
     const catchUpWith = (answer: Measure) => {
-      if (revisionOf(answer) !== revisionOf(profile)) setLate({ first, revision: revisionOf(answer) });
+      if (cacheKeyOf(answer) !== cacheKeyOf(profile)) setLate({ first, cacheKey: cacheKeyOf(answer) });
     };
     return { ...first, profile, tree, catchUpWith, isFillingIn: first.isOutline === true && !newer && error === undefined };
   }, [first, isStale, again, error]);
   return { ...polled, data };
 }
 
-async function loadDetail([asked, pinned, zoom]: [Parameters, Parameters, zoom: string, revision: string], cancel: AbortSignal) {
+async function loadDetail([asked, pinned, zoom]: [Parameters, Parameters, zoom: string, cacheKey: string], cancel: AbortSignal) {
   return { of: JSON.stringify(asked), zoom, tree: (await loadProfile({ ...pinned, zoom }, cancel)).tree };
 }
 
@@ -119,7 +124,7 @@ export function useZoomed(loaded: Loaded | undefined, zoom: string): Zoomed {
   const tree = loaded?.tree ?? NO_TREE;
   const node = useMemo(() => findPath(tree, zoom), [tree, zoom]);
   const wanted = useMemo(() => zoom !== "" && isPruned(tree, node ?? tree.root), [tree, node, zoom]);
-  const { data: detail, loading, error } = useLoaded(loaded && wanted ? [loaded.asked, loaded.pinned, zoom, revisionOf(loaded.profile)] : undefined, loadDetail);
+  const { data: detail, loading, error } = useLoaded(loaded && wanted ? [loaded.asked, loaded.pinned, zoom, cacheKeyOf(loaded.profile)] : undefined, loadDetail);
   const of = JSON.stringify(loaded?.asked);
   const better = useMemo(() => {
     if (!wanted || detail?.of !== of) return undefined;

@@ -15,6 +15,7 @@ import { LimitLine, StripRow } from "./TrackRows";
 import { describeAt, peakOf, type Strip, type Track } from "./tracks";
 import "./timeline.css";
 
+/** One series of the stacked chart. */
 export interface Band {
   name: string;
   rates: Rate[];
@@ -22,7 +23,7 @@ export interface Band {
   link?: View;
   /** Stands for all the others. */
   rest?: boolean;
-  /** In place of the one that its place gives it. */
+  /** By default, its position among the bands chooses one. */
   colour?: string;
 }
 

@@ -14,6 +14,7 @@ export interface Track {
   format: (value: number) => string;
 }
 
+/** A track that is drawn as a low chart of its own, under the plot. */
 export interface Strip extends Track {
   /** The value that fills its height. */
   ceiling: number;

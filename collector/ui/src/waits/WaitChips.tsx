@@ -11,16 +11,16 @@ import { navigate, useView } from "../page/useView";
 import { CLASSES, namesWait, withEveryWait } from "./classes";
 import { WaitTag } from "./WaitTag";
 
-async function loadClasses([selection]: [Selection, revision: string], cancel: AbortSignal) {
+async function loadClasses([selection]: [Selection, cacheKey: string], cancel: AbortSignal) {
   const { lines, unit } = await fetchTimelines({ ...selection, by: "wait", step: "365d" }, cancel);
   const classes = lines.flatMap(({ labels: { wait }, total }) => (wait && total > 0 ? [{ wait, total }] : []));
   return { unit, classes: classes.toSorted((a, b) => Number(a.wait === "idle") - Number(b.wait === "idle")) };
 }
 
-export function WaitChips({ shown, revision }: { shown: Selection; revision: string }) {
+export function WaitChips({ shown, cacheKey }: { shown: Selection; cacheKey: string }) {
   const view = useView();
   const { query } = shown;
-  const { data, error, loading } = useLoaded([{ ...shown, query: withEveryWait(query) }, revision], loadClasses);
+  const { data, error, loading } = useLoaded([{ ...shown, query: withEveryWait(query) }, cacheKey], loadClasses);
   if (error !== undefined && !data) return <Alert title="Cannot show the classes of waits" error={error} />;
   if (!data?.classes.length) return loading ? <div class="waits" aria-busy /> : null;
   const chosen = fixedLabels(query).wait;

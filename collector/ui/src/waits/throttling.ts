@@ -17,7 +17,7 @@ const LEAST_CEILING = 0.1;
 
 export const hasThrottling = (query: string) => ["cpu", "offcpu"].includes(parseSelector(query)?.type ?? "");
 
-export async function loadThrottling([selection]: [Selection, revision: string], cancel: AbortSignal) {
+export async function loadThrottling([selection]: [Selection, cacheKey: string], cancel: AbortSignal) {
   return { ...(await fetchThrottling({ ...selection }, cancel)), query: selection.query };
 }
 
