@@ -47,8 +47,7 @@ fn sysroot(sh: &Shell) -> Result<PathBuf> {
     if own.join(&libraries).exists() {
         return Ok(own);
     }
-    let version = cmd!(sh, "rustc --version").read()?;
-    let version = version.split(' ').nth(1).unwrap_or_default();
+    let version = toolchain::version(sh)?;
     let sysroot = install::directory(&format!("rust-{version}-{TARGET}"))?;
     if sysroot.join(&libraries).exists() {
         return Ok(sysroot);

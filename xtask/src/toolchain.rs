@@ -24,6 +24,12 @@ pub(crate) fn sysroot(sh: &Shell) -> Result<PathBuf> {
     Ok(cmd!(sh, "rustc --print sysroot").read()?.into())
 }
 
+/// rustc's release, such as `1.90.0`.
+pub(crate) fn version(sh: &Shell) -> Result<String> {
+    let printed = cmd!(sh, "rustc --version").read()?;
+    Ok(printed.split(' ').nth(1).unwrap_or_default().to_owned())
+}
+
 pub(crate) fn host(sh: &Shell) -> Result<String> {
     Ok(cmd!(sh, "rustc --print host-tuple").read()?)
 }
@@ -65,8 +71,7 @@ pub(crate) fn install_rust_source(sh: &Shell) -> Result<()> {
         return Ok(());
     }
     ensure!(install::present(sh, "micromamba"), "cannot install rust-src (add it with rustup)");
-    let about = cmd!(sh, "rustc --version").read()?;
-    let package = format!("rust-src={}", about.split(' ').nth(1).unwrap_or_default());
+    let package = format!("rust-src={}", version(sh)?);
     let directory = install::directory("rust-src")?;
     sh.remove_path(&directory)?;
     install::conda(sh, &directory, &package).arg("--no-deps").run()?;

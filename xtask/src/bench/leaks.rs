@@ -2,17 +2,17 @@
 //!
 //! Its twin runs on another core and is never probed, so that the machine's drift cancels out.
 
-use std::fs;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use pilotlight_rig::workloads::compile_c;
 use pilotlight_rig::{Collector, Containerd, wait_until};
 
 use super::agent::start_agent;
 use super::meter::Meter;
+use super::progress;
 
 const NAMES: [&str; 2] = ["probed", "twin"];
 
@@ -20,11 +20,9 @@ pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
     let program = compile_c("progress", "progress.c", &["-O2", "-DALLOCATES"])?;
     let (node, collector) = (Containerd::start()?, Collector::start(binary)?);
     let directory = tempfile::tempdir_in("/dev/shm")?;
-    let shared =
-        format!("--mount=type=bind,src={},dst=/out,options=rbind", directory.path().display());
     for name in NAMES {
-        fs::write(directory.path().join(name), 0_u64.to_ne_bytes())?;
-        let spec = node.container(name).in_pod("bench", name, "main").flag(shared.clone());
+        let mount = progress::new_counter(directory.path(), name)?;
+        let spec = node.container(name).in_pod("bench", name, "main").flag(mount);
         spec.run(&program, &[&format!("/out/{name}")])?;
     }
     let mut meter = Meter::new()?;
@@ -33,10 +31,7 @@ pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
         Ok(collector.client(&["targets"]).output()?.stdout.windows(4).any(|it| it == b"twin"))
     })?;
 
-    let rounds = |name: &str| {
-        let bytes = fs::read(directory.path().join(name))?;
-        anyhow::Ok(u64::from_ne_bytes(*bytes.first_chunk().context("a counter is cut short")?))
-    };
+    let rounds = |name: &str| progress::rounds(&directory.path().join(name));
     // The rounds a second of the two, while `during` runs.
     let rates = |during: &mut dyn FnMut() -> Result<()>| {
         let (before, began) = ([rounds(NAMES[0])?, rounds(NAMES[1])?], Instant::now());

@@ -12,6 +12,7 @@ mod leaks;
 mod load;
 mod meter;
 mod peers;
+mod progress;
 mod regressions;
 mod report;
 mod servers;

@@ -5,8 +5,8 @@
 
 use std::fs;
 use std::os::fd::{AsRawFd as _, OwnedFd};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use perf_event_open_sys::ioctls;
@@ -16,8 +16,8 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 use super::agent::start_agent;
 use super::meter::Meter;
+use super::progress::{STRETCH, new_counter, rate};
 
-const STRETCH: Duration = Duration::from_millis(200);
 /// For the agent to build its tables.
 const WARM_UP: Duration = Duration::from_secs(3);
 
@@ -41,14 +41,12 @@ pub(super) fn measure(binary: &Path, work: Work, window: Duration) -> Result<Str
     let collector = Collector::start(binary)?;
     // In memory, so that no page of it is written back meanwhile.
     let directory = tempfile::tempdir_in("/dev/shm")?;
-    let shared =
-        format!("--mount=type=bind,src={},dst=/out,options=rbind", directory.path().display());
     let mut counters = Vec::new();
     for core in 0..std::thread::available_parallelism()?.get() {
-        let counter = directory.path().join(core.to_string());
-        fs::write(&counter, 0_u64.to_ne_bytes())?;
-        counters.push(counter);
-        let spec = node.container(&format!("c{core}")).flag(shared.clone());
+        let name = core.to_string();
+        let mount = new_counter(directory.path(), &name)?;
+        counters.push(directory.path().join(name));
+        let spec = node.container(&format!("c{core}")).flag(mount);
         spec.run(&program, &[&format!("/out/{core}")])?;
     }
     let mut meter = Meter::new()?;
@@ -87,28 +85,6 @@ pub(super) fn measure(binary: &Path, work: Work, window: Duration) -> Result<Str
         STRETCH.as_millis(),
         100.0 * used.div_duration_f64(available),
     ))
-}
-
-/// The rounds a second of all the workers, over one stretch between `begin` and `end`.
-pub(super) fn rate(
-    counters: &[PathBuf],
-    begin: impl Fn() -> Result<()>,
-    end: impl Fn() -> Result<()>,
-) -> Result<f64> {
-    let rounds = |file: &PathBuf| {
-        anyhow::Ok(u64::from_ne_bytes(
-            *fs::read(file)?.first_chunk().context("a counter is cut short")?,
-        ))
-    };
-    let total = || counters.iter().map(rounds).sum::<Result<u64>>();
-    let before = total()?;
-    let began = Instant::now();
-    begin()?;
-    std::thread::sleep(STRETCH);
-    end()?;
-    let done = total()? - before;
-    ensure!(done > 0, "the workers have stopped");
-    Ok(done as f64 / began.elapsed().as_secs_f64())
 }
 
 /// Pauses an agent's processes and its perf events.

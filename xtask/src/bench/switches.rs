@@ -2,7 +2,6 @@
 //!
 //! The scheduler's hook cannot be paused, so each round starts and ends an agent of its own.
 
-use std::fs;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use pilotlight_rig::{Collector, Containerd, output_of, wait_until};
 
 use super::agent::start_agent;
 use super::meter::Meter;
-use super::slowdown::rate;
+use super::progress::{new_counter, rate};
 
 /// About what one round takes.
 const ROUND: Duration = Duration::from_secs(10);
@@ -26,10 +25,8 @@ pub(super) fn measure(binary: &Path, window: Duration) -> Result<String> {
     let program = compile_c("progress", "progress.c", &["-O2", "-DSWITCHES"])?;
     let (node, directory) = (Containerd::start()?, tempfile::tempdir_in("/dev/shm")?);
     let counter = [directory.path().join("switches")];
-    fs::write(&counter[0], 0_u64.to_ne_bytes())?;
-    let shared =
-        format!("--mount=type=bind,src={},dst=/out,options=rbind", directory.path().display());
-    let spec = node.container("switches").in_pod("bench", "switches", "main").flag(shared);
+    let mount = new_counter(directory.path(), "switches")?;
+    let spec = node.container("switches").in_pod("bench", "switches", "main").flag(mount);
     spec.run(&program, &["/out/switches"])?;
     let nanos_a_switch = || {
         let rates = (0..STRETCHES).map(|_| rate(&counter, || Ok(()), || Ok(())));

@@ -4,12 +4,13 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 use super::system_package::SystemPackage;
 use crate::dist::platform::Platform;
 use crate::dist::{self, Contents, VERSION};
 use crate::release::sha256;
+use crate::toolchain;
 
 pub(super) fn describe(
     sh: &Shell,
@@ -81,8 +82,8 @@ fn of_system_package(package: &SystemPackage) -> Value {
 }
 
 fn standard_library(sh: &Shell) -> Result<Value> {
-    let about = cmd!(sh, "rustc --version").read()?;
-    Ok(library("github/rust-lang/rust", about.split(' ').nth(1), "", Some("MIT OR Apache-2.0")))
+    let version = toolchain::version(sh)?;
+    Ok(library("github/rust-lang/rust", Some(&version), "", Some("MIT OR Apache-2.0")))
 }
 
 /// The web page's one library.
