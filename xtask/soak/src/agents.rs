@@ -38,6 +38,7 @@ const MAX_DELIVERY: Duration = Duration::from_secs(180);
 pub(crate) const ONE_POD: &str =
     r#"cpu{namespace="team-3", workload="service-3", pod="service-3-0"}"#;
 
+/// What the nodes have sent, to check the store against.
 #[derive(Debug, Default)]
 pub(crate) struct Sent {
     /// By namespace and thread.

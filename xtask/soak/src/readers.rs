@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -17,36 +17,41 @@ use crate::{Run, join};
 
 /// How some queries ended.
 #[derive(Debug, Default)]
-pub(crate) struct Outcomes(Mutex<[u32; 3]>);
+pub(crate) struct Outcomes {
+    answered: AtomicU32,
+    too_large: AtomicU32,
+    busy: AtomicU32,
+}
 
 impl Outcomes {
     /// Reads the whole answer. A refusal must say that it is for memory, or for the catalog.
     fn ask(&self, request: RequestBuilder) -> Result<()> {
         let mut response = request.send()?;
         let (url, status) = (response.url().clone(), response.status());
-        let outcome = if status.is_success() {
+        let count = if status.is_success() {
             io::copy(&mut response, &mut io::sink())?;
-            0
+            &self.answered
         } else {
             let text = response.text()?;
             match status {
-                StatusCode::UNPROCESSABLE_ENTITY if text.contains("limit") => 1,
+                StatusCode::UNPROCESSABLE_ENTITY if text.contains("limit") => &self.too_large,
                 StatusCode::SERVICE_UNAVAILABLE
                     if text.contains("memory") || text.contains("catalog") =>
                 {
-                    2
+                    &self.busy
                 }
                 _ => bail!("{url} gave {status}: {text}"),
             }
         };
-        self.0.lock().expect("nothing panics with it")[outcome] += 1;
+        count.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 }
 
 impl fmt::Display for Outcomes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [answered, too_large, busy] = *self.0.lock().expect("nothing panics with it");
+        let [answered, too_large, busy] = [&self.answered, &self.too_large, &self.busy]
+            .map(|count| count.load(Ordering::Relaxed));
         write!(f, "{answered} answered, {too_large} refused as too large, {busy} told to try again")
     }
 }

@@ -11,7 +11,7 @@ use super::stacks::{self, Frame, V8_COLLECTION, items};
 
 const KEPT: usize = 10;
 
-/// The hottest first, each with its share in percent.
+/// One profiler's ten hottest functions, in order, each with its share in percent.
 pub(super) struct Hottest(Vec<(String, f64)>);
 
 impl Hottest {

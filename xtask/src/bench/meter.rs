@@ -79,13 +79,15 @@ impl Cost {
     }
 }
 
+/// The last reading of one eBPF program.
 #[derive(Clone, Copy, Debug)]
 struct Program {
-    samples: bool,
+    runs_on_ticks: bool,
     run_time: Duration,
     runs: u64,
 }
 
+/// A cgroup for one profiler to run in, and the running totals of what that has used.
 #[derive(Debug)]
 pub(super) struct Meter {
     pub(super) cgroup: Cgroup,
@@ -113,7 +115,7 @@ impl Meter {
     /// The cost since the last call.
     pub(super) fn lap(&mut self) -> Result<Cost> {
         self.footprint()?;
-        let samplers = || self.programs.values().filter(|program| program.samples);
+        let samplers = || self.programs.values().filter(|program| program.runs_on_ticks);
         let total = Cost {
             process: self.cgroup.cpu_time()?,
             ebpf: self.programs.values().map(|program| program.run_time).sum(),
@@ -134,7 +136,7 @@ impl Meter {
 
     /// Whether one of its programs has run on a tick.
     pub(super) fn is_sampling(&self) -> bool {
-        self.programs.values().any(|program| program.samples && program.runs > 0)
+        self.programs.values().any(|program| program.runs_on_ticks && program.runs > 0)
     }
 
     pub(super) fn footprint(&mut self) -> Result<Footprint> {
@@ -168,11 +170,11 @@ impl Meter {
             let field = |name| field(&info, name);
             if let (Some(id), Some(nanos)) = (field("prog_id"), field("run_time_ns")) {
                 let program = Program {
-                    samples: field("prog_type") == Some(BPF_PROG_TYPE_PERF_EVENT)
+                    runs_on_ticks: field("prog_type") == Some(BPF_PROG_TYPE_PERF_EVENT)
                         && self
                             .programs
                             .get(&id)
-                            .map_or_else(|| !runs_at_faults(&info), |it| it.samples),
+                            .map_or_else(|| !runs_at_faults(&info), |known| known.runs_on_ticks),
                     run_time: Duration::from_nanos(nanos),
                     runs: field("run_cnt").unwrap_or(0),
                 };

@@ -114,8 +114,11 @@ pub(crate) fn load_coarse(
     Ok(sent)
 }
 
+/// How [`load_coarse`] divides its span.
 #[derive(Clone, Copy)]
 pub(crate) struct Coarse {
+    /// The seconds of one slice.
     pub(crate) step: i64,
+    /// The most slices in one batch.
     pub(crate) slices: usize,
 }

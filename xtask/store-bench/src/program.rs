@@ -142,6 +142,7 @@ impl Program {
     }
 }
 
+/// The distribution that a workload's samples are drawn from: stacks, each with its chance.
 #[derive(Default)]
 pub(crate) struct Mix {
     pub(crate) stacks: Vec<(Node, f64)>,

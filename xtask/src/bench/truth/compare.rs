@@ -17,7 +17,7 @@ const LISTED: usize = 4;
 /// A caller, and the next function under it that both profilers know.
 type Call<'a> = [&'a str; 2];
 
-/// All shares are in percent.
+/// How complete the agent's profile is, and how it differs from the witness's. Shares are in percent.
 pub(super) struct Agreement {
     whole: f64,
     named: f64,

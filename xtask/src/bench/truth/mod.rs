@@ -90,7 +90,7 @@ impl Run<'_> {
         let mut load = load.stdout(log.try_clone()?).stderr(log).spawn()?;
         std::thread::sleep(Duration::from_secs(warm_up_seconds));
 
-        let seconds = seconds * witness.slowness();
+        let seconds = seconds * witness.window_factor();
         let shell = |script: &str| self.in_network_of(&container, &clients, script, out.path());
         let watched = witness.watch(&container, seconds, out.path(), shell);
         clients.kill()?;

@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::{FILLER, PROGRAM_CPU, perf_map};
 use crate::bench::stacks::{Frame, Stack, V8_COLLECTION, items, java_method, of_folded};
 
+/// The profiler whose stacks the agent's are compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Witness {
     Perf,
@@ -49,7 +50,7 @@ impl Witness {
 
     /// How many times the usual window it gets. Go's takes only 100 samples a second, and a run of
     /// TypeScript's checker goes through its phases in some seconds.
-    pub(super) fn slowness(self) -> u64 {
+    pub(super) fn window_factor(self) -> u64 {
         if matches!(self, Self::Go { .. } | Self::CpuProf) { 3 } else { 1 }
     }
 
