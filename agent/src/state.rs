@@ -68,6 +68,11 @@ pub(crate) async fn replace(path: PathBuf, bytes: Vec<u8>) -> io::Result<()> {
     tokio::task::spawn_blocking(work).await?
 }
 
+/// Whether descriptors or memory ran short, which passes and says nothing of the file.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

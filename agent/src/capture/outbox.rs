@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytes::Bytes;
 use pilotlight_proto::MAX_DELIVERY_BYTES;
@@ -13,10 +14,12 @@ use tokio::fs;
 use tokio::sync::watch;
 
 use super::Key;
+use crate::state;
 
 const MAX_DISK_BYTES: usize = 256 << 20;
 /// What is held in memory while the disk takes nothing.
 const MAX_MEMORY_BYTES: usize = 8 << 20;
+const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where a result is. The numbers are its size in bytes.
 #[derive(Clone, Debug)]
@@ -84,7 +87,7 @@ impl Outbox {
     }
 
     /// Waits for a result of one of these sizes: the oldest after `last`, or else the oldest of all.
-    /// A file that cannot be read is dropped.
+    /// A file that is lost or damaged is dropped.
     pub(super) async fn next(&self, sizes: &Range<usize>, last: Option<Key>) -> (Key, Delivery) {
         let mut entries = self.entries.subscribe();
         loop {
@@ -109,6 +112,10 @@ impl Outbox {
             };
             match bytes.and_then(|bytes| Ok(Delivery::decode(bytes)?)) {
                 Ok(delivery) => return (key, delivery),
+                Err(error) if state::is_shortage(&error) => {
+                    tokio::time::sleep(SHORTAGE_PAUSE).await;
+                    continue;
+                }
                 Err(error) => tracing::warn!("dropped {:?}: {error}", self.path(key)),
             }
             self.remove(key).await;
@@ -156,6 +163,7 @@ fn fit(delivery: &mut Delivery, room: usize, why: &str) {
 #[cfg(test)]
 mod tests {
     use pilotlight_proto::v1::{DeliveredFile, DeliveredProfile};
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     use super::*;
 
@@ -181,6 +189,20 @@ mod tests {
         assert_eq!(open().next(&ANY_SIZE, None).await, (KEY, delivery(10)));
         open().remove(KEY).await;
         assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 0);
+    }
+
+    /// The limit is the process's, and nextest gives each test its own.
+    #[tokio::test]
+    async fn result_outlasts_a_shortage_of_descriptors() {
+        let directory = tempfile::tempdir().unwrap();
+        let outbox = Outbox::open(directory.path().to_owned());
+        outbox.put(KEY, delivery(10)).await;
+        let usual = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
+        let starved = tokio::time::timeout(SHORTAGE_PAUSE / 4, outbox.next(&ANY_SIZE, None)).await;
+        setrlimit(Resource::Nofile, usual).unwrap();
+        assert!(starved.is_err() && outbox.path(KEY).exists());
+        assert_eq!(outbox.next(&ANY_SIZE, None).await, (KEY, delivery(10)));
     }
 
     /// A result that stays in the outbox, or a large one, keeps no other from being sent.

@@ -125,11 +125,10 @@ impl Spool {
                 Storage::Memory(record) => Ok(record.clone()),
                 Storage::Disk { .. } => fs::read(&path).map(Bytes::from),
             };
-            // A shortage of descriptors or memory passes, and the next batch brings another try.
-            let passing = [libc::EMFILE, libc::ENFILE, libc::ENOMEM].map(Some);
             match bytes.and_then(|bytes| record::decode(bytes).map_err(io::Error::other)) {
                 Ok((batch, origin)) => return Some((sequence, batch, origin)),
-                Err(error) if passing.contains(&error.raw_os_error()) => return None,
+                // The next batch brings another try.
+                Err(error) if state::is_shortage(&error) => return None,
                 Err(error) => {
                     self.lose(Loss::Unreadable, &format!("cannot read {path:?}: {error}"))
                 }

@@ -83,11 +83,12 @@ pub(super) static LIBRARY_NAMESPACES: Set = LazyLock::new(|| {
          tracing_core tracing_futures tracing_subscriber")
 });
 
-pub(super) static GO_STANDARD: Set = LazyLock::new(|| {
-    set("archive bufio bytes cmp compress container context crypto database debug encoding errors \
-         expvar flag fmt go hash html image index internal io iter log maps math mime net os path \
-         reflect regexp runtime slices sort strconv strings sync syscall testing text time unicode \
-         unique vendor weak")
+/// The first components of the packages in Go's standard library.
+pub(crate) static GO_STANDARD: Set = LazyLock::new(|| {
+    set("archive bufio bytes cmp compress container context crypto database debug embed encoding \
+         errors expvar flag fmt go hash html image index internal io iter log maps math mime net os \
+         path plugin reflect regexp runtime slices sort strconv strings structs sync syscall testing \
+         text time unicode unique vendor weak")
 });
 
 /// A Go module's path holds its version, so these are needed only for a build without modules.

@@ -14,6 +14,7 @@ use pilotlight_profile::{Frame, Merging, Profile, Reading, Sample, StackId, Stac
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::known::GO_STANDARD;
 pub use self::owner::{Language, Owner, is_call_of_libc};
 pub use self::walk::{Holder, Ownership};
 

@@ -6,6 +6,7 @@
 use pilotlight_profile::FrameKind;
 
 use crate::analysis::FunctionDetail;
+use crate::ownership::GO_STANDARD;
 
 /// If more files than this are equally likely, none is read.
 const MAX_CANDIDATES: usize = 8;
@@ -31,11 +32,6 @@ const APPLICATIONS_IN_USR: [&str; 4] =
 /// A system library's debug information has paths from its own build, such as `./malloc/malloc.c`.
 const SYSTEM_MODULES: [&str; 8] =
     ["libc.so", "libm.so", "ld-", "libstdc++", "libgcc", "libpthread", "libpython", "libjvm"];
-/// The first components of the packages in Go's standard library.
-const GO_STANDARD: &str = "archive bufio bytes cmp compress container context crypto database \
-    debug embed encoding errors expvar flag fmt go hash html image index internal io iter log maps \
-    math mime net os path plugin reflect regexp runtime slices sort strconv strings structs sync \
-    syscall testing text time unicode unique weak";
 
 /// The path of a file that may be the application's own.
 #[derive(Debug)]
@@ -104,7 +100,7 @@ fn is_foreign(function: &FunctionDetail, path: &str) -> bool {
 fn is_in_go_standard(name: &str, first_word: &str) -> bool {
     let before_generics = name.split('[').next().unwrap_or(name);
     let has_host = before_generics.split_once('/').is_some_and(|(first, _)| first.contains('.'));
-    !has_host && GO_STANDARD.split(' ').any(|package| package == first_word)
+    !has_host && GO_STANDARD.contains(first_word)
 }
 
 /// The paths that end most like the wanted one. There is at least one.
