@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use pilotlight_profile::read::{self, Contents, Limits};
-use pilotlight_profile::{Block, Profile};
+use pilotlight_profile::{Block, Profile, Reading};
+use pilotlight_proto::v1::MergeProfileResponse;
 
 use crate::output;
 
@@ -55,6 +56,18 @@ pub(crate) fn of_answer(block: &[u8]) -> Result<Profile> {
     let block = Block::decode(block).context("cannot read the collector's answer")?;
     let slice = block.slices.first().context("the collector's answer holds no profile")?;
     Ok(Profile::from_blocks(slice.series.profile_type.clone(), [&block]))
+}
+
+/// The profile and the warnings in the answer to a merge of what `selector` matches.
+pub(crate) fn of_merge(
+    answer: MergeProfileResponse,
+    selector: String,
+) -> Result<(Profile, Vec<String>)> {
+    let mut profile = of_answer(&answer.block)?;
+    if let Some(reading) = answer.reading {
+        profile.set_reading(Reading::from_message(reading, selector));
+    }
+    Ok((profile, answer.warnings))
 }
 
 fn bytes_of(path: &Path) -> Result<Vec<u8>> {

@@ -5,7 +5,6 @@ mod throttling;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use pilotlight_profile::Reading;
 use pilotlight_profile::waits::OFFCPU;
 use pilotlight_proto::v1::{GetThrottlingRequest, MergeProfileRequest, TotalByLabelsRequest};
 use pilotlight_report::{Format, LabelTotals};
@@ -72,13 +71,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         throttling::note(&mut client, throttling).await;
         Ok(answer)
     });
-    let answer = runtime::on_this_thread(answer)?;
-    let mut profile = input::of_answer(&answer.block)?;
-    if let Some(reading) = answer.reading {
-        profile.set_reading(Reading::from_message(reading, selection.query));
-    }
-    answer.warnings.iter().for_each(|warning| output::note(warning));
-    output.write(&profile, &answer.warnings)?;
+    let (profile, warnings) = input::of_merge(runtime::on_this_thread(answer)?, selection.query)?;
+    warnings.iter().for_each(|warning| output::note(warning));
+    output.write(&profile, &warnings)?;
     Ok(ExitCode::SUCCESS)
 }
 

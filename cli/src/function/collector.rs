@@ -1,7 +1,7 @@
 //! One function of a collector's profiles, with its lines in one of the builds that it ran in.
 
 use anyhow::{Result, anyhow, bail};
-use pilotlight_profile::{Profile, Reading};
+use pilotlight_profile::Profile;
 use pilotlight_proto::v1::query_service_client::QueryServiceClient;
 use pilotlight_proto::v1::{LabelTotal, MergeProfileRequest, TotalByVersionRequest};
 use pilotlight_report::FunctionReport;
@@ -72,10 +72,5 @@ async fn merge(
     request: MergeProfileRequest,
 ) -> Result<(Profile, Vec<String>)> {
     let selector = request.query.clone();
-    let answer = client.merge_profile(request).await?.into_inner();
-    let mut profile = input::of_answer(&answer.block)?;
-    if let Some(reading) = answer.reading {
-        profile.set_reading(Reading::from_message(reading, selector));
-    }
-    Ok((profile, answer.warnings))
+    input::of_merge(client.merge_profile(request).await?.into_inner(), selector)
 }

@@ -61,6 +61,11 @@ impl<T: JsonSchema> OperationInput for JsonBody<T> {
     }
 }
 
+/// Reads a parameter that has names with commas between them.
+pub(super) fn comma_separated(text: &str) -> Vec<&str> {
+    text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect()
+}
+
 /// A parameter that counts something, from 1 to `MAX`.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(try_from = "usize")]

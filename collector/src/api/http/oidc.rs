@@ -99,8 +99,7 @@ async fn log_in(
 }
 
 fn configured<'a>(logins: &'a Logins, request: &Parts) -> Answer<(&'a Oidc, &'a Cluster, Jar)> {
-    let cluster = logins.gate.authority.as_ref().and_then(|authority| authority.cluster.as_deref());
-    let Some((oidc, cluster)) = logins.oidc.as_deref().zip(cluster) else {
+    let Some((oidc, cluster)) = logins.oidc.as_deref().zip(logins.cluster()) else {
         let message = "this collector has no OIDC provider (log in with a token, or start it with --oidc-issuer)";
         return Err(HttpError(StatusCode::NOT_FOUND, message.into()));
     };

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Answer;
-use super::input::{Count, Params, Selecting};
+use super::input::{Count, Params, Selecting, comma_separated};
 use crate::costs;
 use crate::query::Querier;
 
@@ -24,7 +24,7 @@ pub(crate) async fn costs(
     Params(selecting): Params<Selecting>,
     Params(Grouping { by, limit: Count(limit) }): Params<Grouping>,
 ) -> Answer<Json<Costs>> {
-    let by = Vec::from_iter(by.split(',').map(str::trim).filter(|name| !name.is_empty()));
+    let by = comma_separated(&by);
     Ok(Json(costs::by_labels(&querier, &selecting.parse()?, &by, limit as u32).await?))
 }
 

@@ -17,7 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::Answer;
 use super::input::JsonBody;
 use crate::access::cookie::{self, Jar};
-use crate::access::{Authority, CAPTURE, Credential, Denial, Gate, Oidc, READ, SESSION_PATH};
+use crate::access::{
+    Authority, CAPTURE, Cluster, Credential, Denial, Gate, Oidc, READ, SESSION_PATH,
+};
 use crate::api::openapi::named;
 use crate::protocol::HttpError;
 use crate::rights::Caller;
@@ -75,6 +77,11 @@ pub(crate) fn methods() -> ApiMethodRouter<Logins> {
 }
 
 impl Logins {
+    /// `None` without `--kubernetes-auth`.
+    pub(super) fn cluster(&self) -> Option<&Cluster> {
+        self.gate.authority.as_ref()?.cluster.as_deref()
+    }
+
     /// The session of a browser that shows this.
     async fn session(&self, credential: Option<Credential>) -> Result<Session, Denial> {
         let login_required = self.gate.authority.is_some();
@@ -168,7 +175,7 @@ async fn cookie_for(token: &str, authority: &Authority, jar: Jar) -> Result<Stri
 }
 
 async fn log_out(State(logins): State<Logins>, request: Parts) -> WithCookie {
-    let cluster = logins.gate.authority.as_ref().and_then(|authority| authority.cluster.as_ref());
+    let cluster = logins.cluster();
     if let Some((cluster, Credential::Login(secret))) = cluster.zip(cookie::session(&request)) {
         cluster.log_out(&secret).await?;
     }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
-use super::input::{Count, Filtering, Params, Selecting};
+use super::input::{Count, Filtering, Params, Selecting, comma_separated};
 use crate::protocol::HttpError;
 use crate::query::{Querier, QueryError, Timeline, Timelines};
 
@@ -82,7 +82,7 @@ pub(crate) async fn get(
 ) -> Answer<Json<TimelineView<Timeline>>> {
     let selection = selecting.parse()?;
     let step = parse_step(&asked.step, selection.range)?;
-    let by: Vec<_> = asked.by.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    let by = comma_separated(&asked.by);
     let found = match (&*asked.function, &*by) {
         ("", by) => querier.timelines(&selection, step, by, asked.limit.0).await?,
         (name, []) => querier.function_timeline(&selection, step, name, filtering.into()).await?,
