@@ -7,14 +7,14 @@ use pilotlight_proto::v1::{LabelTotal, MergeProfileRequest, TotalByVersionReques
 use pilotlight_report::FunctionReport;
 use pilotlight_report::source::Version;
 
-use super::{Wanted, write};
+use super::{FunctionRequest, write};
 use crate::flags::client::UserFlags;
 use crate::output::{Output, note};
 use crate::{input, runtime};
 
 type Client = QueryServiceClient<pilotlight_client::connection::Connection>;
 
-impl Wanted {
+impl FunctionRequest {
     pub(crate) fn query(
         &self,
         collector: &UserFlags,

@@ -18,7 +18,7 @@ use pilotlight_report::analysis::FunctionDetail;
 use pilotlight_report::source::{self, Files, Version};
 
 use super::checkout::WorkingTree;
-use super::{Source, WORKING_TREE, Wanted, write};
+use super::{FunctionRequest, Source, WORKING_TREE, write};
 use crate::output::Output;
 
 /// When a program began, and the executables that it is known to run.
@@ -104,7 +104,7 @@ impl Files for Unchanged {
     }
 }
 
-impl Wanted {
+impl FunctionRequest {
     /// For a profile of a program on this machine.
     pub(crate) fn write_local(
         &self,

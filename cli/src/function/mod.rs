@@ -41,7 +41,7 @@ pub(crate) struct FunctionFlags {
 
 /// A request for one function.
 #[derive(Debug)]
-pub(crate) struct Wanted {
+pub(crate) struct FunctionRequest {
     name: String,
     directory: PathBuf,
     revision: Option<String>,
@@ -64,7 +64,7 @@ impl FunctionFlags {
         self,
         output: OutputFlags,
         limit: Option<u32>,
-    ) -> Result<(Option<Wanted>, Output)> {
+    ) -> Result<(Option<FunctionRequest>, Output)> {
         let Some(name) = self.function else {
             return Ok((None, output.check()?.limited_to(limit)?.of_own_code(self.own)?));
         };
@@ -80,12 +80,12 @@ impl FunctionFlags {
         let revision =
             self.revision.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let filter = StackFilter { own: self.own, ..StackFilter::default() };
-        let wanted = Wanted { name, directory, revision, filter };
-        Ok((Some(wanted), output.limited_to(limit)?))
+        let request = FunctionRequest { name, directory, revision, filter };
+        Ok((Some(request), output.limited_to(limit)?))
     }
 }
 
-impl Wanted {
+impl FunctionRequest {
     /// For a profile of at most one version.
     pub(crate) fn write(
         &self,

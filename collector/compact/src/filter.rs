@@ -1,4 +1,4 @@
-//! What one function costs in runs and slices, seen through a lens.
+//! What one function costs in runs and slices, once a [`StackFilter`] has changed their stacks.
 
 use pilotlight_profile::{BlockError, FrameId, Slice, StackId, Stacks};
 use pilotlight_report::analysis::StackFilter;
@@ -13,18 +13,18 @@ pub struct FunctionFilter(Vec<[bool; 2]>);
 
 impl FunctionFilter {
     /// For the runs that share a dictionary.
-    pub fn of_keys(dictionary: &Dictionary, function: &str, lens: &StackFilter) -> Self {
-        let Self(by_stack) = Self::of_stacks(&dictionary.stacks, function, lens);
+    pub fn of_keys(dictionary: &Dictionary, function: &str, filter: &StackFilter) -> Self {
+        let Self(by_stack) = Self::of_stacks(&dictionary.stacks, function, filter);
         Self(dictionary.keys.iter().map(|stack| by_stack[stack.0 as usize]).collect())
     }
 
     /// For the slices of a block that is not compacted.
-    pub fn of_stacks(stacks: &Stacks, function: &str, lens: &StackFilter) -> Self {
-        if lens.own {
+    pub fn of_stacks(stacks: &Stacks, function: &str, filter: &StackFilter) -> Self {
+        if filter.own {
             let mut own = OwnStacks::new(stacks);
             let all = (0..=stacks.nodes.len() as u32).map(|stack| own.copy(StackId(stack)));
             let copies = Vec::from_iter(all);
-            let rest = StackFilter { own: false, ..lens.clone() };
+            let rest = StackFilter { own: false, ..filter.clone() };
             let Self(by_copy) = Self::of_stacks(&own.into, function, &rest);
             return Self(copies.iter().map(|copy| by_copy[copy.0 as usize]).collect());
         }
@@ -36,7 +36,7 @@ impl FunctionFilter {
                 frames.map(|frame| patterns.iter().any(|pattern| pattern.matches_frame(&frame))),
             )
         };
-        let (wanted, hidden) = (frames_named(&[function.to_owned()]), frames_named(&lens.hide));
+        let (wanted, hidden) = (frames_named(&[function.to_owned()]), frames_named(&filter.hide));
         let mut by_stack = vec![[false; 2]];
         for (parent, leaf) in &stacks.nodes {
             let of_callers = by_stack[parent.0 as usize];
@@ -47,7 +47,7 @@ impl FunctionFilter {
                 [ends, ends || of_callers[1]]
             });
         }
-        for name in &lens.focus {
+        for name in &filter.focus {
             let focused = frames_named(std::slice::from_ref(name));
             let mut passes = vec![false];
             for (parent, leaf) in &stacks.nodes {

@@ -19,7 +19,7 @@ impl Authority {
         credential: &Credential,
         need: Need,
     ) -> Result<Caller, Denial> {
-        self.check_in(Queue::Strangers, credential, need).await
+        self.check_in(Queue::Unauthenticated, credential, need).await
     }
 
     /// A file's token never waits for the API server, and works while that is away.
@@ -65,7 +65,7 @@ impl Authorization {
     pub(crate) async fn renew(&self) -> Result<Caller, Denial> {
         match &self.0 {
             Some((authority, credential, need)) => {
-                authority.check_in(Queue::Known, credential, *need).await
+                authority.check_in(Queue::Authenticated, credential, *need).await
             }
             None => Ok(Caller::unrestricted()),
         }

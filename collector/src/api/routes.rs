@@ -33,7 +33,7 @@ use super::openapi::{named, named_as, with_document};
 use super::services::Gated;
 use super::{grafana, mcp, pyroscope};
 use crate::access::{CALLBACK_PATH, Gate, LOGIN_PATH, Oidc, SESSION_PATH};
-use crate::captures::{Captures, Inbox};
+use crate::captures::{Captures, DeliveryAdmission};
 use crate::ingest::{AdmissionControl, Ingest};
 use crate::page;
 
@@ -80,7 +80,7 @@ fn grpc(
 ) -> Router {
     let admission = middleware::from_fn_with_state(admission, AdmissionControl::read);
     let within_budget = middleware::from_fn_with_state(services.without_rights(), budget::guard);
-    let inbox = Inbox(services.without_rights().transfers().clone());
+    let deliveries = DeliveryAdmission(services.without_rights().transfers().clone());
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -104,7 +104,7 @@ fn grpc(
         .add_service(reflection().build_v1alpha().expect("protoc wrote the descriptors"))
         .into_axum_router()
         .layer(admission)
-        .layer(middleware::from_fn_with_state(inbox, Inbox::admit))
+        .layer(middleware::from_fn_with_state(deliveries, DeliveryAdmission::admit))
         .layer(within_budget)
 }
 

@@ -8,8 +8,8 @@ use tokio::time::{Instant, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Result, Status, Streaming};
 
+use super::admission::SharedReservation;
 use super::dispatch::orders_for;
-use super::inbox::Room;
 use super::{Captures, shutting_down};
 use crate::access::Authorization;
 use crate::ingest::{HEARTBEAT_INTERVAL, check_name};
@@ -45,7 +45,7 @@ impl ControlService for Captures {
     }
 
     async fn deliver(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Receipt>> {
-        let room = request.extensions().get::<Room>().cloned();
+        let room = request.extensions().get::<SharedReservation>().cloned();
         let caller = Caller::of(request.extensions().get());
         // It may take as long as it needs. The server ends a body that stalls.
         if let Some(delivery) = request.into_inner().message().await? {

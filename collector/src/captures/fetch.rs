@@ -32,7 +32,7 @@ impl Captures {
         let mut warnings = Vec::new();
         let mut times = Vec::new();
         for target in targets {
-            match place_of(event, target) {
+            match piece_of(event, target) {
                 Ok(piece) => {
                     parts.push((TargetKey { capture: id, index: target.index }, piece));
                     times.extend([target.started_unix_nanos, target.ended_unix_nanos]);
@@ -129,7 +129,7 @@ fn target_of(capture: &Capture, index: u32) -> Result<&CaptureTarget> {
 }
 
 /// The place of an event's profile among a target's results, or why it has none.
-fn place_of<'a>(event: &str, target: &'a CaptureTarget) -> Result<usize, &'a str> {
+fn piece_of<'a>(event: &str, target: &'a CaptureTarget) -> Result<usize, &'a str> {
     match target.results.iter().enumerate().find(|(_, result)| result.event == event) {
         Some((place, result)) if result.error.is_empty() => Ok(place),
         Some((_, result)) => Err(&result.error),

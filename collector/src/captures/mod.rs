@@ -1,11 +1,12 @@
 //! Captures on demand. The catalog holds all of their state, so they outlast the collector.
 //!
 //! `request` checks what is asked for and `choose` fixes the targets. `dispatch` turns rows into
-//! orders, which `control` sends to agents. Their results come through `inbox` to `delivery`, and
+//! orders, which `control` sends to agents. Their results come through `admission` to `delivery`, and
 //! `fetch` and `timelines` serve them.
 //! `go` fixes the targets of a Go capture, and `rounds` repeats a capture. `from_nodes` has those
 //! that begin on a node. `list` finds captures, and `series` ties them to the continuous profile.
 
+mod admission;
 mod choose;
 mod control;
 mod delivery;
@@ -13,7 +14,6 @@ mod dispatch;
 mod fetch;
 mod from_nodes;
 mod go;
-mod inbox;
 mod list;
 mod request;
 mod rounds;
@@ -34,7 +34,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
-pub(crate) use self::inbox::Inbox;
+pub(crate) use self::admission::DeliveryAdmission;
 use self::request::{Go, Request};
 use crate::metrics::Metrics;
 use crate::query::Querier;

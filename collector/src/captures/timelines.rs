@@ -41,7 +41,7 @@ impl Captures {
             let several = "each target has a timeline of its own (choose a target)";
             return Err(Status::invalid_argument(several));
         }
-        let (key, piece) = place_of(parse_id(&request.id)?, target);
+        let (key, piece) = timeline_piece(parse_id(&request.id)?, target);
         let lost = || Status::data_loss("the timeline's file is missing (run `store verify`)");
         self.store.read_piece(key, piece).await?.ok_or_else(lost)
     }
@@ -97,7 +97,7 @@ impl Captures {
                         "nothing of {name} is left to compare with (choose a shorter patch)"
                     ));
                 }
-                _ => parts.push(place_of(id, target)),
+                _ => parts.push(timeline_piece(id, target)),
             }
         }
         shorten(&mut warnings);
@@ -147,6 +147,6 @@ pub(super) fn activity_of(
 }
 
 /// A timeline is the last piece of its target's result.
-fn place_of(capture: CaptureId, target: &CaptureTarget) -> (TargetKey, usize) {
+fn timeline_piece(capture: CaptureId, target: &CaptureTarget) -> (TargetKey, usize) {
     (TargetKey { capture, index: target.index }, target.results.len() + target.originals.len())
 }

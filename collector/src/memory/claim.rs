@@ -10,20 +10,20 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinError, spawn_blocking};
 
 use super::Reservation;
-use super::lanes::Seat;
+use super::lanes::Slot;
 use crate::mutex::Mutex;
 
 tokio::task_local! {
     static CLAIM: Option<Claim>;
 }
 
-/// One run of a job. Its seat is free once no thread works for it any more.
+/// One run of a job. Its slot is free once no thread works for it any more.
 #[derive(Clone, Debug)]
 pub(super) struct Claim(Arc<Mutex<State>>);
 
 #[derive(Debug)]
 struct State {
-    seat: Option<Seat>,
+    slot: Option<Slot>,
     used_bytes: usize,
     /// All that was ever charged for.
     total_bytes: usize,
@@ -39,8 +39,8 @@ pub(super) struct Shortfall {
 }
 
 impl Claim {
-    pub(super) fn new(seat: Seat) -> Self {
-        let state = State { seat: Some(seat), used_bytes: 0, total_bytes: 0, shortfall: None };
+    pub(super) fn new(slot: Slot) -> Self {
+        let state = State { slot: Some(slot), used_bytes: 0, total_bytes: 0, shortfall: None };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -52,12 +52,12 @@ impl Claim {
         CLAIM.scope(Some(self.clone()), job)
     }
 
-    /// Gives up its seat and keeps its memory. If a charge has failed, says how.
+    /// Gives up its slot and keeps its memory. If a charge has failed, says how.
     pub(super) fn finish(self) -> Result<Reservation, Shortfall> {
         let mut state = self.0.lock();
         match state.shortfall {
             Some(shortfall) => Err(shortfall),
-            None => Ok(state.seat.take().map(|seat| seat.reservation).unwrap_or_default()),
+            None => Ok(state.slot.take().map(|slot| slot.reservation).unwrap_or_default()),
         }
     }
 
@@ -67,9 +67,9 @@ impl Claim {
         state.total_bytes = state.total_bytes.saturating_add(bytes);
         let total = state.total_bytes;
         if state.shortfall.is_some()
-            || !state.seat.as_mut().is_some_and(|seat| seat.try_cover(needed, total))
+            || !state.slot.as_mut().is_some_and(|slot| slot.try_cover(needed, total))
         {
-            let is_small = state.seat.as_ref().is_some_and(|seat| seat.is_small(needed, total));
+            let is_small = state.slot.as_ref().is_some_and(|slot| slot.is_small(needed, total));
             state.shortfall.get_or_insert(Shortfall { needed_bytes: needed, is_small });
             return Err(OverBudget);
         }

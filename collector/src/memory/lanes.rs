@@ -63,7 +63,7 @@ pub(crate) struct Lanes(Arc<Shared>);
 
 /// A permit to run in one of the lanes, and memory from its pool.
 #[derive(Debug)]
-pub(super) struct Seat {
+pub(super) struct Slot {
     lanes: Lanes,
     is_large: bool,
     _permit: OwnedSemaphorePermit,
@@ -99,7 +99,7 @@ impl Lanes {
         let capacity = self.0.large.pool.capacity();
         let mut start = Start::Small(0);
         loop {
-            let claim = Claim::new(self.wait_for_seat(start).await?);
+            let claim = Claim::new(self.wait_for_slot(start).await?);
             let output = claim.scope(job()).await;
             let Shortfall { needed_bytes, is_small } = match claim.finish() {
                 Ok(reservation) => return Ok((output, reservation)),
@@ -127,23 +127,23 @@ impl Lanes {
         Ok(self.run(attempt).await?.0.map(|(output, _)| output))
     }
 
-    async fn wait_for_seat(&self, start: Start) -> Result<Seat, Shortage> {
+    async fn wait_for_slot(&self, start: Start) -> Result<Slot, Shortage> {
         let _waiting = Held::new(&self.0.waiting);
         let is_large = matches!(start, Start::Large(_));
         let (lane, bytes) = match start {
             Start::Small(bytes) => (&self.0.small, bytes),
             Start::Large(bytes) => (&self.0.large, bytes),
         };
-        let seated = async {
+        let acquired = async {
             let permit = lane.permits.clone().acquire_owned().await.ok()?;
             let reservation = lane.pool.reserve(bytes).await;
-            Some(Seat { lanes: self.clone(), is_large, _permit: permit, reservation })
+            Some(Slot { lanes: self.clone(), is_large, _permit: permit, reservation })
         };
-        tokio::time::timeout(MAX_WAIT, seated).await.ok().flatten().ok_or(Shortage::Busy)
+        tokio::time::timeout(MAX_WAIT, acquired).await.ok().flatten().ok_or(Shortage::Busy)
     }
 }
 
-impl Seat {
+impl Slot {
     /// Whether a job that needs so much now, and has charged for so much in all, is a small one.
     pub(super) fn is_small(&self, needed: usize, total: usize) -> bool {
         let Shared { permit_bytes, most_small_bytes, .. } = &*self.lanes.0;

@@ -39,7 +39,7 @@ impl Cache {
         id: ObjectId,
         is_commit: bool,
     ) -> Result<Arc<Fetched>, String> {
-        if let Some(known) = self.take_up(remote.url(), id) {
+        if let Some(known) = self.touch(remote.url(), id) {
             return Ok(known);
         }
         let fetched = fetch(remote, id, is_commit).map_err(|cause| {
@@ -63,7 +63,7 @@ impl Cache {
     }
 
     /// What is kept of an object, which becomes the most recently used.
-    fn take_up(&self, repository: &str, id: ObjectId) -> Option<Arc<Fetched>> {
+    fn touch(&self, repository: &str, id: ObjectId) -> Option<Arc<Fetched>> {
         let mut all = self.0.lock();
         let index = all.iter().position(|kept| kept.id == id && kept.repository == repository)?;
         let known = all.remove(index)?;

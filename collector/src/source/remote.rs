@@ -55,7 +55,7 @@ impl Remote {
     /// files if the host can leave them out.
     pub(super) fn fetch(&self, id: ObjectId, is_commit: bool) -> Result<Vec<u8>, String> {
         let session = self.session.get_or_init(|| self.connect()).as_ref()?;
-        let body = session.wish(id, is_commit).map_err(|error| error.to_string())?;
+        let body = session.fetch_request(id, is_commit).map_err(|error| error.to_string())?;
         let request = session.client.post(format!("{}/git-upload-pack", session.url));
         let request = request.header(CONTENT_TYPE, "application/x-git-upload-pack-request");
         let (_, answer) = self.send(session, request.body(body))?;
@@ -158,7 +158,7 @@ impl Remote {
 
 impl Session {
     /// The body of a request for one object.
-    fn wish(&self, id: ObjectId, is_commit: bool) -> io::Result<Vec<u8>> {
+    fn fetch_request(&self, id: ObjectId, is_commit: bool) -> io::Result<Vec<u8>> {
         let mut body = Vec::new();
         if self.is_version_2 {
             text_to_write(b"command=fetch", &mut body)?;

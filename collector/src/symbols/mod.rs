@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 use self::lookup::Lookup;
 pub(crate) use self::naming::Naming;
-use self::servers::Wanted;
+use self::servers::DownloadQueue;
 pub use self::servers::{SymbolServers, SymbolServersError};
 pub(crate) use self::upload::Expected;
 use crate::store::Store;
@@ -38,7 +38,7 @@ pub(crate) struct Symbols {
     reader_bytes: u64,
     lookup: Lookup,
     /// Set if there are servers to ask.
-    wanted: Option<Wanted>,
+    downloads: Option<DownloadQueue>,
     uploads: Semaphore,
     /// Held while a new file is checked, so that at most two readers run.
     inspecting: tokio::sync::Mutex<()>,
@@ -56,7 +56,7 @@ impl Symbols {
             new_reader,
             reader_bytes: (limit as u64 / 4).clamp(96 << 20, 4 << 30),
             lookup: Lookup::new((limit / 64).clamp(4 << 20, 128 << 20)),
-            wanted: servers.map(Wanted::new),
+            downloads: servers.map(DownloadQueue::new),
             uploads: Semaphore::new(UPLOADS_AT_ONCE),
             inspecting: tokio::sync::Mutex::default(),
         })

@@ -125,7 +125,7 @@ impl Naming {
         samples: impl Iterator<Item = Sample>,
         is_wanted: impl Fn(FrameId) -> bool,
     ) -> Result<Option<NamedStacks>, OverBudget> {
-        if !self.has_debug_files && self.symbols.wanted.is_none() {
+        if !self.has_debug_files && self.symbols.downloads.is_none() {
             return Ok(None);
         }
         let frames = (0..stacks.frames.len() as u32).map(FrameId);
@@ -200,10 +200,10 @@ impl Naming {
                 return;
             }
         }
-        let Some(wanted) = &self.symbols.wanted else { return };
+        let Some(downloads) = &self.symbols.downloads else { return };
         for build_id in new {
             if state.files[build_id].is_none() {
-                state.is_downloading |= wanted.add(build_id);
+                state.is_downloading |= downloads.add(build_id);
             }
         }
     }

@@ -71,7 +71,7 @@ impl fmt::Debug for SymbolServers {
 
 /// The builds that servers are to be asked for, and those that they lately lacked.
 #[derive(Debug)]
-pub(super) struct Wanted {
+pub(super) struct DownloadQueue {
     servers: SymbolServers,
     builds: Mutex<HashMap<String, Build>>,
     added: Notify,
@@ -85,7 +85,7 @@ struct Build {
     pause: Duration,
 }
 
-impl Wanted {
+impl DownloadQueue {
     pub(super) fn new(servers: SymbolServers) -> Self {
         Self { servers, builds: Mutex::default(), added: Notify::new() }
     }
@@ -123,15 +123,17 @@ impl Wanted {
 impl Symbols {
     /// Runs for as long as it is polled.
     pub(crate) async fn ask_servers(&self) {
-        let Some(wanted) = &self.wanted else { return jobs::idle(std::future::pending()).await };
+        let Some(downloads) = &self.downloads else {
+            return jobs::idle(std::future::pending()).await;
+        };
         loop {
-            let Some(build_id) = wanted.next() else {
-                jobs::idle(wanted.added.notified()).await;
+            let Some(build_id) = downloads.next() else {
+                jobs::idle(downloads.added.notified()).await;
                 continue;
             };
-            for url in &wanted.servers.urls {
+            for url in &downloads.servers.urls {
                 // It may wait for uploads, and has deadlines of its own.
-                match jobs::idle(self.download(&wanted.servers.client, url, &build_id)).await {
+                match jobs::idle(self.download(&downloads.servers.client, url, &build_id)).await {
                     Ok(true) => break,
                     Ok(false) => {}
                     Err(error) => tracing::warn!(
@@ -141,7 +143,7 @@ impl Symbols {
                     ),
                 }
             }
-            wanted.pause(&build_id);
+            downloads.pause(&build_id);
         }
     }
 

@@ -18,19 +18,19 @@ pub(crate) struct ClientChain(pub(crate) Arc<[CertificateDer<'static>]>);
 /// Leaves it to each request to verify the chain, since a certificate may expire, or its CA be
 /// replaced, while the connection lasts. A refusal can then also say why.
 #[derive(Debug)]
-pub(super) struct KeyHolders {
+pub(super) struct DeferredVerifier {
     algorithms: WebPkiSupportedAlgorithms,
     /// With no issuer named, a browser would offer its user's unrelated certificates.
     issuers: [DistinguishedName; 1],
 }
 
-impl KeyHolders {
+impl DeferredVerifier {
     pub(super) fn new(algorithms: WebPkiSupportedAlgorithms) -> Self {
         Self { algorithms, issuers: [DistinguishedName::in_sequence(USUAL_ISSUER)] }
     }
 }
 
-impl ClientCertVerifier for KeyHolders {
+impl ClientCertVerifier for DeferredVerifier {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

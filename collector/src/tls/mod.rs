@@ -15,7 +15,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{self, ServerConfig};
 
 pub(crate) use self::clients::ClientChain;
-use self::clients::KeyHolders;
+use self::clients::DeferredVerifier;
 use crate::metrics::Metrics;
 use crate::reload::{self, Contents};
 
@@ -103,7 +103,7 @@ fn configure(
         bad_key("it holds no private key (it must be PEM, with no password)".into())
     })?;
     let provider = provider();
-    let clients = Arc::new(KeyHolders::new(provider.signature_verification_algorithms));
+    let clients = Arc::new(DeferredVerifier::new(provider.signature_verification_algorithms));
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map(|builder| {

@@ -35,11 +35,12 @@ const API_GROUP: &str = "pilotlight.dev";
 const CLIENT_CA: (&str, &str, &str) =
     ("kube-system", "extension-apiserver-authentication", "client-ca-file");
 
-/// Calls wait for their turn apart, so that a flood of bad tokens cannot end the agents' streams.
+/// The queue in which a call to the API server waits, by whether its caller has been let in before.
+/// There are two, so that a flood of bad tokens cannot end the agents' streams.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::access) enum Queue {
-    Strangers,
-    Known,
+    Unauthenticated,
+    Authenticated,
 }
 
 pub(super) struct ApiServer {
@@ -130,8 +131,9 @@ impl ApiServer {
             };
             let api = Api::all(self.client.clone());
             let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-            let answer =
-                self.call(Queue::Known, api.create(&PostParams::default(), &review)).await?;
+            let answer = self
+                .call(Queue::Authenticated, api.create(&PostParams::default(), &review))
+                .await?;
             Ok::<_, Denial>(answer.status.is_some_and(|status| status.allowed))
         };
         let key = (user.key.clone(), role, namespace.to_owned());
@@ -142,7 +144,7 @@ impl ApiServer {
         let reading = async {
             let (namespace, name, key) = CLIENT_CA;
             let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
-            let published = self.call(Queue::Strangers, api.get_opt(name)).await?;
+            let published = self.call(Queue::Unauthenticated, api.get_opt(name)).await?;
             let pem = published.and_then(|published| published.data?.remove(key));
             Ok::<_, Denial>(ClientAuthorities::from_pem(&pem.unwrap_or_default()))
         };

@@ -88,7 +88,7 @@ impl Cluster {
     }
 
     pub(crate) async fn user_of_token(&self, token: &str) -> Result<User, Denial> {
-        self.api_server.user_of(token, Queue::Strangers).await
+        self.api_server.user_of(token, Queue::Unauthenticated).await
     }
 
     pub(crate) async fn rights(&self, user: &User, need: Need) -> Result<Caller, Denial> {

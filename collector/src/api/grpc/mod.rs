@@ -1,8 +1,8 @@
 //! The gRPC services that people call. Those of agents are in `ingest` and `captures`.
 
 mod captures;
+mod insights;
 mod kills;
 mod query;
-mod rollouts;
 mod symbols;
 mod totals;

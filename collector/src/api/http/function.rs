@@ -72,12 +72,12 @@ pub(crate) async fn get(
     Params(part): Params<CapturePart>,
 ) -> Answer<Json<FunctionReport>> {
     let name = naming.checked()?;
-    let lens = filtering.into();
+    let filter = filtering.into();
     Ok(Json(if capture.is_empty() {
-        services.querier.function(&selecting.parse()?, &name, &revision, &lens).await?
+        services.querier.function(&selecting.parse()?, &name, &revision, &filter).await?
     } else {
         let merged = services.captures.profile(part.request(capture, target, event)?).await?;
-        merged.function(&name, &lens).await?
+        merged.function(&name, &filter).await?
     }))
 }
 

@@ -23,15 +23,20 @@ const DELIVER: &str = "/pilotlight.v1.ControlService/Deliver";
 /// An agent whose result gets no room in this time sends it again later.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 
+/// Lets an agent's result in once there is memory for it in this pool.
 #[derive(Clone, Debug)]
-pub(crate) struct Inbox(pub(crate) Pool);
+pub(crate) struct DeliveryAdmission(pub(crate) Pool);
 
-/// A result's room in the [`Inbox`]. It travels in the request's extensions.
-pub(super) type Room = Arc<Reservation>;
+/// The memory that is reserved for one result. It travels in the request's extensions.
+pub(super) type SharedReservation = Arc<Reservation>;
 
-impl Inbox {
+impl DeliveryAdmission {
     /// The middleware in front of the gRPC services.
-    pub(crate) async fn admit(State(inbox): State<Self>, request: Request, next: Next) -> Response {
+    pub(crate) async fn admit(
+        State(admission): State<Self>,
+        request: Request,
+        next: Next,
+    ) -> Response {
         if request.uri().path() != DELIVER {
             return next.run(request).await;
         }
@@ -47,12 +52,12 @@ impl Inbox {
         }
         // The service refuses a message that is too long, or cut short.
         let length = start.get(1..PREFIX_BYTES).map_or(0, |mut length| length.get_u32());
-        let room = inbox.0.reserve(MAX_DELIVERY_BYTES.min(length as usize));
+        let room = admission.0.reserve(MAX_DELIVERY_BYTES.min(length as usize));
         let Ok(reservation) = timeout(MAX_WAIT, room).await else {
             let full = "the collector's memory for results that are coming in is taken";
             return Status::unavailable(full).into_http();
         };
-        head.extensions.insert(Room::new(reservation));
+        head.extensions.insert(SharedReservation::new(reservation));
         let body = Body::from_stream(stream::iter([Ok(start.into())]).chain(chunks));
         next.run(Request::from_parts(head, body)).await
     }
