@@ -1,4 +1,4 @@
-//! The parts of `pilotlight capture`, in the order in which it uses them.
+//! The parts of `pilotlight capture`: following a capture, and fetching, naming and saving its files.
 
 pub(crate) mod follow;
 pub(crate) mod names;

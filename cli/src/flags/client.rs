@@ -86,7 +86,7 @@ impl UserFlags {
         self.flags.collector.is_none() && (self.cluster.is_given() || cluster::is_kubectl_plugin())
     }
 
-    /// As [`Self::ask`], of the other service.
+    /// Connects, makes one call to `InsightService`, and words any failure.
     pub(crate) async fn ask_for_insight<T>(
         &self,
         call: impl AsyncFnOnce(InsightServiceClient<Connection>) -> tonic::Result<tonic::Response<T>>,
@@ -97,7 +97,7 @@ impl UserFlags {
         remote.once(async |_| call(client).await).await
     }
 
-    /// Connects, makes one call, and words any failure.
+    /// The same for `QueryService`.
     pub(crate) async fn ask<T>(
         &self,
         call: impl AsyncFnOnce(QueryServiceClient<Connection>) -> tonic::Result<tonic::Response<T>>,

@@ -23,7 +23,7 @@ pub(crate) struct SelectionFlags {
     to: String,
 }
 
-/// As a request has it.
+/// A checked selector and range, as the texts that go into a request.
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     pub(crate) type_name: String,

@@ -10,7 +10,7 @@ use crate::labels::LabelSets;
 use crate::run::{self, Header, Row};
 use crate::{Run, Version};
 
-/// Those of one slice and one dictionary, as a run.
+/// The samples of one slice whose stacks are in one dictionary, encoded as a run.
 #[derive(Debug)]
 pub struct KeyedSamples {
     pub dictionary: i64,

@@ -50,6 +50,7 @@ fn take_first_header(bytes: &[u8]) -> postcard::Result<((Header, bool), &[u8])> 
     Ok(((header, has_values), rows))
 }
 
+/// The samples of a run that have one stack and one set of labels.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
     /// The number of a set in its block, or 0 for no labels.
@@ -67,6 +68,7 @@ impl Row {
     }
 }
 
+/// A run whose header is decoded, with the choice of which of its rows count and by how much.
 #[derive(Debug)]
 pub struct Run<'a> {
     pub(super) header: Header,

@@ -14,7 +14,8 @@ use zstd::zstd_safe::{CParameter, get_frame_content_size};
 const MAX_INFLATED_BYTES: u64 = 1 << 30;
 pub(super) const MALFORMED: BlockError = BlockError::Corrupt("a section is malformed");
 
-/// Of the format. It is the first byte of an outline, and of every section but runs and numbers.
+/// The version of the format. It is the first byte of an outline, and of every section but runs and
+/// numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Version {
     First = 1,

@@ -54,6 +54,7 @@ pub struct SplitOff {
     pub block: Compacted,
 }
 
+/// Divides the slices of nodes' blocks among new blocks, by partition, tier and dictionary.
 #[derive(Debug, Default)]
 pub struct Splitter {
     known: BTreeMap<i64, Arc<KnownStacks>>,

@@ -6,6 +6,7 @@ use super::cluster::Queue;
 use super::{Cluster, Credential, Denial, Keys, Need};
 use crate::rights::Caller;
 
+/// All that can vouch for a credential: the files of tokens, and the cluster.
 #[derive(Clone, Debug)]
 pub(crate) struct Authority {
     pub(crate) keys: Keys,

@@ -1,4 +1,4 @@
-//! What a request shows for itself.
+//! Reads the credential in a request: a token, a cookie or a client certificate.
 
 use axum::http::header;
 use axum::http::request::Parts;
@@ -9,7 +9,7 @@ use super::{Need, cookie, policy};
 use crate::protocol::connect;
 use crate::tls::ClientChain;
 
-/// It has no `Debug`, so that it cannot be logged.
+/// What a request proves its caller with. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone)]
 pub(crate) enum Credential {
     /// From a file of tokens, or one that the cluster knows.

@@ -22,6 +22,7 @@ use crate::rights::Caller;
 const MAX_DRAINED_BYTES: usize = 64 << 10;
 const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
 
+/// The middleware before every route. It checks where a request comes from, who sent it, and their role.
 #[derive(Clone, Debug)]
 pub(crate) struct Gate {
     /// `None` if nobody is asked who they are.

@@ -24,6 +24,7 @@ fn sign(signer: &hmac::Key, ends: i64) -> String {
     hex(tag.as_ref())
 }
 
+/// One token with one role. It keeps what is needed to recognise the token and its sessions.
 #[derive(Clone)]
 pub(super) struct Key {
     role: Role,

@@ -40,6 +40,7 @@ pub enum AccessError {
     Oidc { flag: &'static str, cause: String },
 }
 
+/// The current [`Keyring`], and the files from which it is reloaded.
 #[derive(Clone, Default)]
 pub(crate) struct Keys {
     keyring: watch::Sender<Keyring>,

@@ -10,6 +10,7 @@ pub(crate) const SESSION_PATH: &str = "/api/v1/session";
 pub(crate) const LOGIN_PATH: &str = "/api/v1/login";
 pub(crate) const CALLBACK_PATH: &str = "/api/v1/callback";
 
+/// A kind of right. A token has it by the file that it is in, and a user of the cluster by RBAC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Role {
@@ -73,6 +74,7 @@ impl Role {
     }
 }
 
+/// What a route requires of its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     Nothing,

@@ -19,7 +19,8 @@ pub(crate) struct Services {
     pub(crate) kills: Kills,
 }
 
-/// The routes' state. Its field is private, so a handler that leaves out the caller does not compile.
+/// The routes' state: [`Services`] that have yet to be bound to a caller. Its field is private, so a
+/// handler that leaves out the caller does not compile.
 #[derive(Clone, Debug)]
 pub(crate) struct Gated(Services);
 

@@ -58,7 +58,7 @@ impl Captures {
         }
     }
 
-    /// A timeline's length, or why it cannot be kept. That costs its target no profile.
+    /// A timeline's length, or why it cannot be kept. Either way, its target keeps its profiles.
     async fn measure(&self, timeline: Bytes) -> Result<Result<u64, String>> {
         let measure = move || Timeline::decode(&timeline).map(|read| read.duration_nanos());
         match self.store.memory.decoding.run_blocking(measure).await {

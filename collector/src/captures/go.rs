@@ -14,6 +14,7 @@ use super::request::{MAX_TARGETS, Request};
 use crate::store::Node;
 use crate::text::some_of;
 
+/// The targets in order, and warnings.
 type Chosen = (Vec<CaptureTarget>, Vec<String>);
 
 /// Each instance of each component. One that no agent has is a target that has failed.

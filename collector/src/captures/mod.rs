@@ -48,6 +48,7 @@ const MAX_WATCHES: usize = 256;
 /// Results that are checked at one time, which bounds the memory that this takes.
 const CONCURRENT_DELIVERIES: usize = 2;
 
+/// Starts, follows and serves captures, with the rights of the caller that its querier has.
 #[derive(Clone, Debug)]
 pub(crate) struct Captures {
     store: Arc<Store>,

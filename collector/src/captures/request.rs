@@ -23,6 +23,7 @@ const MAX_TEXT_BYTES: usize = 2048;
 /// In all of a request, so that a page of captures fits in a gRPC message.
 const MAX_POD_AND_NODE_BYTES: usize = 12 << 10;
 
+/// A request for a capture that has passed the checks.
 #[derive(Debug)]
 pub(super) struct Request {
     /// Tidied, and with its defaults.

@@ -7,7 +7,7 @@ use pilotlight_proto::v1::{Capture, CaptureTarget};
 
 /// The labels that say where a series ran, narrowest first.
 const PLACE: [&str; 5] = ["pod", "workload", "container", "namespace", "node"];
-/// A series that has none of these ran in no container.
+/// How many of the first labels in [`PLACE`] name a container. A series with none of them ran in none.
 const NAMES: usize = 3;
 /// Three matchers of this size are within the limit of a selector.
 const MAX_MATCHER_BYTES: usize = 2700;

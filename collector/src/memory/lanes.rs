@@ -58,6 +58,7 @@ struct Shared {
     waiting: Gauge,
 }
 
+/// A share of memory that runs jobs, with one lane for small ones and one for large ones.
 #[derive(Clone, Debug)]
 pub(crate) struct Lanes(Arc<Shared>);
 

@@ -26,7 +26,8 @@ const LEAST_LIMIT: usize = 384 * MIB;
 /// The largest batch fits in this.
 const LEAST_SHARE: usize = 20 * MIB;
 
-/// What the shares leave over is for the program itself, its connections and the allocator's slack.
+/// The shares of the memory limit. What they leave over is for the program itself, its connections
+/// and the allocator's slack.
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {
     /// Agents' batches that are coming in, or wait for their commit.

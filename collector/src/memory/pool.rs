@@ -13,7 +13,7 @@ pub(crate) struct Pool {
     capacity: usize,
 }
 
-/// Goes back to its pool when it is dropped.
+/// Bytes of a [`Pool`], which go back to it when this is dropped.
 #[derive(Debug, Default)]
 pub(crate) struct Reservation(Option<OwnedSemaphorePermit>);
 

@@ -24,8 +24,8 @@ const MIN_BYTES_PER_SECOND: u32 = 4096;
 const TOO_SLOW: &str =
     "the request's body stopped coming, or came at under 4 KiB/s (send it again)";
 
-/// Waiting for the client uses up an allowance, and each byte that comes earns some of it back.
-/// The time in which the handler is not reading costs nothing.
+/// A request's body with a deadline. Waiting for the client uses up an allowance, and each byte that
+/// comes earns some of it back. The time in which the handler is not reading costs nothing.
 struct RequestBody {
     body: Body,
     allowance: Duration,

@@ -35,8 +35,8 @@ pub(super) struct Found {
     pub(super) lacks_lines: bool,
 }
 
-/// Queries run on threads of their own, and share these. One that finds all of its names in
-/// `known` does not wait for the reader.
+/// The cache of names and the reader process, which all queries' threads share. A query that finds
+/// all of its names in `known` does not wait for the reader.
 #[derive(Debug)]
 pub(super) struct Lookup {
     budget_bytes: usize,

@@ -15,8 +15,9 @@ const USUAL_ISSUER: &[u8] = b"\x31\x13\x30\x11\x06\x03\x55\x04\x03\x13\x0akubern
 #[derive(Clone, Debug)]
 pub(crate) struct ClientChain(pub(crate) Arc<[CertificateDer<'static>]>);
 
-/// Leaves it to each request to verify the chain, since a certificate may expire, or its CA be
-/// replaced, while the connection lasts. A refusal can then also say why.
+/// Takes any client certificate whose key the client has. Each request verifies the chain instead, since
+/// a certificate may expire, or its CA be replaced, while the connection lasts. A refusal can then
+/// also say why.
 #[derive(Debug)]
 pub(super) struct DeferredVerifier {
     algorithms: WebPkiSupportedAlgorithms,

@@ -1,7 +1,7 @@
 //! Watches: named selectors and functions, whose cores are kept as Prometheus series.
 //!
-//! `file` reads them. A job works them out, and `series` gives its last results to a scrape, which
-//! so reads nothing from the store. The job's windows follow the clock alone, so collectors that
+//! `file` reads them. A job works them out, and `series` gives its last results to a scrape, so
+//! that reads nothing from the store. The job's windows follow the clock alone, so collectors that
 //! share a store give the same figures with no word between them.
 
 mod file;

@@ -42,7 +42,8 @@ pub(super) struct Finding {
     pub(super) at: Instant,
 }
 
-/// Shared by the job, which writes, and by scrapes, which cannot wait for it.
+/// Each watch with its last finding. It is shared by the job, which writes, and by scrapes, which
+/// cannot wait for it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Findings(Arc<Mutex<Vec<Watched>>>);
 

@@ -101,7 +101,7 @@ impl RequestFlags {
         self.last.is_some() && self.duration.is_none()
     }
 
-    /// None leaves them to the collector.
+    /// The events to ask for. An empty list leaves the choice to the collector.
     fn events(&self) -> Vec<String> {
         let is_usual = self.event.is_empty() && !self.is_of_the_past();
         if is_usual { vec![GoEvent::Cpu.to_string()] } else { self.event.clone() }

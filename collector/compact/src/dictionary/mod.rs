@@ -20,10 +20,11 @@ pub use self::stored::StoredDictionary;
 use crate::Run;
 use crate::run::{Header, Row};
 
+/// A decoded dictionary: a table of stacks, and the keys that stand for them.
 #[derive(Debug, Default)]
 pub struct Dictionary {
     pub(super) stacks: Stacks,
-    /// None is the empty stack.
+    /// The stack of each key. No key stands for the empty stack.
     pub(super) keys: Table<StackId>,
 }
 

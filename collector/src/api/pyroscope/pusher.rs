@@ -22,7 +22,7 @@ use crate::rights::Caller;
 
 const MAX_PROFILES: usize = 256;
 const MAX_SLICES: usize = 4 * MAX_PROFILES;
-/// Each type of each profile has its own copy of them.
+/// Of one series' labels. Each type of each profile has its own copy of them.
 const MAX_SERIES_LABEL_BYTES: usize = 4 * MAX_LABEL_BYTES;
 /// A gRPC message with no fields.
 const EMPTY_FRAME: &[u8] = &[0; PREFIX_BYTES];
@@ -103,7 +103,7 @@ fn read_push(message: &[u8], now: Timestamp) -> Result<Push, HttpError> {
     Ok(push)
 }
 
-/// An empty profile is taken to be, as only a scraper sends one.
+/// Whether a Go program took the profile. An empty one counts, as only a scraper sends those.
 fn is_from_go(block: &Block) -> bool {
     let samples = block.slices.iter().flat_map(|slice| &slice.samples);
     let mut frames = samples.flat_map(|sample| block.stacks.walk(sample.stack)).peekable();
