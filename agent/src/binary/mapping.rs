@@ -1,8 +1,9 @@
 //! The code that a process has mapped.
 
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// A process between two execs.
@@ -28,6 +29,12 @@ impl CodeRange {
         self.inode == 0 && self.path.as_os_str() == "[vdso]"
     }
 
+    /// Its path, without the mark that the kernel adds once the file has been deleted.
+    pub(crate) fn original_path(&self) -> &Path {
+        let path = self.path.as_os_str().as_bytes();
+        Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+    }
+
     /// JITs keep code in plain anonymous memory, or in shared memory that has an inode.
     pub(crate) fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_bytes();
@@ -35,7 +42,7 @@ impl CodeRange {
         // .NET and Erlang map a memfd twice, so that no page is both writable and executable.
         let is_second_view = self.is_shared && path.starts_with(b"/memfd:");
         // Only its runtime can walk and name the precompiled code of a .NET assembly.
-        let is_assembly = path.strip_suffix(b" (deleted)").unwrap_or(path).ends_with(b".dll");
+        let is_assembly = self.original_path().as_os_str().as_bytes().ends_with(b".dll");
         (self.inode == 0 && !self.is_vdso())
             || is_second_view
             || is_assembly

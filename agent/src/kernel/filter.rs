@@ -54,7 +54,7 @@ impl Filter {
         let mut has_lost_any = false;
         for (&cgroup, watched) in &mut self.watched {
             if watched.gone_at.is_none() && !targets.contains_key(&cgroup) {
-                let key = key(self.stream, cgroup);
+                let key = target_key(self.stream, cgroup);
                 watched.read_counters(&self.map, &key, &self.metrics);
                 watched.gone_at = Some(Instant::now());
                 watched.clock = None;
@@ -64,7 +64,7 @@ impl Filter {
             }
         }
         for (&cgroup, target) in targets {
-            let key = key(self.stream, cgroup);
+            let key = target_key(self.stream, cgroup);
             if let Some(watched) =
                 self.watched.get_mut(&cgroup).filter(|watched| watched.gone_at.is_none())
             {
@@ -122,7 +122,7 @@ impl Filter {
         for (&cgroup, watched) in &mut self.watched {
             let before = watched.used_nanos.take();
             if watched.gone_at.is_none() {
-                watched.read_counters(&self.map, &key(self.stream, cgroup), &self.metrics);
+                watched.read_counters(&self.map, &target_key(self.stream, cgroup), &self.metrics);
                 watched.used_nanos = watched.clock.as_ref().and_then(CpuClock::used_nanos);
             }
             let accounted_nanos = before.zip(watched.used_nanos).map(|(a, b)| b.saturating_sub(a));
@@ -154,7 +154,7 @@ impl Watched {
     }
 }
 
-fn key(stream: u32, cgroup: CgroupId) -> Plain<TargetKey> {
+pub(super) fn target_key(stream: u32, cgroup: CgroupId) -> Plain<TargetKey> {
     Plain(TargetKey { stream: stream.into(), cgroup: cgroup.0 })
 }
 

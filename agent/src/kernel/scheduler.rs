@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use aya::maps::{Array, HashMap, Map, MapData};
 use pilotlight_agent_ebpf::budget::Budget;
-use pilotlight_agent_ebpf::maps::{CountKey, Stream, TargetKey, TargetState};
+use pilotlight_agent_ebpf::maps::{CountKey, Stream, TargetState};
 use pilotlight_agent_ebpf::waits::{
     SAMPLES_A_SECOND_PER_CPU, SITES, Stuck, Thread, WAITS, WaitControl,
 };
 
+use super::filter::target_key;
 use super::programs::TargetMap;
 use super::retyped::{Retyped, SharedMaps};
 use super::syscalls::{self, Plain, ProgramKind};
@@ -105,7 +106,7 @@ impl Scheduler {
     /// Makes the kernel's filter equal to these.
     pub(crate) fn set_targets(&mut self, targets: &BTreeMap<CgroupId, Wanted>) {
         for (cgroup, _) in self.wanted.extract_if(.., |cgroup, _| !targets.contains_key(cgroup)) {
-            _ = self.targets.remove(&key(cgroup));
+            _ = self.targets.remove(&target_key(WAITS, cgroup));
         }
         for (&cgroup, &wanted) in targets {
             if self.wanted.get(&cgroup).is_some_and(|known| known.0 == wanted) {
@@ -115,10 +116,14 @@ impl Scheduler {
                 excluded: (wanted == Wanted::Nothing).into(),
                 is_captured: (wanted == Wanted::Many).into(),
                 wait_budget: Budget::default(),
-                ..self.targets.get(&key(cgroup), 0).map(|Plain(state)| state).unwrap_or_default()
+                ..self
+                    .targets
+                    .get(&target_key(WAITS, cgroup), 0)
+                    .map(|Plain(state)| state)
+                    .unwrap_or_default()
             };
             // The filter of ticks has warned if the map is full.
-            if self.targets.insert(key(cgroup), Plain(state), 0).is_ok() {
+            if self.targets.insert(target_key(WAITS, cgroup), Plain(state), 0).is_ok() {
                 self.wanted.entry(cgroup).or_insert((wanted, 0)).0 = wanted;
             }
         }
@@ -127,7 +132,7 @@ impl Scheduler {
     /// The waits that each target has lost since the last call, if it has lost any.
     pub(crate) fn take_lost(&mut self) -> Vec<(CgroupId, u64)> {
         let newly_lost = |(&cgroup, (_, known)): (&CgroupId, &mut (Wanted, u64))| {
-            let Plain(state) = self.targets.get(&key(cgroup), 0).ok()?;
+            let Plain(state) = self.targets.get(&target_key(WAITS, cgroup), 0).ok()?;
             let lost = state.ring_full + state.waits_lost;
             let before = std::mem::replace(known, lost);
             (lost > before).then(|| (cgroup, lost - before))
@@ -168,10 +173,6 @@ impl Scheduler {
         self.threads.insert(task, Plain(claimed), IF_THERE).ok()?;
         Some(thread.since_nanos..claimed.since_nanos)
     }
-}
-
-fn key(cgroup: CgroupId) -> Plain<TargetKey> {
-    Plain(TargetKey { stream: WAITS.into(), cgroup: cgroup.0 })
 }
 
 /// Makes `program` run in each thread that is given a CPU.

@@ -60,15 +60,7 @@ impl Loop {
             _ => None,
         };
         let is_loop = |frame: RawFrame| offset(frame).is_some_and(|offset| self.contains(offset));
-        let first = record.first_user_frame();
-        let (mut references, mut natives) = (Vec::new(), Vec::new());
-        for call in record.frames.drain(first..) {
-            match call {
-                Call::Reference(reference) => references.push(reference),
-                Call::Native(frame) => natives.push(frame),
-                Call::IfNamed(_) | Call::Opaque(..) | Call::Late(_) => {}
-            }
-        }
+        let (mut references, mut natives) = record.take_user_frames();
         let is_generated = |frame: RawFrame| matches!(frame.location(), Location::Anonymous { .. });
         let entered = natives.iter().position(|&frame| is_loop(frame) || is_generated(frame));
         // The interpreter's frames are not the callers of `main`.

@@ -54,6 +54,21 @@ impl Record {
         self.frames.len().min(self.header.kernel_frames.into())
     }
 
+    /// Removes all but the kernel's frames, and gives the runtime's and the native ones apart.
+    pub(crate) fn take_user_frames(&mut self) -> (Vec<Reference>, Vec<RawFrame>) {
+        let first = self.first_user_frame();
+        let mut references = Vec::new();
+        let mut natives = Vec::new();
+        for call in self.frames.drain(first..) {
+            match call {
+                Call::Reference(reference) => references.push(reference),
+                Call::Native(frame) => natives.push(frame),
+                Call::IfNamed(_) | Call::Opaque(..) | Call::Late(_) => {}
+            }
+        }
+        (references, natives)
+    }
+
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let (header, words) = bytes.split_at_checked(size_of::<Header>())?;
         let header: Header = bytemuck::pod_read_unaligned(header);

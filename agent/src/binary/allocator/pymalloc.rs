@@ -39,7 +39,7 @@ enum Move {
 
 pub(super) fn sites(elf: &Elf<'_>) -> Vec<Site> {
     let in_code = |code: std::ops::Range<u64>| {
-        let bytes = elf.bytes_from(code.start)?.get(..(code.end - code.start) as usize)?;
+        let bytes = elf.code_of(&code)?;
         Some(sites_in(bytes, elf.offsets_of(code)?.start))
     };
     let code = elf.code().into_iter().filter(|_| elf.arch == Arch::X86_64);

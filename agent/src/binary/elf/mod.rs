@@ -142,7 +142,7 @@ impl<'a> Elf<'a> {
         bytes.get((address - segment.address) as usize..)
     }
 
-    /// The bytes of a function.
+    /// The bytes of a function, or of any other range of addresses within one segment.
     pub(crate) fn code_of(&self, function: &Range<u64>) -> Option<&'a [u8]> {
         self.bytes_from(function.start)?.get(..function.end.checked_sub(function.start)? as usize)
     }

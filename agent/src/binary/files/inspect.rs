@@ -2,13 +2,11 @@
 //! as a container's file system or memory lock likes, so the sampler's thread does neither.
 
 use std::cell::OnceCell;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::FileExt as _;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -109,8 +107,7 @@ impl Visit<'_> {
             };
             self.by_mapping(self.listing().iter().find(is_part)?)
         });
-        let path = range.path.as_os_str().as_bytes();
-        let path = Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let path = range.original_path();
         let file = located.ok_or(io::ErrorKind::NotFound.into());
         let file =
             file.and_then(|located| self.identities.identify(&located, path, self.root(), cgroup));

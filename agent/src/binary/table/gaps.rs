@@ -69,8 +69,7 @@ impl<'e, 'a> Gaps<'e, 'a> {
         for index in first..self.code.partition_point(|code| code.start < gap.end) {
             let part = self.code[index].start.max(gap.start)..self.code[index].end.min(gap.end);
             let Some(bytes) = part.end.checked_sub(part.start) else { continue };
-            let code = self.elf.bytes_from(part.start).and_then(|code| code.get(..bytes as usize));
-            match code.zip(self.bytes_left.checked_sub(bytes)) {
+            match self.elf.code_of(&part).zip(self.bytes_left.checked_sub(bytes)) {
                 Some((code, left)) => {
                     self.bytes_left = left;
                     for (at, rule) in self.read(part.start, code) {
@@ -90,7 +89,7 @@ impl<'e, 'a> Gaps<'e, 'a> {
         if self.elf.arch != Arch::X86_64 || bytes < MIN_CHECKED_BYTES {
             return;
         }
-        let code = self.elf.bytes_from(function.start).and_then(|code| code.get(..bytes as usize));
+        let code = self.elf.code_of(&function);
         let Some(code) = code.filter(|code| x86::builds_frame(code)) else { return };
         rows.push(function.start, Rule::Unknown);
         if let Some(left) = self.bytes_left.checked_sub(bytes) {

@@ -4,7 +4,7 @@
 //! interpreter's other functions are left out where they only lead from one Python frame to the next.
 
 use pilotlight_agent_ebpf::maps::FileId;
-use pilotlight_agent_ebpf::record::Location;
+use pilotlight_agent_ebpf::record::{Location, RawFrame};
 use pilotlight_agent_ebpf::runtimes::Reference;
 use pilotlight_agent_ebpf::runtimes::python::{MARKER_SHIFT, OWNED_BY_C};
 use pilotlight_agent_ebpf::unwind::End;
@@ -22,15 +22,9 @@ enum Place {
 impl Binary {
     /// `file` is this binary. Without Python frames, the loop counts as unnamed for `lack`.
     pub(super) fn place_frames(&self, file: FileId, record: &mut Record, lack: Unnamed) {
-        let first = record.first_user_frame();
-        let (mut references, mut natives) = (Vec::new(), Vec::new());
-        for call in record.frames.drain(first..) {
-            match call {
-                Call::Reference(reference) => references.push(reference),
-                Call::Native(frame) => natives.push((frame, self.place(file, frame.location()))),
-                Call::IfNamed(_) | Call::Opaque(..) | Call::Late(_) => {}
-            }
-        }
+        let (mut references, natives) = record.take_user_frames();
+        let with_place = |frame: RawFrame| (frame, self.place(file, frame.location()));
+        let mut natives: Vec<_> = natives.into_iter().map(with_place).collect();
         if references.is_empty() {
             return record.frames.extend(natives.into_iter().map(|(frame, place)| match place {
                 Place::Loop => Call::Opaque(frame, lack),
@@ -125,7 +119,7 @@ impl Binary {
 mod tests {
     use bytemuck::Zeroable as _;
     use pilotlight_agent_ebpf::maps::Mapping;
-    use pilotlight_agent_ebpf::record::{Header, RawFrame};
+    use pilotlight_agent_ebpf::record::Header;
 
     use super::*;
     use crate::runtimes::interpreter::Loop;
