@@ -21,8 +21,8 @@ pub(crate) use self::filter::Filter;
 pub(crate) use self::probes::Probes;
 pub(crate) use self::programs::{Kernel, LabelSourceMap, ProcessMap, RuntimeMap, TableMap};
 pub(crate) use self::retyped::SharedMaps;
-pub(crate) use self::scheduler::{Scheduler, Wanted};
-pub(crate) use self::streams::Attached;
+pub(crate) use self::scheduler::{Scheduler, WaitSampling};
+pub(crate) use self::streams::AttachedStream;
 pub(crate) use self::syscalls::{Plain, process_cpu_nanos};
 
 pub(crate) fn period_nanos(frequency: u32) -> u64 {

@@ -200,7 +200,10 @@ impl Kernel {
     }
 
     /// Changes what holds for the samples from now on.
-    pub(crate) fn steer(&mut self, change: impl FnOnce(&mut Control)) -> Result<(), Error> {
+    pub(crate) fn update_control(
+        &mut self,
+        change: impl FnOnce(&mut Control),
+    ) -> Result<(), Error> {
         let before = self.control;
         change(&mut self.control);
         if self.control == before {

@@ -25,7 +25,8 @@ use crate::target::CgroupId;
 
 /// Each takes about 100 bytes of the kernel's.
 const THREADS_PER_CPU: u32 = 2048;
-const THREADS: [u32; 2] = [16_384, 131_072];
+const MIN_THREADS: u32 = 16_384;
+const MAX_THREADS: u32 = 131_072;
 /// The new ones that one search finds outside captures. The others keep their time for the next.
 const MAX_NEWLY_STUCK: u64 = 512;
 /// From Linux 6.16, it is passed by each thread that is given a CPU.
@@ -33,13 +34,13 @@ const SWITCH_TRACEPOINT: &CStr = c"sched_exit_tp";
 /// The first function that a thread runs when it is given a CPU.
 const SWITCH_FUNCTION: &str = "finish_task_switch";
 
-/// What is wanted of a target's waits.
+/// Whether a target's waits are sampled, and under which budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wanted {
-    Nothing,
-    Few,
-    /// For a capture.
-    Many,
+pub(crate) enum WaitSampling {
+    Excluded,
+    Continuous,
+    /// With the larger budget of a capture.
+    Captured,
 }
 
 /// Dropping it takes the hook away.
@@ -55,7 +56,7 @@ pub(crate) struct Scheduler {
     control: WaitControl,
     targets: TargetMap,
     /// Each with the waits that it had lost when that was last read.
-    wanted: BTreeMap<CgroupId, (Wanted, u64)>,
+    wanted: BTreeMap<CgroupId, (WaitSampling, u64)>,
 }
 
 impl Scheduler {
@@ -66,7 +67,7 @@ impl Scheduler {
         stream: Stream,
     ) -> Result<Self, Error> {
         let cpus = super::cpus::online()?.len() as u32;
-        let threads = (cpus * THREADS_PER_CPU).clamp(THREADS[0], THREADS[1]);
+        let threads = (cpus * THREADS_PER_CPU).clamp(MIN_THREADS, MAX_THREADS);
         let own = [("THREADS", threads), ("WAIT_SITES", SITES), ("WAIT_CONTROL", 1)];
         let programs = Retyped::new(shared, &own)?;
         let node_cost_nanos = 1_000_000_000 / (u64::from(cpus) * SAMPLES_A_SECOND_PER_CPU);
@@ -104,7 +105,7 @@ impl Scheduler {
     }
 
     /// Makes the kernel's filter equal to these.
-    pub(crate) fn set_targets(&mut self, targets: &BTreeMap<CgroupId, Wanted>) {
+    pub(crate) fn set_targets(&mut self, targets: &BTreeMap<CgroupId, WaitSampling>) {
         for (cgroup, _) in self.wanted.extract_if(.., |cgroup, _| !targets.contains_key(cgroup)) {
             _ = self.targets.remove(&target_key(WAITS, cgroup));
         }
@@ -113,8 +114,8 @@ impl Scheduler {
                 continue;
             }
             let state = TargetState {
-                excluded: (wanted == Wanted::Nothing).into(),
-                is_captured: (wanted == Wanted::Many).into(),
+                excluded: (wanted == WaitSampling::Excluded).into(),
+                is_captured: (wanted == WaitSampling::Captured).into(),
                 wait_budget: Budget::default(),
                 ..self
                     .targets
@@ -131,7 +132,7 @@ impl Scheduler {
 
     /// The waits that each target has lost since the last call, if it has lost any.
     pub(crate) fn take_lost(&mut self) -> Vec<(CgroupId, u64)> {
-        let newly_lost = |(&cgroup, (_, known)): (&CgroupId, &mut (Wanted, u64))| {
+        let newly_lost = |(&cgroup, (_, known)): (&CgroupId, &mut (WaitSampling, u64))| {
             let Plain(state) = self.targets.get(&target_key(WAITS, cgroup), 0).ok()?;
             let lost = state.ring_full + state.waits_lost;
             let before = std::mem::replace(known, lost);

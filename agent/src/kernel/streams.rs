@@ -9,8 +9,8 @@ use super::programs::CountMap;
 use super::{Kernel, cpus, syscalls};
 use crate::sys::{Error, monotonic_nanos};
 
-/// One stream's part.
-pub(crate) struct Attached {
+/// The perf events and the count map of one capture's stream.
+pub(crate) struct AttachedStream {
     id: u32,
     /// Each link keeps its event open.
     links: Vec<OwnedFd>,
@@ -28,7 +28,7 @@ impl Kernel {
         stream: Stream,
         has_ticks: bool,
         period_nanos: u64,
-    ) -> Result<Attached, Error> {
+    ) -> Result<AttachedStream, Error> {
         let failed = Error::system("make a capture's maps");
         let (id, online) = (u32::from(stream.id), cpus::online()?);
         // A stack has an entry that says it was sent, and another for each set of labels.
@@ -36,7 +36,8 @@ impl Kernel {
         let counts = CountMap::create(room, 0).map_err(&failed)?;
         self.stream_counts.insert(id, &counts, 0).map_err(&failed)?;
         let phase = Phase::new(period_nanos, monotonic_nanos());
-        let mut attached = Attached { id, links: Vec::new(), clocks: Vec::new(), phase, counts };
+        let mut attached =
+            AttachedStream { id, links: Vec::new(), clocks: Vec::new(), phase, counts };
         for cpu in online.into_iter().filter(|_| has_ticks) {
             let failed = |cause| Error::PerfEvent { cpu, cause };
             let period = attached.phase.clock_period_nanos;
@@ -55,7 +56,7 @@ impl Kernel {
     }
 
     /// Ends a stream, and returns what was counted.
-    pub(crate) fn detach(&mut self, attached: Attached) -> Vec<(CountKey, u64)> {
+    pub(crate) fn detach(&mut self, attached: AttachedStream) -> Vec<(CountKey, u64)> {
         // The map goes first: that takes effect on every CPU at once.
         self.release(attached.id);
         drop(attached.links);
@@ -65,7 +66,7 @@ impl Kernel {
     }
 }
 
-impl Attached {
+impl AttachedStream {
     /// Restarts the clocks if that is due, and gives the time when it next is.
     pub(crate) fn shift_phase(&mut self, now_nanos: u64) -> u64 {
         self.phase.shift_if_due(now_nanos, self.clocks.iter().map(AsFd::as_fd))

@@ -15,7 +15,7 @@ use crate::unwind::Tables;
 const TOLERANCE_NANOS: u64 = 1_000_000_000;
 
 /// An interval that has been closed.
-struct Past {
+struct ClosedInterval {
     epoch: u32,
     times: Range<Timestamp>,
     ended_nanos: u64,
@@ -23,17 +23,17 @@ struct Past {
     tally: Tally,
 }
 
-/// The oldest is first.
+/// The closed intervals that can still be given samples. The oldest is first.
 #[derive(Default)]
-pub(super) struct Late(VecDeque<Past>);
+pub(super) struct LateSamples(VecDeque<ClosedInterval>);
 
-impl Late {
+impl LateSamples {
     /// Notes that an interval has been closed, once the samples of the earlier ones have been taken.
     pub(super) fn follow(&mut self, epoch: u32, interval: &Interval, ended_nanos: u64) {
         let kept_nanos = 2 * MAX_WAIT.as_nanos() as u64;
         self.0.retain(|past| past.ended_nanos + kept_nanos > ended_nanos);
         let times = interval.start..interval.end;
-        self.0.push_back(Past { epoch, times, ended_nanos, tally: Tally::default() });
+        self.0.push_back(ClosedInterval { epoch, times, ended_nanos, tally: Tally::default() });
     }
 
     /// The tally of an earlier interval, if that is where a sample belongs.
@@ -49,7 +49,7 @@ impl Late {
 
     /// A second interval over the time of each that has got more samples. `current` lends its targets.
     pub(super) fn take(&mut self, current: &Interval, tables: &mut Tables) -> Vec<Interval> {
-        let supplement = |past: &mut Past| {
+        let supplement = |past: &mut ClosedInterval| {
             let tally = std::mem::take(&mut past.tally);
             Interval {
                 sampled: Sampled::Cpu,

@@ -91,7 +91,7 @@ impl RawMemory {
             cgroup: CgroupId(header.key.target.cgroup),
             process: header.process,
             fault: header.fault,
-            stack: self.tally.place(header, &record.frames, record.end).stack,
+            stack: self.tally.intern_stack(header, &record.frames, record.end).stack,
             labels: record.labels.set(header),
             thinning: header.thinning,
         });

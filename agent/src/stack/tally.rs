@@ -116,9 +116,9 @@ impl Tally {
             Some(&seen) => seen,
             // The record that had them was one of an earlier stream with this ID.
             None if record.header.omits_frames != 0 => {
-                self.place(&record.header, &[], End::NotReady)
+                self.intern_stack(&record.header, &[], End::NotReady)
             }
-            None => self.place_keyed(record),
+            None => self.intern_stack_keyed(record),
         };
         self.add_record(seen, record);
     }
@@ -126,8 +126,8 @@ impl Tally {
     /// Adds a stack that the agent finished: one tick, or one whose measure comes later.
     pub(crate) fn add(&mut self, record: &Record) {
         let seen = match record.header.trigger {
-            Trigger::ALLOCATION => self.place_keyed(record),
-            _ => self.place(&record.header, &record.frames, record.end),
+            Trigger::ALLOCATION => self.intern_stack_keyed(record),
+            _ => self.intern_stack(&record.header, &record.frames, record.end),
         };
         let row = self.add_record(seen, record);
         if record.stream() == CONTINUOUS {
@@ -199,7 +199,7 @@ impl Tally {
         // The kernel counts a stack only once its record is on its way. Only that of an
         // allocation can fail to arrive.
         let seen = self.by_key.get(&key.of_stack()).copied().unwrap_or_else(|| {
-            self.place(
+            self.intern_stack(
                 &Header { key: *key, trigger: Trigger::ALLOCATION, ..Header::zeroed() },
                 &[],
                 End::NotReady,
@@ -221,8 +221,8 @@ impl Tally {
         row
     }
 
-    fn place_keyed(&mut self, record: &Record) -> Seen {
-        let seen = self.place(&record.header, &record.frames, record.end);
+    fn intern_stack_keyed(&mut self, record: &Record) -> Seen {
+        let seen = self.intern_stack(&record.header, &record.frames, record.end);
         // The kernel's map filled up long before this many, so it counts none of the later ones.
         if self.by_key.len() < 2 * MAX_COUNTS as usize {
             self.by_key.insert(record.header.key.of_stack(), seen);
@@ -231,7 +231,7 @@ impl Tally {
     }
 
     /// Puts a stack in `nodes`.
-    pub(super) fn place(&mut self, header: &Header, frames: &[Call], end: End) -> Seen {
+    pub(super) fn intern_stack(&mut self, header: &Header, frames: &[Call], end: End) -> Seen {
         let has_room = (self.nodes.len() as u64) < MAX_NODES;
         let (frames, end) = if has_room { (frames, end) } else { (&[][..], End::NoRoom) };
         let mut stack = self.push(StackId::ROOT, Step::Process(header.name));

@@ -110,7 +110,7 @@ impl Waits {
             let (seen, labels) = *placed.get_or_insert_with(|| {
                 self.tally.labels.learn(record);
                 let labels = self.tally.labels.find(&record.header.key, record.header.ids);
-                (self.tally.place(&record.header, &record.frames, record.end), labels)
+                (self.tally.intern_stack(&record.header, &record.frames, record.end), labels)
             });
             if let State::Runqueue(holder) = span.state
                 && let Some((&cgroup, target)) = targets.get_key_value(&CgroupId(holder))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pilotlight_agent_ebpf::maps::FileId;
 
-use crate::binary::files::{OpenId, Wanted};
+use crate::binary::files::{FileRequest, OpenId};
 use crate::binary::{CodeRange, Image};
 
 /// The kernel's own default limit on all mappings is 65,530. Adjacent anonymous ones count as one here.
@@ -27,7 +27,7 @@ pub(super) enum Identity {
 /// One mapping of a file. Forked processes share it, and so what is learnt of it.
 #[derive(Debug)]
 pub(super) struct MappedFile {
-    pub(super) mapping: Wanted,
+    pub(super) mapping: FileRequest,
     pub(super) identity: Cell<Identity>,
 }
 
@@ -167,7 +167,7 @@ impl Region {
         let CodeRange { start, end, .. } = range;
         let identity = Cell::new(Identity::NotAsked);
         let is_file = image.is_some() || !range.is_anonymous();
-        let mapping = Wanted { range, seen_nanos, image };
+        let mapping = FileRequest { range, seen_nanos, image };
         let file = is_file.then(|| Rc::new(MappedFile { mapping, identity }));
         Self { start, end, since_nanos, settled_nanos: 0, file }
     }

@@ -11,7 +11,7 @@ use pilotlight_agent_ebpf::record::Location;
 use super::address_space::{AddressSpace, Identity, MappedFile};
 use super::{Tables, copy};
 use crate::binary::CodeRange;
-use crate::binary::files::Wanted;
+use crate::binary::files::FileRequest;
 use crate::go_heap::HeapProfiler;
 use crate::kernel::{Plain, ProcessMap};
 use crate::labels::GoProgram;
@@ -46,8 +46,14 @@ pub(super) struct Process {
     installed: Vec<Mapping>,
     /// The files that were replaced while the kernel had them, until it is given them again.
     stale_files: HashSet<FileId>,
-    /// When the current second of futile copies began, and how many it has had.
-    futile: (u64, u32),
+    futile: FutileCopies,
+}
+
+/// The copies of a process's stack that have ended in unknown code, within one second.
+#[derive(Debug, Default)]
+struct FutileCopies {
+    since_nanos: u64,
+    count: u32,
 }
 
 impl Process {
@@ -66,7 +72,7 @@ impl Process {
     }
 
     /// What an inspection is to open: the `needed` files once each, and some that may soon be.
-    pub(super) fn ask_for(&mut self, needed: Vec<Rc<MappedFile>>) -> Vec<Wanted> {
+    pub(super) fn ask_for(&mut self, needed: Vec<Rc<MappedFile>>) -> Vec<FileRequest> {
         let files = self.space.files().map(|(_, file)| file);
         let others = files.filter(|file| file.identity.get() == Identity::NotAsked);
         let mut seen = HashSet::default();
@@ -79,11 +85,13 @@ impl Process {
         // Until a runtime's unwinder has taken over, futile copies say nothing of those to come.
         let is_starting = nanos < self.since_nanos + STARTING_NANOS;
         if is_starting && self.runtime(tables).is_some_and(|(binary, _)| binary.has_unwinder()) {
-            self.futile = (0, 0);
+            self.futile = FutileCopies::default();
             return;
         }
-        let (since, count) = self.futile;
-        self.futile = if nanos > since + SECOND_NANOS { (nanos, 1) } else { (since, count + 1) };
+        if nanos > self.futile.since_nanos + SECOND_NANOS {
+            self.futile = FutileCopies { since_nanos: nanos, count: 0 };
+        }
+        self.futile.count += 1;
     }
 
     /// Gives the kernel the mappings in `hit`, then those it had, then any other that has a table.
@@ -94,7 +102,7 @@ impl Process {
         };
         hit.retain(|mapping| has_settled(mapping) && is_current(mapping, &self.space, tables));
         // While copies are held back, code that the kernel has not been told of cuts every stack in it.
-        let anonymous = self.space.anonymous().filter(|_| self.futile.1 >= MAX_FUTILE_COPIES);
+        let anonymous = self.space.anonymous().filter(|_| self.futile.count >= MAX_FUTILE_COPIES);
         let regions = self.space.files().map(|(region, _)| region).chain(anonymous);
         let ready = regions.filter_map(|region| copy::mapping(region, tables).ok());
         let ready = ready.filter(has_settled);
@@ -169,9 +177,9 @@ impl Process {
     pub(super) fn withdraw_stale(&mut self, tables: &Tables, map: &mut ProcessMap) {
         let before = self.installed.len();
         self.installed.retain(|old| is_current(old, &self.space, tables));
-        if self.installed.len() < before || self.futile.1 >= MAX_FUTILE_COPIES {
+        if self.installed.len() < before || self.futile.count >= MAX_FUTILE_COPIES {
             // Only a copy can bring the kernel what is new.
-            self.futile = (0, 0);
+            self.futile = FutileCopies::default();
             self.write(map);
         }
     }
@@ -188,8 +196,8 @@ impl Process {
         let Some(key) = self.key.filter(|_| self.ended_nanos.is_none()) else { return };
         let mut value = Mappings::zeroed();
         value.list[..self.installed.len()].copy_from_slice(&self.installed);
-        if self.futile.1 >= MAX_FUTILE_COPIES {
-            value.no_copies_until_nanos = self.futile.0 + SECOND_NANOS;
+        if self.futile.count >= MAX_FUTILE_COPIES {
+            value.no_copies_until_nanos = self.futile.since_nanos + SECOND_NANOS;
         }
         if let Err(error) = map.insert(Plain(key), Plain(value), 0) {
             tracing::debug!("cannot give the kernel the mappings of process {}: {error}", self.pid);

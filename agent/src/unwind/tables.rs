@@ -107,8 +107,10 @@ pub(crate) struct Tables {
     publisher: SyncSender<Update>,
     /// How many the publisher has taken from the kernel.
     withdrawn: Arc<AtomicU32>,
-    /// A second handle on the map, and the empty table that [`Self::wait_for_programs`] puts in it.
-    barrier: (TableMap, Arc<Table>),
+    /// A second handle on the map, for [`Self::wait_for_programs`].
+    barrier_map: TableMap,
+    /// A table with no rules. It also stands in for each that was refused.
+    empty: Arc<Table>,
     metrics: Metrics,
 }
 
@@ -121,7 +123,6 @@ impl Tables {
     ) -> Result<Self, Error> {
         let empty =
             Table::uniform(Rule::Unknown).map_err(Error::system("create an unwind table"))?;
-        let barrier = (twin, Arc::new(empty));
 
         let (builder, files) = mpsc::sync_channel(MAX_FILES);
         let (publisher, updates) = mpsc::sync_channel(4 * MAX_FILES);
@@ -139,7 +140,8 @@ impl Tables {
             builder,
             publisher,
             withdrawn,
-            barrier,
+            barrier_map: twin,
+            empty: Arc::new(empty),
             metrics,
         })
     }
@@ -147,8 +149,8 @@ impl Tables {
     /// Returns once no program is running that started before the call. The kernel promises that of
     /// every update of a map of maps.
     pub(crate) fn wait_for_programs(&mut self) -> Result<(), Error> {
-        let (map, empty) = &mut self.barrier;
-        map.insert(Plain(FileId::ANONYMOUS), &empty.array, 0)
+        self.barrier_map
+            .insert(Plain(FileId::ANONYMOUS), &self.empty.array, 0)
             .map_err(Error::system("end an interval"))
     }
 
@@ -231,7 +233,7 @@ impl Tables {
                 "some stacks are cut: the unwind tables are over budget (raise --table-budget)"
             );
         }
-        let table = table.filter(|_| fits).map_or_else(|| Arc::clone(&self.barrier.1), Arc::new);
+        let table = table.filter(|_| fits).map_or_else(|| Arc::clone(&self.empty), Arc::new);
         if let Some(held) = self.held.get_mut(&file) {
             self.bytes += table.charged_bytes();
             // If the queue is full the kernel goes on sending copies, which is slower but right.
@@ -256,7 +258,10 @@ impl Tables {
         let changed = self.held.values().filter(|held| held.file.condition() == Condition::Changed);
         spent.extend(changed.map(|held| held.file.id));
         // A table that was refused gets another try now and then.
-        let refused = |held: &&Held| matches!(&held.state, State::Ready(table) if Arc::ptr_eq(table, &self.barrier.1));
+        let refused = |held: &&Held| match &held.state {
+            State::Ready(table) => Arc::ptr_eq(table, &self.empty),
+            State::NotBuilt | State::Building => false,
+        };
         if self.sweeps.is_multiple_of(64) {
             spent.extend(self.held.values().filter(refused).map(|held| held.file.id));
         }

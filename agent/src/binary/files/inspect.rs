@@ -30,12 +30,12 @@ pub(crate) struct Inspection {
     /// Processes that are likely to have the same root directory.
     pub(crate) relatives: [u32; 2],
     pub(crate) list: bool,
-    pub(crate) files: Vec<Wanted>,
+    pub(crate) files: Vec<FileRequest>,
 }
 
 /// A mapping whose file is to be opened.
 #[derive(Clone, Debug)]
-pub(crate) struct Wanted {
+pub(crate) struct FileRequest {
     pub(crate) range: CodeRange,
     /// When it was mapped or, if that was not seen, listed.
     pub(crate) seen_nanos: u64,
@@ -91,7 +91,7 @@ impl Visit<'_> {
         Inspected { generation, cgroup, listing, files }
     }
 
-    fn open(&self, wanted: &Wanted) -> Option<Arc<OpenFile>> {
+    fn open(&self, wanted: &FileRequest) -> Option<Arc<OpenFile>> {
         let range = &wanted.range;
         let cgroup = self.job.cgroup;
         if let Some(image) = &wanted.image {
@@ -122,7 +122,7 @@ impl Visit<'_> {
     }
 
     /// For a process that has exited: the file at its path, if that has been there all along.
-    fn by_path(&self, wanted: &Wanted) -> Option<OwnedFd> {
+    fn by_path(&self, wanted: &FileRequest) -> Option<OwnedFd> {
         let located = crate::sys::locate_in(self.root()?, &wanted.range.path).ok()?;
         let status = identity::status(&located).ok()?;
         let changed =

@@ -10,7 +10,7 @@ mod open;
 mod release;
 
 pub(crate) use self::identity::{CodeFile, Condition};
-pub(crate) use self::inspect::{Inspected, Inspection, Inspectors, Wanted};
+pub(crate) use self::inspect::{FileRequest, Inspected, Inspection, Inspectors};
 pub(crate) use self::listing::list_named;
 pub(crate) use self::open::{Borrower, Loan, OpenFile, OpenId};
 pub(crate) use self::release::{Demand, Due, GRACE, OpenFiles};

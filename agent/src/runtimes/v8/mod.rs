@@ -93,7 +93,7 @@ impl Runtime for V8 {
         });
         let line = |(function, offset): (Arc<Function>, Option<u32>)| {
             let place = offset.zip(function.script.as_ref());
-            let place = place.and_then(|(offset, script)| Script(script).place(offset));
+            let place = place.and_then(|(offset, script)| Script(script).line_and_column(offset));
             Line::new(function, place.map_or(0, |(line, _)| line))
         };
         Some(calls.unwrap_or_else(|| vec![(owner, None)]).into_iter().map(line).collect())
@@ -122,7 +122,7 @@ fn read(heap: Heap<'_>, shared: u64, known: &mut Functions) -> Option<Function> 
         Some(name) => (name, None),
         None => read_scope(heap, name).unwrap_or_default(),
     };
-    let place = start.and_then(|start| Script(script.as_ref()?).place(start));
+    let place = start.and_then(|start| Script(script.as_ref()?).line_and_column(start));
     let name = if name.is_empty() { anonymous_function(file, place) } else { name };
     let start_line = place.map_or(0, |(line, _)| line);
     let function = Function::new(FrameKind::Js, &name, file);

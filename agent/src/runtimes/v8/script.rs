@@ -40,7 +40,7 @@ impl Script<'_> {
     }
 
     /// The line and the column of a character, both from 1.
-    pub(super) fn place(&self, offset: u32) -> Option<(u32, u32)> {
+    pub(super) fn line_and_column(&self, offset: u32) -> Option<(u32, u32)> {
         let ends = self.0.line_table.as_chunks().0;
         let line = ends.partition_point(|&end| u32::from_ne_bytes(end) < offset);
         let start = line.checked_sub(1).map_or(0, |before| u32::from_ne_bytes(ends[before]) + 1);

@@ -56,7 +56,7 @@ impl EventLoop {
     pub(super) fn close_interval(&mut self) -> Result<Interval, Error> {
         let closed = self.epoch;
         self.epoch = closed.wrapping_add(1);
-        self.kernel.steer(|control| {
+        self.kernel.update_control(|control| {
             control.epoch = self.epoch;
             control.withdrawn_tables = self.processes.tables.withdrawn();
         })?;

@@ -15,7 +15,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use self::intake::Timed;
 use super::clock::Moment;
-use super::late::Late;
+use super::late::LateSamples;
 use super::streams::{Captures, Measured, Opening};
 use super::stuck::StuckThreads;
 use super::{Config, Naming};
@@ -77,7 +77,7 @@ pub(super) struct EventLoop {
     tally: Tally,
     /// The tally of the epoch that is being closed.
     closing: Option<Tally>,
-    late: Late,
+    late: LateSamples,
     /// It stays empty unless memory is followed.
     memory: RawMemory,
     /// And this unless waits are.
@@ -168,7 +168,7 @@ impl EventLoop {
             epoch: 0,
             tally: Tally::default(),
             closing: None,
-            late: Late::default(),
+            late: LateSamples::default(),
             memory: RawMemory::default(),
             waits: Waits::default(),
             stuck: StuckThreads::new(mailbox.of_kind(Event::Stuck)),
@@ -301,7 +301,7 @@ impl EventLoop {
             _ => self.captures.thinning(stream),
         };
         let thinning = std::array::from_fn(|stream| own(stream as u32).max(shared));
-        self.kernel.steer(|control| control.thinning = thinning)
+        self.kernel.update_control(|control| control.thinning = thinning)
     }
 
     fn longest_sleep(&self) -> Duration {

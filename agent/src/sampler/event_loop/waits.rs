@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{EventLoop, nanos};
-use crate::kernel::{Kernel, Wanted};
+use crate::kernel::{Kernel, WaitSampling};
 use crate::sampler::streams::Captures;
 use crate::stack::{Record, Span, Waits};
 use crate::sys::monotonic_nanos;
@@ -18,13 +18,13 @@ const SOON_STUCK: Duration = Duration::from_millis(500);
 pub(super) const SEARCH_LEAD: Duration = Duration::from_millis(300);
 
 /// Where a wait goes.
-struct Takers<'a> {
+struct WaitSinks<'a> {
     continuous: Option<&'a mut Waits>,
     captures: &'a mut Captures,
     targets: &'a Targets,
 }
 
-impl Takers<'_> {
+impl WaitSinks<'_> {
     fn add(&mut self, record: &Record, spans: &[Span]) {
         if let Some(waits) = &mut self.continuous {
             waits.add(record, spans.iter().cloned(), self.targets, true);
@@ -37,12 +37,15 @@ impl Takers<'_> {
 /// scheduler is then hooked only while a capture needs that.
 pub(super) fn retarget(continuous: Option<&Targets>, captures: &Captures, kernel: &mut Kernel) {
     let always = continuous.into_iter().flatten();
-    let always =
-        always.map(|(&id, it)| (id, if it.excluded { Wanted::Nothing } else { Wanted::Few }));
+    let always = always.map(|(&id, it)| {
+        (id, if it.excluded { WaitSampling::Excluded } else { WaitSampling::Continuous })
+    });
     let mut wanted = BTreeMap::from_iter(always);
     for cgroup in captures.waiting_targets() {
-        let entry = wanted.entry(cgroup).or_insert(Wanted::Many);
-        *entry = if *entry == Wanted::Nothing { Wanted::Nothing } else { Wanted::Many };
+        let entry = wanted.entry(cgroup).or_insert(WaitSampling::Captured);
+        if *entry != WaitSampling::Excluded {
+            *entry = WaitSampling::Captured;
+        }
     }
     kernel.scheduler.iter_mut().for_each(|scheduler| scheduler.set_targets(&wanted));
     kernel.scheduler.take_if(|_| continuous.is_none() && wanted.is_empty());
@@ -57,15 +60,15 @@ impl EventLoop {
     /// Takes a wait whose walk has ended.
     pub(super) fn take_wait(&mut self, record: Record) {
         let continuous = self.config.follows_waits.then_some(&mut self.waits);
-        let mut takers =
-            Takers { continuous, captures: &mut self.captures, targets: &self.targets };
+        let mut sinks =
+            WaitSinks { continuous, captures: &mut self.captures, targets: &self.targets };
         if !record.is_stuck() {
             let spans = Span::parts_of(&record.header.waited, record.header.time_nanos);
-            takers.add(&record, &Vec::from_iter(spans));
+            sinks.add(&record, &Vec::from_iter(spans));
         } else if let Some((record, nanos)) =
             self.stuck.take(record, self.kernel.scheduler.as_mut())
         {
-            takers.add(record, &[Span::blocked(nanos)]);
+            sinks.add(record, &[Span::blocked(nanos)]);
         }
     }
 
@@ -100,9 +103,9 @@ impl EventLoop {
             if is_last { Duration::ZERO } else { SOON_STUCK },
         ];
         let continuous = self.config.follows_waits.then_some(&mut self.waits);
-        let mut takers =
-            Takers { continuous, captures: &mut self.captures, targets: &self.targets };
-        let add = |record: &Record, nanos| takers.add(record, &[Span::blocked(nanos)]);
+        let mut sinks =
+            WaitSinks { continuous, captures: &mut self.captures, targets: &self.targets };
+        let add = |record: &Record, nanos| sinks.add(record, &[Span::blocked(nanos)]);
         if let Err(error) = self.stuck.search(scheduler, ages, add) {
             tracing::warn!("{error}");
         }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::{Measured, Opening};
 use crate::binary::files::CodeFile;
-use crate::kernel::{Attached, Filter, Kernel, period_nanos};
+use crate::kernel::{AttachedStream, Filter, Kernel, period_nanos};
 use crate::metrics::Metrics;
 use crate::sampler::Config;
 use crate::sampler::clock::{Moment, interval_start};
@@ -33,7 +33,7 @@ struct Capture {
     frequency: u32,
     targets: Targets,
     began: Moment,
-    sampling: Option<(Attached, Filter)>,
+    sampling: Option<(AttachedStream, Filter)>,
     closed: Option<Closed>,
     tally: Tally,
     waits: Waits,
