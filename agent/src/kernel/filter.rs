@@ -29,6 +29,7 @@ struct Watched {
     gone_at: Option<Instant>,
 }
 
+/// One stream's entries in `TARGETS`. Dropping it removes them.
 pub(crate) struct Filter {
     stream: u32,
     map: TargetMap,
@@ -49,7 +50,7 @@ impl Filter {
         Self { stream, map, watched: BTreeMap::new(), cgroups, taken_at: Instant::now(), metrics }
     }
 
-    /// Says whether any target has gone.
+    /// Makes the kernel's filter equal to `targets`, and says whether any target has gone.
     pub(crate) fn set(&mut self, targets: &Targets) -> bool {
         let mut has_lost_any = false;
         for (&cgroup, watched) in &mut self.watched {

@@ -41,6 +41,7 @@ impl SharedMaps {
     }
 }
 
+/// The eBPF object, bound to its maps, from which a program can be loaded as any type.
 pub(super) struct Retyped {
     object: Object,
     /// The maps that these programs do not share with the others.

@@ -43,7 +43,7 @@ pub(crate) enum WaitSampling {
     Captured,
 }
 
-/// Dropping it takes the hook away.
+/// The hook on the scheduler and its maps, while waits are followed. Dropping it takes the hook away.
 pub(crate) struct Scheduler {
     programs: Retyped,
     kind: ProgramKind,

@@ -8,6 +8,7 @@
 //! | follow mappings | on a worker, before each batch of names | [`Runtime::catch_up`] |
 //! | name | on a worker, for each new frame | [`Runtime::name`] |
 //! | correct the unwinder | on a worker, after each batch of names | [`Runtime::new_settings`] |
+//! | walk a stuck thread | on a worker, for each that is found | [`Runtime::frames_of`] or [`Runtime::step`] |
 
 use std::ops::Range;
 use std::path::Path;

@@ -22,7 +22,7 @@ pub(crate) struct Memory<'a> {
     pages: RefCell<Pages>,
 }
 
-/// Each with its address, and the one that was used last at the end.
+/// The pages that were read last, each with its address. The most recently used is at the end.
 #[derive(Default)]
 struct Pages(Vec<(u64, Box<[u8; PAGE_BYTES]>)>);
 

@@ -10,7 +10,7 @@ use pilotlight_profile::{SampleLabels, StackId};
 
 use crate::target::CgroupId;
 
-/// What many moments share.
+/// The target, the labels and the kind of wait, which many moments share.
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub(crate) struct Source {
     pub(crate) cgroup: CgroupId,

@@ -54,7 +54,7 @@ impl Step {
     }
 }
 
-/// A stack that was seen.
+/// A stack in a tally, with all but the labels that its samples are counted by.
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 pub(crate) struct Seen {
     pub(crate) target: TargetKey,
@@ -65,6 +65,7 @@ pub(crate) struct Seen {
     pub(crate) thinning: Thinning,
 }
 
+/// The stacks and labels of some samples, each kept once, with the count of each pair.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) steps: IndexSet<Step, RandomState>,
@@ -136,7 +137,7 @@ impl Tally {
         }
     }
 
-    /// Gives its row.
+    /// Adds one sample of a stack, and gives its index in `stacks`.
     fn add_record(&mut self, seen: Seen, record: &Record) -> u32 {
         self.labels.learn(record);
         let labels = self.labels.find(&record.header.key, record.header.ids);

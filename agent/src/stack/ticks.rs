@@ -14,8 +14,8 @@ pub(crate) struct TimedTick {
     pub(crate) is_throttled: bool,
 }
 
-/// Gives that for each tick, once it has put them in order. The kernel counts a period as throttled
-/// when it ends, so a tick in a later period shows it.
+/// Gives [`TimedTick::is_throttled`] for each tick, which it may first put in another order. The
+/// kernel counts a period as throttled when it ends, so a tick in a later period shows it.
 pub(super) fn find_throttled(ticks: &mut [Tick]) -> Vec<bool> {
     let mut found = vec![false; ticks.len()];
     if ticks.iter().all(|tick| tick.throttled_periods == 0) {

@@ -16,6 +16,7 @@ const MAX_REGIONS: usize = 16_384;
 /// learn of late. So for this long the agent walks the stacks that pass through it.
 const SETTLING_NANOS: u64 = 10_000_000_000;
 
+/// Which file is behind a mapping, as far as an inspector has found out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Identity {
     NotAsked,
@@ -31,6 +32,7 @@ pub(super) struct MappedFile {
     pub(super) identity: Cell<Identity>,
 }
 
+/// The part of a mapping that no later one has replaced.
 #[derive(Clone, Debug)]
 pub(super) struct Region {
     pub(super) start: u64,

@@ -43,6 +43,7 @@ pub(crate) struct Replaced {
     pub(crate) since_nanos: u64,
 }
 
+/// The node's processes with their mappings, and the walks that are parked in them.
 pub(crate) struct Processes {
     pub(crate) tables: Tables,
     pub(crate) runtimes: Runtimes,

@@ -85,6 +85,7 @@ enum State {
     Ready(Arc<Table>),
 }
 
+/// A known file, with its table and when a sample last hit it.
 struct Held {
     file: Arc<CodeFile>,
     state: State,

@@ -23,6 +23,7 @@ pub(crate) struct Allocator {
     pub(crate) runtime: Option<Runtime>,
 }
 
+/// The language runtime in a file, whose own heap is not that of `malloc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Runtime {
     Go,

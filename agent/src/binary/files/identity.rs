@@ -41,6 +41,7 @@ struct Copies {
     is_private: bool,
 }
 
+/// What has become of a file since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Condition {
     #[default]

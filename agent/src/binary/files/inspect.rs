@@ -74,6 +74,7 @@ impl Inspectors {
     }
 }
 
+/// One inspection on its worker, with what it looks up at most once.
 struct Visit<'a> {
     job: &'a Inspection,
     identities: &'a Identities,

@@ -16,12 +16,12 @@ struct Line {
     is_executable: bool,
 }
 
-/// Those that are executable.
+/// The executable mappings of `process`, which is a PID or `self`.
 pub(super) fn list(process: &str) -> io::Result<Vec<CodeRange>> {
     read(process).map(executable)
 }
 
-/// Those that have a name, whether or not they hold code.
+/// The mappings that have a name, whether or not they hold code.
 pub(crate) fn list_named(process: &str) -> io::Result<Vec<CodeRange>> {
     let ranges = read(process)?.into_iter().map(|line| line.range);
     Ok(ranges.filter(|range| !range.path.as_os_str().is_empty()).collect())

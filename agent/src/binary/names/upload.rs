@@ -100,7 +100,7 @@ fn uncompressed<'a>(elf: &Elf<'a>, name: &str) -> io::Result<Cow<'a, [u8]>> {
     }
 }
 
-/// One that is open for names.
+/// An uploaded debug file that is open for names.
 pub(crate) struct UploadedFile {
     symbols: FileSymbols,
     /// The addresses of its code. A debug file's sections keep those, though they have no contents.

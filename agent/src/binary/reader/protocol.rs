@@ -20,8 +20,8 @@ const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Comes with the file, and perhaps its root. The answer is the table's size, the file's
-    /// runtime and its Go program, and then that many bytes follow.
+    /// Comes with the file, and perhaps its root. The answer is the table's size, with the file's
+    /// runtime, Go program and heap profiler. The table's bytes follow it.
     Table,
     /// Comes with the file, its root if `has_root`, and a downloaded debug file if there is one.
     Names { file: u32, path: OsString, has_root: bool, detail: Detail, offsets: Vec<u32> },

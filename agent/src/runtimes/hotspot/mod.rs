@@ -19,6 +19,7 @@ use pilotlight_agent_ebpf::runtimes::hotspot::{
 use pilotlight_agent_ebpf::runtimes::{
     self as kernel, MAX_PAIR_BYTES, ReadMemory as _, Reference, Stage, Unwinder,
 };
+use pilotlight_agent_ebpf::unwind::{Arch, End, Registers};
 use pilotlight_profile::FrameKind;
 use pilotlight_profile::read::jfr;
 
@@ -34,7 +35,6 @@ use crate::binary::Image;
 use crate::binary::elf::Elf;
 use crate::binary::names::MAX_NAME_BYTES;
 use crate::stack::{Function, Line};
-use pilotlight_agent_ebpf::unwind::{Arch, End, Registers};
 
 const OLDEST: u32 = 11;
 /// Past this many, all are forgotten. Each takes about `RUN_BYTES`.

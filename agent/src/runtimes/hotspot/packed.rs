@@ -1,6 +1,7 @@
 //! HotSpot's UNSIGNED5: up to five bytes, each worth 64 times the last. A low one ends the number.
 //! `CompressedReadStream` in `code/compressedStream.hpp` reads it.
 
+/// The form of UNSIGNED5 that one JDK writes.
 #[derive(Clone, Copy)]
 pub(super) struct Packing {
     /// From JDK 20, no byte of a packed number is 0.

@@ -12,6 +12,7 @@ use pilotlight_agent_ebpf::unwind::End;
 use super::Binary;
 use crate::stack::{Call, Record, Unnamed};
 
+/// Where a native frame is: in the interpreter's loop, in the rest of its file, or outside that.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
     Loop,

@@ -16,8 +16,9 @@ const MAX_KEPT_BYTES: usize = 2 << 20;
 /// The words that begin a header: its map, its `Code`, its relocations and its size.
 type Header = [u64; 4];
 
+/// A piece of compiled code that has been read.
 struct Known {
-    /// Other code that takes its place has another.
+    /// Tells it from other code that later takes its addresses.
     header: Header,
     /// Its highest address that has been asked for.
     reach: u64,

@@ -43,7 +43,7 @@ impl Inlining {
         Some(Self { code, positions, inlinings, owner: None, functions: Vec::new() })
     }
 
-    /// It allows for all of its functions.
+    /// The memory that it takes, counting its list of functions as if that were full.
     pub(super) fn bytes(&self) -> usize {
         self.positions.len() + 2 * self.inlinings.len()
     }

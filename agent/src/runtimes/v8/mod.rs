@@ -13,6 +13,7 @@ use std::sync::Arc;
 use pilotlight_agent_ebpf::maps::Mapping;
 use pilotlight_agent_ebpf::runtimes::v8::{ADDRESS_MASK, Settings, position};
 use pilotlight_agent_ebpf::runtimes::{self as kernel, MAX_PAIR_BYTES, Reference, Stage, Unwinder};
+use pilotlight_agent_ebpf::unwind::{Arch, Registers};
 use pilotlight_profile::{FrameKind, anonymous_function};
 
 pub(super) use self::binary::Binary;
@@ -23,7 +24,6 @@ use self::script::Script;
 use super::{Attached, Functions, Language, Memory, Refusal, Runtime, Stepped};
 use crate::binary::elf::Elf;
 use crate::stack::{Function, Line};
-use pilotlight_agent_ebpf::unwind::{Arch, Registers};
 
 struct V8 {
     layout: Layout,

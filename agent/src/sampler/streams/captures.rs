@@ -115,7 +115,7 @@ impl Captures {
         (1..=MAX_STREAMS).for_each(|id| self.close(id, None, kernel));
     }
 
-    /// Says whether there were any.
+    /// Drops the captures whose result nobody waits for, and says whether there were any.
     pub(crate) fn forget_abandoned(&mut self, kernel: &mut Kernel) -> bool {
         let abandoned = self.all.extract_if(.., |_, capture| capture.reply.is_closed());
         abandoned.map(|(id, _)| kernel.release(id)).count() > 0
