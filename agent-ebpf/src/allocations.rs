@@ -22,6 +22,7 @@ pub struct Probe {
     pub window: u32,
 }
 
+/// What a probe does, and so what its operands mean.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Action(pub u8);

@@ -279,7 +279,7 @@ pub const RECENT_TICKS: usize = 512;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RecentTicks {
-    /// How many there have been. The next takes the place of the oldest.
+    /// How many ticks this CPU has logged in all. The next takes the place of the oldest.
     pub count: u64,
     pub ticks: [Tick; RECENT_TICKS],
 }

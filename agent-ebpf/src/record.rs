@@ -26,6 +26,7 @@ pub const LEAF_COPY_BYTES: usize = 16 * COPY_PAGE_BYTES;
 pub const ROOT_COPY_BYTES: usize = 16 * COPY_PAGE_BYTES;
 pub const MAX_COPY_BYTES: usize = LEAF_COPY_BYTES + ROOT_COPY_BYTES;
 
+/// The fixed part that begins each record of a stack.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Header {

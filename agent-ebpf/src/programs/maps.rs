@@ -68,7 +68,7 @@ pub static WAIT_SITES: Array<Site, 1> = Array::new();
 #[btf_map]
 pub static WAIT_CONTROL: Array<WaitControl, 1> = Array::new();
 
-/// The usual one, and that of the most overspending.
+/// The node's budget for waits, and one that is `MOST_OVERSPENDING` times as large.
 #[btf_map]
 pub static NODE_BUDGETS: Array<[Budget; 2], 1> = Array::new();
 

@@ -55,7 +55,8 @@ impl Reads {
     }
 }
 
-/// It points into a map's value. A stage that has one leaves [`Scratch::reads`] to it.
+/// The current task's memory, read through this CPU's caches. It points at [`Scratch::reads`], which
+/// a stage that has one must not use in any other way.
 #[derive(Clone, Copy)]
 pub struct UserMemory(*mut Reads);
 

@@ -29,7 +29,7 @@ const WAKES_AGENT: u64 = 4;
 pub struct Fill(u64);
 
 impl Fill {
-    /// It also notes whether the next tick has to look again.
+    /// The ring's fill. It also notes in `scratch` whether the next tick has to look again.
     #[inline(always)]
     pub fn now(scratch: &mut Scratch) -> Self {
         let fill = Self::unnoted();

@@ -21,6 +21,7 @@ use crate::rules::RecentRules;
 const MAX_FRAME_WORDS: usize =
     MAX_KERNEL_FRAMES + 3 * (python::MAX_FRAMES + 1) + MAX_FRAMES_UNDER_PYTHON;
 
+/// One CPU's working memory: the record that is being built, the walk's state, and the caches.
 #[repr(C)]
 pub struct Scratch {
     pub reads: Reads,

@@ -30,6 +30,7 @@ pub struct Visit {
     task: *mut task_struct,
 }
 
+/// The scratch of `sleepers`, in which it builds what it writes for one thread.
 #[repr(C)]
 pub struct Sleeper {
     /// Read back from here, the pointer is a number to which any offset may be added.

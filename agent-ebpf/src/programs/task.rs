@@ -23,6 +23,7 @@ macro_rules! offset {
     }};
 }
 
+/// The address of a `task_struct`.
 #[derive(Clone, Copy)]
 pub struct Task(pub u64);
 

@@ -28,7 +28,7 @@ pub const OWNED_BY_C: u8 = 3;
 const JIT_WORDS: u64 = 64;
 const LOOP_BYTES: u64 = 2048;
 
-/// All but the first three are offsets of fields.
+/// How to walk one CPython's frames. All but the first three fields are offsets in its structs.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {

@@ -33,6 +33,7 @@ const OCCUPIED: u8 = 5;
 /// A map of [`MAX_PAIRS`] has four, and each may overflow once.
 const MAX_BUCKETS: usize = 8;
 
+/// Where the texts of a goroutine's labels are, and the state of the search for them.
 #[repr(C)]
 pub struct Strings {
     count: u64,

@@ -30,7 +30,7 @@ const LOCALS: u64 = 56;
 /// How far the entry is looked for, past the stack arguments of the last frame.
 const MAX_SEARCHED_WORDS: u64 = 32;
 
-/// Those after `pointer_shift` are offsets in objects.
+/// How to reach one JVM's frozen frames. The fields after `pointer_shift` are offsets in objects.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Continuations {

@@ -40,7 +40,8 @@ pub struct Heap {
     pub segment_map: u64,
 }
 
-/// Those after `is_compact` are offsets of fields.
+/// Where one JVM has its code, and how its structs are laid out. The fields after `is_compact` are
+/// offsets in those.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
