@@ -9,6 +9,7 @@ mod costliest;
 mod empty;
 mod folded;
 mod function;
+mod function_sink;
 mod goroutines;
 mod grouping;
 mod known;

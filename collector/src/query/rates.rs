@@ -1,10 +1,11 @@
 //! One rate for each group of a selection: of all its samples, or of one function.
 
-use pilotlight_compact::{Dictionary, FunctionFilter, Run, SECOND};
-use pilotlight_profile::{Block, BlockError, Labels, Matchers};
+use pilotlight_compact::SECOND;
+use pilotlight_profile::{Labels, Matchers};
 use pilotlight_report::analysis::StackFilter;
 
-use super::scan::{Grain, Needs, Part, RunSink, Scan, Sink};
+use super::function_sink::{CostsByMember, FunctionSink};
+use super::scan::{Grain, Needs, Scan};
 use super::timelines::{Group, groups};
 use super::{Querier, QueryError, Result, Selection};
 use crate::text;
@@ -71,13 +72,11 @@ impl Querier {
             let divides = |member| scan.groups_of(member).iter().any(|(_, own, _)| !own.is_empty());
             let is_done = part.is_none() || by.is_empty() || !scan.present().any(divides);
             if let Some(part) = part.filter(|_| is_done) {
-                let sums = vec![0; scan.members().len()];
-                let sink =
-                    FunctionSums { part: part.clone(), filter: FunctionFilter::default(), sums };
-                let sums = scan.feed_runs(sink, Grain::Any).await?.sums;
+                let empty = CostsByMember::new(&scan, part.is_self);
+                let sink = FunctionSink::new(&part.function, StackFilter::default(), empty);
+                let costs = scan.feed_runs(sink, Grain::Any).await?.costs;
                 for group in &mut groups {
-                    let of_members = group.members.iter().map(|&member| sums[member]);
-                    group.sum = of_members.fold(0, u128::saturating_add);
+                    group.sum = costs.sum(&group.members);
                 }
             }
             let (reading, warnings) = scan.finish(&self.metrics);
@@ -104,48 +103,4 @@ fn rates_of(scan: &Scan, groups: Vec<Group>, is_whole: bool, limit: usize) -> Ra
     let near_end = scan.range_read().end - HEARD_WITHIN;
     let is_unheard = |node: &&str| !node.is_empty() && !scan.was_recorded(node, near_end);
     Rates { groups, left_out, unheard_nodes: nodes.into_iter().filter(is_unheard).count() }
-}
-
-/// A function's value in each member of a scan.
-struct FunctionSums {
-    part: FunctionPart,
-    /// For the dictionary of the runs to come.
-    filter: FunctionFilter,
-    sums: Vec<u128>,
-}
-
-impl FunctionSums {
-    fn add(&mut self, part: &Part, [own, total]: [u128; 2]) {
-        if part.is_in_range {
-            let sum = &mut self.sums[part.member];
-            *sum = sum.saturating_add(if self.part.is_self { own } else { total });
-        }
-    }
-}
-
-impl RunSink for FunctionSums {
-    fn take_dictionary(&mut self, dictionary: Dictionary) -> bool {
-        let function = &self.part.function;
-        self.filter = FunctionFilter::of_keys(&dictionary, function, &StackFilter::default());
-        self.filter.matches_any()
-    }
-
-    fn add_run(&mut self, run: &Run<'_>, part: &Part) -> Result<(), BlockError> {
-        self.add(part, self.filter.cost_in_run(run)?);
-        Ok(())
-    }
-}
-
-impl Sink for FunctionSums {
-    fn add_block(&mut self, block: Block, parts: &[Part]) {
-        let function = &self.part.function;
-        let filter = FunctionFilter::of_stacks(&block.stacks, function, &StackFilter::default());
-        for (slice, part) in block.slices.iter().zip(parts) {
-            self.add(part, filter.cost_in_slice(slice));
-        }
-    }
-
-    fn memory_bytes(&self) -> usize {
-        self.sums.len() * size_of::<u128>()
-    }
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pilotlight_compact::{Dictionary, FunctionFilter, Run};
 use pilotlight_profile::labels::label;
 use pilotlight_profile::table::IndexMap;
 use pilotlight_profile::time::timestamp;
-use pilotlight_profile::{Block, BlockError, Labels, ProfileType, Reading};
+use pilotlight_profile::{Labels, ProfileType, Reading};
 use pilotlight_report::analysis::StackFilter;
 
+use super::function_sink::{FunctionCosts, FunctionSink};
 use super::line::{Line, Steps, Timeline};
-use super::scan::{Apart, Grain, Needs, Part, RunSink, Scan, Sink};
+use super::scan::{Apart, Grain, Needs, Part, Scan};
 use super::{Querier, QueryError, Result, Selection};
 use crate::memory;
 
@@ -180,11 +180,9 @@ impl Querier {
         self.scan(selection, Needs::default(), async |scan| {
             let steps = Steps::new(&scan, step);
             let lines = [Line::new(&steps), Line::new(&steps)];
-            let function = function.to_owned();
-            let filter = FunctionFilter::default();
             let grain = Grain::Step(steps.step);
-            let costs = FunctionCosts { function, lens, filter, steps, lines };
-            let FunctionCosts { steps, lines, .. } = scan.feed_runs(costs, grain).await?;
+            let sink = FunctionSink::new(function, lens, CostsOverTime { steps, lines });
+            let CostsOverTime { steps, lines } = scan.feed_runs(sink, grain).await?.costs;
             let recorded = scan.recorded_for_all();
             let finish = |(line, value): (Line, &str)| {
                 line.finish(&steps, &recorded, Labels::from([("value".into(), value.into())]))
@@ -210,39 +208,14 @@ impl Querier {
 }
 
 /// One function's self and total value over time.
-struct FunctionCosts {
-    function: String,
-    lens: StackFilter,
-    /// For the dictionary of the runs to come.
-    filter: FunctionFilter,
+struct CostsOverTime {
     steps: Steps,
     lines: [Line; 2],
 }
 
-impl FunctionCosts {
+impl FunctionCosts for CostsOverTime {
     fn add(&mut self, part: &Part, costs: [u128; 2]) {
         self.lines.iter_mut().zip(costs).for_each(|(line, cost)| line.add(&self.steps, part, cost));
-    }
-}
-
-impl RunSink for FunctionCosts {
-    fn take_dictionary(&mut self, dictionary: Dictionary) -> bool {
-        self.filter = FunctionFilter::of_keys(&dictionary, &self.function, &self.lens);
-        self.filter.matches_any()
-    }
-
-    fn add_run(&mut self, run: &Run<'_>, part: &Part) -> Result<(), BlockError> {
-        self.add(part, self.filter.cost_in_run(run)?);
-        Ok(())
-    }
-}
-
-impl Sink for FunctionCosts {
-    fn add_block(&mut self, block: Block, parts: &[Part]) {
-        let filter = FunctionFilter::of_stacks(&block.stacks, &self.function, &self.lens);
-        for (slice, part) in block.slices.iter().zip(parts) {
-            self.add(part, filter.cost_in_slice(slice));
-        }
     }
 
     fn memory_bytes(&self) -> usize {
