@@ -143,10 +143,7 @@ fn by_function(heap: Option<&MemoryRanking>, whole: &Whole<'_>) -> Verdict {
     let largest = top_function(ranking);
     let toucher = largest
         .filter(|row| share(row.bytes, whole.bytes) >= LEAST_SHARE && row.samples >= LEAST_SAMPLES);
-    let holder = heap.and_then(|heap| {
-        let row = top_function(heap).filter(|row| share(row.bytes, heap.bytes) >= CLEAR_SHARE)?;
-        Some((row, Whole { ranking: heap, bytes: heap.bytes, killed: whole.killed }))
-    });
+    let holder = heap.and_then(|heap| main_holder(heap, whole.killed));
     let mut reasons = Vec::from_iter(largest.map(|row| {
         format!(
             "`{}` first touched {} of {}, estimated from {} sampled page{}.",
@@ -158,19 +155,13 @@ fn by_function(heap: Option<&MemoryRanking>, whole: &Whole<'_>) -> Verdict {
         )
     }));
     reasons.extend(unattributed(whole));
-    let verdict = |row: &MemorySuspect, of: &Whole<'_>, confidence, reasons| Verdict {
-        headline: format!("Memory from `{}` {}.", row.function, of.did(row.bytes)),
-        culprit: row.function.clone(),
-        confidence,
-        reasons,
-    };
     if let Some((row, heap)) = &holder {
         let has = format!("{} of {}", percent(share(row.bytes, heap.bytes)), heap.name_in_heap());
         if let Some(toucher) = toucher.filter(|toucher| is_same(toucher, row)) {
             reasons.push(format!("The heap profile agrees: that function allocated {has}."));
             let is_clear = share(toucher.bytes, whole.bytes) >= CLEAR_SHARE;
             let confidence = if is_clear { Confidence::High } else { Confidence::Medium };
-            return verdict(toucher, whole, confidence, reasons);
+            return blaming(toucher, whole, confidence, reasons);
         }
         // A large cache from the start leads a heap that has no earlier reading, and is not the growth.
         let is_comparable = heap.ranking.since.is_empty() == ranking.since.is_empty();
@@ -182,7 +173,7 @@ fn by_function(heap: Option<&MemoryRanking>, whole: &Whole<'_>) -> Verdict {
             );
             reasons.insert(0, reason);
             let confidence = if is_comparable { Confidence::Medium } else { Confidence::Low };
-            return verdict(row, heap, confidence, reasons);
+            return blaming(row, heap, confidence, reasons);
         }
     }
     reasons.push(match (heap, &holder) {
@@ -220,7 +211,7 @@ fn by_function(heap: Option<&MemoryRanking>, whole: &Whole<'_>) -> Verdict {
     );
     let is_clear =
         share(toucher.bytes, whole.bytes) >= CLEAR_SHARE && toucher.samples >= ENOUGH_SAMPLES;
-    verdict(toucher, whole, if is_clear { Confidence::Medium } else { Confidence::Low }, reasons)
+    blaming(toucher, whole, if is_clear { Confidence::Medium } else { Confidence::Low }, reasons)
 }
 
 fn unattributed(whole: &Whole<'_>) -> Option<String> {
@@ -237,11 +228,7 @@ fn unattributed(whole: &Whole<'_>) -> Option<String> {
 
 fn by_heap_alone(facts: &KillAccount, killed: Timestamp, why_unread: &str) -> Verdict {
     let unread = format!("The container's memory was not read: {why_unread}.");
-    let named = facts.heap.as_ref().and_then(|ranking| {
-        let row =
-            top_function(ranking).filter(|row| share(row.bytes, ranking.bytes) >= CLEAR_SHARE)?;
-        Some((row, Whole { ranking, bytes: ranking.bytes, killed }))
-    });
+    let named = facts.heap.as_ref().and_then(|heap| main_holder(heap, killed));
     let Some((row, heap)) = named else {
         return Verdict {
             headline: "What filled the memory is not known.".into(),
@@ -251,17 +238,28 @@ fn by_heap_alone(facts: &KillAccount, killed: Timestamp, why_unread: &str) -> Ve
         };
     };
     let part = percent(share(row.bytes, heap.bytes));
+    let reason =
+        format!("That is {part} of {}. Memory outside the heap is not known.", heap.name_in_heap());
+    blaming(row, &heap, Confidence::Low, vec![reason, unread])
+}
+
+/// The function that stands out in a heap profile, if one does, and the heap that it is part of.
+fn main_holder(heap: &MemoryRanking, killed: Timestamp) -> Option<(&MemorySuspect, Whole<'_>)> {
+    let row = top_function(heap).filter(|row| share(row.bytes, heap.bytes) >= CLEAR_SHARE)?;
+    Some((row, Whole { ranking: heap, bytes: heap.bytes, killed }))
+}
+
+fn blaming(
+    row: &MemorySuspect,
+    whole: &Whole<'_>,
+    confidence: Confidence,
+    reasons: Vec<String>,
+) -> Verdict {
     Verdict {
-        headline: format!("Memory from `{}` {}.", row.function, heap.did(row.bytes)),
+        headline: format!("Memory from `{}` {}.", row.function, whole.did(row.bytes)),
         culprit: row.function.clone(),
-        confidence: Confidence::Low,
-        reasons: vec![
-            format!(
-                "That is {part} of {}. Memory outside the heap is not known.",
-                heap.name_in_heap()
-            ),
-            unread,
-        ],
+        confidence,
+        reasons,
     }
 }
 

@@ -53,10 +53,7 @@ impl Querier {
         if report.versions.len() == 1 {
             return Ok(report);
         }
-        let selector = &selection.selector;
-        let matchers = selector.matchers().clone().and(version.narrow("").parse()?);
-        let selector = matchers.select(selector.type_name(), |name| Some(name));
-        let part = Selection { selector, range: selection.range };
+        let part = selection.narrowed(version.narrow("").parse()?);
         let lens = lens.clone();
         let part = self.merge_with(&part, Detail::Stacks, None).await?;
         let narrowed = part.render(move |profile, _| {

@@ -106,6 +106,13 @@ impl Selection {
         if self.selector.type_name() == "cpu" { Ok(()) } else { Err(QueryError::Unfit(message())) }
     }
 
+    /// The same type and range, with more conditions.
+    fn narrowed(&self, more: Matchers) -> Self {
+        let matchers = self.selector.matchers().clone().and(more);
+        let selector = matchers.select(self.selector.type_name(), |name| Some(name));
+        Self { selector, range: self.range }
+    }
+
     /// Another type of the same containers, without the conditions on their threads and waits.
     /// `more` is in braces.
     pub(crate) fn of_containers(&self, type_name: &str, more: &str) -> Result<Self> {

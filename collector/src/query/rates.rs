@@ -1,7 +1,7 @@
 //! One rate for each group of a selection: of all its samples, or of one function.
 
 use pilotlight_compact::SECOND;
-use pilotlight_profile::{Labels, Matchers};
+use pilotlight_profile::Labels;
 use pilotlight_report::analysis::StackFilter;
 
 use super::function_sink::{CostsByMember, FunctionSink};
@@ -48,9 +48,7 @@ impl Querier {
         for (labels, _) in std::mem::take(&mut rates.groups) {
             let value = |name: &str| labels.get(name).map_or("", String::as_str);
             let more = text::selector("", by.iter().map(|&name| [name, "=", value(name)]));
-            let matchers = selection.selector.matchers().clone().and(more.parse::<Matchers>()?);
-            let selector = matchers.select(selection.selector.type_name(), |name| Some(name));
-            let narrow = Selection { selector, range: selection.range };
+            let narrow = selection.narrowed(more.parse()?);
             let (one, _) = self.rates_in_one_scan(&narrow, &[], part, 1).await?;
             rates.groups.extend(one.groups.first().map(|&(_, rate)| (labels, rate)));
         }

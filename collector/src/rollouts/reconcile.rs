@@ -69,11 +69,13 @@ impl Reconciler<'_> {
                 self.apply(change, &mut rows);
             }
         }
-        let write = |row: RolloutRow| match listed.iter().find(|old| old.id == row.id) {
-            Some(old) => (*old != row).then_some((old.due != row.due, row)),
-            None => Some((false, row)),
+        let write = |row: RolloutRow| {
+            let old = listed.iter().find(|old| old.id == row.id);
+            let has_changed = old != Some(&row);
+            let is_reopened = old.is_some_and(|old| old.due != row.due);
+            has_changed.then_some((row, is_reopened))
         };
-        rows.into_iter().filter_map(write).map(|(reopened, row)| (row, reopened)).collect()
+        rows.into_iter().filter_map(write).collect()
     }
 
     fn apply(&self, change: &ImageChange<'_>, rows: &mut Vec<RolloutRow>) {
