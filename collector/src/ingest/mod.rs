@@ -8,8 +8,8 @@ mod push;
 mod readings;
 mod refused_targets;
 mod sample_labels;
+mod series_locks;
 mod stream;
-mod turns;
 
 use std::sync::Arc;
 
@@ -27,12 +27,12 @@ pub(crate) use self::admission::AdmissionControl;
 use self::admit::{Input, Sender};
 pub(crate) use self::push::Push;
 use self::readings::Readings;
+use self::series_locks::SeriesLocks;
 pub(crate) use self::stream::{HEARTBEAT_INTERVAL, check_name};
-use self::turns::Turns;
 use crate::access::Authorization;
 use crate::metrics::{Held, Metrics};
 use crate::rights::Caller;
-use crate::store::{CommitQueue, Committed, Entry, Position, Store};
+use crate::store::{CommitQueue, Committed, PendingBatch, Position, Store};
 
 /// A batch as it came: whole, or as an offer.
 struct Received {
@@ -57,7 +57,7 @@ struct Settled {
 pub(crate) struct Ingest {
     store: Arc<Store>,
     queue: CommitQueue,
-    turns: Turns,
+    series_locks: SeriesLocks,
     metrics: Metrics,
     shutdown: CancellationToken,
 }
@@ -69,7 +69,7 @@ impl Ingest {
         metrics: Metrics,
         shutdown: &CancellationToken,
     ) -> Self {
-        Self { store, queue, turns: Turns::new(), metrics, shutdown: shutdown.clone() }
+        Self { store, queue, series_locks: SeriesLocks::new(), metrics, shutdown: shutdown.clone() }
     }
 
     /// What has to read requests before these services get them.
@@ -103,7 +103,7 @@ impl Ingest {
         readings: Readings,
     ) -> Result<Settled, Status> {
         let position = position(&batch)?;
-        let (prepared, _turn, _memory) = self.prepare(batch.input, &sender, readings).await?;
+        let (prepared, _guards, _memory) = self.prepare(batch.input, &sender, readings).await?;
         let mut message = prepared.as_ref().err().map(ToString::to_string).unwrap_or_default();
         let mut contents = prepared.ok();
         if matches!(sender, Sender::Agent { .. }) && self.store.is_in_bucket() {
@@ -115,8 +115,9 @@ impl Ingest {
         let outcome = loop {
             let position = position.filter(|position| contents.is_some() || !position.is_alone());
             let sent = contents.as_ref().map(|sent| (sent.block.clone(), sent.readings.clone()));
-            let entry = Entry { position, contents: contents.take(), refusals: refusals.clone() };
-            let excess = match self.queue.commit(entry).await.map_err(Status::unavailable)? {
+            let pending =
+                PendingBatch { position, contents: contents.take(), refusals: refusals.clone() };
+            let excess = match self.queue.commit(pending).await.map_err(Status::unavailable)? {
                 Committed::Settled(outcome) => break outcome,
                 Committed::OverLimit(excess) => excess,
             };

@@ -10,7 +10,7 @@ use tokio::task::JoinError;
 use tonic::Status;
 
 use super::admit::{self, Input, Refusal, Sender};
-use super::turns::Turn;
+use super::series_locks::SeriesGuards;
 use super::{Ingest, Readings};
 use crate::memory::{self, Reservation, Shortage};
 use crate::store::{Contents, Excess, LastReadings, RefusalRow, SeriesId, address};
@@ -31,24 +31,24 @@ fn crashed(error: JoinError) -> Status {
 }
 
 impl Ingest {
-    /// Checks and encodes an input. Hold the turn and the reservation until its commit.
+    /// Checks and encodes an input. Hold the guards and the reservation until its commit.
     pub(super) async fn prepare(
         &self,
         input: Input,
         sender: &Sender,
         readings: Readings,
-    ) -> Result<(Prepared, Turn, Reservation), Status> {
+    ) -> Result<(Prepared, SeriesGuards, Reservation), Status> {
         let input = Arc::new(input);
         let attempt = || self.try_to_prepare(input.clone(), sender.clone(), readings);
         match self.store.memory.decoding.run(attempt).await {
             Ok((prepared, mut reservation)) => {
-                let (prepared, turn) = prepared?;
+                let (prepared, guards) = prepared?;
                 reservation.shrink_to(prepared.as_ref().map_or(0, Contents::memory_bytes));
-                Ok((prepared, turn, reservation))
+                Ok((prepared, guards, reservation))
             }
             Err(busy @ Shortage::Busy) => Err(Status::unavailable(busy.to_string())),
             Err(shortage) => {
-                Ok((Err(Refusal::Memory(shortage)), Turn::new(), Reservation::default()))
+                Ok((Err(Refusal::Memory(shortage)), SeriesGuards::new(), Reservation::default()))
             }
         }
     }
@@ -58,16 +58,16 @@ impl Ingest {
         input: Arc<Input>,
         sender: Sender,
         readings: Readings,
-    ) -> Result<(Prepared, Turn), Status> {
+    ) -> Result<(Prepared, SeriesGuards), Status> {
         let retention = self.store.retention().age;
         let admit = move || admit::admit(&input, &sender, Timestamp::now(), retention);
         let (admitted, _decoded) = memory::blocking(admit).await.map_err(crashed)?;
         let (bytes, mut block) = match admitted {
             Ok(admitted) => admitted,
-            Err(refusal) => return Ok((Err(refusal), Turn::new())),
+            Err(refusal) => return Ok((Err(refusal), SeriesGuards::new())),
         };
         let series = readings.series(&block.slices);
-        let turn = self.turns.take(&series).await;
+        let guards = self.series_locks.lock(&series).await;
         let latest = self.store.catalog.last_readings(&series).await;
         let mut latest = latest.map_err(|error| Status::unavailable(error.to_string()))?;
         let placed = memory::blocking(move || {
@@ -77,7 +77,7 @@ impl Ingest {
             contents.readings = latest;
             Ok(contents)
         });
-        Ok((placed.await.map_err(crashed)?.0, turn))
+        Ok((placed.await.map_err(crashed)?.0, guards))
     }
 
     /// A block without the series that are over a limit. `None` if it has no others.

@@ -97,7 +97,7 @@ fn split_bytes(block: &Block) -> usize {
 
 /// A batch that waits for its commit.
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct PendingBatch {
     /// `None` if the sender does not number its batches.
     pub(crate) position: Option<Position>,
     /// `None` if the batch is refused, which still advances the mark.
@@ -106,7 +106,7 @@ pub(crate) struct Entry {
     pub(crate) refusals: Vec<RefusalRow>,
 }
 
-impl Entry {
+impl PendingBatch {
     pub(super) fn slices(&self) -> &[SliceRow] {
         self.contents.as_ref().map_or(&[], |contents| &contents.slices)
     }
@@ -122,14 +122,14 @@ pub(crate) enum Committed {
 type Reply = oneshot::Sender<Result<Committed, String>>;
 
 #[derive(Clone, Debug)]
-pub(crate) struct CommitQueue(mpsc::Sender<(Entry, Reply)>);
+pub(crate) struct CommitQueue(mpsc::Sender<(PendingBatch, Reply)>);
 
 impl CommitQueue {
     /// Returns once the outcome is durable. After an error, the batch can be sent again.
-    pub(crate) async fn commit(&self, entry: Entry) -> Result<Committed, String> {
+    pub(crate) async fn commit(&self, batch: PendingBatch) -> Result<Committed, String> {
         const STOPPED: &str = "the collector is shutting down";
         let (reply, outcome) = oneshot::channel();
-        self.0.send((entry, reply)).await.map_err(|_| STOPPED)?;
+        self.0.send((batch, reply)).await.map_err(|_| STOPPED)?;
         outcome.await.map_err(|_| STOPPED)?
     }
 }
@@ -138,7 +138,7 @@ impl CommitQueue {
 #[derive(Debug)]
 pub(crate) struct Committer {
     store: Arc<Store>,
-    receiver: Mutex<mpsc::Receiver<(Entry, Reply)>>,
+    receiver: Mutex<mpsc::Receiver<(PendingBatch, Reply)>>,
 }
 
 pub(crate) fn commit_queue(store: Arc<Store>) -> (CommitQueue, Committer) {
@@ -163,9 +163,9 @@ impl Committer {
                 tokio::time::sleep(wait.min(COMMIT_SPACING)).await;
             }
             paid_until = paid_until.min(Instant::now() + BURST);
-            let (entries, replies) = gather(first, &mut receiver, max_decoded_bytes).await;
+            let (batches, replies) = gather(first, &mut receiver, max_decoded_bytes).await;
             let started = Instant::now();
-            let outcomes = store.commit(&entries, &mut series_cache, Timestamp::now()).await;
+            let outcomes = store.commit(&batches, &mut series_cache, Timestamp::now()).await;
             store.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
             match failing.change(&outcomes) {
                 Some(Err(error)) => tracing::error!("cannot store batches: {error}"),
@@ -190,10 +190,10 @@ impl Committer {
 
 /// Takes what has queued up during the commit before, and waits for more for as long as all may.
 async fn gather(
-    first: (Entry, Reply),
-    receiver: &mut mpsc::Receiver<(Entry, Reply)>,
+    first: (PendingBatch, Reply),
+    receiver: &mut mpsc::Receiver<(PendingBatch, Reply)>,
     max_decoded_bytes: usize,
-) -> (Vec<Entry>, Vec<Reply>) {
+) -> (Vec<PendingBatch>, Vec<Reply>) {
     let mut group = Vec::new();
     let mut stored_bytes = 0;
     let mut decoded_bytes = 0;
@@ -222,13 +222,13 @@ async fn gather(
 impl Store {
     pub(super) async fn commit(
         &self,
-        entries: &[Entry],
+        batches: &[PendingBatch],
         series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<Vec<Committed>> {
-        let excess = self.catalog.admit(entries, series_cache, now).await?;
-        let fitting = entries.iter().zip(&excess).filter(|(_, excess)| excess.is_empty());
-        let fitting = Vec::from_iter(fitting.map(|(entry, _)| entry));
+        let excess = self.catalog.admit(batches, series_cache, now).await?;
+        let fitting = batches.iter().zip(&excess).filter(|(_, excess)| excess.is_empty());
+        let fitting = Vec::from_iter(fitting.map(|(batch, _)| batch));
         let mut outcomes = match fitting.is_empty() {
             true => Vec::new().into_iter(),
             false => self.settle(&fitting, series_cache, now).await?.into_iter(),
@@ -243,19 +243,19 @@ impl Store {
     /// The segment comes first, so the catalog never lists bytes that are not on disk.
     async fn settle(
         &self,
-        entries: &[&Entry],
+        batches: &[&PendingBatch],
         series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<Vec<Outcome>> {
         let segment = ObjectId::segment(ObjectId::new_number());
         let blocks =
-            entries.iter().filter_map(|entry| Some(entry.contents.as_ref()?.block.clone()));
+            batches.iter().filter_map(|batch| Some(batch.contents.as_ref()?.block.clone()));
         let blocks: Vec<Bytes> = blocks.collect();
         let written = !blocks.is_empty();
         if written {
             self.write(segment, blocks).await?;
         }
-        let outcomes = self.catalog.commit(segment, entries, series_cache, now).await;
+        let outcomes = self.catalog.commit(segment, batches, series_cache, now).await;
         let is_stale = matches!(outcomes, Err(StoreError::DictionaryGone));
         if is_stale {
             let open = self.catalog.open_dictionaries(nanos(now)).await.unwrap_or_default();

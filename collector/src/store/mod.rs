@@ -49,7 +49,7 @@ pub(crate) use self::catalog::{
     recording_node,
 };
 pub(crate) use self::commit::{
-    CommitQueue, Committed, Contents, Entry, MAX_SLICE_TOTAL, Position, commit_queue,
+    CommitQueue, Committed, Contents, MAX_SLICE_TOTAL, PendingBatch, Position, commit_queue,
 };
 pub(crate) use self::dictionary::DictionaryParts;
 use self::garbage::Readers;

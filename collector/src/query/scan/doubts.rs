@@ -53,8 +53,9 @@ impl Scan {
 
     fn assumed_times(&self, recorded: &Recorded) -> Option<String> {
         // Only the first and the last step of each stretch can have been recorded in part.
-        let (assumed, step) = &self.tally.assumed;
-        let in_doubt_millis = 2 * assumed.intervals().count() as u64 * (step / MILLISECOND) as u64;
+        let assumed = &self.tally.assumed;
+        let step_millis = (self.tally.assumed_step / MILLISECOND) as u64;
+        let in_doubt_millis = 2 * assumed.intervals().count() as u64 * step_millis;
         let matters = in_doubt_millis > recorded.millis() / 20
             || !assumed.is_empty() && !self.superseded.is_empty()
             || self.tally.members.iter().any(|member| member.lacks_lengths);

@@ -76,13 +76,13 @@ impl Listing {
 
 /// What was read for each period, by its block and its number. Most scans go over it twice.
 #[derive(Debug, Default)]
-pub(super) struct KnownPeriods {
-    periods: HashMap<(BlockId, usize), KnownPeriod>,
+pub(super) struct PeriodCache {
+    periods: HashMap<(BlockId, usize), CachedPeriod>,
     index_bytes: usize,
 }
 
 #[derive(Clone, Debug, Default)]
-struct KnownPeriod {
+struct CachedPeriod {
     index: Option<Bytes>,
     /// One for each entry.
     shares: Option<Arc<[Option<Shares>]>>,
@@ -232,7 +232,7 @@ impl Scan {
         let key = |period: usize| (block.row.id, period);
         let known =
             |&period| self.periods.lock().periods.get(&key(period)).cloned().unwrap_or_default();
-        let known: Vec<KnownPeriod> = periods.iter().map(known).collect();
+        let known: Vec<CachedPeriod> = periods.iter().map(known).collect();
         let missing = periods.iter().zip(&known).filter(|(_, known)| known.index.is_none());
         let places =
             Vec::from_iter(missing.map(|(&period, _)| block.outline.periods[period].index));
@@ -255,7 +255,7 @@ impl Scan {
                 .extend(entries.map(|(number, entry)| self.of_entry(block, entry, shares(number))));
             all.push(Entries { index, parts, memory });
 
-            let KnownPeriods { periods, index_bytes: bytes } = &mut *self.periods.lock();
+            let PeriodCache { periods, index_bytes: bytes } = &mut *self.periods.lock();
             if known.index.is_none() && *bytes + stored.len() <= MAX_KEPT_INDEX_BYTES {
                 *bytes += stored.len();
                 // Alone, as it may share its buffer with the chunks that lie between indexes.

@@ -39,7 +39,7 @@ pub(super) use self::blocks::ScanBlock;
 use self::damage::Damage;
 pub(crate) use self::labels::FOLDED;
 use self::labels::LabelQuery;
-use self::listing::KnownPeriods;
+use self::listing::PeriodCache;
 pub(super) use self::listing::{Grain, in_order};
 pub(super) use self::parts::Part;
 pub(super) use self::recorded::Recorded;
@@ -102,7 +102,7 @@ pub(super) struct Scan {
     labels: LabelQuery,
     /// All stacks pass through it on their way to a sink.
     pub(super) naming: Arc<Naming>,
-    periods: Mutex<KnownPeriods>,
+    periods: Mutex<PeriodCache>,
     /// For the sink that is being fed.
     sink_memory: Mutex<Charge>,
     sample_labels: bool,

@@ -17,8 +17,10 @@ const OUTERMOST_BYTES: usize = 256;
 #[derive(Debug, Default)]
 pub(super) struct Tally {
     pub(super) members: Vec<MemberTally>,
-    /// The minutes and hours that were stored without their coverage, and the longest such step.
-    pub(super) assumed: (Coverage, i64),
+    /// The minutes and hours that were stored without their coverage.
+    pub(super) assumed: Coverage,
+    /// The longest of those steps, in nanoseconds.
+    pub(super) assumed_step: i64,
     /// How many entries the members' `by_group` have.
     groups: usize,
     start: Edge,
@@ -108,7 +110,7 @@ impl Tally {
                 member.covered.bridge(Tier::Minutes.resolution());
             }
         }
-        tally.assumed.0.join();
+        tally.assumed.join();
         edges.resize(tally.groups * OUTERMOST_BYTES)?;
         edges.keep();
         Ok(tally)
@@ -147,8 +149,8 @@ impl Tally {
         }
         member.lacks_lengths |= part.is_assumed && part.tier == Tier::Recent;
         if part.is_assumed && part.tier != Tier::Recent {
-            self.assumed.0.add(&part.coverage);
-            self.assumed.1 = self.assumed.1.max(part.tier.resolution());
+            self.assumed.add(&part.coverage);
+            self.assumed_step = self.assumed_step.max(part.tier.resolution());
         }
         if !scan.profile_type.is_level() {
             self.add_edges(part, &scan.scope.range, scan.scope.now);

@@ -14,7 +14,8 @@ use super::{Catalog, IDS_PER_STATEMENT, PAGE_BYTES, SeriesCache, Source, nanos, 
 use crate::store::compaction::split_time;
 use crate::store::garbage::check_not_orphaned;
 use crate::store::{
-    BlockRange, DictionaryId, Entry, ObjectId, PartitionId, Position, Result, SeriesId, StoreError,
+    BlockRange, DictionaryId, ObjectId, PartitionId, PendingBatch, Position, Result, SeriesId,
+    StoreError,
 };
 
 /// What a row of `slices` takes with its two indexes, a little over.
@@ -80,22 +81,22 @@ fn without_values_of_ids(set: &SampleLabels) -> SampleLabels {
 
 impl Catalog {
     /// Advances each spool's mark and lists the blocks that won, and says whether there were any.
-    /// The blocks of all `entries`, in order, are already in `segment`.
+    /// The blocks of all `batches`, in order, are already in `segment`.
     pub(in crate::store) async fn commit(
         &self,
         segment: ObjectId,
-        entries: &[&Entry],
+        batches: &[&PendingBatch],
         series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<(Vec<Outcome>, bool)> {
         let mut transaction = self.begin().await?;
         series_cache.distrust(std::mem::take(&mut *self.deleted_series.lock()));
-        let mut outcomes = Vec::with_capacity(entries.len());
+        let mut outcomes = Vec::with_capacity(batches.len());
         let mut offset = 0;
         let mut slices = Vec::new();
         let mut refused = Vec::new();
         let mut readings = super::LastReadings::new();
-        for Entry { position, contents, refusals } in entries {
+        for PendingBatch { position, contents, refusals } in batches {
             let length = contents.as_ref().map_or(0, |contents| contents.block.len() as u64);
             let block = BlockRange { object: segment, offset, length };
             offset += length;

@@ -10,7 +10,7 @@ use pilotlight_profile::Labels;
 use strum::{Display, EnumString, IntoStaticStr};
 
 use super::{Catalog, IDS_PER_STATEMENT, SeriesCache, SliceRow, from_json, label, list, nanos};
-use crate::store::{Entry, PartitionId, Result, SeriesId};
+use crate::store::{PartitionId, PendingBatch, Result, SeriesId};
 
 const ACTIVE_FOR: SignedDuration = SignedDuration::from_mins(15);
 const RECOUNT_AFTER: SignedDuration = SignedDuration::from_mins(1);
@@ -143,7 +143,7 @@ impl Catalog {
     /// For each batch, its series that have no room. Those of a batch with none count from now on.
     pub(in crate::store) async fn admit(
         &self,
-        entries: &[Entry],
+        batches: &[PendingBatch],
         series_cache: &mut SeriesCache,
         now: Timestamp,
     ) -> Result<Vec<HashMap<SeriesId, Excess>>> {
@@ -153,7 +153,7 @@ impl Catalog {
             series_cache.active.counts = self.count_active(since).await?;
             series_cache.active.counted = now;
         }
-        let series = entries.iter().flat_map(Entry::slices).map(|slice| slice.series);
+        let series = batches.iter().flat_map(PendingBatch::slices).map(|slice| slice.series);
         let mut new = HashSet::from_iter(series.filter(|&id| !series_cache.lists(id)));
         for ids in Vec::from_iter(new.iter().copied()).chunks(IDS_PER_STATEMENT) {
             let sql = format!("SELECT id, touched_at FROM series WHERE id IN ({})", list(ids));
@@ -164,7 +164,7 @@ impl Catalog {
             }
         }
         let active = &mut series_cache.active;
-        Ok(entries.iter().map(|entry| active.admit(entry.slices(), &mut new)).collect())
+        Ok(batches.iter().map(|batch| active.admit(batch.slices(), &mut new)).collect())
     }
 
     async fn count_active(&self, since: Timestamp) -> Result<Counts> {

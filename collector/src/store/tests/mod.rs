@@ -24,7 +24,7 @@ use prometheus_client::registry::Registry;
 
 use super::catalog::{SeriesCache, SeriesLimits};
 use super::compaction::Worker;
-use super::{Backends, Committed, Contents, Entry, Position, Store, address};
+use super::{Backends, Committed, Contents, PendingBatch, Position, Store, address};
 use crate::metrics::Metrics;
 use crate::query::{Detail, Querier, Selection};
 
@@ -144,10 +144,10 @@ impl Site {
 
     async fn send_block(&mut self, position: Option<Position>, block: &Block) -> Outcome {
         let contents = Some(Contents::new(block.encode().unwrap().into(), block));
-        let entries = [Entry { position, contents, refusals: Vec::new() }];
+        let batches = [PendingBatch { position, contents, refusals: Vec::new() }];
         match self
             .store
-            .commit(&entries, &mut self.series_cache, timestamp(self.now))
+            .commit(&batches, &mut self.series_cache, timestamp(self.now))
             .await
             .unwrap()[0]
         {

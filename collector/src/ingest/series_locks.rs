@@ -11,22 +11,22 @@ use crate::store::SeriesId;
 const LOCKS: u64 = 4096;
 
 #[derive(Clone, Debug)]
-pub(super) struct Turns(Arc<[Arc<Mutex<()>>]>);
+pub(super) struct SeriesLocks(Arc<[Arc<Mutex<()>>]>);
 
 /// The locks of one batch's series, which are held until this is dropped.
-pub(super) type Turn = Vec<OwnedMutexGuard<()>>;
+pub(super) type SeriesGuards = Vec<OwnedMutexGuard<()>>;
 
-impl Turns {
+impl SeriesLocks {
     pub(super) fn new() -> Self {
         Self((0..LOCKS).map(|_| Arc::default()).collect())
     }
 
-    pub(super) async fn take(&self, series: &[SeriesId]) -> Turn {
-        let mut turn = Turn::new();
+    pub(super) async fn lock(&self, series: &[SeriesId]) -> SeriesGuards {
+        let mut guards = SeriesGuards::new();
         // In order, so that no two batches wait for each other.
         for lock in BTreeSet::from_iter(series.iter().map(|id| id.0.cast_unsigned() % LOCKS)) {
-            turn.push(self.0[lock as usize].clone().lock_owned().await);
+            guards.push(self.0[lock as usize].clone().lock_owned().await);
         }
-        turn
+        guards
     }
 }
