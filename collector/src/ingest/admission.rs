@@ -48,6 +48,7 @@ struct Share {
 /// An agent's stream, on its way past tonic in the request's extensions.
 pub(super) type AgentStreamBody = Arc<Mutex<Option<Frames>>>;
 
+/// Cuts a request's body into gRPC messages, and charges each to a share of memory.
 pub(super) struct Frames {
     share: Share,
     body: BodyDataStream,

@@ -25,12 +25,12 @@ const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(24);
 /// Lower than a block's own limit, as a few bytes from any sender can inflate to this.
 const MAX_INFLATED_BYTES: usize = 32 << 20;
 
-/// Decides which labels a batch may have.
+/// Who sent a batch, which decides the labels that it may have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Sender {
-    /// On its stream, where it sends one batch at a time. It may be held to one node.
+    /// An agent on its stream, one batch at a time. Its token may be good for only one `node`.
     Agent { node: Option<String> },
-    /// Anyone where there are no tokens.
+    /// Anyone, if the collector checks no tokens.
     Trusted,
     /// It has the role `push` in these namespaces, so what it calls an agent's is stored as pushed.
     Pusher(Namespaces),

@@ -11,7 +11,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(120);
 /// Far more targets than a node has.
 const MAX_REMEMBERED: usize = 4096;
 
-/// When each was last refused.
+/// The labels of the targets whose series were lately refused, each with when that last happened.
 #[derive(Debug, Default)]
 pub(super) struct RefusedTargets(HashMap<Labels, Instant>);
 

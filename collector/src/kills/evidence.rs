@@ -24,9 +24,9 @@ pub(super) struct Evidence {
     pub(super) last_fault: Option<Profile>,
     pub(super) curve: Vec<Point>,
     pub(super) curve_step: Duration,
-    /// All of the others, the largest first.
     /// Whether the agent restarted while the container grew, so that earlier stacks cannot be compared.
     pub(super) has_new_agent: bool,
+    /// The same container in the workload's other pods, the largest first.
     pub(super) replicas: Vec<Replica>,
     pub(super) warnings: Vec<String>,
 }

@@ -90,6 +90,7 @@ impl From<StoreError> for QueryError {
     }
 }
 
+/// What a query is about: the samples that a selector matches in a range of time.
 #[derive(Debug)]
 pub(crate) struct Selection {
     pub(crate) selector: Selector,

@@ -30,7 +30,7 @@ const REMEMBERED_FOR: i64 = 3 * MINUTE;
 /// For each partition with news, the times for which data came late.
 type News = BTreeMap<PartitionId, Vec<Range<i64>>>;
 
-/// What it takes of a series' row that was written, to tell whether that is news.
+/// A write to a series' row, with enough of the row to tell whether it may show a rollout.
 #[derive(Debug)]
 struct Touch {
     series: SeriesId,

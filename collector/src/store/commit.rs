@@ -15,7 +15,7 @@ use super::catalog::{LastReadings, SeriesCache, SeriesLimits, SliceRow};
 use super::{Excess, ObjectId, RefusalRow, Result, SeriesId, Store, StoreError, nanos};
 use crate::jobs::{self, Failing};
 
-/// The catalog sums totals as two 64-bit halves. This is 150,000 years of CPU time.
+/// The catalog keeps a slice's total in two 64-bit columns. This is 150,000 years of CPU time.
 pub(crate) const MAX_SLICE_TOTAL: u128 = 1 << 72;
 /// Batches that may wait for a commit. Senders wait beyond it.
 const QUEUE_LENGTH: usize = 256;
@@ -112,6 +112,7 @@ impl PendingBatch {
     }
 }
 
+/// What became of a batch at its commit.
 #[derive(Debug)]
 pub(crate) enum Committed {
     Settled(Outcome),

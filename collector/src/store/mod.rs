@@ -1,4 +1,8 @@
-//! Immutable segments in an object store, and the SQL catalog that indexes them.
+//! Immutable objects in a directory or a bucket, and the SQL `catalog` that indexes them.
+//!
+//! `commit` writes batches to segments, and `compaction` turns those into blocks. `retention` takes
+//! what is past the `bounds` out of the catalog, and `garbage` then deletes its objects. `orphans`
+//! are objects that the catalog does not know. Captures' `results` and `debug_files` are objects too.
 
 mod backends;
 mod block_objects;
@@ -172,6 +176,7 @@ impl From<object_store::Error> for StoreError {
     }
 }
 
+/// An open store: its catalog, its objects, and what this collector's jobs on them share.
 #[derive(Debug)]
 pub(crate) struct Store {
     pub(crate) catalog: Catalog,

@@ -97,7 +97,8 @@ impl Store {
         Ok(settled.then_some(target))
     }
 
-    /// One of a target's results, then one of its originals, then its timeline. `None` if there is no such.
+    /// Reads one piece of a target's object, if it has that piece. They are numbered in this order:
+    /// its results, its original files, its timeline.
     pub(crate) async fn read_piece(&self, key: TargetKey, piece: usize) -> Result<Option<Bytes>> {
         let StoredResult { upload, sizes } = self.catalog.stored_result(key).await?;
         let Some(size) = sizes.get(piece).filter(|size| **size > 0) else { return Ok(None) };

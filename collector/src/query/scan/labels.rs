@@ -15,7 +15,7 @@ use crate::query::{QueryError, Result};
 use crate::store::{LabelKinds, is_told_by};
 use crate::text::some_of;
 
-/// How the note begins that says so.
+/// The start of the note which says that a label's lightest values were folded into one.
 pub(crate) const FOLDED: &str = "may be too low for some values of";
 
 /// What a query asks of samples' labels.
@@ -33,7 +33,7 @@ pub(super) struct LabelQuery {
     folded: Mutex<BTreeSet<String>>,
 }
 
-/// What that means for one series, or one whole partition.
+/// What a [`LabelQuery`] asks of the samples of one series, or of one whole partition.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq)]
 pub(super) struct Rule {
     /// The conditions that its samples have to meet.

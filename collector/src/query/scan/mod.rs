@@ -5,8 +5,8 @@
 //! adds those up, so that `sources` and `warm_up` can leave some out, and `recorded` can tell what
 //! time the rest stands for. `stacks` then feeds the same parts' samples to a sink, from `segments`
 //! and from the `blocks` that it has to `fetch`. Whatever cannot be read goes through `damage`, and
-//! `doubts` has the notes on what is not known exactly. `idle` leaves out idle waits, and `counters`
-//! reads what is stored beside the samples.
+//! `doubts` has the notes on what is not known exactly. `refusals` has those on series that were not
+//! stored. `idle` leaves out idle waits, and `counters` reads what is stored beside the samples.
 
 mod blocks;
 mod counters;
@@ -83,6 +83,7 @@ pub(super) enum Apart {
     All,
 }
 
+/// One read of a selection: what it covers, which parts of that count, and their totals.
 #[derive(Debug)]
 pub(super) struct Scan {
     store: Arc<Store>,

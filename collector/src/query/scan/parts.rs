@@ -14,7 +14,8 @@ use crate::store::{Address, BlockId, SeriesId};
 /// A part this short goes whole to the source that has most of its time. A longer one is divided.
 const UNDIVIDED_MILLIS: u64 = 20_000;
 
-/// What is not cut: a slice, one series' minute or hour, or a stretch of all of a partition's series.
+/// The unit in which a scan counts: a slice, one series' minute or hour, or a stretch of time of
+/// all of a partition's series.
 #[derive(Clone, Debug)]
 pub(in crate::query) struct Part {
     pub(in crate::query) member: usize,

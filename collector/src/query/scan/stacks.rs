@@ -39,15 +39,15 @@ pub(in crate::query) trait RunSink: Sink {
     fn add_run(&mut self, run: &Run<'_>, part: &Part) -> Result<(), BlockError>;
 }
 
-/// What a sink is fed.
+/// Which of a scan's parts a sink is fed, and how coarse they may be.
 #[derive(Clone, Debug)]
 pub(in crate::query) struct Feeding {
     pub(in crate::query) grain: Grain,
-    /// If set, nothing else is.
+    /// If set, only this is fed.
     pub(in crate::query) only: Option<Arc<Unlisted>>,
 }
 
-/// What some partitions have beside the blocks whose lists of functions are read.
+/// The data that no list of costliest functions covers: all of `partitions` but the `listed` blocks.
 #[derive(Debug)]
 pub(in crate::query) struct Unlisted {
     pub(in crate::query) partitions: HashSet<PartitionId>,
@@ -62,7 +62,7 @@ impl Feeding {
     }
 }
 
-/// What has one dictionary.
+/// The blocks and the uncompacted samples whose stacks are in one dictionary.
 struct Group<'a> {
     dictionary: DictionaryPlace,
     partition: PartitionId,

@@ -14,6 +14,7 @@ use crate::store::SeriesId;
 /// An entry of a table that may be half empty, and its lists.
 const OUTERMOST_BYTES: usize = 256;
 
+/// A scan's totals by member, and where its data begins and ends. It is made without reading stacks.
 #[derive(Debug, Default)]
 pub(super) struct Tally {
     pub(super) members: Vec<MemberTally>,

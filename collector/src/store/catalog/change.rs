@@ -13,6 +13,7 @@ use crate::store::{BlockId, BlockRange, DictionaryId, ObjectId, Result};
 /// What a row of `blocks` takes with its indexes, beside its two large columns.
 const ROW_BYTES: u64 = 256;
 
+/// What one transaction takes out of the catalog, and what it lists in its place.
 #[derive(Debug, Default)]
 pub(in crate::store) struct Change {
     pub(in crate::store) old_segments: Vec<ObjectId>,

@@ -6,6 +6,7 @@ use sqlx::{FromRow, Row};
 
 use crate::store::{BlockId, BlockRange, DictionaryId, ObjectId, PartitionId};
 
+/// A compacted block's row, without its two large columns. Times are Unix nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BlockRow {
     pub(crate) id: BlockId,
@@ -16,7 +17,9 @@ pub(crate) struct BlockRow {
     pub(crate) first_time: i64,
     pub(crate) last_time: i64,
     pub(crate) place: BlockRange,
+    /// Until when a new or an unreadable block waits to be merged. 0 for one that a merge wrote.
     pub(crate) rests_until: i64,
+    /// When compaction should next look at it.
     pub(crate) due_at: i64,
 }
 
@@ -48,10 +51,12 @@ impl FromRow<'_, AnyRow> for BlockRow {
     }
 }
 
+/// The row of a dictionary of stacks that some blocks of one partition share.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DictionaryRow {
     pub(crate) id: DictionaryId,
     pub(crate) partition: PartitionId,
+    /// Until when it takes new stacks. 0 if it was closed early.
     pub(crate) open_until: i64,
     pub(crate) base: BlockRange,
     pub(crate) tail: Option<BlockRange>,

@@ -33,7 +33,7 @@ pub(super) fn partition_json(labels: &Labels) -> String {
     json(&pairs.filter(|(_, value)| !value.is_empty()).collect::<BTreeMap<_, _>>())
 }
 
-/// Whether all series of the partition with these labels have the same value of a label.
+/// Whether a partition's own labels decide a label's value, so that all its series have the same.
 pub(crate) fn is_told_by(partition: &Labels, name: &str) -> bool {
     PARTITION_LABELS.contains(&name) || name == SERVICE && partition.contains_key("workload")
 }

@@ -16,7 +16,7 @@ pub(super) fn workers(share: usize, cores: usize) -> usize {
     (share / LEAST_WORKER_BYTES).min(cores).clamp(1, MAX_WORKERS)
 }
 
-/// Those of one worker.
+/// How one worker divides its memory.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sizes {
     /// All that a job decodes and makes.
