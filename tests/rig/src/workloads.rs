@@ -15,13 +15,10 @@ use crate::{cache, cross, output_of};
 pub enum Workload {
     /// Optimised, without frame pointers, and through libc's `qsort`.
     C,
-    CWithFramePointers,
     /// 300 frames of `recurse` above `leaf`.
     Deep,
     Cpp,
     Rust,
-    /// With frame pointers in its own functions.
-    RustWithFramePointers,
     /// Statically linked.
     Musl,
     /// Stripped, as are the next two.
@@ -35,11 +32,9 @@ impl Workload {
     pub fn name(self) -> &'static str {
         match self {
             Self::C => "split_c",
-            Self::CWithFramePointers => "split_fp",
             Self::Deep => "deep",
             Self::Cpp => "split_cpp",
             Self::Rust => "split_rs",
-            Self::RustWithFramePointers => "split_rs_fp",
             Self::Musl => "split_musl",
             Self::Go => "split_go",
             Self::GoPie => "split_go_pie",
@@ -59,15 +54,9 @@ impl Workload {
         };
         match self {
             Self::C => compile_c(name, "split.c", &optimised),
-            Self::CWithFramePointers => {
-                compile_c(name, "split.c", &["-O0", "-fno-omit-frame-pointer"])
-            }
             Self::Deep => compile_c(name, "deep.c", &["-O1", "-fno-omit-frame-pointer"]),
             Self::Cpp => build(name, &["g++"], &["split.cpp"], &optimised),
             Self::Rust => build(name, &["rustc"], &["split.rs"], &["-Copt-level=3"]),
-            Self::RustWithFramePointers => {
-                build(name, &["rustc"], &["split.rs"], &["-Copt-level=3", "-Cforce-frame-pointers"])
-            }
             Self::Musl => build(name, &["musl-gcc", "-static"], &["split.c"], &optimised),
             Self::Go => go("0", "exe", &["split.go"]),
             Self::GoPie => go("0", "pie", &["split.go"]),
