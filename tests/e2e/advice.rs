@@ -21,7 +21,7 @@ fn assert_each_is_found(command: &[&Path], mounts: &[&Path], faults: &[&str], cp
     let cluster = Cluster::start();
     let mut agent = cluster.agent(&["--frequency", "997", "--no-waits"]);
     for &fault in faults.iter().chain([&NO_FAULT]) {
-        let spec = cluster.node.container(fault).file("/bin/true").mount(Path::new("/usr"));
+        let spec = cluster.node.container(fault).with_host_libraries();
         let mut spec = mounts.iter().fold(spec.mount(&sources()), |spec, path| spec.mount(path));
         if fault == THREADS {
             spec = spec.flag("--cpus=0.3");

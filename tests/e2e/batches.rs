@@ -10,9 +10,11 @@ use pilotlight_profile::{
 use pilotlight_proto::v1::agent_message::Kind;
 use pilotlight_proto::v1::agent_service_client::AgentServiceClient;
 use pilotlight_proto::v1::batch::Payload;
+use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::ingest_service_client::IngestServiceClient;
-use pilotlight_proto::v1::{Ack, Batch};
-use pilotlight_proto::v1::{AgentMessage, Container, Hello, Inventory, NodeReport};
+use pilotlight_proto::v1::{
+    Ack, AgentMessage, Batch, Container, Delivery, Hello, Inventory, NodeReport,
+};
 use pilotlight_rig::Collector;
 use tokio::runtime::Builder;
 
@@ -73,6 +75,14 @@ pub(crate) fn push(collector: &Collector, batch: Batch) -> tonic::Result<Ack> {
 
 pub(crate) fn store(collector: &Collector, block: &Block) {
     push(collector, batch(block)).unwrap();
+}
+
+/// Hands over a capture's result as an agent does, and gives the capture's ID.
+pub(crate) fn deliver(collector: &Collector, delivery: Delivery) -> String {
+    let id = delivery.capture_id.clone();
+    let once = futures_util::stream::iter([delivery]);
+    call(collector, async |to| ControlServiceClient::new(to).deliver(once).await).unwrap();
+    id
 }
 
 /// Stands in for the agent of `node`, which reports once and hangs up.

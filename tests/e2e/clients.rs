@@ -3,14 +3,12 @@
 use std::process::Command;
 
 use anyhow::Result;
-use futures_util::stream;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::timeline::{Event, Thread, Timeline};
 use pilotlight_profile::waits::Wait;
 use pilotlight_profile::{
     Completeness, Frame, ProfileType, Sample, SampleLabels, StackId, reasons,
 };
-use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
     Container, DeliveredFile, DeliveredProfile, Delivery, NodeReport, Target,
 };
@@ -19,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::access::request;
 use crate::access::secrets::{ROLES, Secrets, token};
-use crate::batches::{BINARY, block, block_ending, call, offering, report, store};
+use crate::batches::{BINARY, block, block_ending, deliver, offering, report, store};
 use crate::kills::store_known_kill;
 use crate::known_waits::held_back;
 use crate::lines::revisions::store_two;
@@ -227,7 +225,7 @@ fn finished_capture(collector: &Collector) -> String {
             data: format!("{name} {target}").into(),
         };
         let now = Timestamp::now().as_nanosecond() as i64;
-        let delivery = stream::iter([Delivery {
+        let delivery = Delivery {
             capture_id: id.clone(),
             target,
             node: "node-1".into(),
@@ -237,8 +235,8 @@ fn finished_capture(collector: &Collector) -> String {
             timeline: two_phases(target).into(),
             originals: ["first", "second"].map(file).into(),
             ..Delivery::default()
-        }]);
-        call(collector, async |to| ControlServiceClient::new(to).deliver(delivery).await).unwrap();
+        };
+        deliver(collector, delivery);
     }
     id
 }

@@ -32,6 +32,15 @@ impl Cluster {
         Recorded::parse(&self.print(&["query", "cpu", "--format", "folded"]))
     }
 
+    /// Waits until `capture list` has a finished capture, and gives its ID.
+    pub fn finished_capture(&self) -> String {
+        wait_for("a finished capture", || {
+            let list = self.print(&["capture", "list"]);
+            Ok(list.lines().find(|row| row.contains("finished")).map(|row| row[..16].to_owned()))
+        })
+        .unwrap()
+    }
+
     /// The row of `targets` for a container, once it gives `reason`, and the whole output.
     pub fn wait_for_reason(&self, container: &str, reason: &str) -> (Vec<String>, String) {
         wait_for(&format!("`targets` to give {reason}"), || {

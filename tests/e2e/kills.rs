@@ -2,17 +2,15 @@
 
 use std::process::Command;
 
-use futures_util::stream;
 use jiff::{SignedDuration, Timestamp};
 use pilotlight_profile::{Block, Frame, FrameKind, ProfileType, Sample, SampleLabels, StackId};
 use pilotlight_proto::capture;
-use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{Container, DeliveredProfile, Delivery};
 use pilotlight_rig::{Collector, Postgres, S3, output_of};
 use serde_json::{Value, json};
 
 use crate::access::request;
-use crate::batches::{BINARY, block_ending, call, store};
+use crate::batches::{BINARY, block_ending, deliver, store};
 use crate::regressions::{collector_with_webhook, take_post, webhook};
 use crate::terminal::assert_fits;
 use crate::web::{playwright, run};
@@ -130,14 +128,6 @@ fn kill(time: Timestamp, pod: &str) -> Delivery {
         profiles: [("resident", last), ("last_fault", fault), ("cpu", cpu)].map(profile).into(),
         ..Delivery::default()
     }
-}
-
-/// Gives the capture's ID.
-fn deliver(collector: &Collector, delivery: Delivery) -> String {
-    let id = delivery.capture_id.clone();
-    let once = stream::iter([delivery]);
-    call(collector, async |to| ControlServiceClient::new(to).deliver(once).await).unwrap();
-    id
 }
 
 /// `web-1` is flat for four minutes, keeps 10 MiB more in each reading for ten, and is killed at

@@ -126,12 +126,10 @@ fn assert_near(found: &Value, expected: f64, what: impl std::fmt::Debug) {
     assert!(is_near, "{found} is not {expected}: {what:?}");
 }
 
-/// Until the tier of hours holds so many samples, and that of ten seconds at least so many.
+/// Waits until the ten-second tier has at least `seconds` samples, and the hourly one exactly `hours`.
 fn wait_for_tiers(collector: &Collector, seconds: u64, hours: u64) {
-    let directory = collector.data_dir();
     wait_until("old data to reach its tiers", || {
-        let mut verify = collector.client(&["store", "verify", "--format", "json", "--data-dir"]);
-        let report: Value = serde_json::from_slice(&verify.arg(&directory).output()?.stdout)?;
+        let report = collector.store_report()?;
         Ok(report["tiers"][1]["samples"].as_u64() >= Some(seconds)
             && report["tiers"][3]["samples"] == hours)
     })

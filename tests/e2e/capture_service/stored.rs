@@ -1,8 +1,7 @@
 //! What the collector keeps of captures, with the test in the place of an agent.
 
-use futures_util::{TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use pilotlight_proto::v1::capture_service_client::CaptureServiceClient;
-use pilotlight_proto::v1::control_service_client::ControlServiceClient;
 use pilotlight_proto::v1::{
     Container, DeliveredFile, DeliveredProfile, Delivery, GetCaptureOriginalRequest, NodeReport,
 };
@@ -46,8 +45,7 @@ pub(super) fn deliver(
     samples: u64,
     original: &[u8],
 ) {
-    let delivery = stream::iter([delivery(capture, node, samples, original)]);
-    call(collector, async |to| ControlServiceClient::new(to).deliver(delivery).await).unwrap();
+    crate::batches::deliver(collector, delivery(capture, node, samples, original));
 }
 
 /// A result is kept once with its original, through a crash, and adds nothing to the continuous data.

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use futures_util::stream;
 use jiff::Timestamp;
 use pilotlight_profile::timeline::{Event, Thread, Timeline};
 use pilotlight_profile::waits::Wait;
@@ -17,7 +16,7 @@ use tempfile::TempDir;
 
 use super::stored::with_container;
 use super::{Capture, http, ok};
-use crate::batches::{BINARY, call};
+use crate::batches::{BINARY, call, deliver};
 use crate::web::{playwright, run};
 
 const MILLI: u64 = 1_000_000;
@@ -91,11 +90,6 @@ fn delivery(capture_id: &str) -> Delivery {
         timeline: timeline.encode().unwrap().into(),
         ..Delivery::default()
     }
-}
-
-fn deliver(collector: &Collector, delivery: Delivery) {
-    let delivery = stream::iter([delivery]);
-    call(collector, async |to| ControlServiceClient::new(to).deliver(delivery).await).unwrap();
 }
 
 fn next_order(collector: &Collector) -> Order {

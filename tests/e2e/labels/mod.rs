@@ -90,8 +90,8 @@ impl Site {
 
     /// Runs a command of the host in a container, which sees `mounts` and the host's libraries.
     fn run(&self, id: &str, mounts: &[&Path], command: &[&str]) -> Container<'_> {
-        let spec = self.cluster.node.container(id).file("/bin/true").mount(&sources());
-        let spec = mounts.iter().fold(spec.mount(Path::new("/usr")), |spec, path| spec.mount(path));
+        let spec = self.cluster.node.container(id).with_host_libraries().mount(&sources());
+        let spec = mounts.iter().fold(spec, |spec, path| spec.mount(path));
         spec.run("env", command).unwrap()
     }
 

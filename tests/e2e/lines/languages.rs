@@ -70,8 +70,8 @@ fn hot_line_is_first_beside_its_source() {
     let source = repository.url.replace("://", "://ci:hunter2@");
     let mut expected = Vec::new();
     for ([name, file, function, caller], command) in PROGRAMS.into_iter().zip(commands) {
-        let spec = cluster.node.container(name).file("/bin/true");
-        let mounts = [Path::new("/usr"), image, &home, &node];
+        let spec = cluster.node.container(name).with_host_libraries();
+        let mounts = [image, &home, &node];
         let mut spec = mounts.into_iter().fold(spec, |spec, path| spec.mount(path));
         spec = spec.image_label("org.opencontainers.image.source", &source);
         // A Go program tells its own.

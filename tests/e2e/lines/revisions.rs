@@ -106,11 +106,7 @@ fn old_profiles_keep_their_lines() {
     let collector = Collector::start_with(BINARY, &["--source-hosts", &server.url()]).unwrap();
     let end = Timestamp::now() - SignedDuration::from_hours(220);
     let (_, [old, _]) = store_two(&collector, &server, end);
-    let is_compacted = || {
-        let mut verify = collector.client(&["store", "verify", "--format", "json", "--data-dir"]);
-        let report = verify.arg(collector.data_dir()).output()?.stdout;
-        Ok(serde_json::from_slice::<serde_json::Value>(&report)?["tiers"][3]["samples"] == 80)
-    };
+    let is_compacted = || Ok(collector.store_report()?["tiers"][3]["samples"] == 80);
     wait_until("the hourly tier", is_compacted).unwrap();
     let asked = |revision| [("function", "tax"), ("from", "10d"), ("revision", revision)];
     assert_eq!(get(&collector, "function", &asked(""))["version"]["share"], 0.75);

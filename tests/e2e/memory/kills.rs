@@ -11,14 +11,6 @@ const LIMIT_MEBIBYTES: u64 = 256;
 /// More blocks than fit.
 const ENDLESS: &str = "100000";
 
-fn id_of_kill(cluster: &Cluster) -> String {
-    let id = wait_for("the kill's capture", || {
-        let list = cluster.print(&["capture", "list"]);
-        Ok(list.lines().find(|row| row.contains("finished")).map(|row| row[..16].to_owned()))
-    });
-    id.unwrap()
-}
-
 /// The function that keeps the blocks has more than the one that frees its own, and most of the limit.
 /// The account names it.
 #[track_caller]
@@ -26,7 +18,7 @@ fn assert_culprit(start: impl FnOnce(&Cluster) -> Container<'_>, least_share: f6
     let cluster = Cluster::start();
     let _agent = cluster.agent(&[]);
     start(&cluster).wait().unwrap();
-    let id = id_of_kill(&cluster);
+    let id = cluster.finished_capture();
     let out = tempfile::tempdir().unwrap();
     let directory = out.path().to_str().unwrap();
     cluster.print(&["capture", "get", &id, "--format=folded", "--out-dir", directory]);
@@ -111,7 +103,7 @@ fn shared_memory() {
     let _agent = cluster.agent(&[]);
     let fill = "while :; do head -c 2000000 /dev/zero >> /dev/shm/file; sleep 0.4; done";
     let _container = run_as(&cluster, "app", 48, &[], &["/usr/bin/dash", "-c", fill]);
-    let json = cluster.print(&["capture", "explain", &id_of_kill(&cluster), "--json"]);
+    let json = cluster.print(&["capture", "explain", &cluster.finished_capture(), "--json"]);
     let account: serde_json::Value = serde_json::from_str(&json).unwrap();
     let largest = &account["kinds"][0];
     assert_eq!(largest["kind"], "shared", "{account}");

@@ -49,9 +49,9 @@ fn run_as<'a>(
     mounts: &[&Path],
     command: &[&str],
 ) -> Container<'a> {
-    let spec = cluster.node.container(pod).in_pod("shop", pod, "main").file("/bin/true");
+    let spec = cluster.node.container(pod).in_pod("shop", pod, "main").with_host_libraries();
     let spec = spec.flag(format!("--memory-limit={}", limit_mebibytes << 20)).mount(&sources());
-    let spec = mounts.iter().fold(spec.mount(Path::new("/usr")), |spec, path| spec.mount(path));
+    let spec = mounts.iter().fold(spec, |spec, path| spec.mount(path));
     spec.run("env", command).unwrap()
 }
 

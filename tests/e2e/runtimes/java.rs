@@ -4,9 +4,8 @@ use std::process::Command;
 
 use pilotlight_rig::java::{classes_of, jdk};
 use pilotlight_rig::output_of;
-use pilotlight_rig::workloads::sources;
 
-use super::{Site, assert_each_start_is_named, assert_in_order, record, versions};
+use super::{Site, assert_each_start_is_named, assert_in_order, line_of, record, versions};
 use crate::recorded::BINARY;
 
 const RELEASES: [u32; 8] = [11, 17, 20, 21, 22, 23, 24, 25];
@@ -89,13 +88,12 @@ fn every_kind_of_frame_is_in_order() {
 /// A virtual thread that has blocked has all of its callers, which are frozen in the heap, each with its line.
 #[test]
 fn virtual_threads_have_their_frozen_callers() {
-    let source = std::fs::read_to_string(sources().join("Virtual.java")).unwrap();
-    let line_of = |text: &str| source.lines().position(|line| line.contains(text)).unwrap() + 1;
+    let line = |text: &str| line_of("Virtual.java", text);
     let path = format!(
         ";Virtual.handle:{};{}Virtual.load:{};Virtual.crunch;",
-        line_of("load(20)"),
-        format!("Virtual.load:{};", line_of("load(depth - 1)")).repeat(20),
-        line_of("Thread.yield()"),
+        line("load(20)"),
+        format!("Virtual.load:{};", line("load(depth - 1)")).repeat(20),
+        line("Thread.yield()"),
     );
     for (release, flag) in [(21, "-XX:+UseG1GC"), (25, "-XX:+UseZGC"), (25, "-Xint")] {
         let mut java = Command::new(jdk(release).unwrap().join("bin/java"));

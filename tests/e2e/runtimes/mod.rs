@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 use jiff::Timestamp;
 use pilotlight_profile::{Frame, read};
 use pilotlight_rig::workloads::{compile_c, sources};
-use pilotlight_rig::{Container, arm64, wait_for, wait_until};
+use pilotlight_rig::{Container, arm64, conda, wait_for, wait_until};
 
 use crate::cluster::Cluster;
 use crate::recorded::{BINARY, Recorded, frequency, is_emulated};
@@ -41,10 +41,15 @@ fn versions<T: Copy + ToString>(all: &[T]) -> Vec<T> {
     if every { all.to_vec() } else { vec![all[0], all[all.len() - 1]] }
 }
 
-/// The same where Debian's build stands for the oldest.
-fn beside_debians<T: Copy + ToString>(all: &[T]) -> Vec<T> {
-    let chosen = versions(all);
-    if chosen.len() == all.len() { chosen } else { chosen.last().copied().into_iter().collect() }
+/// The builds of an interpreter to test, each with a name and a prefix to mount: conda-forge's
+/// [`versions`] and then Debian's, which is stripped. Unless all are tested, it replaces the oldest.
+fn builds(packages: &[&str]) -> Vec<(String, PathBuf)> {
+    let mut chosen = versions(packages);
+    if chosen.len() < packages.len() {
+        chosen = Vec::from_iter(chosen.last().copied());
+    }
+    let of_conda = |package: &&str| (package.replace('=', "-"), conda::prefix(package).unwrap());
+    chosen.iter().map(of_conda).chain([("debian".into(), "/usr".into())]).collect()
 }
 
 /// The number of the first line of a workload's source that has `text`.
@@ -67,9 +72,9 @@ impl Site {
 
     /// Runs a program of the host in a container, which sees `mounts` and the host's libraries.
     fn run(&self, id: &str, mounts: &[&Path], program: &Path, arguments: &[&str]) -> Container<'_> {
-        let spec = self.cluster.node.container(id).file("/bin/true").mount(&sources());
+        let spec = self.cluster.node.container(id).with_host_libraries().mount(&sources());
         let others = mounts.iter().filter(|path| !path.starts_with("/usr"));
-        let spec = others.fold(spec.mount(Path::new("/usr")), |spec, path| spec.mount(path));
+        let spec = others.fold(spec, |spec, path| spec.mount(path));
         spec.run("env", &[&[program.to_str().unwrap()], arguments].concat()).unwrap()
     }
 

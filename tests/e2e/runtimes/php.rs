@@ -1,27 +1,17 @@
 //! PHP.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
+use pilotlight_rig::wait_until;
 use pilotlight_rig::workloads::sources;
-use pilotlight_rig::{conda, wait_until};
 
-use super::{SYSTEM_CALL, Site, assert_in_order, beside_debians, line_of, record};
+use super::{SYSTEM_CALL, Site, assert_in_order, builds, line_of, record};
 use crate::recorded::{Recorded, Running, recorder};
 
 const PACKAGES: [&str; 4] = ["php=7.4", "php=8.0", "php=8.1", "php=8.5"];
 const JIT: [&str; 3] =
     ["-dopcache.enable_cli=1", "-dopcache.jit=tracing", "-dopcache.jit_buffer_size=16M"];
-
-/// Debian's, which is stripped, and conda-forge's. Each has a name, and a prefix to mount.
-fn builds() -> Vec<(String, PathBuf)> {
-    let of_conda = |package: &&str| (package.replace('=', "-"), conda::prefix(package).unwrap());
-    beside_debians(&PACKAGES)
-        .iter()
-        .map(of_conda)
-        .chain([("debian".into(), "/usr".into())])
-        .collect()
-}
 
 /// The workload's own functions are named in a container, and with the JIT.
 #[test]
@@ -32,7 +22,7 @@ fn split_is_named() {
         let arguments = [flags, &[script.to_str().unwrap(), "600"]].concat();
         site.assert_split(site.run(id, &[prefix], &program, &arguments), 0.99, str::to_owned);
     };
-    for (id, prefix) in builds() {
+    for (id, prefix) in builds(&PACKAGES) {
         run(&id, &prefix, &[]);
         // From 8.5 opcache is built in.
         match &*id {
@@ -50,7 +40,7 @@ fn split_is_named() {
 /// Methods, closures, generators, fibers, C and the kernel all have their place, file and line.
 #[test]
 fn every_kind_of_frame_is_in_order() {
-    for (id, prefix) in builds() {
+    for (id, prefix) in builds(&PACKAGES) {
         eprintln!("{id}");
         let mut php = Command::new(prefix.join("bin/php"));
         let recorded = record(php.arg(sources().join("cases.php")), |frame| match frame.function {

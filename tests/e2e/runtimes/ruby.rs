@@ -1,26 +1,16 @@
 //! Ruby.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
+use pilotlight_rig::wait_until;
 use pilotlight_rig::workloads::sources;
-use pilotlight_rig::{conda, wait_until};
 
-use super::{SYSTEM_CALL, Site, assert_in_order, beside_debians, line_of, record};
+use super::{SYSTEM_CALL, Site, assert_in_order, builds, line_of, record};
 use crate::recorded::{Recorded, Running, recorder};
 
 const PACKAGES: [&str; 6] =
     ["ruby=3.1", "ruby=3.2", "ruby=3.3", "ruby=3.4", "ruby=4.0.5", "ruby=4.0.6"];
-
-/// Debian's, which is stripped, and conda-forge's. Each has a name, and a prefix to mount.
-fn builds() -> Vec<(String, PathBuf)> {
-    let of_conda = |package: &&str| (package.replace('=', "-"), conda::prefix(package).unwrap());
-    beside_debians(&PACKAGES)
-        .iter()
-        .map(of_conda)
-        .chain([("debian".into(), "/usr".into())])
-        .collect()
-}
 
 /// The workload's own methods are named in a container, with and without YJIT.
 #[test]
@@ -33,7 +23,7 @@ fn split_is_named() {
             format!("Object#{name}")
         });
     };
-    for (id, prefix) in builds() {
+    for (id, prefix) in builds(&PACKAGES) {
         run(&id, &prefix, &[]);
         // That build has none.
         if id != "ruby-3.2" {
@@ -45,7 +35,7 @@ fn split_is_named() {
 /// Methods, blocks, C, the collector, threads, fibers and children all have their place, file and line.
 #[test]
 fn every_kind_of_frame_is_in_order() {
-    for (id, prefix) in builds() {
+    for (id, prefix) in builds(&PACKAGES) {
         eprintln!("{id}");
         // A stripped copy of the library shows that no symbol is needed.
         let stripped = tempfile::tempdir().unwrap();

@@ -15,14 +15,6 @@ fn file(cluster: &Cluster, id: &str, part: &str, flags: &[&str]) -> String {
     fs::read_to_string(file.path()).unwrap()
 }
 
-fn finished_capture(cluster: &Cluster) -> String {
-    let id = || {
-        let list = cluster.print(&["capture", "list"]);
-        Ok(list.lines().find(|row| row.contains("finished")).map(|row| row[..16].to_owned()))
-    };
-    wait_for("a capture", id).unwrap()
-}
-
 /// A service is busy all the time, and in `spike` for the last 300 ms of every 4 s. A capture that
 /// is asked for afterwards has that to within a tick or two, and its patch has little else that is new.
 #[test]
@@ -35,7 +27,7 @@ fn spike_is_found_afterwards() {
     let out = tempfile::tempdir().unwrap();
     let flags = ["capture", "--pod=web", "--last=7s", "--out-dir", out.path().to_str().unwrap()];
     cluster.print(&flags);
-    let id = finished_capture(&cluster);
+    let id = cluster.finished_capture();
 
     let cpu = Recorded::parse(&file(&cluster, &id, "_cpu", &["--format=folded"]));
     assert_near("ticks", cpu.total() as f64, 7.0 * 99.0, 0.1);
@@ -64,7 +56,7 @@ fn rule_on_waits_looks_back() {
     catch_up(&cluster, "web");
     let began = Instant::now();
     service.begin();
-    let id = finished_capture(&cluster);
+    let id = cluster.finished_capture();
     let elapsed_micros = began.elapsed().as_micros() as f64;
 
     let waits = Recorded::parse(&file(&cluster, &id, "_offcpu", &["--format=folded"]));

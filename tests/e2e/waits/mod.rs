@@ -26,7 +26,7 @@ impl Service {
     fn new(command: &[&dyn AsRef<OsStr>], mounts: &[&Path]) -> Self {
         let command =
             command.iter().map(|word| word.as_ref().to_str().unwrap().to_owned()).collect();
-        let mounts = mounts.iter().map(PathBuf::from).chain([sources(), "/usr".into()]).collect();
+        let mounts = mounts.iter().map(PathBuf::from).chain([sources()]).collect();
         Self { command, mounts, gate: tempfile::tempdir().unwrap() }
     }
 
@@ -37,7 +37,7 @@ impl Service {
 
     /// Returns once the pod is ready for its fault.
     fn run<'a>(&self, cluster: &'a Cluster, pod: &str, fault: &str, seconds: u32) -> Container<'a> {
-        let spec = cluster.node.container(pod).in_pod("shop", pod, "main").file("/bin/true");
+        let spec = cluster.node.container(pod).in_pod("shop", pod, "main").with_host_libraries();
         let spec = self.mounts.iter().fold(spec.mount(self.gate.path()), |spec, it| spec.mount(it));
         let (seconds, gate) = (seconds.to_string(), self.gate.path().join("open"));
         let command = self.command.iter().map(String::as_str);

@@ -67,6 +67,12 @@ fn entry_at(
     Ok(directory)
 }
 
+/// The one file or folder in a directory, for when its name holds a version that is not known.
+pub(crate) fn only_child(directory: &Path) -> Result<PathBuf> {
+    let child = fs::read_dir(directory)?.next();
+    Ok(child.with_context(|| format!("{} is empty", directory.display()))??.path())
+}
+
 /// An entry in which pip has installed packages for an interpreter. It is what `PYTHONPATH` takes.
 pub(crate) fn python_packages(name: &str, python: &str, packages: &[&str]) -> Result<PathBuf> {
     entry(name, &packages.join(" "), |directory| {

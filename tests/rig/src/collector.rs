@@ -165,6 +165,12 @@ impl Collector {
         self.json(&["targets", "--format", "json"])
     }
 
+    /// What `store verify --format json` prints of its store, whether or not that finds problems.
+    pub fn store_report(&self) -> Result<Value> {
+        let mut verify = self.client(&["store", "verify", "--format", "json", "--data-dir"]);
+        Ok(serde_json::from_slice(&verify.arg(self.data_dir()).output()?.stdout)?)
+    }
+
     /// The status and body of an HTTP GET.
     pub fn get(&self, path: &str) -> Result<(u16, String)> {
         http::get(self.address, path)

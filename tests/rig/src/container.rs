@@ -99,6 +99,12 @@ impl<'a> ContainerSpec<'a> {
         self.flag(format!("--mount=type=bind,src={path},dst={path},options=rbind:ro"))
     }
 
+    /// Lets it run the host's programs: `/bin/true` brings the dynamic loader and libc into the
+    /// image, and the host's `/usr` is mounted for all else.
+    pub fn with_host_libraries(self) -> Self {
+        self.file("/bin/true").mount(Path::new("/usr"))
+    }
+
     /// Any other flag of `ctr run`.
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.flags.push(flag.into());

@@ -21,19 +21,13 @@ pub fn root(release: u32) -> Result<PathBuf> {
     Ok(conda::prefix(&format!("dotnet-{part}={release}"))?.join("lib/dotnet"))
 }
 
-/// The one entry of a directory, which is named after a version.
-fn versioned(directory: &Path) -> Result<PathBuf> {
-    let entry = fs::read_dir(directory)?.next();
-    Ok(entry.with_context(|| format!("{} is empty", directory.display()))??.path())
-}
-
 fn framework(release: u32) -> Result<PathBuf> {
-    versioned(&root(release)?.join("shared/Microsoft.NETCore.App"))
+    cache::only_child(&root(release)?.join("shared/Microsoft.NETCore.App"))
 }
 
 /// The C# compiler's assembly, which the newest runtime runs.
 pub fn compiler() -> Result<PathBuf> {
-    Ok(versioned(&root(SDK)?.join("sdk"))?.join("Roslyn/bincore/csc.dll"))
+    Ok(cache::only_child(&root(SDK)?.join("sdk"))?.join("Roslyn/bincore/csc.dll"))
 }
 
 /// The assemblies of a release's standard library.
@@ -84,12 +78,12 @@ fn write_settings(directory: &Path, name: &str, needs: &str) -> Result<()> {
 
 /// A workload and the newest runtime in one executable file, as `dotnet publish` makes it.
 pub fn single_file(name: &str, directory: &Path) -> Result<PathBuf> {
-    let sdk = versioned(&root(SDK)?.join("sdk"))?;
+    let sdk = cache::only_child(&root(SDK)?.join("sdk"))?;
     let bundler = compile("Bundle", SDK, Some(&sdk.join("Microsoft.NET.HostModel.dll")))?;
     let packs = fs::read_dir(root(SDK)?.join("packs"))?.flatten().map(|entry| entry.path());
     let mut packs = packs.filter(|path| path.to_string_lossy().contains(".App.Host."));
-    let pack = versioned(&packs.next().context("the SDK has no hosts")?)?;
-    let host = versioned(&pack.join("runtimes"))?.join("native/singlefilehost");
+    let pack = cache::only_child(&packs.next().context("the SDK has no hosts")?)?;
+    let host = cache::only_child(&pack.join("runtimes"))?.join("native/singlefilehost");
 
     let parts = tempfile::tempdir()?;
     let has = r#""includedFrameworks": [{"name": "Microsoft.NETCore.App", "version": "10.0.0"}]"#;

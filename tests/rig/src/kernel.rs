@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::debian::Archive;
 use crate::{cache, output_of};
@@ -29,12 +29,12 @@ pub enum Linux {
 
 /// The kernel's image. Its file's name ends in its release.
 pub fn image(linux: Linux) -> Result<PathBuf> {
-    only_file_in(&unpacked(linux)?.join("boot"))
+    cache::only_child(&unpacked(linux)?.join("boot"))
 }
 
 /// The module of overlayfs, which containerd needs. Only arm64's is unpacked.
 pub(crate) fn overlay_module(linux: Linux) -> Result<PathBuf> {
-    let modules = only_file_in(&unpacked(linux)?.join("lib/modules"))?;
+    let modules = cache::only_child(&unpacked(linux)?.join("lib/modules"))?;
     Ok(modules.join("kernel/fs/overlayfs/overlay.ko"))
 }
 
@@ -55,11 +55,6 @@ fn unpacked(linux: Linux) -> Result<PathBuf> {
         let package = archive.newest(&[&format!("^linux-image-[0-9].*-cloud-{architecture}$")])?;
         archive.unpack(&package, directory, files)
     })
-}
-
-fn only_file_in(directory: &Path) -> Result<PathBuf> {
-    let file = fs::read_dir(directory)?.next();
-    Ok(file.with_context(|| format!("{} is empty", directory.display()))??.path())
 }
 
 /// Debian's 6.1 headers as one tree, for bcc to compile against where the running kernel has none.
