@@ -6,6 +6,7 @@ use pilotlight_rig::{Agent, Collector, Containerd, output_of, wait_for};
 
 use crate::recorded::{BINARY, Recorded};
 
+/// One containerd and one collector. It has no Kubernetes, and each test starts its own agent.
 pub struct Cluster {
     pub node: Containerd,
     pub collector: Collector,
@@ -24,6 +25,7 @@ impl Cluster {
         Agent::start_with(command, &self.node.socket(), &self.collector.url(), flags).unwrap()
     }
 
+    /// What a command prints against the collector. It must succeed.
     pub fn print(&self, arguments: &[&str]) -> String {
         output_of(&mut self.collector.client(arguments)).unwrap()
     }

@@ -11,8 +11,8 @@ use rustix::process::{Pid, Signal};
 use crate::cluster::Cluster;
 use crate::recorded::{Recorded, spinner};
 
-/// The promise is one of time, so this is no measure of speed.
-pub const LIMIT: Duration = Duration::from_secs(2);
+/// How soon after a container's end the agent must have let go of its mounts.
+pub const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 /// No interval ends during a test, so all names are looked up after the container's end.
 const FLAGS: [&str; 4] = ["--interval", "5m", "--frequency", "499"];
 
@@ -45,9 +45,10 @@ fn assert_freed(container: &Container<'_>, is_free: impl Fn() -> bool) {
     let ended = Instant::now();
     wait_until("the container's mounts to be free", || Ok(is_free())).unwrap();
     eprintln!("free {:.2?} after the container's end", ended.elapsed());
-    assert!(ended.elapsed() < LIMIT);
+    assert!(ended.elapsed() < RELEASE_DEADLINE);
 }
 
+/// The PIDs of the agent's reader processes, which parse files for it.
 pub fn readers(agent: &Agent) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{}/task", agent.pid())).unwrap().flatten();
     let children = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());

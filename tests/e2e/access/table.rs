@@ -23,7 +23,7 @@ const OPEN: &[&str] = &["nobody", "stranger", "agent", "push", "read", "capture"
 const ANY_ROLE: &[&str] = &ROLES;
 const READERS: &[&str] = &["read", "capture"];
 /// A browser comes to these from the provider's site. These collectors have none.
-const OF_OIDC: [&str; 2] = ["/api/v1/login", "/api/v1/callback"];
+const OIDC_ROUTES: [&str; 2] = ["/api/v1/login", "/api/v1/callback"];
 
 /// Who gets an answer. `nobody` has no token, and `stranger` a wrong one.
 const HTTP: &[(&str, &str, &[&str])] = &[
@@ -136,7 +136,7 @@ fn answer(method: &str, path: &str) -> (u16, Code) {
     if path == "/mcp" {
         return (406, Code::InvalidArgument);
     }
-    if OF_OIDC.contains(&path) {
+    if OIDC_ROUTES.contains(&path) {
         return (404, Code::NotFound);
     }
     if path.ends_with("SettingsService/Set") {
@@ -225,7 +225,7 @@ fn each_route_refuses_another_origin() {
     for &(method, path, _) in HTTP {
         let new = || request(method, &(collector.url() + path));
         let expected =
-            if path == "/" || OF_OIDC.contains(&path) { answer(method, path).0 } else { 403 };
+            if path == "/" || OIDC_ROUTES.contains(&path) { answer(method, path).0 } else { 403 };
         assert_eq!(status(new().header("origin", origin)), expected, "{method} {path}");
         assert_eq!(status(new().header("sec-fetch-site", "same-site")), expected, "{path}");
         assert_eq!(status(new().header("host", "site.example:4040")), 403, "{method} {path}");

@@ -58,6 +58,7 @@ impl Load {
     }
 }
 
+/// A collector, and a plain record of all that it was sent.
 struct Model {
     collector: Collector,
     random: StdRng,
@@ -68,7 +69,7 @@ struct Model {
 /// What counts for a selector in the range that an answer states.
 struct Expected<'a> {
     read: Vec<&'a Load>,
-    /// Those too that show their nodes to have been recorded.
+    /// `read`, and the loads of `host` on the same nodes. Together they give the recorded time.
     witnesses: Vec<&'a Load>,
 }
 
@@ -138,7 +139,7 @@ impl Model {
         self.loads[first..].iter().map(|load| load.samples).sum()
     }
 
-    /// Now and then the collector is killed, and is sent an earlier batch again.
+    /// Sends the loads as one batch. One time in five, an earlier batch is sent again after it.
     fn send(&mut self, loads: Vec<Load>) {
         let mut all = block(&[], &[("main;work", 1)]);
         let template = all.slices.remove(0);
@@ -158,6 +159,7 @@ impl Model {
         }
     }
 
+    /// Kills the collector, starts it again and resends an earlier batch.
     fn restart(&mut self) {
         self.collector.kill().unwrap();
         self.collector.restart().unwrap();

@@ -139,7 +139,7 @@ impl Server {
         curl
     }
 
-    /// 0 is for the real profiles.
+    /// Has it answer requests for profiles with this status or, for 0, with the real profiles.
     fn answer(&self, status: u16) {
         output_of(&mut self.curl(&format!("/answer/{status}"))).unwrap();
     }

@@ -34,7 +34,7 @@ fn collectors_share_detached_rounds() {
     detach_and_gather(Site::with(one));
 }
 
-/// Two rounds of one second would have one file between them.
+/// Files are named by the second, so a round that was started twice would leave one too few.
 fn detach_and_gather(mut site: Site) {
     let server = site.on_host("kubelet");
     let _agent = site.agent(&[("kubelet", server.port)], &[]);

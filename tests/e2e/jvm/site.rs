@@ -41,6 +41,7 @@ pub(super) fn run_hot<'a>(
     Jvm(spec.run("/usr/bin/setpriv", &arguments).unwrap())
 }
 
+/// A container whose first process is a JVM, or stands in for one.
 pub(super) struct Jvm<'a>(pub(super) Container<'a>);
 
 impl Jvm<'_> {
@@ -105,6 +106,7 @@ impl Jvm<'_> {
     }
 }
 
+/// A collector, and an agent that has async-profiler.
 pub(super) struct Site {
     pub(super) agent: Agent,
     pub(super) collector: Collector,

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::site::{FREQUENCY, Site};
 use crate::recorded::{Recorded, spinner};
-use crate::volumes::LIMIT;
+use crate::volumes::RELEASE_DEADLINE;
 
 const PATH: &str = "/var/lib/volumes/loop";
 const POD: &str = r#"pod="from-volume""#;
@@ -46,7 +46,7 @@ pub(super) fn deleted_pod_frees_its_volume(site: &Site) {
     let ended = Instant::now();
     wait_until("the file system to go", || Ok(!volume.is_live()?)).unwrap();
     eprintln!("the file system went {:.2?} after the container", ended.elapsed());
-    assert!(ended.elapsed() < LIMIT);
+    assert!(ended.elapsed() < RELEASE_DEADLINE);
 
     site.agent().wait_for_intervals();
     let stacks = Recorded::parse(&site.query(POD, "folded")).of_process("app");

@@ -27,7 +27,7 @@ fn assert_culprit(start: impl FnOnce(&Cluster) -> Container<'_>, least_share: f6
         let name = path.file_name().unwrap().to_str().unwrap();
         name.contains("resident") && !name.contains("last_fault")
     };
-    let held = Held(fs::read_to_string(files.find(is_resident).unwrap()).unwrap());
+    let held = MemoryProfile(fs::read_to_string(files.find(is_resident).unwrap()).unwrap());
     let [kept, freed, all] = ["remember", "churn", ""].map(|text| held.mebibytes(text));
     eprintln!("remember {kept:.0}, churn {freed:.0}, all {all:.0} MiB");
     assert!(kept > freed && kept >= least_share * LIMIT_MEBIBYTES as f64, "{}", held.0);

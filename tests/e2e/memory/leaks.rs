@@ -32,14 +32,14 @@ fn printed(container: &Container<'_>) -> f64 {
 }
 
 /// Waits for a capture, and gives what it found, with its notes.
-fn results(client: Child, out: &Path) -> (Held, String) {
+fn results(client: Child, out: &Path) -> (MemoryProfile, String) {
     let output = client.wait_with_output().unwrap();
     let notes = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     eprintln!("{notes}");
     assert!(output.status.success());
     let files = fs::read_dir(out).unwrap().flatten().map(|file| file.path());
     let folded = files.filter(|path| path.to_str().unwrap().contains("/merged_leaks"));
-    (Held(folded.map(|path| fs::read_to_string(path).unwrap()).collect()), notes)
+    (MemoryProfile(folded.map(|path| fs::read_to_string(path).unwrap()).collect()), notes)
 }
 
 /// The MiB that a container keeps in the time of a capture, at its pace since it had `before`.
@@ -224,7 +224,7 @@ fn recording_ends_before_its_command() {
         .arg(out.path().join("out"));
     let output = output_of(record.arg("--").arg(c_program()).args(["1", "5000"])).unwrap();
     let kept: f64 = output.rsplit('\n').nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
-    let held = Held(fs::read_to_string(out.path().join("out")).unwrap());
+    let held = MemoryProfile(fs::read_to_string(out.path().join("out")).unwrap());
     held.assert_near(";main;remember", kept / MIB, 0.25);
     // The first window opens before the kernel has any of its unwind tables.
     assert!(held.mebibytes("[truncated]") < 0.01 * held.mebibytes(""), "{}", held.0);

@@ -17,9 +17,9 @@ const MIB: f64 = (1 << 20) as f64;
 
 /// Folded stacks, with values in bytes.
 #[derive(Debug)]
-struct Held(String);
+struct MemoryProfile(String);
 
-impl Held {
+impl MemoryProfile {
     /// The MiB in the stacks that have `text`.
     fn mebibytes(&self, text: &str) -> f64 {
         let rows = self.0.lines().filter_map(|line| line.rsplit_once(' '));
@@ -66,7 +66,7 @@ fn run_program<'a>(
 }
 
 /// A level of the pod, from readings that were all taken after this call began.
-fn level(cluster: &Cluster, type_name: &str) -> Held {
+fn level(cluster: &Cluster, type_name: &str) -> MemoryProfile {
     // A reading stands for the three seconds before it, and a Go heap may be one reading old.
     let from = (jiff::Timestamp::now().as_second() + 4).to_string();
     let selector = format!(r#"{type_name}{{pod="app"}}"#);
@@ -74,7 +74,7 @@ fn level(cluster: &Cluster, type_name: &str) -> Held {
         let mut query =
             cluster.collector.client(&["query", &selector, "--from", &from, "--format=folded"]);
         let text = String::from_utf8(query.output()?.stdout)?;
-        Ok((!text.is_empty()).then_some(Held(text)))
+        Ok((!text.is_empty()).then_some(MemoryProfile(text)))
     };
     wait_for("a reading", read).unwrap()
 }

@@ -59,7 +59,7 @@ fn recording_gives_freed_pages_to_nobody() {
         .args(["record", "-e", "resident", "-d", "6s", "--format=folded", "--"])
         .arg(program)
         .arg("64");
-    let held = Held(output_of(&mut record).unwrap());
+    let held = MemoryProfile(output_of(&mut record).unwrap());
     held.assert_near(";remember", 64.0, 0.1);
     assert!(held.mebibytes(";churn") < 6.0, "{}", held.0);
 }

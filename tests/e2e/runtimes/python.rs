@@ -73,6 +73,7 @@ fn split_is_named() {
 
     let prefix = conda::prefix(PACKAGES[0]).unwrap();
     let embedder = embedder();
+    // The container runs `env`, so a variable can take the place of the program.
     let home = PathBuf::from(format!("PYTHONHOME={}", prefix.display()));
     let arguments = [&[embedder.to_str().unwrap()], &arguments[..]].concat();
     let mounts = [&prefix, embedder.parent().unwrap()];

@@ -17,7 +17,7 @@ use crate::batches::BINARY;
 const SHORT_RUN: usize = 6;
 const SENDERS: u8 = 8;
 /// How long a kill waits for a collector to be caught compacting.
-const AMBUSH: Duration = Duration::from_secs(12);
+const COMPACTION_TIMEOUT: Duration = Duration::from_secs(12);
 
 /// Every stack's total is exactly what was sent. `PILOTLIGHT_TEST_KILLS=50` is the full run.
 #[test]
@@ -79,6 +79,7 @@ fn kills() -> usize {
     std::env::var("PILOTLIGHT_TEST_KILLS").map_or(SHORT_RUN, |it| it.parse().unwrap())
 }
 
+/// Senders at work on a thread of their own.
 struct Load {
     senders: Arc<Senders>,
     sending: JoinHandle<Vec<()>>,
@@ -171,7 +172,7 @@ fn caught_compacting(collectors: &[Collector]) -> Option<usize> {
         states.any(|state| state.contains("(compact") && state.contains(") R "))
     };
     let started = Instant::now();
-    while started.elapsed() < AMBUSH {
+    while started.elapsed() < COMPACTION_TIMEOUT {
         if let Some(found) = collectors.iter().position(is_compacting) {
             return Some(found);
         }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use crate::Postgres;
-use crate::postgres::{as_owner_of, hand_over};
+use crate::postgres::{as_owner_of, chown_to_server};
 use crate::server::Server;
 
 /// A running pooler, killed when dropped.
@@ -29,7 +29,7 @@ impl PgBouncer {
         );
         fs::write(directory.join("settings"), settings)?;
         fs::write(directory.join("users"), format!("\"pilotlight\" \"{}\"\n", Postgres::PASSWORD))?;
-        hand_over(directory, &["settings", "users"])?;
+        chown_to_server(directory, &["settings", "users"])?;
         let mut command = as_owner_of(directory, Command::new("/usr/sbin/pgbouncer"));
         pooler.0.run(command.arg("settings"), || TcpStream::connect(address).is_ok())?;
         Ok(pooler)

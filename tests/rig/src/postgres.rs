@@ -26,7 +26,7 @@ impl Postgres {
         let mut postgres = Self(Server::new("postgres", Signal::QUIT)?);
         let directory = postgres.0.path();
         fs::write(directory.join("password"), Self::PASSWORD)?;
-        hand_over(directory, &["password"])?;
+        chown_to_server(directory, &["password"])?;
         let flags =
             "-D data -U pilotlight --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N";
         output_of(postgres.as_owner("initdb").args(flags.split(' ')))?;
@@ -89,7 +89,7 @@ impl Postgres {
 }
 
 /// Gives a directory, and these files in it, to the user that its server runs as.
-pub(crate) fn hand_over(directory: &Path, files: &[&str]) -> Result<()> {
+pub(crate) fn chown_to_server(directory: &Path, files: &[&str]) -> Result<()> {
     if geteuid().is_root() {
         for file in files.iter().chain(&["."]) {
             std::os::unix::fs::chown(directory.join(file), Some(NOBODY), Some(NOBODY))?;

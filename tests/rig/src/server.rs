@@ -1,4 +1,4 @@
-//! What the PostgreSQL and S3 rigs share: a process on a loopback port that keeps its files.
+//! What the rigs for PostgreSQL, PgBouncer, S3 and Prometheus share.
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::{signal, wait_until};
 
+/// A process with a loopback port and a directory, both of which it keeps through restarts.
 #[derive(Debug)]
 pub(crate) struct Server {
     name: &'static str,
@@ -24,7 +25,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(name: &'static str, crash: Signal) -> Result<Self> {
-        // Below the ports that the kernel hands out, so that none takes it while it is stopped.
+        // Below the kernel's ephemeral range, so that the port stays free while the server is stopped.
         let ports = (0..100).map(|n| 15_000 + (RandomState::new().hash_one(n) % 15_000) as u16);
         let mut free = ports.filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
         let port = free.next().context("no port is free")?;

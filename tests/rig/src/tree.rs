@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::output_of;
 
+/// A directory that is being filled to become a root file system.
 #[derive(Debug)]
 pub struct Tree {
     root: PathBuf,

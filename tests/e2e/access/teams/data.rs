@@ -26,7 +26,7 @@ pub(crate) const TEAMS: [&str; 2] = ["crimson", "cobalt"];
 const NODE: &str = "shared-node";
 
 /// What a team has in the store.
-pub(crate) struct Held {
+pub(crate) struct TeamData {
     pub(super) team: &'static str,
     /// Where the range that is asked about begins.
     pub(super) from: Timestamp,
@@ -36,7 +36,7 @@ pub(crate) struct Held {
     pub(super) of_both: String,
 }
 
-pub(crate) fn store(callers: &Callers, end: Timestamp) -> [Held; 2] {
+pub(crate) fn store(callers: &Callers, end: Timestamp) -> [TeamData; 2] {
     send_profiles(&callers.agent, end);
     report(&callers.agent);
     let start = |client: &Client, namespace: &str| {
@@ -69,7 +69,7 @@ pub(crate) fn store(callers: &Callers, end: Timestamp) -> [Held; 2] {
         deliver(delivery(&capture, team, end));
         let kill = format!("{:016x}", capture::id(end.as_millisecond() + index as i64, 0));
         deliver(Delivery { killed: Some(container(team)), ..delivery(&kill, team, end) });
-        Held {
+        TeamData {
             team,
             from: end - SignedDuration::from_mins(15),
             capture,

@@ -13,7 +13,7 @@ use pilotlight_rig::{output_of, wait_until};
 use serde_json::{Value, json};
 
 use self::client::{Client, Request};
-pub(crate) use self::data::{Held, TEAMS, store};
+pub(crate) use self::data::{TEAMS, TeamData, store};
 use self::probes::{Gives, probes};
 use super::secrets::{Secrets, token};
 
@@ -33,7 +33,7 @@ pub(crate) struct Callers {
 /// Asks every route and RPC as each team, and then as the operator.
 ///
 /// The operator's answers show that the questions are ones that would bring the names out.
-pub(crate) fn assert_kept_apart(callers: &Callers, held: &[Held; 2]) {
+pub(crate) fn assert_kept_apart(callers: &Callers, held: &[TeamData; 2]) {
     let mut faults = BTreeSet::new();
     for (client, [own, other]) in
         callers.teams.iter().zip([[&held[0], &held[1]], [&held[1], &held[0]]])
@@ -136,6 +136,6 @@ fn nothing_of_one_team_reaches_the_other() {
     .unwrap();
     assert_kept_apart(
         &callers,
-        &held.map(|held| Held { from: long_ago - SignedDuration::from_hours(2), ..held }),
+        &held.map(|held| TeamData { from: long_ago - SignedDuration::from_hours(2), ..held }),
     );
 }

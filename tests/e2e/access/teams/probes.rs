@@ -9,12 +9,13 @@ use pilotlight_proto::v1::{
 use serde_json::{Value, json};
 
 use super::client::Request;
-use super::data::Held;
+use super::data::TeamData;
 use crate::batches::{batch, block};
 
 const GRAFANA_CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
 const GROUPS: [&str; 6] = ["namespace", "workload", "pod", "image", "unit", "neighbour"];
 
+/// Whether a route's answers hold names of a team's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Gives {
     /// A team must find its own in the answers, and the operator both teams'.
@@ -22,7 +23,12 @@ pub(super) enum Gives {
     NoNames,
 }
 
-pub(super) fn probes(method: &str, path: &str, own: &Held, other: &Held) -> (Gives, Vec<Request>) {
+pub(super) fn probes(
+    method: &str,
+    path: &str,
+    own: &TeamData,
+    other: &TeamData,
+) -> (Gives, Vec<Request>) {
     use Gives::{Names, NoNames};
     let ask = Questions { own, other };
     let plain = || vec![Request::default()];
@@ -128,9 +134,10 @@ pub(super) fn probes(method: &str, path: &str, own: &Held, other: &Held) -> (Giv
     }
 }
 
+/// Makes the requests with which the team `own` tries for the data of `other`.
 struct Questions<'a> {
-    own: &'a Held,
-    other: &'a Held,
+    own: &'a TeamData,
+    other: &'a TeamData,
 }
 
 impl Questions<'_> {
