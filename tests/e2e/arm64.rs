@@ -21,7 +21,8 @@ fn sampler_and_runtimes_work() {
 
     let filters = std::env::var("PILOTLIGHT_TEST_ARM64_FILTERS").ok();
     let mut chosen = filters.filter(|filters| !filters.is_empty()).unwrap_or(CHOSEN.to_owned());
-    chosen.push_str(" --skip arm64::");
+    // The rig has no .NET for arm64.
+    chosen.push_str(" --skip arm64:: --skip dotnet::");
     let emulated = format!("{EMULATED}=1");
     let command = ["env", &emulated, "sh", "-c", RUN_EACH, tests.to_str().unwrap(), &chosen];
     let (code, console) = arm64::run(&[&binary], &command).unwrap();

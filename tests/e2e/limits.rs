@@ -161,7 +161,7 @@ fn table_budget_holds() {
     let agent = cluster.agent(&["--table-budget", "1MiB"]);
     let (_, table) = cluster.wait_for_reason("tight", "no_unwind_info");
     assert!(table.contains("--table-budget") && agent.stderr().contains("--table-budget"));
-    assert!(metric(&agent, "table_bytes") <= 1_048_576.0);
+    assert!(agent.metric("pilotlight_agent_table_bytes").unwrap() <= 1_048_576.0);
     assert_eq!(cluster.stacks().with(";leaf;").whole().total(), 0);
 }
 
@@ -180,7 +180,7 @@ fn deleted_programs_leave_nothing_behind() {
     wait_for_metric(&agent, "tables_built_total", 90.0);
     wait_until("the files to be closed", || {
         let level = held("fd") < before[0] + 25 && held("map_files") < before[1] + 15;
-        Ok(level && metric(&agent, "files") < 10.0)
+        Ok(level && agent.metric("pilotlight_agent_files")? < 10.0)
     })
     .unwrap();
     cluster.stacks().filter(|it| it.starts_with(";app")).assert_mostly(0.8, ";main;spin_a;");

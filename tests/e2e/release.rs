@@ -1,7 +1,6 @@
 //! The release that `cargo xtask dist` packs.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -50,7 +49,7 @@ fn tarball_runs_up() {
     }
 
     let (node, host) = (Containerd::start().unwrap(), Cgroup::create().unwrap());
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let address = pilotlight_rig::free_address().unwrap().to_string();
     let binary = release.unpacked.join("pilotlight");
     let mut up = host.command(&binary);
     up.args(["up", "--interval", "1s", "--data-dir", "data", "--state-dir", "state"]);

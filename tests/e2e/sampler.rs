@@ -286,7 +286,7 @@ fn runtime_unwinders_pass_the_verifier() {
     let object = aya::include_bytes_aligned!("../../agent-ebpf/objects/x86_64.o");
     let mut programs = aya::EbpfLoader::new().btf(None).load(object).unwrap();
     let runtimes = ["python", "under_python", "python_jit", "spills", "hotspot", "frozen", "v8"];
-    for name in runtimes.into_iter().chain(["count_go", "count_traced"]) {
+    for name in runtimes.into_iter().chain(["php", "ruby", "dotnet", "count_go", "count_traced"]) {
         let program = programs.program_mut(name).unwrap();
         <&mut aya::programs::PerfEvent>::try_from(program).unwrap().load().unwrap();
     }

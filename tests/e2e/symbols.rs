@@ -1,7 +1,7 @@
 //! Where names come from, and files that try to mislead or to hurt.
 
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -213,7 +213,7 @@ fn mini_debug_info_gives_names() {
 #[test]
 fn debuginfod_is_asked_and_cached() {
     let directory = split_debug("mkdir served; mv app.debug served");
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = pilotlight_rig::free_address().unwrap().port();
     // This version listens on every address, so it and its clients get a network of their own.
     let mut server = Command::new("unshare");
     server.args(["-n", "sh", "-ec", r#"ip link set lo up; exec "$@""#, "sh", "debuginfod"]);
@@ -253,7 +253,7 @@ fn debuginfod_is_asked_and_cached() {
 #[test]
 fn debuginfod_is_asked_again() {
     let directory = split_debug("mkdir served");
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = pilotlight_rig::free_address().unwrap().port();
     let address = format!("127.0.0.1:{port}");
     let log = directory.path().join("log");
     let mut server = Command::new("busybox");

@@ -60,8 +60,8 @@ test.describe("two images", () => {
 
   test("download as one report, whose search finds a function that vanished", async ({ ui, page, context, collector }, info) => {
     await ui.open({ page: "compare", query: 'cpu{container="app"}', ...collector.range(4, 0) });
-    await page.locator(".summary").getByRole("button", { name: "Download" }).click();
-    await (await ui.download("HTML")).saveAs(info.outputPath("diff.html"));
+    const menu = page.locator(".summary").getByRole("button", { name: "Download" });
+    await (await ui.download("HTML", menu)).saveAs(info.outputPath("diff.html"));
     const report = new Ui(await context.newPage());
     await report.page.goto(pathToFileURL(info.outputPath("diff.html")).href);
     await report.search.fill("legacy");

@@ -65,9 +65,9 @@ export class Ui {
     await expect.poll(() => this.rows(table)).toEqual(expected);
   }
 
-  async download(format: string) {
+  async download(format: string, menu = this.button("Download")) {
     const entry = this.page.locator(".downloads > *").filter({ hasText: new RegExp(`^${format}`) });
-    if (!(await entry.isVisible())) await this.button("Download").click();
+    if (!(await entry.isVisible())) await menu.click();
     const [file] = await Promise.all([this.page.waitForEvent("download"), entry.click()]);
     return file;
   }

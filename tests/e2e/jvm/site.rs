@@ -69,6 +69,7 @@ impl Jvm<'_> {
         let mut find = Command::new("find");
         find.current_dir(self.proc("root/tmp")).args([
             ".",
+            "-ignore_readdir_race",
             "-name",
             "hsperfdata_*",
             "-prune",

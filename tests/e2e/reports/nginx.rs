@@ -1,7 +1,7 @@
 //! An nginx on loopback that takes uploads by WebDAV, with basic auth, over HTTP and TLS.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -27,8 +27,7 @@ impl Nginx {
     pub(super) fn start() -> Self {
         let (directory, certificate) =
             (tempfile::tempdir().unwrap(), Secrets::certificate("IP:127.0.0.1"));
-        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [http, https] = listeners.map(|listener| listener.local_addr().unwrap());
+        let [http, https] = [(); 2].map(|()| pilotlight_rig::free_address().unwrap());
         let (here, [crt, key]) =
             (directory.path().display(), ["tls.crt", "tls.key"].map(|it| certificate.path(it)));
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
@@ -66,6 +65,12 @@ impl Nginx {
 
     pub(super) fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
+    }
+
+    /// nginx logs a request after it has answered.
+    pub(super) fn assert_requests(&self, part: &str, count: usize) {
+        wait_until("nginx to log", || Ok(self.requests(part).len() >= count)).unwrap();
+        assert_eq!(self.requests(part).len(), count);
     }
 
     /// `METHOD STATUS TYPE PATH` of each request so far whose path holds `part`.

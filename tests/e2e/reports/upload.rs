@@ -63,7 +63,8 @@ fn failed_upload_keeps_the_file_and_fails_its_target() {
 
     let ran = upload("wrong", "hunter2").finish().expect(3, &["401", "which is kept", "3 failed"]);
     assert!(!ran.stderr.contains("hunter2"));
-    assert_eq!((ran.files(), nginx.requests("/wrong/").len()), (taken.files(), 4));
+    assert_eq!(ran.files(), taken.files());
+    nginx.assert_requests("/wrong/", 4);
 
     upload("moved", PASSWORD).finish().expect(3, &["307", "/elsewhere/"]);
     assert_eq!(nginx.requests("/elsewhere/"), [""; 0]);
@@ -75,7 +76,8 @@ fn failed_upload_keeps_the_file_and_fails_its_target() {
 
     fs::write(nginx.path("down"), "").unwrap();
     let ran = upload("down", PASSWORD).finish().expect(3, &["503", "trying again in 4 s"]);
-    assert_eq!((ran.files(), nginx.requests("/down/").len()), (taken.files(), 4 + 3));
+    assert_eq!(ran.files(), taken.files());
+    nginx.assert_requests("/down/", 4 + 3);
 
     let mut running = upload("back", PASSWORD);
     running.wait_to_say("trying again");

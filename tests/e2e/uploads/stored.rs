@@ -1,6 +1,6 @@
 //! Frames that were stored in every form, and the ways in which their debug files come and go.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -183,7 +183,7 @@ fn debuginfod_names_what_was_stored() {
     for id in [build.id(), other.id()] {
         build.run(&format!("mkdir -p buildid/{id}; cp app.debug buildid/{id}/debuginfo"));
     }
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let address = pilotlight_rig::free_address().unwrap().to_string();
     let mut server = Command::new("busybox");
     server.args(["httpd", "-f", "-p", &address, "-h"]).arg(build.path(""));
     let _server = Running(server.stdout(Stdio::null()).spawn().unwrap());

@@ -1,7 +1,7 @@
 //! A `pilotlight agent` process.
 
 use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -56,7 +56,7 @@ impl Agent {
 
     fn launch(mut command: Command, collector: &str, flags: &[&str]) -> Result<Self> {
         let directory = TempDir::with_prefix("pilotlight-agent-")?;
-        let metrics = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let metrics = crate::free_address()?;
         command.arg("--state-dir").arg(directory.path().join("state"));
         command.args(["--collector", collector, "--metrics-listen", &metrics.to_string()]);
         let tokens = directory.path().join("metrics-tokens");

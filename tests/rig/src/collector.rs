@@ -57,7 +57,7 @@ impl Collector {
             binary: binary.as_ref().to_owned(),
             flags: Vec::new(),
             environment,
-            address: ([127, 0, 0, 1], 0).into(),
+            address: crate::free_address()?,
             process: None,
             directory: TempDir::with_prefix("pilotlight-collector-")?,
         };

@@ -49,6 +49,7 @@ pub use process::{output_of, signal};
 pub use prometheus::Prometheus;
 pub use proxy::Proxy;
 pub use s3::S3;
+pub use server::free_address;
 pub use tree::Tree;
 pub use vm::{Vm, VmOutput};
 pub use volume::LoopVolume;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -11,6 +11,18 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::{signal, wait_until};
+
+/// A loopback address below the kernel's ephemeral range, so that no connection takes it before a server
+/// starts, or while the server is stopped.
+pub fn free_address() -> Result<SocketAddr> {
+    let ports = (0..100).map(|n| 15_000 + (RandomState::new().hash_one(n) % 15_000) as u16);
+    let mut addresses = ports.map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    // The same port of UDP is held until the process ends, as a claim against other tests.
+    let claim = |address: &SocketAddr| UdpSocket::bind(address).map(std::mem::forget).is_ok();
+    addresses
+        .find(|address| claim(address) && TcpListener::bind(address).is_ok())
+        .context("no port is free")
+}
 
 /// A process with a loopback port and a directory, both of which it keeps through restarts.
 #[derive(Debug)]
@@ -25,10 +37,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(name: &'static str, crash: Signal) -> Result<Self> {
-        // Below the kernel's ephemeral range, so that the port stays free while the server is stopped.
-        let ports = (0..100).map(|n| 15_000 + (RandomState::new().hash_one(n) % 15_000) as u16);
-        let mut free = ports.filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
-        let port = free.next().context("no port is free")?;
+        let port = free_address()?.port();
         let directory = TempDir::with_prefix(format!("pilotlight-{name}-"))?;
         Ok(Self { name, crash, port, process: None, directory })
     }
