@@ -205,6 +205,11 @@ fn screen(is_terminal: bool, size: Option<(Width, Height)>, colour: ColorChoice)
     }
 }
 
+/// For a command whose work or exit code does not depend on whether anyone reads its report.
+pub(crate) fn ignore_closed_pipe(error: anyhow::Error) -> Result<()> {
+    error.downcast::<ClosedPipe>().map(drop)
+}
+
 /// The one way to stdout.
 pub(crate) fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());

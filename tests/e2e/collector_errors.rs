@@ -70,3 +70,27 @@ fn closed_pipe_is_a_quiet_exit() {
         assert!(output.status.success() && output.stderr.is_empty(), "{format}: {output:?}");
     }
 }
+
+/// A reader that leaves early stops no import, and hides no failure.
+#[test]
+fn closed_pipe_changes_no_outcome() {
+    let collector = Collector::start(BINARY).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let run_unread = |command: &mut Command| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        command.stdout(writer).stderr(Stdio::null()).status().unwrap().code()
+    };
+    let files = ["first", "second"].map(|name| {
+        let path = directory.path().join(name);
+        std::fs::write(&path, format!("main;{name} 1\n")).unwrap();
+        path
+    });
+    assert_eq!(run_unread(collector.client(&["import"]).args(files)), Some(0));
+    let folded = collector.client(&["query", "--format=folded"]).output().unwrap().stdout;
+    assert_eq!(String::from_utf8(folded).unwrap().lines().count(), 2);
+
+    let mut doctor = Command::new(BINARY);
+    doctor.args(["doctor", "--containerd-socket"]).arg(directory.path().join("none"));
+    assert_eq!(run_unread(doctor.arg("--cgroup-root").arg(directory.path())), Some(1));
+}

@@ -53,11 +53,13 @@ impl Probes {
     }
 
     pub(crate) fn load_unwinder(&self, unwinder: Unwinder) -> Result<(), Error> {
-        if !lock(&self.state).unwinders.insert(unwinder) {
-            return Ok(());
+        if !lock(&self.state).unwinders.contains(&unwinder) {
+            for &(slot, name) in unwinder.stages() {
+                self.programs.load_stage(slot as u32, name, Uprobes)?;
+            }
+            lock(&self.state).unwinders.insert(unwinder);
         }
-        let mut stages = unwinder.stages().iter();
-        stages.try_for_each(|&(slot, name)| self.programs.load_stage(slot as u32, name, Uprobes))
+        Ok(())
     }
 
     /// Gives a slot to another process.

@@ -15,7 +15,7 @@ use pilotlight_report::{Page, write_difference};
 use self::operand::{Loader, Operand};
 use crate::flags::client::UserFlags;
 use crate::input::InputFlags;
-use crate::output::{self, ClosedPipe, Destination};
+use crate::output::{self, Destination};
 use crate::runtime;
 
 const REGRESSION: u8 = 3;
@@ -85,8 +85,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         Format::Json => output::write_json_line(&judged, out),
         Format::Svg | Format::Html => draw([&base, &new], &judged, format, out),
     });
-    // A gate's answer does not depend on whether anyone reads the report.
-    written.or_else(|error| error.downcast::<ClosedPipe>().map(drop))?;
+    written.or_else(output::ignore_closed_pipe)?;
     if destination.path.is_some() || matches!(format, Format::Svg | Format::Html) {
         output::note(&diff::describe(&judged));
     }

@@ -38,7 +38,8 @@ pub(crate) fn run(Args { format, node }: Args) -> Result<ExitCode> {
             &json!({ "findings": Vec::from_iter(findings.iter().map(to_json)) }),
             out,
         ),
-    })?;
+    })
+    .or_else(output::ignore_closed_pipe)?;
     let can_run = findings.iter().all(|finding| finding.verdict != Verdict::Bad);
     Ok(if can_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -69,7 +69,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let mut failed = 0;
         for path in &args.files {
             match import(&args, path, &collector, &mut client).await? {
-                Ok(report) => output::to_stdout(|out| out.write_all(report.as_bytes()))?,
+                Ok(report) => output::to_stdout(|out| out.write_all(report.as_bytes()))
+                    .or_else(output::ignore_closed_pipe)?,
                 Err(error) if args.files.len() == 1 => return Err(error),
                 Err(error) => {
                     tracing::error!("{}", printable(&error.to_string()));

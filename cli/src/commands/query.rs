@@ -32,7 +32,7 @@ pub(crate) struct Args {
     #[arg(long, env = "PILOTLIGHT_QUERY_LIMIT", value_name = "N", conflicts_with = "throttling", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
     /// Give CPU limits, throttling, pressure and neighbours, in place of stacks
-    #[arg(long, env = "PILOTLIGHT_THROTTLING", conflicts_with_all = ["by", "function"])]
+    #[arg(long, env = "PILOTLIGHT_THROTTLING", conflicts_with_all = ["by", "function"], value_parser = clap::builder::BoolishValueParser::new())]
     throttling: bool,
     #[command(flatten)]
     function: FunctionFlags,

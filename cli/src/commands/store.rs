@@ -65,7 +65,8 @@ fn verify(format: ListFormat, store: StoreFlags) -> Result<ExitCode> {
     output::to_stdout(|out| match format {
         ListFormat::Json => output::write_json_line(&report, out),
         ListFormat::Table => write_table(&report, output::stdout_screen(), out),
-    })?;
+    })
+    .or_else(output::ignore_closed_pipe)?;
     if report.orphans.objects > 0 {
         output::note(&format!(
             "the store has {}: objects that the catalog does not list (if it is an older copy, \

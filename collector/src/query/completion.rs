@@ -101,7 +101,9 @@ impl Querier {
                         true => values.insert(value),
                         false => Ok(()),
                     };
-                    let within = (range.clone(), asked.limit);
+                    // The values that a condition lets through may be anywhere in the order.
+                    let limit = if selector.names(name) { i64::MAX as usize } else { asked.limit };
+                    let within = (range.clone(), limit);
                     view.for_each_label_value(&partitions, name, within, add).await?;
                 }
             }

@@ -17,7 +17,7 @@ use crate::capture::source::Source;
 use crate::capture::upload_flags::UploadFlags;
 use crate::flags::client::UserFlags;
 use crate::flags::cluster::program;
-use crate::output::{self, ClosedPipe, note, say};
+use crate::output::{self, note, say};
 
 /// Shells give the codes above this one meanings of their own.
 const MAX_CODE: usize = 125;
@@ -140,10 +140,8 @@ fn common_container(capture: &Capture) -> &str {
 
 /// Prints a line. A closed stdout stops neither the uploads nor the exit code.
 pub(super) fn print(line: &str) -> Result<()> {
-    match output::to_stdout(|out| writeln!(out, "{}", printable(line))) {
-        Err(error) if error.is::<ClosedPipe>() => Ok(()),
-        written => written,
-    }
+    output::to_stdout(|out| writeln!(out, "{}", printable(line)))
+        .or_else(output::ignore_closed_pipe)
 }
 
 #[cfg(test)]

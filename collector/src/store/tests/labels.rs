@@ -36,6 +36,16 @@ impl Site {
     }
 }
 
+#[tokio::test]
+async fn completion_finds_a_matching_value_behind_many_others() {
+    let (mut site, _directory) = site().await;
+    let sent = Sent::new("cpu", &[("workload", "web")], START, &[("f", 1); 3]);
+    site.send(None, &[sent.with(&[&[("thread", "a")], &[("thread", "b")], &[("thread", "z")]])])
+        .await;
+    assert_eq!(site.complete_up_to(r#"cpu{thread=~"z.*"}"#, 1).await["thread"], ["z"]);
+    assert_eq!(site.complete_up_to(r#"cpu{thread!="a"}"#, 2).await["thread"], ["b", "z"]);
+}
+
 /// The sampled profile of the same workload knows no routes, and so has no say in either answer.
 #[tokio::test]
 async fn pushed_tag_divides_its_profile_beside_a_better_source() {
