@@ -69,8 +69,7 @@ impl Outbox {
             fit(&mut delivery, MAX_DELIVERY_BYTES, &limit);
             entries.insert(key, Storage::Coming(delivery.encoded_len()));
         });
-        let Err(error) = crate::state::replace(self.path(key), delivery.encode_to_vec()).await
-        else {
+        let Err(error) = state::replace(self.path(key), delivery.encode_to_vec()).await else {
             let stored = Storage::Disk(delivery.encoded_len());
             return self.entries.send_modify(|entries| _ = entries.insert(key, stored));
         };
