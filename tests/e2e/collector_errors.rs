@@ -87,7 +87,8 @@ fn closed_pipe_changes_no_outcome() {
         path
     });
     assert_eq!(run_unread(collector.client(&["import"]).args(files)), Some(0));
-    let folded = collector.client(&["query", "--format=folded"]).output().unwrap().stdout;
+    let folded =
+        collector.client(&["query", "samples", "--format=folded"]).output().unwrap().stdout;
     assert_eq!(String::from_utf8(folded).unwrap().lines().count(), 2);
 
     let mut doctor = Command::new(BINARY);
