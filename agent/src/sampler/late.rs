@@ -11,7 +11,7 @@ use crate::stack::{Interval, MAX_WAIT, Record, Sampled, Tally, Usage, Waits};
 use crate::target::CgroupId;
 use crate::unwind::Tables;
 
-/// A sample that is at most this much older than the current interval is counted in it.
+/// A sample whose walk ends within this time is counted in the current interval, whichever it began in.
 const TOLERANCE_NANOS: u64 = 1_000_000_000;
 
 /// An interval that has been closed.
@@ -37,10 +37,10 @@ impl LateSamples {
     }
 
     /// The tally of an earlier interval, if that is where a sample belongs.
-    pub(super) fn tally_for(&mut self, record: &Record) -> Option<&mut Tally> {
+    pub(super) fn tally_for(&mut self, record: &Record, now_nanos: u64) -> Option<&mut Tally> {
         let header = &record.header;
-        self.0.back().filter(|last| header.time_nanos + TOLERANCE_NANOS < last.ended_nanos)?;
-        self.0.iter_mut().find(|past| past.epoch == header.epoch).map(|past| &mut past.tally)
+        let past = self.0.iter_mut().find(|past| past.epoch == header.epoch)?;
+        (header.time_nanos + TOLERANCE_NANOS < now_nanos).then_some(&mut past.tally)
     }
 
     pub(super) fn tallies(&self) -> impl Iterator<Item = &Tally> {

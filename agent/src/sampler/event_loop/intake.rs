@@ -113,13 +113,16 @@ impl EventLoop {
 
     pub(super) fn advance(&mut self, is_overdue: impl Fn(&Header) -> bool) {
         self.processes.advance(is_overdue, |cgroup| self.filter.directory(cgroup));
+        let now = monotonic_nanos();
         for record in std::mem::take(&mut self.processes.finished) {
             let Some(record) = self.processes.runtimes.resolve(record) else { continue };
             match record.stream() {
                 _ if record.end == End::Pending => self.processes.accept(record),
                 _ if record.header.trigger == Trigger::WAIT => self.take_wait(record),
                 _ if record.header.trigger == Trigger::FAULT => self.memory.add_stack(&record),
-                CONTINUOUS => self.late.tally_for(&record).unwrap_or(&mut self.tally).add(&record),
+                CONTINUOUS => {
+                    self.late.tally_for(&record, now).unwrap_or(&mut self.tally).add(&record)
+                }
                 _ => self.captures.add(&record),
             }
         }
