@@ -64,7 +64,7 @@ pub(super) fn remove_partial_writes(
     for entry in entries {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if entry.path().is_dir() && ours(&name) {
+        if entry.file_type()?.is_dir() && ours(&name) {
             remove_partial_writes(&entry.path(), &|_| true, age)?;
         } else if name.split_once('#').is_some_and(|(object, _)| ours(object)) {
             let written = entry.metadata().and_then(|file| file.modified());

@@ -14,7 +14,7 @@ use super::identity::{MARKER, has_objects};
 use super::known::KnownStacksCache;
 use super::orphans::GENERATION;
 use super::volume::{self, Space};
-use super::{Backends, Result, Store, StoreError, objects, private};
+use super::{Backends, PREFIXES, Result, Store, StoreError, objects, private};
 use crate::memory::{self, Budget};
 use crate::metrics::Metrics;
 use crate::mutex::Mutex;
@@ -154,11 +154,14 @@ impl Store {
         store.pair(&place).await?;
         if let Some(local) = local {
             let age = if sole { Duration::ZERO } else { ABANDONED_AFTER };
-            let is_ours = |name: &str| private::top_names().contains(&name);
-            let tidied = objects::remove_partial_writes(&local, &is_ours, age);
-            tidied
-                .and_then(|()| private::close_objects(&local))
-                .map_err(|cause| local_failure(&local, cause))?;
+            let failure = |cause| local_failure(&local, cause);
+            for prefix in PREFIXES {
+                objects::remove_partial_writes(&local.join(prefix), &|_| true, age)
+                    .map_err(failure)?;
+            }
+            let is_marker = |name: &str| [MARKER, GENERATION].contains(&name);
+            objects::remove_partial_writes(&local, &is_marker, age).map_err(failure)?;
+            private::close_objects(&local).map_err(failure)?;
         }
         store.notice_restore().await?;
         store.catalog.partition_series(store.opened).await?;

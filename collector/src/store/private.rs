@@ -37,12 +37,7 @@ pub(super) fn close_objects(directory: &Path) -> io::Result<()> {
             }
         }
     }
-    close_directory(directory, &top_names())
-}
-
-/// What a store has at the top of its objects.
-pub(super) fn top_names() -> Vec<&'static str> {
-    [PREFIXES, &[MARKER, GENERATION]].concat()
+    close_directory(directory, &[PREFIXES, &[MARKER, GENERATION]].concat())
 }
 
 /// Closes the entries with these names, and the directory too if it has no others.

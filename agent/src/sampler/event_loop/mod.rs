@@ -275,8 +275,6 @@ impl EventLoop {
                     let prepare =
                         |all: &_, kernel: &mut _| waits::retarget(continuous, all, kernel);
                     self.captures.open(opening, &self.config, &mut self.kernel, prepare);
-                    // One that failed to open may have started the scheduler's hook.
-                    self.retarget_waits();
                     self.next_shift_nanos = 0;
                 }
                 Event::Close(stream, measured) => {

@@ -52,7 +52,7 @@ impl Captures {
         Self { concluded: Vec::new(), all: BTreeMap::new(), metrics }
     }
 
-    /// `prepare` is called once the stream is open, before anyone is told so.
+    /// `prepare` is called once the stream is open or has failed to open, before anyone is told so.
     pub(crate) fn open(
         &mut self,
         opening: Opening,
@@ -88,11 +88,12 @@ impl Captures {
                 reply,
             };
             self.all.insert(id, capture);
-            prepare(self, kernel);
             Ok((id, Arc::clone(&kernel.maps)))
         };
-        let outcome = open();
-        let _ = opened.send(outcome.inspect_err(|_| kernel.release(id)));
+        let outcome = open().inspect_err(|_| kernel.release(id));
+        // One that failed to open may have started the scheduler's hook.
+        prepare(self, kernel);
+        let _ = opened.send(outcome);
     }
 
     pub(crate) fn close(&mut self, id: u32, measured: Option<Measured>, kernel: &mut Kernel) {
