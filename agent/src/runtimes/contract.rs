@@ -74,7 +74,8 @@ pub(super) trait Language {
 /// A runtime in one process. Nothing that it reads can be trusted, or be expected to stay.
 pub(super) trait Runtime: Send {
     /// The functions that a frame stands for, outermost first: most often its own, and then each call
-    /// that is inlined in it.
+    /// that is inlined in it. It is asked again, a few times in each interval, after `None` or a
+    /// [provisional](Line::provisional) line.
     fn name(
         &mut self,
         reference: Reference,

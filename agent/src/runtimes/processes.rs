@@ -23,6 +23,8 @@ use crate::target::CgroupId;
 const MAX_PROCESSES: usize = 8192;
 /// How many intervals a frame is kept unused, while less than half of the room for frames is taken.
 const IDLE_INTERVALS: u8 = 12;
+/// How often in an interval a frame is read again, while its names are provisional.
+const MAX_REREADINGS: u8 = 3;
 /// So many frames that wait for a worker show that the workers are not keeping up.
 const BACKLOG: Range<u64> = 8192..32_768;
 const SECOND_NANOS: u64 = 1_000_000_000;
@@ -69,12 +71,19 @@ struct TrackedProcess {
     /// Empty while a worker has it.
     cache: ProcessCache,
     known_bytes: usize,
-    /// Each with the intervals that have ended since it was used.
-    slots: HashMap<FrameKey, (Slot, u8)>,
+    slots: HashMap<FrameKey, KnownFrame>,
     unnamed: Vec<(FrameKey, SlotWriter)>,
     asleep: Vec<Record>,
     was_sampled: bool,
     has_ended: bool,
+}
+
+/// A frame that has been asked about.
+struct KnownFrame {
+    slot: Slot,
+    /// The intervals that have ended since it was used.
+    idle_intervals: u8,
+    rereadings_left: u8,
 }
 
 impl TrackedProcess {
@@ -218,21 +227,33 @@ impl Runtimes {
                     (if is_attached { Unnamed::Jit } else { lack }, may_have_map)
                 }
             };
-            *call = match process.slots.get_mut(&frame_key) {
-                Some((slot, idle)) => {
-                    *idle = 0;
-                    Call::Late(slot.clone())
+            let may_ask = is_worth_asking && self.slots < self.capacity.runtime_frames();
+            let rereadings_left = match process.slots.get_mut(&frame_key) {
+                Some(KnownFrame { slot, rereadings_left: left @ 1.., .. })
+                    if may_ask && slot.is_provisional() =>
+                {
+                    *left - 1
                 }
-                None if is_worth_asking && self.slots < self.capacity.runtime_frames() => {
-                    let (slot, writer) = Slot::new(lack);
-                    process.slots.insert(frame_key, (slot.clone(), 0));
-                    process.unnamed.push((frame_key, writer));
-                    self.slots += 1;
-                    self.waiting.insert(key);
-                    Call::Late(slot)
+                Some(known) => {
+                    known.idle_intervals = 0;
+                    *call = Call::Late(known.slot.clone());
+                    continue;
                 }
-                None => Call::Opaque(RawFrame(0), lack),
+                None if !may_ask => {
+                    *call = Call::Opaque(RawFrame(0), lack);
+                    continue;
+                }
+                None if matches!(frame_key, FrameKey::Reference(_)) => MAX_REREADINGS,
+                None => 0,
             };
+            let (slot, writer) = Slot::new(lack);
+            *call = Call::Late(slot.clone());
+            process
+                .slots
+                .insert(frame_key, KnownFrame { slot, idle_intervals: 0, rereadings_left });
+            process.unnamed.push((frame_key, writer));
+            self.slots += 1;
+            self.waiting.insert(key);
         }
         Some(record)
     }
@@ -356,11 +377,11 @@ impl Runtimes {
         let most_idle =
             if self.slots < self.capacity.runtime_frames() / 2 { IDLE_INTERVALS } else { 1 };
         self.all.retain(|_, process| {
-            process.slots.retain(|frame_key, (slot, idle)| {
-                *idle += 1;
-                *idle <= most_idle
+            process.slots.retain(|frame_key, known| {
+                known.idle_intervals += 1;
+                known.idle_intervals <= most_idle
                     && matches!(frame_key, FrameKey::Reference(_))
-                    && !slot.has_failed()
+                    && !known.slot.is_provisional()
             });
             process.slots.shrink_to(2 * process.slots.len());
             let is_alive =

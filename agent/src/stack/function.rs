@@ -35,11 +35,18 @@ pub(crate) struct Line {
     pub(crate) is_approximate: bool,
     /// Whether it has a frame of its own, even where it comes with its caller.
     is_called: bool,
+    /// Whether another reading of its frame may tell more.
+    pub(super) is_provisional: bool,
 }
 
 impl Line {
     pub(crate) fn new(function: Arc<Function>, number: u32) -> Self {
-        Self { function, number, is_approximate: false, is_called: false }
+        Self { function, number, is_approximate: false, is_called: false, is_provisional: false }
+    }
+
+    /// Has its frame read again for the next stack that passes through it.
+    pub(crate) fn provisional(self) -> Self {
+        Self { is_provisional: true, ..self }
     }
 
     /// A function that is never inlined, and has no lines.

@@ -9,7 +9,14 @@ use super::{Line, Unnamed};
 
 /// A place for a frame's names, which is filled once. Only its own clones are equal to it.
 #[derive(Clone, Debug)]
-pub(crate) struct Slot(Arc<OnceLock<Result<Box<[Line]>, Unnamed>>>);
+pub(crate) struct Slot(Arc<OnceLock<Names>>);
+
+/// What one reading of a frame has given.
+#[derive(Debug)]
+struct Names {
+    lines: Result<Box<[Line]>, Unnamed>,
+    is_provisional: bool,
+}
 
 /// The right to fill a [`Slot`]. Dropping it says that the frame has no name.
 #[derive(Debug)]
@@ -26,27 +33,29 @@ impl Slot {
         self.0.get().is_some()
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.0.get().is_some_and(Result::is_err)
+    /// Whether it was filled with nothing, or with less than another reading may give.
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.0.get().is_some_and(|names| names.is_provisional)
     }
 
     /// Outermost first. A frame that is only the runtime's own book-keeping has none.
     pub(crate) fn frames(&self) -> Result<impl Iterator<Item = Frame<'_>>, Unnamed> {
-        let lines =
-            self.0.get().ok_or(Unnamed::UnreadableRuntime)?.as_ref().map_err(|lack| *lack)?;
+        let names = self.0.get().ok_or(Unnamed::UnreadableRuntime)?;
+        let lines = names.lines.as_ref().map_err(|lack| *lack)?;
         Ok(lines.iter().enumerate().map(|(index, line)| line.frame(index > 0)))
     }
 }
 
 impl SlotWriter {
     pub(crate) fn fill(self, lines: Vec<Line>) {
-        _ = self.0.0.set(Ok(lines.into()));
+        let is_provisional = lines.iter().any(|line| line.is_provisional);
+        _ = self.0.0.set(Names { lines: Ok(lines.into()), is_provisional });
     }
 }
 
 impl Drop for SlotWriter {
     fn drop(&mut self) {
-        _ = self.0.0.set(Err(self.1));
+        _ = self.0.0.set(Names { lines: Err(self.1), is_provisional: true });
     }
 }
 

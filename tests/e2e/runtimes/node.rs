@@ -74,3 +74,14 @@ fn anonymous_functions_have_a_place() {
         heavy.assert_mostly(0.8, " from 3 at 3;");
     }
 }
+
+/// Code that takes the addresses of freed code has its own inlined calls.
+#[test]
+fn code_in_the_place_of_freed_code_keeps_its_inlined_calls() {
+    for package in versions(&PACKAGES) {
+        let mut node = Command::new(conda::prefix(package).unwrap().join("bin/node"));
+        node.args(["--expose-gc", "--allow-natives-syntax"]).arg(sources().join("recompiled.js"));
+        let recorded = record(&node, |frame| frame.function.to_owned());
+        recorded.with(";late;").with(";work").assert_mostly(0.99, ";late;inner;work");
+    }
+}

@@ -21,6 +21,7 @@ pub(in crate::runtimes) struct Binary {
 
 /// Types of objects, offsets of their fields, and indexes in arrays.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub(super) struct Layout {
     pub(super) shared_type: u32,
     pub(super) script_type: u32,
@@ -35,6 +36,7 @@ pub(super) struct Layout {
     pub(super) scope_first_variable: u32,
     pub(super) stream_header_bytes: u32,
     pub(super) code_start: u32,
+    pub(super) code_bytes: u32,
     pub(super) code_deoptimization: u32,
     pub(super) code_positions: u32,
     pub(super) deoptimization_shared: u32,
@@ -92,6 +94,7 @@ impl Layout {
             scope_first_variable: get("scopeinfo_idx_first_vars")?,
             stream_header_bytes: get("class_InstructionStream__instruction_start__")?,
             code_start: get("class_Code__instruction_start__").unwrap_or(40),
+            code_bytes: get("class_Code__instruction_size__").unwrap_or(56),
             code_deoptimization,
             code_positions: code_deoptimization + 8,
             deoptimization_shared: get("DeoptimizationDataSharedFunctionInfoIndex")

@@ -13,69 +13,67 @@ const PIECE_BYTES: u64 = 4096;
 /// Past this, all is forgotten. What is still hot is soon read again.
 const MAX_KEPT_BYTES: usize = 2 << 20;
 
-/// The words that begin a header: its map, its `Code`, its relocations and its size.
+/// The words that begin an `InstructionStream`. The first two are its map and its `Code`.
 type Header = [u64; 4];
 
 /// A piece of compiled code that has been read.
-struct Known {
+pub(super) struct Code {
     /// Tells it from other code that later takes its addresses.
     header: Header,
-    /// Its highest address that has been asked for.
-    reach: u64,
+    /// The address after its last instruction.
+    end: u64,
     /// `None` unless it is optimised.
-    inlining: Option<Inlining>,
+    pub(super) inlining: Option<Inlining>,
 }
 
 /// The code of one process that frames have been in, by its start.
 #[derive(Default)]
 pub(super) struct CodeCache {
-    by_start: BTreeMap<u64, Known>,
+    by_start: BTreeMap<u64, Code>,
     /// What every header begins with, once one has been found.
     map: Option<u64>,
     pub(super) bytes: usize,
 }
 
 impl CodeCache {
-    /// The optimised code at `address`, and the offset in it. The function's own pointer will not do:
-    /// a frame may run code that has since been replaced.
-    pub(super) fn optimised(
-        &mut self,
-        heap: Heap<'_>,
-        address: u64,
-    ) -> Option<(&mut Inlining, u64)> {
+    /// The code at `address`, and the offset in it, unless that has been freed or cannot be read just now.
+    /// The function's own pointer will not do: a frame may run code that has since been replaced.
+    pub(super) fn at(&mut self, heap: Heap<'_>, address: u64) -> Option<(&mut Code, u64)> {
         if self.bytes > MAX_KEPT_BYTES {
             *self = Self::default();
         }
-        let nearest = self.nearest(heap, address);
-        let floor = nearest.map_or(address.saturating_sub(MAX_CODE_BYTES), |(_, reach)| reach);
-        let start = self.search(heap, floor, address).or(nearest.map(|(start, _)| start))?;
-        let header = header(heap, start)?;
-        if self.by_start.get(&start).is_none_or(|known| known.header != header) {
-            let inlining = Inlining::read(heap, header[1]);
-            self.bytes += 2 * size_of::<Known>() + inlining.as_ref().map_or(0, Inlining::bytes);
-            self.by_start.insert(start, Known { header, reach: address, inlining });
-        }
-        let known = self.by_start.get_mut(&start)?;
-        known.reach = known.reach.max(address);
-        Some((known.inlining.as_mut()?, address - start))
+        let start = self.known_start(heap, address).or_else(|| self.read(heap, address))?;
+        Some((self.by_start.get_mut(&start)?, address - start))
     }
 
-    /// The start and the reach of the known code below `address`, if that is near and still there.
-    fn nearest(&mut self, heap: Heap<'_>, address: u64) -> Option<(u64, u64)> {
-        let (&start, known) = self.by_start.range(..=address).next_back()?;
-        if address > known.reach.saturating_add(PIECE_BYTES) {
-            return None;
-        }
-        if header(heap, start) == Some(known.header) {
-            return Some((start, known.reach));
-        }
-        self.by_start.remove(&start);
-        None
+    /// The start of the known code that has `address`, if that is still there.
+    fn known_start(&self, heap: Heap<'_>, address: u64) -> Option<u64> {
+        let below = self.by_start.range(..=address).next_back();
+        let (&start, code) = below.filter(|(_, code)| address < code.end)?;
+        (header(heap, start) == Some(code.header)).then_some(start)
     }
 
-    /// The last start of instructions that is above `floor` and not above `address`.
-    fn search(&mut self, heap: Heap<'_>, floor: u64, address: u64) -> Option<u64> {
+    /// Adds the code that has `address`, in place of any that had its addresses, and gives its start.
+    fn read(&mut self, heap: Heap<'_>, address: u64) -> Option<u64> {
+        let start = self.search(heap, address)?;
+        let header @ [_, object, ..] = header(heap, start)?;
+        let end = start + u64::from(heap.field(object, heap.layout.code_bytes)? as u32);
+        // From code that has been freed, the search goes on to its neighbour.
+        (address < end).then_some(())?;
+        let inlining = match Inlining::is_in(heap, object)? {
+            true => Some(Inlining::read(heap, object)?),
+            false => None,
+        };
+        self.bytes += 2 * size_of::<Code>() + inlining.as_ref().map_or(0, Inlining::bytes);
+        self.by_start.extract_if(start..end, |_, _| true).for_each(drop);
+        self.by_start.insert(start, Code { header, end, inlining });
+        Some(start)
+    }
+
+    /// The last start of instructions that is not above `address`.
+    fn search(&mut self, heap: Heap<'_>, address: u64) -> Option<u64> {
         let header_bytes = u64::from(heap.layout.stream_header_bytes);
+        let floor = address.saturating_sub(MAX_CODE_BYTES);
         let mut piece = (u64::MAX, Vec::new());
         let starts =
             (floor / ALIGNMENT + 1..=address / ALIGNMENT).rev().map(|index| index * ALIGNMENT);
@@ -100,4 +98,39 @@ impl CodeCache {
 
 fn header(heap: Heap<'_>, start: u64) -> Option<Header> {
     heap.memory.get(start.checked_sub(heap.layout.stream_header_bytes.into())?, 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::super::binary::Layout;
+    use super::*;
+    use crate::runtimes::Memory;
+
+    /// An address in freed code is in no code, and in the new code once that has taken its place.
+    #[test]
+    fn freed_code_is_not_taken_for_its_neighbour() {
+        #[repr(align(4096))]
+        struct Page([u64; 512]);
+        let layout =
+            Layout { stream_header_bytes: 32, code_start: 8, code_bytes: 16, ..Layout::default() };
+        let (mut page, file) = (Page([0; 512]), File::open("/proc/self/mem").unwrap());
+        let base = page.0.as_ptr() as u64;
+        // Its `Code` is at the word `object`, and it has 200 bytes of instructions at the word `start`.
+        let compile = |page: &mut Page, object: usize, start: usize| {
+            page.0[object..][..3].copy_from_slice(&[base + 1, base + 8 * start as u64, 200]);
+            page.0[start - 4..][..2].copy_from_slice(&[base + 1, base + 8 * object as u64 + 1]);
+            std::hint::black_box(page);
+        };
+        let mut cache = CodeCache::default();
+        let mut offset_at = |word: u64| {
+            let heap = Heap { layout: &layout, memory: &Memory::new(Some(&file)) };
+            cache.at(heap, base + 8 * word).map(|(_, offset)| offset)
+        };
+        compile(&mut page, 400, 100);
+        assert_eq!([110, 150].map(&mut offset_at), [Some(80), None]);
+        compile(&mut page, 410, 140);
+        assert_eq!([145, 110].map(&mut offset_at), [Some(40), Some(80)]);
+    }
 }

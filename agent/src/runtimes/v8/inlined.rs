@@ -12,8 +12,9 @@ use std::sync::Arc;
 use prost::encoding::decode_varint;
 
 use super::heap::Heap;
+use super::script::Script;
 use crate::runtimes::MAX_INLINED;
-use crate::stack::Function;
+use crate::stack::{Function, Line};
 
 /// An inlining is the position of its call, and the index of the function among the literals.
 const INLINING_BYTES: usize = 16;
@@ -32,12 +33,17 @@ pub(super) struct Inlining {
 }
 
 impl Inlining {
-    /// `None` unless `code` is optimised.
+    /// Whether `code` has these tables. If it is not optimised, it has its bytecodes in their place.
+    pub(super) fn is_in(heap: Heap<'_>, code: u64) -> Option<bool> {
+        let data = heap.field(code, heap.layout.code_deoptimization)?;
+        heap.field(data, 0)?;
+        let shared = heap.element(data, heap.layout.deoptimization_shared);
+        Some(shared.is_some_and(Heap::may_be_pointer))
+    }
+
     pub(super) fn read(heap: Heap<'_>, code: u64) -> Option<Self> {
         let layout = heap.layout;
         let data = heap.field(code, layout.code_deoptimization)?;
-        // Code that is not optimised has its bytecodes there.
-        Heap::may_be_pointer(heap.element(data, layout.deoptimization_shared)?).then_some(())?;
         let inlinings = heap.bytes(heap.element(data, layout.deoptimization_inlinings)?)?;
         let positions = heap.bytes(heap.field(code, layout.code_positions)?)?;
         Some(Self { code, positions, inlinings, owner: None, functions: Vec::new() })
@@ -72,15 +78,15 @@ impl Inlining {
         Some((u64::from_le_bytes(*call), i32::from_le_bytes(*index.first_chunk()?)))
     }
 
-    /// `owner`, and then each function that is inlined in it at `position`, with the offset in its script
-    /// that it has reached. `None` unless this is the code of `shared`, which describes `owner`.
+    /// `owner`, and then each function that is inlined in it at `position`. `None` unless this is the code
+    /// of `shared`, which describes `owner`.
     pub(super) fn calls(
         &mut self,
         heap: Heap<'_>,
         (shared, owner): (u64, &Arc<Function>),
         mut position: u64,
         mut read: impl FnMut(u64) -> Option<Arc<Function>>,
-    ) -> Option<Vec<(Arc<Function>, Option<u32>)>> {
+    ) -> Option<Vec<Line>> {
         let layout = heap.layout;
         let data = || heap.field(self.code, layout.code_deoptimization);
         if self.owner != Some(shared) {
@@ -109,13 +115,11 @@ impl Inlining {
             self.functions.push((index, Arc::clone(&function)));
             Some(function)
         };
-        Some(
-            calls
-                .into_iter()
-                .rev()
-                .map_while(|(index, offset)| Some((function(index)?, offset)))
-                .collect(),
-        )
+        let line = |(index, offset)| match function(index) {
+            Some(function) => Script::line(function, offset),
+            None => Line::unknown().provisional(),
+        };
+        Some(calls.into_iter().rev().map(line).collect())
     }
 }
 

@@ -80,23 +80,24 @@ impl Runtime for V8 {
             })
         };
         let owner = function(shared, reference.check)?;
+        let alone = Line::new(Arc::clone(&owner), 0);
         let address = reference.position & ADDRESS_MASK;
-        let code = (address != 0).then(|| self.code.optimised(heap, address)).flatten();
+        if address == 0 {
+            return Some(vec![alone]);
+        }
+        let code = self.code.at(heap, address);
         let code = code.filter(|_| position(address, memory) == reference.position);
         let calls = code.and_then(|(code, offset)| {
+            let Some(tables) = &mut code.inlining else { return Some(vec![alone.clone()]) };
             let back = slow_path::distance_back(address + 1, memory);
             let position = match back.and_then(|back| (offset + 1).checked_sub(back)) {
-                Some(resumed) => code.position_around(heap, resumed)?,
-                None => code.position_at(heap, offset)?,
+                Some(resumed) => tables.position_around(heap, resumed)?,
+                None => tables.position_at(heap, offset)?,
             };
-            code.calls(heap, (shared, &owner), position, |shared| function(shared, check(shared)))
+            tables.calls(heap, (shared, &owner), position, |shared| function(shared, check(shared)))
         });
-        let line = |(function, offset): (Arc<Function>, Option<u32>)| {
-            let place = offset.zip(function.script.as_ref());
-            let place = place.and_then(|(offset, script)| Script(script).line_and_column(offset));
-            Line::new(function, place.map_or(0, |(line, _)| line))
-        };
-        Some(calls.unwrap_or_else(|| vec![(owner, None)]).into_iter().map(line).collect())
+        // The code is gone, or the garbage collector is moving what describes it.
+        Some(calls.unwrap_or_else(|| vec![alone.provisional()]))
     }
 
     fn step(&self, at: &Registers, is_in_file: bool, memory: &Memory) -> Option<Stepped> {

@@ -7,7 +7,7 @@ use pilotlight_profile::FrameKind;
 
 use super::heap::Heap;
 use crate::runtimes::Functions;
-use crate::stack::Function;
+use crate::stack::{Function, Line};
 
 /// What lies past this many characters, or lines, has no line.
 const MAX_SOURCE_UNITS: u32 = 64 << 20;
@@ -37,6 +37,13 @@ impl Script<'_> {
             Some(Function { line_table, ..Function::new(FrameKind::Js, "", file) })
         };
         known.get_or_read([SCRIPTS, heap.field(script, layout.script_id)?], read)
+    }
+
+    /// The line of a function that has reached an offset in its script.
+    pub(super) fn line(function: Arc<Function>, offset: Option<u32>) -> Line {
+        let place = offset.zip(function.script.as_ref());
+        let place = place.and_then(|(offset, script)| Script(script).line_and_column(offset));
+        Line::new(function, place.map_or(0, |(line, _)| line))
     }
 
     /// The line and the column of a character, both from 1.
