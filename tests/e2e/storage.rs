@@ -113,10 +113,14 @@ fn orphans_are_reclaimed() {
     let [marker, foreign] =
         ["generation#7", "notes#1"].map(|name| collector.data_dir().join("objects").join(name));
     orphans.push(marker);
-    orphans.iter().chain([&foreign]).for_each(|file| fs::write(file, "left behind").unwrap());
+    let elsewhere = tempfile::tempdir().unwrap();
+    let linked = elsewhere.path().join("notes#2");
+    std::os::unix::fs::symlink(&elsewhere, orphans[0].with_file_name("link")).unwrap();
+    let files = orphans.iter().chain([&foreign, &linked]);
+    files.for_each(|file| fs::write(file, "left behind").unwrap());
     collector.restart().unwrap();
     wait_until("the orphans to go", || Ok(!orphans.iter().any(|it| it.exists()))).unwrap();
-    assert!(foreign.exists());
+    assert!(foreign.exists() && linked.exists());
     assert_eq!(collector.total("cpu").unwrap(), PERIOD);
 }
 

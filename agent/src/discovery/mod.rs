@@ -236,9 +236,12 @@ pub(crate) async fn survey(config: &Config) -> (Targets, Vec<Result<String, Erro
         Ok(prepared) => prepared,
         Err(error) => return (Targets::new(), vec![Err(error)]),
     };
-    let found = list_once(&mut endpoints).await.into_iter().filter_map(Result::transpose);
+    let found = list_once(&mut endpoints).await;
+    let has_docker = found.iter().flatten().flatten().any(|it| it.1.runtime == Runtime::Docker);
+    let found = found.into_iter().filter_map(Result::transpose);
     let mut describe = |(description, update): (String, Update)| {
-        let count = update.containers.values().filter(|record| !record.is_sandbox).count();
+        let own = update.containers.iter().filter(|(task, _)| !(has_docker && task.is_dockers()));
+        let count = own.filter(|(_, record)| !record.is_sandbox).count();
         inventory.sync(update);
         format!("{description}; containers running: {count}")
     };
