@@ -73,8 +73,8 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// The module of a Java method that the running instruction is only near to. Without
-    /// `DebugNonSafepoints`, HotSpot says what is inlined at calls and safepoints alone.
+    /// The module of an inlined function that the running instruction is only near to. HotSpot, unless it
+    /// has `DebugNonSafepoints`, and V8's Maglev say what is inlined at calls and checks alone.
     pub const APPROXIMATE: &'static str = "inlined, approximate";
 
     /// The frame that stands for a process, at the root of its stacks.

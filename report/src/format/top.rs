@@ -7,15 +7,22 @@ use std::io::{self, Write};
 use pilotlight_profile::text::{percent, printable};
 use pilotlight_profile::time::TimeRange;
 use pilotlight_profile::waits::{OFFCPU, WAIT, Wait};
-use pilotlight_profile::{Profile, ProfileType, Reading, Sample};
+use pilotlight_profile::{FrameKind, Profile, ProfileType, Reading, Sample};
 
 use crate::analysis::{Analysis, Ranking, StackFilter};
 use crate::costs;
 use crate::quantity;
 use crate::terminal::{Column, Screen, Shorten, Table, style};
 
-const EXACT_INLINING: &str =
-    "start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
+/// The runtimes that do not say exactly what is inlined at an instruction, and the remedy for each.
+const APPROXIMATE: [(FrameKind, &str, &str); 2] = [
+    (
+        FrameKind::Jvm,
+        "Java methods",
+        "start the JVM with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+    ),
+    (FrameKind::Js, "JavaScript functions", "Node 26 has them exactly"),
+];
 
 /// A longer name of a call is cut, so that it leaves room for the functions.
 const MAX_CALL_CHARS: usize = 28;
@@ -106,15 +113,21 @@ fn write_caveats(profile: &Profile, screen: Screen, out: &mut dyn Write) -> io::
             screen.write_prose(out, &format!("mostly in {}", reason.files.join(", ")))?;
         }
     }
-    let is_approximate = |sample: &Sample| profile.stacks().leaf(sample.stack).is_approximate();
-    let approximate: u128 =
-        profile.samples().filter(is_approximate).map(|sample| sample.value).sum();
-    if approximate > 0 {
-        let share = percent(Some(approximate as f64 / profile.total() as f64));
-        let text = format!(
-            "{share} is in inlined Java methods, whose shares are approximate ({EXACT_INLINING})"
-        );
-        screen.write_prose(out, &text)?;
+    for (kind, functions, remedy) in APPROXIMATE {
+        let is_approximate = |sample: &Sample| {
+            let leaf = profile.stacks().leaf(sample.stack);
+            // A file may not say that a frame is Java's.
+            leaf.is_approximate() && (leaf.kind == FrameKind::Js) == (kind == FrameKind::Js)
+        };
+        let approximate: u128 =
+            profile.samples().filter(is_approximate).map(|sample| sample.value).sum();
+        if approximate > 0 {
+            let share = percent(Some(approximate as f64 / profile.total() as f64));
+            let text = format!(
+                "{share} is in inlined {functions}, whose shares are approximate ({remedy})"
+            );
+            screen.write_prose(out, &text)?;
+        }
     }
     Ok(())
 }

@@ -25,6 +25,9 @@ pub(in crate::runtimes) struct Binary {
 pub(super) struct Layout {
     pub(super) shared_type: u32,
     pub(super) script_type: u32,
+    pub(super) scope_type: u32,
+    /// What a function may have for a script: `undefined` if it is V8's own, or in Node 20 a `DebugInfo`.
+    pub(super) types_for_script: [Option<u32>; 2],
     pub(super) function_shared: u32,
     pub(super) shared_name: u32,
     pub(super) shared_script: u32,
@@ -42,6 +45,8 @@ pub(super) struct Layout {
     pub(super) deoptimization_shared: u32,
     pub(super) deoptimization_literals: u32,
     pub(super) deoptimization_inlinings: u32,
+    /// In Maglev's table of them. The sizes of an entry's fields follow.
+    pub(super) safepoint_count: u32,
     /// The bits of flags under each step in a table of positions.
     pub(super) position_flag_bits: u32,
 }
@@ -82,6 +87,8 @@ impl Layout {
         Some(Self {
             shared_type: get("type_SharedFunctionInfo__")?,
             script_type: get("type_Script__")?,
+            scope_type: get("type_ScopeInfo__")?,
+            types_for_script: ["type_Oddball__", "type_DebugInfo__"].map(get),
             function_shared: get("class_JSFunction__shared__")?,
             shared_name: get("class_SharedFunctionInfo__name_or_scope_info__")?,
             shared_script: get("class_SharedFunctionInfo__script__")
@@ -101,6 +108,7 @@ impl Layout {
                 .or_else(|| get("DeoptimizationDataWrappedSharedFunctionInfoIndex"))?,
             deoptimization_literals: get("DeoptimizationDataLiteralArrayIndex")?,
             deoptimization_inlinings: get("DeoptimizationDataInliningPositionsIndex")?,
+            safepoint_count: if version.0 >= 13 { 4 } else { 0 },
             position_flag_bits: if version.0 >= 14 { 2 } else { 1 },
         })
     }

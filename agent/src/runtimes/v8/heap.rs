@@ -8,6 +8,8 @@ use crate::runtimes::Memory;
 /// An object begins with a pointer to its map, which has its type here.
 const MAP_TYPE: u32 = 12;
 const FIRST_TYPE_AFTER_STRINGS: u32 = 128;
+/// In the type of a string that is not in the table of unique ones.
+const NOT_INTERNALIZED: u32 = 0x20;
 const STRING_LENGTH: u32 = 12;
 /// Where the contents of a string or an array begin.
 const CONTENTS: u32 = 16;
@@ -49,6 +51,12 @@ impl Heap<'_> {
         let mut units = Vec::new();
         self.read_string(object, MAX_NAME_BYTES as u32 + 1, |unit| units.push(unit))?;
         Some(String::from_utf16_lossy(&units))
+    }
+
+    /// The same for a string of the kind that names in the source are, and that a program's data seldom is.
+    pub(super) fn internalized_string(self, object: u64) -> Option<String> {
+        self.type_of(object).filter(|kind| kind & NOT_INTERNALIZED == 0)?;
+        self.string(object)
     }
 
     /// Calls `take` with each of a string's UTF-16 units, up to `limit` of them.
@@ -100,8 +108,11 @@ impl Heap<'_> {
         None
     }
 
+    /// `None` unless `object` begins with a map. The map of those that are asked about is its own map.
     fn type_of(self, object: u64) -> Option<u32> {
-        self.memory.get::<u16>(address(self.field(object, 0)?)?, MAP_TYPE).map(u32::from)
+        let map = self.field(object, 0)?;
+        self.field(map, 0).filter(|&meta_map| self.field(meta_map, 0) == Some(meta_map))?;
+        self.memory.get::<u16>(address(map)?, MAP_TYPE).map(u32::from)
     }
 
     fn length(self, array: u64) -> Option<u32> {

@@ -12,7 +12,9 @@ use std::sync::Arc;
 use prost::encoding::decode_varint;
 
 use super::heap::Heap;
+use super::maglev::Exits;
 use super::script::Script;
+use super::slow_path;
 use crate::runtimes::MAX_INLINED;
 use crate::stack::{Function, Line};
 
@@ -21,10 +23,21 @@ const INLINING_BYTES: usize = 16;
 /// The index of the function whose code it is.
 const OWNER: i32 = -1;
 
+/// Where an instruction is in the source.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Position {
+    /// A `SourcePosition`. 0 is nowhere in particular, in the function whose code it is.
+    pub(super) packed: u64,
+    /// Whether it is that of another instruction nearby.
+    pub(super) is_approximate: bool,
+}
+
 /// The tables of some optimised code.
 pub(super) struct Inlining {
     code: u64,
     positions: Vec<u8>,
+    /// For code whose table of positions is empty.
+    exits: Option<Exits>,
     inlinings: Vec<u8>,
     /// The description of its function, once a frame has been seen to have that one.
     owner: Option<u64>,
@@ -46,22 +59,38 @@ impl Inlining {
         let data = heap.field(code, layout.code_deoptimization)?;
         let inlinings = heap.bytes(heap.element(data, layout.deoptimization_inlinings)?)?;
         let positions = heap.bytes(heap.field(code, layout.code_positions)?)?;
-        Some(Self { code, positions, inlinings, owner: None, functions: Vec::new() })
+        let exits = positions.is_empty().then(|| Exits::read(heap, code)).flatten();
+        Some(Self { code, positions, exits, inlinings, owner: None, functions: Vec::new() })
     }
 
     /// The memory that it takes, counting its list of functions as if that were full.
     pub(super) fn bytes(&self) -> usize {
-        self.positions.len() + 2 * self.inlinings.len()
+        self.positions.len()
+            + 2 * self.inlinings.len()
+            + self.exits.as_ref().map_or(0, Exits::bytes)
     }
 
-    /// The source position of the instruction at an offset in the code.
-    pub(super) fn position_at(&self, heap: Heap<'_>, offset: u64) -> Option<u64> {
-        Some(positions_around(&self.positions, offset, heap.layout.position_flag_bits)?[0])
+    /// The position of the instruction that ends with the byte at `address`, which is at `offset` in the code.
+    pub(super) fn position_at(
+        &self,
+        heap: Heap<'_>,
+        address: u64,
+        offset: u64,
+    ) -> Option<Position> {
+        if let Some(exits) = &self.exits {
+            return Some(exits.position_at(heap, offset).unwrap_or_default());
+        }
+        let back = slow_path::distance_back(address + 1, heap.memory);
+        let packed = match back.and_then(|back| (offset + 1).checked_sub(back)) {
+            Some(resumed) => self.position_around(heap, resumed)?,
+            None => positions_around(&self.positions, offset, heap.layout.position_flag_bits)?[0],
+        };
+        Some(Position { packed, is_approximate: false })
     }
 
     /// The same for an instruction that has none: it is in the innermost function that has both of
     /// the positions beside it.
-    pub(super) fn position_around(&self, heap: Heap<'_>, offset: u64) -> Option<u64> {
+    fn position_around(&self, heap: Heap<'_>, offset: u64) -> Option<u64> {
         let around = positions_around(&self.positions, offset, heap.layout.position_flag_bits)?;
         let [before, after] = around.map(|position| {
             let callers =
@@ -84,7 +113,7 @@ impl Inlining {
         &mut self,
         heap: Heap<'_>,
         (shared, owner): (u64, &Arc<Function>),
-        mut position: u64,
+        Position { packed: mut position, is_approximate }: Position,
         mut read: impl FnMut(u64) -> Option<Arc<Function>>,
     ) -> Option<Vec<Line>> {
         let layout = heap.layout;
@@ -119,8 +148,16 @@ impl Inlining {
             Some(function) => Script::line(function, offset),
             None => Line::unknown().provisional(),
         };
-        Some(calls.into_iter().rev().map(line).collect())
+        let mut lines = Vec::from_iter(calls.into_iter().rev().map(line));
+        lines[1..].iter_mut().for_each(|inlined| inlined.is_approximate = is_approximate);
+        Some(lines)
     }
+}
+
+/// Packs an offset in a script and the number of an inlining, each of which is -1 if there is none.
+pub(super) fn source_position(script_offset: i32, inlining: i32) -> u64 {
+    let offset = script_offset.wrapping_add(1).cast_unsigned() & ((1 << 30) - 1);
+    u64::from(inlining.wrapping_add(1) as u16) << 31 | u64::from(offset) << 1
 }
 
 fn script_offset(position: u64) -> Option<u32> {

@@ -4,6 +4,7 @@ mod binary;
 mod code;
 mod heap;
 mod inlined;
+mod maglev;
 mod script;
 mod slow_path;
 
@@ -89,11 +90,7 @@ impl Runtime for V8 {
         let code = code.filter(|_| position(address, memory) == reference.position);
         let calls = code.and_then(|(code, offset)| {
             let Some(tables) = &mut code.inlining else { return Some(vec![alone.clone()]) };
-            let back = slow_path::distance_back(address + 1, memory);
-            let position = match back.and_then(|back| (offset + 1).checked_sub(back)) {
-                Some(resumed) => tables.position_around(heap, resumed)?,
-                None => tables.position_at(heap, offset)?,
-            };
+            let position = tables.position_at(heap, address, offset)?;
             tables.calls(heap, (shared, &owner), position, |shared| function(shared, check(shared)))
         });
         // The code is gone, or the garbage collector is moving what describes it.
@@ -117,12 +114,22 @@ fn read(heap: Heap<'_>, shared: u64, known: &mut Functions) -> Option<Function> 
     let layout = heap.layout;
     heap.has_type(shared, layout.shared_type).then_some(())?;
     let script = Script::read(shared, heap, known);
+    // A function that has been freed may point to memory that now holds anything.
+    if script.is_none() {
+        let other = heap.field(shared, layout.shared_script)?;
+        layout.types_for_script.into_iter().flatten().find(|&kind| heap.has_type(other, kind))?;
+    }
     let file = script.as_ref().map_or("", |script| &script.file);
     let name = heap.field(shared, layout.shared_name)?;
-    let (name, start) = match heap.string(name) {
-        Some(name) => (name, None),
-        None => read_scope(heap, name).unwrap_or_default(),
+    let (name, start) = match name {
+        0 => (String::new(), None),
+        scope if heap.has_type(scope, layout.scope_type) => read_scope(heap, scope)?,
+        name if script.is_none() => (heap.string(name)?, None),
+        name => (heap.internalized_string(name)?, None),
     };
+    if let Some(script) = &script {
+        Script(script).may_have_name(&name, shared, heap)?.then_some(())?;
+    }
     let place = start.and_then(|start| Script(script.as_ref()?).line_and_column(start));
     let name = if name.is_empty() { anonymous_function(file, place) } else { name };
     let start_line = place.map_or(0, |(line, _)| line);
@@ -146,8 +153,9 @@ fn read_scope(heap: Heap<'_>, scope: u64) -> Option<(String, Option<u32>)> {
     let variables = u16::try_from(number(scope_variable_count)?).ok().map(u32::from)?;
     let at = scope_first_variable + variables + if variables < MAX_LISTED { variables } else { 1 };
     // After the name and its slot comes what it was assigned to, such as `exports.parse`.
-    let name = |index: u32| heap.string(slot(index)?);
-    let name = name(at).filter(|own| !own.is_empty()).or_else(|| name(at + 2)).unwrap_or_default();
+    let own = slot(at).and_then(|own| heap.internalized_string(own));
+    let inferred = || heap.string(slot(at + 2)?);
+    let name = own.filter(|own| !own.is_empty()).or_else(inferred).unwrap_or_default();
     // The offset came after those, until it was moved in front of the variables.
     let is_in_front = scope_first_variable > scope_variable_count + 1;
     Some((name, number(if is_in_front { scope_variable_count + 1 } else { at + 3 })))

@@ -12,6 +12,8 @@ use crate::stack::{Function, Line};
 /// What lies past this many characters, or lines, has no line.
 const MAX_SOURCE_UNITS: u32 = 64 << 20;
 const MAX_LINES: usize = 1 << 20;
+/// A longer script is not searched for its functions' names.
+const MAX_SEARCHED_UNITS: u32 = 16 << 10;
 /// No function's description is at this address.
 const SCRIPTS: u64 = 0;
 
@@ -37,6 +39,21 @@ impl Script<'_> {
             Some(Function { line_table, ..Function::new(FrameKind::Js, "", file) })
         };
         known.get_or_read([SCRIPTS, heap.field(script, layout.script_id)?], read)
+    }
+
+    /// Whether the words of a function's name are in its script's source. Scripts that are in no file come and
+    /// go, and the program's own data soon takes the place of their names. V8's made-up names are in `<>`.
+    pub(super) fn may_have_name(&self, name: &str, shared: u64, heap: Heap<'_>) -> Option<bool> {
+        let is_file = self.0.file.starts_with('/') || self.0.file.starts_with("node:");
+        if is_file || name.is_empty() || self.line_and_column(MAX_SEARCHED_UNITS).is_some() {
+            return Some(true);
+        }
+        let script = heap.field(shared, heap.layout.shared_script)?;
+        let source = heap.field(script, heap.layout.script_source)?;
+        let mut units = Vec::new();
+        heap.read_string(source, MAX_SEARCHED_UNITS, |unit| units.push(unit))?;
+        let text = String::from_utf16_lossy(&units);
+        Some(name.split(['.', ' ']).all(|word| word.starts_with('<') || text.contains(word)))
     }
 
     /// The line of a function that has reached an offset in its script.
