@@ -156,7 +156,7 @@ pub struct TargetState {
     /// If not 0, a capture wants its waits, so they have a larger budget.
     pub is_captured: u64,
     pub wait_budget: Budget,
-    /// The stacks that were taken at its page faults in the interval `faults_epoch`.
+    /// The stacks lately taken at its page faults, the last of them in the interval `faults_epoch`.
     pub fault_stacks: u32,
     pub faults_epoch: u32,
 }

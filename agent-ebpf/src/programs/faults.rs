@@ -16,8 +16,11 @@ use crate::ring::Fill;
 use crate::scratch::Scratch;
 use crate::task::Task;
 
-/// In each interval, a target's rate is halved whenever it has had so many stacks.
+/// A target's rate is halved whenever it has had so many stacks.
 const STACKS_BETWEEN_HALVINGS: u32 = 48;
+/// Each interval takes back so many halvings. To take back all would spend most stacks on the first
+/// moments of each interval, and make the rest of it no more precise.
+const DOUBLINGS_AN_INTERVAL: u32 = 2;
 /// Most processes end within this time, and the first stack of each is dear.
 const YOUNG_NANOS: u64 = 1_000_000_000;
 const YOUNG_HALVINGS: u32 = 3;
@@ -61,7 +64,10 @@ pub fn report(
         )
     };
     if state.faults_epoch != epoch {
-        (state.faults_epoch, state.fault_stacks) = (epoch, 0);
+        let intervals = u32::from(epoch.wrapping_sub(state.faults_epoch) as u16);
+        let forgiven = intervals * DOUBLINGS_AN_INTERVAL * STACKS_BETWEEN_HALVINGS;
+        state.fault_stacks = state.fault_stacks.saturating_sub(forgiven);
+        state.faults_epoch = epoch;
     }
     if (*hot ^ hash as u32) & !COUNT_MASK != 0 {
         *hot = hash as u32 & !COUNT_MASK;
