@@ -4,7 +4,8 @@ define('DOKU_CONF', getenv('WIKI') . '/');
 
 if (file_exists(DOKU_CONF . 'watch')) {
     $excimer = new ExcimerProfiler();
-    $excimer->setEventType(EXCIMER_CPU);
+    // A timer of CPU time fires only at the kernel's ticks, which are few in a request.
+    $excimer->setEventType(EXCIMER_REAL);
     $excimer->setPeriod(0.001);
     $excimer->start();
     register_shutdown_function(function () use ($excimer) {

@@ -3,8 +3,9 @@
 set -e
 data=$1 here=$2
 shift 2
-cp -r "$data" "$here/data"
-echo "<?php \$conf['savedir'] = '$here/data'; \$conf['useacl'] = 0; \$conf['updatecheck'] = 0;" >"$here/local.php"
+# The container's /tmp is in memory, so PHP never waits for a disk.
+cp -r "$data" /tmp/data
+echo "<?php \$conf['savedir'] = '/tmp/data'; \$conf['useacl'] = 0; \$conf['updatecheck'] = 0;" >"$here/local.php"
 printf '%s\n' '[global]' 'error_log = /dev/stderr' '[wiki]' 'user = root' "listen = $here/fpm" \
     'listen.mode = 0666' 'pm = static' 'pm.max_children = 2' "env[WIKI] = $here" >"$here/fpm.conf"
 exec /usr/sbin/php-fpm?.* --nodaemonize --allow-to-run-as-root --fpm-config "$here/fpm.conf" \
