@@ -1,7 +1,7 @@
 //! Two teams with one namespace each, who have only the cluster's own credentials and roles.
 
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use pilotlight_client::connection;
@@ -92,6 +92,7 @@ pub(super) fn each_team_has_its_own_by_the_clusters_rbac(site: &Site) {
         refused.join().unwrap().unwrap()
     });
     eprintln!("a RoleBinding's removal took effect in {took:.0?}");
+    assert!(took < Duration::from_secs(300));
 
     let newcomer = client(&account(site, "shop", "newcomer", &["view"], ""));
     site.cluster.freeze_api_server(true).unwrap();
