@@ -45,7 +45,7 @@ pub(super) struct Layout {
     pub(super) deoptimization_shared: u32,
     pub(super) deoptimization_literals: u32,
     pub(super) deoptimization_inlinings: u32,
-    /// In Maglev's table of them. The sizes of an entry's fields follow.
+    /// Where Maglev's table of safepoints has their number. The sizes of an entry's fields follow.
     pub(super) safepoint_count: u32,
     /// The bits of flags under each step in a table of positions.
     pub(super) position_flag_bits: u32,
